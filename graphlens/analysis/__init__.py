@@ -1,0 +1,1 @@
+"""Meaning, worked out from the plain model. Nothing here imports TensorFlow."""

@@ -1,0 +1,52 @@
+"""What the viewer draws for one level. `js/src/schema.ts` has the same types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Literal
+
+ItemKind = Literal[
+    "op", "input", "output", "scope", "section", "loop", "choice", "call", "function"
+]
+EdgeKind = Literal["data", "control", "back"]
+
+
+@dataclass(slots=True)
+class Item:
+    """A box. Its first line reads: title (bold), label, detail (faint)."""
+
+    # Relative to the level. For an op, the end of its path.
+    id: str
+    kind: ItemKind
+    title: str = ""
+    label: str = ""
+    detail: str = ""
+    notes: list[str] = field(default_factory=list)
+    category: str = ""
+    # The scope or section that holds it.
+    parent: str = ""
+    row: int | None = None
+    # The calling op's inputs or outputs that lead to or from this item.
+    ports: list[int] = field(default_factory=list)
+    small: bool = False
+    # The title is the Python variable that took the op's value, not the name of a layer.
+    assigned: bool = False
+    # Each carried value has a colour of its own, counted from 1.
+    hue: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Edge:
+    source: str
+    output: int
+    target: str
+    input: int
+    kind: EdgeKind = "data"
+    label: str = ""
+    hue: int = 0
+
+
+@dataclass(slots=True)
+class Diagram:
+    items: list[Item]
+    edges: list[Edge]

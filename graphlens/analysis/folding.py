@@ -1,0 +1,285 @@
+"""Chooses what to draw of a level: every op, or the ops that matter with plumbing folded in."""
+
+from __future__ import annotations
+
+from graphlens.analysis.captions import Captions
+from graphlens.analysis.diagram import Diagram, Edge, Item
+from graphlens.analysis.levels import Level, Row
+from graphlens.analysis.order import reach
+from graphlens.analysis.scopes import group
+from graphlens.analysis.values import Kind, is_identity
+from graphlens.model import PATH_SEPARATOR, Ref
+
+
+def every_op(level: Level) -> Diagram:
+    captions = Captions(level)
+    items, edges = [], []
+    for index, row in enumerate(level.rows):
+        if row.node:
+            name = row.node.assigned[0] if len(row.node.assigned) == 1 else ""
+            items.append(captions.op(index, row, row.node, name))
+            items[-1].notes = items[-1].notes if row.inner else []
+        else:
+            items.append(captions.boundary(index, row))
+        for position, ref in enumerate(row.inputs):
+            label = level.value(ref).brief_type
+            edges.append(Edge(level.rows[ref.node].id, ref.port, row.id, position, "data", label))
+        edges += [Edge(level.rows[each].id, -1, row.id, -1, "control") for each in row.controls]
+    for port, slot in enumerate(level.slots):
+        if slot.role != "read-only":
+            edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back"))
+    return group(level, Diagram(items, edges))
+
+
+def folded(level: Level) -> Diagram:
+    return group(level, _Folding(level).diagram())
+
+
+class _Folding:
+    def __init__(self, level: Level) -> None:
+        self._level = level
+        self._rows = level.rows
+        self._readers: dict[int, list[int]] = {}
+        for index, row in enumerate(level.rows):
+            for ref in row.inputs:
+                self._readers.setdefault(ref.node, []).append(index)
+        self._variables = {row.id for row in level.rows if row.node and row.node.variable}
+        self._unfolded = self._plumbing_that_is_the_point()
+        # For each output that only passes a value on, the output that it came from.
+        self._origins: dict[Ref, Ref] = {}
+        # The drawn rows that each row waits for, directly or through rows that only pass on.
+        self._waits: list[list[int]] = []
+        for index, row in enumerate(level.rows):
+            self._follow(index, row)
+
+    def diagram(self) -> Diagram:
+        roots = [index for index, row in enumerate(self._rows) if self._is_root(index, row)]
+        drawn = sorted(reach(roots, self._drawn_producers))
+        captions = Captions(self._level)
+        names = self._python_names()
+        items = {
+            index: captions.op(index, row, row.node, names.get(index, ""))
+            if (row := self._rows[index]).node
+            else captions.boundary(index, row)
+            for index in drawn
+        }
+        hues = self._colour_carried_values(items)
+        diagram = Diagram(list(items.values()), [])
+        for index in drawn:
+            self._connect(diagram, index, items[index], hues)
+        for port in range(len(self._level.slots)):
+            if port in items and self._output_row(port) in items:
+                hue = items[port].hue
+                diagram.edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back", hue=hue))
+        diagram.items += self._saved_values()
+        return diagram
+
+    # What is drawn
+
+    def _plumbing_that_is_the_point(self) -> set[int]:
+        """A shape or a constant is drawn where it is what the graph returns."""
+        if self._level.caller:
+            return set()
+        if not self._level.has_results:
+            ends = [
+                index
+                for index, row in enumerate(self._rows)
+                if index not in self._readers
+                and row.values
+                and not self._sets_up_variable(row)
+                # TensorFlow copies each output of a While, wanted or not.
+                and not (
+                    row.inputs and self._rows[row.inputs[0].node].inner and "/Identity" in row.id
+                )
+            ]
+        else:
+            ends = [index for index, row in enumerate(self._rows) if row.kind == "output"]
+
+        def folded_producers(index: int) -> list[int]:
+            row = self._rows[index]
+            if row.node and not is_identity(row.node) and not _is_plumbing(row):
+                return []
+            kinds = (Kind.SHAPE,) if row.node and not is_identity(row.node) else None
+            return [
+                ref.node
+                for ref in row.inputs
+                if (value := self._level.value(ref)).is_plumbing
+                and (kinds is None or value.kind in kinds)
+            ]
+
+        found = reach(ends, folded_producers)
+        is_fetched = set() if self._level.has_results else set(ends)
+        return {
+            index
+            for index in found
+            if (node := self._rows[index].node) and (index in is_fetched or not is_identity(node))
+        }
+
+    def _sets_up_variable(self, row: Row) -> bool:
+        """In a `tf.Graph` each variable brings its initialiser, under its own name."""
+        if self._level.has_results:
+            return False
+        parts = row.id.split("/")
+        return any("/".join(parts[:end]) in self._variables for end in range(1, len(parts)))
+
+    def _is_root(self, index: int, row: Row) -> bool:
+        if row.kind == "output":
+            return self._is_output_drawn(row)
+        if row.kind == "input":
+            slot = self._level.slots[index] if index < len(self._level.slots) else None
+            return bool(slot and slot.role in ("carried", "counter") and not slot.is_bookkeeping)
+        if not row.node or row.node.type == "NoOp" or self._sets_up_variable(row):
+            return False
+        if row.node.type == "Placeholder" and not _is_plumbing(row):
+            return True
+        if self._level.has_results:
+            return row.has_effect
+        return index in self._unfolded or row.has_effect or not self._passes_on(index, row)
+
+    def _passes_on(self, index: int, row: Row) -> bool:
+        is_copy = bool(row.node and is_identity(row.node))
+        return index not in self._unfolded and (is_copy or _is_plumbing(row))
+
+    def _is_output_drawn(self, row: Row) -> bool:
+        if row.port is None or self._level.caller is None:
+            return True
+        is_used = row.port in self._level.used_outputs
+        if not self._level.slots:
+            return is_used and not row.values[0].is_plumbing
+        slot = self._level.slots[row.port]
+        if slot.is_bookkeeping or slot.role in ("read-only", "saved"):
+            return False
+        if slot.role == "counter":
+            # Its step is written on the counter itself, unless the user's code spells it out.
+            update = self._level.updates[row.port]
+            has_name = bool(self._rows[update].values[0].name)
+            return is_used or has_name or len(self._readers.get(update, ())) > 1
+        return True
+
+    def _follow(self, index: int, row: Row) -> None:
+        earlier = [each for each in row.controls if each < index]
+        waits = [w for each in earlier for w in self._stands_for(each)]
+        for ref in row.inputs:
+            if ref.node < index and self._passes_on(ref.node, self._rows[ref.node]):
+                waits += self._waits[ref.node]
+        self._waits.append(list(dict.fromkeys(waits)))
+        for port, ref in enumerate(row.inputs):
+            is_copy = row.node and is_identity(row.node) and index not in self._unfolded
+            is_kept = row.inner and row.inner.slots and row.inner.slots[port].role == "read-only"
+            if is_copy or is_kept:
+                self._origins[Ref(index, port)] = self._origins.get(ref, ref)
+
+    def _stands_for(self, index: int) -> list[int]:
+        row = self._rows[index]
+        # TensorFlow gathers all of a function's effects in a NoOp; that orders nothing of interest.
+        if not row.node or row.node.type == "NoOp" or self._sets_up_variable(row):
+            return []
+        if self._passes_on(index, row):
+            return self._waits[index]
+        return [index] if row.has_effect or not self._is_only_a_read(row) else []
+
+    def _is_only_a_read(self, row: Row) -> bool:
+        return any(self._level.value(ref).kind == Kind.WEIGHT for ref in row.inputs)
+
+    def _drawn_source(self, ref: Ref, reader: Row) -> Ref | None:
+        ref = self._origins.get(ref, ref)
+        value, producer = self._level.value(ref), self._rows[ref.node]
+        if ref.node in self._unfolded:
+            return ref if value.kind != Kind.WEIGHT or not reader.inner else None
+        if value.is_plumbing or (
+            value.kind == Kind.SAVED_LIST and self._level.slots and not producer.inner
+        ):
+            return None
+        if producer.kind == "input" and ref.node < len(self._level.slots):
+            slot = self._level.slots[ref.node]
+            # What starts empty and is only added to needs no way in.
+            if slot.role == "accumulator" and slot.start.is_plumbing and not slot.is_read:
+                return None
+        return ref
+
+    def _drawn_inputs(self, index: int) -> list[tuple[int, Ref]]:
+        row = self._rows[index]
+        found = [
+            (position, self._drawn_source(ref, row)) for position, ref in enumerate(row.inputs)
+        ]
+        return [(position, ref) for position, ref in found if ref is not None]
+
+    def _drawn_producers(self, index: int) -> list[int]:
+        return [*(ref.node for _, ref in self._drawn_inputs(index)), *self._waits[index]]
+
+    # How it is drawn
+
+    def _python_names(self) -> dict[int, str]:
+        """A name given to a folded Identity belongs to the op behind it."""
+        names: dict[int, str] = {}
+        for index, row in enumerate(self._rows):
+            if row.node and len(row.node.assigned) == 1 and row.node.assigned[0]:
+                origin = self._origins.get(Ref(index, 0), Ref(index, 0)).node
+                if len(self._rows[origin].values) == 1:
+                    names.setdefault(origin, row.node.assigned[0])
+        return names
+
+    def _output_row(self, port: int) -> int:
+        return len(self._rows) - len(self._level.slots) + port
+
+    def _colour_carried_values(self, items: dict[int, Item]) -> dict[Ref, int]:
+        hues: dict[Ref, int] = {}
+        carried = [port for port, slot in enumerate(self._level.slots) if slot.role == "carried"]
+        for hue, port in enumerate(carried, 1):
+            output = self._output_row(port)
+            items[port].hue = items[output].hue = hues[Ref(port, 0)] = hue
+            for _, ref in self._drawn_inputs(output):
+                hues.setdefault(ref, hue)
+        return hues
+
+    def _connect(self, diagram: Diagram, index: int, item: Item, hues: dict[Ref, int]) -> None:
+        row = self._rows[index]
+        drawn = dict(self._drawn_inputs(index))
+        caller = self._level.caller
+        is_merge = row.kind == "output" and caller is not None and caller.kind == "choice"
+        for position, original in enumerate(row.inputs):
+            ref, value = drawn.get(position), self._level.value(original)
+            target, port = row.id, 0 if row.kind == "output" else position
+            if is_merge and caller and (ref is None or self._rows[ref.node].kind == "input"):
+                # A branch that computes nothing still needs something to show.
+                role = caller.bodies[position].role
+                target = f"{role}{PATH_SEPARATOR}{row.id}"
+                detail = "unchanged" if ref else ""
+                stand_in = Item(target, "op", "", value.label, detail, category="constant")
+                stand_in.parent, stand_in.small = role, True
+                diagram.items.append(stand_in)
+                diagram.edges.append(Edge(target, 0, row.id, 0, label=value.brief_type))
+            elif ref is None and row.kind == "output":
+                item.notes.append(f"= {value.label}")
+            if ref is not None:
+                source = self._rows[ref.node].id
+                hue = hues.get(ref, 0)
+                diagram.edges.append(
+                    Edge(source, ref.port, target, port, "data", value.brief_type, hue)
+                )
+        producers = {ref.node for ref in drawn.values()}
+        for waited in self._waits[index]:
+            if waited not in producers:
+                diagram.edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
+
+    def _saved_values(self) -> list[Item]:
+        """One item stands for all the lists that take values from a loop to its gradient."""
+        ports: dict[str, list[int]] = {}
+        for port, slot in enumerate(self._level.slots):
+            node = self._rows[self._level.updates[port]].node
+            if slot.role == "saved" and node:
+                ports.setdefault(node.type, []).append(port)
+        items = []
+        for op_type, saved in ports.items():
+            title = f"{len(saved)} saved value{'s' if len(saved) > 1 else ''}"
+            if op_type == "TensorListPopBack":
+                item = Item("#saved-in", "input", title, notes=["from the forward loop"])
+            else:
+                item = Item("#saved-out", "output", title, notes=["for the gradient"])
+            item.ports, item.small = saved, True
+            items.append(item)
+        return items
+
+
+def _is_plumbing(row: Row) -> bool:
+    return bool(row.values) and not row.inner and all(each.is_plumbing for each in row.values)

@@ -1,0 +1,79 @@
+"""`Graph` and `Op`: a traced program as users query it."""
+
+from __future__ import annotations
+
+import fnmatch
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING
+
+from graphlens.analysis.stored import Offer
+from graphlens.analysis.walk import Visit, visits
+from graphlens.errors import InputError
+from graphlens.model import Source
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+@dataclass(frozen=True, slots=True)
+class Op:
+    """One op at one place. Ops of two traces are equal if their paths and types are."""
+
+    path: str
+    name: str = field(repr=False)
+    type: str
+    source: Source | None = field(repr=False, compare=False)
+
+
+def op_of(visit: Visit) -> Op:
+    return Op(visit.path, visit.node.name, visit.node.type, visit.node.source)
+
+
+class Graph:
+    """A traced graph with all its bodies. `graphlens.trace` makes one."""
+
+    def __init__(self, offer: Offer, live: object = None) -> None:
+        self._offer = offer
+        self._program = offer.graph.program()
+        # Keeps the traced function's variables alive.
+        self._live = live
+
+    def find(
+        self,
+        type: str | None = None,
+        name: str | None = None,
+        in_loop: bool | None = None,
+        dead: bool = False,
+    ) -> list[Op]:
+        """The ops that match, through all bodies, producers before consumers.
+
+        Args:
+            type: An op type, such as "Sigmoid".
+            name: A glob, tried on the op's name and on TensorFlow's full name for it.
+            in_loop: True for ops inside a loop only, False for those outside any.
+            dead: Also give the ops that reach no output and have no effect.
+        """
+        for argument, value in (("type", type), ("name", name)):
+            if not isinstance(value, str | None):
+                raise InputError(f'find() takes text for `{argument}`, as in {argument}="MatMul".')
+        return [
+            op_of(visit)
+            for visit in visits(self._program)
+            if (dead or not visit.is_dead)
+            and (type is None or visit.node.type == type)
+            and (in_loop is None or visit.call.in_loop == in_loop)
+            and (
+                name is None
+                or fnmatch.fnmatchcase(visit.node.name, name)
+                or fnmatch.fnmatchcase(visit.node.tensorflow_name, name)
+            )
+        ]
+
+    def to_networkx(self) -> nx.MultiDiGraph[str]:
+        """Every op, dead ones too, keyed by `op.path`, with edges into and out of bodies."""
+        from graphlens.analysis.network import network
+
+        return network(self._program)
+
+    def __repr__(self) -> str:
+        return f"<Graph {self._offer.name}{self._offer.signature}>"

@@ -1,0 +1,259 @@
+"""Lays the inside of an op out flat: its inputs, the ops of all its bodies, and its outputs.
+
+A level is what opens in the picture. It knows what its caller passes, so a body's parameter can
+be called `kernel`. Calls that pass the same weights to the same function share one level.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from dataclasses import dataclass, field, replace
+from typing import Literal
+
+from graphlens.analysis import loops
+from graphlens.analysis.order import Liveness
+from graphlens.analysis.values import Kind, Value, values_of
+from graphlens.model import PATH_SEPARATOR, UNKNOWN_TYPE, Body, Function, Node, Program, Ref
+
+
+@dataclass(slots=True)
+class Row:
+    """An op, or one of the level's inputs and outputs. Refs are to rows of the same level."""
+
+    id: str
+    kind: Literal["op", "input", "output"]
+    values: list[Value]
+    node: Node | None = None
+    # The role of the body that it is in.
+    section: str = ""
+    inputs: list[Ref] = field(default_factory=list)
+    controls: list[int] = field(default_factory=list)
+    # The calling op's input or output that this row stands for.
+    port: int | None = None
+    is_dead: bool = False
+    has_effect: bool = False
+    inner: Level | None = None
+
+
+@dataclass(slots=True, eq=False)
+class Level:
+    caller: Node | None = None
+    rows: list[Row] = field(default_factory=list)
+    slots: list[loops.Slot] = field(default_factory=list)
+    # For each slot, the row that makes its next value.
+    updates: list[int] = field(default_factory=list)
+    results: dict[int, Value] = field(default_factory=dict)
+    used_outputs: frozenset[int] = frozenset()
+    # A loop's condition, a choice's predicate, or the name of a called function.
+    caption: str = ""
+    # In a `tf.Graph` any op may be the one that is fetched.
+    has_results: bool = True
+
+    def value(self, ref: Ref) -> Value:
+        values = self.rows[ref.node].values if ref.node < len(self.rows) else []
+        return values[ref.port] if ref.port < len(values) else Value(UNKNOWN_TYPE)
+
+
+def levels_of(program: Program) -> list[Level]:
+    """The main level first."""
+    return _Builder(program).run()
+
+
+class _Builder:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._liveness = Liveness(program)
+        self._levels: dict[Hashable, Level] = {}
+        self._running: set[int] = set()
+
+    def run(self) -> list[Level]:
+        main = self._program.main
+        level = Level(has_results=main.results is not None)
+        results = self._add_ops(level, 0, "", {})
+        for port, ref in enumerate(results):
+            key = main.result_names[port] if port < len(main.result_names) else ""
+            numbered = f"output {port}" if len(results) > 1 else "output"
+            self._add_output(level, port, [ref], key or numbered)
+        return [level, *self._levels.values()]
+
+    def _add_ops(self, level: Level, number: int, role: str, given: dict[int, int]) -> list[Ref]:
+        """`given` has the row of each parameter. Returns the function's results."""
+        function = self._program.functions[number]
+        live = self._liveness.live_nodes(number)
+        own = [index for index in range(len(function.nodes)) if index not in given]
+        rows = given | {index: len(level.rows) + offset for offset, index in enumerate(own)}
+        used = _used_outputs(function, live)
+        self._running.add(number)
+        for index in own:
+            node = function.nodes[index]
+            row = Row(
+                id=f"{role}{PATH_SEPARATOR}{node.name}" if role else node.name,
+                kind="op",
+                values=[],
+                node=node,
+                section=role,
+                inputs=[Ref(rows[ref.node], ref.port) for ref in node.inputs],
+                controls=[rows[each] for each in node.controls],
+                is_dead=index not in live,
+                has_effect=self._liveness.has_effect(node),
+            )
+            incoming = [level.value(ref) for ref in row.inputs]
+            row.values = values_of(node, incoming)
+            if node.bodies and not any(body.function in self._running for body in node.bodies):
+                everything = range(len(node.outputs)) if function.results is None else ()
+                row.inner = self._inside(node, incoming, frozenset(used.get(index, everything)))
+                row.values = _seen_from_outside(row.inner, row.values)
+            level.rows.append(row)
+        self._running.discard(number)
+        return [Ref(rows[ref.node], ref.port) for ref in function.results or ()]
+
+    def _inside(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Level:
+        if node.kind == "call":
+            incoming = [each if _crosses_calls(each) else Value(each.type) for each in incoming]
+        key = (node.bodies, tuple(incoming), used)
+        if key not in self._levels:
+            level = Level(node, used_outputs=used)
+            if node.kind == "loop":
+                self._fill_loop(level, node, incoming)
+            else:
+                self._fill_bodies(level, node, incoming)
+            self._levels[key] = level
+        return self._levels[key]
+
+    def _fill_loop(self, level: Level, node: Node, incoming: Sequence[Value]) -> None:
+        level.slots = loops.slots_of(self._program, node, incoming)
+        for port, slot in enumerate(level.slots):
+            level.rows.append(Row(f"#in{port}", "input", [slot.value], port=port))
+        verdicts, results = (self._add_body(level, body) for body in node.bodies)
+        level.caption = _condition(level, verdicts[0]) if verdicts else ""
+        self._add_output(level, None, verdicts[:1], "repeat?", section="cond")
+        for port, (slot, ref) in enumerate(zip(level.slots, results, strict=True)):
+            value = replace(slot.value, element=level.value(ref).element or slot.value.element)
+            update = _through_identities(level, ref)
+            pushed = level.rows[update].inputs[1:2]
+            if slot.role == "saved" and pushed:
+                item = level.value(pushed[0])
+                prefix = "" if item.kind in (Kind.WEIGHT, Kind.SAVED) else "saved "
+                value = replace(value, name=prefix + item.label.rpartition("/")[2])
+            elif slot.role == "counter" and slot.is_bookkeeping:
+                inputs = loops.differentiable(level.slots)
+                value = Value(value.type, text="rounds", differentiable=inputs)
+            level.updates.append(update)
+            level.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
+            level.results[port] = value
+
+    def _fill_bodies(self, level: Level, node: Node, incoming: Sequence[Value]) -> None:
+        first = self._program.functions[node.bodies[0].function]
+        names = dict(zip(node.bodies[0].arguments, first.parameters, strict=True))
+        # What a dataset op passes ahead of the element is its state, which only starts as given.
+        fed = node.bodies[0].arguments
+        state = fed[: fed.index(None)] if node.kind == "function" and None in fed else ()
+        for port, value in enumerate(incoming):
+            if node.kind == "call" and port in names and value.kind == Kind.DATA:
+                value = replace(value, name=_parameter_name(first.nodes[names[port]]))
+            elif port in state:
+                value = Value(value.type, name=value.name or "state")
+            level.rows.append(Row(f"#in{port}", "input", [replace(value, scope="")], port=port))
+        level.caption = incoming[0].label if node.kind == "choice" and incoming else first.name
+        by_body = [self._add_body(level, body) for body in node.bodies]
+        if node.kind == "function":
+            for body, results in zip(node.bodies, by_body, strict=True):
+                for ref in results:
+                    self._add_output(level, None, [ref], "result", section=body.role)
+            return
+        for port in range(min(len(node.outputs), *map(len, by_body))):
+            refs = [results[port] for results in by_body]
+            values = [level.value(ref) for ref in refs]
+            computed = [
+                each
+                for each, ref in zip(values, refs, strict=True)
+                if level.rows[_through_identities(level, ref)].kind == "op"
+            ]
+            name = node.assigned_to(port) or next((v.name for v in computed if v.name), "")
+            self._add_output(level, port, refs, name or "result")
+            passes_on = len(values) == 1 and _crosses_calls(values[0])
+            level.results[port] = values[0] if passes_on else Value(node.output(port), name=name)
+
+    def _add_body(self, level: Level, body: Body) -> list[Ref]:
+        function = self._program.functions[body.function]
+        given = {}
+        for position, (index, port) in enumerate(
+            zip(function.parameters, body.arguments, strict=True)
+        ):
+            given[index] = len(level.rows) if port is None else port
+            if port is None:
+                value = Value(function.nodes[index].output(0), name="element")
+                row_id = f"{body.role}{PATH_SEPARATOR}#in{position}"
+                level.rows.append(Row(row_id, "input", [value], section=body.role))
+        return self._add_ops(level, body.function, body.role, given)
+
+    def _add_output(
+        self, level: Level, port: int | None, refs: list[Ref], name: str, section: str = ""
+    ) -> None:
+        if refs:
+            first = level.value(refs[0])
+            declared = (
+                level.caller.output(port) if level.caller and port is not None else first.type
+            )
+            kind = first.kind if len(refs) == 1 and _crosses_calls(first) else Kind.DATA
+            value = Value(declared, kind, name, element=first.element)
+            row_id = f"#out{port}" if port is not None else f"#result{len(level.rows)}"
+            level.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
+
+
+def _used_outputs(function: Function, live: set[int]) -> dict[int, set[int]]:
+    used: dict[int, set[int]] = {}
+    for ref in (
+        *(r for index in live for r in function.nodes[index].inputs),
+        *(function.results or ()),
+    ):
+        used.setdefault(ref.node, set()).add(ref.port)
+    return used
+
+
+def _crosses_calls(value: Value) -> bool:
+    return value.kind in (Kind.WEIGHT, Kind.SAVED_LIST) or bool(value.differentiable)
+
+
+def _parameter_name(node: Node) -> str:
+    name = node.attribute("_user_specified_name").strip('"') or node.name.rpartition("/")[2]
+    is_made_up = name.isdecimal() or name.startswith(("Placeholder", "unknown"))
+    return "input" if is_made_up else name
+
+
+def _seen_from_outside(inner: Level, plain: list[Value]) -> list[Value]:
+    seen = []
+    for port, outside in enumerate(plain):
+        inside = inner.results.get(port, Value(outside.type))
+        if inner.slots and inner.slots[port].role == "read-only":
+            seen.append(inner.slots[port].start)
+        elif _crosses_calls(inside):
+            seen.append(inside)
+        else:
+            name = outside.name or inside.name
+            seen.append(replace(outside, kind=Kind.DATA, name=name, element=inside.element))
+    return seen
+
+
+def _through_identities(level: Level, ref: Ref) -> int:
+    while (row := level.rows[ref.node]).node and row.node.type == "Identity" and row.inputs:
+        if row.inputs[0].node >= ref.node:
+            break
+        ref = row.inputs[0]
+    return ref.node
+
+
+def _condition(level: Level, verdict: Ref) -> str:
+    """The user's own test, without TensorFlow's check of the most rounds allowed."""
+    row = level.rows[_through_identities(level, verdict)]
+    if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
+        guard = level.rows[row.inputs[0].node]
+        if guard.inputs[:1] == [Ref(0, 0)] and level.slots[0].is_bookkeeping:
+            own = level.value(row.inputs[1])
+            limit = level.slots[1].start
+            is_repeated = limit.kind == Kind.SHAPE or any(
+                slot.start == limit for slot in level.slots[2:]
+            )
+            return own.text if is_repeated else f"{own.text}, at most {limit.label} rounds"
+    value = level.value(verdict)
+    return value.text or value.name

@@ -1,0 +1,254 @@
+"""The role and best name of each input of a While.
+
+A While maps by position: TensorFlow's own counter, the most rounds allowed, the loop variables,
+then what the body reads from outside.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from graphlens.analysis.values import Kind, Value, is_identity
+from graphlens.model import Function, Node, Program, Ref, TensorType, is_gradient
+
+Role = Literal["counter", "carried", "read-only", "accumulator", "saved"]
+
+_BOOKKEEPING = ("round", "limit")
+_STEPS = {"Add": "+", "AddV2": "+", "Sub": "-"}
+_COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
+_MOST_NESTING = 20
+
+
+@dataclass(frozen=True, slots=True)
+class Slot:
+    role: Role
+    # The input as the body sees it, and as the caller passes it.
+    value: Value
+    start: Value
+    # Whether the body does more with it than make its next value.
+    is_read: bool
+    step: str = ""
+    is_bookkeeping: bool = False
+
+
+def slots_of(program: Program, node: Node, incoming: Sequence[Value]) -> list[Slot]:
+    return _Loop(program, node, incoming).slots()
+
+
+def skip_identities(function: Function, ref: Ref) -> tuple[Ref, str]:
+    """The value's real producer, and the outermost Python name that it has on the way."""
+    name = ""
+    for _ in function.nodes:
+        node = function.nodes[ref.node]
+        name = name or node.assigned_to(ref.port)
+        if not is_identity(node) or ref.port >= len(node.inputs):
+            break
+        ref = node.inputs[ref.port]
+    return ref, name
+
+
+def python_name(program: Program, function: Function, ref: Ref, depth: int = 0) -> str:
+    """The variable that a value was assigned to, here or in the body that made it."""
+    ref, name = skip_identities(function, ref)
+    node = function.nodes[ref.node]
+    if name or node.kind in (None, "function") or depth > _MOST_NESTING:
+        return name
+    for body in node.bodies:
+        inner = program.functions[body.function]
+        results = inner.results or ()
+        if body.role != "cond" and ref.port < len(results):
+            name = name or python_name(program, inner, results[ref.port], depth + 1)
+    return name
+
+
+class _Loop:
+    def __init__(self, program: Program, node: Node, incoming: Sequence[Value]) -> None:
+        self._program = program
+        self._node = node
+        self._incoming = incoming
+        self._cond, self._body = (program.functions[each.function] for each in node.bodies)
+        self._results = self._body.results or ()
+        self._updates = [skip_identities(self._body, ref)[0] for ref in self._results]
+        self._positions = {index: i for i, index in enumerate(self._body.parameters)}
+        self._all_readers: dict[int | None, list[int]] = {}
+        for index, reader in enumerate(self._body.nodes):
+            for position in () if is_identity(reader) else set(map(self._position, reader.inputs)):
+                self._all_readers.setdefault(position, []).append(index)
+        # Hand-written graphs may leave out the counter and the limit.
+        self._bookkeeping = 2 if len(incoming) > 1 and self._role(0) == "counter" else 0
+        self._gradients = self._gradient_names()
+
+    def slots(self) -> list[Slot]:
+        slots = []
+        taken: set[str] = set()
+        for position, start in enumerate(self._incoming):
+            role = self._role(position)
+            value = self._inside(position, role, start)
+            if not value.is_plumbing and role != "saved":
+                name = value.name
+                while name in taken and role != "read-only":
+                    name += "′"
+                taken.add(name)
+                value = replace(value, name=name)
+            step = self._step(position) if role == "counter" else ""
+            is_read = self._readers(position) != [self._updates[position].node]
+            slots.append(Slot(role, value, start, is_read, step, position < self._bookkeeping))
+        return slots
+
+    def _update(self, position: int) -> Node:
+        return self._body.nodes[self._updates[position].node]
+
+    def _position(self, ref: Ref) -> int | None:
+        return self._positions.get(skip_identities(self._body, ref)[0].node)
+
+    def _readers(self, position: int) -> list[int]:
+        return self._all_readers.get(position, [])
+
+    def _role(self, position: int) -> Role:
+        update = self._update(position)
+        if self._position(self._updates[position]) == position:
+            return "read-only"
+        sums_gradient = update.type == "AddN" and is_gradient(update.tensorflow_name)
+        if sums_gradient and self._readers(position) == [self._updates[position].node]:
+            return "accumulator"
+        if not update.inputs or self._position(update.inputs[0]) != position:
+            return "carried"
+        if update.type == "TensorListSetItem":
+            return "accumulator"
+        if update.type in ("TensorListPushBack", "TensorListPopBack"):
+            is_named = update.assigned_to(0) and update.type == "TensorListPushBack"
+            return "accumulator" if is_named else "saved"
+        is_whole_number = update.output(0).dtype.startswith("int") and not update.output(0).shape
+        return "counter" if is_whole_number and self._step(position) else "carried"
+
+    def _step(self, position: int) -> str:
+        """What an update such as `i + 1` adds, or "" for any other update."""
+        update = self._update(position)
+        if update.type not in _STEPS or len(update.inputs) != 2:
+            return ""
+        amount = self._body.nodes[skip_identities(self._body, update.inputs[1])[0].node].constant
+        other = self._position(update.inputs[1])
+        is_fixed = other is not None and self._position(self._updates[other]) == other
+        if other is not None and is_fixed and self._incoming[other].kind == Kind.CONSTANT:
+            amount = self._incoming[other].text
+        return f"{_STEPS[update.type]}{amount}" if amount else ""
+
+    def _inside(self, position: int, role: Role, start: Value) -> Value:
+        declared = self._body.nodes[self._body.parameters[position]].output(0)
+        if position < self._bookkeeping:
+            return Value(declared, Kind.SHAPE, _BOOKKEEPING[position])
+        if role == "saved":
+            return Value(declared, Kind.SAVED_LIST, start.name or "saved value")
+        if role == "read-only":
+            if start.kind in (Kind.WEIGHT, Kind.CONSTANT) and not self._parameter_name(position):
+                return start
+            name = (
+                start.name if start.kind == Kind.WEIGHT else self._read_only_name(position, start)
+            )
+            return replace(start, name=name, scope="")
+        return Value(declared, name=self._changing_name(position, role, start))
+
+    def _parameter_name(self, position: int) -> str:
+        names = self._node.loop_syntax.parameters
+        return names[position] if position < len(names) else ""
+
+    def _read_only_name(self, position: int, start: Value) -> str:
+        if name := self._parameter_name(position):
+            return name
+        if layer := _other_layer(start.scope, self._node.name):
+            return layer if start.kind == Kind.DATA else self._limit_name(position, start)
+        return start.name or self._limit_name(position, start)
+
+    def _limit_name(self, position: int, start: Value) -> str:
+        """An unnamed size that the condition compares with is the number of steps."""
+        parameter = self._cond.parameters[position : position + 1]
+        is_limit = any(
+            node.type in _COMPARISONS and any(ref.node in parameter for ref in node.inputs)
+            for node in self._cond.nodes
+        )
+        is_opaque = start.kind == Kind.SHAPE or bool(start.differentiable)
+        return "steps" if is_limit and is_opaque else start.label
+
+    def _changing_name(self, position: int, role: Role, start: Value) -> str:
+        syntax = self._node.loop_syntax
+        if name := self._parameter_name(position) or self._gradients.get(position):
+            return name
+        following = python_name(self._program, self._body, self._results[position])
+        if syntax.target and position == self._bookkeeping and not following:
+            # AutoGraph puts the position in the iterable first. Over a range it is the target.
+            reads_list = any(node.type == "TensorListGetItem" for node in self._body.nodes)
+            is_index = reads_list and self._is_used_only_as_index(position)
+            return "index" if is_index else syntax.target
+        if start.name in syntax.assigned:
+            return start.name
+        if role == "accumulator" and not following:
+            item = python_name(self._program, self._body, self._update(position).inputs[-1])
+            return f"all {item}" if item else start.name or "outputs"
+        if following or start.name:
+            return following or start.name.rpartition("/")[2]
+        return self._producer_name(position, start)
+
+    def _is_used_only_as_index(self, position: int) -> bool:
+        update = self._updates[position].node
+        users = [self._body.nodes[index] for index in self._readers(position) if index != update]
+        return len(users) == 1 and not users[0].assigned and "Read" in users[0].name
+
+    def _producer_name(self, position: int, start: Value) -> str:
+        if start.producer and not start.producer.startswith(("Const", "Placeholder")):
+            return start.producer
+        return f"value {position - self._bookkeeping + 1}"
+
+    def _gradient_names(self) -> dict[int, str]:
+        """A gradient loop takes the forward loop's count, then a gradient for each input."""
+        forward = self._incoming[2].differentiable if len(self._incoming) > 2 else ()
+        changing = [
+            position
+            for position in range(3, len(self._incoming))
+            if self._role(position) not in ("read-only", "saved", "counter")
+        ]
+        types = [self._body.nodes[self._body.parameters[each]].output(0) for each in changing]
+        # TensorFlow skips unwanted gradients, so name one only where the types leave no doubt.
+        from_start = _align(types, [each for _, each in forward])
+        from_end = _align(types[::-1], [each for _, each in forward][::-1])
+        if from_start is None or from_end is None:
+            return {}
+        return {
+            position: f"grad {forward[first][0]}"
+            for position, first, last in zip(changing, from_start, from_end[::-1], strict=True)
+            if first == len(forward) - 1 - last
+        }
+
+
+def differentiable(slots: Sequence[Slot]) -> tuple[tuple[str, TensorType], ...]:
+    return tuple(
+        (slot.value.label.rpartition("/")[2], slot.value.type)
+        for slot in slots
+        if slot.role != "saved"
+        and ("float" in slot.value.type.dtype or slot.value.element)
+        or slot.role == "accumulator"
+    )
+
+
+def _align(wanted: Sequence[TensorType], among: Sequence[TensorType]) -> list[int] | None:
+    """The earliest positions in `among` that match `wanted`, in order."""
+    remaining = iter(enumerate(among))
+    found = [next((i for i, each in remaining if _agree(each, one)), -1) for one in wanted]
+    return None if -1 in found else found
+
+
+def _agree(a: TensorType, b: TensorType) -> bool:
+    if a.dtype != b.dtype or a.shape is None or b.shape is None:
+        return a.dtype == b.dtype
+    sizes = zip(a.shape, b.shape, strict=False)
+    return len(a.shape) == len(b.shape) and all(x == y or None in (x, y) for x, y in sizes)
+
+
+def _other_layer(scope: str, op_name: str) -> str:
+    """The first part of a producer's scope that the op is not in."""
+    own = op_name.split("/")[:-1]
+    for depth, part in enumerate(scope.split("/")[: len(own)]):
+        if part != own[depth]:
+            return part
+    return ""

@@ -1,0 +1,185 @@
+"""Groups a level's items into boxes by name scope, and keeps their labels short and distinct."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+
+from graphlens.analysis.captions import weights_note
+from graphlens.analysis.diagram import Diagram, Item
+from graphlens.analysis.levels import Level
+from graphlens.analysis.values import Kind
+from graphlens.model import PATH_SEPARATOR, Node
+
+_LONGEST = {"title": 32, "label": 32, "detail": 44}
+_LONGEST_NOTE = 44
+_DEEPEST_SCOPE = 40
+_TELLING = ("layer", "variable", "activation")
+# Scopes that TensorFlow opens around the parts of one call. They say nothing that the op does not.
+_INTERNAL = ("TensorArray",)
+
+
+@dataclass(slots=True)
+class _Scope:
+    path: str = ""
+    label: str = ""
+    # In the order of first appearance, so that the outline follows the flow.
+    children: list[_Scope | Item] = field(default_factory=list)
+    by_name: dict[str, _Scope] = field(default_factory=dict)
+
+    def inner(self, name: str) -> _Scope:
+        if name not in self.by_name:
+            self.by_name[name] = _Scope(f"{self.path}{name}/", name)
+            self.children.append(self.by_name[name])
+        return self.by_name[name]
+
+
+def group(level: Level, diagram: Diagram) -> Diagram:
+    """Parents come before their children in the result."""
+    sections = _sections(level)
+    roots: dict[str, _Scope] = {}
+    ends: dict[str, list[Item]] = {}
+    op_names = {row.id for row in level.rows if row.node}
+    for item in diagram.items:
+        row = level.rows[item.row] if item.row is not None else None
+        role = row.section if row else item.parent
+        if item.kind in ("input", "output") and not (row and row.node and "/" in row.id):
+            is_inside = item.kind == "output" and role == "cond"
+            ends.setdefault(role if is_inside else "", []).append(item)
+            continue
+        scope = roots.setdefault(role, _Scope(f"{role}{PATH_SEPARATOR}" if role else ""))
+        prefix = scope.path
+        names = _scope_names(row.node, level.caller) if row and row.node else []
+        # The few ops that make one op's gradient need its name, not a box.
+        if names and names[-1].endswith("_grad") and item.kind == "op":
+            item.notes.insert(0, names.pop())
+        for name in names:
+            prefix += name
+            # An op's constants and copies are named under the op: `zeros` and `zeros/packed`.
+            if name and prefix not in op_names and not name.startswith(_INTERNAL):
+                scope = scope.inner(name)
+            prefix += "/"
+        scope.children.append(item)
+
+    outer_ends = ends.pop("", [])
+    items = [item for item in outer_ends if item.kind == "input"]
+    for role in dict.fromkeys((*sections, *roots)):
+        parent = role if role in sections else ""
+        if parent:
+            items.append(sections[role])
+        items += _flatten(_unwrapped(roots.get(role, _Scope())), parent)
+        for item in ends.get(role, ()):
+            item.parent = parent
+            items.append(item)
+    items += [item for item in outer_ends if item.kind == "output"]
+    _note_weights(level, items)
+    _colour_scopes(items)
+    _shorten(items)
+    return Diagram(items, diagram.edges)
+
+
+def _scope_names(node: Node, caller: Node | None) -> list[str]:
+    names = node.name.split("/")[:-1]
+    # A gradient loop repeats the forward loop's whole name in its own.
+    if forward := _forward_name(node):
+        names = names[: -len(forward)]
+    # Its sums lie outside every scope, so boxes there would only cut the flow into pieces.
+    if caller and _forward_name(caller):
+        names = [name for name in names[-1:] if name.endswith("_grad")]
+    return names[:_DEEPEST_SCOPE]
+
+
+def _forward_name(node: Node) -> list[str]:
+    """`a/while` for the gradient loop `gradient_tape/a/while/a/while_grad`."""
+    if node.kind != "loop" or not node.name.endswith("_grad"):
+        return []
+    parts = node.name.removesuffix("_grad").split("/")
+    lengths = range(len(parts) // 2, 0, -1)
+    return next((parts[-n:] for n in lengths if parts[-2 * n : -n] == parts[-n:]), [])
+
+
+def _sections(level: Level) -> dict[str, Item]:
+    """A box for each body, except one that is all there is to see."""
+    caller = level.caller
+    if caller is None or (len(caller.bodies) == 1 and caller.kind != "choice"):
+        return {}
+    if caller.kind == "loop":
+        return {"cond": Item("cond", "section", "condition", small=True)}
+    return {body.role: Item(body.role, "section", body.role) for body in caller.bodies}
+
+
+def _unwrapped(scope: _Scope) -> _Scope:
+    while len(scope.children) == 1 and isinstance(scope.children[0], _Scope):
+        scope = scope.children[0]
+    return scope
+
+
+def _flatten(scope: _Scope, parent: str) -> Iterator[Item]:
+    for child in scope.children:
+        labels = []
+        while isinstance(child, _Scope) and len(child.children) == 1:
+            labels.append(child.label)
+            child = child.children[0]
+        if isinstance(child, _Scope):
+            yield Item(child.path, "scope", _joined([*labels, child.label]), parent=parent)
+            yield from _flatten(child, child.path)
+            continue
+        if labels and child.kind in ("op", "input"):
+            child.title, child.assigned = _joined(labels), False
+        elif labels:
+            child.title = f"{_joined(labels)} · {child.title}"
+        child.parent = parent
+        yield child
+
+
+def _note_weights(level: Level, items: list[Item]) -> None:
+    weights: dict[str, list[str]] = {}
+    for item in reversed(items):
+        inputs = level.rows[item.row].inputs if item.row is not None else []
+        own = [value.name for value in map(level.value, inputs) if value.kind == Kind.WEIGHT]
+        inside = weights.pop(item.id, [])[::-1]
+        if item.kind == "scope":
+            item.notes = weights_note(inside)
+        weights.setdefault(item.parent, []).extend(reversed(own + inside))
+
+
+def _colour_scopes(items: list[Item]) -> None:
+    """A closed scope takes the colour of the most telling op in it."""
+    inside: dict[str, set[str]] = {}
+    for item in reversed(items):
+        if item.kind == "scope":
+            item.category = next((each for each in _TELLING if each in inside[item.id]), "")
+        inside.setdefault(item.parent, set()).add(item.category)
+
+
+def _joined(labels: list[str]) -> str:
+    return "/".join(labels if len(labels) < 4 else [labels[0], "…", labels[-1]])
+
+
+def _shorten(items: list[Item]) -> None:
+    siblings: dict[str, list[Item]] = {}
+    for item in items:
+        siblings.setdefault(item.parent, []).append(item)
+        item.notes = [_cut(note, _LONGEST_NOTE) for note in item.notes]
+    for family in siblings.values():
+        for name, longest in _LONGEST.items():
+            short = _distinct({getattr(item, name) for item in family}, longest)
+            for item in family:
+                setattr(item, name, short[getattr(item, name)])
+
+
+def _distinct(texts: set[str], longest: int) -> dict[str, str]:
+    """Cuts each text, and less deeply where two would then read the same."""
+    short = {text: _cut(text, longest) for text in texts}
+    while len(set(short.values())) < len(texts):
+        longest += 8
+        counts: dict[str, int] = {}
+        for cut in short.values():
+            counts[cut] = counts.get(cut, 0) + 1
+        short = {t: _cut(t, longest) if counts[cut] > 1 else cut for t, cut in short.items()}
+    return short
+
+
+def _cut(text: str, longest: int) -> str:
+    half = (longest - 1) // 2
+    return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"

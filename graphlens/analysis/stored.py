@@ -1,0 +1,37 @@
+"""A graph that is kept now and read when someone looks at it."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+from typing import NamedTuple
+
+from graphlens.model import Program
+
+_keys = itertools.count(1)
+
+
+class StoredGraph:
+    def __init__(self, read: Callable[[], Program], size: int | None) -> None:
+        self.key = f"g{next(_keys)}"
+        # The number of ops, or None if reading it means tracing the user's code.
+        self.size = size
+        self._content: Callable[[], Program] | Program = read
+        self._lock = threading.Lock()
+
+    def program(self) -> Program:
+        with self._lock:
+            if not isinstance(self._content, Program):
+                self._content = self._content()
+                self.size = sum(len(function.nodes) for function in self._content.functions)
+            return self._content
+
+
+class Offer(NamedTuple):
+    """A graph that an explorer lets the user choose."""
+
+    name: str
+    signature: str
+    graph: StoredGraph
+    note: str = ""

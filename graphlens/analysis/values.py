@@ -1,0 +1,226 @@
+"""What each tensor is to a reader: data to draw, or plumbing to fold, and what to call it."""
+
+from __future__ import annotations
+
+import enum
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+from graphlens.model import Node, TensorType, is_gradient
+
+
+class Kind(enum.Enum):
+    DATA = enum.auto()
+    WEIGHT = enum.auto()
+    CONSTANT = enum.auto()
+    SHAPE = enum.auto()
+    # A list in which a loop saves a value for its gradient, and one value taken from it.
+    SAVED_LIST = enum.auto()
+    SAVED = enum.auto()
+
+
+@dataclass(frozen=True, slots=True)
+class Value:
+    type: TensorType
+    kind: Kind = Kind.DATA
+    # The Python variable, argument or weight path.
+    name: str = ""
+    # An expression, or else the producer's name.
+    text: str = ""
+    # The op that made it, and the name scope that it was made in.
+    producer: str = ""
+    scope: str = ""
+    # What a TensorList holds.
+    element: TensorType | None = None
+    # On a While's count of rounds: its differentiable inputs, from which its gradient loop starts.
+    differentiable: tuple[tuple[str, TensorType], ...] = ()
+
+    @property
+    def label(self) -> str:
+        return self.name or self.text
+
+    @property
+    def is_plumbing(self) -> bool:
+        return self.kind not in (Kind.DATA, Kind.SAVED_LIST)
+
+    @property
+    def brief_type(self) -> str:
+        if self.type.dtype != "variant":
+            return self.type.brief
+        return f"list of {self.element.brief}" if self.element else ""
+
+    @property
+    def full_type(self) -> str:
+        return f"list of {self.element}" if self.element else str(self.type)
+
+
+OPERATORS = {
+    **dict.fromkeys(("Add", "AddV2"), "+"),
+    **dict.fromkeys(("RealDiv", "Div"), "/"),
+    **{"Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%", "Pow": "**"},
+    **{"Less": "<", "LessEqual": "<=", "Greater": ">", "GreaterEqual": ">="},
+    **{"Equal": "==", "NotEqual": "!=", "LogicalAnd": "and", "LogicalOr": "or"},
+}
+_BINDING = (("or",), ("and",), ("<", "<=", ">", ">=", "==", "!="), ("+", "-"))
+_LONGEST_EXPRESSION = 48
+_SHAPE_READS = (
+    *("Shape", "ShapeN", "Size", "Rank", "VariableShape", "BroadcastGradientArgs"),
+    *("ConcatOffset", "TensorListLength", "TensorListElementShape"),
+)
+_SHAPE_BUILDERS = ("Pack", "ConcatV2", "StridedSlice", "Range", "Prod", "InvertPermutation")
+_EMPTY_LISTS = ("TensorListReserve", "EmptyTensorList", "OptionalNone", "FakeParam")
+# These rearrange a tensor, which keeps its name.
+_REARRANGING = ("Transpose", "TensorListFromTensor", "ReverseV2", "Cast", "Squeeze", "ExpandDims")
+
+
+def is_identity(node: Node) -> bool:
+    return node.type in ("Identity", "IdentityN") and bool(node.inputs)
+
+
+def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
+    """One for each output of an op that runs no body."""
+    found = []
+    for port, output in enumerate(node.outputs):
+        value = _value(node, inputs, port, output)
+        name = node.assigned_to(port)
+        found.append(replace(value, name=name) if name and value.kind != Kind.WEIGHT else value)
+    return found
+
+
+def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -> Value:
+    scope, _, own_name = node.name.rpartition("/")
+    plain = Value(output, text=own_name, producer=own_name, scope=scope)
+    first = inputs[0] if inputs else plain
+    if node.variable:
+        return Value(node.variable.type, Kind.WEIGHT, node.variable.path)
+    if node.constant is not None:
+        return replace(plain, kind=Kind.CONSTANT, text=node.constant)
+    if node.type == "Placeholder":
+        name = node.attribute("_user_specified_name").strip('"') or own_name
+        # The parts of a nested argument share its name, and differ in a number.
+        return replace(plain, name=own_name if re.search(r"_\d+$", own_name) else name)
+    if is_identity(node) and port < len(inputs):
+        return inputs[port]
+    if node.type == "ReadVariableOp" and first.kind == Kind.WEIGHT:
+        return replace(first, type=output)
+    if node.type == "TensorListPopBack" and first.kind == Kind.SAVED_LIST:
+        return first if port == 0 else Value(output, Kind.SAVED, text=first.label)
+    if node.type in _EMPTY_LISTS and all(each.is_plumbing for each in inputs):
+        return replace(plain, kind=Kind.CONSTANT, text="empty")
+    if _is_zero_gradient(node, inputs):
+        return replace(plain, kind=Kind.CONSTANT, text="zeros")
+    if node.type in _REARRANGING and first.label and first.kind == Kind.DATA:
+        plain = replace(plain, text=first.label, scope=first.scope)
+    elif len(node.outputs) == 1:
+        plain = replace(plain, text=_expression(node, inputs) or own_name)
+    if _is_shape_arithmetic(node, inputs, output):
+        return replace(plain, kind=Kind.SHAPE)
+    return replace(plain, element=_element(node, inputs))
+
+
+def _is_zero_gradient(node: Node, inputs: Sequence[Value]) -> bool:
+    """The zeros that gradients start from take only a shape from their input."""
+    if node.type == "ZerosLike":
+        return not node.assigned
+    is_zeros = node.type == "Fill" and [each.text for each in inputs[1:]] == ["0"]
+    return is_zeros and is_gradient(node.tensorflow_name)
+
+
+def _is_shape_arithmetic(node: Node, inputs: Sequence[Value], output: TensorType) -> bool:
+    if node.type in _SHAPE_READS:
+        return True
+    if node.has_effect or output.dtype not in ("int32", "int64") or len(output.shape or ()) > 1:
+        return False
+    kinds = {each.kind for each in inputs}
+    if not kinds or not kinds <= {Kind.CONSTANT, Kind.SHAPE, Kind.SAVED}:
+        return False
+    size = output.shape[0] if output.shape else 1
+    if node.type in ("Range", "Fill", "Tile", "RandomUniformInt") and (size is None or size > 8):
+        return False
+    return kinds != {Kind.CONSTANT} or node.type in _SHAPE_BUILDERS
+
+
+def _element(node: Node, inputs: Sequence[Value]) -> TensorType | None:
+    if node.type == "TensorListFromTensor" and inputs:
+        dtype, shape = inputs[0].type
+        return TensorType(dtype, shape and shape[1:])
+    if node.type in ("TensorListSetItem", "TensorListPushBack") and inputs:
+        return inputs[-1].type
+    return None
+
+
+def _expression(node: Node, inputs: Sequence[Value]) -> str:
+    """Only scalars and shapes are spelt out: they make up conditions and limits."""
+    text = ""
+    if not inputs or not (node.outputs[0].shape in ((), None) or node.type == "Shape"):
+        return text
+    if node.type in OPERATORS and len(inputs) == 2:
+        text = infix(OPERATORS[node.type], inputs[0].label, inputs[1].label)
+    elif node.type == "StridedSlice":
+        text = _element_of(inputs[0], subscript(node, inputs))
+    elif node.type == "LogicalNot":
+        text = f"not ({inputs[0].label})"
+    elif node.type in ("Cast", "Squeeze", "Reshape"):
+        text = inputs[0].label
+    elif not node.bodies and node.outputs[0].dtype != "variant":
+        operands = inputs if node.type in ("Maximum", "Minimum") else inputs[:1]
+        text = f"{node.type.lower()}({', '.join(each.label for each in operands)})"
+    is_condition = node.outputs[0].dtype == "bool"
+    return text if len(text) <= _LONGEST_EXPRESSION * (2 if is_condition else 1) else ""
+
+
+def _element_of(value: Value, index: str) -> str:
+    """`[1000, 64][0]` reads better as `1000`."""
+    is_list = value.kind == Kind.CONSTANT and re.fullmatch(r"\[[^][]+\]", value.label)
+    if is_list and re.fullmatch(r"\[-?\d+\]", index):
+        elements, position = value.label[1:-1].split(", "), int(index[1:-1])
+        if -len(elements) <= position < len(elements):
+            return elements[position]
+    return value.label + index
+
+
+def infix(operator: str, left: str, right: str) -> str:
+    if _loosest(left) < _binding(operator):
+        left = f"({left})"
+    if _loosest(right) < _binding(operator) + (operator not in ("and", "or")):
+        right = f"({right})"
+    return f"{left} {operator} {right}"
+
+
+def _binding(operator: str) -> int:
+    if operator == "**":
+        return len(_BINDING) + 1
+    return next((i for i, level in enumerate(_BINDING) if operator in level), len(_BINDING))
+
+
+def _loosest(expression: str) -> int:
+    replaced = 1
+    while replaced:
+        expression, replaced = re.subn(r"\([^()]*\)|\[[^][]*\]", "", expression)
+    operators = [word for word in expression.split() if word in OPERATORS.values()]
+    return min(map(_binding, operators), default=len(_BINDING) + 2)
+
+
+def subscript(node: Node, inputs: Sequence[Value]) -> str:
+    """A StridedSlice in Python's notation: `[:, 0]`."""
+    bounds = [each.text[1:-1].split(", ") for each in inputs[1:4] if each.text.startswith("[")]
+    if len(bounds) != 3 or len(set(map(len, bounds))) != 1:
+        return "[…]"
+
+    def masked(mask: str, axis: int) -> bool:
+        bits = node.attribute(f"{mask}_mask")
+        return bits.isdecimal() and bool(int(bits) >> axis & 1)
+
+    parts = []
+    for axis, (begin, end, stride) in enumerate(zip(*bounds, strict=True)):
+        if masked("ellipsis", axis):
+            parts.append("...")
+        elif masked("new_axis", axis):
+            parts.append("None")
+        elif masked("shrink_axis", axis):
+            parts.append(begin)
+        else:
+            span = f"{'' if masked('begin', axis) else begin}:{'' if masked('end', axis) else end}"
+            parts.append(span if stride == "1" else f"{span}:{stride}")
+    return f"[{', '.join(parts)}]"

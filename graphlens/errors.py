@@ -1,0 +1,22 @@
+"""What graphlens raises for input that it cannot use, and how it reports its own faults."""
+
+import contextlib
+import sys
+import warnings
+
+
+class InputError(ValueError):
+    """The message names the thing, the cause and the next step."""
+
+
+class UntraceableError(InputError, TypeError):
+    """The object is of a kind that has no graph."""
+
+
+def warn(message: str) -> None:
+    """Warn without ever raising: under `-W error` a warning would break the user's program."""
+    try:
+        warnings.warn(f"graphlens: {message}", RuntimeWarning, stacklevel=2)
+    except RuntimeWarning:
+        with contextlib.suppress(OSError):
+            print(f"graphlens: {message}", file=sys.stderr)

@@ -1,0 +1,143 @@
+"""A traced program as plain, frozen data. Every other part reads or writes these types."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from pathlib import PurePath
+from typing import Literal, NamedTuple
+
+PATH_SEPARATOR = " > "
+
+BodyKind = Literal["loop", "choice", "call", "function"]
+
+
+def is_gradient(op_name: str) -> bool:
+    """Whether TensorFlow made the op while differentiating."""
+    return "gradient_tape/" in op_name or "gradients/" in op_name
+
+
+@dataclass(frozen=True, slots=True)
+class Source:
+    """A line of Python. `cell` is the notebook cell's execution count, if it is in one."""
+
+    file: str
+    line: int
+    text: str = ""
+    cell: int | None = None
+
+    def __str__(self) -> str:
+        if self.cell is not None:
+            return f"Cell [{self.cell}] line {self.line}"
+        name = PurePath(self.file).name
+        return f"{name}:{self.line}" if self.line else name
+
+
+class TensorType(NamedTuple):
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.dtype}[…]"
+        return f"{self.dtype}[{', '.join(self._sizes())}]"
+
+    @property
+    def brief(self) -> str:
+        """The form that fits beside an edge: `?×128`."""
+        if self.dtype in ("variant", "resource"):
+            return ""
+        if self.shape is None:
+            return "any shape"
+        if len(self.shape) == 1:
+            return f"[{self._sizes()[0]}]"
+        return "×".join(self._sizes()) or "scalar"
+
+    def _sizes(self) -> list[str]:
+        return ["?" if size is None else str(size) for size in self.shape or ()]
+
+
+UNKNOWN_TYPE = TensorType("unknown", None)
+
+
+class Ref(NamedTuple):
+    """One output of a node, by the node's position in its function."""
+
+    node: int
+    port: int
+
+
+class Variable(NamedTuple):
+    path: str
+    type: TensorType
+
+
+class Body(NamedTuple):
+    """A function that a node runs."""
+
+    role: str
+    function: int
+    # For each parameter, the calling node's input that feeds it. None where the op itself does.
+    arguments: tuple[int | None, ...]
+
+
+class LoopSyntax(NamedTuple):
+    """What the Python source says about a While's variables."""
+
+    # The parameters of a `tf.while_loop` body, by the While's input position.
+    parameters: tuple[str, ...] = ()
+    # The target of a `for` statement, and the names that a `for` or `while` statement assigns.
+    target: str = ""
+    assigned: frozenset[str] = frozenset()
+
+
+@dataclass(frozen=True, slots=True)
+class Node:
+    # Unique in its function, and without the calling op's name as a prefix.
+    name: str
+    tensorflow_name: str
+    type: str
+    inputs: tuple[Ref, ...] = ()
+    controls: tuple[int, ...] = ()
+    outputs: tuple[TensorType, ...] = ()
+    attributes: tuple[tuple[str, str], ...] = ()
+    source: Source | None = None
+    # The Python variable that each output was assigned to; "" for none.
+    assigned: tuple[str, ...] = ()
+    constant: str | None = None
+    variable: Variable | None = None
+    has_effect: bool = False
+    kind: BodyKind | None = None
+    bodies: tuple[Body, ...] = ()
+    loop_syntax: LoopSyntax = LoopSyntax()
+
+    def output(self, port: int) -> TensorType:
+        return self.outputs[port] if port < len(self.outputs) else UNKNOWN_TYPE
+
+    def assigned_to(self, port: int) -> str:
+        return self.assigned[port] if port < len(self.assigned) else ""
+
+    def attribute(self, name: str) -> str:
+        return next((value for key, value in self.attributes if key == name), "")
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """Nodes come producers first. A body's parameters are nodes here, but are not ops."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    parameters: tuple[int, ...]
+    # None for a `tf.Graph`, in which any op may be fetched.
+    results: tuple[Ref, ...] | None
+    result_names: tuple[str, ...] = ()
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """Each function once; the first is the one that was traced."""
+
+    functions: tuple[Function, ...]
+
+    @property
+    def main(self) -> Function:
+        return self.functions[0]

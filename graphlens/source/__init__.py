@@ -1,0 +1,1 @@
+"""Reading Python source: where a line is, and what it assigns."""

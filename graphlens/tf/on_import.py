@@ -1,0 +1,59 @@
+"""Runs a callback when the user imports TensorFlow, whose import fixes settings that are theirs."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Sequence
+from importlib.machinery import ModuleSpec
+from types import ModuleType
+from typing import Any
+
+
+class ImportWatch:
+    """A finder that leaves the import to the real ones and reports its end."""
+
+    def __init__(self, callback: Callable[[], None]) -> None:
+        self._callback = callback
+
+    def start(self) -> None:
+        if sys.modules.get("tensorflow") is not None:
+            self._callback()
+        elif self not in sys.meta_path:
+            sys.meta_path.insert(0, self)
+
+    def stop(self) -> None:
+        if self in sys.meta_path:
+            # A new list, as an import may be walking the old one.
+            sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
+
+    def find_spec(
+        self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
+    ) -> ModuleSpec | None:
+        if name != "tensorflow" or self not in sys.meta_path:
+            return None
+        for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
+            spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None
+            if spec is not None:
+                if spec.loader is not None:
+                    spec.loader = _ReportingLoader(spec, self._imported)  # type: ignore[assignment]
+                return spec
+        return None
+
+    def _imported(self) -> None:
+        self.stop()
+        self._callback()
+
+
+class _ReportingLoader:
+    def __init__(self, spec: ModuleSpec, callback: Callable[[], None]) -> None:
+        self._spec = spec
+        self._loader: Any = spec.loader
+        self._callback = callback
+
+    def __getattr__(self, name: str) -> Any:
+        return getattr(self._loader, name)
+
+    def exec_module(self, module: ModuleType) -> None:
+        module.__loader__ = self._spec.loader = self._loader
+        self._loader.exec_module(module)
+        self._callback()

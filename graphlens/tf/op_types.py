@@ -1,0 +1,92 @@
+"""What TensorFlow's op registry says about a node: its ports, its functions and its effects."""
+
+from __future__ import annotations
+
+import functools
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from graphlens.model import BodyKind
+from graphlens.tf import _private
+
+definition = functools.lru_cache(maxsize=None)(_private.op_definition)
+
+_KINDS: dict[str, BodyKind] = {
+    **dict.fromkeys(("While", "StatelessWhile", "XlaWhile"), "loop"),
+    **dict.fromkeys(("If", "StatelessIf", "XlaIf", "Case", "StatelessCase"), "choice"),
+    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall"), "call"),
+}
+_ROLES = {"f": "body", "then_branch": "then", "else_branch": "else", "branches": "branch"}
+_ROLE_ORDER = {"cond": 0, "then": 0}
+# Stateful to TensorFlow, yet leaving one out changes no result.
+_ONLY_READS = re.compile(
+    "ReadVariableOp|ResourceGather(Nd)?|Variable(Shape|V2)?|VarHandleOp|VarIsInitializedOp"
+    "|Random(Uniform(Int)?|StandardNormal|Shuffle)|TruncatedNormal|LookupTable(Find|Size)(V2)?"
+)
+
+
+def has_effect(op_type: str) -> bool:
+    op = definition(op_type)
+    if op is None:
+        return True
+    writes_reference = any(argument.is_ref for argument in op.input_arg)
+    return bool(writes_reference or (op.is_stateful and not _ONLY_READS.fullmatch(op_type)))
+
+
+def body_kind(op_type: str) -> BodyKind:
+    return _KINDS.get(op_type, "function")
+
+
+def functions_of(node: Any) -> list[tuple[str, str, str]]:
+    """`(role, attribute, function name)`, found by attribute type: 81 op types have functions."""
+    found = []
+    for attribute, value in sorted(node.attr.items()):
+        role = _ROLES.get(attribute, attribute)
+        if value.HasField("func"):
+            found.append((role, attribute, value.func.name))
+        elif value.list.func:
+            found += [(f"{role} {i}", attribute, f.name) for i, f in enumerate(value.list.func)]
+    found = [each for each in found if each[2] and not each[1].startswith("_")]
+    return sorted(found, key=lambda each: _ROLE_ORDER.get(each[0], 1))
+
+
+def ports(arguments: Iterable[Any], node: Any) -> list[tuple[str, int]]:
+    """The argument name and dtype enum of each port. One argument can stand for many ports."""
+
+    def attribute(name: str) -> Any:
+        if name in node.attr:
+            return node.attr[name]
+        declared = getattr(definition(node.op), "attr", ())
+        return next((each.default_value for each in declared if each.name == name), None)
+
+    found = []
+    for argument in arguments:
+        if argument.type_list_attr:
+            listed = attribute(argument.type_list_attr)
+            dtypes = list(listed.list.type) if listed else []
+        else:
+            dtype = getattr(attribute(argument.type_attr), "type", argument.type)
+            dtypes = [dtype] * getattr(attribute(argument.number_attr), "i", 1)
+        found += [(argument.name, dtype) for dtype in dtypes]
+    return found
+
+
+def arguments(
+    node: Any, kind: BodyKind, attribute: str, inputs: int, parameters: int
+) -> tuple[int | None, ...]:
+    """For each parameter of a body, the node's input that feeds it."""
+    if kind != "function":
+        first = 1 if kind == "choice" else 0
+        return tuple(i if i < inputs else None for i in range(first, first + parameters))
+    # `tf.data` and its like pass their state first, then elements, then what the function captured.
+    names = [name for name, _ in ports(getattr(definition(node.op), "input_arg", ()), node)]
+    captures = [
+        index
+        for index, name in enumerate(names[:inputs])
+        if name in ("other_arguments", "captured_tensors")
+        or name.startswith(f"{attribute}_other_arg")
+    ]
+    state = [index for index, name in enumerate(names[:inputs]) if name == "initial_state"]
+    supplied = parameters - len(state) - len(captures)
+    return (*state, *[None] * supplied, *captures) if supplied >= 0 else (None,) * parameters

@@ -1,0 +1,95 @@
+"""Reads from ops' stacks the line that made each, and the Python variable that took its value."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphlens.model import Source, is_gradient
+from graphlens.source import files, places
+from graphlens.source.statements import Statement, Statements
+from graphlens.tf import _private
+
+
+class Origin(NamedTuple):
+    source: Source | None = None
+    statement: Statement | None = None
+    targets: tuple[str, ...] = ()
+
+
+class _Step(NamedTuple):
+    file: str
+    statement: Statement
+
+
+class _Stack(NamedTuple):
+    source: Source | None
+    # The statements that were running inside the op's own function, outermost first.
+    steps: tuple[_Step, ...]
+
+
+class Origins:
+    def __init__(self) -> None:
+        self._statements = Statements()
+        self._stacks: dict[tuple[_private.Frame, ...], _Stack] = {}
+        self._sources: dict[tuple[str, int], Source] = {}
+
+    def of(self, stacks: bytes, nodes: Sequence[tuple[str, str]]) -> list[Origin]:
+        """`nodes` are the names and types of one function's ops, in the order they were made."""
+        try:
+            expanded = _private.unpack_stacks(stacks, len(nodes))
+        except _private.MOVED:
+            return [Origin()] * len(nodes)
+        origins = []
+        following: tuple[_Step, ...] = ()
+        for frames, (name, op_type) in zip(reversed(expanded), reversed(nodes), strict=True):
+            source, steps = self._stack(frames)
+            targets: tuple[str, ...] = ()
+            # A captured value's placeholder is made in the middle of some other statement.
+            if op_type != "Placeholder":
+                targets = () if is_gradient(name) else _targets(steps, following, op_type)
+                following = steps
+            origins.append(Origin(source, steps[-1].statement if steps else None, targets))
+        return origins[::-1]
+
+    def _stack(self, frames: tuple[_private.Frame, ...]) -> _Stack:
+        if frames not in self._stacks:
+            useful: list[_private.Frame] = []
+            outside = 0
+            for frame in frames:
+                if _private.starts_function(frame):
+                    outside = len(useful)
+                elif files.explains_ops(frame.file):
+                    useful.append(frame)
+            steps = [_Step(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]]
+            self._stacks[frames] = _Stack(self._source(useful[-1]) if useful else None, (*steps,))
+        return self._stacks[frames]
+
+    def _source(self, frame: _private.Frame) -> Source:
+        place = frame.file, frame.line
+        if place not in self._sources:
+            self._sources[place] = places.locate(*place)
+        return self._sources[place]
+
+
+def _targets(steps: Sequence[_Step], following: Sequence[_Step], op_type: str) -> tuple[str, ...]:
+    """An op ends each statement that the next op is no longer in.
+
+    The user's own name wins over a library's, so `y = dense(x)` reads `y`.
+    """
+    shared = 0
+    while shared < min(len(steps), len(following)) and steps[shared] == following[shared]:
+        shared += 1
+    from_library: tuple[str, ...] = ()
+    for depth in reversed(range(shared, len(steps))):
+        file, statement = steps[depth]
+        # An op inside `f = lambda x: 2 * x` is on the line of the assignment, but is not `f`.
+        is_in_lambda = statement.has_lambda and not op_type.endswith(("Identity", "Dataset"))
+        targets = () if is_in_lambda else statement.targets
+        if not files.is_users(file):
+            from_library = targets if depth == len(steps) - 1 else from_library
+        elif len(targets) == 1 or (targets and depth == len(steps) - 1):
+            return targets
+        elif not statement.returns:
+            break
+    return from_library

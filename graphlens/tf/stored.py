@@ -1,0 +1,32 @@
+"""Keeps each concrete function's graph as it was first seen."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Mapping
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.analysis.stored import StoredGraph
+from graphlens.tf import convert, snapshot, variables
+
+_by_graph: weakref.WeakKeyDictionary[tf.Graph, StoredGraph] = weakref.WeakKeyDictionary()
+
+
+def store_trace(
+    concrete: Any, python_function: Any = None, arguments: Mapping[str, Any] | None = None
+) -> StoredGraph:
+    known = _by_graph.get(concrete.graph)
+    if known is None:
+        captures = variables.captured(concrete.graph, python_function, arguments)
+        known = _by_graph[concrete.graph] = store(snapshot.take(concrete.graph, captures))
+    return known
+
+
+def store_graph(graph: tf.Graph) -> StoredGraph:
+    return _by_graph.get(graph) or store(snapshot.take(graph, variables.captured(graph)))
+
+
+def store(copy: snapshot.Snapshot) -> StoredGraph:
+    return StoredGraph(lambda: convert.program(copy), copy.size)

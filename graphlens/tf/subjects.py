@@ -1,0 +1,191 @@
+"""Finds the graphs of any object that `show` and `trace` take."""
+
+from __future__ import annotations
+
+import inspect
+import os
+import weakref
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from graphlens.analysis.stored import Offer, StoredGraph
+from graphlens.errors import InputError, UntraceableError
+from graphlens.tf import _private, graph_def, keras_models, signatures, tracing
+from graphlens.tf.stored import store, store_graph, store_trace
+
+_ACCEPTED = "a Keras model or layer, a tf.Module, a function, a tf.Graph or a GraphDef"
+_MOST_TRACES_OFFERED = 100
+
+
+class Subject(NamedTuple):
+    offer: Offer
+    # The concrete function and its variables, which it holds only weakly.
+    live: tuple[Any, ...] = ()
+
+
+def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject:
+    """The graph to show first."""
+    __tracebackhide__ = True
+    if isinstance(target, (tf.Graph, tf.compat.v1.GraphDef)) or tracing.is_concrete(target):
+        if args or kwargs:
+            raise InputError(
+                f"A {type(target).__name__} is already traced, so it takes no example inputs. "
+                "Leave them out, or pass the function or model that it came from."
+            )
+        if tracing.is_concrete(target):
+            return _traced(_name(target), target)
+        return Subject(Offer("graph", "", _whole_graph(target)))
+    if keras_models.is_layer(target):
+        return _traced(target.name, keras_models.forward_pass(target, args, kwargs), "forward pass")
+    name, function = _main_function(target, bool(args or kwargs))
+    traces = [] if args or kwargs else tracing.existing_traces(function)
+    concrete = traces[-1] if traces else tracing.trace(function, name, args, kwargs)
+    return _traced(name, concrete, python_function=getattr(function, "python_function", None))
+
+
+def other_offers(target: Any) -> Callable[[], list[Offer]]:
+    """Lists the target's traces as they are when it is called. Does not keep the target alive."""
+    try:
+        reference = weakref.ref(target)
+    except TypeError:
+        return list
+    on_request: dict[str, StoredGraph] = {}
+
+    def offers() -> list[Offer]:
+        found = []
+        for name, function in _functions(reference()):
+            traces = tracing.existing_traces(function)
+            python_function = getattr(function, "python_function", None)
+            for number, concrete in list(enumerate(traces, 1))[-_MOST_TRACES_OFFERED:]:
+                note = f"trace {number} of {len(traces)}" if len(traces) > 1 else ""
+                found.append(_traced(name, concrete, note, python_function).offer)
+            if not traces and function.input_signature is not None:
+                graph = on_request.setdefault(name, _traced_on_request(name, function))
+                found.append(Offer(name, "", graph, "traced when chosen"))
+        return found
+
+    return offers
+
+
+def _traced(name: str, concrete: Any, note: str = "", python_function: Any = None) -> Subject:
+    try:
+        signature = signatures.describe(concrete.function_type)
+    except _private.MOVED:
+        signature = ""
+    offer = Offer(name, signature, store_trace(concrete, python_function), note)
+    return Subject(offer, (concrete, *concrete.variables))
+
+
+def _traced_on_request(name: str, function: Any) -> StoredGraph:
+    reference = weakref.ref(function)
+
+    def read() -> Any:
+        if (alive := reference()) is None:
+            raise InputError(f"'{name}' no longer exists. Build the model and show it again.")
+        return store_trace(tracing.trace(alive, name, (), {})).program()
+
+    return StoredGraph(read, size=None)
+
+
+def _whole_graph(graph: Any) -> StoredGraph:
+    is_live = isinstance(graph, tf.Graph)
+    if not (graph.get_operations() if is_live else graph.node):
+        raise InputError(
+            "This graph has no ops. In TensorFlow 2 a model runs eagerly or in graphs of its own, "
+            "so Session().graph and the default graph hold nothing of it. Pass the model or "
+            "function itself: graphlens.show(model)."
+        )
+    return store_graph(graph) if is_live else store(graph_def.read_graph(graph))
+
+
+def _main_function(target: Any, has_examples: bool) -> tuple[str, Any]:
+    if tracing.is_tf_function(target) or inspect.isroutine(target):
+        return _name(target), target
+    _refuse_non_graphs(target)
+    kind = type(target).__name__
+    functions = dict(_functions(target))
+    if has_examples:
+        if "__call__" not in functions and callable(target):
+            return kind, target
+        usable = [name for name in functions if name == "__call__"] or [
+            name for name, function in functions.items() if tracing.is_tf_function(function)
+        ]
+        if len(usable) > 1:
+            raise InputError(
+                f"This {kind} has several functions ({', '.join(usable)}). Say which one the "
+                f"example inputs are for: graphlens.show(module.{usable[0]}, x)."
+            )
+    else:
+        usable = [name for name in functions if tracing.existing_traces(functions[name])] or [
+            name for name in functions if tracing.needs_no_examples(functions[name])
+        ]
+    if usable:
+        name = "__call__" if "__call__" in usable else usable[0]
+        return name, functions[name]
+    if functions:
+        raise InputError(
+            f"No function of this {kind} ({', '.join(functions)}) has traces or an "
+            "input_signature. Call one, or pass example inputs: "
+            f"graphlens.show(module.{next(iter(functions))}, x)."
+        )
+    if callable(target):
+        return kind, target
+    raise UntraceableError(
+        f"An object of type {kind} cannot be traced: it is not callable and has no tf.function. "
+        f"Pass {_ACCEPTED}."
+    )
+
+
+def _refuse_non_graphs(target: Any) -> None:
+    if isinstance(target, (str, bytes, os.PathLike)):
+        raise UntraceableError(
+            f"{os.fspath(target)!r:.200} is text or a path, and graphlens shows live objects. Load "
+            "the model with tf.saved_model.load or keras.saving.load_model, and pass the result."
+        )
+    if isinstance(target, type):
+        raise UntraceableError(
+            f"{target.__name__} is a class, which has no graph. "
+            f"Pass an instance: graphlens.show({target.__name__}(...), x)."
+        )
+    if isinstance(target, tf.compat.v1.Session):
+        raise UntraceableError("A Session is not a graph. Pass graphlens.show(session.graph).")
+    if isinstance(target, (tf.Tensor, tf.Variable, tf.data.Dataset)):
+        raise UntraceableError(
+            f"This {type(target).__name__.lstrip('_')} is a value, and cannot be traced. Pass the "
+            "function or model that makes it, without calling it: graphlens.show(model, x)."
+        )
+
+
+def _functions(target: Any) -> Iterator[tuple[str, Any]]:
+    """An object's `tf.function`s by name, found without evaluating its properties."""
+    if target is None or tracing.is_concrete(target):
+        return
+    if tracing.is_tf_function(target):
+        yield _name(target), target
+        return
+    if keras_models.is_layer(target):
+        yield from keras_models.steps(target)
+    pending, seen = [("", target)], {id(target)}
+    for prefix, owner in pending:
+        attributes: dict[str, Any] = {}
+        for holder in (*reversed(type(owner).__mro__), owner):
+            attributes.update(getattr(holder, "__dict__", {}))
+        for name, value in attributes.items():
+            if keras_models.is_layer(owner) and name.endswith("_function"):
+                continue
+            if tracing.is_tf_function(value):
+                yield prefix + name, getattr(owner, name)
+            elif name == "signatures" and isinstance(value, Mapping):
+                served = [each for each in value.items() if tracing.is_concrete(each[1])]
+                yield from ((f"signatures[{key!r}]", concrete) for key, concrete in served)
+            elif issubclass(type(value), tf.Module) and name[:1] != "_" and id(value) not in seen:
+                seen.add(id(value))
+                pending.append((f"{prefix}{name}.", value))
+
+
+def _name(function: Any) -> str:
+    if tracing.is_concrete(function):
+        return str(function.graph.name)
+    return _private.function_name(function).strip("<>")

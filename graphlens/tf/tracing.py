@@ -1,0 +1,100 @@
+"""Traces a function on request, and leaves its own cache alone."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.tf import _private
+from graphlens.tf.hook import our_traces
+from graphlens.tf.stored import store_trace
+
+
+def is_tf_function(candidate: Any) -> bool:
+    return issubclass(type(candidate), tf.types.experimental.GenericFunction)
+
+
+def is_concrete(candidate: Any) -> bool:
+    return issubclass(type(candidate), tf.types.experimental.ConcreteFunction)
+
+
+def existing_traces(function: Any) -> list[Any]:
+    if is_concrete(function):
+        return [function]
+    try:
+        return _private.cached_traces(function) if is_tf_function(function) else []
+    except _private.MOVED:
+        return []
+
+
+def needs_no_examples(function: Any) -> bool:
+    if is_tf_function(function) and function.input_signature is not None:
+        return True
+    return _mismatch(function, (), {}) is None
+
+
+def trace(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+    """The concrete function for these examples. An error in the user's code passes unchanged."""
+    __tracebackhide__ = True
+    if not (args or kwargs):
+        if not needs_no_examples(function):
+            raise InputError(
+                f"'{name}' has no traces and no input_signature. "
+                f"{'Call it once, or pass' if is_tf_function(function) else 'Pass'} "
+                f"example inputs: graphlens.show({name}, x)."
+            )
+    elif problem := _mismatch(function, args, kwargs):
+        raise InputError(
+            f"The example inputs do not fit '{name}': {problem}. Pass them as you would in a "
+            f"call: graphlens.show({name}, x, y) for {name}(x, y)."
+        )
+    if is_tf_function(function):
+        existing = _private.matching_trace(function, args, kwargs)
+        if existing is not None:
+            return existing
+        twin = _private.twin(function)
+    else:
+        twin = tf.function(_named(function))
+    with our_traces():
+        concrete = _private.concrete_function(twin, args, kwargs)
+    if is_tf_function(function):
+        _private.hand_over_variables(twin, function)
+    store_trace(concrete, twin.python_function, dict(_bound(function, args, kwargs)))
+    return concrete
+
+
+def _named(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`tf.function` rewires the wrappers of a decorated function, so it gets a layer of ours."""
+    if not hasattr(function, "_tf_decorator"):
+        return function
+    return functools.partial(function)
+
+
+def _signature(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function.python_function if is_tf_function(function) else function)
+    except (TypeError, ValueError):
+        return None
+
+
+def _mismatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
+    signature = _signature(function)
+    if is_tf_function(function) and hasattr(function.python_function, "_tf_decorator"):
+        # A decorated method's wrapper hides the fact that `self` is bound.
+        signature = getattr(function, "function_type", signature)
+    try:
+        if signature is not None:
+            signature.bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    signature = _signature(function)
+    return dict(zip(signature.parameters if signature else (), args, strict=False), **kwargs)

@@ -1,0 +1,107 @@
+"""Names the variables that a trace captured."""
+
+from __future__ import annotations
+
+import collections
+import inspect
+import itertools
+import re
+from collections.abc import Iterator, Mapping
+from types import FunctionType, MethodType, ModuleType
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.model import UNKNOWN_TYPE, Variable
+from graphlens.tf import _private
+from graphlens.tf.signatures import tensor_type
+
+_DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
+# The search runs while the user waits for a trace.
+_MOST_OBJECTS = 500
+_MOST_PARTS = 64
+
+
+def captured(
+    graph: tf.Graph, python_function: Any = None, arguments: Mapping[str, Any] | None = None
+) -> dict[str, Variable | None]:
+    """By placeholder name. A variable that was given no name takes its Python name."""
+    variables = getattr(graph, "variables", ())
+    by_handle = {id(h): each for each in variables for h in _private.variable_handles(each)}
+    unnamed = {id(each) for each in variables if _DEFAULT_NAME.fullmatch(_path(each.name))}
+    names = _python_names(unnamed, python_function, arguments or {}) if unnamed else {}
+    found: dict[str, Variable | None] = {}
+    for outer, inner in getattr(graph, "captures", ()):
+        if inner.op.type != "Placeholder":
+            continue
+        variable = by_handle.get(id(outer))
+        if variable is not None:
+            path = names.get(id(variable), _path(variable.name))
+            found[inner.op.name] = Variable(path, tensor_type(variable.dtype, variable.shape))
+        elif outer.dtype == tf.resource and (name := _private.handle_name(outer)):
+            found[inner.op.name] = Variable(_path(name), UNKNOWN_TYPE)
+        else:
+            found[inner.op.name] = None
+    return found
+
+
+def _path(name: str) -> str:
+    return name.removesuffix(":0")
+
+
+def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any]) -> dict[int, str]:
+    """Searches outwards from the function's own names, through plain attributes only."""
+    pending = collections.deque(itertools.chain(arguments.items(), _visible_names(function)))
+    names: dict[int, str] = {}
+    seen: set[int] = set()
+    while pending and len(names) < len(wanted) and len(seen) < _MOST_OBJECTS:
+        name, value = pending.popleft()
+        if id(value) not in seen:
+            seen.add(id(value))
+            if id(value) in wanted:
+                names[id(value)] = name.removeprefix("self.")
+            else:
+                pending.extend(itertools.islice(_parts(name, value), _MOST_PARTS))
+    return names
+
+
+def _visible_names(function: Any) -> Iterator[tuple[str, Any]]:
+    for _ in range(_MOST_PARTS):
+        # TensorFlow's decorators keep the function that they wrap, bound methods included.
+        if isinstance(function, MethodType):
+            yield "self", _private.method_owner(function.__self__)
+            function = function.__func__
+        elif (inner := inspect.getattr_static(function, "__original_wrapped__", None)) or (
+            inner := inspect.getattr_static(function, "__wrapped__", None)
+        ):
+            function = inner
+        else:
+            break
+    if not isinstance(function, FunctionType):
+        yield "self", function
+        return
+    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
+        try:
+            yield name, cell.cell_contents
+        except ValueError:
+            continue  # The enclosing function has not set this name yet.
+    for name in function.__code__.co_names:
+        if name in function.__globals__:
+            yield name, function.__globals__[name]
+
+
+def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
+    kind = type(value)
+    if issubclass(kind, (list, tuple)):
+        items = list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)
+        yield from ((f"{name}[{index}]", item) for index, item in enumerate(items))
+    elif issubclass(kind, dict):
+        yield from ((f"{name}.{k}", v) for k, v in dict.items(value) if type(k) is str)
+    elif kind is FunctionType:
+        yield from _visible_names(value)
+    elif not issubclass(kind, (ModuleType, type, tf.Tensor, tf.Variable)):
+        try:
+            attributes = object.__getattribute__(value, "__dict__")
+        except (AttributeError, TypeError):
+            return
+        yield from ((f"{name}.{k}", v) for k, v in attributes.items() if not k.startswith("_"))
