@@ -1,0 +1,87 @@
+"""`show`, `trace` and `watch`. None of them imports TensorFlow before it is needed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+from graphlens.analysis.graph import Graph
+from graphlens.analysis.recording import Recording
+from graphlens.errors import InputError
+from graphlens.tf.recorder import recorder
+
+if TYPE_CHECKING:
+    from graphlens.view.explorer import Explorer
+
+
+def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
+    """An explorer on `obj`'s graph, with the call sites traced so far beside it.
+
+    Args:
+        obj: A Keras model or layer, `tf.Module`, `tf.function`, plain function,
+            `ConcreteFunction`, `tf.Graph`, `GraphDef`, `Graph` or `Recording`.
+        *args: Example inputs or `TensorSpec`s, where `obj` has neither traces nor a signature.
+        **kwargs: Likewise, by keyword.
+    """
+    __tracebackhide__ = True
+    from graphlens.view.catalog import Catalog
+    from graphlens.view.explorer import Explorer
+
+    if isinstance(obj, Recording):
+        _refuse_examples(obj, args, kwargs)
+        return Explorer(Catalog(None, list, lambda: obj))
+    if isinstance(obj, Graph):
+        _refuse_examples(obj, args, kwargs)
+        return Explorer(Catalog(obj._offer, list, _widest_recording))
+    from graphlens.tf import subjects
+
+    first = subjects.resolve(obj, args, kwargs).offer
+    return Explorer(Catalog(first, subjects.other_offers(obj), _widest_recording))
+
+
+def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
+    """The graph that `show` would open on, to query with `find` or `to_networkx`.
+
+    Where no trace exists yet this runs `obj`'s Python, as any trace does.
+    """
+    __tracebackhide__ = True
+    if isinstance(obj, Graph):
+        _refuse_examples(obj, args, kwargs)
+        return obj
+    if isinstance(obj, Recording):
+        from graphlens.view.catalog import Catalog
+
+        _refuse_examples(obj, args, kwargs)
+        offer = Catalog(None, list, lambda: obj).first()
+        if offer is None:
+            raise InputError(
+                "This Recording holds no graph. Call a tf.function in a graphlens.watch() block."
+            )
+        return Graph(offer)
+    from graphlens.tf import subjects
+
+    return Graph(*subjects.resolve(obj, args, kwargs))
+
+
+@contextlib.contextmanager
+def watch() -> Iterator[Recording]:
+    """Records every trace, on any thread, until the block ends. Blocks may nest."""
+    recording = Recording()
+    recorder.start(recording)
+    try:
+        yield recording
+    finally:
+        recorder.stop(recording)
+
+
+def _widest_recording() -> Recording | None:
+    return next(iter(recorder.active), None)
+
+
+def _refuse_examples(obj: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+    if args or kwargs:
+        raise InputError(
+            f"A {type(obj).__name__} is already traced, so it takes no example inputs. "
+            "Leave them out, or pass the function or model itself."
+        )

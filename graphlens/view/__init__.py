@@ -1,0 +1,1 @@
+"""Rendering: the widget, the exported page and the static outline."""

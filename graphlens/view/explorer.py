@@ -1,0 +1,190 @@
+"""`Explorer`: the widget, and its side of the conversation with the page."""
+
+from __future__ import annotations
+
+import os
+import threading
+from pathlib import Path
+from typing import Any
+
+import anywidget
+import traitlets
+
+from graphlens.analysis.graph import Op, op_of
+from graphlens.analysis.walk import visit_at
+from graphlens.errors import InputError, warn
+from graphlens.source.places import running_shell
+from graphlens.view import assets, export, outline
+from graphlens.view.catalog import Catalog
+from graphlens.view.payload import pack
+
+# Graphs are sent ahead, so that a click need not wait for a busy kernel. The rest go on request.
+_MOST_GRAPHS_AHEAD = 32
+_MOST_OPS_AHEAD = 6_000
+_SECONDS_BETWEEN_COUNTS = 1.0
+
+
+class Explorer(anywidget.AnyWidget):
+    """A graph with its call sites. `graphlens.show` makes one.
+
+    Attributes:
+        selected: The clicked `Op`, or None. Set it to open the way to an op.
+    """
+
+    selected = traitlets.Any(None, allow_none=True)
+
+    _esm = assets.text("widget.js")
+    _viewer_id = traitlets.Unicode(assets.viewer_id()).tag(sync=True)
+    # Only one explorer carries the large viewer; the others in its page share it.
+    _viewer = traitlets.Bytes().tag(sync=True)
+    _catalog = traitlets.Dict().tag(sync=True)
+    _graphs = traitlets.Dict().tag(sync=True)
+    # The graph in view and the selected op's path, in one trait so that they change as one.
+    _shown = traitlets.Dict().tag(sync=True)
+
+    _carrier: Explorer | None = None
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._content = catalog
+        self._timer: threading.Timer | None = None
+        self._updating = threading.RLock()
+        self._was_displayed = False
+        self._shell = None
+        if first := catalog.first():
+            pack(first.graph)
+        is_carrier = Explorer._carrier is None
+        super().__init__(
+            _viewer=assets.packed_viewer() if is_carrier else b"",
+            _catalog=catalog.describe(),
+            _graphs=self._graphs_ahead(),
+            _shown={"key": first.graph.key if first else "", "path": ""},
+        )
+        if is_carrier:
+            Explorer._carrier = self
+        self.on_msg(self._answer)
+        self._listen()
+        self._shell = running_shell()
+        if self._shell:
+            self._shell.events.register("post_run_cell", self._after_cell)
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes one HTML file with the same viewer, which works offline and without a kernel."""
+        self._content.refresh()
+        return export.save(self._content, path, self._shown)
+
+    def close(self) -> None:
+        if shell := getattr(self, "_shell", None):
+            self._shell = None
+            shell.events.unregister("post_run_cell", self._after_cell)
+        if Explorer._carrier is self:
+            Explorer._carrier = None
+        super().close()
+
+    def __repr__(self) -> str:
+        return outline.as_text(self._content)
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        self._was_displayed = True
+        self._after_cell()
+        bundle: Any = super()._repr_mimebundle_(**kwargs)
+        data, metadata = bundle
+        text = repr(self)
+        return {**data, "text/plain": text, "text/html": outline.as_html(text)}, metadata
+
+    # Selection
+
+    @traitlets.validate("selected")
+    def _validate_selected(self, proposal: Any) -> Op | None:
+        wanted = proposal["value"]
+        if wanted is None:
+            return None
+        if not isinstance(wanted, Op | str):
+            raise traitlets.TraitError(
+                f"`selected` takes an Op, its path or None, not a {type(wanted).__name__}. "
+                "Pick one from graph.find(...)."
+            )
+        path = wanted if isinstance(wanted, str) else wanted.path
+        op = self._op_at(path)
+        if op is None:
+            raise traitlets.TraitError(
+                f"The graph in view has no op at '{path}'. Pick one from "
+                "graphlens.trace(...).find(...) on the same model and inputs."
+            )
+        return op
+
+    @traitlets.observe("selected")
+    def _send_selection(self, change: Any) -> None:
+        self._shown = {**self._shown, "path": change["new"].path if change["new"] else ""}
+
+    @traitlets.observe("_shown")
+    def _receive_selection(self, change: Any) -> None:
+        self._content.open(change["new"].get("key", ""))
+        self.selected = self._op_at(change["new"].get("path", ""))
+
+    def _op_at(self, path: str) -> Op | None:
+        graph = self._content.open(self._shown.get("key", "")) if path else None
+        visit = visit_at(graph.program(), path) if graph else None
+        return op_of(visit) if visit else None
+
+    # Keeping the page up to date
+
+    def _listen(self) -> None:
+        if self._content.recording:
+            self._content.recording._listen(self, Explorer._traced)
+
+    def _traced(self) -> None:
+        """Runs inside the user's trace, so it only sets a timer. A long cell shows counts early."""
+        if self._timer is None and self.comm is not None:
+            self._timer = threading.Timer(_SECONDS_BETWEEN_COUNTS, self._update, [False])
+            self._timer.daemon = True
+            self._timer.start()
+
+    def _after_cell(self, _result: Any = None) -> None:
+        self._update(with_graphs=True)
+
+    def _update(self, with_graphs: bool) -> None:
+        if timer := self._timer:
+            self._timer = None
+            timer.cancel()
+        if self.comm is None:
+            return
+        try:
+            with self._updating:
+                if with_graphs:
+                    self._content.refresh()
+                    self._listen()
+                    self._graphs = self._graphs_ahead()
+                self._catalog = self._content.describe()
+                if not self._shown["key"] and self._catalog["first"]:
+                    self._shown = {"key": self._catalog["first"]["key"], "path": ""}
+        except Exception as error:
+            warn(f"An explorer could not be updated ({type(error).__name__}: {error}).")
+
+    def _graphs_ahead(self) -> dict[str, Any]:
+        digests, graphs = {}, {}
+        ops = 0
+        for rank, graph in enumerate(self._content.by_priority()[:_MOST_GRAPHS_AHEAD]):
+            if graph.size is None or (rank and ops + graph.size > _MOST_OPS_AHEAD):
+                continue
+            ops += graph.size if rank else 0
+            try:
+                digests[graph.key], data = pack(graph)
+            except Exception:
+                continue  # The page shows the error if this graph is ever asked for.
+            graphs[digests[graph.key]] = data
+        return {"digests": digests, "data": graphs}
+
+    def _answer(self, _widget: Any, request: Any, _buffers: Any) -> None:
+        kind = request.get("request") if isinstance(request, dict) else None
+        if kind == "viewer":
+            self.send({"reply": "viewer"}, [assets.packed_viewer()])
+        elif kind == "graph":
+            reply = {"reply": "graph", "key": request["key"]}
+            try:
+                graph = self._content.open(request["key"])
+                if graph is None:
+                    raise InputError("This trace's graph was dropped to save memory.")
+                self.send(reply, [pack(graph).data])
+            except Exception as error:
+                name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+                self.send({**reply, "error": f"{name}{error}"})

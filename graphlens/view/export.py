@@ -1,0 +1,83 @@
+"""Writes an explorer as one HTML file that needs no kernel and no network."""
+
+from __future__ import annotations
+
+import base64
+import html
+import json
+import os
+import uuid
+from pathlib import Path
+
+from graphlens.errors import InputError
+from graphlens.view import assets, outline
+from graphlens.view.catalog import Catalog
+from graphlens.view.payload import pack
+
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' 'wasm-unsafe-eval' blob:; "
+    "worker-src blob:; style-src 'unsafe-inline'; img-src data: blob:"
+)
+
+
+def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, str]) -> Path:
+    target = Path(path).expanduser()
+    if target.suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"save() writes an HTML page, and '{target.name}' is not named as one. Use a name that "
+            "ends in .html. For SVG and PNG, use the buttons on the explorer's toolbar."
+        )
+    if target.is_dir() or not target.parent.is_dir():
+        cause = "it is a folder" if target.is_dir() else f"there is no folder '{target.parent}'"
+        raise InputError(f"Cannot write '{target}': {cause}. Choose another path.")
+    content = page(catalog, shown).encode(errors="replace")
+    # A failed write must not cost the file that is already there.
+    draft = target.with_name(f".graphlens-{uuid.uuid4().hex}.tmp")
+    try:
+        draft.write_bytes(content)
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    return target
+
+
+def page(catalog: Catalog, shown: dict[str, str]) -> str:
+    digests, graphs, errors = {}, {}, {}
+    for key, graph in catalog.graphs().items():
+        try:
+            packed = pack(graph)
+        except Exception as error:
+            errors[key] = f"{type(error).__name__}: {error}"
+            continue
+        digests[key] = packed.digest
+        graphs[packed.digest] = base64.b64encode(packed.data).decode()
+    data = {
+        "catalog": catalog.describe(),
+        "shown": shown,
+        "digests": digests,
+        "graphs": graphs,
+        "errors": errors,
+        "viewer": base64.b64encode(assets.packed_viewer()).decode(),
+    }
+    # With no "<" left, no name can end the script element or open a comment.
+    embedded = json.dumps(data).replace("<", "\\u003c")
+    first = catalog.first()
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{html.escape(first.name if first else "Traces")} · graphlens</title>
+</head>
+<body style="margin: 0">
+<noscript>{outline.as_html(outline.as_text(catalog))}</noscript>
+<script type="application/json" id="graphlens-data">{embedded}</script>
+<script type="text/plain" id="graphlens-licences">
+{html.escape(assets.text("LICENSES.txt"), quote=False)}
+</script>
+<script type="module">{assets.text("standalone.js")}</script>
+</body>
+</html>
+"""

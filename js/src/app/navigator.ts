@@ -1,0 +1,118 @@
+// What is open and selected in one graph, and each way that the user changes it.
+
+import type { Tools } from "../layout/block.ts";
+import { firstScene } from "../layout/first-view.ts";
+import type { Scene } from "../layout/scene.ts";
+import { layOut } from "../layout/scene.ts";
+import type { Canvas } from "../plot/canvas.ts";
+import { afterClosing, afterOpening, afterRevealing, firstCamera } from "../plot/framing.ts";
+import type { Graph, Mode } from "../schema.ts";
+import { openWithContents, withOpened } from "../visible/opening.ts";
+import { search } from "../visible/search.ts";
+import type { Box, View } from "../visible/tree.ts";
+import { isOpen, Tree } from "../visible/tree.ts";
+
+type Framing = typeof afterOpening;
+
+export class Navigator {
+  view: View;
+  selected: Box | undefined;
+  readonly #trees: Record<Mode, Tree>;
+  readonly #closedByUser = new Set<string>();
+
+  constructor(
+    graph: Graph,
+    readonly canvas: Canvas,
+    readonly tools: Tools,
+  ) {
+    this.#trees = { folded: new Tree(graph, "folded"), full: new Tree(graph, "full") };
+    this.view = { root: this.#trees.folded.root, open: new Set() };
+  }
+
+  get #tree(): Tree {
+    return this.view.root.tree;
+  }
+
+  /** Another trace of the same code opens as the last one was, so that the two can be compared. */
+  async start(previous?: Navigator): Promise<void> {
+    const mode = previous ? previous.#tree.mode : "folded";
+    const { root } = this.#trees[mode];
+    const wanted = [...(previous?.view.open ?? [])];
+    const isAlike = wanted.length > 0 && wanted.every((id) => root.tree.find(id));
+    const scene = await (isAlike
+      ? layOut({ root, open: new Set(wanted) }, this.tools)
+      : firstScene(root, this.canvas.screen, this.tools));
+    const isSameSize = isAlike && scene.boxes.size === this.canvas.scene?.boxes.size;
+    this.#show(scene, isSameSize && !previous?.view.root.parent ? this.canvas.camera : undefined);
+  }
+
+  search(query: string): Box[] {
+    return search([...new Set([this.#tree, this.#trees.full])], query);
+  }
+
+  /** Selects a box that is in sight, and leaves the camera alone. */
+  select(box: Box | undefined): void {
+    this.selected = box && this.#tree.find(box.id);
+    this.canvas.show(this.canvas.scene, this.canvas.camera, this.selected);
+  }
+
+  async toggle({ id }: Box): Promise<void> {
+    const box = this.#tree.find(id);
+    if (!box) return;
+    this.selected = box;
+    if (!isOpen(this.view, box)) {
+      this.#closedByUser.delete(id);
+      return this.#change(openWithContents(this.view, box, this.#closedByUser), box, afterOpening);
+    }
+    this.#closedByUser.add(id);
+    const open = new Set(this.view.open);
+    open.delete(id);
+    return this.#change({ ...this.view, open }, box, afterClosing);
+  }
+
+  /** Opens the way to a box and selects it. One that is folded away switches all ops on. */
+  async reveal(id: string): Promise<void> {
+    const box = this.#tree.find(id) ?? this.#trees.full.find(id);
+    this.selected = box;
+    if (!box) return this.select(undefined);
+    const root = this.view.root.contains(box) ? this.view.root : box.tree.root;
+    const isInSight = root === this.view.root && this.canvas.scene?.boxes.has(box);
+    const view = isInSight
+      ? this.view
+      : withOpened({ root, open: this.view.open }, box.ancestors.slice(1));
+    return this.#change(view, box, afterRevealing);
+  }
+
+  async focus({ id }: Box): Promise<void> {
+    const root = this.#tree.find(id) ?? this.#tree.root;
+    const view = { root, open: this.view.open };
+    const opened = root.parent ? openWithContents(view, root, this.#closedByUser) : view;
+    this.#show(await layOut(withOpened(opened, root.ancestors.slice(1)), this.tools));
+  }
+
+  async setMode(mode: Mode): Promise<void> {
+    const tree = this.#trees[mode];
+    const root = tree.find(this.view.root.id) ?? tree.root;
+    this.selected = this.selected && tree.find(this.selected.id);
+    // A scope that held one op, and so was no box, must not hide what was in sight.
+    const inSight = [...(this.canvas.scene?.boxes.keys() ?? [])].map((box) => tree.find(box.id));
+    const around = inSight.flatMap((box) => box?.ancestors.slice(1) ?? []);
+    const view = withOpened({ root, open: this.view.open }, around);
+    if (this.selected && root.contains(this.selected)) {
+      return this.#change(view, this.selected, afterRevealing);
+    }
+    this.#show(await layOut(view, this.tools));
+  }
+
+  async #change(view: View, box: Box, frame: Framing): Promise<void> {
+    const before = this.canvas.scene;
+    const after = before?.view === view ? before : await layOut(view, this.tools);
+    const { camera, screen } = this.canvas;
+    this.#show(after, frame({ camera, screen, before, after, box }));
+  }
+
+  #show(scene: Scene, camera = firstCamera(scene, this.canvas.screen)): void {
+    this.view = scene.view;
+    this.canvas.show(scene, camera, this.selected);
+  }
+}

@@ -1,0 +1,85 @@
+// Speaks Graphviz's language. It sees generated ids and measured sizes, never the user's names.
+
+import { at } from "../schema.ts";
+import type { Point } from "./geometry.ts";
+import type { Problem, ProblemNode, Solution } from "./problem.ts";
+import { NODE_GAP, RANK_GAP } from "./problem.ts";
+
+const inches = (points: number) => (points / 72).toFixed(4);
+const cellOf = (x: number) => Math.floor(x / 2);
+
+/** dot has no ports at given coordinates, but it has them on the cells of a table. */
+function table(node: ProblemNode, ports: Set<number>): string {
+  const cell = (width: number, port = "") =>
+    width > 0 ? `<td ${port} fixedsize="true" width="${width}" height="${node.height}"></td>` : "";
+  let left = 0;
+  let cells = "";
+  for (const port of [...ports].sort((a, b) => a - b)) {
+    cells += cell(2 * port - left) + cell(2, `port="p${port}"`);
+    left = 2 * port + 2;
+  }
+  cells += cell(node.width - left);
+  return `<<table border="0" cellspacing="0" cellpadding="0"><tr>${cells}</tr></table>>`;
+}
+
+/** The order of the input is all that varies dot's result. Variant 0 keeps it. */
+function shuffled(lines: string[], variant: number): string[] {
+  if (!variant) return lines;
+  const rank = (index: number) => (Math.sin((index + 1) * 12.9898 * variant) * 43758.5453) % 1;
+  return [...lines.entries()].sort(([a], [b]) => rank(a) - rank(b)).map(([, line]) => line);
+}
+
+export function toDot({ nodes, edges }: Problem, variant = 0): string {
+  const ports = nodes.map(() => new Set<number>());
+  const end = (node: number, x: number | undefined, side: string) => {
+    if (x === undefined) return `n${node}`;
+    at(ports, node).add(cellOf(x));
+    return `n${node}:p${cellOf(x)}:${side}`;
+  };
+  const edgeLines = edges.map(
+    (edge, index) =>
+      `${end(edge.tail, edge.tailX, "s")} -> ${end(edge.head, edge.headX, "n")} [id=${index}]`,
+  );
+  const nodeLines = nodes.map((node, index) =>
+    at(ports, index).size
+      ? `n${index} [shape=plain fixedsize=false label=${table(node, at(ports, index))}]`
+      : `n${index} [width=${inches(node.width)} height=${inches(node.height)}]`,
+  );
+  const rankLines = (["source", "sink", "same"] as const).map((rank) => {
+    const names = nodes.flatMap((node, index) => (node.rank === rank ? [`n${index}`] : []));
+    // Invisible edges keep branches in their order.
+    const row = rank === "same" ? names.join(" -> ") : names.join(" ");
+    return names.length ? `{ rank=${rank} edge [style=invis] ${row} }` : "";
+  });
+  const effort = nodes.length > 400 ? "nslimit=2 mclimit=0.3" : "";
+  return `digraph {
+graph [ranksep=${inches(RANK_GAP)} nodesep=${inches(NODE_GAP)} ${effort}]
+node [shape=box fixedsize=true label=""]
+edge [dir=none]
+${[...shuffled(nodeLines, variant), ...rankLines, ...shuffled(edgeLines, variant)].join("\n")}
+}`;
+}
+
+interface DotResult {
+  objects?: { name: string; pos?: string }[];
+  edges?: { id?: string; pos?: string }[];
+}
+
+function point(text: string): Point {
+  const [x = Number.NaN, y = Number.NaN] = text.split(",").map(Number);
+  if (Number.isNaN(x + y)) throw new Error(`dot gave the position ${text}.`);
+  return { x, y: -y };
+}
+
+export function fromDot(problem: Problem, json: string): Solution {
+  const result: DotResult = JSON.parse(json);
+  const centres = new Map(result.objects?.map((object) => [object.name, object.pos]));
+  const curves = new Map(result.edges?.map((edge) => [edge.id, edge.pos]));
+  return {
+    nodes: problem.nodes.map(({ width, height }, index) => {
+      const centre = point(centres.get(`n${index}`) ?? "");
+      return { x: centre.x - width / 2, y: centre.y - height / 2 };
+    }),
+    edges: problem.edges.map((_, index) => curves.get(`${index}`)?.split(" ").map(point)),
+  };
+}

@@ -1,0 +1,61 @@
+// Cuts each wire into legs, one inside each open box that it passes through.
+
+import type { Box, View } from "../visible/tree.ts";
+import type { Wire } from "../visible/wires.ts";
+
+/** A child of the box, through one of its ports if it is open; or a port on the box's own border. */
+export interface End {
+  child?: Box;
+  port?: string;
+}
+
+export interface Leg {
+  tail: End;
+  head: End;
+  /** Wires that carry one tensor share their legs as far as they go together. */
+  wires: Wire[];
+}
+
+function chain(box: Box, root: Box): Box[] {
+  const boxes = [];
+  for (let each: Box | null = box; each && each !== root; each = each.parent) boxes.push(each);
+  return boxes;
+}
+
+export function legsByBox(view: View, wires: Wire[]): Map<Box, Leg[]> {
+  const legs = new Map<Box, Map<string, Leg>>();
+
+  function add(wire: Wire, tail: End, head: End): void {
+    const box = (tail.child ?? head.child)?.parent as Box;
+    const inBox = legs.get(box) ?? new Map<string, Leg>();
+    const key = [tail.child?.id, tail.port, head.child?.id, head.port, wire.kind].join("\n");
+    const leg = inBox.get(key) ?? { tail, head, wires: [] };
+    leg.wires.push(wire);
+    legs.set(box, inBox.set(key, leg));
+  }
+
+  for (const wire of wires) {
+    const up = chain(wire.from, view.root);
+    const down = chain(wire.to, view.root);
+    while (up.at(-1) === down.at(-1)) {
+      up.pop();
+      down.pop();
+    }
+    const tensor = `${wire.from.id}\n${wire.kind}\n${[...wire.tensors.keys()]}`;
+    // An op's own inputs and outputs are its ports; a scope has one for each tensor.
+    const through = (boxes: Box[], index: number, side: string): End => {
+      const inner = boxes[index - 1];
+      if (!inner) return { child: boxes[index] };
+      const isOp = inner.parent?.innerLevel !== undefined;
+      return { child: boxes[index], port: `${side} ${isOp ? inner.id : tensor}` };
+    };
+    for (let index = 1; index < up.length; index++) {
+      add(wire, through(up, index - 1, "out"), { port: through(up, index, "out").port });
+    }
+    add(wire, through(up, up.length - 1, "out"), through(down, down.length - 1, "in"));
+    for (let index = 1; index < down.length; index++) {
+      add(wire, { port: through(down, index, "in").port }, through(down, index - 1, "in"));
+    }
+  }
+  return new Map([...legs].map(([box, inBox]) => [box, [...inBox.values()]]));
+}

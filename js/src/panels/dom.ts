@@ -1,0 +1,51 @@
+// Builds elements. Text always goes in as text nodes, so no name is ever read as markup.
+
+type Child = Node | string | false | null | undefined;
+type Attributes = Record<string, string | number | boolean | undefined | ((event: never) => void)>;
+
+export function h<K extends keyof HTMLElementTagNameMap>(
+  tag: K,
+  attributes: Attributes | string = {},
+  ...children: (Child | Child[])[]
+): HTMLElementTagNameMap[K] {
+  const element = document.createElement(tag);
+  const given = typeof attributes === "string" ? { class: attributes } : attributes;
+  for (const [name, value] of Object.entries(given)) {
+    if (typeof value === "function")
+      element.addEventListener(name.slice(2), value as EventListener);
+    else if (name === "class") element.className = String(value).replace(/\S+/g, "graphlens-$&");
+    else if (value !== undefined) element.setAttribute(name, String(value));
+  }
+  fill(element, children.flat());
+  return element;
+}
+
+export function fill(element: Element, children: Child[]): void {
+  element.replaceChildren();
+  for (const child of children) if (child) element.append(child);
+}
+
+export function button(label: Child | Child[], attributes: Attributes, onclick: () => void) {
+  return h("button", { type: "button", ...attributes, onclick }, label);
+}
+
+/** A titled part of the side bar that can be folded away. */
+export function panel(title: string, name: string, content: HTMLElement): HTMLElement {
+  const heading = button(title, { class: "heading", "aria-expanded": true }, () => {
+    content.hidden = !content.hidden;
+    heading.ariaExpanded = String(!content.hidden);
+  });
+  content.classList.add("graphlens-scrolls");
+  return h("section", { class: `panel ${name}`, "aria-label": title }, heading, content);
+}
+
+/** Scrolls only the list: `scrollIntoView` would move the notebook too. */
+export function scrollTo(list: HTMLElement, element: Element): void {
+  const [outer, inner] = [list.getBoundingClientRect(), element.getBoundingClientRect()];
+  if (inner.top < outer.top) list.scrollTop -= outer.top - inner.top;
+  else if (inner.bottom > outer.bottom) list.scrollTop += inner.bottom - outer.bottom;
+}
+
+export function counted(count: number, noun: string): string {
+  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+}

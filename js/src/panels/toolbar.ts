@@ -1,0 +1,98 @@
+// The bar above the picture, and the breadcrumbs and zoom buttons that float over it.
+
+import type { Catalog, Offer } from "../schema.ts";
+import type { Box } from "../visible/tree.ts";
+import { nameOf } from "../visible/tree.ts";
+import { button, fill, h } from "./dom.ts";
+
+export interface ToolbarActions {
+  choose(key: string): void;
+  showEveryOp(isOn: boolean): void;
+  focus(box: Box): void;
+  zoom(direction: 1 | -1): void;
+  fit(): void;
+  save(format: "svg" | "png"): void;
+  switchTheme(): void;
+  fullScreen(): void;
+}
+
+/** What a graph is called, whether it is on offer or was reached through a call site. */
+export function offerFor(catalog: Catalog, key: string): Offer | undefined {
+  const offered = catalog.offers.find((offer) => offer.key === key);
+  if (offered) return offered;
+  for (const site of catalog.sites) {
+    const trace = site.history.find((each) => each.key === key);
+    const note = `trace ${trace?.number} of ${site.traces} at ${site.place}`;
+    if (trace) return { key, name: site.function, signature: trace.signature, note };
+  }
+  return undefined;
+}
+
+const titleOf = ({ name, signature, note }: Offer) => `${name}${signature}${note && ` · ${note}`}`;
+
+export class Toolbar {
+  readonly element: HTMLElement;
+  readonly zoomButtons: HTMLElement;
+  readonly breadcrumbs = h("nav", {
+    class: "breadcrumbs",
+    "aria-label": "Breadcrumbs",
+    hidden: true,
+  });
+  readonly #chooser = h("select", { "aria-label": "Graph to show" });
+  readonly #everyOp = h("input", { type: "checkbox" });
+  #listed = "";
+
+  constructor(
+    readonly actions: ToolbarActions,
+    search: HTMLElement,
+  ) {
+    const tool = (label: string, name: string, act: () => void) =>
+      button(label, { class: "tool", title: name, "aria-label": name }, act);
+    this.#chooser.onchange = () => actions.choose(this.#chooser.value);
+    this.#everyOp.onchange = () => actions.showEveryOp(this.#everyOp.checked);
+    const explained = "Also show constants, variable reads, shape arithmetic and dead ops";
+    this.element = h(
+      "div",
+      "toolbar",
+      this.#chooser,
+      search,
+      h("label", { title: explained }, this.#everyOp, "All ops"),
+      tool("SVG", "Save as SVG", () => actions.save("svg")),
+      tool("PNG", "Save as PNG", () => actions.save("png")),
+      tool("◐", "Switch between light and dark", actions.switchTheme),
+      tool("⤢", "Full screen", actions.fullScreen),
+    );
+    this.zoomButtons = h(
+      "div",
+      "zoom",
+      tool("+", "Zoom in", () => actions.zoom(1)),
+      tool("−", "Zoom out", () => actions.zoom(-1)),
+      tool("Fit", "Fit the whole graph", actions.fit),
+    );
+  }
+
+  showOffers(catalog: Catalog, current: Offer | undefined): void {
+    const isListed = catalog.offers.some((offer) => offer.key === current?.key);
+    const offers = isListed || !current ? catalog.offers : [...catalog.offers, current];
+    // Rebuilding the list would close it under the user's pointer.
+    if (JSON.stringify(offers) !== this.#listed) {
+      this.#listed = JSON.stringify(offers);
+      const options = offers.map((offer) => h("option", { value: offer.key }, titleOf(offer)));
+      fill(this.#chooser, options.length ? options : [h("option", { value: "" }, "No graph yet")]);
+    }
+    this.#chooser.value = current?.key ?? "";
+    this.#chooser.title = current ? titleOf(current) : "";
+  }
+
+  showPlace(root: Box | undefined): void {
+    this.#everyOp.checked = root?.tree.mode === "full";
+    this.breadcrumbs.hidden = !root?.parent;
+    const steps = (root?.ancestors ?? []).flatMap((box) => [
+      button(box.parent ? nameOf(box) : "Whole graph", { class: "link" }, () =>
+        this.actions.focus(box),
+      ),
+      " › ",
+    ]);
+    fill(this.breadcrumbs, [...steps, root && h("b", "", nameOf(root))]);
+  }
+}

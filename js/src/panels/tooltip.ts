@@ -1,0 +1,52 @@
+// The note that follows the pointer.
+
+import type { Point } from "../layout/geometry.ts";
+import type { Hit } from "../plot/hit.ts";
+import { nameOf } from "../visible/tree.ts";
+import type { Wire } from "../visible/wires.ts";
+import { labelOf } from "../visible/wires.ts";
+import { fill, h } from "./dom.ts";
+
+const OFFSET = 14;
+
+function aboutWire(wire: Wire): HTMLElement[] {
+  const meaning = {
+    data: labelOf(wire),
+    control: "Runs before it; passes no value.",
+    back: "Carried into the next round.",
+  }[wire.kind];
+  return [h("b", "", `${nameOf(wire.from)} → ${nameOf(wire.to)}`), h("div", "faint", meaning)];
+}
+
+function about({ box, part, wire }: Hit): (HTMLElement | false)[] {
+  if (wire) return aboutWire(wire);
+  if (!box || part === "inside") return [];
+  if (part === "focus") return [h("div", "", "Give this box the whole view")];
+  const op = box.row?.op;
+  const source = box.tree.graph.sources[op?.source ?? -1];
+  const types = box.canOpen ? [] : (box.row?.values ?? []).map(([, type]) => type);
+  return [
+    h("b", "", nameOf(box)),
+    h("div", "faint", op?.name ?? (box.item.kind === "scope" ? box.item.id : "")),
+    h("div", "", [...new Set(types)].slice(0, 4).join(", ")),
+    !!source?.text && h("code", "", source.text),
+    box.canOpen && h("div", "faint", part === "header" ? "Click to close" : "Click to open"),
+  ];
+}
+
+export class Tooltip {
+  readonly element = h("div", { class: "tooltip", role: "tooltip", hidden: true });
+
+  show(hit: Hit, point: Point): void {
+    const content = about(hit);
+    const area = this.element.parentElement;
+    this.element.hidden = !content.length;
+    if (!content.length || !area) return;
+    fill(this.element, content);
+    const { offsetWidth: width, offsetHeight: height } = this.element;
+    const x = Math.max(0, Math.min(point.x + OFFSET, area.clientWidth - width));
+    const fitsBelow = point.y + OFFSET + height < area.clientHeight;
+    const y = fitsBelow ? point.y + OFFSET : point.y - OFFSET - height;
+    this.element.style.transform = `translate(${x}px, ${y}px)`;
+  }
+}

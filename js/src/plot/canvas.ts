@@ -1,0 +1,163 @@
+// The Plotly drawing on screen, and its camera.
+
+import Plotly from "plotly.js/lib/core";
+import type { Point, Size } from "../layout/geometry.ts";
+import { grown } from "../layout/geometry.ts";
+import type { Scene } from "../layout/scene.ts";
+import type { Box } from "../visible/tree.ts";
+import type { Camera } from "./camera.ts";
+import { centred, panned, toPicture, zoomed } from "./camera.ts";
+import { figureOf } from "./figure.ts";
+import { listenForGestures } from "./gestures.ts";
+import type { Hit } from "./hit.ts";
+import { hitTest } from "./hit.ts";
+import type { Palette } from "./palette.ts";
+
+export interface CanvasEvents {
+  click(hit: Hit): void;
+  hover(hit: Hit, point: Point): void;
+  /** The drawing has fallen behind, or caught up with, what it should show. */
+  busy(isBusy: boolean): void;
+  failed(error: unknown): void;
+}
+
+// With MathJax on the page, Plotly would typeset a name that has two dollar signs.
+const CONFIG = { staticPlot: true, typesetMath: false };
+const REDRAW_WHILE_MOVING_MS = 60;
+const LARGEST_PNG_SIDE = 16_000;
+const LARGEST_PNG_AREA = 100e6;
+
+export class Canvas {
+  camera: Camera = { x: 0, y: 0, scale: 1 };
+  scene: Scene | undefined;
+  #selected: Box | undefined;
+  #drawnWith = this.camera;
+  #screen: Size = { width: 0, height: 0 };
+  #timer: ReturnType<typeof setTimeout> | undefined;
+  readonly #plot = document.createElement("div");
+  /** Resolves once the canvas has a size. A notebook may build a view before it shows it. */
+  readonly sized: Promise<void>;
+
+  constructor(
+    element: HTMLElement,
+    public palette: Palette,
+    readonly events: CanvasEvents,
+    readonly signal: AbortSignal,
+  ) {
+    this.#plot.className = "graphlens-plot";
+    this.#plot.ariaHidden = "true";
+    element.prepend(this.#plot);
+    this.sized = new Promise((resolve) => {
+      const observer = new ResizeObserver(() => {
+        if (element.clientWidth < 10 || element.clientHeight < 10) return;
+        this.#resize({ width: element.clientWidth, height: element.clientHeight });
+        resolve();
+      });
+      observer.observe(element);
+      signal.addEventListener("abort", () => observer.disconnect());
+    });
+    const hit = (point: Point) =>
+      this.scene ? hitTest(this.scene, toPicture(this.camera, point)) : {};
+    listenForGestures(
+      element,
+      {
+        pan: (by) => this.move(panned(this.camera, by)),
+        zoom: (factor, about) => this.zoom(factor, about),
+        fit: () => this.fit(),
+        click: (point) => events.click(hit(point)),
+        hover: (point) => events.hover(point ? hit(point) : {}, point ?? { x: 0, y: 0 }),
+      },
+      signal,
+    );
+    signal.addEventListener("abort", () => {
+      clearTimeout(this.#timer);
+      Plotly.purge(this.#plot);
+    });
+  }
+
+  get screen(): Size {
+    return this.#screen;
+  }
+
+  show(scene: Scene | undefined, camera: Camera, selected: Box | undefined): void {
+    this.scene = scene;
+    this.camera = camera;
+    this.#selected = selected;
+    this.redraw();
+  }
+
+  /** Moves the last drawing at once, text and all, and draws it anew a moment later. */
+  move(camera: Camera): void {
+    this.camera = camera;
+    const drawn = this.#drawnWith;
+    const [x, y] = [(drawn.x - camera.x) * camera.scale, (drawn.y - camera.y) * camera.scale];
+    this.#plot.style.transform = `translate(${x}px, ${y}px) scale(${camera.scale / drawn.scale})`;
+    this.#timer ??= setTimeout(() => this.redraw(), REDRAW_WHILE_MOVING_MS);
+    this.events.busy(true);
+  }
+
+  zoom(
+    factor: number,
+    about: Point = { x: this.#screen.width / 2, y: this.#screen.height / 2 },
+  ): void {
+    this.move(zoomed(this.camera, factor, about));
+  }
+
+  fit(): void {
+    if (this.scene) this.move(centred(this.scene.bounds, this.#screen));
+  }
+
+  redraw(): void {
+    clearTimeout(this.#timer);
+    this.#timer = undefined;
+    if (this.signal.aborted) return;
+    // Plotly measures text on the page, so the stand-in transform must be gone first.
+    this.#plot.style.transform = "";
+    this.#drawnWith = this.camera;
+    if (!this.scene) {
+      Plotly.purge(this.#plot);
+      this.events.busy(false);
+      return;
+    }
+    this.events.busy(true);
+    const { data, layout } = figureOf(
+      this.scene,
+      this.camera,
+      this.#screen,
+      this.palette,
+      this.#selected,
+    );
+    Plotly.react(this.#plot, data, layout, CONFIG)
+      .then(() => this.events.busy(this.#timer !== undefined))
+      .catch(this.events.failed);
+  }
+
+  /** The whole picture as it is opened, whatever part is on screen, as a data URL. */
+  image(format: "svg" | "png"): Promise<string> {
+    const whole = grown((this.scene as Scene).bounds, 12);
+    const size = { width: Math.ceil(whole.width), height: Math.ceil(whole.height) };
+    const figure = figureOf(
+      this.scene as Scene,
+      { x: whole.x, y: whole.y, scale: 1 },
+      size,
+      this.palette,
+    );
+    const largest = Math.min(
+      LARGEST_PNG_SIDE / Math.max(size.width, size.height),
+      Math.sqrt(LARGEST_PNG_AREA / (size.width * size.height)),
+    );
+    const scale = format === "png" ? Math.min(2, largest) : 1;
+    return Plotly.toImage({ ...figure, config: CONFIG }, { format, ...size, scale });
+  }
+
+  #resize(screen: Size): void {
+    const before = this.#screen;
+    if (before.width === screen.width && before.height === screen.height) return;
+    this.#screen = screen;
+    if (!this.scene) return;
+    const { x, y, scale } = centred(this.scene.bounds, before);
+    const wasFitted = x === this.camera.x && y === this.camera.y && scale === this.camera.scale;
+    const growth = { x: (screen.width - before.width) / 2, y: (screen.height - before.height) / 2 };
+    this.move(wasFitted ? centred(this.scene.bounds, screen) : panned(this.camera, growth));
+  }
+}

@@ -1,0 +1,238 @@
+// Turns a scene into a Plotly figure: one path shape for each style, and text only where legible.
+
+import type { Data, Layout, Shape } from "plotly.js";
+import type { Point, Rect, Size } from "../layout/geometry.ts";
+import { grown, overlaps } from "../layout/geometry.ts";
+import type { PlacedBox, PlacedLeg, Scene } from "../layout/scene.ts";
+import type { Line } from "../layout/text.ts";
+import { EDGE_FONT_SIZE, FONT, HEADER_HEIGHT, ICON_WIDTH } from "../layout/text.ts";
+import type { Box } from "../visible/tree.ts";
+import type { Wire } from "../visible/wires.ts";
+import type { Camera } from "./camera.ts";
+import { viewport } from "./camera.ts";
+import type { Palette } from "./palette.ts";
+import { hueColour, mix, paintOf } from "./palette.ts";
+import { arrowPath, boxPath, cornersPath, curvePath, signPath, stubs } from "./paths.ts";
+
+export interface Figure {
+  data: Data[];
+  layout: Partial<Layout>;
+}
+
+interface Style {
+  name: string;
+  fill?: string;
+  stroke?: string;
+  width?: number;
+  isDashed?: boolean;
+}
+
+const SMALLEST_FONT = 4.5;
+// Open boxes take the layers below these, one for each depth.
+const LAYERS = { edges: 1000, titles: 1001, boxes: 1002, marks: 1003 };
+
+/** Plotly reads tags and entities in text. */
+function escaped(text: string): string {
+  return text
+    .replace(/&/g, "&amp;")
+    .replace(/</g, "&lt;")
+    .replace(/>/g, "&gt;")
+    .replace(/\s/g, " ");
+}
+
+class Drawing {
+  readonly #shapes = new Map<string, { layer: number; style: Style; paths: string[] }>();
+  readonly #texts = new Map<
+    string,
+    { size: number; isCentred: boolean; points: (Point & { text: string })[] }
+  >();
+
+  constructor(
+    readonly palette: Palette,
+    readonly scale: number,
+  ) {}
+
+  path(layer: number, style: Style, path: string): void {
+    const key = `${layer} ${Object.values(style)}`;
+    if (!this.#shapes.has(key)) this.#shapes.set(key, { layer, style, paths: [] });
+    this.#shapes.get(key)?.paths.push(path);
+  }
+
+  text({ runs, size }: Omit<Line, "height">, point: Point, isCentred: boolean): void {
+    if (size * this.scale < SMALLEST_FONT) return;
+    const text = runs
+      .map(({ text, style }) => {
+        if (style === "plain") return escaped(text);
+        if (style === "bold") return `<b>${escaped(text)}</b>`;
+        return `<span style="fill:${this.palette.faint}">${escaped(text)}</span>`;
+      })
+      .join("");
+    const key = `${size} ${isCentred}`;
+    if (!this.#texts.has(key)) this.#texts.set(key, { size, isCentred, points: [] });
+    this.#texts.get(key)?.points.push({ ...point, text });
+  }
+
+  shapes(): Partial<Shape>[] {
+    const thickness = Math.max(0.6, Math.min(this.scale, 2));
+    return [...this.#shapes.values()]
+      .sort((a, b) => a.layer - b.layer)
+      .map(({ style, paths }) => ({
+        type: "path",
+        layer: "below",
+        name: style.name,
+        path: paths.join(""),
+        fillrule: "nonzero",
+        fillcolor: style.fill ?? "rgba(0,0,0,0)",
+        line: {
+          color: style.stroke,
+          width: style.stroke ? (style.width ?? 1) * thickness : 0,
+          dash: style.isDashed ? ("4px,3px" as "dash") : "solid",
+        },
+      }));
+  }
+
+  traces(): Data[] {
+    return [...this.#texts.values()].map(({ size, isCentred, points }) => ({
+      type: "scatter",
+      mode: "text",
+      x: points.map((point) => point.x),
+      y: points.map((point) => point.y),
+      text: points.map((point) => point.text),
+      textposition: isCentred ? "middle center" : "middle right",
+      textfont: { family: FONT, size: size * this.scale, color: this.palette.text },
+      hoverinfo: "skip",
+    }));
+  }
+}
+
+export function focusIcon({ x, y, width }: Rect): Point {
+  return { x: x + width - 13, y: y + HEADER_HEIGHT / 2 };
+}
+
+function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void {
+  const { palette } = drawing;
+  const { stroke } = paintOf(palette, { ...placed.box.item, category: undefined });
+  const isControl = ["loop", "choice"].includes(placed.box.item.kind);
+  const ground = mix(palette.background, palette.faint, 0.025 * Math.min(placed.depth + 1, 5));
+  const fill = mix(ground, stroke, isControl ? 0.06 : 0.03);
+  const outline = isControl ? stroke : mix(fill, stroke, 0.55);
+  const style = {
+    name: `open ${placed.box.item.kind}`,
+    fill,
+    stroke: outline,
+    width: isControl ? 1.6 : 1,
+  };
+  drawing.path(placed.depth, style, boxPath(placed, 9));
+  const y = placed.y + HEADER_HEIGHT / 2 + 1;
+  const x = placed.x + placed.titleX + ICON_WIDTH + 4;
+  // Edges that enter at the top pass under the title.
+  const ribbon = { x: x - 17, y: y - 8, width: placed.titleWidth + 21, height: 16 };
+  drawing.path(LAYERS.titles, { name: "title", fill }, boxPath(ribbon, 3));
+  if (placed.lines[0]) drawing.text(placed.lines[0], { x, y }, false);
+  const icons = signPath({ x: x - 10, y }, "minus") + cornersPath(focusIcon(placed));
+  if (!isRoot) drawing.path(LAYERS.marks, { name: "icon", stroke, width: 1.4 }, icons);
+}
+
+function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
+  const { box, lines } = placed;
+  const paint = paintOf(drawing.palette, box.item);
+  const isDead = box.row?.op?.dead;
+  const fill = isDead ? drawing.palette.background : paint.fill;
+  const width = box.item.hue || (box.canOpen && !box.item.small) ? 1.6 : 1;
+  const style = { name: box.item.kind, fill, stroke: paint.stroke, width, isDashed: isDead };
+  drawing.path(LAYERS.boxes, style, boxPath(placed, radiusOf(box)));
+  const middle = placed.y + placed.height / 2;
+  if (box.canOpen) {
+    const plus = signPath({ x: placed.x + 13, y: middle }, "plus");
+    drawing.path(LAYERS.marks, { name: "icon", stroke: paint.stroke, width: 1.6 }, plus);
+  }
+  const x = placed.x + (placed.width + (box.canOpen ? ICON_WIDTH : 0)) / 2;
+  let top = middle - lines.reduce((sum, line) => sum + line.height, 0) / 2;
+  for (const line of lines) {
+    drawing.text(line, { x, y: top + line.height / 2 + 1 }, true);
+    top += line.height;
+  }
+}
+
+function radiusOf({ item, canOpen }: Box): number {
+  return item.kind === "input" || item.kind === "output" ? 16 : canOpen ? 9 : 4;
+}
+
+function drawLeg(drawing: Drawing, { leg, curve, isAside }: PlacedLeg, isLit: boolean): void {
+  const { palette } = drawing;
+  const { kind, hue } = leg.wires[0] as Wire;
+  const plain = kind === "back" ? (palette.paints.loop?.stroke ?? "") : palette.edge;
+  const colour = hue ? hueColour(palette, hue) : isLit ? palette.accent : plain;
+  const width = isLit ? 2.4 : hue ? 1.7 : 1.1;
+  const style = { name: `${kind} edge`, stroke: colour, width, isDashed: kind === "control" };
+  const parts = isAside && !isLit ? stubs(curve) : [curve];
+  drawing.path(LAYERS.edges, style, parts.map(curvePath).join(""));
+  if (leg.head.child && !leg.head.port) {
+    const arrow = { name: "arrow", fill: colour, stroke: colour, width: width / 2 };
+    drawing.path(LAYERS.marks, arrow, arrowPath(parts.at(-1) ?? curve));
+  }
+}
+
+export function figureOf(
+  scene: Scene,
+  camera: Camera,
+  screen: Size,
+  palette: Palette,
+  selected?: Box,
+): Figure {
+  const drawing = new Drawing(palette, camera.scale);
+  const seen = viewport(camera, screen);
+  const nearby = grown(seen, 30);
+  const crosses = (wire: Wire) =>
+    !!selected && selected.contains(wire.from) !== selected.contains(wire.to);
+  const neighbours = new Set<Box>();
+
+  for (const placed of scene.legs) {
+    const lit = placed.leg.wires.filter(crosses);
+    for (const wire of lit) neighbours.add(selected?.contains(wire.from) ? wire.to : wire.from);
+    if (overlaps(grown(placed.bounds, 1), nearby)) drawLeg(drawing, placed, lit.length > 0);
+  }
+  for (const placed of scene.boxes.values()) {
+    if (!overlaps(placed, nearby)) continue;
+    if (placed.isOpen) drawOpenBox(drawing, placed, placed.box === scene.view.root);
+    else drawClosedBox(drawing, placed);
+    const isSelected = placed.box === selected;
+    // An open box is large enough to find; a ring would only hide the colour of its kind.
+    if (
+      isSelected
+        ? placed.isOpen && placed.box.innerLevel !== undefined
+        : !neighbours.has(placed.box)
+    )
+      continue;
+    const ring = {
+      name: isSelected ? "selected" : "neighbour",
+      stroke: palette.accent,
+      width: isSelected ? 2.6 : 1.1,
+    };
+    drawing.path(LAYERS.marks, ring, boxPath(grown(placed, 2.5), radiusOf(placed.box) + 2));
+  }
+  for (const label of scene.labels) {
+    if (!overlaps(label, nearby)) continue;
+    const middle = { x: label.x + label.width / 2, y: label.y + label.height / 2 + 1 };
+    drawing.text(
+      { runs: [{ text: label.text, style: "faint" }], size: EDGE_FONT_SIZE },
+      middle,
+      true,
+    );
+  }
+
+  return {
+    data: drawing.traces(),
+    layout: {
+      width: screen.width,
+      height: screen.height,
+      margin: { l: 0, r: 0, t: 0, b: 0 },
+      showlegend: false,
+      paper_bgcolor: palette.background,
+      plot_bgcolor: palette.background,
+      xaxis: { visible: false, type: "linear", range: [seen.x, seen.x + seen.width] },
+      yaxis: { visible: false, type: "linear", range: [seen.y + seen.height, seen.y] },
+      shapes: drawing.shapes(),
+    },
+  };
+}

@@ -1,0 +1,34 @@
+// Finds what is under the pointer. Plotly's path shapes have no events of their own.
+
+import type { Point } from "../layout/geometry.ts";
+import { distance, grown, holds, sample } from "../layout/geometry.ts";
+import type { PlacedBox, Scene } from "../layout/scene.ts";
+import { HEADER_HEIGHT } from "../layout/text.ts";
+import type { Box } from "../visible/tree.ts";
+import type { Wire } from "../visible/wires.ts";
+import { focusIcon } from "./figure.ts";
+
+export interface Hit {
+  box?: Box;
+  part?: "closed" | "header" | "focus" | "inside";
+  wire?: Wire;
+}
+
+const REACH = 5;
+
+export function hitTest(scene: Scene, point: Point): Hit {
+  let innermost: PlacedBox | undefined;
+  for (const placed of scene.boxes.values()) if (holds(placed, point)) innermost = placed;
+  const box = innermost?.box;
+  if (innermost && !innermost.isOpen) return { box, part: "closed" };
+  if (innermost && point.y < innermost.y + HEADER_HEIGHT && box !== scene.view.root) {
+    return { box, part: distance(point, focusIcon(innermost)) < 11 ? "focus" : "header" };
+  }
+  const near = scene.legs.find(
+    ({ curve, bounds, isAside }) =>
+      !isAside &&
+      holds(grown(bounds, REACH), point) &&
+      sample(curve, REACH).some((each) => distance(each, point) < REACH),
+  );
+  return { box, part: box && "inside", wire: near?.leg.wires[0] };
+}

@@ -1,0 +1,100 @@
+// The picture's colours, light and dark. The panels' own are in app/style.css.
+
+import type { Item } from "../schema.ts";
+
+export type Theme = "light" | "dark";
+
+export interface Paint {
+  fill: string;
+  stroke: string;
+}
+
+export interface Palette {
+  background: string;
+  text: string;
+  faint: string;
+  edge: string;
+  accent: string;
+  paints: Record<string, Paint>;
+  /** One for each value that a loop carries. */
+  hues: string[];
+}
+
+export const CATEGORY_NAMES: Record<string, string> = {
+  layer: "MatMul, Conv, lookup",
+  activation: "activation",
+  math: "arithmetic",
+  logic: "comparison",
+  shape: "reshaping",
+  data: "lists and datasets",
+  variable: "variable update",
+  loop: "loop",
+  choice: "branch",
+};
+
+const TINTS: Record<string, [light: string, dark: string]> = {
+  layer: ["#2f6fde", "#6ea8ff"],
+  activation: ["#e08a00", "#f5b544"],
+  math: ["#2a9d6f", "#56c99a"],
+  logic: ["#a39400", "#cfc45a"],
+  shape: ["#7a8594", "#9aa6b6"],
+  data: ["#1a9bb0", "#55c3d6"],
+  variable: ["#d0513f", "#f08a7a"],
+  loop: ["#7048d6", "#b197fc"],
+  choice: ["#b8651b", "#e8a566"],
+  scope: ["#5b6b82", "#93a4bd"],
+};
+
+export function mix(base: string, over: string, share: number): string {
+  const channel = (colour: string, index: number) =>
+    Number.parseInt(colour.slice(1 + 2 * index, 3 + 2 * index), 16);
+  const mixed = [0, 1, 2].map((i) =>
+    Math.round(channel(base, i) * (1 - share) + channel(over, i) * share),
+  );
+  return `#${mixed.map((value) => value.toString(16).padStart(2, "0")).join("")}`;
+}
+
+function paints(background: string, side: 0 | 1, share: number): Record<string, Paint> {
+  return Object.fromEntries(
+    Object.entries(TINTS).map(([name, tints]) => [
+      name,
+      { fill: mix(background, tints[side], share), stroke: tints[side] },
+    ]),
+  );
+}
+
+export const PALETTES: Record<Theme, Palette> = {
+  light: {
+    background: "#ffffff",
+    text: "#1b2330",
+    faint: "#515c6d",
+    edge: "#7b8696",
+    accent: "#0b57d0",
+    paints: paints("#ffffff", 0, 0.17),
+    hues: ["#d6246e", "#00897b", "#d95f02", "#5c6bc0", "#7a8b00", "#8e44ad"],
+  },
+  dark: {
+    background: "#14171c",
+    text: "#eef1f6",
+    faint: "#b4bdcb",
+    edge: "#8791a0",
+    accent: "#8ab8ff",
+    paints: paints("#14171c", 1, 0.24),
+    hues: ["#ff7eb0", "#3fd6c2", "#ffa45c", "#a3adf5", "#c3d35a", "#d59cf0"],
+  },
+};
+
+export function hueColour(palette: Palette, hue: number): string {
+  return palette.hues[(hue - 1) % palette.hues.length] ?? palette.edge;
+}
+
+export function paintOf(palette: Palette, item: Item): Paint {
+  if (item.hue) {
+    const stroke = hueColour(palette, item.hue);
+    return { fill: mix(palette.background, stroke, 0.14), stroke };
+  }
+  const plain = { fill: palette.background, stroke: palette.edge };
+  const kind =
+    { call: "scope", section: "scope", function: "data" }[item.kind as string] ?? item.kind;
+  return palette.paints[item.category ?? kind] ?? plain;
+}

@@ -1,0 +1,140 @@
+// The data that Python sends. graphlens/view/payload.py and catalog.py write it.
+
+export const VERSION = 1;
+export const PATH_SEPARATOR = " > ";
+
+export type ItemKind =
+  "op" | "input" | "output" | "scope" | "section" | "loop" | "choice" | "call" | "function";
+
+export interface Item {
+  id: string;
+  kind: ItemKind;
+  title?: string;
+  label?: string;
+  detail?: string;
+  notes?: string[];
+  category?: string;
+  parent?: string;
+  row?: number;
+  ports?: number[];
+  small?: boolean;
+  assigned?: boolean;
+  hue?: number;
+}
+
+export type EdgeKind = "data" | "control" | "back";
+
+export type Edge = [
+  source: number,
+  output: number,
+  target: number,
+  input: number,
+  kind: EdgeKind,
+  label: string,
+  hue: number,
+];
+
+export interface Diagram {
+  items: Item[];
+  edges: Edge[];
+}
+
+export interface Op {
+  type: string;
+  name: string;
+  attributes?: [name: string, value: string][];
+  source?: number;
+  level?: number;
+  dead?: boolean;
+  hint?: string;
+}
+
+export interface Row {
+  id: string;
+  inputs: [row: number, output: number][];
+  controls: number[];
+  values: [label: string, type: string][];
+  op?: Op;
+}
+
+export interface Slot {
+  name: string;
+  role: string;
+  type: string;
+  start: string;
+  internal: boolean;
+}
+
+export type Mode = "folded" | "full";
+
+export interface Level extends Record<Mode, Diagram> {
+  rows: Row[];
+  slots: Slot[];
+  caption: string;
+}
+
+export interface Graph {
+  version: number;
+  levels: Level[];
+  sources: { place: string; text: string }[];
+}
+
+export interface Offer {
+  key: string;
+  name: string;
+  signature: string;
+  note: string;
+}
+
+export interface Trace {
+  number: number;
+  signature: string;
+  seconds: number;
+  error: string | null;
+  key: string | null;
+}
+
+export interface Site {
+  function: string;
+  place: string;
+  text: string;
+  traces: number;
+  failed: number;
+  seconds: number;
+  helper: boolean;
+  history: Trace[];
+}
+
+export interface Catalog {
+  first: Offer | null;
+  offers: Offer[];
+  sites: Site[];
+  message: string;
+}
+
+export interface Shown {
+  key: string;
+  path: string;
+}
+
+/** Where the viewer gets its data: a kernel, or the exported page itself. */
+export interface Host {
+  readonly fillsPage: boolean;
+  catalog(): Catalog;
+  shown(): Shown;
+  setShown(shown: Shown): void;
+  /** Resolves to the graph as JSON text. */
+  graph(key: string): Promise<string>;
+  onChange(what: "catalog" | "shown", listener: () => void): void;
+}
+
+export interface Viewer {
+  mount(element: HTMLElement, host: Host, signal: AbortSignal): void;
+}
+
+/** Indexing where the index is known to be in range. */
+export function at<T>(list: readonly T[], index: number): T {
+  const found = list[index];
+  if (found === undefined) throw new Error(`No element ${index} among ${list.length}.`);
+  return found;
+}

@@ -1,0 +1,39 @@
+// Starts the viewer in an exported page, from the data in that page.
+
+import type { Catalog, Host, Shown } from "./schema.ts";
+import { gunzip, importViewer } from "./unpack.ts";
+
+interface Embedded {
+  catalog: Catalog;
+  shown: Shown;
+  digests: Record<string, string>;
+  graphs: Record<string, string>;
+  errors: Record<string, string>;
+  viewer: string;
+}
+
+function decode(base64: string): Uint8Array {
+  const text = atob(base64);
+  const bytes = new Uint8Array(text.length);
+  for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
+  return bytes;
+}
+
+const data: Embedded = JSON.parse(document.getElementById("graphlens-data")?.textContent ?? "");
+const host: Host = {
+  fillsPage: true,
+  catalog: () => data.catalog,
+  shown: () => data.shown,
+  setShown(shown) {
+    data.shown = shown;
+  },
+  async graph(key) {
+    const packed = data.graphs[data.digests[key] ?? ""];
+    if (!packed) throw new Error(data.errors[key] ?? "This graph is not in the saved page.");
+    return gunzip(decode(packed));
+  },
+  onChange() {},
+};
+
+const element = document.body.appendChild(document.createElement("div"));
+(await importViewer(decode(data.viewer))).mount(element, host, new AbortController().signal);

@@ -1,0 +1,60 @@
+// The edges between the boxes that are in sight.
+
+import type { EdgeKind } from "../schema.ts";
+import { at } from "../schema.ts";
+import type { Box, Instance, View } from "./tree.ts";
+import { isOpen, visibleBoxes } from "./tree.ts";
+
+export interface Wire {
+  from: Box;
+  to: Box;
+  kind: EdgeKind;
+  hue: number;
+  /** The shape of each tensor that it stands for. A closed box can pass several. */
+  tensors: Map<string, string>;
+}
+
+export function wiresOf(view: View): Wire[] {
+  const boxes = visibleBoxes(view);
+  const inSight = new Set(boxes);
+  const instances = new Set(boxes.map((box) => box.home as Instance));
+  const wires = new Map<string, Wire>();
+
+  function ends(box: Box, side: "input" | "output", port: number): Box[] {
+    let shown: Box | null = box;
+    while (shown && !inSight.has(shown) && shown !== view.root) shown = shown.parent;
+    if (!shown || shown === view.root) return [];
+    if (shown !== box || !isOpen(view, box)) return [shown];
+    const inside = box.children.filter(
+      ({ item }) => item.kind === side && item.ports?.includes(port),
+    );
+    return inside.length ? inside : [box];
+  }
+
+  for (const { diagram, boxes: all } of instances) {
+    for (const [source, output, target, input, kind, label, hue] of diagram.edges) {
+      const producer = at(all, source);
+      for (const from of ends(producer, "output", output)) {
+        for (const to of ends(at(all, target), "input", input)) {
+          if (from.contains(to) || to.contains(from)) continue;
+          const key = `${from.id}\n${to.id}\n${kind}`;
+          const wire = wires.get(key) ?? { from, to, kind, hue, tensors: new Map() };
+          wire.tensors.set(`${producer.id}:${output}`, label);
+          wire.hue ||= hue;
+          wires.set(key, wire);
+        }
+      }
+    }
+  }
+  // An order that the data already imposes needs no second line.
+  return [...wires.values()].filter(
+    ({ from, to, kind }) => kind !== "control" || !wires.has(`${from.id}\n${to.id}\ndata`),
+  );
+}
+
+export function labelOf(wire: Wire): string {
+  if (wire.kind !== "data") return "";
+  return wire.tensors.size > 1
+    ? `${wire.tensors.size} tensors`
+    : ([...wire.tensors.values()][0] ?? "");
+}
