@@ -1,0 +1,50 @@
+PYTHON ?= python3
+BIN := .venv/bin
+VIEWER := graphlens/view/static/viewer.js
+PACKAGES := js/node_modules/.package-lock.json
+
+.PHONY: demo test lint format build screenshots
+
+# JUPYTER_FLAGS="--port 9000" passes options on. Jupyter prints its URL and token either way.
+demo: .venv/.demo build
+	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS) \
+		--ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_inside_an_lstm.ipynb
+
+test: lint build
+	$(BIN)/python scripts/chromium.py
+	$(BIN)/pytest $(PYTEST_FLAGS)
+
+lint: .venv/.develop $(PACKAGES)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+	$(BIN)/lint-imports --no-cache
+	cd js && npm run --silent check
+
+format: .venv/.develop $(PACKAGES)
+	$(BIN)/ruff check --fix-only .
+	$(BIN)/ruff format .
+	cd js && npm run --silent format
+
+build: $(VIEWER)
+
+screenshots: .venv/.develop build
+	$(BIN)/python scripts/chromium.py
+	$(BIN)/python -m scripts.screenshots
+
+$(VIEWER): $(PACKAGES) js/build.mjs $(shell find js/src -type f)
+	cd js && npm run --silent build
+
+$(PACKAGES): js/package-lock.json
+	cd js && npm ci --no-audit --no-fund
+
+$(BIN)/python:
+	$(PYTHON) -m venv .venv
+
+.venv/.demo: pyproject.toml | $(BIN)/python $(PACKAGES)
+	$(BIN)/python -m pip install -e ".[lab]"
+	touch $@
+
+.venv/.develop: pyproject.toml | $(BIN)/python $(PACKAGES)
+	$(BIN)/python -m pip install --quiet -e ".[lab,test,lint]"
+	touch $@ .venv/.demo

@@ -1,0 +1,134 @@
+"""Starts a real JupyterLab on loopback, and drives notebooks in it."""
+
+import contextlib
+import json
+import os
+import secrets
+import subprocess
+import sys
+import time
+import uuid
+from pathlib import Path
+
+import nbformat
+from playwright.sync_api import expect, sync_playwright
+
+from scripts.chromium import on_this_machine
+from tests.browser.picture import Picture
+
+REPOSITORY = Path(__file__).parents[2]
+_SETTINGS = {
+    "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
+}
+_RUN = "([command, args]) => void jupyterapp.commands.execute(command, args)"
+_KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
+
+
+@contextlib.contextmanager
+def chromium():
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=on_this_machine())
+        yield browser
+        browser.close()
+
+
+class Lab:
+    def __init__(self, folder):
+        self.folder = folder
+        self.token = secrets.token_hex(16)
+        for name, values in _SETTINGS.items():
+            file = folder / "settings/@jupyterlab" / f"{name}.jupyterlab-settings"
+            file.parent.mkdir(parents=True, exist_ok=True)
+            file.write_text(json.dumps(values))
+        (folder / "work").mkdir()
+
+    def __enter__(self):
+        environment = {
+            **os.environ,
+            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": str(REPOSITORY),
+            "TF_CPP_MIN_LOG_LEVEL": "3",
+            "JUPYTER_TOKEN": self.token,
+            "JUPYTER_CONFIG_DIR": str(self.folder / "config"),
+            "JUPYTER_RUNTIME_DIR": str(self.folder / "runtime"),
+            "JUPYTERLAB_SETTINGS_DIR": str(self.folder / "settings"),
+            "JUPYTERLAB_WORKSPACES_DIR": str(self.folder / "workspaces"),
+            "IPYTHONDIR": str(self.folder / "ipython"),
+        }
+        options = [
+            *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
+            *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
+        ]
+        log = self.folder / "lab.log"
+        with log.open("w") as output:
+            self._server = subprocess.Popen(
+                [sys.executable, "-m", "jupyterlab", *options],
+                cwd=self.folder / "work",
+                env=environment,
+                stdout=output,
+                stderr=subprocess.STDOUT,
+            )
+        for _ in range(600):
+            with contextlib.suppress(StopIteration, ValueError):
+                running = next((self.folder / "runtime").glob("jpserver-*.json"))
+                self.url = json.loads(running.read_text())["url"]
+                return self
+            time.sleep(0.2)
+        self._server.kill()
+        raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
+
+    def __exit__(self, *_):
+        self._server.terminate()
+        self._server.wait(60)
+
+    def open(self, page, cells):
+        name = uuid.uuid4().hex[:8]
+        notebook = nbformat.v4.new_notebook(
+            cells=[nbformat.v4.new_code_cell(cell) for cell in cells],
+            metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+        )
+        nbformat.write(notebook, self.folder / "work" / f"{name}.ipynb")
+        page.goto(f"{self.url}lab/workspaces/{name}/tree/{name}.ipynb?token={self.token}")
+        return Notebook(page)
+
+
+class Notebook:
+    def __init__(self, page):
+        self.page = page
+        self.wait_until_idle()
+
+    def command(self, name, **args):
+        self.page.evaluate(_RUN, [name, args])
+
+    def wait_until_idle(self):
+        is_idle = f"() => window.jupyterapp && {_KERNEL}?.status === 'idle'"
+        self.page.wait_for_function(is_idle, timeout=120_000)
+
+    def cell(self, index):
+        return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{index}"]')
+
+    def start(self, *indexes):
+        for index in indexes:
+            choose = "index => { jupyterapp.shell.currentWidget.content.activeCellIndex = index }"
+            self.page.evaluate(choose, index)
+            self.command("notebook:run-cell")
+
+    def run(self, *indexes):
+        """Runs cells to their end, and returns the last one's printed output."""
+        self.start(*indexes)
+        model = f"jupyterapp.shell.currentWidget.content.model.cells.get({indexes[-1]})"
+        self.page.wait_for_function(f"() => {model}.executionCount", timeout=180_000)
+        outputs = self.page.evaluate(f"() => {model}.outputs.toJSON()")
+        assert not [each for each in outputs if each["output_type"] == "error"], outputs
+        return "".join("".join(each["text"]) for each in outputs if each.get("name") == "stdout")
+
+    def picture(self, index):
+        scroll = "index => jupyterapp.shell.currentWidget.content.scrollToItem(index, 'start')"
+        self.page.evaluate(scroll, index)
+        root = self.cell(index).locator(".graphlens")
+        expect(root).to_be_attached(timeout=180_000)
+        root.evaluate("element => element.scrollIntoView({block: 'center'})")
+        return Picture(root)
+
+    def shut_down(self):
+        self.page.evaluate("() => jupyterapp.serviceManager.sessions.shutdownAll()")
