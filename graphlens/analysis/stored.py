@@ -35,3 +35,5 @@ class Offer(NamedTuple):
     signature: str
     graph: StoredGraph
     note: str = ""
+    # Stands for a function that has a signature but no trace yet.
+    is_on_request: bool = False

@@ -103,7 +103,7 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
     if is_identity(node) and port < len(inputs):
         return inputs[port]
     if node.type == "ReadVariableOp" and first.kind == Kind.WEIGHT:
-        return replace(first, type=output)
+        return first if output.shape is None else replace(first, type=output)
     if node.type == "TensorListPopBack" and first.kind == Kind.SAVED_LIST:
         return first if port == 0 else Value(output, Kind.SAVED, text=first.label)
     if node.type in _EMPTY_LISTS and all(each.is_plumbing for each in inputs):

@@ -229,6 +229,13 @@ def method_owner(target: Any) -> Any:
     return target.target if type(target).__name__ == "TfMethodTarget" else target
 
 
+def untracked(value: Any) -> Any:
+    """A `tf.Module` wraps the lists, tuples and dicts that are set on it."""
+    if type(value).__name__ == "ListWrapper":
+        return value._storage
+    return value.__wrapped__ if type(value).__name__ in ("_DictWrapper", "_TupleWrapper") else value
+
+
 # Keras
 
 
@@ -253,5 +260,4 @@ def keras_input_name(tensor: Any) -> str:
 
 def tf_keras_call_spec(layer: Any) -> Any:
     """The `(args, kwargs)` specs of a tf_keras layer's first call, or None."""
-    read = getattr(layer, "_get_save_spec", None)
-    return read(dynamic_batch=True, inputs_only=False) if read else None
+    return layer._get_save_spec(dynamic_batch=True, inputs_only=False)

@@ -92,7 +92,8 @@ def _tensor(tensor: Any) -> str:
             scalar = type(tensor)()
             scalar.CopyFrom(tensor)
             scalar.ClearField("tensor_shape")
-            return f"all {_python(tf.make_ndarray(scalar).tolist())}"
+            element = _python(tf.make_ndarray(scalar).tolist())
+            return {"0": "zeros", "1": "ones"}.get(element, f"all {element}")
     except (TypeError, ValueError, KeyError):
         pass  # Variant and resource tensors have no NumPy form.
     return summary

@@ -111,7 +111,7 @@ def _known_inputs(layer: Any) -> tuple[Sequence[Any], dict[str, Any], bool]:
     symbolic = _private.keras_input_structure(layer)
     if symbolic is not None:
         return [tf.nest.map_structure(_named_spec, symbolic)], {}, False
-    saved = _private.tf_keras_call_spec(layer)
+    saved = _private.tf_keras_call_spec(layer) if _is_layer_of("tf_keras", layer) else None
     if saved is not None:
         return saved[0], saved[1], False
     if (predicted := _predicted_inputs(layer)) is not None:

@@ -63,7 +63,7 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
                 found.append(_traced(name, concrete, note, python_function).offer)
             if not traces and function.input_signature is not None:
                 graph = on_request.setdefault(name, _traced_on_request(name, function))
-                found.append(Offer(name, "", graph, "traced when chosen"))
+                found.append(Offer(name, "", graph, "traced when chosen", is_on_request=True))
         return found
 
     return offers

@@ -43,7 +43,9 @@ class Catalog:
         listed = {offer.graph.key for offer in others}
         # The subject may be gone, or rebuilt; what was on offer stays so.
         earlier = self.offers or ([self._first] if self._first else [])
-        self.offers = [offer for offer in earlier if offer.graph.key not in listed] + others
+        offers = [offer for offer in earlier if offer.graph.key not in listed] + others
+        traced = {offer.name for offer in offers if not offer.is_on_request}
+        self.offers = [each for each in offers if not (each.is_on_request and each.name in traced)]
 
     @property
     def sites(self) -> list[Site]:

@@ -20,6 +20,7 @@ const BREADCRUMBS_HEIGHT = 28;
 const READING_SCALE = 0.85;
 const COMFORTABLE_SCALE = 0.62;
 const LEAST_OVERVIEW_SCALE = 0.36;
+const LEAST_WHOLE_SCALE = 0.06;
 // Room for the ops just above and below a box, which show what it is wired to.
 const SURROUNDINGS = { above: 48, below: 14 };
 
@@ -29,8 +30,7 @@ export function firstCamera(scene: Scene, screen: Size): Camera {
   if (scene.view.root.parent) {
     const below = { ...screen, height: screen.height - BREADCRUMBS_HEIGHT };
     const camera = centred(scene.bounds, below);
-    if (camera.scale >= LEAST_OVERVIEW_SCALE / 3)
-      return panned(camera, { x: 0, y: BREADCRUMBS_HEIGHT });
+    if (camera.scale >= LEAST_WHOLE_SCALE) return panned(camera, { x: 0, y: BREADCRUMBS_HEIGHT });
   }
   if (whole >= COMFORTABLE_SCALE) return centred(scene.bounds, screen);
   const loops = loopBounds(scene);
@@ -40,10 +40,17 @@ export function firstCamera(scene: Scene, screen: Size): Camera {
   }
   if (whole >= LEGIBLE_SCALE) return centred(scene.bounds, screen);
   const boxes = [...scene.boxes.values()].filter((placed) => !placed.isOpen);
-  const top = boxes.reduce((a, b) => (b.y < a.y ? b : a));
+  const top = topmost(scene, scene.view.root);
   const opening = boundsOf(boxes.filter((each) => each.y < top.y + screen.height));
   const start = opening.width * READING_SCALE <= screen.width ? opening : top;
   return { ...centred(start, screen, READING_SCALE), y: -10 };
+}
+
+function topmost(scene: Scene, around: Box): Rect {
+  const inside = [...scene.boxes.values()].filter(
+    (each) => !each.isOpen && around.contains(each.box),
+  );
+  return inside.reduce<Rect>((a, b) => (b.y < a.y ? b : a), inside[0] ?? scene.bounds);
 }
 
 function rectOf(scene: Scene | undefined, id: string): Rect | undefined {
@@ -85,7 +92,9 @@ export function afterOpening({ camera, screen, before, after, box }: Change): Ca
   const target = after.boxes.get(around ?? box) ?? after.bounds;
   const steady = anchored(camera, before, after, box);
   // Whole, a box of thousands of ops would be a grey line; its top says more.
-  if (scaleToFit(target, screen) < LEAST_OVERVIEW_SCALE / 3) return steady;
+  if (scaleToFit(target, screen) < LEAST_WHOLE_SCALE) {
+    return including(steady, grown(topmost(after, box), 2 * SURROUNDINGS.above), screen);
+  }
   const { above, below } = SURROUNDINGS;
   const wired = { ...target, y: target.y - above, height: target.height + above + below };
   const shown = scaleToFit(wired, screen) >= COMFORTABLE_SCALE ? wired : target;

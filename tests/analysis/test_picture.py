@@ -1,0 +1,197 @@
+import keras
+import pytest
+import tensorflow as tf
+
+from graphlens.analysis import folding
+from tests import stories
+from tests.pictures import levels, lines, loops, roles
+from tests.programs import random_nest
+
+VECTOR = tf.TensorSpec([3])
+
+
+@pytest.mark.parametrize("build", [stories.text_lstm, stories.tf_keras_lstm, stories.train_step])
+def test_an_lstm_reads_like_its_equations(build):
+    loop = loops(build())[0]
+    named = {"i = Sigmoid", "f = Sigmoid", "o = Sigmoid", "c = AddV2", "h = Mul"}
+    assert named <= set(lines(loop))
+    assert lines(loop).count("Tanh") == 2
+    assert loop.caption.startswith("time < ")
+    assert roles(loop).items() >= {
+        ("time", "counter"),
+        ("h", "carried"),
+        ("c", "carried"),
+        ("all h", "accumulator"),
+        ("recurrent_kernel", "read-only"),
+    }
+    diagram = folding.folded(loop)
+    weights = [item.notes[0].split()[0] for item in diagram.items if item.label == "MatMul"]
+    assert weights == ["kernel", "recurrent_kernel"]
+    titles = {item.id: item.title for item in diagram.items}
+    back = {(titles[e.source], titles[e.target]) for e in diagram.edges if e.kind == "back"}
+    assert back == {("next h", "h"), ("next c", "c")}
+
+
+def test_a_model_opens_at_its_layers_with_no_plumbing():
+    keras.backend.clear_session()
+    main = levels(stories.text_lstm())[0]
+    names = [line.split()[0].removesuffix("_1") for line in lines(main, parent="")]
+    assert names == ["inputs", "embedding", "lstm", "dense", "output"]
+    drawn = {item.label for item in folding.folded(main).items}
+    assert not drawn & {"Const", "Identity", "ReadVariableOp", "Shape", "Sigmoid", "NoOp"}
+
+
+def test_a_gradient_loop_names_its_values_after_the_forward_loops():
+    forward, backward = loops(stories.train_step())
+    assert roles(backward).items() >= {
+        ("grad h", "carried"),
+        ("grad c", "carried"),
+        ("grad kernel", "accumulator"),
+    }
+    assert "TensorListPushBack" not in lines(forward)
+    notes = {note for item in folding.folded(backward).items for note in item.notes}
+    assert {"saved f", "saved i", "saved o", "saved c"} <= notes
+
+
+def test_autograph_loops_and_branches_keep_their_python_names():
+    captions = {level.caption: level for level in levels(stories.nested_control_flow())[1:]}
+    assert set(captions) == {"i < n", "i % 2 == 0", "j < i + 1"}
+    assert roles(captions["i < n"]).items() >= {("i", "counter"), ("total", "carried")}
+    assert lines(captions["i % 2 == 0"], parent="else") == ["total = Sub total - 1"]
+
+
+def test_while_loop_variables_take_the_names_of_the_bodys_parameters():
+    def repeat(x):
+        def body(count, pair):
+            return count + 1, (pair[1], pair[0] * 2)
+
+        return tf.while_loop(lambda n, _: n < 9, body, (0, (x, x)), maximum_iterations=4)
+
+    (loop,) = loops(repeat, VECTOR)
+    assert list(roles(loop)) == ["count", "pair[0]", "pair[1]"]
+    assert loop.caption == "count < 9, at most 4 rounds"
+
+
+def test_a_loop_over_a_tensor_counts_an_index_and_names_the_element():
+    def total_of(rows):
+        total = tf.zeros(3)
+        for row in rows:
+            total += row
+        return total
+
+    (loop,) = loops(total_of, tf.TensorSpec([None, 3]))
+    assert roles(loop).items() >= {
+        ("index", "counter"),
+        ("total", "carried"),
+        ("rows", "read-only"),
+    }
+
+
+def test_a_condition_keeps_its_brackets():
+    def shrink(a, b):
+        while (a - (b - 1.0)) * 2.0 > b:
+            a = a / 2.0
+        return a
+
+    (loop,) = loops(shrink, tf.TensorSpec([]), tf.TensorSpec([]))
+    assert loop.caption == "(a - (b - 1)) * 2 > b"
+
+
+def test_only_the_op_that_ends_an_assignment_takes_its_name():
+    def squash(value):
+        return tf.tanh(value)
+
+    def step(x):
+        y = tf.sin(x) + squash(
+            x,
+        )
+        z = squash(y)
+        both = [tf.exp(z), tf.cos(z)]
+        halve = lambda value: tf.sqrt(value)  # noqa: E731
+        return both, halve(z)
+
+    found = lines(levels(step, VECTOR)[0])
+    assert found[1:8] == ["Sin", "Tanh", "y = AddV2", "z = Tanh", "Exp", "Cos", "Sqrt"]
+
+
+def test_a_variable_with_no_name_takes_its_python_name():
+    class Cell(tf.Module):
+        def __init__(self):
+            self.scale = tf.Variable(2.0)
+            self.shifts = [tf.Variable(1.0)]
+
+        @tf.function(input_signature=[VECTOR])
+        def __call__(self, x):
+            return x * self.scale + self.shifts[0]
+
+    notes = [note for item in folding.folded(levels(Cell())[0]).items for note in item.notes]
+    assert notes == ["scale", "shifts[0]"]
+
+
+def test_one_function_called_with_different_weights_shows_each():
+    first, second = tf.Variable(1.0, name="first"), tf.Variable(2.0, name="second")
+    scale = tf.function(lambda x, weight: x * weight)
+    spec = tf.TensorSpec([])
+    _, *calls = levels(lambda x: scale(scale(scale(x, first + 0), first), second), spec)
+    notes = [n for call in calls for item in folding.folded(call).items for n in item.notes]
+    assert notes == ["first", "second"]
+
+
+def test_a_branch_that_computes_nothing_still_shows():
+    choice = levels(lambda x: tf.cond(x[0] > 0, lambda: x, lambda: -x), VECTOR)[1]
+    assert lines(choice, parent="then") == ["x unchanged"]
+    assert choice.caption == "x[0] > 0"
+
+
+def test_a_shape_that_is_the_result_is_drawn():
+    main = levels(lambda x: tf.shape(x)[0] * 2, tf.TensorSpec([None]))[0]
+    assert [item.label for item in folding.folded(main).items][1:4] == [
+        "Shape",
+        "StridedSlice",
+        "Mul",
+    ]
+
+
+def test_an_explicit_control_dependency_is_drawn():
+    def checked(x):
+        with tf.control_dependencies([tf.print(x)]):
+            return tf.identity(x) + 1
+
+    edges = folding.folded(levels(checked, VECTOR)[0]).edges
+    assert [(e.source, e.target) for e in edges if e.kind == "control"] == [("PrintV2", "add")]
+
+
+def test_a_scope_with_one_child_becomes_a_label_and_cut_labels_differ():
+    def wrapped(x):
+        with tf.name_scope("outer"), tf.name_scope("inner"):
+            x = tf.sin(x)
+        for middle in "ab":
+            with tf.name_scope("s" * 30 + middle + "s" * 30):
+                x = tf.cos(tf.cos(x))
+        return x
+
+    _, single, one, other, _ = lines(levels(wrapped, VECTOR)[0], parent="")
+    assert single == "outer/inner Sin"
+    assert one != other
+
+
+def test_a_fused_gpu_lstm_says_how_to_get_the_loop():
+    def fused(x):
+        return tf.raw_ops.CudnnRNN(input=x, input_h=x, input_c=x, params=tf.ones(9)).output
+
+    items = folding.folded(levels(fused, tf.TensorSpec([1, 1, 1]))[0]).items
+    assert "use_cudnn=False" in next(item for item in items if item.label == "CudnnRNN").notes[-1]
+
+
+@pytest.mark.parametrize("seed", range(12))
+def test_the_full_picture_has_every_op_and_the_folded_one_loses_no_work(seed):
+    for level in levels(random_nest(seed)):
+        full, folded = folding.every_op(level), folding.folded(level)
+        rows = [item.row for item in full.items if item.row is not None]
+        assert sorted(rows) == list(range(len(level.rows)))
+        assert sum(e.kind == "data" for e in full.edges) == sum(len(r.inputs) for r in level.rows)
+        ids = [item.id for item in folded.items]
+        assert len(ids) == len(set(ids))
+        assert {end for e in folded.edges for end in (e.source, e.target)} <= set(ids)
+        assert {row.id for row in level.rows if row.has_effect} <= set(ids)
+        assert not [row for row in level.rows if row.is_dead and row.id in ids]
