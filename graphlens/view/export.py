@@ -14,8 +14,9 @@ from graphlens.view import assets, outline
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
 
+# Keeps the page off the network. Graphviz is WebAssembly, which counts as eval.
 _POLICY = (
-    "default-src 'none'; script-src 'unsafe-inline' 'wasm-unsafe-eval' blob:; "
+    "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval' blob:; "
     "worker-src blob:; style-src 'unsafe-inline'; img-src data: blob:"
 )
 

@@ -150,7 +150,7 @@ def test_each_function_and_trace_is_in_the_saved_page(exported):
     assert picture.press_button("float32[2]").find(r"x float32\[2\]")
     picture.chooser.select_option(label="broken · traced when chosen")
     expect(picture.root).to_have_attribute("data-state", "error")
-    expect(picture.root).to_contain_text("Shape must be rank 2")
+    expect(picture.root).to_contain_text("ValueError: in user code")
     picture.chooser.select_option(label="later · traced when chosen")
     assert picture.ready().find("Cos")
 

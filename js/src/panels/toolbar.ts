@@ -67,7 +67,7 @@ export class Toolbar {
       "zoom",
       tool("+", "Zoom in", () => actions.zoom(1)),
       tool("−", "Zoom out", () => actions.zoom(-1)),
-      tool("Fit", "Fit the whole graph", actions.fit),
+      tool("Fit", "Fit to view", actions.fit),
     );
   }
 
