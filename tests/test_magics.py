@@ -39,6 +39,11 @@ def places(explorer):
         ("%%time\n\ndouble(1)\nx = 1", 3, "double(1)"),
         ("x = 1\n%time double(x)", 2, "%time double(x)"),
         ("%%graphlens\nx = 1\ndouble(x)", 3, "double(x)"),
+        (
+            "%graphlens double.get_concrete_function(1)",
+            1,
+            "%graphlens double.get_concrete_function(1)",
+        ),
         ("%%capture\nx = 1\ndouble(x)", 3, "double(x)"),
     ],
 )

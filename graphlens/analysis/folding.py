@@ -63,6 +63,8 @@ class _Folding:
             else captions.boundary(index, row)
             for index in drawn
         }
+        for index, item in items.items():
+            _collapse_wrappers(item, self._rows[index].inner)
         hues = self._colour_carried_values(items)
         diagram = Diagram(list(items.values()), [])
         for index in drawn:
@@ -279,6 +281,14 @@ class _Folding:
             item.ports, item.small = saved, True
             items.append(item)
         return items
+
+
+def _collapse_wrappers(item: Item, inner: Level | None) -> None:
+    while inner and (index := inner.sole_call()) is not None:
+        inner = inner.rows[index].inner
+        item.through.append(index)
+        if inner and inner.caption not in item.title.split(" › "):
+            item.title = f"{item.title.partition(' › ')[0]} › {inner.caption}"
 
 
 def _is_plumbing(row: Row) -> bool:

@@ -12,8 +12,17 @@ from typing import Literal
 
 from graphlens.analysis import loops
 from graphlens.analysis.order import Liveness
-from graphlens.analysis.values import Kind, Value, values_of
-from graphlens.model import PATH_SEPARATOR, UNKNOWN_TYPE, Body, Function, Node, Program, Ref
+from graphlens.analysis.values import Kind, Value, infix, values_of
+from graphlens.model import (
+    PATH_SEPARATOR,
+    UNKNOWN_TYPE,
+    Body,
+    Function,
+    Node,
+    Program,
+    Ref,
+    TensorType,
+)
 
 
 @dataclass(slots=True)
@@ -52,6 +61,31 @@ class Level:
     def value(self, ref: Ref) -> Value:
         values = self.rows[ref.node].values if ref.node < len(self.rows) else []
         return values[ref.port] if ref.port < len(values) else Value(UNKNOWN_TYPE)
+
+    def origin(self, ref: Ref) -> Ref:
+        """Looks through Identity ops."""
+        while (row := self.rows[ref.node]).node and row.node.type == "Identity" and row.inputs:
+            if row.inputs[0].node >= ref.node:
+                break
+            ref = row.inputs[0]
+        return ref
+
+    def sole_call(self) -> int | None:
+        """The row of the call to which this function hands its inputs and outputs unchanged."""
+        work = [
+            index
+            for index, row in enumerate(self.rows)
+            if row.node and row.node.type not in ("Identity", "NoOp")
+        ]
+        if not self.caller or self.caller.kind != "call" or len(work) != 1:
+            return None
+        call = self.rows[work[0]]
+        outputs = [row for row in self.rows if row.kind == "output"]
+        is_straight = all(
+            self.origin(ref).node == port for port, ref in enumerate(call.inputs)
+        ) and all(self.origin(row.inputs[0]) == (work[0], row.port) for row in outputs)
+        is_call = call.inner and call.node and call.node.kind == "call"
+        return work[0] if is_call and is_straight else None
 
 
 def levels_of(program: Program) -> list[Level]:
@@ -129,7 +163,7 @@ class _Builder:
         self._add_output(level, None, verdicts[:1], "repeat?", section="cond")
         for port, (slot, ref) in enumerate(zip(level.slots, results, strict=True)):
             value = replace(slot.value, element=level.value(ref).element or slot.value.element)
-            update = _through_identities(level, ref)
+            update = level.origin(ref).node
             pushed = level.rows[update].inputs[1:2]
             if slot.role == "saved" and pushed:
                 item = level.value(pushed[0])
@@ -167,12 +201,13 @@ class _Builder:
             computed = [
                 each
                 for each, ref in zip(values, refs, strict=True)
-                if level.rows[_through_identities(level, ref)].kind == "op"
+                if level.rows[level.origin(ref).node].kind == "op"
             ]
             name = node.assigned_to(port) or next((v.name for v in computed if v.name), "")
             self._add_output(level, port, refs, name or "result")
             passes_on = len(values) == 1 and _crosses_calls(values[0])
-            level.results[port] = values[0] if passes_on else Value(node.output(port), name=name)
+            own = Value(node.output(port), name=name, text=_short_circuit(level, node, values))
+            level.results[port] = values[0] if passes_on else own
 
     def _add_body(self, level: Level, body: Body) -> list[Ref]:
         function = self._program.functions[body.function]
@@ -231,21 +266,26 @@ def _seen_from_outside(inner: Level, plain: list[Value]) -> list[Value]:
             seen.append(inside)
         else:
             name = outside.name or inside.name
-            seen.append(replace(outside, kind=Kind.DATA, name=name, element=inside.element))
+            text = inside.text or outside.text
+            seen.append(
+                replace(outside, kind=Kind.DATA, name=name, text=text, element=inside.element)
+            )
     return seen
 
 
-def _through_identities(level: Level, ref: Ref) -> int:
-    while (row := level.rows[ref.node]).node and row.node.type == "Identity" and row.inputs:
-        if row.inputs[0].node >= ref.node:
-            break
-        ref = row.inputs[0]
-    return ref.node
+def _short_circuit(level: Level, node: Node, branches: Sequence[Value]) -> str:
+    """AutoGraph builds `a and b` and `a or b` as an If, one branch of which gives `a`."""
+    if not node.type.endswith("If") or node.outputs != (TensorType("bool", ()),):
+        return ""
+    then, otherwise = (each.label for each in branches)
+    if otherwise in (level.caption, "False"):
+        return infix("and", level.caption, then)
+    return infix("or", level.caption, otherwise) if then in (level.caption, "True") else ""
 
 
 def _condition(level: Level, verdict: Ref) -> str:
     """The user's own test, without TensorFlow's check of the most rounds allowed."""
-    row = level.rows[_through_identities(level, verdict)]
+    row = level.rows[level.origin(verdict).node]
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
         guard = level.rows[row.inputs[0].node]
         if guard.inputs[:1] == [Ref(0, 0)] and level.slots[0].is_bookkeeping:

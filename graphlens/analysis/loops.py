@@ -6,6 +6,7 @@ then what the body reads from outside.
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
@@ -19,6 +20,8 @@ _BOOKKEEPING = ("round", "limit")
 _STEPS = {"Add": "+", "AddV2": "+", "Sub": "-"}
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
 _MOST_NESTING = 20
+# Producers whose names say nothing of the value.
+_NAMELESS = ("Const", "Placeholder", "TensorList", "TensorArray", "strided_slice", "zeros")
 
 
 @dataclass(frozen=True, slots=True)
@@ -53,7 +56,12 @@ def python_name(program: Program, function: Function, ref: Ref, depth: int = 0) 
     """The variable that a value was assigned to, here or in the body that made it."""
     ref, name = skip_identities(function, ref)
     node = function.nodes[ref.node]
-    if name or node.kind in (None, "function") or depth > _MOST_NESTING:
+    if name or depth > _MOST_NESTING:
+        return name
+    if node.type in ("Select", "SelectV2") and len(node.inputs) == 3:
+        # Masking chooses between the new value and the old one.
+        return python_name(program, function, node.inputs[1], depth + 1)
+    if node.kind in (None, "function"):
         return name
     for body in node.bodies:
         inner = program.functions[body.function]
@@ -82,19 +90,20 @@ class _Loop:
 
     def slots(self) -> list[Slot]:
         slots = []
-        taken: set[str] = set()
         for position, start in enumerate(self._incoming):
             role = self._role(position)
             value = self._inside(position, role, start)
-            if not value.is_plumbing and role != "saved":
-                name = value.name
-                while name in taken and role != "read-only":
-                    name += "′"
-                taken.add(name)
-                value = replace(value, name=name)
             step = self._step(position) if role == "counter" else ""
             is_read = self._readers(position) != [self._updates[position].node]
             slots.append(Slot(role, value, start, is_read, step, position < self._bookkeeping))
+        # Of two values with one name, the one that the body works with keeps it plain.
+        uses: collections.Counter[str] = collections.Counter()
+        for position, slot in sorted(enumerate(slots), key=lambda each: not each[1].is_read):
+            if slot.role not in ("read-only", "saved"):
+                uses[name := slot.value.name] += 1
+                if uses[name] > 1:
+                    value = replace(slot.value, name=f"{name} ({uses[name]})")
+                    slots[position] = replace(slot, value=value)
         return slots
 
     def _update(self, position: int) -> Node:
@@ -183,22 +192,21 @@ class _Loop:
             return "index" if is_index else syntax.target
         if start.name in syntax.assigned:
             return start.name
+        if "break" in syntax.assigned and start.label == "False" and not following:
+            return "break"
         if role == "accumulator" and not following:
             item = python_name(self._program, self._body, self._update(position).inputs[-1])
             return f"all {item}" if item else start.name or "outputs"
         if following or start.name:
             return following or start.name.rpartition("/")[2]
-        return self._producer_name(position, start)
+        if start.producer and not start.producer.startswith(_NAMELESS):
+            return start.producer
+        return "step" if role == "counter" else "state"
 
     def _is_used_only_as_index(self, position: int) -> bool:
         update = self._updates[position].node
         users = [self._body.nodes[index] for index in self._readers(position) if index != update]
         return len(users) == 1 and not users[0].assigned and "Read" in users[0].name
-
-    def _producer_name(self, position: int, start: Value) -> str:
-        if start.producer and not start.producer.startswith(("Const", "Placeholder")):
-            return start.producer
-        return f"value {position - self._bookkeeping + 1}"
 
     def _gradient_names(self) -> dict[int, str]:
         """A gradient loop takes the forward loop's count, then a gradient for each input."""

@@ -160,7 +160,8 @@ def _expression(node: Node, inputs: Sequence[Value]) -> str:
     elif node.type == "StridedSlice":
         text = _element_of(inputs[0], subscript(node, inputs))
     elif node.type == "LogicalNot":
-        text = f"not ({inputs[0].label})"
+        operand = inputs[0].label
+        text = f"not ({operand})" if " " in operand else f"not {operand}"
     elif node.type in ("Cast", "Squeeze", "Reshape"):
         text = inputs[0].label
     elif not node.bodies and node.outputs[0].dtype != "variant":

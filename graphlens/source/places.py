@@ -18,6 +18,7 @@ def running_shell() -> Any:
 
 def locate(file: str, line: int) -> Source:
     """Call it while the line runs: cells with the same text share a file name."""
+    linecache.checkcache(file)
     text = _tidy(linecache.getline(file, line))
     shell = running_shell()
     number = _cell_number(shell, file) if shell else None
@@ -33,13 +34,13 @@ def locate(file: str, line: int) -> Source:
     return Source(file, line, text, number)
 
 
-def is_timed(file: str) -> bool:
-    """`%time` and `%timeit` compile their code under names that have no source."""
-    return file in ("<timed exec>", "<timed eval>", "<magic-timeit>")
+def is_magic_code(file: str) -> bool:
+    """These magics compile their code under names that have no source."""
+    return file in ("<timed exec>", "<timed eval>", "<magic-timeit>", "<graphlens>")
 
 
-def locate_timed(file: str, line: int, magic: Source) -> Source:
-    """A line of timed code, given the line of the magic that runs it."""
+def locate_in_magic(file: str, line: int, magic: Source) -> Source:
+    """A line of such code, given the line of the magic that runs it."""
     if magic.cell is None or file == "<magic-timeit>" or not magic.text.startswith("%%"):
         return magic
     typed = _typed_lines(running_shell(), magic.cell)

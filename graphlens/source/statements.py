@@ -34,6 +34,7 @@ class Statements:
     def at(self, file: str, line: int) -> Statement:
         if (file, line) not in self._found:
             if file not in self._files:
+                linecache.checkcache(file)
                 self._files[file] = _parse("".join(linecache.getlines(file)))
             parsed = self._files[file]
             node = parsed.by_line.get(line)
@@ -76,11 +77,12 @@ def _parse(text: str) -> _ParsedFile:
 
 def _describe(node: ast.stmt, parsed: _ParsedFile) -> Statement:
     if isinstance(node, (ast.For, ast.While)):
+        # AutoGraph turns a `break` into a variable.
         stored = (
-            _name(part)
+            _name(part) if hasattr(part, "ctx") else "break"
             for child in node.body
             for part in ast.walk(child)
-            if isinstance(getattr(part, "ctx", None), ast.Store)
+            if isinstance(getattr(part, "ctx", part), (ast.Store, ast.Break))
         )
         target = _name(node.target) if isinstance(node, ast.For) else ""
         return Statement(node.lineno, loop_target=target, loop_assigns=frozenset(stored) - {""})

@@ -143,6 +143,22 @@ def handle_name(handle: tf.Tensor) -> str:
     return str(getattr(handle, "_name", "") or "")
 
 
+def handle_contents(handle: tf.Tensor) -> Any:
+    """The dtype and shape behind a variable's handle, or None for any other resource."""
+    try:
+        from tensorflow.python.ops import handle_data_util
+
+        contents = handle_data_util.get_resource_handle_data(handle).shape_and_type
+    except MOVED:
+        return None
+    return contents[0] if len(contents) == 1 else None
+
+
+def element_spec(spec: tf.TypeSpec) -> Any:
+    """What a dataset, an iterator or an optional yields."""
+    return getattr(spec, "_element_spec", None)
+
+
 def variable_handles(variable: Any) -> list[Any]:
     """A distributed variable has a handle on each device."""
     parts = getattr(variable, "_values", None) or [variable]
@@ -229,8 +245,10 @@ def method_owner(target: Any) -> Any:
     return target.target if type(target).__name__ == "TfMethodTarget" else target
 
 
-def untracked(value: Any) -> Any:
-    """A `tf.Module` wraps the lists, tuples and dicts that are set on it."""
+def unwrapped(value: Any) -> Any:
+    """A `tf.Module` wraps the containers that are set on it, and Keras 3 wraps its variables."""
+    if type(value).__name__ == "Variable" and type(value).__module__.startswith("keras."):
+        return value._value
     if type(value).__name__ == "ListWrapper":
         return value._storage
     return value.__wrapped__ if type(value).__name__ in ("_DictWrapper", "_TupleWrapper") else value

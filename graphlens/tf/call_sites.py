@@ -15,15 +15,15 @@ _TENSORFLOW_HELPERS = ("initialize_variables", "fn_with_cond")
 
 def current(name: str, python_function: Any) -> CallSite:
     through_keras = False
-    timed: _private.Frame | None = None
+    in_magic: _private.Frame | None = None
     source = None
     for frame in _private.current_stack():
-        if places.is_timed(frame.file):
-            timed = frame
+        if places.is_magic_code(frame.file):
+            in_magic = frame
         elif files.is_users(frame.file):
             source = places.locate(frame.file, frame.line)
-            if timed:
-                source = places.locate_timed(timed.file, timed.line, source)
+            if in_magic:
+                source = places.locate_in_magic(in_magic.file, in_magic.line, source)
             break
         through_keras = through_keras or files.is_keras(frame.file)
     is_helper = name in _TENSORFLOW_HELPERS or (through_keras and name.startswith("Dataset_"))

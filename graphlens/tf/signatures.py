@@ -11,6 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.model import TensorType
+from graphlens.tf import _private
 
 _MOST_PARTS = 12
 _LONGEST = 600
@@ -32,6 +33,14 @@ def tensor_type(dtype: tf.DType, shape: tf.TensorShape) -> TensorType:
 
 
 def _type(kind: Any) -> str:
+    """Anyone can define a trace type, and one that we cannot read must not cost the trace."""
+    try:
+        return _known_type(kind)
+    except Exception:
+        return type(kind).__name__
+
+
+def _known_type(kind: Any) -> str:
     name = type(kind).__name__
     if isinstance(kind, tf.TypeSpec):
         return _spec(kind)
@@ -54,8 +63,8 @@ def _type(kind: Any) -> str:
 
 def _spec(spec: tf.TypeSpec) -> str:
     label = type(spec).__name__.removesuffix("Spec").removeprefix("Tensor")
-    if isinstance(spec, (tf.data.DatasetSpec, tf.data.IteratorSpec)):
-        return f"{label}({_parts(map(_type, tf.nest.flatten(spec.element_spec)))})"
+    if (elements := _private.element_spec(spec)) is not None:
+        return f"{label}({_parts(map(_type, tf.nest.flatten(elements)))})"
     dtype, shape = getattr(spec, "dtype", None), getattr(spec, "shape", None)
     if isinstance(dtype, tf.DType) and isinstance(shape, tf.TensorShape):
         return f"{label} {tensor_type(dtype, shape)}".strip()

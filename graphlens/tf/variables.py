@@ -1,4 +1,4 @@
-"""Names the variables that a trace captured."""
+"""Names the variables that a trace captured or was passed."""
 
 from __future__ import annotations
 
@@ -12,8 +12,9 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.model import UNKNOWN_TYPE, Variable
+from graphlens.model import UNKNOWN_TYPE, TensorType, Variable
 from graphlens.tf import _private
+from graphlens.tf.attributes import dtype_name, shape_of
 from graphlens.tf.signatures import tensor_type
 
 _DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
@@ -42,6 +43,11 @@ def captured(
             found[inner.op.name] = Variable(_path(name), UNKNOWN_TYPE)
         else:
             found[inner.op.name] = None
+    for argument in getattr(graph, "inputs", ()):
+        is_passed = argument.dtype == tf.resource and argument.op.name not in found
+        if is_passed and (held := _private.handle_contents(argument)):
+            held_type = TensorType(dtype_name(held.dtype), shape_of(held.shape))
+            found[argument.op.name] = Variable(argument.op.name, held_type)
     return found
 
 
@@ -55,7 +61,8 @@ def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any])
     names: dict[int, str] = {}
     seen: set[int] = set()
     while pending and len(names) < len(wanted) and len(seen) < _MOST_OBJECTS:
-        name, value = pending.popleft()
+        name, wrapped = pending.popleft()
+        value = _private.unwrapped(wrapped)
         if id(value) not in seen:
             seen.add(id(value))
             if id(value) in wanted:
@@ -91,7 +98,6 @@ def _visible_names(function: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
-    value = _private.untracked(value)
     kind = type(value)
     if issubclass(kind, (list, tuple)):
         items = list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)

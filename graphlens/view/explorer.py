@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import threading
 from pathlib import Path
@@ -56,7 +57,7 @@ class Explorer(anywidget.AnyWidget):
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
-            _graphs=self._graphs_ahead(),
+            _graphs=self._graphs_ahead(first.graph.key if first else ""),
             _shown={"key": first.graph.key if first else "", "path": ""},
         )
         if is_carrier:
@@ -135,9 +136,11 @@ class Explorer(anywidget.AnyWidget):
     def _traced(self) -> None:
         """Runs inside the user's trace, so it only sets a timer. A long cell shows counts early."""
         if self._timer is None and self.comm is not None:
-            self._timer = threading.Timer(_SECONDS_BETWEEN_COUNTS, self._update, [False])
-            self._timer.daemon = True
-            self._timer.start()
+            timer = self._timer = threading.Timer(_SECONDS_BETWEEN_COUNTS, self._update, [False])
+            timer.daemon = True
+            # No thread can start while Python shuts down.
+            with contextlib.suppress(RuntimeError):
+                timer.start()
 
     def _after_cell(self, _result: Any = None) -> None:
         self._update(with_graphs=True)
@@ -153,20 +156,24 @@ class Explorer(anywidget.AnyWidget):
                 if with_graphs:
                     self._content.refresh()
                     self._listen()
-                    self._graphs = self._graphs_ahead()
                 self._catalog = self._content.describe()
-                if not self._shown["key"] and self._catalog["first"]:
-                    self._shown = {"key": self._catalog["first"]["key"], "path": ""}
+                if not with_graphs:
+                    return
+                key = self._shown["key"] or (self._catalog["first"] or {}).get("key", "")
+                self._graphs = self._graphs_ahead(key)
+                if not self._shown["key"]:
+                    self._shown = {"key": key, "path": ""}
         except Exception as error:
             warn(f"An explorer could not be updated ({type(error).__name__}: {error}).")
 
-    def _graphs_ahead(self) -> dict[str, Any]:
+    def _graphs_ahead(self, shown: str) -> dict[str, Any]:
         digests, graphs = {}, {}
         ops = 0
-        for rank, graph in enumerate(self._content.by_priority()[:_MOST_GRAPHS_AHEAD]):
-            if graph.size is None or (rank and ops + graph.size > _MOST_OPS_AHEAD):
-                continue
-            ops += graph.size if rank else 0
+        for graph in self._content.by_priority()[:_MOST_GRAPHS_AHEAD]:
+            if graph.key != shown:
+                if graph.size is None or ops + graph.size > _MOST_OPS_AHEAD:
+                    continue
+                ops += graph.size
             try:
                 digests[graph.key], data = pack(graph)
             except Exception:

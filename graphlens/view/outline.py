@@ -3,15 +3,18 @@
 from __future__ import annotations
 
 import html
+import itertools
 from collections.abc import Iterator
+from typing import Any, get_args
 
-from graphlens.analysis import folding
-from graphlens.analysis.diagram import Item
-from graphlens.analysis.levels import Level, levels_of
+from graphlens.model import BodyKind
 from graphlens.view.catalog import Catalog
+from graphlens.view.payload import pack
 
 _MOST_LINES = 120
 _MOST_SITES = 20
+# Calls of calls can multiply without bound.
+_MOST_ENTRIES = 50_000
 
 
 def as_text(catalog: Catalog) -> str:
@@ -19,7 +22,7 @@ def as_text(catalog: Catalog) -> str:
     lines = []
     if first:
         lines.append(f"{first.name}{first.signature}  {first.note}".rstrip())
-        lines += _graph_lines(levels_of(first.graph.program())[0])
+        lines += _graph_lines(pack(first.graph).unpacked()["levels"])
         lines.append("")
     return "\n".join([*lines, "Call sites", *_site_lines(catalog)])
 
@@ -28,11 +31,9 @@ def as_html(text: str) -> str:
     return f'<pre class="graphlens-outline">{html.escape(text)}</pre>'
 
 
-def _graph_lines(main: Level) -> list[str]:
+def _graph_lines(levels: list[dict[str, Any]]) -> list[str]:
     """As many levels deep as fit."""
-    entries = [
-        (depth, item) for _, (depth, item) in zip(range(50_000), _walk(main, 1), strict=False)
-    ]
+    entries = list(itertools.islice(_walk(levels, levels[0], 1), _MOST_ENTRIES))
     deepest = max((depth for depth, _ in entries), default=1)
     while deepest > 1 and sum(depth <= deepest for depth, _ in entries) > _MOST_LINES:
         deepest -= 1
@@ -41,20 +42,22 @@ def _graph_lines(main: Level) -> list[str]:
     return lines if left_out <= 0 else [*lines[:_MOST_LINES], f"  … and {left_out} more"]
 
 
-def _walk(level: Level, depth: int) -> Iterator[tuple[int, Item]]:
+def _walk(levels: list[dict[str, Any]], level: Any, depth: int) -> Iterator[tuple[int, Any]]:
     depths = {"": depth - 1}
-    for item in folding.folded(level).items:
-        depths[item.id] = depths[item.parent] + 1
-        yield depths[item.id], item
-        inner = level.rows[item.row].inner if item.row is not None else None
-        if inner:
-            yield from _walk(inner, depths[item.id] + 1)
+    for item in level["folded"]["items"]:
+        own = depths[item["id"]] = depths[item.get("parent", "")] + 1
+        yield own, item
+        if item["kind"] in get_args(BodyKind):
+            inner = level
+            for row in (item["row"], *item.get("through", ())):
+                inner = levels[inner["rows"][row]["op"]["level"]]
+            yield from _walk(levels, inner, own + 1)
 
 
-def _line(item: Item) -> str:
-    title = f"{item.title} =" if item.assigned else item.title
-    words = " ".join(part for part in (title, item.label, item.detail) if part)
-    return f"{words}  ({'; '.join(item.notes)})" if item.notes else words
+def _line(item: dict[str, Any]) -> str:
+    parts = (item.get("title"), item.get("assigned") and "=", item.get("label"), item.get("detail"))
+    words = " ".join(filter(None, parts))
+    return f"{words}  ({'; '.join(item['notes'])})" if "notes" in item else words
 
 
 def _site_lines(catalog: Catalog) -> Iterator[str]:

@@ -26,6 +26,9 @@ class Packed(NamedTuple):
     digest: str
     data: bytes
 
+    def unpacked(self) -> Any:
+        return json.loads(gzip.decompress(self.data))
+
 
 _packed: weakref.WeakKeyDictionary[StoredGraph, Packed] = weakref.WeakKeyDictionary()
 

@@ -20,6 +20,7 @@ export interface Item {
   small?: boolean;
   assigned?: boolean;
   hue?: number;
+  through?: number[];
 }
 
 export type EdgeKind = "data" | "control" | "back";

@@ -142,7 +142,7 @@ def test_every_op_and_edge_of_a_random_nest_is_there_exactly_once(seed, form):
                 assert position[producer] < position[op.path]
             elif edge["kind"] in ("enter", "carried"):
                 crossing.add(edge["input"])
-        found[op.type, full_names[op.path], *sorted(own), len(crossing)] += 1
+        found[(op.type, full_names[op.path], *sorted(own), len(crossing))] += 1
     assert found == collections.Counter(
         (op_type, name, *sorted(filter(None, inputs)), inputs.count(None))
         for op_type, name, inputs in expected_ops(graph_def)

@@ -1,6 +1,7 @@
 import keras
 import pytest
 import tensorflow as tf
+import tf_keras
 
 from graphlens.analysis import folding
 from tests import stories
@@ -30,6 +31,23 @@ def test_an_lstm_reads_like_its_equations(build):
     titles = {item.id: item.title for item in diagram.items}
     back = {(titles[e.source], titles[e.target]) for e in diagram.edges if e.kind == "back"}
     assert back == {("next h", "h"), ("next c", "c")}
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
+def test_a_masked_lstm_still_carries_h_and_c(library):
+    layers = [library.layers.Embedding(9, 4, mask_zero=True), library.layers.LSTM(4)]
+    (loop,) = loops(library.Sequential([library.Input((None,), dtype="int32"), *layers]))
+    assert [s.value.name for s in loop.slots if s.role == "carried"] == ["h (2)", "h", "c"]
+
+
+def test_values_with_no_name_go_by_their_role():
+    (loop,) = loops(lambda rows: tf.scan(tf.add, rows), tf.TensorSpec([None, 3]))
+    assert roles(loop).items() >= {("step", "counter"), ("state", "carried")}
+
+
+def test_a_variable_that_is_passed_in_is_a_weight():
+    main = levels(lambda weight, x: weight * x, tf.Variable([1.0, 2.0, 3.0]), VECTOR)[0]
+    assert [item.notes for item in folding.folded(main).items] == [[], ["weight [3]"], []]
 
 
 def test_a_model_opens_at_its_layers_with_no_plumbing():
@@ -95,6 +113,18 @@ def test_a_condition_keeps_its_brackets():
 
     (loop,) = loops(shrink, tf.TensorSpec([]), tf.TensorSpec([]))
     assert loop.caption == "(a - (b - 1)) * 2 > b"
+
+
+def test_and_or_and_break_read_as_they_were_written():
+    def grow(a, b):
+        while a < 9.0 and (b > 0.0 or a < 1.0):
+            if a > 5.0:
+                break
+            a = a * 2.0
+        return a
+
+    (loop,) = loops(grow, tf.TensorSpec([]), tf.TensorSpec([]))
+    assert loop.caption == "not break and a < 9 and (b > 0 or a < 1)"
 
 
 def test_only_the_op_that_ends_an_assignment_takes_its_name():

@@ -80,6 +80,23 @@ def test_a_click_on_its_title_closes_a_box_and_a_small_one_opens_without_moving(
     assert before[1] - before[0] == pytest.approx(picture.x_range[1] - picture.x_range[0])
 
 
+def test_calls_that_only_wrap_another_are_one_box(exported):
+    @tf.function
+    def inner(x):
+        return tf.sin(x)
+
+    @tf.function
+    def outer(x):
+        return inner(x)
+
+    explorer = graphlens.show(lambda x: outer(x) + 1, tf.ones(2))
+    explorer.selected = "PartitionedCall > body > PartitionedCall > body > Sin"
+    picture = exported(explorer)
+    (call,) = picture.shapes("open call")
+    assert {"outer › inner call", "Sin"} <= set(picture.words(call))
+    expect(picture.root.get_by_label("All ops")).not_to_be_checked()
+
+
 def test_a_wide_box_that_opens_off_screen_is_brought_into_view(exported):
     def fan(x):
         for _ in range(40):

@@ -1,3 +1,4 @@
+import collections
 import concurrent.futures
 import gc
 import inspect
@@ -43,6 +44,38 @@ def test_a_site_has_its_line_its_text_and_each_traces_signature(double):
     assert site.seconds == pytest.approx(sum(trace.seconds for trace in site.history))
 
 
+Pair = collections.namedtuple("Pair", "left right")
+
+
+class Opaque(tf.experimental.ExtensionType):
+    __name__ = "tests.Opaque"
+    values: tf.Tensor
+
+
+@pytest.mark.parametrize(
+    ("argument", "text"),
+    [
+        (lambda: iter(tf.data.Dataset.range(3)), "Iterator(int64[])"),
+        (lambda: tf.data.Dataset.range(3).batch(2), "Dataset(int64[?])"),
+        (lambda: tf.experimental.Optional.from_value(1), "Optional(int32[])"),
+        (lambda: tf.ragged.constant([[1], [2, 3]]), "RaggedTensor int32[2, ?]"),
+        (lambda: tf.sparse.from_dense([[1, 0]]), "SparseTensor int32[1, 2]"),
+        (lambda: tf.Variable([1.0]), "Variable float32[1]"),
+        (lambda: tf.TensorArray(tf.float32, 2), "Array"),
+        (lambda: Pair(np.ones(2), None), "Pair(left: float64[2], right: None)"),
+        (lambda: Opaque(tf.ones(1)), ""),
+        (lambda: list(range(99)), "10, 11, …]"),
+        (lambda: len, "<function len>"),
+    ],
+)
+def test_any_kind_of_argument_has_a_signature_and_a_graph(argument, text):
+    with graphlens.watch() as recording:
+        tf.function(lambda value: tf.constant(1))(argument())
+    (site,) = recording.sites
+    assert site.history[0].signature.startswith("(value") and text in site.history[0].signature
+    assert "output" in repr(graphlens.show(recording))
+
+
 def test_a_nested_trace_counts_at_the_line_inside_the_outer_function(double):
     @tf.function
     def outer(x):
@@ -53,6 +86,15 @@ def test_a_nested_trace_counts_at_the_line_inside_the_outer_function(double):
     with graphlens.watch() as recording:
         outer(tf.ones(2))
     assert {s.function: s.text for s in recording.sites}["double"] == "x = double(x)"
+
+
+def test_a_file_that_was_edited_and_run_again_gives_its_new_text(double, tmp_path):
+    script = tmp_path / "script.py"
+    for text in ("double(1)", "double(22)"):
+        script.write_text(text)
+        with graphlens.watch() as recording:
+            exec(compile(text, script, "exec"), {"double": double})
+        assert recording.sites[0].text == text
 
 
 def test_watches_nest_and_leave_tensorflow_as_it_was(double):
@@ -199,7 +241,7 @@ def test_nothing_imports_tensorflow_before_the_user_does():
     "change",
     [
         "module._create_concrete_function = lambda a, b, c, d: build(a, b, c, d)",
-        "tf_stack.extract_stack = lambda *a, real=tf_stack.extract_stack, **k: real(*a, **k) if a or k else None",
+        "old = tf_stack.extract_stack; tf_stack.extract_stack = lambda stacklevel: old(stacklevel)",
     ],
     ids=["found at the start", "found at a trace"],
 )

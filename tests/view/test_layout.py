@@ -1,7 +1,6 @@
 """The viewer's own layout code and real Graphviz, run in Node on random nests."""
 
 import collections
-import itertools
 import json
 import math
 import subprocess
@@ -9,6 +8,7 @@ from pathlib import Path
 
 import networkx as nx
 import pytest
+import tensorflow as tf
 
 import graphlens
 from graphlens.view.payload import describe
@@ -67,10 +67,14 @@ def check_boxes(scene, rects):
             left, top, right, bottom = child["rect"]
             for corner in ({"x": left, "y": top - 20}, {"x": right, "y": bottom}):
                 assert depth_in(corner, rects[parent]) > 0, f"{child['id']} leaves {parent}"
-        for one, other in itertools.combinations(children, 2):
-            a, b = one["rect"], other["rect"]
-            is_apart = a[2] <= b[0] or b[2] <= a[0] or a[3] <= b[1] or b[3] <= a[1]
-            assert is_apart, f"{one['id']} overlaps {other['id']}"
+        above = []
+        for child in sorted(children, key=lambda each: each["rect"][1]):
+            left, top, right, _ = child["rect"]
+            above = [other for other in above if other["rect"][3] > top]
+            for other in above:
+                is_apart = other["rect"][2] <= left or right <= other["rect"][0]
+                assert is_apart, f"{child['id']} overlaps {other['id']}"
+            above.append(child)
 
 
 def check_wires(scene, rects):
@@ -99,6 +103,14 @@ def check(scenes):
         check_wires(scene, rects)
 
 
+def tall_chain():
+    """Over 100,000 points tall, where dot's `pos` is rounded to tens."""
+    graph_def = tf.compat.v1.GraphDef()
+    for number in range(2400):
+        graph_def.node.add(name=f"n{number}", op="Step", input=[f"n{number - 1}"])
+    return graph_def
+
+
 @pytest.mark.parametrize("seed", range(12))
 def test_in_any_state_no_boxes_overlap_and_no_edge_dangles(scenes_of, seed):
     check(scenes_of(random_nest(seed), seed))
@@ -111,8 +123,9 @@ def test_in_any_state_no_boxes_overlap_and_no_edge_dangles(scenes_of, seed):
         stories.tf_keras_lstm,
         stories.pipeline,
         lambda: stories.unrolled_rnn(40),
+        tall_chain,
         lambda: stories.v1_graph(control_flow_v2=False),
     ],
 )
-def test_the_same_holds_for_gradients_datasets_hubs_and_cycles(scenes_of, build):
+def test_the_same_holds_for_gradients_datasets_hubs_chains_and_cycles(scenes_of, build):
     check(scenes_of(build(), 0))

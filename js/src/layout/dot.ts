@@ -2,6 +2,7 @@
 
 import { at } from "../schema.ts";
 import type { Point } from "./geometry.ts";
+import { boundsOf } from "./geometry.ts";
 import type { Problem, ProblemNode, Solution } from "./problem.ts";
 import { NODE_GAP, RANK_GAP } from "./problem.ts";
 
@@ -42,7 +43,7 @@ export function toDot({ nodes, edges }: Problem, variant = 0): string {
   );
   const nodeLines = nodes.map((node, index) =>
     at(ports, index).size
-      ? `n${index} [shape=plain fixedsize=false label=${table(node, at(ports, index))}]`
+      ? `n${index} [width=0 height=0 margin=0 fixedsize=false label=${table(node, at(ports, index))}]`
       : `n${index} [width=${inches(node.width)} height=${inches(node.height)}]`,
   );
   const rankLines = (["source", "sink", "same"] as const).map((rank) => {
@@ -60,26 +61,28 @@ ${[...shuffled(nodeLines, variant), ...rankLines, ...shuffled(edgeLines, variant
 }`;
 }
 
-interface DotResult {
-  objects?: { name: string; pos?: string }[];
-  edges?: { id?: string; pos?: string }[];
+interface Drawn {
+  name?: string;
+  id?: string;
+  _draw_?: { points?: [number, number][] }[];
 }
 
-function point(text: string): Point {
-  const [x = Number.NaN, y = Number.NaN] = text.split(",").map(Number);
-  if (Number.isNaN(x + y)) throw new Error(`dot gave the position ${text}.`);
-  return { x, y: -y };
+/** `pos` has five digits in all, too few for a tall graph. The drawing has two decimals. */
+function pointsOf(drawn: Drawn | undefined): Point[] | undefined {
+  return drawn?._draw_?.find((step) => step.points)?.points?.map(([x, y]) => ({ x, y: -y }));
 }
 
 export function fromDot(problem: Problem, json: string): Solution {
-  const result: DotResult = JSON.parse(json);
-  const centres = new Map(result.objects?.map((object) => [object.name, object.pos]));
-  const curves = new Map(result.edges?.map((edge) => [edge.id, edge.pos]));
+  const result: { objects?: Drawn[]; edges?: Drawn[] } = JSON.parse(json);
+  const nodes = new Map(result.objects?.map((node) => [node.name, node]));
+  const edges = new Map(result.edges?.map((edge) => [edge.id, edge]));
   return {
     nodes: problem.nodes.map(({ width, height }, index) => {
-      const centre = point(centres.get(`n${index}`) ?? "");
-      return { x: centre.x - width / 2, y: centre.y - height / 2 };
+      const corners = pointsOf(nodes.get(`n${index}`));
+      if (!corners) throw new Error("dot left a node out.");
+      const drawn = boundsOf(corners);
+      return { x: drawn.x + (drawn.width - width) / 2, y: drawn.y + (drawn.height - height) / 2 };
     }),
-    edges: problem.edges.map((_, index) => curves.get(`${index}`)?.split(" ").map(point)),
+    edges: problem.edges.map((_, index) => pointsOf(edges.get(`${index}`))),
   };
 }

@@ -20,7 +20,7 @@ function rowFor(box: Box, view: View): HTMLElement {
   const repeatsLabel = [item.label, item.title].some(
     (each) => each?.toLowerCase() === own.toLowerCase(),
   );
-  const extra = [item.detail, !repeatsLabel && own, role].filter(Boolean);
+  const extra = [item.detail, !repeatsLabel && own, role !== item.title && role].filter(Boolean);
   const level = box.depth - view.root.depth;
   return h(
     "div",

@@ -43,7 +43,7 @@ export function firstCamera(scene: Scene, screen: Size): Camera {
   const top = topmost(scene, scene.view.root);
   const opening = boundsOf(boxes.filter((each) => each.y < top.y + screen.height));
   const start = opening.width * READING_SCALE <= screen.width ? opening : top;
-  return { ...centred(start, screen, READING_SCALE), y: -10 };
+  return within({ ...centred(start, screen, READING_SCALE), y: -10 }, scene.bounds, screen);
 }
 
 function topmost(scene: Scene, around: Box): Rect {

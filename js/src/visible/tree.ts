@@ -70,8 +70,14 @@ export class Box {
   }
 
   #instantiate(number: number): Instance {
-    const level = at(this.tree.graph.levels, number);
-    const prefix = this.parent ? this.id + PATH_SEPARATOR : "";
+    const { levels } = this.tree.graph;
+    let level = at(levels, number);
+    let prefix = this.parent ? this.id + PATH_SEPARATOR : "";
+    for (const index of this.item.through ?? []) {
+      const call = at(level.rows, index);
+      prefix += call.id + PATH_SEPARATOR;
+      level = at(levels, call.op?.level ?? -1);
+    }
     const diagram = level[this.tree.mode];
     const instance: Instance = { level, diagram, prefix, boxes: [], byId: new Map() };
     for (const item of diagram.items) {
@@ -98,7 +104,7 @@ export class Tree {
 
   find(id: string): Box | undefined {
     let instance = this.root.inner;
-    while (instance) {
+    while (instance && id.startsWith(instance.prefix)) {
       const exact = instance.byId.get(id.slice(instance.prefix.length));
       if (exact) return exact;
       const caller = (box: Box) =>
