@@ -6,7 +6,7 @@ import { grown } from "../layout/geometry.ts";
 import type { Scene } from "../layout/scene.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Camera } from "./camera.ts";
-import { centred, panned, toPicture, zoomed } from "./camera.ts";
+import { centred, panned, toPicture, viewport, zoomed } from "./camera.ts";
 import { figureOf } from "./figure.ts";
 import { listenForGestures } from "./gestures.ts";
 import type { Hit } from "./hit.ts";
@@ -157,7 +157,10 @@ export class Canvas {
     if (!this.scene) return;
     const { x, y, scale } = centred(this.scene.bounds, before);
     const wasFitted = x === this.camera.x && y === this.camera.y && scale === this.camera.scale;
-    const growth = { x: (screen.width - before.width) / 2, y: (screen.height - before.height) / 2 };
-    this.move(wasFitted ? centred(this.scene.bounds, screen) : panned(this.camera, growth));
+    // A taller view, such as the full screen, shows the same part larger, up to life size.
+    const grownScale = (this.camera.scale * screen.height) / before.height;
+    const scaleNow = Math.min(grownScale, Math.max(1, this.camera.scale));
+    const samePart = centred(viewport(this.camera, before), screen, scaleNow);
+    this.move(wasFitted ? centred(this.scene.bounds, screen) : samePart);
   }
 }
