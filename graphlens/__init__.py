@@ -1,25 +1,34 @@
-"""See what `tf.function` built, and where it traced. In a notebook: `%load_ext graphlens`."""
+"""See what `tf.function` built, and why it traced. In a notebook: `%load_ext graphlens`."""
 
+import importlib as _importlib
 import typing as _typing
 
-from graphlens.analysis.graph import Graph, Op
-from graphlens.analysis.recording import Recording
-from graphlens.api import show, trace, watch
-
 if _typing.TYPE_CHECKING:
+    from graphlens.analysis.graph import Graph, Op
+    from graphlens.analysis.recording import Recording
+    from graphlens.api import diff, load, show, trace, watch
     from graphlens.view.explorer import Explorer
 
 __version__ = "0.1.0"
-__all__ = ["Explorer", "Graph", "Op", "Recording", "show", "trace", "watch"]
+__all__ = ["Explorer", "Graph", "Op", "Recording", "diff", "load", "show", "trace", "watch"]
+
+_MODULES = {
+    "Explorer": "view.explorer",
+    "Graph": "analysis.graph",
+    "Op": "analysis.graph",
+    "Recording": "analysis.recording",
+}
 
 
 def __getattr__(name: str) -> _typing.Any:
-    # The widget libraries take long to import, and a script that only counts traces needs none.
-    if name == "Explorer":
-        from graphlens.view.explorer import Explorer
+    # pytest imports this package for its plugin in every run, so nothing loads before it is used.
+    if name not in __all__:
+        raise AttributeError(f"module 'graphlens' has no attribute {name!r}")
+    return getattr(_importlib.import_module(f"graphlens.{_MODULES.get(name, 'api')}"), name)
 
-        return Explorer
-    raise AttributeError(f"module 'graphlens' has no attribute {name!r}")
+
+def __dir__() -> list[str]:
+    return __all__
 
 
 def load_ipython_extension(shell: _typing.Any) -> None:

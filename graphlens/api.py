@@ -1,15 +1,19 @@
-"""`show`, `trace` and `watch`. None of them imports TensorFlow before it is needed."""
+"""The public functions. None of them imports TensorFlow before it is needed."""
 
 from __future__ import annotations
 
 import contextlib
+import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from graphlens.analysis import report
 from graphlens.analysis.graph import Graph
-from graphlens.analysis.recording import Recording
+from graphlens.analysis.recording import LoadedRecording, Recording
 from graphlens.errors import InputError
 from graphlens.tf.recorder import recorder
+from graphlens.view.catalog import Catalog
+from graphlens.view.diff import Diff
 
 if TYPE_CHECKING:
     from graphlens.view.explorer import Explorer
@@ -20,14 +24,19 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
 
     Args:
         obj: A Keras model or layer, `tf.Module`, `tf.function`, plain function,
-            `ConcreteFunction`, `tf.Graph`, `GraphDef`, `Graph` or `Recording`.
+            `ConcreteFunction`, `tf.Graph`, `GraphDef`, `Graph`, `Recording`, the result of `diff`,
+            or the path of a report.
         *args: Example inputs or `TensorSpec`s, where `obj` has neither traces nor a signature.
         **kwargs: Likewise, by keyword.
     """
     __tracebackhide__ = True
-    from graphlens.view.catalog import Catalog
     from graphlens.view.explorer import Explorer
 
+    if isinstance(obj, str | os.PathLike):
+        obj = load(obj)
+    if isinstance(obj, Diff):
+        _refuse_examples(obj, args, kwargs)
+        return Explorer(Catalog(obj._offer, list, _widest_recording))
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
         return Explorer(Catalog(None, list, lambda: obj))
@@ -46,12 +55,13 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
     Where no trace exists yet this runs `obj`'s Python, as any trace does.
     """
     __tracebackhide__ = True
+    if isinstance(obj, str | os.PathLike):
+        load(obj)
+        raise InputError(f"'{obj}' is a report, which holds no graph. Use graphlens.show or load.")
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
         return obj
     if isinstance(obj, Recording):
-        from graphlens.view.catalog import Catalog
-
         _refuse_examples(obj, args, kwargs)
         offer = Catalog(None, list, lambda: obj).first()
         if offer is None:
@@ -73,6 +83,22 @@ def watch() -> Iterator[Recording]:
         yield recording
     finally:
         recorder.stop(recording)
+
+
+def load(path: str | os.PathLike[str]) -> Recording:
+    """The `Recording` in a report file, with its sites and findings."""
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(f"load() takes the path of a report, not a {type(path).__name__}.")
+    return LoadedRecording(report.read(path))
+
+
+def diff(a: Any, b: Any) -> Diff:
+    """What differs between two graphs, matched by structure. It displays itself in a notebook.
+
+    Each of `a` and `b` is a `Graph`, or anything that `trace` takes without example inputs.
+    """
+    __tracebackhide__ = True
+    return Diff(trace(a)._offer, trace(b)._offer, _widest_recording)
 
 
 def _widest_recording() -> Recording | None:

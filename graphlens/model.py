@@ -7,6 +7,8 @@ from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 PATH_SEPARATOR = " > "
+# Fewer copies of a step cost little, and unrolling them is often meant.
+LEAST_UNROLLED_REPEATS = 20
 
 BodyKind = Literal["loop", "choice", "call", "function"]
 
@@ -24,6 +26,12 @@ class Source:
     line: int
     text: str = ""
     cell: int | None = None
+    # How many lines IPython took off the top of the cell before it compiled the rest.
+    offset: int = 0
+
+    @property
+    def file_line(self) -> int:
+        return self.line - self.offset
 
     def __str__(self) -> str:
         if self.cell is not None:
@@ -90,6 +98,24 @@ class LoopSyntax(NamedTuple):
     assigned: frozenset[str] = frozenset()
 
 
+class Change(NamedTuple):
+    """How a node differs from its counterpart in another graph."""
+
+    kind: Literal["added", "removed", "changed"]
+    aspect: str = ""
+    text: str = ""
+
+
+class UnrolledLoop(NamedTuple):
+    """A Python loop that made the same ops in each of its rounds."""
+
+    source: Source
+    repeats: int
+    ops: int
+    # The dtype that most of its ops give.
+    dtype: str
+
+
 @dataclass(frozen=True, slots=True)
 class Node:
     # Unique in its function, and without the calling op's name as a prefix.
@@ -104,11 +130,14 @@ class Node:
     # The Python variable that each output was assigned to; "" for none.
     assigned: tuple[str, ...] = ()
     constant: str | None = None
+    # A checksum of a constant's whole value, of which `constant` may be only a summary.
+    fingerprint: int = 0
     variable: Variable | None = None
     has_effect: bool = False
     kind: BodyKind | None = None
     bodies: tuple[Body, ...] = ()
     loop_syntax: LoopSyntax = LoopSyntax()
+    change: Change | None = None
 
     def output(self, port: int) -> TensorType:
         return self.outputs[port] if port < len(self.outputs) else UNKNOWN_TYPE
@@ -130,6 +159,7 @@ class Function:
     # None for a `tf.Graph`, in which any op may be fetched.
     results: tuple[Ref, ...] | None
     result_names: tuple[str, ...] = ()
+    unrolled: tuple[UnrolledLoop, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)
@@ -137,6 +167,8 @@ class Program:
     """Each function once; the first is the one that was traced."""
 
     functions: tuple[Function, ...]
+    # Where this is two programs in one: the title of each, and what differs in a sentence.
+    compared: tuple[str, str, str] | None = None
 
     @property
     def main(self) -> Function:

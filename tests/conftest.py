@@ -1,5 +1,14 @@
 import os
 
+import pytest
+
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
 collect_ignore = ["cases"]
+
+
+@pytest.fixture(autouse=True)
+def graphlens_has_no_fault(recwarn):
+    """graphlens turns its own faults into warnings, which must not pass unseen."""
+    yield
+    assert [str(each.message) for each in recwarn if "graphlens:" in str(each.message)] == []

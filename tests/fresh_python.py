@@ -4,6 +4,7 @@ import os
 import subprocess
 import sys
 import textwrap
+from pathlib import Path
 
 
 def run_python(code, *args, **environment):
@@ -16,3 +17,20 @@ def run_python(code, *args, **environment):
     )
     assert finished.returncode == 0, finished.stderr
     return finished.stdout
+
+
+def start_graphlens(*args, cwd, **environment):
+    return subprocess.Popen(
+        [Path(sys.executable).with_name("graphlens"), *map(str, args)],
+        cwd=cwd,
+        env={**os.environ, **environment},
+        stdout=subprocess.PIPE,
+        stderr=subprocess.PIPE,
+        text=True,
+    )
+
+
+def run_graphlens(*args, cwd, **environment):
+    process = start_graphlens(*args, cwd=cwd, **environment)
+    output, errors = process.communicate(timeout=600)
+    return subprocess.CompletedProcess(args, process.returncode, output, errors)

@@ -33,6 +33,8 @@ class Item:
     assigned: bool = False
     # Each carried value has a colour of its own, counted from 1.
     hue: int = 0
+    # In a comparison: "added", "removed", "changed", or "inside" for a box around any of these.
+    change: str = ""
     # For a call that only makes another call: the row of each call that it opens straight through.
     through: list[int] = field(default_factory=list)
 

@@ -132,6 +132,9 @@ class _Folding:
             return bool(slot and slot.role in ("carried", "counter") and not slot.is_bookkeeping)
         if not row.node or row.node.type == "NoOp" or self._sets_up_variable(row):
             return False
+        is_removed = row.node.change is not None and row.node.change.kind == "removed"
+        if is_removed and not self._passes_on(index, row):
+            return True
         if row.node.type == "Placeholder" and not _is_plumbing(row):
             return True
         if self._level.has_results:

@@ -57,6 +57,8 @@ class Level:
     caption: str = ""
     # In a `tf.Graph` any op may be the one that is fetched.
     has_results: bool = True
+    # In a comparison, whether any op in it differs, at any depth.
+    has_changes: bool = False
 
     def value(self, ref: Ref) -> Value:
         values = self.rows[ref.node].values if ref.node < len(self.rows) else []
@@ -128,7 +130,7 @@ class _Builder:
                 section=role,
                 inputs=[Ref(rows[ref.node], ref.port) for ref in node.inputs],
                 controls=[rows[each] for each in node.controls],
-                is_dead=index not in live,
+                is_dead=index not in live and not node.change,
                 has_effect=self._liveness.has_effect(node),
             )
             incoming = [level.value(ref) for ref in row.inputs]
@@ -137,6 +139,7 @@ class _Builder:
                 everything = range(len(node.outputs)) if function.results is None else ()
                 row.inner = self._inside(node, incoming, frozenset(used.get(index, everything)))
                 row.values = _seen_from_outside(row.inner, row.values)
+            level.has_changes |= bool(node.change or (row.inner and row.inner.has_changes))
             level.rows.append(row)
         self._running.discard(number)
         return [Ref(rows[ref.node], ref.port) for ref in function.results or ()]

@@ -5,8 +5,6 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 from dataclasses import replace
 
-import networkx as nx
-
 from graphlens.model import Function, Node, Program, Ref
 
 
@@ -16,6 +14,8 @@ def producers_first(function: Function) -> Function:
     edges = [(before, index) for index, node in enumerate(nodes) for before in _producers(node)]
     if all(before < after for before, after in edges):
         return function
+    import networkx as nx  # Slow to import, and traced graphs are in order already.
+
     # A TF1 loop is a cycle, closed by its NextIteration ops.
     graph = nx.DiGraph(edge for edge in edges if not nodes[edge[0]].type.endswith("NextIteration"))
     graph.add_nodes_from(range(len(nodes)))

@@ -3,81 +3,36 @@
 from __future__ import annotations
 
 import collections
+import os
 import threading
+import time
 import weakref
 from collections.abc import Callable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import Any
 
+from graphlens.analysis import report
+from graphlens.analysis.findings import Evidence, collect
+from graphlens.analysis.findings.stale import BakedValues
+from graphlens.analysis.sites import CallSite, Facts, Finding, Site, Trace
 from graphlens.analysis.stored import StoredGraph
-from graphlens.model import Source
+from graphlens.analysis.tally import Tally, is_retrace
 
-# Counts are always exact. A site keeps the details of this many first and as many latest traces.
-KEPT_AT_EACH_END = 250
 MOST_GRAPHS = 500
 MOST_OPS = 200_000
 
-
-class CallSite(NamedTuple):
-    function: str
-    source: Source
-    # Traced by Keras or TensorFlow for its own purposes.
-    is_helper: bool = False
-
-
-@dataclass(frozen=True, slots=True)
-class Trace:
-    """One run of a function's Python to build a graph. `seconds` leaves out nested traces."""
-
-    signature: str
-    seconds: float
-    error: str | None = None
-    number: int = 0
-    _graph_key: str | None = field(default=None, repr=False, compare=False)
-
-
-@dataclass(frozen=True, slots=True)
-class Site:
-    """One function, traced from one line of the user's code."""
-
-    function: str
-    file: str
-    line: int
-    cell: int | None
-    text: str
-    traces: int
-    failed: int
-    seconds: float
-    history: tuple[Trace, ...] = field(repr=False)
-    _is_helper: bool = field(repr=False)
-
-    @property
-    def _place(self) -> str:
-        return str(Source(self.file, self.line, self.text, self.cell))
-
-
-class _Tally:
-    def __init__(self) -> None:
-        self.traces = 0
-        self.failed = 0
-        self.seconds = 0.0
-        self.first: list[Trace] = []
-        self.latest: collections.deque[Trace] = collections.deque(maxlen=KEPT_AT_EACH_END)
-
-    def add(self, trace: Trace, graph_key: str | None) -> None:
-        self.traces += 1
-        self.failed += trace.error is not None
-        self.seconds += trace.seconds
-        kept = self.first if len(self.first) < KEPT_AT_EACH_END else self.latest
-        kept.append(replace(trace, number=self.traces, _graph_key=graph_key))
+_MOST_FUNCTIONS = 1_000
 
 
 class Recording:
     """What was traced while `graphlens.watch()` or the notebook extension was on."""
 
     def __init__(self) -> None:
-        self._lock = threading.Lock()
-        self._tallies: dict[CallSite, _Tally] = {}
+        self._lock = threading.RLock()
+        self._tallies: dict[CallSite, Tally] = {}
+        # The function objects that traced last, each with its avoidable traces at each site.
+        self._functions: dict[int, collections.Counter[CallSite]] = {}
+        self._baked: dict[int, tuple[CallSite, BakedValues]] = {}
         # Oldest first. A site's first graph outlasts its repeats.
         self._first_graphs: dict[str, tuple[StoredGraph, int]] = {}
         self._later_graphs: dict[str, tuple[StoredGraph, int]] = {}
@@ -85,38 +40,73 @@ class Recording:
         self._listeners: weakref.WeakKeyDictionary[Any, Callable[[Any], None]]
         self._listeners = weakref.WeakKeyDictionary()
         self._fault = ""
+        self._started = time.perf_counter()
+        # How long it ran, once it has ended.
+        self._seconds: float | None = None
 
     @property
     def sites(self) -> list[Site]:
         """Each call site so far, the one that cost most time first."""
         with self._lock:
-            sites = [
-                Site(
-                    function=site.function,
-                    file=site.source.file,
-                    line=site.source.line,
-                    cell=site.source.cell,
-                    text=site.source.text,
-                    traces=tally.traces,
-                    failed=tally.failed,
-                    seconds=tally.seconds,
-                    history=(*tally.first, *tally.latest),
-                    _is_helper=site.is_helper,
-                )
-                for site, tally in self._tallies.items()
-            ]
+            sites = [tally.site() for tally in self._tallies.values()]
         return sorted(sites, key=lambda site: -site.seconds)
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What is wrong, each with a fix. Stale values are checked now, against their variables."""
+        return collect(self._evidence())
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
+        return report.write(self._report(), path)
 
     def __repr__(self) -> str:
         sites = self.sites
         return f"<Recording: {sum(site.traces for site in sites)} traces at {len(sites)} sites>"
 
-    def _add(self, site: CallSite, trace: Trace, graph: StoredGraph | None) -> None:
+    def _report(self) -> report.Report:
+        return report.Report(self.sites, self.findings, self._seconds, report.current_task())
+
+    def _evidence(self) -> Evidence:
         with self._lock:
-            tally = self._tallies.setdefault(site, _Tally())
-            tally.add(trace, graph.key if graph else None)
+            sites = {key: tally.site() for key, tally in self._tallies.items()}
+            return Evidence(
+                sites=[(sites[key], tally.worst_run) for key, tally in self._tallies.items()],
+                shared={
+                    function: [(sites[key], count) for key, count in counts.items()]
+                    for function, counts in self._functions.items()
+                    if len(counts) > 1
+                },
+                baked=[(sites[key], values) for key, values in self._baked.values()],
+                graphs=self._graphs(),
+            )
+
+    def _end(self) -> None:
+        self._seconds = time.perf_counter() - self._started
+
+    def _add(
+        self,
+        site: CallSite,
+        trace: Trace,
+        facts: Facts,
+        graph: StoredGraph | None,
+        baked: BakedValues | None,
+    ) -> None:
+        with self._lock:
+            if site not in self._tallies:
+                self._tallies[site] = Tally(site)
+            added = self._tallies[site].add(trace, facts)
             if graph:
-                self._keep(graph, is_first=tally.traces == 1)
+                self._keep(graph, is_first=added.number == 1)
+            if trace.cause == "first" or is_retrace(trace.cause, facts):
+                counts = self._functions.pop(facts.function_id, None) or collections.Counter()
+                counts[site] += 1
+                self._functions[facts.function_id] = counts
+            if baked:
+                self._baked.setdefault(facts.function_id, (site, baked))
+            for recent in (self._functions, self._baked):
+                if len(recent) > _MOST_FUNCTIONS:
+                    del recent[next(iter(recent))]
             listeners = list(self._listeners.items())
         for listener, notify in listeners:
             notify(listener)
@@ -140,3 +130,23 @@ class Recording:
         """Calls `notify(listener)` after each trace, for as long as the listener lives."""
         with self._lock:
             self._listeners[listener] = notify
+
+
+class LoadedRecording(Recording):
+    """A recording that was read from reports. It has counts and findings, and no graphs."""
+
+    def __init__(self, stored: report.Report) -> None:
+        super().__init__()
+        self._stored = stored
+        self._seconds = stored.seconds
+
+    @property
+    def sites(self) -> list[Site]:
+        return list(self._stored.sites)
+
+    @property
+    def findings(self) -> list[Finding]:
+        return list(self._stored.findings)
+
+    def _report(self) -> report.Report:
+        return self._stored

@@ -13,8 +13,8 @@ _keys = itertools.count(1)
 
 
 class StoredGraph:
-    def __init__(self, read: Callable[[], Program], size: int | None) -> None:
-        self.key = f"g{next(_keys)}"
+    def __init__(self, read: Callable[[], Program], size: int | None, key: str = "") -> None:
+        self.key = key or f"g{next(_keys)}"
         # The number of ops, or None if reading it means tracing the user's code.
         self.size = size
         self._content: Callable[[], Program] | Program = read

@@ -30,7 +30,7 @@ def locate(file: str, line: int) -> Source:
         typed = _typed_lines(shell, candidate)
         offset = _offset(compiled, typed)
         if offset is not None and 0 < line + offset <= len(typed):
-            return Source(file, line + offset, _tidy(typed[line + offset - 1]), candidate)
+            return Source(file, line + offset, _tidy(typed[line + offset - 1]), candidate, offset)
     return Source(file, line, text, number)
 
 

@@ -3,10 +3,9 @@
 from __future__ import annotations
 
 import ast
-import functools
-import linecache
-import warnings
 from dataclasses import dataclass
+
+from graphlens.source.syntax import ParsedFile, parse
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 
@@ -28,54 +27,20 @@ class Statements:
     """Looks up statements. Make a new one for each graph, since files change."""
 
     def __init__(self) -> None:
-        self._files: dict[str, _ParsedFile] = {}
+        self._files: dict[str, ParsedFile] = {}
         self._found: dict[tuple[str, int], Statement] = {}
 
     def at(self, file: str, line: int) -> Statement:
         if (file, line) not in self._found:
             if file not in self._files:
-                linecache.checkcache(file)
-                self._files[file] = _parse("".join(linecache.getlines(file)))
+                self._files[file] = parse(file)
             parsed = self._files[file]
             node = parsed.by_line.get(line)
             self._found[file, line] = _describe(node, parsed) if node else Statement(line)
         return self._found[file, line]
 
 
-@dataclass(frozen=True, slots=True)
-class _ParsedFile:
-    # None where two statements share the line.
-    by_line: dict[int, ast.stmt | None]
-    functions: list[ast.FunctionDef]
-
-
-@functools.lru_cache(maxsize=64)
-def _parse(text: str) -> _ParsedFile:
-    parsed = _ParsedFile({}, [])
-    try:
-        with warnings.catch_warnings():
-            warnings.simplefilter("ignore")
-            pending: list[ast.AST] = list(ast.parse(text).body)
-    except (SyntaxError, ValueError, RecursionError):
-        return parsed
-    while pending:
-        node = pending.pop()
-        inner = [
-            child
-            for field in ("body", "handlers", "cases", "orelse", "finalbody")
-            for child in getattr(node, field, ())
-        ]
-        pending.extend(inner)
-        if isinstance(node, ast.FunctionDef):
-            parsed.functions.append(node)
-        if isinstance(node, ast.stmt):
-            last = getattr(inner[0], "lineno", 0) - 1 if inner else node.end_lineno or 0
-            for line in range(node.lineno, max(last, node.lineno) + 1):
-                parsed.by_line[line] = None if line in parsed.by_line else node
-    return parsed
-
-
-def _describe(node: ast.stmt, parsed: _ParsedFile) -> Statement:
+def _describe(node: ast.stmt, parsed: ParsedFile) -> Statement:
     if isinstance(node, (ast.For, ast.While)):
         # AutoGraph turns a `break` into a variable.
         stored = (
@@ -122,7 +87,7 @@ def _name(node: ast.AST) -> str:
     return "" if name == "_" else name
 
 
-def _body_parameters(parts: list[ast.AST], parsed: _ParsedFile) -> tuple[str, ...]:
+def _body_parameters(parts: list[ast.AST], parsed: ParsedFile) -> tuple[str, ...]:
     calls = [p for p in parts if isinstance(p, ast.Call) and _name(p.func) == "while_loop"]
     if len(calls) != 1:
         return ()
@@ -130,7 +95,8 @@ def _body_parameters(parts: list[ast.AST], parsed: _ParsedFile) -> tuple[str, ..
     by_keyword = [keyword.value for keyword in call.keywords if keyword.arg == "body"]
     body: ast.AST | None = next(iter(by_keyword + call.args[1:2]), None)
     if isinstance(body, ast.Name):
-        earlier = [f for f in parsed.functions if f.name == body.id and f.lineno < call.lineno]
+        named = (f for f in parsed.functions if getattr(f, "name", "") == body.id)
+        earlier = [function for function in named if function.lineno < call.lineno]
         body = max(earlier, key=lambda function: function.lineno, default=None)
     if not isinstance(body, (ast.Lambda, ast.FunctionDef)):
         return ()

@@ -8,6 +8,8 @@ from __future__ import annotations
 import contextlib
 import importlib
 import inspect
+import re
+import threading
 from collections.abc import Callable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
@@ -28,9 +30,15 @@ class Frame(NamedTuple):
 
 class TraceRequest(NamedTuple):
     name: str
+    # The types that are traced, which `reduce_retracing` may have relaxed, and those of the call.
     function_type: Any
+    called_type: Any
     python_function: Any
     arguments: dict[str, Any]
+    reduces_retracing: bool
+    # An object that lives exactly as long as the `tf.function`; None for TensorFlow's helpers.
+    owner: Any
+    options: Any
 
 
 # Seeing traces
@@ -53,8 +61,35 @@ def trace_request(args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType
     """Reads the arguments of a call to the trace builder."""
     given = dict(zip(_TRACE_PARAMETERS, args, strict=False), **kwargs)
     options = given["tracing_options"]
-    arguments = getattr(caller.f_locals.get("bound_args"), "arguments", {})
-    return TraceRequest(options.name, given["function_type"], options.python_function, arguments)
+    names = caller.f_locals
+    return TraceRequest(
+        name=options.name,
+        function_type=given["function_type"],
+        called_type=names.get("lookup_func_type", given["function_type"]),
+        python_function=options.python_function,
+        arguments=getattr(names.get("bound_args"), "arguments", {}),
+        reduces_retracing=bool(options.reduce_retracing),
+        owner=options.function_captures,
+        options=options,
+    )
+
+
+def latest_traces(request: TraceRequest) -> Iterator[Any]:
+    """The concrete functions in the function's cache, newest first."""
+    cache = request.options.function_cache
+    return reversed(cache._primary.values()) if cache is not None else iter(())
+
+
+def is_second_pass(request: TraceRequest) -> bool:
+    """Whether this is the function's first trace in which it may not make variables."""
+    scope = request.options.scope_type
+    earlier = (context.scope_type for context in request.options.function_cache._dispatch_dict)
+    return scope.name == "NO_VARIABLE_CREATION" and scope not in earlier
+
+
+def is_replica_thread() -> bool:
+    """A strategy runs each replica on a thread, while the thread that called it waits."""
+    return type(threading.current_thread()).__name__ == "_MirroredReplicaThread"
 
 
 # Stacks
@@ -102,6 +137,24 @@ def unpack_stacks(packed: bytes, count: int) -> list[tuple[Frame, ...]]:
 def starts_function(frame: Frame) -> bool:
     """Frames inside this one ran while a function or a body was being built."""
     return frame.function == "func_graph_from_py_func"
+
+
+def builds_dataset_function(frame: Frame) -> bool:
+    return frame.file.endswith("structured_function.py")
+
+
+def saves_model(frame: Frame) -> bool:
+    return bool(re.search(r"tensorflow.python.(saved_model.save|checkpoint.)", frame.file))
+
+
+def calls_function(frame: Frame) -> bool:
+    return frame.file.endswith("polymorphic_function.py")
+
+
+def autograph_frames(error: BaseException) -> list[tuple[str, int]]:
+    """Where an error was raised in converted code, innermost first."""
+    frames = getattr(getattr(error, "ag_error_metadata", None), "translated_stack", ())
+    return [(frame.filename, frame.lineno) for frame in frames]
 
 
 # Graphs
@@ -157,6 +210,10 @@ def handle_contents(handle: tf.Tensor) -> Any:
 def element_spec(spec: tf.TypeSpec) -> Any:
     """What a dataset, an iterator or an optional yields."""
     return getattr(spec, "_element_spec", None)
+
+
+def component_specs(spec: tf.TypeSpec) -> list[Any]:
+    return list(tf.nest.flatten(spec._component_specs))
 
 
 def variable_handles(variable: Any) -> list[Any]:
@@ -238,6 +295,12 @@ def hand_over_variables(traced_twin: Any, function: Any) -> None:
 def skip_autograph(function: Callable[..., Any]) -> None:
     """Unlike `do_not_convert`, leaves AutoGraph on for the layers that the function calls."""
     vars(function)["autograph_info__"] = None
+
+
+def dataset_function(closure: dict[str, Any]) -> Any:
+    """The user's function, if this is the closure of `tf.data`'s wrapper around one."""
+    wrapper: Any = closure.get("self")
+    return wrapper._func if type(wrapper).__name__ == "StructuredFunctionWrapper" else None
 
 
 def method_owner(target: Any) -> Any:

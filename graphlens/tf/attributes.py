@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+import zlib
 from typing import Any
 
 import tensorflow as tf
@@ -25,9 +26,15 @@ def without_tensor_data(node: Any) -> Any:
         tensor = node.attr["value"].tensor
         if _is_large(tensor) and not _is_uniform(tensor):
             kept = type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape)
+            # An unused field holds a checksum, so that `diff` can still tell two constants apart.
+            kept.version_number = zlib.crc32(tensor.SerializeToString()) >> 1
             tensor.CopyFrom(kept)
         tensor.string_val[:] = [text[: _LONGEST_STRING + 1] for text in tensor.string_val]
     return node
+
+
+def fingerprint(node: Any) -> int:
+    return zlib.crc32(node.attr["value"].SerializeToString()) if node.op == "Const" else 0
 
 
 def describe_all(node: Any) -> tuple[tuple[str, str], ...]:

@@ -21,9 +21,10 @@ from graphlens.model import (
     TensorType,
     Variable,
 )
-from graphlens.tf import attributes, graph_def, op_types
+from graphlens.tf import _private, attributes, graph_def, op_types
 from graphlens.tf.origins import Origin, Origins
 from graphlens.tf.snapshot import RawFunction, RawOp, Snapshot
+from graphlens.tf.unrolling import unrolled_loops
 
 _GENERATED_PARTS = re.compile(r"^(__(inference|forward|backward)_)+|(_\d+)?(_rewritten)*$")
 _VARIABLE_TYPES = ("VarHandleOp", "VariableV2", "Variable")
@@ -57,7 +58,11 @@ class _Conversion:
 
     def _function(self, raw: RawFunction, prefix: str) -> Function:
         protos = [tf.compat.v1.NodeDef.FromString(op.node_def) for op in raw.ops]
-        origins = self._origins.of(raw.stacks, [(proto.name, proto.op) for proto in protos])
+        try:
+            stacks = _private.unpack_stacks(raw.stacks, len(protos))
+        except _private.MOVED:
+            stacks = [()] * len(protos)
+        origins = self._origins.of(stacks, [(proto.name, proto.op) for proto in protos])
         names = _own_names([proto.name for proto in protos], prefix, raw)
         wiring = _Wiring(protos)
         nodes = [
@@ -70,7 +75,9 @@ class _Conversion:
         name = _GENERATED_PARTS.sub("", raw.name)
         if raw.name.startswith("__backward_"):
             name = "gradient of " + re.sub(r"_\d+$", "", name)
-        return producers_first(Function(name, tuple(nodes), parameters, results, raw.result_names))
+        unrolled = unrolled_loops(stacks, nodes)
+        function = Function(name, tuple(nodes), parameters, results, raw.result_names, unrolled)
+        return producers_first(function)
 
     def _node(
         self, proto: Any, op: RawOp, origin: Origin, name: str, wiring: _Wiring, raw: RawFunction
@@ -94,6 +101,7 @@ class _Conversion:
             source=origin.source,
             assigned=origin.targets if len(origin.targets) == len(op.outputs) else (),
             constant=constant,
+            fingerprint=attributes.fingerprint(proto),
             variable=variable,
             has_effect=op_types.has_effect(proto.op),
         )

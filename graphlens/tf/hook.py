@@ -10,18 +10,29 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphlens.analysis.recording import CallSite, Recording, Trace
-from graphlens.tf import _private, call_sites, signatures
+from graphlens.analysis.recording import Recording
+from graphlens.errors import warn
+from graphlens.tf import _private
+from graphlens.tf.describe import describe
 from graphlens.tf.stored import store_trace
+
+
+class _Running:
+    """A trace that has begun."""
+
+    def __init__(self) -> None:
+        self.started = time.perf_counter()
+        self.nested_seconds = 0.0
 
 
 class _ThreadState(threading.local):
     is_ours = False
-    # Time spent so far in traces nested in the current one.
-    nested_seconds = 0.0
+    running: _Running | None = None
 
 
 _thread = _ThreadState()
+# On all threads, oldest first.
+_running: list[_Running] = []
 
 
 @contextlib.contextmanager
@@ -46,26 +57,34 @@ def install(
         __tracebackhide__ = True
         if not installed:
             return build(*args, **kwargs)
-        outer_nested, _thread.nested_seconds = _thread.nested_seconds, 0.0
+        before = outer = _thread.running
+        if outer is None and _private.is_replica_thread():
+            outer = next(reversed(_running), None)
+        running = _thread.running = _Running()
+        _running.append(running)
         concrete, failure = None, None
-        started = time.perf_counter()
         try:
             concrete = build(*args, **kwargs)
             return concrete
         except BaseException as error:
-            failure = _summary(error)
+            failure = error
             error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
             raise
         finally:
-            seconds = time.perf_counter() - started - _thread.nested_seconds
+            seconds = time.perf_counter() - running.started - running.nested_seconds
+            _thread.running = before
+            _running.remove(running)
             try:
                 request = _private.trace_request(args, kwargs, sys._getframe(1))
-                _record(active(), request, concrete, seconds, failure)
+                _record(active(), request, concrete, failure, max(seconds, 0.0))
             except RecursionError:
                 pass  # The user's own recursion has used up the stack; outer traces still count.
             except Exception as fault:
                 give_up(fault)
-            _thread.nested_seconds = outer_nested + time.perf_counter() - started
+            # The error's traceback leads back to this frame, so holding it would make a cycle.
+            failure = None
+            if outer:
+                outer.nested_seconds += time.perf_counter() - running.started
 
     def uninstall() -> None:
         nonlocal installed
@@ -83,28 +102,20 @@ def _record(
     recordings: Sequence[Recording],
     request: _private.TraceRequest,
     concrete: Any,
+    error: BaseException | None,
     seconds: float,
-    failure: str | None,
 ) -> None:
     graph = None
     if concrete is not None:
-        # A graph that cannot be read must not cost the count.
-        with contextlib.suppress(Exception):
+        try:
             graph = store_trace(concrete, request.python_function, request.arguments)
-    if _thread.is_ours:
-        return
-    site: CallSite = call_sites.current(request.name, request.python_function)
-    trace = Trace(signatures.describe(request.function_type), seconds, failure)
-    for recording in recordings:
-        recording._add(site, trace, graph)
-
-
-def _summary(error: BaseException) -> str:
-    """The error's type and gist. AutoGraph puts the user's stack in front of the message."""
-    name = type(error).__name__
-    try:
-        lines = [line.strip() for line in str(error).splitlines() if line.strip()]
-    except Exception:
-        return name
-    gist = next((line for line in lines if line.startswith(f"{name}: ")), None)
-    return (gist or ": ".join([name, *lines[:1]]))[:500]
+        except RecursionError:
+            raise
+        except Exception as fault:
+            warn(
+                f"A trace is counted, but its graph is not kept ({type(fault).__name__}: {fault})."
+            )
+    if not _thread.is_ours:
+        described = describe(request, concrete, graph, error, seconds)
+        for recording in recordings:
+            recording._add(*described)

@@ -34,15 +34,13 @@ class Origins:
         self._stacks: dict[tuple[_private.Frame, ...], _Stack] = {}
         self._sources: dict[tuple[str, int], Source] = {}
 
-    def of(self, stacks: bytes, nodes: Sequence[tuple[str, str]]) -> list[Origin]:
+    def of(
+        self, stacks: Sequence[tuple[_private.Frame, ...]], nodes: Sequence[tuple[str, str]]
+    ) -> list[Origin]:
         """`nodes` are the names and types of one function's ops, in the order they were made."""
-        try:
-            expanded = _private.unpack_stacks(stacks, len(nodes))
-        except _private.MOVED:
-            return [Origin()] * len(nodes)
         origins = []
         following: tuple[_Step, ...] = ()
-        for frames, (name, op_type) in zip(reversed(expanded), reversed(nodes), strict=True):
+        for frames, (name, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
             source, steps = self._stack(frames)
             targets: tuple[str, ...] = ()
             # A captured value's placeholder is made in the middle of some other statement.

@@ -26,6 +26,7 @@ class _Recorder:
 
     def stop(self, recording: Recording) -> None:
         with self._lock:
+            recording._end()
             self.active = tuple(each for each in self.active if each is not recording)
             if not self.active:
                 self._release()

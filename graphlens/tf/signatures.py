@@ -1,86 +1,128 @@
-"""Writes a trace's argument types as short text, without running any of the user's code."""
+"""Turns TensorFlow's trace types into plain arguments, without running the user's `repr`."""
 
 from __future__ import annotations
 
 import itertools
 import reprlib
-from collections.abc import Iterable
+import weakref
+from collections.abc import Hashable, Iterable
 from types import BuiltinFunctionType, FunctionType, MethodType
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
+from graphlens.analysis.arguments import Argument, Arguments
 from graphlens.model import TensorType
 from graphlens.tf import _private
 
-_MOST_PARTS = 12
-_LONGEST = 600
-_PLAIN = (bool, int, float, complex, str, bytes, type(None), range)
+_TEXTS = (complex, str, bytes, type(None), range)
+_LONGEST_NUMBER_BITS = 256
+
+# Keyed as TensorFlow's cache is, by the object's own hash and equality. An id can be reused.
+_identities: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+_serials = itertools.count(1)
 
 
-def describe(function_type: Any) -> str:
-    """For example `(x: float32[?, 3], training=False)`."""
-    parts = []
-    for name, parameter in function_type.parameters.items():
-        kind = parameter.type_constraint
-        parts.append(f"{name}{'=' if type(kind).__name__ == 'Literal' else ': '}{_type(kind)}")
-    text = ", ".join(parts)
-    return f"({text if len(text) <= _LONGEST else text[:_LONGEST] + '…'})"
+def arguments_of(function_type: Any) -> Arguments:
+    parameters = function_type.parameters.items()
+    return tuple((name, _argument(parameter.type_constraint)) for name, parameter in parameters)
 
 
 def tensor_type(dtype: tf.DType, shape: tf.TensorShape) -> TensorType:
     return TensorType(dtype.base_dtype.name, None if shape.rank is None else tuple(shape.as_list()))
 
 
-def _type(kind: Any) -> str:
+def of_tensor(value: Any) -> Argument | None:
+    """What a tensor, variable or array would be as an argument. None for any other value."""
+    value = _private.unwrapped(value)
+    kind = type(value)
+    if issubclass(kind, np.ndarray):
+        return Argument("tensor", tensor=TensorType(value.dtype.name, value.shape))
+    if not issubclass(kind, (tf.Tensor, tf.Variable)):
+        return None
+    held = tensor_type(value.dtype, value.shape)
+    if issubclass(kind, tf.Variable):
+        return Argument("tensor", "Variable", value.trainable, held)
+    return Argument("tensor", tensor=held)
+
+
+def of_python(value: Any) -> Argument:
+    kind = type(value)
+    if kind is int and value.bit_length() > _LONGEST_NUMBER_BITS:
+        return Argument("value", "<huge int>", ("int", hash(value)))
+    if kind in (bool, int, float):
+        return Argument("value", repr(value), value)
+    if kind in _TEXTS:
+        return Argument("value", reprlib.repr(value), (kind.__name__, hash(value)))
+    label = f"{kind.__name__} object"
+    if kind in (FunctionType, MethodType, BuiltinFunctionType):
+        label = f"{'method' if kind is MethodType else 'function'} {value.__name__.strip('<>')}"
+    return Argument("object", label, _identity(value))
+
+
+def _identity(value: Any) -> Hashable:
+    try:
+        return _identities.get(value) or _identities.setdefault(value, next(_serials))
+    except TypeError:
+        # It cannot be weakly referenced, so TensorFlow's cache keeps it alive.
+        return "held", hash(value) if isinstance(value, Hashable) else id(value)
+
+
+def _argument(kind: Any) -> Argument:
     """Anyone can define a trace type, and one that we cannot read must not cost the trace."""
     try:
-        return _known_type(kind)
+        return _known_argument(kind)
     except Exception:
-        return type(kind).__name__
+        return Argument("other", type(kind).__name__, next(_serials))
 
 
-def _known_type(kind: Any) -> str:
+def _known_argument(kind: Any) -> Argument:
     name = type(kind).__name__
     if isinstance(kind, tf.TypeSpec):
         return _spec(kind)
     if name == "Literal":
-        return _value(kind.value)
+        return of_python(kind.value)
     if name == "Weakref":
-        return _value(kind.placeholder_value(None))
+        alive = kind.placeholder_value(None)
+        return Argument("object", "object", next(_serials)) if alive is None else of_python(alive)
     if name == "List":
-        return f"[{_parts(map(_type, kind.components_tuple.components))}]"
+        return Argument("list", parts=_numbered(kind.components_tuple.components))
     if name == "Tuple":
-        return f"({_parts(map(_type, kind.components))})"
+        return Argument("tuple", parts=_numbered(kind.components))
     if name == "Dict":
-        return f"{{{_parts(f'{_value(k)}: {_type(v)}' for k, v in kind.mapping.items())}}}"
+        entries = ((f"[{_key(key)}]", _argument(each)) for key, each in kind.mapping.items())
+        return Argument("dict", parts=tuple(sorted(entries, key=lambda entry: entry[0])))
     if name in ("NamedTuple", "Attrs"):
         record = getattr(kind, "named_attributes", kind)
         fields = zip(record.attribute_names, record.attributes.components, strict=True)
-        return f"{record.type_name}({_parts(f'{k}: {_type(v)}' for k, v in fields)})"
-    return name
+        parts = tuple((f".{field}", _argument(each)) for field, each in fields)
+        return Argument("record", record.type_name, parts=parts)
+    return Argument("other", name, hash(kind))
 
 
-def _spec(spec: tf.TypeSpec) -> str:
-    label = type(spec).__name__.removesuffix("Spec").removeprefix("Tensor")
+def _key(key: Any) -> str:
+    return repr(key) if type(key) is str and len(key) < 200 else str(of_python(key))
+
+
+def _numbered(kinds: Iterable[Any]) -> Arguments:
+    return tuple((f"[{index}]", _argument(each)) for index, each in enumerate(kinds))
+
+
+def _spec(spec: tf.TypeSpec) -> Argument:
+    label = type(spec).__name__.removesuffix("Spec")
     if (elements := _private.element_spec(spec)) is not None:
-        return f"{label}({_parts(map(_type, tf.nest.flatten(elements)))})"
+        return Argument("record", label, parts=_numbered(tf.nest.flatten(elements)))
     dtype, shape = getattr(spec, "dtype", None), getattr(spec, "shape", None)
     if isinstance(dtype, tf.DType) and isinstance(shape, tf.TensorShape):
-        return f"{label} {tensor_type(dtype, shape)}".strip()
-    return label
-
-
-def _value(value: Any) -> str:
-    if type(value) is int and value.bit_length() > 256:
-        return "<huge int>"
-    if type(value) in _PLAIN:
-        return reprlib.repr(value)
-    if type(value) in (FunctionType, MethodType, BuiltinFunctionType):
-        return f"<function {getattr(value, '__name__', '').strip('<>')}>"
-    return f"<{type(value).__name__} object>"
-
-
-def _parts(parts: Iterable[str]) -> str:
-    shown = list(itertools.islice(parts, _MOST_PARTS + 1))
-    return ", ".join(shown if len(shown) <= _MOST_PARTS else [*shown[:_MOST_PARTS], "…"])
+        extra = (
+            getattr(spec, "trainable", None)
+            if label == "Variable"
+            else getattr(spec, "ragged_rank", None)
+        )
+        return Argument(
+            "tensor", "" if label == "Tensor" else label, extra, tensor_type(dtype, shape)
+        )
+    return Argument(
+        "record", label or "ExtensionType", parts=_numbered(_private.component_specs(spec))
+    )

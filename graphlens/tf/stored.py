@@ -24,6 +24,10 @@ def store_trace(
     return known
 
 
+def stored_graph_of(concrete: Any) -> StoredGraph | None:
+    return None if concrete is None else _by_graph.get(concrete.graph)
+
+
 def store_graph(graph: tf.Graph) -> StoredGraph:
     return _by_graph.get(graph) or store(snapshot.take(graph, variables.captured(graph)))
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import inspect
-import os
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from graphlens.analysis import arguments
 from graphlens.analysis.stored import Offer, StoredGraph
 from graphlens.errors import InputError, UntraceableError
 from graphlens.tf import _private, graph_def, keras_models, signatures, tracing
@@ -71,7 +71,7 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
 
 def _traced(name: str, concrete: Any, note: str = "", python_function: Any = None) -> Subject:
     try:
-        signature = signatures.describe(concrete.function_type)
+        signature = arguments.signature(signatures.arguments_of(concrete.function_type))
     except _private.MOVED:
         signature = ""
     offer = Offer(name, signature, store_trace(concrete, python_function), note)
@@ -139,11 +139,6 @@ def _main_function(target: Any, has_examples: bool) -> tuple[str, Any]:
 
 
 def _refuse_non_graphs(target: Any) -> None:
-    if isinstance(target, (str, bytes, os.PathLike)):
-        raise UntraceableError(
-            f"{os.fspath(target)!r:.200} is text or a path, and graphlens shows live objects. Load "
-            "the model with tf.saved_model.load or keras.saving.load_model, and pass the result."
-        )
     if isinstance(target, type):
         raise UntraceableError(
             f"{target.__name__} is a class, which has no graph. "

@@ -3,17 +3,16 @@
 from __future__ import annotations
 
 import collections
-import inspect
 import itertools
 import re
 from collections.abc import Iterator, Mapping
-from types import FunctionType, MethodType, ModuleType
+from types import FunctionType, ModuleType
 from typing import Any
 
 import tensorflow as tf
 
 from graphlens.model import UNKNOWN_TYPE, TensorType, Variable
-from graphlens.tf import _private
+from graphlens.tf import _private, python_objects
 from graphlens.tf.attributes import dtype_name, shape_of
 from graphlens.tf.signatures import tensor_type
 
@@ -72,29 +71,13 @@ def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any])
     return names
 
 
-def _visible_names(function: Any) -> Iterator[tuple[str, Any]]:
-    for _ in range(_MOST_PARTS):
-        # TensorFlow's decorators keep the function that they wrap, bound methods included.
-        if isinstance(function, MethodType):
-            yield "self", _private.method_owner(function.__self__)
-            function = function.__func__
-        elif (inner := inspect.getattr_static(function, "__original_wrapped__", None)) or (
-            inner := inspect.getattr_static(function, "__wrapped__", None)
-        ):
-            function = inner
-        else:
-            break
-    if not isinstance(function, FunctionType):
-        yield "self", function
-        return
-    for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
-        try:
-            yield name, cell.cell_contents
-        except ValueError:
-            continue  # The enclosing function has not set this name yet.
-    for name in function.__code__.co_names:
-        if name in function.__globals__:
-            yield name, function.__globals__[name]
+def _visible_names(callable_object: Any) -> Iterator[tuple[str, Any]]:
+    function, owner, _ = python_objects.unwrap(callable_object)
+    yield "self", owner
+    if function is not None:
+        yield from python_objects.closure(function).items()
+        names = function.__globals__
+        yield from ((name, names[name]) for name in function.__code__.co_names if name in names)
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -6,9 +6,14 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from graphlens.analysis.recording import Recording, Site
+from graphlens.analysis.comparison import compare
+from graphlens.analysis.recording import Recording
+from graphlens.analysis.sites import Finding, Site, Trace
 from graphlens.analysis.stored import Offer, StoredGraph
+from graphlens.model import Program
 
+_BEFORE_COMPARISONS = 12
+_COMPARISONS_AHEAD = 8
 _RECORDING_IS_OFF = (
     "Traces are not being counted. Run %load_ext graphlens, or use graphlens.watch(), "
     "then call your function."
@@ -33,12 +38,15 @@ class Catalog:
         self.offers: list[Offer] = []
         # A graph that was opened stays, even after the recording has dropped it.
         self._opened: dict[str, StoredGraph] = {}
+        self._comparisons: dict[str, StoredGraph] = {}
+        self._findings: list[Finding] = []
         self._lock = threading.Lock()
         self.refresh()
 
     def refresh(self) -> None:
-        """Looks at the subject again, for traces that it has gained."""
+        """Looks again for the subject's traces and for findings. Slower than counting."""
         self.recording = self.recording or self._find_recording()
+        self._findings = self.recording.findings if self.recording else []
         others = self._others()
         listed = {offer.graph.key for offer in others}
         # The subject may be gone, or rebuilt; what was on offer stays so.
@@ -56,7 +64,7 @@ class Catalog:
         """Why there are no call sites, or why they are incomplete."""
         if self.recording is None:
             return _RECORDING_IS_OFF
-        return self.recording._fault or ("" if self.recording._tallies else _NO_TRACES)
+        return self.recording._fault or ("" if self.sites else _NO_TRACES)
 
     def first(self) -> Offer | None:
         """With no subject: the latest trace at the site that cost most."""
@@ -74,8 +82,26 @@ class Catalog:
         with self._lock:
             return {offer.graph.key: offer.graph for offer in self.offers} | recorded | self._opened
 
+    def comparisons(self) -> dict[str, StoredGraph]:
+        """Each trace against the nearest earlier one; those at the ends of a site come first."""
+        graphs, ranked = self.graphs(), []
+        traces = {trace._graph_key: (site, trace) for site in self.sites for trace in site.history}
+        for site, trace in traces.values():
+            if key := _comparison_key(trace, graphs):
+                before, after = graphs[trace._nearest_key or ""], graphs[trace._graph_key or ""]
+                titles = [
+                    _title(*traces[each.key]) if each.key in traces else "an earlier trace"
+                    for each in (before, after)
+                ]
+                graph = self._comparisons.get(key) or _comparison(key, before, after, titles)
+                ranked.append((min(trace.number, site.traces - trace.number), key, graph))
+        self._comparisons = {
+            key: graph for _, key, graph in sorted(ranked, key=lambda each: each[0])
+        }
+        return self._comparisons
+
     def open(self, key: str) -> StoredGraph | None:
-        graph = self.graphs().get(key)
+        graph = self.graphs().get(key) or self.comparisons().get(key)
         if graph:
             with self._lock:
                 self._opened[key] = graph
@@ -92,14 +118,16 @@ class Catalog:
                 from_an_end = min(position, last - position)
                 ranked.append((from_an_end + 10 * site._is_helper, trace._graph_key or ""))
         keys = dict.fromkeys(key for _, key in sorted(ranked) if key in graphs)
-        return [graphs[key] for key in keys]
+        likely = [graphs[key] for key in keys]
+        comparisons = list(self.comparisons().values())[:_COMPARISONS_AHEAD]
+        return [*likely[:_BEFORE_COMPARISONS], *comparisons, *likely[_BEFORE_COMPARISONS:]]
 
     def describe(self) -> dict[str, Any]:
         graphs, first = self.graphs(), self.first()
         return {
             "first": _offer(first) if first else None,
             "offers": [_offer(offer) for offer in self.offers],
-            "sites": [_site(site, graphs) for site in self.sites],
+            "sites": [_site(site, graphs, self._findings) for site in self.sites],
             "message": self.message,
         }
 
@@ -113,21 +141,55 @@ def _offer(offer: Offer) -> dict[str, Any]:
     }
 
 
-def _site(site: Site, graphs: dict[str, StoredGraph]) -> dict[str, Any]:
+def _comparison_key(trace: Trace, graphs: dict[str, StoredGraph]) -> str | None:
+    has_both = trace._nearest_key in graphs and trace._graph_key in graphs
+    return f"{trace._nearest_key}-{trace._graph_key}" if has_both else None
+
+
+def _title(site: Site, trace: Trace) -> str:
+    return f"{site.function}{trace.signature}"
+
+
+def _comparison(
+    key: str, before: StoredGraph, after: StoredGraph, titles: list[str]
+) -> StoredGraph:
+    def read() -> Program:
+        return compare(before.program(), after.program()).program(*titles)
+
+    return StoredGraph(read, (before.size or 0) + (after.size or 0), key)
+
+
+def _site(site: Site, graphs: dict[str, StoredGraph], findings: list[Finding]) -> dict[str, Any]:
     return {
         "function": site.function,
-        "place": site._place,
+        "through": site.through,
+        "place": str(site._source),
         "text": site.text,
         "traces": site.traces,
         "failed": site.failed,
         "seconds": round(site.seconds, 4),
         "helper": site._is_helper,
+        "workers": dict(site.workers),
+        "reasons": [[r.traces, str(r)] for r in site._reasons if r.cause != "first"],
+        "findings": [
+            {
+                "kind": f.kind,
+                "place": str(f._source),
+                "message": "" if f._restates_site else f.message,
+                "fix": f.fix,
+            }
+            for f in findings
+            if f._site == site._key
+        ],
         "history": [
             {
                 "number": trace.number,
                 "signature": trace.signature,
                 "seconds": round(trace.seconds, 4),
+                "cause": trace.cause,
+                "differences": trace.differences,
                 "error": trace.error,
+                "comparison": _comparison_key(trace, graphs),
                 "key": trace._graph_key if trace._graph_key in graphs else None,
             }
             for trace in site.history

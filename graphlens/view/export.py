@@ -6,13 +6,16 @@ import base64
 import html
 import json
 import os
-import uuid
 from pathlib import Path
 
 from graphlens.errors import InputError
 from graphlens.view import assets, outline
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
+from graphlens.writing import writable, write_whole
+
+# Comparisons can be as many as traces, so a page holds only as many as this allows.
+_MOST_OPS_COMPARED = 30_000
 
 # Keeps the page off the network. Graphviz is WebAssembly, which counts as eval.
 _POLICY = (
@@ -21,30 +24,27 @@ _POLICY = (
 )
 
 
-def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, str]) -> Path:
-    target = Path(path).expanduser()
-    if target.suffix.lower() not in (".html", ".htm"):
+def page_path(path: str | os.PathLike[str]) -> Path:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(
-            f"save() writes an HTML page, and '{target.name}' is not named as one. Use a name that "
-            "ends in .html. For SVG and PNG, use the buttons on the explorer's toolbar."
+            f"The explorer is saved as an HTML page, and '{Path(path).name}' is not named as one. "
+            "Use a name that ends in .html. For SVG and PNG, use the buttons on its toolbar."
         )
-    if target.is_dir() or not target.parent.is_dir():
-        cause = "it is a folder" if target.is_dir() else f"there is no folder '{target.parent}'"
-        raise InputError(f"Cannot write '{target}': {cause}. Choose another path.")
-    content = page(catalog, shown).encode(errors="replace")
-    # A failed write must not cost the file that is already there.
-    draft = target.with_name(f".graphlens-{uuid.uuid4().hex}.tmp")
-    try:
-        draft.write_bytes(content)
-        draft.replace(target)
-    finally:
-        draft.unlink(missing_ok=True)
-    return target
+    return writable(path)
+
+
+def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, str]) -> Path:
+    return write_whole(page_path(path), page(catalog, shown))
 
 
 def page(catalog: Catalog, shown: dict[str, str]) -> str:
     digests, graphs, errors = {}, {}, {}
-    for key, graph in catalog.graphs().items():
+    wanted, ops = catalog.graphs(), 0
+    for key, graph in catalog.comparisons().items():
+        ops += graph.size or 0
+        if ops <= _MOST_OPS_COMPARED:
+            wanted[key] = graph
+    for key, graph in wanted.items():
         try:
             packed = pack(graph)
         except Exception as error:

@@ -4,15 +4,16 @@ from __future__ import annotations
 
 import html
 import itertools
+import textwrap
 from collections.abc import Iterator
 from typing import Any, get_args
 
 from graphlens.model import BodyKind
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
+from graphlens.view.summary import summary
 
 _MOST_LINES = 120
-_MOST_SITES = 20
 # Calls of calls can multiply without bound.
 _MOST_ENTRIES = 50_000
 
@@ -24,7 +25,8 @@ def as_text(catalog: Catalog) -> str:
         lines.append(f"{first.name}{first.signature}  {first.note}".rstrip())
         lines += _graph_lines(pack(first.graph).unpacked()["levels"])
         lines.append("")
-    return "\n".join([*lines, "Call sites", *_site_lines(catalog)])
+    sites = [catalog.message, summary(catalog.recording) if catalog.recording else ""]
+    return "\n".join([*lines, "Call sites", textwrap.indent("\n".join(filter(None, sites)), "  ")])
 
 
 def as_html(text: str) -> str:
@@ -58,23 +60,3 @@ def _line(item: dict[str, Any]) -> str:
     parts = (item.get("title"), item.get("assigned") and "=", item.get("label"), item.get("detail"))
     words = " ".join(filter(None, parts))
     return f"{words}  ({'; '.join(item['notes'])})" if "notes" in item else words
-
-
-def _site_lines(catalog: Catalog) -> Iterator[str]:
-    if catalog.message:
-        yield f"  {catalog.message}"
-    sites = [site for site in catalog.sites if not site._is_helper]
-    for site in sites[:_MOST_SITES]:
-        failed = f", {site.failed} failed" if site.failed else ""
-        count = f"{_traces(site.traces)}{failed}"
-        yield f"  {site.function}  {site._place}  {count}  {site.seconds:.2f} s"
-        if site.text:
-            yield f"    {site.text}"
-    if len(sites) > _MOST_SITES:
-        yield f"  … and {len(sites) - _MOST_SITES} more sites"
-    if helpers := sum(site.traces for site in catalog.sites if site._is_helper):
-        yield f"  Keras's and TensorFlow's own helpers: {_traces(helpers)}"
-
-
-def _traces(count: int) -> str:
-    return f"{count} trace{'' if count == 1 else 's'}"

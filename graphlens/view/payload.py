@@ -13,6 +13,7 @@ from graphlens.analysis import folding
 from graphlens.analysis.captions import hint_for
 from graphlens.analysis.diagram import Diagram, Item
 from graphlens.analysis.levels import Level, Row, levels_of
+from graphlens.analysis.marks import mark_changes
 from graphlens.analysis.stored import StoredGraph
 from graphlens.model import Program, Source
 
@@ -51,13 +52,18 @@ def describe(program: Program) -> dict[str, Any]:
             "rows": [_row(row, numbers, sources) for row in level.rows],
             "slots": _slots(level),
             "caption": level.caption,
-            "folded": _diagram(folding.folded(level)),
-            "full": _diagram(folding.every_op(level)),
+            "folded": _diagram(mark_changes(level, folding.folded(level))),
+            "full": _diagram(mark_changes(level, folding.every_op(level))),
         }
         for level in levels
     ]
     places = [{"place": str(source), "text": source.text} for source in sources]
-    return {"version": VERSION, "levels": described, "sources": places}
+    return {
+        "version": VERSION,
+        "levels": described,
+        "sources": places,
+        "compared": program.compared,
+    }
 
 
 def _row(row: Row, numbers: dict[Level, int], sources: dict[Source, int]) -> dict[str, Any]:
@@ -76,6 +82,7 @@ def _row(row: Row, numbers: dict[Level, int], sources: dict[Source, int]) -> dic
             level=numbers[row.inner] if row.inner else None,
             dead=row.is_dead,
             hint=hint_for(node),
+            change=node.change and (node.change.text or node.change.kind),
         )
     return described
 

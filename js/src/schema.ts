@@ -6,6 +6,9 @@ export const PATH_SEPARATOR = " > ";
 export type ItemKind =
   "op" | "input" | "output" | "scope" | "section" | "loop" | "choice" | "call" | "function";
 
+/** In a comparison. "inside" marks a box around any of the others. */
+export type Change = "added" | "removed" | "changed" | "inside";
+
 export interface Item {
   id: string;
   kind: ItemKind;
@@ -21,6 +24,7 @@ export interface Item {
   assigned?: boolean;
   hue?: number;
   through?: number[];
+  change?: Change;
 }
 
 export type EdgeKind = "data" | "control" | "back";
@@ -48,6 +52,7 @@ export interface Op {
   level?: number;
   dead?: boolean;
   hint?: string;
+  change?: string;
 }
 
 export interface Row {
@@ -78,6 +83,7 @@ export interface Graph {
   version: number;
   levels: Level[];
   sources: { place: string; text: string }[];
+  compared: [before: string, after: string, summary: string] | null;
 }
 
 export interface Offer {
@@ -91,8 +97,20 @@ export interface Trace {
   number: number;
   signature: string;
   seconds: number;
+  cause: string;
+  differences: string[];
   error: string | null;
   key: string | null;
+  /** The key of this trace's graph compared with the nearest earlier one. */
+  comparison: string | null;
+}
+
+export interface Finding {
+  kind: string;
+  place: string;
+  /** Empty where it would only restate the site's causes. */
+  message: string;
+  fix: string;
 }
 
 export interface Site {
@@ -103,6 +121,10 @@ export interface Site {
   failed: number;
   seconds: number;
   helper: boolean;
+  through: string;
+  workers: Record<string, number>;
+  reasons: [traces: number, text: string][];
+  findings: Finding[];
   history: Trace[];
 }
 

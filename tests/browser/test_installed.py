@@ -72,6 +72,8 @@ def test_the_installed_package_runs_the_main_job(requirement, checkout, tmp_path
     paths = {"PYTHONPATH": str(installed), "IPYTHONDIR": str(tmp_path / "ipython")}
     run(sys.executable, "-m", "IPython", "job.ipy", cwd=work, **paths)
 
+    assert "run a script" in run(installed / "bin/graphlens", "--help", cwd=work, **paths)
+
     page.goto((work / "lstm.html").as_uri())
     picture = Picture(page.locator(".graphlens")).click("While")
     assert "f = Sigmoid" in picture.words(picture.shapes("open loop")[0])

@@ -171,6 +171,28 @@ def test_the_explorer_shares_the_wheel_the_keys_and_the_theme_with_the_notebook(
     expect(picture.root).to_have_attribute("data-theme", "light")
 
 
+def test_causes_fixes_and_comparisons_show_beside_the_graph(notebook_of):
+    notebook = notebook_of(
+        SET_UP + "\n@tf.function\ndef scale(x, by):\n    return x * by",
+        "%graphlens",
+        "for by in range(2, 8):\n    scale(tf.ones(3), by)",
+        "graphlens.diff(text_lstm(), gru())",
+    )
+    notebook.run(0, 1, 2, 3)
+    picture = notebook.picture(1)
+    for words in ("5 × by: 6 -> 7", "by = tf.constant(by, tf.float32)", "6 traces → 1"):
+        expect(picture.sites).to_contain_text(words)
+    picture.press_button("6 traces")
+    picture.sites.get_by_role("button", name="Compare").first.click()
+    bar = picture.root.get_by_role("region", name="Comparison")
+    expect(bar).to_contain_text("Same graph, only the constant differs: 2 -> 3.")
+    assert bar.locator("mark").all_inner_texts() == ["2", "3"]
+    assert picture.ready().find("~ Mul")
+    expect(notebook.picture(3).root.get_by_role("region", name="Comparison")).to_contain_text(
+        "ops added"
+    )
+
+
 def test_the_demo_notebook_runs_and_tells_the_truth(notebook_of):
     demo = nbformat.read(REPOSITORY / "notebooks/01_inside_an_lstm.ipynb", as_version=4)
     cells = [cell for cell in demo.cells if cell.cell_type == "code"]

@@ -9,6 +9,7 @@ from playwright.sync_api import expect
 
 import graphlens
 from tests import stories
+from tests.browser.lab import REPOSITORY
 
 
 @pytest.fixture(scope="module")
@@ -177,6 +178,25 @@ def test_a_function_with_no_ops_and_an_empty_recording_say_so(exported):
     with graphlens.watch() as recording:
         pass
     expect(exported(graphlens.show(recording)).root).to_contain_text("Nothing has been traced")
+
+
+def test_a_comparison_opens_the_way_to_changes_inside_a_loop(exported):
+    def loop(activation):
+        def repeat(x):
+            for _ in tf.range(3):
+                x = activation(x * 2)
+            return x
+
+        return graphlens.trace(repeat, tf.ones(2))
+
+    picture = exported(graphlens.show(graphlens.diff(loop(tf.sin), loop(tf.cos))))
+    assert {"+ x = Cos", "− x = Sin"} <= set(picture.words(picture.shapes("open loop")[0]))
+
+
+def test_a_report_shows_its_findings_with_no_graph(exported):
+    picture = exported(graphlens.show(REPOSITORY / "tests/reports/format-1.json"))
+    expect(picture.sites.get_by_role("note").first).to_be_visible()
+    expect(picture.sites).to_contain_text("input_signature")
 
 
 def test_layout_falls_back_to_the_main_thread(exported, lstm, page):

@@ -12,6 +12,7 @@ from tensorflow.python.eager.polymorphic_function import tracing_compilation
 
 import graphlens
 from graphlens.analysis import recording as limits
+from graphlens.analysis import tally
 from tests import stories
 from tests.fresh_python import run_python
 
@@ -61,7 +62,7 @@ class Opaque(tf.experimental.ExtensionType):
         (lambda: tf.ragged.constant([[1], [2, 3]]), "RaggedTensor int32[2, ?]"),
         (lambda: tf.sparse.from_dense([[1, 0]]), "SparseTensor int32[1, 2]"),
         (lambda: tf.Variable([1.0]), "Variable float32[1]"),
-        (lambda: tf.TensorArray(tf.float32, 2), "Array"),
+        (lambda: tf.TensorArray(tf.float32, 2), "TensorArray"),
         (lambda: Pair(np.ones(2), None), "Pair(left: float64[2], right: None)"),
         (lambda: Opaque(tf.ones(1)), ""),
         (lambda: list(range(99)), "10, 11, …]"),
@@ -201,7 +202,7 @@ def test_an_arguments_repr_is_never_run_and_large_constants_are_not_kept():
 
 
 def test_counts_stay_exact_while_details_and_graphs_are_capped(double, monkeypatch):
-    monkeypatch.setattr(limits, "KEPT_AT_EACH_END", 3)
+    monkeypatch.setattr(tally, "KEPT_AT_EACH_END", 3)
     monkeypatch.setattr(limits, "MOST_GRAPHS", 4)
     with graphlens.watch() as recording:
         for number in range(20):

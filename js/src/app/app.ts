@@ -4,6 +4,7 @@ import type { Tools } from "../layout/block.ts";
 import { dotEngine } from "../layout/engine.ts";
 import { cachedSolver } from "../layout/solver.ts";
 import { canvasMeasure } from "../layout/text.ts";
+import { ComparisonBar } from "../panels/comparison.ts";
 import { h, panel } from "../panels/dom.ts";
 import { Inspector } from "../panels/inspector.ts";
 import { Outline } from "../panels/outline.ts";
@@ -19,6 +20,7 @@ import { PALETTES } from "../plot/palette.ts";
 import type { Graph, Host, Offer, Shown } from "../schema.ts";
 import { VERSION } from "../schema.ts";
 import type { Box } from "../visible/tree.ts";
+import findingsStyle from "./findings.css";
 import { Navigator } from "./navigator.ts";
 import { Status } from "./status.ts";
 import style from "./style.css";
@@ -27,6 +29,7 @@ import { onThemeChange, pageTheme } from "./theme.ts";
 export class App {
   readonly #root = h("div", { "data-lm-suppress-shortcuts": true });
   readonly #status = new Status(this.#root);
+  readonly #comparison = new ComparisonBar();
   readonly #tooltip = new Tooltip();
   readonly #sites = new SitesPanel((key) => this.#load({ key, path: "" }));
   readonly #search = new SearchBox(
@@ -108,6 +111,7 @@ export class App {
     this.#root.className = this.host.fillsPage ? "graphlens graphlens-fills" : "graphlens";
     this.#root.append(
       this.#toolbar.element,
+      this.#comparison.element,
       h(
         "div",
         "stage",
@@ -125,7 +129,7 @@ export class App {
         panel("Outline", "outline", this.#outline.element),
       ),
     );
-    element.replaceChildren(h("style", {}, style), this.#root);
+    element.replaceChildren(h("style", {}, style, findingsStyle), this.#root);
   }
 
   #setTheme(theme: Theme): void {
@@ -140,6 +144,7 @@ export class App {
     this.#offer = offerFor(catalog, this.#shown.key) ?? this.#offer;
     this.#toolbar.showOffers(catalog, this.#offer);
     this.#sites.show(catalog, this.#shown.key);
+    this.#root.toggleAttribute("data-sites-only", !this.#shown.key && catalog.sites.length > 0);
   }
 
   /** Python, or another view of the same widget, has chosen a graph or an op. */
@@ -156,7 +161,12 @@ export class App {
     const turn = ++this.#latestLoad;
     this.#tell(shown);
     this.#showCatalog();
-    if (!shown.key) return this.#status.say("Nothing has been traced yet.");
+    if (!shown.key) {
+      const hasSites = this.host.catalog().sites.length > 0;
+      return this.#status.say(
+        hasSites ? "There is no graph for these traces." : "Nothing has been traced yet.",
+      );
+    }
     // Waiting for the kernel must not hold up clicks on the graph that is still in view.
     const fetched = this.host.graph(shown.key);
     await this.#status.waitFor(fetched);
@@ -164,11 +174,14 @@ export class App {
       if (turn !== this.#latestLoad) return;
       const previous = this.#navigator;
       this.#navigator = undefined;
+      this.#comparison.show(null);
       try {
         const graph: Graph = JSON.parse(await fetched);
         if (graph.version !== VERSION)
           throw new Error("Reload the page: its viewer is of another version.");
+        this.#comparison.show(graph.compared);
         await this.#canvas.sized;
+        this.#canvas.measure();
         const navigator = new Navigator(graph, this.#canvas, this.#tools);
         await navigator.start(previous);
         if (this.#shown.path) await navigator.reveal(this.#shown.path);
@@ -204,6 +217,7 @@ export class App {
 
   #showPanels(): void {
     const { view, selected } = this.#navigator ?? {};
+    this.#root.toggleAttribute("data-has-selection", Boolean(selected));
     this.#toolbar.showPlace(view?.root);
     this.#inspector.show(selected, this.#canvas.palette);
     this.#outline.show(view, selected);

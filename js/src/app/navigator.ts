@@ -38,7 +38,8 @@ export class Navigator {
     const mode = previous ? previous.#tree.mode : "folded";
     const { root } = this.#trees[mode];
     const wanted = [...(previous?.view.open ?? [])];
-    const isAlike = wanted.length > 0 && wanted.every((id) => root.tree.find(id));
+    const isAlike =
+      !root.tree.graph.compared && wanted.length > 0 && wanted.every((id) => root.tree.find(id));
     const scene = await (isAlike
       ? layOut({ root, open: new Set(wanted) }, this.tools)
       : firstScene(root, this.canvas.screen, this.tools));

@@ -2,7 +2,7 @@
 
 import { closedWrappings, withOpened } from "../visible/opening.ts";
 import type { Box, View } from "../visible/tree.ts";
-import { visibleBoxes } from "../visible/tree.ts";
+import { isOpen, visibleBoxes } from "../visible/tree.ts";
 import type { Tools } from "./block.ts";
 import type { Rect, Size } from "./geometry.ts";
 import { boundsOf, grown } from "./geometry.ts";
@@ -34,6 +34,14 @@ export async function firstScene(root: Box, screen: Size, tools: Tools): Promise
     return true;
   }
 
+  const towardChanges = () =>
+    visibleBoxes(scene.view).filter(
+      (box) => !isOpen(scene.view, box) && box.children.some((child) => child.item.change),
+    );
+  if (root.tree.graph.compared) {
+    while (await open(towardChanges(), 0, (each) => each.bounds));
+    return scene;
+  }
   const towardLoops = () => closedWrappings(scene.view).filter((box) => box.loopsInside);
   while (
     await open(towardLoops(), LEAST_SCALE_FOR_LOOPS, (each) => loopBounds(each) ?? each.bounds)
@@ -48,6 +56,12 @@ export function loopBounds(scene: Scene): Rect | undefined {
     ({ box, isOpen }) => box.item.kind === "loop" || (!isOpen && box.loopsInside),
   );
   return loops.length ? grown(boundsOf(loops), 60) : undefined;
+}
+
+/** In a comparison, the part of the picture that holds the first few changes. */
+export function changeBounds(scene: Scene): Rect | undefined {
+  const changes = [...scene.boxes.values()].filter((each) => !each.isOpen && each.box.item.change);
+  return changes.length ? grown(boundsOf(changes.slice(0, 6)), 60) : undefined;
 }
 
 function soleWrapping(view: View, box: Box): Box | undefined {

@@ -10,6 +10,9 @@ export const HEADER_HEIGHT = 24;
 export const ICON_WIDTH = 18;
 export const PADDING = 9;
 
+// So that a change can be told without its colour.
+const SIGNS = { added: "+", removed: "−", changed: "~", inside: "" };
+
 export interface Run {
   text: string;
   style: "bold" | "plain" | "faint";
@@ -39,6 +42,7 @@ export function canvasMeasure(): Measure {
 export function linesOf(box: Box): Line[] {
   const { kind, title, label, detail, small, assigned } = box.item;
   const parts: Run[] = [
+    { text: SIGNS[box.item.change ?? "inside"], style: "bold" },
     { text: kind === "loop" ? "↻" : "", style: "bold" },
     { text: title ?? "", style: kind === "section" && small ? "plain" : "bold" },
     { text: assigned ? `= ${label}` : (label ?? ""), style: "plain" },
@@ -50,6 +54,7 @@ export function linesOf(box: Box): Line[] {
   const notes = [...(box.item.notes ?? [])];
   const loops = box.canOpen ? box.loopsInside : 0;
   if (loops) notes.push(`↻ ${loops === 1 ? "a loop" : `${loops} loops`} inside`);
+  if (box.item.change === "inside") notes.push("differs inside");
   return [
     { runs, size: small ? 12 : 14, height: small ? 14 : 17 },
     ...notes.map((text): Line => ({ runs: [{ text, style: "faint" }], size: 11.5, height: 13 })),

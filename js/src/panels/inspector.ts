@@ -108,6 +108,7 @@ export class Inspector {
           box.canOpen && ` It holds ${counted(box.children.length, "item")}.`,
         ),
       !!op?.dead && h("p", "faint", "Dead: it reaches no output and has no effect."),
+      !!op?.change && h("p", "", h("b", "", "Difference: "), op.change),
       !!op?.hint && h("p", "", op.hint),
       !!source && h("div", "source", h("span", "faint", source.place), h("code", "", source.text)),
       ...this.#control(box, inner),

@@ -20,7 +20,12 @@ function rowFor(box: Box, view: View): HTMLElement {
   const repeatsLabel = [item.label, item.title].some(
     (each) => each?.toLowerCase() === own.toLowerCase(),
   );
-  const extra = [item.detail, !repeatsLabel && own, role !== item.title && role].filter(Boolean);
+  const extra = [
+    item.detail,
+    !repeatsLabel && own,
+    role !== item.title && role,
+    item.change === "inside" ? "differs inside" : item.change,
+  ].filter(Boolean);
   const level = box.depth - view.root.depth;
   return h(
     "div",
@@ -34,6 +39,7 @@ function rowFor(box: Box, view: View): HTMLElement {
       "aria-selected": false,
       "data-path": box.id,
       "data-kind": item.kind,
+      "data-change": item.change,
       style: `padding-left:${level * 12 + 6}px`,
     },
     nameOf(box),

@@ -2,8 +2,9 @@
 
 import type { Catalog, Site, Trace } from "../schema.ts";
 import { button, counted, fill, h } from "./dom.ts";
+import { explanation } from "./findings.ts";
 
-// A site with more traces than this starts folded, and its count stands out.
+// A site with more traces than this starts folded.
 const MANY_TRACES = 5;
 const HELPERS = "helpers";
 
@@ -34,14 +35,20 @@ export class SitesPanel {
     this.#redraw();
   }
 
-  #folder(key: string, atFirst: boolean, head: HTMLElement[], content: () => HTMLElement[]) {
+  #folder(
+    key: string,
+    atFirst: boolean,
+    head: HTMLElement[],
+    content: () => HTMLElement[],
+    always: HTMLElement[] = [],
+  ) {
     const isUnfolded = this.#unfolded.get(key) ?? atFirst;
     const attributes = { class: "site-head", "aria-expanded": isUnfolded, "data-key": key };
     const toggle = button(head, attributes, () => {
       this.#unfolded.set(key, !isUnfolded);
       this.#redraw();
     });
-    return h("div", key === HELPERS ? "helpers" : "site", toggle, isUnfolded && content());
+    return h("div", key === HELPERS ? "helpers" : "site", toggle, always, isUnfolded && content());
   }
 
   #helpers(sites: Site[], currentKey: string): HTMLElement {
@@ -56,50 +63,70 @@ export class SitesPanel {
     const key = `${site.function} ${site.place} ${site.text}`;
     const count = h(
       "span",
-      site.traces >= MANY_TRACES ? "count many" : "count",
+      site.findings.length ? "count many" : "count",
       counted(site.traces, "trace"),
     );
     const head = [
-      h("span", "line", h("b", { class: "cut", title: site.function }, site.function), count),
+      h(
+        "span",
+        "line",
+        h("b", { class: "cut", title: site.function }, site.through || site.function),
+        count,
+      ),
       h(
         "span",
         "line faint",
-        h("span", "cut", site.place),
+        h("span", "cut", site.place, site.through && ` · ${site.function}`),
         site.failed > 0 && h("span", "failed", `${site.failed} failed`),
         h("span", "", duration(site.seconds)),
       ),
       h("code", { class: "cut", title: site.text }, site.text),
     ];
-    return this.#folder(key, atFirst, head, () =>
-      site.history.flatMap((trace, index) => {
-        const skipped = trace.number - (site.history[index - 1]?.number ?? 0) - 1;
-        const gap = skipped
-          ? [h("p", "empty", `${counted(skipped, "trace")} counted, not kept`)]
-          : [];
-        return [...gap, this.#trace(trace, `${key} ${trace.number}`, currentKey)];
-      }),
+    return this.#folder(
+      key,
+      atFirst,
+      head,
+      () =>
+        site.history.flatMap((trace, index) => {
+          const skipped = trace.number - (site.history[index - 1]?.number ?? 0) - 1;
+          const gap = skipped
+            ? [h("p", "empty", `${counted(skipped, "trace")} counted, not kept`)]
+            : [];
+          return [...gap, this.#trace(trace, `${key} ${trace.number}`, currentKey)];
+        }),
+      explanation(site, this.#unfolded.get(key) ?? atFirst),
     );
   }
 
   #trace(trace: Trace, id: string, currentKey: string): HTMLElement {
-    const { key, error } = trace;
+    const { key, error, comparison } = trace;
     const content = [
       h("span", "faint", `${trace.number}`),
       h("span", "signature", trace.signature, error && h("span", "failed", `\n${error}`)),
       h("span", "faint", duration(trace.seconds)),
     ];
-    if (!key) {
-      const why = error
-        ? "It raised, so it has no graph."
-        : "Its graph was dropped to save memory.";
-      return h("div", { class: "trace", title: why }, content);
-    }
-    const attributes = {
-      class: "trace",
-      title: `Show the graph of ${trace.signature}`,
-      "aria-current": key === currentKey,
-      "data-key": id,
-    };
-    return button(content, attributes, () => this.choose(key));
+    const cause = trace.differences.join("\n") || trace.cause.replace("_", " ");
+    const open = (label: string | HTMLElement[], name: string, title: string, target: string) =>
+      button(
+        label,
+        { class: name, title, "aria-current": target === currentKey, "data-key": `${id} ${name}` },
+        () => this.choose(target),
+      );
+    const why = error ? "It raised, so it has no graph." : "Its graph is not kept.";
+    return h(
+      "div",
+      "",
+      key
+        ? open(content, "trace", "Show this trace's graph", key)
+        : h("div", { class: "trace", title: why }, content),
+      trace.cause !== "first" &&
+        h(
+          "div",
+          "cause",
+          h("span", "faint", cause),
+          comparison &&
+            open("Compare", "link", "Compare with the nearest earlier trace", comparison),
+        ),
+    );
   }
 }

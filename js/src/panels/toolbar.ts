@@ -21,6 +21,11 @@ export function offerFor(catalog: Catalog, key: string): Offer | undefined {
   const offered = catalog.offers.find((offer) => offer.key === key);
   if (offered) return offered;
   for (const site of catalog.sites) {
+    const compared = site.history.find((each) => each.comparison === key);
+    if (compared) {
+      const note = `trace ${compared.number} against the nearest earlier one`;
+      return { key, name: site.function, signature: "", note };
+    }
     const trace = site.history.find((each) => each.key === key);
     const note = `trace ${trace?.number} of ${site.traces} at ${site.place}`;
     if (trace) return { key, name: site.function, signature: trace.signature, note };

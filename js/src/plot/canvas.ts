@@ -39,7 +39,7 @@ export class Canvas {
   readonly sized: Promise<void>;
 
   constructor(
-    element: HTMLElement,
+    readonly element: HTMLElement,
     public palette: Palette,
     readonly events: CanvasEvents,
     readonly signal: AbortSignal,
@@ -48,11 +48,7 @@ export class Canvas {
     this.#plot.ariaHidden = "true";
     element.prepend(this.#plot);
     this.sized = new Promise((resolve) => {
-      const observer = new ResizeObserver(() => {
-        if (element.clientWidth < 10 || element.clientHeight < 10) return;
-        this.#resize({ width: element.clientWidth, height: element.clientHeight });
-        resolve();
-      });
+      const observer = new ResizeObserver(() => this.measure() && resolve());
       observer.observe(element);
       signal.addEventListener("abort", () => observer.disconnect());
     });
@@ -77,6 +73,14 @@ export class Canvas {
 
   get screen(): Size {
     return this.#screen;
+  }
+
+  /** Takes up the element's present size. False while it has none. */
+  measure(): boolean {
+    const { clientWidth: width, clientHeight: height } = this.element;
+    if (width < 10 || height < 10) return false;
+    this.#resize({ width, height });
+    return true;
   }
 
   show(scene: Scene | undefined, camera: Camera, selected: Box | undefined): void {

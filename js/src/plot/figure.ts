@@ -109,9 +109,15 @@ export function focusIcon({ x, y, width }: Rect): Point {
   return { x: x + width - 13, y: y + HEADER_HEIGHT / 2 };
 }
 
+const isCompared = (box: Box) => box.tree.graph.compared !== null;
+
 function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void {
   const { palette } = drawing;
-  const { stroke } = paintOf(palette, { ...placed.box.item, category: undefined });
+  const { stroke } = paintOf(
+    palette,
+    { ...placed.box.item, category: undefined },
+    isCompared(placed.box),
+  );
   const isControl = ["loop", "choice"].includes(placed.box.item.kind);
   const ground = mix(palette.background, palette.faint, 0.025 * Math.min(placed.depth + 1, 5));
   const fill = mix(ground, stroke, isControl ? 0.06 : 0.03);
@@ -135,11 +141,17 @@ function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void
 
 function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
   const { box, lines } = placed;
-  const paint = paintOf(drawing.palette, box.item);
+  const paint = paintOf(drawing.palette, box.item, isCompared(box));
   const isDead = box.row?.op?.dead;
   const fill = isDead ? drawing.palette.background : paint.fill;
-  const width = box.item.hue || (box.canOpen && !box.item.small) ? 1.6 : 1;
-  const style = { name: box.item.kind, fill, stroke: paint.stroke, width, isDashed: isDead };
+  const width = box.item.hue || box.item.change || (box.canOpen && !box.item.small) ? 1.6 : 1;
+  const style = {
+    name: box.item.kind,
+    fill,
+    stroke: paint.stroke,
+    width,
+    isDashed: isDead || box.item.change === "removed",
+  };
   drawing.path(LAYERS.boxes, style, boxPath(placed, radiusOf(box)));
   const middle = placed.y + placed.height / 2;
   if (box.canOpen) {
@@ -160,7 +172,9 @@ function radiusOf({ item, canOpen }: Box): number {
 
 function drawLeg(drawing: Drawing, { leg, curve, isAside }: PlacedLeg, isLit: boolean): void {
   const { palette } = drawing;
-  const { kind, hue } = leg.wires[0] as Wire;
+  const wire = leg.wires[0] as Wire;
+  const { kind } = wire;
+  const hue = isCompared(wire.from) ? 0 : wire.hue;
   const plain = kind === "back" ? (palette.paints.loop?.stroke ?? "") : palette.edge;
   const colour = hue ? hueColour(palette, hue) : isLit ? palette.accent : plain;
   const width = isLit ? 2.4 : hue ? 1.7 : 1.1;

@@ -1,6 +1,6 @@
 // Where the camera goes when the picture changes.
 
-import { loopBounds } from "../layout/first-view.ts";
+import { changeBounds, loopBounds } from "../layout/first-view.ts";
 import type { Rect, Size } from "../layout/geometry.ts";
 import { boundsOf, grown, holds } from "../layout/geometry.ts";
 import type { Scene } from "../layout/scene.ts";
@@ -24,7 +24,7 @@ const LEAST_WHOLE_SCALE = 0.06;
 // Room for the ops just above and below a box, which show what it is wired to.
 const SURROUNDINGS = { above: 48, below: 14 };
 
-/** The whole picture if it can be read; else its loops; else its beginning. */
+/** The whole picture if it can be read; else its changes or its loops; else its beginning. */
 export function firstCamera(scene: Scene, screen: Size): Camera {
   const whole = scaleToFit(scene.bounds, screen);
   if (scene.view.root.parent) {
@@ -33,7 +33,7 @@ export function firstCamera(scene: Scene, screen: Size): Camera {
     if (camera.scale >= LEAST_WHOLE_SCALE) return panned(camera, { x: 0, y: BREADCRUMBS_HEIGHT });
   }
   if (whole >= COMFORTABLE_SCALE) return centred(scene.bounds, screen);
-  const loops = loopBounds(scene);
+  const loops = changeBounds(scene) ?? loopBounds(scene);
   if (loops && scaleToFit(loops, screen) >= LEAST_OVERVIEW_SCALE) {
     const scale = Math.max(whole, Math.min(READING_SCALE, scaleToFit(loops, screen)));
     return within(centred(loops, screen, scale), scene.bounds, screen);

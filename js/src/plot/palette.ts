@@ -1,6 +1,6 @@
 // The picture's colours, light and dark. The panels' own are in app/style.css.
 
-import type { Item } from "../schema.ts";
+import type { Change, Item } from "../schema.ts";
 
 export type Theme = "light" | "dark";
 
@@ -18,6 +18,7 @@ export interface Palette {
   paints: Record<string, Paint>;
   /** One for each value that a loop carries. */
   hues: string[];
+  changes: Record<Change, string>;
 }
 
 export const CATEGORY_NAMES: Record<string, string> = {
@@ -72,6 +73,7 @@ export const PALETTES: Record<Theme, Palette> = {
     accent: "#0b57d0",
     paints: paints("#ffffff", 0, 0.17),
     hues: ["#d6246e", "#00897b", "#d95f02", "#5c6bc0", "#7a8b00", "#8e44ad"],
+    changes: { added: "#12803b", removed: "#cf222e", changed: "#b86a00", inside: "#b86a00" },
   },
   dark: {
     background: "#14171c",
@@ -81,6 +83,7 @@ export const PALETTES: Record<Theme, Palette> = {
     accent: "#8ab8ff",
     paints: paints("#14171c", 1, 0.24),
     hues: ["#ff7eb0", "#3fd6c2", "#ffa45c", "#a3adf5", "#c3d35a", "#d59cf0"],
+    changes: { added: "#4ad17a", removed: "#ff7b72", changed: "#f5b544", inside: "#f5b544" },
   },
 };
 
@@ -88,7 +91,17 @@ export function hueColour(palette: Palette, hue: number): string {
   return palette.hues[(hue - 1) % palette.hues.length] ?? palette.edge;
 }
 
-export function paintOf(palette: Palette, item: Item): Paint {
+export function paintOf(palette: Palette, item: Item, isCompared: boolean): Paint {
+  if (item.change && item.change !== "inside") {
+    const stroke = palette.changes[item.change];
+    return { fill: mix(palette.background, stroke, 0.24), stroke };
+  }
+  // In a comparison colour means change, so what is the same has none.
+  if (isCompared)
+    return {
+      fill: palette.background,
+      stroke: item.change ? palette.changes.inside : palette.edge,
+    };
   if (item.hue) {
     const stroke = hueColour(palette, item.hue);
     return { fill: mix(palette.background, stroke, 0.14), stroke };

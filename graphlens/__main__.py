@@ -1,0 +1,7 @@
+"""`python -m graphlens`."""
+
+import sys
+
+from graphlens.cli import main
+
+sys.exit(main())

@@ -1,0 +1,154 @@
+"""A call's argument types as plain data, and how two calls differ."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Iterator
+from typing import Literal, NamedTuple
+
+from graphlens.model import TensorType
+
+# Where a trace has several differences, the first of these is the one that is counted.
+DIFFERENCES = ("structure", "object", "dtype", "shape", "python_value")
+
+_MOST_PARTS = 12
+_LONGEST = 600
+_BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "dict": ("{", "}")}
+
+
+class Argument(NamedTuple):
+    kind: Literal["tensor", "value", "object", "list", "tuple", "dict", "record", "other"]
+    # A value's text; else the class name, which is "" for a plain tensor.
+    label: str = ""
+    # Equal where TensorFlow takes two values or objects for the same.
+    identity: Hashable = None
+    tensor: TensorType | None = None
+    # Each with the text that reaches it from its parent: `[0]`, `['key']` or `.field`.
+    parts: tuple[tuple[str, Argument], ...] = ()
+
+    def __str__(self) -> str:
+        if self.kind == "tensor":
+            return f"{self.label} {self.tensor}".strip()
+        if self.kind == "object":
+            return f"<{self.label}>"
+        if self.kind in ("value", "other"):
+            return self.label
+        shown = [self._part(step, part) for step, part in self.parts[:_MOST_PARTS]]
+        inside = ", ".join(shown + ["…"] * (len(self.parts) > _MOST_PARTS))
+        opening, closing = _BRACKETS.get(self.kind, (f"{self.label}(", ")"))
+        return f"{opening}{inside}{closing}"
+
+    def _part(self, step: str, part: Argument) -> str:
+        if self.kind == "dict":
+            return f"{step[1:-1]}: {part}"
+        return f"{step[1:]}: {part}" if step.startswith(".") else str(part)
+
+    @property
+    def is_plain_tensor(self) -> bool:
+        return self.kind == "tensor" and not self.label
+
+    @property
+    def is_number(self) -> bool:
+        return self.kind == "value" and isinstance(self.identity, int | float)
+
+
+Arguments = tuple[tuple[str, Argument], ...]
+
+
+class Difference(NamedTuple):
+    cause: str
+    path: str
+    before: Argument | None
+    after: Argument | None
+
+    def __str__(self) -> str:
+        before, after = self.before, self.after
+        if before is None or after is None:
+            return f"{self.path}: {'now' if after else 'no longer'} passed"
+        if self.cause == "object":
+            what = after.label if after.label.endswith("object") else after.label.split()[0]
+            return f"argument `{self.path}` is another {what}; objects are compared by identity"
+        if before.tensor and after.tensor and self.cause == "dtype":
+            return f"{self.path}: dtype {before.tensor.dtype} -> {after.tensor.dtype}"
+        if before.tensor and after.tensor and self.cause == "shape":
+            return f"{self.path}: shape {before.tensor.shape} -> {after.tensor.shape}"
+        if before.kind == after.kind == "dict":
+            return f"{self.path}: keys {_keys(before)} -> {_keys(after)}"
+        if before.kind == after.kind and before.kind in _BRACKETS:
+            return f"{self.path}: length {len(before.parts)} -> {len(after.parts)}"
+        if self.cause == "structure" and str(before) == str(after):
+            return f"{self.path}: another kind of {after.label or 'tensor'}"
+        return f"{self.path}: {_cut(str(before), 80)} -> {_cut(str(after), 80)}"
+
+
+def signature(arguments: Arguments) -> str:
+    """For example `(x: float32[?, 3], training=False)`."""
+    parts = (f"{name}{'=' if each.kind == 'value' else ': '}{each}" for name, each in arguments)
+    return f"({_cut(', '.join(parts), _LONGEST)})"
+
+
+def differences(traced: Arguments, called: Arguments) -> list[Difference]:
+    """Why a call does not fit a trace. A size that the trace leaves open fits any."""
+    before, after = dict(traced), dict(called)
+    found = [
+        each
+        for name in before | after
+        for each in _compare(name, before.get(name), after.get(name))
+    ]
+    return sorted(found, key=lambda each: DIFFERENCES.index(each.cause))
+
+
+def leaves(arguments: Arguments, prefix: str = "") -> Iterator[tuple[str, Argument]]:
+    for step, argument in arguments:
+        if argument.parts:
+            yield from leaves(argument.parts, prefix + step)
+        else:
+            yield prefix + step, argument
+
+
+def argument_at(arguments: Arguments, path: str) -> Argument | None:
+    for step, argument in arguments:
+        rest = path.removeprefix(step)
+        if not rest:
+            return argument
+        if rest != path and rest[0] in ".[":
+            return argument_at(argument.parts, rest)
+    return None
+
+
+def fits(shape: tuple[int | None, ...] | None, into: tuple[int | None, ...] | None) -> bool:
+    if into is None or shape is None:
+        return into is None
+    return len(shape) == len(into) and all(b in (a, None) for a, b in zip(shape, into, strict=True))
+
+
+def _compare(path: str, before: Argument | None, after: Argument | None) -> Iterator[Difference]:
+    if before == after:
+        return
+    if before is None or after is None or before.kind != after.kind:
+        yield Difference("structure", path, before, after)
+    elif before.kind in ("value", "object"):
+        if before.identity != after.identity:
+            cause = "object" if before.kind == "object" else "python_value"
+            yield Difference(cause, path, before, after)
+    elif _outline(before) != _outline(after):
+        yield Difference("structure", path, before, after)
+    elif before.tensor and after.tensor:
+        if before.tensor.dtype != after.tensor.dtype:
+            yield Difference("dtype", path, before, after)
+        if not fits(after.tensor.shape, before.tensor.shape):
+            yield Difference("shape", path, before, after)
+    else:
+        for (step, one), (_, other) in zip(before.parts, after.parts, strict=True):
+            yield from _compare(path + step, one, other)
+
+
+def _outline(argument: Argument) -> Hashable:
+    return argument.label, argument.identity, tuple(step for step, _ in argument.parts)
+
+
+def _keys(argument: Argument) -> str:
+    return _cut(f"{{{', '.join(step[1:-1] for step, _ in argument.parts)}}}", 80)
+
+
+def _cut(text: str, longest: int) -> str:
+    return text if len(text) <= longest else text[:longest] + "…"

@@ -1,0 +1,43 @@
+"""`unrolled_loop`: a Python loop that left a copy of its step in the graph for each round."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from graphlens.analysis.sites import Finding, Site, Trace, finding_at
+from graphlens.analysis.stored import StoredGraph
+from graphlens.analysis.wording import code, duration
+from graphlens.model import LEAST_UNROLLED_REPEATS
+from graphlens.source.loops import as_graph_loop
+
+
+def in_graph(site: Site, trace: Trace, graph: StoredGraph) -> Iterator[Finding]:
+    if (graph.size or 0) < LEAST_UNROLLED_REPEATS:
+        return
+    functions = graph.program().functions
+    total = sum(len(function.nodes) for function in functions)
+    for loop in (each for function in functions for each in function.unrolled):
+        message = (
+            f"This Python loop ran while `{site.function}` was traced, and left {loop.repeats:,} "
+            f"copies of its step in the graph: {loop.ops:,} of its {total:,} ops, and about "
+            f"{duration(trace.seconds * loop.ops / total)} of tracing."
+        )
+        rewritten = as_graph_loop(loop.source, loop.dtype)
+        fix = (
+            "Loop over tf.range, which builds the step once. What "
+            "the loop carries must be a tensor "
+            "that is set before it, and keep its shape"
+        )
+        if rewritten:
+            fix += ". In place of the loop:" + code(rewritten)
+        else:
+            fix += (
+                ". Index a tensor in place of a Python list, and collect results in a TensorArray:"
+                + code(
+                    f"results = tf.TensorArray(tf.{loop.dtype}, size={loop.repeats})",
+                    f"for step in tf.range({loop.repeats}):",
+                    "    results = results.write(step, ...)",
+                    "results = results.stack()",
+                )
+            )
+        yield finding_at("unrolled_loop", loop.source, site, message, fix, loop.repeats)

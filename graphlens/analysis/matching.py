@@ -1,0 +1,131 @@
+"""Pairs the nodes of two functions by their place in the graph. Names only break ties."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from graphlens.model import Function, Ref
+
+# A node with more readers than this is a hub, and its nearest unpaired readers stand for all.
+_MOST_CANDIDATES = 32
+
+
+def match(
+    before: Function,
+    after: Function,
+    parameters: Iterable[tuple[int, int]],
+    results: Iterable[tuple[Ref, Ref]],
+) -> dict[int, int]:
+    """For each paired node of `after`, its node in `before`."""
+    matcher = _Matcher(before, after)
+    for old, new in parameters:
+        matcher.pair(old, new)
+    matcher.forwards(is_strict=True)
+    for old_result, new_result in results:
+        matcher.pair(old_result.node, new_result.node)
+    matcher.settle()
+    matcher.forwards(is_strict=False)
+    matcher.settle()
+    for by_name in (True, False):
+        matcher.leftovers(by_name)
+        matcher.settle()
+    return matcher.old_of
+
+
+class _Matcher:
+    def __init__(self, before: Function, after: Function) -> None:
+        self._old, self._new = before.nodes, after.nodes
+        self.old_of: dict[int, int] = {}
+        self._taken: set[int] = set()
+        self._readers: dict[tuple[Ref, str], dict[int, None]] = {}
+        for index, node in enumerate(self._old):
+            for ref in node.inputs:
+                self._readers.setdefault((ref, node.type), {})[index] = None
+        self._old_is_leaf, self._new_is_leaf = _leaves(before), _leaves(after)
+
+    def pair(self, old: int, new: int) -> bool:
+        is_free = new not in self.old_of and old not in self._taken
+        if not is_free or self._old[old].type != self._new[new].type:
+            return False
+        self.old_of[new] = old
+        self._taken.add(old)
+        for ref in self._old[old].inputs:
+            self._readers[ref, self._old[old].type].pop(old, None)
+        return True
+
+    def settle(self) -> None:
+        count = -1
+        while count < len(self.old_of):
+            count = len(self.old_of)
+            self._backwards()
+            self.forwards(is_strict=True)
+
+    def forwards(self, is_strict: bool) -> None:
+        """Pairs nodes that read paired values: all of their inputs, or else the most."""
+        for new, node in enumerate(self._new):
+            if new in self.old_of:
+                continue
+            candidates = [
+                old
+                for ref in node.inputs
+                if ref.node in self.old_of
+                for old, _ in zip(
+                    self._readers.get((Ref(self.old_of[ref.node], ref.port), node.type), ()),
+                    range(_MOST_CANDIDATES),
+                    strict=False,
+                )
+            ]
+            if candidates:
+                best = max(candidates, key=lambda old: self._likeness(old, new))
+                if not is_strict or self._likeness(best, new)[0] == 0:
+                    self.pair(best, new)
+
+    def _likeness(self, old: int, new: int) -> tuple[int, bool, bool, bool, int]:
+        """Starts with minus the number of inputs that disagree."""
+        one, other = self._old[old], self._new[new]
+        pairs = list(zip(one.inputs, other.inputs, strict=False))
+        wrong = abs(len(one.inputs) - len(other.inputs)) + sum(not self._agree(*p) for p in pairs)
+        same_leaves = all(
+            self._old[a.node].fingerprint == self._new[b.node].fingerprint for a, b in pairs
+        )
+        same_name = one.name.rpartition("/")[2] == other.name.rpartition("/")[2]
+        return -wrong, one.attributes == other.attributes, same_leaves, same_name, -old
+
+    def _agree(self, old: Ref, new: Ref) -> bool:
+        if new.node in self.old_of or old.node in self._taken:
+            return self.old_of.get(new.node) == old.node and old.port == new.port
+        # Constants and weights have no place of their own; they are paired through their readers.
+        are_leaves = self._old_is_leaf[old.node] and self._new_is_leaf[new.node]
+        return are_leaves and self._old[old.node].type == self._new[new.node].type
+
+    def _backwards(self) -> None:
+        for new in reversed(range(len(self._new))):
+            if new in self.old_of:
+                one, other = self._old[self.old_of[new]], self._new[new]
+                for a, b in zip(one.inputs, other.inputs, strict=False):
+                    self.pair(a.node, b.node)
+                for old, each in zip(one.controls, other.controls, strict=False):
+                    if self._old[old].type == "NoOp":
+                        self.pair(old, each)
+
+    def leftovers(self, by_name: bool) -> None:
+        """Pairs what starts from nothing, such as a random op, by name and then by attributes."""
+        waiting: dict[object, list[int]] = {}
+        for index in reversed(range(len(self._old))):
+            node = self._old[index]
+            if index not in self._taken and not node.inputs:
+                key = node.type, node.attributes, node.name if by_name else None
+                waiting.setdefault(key, []).append(index)
+        for new, node in enumerate(self._new):
+            key = node.type, node.attributes, node.name if by_name else None
+            if new not in self.old_of and not node.inputs and waiting.get(key):
+                self.pair(waiting[key].pop(), new)
+
+
+def _leaves(function: Function) -> list[bool]:
+    """Whether each node comes from constants and weights alone."""
+    found: list[bool] = []
+    for node in function.nodes:
+        is_source = node.constant is not None or node.variable is not None or not node.inputs
+        found.append(is_source or all(r.node < len(found) and found[r.node] for r in node.inputs))
+    return found

@@ -1,0 +1,68 @@
+"""Parses a source file once, and finds its statements, functions and loops by line."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import linecache
+import warnings
+from dataclasses import dataclass, field
+
+Function = ast.FunctionDef | ast.Lambda
+Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
+Loop = ast.For | ast.While | Comprehension
+
+
+@dataclass(frozen=True, slots=True)
+class ParsedFile:
+    # None where two statements share the line.
+    by_line: dict[int, ast.stmt | None] = field(default_factory=dict)
+    functions: list[Function] = field(default_factory=list)
+    loops: list[Loop] = field(default_factory=list)
+
+    def function_around(self, line: int) -> ast.FunctionDef | None:
+        around = [f for f in self.functions if isinstance(f, ast.FunctionDef) and spans(f, line)]
+        return max(around, key=lambda function: function.lineno, default=None)
+
+    def loops_around(self, line: int) -> list[Loop]:
+        """Outermost first, and within the line's own function."""
+        function = self.function_around(line)
+        found = [
+            loop
+            for loop in self.loops
+            if spans(loop, line)
+            and (function is None or loop.lineno > function.lineno)
+            and (isinstance(loop, Comprehension) or line >= loop.body[0].lineno)
+        ]
+        return sorted(found, key=lambda loop: (loop.lineno, loop.col_offset))
+
+
+def spans(node: ast.stmt | ast.expr, line: int) -> bool:
+    return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def parse(file: str) -> ParsedFile:
+    linecache.checkcache(file)
+    return _parse("".join(linecache.getlines(file)))
+
+
+@functools.lru_cache(maxsize=32)
+def _parse(text: str) -> ParsedFile:
+    parsed = ParsedFile()
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("ignore")
+            tree = ast.parse(text)
+    except (SyntaxError, ValueError, RecursionError):
+        return parsed
+    for node in ast.walk(tree):
+        if isinstance(node, Function):
+            parsed.functions.append(node)
+        elif isinstance(node, Loop):
+            parsed.loops.append(node)
+        if isinstance(node, ast.stmt):
+            inner = getattr(node, "body", None) or getattr(node, "cases", None)
+            last = getattr(inner[0], "lineno", 0) - 1 if inner else node.end_lineno or 0
+            for line in range(node.lineno, max(last, node.lineno) + 1):
+                parsed.by_line[line] = None if line in parsed.by_line else node
+    return parsed

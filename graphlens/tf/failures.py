@@ -1,0 +1,40 @@
+"""Reads from a trace's exception the user's line that raised. Keeps no part of the exception."""
+
+from __future__ import annotations
+
+import traceback
+
+from graphlens.analysis.sites import Failure
+from graphlens.source import files, loops, places
+from graphlens.tf import _private, outside, signatures
+from graphlens.tf.python_objects import Callable
+
+_LONGEST_SUMMARY = 500
+_LONGEST_MESSAGE = 4_000
+
+
+def failure_of(error: BaseException, target: Callable) -> Failure:
+    name = type(error).__name__
+    try:
+        message = str(error)
+    except Exception:
+        message = ""
+    lines = [line.strip() for line in message.splitlines() if line.strip()]
+    # AutoGraph puts the user's stack in front of the message, and Keras its layer's name.
+    start = next((i for i, line in enumerate(lines) if line.startswith(f"{name}: ")), 0)
+    gist = [line.removeprefix(f"{name}: ") for line in lines[start : start + 2]]
+    text = " ".join(gist if gist and gist[0].startswith("Exception encountered") else gist[:1])
+    summary = f"{name}: {text}" if text else name
+    summary = summary.replace("\x1b[1m", "").replace("\x1b[0m", "")[:_LONGEST_SUMMARY]
+
+    frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
+    innermost_first = [*_private.autograph_frames(error), *reversed(frames)]
+    source = next((places.locate(*f) for f in innermost_first if files.is_users(f[0])), None)
+    state = {}
+    if source and (assigned := loops.assigned_in_loops(source)):
+        for _, each in outside.through_calls(target):
+            variable = signatures.of_tensor(each.value)
+            if variable and each.text in assigned:
+                state[each.text] = variable
+    whole = "\n".join([name, *lines[start:]])[:_LONGEST_MESSAGE]
+    return Failure(summary, whole, source, tuple(state.items()))

@@ -1,0 +1,111 @@
+"""Finds the Python loops that ran while a function was traced, from its ops' stacks."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphlens.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
+from graphlens.source import files, loops, places, syntax
+from graphlens.tf import _private
+
+_Stack = tuple[_private.Frame, ...]
+
+
+class _Running(NamedTuple):
+    """One loop, as reached by one chain of calls."""
+
+    callers: _Stack
+    file: str
+    loop: syntax.Loop
+
+
+class _Place(NamedTuple):
+    # Outermost first.
+    loops: tuple[_Running, ...]
+    # The line that was running in the innermost loop.
+    line: int
+
+
+def unrolled_loops(stacks: Sequence[_Stack], nodes: Sequence[Node]) -> tuple[UnrolledLoop, ...]:
+    if len(nodes) < LEAST_UNROLLED_REPEATS:
+        return ()
+    parse = functools.cache(syntax.parse)
+
+    @functools.cache
+    def place(stack: _Stack) -> _Place:
+        start = max(
+            (i for i, frame in enumerate(stack) if _private.starts_function(frame)), default=0
+        )
+        own = tuple(frame for frame in stack[start:] if files.is_users(frame.file))
+        running: dict[syntax.Loop, _Running] = {}
+        line = 0
+        for depth, frame in enumerate(own):
+            for loop in parse(frame.file).loops_around(frame.line):
+                # AutoGraph adds frames for the loop and the `if`s in it; they are no callers.
+                function = parse(frame.file).function_around(frame.line)
+                callers = (
+                    f
+                    for f in own[:depth]
+                    if not (function and f.file == frame.file and syntax.spans(function, f.line))
+                )
+                running.setdefault(loop, _Running(tuple(callers), frame.file, loop))
+                line = frame.line
+        return _Place(tuple(running.values()), line)
+
+    groups: dict[tuple[_Running, ...], list[int]] = {}
+    for index, stack in enumerate(stacks):
+        if chain := place(stack).loops:
+            groups.setdefault(chain, []).append(index)
+
+    def rounds(chain: tuple[_Running, ...]) -> int:
+        """How often the innermost loop's body ran in all: as often as its rarest regular op."""
+        counts = collections.Counter((stacks[i], nodes[i].type) for i in groups.get(chain, ()))
+        by_line = parse(chain[-1].file).by_line
+        regular = [
+            max(1, count // loops.copies_in_line(by_line.get(place(stack).line)))
+            for (stack, _), count in counts.items()
+            if count >= LEAST_UNROLLED_REPEATS
+            and loops.runs_every_round(chain[-1].loop, place(stack).line)
+        ]
+        return min(regular, default=0)
+
+    found: dict[_Running, UnrolledLoop] = {}
+    for chain in sorted(groups, key=len):
+        total = rounds(chain)
+        outer = max((found[each].repeats for each in chain if each in found), default=1)
+        if total // outer < LEAST_UNROLLED_REPEATS:
+            continue
+        # In a loop over time around a loop over layers, it is the outer one that can change.
+        blamed = next(
+            (each for each in reversed(chain) if loops.counts_rounds(each.loop)), chain[-1]
+        )
+        repeats = total // outer
+        if blamed != chain[-1]:
+            repeats = loops.literal_rounds(blamed.loop) or repeats
+        inside = [i for other, indexes in groups.items() if blamed in other for i in indexes]
+        if repeats >= LEAST_UNROLLED_REPEATS and _are_copies(inside, repeats, stacks, nodes):
+            dtypes = collections.Counter(_float_dtypes(nodes[i] for i in inside))
+            source = places.locate(blamed.file, blamed.loop.lineno)
+            dtype = dtypes.most_common(1)[0][0] if dtypes else "int32"
+            found.setdefault(blamed, UnrolledLoop(source, repeats, len(inside), dtype))
+    return tuple(found.values())
+
+
+def _float_dtypes(nodes: Iterator[Node]) -> Iterator[str]:
+    return (each.dtype for node in nodes for each in node.outputs if "float" in each.dtype)
+
+
+def _are_copies(
+    inside: list[int], repeats: int, stacks: Sequence[_Stack], nodes: Sequence[Node]
+) -> bool:
+    """A loop over layers, weights or gradients builds something new in each round."""
+    weights = {ref.node for i in inside for ref in nodes[i].inputs if nodes[ref.node].variable}
+    shaped = [
+        i for i in inside if nodes[i].type != "Const" and any(t.shape for t in nodes[i].outputs)
+    ]
+    alike = collections.Counter((stacks[i], nodes[i].type, nodes[i].outputs) for i in shaped)
+    copies = sum(count for count in alike.values() if count >= repeats - 1)
+    return 2 * len(weights) < repeats and 2 * copies >= len(shaped)

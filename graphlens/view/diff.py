@@ -1,0 +1,61 @@
+"""`Diff`: what differs between two graphs, for code and for the eye."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any
+
+from graphlens.analysis.comparison import compare
+from graphlens.analysis.recording import Recording
+from graphlens.analysis.stored import Offer, StoredGraph
+from graphlens.view.catalog import Catalog
+
+_MOST_LISTED = 30
+
+
+class Diff:
+    """What `graphlens.diff` returns. It is false if the graphs are the same.
+
+    Attributes:
+        added: The ops that only the second graph has.
+        removed: The ops that only the first graph has.
+        changed: The second graph's ops whose constant, attributes, types or inputs differ.
+        summary: One sentence on the whole.
+    """
+
+    def __init__(
+        self, before: Offer, after: Offer, recording: Callable[[], Recording | None]
+    ) -> None:
+        self._recording = recording
+        found = compare(before.graph.program(), after.graph.program())
+        self.added, self.removed, self.changed = found.added, found.removed, found.changed
+        self.summary = found.summary
+        self._changes = [change.text for change, _ in found.changes]
+        self._titles = [f"{each.name}{each.signature}" for each in (before, after)]
+        graph = StoredGraph(lambda: found.program(*self._titles), size=0)
+        self._offer = Offer(after.name, "", graph, "comparison")
+
+    def __bool__(self) -> bool:
+        return bool(self.added or self.removed or self.changed)
+
+    def __repr__(self) -> str:
+        lines = [f"- {op.path} ({op.type})" for op in self.removed]
+        lines += [f"+ {op.path} ({op.type})" for op in self.added]
+        lines += [
+            f"~ {op.path}: {text}" for op, text in zip(self.changed, self._changes, strict=True)
+        ]
+        rest = [f"… and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
+        heads = [f"a: {self._titles[0]}", f"b: {self._titles[1]}", self.summary]
+        return "\n".join([*heads, *lines[:_MOST_LISTED], *rest])
+
+    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        from graphlens.view import outline
+        from graphlens.view.explorer import Explorer
+
+        explorer = Explorer(Catalog(self._offer, list, self._recording))
+        data, metadata = explorer._repr_mimebundle_(**kwargs)
+        return {
+            **data,
+            "text/plain": repr(self),
+            "text/html": outline.as_html(repr(self)),
+        }, metadata

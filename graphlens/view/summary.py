@@ -1,0 +1,90 @@
+"""A recording as text: each call site with its causes, findings and fixes."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+
+from graphlens.analysis.findings import retracing
+from graphlens.analysis.recording import Recording
+from graphlens.analysis.sites import Finding, Site
+from graphlens.analysis.wording import counted, duration
+
+_MOST_QUIET_SITES = 20
+_WIDTH = 100
+
+
+def summary(recording: Recording) -> str:
+    sites, findings = recording.sites, recording.findings
+    own = [site for site in sites if not site._is_helper]
+    with_findings = {finding._site for finding in findings}
+    left_out = [site for site in own if site._key not in with_findings][_MOST_QUIET_SITES:]
+    lines: list[str] = []
+    for site in (site for site in own if site not in left_out):
+        lines += _site(site, [f for f in findings if f._site == site._key], recording._seconds)
+    keys = {site._key for site in own}
+    lines += (
+        line for finding in findings if finding._site not in keys for line in _finding(finding)
+    )
+    if left_out:
+        lines.append(f"… and {counted(len(left_out), 'more site')}")
+    if helpers := sum(site.traces for site in sites if site._is_helper):
+        lines.append(f"Keras's and TensorFlow's own helpers: {counted(helpers, 'trace')}")
+    return "\n".join(lines)
+
+
+def headline(recording: Recording) -> str:
+    sites = [site for site in recording.sites if not site._is_helper]
+    traces = counted(sum(site.traces for site in sites), "trace")
+    findings = counted(len(recording.findings), "finding")
+    return f"graphlens: {traces} at {counted(len(sites), 'call site')}, {findings}"
+
+
+def over_budget(recording: Recording, most: int) -> str:
+    """Each site that traced more than `most` times, with its cause and fix; "" if none did."""
+    lines: list[str] = []
+    sites = recording.sites
+    for site in (site for site in sites if site._avoidable > most):
+        lines.append(
+            f"`{site.function}` at {site._source} made {counted(site._avoidable, 'trace')}, "
+            f"and the budget is {most}."
+        )
+        lines += list(_site(site, retracing.at_site(site, sites, recording._graphs()), None))[1:]
+    return "\n".join(lines)
+
+
+def _site(site: Site, findings: Sequence[Finding], run: float | None) -> Iterator[str]:
+    name = f"{site.through} ({site.function})" if site.through else site.function
+    failed = f", {site.failed} failed" if site.failed else ""
+    share = f", {site.seconds / run:.0%} of the run" if run else ""
+    count = counted(site.traces, "trace") + failed
+    yield f"{name}   {site._source}   {count}   {duration(site.seconds)}{share}"
+    if site.text:
+        yield f"  | {site.text}"
+    if site.workers:
+        yield "  " + ", ".join(f"{task}: {count}" for task, count in sorted(site.workers.items()))
+    for reason in site._reasons:
+        if reason.cause != "first":
+            yield from _wrapped(f"  {reason.traces} x  ", str(reason))
+    for finding in findings:
+        yield from _finding(finding, is_under_site=True)
+
+
+def _finding(finding: Finding, is_under_site: bool = False) -> Iterator[str]:
+    if not (is_under_site and finding._restates_site):
+        yield f"  {finding.kind} at {finding._source}"
+        yield from _wrapped(" " * 9, finding.message)
+    for number, line in enumerate(finding.fix.splitlines()):
+        lead = " " * 9 if number else "  Fix:   "
+        yield from [lead + line] if line.startswith(" ") else _wrapped(lead, line)
+
+
+def _wrapped(lead: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,0 +1,76 @@
+"""Each script in tests/cases states its right counts, causes and findings in comments."""
+
+import json
+import re
+from pathlib import Path
+
+import nbclient
+import nbformat
+import pytest
+
+from tests.fresh_python import run_graphlens
+
+CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
+# These set TensorFlow up, so they need a kernel in which it has not run.
+NEED_NEW_KERNEL = ["ok_script_sets_its_environment", "ok_eager_device_scopes"]
+
+
+def counts_in(claim):
+    return {name: int(count) for name, count in re.findall(r"(\w+)=(\d+)", claim)}
+
+
+def check(script, report):
+    sites = {(site["line"], site["function"]): site for site in report["sites"]}
+    findings, wanted = report["findings"], set()
+    for number, line in enumerate(script.read_text().splitlines(), 1):
+        for claim in filter(None, line.partition("# expect: ")[2].split(" ; ")):
+            site, causes = sites[number, claim.split()[0]], counts_in(claim)
+            assert (site["traces"], site["failed"]) == (
+                causes.pop("traces"),
+                causes.pop("failed", 0),
+            )
+            assert site["causes"] == causes
+            if site["failed"]:
+                wanted.add("failed_trace")
+            if site["traces"] >= 5:
+                wanted.add("retracing")
+                assert [f["line"] for f in findings if f["kind"] == "retracing"] == [number]
+        if claim := line.partition("# expect-finding: ")[2]:
+            wanted.add(kind := claim.split()[0])
+            found = [(f["line"], f.get("repeats")) for f in findings if f["kind"] == kind]
+            assert found == [(number, counts_in(claim).get("repeats"))]
+    assert sorted(finding["kind"] for finding in findings) == sorted(wanted)
+    assert all(finding["message"] and finding["fix"] for finding in findings)
+    assert not (script.stem.startswith("ok_") and findings)
+
+
+@pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
+def test_through_graphlens_run(script, tmp_path):
+    done = run_graphlens("run", script, "--report", "r.json", "--html", "r.html", cwd=tmp_path)
+    assert done.returncode == 0 and "graphlens:" not in done.stderr, done.stderr
+    check(script, json.loads((tmp_path / "r.json").read_text()))
+
+
+@pytest.fixture(scope="module")
+def notebook_reports(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("kernel")
+    first, second = (next(c for c in CASES if c.stem == name) for name in NEED_NEW_KERNEL)
+    for scripts in ([first], [second, *(c for c in CASES if c.stem not in NEED_NEW_KERNEL)]):
+        cells = []
+        for script in scripts:
+            cells += [
+                "%reset -f\nimport graphlens\nblock = "
+                "graphlens.watch()\nrecording = block.__enter__()",
+                script.read_text(),
+                f"recording.save('{script.stem}.json')\nblock.__exit__(None, None, None)",
+            ]
+        notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
+        nbclient.execute(notebook, cwd=folder, kernel_name="python3", timeout=600)
+    return folder
+
+
+@pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
+def test_in_a_notebook_cell(script, notebook_reports):
+    report = json.loads((notebook_reports / f"{script.stem}.json").read_text())
+    assert all(site["cell"] for site in report["sites"])
+    check(script, report)

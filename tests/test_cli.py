@@ -1,0 +1,144 @@
+import json
+import signal
+import socket
+import subprocess
+import sys
+import textwrap
+
+import pytest
+
+from tests.fresh_python import run_graphlens, start_graphlens
+
+TRACES = """
+import tensorflow as tf
+@tf.function
+def double(x):
+    return 2 * x
+for size in range(3):
+    double(tf.ones(size))
+"""
+
+
+def write(folder, text, name="script.py"):
+    (folder / name).parent.mkdir(exist_ok=True)
+    (folder / name).write_text(textwrap.dedent(text))
+    return name
+
+
+def traces_in(path):
+    return sum(site["traces"] for site in json.loads(path.read_text())["sites"])
+
+
+@pytest.mark.parametrize(
+    "ending", ["", "sys.exit(7)", "sys.exit('gave up')", "sys.exit()", "1 / 0", "def broken(:"]
+)
+def test_a_script_runs_as_under_python(tmp_path, ending):
+    write(tmp_path, "VALUE = 3", "my code/beside.py")
+    script = write(
+        tmp_path,
+        f"""
+        import os, pickle, sys, threading, time, beside
+        class Own: pass
+        print(__name__, __file__, sys.argv, beside.VALUE, pickle.dumps(Own))
+        print({{"tensorflow", "keras", "numpy"}} & set(sys.modules))
+        threading.Thread(target=lambda: (time.sleep(0.2), print("late"))).start()
+        os.chdir("/")
+        {ending}
+        """,
+        "my code/script.py",
+    )
+    arguments = ["--report", "x", "--", "a b"]
+    plain = subprocess.run(
+        [sys.executable, script, *arguments], cwd=tmp_path, capture_output=True, text=True
+    )
+    ours = run_graphlens("run", script, "--report", "r.json", "--", *arguments, cwd=tmp_path)
+    assert (ours.returncode, ours.stderr) == (plain.returncode, plain.stderr)
+    assert ours.stdout.startswith(plain.stdout)
+    assert traces_in(tmp_path / "r.json") == 0
+
+
+def test_ctrl_c_still_writes_the_report_and_the_page(tmp_path):
+    script = write(tmp_path, TRACES + "import time\nprint('waiting', flush=True)\ntime.sleep(600)")
+    process = start_graphlens("run", script, "--report", "r.json", "--html", "r.html", cwd=tmp_path)
+    assert process.stdout.readline() == "waiting\n"
+    process.send_signal(signal.SIGINT)
+    output, errors = process.communicate(timeout=120)
+    assert process.returncode == 130 and "KeyboardInterrupt" in errors
+    assert "3 traces" in output and "of the run" in output
+    assert traces_in(tmp_path / "r.json") == 3 and (tmp_path / "r.html").exists()
+
+
+@pytest.mark.parametrize(
+    ("budget", "ending", "status"), [(3, "", 0), (2, "", 1), (2, "exit(9)", 9)]
+)
+def test_a_trace_budget(tmp_path, budget, ending, status):
+    done = run_graphlens(
+        "run", write(tmp_path, TRACES + ending), "--max-traces", budget, cwd=tmp_path
+    )
+    assert done.returncode == status
+    is_explained = "x: shape (1,) -> (2,)" in done.stderr and "input_signature" in done.stderr
+    assert is_explained == (budget == 2)
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("", "required"),
+        ("run missing.py", "Cannot read 'missing.py'"),
+        ("run script.py --epochs 3", "after --"),
+        ("run script.py --max-traces -1", "whole number"),
+        ("run script.py --report nowhere/r.json", "no folder"),
+        ("run script.py --report script.py", "overwrite the script"),
+        ("run script.py --html r.png", "ends in .html"),
+        ("show script.py", "not a graphlens report"),
+        ("show missing.json", "Cannot read"),
+    ],
+)
+def test_bad_input_is_one_message_and_runs_nothing(tmp_path, arguments, message):
+    write(tmp_path, "print('ran')")
+    done = run_graphlens(*arguments.split(), cwd=tmp_path)
+    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1)
+    assert message in done.stderr
+
+
+def test_two_workers_write_their_own_reports_and_show_merges_them(tmp_path):
+    script = write(
+        tmp_path,
+        """
+        import tensorflow as tf
+        strategy = tf.distribute.MultiWorkerMirroredStrategy()
+        with strategy.scope():
+            weight = tf.Variable(1.0)
+
+        @tf.function
+        def step(x):
+            return strategy.reduce("SUM", strategy.run(lambda: tf.reduce_sum(x) * weight), None)
+
+        for size in range(1, 6):
+            total = step(tf.ones(size))
+        print("total", total.numpy())
+        """,
+    )
+    with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
+        cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
+    workers = [
+        start_graphlens(
+            *("run", script, "--report", "{task}.json"),
+            cwd=tmp_path,
+            TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
+            no_proxy="127.0.0.1",
+        )
+        for index in range(2)
+    ]
+    try:
+        for worker in workers:
+            output, errors = worker.communicate(timeout=300)
+            assert "total 10.0" in output, errors
+    finally:
+        for worker in workers:
+            worker.kill()
+    merged = run_graphlens(
+        "show", "worker-0.json", "worker-1.json", "--html", "all.html", cwd=tmp_path
+    )
+    assert "10 traces" in merged.stdout and "worker-0: 5, worker-1: 5" in merged.stdout
+    assert merged.stdout.count("Fix:") == 1 and (tmp_path / "all.html").exists()

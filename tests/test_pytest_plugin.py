@@ -1,0 +1,60 @@
+import subprocess
+import sys
+import textwrap
+
+
+def run_pytest(folder, text):
+    (folder / "test_it.py").write_text(textwrap.dedent(text))
+    command = [sys.executable, "-m", "pytest", "--strict-markers", "-q", "-rA"]
+    return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
+
+
+def test_a_broken_budget_fails_with_the_cause_and_the_fix(tmp_path):
+    printed = run_pytest(
+        tmp_path,
+        """
+        import pytest, tensorflow as tf
+
+        def call(*sizes):
+            made = []
+
+            @tf.function
+            def double(x):
+                made.append(made[0] if made else tf.Variable(2.0))
+                return made[0] * x
+
+            for size in sizes:
+                double(tf.ones(size))
+
+        @pytest.mark.max_traces(1)
+        def test_within():
+            call(1, 1)
+
+        @pytest.mark.max_traces(1)
+        def test_over():
+            call(1, 2)
+
+        @pytest.mark.max_traces(0)
+        def test_own_failure():
+            call(1)
+            assert False, "my own"
+
+        @pytest.mark.max_traces("one")
+        def test_misused():
+            pass
+        """,
+    )
+    assert "PASSED test_it.py::test_within" in printed and "3 failed, 1 passed" in printed
+    for words in ("x: shape (1,) -> (2,)", "tf.TensorSpec([None]", "my own", "one whole number"):
+        assert words in printed
+
+
+def test_other_suites_pay_nothing(tmp_path):
+    test = """
+        import sys
+
+        def test_imports():
+            loaded = {name for name in sys.modules if name.startswith(("graphlens", "tensorflow"))}
+            assert loaded == {"graphlens", "graphlens.pytest_plugin"}
+    """
+    assert "1 passed" in run_pytest(tmp_path, test)
