@@ -3,6 +3,7 @@
 import contextlib
 import sys
 import warnings
+from collections.abc import Iterator
 
 
 class InputError(ValueError):
@@ -20,3 +21,14 @@ def warn(message: str) -> None:
     except RuntimeWarning:
         with contextlib.suppress(OSError):
             print(f"graphlens: {message}", file=sys.stderr)
+
+
+@contextlib.contextmanager
+def optional(what: str) -> Iterator[None]:
+    """For work whose failure must not cost the rest. `what` names what is then missing."""
+    try:
+        yield
+    except RecursionError:
+        pass  # The user's own recursion has used up the stack.
+    except Exception as fault:
+        warn(f"{what} is left out, because of a fault ({type(fault).__name__}: {fault}).")

@@ -1,6 +1,7 @@
 """Runs code in a new interpreter, for what depends on the order of imports."""
 
 import os
+import signal
 import subprocess
 import sys
 import textwrap
@@ -24,6 +25,8 @@ def start_graphlens(*args, cwd, **environment):
         [Path(sys.executable).with_name("graphlens"), *map(str, args)],
         cwd=cwd,
         env={**os.environ, **environment},
+        # A job that a shell put in the background inherits Ctrl-C as ignored.
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,

@@ -19,6 +19,7 @@ import tensorflow as tf
 MOVED = (ImportError, AttributeError, TypeError, KeyError)
 
 _TRACING = "tensorflow.python.eager.polymorphic_function.tracing_compilation"
+_HOUSEKEEPING = re.compile(r"tensorflow.python.(saved_model.save|checkpoint.|distribute.)")
 _TRACE_PARAMETERS = ["function_type", "type_context", "func_graph", "tracing_options"]
 
 
@@ -143,8 +144,9 @@ def builds_dataset_function(frame: Frame) -> bool:
     return frame.file.endswith("structured_function.py")
 
 
-def saves_model(frame: Frame) -> bool:
-    return bool(re.search(r"tensorflow.python.(saved_model.save|checkpoint.)", frame.file))
+def does_housekeeping(frame: Frame) -> bool:
+    """Saving and distributing trace small functions of TensorFlow's, which no user can avoid."""
+    return bool(_HOUSEKEEPING.search(frame.file))
 
 
 def calls_function(frame: Frame) -> bool:

@@ -15,7 +15,7 @@ from graphlens.tf.python_objects import Callable
 _TENSORFLOW_HELPERS = ("initialize_variables", "fn_with_cond")
 _KERAS_STEPS = re.compile(r"(one|multi)_step_on_\w+|(train|test|predict)_function")
 _KERAS_VERBS = re.compile(r"fit|evaluate|predict|(train|test|predict)_on_batch")
-_WRAPPERS = re.compile(r"[_<].*|.*(wrap|handler|decorate).*")
+_WRAPPERS = re.compile(r"[_<].*|.*(wrap|handler|decorate|concrete).*")
 
 
 class Caller(NamedTuple):
@@ -46,8 +46,8 @@ def current(name: str, target: Callable) -> Caller:
     is_users = bool(file) and files.is_users(file)
     is_step = bool(files.is_keras(file) and _KERAS_STEPS.fullmatch(name))
     is_keras_own = bool(keras_frames) and not is_users and not is_step
-    is_savers_own = not is_users and any(map(_private.saves_model, between))
-    site = CallSite(name, source, name in _TENSORFLOW_HELPERS or is_keras_own or is_savers_own)
+    is_housekeeping = not (is_users or is_step) and any(map(_private.does_housekeeping, between))
+    site = CallSite(name, source, name in _TENSORFLOW_HELPERS or is_keras_own or is_housekeeping)
 
     origin: Origin = "library"
     if is_step:

@@ -10,6 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.analysis.order import producers_first
+from graphlens.errors import optional
 from graphlens.model import (
     Body,
     BodyKind,
@@ -19,6 +20,7 @@ from graphlens.model import (
     Program,
     Ref,
     TensorType,
+    UnrolledLoop,
     Variable,
 )
 from graphlens.tf import _private, attributes, graph_def, op_types
@@ -75,7 +77,9 @@ class _Conversion:
         name = _GENERATED_PARTS.sub("", raw.name)
         if raw.name.startswith("__backward_"):
             name = "gradient of " + re.sub(r"_\d+$", "", name)
-        unrolled = unrolled_loops(stacks, nodes)
+        unrolled: tuple[UnrolledLoop, ...] = ()
+        with optional("The search for unrolled loops"):
+            unrolled = unrolled_loops(stacks, nodes)
         function = Function(name, tuple(nodes), parameters, results, raw.result_names, unrolled)
         return producers_first(function)
 

@@ -10,6 +10,7 @@ from graphlens.analysis.arguments import leaves, signature
 from graphlens.analysis.findings.stale import BakedValues
 from graphlens.analysis.sites import CallSite, Facts, Reads, Trace
 from graphlens.analysis.stored import StoredGraph
+from graphlens.errors import optional
 from graphlens.source import places
 from graphlens.source.reads import reads_of
 from graphlens.tf import _private, call_sites, causes, outside, python_objects, signatures
@@ -42,10 +43,12 @@ def describe(
     is_relaxed = request.function_type is not request.called_type
     traced = signatures.arguments_of(request.function_type) if is_relaxed else called
     cause = causes.cause_of(request, state, called)
-    reads = outside.reads_by(target, request.arguments)
     if concrete is not None:
         causes.remember(state, concrete, traced)
-        if reads and (values := outside.plain_values(target)):
+    reads = None
+    with optional("What a function's source reads"):
+        reads = outside.reads_by(target, request.arguments)
+        if concrete is not None and reads and (values := outside.plain_values(target)):
             state.baked = state.baked or outside.watch_values(request.python_function)
             state.baked.add(values)
     # Moving a nested function out loses its closure; one in a loop at the top has globals instead.
@@ -72,7 +75,7 @@ def describe(
             if leaf.kind == "object" and path in request.arguments
         },
         python_uses=source.python_uses if source else {},
-        failure=failure_of(error, target) if error else None,
+        failure=failure_of(error, target) if error is not None else None,
     )
     nearest = stored_graph_of(cause.nearest)
     trace = Trace(

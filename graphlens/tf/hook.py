@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from graphlens.analysis.recording import Recording
-from graphlens.errors import warn
+from graphlens.errors import optional
 from graphlens.tf import _private
 from graphlens.tf.describe import describe
 from graphlens.tf.stored import store_trace
@@ -107,14 +107,8 @@ def _record(
 ) -> None:
     graph = None
     if concrete is not None:
-        try:
+        with optional("A trace's graph"):
             graph = store_trace(concrete, request.python_function, request.arguments)
-        except RecursionError:
-            raise
-        except Exception as fault:
-            warn(
-                f"A trace is counted, but its graph is not kept ({type(fault).__name__}: {fault})."
-            )
     if not _thread.is_ours:
         described = describe(request, concrete, graph, error, seconds)
         for recording in recordings:

@@ -11,6 +11,7 @@ import tf_keras
 import graphlens
 from graphlens.analysis import tally
 from tests import stories
+from tests.fresh_python import run_python
 
 RATE = 0.5
 SETTINGS = {"scale": 2}
@@ -140,6 +141,15 @@ def test_there_is_no_proof_once_traces_are_only_counted(monkeypatch):
     assert "input_signature" in finding.fix and "traces ->" not in finding.fix
 
 
+def test_ctrl_c_during_a_trace_is_no_finding():
+    def interrupted():
+        raise KeyboardInterrupt
+
+    with graphlens.watch() as recording, pytest.raises(KeyboardInterrupt):
+        tf.function(interrupted)()
+    assert (recording.sites[0].failed, recording.findings) == (1, [])
+
+
 def test_time_in_a_nested_trace_is_counted_once():
     inner = stories.unrolled_rnn(10)
     with graphlens.watch() as recording:
@@ -171,17 +181,21 @@ def test_saving_again_and_again_raises_nothing(tmp_path):
     assert kinds(lambda: [tf.saved_model.save(module, tmp_path) for _ in range(6)]) == []
 
 
-def test_replicas_trace_for_their_context():
-    from tests.fresh_python import run_python
-
+def test_replicas_and_distributed_datasets_raise_nothing():
     run_python("""
         import tensorflow as tf, graphlens
         cpu = tf.config.list_physical_devices("CPU")[0]
-        tf.config.set_logical_device_configuration(cpu, [tf.config.LogicalDeviceConfiguration()] * 6)
+        devices = [tf.config.LogicalDeviceConfiguration()] * 6
+        tf.config.set_logical_device_configuration(cpu, devices)
         strategy = tf.distribute.MirroredStrategy([f"CPU:{n}" for n in range(6)])
-        inner = tf.function(lambda x: 2 * x, autograph=False)
+        @tf.function(autograph=False)
+        def inner(x): return 2 * x
         with graphlens.watch() as recording:
-            tf.function(lambda x: strategy.run(lambda x: inner(x), (x,)), autograph=False)(tf.ones(1))
+            outer = lambda x: strategy.run(lambda x: inner(x), (x,))
+            tf.function(outer, autograph=False)(tf.ones(1))
+            batches = strategy.experimental_distribute_dataset(tf.data.Dataset.range(6).batch(6))
+            for epoch in range(6):
+                list(batches)
         assert {"first": 1, "context": 5} in [site.causes for site in recording.sites]
         assert recording.findings == []
         assert sum(site.seconds for site in recording.sites) <= recording._seconds

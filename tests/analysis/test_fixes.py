@@ -247,7 +247,7 @@ def test_a_jacobian_in_a_function(run):
     function = f"{before.code()[0]}\ndef both(point):\n{block}    return value, matrix\n"
     after = before.source.replace(block, "    value, matrix = both(point)\n")
     after = run(after.replace("for _ in", function + "for _ in"))
-    assert (after.traces, after.findings, after.printed) == (2, [], before.printed)
+    assert (after.traces, after.findings, after.printed) == (1, [], before.printed)
 
 
 @pytest.mark.parametrize(

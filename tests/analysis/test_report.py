@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 
 import graphlens
+from tests.fresh_python import run_python
 
 SAMPLE = Path(__file__).parents[1] / "reports/format-1.json"
 
@@ -73,8 +74,6 @@ def test_a_cut_foreign_or_newer_report_is_refused(tmp_path, content, message):
 
 
 def test_a_failed_write_leaves_the_old_report(tmp_path):
-    from tests.fresh_python import run_python
-
     (tmp_path / "r.json").write_text("old")
     code = """
         import resource, signal, sys, graphlens

@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphlens.analysis.findings import failures, loop_state, retracing, stale, unrolled
 from graphlens.analysis.sites import Finding, Site
 from graphlens.analysis.stored import StoredGraph
-from graphlens.errors import warn
+from graphlens.errors import optional
 
 RETRACING_FROM = 5
 
@@ -27,14 +27,10 @@ def collect(evidence: Evidence) -> list[Finding]:
     """By their sites' cost. A problem that nested traces show twice counts once."""
     found: dict[tuple[object, ...], Finding] = {}
     for check in _checks(evidence):
-        try:
+        with optional("One check for findings"):
             for finding in check():
                 about = {"retracing": finding._site, "stale_value": finding.message}
                 found.setdefault((finding.kind, finding._source, about.get(finding.kind)), finding)
-        except Exception as error:
-            warn(
-                f"One check for findings failed and was left out ({type(error).__name__}: {error})."
-            )
     cost = {site._key: site.seconds for site, _ in evidence.sites}
     return sorted(found.values(), key=lambda each: -cost[each._site] if each._site else 0)
 

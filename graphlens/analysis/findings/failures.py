@@ -22,6 +22,8 @@ def at_site(site: Site) -> Iterator[Finding]:
         if not facts or not facts.failure or facts.failure.source in seen:
             continue
         failure = facts.failure
+        if failure.summary.startswith("KeyboardInterrupt"):
+            continue
         seen.add(failure.source)
         source = failure.source or site._source
         meaning, fix = _explain(trace.cause, facts, failure)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from graphlens.analysis.arguments import Argument, Arguments, differences
@@ -11,6 +12,8 @@ from graphlens.analysis.stored import StoredGraph
 from graphlens.model import TensorType
 
 Shape = tuple[int | None, ...] | None
+
+_compared: weakref.WeakKeyDictionary[StoredGraph, Comparison] = weakref.WeakKeyDictionary()
 
 
 def replaced(arguments: Arguments, path: str, change: Callable[[Argument], Argument]) -> Arguments:
@@ -76,4 +79,7 @@ def two_graphs(
     if not candidates:
         return None
     _, before, after = min(candidates, key=lambda each: each[0])
-    return compare(graphs[before].program(), graphs[after].program())
+    # Findings are asked for after every cell, and a trace has only one nearest trace.
+    if graphs[after] not in _compared:
+        _compared[graphs[after]] = compare(graphs[before].program(), graphs[after].program())
+    return _compared[graphs[after]]
