@@ -80,7 +80,7 @@ def _finding_json(finding: Finding, positions: dict[SiteKey, int]) -> dict[str, 
 
 def read(path: str | os.PathLike[str]) -> Report:
     content = _parse(Path(path).expanduser())
-    if not isinstance(content, dict) or type(content.get("format")) is not int:
+    if not isinstance(content, dict) or type(content.get("format")) not in (int, float):
         raise InputError(f"'{path}' is JSON, but not a graphlens report. {_WRITE_AGAIN}")
     if content["format"] > FORMAT:
         raise InputError(
@@ -88,7 +88,7 @@ def read(path: str | os.PathLike[str]) -> Report:
             f"{FORMAT}. Upgrade graphlens-tf to open it."
         )
     try:
-        if content["format"] < 1:
+        if _field(content, "format", int) < 1:
             raise _Damaged("`format` is below 1")
         sites = [_site(each) for each in _field(content, "sites", list)]
         findings = [_finding(each, sites) for each in _field(content, "findings", list)]

@@ -108,6 +108,32 @@ def test_reduce_retracing_where_a_signature_cannot_take_the_arguments(run):
     assert_mended(before, run(edited(before.source, ("@tf.function", *before.code()))), "out", 3)
 
 
+def test_a_value_and_a_shape_that_both_change_get_a_fix_each(run):
+    before = run("""
+        @tf.function
+        def step(x, scale):
+            return x * scale
+        for n in range(1, 7):
+            scale = n / 2
+            out = step(tf.ones(n), scale)
+    """)
+    constant, decorator = before.code()
+    after = edited(before.source, ("@tf.function", decorator), ("out =", constant, "out ="))
+    assert_mended(before, run(after), "out")
+
+
+def test_a_layer_made_in_every_call_is_not_told_to_move_its_whole_line(run):
+    before = run("""
+        import keras
+        @tf.function
+        def step(x):
+            return keras.layers.Dense(2)(x)
+        try: step(tf.ones((1, 2)))
+        except ValueError: pass
+    """)
+    assert "in __init__" in before.fix("failed_trace") and before.code("failed_trace") == []
+
+
 def test_a_signature_is_not_advised_if_it_would_break_another_caller(run):
     before = run("""
         @tf.function

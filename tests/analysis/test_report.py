@@ -44,7 +44,7 @@ def test_a_bom_crlf_or_reformatting_changes_nothing(tmp_path, encoding):
 def test_only_the_documented_minimum_is_required(tmp_path):
     site = {"file": "a.py", "line": 1, "function": "f", "traces": 2, "failed": 0, "seconds": 1}
     finding = {"kind": "retracing", "file": "a.py", "line": 1, "message": "Why.", "fix": "How."}
-    content = {"format": 1, "sites": [{**site, "causes": {"first": 2}}], "findings": [finding]}
+    content = {"format": 1.0, "sites": [{**site, "causes": {"first": 2}}], "findings": [finding]}
     (tmp_path / "r.json").write_text(json.dumps(content))
     explorer = graphlens.show(tmp_path / "r.json")
     assert "2 traces" in repr(explorer) and "How." in repr(explorer)

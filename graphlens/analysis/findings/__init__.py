@@ -29,7 +29,7 @@ def collect(evidence: Evidence) -> list[Finding]:
     for check in _checks(evidence):
         with optional("One check for findings"):
             for finding in check():
-                about = {"retracing": finding._site, "stale_value": finding.message}
+                about = {"retracing": finding.fix, "stale_value": finding.message}
                 found.setdefault((finding.kind, finding._source, about.get(finding.kind)), finding)
     cost = {site._key: site.seconds for site, _ in evidence.sites}
     return sorted(found.values(), key=lambda each: -cost[each._site] if each._site else 0)

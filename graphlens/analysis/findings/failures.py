@@ -84,10 +84,13 @@ def _explain(cause: str, facts: Facts, failure: Failure) -> tuple[str, str]:
 def _late_variable(cause: str, facts: Facts, failure: Failure) -> tuple[str, str]:
     if cause == "variable_creation":
         text = _statement(failure.source) if failure.source else ""
-        return (
-            "It makes a variable on every call, and a tf.function may make them on its first only.",
-            "Make it once, outside the function, and assign to it inside. Move this line out:"
-            + code(text),
+        meaning = "It makes a variable on every call, and only a first call may."
+        if re.match(r"[\w.]+ = (tf|keras)\.Variable\(", text):
+            fix = "Make it once, outside the function, and assign to it inside. Move this line out:"
+            return meaning, fix + code(text)
+        return meaning, (
+            "Make the layer, optimizer or variable that this line creates once, outside the "
+            "function or in __init__, and only use it here."
         )
     meaning = (
         "It makes a variable on a later trace, and a tf.function may make them on its first only."

@@ -185,9 +185,10 @@ class _Fix:
             self._calls = [tuple(each for each in call if each[0] != path) for call in self._calls]
             self._pass_in([use.values for use in uses])
         else:
+            needs = named(names) if names else f"what it needs from `{path}`"
             self._unproven(
-                f"Each {label} needs a trace of its own. Make one and reuse it, or change "
-                f"`{self._function}` to take the tensors that it needs from `{path}`."
+                f"Each {label} needs a trace of its own. Make one and reuse it, or pass "
+                f"`{self._function}` tensors in its place: {needs}."
             )
 
     def _dtype(self, path: str) -> None:
@@ -207,12 +208,11 @@ class _Fix:
         return None
 
     def _value(self, path: str) -> None:
-        text, dtype = advice_for_value(path, self._seen(path), self._traces, self._graphs)
-        self._advice.append(text)
-        if dtype is None:
-            self._is_decided = False
-        else:
-            self._apply(path, lambda _: _tensor(dtype, ()))
+        advice = advice_for_value(path, self._seen(path), self._traces, self._graphs)
+        self._advice.append(advice.text)
+        self._is_decided &= advice.is_sure
+        if advice.dtype:
+            self._apply(path, lambda _: _tensor(advice.dtype, ()))
 
     def _shapes(self, elsewhere: Sequence[Arguments]) -> int:
         """Adds the advice on shapes, where they differ. Returns the traces needed after it."""

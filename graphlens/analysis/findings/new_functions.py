@@ -60,7 +60,7 @@ def _advice_for_own_code(
             "outside the class, and call that from the method, which needs no decorator"
         )
     else:
-        text = f"Define `{function}` once, outside the loop or function that makes it"
+        text = "Make this tf.function once, outside the loop or function that makes it now"
     if not is_complete:
         return f"{text}. Pass what changes from one to the next as tensor arguments.", None
     if not names:

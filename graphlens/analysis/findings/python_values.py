@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import NamedTuple
 
 from graphlens.analysis.arguments import Argument
 from graphlens.analysis.findings.proof import two_graphs
@@ -11,50 +12,56 @@ from graphlens.analysis.stored import StoredGraph
 from graphlens.analysis.wording import code
 
 
+class Advice(NamedTuple):
+    text: str
+    # The dtype of the tensor to pass, and whether the code is sure to take it as it is.
+    dtype: str = ""
+    is_sure: bool = False
+
+
 def advice_for_value(
     path: str, seen: Sequence[Argument], traces: Sequence[Trace], graphs: Mapping[str, StoredGraph]
-) -> tuple[str, str | None]:
-    """The advice, and the dtype of the tensor to pass if one is sure to do."""
-    are_numbers = all(each.is_number for each in seen)
+) -> Advice:
     comparison = two_graphs(path, traces, graphs)
-    dtypes = comparison.changed_constant_dtypes if comparison else set()
     if comparison and comparison.is_empty:
-        return (
+        return Advice(
             f"The graph is the same whatever `{path}` is. Stop passing it, and use it outside the "
             "function."
-        ), None
-    is_only_a_constant = comparison is not None and comparison.is_only_constants
-    if not are_numbers and not (is_only_a_constant and dtypes == {"string"}):
-        return (
+        )
+    has_same_ops = comparison is not None and not (comparison.added or comparison.removed)
+    constants = comparison.changed_constant_dtypes if comparison and has_same_ops else set()
+    if not all(each.is_number for each in seen) and constants != {"string"}:
+        return Advice(
             f"`{path}` decides what is built, so each value needs its own graph. Keep to a few "
             "values, or work out a number from it outside the function and pass that as a tensor."
-        ), None
+        )
     uses = next((trace._facts.python_uses for trace in traces if trace._facts), {})
     if path in uses:
-        return (
+        return Advice(
             f"`{path}` goes through Python in `{uses[path]}`, which may not take a tensor. Work "
             "that out before the call and pass the result with tf.constant, or use TensorFlow's "
             f"op there and pass tf.constant({path})."
-        ), None
-    is_whole = all(isinstance(each.identity, int) for each in seen)
-    dtype = "bool" if {each.label for each in seen} <= {"True", "False"} else ""
-    dtype = dtype or ("int32" if is_whole else "float32")
+        )
+    dtype = _own_dtype(seen)
     # In `1.0 + index` a Python int becomes a float constant, and an int32 tensor would fail.
-    # A float that ends as an int, or a number as text, went through Python on the way.
-    is_sure = is_only_a_constant and len(dtypes) == 1
-    is_sure = is_sure and (
-        not are_numbers
-        or any(d == dtype or "float" in d or (is_whole and "int" in d) for d in dtypes)
-    )
-    if is_sure:
-        (dtype,) = dtypes
+    became = constants.pop() if len(constants) == 1 else ""
+    is_widened = "float" in became or ("int" in became and dtype == "int32")
+    is_sure = became == dtype or is_widened
+    dtype = became if is_sure else dtype
     caution = (
         " It now shapes the graph or meets several dtypes, so use it through TensorFlow's ops: "
         "tf.range for range, tf.cast where it meets another dtype."
     )
-    text = f"Pass `{path}` as a tensor, since each Python value gets its own trace."
-    line = f"{path} = tf.constant({path}, tf.{dtype})"
-    return (
-        f"{text}{'' if is_sure else caution} Before the call:{code(line)}",
-        dtype if is_sure else None,
+    text = (
+        f"Pass `{path}` as a tensor, since each Python value gets its own trace."
+        f"{'' if is_sure else caution} Before the call:"
     )
+    return Advice(text + code(f"{path} = tf.constant({path}, tf.{dtype})"), dtype, is_sure)
+
+
+def _own_dtype(seen: Sequence[Argument]) -> str:
+    if not all(each.is_number for each in seen):
+        return "string"
+    if {each.label for each in seen} <= {"True", "False"}:
+        return "bool"
+    return "int32" if all(isinstance(each.identity, int) for each in seen) else "float32"
