@@ -34,15 +34,12 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
 
     if isinstance(obj, str | os.PathLike):
         obj = load(obj)
-    if isinstance(obj, Diff):
+    if isinstance(obj, Graph | Diff):
         _refuse_examples(obj, args, kwargs)
         return Explorer(Catalog(obj._offer, list, _widest_recording))
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
         return Explorer(Catalog(None, list, lambda: obj))
-    if isinstance(obj, Graph):
-        _refuse_examples(obj, args, kwargs)
-        return Explorer(Catalog(obj._offer, list, _widest_recording))
     from graphlens.tf import subjects
 
     first = subjects.resolve(obj, args, kwargs).offer

@@ -105,15 +105,17 @@ def _run(options: argparse.Namespace, arguments: list[str]) -> int:
         status = _execute(script, source, [options.script, *arguments])
     if os.getpid() != process:
         return status  # A child that the script forked.
+    # A live recording works its findings out anew each time they are asked for.
+    finished = LoadedRecording(recording._report())
     try:
         if report_path:
-            recording.save(report_path)
+            finished.save(report_path)
         if page_path:
             _write_page(recording, report.for_this_task(page_path))
     except (InputError, OSError) as error:
         print(f"graphlens: {error}", file=sys.stderr)
         status = status or BAD_INPUT
-    _print("", summary.headline(recording), summary.summary(recording))
+    _print("", summary.headline(finished), summary.summary(finished))
     if options.max_traces is not None:
         broken = recording._fault or summary.over_budget(recording, options.max_traces)
         if broken:

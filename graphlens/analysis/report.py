@@ -12,7 +12,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphlens.analysis.sites import Finding, Reason, Site, SiteKey, Trace
+from graphlens.analysis.sites import Finding, Reason, Site, SiteKey, Trace, summed
 from graphlens.errors import InputError
 from graphlens.writing import writable, write_whole
 
@@ -219,12 +219,6 @@ def merge(named: Sequence[tuple[str, Report]]) -> Report:
 
 
 def _sum(one: Site, other: Site) -> Site:
-    reasons: dict[tuple[str, str], Reason] = {}
-    for reason in (*one._reasons, *other._reasons):
-        # The same cause at the same argument, whatever the sizes were.
-        key = reason.cause, reason.text.partition(":")[0]
-        earlier = reasons[key].traces if key in reasons else 0
-        reasons[key] = reason._replace(traces=earlier + reason.traces)
     later = (replace(trace, number=trace.number + one.traces) for trace in other.history)
     return replace(
         one,
@@ -234,5 +228,5 @@ def _sum(one: Site, other: Site) -> Site:
         causes=dict(collections.Counter(one.causes) + collections.Counter(other.causes)),
         workers=dict(collections.Counter(one.workers) + collections.Counter(other.workers)),
         history=(*one.history, *later),
-        _reasons=tuple(sorted(reasons.values(), key=lambda reason: -reason.traces)),
+        _reasons=tuple(summed((*one._reasons, *other._reasons))),
     )

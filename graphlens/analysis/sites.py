@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -90,6 +90,16 @@ class Reason(NamedTuple):
     def __str__(self) -> str:
         is_example = self.traces > 1 and self.cause in DIFFERENCES and self.cause != "object"
         return f"{self.text}, and the like" if is_example else self.text
+
+
+def summed(reasons: Iterable[Reason]) -> list[Reason]:
+    """Adds up those with one cause at one argument, whatever the sizes were. The largest first."""
+    sums: dict[tuple[str, str], Reason] = {}
+    for reason in reasons:
+        key = reason.cause, reason.text.partition(":")[0]
+        earlier = sums[key].traces if key in sums else 0
+        sums[key] = reason._replace(traces=earlier + reason.traces)
+    return sorted(sums.values(), key=lambda reason: -reason.traces)
 
 
 @dataclass(frozen=True, slots=True)

@@ -51,11 +51,6 @@ def describe(
         if concrete is not None and reads and (values := outside.plain_values(target)):
             state.baked = state.baked or outside.watch_values(request.python_function)
             state.baked.add(values)
-    # Moving a nested function out loses its closure; one in a loop at the top has globals instead.
-    is_nested = bool(target.function and "<locals>" in target.function.__qualname__)
-    around = outside.passable(reads, "closure" if is_nested else "global")
-    if target.owner is not None:
-        around = outside.passable(reads if target.is_decorated_method else None, "self", "closure")
     source = reads_of(target.function.__code__) if reads else None
     facts = Facts(
         function_id=state.id,
@@ -68,7 +63,7 @@ def describe(
         differences=cause.differences[:_MOST_DIFFERENCES],
         is_positional=all(p.kind in _POSITIONAL for p in request.called_type.parameters.values()),
         reduces_retracing=request.reduces_retracing,
-        outside=around,
+        outside=_around(target, reads),
         objects={
             path: _use_of(path, request.arguments.get(path), reads)
             for path, leaf in leaves(called)
@@ -95,6 +90,15 @@ def _code(target: python_objects.Callable) -> Hashable:
     """A code object would do, but holding one keeps the constants of the user's function."""
     code = target.function.__code__ if target.function else None
     return (code.co_filename, code.co_firstlineno, hash(code)) if code else None
+
+
+def _around(target: python_objects.Callable, reads: list[outside.Found] | None) -> Reads:
+    """What the function would have to be passed if it were moved out of where it is defined."""
+    if target.owner is not None:
+        return outside.passable(reads if target.is_decorated_method else None, "self", "closure")
+    # Moving a nested function out loses its closure; one in a loop at the top has globals instead.
+    is_nested = bool(target.function and "<locals>" in target.function.__qualname__)
+    return outside.passable(reads, "closure" if is_nested else "global")
 
 
 def _use_of(name: str, value: Any, reads: list[outside.Found] | None) -> Reads:

@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from graphlens.analysis.findings.fixes import fix_for
-from graphlens.analysis.sites import UNAVOIDABLE, Finding, Site, Trace, finding_at
+from graphlens.analysis.sites import UNAVOIDABLE, Finding, Site, Trace, finding_at, summed
 from graphlens.analysis.stored import StoredGraph
 from graphlens.analysis.wording import counted, duration, named
 
@@ -57,14 +56,10 @@ def over_sites(
 
 
 def _reasons(sites: Sequence[Site]) -> str:
-    counts: collections.Counter[tuple[str, str]] = collections.Counter()
-    texts = {}
-    for reason in (each for site in sites for each in site._reasons):
-        if reason.cause != "first" and reason.cause not in UNAVOIDABLE:
-            key = reason.cause, reason.text.partition(":")[0]
-            counts[key] += reason.traces
-            texts[key] = reason
-    return "".join(
-        f" {count} x {texts[key]._replace(traces=count)}."
-        for key, count in counts.most_common(_MOST_REASONS)
+    reasons = summed(
+        reason
+        for site in sites
+        for reason in site._reasons
+        if reason.cause != "first" and reason.cause not in UNAVOIDABLE
     )
+    return "".join(f" {reason.traces} x {reason}." for reason in reasons[:_MOST_REASONS])
