@@ -3,7 +3,7 @@ BIN := .venv/bin
 VIEWER := graphlens/view/static/viewer.js
 PACKAGES := js/node_modules/.package-lock.json
 
-.PHONY: demo test lint format build screenshots
+.PHONY: demo test lint format build screenshots bench
 
 # JUPYTER_FLAGS="--port 9000" passes options on. Jupyter prints its URL and token either way.
 demo: .venv/.demo build
@@ -31,6 +31,11 @@ build: $(VIEWER)
 screenshots: .venv/.develop build
 	$(BIN)/python scripts/chromium.py
 	$(BIN)/python -m scripts.screenshots
+
+# BENCH_FLAGS=--help lists the options.
+bench: .venv/.develop build
+	$(BIN)/python scripts/chromium.py
+	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
 
 $(VIEWER): $(PACKAGES) js/build.mjs $(shell find js/src -type f)
 	cd js && npm run --silent build

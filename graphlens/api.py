@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from graphlens import running
 from graphlens.analysis import report
 from graphlens.analysis.graph import Graph
 from graphlens.analysis.recording import LoadedRecording, Recording
@@ -42,8 +43,9 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         return Explorer(Catalog(None, list, lambda: obj))
     from graphlens.tf import subjects
 
-    first = subjects.resolve(obj, args, kwargs).offer
-    return Explorer(Catalog(first, subjects.other_offers(obj), _widest_recording))
+    subject = subjects.resolve(obj, args, kwargs)
+    catalog = Catalog(subject.offer, subjects.other_offers(obj), _widest_recording)
+    return Explorer(catalog, running.probe_of(Graph(*subject), args, kwargs))
 
 
 def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:

@@ -13,7 +13,11 @@ _keys = itertools.count(1)
 
 
 class StoredGraph:
-    def __init__(self, read: Callable[[], Program], size: int | None, key: str = "") -> None:
+    def __init__(
+        self, read: Callable[[], Program], size: int | None, key: str = "", snapshot: object = None
+    ) -> None:
+        # TensorFlow's own form of the graph, from which it can be run again.
+        self.snapshot = snapshot
         self.key = key or f"g{next(_keys)}"
         # The number of ops, or None if reading it means tracing the user's code.
         self.size = size

@@ -33,4 +33,4 @@ def store_graph(graph: tf.Graph) -> StoredGraph:
 
 
 def store(copy: snapshot.Snapshot) -> StoredGraph:
-    return StoredGraph(lambda: convert.program(copy), copy.size)
+    return StoredGraph(lambda: convert.program(copy), copy.size, snapshot=copy)

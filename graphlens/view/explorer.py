@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import gzip
+import json
 import os
 import threading
 from pathlib import Path
@@ -12,10 +14,11 @@ import anywidget
 import traitlets
 
 from graphlens.analysis.graph import Op, op_of
+from graphlens.analysis.probe import Probe
 from graphlens.analysis.walk import visit_at
 from graphlens.errors import InputError, warn
 from graphlens.source.places import running_shell
-from graphlens.view import assets, export, outline
+from graphlens.view import assets, export, outline, values
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
 
@@ -43,10 +46,14 @@ class Explorer(anywidget.AnyWidget):
     # The graph in view and the selected op's path, in one trait so that they change as one.
     _shown = traitlets.Dict().tag(sync=True)
 
+    # The key of the graph that has real example inputs, if any has.
+    _probed = traitlets.Unicode().tag(sync=True)
+
     _carrier: Explorer | None = None
 
-    def __init__(self, catalog: Catalog) -> None:
+    def __init__(self, catalog: Catalog, probe: Probe | None = None) -> None:
         self._content = catalog
+        self._probe = probe
         self._timer: threading.Timer | None = None
         self._updating = threading.RLock()
         self._was_displayed = False
@@ -57,6 +64,7 @@ class Explorer(anywidget.AnyWidget):
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
+            _probed=first.graph.key if first and probe else "",
             _graphs=self._graphs_ahead(first.graph.key if first else ""),
             _shown={"key": first.graph.key if first else "", "path": ""},
         )
@@ -182,16 +190,22 @@ class Explorer(anywidget.AnyWidget):
         return {"digests": digests, "data": graphs}
 
     def _answer(self, _widget: Any, request: Any, _buffers: Any) -> None:
-        kind = request.get("request") if isinstance(request, dict) else None
+        if not isinstance(request, dict) or "request" not in request:
+            return
+        reply = {"reply": request["request"], "key": request.get("key", "")}
+        try:
+            self.send(reply, [self._data_for(request["request"], reply["key"])])
+        except Exception as error:
+            name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
+            self.send({**reply, "error": f"{name}{error}"})
+
+    def _data_for(self, kind: str, key: str) -> bytes:
         if kind == "viewer":
-            self.send({"reply": "viewer"}, [assets.packed_viewer()])
-        elif kind == "graph":
-            reply = {"reply": "graph", "key": request["key"]}
-            try:
-                graph = self._content.open(request["key"])
-                if graph is None:
-                    raise InputError("This trace's graph was dropped to save memory.")
-                self.send(reply, [pack(graph).data])
-            except Exception as error:
-                name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-                self.send({**reply, "error": f"{name}{error}"})
+            return assets.packed_viewer()
+        if kind == "values" and self._probe:
+            answer = values.answer(self._probe, json.loads(key))
+            return gzip.compress(json.dumps(answer, allow_nan=False).encode(), 1)
+        graph = self._content.open(key)
+        if graph is None:
+            raise InputError("This trace's graph was dropped to save memory.")
+        return pack(graph).data

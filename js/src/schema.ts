@@ -148,6 +148,10 @@ export interface Host {
   setShown(shown: Shown): void;
   /** Resolves to the graph as JSON text. */
   graph(key: string): Promise<string>;
+  /** Whether this graph has real example inputs, and a kernel to run it on them. */
+  canProbe(key: string): boolean;
+  /** Puts a question to graphlens/view/values.py. */
+  probe(question: object): Promise<unknown>;
   onChange(what: "catalog" | "shown", listener: () => void): void;
 }
 

@@ -32,6 +32,8 @@ const host: Host = {
     if (!packed) throw new Error(data.errors[key] ?? "This graph is not in the saved page.");
     return gunzip(decode(packed));
   },
+  canProbe: () => false,
+  probe: () => Promise.reject(new Error("A saved page has no kernel to run the graph.")),
   onChange() {},
 };
 

@@ -10,6 +10,7 @@ type State = {
   _catalog: Catalog;
   _graphs: { digests: Record<string, string>; data: Record<string, DataView> };
   _shown: Shown;
+  _probed: string;
 };
 type Model = AnyModel<State>;
 type Reply = { reply: string; key?: string; error?: string };
@@ -45,7 +46,7 @@ function sharedViewer(model: Model): SharedViewer {
   return page[key];
 }
 
-function ask(model: Model, request: string, signal: AbortSignal, key?: string): Promise<DataView> {
+function ask(model: Model, request: string, signal: AbortSignal, key = ""): Promise<DataView> {
   return new Promise((resolve, reject) => {
     const stop = () => model.off("msg:custom", listen);
     const listen = (message: Reply, buffers: DataView[]) => {
@@ -73,6 +74,9 @@ function kernelHost(model: Model, signal: AbortSignal): Host {
       const { digests, data } = model.get("_graphs");
       return gunzip(data[digests[key] ?? ""] ?? (await ask(model, "graph", signal, key)));
     },
+    canProbe: (key) => Boolean(key) && key === model.get("_probed"),
+    probe: async (question) =>
+      JSON.parse(await gunzip(await ask(model, "values", signal, JSON.stringify(question)))),
     onChange(what, listener) {
       model.on(`change:_${what}`, listener);
       signal.addEventListener("abort", () => model.off(`change:_${what}`, listener));

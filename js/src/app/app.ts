@@ -25,6 +25,7 @@ import { Navigator } from "./navigator.ts";
 import { Status } from "./status.ts";
 import style from "./style.css";
 import { onThemeChange, pageTheme } from "./theme.ts";
+import valuesStyle from "./values.css";
 
 export class App {
   readonly #root = h("div", { "data-lm-suppress-shortcuts": true });
@@ -39,6 +40,14 @@ export class App {
   readonly #inspector = new Inspector({
     reveal: (id) => this.#act((navigator) => navigator.reveal(id)),
     focus: (box) => this.#focus(box),
+    canProbe: () => this.host.canProbe(this.#shown.key),
+    probe: (question) => this.host.probe(question),
+    relabel: (change) =>
+      this.#act((navigator) => {
+        change(navigator.view.root.tree.graph);
+        return navigator.layOutAgain();
+      }),
+    signal: () => this.signal,
   });
   readonly #outline = new Outline({
     activate: (box) => this.#act((to) => (box.canOpen ? to.toggle(box) : to.reveal(box.id))),
@@ -79,7 +88,7 @@ export class App {
   constructor(
     element: HTMLElement,
     readonly host: Host,
-    signal: AbortSignal,
+    readonly signal: AbortSignal,
   ) {
     this.#assemble(element);
     this.#tools = { solve: cachedSolver(dotEngine(signal)), measure: canvasMeasure() };
@@ -129,7 +138,7 @@ export class App {
         panel("Outline", "outline", this.#outline.element),
       ),
     );
-    element.replaceChildren(h("style", {}, style, findingsStyle), this.#root);
+    element.replaceChildren(h("style", {}, style, findingsStyle, valuesStyle), this.#root);
   }
 
   #setTheme(theme: Theme): void {

@@ -105,6 +105,10 @@ export class Navigator {
     this.#show(await layOut(view, this.tools));
   }
 
+  async layOutAgain(): Promise<void> {
+    this.#show(await layOut({ ...this.view }, this.tools), this.canvas.camera);
+  }
+
   async #change(view: View, box: Box, frame: Framing): Promise<void> {
     const before = this.canvas.scene;
     const after = before?.view === view ? before : await layOut(view, this.tools);

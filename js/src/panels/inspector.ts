@@ -2,7 +2,7 @@
 
 import type { Palette } from "../plot/palette.ts";
 import { CATEGORY_NAMES } from "../plot/palette.ts";
-import type { Level, Row, Slot } from "../schema.ts";
+import type { Graph, Level, Row, Slot } from "../schema.ts";
 import { at } from "../schema.ts";
 import type { Box, Instance } from "../visible/tree.ts";
 import { nameOf } from "../visible/tree.ts";
@@ -11,6 +11,13 @@ import { button, counted, fill, h } from "./dom.ts";
 export interface InspectorActions {
   reveal(id: string): void;
   focus(box: Box): void;
+  /** Whether the graph in view has real example inputs, and a kernel to run it on them. */
+  canProbe(): boolean;
+  probe(question: object): Promise<unknown>;
+  /** Hands the graph in view to `change`, then measures and draws its boxes again. */
+  relabel(change: (graph: Graph) => void): void;
+  /** Aborts when the explorer closes. */
+  signal(): AbortSignal;
 }
 
 const MOST_ROWS = 60;
