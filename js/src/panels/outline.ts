@@ -1,8 +1,12 @@
 // The ARIA tree that mirrors the picture, for keyboards and screen readers.
 
+import { at } from "../schema.ts";
 import type { Box, View } from "../visible/tree.ts";
 import { isOpen, nameOf, visibleBoxes } from "../visible/tree.ts";
-import { fill, h, scrollTo } from "./dom.ts";
+import { h } from "./dom.ts";
+import { VirtualList } from "./virtual-list.ts";
+
+const ROW_HEIGHT = 20;
 
 export interface OutlineActions {
   /** What a click on the box in the picture does. */
@@ -11,7 +15,7 @@ export interface OutlineActions {
   focus(box: Box): void;
 }
 
-function rowFor(box: Box, view: View): HTMLElement {
+function rowFor(box: Box, position: number, view: View): HTMLElement {
   const { item, row } = box;
   const siblings = box.parent?.children ?? [];
   // An op's own name tells it from the others of its type.
@@ -35,6 +39,7 @@ function rowFor(box: Box, view: View): HTMLElement {
       tabindex: -1,
       "aria-level": level,
       "aria-setsize": siblings.length,
+      "aria-posinset": position,
       "aria-expanded": box.canOpen ? isOpen(view, box) : undefined,
       "aria-selected": false,
       "data-path": box.id,
@@ -47,10 +52,21 @@ function rowFor(box: Box, view: View): HTMLElement {
   );
 }
 
+/** Each box's place among its siblings, from 1. */
+function positionsOf(boxes: Box[]): number[] {
+  const counts = new Map<Box | null, number>();
+  return boxes.map(({ parent }) => {
+    const position = (counts.get(parent) ?? 0) + 1;
+    counts.set(parent, position);
+    return position;
+  });
+}
+
 export class Outline {
   readonly element = h("div", { role: "tree", "aria-label": "Outline of the graph" });
+  readonly #list = new VirtualList(this.element);
   #view: View | undefined;
-  #rows = new Map<Box, HTMLElement>();
+  #boxes: Box[] = [];
   #marked: HTMLElement | undefined;
 
   constructor(readonly actions: OutlineActions) {
@@ -70,44 +86,46 @@ export class Outline {
     if (isNewView) {
       this.#view = view;
       const boxes = view ? visibleBoxes(view) : [];
-      this.#rows = new Map(boxes.map((box) => [box, rowFor(box, view as View)]));
-      const positions = new Map<Box | null, number>();
-      for (const [{ parent }, row] of this.#rows) {
-        positions.set(parent, (positions.get(parent) ?? 0) + 1);
-        row.ariaPosInSet = String(positions.get(parent));
-      }
-      fill(this.element, [...this.#rows.values()]);
+      const positions = positionsOf(boxes);
+      this.#boxes = boxes;
+      this.#list.show({
+        count: boxes.length,
+        usualHeight: ROW_HEIGHT,
+        draw: (index) => rowFor(at(boxes, index), at(positions, index), view as View),
+      });
     }
     if (this.#marked) Object.assign(this.#marked, { tabIndex: -1, ariaSelected: "false" });
-    const chosen = selected && this.#rows.get(selected);
-    this.#marked = chosen ?? this.#rows.values().next().value;
+    const chosen = selected ? this.#boxes.indexOf(selected) : -1;
+    if (view && selected && chosen >= 0) {
+      // Show as much of an open box's contents as fits below it.
+      if (isNewView && isOpen(view, selected))
+        this.#list.reveal(this.#boxes.indexOf(selected.children.at(-1) ?? selected));
+      this.#list.reveal(chosen);
+    }
+    this.#marked = this.#list.hold(Math.max(chosen, 0));
     if (!this.#marked) return;
-    Object.assign(this.#marked, { tabIndex: 0, ariaSelected: String(Boolean(chosen)) });
+    Object.assign(this.#marked, { tabIndex: 0, ariaSelected: String(chosen >= 0) });
     if (hadFocus) this.#marked.focus({ preventScroll: true });
-    if (!chosen || !view) return;
-    // Show as much of an open box's contents as fits below it.
-    const lastInside =
-      isOpen(view, selected) && this.#rows.get(selected.children.at(-1) ?? selected);
-    if (lastInside && isNewView) scrollTo(this.element, lastInside);
-    scrollTo(this.element, chosen);
   }
 
   #boxAt(target: EventTarget | null): Box | undefined {
-    const row = (target as Element).closest("[role=treeitem]");
-    return [...this.#rows].find(([, each]) => each === row)?.[0];
+    return this.#boxes[this.#list.indexOf(target)];
   }
 
   #press(event: KeyboardEvent, box: Box): boolean {
-    const boxes = [...this.#rows.keys()];
+    const boxes = this.#boxes;
     const index = boxes.indexOf(box);
+    const page = Math.max(1, Math.floor(this.element.clientHeight / ROW_HEIGHT) - 1);
     const opened = isOpen(this.#view as View, box);
     const go = (other: Box | null | undefined) => {
-      if (other && this.#rows.has(other)) this.actions.select(other);
+      if (other && boxes.includes(other)) this.actions.select(other);
     };
     const toggle = () => this.actions.activate(box);
     const keys: Record<string, () => void> = {
       ArrowDown: () => go(boxes[index + 1]),
       ArrowUp: () => go(boxes[index - 1]),
+      PageDown: () => go(boxes[index + page] ?? boxes.at(-1)),
+      PageUp: () => go(boxes[index - page] ?? boxes[0]),
       Home: () => go(boxes[0]),
       End: () => go(boxes.at(-1)),
       ArrowRight: () => (opened ? go(box.children[0]) : toggle()),

@@ -1,9 +1,13 @@
 // The search box and its list of hits.
 
+import { at } from "../schema.ts";
 import { MOST_HITS } from "../visible/search.ts";
 import type { Box } from "../visible/tree.ts";
 import { nameOf } from "../visible/tree.ts";
-import { counted, fill, h, scrollTo } from "./dom.ts";
+import { counted, h } from "./dom.ts";
+import { VirtualList } from "./virtual-list.ts";
+
+const HIT_HEIGHT = 40;
 
 function where(box: Box): string {
   const way = box.ancestors.slice(1).map(nameOf).join(" › ");
@@ -24,8 +28,10 @@ export class SearchBox {
   readonly #list = h("div", { class: "scrolls", role: "listbox", "aria-label": "Hits" });
   readonly #popup = h("div", { class: "hits", hidden: true }, this.#status, this.#list);
   readonly element = h("div", "search", this.input, this.#popup);
+  readonly #options = new VirtualList(this.#list);
   #hits: Box[] = [];
   #current = 0;
+  #marked: HTMLElement | undefined;
 
   constructor(
     readonly find: (query: string) => Box[],
@@ -45,28 +51,29 @@ export class SearchBox {
     this.#popup.hidden = !showList || !this.input.value.trim();
     const count = counted(this.#hits.length, "hit");
     this.#status.textContent = this.#hits.length >= MOST_HITS ? `The first ${count}` : count;
-    fill(
-      this.#list,
-      this.#hits.map((box, index) =>
-        h(
-          "div",
-          {
-            class: "hit",
-            role: "option",
-            id: `${this.#list.id}-${index}`,
-            onclick: () => this.#choose(index),
-          },
-          h(
-            "div",
-            "cut",
-            h("b", "", nameOf(box)),
-            ` ${box.item.detail ?? box.item.notes?.[0] ?? ""}`,
-          ),
-          h("div", "cut faint", where(box)),
-        ),
-      ),
-    );
+    this.#options.show({
+      count: this.#hits.length,
+      usualHeight: HIT_HEIGHT,
+      draw: (index) => this.#option(at(this.#hits, index), index),
+    });
     this.#mark(0);
+  }
+
+  #option(box: Box, index: number): HTMLElement {
+    return h(
+      "div",
+      {
+        class: "hit",
+        role: "option",
+        id: `${this.#list.id}-${index}`,
+        "aria-selected": false,
+        "aria-setsize": this.#hits.length,
+        "aria-posinset": index + 1,
+        onclick: () => this.#choose(index),
+      },
+      h("div", "cut", h("b", "", nameOf(box)), ` ${box.item.detail ?? box.item.notes?.[0] ?? ""}`),
+      h("div", "cut faint", where(box)),
+    );
   }
 
   #close(): void {
@@ -74,14 +81,13 @@ export class SearchBox {
   }
 
   #mark(index: number): void {
-    const options = [...this.#list.children];
-    this.#current = (index + options.length) % (options.length || 1);
-    for (const [position, option] of options.entries()) {
-      option.ariaSelected = String(position === this.#current);
-    }
-    const option = options[this.#current];
-    this.input.setAttribute("aria-activedescendant", option?.id ?? "");
-    if (option) scrollTo(this.#list, option);
+    const count = this.#hits.length;
+    this.#current = (index + count) % (count || 1);
+    if (this.#marked) this.#marked.ariaSelected = "false";
+    this.#marked = this.#options.hold(this.#current);
+    if (this.#marked) this.#marked.ariaSelected = "true";
+    this.input.setAttribute("aria-activedescendant", this.#marked?.id ?? "");
+    this.#options.reveal(this.#current);
   }
 
   #choose(index: number): void {

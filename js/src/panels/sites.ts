@@ -1,12 +1,26 @@
 // The call sites, each with its traces.
 
 import type { Catalog, Site, Trace } from "../schema.ts";
-import { button, counted, fill, h } from "./dom.ts";
+import { at } from "../schema.ts";
+import { button, counted, h } from "./dom.ts";
 import { explanation } from "./findings.ts";
+import { VirtualList } from "./virtual-list.ts";
 
 // A site with more traces than this starts folded.
 const MANY_TRACES = 5;
 const HELPERS = "helpers";
+const USUAL_HEIGHT = 38;
+
+/** A site's head, a trace or a remark. Its elements are made only when it nears the view. */
+interface Entry {
+  key: string;
+  hasButton: boolean;
+  draw(): HTMLElement;
+}
+
+function remark(key: string, text: string): Entry {
+  return { key, hasButton: false, draw: () => h("p", "empty", text) };
+}
 
 function duration(seconds: number): string {
   return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
@@ -14,59 +28,91 @@ function duration(seconds: number): string {
 
 export class SitesPanel {
   readonly element = h("div");
+  readonly #list = new VirtualList(this.element);
   readonly #unfolded = new Map<string, boolean>();
+  #entries: Entry[] = [];
   #redraw = () => {};
 
   constructor(readonly choose: (key: string) => void) {}
 
   show(catalog: Catalog, currentKey: string): void {
     this.#redraw = () => {
-      const focused = this.element.querySelector<HTMLElement>(":focus")?.dataset.key;
       const own = catalog.sites.filter((site) => !site.helper);
       const helpers = catalog.sites.filter((site) => site.helper);
-      fill(this.element, [
-        catalog.message && h("p", "empty", catalog.message),
-        ...own.map((site) => this.#site(site, currentKey, site.traces < MANY_TRACES)),
-        helpers.length > 0 && this.#helpers(helpers, currentKey),
+      this.#replace([
+        ...(catalog.message ? [remark("message", catalog.message)] : []),
+        ...own.flatMap((site) => this.#site(site, currentKey, site.traces < MANY_TRACES)),
+        ...(helpers.length ? this.#helpers(helpers, currentKey) : []),
       ]);
-      const again = this.element.querySelectorAll<HTMLElement>("[data-key]");
-      [...again].find((each) => each.dataset.key === focused)?.focus({ preventScroll: true });
     };
     this.#redraw();
   }
 
-  #folder(
-    key: string,
-    atFirst: boolean,
-    head: HTMLElement[],
-    content: () => HTMLElement[],
-    always: HTMLElement[] = [],
-  ) {
-    const isUnfolded = this.#unfolded.get(key) ?? atFirst;
-    const attributes = { class: "site-head", "aria-expanded": isUnfolded, "data-key": key };
-    const toggle = button(head, attributes, () => {
+  /** The focus goes back to the same button, wherever its row now is. */
+  #replace(entries: Entry[]): void {
+    const focused = this.element.querySelector<HTMLElement>(":focus");
+    const key = this.#entries[this.#list.indexOf(focused)]?.key;
+    this.#entries = entries;
+    this.#list.show({
+      count: entries.length,
+      usualHeight: USUAL_HEIGHT,
+      draw: (index) => at(entries, index).draw(),
+      key: (index) => at(entries, index).key,
+      isTabStop: (index) => at(entries, index).hasButton,
+    });
+    if (!focused) return;
+    const row = this.#list.hold(entries.findIndex((each) => each.key === key));
+    const buttons = [...(row?.querySelectorAll("button") ?? [])];
+    buttons.find((each) => each.className === focused.className)?.focus({ preventScroll: true });
+  }
+
+  #toggle(key: string, isUnfolded: boolean, head: HTMLElement[]): HTMLElement {
+    return button(head, { class: "site-head", "aria-expanded": isUnfolded }, () => {
       this.#unfolded.set(key, !isUnfolded);
       this.#redraw();
     });
-    return h("div", key === HELPERS ? "helpers" : "site", toggle, always, isUnfolded && content());
   }
 
-  #helpers(sites: Site[], currentKey: string): HTMLElement {
+  #helpers(sites: Site[], currentKey: string): Entry[] {
+    const isUnfolded = this.#unfolded.get(HELPERS) ?? false;
     const total = sites.reduce((sum, site) => sum + site.traces, 0);
-    const head = h("span", "faint", `${counted(total, "helper trace")} by Keras and TensorFlow`);
-    return this.#folder(HELPERS, false, [head], () =>
-      sites.map((site) => this.#site(site, currentKey, false)),
-    );
+    const text = `${counted(total, "helper trace")} by Keras and TensorFlow`;
+    const draw = () =>
+      h("div", "helpers", this.#toggle(HELPERS, isUnfolded, [h("span", "faint", text)]));
+    return [
+      { key: HELPERS, hasButton: true, draw },
+      ...(isUnfolded ? sites.flatMap((site) => this.#site(site, currentKey, false)) : []),
+    ];
   }
 
-  #site(site: Site, currentKey: string, atFirst: boolean): HTMLElement {
+  #site(site: Site, currentKey: string, atFirst: boolean): Entry[] {
     const key = `${site.function} ${site.place} ${site.text}`;
+    const isUnfolded = this.#unfolded.get(key) ?? atFirst;
+    const draw = () => {
+      const toggle = this.#toggle(key, isUnfolded, this.#head(site));
+      return h("div", "site", toggle, explanation(site, isUnfolded));
+    };
+    const entries: Entry[] = [{ key, hasButton: true, draw }];
+    let previous = 0;
+    for (const trace of isUnfolded ? site.history : []) {
+      const own = `${key} ${trace.number}`;
+      const skipped = trace.number - previous - 1;
+      previous = trace.number;
+      if (skipped)
+        entries.push(remark(`${key} gap`, `${counted(skipped, "trace")} counted, not kept`));
+      const hasButton = Boolean(trace.key);
+      entries.push({ key: own, hasButton, draw: () => this.#trace(trace, currentKey) });
+    }
+    return entries;
+  }
+
+  #head(site: Site): HTMLElement[] {
     const count = h(
       "span",
       site.findings.length ? "count many" : "count",
       counted(site.traces, "trace"),
     );
-    const head = [
+    return [
       h(
         "span",
         "line",
@@ -82,23 +128,9 @@ export class SitesPanel {
       ),
       h("code", { class: "cut", title: site.text }, site.text),
     ];
-    return this.#folder(
-      key,
-      atFirst,
-      head,
-      () =>
-        site.history.flatMap((trace, index) => {
-          const skipped = trace.number - (site.history[index - 1]?.number ?? 0) - 1;
-          const gap = skipped
-            ? [h("p", "empty", `${counted(skipped, "trace")} counted, not kept`)]
-            : [];
-          return [...gap, this.#trace(trace, `${key} ${trace.number}`, currentKey)];
-        }),
-      explanation(site, this.#unfolded.get(key) ?? atFirst),
-    );
   }
 
-  #trace(trace: Trace, id: string, currentKey: string): HTMLElement {
+  #trace(trace: Trace, currentKey: string): HTMLElement {
     const { key, error, comparison } = trace;
     const content = [
       h("span", "faint", `${trace.number}`),
@@ -107,10 +139,8 @@ export class SitesPanel {
     ];
     const cause = trace.differences.join("\n") || trace.cause.replace("_", " ");
     const open = (label: string | HTMLElement[], name: string, title: string, target: string) =>
-      button(
-        label,
-        { class: name, title, "aria-current": target === currentKey, "data-key": `${id} ${name}` },
-        () => this.choose(target),
+      button(label, { class: name, title, "aria-current": target === currentKey }, () =>
+        this.choose(target),
       );
     const why = error ? "It raised, so it has no graph." : "Its graph is not kept.";
     return h(
