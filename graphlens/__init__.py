@@ -7,16 +7,32 @@ if _typing.TYPE_CHECKING:
     from graphlens.analysis.graph import Graph, Op
     from graphlens.analysis.recording import Recording
     from graphlens.api import diff, load, show, trace, watch
+    from graphlens.running import edit, lite_runner, spec_like, tap
     from graphlens.view.explorer import Explorer
 
 __version__ = "0.1.0"
-__all__ = ["Explorer", "Graph", "Op", "Recording", "diff", "load", "show", "trace", "watch"]
+__all__ = [
+    "Explorer",
+    "Graph",
+    "Op",
+    "Recording",
+    "diff",
+    "edit",
+    "lite_runner",
+    "load",
+    "show",
+    "spec_like",
+    "tap",
+    "trace",
+    "watch",
+]
 
 _MODULES = {
     "Explorer": "view.explorer",
     "Graph": "analysis.graph",
     "Op": "analysis.graph",
     "Recording": "analysis.recording",
+    **dict.fromkeys(("edit", "lite_runner", "spec_like", "tap"), "running"),
 }
 
 

@@ -13,6 +13,7 @@ from graphlens.model import PATH_SEPARATOR, Body, Change, Function, Node, Progra
 
 # These follow from the op's types or inputs, whose changes are reported as such.
 _DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs")
+_CUSTOM_GRADIENT = '"CustomGradient-'
 
 
 @dataclass(slots=True)
@@ -231,7 +232,9 @@ def _change(old: Node, new: Node, old_of: dict[int, int], kept: Container[int]) 
     for name in before | after:
         # An attribute that lists the inputs' dtypes changes along with them.
         is_typing = name.startswith(("T", "Src", "Dst")) or name.endswith("type")
-        if before.get(name) != after.get(name) and name not in _DERIVED:
+        # Each trace registers its custom gradients under new numbers.
+        is_custom = all(_CUSTOM_GRADIENT in each.get(name, "") for each in (before, after))
+        if before.get(name) != after.get(name) and name not in _DERIVED and not is_custom:
             text = f"{name}: {before.get(name, 'unset')} -> {after.get(name, 'unset')}"
             return Change("changed", "dtype" if is_typing else "attribute", text)
     for position, (a, b) in enumerate(zip(old.inputs, new.inputs, strict=False)):

@@ -6,6 +6,7 @@ import inspect
 import keyword
 import re
 import sys
+import weakref
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -16,6 +17,8 @@ from graphlens.errors import InputError
 from graphlens.tf import _private, tracing
 
 _STEPS = {"train_function": "train", "test_function": "test", "predict_function": "predict"}
+
+_options: weakref.WeakKeyDictionary[tf.Graph, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 def is_layer(candidate: Any) -> bool:
@@ -70,7 +73,7 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
     )
     try:
-        return tracing.trace(forward, layer.name, (*args, *inputs.values()), {})
+        concrete = tracing.trace(forward, layer.name, (*args, *inputs.values()), {})
     except (TypeError, ValueError) as error:
         if not guessed:
             raise
@@ -78,6 +81,13 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
             f"Keras keeps the input shapes of '{layer.name}' but not their dtypes, and tracing it "
             f"with {layer.input_dtype} failed. Pass example inputs: graphlens.show(model, x)."
         ) from error
+    _options[concrete.graph] = options
+    return concrete
+
+
+def options_of(concrete: Any) -> dict[str, Any]:
+    """The arguments, such as `training`, that a forward pass was traced with but does not take."""
+    return _options.get(concrete.graph, {})
 
 
 def _require_tensorflow_backend(layer: Any) -> None:

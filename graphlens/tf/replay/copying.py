@@ -1,0 +1,241 @@
+"""Makes each op of a function again, under its own name, and each body in a new graph."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.model import TensorType
+from graphlens.tf import op_types
+from graphlens.tf._private import replay as private
+from graphlens.tf.replay import bodies, gradients
+from graphlens.tf.replay.original import Library, Original, Step
+from graphlens.tf.replay.places import Place
+
+# Grappler and TFLite swap a function with these for a fused kernel, and any change with it.
+_SWAPPABLE = ("api_implements", "api_preferred_device", "_implements", "_reference")
+# These tie a function to its own gradient, which a copy does not share.
+_PAIRED = ("forward_function_name", "backward_function_name")
+_STALE = ("_class", "_output_shapes")
+_HANDLES = (tf.resource, tf.variant)
+
+
+class Replay:
+    """Copies a program unchanged. Tapping and editing override `make` and the like."""
+
+    has_gradients = True
+
+    def __init__(self, library: Library, entered: Collection[Place]) -> None:
+        self.library = library
+        # The bodies with something to watch or change in them, at any depth.
+        self.entered = entered
+        # A function with nothing of the kind is copied once, however often it is called.
+        self.shared: dict[str, Any] = {}
+
+    def make(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        return copy.make_op(step, inputs)
+
+    def finish(self, copy: Copy) -> None:
+        """Runs when all the ops of a function have been made."""
+
+    def adjust(self, attributes: Any, place: Place) -> None:
+        """May change the attributes of an entered function, or of the op that runs it."""
+
+    def conform(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
+        """Sees each tensor that passes into or out of a body whose types are fixed."""
+        return tensor
+
+    def keeps_shapes(self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> bool:
+        """Whether tensors computed from these inputs have the shapes that were traced."""
+        return True
+
+
+class Copy:
+    """One function at one place, as it is built in the default graph."""
+
+    def __init__(
+        self, replay: Replay, original: Original, place: Place = (), outer: Copy | None = None
+    ) -> None:
+        self.replay = replay
+        self.original = original
+        self.place = place
+        self.outer = outer
+        self.graph = tf.compat.v1.get_default_graph()
+        self.outputs: dict[str, Sequence[tf.Tensor]] = {}
+        # What a control edge from each original op now comes from.
+        self.ops: dict[str, Sequence[tf.Operation]] = {}
+        self._taken: set[str] = set()
+
+    def add_parameters(self, fed: Sequence[tf.Tensor], kind: str) -> list[tf.Tensor]:
+        """`fed` is what the caller passes, or empty where that is not known."""
+        names = self.original.parameters
+        return [
+            self._parameter(self.original.steps[name], outer, kind)
+            for name, outer in zip(names, fed or [None] * len(names), strict=True)
+        ]
+
+    def fill(self, parameters: Sequence[tf.Tensor], skipped: Collection[str] = ()) -> None:
+        original = self.original
+        for name, tensor in zip(original.parameters, parameters, strict=True):
+            self.outputs[name], self.ops[name] = [tensor], [tensor.op]
+        steps = [step for name, step in original.steps.items() if name not in skipped]
+        self._taken = {op.name for op in self.graph.get_operations()}
+        with self.graph.name_scope(None):
+            # Ops that the user adds must not take a name that is still to come.
+            for step in steps:
+                if step.node.name not in self._taken:
+                    self.graph.unique_name(step.node.name)
+            for step in steps:
+                self.outputs[step.node.name] = self.replay.make(self, step, self.inputs_of(step))
+            self.replay.finish(self)
+
+    def inputs_of(self, step: Step) -> list[tf.Tensor]:
+        return [self.outputs[name][port] for name, port in step.inputs]
+
+    def controls_of(self, step: Step) -> list[tf.Operation]:
+        return [op for name in step.controls for op in self.ops[name]]
+
+    def chain(self) -> Iterator[Copy]:
+        copy: Copy | None = self
+        while copy:
+            yield copy
+            copy = copy.outer
+
+    def make_op(self, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        name = step.node.name
+        if name in self.ops:
+            return self.outputs[name]  # A parameter.
+        node = _fresh(step.node)
+        if name in self._taken:
+            node.name = self.graph.unique_name(name)
+        gradients.keep(node, self)
+        built = self._bodies(step, node, inputs)
+        op = private.make_op(node, built.inputs, self.controls_of(step), step.stack)
+        built.link(op)
+        self.ops[name] = [op]
+        outputs: list[tf.Tensor] = op.outputs[: len(step.outputs)]
+        if self.replay.keeps_shapes([*inputs, *built.results], outputs):
+            for tensor, traced in zip(outputs, step.outputs, strict=True):
+                tensor.set_shape(traced.shape)
+            if any(tensor.dtype in _HANDLES for tensor in outputs):
+                for live, tensor in zip(self.original.live_outputs(name), outputs, strict=False):
+                    private.copy_handle_data(live, tensor)
+        return outputs
+
+    def _bodies(self, step: Step, node: Any, inputs: list[tf.Tensor]) -> bodies.Built:
+        """Gives the NodeDef its functions."""
+        replay, library = self.replay, self.replay.library
+        functions = op_types.functions_of(node)
+        if node.op in library and op_types.definition(node.op) is None:
+            functions = [("body", "", node.op)]
+        if not functions:
+            return bodies.Built(inputs)
+        places = {role: (*self.place, step.node.name, role) for role, _, _ in functions}
+        entered = [place for place in places.values() if place in replay.entered]
+        kind = bodies.kind_of(node)
+        if entered:
+            replay.adjust(node.attr, entered[0])
+        if kind == "call":
+            return self._call(step, node, inputs, places["body"])
+        if kind == "function":
+            for role, attribute, name in functions:
+                entry = library.entry(name)
+                if places[role] in entered:
+                    entry = self._detached(step, attribute, library.function(name), places[role])
+                bodies.set_function(node, role, attribute, private.add_entry(entry))
+            return bodies.Built(inputs)
+        first = 1 if kind == "choice" else 0
+        originals = {role: library.function(name) for role, _, name in functions}
+        some = next(iter(originals.values()))
+        wanted = [some.steps[name].outputs[0] for name in some.parameters]
+        what = f"an input of the {node.op} '{step.node.name}'"
+        fed = [
+            replay.conform(self, *each, what) for each in zip(inputs[first:], wanted, strict=True)
+        ]
+        graphs = {
+            role: self._body(step, kind, original, places[role], fed)
+            for role, original in originals.items()
+        }
+        return bodies.wire(node, kind, graphs, [*inputs[:first], *fed])
+
+    def _call(self, step: Step, node: Any, inputs: list[tf.Tensor], place: Place) -> bodies.Built:
+        replay, name = self.replay, node.attr["f"].func.name
+        is_shared = place not in replay.entered and replay.keeps_shapes(inputs, ())
+        concrete = replay.shared.get(name) if is_shared else None
+        if concrete is None:
+            original = replay.library.function(name)
+            graph = self._body(step, "call", original, place, inputs)
+            concrete = private.concrete_of(graph, self._attributes(original, place, is_shared))
+            if is_shared:
+                replay.shared[name] = concrete
+        return bodies.wire_call(node, concrete, inputs, len(step.outputs))
+
+    def _detached(self, step: Step, attribute: str, original: Original, place: Place) -> Any:
+        """A function that its op feeds in a way of its own, as `tf.data` does."""
+        graph = self._body(step, "function", original, place, ())
+        if not attribute or graph.external_captures:
+            problem = "can take no new variable or tensor" if attribute else "is in an old format"
+            raise InputError(
+                f"The function that the {step.node.op} '{step.node.name}' runs {problem}. "
+                "Choose an op outside it, or use only constants in it."
+            )
+        return private.body_entry(graph, self._attributes(original, place, is_unchanged=False))
+
+    def _attributes(self, original: Original, place: Place, is_unchanged: bool) -> dict[str, Any]:
+        attributes = dict(original.attributes)
+        if not is_unchanged or any(name in attributes for name in _PAIRED):
+            attributes = {k: v for k, v in attributes.items() if k not in (*_SWAPPABLE, *_PAIRED)}
+        if place in self.replay.entered:
+            self.replay.adjust(attributes, place)
+        return attributes
+
+    def _body(
+        self, caller: Step, kind: str, original: Original, place: Place, fed: Sequence[tf.Tensor]
+    ) -> Any:
+        role = place[-1]
+        graph = private.new_graph(original.name, kind, role)
+        graph.structured_input_signature = getattr(
+            original.graph, "structured_input_signature", None
+        )
+        with private.building(graph):
+            copy = Copy(self.replay, original, place, self)
+            graph.inputs = copy.add_parameters(fed, kind)
+            copy.fill(list(graph.inputs))
+            results = [copy.outputs[name][port] for name, port in original.results]
+            if kind != "call":
+                is_carried = kind == "loop" and role == "body"
+                what = "a value carried by" if is_carried else "a result of"
+                what += f" the {caller.node.op} '{caller.node.name}'"
+                types = caller.outputs if is_carried else original.result_types
+                results = [
+                    self.replay.conform(copy, *each, what)
+                    for each in zip(results, types, strict=True)
+                ]
+            graph.outputs = results
+        return graph
+
+    def _parameter(self, step: Step, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
+        node = _fresh(step.node)
+        is_traced_shape = outer is None or kind != "call" or self.replay.keeps_shapes([outer], ())
+        shape = step.outputs[0].shape if is_traced_shape or outer is None else outer.shape
+        node.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
+        self.graph.unique_name(node.name)
+        (tensor,) = private.make_op(node, [], [], step.stack).outputs
+        if not is_traced_shape:
+            self.replay.keeps_shapes([outer], [tensor])
+        if tensor.dtype in _HANDLES:
+            for source in (outer, *self.original.live_outputs(node.name)):
+                if source is not None:
+                    private.copy_handle_data(source, tensor)
+        return tensor
+
+
+def _fresh(node: Any) -> Any:
+    copy = tf.compat.v1.NodeDef()
+    copy.CopyFrom(node)
+    for name in _STALE:
+        copy.attr.pop(name, None)
+    return copy

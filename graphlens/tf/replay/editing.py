@@ -1,0 +1,240 @@
+"""Puts the user's functions in place of ops, or after them, and checks what they return."""
+
+from __future__ import annotations
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.model import Program, TensorType
+from graphlens.tf import signatures
+from graphlens.tf._private import replay as private
+from graphlens.tf.replay import places
+from graphlens.tf.replay.copying import Copy, Replay
+from graphlens.tf.replay.original import Library, Step
+from graphlens.tf.replay.places import Place
+
+
+class Change(NamedTuple):
+    path: str
+    function: Callable[..., Any]
+
+
+class Changes(NamedTuple):
+    after: dict[Place, Change]
+    replace: dict[Place, Change]
+
+
+def changes(program: Program, after: Any, replace: Any) -> Changes:
+    found = Changes(_read(program, "after", after), _read(program, "replace", replace))
+    for place, change in (*found.after.items(), *found.replace.items()):
+        for end in range(1, len(place), 2):
+            if outer := found.replace.get(place[:end]):
+                raise InputError(
+                    f"'{change.path}' is inside '{outer.path}', which is replaced, so its edit "
+                    "would never run. Leave one of the two out."
+                )
+    return found
+
+
+def _read(program: Program, argument: str, given: Any) -> dict[Place, Change]:
+    if given is None:
+        return {}
+    if not isinstance(given, Mapping):
+        raise InputError(
+            f"`{argument}` takes a dict from ops to functions, not a {type(given).__name__}. "
+            f"Write {argument}={{op: function for op in graph.find(...)}}."
+        )
+    found = {}
+    for visit, function in zip(places.locate(program, given), given.values(), strict=True):
+        if not callable(function):
+            raise InputError(
+                f"`{argument}` has a {type(function).__name__} for '{visit.path}', where it takes "
+                "a function of tensors, such as lambda x: tf.round(x)."
+            )
+        found[places.place_of(visit)] = Change(visit.path, _with_autograph(function))
+    return found
+
+
+def _with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
+    if getattr(function, "__name__", "") == "<lambda>":
+        try:
+            tf.autograph.to_code(function)
+        except Exception:
+            return function  # AutoGraph cannot tell two lambdas on one line apart, and would warn.
+    converted = private.with_autograph(function)
+
+    def call(*args: Any) -> Any:
+        return converted(*args)
+
+    call.__wrapped__ = function  # type: ignore[attr-defined]
+    return call
+
+
+class Editor(Replay):
+    """An edit may change a shape. Then all that follows from it has its shapes inferred anew."""
+
+    def __init__(self, library: Library, wanted: Changes) -> None:
+        super().__init__(library, places.around([*wanted.after, *wanted.replace]))
+        self._changes = wanted
+        # For each tensor that follows from a change of shape, that change in words.
+        self._reshaped: dict[Any, str] = {}
+
+    def make(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        place = (*copy.place, step.node.name)
+        if change := self._changes.replace.get(place):
+            outputs = self._replace(copy, step, change, inputs)
+        else:
+            outputs = self._copy(copy, step, inputs)
+        if change := self._changes.after.get(place):
+            if not outputs:
+                raise InputError(
+                    f"'{change.path}' ({step.node.op}) has no output for `after` to map. "
+                    "Edit the op that gives its input, or use `replace`."
+                )
+            is_spread = len(outputs) == 1 or _takes_several(change.function)
+            given = list(outputs) if is_spread else [list(outputs)]
+            outputs = self._apply(copy, step, "after", change, given, outputs)
+        return outputs
+
+    def conform(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
+        cause = self._cause([tensor])
+        shape = tf.TensorShape(wanted.shape)
+        if cause and not tensor.shape.is_compatible_with(shape):
+            raise InputError(
+                f"{cause}. That makes {what} {_type_of(tensor)}, and it must stay {wanted}. "
+                "Return the shape that the op had."
+            )
+        is_unsure = cause and not tensor.shape.is_subtype_of(shape)
+        return tf.ensure_shape(tensor, shape) if is_unsure else tensor
+
+    def keeps_shapes(self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> bool:
+        if cause := self._cause(inputs):
+            self._reshaped |= {tensor.ref(): cause for tensor in outputs}
+        return not cause
+
+    def _cause(self, tensors: Sequence[tf.Tensor]) -> str:
+        causes = (self._reshaped.get(tensor.ref()) for tensor in tensors if self._reshaped)
+        return next(filter(None, causes), "")
+
+    def _copy(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        try:
+            return copy.make_op(step, inputs)
+        except ValueError as error:
+            cause = self._cause(inputs)
+            if not cause or isinstance(error, InputError):
+                raise
+            reason = str(error).partition(" for '{{node")[0]
+            raise InputError(
+                f"{cause}, which the {step.node.op} '{step.node.name}' cannot take ({reason}). "
+                "Return the shape that the op had."
+            ) from None
+
+    def _replace(
+        self, copy: Copy, step: Step, change: Change, inputs: list[tf.Tensor]
+    ) -> Sequence[tf.Tensor]:
+        controls = copy.controls_of(step)
+        known = copy.graph.num_operations()
+        outputs = self._apply(copy, step, "replace", change, inputs, inputs)
+        made = copy.graph.get_operations()[known:]
+        made = [op for op in made if op.type != "Placeholder"]
+        for op in made:
+            private.add_controls(op, controls)
+        copy.ops[step.node.name] = made or controls
+        return outputs
+
+    def _apply(
+        self,
+        copy: Copy,
+        step: Step,
+        verb: str,
+        change: Change,
+        given: Sequence[Any],
+        sources: Sequence[tf.Tensor],
+    ) -> Sequence[tf.Tensor]:
+        _check_call(change, verb, step.node.op, given)
+        scope, slash, name = step.node.name.rpartition("/")
+        label = "after" if verb == "after" else "instead_of"
+        with copy.graph.name_scope(f"{scope}{slash}{label}_{name}"):
+            returned = change.function(*given)
+            if not step.outputs:
+                return []
+            is_several = len(step.outputs) > 1 and isinstance(returned, list | tuple)
+            values = list(returned) if is_several else [returned]
+            if len(values) != len(step.outputs):
+                raise InputError(
+                    f"'{change.path}' has {len(step.outputs)} outputs, but its edit returns "
+                    f"{len(values)}. Return one tensor for each."
+                )
+            outputs = [_tensor(change, *each) for each in zip(values, step.outputs, strict=True)]
+            outputs = [copy.graph.capture(tensor) for tensor in outputs]
+            if not self.keeps_shapes(sources, outputs):
+                return outputs
+            return [self._shaped(change, *each) for each in zip(outputs, step.outputs, strict=True)]
+
+    def _shaped(self, change: Change, tensor: tf.Tensor, traced: TensorType) -> tf.Tensor:
+        shape = tf.TensorShape(traced.shape)
+        if _type_of(tensor).shape == traced.shape:
+            return tensor
+        if shape.is_subtype_of(tensor.shape):
+            return tf.ensure_shape(tensor, shape)
+        # The function may have returned a tensor that other ops read too.
+        tensor = tf.identity(tensor) if tensor.consumers() else tensor
+        self._reshaped[tensor.ref()] = (
+            f"The edit of '{change.path}' turns {traced} into {_type_of(tensor)}"
+        )
+        return tensor
+
+
+def _type_of(tensor: tf.Tensor) -> TensorType:
+    return signatures.tensor_type(tensor.dtype, tensor.shape)
+
+
+def _tensor(change: Change, value: Any, traced: TensorType) -> tf.Tensor:
+    if isinstance(value, list | tuple) and len(value) == 1 and tf.is_tensor(value[0]):
+        (value,) = value
+    try:
+        tensor = tf.convert_to_tensor(value, dtype_hint=tf.as_dtype(traced.dtype))
+    except (TypeError, ValueError):
+        kind = "None" if value is None else f"a {type(value).__name__}"
+        raise InputError(
+            f"The edit of '{change.path}' returns {kind}, where the op gave {traced}. "
+            "Return a tensor."
+        ) from None
+    if tensor.dtype.name != traced.dtype:
+        raise InputError(
+            f"The edit of '{change.path}' turns {traced} into {_type_of(tensor)}, but the ops "
+            f"after it take {traced.dtype}. Cast the result back: tf.cast(x, tf.{traced.dtype})."
+        )
+    return tensor
+
+
+def _parameters(function: Callable[..., Any]) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function)
+    except (TypeError, ValueError):
+        return None
+
+
+def _takes_several(function: Callable[..., Any]) -> bool:
+    signature = _parameters(function)
+    parameters = signature.parameters.values() if signature else ()
+    required = [each for each in parameters if each.default is each.empty]
+    return len(required) > 1 or any(each.kind is each.VAR_POSITIONAL for each in required)
+
+
+def _check_call(change: Change, verb: str, op_type: str, given: Sequence[Any]) -> None:
+    signature = _parameters(change.function)
+    try:
+        if signature:
+            signature.bind(*given)
+    except TypeError as error:
+        types = ", ".join(str(_type_of(tensor)) for tensor in tf.nest.flatten(list(given)))
+        raise InputError(
+            f"`{verb}` passes the {'outputs' if verb == 'after' else 'inputs'} of "
+            f"'{change.path}' ({op_type}) to its function: {types or 'none'}. The function "
+            f"cannot take them ({error}). Give it one parameter for each."
+        ) from None

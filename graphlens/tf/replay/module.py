@@ -1,0 +1,107 @@
+"""Wraps an edited graph as a `tf.Module` that is called, trained and saved like the original."""
+
+from __future__ import annotations
+
+import gc
+import re
+from collections.abc import Iterator
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.analysis.graph import Graph
+from graphlens.tf import _private
+from graphlens.tf._private import replay as private
+from graphlens.tf.hook import our_traces
+from graphlens.tf.replay import editing
+from graphlens.tf.replay.copying import Copy
+from graphlens.tf.replay.original import Library, Original
+from graphlens.tf.replay.signature import Signature
+from graphlens.tf.stored import store_trace
+
+
+class Edited(tf.Module):
+    """`graphlens.edit` makes one. It holds the original's own variables, not copies."""
+
+    def __init__(self, function: Any, concrete: Any) -> None:
+        super().__init__(name="edited")
+        self.__call__ = function  # type: ignore[method-assign]
+        owners = list(_owners(concrete))
+        self.weights = [each for each in owners if isinstance(each, tf.Variable)]
+        self._resources = [each for each in owners if not isinstance(each, tf.Variable)]
+
+    def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        # Python looks for `__call__` on the class, and saving looks on the instance.
+        return vars(self)["__call__"](*args, **kwargs)
+
+
+def edit(graph: Graph, after: Any, replace: Any) -> Edited:
+    __tracebackhide__ = True
+    library = Library(graph, "edited")
+    changes = editing.changes(graph._program, after, replace)
+    signature = Signature(library.concrete, graph._offer.name)
+
+    def edited(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if tf.executing_eagerly():
+            return concrete(*args, **kwargs)  # Under `tf.config.run_functions_eagerly`.
+        return _build(library, changes, signature.flat_inputs(args, kwargs))
+
+    edited.__name__ = re.sub(r"\W", "_", f"edited_{graph._offer.name}")
+    edited.__signature__ = signature.python  # type: ignore[attr-defined]
+    compiled = library.main.attributes.get("_XlaMustCompile")
+    specs = signature.input_signature
+    function = tf.function(
+        edited, specs, autograph=False, jit_compile=True if compiled and compiled.b else None
+    )
+    with our_traces():
+        concrete = function.get_concrete_function(*(signature.examples if specs is None else ()))
+    store_trace(concrete)
+    return Edited(function, concrete)
+
+
+def _build(library: Library, changes: editing.Changes, arguments: list[tf.Tensor]) -> Any:
+    __tracebackhide__ = True
+    main, graph = library.main, tf.compat.v1.get_default_graph()
+    for variable in library.variables:
+        private.watch(variable)
+    names = main.parameters[len(arguments) :]
+    captured = zip(library.concrete.captured_inputs, names, strict=True)
+    parameters = [*arguments, *(graph.capture(tensor, name) for tensor, name in captured)]
+    ending = _ending(main, {place[0] for place in (*changes.after, *changes.replace)})
+    copy = Copy(editing.Editor(library, changes), main)
+    copy.fill(parameters, skipped=ending)
+    results = [main.steps[key[0]].inputs[0] if key[0] in ending else key for key in main.results]
+    flat = [copy.outputs[name][port] for name, port in results]
+    return library.concrete.function_type.pack_output(flat)
+
+
+def _ending(main: Original, edited: set[str]) -> set[str]:
+    """The Identity of each result and the NoOp before them, which `tf.function` adds again."""
+    steps = main.steps
+    read = {name for step in steps.values() for name, _ in step.inputs}
+    awaited = {name for step in steps.values() for name in step.controls}
+    ending = {
+        name
+        for name, _ in main.results
+        if re.fullmatch(r"Identity(_\d+)?", name)
+        and name not in (read | awaited | edited)
+        and all(steps[each].node.op == "NoOp" for each in steps[name].controls)
+    }
+    still_awaited = {c for name, step in steps.items() if name not in ending for c in step.controls}
+    return ending | ({c for name in ending for c in steps[name].controls} - still_awaited - edited)
+
+
+def _owners(concrete: Any) -> Iterator[Any]:
+    """The variable or table behind each captured handle. Saving refuses a handle without one."""
+    variables = concrete.variables
+    known = {id(h): each for each in variables for h in _private.variable_handles(each)}
+    handles = [tensor for tensor in concrete.captured_inputs if tensor.dtype == tf.resource]
+    unknown = [handle for handle in handles if id(handle) not in known]
+    if unknown:
+        # A graph lists only the variables that it reads, and a handle has no link to its owner.
+        near = gc.get_referrers(*unknown)
+        near += gc.get_referrers(*(each for each in near if type(each) is dict))
+        known |= {id(h): each for h in unknown for each in near if private.holds_handle(each, h)}
+    found = [known[id(handle)] for handle in handles if id(handle) in known]
+    yield from {id(each): each for each in (*found, *variables)}.values()

@@ -1,0 +1,149 @@
+"""The graph to be copied: the snapshot that was shown, filled in from the live function."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from graphlens.analysis.graph import Graph
+from graphlens.errors import InputError
+from graphlens.model import TensorType
+from graphlens.tf import graph_def, snapshot, tracing
+from graphlens.tf._private import replay as private
+from graphlens.tf.snapshot import RawFunction, Snapshot
+
+_TF1_CONTROL_FLOW = ("Enter", "RefEnter", "Merge", "RefMerge", "Switch", "RefSwitch")
+
+
+class Step(NamedTuple):
+    """One op to make. Tensors go by `(op name, port)`."""
+
+    node: Any
+    inputs: tuple[tuple[str, int], ...]
+    controls: tuple[str, ...]
+    outputs: tuple[TensorType, ...]
+    stack: Any
+
+
+def tensor_key(name: str) -> tuple[str, int]:
+    op, _, port = name.partition(":")
+    return op, int(port or 0)
+
+
+class Original:
+    """One function of the traced program."""
+
+    def __init__(self, raw: RawFunction, entry: Any) -> None:
+        self.name = raw.name
+        self.entry = entry
+        # Custom gradients refer to this graph's tensors, even after TensorFlow has emptied it.
+        self.graph = private.entry_graph(entry)
+        self._is_live = self.graph is not None and self.graph.num_operations() > 0
+        self.parameters = [tensor_key(name)[0] for name in raw.parameters]
+        self.results = [tensor_key(name) for name in raw.results or ()]
+        self.steps = {step.node.name: step for step in _producers_first(list(self._read(raw)))}
+
+    @functools.cached_property
+    def attributes(self) -> dict[str, Any]:
+        return private.entry_attributes(self.entry)
+
+    @property
+    def result_types(self) -> list[TensorType]:
+        return [self.steps[name].outputs[port] for name, port in self.results]
+
+    def live_outputs(self, name: str) -> Sequence[tf.Tensor]:
+        op = self._live_op(name)
+        return () if op is None else op.outputs
+
+    def _live_op(self, name: str) -> tf.Operation | None:
+        try:
+            return self.graph.get_operation_by_name(name) if self._is_live else None
+        except KeyError:
+            return None
+
+    @functools.cached_property
+    def _defined(self) -> dict[str, Any]:
+        return {node.name: node for node in self.entry.cached_definition.node_def}
+
+    def _read(self, raw: RawFunction) -> Iterator[Step]:
+        stacks = private.stack_traces(raw.stacks)
+        for number, op in enumerate(raw.ops):
+            node = tf.compat.v1.NodeDef.FromString(op.node_def)
+            if node.op in _TF1_CONTROL_FLOW:
+                raise InputError(
+                    f"'{node.name}' is a {node.op}, part of TensorFlow 1's control flow, which "
+                    "cannot be tapped or edited. Build the model again with TensorFlow 2's "
+                    "tf.while_loop and tf.cond."
+                )
+            if "value" in node.attr and node.attr["value"].HasField("tensor"):
+                # A snapshot keeps only a summary of a large constant or a long string.
+                live = self._live_op(node.name)
+                whole = self._defined[node.name] if live is None else live.node_def
+                node.attr["value"].CopyFrom(whole.attr["value"])
+            inputs = tuple(tensor_key(name) for name in node.input if name[:1] != "^")
+            controls = tuple(sorted(name[1:] for name in node.input if name[:1] == "^"))
+            yield Step(node, inputs, controls, op.outputs, stacks.get(number))
+
+
+class Library:
+    """The traced function and all that it can call."""
+
+    def __init__(self, graph: Graph, verb: str) -> None:
+        live: Any = graph._live
+        copy = graph._offer.graph.snapshot
+        if not live or not tracing.is_concrete(live[0]) or not isinstance(copy, Snapshot):
+            raise InputError(
+                f"This graph cannot be {verb}: it comes from a file, a recording or a tf.Graph, "
+                "and has no function and weights behind it. Pass the model or function itself "
+                "to graphlens.trace; for a SavedModel, graphlens.trace(tf.saved_model.load(path))."
+            )
+        self.concrete = live[0]
+        self.variables = tuple(live[1:])
+        self.main = Original(copy.main, private.entry_of(self.concrete))
+        self._stored = copy.library
+        self._read: dict[str, Original] = {}
+        self._entries = private.library_entries(self.concrete.graph)
+
+    def __contains__(self, name: str) -> bool:
+        return name in self._entries
+
+    def entry(self, name: str) -> Any:
+        return self._entries[name]
+
+    def graphs(self) -> list[Any]:
+        return [self.main.graph, *map(private.entry_graph, self._entries.values())]
+
+    def function(self, name: str) -> Original:
+        if name not in self._read:
+            entry = self._entries[name]
+            graph = private.entry_graph(entry)
+            # A tape may have given a body new functions, which only the body's graph lists.
+            self._entries = private.library_entries(graph) | self._entries
+            raw = self._stored.get(name)
+            if raw is None and graph is not None and graph.num_operations():
+                raw = snapshot.take(graph, {}).main
+            if not isinstance(raw, RawFunction):
+                raw = graph_def.read_function(entry.cached_definition, self._definitions(), {})
+            self._read[name] = Original(raw, entry)
+        return self._read[name]
+
+    def _definitions(self) -> dict[str, Any]:
+        return {name: entry.cached_definition for name, entry in self._entries.items()}
+
+
+def _producers_first(steps: Sequence[Step]) -> Iterator[Step]:
+    """Keeps the order in which the ops were made, as far as the edges allow."""
+    waiting = {step.node.name: step for step in steps}
+    for first in steps:
+        pending = [first.node.name]
+        while pending:
+            step = waiting.get(pending[-1])
+            needed = (*(name for name, _ in step.inputs), *step.controls) if step else ()
+            missing = [name for name in needed if name in waiting]
+            if missing:
+                pending += reversed(missing)
+            elif waiting.pop(pending.pop(), None) and step:
+                yield step

@@ -1,0 +1,48 @@
+"""Finds the ops that a user chose, under the names that TensorFlow knows them by."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any
+
+from graphlens.analysis.graph import Op
+from graphlens.analysis.walk import Call, Visit, visits
+from graphlens.errors import InputError
+from graphlens.model import Program
+
+# Each calling op's name and its body's role, in turn. An op's place ends with its own name.
+Place = tuple[str, ...]
+
+
+def place_of_call(call: Call) -> Place:
+    return (*place_of(call.caller), call.body.role) if call.caller and call.body else ()
+
+
+def place_of(visit: Visit) -> Place:
+    return (*place_of_call(visit.call), visit.node.tensorflow_name)
+
+
+def around(places: Iterable[Place]) -> set[Place]:
+    """The bodies that hold these ops or bodies, at every depth."""
+    return {place[:end] for place in places for end in range(0, len(place) + 1, 2)}
+
+
+def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:
+    """Each op, given as an `Op` or its path."""
+    by_path = {visit.path: visit for visit in visits(program)}
+    found = []
+    for op in ops:
+        if not isinstance(op, Op | str):
+            raise InputError(
+                f"An op is chosen by an Op or its path, not by a {type(op).__name__}. "
+                'Pick ops with graph.find(...), as in graph.find(type="Sigmoid").'
+            )
+        path = op if isinstance(op, str) else op.path
+        visit = by_path.get(path)
+        if visit is None or (isinstance(op, Op) and op.type != visit.node.type):
+            raise InputError(
+                f"This graph has no {'op' if isinstance(op, str) else op.type} at '{path}'. "
+                "Pick ops with find(...) on the same graph."
+            )
+        found.append(visit)
+    return found

@@ -1,0 +1,135 @@
+"""Runs a graph once, on copies of its variables, and reports from inside its bodies."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.tf._private import replay as private
+from graphlens.tf.replay import places
+from graphlens.tf.replay.copying import Copy, Replay
+from graphlens.tf.replay.original import Library, Step
+from graphlens.tf.replay.places import Place
+
+_COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
+_ADVANCES = re.compile(r"IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
+_THREADED = re.compile(r"(Legacy|Experimental)?(Parallel(Map|Interleave|Filter)|MapAndBatch).*")
+
+
+class Watch(NamedTuple):
+    """What to report each time that one body has run."""
+
+    # From the outputs of the body's ops, by name, the tensors to pass to `receive` as arrays.
+    pick: Callable[[Mapping[str, Sequence[tf.Tensor]]], Sequence[tf.Tensor]]
+    receive: Callable[..., None]
+
+
+def run(
+    library: Library,
+    watches: Mapping[Place, Watch],
+    arguments: Sequence[tf.Tensor],
+    is_checked: bool = True,
+) -> list[str]:
+    """Returns, in sentences, how the run differed from a call.
+
+    A body reports after the bodies inside it, and before its own next round begins. Unless
+    `is_checked`, a CheckNumerics lets a NaN pass.
+    """
+    if not tf.executing_eagerly():
+        raise InputError("A graph cannot be tapped while a function is traced. Tap it eagerly.")
+    inputs = [*arguments, *library.concrete.captured_inputs]
+    copies: dict[int, tf.Variable | None] = {}
+    for tensor in inputs:
+        if tensor.dtype == tf.resource and id(tensor) not in copies:
+            copies[id(tensor)] = _copy_of_variable(tensor)
+    inputs = [each if (v := copies.get(id(each))) is None else v.handle for each in inputs]
+    watcher = _Watcher(library, watches, is_checked)
+    watcher.adjust(dict(library.main.attributes), ())
+    graph = private.new_graph("graphlens_tap", "call", "body")
+    with private.building(graph):
+        copy = Copy(watcher, library.main)
+        graph.inputs = copy.add_parameters(inputs, "function")
+        copy.fill(graph.inputs)
+        graph.outputs = [copy.outputs[name][port] for name, port in library.main.results]
+    private.run(graph, inputs)
+    notes = []
+    if watcher.was_compiled:
+        notes.append(
+            "XLA cannot report values, so this ran without compilation (jit_compile). "
+            "Compiled results may differ in their last digits."
+        )
+    if watcher.advancing and any(variable is None for variable in copies.values()):
+        notes.append(
+            f"The graph holds {watcher.advancing}, and what that does to an iterator, a table "
+            "or a queue of yours cannot be put back."
+        )
+    return notes
+
+
+def _copy_of_variable(handle: tf.Tensor) -> tf.Variable | None:
+    """A copy shares its memory with the original until one of them is assigned."""
+    contents = private.eager_handle_contents(handle)
+    if contents is None:
+        return None
+    with tf.device(handle.device):
+        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=contents[0])
+        return private.plain_variable(value, contents[1])
+
+
+class _Watcher(Replay):
+    has_gradients = False
+
+    def __init__(self, library: Library, watches: Mapping[Place, Watch], is_checked: bool) -> None:
+        super().__init__(library, places.around(watches))
+        self._watches = watches
+        self._is_checked = is_checked
+        self.was_compiled = False
+        self.advancing = ""
+
+    def make(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        node = step.node
+        if _ADVANCES.fullmatch(node.op):
+            self.advancing = node.op
+        if is_threaded(node.op) and any(
+            place[:-1] == (*copy.place, node.name) for place in self.entered
+        ):
+            raise InputError(
+                f"The {node.op} '{node.name}' runs its function on several threads at once, so "
+                "its rows would have no order. Leave out num_parallel_calls to tap inside it."
+            )
+        if node.op.startswith("CheckNumerics") and not self._is_checked:
+            unchecked = type(node)(name=node.name, op="Identity", attr={"T": node.attr["T"]})
+            step = step._replace(node=unchecked)
+        return copy.make_op(step, inputs)
+
+    def adjust(self, attributes: Any, place: Place) -> None:
+        if "parallel_iterations" in attributes:
+            attributes["parallel_iterations"].i = 1
+        for name in _COMPILING:
+            if name in attributes:
+                self.was_compiled |= attributes[name].b
+                del attributes[name]
+
+    def finish(self, copy: Copy) -> None:
+        if copy.place not in self.entered:
+            return
+        depth = len(copy.place)
+        inner = {p[depth] for p in self.entered if len(p) == depth + 2 and p[:depth] == copy.place}
+        reports = [op for name in inner for op in copy.ops[name]]
+        if watch := self._watches.get(copy.place):
+            with copy.graph.control_dependencies(reports):
+                reports = [private.call_back(watch.receive, watch.pick(copy.outputs))]
+        if copy.place[-1:] == ("cond",):
+            # A loop runs only those ops of its condition that the result waits for.
+            ((name, port),) = copy.original.results
+            outputs = copy.outputs[name] = list(copy.outputs[name])
+            with copy.graph.control_dependencies(reports):
+                outputs[port] = tf.identity(outputs[port])
+
+
+def is_threaded(op_type: str) -> bool:
+    return bool(_THREADED.fullmatch(op_type))

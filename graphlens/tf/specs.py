@@ -1,0 +1,53 @@
+"""Makes the `TensorSpec`s of an input_signature from an example."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.tf import _private, keys
+
+
+def spec_like(value: Any) -> Any:
+    __tracebackhide__ = True
+    found = list(keys.leaves(value))
+    paths = [path for path, _ in found]
+    # Without keys, TensorFlow's own names say more: the argument's, and a number.
+    names = keys.names(paths) if keys.has_keys(paths) else [None] * len(paths)
+    specs = iter([_spec(path, leaf, name) for (path, leaf), name in zip(found, names, strict=True)])
+    return _packed(value, specs)
+
+
+def _packed(value: Any, specs: Iterator[Any]) -> Any:
+    """In plain containers: a `tf.Module` wraps those that are set on it, and would track these."""
+    if isinstance(value, Mapping):
+        parts = {key: _packed(value[key], specs) for key in sorted(value)}
+        return {key: parts[key] for key in value}
+    if not isinstance(value, list | tuple):
+        return next(specs)
+    items = [_packed(part, specs) for part in value]
+    if hasattr(value, "_fields"):
+        return type(_private.unwrapped(value))(*items)
+    return items if isinstance(value, list) else tuple(items)
+
+
+def _spec(path: keys.Path, leaf: Any, name: str | None) -> tf.TypeSpec:
+    if isinstance(leaf, tf.TypeSpec) and not isinstance(leaf, tf.TensorSpec):
+        return leaf
+    if isinstance(leaf, tf.RaggedTensor | tf.SparseTensor | tf.experimental.ExtensionType):
+        return tf.type_spec_from_value(leaf)
+    try:
+        if not (hasattr(leaf, "shape") and hasattr(leaf, "dtype")):
+            leaf = tf.convert_to_tensor(leaf)
+        is_text = isinstance(leaf.dtype, np.dtype) and leaf.dtype.kind in "OSU"
+        return tf.TensorSpec(leaf.shape, tf.string if is_text else leaf.dtype, name)
+    except (TypeError, ValueError):
+        kind = "None" if leaf is None else f"a {type(leaf).__name__}"
+        raise InputError(
+            f"{keys.written('value', path)} is {kind}, which has no TensorSpec. spec_like() takes "
+            "tensors, variables, arrays and numbers, in any dicts, lists and tuples."
+        ) from None
