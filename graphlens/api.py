@@ -7,10 +7,9 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from graphlens import running
-from graphlens.analysis import report
+from graphlens import opening, running
 from graphlens.analysis.graph import Graph
-from graphlens.analysis.recording import LoadedRecording, Recording
+from graphlens.analysis.recording import Recording
 from graphlens.errors import InputError
 from graphlens.tf.recorder import recorder
 from graphlens.view.catalog import Catalog
@@ -26,16 +25,19 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     Args:
         obj: A Keras model or layer, `tf.Module`, `tf.function`, plain function,
             `ConcreteFunction`, `tf.Graph`, `GraphDef`, `Graph`, `Recording`, the result of `diff`,
-            or the path of a report.
+            or the path of a model file or a report.
         *args: Example inputs or `TensorSpec`s, where `obj` has neither traces nor a signature.
-        **kwargs: Likewise, by keyword.
+        **kwargs: Likewise, by keyword. With a path: `tags` and `signature`, as for `load`.
     """
     __tracebackhide__ = True
     from graphlens.view.explorer import Explorer
 
     if isinstance(obj, str | os.PathLike):
-        obj = load(obj)
-    if isinstance(obj, Graph | Diff):
+        obj = _load_path(obj, args, kwargs)
+    if isinstance(obj, Graph):
+        _refuse_examples(obj, args, kwargs)
+        return Explorer(Catalog.of_graph(obj, _widest_recording))
+    if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
         return Explorer(Catalog(obj._offer, list, _widest_recording))
     if isinstance(obj, Recording):
@@ -55,7 +57,8 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
     """
     __tracebackhide__ = True
     if isinstance(obj, str | os.PathLike):
-        load(obj)
+        if isinstance(loaded := _load_path(obj, args, kwargs), Graph):
+            return loaded
         raise InputError(f"'{obj}' is a report, which holds no graph. Use graphlens.show or load.")
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
@@ -84,11 +87,18 @@ def watch() -> Iterator[Recording]:
         recorder.stop(recording)
 
 
-def load(path: str | os.PathLike[str]) -> Recording:
-    """The `Recording` in a report file, with its sites and findings."""
-    if not isinstance(path, str | os.PathLike):
-        raise InputError(f"load() takes the path of a report, not a {type(path).__name__}.")
-    return LoadedRecording(report.read(path))
+def load(
+    path: str | os.PathLike[str], tags: opening.Tags = None, signature: str | None = None
+) -> Graph | Recording:
+    """The `Graph` in a model file, or the `Recording` in a report. Nothing in the file is run.
+
+    Args:
+        path: A SavedModel, GraphDef, `.meta`, `.tflite`, `.keras` or `.h5` file, or a report.
+        tags: Which meta graph of a SavedModel: a tag or several. By default "serve", or the first.
+        signature: The name of a signature, or of a saved function. By default "serving_default".
+    """
+    __tracebackhide__ = True
+    return opening.load(path, tags, signature)
 
 
 def diff(a: Any, b: Any) -> Diff:
@@ -98,6 +108,17 @@ def diff(a: Any, b: Any) -> Diff:
     """
     __tracebackhide__ = True
     return Diff(trace(a)._offer, trace(b)._offer, _widest_recording)
+
+
+def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph | Recording:
+    """Takes `tags` and `signature` out of `kwargs`."""
+    tags, signature = kwargs.pop("tags", None), kwargs.pop("signature", None)
+    if args or kwargs:
+        raise InputError(
+            "A file is already traced, so it takes no example inputs. Choose among its graphs "
+            "with tags=... and signature=..., or load the model yourself and pass that."
+        )
+    return load(path, tags, signature)
 
 
 def _widest_recording() -> Recording | None:

@@ -5,6 +5,8 @@ from __future__ import annotations
 import argparse
 import builtins
 import contextlib
+import importlib
+import json
 import os
 import sys
 import threading
@@ -14,11 +16,14 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
-from graphlens import api
+from graphlens import api, opening
 from graphlens.analysis import report
-from graphlens.analysis.recording import LoadedRecording, Recording
+from graphlens.analysis.graph import Graph
+from graphlens.analysis.model_file import Counts, NotAModel, refuse_choice
+from graphlens.analysis.recording import LoadedRecording
 from graphlens.errors import InputError
-from graphlens.view import export, summary
+from graphlens.tf import files
+from graphlens.view import export, file_summary, outline, summary
 from graphlens.view.catalog import Catalog
 from graphlens.writing import writable
 
@@ -39,7 +44,7 @@ def _count(text: str) -> int:
 
 
 def _parser() -> _Parser:
-    parser = _Parser(prog="graphlens", description="Count and explain tf.function's traces.")
+    parser = _Parser(prog="graphlens", description="Explain tf.function's graphs and traces.")
     commands = parser.add_subparsers(dest="command", required=True)
     run = commands.add_parser(
         "run",
@@ -52,8 +57,13 @@ def _parser() -> _Parser:
     run.add_argument(
         "--max-traces", metavar="N", type=_count, help="fail if a call site makes more"
     )
-    show = commands.add_parser("show", help="print one report, or several merged")
+    show = commands.add_parser("show", help="print a model file, or reports merged")
     show.add_argument("paths", metavar="PATH", nargs="+")
+    show.add_argument("--tags", metavar="TAG,TAG", help="which meta graph of a SavedModel")
+    show.add_argument("--signature", metavar="NAME", help="which signature or saved function")
+    info = commands.add_parser("info", help="count and list what a model file holds")
+    info.add_argument("path", metavar="PATH")
+    info.add_argument("--json", action="store_true", help="print it as JSON")
     for command in (run, show):
         command.add_argument("--html", metavar="OUT.html", help="write the explorer as one page")
     return parser
@@ -67,20 +77,72 @@ def main(argv: Sequence[str] | None = None) -> int:
         if extra:
             hint = "Put the script's own arguments after --." if options.command == "run" else ""
             raise InputError(f"Unknown arguments: {' '.join(extra)}. {hint}".strip())
-        return _run(options, given[split + 1 :]) if options.command == "run" else _show(options)
+        if options.command == "run":
+            return _run(options, given[split + 1 :])
+        return _show(options) if options.command == "show" else _info(options)
     except (InputError, OSError) as error:
         print(f"graphlens: {error}", file=sys.stderr)
         return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
 
 
 def _show(options: argparse.Namespace) -> int:
-    # One file named twice must not count twice.
-    paths = {os.path.realpath(path): path for path in options.paths}.values()
-    recording = LoadedRecording(report.merge([(path, report.read(path)) for path in paths]))
     if options.html:
-        _write_page(recording, options.html)
-    _print(summary.headline(recording), summary.summary(recording))
+        export.page_path(options.html)
+    # One file named twice must not count twice.
+    paths = list({os.path.realpath(path): path for path in options.paths}.values())
+    models = [path for path in paths if files.sniff(path).kind != "report"]
+    if models and len(paths) > 1:
+        raise InputError(
+            f"'{models[0]}' is not a report, and only reports can be merged. Show it by itself."
+        )
+    if models:
+        _import_tensorflow_quietly()
+        graph = api.load(models[0], options.tags, options.signature)
+        assert isinstance(graph, Graph)
+        catalog = Catalog.of_graph(graph, lambda: None)
+        text = outline.as_text(catalog)
+    else:
+        refuse_choice(paths[0], "report", options.tags, options.signature)
+        recording = LoadedRecording(report.merge([(path, report.read(path)) for path in paths]))
+        catalog = Catalog(None, list, lambda: recording)
+        text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
+    if options.html:
+        _write_page(catalog, options.html)
+    _print(text)
     return 0
+
+
+def _info(options: argparse.Namespace) -> int:
+    found = files.sniff(options.path)
+    if found.kind == "report":
+        raise InputError(f"'{options.path}' is JSON, not a model. For a report use graphlens show.")
+    _import_tensorflow_quietly()
+    try:
+        with opening.reading(found, options.path):
+            file = files.read(found, options.path)
+    except NotAModel:
+        if options.json:
+            # So that a script that surveys many files has a row for this one too.
+            _print(json.dumps({"format": "not_a_graph", **dict.fromkeys(Counts._fields, 0)}))
+        raise
+    text = json.dumps(file_summary.as_json(file), indent=1)
+    _print(text if options.json else file_summary.as_text(file))
+    return 0
+
+
+def _import_tensorflow_quietly() -> None:
+    """Its native code writes notes on CPUs and GPUs to stderr, which is for our one message."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with open(os.devnull, "w") as nowhere:
+        kept = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            importlib.import_module("tensorflow")
+        finally:
+            os.dup2(kept, 2)
+            os.close(kept)
 
 
 def _run(options: argparse.Namespace, arguments: list[str]) -> int:
@@ -111,7 +173,7 @@ def _run(options: argparse.Namespace, arguments: list[str]) -> int:
         if report_path:
             finished.save(report_path)
         if page_path:
-            _write_page(recording, report.for_this_task(page_path))
+            _write_page(Catalog(None, list, lambda: recording), report.for_this_task(page_path))
     except (InputError, OSError) as error:
         print(f"graphlens: {error}", file=sys.stderr)
         status = status or BAD_INPUT
@@ -162,8 +224,7 @@ def _wait_for_threads() -> None:
             thread.join()
 
 
-def _write_page(recording: Recording, path: str) -> None:
-    catalog = Catalog(None, list, lambda: recording)
+def _write_page(catalog: Catalog, path: str) -> None:
     first = catalog.first()
     export.save(catalog, path, {"key": first.graph.key if first else "", "path": ""})
 

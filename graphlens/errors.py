@@ -14,6 +14,10 @@ class UntraceableError(InputError, TypeError):
     """The object is of a kind that has no graph."""
 
 
+def explained(error: Exception) -> str:
+    return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
+
+
 def warn(message: str) -> None:
     """Warn without ever raising: under `-W error` a warning would break the user's program."""
     try:

@@ -7,6 +7,8 @@ from pathlib import PurePath
 from typing import Literal, NamedTuple
 
 PATH_SEPARATOR = " > "
+# The attribute that names a function which an op runs but the file lacks.
+MISSING_FUNCTION = "missing function"
 # Fewer copies of a step cost little, and unrolling them is often meant.
 LEAST_UNROLLED_REPEATS = 20
 
@@ -96,6 +98,8 @@ class LoopSyntax(NamedTuple):
     # The target of a `for` statement, and the names that a `for` or `while` statement assigns.
     target: str = ""
     assigned: frozenset[str] = frozenset()
+    # TF2 puts a counter and a limit of its own ahead of the user's variables.
+    has_bookkeeping: bool = True
 
 
 class Change(NamedTuple):
@@ -138,6 +142,9 @@ class Node:
     bodies: tuple[Body, ...] = ()
     loop_syntax: LoopSyntax = LoopSyntax()
     change: Change | None = None
+    # A While or If that stands for TF1 control flow, and one of the primitives that it stands for.
+    is_rebuilt: bool = False
+    only_routes: bool = False
 
     def output(self, port: int) -> TensorType:
         return self.outputs[port] if port < len(self.outputs) else UNKNOWN_TYPE
@@ -169,6 +176,8 @@ class Program:
     functions: tuple[Function, ...]
     # Where this is two programs in one: the title of each, and what differs in a sentence.
     compared: tuple[str, str, str] | None = None
+    # Where TF1 control flow was rebuilt: the graph as it is stored.
+    raw: Program | None = None
 
     @property
     def main(self) -> Function:

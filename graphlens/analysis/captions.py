@@ -9,7 +9,7 @@ from graphlens.analysis.categories import category_of
 from graphlens.analysis.diagram import Item
 from graphlens.analysis.levels import Level, Row
 from graphlens.analysis.values import OPERATORS, Kind, Value, infix, subscript
-from graphlens.model import Node
+from graphlens.model import MISSING_FUNCTION, Node
 
 _MOST_NOTES = 3
 _LONGEST_END = 22
@@ -18,12 +18,19 @@ _LONGEST_LIST = 34
 _FUSED_RNN = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 
 
-def hint_for(node: Node) -> str:
+def hint_for(node: Node, is_openable: bool) -> str:
     if node.type in _FUSED_RNN:
         return (
             "On a GPU this recurrent layer is one cuDNN op, with no loop to open. "
             "Build the layer with use_cudnn=False to get the loop."
         )
+    if node.is_rebuilt:
+        ops = "Enter, Merge, Switch and Exit" if node.kind == "loop" else "Switch and Merge"
+        return f"Rebuilt from TF1's {ops} ops. All ops shows them as they are stored."
+    if node.attribute(MISSING_FUNCTION):
+        return "This op runs a function that the file does not hold, so it cannot be opened."
+    if node.bodies and not is_openable:
+        return "This op runs a function that is already open around it."
     if node.type == "Missing":
         return "An op names this as its input, but the graph has no op of this name."
     return ""
@@ -92,7 +99,8 @@ class Captions:
         item.kind, item.category, item.label = node.kind or "function", "", ""
         own_name = node.name.rpartition("/")[2]
         if node.kind in ("loop", "choice"):
-            item.title, item.detail = re.sub("^(Stateless|Xla)", "", node.type), inner.caption
+            item.title = re.sub("^(Stateless|Xla)", "", node.type).capitalize()
+            item.detail = inner.caption
             if "_grad" in own_name:
                 item.label = "(gradient)"
             elif not re.fullmatch(r"(while|cond|indexed_case|\w*(If|Case|While))(_\d+)?", own_name):

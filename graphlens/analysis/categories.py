@@ -19,6 +19,17 @@ _PATTERNS = {
 }
 
 
+_LITE_NAMES = {
+    **{"FULLY_CONNECTED": "MatMul", "BATCH_MATMUL": "MatMul", "EMBEDDING_LOOKUP": "Gather"},
+    **{"LOGISTIC": "Sigmoid", "HARD_SWISH": "Relu", "GELU": "Relu", "PRELU": "Relu"},
+}
+
+
 @functools.lru_cache(maxsize=4096)
 def category_of(op_type: str) -> str:
+    if op_type.isupper() and op_type != "LRN":
+        # TFLite spells `LessEqual` as `LESS_EQUAL`.
+        is_recurrent = op_type.endswith(("LSTM", "RNN"))
+        op_type = _LITE_NAMES.get(op_type, "MatMul" if is_recurrent else op_type.title())
+        op_type = op_type.replace("_", "")
     return next((name for name, p in _PATTERNS.items() if re.fullmatch(p, op_type)), "math")

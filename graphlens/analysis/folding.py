@@ -5,10 +5,14 @@ from __future__ import annotations
 from graphlens.analysis.captions import Captions
 from graphlens.analysis.diagram import Diagram, Edge, Item
 from graphlens.analysis.levels import Level, Row
+from graphlens.analysis.machinery import machinery
 from graphlens.analysis.order import reach
 from graphlens.analysis.scopes import group
 from graphlens.analysis.values import Kind, is_identity
 from graphlens.model import PATH_SEPARATOR, Ref
+
+# A TF1 loop pushes the values that its gradient needs, one op for each.
+_UNDRAWN = ("NoOp", "StackPushV2", "StackPush", "ControlTrigger")
 
 
 def every_op(level: Level) -> Diagram:
@@ -43,7 +47,7 @@ class _Folding:
         for index, row in enumerate(level.rows):
             for ref in row.inputs:
                 self._readers.setdefault(ref.node, []).append(index)
-        self._variables = {row.id for row in level.rows if row.node and row.node.variable}
+        self._machinery = set() if level.has_results else machinery(level)
         self._unfolded = self._plumbing_that_is_the_point()
         # For each output that only passes a value on, the output that it came from.
         self._origins: dict[Ref, Ref] = {}
@@ -88,7 +92,8 @@ class _Folding:
                 for index, row in enumerate(self._rows)
                 if index not in self._readers
                 and row.values
-                and not self._sets_up_variable(row)
+                and index not in self._machinery
+                and not (row.node and row.node.only_routes)
                 # TensorFlow copies each output of a While, wanted or not.
                 and not (
                     row.inputs and self._rows[row.inputs[0].node].inner and "/Identity" in row.id
@@ -117,20 +122,13 @@ class _Folding:
             if (node := self._rows[index].node) and (index in is_fetched or not is_identity(node))
         }
 
-    def _sets_up_variable(self, row: Row) -> bool:
-        """In a `tf.Graph` each variable brings its initialiser, under its own name."""
-        if self._level.has_results:
-            return False
-        parts = row.id.split("/")
-        return any("/".join(parts[:end]) in self._variables for end in range(1, len(parts)))
-
     def _is_root(self, index: int, row: Row) -> bool:
         if row.kind == "output":
             return self._is_output_drawn(row)
         if row.kind == "input":
             slot = self._level.slots[index] if index < len(self._level.slots) else None
             return bool(slot and slot.role in ("carried", "counter") and not slot.is_bookkeeping)
-        if not row.node or row.node.type == "NoOp" or self._sets_up_variable(row):
+        if not row.node or row.node.type in _UNDRAWN or index in self._machinery:
             return False
         is_removed = row.node.change is not None and row.node.change.kind == "removed"
         if is_removed and not self._passes_on(index, row):
@@ -138,7 +136,7 @@ class _Folding:
         if row.node.type == "Placeholder" and not _is_plumbing(row):
             return True
         if self._level.has_results:
-            return row.has_effect
+            return row.has_effect and not _is_plumbing(row)
         return index in self._unfolded or row.has_effect or not self._passes_on(index, row)
 
     def _passes_on(self, index: int, row: Row) -> bool:
@@ -177,7 +175,7 @@ class _Folding:
     def _stands_for(self, index: int) -> list[int]:
         row = self._rows[index]
         # TensorFlow gathers all of a function's effects in a NoOp; that orders nothing of interest.
-        if not row.node or row.node.type == "NoOp" or self._sets_up_variable(row):
+        if not row.node or row.node.type in _UNDRAWN or index in self._machinery:
             return []
         if self._passes_on(index, row):
             return self._waits[index]

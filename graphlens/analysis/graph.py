@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import fnmatch
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
+from graphlens.analysis.model_file import ModelFile
 from graphlens.analysis.stored import Offer
 from graphlens.analysis.walk import Visit, visits
 from graphlens.errors import InputError
@@ -30,10 +32,17 @@ def op_of(visit: Visit) -> Op:
 
 
 class Graph:
-    """A traced graph with all its bodies. `graphlens.trace` makes one."""
+    """A traced graph with all its bodies. `graphlens.trace` and `graphlens.load` make one."""
 
-    def __init__(self, offer: Offer, live: object = None) -> None:
+    def __init__(
+        self,
+        offer: Offer,
+        live: object = None,
+        file: tuple[ModelFile, Sequence[Offer]] | None = None,
+    ) -> None:
         self._offer = offer
+        # The file that it was read from, with all of that file's graphs.
+        self._file = file
         self._program = offer.graph.program()
         # Keeps the traced function's variables alive.
         self._live = live

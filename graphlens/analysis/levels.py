@@ -7,12 +7,12 @@ be called `kernel`. Calls that pass the same weights to the same function share 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import Literal
 
 from graphlens.analysis import loops
 from graphlens.analysis.order import Liveness
-from graphlens.analysis.values import Kind, Value, infix, values_of
+from graphlens.analysis.values import Kind, Value, infix, is_identity, values_of
 from graphlens.model import (
     PATH_SEPARATOR,
     UNKNOWN_TYPE,
@@ -66,10 +66,10 @@ class Level:
 
     def origin(self, ref: Ref) -> Ref:
         """Looks through Identity ops."""
-        while (row := self.rows[ref.node]).node and row.node.type == "Identity" and row.inputs:
-            if row.inputs[0].node >= ref.node:
+        while (row := self.rows[ref.node]).node and is_identity(row.node):
+            if ref.port >= len(row.inputs) or row.inputs[ref.port].node >= ref.node:
                 break
-            ref = row.inputs[0]
+            ref = row.inputs[ref.port]
         return ref
 
     def sole_call(self) -> int | None:
@@ -165,13 +165,13 @@ class _Builder:
         level.caption = _condition(level, verdicts[0]) if verdicts else ""
         self._add_output(level, None, verdicts[:1], "repeat?", section="cond")
         for port, (slot, ref) in enumerate(zip(level.slots, results, strict=True)):
-            value = replace(slot.value, element=level.value(ref).element or slot.value.element)
+            value = slot.value._replace(element=level.value(ref).element or slot.value.element)
             update = level.origin(ref).node
             pushed = level.rows[update].inputs[1:2]
             if slot.role == "saved" and pushed:
                 item = level.value(pushed[0])
                 prefix = "" if item.kind in (Kind.WEIGHT, Kind.SAVED) else "saved "
-                value = replace(value, name=prefix + item.label.rpartition("/")[2])
+                value = value._replace(name=prefix + item.label.rpartition("/")[2])
             elif slot.role == "counter" and slot.is_bookkeeping:
                 inputs = loops.differentiable(level.slots)
                 value = Value(value.type, text="rounds", differentiable=inputs)
@@ -187,10 +187,10 @@ class _Builder:
         state = fed[: fed.index(None)] if node.kind == "function" and None in fed else ()
         for port, value in enumerate(incoming):
             if node.kind == "call" and port in names and value.kind == Kind.DATA:
-                value = replace(value, name=_parameter_name(first.nodes[names[port]]))
+                value = value._replace(name=_parameter_name(first.nodes[names[port]]))
             elif port in state:
                 value = Value(value.type, name=value.name or "state")
-            level.rows.append(Row(f"#in{port}", "input", [replace(value, scope="")], port=port))
+            level.rows.append(Row(f"#in{port}", "input", [value._replace(scope="")], port=port))
         level.caption = incoming[0].label if node.kind == "choice" and incoming else first.name
         by_body = [self._add_body(level, body) for body in node.bodies]
         if node.kind == "function":
@@ -263,7 +263,7 @@ def _seen_from_outside(inner: Level, plain: list[Value]) -> list[Value]:
     seen = []
     for port, outside in enumerate(plain):
         inside = inner.results.get(port, Value(outside.type))
-        if inner.slots and inner.slots[port].role == "read-only":
+        if port < len(inner.slots) and inner.slots[port].role == "read-only":
             seen.append(inner.slots[port].start)
         elif _crosses_calls(inside):
             seen.append(inside)
@@ -271,7 +271,7 @@ def _seen_from_outside(inner: Level, plain: list[Value]) -> list[Value]:
             name = outside.name or inside.name
             text = inside.text or outside.text
             seen.append(
-                replace(outside, kind=Kind.DATA, name=name, text=text, element=inside.element)
+                outside._replace(kind=Kind.DATA, name=name, text=text, element=inside.element)
             )
     return seen
 
@@ -279,6 +279,8 @@ def _seen_from_outside(inner: Level, plain: list[Value]) -> list[Value]:
 def _short_circuit(level: Level, node: Node, branches: Sequence[Value]) -> str:
     """AutoGraph builds `a and b` and `a or b` as an If, one branch of which gives `a`."""
     if not node.type.endswith("If") or node.outputs != (TensorType("bool", ()),):
+        return ""
+    if len(branches) != 2:
         return ""
     then, otherwise = (each.label for each in branches)
     if otherwise in (level.caption, "False"):
@@ -291,7 +293,7 @@ def _condition(level: Level, verdict: Ref) -> str:
     row = level.rows[level.origin(verdict).node]
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
         guard = level.rows[row.inputs[0].node]
-        if guard.inputs[:1] == [Ref(0, 0)] and level.slots[0].is_bookkeeping:
+        if guard.inputs[:1] == [Ref(0, 0)] and level.slots and level.slots[0].is_bookkeeping:
             own = level.value(row.inputs[1])
             limit = level.slots[1].start
             is_repeated = limit.kind == Kind.SHAPE or any(

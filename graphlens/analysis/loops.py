@@ -17,8 +17,8 @@ from graphlens.model import Function, Node, Program, Ref, TensorType, is_gradien
 Role = Literal["counter", "carried", "read-only", "accumulator", "saved"]
 
 _BOOKKEEPING = ("round", "limit")
-_STEPS = {"Add": "+", "AddV2": "+", "Sub": "-"}
-_COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual")
+_STEPS = {"Add": "+", "AddV2": "+", "Sub": "-", "ADD": "+", "SUB": "-"}
+_COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual", "LESS", "GREATER")
 _MOST_NESTING = 20
 # Producers whose names say nothing of the value.
 _NAMELESS = ("Const", "Placeholder", "TensorList", "TensorArray", "strided_slice", "zeros")
@@ -85,7 +85,8 @@ class _Loop:
             for position in () if is_identity(reader) else set(map(self._position, reader.inputs)):
                 self._all_readers.setdefault(position, []).append(index)
         # Hand-written graphs may leave out the counter and the limit.
-        self._bookkeeping = 2 if len(incoming) > 1 and self._role(0) == "counter" else 0
+        may_count = node.loop_syntax.has_bookkeeping and len(incoming) > 1
+        self._bookkeeping = 2 if may_count and self._role(0) == "counter" else 0
         self._gradients = self._gradient_names()
 
     def slots(self) -> list[Slot]:
@@ -102,7 +103,7 @@ class _Loop:
             if slot.role not in ("read-only", "saved"):
                 uses[name := slot.value.name] += 1
                 if uses[name] > 1:
-                    value = replace(slot.value, name=f"{name} ({uses[name]})")
+                    value = slot.value._replace(name=f"{name} ({uses[name]})")
                     slots[position] = replace(slot, value=value)
         return slots
 
@@ -121,6 +122,8 @@ class _Loop:
             return "read-only"
         sums_gradient = update.type == "AddN" and is_gradient(update.tensorflow_name)
         if sums_gradient and self._readers(position) == [self._updates[position].node]:
+            return "accumulator"
+        if update.type == "TensorArrayWriteV3" and position in map(self._position, update.inputs):
             return "accumulator"
         if not update.inputs or self._position(update.inputs[0]) != position:
             return "carried"
@@ -156,7 +159,7 @@ class _Loop:
             name = (
                 start.name if start.kind == Kind.WEIGHT else self._read_only_name(position, start)
             )
-            return replace(start, name=name, scope="")
+            return start._replace(name=name, scope="")
         return Value(declared, name=self._changing_name(position, role, start))
 
     def _parameter_name(self, position: int) -> str:

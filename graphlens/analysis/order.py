@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable
+import heapq
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
 from graphlens.model import Function, Node, Program, Ref
@@ -11,18 +12,9 @@ from graphlens.model import Function, Node, Program, Ref
 def producers_first(function: Function) -> Function:
     """Keeps the given order as far as the edges allow."""
     nodes = function.nodes
-    edges = [(before, index) for index, node in enumerate(nodes) for before in _producers(node)]
-    if all(before < after for before, after in edges):
+    if all(before < index for index, node in enumerate(nodes) for before in _producers(node)):
         return function
-    import networkx as nx  # Slow to import, and traced graphs are in order already.
-
-    # A TF1 loop is a cycle, closed by its NextIteration ops.
-    graph = nx.DiGraph(edge for edge in edges if not nodes[edge[0]].type.endswith("NextIteration"))
-    graph.add_nodes_from(range(len(nodes)))
-    groups = nx.condensation(graph)
-    members = {group: sorted(groups.nodes[group]["members"]) for group in groups}
-    ordered = nx.lexicographical_topological_sort(groups, key=lambda group: members[group][0])
-    position = {old: new for new, old in enumerate(i for group in ordered for i in members[group])}
+    position = {old: new for new, old in enumerate(_in_order(nodes))}
 
     def moved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
         return tuple(Ref(position[ref.node], ref.port) for ref in refs)
@@ -40,6 +32,28 @@ def producers_first(function: Function) -> Function:
         parameters=tuple(position[each] for each in function.parameters),
         results=None if function.results is None else moved(function.results),
     )
+
+
+def _in_order(nodes: Sequence[Node]) -> Iterator[int]:
+    """Unlike a plain topological sort, it gets past a cycle, by its first node."""
+    readers: list[list[int]] = [[] for _ in nodes]
+    waiting = [0] * len(nodes)
+    for index, node in enumerate(nodes):
+        for before in _producers(node):
+            # A TF1 loop is a cycle, closed by its NextIteration ops.
+            if not (node.type.endswith("Merge") and nodes[before].type.endswith("NextIteration")):
+                readers[before].append(index)
+                waiting[index] += 1
+    ready = [index for index, count in enumerate(waiting) if not count]
+    stuck = (index for index in range(len(nodes)) if waiting[index] > 0)
+    for _ in nodes:
+        index = heapq.heappop(ready) if ready else next(stuck)
+        waiting[index] = 0
+        yield index
+        for reader in readers[index]:
+            waiting[reader] -= 1
+            if waiting[reader] == 0:
+                heapq.heappush(ready, reader)
 
 
 def reach(roots: Iterable[int], producers: Callable[[int], Iterable[int]]) -> set[int]:

@@ -101,25 +101,13 @@ def read(path: str | os.PathLike[str]) -> Report:
 
 
 def _parse(path: Path) -> Any:
-    model_files = (
-        "To see a saved model, load it with tf.saved_model.load or keras.saving.load_model and "
-        "pass the result to graphlens.show."
-    )
-    try:
-        if path.is_dir() or path.stat().st_size > _LARGEST_FILE:
-            raise InputError(f"'{path}' is not a graphlens report. {model_files}")
-        data = path.read_bytes()
-    except OSError as error:
-        raise InputError(f"Cannot read '{path}': {error.strerror}. Check the path.") from None
     try:
         # Given bytes, `json` tells UTF-8, UTF-16 and UTF-32 apart and skips a BOM.
-        return json.loads(data)
+        return json.loads(path.read_bytes()) if path.stat().st_size <= _LARGEST_FILE else None
+    except OSError as error:
+        raise InputError(f"Cannot read '{path}': {error.strerror}. Check the path.") from None
     except (ValueError, RecursionError):
-        start = data[:200].translate(None, b"\0\xef\xbb\xbf\xfe\xff").strip()
-        if start[:1] not in (b"", b"{"):
-            raise InputError(f"'{path}' is not a graphlens report. {model_files}") from None
-        state = "cut short or damaged" if start else "empty"
-        raise InputError(f"'{path}' is {state}. {_WRITE_AGAIN}") from None
+        raise InputError(f"'{path}' is cut short or damaged. {_WRITE_AGAIN}") from None
 
 
 class _Damaged(Exception):

@@ -79,7 +79,8 @@ def group(level: Level, diagram: Diagram) -> Diagram:
 
 
 def _scope_names(node: Node, caller: Node | None) -> list[str]:
-    names = node.name.split("/")[:-1]
+    # In the raw picture of TF1 control flow an op goes by its path in the rebuilt one.
+    names = (node.tensorflow_name if PATH_SEPARATOR in node.name else node.name).split("/")[:-1]
     # A gradient loop repeats the forward loop's whole name in its own.
     if forward := _forward_name(node):
         names = names[: -len(forward)]

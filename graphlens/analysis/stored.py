@@ -19,7 +19,7 @@ class StoredGraph:
         # TensorFlow's own form of the graph, from which it can be run again.
         self.snapshot = snapshot
         self.key = key or f"g{next(_keys)}"
-        # The number of ops, or None if reading it means tracing the user's code.
+        # The number of ops, or None where only reading it, or tracing the user's code, tells.
         self.size = size
         self._content: Callable[[], Program] | Program = read
         self._lock = threading.Lock()
@@ -41,3 +41,5 @@ class Offer(NamedTuple):
     note: str = ""
     # Stands for a function that has a signature but no trace yet.
     is_on_request: bool = False
+    # The heading that it is listed under.
+    group: str = ""

@@ -5,7 +5,7 @@ from __future__ import annotations
 import enum
 import re
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from typing import NamedTuple
 
 from graphlens.model import Node, TensorType, is_gradient
 
@@ -20,8 +20,7 @@ class Kind(enum.Enum):
     SAVED = enum.auto()
 
 
-@dataclass(frozen=True, slots=True)
-class Value:
+class Value(NamedTuple):
     type: TensorType
     kind: Kind = Kind.DATA
     # The Python variable, argument or weight path.
@@ -46,9 +45,7 @@ class Value:
 
     @property
     def brief_type(self) -> str:
-        if self.type.dtype != "variant":
-            return self.type.brief
-        return f"list of {self.element.brief}" if self.element else ""
+        return f"list of {self.element.brief}" if self.element else self.type.brief
 
     @property
     def full_type(self) -> str:
@@ -61,21 +58,35 @@ OPERATORS = {
     **{"Sub": "-", "Mul": "*", "FloorDiv": "//", "FloorMod": "%", "Pow": "**"},
     **{"Less": "<", "LessEqual": "<=", "Greater": ">", "GreaterEqual": ">="},
     **{"Equal": "==", "NotEqual": "!=", "LogicalAnd": "and", "LogicalOr": "or"},
+    # TFLite
+    **{"ADD": "+", "SUB": "-", "MUL": "*", "DIV": "/", "FLOOR_DIV": "//", "FLOOR_MOD": "%"},
+    **{"LESS": "<", "LESS_EQUAL": "<=", "GREATER": ">", "GREATER_EQUAL": ">="},
+    **{"EQUAL": "==", "NOT_EQUAL": "!=", "LOGICAL_AND": "and", "LOGICAL_OR": "or"},
 }
 _BINDING = (("or",), ("and",), ("<", "<=", ">", ">=", "==", "!="), ("+", "-"))
 _LONGEST_EXPRESSION = 48
 _SHAPE_READS = (
     *("Shape", "ShapeN", "Size", "Rank", "VariableShape", "BroadcastGradientArgs"),
     *("ConcatOffset", "TensorListLength", "TensorListElementShape"),
+    *("TensorArraySizeV3", "SHAPE", "RANK"),
 )
-_SHAPE_BUILDERS = ("Pack", "ConcatV2", "StridedSlice", "Range", "Prod", "InvertPermutation")
-_EMPTY_LISTS = ("TensorListReserve", "EmptyTensorList", "OptionalNone", "FakeParam")
+_SHAPE_BUILDERS = (
+    *("Pack", "ConcatV2", "StridedSlice", "Range", "Prod", "InvertPermutation"),
+    *("PACK", "CONCATENATION", "STRIDED_SLICE"),
+)
+_EMPTY_LISTS = (
+    *("TensorListReserve", "EmptyTensorList", "OptionalNone", "FakeParam"),
+    *("TensorArrayV3", "TensorArrayV2", "StackV2", "Stack"),
+)
+_READS = ("ReadVariableOp", "READ_VARIABLE")
 # These rearrange a tensor, which keeps its name.
 _REARRANGING = ("Transpose", "TensorListFromTensor", "ReverseV2", "Cast", "Squeeze", "ExpandDims")
+# A TF1 TensorArray is a handle, and a scalar "flow" that orders its writes.
+_TENSOR_ARRAY_WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3")
 
 
 def is_identity(node: Node) -> bool:
-    return node.type in ("Identity", "IdentityN") and bool(node.inputs)
+    return (node.type in ("Identity", "IdentityN") or node.only_routes) and bool(node.inputs)
 
 
 def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
@@ -84,7 +95,7 @@ def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
     for port, output in enumerate(node.outputs):
         value = _value(node, inputs, port, output)
         name = node.assigned_to(port)
-        found.append(replace(value, name=name) if name and value.kind != Kind.WEIGHT else value)
+        found.append(value._replace(name=name) if name and value.kind != Kind.WEIGHT else value)
     return found
 
 
@@ -95,28 +106,34 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
     if node.variable:
         return Value(node.variable.type, Kind.WEIGHT, node.variable.path)
     if node.constant is not None:
-        return replace(plain, kind=Kind.CONSTANT, text=node.constant)
+        return plain._replace(kind=Kind.CONSTANT, text=node.constant)
     if node.type == "Placeholder":
         name = node.attribute("_user_specified_name").strip('"') or own_name
         # The parts of a nested argument share its name, and differ in a number.
-        return replace(plain, name=own_name if re.search(r"_\d+$", own_name) else name)
+        return plain._replace(name=own_name if re.search(r"_\d+$", own_name) else name)
     if is_identity(node) and port < len(inputs):
         return inputs[port]
-    if node.type == "ReadVariableOp" and first.kind == Kind.WEIGHT:
-        return first if output.shape is None else replace(first, type=output)
+    if node.type in _READS and first.kind == Kind.WEIGHT:
+        return first if output.shape is None else first._replace(type=output)
     if node.type == "TensorListPopBack" and first.kind == Kind.SAVED_LIST:
         return first if port == 0 else Value(output, Kind.SAVED, text=first.label)
+    if node.type in ("StackPopV2", "StackPop"):
+        return Value(output, Kind.SAVED, text="saved value")
+    if node.type == "TensorArrayGradV3" and port == 0:
+        return plain._replace(kind=Kind.CONSTANT, text="gradient list")
     if node.type in _EMPTY_LISTS and all(each.is_plumbing for each in inputs):
-        return replace(plain, kind=Kind.CONSTANT, text="empty")
+        return plain._replace(kind=Kind.CONSTANT, text="empty")
     if _is_zero_gradient(node, inputs):
-        return replace(plain, kind=Kind.CONSTANT, text="zeros")
+        return plain._replace(kind=Kind.CONSTANT, text="zeros")
     if node.type in _REARRANGING and first.label and first.kind == Kind.DATA:
-        plain = replace(plain, text=first.label, scope=first.scope)
+        plain = plain._replace(text=first.label, scope=first.scope)
+    elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
+        plain = plain._replace(text=inputs[2].label, scope=inputs[2].scope)
     elif len(node.outputs) == 1:
-        plain = replace(plain, text=_expression(node, inputs) or own_name)
+        plain = plain._replace(text=_expression(node, inputs) or own_name)
     if _is_shape_arithmetic(node, inputs, output):
-        return replace(plain, kind=Kind.SHAPE)
-    return replace(plain, element=_element(node, inputs))
+        return plain._replace(kind=Kind.SHAPE)
+    return plain._replace(element=_element(node, inputs))
 
 
 def _is_zero_gradient(node: Node, inputs: Sequence[Value]) -> bool:
@@ -147,6 +164,9 @@ def _element(node: Node, inputs: Sequence[Value]) -> TensorType | None:
         return TensorType(dtype, shape and shape[1:])
     if node.type in ("TensorListSetItem", "TensorListPushBack") and inputs:
         return inputs[-1].type
+    if node.type in _TENSOR_ARRAY_WRITES and len(inputs) > 2:
+        dtype, shape = inputs[2].type
+        return TensorType(dtype, shape and shape[1:] if "Scatter" in node.type else shape)
     return None
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import zlib
 from typing import Any
@@ -33,6 +34,13 @@ def without_tensor_data(node: Any) -> Any:
     return node
 
 
+def is_weight(node: Any) -> bool:
+    """Whether a constant holds many different numbers, as a frozen variable does."""
+    tensor = node.attr["value"].tensor
+    is_number = dtype_name(tensor.dtype).startswith(("float", "bfloat", "q", "int8", "uint8"))
+    return is_number and _is_large(tensor) and not _is_uniform(tensor)
+
+
 def fingerprint(node: Any) -> int:
     return zlib.crc32(node.attr["value"].SerializeToString()) if node.op == "Const" else 0
 
@@ -47,6 +55,7 @@ def describe_all(node: Any) -> tuple[tuple[str, str], ...]:
     return (*described, ("device", node.device)) if node.device else tuple(described)
 
 
+@functools.lru_cache(maxsize=256)
 def dtype_name(enum: int) -> str:
     try:
         return str(tf.as_dtype(enum).base_dtype.name)
@@ -101,13 +110,13 @@ def _tensor(tensor: Any) -> str:
             scalar.ClearField("tensor_shape")
             element = _python(tf.make_ndarray(scalar).tolist())
             return {"0": "zeros", "1": "ones"}.get(element, f"all {element}")
-    except (TypeError, ValueError, KeyError):
+    except (TypeError, ValueError, KeyError, OverflowError):
         pass  # Variant and resource tensors have no NumPy form.
     return summary
 
 
 def _is_large(tensor: Any) -> bool:
-    return math.prod(dim.size for dim in tensor.tensor_shape.dim) > _MOST_ELEMENTS
+    return math.prod(abs(dim.size) or 1 for dim in tensor.tensor_shape.dim) > _MOST_ELEMENTS
 
 
 def _is_uniform(tensor: Any) -> bool:

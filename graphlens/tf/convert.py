@@ -2,16 +2,20 @@
 
 from __future__ import annotations
 
+import contextlib
 import re
 from collections.abc import Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from graphlens.analysis import dataflow, nesting, resources
 from graphlens.analysis.order import producers_first
 from graphlens.errors import optional
 from graphlens.model import (
+    MISSING_FUNCTION,
+    PATH_SEPARATOR,
     Body,
     BodyKind,
     Function,
@@ -29,11 +33,29 @@ from graphlens.tf.snapshot import RawFunction, RawOp, Snapshot
 from graphlens.tf.unrolling import unrolled_loops
 
 _GENERATED_PARTS = re.compile(r"^(__(inference|forward|backward)_)+|(_\d+)?(_rewritten)*$")
-_VARIABLE_TYPES = ("VarHandleOp", "VariableV2", "Variable")
+VARIABLE_TYPES = ("VarHandleOp", "VariableV2", "Variable")
 
 
 def program(snapshot: Snapshot) -> Program:
-    return _Conversion(snapshot).run()
+    return dataflow.rebuilt(stored_program(snapshot))
+
+
+def stored_program(snapshot: Snapshot) -> Program:
+    """With TF1 control flow left as it is."""
+    return nesting.checked(_Conversion(snapshot).run())
+
+
+class _Settings(NamedTuple):
+    """A NodeDef without its name and inputs. Most of a graph's ops share theirs with others."""
+
+    proto: Any
+    type: str
+    attributes: tuple[tuple[str, str], ...]
+    constant: str | None
+    fingerprint: int
+    has_effect: bool
+    # `(role, attribute, function name)`
+    functions: list[tuple[str, str, str]]
 
 
 class _Conversion:
@@ -43,6 +65,7 @@ class _Conversion:
         self._library = snapshot.library
         self._origins = Origins()
         self._numbers: dict[str, int] = {}
+        self._known_settings: dict[bytes, _Settings] = {}
         # Each with the prefix that its caller puts on its ops' names. Grows as calls are found.
         self._reached: list[tuple[RawFunction, str]] = [(snapshot.main, "")]
 
@@ -58,70 +81,108 @@ class _Conversion:
             self._reached.append((raw, prefix))
         return self._numbers[name]
 
+    def _settings(self, proto: Any) -> _Settings:
+        proto.ClearField("name")
+        proto.ClearField("input")
+        key = proto.SerializeToString()
+        if key not in self._known_settings:
+            described = attributes.describe_all(proto)
+            functions = op_types.functions_of(proto)
+            if proto.op in self._library and op_types.definition(proto.op) is None:
+                # Old graphs call a function by using its name as the op type.
+                functions = [("body", "", proto.op)]
+            self._known_settings[key] = _Settings(
+                proto,
+                proto.op,
+                described,
+                dict(described).get("value") if proto.op == "Const" else None,
+                attributes.fingerprint(proto),
+                op_types.has_effect(proto.op),
+                functions,
+            )
+        return self._known_settings[key]
+
     def _function(self, raw: RawFunction, prefix: str) -> Function:
-        protos = [tf.compat.v1.NodeDef.FromString(op.node_def) for op in raw.ops]
-        try:
-            stacks = _private.unpack_stacks(raw.stacks, len(protos))
-        except _private.MOVED:
-            stacks = [()] * len(protos)
-        origins = self._origins.of(stacks, [(proto.name, proto.op) for proto in protos])
-        names = _own_names([proto.name for proto in protos], prefix, raw)
-        wiring = _Wiring(protos)
+        full_names, inputs, settings = [], [], []
+        parse = tf.compat.v1.NodeDef.FromString
+        for op in raw.ops:
+            proto = parse(op.node_def)
+            full_names.append(proto.name)
+            inputs.append(proto.input[:])
+            settings.append(self._settings(proto))
+        stacks: list[tuple[_private.Frame, ...]] = []
+        origins = [Origin()] * len(settings)
+        if raw.stacks:
+            with contextlib.suppress(*_private.MOVED):
+                stacks = _private.unpack_stacks(raw.stacks, len(settings))
+                types = (each.type for each in settings)
+                origins = self._origins.of(stacks, list(zip(full_names, types, strict=True)))
+        names = _own_names(full_names, prefix, raw)
+        wiring = _Wiring(full_names)
         nodes = [
-            self._node(proto, op, origin, name, wiring, raw)
-            for proto, op, origin, name in zip(protos, raw.ops, origins, names, strict=True)
+            self._node(raw, wiring, *each)
+            for each in zip(names, full_names, inputs, settings, raw.ops, origins, strict=True)
         ]
         results = None if raw.results is None else tuple(map(wiring.tensor, raw.results))
         parameters = tuple(wiring.tensor(name).node for name in raw.parameters)
-        nodes += [Node(name, name, "Missing") for name in wiring.missing]
-        name = _GENERATED_PARTS.sub("", raw.name)
-        if raw.name.startswith("__backward_"):
-            name = "gradient of " + re.sub(r"_\d+$", "", name)
+        absent = _own_names([*names, *wiring.missing], "", raw) if wiring.missing else names
+        nodes += [Node(name, name, "Missing") for name in absent[len(names) :]]
         unrolled: tuple[UnrolledLoop, ...] = ()
         with optional("The search for unrolled loops"):
             unrolled = unrolled_loops(stacks, nodes)
+        name = plain_name(raw.name)
         function = Function(name, tuple(nodes), parameters, results, raw.result_names, unrolled)
-        return producers_first(function)
+        return producers_first(resources.with_tables(function))
 
     def _node(
-        self, proto: Any, op: RawOp, origin: Origin, name: str, wiring: _Wiring, raw: RawFunction
+        self,
+        raw: RawFunction,
+        wiring: _Wiring,
+        name: str,
+        full_name: str,
+        inputs: list[str],
+        settings: _Settings,
+        op: RawOp,
+        origin: Origin,
     ) -> Node:
-        described = attributes.describe_all(proto)
-        constant = dict(described).get("value") if proto.op == "Const" else None
-        variable = raw.captures.get(proto.name) or _declared_variable(proto)
-        if proto.name in raw.captures and variable is None:
-            constant = (
-                "captured resource" if op.outputs[0].dtype == "resource" else "captured tensor"
-            )
+        constant, described, variable = settings.constant, settings.attributes, None
+        if full_name in raw.captures:
+            variable = raw.captures[full_name]
+            if variable is None:
+                is_resource = op.outputs and op.outputs[0].dtype == "resource"
+                constant = "captured resource" if is_resource else "captured tensor"
+            elif constant is not None:
+                # The values of a frozen weight stay out of the page, however few they are.
+                constant, described = None, tuple(e for e in described if e[0] != "value")
+        elif settings.type in VARIABLE_TYPES:
+            variable = declared_variable(full_name, settings.proto)
+        data, controls = wiring.inputs(inputs)
         node = Node(
-            name=name,
-            tensorflow_name=proto.name,
-            type=proto.op,
-            inputs=tuple(wiring.tensor(each) for each in proto.input if each[:1] != "^"),
-            # TensorFlow's order of control inputs differs from run to run.
-            controls=tuple(sorted(wiring.node(e[1:]) for e in proto.input if e[:1] == "^")),
-            outputs=op.outputs,
-            attributes=described,
-            source=origin.source,
-            assigned=origin.targets if len(origin.targets) == len(op.outputs) else (),
-            constant=constant,
-            fingerprint=attributes.fingerprint(proto),
-            variable=variable,
-            has_effect=op_types.has_effect(proto.op),
+            name,
+            full_name,
+            settings.type,
+            data,
+            controls,
+            op.outputs,
+            described,
+            origin.source,
+            origin.targets if len(origin.targets) == len(op.outputs) else (),
+            constant,
+            settings.fingerprint,
+            variable,
+            settings.has_effect,
         )
-        return self._with_bodies(node, proto, origin)
+        return self._with_bodies(node, settings, origin) if settings.functions else node
 
-    def _with_bodies(self, node: Node, proto: Any, origin: Origin) -> Node:
-        kind: BodyKind = op_types.body_kind(proto.op)
-        functions = op_types.functions_of(proto)
-        if proto.op in self._library and op_types.definition(proto.op) is None:
-            # Old graphs call a function by using its name as the op type.
-            kind, functions = "call", [("body", "f", proto.op)]
-        if not functions or any(name not in self._library for _, _, name in functions):
-            return node
+    def _with_bodies(self, node: Node, settings: _Settings, origin: Origin) -> Node:
+        proto, functions = settings.proto, settings.functions
+        kind: BodyKind = op_types.body_kind(node.type) if functions[0][1] else "call"
+        if missing := [name for _, _, name in functions if name not in self._library]:
+            absent = (MISSING_FUNCTION, ", ".join(missing))
+            return replace(node, attributes=(*node.attributes, absent))
         bodies = []
         for role, attribute, name in functions:
-            number = self._reach(name, f"{proto.name}/")
+            number = self._reach(name, f"{node.tensorflow_name}/")
             count = len(self._reached[number][0].parameters)
             fed = op_types.arguments(proto, kind, attribute, len(node.inputs), count)
             bodies.append(Body(role, number, fed))
@@ -129,7 +190,8 @@ class _Conversion:
         if kind == "loop":
             body = self._reached[bodies[-1].function][0]
             sizes = {len(body.parameters), len(body.results or ()), len(node.inputs)}
-            if len(bodies) != 2 or len(sizes) != 1:
+            sizes.add(len(self._reached[bodies[0].function][0].parameters))
+            if [each.role for each in bodies] != ["cond", "body"] or len(sizes) != 1:
                 kind = "function"
             elif origin.statement:
                 names = _by_position(origin.statement.body_parameters, body.argument_sizes)
@@ -142,10 +204,22 @@ class _Conversion:
 class _Wiring:
     """Resolves the names in a node's inputs. A name that no node has gets a stand-in."""
 
-    def __init__(self, protos: Sequence[Any]) -> None:
-        self._numbers = {proto.name: number for number, proto in enumerate(protos)}
-        self._count = len(protos)
+    def __init__(self, names: Sequence[str]) -> None:
+        self._numbers = {name: number for number, name in enumerate(names)}
+        self._first_outputs = {name: Ref(number, 0) for name, number in self._numbers.items()}
+        self._count = len(names)
         self.missing: list[str] = []
+
+    def inputs(self, names: list[str]) -> tuple[tuple[Ref, ...], tuple[int, ...]]:
+        """The data inputs and the control inputs."""
+        data, controls = [], []
+        for name in names:
+            if name[:1] == "^":
+                controls.append(self.node(name[1:]))
+            else:
+                data.append(self._first_outputs.get(name) or self.tensor(name))
+        # TensorFlow's order of control inputs differs from run to run.
+        return tuple(data), tuple(sorted(controls))
 
     def node(self, name: str) -> int:
         if name not in self._numbers:
@@ -155,7 +229,7 @@ class _Wiring:
 
     def tensor(self, name: str) -> Ref:
         node, _, port = name.rpartition(":")
-        if node and port.isdecimal() and name not in self._numbers:
+        if node and port.isdecimal() and len(port) < 10 and name not in self._numbers:
             return Ref(self.node(node), int(port))
         return Ref(self.node(name), 0)
 
@@ -167,6 +241,9 @@ def _own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]
     own = []
     for name in names:
         short = name.removeprefix(prefix) or name
+        if PATH_SEPARATOR in short or short[:1] in "#/" or short[-1] == "/":
+            # TensorFlow allows no such name, and it could be taken for a path or a box.
+            short = short.replace(PATH_SEPARATOR, ">").strip("#/") or "unnamed"
         if name in raw.captures:
             # A capture may be named after a number that counts all tensors in the process.
             short = re.sub(r"(^|/)\d+$", r"\1resource", short)
@@ -179,13 +256,16 @@ def _own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]
     return own
 
 
-def _declared_variable(proto: Any) -> Variable | None:
-    if proto.op not in _VARIABLE_TYPES:
-        return None
+def plain_name(function_name: str) -> str:
+    """Without the parts that TensorFlow generates."""
+    name = _GENERATED_PARTS.sub("", function_name) or function_name
+    is_backward = function_name.startswith("__backward_")
+    return "gradient of " + re.sub(r"_\d+$", "", name) if is_backward else name
+
+
+def declared_variable(name: str, proto: Any) -> Variable:
     dtype, shape = proto.attr["dtype"].type, proto.attr["shape"].shape
-    return Variable(
-        proto.name, TensorType(attributes.dtype_name(dtype), attributes.shape_of(shape))
-    )
+    return Variable(name, TensorType(attributes.dtype_name(dtype), attributes.shape_of(shape)))
 
 
 def _by_position(parameters: Sequence[str], sizes: Sequence[int]) -> tuple[str, ...]:

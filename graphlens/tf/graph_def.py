@@ -2,41 +2,59 @@
 
 from __future__ import annotations
 
-import contextlib
-from collections.abc import Mapping
-from typing import Any
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.model import TensorType
-from graphlens.tf import _private, op_types
-from graphlens.tf.attributes import dtype_name, shape_of, without_tensor_data
-from graphlens.tf.signatures import tensor_type
+from graphlens.model import UNKNOWN_TYPE, TensorType, Variable
+from graphlens.tf import op_types, shapes
+from graphlens.tf.attributes import dtype_name, is_weight, shape_of, without_tensor_data
 from graphlens.tf.snapshot import RawFunction, RawOp, Snapshot
 
 _Types = Mapping[str, tuple[TensorType, ...]]
+# What freezing leaves of a variable's read, in TF2.
+_FROZEN_READ = re.compile(r"/(Read/)?ReadVariableOp(_\d+)?(/resource)?$")
+
+
+class _Ports(NamedTuple):
+    arguments: tuple[str, ...]
+    types: tuple[TensorType, ...]
+
+
+def definitions_of(graph_def: Any) -> dict[str, Any]:
+    return {each.signature.name: each for each in graph_def.library.function}
 
 
 def read_graph(graph_def: Any) -> Snapshot:
-    definitions = {each.signature.name: each for each in graph_def.library.function}
-    main_types, body_types = _infer_types(graph_def, definitions)
-    ops = tuple(_op(_copy(node), definitions, main_types) for node in graph_def.node)
-    library = {
-        name: read_function(each, definitions, body_types.get(name, {}))
-        for name, each in definitions.items()
-    }
-    return Snapshot(RawFunction("graph", ops), library)
+    return read_nodes(graph_def.node[:], definitions_of(graph_def))
+
+
+def read_nodes(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> Snapshot:
+    """A function that states its shapes stays a FunctionDef until it is needed."""
+    main_types, body_types = shapes.inferred(nodes, definitions)
+    reader = _Reader(definitions)
+    ops = tuple(reader.op(_copy(node), main_types) for node in nodes)
+    library = dict(definitions)
+    for name, types in body_types.items():
+        library[name] = read_function(definitions[name], definitions, types)
+    return Snapshot(RawFunction("graph", ops, captures=_frozen_weights(nodes)), library)
 
 
 def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -> RawFunction:
     nodes = {node.name: node for node in function.node_def}
+    reader = _Reader(library)
 
     def tensor_name(name: str) -> str:
         """`node:argument:index` becomes `node:port`."""
         parts = name.rsplit(":", 2)
-        if len(parts) != 3 or parts[0] not in nodes or not parts[2].isdigit():
+        if len(parts) != 3 or parts[0] not in nodes or not re.fullmatch(r"[0-9]{1,9}", parts[2]):
             return name
-        names = [each for each, _ in _output_ports(nodes[parts[0]], library)]
+        declared = op_types.definition(nodes[parts[0]].op)
+        if declared is not None and len(declared.output_arg) == 1:
+            return f"{parts[0]}:{parts[2]}"
+        names = reader.ports(_copy(nodes[parts[0]])).arguments
         first = names.index(parts[1]) if parts[1] in names else 0
         return f"{parts[0]}:{first + int(parts[2])}"
 
@@ -48,11 +66,11 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
             function.arg_attr[index].attr.items() if index in function.arg_attr else ()
         ):
             node.attr[key].CopyFrom(value)
-        ops.append(_op(node, library, inferred))
+        ops.append(reader.op(node, inferred))
     for original in function.node_def:
         node = _copy(original)
         node.input[:] = [tensor_name(name) for name in original.input]
-        ops.append(_op(node, library, inferred))
+        ops.append(reader.op(node, inferred))
     returned = [each.name for each in function.signature.output_arg if each.name in function.ret]
     return RawFunction(
         function.signature.name,
@@ -63,47 +81,60 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
 
 
 def _copy(node: Any) -> Any:
-    copy = tf.compat.v1.NodeDef()
+    copy = type(node)()
     copy.CopyFrom(node)
     return without_tensor_data(copy)
 
 
-def _output_ports(node: Any, library: Mapping[str, Any]) -> list[tuple[str, int]]:
-    op = op_types.definition(node.op) or getattr(library.get(node.op), "signature", None)
-    return op_types.ports(op.output_arg, node) if op else []
+def _frozen_weights(nodes: Iterable[Any]) -> dict[str, Variable | None]:
+    found: dict[str, Variable | None] = {}
+    reads = {node.name for node in nodes if node.op == "Identity"}
+    for node in nodes:
+        if node.op == "Const" and "value" in node.attr:
+            name = _FROZEN_READ.sub("", node.name)
+            if name != node.name or f"{name}/read" in reads or is_weight(node):
+                tensor = node.attr["value"].tensor
+                held = TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape))
+                found[node.name] = Variable(name, held)
+    return found
 
 
-def _op(node: Any, library: Mapping[str, Any], inferred: _Types) -> RawOp:
-    outputs = inferred.get(node.name)
-    if outputs is None:
-        stated = node.attr["_output_shapes"].list.shape if "_output_shapes" in node.attr else ()
-        outputs = tuple(
-            TensorType(dtype_name(dtype), shape_of(stated[port]) if port < len(stated) else None)
-            for port, (_, dtype) in enumerate(_output_ports(node, library))
+class _Reader:
+    def __init__(self, library: Mapping[str, Any]) -> None:
+        self._library = library
+        self._known: dict[bytes, _Ports] = {}
+
+    def op(self, node: Any, inferred: _Types) -> RawOp:
+        """Uses up `node`."""
+        serialized, types = node.SerializeToString(), inferred.get(node.name)
+        return RawOp(serialized, self.ports(node).types if types is None else types)
+
+    def ports(self, node: Any) -> _Ports:
+        """Uses up `node`. Ops with the same attributes have the same ports."""
+        node.ClearField("name")
+        node.ClearField("input")
+        key = node.SerializeToString()
+        if key not in self._known:
+            self._known[key] = self._read_ports(node)
+        return self._known[key]
+
+    def _read_ports(self, node: Any) -> _Ports:
+        declared = op_types.definition(node.op) or getattr(
+            self._library.get(node.op), "signature", None
         )
-    return RawOp(node.SerializeToString(), outputs)
+        stated = [shape_of(each) for each in _stated_shapes(node)]
+        if declared is None:
+            return _Ports((), tuple(TensorType("unknown", s) for s in stated) or (UNKNOWN_TYPE,))
+        ports = op_types.ports(declared.output_arg, node)
+        known = stated if len(stated) == len(ports) else [None] * len(ports)
+        types = (TensorType(dtype_name(d), s) for (_, d), s in zip(ports, known, strict=True))
+        return _Ports(tuple(name for name, _ in ports), tuple(types))
 
 
-def _infer_types(
-    graph_def: Any, definitions: Mapping[str, Any]
-) -> tuple[_Types, dict[str, _Types]]:
-    """Most GraphDefs state no shapes. Importing into a scratch graph infers them, and runs nothing.
-
-    It fails on an unknown op or a broken edge, and such a graph shows without inferred shapes.
-    """
-    main: _Types = {}
-    bodies: dict[str, _Types] = {}
-    with contextlib.suppress(Exception), tf.Graph().as_default() as scratch:
-        tf.graph_util.import_graph_def(graph_def, name="")
-        main = _types_in(scratch)
-        for name, function in definitions.items():
-            with contextlib.suppress(Exception):
-                bodies[name] = _types_in(_private.function_graph(function))
-    return main, bodies
-
-
-def _types_in(graph: tf.Graph) -> _Types:
-    return {
-        op.name: tuple(tensor_type(tensor.dtype, tensor.shape) for tensor in op.outputs)
-        for op in graph.get_operations()
-    }
+def _stated_shapes(node: Any) -> Sequence[Any]:
+    if node.op == "Const" and "value" in node.attr:
+        return [node.attr["value"].tensor.tensor_shape]
+    if "_output_shapes" in node.attr:
+        return list(node.attr["_output_shapes"].list.shape)
+    has_own = node.op in ("Placeholder", "VariableV2") and "shape" in node.attr
+    return [node.attr["shape"].shape] if has_own else []

@@ -18,24 +18,35 @@ _KINDS: dict[str, BodyKind] = {
     **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall"), "call"),
 }
 _ROLES = {"f": "body", "then_branch": "then", "else_branch": "else", "branches": "branch"}
+# A damaged attribute can claim billions.
+_MOST_PORTS = 100_000
 _ROLE_ORDER = {"cond": 0, "then": 0}
 # Stateful to TensorFlow, yet leaving one out changes no result.
 _ONLY_READS = re.compile(
     "ReadVariableOp|ResourceGather(Nd)?|Variable(Shape|V2)?|VarHandleOp|VarIsInitializedOp"
     "|Random(Uniform(Int)?|StandardNormal|Shuffle)|TruncatedNormal|LookupTable(Find|Size)(V2)?"
+    "|(Mutable)?HashTable(V2)?|Ref(Identity|Switch|Merge|Enter|Exit|NextIteration)"
+    "|TensorArray(Read|Gather|Size|Grad)?V3|StackV2"
 )
 
 
+@functools.lru_cache(maxsize=4096)
 def has_effect(op_type: str) -> bool:
     op = definition(op_type)
     if op is None:
         return True
     writes_reference = any(argument.is_ref for argument in op.input_arg)
-    return bool(writes_reference or (op.is_stateful and not _ONLY_READS.fullmatch(op_type)))
+    return bool(writes_reference or op.is_stateful) and not _ONLY_READS.fullmatch(op_type)
 
 
 def body_kind(op_type: str) -> BodyKind:
     return _KINDS.get(op_type, "function")
+
+
+@functools.lru_cache(maxsize=4096)
+def can_run_functions(op_type: str) -> bool:
+    op = definition(op_type)
+    return op is None or any("func" in attribute.type for attribute in op.attr)
 
 
 def functions_of(node: Any) -> list[tuple[str, str, str]]:
@@ -67,7 +78,7 @@ def ports(arguments: Iterable[Any], node: Any) -> list[tuple[str, int]]:
             dtypes = list(listed.list.type) if listed else []
         else:
             dtype = getattr(attribute(argument.type_attr), "type", argument.type)
-            dtypes = [dtype] * getattr(attribute(argument.number_attr), "i", 1)
+            dtypes = [dtype] * min(getattr(attribute(argument.number_attr), "i", 1), _MOST_PORTS)
         found += [(argument.name, dtype) for dtype in dtypes]
     return found
 

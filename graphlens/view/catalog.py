@@ -7,6 +7,8 @@ from collections.abc import Callable
 from typing import Any
 
 from graphlens.analysis.comparison import compare
+from graphlens.analysis.graph import Graph
+from graphlens.analysis.model_file import ModelFile
 from graphlens.analysis.recording import Recording
 from graphlens.analysis.sites import Finding, Site, Trace
 from graphlens.analysis.stored import Offer, StoredGraph
@@ -30,7 +32,9 @@ class Catalog:
         first: Offer | None,
         others: Callable[[], list[Offer]],
         recording: Callable[[], Recording | None],
+        file: ModelFile | None = None,
     ) -> None:
+        self.file = file
         self._first = first
         self._others = others
         self._find_recording = recording
@@ -42,6 +46,14 @@ class Catalog:
         self._findings: list[Finding] = []
         self._lock = threading.Lock()
         self.refresh()
+
+    @classmethod
+    def of_graph(cls, graph: Graph, recording: Callable[[], Recording | None]) -> Catalog:
+        """A file's contents take the place of the call sites, which have nothing to do with it."""
+        if graph._file is None:
+            return cls(graph._offer, list, recording)
+        file, offers = graph._file
+        return cls(graph._offer, lambda: list(offers), lambda: None, file)
 
     def refresh(self) -> None:
         """Looks again for the subject's traces and for findings. Slower than counting."""
@@ -110,8 +122,9 @@ class Catalog:
     def by_priority(self) -> list[StoredGraph]:
         """The graphs in the order that a user is likely to ask for them."""
         graphs, first = self.graphs(), self.first()
+        offered = self.offers if self.file else self.offers[::-1]
         ranked = [(-2.0, first.graph.key)] if first else []
-        ranked += [(rank / 2, offer.graph.key) for rank, offer in enumerate(reversed(self.offers))]
+        ranked += [(rank / 2, offer.graph.key) for rank, offer in enumerate(offered)]
         for site in self.sites:
             last = len(site.history) - 1
             for position, trace in enumerate(site.history):
@@ -129,6 +142,7 @@ class Catalog:
             "offers": [_offer(offer) for offer in self.offers],
             "sites": [_site(site, graphs, self._findings) for site in self.sites],
             "message": self.message,
+            "file": self.file and _file(self.file),
         }
 
 
@@ -138,7 +152,12 @@ def _offer(offer: Offer) -> dict[str, Any]:
         "name": offer.name,
         "signature": offer.signature,
         "note": offer.note,
+        "group": offer.group,
     }
+
+
+def _file(file: ModelFile) -> dict[str, Any]:
+    return {"name": file.name, "description": file.description, "listings": file.listings}
 
 
 def _comparison_key(trace: Trace, graphs: dict[str, StoredGraph]) -> str | None:

@@ -16,7 +16,7 @@ import traitlets
 from graphlens.analysis.graph import Op, op_of
 from graphlens.analysis.probe import Probe
 from graphlens.analysis.walk import visit_at
-from graphlens.errors import InputError, warn
+from graphlens.errors import InputError, explained, warn
 from graphlens.source.places import running_shell
 from graphlens.view import assets, export, outline, values
 from graphlens.view.catalog import Catalog
@@ -196,8 +196,7 @@ class Explorer(anywidget.AnyWidget):
         try:
             self.send(reply, [self._data_for(request["request"], reply["key"])])
         except Exception as error:
-            name = "" if isinstance(error, InputError) else f"{type(error).__name__}: "
-            self.send({**reply, "error": f"{name}{error}"})
+            self.send({**reply, "error": explained(error)})
 
     def _data_for(self, kind: str, key: str) -> bytes:
         if kind == "viewer":

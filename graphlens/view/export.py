@@ -8,7 +8,7 @@ import json
 import os
 from pathlib import Path
 
-from graphlens.errors import InputError
+from graphlens.errors import InputError, explained
 from graphlens.view import assets, outline
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
@@ -16,6 +16,8 @@ from graphlens.writing import writable, write_whole
 
 # Comparisons can be as many as traces, so a page holds only as many as this allows.
 _MOST_OPS_COMPARED = 30_000
+# A SavedModel can hold hundreds of functions that call the same few.
+_MOST_OPS_OF_A_FILE = 100_000
 
 # Keeps the page off the network. Graphviz is WebAssembly, which counts as eval.
 _POLICY = (
@@ -44,12 +46,17 @@ def page(catalog: Catalog, shown: dict[str, str]) -> str:
         ops += graph.size or 0
         if ops <= _MOST_OPS_COMPARED:
             wanted[key] = graph
-    for key, graph in wanted.items():
+    ops = 0
+    for key, graph in sorted(wanted.items(), key=lambda each: each[0] != shown["key"]):
+        if catalog.file and ops > _MOST_OPS_OF_A_FILE:
+            errors[key] = "It did not fit into this page. Open the file at it, with `signature`."
+            continue
         try:
             packed = pack(graph)
         except Exception as error:
-            errors[key] = f"{type(error).__name__}: {error}"
+            errors[key] = explained(error)
             continue
+        ops += graph.size or 0
         digests[key] = packed.digest
         graphs[packed.digest] = base64.b64encode(packed.data).decode()
     data = {

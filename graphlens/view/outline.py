@@ -9,6 +9,7 @@ from collections.abc import Iterator
 from typing import Any, get_args
 
 from graphlens.model import BodyKind
+from graphlens.view import file_summary
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
 from graphlens.view.summary import summary
@@ -25,6 +26,8 @@ def as_text(catalog: Catalog) -> str:
         lines.append(f"{first.name}{first.signature}  {first.note}".rstrip())
         lines += _graph_lines(pack(first.graph).unpacked()["levels"])
         lines.append("")
+    if catalog.file:
+        return "\n".join([*lines, file_summary.as_text(catalog.file)])
     sites = [catalog.message, summary(catalog.recording) if catalog.recording else ""]
     return "\n".join([*lines, "Call sites", textwrap.indent("\n".join(filter(None, sites)), "  ")])
 

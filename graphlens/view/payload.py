@@ -45,6 +45,8 @@ def pack(graph: StoredGraph) -> Packed:
 
 def describe(program: Program) -> dict[str, Any]:
     levels = levels_of(program)
+    raw_root = len(levels) if program.raw else 0
+    levels += levels_of(program.raw) if program.raw else []
     numbers = {level: number for number, level in enumerate(levels)}
     sources: dict[Source, int] = {}
     described = [
@@ -61,6 +63,7 @@ def describe(program: Program) -> dict[str, Any]:
     return {
         "version": VERSION,
         "levels": described,
+        "roots": {"folded": 0, "full": raw_root},
         "sources": places,
         "compared": program.compared,
     }
@@ -81,7 +84,7 @@ def _row(row: Row, numbers: dict[Level, int], sources: dict[Source, int]) -> dic
             source=sources.setdefault(node.source, len(sources)) if node.source else None,
             level=numbers[row.inner] if row.inner else None,
             dead=row.is_dead,
-            hint=hint_for(node),
+            hint=hint_for(node, row.inner is not None),
             change=node.change and (node.change.text or node.change.kind),
         )
     return described

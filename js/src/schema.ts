@@ -82,6 +82,8 @@ export interface Level extends Record<Mode, Diagram> {
 export interface Graph {
   version: number;
   levels: Level[];
+  /** The main level of each mode. They differ where TF1 control flow was rebuilt. */
+  roots: Record<Mode, number>;
   sources: { place: string; text: string }[];
   compared: [before: string, after: string, summary: string] | null;
 }
@@ -91,6 +93,8 @@ export interface Offer {
   name: string;
   signature: string;
   note: string;
+  /** The heading that it is listed under. */
+  group?: string;
 }
 
 export interface Trace {
@@ -128,7 +132,14 @@ export interface Site {
   history: Trace[];
 }
 
+export interface FileContents {
+  name: string;
+  description: string;
+  listings: [title: string, rows: [name: string, text: string][]][];
+}
+
 export interface Catalog {
+  file: FileContents | null;
   first: Offer | null;
   offers: Offer[];
   sites: Site[];

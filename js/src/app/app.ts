@@ -6,6 +6,7 @@ import { cachedSolver } from "../layout/solver.ts";
 import { canvasMeasure } from "../layout/text.ts";
 import { ComparisonBar } from "../panels/comparison.ts";
 import { h, panel } from "../panels/dom.ts";
+import { fileContents } from "../panels/file.ts";
 import { Inspector } from "../panels/inspector.ts";
 import { Outline } from "../panels/outline.ts";
 import { SearchBox } from "../panels/search.ts";
@@ -20,6 +21,7 @@ import { PALETTES } from "../plot/palette.ts";
 import type { Graph, Host, Offer, Shown } from "../schema.ts";
 import { VERSION } from "../schema.ts";
 import type { Box } from "../visible/tree.ts";
+import fileStyle from "./file.css";
 import findingsStyle from "./findings.css";
 import { Navigator } from "./navigator.ts";
 import { Status } from "./status.ts";
@@ -117,6 +119,7 @@ export class App {
 
   #assemble(element: HTMLElement): void {
     const { breadcrumbs, zoomButtons } = this.#toolbar;
+    const { file } = this.host.catalog();
     this.#root.className = this.host.fillsPage ? "graphlens graphlens-fills" : "graphlens";
     this.#root.append(
       this.#toolbar.element,
@@ -133,12 +136,17 @@ export class App {
       h(
         "div",
         "side",
-        panel("Call sites", "sites", this.#sites.element),
+        file
+          ? panel("File", "file", fileContents(file))
+          : panel("Call sites", "sites", this.#sites.element),
         panel("Selected", "inspector", this.#inspector.element),
         panel("Outline", "outline", this.#outline.element),
       ),
     );
-    element.replaceChildren(h("style", {}, style, findingsStyle, valuesStyle), this.#root);
+    element.replaceChildren(
+      h("style", {}, style, fileStyle, findingsStyle, valuesStyle),
+      this.#root,
+    );
   }
 
   #setTheme(theme: Theme): void {

@@ -82,7 +82,12 @@ export class Toolbar {
     // Rebuilding the list would close it under the user's pointer.
     if (JSON.stringify(offers) !== this.#listed) {
       this.#listed = JSON.stringify(offers);
-      const options = offers.map((offer) => h("option", { value: offer.key }, titleOf(offer)));
+      const options = [...new Set(offers.map((offer) => offer.group ?? ""))].flatMap((label) => {
+        const own = offers
+          .filter((offer) => (offer.group ?? "") === label)
+          .map((offer): HTMLElement => h("option", { value: offer.key }, titleOf(offer)));
+        return label ? [h("optgroup", { label }, own)] : own;
+      });
       fill(this.#chooser, options.length ? options : [h("option", { value: "" }, "No graph yet")]);
     }
     this.#chooser.value = current?.key ?? "";

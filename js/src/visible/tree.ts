@@ -33,7 +33,7 @@ export class Box {
 
   /** The level that opens inside this op; the root has the main level. */
   get innerLevel(): number | undefined {
-    return this.parent ? this.row?.op?.level : 0;
+    return this.parent ? this.row?.op?.level : this.tree.graph.roots[this.tree.mode];
   }
 
   get inner(): Instance | undefined {

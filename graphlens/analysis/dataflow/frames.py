@@ -1,0 +1,194 @@
+"""Turns each frame into a While. Names do not give frames: only the edges from an Enter do."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+
+from graphlens.analysis.dataflow.workshop import MERGES, SWITCHES, Workshop
+from graphlens.analysis.nesting import check_depth
+from graphlens.analysis.order import reach
+from graphlens.model import Body, Function, LoopSyntax, Node, Ref, is_gradient
+
+_ENTERS = ("Enter", "RefEnter")
+_EXITS = ("Exit", "RefExit")
+_NEXT = ("NextIteration", "RefNextIteration")
+
+
+@dataclass(eq=False, slots=True)
+class _Frame:
+    name: str = ""
+    parent: _Frame | None = None
+    depth: int = 0
+    # Its Enter and Exit ops are members of its parent.
+    members: list[int] = field(default_factory=list)
+    enters: list[int] = field(default_factory=list)
+    exits: list[int] = field(default_factory=list)
+
+
+def with_loops(function: Function, functions: list[Function]) -> Function:
+    """Appends the bodies to `functions`. A frame that is not shaped like a loop stays raw."""
+    top, frames = _frames(function)
+    if not frames:
+        return function
+    shop = Workshop(function, functions)
+    readers: dict[int, list[int]] = {}
+    for index, node in enumerate(function.nodes):
+        for ref in node.inputs:
+            readers.setdefault(ref.node, []).append(index)
+    for ref in function.results or ():
+        readers.setdefault(ref.node, []).append(-1)
+    for frame in sorted(frames, key=lambda each: -each.depth):
+        assert frame.parent is not None
+        loop = _Loop(shop, frame, readers)
+        if not loop.is_sound():
+            frame.parent.members += frame.members
+            continue
+        frame.parent.members.append(loop.build())
+        for enter in frame.enters:
+            readers[enter] = [frame.parent.members[-1]]
+    return shop.finished(sorted(top.members), {}, {})
+
+
+def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
+    top = _Frame()
+    frames: dict[tuple[_Frame, str], _Frame] = {}
+    # The frame that each node's outputs are in.
+    lands_in: list[_Frame] = []
+    for index, node in enumerate(function.nodes):
+        producers = (*(ref.node for ref in node.inputs), *node.controls)
+        inner = (lands_in[each] for each in producers if each < index)
+        frame = max(inner, key=lambda each: each.depth, default=top)
+        if node.type in _EXITS and frame.parent:
+            frame.exits.append(index)
+            frame = frame.parent
+        frame.members.append(index)
+        if node.type in _ENTERS and node.inputs:
+            name = node.attribute("frame_name").strip('"')
+            frame = frames.setdefault((frame, name), _Frame(name, frame, frame.depth + 1))
+            frame.enters.append(index)
+            check_depth(frame.depth)
+        lands_in.append(frame)
+    return top, list(frames.values())
+
+
+class _Loop:
+    def __init__(self, shop: Workshop, frame: _Frame, readers: dict[int, list[int]]) -> None:
+        self._shop, self._frame, self._readers = shop, frame, readers
+        nodes = self._nodes = shop.nodes
+        self._members = members = sorted(frame.members)
+        self._enters = set(frame.enters)
+        self._tests = [i for i in members if nodes[i].type == "LoopCond" and nodes[i].inputs]
+        # For each loop variable's Merge: its Enter, and its NextIteration.
+        self._variables: dict[int, tuple[Ref, Ref]] = {}
+        for index in members:
+            if nodes[index].type in MERGES and len(nodes[index].inputs) == 2:
+                start, update = sorted(
+                    nodes[index].inputs, key=lambda r: r.node not in self._enters
+                )
+                if start.node in self._enters and nodes[update.node].type in _NEXT:
+                    self._variables[index] = start, update
+        self._switches = {
+            index: shop.origin(node.inputs[0])
+            for index in members
+            if (node := nodes[index]).type in SWITCHES
+            and len(node.inputs) == 2
+            and shop.origin(node.inputs[1]).node in self._tests
+        }
+
+    def is_sound(self) -> bool:
+        """One condition, and no way in or out but Enter and Exit."""
+        members, exits = set(self._members), set(self._frame.exits)
+        read = (ref for index in members for ref in self._nodes[index].inputs)
+        return (
+            len(self._tests) == 1
+            and bool(self._variables)
+            and all(r.node in members or (r.node in self._enters and not r.port) for r in read)
+            and all(r in members or r in exits for i in members for r in self._readers.get(i, ()))
+            and all(self._merge_behind(index) in self._variables for index in exits)
+        )
+
+    def _merge_behind(self, exit_op: int) -> int | None:
+        inputs = self._nodes[exit_op].inputs
+        value = self._switches.get(self._shop.origin(inputs[0]).node) if inputs else None
+        return value.node if value else None
+
+    def build(self) -> int:
+        shop, nodes = self._shop, self._nodes
+        inputs = [start for start, _ in self._variables.values()]
+        results = [update for _, update in self._variables.values()]
+        types = [nodes[merge].output(0) for merge in self._variables]
+        parameter_of = {start: slot for slot, start in enumerate(inputs)}
+        slot_of = {merge: slot for slot, merge in enumerate(self._variables)}
+        # Each op that reads an outside value has an Enter of its own.
+        read_only: dict[Ref, int] = {}
+        for enter in (Ref(index, 0) for index in self._frame.enters):
+            if enter not in parameter_of:
+                outside = nodes[enter.node].inputs[0]
+                if outside not in read_only:
+                    read_only[outside] = len(inputs)
+                    inputs.append(enter)
+                    results.append(enter)
+                    types.append(shop.type_of(outside))
+                parameter_of[enter] = read_only[outside]
+
+        name = self._name()
+        leaving = {index: slot_of[self._merge_behind(index) or 0] for index in self._frame.exits}
+        self._route_primitives()
+        in_condition, in_body = self._split(results)
+        merges = {Ref(m, port): slot for m, slot in slot_of.items() for port in (0, 1)}
+        verdict = [Ref(self._tests[0], 0)]
+        cond = shop.body(name, in_condition, types, parameter_of | merges, verdict)
+        body = shop.body(name, in_body, types, parameter_of, results)
+        fed = tuple(range(len(inputs)))
+        connected = {ref.node for ref in inputs}
+        loop = shop.add(
+            Node(
+                name,
+                name,
+                "While",
+                inputs=tuple(inputs),
+                controls=tuple(each for each in self._frame.enters if each not in connected),
+                outputs=tuple(types),
+                attributes=(("frame_name", f'"{self._frame.name}"'),),
+                source=nodes[self._tests[0]].source,
+                kind="loop",
+                bodies=(Body("cond", cond, fed), Body("body", body, fed)),
+                loop_syntax=LoopSyntax(has_bookkeeping=False),
+                is_rebuilt=True,
+            )
+        )
+        for index, slot in leaving.items():
+            shop.route(index, Ref(loop, slot))
+        return loop
+
+    def _route_primitives(self) -> None:
+        shop, nodes = self._shop, self._nodes
+        for index in (*self._frame.enters, *self._tests):
+            shop.route(index, nodes[index].inputs[0])
+        for merge, (start, update) in self._variables.items():
+            shop.route(merge, start)
+            shop.route(update.node, *nodes[update.node].inputs[:1])
+        for index in self._switches:
+            shop.route(index, nodes[index].inputs[0], nodes[index].inputs[0])
+
+    def _split(self, results: list[Ref]) -> tuple[list[int], list[int]]:
+        """The condition's ops and the body's. An op that both need is in both."""
+        members = set(self._members)
+
+        def producers(index: int) -> list[int]:
+            return [ref.node for ref in self._nodes[index].inputs if ref.node in members]
+
+        def tested(index: int) -> list[int]:
+            before = (*producers(index), *self._nodes[index].controls)
+            return [each for each in before if each in members and each not in self._variables]
+
+        condition = reach(self._tests, tested)
+        updates = {ref.node for ref in results} & members
+        return sorted(condition), sorted(reach(members - condition | updates, producers))
+
+    def _name(self) -> str:
+        scope, _, own = self._nodes[self._tests[0]].name.rpartition("/")
+        if not scope or own != "LoopCond":
+            scope = self._frame.name.removesuffix("/while_context").strip("/") or "while"
+            scope += "_grad" if is_gradient(self._nodes[self._tests[0]].tensorflow_name) else ""
+        return self._shop.free_name(scope)

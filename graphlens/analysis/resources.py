@@ -1,0 +1,52 @@
+"""Gives a loaded graph's inputs and tables the names that its users know them by."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+from pathlib import PurePosixPath
+
+from graphlens.model import Function, Program, TensorType, Variable
+
+_TABLES = ("HashTable", "MutableHashTable", "MutableDenseHashTable", "AnonymousHashTable")
+
+
+def is_table(op_type: str) -> bool:
+    return op_type.startswith(_TABLES)
+
+
+def fills_from_file(op_type: str) -> bool:
+    return op_type.startswith("InitializeTableFromTextFile")
+
+
+def table(name: str, assets: Sequence[str]) -> Variable:
+    return Variable(f"{name} ({', '.join(assets)})" if assets else name, TensorType("resource", ()))
+
+
+def with_input_keys(program: Program, keys: Mapping[str, str]) -> Program:
+    """`keys` has the key for TensorFlow's name of each input."""
+    nodes = tuple(
+        replace(node, assigned=(keys[node.tensorflow_name],))
+        if node.tensorflow_name in keys and node.type.startswith("Placeholder")
+        else node
+        for node in program.main.nodes
+    )
+    main = replace(program.main, nodes=nodes)
+    raw = program.raw and with_input_keys(program.raw, keys)
+    return replace(program, functions=(main, *program.functions[1:]), raw=raw)
+
+
+def with_tables(function: Function) -> Function:
+    """Names each unnamed table after its op, and the file that the graph fills it from."""
+    nodes = function.nodes
+    files: dict[int, list[str]] = {
+        index: [] for index, node in enumerate(nodes) if is_table(node.type) and not node.variable
+    }
+    if not files:
+        return function
+    for node in nodes:
+        if fills_from_file(node.type) and len(node.inputs) > 1 and node.inputs[0].node in files:
+            path = (nodes[node.inputs[1].node].constant or "").strip('"')
+            files[node.inputs[0].node] += [PurePosixPath(path).name] if path else []
+    named = {i: replace(nodes[i], variable=table(nodes[i].name, files[i])) for i in files}
+    return replace(function, nodes=tuple(named.get(i, node) for i, node in enumerate(nodes)))

@@ -1,0 +1,53 @@
+"""Opens a path as a report or as a model file."""
+
+from __future__ import annotations
+
+import os
+from collections.abc import Iterable
+from contextlib import AbstractContextManager
+
+from graphlens.analysis import report
+from graphlens.analysis.graph import Graph
+from graphlens.analysis.model_file import refuse_choice
+from graphlens.analysis.recording import LoadedRecording, Recording
+from graphlens.errors import InputError
+from graphlens.progress import progress
+from graphlens.tf import files
+
+Tags = str | Iterable[str] | None
+
+_LONG_TEXT, _LONG_BINARY = 2 << 20, 100 << 20
+
+
+def load(path: str | os.PathLike[str], tags: Tags, signature: str | None) -> Graph | Recording:
+    if not isinstance(path, str | os.PathLike):
+        raise InputError(
+            f"load() takes the path of a model or a report, not a {type(path).__name__}. "
+            "For a live object use graphlens.trace."
+        )
+    if not isinstance(signature, str | None):
+        raise InputError('`signature` takes a name, as in signature="serving_default".')
+    name, wanted = os.fsdecode(path), _tag_set(tags)
+    found = files.sniff(name)
+    if found.kind == "report":
+        refuse_choice(name, "report", tags, signature)
+        return LoadedRecording(report.read(path))
+    with reading(found, name):
+        file = files.read(found, name)
+        contents = file.open(wanted, signature)
+        return Graph(contents.first, contents.live, (file, contents.offers))
+
+
+def reading(found: files.Found, name: str) -> AbstractContextManager[None]:
+    is_long = found.size > (_LONG_TEXT if found.kind == "text" else _LONG_BINARY)
+    return progress(f"reading {name}", is_long)
+
+
+def _tag_set(tags: Tags) -> frozenset[str] | None:
+    if tags is None:
+        return None
+    listed = tags.split(",") if isinstance(tags, str) else tags
+    names = list(listed) if isinstance(listed, Iterable) else [listed]
+    if not all(isinstance(name, str) for name in names):
+        raise InputError('`tags` takes a name or several, as in tags=["serve", "gpu"].')
+    return frozenset(name.strip() for name in names if name.strip())

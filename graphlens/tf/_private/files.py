@@ -1,0 +1,37 @@
+"""The parsers of TensorFlow's file formats, and the objects that loading a SavedModel makes."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from typing import Any
+
+
+def saved_model_proto() -> Any:
+    from tensorflow.core.protobuf import saved_model_pb2
+
+    return saved_model_pb2.SavedModel
+
+
+def lite_schema() -> Any:
+    from tensorflow.lite.python import schema_py_generated
+
+    return schema_py_generated
+
+
+def is_loaded_model(candidate: Any) -> bool:
+    return type(getattr(candidate, "__dict__", {}).get("signatures")).__name__ == "_SignatureMap"
+
+
+def tracked_children(parent: Any) -> Iterator[tuple[str, Any]]:
+    """What a checkpoint would save under an object, by name."""
+    for reference in getattr(parent, "_checkpoint_dependencies", ()):
+        yield reference.name, reference.ref
+
+
+def resource_handle(resource: Any) -> Any:
+    return getattr(resource, "_resource_handle", None)
+
+
+def argument_keys(concrete: Any) -> list[str]:
+    """The keywords by which a signature takes its tensors."""
+    return list(getattr(concrete, "_arg_keywords", None) or ())

@@ -1,0 +1,116 @@
+"""Reads a TFLite flatbuffer. A subgraph is a function; an op is named after its first output."""
+
+from __future__ import annotations
+
+import functools
+import struct
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphlens.analysis import model_file, nesting
+from graphlens.analysis.model_file import Contents, Counts, Listing, ModelFile, choices
+from graphlens.analysis.stored import Offer, StoredGraph
+from graphlens.errors import InputError
+from graphlens.model import Program
+from graphlens.tf._private import files as private
+from graphlens.tf.files.lite_subgraph import LiteModel, text_of
+
+_DESCRIPTION = "TFLite model"
+# A flatbuffer is read by following offsets, so damage shows as any of these.
+_DAMAGE = (struct.error, IndexError, TypeError, ValueError, AttributeError, OverflowError)
+
+
+class _Entry(NamedTuple):
+    name: str
+    subgraph: int
+    # The key of each tensor that has one.
+    inputs: dict[int, str]
+    outputs: dict[int, str]
+    group: str
+
+
+def read(path: Path, name: str) -> ModelFile:
+    damaged = InputError(f"'{name}' is a TFLite model that is cut short or damaged. Copy it again.")
+    schema = private.lite_schema()
+    try:
+        model = LiteModel(schema.ModelT.InitFromPackedBuf(path.read_bytes()), schema)
+        entries = list(_entries(model, path.name))
+        texts = [_signature(model, entry) for entry in entries]
+        counts = _counts(model)
+    except _DAMAGE:
+        raise damaged from None
+    model_file.check_op_count(name, counts.total_ops or 0)
+
+    def program(entry: _Entry) -> Program:
+        try:
+            found = model.program(entry.subgraph, entry.inputs, entry.outputs)
+        except _DAMAGE:
+            raise damaged from None
+        return nesting.checked(found)
+
+    offers = [
+        Offer(e.name, f"({t[0]})", StoredGraph(functools.partial(program, e), None), group=e.group)
+        for e, t in zip(entries, texts, strict=True)
+    ]
+
+    def open_file(tags: frozenset[str] | None, signature: str | None) -> Contents:
+        model_file.refuse_choice(name, _DESCRIPTION, tags, None)
+        for offer in offers:
+            if signature in (None, offer.name):
+                return Contents(offer, offers)
+        names = choices([offer.name for offer in offers])
+        raise InputError(f"'{name}' has no signature '{signature}'. Pass one of: {names}.")
+
+    rows = [
+        (entry.name, f"{inputs or 'no inputs'} → {outputs}")
+        for entry, (inputs, outputs) in zip(entries, texts, strict=True)
+        if entry.group == "Signatures"
+    ]
+    listings = [Listing("Signatures", rows)] if rows else []
+    return ModelFile(path.name, "tflite", _DESCRIPTION, lambda: counts, listings, open_file)
+
+
+def _entries(model: LiteModel, file_name: str) -> Iterator[_Entry]:
+    """The signatures, then each subgraph that neither a signature nor an op reaches."""
+    signatures = [
+        _Entry(
+            text_of(each.signatureKey),
+            each.subgraphIndex,
+            {t.tensorIndex: text_of(t.name) for t in each.inputs or ()},
+            {t.tensorIndex: text_of(t.name) for t in each.outputs or ()},
+            "Signatures",
+        )
+        for each in model.stored.signatureDefs or ()
+    ]
+    yield from sorted(signatures, key=lambda each: each.name != "serving_default")
+    called = {number for op in model.operators() for _, number in model.bodies_of(op)} - {0}
+    for number, subgraph in enumerate(model.subgraphs):
+        if number not in called and number not in {each.subgraph for each in signatures}:
+            name = text_of(subgraph.name) or f"subgraph {number}" if number else file_name
+            yield _Entry(name, number, {}, {}, "Subgraphs")
+
+
+def _signature(model: LiteModel, entry: _Entry) -> tuple[str, str]:
+    subgraph = model.subgraphs[entry.subgraph]
+
+    def listed(numbers: Any, keys: dict[int, str]) -> str:
+        tensors = [(int(n), subgraph.tensors[n]) for n in (() if numbers is None else numbers)]
+        return ", ".join(
+            f"{keys.get(n) or text_of(t.name)}: {model.type_of(t)}" for n, t in tensors
+        )
+
+    return listed(subgraph.inputs, entry.inputs), listed(subgraph.outputs, entry.outputs)
+
+
+def _counts(model: LiteModel) -> Counts:
+    kinds = [model.kind_of(op) for op in model.operators()]
+    return Counts(
+        top_ops=len(model.subgraphs[0].operators or ()),
+        total_ops=len(kinds),
+        functions=len(model.subgraphs) - 1,
+        functional_loops=kinds.count("loop"),
+        functional_branches=kinds.count("choice"),
+        v1_loops=0,
+        meta_graphs=0,
+    )

@@ -1,0 +1,197 @@
+"""One meta graph: its signatures and functions as graphs to offer, and what it lists."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path, PurePosixPath
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from graphlens.analysis import dataflow, resources
+from graphlens.analysis.model_file import Listing
+from graphlens.analysis.stored import Offer, StoredGraph
+from graphlens.analysis.unwrapping import unwrapped
+from graphlens.model import Program, Variable
+from graphlens.tf import convert, graph_def, op_types
+from graphlens.tf.files import signature_defs
+from graphlens.tf.files.object_graph import ObjectGraph
+from graphlens.tf.snapshot import Snapshot
+
+_MACHINERY_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
+_MACHINERY_FUNCTIONS = ("_traced_save", "_traced_restore", "_initializer", "_creator", "_destroyer")
+_ASSET_COLLECTION = "saved_model_assets"
+
+
+class MetaGraph:
+    def __init__(self, proto: Any, title: str, has_siblings: bool) -> None:
+        self.tags = frozenset(proto.meta_info_def.tags)
+        self._proto = proto
+        self._title = title
+        self._suffix = f" · tags: {self.tags_text}" if has_siblings else ""
+        self._objects = ObjectGraph(proto)
+        self._definitions = graph_def.definitions_of(proto.graph_def)
+
+    @property
+    def tags_text(self) -> str:
+        return ", ".join(sorted(self.tags)) or "none"
+
+    # What can be shown
+
+    @functools.cached_property
+    def signatures(self) -> list[Offer]:
+        offers = []
+        for key in sorted(self._proto.signature_def, key=lambda k: (k != "serving_default", k)):
+            signature = self._proto.signature_def[key]
+            if key not in _MACHINERY_SIGNATURES and signature.outputs:
+                read = functools.partial(self._signature, signature)
+                text = signature_defs.text(signature)
+                offers.append(self._offer(key, text, read, "Signatures"))
+        return offers
+
+    @functools.cached_property
+    def functions(self) -> list[Offer]:
+        """The saved traces under their Python names, then the functions that nothing calls."""
+        offers, listed = [], set()
+        for trace in self._objects.traces():
+            if trace.function in self._definitions:
+                read = functools.partial(self._function, trace.function)
+                note = f"trace {trace.number} of {trace.traces}" if trace.traces > 1 else ""
+                offers.append(self._offer(trace.name, trace.signature, read, "Functions", note))
+                listed.add(trace.function)
+        for name in sorted(self._definitions.keys() - listed - self._called(), key=_by_number):
+            plain = convert.plain_name(name)
+            if plain not in _MACHINERY_FUNCTIONS:
+                read = functools.partial(self._function, name)
+                offers.append(self._offer(plain, "", read, "Functions that nothing calls"))
+        return offers
+
+    @functools.cached_property
+    def whole(self) -> list[Offer]:
+        has_ops = bool(self._proto.graph_def.node)
+        return [self._offer(self._title, "", self._whole, "As stored")] if has_ops else []
+
+    def _offer(
+        self, name: str, signature: str, read: Callable[[], Program], group: str, note: str = ""
+    ) -> Offer:
+        graph = StoredGraph(lambda: dataflow.rebuilt(read()), size=None)
+        return Offer(name, signature, graph, note, group=group + self._suffix)
+
+    def _called(self) -> set[str]:
+        called = set()
+        bodies = (each.node_def for each in self._definitions.values())
+        for nodes in (self._proto.graph_def.node, *bodies) if self._definitions else ():
+            for node in nodes:
+                if op_types.can_run_functions(node.op):
+                    called |= {node.op, *(name for _, _, name in op_types.functions_of(node))}
+        return called
+
+    def _whole(self) -> Program:
+        return self._top(self._proto.graph_def.node[:])
+
+    def _signature(self, signature: Any) -> Program:
+        nodes, keys = signature_defs.pruned(self._proto.graph_def, signature)
+        outputs = signature_defs.tensors(signature.outputs)
+        program = self._top(nodes, tuple(e.name for e in outputs), tuple(e.key for e in outputs))
+        return unwrapped(resources.with_input_keys(program, keys))
+
+    def _top(
+        self, nodes: list[Any], results: tuple[str, ...] | None = None, keys: tuple[str, ...] = ()
+    ) -> Program:
+        read = graph_def.read_nodes(nodes, self._definitions)
+        captures = read.main.captures | self._named_resources
+        main = replace(read.main, results=results, result_names=keys, captures=captures)
+        return convert.stored_program(Snapshot(main, read.library))
+
+    def _function(self, name: str) -> Program:
+        raw = graph_def.read_function(self._definitions[name], self._definitions, {})
+        bound = self._objects.captures(name)
+        raw = replace(
+            raw,
+            captures=dict(zip(reversed(raw.parameters), reversed(bound), strict=False)),
+            result_names=self._objects.output_keys(name),
+        )
+        return unwrapped(convert.stored_program(Snapshot(raw, self._definitions)))
+
+    # Variables, tables and assets
+
+    @functools.cached_property
+    def _named_resources(self) -> dict[str, Variable | None]:
+        """By the name of the top-level op that stands for each."""
+        found: dict[str, Variable | None] = {}
+        if not self._objects:
+            return {name: resources.table(name, files) for name, files in self._v1_tables.items()}
+        for node in self._proto.graph_def.node:
+            for _, _, function in op_types.functions_of(node):
+                inputs = [name for name in node.input if name[:1] != "^"]
+                pairs = zip(
+                    reversed(inputs), reversed(self._objects.captures(function)), strict=False
+                )
+                found |= {name: variable for name, variable in pairs if variable}
+        return found
+
+    @functools.cached_property
+    def _assets(self) -> dict[str, str]:
+        """For the op that takes each asset's path, the file's name."""
+        records = list(self._proto.asset_file_def)
+        if _ASSET_COLLECTION in self._proto.collection_def:
+            for packed in self._proto.collection_def[_ASSET_COLLECTION].any_list.value:
+                record = type(self._proto)().asset_file_def.add()
+                try:
+                    record.ParseFromString(packed.value)
+                except DecodeError:
+                    continue
+                records.append(record)
+        return {each.tensor_info.name.partition(":")[0]: each.filename for each in records}
+
+    @functools.cached_property
+    def _v1_tables(self) -> dict[str, list[str]]:
+        nodes = self._proto.graph_def.node
+        tables: dict[str, list[str]] = {n.name: [] for n in nodes if resources.is_table(n.op)}
+        by_name = {node.name: node for node in nodes} if tables else {}
+        for node in by_name.values():
+            if resources.fills_from_file(node.op) and len(node.input) > 1:
+                table, source = (name.partition(":")[0] for name in node.input[:2])
+                file = self._assets.get(source) or _constant_file(by_name.get(source))
+                if table in tables and file and file not in tables[table]:
+                    tables[table].append(file)
+        return tables
+
+    def listings(self, folder: Path) -> Iterator[Listing]:
+        signatures = [
+            (key, signature_defs.summary(self._proto.signature_def[key]))
+            for key in (offer.name for offer in self.signatures)
+        ]
+        tables = self._objects.tables() if self._objects else self._v1_tables.items()
+        assets = [
+            (name, "" if os.path.exists(folder / "assets" / name) else "missing")
+            for name in sorted(set(self._assets.values()))
+        ]
+        for title, rows in (
+            ("Signatures", signatures),
+            ("Variables", list(self._variables())),
+            ("Tables", [(name, ", ".join(files)) for name, files in tables]),
+            ("Assets", assets),
+        ):
+            if rows:
+                yield Listing(title + self._suffix, rows)
+
+    def _variables(self) -> Iterator[tuple[str, str]]:
+        for key, variable in self._objects.variables():
+            own = "" if variable.path == key else f"{variable.path}: "
+            yield key or variable.path, f"{own}{variable.type}"
+        for node in () if self._objects else self._proto.graph_def.node:
+            if node.op in convert.VARIABLE_TYPES:
+                yield node.name, str(convert.declared_variable(node.name, node).type)
+
+
+def _constant_file(node: Any) -> str:
+    values = node.attr["value"].tensor.string_val if node is not None and node.op == "Const" else ()
+    return PurePosixPath(values[0].decode(errors="replace")).name if values else ""
+
+
+def _by_number(name: str) -> tuple[str, int, str]:
+    return convert.plain_name(name), len(name), name
