@@ -89,12 +89,12 @@ def signature(arguments: Arguments) -> str:
 def differences(traced: Arguments, called: Arguments) -> list[Difference]:
     """Why a call does not fit a trace. A size that the trace leaves open fits any."""
     before, after = dict(traced), dict(called)
-    found = [
-        each
-        for name in before | after
-        for each in _compare(name, before.get(name), after.get(name))
-    ]
-    return sorted(found, key=lambda each: DIFFERENCES.index(each.cause))
+    found: list[Difference] = []
+    for name in before | after:
+        _compare(name, before.get(name), after.get(name), found)
+    if len(found) > 1:
+        found.sort(key=lambda each: DIFFERENCES.index(each.cause))
+    return found
 
 
 def leaves(arguments: Arguments, prefix: str = "") -> Iterator[tuple[str, Argument]]:
@@ -118,32 +118,42 @@ def argument_at(arguments: Arguments, path: str) -> Argument | None:
 def fits(shape: tuple[int | None, ...] | None, into: tuple[int | None, ...] | None) -> bool:
     if into is None or shape is None:
         return into is None
-    return len(shape) == len(into) and all(b in (a, None) for a, b in zip(shape, into, strict=True))
+    if len(shape) != len(into) or (None not in into and shape != into):
+        return False
+    return all(b in (a, None) for a, b in zip(shape, into, strict=True))
 
 
-def _compare(path: str, before: Argument | None, after: Argument | None) -> Iterator[Difference]:
+def _compare(
+    path: str, before: Argument | None, after: Argument | None, found: list[Difference]
+) -> None:
     if before == after:
         return
     if before is None or after is None or before.kind != after.kind:
-        yield Difference("structure", path, before, after)
+        found.append(Difference("structure", path, before, after))
     elif before.kind in ("value", "object"):
         if before.identity != after.identity:
             cause = "object" if before.kind == "object" else "python_value"
-            yield Difference(cause, path, before, after)
-    elif _outline(before) != _outline(after):
-        yield Difference("structure", path, before, after)
+            found.append(Difference(cause, path, before, after))
+    elif not _is_same_outline(before, after):
+        found.append(Difference("structure", path, before, after))
     elif before.tensor and after.tensor:
         if before.tensor.dtype != after.tensor.dtype:
-            yield Difference("dtype", path, before, after)
+            found.append(Difference("dtype", path, before, after))
         if not fits(after.tensor.shape, before.tensor.shape):
-            yield Difference("shape", path, before, after)
+            found.append(Difference("shape", path, before, after))
     else:
         for (step, one), (_, other) in zip(before.parts, after.parts, strict=True):
-            yield from _compare(path + step, one, other)
+            _compare(path + step, one, other, found)
 
 
-def _outline(argument: Argument) -> Hashable:
-    return argument.label, argument.identity, tuple(step for step, _ in argument.parts)
+def _is_same_outline(one: Argument, other: Argument) -> bool:
+    if (one.label, one.identity) != (other.label, other.identity):
+        return False
+    return not (one.parts or other.parts) or _steps(one) == _steps(other)
+
+
+def _steps(argument: Argument) -> list[str]:
+    return [step for step, _ in argument.parts]
 
 
 def _keys(argument: Argument) -> str:

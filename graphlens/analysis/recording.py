@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any
 
 from graphlens.analysis import report
-from graphlens.analysis.findings import Evidence, collect
+from graphlens.analysis.findings import Evidence, collect, lasting
 from graphlens.analysis.findings.stale import BakedValues
 from graphlens.analysis.sites import CallSite, Facts, Finding, Site, Trace
 from graphlens.analysis.stored import StoredGraph
@@ -37,6 +37,9 @@ class Recording:
         self._first_graphs: dict[str, tuple[StoredGraph, int]] = {}
         self._later_graphs: dict[str, tuple[StoredGraph, int]] = {}
         self._ops = 0
+        self._traces = 0
+        # What was last found, and from what. The next trace drops it.
+        self._found: tuple[Evidence, list[Finding]] | None = None
         self._listeners: weakref.WeakKeyDictionary[Any, Callable[[Any], None]]
         self._listeners = weakref.WeakKeyDictionary()
         self._fault = ""
@@ -54,7 +57,16 @@ class Recording:
     @property
     def findings(self) -> list[Finding]:
         """What is wrong, each with a fix. Stale values are checked now, against their variables."""
-        return collect(self._evidence())
+        with self._lock:
+            found, traces = self._found, self._traces
+            evidence = found[0] if found else self._evidence()
+        if found is None:
+            # Reading graphs is slow, and must not hold up a trace on another thread.
+            found = evidence, lasting(evidence)
+            with self._lock:
+                if traces == self._traces:
+                    self._found = found
+        return collect(*found)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
@@ -93,9 +105,10 @@ class Recording:
         baked: BakedValues | None,
     ) -> None:
         with self._lock:
-            if site not in self._tallies:
-                self._tallies[site] = Tally(site)
-            added = self._tallies[site].add(trace, facts)
+            self._traces += 1
+            self._found = None
+            tally = self._tallies.get(site) or self._tallies.setdefault(site, Tally(site))
+            added = tally.add(trace, facts)
             if graph:
                 self._keep(graph, is_first=added.number == 1)
             if trace.cause == "first" or is_retrace(trace.cause, facts):
@@ -107,7 +120,7 @@ class Recording:
             for recent in (self._functions, self._baked):
                 if len(recent) > _MOST_FUNCTIONS:
                     del recent[next(iter(recent))]
-            listeners = list(self._listeners.items())
+            listeners = list(self._listeners.items()) if self._listeners else []
         for listener, notify in listeners:
             notify(listener)
 

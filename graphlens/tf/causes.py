@@ -6,7 +6,7 @@ import itertools
 import weakref
 from typing import Any, NamedTuple
 
-from graphlens.analysis.arguments import DIFFERENCES, Arguments, Difference, differences
+from graphlens.analysis.arguments import DIFFERENCES, Arguments, Difference, differences, leaves
 from graphlens.analysis.findings.stale import BakedValues
 from graphlens.tf import _private, signatures
 
@@ -50,21 +50,36 @@ def remember(state: FunctionState, concrete: Any, traced: Arguments) -> None:
 
 
 def cause_of(request: _private.TraceRequest, state: FunctionState, called: Arguments) -> Cause:
-    earlier = list(itertools.islice(_private.latest_traces(request), _MOST_COMPARED))
-    if not earlier:
-        return Cause("first")
+    is_new = hash(called) not in state.hashes
     best: tuple[list[Difference], Any] | None = None
-    for concrete in earlier:
-        if concrete not in _traced_types:
-            _traced_types[concrete] = signatures.arguments_of(concrete.function_type)
-        found = differences(_traced_types[concrete], called)
+    for concrete in list(itertools.islice(_private.latest_traces(request), _MOST_COMPARED)):
+        found = differences(_type_of(concrete), called)
         if best is None or _distance(found) < _distance(best[0]):
             best = found, concrete
-    assert best is not None
-    if best[0] and hash(called) not in state.hashes:
+            if is_new and _is_least(found, called) and _private.has_one_context(request):
+                break
+    if best is None:
+        return Cause("first")
+    if best[0] and is_new:
         return Cause(best[0][0].cause, tuple(best[0]), best[1])
     name = "variable_creation" if _private.is_second_pass(request) else "context"
     return Cause(name, (), None if best[0] else best[1])
+
+
+def _type_of(concrete: Any) -> Arguments:
+    known = _traced_types.get(concrete)
+    if known is None:
+        known = _traced_types[concrete] = signatures.arguments_of(concrete.function_type)
+    return known
+
+
+def _is_least(found: list[Difference], called: Arguments) -> bool:
+    """Whether no trace that these arguments do not fit could differ from them less."""
+    if len(found) != 1:
+        return False
+    if found[0].cause == "shape":
+        return all(leaf.kind != "value" for _, leaf in leaves(called))
+    return found[0].cause == "python_value"
 
 
 def _distance(found: list[Difference]) -> tuple[int, int]:

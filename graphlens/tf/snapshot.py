@@ -8,6 +8,7 @@ the copy is made at trace time. It refers to no object of the user's. Reading it
 from __future__ import annotations
 
 import weakref
+from collections.abc import Hashable
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -54,6 +55,9 @@ class Snapshot:
         )
 
 
+# Most ops of a graph share the types of their outputs with others.
+_Types = dict[Hashable, tuple[TensorType, ...]]
+
 # Many traces can call one large function; it is copied again only when it has changed.
 _bodies: weakref.WeakKeyDictionary[tf.Graph, tuple[int, RawFunction]] = weakref.WeakKeyDictionary()
 
@@ -69,6 +73,11 @@ def take(graph: tf.Graph, variables: dict[str, Variable | None]) -> Snapshot:
     except _private.MOVED:
         library = {each.signature.name: each for each in graph.as_graph_def().library.function}
     return Snapshot(main, {name: _body(body) for name, body in library.items()})
+
+
+def forget(graph: tf.Graph) -> None:
+    """Lets go of the copy that is kept for as long as this graph lives."""
+    _bodies.pop(graph, None)
 
 
 def _body(body: Any) -> Any:
@@ -88,9 +97,9 @@ def _function(graph: tf.Graph) -> RawFunction:
     known = _bodies.get(graph)
     if known and known[0] == version:
         return known[1]
-    types: dict[TensorType, TensorType] = {}
+    types: _Types = {}
     live = graph.get_operations()
-    ops = tuple(_op(op, types) for op in live)
+    ops = tuple([_op(op, types) for op in live])
     try:
         stacks = _private.pack_stacks(live)
     except _private.MOVED:
@@ -110,13 +119,16 @@ def _function(graph: tf.Graph) -> RawFunction:
     return function
 
 
-def _op(op: tf.Operation, types: dict[TensorType, TensorType]) -> RawOp:
+def _op(op: tf.Operation, types: _Types) -> RawOp:
     serialized = _private.serialized_node(op)
     if len(serialized) > LARGEST_PLAIN_NODE and op.type == "Const":
         node = tf.compat.v1.NodeDef.FromString(serialized)
         serialized = without_tensor_data(node).SerializeToString()
-    outputs = (tensor_type(tensor.dtype, tensor.shape) for tensor in op.outputs)
-    return RawOp(serialized, tuple(types.setdefault(each, each) for each in outputs))
+    outputs = op.outputs
+    key = _private.type_key(outputs)
+    if (known := types.get(key)) is None:
+        known = types[key] = tuple([tensor_type(each.dtype, each.shape) for each in outputs])
+    return RawOp(serialized, known)
 
 
 def _result_names(structure: Any, name: str = "") -> tuple[str, ...]:

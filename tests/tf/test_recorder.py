@@ -214,6 +214,29 @@ def test_counts_stay_exact_while_details_and_graphs_are_capped(double, monkeypat
     assert kept == [1, 18, 19, 20]
 
 
+def test_the_nearest_trace_is_found_behind_a_later_one_that_differs_as_little(double):
+    with graphlens.watch() as recording:
+        for size, label in [(2, "a"), (3, "b"), (2, "b")]:
+            double(tf.ones(size), label)
+    assert recording.sites[0].history[-1].differences == ("label: 'a' -> 'b'",)
+
+
+def test_findings_last_until_the_next_trace_but_stale_values_are_checked_each_time():
+    rate = 2.0
+    scale = tf.function(lambda x: rate * x)
+    with graphlens.watch() as recording:
+        for sizes in (range(5), [5]):
+            for size in sizes:
+                scale(tf.ones(size))
+            (retracing,) = recording.findings
+            assert f"{size + 1} times" in retracing.message
+            assert recording.findings[0] is retracing
+    rate = 3.0
+    assert [each.kind for each in recording.findings] == ["retracing", "stale_value"]
+    rate = 2.0
+    assert recording.findings == [retracing]
+
+
 def test_nothing_imports_tensorflow_before_the_user_does():
     run_python("""
         import sys
@@ -242,7 +265,8 @@ def test_nothing_imports_tensorflow_before_the_user_does():
     "change",
     [
         "module._create_concrete_function = lambda a, b, c, d: build(a, b, c, d)",
-        "old = tf_stack.extract_stack; tf_stack.extract_stack = lambda stacklevel: old(stacklevel)",
+        "old = tf_stack.extract_stack; tf_stack.extract_stack = lambda stacklevel: old(stacklevel);"
+        "tf_stack._source_mapper_stacks[tf_stack._get_thread_key()] *= 2",
     ],
     ids=["found at the start", "found at a trace"],
 )

@@ -23,25 +23,38 @@ class Evidence(NamedTuple):
     graphs: dict[str, StoredGraph]
 
 
-def collect(evidence: Evidence) -> list[Finding]:
-    """By their sites' cost. A problem that nested traces show twice counts once."""
+def lasting(evidence: Evidence) -> list[Finding]:
+    """The findings that only another trace can change."""
+    return _run(_checks(evidence))
+
+
+def collect(evidence: Evidence, known: list[Finding]) -> list[Finding]:
+    """The lasting findings that are `known` and the values now stale, by their sites' cost."""
+    baked = [each for each in evidence.baked if not each[0]._is_helper]
+    found = known + _run([partial(stale.check, baked)])
+    cost = {site._key: site.seconds for site, _ in evidence.sites} if found else {}
+    return sorted(found, key=lambda each: -cost[each._site] if each._site else 0)
+
+
+def _run(checks: Iterable[Callable[[], Iterable[Finding]]]) -> list[Finding]:
+    """A problem that nested traces show twice counts once."""
     found: dict[tuple[object, ...], Finding] = {}
-    for check in _checks(evidence):
+    for check in checks:
         with optional("One check for findings"):
             for finding in check():
                 about = {"retracing": finding.fix, "stale_value": finding.message}
                 found.setdefault((finding.kind, finding._source, about.get(finding.kind)), finding)
-    cost = {site._key: site.seconds for site, _ in evidence.sites}
-    return sorted(found.values(), key=lambda each: -cost[each._site] if each._site else 0)
+    return list(found.values())
 
 
 def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[Finding]]]:
     graphs = evidence.graphs
     own = [(site, worst) for site, worst in evidence.sites if not site._is_helper]
     flagged = {site._key for site, worst in own if worst >= RETRACING_FROM}
-    for site, _ in own:
+    everywhere = [site for site, _ in own]
+    for site in everywhere:
         if site._key in flagged:
-            yield partial(retracing.at_site, site, [each for each, _ in own], graphs)
+            yield partial(retracing.at_site, site, everywhere, graphs)
         yield partial(failures.at_site, site)
         yield partial(loop_state.from_failures, site)
         # A site's graphs are alike, and reading one is slow, so its first and last stand for all.
@@ -55,4 +68,3 @@ def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[Finding]]]:
         is_covered = any(site._key in flagged or site._is_helper for site in sites)
         if sum(count for _, count in counts) >= RETRACING_FROM and not is_covered:
             yield partial(retracing.over_sites, function, sites, graphs)
-    yield partial(stale.check, [each for each in evidence.baked if not each[0]._is_helper])

@@ -9,8 +9,9 @@ import contextlib
 import importlib
 import inspect
 import re
+import sys
 import threading
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from types import FrameType
 from typing import Any, NamedTuple
 
@@ -40,6 +41,7 @@ class TraceRequest(NamedTuple):
     # An object that lives exactly as long as the `tf.function`; None for TensorFlow's helpers.
     owner: Any
     options: Any
+    context: Any
 
 
 # Seeing traces
@@ -72,13 +74,21 @@ def trace_request(args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType
         reduces_retracing=bool(options.reduce_retracing),
         owner=options.function_captures,
         options=options,
+        context=names.get("current_func_context"),
     )
 
 
 def latest_traces(request: TraceRequest) -> Iterator[Any]:
     """The concrete functions in the function's cache, newest first."""
     cache = request.options.function_cache
-    return reversed(cache._primary.values()) if cache is not None else iter(())
+    # An OrderedDict's own iterator hashes each key again, and these keys hash slowly.
+    return reversed(dict.values(cache._primary)) if cache is not None else iter(())
+
+
+def has_one_context(request: TraceRequest) -> bool:
+    """If so, TensorFlow has tried every earlier trace for this call, and none of them fits."""
+    tables = request.options.function_cache._dispatch_dict
+    return len(tables) == 1 and request.context in tables
 
 
 def is_second_pass(request: TraceRequest) -> bool:
@@ -100,6 +110,14 @@ def current_stack() -> Iterator[Frame]:
     """Innermost first, with AutoGraph's generated files mapped back to their source."""
     from tensorflow.python.util import tf_stack
 
+    mappers = getattr(tf_stack, "_source_mapper_stacks", {})
+    if len(mappers.get(threading.get_ident(), ())) == 1:
+        # With nothing to map, Python's frames do, and those further out need never be read.
+        running: FrameType | None = sys._getframe(1)
+        while running:
+            yield Frame(running.f_code.co_filename, running.f_lineno, running.f_code.co_name)
+            running = running.f_back
+        return
     stack = tf_stack.extract_stack()
     for index in reversed(range(len(stack))):
         frame = stack[index]
@@ -110,15 +128,17 @@ def pack_stacks(ops: Sequence[tf.Operation]) -> bytes:
     """The stack of each op. Interning them in C++ is far faster than reading each frame.
 
     `op.traceback` must not be kept: it points into the graph without owning it, and once the graph
-    is freed it makes a later, unrelated trace fail.
+    is freed it makes a later, unrelated trace fail. A function's `graph_debug_info` is quicker, but
+    leaves out TensorFlow's own frames, which tell apart the ops that one line makes.
     """
-    from tensorflow.python.util import tf_stack
+    from tensorflow.python.util import _tf_stack
 
-    builder = tf_stack.GraphDebugInfoBuilder()
+    # Its Python subclass would parse the bytes, only for us to serialize them again.
+    builder = _tf_stack.GraphDebugInfoBuilder()
     for index, op in enumerate(ops):
         if (stack := op.traceback) is not None:
             builder.AccumulateStackTrace("", str(index), stack)
-    return bytes(builder.Build().SerializeToString())
+    return bytes(builder.Build())
 
 
 def unpack_stacks(packed: bytes, count: int) -> list[tuple[Frame, ...]]:
@@ -165,6 +185,14 @@ def autograph_frames(error: BaseException) -> list[tuple[str, int]]:
 def serialized_node(op: tf.Operation) -> bytes:
     serialized = getattr(op, "_node_def", None)
     return serialized if isinstance(serialized, bytes) else op.node_def.SerializeToString()
+
+
+def type_key(tensors: Sequence[tf.Tensor]) -> Hashable:
+    """Equal for tensors of the same dtypes and shapes, and quicker to get than those."""
+    try:
+        return tuple([(each._dtype._type_enum, each.shape._dims) for each in tensors])
+    except MOVED:
+        return object()
 
 
 def library(graph: tf.Graph) -> dict[str, Any]:
