@@ -24,6 +24,12 @@ def store_trace(
     return known
 
 
+def forget_trace(concrete: Any) -> None:
+    """A recording or an explorer that holds the copy keeps it. A later look copies anew."""
+    _by_graph.pop(concrete.graph, None)
+    snapshot.forget(concrete.graph)
+
+
 def stored_graph_of(concrete: Any) -> StoredGraph | None:
     return None if concrete is None else _by_graph.get(concrete.graph)
 
