@@ -12,3 +12,10 @@ def graphlens_has_no_fault(recwarn):
     """graphlens turns its own faults into warnings, which must not pass unseen."""
     yield
     assert [str(each.message) for each in recwarn if "graphlens:" in str(each.message)] == []
+
+
+@pytest.fixture(scope="session")
+def samples(tmp_path_factory):
+    from tests.files.samples import Samples
+
+    return Samples(tmp_path_factory.mktemp("samples"))

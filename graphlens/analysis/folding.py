@@ -134,7 +134,8 @@ class _Folding:
         if is_removed and not self._passes_on(index, row):
             return True
         if row.node.type == "Placeholder" and not _is_plumbing(row):
-            return True
+            # Pruning a TF1 graph leaves one of these behind for each edge that closes a loop.
+            return not row.node.name.startswith("unused_control_flow_input")
         if self._level.has_results:
             return row.has_effect and not _is_plumbing(row)
         return index in self._unfolded or row.has_effect or not self._passes_on(index, row)
@@ -261,7 +262,8 @@ class _Folding:
                     Edge(source, ref.port, target, port, "data", value.brief_type, hue)
                 )
         producers = {ref.node for ref in drawn.values()}
-        for waited in self._waits[index]:
+        # Every output waits for every effect, which orders nothing of interest.
+        for waited in self._waits[index] if row.kind != "output" else ():
             if waited not in producers:
                 diagram.edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
 

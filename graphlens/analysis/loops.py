@@ -21,7 +21,11 @@ _STEPS = {"Add": "+", "AddV2": "+", "Sub": "-", "ADD": "+", "SUB": "-"}
 _COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual", "LESS", "GREATER")
 _MOST_NESTING = 20
 # Producers whose names say nothing of the value.
-_NAMELESS = ("Const", "Placeholder", "TensorList", "TensorArray", "strided_slice", "zeros")
+_NAMELESS = (
+    *("Const", "Placeholder", "TensorList", "TensorArray", "strided_slice", "zeros"),
+    *("arith.constant", "std.constant", "tfl.", "constant"),
+)
+_STAND_IN_NAMES = {"step", "state"}
 
 
 @dataclass(frozen=True, slots=True)
@@ -105,6 +109,10 @@ class _Loop:
                 if uses[name] > 1:
                     value = slot.value._replace(name=f"{name} ({uses[name]})")
                     slots[position] = replace(slot, value=value)
+        for position, slot in enumerate(slots):
+            if slot.role == "read-only" and slot.value.name in uses.keys() & _STAND_IN_NAMES:
+                value = slot.value._replace(name=f"outer {slot.value.name}")
+                slots[position] = replace(slot, value=value)
         return slots
 
     def _update(self, position: int) -> Node:
@@ -120,7 +128,8 @@ class _Loop:
         update = self._update(position)
         if self._position(self._updates[position]) == position:
             return "read-only"
-        sums_gradient = update.type == "AddN" and is_gradient(update.tensorflow_name)
+        is_sum = update.type in ("AddN", "Add", "AddV2") and "float" in update.output(0).dtype
+        sums_gradient = is_sum and is_gradient(update.tensorflow_name)
         if sums_gradient and self._readers(position) == [self._updates[position].node]:
             return "accumulator"
         if update.type == "TensorArrayWriteV3" and position in map(self._position, update.inputs):
@@ -202,6 +211,8 @@ class _Loop:
             return f"all {item}" if item else start.name or "outputs"
         if following or start.name:
             return following or start.name.rpartition("/")[2]
+        if role == "carried" and is_gradient(self._node.tensorflow_name):
+            return "gradient"
         if start.producer and not start.producer.startswith(_NAMELESS):
             return start.producer
         return "step" if role == "counter" else "state"

@@ -59,14 +59,45 @@ def _infer(nodes: Sequence[Any], bodies: Sequence[str], definitions: Mapping[str
     graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
     graph_def.library.function.extend(definitions.values())
     graph_def.node.extend(map(_without_weights, _importable(nodes, definitions)))
-    with tf.Graph().as_default() as scratch:
-        with contextlib.suppress(Exception):
-            tf.graph_util.import_graph_def(graph_def, name="")
-            main = _types_in(scratch)
+    with contextlib.suppress(Exception):
+        main = _through_loops(graph_def)
+    with contextlib.suppress(Exception), tf.Graph().as_default():
+        tf.graph_util.import_graph_def(tf.compat.v1.GraphDef(library=graph_def.library))
         for name in bodies:
             with contextlib.suppress(Exception):
                 inner[name] = _types_in(_private.function_graph(definitions[name]))
     return main, inner
+
+
+def _through_loops(graph_def: Any) -> dict[str, Any]:
+    """An import knows nothing of a TF1 loop's variables.
+
+    So each is given its starting shape, and loses the sizes that a round changes until none does.
+    """
+    nodes = {node.name: node for node in graph_def.node}
+    updates = {}
+    for merge in (node for node in graph_def.node if node.op == "Merge" and len(node.input) == 2):
+        start, update = sorted((nodes.get(n, merge) for n in merge.input), key=lambda n: n.op)
+        if (start.op, update.op) == ("Enter", "NextIteration"):
+            updates[merge.name] = update.name
+            merge.input[:] = [start.input[0]] * 2
+    while True:
+        with tf.Graph().as_default() as scratch:
+            tf.graph_util.import_graph_def(graph_def, name="")
+        is_settled = True
+        for name, update_name in updates.items():
+            given, got = (scratch.get_tensor_by_name(f"{n}:0") for n in (name, update_name))
+            loosened = given.shape.most_specific_compatible_shape(got.shape)
+            if loosened != given.shape:
+                is_settled = False
+                stand_in = graph_def.node.add(
+                    name=f"loosened_{len(graph_def.node)}", op="Placeholder"
+                )
+                stand_in.attr["dtype"].type = given.dtype.as_datatype_enum
+                stand_in.attr["shape"].shape.CopyFrom(loosened.as_proto())
+                nodes[name].input[:] = [stand_in.name] * 2
+        if is_settled:
+            return _types_in(scratch)
 
 
 def _importable(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[Any]:

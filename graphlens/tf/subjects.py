@@ -12,11 +12,12 @@ import tensorflow as tf
 from graphlens.analysis import arguments
 from graphlens.analysis.stored import Offer, StoredGraph
 from graphlens.errors import InputError, UntraceableError
-from graphlens.tf import _private, graph_def, keras_models, signatures, tracing
+from graphlens.tf import _private, graph_def, keras_models, loaded, signatures, tracing
 from graphlens.tf.stored import store, store_graph, store_trace
 
 _ACCEPTED = "a Keras model or layer, a tf.Module, a function, a tf.Graph or a GraphDef"
 _MOST_TRACES_OFFERED = 100
+_FIRST_CHOICES = ("signatures['serving_default']", "__call__")
 
 
 class Subject(NamedTuple):
@@ -42,7 +43,7 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject
     name, function = _main_function(target, bool(args or kwargs))
     traces = [] if args or kwargs else tracing.existing_traces(function)
     concrete = traces[-1] if traces else tracing.trace(function, name, args, kwargs)
-    return _traced(name, concrete, python_function=getattr(function, "python_function", None))
+    return _traced(name, concrete, "", getattr(function, "python_function", None), target)
 
 
 def other_offers(target: Any) -> Callable[[], list[Offer]]:
@@ -60,7 +61,7 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
             python_function = getattr(function, "python_function", None)
             for number, concrete in list(enumerate(traces, 1))[-_MOST_TRACES_OFFERED:]:
                 note = f"trace {number} of {len(traces)}" if len(traces) > 1 else ""
-                found.append(_traced(name, concrete, note, python_function).offer)
+                found.append(_traced(name, concrete, note, python_function, reference()).offer)
             if not traces and function.input_signature is not None:
                 graph = on_request.setdefault(name, _traced_on_request(name, function))
                 found.append(Offer(name, "", graph, "traced when chosen", is_on_request=True))
@@ -69,12 +70,15 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
     return offers
 
 
-def _traced(name: str, concrete: Any, note: str = "", python_function: Any = None) -> Subject:
+def _traced(
+    name: str, concrete: Any, note: str = "", python_function: Any = None, owner: Any = None
+) -> Subject:
     try:
         signature = arguments.signature(signatures.arguments_of(concrete.function_type))
     except _private.MOVED:
         signature = ""
-    offer = Offer(name, signature, store_trace(concrete, python_function), note)
+    graph = loaded.with_saved_names(store_trace(concrete, python_function), concrete, owner)
+    offer = Offer(name, signature, graph, note)
     return Subject(offer, (concrete, *concrete.variables))
 
 
@@ -122,7 +126,7 @@ def _main_function(target: Any, has_examples: bool) -> tuple[str, Any]:
             name for name in functions if tracing.needs_no_examples(functions[name])
         ]
     if usable:
-        name = "__call__" if "__call__" in usable else usable[0]
+        name = next((each for each in _FIRST_CHOICES if each in usable), usable[0])
         return name, functions[name]
     if functions:
         raise InputError(

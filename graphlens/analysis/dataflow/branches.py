@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
@@ -77,7 +78,8 @@ def _regions(shop: Workshop) -> list[_Region]:
         return guards.get(ref.node)
 
     for index, node in enumerate(shop.nodes):
-        if not entries and index not in predicates:
+        # A ControlTrigger fires whether or not its inputs ran.
+        if (not entries and index not in predicates) or node.type == "ControlTrigger":
             continue
         found = [guard_of(ref) for ref in node.inputs]
         if node.type in MERGES and not node.only_routes and len(set(found)) > 1:
@@ -92,6 +94,9 @@ def _regions(shop: Workshop) -> list[_Region]:
         if guard:
             guards[index] = guard
             regions[guard.predicate].members[index] = guard.port
+            if predicates.get(index) == guard.predicate:
+                # A gradient switches again on what the branch has settled already.
+                shop.route(index, node.inputs[0], node.inputs[0])
         elif index in predicates:
             predicate = entries[index] = predicates[index]
             regions.setdefault(predicate, _Region(predicate)).switches.append(index)
@@ -129,7 +134,9 @@ def _stages(function: Function, region: _Region) -> list[_Region]:
         before = [
             each for each in (*(r.node for r in node.inputs), *node.controls) if each in stage
         ]
-        stage[index] = max((stage[e] + (e in region.merges) for e in before), default=0)
+        is_inside = index in region.members or index in region.merges
+        leaves = [e in region.merges or (e in region.members and not is_inside) for e in before]
+        stage[index] = max(map(operator.add, map(stage.get, before), leaves), default=0)
         for each in before:
             readers.setdefault(each, []).append(index)
     # The shapes and zeros of a gradient could run early, but belong with their readers.
@@ -206,5 +213,5 @@ def _name(shop: Workshop, region: _Region) -> str:
     if not scope or own != "pred_id":
         scope = first.name.rpartition("/")[0] or "cond"
     if is_gradient(first.tensorflow_name) and not is_gradient(scope):
-        scope = f"{first.name.partition('/')[0]}/{scope}_grad"
+        scope = f"{''.join(first.name.partition('gradients/')[:2])}{scope}_grad"
     return shop.free_name(scope)

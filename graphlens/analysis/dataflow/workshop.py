@@ -66,7 +66,7 @@ class Workshop:
         taken = {self.nodes[old].name for old in position}
         for old in position:
             node = self.nodes[old]
-            short = node.name.removeprefix(f"{owner}/")
+            short = node.name.removeprefix(f"{owner.removesuffix('_grad')}/")
             nodes.append(
                 replace(
                     node,

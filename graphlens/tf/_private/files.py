@@ -24,8 +24,8 @@ def is_loaded_model(candidate: Any) -> bool:
 
 def tracked_children(parent: Any) -> Iterator[tuple[str, Any]]:
     """What a checkpoint would save under an object, by name."""
-    for reference in getattr(parent, "_checkpoint_dependencies", ()):
-        yield reference.name, reference.ref
+    if hasattr(parent, "_trackable_children"):
+        yield from parent._trackable_children().items()
 
 
 def resource_handle(resource: Any) -> Any:

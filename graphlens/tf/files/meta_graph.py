@@ -162,7 +162,7 @@ class MetaGraph:
 
     def listings(self, folder: Path) -> Iterator[Listing]:
         signatures = [
-            (key, signature_defs.summary(self._proto.signature_def[key]))
+            (key + self._suffix, signature_defs.summary(self._proto.signature_def[key]))
             for key in (offer.name for offer in self.signatures)
         ]
         tables = self._objects.tables() if self._objects else self._v1_tables.items()
@@ -177,7 +177,7 @@ class MetaGraph:
             ("Assets", assets),
         ):
             if rows:
-                yield Listing(title + self._suffix, rows)
+                yield Listing(title, rows)
 
     def _variables(self) -> Iterator[tuple[str, str]]:
         for key, variable in self._objects.variables():

@@ -9,7 +9,7 @@ from pathlib import Path
 from typing import Any
 
 from graphlens.analysis import model_file
-from graphlens.analysis.model_file import Contents, Counts, ModelFile, choices
+from graphlens.analysis.model_file import Contents, Counts, Listing, ModelFile, choices
 from graphlens.analysis.stored import Offer
 from graphlens.errors import InputError
 from graphlens.tf import op_types
@@ -43,9 +43,17 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
         format_name,
         description,
         functools.partial(_counts, protos[0].graph_def, (format_name != "graphdef") * len(protos)),
-        [listing for graph in graphs for listing in graph.listings(path.parent)],
+        _merged([listing for graph in graphs for listing in graph.listings(path.parent)]),
         open_file,
     )
+
+
+def _merged(listings: Sequence[Listing]) -> list[Listing]:
+    """Meta graphs share their variables and assets."""
+    rows: dict[str, dict[str, str]] = {}
+    for listing in listings:
+        rows.setdefault(listing.title, {}).update(listing.rows)
+    return [Listing(title, list(each.items())) for title, each in rows.items()]
 
 
 def _counts(graph_def: Any, meta_graphs: int) -> Counts:

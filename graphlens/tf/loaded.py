@@ -1,0 +1,95 @@
+"""Names the inputs, variables and tables of what `tf.saved_model.load` gave, as its file would."""
+
+from __future__ import annotations
+
+import contextlib
+import weakref
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.analysis import resources
+from graphlens.analysis.stored import StoredGraph
+from graphlens.model import Program, Variable
+from graphlens.tf import _private, convert
+from graphlens.tf._private import files as private
+from graphlens.tf.files.object_graph import checkpoint_key, variable_name
+from graphlens.tf.signatures import tensor_type
+from graphlens.tf.stored import store_graph
+
+# An explorer asks for its graphs again after every cell.
+_named: weakref.WeakKeyDictionary[StoredGraph, dict[bool, StoredGraph]]
+_named = weakref.WeakKeyDictionary()
+
+
+def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGraph:
+    """`model` is what the function belongs to, or None. Any other graph comes back as it is."""
+    has_model = private.is_loaded_model(model)
+    is_wrapped = type(concrete).__name__ == "WrappedFunction"
+    if not has_model and not is_wrapped:
+        return graph
+    known = _named.setdefault(graph, {})
+    if has_model not in known:
+        keys: dict[str, str] = {}
+        variables: dict[str, Variable] = {}
+        with contextlib.suppress(*_private.MOVED):
+            inputs = [tensor.op.name for tensor in concrete.inputs]
+            if is_wrapped:
+                given = zip(inputs, private.argument_keys(concrete), strict=False)
+                keys = {name: key for name, key in given if key}
+            if has_model:
+                by_handle = dict(_resources(model))
+                bound = zip(reversed(inputs), reversed(concrete.captured_inputs), strict=False)
+                variables = {n: by_handle[id(h)] for n, h in bound if id(h) in by_handle}
+                variables |= _v1_tables(model, concrete)
+        known[has_model] = _renamed(graph.snapshot, keys, variables)
+    return known[has_model]
+
+
+def _renamed(snapshot: Any, keys: dict[str, str], variables: dict[str, Variable]) -> StoredGraph:
+    main = replace(snapshot.main, captures=snapshot.main.captures | variables)
+    renamed = replace(snapshot, main=main)
+
+    def read() -> Program:
+        return resources.with_input_keys(convert.program(renamed), keys)
+
+    return StoredGraph(read, renamed.size, snapshot=renamed)
+
+
+def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
+    for path, part in _parts(model):
+        if isinstance(part, tf.Variable):
+            name = variable_name(part.name.removesuffix(":0"), checkpoint_key(path))
+            variable = Variable(name, tensor_type(part.dtype, part.shape))
+            yield from ((id(handle), variable) for handle in _private.variable_handles(part))
+        elif (handle := private.resource_handle(part)) is not None:
+            assets = (each for _, each in _parts(part) if isinstance(each, tf.saved_model.Asset))
+            names = [Path(each.asset_path.numpy().decode(errors="replace")).name for each in assets]
+            yield id(handle), resources.table(".".join(path), names)
+
+
+def _parts(root: Any) -> list[tuple[tuple[str, ...], Any]]:
+    """Each tracked object with the shortest path to it, by which a checkpoint names it."""
+    found: list[tuple[tuple[str, ...], Any]] = [((), root)]
+    seen = {id(root)}
+    for path, parent in found:
+        for name, child in private.tracked_children(parent):
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(((*path, name), child))
+    return found
+
+
+def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:
+    """A TF1 signature is cut from the whole graph, which alone has the tables' initialisers."""
+    whole = getattr(model, "graph", None)
+    has_table = any(resources.is_table(op.type) for op in concrete.graph.get_operations())
+    if not has_table or not isinstance(whole, tf.Graph):
+        return {}
+    nodes = store_graph(whole).program().main.nodes
+    return {
+        n.tensorflow_name: n.variable for n in nodes if n.variable and resources.is_table(n.type)
+    }
