@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
 import weakref
 from typing import Any, NamedTuple
 
+from graphlens.analysis import tally
 from graphlens.analysis.arguments import DIFFERENCES, Arguments, Difference, differences, leaves
 from graphlens.analysis.findings.stale import BakedValues
 from graphlens.tf import _private, signatures
+from graphlens.tf.stored import forget_trace
 
 # Comparing with every earlier trace would make each new one slower than the last.
 _MOST_COMPARED = 16
@@ -24,6 +27,9 @@ class FunctionState:
         self.baked: BakedValues | None = None
         # Finds a trace with the same arguments, however long ago it was.
         self.hashes: set[int] = set()
+        self.traces = 0
+        # The latest concrete functions, not counting the first, which are never forgotten.
+        self.latest: collections.deque[weakref.ref[Any]] = collections.deque()
 
 
 class Cause(NamedTuple):
@@ -47,6 +53,14 @@ def remember(state: FunctionState, concrete: Any, traced: Arguments) -> None:
     """Types are read now, while the objects among the arguments are alive."""
     _traced_types[concrete] = traced
     state.hashes.add(hash(traced))
+    state.traces += 1
+    if state.traces > tally.KEPT_AT_EACH_END:
+        state.latest.append(weakref.ref(concrete))
+    # TensorFlow keeps every trace while the function lives, and our copies must not grow with it.
+    is_full = len(state.latest) > max(tally.KEPT_AT_EACH_END, _MOST_COMPARED)
+    if is_full and (old := state.latest.popleft()()) is not None:
+        _traced_types.pop(old, None)
+        forget_trace(old)
 
 
 def cause_of(request: _private.TraceRequest, state: FunctionState, called: Arguments) -> Cause:

@@ -13,6 +13,7 @@ from tensorflow.python.eager.polymorphic_function import tracing_compilation
 import graphlens
 from graphlens.analysis import recording as limits
 from graphlens.analysis import tally
+from graphlens.tf.stored import stored_graph_of
 from tests import stories
 from tests.fresh_python import run_python
 
@@ -212,6 +213,15 @@ def test_counts_stay_exact_while_details_and_graphs_are_capped(double, monkeypat
     assert [trace.number for trace in site.history] == [1, 2, 3, 18, 19, 20]
     kept = [trace.number for trace in site.history if trace._graph_key in recording._graphs()]
     assert kept == [1, 18, 19, 20]
+
+
+def test_a_living_function_keeps_copies_of_its_first_and_latest_graphs_only(double, monkeypatch):
+    monkeypatch.setattr(tally, "KEPT_AT_EACH_END", 3)
+    with graphlens.watch():
+        traces = [double.get_concrete_function(number) for number in range(24)]
+    forgotten = [number for number, each in enumerate(traces) if not stored_graph_of(each)]
+    assert forgotten == [3, 4, 5, 6, 7]
+    assert graphlens.trace(traces[5]).find("Const")
 
 
 def test_the_nearest_trace_is_found_behind_a_later_one_that_differs_as_little(double):
