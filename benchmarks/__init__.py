@@ -1,0 +1,1 @@
+"""Measures graphlens against its targets, and beside its peers. See docs/performance.md."""
