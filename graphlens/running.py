@@ -7,7 +7,7 @@ from typing import Any
 
 from graphlens.analysis.graph import Graph, Op
 from graphlens.analysis.probe import Probe
-from graphlens.errors import InputError, warn
+from graphlens.errors import InputError, optional, warn
 
 _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -83,6 +83,10 @@ def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[
 
 def probe_of(graph: Graph, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
     """None unless the example inputs are real values."""
+    from graphlens.tf.replay import probing
+
+    with optional("Running the example inputs"):
+        return probing.probe_of(graph, args, kwargs)
     return None
 
 

@@ -61,6 +61,12 @@ def likely_key(name: str, others: Sequence[Path]) -> str:
     return name.replace("__", "/") + ":0" * is_suffixed
 
 
+def label(path: Path) -> str:
+    """`dense/bias:0` or `layers[2].bias`; empty for a tensor that has no key."""
+    parts = (f".{key}" if isinstance(key, str) else f"[{key}]" for key in path)
+    return "".join(parts).removeprefix(".") if has_keys([path]) else ""
+
+
 def written(argument: str, path: Path) -> str:
     """As in Python: `weights['dense'][0]`."""
     return argument + "".join(f"[{key!r}]" for key in path)

@@ -1,4 +1,4 @@
-"""Makes the `TensorSpec`s of an input_signature from an example."""
+"""Makes an input_signature from an example, and reads the keys of a traced one."""
 
 from __future__ import annotations
 
@@ -20,6 +20,22 @@ def spec_like(value: Any) -> Any:
     names = keys.names(paths) if keys.has_keys(paths) else [None] * len(paths)
     specs = iter([_spec(path, leaf, name) for (path, leaf), name in zip(found, names, strict=True)])
     return _packed(value, specs)
+
+
+def input_keys(graph: tf.Graph) -> dict[str, str]:
+    """By placeholder name, the key of each input that came in a dict, as the user wrote it."""
+    positional, by_keyword = getattr(graph, "structured_input_signature", None) or ((), {})
+    labels = []
+    for argument in (*positional, *(by_keyword[name] for name in sorted(by_keyword))):
+        for path, leaf in keys.leaves(argument):
+            parts = tf.nest.flatten(leaf, expand_composites=True)
+            count = sum(isinstance(part, tf.TypeSpec) for part in parts)
+            labels += [keys.label(path) if count == 1 else ""] * count
+    captured = {id(inner) for _, inner in getattr(graph, "captures", ())}
+    inputs = [tensor for tensor in getattr(graph, "inputs", ()) if id(tensor) not in captured]
+    # A variable that is passed twice is one input, and then the two no longer line up.
+    pairs = zip(inputs, labels, strict=False) if len(inputs) >= len(labels) else ()
+    return {tensor.op.name: label for tensor, label in pairs if label}
 
 
 def _packed(value: Any, specs: Iterator[Any]) -> Any:

@@ -22,6 +22,12 @@ def place_of(visit: Visit) -> Place:
     return (*place_of_call(visit.call), visit.node.tensorflow_name)
 
 
+def callers(visit: Visit) -> list[Visit]:
+    """The ops whose bodies hold this one, outermost first."""
+    caller = visit.call.caller
+    return [*callers(caller), caller] if caller else []
+
+
 def around(places: Iterable[Place]) -> set[Place]:
     """The bodies that hold these ops or bodies, at every depth."""
     return {place[:end] for place in places for end in range(0, len(place) + 1, 2)}

@@ -24,7 +24,7 @@ MOST_BYTES = 2**30
 _BYTES_FOR_A_ROW = 112
 
 
-def is_array(held: TensorType) -> bool:
+def _is_array(held: TensorType) -> bool:
     """A TensorList, a dataset or a variable's handle has no NumPy form."""
     return held.dtype not in ("variant", "resource")
 
@@ -39,7 +39,7 @@ def tap(
     arguments = Signature(library.concrete, graph._offer.name).flat_inputs(args, kwargs)
     taps = Taps(visits)
     notes = watching.run(library, taps.watches(), arguments)
-    if empty := [visit.path for visit in visits if not _array_ports(visit)]:
+    if empty := [visit.path for visit in visits if not array_ports(visit)]:
         others = f", like {counted(len(empty) - 1, 'other op')}," if len(empty) > 1 else ""
         notes.append(
             f"'{empty[0]}'{others} gives no array, but a TensorList, a handle or nothing, so "
@@ -64,7 +64,7 @@ class Taps:
         return {place: self._watch(visits) for place, visits in by_body.items()}
 
     def _watch(self, visits: Sequence[Visit]) -> Watch:
-        ports = [(visit.path, visit.node.tensorflow_name, _array_ports(visit)) for visit in visits]
+        ports = [(visit.path, visit.node.tensorflow_name, array_ports(visit)) for visit in visits]
 
         def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
             return [outputs[name][port] for _, name, kept in ports for port in kept]
@@ -99,8 +99,8 @@ class Taps:
         return {path: _arranged(v, self._rows.pop(path)) for path, v in self._visits.items()}
 
 
-def _array_ports(visit: Visit) -> list[int]:
-    return [port for port, held in enumerate(visit.node.outputs) if is_array(held)]
+def array_ports(visit: Visit) -> list[int]:
+    return [port for port, held in enumerate(visit.node.outputs) if _is_array(held)]
 
 
 def _own(value: Any) -> Any:
@@ -119,7 +119,7 @@ def _gibibytes(count: int) -> str:
 
 def _arranged(visit: Visit, rows: list[list[Any]]) -> Any:
     """An op with several outputs gives a tuple, with one item for each."""
-    kept = _array_ports(visit)
+    kept = array_ports(visit)
     if not kept:
         return [None] * len(rows)
     outputs = [

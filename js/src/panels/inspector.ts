@@ -1,5 +1,6 @@
 // All that is known about the selected box.
 
+import { countOf } from "../layout/text.ts";
 import type { Palette } from "../plot/palette.ts";
 import { CATEGORY_NAMES } from "../plot/palette.ts";
 import type { Graph, Level, Row, Slot } from "../schema.ts";
@@ -7,6 +8,8 @@ import { at } from "../schema.ts";
 import type { Box, Instance } from "../visible/tree.ts";
 import { nameOf } from "../visible/tree.ts";
 import { button, counted, fill, h } from "./dom.ts";
+import { ValuesPanel } from "./values.ts";
+import { codeFor } from "./values-code.ts";
 
 export interface InspectorActions {
   reveal(id: string): void;
@@ -59,13 +62,24 @@ function slotRows(slots: Slot[]): (HTMLElement | string)[][] {
 }
 
 export class Inspector {
-  readonly element = h("div", { class: "facts", "aria-live": "polite" });
+  readonly element = h("div", "facts");
+  // The values sit between these two, and keep their place in the page while both change.
+  readonly #head = h("div", { "aria-live": "polite" });
+  readonly #details = h("div");
+  readonly #values: ValuesPanel;
+  #shown: string | undefined;
 
-  constructor(readonly actions: InspectorActions) {}
+  constructor(readonly actions: InspectorActions) {
+    this.#values = new ValuesPanel(actions);
+    fill(this.element, [this.#values.whole, this.#head, this.#values.own, this.#details]);
+  }
 
   show(box: Box | undefined, palette: Palette): void {
-    fill(this.element, box?.home ? this.#describe(box, box.home) : this.#guide(palette));
-    this.element.scrollTop = 0;
+    fill(this.#head, box?.home ? this.#introduce(box) : this.#guide(palette));
+    fill(this.#details, box?.home ? this.#describe(box, box.home) : []);
+    this.#values.show(box, palette);
+    if (box?.id !== this.#shown) this.element.scrollTop = 0;
+    this.#shown = box?.id;
   }
 
   #guide(palette: Palette): HTMLElement[] {
@@ -81,20 +95,19 @@ export class Inspector {
     return [
       h(
         "p",
-        "empty",
+        "guide",
         "Click a box with a + to open it, or an op to inspect it. Drag to pan; Ctrl or ⌘ with the wheel zooms.",
       ),
       h("div", "legend", swatches),
     ];
   }
 
-  #describe(box: Box, home: Instance): (HTMLElement | false)[] {
+  #introduce(box: Box): (HTMLElement | false)[] {
     const { row, item } = box;
     const op = row?.op;
     const source = box.tree.graph.sources[op?.source ?? -1];
-    const inner = box.tree.graph.levels[op?.level ?? -1];
+    const count = countOf(box);
     const name = op && item.kind !== "op" ? op.type : nameOf(box);
-    const slot = home.level.slots[item.ports?.length === 1 ? at(item.ports, 0) : -1];
     const whole = button(
       "Whole view",
       { class: "tool", title: "Give this box the whole view" },
@@ -118,6 +131,16 @@ export class Inspector {
       !!op?.change && h("p", "", h("b", "", "Difference: "), op.change),
       !!op?.hint && h("p", "", op.hint),
       !!source && h("div", "source", h("span", "faint", source.place), h("code", "", source.text)),
+      !!count && h("p", "", h("b", "", "On the example inputs: "), count),
+    ];
+  }
+
+  #describe(box: Box, home: Instance): HTMLElement[] {
+    const { row, item } = box;
+    const op = row?.op;
+    const inner = box.tree.graph.levels[op?.level ?? -1];
+    const slot = home.level.slots[item.ports?.length === 1 ? at(item.ports, 0) : -1];
+    return [
       ...this.#control(box, inner),
       ...table("In the loop", slotRows(slot ? [slot] : [])),
       ...(row && !inner?.slots.length ? table("Inputs", this.#inputs(row, home)) : []),
@@ -128,6 +151,7 @@ export class Inspector {
       ),
       ...table("Attributes", op?.attributes ?? []),
       ...table("Path", op ? [[h("code", "", box.id)]] : []),
+      ...codeFor(box, this.actions.canProbe()),
     ];
   }
 

@@ -1,0 +1,109 @@
+"""Answers an explorer's questions by running its graph on the example inputs."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.analysis.graph import Graph
+from graphlens.analysis.probe import NonFinite, Run
+from graphlens.analysis.walk import Visit, visits
+from graphlens.errors import InputError
+from graphlens.tf._private import replay as private
+from graphlens.tf.replay import places, tapping, watching
+from graphlens.tf.replay.non_finite import Search
+from graphlens.tf.replay.original import Library
+from graphlens.tf.replay.places import Place
+from graphlens.tf.replay.signature import Signature
+from graphlens.tf.replay.watching import Watch
+
+
+def probe_of(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Probe | None:
+    live: Any = graph._live
+    if not live or not tf.executing_eagerly():
+        return None
+    try:
+        arguments = Signature(live[0], graph._offer.name).flat_inputs(args, kwargs)
+    except InputError:
+        return None
+    # Each question would take the next item from an iterator.
+    handles = [tensor for tensor in arguments if tensor.dtype == tf.resource]
+    is_repeatable = all(private.eager_handle_contents(handle) for handle in handles)
+    return Probe(graph, arguments, kept=(args, kwargs)) if is_repeatable else None
+
+
+class Probe:
+    def __init__(self, graph: Graph, arguments: Sequence[tf.Tensor], kept: object) -> None:
+        self._graph = graph
+        self._arguments = arguments
+        # A variable that is an argument lives only as long as its Python object.
+        self._kept = kept
+
+    def count(self) -> Run:
+        return self._run({})
+
+    def rows(self, path: str, port: int) -> tuple[Run, Visit, Sequence[Any]]:
+        (visit,) = places.locate(self._graph._program, [path])
+        if port not in tapping.array_ports(visit):
+            raise InputError("This output is no array. Select the op that reads it.")
+        taps = tapping.Taps([visit])
+        run = self._run(taps.watches())
+        rows = taps.values()[path]
+        return run, visit, rows[port] if isinstance(rows, tuple) else rows
+
+    def non_finite(self) -> tuple[Run, list[NonFinite]]:
+        search = Search(self._watchable())
+        try:
+            run = self._run(search.watches(), is_checked=False)
+        except InputError as error:
+            # A NaN is a likely reason for the failure.
+            if not search.found():
+                raise
+            run = Run([], [str(error)])
+        return run, search.found()
+
+    def _watchable(self) -> Iterable[Visit]:
+        for visit in visits(self._graph._program):
+            if not visit.is_dead and not any(map(_is_threaded, places.callers(visit))):
+                yield visit
+
+    def _run(self, watches: Mapping[Place, Watch], is_checked: bool = True) -> Run:
+        counts: list[tuple[Visit, dict[str, int]]] = []
+        watches = dict(watches)
+        unseen = []
+        for visit in self._watchable():
+            if visit.node.kind in ("loop", "choice"):
+                runs = {body.role: 0 for body in visit.node.bodies}
+                counts.append((visit, runs))
+                for role in runs:
+                    place = (*places.place_of(visit), role)
+                    watches[place] = _counting(watches.get(place), runs, role)
+            elif _is_threaded(visit) and not is_checked:
+                unseen.append(f"The inside of '{visit.path}' is left out: it runs on many threads.")
+        library = Library(self._graph, "run")
+        try:
+            return Run(counts, watching.run(library, watches, self._arguments, is_checked) + unseen)
+        except tf.errors.OpError as error:
+            raise InputError(f"The run failed on the example inputs: {_reason(error)}") from None
+
+
+def _is_threaded(visit: Visit) -> bool:
+    return watching.is_threaded(visit.node.type)
+
+
+def _counting(watch: Watch | None, runs: dict[str, int], role: str) -> Watch:
+    def receive(*arrays: Any) -> None:
+        runs[role] += 1
+        if watch:
+            watch.receive(*arrays)
+
+    return Watch(watch.pick if watch else lambda _outputs: [], receive)
+
+
+def _reason(error: tf.errors.OpError) -> str:
+    """The message without TensorFlow's stacks and node tags."""
+    last = error.message.rpartition("\n\n")[2].partition("\n\t [[")[0]
+    return re.sub(r"\{\{.*?\}\}| \[Op:.*", "", last).strip()

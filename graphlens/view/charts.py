@@ -1,0 +1,297 @@
+"""Draws one op's values: a heat map of step by unit, the range at each step, and one step alone."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+import plotly.graph_objects as go
+
+from graphlens.analysis.wording import counted
+
+# More than this cannot be told apart in the side bar, so neighbours are averaged.
+_MOST_STEPS = 400
+_MOST_UNITS = 256
+_MOST_LISTED = 6
+
+# Each of these reads on a light and on a dark ground. The page colours the text.
+_LINE = "#3d8bfd"
+_BAND = "rgba(61, 139, 253, 0.25)"
+_GRID = "rgba(128, 138, 152, 0.25)"
+_NON_FINITE = "#ff1fd0"
+_MARGIN = {"l": 42, "r": 46, "t": 18, "b": 32}
+_AXIS = {"fixedrange": True, "gridcolor": _GRID, "zeroline": False, "exponentformat": "e"}
+
+
+class _Frames(NamedTuple):
+    """The values as a sequence: the runs of an op in a loop, else slices of its one value."""
+
+    frames: Sequence[Any]
+    step: str
+    unit: str
+    # The heat map shows one index of the first axis, usually one example of a batch.
+    slices: int
+    chosen: int
+    is_sliced: bool
+
+    def units(self, frame: Any) -> Any:
+        if not self.is_sliced:
+            return frame.ravel()
+        return frame[self.chosen : self.chosen + 1].ravel()
+
+
+def describe(rows: Sequence[Any], in_loop: bool, index: int) -> dict[str, Any]:
+    """An `index` below 0 asks for the example in which a NaN or an Inf first appears."""
+    if not len(rows):
+        return {"summary": "It never ran on these inputs."}
+    shapes = {row.shape for row in rows}
+    shape = "of varying shape" if len(shapes) > 1 else "×".join(map(str, rows[0].shape))
+    runs = "Ran once" if len(rows) == 1 else f"Ran {counted(len(rows), 'time')}"
+    summary = f"{runs}, {'' if len(shapes) > 1 or not shape else 'shape '}{shape or 'a scalar'}."
+    if not any(row.size for row in rows):
+        return {"summary": f"{summary} It holds no numbers."}
+    if rows[0].dtype == object or (len(rows) == 1 and rows[0].size == 1):
+        return {"summary": summary, "steps": [_listing(step, rows) for step in _bins(len(rows))]}
+    if rows[0].dtype.kind == "c":
+        summary += " The charts show magnitudes."
+    frames = _frames(rows, in_loop, index)
+    with np.errstate(all="ignore"):
+        described = _charts(frames)
+    return {"summary": summary + described.pop("remark"), **described}
+
+
+def _frames(rows: Sequence[Any], in_loop: bool, index: int) -> _Frames:
+    step, unit = "step", "unit"
+    if len(rows) == 1 and (not in_loop or rows[0].ndim < 2):
+        # Batch, time and features is the commonest order of three axes.
+        axis = 1 if rows[0].ndim > 2 else 0
+        step = f"axis {axis}" if rows[0].ndim > 1 else "index"
+        unit = f"axis {axis + 1}" if rows[0].ndim <= 3 else "other axes"
+        rows = np.moveaxis(rows[0], axis, 0)
+    is_sliced = all(row.ndim > 1 for row in rows)
+    slices = max(len(row) for row in rows) if is_sliced else 1
+    if index < 0 and is_sliced:
+        index = _first_spoilt(rows)
+    return _Frames(rows, step, unit, slices, min(max(index, 0), slices - 1), is_sliced)
+
+
+def _first_spoilt(rows: Sequence[Any]) -> int:
+    spoilt = (np.nonzero(~np.isfinite(_numbers(row)))[0] for row in rows)
+    return next((int(indexes[0]) for indexes in spoilt if indexes.size), 0)
+
+
+def _bins(count: int, most: int = _MOST_STEPS) -> list[range]:
+    size = max(math.ceil(count / most), 1)
+    return [range(start, min(start + size, count)) for start in range(0, count, size)]
+
+
+def _numbers(array: Any) -> Any:
+    return np.asarray(np.abs(array) if array.dtype.kind == "c" else array, dtype=np.float64)
+
+
+def _charts(frames: _Frames) -> dict[str, Any]:
+    steps = _bins(len(frames.frames))
+    width = max(len(frames.units(frame)) for frame in frames.frames)
+    units = _bins(width, _MOST_UNITS)
+    columns, spoilt, ranges, texts = [], [], [], []
+    for step in steps:
+        part = [frames.frames[each] for each in step]
+        column, is_spoilt = _column([_numbers(frames.units(frame)) for frame in part], units)
+        numbers = np.concatenate([_numbers(frame).ravel() for frame in part])
+        finite = numbers[np.isfinite(numbers)]
+        spread = (finite.min(), finite.mean(), finite.max()) if finite.size else (np.nan,) * 3
+        columns.append(column)
+        spoilt.append(is_spoilt)
+        ranges.append((*spread, finite.size < numbers.size))
+        texts.append(_step(frames.step, step, _statistics(numbers, spread)))
+    x = [step.start for step in steps]
+    y = [unit.start for unit in units]
+    is_plain = all(frame.size <= 1 for frame in frames.frames)
+    figure = go.Figure(layout=_layout(frames, x, is_plain))
+    _add_ranges(figure, x, np.array(ranges, dtype=float).T, is_plain)
+    described: dict[str, Any] = {"steps": texts, "slices": frames.slices, "slice": frames.chosen}
+    if not is_plain:
+        _add_heat_map(figure, frames, x, y, np.array(columns).T, np.array(spoilt).T)
+        described["profile"] = _profile(frames, y).to_dict()
+    sizes = [(len(steps[0]), "steps"), (len(units[0]), "units")]
+    merged = " and ".join(f"{size} {noun}" for size, noun in sizes if size > 1)
+    remark = f" Each point is the mean of {merged}." if merged else ""
+    if any(each[3] for each in ranges):
+        remark += " Pink marks NaN and Inf."
+    return {**described, "figure": figure.to_dict(), "remark": remark}
+
+
+def _column(vectors: Sequence[Any], units: Sequence[range]) -> tuple[Any, Any]:
+    """The mean of each group of units, and whether a NaN or an Inf is among them."""
+    size = len(units[0])
+    sums, counts, spoilt = np.zeros((3, len(units)))
+    for vector in vectors:
+        groups, is_finite = np.arange(len(vector)) // size, np.isfinite(vector)
+        sums += np.bincount(groups[is_finite], vector[is_finite], len(units))
+        counts += np.bincount(groups[is_finite], minlength=len(units))
+        spoilt += np.bincount(groups[~is_finite], minlength=len(units))
+    return sums / counts, spoilt > 0
+
+
+def _statistics(numbers: Any, spread: Sequence[float]) -> str:
+    if numbers.size == 1:
+        return {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}.get(text := f"{numbers[0]:.7g}", text)
+    low, mean, high = spread
+    parts = []
+    for name, test in (("NaN", np.isnan), ("Inf", np.isinf)):
+        if count := int(test(numbers).sum()):
+            parts.append(f"{count:,} {name}")
+    if np.isfinite(low):
+        parts.append(f"{low:.3g} to {high:.3g}, mean {mean:.2g}")
+    return ", ".join(parts) or "empty"
+
+
+def _step(noun: str, step: range, text: str) -> dict[str, Any]:
+    span = f"{step.start}–{step[-1]}" if len(step) > 1 else str(step.start)
+    label = f"{noun} = {span}" if noun.startswith("axis") else f"{noun} {span}"
+    return {"start": step.start, "label": label, "text": text}
+
+
+def _listing(step: range, rows: Sequence[Any]) -> dict[str, Any]:
+    row = np.asarray(rows[step.start])
+    items = itertools.islice(row.flat, _MOST_LISTED)
+    texts = [
+        repr(item[:200].decode(errors="replace")) if isinstance(item, bytes) else str(item)
+        for item in items
+    ]
+    return _step("step", step[:1], ", ".join(texts + ["…"] * (row.size > _MOST_LISTED)))
+
+
+def _plain(array: Any) -> Any:
+    """JSON has no NaN, and few digits keep the message small."""
+    if array.ndim > 1:
+        return [_plain(row) for row in array]
+    return [float(f"{each:.5g}") if math.isfinite(each) else None for each in array.tolist()]
+
+
+def _title(text: str, y: float) -> dict[str, Any]:
+    place = {"xref": "paper", "yref": "paper", "x": 0, "y": y, "xanchor": "left"}
+    return {"text": text, "showarrow": False, "yanchor": "bottom", "borderpad": 0, **place}
+
+
+def _base(height: int) -> dict[str, Any]:
+    return {
+        "template": {},
+        "height": height,
+        "margin": _MARGIN,
+        "showlegend": False,
+        "dragmode": False,
+        "font": {"size": 11},
+        "paper_bgcolor": "rgba(0, 0, 0, 0)",
+        "plot_bgcolor": "rgba(0, 0, 0, 0)",
+    }
+
+
+def _counting_axis(title: str, values: Sequence[int]) -> dict[str, Any]:
+    """With ticks at whole numbers only."""
+    half = (values[1] - values[0]) / 2 if len(values) > 1 else 0.5
+    return _AXIS | {
+        "title": {"text": title, "standoff": 2, "font": {"size": 11}},
+        "range": [-half, values[-1] + half],
+        "showgrid": False,
+        "dtick": 1 if values[-1] < 6 else None,
+    }
+
+
+def _layout(frames: _Frames, x: Sequence[int], is_plain: bool) -> dict[str, Any]:
+    whole = ", all examples" if frames.slices > 1 else ""
+    top = 1.0 if is_plain else 0.27
+    return _base(160 if is_plain else 270) | {
+        "xaxis": _counting_axis(frames.step, x),
+        "yaxis": _AXIS | {"domain": [0, top], "nticks": 5 if is_plain else 4},
+        "annotations": [_title("Value" if is_plain else f"Range and mean{whole}", top)],
+    }
+
+
+def _add_ranges(figure: Any, x: Sequence[int], ranges: Any, is_plain: bool) -> None:
+    low, mean, high = _plain(ranges[:3])
+    if not is_plain or x[1:2] not in ([1], []):
+        # A filled band would be drawn across the steps that have no finite value.
+        for is_gap, group in itertools.groupby(range(len(x)), lambda i: low[i] is None):
+            if not is_gap:
+                part = list(group)
+                figure.add_scatter(
+                    name="range",
+                    x=[x[i] for i in (*part, *part[::-1])],
+                    y=[low[i] for i in part] + [high[i] for i in part[::-1]],
+                    mode="lines",
+                    line={"width": 1, "color": _BAND},
+                    fill="toself",
+                    fillcolor=_BAND,
+                    hoverinfo="skip",
+                )
+    figure.add_scatter(
+        name="mean",
+        x=x,
+        y=mean,
+        mode="lines+markers" if len(x) <= 40 else "lines",
+        line={"width": 1.5, "color": _LINE},
+        marker={"size": 4},
+        hovertemplate="%{x}: %{y}<extra></extra>",
+    )
+    half = (x[1] - x[0]) / 2 if len(x) > 1 else 0.5
+    for is_spoilt, group in itertools.groupby(range(len(x)), lambda i: ranges[3][i]):
+        if is_spoilt:
+            part = list(group)
+            span = {"x0": x[part[0]] - half, "x1": x[part[-1]] + half, "y0": 0, "y1": 1}
+            paint = {"fillcolor": _NON_FINITE, "opacity": 0.3, "line": {"width": 0}}
+            figure.add_shape(type="rect", yref="y domain", **span, **paint)
+
+
+def _add_heat_map(
+    figure: Any, frames: _Frames, x: Sequence[int], y: Sequence[int], z: Any, spoilt: Any
+) -> None:
+    finite = z[np.isfinite(z)]
+    has_both_signs = bool(finite.size and finite.min() < 0 < finite.max())
+    where = f"{frames.step}: %{{x}}<br>{frames.unit}: %{{y}}<br>"
+    common = {"x": x, "y": y, "yaxis": "y2", "hoverongaps": False}
+    figure.add_heatmap(
+        name="values",
+        z=_plain(z),
+        colorscale="RdBu_r" if has_both_signs else "Viridis",
+        zmid=0 if has_both_signs else None,
+        showscale=bool(finite.size),
+        colorbar={"thickness": 7, "len": 0.63, "y": 1, "yanchor": "top", "outlinewidth": 0}
+        | {"xpad": 1, "ypad": 0, "nticks": 5, "exponentformat": "e", "tickfont": {"size": 10}},
+        hovertemplate=where + "%{z}<extra></extra>",
+        **common,
+    )
+    if spoilt.any():
+        figure.add_heatmap(
+            name="non-finite",
+            z=_plain(np.where(spoilt, 1.0, np.nan)),
+            colorscale=[_NON_FINITE] * 2,
+            showscale=False,
+            hovertemplate=where + "NaN or Inf<extra></extra>",
+            **common,
+        )
+    example = f", example {frames.chosen}" if frames.slices > 1 else ""
+    figure.update_layout(yaxis2=_counting_axis(frames.unit, y) | {"domain": [0.37, 1]})
+    figure.add_annotation(_title(f"Each value{example}", 1))
+
+
+def _profile(frames: _Frames, y: Sequence[int]) -> Any:
+    """The page fills it with the heat map's column at the slider's step."""
+    figure = go.Figure(
+        layout=_base(112)
+        | {
+            "annotations": [_title("At one step", 1)],
+            "xaxis": _counting_axis(frames.unit, y),
+            "yaxis": _AXIS | {"nticks": 4},
+        }
+    )
+    return figure.add_scatter(
+        name="step",
+        x=y,
+        mode="markers",
+        marker={"size": 3 if len(y) > 40 else 5, "color": _LINE},
+        hovertemplate=f"{frames.unit} %{{x}}: %{{y}}<extra></extra>",
+    )

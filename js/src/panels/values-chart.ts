@@ -1,0 +1,111 @@
+// The charts of one op's values, and the slider over its steps.
+
+import type { Data, Layout, PlotData, Shape } from "plotly.js";
+import Plotly from "plotly.js/lib/core";
+import heatmap from "plotly.js/lib/heatmap";
+import { FONT } from "../layout/text.ts";
+import type { Palette } from "../plot/palette.ts";
+import { fill, h } from "./dom.ts";
+import type { Figure, Values } from "./values-schema.ts";
+
+Plotly.register([heatmap]);
+
+const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false };
+
+export class ValuesChart {
+  readonly #plot = h("div", { role: "img", "aria-label": "Chart of the values at each step" });
+  readonly #profile = h("div", { role: "img", "aria-label": "Chart of the values at this step" });
+  readonly #slider = h("input", {
+    type: "range",
+    min: 0,
+    "aria-label": "Step",
+    oninput: () => this.#draw(),
+  });
+  readonly #reading = h("p", "reading");
+  readonly element = h("div", "chart", this.#reading, this.#slider, this.#plot, this.#profile);
+  #values: Values | undefined;
+  #palette: Palette | undefined;
+  #width = 0;
+
+  constructor(signal: AbortSignal) {
+    const observer = new ResizeObserver(() => {
+      if (this.element.clientWidth !== this.#width) this.#draw();
+    });
+    observer.observe(this.element);
+    signal.addEventListener("abort", () => {
+      observer.disconnect();
+      this.show(undefined);
+    });
+  }
+
+  /** The step that the slider is at. */
+  get step(): number {
+    return this.#values?.steps?.[this.#slider.valueAsNumber]?.start ?? 0;
+  }
+
+  show(values: Values | undefined, step = 0): void {
+    this.#values = values;
+    for (const each of [this.#plot, this.#profile]) Plotly.purge(each);
+    const steps = values?.steps ?? [];
+    this.element.hidden = !steps.length;
+    // A second line would move the chart while the slider is dragged.
+    this.#reading.classList.toggle("graphlens-cut", Boolean(values?.figure));
+    this.#plot.hidden = !values?.figure;
+    this.#profile.hidden = !values?.profile;
+    this.#slider.hidden = steps.length < 2;
+    this.#slider.max = String(steps.length - 1);
+    this.#slider.valueAsNumber = steps.findLastIndex((each) => each.start <= step);
+    this.#draw();
+  }
+
+  paint(palette: Palette): void {
+    if (palette === this.#palette) return;
+    this.#palette = palette;
+    this.#draw();
+  }
+
+  #draw(): void {
+    const { steps = [], figure, profile } = this.#values ?? {};
+    const index = this.#slider.valueAsNumber;
+    const step = steps[index];
+    this.#width = this.element.clientWidth;
+    if (!step) return;
+    this.#slider.ariaValueText = `${step.label}: ${step.text}`;
+    this.#reading.title = step.text;
+    fill(this.#reading, [steps.length > 1 && h("b", "", `${step.label}: `), step.text]);
+    if (!figure || !this.#width) return;
+    const shapes = [...(figure.layout.shapes ?? []), ...this.#cursor(step.start, figure)];
+    void this.#react(this.#plot, figure, figure.data, { shapes }).then((plot) => {
+      plot.removeAllListeners("plotly_click");
+      plot.on("plotly_click", ({ points }) => {
+        this.#slider.valueAsNumber = steps.findIndex((each) => each.start === points[0]?.x);
+        this.#draw();
+      });
+    });
+    const map = figure.data.find((trace) => trace.name === "values") as PlotData | undefined;
+    if (!profile || !map) return;
+    const y = (map.z as number[][]).map((row) => row[index] ?? null);
+    const annotations = [{ ...profile.layout.annotations?.[0], text: `At ${step.label}` }];
+    void this.#react(this.#profile, profile, [{ ...profile.data[0], y } as Data], { annotations });
+  }
+
+  /** Dots over a line of the ground's colour, so that it shows on any part of a heat map. */
+  #cursor(x: number, { layout }: Figure): Partial<Shape>[] {
+    const lines = [
+      { width: 1.5, color: this.#palette?.background },
+      { width: 1.5, color: this.#palette?.text, dash: "dot" as const },
+    ];
+    return [layout.yaxis, layout.yaxis2].flatMap((axis) => {
+      const [y0, y1] = axis?.domain ?? [];
+      const place = { type: "line", x0: x, x1: x, yref: "paper", y0, y1 } as const;
+      return axis ? lines.map((line) => ({ ...place, line })) : [];
+    });
+  }
+
+  #react(element: HTMLElement, figure: Figure, data: Data[], more: Partial<Layout>) {
+    // Plotly writes its ranges into the layout that it is given.
+    const layout = structuredClone(figure.layout);
+    const font = { ...layout.font, family: FONT, color: this.#palette?.faint };
+    return Plotly.react(element, data, { ...layout, ...more, font, width: this.#width }, CONFIG);
+  }
+}

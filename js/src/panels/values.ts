@@ -1,0 +1,240 @@
+// Runs the graph on its example inputs, when asked: counts, the first NaN, and an op's values.
+
+import { setCounts } from "../layout/text.ts";
+import type { Palette } from "../plot/palette.ts";
+import type { Box } from "../visible/tree.ts";
+import { button, fill, h } from "./dom.ts";
+import type { InspectorActions } from "./inspector.ts";
+import { ValuesChart } from "./values-chart.ts";
+import type { Answers, NonFinite, Ran, Values } from "./values-schema.ts";
+
+interface Wanted {
+  path: string;
+  port: number;
+  slice: number;
+}
+
+/** The outputs that are arrays. A TensorList or a handle has nothing to draw. */
+function arrayPorts(box: Box | undefined): number[] {
+  const values = box?.row?.op ? box.row.values : [];
+  return values.flatMap(([, type], port) => (/^(list|variant|resource)/.test(type) ? [] : [port]));
+}
+
+function messageOf(error: unknown): HTMLElement {
+  return h("p", "failed", error instanceof Error ? error.message : String(error));
+}
+
+function notesOf({ notes }: Ran): HTMLElement[] {
+  return notes.map((note) => h("p", "faint", note));
+}
+
+export class ValuesPanel {
+  readonly #outcome = h("div", { class: "outcome", role: "status" });
+  /** What can be asked of the whole graph. */
+  readonly whole = h("div", { class: "run", role: "group", "aria-label": "Example inputs" });
+  readonly #controls = h("div", "controls");
+  readonly #summary = h("div", { role: "status" });
+  /** The selected op's values. */
+  readonly own = h("div", { class: "values", role: "group", "aria-label": "Values" });
+  readonly #buttons = [
+    button(
+      "Count steps",
+      { class: "tool", title: "Run the example inputs, and count steps and branches taken" },
+      () => this.#askOfWhole("count", (ran) => this.#counted(ran)),
+    ),
+    button(
+      "Find NaN or Inf",
+      { class: "tool", title: "Run the example inputs, and find the first NaN or Inf" },
+      () => this.#askOfWhole("non-finite", ({ found }) => this.#found(found)),
+    ),
+  ];
+  #chart: ValuesChart | undefined;
+  #box: Box | undefined;
+  #values: Values | undefined;
+  /** Once values are asked for they follow the selection, until they are hidden. */
+  #isOn = false;
+  #wanted: Wanted | undefined;
+  #isAsking = false;
+  #step = 0;
+  /** A finding on its way to being selected. */
+  #sought: NonFinite | undefined;
+
+  constructor(readonly actions: InspectorActions) {
+    fill(this.whole, [h("div", "controls", this.#buttons), this.#outcome]);
+  }
+
+  show(box: Box | undefined, palette: Palette): void {
+    const canProbe = this.actions.canProbe();
+    this.#box = canProbe ? box : undefined;
+    this.whole.hidden = !canProbe;
+    this.own.hidden = !arrayPorts(this.#box).length;
+    if (!canProbe) {
+      this.#isOn = false;
+      fill(this.#outcome, []);
+    } else if (!this.#chart) {
+      this.#chart = new ValuesChart(this.actions.signal());
+      fill(this.own, [this.#controls, this.#summary, this.#chart.element]);
+    }
+    this.#chart?.paint(palette);
+    const sought = this.#sought?.path === box?.id ? this.#sought : undefined;
+    if (sought) {
+      this.#sought = undefined;
+      this.#isOn = true;
+      this.#want({ port: sought.port, slice: -1 }, sought.row);
+    } else if (this.#wanted?.path !== box?.id || !this.#isOn) {
+      this.#want({});
+    }
+  }
+
+  #turn(isOn: boolean): void {
+    this.#isOn = isOn;
+    this.#want({});
+  }
+
+  /** Keeps the step and the example, so that two ops can be compared at one moment. */
+  #want(choice: Partial<Wanted>, step = this.#values ? this.#chart?.step : this.#step): void {
+    const box = this.#box;
+    const ports = arrayPorts(box);
+    const port = ports.find((each) => box?.row?.values[each]?.[1].includes("float")) ?? ports[0];
+    const slice = Math.max(0, this.#wanted?.slice ?? 0);
+    const isWanted = this.#isOn && box && port !== undefined;
+    this.#wanted = isWanted ? { path: box.id, port, slice, ...choice } : undefined;
+    this.#step = step ?? 0;
+    // Another example of the same values takes the chart's place when it comes.
+    if ((choice.slice ?? -1) < 0) {
+      this.#values = undefined;
+      this.#chart?.show(undefined);
+    }
+    this.own.toggleAttribute("data-open", Boolean(this.#wanted));
+    fill(this.#summary, [this.#wanted && h("p", "faint", "Running…")]);
+    this.#showControls();
+    void this.#fetch();
+  }
+
+  /** One run at a time: a walk through the outline must not queue a run for each op. */
+  async #fetch(): Promise<void> {
+    const wanted = this.#wanted;
+    if (!wanted || this.#isAsking) return;
+    this.#isAsking = true;
+    try {
+      const values = await this.#ask("values", wanted);
+      if (wanted === this.#wanted) {
+        this.#values = values;
+        wanted.slice = values.slice ?? 0;
+        fill(this.#summary, [h("p", "", values.summary), ...notesOf(values)]);
+        this.#showControls();
+        this.#chart?.show(values, this.#step);
+      }
+    } catch (error) {
+      if (wanted === this.#wanted) fill(this.#summary, [messageOf(error)]);
+    }
+    this.#isAsking = false;
+    if (wanted !== this.#wanted) await this.#fetch();
+  }
+
+  async #ask<K extends keyof Answers>(ask: K, details = {}): Promise<Answers[K]> {
+    const answer = (await this.actions.probe({ ask, ...details })) as Answers[K];
+    if (Object.keys(answer.counts).length) {
+      this.actions.relabel((graph) => {
+        // The user may have gone to another trace meanwhile.
+        if (this.actions.canProbe()) setCounts(graph, answer.counts);
+      });
+    }
+    return answer;
+  }
+
+  #showControls(): void {
+    const wanted = this.#wanted;
+    const ports = arrayPorts(this.#box);
+    const slices = this.#values?.slices ?? 1;
+    const focused = this.#controls.querySelector(":focus")?.getAttribute("name");
+    const numberIn = (event: Event) =>
+      Math.max(0, Number((event.target as HTMLInputElement).value));
+    const outputs = ports.map((port) => {
+      const text = `${port}: ${this.#box?.row?.values[port]?.[0]}`;
+      return h("option", { value: port, selected: port === wanted?.port || undefined }, text);
+    });
+    fill(this.#controls, [
+      button(
+        wanted ? "Hide values" : "Show values",
+        { class: "tool", name: "switch", title: "Runs the graph on the example inputs" },
+        () => this.#turn(!wanted),
+      ),
+      wanted &&
+        ports.length > 1 &&
+        h(
+          "select",
+          {
+            name: "port",
+            "aria-label": "Output",
+            onchange: (event: Event) => this.#want({ port: numberIn(event) }),
+          },
+          outputs,
+        ),
+      slices > 1 &&
+        h(
+          "label",
+          { title: "The index on the first axis that the heat map shows" },
+          "Example ",
+          h("input", {
+            ...{ type: "number", name: "slice", min: 0, max: slices - 1, value: wanted?.slice },
+            onchange: (event: Event) =>
+              this.#want({ port: wanted?.port, slice: Math.floor(numberIn(event)) }),
+          }),
+        ),
+    ]);
+    this.#controls
+      .querySelector<HTMLElement>(`[name="${focused}"]`)
+      ?.focus({ preventScroll: true });
+  }
+
+  async #askOfWhole<K extends keyof Answers>(
+    ask: K,
+    describe: (answer: Answers[K]) => HTMLElement[],
+  ): Promise<void> {
+    if (this.whole.ariaBusy) return;
+    this.whole.ariaBusy = "true";
+    fill(this.#outcome, [h("p", "faint", "Running…")]);
+    const shown = await this.#ask(ask).then(
+      (answer) => [...describe(answer), ...notesOf(answer)],
+      (error) => [messageOf(error)],
+    );
+    const close = button("×", { class: "dismiss", "aria-label": "Dismiss" }, () =>
+      fill(this.#outcome, []),
+    );
+    fill(this.#outcome, [close, ...shown]);
+    this.whole.ariaBusy = null;
+  }
+
+  #counted({ counts }: Ran): HTMLElement[] {
+    const text = Object.keys(counts).length
+      ? "Each loop and branch in the picture now says how often it ran."
+      : "This graph has no loops or branches.";
+    return [h("p", "", text)];
+  }
+
+  #found(found: NonFinite[]): HTMLElement[] {
+    if (!found[0]) return [h("p", "", "No op gives a NaN or an Inf on the example inputs.")];
+    this.#seek(found[0]);
+    return found.map((each) =>
+      h(
+        "div",
+        "non-finite",
+        h(
+          "p",
+          "",
+          h("b", "", `${each.title}: `),
+          button(each.name, { class: "link", title: each.path }, () => this.#seek(each)),
+          each.when && `, at ${each.when}`,
+        ),
+        each.source &&
+          h("p", "", h("span", "faint", `${each.source.place} `), h("code", "", each.source.text)),
+      ),
+    );
+  }
+
+  #seek(found: NonFinite): void {
+    this.#sought = found;
+    if (this.actions.canProbe()) this.actions.reveal(found.path);
+  }
+}

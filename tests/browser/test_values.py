@@ -1,0 +1,121 @@
+"""Values in the explorer, in one notebook: starting a kernel takes longer than all the checks."""
+
+import json
+
+import numpy as np
+import pytest
+from playwright.sync_api import expect
+
+SET_UP = """import numpy as np
+import tensorflow as tf
+import graphlens
+from tests.stories import *"""
+LSTM = """model = text_lstm()
+model.set_weights([np.random.normal(0, 0.15, each.shape) for each in model.get_weights()])
+inputs = np.random.randint(0, 1000, (3, 12))
+graphlens.show(model, inputs)"""
+TAPPED = """import json
+graph = graphlens.trace(model, inputs)
+gates = graphlens.tap(graph, graph.find(type="Sigmoid"), inputs)
+print(json.dumps([each.tolist() for each in gates.values()]))"""
+PLANTED = """runs = []
+
+def decay(x):
+    tf.numpy_function(lambda: runs.append(1), [], [])
+    for i in tf.range(10):
+        if i % 3 == 0:
+            x = x - 0.25
+        else:
+            x = x - 1.0
+        root = tf.sqrt(x)
+        x = root * root
+    return x
+
+graphlens.show(decay, tf.constant([[9.0, 8.0, 20.0], [30.0, 5.0, 12.0]]))"""
+CELLS = [SET_UP, LSTM, TAPPED, PLANTED, "print(len(runs))", "graphlens.show(model)", ""]
+
+
+@pytest.fixture(scope="module")
+def notebook(browser, lab):
+    page = browser.new_page(viewport={"width": 1280, "height": 800})
+    page.set_default_timeout(60_000)
+    page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    faults = []
+    page.on("pageerror", lambda error: faults.append(error))
+    notebook = lab.open(page, CELLS)
+    notebook.run(0)
+    faults.clear()
+    yield notebook
+    notebook.shut_down()
+    page.close()
+    assert faults == []
+
+
+def trace_in(chart, name):
+    find = "(plot, name) => plot.data.find((trace) => trace.name === name)"
+    return chart.evaluate(find, name)
+
+
+def test_a_selected_gate_shows_its_heat_map_and_its_lines_of_python(notebook):
+    _, forget, output = np.array(json.loads(notebook.run(1, 2)))
+    picture = notebook.picture(1)
+    picture.click("While").click("f = Sigmoid")
+    values = picture.inspector.get_by_role("group", name="Values")
+    chart, profile = (values.get_by_label(f"values at {each} step") for each in ("each", "this"))
+
+    values.get_by_role("button", name="Show values").click()
+
+    expect(chart.locator(".hm image")).to_be_in_viewport(ratio=1)
+    expect(values).to_contain_text("Ran 12 times, shape 3×128.")
+    np.testing.assert_allclose(trace_in(chart, "values")["z"], forget[:, 0].T, rtol=1e-4)
+    np.testing.assert_allclose(trace_in(chart, "mean")["y"], forget.mean((1, 2)), rtol=1e-4)
+    assert "↻ While time < 12 · ran 12 times" in picture.ready().words()
+
+    values.get_by_role("slider", name="Step").fill("5")
+    expect(values).to_contain_text(f"step 5: {forget[5].min():.3g} to {forget[5].max():.3g}")
+    values.get_by_label("Example").fill("2")
+    values.get_by_label("Example").press("Enter")
+    expect(chart).to_contain_text("example 2")
+    np.testing.assert_allclose(trace_in(profile, "step")["y"], forget[5, 2], rtol=1e-4)
+
+    picture.ready().click("o = Sigmoid")
+    expect(values).to_contain_text(f"step 5: {output[5].min():.3g} to {output[5].max():.3g}")
+    np.testing.assert_allclose(trace_in(chart, "values")["z"], output[:, 2].T, rtol=1e-4)
+
+    lines = []
+    for verb in ("find", "tap", "edit"):
+        copy = picture.ready().inspector.get_by_role("button", name=f"Copy the {verb} line")
+        copy.click()
+        expect(copy).to_have_text("Copied")
+        lines.append(notebook.page.evaluate("navigator.clipboard.readText()"))
+    pasted = "print({}[0].source.text, *map(len, {}.values()), {}(inputs).shape)".format(*lines)
+    cell = "jupyterapp.shell.currentWidget.content.model.cells.get(6)"
+    notebook.page.evaluate(f"text => {cell}.sharedModel.setSource(text)", pasted)
+    assert notebook.run(6) == "o = self.recurrent_activation(z3) 12 (3, 10)\n"
+
+
+def test_one_action_finds_a_nan_planted_at_step_7_and_nothing_runs_before(notebook):
+    assert notebook.run(3, 4) == "0\n"
+    picture = notebook.picture(3)
+
+    picture.inspector.get_by_role("button", name="Find NaN or Inf").click()
+
+    for words in ("First NaN: root = Sqrt, at step 7", "line 10 root = tf.sqrt(x)"):
+        expect(picture.inspector).to_contain_text(words)
+    values = picture.inspector.get_by_role("group", name="Values")
+    expect(values.get_by_role("slider", name="Step")).to_have_value("7")
+    expect(values).to_contain_text("1 NaN")
+    marks = trace_in(values.get_by_label("values at each step"), "non-finite")["z"]
+    assert marks == [[None] * 10, [None] * 7 + [1] * 3, [None] * 10]
+    words = " ".join(picture.ready().words())
+    assert "ran 10 times" in words and "then 4×, else 6×" in words
+
+
+def test_without_example_inputs_nothing_can_be_run(notebook):
+    notebook.run(1, 5)
+    picture = notebook.picture(5).click("While").click("f = Sigmoid")
+
+    expect(picture.inspector).to_contain_text("graphlens.edit(graph, after=")
+    expect(picture.inspector).to_contain_text("pass example inputs")
+    expect(picture.inspector.get_by_role("button", name="values")).to_have_count(0)
+    expect(picture.inspector.get_by_role("button", name="NaN")).to_have_count(0)
