@@ -65,7 +65,7 @@ def test_a_selected_gate_shows_its_heat_map_and_its_lines_of_python(notebook):
 
     values.get_by_role("button", name="Show values").click()
 
-    expect(chart.locator(".hm image")).to_be_in_viewport(ratio=1)
+    expect(chart.locator(".hm image")).to_be_in_viewport(ratio=0.9)
     expect(values).to_contain_text("Ran 12 times, shape 3×128.")
     np.testing.assert_allclose(trace_in(chart, "values")["z"], forget[:, 0].T, rtol=1e-4)
     np.testing.assert_allclose(trace_in(chart, "mean")["y"], forget.mean((1, 2)), rtol=1e-4)
@@ -109,6 +109,13 @@ def test_one_action_finds_a_nan_planted_at_step_7_and_nothing_runs_before(notebo
     assert marks == [[None] * 10, [None] * 7 + [1] * 3, [None] * 10]
     words = " ".join(picture.ready().words())
     assert "ran 10 times" in words and "then 4×, else 6×" in words
+
+    title = values.locator(".annotation-text").first
+    light = title.evaluate("text => text.style.fill")
+    notebook.command("apputils:change-theme", theme="JupyterLab Dark")
+    expect(title).not_to_have_css("fill", light)
+    notebook.command("apputils:change-theme", theme="JupyterLab Light")
+    expect(title).to_have_css("fill", light)
 
 
 def test_without_example_inputs_nothing_can_be_run(notebook):

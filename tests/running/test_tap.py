@@ -72,6 +72,15 @@ def test_each_call_of_a_function_has_its_own_rows():
     assert [rows.tolist() for rows in values.values()] == [[6], [12]]
 
 
+def test_a_tap_does_not_clash_with_the_function_of_an_earlier_one():
+    graph = graphlens.trace(lambda x: tf.debugging.check_numerics(x, ""), tf.TensorSpec([]))
+    # The error's traceback keeps the first tap's function alive.
+    with pytest.raises(tf.errors.InvalidArgumentError) as kept:
+        graphlens.tap(graph, graph.find(), np.nan)
+
+    assert tap_one(graph, graph.find()[0], 1.0).tolist() == [1] and kept
+
+
 def test_rows_of_differing_shapes_come_as_a_list_and_several_outputs_as_a_tuple():
     def prefixes(x):
         total = 0.0

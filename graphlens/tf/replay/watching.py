@@ -49,7 +49,7 @@ def run(
     inputs = [each if (v := copies.get(id(each))) is None else v.handle for each in inputs]
     watcher = _Watcher(library, watches, is_checked)
     watcher.adjust(dict(library.main.attributes), ())
-    graph = private.new_graph("graphlens_tap", "call", "body")
+    graph = private.new_graph("graphlens_tap", "function", "body")
     with private.building(graph):
         copy = Copy(watcher, library.main)
         graph.inputs = copy.add_parameters(inputs, "function")

@@ -29,7 +29,8 @@ export class ValuesChart {
 
   constructor(signal: AbortSignal) {
     const observer = new ResizeObserver(() => {
-      if (this.element.clientWidth !== this.#width) this.#draw();
+      const { clientWidth } = this.element;
+      if (clientWidth && clientWidth !== this.#width) this.#draw();
     });
     observer.observe(this.element);
     signal.addEventListener("abort", () => {
@@ -68,7 +69,8 @@ export class ValuesChart {
     const { steps = [], figure, profile } = this.#values ?? {};
     const index = this.#slider.valueAsNumber;
     const step = steps[index];
-    this.#width = this.element.clientWidth;
+    // JupyterLab hides the page for a moment while it changes its theme.
+    this.#width = this.element.clientWidth || this.#width;
     if (!step) return;
     this.#slider.ariaValueText = `${step.label}: ${step.text}`;
     this.#reading.title = step.text;

@@ -1,0 +1,141 @@
+"""What the explorer is told about values, without a browser."""
+
+import json
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import graphlens
+from graphlens.tf import specs
+from graphlens.view import values
+from tests import stories
+
+
+def ask(explorer, ask, **details):
+    answer = values.answer(explorer._probe, {"ask": ask, "port": 0, "slice": 0, **details})
+    return json.loads(json.dumps(answer, allow_nan=False))
+
+
+def first(function, *args):
+    found = ask(graphlens.show(function, *args), "non-finite")["found"]
+    return [(each["title"], each["name"], each["when"]) for each in found]
+
+
+def chart_of(value, steps=0):
+    """The answer for an op that gives `value`, once or in each of so many steps."""
+
+    def give(x):
+        if not steps:
+            return tf.stop_gradient(x)
+        return tf.while_loop(
+            lambda _: True, lambda y: [tf.stop_gradient(y)], [x], None, 1, True, False, steps
+        )
+
+    (op,) = graphlens.trace(give, value).find("StopGradient")
+    answer = ask(graphlens.show(give, value), "values", path=op.path)
+    return answer | {each["name"]: each for each in answer.get("figure", {}).get("data", ())}
+
+
+def test_only_real_example_inputs_can_be_run():
+    model = stories.gru()
+    numbers = iter(tf.data.Dataset.range(3))
+
+    assert graphlens.show(model, np.ones((1, 2), "int32"), training=True)._probe
+    assert graphlens.show(model)._probe is None
+    assert graphlens.show(model, tf.TensorSpec([1, 2], tf.int32))._probe is None
+    assert graphlens.show(lambda source: next(source), numbers)._probe is None
+
+
+def test_loops_and_branches_are_counted():
+    explorer = graphlens.show(stories.nested_control_flow(), tf.constant(5))
+    assert ask(explorer, "count")["counts"] == {
+        "while": "ran 5 times",
+        "while > body > cond": "then 3×, else 2×",
+        "while > body > cond > then": "taken 3 times",
+        "while > body > cond > else": "taken 2 times",
+        "while > body > cond > then > while": "ran 9 times over 3 starts",
+    }
+    counts = ask(graphlens.show(stories.nested_control_flow(), tf.constant(0)), "count")["counts"]
+    assert list(counts.values()) == ["ran 0 times", "never reached", "never reached"]
+
+
+def test_the_first_nan_is_first_in_time_though_not_in_the_source():
+    def nested(x):
+        for i in tf.range(4.0):
+            late = tf.sqrt(2 - i)
+            for j in tf.range(5.0):
+                early = tf.function(tf.acos)((i + j) / 5)
+                x += early + late
+        return x
+
+    assert first(nested, tf.constant(0.0)) == [
+        ("First NaN", "Acos", "step 4 of while, in step 2 of while")
+    ]
+
+
+def test_a_nan_in_the_input_is_followed_to_its_step():
+    model = keras.Sequential([keras.Input((None, 3)), keras.layers.LSTM(4)])
+    x = np.ones((2, 10, 3), "float32")
+    assert first(model, x) == []
+    x[1, 7, 2] = np.nan
+
+    assert first(model, x) == [
+        ("First NaN", "the input inputs", ""),
+        ("First NaN in a loop", "TensorListGetItem", "step 7"),
+    ]
+
+
+def test_a_deliberate_inf_does_not_hide_the_nan_nor_does_a_check_stop_the_search():
+    def attend(scores):
+        masked = tf.where(scores > 0, tf.clip_by_value(scores, 0, np.inf), -np.inf)
+        weights = tf.nn.softmax(tf.debugging.check_numerics(masked, "masked"))
+        return weights
+
+    scores = tf.constant([[1.0, -1.0], [-1.0, -1.0]], tf.float16)
+    assert first(attend, scores) == [
+        ("First Inf", "masked = SelectV2", ""),
+        ("First NaN", "weights = Softmax", ""),
+    ]
+    with pytest.raises(ValueError, match="run failed on the example inputs: masked : Tensor had"):
+        ask(graphlens.show(attend, scores), "count")
+
+
+def test_values_of_any_rank_and_kind_are_drawn_or_listed():
+    cube = np.arange(24, dtype="float32").reshape(2, 3, 4)
+
+    assert chart_of(cube)["values"]["z"] == cube[0].T.tolist()
+    assert chart_of(cube[0])["values"]["z"] == cube[0].T.tolist()
+    assert chart_of(cube[0, 0] > 1)["mean"]["y"] == [0, 0, 1, 1]
+    assert chart_of(cube, steps=2)["values"]["z"] == [[unit, unit] for unit in range(12)]
+    assert chart_of(tf.constant(3 + 4j), steps=2)["mean"]["y"] == [5, 5]
+    assert chart_of(tf.constant(2.5))["steps"][0]["text"] == "2.5"
+    assert chart_of(tf.constant(["<b>", "é"]), steps=2)["steps"][1]["text"] == "'<b>', 'é'"
+    assert "no numbers" in chart_of(tf.zeros([0, 3]))["summary"]
+    spoilt = chart_of(tf.constant([np.nan, np.inf], tf.bfloat16), steps=3)
+    assert spoilt["steps"][0]["text"] == "1 NaN, 1 Inf"
+    assert spoilt["non-finite"]["z"] == [[1] * 3] * 2
+
+
+def test_a_long_wide_loop_is_averaged_and_its_range_stays_exact():
+    chart = chart_of(tf.range(1024.0), steps=1000)
+
+    assert np.shape(chart["values"]["z"]) == (256, 334)
+    assert chart["values"]["z"][1][0] == 5.5
+    assert (min(chart["range"]["y"]), max(chart["range"]["y"])) == (0, 1023)
+    assert "mean of 3 steps and 4 units" in chart["summary"]
+    assert chart["steps"][1]["label"] == "step 3–5"
+
+
+def test_inputs_that_came_in_a_dict_are_known_by_their_keys():
+    weights = {"dense/kernel:0": np.ones(2), "dense/bias:0": np.ones(1), "more": [{"a": 1.0}]}
+    function = tf.function(lambda x, weights, mode: x)
+
+    graph = function.get_concrete_function(tf.ones(1), graphlens.spec_like(weights), "on").graph
+
+    assert specs.input_keys(graph) == {
+        "dense__bias": "dense/bias:0",
+        "dense__kernel": "dense/kernel:0",
+        "more__0__a": "more[0].a",
+    }
