@@ -9,7 +9,7 @@ from typing import Literal, NamedTuple
 PATH_SEPARATOR = " > "
 # The attribute that names a function which an op runs but the file lacks.
 MISSING_FUNCTION = "missing function"
-# Fewer copies of a step cost little, and unrolling them is often meant.
+# Fewer copies of a step cost little, and unrolling them is often meant, so they are no finding.
 LEAST_UNROLLED_REPEATS = 20
 
 BodyKind = Literal["loop", "choice", "call", "function"]
@@ -34,6 +34,12 @@ class Source:
     @property
     def file_line(self) -> int:
         return self.line - self.offset
+
+    @property
+    def in_words(self) -> str:
+        return (
+            str(self) if self.cell is not None else f"{PurePath(self.file).name} line {self.line}"
+        )
 
     def __str__(self) -> str:
         if self.cell is not None:
@@ -118,6 +124,7 @@ class UnrolledLoop(NamedTuple):
     ops: int
     # The dtype that most of its ops give.
     dtype: str
+    names: frozenset[str]
 
 
 @dataclass(frozen=True, slots=True)

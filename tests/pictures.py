@@ -1,12 +1,22 @@
 """What a graph's picture holds, without a browser."""
 
+import gzip
+import json
+
 import graphlens
 from graphlens.analysis import folding
 from graphlens.analysis.levels import levels_of
+from graphlens.view.payload import pack
 
 
 def levels(obj, *args):
     return levels_of(graphlens.trace(obj, *args)._program)
+
+
+def parts(obj):
+    """What the page is sent."""
+    packed = pack(graphlens.trace(obj)._offer.graph)
+    return [json.loads(gzip.decompress(part)) for part in packed.parts().values()]
 
 
 def loops(obj, *args):

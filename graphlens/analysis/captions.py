@@ -85,7 +85,7 @@ class Captions:
             else:
                 # A constant start has no edge to show it.
                 is_set = slot.start.kind == Kind.CONSTANT and slot.role in ("carried", "counter")
-                start = f" from {slot.start.text}" if is_set else ""
+                start = f" from {_briefly(slot.start.text)}" if is_set else ""
                 item.notes = [f"{slot.role}{start}{slot.step and ', ' + slot.step}"]
         if item.notes and item.detail and len(item.title + item.detail) > _LONGEST_END:
             # A loop's inputs stand in one row, which sets its width.
@@ -128,6 +128,12 @@ class Captions:
     def _weight(self, value: Value) -> str:
         shape = value.type.brief if value.type.shape else ""
         return f"{self._weight_names[value.name]} {shape}".strip()
+
+
+def _briefly(constant: str) -> str:
+    """`[[0, 0, 0]]` as `zeros`."""
+    is_zeros = constant.startswith("[") and set(re.split(r"[][, ]+", constant)) == {"", "0"}
+    return "zeros" if is_zeros else constant
 
 
 def weights_note(paths: Iterable[str]) -> list[str]:

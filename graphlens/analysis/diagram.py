@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 ItemKind = Literal[
     "op", "input", "output", "scope", "section", "loop", "choice", "call", "function"
@@ -37,10 +37,12 @@ class Item:
     change: str = ""
     # For a call that only makes another call: the row of each call that it opens straight through.
     through: list[int] = field(default_factory=list)
+    # For a run of unrolled steps, how many; for each box directly in one, the step that it is in.
+    steps: int = 0
+    step: int | None = None
 
 
-@dataclass(frozen=True, slots=True)
-class Edge:
+class Edge(NamedTuple):
     source: str
     output: int
     target: str

@@ -8,10 +8,11 @@ from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from graphlens.analysis import loops
 from graphlens.analysis.order import Liveness
+from graphlens.analysis.repetition import Repetition, Run, leaves_of
 from graphlens.analysis.values import Kind, Value, infix, is_identity, values_of
 from graphlens.model import (
     PATH_SEPARATOR,
@@ -21,8 +22,25 @@ from graphlens.model import (
     Node,
     Program,
     Ref,
+    Source,
     TensorType,
 )
+
+
+class Place(NamedTuple):
+    """Where an op is in one of its level's runs of unrolled steps."""
+
+    run: int
+    step: int
+    # Its position in the step, or -1 for a constant or a variable read.
+    op: int
+
+
+class Unrolled(NamedTuple):
+    section: str
+    repeats: int
+    # The Python loop that made it.
+    source: Source | None
 
 
 @dataclass(slots=True)
@@ -42,6 +60,7 @@ class Row:
     is_dead: bool = False
     has_effect: bool = False
     inner: Level | None = None
+    place: Place | None = None
 
 
 @dataclass(slots=True, eq=False)
@@ -59,6 +78,7 @@ class Level:
     has_results: bool = True
     # In a comparison, whether any op in it differs, at any depth.
     has_changes: bool = False
+    runs: list[Unrolled] = field(default_factory=list)
 
     def value(self, ref: Ref) -> Value:
         values = self.rows[ref.node].values if ref.node < len(self.rows) else []
@@ -99,6 +119,7 @@ class _Builder:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._liveness = Liveness(program)
+        self._repetition = Repetition(program.functions)
         self._levels: dict[Hashable, Level] = {}
         self._running: set[int] = set()
 
@@ -142,6 +163,8 @@ class _Builder:
             level.has_changes |= bool(node.change or (row.inner and row.inner.has_changes))
             level.rows.append(row)
         self._running.discard(number)
+        if runs := self._repetition.runs(number):
+            _place_steps(level, role, function, runs, rows)
         return [Ref(rows[ref.node], ref.port) for ref in function.results or ()]
 
     def _inside(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Level:
@@ -237,6 +260,31 @@ class _Builder:
             value = Value(declared, kind, name, element=first.element)
             row_id = f"#out{port}" if port is not None else f"#result{len(level.rows)}"
             level.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
+
+
+def _place_steps(
+    level: Level, role: str, function: Function, runs: Sequence[Run], rows: dict[int, int]
+) -> None:
+    nodes = function.nodes
+    places: dict[int, Place | None] = {}
+    for run in runs:
+        number = len(level.runs)
+        middle = nodes[run.ops[len(run.ops) // 2]].name
+        loop = next((each for each in reversed(function.unrolled) if middle in each.names), None)
+        level.runs.append(Unrolled(role, run.repeats, loop.source if loop else None))
+        for position, index in enumerate(run.ops):
+            places[index] = Place(number, *divmod(position, run.period))
+    # A constant or a read belongs to a step if nothing else uses it.
+    leaves = leaves_of(nodes)
+    for index in reversed(range(len(nodes))):
+        own = places.get(index)
+        wanted = own and Place(own.run, own.step, -1)
+        for source, _ in nodes[index].inputs:
+            if source in leaves and places.setdefault(source, wanted) != wanted:
+                places[source] = None
+    for index, place in places.items():
+        if nodes[index].type != "Placeholder" and not nodes[index].variable:
+            level.rows[rows[index]].place = place
 
 
 def _used_outputs(function: Function, live: set[int]) -> dict[int, set[int]]:

@@ -213,7 +213,10 @@ class _Loop:
             return following or start.name.rpartition("/")[2]
         if role == "carried" and is_gradient(self._node.tensorflow_name):
             return "gradient"
-        if start.producer and not start.producer.startswith(_NAMELESS):
+        # TensorFlow names an op after its type, and `tf.range` its first value `start`.
+        own = start.producer.rstrip("_0123456789").replace("_", "").lower()
+        is_made_up = start.producer_type.lower().startswith(own) or own == "start"
+        if not is_made_up and not start.producer.startswith(_NAMELESS):
             return start.producer
         return "step" if role == "counter" else "state"
 

@@ -25,6 +25,8 @@ def table(name: str, assets: Sequence[str]) -> Variable:
 
 def with_input_keys(program: Program, keys: Mapping[str, str]) -> Program:
     """`keys` has the key for TensorFlow's name of each input."""
+    if not keys:
+        return program
     nodes = tuple(
         replace(node, assigned=(keys[node.tensorflow_name],))
         if node.tensorflow_name in keys and node.type.startswith("Placeholder")

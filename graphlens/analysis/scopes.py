@@ -2,18 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import os
 from dataclasses import dataclass, field
 
 from graphlens.analysis.captions import weights_note
+from graphlens.analysis.chunks import chunked
 from graphlens.analysis.diagram import Diagram, Item
 from graphlens.analysis.levels import Level
+from graphlens.analysis.steps import Steps, fold_steps
 from graphlens.analysis.values import Kind
 from graphlens.model import PATH_SEPARATOR, Node
 
 _LONGEST = {"title": 32, "label": 32, "detail": 44}
 _LONGEST_NOTE = 44
 _DEEPEST_SCOPE = 40
+_FEW_OPS = 24
 _TELLING = ("layer", "variable", "activation")
 # Scopes that TensorFlow opens around the parts of one call. They say nothing that the op does not.
 _INTERNAL = ("TensorArray",)
@@ -36,30 +39,26 @@ class _Scope:
 
 def group(level: Level, diagram: Diagram) -> Diagram:
     """Parents come before their children in the result."""
+    diagram, runs = fold_steps(level, diagram)
     sections = _sections(level)
     roots: dict[str, _Scope] = {}
     ends: dict[str, list[Item]] = {}
-    op_names = {row.id for row in level.rows if row.node}
+    sorter = _Sorter(level)
+    inside_runs: dict[str, list[Item]] = {}
     for item in diagram.items:
         row = level.rows[item.row] if item.row is not None else None
-        role = row.section if row else item.parent
+        role = row.section if row else runs[item.id].section if item.steps else item.parent
         if item.kind in ("input", "output") and not (row and row.node and "/" in row.id):
             is_inside = item.kind == "output" and role == "cond"
             ends.setdefault(role if is_inside else "", []).append(item)
             continue
-        scope = roots.setdefault(role, _Scope(f"{role}{PATH_SEPARATOR}" if role else ""))
-        prefix = scope.path
-        names = _scope_names(row.node, level.caller) if row and row.node else []
-        # The few ops that make one op's gradient need its name, not a box.
-        if names and names[-1].endswith("_grad") and item.kind == "op":
-            item.notes.insert(0, names.pop())
-        for name in names:
-            prefix += name
-            # An op's constants and copies are named under the op: `zeros` and `zeros/packed`.
-            if name and prefix not in op_names and not name.startswith(_INTERNAL):
-                scope = scope.inner(name)
-            prefix += "/"
-        scope.children.append(item)
+        if role not in roots:
+            roots[role] = _Scope(f"{role}{PATH_SEPARATOR}" if role else "")
+        if item.steps:
+            names, inside_runs[item.id] = sorter.steps(runs[item.id], roots[role].path)
+        else:
+            names = sorter.names(item)
+        sorter.place(item, names, roots[role], roots[role].path)
 
     outer_ends = ends.pop("", [])
     items = [item for item in outer_ends if item.kind == "input"]
@@ -67,15 +66,65 @@ def group(level: Level, diagram: Diagram) -> Diagram:
         parent = role if role in sections else ""
         if parent:
             items.append(sections[role])
-        items += _flatten(_unwrapped(roots.get(role, _Scope())), parent)
+        _flatten(_unwrapped(roots.get(role, _Scope())), parent, items)
         for item in ends.get(role, ()):
             item.parent = parent
             items.append(item)
     items += [item for item in outer_ends if item.kind == "output"]
+    if inside_runs:
+        items = [each for item in items for each in (item, *inside_runs.get(item.id, ()))]
     _note_weights(level, items)
     _colour_scopes(items)
     _shorten(items)
-    return Diagram(items, diagram.edges)
+    return chunked(Diagram(items, diagram.edges))
+
+
+class _Sorter:
+    """Puts items into a tree of scopes."""
+
+    def __init__(self, level: Level) -> None:
+        self._level = level
+        self._op_names = {row.id for row in level.rows if row.node}
+        self._known: dict[tuple[str, tuple[str, ...]], _Scope] = {}
+
+    def names(self, item: Item) -> list[str]:
+        node = None if item.row is None else self._level.rows[item.row].node
+        names = _scope_names(node, self._level.caller) if node else []
+        # The few ops that make one op's gradient need its name, not a box.
+        if names and names[-1].endswith("_grad") and item.kind == "op":
+            item.notes.insert(0, names.pop())
+        return names
+
+    def place(self, item: Item, names: list[str], root: _Scope, prefix: str) -> None:
+        key = root.path, tuple(names)
+        scope = self._known.get(key) if names else root
+        if scope is None:
+            scope = root
+            for name in names:
+                prefix += name
+                # An op's constants and copies are named under the op: `zeros` and `zeros/packed`.
+                if name and prefix not in self._op_names and not name.startswith(_INTERNAL):
+                    scope = scope.inner(name)
+                prefix += "/"
+            self._known[key] = scope
+        scope.children.append(item)
+
+    def steps(self, run: Steps, prefix: str) -> tuple[list[str], list[Item]]:
+        """The scope that all of a run's ops share, and the items in its box."""
+        named = {step: [(i, self.names(i)) for i in items] for step, items in run.by_step.items()}
+        shared = os.path.commonprefix([names for each in named.values() for _, names in each])
+        prefix += "".join(f"{name}/" for name in shared)
+        items = list(run.inputs)
+        for step, members in named.items():
+            root = _Scope(f"{run.box.id}/{step}/")
+            for item, names in members:
+                # A few ops read better side by side than in boxes.
+                self.place(item, names[len(shared) :] * (len(members) > _FEW_OPS), root, prefix)
+            first = len(items)
+            _flatten(_unwrapped(root), run.box.id, items)
+            for item in items[first:]:
+                item.step = step if item.parent == run.box.id else None
+        return list(shared), items + run.outputs
 
 
 def _scope_names(node: Node, caller: Node | None) -> list[str]:
@@ -115,22 +164,22 @@ def _unwrapped(scope: _Scope) -> _Scope:
     return scope
 
 
-def _flatten(scope: _Scope, parent: str) -> Iterator[Item]:
+def _flatten(scope: _Scope, parent: str, items: list[Item]) -> None:
     for child in scope.children:
         labels = []
         while isinstance(child, _Scope) and len(child.children) == 1:
             labels.append(child.label)
             child = child.children[0]
         if isinstance(child, _Scope):
-            yield Item(child.path, "scope", _joined([*labels, child.label]), parent=parent)
-            yield from _flatten(child, child.path)
+            items.append(Item(child.path, "scope", _joined([*labels, child.label]), parent=parent))
+            _flatten(child, child.path, items)
             continue
         if labels and child.kind in ("op", "input"):
             child.title, child.assigned = _joined(labels), False
         elif labels:
             child.title = f"{_joined(labels)} · {child.title}"
         child.parent = parent
-        yield child
+        items.append(child)
 
 
 def _note_weights(level: Level, items: list[Item]) -> None:
@@ -139,8 +188,8 @@ def _note_weights(level: Level, items: list[Item]) -> None:
         inputs = level.rows[item.row].inputs if item.row is not None else []
         own = [value.name for value in map(level.value, inputs) if value.kind == Kind.WEIGHT]
         inside = weights.pop(item.id, [])[::-1]
-        if item.kind == "scope":
-            item.notes = weights_note(inside)
+        if item.kind == "scope" or item.steps:
+            item.notes += weights_note(inside)
         weights.setdefault(item.parent, []).extend(reversed(own + inside))
 
 

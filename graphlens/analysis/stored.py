@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
 import itertools
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
 from graphlens.model import Program
 
 _keys = itertools.count(1)
+
+
+@contextlib.contextmanager
+def without_collection() -> Iterator[None]:
+    """A large graph is millions of objects and no garbage. Collecting took a third of the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 class StoredGraph:
@@ -27,7 +41,8 @@ class StoredGraph:
     def program(self) -> Program:
         with self._lock:
             if not isinstance(self._content, Program):
-                self._content = self._content()
+                with without_collection():
+                    self._content = self._content()
                 self.size = sum(len(function.nodes) for function in self._content.functions)
             return self._content
 

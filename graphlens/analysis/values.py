@@ -10,7 +10,7 @@ from typing import NamedTuple
 from graphlens.model import Node, TensorType, is_gradient
 
 
-class Kind(enum.Enum):
+class Kind(enum.IntEnum):
     DATA = enum.auto()
     WEIGHT = enum.auto()
     CONSTANT = enum.auto()
@@ -20,6 +20,9 @@ class Kind(enum.Enum):
     SAVED = enum.auto()
 
 
+_DRAWN_KINDS = (Kind.DATA, Kind.SAVED_LIST)
+
+
 class Value(NamedTuple):
     type: TensorType
     kind: Kind = Kind.DATA
@@ -27,8 +30,9 @@ class Value(NamedTuple):
     name: str = ""
     # An expression, or else the producer's name.
     text: str = ""
-    # The op that made it, and the name scope that it was made in.
+    # The op that made it, that op's type, and the name scope that it was made in.
     producer: str = ""
+    producer_type: str = ""
     scope: str = ""
     # What a TensorList holds.
     element: TensorType | None = None
@@ -41,7 +45,7 @@ class Value(NamedTuple):
 
     @property
     def is_plumbing(self) -> bool:
-        return self.kind not in (Kind.DATA, Kind.SAVED_LIST)
+        return self.kind not in _DRAWN_KINDS
 
     @property
     def brief_type(self) -> str:
@@ -79,6 +83,11 @@ _EMPTY_LISTS = (
     *("TensorArrayV3", "TensorArrayV2", "StackV2", "Stack"),
 )
 _READS = ("ReadVariableOp", "READ_VARIABLE")
+_POPS = ("StackPopV2", "StackPop")
+_SPECIAL = {
+    *("Placeholder", "TensorListPopBack", "TensorArrayGradV3", "ZerosLike", "Fill"),
+    *(*_READS, *_POPS, *_EMPTY_LISTS),
+}
 # These rearrange a tensor, which keeps its name.
 _REARRANGING = ("Transpose", "TensorListFromTensor", "ReverseV2", "Cast", "Squeeze", "ExpandDims")
 # A TF1 TensorArray is a handle, and a scalar "flow" that orders its writes.
@@ -94,30 +103,48 @@ def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
     found = []
     for port, output in enumerate(node.outputs):
         value = _value(node, inputs, port, output)
-        name = node.assigned_to(port)
-        found.append(value._replace(name=name) if name and value.kind != Kind.WEIGHT else value)
+        if node.assigned and (name := node.assigned_to(port)) and value.kind is not Kind.WEIGHT:
+            value = value._replace(name=name)
+        found.append(value)
     return found
 
 
 def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -> Value:
-    scope, _, own_name = node.name.rpartition("/")
-    plain = Value(output, text=own_name, producer=own_name, scope=scope)
-    first = inputs[0] if inputs else plain
     if node.variable:
         return Value(node.variable.type, Kind.WEIGHT, node.variable.path)
+    scope, _, own_name = node.name.rpartition("/")
     if node.constant is not None:
-        return plain._replace(kind=Kind.CONSTANT, text=node.constant)
-    if node.type == "Placeholder":
-        name = node.attribute("_user_specified_name").strip('"') or own_name
-        # The parts of a nested argument share its name, and differ in a number.
-        return plain._replace(name=own_name if re.search(r"_\d+$", own_name) else name)
-    if is_identity(node) and port < len(inputs):
+        return Value(output, Kind.CONSTANT, "", node.constant, own_name, node.type, scope)
+    if port < len(inputs) and is_identity(node):
         return inputs[port]
-    if node.type in _READS and first.kind == Kind.WEIGHT:
-        return first if output.shape is None else first._replace(type=output)
-    if node.type == "TensorListPopBack" and first.kind == Kind.SAVED_LIST:
+    plain = Value(output, Kind.DATA, "", own_name, own_name, node.type, scope)
+    if node.type in _SPECIAL and (special := _special(node, inputs, port, plain)):
+        return special
+    if node.type in _REARRANGING and inputs and inputs[0].label and inputs[0].kind is Kind.DATA:
+        plain = plain._replace(text=inputs[0].label, scope=inputs[0].scope)
+    elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
+        plain = plain._replace(text=inputs[2].label, scope=inputs[2].scope)
+    elif len(node.outputs) == 1 and (text := _expression(node, inputs)):
+        plain = plain._replace(text=text)
+    if _is_shape_arithmetic(node, inputs, output):
+        return plain._replace(kind=Kind.SHAPE)
+    element = _element(node, inputs) if node.type.startswith("Tensor") else None
+    return plain._replace(element=element) if element else plain
+
+
+def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Value | None:
+    first, output = inputs[0] if inputs else plain, plain.type
+    if node.type == "Placeholder":
+        name = node.attribute("_user_specified_name").strip('"') or plain.text
+        # The parts of a nested argument share its name, and differ in a number.
+        return plain._replace(name=plain.text if re.search(r"_\d+$", plain.text) else name)
+    if node.type in _READS and first.kind is Kind.WEIGHT:
+        return (
+            first if output.shape is None or output == first.type else first._replace(type=output)
+        )
+    if node.type == "TensorListPopBack" and first.kind is Kind.SAVED_LIST:
         return first if port == 0 else Value(output, Kind.SAVED, text=first.label)
-    if node.type in ("StackPopV2", "StackPop"):
+    if node.type in _POPS:
         return Value(output, Kind.SAVED, text="saved value")
     if node.type == "TensorArrayGradV3" and port == 0:
         return plain._replace(kind=Kind.CONSTANT, text="gradient list")
@@ -125,15 +152,7 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
         return plain._replace(kind=Kind.CONSTANT, text="empty")
     if _is_zero_gradient(node, inputs):
         return plain._replace(kind=Kind.CONSTANT, text="zeros")
-    if node.type in _REARRANGING and first.label and first.kind == Kind.DATA:
-        plain = plain._replace(text=first.label, scope=first.scope)
-    elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
-        plain = plain._replace(text=inputs[2].label, scope=inputs[2].scope)
-    elif len(node.outputs) == 1:
-        plain = plain._replace(text=_expression(node, inputs) or own_name)
-    if _is_shape_arithmetic(node, inputs, output):
-        return plain._replace(kind=Kind.SHAPE)
-    return plain._replace(element=_element(node, inputs))
+    return None
 
 
 def _is_zero_gradient(node: Node, inputs: Sequence[Value]) -> bool:

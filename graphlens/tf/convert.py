@@ -5,13 +5,14 @@ from __future__ import annotations
 import contextlib
 import re
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from graphlens.analysis import dataflow, nesting, resources
 from graphlens.analysis.order import producers_first
+from graphlens.analysis.repetition import Repetition
 from graphlens.errors import optional
 from graphlens.model import (
     MISSING_FUNCTION,
@@ -24,7 +25,6 @@ from graphlens.model import (
     Program,
     Ref,
     TensorType,
-    UnrolledLoop,
     Variable,
 )
 from graphlens.tf import _private, attributes, graph_def, op_types
@@ -40,9 +40,9 @@ def program(snapshot: Snapshot) -> Program:
     return dataflow.rebuilt(stored_program(snapshot))
 
 
-def stored_program(snapshot: Snapshot) -> Program:
+def stored_program(snapshot: Snapshot, shared: Shared | None = None) -> Program:
     """With TF1 control flow left as it is."""
-    return nesting.checked(_Conversion(snapshot).run())
+    return _Conversion(snapshot, shared or Shared()).run()
 
 
 class _Settings(NamedTuple):
@@ -58,25 +58,46 @@ class _Settings(NamedTuple):
     functions: list[tuple[str, str, str]]
 
 
+@dataclass(frozen=True, slots=True)
+class Shared:
+    """What the graphs of one file have in common, and is read once for all."""
+
+    functions: dict[str, RawFunction] = field(default_factory=dict)
+    settings: dict[bytes, _Settings] = field(default_factory=dict)
+
+
 class _Conversion:
     """Converts the functions that the main one reaches, each once."""
 
-    def __init__(self, snapshot: Snapshot) -> None:
+    def __init__(self, snapshot: Snapshot, shared: Shared) -> None:
+        self._read = shared.functions
         self._library = snapshot.library
         self._origins = Origins()
         self._numbers: dict[str, int] = {}
-        self._known_settings: dict[bytes, _Settings] = {}
+        self._known_settings = shared.settings
         # Each with the prefix that its caller puts on its ops' names. Grows as calls are found.
         self._reached: list[tuple[RawFunction, str]] = [(snapshot.main, "")]
 
     def run(self) -> Program:
-        return Program(tuple(self._function(raw, prefix) for raw, prefix in self._reached))
+        converted = [self._function(raw, prefix) for raw, prefix in self._reached]
+        program = nesting.checked(Program(tuple(function for function, _ in converted)))
+        repetition = Repetition(program.functions)
+        functions = []
+        for number, (function, stacks) in enumerate(converted):
+            if stacks:
+                with optional("The search for unrolled loops"):
+                    found = unrolled_loops(stacks, function.nodes, repetition.runs(number))
+                    function = replace(function, unrolled=found)
+            functions.append(producers_first(function))
+        return Program(tuple(functions))
 
     def _reach(self, name: str, prefix: str) -> int:
         if name not in self._numbers:
             raw = self._library[name]
             if not isinstance(raw, RawFunction):
-                raw = graph_def.read_function(raw, self._library, {})
+                if name not in self._read:
+                    self._read[name] = graph_def.read_function(raw, self._library, {})
+                raw = self._read[name]
             self._numbers[name] = len(self._reached)
             self._reached.append((raw, prefix))
         return self._numbers[name]
@@ -102,7 +123,7 @@ class _Conversion:
             )
         return self._known_settings[key]
 
-    def _function(self, raw: RawFunction, prefix: str) -> Function:
+    def _function(self, raw: RawFunction, prefix: str) -> tuple[Function, Sequence[Any]]:
         full_names, inputs, settings = [], [], []
         parse = tf.compat.v1.NodeDef.FromString
         for op in raw.ops:
@@ -127,12 +148,10 @@ class _Conversion:
         parameters = tuple(wiring.tensor(name).node for name in raw.parameters)
         absent = _own_names([*names, *wiring.missing], "", raw) if wiring.missing else names
         nodes += [Node(name, name, "Missing") for name in absent[len(names) :]]
-        unrolled: tuple[UnrolledLoop, ...] = ()
-        with optional("The search for unrolled loops"):
-            unrolled = unrolled_loops(stacks, nodes)
-        name = plain_name(raw.name)
-        function = Function(name, tuple(nodes), parameters, results, raw.result_names, unrolled)
-        return producers_first(resources.with_tables(function))
+        function = Function(
+            plain_name(raw.name), tuple(nodes), parameters, results, raw.result_names
+        )
+        return resources.with_tables(function), stacks
 
     def _node(
         self,

@@ -39,7 +39,7 @@ def read_nodes(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> Snapshot
     library = dict(definitions)
     for name, types in body_types.items():
         library[name] = read_function(definitions[name], definitions, types)
-    return Snapshot(RawFunction("graph", ops, captures=_frozen_weights(nodes)), library)
+    return Snapshot(RawFunction("graph", ops, captures=_weights(nodes)), library)
 
 
 def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -> RawFunction:
@@ -86,11 +86,16 @@ def _copy(node: Any) -> Any:
     return without_tensor_data(copy)
 
 
-def _frozen_weights(nodes: Iterable[Any]) -> dict[str, Variable | None]:
+def _weights(nodes: Iterable[Any]) -> dict[str, Variable | None]:
     found: dict[str, Variable | None] = {}
     reads = {node.name for node in nodes if node.op == "Identity"}
     for node in nodes:
-        if node.op == "Const" and "value" in node.attr:
+        op_type = node.op
+        if op_type == "Placeholder" and "dtype" in node.attr:
+            # A traced function's own GraphDef takes its variables as inputs.
+            if node.attr["dtype"].type == tf.resource.as_datatype_enum:
+                found[node.name] = Variable(_FROZEN_READ.sub("", node.name), UNKNOWN_TYPE)
+        elif op_type == "Const" and "value" in node.attr:
             name = _FROZEN_READ.sub("", node.name)
             if name != node.name or f"{name}/read" in reads or is_weight(node):
                 tensor = node.attr["value"].tensor

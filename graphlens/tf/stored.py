@@ -8,8 +8,9 @@ from typing import Any
 
 import tensorflow as tf
 
+from graphlens.analysis.resources import with_input_keys
 from graphlens.analysis.stored import StoredGraph
-from graphlens.tf import convert, snapshot, variables
+from graphlens.tf import convert, snapshot, specs, variables
 
 _by_graph: weakref.WeakKeyDictionary[tf.Graph, StoredGraph] = weakref.WeakKeyDictionary()
 
@@ -20,7 +21,9 @@ def store_trace(
     known = _by_graph.get(concrete.graph)
     if known is None:
         captures = variables.captured(concrete.graph, python_function, arguments)
-        known = _by_graph[concrete.graph] = store(snapshot.take(concrete.graph, captures))
+        known = _by_graph[concrete.graph] = store(
+            snapshot.take(concrete.graph, captures), specs.input_keys(concrete.graph)
+        )
     return known
 
 
@@ -38,5 +41,7 @@ def store_graph(graph: tf.Graph) -> StoredGraph:
     return _by_graph.get(graph) or store(snapshot.take(graph, variables.captured(graph)))
 
 
-def store(copy: snapshot.Snapshot) -> StoredGraph:
-    return StoredGraph(lambda: convert.program(copy), copy.size, snapshot=copy)
+def store(copy: snapshot.Snapshot, keys: Mapping[str, str] | None = None) -> StoredGraph:
+    return StoredGraph(
+        lambda: with_input_keys(convert.program(copy), keys or {}), copy.size, snapshot=copy
+    )

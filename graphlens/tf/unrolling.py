@@ -1,4 +1,4 @@
-"""Finds the Python loops that ran while a function was traced, from its ops' stacks."""
+"""Finds, from the ops' stacks, the Python loop behind each run of repeated steps."""
 
 from __future__ import annotations
 
@@ -7,6 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from graphlens.analysis.repetition import LEAST_REPEATS, Run, leaves_of
 from graphlens.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
 from graphlens.source import files, loops, places, syntax
 from graphlens.tf import _private
@@ -29,9 +30,22 @@ class _Place(NamedTuple):
     line: int
 
 
-def unrolled_loops(stacks: Sequence[_Stack], nodes: Sequence[Node]) -> tuple[UnrolledLoop, ...]:
-    if len(nodes) < LEAST_UNROLLED_REPEATS:
+def unrolled_loops(
+    stacks: Sequence[_Stack], nodes: Sequence[Node], runs: Sequence[Run]
+) -> tuple[UnrolledLoop, ...]:
+    repeated = {index for run in runs for index in run.ops}
+    if not repeated:
         return ()
+    # Of nested loops the long one is to blame. A short one is found only to name its box.
+    long = _loops(stacks, nodes, repeated, LEAST_UNROLLED_REPEATS)
+    short = () if long else _loops(stacks, nodes, repeated, LEAST_REPEATS)
+    return long or tuple(each for each in short if each.repeats < LEAST_UNROLLED_REPEATS)
+
+
+def _loops(
+    stacks: Sequence[_Stack], nodes: Sequence[Node], repeated: set[int], least: int
+) -> tuple[UnrolledLoop, ...]:
+    leaves = leaves_of(nodes)
     parse = functools.cache(syntax.parse)
 
     @functools.cache
@@ -67,8 +81,7 @@ def unrolled_loops(stacks: Sequence[_Stack], nodes: Sequence[Node]) -> tuple[Unr
         regular = [
             max(1, count // loops.copies_in_line(by_line.get(place(stack).line)))
             for (stack, _), count in counts.items()
-            if count >= LEAST_UNROLLED_REPEATS
-            and loops.runs_every_round(chain[-1].loop, place(stack).line)
+            if count >= least and loops.runs_every_round(chain[-1].loop, place(stack).line)
         ]
         return min(regular, default=0)
 
@@ -76,7 +89,7 @@ def unrolled_loops(stacks: Sequence[_Stack], nodes: Sequence[Node]) -> tuple[Unr
     for chain in sorted(groups, key=len):
         total = rounds(chain)
         outer = max((found[each].repeats for each in chain if each in found), default=1)
-        if total // outer < LEAST_UNROLLED_REPEATS:
+        if total // outer < least:
             continue
         # In a loop over time around a loop over layers, it is the outer one that can change.
         blamed = next(
@@ -86,26 +99,16 @@ def unrolled_loops(stacks: Sequence[_Stack], nodes: Sequence[Node]) -> tuple[Unr
         if blamed != chain[-1]:
             repeats = loops.literal_rounds(blamed.loop) or repeats
         inside = [i for other, indexes in groups.items() if blamed in other for i in indexes]
-        if repeats >= LEAST_UNROLLED_REPEATS and _are_copies(inside, repeats, stacks, nodes):
+        work = [i for i in inside if i not in leaves]
+        # A loop over layers, weights or gradients builds something new in each round.
+        if repeats >= least and work and 2 * len(repeated.intersection(work)) >= len(work):
             dtypes = collections.Counter(_float_dtypes(nodes[i] for i in inside))
             source = places.locate(blamed.file, blamed.loop.lineno)
             dtype = dtypes.most_common(1)[0][0] if dtypes else "int32"
-            found.setdefault(blamed, UnrolledLoop(source, repeats, len(inside), dtype))
+            names = frozenset(nodes[i].name for i in work)
+            found.setdefault(blamed, UnrolledLoop(source, repeats, len(inside), dtype, names))
     return tuple(found.values())
 
 
 def _float_dtypes(nodes: Iterator[Node]) -> Iterator[str]:
     return (each.dtype for node in nodes for each in node.outputs if "float" in each.dtype)
-
-
-def _are_copies(
-    inside: list[int], repeats: int, stacks: Sequence[_Stack], nodes: Sequence[Node]
-) -> bool:
-    """A loop over layers, weights or gradients builds something new in each round."""
-    weights = {ref.node for i in inside for ref in nodes[i].inputs if nodes[ref.node].variable}
-    shaped = [
-        i for i in inside if nodes[i].type != "Const" and any(t.shape for t in nodes[i].outputs)
-    ]
-    alike = collections.Counter((stacks[i], nodes[i].type, nodes[i].outputs) for i in shaped)
-    copies = sum(count for count in alike.values() if count >= repeats - 1)
-    return 2 * len(weights) < repeats and 2 * copies >= len(shaped)

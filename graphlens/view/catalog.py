@@ -69,7 +69,10 @@ class Catalog:
 
     @property
     def sites(self) -> list[Site]:
-        return self.recording.sites if self.recording else []
+        """Those that traced the object in view come first."""
+        own = {offer.graph.key for offer in self.offers}
+        sites = self.recording.sites if self.recording else []
+        return sorted(sites, key=lambda site: own.isdisjoint(t._graph_key for t in site.history))
 
     @property
     def message(self) -> str:

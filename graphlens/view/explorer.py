@@ -17,6 +17,7 @@ from graphlens.analysis.graph import Op, op_of
 from graphlens.analysis.probe import Probe
 from graphlens.analysis.walk import visit_at
 from graphlens.errors import InputError, explained, warn
+from graphlens.progress import progress
 from graphlens.source.places import running_shell
 from graphlens.view import assets, export, outline, values
 from graphlens.view.catalog import Catalog
@@ -26,6 +27,13 @@ from graphlens.view.payload import pack
 _MOST_GRAPHS_AHEAD = 32
 _MOST_OPS_AHEAD = 6_000
 _SECONDS_BETWEEN_COUNTS = 1.0
+
+
+def _runs_unattended() -> bool:
+    """As under nbconvert, whose page would fetch the widget's code from a CDN, or stay blank."""
+    request = getattr(running_shell(), "parent_header", None) or {}
+    is_batch = request.get("content", {}).get("allow_stdin") is False
+    return is_batch and "VOILA_REQUEST_URL" not in os.environ
 
 
 class Explorer(anywidget.AnyWidget):
@@ -59,7 +67,8 @@ class Explorer(anywidget.AnyWidget):
         self._was_displayed = False
         self._shell = None
         if first := catalog.first():
-            pack(first.graph)
+            with progress(f"drawing {first.name}"):
+                pack(first.graph)
         is_carrier = Explorer._carrier is None
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
@@ -79,7 +88,8 @@ class Explorer(anywidget.AnyWidget):
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes one HTML file with the same viewer, which works offline and without a kernel."""
         self._content.refresh()
-        return export.save(self._content, path, self._shown)
+        with progress("writing the page"):
+            return export.save(self._content, path, self._shown)
 
     def close(self) -> None:
         if shell := getattr(self, "_shell", None):
@@ -96,7 +106,7 @@ class Explorer(anywidget.AnyWidget):
         self._was_displayed = True
         self._after_cell()
         bundle: Any = super()._repr_mimebundle_(**kwargs)
-        data, metadata = bundle
+        data, metadata = ({}, {}) if _runs_unattended() else bundle
         text = repr(self)
         return {**data, "text/plain": text, "text/html": outline.as_html(text)}, metadata
 
@@ -183,10 +193,11 @@ class Explorer(anywidget.AnyWidget):
                     continue
                 ops += graph.size
             try:
-                digests[graph.key], data = pack(graph)
+                packed = pack(graph)
             except Exception:
                 continue  # The page shows the error if this graph is ever asked for.
-            graphs[digests[graph.key]] = data
+            digests[graph.key] = packed.digest
+            graphs[packed.digest] = packed.part()
         return {"digests": digests, "data": graphs}
 
     def _answer(self, _widget: Any, request: Any, _buffers: Any) -> None:
@@ -207,4 +218,4 @@ class Explorer(anywidget.AnyWidget):
         graph = self._content.open(key)
         if graph is None:
             raise InputError("This trace's graph was dropped to save memory.")
-        return pack(graph).data
+        return pack(graph).part(kind)

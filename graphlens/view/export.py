@@ -53,12 +53,13 @@ def page(catalog: Catalog, shown: dict[str, str]) -> str:
             continue
         try:
             packed = pack(graph)
+            parts = packed.parts()
         except Exception as error:
             errors[key] = explained(error)
             continue
         ops += graph.size or 0
         digests[key] = packed.digest
-        graphs[packed.digest] = base64.b64encode(packed.data).decode()
+        graphs[packed.digest] = {name: base64.b64encode(e).decode() for name, e in parts.items()}
     data = {
         "catalog": catalog.describe(),
         "shown": shown,

@@ -20,8 +20,9 @@ def as_json(file: ModelFile) -> dict[str, Any]:
     }
 
 
-def as_text(file: ModelFile) -> str:
-    lines = [f"{file.name}: {file.description}", *_count_lines(file.counts())]
+def as_text(file: ModelFile, with_counts: bool = True) -> str:
+    lines = [f"{file.name}: {file.description}"]
+    lines += _count_lines(file.counts()) if with_counts else []
     for title, rows in file.listings:
         shown = rows[:_MOST_ROWS]
         width = min(_WIDEST_NAME, max(len(name) for name, _ in shown))

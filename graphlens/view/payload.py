@@ -1,34 +1,85 @@
-"""Packs a program for the viewer. `js/src/schema.ts` describes the result."""
+"""Packs a program for the viewer. `js/src/packed.ts` reads the result.
+
+A large graph comes in three parts, so that its first picture does not wait for the rest: the start,
+the bodies that did not fit into it, and the diagrams that show every op.
+"""
 
 from __future__ import annotations
 
-import dataclasses
 import gzip
 import hashlib
 import json
+import threading
 import weakref
-from typing import Any, NamedTuple
+from collections.abc import Iterable
+from typing import Any
 
 from graphlens.analysis import folding
-from graphlens.analysis.captions import hint_for
-from graphlens.analysis.diagram import Diagram, Item
-from graphlens.analysis.levels import Level, Row, levels_of
+from graphlens.analysis.diagram import Diagram
+from graphlens.analysis.levels import Level, levels_of
 from graphlens.analysis.marks import mark_changes
-from graphlens.analysis.stored import StoredGraph
-from graphlens.model import Program, Source
+from graphlens.analysis.stored import StoredGraph, without_collection
+from graphlens.model import Program
+from graphlens.view.graph_outline import outline_lines
+from graphlens.view.tables import Tables
 
-VERSION = 1
+VERSION = 2
+PARTS = ("start", "bodies", "full")
 
-_ITEM_FIELDS = [field.name for field in dataclasses.fields(Item)]
+# Up to this many ops, all of a graph is in its start, and no click waits for the kernel.
+MOST_OPS_AT_ONCE = 4_000
+_LARGEST_BODY_AT_START = 1_500
 
 
-class Packed(NamedTuple):
-    # Traces that built the same graph have the same digest, and are sent once.
-    digest: str
-    data: bytes
+class Packed:
+    def __init__(self, program: Program, key: str = "") -> None:
+        self._lock = threading.Lock()
+        self._levels = levels_of(program)
+        self._raw_root = len(self._levels) if program.raw else 0
+        self._levels += levels_of(program.raw) if program.raw else []
+        self._tables = Tables(self._levels)
+        # Where TF1 control flow was rebuilt, each mode has levels of its own.
+        self._folded = self._levels[: self._raw_root or None]
+        self._full = self._levels[self._raw_root :]
+        self.is_whole = sum(len(level.rows) for level in self._full) <= MOST_OPS_AT_ONCE
+        first = self._folded if self.is_whole else _first_levels(self._levels[0])
+        diagrams = {level: mark_changes(level, folding.folded(level)) for level in first}
+        self.outline = outline_lines(self._levels[0], diagrams)
+        start = {
+            "version": VERSION,
+            "compared": program.compared,
+            "roots": {"folded": 0, "full": self._raw_root},
+            "levels": self._tables.summaries(),
+            "isWhole": self.is_whole,
+            **self._tables.part(diagrams, self._every_op() if self.is_whole else {}),
+        }
+        self._parts = {"start": _compressed(start)}
+        # Traces that built the same small graph have the same digest, and are sent once.
+        self.digest = hashlib.sha256(self._parts["start"]).hexdigest()[:20]
+        self.digest += "" if self.is_whole else key
+        self._later = [level for level in self._folded if level not in diagrams]
+        if self.is_whole:
+            self._let_go()
 
-    def unpacked(self) -> Any:
-        return json.loads(gzip.decompress(self.data))
+    def part(self, name: str = "start") -> bytes:
+        with self._lock, without_collection():
+            if name != "start" and "bodies" not in self._parts:
+                diagrams = {each: mark_changes(each, folding.folded(each)) for each in self._later}
+                self._parts["bodies"] = _compressed(self._tables.part(diagrams, {}))
+            if name == "full" and "full" not in self._parts:
+                self._parts["full"] = _compressed(self._tables.part({}, self._every_op()))
+                self._let_go()
+            return self._parts[name]
+
+    def parts(self) -> dict[str, bytes]:
+        return {name: self.part(name) for name in (PARTS[:1] if self.is_whole else PARTS)}
+
+    def _every_op(self) -> dict[Level, Diagram]:
+        return {level: mark_changes(level, folding.every_op(level)) for level in self._full}
+
+    def _let_go(self) -> None:
+        self._levels = self._folded = self._full = self._later = []
+        self._tables = Tables([])
 
 
 _packed: weakref.WeakKeyDictionary[StoredGraph, Packed] = weakref.WeakKeyDictionary()
@@ -36,86 +87,32 @@ _packed: weakref.WeakKeyDictionary[StoredGraph, Packed] = weakref.WeakKeyDiction
 
 def pack(graph: StoredGraph) -> Packed:
     if graph not in _packed:
-        text = json.dumps(describe(graph.program()), separators=(",", ":")).encode()
-        _packed[graph] = Packed(
-            hashlib.sha256(text).hexdigest()[:20], gzip.compress(text, 5, mtime=0)
-        )
+        with without_collection():
+            _packed[graph] = Packed(graph.program(), graph.key)
     return _packed[graph]
 
 
-def describe(program: Program) -> dict[str, Any]:
-    levels = levels_of(program)
-    raw_root = len(levels) if program.raw else 0
-    levels += levels_of(program.raw) if program.raw else []
-    numbers = {level: number for number, level in enumerate(levels)}
-    sources: dict[Source, int] = {}
-    described = [
-        {
-            "rows": [_row(row, numbers, sources) for row in level.rows],
-            "slots": _slots(level),
-            "caption": level.caption,
-            "folded": _diagram(mark_changes(level, folding.folded(level))),
-            "full": _diagram(mark_changes(level, folding.every_op(level))),
-        }
-        for level in levels
-    ]
-    places = [{"place": str(source), "text": source.text} for source in sources]
-    return {
-        "version": VERSION,
-        "levels": described,
-        "roots": {"folded": 0, "full": raw_root},
-        "sources": places,
-        "compared": program.compared,
-    }
+def _first_levels(main: Level) -> list[Level]:
+    """The main level, any body that is all there is to see in it, and the nearest small ones."""
+    chosen, room = {main: None}, MOST_OPS_AT_ONCE
+    pending = [(main, True)]
+    for level, is_all in pending:
+        bodies = list(dict.fromkeys(_inner_levels(level)))
+        work = sum(bool(row.node and row.inputs) for row in level.rows)
+        for body in bodies:
+            size = len(body.rows)
+            is_only = is_all and len(bodies) == 1 and (work < 10 or level.sole_call() is not None)
+            if body not in chosen and (is_only or size <= min(room, _LARGEST_BODY_AT_START)):
+                chosen[body] = None
+                room -= 0 if is_only else size
+                pending.append((body, is_only))
+    return list(chosen)
 
 
-def _row(row: Row, numbers: dict[Level, int], sources: dict[Source, int]) -> dict[str, Any]:
-    described: dict[str, Any] = {
-        "id": row.id,
-        "inputs": row.inputs,
-        "controls": row.controls,
-        "values": [(value.label, value.full_type) for value in row.values],
-    }
-    if node := row.node:
-        described["op"] = _without_blanks(
-            type=node.type,
-            name=node.tensorflow_name,
-            attributes=node.attributes,
-            source=sources.setdefault(node.source, len(sources)) if node.source else None,
-            level=numbers[row.inner] if row.inner else None,
-            dead=row.is_dead,
-            hint=hint_for(node, row.inner is not None),
-            change=node.change and (node.change.text or node.change.kind),
-        )
-    return described
+def _inner_levels(level: Level) -> Iterable[Level]:
+    return (row.inner for row in level.rows if row.inner)
 
 
-def _slots(level: Level) -> list[dict[str, Any]]:
-    return [
-        {
-            "name": slot.value.label,
-            "role": f"counter, {slot.step}" if slot.role == "counter" else slot.role,
-            "type": level.results[port].full_type,
-            "start": slot.start.label,
-            "internal": slot.is_bookkeeping or slot.role == "saved" or not slot.value.name,
-        }
-        for port, slot in enumerate(level.slots)
-    ]
-
-
-def _diagram(diagram: Diagram) -> dict[str, Any]:
-    numbers = {item.id: number for number, item in enumerate(diagram.items)}
-    return {
-        "items": [
-            _without_blanks(**{name: getattr(item, name) for name in _ITEM_FIELDS})
-            for item in diagram.items
-        ],
-        "edges": [
-            (numbers[e.source], e.output, numbers[e.target], e.input, e.kind, e.label, e.hue)
-            for e in diagram.edges
-        ],
-    }
-
-
-def _without_blanks(**fields: Any) -> dict[str, Any]:
-    return {name: value for name, value in fields.items() if value or type(value) is int}
+def _compressed(part: dict[str, Any]) -> bytes:
+    text = json.dumps(part, separators=(",", ":"), check_circular=False).encode()
+    return gzip.compress(text, 5 if len(text) < 1 << 20 else 1, mtime=0)

@@ -1,6 +1,6 @@
-// The data that Python sends. graphlens/view/payload.py and catalog.py write it.
+// The data that Python sends. graphlens/view/catalog.py writes it, and packed.ts unpacks the graphs.
 
-export const VERSION = 1;
+export const VERSION = 2;
 export const PATH_SEPARATOR = " > ";
 
 export type ItemKind =
@@ -17,7 +17,8 @@ export interface Item {
   detail?: string;
   notes?: string[];
   category?: string;
-  parent?: string;
+  /** The position of the item that holds it, or -1. */
+  parent: number;
   row?: number;
   ports?: number[];
   small?: boolean;
@@ -25,6 +26,9 @@ export interface Item {
   hue?: number;
   through?: number[];
   change?: Change;
+  /** For a run of unrolled steps, how many; for each box directly in one, the step that it is in. */
+  steps?: number;
+  step?: number;
 }
 
 export type EdgeKind = "data" | "control" | "back";
@@ -73,14 +77,18 @@ export interface Slot {
 
 export type Mode = "folded" | "full";
 
-export interface Level extends Record<Mode, Diagram> {
+export type Part = "start" | "bodies" | "full";
+
+/** In a large graph, it has no rows and no diagrams until their part has come. */
+export interface Level extends Partial<Record<Mode, Diagram>> {
+  loops: number;
   rows: Row[];
   slots: Slot[];
   caption: string;
 }
 
 export interface Graph {
-  version: number;
+  missing: Part[];
   levels: Level[];
   /** The main level of each mode. They differ where TF1 control flow was rebuilt. */
   roots: Record<Mode, number>;
@@ -157,8 +165,8 @@ export interface Host {
   catalog(): Catalog;
   shown(): Shown;
   setShown(shown: Shown): void;
-  /** Resolves to the graph as JSON text. */
-  graph(key: string): Promise<string>;
+  /** Resolves to a part of the graph as JSON text. */
+  graph(key: string, part: Part): Promise<string>;
   /** Whether this graph has real example inputs, and a kernel to run it on them. */
   canProbe(key: string): boolean;
   /** Puts a question to graphlens/view/values.py. */

@@ -1,13 +1,13 @@
 // Starts the viewer in an exported page, from the data in that page.
 
-import type { Catalog, Host, Shown } from "./schema.ts";
+import type { Catalog, Host, Part, Shown } from "./schema.ts";
 import { gunzip, importViewer } from "./unpack.ts";
 
 interface Embedded {
   catalog: Catalog;
   shown: Shown;
   digests: Record<string, string>;
-  graphs: Record<string, string>;
+  graphs: Record<string, Partial<Record<Part, string>>>;
   errors: Record<string, string>;
   viewer: string;
 }
@@ -27,8 +27,8 @@ const host: Host = {
   setShown(shown) {
     data.shown = shown;
   },
-  async graph(key) {
-    const packed = data.graphs[data.digests[key] ?? ""];
+  async graph(key, part) {
+    const packed = data.graphs[data.digests[key] ?? ""]?.[part];
     if (!packed) throw new Error(data.errors[key] ?? "This graph is not in the saved page.");
     return gunzip(decode(packed));
   },

@@ -70,9 +70,10 @@ function kernelHost(model: Model, signal: AbortSignal): Host {
       model.set("_shown", shown);
       model.save_changes();
     },
-    async graph(key) {
+    async graph(key, part) {
       const { digests, data } = model.get("_graphs");
-      return gunzip(data[digests[key] ?? ""] ?? (await ask(model, "graph", signal, key)));
+      const sentAhead = part === "start" ? data[digests[key] ?? ""] : undefined;
+      return gunzip(sentAhead ?? (await ask(model, part, signal, key)));
     },
     canProbe: (key) => Boolean(key) && key === model.get("_probed"),
     probe: async (question) =>

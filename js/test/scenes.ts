@@ -5,10 +5,13 @@ import { sample } from "../src/layout/geometry.ts";
 import { layOut } from "../src/layout/scene.ts";
 import { cachedSolver } from "../src/layout/solver.ts";
 import { runDot } from "../src/layout/worker.ts";
+import { addPart, startOf } from "../src/packed.ts";
 import { Tree, visibleBoxes } from "../src/visible/tree.ts";
 import { wiresOf } from "../src/visible/wires.ts";
 
-const { graph, seed, states } = JSON.parse(readFileSync(0, "utf8"));
+const { parts, seed, states } = JSON.parse(readFileSync(0, "utf8"));
+const graph = startOf(parts[0]);
+for (const part of parts.slice(1)) addPart(graph, part);
 const MOST_BOXES = 500;
 
 let state = seed + 1;
@@ -35,6 +38,7 @@ for (const { mode, share, usesDot, isFocused } of states) {
   for (const box of pending) {
     if (!box.canOpen || random() >= share || pending.length > MOST_BOXES) continue;
     open.add(box.id);
+    box.step = Math.floor(random() * (box.item.steps ?? 0));
     pending.push(...box.children);
   }
   const opened = pending.filter((box) => open.has(box.id));

@@ -16,6 +16,7 @@ from graphlens import cli, isolation
 from graphlens.analysis import model_file
 from graphlens.errors import InputError
 from graphlens.view.payload import pack
+from tests import pictures
 from tests.files.samples import FORMATS
 
 v1 = tf.compat.v1
@@ -178,9 +179,8 @@ def test_missing_and_recursive_functions_still_show(tmp_path):
     assert "again call" in outline_of(text, tmp_path)
     graph = graphlens.load(tmp_path / "graph.pbtxt")
     assert [op.path for op in graph.find(dead=True)] == ["lost", "first", "first > body > n"]
-    levels = pack(graph._offer.graph).unpacked()["levels"]
-    assert "does not hold" in levels[0]["rows"][0]["op"]["hint"]
-    assert "already open" in levels[1]["rows"][0]["op"]["hint"]
+    lost, again = (op["hint"] for op in pictures.parts(graph)[0]["ops"] if "hint" in op)
+    assert "does not hold" in lost and "already open" in again
 
 
 def test_a_chain_of_100_000_ops_in_reverse_order_shows(tmp_path):
@@ -248,7 +248,7 @@ def test_a_damaged_file_ends_in_a_picture_or_a_clear_error(name, samples, tmp_pa
             graph = graphlens.load(tmp_path / "damaged")
             assert repr(graphlens.show(graph)), seed
             for offer in graph._file[1]:
-                assert pack(offer.graph).data, seed
+                assert pack(offer.graph).parts(), seed
         except InputError as error:
             assert "damaged'" in str(error) and "\n" not in str(error), seed
             refused += 1

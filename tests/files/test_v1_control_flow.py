@@ -8,7 +8,6 @@ import tensorflow as tf
 
 import graphlens
 from graphlens.analysis.walk import visits
-from graphlens.view.payload import describe
 from tests import pictures, stories
 from tests.files.samples import v1, v1_control_flow
 
@@ -32,17 +31,17 @@ def test_the_inner_loop_shows_inside_the_outer(samples):
 def test_all_ops_is_the_stored_graph_under_the_same_paths(samples):
     graph = graphlens.load(samples["loops.pb"])
     stored = v1.GraphDef.FromString(samples["loops.pb"].read_bytes())
-    payload = describe(graph._program)
-    rows = payload["levels"][payload["roots"]["full"]]["rows"]
-    names = [row["op"]["name"] for row in rows]
+    [start] = pictures.parts(graph)
+    rows = dict(start["rows"])[start["roots"]["full"]]
+    names = [name or path for path, _, name, *_ in rows]
     assert {
-        name: sorted(names[index] for index, _ in row["inputs"])
+        name: sorted(names[index] for index, _ in row[3])
         for name, row in zip(names, rows, strict=True)
     } == {
         node.name: sorted(each.partition(":")[0] for each in node.input if each[0] != "^")
         for node in stored.node
     }
-    assert {row["id"] for row in rows} == {op.path for op in graph.find(dead=True)} - {"while"}
+    assert {row[0] for row in rows} == {op.path for op in graph.find(dead=True)} - {"while"}
 
 
 def test_shapes_are_inferred_through_a_loop_but_not_where_a_round_changes_them():
@@ -155,4 +154,4 @@ def test_random_nests_are_rebuilt_with_every_op_in_its_place(seed):
         assert op.path.split(" > ")[1::2] == way
     for function in traced._program.functions:
         assert all(r.node < i for i, node in enumerate(function.nodes) for r in node.inputs)
-    assert describe(traced._program)["levels"]
+    assert pictures.parts(traced)[0]["levels"]

@@ -10,9 +10,7 @@ import networkx as nx
 import pytest
 import tensorflow as tf
 
-import graphlens
-from graphlens.view.payload import describe
-from tests import stories
+from tests import pictures, stories
 from tests.programs import random_nest
 
 JS = Path(__file__).parents[2] / "js"
@@ -39,7 +37,7 @@ def scenes_of(tmp_path_factory):
 
     def scenes_of(subject, seed):
         request = {
-            "graph": describe(graphlens.trace(subject)._program),
+            "parts": pictures.parts(subject),
             "seed": seed,
             "states": STATES,
         }
@@ -104,10 +102,10 @@ def check(scenes):
 
 
 def tall_chain():
-    """Over 100,000 points tall, where dot's `pos` is rounded to tens."""
+    """Of ops that all differ, so that it is cut into chunks and not folded."""
     graph_def = tf.compat.v1.GraphDef()
     for number in range(2400):
-        graph_def.node.add(name=f"n{number}", op="Step", input=[f"n{number - 1}"])
+        graph_def.node.add(name=f"n{number}", op=f"Step{number}", input=[f"n{number - 1}"])
     return graph_def
 
 

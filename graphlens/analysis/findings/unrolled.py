@@ -17,6 +17,8 @@ def in_graph(site: Site, trace: Trace, graph: StoredGraph) -> Iterator[Finding]:
     functions = graph.program().functions
     total = sum(len(function.nodes) for function in functions)
     for loop in (each for function in functions for each in function.unrolled):
+        if loop.repeats < LEAST_UNROLLED_REPEATS:
+            continue
         message = (
             f"This Python loop ran while `{site.function}` was traced, and left {loop.repeats:,} "
             f"copies of its step in the graph: {loop.ops:,} of its {total:,} ops, and about "

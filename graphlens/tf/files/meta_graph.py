@@ -33,6 +33,7 @@ class MetaGraph:
         self._title = title
         self._suffix = f" · tags: {self.tags_text}" if has_siblings else ""
         self._objects = ObjectGraph(proto)
+        self._shared = convert.Shared()
         self._definitions = graph_def.definitions_of(proto.graph_def)
 
     @property
@@ -104,7 +105,7 @@ class MetaGraph:
         read = graph_def.read_nodes(nodes, self._definitions)
         captures = read.main.captures | self._named_resources
         main = replace(read.main, results=results, result_names=keys, captures=captures)
-        return convert.stored_program(Snapshot(main, read.library))
+        return convert.stored_program(Snapshot(main, read.library), self._shared)
 
     def _function(self, name: str) -> Program:
         raw = graph_def.read_function(self._definitions[name], self._definitions, {})
@@ -114,7 +115,7 @@ class MetaGraph:
             captures=dict(zip(reversed(raw.parameters), reversed(bound), strict=False)),
             result_names=self._objects.output_keys(name),
         )
-        return unwrapped(convert.stored_program(Snapshot(raw, self._definitions)))
+        return unwrapped(convert.stored_program(Snapshot(raw, self._definitions), self._shared))
 
     # Variables, tables and assets
 

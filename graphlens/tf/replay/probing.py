@@ -106,4 +106,6 @@ def _counting(watch: Watch | None, runs: dict[str, int], role: str) -> Watch:
 def _reason(error: tf.errors.OpError) -> str:
     """The message without TensorFlow's stacks and node tags."""
     last = error.message.rpartition("\n\n")[2].partition("\n\t [[")[0]
-    return re.sub(r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces unavailable>", "", last).strip()
+    return re.sub(
+        r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces unavailable>", "", last
+    ).strip()

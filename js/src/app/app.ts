@@ -1,9 +1,11 @@
 // One explorer on the page: puts the parts together and keeps them in step with the host.
 
 import type { Tools } from "../layout/block.ts";
+import type { Engine } from "../layout/engine.ts";
 import { dotEngine } from "../layout/engine.ts";
 import { cachedSolver } from "../layout/solver.ts";
 import { canvasMeasure } from "../layout/text.ts";
+import { startOf } from "../packed.ts";
 import { ComparisonBar } from "../panels/comparison.ts";
 import { h, panel } from "../panels/dom.ts";
 import { fileContents } from "../panels/file.ts";
@@ -11,6 +13,7 @@ import { Inspector } from "../panels/inspector.ts";
 import { Outline } from "../panels/outline.ts";
 import { SearchBox } from "../panels/search.ts";
 import { SitesPanel } from "../panels/sites.ts";
+import { Stepper } from "../panels/stepper.ts";
 import { offerFor, Toolbar } from "../panels/toolbar.ts";
 import { Tooltip } from "../panels/tooltip.ts";
 import { Canvas } from "../plot/canvas.ts";
@@ -18,12 +21,14 @@ import { ZOOM_STEP } from "../plot/gestures.ts";
 import type { Hit } from "../plot/hit.ts";
 import type { Theme } from "../plot/palette.ts";
 import { PALETTES } from "../plot/palette.ts";
-import type { Graph, Host, Offer, Shown } from "../schema.ts";
-import { VERSION } from "../schema.ts";
+import type { Host, Offer, Shown } from "../schema.ts";
+import { runInView } from "../visible/steps.ts";
 import type { Box } from "../visible/tree.ts";
+import controlsStyle from "./controls.css";
 import fileStyle from "./file.css";
 import findingsStyle from "./findings.css";
 import { Navigator } from "./navigator.ts";
+import { Parts } from "./parts.ts";
 import { Status } from "./status.ts";
 import style from "./style.css";
 import { onThemeChange, pageTheme } from "./theme.ts";
@@ -31,12 +36,19 @@ import valuesStyle from "./values.css";
 
 export class App {
   readonly #root = h("div", { "data-lm-suppress-shortcuts": true });
-  readonly #status = new Status(this.#root);
+  readonly #status = new Status(
+    this.#root,
+    () => (this.host.fillsPage ? "Unpacking…" : "Waiting for the kernel…"),
+    () => this.#engine.cancel(),
+  );
+  readonly #stepper = new Stepper((run, step) =>
+    this.#act((navigator) => navigator.showStep(run, step())),
+  );
   readonly #comparison = new ComparisonBar();
   readonly #tooltip = new Tooltip();
   readonly #sites = new SitesPanel((key) => this.#load({ key, path: "" }));
   readonly #search = new SearchBox(
-    (query) => this.#navigator?.search(query) ?? [],
+    (query) => this.#find(query),
     (id) => this.#act((navigator) => navigator.reveal(id)),
   );
   readonly #inspector = new Inspector({
@@ -80,12 +92,14 @@ export class App {
       "Graph. Arrow keys pan, plus and minus zoom, 0 fits. The outline lists its boxes.",
   });
   readonly #canvas: Canvas;
+  readonly #engine: Engine;
   readonly #tools: Tools;
   #navigator: Navigator | undefined;
   #offer: Offer | undefined;
   /** What the host and this view last agreed on. */
   #shown: Shown = { key: "", path: "" };
   #latestLoad = 0;
+  #isFetchingForSearch = false;
 
   constructor(
     element: HTMLElement,
@@ -93,7 +107,8 @@ export class App {
     readonly signal: AbortSignal,
   ) {
     this.#assemble(element);
-    this.#tools = { solve: cachedSolver(dotEngine(signal)), measure: canvasMeasure() };
+    this.#engine = dotEngine(signal);
+    this.#tools = { solve: cachedSolver(this.#engine.run), measure: canvasMeasure() };
     this.#canvas = new Canvas(
       this.#surface,
       PALETTES[pageTheme()],
@@ -130,6 +145,7 @@ export class App {
         this.#surface,
         breadcrumbs,
         zoomButtons,
+        this.#stepper.element,
         this.#status.element,
         this.#tooltip.element,
       ),
@@ -144,7 +160,7 @@ export class App {
       ),
     );
     element.replaceChildren(
-      h("style", {}, style, fileStyle, findingsStyle, valuesStyle),
+      h("style", {}, style, controlsStyle, fileStyle, findingsStyle, valuesStyle),
       this.#root,
     );
   }
@@ -185,31 +201,53 @@ export class App {
       );
     }
     // Waiting for the kernel must not hold up clicks on the graph that is still in view.
-    const fetched = this.host.graph(shown.key);
-    await this.#status.waitFor(fetched);
-    this.#status.run(async () => {
-      if (turn !== this.#latestLoad) return;
-      const previous = this.#navigator;
-      this.#navigator = undefined;
-      this.#comparison.show(null);
-      try {
-        const graph: Graph = JSON.parse(await fetched);
-        if (graph.version !== VERSION)
-          throw new Error("Reload the page: its viewer is of another version.");
-        this.#comparison.show(graph.compared);
-        await this.#canvas.sized;
-        this.#canvas.measure();
-        const navigator = new Navigator(graph, this.#canvas, this.#tools);
-        await navigator.start(previous);
-        if (this.#shown.path) await navigator.reveal(this.#shown.path);
-        this.#navigator = navigator;
-        if (!this.#canvas.scene?.boxes.size) this.#status.say("This function builds no ops.");
-      } finally {
-        if (!this.#navigator) this.#canvas.show(undefined, this.#canvas.camera, undefined);
-        this.#search.refresh();
-        this.#showPanels();
-      }
-    });
+    const fetched = this.#status.waitFor(this.host.graph(shown.key, "start"));
+    await fetched.catch(() => {});
+    this.#status.run(
+      async () => {
+        if (turn !== this.#latestLoad) return;
+        const previous = this.#navigator;
+        this.#navigator = undefined;
+        this.#comparison.show(null);
+        try {
+          const graph = startOf(JSON.parse(await fetched));
+          const parts = new Parts(
+            graph,
+            (part) => this.host.graph(shown.key, part),
+            (arrival) => this.#status.waitFor(arrival),
+          );
+          this.#comparison.show(graph.compared);
+          await this.#canvas.sized;
+          this.#canvas.measure();
+          const navigator = new Navigator(parts, this.#canvas, this.#tools);
+          await navigator.start(previous);
+          if (this.#shown.path) await navigator.reveal(this.#shown.path);
+          this.#navigator = navigator;
+          if (!this.#canvas.scene?.boxes.size) this.#status.say("This function builds no ops.");
+        } finally {
+          if (!this.#navigator) this.#canvas.show(undefined, this.#canvas.camera, undefined);
+          this.#search.refresh();
+          this.#showPanels();
+        }
+      },
+      () => void this.#load(shown),
+    );
+  }
+
+  /** Gives the hits in what is here, and looks again once the rest of a large graph has come. */
+  #find(query: string): Box[] {
+    const navigator = this.#navigator;
+    if (navigator && query.trim() && !navigator.parts.has("full") && !this.#isFetchingForSearch) {
+      this.#isFetchingForSearch = true;
+      navigator.parts
+        .need("full")
+        .then(() => this.#search.refresh(document.activeElement === this.#search.input))
+        .catch((error) => this.#status.fail(error))
+        .finally(() => {
+          this.#isFetchingForSearch = false;
+        });
+    }
+    return navigator?.search(query) ?? [];
   }
 
   #act(change: (navigator: Navigator) => Promise<void> | void): void {
@@ -217,7 +255,13 @@ export class App {
       const navigator = this.#navigator;
       if (!navigator) return;
       const asked = this.#shown;
-      await change(navigator);
+      try {
+        await change(navigator);
+      } catch (error) {
+        // The switch for all ops, for one, must go back to what is drawn.
+        this.#showPanels();
+        throw error;
+      }
       // If the host has asked for something else meanwhile, that comes next and has the last word.
       const { selected } = navigator;
       if (this.#shown === asked)
@@ -238,6 +282,7 @@ export class App {
     this.#toolbar.showPlace(view?.root);
     this.#inspector.show(selected, this.#canvas.palette);
     this.#outline.show(view, selected);
+    this.#stepper.show(view && runInView(view, selected));
   }
 
   #focus(box: Box): void {

@@ -6,11 +6,13 @@ import type { Scene } from "../layout/scene.ts";
 import { layOut } from "../layout/scene.ts";
 import type { Canvas } from "../plot/canvas.ts";
 import { afterClosing, afterOpening, afterRevealing, firstCamera } from "../plot/framing.ts";
-import type { Graph, Mode } from "../schema.ts";
+import type { Mode } from "../schema.ts";
 import { openWithContents, withOpened } from "../visible/opening.ts";
 import { search } from "../visible/search.ts";
+import { turnTo, withStep } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
-import { isOpen, Tree } from "../visible/tree.ts";
+import { isOpen, Tree, visibleBoxes } from "../visible/tree.ts";
+import type { Parts } from "./parts.ts";
 
 type Framing = typeof afterOpening;
 
@@ -21,10 +23,11 @@ export class Navigator {
   readonly #closedByUser = new Set<string>();
 
   constructor(
-    graph: Graph,
+    readonly parts: Parts,
     readonly canvas: Canvas,
     readonly tools: Tools,
   ) {
+    const { graph } = parts;
     this.#trees = { folded: new Tree(graph, "folded"), full: new Tree(graph, "full") };
     this.view = { root: this.#trees.folded.root, open: new Set() };
   }
@@ -36,12 +39,13 @@ export class Navigator {
   /** Another trace of the same code opens as the last one was, so that the two can be compared. */
   async start(previous?: Navigator): Promise<void> {
     const mode = previous ? previous.#tree.mode : "folded";
+    if (mode === "full") await this.parts.need("full");
     const { root } = this.#trees[mode];
     const wanted = [...(previous?.view.open ?? [])];
     const isAlike =
       !root.tree.graph.compared && wanted.length > 0 && wanted.every((id) => root.tree.find(id));
     const scene = await (isAlike
-      ? layOut({ root, open: new Set(wanted) }, this.tools)
+      ? this.#layOut({ root, open: new Set(wanted) })
       : firstScene(root, this.canvas.screen, this.tools));
     const isSameSize = isAlike && scene.boxes.size === this.canvas.scene?.boxes.size;
     this.#show(scene, isSameSize && !previous?.view.root.parent ? this.canvas.camera : undefined);
@@ -62,6 +66,7 @@ export class Navigator {
     if (!box) return;
     this.selected = box;
     if (!isOpen(this.view, box)) {
+      if (box.isMissing) await this.parts.need("bodies");
       this.#closedByUser.delete(id);
       return this.#change(openWithContents(this.view, box, this.#closedByUser), box, afterOpening);
     }
@@ -73,9 +78,12 @@ export class Navigator {
 
   /** Opens the way to a box and selects it. One that is folded away switches all ops on. */
   async reveal(id: string): Promise<void> {
-    const box = this.#tree.find(id) ?? this.#trees.full.find(id);
+    if (id && !this.#tree.find(id)) await this.parts.need("bodies");
+    if (id && !this.#tree.find(id)) await this.parts.need("full");
+    const box = this.#tree.find(id) ?? this.#trees.full.find(id) ?? this.#trees.folded.find(id);
     this.selected = box;
     if (!box) return this.select(undefined);
+    turnTo(box);
     const root = this.view.root.contains(box) ? this.view.root : box.tree.root;
     const isInSight = root === this.view.root && this.canvas.scene?.boxes.has(box);
     const view = isInSight
@@ -86,32 +94,48 @@ export class Navigator {
 
   async focus({ id }: Box): Promise<void> {
     const root = this.#tree.find(id) ?? this.#tree.root;
+    if (root.isMissing) await this.parts.need("bodies");
     const view = { root, open: this.view.open };
     const opened = root.parent ? openWithContents(view, root, this.#closedByUser) : view;
-    this.#show(await layOut(withOpened(opened, root.ancestors.slice(1)), this.tools));
+    this.#show(await this.#layOut(withOpened(opened, root.ancestors.slice(1))));
   }
 
   async setMode(mode: Mode): Promise<void> {
+    if (mode === "full") await this.parts.need("full");
     const tree = this.#trees[mode];
     const root = tree.find(this.view.root.id) ?? tree.root;
     this.selected = this.selected && tree.find(this.selected.id);
     // A scope that held one op, and so was no box, must not hide what was in sight.
     const inSight = [...(this.canvas.scene?.boxes.keys() ?? [])].map((box) => tree.find(box.id));
+    for (const box of inSight) if (box) turnTo(box);
     const around = inSight.flatMap((box) => box?.ancestors.slice(1) ?? []);
     const view = withOpened({ root, open: this.view.open }, around);
     if (this.selected && root.contains(this.selected)) {
       return this.#change(view, this.selected, afterRevealing);
     }
-    this.#show(await layOut(view, this.tools));
+    this.#show(await this.#layOut(view));
   }
 
   async layOutAgain(): Promise<void> {
-    this.#show(await layOut({ ...this.view }, this.tools), this.canvas.camera);
+    this.#show(await this.#layOut({ ...this.view }), this.canvas.camera);
+  }
+
+  async showStep(run: Box, step: number): Promise<void> {
+    if (step === run.step) return;
+    const [view, selected] = withStep(this.view, run, step, this.selected);
+    this.selected = selected;
+    this.#show(await this.#layOut(view), this.canvas.camera);
+  }
+
+  async #layOut(view: View): Promise<Scene> {
+    const isNeeded = (box: Box) => box.isMissing && isOpen(view, box);
+    if (visibleBoxes(view).some(isNeeded)) await this.parts.need("bodies");
+    return layOut(view, this.tools);
   }
 
   async #change(view: View, box: Box, frame: Framing): Promise<void> {
     const before = this.canvas.scene;
-    const after = before?.view === view ? before : await layOut(view, this.tools);
+    const after = before?.view === view ? before : await this.#layOut(view);
     const { camera, screen } = this.canvas;
     this.#show(after, frame({ camera, screen, before, after, box }));
   }

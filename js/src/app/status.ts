@@ -1,6 +1,7 @@
 // Runs changes to the picture one at a time, and says when it is complete or why it is not.
 
-import { h } from "../panels/dom.ts";
+import { Cancelled } from "../layout/solver.ts";
+import { button, fill, h } from "../panels/dom.ts";
 
 const QUIET_MS = 500;
 
@@ -8,35 +9,53 @@ export class Status {
   readonly element = h("div", { class: "status", role: "status", hidden: true });
   #queue: Promise<void> = Promise.resolve();
   #jobs = 0;
-  #waits = 0;
+  /** For each wait, what ends it early. */
+  readonly #waits = new Set<() => void>();
   #isDrawing = false;
   #message = "";
   #hasFailed = false;
+  #again: (() => void) | undefined;
   #isSlow = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
+  #shown = "";
 
-  constructor(readonly root: HTMLElement) {
+  constructor(
+    readonly root: HTMLElement,
+    readonly waitsFor: () => string,
+    readonly stopLayout: () => void,
+  ) {
     root.dataset.state = "loading";
   }
 
-  run(job: () => Promise<void>): void {
+  /** `again` is offered if the user cancels a job that leaves nothing to look at. */
+  run(job: () => Promise<void>, again?: () => void): void {
     this.#jobs++;
     this.#update();
     this.#queue = this.#queue.then(async () => {
       this.#message = "";
       this.#hasFailed = false;
-      await job().catch((error) => this.fail(error));
+      this.#again = undefined;
+      await job().catch((error) => this.fail(error, again));
       this.#jobs--;
       this.#update();
     });
   }
 
-  /** Waits for data, whether it comes or fails. The caller then runs a job at once. */
-  async waitFor(data: Promise<unknown>): Promise<void> {
-    this.#waits++;
+  /** Waits for data, until it comes or fails or the user cancels. */
+  async waitFor<T>(data: Promise<T>): Promise<T> {
+    let giveUp = () => {};
+    const cancelled = new Promise<never>((_, reject) => {
+      giveUp = () => reject(new Cancelled());
+    });
+    this.#waits.add(giveUp);
     this.#update();
-    await data.catch(() => {});
-    this.#waits--;
+    try {
+      return await Promise.race([data, cancelled]);
+    } finally {
+      this.#waits.delete(giveUp);
+      // The caller may run a job at once, and the picture must not count as complete in between.
+      setTimeout(() => this.#update());
+    }
   }
 
   setDrawing(isDrawing: boolean): void {
@@ -49,13 +68,24 @@ export class Status {
     this.#update();
   }
 
-  fail(error: unknown): void {
-    this.#hasFailed = true;
-    this.say(`This graph cannot be shown. ${error instanceof Error ? error.message : error}`);
+  fail(error: unknown, again?: () => void): void {
+    if (error instanceof Cancelled) {
+      this.#again = again;
+      this.#hasFailed = Boolean(again);
+      this.say(again ? "Cancelled." : "");
+    } else {
+      this.#hasFailed = true;
+      this.say(`This graph cannot be shown. ${error instanceof Error ? error.message : error}`);
+    }
+  }
+
+  #cancel(): void {
+    for (const giveUp of this.#waits) giveUp();
+    this.stopLayout();
   }
 
   #update(): void {
-    const isWorking = this.#jobs + this.#waits > 0;
+    const isWorking = this.#jobs + this.#waits.size > 0;
     if (isWorking) {
       this.#timer ??= setTimeout(() => {
         this.#isSlow = true;
@@ -66,9 +96,16 @@ export class Status {
       this.#timer = undefined;
       this.#isSlow = false;
     }
-    const progress = this.#waits ? "Waiting for the kernel…" : "Laying out…";
-    this.element.textContent = this.#isSlow ? progress : this.#message;
-    this.element.hidden = !this.element.textContent;
+    const progress = this.#waits.size ? this.waitsFor() : "Laying out…";
+    const text = this.#isSlow ? progress : this.#message;
+    // Building the button anew would take it from under the user's pointer.
+    if (text !== this.#shown) {
+      this.#shown = text;
+      const again = this.#again && button("Try again", { class: "tool" }, this.#again);
+      const cancel = button("Cancel", { class: "tool" }, () => this.#cancel());
+      fill(this.element, [text, this.#isSlow ? cancel : again]);
+    }
+    this.element.hidden = !text;
     const settled = this.#hasFailed ? "error" : "ready";
     this.root.dataset.state = isWorking || this.#isDrawing ? "loading" : settled;
   }

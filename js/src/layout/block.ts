@@ -47,7 +47,7 @@ export async function openBlock(
   legs: Leg[],
   { solve, measure }: Tools,
 ): Promise<Block> {
-  const isOp = box.parent !== null && box.innerLevel !== undefined;
+  const isOp = box.hasEnds;
   const numbers = new Map(children.map((child, index) => [child.box, index]));
   const nodes = children.map((child) => problemNode(child, isOp));
   const borderNodes = new Map<string, number>();

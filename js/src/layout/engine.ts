@@ -2,6 +2,7 @@
 
 import workerSource from "graphlens:worker";
 import type { RunDot } from "./solver.ts";
+import { Cancelled } from "./solver.ts";
 
 const PATIENCE_MS = 20_000;
 
@@ -11,11 +12,19 @@ function blobUrl(source: string): string {
   return URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
 }
 
-export function dotEngine(signal: AbortSignal): RunDot {
+export interface Engine {
+  run: RunDot;
+  /** Ends the layout that is running, and those that wait. */
+  cancel(): void;
+}
+
+export function dotEngine(signal: AbortSignal): Engine {
   const url = blobUrl(workerSource);
   let worker: Worker | undefined;
   let onMainThread: Promise<RunDot> | undefined;
   let queue: Promise<unknown> = Promise.resolve();
+  let cancellations = 0;
+  let abandon: (() => void) | undefined;
 
   function stop(): void {
     worker?.terminate();
@@ -34,11 +43,18 @@ export function dotEngine(signal: AbortSignal): RunDot {
         stop();
         reject(new Error("dot took too long."));
       }, PATIENCE_MS);
+      abandon = () => {
+        stop();
+        reject(new Cancelled());
+      };
       worker.onerror = () => reject(new WorkerUnavailable());
       worker.onmessage = ({ data }) =>
         data.json ? resolve(data.json) : reject(new Error(data.error));
       worker.postMessage(source);
-    }).finally(() => clearTimeout(timer));
+    }).finally(() => {
+      clearTimeout(timer);
+      abandon = undefined;
+    });
   }
 
   async function run(source: string): Promise<string> {
@@ -62,9 +78,18 @@ export function dotEngine(signal: AbortSignal): RunDot {
     stop();
     URL.revokeObjectURL(url);
   });
-  return (source) => {
-    const result = queue.then(() => run(source));
-    queue = result.catch(() => {});
-    return result;
+  return {
+    run(source) {
+      const before = cancellations;
+      const result = queue.then(() =>
+        before === cancellations ? run(source) : Promise.reject(new Cancelled()),
+      );
+      queue = result.catch(() => {});
+      return result;
+    },
+    cancel() {
+      cancellations++;
+      abandon?.();
+    },
   };
 }

@@ -46,7 +46,7 @@ export function legsByBox(view: View, wires: Wire[]): Map<Box, Leg[]> {
     const through = (boxes: Box[], index: number, side: string): End => {
       const inner = boxes[index - 1];
       if (!inner) return { child: boxes[index] };
-      const isOp = inner.parent?.innerLevel !== undefined;
+      const isOp = inner.parent?.hasEnds;
       return { child: boxes[index], port: `${side} ${isOp ? inner.id : tensor}` };
     };
     for (let index = 1; index < up.length; index++) {

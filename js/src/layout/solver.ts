@@ -14,6 +14,9 @@ const VARIANTS = 12;
 const MOST_EDGES_TO_VARY = 50;
 const COST_OF_CROSSING = 250;
 
+/** The user has given up waiting. */
+export class Cancelled extends Error {}
+
 export function cachedSolver(runDot: RunDot): Solve {
   const solved = new Map<string, Promise<Solution>>();
   return (problem) => {
@@ -21,7 +24,11 @@ export function cachedSolver(runDot: RunDot): Solve {
     let solution = solved.get(source);
     if (!solution) {
       if (solved.size >= MOST_KEPT) solved.clear();
-      solution = tidiest(problem, runDot).catch(() => solveInRows(problem));
+      solution = tidiest(problem, runDot).catch((error) => {
+        if (!(error instanceof Cancelled)) return solveInRows(problem);
+        solved.delete(source);
+        throw error;
+      });
       solved.set(source, solution);
     }
     return solution;
@@ -37,7 +44,10 @@ async function tidiest(problem: Problem, runDot: RunDot): Promise<Solution> {
   if (ports.length < 3 || edges.length > MOST_EDGES_TO_VARY) return best;
   let least = untidiness(problem, best);
   for (let variant = 1; variant < VARIANTS; variant++) {
-    const other = await solve(variant).catch(() => best);
+    const other = await solve(variant).catch((error) => {
+      if (error instanceof Cancelled) throw error;
+      return best;
+    });
     const cost = untidiness(problem, other);
     if (cost < least - 1) [best, least] = [other, cost];
   }

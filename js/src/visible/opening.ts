@@ -6,8 +6,8 @@ import { isOpen, visibleBoxes } from "./tree.ts";
 const MOST_BOXES_AT_ONCE = 60;
 
 /** Loops and branches wait for a click. Scopes, calls and branch bodies are only wrapping. */
-export function isWrapping({ item, canOpen }: Box): boolean {
-  return canOpen && !item.small && ["scope", "section", "call"].includes(item.kind);
+export function isWrapping({ item, canOpen, isMissing }: Box): boolean {
+  return canOpen && !item.small && !isMissing && ["scope", "section", "call"].includes(item.kind);
 }
 
 export function closedWrappings(view: View, within: Box = view.root): Box[] {

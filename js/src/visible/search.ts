@@ -1,53 +1,70 @@
 // Finds ops and boxes by text, inside closed bodies too.
 
-import type { Item, Level } from "../schema.ts";
+import type { Diagram, Item, Level } from "../schema.ts";
 import { at } from "../schema.ts";
 import type { Box, Tree } from "./tree.ts";
 
-export const MOST_HITS = 200;
+export const MOST_HITS = 5000;
 
-function score(item: Item, level: Level, words: string[]): number {
+const texts = new WeakMap<Diagram, string[]>();
+
+/** An item's names, each between tabs; then what else it says; then TensorFlow's name for it. */
+function textOf(item: Item, level: Level): string {
   const op = level.rows[item.row ?? -1]?.op;
-  const names = [item.title, item.label, op?.type].map((each) => each?.toLowerCase());
   // A box's notes repeat what its ops say, and it is the ops that are wanted.
   const notes = item.kind === "op" ? (item.notes ?? []) : [];
-  const own = [...names, item.detail, ...notes].join(" ").toLowerCase();
-  const all = `${own} ${op?.name.toLowerCase() ?? ""}`;
-  if (!words.every((word) => all.includes(word))) return 0;
-  if (words.some((word) => names.includes(word))) return 3;
-  return words.some((word) => own.includes(word)) ? 2 : 1;
+  const names = [item.title, item.label, op?.type].join("\t");
+  return `\t${names}\t${item.detail ?? ""} ${notes.join(" ")}\n${op?.name ?? ""}`.toLowerCase();
 }
 
-function hitsIn(tree: Tree, words: string[], wanted: number, found: Map<string, Box>): void {
-  // Levels without a hit are never instantiated, however often they are called.
-  const known = new Map<number, boolean>();
-  const hasHit = (number: number | undefined): boolean => {
-    if (number === undefined) return false;
-    if (!known.has(number)) {
-      const level = at(tree.graph.levels, number);
-      const matches = (item: Item) =>
-        score(item, level, words) === wanted || hasHit(level.rows[item.row ?? -1]?.op?.level);
-      known.set(number, level[tree.mode].items.some(matches));
-    }
-    return known.get(number) === true;
+function scores(level: Level, diagram: Diagram, words: string[]): number[] {
+  if (!texts.has(diagram))
+    texts.set(
+      diagram,
+      diagram.items.map((item) => textOf(item, level)),
+    );
+  return (texts.get(diagram) ?? []).map((text) => {
+    if (!words.every((word) => text.includes(word))) return 0;
+    if (words.some((word) => text.includes(`\t${word}\t`))) return 3;
+    return words.some((word) => text.indexOf(word) < text.lastIndexOf("\n")) ? 2 : 1;
+  });
+}
+
+function hitsIn(tree: Tree, words: string[], found: Map<string, Box>): void {
+  const scored = new Map<Level, number[]>();
+  const scoresOf = (level: Level) => {
+    const diagram = level[tree.mode];
+    if (!scored.has(level)) scored.set(level, diagram ? scores(level, diagram, words) : []);
+    return scored.get(level) ?? [];
   };
-  const visit = (container: Box) => {
-    for (const box of container.inner?.boxes ?? []) {
-      if (found.size >= MOST_HITS) return;
-      const isHit = box.home && score(box.item, box.home.level, words) === wanted;
-      if (isHit && !found.has(box.id)) found.set(box.id, box);
-      if (hasHit(box.innerLevel)) visit(box);
-    }
-  };
-  visit(tree.root);
+  for (const wanted of [3, 2, 1]) {
+    // Levels without a hit are never instantiated, however often they are called.
+    const known = new Map<number, boolean>();
+    const hasHit = (number: number | undefined): boolean => {
+      if (number === undefined) return false;
+      if (!known.has(number)) {
+        const level = at(tree.graph.levels, number);
+        const isHere = scoresOf(level).includes(wanted);
+        known.set(number, isHere || level.rows.some((row) => hasHit(row.op?.level)));
+      }
+      return known.get(number) === true;
+    };
+    const visit = ({ inner }: Box) => {
+      const own = inner ? scoresOf(inner.level) : [];
+      for (const [index, box] of inner?.boxes.entries() ?? []) {
+        if (found.size >= MOST_HITS) return;
+        if (own[index] === wanted && !found.has(box.id)) found.set(box.id, box);
+        if (hasHit(box.innerLevel)) visit(box);
+      }
+    };
+    if (hasHit(tree.root.innerLevel)) visit(tree.root);
+  }
 }
 
 /** Hits in the first tree come first, and within a tree the closest matches. */
 export function search(trees: Tree[], query: string): Box[] {
   const words = query.toLowerCase().split(/\s+/).filter(Boolean);
   const found = new Map<string, Box>();
-  if (words.length) {
-    for (const tree of trees) for (const wanted of [3, 2, 1]) hitsIn(tree, words, wanted, found);
-  }
+  if (words.length) for (const tree of trees) hitsIn(tree, words, found);
   return [...found.values()];
 }

@@ -1,6 +1,6 @@
 // The boxes of one graph. A function is stored once, so its boxes are made when it is opened.
 
-import type { Diagram, Graph, Item, Level, Mode, Row } from "../schema.ts";
+import type { Diagram, Edge, Graph, Item, Level, Mode, Row } from "../schema.ts";
 import { at, PATH_SEPARATOR } from "../schema.ts";
 
 /** One level's boxes, at one place in the graph. */
@@ -10,15 +10,22 @@ export interface Instance {
   prefix: string;
   boxes: Box[];
   byId: Map<string, Box>;
+  /** Each edge under the innermost box that holds both its ends: it shows only if that is open. */
+  edges: Map<Box, Edge[]>;
 }
+
+const NONE: Box[] = [];
 
 export class Box {
   /** For an op, its path. */
   readonly id: string;
   readonly depth: number;
   readonly row: Row | undefined;
-  readonly members: Box[] = [];
+  /** In a run of unrolled steps, the one that is shown. */
+  step = 0;
+  #members = NONE;
   #inner: Instance | undefined;
+  #loops: number | undefined;
 
   constructor(
     readonly tree: Tree,
@@ -29,6 +36,9 @@ export class Box {
     this.id = (home?.prefix ?? "") + item.id;
     this.depth = parent ? parent.depth + 1 : 0;
     this.row = item.row === undefined ? undefined : home?.level.rows[item.row];
+    if (!parent) return;
+    if (parent.#members === NONE) parent.#members = [];
+    parent.#members.push(this);
   }
 
   /** The level that opens inside this op; the root has the main level. */
@@ -36,23 +46,36 @@ export class Box {
     return this.parent ? this.row?.op?.level : this.tree.graph.roots[this.tree.mode];
   }
 
+  /** Undefined also while its level is still with the kernel. */
   get inner(): Instance | undefined {
     if (this.innerLevel !== undefined) this.#inner ??= this.#instantiate(this.innerLevel);
     return this.#inner;
   }
 
+  get isMissing(): boolean {
+    return !this.#inner && this.innerLevel !== undefined && !this.#contents(this.innerLevel);
+  }
+
   get canOpen(): boolean {
-    return this.innerLevel !== undefined || this.members.length > 0;
+    return this.innerLevel !== undefined || this.#members.length > 0;
+  }
+
+  /** Whether edges enter and leave it through inputs and outputs of its own. */
+  get hasEnds(): boolean {
+    return this.parent !== null && (this.innerLevel !== undefined || Boolean(this.item.steps));
   }
 
   get children(): Box[] {
     void this.inner;
-    return this.members;
+    if (!this.item.steps) return this.#members;
+    return this.#members.filter(({ item }) => (item.step ?? this.step) === this.step);
   }
 
   /** Outermost first, without this box. */
   get ancestors(): Box[] {
-    return this.parent ? [...this.parent.ancestors, this.parent] : [];
+    const found = [];
+    for (let box = this.parent; box; box = box.parent) found.push(box);
+    return found.reverse();
   }
 
   contains(other: Box): boolean {
@@ -62,30 +85,47 @@ export class Box {
 
   /** The loops in this box, not counting itself or loops within loops. */
   get loopsInside(): number {
-    if (this.innerLevel !== undefined) return this.tree.loopsIn(this.innerLevel);
-    return this.members.reduce(
-      (n, each) => n + (each.item.kind === "loop" ? 1 : each.loopsInside),
+    if (this.innerLevel !== undefined) return at(this.tree.graph.levels, this.innerLevel).loops;
+    this.#loops ??= this.children.reduce(
+      (count, each) => count + (each.item.kind === "loop" ? 1 : each.loopsInside),
       0,
     );
+    return this.#loops;
   }
 
-  #instantiate(number: number): Instance {
+  #contents(number: number): Pick<Instance, "level" | "diagram" | "prefix"> | undefined {
     const { levels } = this.tree.graph;
     let level = at(levels, number);
     let prefix = this.parent ? this.id + PATH_SEPARATOR : "";
     for (const index of this.item.through ?? []) {
-      const call = at(level.rows, index);
+      const call = level.rows[index];
+      if (!call) return undefined;
       prefix += call.id + PATH_SEPARATOR;
       level = at(levels, call.op?.level ?? -1);
     }
     const diagram = level[this.tree.mode];
-    const instance: Instance = { level, diagram, prefix, boxes: [], byId: new Map() };
-    for (const item of diagram.items) {
-      const parent = instance.byId.get(item.parent ?? "") ?? this;
-      const box = new Box(this.tree, item, parent, instance);
-      parent.members.push(box);
-      instance.boxes.push(box);
-      instance.byId.set(item.id, box);
+    return diagram && { level, diagram, prefix };
+  }
+
+  #instantiate(number: number): Instance | undefined {
+    const contents = this.#contents(number);
+    if (!contents) return undefined;
+    const instance: Instance = { ...contents, boxes: [], byId: new Map(), edges: new Map() };
+    const { boxes, byId, edges } = instance;
+    for (const item of contents.diagram.items) {
+      const box = new Box(this.tree, item, boxes[item.parent] ?? this, instance);
+      boxes.push(box);
+      byId.set(item.id, box);
+    }
+    for (const edge of contents.diagram.edges) {
+      let [one, other] = [at(boxes, edge[0]).parent as Box, at(boxes, edge[2]).parent as Box];
+      while (one !== other) {
+        if (one.depth > other.depth) one = one.parent as Box;
+        else other = other.parent as Box;
+      }
+      const known = edges.get(one);
+      if (known) known.push(edge);
+      else edges.set(one, [edge]);
     }
     return instance;
   }
@@ -93,39 +133,24 @@ export class Box {
 
 export class Tree {
   readonly root: Box;
-  readonly #loops = new Map<number, number>();
 
   constructor(
     readonly graph: Graph,
     readonly mode: Mode,
   ) {
-    this.root = new Box(this, { id: "", kind: "scope" }, null, null);
+    this.root = new Box(this, { id: "", kind: "scope", parent: -1 }, null, null);
   }
 
   find(id: string): Box | undefined {
     let instance = this.root.inner;
     while (instance && id.startsWith(instance.prefix)) {
-      const exact = instance.byId.get(id.slice(instance.prefix.length));
-      if (exact) return exact;
-      const caller = (box: Box) =>
-        box.innerLevel !== undefined && id.startsWith(box.id + PATH_SEPARATOR);
-      instance = instance.boxes.find(caller)?.inner;
+      const parts = id.slice(instance.prefix.length).split(PATH_SEPARATOR);
+      const { byId }: Instance = instance;
+      const named = parts.map((_, end) => byId.get(parts.slice(0, end + 1).join(PATH_SEPARATOR)));
+      if (named.at(-1)) return named.at(-1);
+      instance = named.find((box) => box?.innerLevel !== undefined)?.inner;
     }
     return undefined;
-  }
-
-  loopsIn(number: number): number {
-    let count = this.#loops.get(number);
-    if (count === undefined) {
-      const level = at(this.graph.levels, number);
-      count = 0;
-      for (const item of level[this.mode].items) {
-        const inner = level.rows[item.row ?? -1]?.op?.level;
-        if (inner !== undefined) count += item.kind === "loop" ? 1 : this.loopsIn(inner);
-      }
-      this.#loops.set(number, count);
-    }
-    return count;
   }
 }
 

@@ -2,7 +2,7 @@
 
 import type { EdgeKind } from "../schema.ts";
 import { at } from "../schema.ts";
-import type { Box, Instance, View } from "./tree.ts";
+import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";
 
 export interface Wire {
@@ -17,13 +17,14 @@ export interface Wire {
 export function wiresOf(view: View): Wire[] {
   const boxes = visibleBoxes(view);
   const inSight = new Set(boxes);
-  const instances = new Set(boxes.map((box) => box.home as Instance));
   const wires = new Map<string, Wire>();
 
   function ends(box: Box, side: "input" | "output", port: number): Box[] {
     let shown: Box | null = box;
     while (shown && !inSight.has(shown) && shown !== view.root) shown = shown.parent;
     if (!shown || shown === view.root) return [];
+    // It is in a step that is not shown.
+    if (shown !== box && isOpen(view, shown)) return [];
     if (shown !== box || !isOpen(view, box)) return [shown];
     const inside = box.children.filter(
       ({ item }) => item.kind === side && item.ports?.includes(port),
@@ -31,8 +32,11 @@ export function wiresOf(view: View): Wire[] {
     return inside.length ? inside : [box];
   }
 
-  for (const { diagram, boxes: all } of instances) {
-    for (const [source, output, target, input, kind, label, hue] of diagram.edges) {
+  for (const holder of [view.root, ...boxes.filter((box) => isOpen(view, box))]) {
+    const instance = holder.innerLevel === undefined ? holder.home : holder.inner;
+    const all = instance?.boxes ?? [];
+    for (const edge of instance?.edges.get(holder) ?? []) {
+      const [source, output, target, input, kind, label, hue] = edge;
       const producer = at(all, source);
       for (const from of ends(producer, "output", output)) {
         for (const to of ends(at(all, target), "input", input)) {

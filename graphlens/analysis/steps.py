@@ -1,0 +1,175 @@
+"""Draws a run of steps like a loop: one box, with what a step takes, carries and gives."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Hashable
+from typing import NamedTuple
+
+from graphlens.analysis.diagram import Diagram, Edge, Item
+from graphlens.analysis.levels import Level, Place
+from graphlens.analysis.values import Value
+from graphlens.model import PATH_SEPARATOR, Ref
+
+
+class Steps(NamedTuple):
+    """A run's box, and what goes into it."""
+
+    box: Item
+    section: str
+    inputs: list[Item]
+    by_step: dict[int, list[Item]]
+    outputs: list[Item]
+
+
+def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps]]:
+    """Each run's box stands in place of its ops, which come back beside the diagram."""
+    if not level.runs:
+        return diagram, {}
+    runs: dict[int, _Run] = {}
+    items, places = [], {}
+    for item in diagram.items:
+        place = None if item.row is None else level.rows[item.row].place
+        if place is None or item.kind == "input":
+            items.append(item)
+            continue
+        if place.run not in runs:
+            runs[place.run] = _Run(level, place.run)
+            items.append(runs[place.run].steps.box)
+        runs[place.run].add(item, place)
+        places[item.id] = place
+    rows = {item.id: item.row for item in diagram.items}
+
+    def value(edge: Edge) -> Value:
+        return level.value(
+            Ref(len(level.rows) if (r := rows[edge.source]) is None else r, edge.output)
+        )
+
+    edges, crossing = [], []
+    for edge in diagram.edges:
+        tail, head = places.get(edge.source), places.get(edge.target)
+        is_one_run = tail and head and tail.run == head.run
+        if not (tail or head) or (tail and head and is_one_run and tail.step == head.step):
+            edges.append(edge)
+        elif not is_one_run:
+            crossing.append((edge, tail, head))
+        elif tail and head and edge.kind == "data":
+            # Only the last step's op is known to end the statement that assigns it.
+            last = edge._replace(source=runs[tail.run].ids[tail.op][-1])
+            runs[tail.run].carry(edge, tail, head, value(last))
+    for edge, _, head in crossing:
+        if head and edge.kind == "data":
+            runs[head.run].sources[head.op, edge.input].append((edge.source, edge.output))
+    outer = []
+    for edge, tail, head in crossing:
+        source, output, target, port = edge[:4]
+        if tail:
+            source, output = runs[tail.run].way_out(edge, tail, value(edge)), 0
+        if head:
+            name = value(edge).name or _name_of(level, rows[edge.source], value(edge))
+            target, port = runs[head.run].way_in(edge, head, name), 0
+        # One tensor for each step would be a thousand tensors on one edge.
+        output = (
+            0 if head and edge.kind == "data" and not runs[head.run].is_one(edge, head) else output
+        )
+        outer.append(Edge(source, output, target, port, edge.kind, edge.label, edge.hue))
+    edges += dict.fromkeys((*outer, *(edge for run in runs.values() for edge in run.edges)))
+    return Diagram(items, edges), {run.steps.box.id: run.steps for run in runs.values()}
+
+
+def _name_of(level: Level, index: int | None, value: Value) -> str:
+    """The slices of `tf.unstack(frames)` are those of `frames`."""
+    row = None if index is None else level.rows[index]
+    is_sliced = row and row.inputs and len(row.values) > 1 and not row.inner
+    return level.value(row.inputs[-1]).label if row and is_sliced else value.label
+
+
+class _Run:
+    def __init__(self, level: Level, number: int) -> None:
+        run = level.runs[number]
+        prefix = f"{run.section}{PATH_SEPARATOR}" if run.section else ""
+        box = Item(f"{prefix}#run{number}", "loop", f"× {run.repeats:,},", "unrolled")
+        box.detail = f"at {run.source.in_words}" if run.source else ""
+        box.steps = run.repeats
+        self.steps = Steps(box, run.section, [], {}, [])
+        self.edges: list[Edge] = []
+        # For each input of a step's ops, what it reads from outside the run, step by step.
+        self.sources: dict[tuple[int, int], list[tuple[str, int]]] = collections.defaultdict(list)
+        # For each position in a step, its op in every step.
+        self.ids: dict[int, list[str]] = collections.defaultdict(list)
+        self._pills: dict[Hashable, Item] = {}
+        self._by_input: dict[Hashable, Item] = {}
+        self._names: collections.Counter[str] = collections.Counter()
+
+    def add(self, item: Item, place: Place) -> None:
+        self.steps.by_step.setdefault(place.step, []).append(item)
+        self.ids[place.op].append(item.id)
+
+    def _pill(self, key: Hashable, is_input: bool, title: str, label: str, note: str) -> Item:
+        if key not in self._pills:
+            pill_id = f"{self.steps.box.id}#{len(self._pills)}"
+            pill = Item(pill_id, "input" if is_input else "output", title, detail=label)
+            pill.notes, pill.parent = [note] if note else [], self.steps.box.id
+            (self.steps.inputs if is_input else self.steps.outputs).append(pill)
+            self._pills[key] = pill
+        return self._pills[key]
+
+    def carry(self, edge: Edge, tail: Place, head: Place, value: Value) -> None:
+        made = tail.op, edge.output
+        key = (*made, head.step - tail.step)
+        if ("next", made) not in self._pills:
+            name = value.name or "state"
+            self._names[name] += 1
+            name += f" ({self._names[name]})" if self._names[name] > 1 else ""
+            end = self._pill(("next", made), False, f"next {name}", edge.label, "")
+            end.hue = len(self.steps.outputs)
+            self.edges += (
+                Edge(each, edge.output, end.id, 0, "data", edge.label, end.hue)
+                for each in self.ids[tail.op]
+            )
+            notes = self.steps.box.notes
+            notes[:] = [f"{notes[0]}, {name}" if notes else f"carries {name}"]
+        end = self._pills["next", made]
+        if key not in self._pills:
+            note = "carried" if key[2] == 1 else f"from {key[2]} steps before"
+            start = self._pill(key, True, end.title.removeprefix("next "), edge.label, note)
+            start.hue = end.hue
+            self.edges.append(Edge(end.id, 0, start.id, 0, "back", hue=end.hue))
+        if (head.op, edge.input) not in self._by_input:
+            start = self._by_input[head.op, edge.input] = self._pills[key]
+            self.edges += (
+                Edge(start.id, 0, each, edge.input, "data", edge.label, end.hue)
+                for each in self.ids[head.op]
+            )
+
+    def is_one(self, edge: Edge, head: Place) -> bool:
+        """Whether this input reads one outside value, however many steps read it."""
+        sources = self.sources[head.op, edge.input]
+        return head.op < 0 or sources[0] == sources[-1]
+
+    def way_in(self, edge: Edge, head: Place, name: str) -> str:
+        if edge.kind != "data":
+            return self.steps.box.id
+        slot: Hashable = (head.op, edge.input) if head.op >= 0 else edge.source
+        if slot not in self._by_input:
+            is_one = self.is_one(edge, head)
+            key = edge[:2] if is_one else tuple(self.sources[head.op, edge.input])
+            note = "read-only" if is_one else "new in each step"
+            title = name.rpartition("/")[2] or "value"
+            self._by_input[slot] = self._pill(key, True, title, edge.label, note)
+        pill = self._by_input[slot]
+        if not pill.hue:
+            self.edges.append(Edge(pill.id, 0, edge.target, edge.input, "data", edge.label))
+        return pill.id
+
+    def way_out(self, edge: Edge, tail: Place, value: Value) -> str:
+        if edge.kind != "data":
+            return self.steps.box.id
+        made = tail.op, edge.output
+        is_last = tail.step == self.steps.box.steps - 1
+        if is_last and ("next", made) in self._pills and ("each", made) not in self._pills:
+            return self._pills["next", made].id
+        title = value.name or value.producer.rstrip("_0123456789") or "value"
+        pill = self._pill(("each", made), False, title, edge.label, "from each step")
+        self.edges.append(Edge(edge.source, edge.output, pill.id, 0, "data", edge.label))
+        return pill.id

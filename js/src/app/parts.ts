@@ -1,0 +1,40 @@
+// Fetches the rest of a large graph when it is first needed.
+
+import { addPart } from "../packed.ts";
+import type { Graph, Part } from "../schema.ts";
+
+export class Parts {
+  readonly #asked = new Map<Part, Promise<void>>();
+
+  constructor(
+    readonly graph: Graph,
+    readonly fetch: (part: Part) => Promise<string>,
+    /** Shows that it is waiting, and lets the user give up. */
+    readonly wait: (arrival: Promise<void>) => Promise<void>,
+  ) {}
+
+  has(part: Part): boolean {
+    return !this.graph.missing.includes(part);
+  }
+
+  async need(part: Part): Promise<void> {
+    if (!this.has(part)) await this.wait(this.arrival(part));
+  }
+
+  /** A part that comes after the user has given up is still taken in. */
+  arrival(part: Part): Promise<void> {
+    let arrival = this.#asked.get(part);
+    if (!arrival) {
+      arrival = this.#take(part);
+      arrival.catch(() => this.#asked.delete(part));
+      this.#asked.set(part, arrival);
+    }
+    return arrival;
+  }
+
+  async #take(part: Part): Promise<void> {
+    if (part === "full" && !this.has("bodies")) await this.arrival("bodies");
+    addPart(this.graph, JSON.parse(await this.fetch(part)));
+    this.graph.missing = this.graph.missing.filter((each) => each !== part);
+  }
+}
