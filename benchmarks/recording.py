@@ -1,4 +1,4 @@
-"""What recording costs the user's program, in time and in memory."""
+"""What recording costs the user's program: memory, and CPU time on the thread that calls."""
 
 import contextlib
 import gc
@@ -13,11 +13,14 @@ import graphlens
 from benchmarks import workloads
 from benchmarks.run import progress
 from benchmarks.tables import RATIO_HEADS, ratio_row, size, table
+from graphlens.analysis.recording import Recording
 from graphlens.tf import hook
+from graphlens.tf.recorder import recorder
 from tests import stories
 
 _CALLS = 100
-_NEIGHBOURS = 10
+# So many traces from the 2,000th on take turns with the 20th of as many new functions.
+_NEIGHBOURS = 21
 
 
 def _tiny(x):
@@ -42,9 +45,9 @@ def measure(run):
     rows = []
     for what, prepare, pairs, most in (
         ("A cached call", calls, 40, 1.02),
-        ("A trace of `x * 2 + 1`", retraces, 7, 1.1),
-        ("A trace of `text_lstm`", trace_of(lambda: workloads.forward_pass(lstm)), 7, 1.1),
-        ("A trace of `unrolled_rnn(100)`", trace_of(lambda: stories.unrolled_rnn(100)), 4, 1.1),
+        ("A trace of `x * 2 + 1`", retraces, 5, 1.1),
+        ("A trace of `text_lstm`", trace_of(lambda: workloads.forward_pass(lstm)), 5, 1.1),
+        ("A trace of `unrolled_rnn(100)`", trace_of(lambda: stories.unrolled_rnn(100)), 3, 1.1),
     ):
         on, off, ratio = _on_and_off(prepare, pairs * run.rounds)
         rows.append(ratio_row(f"{what}, recording on against off", on, off, most, ratio=ratio))
@@ -59,42 +62,76 @@ def _on_and_off(prepare, pairs):
         for is_on in (True, False) if number % 2 else (False, True):
             steps = prepare()
             with graphlens.watch() if is_on else contextlib.nullcontext():
-                started = time.perf_counter()
+                started = time.thread_time()
                 for step in steps:
                     step()
-                times[is_on].append((time.perf_counter() - started) / len(steps))
+                times[is_on].append((time.thread_time() - started) / len(steps))
     on, off = times[True][1:], times[False][1:]
     ratios = [one / other for one, other in zip(on, off, strict=True)]
     return statistics.median(on), statistics.median(off), statistics.median(ratios)
 
 
 def _many_traces():
-    function = tf.function(_tiny)
-    kept = {}
-    with _our_shares() as shares, graphlens.watch() as recording:
-        empty = _bytes_kept(recording)
-        for number in range(1, 10_001):
-            function.get_concrete_function(tf.TensorSpec([number]))
-            if number in (1_000, 10_000):
-                kept[number] = _bytes_kept(recording) - empty
-            if number > 2_000 + _NEIGHBOURS:
-                _skip_tensorflows_search(function)
-    assert recording.sites[0].traces == len(shares) == 10_000
-    late, early = (
-        statistics.median(shares[number - 1 - _NEIGHBOURS : number + _NEIGHBOURS])
-        for number in (2_000, 20)
-    )
+    old = _Retracer()
+    empty = _bytes_kept(old.recording)
+    old.trace_up_to(1_000)
+    few = _bytes_kept(old.recording) - empty
+    old.trace_up_to(1_999)
+    late, early = [], []
+    for _ in range(_NEIGHBOURS):
+        young = _Retracer()
+        young.trace_up_to(19)
+        early.append(young.our_share_of_the_next())
+        late.append(old.our_share_of_the_next())
+    del young
+    old.trace_up_to(10_000)
+    many = _bytes_kept(old.recording) - empty
+    shares = statistics.median(late), statistics.median(early)
     memory = "Memory that recording keeps, at 10,000 traces against 1,000"
     return [
-        ratio_row("Our share of the 2,000th trace, against the 20th", late, early, 2),
-        ratio_row(memory, kept[10_000], kept[1_000], 2, size),
+        ratio_row("Our share of the 2,000th trace, against the 20th", *shares, 2),
+        ratio_row(memory, many, few, 2, size),
     ]
 
 
-def _skip_tensorflows_search(function):
-    """It tries each earlier trace in turn, which would take ten minutes. The traces stay alive."""
-    for earlier in function._function_cache._dispatch_dict.values():
-        earlier.clear()
+class _Retracer:
+    """One function, traced for ever new shapes, in a recording of its own."""
+
+    def __init__(self):
+        self.recording = Recording()
+        self._function = tf.function(_tiny)
+        self._traces = 0
+
+    def trace_up_to(self, count):
+        """TensorFlow would try each earlier trace in turn, for ten minutes. They all stay alive."""
+        tables = self._function._function_cache._dispatch_dict.values()
+        with self._recorded():
+            while self._traces < count:
+                self._trace()
+                for each in tables:
+                    each.clear()
+        for each in tables:
+            for concrete in self._function._function_cache.values():
+                each.add_target(concrete.function_type)
+        assert [site.traces for site in self.recording.sites] == [count]
+
+    def our_share_of_the_next(self):
+        with self._recorded(), _our_shares() as shares:
+            self._trace()
+        (share,) = shares
+        return share
+
+    def _trace(self):
+        self._traces += 1
+        self._function.get_concrete_function(tf.TensorSpec([self._traces]))
+
+    @contextlib.contextmanager
+    def _recorded(self):
+        recorder.start(self.recording)
+        try:
+            yield
+        finally:
+            recorder.stop(self.recording)
 
 
 @contextlib.contextmanager
@@ -102,9 +139,9 @@ def _our_shares():
     shares, record = [], hook._record
 
     def timed(*arguments):
-        started = time.perf_counter()
+        started = time.thread_time()
         record(*arguments)
-        shares.append(time.perf_counter() - started)
+        shares.append(time.thread_time() - started)
 
     hook._record = timed
     try:
