@@ -19,8 +19,7 @@ function prose(text: string): (HTMLElement | string)[] {
 function fix(text: string): HTMLElement[] {
   // Runs of lines that are indented by four spaces are code.
   return (text.match(/(^ {4}.*\n?)+|^.+/gm) ?? []).map((part, index) => {
-    if (part.startsWith("    "))
-      return h("pre", { tabindex: 0 }, part.replace(/^ {4}/gm, "").trimEnd());
+    if (part.startsWith("    ")) return h("pre", "", part.replace(/^ {4}/gm, "").trimEnd());
     if (/^[\d,]+ traces -> \d+$/.test(part)) return h("p", "proof", part.replace("->", "→"));
     return h("p", "", index === 0 && h("b", "", "Fix: "), prose(part));
   });
