@@ -4,6 +4,7 @@ import contextlib
 import statistics
 import time
 
+from benchmarks.lab_session import LabSession
 from benchmarks.run import OUR_TIMEOUT, progress
 from benchmarks.tables import duration, table, verdict
 from benchmarks.tools import GRAPHLENS, PEERS, NoPicture, Session, TimedOut
@@ -76,8 +77,6 @@ class _Turns:
                     with session.picture(workload.path, timeout) as (seconds, page):
                         results[tool].append(seconds)
                         said = duration(seconds)
-                        if tool == GRAPHLENS:
-                            said += f", of which Python {duration(session.seconds_in_python)}"
                         if number == 0:
                             contents[tool] = self._look(tool, workload, page)
                 except NoPicture as failure:
@@ -91,7 +90,9 @@ class _Turns:
 
     def _session(self, tool):
         if tool not in self._sessions:
-            self._sessions[tool] = self._stacks[tool].enter_context(self._run.warm(tool))
+            is_in_lab = tool == GRAPHLENS and not self._run.times_saved_page
+            warm = self._run.warm(tool, LabSession if is_in_lab else Session)
+            self._sessions[tool] = self._stacks[tool].enter_context(warm)
         return self._sessions[tool]
 
     def _timeout(self, tool, ours):

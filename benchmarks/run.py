@@ -11,7 +11,7 @@ from benchmarks import workloads
 from benchmarks.tools import Session
 
 # A time-out of ours would leave nothing to compare with.
-OUR_TIMEOUT = 300
+OUR_TIMEOUT = 120
 
 
 @dataclass(frozen=True)
@@ -22,15 +22,16 @@ class Run:
     timeout: float
     workloads: list[str] | None
     screenshots: Path | None
+    times_saved_page: bool
 
     def workload(self, name):
         return workloads.prepare(name, self.folder)
 
     @contextlib.contextmanager
-    def warm(self, tool):
+    def warm(self, tool, kind=Session):
         """A session that has opened a small file, and so has made its imports."""
         small = self.workload("text_lstm").path
-        with contextlib.closing(Session(tool, self.browser, self.folder)) as session:
+        with contextlib.closing(kind(tool, self.browser, self.folder)) as session:
             with session.picture(small, max(self.timeout, 60)):
                 pass
             yield session

@@ -8,8 +8,8 @@ from typing import NamedTuple
 import psutil
 
 from benchmarks.run import OUR_TIMEOUT, progress
-from benchmarks.tables import RATIO_HEADS, duration, ratio_row, size, table
-from benchmarks.tools import GRAPHLENS
+from benchmarks.tables import RATIO_HEADS, duration, ratio_row, size, table, verdict
+from benchmarks.tools import GRAPHLENS, NoPicture
 
 _CLICK = """(row) => new Promise((done) => {
   const root = row.closest(".graphlens");
@@ -31,7 +31,11 @@ def measure(run):
     alone = _costs(run, "lstm_alone")
     rows, openings = [], []
     for kind in ("scoped", "flat"):
-        small, large = _costs(run, f"{kind}_10k"), _costs(run, f"{kind}_100k")
+        try:
+            small, large = _costs(run, f"{kind}_10k"), _costs(run, f"{kind}_100k")
+        except NoPicture as failure:
+            rows.append([f"The `{kind}` graphs", failure, "", "", "", verdict(False)])
+            continue
         for what, field, unit in (
             ("file to first picture", "seconds", duration),
             ("peak memory that Python adds", "process_bytes", size),

@@ -23,6 +23,15 @@ def _stay_on_loopback(event, arguments):
         raise OSError("The benchmark allows loopback only.")
 
 
+def clear_our_caches():
+    """Drops all that graphlens has learnt from a file. Only the packed viewer stays."""
+    for name, module in list(sys.modules.items()):
+        if name.startswith("graphlens.") and name != "graphlens.view.assets":
+            for value in list(vars(module).values()):
+                if getattr(value, "__module__", "") == name and hasattr(value, "cache_clear"):
+                    value.cache_clear()
+
+
 class Graphlens:
     def __init__(self, folder):
         import graphlens
@@ -36,16 +45,10 @@ class Graphlens:
         return self._explorer.save(self._page).as_uri()
 
     def tidy(self):
-        """Drops all that was learnt from a file. Only the packed viewer stays."""
         if self._explorer:
             self._explorer.close()
         self._explorer = None
-        for name, module in list(sys.modules.items()):
-            if name.startswith("graphlens.") and name != "graphlens.view.assets":
-                for value in vars(module).values():
-                    is_own = getattr(value, "__module__", "") == name
-                    if is_own and hasattr(value, "cache_clear"):
-                        value.cache_clear()
+        clear_our_caches()
 
 
 class Netron:

@@ -2,6 +2,7 @@
 
 import concurrent.futures
 import contextlib
+import functools
 import json
 import os
 import subprocess
@@ -92,26 +93,40 @@ def offline_chromium():
         browser.close()
 
 
-def _is_mark(message):
-    return message.text.startswith(_MARK)
+def profile_for(tool, browser):
+    context = browser.new_context(viewport={"width": 1280, "height": 800})
+    script = (_HERE / "first_picture.js").read_text().rstrip(";\n")
+    context.add_init_script(f"({script})({tool.kind!r})")
+    # Netron would wait for a click on its cookie notice.
+    context.add_cookies([{"name": "consent", "value": "1", "url": f"http://{HOST}"}])
+    return context
+
+
+def first_picture(page, begin, started, timeout):
+    """Calls `begin`, and returns the seconds from `started` to the moment that the page logs."""
+    left = max(1, (started + timeout - time.time()) * 1000)
+    try:
+        with page.expect_console_message(lambda m: m.text.startswith(_MARK), timeout=left) as log:
+            begin()
+    except BrowserTimeout:
+        raise TimedOut(timeout) from None
+    except BrowserError as error:
+        raise NoPicture(f"failed: {error.message.splitlines()[0]}") from None
+    outcome = json.loads(log.value.text.removeprefix(_MARK))
+    if "error" in outcome:
+        raise NoPicture(f"failed: {outcome['error']}")
+    return (outcome["at"] - outcome.get("excused", 0)) / 1000 - started
 
 
 class Session:
     """One tool's process and its own browser profile, from their start to `close`."""
 
     def __init__(self, tool, browser, folder):
-        self.tool = tool
-        self._context = browser.new_context(viewport={"width": 1280, "height": 800})
-        script = (_HERE / "first_picture.js").read_text().rstrip(";\n")
-        self._context.add_init_script(f"({script})({tool.kind!r})")
-        # Netron would wait for a click on its cookie notice.
-        self._context.add_cookies([{"name": "consent", "value": "1", "url": f"http://{HOST}"}])
+        self._context = profile_for(tool, browser)
         self._page = self._context.new_page()
         self._reader = concurrent.futures.ThreadPoolExecutor(1)
         environment = {k: v for k, v in os.environ.items() if not k.lower().endswith("_proxy")}
         self.started = time.time()
-        # Of the latest picture, the time before its page was asked for.
-        self.seconds_in_python = 0.0
         with (folder / f"{tool.package}.log").open("a") as log:
             self.process = subprocess.Popen(
                 [tool.python, "-m", "benchmarks.serve", tool.kind, folder],
@@ -135,19 +150,8 @@ class Session:
         page = self._page
         started = time.time()
         url = self._ask(path, timeout)["url"]
-        self.seconds_in_python = time.time() - started
-        left = max(1, (started + timeout - time.time()) * 1000)
-        try:
-            with page.expect_console_message(_is_mark, timeout=left) as logged:
-                page.goto(url, wait_until="commit")
-        except BrowserTimeout:
-            raise TimedOut(timeout) from None
-        except BrowserError as error:
-            raise NoPicture(f"failed: {error.message.splitlines()[0]}") from None
-        outcome = json.loads(logged.value.text.removeprefix(_MARK))
-        if "error" in outcome:
-            raise NoPicture(f"failed: {outcome['error']}")
-        yield (outcome["at"] - outcome.get("excused", 0)) / 1000 - started, page
+        go = functools.partial(page.goto, url, wait_until="commit")
+        yield first_picture(page, go, started, timeout), page
         # An open page would take time from the next tool's turn.
         page.close()
         self._page = self._context.new_page()
