@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphlens.analysis.graph import Graph, Op
 from graphlens.analysis.probe import Probe
-from graphlens.errors import InputError, optional, warn
+from graphlens.errors import InputError, optional
 
 _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -33,7 +34,7 @@ def tap(
     chosen = ops if isinstance(ops, Iterable) and not isinstance(ops, str) else [ops]
     values, notes = tapping.tap(graph, chosen, args, kwargs)
     for note in notes:
-        warn(note)
+        warnings.warn(f"graphlens: {note}", RuntimeWarning, stacklevel=2)
     return values
 
 

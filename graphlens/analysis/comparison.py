@@ -13,6 +13,8 @@ from graphlens.model import PATH_SEPARATOR, Body, Change, Function, Node, Progra
 
 # These follow from the op's types or inputs, whose changes are reported as such.
 _DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs")
+# What an op passes to its bodies and back, where a difference shows on the op that makes it.
+_PASSED = ("T", "Tin", "Tout")
 _CUSTOM_GRADIENT = '"CustomGradient-'
 
 
@@ -230,6 +232,8 @@ def _change(old: Node, new: Node, old_of: dict[int, int], kept: Container[int]) 
         return Change("changed", "dtype", "{} -> {}".format(*retyped[0]))
     before, after = dict(old.attributes), dict(new.attributes)
     for name in before | after:
+        if new.bodies and name in _PASSED:
+            continue
         # An attribute that lists the inputs' dtypes changes along with them.
         is_typing = name.startswith(("T", "Src", "Dst")) or name.endswith("type")
         # Each trace registers its custom gradients under new numbers.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphlens.model import Function, Ref
+from graphlens.model import Function, Node, Ref
 
 # A node with more readers than this is a hub, and its nearest unpaired readers stand for all.
 _MOST_CANDIDATES = 32
@@ -20,6 +20,11 @@ def match(
     matcher = _Matcher(before, after)
     for old, new in parameters:
         matcher.pair(old, new)
+    if _is_spliced(before, after) or _is_spliced(after, before):
+        numbers = {node.name: index for index, node in enumerate(before.nodes)}
+        for new, node in enumerate(after.nodes):
+            if node.name in numbers:
+                matcher.pair(numbers[node.name], new)
     matcher.forwards(is_strict=True)
     for old_result, new_result in results:
         matcher.pair(old_result.node, new_result.node)
@@ -32,6 +37,30 @@ def match(
     return matcher.old_of
 
 
+def _is_spliced(plain: Function, spliced: Function) -> bool:
+    """Whether the nodes that share a name differ only in reading from nodes with new names.
+
+    That is what `edit` makes. With an edit after each op, no node has a paired neighbour to go by.
+    """
+    known = {node.name: node for node in plain.nodes}
+    for node in spliced.nodes:
+        other = known.get(node.name)
+        if other is None:
+            continue
+        if (_family(node), node.fingerprint) != (_family(other), other.fingerprint):
+            return False
+        for old, new in zip(other.inputs, node.inputs, strict=False):
+            name = spliced.nodes[new.node].name
+            if name in known and (name, new.port) != (plain.nodes[old.node].name, old.port):
+                return False
+    return True
+
+
+def _family(node: Node) -> str:
+    """A StatelessWhile becomes a While, and is the same loop, when its body reads a variable."""
+    return node.type.removeprefix("Stateless").removeprefix("Stateful") if node.kind else node.type
+
+
 class _Matcher:
     def __init__(self, before: Function, after: Function) -> None:
         self._old, self._new = before.nodes, after.nodes
@@ -40,17 +69,17 @@ class _Matcher:
         self._readers: dict[tuple[Ref, str], dict[int, None]] = {}
         for index, node in enumerate(self._old):
             for ref in node.inputs:
-                self._readers.setdefault((ref, node.type), {})[index] = None
+                self._readers.setdefault((ref, _family(node)), {})[index] = None
         self._old_is_leaf, self._new_is_leaf = _leaves(before), _leaves(after)
 
     def pair(self, old: int, new: int) -> bool:
         is_free = new not in self.old_of and old not in self._taken
-        if not is_free or self._old[old].type != self._new[new].type:
+        if not is_free or _family(self._old[old]) != _family(self._new[new]):
             return False
         self.old_of[new] = old
         self._taken.add(old)
         for ref in self._old[old].inputs:
-            self._readers[ref, self._old[old].type].pop(old, None)
+            self._readers[ref, _family(self._old[old])].pop(old, None)
         return True
 
     def settle(self) -> None:
@@ -70,7 +99,7 @@ class _Matcher:
                 for ref in node.inputs
                 if ref.node in self.old_of
                 for old, _ in zip(
-                    self._readers.get((Ref(self.old_of[ref.node], ref.port), node.type), ()),
+                    self._readers.get((Ref(self.old_of[ref.node], ref.port), _family(node)), ()),
                     range(_MOST_CANDIDATES),
                     strict=False,
                 )

@@ -18,7 +18,9 @@ from graphlens.tf import _private, tracing
 
 _STEPS = {"train_function": "train", "test_function": "test", "predict_function": "predict"}
 
+# What only the layer knew of each forward pass.
 _options: weakref.WeakKeyDictionary[tf.Graph, dict[str, Any]] = weakref.WeakKeyDictionary()
+_frozen: weakref.WeakKeyDictionary[tf.Graph, set[int]] = weakref.WeakKeyDictionary()
 
 
 def is_layer(candidate: Any) -> bool:
@@ -65,8 +67,8 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
     # Or AutoGraph would rewrite the user's errors to blame this wrapper.
     _private.skip_autograph(forward)
     names = [*_parameter_names(layer, count), *inputs]
-    if len(names) == 1 and isinstance(args[0] if args else None, tf.TensorSpec):
-        given = args[0].name or ""
+    if len(names) == 1 and args and _is_input(args[0]):
+        given = _input_name(layer, args[0])
         names = [given] if given.isidentifier() and not keyword.iskeyword(given) else names
     forward.__name__ = re.sub(r"\W", "_", layer.name)
     forward.__signature__ = inspect.Signature(  # type: ignore[attr-defined]
@@ -82,12 +84,18 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
             f"with {layer.input_dtype} failed. Pass example inputs: graphlens.show(model, x)."
         ) from error
     _options[concrete.graph] = options
+    _frozen[concrete.graph] = {id(_private.unwrapped(w)) for w in layer.non_trainable_weights}
     return concrete
 
 
 def options_of(concrete: Any) -> dict[str, Any]:
     """The arguments, such as `training`, that a forward pass was traced with but does not take."""
     return _options.get(concrete.graph, {})
+
+
+def frozen_in(concrete: Any) -> set[int]:
+    """The ids of the variables that were not to be trained when a forward pass was traced."""
+    return _frozen.get(concrete.graph, set())
 
 
 def _require_tensorflow_backend(layer: Any) -> None:
@@ -104,6 +112,15 @@ def _require_tensorflow_backend(layer: Any) -> None:
 
 def _is_input(value: Any) -> bool:
     return hasattr(value, "shape") and hasattr(value, "dtype")
+
+
+def _input_name(layer: Any, example: Any) -> str:
+    """That of the spec, else that of the model's one `Input`."""
+    if isinstance(example, tf.TensorSpec) and example.name:
+        return str(example.name)
+    symbolic = tf.nest.flatten(_private.keras_input_structure(layer))
+    is_single = len(symbolic) == 1 and symbolic[0] is not None
+    return (getattr(_named_spec(symbolic[0]), "name", None) or "") if is_single else ""
 
 
 def _parameter_names(layer: Any, count: int) -> list[str]:

@@ -189,11 +189,16 @@ def _array(given: _Given, wanted: TensorType) -> Any:
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
         kind = "None" if value is None else f"a {type(value).__name__} that makes no array"
         raise InputError(f"{given} is {kind}, but the model takes {wanted} there.")
-    held = TensorType(_dtype_name(array.dtype), array.shape)
-    converted = _converted(array, wanted.dtype) if _fits(array.shape, wanted) else None
+    if not _fits(array.shape, wanted):
+        raise InputError(
+            f"{given} has shape {TensorType('', array.shape)}, but the model takes "
+            f"{TensorType('', wanted.shape)} there. Pass a value of that shape."
+        )
+    converted = _converted(array, wanted.dtype)
     if converted is None:
         raise InputError(
-            f"{given} is {held}, but the model takes {wanted} there. Pass a value of that type."
+            f"{given} is {_dtype_name(array.dtype)}, but the model takes {wanted.dtype} there, "
+            "which cannot hold its values. Convert it first."
         )
     return converted
 

@@ -11,6 +11,7 @@ import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.tf import _private
+from graphlens.tf._private.replay import share_parameters
 from graphlens.tf.hook import our_traces
 from graphlens.tf.stored import store_trace
 
@@ -58,6 +59,7 @@ def trace(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any])
         if existing is not None:
             return existing
         twin = _private.twin(function)
+        share_parameters(function, twin)
     else:
         twin = tf.function(_named(function))
     with our_traces():

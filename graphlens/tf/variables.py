@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import itertools
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
@@ -20,6 +20,7 @@ _DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
 # The search runs while the user waits for a trace.
 _MOST_OBJECTS = 500
 _MOST_PARTS = 64
+_INTRODUCED = "_graphlens_names"
 
 
 def captured(
@@ -50,6 +51,11 @@ def captured(
     return found
 
 
+def introduce(function: Any, names: Sequence[tuple[str, Any]]) -> None:
+    """Names for the search to start from, for a function of ours whose own names say nothing."""
+    vars(function)[_INTRODUCED] = names
+
+
 def _path(name: str) -> str:
     return name.removesuffix(":0")
 
@@ -74,7 +80,9 @@ def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any])
 def _visible_names(callable_object: Any) -> Iterator[tuple[str, Any]]:
     function, owner, _ = python_objects.unwrap(callable_object)
     yield "self", owner
-    if function is not None:
+    if function is not None and _INTRODUCED in vars(function):
+        yield from vars(function)[_INTRODUCED]
+    elif function is not None:
         yield from python_objects.closure(function).items()
         names = function.__globals__
         yield from ((name, names[name]) for name in function.__code__.co_names if name in names)

@@ -84,7 +84,7 @@ def test_bad_weights_are_refused_by_key_before_any_is_set(served):
     values = fresh_values(served)
     key, following = sorted(values)[5:7]
 
-    with pytest.raises(ValueError, match=rf"weights\['{key}'\] is float64\[2, 2\], but .* float32"):
+    with pytest.raises(ValueError, match=rf"weights\['{key}'\] has shape \[2, 2\], but the model"):
         run(weights=values | {key: np.ones((2, 2))})
     with pytest.raises(ValueError, match=rf"weights\['{key}'\] is None"):
         run(weights=values | {key: None})
@@ -147,7 +147,7 @@ def test_awkward_keys_and_nests_survive_conversion(tmp_path):
     assert outputs["rows"].tolist() == list(range(11))
     assert outputs["change"] == 7
     for lossy in (0.5, 2**40):
-        with pytest.raises(ValueError, match=r"old\['k'\] is \w+64\[\], but the model takes int32"):
+        with pytest.raises(ValueError, match=r"old\['k'\] is \w+64, but the model takes int32"):
             echo(new={"k": 9}, old={"k": lossy}, rows=rows, nest=nest)
     with pytest.raises(ValueError, match="cannot be told apart"):
         graphlens.lite_runner(content, "unclear")(new={"k": 9}, old={"k": 2})

@@ -204,6 +204,13 @@ def substituting(substitute: Callable[[Any], Any]) -> Iterator[None]:
 # Calling
 
 
+def share_parameters(function: Any, twin: Any) -> None:
+    """A loaded function's Python takes `*args`; its names and defaults are kept beside it."""
+    if type(function).__name__ == "RestoredFunction":
+        twin._function_type = function._function_type
+        twin._default_values = function._default_values
+
+
 def cast(trace_type: Any, value: Any) -> Any:
     from tensorflow.core.function import trace_type as trace_types
 

@@ -221,7 +221,8 @@ class Copy:
         node = _fresh(step.node)
         is_traced_shape = outer is None or kind != "call" or self.replay.keeps_shapes([outer], ())
         shape = step.outputs[0].shape if is_traced_shape or outer is None else outer.shape
-        node.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
+        if node.op != "Const":  # TensorFlow makes a small captured tensor a Const and a parameter.
+            node.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
         self.graph.unique_name(node.name)
         (tensor,) = private.make_op(node, [], [], step.stack).outputs
         if not is_traced_shape:

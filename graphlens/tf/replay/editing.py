@@ -139,8 +139,8 @@ class Editor(Replay):
         controls = copy.controls_of(step)
         known = copy.graph.num_operations()
         outputs = self._apply(copy, step, "replace", change, inputs, inputs)
-        made = copy.graph.get_operations()[known:]
-        made = [op for op in made if op.type != "Placeholder"]
+        parameters = {tensor.op for tensor in copy.graph.inputs}
+        made = [op for op in copy.graph.get_operations()[known:] if op not in parameters]
         for op in made:
             private.add_controls(op, controls)
         copy.ops[step.node.name] = made or controls
@@ -159,6 +159,7 @@ class Editor(Replay):
         scope, slash, name = step.node.name.rpartition("/")
         label = "after" if verb == "after" else "instead_of"
         with copy.graph.name_scope(f"{scope}{slash}{label}_{name}"):
+            known = copy.graph.num_operations()
             returned = change.function(*given)
             if not step.outputs:
                 return []
@@ -170,7 +171,7 @@ class Editor(Replay):
                     f"{len(values)}. Return one tensor for each."
                 )
             outputs = [_tensor(change, *each) for each in zip(values, step.outputs, strict=True)]
-            outputs = [copy.graph.capture(tensor) for tensor in outputs]
+            outputs = _distinct(copy.graph, outputs, known, sources if verb == "after" else ())
             if not self.keeps_shapes(sources, outputs):
                 return outputs
             return [self._shaped(change, *each) for each in zip(outputs, step.outputs, strict=True)]
@@ -181,8 +182,6 @@ class Editor(Replay):
             return tensor
         if shape.is_subtype_of(tensor.shape):
             return tf.ensure_shape(tensor, shape)
-        # The function may have returned a tensor that other ops read too.
-        tensor = tf.identity(tensor) if tensor.consumers() else tensor
         self._reshaped[tensor.ref()] = (
             f"The edit of '{change.path}' turns {traced} into {_type_of(tensor)}"
         )
@@ -191,6 +190,19 @@ class Editor(Replay):
 
 def _type_of(tensor: tf.Tensor) -> TensorType:
     return signatures.tensor_type(tensor.dtype, tensor.shape)
+
+
+def _distinct(
+    graph: Any, returned: Sequence[tf.Tensor], known: int, own: Sequence[tf.Tensor]
+) -> list[tf.Tensor]:
+    """No tensor may stand for two: an If that is passed one twice has no gradient."""
+    made = graph.get_operations()[known:]
+    free = {tensor.ref() for tensor in (*own, *(each for op in made for each in op.outputs))}
+    distinct = []
+    for tensor in map(graph.capture, returned):
+        distinct.append(tensor if tensor.ref() in free else tf.identity(tensor))
+        free.discard(tensor.ref())
+    return distinct
 
 
 def _tensor(change: Change, value: Any, traced: TensorType) -> tf.Tensor:

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import gc
 import re
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import tensorflow as tf
 
 from graphlens.analysis.graph import Graph
-from graphlens.tf import _private
+from graphlens.tf import _private, keras_models, variables
 from graphlens.tf._private import replay as private
 from graphlens.tf.hook import our_traces
 from graphlens.tf.replay import editing
@@ -23,12 +23,22 @@ from graphlens.tf.stored import store_trace
 class Edited(tf.Module):
     """`graphlens.edit` makes one. It holds the original's own variables, not copies."""
 
-    def __init__(self, function: Any, concrete: Any) -> None:
+    def __init__(self, function: Any, concrete: Any, frozen: Collection[int]) -> None:
         super().__init__(name="edited")
         self.__call__ = function  # type: ignore[method-assign]
         owners = list(_owners(concrete))
         self.weights = [each for each in owners if isinstance(each, tf.Variable)]
         self._resources = [each for each in owners if not isinstance(each, tf.Variable)]
+        self._is_frozen = frozenset(frozen).__contains__
+
+    @property
+    def trainable_variables(self) -> tuple[tf.Variable, ...]:
+        """Keras freezes a layer without telling its `tf.Variable`s."""
+        return tuple(v for v in self.weights if v.trainable and not self._is_frozen(id(v)))
+
+    @property
+    def non_trainable_variables(self) -> tuple[tf.Variable, ...]:
+        return tuple(v for v in self.weights if not v.trainable or self._is_frozen(id(v)))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         # Python looks for `__call__` on the class, and saving looks on the instance.
@@ -49,6 +59,7 @@ def edit(graph: Graph, after: Any, replace: Any) -> Edited:
 
     edited.__name__ = re.sub(r"\W", "_", f"edited_{graph._offer.name}")
     edited.__signature__ = signature.python  # type: ignore[attr-defined]
+    variables.introduce(edited, [*_variable_names(library), *_functions(after, replace)])
     compiled = library.main.attributes.get("_XlaMustCompile")
     specs = signature.input_signature
     function = tf.function(
@@ -56,8 +67,20 @@ def edit(graph: Graph, after: Any, replace: Any) -> Edited:
     )
     with our_traces():
         concrete = function.get_concrete_function(*(signature.examples if specs is None else ()))
-    store_trace(concrete)
-    return Edited(function, concrete)
+    store_trace(concrete, edited)
+    return Edited(function, concrete, keras_models.frozen_in(library.concrete))
+
+
+def _variable_names(library: Library) -> Iterator[tuple[str, tf.Variable]]:
+    """As the original's picture has them."""
+    held = {id(h): each for each in library.variables for h in _private.variable_handles(each)}
+    for outer, inner in library.concrete.graph.captures:
+        if (named := library.captures.get(inner.op.name)) and id(outer) in held:
+            yield named.path, held[id(outer)]
+
+
+def _functions(*edits: Any) -> Iterator[tuple[str, Any]]:
+    return (("edit", function) for each in edits for function in (each or {}).values())
 
 
 def _build(library: Library, changes: editing.Changes, arguments: list[tf.Tensor]) -> Any:
@@ -65,9 +88,11 @@ def _build(library: Library, changes: editing.Changes, arguments: list[tf.Tensor
     main, graph = library.main, tf.compat.v1.get_default_graph()
     for variable in library.variables:
         private.watch(variable)
+    parameters = list(arguments)
     names = main.parameters[len(arguments) :]
-    captured = zip(library.concrete.captured_inputs, names, strict=True)
-    parameters = [*arguments, *(graph.capture(tensor, name) for tensor, name in captured)]
+    for tensor, name in zip(library.concrete.captured_inputs, names, strict=True):
+        with graph.device(main.steps[name].node.device):
+            parameters.append(graph.capture(tensor, name))
     ending = _ending(main, {place[0] for place in (*changes.after, *changes.replace)})
     copy = Copy(editing.Editor(library, changes), main)
     copy.fill(parameters, skipped=ending)
@@ -94,8 +119,8 @@ def _ending(main: Original, edited: set[str]) -> set[str]:
 
 def _owners(concrete: Any) -> Iterator[Any]:
     """The variable or table behind each captured handle. Saving refuses a handle without one."""
-    variables = concrete.variables
-    known = {id(h): each for each in variables for h in _private.variable_handles(each)}
+    used = concrete.variables
+    known = {id(h): each for each in used for h in _private.variable_handles(each)}
     handles = [tensor for tensor in concrete.captured_inputs if tensor.dtype == tf.resource]
     unknown = [handle for handle in handles if id(handle) not in known]
     if unknown:
@@ -104,4 +129,4 @@ def _owners(concrete: Any) -> Iterator[Any]:
         near += gc.get_referrers(*(each for each in near if type(each) is dict))
         known |= {id(h): each for h in unknown for each in near if private.holds_handle(each, h)}
     found = [known[id(handle)] for handle in handles if id(handle) in known]
-    yield from {id(each): each for each in (*found, *variables)}.values()
+    yield from {id(each): each for each in (*found, *used)}.values()

@@ -15,7 +15,12 @@ from graphlens.tf import graph_def, snapshot, tracing
 from graphlens.tf._private import replay as private
 from graphlens.tf.snapshot import RawFunction, Snapshot
 
-_TF1_CONTROL_FLOW = ("Enter", "RefEnter", "Merge", "RefMerge", "Switch", "RefSwitch")
+_TF1_ONLY = {
+    **dict.fromkeys(
+        ("Enter", "Merge", "Switch", "RefEnter", "RefMerge", "RefSwitch"), "control flow"
+    ),
+    **dict.fromkeys(("Variable", "VariableV2"), "reference variables"),
+}
 
 
 class Step(NamedTuple):
@@ -72,11 +77,11 @@ class Original:
         stacks = private.stack_traces(raw.stacks)
         for number, op in enumerate(raw.ops):
             node = tf.compat.v1.NodeDef.FromString(op.node_def)
-            if node.op in _TF1_CONTROL_FLOW:
+            if node.op in _TF1_ONLY:
                 raise InputError(
-                    f"'{node.name}' is a {node.op}, part of TensorFlow 1's control flow, which "
-                    "cannot be tapped or edited. Build the model again with TensorFlow 2's "
-                    "tf.while_loop and tf.cond."
+                    f"'{node.name}' is a {node.op}, and a graph with TensorFlow 1's "
+                    f"{_TF1_ONLY[node.op]} cannot be tapped or edited. Build the model again in "
+                    "TensorFlow 2."
                 )
             if "value" in node.attr and node.attr["value"].HasField("tensor"):
                 # A snapshot keeps only a summary of a large constant or a long string.
@@ -103,6 +108,7 @@ class Library:
         self.concrete = live[0]
         self.variables = tuple(live[1:])
         self.main = Original(copy.main, private.entry_of(self.concrete))
+        self.captures = copy.main.captures
         self._stored = copy.library
         self._read: dict[str, Original] = {}
         self._entries = private.library_entries(self.concrete.graph)

@@ -20,6 +20,8 @@ from graphlens.tf.replay.places import Place
 from graphlens.tf.replay.signature import Signature
 from graphlens.tf.replay.watching import Watch
 
+_NOISE = re.compile(r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces unavailable>")
+
 
 def probe_of(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Probe | None:
     live: Any = graph._live
@@ -106,6 +108,4 @@ def _counting(watch: Watch | None, runs: dict[str, int], role: str) -> Watch:
 def _reason(error: tf.errors.OpError) -> str:
     """The message without TensorFlow's stacks and node tags."""
     last = error.message.rpartition("\n\n")[2].partition("\n\t [[")[0]
-    return re.sub(
-        r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces unavailable>", "", last
-    ).strip()
+    return _NOISE.sub("", last).strip()
