@@ -10,6 +10,7 @@ import tensorflow as tf
 from ai_edge_litert.interpreter import Interpreter
 
 import graphlens
+from tests import pictures
 
 
 def twelve_weights():
@@ -170,3 +171,24 @@ def test_specs_keep_the_structure_and_take_the_keys_as_names():
     assert graphlens.spec_like(np.array(["a"])) == tf.TensorSpec([1], tf.string)
     with pytest.raises(ValueError, match=r"value\['a'\]\[1\] is None"):
         graphlens.spec_like({"a": [1, None]})
+
+
+@pytest.mark.parametrize("describe", [graphlens.spec_like, numbered_specs])
+def test_the_picture_labels_inputs_with_their_keys(describe):
+    weights = {
+        "dense/kernel:0": tf.ones(2),
+        "dense/bias:0": tf.ones(1),
+        "more": [{"a": tf.ones(3)}],
+    }
+
+    def total(x, weights, mode):
+        return x + tf.concat(tf.nest.flatten(weights), 0)
+
+    (level,) = pictures.levels(total, tf.ones(1), describe(weights), "on")
+
+    assert {
+        "x float32[1]",
+        "dense/bias:0 float32[1]",
+        "dense/kernel:0 float32[2]",
+        "more[0].a float32[3]",
+    } <= set(pictures.lines(level))

@@ -249,6 +249,73 @@ def test_an_edit_may_have_effects_control_flow_and_a_gradient_of_its_own():
     assert float(slope) == pytest.approx(np.cos(3) * 1.5**3)
 
 
+def test_an_edit_after_every_op_shows_in_the_diff_and_nothing_else_does():
+    graph = graphlens.trace(stories.tf_keras_lstm())
+    scale = tf.Variable(1.0)
+    ops = [op for kind in ("MatMul", "AddV2", "BiasAdd", "Mul", "Tanh") for op in graph.find(kind)]
+    ops = [op for op in ops if "> body >" in op.path and op.source.text[:2] in ("z ", "c ", "h ")]
+
+    edited = graphlens.edit(graph, dict.fromkeys(ops, lambda x: x * scale))
+
+    difference = graphlens.diff(graph, edited)
+    assert sum(op.type == "Mul" for op in difference.added) == len(ops) > 8
+    assert (difference.removed, difference.changed) == ([], [])
+    assert graphlens.trace(edited).find("Tanh")[0].source == graph.find("Tanh")[0].source
+
+
+def test_an_op_can_be_taken_out_before_a_branch_that_reads_both_its_ends():
+    def product(x):
+        a = tf.exp(x)
+        b = tf.sin(a)
+        return tf.cond(x < 1, lambda: a * b, lambda: a)
+
+    x = tf.constant(-1.0)
+    graph = graphlens.trace(product, x)
+
+    edited = graphlens.edit(graph, replace={graph.find("Sin")[0]: lambda a: a})
+
+    assert_alike(edited, lambda x: tf.exp(2 * x), [x], x)
+
+
+def test_a_layer_may_be_the_edit_and_frozen_layers_stay_frozen():
+    model, mixer = small_lstm(), keras.layers.Dense(16)
+    model.layers[0].trainable = False
+    graph = graphlens.trace(model)
+
+    edited = graphlens.edit(graph, {graph.find("Sigmoid")[0]: mixer})
+
+    trainable = [*model.trainable_variables, *mixer.trainable_variables]
+    assert set(map(id, edited.trainable_variables)) == {id(each.value) for each in trainable}
+    assert len(edited.variables) == len(trainable) + 1
+
+
+def test_a_loaded_function_takes_example_inputs_and_keeps_its_defaults(tmp_path):
+    module = tf.Module()
+    module.f = tf.function(lambda x, twice=True: tf.exp(x) * (2 if twice else 1))
+    module.f.get_concrete_function(tf.TensorSpec([None]))
+    tf.saved_model.save(module, str(tmp_path))
+    graph = graphlens.trace(tf.saved_model.load(str(tmp_path)).f, tf.zeros(1))
+
+    edited = graphlens.edit(graph, {graph.find("Exp")[0]: tf.negative})
+
+    assert edited(x=tf.zeros(1), twice=True) == -2
+
+
+def test_tensorflow_1_control_flow_is_refused_by_name():
+    tf.compat.v1.disable_control_flow_v2()
+    try:
+        with tf.Graph().as_default() as old:
+            tf.identity(tf.while_loop(lambda i: i < 3, lambda i: [i + 1], [0])[0], "end")
+    finally:
+        tf.compat.v1.enable_control_flow_v2()
+
+    def imported():
+        return tf.graph_util.import_graph_def(old.as_graph_def(), return_elements=["end:0"])
+
+    with pytest.raises(ValueError, match="TensorFlow 1's control flow"):
+        graphlens.edit(graphlens.trace(tf.compat.v1.wrap_function(imported, [])))
+
+
 def test_tables_and_unread_variables_are_saved_with_it(tmp_path):
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [4]), -1)
     calls = tf.Variable(0)

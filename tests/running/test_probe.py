@@ -8,7 +8,6 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.tf import specs
 from graphlens.view import values
 from tests import stories
 
@@ -126,16 +125,3 @@ def test_a_long_wide_loop_is_averaged_and_its_range_stays_exact():
     assert (min(chart["range"]["y"]), max(chart["range"]["y"])) == (0, 1023)
     assert "mean of 3 steps and 4 units" in chart["summary"]
     assert chart["steps"][1]["label"] == "step 3–5"
-
-
-def test_inputs_that_came_in_a_dict_are_known_by_their_keys():
-    weights = {"dense/kernel:0": np.ones(2), "dense/bias:0": np.ones(1), "more": [{"a": 1.0}]}
-    function = tf.function(lambda x, weights, mode: x)
-
-    graph = function.get_concrete_function(tf.ones(1), graphlens.spec_like(weights), "on").graph
-
-    assert specs.input_keys(graph) == {
-        "dense__bias": "dense/bias:0",
-        "dense__kernel": "dense/kernel:0",
-        "more__0__a": "more[0].a",
-    }

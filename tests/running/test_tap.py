@@ -160,6 +160,21 @@ def test_variables_keep_their_values_though_the_run_sees_its_own_assignments():
     assert [int(each) for each in (count, unread, passed)] == [10, 0, 0]
 
 
+def test_a_variable_that_the_first_call_sets_is_still_unset_after_a_tap():
+    made = []
+
+    @tf.function
+    def since_first(x):
+        if not made:
+            made.append(tf.Variable(x))
+        return x - made[0]
+
+    graph = graphlens.trace(since_first, tf.constant(5.0))
+
+    assert tap_one(graph, *graph.find(type="Sub"), 5.0).tolist() == [0]
+    assert [since_first(tf.constant(x)) for x in (1.0, 4.0)] == [0, 3]
+
+
 def test_a_training_step_is_tapped_in_its_gradient_loop_and_trains_nothing():
     graph = graphlens.trace(stories.train_step())
     weights = graph._live[1:]
@@ -250,6 +265,14 @@ def test_values_over_the_cap_are_refused(monkeypatch):
     assert len(tap_one(graph, cos, 3)) == 3
     with pytest.raises(ValueError, match=r"come to 0.00977 GiB, and the cap is .*Cos' alone"):
         tap_one(graph, cos, 40)
+
+
+def test_an_example_is_named_after_the_models_input():
+    model = keras.Sequential([keras.Input((2,), name="point"), keras.layers.ReLU()])
+    point = np.float32([[-1, 2]])
+    graph = graphlens.trace(model, point)
+
+    assert tap_one(graph, *graph.find(type="Relu"), point=point).tolist() == [[[0, 2]]]
 
 
 def test_bad_input_names_the_cause():

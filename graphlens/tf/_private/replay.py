@@ -244,25 +244,33 @@ def call_back(function: Callable[..., None], inputs: Sequence[tf.Tensor]) -> tf.
     return tf.raw_ops.PyFunc(input=inputs, token=token, Tout=[], name="graphlens")
 
 
-def eager_handle_contents(handle: tf.Tensor) -> tuple[tf.DType, tf.TensorShape] | None:
-    """The dtype and shape of the variable behind a handle, or None for any other resource."""
-    contents = getattr(getattr(handle, "_handle_data", None), "shape_and_type", ())
-    if not contents or handle_type(handle) != "Var":
-        return None
-    return tf.as_dtype(contents[0].dtype), tf.TensorShape(contents[0].shape)
+def is_variable(handle: tf.Tensor) -> bool:
+    """For an eager handle. A variable's says what it holds; a table's or an iterator's does not."""
+    return len(_contents(handle)) == 1 or bool(tf.raw_ops.VarIsInitializedOp(resource=handle))
 
 
-def plain_variable(value: tf.Tensor, shape: tf.TensorShape) -> tf.Variable:
-    """Unlike `tf.Variable`, this is not mirrored inside a strategy's scope."""
+def _contents(handle: tf.Tensor) -> Sequence[Any]:
+    contents: Sequence[Any] = getattr(getattr(handle, "_handle_data", None), "shape_and_type", ())
+    return contents
+
+
+def copy_of_variable(handle: tf.Tensor) -> tf.Variable:
+    """It shares its memory with the original until one of them is assigned.
+
+    Unlike a `tf.Variable` it may have no value yet, and a strategy's scope does not mirror it.
+    """
     from tensorflow.python.ops import resource_variable_ops
 
-    return resource_variable_ops.ResourceVariable(value, trainable=False, shape=shape)
-
-
-def handle_type(handle: tf.Tensor) -> str:
-    """The C++ class of a resource, such as `Var` or `IteratorResource`."""
-    found = re.search(r'type="(?:\w+::)*([^"]*)"', str(handle))
-    return found[1] if found else ""
+    held = _contents(handle)[0]
+    dtype = tf.as_dtype(held.dtype)
+    with tf.device(handle.device):
+        copy = resource_variable_ops.UninitializedVariable(
+            False, shape=tf.TensorShape(held.shape), dtype=dtype
+        )
+        if tf.raw_ops.VarIsInitializedOp(resource=handle):
+            value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+            tf.raw_ops.AssignVariableOp(resource=copy.handle, value=value)
+    return copy
 
 
 def holds_handle(candidate: Any, handle: tf.Tensor) -> bool:

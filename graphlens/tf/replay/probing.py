@@ -33,7 +33,7 @@ def probe_of(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Pr
         return None
     # Each question would take the next item from an iterator.
     handles = [tensor for tensor in arguments if tensor.dtype == tf.resource]
-    is_repeatable = all(private.eager_handle_contents(handle) for handle in handles)
+    is_repeatable = all(map(private.is_variable, handles))
     return Probe(graph, arguments, kept=(args, kwargs)) if is_repeatable else None
 
 

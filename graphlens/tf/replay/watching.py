@@ -42,11 +42,9 @@ def run(
     if not tf.executing_eagerly():
         raise InputError("A graph cannot be tapped while a function is traced. Tap it eagerly.")
     inputs = [*arguments, *library.concrete.captured_inputs]
-    copies: dict[int, tf.Variable | None] = {}
-    for tensor in inputs:
-        if tensor.dtype == tf.resource and id(tensor) not in copies:
-            copies[id(tensor)] = _copy_of_variable(tensor)
-    inputs = [each if (v := copies.get(id(each))) is None else v.handle for each in inputs]
+    handles = {id(tensor): tensor for tensor in inputs if tensor.dtype == tf.resource}
+    copies = {k: private.copy_of_variable(h) for k, h in handles.items() if private.is_variable(h)}
+    inputs = [copies[id(each)].handle if id(each) in copies else each for each in inputs]
     watcher = _Watcher(library, watches, is_checked)
     watcher.adjust(dict(library.main.attributes), ())
     graph = private.new_graph("graphlens_tap", "function", "body")
@@ -62,22 +60,12 @@ def run(
             "XLA cannot report values, so this ran without compilation (jit_compile). "
             "Compiled results may differ in their last digits."
         )
-    if watcher.advancing and any(variable is None for variable in copies.values()):
+    if watcher.advancing and len(copies) < len(handles):
         notes.append(
             f"The graph holds {watcher.advancing}, and what that does to an iterator, a table "
             "or a queue of yours cannot be put back."
         )
     return notes
-
-
-def _copy_of_variable(handle: tf.Tensor) -> tf.Variable | None:
-    """A copy shares its memory with the original until one of them is assigned."""
-    contents = private.eager_handle_contents(handle)
-    if contents is None:
-        return None
-    with tf.device(handle.device):
-        value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=contents[0])
-        return private.plain_variable(value, contents[1])
 
 
 class _Watcher(Replay):

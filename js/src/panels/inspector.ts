@@ -120,7 +120,15 @@ export class Inspector {
         h("b", "name", name),
         box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1]),
       ),
+      !!item.steps &&
+        h(
+          "p",
+          "faint",
+          `${item.steps.toLocaleString("en")} copies of one step, left in the graph by a Python loop. `,
+          "Open it to see one, and pick the step at the top right.",
+        ),
       !op &&
+        !item.steps &&
         h(
           "p",
           "faint",

@@ -212,12 +212,7 @@ export function figureOf(
     else drawClosedBox(drawing, placed);
     const isSelected = placed.box === selected;
     // An open box is large enough to find; a ring would only hide the colour of its kind.
-    if (
-      isSelected
-        ? placed.isOpen && placed.box.innerLevel !== undefined
-        : !neighbours.has(placed.box)
-    )
-      continue;
+    if (isSelected ? placed.isOpen && placed.box.hasEnds : !neighbours.has(placed.box)) continue;
     const ring = {
       name: isSelected ? "selected" : "neighbour",
       stroke: palette.accent,

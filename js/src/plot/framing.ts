@@ -39,6 +39,9 @@ export function firstCamera(scene: Scene, screen: Size): Camera {
     return within(centred(loops, screen, scale), scene.bounds, screen);
   }
   if (whole >= LEGIBLE_SCALE) return centred(scene.bounds, screen);
+  const middle = centred(scene.bounds, screen, READING_SCALE);
+  const isFlat = scene.bounds.height * READING_SCALE < screen.height / 2;
+  if (isFlat) return within({ ...middle, x: -Infinity }, scene.bounds, screen);
   const boxes = [...scene.boxes.values()].filter((placed) => !placed.isOpen);
   const top = topmost(scene, scene.view.root);
   const opening = boundsOf(boxes.filter((each) => each.y < top.y + screen.height));
