@@ -37,8 +37,9 @@ class Failure(NamedTuple):
     summary: str
     message: str
     source: Source | None
-    # The variables that the failing line reads and that a loop around it assigns.
+    # The variables that a loop assigns and that the failing line, or a call of it, reads there.
     loop_state: tuple[tuple[str, Argument], ...] = ()
+    loop_line: Source | None = None
 
 
 @dataclass(frozen=True, slots=True)

@@ -2,15 +2,19 @@
 
 from __future__ import annotations
 
+import itertools
 import traceback
 
+from graphlens.analysis.arguments import Arguments
 from graphlens.analysis.sites import Failure
+from graphlens.model import Source
 from graphlens.source import files, loops, places
 from graphlens.tf import _private, outside, signatures
 from graphlens.tf.python_objects import Callable
 
 _LONGEST_SUMMARY = 500
 _LONGEST_MESSAGE = 4_000
+_MOST_CALLERS = 8
 
 
 def failure_of(error: BaseException, target: Callable) -> Failure:
@@ -29,12 +33,21 @@ def failure_of(error: BaseException, target: Callable) -> Failure:
 
     frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     innermost_first = [*_private.autograph_frames(error), *reversed(frames)]
-    source = next((places.locate(*f) for f in innermost_first if files.is_users(f[0])), None)
+    own = (places.locate(*f) for f in dict.fromkeys(innermost_first) if files.is_users(f[0]))
+    sources = list(itertools.islice(own, _MOST_CALLERS))
+    # The op that fails may be in a function that the loop calls.
+    loop_line, state = next(
+        ((each, found) for each in sources if (found := _loop_state(each, target))), (None, ())
+    )
+    whole = "\n".join([name, *lines[start:]])[:_LONGEST_MESSAGE]
+    return Failure(summary, whole, next(iter(sources), None), state, loop_line)
+
+
+def _loop_state(line: Source, target: Callable) -> Arguments:
     state = {}
-    if source and (assigned := loops.assigned_in_loops(source)):
+    if assigned := loops.assigned_in_loops(line):
         for _, each in outside.through_calls(target):
             variable = signatures.of_tensor(each.value)
             if variable and each.text in assigned:
                 state[each.text] = variable
-    whole = "\n".join([name, *lines[start:]])[:_LONGEST_MESSAGE]
-    return Failure(summary, whole, source, tuple(state.items()))
+    return tuple(state.items())

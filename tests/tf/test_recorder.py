@@ -247,6 +247,24 @@ def test_findings_last_until_the_next_trace_but_stale_values_are_checked_each_ti
     assert recording.findings == [retracing]
 
 
+def test_state_sized_for_one_batch_is_found_when_the_op_that_fails_is_in_a_helper():
+    memory, kernel = tf.Variable(tf.zeros([8, 4])), tf.ones([7, 4])
+
+    def step(frame, state):
+        return tf.tanh(tf.concat([frame, state], 1) @ kernel)
+
+    @tf.function
+    def run(frames):
+        for t in tf.range(5):
+            memory.assign(step(frames[:, t], memory))
+
+    line = inspect.currentframe().f_lineno - 2
+    with graphlens.watch() as recording, pytest.raises(ValueError):
+        run(tf.ones([6, 5, 3]))
+    (finding,) = [each for each in recording.findings if each.kind == "batch_sized_variable"]
+    assert finding.line == line and "exactly 8 rows" in finding.message
+
+
 def test_nothing_imports_tensorflow_before_the_user_does():
     run_python("""
         import sys

@@ -42,8 +42,9 @@ def oversized_state(facts: Facts) -> tuple[str, TensorType] | None:
 
 def from_failures(site: Site) -> Iterator[Finding]:
     for facts in (trace._facts for trace in site.history):
-        if facts and facts.failure and facts.failure.source and (state := oversized_state(facts)):
-            yield _finding(site, facts, (*state, facts.failure.source), "fails while tracing")
+        line = facts.failure.loop_line if facts and facts.failure else None
+        if facts and line and (state := oversized_state(facts)):
+            yield _finding(site, facts, (*state, line), "fails while tracing")
 
 
 def in_graph(site: Site, trace: Trace, graph: StoredGraph) -> Iterator[Finding]:
