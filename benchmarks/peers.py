@@ -1,15 +1,15 @@
 """File to first picture: graphlens and its peers on the same files, taking turns."""
 
 import contextlib
+import re
 import statistics
 import time
 
-from benchmarks.lab_session import LabSession
 from benchmarks.run import OUR_TIMEOUT, progress
 from benchmarks.tables import duration, table, verdict
-from benchmarks.tools import GRAPHLENS, PEERS, NoPicture, Session, TimedOut
+from benchmarks.tools import GRAPHLENS, IN_JUPYTERLAB, PEERS, NoPicture, Session, TimedOut
 
-_TOOLS = (GRAPHLENS, *PEERS)
+_TOOLS = (IN_JUPYTERLAB, GRAPHLENS, *PEERS)
 _WORKLOADS = (
     *("text_lstm", "unrolled_rnn_100", "resnet50", "unrolled_rnn_1000"),
     *("tf2_dtln_lstm_large", "scoped_100k", "flat_100k"),
@@ -30,15 +30,15 @@ def measure(run):
             rows.append([f"`{name}`", f"{workload.ops:,}", *cells, *_judged(workload, results)])
             pictures.append([f"`{name}`", *(contents.get(tool, "none") for tool in _TOOLS)])
     names = [tool.name for tool in _TOOLS]
-    heads = ["Workload", "Ops", *names, "Fastest peer ÷ graphlens", "At least", "Target"]
+    heads = ["Workload", "Ops", *names, "Fastest peer ÷ JupyterLab", "At least", "Target"]
     return [table(heads, rows), *skipped, table(["In the first picture", *names], pictures)]
 
 
 def measure_cold(run):
     path = run.workload("text_lstm").path
-    results = {tool: [] for tool in _TOOLS}
+    results = {tool: [] for tool in (GRAPHLENS, *PEERS)}
     for _ in range(run.rounds):
-        for tool in (each for each in _TOOLS if isinstance(results[each], list)):
+        for tool in (each for each in results if isinstance(results[each], list)):
             with contextlib.closing(Session(tool, run.browser, run.folder)) as session:
                 waited = time.time() - session.started
                 try:
@@ -47,7 +47,7 @@ def measure_cold(run):
                 except NoPicture as failure:
                     results[tool] = failure
     row = ["New process to the first picture of `text_lstm`", *map(_cell, results.values())]
-    return [table(["Cold start", *(tool.name for tool in _TOOLS)], [row])]
+    return [table(["Cold start", *(tool.name for tool in results)], [row])]
 
 
 class _Turns:
@@ -73,7 +73,7 @@ class _Turns:
                     continue
                 try:
                     session = self._session(tool)
-                    timeout = self._timeout(tool, results[GRAPHLENS])
+                    timeout = self._timeout(tool, results[IN_JUPYTERLAB])
                     with session.picture(workload.path, timeout) as (seconds, page):
                         results[tool].append(seconds)
                         said = duration(seconds)
@@ -82,7 +82,7 @@ class _Turns:
                 except NoPicture as failure:
                     said = str(failure)
                     # A peer that has drawn the file once keeps that time.
-                    results[tool] = (tool != GRAPHLENS and results[tool]) or failure
+                    results[tool] = (tool in PEERS and results[tool]) or failure
                     self._stacks[tool].close()
                     self._sessions.pop(tool, None)
                 progress(f"{workload.name}, {tool.name}: {said}")
@@ -90,14 +90,12 @@ class _Turns:
 
     def _session(self, tool):
         if tool not in self._sessions:
-            is_in_lab = tool == GRAPHLENS and not self._run.times_saved_page
-            warm = self._run.warm(tool, LabSession if is_in_lab else Session)
-            self._sessions[tool] = self._stacks[tool].enter_context(warm)
+            self._sessions[tool] = self._stacks[tool].enter_context(self._run.warm(tool))
         return self._sessions[tool]
 
     def _timeout(self, tool, ours):
         """A peer gets long enough that its time-out still settles the target."""
-        if tool == GRAPHLENS:
+        if tool not in PEERS:
             return OUR_TIMEOUT
         return max(self._run.timeout, (_TIMES_FASTER + 0.5) * (_median(ours) or 0))
 
@@ -105,7 +103,8 @@ class _Turns:
         if self._run.screenshots:
             # The peers zoom to fit in an animation.
             page.wait_for_timeout(1500)
-            file = self._run.screenshots / f"{workload.name}.{tool.package}.png"
+            label = re.sub(r"\W+", "-", tool.name.lower())
+            file = self._run.screenshots / f"{workload.name}.{label}.png"
             page.screenshot(path=file, timeout=120_000)
         # Playwright's own `evaluate` needs `eval`, which Netron turns off.
         debugger = page.context.new_cdp_session(page)
@@ -123,7 +122,7 @@ def _cell(result):
 
 def _judged(workload, results):
     least = _TIMES_FASTER if workload.ops >= _LARGE else 1
-    ours = _median(results[GRAPHLENS])
+    ours = _median(results[IN_JUPYTERLAB])
     if ours is None:
         return ["none", f"{least} ×", verdict(False)]
     peers = [results[peer] for peer in PEERS]

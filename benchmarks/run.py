@@ -8,7 +8,8 @@ from pathlib import Path
 from playwright.sync_api import Browser
 
 from benchmarks import workloads
-from benchmarks.tools import Session
+from benchmarks.lab_session import LabSession
+from benchmarks.tools import IN_JUPYTERLAB, Session
 
 # A time-out of ours would leave nothing to compare with.
 OUR_TIMEOUT = 120
@@ -22,15 +23,15 @@ class Run:
     timeout: float
     workloads: list[str] | None
     screenshots: Path | None
-    times_saved_page: bool
 
     def workload(self, name):
         return workloads.prepare(name, self.folder)
 
     @contextlib.contextmanager
-    def warm(self, tool, kind=Session):
+    def warm(self, tool):
         """A session that has opened a small file, and so has made its imports."""
         small = self.workload("text_lstm").path
+        kind = LabSession if tool == IN_JUPYTERLAB else Session
         with contextlib.closing(kind(tool, self.browser, self.folder)) as session:
             with session.picture(small, max(self.timeout, 60)):
                 pass

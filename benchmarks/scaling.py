@@ -92,11 +92,12 @@ def _heap(page):
 
 
 def _open_the_loop(page):
-    """Search opens the way to the loop, untimed. The click is its body's first layout."""
+    """The click is its body's first layout. Search is a last resort: it unpacks every op."""
     page.set_default_timeout(OUR_TIMEOUT * 1000)
-    page.get_by_role("searchbox").fill("While")
-    page.keyboard.press("Enter")
-    loop = page.locator("[data-state=ready] [data-kind=loop][aria-selected=true]")
+    loop = page.locator("[data-state=ready] [data-kind=loop]").filter(has_text="While")
+    if not loop.count():
+        page.get_by_role("searchbox").fill("While")
+        page.get_by_role("option").filter(has_text="While").first.click()
     seconds = loop.and_(page.get_by_role("treeitem", expanded=False)).evaluate(_CLICK)
     loop.and_(page.get_by_role("treeitem", expanded=True)).wait_for()
     return seconds

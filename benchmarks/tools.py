@@ -37,12 +37,13 @@ class Tool(NamedTuple):
 
 
 GRAPHLENS = Tool(
-    "graphlens",
+    "graphlens, saved page",
     "graphlens-tf",
     "Graphlens",
     Path(sys.executable),
     "`${document.querySelectorAll('.textpoint').length} legible labels`",
 )
+IN_JUPYTERLAB = GRAPHLENS._replace(name="graphlens in JupyterLab")
 PEERS = (
     Tool(
         "Netron",

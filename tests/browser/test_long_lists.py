@@ -101,8 +101,7 @@ def test_a_long_list_of_hits_wraps_round_and_any_hit_can_be_chosen(exported, cha
     box.fill("link")
     total = hits.get_by_role("option").first.get_attribute("aria-setsize")
     expect(picture.root.get_by_text(f"{total} hits")).to_be_visible()
-    if int(total) >= 300:
-        assert hits.get_by_role("option").count() < FEW
+    assert int(total) >= SCOPES * SCOPE_SIZE and hits.get_by_role("option").count() < FEW
 
     page.keyboard.press("ArrowUp")
     active = page.locator(f"#{box.get_attribute('aria-activedescendant')}")
