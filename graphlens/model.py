@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+import functools
+import operator
+from dataclasses import dataclass, fields
 from pathlib import PurePath
 from typing import Literal, NamedTuple
 
@@ -58,6 +60,7 @@ class TensorType(NamedTuple):
         return f"{self.dtype}[{', '.join(self._sizes())}]"
 
     @property
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
     def brief(self) -> str:
         """The form that fits beside an edge: `?×128`."""
         if self.dtype in ("variant", "resource"):
@@ -153,6 +156,12 @@ class Node:
     is_rebuilt: bool = False
     only_routes: bool = False
 
+    def rewired(self, inputs: tuple[Ref, ...], controls: tuple[int, ...]) -> Node:
+        """Several times faster than `dataclasses.replace`, which counts in a large graph."""
+        if inputs == self.inputs and controls == self.controls:
+            return self
+        return Node(self.name, self.tensorflow_name, self.type, inputs, controls, *_rest(self))
+
     def output(self, port: int) -> TensorType:
         return self.outputs[port] if port < len(self.outputs) else UNKNOWN_TYPE
 
@@ -161,6 +170,9 @@ class Node:
 
     def attribute(self, name: str) -> str:
         return next((value for key, value in self.attributes if key == name), "")
+
+
+_rest = operator.attrgetter(*(field.name for field in fields(Node)[5:]))
 
 
 @dataclass(frozen=True, slots=True)

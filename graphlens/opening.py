@@ -10,6 +10,7 @@ from graphlens.analysis import report
 from graphlens.analysis.graph import Graph
 from graphlens.analysis.model_file import refuse_choice
 from graphlens.analysis.recording import LoadedRecording, Recording
+from graphlens.analysis.stored import without_collection
 from graphlens.errors import InputError
 from graphlens.progress import progress
 from graphlens.tf import files
@@ -32,7 +33,7 @@ def load(path: str | os.PathLike[str], tags: Tags, signature: str | None) -> Gra
     if found.kind == "report":
         refuse_choice(name, "report", tags, signature)
         return LoadedRecording(report.read(path))
-    with reading(found, name):
+    with reading(found, name), without_collection():
         file = files.read(found, name)
         contents = file.open(wanted, signature)
         return Graph(contents.first, contents.live, (file, contents.offers))

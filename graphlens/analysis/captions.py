@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Iterable, Sequence
 
@@ -15,6 +16,7 @@ _MOST_NOTES = 3
 _LONGEST_END = 22
 _MOST_WEIGHTS_NAMED = 4
 _LONGEST_LIST = 34
+_DETAILED = {*OPERATORS, "StridedSlice", "TensorListGetItem", "Fill", "Cast", "Maximum", "Minimum"}
 _FUSED_RNN = ("CudnnRNN", "CudnnRNNV2", "CudnnRNNV3")
 
 
@@ -39,12 +41,14 @@ def hint_for(node: Node, is_openable: bool) -> str:
 class Captions:
     def __init__(self, level: Level) -> None:
         self._level = level
-        weights = {v.name for row in level.rows for v in row.values if v.kind == Kind.WEIGHT}
-        self._weight_names = _shortest_suffixes(weights)
+        if level.weight_names is None:
+            weights = {v.name for row in level.rows for v in row.values if v.kind is Kind.WEIGHT}
+            level.weight_names = _shortest_suffixes(weights)
+        self._weight_names = level.weight_names
 
     def op(self, index: int, row: Row, node: Node, name: str) -> Item:
         """`name` is the Python variable that took the op's value."""
-        inputs = [self._level.value(ref) for ref in row.inputs]
+        inputs = row.incoming
         item = Item(row.id, "op", name, node.type, category=category_of(node.type), row=index)
         if row.inner:
             self._describe_container(item, node, row.inner, inputs)
@@ -55,7 +59,8 @@ class Captions:
             item.detail, item.category = self._weight(row.values[0]), "variable"
         else:
             item.detail = node.constant or _detail(node, inputs)
-            item.notes = self._folded_inputs(inputs)
+            if any(each.kind is not Kind.DATA for each in inputs):
+                item.notes = self._folded_inputs(inputs)
         item.assigned = item.kind == "op" and bool(name)
         if node.type in _FUSED_RNN:
             item.notes.append("no loop on a GPU: use_cudnn=False shows it")
@@ -157,6 +162,8 @@ def _listed(names: Iterable[str]) -> str:
 
 def _detail(node: Node, inputs: Sequence[Value]) -> str:
     """What the op does with the constants and sizes that are folded into it."""
+    if node.type not in _DETAILED:
+        return ""
     folded = [each.kind in (Kind.CONSTANT, Kind.SHAPE) for each in inputs]
     if node.type in OPERATORS and len(inputs) == 2 and any(folded):
         left, right = (
@@ -180,11 +187,12 @@ def _detail(node: Node, inputs: Sequence[Value]) -> str:
 def _shortest_suffixes(paths: set[str]) -> dict[str, str]:
     """`kernel` where there is one, `dense/kernel` where there are several."""
     short: dict[str, str] = {}
-    for length in range(1, 1 + max((path.count("/") for path in paths), default=0)):
-        groups: dict[str, list[str]] = {}
-        for path in paths:
-            groups.setdefault("/".join(path.split("/")[-length:]), []).append(path)
-        for suffix, (path, *others) in groups.items():
-            if not others:
-                short.setdefault(path, suffix)
-    return {path: short.get(path, path) for path in paths}
+    unsettled = {path: path.split("/") for path in paths}
+    for length in range(1, max(map(len, unsettled.values()), default=0)):
+        suffixes = {path: "/".join(parts[-length:]) for path, parts in unsettled.items()}
+        counts = collections.Counter(suffixes.values())
+        for path, suffix in suffixes.items():
+            if counts[suffix] == 1:
+                short[path] = suffix
+                del unsettled[path]
+    return short | {path: path for path in unsettled}

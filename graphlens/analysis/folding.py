@@ -49,6 +49,14 @@ class _Folding:
                 self._readers.setdefault(ref.node, []).append(index)
         self._machinery = set() if level.has_results else machinery(level)
         self._unfolded = self._plumbing_that_is_the_point()
+        self._copies = {
+            index for index, row in enumerate(level.rows) if row.node and is_identity(row.node)
+        } - self._unfolded
+        # The rows that only pass a value on, or that make plumbing.
+        self._passing = self._copies | (
+            {index for index, row in enumerate(level.rows) if _is_plumbing(row)} - self._unfolded
+        )
+        self._drawn: dict[int, list[tuple[int, Ref]]] = {}
         # For each output that only passes a value on, the output that it came from.
         self._origins: dict[Ref, Ref] = {}
         # The drawn rows that each row waits for, directly or through rows that only pass on.
@@ -68,7 +76,8 @@ class _Folding:
             for index in drawn
         }
         for index, item in items.items():
-            _collapse_wrappers(item, self._rows[index].inner)
+            if inner := self._rows[index].inner:
+                _collapse_wrappers(item, inner)
         hues = self._colour_carried_values(items)
         diagram = Diagram(list(items.values()), [])
         for index in drawn:
@@ -131,18 +140,14 @@ class _Folding:
         if not row.node or row.node.type in _UNDRAWN or index in self._machinery:
             return False
         is_removed = row.node.change is not None and row.node.change.kind == "removed"
-        if is_removed and not self._passes_on(index, row):
+        if is_removed and index not in self._passing:
             return True
         if row.node.type == "Placeholder" and not _is_plumbing(row):
             # Pruning a TF1 graph leaves one of these behind for each edge that closes a loop.
             return not row.node.name.startswith("unused_control_flow_input")
         if self._level.has_results:
             return row.has_effect and not _is_plumbing(row)
-        return index in self._unfolded or row.has_effect or not self._passes_on(index, row)
-
-    def _passes_on(self, index: int, row: Row) -> bool:
-        is_copy = bool(row.node and is_identity(row.node))
-        return index not in self._unfolded and (is_copy or _is_plumbing(row))
+        return index in self._unfolded or row.has_effect or index not in self._passing
 
     def _is_output_drawn(self, row: Row) -> bool:
         if row.port is None or self._level.caller is None:
@@ -161,24 +166,22 @@ class _Folding:
         return True
 
     def _follow(self, index: int, row: Row) -> None:
-        earlier = [each for each in row.controls if each < index]
-        waits = [w for each in earlier for w in self._stands_for(each)]
-        for ref in row.inputs:
-            if ref.node < index and self._passes_on(ref.node, self._rows[ref.node]):
-                waits += self._waits[ref.node]
-        self._waits.append(list(dict.fromkeys(waits)))
-        for port, ref in enumerate(row.inputs):
-            is_copy = row.node and is_identity(row.node) and index not in self._unfolded
-            is_kept = row.inner and row.inner.slots and row.inner.slots[port].role == "read-only"
-            if is_copy or is_kept:
-                self._origins[Ref(index, port)] = self._origins.get(ref, ref)
+        waits = [w for each in row.controls if each < index for w in self._stands_for(each)]
+        for source, _ in row.inputs:
+            if source < index and source in self._passing:
+                waits += self._waits[source]
+        self._waits.append(list(dict.fromkeys(waits)) if waits else waits)
+        if index in self._copies or (row.inner and row.inner.slots):
+            for port, ref in enumerate(row.inputs):
+                if not row.inner or row.inner.slots[port].role == "read-only":
+                    self._origins[Ref(index, port)] = self._origins.get(ref, ref)
 
     def _stands_for(self, index: int) -> list[int]:
         row = self._rows[index]
         # TensorFlow gathers all of a function's effects in a NoOp; that orders nothing of interest.
         if not row.node or row.node.type in _UNDRAWN or index in self._machinery:
             return []
-        if self._passes_on(index, row):
+        if index in self._passing:
             return self._waits[index]
         return [index] if row.has_effect or not self._is_only_a_read(row) else []
 
@@ -202,14 +205,17 @@ class _Folding:
         return ref
 
     def _drawn_inputs(self, index: int) -> list[tuple[int, Ref]]:
-        row = self._rows[index]
-        found = [
-            (position, self._drawn_source(ref, row)) for position, ref in enumerate(row.inputs)
-        ]
-        return [(position, ref) for position, ref in found if ref is not None]
+        if index not in self._drawn:
+            row = self._rows[index]
+            self._drawn[index] = [
+                (position, source)
+                for position, ref in enumerate(row.inputs)
+                if (source := self._drawn_source(ref, row))
+            ]
+        return self._drawn[index]
 
     def _drawn_producers(self, index: int) -> list[int]:
-        return [*(ref.node for _, ref in self._drawn_inputs(index)), *self._waits[index]]
+        return [ref[0] for _, ref in self._drawn_inputs(index)] + self._waits[index]
 
     # How it is drawn
 
@@ -261,10 +267,9 @@ class _Folding:
                 diagram.edges.append(
                     Edge(source, ref.port, target, port, "data", value.brief_type, hue)
                 )
-        producers = {ref.node for ref in drawn.values()}
         # Every output waits for every effect, which orders nothing of interest.
         for waited in self._waits[index] if row.kind != "output" else ():
-            if waited not in producers:
+            if all(ref.node != waited for ref in drawn.values()):
                 diagram.edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
 
     def _saved_values(self) -> list[Item]:
@@ -295,4 +300,7 @@ def _collapse_wrappers(item: Item, inner: Level | None) -> None:
 
 
 def _is_plumbing(row: Row) -> bool:
-    return bool(row.values) and not row.inner and all(each.is_plumbing for each in row.values)
+    values = row.values
+    if not values or row.inner or not values[0].is_plumbing:
+        return False
+    return len(values) == 1 or all(each.is_plumbing for each in values)

@@ -53,14 +53,16 @@ class Row:
     node: Node | None = None
     # The role of the body that it is in.
     section: str = ""
-    inputs: list[Ref] = field(default_factory=list)
-    controls: list[int] = field(default_factory=list)
+    inputs: Sequence[Ref] = ()
+    controls: Sequence[int] = ()
     # The calling op's input or output that this row stands for.
     port: int | None = None
     is_dead: bool = False
     has_effect: bool = False
     inner: Level | None = None
     place: Place | None = None
+    # The values of an op's inputs.
+    incoming: Sequence[Value] = ()
 
 
 @dataclass(slots=True, eq=False)
@@ -79,10 +81,14 @@ class Level:
     # In a comparison, whether any op in it differs, at any depth.
     has_changes: bool = False
     runs: list[Unrolled] = field(default_factory=list)
+    # The short name of each weight, once a diagram has worked them out.
+    weight_names: dict[str, str] | None = None
 
     def value(self, ref: Ref) -> Value:
-        values = self.rows[ref.node].values if ref.node < len(self.rows) else []
-        return values[ref.port] if ref.port < len(values) else Value(UNKNOWN_TYPE)
+        try:
+            return self.rows[ref[0]].values[ref[1]]
+        except IndexError:
+            return Value(UNKNOWN_TYPE)
 
     def origin(self, ref: Ref) -> Ref:
         """Looks through Identity ops."""
@@ -140,27 +146,27 @@ class _Builder:
         own = [index for index in range(len(function.nodes)) if index not in given]
         rows = given | {index: len(level.rows) + offset for offset, index in enumerate(own)}
         used = _used_outputs(function, live)
+        # In the main level rows and nodes have the same numbers.
+        is_moved = bool(level.rows)
         self._running.add(number)
         for index in own:
             node = function.nodes[index]
-            row = Row(
-                id=f"{role}{PATH_SEPARATOR}{node.name}" if role else node.name,
-                kind="op",
-                values=[],
-                node=node,
-                section=role,
-                inputs=[Ref(rows[ref.node], ref.port) for ref in node.inputs],
-                controls=[rows[each] for each in node.controls],
-                is_dead=index not in live and not node.change,
-                has_effect=self._liveness.has_effect(node),
-            )
-            incoming = [level.value(ref) for ref in row.inputs]
-            row.values = values_of(node, incoming)
+            inputs, controls = node.inputs, node.controls
+            if is_moved:
+                inputs = tuple([Ref(rows[source], port) for source, port in inputs])
+                controls = tuple([rows[each] for each in controls])
+            incoming = list(map(level.value, inputs))
+            row_id = f"{role}{PATH_SEPARATOR}{node.name}" if role else node.name
+            row = Row(row_id, "op", values_of(node, incoming), node, role, inputs, controls)
+            row.incoming = incoming
+            row.is_dead = index not in live and not node.change
+            row.has_effect = self._liveness.has_effect(node)
             if node.bodies and not any(body.function in self._running for body in node.bodies):
                 everything = range(len(node.outputs)) if function.results is None else ()
                 row.inner = self._inside(node, incoming, frozenset(used.get(index, everything)))
                 row.values = _seen_from_outside(row.inner, row.values)
-            level.has_changes |= bool(node.change or (row.inner and row.inner.has_changes))
+                level.has_changes |= row.inner.has_changes
+            level.has_changes |= node.change is not None
             level.rows.append(row)
         self._running.discard(number)
         if runs := self._repetition.runs(number):
@@ -288,12 +294,12 @@ def _place_steps(
 
 
 def _used_outputs(function: Function, live: set[int]) -> dict[int, set[int]]:
+    """Of the ops that have bodies."""
+    nodes = function.nodes
     used: dict[int, set[int]] = {}
-    for ref in (
-        *(r for index in live for r in function.nodes[index].inputs),
-        *(function.results or ()),
-    ):
-        used.setdefault(ref.node, set()).add(ref.port)
+    for source, port in (*[r for i in live for r in nodes[i].inputs], *(function.results or ())):
+        if nodes[source].bodies:
+            used.setdefault(source, set()).add(port)
     return used
 
 
@@ -341,7 +347,7 @@ def _condition(level: Level, verdict: Ref) -> str:
     row = level.rows[level.origin(verdict).node]
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
         guard = level.rows[row.inputs[0].node]
-        if guard.inputs[:1] == [Ref(0, 0)] and level.slots and level.slots[0].is_bookkeeping:
+        if Ref(0, 0) in guard.inputs[:1] and level.slots and level.slots[0].is_bookkeeping:
             own = level.value(row.inputs[1])
             limit = level.slots[1].start
             is_repeated = limit.kind == Kind.SHAPE or any(

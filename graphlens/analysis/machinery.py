@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-import itertools
-import re
+import functools
 
 from graphlens.analysis.levels import Level
 from graphlens.analysis.order import reach
 
-_SAVER_OPS = re.compile(r"(Save|Restore)(V2|Slices?)?|MergeV2Checkpoints")
+_SAVER_OPS = {"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"}
+# Keeps the search through a name's scopes shallow.
+_LONGEST_NAME = 400
 _CHECKS = ("report_uninitialized_variables", "report_uninitialized_resources")
 
 
@@ -18,19 +19,26 @@ def machinery(level: Level) -> set[int]:
     variables = {n.name for n in nodes.values() if n.variable and n.type != "Const"}
     # A variable brings its initialiser under its own name, and a saver has a scope of its own.
     scopes = variables | {
-        node.name.rpartition("/")[0] for node in nodes.values() if _SAVER_OPS.fullmatch(node.type)
+        node.name.rpartition("/")[0] for node in nodes.values() if node.type in _SAVER_OPS
     }
     if not scopes:
         return set()
 
-    def is_in_scope(name: str) -> bool:
-        around = itertools.accumulate(name.split("/")[:-1], "{}/{}".format)
-        return name.startswith(_CHECKS) or any(scope in scopes for scope in around)
+    @functools.cache
+    def is_in_scope(scope: str) -> bool:
+        return bool(scope) and (scope in scopes or is_in_scope(scope.rpartition("/")[0]))
 
     def producers(index: int) -> list[int]:
         return [ref.node for ref in level.rows[index].inputs]
 
-    found = {index for index, node in nodes.items() if is_in_scope(node.name)}
+    found = {
+        index
+        for index, node in nodes.items()
+        if is_in_scope(node.name[:_LONGEST_NAME].rpartition("/")[0])
+        or node.name.startswith(_CHECKS)
+    }
+    if not found:
+        return found
     # An initial value, such as `random_normal`, can be named outside the variable.
     feeding = reach(found, producers)
     needed = reach((index for index in nodes if index not in feeding), producers)

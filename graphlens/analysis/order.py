@@ -17,17 +17,13 @@ def producers_first(function: Function) -> Function:
     position = {old: new for new, old in enumerate(_in_order(nodes))}
 
     def moved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
-        return tuple(Ref(position[ref.node], ref.port) for ref in refs)
+        return tuple([Ref(position[node], port) for node, port in refs])
 
     return replace(
         function,
         nodes=tuple(
-            replace(
-                nodes[old],
-                inputs=moved(nodes[old].inputs),
-                controls=tuple(position[each] for each in nodes[old].controls),
-            )
-            for old in position
+            node.rewired(moved(node.inputs), tuple(map(position.__getitem__, node.controls)))
+            for node in map(nodes.__getitem__, position)
         ),
         parameters=tuple(position[each] for each in function.parameters),
         results=None if function.results is None else moved(function.results),
@@ -79,13 +75,12 @@ class Liveness:
         if number not in self._live:
             function = self._program.functions[number]
             nodes = function.nodes
-            roots = [
-                index
-                for index, node in enumerate(nodes)
-                if function.results is None or self.has_effect(node)
-            ]
-            roots += [ref.node for ref in function.results or ()]
-            self._live[number] = reach(roots, lambda index: _producers(nodes[index]))
+            if function.results is None:
+                self._live[number] = set(range(len(nodes)))
+            else:
+                roots = [index for index, node in enumerate(nodes) if self.has_effect(node)]
+                roots += [ref.node for ref in function.results]
+                self._live[number] = reach(roots, lambda index: _producers(nodes[index]))
         return self._live[number]
 
     def has_effect(self, node: Node) -> bool:
@@ -101,4 +96,4 @@ class Liveness:
 
 
 def _producers(node: Node) -> list[int]:
-    return [*(ref.node for ref in node.inputs), *node.controls]
+    return [*[ref[0] for ref in node.inputs], *node.controls]

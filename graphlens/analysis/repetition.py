@@ -53,7 +53,7 @@ class Repetition:
         search = _Search(nodes, leaves, order, tokens)
         found = search.runs()
         covered = sum(len(run.ops) for run in found)
-        if 2 * covered < search.repeatable:
+        if 2 * covered < search.repeatable and 4 * search.repeatable > len(order):
             # A file need not keep the order in which its ops were made.
             other = _Search(nodes, leaves, _depth_first(nodes, order), tokens).runs()
             found = other if sum(len(run.ops) for run in other) > covered else found

@@ -185,12 +185,12 @@ def _flatten(scope: _Scope, parent: str, items: list[Item]) -> None:
 def _note_weights(level: Level, items: list[Item]) -> None:
     weights: dict[str, list[str]] = {}
     for item in reversed(items):
-        inputs = level.rows[item.row].inputs if item.row is not None else []
-        own = [value.name for value in map(level.value, inputs) if value.kind == Kind.WEIGHT]
-        inside = weights.pop(item.id, [])[::-1]
-        if item.kind == "scope" or item.steps:
-            item.notes += weights_note(inside)
-        weights.setdefault(item.parent, []).extend(reversed(own + inside))
+        if item.row is not None:
+            read = [each.name for each in level.rows[item.row].incoming if each.kind is Kind.WEIGHT]
+        elif (read := weights.pop(item.id, [])[::-1]) and (item.kind == "scope" or item.steps):
+            item.notes += weights_note(read)
+        if read:
+            weights.setdefault(item.parent, []).extend(reversed(read))
 
 
 def _colour_scopes(items: list[Item]) -> None:
@@ -207,10 +207,16 @@ def _joined(labels: list[str]) -> str:
 
 
 def _shorten(items: list[Item]) -> None:
-    siblings: dict[str, list[Item]] = {}
+    too_long, least = set(), min(_LONGEST.values())
     for item in items:
-        siblings.setdefault(item.parent, []).append(item)
-        item.notes = [_cut(note, _LONGEST_NOTE) for note in item.notes]
+        if item.notes:
+            item.notes = [_cut(note, _LONGEST_NOTE) for note in item.notes]
+        if max(len(item.title), len(item.label), len(item.detail)) > least:
+            too_long.add(item.parent)
+    siblings: dict[str, list[Item]] = {}
+    for item in items if too_long else ():
+        if item.parent in too_long:
+            siblings.setdefault(item.parent, []).append(item)
     for family in siblings.values():
         for name, longest in _LONGEST.items():
             short = _distinct({getattr(item, name) for item in family}, longest)

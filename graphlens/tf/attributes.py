@@ -48,9 +48,9 @@ def fingerprint(node: Any) -> int:
 def describe_all(node: Any) -> tuple[tuple[str, str], ...]:
     """Function attributes are left out: their generated names change from run to run."""
     described = [
-        (name, _describe(value))
-        for name, value in sorted(node.attr.items())
-        if name not in _HIDDEN and not (value.HasField("func") or value.list.func)
+        (name, text)
+        for name in sorted(node.attr)
+        if name not in _HIDDEN and (text := _describe_once(node.attr[name])) is not None
     ]
     return (*described, ("device", node.device)) if node.device else tuple(described)
 
@@ -67,6 +67,18 @@ def shape_of(proto: Any) -> tuple[int | None, ...] | None:
     if proto.unknown_rank:
         return None
     return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
+
+
+def _describe_once(value: Any) -> str | None:
+    serialized = value.SerializeToString()
+    describe = _described if len(serialized) < LARGEST_PLAIN_NODE else _described.__wrapped__
+    return describe(serialized)
+
+
+@functools.lru_cache(maxsize=4096)
+def _described(serialized: bytes) -> str | None:
+    value = tf.compat.v1.AttrValue.FromString(serialized)
+    return None if value.HasField("func") or value.list.func else _describe(value)
 
 
 def _describe(value: Any) -> str:
@@ -94,7 +106,8 @@ def _python(item: Any) -> str:
         return f"[{', '.join(map(_python, item))}]"
     if isinstance(item, bytes):
         text = item[:_LONGEST_STRING].decode(errors="replace")
-        text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+        if not text.isprintable():
+            text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
         return f'"{text}{"…" if len(item) > _LONGEST_STRING else ""}"'
     return f"{item:.6g}" if isinstance(item, float) else str(item)
 

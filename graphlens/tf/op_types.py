@@ -52,7 +52,7 @@ def can_run_functions(op_type: str) -> bool:
 def functions_of(node: Any) -> list[tuple[str, str, str]]:
     """`(role, attribute, function name)`, found by attribute type: 81 op types have functions."""
     found = []
-    for attribute, value in sorted(node.attr.items()):
+    for attribute, value in sorted(node.attr.items()) if can_run_functions(node.op) else ():
         role = _ROLES.get(attribute, attribute)
         if value.HasField("func"):
             found.append((role, attribute, value.func.name))

@@ -126,9 +126,19 @@ class _Writer:
 
     def _look(self, item: Item) -> int:
         look = (
-            *(item.kind, item.title, item.label, item.detail, tuple(item.notes), item.category),
-            *(tuple(item.ports), item.small, item.assigned, item.hue, item.change),
-            *(tuple(item.through), item.steps),
+            item.kind,
+            item.title,
+            item.label,
+            item.detail,
+            tuple(item.notes),
+            item.category,
+            tuple(item.ports),
+            item.small,
+            item.assigned,
+            item.hue,
+            item.change,
+            tuple(item.through),
+            item.steps,
         )
         return self.looks.setdefault(look, len(self.looks))
 

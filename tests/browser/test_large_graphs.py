@@ -1,0 +1,65 @@
+from playwright.sync_api import expect
+
+import graphlens
+from tests import stories
+
+LARGE_BODY = """
+import graphlens, tensorflow as tf
+graph = tf.compat.v1.GraphDef(node=[{"name": name, "op": name} for name in ("large", "small")])
+for name, count in (("large", 6000), ("small", 3)):
+    nodes = [{"name": f"n{n}", "op": f"{name}{n}", "input": [f"n{n - 1}"]} for n in range(count)]
+    graph.library.function.add(signature={"name": name}, node_def=nodes)
+graphlens.show(graph)
+"""
+BUSY = """
+import pathlib, time
+while not pathlib.Path("released").exists():
+    time.sleep(0.05)
+"""
+
+
+def test_a_run_opens_to_one_step_and_the_control_picks_another(exported):
+    picture = exported(graphlens.show(stories.unrolled_rnn(600)))
+    step = picture.root.get_by_label("Number of the step")
+    expect(step).to_be_hidden()
+    picture.click(r"× 600, unrolled at stories.py line \d+").click("Tanh")
+    assert picture.find("next state") and picture.shapes("back edge")
+    first = picture.entries(selected=True).get_attribute("data-path")
+    step.fill("250")
+    expect(picture.ready().entries(selected=True)).not_to_have_attribute("data-path", first)
+    ops = graphlens.trace(stories.unrolled_rnn(600)).find(type="Tanh")
+    shown = picture.entries(selected=True).get_attribute("data-path")
+    assert shown.endswith("_249/Tanh") and ops[249].path.endswith("_249/Tanh")
+    assert len(picture.find("Tanh")) == 1
+
+
+def test_search_reaches_a_folded_op_in_any_step(exported):
+    picture = exported(graphlens.show(stories.unrolled_rnn(600)))
+    picture.root.get_by_role("searchbox").fill("concat_431/axis")
+    expect(picture.root.get_by_role("option", name="Const")).to_have_count(1)
+    picture.page.keyboard.press("Enter")
+    expect(picture.entries(selected=True)).to_have_attribute("data-path", "concat_431/axis")
+    expect(picture.root.get_by_label("Number of the step")).to_have_value("432")
+    assert picture.ready().find("Const 1")
+
+
+def test_a_large_body_comes_when_it_is_opened_and_the_wait_can_be_cancelled(notebook_of, lab):
+    notebook = notebook_of(LARGE_BODY, BUSY)
+    notebook.run(0)
+    notebook.start(1)
+    picture = notebook.picture(0)
+    # The small body came with the graph, so the busy kernel does not hold it up.
+    if picture.entries("small call", expanded=False).count():
+        picture.entries("small call").click()
+    expect(picture.ready().entries("small2")).to_be_visible()
+    picture.entries("large call").click()
+    expect(picture.root).to_contain_text("Waiting for the kernel")
+    picture.press_button("Cancel")
+    expect(picture.entries("large call")).to_have_attribute("aria-expanded", "false")
+    (lab.folder / "work/released").touch()
+    picture.entries("large call").click()
+    expect(picture.entries("of 6,001").first).to_be_visible()
+    picture.root.get_by_role("searchbox").fill("large4321")
+    picture.root.get_by_role("option", name="large4321").click()
+    expect(picture.entries(selected=True)).to_have_attribute("data-path", "large > body > n4321")
+    assert picture.ready().find("large4321")
