@@ -163,8 +163,12 @@ class _Search:
                     start += 1
                     continue
                 # The first step may start from a variable, which ended the span before it.
-                earlier = start - period
-                if earlier >= floor and self._repeats(earlier, period, span.stop) > repeats:
+                earlier = start
+                while earlier > max(floor, start - period) and (
+                    self._tokens[earlier - 1] == self._tokens[earlier - 1 + period]
+                ):
+                    earlier -= 1
+                if earlier < start and self._repeats(earlier, period, span.stop) > repeats:
                     start, repeats = earlier, repeats + 1
                 floor = start + period * repeats
                 found.append(Run(self._order[start:floor], period))

@@ -63,9 +63,8 @@ def test_a_step_that_differs_is_not_merged_with_its_neighbours(odd):
     assert repeats(unrolled(lambda _, x, y: usual(x, y))) == [21]
     [level] = pictures.levels(unrolled(lambda n, x, y: (odd if n == 10 else usual)(x, y)))
     assert len(level.runs) == 2
-    # The odd step's ops are the 41st to 44th that compute anything.
-    places = [row.place for row in level.rows if row.node and row.place and row.place.op >= 0]
-    assert len(places) <= 84 and all(run.repeats <= 11 for run in level.runs)
+    # A step that only starts from other values is a fair first step of the next run.
+    assert level.runs[0].repeats == 10 and level.runs[1].repeats in (10, 11)
 
 
 def test_steps_whose_bodies_differ_are_not_merged():
