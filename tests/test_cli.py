@@ -90,7 +90,7 @@ def test_a_trace_budget(tmp_path, budget, ending, status):
         ("run script.py --report nowhere/r.json", "no folder"),
         ("run script.py --report script.py", "overwrite the script"),
         ("run script.py --html r.png", "ends in .html"),
-        ("show script.py", "not a graphlens report"),
+        ("show script.py", "is not a graph"),
         ("show missing.json", "Cannot read"),
     ],
 )

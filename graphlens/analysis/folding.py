@@ -54,7 +54,7 @@ class _Folding:
         } - self._unfolded
         # The rows that only pass a value on, or that make plumbing.
         self._passing = self._copies | (
-            {index for index, row in enumerate(level.rows) if _is_plumbing(row)} - self._unfolded
+            {index for index, row in enumerate(level.rows) if row.is_plumbing} - self._unfolded
         )
         self._drawn: dict[int, list[tuple[int, Ref]]] = {}
         # For each output that only passes a value on, the output that it came from.
@@ -113,7 +113,7 @@ class _Folding:
 
         def folded_producers(index: int) -> list[int]:
             row = self._rows[index]
-            if row.node and not is_identity(row.node) and not _is_plumbing(row):
+            if row.node and not is_identity(row.node) and not row.is_plumbing:
                 return []
             kinds = (Kind.SHAPE,) if row.node and not is_identity(row.node) else None
             return [
@@ -142,11 +142,11 @@ class _Folding:
         is_removed = row.node.change is not None and row.node.change.kind == "removed"
         if is_removed and index not in self._passing:
             return True
-        if row.node.type == "Placeholder" and not _is_plumbing(row):
+        if row.node.type == "Placeholder" and not row.is_plumbing:
             # Pruning a TF1 graph leaves one of these behind for each edge that closes a loop.
             return not row.node.name.startswith("unused_control_flow_input")
         if self._level.has_results:
-            return row.has_effect and not _is_plumbing(row)
+            return row.has_effect and not row.is_plumbing
         return index in self._unfolded or row.has_effect or index not in self._passing
 
     def _is_output_drawn(self, row: Row) -> bool:
@@ -297,10 +297,3 @@ def _collapse_wrappers(item: Item, inner: Level | None) -> None:
         item.through.append(index)
         if inner and inner.caption not in item.title.split(" › "):
             item.title = f"{item.title.partition(' › ')[0]} › {inner.caption}"
-
-
-def _is_plumbing(row: Row) -> bool:
-    values = row.values
-    if not values or row.inner or not values[0].is_plumbing:
-        return False
-    return len(values) == 1 or all(each.is_plumbing for each in values)

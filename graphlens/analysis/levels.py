@@ -64,6 +64,12 @@ class Row:
     # The values of an op's inputs.
     incoming: Sequence[Value] = ()
 
+    @property
+    def is_plumbing(self) -> bool:
+        if not self.values or self.inner or not self.values[0].is_plumbing:
+            return False
+        return len(self.values) == 1 or all(each.is_plumbing for each in self.values)
+
 
 @dataclass(slots=True, eq=False)
 class Level:

@@ -7,6 +7,7 @@ and are wired alike. A constant or an outside value is either the same in all st
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Hashable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -19,6 +20,11 @@ _MOST_PERIODS_TRIED = 16
 _EFFORT = 40
 _COPIES = ("Identity", "ReadVariableOp", "READ_VARIABLE")
 _UNIQUE_ATTRIBUTES = ("_", "seed")
+# TensorFlow makes rows of these by itself, one for each value of a loop, a branch or a gradient.
+_BOOKKEEPING = re.compile(
+    "Identity|Shape|NoOp|Optional|FakeParam|ZerosLike|Fill|Stack|EmptyTensorList"
+    "|TensorList(Push|Pop|Element)|.*IsInitialized|IsVariable|Missing"
+)
 
 
 class Run(NamedTuple):
@@ -171,7 +177,9 @@ class _Search:
                 if earlier < start and self._repeats(earlier, period, span.stop) > repeats:
                     start, repeats = earlier, repeats + 1
                 floor = start + period * repeats
-                found.append(Run(self._order[start:floor], period))
+                step = (self._nodes[index] for index in self._order[start : start + period])
+                if not all(_BOOKKEEPING.match(node.type) or node.only_routes for node in step):
+                    found.append(Run(self._order[start:floor], period))
                 start = floor
         return found
 

@@ -29,7 +29,8 @@ class Tables:
 
         @functools.cache
         def loops_in(level: Level) -> int:
-            count = len(level.runs)
+            work = (row for row in level.rows if not row.is_dead and not row.is_plumbing)
+            count = len({row.place.run for row in work if row.place}) if level.runs else 0
             for row in level.rows:
                 if row.inner and row.node and not row.is_dead and not row.place:
                     count += 1 if row.node.kind == "loop" else loops_in(row.inner)

@@ -56,8 +56,8 @@ def test_only_the_documented_minimum_is_required(tmp_path):
     [
         (b"", "is empty"),
         (b'{"format": 1, "sites": [{"file', "cut short"),
-        (b"\x08\x01\x12\xff", "not a graphlens report"),
-        (b"[1, 2]", "not a graphlens report"),
+        (b"\x08\x01\x12\xff", "is not a graph.*or a graphlens report"),
+        (b"[1, 2]", "is not a graph.*or a graphlens report"),
         (b"{" + b'"a":{' * 9999, "cut short"),
         (b'{"cells": []}', "JSON, but not a graphlens report"),
         (b'{"format": 2}', "format 2.*Upgrade"),

@@ -184,7 +184,7 @@ def test_v1_graphs_show_live_and_as_graph_defs(control_flow_v2):
     for subject in (graph, graph.as_graph_def()):
         shown = repr(graphlens.show(subject))
         assert "Tanh" in shown and "weights 4×4" in shown and "Initializer" not in shown
-        assert ("While" if control_flow_v2 else "NextIteration") in shown
+        assert "While" in shown and "NextIteration" not in shown
 
 
 def test_an_odd_graph_def_still_shows():
@@ -215,7 +215,7 @@ def test_an_odd_graph_def_still_shows():
         (lambda: [tf.ones(2)], "is a value.*without calling it"),
         (lambda: [Counter], "is a class.*Pass an instance"),
         (lambda: ["model.keras"], "Cannot read 'model.keras'"),
-        (lambda: [__file__], "not a graphlens report.*load_model"),
+        (lambda: [__file__], "is not a graph.*Pass a SavedModel"),
         (lambda: [tf.Module()], "has no tf.function"),
         (lambda: [Counter().scale], "'scale' has no traces and no input_signature. Call it once"),
         (lambda: [lambda x: x], "Pass example inputs"),

@@ -127,6 +127,7 @@ def _predicates(shop: Workshop) -> dict[int, Ref]:
 def _stages(function: Function, region: _Region) -> list[_Region]:
     """One predicate can choose again after its own Merge, as a gradient does."""
     own = [*region.switches, *region.members, *region.merges]
+    inside = region.members.keys() | region.merges.keys()
     stage: dict[int, int] = {}
     readers: dict[int, list[int]] = {}
     for index in range(min(own), max(own) + 1):
@@ -134,14 +135,13 @@ def _stages(function: Function, region: _Region) -> list[_Region]:
         before = [
             each for each in (*(r.node for r in node.inputs), *node.controls) if each in stage
         ]
-        is_inside = index in region.members or index in region.merges
-        leaves = [e in region.merges or (e in region.members and not is_inside) for e in before]
+        leaves = [e in region.merges or (e in inside and index not in inside) for e in before]
         stage[index] = max(map(operator.add, map(stage.get, before), leaves), default=0)
         for each in before:
             readers.setdefault(each, []).append(index)
     # The shapes and zeros of a gradient could run early, but belong with their readers.
     for index in reversed(region.members):
-        later = [stage[each] for each in readers.get(index, ())]
+        later = [stage[each] - (each not in inside) for each in readers.get(index, ())]
         if later and is_gradient(function.nodes[index].tensorflow_name):
             stage[index] = max(stage[index], min(later))
     parts = {each: _Region(region.predicate) for each in sorted({stage[i] for i in own})}
@@ -213,5 +213,6 @@ def _name(shop: Workshop, region: _Region) -> str:
     if not scope or own != "pred_id":
         scope = first.name.rpartition("/")[0] or "cond"
     if is_gradient(first.tensorflow_name) and not is_gradient(scope):
-        scope = f"{''.join(first.name.partition('gradients/')[:2])}{scope}_grad"
+        outer, gradients, _ = first.name.rpartition("gradients/")
+        scope = f"{outer}{gradients}{scope.removesuffix('_grad')}_grad"
     return shop.free_name(scope)
