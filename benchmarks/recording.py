@@ -116,7 +116,7 @@ class _Retracer:
         assert [site.traces for site in self.recording.sites] == [count]
 
     def our_share_of_the_next(self):
-        with self._recorded(), _our_shares() as shares:
+        with self._recorded() as shares:
             self._trace()
         (share,) = shares
         return share
@@ -127,9 +127,11 @@ class _Retracer:
 
     @contextlib.contextmanager
     def _recorded(self):
+        """Always timed: the timer is the innermost user frame, and so is the one call site."""
         recorder.start(self.recording)
         try:
-            yield
+            with _our_shares() as shares:
+                yield shares
         finally:
             recorder.stop(self.recording)
 
