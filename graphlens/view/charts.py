@@ -43,8 +43,11 @@ class _Frames(NamedTuple):
         return frame[self.chosen : self.chosen + 1].ravel()
 
 
-def describe(rows: Sequence[Any], in_loop: bool, index: int) -> dict[str, Any]:
-    """An `index` below 0 asks for the example in which a NaN or an Inf first appears."""
+def describe(rows: Sequence[Any], noun: str, index: int) -> dict[str, Any]:
+    """`noun` is the word for one row, and is empty outside loops.
+
+    An `index` below 0 asks for the example in which a NaN or an Inf first appears.
+    """
     if not len(rows):
         return {"summary": "It never ran on these inputs."}
     shapes = {row.shape for row in rows}
@@ -54,18 +57,20 @@ def describe(rows: Sequence[Any], in_loop: bool, index: int) -> dict[str, Any]:
     if not any(row.size for row in rows):
         return {"summary": f"{summary} It holds no numbers."}
     if rows[0].dtype == object or (len(rows) == 1 and rows[0].size == 1):
-        return {"summary": summary, "steps": [_listing(step, rows) for step in _bins(len(rows))]}
+        return {"summary": summary, "steps": [_listing(noun, s, rows) for s in _bins(len(rows))]}
     if rows[0].dtype.kind == "c":
         summary += " The charts show magnitudes."
-    frames = _frames(rows, in_loop, index)
+    frames = _frames(rows, noun, index)
     with np.errstate(all="ignore"):
         described = _charts(frames)
+    if index < 0 and frames.frames is not rows:
+        described["start"] = _first_spoilt(frames.frames)[0]
     return {"summary": summary + described.pop("remark"), **described}
 
 
-def _frames(rows: Sequence[Any], in_loop: bool, index: int) -> _Frames:
-    step, unit = "step", "unit"
-    if len(rows) == 1 and (not in_loop or rows[0].ndim < 2):
+def _frames(rows: Sequence[Any], noun: str, index: int) -> _Frames:
+    step, unit = noun or "run", "unit"
+    if len(rows) == 1 and (not noun or rows[0].ndim < 2):
         # Batch, time and features is the commonest order of three axes.
         axis = 1 if rows[0].ndim > 2 else 0
         step = f"axis {axis}" if rows[0].ndim > 1 else "index"
@@ -74,13 +79,14 @@ def _frames(rows: Sequence[Any], in_loop: bool, index: int) -> _Frames:
     is_sliced = all(row.ndim > 1 for row in rows)
     slices = max(len(row) for row in rows) if is_sliced else 1
     if index < 0 and is_sliced:
-        index = _first_spoilt(rows)
+        index = _first_spoilt(rows)[1]
     return _Frames(rows, step, unit, slices, min(max(index, 0), slices - 1), is_sliced)
 
 
-def _first_spoilt(rows: Sequence[Any]) -> int:
-    spoilt = (np.nonzero(~np.isfinite(_numbers(row)))[0] for row in rows)
-    return next((int(indexes[0]) for indexes in spoilt if indexes.size), 0)
+def _first_spoilt(rows: Sequence[Any]) -> tuple[int, int]:
+    """The first row with a NaN or an Inf, and where on its first axis that is."""
+    spoilt = (np.nonzero(~np.isfinite(np.atleast_1d(_numbers(row))))[0] for row in rows)
+    return next(((row, int(at[0])) for row, at in enumerate(spoilt) if at.size), (0, 0))
 
 
 def _bins(count: int, most: int = _MOST_STEPS) -> list[range]:
@@ -155,14 +161,14 @@ def _step(noun: str, step: range, text: str) -> dict[str, Any]:
     return {"start": step.start, "label": label, "text": text}
 
 
-def _listing(step: range, rows: Sequence[Any]) -> dict[str, Any]:
+def _listing(noun: str, step: range, rows: Sequence[Any]) -> dict[str, Any]:
     row = np.asarray(rows[step.start])
     items = itertools.islice(row.flat, _MOST_LISTED)
     texts = [
         repr(item[:200].decode(errors="replace")) if isinstance(item, bytes) else str(item)
         for item in items
     ]
-    return _step("step", step[:1], ", ".join(texts + ["…"] * (row.size > _MOST_LISTED)))
+    return _step(noun, step[:1], ", ".join(texts + ["…"] * (row.size > _MOST_LISTED)))
 
 
 def _plain(array: Any) -> Any:

@@ -25,8 +25,18 @@ def answer(probe: Probe, question: dict[str, Any]) -> Any:
         from graphlens.view import charts  # Plotly is slow to import.
 
         run, visit, rows = probe.rows(question["path"], question["port"])
-        return _about(run) | charts.describe(rows, visit.call.in_loop, question["slice"])
+        return _about(run) | charts.describe(rows, _repetition(visit), question["slice"])
     raise InputError("Reload the page: its viewer is of another version.")
+
+
+def _repetition(visit: Visit) -> str:
+    """What one row is called. Under a branch or a second loop it is not the loop's own step."""
+    kinds = []
+    call = visit.call
+    while call.in_loop and call.caller:
+        kinds += [call.caller.node.kind] if call.caller.node.kind != "call" else []
+        call = call.caller.call
+    return {0: "", 1: "step"}.get(len(kinds), "run")
 
 
 def _about(run: Run) -> dict[str, Any]:
@@ -57,7 +67,8 @@ def _times(count: int) -> str:
 
 
 def _finding(found: NonFinite, earlier: list[NonFinite]) -> dict[str, Any]:
-    source = found.visit.node.source
+    # An argument's line is only the one that asked for the trace.
+    source = found.visit.node.source if found.visit.node.type != "Placeholder" else None
     is_repeat = any(each.kind == found.kind for each in earlier)
     return {
         "title": f"First {found.kind}{' in a loop' if is_repeat else ''}",
@@ -79,7 +90,7 @@ def _when(found: NonFinite) -> str:
 def _name(found: NonFinite) -> str:
     node, nodes = found.visit.node, found.visit.call.function.nodes
     if node.type == "Placeholder":
-        return f"the {'captured tensor' if node.constant else 'input'} {node.name}"
+        return f"{node.constant or 'argument'} {node.assigned_to(0) or node.name}"
     if node.inputs and (weight := nodes[node.inputs[0].node].variable):
         return f"{node.type} of {weight.path}"
     target = node.assigned_to(found.port)

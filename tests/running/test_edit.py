@@ -173,6 +173,15 @@ def test_the_signature_and_the_structure_of_the_outputs_are_kept():
         edited(batch, "test", tf.constant(3.0), shift=tf.constant(2.0))
 
 
+def test_like_its_keras_model_it_takes_tensors_of_another_width():
+    model = small_lstm()
+    graph, wide = graphlens.trace(model), tf.constant(TOKENS, tf.int64)
+    edited = graphlens.edit(graph)
+
+    np.testing.assert_allclose(tf.function(edited)(wide), model(wide), atol=1e-6)
+    assert len(graphlens.tap(graph, graph.find("Tanh"), wide)) == 2
+
+
 def test_it_replays_the_graph_that_was_shown():
     factor = [2.0]
 
@@ -219,6 +228,30 @@ def test_a_custom_gradient_in_a_loop_is_kept(is_loaded, tmp_path):
         assert_alike(edited, lambda x: odd(tf.cos(x)), [x], x)
     else:
         assert_alike(edited, lambda x: repeated(x, tf.cos), [x], x)
+
+
+def test_what_cannot_be_edited_is_refused_by_name():
+    graph = graphlens.trace(stories.pipeline())
+    factor, scaled = tf.Variable(2, dtype=tf.int64), graph.find("Mul")[0]
+    assert graphlens.edit(graph, {scaled: lambda n: n + 1})(4) == 2 * (5 + 9 + 13)
+    with pytest.raises(ValueError, match="MapDataset.* can take no new variable"):
+        graphlens.edit(graph, {scaled: lambda n: n * factor})
+
+    leaked = []
+
+    @tf.function
+    def leak(x):
+        leaked.append(tf.exp(x))
+        return leaked[0]
+
+    @tf.custom_gradient
+    def reads_the_leak(x):
+        return -x, lambda upstream: upstream * leaked[0]
+
+    x = tf.constant(1.0)
+    edited = graphlens.edit(graphlens.trace(lambda x: reads_the_leak(leak(x)), x))
+    with pytest.raises(ValueError, match="custom gradient at 'IdentityN' reads 'Exp:0'"):
+        outputs_and_gradients(edited, [x], x)
 
 
 def test_an_edit_may_have_effects_control_flow_and_a_gradient_of_its_own():

@@ -60,6 +60,18 @@ def test_loops_and_branches_are_counted():
     assert list(counts.values()) == ["ran 0 times", "never reached", "never reached"]
 
 
+def test_rows_under_a_branch_are_called_runs_since_they_skip_steps():
+    function = stories.nested_control_flow()
+    graph, explorer = graphlens.trace(function), graphlens.show(function, tf.constant(4))
+
+    def steps(op_type):
+        answer = ask(explorer, "values", path=graph.find(op_type, in_loop=True)[0].path)
+        return [(step["label"], step["text"]) for step in answer["steps"]]
+
+    assert steps("FloorMod")[2:] == [("step 2", "0"), ("step 3", "1")]
+    assert steps("Sub") == [("run 0", "-1"), ("run 1", "1")]
+
+
 def test_the_first_nan_is_first_in_time_though_not_in_the_source():
     def nested(x):
         for i in tf.range(4.0):
@@ -81,9 +93,11 @@ def test_a_nan_in_the_input_is_followed_to_its_step():
     x[1, 7, 2] = np.nan
 
     assert first(model, x) == [
-        ("First NaN", "the input inputs", ""),
+        ("First NaN", "argument inputs", ""),
         ("First NaN in a loop", "TensorListGetItem", "step 7"),
     ]
+    chart = ask(graphlens.show(model, x), "values", path="inputs", slice=-1)
+    assert (chart["slice"], chart["start"]) == (1, 7)
 
 
 def test_a_deliberate_inf_does_not_hide_the_nan_nor_does_a_check_stop_the_search():

@@ -23,9 +23,12 @@ from graphlens.tf.stored import store_trace
 class Edited(tf.Module):
     """`graphlens.edit` makes one. It holds the original's own variables, not copies."""
 
-    def __init__(self, function: Any, concrete: Any, frozen: Collection[int]) -> None:
+    def __init__(
+        self, function: Any, concrete: Any, signature: Signature, frozen: Collection[int]
+    ) -> None:
         super().__init__(name="edited")
         self.__call__ = function  # type: ignore[method-assign]
+        self._signature = signature
         owners = list(_owners(concrete))
         self.weights = [each for each in owners if isinstance(each, tf.Variable)]
         self._resources = [each for each in owners if not isinstance(each, tf.Variable)]
@@ -41,8 +44,13 @@ class Edited(tf.Module):
         return tuple(v for v in self.weights if not v.trainable or self._is_frozen(id(v)))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        bound = self._signature.bind(args, kwargs)
         # Python looks for `__call__` on the class, and saving looks on the instance.
-        return vars(self)["__call__"](*args, **kwargs)
+        return vars(self)["__call__"](*bound.args, **bound.kwargs)
+
+
+_private.skip_autograph(Edited.__call__)
 
 
 def edit(graph: Graph, after: Any, replace: Any) -> Edited:
@@ -68,7 +76,7 @@ def edit(graph: Graph, after: Any, replace: Any) -> Edited:
     with our_traces():
         concrete = function.get_concrete_function(*(signature.examples if specs is None else ()))
     store_trace(concrete, edited)
-    return Edited(function, concrete, keras_models.frozen_in(library.concrete))
+    return Edited(function, concrete, signature, keras_models.frozen_in(library.concrete))
 
 
 def _variable_names(library: Library) -> Iterator[tuple[str, tf.Variable]]:

@@ -61,11 +61,21 @@ class Signature:
         """Arguments for `get_concrete_function` that give exactly the traced types."""
         return [_OfType(self._types[key]) for key in self._required]
 
-    def flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[tf.Tensor]:
+    def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
+        """A Keras model casts its inputs, so its graph takes int64 for int32, and the like."""
         try:
-            given = self._fixed | self.python.bind_partial(*args, **kwargs).arguments
+            bound = self.python.bind_partial(*args, **kwargs)
         except TypeError as error:
             raise self._misfit(str(error)) from None
+        for key, value in bound.arguments.items() if self._options else ():
+            specs, leaves = tf.nest.flatten(self._described[key]), tf.nest.flatten(value)
+            if key in self._types and len(specs) == len(leaves):
+                cast = list(map(_in_width_of, specs, leaves))
+                bound.arguments[key] = tf.nest.pack_sequence_as(value, cast)
+        return bound
+
+    def flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[tf.Tensor]:
+        given = self._fixed | self.bind(args, kwargs).arguments
         if missing := [key for key in self._types if key not in given]:
             raise self._misfit(f"no value is given for `{missing[0]}`")
         for key, value in self._options.items():
@@ -103,6 +113,14 @@ class _OfType:
 
 def _specs_in(value: Any) -> list[tf.TypeSpec]:
     return [leaf for leaf in tf.nest.flatten(value) if isinstance(leaf, tf.TypeSpec)]
+
+
+def _in_width_of(spec: Any, value: Any) -> Any:
+    if not isinstance(spec, tf.TensorSpec) or not isinstance(value, tf.Tensor):
+        return value
+    kinds = [(each.dtype.is_integer, each.dtype.is_floating) for each in (spec, value)]
+    is_other_width = spec.dtype != value.dtype and kinds[0] == kinds[1] and any(kinds[0])
+    return tf.cast(value, spec.dtype) if is_other_width else value
 
 
 def _refuse_lossy(wanted: Any, value: Any) -> None:

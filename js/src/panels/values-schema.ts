@@ -28,6 +28,8 @@ export interface Values extends Ran {
   /** The length of the first axis, and the index on it that the heat map shows. */
   slices?: number;
   slice?: number;
+  /** Where the slider should start, if not where it was. */
+  start?: number;
 }
 
 export interface NonFinite {

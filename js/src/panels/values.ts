@@ -123,7 +123,7 @@ export class ValuesPanel {
         wanted.slice = values.slice ?? 0;
         fill(this.#summary, [h("p", "", values.summary), ...notesOf(values)]);
         this.#showControls();
-        this.#chart?.show(values, this.#step);
+        this.#chart?.show(values, values.start ?? this.#step);
       }
     } catch (error) {
       if (wanted === this.#wanted) fill(this.#summary, [messageOf(error)]);
@@ -228,7 +228,12 @@ export class ValuesPanel {
           each.when && `, at ${each.when}`,
         ),
         each.source &&
-          h("p", "", h("span", "faint", `${each.source.place} `), h("code", "", each.source.text)),
+          h(
+            "p",
+            { class: "cut", title: each.source.text },
+            h("span", "faint", `${each.source.place} `),
+            h("code", "", each.source.text),
+          ),
       ),
     );
   }
