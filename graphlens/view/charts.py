@@ -22,6 +22,7 @@ _LINE = "#3d8bfd"
 _BAND = "rgba(61, 139, 253, 0.25)"
 _GRID = "rgba(128, 138, 152, 0.25)"
 _NON_FINITE = "#ff1fd0"
+_NON_FINITE_TINT = "rgba(255, 31, 208, 0.25)"
 _MARGIN = {"l": 42, "r": 46, "t": 18, "b": 32}
 _AXIS = {"fixedrange": True, "gridcolor": _GRID, "zeroline": False, "exponentformat": "e"}
 
@@ -248,7 +249,8 @@ def _add_ranges(figure: Any, x: Sequence[int], ranges: Any, is_plain: bool) -> N
         if is_spoilt:
             part = list(group)
             span = {"x0": x[part[0]] - half, "x1": x[part[-1]] + half, "y0": 0, "y1": 1}
-            paint = {"fillcolor": _NON_FINITE, "opacity": 0.3, "line": {"width": 0}}
+            # The outline shows even a step that is narrower than a pixel.
+            paint = {"fillcolor": _NON_FINITE_TINT, "line": {"width": 2, "color": _NON_FINITE}}
             figure.add_shape(type="rect", yref="y domain", **span, **paint)
 
 
