@@ -47,7 +47,7 @@ class Explorer(anywidget.AnyWidget):
 
     _esm = assets.text("widget.js")
     _viewer_id = traitlets.Unicode(assets.viewer_id()).tag(sync=True)
-    # Only one explorer carries the large viewer; the others in its page share it.
+    # Only one explorer carries the large viewer, until the page has it; the others share it.
     _viewer = traitlets.Bytes().tag(sync=True)
     _catalog = traitlets.Dict().tag(sync=True)
     _graphs = traitlets.Dict().tag(sync=True)
@@ -69,7 +69,7 @@ class Explorer(anywidget.AnyWidget):
         if first := catalog.first():
             with progress(f"drawing {first.name}"):
                 pack(first.graph)
-        is_carrier = Explorer._carrier is None
+        is_carrier = Explorer._carrier is None and not _runs_unattended()
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
@@ -202,6 +202,9 @@ class Explorer(anywidget.AnyWidget):
 
     def _answer(self, _widget: Any, request: Any, _buffers: Any) -> None:
         if not isinstance(request, dict) or "request" not in request:
+            return
+        if request["request"] == "forget viewer":
+            self._viewer = b""
             return
         reply = {"reply": request["request"], "key": request.get("key", "")}
         try:

@@ -175,7 +175,7 @@ export interface Host {
 }
 
 export interface Viewer {
-  mount(element: HTMLElement, host: Host, signal: AbortSignal): void;
+  mount(element: HTMLElement, host: Host, signal: AbortSignal): Promise<void>;
 }
 
 /** Indexing where the index is known to be in range. */

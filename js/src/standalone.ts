@@ -38,4 +38,5 @@ const host: Host = {
 };
 
 const element = document.body.appendChild(document.createElement("div"));
-(await importViewer(decode(data.viewer))).mount(element, host, new AbortController().signal);
+const viewer = await importViewer(decode(data.viewer));
+await viewer.mount(element, host, new AbortController().signal);

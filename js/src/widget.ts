@@ -97,7 +97,7 @@ async function start(model: Model, element: HTMLElement, signal: AbortSignal): P
   try {
     shared.loaded ??= shared.packed.then(importViewer);
     const viewer = await shared.loaded;
-    if (!signal.aborted) viewer.mount(element, kernelHost(model, signal), signal);
+    if (!signal.aborted) await viewer.mount(element, kernelHost(model, signal), signal);
   } catch (error) {
     element.textContent = `graphlens could not start in this browser: ${error}`;
   } finally {
@@ -108,6 +108,8 @@ async function start(model: Model, element: HTMLElement, signal: AbortSignal): P
 const widget: AnyWidget<State> = {
   initialize({ model }) {
     sharedViewer(model);
+    // The page has it now, and a notebook that saves its widgets' state must not.
+    if (model.get("_viewer")?.byteLength) model.send({ request: "forget viewer" });
   },
   render({ model, el }) {
     const lifetime = new AbortController();

@@ -30,12 +30,10 @@ def open_all(picture):
     return picture.ready()
 
 
-@pytest.mark.parametrize("row", public_rows())
+@pytest.mark.parametrize("row", public_rows(without="not_a_graph"))
 def test_a_public_file_is_ready_with_all_boxes_open(row, exported):
-    if row["format"] == "not_a_graph":
-        pytest.skip("has no picture")
     picture = open_all(exported(graphlens.show(PUBLIC_FILES / row["name"])))
-    assert picture.words()
+    assert picture.entries().count() and picture.shapes("op") + picture.shapes("input")
 
 
 def test_a_v1_saved_model_shows_nested_loops_raw_ops_and_its_other_meta_graph(samples, exported):

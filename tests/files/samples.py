@@ -31,12 +31,13 @@ FORMATS = {
 }
 
 
-def public_rows():
+def public_rows(without=None):
     """The rows of the index of public files, which are not part of this repository."""
     if not PUBLIC_FILES.is_dir():
         return [pytest.param(None, marks=pytest.mark.skip("needs ../shared/files"))]
     with (PUBLIC_FILES / "index.tsv").open(encoding="utf-8") as index:
-        return [pytest.param(row, id=row["name"]) for row in csv.DictReader(index, delimiter="\t")]
+        rows = csv.DictReader(index, delimiter="\t")
+        return [pytest.param(row, id=row["name"]) for row in rows if row["format"] != without]
 
 
 @contextlib.contextmanager

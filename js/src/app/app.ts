@@ -2,7 +2,6 @@
 
 import type { Tools } from "../layout/block.ts";
 import type { Engine } from "../layout/engine.ts";
-import { dotEngine } from "../layout/engine.ts";
 import { cachedSolver } from "../layout/solver.ts";
 import { canvasMeasure } from "../layout/text.ts";
 import { startOf } from "../packed.ts";
@@ -39,7 +38,7 @@ export class App {
   readonly #status = new Status(
     this.#root,
     () => (this.host.fillsPage ? "Unpacking…" : "Waiting for the kernel…"),
-    () => this.#engine.cancel(),
+    () => this.engine.cancel(),
   );
   readonly #stepper = new Stepper((run, step) =>
     this.#act((navigator) => navigator.showStep(run, step())),
@@ -92,7 +91,6 @@ export class App {
       "Graph. Arrow keys pan, plus and minus zoom, 0 fits. The outline lists its boxes.",
   });
   readonly #canvas: Canvas;
-  readonly #engine: Engine;
   readonly #tools: Tools;
   #navigator: Navigator | undefined;
   #offer: Offer | undefined;
@@ -104,11 +102,11 @@ export class App {
   constructor(
     element: HTMLElement,
     readonly host: Host,
+    readonly engine: Engine,
     readonly signal: AbortSignal,
   ) {
     this.#assemble(element);
-    this.#engine = dotEngine(signal);
-    this.#tools = { solve: cachedSolver(this.#engine.run), measure: canvasMeasure() };
+    this.#tools = { solve: cachedSolver(engine.run), measure: canvasMeasure() };
     this.#canvas = new Canvas(
       this.#surface,
       PALETTES[pageTheme()],

@@ -43,30 +43,31 @@ async function tidiest(problem: Problem, runDot: RunDot): Promise<Solution> {
   const ports = edges.filter((edge) => edge.headX !== undefined || edge.tailX !== undefined);
   if (ports.length < 3 || edges.length > MOST_EDGES_TO_VARY) return best;
   let least = untidiness(problem, best);
-  for (let variant = 1; variant < VARIANTS; variant++) {
+  for (let variant = 1; variant < VARIANTS && least.crossings; variant++) {
     const other = await solve(variant).catch((error) => {
       if (error instanceof Cancelled) throw error;
       return best;
     });
-    const cost = untidiness(problem, other);
-    if (cost < least - 1) [best, least] = [other, cost];
+    const untidy = untidiness(problem, other);
+    if (untidy.cost < least.cost - 1) [best, least] = [other, untidy];
   }
   return best;
 }
 
-function untidiness(problem: Problem, { nodes, edges }: Solution): number {
+function untidiness(problem: Problem, { nodes, edges }: Solution) {
   const lines = edges.map((curve) => {
     const points = curve ? sample(curve, 25) : [];
     return points.slice(1).map((end, index) => [points[index], end] as [Point, Point]);
   });
   let cost = boundsOf(nodes.map((corner, i) => ({ ...problem.nodes[i], ...corner }))).width;
+  let crossings = 0;
   lines.forEach((line, index) => {
     for (const [start, end] of line) cost += distance(start, end);
     for (const other of lines.slice(0, index)) {
-      if (line.some((a) => other.some((b) => cross(a, b)))) cost += COST_OF_CROSSING;
+      if (line.some((a) => other.some((b) => cross(a, b)))) crossings++;
     }
   });
-  return cost;
+  return { crossings, cost: cost + crossings * COST_OF_CROSSING };
 }
 
 function cross([a, b]: [Point, Point], [c, d]: [Point, Point]): boolean {
