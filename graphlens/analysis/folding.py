@@ -103,6 +103,7 @@ class _Folding:
                 and row.values
                 and index not in self._machinery
                 and not (row.node and row.node.only_routes)
+                and not (row.inputs and row.values[0].kind is Kind.WEIGHT)
                 # TensorFlow copies each output of a While, wanted or not.
                 and not (
                     row.inputs and self._rows[row.inputs[0].node].inner and "/Identity" in row.id

@@ -352,12 +352,19 @@ def _condition(level: Level, verdict: Ref) -> str:
     """The user's own test, without TensorFlow's check of the most rounds allowed."""
     row = level.rows[level.origin(verdict).node]
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
-        guard = level.rows[row.inputs[0].node]
-        if Ref(0, 0) in guard.inputs[:1] and level.slots and level.slots[0].is_bookkeeping:
+        guard = level.rows[level.origin(row.inputs[0]).node]
+        compared = [level.origin(ref) for ref in guard.inputs]
+        slots = dict(enumerate(level.slots))
+        if (
+            len(compared) == 2
+            and (counter := slots.get(compared[0].node))
+            and counter.is_bookkeeping
+        ):
             own = level.value(row.inputs[1])
-            limit = level.slots[1].start
+            bound = slots.get(compared[1].node)
+            limit = bound.start if bound else level.value(compared[1])
             is_repeated = limit.kind == Kind.SHAPE or any(
-                slot.start == limit for slot in level.slots[2:]
+                slot.start == limit for slot in level.slots if slot is not bound
             )
             return own.text if is_repeated else f"{own.text}, at most {limit.label} rounds"
     value = level.value(verdict)

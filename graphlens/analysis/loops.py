@@ -97,10 +97,15 @@ class _Loop:
         slots = []
         for position, start in enumerate(self._incoming):
             role = self._role(position)
+            # Freezing lowers a While to TF1's ops, in which TensorFlow's counter can be anywhere.
+            is_lowered = self._node.is_rebuilt and start.producer == "loop_counter"
             value = self._inside(position, role, start)
+            value = Value(value.type, Kind.SHAPE, _BOOKKEEPING[0]) if is_lowered else value
             step = self._step(position) if role == "counter" else ""
             is_read = self._readers(position) != [self._updates[position].node]
-            slots.append(Slot(role, value, start, is_read, step, position < self._bookkeeping))
+            slots.append(
+                Slot(role, value, start, is_read, step, is_lowered or position < self._bookkeeping)
+            )
         # Of two values with one name, the one that the body works with keeps it plain.
         uses: collections.Counter[str] = collections.Counter()
         for position, slot in sorted(enumerate(slots), key=lambda each: not each[1].is_read):

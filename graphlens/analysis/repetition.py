@@ -38,7 +38,10 @@ class Run(NamedTuple):
 
 
 class Repetition:
-    def __init__(self, functions: Sequence[Function]) -> None:
+    """`is_exact=False` lets sizes and constants vary: such steps are one loop, but not one box."""
+
+    def __init__(self, functions: Sequence[Function], is_exact: bool = True) -> None:
+        self._is_exact = is_exact
         self._functions = functions
         self._tokens: dict[Hashable, int] = {}
         self._kept_attributes: dict[int, Hashable] = {}
@@ -56,12 +59,14 @@ class Repetition:
         leaves = leaves_of(nodes)
         order = [index for index in range(len(nodes)) if index not in leaves]
         tokens = {index: self._token(nodes[index]) for index in order}
-        search = _Search(nodes, leaves, order, tokens)
+        search = _Search(nodes, leaves, order, tokens, self._is_exact)
         found = search.runs()
         covered = sum(len(run.ops) for run in found)
         if 2 * covered < search.repeatable and 4 * search.repeatable > len(order):
             # A file need not keep the order in which its ops were made.
-            other = _Search(nodes, leaves, _depth_first(nodes, order), tokens).runs()
+            other = _Search(
+                nodes, leaves, _depth_first(nodes, order), tokens, self._is_exact
+            ).runs()
             found = other if sum(len(run.ops) for run in other) > covered else found
         return found
 
@@ -75,7 +80,7 @@ class Repetition:
         key = (
             node.type,
             self._kept_attributes[shared],
-            node.outputs,
+            node.outputs if self._is_exact else len(node.outputs),
             len(node.inputs),
             bodies,
             change,
@@ -90,7 +95,9 @@ class Repetition:
         if number not in self._signatures:
             self._signatures[number] = -number  # Ends the search in a recursive function.
             function = self._functions[number]
-            parts = tuple((self._token(n), n.inputs, n.fingerprint) for n in function.nodes)
+            parts = tuple(
+                (self._token(n), n.inputs, n.fingerprint * self._is_exact) for n in function.nodes
+            )
             key = parts, function.results
             self._signatures[number] = self._tokens.setdefault(key, len(self._tokens))
         return self._signatures[number]
@@ -133,8 +140,10 @@ class _Search:
         leaves: dict[int, int],
         order: list[int],
         tokens: dict[int, int],
+        is_exact: bool,
     ) -> None:
         self._nodes, self._leaves, self._order = nodes, leaves, order
+        self._is_exact = is_exact
         self._tokens = [tokens[index] for index in order]
         self._position = {index: position for position, index in enumerate(order)}
         self._effort = _EFFORT * len(order)
@@ -260,5 +269,5 @@ class _Search:
         if one.variable or other.variable or one.output(now.port) != other.output(before.port):
             return None
         if one.type == other.type == "Const":
-            return one.fingerprint == other.fingerprint
+            return self._is_exact and one.fingerprint == other.fingerprint
         return None if "Const" in (one.type, other.type) else False

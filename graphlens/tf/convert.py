@@ -81,7 +81,7 @@ class _Conversion:
     def run(self) -> Program:
         converted = [self._function(raw, prefix) for raw, prefix in self._reached]
         program = nesting.checked(Program(tuple(function for function, _ in converted)))
-        repetition = Repetition(program.functions)
+        repetition = Repetition(program.functions, is_exact=False)
         functions = []
         for number, (function, stacks) in enumerate(converted):
             if stacks:

@@ -231,6 +231,18 @@ def nested(x):
     return x
 
 
+def growing(x):
+    for _ in range(22):
+        x = tf.concat([tf.tanh(x), x[:1]], 0)
+    return x
+
+
+def irregular(x):
+    for digit in "110100010111001011000101":
+        x = tf.sin(x * float(digit))
+    return x
+
+
 def in_a_graph_loop(x):
     for _ in tf.range(3):
         x = tf.add_n([tf.sin(x) for _ in range(21)])
@@ -240,7 +252,14 @@ def in_a_graph_loop(x):
 @pytest.mark.parametrize("autograph", [True, False])
 @pytest.mark.parametrize(
     ("function", "line", "repeats"),
-    [(cubes, 1, 30), (every_other, 1, 50), (over_layers, 1, 40), (nested, 1, 25)],
+    [
+        (cubes, 1, 30),
+        (every_other, 1, 50),
+        (over_layers, 1, 40),
+        (nested, 1, 25),
+        (growing, 1, 22),
+        (irregular, 1, 24),
+    ],
 )
 def test_an_unrolled_loop_has_its_line_and_its_repeats(function, line, repeats, autograph):
     (finding,) = findings_of(lambda: tf.function(function, autograph=autograph)(tf.ones(2)))

@@ -100,10 +100,11 @@ def test_calls_that_only_wrap_another_are_one_box(exported):
 
 def test_a_wide_box_that_opens_off_screen_is_brought_into_view(exported):
     def fan(x):
-        for _ in range(40):
-            x = tf.sin(x)
+        # No two steps have the same shape, so none are folded.
+        for size in range(40):
+            x = tf.sin(tf.tile(x[:1], [size + 2]))
         with tf.name_scope("wide"):
-            return tf.add_n([tf.cos(x + n) for n in range(120)])
+            return [tf.cos(tf.tile(x, [n + 1])) for n in range(120)]
 
     picture = exported(graphlens.show(fan, tf.ones(2)))
     picture.entries("wide").click()

@@ -90,6 +90,21 @@ def test_wrap_function_gets_its_loop_rebuilt():
     assert (loop.caption, loop.slots[0].step) == ("step < n", "+2")
 
 
+def test_a_while_that_freezing_has_lowered_reads_as_it_did():
+    from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+    model = stories.text_lstm()
+    concrete = tf.function(lambda x: model(x)).get_concrete_function(
+        tf.TensorSpec([2, 5], tf.int32)
+    )
+    frozen = convert_variables_to_constants_v2(concrete).graph.as_graph_def()
+    assert "LoopCond" in {node.op for node in frozen.node}
+    [loop] = pictures.loops(frozen)
+    assert loop.caption == "time < 5"
+    # The one Identity is the graph's output.
+    assert re.findall("loop_counter|Const|Identity", repr(graphlens.show(frozen))) == ["Identity"]
+
+
 def test_a_training_graph_hides_its_saver_and_names_its_gradient_loop():
     graph = stories.v1_graph(control_flow_v2=False)
     v1.disable_control_flow_v2()

@@ -211,7 +211,7 @@ def _name(shop: Workshop, region: _Region) -> str:
     first = shop.nodes[next(iter(region.merges or region.members))]
     scope, _, own = shop.nodes[region.predicate.node].name.rpartition("/")
     if not scope or own != "pred_id":
-        scope = first.name.rpartition("/")[0] or "cond"
+        scope = first.name.rpartition("/")[0].removesuffix("/output") or "cond"
     if is_gradient(first.tensorflow_name) and not is_gradient(scope):
         outer, gradients, _ = first.name.rpartition("gradients/")
         scope = f"{outer}{gradients}{scope.removesuffix('_grad')}_grad"
