@@ -13,10 +13,21 @@ def levels(obj, *args):
     return levels_of(graphlens.trace(obj, *args)._program)
 
 
-def parts(obj):
+def texts(obj):
     """What the page is sent."""
     packed = pack(graphlens.trace(obj)._offer.graph)
-    return [json.loads(gzip.decompress(part)) for part in packed.parts().values()]
+    return [gzip.decompress(part).decode() for part in packed.parts().values()]
+
+
+def parts(obj):
+    """The same as data: each part's tables, its rows by level, and its diagrams' modes."""
+    found = []
+    for text in texts(obj):
+        tables, *lines = map(json.loads, text.split("\n"))
+        found.append({**tables, "rows": {}, "modes": [e[1] for e in lines if e[1] != "rows"]})
+        for level, _, rows in (line for line in lines if line[1] == "rows"):
+            found[-1]["rows"].setdefault(level, []).extend(rows)
+    return found
 
 
 def loops(obj, *args):

@@ -177,6 +177,7 @@ class _Search:
                 if not repeats:
                     start += 1
                     continue
+                start, period, repeats = self._finest(start, period, repeats)
                 # The first step may start from a variable, which ended the span before it.
                 earlier = start
                 while earlier > max(floor, start - period) and (
@@ -225,6 +226,14 @@ class _Search:
             if repeats >= LEAST_REPEATS and repeats * period > covered:
                 best, covered = (period, repeats), repeats * period
         return best
+
+    def _finest(self, start: int, period: int, repeats: int) -> tuple[int, int, int]:
+        """Pairs of steps can be alike from one step earlier than single steps are."""
+        stop = start + period * repeats
+        for part in (each for each in range(1, period // 2 + 1) if period % each == 0):
+            if (finer := self._repeats(start + part, part, stop)) * part == stop - start - part:
+                return start + part, part, finer
+        return start, period, repeats
 
     def _repeats(self, start: int, period: int, stop: int) -> int:
         pattern = None

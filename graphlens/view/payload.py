@@ -29,6 +29,7 @@ PARTS = ("start", "bodies", "full")
 # Up to this many ops, all of a graph is in its start, and no click waits for the kernel.
 MOST_OPS_AT_ONCE = 4_000
 _LARGEST_BODY_AT_START = 1_500
+_ROWS_IN_A_LINE = 5_000
 
 
 class Packed:
@@ -114,5 +115,12 @@ def _inner_levels(level: Level) -> Iterable[Level]:
 
 
 def _compressed(part: dict[str, Any]) -> bytes:
-    text = json.dumps(part, separators=(",", ":"), check_circular=False).encode()
+    """Lines of JSON, the tables first, so that the page can breathe between them."""
+    rows, diagrams = part.pop("rows"), part.pop("diagrams")
+    lines: list[Any] = [part]
+    for level, own in rows:
+        starts = range(0, len(own), _ROWS_IN_A_LINE)
+        lines += ((level, "rows", own[start : start + _ROWS_IN_A_LINE]) for start in starts)
+    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+    text = "\n".join(map(encode, (*lines, *diagrams))).encode()
     return gzip.compress(text, 5 if len(text) < 1 << 20 else 1, mtime=0)

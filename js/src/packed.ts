@@ -13,8 +13,6 @@ type PackedRow = [
 ];
 
 interface Tables {
-  rows: [level: number, rows: PackedRow[]][];
-  diagrams: [level: number, mode: Mode, items: (string | number)[], edges: number[]][];
   ops: Omit<Op, "name">[];
   types: string[];
   looks: Omit<Item, "id" | "parent">[];
@@ -28,7 +26,15 @@ interface Start extends Tables, Pick<Graph, "compared" | "roots"> {
   isWhole: boolean;
 }
 
-export function startOf(start: Start): Graph {
+type Line =
+  | [level: number, holds: "rows", rows: PackedRow[]]
+  | [level: number, mode: Mode, items: (string | number)[], edges: number[]];
+
+const LONGEST_TURN_MS = 30;
+
+export async function startOf(text: string): Promise<Graph> {
+  const [first = "", ...lines] = text.split("\n");
+  const start: Start = JSON.parse(first);
   if (start.version !== VERSION)
     throw new Error("Reload the page: its viewer is of another version.");
   const graph: Graph = {
@@ -38,18 +44,26 @@ export function startOf(start: Start): Graph {
     sources: [],
     missing: start.isWhole ? [] : ["bodies", "full"],
   };
-  addPart(graph, start);
+  await addLines(graph, start, lines);
   return graph;
 }
 
-export function addPart(graph: Graph, tables: Tables): void {
+export function addPart(graph: Graph, text: string): Promise<void> {
+  const [first = "", ...lines] = text.split("\n");
+  return addLines(graph, JSON.parse(first), lines);
+}
+
+async function addLines(graph: Graph, tables: Tables, lines: string[]): Promise<void> {
   graph.sources = tables.sources;
-  for (const [number, rows] of tables.rows) {
-    at(graph.levels, number).rows = rows.map((row) => rowOf(row, tables));
-  }
-  for (const [number, mode, items, edges] of tables.diagrams) {
-    const level = at(graph.levels, number);
-    level[mode] = diagramOf(level, items, edges, tables);
+  let turnStarted = performance.now();
+  for (const text of lines) {
+    const line: Line = JSON.parse(text);
+    const level = at(graph.levels, line[0]);
+    if (line[1] === "rows") level.rows.push(...line[2].map((row) => rowOf(row, tables)));
+    else level[line[1]] = diagramOf(level, line[2], line[3], tables);
+    if (performance.now() - turnStarted < LONGEST_TURN_MS) continue;
+    await new Promise((resume) => setTimeout(resume));
+    turnStarted = performance.now();
   }
 }
 

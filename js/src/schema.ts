@@ -165,7 +165,7 @@ export interface Host {
   catalog(): Catalog;
   shown(): Shown;
   setShown(shown: Shown): void;
-  /** Resolves to a part of the graph as JSON text. */
+  /** Resolves to a part of the graph as text. */
   graph(key: string, part: Part): Promise<string>;
   /** Whether this graph has real example inputs, and a kernel to run it on them. */
   canProbe(key: string): boolean;

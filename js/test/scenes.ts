@@ -10,8 +10,8 @@ import { Tree, visibleBoxes } from "../src/visible/tree.ts";
 import { wiresOf } from "../src/visible/wires.ts";
 
 const { parts, seed, states } = JSON.parse(readFileSync(0, "utf8"));
-const graph = startOf(parts[0]);
-for (const part of parts.slice(1)) addPart(graph, part);
+const graph = await startOf(parts[0]);
+for (const part of parts.slice(1)) await addPart(graph, part);
 const MOST_BOXES = 500;
 
 let state = seed + 1;

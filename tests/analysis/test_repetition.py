@@ -174,7 +174,7 @@ def test_a_large_graph_starts_without_its_large_body_and_its_raw_diagrams():
     for name, nodes in (("f0", flat_graph().node), ("f1", flat_graph().node[:9])):
         graph.library.function.add(signature={"name": name}, node_def=nodes)
     start, bodies, full = pictures.parts(graph)
-    assert [len(rows) for _, rows in start["rows"]] == [2, 9]
-    assert [len(rows) for _, rows in bodies["rows"]] == [5000]
-    assert (full["rows"], [mode for _, mode, *_ in full["diagrams"]]) == ([], ["full"] * 3)
+    assert [len(rows) for rows in start["rows"].values()] == [2, 9]
+    assert [len(rows) for rows in bodies["rows"].values()] == [5000]
+    assert (full["rows"], full["modes"]) == ({}, ["full"] * 3)
     assert len(pictures.parts(stories.text_lstm())) == 1

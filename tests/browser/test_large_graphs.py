@@ -1,3 +1,7 @@
+import itertools
+import random
+
+import tensorflow as tf
 from playwright.sync_api import expect
 
 import graphlens
@@ -63,3 +67,18 @@ def test_a_large_body_comes_when_it_is_opened_and_the_wait_can_be_cancelled(note
     picture.root.get_by_role("option", name="large4321").click()
     expect(picture.entries(selected=True)).to_have_attribute("data-path", "large > body > n4321")
     assert picture.ready().find("large4321")
+
+
+def test_a_slow_layout_can_be_cancelled_and_the_picture_stays_usable(exported):
+    choose = random.Random(0)
+    graph = tf.compat.v1.GraphDef(node=[{"name": "x", "op": "Placeholder"}])
+    # Many boxes of tangled ops, all of which open at once.
+    for box, number in itertools.product(range(12), range(390)):
+        inputs = [f"all/b{box}/n{choose.randrange(number)}" for _ in range(3) if number]
+        graph.node.add(name=f"all/b{box}/n{number}", op=f"Op{number}", input=inputs or ["x"])
+    picture = exported(graphlens.show(graph))
+    picture.entries("b0").click()
+    picture.press_button("Cancel")
+    expect(picture.entries("b0")).to_have_attribute("aria-expanded", "false")
+    picture.entries("x", level=1).first.click()
+    expect(picture.ready().inspector).to_contain_text("Placeholder")

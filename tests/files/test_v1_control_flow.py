@@ -32,7 +32,7 @@ def test_all_ops_is_the_stored_graph_under_the_same_paths(samples):
     graph = graphlens.load(samples["loops.pb"])
     stored = v1.GraphDef.FromString(samples["loops.pb"].read_bytes())
     [start] = pictures.parts(graph)
-    rows = dict(start["rows"])[start["roots"]["full"]]
+    rows = start["rows"][start["roots"]["full"]]
     names = [name or path for path, _, name, *_ in rows]
     assert {
         name: sorted(names[index] for index, _ in row[3])

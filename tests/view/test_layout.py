@@ -37,7 +37,7 @@ def scenes_of(tmp_path_factory):
 
     def scenes_of(subject, seed):
         request = {
-            "parts": pictures.parts(subject),
+            "parts": pictures.texts(subject),
             "seed": seed,
             "states": STATES,
         }

@@ -208,7 +208,7 @@ export class App {
         this.#navigator = undefined;
         this.#comparison.show(null);
         try {
-          const graph = startOf(JSON.parse(await fetched));
+          const graph = await startOf(await fetched);
           const parts = new Parts(
             graph,
             (part) => this.host.graph(shown.key, part),

@@ -34,7 +34,7 @@ export class Parts {
 
   async #take(part: Part): Promise<void> {
     if (part === "full" && !this.has("bodies")) await this.arrival("bodies");
-    addPart(this.graph, JSON.parse(await this.fetch(part)));
+    await addPart(this.graph, await this.fetch(part));
     this.graph.missing = this.graph.missing.filter((each) => each !== part);
   }
 }
