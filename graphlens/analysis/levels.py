@@ -12,7 +12,8 @@ from typing import Literal, NamedTuple
 
 from graphlens.analysis import loops
 from graphlens.analysis.order import Liveness
-from graphlens.analysis.repetition import Repetition, Run, leaves_of
+from graphlens.analysis.periods import Run
+from graphlens.analysis.repetition import Place, Repetition, places_of
 from graphlens.analysis.values import Kind, Value, infix, is_identity, values_of
 from graphlens.model import (
     PATH_SEPARATOR,
@@ -25,15 +26,6 @@ from graphlens.model import (
     Source,
     TensorType,
 )
-
-
-class Place(NamedTuple):
-    """Where an op is in one of its level's runs of unrolled steps."""
-
-    run: int
-    step: int
-    # Its position in the step, or -1 for a constant or a variable read.
-    op: int
 
 
 class Unrolled(NamedTuple):
@@ -277,26 +269,12 @@ class _Builder:
 def _place_steps(
     level: Level, role: str, function: Function, runs: Sequence[Run], rows: dict[int, int]
 ) -> None:
-    nodes = function.nodes
-    places: dict[int, Place | None] = {}
+    for index, place in places_of(function.nodes, runs, len(level.runs)).items():
+        level.rows[rows[index]].place = place
     for run in runs:
-        number = len(level.runs)
-        middle = nodes[run.ops[len(run.ops) // 2]].name
+        middle = function.nodes[run.ops[len(run.ops) // 2]].name
         loop = next((each for each in reversed(function.unrolled) if middle in each.names), None)
         level.runs.append(Unrolled(role, run.repeats, loop.source if loop else None))
-        for position, index in enumerate(run.ops):
-            places[index] = Place(number, *divmod(position, run.period))
-    # A constant or a read belongs to a step if nothing else uses it.
-    leaves = leaves_of(nodes)
-    for index in reversed(range(len(nodes))):
-        own = places.get(index)
-        wanted = own and Place(own.run, own.step, -1)
-        for source, _ in nodes[index].inputs:
-            if source in leaves and places.setdefault(source, wanted) != wanted:
-                places[source] = None
-    for index, place in places.items():
-        if nodes[index].type != "Placeholder" and not nodes[index].variable:
-            level.rows[rows[index]].place = place
 
 
 def _used_outputs(function: Function, live: set[int]) -> dict[int, set[int]]:

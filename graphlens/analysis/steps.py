@@ -7,9 +7,10 @@ from collections.abc import Hashable
 from typing import NamedTuple
 
 from graphlens.analysis.diagram import Diagram, Edge, Item
-from graphlens.analysis.levels import Level, Place
+from graphlens.analysis.levels import Level
+from graphlens.analysis.repetition import Place
 from graphlens.analysis.values import Value
-from graphlens.model import PATH_SEPARATOR, Ref
+from graphlens.model import PATH_SEPARATOR, UNKNOWN_TYPE, Ref
 
 
 class Steps(NamedTuple):
@@ -38,43 +39,47 @@ def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps
             items.append(runs[place.run].steps.box)
         runs[place.run].add(item, place)
         places[item.id] = place
+    edges = _through_ends(level, diagram, runs, places)
+    return Diagram(items, edges), {run.steps.box.id: run.steps for run in runs.values()}
+
+
+def _through_ends(
+    level: Level, diagram: Diagram, runs: dict[int, _Run], places: dict[str, Place]
+) -> list[Edge]:
+    """An edge into, out of or along a run passes through the inputs and outputs of its box."""
     rows = {item.id: item.row for item in diagram.items}
 
-    def value(edge: Edge) -> Value:
-        return level.value(
-            Ref(len(level.rows) if (r := rows[edge.source]) is None else r, edge.output)
-        )
+    def value(source: str, output: int) -> Value:
+        row = rows[source]
+        return Value(UNKNOWN_TYPE) if row is None else level.value(Ref(row, output))
 
     edges, crossing = [], []
     for edge in diagram.edges:
         tail, head = places.get(edge.source), places.get(edge.target)
-        is_one_run = tail and head and tail.run == head.run
-        if not (tail or head) or (tail and head and is_one_run and tail.step == head.step):
-            edges.append(edge)
-        elif not is_one_run:
+        if not tail or not head or tail.run != head.run:
             crossing.append((edge, tail, head))
-        elif tail and head and edge.kind == "data":
+            if edge.kind == "data" and head:
+                runs[head.run].sources[head.op, edge.input].append((edge.source, edge.output))
+            if edge.kind == "data" and tail:
+                runs[tail.run].read_steps[tail.op, edge.output].add(tail.step)
+        elif tail.step == head.step:
+            edges.append(edge)
+        elif edge.kind == "data":
             # Only the last step's op is known to end the statement that assigns it.
-            last = edge._replace(source=runs[tail.run].ids[tail.op][-1])
-            runs[tail.run].carry(edge, tail, head, value(last))
-    for edge, _, head in crossing:
-        if head and edge.kind == "data":
-            runs[head.run].sources[head.op, edge.input].append((edge.source, edge.output))
-    outer = []
+            run = runs[tail.run]
+            run.carry(edge, tail, head, value(run.ids[tail.op][-1], edge.output))
     for edge, tail, head in crossing:
         source, output, target, port = edge[:4]
+        passed = value(source, output)
         if tail:
-            source, output = runs[tail.run].way_out(edge, tail, value(edge)), 0
+            source, output = runs[tail.run].way_out(edge, tail, passed), 0
         if head:
-            name = value(edge).name or _name_of(level, rows[edge.source], value(edge))
+            name = passed.name or _name_of(level, rows[edge.source], passed)
             target, port = runs[head.run].way_in(edge, head, name), 0
-        # One tensor for each step would be a thousand tensors on one edge.
-        output = (
-            0 if head and edge.kind == "data" and not runs[head.run].is_one(edge, head) else output
-        )
-        outer.append(Edge(source, output, target, port, edge.kind, edge.label, edge.hue))
-    edges += dict.fromkeys((*outer, *(edge for run in runs.values() for edge in run.edges)))
-    return Diagram(items, edges), {run.steps.box.id: run.steps for run in runs.values()}
+            if edge.kind == "data" and not runs[head.run].is_one(edge, head):
+                output = 0  # Or the edge would stand for a thousand tensors.
+        edges.append(Edge(source, output, target, port, *edge[4:]))
+    return list(dict.fromkeys((*edges, *(edge for run in runs.values() for edge in run.edges))))
 
 
 def _name_of(level: Level, index: int | None, value: Value) -> str:
@@ -95,6 +100,8 @@ class _Run:
         self.edges: list[Edge] = []
         # For each input of a step's ops, what it reads from outside the run, step by step.
         self.sources: dict[tuple[int, int], list[tuple[str, int]]] = collections.defaultdict(list)
+        # For each output of a step's ops, the steps in which it is read from outside.
+        self.read_steps: dict[tuple[int, int], set[int]] = collections.defaultdict(set)
         # For each position in a step, its op in every step.
         self.ids: dict[int, list[str]] = collections.defaultdict(list)
         self._pills: dict[Hashable, Item] = {}
@@ -166,10 +173,11 @@ class _Run:
         if edge.kind != "data":
             return self.steps.box.id
         made = tail.op, edge.output
-        is_last = tail.step == self.steps.box.steps - 1
-        if is_last and ("next", made) in self._pills and ("each", made) not in self._pills:
+        steps = self.read_steps[made]
+        if steps == {self.steps.box.steps - 1} and ("next", made) in self._pills:
             return self._pills["next", made].id
         title = value.name or value.producer.rstrip("_0123456789") or "value"
-        pill = self._pill(("each", made), False, title, edge.label, "from each step")
+        note = f"from step {tail.step + 1:,}" if len(steps) == 1 else "from each step"
+        pill = self._pill(("each", made), False, title, edge.label, note)
         self.edges.append(Edge(edge.source, edge.output, pill.id, 0, "data", edge.label))
         return pill.id

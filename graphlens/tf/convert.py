@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import re
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
@@ -16,23 +15,21 @@ from graphlens.analysis.repetition import Repetition
 from graphlens.errors import optional
 from graphlens.model import (
     MISSING_FUNCTION,
-    PATH_SEPARATOR,
     Body,
     BodyKind,
     Function,
     LoopSyntax,
     Node,
     Program,
-    Ref,
     TensorType,
     Variable,
 )
 from graphlens.tf import _private, attributes, graph_def, op_types
+from graphlens.tf.names import Wiring, own_names, plain_name
 from graphlens.tf.origins import Origin, Origins
 from graphlens.tf.snapshot import RawFunction, RawOp, Snapshot
 from graphlens.tf.unrolling import unrolled_loops
 
-_GENERATED_PARTS = re.compile(r"^(__(inference|forward|backward)_)+|(_\d+)?(_rewritten)*$")
 VARIABLE_TYPES = ("VarHandleOp", "VariableV2", "Variable")
 
 
@@ -138,15 +135,15 @@ class _Conversion:
                 stacks = _private.unpack_stacks(raw.stacks, len(settings))
                 types = (each.type for each in settings)
                 origins = self._origins.of(stacks, list(zip(full_names, types, strict=True)))
-        names = _own_names(full_names, prefix, raw)
-        wiring = _Wiring(full_names)
+        names = own_names(full_names, prefix, raw)
+        wiring = Wiring(full_names)
         nodes = [
             self._node(raw, wiring, *each)
             for each in zip(names, full_names, inputs, settings, raw.ops, origins, strict=True)
         ]
         results = None if raw.results is None else tuple(map(wiring.tensor, raw.results))
         parameters = tuple(wiring.tensor(name).node for name in raw.parameters)
-        absent = _own_names([*names, *wiring.missing], "", raw) if wiring.missing else names
+        absent = own_names([*names, *wiring.missing], "", raw) if wiring.missing else names
         nodes += [Node(name, name, "Missing") for name in absent[len(names) :]]
         function = Function(
             plain_name(raw.name), tuple(nodes), parameters, results, raw.result_names
@@ -156,7 +153,7 @@ class _Conversion:
     def _node(
         self,
         raw: RawFunction,
-        wiring: _Wiring,
+        wiring: Wiring,
         name: str,
         full_name: str,
         inputs: list[str],
@@ -218,68 +215,6 @@ class _Conversion:
                     names, origin.statement.loop_target, origin.statement.loop_assigns
                 )
         return replace(node, kind=kind, bodies=tuple(bodies), loop_syntax=syntax)
-
-
-class _Wiring:
-    """Resolves the names in a node's inputs. A name that no node has gets a stand-in."""
-
-    def __init__(self, names: Sequence[str]) -> None:
-        self._numbers = {name: number for number, name in enumerate(names)}
-        self._first_outputs = {name: Ref(number, 0) for name, number in self._numbers.items()}
-        self._count = len(names)
-        self.missing: list[str] = []
-
-    def inputs(self, names: list[str]) -> tuple[tuple[Ref, ...], tuple[int, ...]]:
-        """The data inputs and the control inputs."""
-        data, controls = [], []
-        for name in names:
-            if name[:1] == "^":
-                controls.append(self.node(name[1:]))
-            else:
-                data.append(self._first_outputs.get(name) or self.tensor(name))
-        # TensorFlow's order of control inputs differs from run to run.
-        return tuple(data), tuple(sorted(controls))
-
-    def node(self, name: str) -> int:
-        if name not in self._numbers:
-            self._numbers[name] = self._count + len(self.missing)
-            self.missing.append(name)
-        return self._numbers[name]
-
-    def tensor(self, name: str) -> Ref:
-        node, _, port = name.rpartition(":")
-        if node and port.isdecimal() and len(port) < 10 and name not in self._numbers:
-            return Ref(self.node(node), int(port))
-        return Ref(self.node(name), 0)
-
-
-def _own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]:
-    """Unique names that are the same in every run."""
-    taken: set[str] = set()
-    reserved = set(names)
-    own = []
-    for name in names:
-        short = name.removeprefix(prefix) or name
-        if PATH_SEPARATOR in short or short[:1] in "#/" or short[-1] == "/":
-            # TensorFlow allows no such name, and it could be taken for a path or a box.
-            short = short.replace(PATH_SEPARATOR, ">").strip("#/") or "unnamed"
-        if name in raw.captures:
-            # A capture may be named after a number that counts all tensors in the process.
-            short = re.sub(r"(^|/)\d+$", r"\1resource", short)
-        candidate, attempt = short, 0
-        while candidate in taken or (candidate != name and candidate in reserved):
-            attempt += 1
-            candidate = f"{short}_{attempt}"
-        taken.add(candidate)
-        own.append(candidate)
-    return own
-
-
-def plain_name(function_name: str) -> str:
-    """Without the parts that TensorFlow generates."""
-    name = _GENERATED_PARTS.sub("", function_name) or function_name
-    is_backward = function_name.startswith("__backward_")
-    return "gradient of " + re.sub(r"_\d+$", "", name) if is_backward else name
 
 
 def declared_variable(name: str, proto: Any) -> Variable:

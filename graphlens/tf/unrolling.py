@@ -7,7 +7,8 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.analysis.repetition import LEAST_REPEATS, Run, leaves_of
+from graphlens.analysis.periods import LEAST_REPEATS, Run
+from graphlens.analysis.repetition import leaves_of
 from graphlens.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
 from graphlens.source import files, loops, places, syntax
 from graphlens.tf import _private

@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-from pathlib import Path
-
 from graphlens.analysis.model_file import ModelFile
 from graphlens.tf.files.sniffing import Found, sniff
 
@@ -12,7 +10,7 @@ __all__ = ["Found", "read", "sniff"]
 
 def read(found: Found, name: str) -> ModelFile:
     """`name` is what messages call the file."""
-    path: Path = found.path
+    path = found.path
     if found.kind in ("keras", "hdf5"):
         from graphlens.tf.files import keras_file
 

@@ -19,6 +19,7 @@ from graphlens.model import Program, Variable
 from graphlens.tf import convert, graph_def, op_types
 from graphlens.tf.files import signature_defs
 from graphlens.tf.files.object_graph import ObjectGraph
+from graphlens.tf.names import plain_name
 from graphlens.tf.snapshot import Snapshot
 
 _MACHINERY_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
@@ -64,7 +65,7 @@ class MetaGraph:
                 offers.append(self._offer(trace.name, trace.signature, read, "Functions", note))
                 listed.add(trace.function)
         for name in sorted(self._definitions.keys() - listed - self._called(), key=_by_number):
-            plain = convert.plain_name(name)
+            plain = plain_name(name)
             if plain not in _MACHINERY_FUNCTIONS:
                 read = functools.partial(self._function, name)
                 offers.append(self._offer(plain, "", read, "Functions that nothing calls"))
@@ -195,4 +196,4 @@ def _constant_file(node: Any) -> str:
 
 
 def _by_number(name: str) -> tuple[str, int, str]:
-    return convert.plain_name(name), len(name), name
+    return plain_name(name), len(name), name
