@@ -11,6 +11,7 @@ from graphlens import opening, running
 from graphlens.analysis.graph import Graph
 from graphlens.analysis.recording import Recording
 from graphlens.errors import InputError
+from graphlens.progress import progress
 from graphlens.tf.recorder import recorder
 from graphlens.view.catalog import Catalog
 from graphlens.view.diff import Diff
@@ -42,12 +43,14 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         return Explorer(Catalog(obj._offer, list, _widest_recording))
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
-        return Explorer(Catalog(None, list, lambda: obj))
+        with progress("reading the traces"):
+            return Explorer(Catalog(None, list, lambda: obj))
     from graphlens.tf import subjects
 
     subject = subjects.resolve(obj, args, kwargs)
-    catalog = Catalog(subject.offer, subjects.other_offers(obj), _widest_recording)
-    return Explorer(catalog, running.probe_of(Graph(*subject), args, kwargs))
+    with progress(f"drawing {subject.offer.name}"):
+        catalog = Catalog(subject.offer, subjects.other_offers(obj), _widest_recording)
+        return Explorer(catalog, running.probe_of(Graph(*subject), args, kwargs))
 
 
 def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:

@@ -1,4 +1,4 @@
-"""Says on stderr what takes long, and takes the line back afterwards."""
+"""Says what takes long, in the notebook or on stderr, and takes the line back afterwards."""
 
 from __future__ import annotations
 
@@ -7,47 +7,73 @@ import contextvars
 import sys
 import threading
 import time
-from collections.abc import Iterator
+import uuid
+from collections.abc import Callable, Iterator
 
-_QUIET_SECONDS = 1.5
+_SECONDS_BETWEEN_LINES = 1.0
 _is_reporting = contextvars.ContextVar("is_reporting", default=False)
 
 
 @contextlib.contextmanager
 def progress(doing: str, is_long: bool = False) -> Iterator[None]:
     """`is_long` speaks at once: a parser that holds the interpreter lets no thread speak later."""
-    in_kernel = type(sys.stderr).__module__.startswith("ipykernel")
-    can_rewrite = in_kernel or bool(sys.stderr and sys.stderr.isatty())
-    if _is_reporting.get() or not (can_rewrite or is_long):
+    if _is_reporting.get():
         yield
         return
-    stop = "Interrupt the kernel to cancel." if in_kernel else "Ctrl-C cancels."
-    started, done, width = time.monotonic(), threading.Event(), 0
-
-    def write(text: str) -> None:
-        with contextlib.suppress(OSError, ValueError):
-            print(text, end="" if can_rewrite else "\n", file=sys.stderr, flush=True)
+    if type(sys.stderr).__module__.startswith("ipykernel"):
+        show, stop = _in_notebook(), "Interrupt the kernel to cancel."
+    elif sys.stderr and sys.stderr.isatty():
+        show, stop = _in_terminal, "Ctrl-C cancels."
+    else:
+        if is_long:
+            _write(f"graphlens: {doing}…\n")
+        yield
+        return
+    started, done, has_spoken = time.monotonic(), threading.Event(), threading.Event()
 
     def say() -> None:
-        nonlocal width
-        line = f"graphlens: {doing}… {time.monotonic() - started:.0f} s. {stop}"
-        width = len(line)
-        write(f"\r{line}" if can_rewrite else f"graphlens: {doing}…")
+        has_spoken.set()
+        show(f"graphlens: {doing}… {time.monotonic() - started:.0f} s. {stop}")
 
     def tick() -> None:
-        while can_rewrite and not done.wait(1 if width else _QUIET_SECONDS):
+        while not done.wait(_SECONDS_BETWEEN_LINES):
             say()
 
     if is_long:
         say()
-    ticker = threading.Thread(target=tick, daemon=True)
-    token = _is_reporting.set(True)
+    # The context tells the kernel which cell the output belongs to.
+    ticker = threading.Thread(target=contextvars.copy_context().run, args=[tick], daemon=True)
     ticker.start()
+    token = _is_reporting.set(True)
     try:
         yield
     finally:
         _is_reporting.reset(token)
         done.set()
         ticker.join()
-        if width and can_rewrite:
-            write(f"\r{' ' * width}\r")
+        if has_spoken.is_set():
+            show("")
+
+
+def _in_notebook() -> Callable[[str], None]:
+    """A line on stderr would leave an empty red bar behind."""
+    from IPython.display import display
+
+    name, is_shown = uuid.uuid4().hex, False
+
+    def show(text: str) -> None:
+        nonlocal is_shown
+        content = {"text/plain": text} if text else {"text/html": "", "text/plain": ""}
+        display(content, raw=True, display_id=name, update=is_shown)
+        is_shown = True
+
+    return show
+
+
+def _in_terminal(text: str) -> None:
+    _write(f"\r{text}\x1b[K")
+
+
+def _write(text: str) -> None:
+    with contextlib.suppress(OSError, ValueError):
+        print(text, end="", file=sys.stderr, flush=True)

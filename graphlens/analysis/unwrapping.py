@@ -42,6 +42,9 @@ def _in_place_of(outer: Function, index: int, inner: Function) -> Function:
     taken = {node.name for node in nodes}
     for parameter, ref in zip(inner.parameters, outer.nodes[index].inputs, strict=True):
         given: Node = outer.nodes[skip_identities(outer, ref)[0].node]
+        if given.variable and given.type != "Const":
+            nodes[parameter] = replace(nodes[parameter], variable=given.variable)
+            continue
         name = nodes[parameter].name if given.name in taken else given.name
         taken.add(name)
         nodes[parameter] = replace(given, name=name, controls=())

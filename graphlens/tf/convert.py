@@ -104,6 +104,7 @@ class _Conversion:
         proto.ClearField("input")
         key = proto.SerializeToString()
         if key not in self._known_settings:
+            op_types.add_defaults(proto)
             described = attributes.describe_all(proto)
             functions = op_types.functions_of(proto)
             if proto.op in self._library and op_types.definition(proto.op) is None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
@@ -62,6 +63,8 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
     for index, argument in enumerate(function.signature.input_arg):
         node = tf.compat.v1.NodeDef(name=argument.name, op="Placeholder")
         node.attr["dtype"].type = argument.type
+        if argument.type == tf.resource.as_datatype_enum:
+            node.attr["shape"].shape.SetInParent()
         for key, value in (
             function.arg_attr[index].attr.items() if index in function.arg_attr else ()
         ):
@@ -87,20 +90,29 @@ def _copy(node: Any) -> Any:
 
 
 def _weights(nodes: Iterable[Any]) -> dict[str, Variable | None]:
+    """The variables that were frozen, and those that a traced function takes as inputs."""
     found: dict[str, Variable | None] = {}
     reads = {node.name for node in nodes if node.op == "Identity"}
+    counts: collections.Counter[str] = collections.Counter()
+
+    def add(node_name: str, held: TensorType) -> None:
+        name = _FROZEN_READ.sub("", node_name)
+        scope, slash, own = name.rpartition("/")
+        # It may be named after the first op that read it, which says nothing of it.
+        if name != node_name and op_types.definition(re.sub(r"_\d+$", "", own)):
+            counts[scope] += 1
+            name = f"{scope}{slash}weight {counts[scope]}"
+        found[node_name] = Variable(name, held)
+
     for node in nodes:
         op_type = node.op
         if op_type == "Placeholder" and "dtype" in node.attr:
-            # A traced function's own GraphDef takes its variables as inputs.
             if node.attr["dtype"].type == tf.resource.as_datatype_enum:
-                found[node.name] = Variable(_FROZEN_READ.sub("", node.name), UNKNOWN_TYPE)
+                add(node.name, UNKNOWN_TYPE)
         elif op_type == "Const" and "value" in node.attr:
-            name = _FROZEN_READ.sub("", node.name)
-            if name != node.name or f"{name}/read" in reads or is_weight(node):
+            if _FROZEN_READ.search(node.name) or f"{node.name}/read" in reads or is_weight(node):
                 tensor = node.attr["value"].tensor
-                held = TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape))
-                found[node.name] = Variable(name, held)
+                add(node.name, TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape)))
     return found
 
 

@@ -49,6 +49,19 @@ def can_run_functions(op_type: str) -> bool:
     return op is None or any("func" in attribute.type for attribute in op.attr)
 
 
+def add_defaults(node: Any) -> None:
+    """Saving leaves out the attributes that have their default value."""
+    for name, value in _defaults(node.op):
+        if name not in node.attr:
+            node.attr[name].CopyFrom(value)
+
+
+@functools.lru_cache(maxsize=4096)
+def _defaults(op_type: str) -> list[tuple[str, Any]]:
+    declared = getattr(definition(op_type), "attr", ())
+    return [(each.name, each.default_value) for each in declared if each.HasField("default_value")]
+
+
 def functions_of(node: Any) -> list[tuple[str, str, str]]:
     """`(role, attribute, function name)`, found by attribute type: 81 op types have functions."""
     found = []

@@ -1,4 +1,5 @@
 import pytest
+import tensorflow as tf
 from playwright.sync_api import expect
 
 import graphlens
@@ -58,3 +59,16 @@ def test_the_magic_opens_a_file_and_fetches_a_function_from_the_kernel(samples, 
     assert picture.find(r"table \(words.txt\)")
     picture.chooser.select_option(label="scale(x: float32[2], times=1) · trace 1 of 2")
     assert picture.ready().find("factor")
+
+
+def test_a_long_load_shows_progress_and_then_takes_it_back(notebook_of, lab, page):
+    graph = tf.compat.v1.GraphDef(node=[{"name": "x", "op": "Placeholder"}])
+    comments = "# a text file this large is announced at once\n" * 60_000
+    (lab.folder / "work/long.pbtxt").write_text(f"{graph}{comments}")
+    frames = []
+    page.on("websocket", lambda socket: socket.on("framereceived", lambda f: frames.append(f)))
+    notebook = notebook_of('import graphlens\ngraphlens.show("long.pbtxt")')
+    notebook.run(0)
+    assert notebook.picture(0).find("^x")
+    assert any("reading long.pbtxt" in str(frame) for frame in frames)
+    expect(notebook.cell(0).locator(".jp-OutputArea")).not_to_contain_text("reading long.pbtxt")

@@ -58,6 +58,7 @@ def test_text_reads_alike_with_a_bom_crlf_or_utf_16(encoding, samples, tmp_path)
 def test_the_lstm_reads_alike_live_and_from_a_file(name, samples):
     live, stored = graphlens.trace(samples.lstm), graphlens.load(samples[name])
     assert stored.find(in_loop=True) == live.find(in_loop=True)
+    assert graphlens.diff(live, stored).summary == "Same graph."
     [one], [other] = pictures.loops(live), pictures.loops(stored)
     assert other.caption == one.caption == "time < steps"
     assert [(s.role, s.value.type) for s in other.slots] == [

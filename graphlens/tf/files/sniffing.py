@@ -34,6 +34,8 @@ class Found(NamedTuple):
 
 
 def sniff(given: str) -> Found:
+    if not given or "\0" in given:
+        raise InputError(f"{given[:40]!r} is not a path. Pass the path of {FORMATS}.")
     try:
         path = Path(given).expanduser()
         if path.is_dir():
