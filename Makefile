@@ -2,8 +2,12 @@ PYTHON ?= python3
 BIN := .venv/bin
 VIEWER := graphlens/view/static/viewer.js
 PACKAGES := js/node_modules/.package-lock.json
+# A file's tests share their models and servers, so each file stays with one worker.
+WORKERS ?= -n 2 --dist loadfile
+TENSORFLOW ?= 2.16
+OTHER := .venv-$(notdir $(PYTHON))-tf$(TENSORFLOW)
 
-.PHONY: demo test lint format build screenshots bench
+.PHONY: demo test test-versions test-on lint format build screenshots bench
 
 # JUPYTER_FLAGS="--port 9000" passes options on. Jupyter prints its URL and token either way.
 demo: .venv/.demo build
@@ -12,7 +16,15 @@ demo: .venv/.demo build
 
 test: lint build
 	$(BIN)/python scripts/chromium.py
-	$(BIN)/pytest $(PYTEST_FLAGS)
+	$(BIN)/pytest $(WORKERS) $(PYTEST_FLAGS)
+
+test-versions:
+	$(MAKE) test-on PYTHON=python3.10 TENSORFLOW=2.16
+	$(MAKE) test-on PYTHON=python3.13 TENSORFLOW=2.22
+
+# The tests that need no browser, in an environment of their own: .venv-python3.10-tf2.16.
+test-on: $(OTHER)/.ready build
+	$(OTHER)/bin/pytest --ignore=tests/browser $(WORKERS) $(PYTEST_FLAGS)
 
 lint: .venv/.develop $(PACKAGES)
 	$(BIN)/ruff check .
@@ -47,9 +59,15 @@ $(BIN)/python:
 	$(PYTHON) -m venv .venv
 
 .venv/.demo: pyproject.toml | $(BIN)/python $(PACKAGES)
-	$(BIN)/python -m pip install -e ".[lab]"
+	$(BIN)/python -m pip install -e ".[lab,lite]"
 	touch $@
 
 .venv/.develop: pyproject.toml | $(BIN)/python $(PACKAGES)
 	$(BIN)/python -m pip install --quiet -e ".[lab,test,lint]"
 	touch $@ .venv/.demo
+
+$(OTHER)/.ready: pyproject.toml | $(PACKAGES)
+	$(PYTHON) -m venv $(OTHER)
+	$(OTHER)/bin/python -m pip install --quiet -e ".[test]" \
+		"tensorflow==$(TENSORFLOW).*" "tf_keras==$(TENSORFLOW).*"
+	touch $@
