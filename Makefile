@@ -7,7 +7,7 @@ WORKERS ?= -n 2 --dist loadfile
 TENSORFLOW ?= 2.16
 OTHER := .venv-$(notdir $(PYTHON))-tf$(TENSORFLOW)
 
-.PHONY: demo test test-versions test-on lint format build screenshots bench
+.PHONY: demo test test-versions test-on lint format build screenshots binder bench
 
 # JUPYTER_FLAGS="--port 9000" passes options on. Jupyter prints its URL and token either way.
 demo: .venv/.demo build
@@ -43,6 +43,10 @@ build: $(VIEWER)
 screenshots: .venv/.develop build
 	$(BIN)/python scripts/chromium.py
 	$(BIN)/python -m scripts.screenshots
+
+binder: .venv/.develop
+	$(BIN)/python scripts/chromium.py
+	$(BIN)/python -m scripts.binder
 
 # BENCH_FLAGS=--help lists the options.
 bench: .venv/.develop build

@@ -56,8 +56,8 @@ def lab(tmp_path_factory):
 def notebook_of(lab, page):
     opened = []
 
-    def notebook_of(*cells):
-        opened.append(lab.open(page, cells))
+    def notebook_of(*cells, app="lab"):
+        opened.append(lab.open(page, cells, app))
         return opened[-1]
 
     yield notebook_of

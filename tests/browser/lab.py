@@ -33,20 +33,24 @@ def chromium():
 
 
 class Lab:
-    def __init__(self, folder):
+    """By default it runs this checkout. `python` names another environment to run instead."""
+
+    def __init__(self, folder, python=None):
         self.folder = folder
+        self.python = python or sys.executable
+        self._source = "" if python else str(REPOSITORY)
         self.token = secrets.token_hex(16)
         for name, values in _SETTINGS.items():
             file = folder / "settings/@jupyterlab" / f"{name}.jupyterlab-settings"
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(values))
-        (folder / "work").mkdir()
+        (folder / "work").mkdir(exist_ok=True)
 
     def __enter__(self):
         environment = {
             **os.environ,
-            "PATH": f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
-            "PYTHONPATH": str(REPOSITORY),
+            "PATH": f"{Path(self.python).parent}{os.pathsep}{os.environ['PATH']}",
+            "PYTHONPATH": self._source,
             "TF_CPP_MIN_LOG_LEVEL": "3",
             "JUPYTER_TOKEN": self.token,
             "JUPYTER_CONFIG_DIR": str(self.folder / "config"),
@@ -58,11 +62,12 @@ class Lab:
         options = [
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
             *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
+            "--JupyterNotebookApp.expose_app_in_browser=True",
         ]
         log = self.folder / "lab.log"
         with log.open("w") as output:
-            self._server = subprocess.Popen(
-                [sys.executable, "-m", "jupyterlab", *options],
+            self.server = subprocess.Popen(
+                [self.python, "-m", "jupyterlab", *options],
                 cwd=self.folder / "work",
                 env=environment,
                 stdout=output,
@@ -74,21 +79,23 @@ class Lab:
                 self.url = json.loads(running.read_text())["url"]
                 return self
             time.sleep(0.2)
-        self._server.kill()
+        self.server.kill()
         raise RuntimeError(f"JupyterLab did not start:\n{log.read_text()}")
 
     def __exit__(self, *_):
-        self._server.terminate()
-        self._server.wait(60)
+        self.server.terminate()
+        self.server.wait(60)
 
-    def open(self, page, cells):
+    def open(self, page, cells, app="lab"):
+        """A cell may be given as its code. `app` is "lab", or "notebook" for Notebook 7."""
         name = uuid.uuid4().hex[:8]
         notebook = nbformat.v4.new_notebook(
-            cells=[nbformat.v4.new_code_cell(cell) for cell in cells],
+            cells=[nbformat.v4.new_code_cell(c) if isinstance(c, str) else c for c in cells],
             metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
         )
         nbformat.write(notebook, self.folder / "work" / f"{name}.ipynb")
-        page.goto(f"{self.url}lab/workspaces/{name}/tree/{name}.ipynb?token={self.token}")
+        route = {"lab": f"lab/workspaces/{name}/tree", "notebook": "notebooks"}[app]
+        page.goto(f"{self.url}{route}/{name}.ipynb?token={self.token}")
         return Notebook(page)
 
 
@@ -122,9 +129,32 @@ class Notebook:
         assert not [each for each in outputs if each["output_type"] == "error"], outputs
         return "".join("".join(each["text"]) for each in outputs if each.get("name") == "stdout")
 
-    def picture(self, index):
+    def run_all(self):
+        """Runs every cell, as the menu does, and returns all that they printed."""
+        cells = "jupyterapp.shell.currentWidget.content.model.toJSON().cells"
+        self.page.evaluate("() => jupyterapp.commands.execute('notebook:run-all-cells')")
+        code = [cell for cell in self.page.evaluate(f"() => {cells}") if "outputs" in cell]
+        outputs = [each for cell in code for each in cell["outputs"]]
+        assert not [each for each in outputs if each["output_type"] == "error"], outputs
+        assert all(cell["execution_count"] for cell in code)
+        return {
+            name: "".join("".join(each["text"]) for each in outputs if each.get("name") == name)
+            for name in ("stdout", "stderr")
+        }
+
+    def index_of(self, code):
+        """The first code cell that holds this text."""
+        cells = self.page.evaluate("jupyterapp.shell.currentWidget.content.model.toJSON().cells")
+        return next(i for i, c in enumerate(cells) if "outputs" in c and code in c["source"])
+
+    def scroll_to(self, index):
         scroll = "index => jupyterapp.shell.currentWidget.content.scrollToItem(index, 'start')"
         self.page.evaluate(scroll, index)
+
+    def picture(self, cell):
+        """The explorer under a cell, which is given by its index or by some of its code."""
+        index = self.index_of(cell) if isinstance(cell, str) else cell
+        self.scroll_to(index)
         root = self.cell(index).locator(".graphlens")
         expect(root).to_be_attached(timeout=180_000)
         root.evaluate("element => element.scrollIntoView({block: 'center'})")

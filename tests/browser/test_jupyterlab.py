@@ -1,7 +1,4 @@
-import nbformat
 from playwright.sync_api import expect
-
-from tests.browser.lab import REPOSITORY
 
 SET_UP = """%load_ext graphlens
 import numpy as np
@@ -191,15 +188,3 @@ def test_causes_fixes_and_comparisons_show_beside_the_graph(notebook_of):
     expect(notebook.picture(3).root.get_by_role("region", name="Comparison")).to_contain_text(
         "ops added"
     )
-
-
-def test_the_demo_notebook_runs_and_tells_the_truth(notebook_of):
-    demo = nbformat.read(REPOSITORY / "notebooks/01_inside_an_lstm.ipynb", as_version=4)
-    cells = [cell for cell in demo.cells if cell.cell_type == "code"]
-    assert not any(cell.outputs for cell in cells) and "widgets" not in demo.metadata
-    notebook = notebook_of(*(cell.source for cell in cells))
-    assert "o = self.recurrent_activation" in notebook.run(*range(len(cells)))
-    picture = notebook.picture(2).click("While")
-    assert GATES | {"c = AddV2", "h = Mul"} <= set(picture.words())
-    expect(picture.sites).to_contain_text("2 traces")
-    expect(picture.sites).to_contain_text("Cell [4] line 1")
