@@ -1,29 +1,49 @@
-"""Takes the README's screenshots from the demo notebook, in a real JupyterLab."""
+"""Takes the manual's screenshots from the course, in a real JupyterLab."""
 
 import tempfile
 from pathlib import Path
 
-import nbformat
+from playwright.sync_api import expect
 
+from tests import course
 from tests.browser.lab import REPOSITORY, Lab, chromium
 
-THEMES = {"light": "JupyterLab Light", "dark": "JupyterLab Dark"}
+THEMES = {"dark": "JupyterLab Dark", "light": "JupyterLab Light"}
+
+
+def explorer(lab, page, number, code):
+    """Runs a lesson as far as the cell that holds `code`."""
+    cells = [cell.source for cell in course.lesson(number).cells if cell.cell_type == "code"]
+    last = next(index for index, cell in enumerate(cells) if code in cell)
+    notebook = lab.open(page, cells[: last + 1])
+    notebook.run_all()
+    return notebook, notebook.picture(last)
+
+
+def save(picture, name) -> None:
+    picture.page.mouse.move(0, 0)
+    picture.ready().root.screenshot(path=REPOSITORY / f"docs/images/{name}.png")
 
 
 def main() -> None:
-    demo = nbformat.read(REPOSITORY / "notebooks/01_inside_an_lstm.ipynb", as_version=4)
-    cells = [cell.source for cell in demo.cells if cell.cell_type == "code"][:3]
     with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab, chromium() as browser:
         page = browser.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=1.5)
-        notebook = lab.open(page, cells)
-        notebook.run(0, 1, 2)
-        picture = notebook.picture(2).click("While").click("f = Sigmoid")
-        page.mouse.move(0, 0)
+        notebook, picture = explorer(lab, page, 1, "%graphlens model")
+        picture.click("While").click("f = Sigmoid")
         for name, theme in THEMES.items():
             notebook.command("apputils:change-theme", theme=theme)
             page.wait_for_selector(f'.graphlens[data-theme="{name}"][data-state="ready"]')
             page.wait_for_selector("#jupyterlab-splash", state="detached")
-            picture.root.screenshot(path=REPOSITORY / f"docs/images/lstm-{name}.png")
+            save(picture, f"lstm-{name}")
+
+        _, picture = explorer(lab, page, 4, "%graphlens model")
+        picture.click("While").click("f = Sigmoid").press_button("Show values")
+        expect(picture.inspector.locator(".heatmaplayer image")).to_be_visible(timeout=60_000)
+        save(picture, "forget-gate")
+
+        page.set_viewport_size({"width": 1440, "height": 640})
+        _, picture = explorer(lab, page, 2, "class Cell")
+        save(picture, "retracing")
 
 
 if __name__ == "__main__":

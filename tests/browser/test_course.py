@@ -128,4 +128,4 @@ def test_models_on_disk(run_lesson):
     picture = notebook.picture("TFLiteConverter")
     assert len(picture.find("ASSIGN_VARIABLE")) == len(picture.find("^net.*float32")) == 2
     picture.chooser.select_option(label="predict(x: float32[?, 3])")
-    expect(picture.entries("FULLY_CONNECTED")).to_be_visible()
+    expect(picture.entries("BATCH_MATMUL")).to_be_visible()
