@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import shutil
 import sys
 from pathlib import Path
 
@@ -67,6 +66,11 @@ def samples(page):
                 yield "sh", command, int("# exits with 1" in command)
 
 
+def script_that_traces(times):
+    case = (REPOSITORY / "tests/cases/step_outside_its_class.py").read_text()
+    return re.sub(r"  # expect.*", "", case).replace("range(300)", f"range({times})")
+
+
 def without_times(text):
     return re.sub(r"[\d.]+ m?s, \d+% of the run", "", text).split()
 
@@ -78,7 +82,9 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
     needs_export = any("exported" in code for _, code, _ in steps)
     if needs_export or (python and not python[0].startswith("import ")):
         steps.insert(0, ("python", GIVEN + EXPORTED * needs_export, 0))
-    shutil.copy(REPOSITORY / "tests/cases/step_outside_its_class.py", tmp_path / "train.py")
+    transcripts = [code for language, code in blocks(page) if language == "console"]
+    # Only a page that shows the output needs the 300 traces, which take seconds.
+    (tmp_path / "train.py").write_text(script_that_traces(300 if transcripts else 6))
     monkeypatch.chdir(tmp_path)
 
     printed = run_python(
@@ -89,7 +95,7 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
         IPYTHONDIR=str(tmp_path / "ipython"),
     )
 
-    for transcript in (code for language, code in blocks(page) if language == "console"):
+    for transcript in transcripts:
         shown = transcript.partition("\n")[2]
         assert " ".join(without_times(shown)) in " ".join(without_times(printed))
 
