@@ -15,6 +15,7 @@ from graphlens.tf.attributes import dtype_name, is_weight, shape_of, without_ten
 from graphlens.tf.snapshot import RawFunction, RawOp, Snapshot
 
 _Types = Mapping[str, tuple[TensorType, ...]]
+_RESOURCE = tf.resource.as_datatype_enum
 # What freezing leaves of a variable's read, in TF2.
 _FROZEN_READ = re.compile(r"/(Read/)?ReadVariableOp(_\d+)?(/resource)?$")
 
@@ -63,7 +64,7 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
     for index, argument in enumerate(function.signature.input_arg):
         node = tf.compat.v1.NodeDef(name=argument.name, op="Placeholder")
         node.attr["dtype"].type = argument.type
-        if argument.type == tf.resource.as_datatype_enum:
+        if argument.type == _RESOURCE:
             node.attr["shape"].shape.SetInParent()
         for key, value in (
             function.arg_attr[index].attr.items() if index in function.arg_attr else ()
@@ -106,13 +107,16 @@ def _weights(nodes: Iterable[Any]) -> dict[str, Variable | None]:
 
     for node in nodes:
         op_type = node.op
-        if op_type == "Placeholder" and "dtype" in node.attr:
-            if node.attr["dtype"].type == tf.resource.as_datatype_enum:
-                add(node.name, UNKNOWN_TYPE)
-        elif op_type == "Const" and "value" in node.attr:
+        if op_type == "Const" and "value" in node.attr:
             if _FROZEN_READ.search(node.name) or f"{node.name}/read" in reads or is_weight(node):
                 tensor = node.attr["value"].tensor
                 add(node.name, TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape)))
+        elif (
+            op_type == "Placeholder"
+            and "dtype" in node.attr
+            and node.attr["dtype"].type == _RESOURCE
+        ):
+            add(node.name, UNKNOWN_TYPE)
     return found
 
 
