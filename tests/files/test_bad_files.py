@@ -43,7 +43,10 @@ def outline_of(text, tmp_path):
         (b"\x89PNG\r\n\x1a\n" + bytes(range(256)), "is not a graph"),
         (b"name: 'a config'\nlayers { size: 3 }\n", "is not a graph"),
         (b"<!doctype html><title>404</title>", "is not a graph"),
-        (tf.train.Example(features={"feature": {"a": {}}}).SerializeToString(), "is not a graph"),
+        (
+            tf.train.Example(features={"feature": {"a": tf.train.Feature()}}).SerializeToString(),
+            "is not a graph",
+        ),
         (b"\x08\x07\x12\x07pytorch\x1a\x031.9", "ONNX"),
         (gzip.compress(b"model"), "Unpack it"),
         (b"PK\x03\x04 and no more", "cut short"),
