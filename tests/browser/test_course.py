@@ -67,7 +67,8 @@ def test_loops_that_stay_loops(run_lesson):
 
     picture = notebook.picture("in range(30)")
     assert_reads(picture.sites, "Unrolled loop", "30 copies")
-    assert picture.find("× 30")
+    assert picture.click("× 30").find("AddV2")
+    expect(picture.root.get_by_role("slider")).to_be_visible()
     assert notebook.picture("tf.range(30)").click("While").find("next guess")
 
     picture = notebook.picture("def with_variable")
