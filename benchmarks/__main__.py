@@ -20,6 +20,7 @@ import tensorflow as tf
 import graphlens
 from benchmarks import notebook, peers, recording, scaling, showing, tools, workloads
 from benchmarks.run import Run, progress
+from benchmarks.settling import settle
 
 _PARTS = {
     "peers": ("File to first picture", peers.measure),
@@ -92,6 +93,7 @@ def main():
         print(f"## Figures\n\n{_conditions(run, versions)}", flush=True)
         for part in parts:
             title, measure = _PARTS[part]
+            settle()
             started = time.perf_counter()
             print("", f"### {title}", "", "\n\n".join(measure(run)), sep="\n", flush=True)
             progress(f"The part '{part}' took {time.perf_counter() - started:.0f} s.")

@@ -6,6 +6,7 @@ import statistics
 import time
 
 from benchmarks.run import OUR_TIMEOUT, progress
+from benchmarks.settling import settle
 from benchmarks.tables import duration, table, verdict
 from benchmarks.tools import GRAPHLENS, IN_JUPYTERLAB, PEERS, NoPicture, Session, TimedOut
 
@@ -39,6 +40,7 @@ def measure_cold(run):
     results = {tool: [] for tool in (GRAPHLENS, *PEERS)}
     for _ in range(run.rounds):
         for tool in (each for each in results if isinstance(results[each], list)):
+            settle()
             with contextlib.closing(Session(tool, run.browser, run.folder)) as session:
                 waited = time.time() - session.started
                 try:
@@ -73,6 +75,7 @@ class _Turns:
                     continue
                 try:
                     session = self._session(tool)
+                    settle()
                     timeout = self._timeout(tool, results[IN_JUPYTERLAB])
                     with session.picture(workload.path, timeout) as (seconds, page):
                         results[tool].append(seconds)

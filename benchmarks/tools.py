@@ -23,7 +23,11 @@ _PEERS_PYTHON = _HERE.parent / ".venv-peers/bin/python"
 _SECONDS_TO_SETTLE = 0.3
 _MARK = "first picture "
 # Routing through Playwright would slow every request and turn the browser's cache off.
-_FLAGS = [f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}", "--no-proxy-server"]
+_FLAGS = [
+    f"--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE {HOST}",
+    "--no-proxy-server",
+    "--disable-gpu-process-crash-limit",
+]
 
 
 class Tool(NamedTuple):

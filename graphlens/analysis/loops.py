@@ -174,7 +174,8 @@ class _Loop:
                 start.name if start.kind == Kind.WEIGHT else self._read_only_name(position, start)
             )
             return start._replace(name=name, scope="")
-        return Value(declared, name=self._changing_name(position, role, start))
+        name = self._changing_name(position, role, start)
+        return Value(declared, name=name, is_index=role == "counter")
 
     def _parameter_name(self, position: int) -> str:
         names = self._node.loop_syntax.parameters

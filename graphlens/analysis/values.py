@@ -38,6 +38,8 @@ class Value(NamedTuple):
     element: TensorType | None = None
     # On a While's count of rounds: its differentiable inputs, from which its gradient loop starts.
     differentiable: tuple[tuple[str, TensorType], ...] = ()
+    # A loop's counter, or a fixed distance from it.
+    is_index: bool = False
 
     @property
     def label(self) -> str:
@@ -85,7 +87,7 @@ _EMPTY_LISTS = (
 _READS = ("ReadVariableOp", "READ_VARIABLE")
 _POPS = ("StackPopV2", "StackPop")
 _SPECIAL = {
-    *("Placeholder", "TensorListPopBack", "TensorArrayGradV3", "ZerosLike", "Fill"),
+    *("Placeholder", "TensorListPopBack", "TensorArrayGradV3", "ZerosLike", "Fill", "Pack"),
     *(*_READS, *_POPS, *_EMPTY_LISTS),
 }
 # These rearrange a tensor, which keeps its name.
@@ -125,7 +127,8 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
     elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
         plain = plain._replace(text=inputs[2].label, scope=inputs[2].scope)
     elif len(node.outputs) == 1 and (text := _expression(node, inputs)):
-        plain = plain._replace(text=text)
+        is_shifted = OPERATORS.get(node.type) in ("+", "-") and _are_indexes(inputs)
+        plain = plain._replace(text=text, is_index=is_shifted)
     if _is_shape_arithmetic(node, inputs, output):
         return plain._replace(kind=Kind.SHAPE)
     element = _element(node, inputs) if node.type.startswith("Tensor") else None
@@ -150,9 +153,17 @@ def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Va
         return plain._replace(kind=Kind.CONSTANT, text="gradient list")
     if node.type in _EMPTY_LISTS and all(each.is_plumbing for each in inputs):
         return plain._replace(kind=Kind.CONSTANT, text="empty")
+    if node.type == "Pack" and "strided_slice" in node.name and _are_indexes(inputs):
+        # `frames[:, t]` packs its bounds, which its own label spells out.
+        return plain._replace(kind=Kind.SHAPE, text=f"[{', '.join(e.label for e in inputs)}]")
     if _is_zero_gradient(node, inputs):
         return plain._replace(kind=Kind.CONSTANT, text="zeros")
     return None
+
+
+def _are_indexes(values: Sequence[Value]) -> bool:
+    others = [each for each in values if not each.is_index]
+    return len(others) < len(values) and all(each.kind is Kind.CONSTANT for each in others)
 
 
 def _is_zero_gradient(node: Node, inputs: Sequence[Value]) -> bool:

@@ -205,6 +205,19 @@ def test_a_scope_with_one_child_becomes_a_label_and_cut_labels_differ():
     assert one != other
 
 
+def test_a_slice_at_the_counter_is_one_op_but_a_computed_index_keeps_its_edge():
+    def total(frames):
+        state = frames[:, 0]
+        for t in tf.range(5):
+            state = state * frames[:, t] - frames[:, tf.argmax(state, output_type=tf.int32)]
+        return state
+
+    [loop] = loops(total, tf.TensorSpec([2, 5]))
+    drawn = lines(loop)
+    assert "StridedSlice [:, t]" in drawn and "ArgMax" in drawn
+    assert not [line for line in drawn if "t + 1" in line]
+
+
 def test_a_fused_gpu_lstm_says_how_to_get_the_loop():
     def fused(x):
         return tf.raw_ops.CudnnRNN(input=x, input_h=x, input_c=x, params=tf.ones(9)).output

@@ -55,8 +55,9 @@ def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[Finding]]]:
     for site in everywhere:
         if site._key in flagged:
             yield partial(retracing.at_site, site, everywhere, graphs)
-        yield partial(failures.at_site, site)
+        # What explains a failure comes before the failure.
         yield partial(loop_state.from_failures, site)
+        yield partial(failures.at_site, site)
         # A site's graphs are alike, and reading one is slow, so its first and last stand for all.
         kept = [trace for trace in site.history if trace._graph_key in graphs]
         for trace in kept[-1:] + kept[:-1][:1]:

@@ -33,7 +33,8 @@ def at_site(site: Site) -> Iterator[Finding]:
             f"raised at `{_statement(source)}`.",
             meaning,
             differed and f"Unlike the last good trace, {differed}.",
-            failure.summary,
+            # The rest spells out the op's attributes and inputs by their internal names.
+            failure.summary.partition(" for '{{node ")[0],
         ]
         yield finding_at("failed_trace", source, site, " ".join(filter(None, parts)), fix)
 
@@ -67,7 +68,7 @@ def _explain(cause: str, facts: Facts, failure: Failure) -> tuple[str, str]:
             + code(f"{name} = tf.zeros([], tf.float32)"),
         )
     if oversized_state(facts):
-        return "", "Carry the state as a loop variable, as the batch_sized_variable finding shows."
+        return "", "Carry the state as a loop variable, as shown above."
     if re.search("OperatorNotAllowedInGraphError|no attribute 'numpy'|to a numpy array", message):
         return (
             "Python asked for a tensor's value, and while tracing it has none yet.",

@@ -106,6 +106,8 @@ def _finding(site: Site, facts: Facts, state: _State, outcome: str) -> Finding:
     name, (dtype, shape), source = state
     rows, *rest = shape or (0,)
     local = re.sub(r"\W", "_", name.rpartition(".")[2])
+    if local == name:
+        local = "carried" if name == "state" else "state"
     batch = next(
         (p for p, leaf in leaves(facts.arguments) if leaf.tensor and leaf.tensor.shape), "x"
     )
