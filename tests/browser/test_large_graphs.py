@@ -1,6 +1,7 @@
 import itertools
 import random
 
+import keras
 import tensorflow as tf
 from playwright.sync_api import expect
 
@@ -35,6 +36,13 @@ def test_a_run_opens_to_one_step_and_the_control_picks_another(exported):
     shown = picture.entries(selected=True).get_attribute("data-path")
     assert shown.endswith("_249/Tanh") and ops[249].path.endswith("_249/Tanh")
     assert len(picture.find("Tanh")) == 1
+
+
+def test_a_graph_def_that_is_one_scope_opens_at_its_layers(exported):
+    layers = [keras.layers.Dense(2, name=f"layer_{number}") for number in range(40)]
+    model = keras.Sequential([keras.Input((2,)), *layers])
+    concrete = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([None, 2]))
+    assert exported(graphlens.show(concrete.graph.as_graph_def())).find("layer_1")
 
 
 def test_search_reaches_a_folded_op_in_any_step(exported):

@@ -65,6 +65,9 @@ export function changeBounds(scene: Scene): Rect | undefined {
 }
 
 function soleWrapping(view: View, box: Box): Box | undefined {
-  const work = box.children.filter(({ item }) => item.kind !== "input" && item.kind !== "output");
+  // A GraphDef ends in an Identity where a function has an output.
+  const work = box.children.filter(
+    ({ item }) => item.kind !== "input" && item.kind !== "output" && item.label !== "Identity",
+  );
   return work.length === 1 ? closedWrappings(view, box)[0] : undefined;
 }
