@@ -13,12 +13,12 @@ import tensorflow as tf
 
 from graphlens.analysis import resources
 from graphlens.analysis.stored import StoredGraph
-from graphlens.model import Program, Variable
-from graphlens.tf import _private, convert
+from graphlens.model import Variable
+from graphlens.tf import _private
 from graphlens.tf._private import files as private
 from graphlens.tf.files.object_graph import checkpoint_key, variable_name
 from graphlens.tf.signatures import tensor_type
-from graphlens.tf.stored import store_graph
+from graphlens.tf.stored import store, store_graph
 
 # An explorer asks for its graphs again after every cell.
 _named: weakref.WeakKeyDictionary[StoredGraph, dict[bool, StoredGraph]]
@@ -45,18 +45,10 @@ def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGra
                 bound = zip(reversed(inputs), reversed(concrete.captured_inputs), strict=False)
                 variables = {n: by_handle[id(h)] for n, h in bound if id(h) in by_handle}
                 variables |= _v1_tables(model, concrete)
-        known[has_model] = _renamed(graph.snapshot, keys, variables)
+        copy: Any = graph.snapshot
+        main = replace(copy.main, captures=copy.main.captures | variables)
+        known[has_model] = store(replace(copy, main=main), keys)
     return known[has_model]
-
-
-def _renamed(snapshot: Any, keys: dict[str, str], variables: dict[str, Variable]) -> StoredGraph:
-    main = replace(snapshot.main, captures=snapshot.main.captures | variables)
-    renamed = replace(snapshot, main=main)
-
-    def read() -> Program:
-        return resources.with_input_keys(convert.program(renamed), keys)
-
-    return StoredGraph(read, renamed.size, snapshot=renamed)
 
 
 def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
@@ -86,8 +78,9 @@ def _parts(root: Any) -> list[tuple[tuple[str, ...], Any]]:
 def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:
     """A TF1 signature is cut from the whole graph, which alone has the tables' initialisers."""
     whole = getattr(model, "graph", None)
-    has_table = any(resources.is_table(op.type) for op in concrete.graph.get_operations())
-    if not has_table or not isinstance(whole, tf.Graph):
+    if not isinstance(whole, tf.Graph):
+        return {}
+    if not any(resources.is_table(op.type) for op in concrete.graph.get_operations()):
         return {}
     nodes = store_graph(whole).program().main.nodes
     return {

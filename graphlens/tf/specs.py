@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from graphlens.analysis.wording import kind_of
 from graphlens.errors import InputError
 from graphlens.tf import _private, keys
 
@@ -62,8 +63,8 @@ def _spec(path: keys.Path, leaf: Any, name: str | None) -> tf.TypeSpec:
         is_text = isinstance(leaf.dtype, np.dtype) and leaf.dtype.kind in "OSU"
         return tf.TensorSpec(leaf.shape, tf.string if is_text else leaf.dtype, name)
     except (TypeError, ValueError):
-        kind = "None" if leaf is None else f"a {type(leaf).__name__}"
         raise InputError(
-            f"{keys.written('value', path)} is {kind}, which has no TensorSpec. spec_like() takes "
-            "tensors, variables, arrays and numbers, in any dicts, lists and tuples."
+            f"{keys.written('value', path)} is {kind_of(leaf)}, which has no TensorSpec. "
+            "spec_like() takes tensors, variables, arrays and numbers, in any dicts, lists and "
+            "tuples."
         ) from None

@@ -16,7 +16,7 @@ from graphlens.tf import _private, python_objects
 from graphlens.tf.attributes import dtype_name, shape_of
 from graphlens.tf.signatures import tensor_type
 
-_DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
+DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
 # The search runs while the user waits for a trace.
 _MOST_OBJECTS = 500
 _MOST_PARTS = 64
@@ -29,7 +29,7 @@ def captured(
     """By placeholder name. A variable that was given no name takes its Python name."""
     variables = getattr(graph, "variables", ())
     by_handle = {id(h): each for each in variables for h in _private.variable_handles(each)}
-    unnamed = {id(each) for each in variables if _DEFAULT_NAME.fullmatch(_path(each.name))}
+    unnamed = {id(each) for each in variables if DEFAULT_NAME.fullmatch(_path(each.name))}
     names = _python_names(unnamed, python_function, arguments or {}) if unnamed else {}
     found: dict[str, Variable | None] = {}
     for outer, inner in getattr(graph, "captures", ()):

@@ -87,16 +87,15 @@ def _meta_graph(graphs: Sequence[MetaGraph], tags: frozenset[str] | None, name: 
 
 
 def _first_offer(graph: MetaGraph, signature: str | None, name: str) -> Offer:
-    named = [offer for offer in graph.functions if offer.group.startswith("Functions")]
     if signature is None:
-        saved = [each for each in named if each.signature]
+        saved = [each for each in graph.functions if each.signature]
         called = [each for each in saved if each.name == "__call__"]
-        return (graph.signatures or called or saved or graph.whole or named)[0]
+        return (graph.signatures or called or saved or graph.whole or graph.functions)[0]
     # Of a function's traces the latest, as for a live function.
-    for offer in (*graph.signatures, *reversed(named)):
+    for offer in (*graph.signatures, *reversed(graph.functions)):
         if offer.name == signature:
             return offer
-    kinds = (("signatures", graph.signatures), ("functions", named))
+    kinds = (("signatures", graph.signatures), ("functions", graph.functions))
     listed = [
         f"Its {kind} are: {choices(list(dict.fromkeys(each.name for each in offers)))}."
         for kind, offers in kinds

@@ -2,15 +2,14 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphlens.analysis import resources
 from graphlens.model import TensorType, Variable
 from graphlens.tf.attributes import dtype_name, shape_of
+from graphlens.tf.variables import DEFAULT_NAME
 
-_DEFAULT_NAME = re.compile(r"((.*/)?[Vv]ariable(_\d+)?)?")
 _MACHINERY = ("_create_resource", "_initialize", "_destroy_resource")
 _MOST_NESTING = 8
 
@@ -31,7 +30,7 @@ def checkpoint_key(path: Sequence[str]) -> str:
 
 def variable_name(own: str, key: str) -> str:
     """A variable that was given no name goes by its checkpoint key."""
-    return key or own if _DEFAULT_NAME.fullmatch(own) else own
+    return key or own if not own or DEFAULT_NAME.fullmatch(own) else own
 
 
 class ObjectGraph:

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
+from graphlens.analysis.wording import kind_of
 from graphlens.errors import InputError
 from graphlens.model import Program, TensorType
 from graphlens.tf import signatures
@@ -211,9 +212,8 @@ def _tensor(change: Change, value: Any, traced: TensorType) -> tf.Tensor:
     try:
         tensor = tf.convert_to_tensor(value, dtype_hint=tf.as_dtype(traced.dtype))
     except (TypeError, ValueError):
-        kind = "None" if value is None else f"a {type(value).__name__}"
         raise InputError(
-            f"The edit of '{change.path}' returns {kind}, where the op gave {traced}. "
+            f"The edit of '{change.path}' returns {kind_of(value)}, where the op gave {traced}. "
             "Return a tensor."
         ) from None
     if tensor.dtype.name != traced.dtype:
