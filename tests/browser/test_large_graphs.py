@@ -16,6 +16,16 @@ for name, count in (("large", 6000), ("small", 3)):
     graph.library.function.add(signature={"name": name}, node_def=nodes)
 graphlens.show(graph)
 """
+# A click from outside the page can come after the layout has ended.
+CANCEL_WHEN_OFFERED = """(root) => {
+  const status = root.querySelector(".graphlens-status");
+  new MutationObserver(() => {
+    const button = status.querySelector("button");
+    if (button?.textContent !== "Cancel") return;
+    button.click();
+    root.dataset.wasCancelled = "";
+  }).observe(status, { childList: true });
+}"""
 BUSY = """
 import pathlib, time
 while not pathlib.Path("released").exists():
@@ -85,8 +95,10 @@ def test_a_slow_layout_can_be_cancelled_and_the_picture_stays_usable(exported):
         inputs = [f"all/b{box}/n{choose.randrange(number)}" for _ in range(3) if number]
         graph.node.add(name=f"all/b{box}/n{number}", op=f"Op{number}", input=inputs or ["x"])
     picture = exported(graphlens.show(graph))
+    picture.root.evaluate(CANCEL_WHEN_OFFERED)
     picture.entries("b0").click()
-    picture.press_button("Cancel")
+    expect(picture.root).to_have_attribute("data-was-cancelled", "")
+    picture.ready()
     expect(picture.entries("b0")).to_have_attribute("aria-expanded", "false")
     picture.entries("x", level=1).first.click()
     expect(picture.ready().inspector).to_contain_text("Placeholder")
