@@ -13,9 +13,9 @@ import graphlens
 from benchmarks import workloads
 from benchmarks.run import progress
 from benchmarks.tables import RATIO_HEADS, ratio_row, size, table
-from graphlens.analysis.recording import Recording
-from graphlens.tf import hook
-from graphlens.tf.recorder import recorder
+from graphlens.recording import Recording
+from graphlens.tf.recorder import hook
+from graphlens.tf.recorder.switch import recorder
 from tests import stories
 
 _CALLS = 100

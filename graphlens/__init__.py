@@ -4,10 +4,10 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from graphlens.analysis.graph import Graph, Op
-    from graphlens.analysis.recording import Recording
-    from graphlens.api import diff, load, show, trace, watch
-    from graphlens.running import edit, lite_runner, spec_like, tap
+    from graphlens.api.running import edit, lite_runner, spec_like, tap
+    from graphlens.api.showing import diff, load, show, trace, watch
+    from graphlens.program.graph import Graph, Op
+    from graphlens.recording import Recording
     from graphlens.view.explorer import Explorer
 
 __version__ = "0.1.0"
@@ -29,10 +29,10 @@ __all__ = [
 
 _MODULES = {
     "Explorer": "view.explorer",
-    "Graph": "analysis.graph",
-    "Op": "analysis.graph",
-    "Recording": "analysis.recording",
-    **dict.fromkeys(("edit", "lite_runner", "spec_like", "tap"), "running"),
+    "Graph": "program.graph",
+    "Op": "program.graph",
+    "Recording": "recording",
+    **dict.fromkeys(("edit", "lite_runner", "spec_like", "tap"), "api.running"),
 }
 
 
@@ -40,7 +40,7 @@ def __getattr__(name: str) -> _typing.Any:
     # pytest imports this package for its plugin in every run, so nothing loads before it is used.
     if name not in __all__:
         raise AttributeError(f"module 'graphlens' has no attribute {name!r}")
-    return getattr(_importlib.import_module(f"graphlens.{_MODULES.get(name, 'api')}"), name)
+    return getattr(_importlib.import_module(f"graphlens.{_MODULES.get(name, 'api.showing')}"), name)
 
 
 def __dir__() -> list[str]:

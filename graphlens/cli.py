@@ -16,13 +16,13 @@ from pathlib import Path
 from types import ModuleType
 from typing import NoReturn
 
-from graphlens import api, opening
-from graphlens.analysis import report
-from graphlens.analysis.graph import Graph
-from graphlens.analysis.model_file import Counts, NotAModel, refuse_choice
-from graphlens.analysis.recording import LoadedRecording
+from graphlens import files
+from graphlens.api import opening, showing
 from graphlens.errors import InputError
-from graphlens.tf import files
+from graphlens.program.graph import Graph
+from graphlens.program.model_file import Counts, NotAModel, refuse_choice
+from graphlens.recording import LoadedRecording
+from graphlens.traces import report
 from graphlens.view import export, file_summary, outline, summary
 from graphlens.view.catalog import Catalog
 from graphlens.writing import writable
@@ -99,7 +99,7 @@ def _show(options: argparse.Namespace) -> int:
         )
     if models:
         _import_tensorflow_quietly()
-        graph = api.load(models[0], options.tags, options.signature)
+        graph = showing.load(models[0], options.tags, options.signature)
         assert isinstance(graph, Graph)
         catalog = Catalog.of_graph(graph, lambda: None)
         text = outline.as_text(catalog)
@@ -163,7 +163,7 @@ def _run(options: argparse.Namespace, arguments: list[str]) -> int:
         export.page_path(report.for_this_task(page_path))
 
     process = os.getpid()
-    with api.watch() as recording:
+    with showing.watch() as recording:
         status = _execute(script, source, [options.script, *arguments])
     if os.getpid() != process:
         return status  # A child that the script forked.

@@ -15,10 +15,10 @@ from IPython.core.magic import (
 )
 from IPython.display import display
 
-from graphlens import api
-from graphlens.analysis.recording import Recording
+from graphlens.api import showing
 from graphlens.errors import InputError
-from graphlens.tf.recorder import recorder
+from graphlens.recording import Recording
+from graphlens.tf.recorder.switch import recorder
 
 if TYPE_CHECKING:
     from graphlens.view.explorer import Explorer
@@ -57,7 +57,7 @@ class GraphlensMagics(Magics):
             return self._run_and_show(cell)
         args, kwargs = ((self.recording,), {}) if is_blank else self._evaluate(line, local_ns)
         try:
-            return self._keep(api.show(*args, **kwargs))
+            return self._keep(showing.show(*args, **kwargs))
         except InputError as error:
             raise UsageError(str(error)) from None
 
@@ -94,7 +94,7 @@ class GraphlensMagics(Magics):
         statements = self.shell.compile.ast_parse(source, filename=file).body
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
         scopes = self.shell.user_global_ns, self.shell.user_ns
-        with api.watch() as recording:
+        with showing.watch() as recording:
             try:
                 exec(self.shell.compile(ast.Module(statements, []), file, "exec"), *scopes)
                 if last:
@@ -105,9 +105,9 @@ class GraphlensMagics(Magics):
                         display(value)
             except Exception:
                 # The failed trace is what the user will want to see.
-                self._keep(api.show(recording))
+                self._keep(showing.show(recording))
                 raise
-        return self._keep(api.show(recording))
+        return self._keep(showing.show(recording))
 
 
 def load(shell: Any) -> None:

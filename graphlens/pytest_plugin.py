@@ -20,10 +20,10 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     if marker is None:
         yield
         return
-    from graphlens import api
+    from graphlens.api import showing
     from graphlens.view.summary import over_budget
 
-    with api.watch() as recording:
+    with showing.watch() as recording:
         outcome = yield
     if outcome.excinfo:
         return

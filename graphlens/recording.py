@@ -11,12 +11,12 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
-from graphlens.analysis import report
-from graphlens.analysis.findings import Evidence, collect, lasting
-from graphlens.analysis.findings.stale import BakedValues
-from graphlens.analysis.sites import CallSite, Facts, Finding, Site, Trace
-from graphlens.analysis.stored import StoredGraph
-from graphlens.analysis.tally import Tally, is_retrace
+from graphlens.findings import Evidence, collect, lasting
+from graphlens.program.offers import StoredGraph
+from graphlens.traces import report
+from graphlens.traces.baked_values import BakedValues
+from graphlens.traces.records import CallSite, Facts, Finding, Site, Trace
+from graphlens.traces.tally import Tally, is_retrace
 
 MOST_GRAPHS = 500
 MOST_OPS = 200_000

@@ -4,8 +4,8 @@ import gzip
 import json
 
 import graphlens
-from graphlens.analysis import folding
-from graphlens.analysis.levels import levels_of
+from graphlens.levels.building import levels_of
+from graphlens.picture import folding
 from graphlens.view.payload import pack
 
 

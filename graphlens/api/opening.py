@@ -6,14 +6,14 @@ import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
 
-from graphlens.analysis import report
-from graphlens.analysis.graph import Graph
-from graphlens.analysis.model_file import refuse_choice
-from graphlens.analysis.recording import LoadedRecording, Recording
-from graphlens.analysis.stored import without_collection
+from graphlens import files
 from graphlens.errors import InputError
+from graphlens.program.graph import Graph
+from graphlens.program.model_file import refuse_choice
+from graphlens.program.offers import without_collection
 from graphlens.progress import progress
-from graphlens.tf import files
+from graphlens.recording import LoadedRecording, Recording
+from graphlens.traces import report
 
 Tags = str | Iterable[str] | None
 
@@ -39,7 +39,7 @@ def load(path: str | os.PathLike[str], tags: Tags, signature: str | None) -> Gra
         return Graph(contents.first, contents.live, (file, contents.offers))
 
 
-def reading(found: files.Found, name: str) -> AbstractContextManager[None]:
+def reading(found: files.Sniffed, name: str) -> AbstractContextManager[None]:
     is_long = found.size > (_LONG_TEXT if found.kind == "text" else _LONG_BINARY)
     return progress(f"reading {name}", is_long)
 

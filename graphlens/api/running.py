@@ -6,9 +6,9 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
-from graphlens.analysis.graph import Graph, Op
-from graphlens.analysis.probe import Probe
 from graphlens.errors import InputError, optional
+from graphlens.program.graph import Graph, Op
+from graphlens.program.probe import Probe
 
 _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -62,7 +62,7 @@ def spec_like(value: Any) -> Any:
     For an `input_signature` that takes a dict whole. `lite_runner` finds inputs by these names.
     """
     __tracebackhide__ = True
-    from graphlens.tf import specs
+    from graphlens.tf.lite import specs
 
     return specs.spec_like(value)
 
@@ -77,9 +77,9 @@ def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[
         key: The signature's name. It may be left out if the model has only one.
     """
     __tracebackhide__ = True
-    from graphlens.tf import lite
+    from graphlens.tf.lite import runner
 
-    return lite.Runner(interpreter, key)
+    return runner.Runner(interpreter, key)
 
 
 def probe_of(graph: Graph, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:

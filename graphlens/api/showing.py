@@ -7,12 +7,12 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
-from graphlens import opening, running
-from graphlens.analysis.graph import Graph
-from graphlens.analysis.recording import Recording
+from graphlens.api import opening, running
 from graphlens.errors import InputError
+from graphlens.program.graph import Graph
 from graphlens.progress import progress
-from graphlens.tf.recorder import recorder
+from graphlens.recording import Recording
+from graphlens.tf.recorder.switch import recorder
 from graphlens.view.catalog import Catalog
 from graphlens.view.diff import Diff
 
@@ -45,11 +45,11 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         _refuse_examples(obj, args, kwargs)
         with progress("reading the traces"):
             return Explorer(Catalog(None, list, lambda: obj))
-    from graphlens.tf import subjects
+    from graphlens.tf.subjects import resolving
 
-    subject = subjects.resolve(obj, args, kwargs)
+    subject = resolving.resolve(obj, args, kwargs)
     with progress(f"drawing {subject.offer.name}"):
-        catalog = Catalog(subject.offer, subjects.other_offers(obj), _widest_recording)
+        catalog = Catalog(subject.offer, resolving.other_offers(obj), _widest_recording)
         return Explorer(catalog, running.probe_of(Graph(*subject), args, kwargs))
 
 
@@ -74,9 +74,9 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
                 "This Recording holds no graph. Call a tf.function in a graphlens.watch() block."
             )
         return Graph(offer)
-    from graphlens.tf import subjects
+    from graphlens.tf.subjects import resolving
 
-    return Graph(*subjects.resolve(obj, args, kwargs))
+    return Graph(*resolving.resolve(obj, args, kwargs))
 
 
 @contextlib.contextmanager

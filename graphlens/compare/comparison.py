@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Container
 from dataclasses import dataclass, field, replace
 
-from graphlens.analysis.graph import Op
-from graphlens.analysis.matching import match
-from graphlens.analysis.order import Liveness, producers_first
-from graphlens.analysis.wording import counted
-from graphlens.model import PATH_SEPARATOR, Body, Change, Function, Node, Program, Ref
+from graphlens.compare.matching import match
+from graphlens.program.graph import Op
+from graphlens.program.model import PATH_SEPARATOR, Body, Change, Function, Node, Program, Ref
+from graphlens.program.order import Liveness, producers_first
+from graphlens.wording import counted
 
 # These follow from the op's types or inputs, whose changes are reported as such.
 _DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs")

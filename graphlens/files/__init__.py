@@ -2,23 +2,23 @@
 
 from __future__ import annotations
 
-from graphlens.analysis.model_file import ModelFile
-from graphlens.tf.files.sniffing import Found, sniff
+from graphlens.files.sniffing import Sniffed, sniff
+from graphlens.program.model_file import ModelFile
 
-__all__ = ["Found", "read", "sniff"]
+__all__ = ["Sniffed", "read", "sniff"]
 
 
-def read(found: Found, name: str) -> ModelFile:
+def read(found: Sniffed, name: str) -> ModelFile:
     """`name` is what messages call the file."""
     path = found.path
     if found.kind in ("keras", "hdf5"):
-        from graphlens.tf.files import keras_file
+        from graphlens.files import keras_file
 
         return keras_file.read(path, name, is_hdf5=found.kind == "hdf5")
     if found.kind == "tflite":
-        from graphlens.tf.files import lite_file
+        from graphlens.files import lite_file
 
         return lite_file.read(path, name)
-    from graphlens.tf.files import meta_graphs, protos
+    from graphlens.files import meta_graphs, protos
 
     return meta_graphs.describe(*protos.parse(found, name), path, name)

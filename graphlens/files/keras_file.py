@@ -17,10 +17,10 @@ from pathlib import Path
 from typing import Any
 
 from graphlens import isolation
-from graphlens.analysis import model_file
-from graphlens.analysis.model_file import Contents, Counts, Listing, ModelFile, NotAModel
 from graphlens.errors import InputError
-from graphlens.tf.files import keras_config
+from graphlens.files import keras_config
+from graphlens.program import model_file
+from graphlens.program.model_file import Contents, Counts, Listing, ModelFile, NotAModel
 
 _LARGEST_CONFIG = 64 << 20
 _SECONDS_FOR_HDF5 = 20
@@ -37,7 +37,7 @@ def read(path: Path, name: str, is_hdf5: bool) -> ModelFile:
     description = f"Keras {version[:1]} model{' in HDF5' if is_hdf5 else ''}"
 
     def open_file(tags: frozenset[str] | None, signature: str | None) -> Contents:
-        from graphlens.tf import subjects
+        from graphlens.tf.subjects import resolving
 
         model_file.refuse_choice(name, description, tags, signature)
         library = _library(package, name)
@@ -51,7 +51,7 @@ def read(path: Path, name: str, is_hdf5: bool) -> ModelFile:
         try:
             with _leaving_no_trace(), _under_suffix(path, is_hdf5) as readable:
                 model = library.saving.load_model(readable, compile=False, safe_mode=True)
-                subject = subjects.resolve(model, (), {})
+                subject = resolving.resolve(model, (), {})
         except InputError as error:
             raise InputError(f"{error} To get the model: {load_it}).") from None
         except Exception as error:

@@ -8,13 +8,13 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphlens.analysis import model_file, nesting
-from graphlens.analysis.model_file import Contents, Counts, Listing, ModelFile, choices
-from graphlens.analysis.stored import Offer, StoredGraph
 from graphlens.errors import InputError
-from graphlens.model import Program
-from graphlens.tf._private import files as private
-from graphlens.tf.files.lite_subgraph import LiteModel, text_of
+from graphlens.files.lite_subgraph import LiteModel, text_of
+from graphlens.program import model_file, nesting
+from graphlens.program.model import Program
+from graphlens.program.model_file import Contents, Counts, Listing, ModelFile, choices
+from graphlens.program.offers import Offer, StoredGraph
+from graphlens.tf_private import formats as private
 
 _DESCRIPTION = "TFLite model"
 # A flatbuffer is read by following offsets, so damage shows as any of these.

@@ -12,8 +12,7 @@ from typing import Any
 
 import numpy as np
 
-from graphlens.analysis.order import producers_first
-from graphlens.model import (
+from graphlens.program.model import (
     MISSING_FUNCTION,
     PATH_SEPARATOR,
     Body,
@@ -26,6 +25,7 @@ from graphlens.model import (
     TensorType,
     Variable,
 )
+from graphlens.program.order import producers_first
 
 _KINDS: dict[str, BodyKind] = {
     **dict.fromkeys(("WHILE", "STABLEHLO_WHILE"), "loop"),
@@ -82,7 +82,7 @@ class LiteModel:
         return vars(options) if options else {}
 
     def bodies_of(self, op: Any) -> list[tuple[str, int]]:
-        """Found by the options' names, so that an op that is new to us opens too."""
+        """Sniffed by the options' names, so that an op that is new to us opens too."""
         found = []
         for name, value in self.options_of(op).items():
             role, is_body, rest = name.partition("SubgraphInd")

@@ -11,16 +11,15 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from graphlens.analysis import dataflow, resources
-from graphlens.analysis.model_file import Listing
-from graphlens.analysis.stored import Offer, StoredGraph
-from graphlens.analysis.unwrapping import unwrapped
-from graphlens.model import Program, Variable
-from graphlens.tf import convert, graph_def, op_types
-from graphlens.tf.files import signature_defs
-from graphlens.tf.files.object_graph import ObjectGraph
-from graphlens.tf.names import plain_name
-from graphlens.tf.snapshot import Snapshot
+from graphlens.files import signature_defs
+from graphlens.files.object_graph import ObjectGraph
+from graphlens.graphdef import convert, graph_def, op_types, resources, tf1_control_flow
+from graphlens.graphdef.names import plain_name
+from graphlens.graphdef.raw import Snapshot
+from graphlens.graphdef.unwrapping import without_saving_calls
+from graphlens.program.model import Program, Variable
+from graphlens.program.model_file import Listing
+from graphlens.program.offers import Offer, StoredGraph
 
 _MACHINERY_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _MACHINERY_FUNCTIONS = ("_traced_save", "_traced_restore", "_initializer", "_creator", "_destroyer")
@@ -79,7 +78,7 @@ class MetaGraph:
     def _offer(
         self, name: str, signature: str, read: Callable[[], Program], group: str, note: str = ""
     ) -> Offer:
-        graph = StoredGraph(lambda: dataflow.rebuilt(read()), size=None)
+        graph = StoredGraph(lambda: tf1_control_flow.rebuilt(read()), size=None)
         return Offer(name, signature, graph, note, group=group + self._suffix)
 
     def _called(self) -> set[str]:
@@ -98,7 +97,7 @@ class MetaGraph:
         nodes, keys = signature_defs.pruned(self._proto.graph_def, signature)
         outputs = signature_defs.tensors(signature.outputs)
         program = self._top(nodes, tuple(e.name for e in outputs), tuple(e.key for e in outputs))
-        return unwrapped(resources.with_input_keys(program, keys))
+        return without_saving_calls(resources.with_input_keys(program, keys))
 
     def _top(
         self, nodes: list[Any], results: tuple[str, ...] | None = None, keys: tuple[str, ...] = ()
@@ -116,7 +115,9 @@ class MetaGraph:
             captures=dict(zip(reversed(raw.parameters), reversed(bound), strict=False)),
             result_names=self._objects.output_keys(name),
         )
-        return unwrapped(convert.stored_program(Snapshot(raw, self._definitions), self._shared))
+        return without_saving_calls(
+            convert.stored_program(Snapshot(raw, self._definitions), self._shared)
+        )
 
     # Variables, tables and assets
 

@@ -8,13 +8,13 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-from graphlens.analysis import model_file
-from graphlens.analysis.model_file import Contents, Counts, Listing, ModelFile, choices
-from graphlens.analysis.stored import Offer
 from graphlens.errors import InputError
-from graphlens.tf import op_types
-from graphlens.tf.files.meta_graph import MetaGraph
-from graphlens.tf.files.protos import DESCRIPTIONS
+from graphlens.files.meta_graph import MetaGraph
+from graphlens.files.protos import DESCRIPTIONS
+from graphlens.graphdef import op_types
+from graphlens.program import model_file
+from graphlens.program.model_file import Contents, Counts, Listing, ModelFile, choices
+from graphlens.program.offers import Offer
 
 
 def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> ModelFile:

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-from graphlens.analysis import resources
-from graphlens.model import TensorType, Variable
-from graphlens.tf.attributes import dtype_name, shape_of
-from graphlens.tf.variables import DEFAULT_NAME
+from graphlens.graphdef import resources
+from graphlens.graphdef.attributes import dtype_name, shape_of
+from graphlens.graphdef.resources import DEFAULT_NAME
+from graphlens.program.model import TensorType, Variable
 
 _MACHINERY = ("_create_resource", "_initialize", "_destroy_resource")
 _MOST_NESTING = 8

@@ -9,10 +9,10 @@ from typing import Any
 import tensorflow as tf
 from google.protobuf import message, text_format
 
-from graphlens.analysis.model_file import NotAModel
 from graphlens.errors import InputError
-from graphlens.tf._private import files as private
-from graphlens.tf.files.sniffing import FORMATS, Found
+from graphlens.files.sniffing import FORMATS, Sniffed
+from graphlens.program.model_file import NotAModel
+from graphlens.tf_private import formats as private
 
 DESCRIPTIONS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel"}
 
@@ -20,7 +20,7 @@ _OP_TYPE = re.compile(r"[\w>./-]+")
 _NODES_CHECKED = 200
 
 
-def parse(found: Found, name: str) -> tuple[str, list[Any]]:
+def parse(found: Sniffed, name: str) -> tuple[str, list[Any]]:
     """The format, and its meta graphs. A GraphDef comes as the only part of one."""
     data = found.path.read_bytes()
     for format_name, whole, target in _blanks():

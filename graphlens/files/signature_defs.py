@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
-from graphlens.model import TensorType
-from graphlens.tf.attributes import dtype_name, shape_of
+from graphlens.graphdef.attributes import dtype_name, shape_of
+from graphlens.program.model import TensorType
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 

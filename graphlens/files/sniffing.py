@@ -8,12 +8,12 @@ import re
 from pathlib import Path
 from typing import Literal, NamedTuple
 
-from graphlens.analysis.model_file import LARGEST_FILE, LARGEST_TEXT_FILE, NotAModel, choices
 from graphlens.errors import InputError
+from graphlens.program.model_file import LARGEST_FILE, LARGEST_TEXT_FILE, NotAModel, choices
 
 FORMATS = "a SavedModel, a GraphDef, a .meta, .tflite, .keras or .h5 file, or a graphlens report"
 
-Kind = Literal["report", "binary", "text", "tflite", "keras", "hdf5"]
+FileKind = Literal["report", "binary", "text", "tflite", "keras", "hdf5"]
 
 _HEAD_BYTES = 1 << 20
 _SAVED_MODEL_FILES = ("saved_model.pb", "saved_model.pbtxt")
@@ -24,8 +24,8 @@ _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 _COMMENTS = re.compile(r"^\s*#.*", re.MULTILINE)
 
 
-class Found(NamedTuple):
-    kind: Kind
+class Sniffed(NamedTuple):
+    kind: FileKind
     path: Path
     size: int
     # Of a text proto: its encoding, and the name of its first field.
@@ -33,14 +33,14 @@ class Found(NamedTuple):
     first_field: str = ""
 
 
-def sniff(given: str) -> Found:
+def sniff(given: str) -> Sniffed:
     if not given or "\0" in given:
         raise InputError(f"{given[:40]!r} is not a path. Pass the path of {FORMATS}.")
     try:
         path = Path(given).expanduser()
         if path.is_dir():
             if (path / "config.json").is_file() and (path / "metadata.json").is_file():
-                return Found("keras", path, 0)
+                return Sniffed("keras", path, 0)
             path = _saved_model_in(path, given)
         elif not path.exists() and Path(f"{path}.index").is_file():
             raise _checkpoint(given, path.parent)
@@ -49,7 +49,7 @@ def sniff(given: str) -> Found:
         raise InputError(f"Cannot read '{given}': {error.strerror}. Check the path.") from None
 
 
-def _sniff_file(path: Path, given: str) -> Found:
+def _sniff_file(path: Path, given: str) -> Sniffed:
     size = path.stat().st_size
     if not path.is_file():
         raise InputError(f"'{given}' is a pipe or a device. Save its content as a file first.")
@@ -58,9 +58,9 @@ def _sniff_file(path: Path, given: str) -> Found:
         file.seek(max(0, size - len(_TABLE_MAGIC)))
         tail = file.read()
     if head.startswith(b"PK\x03\x04"):
-        return Found("keras", path, size)
+        return Sniffed("keras", path, size)
     if head.startswith(b"\x89HDF\r\n\x1a\n"):
-        return Found("hdf5", path, size)
+        return Sniffed("hdf5", path, size)
     encoding = json.detect_encoding(head)
     text = _COMMENTS.sub("", head.decode(encoding, "replace")).lstrip()
     if size <= len(head) and not text:
@@ -76,15 +76,15 @@ def _sniff_file(path: Path, given: str) -> Found:
     if head.startswith(b"\x1f\x8b") or head[257:262] == b"ustar":
         raise NotAModel(f"'{given}' is an archive. Unpack it, and open the model inside.")
     if head[4:8] == b"TFL3":
-        return _within(LARGEST_FILE, Found("tflite", path, size), given)
+        return _within(LARGEST_FILE, Sniffed("tflite", path, size), given)
     if re.match(r'\{\s*("|\}|$)', text):
-        return Found("report", path, size)
+        return Sniffed("report", path, size)
     if first := re.match(r"([a-z_]+)\s*[:{<]", text):
-        return _within(LARGEST_TEXT_FILE, Found("text", path, size, encoding, first[1]), given)
-    return _within(LARGEST_FILE, Found("binary", path, size), given)
+        return _within(LARGEST_TEXT_FILE, Sniffed("text", path, size, encoding, first[1]), given)
+    return _within(LARGEST_FILE, Sniffed("binary", path, size), given)
 
 
-def _within(limit: int, found: Found, given: str) -> Found:
+def _within(limit: int, found: Sniffed, given: str) -> Sniffed:
     if found.size > limit:
         advice = "Save it in binary form." if found.kind == "text" else "Export it without weights."
         raise InputError(

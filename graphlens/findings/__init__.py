@@ -6,10 +6,16 @@ from collections.abc import Callable, Iterable, Iterator
 from functools import partial
 from typing import NamedTuple
 
-from graphlens.analysis.findings import failures, loop_state, retracing, stale, unrolled
-from graphlens.analysis.sites import Finding, Site
-from graphlens.analysis.stored import StoredGraph
 from graphlens.errors import optional
+from graphlens.findings import (
+    batch_sized_variable,
+    failed_trace,
+    retracing,
+    stale_value,
+    unrolled_loop,
+)
+from graphlens.program.offers import StoredGraph
+from graphlens.traces.records import Finding, Site
 
 RETRACING_FROM = 5
 
@@ -19,7 +25,7 @@ class Evidence(NamedTuple):
     sites: list[tuple[Site, int]]
     # Each function object that traced at several sites, with its avoidable traces at each.
     shared: dict[int, list[tuple[Site, int]]]
-    baked: list[tuple[Site, stale.BakedValues]]
+    baked: list[tuple[Site, stale_value.BakedValues]]
     graphs: dict[str, StoredGraph]
 
 
@@ -31,7 +37,7 @@ def lasting(evidence: Evidence) -> list[Finding]:
 def collect(evidence: Evidence, known: list[Finding]) -> list[Finding]:
     """The lasting findings that are `known` and the values now stale, by their sites' cost."""
     baked = [each for each in evidence.baked if not each[0]._is_helper]
-    found = known + _run([partial(stale.check, baked)])
+    found = known + _run([partial(stale_value.check, baked)])
     cost = {site._key: site.seconds for site, _ in evidence.sites} if found else {}
     return sorted(found, key=lambda each: -cost[each._site] if each._site else 0)
 
@@ -56,14 +62,14 @@ def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[Finding]]]:
         if site._key in flagged:
             yield partial(retracing.at_site, site, everywhere, graphs)
         # What explains a failure comes before the failure.
-        yield partial(loop_state.from_failures, site)
-        yield partial(failures.at_site, site)
+        yield partial(batch_sized_variable.from_failures, site)
+        yield partial(failed_trace.at_site, site)
         # A site's graphs are alike, and reading one is slow, so its first and last stand for all.
         kept = [trace for trace in site.history if trace._graph_key in graphs]
         for trace in kept[-1:] + kept[:-1][:1]:
             graph = graphs[trace._graph_key or ""]
-            yield partial(unrolled.in_graph, site, trace, graph)
-            yield partial(loop_state.in_graph, site, trace, graph)
+            yield partial(unrolled_loop.in_graph, site, trace, graph)
+            yield partial(batch_sized_variable.in_graph, site, trace, graph)
     for function, counts in evidence.shared.items():
         sites = [site for site, _ in counts]
         is_covered = any(site._key in flagged or site._is_helper for site in sites)

@@ -7,14 +7,16 @@ import re
 import weakref
 from collections.abc import Iterator
 
-from graphlens.analysis.arguments import leaves
-from graphlens.analysis.levels import Level, levels_of
-from graphlens.analysis.sites import Facts, Finding, Site, Trace, finding_at
-from graphlens.analysis.stored import StoredGraph
-from graphlens.analysis.values import OPERATORS, Kind
-from graphlens.analysis.wording import code
-from graphlens.model import Program, Source, TensorType
+from graphlens.levels.building import levels_of
+from graphlens.levels.level import Level
+from graphlens.levels.tensors import OPERATORS, Kind
+from graphlens.location import Source
+from graphlens.program.model import Program, TensorType
+from graphlens.program.offers import StoredGraph
 from graphlens.source.loops import attribute_named
+from graphlens.traces.arguments import leaves
+from graphlens.traces.records import Facts, Finding, Site, Trace, finding_at
+from graphlens.wording import code
 
 _JOINS = (*OPERATORS, "ConcatV2", "AddN", "Pack", "SelectV2", "Maximum", "Minimum")
 _ASSIGNS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")

@@ -5,11 +5,11 @@ from __future__ import annotations
 import re
 from collections.abc import Iterator
 
-from graphlens.analysis.findings.loop_state import oversized_state
-from graphlens.analysis.sites import Facts, Failure, Finding, Site, finding_at
-from graphlens.analysis.wording import code
-from graphlens.model import Source
+from graphlens.findings.batch_sized_variable import oversized_state
+from graphlens.location import Source
 from graphlens.source.loops import lists_filled_in_loops
+from graphlens.traces.records import Facts, Failure, Finding, Site, finding_at
+from graphlens.wording import code
 
 _MOST_DIFFERENCES = 3
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from graphlens.analysis.findings.fixes import fix_for
-from graphlens.analysis.sites import UNAVOIDABLE, Finding, Site, Trace, finding_at, summed
-from graphlens.analysis.stored import StoredGraph
-from graphlens.analysis.wording import counted, duration, named
+from graphlens.findings.fixes.retraces import fix_for
+from graphlens.program.offers import StoredGraph
+from graphlens.traces.records import UNAVOIDABLE, Finding, Site, Trace, finding_at, summed
+from graphlens.wording import counted, duration, named
 
 _MOST_REASONS = 3
 

@@ -4,52 +4,11 @@ from __future__ import annotations
 
 import gc
 import reprlib
-from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterator, Sequence
 
-from graphlens.analysis.sites import Finding, Site, finding_at
-from graphlens.analysis.wording import code
-from graphlens.model import Source
-
-_MOST_VALUES = 4
-
-
-class PlainRead(NamedTuple):
-    # The expression as it is written, such as `self.rate`.
-    text: str
-    value: bool | int | float | str
-    file: str
-    line: int
-
-
-class BakedValues:
-    """The Python values that one function's traces read, and a way to read them again."""
-
-    def __init__(
-        self,
-        read_again: Callable[[], Mapping[str, PlainRead] | None],
-        locate: Callable[[str, int], Source],
-    ) -> None:
-        self._read_again = read_again
-        self.locate = locate
-        self._values: dict[str, list[PlainRead]] = {}
-        self.is_known_to_live = False
-
-    def add(self, reads: Mapping[str, PlainRead]) -> None:
-        for key, read in reads.items():
-            held = self._values.setdefault(key, [])
-            if len(held) < _MOST_VALUES and not any(_same(read, each) for each in held):
-                held.append(read)
-
-    def changed(self) -> Iterator[tuple[PlainRead, PlainRead]]:
-        for key, now in (self._read_again() or {}).items():
-            old = next((each for each in self._values.get(key, ()) if not _same(each, now)), None)
-            if old:
-                yield old, now
-
-
-def _same(one: PlainRead, other: PlainRead) -> bool:
-    return one.value == other.value or (one.value != one.value and other.value != other.value)
+from graphlens.traces.baked_values import BakedValues, PlainRead
+from graphlens.traces.records import Finding, Site, finding_at
+from graphlens.wording import code
 
 
 def check(baked: Sequence[tuple[Site, BakedValues]]) -> Iterator[Finding]:

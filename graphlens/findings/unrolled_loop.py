@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlens.analysis.sites import Finding, Site, Trace, finding_at
-from graphlens.analysis.stored import StoredGraph
-from graphlens.analysis.wording import code, duration
-from graphlens.model import LEAST_UNROLLED_REPEATS
+from graphlens.program.model import LEAST_UNROLLED_REPEATS
+from graphlens.program.offers import StoredGraph
 from graphlens.source.loops import as_graph_loop
+from graphlens.traces.records import Finding, Site, Trace, finding_at
+from graphlens.wording import code, duration
 
 
 def in_graph(site: Site, trace: Trace, graph: StoredGraph) -> Iterator[Finding]:

@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.model import TensorType
+from graphlens.program.model import TensorType
 
 # Nodes that serialize to fewer bytes hold too little data to be worth parsing at trace time.
 LARGEST_PLAIN_NODE = 256
@@ -135,3 +135,7 @@ def _is_large(tensor: Any) -> bool:
 def _is_uniform(tensor: Any) -> bool:
     """TensorFlow stores `zeros` and the like as one value and a shape."""
     return any(f.name.endswith("_val") and len(value) == 1 for f, value in tensor.ListFields())
+
+
+def tensor_type(dtype: tf.DType, shape: tf.TensorShape) -> TensorType:
+    return TensorType(dtype.base_dtype.name, None if shape.rank is None else tuple(shape.as_list()))

@@ -9,11 +9,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis import dataflow, nesting, resources
-from graphlens.analysis.order import producers_first
-from graphlens.analysis.repetition import Repetition
 from graphlens.errors import optional
-from graphlens.model import (
+from graphlens.graphdef import attributes, graph_def, op_types, resources, tf1_control_flow
+from graphlens.graphdef.names import Wiring, own_names, plain_name
+from graphlens.graphdef.op_sources import OpSource, OpSources
+from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
+from graphlens.graphdef.unrolling import unrolled_loops
+from graphlens.program import nesting
+from graphlens.program.model import (
     MISSING_FUNCTION,
     Body,
     BodyKind,
@@ -24,17 +27,16 @@ from graphlens.model import (
     TensorType,
     Variable,
 )
-from graphlens.tf import _private, attributes, graph_def, op_types
-from graphlens.tf.names import Wiring, own_names, plain_name
-from graphlens.tf.origins import Origin, Origins
-from graphlens.tf.snapshot import RawFunction, RawOp, Snapshot
-from graphlens.tf.unrolling import unrolled_loops
+from graphlens.program.order import producers_first
+from graphlens.program.repetition import Repetition
+from graphlens.tf_private import MOVED
+from graphlens.tf_private.stacks import Frame, unpack_stacks
 
 VARIABLE_TYPES = ("VarHandleOp", "VariableV2", "Variable")
 
 
 def program(snapshot: Snapshot) -> Program:
-    return dataflow.rebuilt(stored_program(snapshot))
+    return tf1_control_flow.rebuilt(stored_program(snapshot))
 
 
 def stored_program(snapshot: Snapshot, shared: Shared | None = None) -> Program:
@@ -69,7 +71,7 @@ class _Conversion:
     def __init__(self, snapshot: Snapshot, shared: Shared) -> None:
         self._read = shared.functions
         self._library = snapshot.library
-        self._origins = Origins()
+        self._origins = OpSources()
         self._numbers: dict[str, int] = {}
         self._known_settings = shared.settings
         # Each with the prefix that its caller puts on its ops' names. Grows as calls are found.
@@ -129,11 +131,11 @@ class _Conversion:
             full_names.append(proto.name)
             inputs.append(proto.input[:])
             settings.append(self._settings(proto))
-        stacks: list[tuple[_private.Frame, ...]] = []
-        origins = [Origin()] * len(settings)
+        stacks: list[tuple[Frame, ...]] = []
+        origins = [OpSource()] * len(settings)
         if raw.stacks:
-            with contextlib.suppress(*_private.MOVED):
-                stacks = _private.unpack_stacks(raw.stacks, len(settings))
+            with contextlib.suppress(*MOVED):
+                stacks = unpack_stacks(raw.stacks, len(settings))
                 types = (each.type for each in settings)
                 origins = self._origins.of(stacks, list(zip(full_names, types, strict=True)))
         names = own_names(full_names, prefix, raw)
@@ -160,7 +162,7 @@ class _Conversion:
         inputs: list[str],
         settings: _Settings,
         op: RawOp,
-        origin: Origin,
+        origin: OpSource,
     ) -> Node:
         constant, described, variable = settings.constant, settings.attributes, None
         if full_name in raw.captures:
@@ -191,7 +193,7 @@ class _Conversion:
         )
         return self._with_bodies(node, settings, origin) if settings.functions else node
 
-    def _with_bodies(self, node: Node, settings: _Settings, origin: Origin) -> Node:
+    def _with_bodies(self, node: Node, settings: _Settings, origin: OpSource) -> Node:
         proto, functions = settings.proto, settings.functions
         kind: BodyKind = op_types.body_kind(node.type) if functions[0][1] else "call"
         if missing := [name for _, _, name in functions if name not in self._library]:

@@ -9,10 +9,10 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.model import UNKNOWN_TYPE, TensorType, Variable
-from graphlens.tf import op_types, shapes
-from graphlens.tf.attributes import dtype_name, is_weight, shape_of, without_tensor_data
-from graphlens.tf.snapshot import RawFunction, RawOp, Snapshot
+from graphlens.graphdef import inference, op_types
+from graphlens.graphdef.attributes import dtype_name, is_weight, shape_of, without_tensor_data
+from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
+from graphlens.program.model import UNKNOWN_TYPE, TensorType, Variable
 
 _Types = Mapping[str, tuple[TensorType, ...]]
 _RESOURCE = tf.resource.as_datatype_enum
@@ -35,7 +35,7 @@ def read_graph(graph_def: Any) -> Snapshot:
 
 def read_nodes(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> Snapshot:
     """A function that states its shapes stays a FunctionDef until it is needed."""
-    main_types, body_types = shapes.inferred(nodes, definitions)
+    main_types, body_types = inference.inferred(nodes, definitions)
     reader = _Reader(definitions)
     ops = tuple(reader.op(_copy(node), main_types) for node in nodes)
     library = dict(definitions)

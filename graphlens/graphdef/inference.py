@@ -14,10 +14,11 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens import isolation
-from graphlens.analysis.order import reach
-from graphlens.model import TensorType
-from graphlens.tf import _private, op_types
-from graphlens.tf.signatures import tensor_type
+from graphlens.graphdef import op_types
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.program.model import TensorType
+from graphlens.program.order import reach
+from graphlens.tf_private.graphs import function_graph
 
 Types = dict[str, tuple[TensorType, ...]]
 
@@ -65,7 +66,7 @@ def _infer(nodes: Sequence[Any], bodies: Sequence[str], definitions: Mapping[str
         tf.graph_util.import_graph_def(tf.compat.v1.GraphDef(library=graph_def.library))
         for name in bodies:
             with contextlib.suppress(Exception):
-                inner[name] = _types_in(_private.function_graph(definitions[name]))
+                inner[name] = _types_in(function_graph(definitions[name]))
     return main, inner
 
 

@@ -5,8 +5,8 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from graphlens.model import PATH_SEPARATOR, Ref
-from graphlens.tf.snapshot import RawFunction
+from graphlens.graphdef.raw import RawFunction
+from graphlens.program.model import PATH_SEPARATOR, Ref
 
 _GENERATED_PARTS = re.compile(r"^(__(inference|forward|backward)_)+|(_\d+)?(_rewritten)*$")
 

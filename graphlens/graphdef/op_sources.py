@@ -5,19 +5,20 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphlens.model import Source, is_gradient
-from graphlens.source import files, places
+from graphlens.location import Source
+from graphlens.program.model import is_gradient
+from graphlens.source import locating, owners
 from graphlens.source.statements import Statement, Statements
-from graphlens.tf import _private
+from graphlens.tf_private.stacks import Frame, starts_function
 
 
-class Origin(NamedTuple):
+class OpSource(NamedTuple):
     source: Source | None = None
     statement: Statement | None = None
     targets: tuple[str, ...] = ()
 
 
-class _Step(NamedTuple):
+class _Running(NamedTuple):
     file: str
     statement: Statement
 
@@ -25,21 +26,21 @@ class _Step(NamedTuple):
 class _Stack(NamedTuple):
     source: Source | None
     # The statements that were running inside the op's own function, outermost first.
-    steps: tuple[_Step, ...]
+    steps: tuple[_Running, ...]
 
 
-class Origins:
+class OpSources:
     def __init__(self) -> None:
         self._statements = Statements()
-        self._stacks: dict[tuple[_private.Frame, ...], _Stack] = {}
+        self._stacks: dict[tuple[Frame, ...], _Stack] = {}
         self._sources: dict[tuple[str, int], Source] = {}
 
     def of(
-        self, stacks: Sequence[tuple[_private.Frame, ...]], nodes: Sequence[tuple[str, str]]
-    ) -> list[Origin]:
+        self, stacks: Sequence[tuple[Frame, ...]], nodes: Sequence[tuple[str, str]]
+    ) -> list[OpSource]:
         """`nodes` are the names and types of one function's ops, in the order they were made."""
         origins = []
-        following: tuple[_Step, ...] = ()
+        following: tuple[_Running, ...] = ()
         for frames, (name, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
             source, steps = self._stack(frames)
             targets: tuple[str, ...] = ()
@@ -47,30 +48,34 @@ class Origins:
             if op_type != "Placeholder":
                 targets = () if is_gradient(name) else _targets(steps, following, op_type)
                 following = steps
-            origins.append(Origin(source, steps[-1].statement if steps else None, targets))
+            origins.append(OpSource(source, steps[-1].statement if steps else None, targets))
         return origins[::-1]
 
-    def _stack(self, frames: tuple[_private.Frame, ...]) -> _Stack:
+    def _stack(self, frames: tuple[Frame, ...]) -> _Stack:
         if frames not in self._stacks:
-            useful: list[_private.Frame] = []
+            useful: list[Frame] = []
             outside = 0
             for frame in frames:
-                if _private.starts_function(frame):
+                if starts_function(frame):
                     outside = len(useful)
-                elif files.explains_ops(frame.file):
+                elif owners.explains_ops(frame.file):
                     useful.append(frame)
-            steps = [_Step(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]]
+            steps = [
+                _Running(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]
+            ]
             self._stacks[frames] = _Stack(self._source(useful[-1]) if useful else None, (*steps,))
         return self._stacks[frames]
 
-    def _source(self, frame: _private.Frame) -> Source:
+    def _source(self, frame: Frame) -> Source:
         place = frame.file, frame.line
         if place not in self._sources:
-            self._sources[place] = places.locate(*place)
+            self._sources[place] = locating.locate(*place)
         return self._sources[place]
 
 
-def _targets(steps: Sequence[_Step], following: Sequence[_Step], op_type: str) -> tuple[str, ...]:
+def _targets(
+    steps: Sequence[_Running], following: Sequence[_Running], op_type: str
+) -> tuple[str, ...]:
     """An op ends each statement that the next op is no longer in.
 
     The user's own name wins over a library's, so `y = dense(x)` reads `y`.
@@ -84,7 +89,7 @@ def _targets(steps: Sequence[_Step], following: Sequence[_Step], op_type: str) -
         # An op inside `f = lambda x: 2 * x` is on the line of the assignment, but is not `f`.
         is_in_lambda = statement.has_lambda and not op_type.endswith(("Identity", "Dataset"))
         targets = () if is_in_lambda else statement.targets
-        if not files.is_users(file):
+        if not owners.is_users(file):
             from_library = targets if depth == len(steps) - 1 else from_library
         elif len(targets) == 1 or (targets and depth == len(steps) - 1):
             return targets

@@ -7,10 +7,10 @@ import re
 from collections.abc import Iterable
 from typing import Any
 
-from graphlens.model import BodyKind
-from graphlens.tf import _private
+from graphlens.program.model import BodyKind
+from graphlens.tf_private.graphs import op_definition
 
-definition = functools.lru_cache(maxsize=None)(_private.op_definition)
+definition = functools.lru_cache(maxsize=None)(op_definition)
 
 _KINDS: dict[str, BodyKind] = {
     **dict.fromkeys(("While", "StatelessWhile", "XlaWhile"), "loop"),

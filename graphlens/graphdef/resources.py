@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from graphlens.model import Function, Program, TensorType, Variable
+from graphlens.program.model import Function, Program, TensorType, Variable
 
+DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
 _TABLES = ("HashTable", "MutableHashTable", "MutableDenseHashTable", "AnonymousHashTable")
 
 

@@ -7,16 +7,16 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.analysis.periods import LEAST_REPEATS, Run
-from graphlens.analysis.repetition import leaves_of
-from graphlens.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
-from graphlens.source import files, loops, places, syntax
-from graphlens.tf import _private
+from graphlens.program.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
+from graphlens.program.periods import LEAST_REPEATS, Run
+from graphlens.program.repetition import leaves_of
+from graphlens.source import locating, loops, owners, syntax
+from graphlens.tf_private.stacks import Frame, starts_function
 
-_Stack = tuple[_private.Frame, ...]
+_Stack = tuple[Frame, ...]
 
 
-class _Running(NamedTuple):
+class _Loop(NamedTuple):
     """One loop, as reached by one chain of calls."""
 
     callers: _Stack
@@ -24,9 +24,9 @@ class _Running(NamedTuple):
     loop: syntax.Loop
 
 
-class _Place(NamedTuple):
+class _Nest(NamedTuple):
     # Outermost first.
-    loops: tuple[_Running, ...]
+    loops: tuple[_Loop, ...]
     # The line that was running in the innermost loop.
     line: int
 
@@ -50,12 +50,10 @@ def _loops(
     parse = functools.cache(syntax.parse)
 
     @functools.cache
-    def place(stack: _Stack) -> _Place:
-        start = max(
-            (i for i, frame in enumerate(stack) if _private.starts_function(frame)), default=0
-        )
-        own = tuple(frame for frame in stack[start:] if files.is_users(frame.file))
-        running: dict[syntax.Loop, _Running] = {}
+    def place(stack: _Stack) -> _Nest:
+        start = max((i for i, frame in enumerate(stack) if starts_function(frame)), default=0)
+        own = tuple(frame for frame in stack[start:] if owners.is_users(frame.file))
+        running: dict[syntax.Loop, _Loop] = {}
         line = 0
         for depth, frame in enumerate(own):
             for loop in parse(frame.file).loops_around(frame.line):
@@ -66,16 +64,16 @@ def _loops(
                     for f in own[:depth]
                     if not (function and f.file == frame.file and syntax.spans(function, f.line))
                 )
-                running.setdefault(loop, _Running(tuple(callers), frame.file, loop))
+                running.setdefault(loop, _Loop(tuple(callers), frame.file, loop))
                 line = frame.line
-        return _Place(tuple(running.values()), line)
+        return _Nest(tuple(running.values()), line)
 
-    groups: dict[tuple[_Running, ...], list[int]] = {}
+    groups: dict[tuple[_Loop, ...], list[int]] = {}
     for index, stack in enumerate(stacks):
         if chain := place(stack).loops:
             groups.setdefault(chain, []).append(index)
 
-    def rounds(chain: tuple[_Running, ...]) -> int:
+    def rounds(chain: tuple[_Loop, ...]) -> int:
         """How often the innermost loop's body ran in all: as often as its rarest regular op."""
         counts = collections.Counter((stacks[i], nodes[i].type) for i in groups.get(chain, ()))
         by_line = parse(chain[-1].file).by_line
@@ -86,7 +84,7 @@ def _loops(
         ]
         return min(regular, default=0)
 
-    found: dict[_Running, UnrolledLoop] = {}
+    found: dict[_Loop, UnrolledLoop] = {}
     for chain in sorted(groups, key=len):
         total = rounds(chain)
         outer = max((found[each].repeats for each in chain if each in found), default=1)
@@ -104,7 +102,7 @@ def _loops(
         # A loop over layers, weights or gradients builds something new in each round.
         if repeats >= least and work and 2 * len(repeated.intersection(work)) >= len(work):
             dtypes = collections.Counter(_float_dtypes(nodes[i] for i in inside))
-            source = places.locate(blamed.file, blamed.loop.lineno)
+            source = locating.locate(blamed.file, blamed.loop.lineno)
             dtype = dtypes.most_common(1)[0][0] if dtypes else "int32"
             names = frozenset(nodes[i].name for i in work)
             found.setdefault(blamed, UnrolledLoop(source, repeats, len(inside), dtype, names))

@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphlens.analysis.loops import skip_identities
-from graphlens.model import Function, Node, Program, Ref
+from graphlens.levels.loop_inputs import skip_identities
+from graphlens.program.model import Function, Node, Program, Ref
 
 
-def unwrapped(program: Program) -> Program:
+def without_saving_calls(program: Program) -> Program:
     functions = list(program.functions)
     opened = {0}
     while (index := _sole_call(functions[0], functions)) is not None:

@@ -7,111 +7,22 @@ be called `kernel`. Calls that pass the same weights to the same function share 
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
 
-from graphlens.analysis import loops
-from graphlens.analysis.order import Liveness
-from graphlens.analysis.periods import Run
-from graphlens.analysis.repetition import Place, Repetition, places_of
-from graphlens.analysis.values import Kind, Value, infix, is_identity, values_of
-from graphlens.model import (
+from graphlens.levels import loop_inputs
+from graphlens.levels.level import Level, Row, Unrolled
+from graphlens.levels.tensors import Kind, Value, infix, values_of
+from graphlens.program.model import (
     PATH_SEPARATOR,
-    UNKNOWN_TYPE,
     Body,
     Function,
     Node,
     Program,
     Ref,
-    Source,
     TensorType,
 )
-
-
-class Unrolled(NamedTuple):
-    section: str
-    repeats: int
-    # The Python loop that made it.
-    source: Source | None
-
-
-@dataclass(slots=True)
-class Row:
-    """An op, or one of the level's inputs and outputs. Refs are to rows of the same level."""
-
-    id: str
-    kind: Literal["op", "input", "output"]
-    values: list[Value]
-    node: Node | None = None
-    # The role of the body that it is in.
-    section: str = ""
-    inputs: Sequence[Ref] = ()
-    controls: Sequence[int] = ()
-    # The calling op's input or output that this row stands for.
-    port: int | None = None
-    is_dead: bool = False
-    has_effect: bool = False
-    inner: Level | None = None
-    place: Place | None = None
-    # The values of an op's inputs.
-    incoming: Sequence[Value] = ()
-
-    @property
-    def is_plumbing(self) -> bool:
-        if not self.values or self.inner or not self.values[0].is_plumbing:
-            return False
-        return len(self.values) == 1 or all(each.is_plumbing for each in self.values)
-
-
-@dataclass(slots=True, eq=False)
-class Level:
-    caller: Node | None = None
-    rows: list[Row] = field(default_factory=list)
-    slots: list[loops.Slot] = field(default_factory=list)
-    # For each slot, the row that makes its next value.
-    updates: list[int] = field(default_factory=list)
-    results: dict[int, Value] = field(default_factory=dict)
-    used_outputs: frozenset[int] = frozenset()
-    # A loop's condition, a choice's predicate, or the name of a called function.
-    caption: str = ""
-    # In a `tf.Graph` any op may be the one that is fetched.
-    has_results: bool = True
-    # In a comparison, whether any op in it differs, at any depth.
-    has_changes: bool = False
-    runs: list[Unrolled] = field(default_factory=list)
-    # The short name of each weight, once a diagram has worked them out.
-    weight_names: dict[str, str] | None = None
-
-    def value(self, ref: Ref) -> Value:
-        try:
-            return self.rows[ref[0]].values[ref[1]]
-        except IndexError:
-            return Value(UNKNOWN_TYPE)
-
-    def origin(self, ref: Ref) -> Ref:
-        """Looks through Identity ops."""
-        while (row := self.rows[ref.node]).node and is_identity(row.node):
-            if ref.port >= len(row.inputs) or row.inputs[ref.port].node >= ref.node:
-                break
-            ref = row.inputs[ref.port]
-        return ref
-
-    def sole_call(self) -> int | None:
-        """The row of the call to which this function hands its inputs and outputs unchanged."""
-        work = [
-            index
-            for index, row in enumerate(self.rows)
-            if row.node and row.node.type not in ("Identity", "NoOp")
-        ]
-        if not self.caller or self.caller.kind != "call" or len(work) != 1:
-            return None
-        call = self.rows[work[0]]
-        outputs = [row for row in self.rows if row.kind == "output"]
-        is_straight = all(
-            self.origin(ref).node == port for port, ref in enumerate(call.inputs)
-        ) and all(self.origin(row.inputs[0]) == (work[0], row.port) for row in outputs)
-        is_call = call.inner and call.node and call.node.kind == "call"
-        return work[0] if is_call and is_straight else None
+from graphlens.program.order import Liveness
+from graphlens.program.periods import Run
+from graphlens.program.repetition import Repetition, step_positions
 
 
 def levels_of(program: Program) -> list[Level]:
@@ -185,7 +96,7 @@ class _Builder:
         return self._levels[key]
 
     def _fill_loop(self, level: Level, node: Node, incoming: Sequence[Value]) -> None:
-        level.slots = loops.slots_of(self._program, node, incoming)
+        level.slots = loop_inputs.slots_of(self._program, node, incoming)
         for port, slot in enumerate(level.slots):
             level.rows.append(Row(f"#in{port}", "input", [slot.value], port=port))
         verdicts, results = (self._add_body(level, body) for body in node.bodies)
@@ -200,7 +111,7 @@ class _Builder:
                 prefix = "" if item.kind in (Kind.WEIGHT, Kind.SAVED) else "saved "
                 value = value._replace(name=prefix + item.label.rpartition("/")[2])
             elif slot.role == "counter" and slot.is_bookkeeping:
-                inputs = loops.differentiable(level.slots)
+                inputs = loop_inputs.differentiable(level.slots)
                 value = Value(value.type, text="rounds", differentiable=inputs)
             level.updates.append(update)
             level.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
@@ -269,8 +180,8 @@ class _Builder:
 def _place_steps(
     level: Level, role: str, function: Function, runs: Sequence[Run], rows: dict[int, int]
 ) -> None:
-    for index, place in places_of(function.nodes, runs, len(level.runs)).items():
-        level.rows[rows[index]].place = place
+    for index, place in step_positions(function.nodes, runs, len(level.runs)).items():
+        level.rows[rows[index]].position = place
     for run in runs:
         middle = function.nodes[run.ops[len(run.ops) // 2]].name
         loop = next((each for each in reversed(function.unrolled) if middle in each.names), None)

@@ -11,8 +11,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from graphlens.analysis.values import Kind, Value, is_identity
-from graphlens.model import Function, Node, Program, Ref, TensorType, is_gradient
+from graphlens.levels.tensors import Kind, Value, is_identity
+from graphlens.program.model import Function, Node, Program, Ref, TensorType, is_gradient
 
 Role = Literal["counter", "carried", "read-only", "accumulator", "saved"]
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphlens.model import Node, TensorType, is_gradient
+from graphlens.program.model import Node, TensorType, is_gradient
 
 
 class Kind(enum.IntEnum):

@@ -6,11 +6,11 @@ import collections
 import re
 from collections.abc import Iterable, Sequence
 
-from graphlens.analysis.categories import category_of
-from graphlens.analysis.diagram import Item
-from graphlens.analysis.levels import Level, Row
-from graphlens.analysis.values import OPERATORS, Kind, Value, infix, subscript
-from graphlens.model import MISSING_FUNCTION, Node
+from graphlens.levels.level import Level, Row
+from graphlens.levels.tensors import OPERATORS, Kind, Value, infix, subscript
+from graphlens.picture.diagram import Item
+from graphlens.program.families import category_of
+from graphlens.program.model import MISSING_FUNCTION, Node
 
 _MOST_NOTES = 3
 _LONGEST_END = 22

@@ -7,7 +7,7 @@ import itertools
 import math
 from collections.abc import Iterator, Sequence
 
-from graphlens.analysis.diagram import Diagram, Item
+from graphlens.picture.diagram import Diagram, Item
 
 MOST_CHILDREN = 400
 _BOXES_IN_A_CHUNK = 40

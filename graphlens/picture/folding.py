@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from graphlens.analysis.captions import Captions
-from graphlens.analysis.diagram import Diagram, Edge, Item
-from graphlens.analysis.levels import Level, Row
-from graphlens.analysis.machinery import machinery
-from graphlens.analysis.order import reach
-from graphlens.analysis.scopes import group
-from graphlens.analysis.values import Kind, is_identity
-from graphlens.model import PATH_SEPARATOR, Ref
+from graphlens.levels.level import Level, Row
+from graphlens.levels.tensors import Kind, is_identity
+from graphlens.picture.captions import Captions
+from graphlens.picture.diagram import Diagram, Edge, Item
+from graphlens.picture.machinery import machinery
+from graphlens.picture.scopes import group
+from graphlens.program.model import PATH_SEPARATOR, Ref
+from graphlens.program.order import reach
 
 # A TF1 loop pushes the values that its gradient needs, one op for each.
 _UNDRAWN = ("NoOp", "StackPushV2", "StackPush", "ControlTrigger")

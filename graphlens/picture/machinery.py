@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import functools
 
-from graphlens.analysis.levels import Level
-from graphlens.analysis.order import reach
+from graphlens.levels.level import Level
+from graphlens.program.order import reach
 
 _SAVER_OPS = {"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"}
 # Keeps the search through a name's scopes shallow.

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphlens.analysis.diagram import Diagram
-from graphlens.analysis.levels import Level
-from graphlens.analysis.order import reach
+from graphlens.levels.level import Level
+from graphlens.picture.diagram import Diagram
+from graphlens.program.order import reach
 
 _MOST_NOTES = 2
 _LONGEST_NOTE = 44

@@ -5,13 +5,13 @@ from __future__ import annotations
 import os
 from dataclasses import dataclass, field
 
-from graphlens.analysis.captions import weights_note
-from graphlens.analysis.chunks import chunked
-from graphlens.analysis.diagram import Diagram, Item
-from graphlens.analysis.levels import Level
-from graphlens.analysis.steps import Steps, fold_steps
-from graphlens.analysis.values import Kind
-from graphlens.model import PATH_SEPARATOR, Node
+from graphlens.levels.level import Level
+from graphlens.levels.tensors import Kind
+from graphlens.picture.captions import weights_note
+from graphlens.picture.chunks import chunked
+from graphlens.picture.diagram import Diagram, Item
+from graphlens.picture.steps import Steps, fold_steps
+from graphlens.program.model import PATH_SEPARATOR, Node
 
 _LONGEST = {"title": 32, "label": 32, "detail": 44}
 _LONGEST_NOTE = 44

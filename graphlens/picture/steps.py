@@ -6,11 +6,11 @@ import collections
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from graphlens.analysis.diagram import Diagram, Edge, Item
-from graphlens.analysis.levels import Level
-from graphlens.analysis.repetition import Place
-from graphlens.analysis.values import Value
-from graphlens.model import PATH_SEPARATOR, UNKNOWN_TYPE, Ref
+from graphlens.levels.level import Level
+from graphlens.levels.tensors import Value
+from graphlens.picture.diagram import Diagram, Edge, Item
+from graphlens.program.model import PATH_SEPARATOR, UNKNOWN_TYPE, Ref
+from graphlens.program.repetition import StepPosition
 
 
 class Steps(NamedTuple):
@@ -30,7 +30,7 @@ def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps
     runs: dict[int, _Run] = {}
     items, places = [], {}
     for item in diagram.items:
-        place = None if item.row is None else level.rows[item.row].place
+        place = None if item.row is None else level.rows[item.row].position
         if place is None or item.kind == "input":
             items.append(item)
             continue
@@ -44,7 +44,7 @@ def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps
 
 
 def _through_ends(
-    level: Level, diagram: Diagram, runs: dict[int, _Run], places: dict[str, Place]
+    level: Level, diagram: Diagram, runs: dict[int, _Run], places: dict[str, StepPosition]
 ) -> list[Edge]:
     """An edge into, out of or along a run passes through the inputs and outputs of its box."""
     rows = {item.id: item.row for item in diagram.items}
@@ -108,7 +108,7 @@ class _Run:
         self._by_input: dict[Hashable, Item] = {}
         self._names: collections.Counter[str] = collections.Counter()
 
-    def add(self, item: Item, place: Place) -> None:
+    def add(self, item: Item, place: StepPosition) -> None:
         self.steps.by_step.setdefault(place.step, []).append(item)
         self.ids[place.op].append(item.id)
 
@@ -121,7 +121,7 @@ class _Run:
             self._pills[key] = pill
         return self._pills[key]
 
-    def carry(self, edge: Edge, tail: Place, head: Place, value: Value) -> None:
+    def carry(self, edge: Edge, tail: StepPosition, head: StepPosition, value: Value) -> None:
         made = tail.op, edge.output
         key = (*made, head.step - tail.step)
         if ("next", made) not in self._pills:
@@ -149,12 +149,12 @@ class _Run:
                 for each in self.ids[head.op]
             )
 
-    def is_one(self, edge: Edge, head: Place) -> bool:
+    def is_one(self, edge: Edge, head: StepPosition) -> bool:
         """Whether this input reads one outside value, however many steps read it."""
         sources = self.sources[head.op, edge.input]
         return head.op < 0 or sources[0] == sources[-1]
 
-    def way_in(self, edge: Edge, head: Place, name: str) -> str:
+    def way_in(self, edge: Edge, head: StepPosition, name: str) -> str:
         if edge.kind != "data":
             return self.steps.box.id
         slot: Hashable = (head.op, edge.input) if head.op >= 0 else edge.source
@@ -169,7 +169,7 @@ class _Run:
             self.edges.append(Edge(pill.id, 0, edge.target, edge.input, "data", edge.label))
         return pill.id
 
-    def way_out(self, edge: Edge, tail: Place, value: Value) -> str:
+    def way_out(self, edge: Edge, tail: StepPosition, value: Value) -> str:
         if edge.kind != "data":
             return self.steps.box.id
         made = tail.op, edge.output

@@ -1,1 +1,1 @@
-"""Meaning, worked out from the plain model. Nothing here imports TensorFlow."""
+"""A graph as plain data, and the ways to walk it. Nothing here imports TensorFlow."""

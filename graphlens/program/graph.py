@@ -7,11 +7,11 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
-from graphlens.analysis.model_file import ModelFile
-from graphlens.analysis.stored import Offer
-from graphlens.analysis.walk import Visit, visits
 from graphlens.errors import InputError
-from graphlens.model import Source
+from graphlens.location import Source
+from graphlens.program.model_file import ModelFile
+from graphlens.program.offers import Offer
+from graphlens.program.walk import Visit, visits
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -80,7 +80,7 @@ class Graph:
 
     def to_networkx(self) -> nx.MultiDiGraph[str]:
         """Every op, dead ones too, keyed by `op.path`, with edges into and out of bodies."""
-        from graphlens.analysis.network import network
+        from graphlens.program.network import network
 
         return network(self._program)
 

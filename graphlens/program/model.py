@@ -5,8 +5,9 @@ from __future__ import annotations
 import functools
 import operator
 from dataclasses import dataclass, fields
-from pathlib import PurePath
 from typing import Literal, NamedTuple
+
+from graphlens.location import Source
 
 PATH_SEPARATOR = " > "
 # The attribute that names a function which an op runs but the file lacks.
@@ -20,34 +21,6 @@ BodyKind = Literal["loop", "choice", "call", "function"]
 def is_gradient(op_name: str) -> bool:
     """Whether TensorFlow made the op while differentiating."""
     return "gradient_tape/" in op_name or "gradients/" in op_name
-
-
-@dataclass(frozen=True, slots=True)
-class Source:
-    """A line of Python. `cell` is the notebook cell's execution count, if it is in one."""
-
-    file: str
-    line: int
-    text: str = ""
-    cell: int | None = None
-    # How many lines IPython took off the top of the cell before it compiled the rest.
-    offset: int = 0
-
-    @property
-    def file_line(self) -> int:
-        return self.line - self.offset
-
-    @property
-    def in_words(self) -> str:
-        return (
-            str(self) if self.cell is not None else f"{PurePath(self.file).name} line {self.line}"
-        )
-
-    def __str__(self) -> str:
-        if self.cell is not None:
-            return f"Cell [{self.cell}] line {self.line}"
-        name = PurePath(self.file).name
-        return f"{name}:{self.line}" if self.line else name
 
 
 class TensorType(NamedTuple):

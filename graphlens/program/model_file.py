@@ -6,8 +6,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from graphlens.analysis.stored import Offer
 from graphlens.errors import InputError
+from graphlens.program.offers import Offer
 
 # Protocol buffers and flatbuffers both end here.
 LARGEST_FILE = 2 << 30

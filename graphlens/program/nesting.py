@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from graphlens.analysis.model_file import MOST_NESTING, MOST_OPS_THROUGH_CALLS
 from graphlens.errors import InputError
-from graphlens.model import Program
+from graphlens.program.model import Program
+from graphlens.program.model_file import MOST_NESTING, MOST_OPS_THROUGH_CALLS
 
 
 def check_depth(depth: int) -> None:

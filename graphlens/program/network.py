@@ -6,8 +6,8 @@ from collections.abc import Iterator
 
 import networkx as nx
 
-from graphlens.analysis.walk import Call, calls, visits
-from graphlens.model import Program, Ref
+from graphlens.program.model import Program, Ref
+from graphlens.program.walk import Call, calls, visits
 
 
 def network(program: Program) -> nx.MultiDiGraph[str]:

@@ -9,7 +9,7 @@ import threading
 from collections.abc import Callable, Iterator
 from typing import NamedTuple
 
-from graphlens.model import Program
+from graphlens.program.model import Program
 
 _keys = itertools.count(1)
 

@@ -6,7 +6,7 @@ import heapq
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import replace
 
-from graphlens.model import Function, Node, Program, Ref
+from graphlens.program.model import Function, Node, Program, Ref
 
 
 def producers_first(function: Function) -> Function:

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.model import Node, Ref
+from graphlens.program.model import Node, Ref
 
 LEAST_REPEATS = 5
 LEAST_OPS = 12

@@ -5,10 +5,10 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
-from graphlens.analysis.walk import Visit
+from graphlens.program.walk import Visit
 
 
-class Run(NamedTuple):
+class Ran(NamedTuple):
     """What every run tells, whatever was asked."""
 
     # For each loop and each choice, how often each of its bodies ran, by role.
@@ -30,10 +30,10 @@ class NonFinite(NamedTuple):
 class Probe(Protocol):
     """Runs one graph on its example inputs, anew for each question."""
 
-    def count(self) -> Run: ...
+    def count(self) -> Ran: ...
 
-    def rows(self, path: str, port: int) -> tuple[Run, Visit, Sequence[Any]]:
+    def rows(self, path: str, port: int) -> tuple[Ran, Visit, Sequence[Any]]:
         """One output of one op, with an array for each time that it ran."""
 
-    def non_finite(self) -> tuple[Run, list[NonFinite]]:
+    def non_finite(self) -> tuple[Ran, list[NonFinite]]:
         """The first NaN or Inf. Then, where they differ, the first NaN and the first in a loop."""

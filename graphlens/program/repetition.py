@@ -9,14 +9,14 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
-from graphlens.analysis.periods import LEAST_OPS, Run, Search
-from graphlens.model import Function, Node
+from graphlens.program.model import Function, Node
+from graphlens.program.periods import LEAST_OPS, Run, Search
 
 _COPIES = ("Identity", "ReadVariableOp", "READ_VARIABLE")
 _UNIQUE_ATTRIBUTES = ("_", "seed")
 
 
-class Place(NamedTuple):
+class StepPosition(NamedTuple):
     """Where an op is in one of its level's runs of unrolled steps."""
 
     run: int
@@ -101,9 +101,11 @@ def leaves_of(nodes: Sequence[Node]) -> dict[int, int]:
     return leaves
 
 
-def places_of(nodes: Sequence[Node], runs: Sequence[Run], first_number: int) -> dict[int, Place]:
-    places: dict[int, Place | None] = {
-        index: Place(number, *divmod(position, run.period))
+def step_positions(
+    nodes: Sequence[Node], runs: Sequence[Run], first_number: int
+) -> dict[int, StepPosition]:
+    places: dict[int, StepPosition | None] = {
+        index: StepPosition(number, *divmod(position, run.period))
         for number, run in enumerate(runs, first_number)
         for position, index in enumerate(run.ops)
     }
@@ -111,7 +113,7 @@ def places_of(nodes: Sequence[Node], runs: Sequence[Run], first_number: int) -> 
     leaves = leaves_of(nodes)
     for index in reversed(range(len(nodes))):
         own = places.get(index)
-        wanted = own and Place(own.run, own.step, -1)
+        wanted = own and StepPosition(own.run, own.step, -1)
         for source, _ in nodes[index].inputs:
             if source in leaves and places.setdefault(source, wanted) != wanted:
                 places[source] = None

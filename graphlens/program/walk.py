@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
-from graphlens.analysis.order import Liveness
-from graphlens.model import PATH_SEPARATOR, Body, Function, Node, Program
+from graphlens.program.model import PATH_SEPARATOR, Body, Function, Node, Program
+from graphlens.program.order import Liveness
 
 # AutoGraph turns a `for` over a dataset into these.
 _DATASET_LOOPS = ("ReduceDataset", "ScanDataset")

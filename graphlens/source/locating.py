@@ -5,7 +5,7 @@ import re
 import sys
 from typing import Any
 
-from graphlens.model import Source
+from graphlens.location import Source
 
 _LONGEST_LINE = 300
 

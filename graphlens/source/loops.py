@@ -8,7 +8,7 @@ import copy
 import math
 from collections.abc import Iterator
 
-from graphlens.model import Source
+from graphlens.location import Source
 from graphlens.source import syntax
 
 

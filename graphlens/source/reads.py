@@ -15,7 +15,7 @@ _OUTSIDE_THE_GRAPH = ("print", "logging", "logger", "log", "warnings")
 _PLAIN_PYTHON = ("math", "np", "numpy", "random", "int", "float", "str", "round", "min", "max")
 
 
-class Step(NamedTuple):
+class Access(NamedTuple):
     key: str | int
     is_item: bool
 
@@ -25,7 +25,7 @@ class Step(NamedTuple):
 
 class Read(NamedTuple):
     root: str
-    steps: tuple[Step, ...]
+    steps: tuple[Access, ...]
     line: int
     is_called: bool
 
@@ -93,7 +93,7 @@ def _python_uses(parts: list[ast.AST]) -> dict[str, str]:
     return uses
 
 
-def _first_lines(node: syntax.Function) -> set[int]:
+def _first_lines(node: syntax.Definition) -> set[int]:
     return {node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))}
 
 
@@ -114,11 +114,11 @@ def _chain(node: ast.AST, is_called: bool) -> Read | None:
     steps = []
     while not isinstance(node, ast.Name):
         if isinstance(node, ast.Attribute):
-            steps.append(Step(node.attr, False))
+            steps.append(Access(node.attr, False))
         elif isinstance(node, ast.Subscript) and isinstance(
             key := getattr(node.slice, "value", None), str | int
         ):
-            steps.append(Step(key, True))
+            steps.append(Access(key, True))
         else:
             return None
         node = node.value

@@ -8,7 +8,7 @@ import linecache
 import warnings
 from dataclasses import dataclass, field
 
-Function = ast.FunctionDef | ast.Lambda
+Definition = ast.FunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
 Loop = ast.For | ast.While | Comprehension
 
@@ -17,7 +17,7 @@ Loop = ast.For | ast.While | Comprehension
 class ParsedFile:
     # None where two statements share the line.
     by_line: dict[int, ast.stmt | None] = field(default_factory=dict)
-    functions: list[Function] = field(default_factory=list)
+    functions: list[Definition] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
 
     def function_around(self, line: int) -> ast.FunctionDef | None:
@@ -56,7 +56,7 @@ def _parse(text: str) -> ParsedFile:
     except (SyntaxError, ValueError, RecursionError):
         return parsed
     for node in ast.walk(tree):
-        if isinstance(node, Function):
+        if isinstance(node, Definition):
             parsed.functions.append(node)
         elif isinstance(node, Loop):
             parsed.loops.append(node)

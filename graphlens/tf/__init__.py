@@ -1,1 +1,1 @@
-"""Everything that imports TensorFlow. `recorder` and `on_import` wait for the user to do so."""
+"""All that needs a live TensorFlow."""

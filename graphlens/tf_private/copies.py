@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.tf._private import MOVED
+from graphlens.tf_private import MOVED
 
 # What TensorFlow adds to a function's name.
 _GENERATED = re.compile(r"^(__inference_)+|(_\d+)?(_rewritten)*$")

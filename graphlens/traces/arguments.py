@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator
 from typing import Literal, NamedTuple
 
-from graphlens.model import TensorType
+from graphlens.program.model import TensorType
 
 # Where a trace has several differences, the first of these is the one that is counted.
 DIFFERENCES = ("structure", "object", "dtype", "shape", "python_value")

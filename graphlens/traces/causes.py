@@ -7,11 +7,17 @@ import itertools
 import weakref
 from typing import Any, NamedTuple
 
-from graphlens.analysis import tally
-from graphlens.analysis.arguments import DIFFERENCES, Arguments, Difference, differences, leaves
-from graphlens.analysis.findings.stale import BakedValues
-from graphlens.tf import _private, signatures
-from graphlens.tf.stored import forget_trace
+from graphlens.tf.capture import trace_types
+from graphlens.tf.capture.ledger import forget_trace
+from graphlens.tf_private.functions import (
+    TraceRequest,
+    has_one_context,
+    is_second_pass,
+    latest_traces,
+)
+from graphlens.traces import tally
+from graphlens.traces.arguments import DIFFERENCES, Arguments, Difference, differences, leaves
+from graphlens.traces.baked_values import BakedValues
 
 # Comparing with every earlier trace would make each new one slower than the last.
 _MOST_COMPARED = 16
@@ -43,7 +49,7 @@ _states: weakref.WeakKeyDictionary[Any, FunctionState] = weakref.WeakKeyDictiona
 _traced_types: weakref.WeakKeyDictionary[Any, Arguments] = weakref.WeakKeyDictionary()
 
 
-def state_of(request: _private.TraceRequest) -> FunctionState:
+def state_of(request: TraceRequest) -> FunctionState:
     if request.owner is None:
         return FunctionState()
     return _states.get(request.owner) or _states.setdefault(request.owner, FunctionState())
@@ -63,27 +69,27 @@ def remember(state: FunctionState, concrete: Any, traced: Arguments) -> None:
         forget_trace(old)
 
 
-def cause_of(request: _private.TraceRequest, state: FunctionState, called: Arguments) -> Cause:
+def cause_of(request: TraceRequest, state: FunctionState, called: Arguments) -> Cause:
     is_new = hash(called) not in state.hashes
     best: tuple[list[Difference], Any] | None = None
-    for concrete in list(itertools.islice(_private.latest_traces(request), _MOST_COMPARED)):
+    for concrete in list(itertools.islice(latest_traces(request), _MOST_COMPARED)):
         found = differences(_type_of(concrete), called)
         if best is None or _distance(found) < _distance(best[0]):
             best = found, concrete
-            if is_new and _is_least(found, called) and _private.has_one_context(request):
+            if is_new and _is_least(found, called) and has_one_context(request):
                 break
     if best is None:
         return Cause("first")
     if best[0] and is_new:
         return Cause(best[0][0].cause, tuple(best[0]), best[1])
-    name = "variable_creation" if _private.is_second_pass(request) else "context"
+    name = "variable_creation" if is_second_pass(request) else "context"
     return Cause(name, (), None if best[0] else best[1])
 
 
 def _type_of(concrete: Any) -> Arguments:
     known = _traced_types.get(concrete)
     if known is None:
-        known = _traced_types[concrete] = signatures.arguments_of(concrete.function_type)
+        known = _traced_types[concrete] = trace_types.arguments_of(concrete.function_type)
     return known
 
 

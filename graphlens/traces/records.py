@@ -6,8 +6,8 @@ from collections.abc import Hashable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
-from graphlens.analysis.arguments import DIFFERENCES, Argument, Arguments, Difference
-from graphlens.model import Source
+from graphlens.location import Source
+from graphlens.traces.arguments import DIFFERENCES, Argument, Arguments, Difference
 
 CAUSES = ("variable_creation", "new_function", "first", *DIFFERENCES, "context")
 # No change to the user's code avoids these.

@@ -12,8 +12,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphlens.analysis.sites import Finding, Reason, Site, SiteKey, Trace, summed
 from graphlens.errors import InputError
+from graphlens.traces.records import Finding, Reason, Site, SiteKey, Trace, summed
 from graphlens.writing import writable, write_whole
 
 FORMAT = 1

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable
 from dataclasses import replace
 
-from graphlens.analysis.sites import CAUSES, UNAVOIDABLE, CallSite, Facts, Reason, Site, Trace
+from graphlens.traces.records import CAUSES, UNAVOIDABLE, CallSite, Facts, Reason, Site, Trace
 
 # Counts are always exact. A site keeps the details of this many first and as many latest traces.
 KEPT_AT_EACH_END = 250

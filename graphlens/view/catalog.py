@@ -6,13 +6,13 @@ import threading
 from collections.abc import Callable
 from typing import Any
 
-from graphlens.analysis.comparison import compare
-from graphlens.analysis.graph import Graph
-from graphlens.analysis.model_file import ModelFile
-from graphlens.analysis.recording import Recording
-from graphlens.analysis.sites import Finding, Site, Trace
-from graphlens.analysis.stored import Offer, StoredGraph
-from graphlens.model import Program
+from graphlens.compare.comparison import compare
+from graphlens.program.graph import Graph
+from graphlens.program.model import Program
+from graphlens.program.model_file import ModelFile
+from graphlens.program.offers import Offer, StoredGraph
+from graphlens.recording import Recording
+from graphlens.traces.records import Finding, Site, Trace
 
 _BEFORE_COMPARISONS = 12
 _COMPARISONS_AHEAD = 8

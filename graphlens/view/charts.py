@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
-from graphlens.analysis.wording import counted
+from graphlens.wording import counted
 
 # More than this cannot be told apart in the side bar, so neighbours are averaged.
 _MOST_STEPS = 400

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
-from graphlens.analysis.comparison import compare
-from graphlens.analysis.recording import Recording
-from graphlens.analysis.stored import Offer, StoredGraph
+from graphlens.compare.comparison import compare
+from graphlens.program.offers import Offer, StoredGraph
+from graphlens.recording import Recording
 from graphlens.view.catalog import Catalog
 
 _MOST_LISTED = 30

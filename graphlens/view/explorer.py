@@ -13,13 +13,13 @@ from typing import Any
 import anywidget
 import traitlets
 
-from graphlens.analysis.graph import Op, op_of
-from graphlens.analysis.probe import Probe
-from graphlens.analysis.walk import visit_at
 from graphlens.errors import InputError, explained, warn
+from graphlens.program.graph import Op, op_of
+from graphlens.program.probe import Probe
+from graphlens.program.walk import visit_at
 from graphlens.progress import progress
-from graphlens.source.places import running_shell
-from graphlens.view import assets, export, outline, values
+from graphlens.source.locating import running_shell
+from graphlens.view import assets, export, outline, probe_answers
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
 
@@ -216,7 +216,7 @@ class Explorer(anywidget.AnyWidget):
         if kind == "viewer":
             return assets.packed_viewer()
         if kind == "values" and self._probe:
-            answer = values.answer(self._probe, json.loads(key))
+            answer = probe_answers.answer(self._probe, json.loads(key))
             return gzip.compress(json.dumps(answer, allow_nan=False).encode(), 1)
         graph = self._content.open(key)
         if graph is None:

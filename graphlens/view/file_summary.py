@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import Any
 
-from graphlens.analysis.model_file import Counts, ModelFile
-from graphlens.analysis.wording import counted
+from graphlens.program.model_file import Counts, ModelFile
+from graphlens.wording import counted
 
 _MOST_ROWS = 30
 _WIDEST_NAME = 48

@@ -5,8 +5,8 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
-from graphlens.analysis.diagram import Diagram, Item
-from graphlens.analysis.levels import Level
+from graphlens.levels.level import Level
+from graphlens.picture.diagram import Diagram, Item
 
 _MOST_LINES = 120
 

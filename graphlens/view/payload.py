@@ -14,12 +14,13 @@ import weakref
 from collections.abc import Iterable
 from typing import Any
 
-from graphlens.analysis import folding
-from graphlens.analysis.diagram import Diagram
-from graphlens.analysis.levels import Level, levels_of
-from graphlens.analysis.marks import mark_changes
-from graphlens.analysis.stored import StoredGraph, without_collection
-from graphlens.model import Program
+from graphlens.levels.building import levels_of
+from graphlens.levels.level import Level
+from graphlens.picture import folding
+from graphlens.picture.diagram import Diagram
+from graphlens.picture.marks import mark_changes
+from graphlens.program.model import Program
+from graphlens.program.offers import StoredGraph, without_collection
 from graphlens.view.graph_outline import outline_lines
 from graphlens.view.tables import Tables
 

@@ -8,11 +8,11 @@ from __future__ import annotations
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from graphlens.analysis.probe import NonFinite, Probe, Run
-from graphlens.analysis.walk import Visit
-from graphlens.analysis.wording import counted
 from graphlens.errors import InputError
-from graphlens.model import PATH_SEPARATOR
+from graphlens.program.model import PATH_SEPARATOR
+from graphlens.program.probe import NonFinite, Probe, Ran
+from graphlens.program.walk import Visit
+from graphlens.wording import counted
 
 
 def answer(probe: Probe, question: dict[str, Any]) -> Any:
@@ -22,7 +22,7 @@ def answer(probe: Probe, question: dict[str, Any]) -> Any:
         run, found = probe.non_finite()
         return _about(run) | {"found": [_finding(each, found[:i]) for i, each in enumerate(found)]}
     if question.get("ask") == "values":
-        from graphlens.view import charts  # Plotly is slow to import.
+        from graphlens.view import charts
 
         run, visit, rows = probe.rows(question["path"], question["port"])
         return _about(run) | charts.describe(rows, _repetition(visit), question["slice"])
@@ -39,7 +39,7 @@ def _repetition(visit: Visit) -> str:
     return {0: "", 1: "step"}.get(len(kinds), "run")
 
 
-def _about(run: Run) -> dict[str, Any]:
+def _about(run: Ran) -> dict[str, Any]:
     counts = dict(each for visit, runs in run.counts for each in _counts(visit, runs))
     return {"counts": counts, "notes": run.notes}
 

@@ -5,10 +5,10 @@ from __future__ import annotations
 import textwrap
 from collections.abc import Iterator, Sequence
 
-from graphlens.analysis.findings import retracing
-from graphlens.analysis.recording import Recording
-from graphlens.analysis.sites import Finding, Site
-from graphlens.analysis.wording import counted, duration
+from graphlens.findings import retracing
+from graphlens.recording import Recording
+from graphlens.traces.records import Finding, Site
+from graphlens.wording import counted, duration
 
 _MOST_QUIET_SITES = 20
 _WIDTH = 100

@@ -6,10 +6,11 @@ import functools
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from graphlens.analysis.captions import hint_for
-from graphlens.analysis.diagram import Diagram, Item
-from graphlens.analysis.levels import Level, Row
-from graphlens.model import Node, Source, TensorType
+from graphlens.levels.level import Level, Row
+from graphlens.location import Source
+from graphlens.picture.captions import hint_for
+from graphlens.picture.diagram import Diagram, Item
+from graphlens.program.model import Node, TensorType
 
 _LOOK = (
     *("kind", "title", "label", "detail", "notes", "category", "ports", "small", "assigned"),
@@ -30,9 +31,9 @@ class Tables:
         @functools.cache
         def loops_in(level: Level) -> int:
             work = (row for row in level.rows if not row.is_dead and not row.is_plumbing)
-            count = len({row.place.run for row in work if row.place}) if level.runs else 0
+            count = len({row.position.run for row in work if row.position}) if level.runs else 0
             for row in level.rows:
-                if row.inner and row.node and not row.is_dead and not row.place:
+                if row.inner and row.node and not row.is_dead and not row.position:
                     count += 1 if row.node.kind == "loop" else loops_in(row.inner)
             return count
 

@@ -1,7 +1,7 @@
 // Starts the viewer in an exported page, from the data in that page.
 
-import type { Catalog, Host, Part, Shown } from "./schema.ts";
-import { gunzip, importViewer } from "./unpack.ts";
+import type { Catalog, Host, Part, Shown } from "./protocol/graph.ts";
+import { gunzip, importViewer } from "./protocol/unpack.ts";
 
 interface Embedded {
   catalog: Catalog;

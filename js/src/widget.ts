@@ -1,8 +1,8 @@
 // The anywidget module. It is sent with every explorer, so it only loads the viewer.
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
-import type { Catalog, Host, Shown, Viewer } from "./schema.ts";
-import { gunzip, importViewer } from "./unpack.ts";
+import type { Catalog, Host, Shown, Viewer } from "./protocol/graph.ts";
+import { gunzip, importViewer } from "./protocol/unpack.ts";
 
 type State = {
   _viewer_id: string;

@@ -5,7 +5,7 @@ import { sample } from "../src/layout/geometry.ts";
 import { layOut } from "../src/layout/scene.ts";
 import { cachedSolver } from "../src/layout/solver.ts";
 import { runDot } from "../src/layout/worker.ts";
-import { addPart, startOf } from "../src/packed.ts";
+import { addPart, startOf } from "../src/protocol/packed.ts";
 import { Tree, visibleBoxes } from "../src/visible/tree.ts";
 import { wiresOf } from "../src/visible/wires.ts";
 

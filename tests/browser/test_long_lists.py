@@ -5,7 +5,7 @@ import tensorflow as tf
 from playwright.sync_api import expect
 
 import graphlens
-from graphlens.analysis import recording as recordings
+from graphlens import recording as recordings
 
 FEW = 100
 SCOPES, SCOPE_SIZE = 8, 50

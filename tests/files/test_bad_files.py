@@ -13,8 +13,8 @@ from google.protobuf import text_format
 
 import graphlens
 from graphlens import cli, isolation
-from graphlens.analysis import model_file
 from graphlens.errors import InputError
+from graphlens.program import model_file
 from graphlens.view.payload import pack
 from tests import pictures
 from tests.files.samples import FORMATS

@@ -9,7 +9,7 @@ import tensorflow as tf
 import tf_keras
 
 import graphlens
-from graphlens.analysis import tally
+from graphlens.traces import tally
 from tests import stories
 from tests.fresh_python import run_python
 

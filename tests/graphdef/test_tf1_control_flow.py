@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.analysis.walk import visits
+from graphlens.program.walk import visits
 from tests import pictures, stories
 from tests.files.samples import v1, v1_control_flow
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
-from graphlens.analysis import folding
+from graphlens.picture import folding
 from tests import stories
 from tests.pictures import levels, lines, loops, roles
 from tests.programs import random_nest

@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.analysis import chunks, folding
+from graphlens.picture import chunks, folding
 from tests import pictures, stories
 from tests.files.samples import PUBLIC_FILES
 

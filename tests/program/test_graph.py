@@ -122,7 +122,7 @@ def expected_ops(graph_def):
 @pytest.mark.parametrize("form", ["live", "GraphDef"])
 @pytest.mark.parametrize("seed", range(12))
 def test_every_op_and_edge_of_a_random_nest_is_there_exactly_once(seed, form):
-    from graphlens.analysis.walk import visits
+    from graphlens.program.walk import visits
 
     concrete = random_nest(seed)
     graph_def = concrete.graph.as_graph_def()

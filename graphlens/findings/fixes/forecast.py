@@ -5,11 +5,11 @@ from __future__ import annotations
 import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
-from graphlens.analysis.arguments import Argument, Arguments, differences
-from graphlens.analysis.comparison import Comparison, compare
-from graphlens.analysis.sites import Trace
-from graphlens.analysis.stored import StoredGraph
-from graphlens.model import TensorType
+from graphlens.compare.comparison import Comparison, compare
+from graphlens.program.model import TensorType
+from graphlens.program.offers import StoredGraph
+from graphlens.traces.arguments import Argument, Arguments, differences
+from graphlens.traces.records import Trace
 
 Shape = tuple[int | None, ...] | None
 

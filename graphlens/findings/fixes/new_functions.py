@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlens.analysis.arguments import Arguments
-from graphlens.analysis.sites import Facts
-from graphlens.analysis.wording import code, named
+from graphlens.traces.arguments import Arguments
+from graphlens.traces.records import Facts
+from graphlens.wording import code, named
 
 
 def advice_for_new_functions(

@@ -5,11 +5,11 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphlens.analysis.arguments import Argument
-from graphlens.analysis.findings.proof import two_graphs
-from graphlens.analysis.sites import Trace
-from graphlens.analysis.stored import StoredGraph
-from graphlens.analysis.wording import code
+from graphlens.findings.fixes.forecast import two_graphs
+from graphlens.program.offers import StoredGraph
+from graphlens.traces.arguments import Argument
+from graphlens.traces.records import Trace
+from graphlens.wording import code
 
 
 class Advice(NamedTuple):

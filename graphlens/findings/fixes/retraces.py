@@ -9,15 +9,15 @@ from __future__ import annotations
 import collections
 from collections.abc import Callable, Mapping, Sequence
 
-from graphlens.analysis.arguments import Argument, Arguments, argument_at
-from graphlens.analysis.findings import proof
-from graphlens.analysis.findings.new_functions import advice_for_new_functions
-from graphlens.analysis.findings.python_values import advice_for_value
-from graphlens.analysis.findings.shapes import advice_for_shapes
-from graphlens.analysis.sites import UNAVOIDABLE, Reads, Trace
-from graphlens.analysis.stored import StoredGraph
-from graphlens.analysis.wording import code, counted, named
-from graphlens.model import TensorType
+from graphlens.findings.fixes import forecast
+from graphlens.findings.fixes.new_functions import advice_for_new_functions
+from graphlens.findings.fixes.python_values import advice_for_value
+from graphlens.findings.fixes.shapes import advice_for_shapes
+from graphlens.program.model import TensorType
+from graphlens.program.offers import StoredGraph
+from graphlens.traces.arguments import Argument, Arguments, argument_at
+from graphlens.traces.records import UNAVOIDABLE, Reads, Trace
+from graphlens.wording import code, counted, named
 
 _MOST_PATHS = 4
 _NOTHING_TO_FIX = "These are first traces, which no change avoids."
@@ -34,7 +34,7 @@ def fix_for(
     return _Fix(function, traces, graphs).write(elsewhere, is_complete)
 
 
-def _tensor(dtype: str, shape: proof.Shape) -> Argument:
+def _tensor(dtype: str, shape: forecast.Shape) -> Argument:
     return Argument("tensor", tensor=TensorType(dtype, shape))
 
 
@@ -96,7 +96,7 @@ class _Fix:
         return [each for call in self._calls if (each := argument_at(call, path))]
 
     def _apply(self, path: str, change: Callable[[Argument], Argument]) -> None:
-        self._calls = [proof.replaced(call, path, change) for call in self._calls]
+        self._calls = [forecast.replaced(call, path, change) for call in self._calls]
 
     def _unproven(self, text: str) -> None:
         self._advice.append(text)
@@ -218,7 +218,7 @@ class _Fix:
         """Adds the advice on shapes, where they differ. Returns the traces needed after it."""
         # A site with one trace can still have differed from a call that was never recorded.
         earlier = [
-            proof.replaced(call, each.path, lambda _, each=each: each.before)  # type: ignore[misc]
+            forecast.replaced(call, each.path, lambda _, each=each: each.before)  # type: ignore[misc]
             for call, facts in zip(self._calls, self._facts, strict=True)
             for each in facts.differences
             if each.cause == "shape" and len(facts.differences) == 1

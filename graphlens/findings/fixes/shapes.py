@@ -4,11 +4,11 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from graphlens.analysis.arguments import Argument, Arguments, leaves
-from graphlens.analysis.findings import proof
-from graphlens.analysis.sites import Trace
-from graphlens.analysis.stored import StoredGraph
-from graphlens.analysis.wording import code, named
+from graphlens.findings.fixes import forecast
+from graphlens.program.offers import StoredGraph
+from graphlens.traces.arguments import Argument, Arguments, leaves
+from graphlens.traces.records import Trace
+from graphlens.wording import code, named
 
 _LONGEST_SIGNATURE = 600
 
@@ -29,12 +29,12 @@ def advice_for_shapes(
         p for p, kinds in seen.items() if len({k.tensor and k.tensor.shape for k in kinds}) > 1
     ]
     is_a_cause = any(trace.cause == "shape" for trace in traces)
-    needed = proof.traces_needed(calls, facts.reduces_retracing)
+    needed = forecast.traces_needed(calls, facts.reduces_retracing)
     if not varying or (needed == 1 and not is_a_cause):
         return "", needed
     if any(leaf.label == "Variable" for path in varying for leaf in seen[path]):
         return f"A variable of each shape needs its own trace ({named(varying)}).", None
-    comparison = proof.two_graphs(varying[0], traces, graphs) if is_a_cause else None
+    comparison = forecast.two_graphs(varying[0], traces, graphs) if is_a_cause else None
     if comparison and (comparison.added or comparison.removed):
         return (
             f"The function builds other ops for each shape of {named(varying)}, so it cannot take "
@@ -42,13 +42,13 @@ def advice_for_shapes(
             "tf.unstack or `if` on a size with tf.range and tf.shape, then add an input_signature."
         ), None
     caution = f"Inside, read a size that varies with tf.shape({varying[0]}), not .shape."
-    common = proof.covering([*calls, *others])
+    common = forecast.covering([*calls, *others])
     specs = [_spec(argument) for _, argument in common or ()]
     written = ", ".join(filter(None, specs))
     if common and all(specs) and facts.is_positional and len(written) < _LONGEST_SIGNATURE:
         decorator = code(f"@tf.function(input_signature=[{written}])")
         return f"Declare the sizes that vary as None. {caution}{decorator}", 1
-    relaxed = proof.traces_needed(calls, reduce_retracing=True)
+    relaxed = forecast.traces_needed(calls, reduce_retracing=True)
     if facts.reduces_retracing or relaxed == needed > 1:
         return f"Pad or reshape {named(varying)} to one shape before the call.", None
     return (

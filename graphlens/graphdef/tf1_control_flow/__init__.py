@@ -7,11 +7,11 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphlens.analysis.dataflow.branches import with_branches
-from graphlens.analysis.dataflow.frames import with_loops
-from graphlens.analysis.dataflow.workshop import SWITCHES
-from graphlens.analysis.nesting import check_depth
-from graphlens.model import PATH_SEPARATOR, Function, Program
+from graphlens.graphdef.tf1_control_flow.branches import with_branches
+from graphlens.graphdef.tf1_control_flow.frames import with_loops
+from graphlens.graphdef.tf1_control_flow.workshop import SWITCHES
+from graphlens.program.model import PATH_SEPARATOR, Function, Program
+from graphlens.program.nesting import check_depth
 
 
 def rebuilt(program: Program) -> Program:

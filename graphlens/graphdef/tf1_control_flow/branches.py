@@ -6,8 +6,8 @@ import operator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from graphlens.analysis.dataflow.workshop import MERGES, SWITCHES, Workshop
-from graphlens.model import Body, Function, Node, Ref, is_gradient
+from graphlens.graphdef.tf1_control_flow.workshop import MERGES, SWITCHES, Workshop
+from graphlens.program.model import Body, Function, Node, Ref, is_gradient
 
 # A Switch gives its value on port 1 if the predicate is true.
 _ROLES = {1: "then", 0: "else"}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from graphlens.analysis.dataflow.workshop import MERGES, SWITCHES, Workshop
-from graphlens.analysis.nesting import check_depth
-from graphlens.analysis.order import reach
-from graphlens.model import Body, Function, LoopSyntax, Node, Ref, is_gradient
+from graphlens.graphdef.tf1_control_flow.workshop import MERGES, SWITCHES, Workshop
+from graphlens.program.model import Body, Function, LoopSyntax, Node, Ref, is_gradient
+from graphlens.program.nesting import check_depth
+from graphlens.program.order import reach
 
 _ENTERS = ("Enter", "RefEnter")
 _EXITS = ("Exit", "RefExit")

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from graphlens.analysis.order import producers_first
-from graphlens.model import Function, Node, Ref, TensorType
+from graphlens.program.model import Function, Node, Ref, TensorType
+from graphlens.program.order import producers_first
 
 SWITCHES = ("Switch", "RefSwitch")
 MERGES = ("Merge", "RefMerge")

@@ -8,9 +8,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.analysis.resources import with_input_keys
-from graphlens.analysis.stored import StoredGraph
-from graphlens.tf import convert, snapshot, specs, variables
+from graphlens.graphdef import convert
+from graphlens.graphdef.resources import with_input_keys
+from graphlens.program.offers import StoredGraph
+from graphlens.tf.capture import snapshot, variables
+from graphlens.tf.lite import specs
 
 _by_graph: weakref.WeakKeyDictionary[tf.Graph, StoredGraph] = weakref.WeakKeyDictionary()
 

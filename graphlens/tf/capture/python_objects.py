@@ -7,15 +7,15 @@ import inspect
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
-from graphlens.source.reads import Step
-from graphlens.tf import _private
+from graphlens.source.reads import Access
+from graphlens.tf_private.wrappers import dataset_function, method_owner, unwrapped
 
 UNKNOWN: Any = object()
 
 _MOST_WRAPPERS = 32
 
 
-class Callable(NamedTuple):
+class Target(NamedTuple):
     # A plain Python function, or None.
     function: Any
     # The instance, for a method or a callable object.
@@ -24,33 +24,33 @@ class Callable(NamedTuple):
     is_decorated_method: bool = False
 
 
-def unwrap(function: Any) -> Callable:
+def unwrap(function: Any) -> Target:
     """TensorFlow's decorators keep the function that they wrap, bound methods included."""
     owner, is_decorated = None, False
     for _ in range(_MOST_WRAPPERS):
         kind = type(function)
         own = vars(function) if kind is FunctionType else {}
         if kind is MethodType:
-            owner = _private.method_owner(function.__self__)
+            owner = method_owner(function.__self__)
             is_decorated, function = owner is not function.__self__, function.__func__
         elif (inner := own.get("__original_wrapped__", own.get("__wrapped__"))) is not None:
             function = inner
         elif kind is FunctionType:
-            return Callable(function, owner, is_decorated)
+            return Target(function, owner, is_decorated)
         else:
             # A Keras layer's own code is in `call`.
             methods = (inspect.getattr_static(kind, name, None) for name in ("call", "__call__"))
             owner, function = function, next((m for m in methods if type(m) is FunctionType), None)
             if function is None:
                 break
-    return Callable(None, owner)
+    return Target(None, owner)
 
 
-def users_callable(python_function: Any) -> Callable:
+def users_callable(python_function: Any) -> Target:
     """What TensorFlow is tracing, without its own wrappers or those of `tf.data`."""
     target = unwrap(python_function)
     function = target.function
-    mapped = _private.dataset_function(closure(function)) if function else None
+    mapped = dataset_function(closure(function)) if function else None
     return target if mapped is None else unwrap(mapped)
 
 
@@ -63,11 +63,11 @@ def closure(function: FunctionType) -> dict[str, Any]:
     return found
 
 
-def take(value: Any, step: Step) -> Any:
+def take(value: Any, step: Access) -> Any:
     """One attribute or item, or UNKNOWN where getting it would run code."""
     try:
         if step.is_item:
-            value = _private.unwrapped(value)
+            value = unwrapped(value)
             container: Any = next(
                 kind for kind in (dict, list, tuple) if issubclass(type(value), kind)
             )

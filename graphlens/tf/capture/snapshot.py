@@ -9,51 +9,17 @@ from __future__ import annotations
 
 import weakref
 from collections.abc import Hashable
-from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from dataclasses import replace
+from typing import Any
 
 import tensorflow as tf
 
-from graphlens.model import TensorType, Variable
-from graphlens.tf import _private
-from graphlens.tf.attributes import LARGEST_PLAIN_NODE, without_tensor_data
-from graphlens.tf.signatures import tensor_type
-
-
-class RawOp(NamedTuple):
-    node_def: bytes
-    outputs: tuple[TensorType, ...]
-
-
-@dataclass(frozen=True, slots=True)
-class RawFunction:
-    """Tensors go by their GraphDef names, `op:port`."""
-
-    name: str
-    ops: tuple[RawOp, ...]
-    stacks: bytes = b""
-    parameters: tuple[str, ...] = ()
-    results: tuple[str, ...] | None = None
-    result_names: tuple[str, ...] = ()
-    # Placeholders for what the function takes from outside; None where that is not a variable.
-    captures: dict[str, Variable | None] = field(default_factory=dict)
-    # How many tensors each positional argument holds.
-    argument_sizes: tuple[int, ...] = ()
-
-
-@dataclass(frozen=True, slots=True)
-class Snapshot:
-    main: RawFunction
-    # A function that has no live graph stays a FunctionDef until it is needed.
-    library: dict[str, RawFunction | Any]
-
-    @property
-    def size(self) -> int:
-        bodies = self.library.values()
-        return len(self.main.ops) + sum(
-            len(body.ops if isinstance(body, RawFunction) else body.node_def) for body in bodies
-        )
-
+from graphlens.graphdef.attributes import LARGEST_PLAIN_NODE, tensor_type, without_tensor_data
+from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
+from graphlens.program.model import TensorType, Variable
+from graphlens.tf_private import MOVED
+from graphlens.tf_private.graphs import functions_in_reach, serialized_node, type_key
+from graphlens.tf_private.stacks import pack_stacks
 
 # Most ops of a graph share the types of their outputs with others.
 _Types = dict[Hashable, tuple[TensorType, ...]]
@@ -69,8 +35,8 @@ def take(graph: tf.Graph, variables: dict[str, Variable | None]) -> Snapshot:
         # A tape appends the values that its gradient needs to the outputs.
         main = replace(main, results=main.results[: len(names)], result_names=names)
     try:
-        library = _private.library(graph)
-    except _private.MOVED:
+        library = functions_in_reach(graph)
+    except MOVED:
         library = {each.signature.name: each for each in graph.as_graph_def().library.function}
     return Snapshot(main, {name: _body(body) for name, body in library.items()})
 
@@ -101,8 +67,8 @@ def _function(graph: tf.Graph) -> RawFunction:
     live = graph.get_operations()
     ops = tuple([_op(op, types) for op in live])
     try:
-        stacks = _private.pack_stacks(live)
-    except _private.MOVED:
+        stacks = pack_stacks(live)
+    except MOVED:
         stacks = b""
     if outputs is None:
         return RawFunction("graph", ops, stacks)
@@ -120,12 +86,12 @@ def _function(graph: tf.Graph) -> RawFunction:
 
 
 def _op(op: tf.Operation, types: _Types) -> RawOp:
-    serialized = _private.serialized_node(op)
+    serialized = serialized_node(op)
     if len(serialized) > LARGEST_PLAIN_NODE and op.type == "Const":
         node = tf.compat.v1.NodeDef.FromString(serialized)
         serialized = without_tensor_data(node).SerializeToString()
     outputs = op.outputs
-    key = _private.type_key(outputs)
+    key = type_key(outputs)
     if (known := types.get(key)) is None:
         known = types[key] = tuple([tensor_type(each.dtype, each.shape) for each in outputs])
     return RawOp(serialized, known)

@@ -12,9 +12,11 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from graphlens.analysis.arguments import Argument, Arguments
-from graphlens.model import TensorType
-from graphlens.tf import _private
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.program.model import TensorType
+from graphlens.tf_private.graphs import component_specs, element_spec
+from graphlens.tf_private.wrappers import unwrapped
+from graphlens.traces.arguments import Argument, Arguments
 
 _TEXTS = (complex, str, bytes, type(None), range)
 _LONGEST_NUMBER_BITS = 256
@@ -29,13 +31,9 @@ def arguments_of(function_type: Any) -> Arguments:
     return tuple((name, _argument(parameter.type_constraint)) for name, parameter in parameters)
 
 
-def tensor_type(dtype: tf.DType, shape: tf.TensorShape) -> TensorType:
-    return TensorType(dtype.base_dtype.name, None if shape.rank is None else tuple(shape.as_list()))
-
-
 def of_tensor(value: Any) -> Argument | None:
     """What a tensor, variable or array would be as an argument. None for any other value."""
-    value = _private.unwrapped(value)
+    value = unwrapped(value)
     kind = type(value)
     if issubclass(kind, np.ndarray):
         return Argument("tensor", tensor=TensorType(value.dtype.name, value.shape))
@@ -111,7 +109,7 @@ def _numbered(kinds: Iterable[Any]) -> Arguments:
 
 def _spec(spec: tf.TypeSpec) -> Argument:
     label = type(spec).__name__.removesuffix("Spec")
-    if (elements := _private.element_spec(spec)) is not None:
+    if (elements := element_spec(spec)) is not None:
         return Argument("record", label, parts=_numbered(tf.nest.flatten(elements)))
     dtype, shape = getattr(spec, "dtype", None), getattr(spec, "shape", None)
     if isinstance(dtype, tf.DType) and isinstance(shape, tf.TensorShape):
@@ -123,6 +121,4 @@ def _spec(spec: tf.TypeSpec) -> Argument:
         return Argument(
             "tensor", "" if label == "Tensor" else label, extra, tensor_type(dtype, shape)
         )
-    return Argument(
-        "record", label or "ExtensionType", parts=_numbered(_private.component_specs(spec))
-    )
+    return Argument("record", label or "ExtensionType", parts=_numbered(component_specs(spec)))

@@ -4,19 +4,19 @@ from __future__ import annotations
 
 import collections
 import itertools
-import re
 from collections.abc import Iterator, Mapping, Sequence
 from types import FunctionType, ModuleType
 from typing import Any
 
 import tensorflow as tf
 
-from graphlens.model import UNKNOWN_TYPE, TensorType, Variable
-from graphlens.tf import _private, python_objects
-from graphlens.tf.attributes import dtype_name, shape_of
-from graphlens.tf.signatures import tensor_type
+from graphlens.graphdef.attributes import dtype_name, shape_of, tensor_type
+from graphlens.graphdef.resources import DEFAULT_NAME
+from graphlens.program.model import UNKNOWN_TYPE, TensorType, Variable
+from graphlens.tf.capture import python_objects
+from graphlens.tf_private.graphs import handle_contents, handle_name, variable_handles
+from graphlens.tf_private.wrappers import unwrapped
 
-DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
 # The search runs while the user waits for a trace.
 _MOST_OBJECTS = 500
 _MOST_PARTS = 64
@@ -28,7 +28,7 @@ def captured(
 ) -> dict[str, Variable | None]:
     """By placeholder name. A variable that was given no name takes its Python name."""
     variables = getattr(graph, "variables", ())
-    by_handle = {id(h): each for each in variables for h in _private.variable_handles(each)}
+    by_handle = {id(h): each for each in variables for h in variable_handles(each)}
     unnamed = {id(each) for each in variables if DEFAULT_NAME.fullmatch(_path(each.name))}
     names = _python_names(unnamed, python_function, arguments or {}) if unnamed else {}
     found: dict[str, Variable | None] = {}
@@ -39,13 +39,13 @@ def captured(
         if variable is not None:
             path = names.get(id(variable), _path(variable.name))
             found[inner.op.name] = Variable(path, tensor_type(variable.dtype, variable.shape))
-        elif outer.dtype == tf.resource and (name := _private.handle_name(outer)):
+        elif outer.dtype == tf.resource and (name := handle_name(outer)):
             found[inner.op.name] = Variable(_path(name), UNKNOWN_TYPE)
         else:
             found[inner.op.name] = None
     for argument in getattr(graph, "inputs", ()):
         is_passed = argument.dtype == tf.resource and argument.op.name not in found
-        if is_passed and (held := _private.handle_contents(argument)):
+        if is_passed and (held := handle_contents(argument)):
             held_type = TensorType(dtype_name(held.dtype), shape_of(held.shape))
             found[argument.op.name] = Variable(argument.op.name, held_type)
     return found
@@ -67,7 +67,7 @@ def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any])
     seen: set[int] = set()
     while pending and len(names) < len(wanted) and len(seen) < _MOST_OBJECTS:
         name, wrapped = pending.popleft()
-        value = _private.unwrapped(wrapped)
+        value = unwrapped(wrapped)
         if id(value) not in seen:
             seen.add(id(value))
             if id(value) in wanted:

@@ -14,8 +14,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlens.errors import InputError
-from graphlens.model import TensorType
-from graphlens.tf import keys
+from graphlens.program.model import TensorType
+from graphlens.tf.lite import keys
 
 _MOST_LISTED = 8
 

@@ -8,9 +8,10 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from graphlens.analysis.wording import kind_of
 from graphlens.errors import InputError
-from graphlens.tf import _private, keys
+from graphlens.tf.lite import keys
+from graphlens.tf_private.wrappers import unwrapped
+from graphlens.wording import kind_of
 
 
 def spec_like(value: Any) -> Any:
@@ -48,7 +49,7 @@ def _packed(value: Any, specs: Iterator[Any]) -> Any:
         return next(specs)
     items = [_packed(part, specs) for part in value]
     if hasattr(value, "_fields"):
-        return type(_private.unwrapped(value))(*items)
+        return type(unwrapped(value))(*items)
     return items if isinstance(value, list) else tuple(items)
 
 

@@ -6,11 +6,17 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphlens.analysis.sites import CallSite, Origin
-from graphlens.model import Source
-from graphlens.source import files, places
-from graphlens.tf import _private
-from graphlens.tf.python_objects import Callable
+from graphlens.location import Source
+from graphlens.source import locating, owners
+from graphlens.tf.capture.python_objects import Target
+from graphlens.tf_private.stacks import (
+    Frame,
+    builds_dataset_function,
+    calls_function,
+    current_stack,
+    does_housekeeping,
+)
+from graphlens.traces.records import CallSite, Origin
 
 _TENSORFLOW_HELPERS = ("initialize_variables", "fn_with_cond")
 _KERAS_STEPS = re.compile(r"(one|multi)_step_on_\w+|(train|test|predict)_function")
@@ -25,45 +31,45 @@ class Caller(NamedTuple):
     step: str
 
 
-def current(name: str, target: Callable) -> Caller:
+def current(name: str, target: Target) -> Caller:
     # The frames between the user's line and the trace, innermost first.
-    between: list[_private.Frame] = []
-    in_magic: _private.Frame | None = None
+    between: list[Frame] = []
+    in_magic: Frame | None = None
     source = None
-    for frame in _private.current_stack():
-        if places.is_magic_code(frame.file):
+    for frame in current_stack():
+        if locating.is_magic_code(frame.file):
             in_magic = frame
-        elif files.is_users(frame.file):
-            source = places.locate(frame.file, frame.line)
+        elif owners.is_users(frame.file):
+            source = locating.locate(frame.file, frame.line)
             if in_magic:
-                source = places.locate_in_magic(in_magic.file, in_magic.line, source)
+                source = locating.locate_in_magic(in_magic.file, in_magic.line, source)
             break
         elif not in_magic:
             between.append(frame)
     source = source or _definition(target)
     file = target.function.__code__.co_filename if target.function else ""
-    keras_frames = [frame.function for frame in between if files.is_keras(frame.file)]
-    is_users = bool(file) and files.is_users(file)
-    is_step = bool(files.is_keras(file) and _KERAS_STEPS.fullmatch(name))
+    keras_frames = [frame.function for frame in between if owners.is_keras(frame.file)]
+    is_users = bool(file) and owners.is_users(file)
+    is_step = bool(owners.is_keras(file) and _KERAS_STEPS.fullmatch(name))
     is_keras_own = bool(keras_frames) and not is_users and not is_step
-    is_housekeeping = not (is_users or is_step) and any(map(_private.does_housekeeping, between))
+    is_housekeeping = not (is_users or is_step) and any(map(does_housekeeping, between))
     site = CallSite(name, source, name in _TENSORFLOW_HELPERS or is_keras_own or is_housekeeping)
 
     origin: Origin = "library"
     if is_step:
         origin = "keras"
-    elif any(map(_private.builds_dataset_function, between)):
+    elif any(map(builds_dataset_function, between)):
         origin = "dataset"
     elif name == "restored_function_body":
         origin = "loaded"
-    elif any(_private.calls_function(frame) for frame in between[-2:]) or is_users:
+    elif any(calls_function(frame) for frame in between[-2:]) or is_users:
         origin = "method" if target.is_decorated_method and is_users else "function"
     through = "" if origin in ("function", "method", "loaded") else _through(source.text, between)
     step = next(filter(_KERAS_VERBS.fullmatch, keras_frames), "") if is_step else ""
     return Caller(site, origin, through, step)
 
 
-def _through(line: str, between: Sequence[_private.Frame]) -> str:
+def _through(line: str, between: Sequence[Frame]) -> str:
     """The library call as the user's line writes it: `tape.jacobian`."""
     names = [f.function for f in reversed(between) if not _WRAPPERS.fullmatch(f.function)]
     for name in names:
@@ -72,9 +78,9 @@ def _through(line: str, between: Sequence[_private.Frame]) -> str:
     return names[0] if names else ""
 
 
-def _definition(target: Callable) -> Source:
+def _definition(target: Target) -> Source:
     """Work handed to a thread has no user frame, so the function's own line stands in."""
     if target.function is None:
         return Source("<unknown>", 0)
     code = target.function.__code__
-    return places.locate(code.co_filename, code.co_firstlineno)
+    return locating.locate(code.co_filename, code.co_firstlineno)

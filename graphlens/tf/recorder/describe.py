@@ -6,16 +6,19 @@ import inspect
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
-from graphlens.analysis.arguments import leaves, signature
-from graphlens.analysis.findings.stale import BakedValues
-from graphlens.analysis.sites import CallSite, Facts, Reads, Trace
-from graphlens.analysis.stored import StoredGraph
 from graphlens.errors import optional
-from graphlens.source import places
+from graphlens.program.offers import StoredGraph
+from graphlens.source import locating
 from graphlens.source.reads import reads_of
-from graphlens.tf import _private, call_sites, causes, outside, python_objects, signatures
-from graphlens.tf.failures import failure_of
-from graphlens.tf.stored import stored_graph_of
+from graphlens.tf.capture import python_objects, trace_types
+from graphlens.tf.capture.ledger import stored_graph_of
+from graphlens.tf.recorder import call_sites, outside
+from graphlens.tf.recorder.exceptions import failure_of
+from graphlens.tf_private.functions import TraceRequest
+from graphlens.traces import causes
+from graphlens.traces.arguments import leaves, signature
+from graphlens.traces.baked_values import BakedValues
+from graphlens.traces.records import CallSite, Facts, Reads, Trace
 
 _MOST_DIFFERENCES = 12
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -30,7 +33,7 @@ class Described(NamedTuple):
 
 
 def describe(
-    request: _private.TraceRequest,
+    request: TraceRequest,
     concrete: Any,
     graph: StoredGraph | None,
     error: BaseException | None,
@@ -39,9 +42,9 @@ def describe(
     target = python_objects.users_callable(request.python_function)
     caller = call_sites.current(request.name, target)
     state = causes.state_of(request)
-    called = signatures.arguments_of(request.called_type)
+    called = trace_types.arguments_of(request.called_type)
     is_relaxed = request.function_type is not request.called_type
-    traced = signatures.arguments_of(request.function_type) if is_relaxed else called
+    traced = trace_types.arguments_of(request.function_type) if is_relaxed else called
     cause = causes.cause_of(request, state, called)
     if concrete is not None:
         causes.remember(state, concrete, traced)
@@ -56,7 +59,7 @@ def describe(
         function_id=state.id,
         code=_code(target),
         origin=caller.origin,
-        run=getattr(places.running_shell(), "execution_count", None),
+        run=getattr(locating.running_shell(), "execution_count", None),
         through=caller.through,
         step=caller.step,
         arguments=called,
@@ -86,13 +89,13 @@ def describe(
     return Described(caller.site, trace, facts, graph, state.baked)
 
 
-def _code(target: python_objects.Callable) -> Hashable:
+def _code(target: python_objects.Target) -> Hashable:
     """A code object would do, but holding one keeps the constants of the user's function."""
     code = target.function.__code__ if target.function else None
     return (code.co_filename, code.co_firstlineno, hash(code)) if code else None
 
 
-def _around(target: python_objects.Callable, reads: list[outside.Found] | None) -> Reads:
+def _around(target: python_objects.Target, reads: list[outside.Found] | None) -> Reads:
     """What the function would have to be passed if it were moved out of where it is defined."""
     if target.owner is not None:
         return outside.passable(reads if target.is_decorated_method else None, "self", "closure")

@@ -5,19 +5,21 @@ from __future__ import annotations
 import itertools
 import traceback
 
-from graphlens.analysis.arguments import Arguments
-from graphlens.analysis.sites import Failure
-from graphlens.model import Source
-from graphlens.source import files, loops, places
-from graphlens.tf import _private, outside, signatures
-from graphlens.tf.python_objects import Callable
+from graphlens.location import Source
+from graphlens.source import locating, loops, owners
+from graphlens.tf.capture import trace_types
+from graphlens.tf.capture.python_objects import Target
+from graphlens.tf.recorder import outside
+from graphlens.tf_private.stacks import autograph_frames
+from graphlens.traces.arguments import Arguments
+from graphlens.traces.records import Failure
 
 _LONGEST_SUMMARY = 500
 _LONGEST_MESSAGE = 4_000
 _MOST_CALLERS = 8
 
 
-def failure_of(error: BaseException, target: Callable) -> Failure:
+def failure_of(error: BaseException, target: Target) -> Failure:
     name = type(error).__name__
     try:
         message = str(error)
@@ -32,8 +34,8 @@ def failure_of(error: BaseException, target: Callable) -> Failure:
     summary = summary.replace("\x1b[1m", "").replace("\x1b[0m", "")[:_LONGEST_SUMMARY]
 
     frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
-    innermost_first = [*_private.autograph_frames(error), *reversed(frames)]
-    own = (places.locate(*f) for f in dict.fromkeys(innermost_first) if files.is_users(f[0]))
+    innermost_first = [*autograph_frames(error), *reversed(frames)]
+    own = (locating.locate(*f) for f in dict.fromkeys(innermost_first) if owners.is_users(f[0]))
     sources = list(itertools.islice(own, _MOST_CALLERS))
     # The op that fails may be in a function that the loop calls.
     loop_line, state = next(
@@ -43,11 +45,11 @@ def failure_of(error: BaseException, target: Callable) -> Failure:
     return Failure(summary, whole, next(iter(sources), None), state, loop_line)
 
 
-def _loop_state(line: Source, target: Callable) -> Arguments:
+def _loop_state(line: Source, target: Target) -> Arguments:
     state = {}
     if assigned := loops.assigned_in_loops(line):
         for _, each in outside.through_calls(target):
-            variable = signatures.of_tensor(each.value)
+            variable = trace_types.of_tensor(each.value)
             if variable and each.text in assigned:
                 state[each.text] = variable
     return tuple(state.items())

@@ -10,11 +10,18 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphlens.analysis.recording import Recording
 from graphlens.errors import optional
-from graphlens.tf import _private
-from graphlens.tf.describe import describe
-from graphlens.tf.stored import store_trace
+from graphlens.recording import Recording
+from graphlens.tf.capture.ledger import store_trace
+from graphlens.tf.recorder.describe import describe
+from graphlens.tf_private import MOVED
+from graphlens.tf_private.functions import (
+    TraceRequest,
+    is_replica_thread,
+    set_trace_builder,
+    trace_builder,
+    trace_request,
+)
 
 
 class _Running:
@@ -49,7 +56,7 @@ def install(
     active: Callable[[], Sequence[Recording]], give_up: Callable[[Exception], None]
 ) -> Callable[[], None]:
     """Returns the function that undoes it."""
-    build = _private.trace_builder()
+    build = trace_builder()
     installed = True
 
     @functools.wraps(build)
@@ -58,7 +65,7 @@ def install(
         if not installed:
             return build(*args, **kwargs)
         before = outer = _thread.running
-        if outer is None and _private.is_replica_thread():
+        if outer is None and is_replica_thread():
             outer = next(reversed(_running), None)
         running = _thread.running = _Running()
         _running.append(running)
@@ -75,7 +82,7 @@ def install(
             _thread.running = before
             _running.remove(running)
             try:
-                request = _private.trace_request(args, kwargs, sys._getframe(1))
+                request = trace_request(args, kwargs, sys._getframe(1))
                 _record(active(), request, concrete, failure, max(seconds, 0.0))
             except RecursionError:
                 pass  # The user's own recursion has used up the stack; outer traces still count.
@@ -90,17 +97,17 @@ def install(
         nonlocal installed
         installed = False
         # If another tool has wrapped ours since, ours stays as a plain pass-through.
-        with contextlib.suppress(*_private.MOVED):
-            if _private.trace_builder() is build_and_record:
-                _private.set_trace_builder(build)
+        with contextlib.suppress(*MOVED):
+            if trace_builder() is build_and_record:
+                set_trace_builder(build)
 
-    _private.set_trace_builder(build_and_record)
+    set_trace_builder(build_and_record)
     return uninstall
 
 
 def _record(
     recordings: Sequence[Recording],
-    request: _private.TraceRequest,
+    request: TraceRequest,
     concrete: Any,
     error: BaseException | None,
     seconds: float,

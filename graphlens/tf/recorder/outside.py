@@ -7,13 +7,13 @@ from collections.abc import Iterator, Mapping
 from types import FunctionType, MethodType, ModuleType
 from typing import Any, NamedTuple
 
-from graphlens.analysis.arguments import Argument
-from graphlens.analysis.findings.stale import BakedValues, PlainRead
-from graphlens.analysis.sites import Reads
-from graphlens.source import files, places
+from graphlens.source import locating, owners
 from graphlens.source.reads import Read, reads_of
-from graphlens.tf import python_objects, signatures
-from graphlens.tf.python_objects import UNKNOWN, Callable
+from graphlens.tf.capture import python_objects, trace_types
+from graphlens.tf.capture.python_objects import UNKNOWN, Target
+from graphlens.traces.arguments import Argument
+from graphlens.traces.baked_values import BakedValues, PlainRead
+from graphlens.traces.records import Reads
 
 _PLAIN = (bool, int, float, str)
 _LONGEST_STRING = 1_000
@@ -31,10 +31,10 @@ class Found(NamedTuple):
     read: Read
 
 
-def reads_by(target: Callable, arguments: Mapping[str, Any] | None = None) -> list[Found] | None:
+def reads_by(target: Target, arguments: Mapping[str, Any] | None = None) -> list[Found] | None:
     """None where the code is not the user's, or has no source."""
     function = target.function
-    if function is None or not files.is_users(file := function.__code__.co_filename):
+    if function is None or not owners.is_users(file := function.__code__.co_filename):
         return None
     source = reads_of(function.__code__)
     if source is None:
@@ -62,8 +62,8 @@ def reads_by(target: Callable, arguments: Mapping[str, Any] | None = None) -> li
 
 def _is_end(value: Any) -> bool:
     if issubclass(type(value), ModuleType):
-        return not files.is_users(vars(value).get("__file__") or "<frozen module>")
-    return type(value) in _PLAIN or signatures.of_tensor(value) is not None
+        return not owners.is_users(vars(value).get("__file__") or "<frozen module>")
+    return type(value) in _PLAIN or trace_types.of_tensor(value) is not None
 
 
 def passable(found: list[Found] | None, *origins: str) -> Reads:
@@ -71,16 +71,16 @@ def passable(found: list[Found] | None, *origins: str) -> Reads:
     values: dict[str, Argument] = {}
     is_complete = found is not None
     for each in (each for each in found or () if each.origin in origins):
-        if (tensor := signatures.of_tensor(each.value)) is not None:
+        if (tensor := trace_types.of_tensor(each.value)) is not None:
             values[each.text] = tensor
         elif type(each.value) in (int, float):
-            values[each.text] = signatures.of_python(each.value)
+            values[each.text] = trace_types.of_python(each.value)
         elif each.origin != "global" and not issubclass(type(each.value), ModuleType):
             is_complete = False
     return Reads(tuple(values.items()), is_complete and not any("[" in text for text in values))
 
 
-def through_calls(target: Callable) -> Iterator[tuple[str, Found]]:
+def through_calls(target: Target) -> Iterator[tuple[str, Found]]:
     """The reads of the function and of the user's functions that it calls, with stable keys."""
     pending = [("", target, 0)]
     seen: set[tuple[int, int]] = set()
@@ -106,7 +106,7 @@ def through_calls(target: Callable) -> Iterator[tuple[str, Found]]:
     )
 
 
-def plain_values(target: Callable) -> dict[str, PlainRead]:
+def plain_values(target: Target) -> dict[str, PlainRead]:
     found: dict[str, PlainRead] = {}
     for key, each in through_calls(target):
         kind = type(each.value)
@@ -122,4 +122,4 @@ def watch_values(python_function: FunctionType | MethodType) -> BakedValues:
         alive = reference()
         return plain_values(python_objects.users_callable(alive)) if alive else None
 
-    return BakedValues(read_again, places.locate)
+    return BakedValues(read_again, locating.locate)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import threading
 from collections.abc import Callable
 
-from graphlens.analysis.recording import Recording
 from graphlens.errors import warn
-from graphlens.tf.on_import import ImportWatch
+from graphlens.recording import Recording
+from graphlens.tf.recorder.on_import import ImportWatch
 
 
 class _Recorder:
@@ -36,7 +36,7 @@ class _Recorder:
             if self._detach or self._fault or not self.active:
                 return
             try:
-                from graphlens.tf import hook
+                from graphlens.tf.recorder import hook
 
                 self._detach = hook.install(lambda: self.active, self._give_up)
             except Exception as error:

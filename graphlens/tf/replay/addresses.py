@@ -5,21 +5,21 @@ from __future__ import annotations
 from collections.abc import Iterable
 from typing import Any
 
-from graphlens.analysis.graph import Op
-from graphlens.analysis.walk import Call, Visit, visits
 from graphlens.errors import InputError
-from graphlens.model import Program
+from graphlens.program.graph import Op
+from graphlens.program.model import Program
+from graphlens.program.walk import Call, Visit, visits
 
 # Each calling op's name and its body's role, in turn. An op's place ends with its own name.
-Place = tuple[str, ...]
+Address = tuple[str, ...]
 
 
-def place_of_call(call: Call) -> Place:
-    return (*place_of(call.caller), call.body.role) if call.caller and call.body else ()
+def address_of_call(call: Call) -> Address:
+    return (*address_of(call.caller), call.body.role) if call.caller and call.body else ()
 
 
-def place_of(visit: Visit) -> Place:
-    return (*place_of_call(visit.call), visit.node.tensorflow_name)
+def address_of(visit: Visit) -> Address:
+    return (*address_of_call(visit.call), visit.node.tensorflow_name)
 
 
 def callers(visit: Visit) -> list[Visit]:
@@ -28,9 +28,9 @@ def callers(visit: Visit) -> list[Visit]:
     return [*callers(caller), caller] if caller else []
 
 
-def around(places: Iterable[Place]) -> set[Place]:
+def around(wanted: Iterable[Address]) -> set[Address]:
     """The bodies that hold these ops or bodies, at every depth."""
-    return {place[:end] for place in places for end in range(0, len(place) + 1, 2)}
+    return {address[:end] for address in wanted for end in range(0, len(address) + 1, 2)}
 
 
 def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:

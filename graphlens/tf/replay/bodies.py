@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.tf import op_types
-from graphlens.tf._private import replay as private
+from graphlens.graphdef import op_types
+from graphlens.tf_private import copies as private
 
 _STATEFUL = {
     "StatelessWhile": "While",

@@ -8,12 +8,12 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.model import TensorType
-from graphlens.tf import op_types
-from graphlens.tf._private import replay as private
+from graphlens.graphdef import op_types
+from graphlens.program.model import TensorType
 from graphlens.tf.replay import bodies, gradients
-from graphlens.tf.replay.original import Library, Original, Step
-from graphlens.tf.replay.places import Place
+from graphlens.tf.replay.addresses import Address
+from graphlens.tf.replay.original import Library, Original, OriginalOp
+from graphlens.tf_private import copies as private
 
 # Grappler and TFLite swap a function with these for a fused kernel, and any change with it.
 _SWAPPABLE = ("api_implements", "api_preferred_device", "_implements", "_reference")
@@ -28,20 +28,20 @@ class Replay:
 
     has_gradients = True
 
-    def __init__(self, library: Library, entered: Collection[Place]) -> None:
+    def __init__(self, library: Library, entered: Collection[Address]) -> None:
         self.library = library
         # The bodies with something to watch or change in them, at any depth.
         self.entered = entered
         # A function with nothing of the kind is copied once, however often it is called.
         self.shared: dict[str, Any] = {}
 
-    def make(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         return copy.make_op(step, inputs)
 
     def finish(self, copy: Copy) -> None:
         """Runs when all the ops of a function have been made."""
 
-    def adjust(self, attributes: Any, place: Place) -> None:
+    def adjust(self, attributes: Any, address: Address) -> None:
         """May change the attributes of an entered function, or of the op that runs it."""
 
     def conform(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
@@ -57,11 +57,11 @@ class Copy:
     """One function at one place, as it is built in the default graph."""
 
     def __init__(
-        self, replay: Replay, original: Original, place: Place = (), outer: Copy | None = None
+        self, replay: Replay, original: Original, address: Address = (), outer: Copy | None = None
     ) -> None:
         self.replay = replay
         self.original = original
-        self.place = place
+        self.address = address
         self.outer = outer
         self.graph = tf.compat.v1.get_default_graph()
         self.outputs: dict[str, Sequence[tf.Tensor]] = {}
@@ -92,10 +92,10 @@ class Copy:
                 self.outputs[step.node.name] = self.replay.make(self, step, self.inputs_of(step))
             self.replay.finish(self)
 
-    def inputs_of(self, step: Step) -> list[tf.Tensor]:
+    def inputs_of(self, step: OriginalOp) -> list[tf.Tensor]:
         return [self.outputs[name][port] for name, port in step.inputs]
 
-    def controls_of(self, step: Step) -> list[tf.Operation]:
+    def controls_of(self, step: OriginalOp) -> list[tf.Operation]:
         return [op for name in step.controls for op in self.ops[name]]
 
     def chain(self) -> Iterator[Copy]:
@@ -104,7 +104,7 @@ class Copy:
             yield copy
             copy = copy.outer
 
-    def make_op(self, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make_op(self, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         name = step.node.name
         if name in self.ops:
             return self.outputs[name]  # A parameter.
@@ -125,7 +125,7 @@ class Copy:
                     private.copy_handle_data(live, tensor)
         return outputs
 
-    def _bodies(self, step: Step, node: Any, inputs: list[tf.Tensor]) -> bodies.Built:
+    def _bodies(self, step: OriginalOp, node: Any, inputs: list[tf.Tensor]) -> bodies.Built:
         """Gives the NodeDef its functions."""
         replay, library = self.replay, self.replay.library
         functions = op_types.functions_of(node)
@@ -133,18 +133,18 @@ class Copy:
             functions = [("body", "", node.op)]
         if not functions:
             return bodies.Built(inputs)
-        places = {role: (*self.place, step.node.name, role) for role, _, _ in functions}
-        entered = [place for place in places.values() if place in replay.entered]
+        by_role = {role: (*self.address, step.node.name, role) for role, _, _ in functions}
+        entered = [address for address in by_role.values() if address in replay.entered]
         kind = bodies.kind_of(node)
         if entered:
             replay.adjust(node.attr, entered[0])
         if kind == "call":
-            return self._call(step, node, inputs, places["body"])
+            return self._call(step, node, inputs, by_role["body"])
         if kind == "function":
             for role, attribute, name in functions:
                 entry = library.entry(name)
-                if places[role] in entered:
-                    entry = self._detached(step, attribute, library.function(name), places[role])
+                if by_role[role] in entered:
+                    entry = self._detached(step, attribute, library.function(name), by_role[role])
                 bodies.set_function(node, role, attribute, private.add_entry(entry))
             return bodies.Built(inputs)
         first = 1 if kind == "choice" else 0
@@ -156,52 +156,63 @@ class Copy:
             replay.conform(self, *each, what) for each in zip(inputs[first:], wanted, strict=True)
         ]
         graphs = {
-            role: self._body(step, kind, original, places[role], fed)
+            role: self._body(step, kind, original, by_role[role], fed)
             for role, original in originals.items()
         }
         return bodies.wire(node, kind, graphs, [*inputs[:first], *fed])
 
-    def _call(self, step: Step, node: Any, inputs: list[tf.Tensor], place: Place) -> bodies.Built:
+    def _call(
+        self, step: OriginalOp, node: Any, inputs: list[tf.Tensor], address: Address
+    ) -> bodies.Built:
         replay, name = self.replay, node.attr["f"].func.name
-        is_shared = place not in replay.entered and replay.keeps_shapes(inputs, ())
+        is_shared = address not in replay.entered and replay.keeps_shapes(inputs, ())
         concrete = replay.shared.get(name) if is_shared else None
         if concrete is None:
             original = replay.library.function(name)
-            graph = self._body(step, "call", original, place, inputs)
-            concrete = private.concrete_of(graph, self._attributes(original, place, is_shared))
+            graph = self._body(step, "call", original, address, inputs)
+            concrete = private.concrete_of(graph, self._attributes(original, address, is_shared))
             if is_shared:
                 replay.shared[name] = concrete
         return bodies.wire_call(node, concrete, inputs, len(step.outputs))
 
-    def _detached(self, step: Step, attribute: str, original: Original, place: Place) -> Any:
+    def _detached(
+        self, step: OriginalOp, attribute: str, original: Original, address: Address
+    ) -> Any:
         """A function that its op feeds in a way of its own, as `tf.data` does."""
-        graph = self._body(step, "function", original, place, ())
+        graph = self._body(step, "function", original, address, ())
         if not attribute or graph.external_captures:
             problem = "can take no new variable or tensor" if attribute else "is in an old format"
             raise InputError(
                 f"The function that the {step.node.op} '{step.node.name}' runs {problem}. "
                 "Choose an op outside it, or use only constants in it."
             )
-        return private.body_entry(graph, self._attributes(original, place, is_unchanged=False))
+        return private.body_entry(graph, self._attributes(original, address, is_unchanged=False))
 
-    def _attributes(self, original: Original, place: Place, is_unchanged: bool) -> dict[str, Any]:
+    def _attributes(
+        self, original: Original, address: Address, is_unchanged: bool
+    ) -> dict[str, Any]:
         attributes = dict(original.attributes)
         if not is_unchanged or any(name in attributes for name in _PAIRED):
             attributes = {k: v for k, v in attributes.items() if k not in (*_SWAPPABLE, *_PAIRED)}
-        if place in self.replay.entered:
-            self.replay.adjust(attributes, place)
+        if address in self.replay.entered:
+            self.replay.adjust(attributes, address)
         return attributes
 
     def _body(
-        self, caller: Step, kind: str, original: Original, place: Place, fed: Sequence[tf.Tensor]
+        self,
+        caller: OriginalOp,
+        kind: str,
+        original: Original,
+        address: Address,
+        fed: Sequence[tf.Tensor],
     ) -> Any:
-        role = place[-1]
+        role = address[-1]
         graph = private.new_graph(original.name, kind, role)
         graph.structured_input_signature = getattr(
             original.graph, "structured_input_signature", None
         )
         with private.building(graph):
-            copy = Copy(self.replay, original, place, self)
+            copy = Copy(self.replay, original, address, self)
             graph.inputs = copy.add_parameters(fed, kind)
             copy.fill(list(graph.inputs))
             results = [copy.outputs[name][port] for name, port in original.results]
@@ -217,7 +228,7 @@ class Copy:
             graph.outputs = results
         return graph
 
-    def _parameter(self, step: Step, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
+    def _parameter(self, step: OriginalOp, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
         node = _fresh(step.node)
         is_traced_shape = outer is None or kind != "call" or self.replay.keeps_shapes([outer], ())
         shape = step.outputs[0].shape if is_traced_shape or outer is None else outer.shape

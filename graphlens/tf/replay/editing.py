@@ -8,32 +8,32 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis.wording import kind_of
 from graphlens.errors import InputError
-from graphlens.model import Program, TensorType
-from graphlens.tf import signatures
-from graphlens.tf._private import replay as private
-from graphlens.tf.replay import places
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.program.model import Program, TensorType
+from graphlens.tf.replay import addresses
+from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy, Replay
-from graphlens.tf.replay.original import Library, Step
-from graphlens.tf.replay.places import Place
+from graphlens.tf.replay.original import Library, OriginalOp
+from graphlens.tf_private import copies as private
+from graphlens.wording import kind_of
 
 
-class Change(NamedTuple):
+class Rewrite(NamedTuple):
     path: str
     function: Callable[..., Any]
 
 
-class Changes(NamedTuple):
-    after: dict[Place, Change]
-    replace: dict[Place, Change]
+class Rewrites(NamedTuple):
+    after: dict[Address, Rewrite]
+    replace: dict[Address, Rewrite]
 
 
-def changes(program: Program, after: Any, replace: Any) -> Changes:
-    found = Changes(_read(program, "after", after), _read(program, "replace", replace))
-    for place, change in (*found.after.items(), *found.replace.items()):
-        for end in range(1, len(place), 2):
-            if outer := found.replace.get(place[:end]):
+def changes(program: Program, after: Any, replace: Any) -> Rewrites:
+    found = Rewrites(_read(program, "after", after), _read(program, "replace", replace))
+    for address, change in (*found.after.items(), *found.replace.items()):
+        for end in range(1, len(address), 2):
+            if outer := found.replace.get(address[:end]):
                 raise InputError(
                     f"'{change.path}' is inside '{outer.path}', which is replaced, so its edit "
                     "would never run. Leave one of the two out."
@@ -41,7 +41,7 @@ def changes(program: Program, after: Any, replace: Any) -> Changes:
     return found
 
 
-def _read(program: Program, argument: str, given: Any) -> dict[Place, Change]:
+def _read(program: Program, argument: str, given: Any) -> dict[Address, Rewrite]:
     if given is None:
         return {}
     if not isinstance(given, Mapping):
@@ -50,13 +50,13 @@ def _read(program: Program, argument: str, given: Any) -> dict[Place, Change]:
             f"Write {argument}={{op: function for op in graph.find(...)}}."
         )
     found = {}
-    for visit, function in zip(places.locate(program, given), given.values(), strict=True):
+    for visit, function in zip(addresses.locate(program, given), given.values(), strict=True):
         if not callable(function):
             raise InputError(
                 f"`{argument}` has a {type(function).__name__} for '{visit.path}', where it takes "
                 "a function of tensors, such as lambda x: tf.round(x)."
             )
-        found[places.place_of(visit)] = Change(visit.path, _with_autograph(function))
+        found[addresses.address_of(visit)] = Rewrite(visit.path, _with_autograph(function))
     return found
 
 
@@ -78,19 +78,19 @@ def _with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 class Editor(Replay):
     """An edit may change a shape. Then all that follows from it has its shapes inferred anew."""
 
-    def __init__(self, library: Library, wanted: Changes) -> None:
-        super().__init__(library, places.around([*wanted.after, *wanted.replace]))
+    def __init__(self, library: Library, wanted: Rewrites) -> None:
+        super().__init__(library, addresses.around([*wanted.after, *wanted.replace]))
         self._changes = wanted
         # For each tensor that follows from a change of shape, that change in words.
         self._reshaped: dict[Any, str] = {}
 
-    def make(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        place = (*copy.place, step.node.name)
-        if change := self._changes.replace.get(place):
+    def make(self, copy: Copy, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        address = (*copy.address, step.node.name)
+        if change := self._changes.replace.get(address):
             outputs = self._replace(copy, step, change, inputs)
         else:
             outputs = self._copy(copy, step, inputs)
-        if change := self._changes.after.get(place):
+        if change := self._changes.after.get(address):
             if not outputs:
                 raise InputError(
                     f"'{change.path}' ({step.node.op}) has no output for `after` to map. "
@@ -121,7 +121,7 @@ class Editor(Replay):
         causes = (self._reshaped.get(tensor.ref()) for tensor in tensors if self._reshaped)
         return next(filter(None, causes), "")
 
-    def _copy(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def _copy(self, copy: Copy, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         try:
             return copy.make_op(step, inputs)
         except ValueError as error:
@@ -135,7 +135,7 @@ class Editor(Replay):
             ) from None
 
     def _replace(
-        self, copy: Copy, step: Step, change: Change, inputs: list[tf.Tensor]
+        self, copy: Copy, step: OriginalOp, change: Rewrite, inputs: list[tf.Tensor]
     ) -> Sequence[tf.Tensor]:
         controls = copy.controls_of(step)
         known = copy.graph.num_operations()
@@ -150,9 +150,9 @@ class Editor(Replay):
     def _apply(
         self,
         copy: Copy,
-        step: Step,
+        step: OriginalOp,
         verb: str,
-        change: Change,
+        change: Rewrite,
         given: Sequence[Any],
         sources: Sequence[tf.Tensor],
     ) -> Sequence[tf.Tensor]:
@@ -177,7 +177,7 @@ class Editor(Replay):
                 return outputs
             return [self._shaped(change, *each) for each in zip(outputs, step.outputs, strict=True)]
 
-    def _shaped(self, change: Change, tensor: tf.Tensor, traced: TensorType) -> tf.Tensor:
+    def _shaped(self, change: Rewrite, tensor: tf.Tensor, traced: TensorType) -> tf.Tensor:
         shape = tf.TensorShape(traced.shape)
         if _type_of(tensor).shape == traced.shape:
             return tensor
@@ -190,7 +190,7 @@ class Editor(Replay):
 
 
 def _type_of(tensor: tf.Tensor) -> TensorType:
-    return signatures.tensor_type(tensor.dtype, tensor.shape)
+    return tensor_type(tensor.dtype, tensor.shape)
 
 
 def _distinct(
@@ -206,7 +206,7 @@ def _distinct(
     return distinct
 
 
-def _tensor(change: Change, value: Any, traced: TensorType) -> tf.Tensor:
+def _tensor(change: Rewrite, value: Any, traced: TensorType) -> tf.Tensor:
     if isinstance(value, list | tuple) and len(value) == 1 and tf.is_tensor(value[0]):
         (value,) = value
     try:
@@ -238,7 +238,7 @@ def _takes_several(function: Callable[..., Any]) -> bool:
     return len(required) > 1 or any(each.kind is each.VAR_POSITIONAL for each in required)
 
 
-def _check_call(change: Change, verb: str, op_type: str, given: Sequence[Any]) -> None:
+def _check_call(change: Rewrite, verb: str, op_type: str, given: Sequence[Any]) -> None:
     signature = _parameters(change.function)
     try:
         if signature:

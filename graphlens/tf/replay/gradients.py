@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.tf._private import replay as private
+from graphlens.tf_private import copies as private
 
 if TYPE_CHECKING:
     from graphlens.tf.replay.copying import Copy

@@ -9,15 +9,18 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.analysis.graph import Graph
-from graphlens.tf import _private, keras_models, variables
-from graphlens.tf._private import replay as private
-from graphlens.tf.hook import our_traces
+from graphlens.program.graph import Graph
+from graphlens.tf.capture import variables
+from graphlens.tf.capture.ledger import store_trace
+from graphlens.tf.recorder.hook import our_traces
 from graphlens.tf.replay import editing
 from graphlens.tf.replay.copying import Copy
 from graphlens.tf.replay.original import Library, Original
 from graphlens.tf.replay.signature import Signature
-from graphlens.tf.stored import store_trace
+from graphlens.tf.subjects import keras_models
+from graphlens.tf_private import copies as private
+from graphlens.tf_private.functions import skip_autograph
+from graphlens.tf_private.graphs import variable_handles
 
 
 class Edited(tf.Module):
@@ -50,7 +53,7 @@ class Edited(tf.Module):
         return vars(self)["__call__"](*bound.args, **bound.kwargs)
 
 
-_private.skip_autograph(Edited.__call__)
+skip_autograph(Edited.__call__)
 
 
 def edit(graph: Graph, after: Any, replace: Any) -> Edited:
@@ -81,7 +84,7 @@ def edit(graph: Graph, after: Any, replace: Any) -> Edited:
 
 def _variable_names(library: Library) -> Iterator[tuple[str, tf.Variable]]:
     """As the original's picture has them."""
-    held = {id(h): each for each in library.variables for h in _private.variable_handles(each)}
+    held = {id(h): each for each in library.variables for h in variable_handles(each)}
     for outer, inner in library.concrete.graph.captures:
         if (named := library.captures.get(inner.op.name)) and id(outer) in held:
             yield named.path, held[id(outer)]
@@ -91,7 +94,7 @@ def _functions(*edits: Any) -> Iterator[tuple[str, Any]]:
     return (("edit", function) for each in edits for function in (each or {}).values())
 
 
-def _build(library: Library, changes: editing.Changes, arguments: list[tf.Tensor]) -> Any:
+def _build(library: Library, changes: editing.Rewrites, arguments: list[tf.Tensor]) -> Any:
     __tracebackhide__ = True
     main, graph = library.main, tf.compat.v1.get_default_graph()
     for variable in library.variables:
@@ -101,7 +104,7 @@ def _build(library: Library, changes: editing.Changes, arguments: list[tf.Tensor
     for tensor, name in zip(library.concrete.captured_inputs, names, strict=True):
         with graph.device(main.steps[name].node.device):
             parameters.append(graph.capture(tensor, name))
-    ending = _ending(main, {place[0] for place in (*changes.after, *changes.replace)})
+    ending = _ending(main, {address[0] for address in (*changes.after, *changes.replace)})
     copy = Copy(editing.Editor(library, changes), main)
     copy.fill(parameters, skipped=ending)
     results = [main.steps[key[0]].inputs[0] if key[0] in ending else key for key in main.results]
@@ -128,7 +131,7 @@ def _ending(main: Original, edited: set[str]) -> set[str]:
 def _owners(concrete: Any) -> Iterator[Any]:
     """The variable or table behind each captured handle. Saving refuses a handle without one."""
     used = concrete.variables
-    known = {id(h): each for each in used for h in _private.variable_handles(each)}
+    known = {id(h): each for each in used for h in variable_handles(each)}
     handles = [tensor for tensor in concrete.captured_inputs if tensor.dtype == tf.resource]
     unknown = [handle for handle in handles if id(handle) not in known]
     if unknown:

@@ -9,10 +9,10 @@ from typing import Any, Literal
 import numpy as np
 import tensorflow as tf
 
-from graphlens.analysis.probe import NonFinite
-from graphlens.analysis.walk import Call, Visit
-from graphlens.tf.replay import places
-from graphlens.tf.replay.places import Place
+from graphlens.program.probe import NonFinite
+from graphlens.program.walk import Call, Visit
+from graphlens.tf.replay import addresses
+from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.watching import Watch
 
 _FLOATS = ("float16", "bfloat16", "float32", "float64", "complex64", "complex128")
@@ -22,28 +22,28 @@ _NOT_COMPUTED = ("Const", "Fill", "FakeParam", "Empty")
 _THREE_SLOTS = 8
 
 
-class Search:
+class NonFiniteSearch:
     """Only three numbers leave the graph for each tensor, so a model of any size fits."""
 
     def __init__(self, visits: Iterable[Visit]) -> None:
-        self._calls: dict[Place, Call] = {}
-        self._outputs: dict[Place, list[tuple[Visit, int]]] = collections.defaultdict(list)
+        self._calls: dict[Address, Call] = {}
+        self._outputs: dict[Address, list[tuple[Visit, int]]] = collections.defaultdict(list)
         for visit in visits:
-            place = places.place_of_call(visit.call)
-            self._calls[place] = visit.call
+            address = addresses.address_of_call(visit.call)
+            self._calls[address] = visit.call
             # What an op with bodies gives was first made in them.
             if not visit.node.bodies and visit.node.type not in _NOT_COMPUTED:
                 ports = enumerate(visit.node.outputs)
-                self._outputs[place] += [(visit, p) for p, held in ports if held.dtype in _FLOATS]
+                self._outputs[address] += [(visit, p) for p, held in ports if held.dtype in _FLOATS]
         # How often each body has run: in all, and since the body around it last began.
-        self._rows: collections.Counter[Place] = collections.Counter()
-        self._rounds: dict[Place, collections.Counter[Place]] = collections.defaultdict(
+        self._rows: collections.Counter[Address] = collections.Counter()
+        self._rounds: dict[Address, collections.Counter[Address]] = collections.defaultdict(
             collections.Counter
         )
         self._first: dict[tuple[str, bool], tuple[tuple[int, ...], NonFinite]] = {}
 
-    def watches(self) -> dict[Place, Watch]:
-        return {place: self._watch(place) for place in self._calls}
+    def watches(self) -> dict[Address, Watch]:
+        return {address: self._watch(address) for address in self._calls}
 
     def found(self) -> list[NonFinite]:
         ordered = [each for _, each in sorted(self._first.values(), key=lambda pair: pair[0])]
@@ -51,8 +51,8 @@ class Search:
         chosen = [*ordered[:1], *worst[:1], *[each for each in worst if each.steps][:1]]
         return list({id(each): each for each in chosen}.values())
 
-    def _watch(self, place: Place) -> Watch:
-        outputs = self._outputs[place]
+    def _watch(self, address: Address) -> Watch:
+        outputs = self._outputs[address]
 
         def pick(made: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
             slots = [_slots(made[visit.node.tensorflow_name][port]) for visit, port in outputs]
@@ -61,28 +61,28 @@ class Search:
         def receive(slots: Any = None) -> None:
             if slots is not None and slots.any():
                 has_nan = np.isnan(slots).any(axis=1)
-                self._note("NaN", place, has_nan)
-                self._note("Inf", place, np.isinf(slots).any(axis=1) & ~has_nan)
-            self._rows[place] += 1
-            self._rounds[place[:-2]][place] += 1
-            self._rounds.pop(place, None)
+                self._note("NaN", address, has_nan)
+                self._note("Inf", address, np.isinf(slots).any(axis=1) & ~has_nan)
+            self._rows[address] += 1
+            self._rounds[address[:-2]][address] += 1
+            self._rounds.pop(address, None)
 
         return Watch(pick, receive)
 
-    def _note(self, kind: Literal["NaN", "Inf"], place: Place, flags: Any) -> None:
+    def _note(self, kind: Literal["NaN", "Inf"], address: Address, flags: Any) -> None:
         if not flags.any():
             return
-        visit, port = self._outputs[place][int(flags.argmax())]
+        visit, port = self._outputs[address][int(flags.argmax())]
         order: list[int] = []
         steps = []
-        for depth, caller in enumerate(places.callers(visit), 1):
-            body = place[: 2 * depth]
+        for depth, caller in enumerate(addresses.callers(visit), 1):
+            body = address[: 2 * depth]
             step = self._rounds[body[:-2]][body]
             roles = [each.role for each in caller.node.bodies]
             order += [caller.index, step, roles.index(body[-1])]
             if caller.node.kind in ("loop", "function"):
                 steps.append((caller, step))
-        found = (*order, visit.index), NonFinite(kind, visit, port, self._rows[place], (*steps,))
+        found = (*order, visit.index), NonFinite(kind, visit, port, self._rows[address], (*steps,))
         known = self._first.setdefault((kind, bool(steps)), found)
         if found[0] < known[0]:
             self._first[kind, bool(steps)] = found

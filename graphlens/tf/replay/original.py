@@ -8,12 +8,14 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis.graph import Graph
 from graphlens.errors import InputError
-from graphlens.model import TensorType
-from graphlens.tf import graph_def, snapshot, tracing
-from graphlens.tf._private import replay as private
-from graphlens.tf.snapshot import RawFunction, Snapshot
+from graphlens.graphdef import graph_def
+from graphlens.graphdef.raw import RawFunction, Snapshot
+from graphlens.program.graph import Graph
+from graphlens.program.model import TensorType
+from graphlens.tf.capture import snapshot
+from graphlens.tf.subjects import tracing
+from graphlens.tf_private import copies as private
 
 _TF1_ONLY = {
     **dict.fromkeys(
@@ -23,7 +25,7 @@ _TF1_ONLY = {
 }
 
 
-class Step(NamedTuple):
+class OriginalOp(NamedTuple):
     """One op to make. Tensors go by `(op name, port)`."""
 
     node: Any
@@ -73,7 +75,7 @@ class Original:
     def _defined(self) -> dict[str, Any]:
         return {node.name: node for node in self.entry.cached_definition.node_def}
 
-    def _read(self, raw: RawFunction) -> Iterator[Step]:
+    def _read(self, raw: RawFunction) -> Iterator[OriginalOp]:
         stacks = private.stack_traces(raw.stacks)
         for number, op in enumerate(raw.ops):
             node = tf.compat.v1.NodeDef.FromString(op.node_def)
@@ -90,7 +92,7 @@ class Original:
                 node.attr["value"].CopyFrom(whole.attr["value"])
             inputs = tuple(tensor_key(name) for name in node.input if name[:1] != "^")
             controls = tuple(sorted(name[1:] for name in node.input if name[:1] == "^"))
-            yield Step(node, inputs, controls, op.outputs, stacks.get(number))
+            yield OriginalOp(node, inputs, controls, op.outputs, stacks.get(number))
 
 
 class Library:
@@ -140,7 +142,7 @@ class Library:
         return {name: entry.cached_definition for name, entry in self._entries.items()}
 
 
-def _producers_first(steps: Sequence[Step]) -> Iterator[Step]:
+def _producers_first(steps: Sequence[OriginalOp]) -> Iterator[OriginalOp]:
     """Keeps the order in which the ops were made, as far as the edges allow."""
     waiting = {step.node.name: step for step in steps}
     for first in steps:

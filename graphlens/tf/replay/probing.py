@@ -8,22 +8,22 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.analysis.graph import Graph
-from graphlens.analysis.probe import NonFinite, Run
-from graphlens.analysis.walk import Visit, visits
 from graphlens.errors import InputError
-from graphlens.tf._private import replay as private
-from graphlens.tf.replay import places, tapping, watching
-from graphlens.tf.replay.non_finite import Search
+from graphlens.program.graph import Graph
+from graphlens.program.probe import NonFinite, Ran
+from graphlens.program.walk import Visit, visits
+from graphlens.tf.replay import addresses, tapping, watching
+from graphlens.tf.replay.addresses import Address
+from graphlens.tf.replay.non_finite import NonFiniteSearch
 from graphlens.tf.replay.original import Library
-from graphlens.tf.replay.places import Place
 from graphlens.tf.replay.signature import Signature
 from graphlens.tf.replay.watching import Watch
+from graphlens.tf_private import copies as private
 
 _NOISE = re.compile(r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces unavailable>")
 
 
-def probe_of(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Probe | None:
+def probe_of(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ReplayProbe | None:
     live: Any = graph._live
     if not live or not tf.executing_eagerly():
         return None
@@ -34,21 +34,21 @@ def probe_of(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Pr
     # Each question would take the next item from an iterator.
     handles = [tensor for tensor in arguments if tensor.dtype == tf.resource]
     is_repeatable = all(map(private.is_variable, handles))
-    return Probe(graph, arguments, kept=(args, kwargs)) if is_repeatable else None
+    return ReplayProbe(graph, arguments, kept=(args, kwargs)) if is_repeatable else None
 
 
-class Probe:
+class ReplayProbe:
     def __init__(self, graph: Graph, arguments: Sequence[tf.Tensor], kept: object) -> None:
         self._graph = graph
         self._arguments = arguments
         # A variable that is an argument lives only as long as its Python object.
         self._kept = kept
 
-    def count(self) -> Run:
+    def count(self) -> Ran:
         return self._run({})
 
-    def rows(self, path: str, port: int) -> tuple[Run, Visit, Sequence[Any]]:
-        (visit,) = places.locate(self._graph._program, [path])
+    def rows(self, path: str, port: int) -> tuple[Ran, Visit, Sequence[Any]]:
+        (visit,) = addresses.locate(self._graph._program, [path])
         if port not in tapping.array_ports(visit):
             raise InputError("This output is no array. Select the op that reads it.")
         taps = tapping.Taps([visit])
@@ -56,23 +56,23 @@ class Probe:
         rows = taps.values()[path]
         return run, visit, rows[port] if isinstance(rows, tuple) else rows
 
-    def non_finite(self) -> tuple[Run, list[NonFinite]]:
-        search = Search(self._watchable())
+    def non_finite(self) -> tuple[Ran, list[NonFinite]]:
+        search = NonFiniteSearch(self._watchable())
         try:
             run = self._run(search.watches(), is_checked=False)
         except InputError as error:
             # A NaN is a likely reason for the failure.
             if not search.found():
                 raise
-            run = Run([], [str(error)])
+            run = Ran([], [str(error)])
         return run, search.found()
 
     def _watchable(self) -> Iterable[Visit]:
         for visit in visits(self._graph._program):
-            if not visit.is_dead and not any(map(_is_threaded, places.callers(visit))):
+            if not visit.is_dead and not any(map(_is_threaded, addresses.callers(visit))):
                 yield visit
 
-    def _run(self, watches: Mapping[Place, Watch], is_checked: bool = True) -> Run:
+    def _run(self, watches: Mapping[Address, Watch], is_checked: bool = True) -> Ran:
         counts: list[tuple[Visit, dict[str, int]]] = []
         watches = dict(watches)
         unseen = []
@@ -81,13 +81,13 @@ class Probe:
                 runs = {body.role: 0 for body in visit.node.bodies}
                 counts.append((visit, runs))
                 for role in runs:
-                    place = (*places.place_of(visit), role)
-                    watches[place] = _counting(watches.get(place), runs, role)
+                    address = (*addresses.address_of(visit), role)
+                    watches[address] = _counting(watches.get(address), runs, role)
             elif _is_threaded(visit) and not is_checked:
                 unseen.append(f"The inside of '{visit.path}' is left out: it runs on many threads.")
         library = Library(self._graph, "run")
         try:
-            return Run(counts, watching.run(library, watches, self._arguments, is_checked) + unseen)
+            return Ran(counts, watching.run(library, watches, self._arguments, is_checked) + unseen)
         except tf.errors.OpError as error:
             raise InputError(f"The run failed on the example inputs: {_reason(error)}") from None
 

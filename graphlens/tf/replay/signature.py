@@ -10,8 +10,10 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.tf import keras_models, signatures
-from graphlens.tf._private import replay as private
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.tf.capture import trace_types
+from graphlens.tf.subjects import keras_models
+from graphlens.tf_private import copies as private
 
 _Parameter = inspect.Parameter
 
@@ -139,9 +141,9 @@ def _brief(value: Any) -> str:
     elif hasattr(value, "dtype") and hasattr(value, "shape"):
         shape = tf.TensorShape(value.shape)
         is_numpy = isinstance(value.dtype, np.dtype)
-        held = signatures.tensor_type(tf.float32 if is_numpy else tf.as_dtype(value.dtype), shape)
+        held = tensor_type(tf.float32 if is_numpy else tf.as_dtype(value.dtype), shape)
         return str(held._replace(dtype=value.dtype.name) if is_numpy else held)
     else:
-        return str(signatures.of_python(value))
+        return str(trace_types.of_python(value))
     inside = ", ".join(parts[:8] + ["…"] * (len(parts) > 8))
     return f"{{{inside}}}" if isinstance(value, Mapping) else f"[{inside}]"

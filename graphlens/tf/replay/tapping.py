@@ -8,16 +8,16 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from graphlens.analysis.graph import Graph
-from graphlens.analysis.walk import Visit
-from graphlens.analysis.wording import counted
 from graphlens.errors import InputError
-from graphlens.model import TensorType
-from graphlens.tf.replay import places, watching
+from graphlens.program.graph import Graph
+from graphlens.program.model import TensorType
+from graphlens.program.walk import Visit
+from graphlens.tf.replay import addresses, watching
+from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.original import Library
-from graphlens.tf.replay.places import Place
 from graphlens.tf.replay.signature import Signature
 from graphlens.tf.replay.watching import Watch
+from graphlens.wording import counted
 
 MOST_BYTES = 2**30
 # What NumPy spends on an array beside its data.
@@ -35,7 +35,7 @@ def tap(
     """The values by path, and what the user should know about them."""
     __tracebackhide__ = True
     library = Library(graph, "tapped")
-    visits = places.locate(graph._program, ops)
+    visits = addresses.locate(graph._program, ops)
     arguments = Signature(library.concrete, graph._offer.name).flat_inputs(args, kwargs)
     taps = Taps(visits)
     notes = watching.run(library, taps.watches(), arguments)
@@ -57,11 +57,11 @@ class Taps:
         self._bytes = dict.fromkeys(self._visits, 0)
         self._total = 0
 
-    def watches(self) -> dict[Place, Watch]:
-        by_body: dict[Place, list[Visit]] = {}
+    def watches(self) -> dict[Address, Watch]:
+        by_body: dict[Address, list[Visit]] = {}
         for visit in self._visits.values():
-            by_body.setdefault(places.place_of_call(visit.call), []).append(visit)
-        return {place: self._watch(visits) for place, visits in by_body.items()}
+            by_body.setdefault(addresses.address_of_call(visit.call), []).append(visit)
+        return {address: self._watch(visits) for address, visits in by_body.items()}
 
     def _watch(self, visits: Sequence[Visit]) -> Watch:
         ports = [(visit.path, visit.node.tensorflow_name, array_ports(visit)) for visit in visits]

@@ -9,11 +9,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.tf._private import replay as private
-from graphlens.tf.replay import places
+from graphlens.tf.replay import addresses
+from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy, Replay
-from graphlens.tf.replay.original import Library, Step
-from graphlens.tf.replay.places import Place
+from graphlens.tf.replay.original import Library, OriginalOp
+from graphlens.tf_private import copies as private
 
 _COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
 _ADVANCES = re.compile(r"IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
@@ -30,7 +30,7 @@ class Watch(NamedTuple):
 
 def run(
     library: Library,
-    watches: Mapping[Place, Watch],
+    watches: Mapping[Address, Watch],
     arguments: Sequence[tf.Tensor],
     is_checked: bool = True,
 ) -> list[str]:
@@ -71,19 +71,21 @@ def run(
 class _Watcher(Replay):
     has_gradients = False
 
-    def __init__(self, library: Library, watches: Mapping[Place, Watch], is_checked: bool) -> None:
-        super().__init__(library, places.around(watches))
+    def __init__(
+        self, library: Library, watches: Mapping[Address, Watch], is_checked: bool
+    ) -> None:
+        super().__init__(library, addresses.around(watches))
         self._watches = watches
         self._is_checked = is_checked
         self.was_compiled = False
         self.advancing = ""
 
-    def make(self, copy: Copy, step: Step, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         node = step.node
         if _ADVANCES.fullmatch(node.op):
             self.advancing = node.op
         if is_threaded(node.op) and any(
-            place[:-1] == (*copy.place, node.name) for place in self.entered
+            address[:-1] == (*copy.address, node.name) for address in self.entered
         ):
             raise InputError(
                 f"The {node.op} '{node.name}' runs its function on several threads at once, so "
@@ -94,7 +96,7 @@ class _Watcher(Replay):
             step = step._replace(node=unchecked)
         return copy.make_op(step, inputs)
 
-    def adjust(self, attributes: Any, place: Place) -> None:
+    def adjust(self, attributes: Any, address: Address) -> None:
         if "parallel_iterations" in attributes:
             attributes["parallel_iterations"].i = 1
         for name in _COMPILING:
@@ -103,15 +105,17 @@ class _Watcher(Replay):
                 del attributes[name]
 
     def finish(self, copy: Copy) -> None:
-        if copy.place not in self.entered:
+        if copy.address not in self.entered:
             return
-        depth = len(copy.place)
-        inner = {p[depth] for p in self.entered if len(p) == depth + 2 and p[:depth] == copy.place}
+        depth = len(copy.address)
+        inner = {
+            p[depth] for p in self.entered if len(p) == depth + 2 and p[:depth] == copy.address
+        }
         reports = [op for name in inner for op in copy.ops[name]]
-        if watch := self._watches.get(copy.place):
+        if watch := self._watches.get(copy.address):
             with copy.graph.control_dependencies(reports):
                 reports = [private.call_back(watch.receive, watch.pick(copy.outputs))]
-        if copy.place[-1:] == ("cond",):
+        if copy.address[-1:] == ("cond",):
             # A loop runs only those ops of its condition that the result waits for.
             ((name, port),) = copy.original.results
             outputs = copy.outputs[name] = list(copy.outputs[name])

@@ -14,7 +14,15 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.tf import _private, tracing
+from graphlens.tf.subjects import tracing
+from graphlens.tf_private.functions import skip_autograph
+from graphlens.tf_private.wrappers import (
+    keras_build_shapes,
+    keras_input_name,
+    keras_input_structure,
+    tf_keras_call_spec,
+    unwrapped,
+)
 
 _STEPS = {"train_function": "train", "test_function": "test", "predict_function": "predict"}
 
@@ -65,7 +73,7 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
         return layer(*values[:count], **by_keyword, **options)
 
     # Or AutoGraph would rewrite the user's errors to blame this wrapper.
-    _private.skip_autograph(forward)
+    skip_autograph(forward)
     names = [*_parameter_names(layer, count), *inputs]
     if len(names) == 1 and args and _is_input(args[0]):
         given = _input_name(layer, args[0])
@@ -84,7 +92,7 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
             f"with {layer.input_dtype} failed. Pass example inputs: graphlens.show(model, x)."
         ) from error
     _options[concrete.graph] = options
-    _frozen[concrete.graph] = {id(_private.unwrapped(w)) for w in layer.non_trainable_weights}
+    _frozen[concrete.graph] = {id(unwrapped(w)) for w in layer.non_trainable_weights}
     return concrete
 
 
@@ -118,7 +126,7 @@ def _input_name(layer: Any, example: Any) -> str:
     """That of the spec, else that of the model's one `Input`."""
     if isinstance(example, tf.TensorSpec) and example.name:
         return str(example.name)
-    symbolic = tf.nest.flatten(_private.keras_input_structure(layer))
+    symbolic = tf.nest.flatten(keras_input_structure(layer))
     is_single = len(symbolic) == 1 and symbolic[0] is not None
     return (getattr(_named_spec(symbolic[0]), "name", None) or "") if is_single else ""
 
@@ -135,17 +143,17 @@ def _parameter_names(layer: Any, count: int) -> list[str]:
 
 def _known_inputs(layer: Any) -> tuple[Sequence[Any], dict[str, Any], bool]:
     """Specs for a call, and whether their dtypes are a guess."""
-    symbolic = _private.keras_input_structure(layer)
+    symbolic = keras_input_structure(layer)
     if symbolic is not None:
         return [tf.nest.map_structure(_named_spec, symbolic)], {}, False
-    saved = _private.tf_keras_call_spec(layer) if _is_layer_of("tf_keras", layer) else None
+    saved = tf_keras_call_spec(layer) if _is_layer_of("tf_keras", layer) else None
     if saved is not None:
         return saved[0], saved[1], False
     if (predicted := _predicted_inputs(layer)) is not None:
         return [predicted], {}, False
     if (symbolic := _symbolic_input(layer)) is not None:
         return [tf.nest.map_structure(_spec, symbolic)], {}, False
-    shapes = _private.keras_build_shapes(layer)
+    shapes = keras_build_shapes(layer)
     if layer.built and shapes:
         return [_shape_specs(shape, layer.input_dtype) for shape in shapes.values()], {}, True
     state = "does not know its input shape" if layer.built else "is not built"
@@ -191,7 +199,7 @@ def _spec(tensor: Any, name: str | None = None) -> tf.TypeSpec:
 
 
 def _named_spec(tensor: Any) -> tf.TypeSpec:
-    name = re.sub(r"[^A-Za-z0-9_]", "_", _private.keras_input_name(tensor)).strip("_")
+    name = re.sub(r"[^A-Za-z0-9_]", "_", keras_input_name(tensor)).strip("_")
     # A name that Keras made up says less than the parameter's.
     return _spec(tensor, None if re.fullmatch(r"(input(_layer)?(_\d+)?)?", name) else name)
 

@@ -11,14 +11,15 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.analysis import resources
-from graphlens.analysis.stored import StoredGraph
-from graphlens.model import Variable
-from graphlens.tf import _private
-from graphlens.tf._private import files as private
-from graphlens.tf.files.object_graph import checkpoint_key, variable_name
-from graphlens.tf.signatures import tensor_type
-from graphlens.tf.stored import store, store_graph
+from graphlens.files.object_graph import checkpoint_key, variable_name
+from graphlens.graphdef import resources
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.program.model import Variable
+from graphlens.program.offers import StoredGraph
+from graphlens.tf.capture.ledger import store, store_graph
+from graphlens.tf_private import MOVED
+from graphlens.tf_private import formats as private
+from graphlens.tf_private.graphs import variable_handles
 
 # An explorer asks for its graphs again after every cell.
 _named: weakref.WeakKeyDictionary[StoredGraph, dict[bool, StoredGraph]]
@@ -35,7 +36,7 @@ def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGra
     if has_model not in known:
         keys: dict[str, str] = {}
         variables: dict[str, Variable] = {}
-        with contextlib.suppress(*_private.MOVED):
+        with contextlib.suppress(*MOVED):
             inputs = [tensor.op.name for tensor in concrete.inputs]
             if is_wrapped:
                 given = zip(inputs, private.argument_keys(concrete), strict=False)
@@ -56,7 +57,7 @@ def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
         if isinstance(part, tf.Variable):
             name = variable_name(part.name.removesuffix(":0"), checkpoint_key(path))
             variable = Variable(name, tensor_type(part.dtype, part.shape))
-            yield from ((id(handle), variable) for handle in _private.variable_handles(part))
+            yield from ((id(handle), variable) for handle in variable_handles(part))
         elif (handle := private.resource_handle(part)) is not None:
             assets = (each for _, each in _parts(part) if isinstance(each, tf.saved_model.Asset))
             names = [Path(each.asset_path.numpy().decode(errors="replace")).name for each in assets]

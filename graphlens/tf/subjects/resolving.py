@@ -9,11 +9,15 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis import arguments
-from graphlens.analysis.stored import Offer, StoredGraph
 from graphlens.errors import InputError, UntraceableError
-from graphlens.tf import _private, graph_def, keras_models, loaded, signatures, tracing
-from graphlens.tf.stored import store, store_graph, store_trace
+from graphlens.graphdef import graph_def
+from graphlens.program.offers import Offer, StoredGraph
+from graphlens.tf.capture import trace_types
+from graphlens.tf.capture.ledger import store, store_graph, store_trace
+from graphlens.tf.subjects import keras_models, loaded, tracing
+from graphlens.tf_private import MOVED
+from graphlens.tf_private.functions import function_name
+from graphlens.traces import arguments
 
 _ACCEPTED = "a Keras model or layer, a tf.Module, a function, a tf.Graph or a GraphDef"
 _MOST_TRACES_OFFERED = 100
@@ -74,8 +78,8 @@ def _traced(
     name: str, concrete: Any, note: str = "", python_function: Any = None, owner: Any = None
 ) -> Subject:
     try:
-        signature = arguments.signature(signatures.arguments_of(concrete.function_type))
-    except _private.MOVED:
+        signature = arguments.signature(trace_types.arguments_of(concrete.function_type))
+    except MOVED:
         signature = ""
     graph = loaded.with_saved_names(store_trace(concrete, python_function), concrete, owner)
     offer = Offer(name, signature, graph, note)
@@ -187,4 +191,4 @@ def _functions(target: Any) -> Iterator[tuple[str, Any]]:
 def _name(function: Any) -> str:
     if tracing.is_concrete(function):
         return str(function.graph.name)
-    return _private.function_name(function).strip("<>")
+    return function_name(function).strip("<>")

@@ -10,10 +10,17 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.tf import _private
-from graphlens.tf._private.replay import share_parameters
-from graphlens.tf.hook import our_traces
-from graphlens.tf.stored import store_trace
+from graphlens.tf.capture.ledger import store_trace
+from graphlens.tf.recorder.hook import our_traces
+from graphlens.tf_private import MOVED
+from graphlens.tf_private.copies import share_parameters
+from graphlens.tf_private.functions import (
+    cached_traces,
+    concrete_function,
+    hand_over_variables,
+    matching_trace,
+    twin_of,
+)
 
 
 def is_tf_function(candidate: Any) -> bool:
@@ -28,8 +35,8 @@ def existing_traces(function: Any) -> list[Any]:
     if is_concrete(function):
         return [function]
     try:
-        return _private.cached_traces(function) if is_tf_function(function) else []
-    except _private.MOVED:
+        return cached_traces(function) if is_tf_function(function) else []
+    except MOVED:
         return []
 
 
@@ -55,17 +62,17 @@ def trace(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any])
             f"call: graphlens.show({name}, x, y) for {name}(x, y)."
         )
     if is_tf_function(function):
-        existing = _private.matching_trace(function, args, kwargs)
+        existing = matching_trace(function, args, kwargs)
         if existing is not None:
             return existing
-        twin = _private.twin(function)
+        twin = twin_of(function)
         share_parameters(function, twin)
     else:
         twin = tf.function(_named(function))
     with our_traces():
-        concrete = _private.concrete_function(twin, args, kwargs)
+        concrete = concrete_function(twin, args, kwargs)
     if is_tf_function(function):
-        _private.hand_over_variables(twin, function)
+        hand_over_variables(twin, function)
     store_trace(concrete, twin.python_function, dict(_bound(function, args, kwargs)))
     return concrete
 

@@ -1,7 +1,7 @@
 // Fetches the rest of a large graph when it is first needed.
 
-import { addPart } from "../packed.ts";
-import type { Graph, Part } from "../schema.ts";
+import { addPart } from "../protocol/packed.ts";
+import type { Graph, Part } from "../protocol/graph.ts";
 
 export class Parts {
   readonly #asked = new Map<Part, Promise<void>>();

@@ -1,6 +1,6 @@
 // A scrolling list that, once it is long, keeps only the rows near the view in the page.
 
-import { scrollTo } from "./dom.ts";
+import { scrollTo } from "./elements.ts";
 
 // A shorter list stays whole, so that the browser's own find reaches every row.
 const LONG = 300;

@@ -1,6 +1,6 @@
 // Lays out the children of one open box, given their sizes and ports.
 
-import { at } from "../schema.ts";
+import { at } from "../protocol/graph.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Curve, Point, Rect, Size } from "./geometry.ts";
 import { boundsOf, last, moved, sample, swoop } from "./geometry.ts";

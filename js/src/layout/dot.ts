@@ -1,6 +1,6 @@
 // Speaks Graphviz's language. It sees generated ids and measured sizes, never the user's names.
 
-import { at } from "../schema.ts";
+import { at } from "../protocol/graph.ts";
 import type { Point } from "./geometry.ts";
 import { boundsOf } from "./geometry.ts";
 import type { Problem, ProblemNode, Solution } from "./problem.ts";

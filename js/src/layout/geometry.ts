@@ -1,6 +1,6 @@
 // Points, rectangles and cubic Bézier paths. y grows downwards.
 
-import { at } from "../schema.ts";
+import { at } from "../protocol/graph.ts";
 
 export interface Point {
   x: number;

@@ -1,6 +1,6 @@
 // The text on a box, and the room that it needs.
 
-import type { Graph } from "../schema.ts";
+import type { Graph } from "../protocol/graph.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Size } from "./geometry.ts";
 

@@ -1,6 +1,6 @@
 // The picture's colours, light and dark. The panels' own are in app/style.css.
 
-import type { Change, Item } from "../schema.ts";
+import type { Change, Item } from "../protocol/graph.ts";
 
 export type Theme = "light" | "dark";
 

@@ -2,7 +2,7 @@
 
 import type { Curve, Point, Rect } from "../layout/geometry.ts";
 import { between, distance, last, sample } from "../layout/geometry.ts";
-import { at } from "../schema.ts";
+import { at } from "../protocol/graph.ts";
 
 const ARROW_LENGTH = 7;
 const ARROW_HALF_WIDTH = 3.2;

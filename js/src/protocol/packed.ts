@@ -1,7 +1,7 @@
 // Turns the tables that graphlens/view/tables.py writes into a graph, one part at a time.
 
-import type { Diagram, Edge, EdgeKind, Graph, Item, Level, Mode, Op, Row } from "./schema.ts";
-import { at, VERSION } from "./schema.ts";
+import type { Diagram, Edge, EdgeKind, Graph, Item, Level, Mode, Op, Row } from "./graph.ts";
+import { at, VERSION } from "./graph.ts";
 
 type PackedRow = [
   id: string,

@@ -1,6 +1,6 @@
 // Unpacks what Python compressed: graphs, and the viewer itself.
 
-import type { Viewer } from "./schema.ts";
+import type { Viewer } from "./graph.ts";
 
 export function gunzip(bytes: ArrayBufferView): Promise<string> {
   const stream = new Blob([bytes as BlobPart]).stream();

@@ -1,7 +1,7 @@
 // Finds ops and boxes by text, inside closed bodies too.
 
-import type { Diagram, Item, Level } from "../schema.ts";
-import { at } from "../schema.ts";
+import type { Diagram, Item, Level } from "../protocol/graph.ts";
+import { at } from "../protocol/graph.ts";
 import type { Box, Tree } from "./tree.ts";
 
 export const MOST_HITS = 5000;

@@ -1,7 +1,7 @@
 // The boxes of one graph. A function is stored once, so its boxes are made when it is opened.
 
-import type { Diagram, Edge, Graph, Item, Level, Mode, Row } from "../schema.ts";
-import { at, PATH_SEPARATOR } from "../schema.ts";
+import type { Diagram, Edge, Graph, Item, Level, Mode, Row } from "../protocol/graph.ts";
+import { at, PATH_SEPARATOR } from "../protocol/graph.ts";
 
 /** One level's boxes, at one place in the graph. */
 export interface Instance {

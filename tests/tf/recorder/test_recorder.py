@@ -11,9 +11,9 @@ import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 
 import graphlens
-from graphlens.analysis import recording as limits
-from graphlens.analysis import tally
-from graphlens.tf.stored import stored_graph_of
+from graphlens import recording as limits
+from graphlens.tf.capture.ledger import stored_graph_of
+from graphlens.traces import tally
 from tests import stories
 from tests.fresh_python import run_python
 

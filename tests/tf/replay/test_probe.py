@@ -8,12 +8,12 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.view import values
+from graphlens.view import probe_answers
 from tests import stories
 
 
 def ask(explorer, ask, **details):
-    answer = values.answer(explorer._probe, {"ask": ask, "port": 0, "slice": 0, **details})
+    answer = probe_answers.answer(explorer._probe, {"ask": ask, "port": 0, "slice": 0, **details})
     return json.loads(json.dumps(answer, allow_nan=False))
 
 

@@ -1,9 +1,9 @@
 // The bar above the picture, and the breadcrumbs and zoom buttons that float over it.
 
-import type { Catalog, Offer } from "../schema.ts";
-import type { Box } from "../visible/tree.ts";
-import { nameOf } from "../visible/tree.ts";
-import { button, fill, h } from "./dom.ts";
+import type { Catalog, Offer } from "../../protocol/graph.ts";
+import type { Box } from "../../visible/tree.ts";
+import { nameOf } from "../../visible/tree.ts";
+import { button, fill, h } from "../../dom/elements.ts";
 
 export interface ToolbarActions {
   choose(key: string): void;

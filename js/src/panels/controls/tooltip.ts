@@ -1,11 +1,11 @@
 // The note that follows the pointer.
 
-import type { Point } from "../layout/geometry.ts";
-import type { Hit } from "../plot/hit.ts";
-import { nameOf } from "../visible/tree.ts";
-import type { Wire } from "../visible/wires.ts";
-import { labelOf } from "../visible/wires.ts";
-import { fill, h } from "./dom.ts";
+import type { Point } from "../../layout/geometry.ts";
+import type { Hit } from "../../plot/hit.ts";
+import { nameOf } from "../../visible/tree.ts";
+import type { Wire } from "../../visible/wires.ts";
+import { labelOf } from "../../visible/wires.ts";
+import { fill, h } from "../../dom/elements.ts";
 
 const OFFSET = 14;
 

@@ -1,7 +1,7 @@
 // What the model file holds besides its graphs: signatures, variables, tables and assets.
 
-import type { FileContents } from "../schema.ts";
-import { h } from "./dom.ts";
+import type { FileContents } from "../../protocol/graph.ts";
+import { h } from "../../dom/elements.ts";
 
 const MOST_ROWS = 500;
 // A longer listing starts folded.

@@ -1,15 +1,15 @@
 // All that is known about the selected box.
 
-import { countOf } from "../layout/text.ts";
-import type { Palette } from "../plot/palette.ts";
-import { CATEGORY_NAMES } from "../plot/palette.ts";
-import type { Graph, Level, Row, Slot } from "../schema.ts";
-import { at } from "../schema.ts";
-import type { Box, Instance } from "../visible/tree.ts";
-import { nameOf } from "../visible/tree.ts";
-import { button, counted, fill, h } from "./dom.ts";
-import { ValuesPanel } from "./values.ts";
-import { codeFor } from "./values-code.ts";
+import { countOf } from "../../layout/text.ts";
+import type { Palette } from "../../plot/palette.ts";
+import { CATEGORY_NAMES } from "../../plot/palette.ts";
+import type { Graph, Level, Row, Slot } from "../../protocol/graph.ts";
+import { at } from "../../protocol/graph.ts";
+import type { Box, Instance } from "../../visible/tree.ts";
+import { nameOf } from "../../visible/tree.ts";
+import { button, counted, fill, h } from "../../dom/elements.ts";
+import { ValuesPanel } from "../values/values.ts";
+import { codeFor } from "../values/code.ts";
 
 export interface InspectorActions {
   reveal(id: string): void;

@@ -1,10 +1,10 @@
 // The ARIA tree that mirrors the picture, for keyboards and screen readers.
 
-import { at } from "../schema.ts";
-import type { Box, View } from "../visible/tree.ts";
-import { isOpen, nameOf, visibleBoxes } from "../visible/tree.ts";
-import { h } from "./dom.ts";
-import { VirtualList } from "./virtual-list.ts";
+import { at } from "../../protocol/graph.ts";
+import type { Box, View } from "../../visible/tree.ts";
+import { isOpen, nameOf, visibleBoxes } from "../../visible/tree.ts";
+import { h } from "../../dom/elements.ts";
+import { VirtualList } from "../../dom/virtual-list.ts";
 
 const ROW_HEIGHT = 20;
 

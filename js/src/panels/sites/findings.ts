@@ -1,7 +1,7 @@
 // Why a call site traced, what is wrong there, and the fix.
 
-import type { Finding, Site } from "../schema.ts";
-import { h } from "./dom.ts";
+import type { Finding, Site } from "../../protocol/graph.ts";
+import { h } from "../../dom/elements.ts";
 
 const TITLES: Record<string, string> = {
   retracing: "Retracing",

@@ -1,10 +1,10 @@
 // The call sites, each with its traces.
 
-import type { Catalog, Site, Trace } from "../schema.ts";
-import { at } from "../schema.ts";
-import { button, counted, h } from "./dom.ts";
+import type { Catalog, Site, Trace } from "../../protocol/graph.ts";
+import { at } from "../../protocol/graph.ts";
+import { button, counted, h } from "../../dom/elements.ts";
 import { explanation } from "./findings.ts";
-import { VirtualList } from "./virtual-list.ts";
+import { VirtualList } from "../../dom/virtual-list.ts";
 
 // A site with more traces than this starts folded.
 const MANY_TRACES = 5;

@@ -3,10 +3,10 @@
 import type { Data, Layout, PlotData, Shape } from "plotly.js";
 import Plotly from "plotly.js/lib/core";
 import heatmap from "plotly.js/lib/heatmap";
-import { FONT } from "../layout/text.ts";
-import type { Palette } from "../plot/palette.ts";
-import { fill, h } from "./dom.ts";
-import type { Figure, Values } from "./values-schema.ts";
+import { FONT } from "../../layout/text.ts";
+import type { Palette } from "../../plot/palette.ts";
+import { fill, h } from "../../dom/elements.ts";
+import type { Figure, Values } from "../../protocol/schema.ts";
 
 Plotly.register([heatmap]);
 

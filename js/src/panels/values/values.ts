@@ -1,12 +1,12 @@
 // Runs the graph on its example inputs, when asked: counts, the first NaN, and an op's values.
 
-import { setCounts } from "../layout/text.ts";
-import type { Palette } from "../plot/palette.ts";
-import type { Box } from "../visible/tree.ts";
-import { button, fill, h } from "./dom.ts";
-import type { InspectorActions } from "./inspector.ts";
-import { ValuesChart } from "./values-chart.ts";
-import type { Answers, NonFinite, Ran, Values } from "./values-schema.ts";
+import { setCounts } from "../../layout/text.ts";
+import type { Palette } from "../../plot/palette.ts";
+import type { Box } from "../../visible/tree.ts";
+import { button, fill, h } from "../../dom/elements.ts";
+import type { InspectorActions } from "../inspector/inspector.ts";
+import { ValuesChart } from "./chart.ts";
+import type { Answers, NonFinite, Ran, Values } from "../../protocol/schema.ts";
 
 interface Wanted {
   path: string;

@@ -1,0 +1,1 @@
+"""Every public function. None imports TensorFlow before it is needed."""

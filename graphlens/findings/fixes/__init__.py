@@ -1,0 +1,1 @@
+"""Works out how to mend what was found, in the user's own code."""

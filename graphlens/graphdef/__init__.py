@@ -1,0 +1,1 @@
+"""From TensorFlow's NodeDefs, live or in a file, to a `Program`."""

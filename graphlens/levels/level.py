@@ -1,0 +1,99 @@
+"""A level: the inside of an op, laid out flat. It is what opens in the picture."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from graphlens.levels import loop_inputs
+from graphlens.levels.tensors import Value, is_identity
+from graphlens.location import Source
+from graphlens.program.model import UNKNOWN_TYPE, Node, Ref
+from graphlens.program.repetition import StepPosition
+
+
+class Unrolled(NamedTuple):
+    section: str
+    repeats: int
+    # The Python loop that made it.
+    source: Source | None
+
+
+@dataclass(slots=True)
+class Row:
+    """An op, or one of the level's inputs and outputs. Refs are to rows of the same level."""
+
+    id: str
+    kind: Literal["op", "input", "output"]
+    values: list[Value]
+    node: Node | None = None
+    # The role of the body that it is in.
+    section: str = ""
+    inputs: Sequence[Ref] = ()
+    controls: Sequence[int] = ()
+    # The calling op's input or output that this row stands for.
+    port: int | None = None
+    is_dead: bool = False
+    has_effect: bool = False
+    inner: Level | None = None
+    position: StepPosition | None = None
+    # The values of an op's inputs.
+    incoming: Sequence[Value] = ()
+
+    @property
+    def is_plumbing(self) -> bool:
+        if not self.values or self.inner or not self.values[0].is_plumbing:
+            return False
+        return len(self.values) == 1 or all(each.is_plumbing for each in self.values)
+
+
+@dataclass(slots=True, eq=False)
+class Level:
+    caller: Node | None = None
+    rows: list[Row] = field(default_factory=list)
+    slots: list[loop_inputs.Slot] = field(default_factory=list)
+    # For each slot, the row that makes its next value.
+    updates: list[int] = field(default_factory=list)
+    results: dict[int, Value] = field(default_factory=dict)
+    used_outputs: frozenset[int] = frozenset()
+    # A loop's condition, a choice's predicate, or the name of a called function.
+    caption: str = ""
+    # In a `tf.Graph` any op may be the one that is fetched.
+    has_results: bool = True
+    # In a comparison, whether any op in it differs, at any depth.
+    has_changes: bool = False
+    runs: list[Unrolled] = field(default_factory=list)
+    # The short name of each weight, once a diagram has worked them out.
+    weight_names: dict[str, str] | None = None
+
+    def value(self, ref: Ref) -> Value:
+        try:
+            return self.rows[ref[0]].values[ref[1]]
+        except IndexError:
+            return Value(UNKNOWN_TYPE)
+
+    def origin(self, ref: Ref) -> Ref:
+        """Looks through Identity ops."""
+        while (row := self.rows[ref.node]).node and is_identity(row.node):
+            if ref.port >= len(row.inputs) or row.inputs[ref.port].node >= ref.node:
+                break
+            ref = row.inputs[ref.port]
+        return ref
+
+    def sole_call(self) -> int | None:
+        """The row of the call to which this function hands its inputs and outputs unchanged."""
+        work = [
+            index
+            for index, row in enumerate(self.rows)
+            if row.node and row.node.type not in ("Identity", "NoOp")
+        ]
+        if not self.caller or self.caller.kind != "call" or len(work) != 1:
+            return None
+        call = self.rows[work[0]]
+        outputs = [row for row in self.rows if row.kind == "output"]
+        is_straight = all(
+            self.origin(ref).node == port for port, ref in enumerate(call.inputs)
+        ) and all(self.origin(row.inputs[0]) == (work[0], row.port) for row in outputs)
+        is_call = call.inner and call.node and call.node.kind == "call"
+        return work[0] if is_call and is_straight else None

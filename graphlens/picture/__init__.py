@@ -1,0 +1,1 @@
+"""The boxes and edges of each level. `drawing` is the way in."""

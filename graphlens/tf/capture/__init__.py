@@ -1,0 +1,1 @@
+"""Copies a live graph, and keeps what is known of each function."""

@@ -1,0 +1,1 @@
+"""Passes dicts through TFLite by their keys."""

@@ -1,0 +1,1 @@
+"""From any object that `show` takes to its graphs."""

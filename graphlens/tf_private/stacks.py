@@ -1,0 +1,93 @@
+"""Python stacks as TensorFlow keeps them, and what its own frames in them mean."""
+
+from __future__ import annotations
+
+import re
+import sys
+import threading
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import NamedTuple
+
+import tensorflow as tf
+
+_HOUSEKEEPING = re.compile(r"tensorflow.python.(saved_model.save|checkpoint.|distribute.)")
+
+
+class Frame(NamedTuple):
+    file: str
+    line: int
+    function: str
+
+
+def current_stack() -> Iterator[Frame]:
+    """Innermost first, with AutoGraph's generated files mapped back to their source."""
+    from tensorflow.python.util import tf_stack
+
+    mappers = getattr(tf_stack, "_source_mapper_stacks", {})
+    if len(mappers.get(threading.get_ident(), ())) == 1:
+        # With nothing to map, Python's frames do, and those further out need never be read.
+        running: FrameType | None = sys._getframe(1)
+        while running:
+            yield Frame(running.f_code.co_filename, running.f_lineno, running.f_code.co_name)
+            running = running.f_back
+        return
+    stack = tf_stack.extract_stack()
+    for index in reversed(range(len(stack))):
+        frame = stack[index]
+        yield Frame(frame.filename, frame.lineno, frame.name)
+
+
+def pack_stacks(ops: Sequence[tf.Operation]) -> bytes:
+    """The stack of each op. Interning them in C++ is far faster than reading each frame.
+
+    `op.traceback` must not be kept: it points into the graph without owning it, and once the graph
+    is freed it makes a later, unrelated trace fail. A function's `graph_debug_info` is quicker, but
+    leaves out TensorFlow's own frames, which tell apart the ops that one line makes.
+    """
+    from tensorflow.python.util import _tf_stack
+
+    # Its Python subclass would parse the bytes, only for us to serialize them again.
+    builder = _tf_stack.GraphDebugInfoBuilder()
+    for index, op in enumerate(ops):
+        if (stack := op.traceback) is not None:
+            builder.AccumulateStackTrace("", str(index), stack)
+    return bytes(builder.Build())
+
+
+def unpack_stacks(packed: bytes, count: int) -> list[tuple[Frame, ...]]:
+    """Outermost frame first."""
+    from tensorflow.core.framework import graph_debug_info_pb2
+
+    info = graph_debug_info_pb2.GraphDebugInfo.FromString(packed)
+    files = list(info.files)
+    frames = {k: Frame(files[f.file_index], f.line, f.func) for k, f in info.frames_by_id.items()}
+    traces = {k: tuple(map(frames.__getitem__, t.frame_id)) for k, t in info.traces_by_id.items()}
+    expanded: list[tuple[Frame, ...]] = [()] * count
+    for name, key in info.name_to_trace_id.items():
+        expanded[int(name.partition("@")[0])] = traces[key]
+    return expanded
+
+
+def starts_function(frame: Frame) -> bool:
+    """Frames inside this one ran while a function or a body was being built."""
+    return frame.function == "func_graph_from_py_func"
+
+
+def builds_dataset_function(frame: Frame) -> bool:
+    return frame.file.endswith("structured_function.py")
+
+
+def does_housekeeping(frame: Frame) -> bool:
+    """Saving and distributing trace small functions of TensorFlow's, which no user can avoid."""
+    return bool(_HOUSEKEEPING.search(frame.file))
+
+
+def calls_function(frame: Frame) -> bool:
+    return frame.file.endswith("polymorphic_function.py")
+
+
+def autograph_frames(error: BaseException) -> list[tuple[str, int]]:
+    """Where an error was raised in converted code, innermost first."""
+    frames = getattr(getattr(error, "ag_error_metadata", None), "translated_stack", ())
+    return [(frame.filename, frame.lineno) for frame in frames]
