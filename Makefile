@@ -31,11 +31,13 @@ lint: .venv/.develop $(PACKAGES)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
 	$(BIN)/lint-imports --no-cache
+	$(BIN)/python scripts/schema.py --check
 	cd js && npm run --silent check
 
 format: .venv/.develop $(PACKAGES)
 	$(BIN)/ruff check --fix-only .
 	$(BIN)/ruff format .
+	$(BIN)/python scripts/schema.py
 	cd js && npm run --silent format
 
 build: $(VIEWER)

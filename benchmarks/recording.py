@@ -13,7 +13,7 @@ import graphlens
 from benchmarks import workloads
 from benchmarks.run import progress
 from benchmarks.tables import RATIO_HEADS, ratio_row, size, table
-from graphlens.recording import Recording
+from graphlens.recording import Journal
 from graphlens.tf.recorder import hook
 from graphlens.tf.recorder.switch import recorder
 from tests import stories
@@ -98,7 +98,7 @@ class _Retracer:
     """One function, traced for ever new shapes, in a recording of its own."""
 
     def __init__(self):
-        self.recording = Recording()
+        self.recording = Journal()
         self._function = tf.function(_tiny)
         self._traces = 0
 

@@ -5,7 +5,6 @@ from __future__ import annotations
 import argparse
 import builtins
 import contextlib
-import importlib
 import json
 import os
 import sys
@@ -19,9 +18,10 @@ from typing import NoReturn
 from graphlens import files
 from graphlens.api import opening, showing
 from graphlens.errors import InputError
-from graphlens.program.graph import Graph
+from graphlens.program.graph import Graph, subject_of
 from graphlens.program.model_file import Counts, NotAModel, refuse_choice
-from graphlens.recording import LoadedRecording
+from graphlens.recording import SavedJournal, journal_of
+from graphlens.tf.recorder.on_import import import_quietly
 from graphlens.traces import report
 from graphlens.view import export, file_summary, outline, summary
 from graphlens.view.catalog import Catalog
@@ -98,14 +98,14 @@ def _show(options: argparse.Namespace) -> int:
             f"'{models[0]}' is not a report, and only reports can be merged. Show it by itself."
         )
     if models:
-        _import_tensorflow_quietly()
+        import_quietly()
         graph = showing.load(models[0], options.tags, options.signature)
         assert isinstance(graph, Graph)
-        catalog = Catalog.of_graph(graph, lambda: None)
+        catalog = Catalog.of(subject_of(graph), lambda: None)
         text = outline.as_text(catalog)
     else:
         refuse_choice(paths[0], "report", options.tags, options.signature)
-        recording = LoadedRecording(report.merge([(path, report.read(path)) for path in paths]))
+        recording = SavedJournal(report.merge([(path, report.read(path)) for path in paths]))
         catalog = Catalog(None, list, lambda: recording)
         text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
     if options.html:
@@ -118,10 +118,10 @@ def _info(options: argparse.Namespace) -> int:
     found = files.sniff(options.path)
     if found.kind == "report":
         raise InputError(f"'{options.path}' is JSON, not a model. For a report use graphlens show.")
-    _import_tensorflow_quietly()
+    import_quietly()
     try:
         with opening.reading(found, options.path):
-            file = files.read(found, options.path)
+            file = files.read(found, options.path, opening.trace_model)
     except NotAModel:
         if options.json:
             # So that a script that surveys many files has a row for this one too.
@@ -130,19 +130,6 @@ def _info(options: argparse.Namespace) -> int:
     text = json.dumps(file_summary.as_json(file), indent=1)
     _print(text if options.json else file_summary.as_text(file))
     return 0
-
-
-def _import_tensorflow_quietly() -> None:
-    """Its native code writes notes on CPUs and GPUs to stderr, which is for our one message."""
-    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-    with open(os.devnull, "w") as nowhere:
-        kept = os.dup(2)
-        os.dup2(nowhere.fileno(), 2)
-        try:
-            importlib.import_module("tensorflow")
-        finally:
-            os.dup2(kept, 2)
-            os.close(kept)
 
 
 def _run(options: argparse.Namespace, arguments: list[str]) -> int:
@@ -163,15 +150,16 @@ def _run(options: argparse.Namespace, arguments: list[str]) -> int:
         export.page_path(report.for_this_task(page_path))
 
     process = os.getpid()
-    with showing.watch() as recording:
+    with showing.watch() as watched:
         status = _execute(script, source, [options.script, *arguments])
     if os.getpid() != process:
         return status  # A child that the script forked.
+    recording = journal_of(watched)
     # A live recording works its findings out anew each time they are asked for.
-    finished = LoadedRecording(recording._report())
+    finished = SavedJournal(recording.report())
     try:
         if report_path:
-            finished.save(report_path)
+            report.write_report(finished.report(), report_path)
         if page_path:
             _write_page(Catalog(None, list, lambda: recording), report.for_this_task(page_path))
     except (InputError, OSError) as error:
@@ -179,7 +167,7 @@ def _run(options: argparse.Namespace, arguments: list[str]) -> int:
         status = status or BAD_INPUT
     _print("", summary.headline(finished), summary.summary(finished))
     if options.max_traces is not None:
-        broken = recording._fault or summary.over_budget(recording, options.max_traces)
+        broken = summary.over_budget(recording, options.max_traces)
         if broken:
             print(f"graphlens: the trace budget is not met.\n{broken}", file=sys.stderr)
             status = status or BROKEN_BUDGET

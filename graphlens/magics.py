@@ -17,7 +17,7 @@ from IPython.display import display
 
 from graphlens.api import showing
 from graphlens.errors import InputError
-from graphlens.recording import Recording
+from graphlens.recording import Journal, Recording
 from graphlens.tf.recorder.switch import recorder
 
 if TYPE_CHECKING:
@@ -30,7 +30,7 @@ class GraphlensMagics(Magics):
 
     def __init__(self, shell: Any) -> None:
         super().__init__(shell)
-        self.recording = Recording()
+        self.journal = Journal()
         self._made_in_cell: list[Explorer] = []
 
     @no_var_expand
@@ -55,7 +55,9 @@ class GraphlensMagics(Magics):
                     f"To show one object, use %graphlens {line.strip()}"
                 )
             return self._run_and_show(cell)
-        args, kwargs = ((self.recording,), {}) if is_blank else self._evaluate(line, local_ns)
+        args, kwargs = (
+            ((Recording(self.journal),), {}) if is_blank else self._evaluate(line, local_ns)
+        )
         try:
             return self._keep(showing.show(*args, **kwargs))
         except InputError as error:
@@ -65,7 +67,9 @@ class GraphlensMagics(Magics):
         """IPython displays a value only on a cell's last line, but the magic works on any."""
         made, self._made_in_cell = self._made_in_cell, []
         for explorer in made:
-            if not explorer._was_displayed:
+            from graphlens.view.explorer import was_displayed
+
+            if not was_displayed(explorer):
                 display(explorer)
 
     def _keep(self, explorer: Explorer) -> Explorer:
@@ -115,14 +119,14 @@ def load(shell: Any) -> None:
     magics = GraphlensMagics(shell)
     shell.register_magics(magics)
     shell.events.register("post_run_cell", magics.display_the_rest)
-    recorder.start(magics.recording)
+    recorder.start(magics.journal)
 
 
 def unload(shell: Any) -> None:
     magics = shell.magics_manager.registry.pop(GraphlensMagics.__name__, None)
     if magics is None:
         return
-    recorder.stop(magics.recording)
+    recorder.stop(magics.journal)
     shell.events.unregister("post_run_cell", magics.display_the_rest)
     for by_name in shell.magics_manager.magics.values():
         by_name.pop("graphlens", None)

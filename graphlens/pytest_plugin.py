@@ -21,6 +21,7 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
         yield
         return
     from graphlens.api import showing
+    from graphlens.recording import journal_of
     from graphlens.view.summary import over_budget
 
     with showing.watch() as recording:
@@ -31,6 +32,6 @@ def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
     if len(given) != 1 or type(given[0]) is not int or given[0] < 0:
         problem = "max_traces takes one whole number, as in @pytest.mark.max_traces(1)."
     else:
-        problem = recording._fault or over_budget(recording, given[0])
+        problem = over_budget(journal_of(recording), given[0])
     if problem:
         outcome.force_exception(pytest.fail.Exception(problem, pytrace=False))

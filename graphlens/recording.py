@@ -13,10 +13,11 @@ from typing import Any
 
 from graphlens.findings import Evidence, collect, lasting
 from graphlens.program.offers import StoredGraph
-from graphlens.traces import report
 from graphlens.traces.baked_values import BakedValues
-from graphlens.traces.records import CallSite, Facts, Finding, Site, Trace
+from graphlens.traces.records import CallSite, FindingRecord, SiteRecord, TraceRecord
+from graphlens.traces.report import Report, current_task, write_report
 from graphlens.traces.tally import Tally, is_retrace
+from graphlens.traces.views import Finding, Site
 
 MOST_GRAPHS = 500
 MOST_OPS = 200_000
@@ -24,8 +25,8 @@ MOST_OPS = 200_000
 _MOST_FUNCTIONS = 1_000
 
 
-class Recording:
-    """What was traced while `graphlens.watch()` or the notebook extension was on."""
+class Journal:
+    """All that is known of the traces that were made while it was on."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
@@ -39,24 +40,24 @@ class Recording:
         self._ops = 0
         self._traces = 0
         # What was last found, and from what. The next trace drops it.
-        self._found: tuple[Evidence, list[Finding]] | None = None
+        self._found: tuple[Evidence, list[FindingRecord]] | None = None
         self._listeners: weakref.WeakKeyDictionary[Any, Callable[[Any], None]]
         self._listeners = weakref.WeakKeyDictionary()
-        self._fault = ""
+        # Why traces are not being counted, if they are not.
+        self.fault = ""
         self._started = time.perf_counter()
         # How long it ran, once it has ended.
-        self._seconds: float | None = None
+        self.seconds: float | None = None
 
     @property
-    def sites(self) -> list[Site]:
-        """Each call site so far, the one that cost most time first."""
+    def sites(self) -> list[SiteRecord]:
+        """The one that cost most time first."""
         with self._lock:
             sites = [tally.site() for tally in self._tallies.values()]
         return sorted(sites, key=lambda site: -site.seconds)
 
     @property
-    def findings(self) -> list[Finding]:
-        """What is wrong, each with a fix. Stale values are checked now, against their variables."""
+    def findings(self) -> list[FindingRecord]:
         with self._lock:
             found, traces = self._found, self._traces
             evidence = found[0] if found else self._evidence()
@@ -68,39 +69,30 @@ class Recording:
                     self._found = found
         return collect(*found)
 
-    def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
-        return report.write(self._report(), path)
-
-    def __repr__(self) -> str:
-        sites = self.sites
-        return f"<Recording: {sum(site.traces for site in sites)} traces at {len(sites)} sites>"
-
-    def _report(self) -> report.Report:
-        return report.Report(self.sites, self.findings, self._seconds, report.current_task())
+    def report(self) -> Report:
+        return Report(self.sites, self.findings, self.seconds, current_task())
 
     def _evidence(self) -> Evidence:
         with self._lock:
             sites = {key: tally.site() for key, tally in self._tallies.items()}
             return Evidence(
-                sites=[(sites[key], tally.worst_run) for key, tally in self._tallies.items()],
+                sites=list(sites.values()),
                 shared={
                     function: [(sites[key], count) for key, count in counts.items()]
                     for function, counts in self._functions.items()
                     if len(counts) > 1
                 },
                 baked=[(sites[key], values) for key, values in self._baked.values()],
-                graphs=self._graphs(),
+                graphs=self.graphs(),
             )
 
-    def _end(self) -> None:
-        self._seconds = time.perf_counter() - self._started
+    def end(self) -> None:
+        self.seconds = time.perf_counter() - self._started
 
-    def _add(
+    def add(
         self,
         site: CallSite,
-        trace: Trace,
-        facts: Facts,
+        trace: TraceRecord,
         graph: StoredGraph | None,
         baked: BakedValues | None,
     ) -> None:
@@ -108,15 +100,15 @@ class Recording:
             self._traces += 1
             self._found = None
             tally = self._tallies.get(site) or self._tallies.setdefault(site, Tally(site))
-            added = tally.add(trace, facts)
+            added = tally.add(trace)
             if graph:
                 self._keep(graph, is_first=added.number == 1)
-            if trace.cause == "first" or is_retrace(trace.cause, facts):
-                counts = self._functions.pop(facts.function_id, None) or collections.Counter()
+            if trace.cause == "first" or is_retrace(trace):
+                counts = self._functions.pop(trace.function_id, None) or collections.Counter()
                 counts[site] += 1
-                self._functions[facts.function_id] = counts
+                self._functions[trace.function_id] = counts
             if baked:
-                self._baked.setdefault(facts.function_id, (site, baked))
+                self._baked.setdefault(trace.function_id, (site, baked))
             for recent in (self._functions, self._baked):
                 if len(recent) > _MOST_FUNCTIONS:
                     del recent[next(iter(recent))]
@@ -134,32 +126,61 @@ class Recording:
         (self._first_graphs if is_first else self._later_graphs)[graph.key] = graph, size
         self._ops += size
 
-    def _graphs(self) -> dict[str, StoredGraph]:
+    def graphs(self) -> dict[str, StoredGraph]:
         with self._lock:
             kept = self._first_graphs | self._later_graphs
         return {key: graph for key, (graph, _) in kept.items()}
 
-    def _listen(self, listener: Any, notify: Callable[[Any], None]) -> None:
+    def listen(self, listener: Any, notify: Callable[[Any], None]) -> None:
         """Calls `notify(listener)` after each trace, for as long as the listener lives."""
         with self._lock:
             self._listeners[listener] = notify
 
 
-class LoadedRecording(Recording):
+class SavedJournal(Journal):
     """A recording that was read from reports. It has counts and findings, and no graphs."""
 
-    def __init__(self, stored: report.Report) -> None:
+    def __init__(self, stored: Report) -> None:
         super().__init__()
         self._stored = stored
-        self._seconds = stored.seconds
+        self.seconds = stored.seconds
 
     @property
-    def sites(self) -> list[Site]:
+    def sites(self) -> list[SiteRecord]:
         return list(self._stored.sites)
 
     @property
-    def findings(self) -> list[Finding]:
+    def findings(self) -> list[FindingRecord]:
         return list(self._stored.findings)
 
-    def _report(self) -> report.Report:
+    def report(self) -> Report:
         return self._stored
+
+
+class Recording:
+    """What was traced while `graphlens.watch()` or the notebook extension was on."""
+
+    def __init__(self, journal: Journal | None = None) -> None:
+        self._journal = journal or Journal()
+
+    @property
+    def sites(self) -> list[Site]:
+        """Each call site so far, the one that cost most time first."""
+        return [site.view for site in self._journal.sites]
+
+    @property
+    def findings(self) -> list[Finding]:
+        """What is wrong, each with a fix. Stale values are checked now, against their variables."""
+        return [finding.view for finding in self._journal.findings]
+
+    def save(self, path: str | os.PathLike[str]) -> Path:
+        """Writes a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
+        return write_report(self._journal.report(), path)
+
+    def __repr__(self) -> str:
+        sites = self._journal.sites
+        return f"<Recording: {sum(site.traces for site in sites)} traces at {len(sites)} sites>"
+
+
+def journal_of(recording: Recording) -> Journal:
+    return recording._journal  # noqa: SLF001

@@ -1,8 +1,6 @@
 """Small pieces that messages share."""
 
-from collections.abc import Iterable
-
-_MOST_NAMED = 6
+from collections.abc import Iterable, Sequence
 
 
 def code(*lines: str) -> str:
@@ -10,10 +8,18 @@ def code(*lines: str) -> str:
     return "".join(f"\n    {line}" for each in lines for line in each.splitlines())
 
 
-def named(names: Iterable[str]) -> str:
+def and_more(rest: int) -> list[str]:
+    """The last entry of a list that leaves so many out."""
+    return [f"and {rest:,} more"] if rest > 0 else []
+
+
+def named(names: Iterable[str], most: int = 6) -> str:
     distinct = list(dict.fromkeys(names))
-    rest = len(distinct) - _MOST_NAMED
-    return ", ".join(distinct[:_MOST_NAMED]) + (f" and {rest} more" if rest > 0 else "")
+    return " ".join([", ".join(distinct[:most]), *and_more(len(distinct) - most)])
+
+
+def first_lines(lines: Sequence[str], most: int, indent: str = "") -> list[str]:
+    return [*lines[:most], *(f"{indent}… {each}" for each in and_more(len(lines) - most))]
 
 
 def counted(count: int, noun: str) -> str:

@@ -5,7 +5,8 @@ import json
 
 import graphlens
 from graphlens.levels.building import levels_of
-from graphlens.picture import folding
+from graphlens.picture.drawing import draw
+from graphlens.program.graph import subject_of
 from graphlens.view.payload import pack
 
 
@@ -15,7 +16,7 @@ def levels(obj, *args):
 
 def texts(obj):
     """What the page is sent."""
-    packed = pack(graphlens.trace(obj)._offer.graph)
+    packed = pack(subject_of(graphlens.trace(obj)).offer.graph)
     return [gzip.decompress(part).decode() for part in packed.parts().values()]
 
 
@@ -38,7 +39,7 @@ def lines(level, parent=None):
     """The first line of each box."""
     return [
         " ".join(filter(None, (item.title, item.assigned and "=", item.label, item.detail)))
-        for item in folding.folded(level).items
+        for item in draw(level, "folded").items
         if parent is None or item.parent == parent
     ]
 

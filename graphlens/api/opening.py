@@ -5,14 +5,15 @@ from __future__ import annotations
 import os
 from collections.abc import Iterable
 from contextlib import AbstractContextManager
+from typing import Any
 
 from graphlens import files
 from graphlens.errors import InputError
 from graphlens.program.graph import Graph
-from graphlens.program.model_file import refuse_choice
+from graphlens.program.model_file import Subject, refuse_choice
 from graphlens.program.offers import without_collection
 from graphlens.progress import progress
-from graphlens.recording import LoadedRecording, Recording
+from graphlens.recording import Recording, SavedJournal
 from graphlens.traces import report
 
 Tags = str | Iterable[str] | None
@@ -32,11 +33,16 @@ def load(path: str | os.PathLike[str], tags: Tags, signature: str | None) -> Gra
     found = files.sniff(name)
     if found.kind == "report":
         refuse_choice(name, "report", tags, signature)
-        return LoadedRecording(report.read(path))
+        return Recording(SavedJournal(report.read(path)))
     with reading(found, name), without_collection():
-        file = files.read(found, name)
-        contents = file.open(wanted, signature)
-        return Graph(contents.first, contents.live, (file, contents.offers))
+        file = files.read(found, name, trace_model)
+        return Graph(file.open(wanted, signature)._replace(file=file))
+
+
+def trace_model(model: Any) -> Subject:
+    from graphlens.tf.subjects import resolving
+
+    return resolving.resolve(model, (), {})
 
 
 def reading(found: files.Sniffed, name: str) -> AbstractContextManager[None]:

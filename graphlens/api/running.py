@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphlens.errors import InputError, optional
-from graphlens.program.graph import Graph, Op
+from graphlens.program.graph import Graph, Op, subject_of
+from graphlens.program.model_file import Subject
 from graphlens.program.probe import Probe
 
 _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
@@ -28,11 +29,11 @@ def tap(
         **kwargs: Likewise, by keyword.
     """
     __tracebackhide__ = True
-    _require_graph("tap", graph)
+    subject = _subject("tap", graph)
     from graphlens.tf.replay import tapping
 
     chosen = ops if isinstance(ops, Iterable) and not isinstance(ops, str) else [ops]
-    values, notes = tapping.tap(graph, chosen, args, kwargs)
+    values, notes = tapping.tap(subject, chosen, args, kwargs)
     for note in notes:
         warnings.warn(f"graphlens: {note}", RuntimeWarning, stacklevel=2)
     return values
@@ -50,10 +51,10 @@ def edit(graph: Graph, after: _Edits | None = None, replace: _Edits | None = Non
         replace: For each op, a function from the op's inputs to its output.
     """
     __tracebackhide__ = True
-    _require_graph("edit", graph)
+    subject = _subject("edit", graph)
     from graphlens.tf.replay import module
 
-    return module.edit(graph, after, replace)
+    return module.edit(subject, after, replace)
 
 
 def spec_like(value: Any) -> Any:
@@ -82,18 +83,19 @@ def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[
     return runner.Runner(interpreter, key)
 
 
-def probe_of(graph: Graph, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
+def probe_of(subject: Subject, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
     """None unless the example inputs are real values."""
     from graphlens.tf.replay import probing
 
     with optional("Running the example inputs"):
-        return probing.probe_of(graph, args, kwargs)
+        return probing.probe_of(subject, args, kwargs)
     return None
 
 
-def _require_graph(function: str, graph: Any) -> None:
+def _subject(function: str, graph: Any) -> Subject:
     if not isinstance(graph, Graph):
         raise InputError(
             f"{function}() takes a Graph first, not a {type(graph).__name__}. "
             "Get one with graph = graphlens.trace(model)."
         )
+    return subject_of(graph)

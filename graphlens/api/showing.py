@@ -9,12 +9,13 @@ from typing import TYPE_CHECKING, Any
 
 from graphlens.api import opening, running
 from graphlens.errors import InputError
-from graphlens.program.graph import Graph
+from graphlens.program.graph import Graph, subject_of
+from graphlens.program.model_file import Subject
 from graphlens.progress import progress
-from graphlens.recording import Recording
+from graphlens.recording import Journal, Recording, journal_of
 from graphlens.tf.recorder.switch import recorder
 from graphlens.view.catalog import Catalog
-from graphlens.view.diff import Diff
+from graphlens.view.diff import Diff, catalog_of
 
 if TYPE_CHECKING:
     from graphlens.view.explorer import Explorer
@@ -37,20 +38,20 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         obj = _load_path(obj, args, kwargs)
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
-        return Explorer(Catalog.of_graph(obj, _widest_recording))
+        return Explorer(Catalog.of(subject_of(obj), _widest_recording))
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
-        return Explorer(Catalog(obj._offer, list, _widest_recording))
+        return Explorer(catalog_of(obj))
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
         with progress("reading the traces"):
-            return Explorer(Catalog(None, list, lambda: obj))
+            return Explorer(Catalog(None, list, lambda: journal_of(obj)))
     from graphlens.tf.subjects import resolving
 
     subject = resolving.resolve(obj, args, kwargs)
     with progress(f"drawing {subject.offer.name}"):
         catalog = Catalog(subject.offer, resolving.other_offers(obj), _widest_recording)
-        return Explorer(catalog, running.probe_of(Graph(*subject), args, kwargs))
+        return Explorer(catalog, running.probe_of(subject, args, kwargs))
 
 
 def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
@@ -68,26 +69,26 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
         return obj
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
-        offer = Catalog(None, list, lambda: obj).first()
+        offer = Catalog(None, list, lambda: journal_of(obj)).first()
         if offer is None:
             raise InputError(
                 "This Recording holds no graph. Call a tf.function in a graphlens.watch() block."
             )
-        return Graph(offer)
+        return Graph(Subject(offer))
     from graphlens.tf.subjects import resolving
 
-    return Graph(*resolving.resolve(obj, args, kwargs))
+    return Graph(resolving.resolve(obj, args, kwargs))
 
 
 @contextlib.contextmanager
 def watch() -> Iterator[Recording]:
     """Records every trace, on any thread, until the block ends. Blocks may nest."""
-    recording = Recording()
-    recorder.start(recording)
+    journal = Journal()
+    recorder.start(journal)
     try:
-        yield recording
+        yield Recording(journal)
     finally:
-        recorder.stop(recording)
+        recorder.stop(journal)
 
 
 def load(
@@ -110,7 +111,7 @@ def diff(a: Any, b: Any) -> Diff:
     Each of `a` and `b` is a `Graph`, or anything that `trace` takes without example inputs.
     """
     __tracebackhide__ = True
-    return Diff(trace(a)._offer, trace(b)._offer, _widest_recording)
+    return Diff(subject_of(trace(a)).offer, subject_of(trace(b)).offer, _widest_recording)
 
 
 def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph | Recording:
@@ -124,7 +125,7 @@ def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Grap
     return load(path, tags, signature)
 
 
-def _widest_recording() -> Recording | None:
+def _widest_recording() -> Journal | None:
     return next(iter(recorder.active), None)
 
 

@@ -15,7 +15,7 @@ from graphlens.wording import counted
 _DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs")
 # What an op passes to its bodies and back, where a difference shows on the op that makes it.
 _PASSED = ("T", "Tin", "Tout")
-_CUSTOM_GRADIENT = '"CustomGradient-'
+_CUSTOM_GRADIENT = "CustomGradient-"
 
 
 @dataclass(slots=True)
@@ -53,7 +53,7 @@ class Comparison:
             return "Same graph."
         if self.is_only_constants:
             if len(self.changes) == 1:
-                return f"Same graph, only the constant differs: {self.changes[0][0].text}."
+                return f"Same graph, only the constant differs: {self.changes[0][0]}."
             return f"Same graph, only {len(self.changes)} constants differ."
         if self._has_only("constant", "shape", "dtype", "weight"):
             aspects = dict.fromkeys(f"{change.aspect}s" for change, _ in self.changes)
@@ -222,29 +222,27 @@ def _arguments(function: Function) -> list[int]:
 
 
 def _change(old: Node, new: Node, old_of: dict[int, int], kept: Container[int]) -> Change | None:
-    if old.fingerprint != new.fingerprint:
-        is_seen = old.constant != new.constant
-        text = f"{old.constant} -> {new.constant}" if is_seen else f"other values in {new.constant}"
-        return Change("changed", "constant", text)
+    if old.checksum != new.checksum:
+        return Change(
+            "changed", "constant", old.constant or old.output(0), new.constant or new.output(0)
+        )
     types = [(a, b) for a, b in zip(old.outputs, new.outputs, strict=False) if a != b]
-    retyped = [(a, b) for a, b in types if a.dtype != b.dtype]
-    if retyped:
-        return Change("changed", "dtype", "{} -> {}".format(*retyped[0]))
-    before, after = dict(old.attributes), dict(new.attributes)
+    if retyped := [(a, b) for a, b in types if a.dtype != b.dtype]:
+        return Change("changed", "dtype", *retyped[0])
+    before, after = ({each.name: each for each in node.attributes} for node in (old, new))
     for name in before | after:
-        if new.bodies and name in _PASSED:
+        if before.get(name) == after.get(name) or name in _DERIVED + _PASSED * bool(new.bodies):
             continue
-        # An attribute that lists the inputs' dtypes changes along with them.
-        is_typing = name.startswith(("T", "Src", "Dst")) or name.endswith("type")
         # Each trace registers its custom gradients under new numbers.
-        is_custom = all(_CUSTOM_GRADIENT in each.get(name, "") for each in (before, after))
-        if before.get(name) != after.get(name) and name not in _DERIVED and not is_custom:
-            text = f"{name}: {before.get(name, 'unset')} -> {after.get(name, 'unset')}"
-            return Change("changed", "dtype" if is_typing else "attribute", text)
+        if not all(node.text_attribute(name).startswith(_CUSTOM_GRADIENT) for node in (old, new)):
+            # An attribute that lists the inputs' dtypes changes along with them.
+            is_typing = name.startswith(("T", "Src", "Dst")) or name.endswith("type")
+            values = before.get(name), after.get(name)
+            return Change("changed", "dtype" if is_typing else "attribute", *values, name)
     for position, (a, b) in enumerate(zip(old.inputs, new.inputs, strict=False)):
         # An op after an added or a removed one is itself the same.
         if b.node in old_of and (old_of[b.node], b.port) != a and a.node in kept:
-            return Change("changed", "input", f"input {position} comes from another op")
+            return Change("changed", "input", subject=str(position))
     if old.variable and new.variable and old.variable.type != new.variable.type:
-        return Change("changed", "weight", f"{old.variable.type} -> {new.variable.type}")
-    return Change("changed", "shape", "{} -> {}".format(*types[0])) if types else None
+        return Change("changed", "weight", old.variable.type, new.variable.type)
+    return Change("changed", "shape", *types[0]) if types else None

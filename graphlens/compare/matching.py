@@ -47,7 +47,7 @@ def _is_spliced(plain: Function, spliced: Function) -> bool:
         other = known.get(node.name)
         if other is None:
             continue
-        if (_family(node), node.fingerprint) != (_family(other), other.fingerprint):
+        if (_family(node), node.checksum) != (_family(other), other.checksum):
             return False
         for old, new in zip(other.inputs, node.inputs, strict=False):
             name = spliced.nodes[new.node].name
@@ -115,7 +115,7 @@ class _Matcher:
         pairs = list(zip(one.inputs, other.inputs, strict=False))
         wrong = abs(len(one.inputs) - len(other.inputs)) + sum(not self._agree(*p) for p in pairs)
         same_leaves = all(
-            self._old[a.node].fingerprint == self._new[b.node].fingerprint for a, b in pairs
+            self._old[a.node].checksum == self._new[b.node].checksum for a, b in pairs
         )
         same_name = one.name.rpartition("/")[2] == other.name.rpartition("/")[2]
         return -wrong, one.attributes == other.attributes, same_leaves, same_name, -old

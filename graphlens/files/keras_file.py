@@ -12,7 +12,7 @@ import tempfile
 import warnings
 import zipfile
 import zlib
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -20,14 +20,14 @@ from graphlens import isolation
 from graphlens.errors import InputError
 from graphlens.files import keras_config
 from graphlens.program import model_file
-from graphlens.program.model_file import Contents, Counts, Listing, ModelFile, NotAModel
+from graphlens.program.model_file import Counts, Listing, ModelFile, NotAModel, Subject
 
 _LARGEST_CONFIG = 64 << 20
 _SECONDS_FOR_HDF5 = 20
 _BYTES_A_SECOND = 10 << 20
 
 
-def read(path: Path, name: str, is_hdf5: bool) -> ModelFile:
+def read(path: Path, name: str, is_hdf5: bool, trace: Callable[[Any], Subject]) -> ModelFile:
     version, text = _hdf5_config(path, name) if is_hdf5 else _archive_config(path, name)
     try:
         config = json.loads(text)
@@ -36,8 +36,7 @@ def read(path: Path, name: str, is_hdf5: bool) -> ModelFile:
     package = "tf_keras" if version.startswith(("1.", "2.")) else "keras"
     description = f"Keras {version[:1]} model{' in HDF5' if is_hdf5 else ''}"
 
-    def open_file(tags: frozenset[str] | None, signature: str | None) -> Contents:
-        from graphlens.tf.subjects import resolving
+    def open_file(tags: frozenset[str] | None, signature: str | None) -> Subject:
 
         model_file.refuse_choice(name, description, tags, signature)
         library = _library(package, name)
@@ -51,7 +50,7 @@ def read(path: Path, name: str, is_hdf5: bool) -> ModelFile:
         try:
             with _leaving_no_trace(), _under_suffix(path, is_hdf5) as readable:
                 model = library.saving.load_model(readable, compile=False, safe_mode=True)
-                subject = resolving.resolve(model, (), {})
+                subject = trace(model)
         except InputError as error:
             raise InputError(f"{error} To get the model: {load_it}).") from None
         except Exception as error:
@@ -60,7 +59,7 @@ def read(path: Path, name: str, is_hdf5: bool) -> ModelFile:
                 f"Keras cannot load '{name}' ({type(error).__name__}: {cause}). It may be damaged, "
                 f"or of another Keras version. If {load_it}) works for you, pass that model."
             ) from None
-        return Contents(subject.offer, [subject.offer], subject.live)
+        return subject._replace(offers=[subject.offer])
 
     listings = [Listing("Layers", rows)] if (rows := keras_config.layers(config)) else []
     format_name = "keras_h5" if is_hdf5 else "keras"

@@ -12,7 +12,7 @@ from graphlens.errors import InputError
 from graphlens.files.lite_subgraph import LiteModel, text_of
 from graphlens.program import model_file, nesting
 from graphlens.program.model import Program
-from graphlens.program.model_file import Contents, Counts, Listing, ModelFile, choices
+from graphlens.program.model_file import Counts, Listing, ModelFile, Subject, choices
 from graphlens.program.offers import Offer, StoredGraph
 from graphlens.tf_private import formats as private
 
@@ -54,11 +54,11 @@ def read(path: Path, name: str) -> ModelFile:
         for e, t in zip(entries, texts, strict=True)
     ]
 
-    def open_file(tags: frozenset[str] | None, signature: str | None) -> Contents:
+    def open_file(tags: frozenset[str] | None, signature: str | None) -> Subject:
         model_file.refuse_choice(name, _DESCRIPTION, tags, None)
         for offer in offers:
             if signature in (None, offer.name):
-                return Contents(offer, offers)
+                return Subject(offer, offers=offers)
         names = choices([offer.name for offer in offers])
         raise InputError(f"'{name}' has no signature '{signature}'. Pass one of: {names}.")
 

@@ -12,29 +12,29 @@ from typing import Any
 
 import numpy as np
 
+from graphlens.program import families
+from graphlens.program.constants import (
+    MOST_ELEMENTS,
+    Attribute,
+    Constant,
+    TensorType,
+    attribute_of,
+    cut_short,
+)
+from graphlens.program.families import BodyKind
 from graphlens.program.model import (
-    MISSING_FUNCTION,
     PATH_SEPARATOR,
     Body,
-    BodyKind,
     Function,
     LoopSyntax,
     Node,
     Program,
     Ref,
-    TensorType,
     Variable,
 )
 from graphlens.program.order import producers_first
 
-_KINDS: dict[str, BodyKind] = {
-    **dict.fromkeys(("WHILE", "STABLEHLO_WHILE"), "loop"),
-    **dict.fromkeys(("IF", "STABLEHLO_CASE"), "choice"),
-    **dict.fromkeys(("CALL", "STABLEHLO_COMPOSITE"), "call"),
-}
 _ROLE_ORDER = {"cond": 0, "then": 0}
-_MOST_ELEMENTS = 8
-_LONGEST_ATTRIBUTE = 200
 # Options that hold a number of one of the schema's enumerations.
 _ENUMERATIONS = {
     "fusedActivationFunction": "ActivationFunctionType",
@@ -70,7 +70,7 @@ class LiteModel:
         return text_of(code.customCode) or builtin
 
     def kind_of(self, op: Any) -> BodyKind:
-        return _KINDS.get(self.op_type(op), "function")
+        return families.body_kind(self.op_type(op))
 
     def type_of(self, tensor: Any) -> TensorType:
         dtype = self._enumerations["TensorType"].get(tensor.type, "unknown").lower()
@@ -92,16 +92,15 @@ class LiteModel:
                 found.append(("body" if self.kind_of(op) == "call" else role, int(value)))
         return sorted(found, key=lambda each: _ROLE_ORDER.get(each[0], 1))
 
-    def attributes_of(self, op: Any) -> tuple[tuple[str, str], ...]:
+    def attributes_of(self, op: Any) -> tuple[Attribute, ...]:
         described = []
         for name, value in self.options_of(op).items():
             if "ubgraph" in name or value is None or name.endswith("Attributes"):
                 continue
             if name in _ENUMERATIONS and isinstance(value, int):
                 value = self._enumerations[_ENUMERATIONS[name]].get(value, value)
-            text = str(value[:40].tolist()) if isinstance(value, np.ndarray) else value
-            text = text_of(text) if isinstance(text, bytes) else str(text)
-            described.append((re.sub("([A-Z])", r"_\1", name).lower(), text[:_LONGEST_ATTRIBUTE]))
+            value = value.tolist() if isinstance(value, np.ndarray) else value
+            described.append(attribute_of(re.sub("([A-Z])", r"_\1", name).lower(), value))
         return tuple(described)
 
     def program(self, entry: int, inputs: Mapping[int, str], outputs: Mapping[int, str]) -> Program:
@@ -161,10 +160,11 @@ class _Subgraph:
         # An input that the op can do without is -1.
         inputs = tuple(self._producer(each) for each in _numbers(op.inputs) if each >= 0)
         name = self._tensor_name(outputs[:1])
-        shared = dict(attributes).get("shared_name") if op_type == "VAR_HANDLE" else None
+        is_variable = op_type in families.VARIABLES
+        shared = text_of(model.options_of(op).get("sharedName")) if is_variable else ""
         kind, bodies = model.kind_of(op), model.bodies_of(op)
-        if missing := [n for _, n in bodies if not 0 <= n < len(model.subgraphs)]:
-            attributes, bodies = (*attributes, (MISSING_FUNCTION, f"subgraph {missing[0]}")), []
+        if missing := [f"subgraph {n}" for _, n in bodies if not 0 <= n < len(model.subgraphs)]:
+            bodies = []
         ends = [
             (_numbers(s.inputs), _numbers(s.outputs))
             for s in (model.subgraphs[n] for _, n in bodies)
@@ -182,6 +182,7 @@ class _Subgraph:
             variable=Variable(shared, TensorType("resource", ())) if shared else None,
             # TFLite runs every op, whether its output is read or not.
             has_effect=not read.intersection(outputs),
+            missing_functions=", ".join(missing),
             kind=kind if bodies else None,
             bodies=tuple(
                 Body(
@@ -214,11 +215,11 @@ class _Subgraph:
         count = math.prod(size or 1 for size in held.shape or ())
         scales = tensor.quantization and tensor.quantization.scale
         is_plain = held.dtype in ("int32", "int64", "bool") and scales is None
-        text = None
-        if data is not None and count <= (_MOST_ELEMENTS if is_plain else 1):
-            text = _elements(data, held)
+        constant, checksum = None, 0 if data is None else zlib.crc32(data)
+        if data is not None and count <= (MOST_ELEMENTS if is_plain else 1):
+            constant = _elements(data, held)
         elif data is not None and not data.any():
-            text = "zeros"
+            constant = Constant(held, fill=0)
         weight = re.sub(r"/ReadVariableOp\d*(/resource)?$", "", name)
         if re.fullmatch(r"((arith|std)\.constant|tfl\.pseudo_q?const)\d*", weight):
             weight = re.sub(r"\D+", "weights ", weight).strip()
@@ -227,10 +228,10 @@ class _Subgraph:
             text_of(tensor.name),
             "Const",
             outputs=(held,),
-            attributes=(("value", text),) if text else (),
-            constant=text,
-            fingerprint=0 if data is None else zlib.crc32(data),
-            variable=None if text else Variable(weight, held),
+            attributes=(Attribute("value", constant, checksum),) if constant else (),
+            constant=constant,
+            checksum=checksum,
+            variable=None if constant else Variable(weight, held),
         )
 
     def _type(self, tensor: int) -> TensorType:
@@ -250,10 +251,8 @@ class _Subgraph:
         return unique
 
 
-def _elements(data: Any, held: TensorType) -> str:
+def _elements(data: Any, held: TensorType) -> Constant:
     try:
-        values = data.view(np.dtype(held.dtype)).tolist()[:_MOST_ELEMENTS]
+        return Constant(held, cut_short(data.view(held.dtype).reshape(held.shape).tolist()))
     except (TypeError, ValueError):
-        return str(held)
-    texts = [f"{each:.6g}" if isinstance(each, float) else str(each) for each in values]
-    return f"[{', '.join(texts)}]" if held.shape or len(texts) != 1 else texts[0]
+        return Constant(held)

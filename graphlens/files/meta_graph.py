@@ -6,7 +6,7 @@ import functools
 import os
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from pathlib import Path, PurePosixPath
+from pathlib import Path
 from typing import Any
 
 from google.protobuf.message import DecodeError
@@ -14,9 +14,10 @@ from google.protobuf.message import DecodeError
 from graphlens.files import signature_defs
 from graphlens.files.object_graph import ObjectGraph
 from graphlens.graphdef import convert, graph_def, op_types, resources, tf1_control_flow
-from graphlens.graphdef.names import plain_name
+from graphlens.graphdef.names import plain_name, tensor_name
 from graphlens.graphdef.raw import Snapshot
 from graphlens.graphdef.unwrapping import without_saving_calls
+from graphlens.program import families
 from graphlens.program.model import Program, Variable
 from graphlens.program.model_file import Listing
 from graphlens.program.offers import Offer, StoredGraph
@@ -129,7 +130,7 @@ class MetaGraph:
             return {name: resources.table(name, files) for name, files in self._v1_tables.items()}
         for node in self._proto.graph_def.node:
             for _, _, function in op_types.functions_of(node):
-                inputs = [name for name in node.input if name[:1] != "^"]
+                inputs = [name for name in node.input if not tensor_name(name).is_control]
                 pairs = zip(
                     reversed(inputs), reversed(self._objects.captures(function)), strict=False
                 )
@@ -148,16 +149,16 @@ class MetaGraph:
                 except DecodeError:
                     continue
                 records.append(record)
-        return {each.tensor_info.name.partition(":")[0]: each.filename for each in records}
+        return {tensor_name(each.tensor_info.name).op: each.filename for each in records}
 
     @functools.cached_property
     def _v1_tables(self) -> dict[str, list[str]]:
         nodes = self._proto.graph_def.node
-        tables: dict[str, list[str]] = {n.name: [] for n in nodes if resources.is_table(n.op)}
+        tables: dict[str, list[str]] = {n.name: [] for n in nodes if n.op in families.TABLES}
         by_name = {node.name: node for node in nodes} if tables else {}
         for node in by_name.values():
-            if resources.fills_from_file(node.op) and len(node.input) > 1:
-                table, source = (name.partition(":")[0] for name in node.input[:2])
+            if node.op in families.TABLE_FILLERS and len(node.input) > 1:
+                table, source = (tensor_name(name).op for name in node.input[:2])
                 file = self._assets.get(source) or _constant_file(by_name.get(source))
                 if table in tables and file and file not in tables[table]:
                     tables[table].append(file)
@@ -187,13 +188,13 @@ class MetaGraph:
             own = "" if variable.path == key else f"{variable.path}: "
             yield key or variable.path, f"{own}{variable.type}"
         for node in () if self._objects else self._proto.graph_def.node:
-            if node.op in convert.VARIABLE_TYPES:
+            if node.op in families.VARIABLES:
                 yield node.name, str(convert.declared_variable(node.name, node).type)
 
 
 def _constant_file(node: Any) -> str:
     values = node.attr["value"].tensor.string_val if node is not None and node.op == "Const" else ()
-    return PurePosixPath(values[0].decode(errors="replace")).name if values else ""
+    return resources.file_name(values[0]) if values else ""
 
 
 def _by_number(name: str) -> tuple[str, int, str]:

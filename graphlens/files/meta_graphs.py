@@ -11,9 +11,8 @@ from typing import Any
 from graphlens.errors import InputError
 from graphlens.files.meta_graph import MetaGraph
 from graphlens.files.protos import DESCRIPTIONS
-from graphlens.graphdef import op_types
-from graphlens.program import model_file
-from graphlens.program.model_file import Contents, Counts, Listing, ModelFile, choices
+from graphlens.program import families, model_file
+from graphlens.program.model_file import Counts, Listing, ModelFile, Subject, choices
 from graphlens.program.offers import Offer
 
 
@@ -32,11 +31,13 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
         description = f"{'TF2' if protos[0].object_graph_def.nodes else 'TF1'} {description}"
         description += f", tags: {graphs[0].tags_text}" if len(graphs) == 1 else ""
 
-    def open_file(tags: frozenset[str] | None, signature: str | None) -> Contents:
+    def open_file(tags: frozenset[str] | None, signature: str | None) -> Subject:
         if format_name == "graphdef":
             model_file.refuse_choice(name, description, tags, None)
         first = _first_offer(_meta_graph(graphs, tags, name), signature, name)
-        return Contents(first, [e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)])
+        return Subject(
+            first, offers=[e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)]
+        )
 
     return ModelFile(
         shown_name,
@@ -59,8 +60,8 @@ def _merged(listings: Sequence[Listing]) -> list[Listing]:
 def _counts(graph_def: Any, meta_graphs: int) -> Counts:
     functions = graph_def.library.function
     nodes = [*graph_def.node, *(node for each in functions for node in each.node_def)]
-    kinds = collections.Counter(op_types.body_kind(node.op) for node in nodes)
-    frames = {node.attr["frame_name"].s for node in nodes if node.op in ("Enter", "RefEnter")}
+    kinds = collections.Counter(families.body_kind(node.op) for node in nodes)
+    frames = {node.attr["frame_name"].s for node in nodes if node.op in families.ENTERS}
     return Counts(
         top_ops=len(graph_def.node),
         total_ops=len(nodes),

@@ -8,7 +8,8 @@ from typing import Any, NamedTuple
 from graphlens.graphdef import resources
 from graphlens.graphdef.attributes import dtype_name, shape_of
 from graphlens.graphdef.resources import DEFAULT_NAME
-from graphlens.program.model import TensorType, Variable
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Variable
 
 _MACHINERY = ("_create_resource", "_initialize", "_destroy_resource")
 _MOST_NESTING = 8

@@ -6,7 +6,8 @@ from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
 
 from graphlens.graphdef.attributes import dtype_name, shape_of
-from graphlens.program.model import TensorType
+from graphlens.graphdef.names import tensor_name
+from graphlens.program.constants import TensorType
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -52,7 +53,7 @@ def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
     keys: dict[str, str] = {}
     renamed: dict[str, str] = {}
     for key, name, info in tensors(signature.inputs):
-        owner = _op_name(name, stored)
+        owner = tensor_name(name).op
         if owner not in stored or (stored[owner].op != "Placeholder" and info is not None):
             # A signature may feed a tensor in the middle of the graph, which cuts it there.
             feed = type(graph_def)().node.add(name=f"{owner}/fed_{len(keys)}", op="Placeholder")
@@ -63,7 +64,7 @@ def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
             renamed |= dict.fromkeys((name, name.removesuffix(":0")), feed.name)
             owner, nodes = feed.name, {feed.name: feed, **nodes}
         keys[owner] = key
-    pending = [*keys, *(_op_name(each.name, nodes) for each in tensors(signature.outputs))]
+    pending = [*keys, *(tensor_name(each.name).op for each in tensors(signature.outputs))]
     needed = set()
     while pending:
         name = pending.pop()
@@ -74,10 +75,5 @@ def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
                 inputs = [renamed.get(each, each) for each in inputs]
                 nodes[name] = type(nodes[name]).FromString(nodes[name].SerializeToString())
                 nodes[name].input[:] = inputs
-            pending += (_op_name(each, nodes) for each in inputs)
+            pending += (tensor_name(each).op for each in inputs)
     return [node for name, node in nodes.items() if name in needed], keys
-
-
-def _op_name(tensor: str, nodes: Mapping[str, Any]) -> str:
-    name = tensor.removeprefix("^")
-    return name if name in nodes else name.rpartition(":")[0] or name

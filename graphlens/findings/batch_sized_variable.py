@@ -4,32 +4,30 @@ from __future__ import annotations
 
 import collections
 import re
-import weakref
 from collections.abc import Iterator
 
 from graphlens.levels.building import levels_of
 from graphlens.levels.level import Level
-from graphlens.levels.tensors import OPERATORS, Kind
+from graphlens.levels.tensors import Kind
 from graphlens.location import Source
-from graphlens.program.model import Program, TensorType
+from graphlens.program import families
+from graphlens.program.constants import TensorType
 from graphlens.program.offers import StoredGraph
 from graphlens.source.loops import attribute_named
 from graphlens.traces.arguments import leaves
-from graphlens.traces.records import Facts, Finding, Site, Trace, finding_at
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
 from graphlens.wording import code
 
-_JOINS = (*OPERATORS, "ConcatV2", "AddN", "Pack", "SelectV2", "Maximum", "Minimum")
-_ASSIGNS = ("AssignVariableOp", "AssignAddVariableOp", "AssignSubVariableOp")
+_JOINS = ("ConcatV2", "AddN", "Pack", "SelectV2", "Maximum", "Minimum")
 
 _State = tuple[str, TensorType, Source]
-_found: weakref.WeakKeyDictionary[StoredGraph, list[_State]] = weakref.WeakKeyDictionary()
 
 
-def oversized_state(facts: Facts) -> tuple[str, TensorType] | None:
+def oversized_state(facts: TraceRecord) -> tuple[str, TensorType] | None:
     """The variable that made a trace fail, if the error sets its rows against the batch's."""
     if not facts.failure:
         return None
-    numbers = {int(each) for each in re.findall(r"\b\d{1,18}\b", facts.failure.summary)}
+    numbers = {int(each) for each in re.findall(r"\b\d{1,18}\b", facts.failure.gist)}
     batches = {
         leaf.tensor.shape[0]
         for _, leaf in leaves(facts.arguments)
@@ -42,36 +40,38 @@ def oversized_state(facts: Facts) -> tuple[str, TensorType] | None:
     return None
 
 
-def from_failures(site: Site) -> Iterator[Finding]:
-    for facts in (trace._facts for trace in site.history):
+def from_failures(site: SiteRecord) -> Iterator[FindingRecord]:
+    for facts in (trace for trace in site.history):
         line = facts.failure.loop_line if facts and facts.failure else None
         if facts and line and (state := oversized_state(facts)):
             yield _finding(site, facts, (*state, line), "fails while tracing")
 
 
-def in_graph(site: Site, trace: Trace, graph: StoredGraph) -> Iterator[Finding]:
-    facts = trace._facts
+def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterator[FindingRecord]:
+    facts = trace
     # With no size left open, a wrong batch fails while tracing or not at all.
-    if not facts or "?" not in trace.signature:
+    shapes = (leaf.tensor.shape for _, leaf in leaves(trace.traced) if leaf.tensor)
+    if not any(None in shape for shape in shapes if shape):
         return
-    if graph not in _found:
-        _found[graph] = list(_states(graph.program()))
-    for state in _found[graph]:
+    for state in graph.derived(_states):
         yield _finding(site, facts, state, "traces, and then fails when it runs")
 
 
-def _states(program: Program) -> Iterator[_State]:
-    if not any(node.type in _ASSIGNS for function in program.functions for node in function.nodes):
-        return
+def _states(graph: StoredGraph) -> list[_State]:
+    program = graph.program()
+    if not any(node.type in families.ASSIGNMENTS for f in program.functions for node in f.nodes):
+        return []
+    found: list[_State] = []
     for level in levels_of(program):
         assigned = collections.Counter(
             level.value(row.inputs[0]).name
             for row in level.rows
-            if row.node and row.node.type in _ASSIGNS and row.inputs
+            if row.node and row.node.type in families.ASSIGNMENTS and row.inputs
         )
         # An unrolled loop assigns its state many times in one function.
         for name in (name for name, count in assigned.items() if level.slots or count > 2):
-            yield from _meets_any_batch(level, name)
+            found += _meets_any_batch(level, name)
+    return found
 
 
 def _meets_any_batch(level: Level, name: str) -> Iterator[_State]:
@@ -95,23 +95,24 @@ def _meets_any_batch(level: Level, name: str) -> Iterator[_State]:
             level.rows[each].values[0].type.shape or () for each in reached if each in carriers
         )
         others = [each.type.shape for each in inputs if each.kind == Kind.DATA and each.type.shape]
-        is_along_rows = node.type == "ConcatV2" and inputs[-1].text == "0"
+        is_along_rows = node.type == "ConcatV2" and inputs[-1].is_zeros
         is_joined = any(shape[0] is None and len(shape) == len(own) for shape in others)
-        if node.type in _JOINS and is_joined and not is_along_rows and source:
+        is_join = node.type in _JOINS or families.operator_of(node.type)
+        if is_join and is_joined and not is_along_rows and source:
             yield attribute_named(source, name.rpartition("/")[2]), held, source
             return
         if len(node.outputs) == 1 and (node.output(0).shape or ())[:1] == own[:1]:
             carriers[index] = found
 
 
-def _finding(site: Site, facts: Facts, state: _State, outcome: str) -> Finding:
+def _finding(site: SiteRecord, facts: TraceRecord, state: _State, outcome: str) -> FindingRecord:
     name, (dtype, shape), source = state
     rows, *rest = shape or (0,)
     local = re.sub(r"\W", "_", name.rpartition(".")[2])
     if local == name:
         local = "carried" if name == "state" else "state"
     batch = next(
-        (p for p, leaf in leaves(facts.arguments) if leaf.tensor and leaf.tensor.shape), "x"
+        (str(p) for p, leaf in leaves(facts.arguments) if leaf.tensor and leaf.tensor.shape), "x"
     )
     sizes = ", ".join([f"tf.shape({batch})[0]", *map(str, rest)])
     message = (

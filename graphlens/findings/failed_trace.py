@@ -8,33 +8,33 @@ from collections.abc import Iterator
 from graphlens.findings.batch_sized_variable import oversized_state
 from graphlens.location import Source
 from graphlens.source.loops import lists_filled_in_loops
-from graphlens.traces.records import Facts, Failure, Finding, Site, finding_at
+from graphlens.traces.records import Failure, FindingRecord, SiteRecord, TraceRecord, finding_at
 from graphlens.wording import code
 
 _MOST_DIFFERENCES = 3
 
 
-def at_site(site: Site) -> Iterator[Finding]:
+def at_site(site: SiteRecord) -> Iterator[FindingRecord]:
     # The first failure at each line; later ones repeat it.
     seen = set()
     for trace in site.history:
-        facts = trace._facts
-        if not facts or not facts.failure or facts.failure.source in seen:
+        facts = trace
+        if not facts.failure or facts.failure.source in seen:
             continue
         failure = facts.failure
-        if failure.summary.startswith("KeyboardInterrupt"):
+        if failure.error_type == "KeyboardInterrupt":
             continue
         seen.add(failure.source)
-        source = failure.source or site._source
+        source = failure.source or site.where.source
         meaning, fix = _explain(trace.cause, facts, failure)
-        differed = "; ".join(trace.differences[:_MOST_DIFFERENCES])
+        differed = "; ".join(map(str, trace.differences[:_MOST_DIFFERENCES]))
         parts = [
-            f"Tracing `{site.function}`, called at {site._source}, "
+            f"Tracing `{site.where.function}`, called at {site.where.source}, "
             f"raised at `{_statement(source)}`.",
             meaning,
             differed and f"Unlike the last good trace, {differed}.",
             # The rest spells out the op's attributes and inputs by their internal names.
-            failure.summary.partition(" for '{{node ")[0],
+            str(failure).partition(" for '{{node ")[0],
         ]
         yield finding_at("failed_trace", source, site, " ".join(filter(None, parts)), fix)
 
@@ -43,7 +43,7 @@ def _statement(source: Source) -> str:
     return source.text.partition("  #")[0]
 
 
-def _explain(cause: str, facts: Facts, failure: Failure) -> tuple[str, str]:
+def _explain(cause: str, facts: TraceRecord, failure: Failure) -> tuple[str, str]:
     message = failure.message
     quoted = re.search(r"'([\w.\[\]]+)' (has shape|must|may|is None)", message)
     name = quoted.group(1) if quoted else ""
@@ -82,7 +82,7 @@ def _explain(cause: str, facts: Facts, failure: Failure) -> tuple[str, str]:
     )
 
 
-def _late_variable(cause: str, facts: Facts, failure: Failure) -> tuple[str, str]:
+def _late_variable(cause: str, facts: TraceRecord, failure: Failure) -> tuple[str, str]:
     if cause == "variable_creation":
         text = _statement(failure.source) if failure.source else ""
         meaning = "It makes a variable on every call, and only a first call may."
@@ -108,7 +108,7 @@ def _late_variable(cause: str, facts: Facts, failure: Failure) -> tuple[str, str
     return meaning, "Make the variable, or build the layer or optimizer, before the first call."
 
 
-def _trained(facts: Facts, failure: Failure) -> str:
+def _trained(facts: TraceRecord, failure: Failure) -> str:
     """The variables that the function trains, as its code writes them."""
     written = re.search(r"[\w.]+\.trainable_\w+", failure.source.text if failure.source else "")
     read = [name for name, value in facts.outside.values if value.label == "Variable"]
@@ -117,7 +117,7 @@ def _trained(facts: Facts, failure: Failure) -> str:
     return f"[{', '.join(read)}]"
 
 
-def _leak(facts: Facts, failure: Failure) -> tuple[str, str]:
+def _leak(facts: TraceRecord, failure: Failure) -> tuple[str, str]:
     meaning = (
         "It uses a tensor that was made inside a loop's body or a branch, where it cannot leave."
     )
@@ -148,7 +148,7 @@ def _changing_shape(name: str, message: str) -> tuple[str, str]:
     sizes = "None"
     if len(shapes) == 2 and len(shapes[0]) == len(shapes[1]):
         sizes = f"[{', '.join(a if a == b else 'None' for a, b in zip(*shapes, strict=True))}]"
-    meaning = "A loop variable's shape changes from one round to the next."
+    meaning = "A loop variable's shape changes from one step to the next."
     if name and "enters the loop" not in message:
         options = f"shape_invariants=[({name}, tf.TensorShape({sizes}))]"
         return meaning, (

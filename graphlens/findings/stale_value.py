@@ -7,11 +7,11 @@ import reprlib
 from collections.abc import Iterator, Sequence
 
 from graphlens.traces.baked_values import BakedValues, PlainRead
-from graphlens.traces.records import Finding, Site, finding_at
+from graphlens.traces.records import FindingRecord, SiteRecord, finding_at
 from graphlens.wording import code
 
 
-def check(baked: Sequence[tuple[Site, BakedValues]]) -> Iterator[Finding]:
+def check(baked: Sequence[tuple[SiteRecord, BakedValues]]) -> Iterator[FindingRecord]:
     suspects = [(site, values) for site, values in baked if any(values.changed())]
     if not all(values.is_known_to_live for _, values in suspects):
         # A function that is only waiting for the collector will never be called again.
@@ -21,7 +21,7 @@ def check(baked: Sequence[tuple[Site, BakedValues]]) -> Iterator[Finding]:
         for old, now in values.changed():
             message = (
                 f"`{old.text}` was {reprlib.repr(old.value)} when "
-                f"`{site.function}` was traced, and "
+                f"`{site.where.function}` was traced, and "
                 f"is now {reprlib.repr(now.value)}. The graph still uses the old value: changing a "
                 "Python value causes no new trace."
             )
@@ -29,11 +29,10 @@ def check(baked: Sequence[tuple[Site, BakedValues]]) -> Iterator[Finding]:
             yield finding_at("stale_value", source, site, message, _fix(site, old, now))
 
 
-def _fix(site: Site, old: PlainRead, now: PlainRead) -> str:
+def _fix(site: SiteRecord, old: PlainRead, now: PlainRead) -> str:
     if isinstance(old.value, str) or isinstance(now.value, str):
-        return (
-            f"Pass `{old.text}` to `{site.function}` as an argument, so each value gets its trace."
-        )
+        function = site.where.function
+        return f"Pass `{old.text}` to `{function}` as an argument, so each value gets its trace."
     first = float(old.value) if isinstance(now.value, float) else old.value
     dtype = " Give it the dtype of the tensors that it meets." if type(first) is int else ""
     return (

@@ -1,4 +1,4 @@
-"""`unrolled_loop`: a Python loop that left a copy of its step in the graph for each round."""
+"""`unrolled_loop`: a Python loop that left a copy of its step in the graph for each step."""
 
 from __future__ import annotations
 
@@ -7,11 +7,11 @@ from collections.abc import Iterator
 from graphlens.program.model import LEAST_UNROLLED_REPEATS
 from graphlens.program.offers import StoredGraph
 from graphlens.source.loops import as_graph_loop
-from graphlens.traces.records import Finding, Site, Trace, finding_at
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
 from graphlens.wording import code, duration
 
 
-def in_graph(site: Site, trace: Trace, graph: StoredGraph) -> Iterator[Finding]:
+def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterator[FindingRecord]:
     if (graph.size or 0) < LEAST_UNROLLED_REPEATS:
         return
     functions = graph.program().functions
@@ -20,9 +20,9 @@ def in_graph(site: Site, trace: Trace, graph: StoredGraph) -> Iterator[Finding]:
         if loop.repeats < LEAST_UNROLLED_REPEATS:
             continue
         message = (
-            f"This Python loop ran while `{site.function}` was traced, and left {loop.repeats:,} "
-            f"copies of its step in the graph: {loop.ops:,} of its {total:,} ops, and about "
-            f"{duration(trace.seconds * loop.ops / total)} of tracing."
+            f"This Python loop ran while `{site.where.function}` was traced, and left "
+            f"{loop.repeats:,} copies of its step in the graph: {loop.ops:,} of its {total:,} "
+            f"ops, and about {duration(trace.seconds * loop.ops / total)} of tracing."
         )
         rewritten = as_graph_loop(loop.source, loop.dtype)
         fix = (

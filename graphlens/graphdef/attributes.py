@@ -1,7 +1,8 @@
-"""Writes an op's attributes as text. Only small constants keep their values."""
+"""Reads an op's attributes as values. Only small constants keep their elements."""
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import math
 import zlib
@@ -9,29 +10,39 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.program.model import TensorType
+from graphlens.program.constants import (
+    MOST_ELEMENTS,
+    MOST_LIST_ITEMS,
+    Attribute,
+    Constant,
+    TensorType,
+    attribute_of,
+    cut_short,
+)
 
 # Nodes that serialize to fewer bytes hold too little data to be worth parsing at trace time.
 LARGEST_PLAIN_NODE = 256
 
-_MOST_ELEMENTS = 8
-_MOST_LIST_ITEMS = 40
-_LONGEST_STRING = 200
 _HIDDEN = ("_output_shapes", "_class", "_read_only_resource_inputs", "_collective_manager_ids")
+_KEPT_OF_A_TENSOR = ("dtype", "tensor_shape", "version_number")
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor")
 
 
 def without_tensor_data(node: Any) -> Any:
-    """Empties a NodeDef's large constant in place."""
+    """Empties a NodeDef's large constant in place, and cuts its long strings."""
     if "value" in node.attr and node.attr["value"].HasField("tensor"):
         tensor = node.attr["value"].tensor
+        # An unused field holds the checksum, so that `diff` can still tell two constants apart.
+        tensor.version_number = _tensor_checksum(tensor)
         if _is_large(tensor) and not _is_uniform(tensor):
-            kept = type(tensor)(dtype=tensor.dtype, tensor_shape=tensor.tensor_shape)
-            # An unused field holds a checksum, so that `diff` can still tell two constants apart.
-            kept.version_number = zlib.crc32(tensor.SerializeToString()) >> 1
-            tensor.CopyFrom(kept)
-        tensor.string_val[:] = [text[: _LONGEST_STRING + 1] for text in tensor.string_val]
+            kept = {name: getattr(tensor, name) for name in _KEPT_OF_A_TENSOR}
+            tensor.CopyFrom(type(tensor)(**kept))
+        tensor.string_val[:] = list(map(cut_short, tensor.string_val))
     return node
+
+
+def _tensor_checksum(tensor: Any) -> int:
+    return int(tensor.version_number or zlib.crc32(tensor.SerializeToString()) >> 1 | 1)
 
 
 def is_weight(node: Any) -> bool:
@@ -41,18 +52,15 @@ def is_weight(node: Any) -> bool:
     return is_number and _is_large(tensor) and not _is_uniform(tensor)
 
 
-def fingerprint(node: Any) -> int:
-    return zlib.crc32(node.attr["value"].SerializeToString()) if node.op == "Const" else 0
-
-
-def describe_all(node: Any) -> tuple[tuple[str, str], ...]:
+def attributes_of(node: Any) -> tuple[Attribute, ...]:
     """Function attributes are left out: their generated names change from run to run."""
-    described = [
-        (name, text)
-        for name in sorted(node.attr)
-        if name not in _HIDDEN and (text := _describe_once(node.attr[name])) is not None
-    ]
-    return (*described, ("device", node.device)) if node.device else tuple(described)
+    found = []
+    for name in sorted(name for name in node.attr if name not in _HIDDEN):
+        serialized = node.attr[name].SerializeToString()
+        read = _attribute if len(serialized) < LARGEST_PLAIN_NODE else _attribute.__wrapped__
+        found.append(read(name, serialized))
+    found.append(attribute_of("device", node.device) if node.device else None)
+    return tuple(filter(None, found))
 
 
 @functools.lru_cache(maxsize=256)
@@ -69,67 +77,47 @@ def shape_of(proto: Any) -> tuple[int | None, ...] | None:
     return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
 
 
-def _describe_once(value: Any) -> str | None:
-    serialized = value.SerializeToString()
-    describe = _described if len(serialized) < LARGEST_PLAIN_NODE else _described.__wrapped__
-    return describe(serialized)
-
-
 @functools.lru_cache(maxsize=4096)
-def _described(serialized: bytes) -> str | None:
-    value = tf.compat.v1.AttrValue.FromString(serialized)
-    return None if value.HasField("func") or value.list.func else _describe(value)
+def _attribute(name: str, serialized: bytes) -> Attribute | None:
+    stored = tf.compat.v1.AttrValue.FromString(serialized)
+    kind = stored.WhichOneof("value")
+    if kind == "func" or stored.list.func:
+        return None
+    if kind == "tensor":
+        return Attribute(name, _constant(stored.tensor), _tensor_checksum(stored.tensor))
+    value: Any
+    if kind == "list":
+        kind = next((each for each in _LIST_FIELDS if getattr(stored.list, each)), "i")
+        value = [_item(kind, item) for item in getattr(stored.list, kind)[: MOST_LIST_ITEMS + 1]]
+    else:
+        value = _item(kind, getattr(stored, kind)) if kind else ""
+    return Attribute(name, cut_short(value), zlib.crc32(serialized))
 
 
-def _describe(value: Any) -> str:
-    field = value.WhichOneof("value")
-    if field != "list":
-        return _item(field, getattr(value, field)) if field else ""
-    field = next((name for name in _LIST_FIELDS if getattr(value.list, name)), "i")
-    items = getattr(value.list, field)
-    shown = [_item(field, item) for item in items[:_MOST_LIST_ITEMS]]
-    return f"[{', '.join(shown)}{', …' if len(items) > len(shown) else ''}]"
-
-
-def _item(field: str, item: Any) -> str:
-    if field == "type":
+def _item(kind: str, item: Any) -> Any:
+    if kind == "type":
         return dtype_name(item)
-    if field == "shape":
-        return str(TensorType("", shape_of(item)))
-    if field == "tensor":
-        return _tensor(item)
-    return _python(item)
+    if kind == "shape":
+        return TensorType("", shape_of(item))
+    return _constant(item) if kind == "tensor" else item
 
 
-def _python(item: Any) -> str:
-    if isinstance(item, list):
-        return f"[{', '.join(map(_python, item))}]"
-    if isinstance(item, bytes):
-        text = item[:_LONGEST_STRING].decode(errors="replace")
-        if not text.isprintable():
-            text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
-        return f'"{text}{"…" if len(item) > _LONGEST_STRING else ""}"'
-    return f"{item:.6g}" if isinstance(item, float) else str(item)
-
-
-def _tensor(tensor: Any) -> str:
-    summary = str(TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape)))
-    try:
+def _constant(tensor: Any) -> Constant:
+    held = TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape))
+    # Variant and resource tensors have no NumPy form.
+    with contextlib.suppress(TypeError, ValueError, KeyError, OverflowError):
         if not _is_large(tensor):
-            return _python(tf.make_ndarray(tensor).tolist())
+            return Constant(held, cut_short(tf.make_ndarray(tensor).tolist()))
         if _is_uniform(tensor):
             scalar = type(tensor)()
             scalar.CopyFrom(tensor)
             scalar.ClearField("tensor_shape")
-            element = _python(tf.make_ndarray(scalar).tolist())
-            return {"0": "zeros", "1": "ones"}.get(element, f"all {element}")
-    except (TypeError, ValueError, KeyError, OverflowError):
-        pass  # Variant and resource tensors have no NumPy form.
-    return summary
+            return Constant(held, fill=cut_short(tf.make_ndarray(scalar).tolist()))
+    return Constant(held)
 
 
 def _is_large(tensor: Any) -> bool:
-    return math.prod(abs(dim.size) or 1 for dim in tensor.tensor_shape.dim) > _MOST_ELEMENTS
+    return math.prod(abs(dim.size) or 1 for dim in tensor.tensor_shape.dim) > MOST_ELEMENTS
 
 
 def _is_uniform(tensor: Any) -> bool:

@@ -11,28 +11,18 @@ import tensorflow as tf
 
 from graphlens.errors import optional
 from graphlens.graphdef import attributes, graph_def, op_types, resources, tf1_control_flow
-from graphlens.graphdef.names import Wiring, own_names, plain_name
+from graphlens.graphdef.names import Wiring, gradient_scopes, own_names, plain_name
 from graphlens.graphdef.op_sources import OpSource, OpSources
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
 from graphlens.graphdef.unrolling import unrolled_loops
-from graphlens.program import nesting
-from graphlens.program.model import (
-    MISSING_FUNCTION,
-    Body,
-    BodyKind,
-    Function,
-    LoopSyntax,
-    Node,
-    Program,
-    TensorType,
-    Variable,
-)
+from graphlens.program import families, nesting
+from graphlens.program.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
+from graphlens.program.families import BodyKind
+from graphlens.program.model import Body, Function, LoopSyntax, Node, Program, Variable
 from graphlens.program.order import producers_first
 from graphlens.program.repetition import Repetition
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.stacks import Frame, unpack_stacks
-
-VARIABLE_TYPES = ("VarHandleOp", "VariableV2", "Variable")
 
 
 def program(snapshot: Snapshot) -> Program:
@@ -49,9 +39,9 @@ class _Settings(NamedTuple):
 
     proto: Any
     type: str
-    attributes: tuple[tuple[str, str], ...]
-    constant: str | None
-    fingerprint: int
+    attributes: tuple[Attribute, ...]
+    constant: Constant | None
+    checksum: int
     has_effect: bool
     # `(role, attribute, function name)`
     functions: list[tuple[str, str, str]]
@@ -107,7 +97,9 @@ class _Conversion:
         key = proto.SerializeToString()
         if key not in self._known_settings:
             op_types.add_defaults(proto)
-            described = attributes.describe_all(proto)
+            described = attributes.attributes_of(proto)
+            values = (each for each in described if isinstance(each.value, Constant))
+            value = next(values, None) if proto.op == "Const" else None
             functions = op_types.functions_of(proto)
             if proto.op in self._library and op_types.definition(proto.op) is None:
                 # Old graphs call a function by using its name as the op type.
@@ -116,8 +108,8 @@ class _Conversion:
                 proto,
                 proto.op,
                 described,
-                dict(described).get("value") if proto.op == "Const" else None,
-                attributes.fingerprint(proto),
+                value.value if value else None,
+                value.checksum if value else 0,
                 op_types.has_effect(proto.op),
                 functions,
             )
@@ -132,12 +124,13 @@ class _Conversion:
             inputs.append(proto.input[:])
             settings.append(self._settings(proto))
         stacks: list[tuple[Frame, ...]] = []
-        origins = [OpSource()] * len(settings)
+        scopes = gradient_scopes(full_names)
+        origins = [OpSource(is_gradient=name.startswith(scopes)) for name in full_names]
         if raw.stacks:
             with contextlib.suppress(*MOVED):
                 stacks = unpack_stacks(raw.stacks, len(settings))
                 types = (each.type for each in settings)
-                origins = self._origins.of(stacks, list(zip(full_names, types, strict=True)))
+                origins = self._origins.of(stacks, list(zip(origins, types, strict=True)))
         names = own_names(full_names, prefix, raw)
         wiring = Wiring(full_names)
         nodes = [
@@ -168,12 +161,13 @@ class _Conversion:
         if full_name in raw.captures:
             variable = raw.captures[full_name]
             if variable is None:
-                is_resource = op.outputs and op.outputs[0].dtype == "resource"
-                constant = "captured resource" if is_resource else "captured tensor"
+                held = op.outputs[0] if op.outputs else UNKNOWN_TYPE
+                what = "resource" if held.dtype == "resource" else "tensor"
+                constant = Constant(held, stands_for=f"captured {what}")
             elif constant is not None:
                 # The values of a frozen weight stay out of the page, however few they are.
-                constant, described = None, tuple(e for e in described if e[0] != "value")
-        elif settings.type in VARIABLE_TYPES:
+                constant, described = None, tuple(e for e in described if e.name != "value")
+        elif settings.type in families.VARIABLES:
             variable = declared_variable(full_name, settings.proto)
         data, controls = wiring.inputs(inputs)
         node = Node(
@@ -187,18 +181,18 @@ class _Conversion:
             origin.source,
             origin.targets if len(origin.targets) == len(op.outputs) else (),
             constant,
-            settings.fingerprint,
+            settings.checksum,
             variable,
             settings.has_effect,
+            origin.is_gradient,
         )
         return self._with_bodies(node, settings, origin) if settings.functions else node
 
     def _with_bodies(self, node: Node, settings: _Settings, origin: OpSource) -> Node:
         proto, functions = settings.proto, settings.functions
-        kind: BodyKind = op_types.body_kind(node.type) if functions[0][1] else "call"
+        kind: BodyKind = families.body_kind(node.type) if functions[0][1] else "call"
         if missing := [name for _, _, name in functions if name not in self._library]:
-            absent = (MISSING_FUNCTION, ", ".join(missing))
-            return replace(node, attributes=(*node.attributes, absent))
+            return replace(node, missing_functions=", ".join(missing))
         bodies = []
         for role, attribute, name in functions:
             number = self._reach(name, f"{node.tensorflow_name}/")

@@ -11,8 +11,10 @@ import tensorflow as tf
 
 from graphlens.graphdef import inference, op_types
 from graphlens.graphdef.attributes import dtype_name, is_weight, shape_of, without_tensor_data
+from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
-from graphlens.program.model import UNKNOWN_TYPE, TensorType, Variable
+from graphlens.program.constants import UNKNOWN_TYPE, TensorType
+from graphlens.program.model import Variable
 
 _Types = Mapping[str, tuple[TensorType, ...]]
 _RESOURCE = tf.resource.as_datatype_enum
@@ -48,17 +50,16 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
     nodes = {node.name: node for node in function.node_def}
     reader = _Reader(library)
 
-    def tensor_name(name: str) -> str:
+    def by_port(name: str) -> str:
         """`node:argument:index` becomes `node:port`."""
-        parts = name.rsplit(":", 2)
-        if len(parts) != 3 or parts[0] not in nodes or not re.fullmatch(r"[0-9]{1,9}", parts[2]):
+        op, index, argument, _ = tensor_name(name)
+        if not argument or op not in nodes:
             return name
-        declared = op_types.definition(nodes[parts[0]].op)
+        declared = op_types.definition(nodes[op].op)
         if declared is not None and len(declared.output_arg) == 1:
-            return f"{parts[0]}:{parts[2]}"
-        names = reader.ports(_copy(nodes[parts[0]])).arguments
-        first = names.index(parts[1]) if parts[1] in names else 0
-        return f"{parts[0]}:{first + int(parts[2])}"
+            return f"{op}:{index}"
+        names = reader.ports(_copy(nodes[op])).arguments
+        return f"{op}:{index + (names.index(argument) if argument in names else 0)}"
 
     ops = []
     for index, argument in enumerate(function.signature.input_arg):
@@ -73,14 +74,14 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
         ops.append(reader.op(node, inferred))
     for original in function.node_def:
         node = _copy(original)
-        node.input[:] = [tensor_name(name) for name in original.input]
+        node.input[:] = [by_port(name) for name in original.input]
         ops.append(reader.op(node, inferred))
     returned = [each.name for each in function.signature.output_arg if each.name in function.ret]
     return RawFunction(
         function.signature.name,
         tuple(ops),
         parameters=tuple(argument.name for argument in function.signature.input_arg),
-        results=tuple(tensor_name(function.ret[name]) for name in returned),
+        results=tuple(by_port(function.ret[name]) for name in returned),
     )
 
 

@@ -16,7 +16,8 @@ import tensorflow as tf
 from graphlens import isolation
 from graphlens.graphdef import op_types
 from graphlens.graphdef.attributes import tensor_type
-from graphlens.program.model import TensorType
+from graphlens.graphdef.names import tensor_name
+from graphlens.program.constants import TensorType
 from graphlens.program.order import reach
 from graphlens.tf_private.graphs import function_graph
 
@@ -73,7 +74,7 @@ def _infer(nodes: Sequence[Any], bodies: Sequence[str], definitions: Mapping[str
 def _through_loops(graph_def: Any) -> dict[str, Any]:
     """An import knows nothing of a TF1 loop's variables.
 
-    So each is given its starting shape, and loses the sizes that a round changes until none does.
+    So each is given its starting shape, and loses the sizes that a step changes until none does.
     """
     nodes = {node.name: node for node in graph_def.node}
     updates = {}
@@ -109,7 +110,7 @@ def _importable(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[An
         if op_types.definition(node.op) is None and node.op not in definitions:
             readers[-1].append(number)
         for name in node.input:
-            producer = numbers.get(name.lstrip("^").partition(":")[0], -1)
+            producer = numbers.get(tensor_name(name).op, -1)
             readers.setdefault(producer, []).append(number)
     broken = reach([-1], lambda number: readers.get(number, ()))
     return [node for number, node in enumerate(nodes) if number not in broken]

@@ -3,12 +3,34 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
 
 from graphlens.graphdef.raw import RawFunction
 from graphlens.program.model import PATH_SEPARATOR, Ref
 
 _GENERATED_PARTS = re.compile(r"^(__(inference|forward|backward)_)+|(_\d+)?(_rewritten)*$")
+
+
+_GRADIENT_SCOPE = re.compile(
+    r"(?P<tape>(.*?/)??gradient_tape/)"
+    r"|(?P<tf1>(.*?/)??gradients(_\d+)?/)(grad_ys_\d|.*_grad(_\d+)?/)"
+)
+_TENSOR_NAME = re.compile(r"(\^?)(.*?)(?:(?::(\w+))?:([0-9]{1,9}))?", re.DOTALL)
+
+
+class TensorName(NamedTuple):
+    op: str
+    port: int
+    # In a FunctionDef, the output argument within which `port` counts.
+    argument: str
+    is_control: bool
+
+
+def tensor_name(text: str) -> TensorName:
+    """Reads `op`, `op:port`, `op:argument:port` and `^op`."""
+    caret, op, argument, port = _TENSOR_NAME.fullmatch(text).groups("")  # type: ignore[union-attr]
+    return TensorName(op, int(port or 0), argument, bool(caret))
 
 
 class Wiring:
@@ -24,10 +46,12 @@ class Wiring:
         """The data inputs and the control inputs."""
         data, controls = [], []
         for name in names:
-            if name[:1] == "^":
-                controls.append(self.node(name[1:]))
+            if ref := self._first_outputs.get(name):
+                data.append(ref)
+            elif (parsed := tensor_name(name)).is_control:
+                controls.append(self.node(parsed.op))
             else:
-                data.append(self._first_outputs.get(name) or self.tensor(name))
+                data.append(Ref(self.node(parsed.op), parsed.port))
         # TensorFlow's order of control inputs differs from run to run.
         return tuple(data), tuple(sorted(controls))
 
@@ -38,10 +62,8 @@ class Wiring:
         return self._numbers[name]
 
     def tensor(self, name: str) -> Ref:
-        node, _, port = name.rpartition(":")
-        if node and port.isdecimal() and len(port) < 10 and name not in self._numbers:
-            return Ref(self.node(node), int(port))
-        return Ref(self.node(name), 0)
+        op, port, *_ = tensor_name(name)
+        return self._first_outputs.get(name) or Ref(self.node(op), port)
 
 
 def own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]:
@@ -71,3 +93,12 @@ def plain_name(function_name: str) -> str:
     name = _GENERATED_PARTS.sub("", function_name) or function_name
     is_backward = function_name.startswith("__backward_")
     return "gradient of " + re.sub(r"_\d+$", "", name) if is_backward else name
+
+
+def gradient_scopes(names: Iterable[str]) -> tuple[str, ...]:
+    """The name scopes that TensorFlow opened to differentiate, for ops whose stacks do not tell.
+
+    A user may well call a scope `gradients`, but only TensorFlow's holds the ops that it names.
+    """
+    found = (_GRADIENT_SCOPE.match(name) for name in names if "grad" in name)
+    return tuple({each["tape"] or each["tf1"] for each in found if each})

@@ -6,16 +6,16 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphlens.location import Source
-from graphlens.program.model import is_gradient
 from graphlens.source import locating, owners
 from graphlens.source.statements import Statement, Statements
-from graphlens.tf_private.stacks import Frame, starts_function
+from graphlens.tf_private.stacks import Frame, differentiates, starts_function
 
 
 class OpSource(NamedTuple):
     source: Source | None = None
     statement: Statement | None = None
     targets: tuple[str, ...] = ()
+    is_gradient: bool = False
 
 
 class _Running(NamedTuple):
@@ -26,7 +26,8 @@ class _Running(NamedTuple):
 class _Stack(NamedTuple):
     source: Source | None
     # The statements that were running inside the op's own function, outermost first.
-    steps: tuple[_Running, ...]
+    running: tuple[_Running, ...]
+    is_gradient: bool
 
 
 class OpSources:
@@ -36,19 +37,22 @@ class OpSources:
         self._sources: dict[tuple[str, int], Source] = {}
 
     def of(
-        self, stacks: Sequence[tuple[Frame, ...]], nodes: Sequence[tuple[str, str]]
+        self, stacks: Sequence[tuple[Frame, ...]], nodes: Sequence[tuple[OpSource, str]]
     ) -> list[OpSource]:
-        """`nodes` are the names and types of one function's ops, in the order they were made."""
+        """`nodes` has what its name tells of each op, and its type, as they were made."""
         origins = []
         following: tuple[_Running, ...] = ()
-        for frames, (name, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
-            source, steps = self._stack(frames)
+        for frames, (named, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
+            source, running, is_gradient = self._stack(frames)
+            is_gradient |= named.is_gradient
             targets: tuple[str, ...] = ()
             # A captured value's placeholder is made in the middle of some other statement.
             if op_type != "Placeholder":
-                targets = () if is_gradient(name) else _targets(steps, following, op_type)
-                following = steps
-            origins.append(OpSource(source, steps[-1].statement if steps else None, targets))
+                targets = () if is_gradient else _targets(running, following, op_type)
+                following = running
+            origins.append(
+                OpSource(source, running[-1].statement if running else None, targets, is_gradient)
+            )
         return origins[::-1]
 
     def _stack(self, frames: tuple[Frame, ...]) -> _Stack:
@@ -60,10 +64,11 @@ class OpSources:
                     outside = len(useful)
                 elif owners.explains_ops(frame.file):
                     useful.append(frame)
-            steps = [
+            running = [
                 _Running(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]
             ]
-            self._stacks[frames] = _Stack(self._source(useful[-1]) if useful else None, (*steps,))
+            source = self._source(useful[-1]) if useful else None
+            self._stacks[frames] = _Stack(source, (*running,), any(map(differentiates, frames)))
         return self._stacks[frames]
 
     def _source(self, frame: Frame) -> Source:
@@ -74,24 +79,24 @@ class OpSources:
 
 
 def _targets(
-    steps: Sequence[_Running], following: Sequence[_Running], op_type: str
+    running: Sequence[_Running], following: Sequence[_Running], op_type: str
 ) -> tuple[str, ...]:
     """An op ends each statement that the next op is no longer in.
 
     The user's own name wins over a library's, so `y = dense(x)` reads `y`.
     """
     shared = 0
-    while shared < min(len(steps), len(following)) and steps[shared] == following[shared]:
+    while shared < min(len(running), len(following)) and running[shared] == following[shared]:
         shared += 1
     from_library: tuple[str, ...] = ()
-    for depth in reversed(range(shared, len(steps))):
-        file, statement = steps[depth]
+    for depth in reversed(range(shared, len(running))):
+        file, statement = running[depth]
         # An op inside `f = lambda x: 2 * x` is on the line of the assignment, but is not `f`.
         is_in_lambda = statement.has_lambda and not op_type.endswith(("Identity", "Dataset"))
         targets = () if is_in_lambda else statement.targets
         if not owners.is_users(file):
-            from_library = targets if depth == len(steps) - 1 else from_library
-        elif len(targets) == 1 or (targets and depth == len(steps) - 1):
+            from_library = targets if depth == len(running) - 1 else from_library
+        elif len(targets) == 1 or (targets and depth == len(running) - 1):
             return targets
         elif not statement.returns:
             break

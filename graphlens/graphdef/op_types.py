@@ -3,31 +3,19 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Iterable
 from typing import Any
 
-from graphlens.program.model import BodyKind
+from graphlens.program import families
+from graphlens.program.families import BodyKind
 from graphlens.tf_private.graphs import op_definition
 
 definition = functools.lru_cache(maxsize=None)(op_definition)
 
-_KINDS: dict[str, BodyKind] = {
-    **dict.fromkeys(("While", "StatelessWhile", "XlaWhile"), "loop"),
-    **dict.fromkeys(("If", "StatelessIf", "XlaIf", "Case", "StatelessCase"), "choice"),
-    **dict.fromkeys(("PartitionedCall", "StatefulPartitionedCall", "TPUPartitionedCall"), "call"),
-}
 _ROLES = {"f": "body", "then_branch": "then", "else_branch": "else", "branches": "branch"}
 # A damaged attribute can claim billions.
 _MOST_PORTS = 100_000
 _ROLE_ORDER = {"cond": 0, "then": 0}
-# Stateful to TensorFlow, yet leaving one out changes no result.
-_ONLY_READS = re.compile(
-    "ReadVariableOp|ResourceGather(Nd)?|Variable(Shape|V2)?|VarHandleOp|VarIsInitializedOp"
-    "|Random(Uniform(Int)?|StandardNormal|Shuffle)|TruncatedNormal|LookupTable(Find|Size)(V2)?"
-    "|(Mutable)?HashTable(V2)?|Ref(Identity|Switch|Merge|Enter|Exit|NextIteration)"
-    "|TensorArray(Read|Gather|Size|Grad)?V3|StackV2"
-)
 
 
 @functools.lru_cache(maxsize=4096)
@@ -36,11 +24,7 @@ def has_effect(op_type: str) -> bool:
     if op is None:
         return True
     writes_reference = any(argument.is_ref for argument in op.input_arg)
-    return bool(writes_reference or op.is_stateful) and not _ONLY_READS.fullmatch(op_type)
-
-
-def body_kind(op_type: str) -> BodyKind:
-    return _KINDS.get(op_type, "function")
+    return bool(writes_reference or op.is_stateful) and op_type not in families.WITHOUT_EFFECT
 
 
 @functools.lru_cache(maxsize=4096)

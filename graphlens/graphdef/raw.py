@@ -5,7 +5,8 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from graphlens.program.model import TensorType, Variable
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Variable
 
 
 class RawOp(NamedTuple):

@@ -7,22 +7,19 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from graphlens.program.model import Function, Program, TensorType, Variable
+from graphlens.program import families
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Function, Program, Variable
 
 DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
-_TABLES = ("HashTable", "MutableHashTable", "MutableDenseHashTable", "AnonymousHashTable")
-
-
-def is_table(op_type: str) -> bool:
-    return op_type.startswith(_TABLES)
-
-
-def fills_from_file(op_type: str) -> bool:
-    return op_type.startswith("InitializeTableFromTextFile")
 
 
 def table(name: str, assets: Sequence[str]) -> Variable:
     return Variable(f"{name} ({', '.join(assets)})" if assets else name, TensorType("resource", ()))
+
+
+def file_name(path: bytes) -> str:
+    return PurePosixPath(path.decode(errors="replace")).name
 
 
 def with_input_keys(program: Program, keys: Mapping[str, str]) -> Program:
@@ -44,13 +41,20 @@ def with_tables(function: Function) -> Function:
     """Names each unnamed table after its op, and the file that the graph fills it from."""
     nodes = function.nodes
     files: dict[int, list[str]] = {
-        index: [] for index, node in enumerate(nodes) if is_table(node.type) and not node.variable
+        index: []
+        for index, node in enumerate(nodes)
+        if node.type in families.TABLES and not node.variable
     }
     if not files:
         return function
     for node in nodes:
-        if fills_from_file(node.type) and len(node.inputs) > 1 and node.inputs[0].node in files:
-            path = (nodes[node.inputs[1].node].constant or "").strip('"')
-            files[node.inputs[0].node] += [PurePosixPath(path).name] if path else []
+        if (
+            node.type in families.TABLE_FILLERS
+            and len(node.inputs) > 1
+            and node.inputs[0].node in files
+        ):
+            path = nodes[node.inputs[1].node].constant
+            if path and isinstance(path.value, bytes):
+                files[node.inputs[0].node].append(file_name(path.value))
     named = {i: replace(nodes[i], variable=table(nodes[i].name, files[i])) for i in files}
     return replace(function, nodes=tuple(named.get(i, node) for i, node in enumerate(nodes)))

@@ -99,7 +99,7 @@ def _loops(
             repeats = loops.literal_rounds(blamed.loop) or repeats
         inside = [i for other, indexes in groups.items() if blamed in other for i in indexes]
         work = [i for i in inside if i not in leaves]
-        # A loop over layers, weights or gradients builds something new in each round.
+        # A loop over layers, weights or gradients builds something new in each step.
         if repeats >= least and work and 2 * len(repeated.intersection(work)) >= len(work):
             dtypes = collections.Counter(_float_dtypes(nodes[i] for i in inside))
             source = locating.locate(blamed.file, blamed.loop.lineno)

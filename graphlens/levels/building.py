@@ -9,20 +9,16 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 
 from graphlens.levels import loop_inputs
+from graphlens.levels.expressions import Expression, infix
 from graphlens.levels.level import Level, Row, Unrolled
-from graphlens.levels.tensors import Kind, Value, infix, values_of
-from graphlens.program.model import (
-    PATH_SEPARATOR,
-    Body,
-    Function,
-    Node,
-    Program,
-    Ref,
-    TensorType,
-)
+from graphlens.levels.tensors import Kind, Value, values_of
+from graphlens.program.constants import TensorType
+from graphlens.program.model import PATH_SEPARATOR, Body, Function, Node, Program, Ref
 from graphlens.program.order import Liveness
 from graphlens.program.periods import Run
 from graphlens.program.repetition import Repetition, step_positions
+
+_BOOL = TensorType("bool", ())
 
 
 def levels_of(program: Program) -> list[Level]:
@@ -112,7 +108,7 @@ class _Builder:
                 value = value._replace(name=prefix + item.label.rpartition("/")[2])
             elif slot.role == "counter" and slot.is_bookkeeping:
                 inputs = loop_inputs.differentiable(level.slots)
-                value = Value(value.type, text="rounds", differentiable=inputs)
+                value = Value(value.type, text="step count", differentiable=inputs)
             level.updates.append(update)
             level.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
             level.results[port] = value
@@ -147,7 +143,8 @@ class _Builder:
             name = node.assigned_to(port) or next((v.name for v in computed if v.name), "")
             self._add_output(level, port, refs, name or "result")
             passes_on = len(values) == 1 and _crosses_calls(values[0])
-            own = Value(node.output(port), name=name, text=_short_circuit(level, node, values))
+            own = Value(node.output(port), name=name)
+            own = own.written_as(_short_circuit(node, incoming, values))
             level.results[port] = values[0] if passes_on else own
 
     def _add_body(self, level: Level, body: Body) -> list[Ref]:
@@ -203,7 +200,7 @@ def _crosses_calls(value: Value) -> bool:
 
 
 def _parameter_name(node: Node) -> str:
-    name = node.attribute("_user_specified_name").strip('"') or node.name.rpartition("/")[2]
+    name = node.text_attribute("_user_specified_name") or node.name.rpartition("/")[2]
     is_made_up = name.isdecimal() or name.startswith(("Placeholder", "unknown"))
     return "input" if is_made_up else name
 
@@ -218,27 +215,25 @@ def _seen_from_outside(inner: Level, plain: list[Value]) -> list[Value]:
             seen.append(inside)
         else:
             name = outside.name or inside.name
-            text = inside.text or outside.text
-            seen.append(
-                outside._replace(kind=Kind.DATA, name=name, text=text, element=inside.element)
-            )
+            spelt = inside if inside.text else outside
+            outside = outside.written_as(Expression(spelt.text, spelt.binding))
+            seen.append(outside._replace(kind=Kind.DATA, name=name, element=inside.element))
     return seen
 
 
-def _short_circuit(level: Level, node: Node, branches: Sequence[Value]) -> str:
+def _short_circuit(node: Node, incoming: Sequence[Value], branches: Sequence[Value]) -> Expression:
     """AutoGraph builds `a and b` and `a or b` as an If, one branch of which gives `a`."""
-    if not node.type.endswith("If") or node.outputs != (TensorType("bool", ()),):
-        return ""
-    if len(branches) != 2:
-        return ""
-    then, otherwise = (each.label for each in branches)
-    if otherwise in (level.caption, "False"):
-        return infix("and", level.caption, then)
-    return infix("or", level.caption, otherwise) if then in (level.caption, "True") else ""
+    if node.type.endswith("If") and node.outputs == (_BOOL,) and len(branches) == 2 and incoming:
+        test, (then, otherwise) = incoming[0].operand, branches
+        if otherwise.operand == test or otherwise.is_constant(False):
+            return infix("and", test, then.operand)
+        if then.operand == test or then.is_constant(True):
+            return infix("or", test, otherwise.operand)
+    return Expression()
 
 
 def _condition(level: Level, verdict: Ref) -> str:
-    """The user's own test, without TensorFlow's check of the most rounds allowed."""
+    """The user's own test, without TensorFlow's check of the most steps allowed."""
     row = level.rows[level.origin(verdict).node]
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
         guard = level.rows[level.origin(row.inputs[0]).node]
@@ -255,6 +250,6 @@ def _condition(level: Level, verdict: Ref) -> str:
             is_repeated = limit.kind == Kind.SHAPE or any(
                 slot.start == limit for slot in level.slots if slot is not bound
             )
-            return own.text if is_repeated else f"{own.text}, at most {limit.label} rounds"
+            return own.text if is_repeated else f"{own.text}, at most {limit.label} steps"
     value = level.value(verdict)
     return value.text or value.name

@@ -2,14 +2,18 @@
 
 from __future__ import annotations
 
+import collections
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphlens.levels import loop_inputs
-from graphlens.levels.tensors import Value, is_identity
+from graphlens.levels.tensors import Kind, Value
 from graphlens.location import Source
-from graphlens.program.model import UNKNOWN_TYPE, Node, Ref
+from graphlens.program import order
+from graphlens.program.constants import UNKNOWN_TYPE
+from graphlens.program.model import Node, Ref
 from graphlens.program.repetition import StepPosition
 
 
@@ -42,13 +46,17 @@ class Row:
     incoming: Sequence[Value] = ()
 
     @property
+    def is_copy(self) -> bool:
+        return self.node is not None and self.node.is_copy
+
+    @property
     def is_plumbing(self) -> bool:
         if not self.values or self.inner or not self.values[0].is_plumbing:
             return False
         return len(self.values) == 1 or all(each.is_plumbing for each in self.values)
 
 
-@dataclass(slots=True, eq=False)
+@dataclass(eq=False)
 class Level:
     caller: Node | None = None
     rows: list[Row] = field(default_factory=list)
@@ -64,8 +72,6 @@ class Level:
     # In a comparison, whether any op in it differs, at any depth.
     has_changes: bool = False
     runs: list[Unrolled] = field(default_factory=list)
-    # The short name of each weight, once a diagram has worked them out.
-    weight_names: dict[str, str] | None = None
 
     def value(self, ref: Ref) -> Value:
         try:
@@ -74,12 +80,22 @@ class Level:
             return Value(UNKNOWN_TYPE)
 
     def origin(self, ref: Ref) -> Ref:
-        """Looks through Identity ops."""
-        while (row := self.rows[ref.node]).node and is_identity(row.node):
-            if ref.port >= len(row.inputs) or row.inputs[ref.port].node >= ref.node:
-                break
-            ref = row.inputs[ref.port]
-        return ref
+        return order.origin(self.rows, ref)
+
+    @functools.cached_property
+    def weight_names(self) -> dict[str, str]:
+        weights = {v.name for row in self.rows for v in row.values if v.kind is Kind.WEIGHT}
+        return shortest_suffixes(weights)
+
+    @functools.cached_property
+    def loops(self) -> int:
+        """Those in it at any depth, not counting loops within loops."""
+        work = (row for row in self.rows if not row.is_dead and not row.is_plumbing)
+        count = len({row.position.run for row in work if row.position}) if self.runs else 0
+        for row in self.rows:
+            if row.inner and row.node and not row.is_dead and not row.position:
+                count += 1 if row.node.kind == "loop" else row.inner.loops
+        return count
 
     def sole_call(self) -> int | None:
         """The row of the call to which this function hands its inputs and outputs unchanged."""
@@ -97,3 +113,17 @@ class Level:
         ) and all(self.origin(row.inputs[0]) == (work[0], row.port) for row in outputs)
         is_call = call.inner and call.node and call.node.kind == "call"
         return work[0] if is_call and is_straight else None
+
+
+def shortest_suffixes(paths: set[str]) -> dict[str, str]:
+    """`kernel` where there is one, `dense/kernel` where there are several."""
+    short: dict[str, str] = {}
+    unsettled = {path: path.split("/") for path in paths}
+    for length in range(1, max(map(len, unsettled.values()), default=0)):
+        suffixes = {path: "/".join(parts[-length:]) for path, parts in unsettled.items()}
+        counts = collections.Counter(suffixes.values())
+        for path, suffix in suffixes.items():
+            if counts[suffix] == 1:
+                short[path] = suffix
+                del unsettled[path]
+    return short | {path: path for path in unsettled}

@@ -1,6 +1,6 @@
 """The role and best name of each input of a While.
 
-A While maps by position: TensorFlow's own counter, the most rounds allowed, the loop variables,
+A While maps by position: TensorFlow's own counter, the most steps allowed, the loop variables,
 then what the body reads from outside.
 """
 
@@ -11,14 +11,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Literal
 
-from graphlens.levels.tensors import Kind, Value, is_identity
-from graphlens.program.model import Function, Node, Program, Ref, TensorType, is_gradient
+from graphlens.levels.tensors import Kind, Value
+from graphlens.program import families
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Function, Node, Program, Ref
+from graphlens.program.order import origin, through_copies
 
 Role = Literal["counter", "carried", "read-only", "accumulator", "saved"]
 
-_BOOKKEEPING = ("round", "limit")
-_STEPS = {"Add": "+", "AddV2": "+", "Sub": "-", "ADD": "+", "SUB": "-"}
-_COMPARISONS = ("Less", "LessEqual", "Greater", "GreaterEqual", "LESS", "GREATER")
+_BOOKKEEPING = ("counter", "limit")
 _MOST_NESTING = 20
 # Producers whose names say nothing of the value.
 _NAMELESS = (
@@ -44,25 +45,14 @@ def slots_of(program: Program, node: Node, incoming: Sequence[Value]) -> list[Sl
     return _Loop(program, node, incoming).slots()
 
 
-def skip_identities(function: Function, ref: Ref) -> tuple[Ref, str]:
-    """The value's real producer, and the outermost Python name that it has on the way."""
-    name = ""
-    for _ in function.nodes:
-        node = function.nodes[ref.node]
-        name = name or node.assigned_to(ref.port)
-        if not is_identity(node) or ref.port >= len(node.inputs):
-            break
-        ref = node.inputs[ref.port]
-    return ref, name
-
-
 def python_name(program: Program, function: Function, ref: Ref, depth: int = 0) -> str:
     """The variable that a value was assigned to, here or in the body that made it."""
-    ref, name = skip_identities(function, ref)
+    *_, ref = way = through_copies(function.nodes, ref)
+    name = next(filter(None, (function.nodes[i].assigned_to(port) for i, port in way)), "")
     node = function.nodes[ref.node]
     if name or depth > _MOST_NESTING:
         return name
-    if node.type in ("Select", "SelectV2") and len(node.inputs) == 3:
+    if node.type in families.SELECTS and len(node.inputs) == 3:
         # Masking chooses between the new value and the old one.
         return python_name(program, function, node.inputs[1], depth + 1)
     if node.kind in (None, "function"):
@@ -82,11 +72,11 @@ class _Loop:
         self._incoming = incoming
         self._cond, self._body = (program.functions[each.function] for each in node.bodies)
         self._results = self._body.results or ()
-        self._updates = [skip_identities(self._body, ref)[0] for ref in self._results]
+        self._updates = [origin(self._body.nodes, ref) for ref in self._results]
         self._positions = {index: i for i, index in enumerate(self._body.parameters)}
         self._all_readers: dict[int | None, list[int]] = {}
         for index, reader in enumerate(self._body.nodes):
-            for position in () if is_identity(reader) else set(map(self._position, reader.inputs)):
+            for position in () if reader.is_copy else set(map(self._position, reader.inputs)):
                 self._all_readers.setdefault(position, []).append(index)
         # Hand-written graphs may leave out the counter and the limit.
         may_count = node.loop_syntax.has_bookkeeping and len(incoming) > 1
@@ -124,7 +114,7 @@ class _Loop:
         return self._body.nodes[self._updates[position].node]
 
     def _position(self, ref: Ref) -> int | None:
-        return self._positions.get(skip_identities(self._body, ref)[0].node)
+        return self._positions.get(origin(self._body.nodes, ref).node)
 
     def _readers(self, position: int) -> list[int]:
         return self._all_readers.get(position, [])
@@ -133,8 +123,8 @@ class _Loop:
         update = self._update(position)
         if self._position(self._updates[position]) == position:
             return "read-only"
-        is_sum = update.type in ("AddN", "Add", "AddV2") and "float" in update.output(0).dtype
-        sums_gradient = is_sum and is_gradient(update.tensorflow_name)
+        is_sum = update.type in families.SUMS and "float" in update.output(0).dtype
+        sums_gradient = is_sum and update.is_gradient
         if sums_gradient and self._readers(position) == [self._updates[position].node]:
             return "accumulator"
         if update.type == "TensorArrayWriteV3" and position in map(self._position, update.inputs):
@@ -152,14 +142,15 @@ class _Loop:
     def _step(self, position: int) -> str:
         """What an update such as `i + 1` adds, or "" for any other update."""
         update = self._update(position)
-        if update.type not in _STEPS or len(update.inputs) != 2:
+        sign = families.operator_of(update.type)
+        if sign not in ("+", "-") or len(update.inputs) != 2:
             return ""
-        amount = self._body.nodes[skip_identities(self._body, update.inputs[1])[0].node].constant
+        amount = self._body.nodes[origin(self._body.nodes, update.inputs[1]).node].constant
         other = self._position(update.inputs[1])
         is_fixed = other is not None and self._position(self._updates[other]) == other
         if other is not None and is_fixed and self._incoming[other].kind == Kind.CONSTANT:
-            amount = self._incoming[other].text
-        return f"{_STEPS[update.type]}{amount}" if amount else ""
+            amount = self._incoming[other].constant
+        return f"{sign}{amount}" if amount else ""
 
     def _inside(self, position: int, role: Role, start: Value) -> Value:
         declared = self._body.nodes[self._body.parameters[position]].output(0)
@@ -192,7 +183,7 @@ class _Loop:
         """An unnamed size that the condition compares with is the number of steps."""
         parameter = self._cond.parameters[position : position + 1]
         is_limit = any(
-            node.type in _COMPARISONS and any(ref.node in parameter for ref in node.inputs)
+            node.type in families.COMPARISONS and any(ref.node in parameter for ref in node.inputs)
             for node in self._cond.nodes
         )
         is_opaque = start.kind == Kind.SHAPE or bool(start.differentiable)
@@ -210,14 +201,14 @@ class _Loop:
             return "index" if is_index else syntax.target
         if start.name in syntax.assigned:
             return start.name
-        if "break" in syntax.assigned and start.label == "False" and not following:
+        if "break" in syntax.assigned and start.is_constant(False) and not following:
             return "break"
         if role == "accumulator" and not following:
             item = python_name(self._program, self._body, self._update(position).inputs[-1])
             return f"all {item}" if item else start.name or "outputs"
         if following or start.name:
             return following or start.name.rpartition("/")[2]
-        if role == "carried" and is_gradient(self._node.tensorflow_name):
+        if role == "carried" and self._node.is_gradient:
             return "gradient"
         # TensorFlow names an op after its type, and `tf.range` its first value `start`.
         own = start.producer.rstrip("_0123456789").replace("_", "").lower()

@@ -14,36 +14,35 @@ _BOXES_IN_A_CHUNK = 40
 _CHUNKS_IN_A_BOX = 9
 _TYPES_NAMED = 3
 
-_Family = tuple[str, int | None]
+_Siblings = tuple[str, int | None]
 
 
 def chunked(diagram: Diagram) -> Diagram:
     if len(diagram.items) <= MOST_CHILDREN:
         return diagram
-    families: dict[_Family, list[Item]] = {}
+    siblings: dict[_Siblings, list[Item]] = {}
     for item in diagram.items:
         # Edges meet a box at its inputs and outputs, so those stay its own children.
         if not (item.kind in ("input", "output") and (item.ports or item.row is None)):
-            families.setdefault((item.parent, item.step), []).append(item)
-    large = {key: family for key, family in families.items() if len(family) > MOST_CHILDREN}
+            siblings.setdefault((item.parent, item.step), []).append(item)
+    large = {key: family for key, family in siblings.items() if len(family) > MOST_CHILDREN}
     if not large:
         return diagram
-    before: dict[str, list[Item]] = {}
+    # For each child, the chunks that start at it, and then itself.
+    placed: dict[str, list[Item]] = {}
     for (parent, step), crossings in _crossings(diagram, large).items():
         family = large[parent, step]
-        for item in family:
-            item.step = None
-        for start, chunk in _cut(family, crossings, range(len(family)), parent, f"{parent}#{step}"):
-            chunk.step = step if chunk.parent == parent else None
-            before.setdefault(family[start].id, []).append(chunk)
-    items = [each for item in diagram.items for each in (*before.get(item.id, ()), item)]
+        for start, item in _cut(family, crossings, range(len(family)), parent, f"{parent}#{step}"):
+            own = item.moved(item.parent, step if item.parent == parent else None)
+            placed.setdefault(family[start].id, []).append(own)
+    items = [each for item in diagram.items for each in placed.get(item.id, [item])]
     return Diagram(items, diagram.edges)
 
 
-def _crossings(diagram: Diagram, large: dict[_Family, list[Item]]) -> dict[_Family, list[int]]:
+def _crossings(diagram: Diagram, large: dict[_Siblings, list[Item]]) -> dict[_Siblings, list[int]]:
     """For each child, how many edges a cut just before it would sever."""
     own = {item.id: (key, i) for key, family in large.items() for i, item in enumerate(family)}
-    places: dict[str, tuple[tuple[_Family, int], ...]] = {"": ()}
+    places: dict[str, tuple[tuple[_Siblings, int], ...]] = {"": ()}
     for item in diagram.items:
         around = places[item.parent]
         places[item.id] = (*around, own[item.id]) if item.id in own else around
@@ -61,10 +60,9 @@ def _crossings(diagram: Diagram, large: dict[_Family, list[Item]]) -> dict[_Fami
 def _cut(
     family: Sequence[Item], crossings: Sequence[int], span: range, parent: str, name: str
 ) -> Iterator[tuple[int, Item]]:
-    """Gives each chunk after the one that holds it, with the position of its first box."""
+    """Each chunk or child after the chunk that holds it, with the position of its first box."""
     if len(span) <= 1.5 * _BOXES_IN_A_CHUNK:
-        for position in span:
-            family[position].parent = parent
+        yield from ((position, family[position].moved(parent)) for position in span)
         return
     leaves = len(span) / _BOXES_IN_A_CHUNK
     depth = math.ceil(math.log(leaves, _CHUNKS_IN_A_BOX))
@@ -76,10 +74,9 @@ def _cut(
         near = range(even - size // 4, even + size // 4 + 1)
         cuts.append(min(near, key=lambda cut, even=even: (crossings[cut], abs(cut - even))))  # type: ignore[misc]
     for start, stop in itertools.pairwise((*cuts, span.stop)):
-        chunk = Item(f"{name}:{start}-{stop}", "scope", f"{start + 1:,} to {stop:,}", parent=parent)
-        chunk.detail = f"of {len(family):,}"
-        chunk.notes = [_contents(family[start:stop])]
-        yield start, chunk
+        title, notes = f"{start + 1:,} to {stop:,}", (_contents(family[start:stop]),)
+        chunk = Item(f"{name}:{start}-{stop}", "scope", title, "", f"of {len(family):,}", notes)
+        yield start, chunk.moved(parent)
         yield from _cut(family, crossings, range(start, stop), chunk.id, name)
 
 

@@ -1,19 +1,28 @@
-"""What the viewer draws for one level. `js/src/schema.ts` has the same types."""
+"""What the viewer draws for one level. Each stage takes a diagram and gives a new one."""
 
 from __future__ import annotations
 
-from dataclasses import dataclass, field
+import collections
+from collections.abc import Sequence
 from typing import Literal, NamedTuple
+
+from graphlens.levels.level import Level
+from graphlens.program.order import reach
 
 ItemKind = Literal[
     "op", "input", "output", "scope", "section", "loop", "choice", "call", "function"
 ]
+Mode = Literal["folded", "full"]
+# In a comparison. "inside" marks a box around any of the others.
+Mark = Literal["", "added", "removed", "changed", "inside"]
 EdgeKind = Literal["data", "control", "back"]
 
 
-@dataclass(slots=True)
-class Item:
-    """A box. Its first line reads: title (bold), label, detail (faint)."""
+class Item(NamedTuple):
+    """A box. Its first line reads: title (bold), label, detail (faint).
+
+    The fields in `LOOK` reach the page under these names, with no other edit.
+    """
 
     # Relative to the level. For an op, the end of its path.
     id: str
@@ -21,25 +30,32 @@ class Item:
     title: str = ""
     label: str = ""
     detail: str = ""
-    notes: list[str] = field(default_factory=list)
+    notes: tuple[str, ...] = ()
     category: str = ""
-    # The scope or section that holds it.
-    parent: str = ""
-    row: int | None = None
     # The calling op's inputs or outputs that lead to or from this item.
-    ports: list[int] = field(default_factory=list)
+    ports: tuple[int, ...] = ()
     small: bool = False
     # The title is the Python variable that took the op's value, not the name of a layer.
     assigned: bool = False
     # Each carried value has a colour of its own, counted from 1.
     hue: int = 0
-    # In a comparison: "added", "removed", "changed", or "inside" for a box around any of these.
-    change: str = ""
+    change: Mark = ""
     # For a call that only makes another call: the row of each call that it opens straight through.
-    through: list[int] = field(default_factory=list)
-    # For a run of unrolled steps, how many; for each box directly in one, the step that it is in.
+    through: tuple[int, ...] = ()
+    # For a run of unrolled steps, how many.
     steps: int = 0
+    # The scope or section that holds it, its row, and in a run the step that it is in.
+    parent: str = ""
+    row: int | None = None
     step: int | None = None
+
+    def moved(self, parent: str, step: int | None = None) -> Item:
+        """Several times faster than `_replace`, which counts in a large graph."""
+        return tuple.__new__(Item, (*self[:-3], parent, self.row, step))
+
+
+# The fields that like boxes share.
+LOOK = slice(1, -3)
 
 
 class Edge(NamedTuple):
@@ -52,7 +68,23 @@ class Edge(NamedTuple):
     hue: int = 0
 
 
-@dataclass(slots=True)
-class Diagram:
-    items: list[Item]
-    edges: list[Edge]
+class Diagram(NamedTuple):
+    items: Sequence[Item]
+    edges: Sequence[Edge]
+
+
+def rows_behind(level: Level, diagram: Diagram) -> dict[str, list[int]]:
+    """The ops that each box stands for: its own, and the plumbing that is folded into it.
+
+    A box that holds others stands for all of theirs.
+    """
+    drawn = {item.row for item in diagram.items}
+
+    def folded_producers(index: int) -> list[int]:
+        return [ref.node for ref in level.rows[index].inputs if ref.node not in drawn]
+
+    behind: dict[str, set[int]] = collections.defaultdict(set)
+    for item in reversed(diagram.items):
+        behind[item.id] |= reach(() if item.row is None else [item.row], folded_producers)
+        behind[item.parent] |= behind[item.id]
+    return {item.id: sorted(behind[item.id]) for item in diagram.items}

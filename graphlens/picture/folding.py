@@ -3,28 +3,25 @@
 from __future__ import annotations
 
 from graphlens.levels.level import Level, Row
-from graphlens.levels.tensors import Kind, is_identity
-from graphlens.picture.captions import Captions
+from graphlens.levels.tensors import Kind
+from graphlens.picture.captions import end_box, op_box
 from graphlens.picture.diagram import Diagram, Edge, Item
 from graphlens.picture.machinery import machinery
-from graphlens.picture.scopes import group
+from graphlens.program import families
 from graphlens.program.model import PATH_SEPARATOR, Ref
 from graphlens.program.order import reach
-
-# A TF1 loop pushes the values that its gradient needs, one op for each.
-_UNDRAWN = ("NoOp", "StackPushV2", "StackPush", "ControlTrigger")
+from graphlens.wording import counted
 
 
 def every_op(level: Level) -> Diagram:
-    captions = Captions(level)
     items, edges = [], []
     for index, row in enumerate(level.rows):
         if row.node:
             name = row.node.assigned[0] if len(row.node.assigned) == 1 else ""
-            items.append(captions.op(index, row, row.node, name))
-            items[-1].notes = items[-1].notes if row.inner else []
+            item = op_box(level, index, row.node, name)
+            items.append(item._replace(notes=()) if item.notes and not row.inner else item)
         else:
-            items.append(captions.boundary(index, row))
+            items.append(end_box(level, index))
         for position, ref in enumerate(row.inputs):
             label = level.value(ref).brief_type
             edges.append(Edge(level.rows[ref.node].id, ref.port, row.id, position, "data", label))
@@ -32,11 +29,11 @@ def every_op(level: Level) -> Diagram:
     for port, slot in enumerate(level.slots):
         if slot.role != "read-only":
             edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back"))
-    return group(level, Diagram(items, edges))
+    return Diagram(items, edges)
 
 
 def folded(level: Level) -> Diagram:
-    return group(level, _Folding(level).diagram())
+    return _Folding(level).diagram()
 
 
 class _Folding:
@@ -50,7 +47,7 @@ class _Folding:
         self._machinery = set() if level.has_results else machinery(level)
         self._unfolded = self._plumbing_that_is_the_point()
         self._copies = {
-            index for index, row in enumerate(level.rows) if row.node and is_identity(row.node)
+            index for index, row in enumerate(level.rows) if row.is_copy
         } - self._unfolded
         # The rows that only pass a value on, or that make plumbing.
         self._passing = self._copies | (
@@ -67,27 +64,26 @@ class _Folding:
     def diagram(self) -> Diagram:
         roots = [index for index, row in enumerate(self._rows) if self._is_root(index, row)]
         drawn = sorted(reach(roots, self._drawn_producers))
-        captions = Captions(self._level)
         names = self._python_names()
         items = {
-            index: captions.op(index, row, row.node, names.get(index, ""))
-            if (row := self._rows[index]).node
-            else captions.boundary(index, row)
+            index: op_box(self._level, index, node, names.get(index, ""))
+            if (node := self._rows[index].node)
+            else end_box(self._level, index)
             for index in drawn
         }
-        for index, item in items.items():
-            if inner := self._rows[index].inner:
-                _collapse_wrappers(item, inner)
         hues = self._colour_carried_values(items)
-        diagram = Diagram(list(items.values()), [])
+        stand_ins: list[Item] = []
+        edges: list[Edge] = []
         for index in drawn:
-            self._connect(diagram, index, items[index], hues)
+            item = self._connect(index, items[index], hues, stand_ins, edges)
+            items[index] = (
+                _through_wrappers(item, inner) if (inner := self._rows[index].inner) else item
+            )
         for port in range(len(self._level.slots)):
             if port in items and self._output_row(port) in items:
                 hue = items[port].hue
-                diagram.edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back", hue=hue))
-        diagram.items += self._saved_values()
-        return diagram
+                edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back", hue=hue))
+        return Diagram([*items.values(), *stand_ins, *self._saved_values()], edges)
 
     # What is drawn
 
@@ -114,9 +110,9 @@ class _Folding:
 
         def folded_producers(index: int) -> list[int]:
             row = self._rows[index]
-            if row.node and not is_identity(row.node) and not row.is_plumbing:
+            if row.node and not row.node.is_copy and not row.is_plumbing:
                 return []
-            kinds = (Kind.SHAPE,) if row.node and not is_identity(row.node) else None
+            kinds = (Kind.SHAPE,) if row.node and not row.node.is_copy else None
             return [
                 ref.node
                 for ref in row.inputs
@@ -129,7 +125,7 @@ class _Folding:
         return {
             index
             for index in found
-            if (node := self._rows[index].node) and (index in is_fetched or not is_identity(node))
+            if (node := self._rows[index].node) and (index in is_fetched or not node.is_copy)
         }
 
     def _is_root(self, index: int, row: Row) -> bool:
@@ -138,7 +134,7 @@ class _Folding:
         if row.kind == "input":
             slot = self._level.slots[index] if index < len(self._level.slots) else None
             return bool(slot and slot.role in ("carried", "counter") and not slot.is_bookkeeping)
-        if not row.node or row.node.type in _UNDRAWN or index in self._machinery:
+        if not row.node or row.node.type in families.UNDRAWN or index in self._machinery:
             return False
         is_removed = row.node.change is not None and row.node.change.kind == "removed"
         if is_removed and index not in self._passing:
@@ -180,7 +176,7 @@ class _Folding:
     def _stands_for(self, index: int) -> list[int]:
         row = self._rows[index]
         # TensorFlow gathers all of a function's effects in a NoOp; that orders nothing of interest.
-        if not row.node or row.node.type in _UNDRAWN or index in self._machinery:
+        if not row.node or row.node.type in families.UNDRAWN or index in self._machinery:
             return []
         if index in self._passing:
             return self._waits[index]
@@ -238,12 +234,15 @@ class _Folding:
         carried = [port for port, slot in enumerate(self._level.slots) if slot.role == "carried"]
         for hue, port in enumerate(carried, 1):
             output = self._output_row(port)
-            items[port].hue = items[output].hue = hues[Ref(port, 0)] = hue
+            items[port], items[output] = (items[each]._replace(hue=hue) for each in (port, output))
+            hues[Ref(port, 0)] = hue
             for _, ref in self._drawn_inputs(output):
                 hues.setdefault(ref, hue)
         return hues
 
-    def _connect(self, diagram: Diagram, index: int, item: Item, hues: dict[Ref, int]) -> None:
+    def _connect(
+        self, index: int, item: Item, hues: dict[Ref, int], stand_ins: list[Item], edges: list[Edge]
+    ) -> Item:
         row = self._rows[index]
         drawn = dict(self._drawn_inputs(index))
         caller = self._level.caller
@@ -256,22 +255,20 @@ class _Folding:
                 role = caller.bodies[position].role
                 target = f"{role}{PATH_SEPARATOR}{row.id}"
                 detail = "unchanged" if ref else ""
-                stand_in = Item(target, "op", "", value.label, detail, category="constant")
-                stand_in.parent, stand_in.small = role, True
-                diagram.items.append(stand_in)
-                diagram.edges.append(Edge(target, 0, row.id, 0, label=value.brief_type))
+                stand_in = Item(target, "op", "", value.label, detail, (), "constant", small=True)
+                stand_ins.append(stand_in.moved(role))
+                edges.append(Edge(target, 0, row.id, 0, label=value.brief_type))
             elif ref is None and row.kind == "output":
-                item.notes.append(f"= {value.label}")
+                item = item._replace(notes=(*item.notes, f"= {value.label}"))
             if ref is not None:
                 source = self._rows[ref.node].id
                 hue = hues.get(ref, 0)
-                diagram.edges.append(
-                    Edge(source, ref.port, target, port, "data", value.brief_type, hue)
-                )
+                edges.append(Edge(source, ref.port, target, port, "data", value.brief_type, hue))
         # Every output waits for every effect, which orders nothing of interest.
         for waited in self._waits[index] if row.kind != "output" else ():
             if all(ref.node != waited for ref in drawn.values()):
-                diagram.edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
+                edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
+        return item
 
     def _saved_values(self) -> list[Item]:
         """One item stands for all the lists that take values from a loop to its gradient."""
@@ -282,19 +279,21 @@ class _Folding:
                 ports.setdefault(node.type, []).append(port)
         items = []
         for op_type, saved in ports.items():
-            title = f"{len(saved)} saved value{'s' if len(saved) > 1 else ''}"
+            title = counted(len(saved), "saved value")
             if op_type == "TensorListPopBack":
-                item = Item("#saved-in", "input", title, notes=["from the forward loop"])
+                item = Item("#saved-in", "input", title, notes=("from the forward loop",))
             else:
-                item = Item("#saved-out", "output", title, notes=["for the gradient"])
-            item.ports, item.small = saved, True
-            items.append(item)
+                item = Item("#saved-out", "output", title, notes=("for the gradient",))
+            items.append(item._replace(ports=tuple(saved), small=True))
         return items
 
 
-def _collapse_wrappers(item: Item, inner: Level | None) -> None:
+def _through_wrappers(item: Item, inner: Level | None) -> Item:
+    """A call that only makes another call opens straight to the innermost one."""
+    through, titles = [], [item.title]
     while inner and (index := inner.sole_call()) is not None:
         inner = inner.rows[index].inner
-        item.through.append(index)
-        if inner and inner.caption not in item.title.split(" › "):
-            item.title = f"{item.title.partition(' › ')[0]} › {inner.caption}"
+        through.append(index)
+        if inner and inner.caption not in titles:
+            titles[1:] = [inner.caption]
+    return item._replace(title=" › ".join(titles), through=tuple(through))

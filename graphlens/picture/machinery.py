@@ -5,9 +5,9 @@ from __future__ import annotations
 import functools
 
 from graphlens.levels.level import Level
+from graphlens.program import families
 from graphlens.program.order import reach
 
-_SAVER_OPS = {"Save", "SaveV2", "SaveSlices", "Restore", "RestoreV2", "RestoreSlice"}
 # Keeps the search through a name's scopes shallow.
 _LONGEST_NAME = 400
 _CHECKS = ("report_uninitialized_variables", "report_uninitialized_resources")
@@ -19,7 +19,7 @@ def machinery(level: Level) -> set[int]:
     variables = {n.name for n in nodes.values() if n.variable and n.type != "Const"}
     # A variable brings its initialiser under its own name, and a saver has a scope of its own.
     scopes = variables | {
-        node.name.rpartition("/")[0] for node in nodes.values() if node.type in _SAVER_OPS
+        node.name.rpartition("/")[0] for node in nodes.values() if node.type in families.SAVERS
     }
     if not scopes:
         return set()

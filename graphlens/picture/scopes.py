@@ -1,20 +1,19 @@
-"""Groups a level's items into boxes by name scope, and keeps their labels short and distinct."""
+"""Groups a level's items into boxes by name scope."""
 
 from __future__ import annotations
 
+import collections
 import os
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphlens.levels.level import Level
 from graphlens.levels.tensors import Kind
 from graphlens.picture.captions import weights_note
-from graphlens.picture.chunks import chunked
 from graphlens.picture.diagram import Diagram, Item
-from graphlens.picture.steps import Steps, fold_steps
+from graphlens.picture.steps import Steps
 from graphlens.program.model import PATH_SEPARATOR, Node
 
-_LONGEST = {"title": 32, "label": 32, "detail": 44}
-_LONGEST_NOTE = 44
 _DEEPEST_SCOPE = 40
 _FEW_OPS = 24
 _TELLING = ("layer", "variable", "activation")
@@ -37,9 +36,8 @@ class _Scope:
         return self.by_name[name]
 
 
-def group(level: Level, diagram: Diagram) -> Diagram:
+def grouped(level: Level, diagram: Diagram, runs: Mapping[str, Steps]) -> Diagram:
     """Parents come before their children in the result."""
-    diagram, runs = fold_steps(level, diagram)
     sections = _sections(level)
     roots: dict[str, _Scope] = {}
     ends: dict[str, list[Item]] = {}
@@ -55,9 +53,10 @@ def group(level: Level, diagram: Diagram) -> Diagram:
         if role not in roots:
             roots[role] = _Scope(f"{role}{PATH_SEPARATOR}" if role else "")
         if item.steps:
+            item = runs[item.id].box
             names, inside_runs[item.id] = sorter.steps(runs[item.id], roots[role].path)
         else:
-            names = sorter.names(item)
+            item, names = sorter.named(item)
         sorter.place(item, names, roots[role], roots[role].path)
 
     outer_ends = ends.pop("", [])
@@ -67,16 +66,11 @@ def group(level: Level, diagram: Diagram) -> Diagram:
         if parent:
             items.append(sections[role])
         _flatten(_unwrapped(roots.get(role, _Scope())), parent, items)
-        for item in ends.get(role, ()):
-            item.parent = parent
-            items.append(item)
+        items += (item.moved(parent) for item in ends.get(role, ()))
     items += [item for item in outer_ends if item.kind == "output"]
     if inside_runs:
         items = [each for item in items for each in (item, *inside_runs.get(item.id, ()))]
-    _note_weights(level, items)
-    _colour_scopes(items)
-    _shorten(items)
-    return chunked(Diagram(items, diagram.edges))
+    return Diagram(_summed_up(level, items), diagram.edges)
 
 
 class _Sorter:
@@ -87,13 +81,20 @@ class _Sorter:
         self._op_names = {row.id for row in level.rows if row.node}
         self._known: dict[tuple[str, tuple[str, ...]], _Scope] = {}
 
-    def names(self, item: Item) -> list[str]:
+    def named(self, item: Item) -> tuple[Item, list[str]]:
+        """The item, and the scopes that it is in."""
         node = None if item.row is None else self._level.rows[item.row].node
         names = _scope_names(node, self._level.caller) if node else []
         # The few ops that make one op's gradient need its name, not a box.
-        if names and names[-1].endswith("_grad") and item.kind == "op":
-            item.notes.insert(0, names.pop())
-        return names
+        if (
+            node
+            and node.is_gradient
+            and names
+            and names[-1].endswith("_grad")
+            and item.kind == "op"
+        ):
+            item = item._replace(notes=(names.pop(), *item.notes))
+        return item, names
 
     def place(self, item: Item, names: list[str], root: _Scope, prefix: str) -> None:
         key = root.path, tuple(names)
@@ -111,20 +112,17 @@ class _Sorter:
 
     def steps(self, run: Steps, prefix: str) -> tuple[list[str], list[Item]]:
         """The scope that all of a run's ops share, and the items in its box."""
-        named = {step: [(i, self.names(i)) for i in items] for step, items in run.by_step.items()}
+        named = {step: list(map(self.named, items)) for step, items in run.by_step.items()}
         shared = os.path.commonprefix([names for each in named.values() for _, names in each])
         prefix += "".join(f"{name}/" for name in shared)
-        items = list(run.inputs)
+        items = [end for end in run.ends if end.kind == "input"]
         for step, members in named.items():
             root = _Scope(f"{run.box.id}/{step}/")
             for item, names in members:
                 # A few ops read better side by side than in boxes.
                 self.place(item, names[len(shared) :] * (len(members) > _FEW_OPS), root, prefix)
-            first = len(items)
-            _flatten(_unwrapped(root), run.box.id, items)
-            for item in items[first:]:
-                item.step = step if item.parent == run.box.id else None
-        return list(shared), items + run.outputs
+            _flatten(_unwrapped(root), run.box.id, items, step)
+        return list(shared), items + [end for end in run.ends if end.kind == "output"]
 
 
 def _scope_names(node: Node, caller: Node | None) -> list[str]:
@@ -141,7 +139,7 @@ def _scope_names(node: Node, caller: Node | None) -> list[str]:
 
 def _forward_name(node: Node) -> list[str]:
     """`a/while` for the gradient loop `gradient_tape/a/while/a/while_grad`."""
-    if node.kind != "loop" or not node.name.endswith("_grad"):
+    if node.kind != "loop" or not node.is_gradient:
         return []
     parts = node.name.removesuffix("_grad").split("/")
     lengths = range(len(parts) // 2, 0, -1)
@@ -164,78 +162,43 @@ def _unwrapped(scope: _Scope) -> _Scope:
     return scope
 
 
-def _flatten(scope: _Scope, parent: str, items: list[Item]) -> None:
+def _flatten(scope: _Scope, parent: str, items: list[Item], step: int | None = None) -> None:
     for child in scope.children:
         labels = []
         while isinstance(child, _Scope) and len(child.children) == 1:
             labels.append(child.label)
             child = child.children[0]
         if isinstance(child, _Scope):
-            items.append(Item(child.path, "scope", _joined([*labels, child.label]), parent=parent))
+            items.append(
+                Item(child.path, "scope", _joined([*labels, child.label])).moved(parent, step)
+            )
             _flatten(child, child.path, items)
             continue
         if labels and child.kind in ("op", "input"):
-            child.title, child.assigned = _joined(labels), False
+            child = child._replace(title=_joined(labels), assigned=False)
         elif labels:
-            child.title = f"{_joined(labels)} · {child.title}"
-        child.parent = parent
-        items.append(child)
+            child = child._replace(title=f"{_joined(labels)} · {child.title}")
+        items.append(child.moved(parent, step))
 
 
-def _note_weights(level: Level, items: list[Item]) -> None:
+def _summed_up(level: Level, items: Sequence[Item]) -> list[Item]:
+    """A closed scope names the weights that it reads, and has its most telling op's colour."""
     weights: dict[str, list[str]] = {}
+    inside: dict[str, set[str]] = collections.defaultdict(set)
+    summed = []
     for item in reversed(items):
         if item.row is not None:
             read = [each.name for each in level.rows[item.row].incoming if each.kind is Kind.WEIGHT]
         elif (read := weights.pop(item.id, [])[::-1]) and (item.kind == "scope" or item.steps):
-            item.notes += weights_note(read)
+            item = item._replace(notes=(*item.notes, *weights_note(read)))
+        if item.kind == "scope":
+            item = item._replace(category=next((c for c in _TELLING if c in inside[item.id]), ""))
         if read:
             weights.setdefault(item.parent, []).extend(reversed(read))
-
-
-def _colour_scopes(items: list[Item]) -> None:
-    """A closed scope takes the colour of the most telling op in it."""
-    inside: dict[str, set[str]] = {}
-    for item in reversed(items):
-        if item.kind == "scope":
-            item.category = next((each for each in _TELLING if each in inside[item.id]), "")
-        inside.setdefault(item.parent, set()).add(item.category)
+        inside[item.parent].add(item.category)
+        summed.append(item)
+    return summed[::-1]
 
 
 def _joined(labels: list[str]) -> str:
     return "/".join(labels if len(labels) < 4 else [labels[0], "…", labels[-1]])
-
-
-def _shorten(items: list[Item]) -> None:
-    too_long, least = set(), min(_LONGEST.values())
-    for item in items:
-        if item.notes:
-            item.notes = [_cut(note, _LONGEST_NOTE) for note in item.notes]
-        if max(len(item.title), len(item.label), len(item.detail)) > least:
-            too_long.add(item.parent)
-    siblings: dict[str, list[Item]] = {}
-    for item in items if too_long else ():
-        if item.parent in too_long:
-            siblings.setdefault(item.parent, []).append(item)
-    for family in siblings.values():
-        for name, longest in _LONGEST.items():
-            short = _distinct({getattr(item, name) for item in family}, longest)
-            for item in family:
-                setattr(item, name, short[getattr(item, name)])
-
-
-def _distinct(texts: set[str], longest: int) -> dict[str, str]:
-    """Cuts each text, and less deeply where two would then read the same."""
-    short = {text: _cut(text, longest) for text in texts}
-    while len(set(short.values())) < len(texts):
-        longest += 8
-        counts: dict[str, int] = {}
-        for cut in short.values():
-            counts[cut] = counts.get(cut, 0) + 1
-        short = {t: _cut(t, longest) if counts[cut] > 1 else cut for t, cut in short.items()}
-    return short
-
-
-def _cut(text: str, longest: int) -> str:
-    half = (longest - 1) // 2
-    return text if len(text) <= longest else f"{text[:half]}…{text[-half:]}"

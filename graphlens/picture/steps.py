@@ -8,8 +8,10 @@ from typing import NamedTuple
 
 from graphlens.levels.level import Level
 from graphlens.levels.tensors import Value
-from graphlens.picture.diagram import Diagram, Edge, Item
-from graphlens.program.model import PATH_SEPARATOR, UNKNOWN_TYPE, Ref
+from graphlens.picture.captions import carried_note
+from graphlens.picture.diagram import Diagram, Edge, Item, ItemKind
+from graphlens.program.constants import UNKNOWN_TYPE
+from graphlens.program.model import PATH_SEPARATOR, Ref
 from graphlens.program.repetition import StepPosition
 
 
@@ -18,9 +20,8 @@ class Steps(NamedTuple):
 
     box: Item
     section: str
-    inputs: list[Item]
     by_step: dict[int, list[Item]]
-    outputs: list[Item]
+    ends: list[Item]
 
 
 def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps]]:
@@ -28,23 +29,23 @@ def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps
     if not level.runs:
         return diagram, {}
     runs: dict[int, _Run] = {}
-    items, places = [], {}
+    items, positions = [], {}
     for item in diagram.items:
-        place = None if item.row is None else level.rows[item.row].position
-        if place is None or item.kind == "input":
+        position = None if item.row is None else level.rows[item.row].position
+        if position is None or item.kind == "input":
             items.append(item)
             continue
-        if place.run not in runs:
-            runs[place.run] = _Run(level, place.run)
-            items.append(runs[place.run].steps.box)
-        runs[place.run].add(item, place)
-        places[item.id] = place
-    edges = _through_ends(level, diagram, runs, places)
-    return Diagram(items, edges), {run.steps.box.id: run.steps for run in runs.values()}
+        if position.run not in runs:
+            runs[position.run] = _Run(level, position.run)
+            items.append(runs[position.run].box)
+        runs[position.run].add(item, position)
+        positions[item.id] = position
+    edges = _through_ends(level, diagram, runs, positions)
+    return Diagram(items, edges), {run.box.id: run.steps() for run in runs.values()}
 
 
 def _through_ends(
-    level: Level, diagram: Diagram, runs: dict[int, _Run], places: dict[str, StepPosition]
+    level: Level, diagram: Diagram, runs: dict[int, _Run], positions: dict[str, StepPosition]
 ) -> list[Edge]:
     """An edge into, out of or along a run passes through the inputs and outputs of its box."""
     rows = {item.id: item.row for item in diagram.items}
@@ -55,7 +56,7 @@ def _through_ends(
 
     edges, crossing = [], []
     for edge in diagram.edges:
-        tail, head = places.get(edge.source), places.get(edge.target)
+        tail, head = positions.get(edge.source), positions.get(edge.target)
         if not tail or not head or tail.run != head.run:
             crossing.append((edge, tail, head))
             if edge.kind == "data" and head:
@@ -93,10 +94,12 @@ class _Run:
     def __init__(self, level: Level, number: int) -> None:
         run = level.runs[number]
         prefix = f"{run.section}{PATH_SEPARATOR}" if run.section else ""
-        box = Item(f"{prefix}#run{number}", "loop", f"× {run.repeats:,},", "unrolled")
-        box.detail = f"at {run.source.in_words}" if run.source else ""
-        box.steps = run.repeats
-        self.steps = Steps(box, run.section, [], {}, [])
+        title, detail = f"× {run.repeats:,},", f"at {run.source.in_words}" if run.source else ""
+        self.box = Item(
+            f"{prefix}#run{number}", "loop", title, "unrolled", detail, steps=run.repeats
+        )
+        self._section = run.section
+        self._by_step: dict[int, list[Item]] = {}
         self.edges: list[Edge] = []
         # For each input of a step's ops, what it reads from outside the run, step by step.
         self.sources: dict[tuple[int, int], list[tuple[str, int]]] = collections.defaultdict(list)
@@ -107,18 +110,24 @@ class _Run:
         self._pills: dict[Hashable, Item] = {}
         self._by_input: dict[Hashable, Item] = {}
         self._names: collections.Counter[str] = collections.Counter()
+        self._carried: dict[tuple[int, int], str] = {}
 
-    def add(self, item: Item, place: StepPosition) -> None:
-        self.steps.by_step.setdefault(place.step, []).append(item)
-        self.ids[place.op].append(item.id)
+    def steps(self) -> Steps:
+        box = self.box._replace(notes=tuple(carried_note(list(self._carried.values()))))
+        return Steps(box, self._section, self._by_step, list(self._pills.values()))
 
-    def _pill(self, key: Hashable, is_input: bool, title: str, label: str, note: str) -> Item:
+    def add(self, item: Item, position: StepPosition) -> None:
+        self._by_step.setdefault(position.step, []).append(item)
+        self.ids[position.op].append(item.id)
+
+    def _pill(
+        self, key: Hashable, kind: ItemKind, title: str, edge: Edge, note: str, hue: int = 0
+    ) -> Item:
         if key not in self._pills:
-            pill_id = f"{self.steps.box.id}#{len(self._pills)}"
-            pill = Item(pill_id, "input" if is_input else "output", title, detail=label)
-            pill.notes, pill.parent = [note] if note else [], self.steps.box.id
-            (self.steps.inputs if is_input else self.steps.outputs).append(pill)
-            self._pills[key] = pill
+            pill_id, notes = f"{self.box.id}#{len(self._pills)}", (note,) if note else ()
+            self._pills[key] = Item(pill_id, kind, title, "", edge.label, notes, hue=hue).moved(
+                self.box.id
+            )
         return self._pills[key]
 
     def carry(self, edge: Edge, tail: StepPosition, head: StepPosition, value: Value) -> None:
@@ -128,19 +137,16 @@ class _Run:
             name = value.name or "state"
             self._names[name] += 1
             name += f" ({self._names[name]})" if self._names[name] > 1 else ""
-            end = self._pill(("next", made), False, f"next {name}", edge.label, "")
-            end.hue = len(self.steps.outputs)
+            self._carried[made] = name
+            end = self._pill(("next", made), "output", f"next {name}", edge, "", len(self._carried))
             self.edges += (
                 Edge(each, edge.output, end.id, 0, "data", edge.label, end.hue)
                 for each in self.ids[tail.op]
             )
-            notes = self.steps.box.notes
-            notes[:] = [f"{notes[0]}, {name}" if notes else f"carries {name}"]
         end = self._pills["next", made]
         if key not in self._pills:
             note = "carried" if key[2] == 1 else f"from {key[2]} steps before"
-            start = self._pill(key, True, end.title.removeprefix("next "), edge.label, note)
-            start.hue = end.hue
+            start = self._pill(key, "input", self._carried[made], edge, note, end.hue)
             self.edges.append(Edge(end.id, 0, start.id, 0, "back", hue=end.hue))
         if (head.op, edge.input) not in self._by_input:
             start = self._by_input[head.op, edge.input] = self._pills[key]
@@ -156,14 +162,14 @@ class _Run:
 
     def way_in(self, edge: Edge, head: StepPosition, name: str) -> str:
         if edge.kind != "data":
-            return self.steps.box.id
+            return self.box.id
         slot: Hashable = (head.op, edge.input) if head.op >= 0 else edge.source
         if slot not in self._by_input:
             is_one = self.is_one(edge, head)
             key = edge[:2] if is_one else tuple(self.sources[head.op, edge.input])
             note = "read-only" if is_one else "new in each step"
             title = name.rpartition("/")[2] or "value"
-            self._by_input[slot] = self._pill(key, True, title, edge.label, note)
+            self._by_input[slot] = self._pill(key, "input", title, edge, note)
         pill = self._by_input[slot]
         if not pill.hue:
             self.edges.append(Edge(pill.id, 0, edge.target, edge.input, "data", edge.label))
@@ -171,13 +177,13 @@ class _Run:
 
     def way_out(self, edge: Edge, tail: StepPosition, value: Value) -> str:
         if edge.kind != "data":
-            return self.steps.box.id
+            return self.box.id
         made = tail.op, edge.output
         steps = self.read_steps[made]
-        if steps == {self.steps.box.steps - 1} and ("next", made) in self._pills:
+        if steps == {self.box.steps - 1} and ("next", made) in self._pills:
             return self._pills["next", made].id
         title = value.name or value.producer.rstrip("_0123456789") or "value"
         note = f"from step {tail.step + 1:,}" if len(steps) == 1 else "from each step"
-        pill = self._pill(("each", made), False, title, edge.label, note)
+        pill = self._pill(("each", made), "output", title, edge, note)
         self.edges.append(Edge(edge.source, edge.output, pill.id, 0, "data", edge.label))
         return pill.id

@@ -1,35 +1,139 @@
-"""Sorts op types into the few groups that the picture tells apart by colour."""
+"""The one table of op types: which belong together, in TensorFlow's and TFLite's spellings."""
+
+from __future__ import annotations
 
 import functools
 import re
+from typing import Literal
 
-_PATTERNS = {
-    "constant": "Const|Placeholder.*|NoOp|Identity.*|Fill|ZerosLike|OnesLike|Missing",
-    "variable": "Assign.*|Resource(?!Gather).*|.*Variable.*|Var(Handle|IsInit).*"
-    "|Apply.*|Scatter[A-M]+",
-    "layer": ".*MatMul.*|.*Conv.*|BiasAdd.*|Einsum|.*Pool.*|.*BatchNorm.*|Cudnn.*|.*Gather.*",
-    "activation": "(Sigmoid|Tanh|Relu6?|LeakyRelu|Elu|Selu|Softplus|Softsign|(Log)?Softmax)(Grad)?",
-    "data": ".*Dataset.*|.*Iterator.*|Optional.*|TensorList.*|EmptyTensorList"
-    "|TensorArray.*|.*Table.*",
-    "logic": "Less.*|Greater.*|(Not)?Equal|Logical.*|Select.*|Where|All|Any|Assert|Is[A-Z].*"
-    "|(Ref)?(Switch|Merge|Enter|Exit|NextIteration)|LoopCond",
-    "shape": "Reshape|Transpose|Split.*|Concat.*|(Un)?[Pp]ack|.*Slice.*|Squeeze|ExpandDims|Tile"
-    "|Cast|Shape.*|Size|Rank|.*Pad.*|Reverse.*|Broadcast.*|Range|Roll|OneHot"
-    "|EnsureShape|StopGradient",
-}
+BodyKind = Literal["loop", "choice", "call", "function"]
 
-
-_LITE_NAMES = {
-    **{"FULLY_CONNECTED": "MatMul", "BATCH_MATMUL": "MatMul", "EMBEDDING_LOOKUP": "Gather"},
-    **{"LOGISTIC": "Sigmoid", "HARD_SWISH": "Relu", "GELU": "Relu", "PRELU": "Relu"},
+# TFLite spells `LessEqual` as `LESS_EQUAL`. These are the types that differ in more than that.
+_LITE = {
+    **dict.fromkeys(("FULLY_CONNECTED", "BATCH_MATMUL"), "MatMul"),
+    **dict.fromkeys(("HARD_SWISH", "GELU", "PRELU"), "Relu"),
+    **dict.fromkeys(("CALL", "STABLEHLO_COMPOSITE"), "PartitionedCall"),
+    **{"LOGISTIC": "Sigmoid", "EMBEDDING_LOOKUP": "Gather", "CONCATENATION": "ConcatV2"},
+    **{"READ_VARIABLE": "ReadVariableOp", "ASSIGN_VARIABLE": "AssignVariableOp"},
+    **{"VAR_HANDLE": "VarHandleOp", "STABLEHLO_WHILE": "While", "STABLEHLO_CASE": "Case"},
 }
 
 
 @functools.lru_cache(maxsize=4096)
+def in_tensorflow(op_type: str) -> str:
+    """TensorFlow's own type, or the nearest one to TFLite's."""
+    if not op_type.isupper():
+        return op_type
+    is_recurrent = op_type.endswith(("LSTM", "RNN"))
+    return _LITE.get(op_type, "MatMul" if is_recurrent else op_type.title().replace("_", ""))
+
+
+class Family:
+    """The op types that match a pattern, as in `node.type in IDENTITIES`."""
+
+    def __init__(self, pattern: str) -> None:
+        self._has = functools.lru_cache(maxsize=4096)(
+            lambda op_type: bool(re.fullmatch(pattern, in_tensorflow(op_type)))
+        )
+
+    def __contains__(self, op_type: str) -> bool:
+        return self._has(op_type)
+
+
+# Control flow
+LOOPS = Family("(Stateless|Xla)?While")
+CHOICES = Family("(Stateless|Xla)?If|(Stateless)?Case")
+CALLS = Family("(Stateful|TPU)?PartitionedCall")
+# AutoGraph turns a `for` over a dataset into these.
+DATASET_LOOPS = Family("ReduceDataset|ScanDataset")
+FUSED_RNNS = Family("CudnnRNN(V[23])?")
+SWITCHES, MERGES = Family("(Ref)?Switch"), Family("(Ref)?Merge")
+ENTERS, EXITS = Family("(Ref)?Enter"), Family("(Ref)?Exit")
+NEXT_ITERATIONS = Family("(Ref)?NextIteration")
+
+# State
+VARIABLES = Family("VarHandleOp|Variable(V2)?")
+READS = Family("ReadVariableOp")
+ASSIGNMENTS = Family("Assign(Add|Sub)?VariableOp")
+SAVERS = Family("Save(V2|Slices)?|Restore(V2|Slice)?")
+TABLES = Family("(Mutable(Dense)?|Anonymous)?HashTable.*")
+TABLE_FILLERS = Family("InitializeTableFromTextFile.*")
+# Stateful to TensorFlow, yet leaving one out changes no result.
+WITHOUT_EFFECT = Family(
+    "ReadVariableOp|ResourceGather(Nd)?|Variable(Shape|V2)?|VarHandleOp|VarIsInitializedOp"
+    "|Random(Uniform(Int)?|StandardNormal|Shuffle)|TruncatedNormal|LookupTable(Find|Size)(V2)?"
+    "|(Mutable)?HashTable(V2)?|Ref(Identity|Switch|Merge|Enter|Exit|NextIteration)"
+    "|TensorArray(Read|Gather|Size|Grad)?V3|StackV2"
+)
+# What these do to an iterator, a table or a queue cannot be put back.
+ADVANCING = Family("IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
+THREADED = Family("(Legacy|Experimental)?(Parallel(Map|Interleave|Filter)|MapAndBatch).*")
+
+# Plumbing
+IDENTITIES = Family("IdentityN?")
+# A TF1 loop pushes the values that its gradient needs, one op for each.
+UNDRAWN = Family("NoOp|StackPush(V2)?|ControlTrigger")
+STACK_POPS = Family("StackPop(V2)?")
+EMPTY_LISTS = Family(
+    "TensorListReserve|EmptyTensorList|OptionalNone|FakeParam|TensorArrayV[23]|Stack(V2)?"
+)
+SHAPE_READS = Family(
+    "ShapeN?|Size|Rank|VariableShape|BroadcastGradientArgs|ConcatOffset"
+    "|TensorList(Length|ElementShape)|TensorArraySizeV3"
+)
+SHAPE_BUILDERS = Family("Pack|ConcatV2|StridedSlice|Range|Prod|InvertPermutation")
+# These rearrange a tensor, which keeps its name.
+REARRANGING = Family("Transpose|TensorListFromTensor|ReverseV2|Cast|Squeeze|ExpandDims")
+# TensorFlow makes rows of these by itself, one for each value of a loop, a branch or a gradient.
+BOOKKEEPING = Family(
+    "(Identity|Shape|NoOp|Optional|FakeParam|ZerosLike|Fill|Stack|EmptyTensorList"
+    "|TensorList(Push|Pop|Element)|.*IsInitialized|IsVariable|Missing).*"
+)
+
+# Arithmetic
+SUMS = Family("Add(N|V2)?")
+SELECTS = Family("Select(V2)?")
+COMPARISONS = Family("(Less|Greater)(Equal)?")
+_OPERATORS = {
+    **{"Add": "+", "AddV2": "+", "Sub": "-", "Mul": "*", "RealDiv": "/", "Div": "/"},
+    **{"FloorDiv": "//", "FloorMod": "%", "Pow": "**", "LogicalAnd": "and", "LogicalOr": "or"},
+    **{"Less": "<", "LessEqual": "<=", "Greater": ">", "GreaterEqual": ">="},
+    **{"Equal": "==", "NotEqual": "!="},
+}
+
+# The picture's colours. The first that fits counts, and all the rest is "math".
+_CATEGORIES = {
+    "constant": Family("Const|Placeholder.*|NoOp|Identity.*|Fill|ZerosLike|OnesLike|Missing"),
+    "variable": Family(
+        "Assign.*|Resource(?!Gather).*|.*Variable.*|Var(Handle|IsInit).*|Apply.*|Scatter[A-M]+"
+    ),
+    "layer": Family(".*(MatMul|Conv|Pool|BatchNorm|Gather).*|BiasAdd.*|Einsum|Cudnn.*"),
+    "activation": Family(
+        "(Sigmoid|Tanh|Relu6?|LeakyRelu|Elu|Selu|Softplus|Softsign|(Log)?Softmax)(Grad)?"
+    ),
+    "data": Family(".*(Dataset|Iterator|Table).*|(Optional|Tensor(List|Array)).*|EmptyTensorList"),
+    "logic": Family(
+        "Less.*|Greater.*|(Not)?Equal|Logical.*|Select.*|Where|All|Any|Assert|Is[A-Z].*"
+        "|(Ref)?(Switch|Merge|Enter|Exit|NextIteration)|LoopCond"
+    ),
+    "shape": Family(
+        "Reshape|Transpose|Split.*|Concat.*|(Un)?[Pp]ack|.*Slice.*|Squeeze|ExpandDims|Tile|Cast"
+        "|Shape.*|Size|Rank|.*Pad.*|Reverse.*|Broadcast.*|Range|Roll|OneHot|EnsureShape"
+        "|StopGradient"
+    ),
+}
+
+
+def operator_of(op_type: str) -> str:
+    """Python's operator for it, if it has one."""
+    return _OPERATORS.get(in_tensorflow(op_type), "")
+
+
+def body_kind(op_type: str) -> BodyKind:
+    kinds: dict[BodyKind, Family] = {"loop": LOOPS, "choice": CHOICES, "call": CALLS}
+    return next((kind for kind, family in kinds.items() if op_type in family), "function")
+
+
+@functools.lru_cache(maxsize=4096)
 def category_of(op_type: str) -> str:
-    if op_type.isupper() and op_type != "LRN":
-        # TFLite spells `LessEqual` as `LESS_EQUAL`.
-        is_recurrent = op_type.endswith(("LSTM", "RNN"))
-        op_type = _LITE_NAMES.get(op_type, "MatMul" if is_recurrent else op_type.title())
-        op_type = op_type.replace("_", "")
-    return next((name for name, p in _PATTERNS.items() if re.fullmatch(p, op_type)), "math")
+    return next((name for name, family in _CATEGORIES.items() if op_type in family), "math")

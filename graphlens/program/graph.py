@@ -3,14 +3,12 @@
 from __future__ import annotations
 
 import fnmatch
-from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from graphlens.errors import InputError
 from graphlens.location import Source
-from graphlens.program.model_file import ModelFile
-from graphlens.program.offers import Offer
+from graphlens.program.model_file import Subject
 from graphlens.program.walk import Visit, visits
 
 if TYPE_CHECKING:
@@ -34,18 +32,9 @@ def op_of(visit: Visit) -> Op:
 class Graph:
     """A traced graph with all its bodies. `graphlens.trace` and `graphlens.load` make one."""
 
-    def __init__(
-        self,
-        offer: Offer,
-        live: object = None,
-        file: tuple[ModelFile, Sequence[Offer]] | None = None,
-    ) -> None:
-        self._offer = offer
-        # The file that it was read from, with all of that file's graphs.
-        self._file = file
-        self._program = offer.graph.program()
-        # Keeps the traced function's variables alive.
-        self._live = live
+    def __init__(self, subject: Subject) -> None:
+        self._subject = subject
+        self._program = subject.program
 
     def find(
         self,
@@ -85,4 +74,8 @@ class Graph:
         return network(self._program)
 
     def __repr__(self) -> str:
-        return f"<Graph {self._offer.name}{self._offer.signature}>"
+        return f"<Graph {self._subject.offer.name}{self._subject.offer.signature}>"
+
+
+def subject_of(graph: Graph) -> Subject:
+    return graph._subject  # noqa: SLF001

@@ -2,53 +2,18 @@
 
 from __future__ import annotations
 
-import functools
 import operator
 from dataclasses import dataclass, fields
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple
 
 from graphlens.location import Source
+from graphlens.program import families
+from graphlens.program.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
+from graphlens.program.families import BodyKind
 
 PATH_SEPARATOR = " > "
-# The attribute that names a function which an op runs but the file lacks.
-MISSING_FUNCTION = "missing function"
 # Fewer copies of a step cost little, and unrolling them is often meant, so they are no finding.
 LEAST_UNROLLED_REPEATS = 20
-
-BodyKind = Literal["loop", "choice", "call", "function"]
-
-
-def is_gradient(op_name: str) -> bool:
-    """Whether TensorFlow made the op while differentiating."""
-    return "gradient_tape/" in op_name or "gradients/" in op_name
-
-
-class TensorType(NamedTuple):
-    dtype: str
-    shape: tuple[int | None, ...] | None
-
-    def __str__(self) -> str:
-        if self.shape is None:
-            return f"{self.dtype}[…]"
-        return f"{self.dtype}[{', '.join(self._sizes())}]"
-
-    @property
-    @functools.lru_cache(maxsize=4096)  # noqa: B019
-    def brief(self) -> str:
-        """The form that fits beside an edge: `?×128`."""
-        if self.dtype in ("variant", "resource"):
-            return ""
-        if self.shape is None:
-            return "any shape"
-        if len(self.shape) == 1:
-            return f"[{self._sizes()[0]}]"
-        return "×".join(self._sizes()) or "scalar"
-
-    def _sizes(self) -> list[str]:
-        return ["?" if size is None else str(size) for size in self.shape or ()]
-
-
-UNKNOWN_TYPE = TensorType("unknown", None)
 
 
 class Ref(NamedTuple):
@@ -88,12 +53,22 @@ class Change(NamedTuple):
     """How a node differs from its counterpart in another graph."""
 
     kind: Literal["added", "removed", "changed"]
-    aspect: str = ""
-    text: str = ""
+    aspect: Literal["", "constant", "dtype", "attribute", "input", "weight", "shape"] = ""
+    before: Constant | Attribute | TensorType | None = None
+    after: Constant | Attribute | TensorType | None = None
+    # The attribute's name, or the input's position.
+    subject: str = ""
+
+    def __str__(self) -> str:
+        if self.aspect == "input":
+            return f"input {self.subject} comes from another op"
+        before, after = ("unset" if each is None else str(each) for each in self[2:4])
+        text = f"{before} -> {after}" if before != after else f"other values in {after}"
+        return self.aspect and (f"{self.subject}: {text}" if self.subject else text)
 
 
 class UnrolledLoop(NamedTuple):
-    """A Python loop that made the same ops in each of its rounds."""
+    """A Python loop that made the same ops in each of its steps."""
 
     source: Source
     repeats: int
@@ -112,15 +87,19 @@ class Node:
     inputs: tuple[Ref, ...] = ()
     controls: tuple[int, ...] = ()
     outputs: tuple[TensorType, ...] = ()
-    attributes: tuple[tuple[str, str], ...] = ()
+    attributes: tuple[Attribute, ...] = ()
     source: Source | None = None
     # The Python variable that each output was assigned to; "" for none.
     assigned: tuple[str, ...] = ()
-    constant: str | None = None
+    constant: Constant | None = None
     # A checksum of a constant's whole value, of which `constant` may be only a summary.
-    fingerprint: int = 0
+    checksum: int = 0
     variable: Variable | None = None
     has_effect: bool = False
+    # Whether TensorFlow made it while differentiating.
+    is_gradient: bool = False
+    # The functions that it runs and the file lacks.
+    missing_functions: str = ""
     kind: BodyKind | None = None
     bodies: tuple[Body, ...] = ()
     loop_syntax: LoopSyntax = LoopSyntax()
@@ -141,8 +120,17 @@ class Node:
     def assigned_to(self, port: int) -> str:
         return self.assigned[port] if port < len(self.assigned) else ""
 
-    def attribute(self, name: str) -> str:
-        return next((value for key, value in self.attributes if key == name), "")
+    def attribute(self, name: str) -> Any:
+        return next((each.value for each in self.attributes if each.name == name), None)
+
+    def text_attribute(self, name: str) -> str:
+        value = self.attribute(name)
+        return value.decode(errors="replace") if isinstance(value, bytes) else ""
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether each output is only the input at the same position."""
+        return (self.only_routes or self.type in families.IDENTITIES) and bool(self.inputs)
 
 
 _rest = operator.attrgetter(*(field.name for field in fields(Node)[5:]))

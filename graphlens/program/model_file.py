@@ -7,7 +7,9 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphlens.errors import InputError
-from graphlens.program.offers import Offer
+from graphlens.program.model import Program
+from graphlens.program.offers import Live, Offer
+from graphlens.wording import named
 
 # Protocol buffers and flatbuffers both end here.
 LARGEST_FILE = 2 << 30
@@ -15,8 +17,6 @@ LARGEST_TEXT_FILE = 256 << 20
 MOST_OPS = 1_000_000
 MOST_OPS_THROUGH_CALLS = 20_000_000
 MOST_NESTING = 100
-
-_MOST_CHOICES_LISTED = 20
 
 
 class NotAModel(InputError):
@@ -42,14 +42,18 @@ class Listing(NamedTuple):
     rows: Sequence[tuple[str, str]]
 
 
-@dataclass(frozen=True, slots=True)
-class Contents:
-    """The graphs of a file, and the one to show first."""
+class Subject(NamedTuple):
+    """The graph to show first, and what is behind it."""
 
-    first: Offer
-    offers: Sequence[Offer]
-    # What the first graph needs to be run: only a Keras file's model is alive.
-    live: tuple[object, ...] = ()
+    offer: Offer
+    live: Live | None = None
+    # The file that it was read from, with all of that file's graphs.
+    file: ModelFile | None = None
+    offers: Sequence[Offer] = ()
+
+    @property
+    def program(self) -> Program:
+        return self.offer.graph.program()
 
 
 @dataclass(frozen=True, slots=True)
@@ -62,12 +66,11 @@ class ModelFile:
     counts: Callable[[], Counts]
     listings: Sequence[Listing]
     # Takes the tags and the signature that the user asked for.
-    open: Callable[[frozenset[str] | None, str | None], Contents]
+    open: Callable[[frozenset[str] | None, str | None], Subject]
 
 
 def choices(names: Sequence[str]) -> str:
-    rest = len(names) - _MOST_CHOICES_LISTED
-    return ", ".join(names[:_MOST_CHOICES_LISTED]) + (f" and {rest} more" if rest > 0 else "")
+    return named(names, most=20)
 
 
 def refuse_choice(name: str, description: str, tags: object, signature: object) -> None:

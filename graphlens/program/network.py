@@ -52,7 +52,7 @@ def network(program: Program) -> nx.MultiDiGraph[str]:
 def _producers(
     call: Call, ref: Ref, through_loops: bool = True
 ) -> Iterator[tuple[Call, Ref, str | None]]:
-    """The ops behind a value. A parameter leads outside, and in a loop also to the last round."""
+    """The ops behind a value. A parameter leads outside, and in a loop also to the last step."""
     if call.caller is None or call.body is None or ref.node not in call.function.parameters:
         yield call, ref, None
         return

@@ -6,11 +6,13 @@ import contextlib
 import gc
 import itertools
 import threading
-from collections.abc import Callable, Iterator
-from typing import NamedTuple
+from collections.abc import Callable, Hashable, Iterator, Mapping
+from types import MappingProxyType
+from typing import Any, NamedTuple, TypeVar
 
 from graphlens.program.model import Program
 
+_T = TypeVar("_T")
 _keys = itertools.count(1)
 
 
@@ -37,6 +39,7 @@ class StoredGraph:
         self.size = size
         self._content: Callable[[], Program] | Program = read
         self._lock = threading.Lock()
+        self._derived: dict[Hashable, Any] = {}
 
     def program(self) -> Program:
         with self._lock:
@@ -45,6 +48,14 @@ class StoredGraph:
                     self._content = self._content()
                 self.size = sum(len(function.nodes) for function in self._content.functions)
             return self._content
+
+    def derived(self, work: Callable[..., _T], *args: Hashable) -> _T:
+        """`work(self, *args)`, done once and kept for as long as this graph is."""
+        if (work, args) not in self._derived:
+            with without_collection():
+                self._derived[work, args] = work(self, *args)
+        found: _T = self._derived[work, args]
+        return found
 
 
 class Offer(NamedTuple):
@@ -58,3 +69,14 @@ class Offer(NamedTuple):
     is_on_request: bool = False
     # The heading that it is listed under.
     group: str = ""
+
+
+class Live(NamedTuple):
+    """What it takes to run a graph. A concrete function holds its variables only weakly."""
+
+    concrete: Any
+    variables: tuple[Any, ...]
+    # Of a Keras forward pass: the arguments, such as `training`, that it was traced with but does
+    # not take, and the ids of the variables that were not to be trained.
+    options: Mapping[str, Any] = MappingProxyType({})
+    frozen: frozenset[int] = frozenset()

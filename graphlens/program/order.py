@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import heapq
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
+from typing import Protocol
 
+from graphlens.program import families
 from graphlens.program.model import Function, Node, Program, Ref
 
 
@@ -14,7 +15,15 @@ def producers_first(function: Function) -> Function:
     nodes = function.nodes
     if all(before < index for index, node in enumerate(nodes) for before in _producers(node)):
         return function
-    position = {old: new for new, old in enumerate(_in_order(nodes))}
+
+    def needs(index: int) -> list[int]:
+        found = _producers(nodes[index])
+        if nodes[index].type not in families.MERGES:
+            return found
+        # A TF1 loop is a cycle, closed by its NextIteration ops.
+        return [each for each in found if nodes[each].type not in families.NEXT_ITERATIONS]
+
+    position = {old: new for new, old in enumerate(in_order(range(len(nodes)), needs))}
 
     def moved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
         return tuple([Ref(position[node], port) for node, port in refs])
@@ -30,26 +39,41 @@ def producers_first(function: Function) -> Function:
     )
 
 
-def _in_order(nodes: Sequence[Node]) -> Iterator[int]:
-    """Unlike a plain topological sort, it gets past a cycle, by its first node."""
-    readers: list[list[int]] = [[] for _ in nodes]
-    waiting = [0] * len(nodes)
-    for index, node in enumerate(nodes):
-        for before in _producers(node):
-            # A TF1 loop is a cycle, closed by its NextIteration ops.
-            if not (node.type.endswith("Merge") and nodes[before].type.endswith("NextIteration")):
-                readers[before].append(index)
-                waiting[index] += 1
-    ready = [index for index, count in enumerate(waiting) if not count]
-    stuck = (index for index in range(len(nodes)) if waiting[index] > 0)
-    for _ in nodes:
-        index = heapq.heappop(ready) if ready else next(stuck)
-        waiting[index] = 0
-        yield index
-        for reader in readers[index]:
-            waiting[reader] -= 1
-            if waiting[reader] == 0:
-                heapq.heappush(ready, reader)
+def in_order(roots: Iterable[int], producers: Callable[[int], Sequence[int]]) -> list[int]:
+    """Each root in turn, straight after all that it needs. Unlike networkx's, it passes a cycle."""
+    seen, found = set(), []
+    for root in roots:
+        pending = [root]
+        while pending:
+            index = pending.pop()
+            if index < 0:
+                found.append(~index)
+            elif index not in seen:
+                seen.add(index)
+                pending += (~index, *reversed(producers(index)))
+    return found
+
+
+class _Op(Protocol):
+    @property
+    def inputs(self) -> Sequence[Ref]: ...
+
+    @property
+    def is_copy(self) -> bool: ...
+
+
+def through_copies(ops: Sequence[_Op], ref: Ref) -> list[Ref]:
+    """The output, each one that it is only a copy of, and last the one that was computed."""
+    way = [ref]
+    while (op := ops[ref.node]).is_copy and ref.port < len(op.inputs):
+        if op.inputs[ref.port].node >= ref.node:
+            break  # A cycle, in a damaged graph.
+        way.append(ref := op.inputs[ref.port])
+    return way
+
+
+def origin(ops: Sequence[_Op], ref: Ref) -> Ref:
+    return through_copies(ops, ref)[-1]
 
 
 def reach(roots: Iterable[int], producers: Callable[[int], Iterable[int]]) -> set[int]:

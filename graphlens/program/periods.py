@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 import collections
-import re
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from graphlens.program import families
 from graphlens.program.model import Node, Ref
 
 LEAST_REPEATS = 5
@@ -15,11 +15,6 @@ LEAST_OPS = 12
 _MOST_PERIODS_TRIED = 16
 # The search gives up after this many comparisons for each op.
 _EFFORT = 40
-# TensorFlow makes rows of these by itself, one for each value of a loop, a branch or a gradient.
-_BOOKKEEPING = re.compile(
-    "Identity|Shape|NoOp|Optional|FakeParam|ZerosLike|Fill|Stack|EmptyTensorList"
-    "|TensorList(Push|Pop|Element)|.*IsInitialized|IsVariable|Missing"
-)
 
 
 class Run(NamedTuple):
@@ -89,7 +84,7 @@ class Search:
                     start, repeats = earlier, repeats + 1
                 floor = start + period * repeats
                 step = (self._nodes[index] for index in self._order[start : start + period])
-                if not all(_BOOKKEEPING.match(node.type) or node.only_routes for node in step):
+                if not all(node.type in families.BOOKKEEPING or node.only_routes for node in step):
                     found.append(Run(self._order[start:floor], period))
                 start = floor
         return found
@@ -178,5 +173,5 @@ class Search:
         if one.variable or other.variable or one.output(now.port) != other.output(before.port):
             return None
         if one.type == other.type == "Const":
-            return self._is_exact and one.fingerprint == other.fingerprint
+            return self._is_exact and one.checksum == other.checksum
         return None if "Const" in (one.type, other.type) else False

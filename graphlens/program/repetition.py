@@ -9,10 +9,11 @@ from __future__ import annotations
 from collections.abc import Hashable, Sequence
 from typing import NamedTuple
 
+from graphlens.program import families
 from graphlens.program.model import Function, Node
+from graphlens.program.order import in_order
 from graphlens.program.periods import LEAST_OPS, Run, Search
 
-_COPIES = ("Identity", "ReadVariableOp", "READ_VARIABLE")
 _UNIQUE_ATTRIBUTES = ("_", "seed")
 
 
@@ -59,7 +60,7 @@ class Repetition:
     def _token(self, node: Node) -> int:
         shared = id(node.attributes)
         if shared not in self._kept_attributes:
-            kept = tuple(e for e in node.attributes if not e[0].startswith(_UNIQUE_ATTRIBUTES))
+            kept = tuple(e for e in node.attributes if not e.name.startswith(_UNIQUE_ATTRIBUTES))
             self._kept_attributes[shared] = self._tokens.setdefault(kept, len(self._tokens))
         bodies = node.bodies and self._bodies(node)
         change = node.change and node.change.kind
@@ -82,7 +83,7 @@ class Repetition:
             self._signatures[number] = -number  # Ends the search in a recursive function.
             function = self._functions[number]
             parts = tuple(
-                (self._token(n), n.inputs, n.fingerprint * self._is_exact) for n in function.nodes
+                (self._token(n), n.inputs, n.checksum * self._is_exact) for n in function.nodes
             )
             key = parts, function.results
             self._signatures[number] = self._tokens.setdefault(key, len(self._tokens))
@@ -96,7 +97,9 @@ def leaves_of(nodes: Sequence[Node]) -> dict[int, int]:
         if not node.inputs:
             if node.variable or node.constant is not None or node.type == "Placeholder":
                 leaves[index] = index
-        elif node.inputs[0].node in leaves and (node.type in _COPIES or node.only_routes):
+        elif node.inputs[0].node in leaves and (
+            node.type == "Identity" or node.type in families.READS or node.only_routes
+        ):
             leaves[index] = leaves[node.inputs[0].node]
     return leaves
 
@@ -126,15 +129,10 @@ def step_positions(
 
 def _depth_first(nodes: Sequence[Node], order: list[int]) -> list[int]:
     """Each op straight after what it needs, which is periodic wherever the graph is."""
-    unseen, found = set(order), []
-    for last in reversed(order):
-        pending = [last]
-        while pending:
-            index = pending.pop()
-            if index < 0:
-                found.append(~index)
-            elif index in unseen:
-                unseen.remove(index)
-                pending += (~index, *nodes[index].controls)
-                pending += (ref.node for ref in reversed(nodes[index].inputs))
-    return found
+    ops = set(order)
+
+    def needs(index: int) -> list[int]:
+        before = (*(ref.node for ref in nodes[index].inputs), *reversed(nodes[index].controls))
+        return [each for each in before if each in ops]
+
+    return in_order(reversed(order), needs)

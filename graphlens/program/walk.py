@@ -5,11 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from graphlens.program import families
 from graphlens.program.model import PATH_SEPARATOR, Body, Function, Node, Program
 from graphlens.program.order import Liveness
-
-# AutoGraph turns a `for` over a dataset into these.
-_DATASET_LOOPS = ("ReduceDataset", "ScanDataset")
 
 
 @dataclass(frozen=True, slots=True)
@@ -70,7 +68,7 @@ def calls(program: Program, visit: Visit) -> Iterator[Call]:
     while outer:
         running.add(outer.call.number)
         outer = outer.call.caller
-    repeats = visit.node.kind == "loop" or visit.node.type in _DATASET_LOOPS
+    repeats = visit.node.kind == "loop" or visit.node.type in families.DATASET_LOOPS
     for body in visit.node.bodies:
         if body.function not in running:
             prefix = PATH_SEPARATOR.join((visit.path, body.role, ""))

@@ -63,7 +63,7 @@ def runs_every_round(loop: syntax.Loop, line: int) -> bool:
 
 
 def copies_in_line(statement: ast.stmt | None) -> int:
-    """2 for `x * x * x`: a stack has no columns, so those two ops look like two rounds."""
+    """2 for `x * x * x`: a stack has no columns, so those two ops look like two steps."""
     makers = collections.Counter(
         type(part.op).__name__
         if isinstance(part, ast.BinOp | ast.AugAssign)

@@ -74,6 +74,11 @@ def starts_function(frame: Frame) -> bool:
     return frame.function == "func_graph_from_py_func"
 
 
+def differentiates(frame: Frame) -> bool:
+    """A tape and `tf.gradients` make all their ops inside these."""
+    return frame.function in ("imperative_grad", "_GradientsHelper")
+
+
 def builds_dataset_function(frame: Frame) -> bool:
     return frame.file.endswith("structured_function.py")
 

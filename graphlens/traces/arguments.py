@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterator
+from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from graphlens.program.model import TensorType
+from graphlens.program.constants import TensorType
 
 # Where a trace has several differences, the first of these is the one that is counted.
 DIFFERENCES = ("structure", "object", "dtype", "shape", "python_value")
@@ -15,6 +15,30 @@ _LONGEST = 600
 _BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "dict": ("{", "}")}
 
 
+class Key(NamedTuple):
+    """What reaches an argument, or a part of one."""
+
+    kind: Literal["parameter", "item", "field"]
+    # As Python writes it.
+    name: str
+
+    def __str__(self) -> str:
+        return {"parameter": "{}", "item": "[{}]", "field": ".{}"}[self.kind].format(self.name)
+
+
+class KeyPath(tuple[Key, ...]):
+    """The way to a part of an argument, such as `batch['x'][0]`."""
+
+    def __truediv__(self, key: Key) -> KeyPath:
+        return KeyPath((*self, key))
+
+    def __str__(self) -> str:
+        return "".join(map(str, self))
+
+
+_ROOT = KeyPath()
+
+
 class Argument(NamedTuple):
     kind: Literal["tensor", "value", "object", "list", "tuple", "dict", "record", "other"]
     # A value's text; else the class name, which is "" for a plain tensor.
@@ -22,25 +46,23 @@ class Argument(NamedTuple):
     # Equal where TensorFlow takes two values or objects for the same.
     identity: Hashable = None
     tensor: TensorType | None = None
-    # Each with the text that reaches it from its parent: `[0]`, `['key']` or `.field`.
-    parts: tuple[tuple[str, Argument], ...] = ()
+    routine: Literal["", "function", "method"] = ""
+    parts: tuple[tuple[Key, Argument], ...] = ()
 
     def __str__(self) -> str:
         if self.kind == "tensor":
             return f"{self.label} {self.tensor}".strip()
         if self.kind == "object":
-            return f"<{self.label}>"
+            return f"<{self.routine} {self.label}>" if self.routine else f"<{self.label} object>"
         if self.kind in ("value", "other"):
             return self.label
-        shown = [self._part(step, part) for step, part in self.parts[:_MOST_PARTS]]
+        shown = [self._part(key, part) for key, part in self.parts[:_MOST_PARTS]]
         inside = ", ".join(shown + ["…"] * (len(self.parts) > _MOST_PARTS))
         opening, closing = _BRACKETS.get(self.kind, (f"{self.label}(", ")"))
         return f"{opening}{inside}{closing}"
 
-    def _part(self, step: str, part: Argument) -> str:
-        if self.kind == "dict":
-            return f"{step[1:-1]}: {part}"
-        return f"{step[1:]}: {part}" if step.startswith(".") else str(part)
+    def _part(self, key: Key, part: Argument) -> str:
+        return f"{key.name}: {part}" if self.kind == "dict" or key.kind == "field" else str(part)
 
     @property
     def is_plain_tensor(self) -> bool:
@@ -51,12 +73,12 @@ class Argument(NamedTuple):
         return self.kind == "value" and isinstance(self.identity, int | float)
 
 
-Arguments = tuple[tuple[str, Argument], ...]
+Arguments = tuple[tuple[Key, Argument], ...]
 
 
 class Difference(NamedTuple):
     cause: str
-    path: str
+    path: KeyPath
     before: Argument | None
     after: Argument | None
 
@@ -65,7 +87,7 @@ class Difference(NamedTuple):
         if before is None or after is None:
             return f"{self.path}: {'now' if after else 'no longer'} passed"
         if self.cause == "object":
-            what = after.label if after.label.endswith("object") else after.label.split()[0]
+            what = after.routine or f"{after.label} object"
             return f"argument `{self.path}` is another {what}; objects are compared by identity"
         if before.tensor and after.tensor and self.cause == "dtype":
             return f"{self.path}: dtype {before.tensor.dtype} -> {after.tensor.dtype}"
@@ -91,28 +113,23 @@ def differences(traced: Arguments, called: Arguments) -> list[Difference]:
     before, after = dict(traced), dict(called)
     found: list[Difference] = []
     for name in before | after:
-        _compare(name, before.get(name), after.get(name), found)
+        _compare(_ROOT / name, before.get(name), after.get(name), found)
     if len(found) > 1:
         found.sort(key=lambda each: DIFFERENCES.index(each.cause))
     return found
 
 
-def leaves(arguments: Arguments, prefix: str = "") -> Iterator[tuple[str, Argument]]:
-    for step, argument in arguments:
+def leaves(arguments: Arguments, prefix: KeyPath = _ROOT) -> Iterator[tuple[KeyPath, Argument]]:
+    for key, argument in arguments:
         if argument.parts:
-            yield from leaves(argument.parts, prefix + step)
+            yield from leaves(argument.parts, prefix / key)
         else:
-            yield prefix + step, argument
+            yield prefix / key, argument
 
 
-def argument_at(arguments: Arguments, path: str) -> Argument | None:
-    for step, argument in arguments:
-        rest = path.removeprefix(step)
-        if not rest:
-            return argument
-        if rest != path and rest[0] in ".[":
-            return argument_at(argument.parts, rest)
-    return None
+def argument_at(arguments: Arguments, path: Sequence[Key]) -> Argument | None:
+    found = dict(arguments).get(path[0])
+    return argument_at(found.parts, path[1:]) if found and path[1:] else found
 
 
 def fits(shape: tuple[int | None, ...] | None, into: tuple[int | None, ...] | None) -> bool:
@@ -124,7 +141,7 @@ def fits(shape: tuple[int | None, ...] | None, into: tuple[int | None, ...] | No
 
 
 def _compare(
-    path: str, before: Argument | None, after: Argument | None, found: list[Difference]
+    path: KeyPath, before: Argument | None, after: Argument | None, found: list[Difference]
 ) -> None:
     if before == after:
         return
@@ -142,8 +159,8 @@ def _compare(
         if not fits(after.tensor.shape, before.tensor.shape):
             found.append(Difference("shape", path, before, after))
     else:
-        for (step, one), (_, other) in zip(before.parts, after.parts, strict=True):
-            _compare(path + step, one, other, found)
+        for (key, one), (_, other) in zip(before.parts, after.parts, strict=True):
+            _compare(path / key, one, other, found)
 
 
 def _is_same_outline(one: Argument, other: Argument) -> bool:
@@ -152,12 +169,12 @@ def _is_same_outline(one: Argument, other: Argument) -> bool:
     return not (one.parts or other.parts) or _steps(one) == _steps(other)
 
 
-def _steps(argument: Argument) -> list[str]:
-    return [step for step, _ in argument.parts]
+def _steps(argument: Argument) -> list[Key]:
+    return [key for key, _ in argument.parts]
 
 
 def _keys(argument: Argument) -> str:
-    return _cut(f"{{{', '.join(step[1:-1] for step, _ in argument.parts)}}}", 80)
+    return _cut(f"{{{', '.join(key.name for key, _ in argument.parts)}}}", 80)
 
 
 def _cut(text: str, longest: int) -> str:

@@ -1,20 +1,35 @@
-"""What a recording knows, as plain data: traces, call sites and findings."""
+"""What a recording knows, as typed data: traces, call sites and findings."""
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Iterable, Mapping
+import functools
+import itertools
+import re
+import textwrap
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphlens.location import Source
-from graphlens.traces.arguments import DIFFERENCES, Argument, Arguments, Difference
+from graphlens.traces.arguments import (
+    DIFFERENCES,
+    Argument,
+    Arguments,
+    Difference,
+    KeyPath,
+    signature,
+)
+from graphlens.traces.views import Finding, Site, Trace
 
 CAUSES = ("variable_creation", "new_function", "first", *DIFFERENCES, "context")
 # No change to the user's code avoids these.
 UNAVOIDABLE = ("variable_creation", "context")
 
 # How the traced function came to be, which decides the advice for it.
-Origin = Literal["function", "method", "dataset", "keras", "loaded", "library"]
+Maker = Literal["function", "method", "dataset", "keras", "loaded", "library"]
+
+
+SiteKey = tuple[str, str, int, int | None]
 
 
 class CallSite(NamedTuple):
@@ -23,147 +38,165 @@ class CallSite(NamedTuple):
     # Traced by Keras or TensorFlow for its own purposes.
     is_helper: bool = False
 
+    @property
+    def key(self) -> SiteKey:
+        return self.function, self.source.file, self.source.line, self.source.cell
+
 
 class Reads(NamedTuple):
     """The tensors and numbers that code takes from an object or from around itself."""
 
-    values: Arguments = ()
+    values: tuple[tuple[str, Argument], ...] = ()
     # Whether the code needs nothing else of it, so that these could be passed in its place.
     is_complete: bool = False
 
 
 class Failure(NamedTuple):
-    # The error's type and gist.
-    summary: str
+    error_type: str
+    gist: str
     message: str
     source: Source | None
     # The variables that a loop assigns and that the failing line, or a call of it, reads there.
     loop_state: tuple[tuple[str, Argument], ...] = ()
     loop_line: Source | None = None
 
+    def __str__(self) -> str:
+        return f"{self.error_type}: {self.gist}" if self.gist else self.error_type
 
-@dataclass(frozen=True, slots=True)
-class Facts:
-    """What fixes are written from. A report does not store it."""
 
+@dataclass(frozen=True)
+class TraceRecord:
     function_id: int
     code: Hashable
-    origin: Origin
+    origin: Maker
     # The notebook's execution count, if there is one.
     run: int | None
     # The library call that traced it, such as `model.predict`, and within that the Keras step.
     through: str
     step: str
+    seconds: float
+    cause: str
+    # The call's types, and those that were traced, which `reduce_retracing` may have relaxed.
     arguments: Arguments
+    traced: Arguments
     differences: tuple[Difference, ...]
     is_positional: bool
     reduces_retracing: bool
     outside: Reads
-    objects: Mapping[str, Reads]
+    objects: Mapping[KeyPath, Reads]
     # The expression in which a parameter goes through plain Python, such as `math.sqrt(step)`.
     python_uses: Mapping[str, str]
     failure: Failure | None
-
-
-@dataclass(frozen=True, slots=True)
-class Trace:
-    """One run of a function's Python to build a graph. `seconds` leaves out nested traces."""
-
-    signature: str
-    seconds: float
-    cause: str
-    differences: tuple[str, ...] = ()
-    error: str | None = None
+    # Its own graph, and that of the nearest earlier trace. Empty for none.
+    graph_key: str
+    nearest_key: str
     number: int = 0
-    _graph_key: str | None = field(default=None, repr=False, compare=False)
-    # The graph of the nearest earlier trace.
-    _nearest_key: str | None = field(default=None, repr=False, compare=False)
-    _facts: Facts | None = field(default=None, repr=False, compare=False)
+
+    @functools.cached_property
+    def view(self) -> Trace:
+        differences, error = tuple(map(str, self.differences)), self.failure and str(self.failure)
+        text = signature(self.traced)
+        return Trace(text, self.seconds, self.cause, differences, error or None, self.number)
 
 
 class Reason(NamedTuple):
-    """Traces with one cause at one argument, and the latest of them in words."""
+    """Traces with one cause at one argument, and the latest of them."""
 
     cause: str
     traces: int
-    text: str
+    latest: Difference | str
+    argument: str = ""
 
     def __str__(self) -> str:
         is_example = self.traces > 1 and self.cause in DIFFERENCES and self.cause != "object"
-        return f"{self.text}, and the like" if is_example else self.text
+        return f"{self.latest}{', and the like' * is_example}"
 
 
 def summed(reasons: Iterable[Reason]) -> list[Reason]:
     """Adds up those with one cause at one argument, whatever the sizes were. The largest first."""
-    sums: dict[tuple[str, str], Reason] = {}
+    sums: dict[Hashable, Reason] = {}
     for reason in reasons:
-        key = reason.cause, reason.text.partition(":")[0]
+        key = reason.cause, reason.argument or reason.latest
         earlier = sums[key].traces if key in sums else 0
         sums[key] = reason._replace(traces=earlier + reason.traces)
     return sorted(sums.values(), key=lambda reason: -reason.traces)
 
 
-@dataclass(frozen=True, slots=True)
-class Site:
-    """One function, traced from one line of the user's code."""
-
-    function: str
-    file: str
-    line: int
-    cell: int | None
-    text: str
+@dataclass(frozen=True)
+class SiteRecord:
+    where: CallSite
     through: str
     traces: int
     failed: int
     seconds: float
-    causes: Mapping[str, int] = field(hash=False)
-    # In merged reports, the traces of each worker.
-    workers: Mapping[str, int] = field(hash=False, repr=False)
-    history: tuple[Trace, ...] = field(repr=False)
-    _reasons: tuple[Reason, ...] = field(repr=False)
-    _is_helper: bool = field(repr=False)
+    causes: Mapping[str, int]
+    reasons: Sequence[Reason]
+    history: Sequence[TraceRecord] = ()
+    # The most traces in one run that a fix could bring down, the first included.
+    worst_run: int = 0
+    # A report has its traces in words only, and once merged the count of each worker.
+    reported: tuple[Trace, ...] = ()
+    workers: Mapping[str, int] = field(default_factory=dict)
 
     @property
-    def _source(self) -> Source:
-        return Source(self.file, self.line, self.text, self.cell)
-
-    @property
-    def _key(self) -> SiteKey:
-        return self.function, self.file, self.line, self.cell
-
-    @property
-    def _avoidable(self) -> int:
+    def avoidable(self) -> int:
         """What a trace budget counts."""
-        if self._is_helper:
-            return 0
-        return self.traces - sum(self.causes.get(cause, 0) for cause in UNAVOIDABLE)
+        unavoidable = sum(self.causes.get(cause, 0) for cause in UNAVOIDABLE)
+        return 0 if self.where.is_helper else self.traces - unavoidable
+
+    @functools.cached_property
+    def view(self) -> Site:
+        history = self.reported or tuple(trace.view for trace in self.history)
+        function, file, line, cell = self.where.key
+        counts = self.traces, self.failed, self.seconds, dict(self.causes), dict(self.workers)
+        return Site(
+            function, file, line, cell, self.where.source.text, self.through, *counts, history
+        )
 
 
-SiteKey = tuple[str, str, int, int | None]
+class Paragraph(NamedTuple):
+    kind: Literal["prose", "code", "forecast"]
+    text: str
+
+    def __str__(self) -> str:
+        return textwrap.indent(self.text, "    ", bool) if self.kind == "code" else self.text
 
 
-@dataclass(frozen=True, slots=True)
-class Finding:
-    """A problem at a line. In `fix`, lines of code are indented by four spaces."""
-
+@dataclass(frozen=True)
+class FindingRecord:
     kind: str
-    file: str
-    line: int
-    message: str
-    fix: str
-    cell: int | None = None
-    repeats: int | None = None
+    source: Source
     # The call site that it is shown under.
-    _site: SiteKey | None = field(default=None, repr=False, compare=False)
+    site: SiteKey | None
+    message: str
+    fix: Sequence[Paragraph]
+    repeats: int | None = None
     # Whether the message only restates that site's counts and causes.
-    _restates_site: bool = field(default=False, repr=False, compare=False)
+    restates_site: bool = False
 
-    @property
-    def _source(self) -> Source:
-        return Source(self.file, self.line, cell=self.cell)
+    @functools.cached_property
+    def view(self) -> Finding:
+        place, fix = self.source, "\n".join(map(str, self.fix))
+        return Finding(
+            self.kind, place.file, place.line, self.message, fix, place.cell, self.repeats
+        )
 
 
 def finding_at(
-    kind: str, source: Source, site: Site, message: str, fix: str, repeats: int | None = None
-) -> Finding:
-    return Finding(kind, source.file, source.line, message, fix, source.cell, repeats, site._key)
+    kind: str, source: Source, site: SiteRecord, message: str, fix: str, repeats: int | None = None
+) -> FindingRecord:
+    return FindingRecord(kind, source, site.where.key, message, paragraphs(fix), repeats)
+
+
+def paragraphs(fix: str) -> list[Paragraph]:
+    """Reads a fix as a report stores it."""
+    found = []
+    for is_code, lines in itertools.groupby(fix.split("\n"), lambda line: line.startswith("    ")):
+        if is_code:
+            found.append(Paragraph("code", "\n".join(line[4:] for line in lines)))
+        else:
+            found += (
+                Paragraph("forecast" if re.fullmatch(r"[\d,]+ traces -> \d+", e) else "prose", e)
+                for e in lines
+            )
+    return found

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import dataclasses
 import json
 import math
 import os
@@ -13,7 +14,17 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphlens.errors import InputError
-from graphlens.traces.records import Finding, Reason, Site, SiteKey, Trace, summed
+from graphlens.location import Source
+from graphlens.traces.records import (
+    CallSite,
+    FindingRecord,
+    Reason,
+    SiteKey,
+    SiteRecord,
+    paragraphs,
+    summed,
+)
+from graphlens.traces.views import Trace
 from graphlens.writing import writable, write_whole
 
 FORMAT = 1
@@ -24,8 +35,8 @@ _WRITE_AGAIN = "Write it again with `graphlens run --report` or recording.save(.
 
 
 class Report(NamedTuple):
-    sites: list[Site]
-    findings: list[Finding]
+    sites: list[SiteRecord]
+    findings: list[FindingRecord]
     seconds: float | None
     task: str | None
 
@@ -43,8 +54,8 @@ def for_this_task(path: str | os.PathLike[str]) -> str:
     return os.fspath(path).replace("{task}", current_task() or "local")
 
 
-def write(report: Report, path: str | os.PathLike[str]) -> Path:
-    positions = {site._key: position for position, site in enumerate(report.sites)}
+def write_report(report: Report, path: str | os.PathLike[str]) -> Path:
+    positions = {site.where.key: position for position, site in enumerate(report.sites)}
     content = {
         "format": FORMAT,
         "task": report.task,
@@ -55,27 +66,18 @@ def write(report: Report, path: str | os.PathLike[str]) -> Path:
     return write_whole(writable(for_this_task(path)), json.dumps(content, indent=1) + "\n")
 
 
-def _site_json(site: Site) -> dict[str, Any]:
-    names = ("file", "line", "cell", "text", "function", "through", "traces", "failed", "seconds")
-    trace_names = ("number", "signature", "seconds", "cause", "differences", "error")
-    return {
-        **{name: getattr(site, name) for name in names},
-        "helper": site._is_helper,
-        "causes": site.causes,
-        "workers": site.workers,
-        "reasons": [reason._asdict() for reason in site._reasons],
-        "history": [{name: getattr(each, name) for name in trace_names} for each in site.history],
-    }
+def _site_json(site: SiteRecord) -> dict[str, Any]:
+    reasons = [
+        {"cause": cause, "traces": traces, "text": str(latest)} | ({"argument": at} if at else {})
+        for cause, traces, latest, at in site.reasons
+    ]
+    return dataclasses.asdict(site.view) | {"helper": site.where.is_helper, "reasons": reasons}
 
 
-def _finding_json(finding: Finding, positions: dict[SiteKey, int]) -> dict[str, Any]:
-    names = ("kind", "file", "line", "cell", "message", "fix")
-    return {
-        **{name: getattr(finding, name) for name in names},
-        **({} if finding.repeats is None else {"repeats": finding.repeats}),
-        "restates_site": finding._restates_site,
-        "site": positions.get(finding._site) if finding._site else None,
-    }
+def _finding_json(finding: FindingRecord, positions: dict[SiteKey, int]) -> dict[str, Any]:
+    own = {k: v for k, v in dataclasses.asdict(finding.view).items() if (k, v) != ("repeats", None)}
+    site = positions.get(finding.site) if finding.site else None
+    return own | {"restates_site": finding.restates_site, "site": site}
 
 
 def read(path: str | os.PathLike[str]) -> Report:
@@ -136,28 +138,29 @@ def _counts(record: Any, name: str, default: Any = _REQUIRED) -> dict[str, int]:
     return {key: _field(counts, key, int) for key in counts}
 
 
-def _site(record: Any) -> Site:
-    return Site(
-        function=_field(record, "function", str),
-        file=_field(record, "file", str),
-        line=_field(record, "line", int),
-        cell=_field(record, "cell", int, None),
-        text=_field(record, "text", str, ""),
+def _source(record: Any) -> Source:
+    file, line = _field(record, "file", str), _field(record, "line", int)
+    return Source(file, line, _field(record, "text", str, ""), _field(record, "cell", int, None))
+
+
+def _site(record: Any) -> SiteRecord:
+    function, is_helper = _field(record, "function", str), _field(record, "helper", bool, False)
+    return SiteRecord(
+        CallSite(function, _source(record), is_helper),
         through=_field(record, "through", str, ""),
         traces=_field(record, "traces", int),
         failed=_field(record, "failed", int),
         seconds=_field(record, "seconds", float),
         causes=_counts(record, "causes"),
+        reasons=list(map(_reason, _field(record, "reasons", list, []))),
+        reported=tuple(map(_trace, _field(record, "history", list, []))),
         workers=_counts(record, "workers", {}),
-        history=tuple(map(_trace, _field(record, "history", list, []))),
-        _reasons=tuple(
-            Reason(
-                _field(each, "cause", str), _field(each, "traces", int), _field(each, "text", str)
-            )
-            for each in _field(record, "reasons", list, [])
-        ),
-        _is_helper=_field(record, "helper", bool, False),
     )
+
+
+def _reason(record: Any) -> Reason:
+    cause, traces = _field(record, "cause", str), _field(record, "traces", int)
+    return Reason(cause, traces, _field(record, "text", str), _field(record, "argument", str, ""))
 
 
 def _trace(record: Any) -> Trace:
@@ -171,20 +174,18 @@ def _trace(record: Any) -> Trace:
     )
 
 
-def _finding(record: Any, sites: list[Site]) -> Finding:
-    place = _field(record, "file", str), _field(record, "line", int)
-    here = (index for index, site in enumerate(sites) if (site.file, site.line) == place)
+def _finding(record: Any, sites: list[SiteRecord]) -> FindingRecord:
+    source = _source(record)
+    here = (i for i, site in enumerate(sites) if site.where.key[1:3] == (source.file, source.line))
     position = _field(record, "site", int, next(here, len(sites)))
-    return Finding(
-        kind=_field(record, "kind", str),
-        file=_field(record, "file", str),
-        line=_field(record, "line", int),
+    return FindingRecord(
+        _field(record, "kind", str),
+        source,
+        sites[position].where.key if position < len(sites) else None,
         message=_field(record, "message", str),
-        fix=_field(record, "fix", str),
-        cell=_field(record, "cell", int, None),
+        fix=paragraphs(_field(record, "fix", str)),
         repeats=_field(record, "repeats", int, None),
-        _restates_site=_field(record, "restates_site", bool, False),
-        _site=sites[position]._key if position < len(sites) else None,
+        restates_site=_field(record, "restates_site", bool, False),
     )
 
 
@@ -192,22 +193,26 @@ def merge(named: Sequence[tuple[str, Report]]) -> Report:
     """Adds up the sites. A report with no task goes by the name that it is given here."""
     if len(named) == 1:
         return named[0][1]
-    sites: dict[SiteKey, Site] = {}
-    findings: list[Finding] = []
+    sites: dict[SiteKey, SiteRecord] = {}
+    findings: list[FindingRecord] = []
     for name, report in named:
         for site in report.sites:
             site = replace(site, workers=site.workers or {report.task or name: site.traces})
-            sites[site._key] = _sum(sites[site._key], site) if site._key in sites else site
-        known = {(each.kind, each.file, each.line) for each in findings}
-        findings += [f for f in report.findings if (f.kind, f.file, f.line) not in known]
+            sites[site.where.key] = (
+                _sum(sites[site.where.key], site) if site.where.key in sites else site
+            )
+        known = {(each.kind, each.source.file, each.source.line) for each in findings}
+        findings += [
+            f for f in report.findings if (f.kind, f.source.file, f.source.line) not in known
+        ]
     times = [report.seconds for _, report in named]
     seconds = None if None in times else sum(filter(None, times))
     by_time = sorted(sites.values(), key=lambda site: -site.seconds)
     return Report(by_time, findings, seconds, None)
 
 
-def _sum(one: Site, other: Site) -> Site:
-    later = (replace(trace, number=trace.number + one.traces) for trace in other.history)
+def _sum(one: SiteRecord, other: SiteRecord) -> SiteRecord:
+    later = (replace(trace, number=trace.number + one.traces) for trace in other.reported)
     return replace(
         one,
         traces=one.traces + other.traces,
@@ -215,6 +220,6 @@ def _sum(one: Site, other: Site) -> Site:
         seconds=one.seconds + other.seconds,
         causes=dict(collections.Counter(one.causes) + collections.Counter(other.causes)),
         workers=dict(collections.Counter(one.workers) + collections.Counter(other.workers)),
-        history=(*one.history, *later),
-        _reasons=tuple(summed((*one._reasons, *other._reasons))),
+        reported=(*one.reported, *later),
+        reasons=summed((*one.reasons, *other.reasons)),
     )

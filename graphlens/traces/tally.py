@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable
 from dataclasses import replace
 
-from graphlens.traces.records import CAUSES, UNAVOIDABLE, CallSite, Facts, Reason, Site, Trace
+from graphlens.traces.records import CAUSES, UNAVOIDABLE, CallSite, Reason, SiteRecord, TraceRecord
 
 # Counts are always exact. A site keeps the details of this many first and as many latest traces.
 KEPT_AT_EACH_END = 250
@@ -29,11 +29,11 @@ _NEW_FUNCTION = {
 }
 
 
-def is_retrace(cause: str, facts: Facts) -> bool:
+def is_retrace(trace: TraceRecord) -> bool:
     """Keras relaxes its steps' shapes itself, so those traces stop of their own accord."""
-    if cause == "shape" and facts.origin == "keras":
+    if trace.cause == "shape" and trace.origin == "keras":
         return False
-    return cause != "first" and cause not in UNAVOIDABLE
+    return trace.cause != "first" and trace.cause not in UNAVOIDABLE
 
 
 class Tally:
@@ -45,8 +45,8 @@ class Tally:
         self._through = ""
         self._causes: collections.Counter[str] = collections.Counter()
         self._reasons: dict[tuple[str, str], Reason] = {}
-        self._first: list[Trace] = []
-        self._latest: collections.deque[Trace] = collections.deque(maxlen=KEPT_AT_EACH_END)
+        self._first: list[TraceRecord] = []
+        self._latest: collections.deque[TraceRecord] = collections.deque(maxlen=KEPT_AT_EACH_END)
         # These three start afresh when a cell is run again.
         self._run: int | None = None
         self._functions: dict[Hashable, int] = {}
@@ -54,55 +54,43 @@ class Tally:
         # The most traces in one run that a fix could bring down, the first included.
         self.worst_run = 0
 
-    def add(self, trace: Trace, facts: Facts) -> Trace:
+    def add(self, trace: TraceRecord) -> TraceRecord:
         """Returns the trace with its number and its final cause."""
-        if facts.run != self._run:
-            self._run, self._functions, self._in_run = facts.run, {}, collections.Counter()
+        if trace.run != self._run:
+            self._run, self._functions, self._in_run = trace.run, {}, collections.Counter()
         cause = trace.cause
-        earlier = self._functions.get(facts.code, facts.function_id)
-        if cause == "first" and earlier != facts.function_id:
+        earlier = self._functions.get(trace.code, trace.function_id)
+        if cause == "first" and earlier != trace.function_id:
             cause = "new_function"
-        is_other_step = cause == "new_function" and not self._in_run[facts.step]
+        is_other_step = cause == "new_function" and not self._in_run[trace.step]
         if len(self._functions) < _MOST_CODES:
-            self._functions.setdefault(facts.code, facts.function_id)
+            self._functions.setdefault(trace.code, trace.function_id)
         self.traces += 1
-        self._failed += trace.error is not None
+        trace = replace(trace, cause=cause, number=self.traces)
+        self._failed += trace.failure is not None
         self._seconds += trace.seconds
-        self._through = facts.through
+        self._through = trace.through
         self._causes[cause] += 1
         # `fit` runs a train and a test step that share their code; each needs its one trace.
-        if is_retrace(cause, facts) or (cause == "first" and not self._in_run[facts.step]):
-            self._in_run[facts.step] += 1
-            self.worst_run = max(self.worst_run, self._in_run[facts.step])
-        self._add_reason("other_step" if is_other_step else cause, cause, trace, facts)
-        trace = replace(trace, cause=cause, number=self.traces)
+        if is_retrace(trace) or (cause == "first" and not self._in_run[trace.step]):
+            self._in_run[trace.step] += 1
+            self.worst_run = max(self.worst_run, self._in_run[trace.step])
+        self._add_reason("other_step" if is_other_step else cause, trace)
         (self._first if len(self._first) < KEPT_AT_EACH_END else self._latest).append(trace)
         return trace
 
-    def _add_reason(self, about: str, cause: str, trace: Trace, facts: Facts) -> None:
-        text = _NEW_FUNCTION[facts.origin] if about == "new_function" else _WORDS.get(about, "")
-        path = facts.differences[0].path if facts.differences else about
-        if (cause, path) not in self._reasons and len(self._reasons) >= _MOST_REASONS:
-            path = ""
-        earlier = self._reasons.get((cause, path))
-        count = earlier.traces + 1 if earlier else 1
-        self._reasons[cause, path] = Reason(cause, count, text or trace.differences[0])
+    def _add_reason(self, about: str, trace: TraceRecord) -> None:
+        words = _NEW_FUNCTION[trace.origin] if about == "new_function" else _WORDS.get(about, "")
+        argument = "" if words else str(trace.differences[0].path)
+        key = about, argument
+        if key not in self._reasons and len(self._reasons) >= _MOST_REASONS:
+            key = about, ""
+        count = self._reasons[key].traces + 1 if key in self._reasons else 1
+        self._reasons[key] = Reason(trace.cause, count, words or trace.differences[0], key[1])
 
-    def site(self) -> Site:
-        source = self._site.source
-        return Site(
-            function=self._site.function,
-            file=source.file,
-            line=source.line,
-            cell=source.cell,
-            text=source.text,
-            through=self._through,
-            traces=self.traces,
-            failed=self._failed,
-            seconds=self._seconds,
-            causes={cause: self._causes[cause] for cause in CAUSES if self._causes[cause]},
-            workers={},
-            history=(*self._first, *self._latest),
-            _reasons=tuple(sorted(self._reasons.values(), key=lambda reason: -reason.traces)),
-            _is_helper=self._site.is_helper,
-        )
+    def site(self) -> SiteRecord:
+        causes = {cause: self._causes[cause] for cause in CAUSES if self._causes[cause]}
+        reasons = sorted(self._reasons.values(), key=lambda reason: -reason.traces)
+        counts = self.traces, self._failed, self._seconds, causes, reasons
+        history = (*self._first, *self._latest)
+        return SiteRecord(self._site, self._through, *counts, history, self.worst_run)

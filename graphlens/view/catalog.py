@@ -2,17 +2,17 @@
 
 from __future__ import annotations
 
+import itertools
 import threading
 from collections.abc import Callable
-from typing import Any
 
 from graphlens.compare.comparison import compare
-from graphlens.program.graph import Graph
 from graphlens.program.model import Program
-from graphlens.program.model_file import ModelFile
+from graphlens.program.model_file import ModelFile, Subject
 from graphlens.program.offers import Offer, StoredGraph
-from graphlens.recording import Recording
-from graphlens.traces.records import Finding, Site, Trace
+from graphlens.recording import Journal
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
+from graphlens.view import protocol
 
 _BEFORE_COMPARISONS = 12
 _COMPARISONS_AHEAD = 8
@@ -31,7 +31,7 @@ class Catalog:
         self,
         first: Offer | None,
         others: Callable[[], list[Offer]],
-        recording: Callable[[], Recording | None],
+        recording: Callable[[], Journal | None],
         file: ModelFile | None = None,
     ) -> None:
         self.file = file
@@ -43,17 +43,15 @@ class Catalog:
         # A graph that was opened stays, even after the recording has dropped it.
         self._opened: dict[str, StoredGraph] = {}
         self._comparisons: dict[str, StoredGraph] = {}
-        self._findings: list[Finding] = []
+        self._findings: list[FindingRecord] = []
         self._lock = threading.Lock()
         self.refresh()
 
     @classmethod
-    def of_graph(cls, graph: Graph, recording: Callable[[], Recording | None]) -> Catalog:
+    def of(cls, subject: Subject, recording: Callable[[], Journal | None]) -> Catalog:
         """A file's contents take the place of the call sites, which have nothing to do with it."""
-        if graph._file is None:
-            return cls(graph._offer, list, recording)
-        file, offers = graph._file
-        return cls(graph._offer, lambda: list(offers), lambda: None, file)
+        journal = (lambda: None) if subject.file else recording
+        return cls(subject.offer, lambda: list(subject.offers), journal, subject.file)
 
     def refresh(self) -> None:
         """Looks again for the subject's traces and for findings. Slower than counting."""
@@ -68,42 +66,44 @@ class Catalog:
         self.offers = [each for each in offers if not (each.is_on_request and each.name in traced)]
 
     @property
-    def sites(self) -> list[Site]:
+    def sites(self) -> list[SiteRecord]:
         """Those that traced the object in view come first."""
         own = {offer.graph.key for offer in self.offers}
         sites = self.recording.sites if self.recording else []
-        return sorted(sites, key=lambda site: own.isdisjoint(t._graph_key for t in site.history))
+        return sorted(sites, key=lambda site: own.isdisjoint(t.graph_key for t in site.history))
 
     @property
     def message(self) -> str:
         """Why there are no call sites, or why they are incomplete."""
         if self.recording is None:
             return _RECORDING_IS_OFF
-        return self.recording._fault or ("" if self.sites else _NO_TRACES)
+        return self.recording.fault or ("" if self.sites else _NO_TRACES)
 
     def first(self) -> Offer | None:
         """With no subject: the latest trace at the site that cost most."""
         if self._first is None:
             graphs = self.graphs()
-            sites = sorted(self.sites, key=lambda site: site._is_helper)
+            sites = sorted(self.sites, key=lambda site: site.where.is_helper)
             for site, trace in ((s, t) for s in sites for t in reversed(s.history)):
-                if trace._graph_key in graphs:
+                if trace.graph_key in graphs:
                     note = f"trace {trace.number} of {site.traces}"
-                    return Offer(site.function, trace.signature, graphs[trace._graph_key], note)
+                    return Offer(
+                        site.where.function, trace.view.signature, graphs[trace.graph_key], note
+                    )
         return self._first
 
     def graphs(self) -> dict[str, StoredGraph]:
-        recorded = self.recording._graphs() if self.recording else {}
+        recorded = self.recording.graphs() if self.recording else {}
         with self._lock:
             return {offer.graph.key: offer.graph for offer in self.offers} | recorded | self._opened
 
     def comparisons(self) -> dict[str, StoredGraph]:
         """Each trace against the nearest earlier one; those at the ends of a site come first."""
         graphs, ranked = self.graphs(), []
-        traces = {trace._graph_key: (site, trace) for site in self.sites for trace in site.history}
+        traces = {trace.graph_key: (site, trace) for site in self.sites for trace in site.history}
         for site, trace in traces.values():
             if key := _comparison_key(trace, graphs):
-                before, after = graphs[trace._nearest_key or ""], graphs[trace._graph_key or ""]
+                before, after = graphs[trace.nearest_key], graphs[trace.graph_key]
                 titles = [
                     _title(*traces[each.key]) if each.key in traces else "an earlier trace"
                     for each in (before, after)
@@ -132,24 +132,24 @@ class Catalog:
             last = len(site.history) - 1
             for position, trace in enumerate(site.history):
                 from_an_end = min(position, last - position)
-                ranked.append((from_an_end + 10 * site._is_helper, trace._graph_key or ""))
+                ranked.append((from_an_end + 10 * site.where.is_helper, trace.graph_key))
         keys = dict.fromkeys(key for _, key in sorted(ranked) if key in graphs)
         likely = [graphs[key] for key in keys]
         comparisons = list(self.comparisons().values())[:_COMPARISONS_AHEAD]
         return [*likely[:_BEFORE_COMPARISONS], *comparisons, *likely[_BEFORE_COMPARISONS:]]
 
-    def describe(self) -> dict[str, Any]:
+    def describe(self) -> protocol.Offerings:
         graphs, first = self.graphs(), self.first()
         return {
             "first": _offer(first) if first else None,
             "offers": [_offer(offer) for offer in self.offers],
             "sites": [_site(site, graphs, self._findings) for site in self.sites],
             "message": self.message,
-            "file": self.file and _file(self.file),
+            "file": _file(self.file) if self.file else None,
         }
 
 
-def _offer(offer: Offer) -> dict[str, Any]:
+def _offer(offer: Offer) -> protocol.OfferRow:
     return {
         "key": offer.graph.key,
         "name": offer.name,
@@ -159,17 +159,17 @@ def _offer(offer: Offer) -> dict[str, Any]:
     }
 
 
-def _file(file: ModelFile) -> dict[str, Any]:
+def _file(file: ModelFile) -> protocol.FileContents:
     return {"name": file.name, "description": file.description, "listings": file.listings}
 
 
-def _comparison_key(trace: Trace, graphs: dict[str, StoredGraph]) -> str | None:
-    has_both = trace._nearest_key in graphs and trace._graph_key in graphs
-    return f"{trace._nearest_key}-{trace._graph_key}" if has_both else None
+def _comparison_key(trace: TraceRecord, graphs: dict[str, StoredGraph]) -> str | None:
+    has_both = trace.nearest_key in graphs and trace.graph_key in graphs
+    return f"{trace.nearest_key}-{trace.graph_key}" if has_both else None
 
 
-def _title(site: Site, trace: Trace) -> str:
-    return f"{site.function}{trace.signature}"
+def _title(site: SiteRecord, trace: TraceRecord) -> str:
+    return f"{site.where.function}{trace.view.signature}"
 
 
 def _comparison(
@@ -181,27 +181,29 @@ def _comparison(
     return StoredGraph(read, (before.size or 0) + (after.size or 0), key)
 
 
-def _site(site: Site, graphs: dict[str, StoredGraph], findings: list[Finding]) -> dict[str, Any]:
+def _site(
+    site: SiteRecord, graphs: dict[str, StoredGraph], findings: list[FindingRecord]
+) -> protocol.SiteRow:
     return {
-        "function": site.function,
+        "function": site.where.function,
         "through": site.through,
-        "place": str(site._source),
-        "text": site.text,
+        "place": str(site.where.source),
+        "text": site.where.source.text,
         "traces": site.traces,
         "failed": site.failed,
         "seconds": round(site.seconds, 4),
-        "helper": site._is_helper,
+        "helper": site.where.is_helper,
         "workers": dict(site.workers),
-        "reasons": [[r.traces, str(r)] for r in site._reasons if r.cause != "first"],
+        "reasons": [(r.traces, str(r)) for r in site.reasons if r.cause != "first"],
         "findings": [
             {
                 "kind": f.kind,
-                "place": str(f._source),
-                "message": "" if f._restates_site else f.message,
+                "place": str(f.source),
+                "message": "" if f.restates_site else f.message,
                 "fix": f.fix,
             }
             for f in findings
-            if f._site == site._key
+            if f.site == site.where.key
         ],
         "history": [
             {
@@ -211,9 +213,9 @@ def _site(site: Site, graphs: dict[str, StoredGraph], findings: list[Finding]) -
                 "cause": trace.cause,
                 "differences": trace.differences,
                 "error": trace.error,
-                "comparison": _comparison_key(trace, graphs),
-                "key": trace._graph_key if trace._graph_key in graphs else None,
+                "comparison": _comparison_key(live, graphs) if live else None,
+                "key": live.graph_key if live and live.graph_key in graphs else None,
             }
-            for trace in site.history
+            for trace, live in itertools.zip_longest(site.view.history, site.history)
         ],
     }

@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import plotly.graph_objects as go
 
+from graphlens.view import protocol
 from graphlens.wording import counted
 
 # More than this cannot be told apart in the side bar, so neighbours are averaged.
@@ -44,7 +45,7 @@ class _Frames(NamedTuple):
         return frame[self.chosen : self.chosen + 1].ravel()
 
 
-def describe(rows: Sequence[Any], noun: str, index: int) -> dict[str, Any]:
+def describe(rows: Sequence[Any], noun: str, index: int) -> protocol.Charts:
     """`noun` is the word for one row, and is empty outside loops.
 
     An `index` below 0 asks for the example in which a NaN or an Inf first appears.
@@ -63,10 +64,10 @@ def describe(rows: Sequence[Any], noun: str, index: int) -> dict[str, Any]:
         summary += " The charts show magnitudes."
     frames = _frames(rows, noun, index)
     with np.errstate(all="ignore"):
-        described = _charts(frames)
+        described = _charts(frames, summary)
     if index < 0 and frames.frames is not rows:
         described["start"] = _first_spoilt(frames.frames)[0]
-    return {"summary": summary + described.pop("remark"), **described}
+    return described
 
 
 def _frames(rows: Sequence[Any], noun: str, index: int) -> _Frames:
@@ -99,7 +100,7 @@ def _numbers(array: Any) -> Any:
     return np.asarray(np.abs(array) if array.dtype.kind == "c" else array, dtype=np.float64)
 
 
-def _charts(frames: _Frames) -> dict[str, Any]:
+def _charts(frames: _Frames, summary: str) -> protocol.Charts:
     steps = _bins(len(frames.frames))
     width = max(len(frames.units(frame)) for frame in frames.frames)
     units = _bins(width, _MOST_UNITS)
@@ -119,7 +120,7 @@ def _charts(frames: _Frames) -> dict[str, Any]:
     is_plain = all(frame.size <= 1 for frame in frames.frames)
     figure = go.Figure(layout=_layout(frames, x, is_plain))
     _add_ranges(figure, x, np.array(ranges, dtype=float).T, is_plain)
-    described: dict[str, Any] = {"steps": texts, "slices": frames.slices, "slice": frames.chosen}
+    described: protocol.Charts = {"steps": texts, "slices": frames.slices, "slice": frames.chosen}
     if not is_plain:
         _add_heat_map(figure, frames, x, y, np.array(columns).T, np.array(spoilt).T)
         described["profile"] = _profile(frames, y).to_dict()
@@ -128,7 +129,7 @@ def _charts(frames: _Frames) -> dict[str, Any]:
     remark = f" Each point is the mean of {merged}." if merged else ""
     if any(each[3] for each in ranges):
         remark += " Pink marks NaN and Inf."
-    return {**described, "figure": figure.to_dict(), "remark": remark}
+    return {**described, "figure": figure.to_dict(), "summary": summary + remark}
 
 
 def _column(vectors: Sequence[Any], units: Sequence[range]) -> tuple[Any, Any]:
@@ -156,13 +157,13 @@ def _statistics(numbers: Any, spread: Sequence[float]) -> str:
     return ", ".join(parts) or "empty"
 
 
-def _step(noun: str, step: range, text: str) -> dict[str, Any]:
+def _step(noun: str, step: range, text: str) -> protocol.ChartStep:
     span = f"{step.start}–{step[-1]}" if len(step) > 1 else str(step.start)
     label = f"{noun} = {span}" if noun.startswith("axis") else f"{noun} {span}"
     return {"start": step.start, "label": label, "text": text}
 
 
-def _listing(noun: str, step: range, rows: Sequence[Any]) -> dict[str, Any]:
+def _listing(noun: str, step: range, rows: Sequence[Any]) -> protocol.ChartStep:
     row = np.asarray(rows[step.start])
     items = itertools.islice(row.flat, _MOST_LISTED)
     texts = [

@@ -7,8 +7,9 @@ from typing import Any
 
 from graphlens.compare.comparison import compare
 from graphlens.program.offers import Offer, StoredGraph
-from graphlens.recording import Recording
+from graphlens.recording import Journal
 from graphlens.view.catalog import Catalog
+from graphlens.wording import first_lines
 
 _MOST_LISTED = 30
 
@@ -24,16 +25,15 @@ class Diff:
     """
 
     def __init__(
-        self, before: Offer, after: Offer, recording: Callable[[], Recording | None]
+        self, before: Offer, after: Offer, recording: Callable[[], Journal | None]
     ) -> None:
-        self._recording = recording
         found = compare(before.graph.program(), after.graph.program())
         self.added, self.removed, self.changed = found.added, found.removed, found.changed
         self.summary = found.summary
-        self._changes = [change.text for change, _ in found.changes]
+        self._changes = [str(change) for change, _ in found.changes]
         self._titles = [f"{each.name}{each.signature}" for each in (before, after)]
         graph = StoredGraph(lambda: found.program(*self._titles), size=0)
-        self._offer = Offer(after.name, "", graph, "comparison")
+        self._catalog = lambda: Catalog(Offer(after.name, "", graph, "comparison"), list, recording)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed)
@@ -44,18 +44,21 @@ class Diff:
         lines += [
             f"~ {op.path}: {text}" for op, text in zip(self.changed, self._changes, strict=True)
         ]
-        rest = [f"… and {len(lines) - _MOST_LISTED} more"] if len(lines) > _MOST_LISTED else []
         heads = [f"a: {self._titles[0]}", f"b: {self._titles[1]}", self.summary]
-        return "\n".join([*heads, *lines[:_MOST_LISTED], *rest])
+        return "\n".join([*heads, *first_lines(lines, _MOST_LISTED)])
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from graphlens.view import outline
         from graphlens.view.explorer import Explorer
 
-        explorer = Explorer(Catalog(self._offer, list, self._recording))
+        explorer = Explorer(self._catalog())
         data, metadata = explorer._repr_mimebundle_(**kwargs)
         return {
             **data,
             "text/plain": repr(self),
             "text/html": outline.as_html(repr(self)),
         }, metadata
+
+
+def catalog_of(diff: Diff) -> Catalog:
+    return diff._catalog()  # noqa: SLF001

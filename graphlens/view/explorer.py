@@ -49,7 +49,7 @@ class Explorer(anywidget.AnyWidget):
     _viewer_id = traitlets.Unicode(assets.viewer_id()).tag(sync=True)
     # Only one explorer carries the large viewer, until the page has it; the others share it.
     _viewer = traitlets.Bytes().tag(sync=True)
-    _catalog = traitlets.Dict().tag(sync=True)
+    _catalog: Any = traitlets.Dict().tag(sync=True)
     _graphs = traitlets.Dict().tag(sync=True)
     # The graph in view and the selected op's path, in one trait so that they change as one.
     _shown = traitlets.Dict().tag(sync=True)
@@ -149,7 +149,7 @@ class Explorer(anywidget.AnyWidget):
 
     def _listen(self) -> None:
         if self._content.recording:
-            self._content.recording._listen(self, Explorer._traced)
+            self._content.recording.listen(self, Explorer._traced)
 
     def _traced(self) -> None:
         """Runs inside the user's trace, so it only sets a timer. A long cell shows counts early."""
@@ -212,7 +212,7 @@ class Explorer(anywidget.AnyWidget):
         except Exception as error:
             self.send({**reply, "error": explained(error)})
 
-    def _data_for(self, kind: str, key: str) -> bytes:
+    def _data_for(self, kind: Any, key: str) -> bytes:
         if kind == "viewer":
             return assets.packed_viewer()
         if kind == "values" and self._probe:
@@ -222,3 +222,7 @@ class Explorer(anywidget.AnyWidget):
         if graph is None:
             raise InputError("This trace's graph was dropped to save memory.")
         return pack(graph).part(kind)
+
+
+def was_displayed(explorer: Explorer) -> bool:
+    return explorer._was_displayed  # noqa: SLF001

@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from graphlens.program.model_file import Counts, ModelFile
-from graphlens.wording import counted
+from graphlens.wording import counted, first_lines
 
 _MOST_ROWS = 30
 _WIDEST_NAME = 48
@@ -24,10 +24,9 @@ def as_text(file: ModelFile, with_counts: bool = True) -> str:
     lines = [f"{file.name}: {file.description}"]
     lines += _count_lines(file.counts()) if with_counts else []
     for title, rows in file.listings:
-        shown = rows[:_MOST_ROWS]
-        width = min(_WIDEST_NAME, max(len(name) for name, _ in shown))
-        lines += [title, *(f"  {name:{width}}  {text}".rstrip() for name, text in shown)]
-        lines += [f"  … and {len(rows) - len(shown)} more"] if len(rows) > len(shown) else []
+        width = min(_WIDEST_NAME, max(len(name) for name, _ in rows[:_MOST_ROWS]))
+        listed = [f"  {name:{width}}  {text}".rstrip() for name, text in rows]
+        lines += [title, *first_lines(listed, _MOST_ROWS, "  ")]
     return "\n".join(lines)
 
 

@@ -7,6 +7,7 @@ from collections.abc import Mapping
 
 from graphlens.levels.level import Level
 from graphlens.picture.diagram import Diagram, Item
+from graphlens.wording import and_more
 
 _MOST_LINES = 120
 
@@ -44,7 +45,7 @@ def outline_lines(main: Level, diagrams: Mapping[Level, Diagram]) -> list[str]:
             found += lines(children(level, item), depth + 1) if depth < deepest else []
         return found
 
-    rest = [f"  … and {len(top) - _MOST_LINES} more"] if len(top) > _MOST_LINES else []
+    rest = [f"  … {each}" for each in and_more(len(top) - _MOST_LINES)]
     return lines(top[:_MOST_LINES], 1) + rest
 
 

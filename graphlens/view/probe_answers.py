@@ -1,7 +1,4 @@
-"""Answers the page's questions about the values that ops compute.
-
-`js/src/panels/values-schema.ts` describes the questions and the answers.
-"""
+"""Answers the page's questions about the values that ops compute."""
 
 from __future__ import annotations
 
@@ -12,10 +9,11 @@ from graphlens.errors import InputError
 from graphlens.program.model import PATH_SEPARATOR
 from graphlens.program.probe import NonFinite, Probe, Ran
 from graphlens.program.walk import Visit
+from graphlens.view import protocol
 from graphlens.wording import counted
 
 
-def answer(probe: Probe, question: dict[str, Any]) -> Any:
+def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
     if question.get("ask") == "count":
         return _about(probe.count())
     if question.get("ask") == "non-finite":
@@ -25,7 +23,7 @@ def answer(probe: Probe, question: dict[str, Any]) -> Any:
         from graphlens.view import charts
 
         run, visit, rows = probe.rows(question["path"], question["port"])
-        return _about(run) | charts.describe(rows, _repetition(visit), question["slice"])
+        return {**_about(run), **charts.describe(rows, _repetition(visit), question["slice"])}
     raise InputError("Reload the page: its viewer is of another version.")
 
 
@@ -39,7 +37,7 @@ def _repetition(visit: Visit) -> str:
     return {0: "", 1: "step"}.get(len(kinds), "run")
 
 
-def _about(run: Ran) -> dict[str, Any]:
+def _about(run: Ran) -> protocol.Answer:
     counts = dict(each for visit, runs in run.counts for each in _counts(visit, runs))
     return {"counts": counts, "notes": run.notes}
 
@@ -66,7 +64,7 @@ def _times(count: int) -> str:
     return "once" if count == 1 else counted(count, "time")
 
 
-def _finding(found: NonFinite, earlier: list[NonFinite]) -> dict[str, Any]:
+def _finding(found: NonFinite, earlier: list[NonFinite]) -> protocol.FirstNonFinite:
     # An argument's line is only the one that asked for the trace.
     source = found.visit.node.source if found.visit.node.type != "Placeholder" else None
     is_repeat = any(each.kind == found.kind for each in earlier)
@@ -77,7 +75,7 @@ def _finding(found: NonFinite, earlier: list[NonFinite]) -> dict[str, Any]:
         "port": found.port,
         "row": found.row,
         "when": _when(found),
-        "source": source and {"place": str(source), "text": source.text},
+        "source": {"place": str(source), "text": source.text} if source else None,
     }
 
 

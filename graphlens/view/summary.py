@@ -6,77 +6,81 @@ import textwrap
 from collections.abc import Iterator, Sequence
 
 from graphlens.findings import retracing
-from graphlens.recording import Recording
-from graphlens.traces.records import Finding, Site
+from graphlens.recording import Journal
+from graphlens.traces.records import FindingRecord, SiteRecord
 from graphlens.wording import counted, duration
 
 _MOST_QUIET_SITES = 20
 _WIDTH = 100
 
 
-def summary(recording: Recording) -> str:
+def summary(recording: Journal) -> str:
     sites, findings = recording.sites, recording.findings
-    own = [site for site in sites if not site._is_helper]
-    with_findings = {finding._site for finding in findings}
-    left_out = [site for site in own if site._key not in with_findings][_MOST_QUIET_SITES:]
+    own = [site for site in sites if not site.where.is_helper]
+    with_findings = {finding.site for finding in findings}
+    left_out = [s.where.key for s in own if s.where.key not in with_findings][_MOST_QUIET_SITES:]
     lines: list[str] = []
-    for site in (site for site in own if site not in left_out):
-        lines += _site(site, [f for f in findings if f._site == site._key], recording._seconds)
-    keys = {site._key for site in own}
+    for site in (site for site in own if site.where.key not in left_out):
+        lines += _site(site, [f for f in findings if f.site == site.where.key], recording.seconds)
+    keys = {site.where.key for site in own}
     lines += (
-        line for finding in findings if finding._site not in keys for line in _finding(finding)
+        line for finding in findings if finding.site not in keys for line in _finding(finding)
     )
     if left_out:
         lines.append(f"… and {counted(len(left_out), 'more site')}")
-    if helpers := sum(site.traces for site in sites if site._is_helper):
+    if helpers := sum(site.traces for site in sites if site.where.is_helper):
         lines.append(f"Keras's and TensorFlow's own helpers: {counted(helpers, 'trace')}")
     return "\n".join(lines)
 
 
-def headline(recording: Recording) -> str:
-    sites = [site for site in recording.sites if not site._is_helper]
+def headline(recording: Journal) -> str:
+    sites = [site for site in recording.sites if not site.where.is_helper]
     traces = counted(sum(site.traces for site in sites), "trace")
     findings = counted(len(recording.findings), "finding")
     return f"graphlens: {traces} at {counted(len(sites), 'call site')}, {findings}"
 
 
-def over_budget(recording: Recording, most: int) -> str:
+def over_budget(recording: Journal, most: int) -> str:
     """Each site that traced more than `most` times, with its cause and fix; "" if none did."""
+    if recording.fault:
+        return recording.fault
     lines: list[str] = []
     sites = recording.sites
-    for site in (site for site in sites if site._avoidable > most):
+    for site in (site for site in sites if site.avoidable > most):
         lines.append(
-            f"`{site.function}` at {site._source} made {counted(site._avoidable, 'trace')}, "
-            f"and the budget is {most}."
+            f"`{site.where.function}` at {site.where.source} made "
+            f"{counted(site.avoidable, 'trace')}, and the budget is {most}."
         )
-        lines += list(_site(site, retracing.at_site(site, sites, recording._graphs()), None))[1:]
+        lines += list(_site(site, retracing.at_site(site, sites, recording.graphs()), None))[1:]
     return "\n".join(lines)
 
 
-def _site(site: Site, findings: Sequence[Finding], run: float | None) -> Iterator[str]:
-    name = f"{site.through} ({site.function})" if site.through else site.function
+def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None) -> Iterator[str]:
+    name = f"{site.through} ({site.where.function})" if site.through else site.where.function
     failed = f", {site.failed} failed" if site.failed else ""
     share = f", {site.seconds / run:.0%} of the run" if run else ""
     count = counted(site.traces, "trace") + failed
-    yield f"{name}   {site._source}   {count}   {duration(site.seconds)}{share}"
-    if site.text:
-        yield f"  | {site.text}"
+    yield f"{name}   {site.where.source}   {count}   {duration(site.seconds)}{share}"
+    if site.where.source.text:
+        yield f"  | {site.where.source.text}"
     if site.workers:
         yield "  " + ", ".join(f"{task}: {count}" for task, count in sorted(site.workers.items()))
-    for reason in site._reasons:
+    for reason in site.reasons:
         if reason.cause != "first":
             yield from _wrapped(f"  {reason.traces} x  ", str(reason))
     for finding in findings:
         yield from _finding(finding, is_under_site=True)
 
 
-def _finding(finding: Finding, is_under_site: bool = False) -> Iterator[str]:
-    if not (is_under_site and finding._restates_site):
-        yield f"  {finding.kind} at {finding._source}"
+def _finding(finding: FindingRecord, is_under_site: bool = False) -> Iterator[str]:
+    if not (is_under_site and finding.restates_site):
+        yield f"  {finding.kind} at {finding.source}"
         yield from _wrapped(" " * 9, finding.message)
-    for number, line in enumerate(finding.fix.splitlines()):
-        lead = " " * 9 if number else "  Fix:   "
-        yield from [lead + line] if line.startswith(" ") else _wrapped(lead, line)
+    for number, paragraph in enumerate(finding.fix):
+        lead, text = " " * 9 if number else "  Fix:   ", str(paragraph)
+        yield from (
+            [textwrap.indent(text, lead)] if paragraph.kind == "code" else _wrapped(lead, text)
+        )
 
 
 def _wrapped(lead: str, text: str) -> list[str]:

@@ -1,10 +1,11 @@
 // Starts the viewer in an exported page, from the data in that page.
 
-import type { Catalog, Host, Part, Shown } from "./protocol/graph.ts";
+import type { Host } from "./protocol/host.ts";
+import type { Offerings, Part, Shown } from "./protocol/schema.ts";
 import { gunzip, importViewer } from "./protocol/unpack.ts";
 
 interface Embedded {
-  catalog: Catalog;
+  catalog: Offerings;
   shown: Shown;
   digests: Record<string, string>;
   graphs: Record<string, Partial<Record<Part, string>>>;

@@ -1,7 +1,7 @@
 // The large bundle: everything that draws. Both the widget and the exported page load it.
 
 import { dotEngine } from "./layout/engine.ts";
-import type { Viewer } from "./protocol/graph.ts";
+import type { Viewer } from "./protocol/host.ts";
 
 // A worker needs the main thread for a moment before it runs by itself.
 const WORKER_HEAD_START_MS = 15;

@@ -1,13 +1,14 @@
 // The anywidget module. It is sent with every explorer, so it only loads the viewer.
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
-import type { Catalog, Host, Shown, Viewer } from "./protocol/graph.ts";
+import type { Host, Viewer } from "./protocol/host.ts";
+import type { Offerings, Shown } from "./protocol/schema.ts";
 import { gunzip, importViewer } from "./protocol/unpack.ts";
 
 type State = {
   _viewer_id: string;
   _viewer: DataView;
-  _catalog: Catalog;
+  _catalog: Offerings;
   _graphs: { digests: Record<string, string>; data: Record<string, DataView> };
   _shown: Shown;
   _probed: string;

@@ -111,6 +111,13 @@ class Notebook:
         is_idle = f"() => window.jupyterapp && {_KERNEL}?.status === 'idle'"
         self.page.wait_for_function(is_idle, timeout=120_000)
 
+    def wait_for(self, condition):
+        for _ in range(1200):
+            if condition():
+                return
+            self.page.wait_for_timeout(100)
+        raise TimeoutError("The condition never came true.")
+
     def cell(self, index):
         return self.page.locator(f'.jp-Notebook .jp-Cell[data-windowed-list-index="{index}"]')
 

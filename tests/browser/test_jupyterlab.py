@@ -20,8 +20,7 @@ def test_one_click_opens_the_lstm_while_the_kernel_is_busy(notebook_of, lab):
     notebook.start(0, 1, 2, 3)
     busy = lab.folder / "work/busy"
     expect(notebook.cell(2).locator(".graphlens")).to_be_attached(timeout=180_000)
-    while not busy.exists():
-        notebook.page.wait_for_timeout(100)
+    notebook.wait_for(busy.exists)
     picture = notebook.picture(2)
     assert {"embedding", "lstm", "dense"} <= {
         w.removesuffix("_1") for w in picture.words(picture.screen)
@@ -93,7 +92,8 @@ def test_explorers_talk_to_python_follow_later_cells_and_survive_a_reload(notebo
         SET_UP + "\nnested = nested_control_flow()",
         "first = graphlens.show(nested)\nfirst",
         "second = graphlens.show(gru())\nsecond",
-        "import time\nwhile not first.selected: time.sleep(0.1)\nprint(first.selected.path)",
+        "import time\nfor _ in range(600):\n    time.sleep(0.1 * (not first.selected))\n"
+        "print(first.selected.path)",
         "first.selected = graphlens.trace(nested).find(type='Sub', in_loop=True)[0]",
         "triple = tf.function(lambda x: 3 * x)\nfor n in range(60): triple(tf.ones(n))",
         "first.close()",
@@ -124,10 +124,7 @@ def test_explorers_talk_to_python_follow_later_cells_and_survive_a_reload(notebo
     workers = len(page.workers)
     notebook.run(6)
     expect(notebook.cell(1).locator(".graphlens")).to_have_count(0)
-    for _ in range(100):
-        if len(page.workers) < workers:
-            break
-        page.wait_for_timeout(200)
+    notebook.wait_for(lambda: len(page.workers) < workers)
     assert len(page.workers) == workers - 1
 
     # The explorer that carried the viewer is gone, so the other must ask for it.

@@ -1,6 +1,3 @@
-import itertools
-import random
-
 import keras
 import tensorflow as tf
 from playwright.sync_api import expect
@@ -16,15 +13,10 @@ for name, count in (("large", 6000), ("small", 3)):
     graph.library.function.add(signature={"name": name}, node_def=nodes)
 graphlens.show(graph)
 """
-# A click from outside the page can come after the layout has ended.
-CANCEL_WHEN_OFFERED = """(root) => {
-  const status = root.querySelector(".graphlens-status");
-  new MutationObserver(() => {
-    const button = status.querySelector("button");
-    if (button?.textContent !== "Cancel") return;
-    button.click();
-    root.dataset.wasCancelled = "";
-  }).observe(status, { childList: true });
+# Holds back what is sent to the layout's worker, so that a layout lasts until it is cancelled.
+STALL_THE_LAYOUT = """() => {
+  const post = Worker.prototype.postMessage;
+  Worker.prototype.postMessage = () => { Worker.prototype.postMessage = post; };
 }"""
 BUSY = """
 import pathlib, time
@@ -88,17 +80,12 @@ def test_a_large_body_comes_when_it_is_opened_and_the_wait_can_be_cancelled(note
 
 
 def test_a_slow_layout_can_be_cancelled_and_the_picture_stays_usable(exported):
-    choose = random.Random(0)
-    graph = tf.compat.v1.GraphDef(node=[{"name": "x", "op": "Placeholder"}])
-    # Many boxes of tangled ops, all of which open at once.
-    for box, number in itertools.product(range(12), range(390)):
-        inputs = [f"all/b{box}/n{choose.randrange(number)}" for _ in range(3) if number]
-        graph.node.add(name=f"all/b{box}/n{number}", op=f"Op{number}", input=inputs or ["x"])
-    picture = exported(graphlens.show(graph))
-    picture.root.evaluate(CANCEL_WHEN_OFFERED)
-    picture.entries("b0").click()
-    expect(picture.root).to_have_attribute("data-was-cancelled", "")
-    picture.ready()
-    expect(picture.entries("b0")).to_have_attribute("aria-expanded", "false")
-    picture.entries("x", level=1).first.click()
+    picture = exported(graphlens.show(stories.nested_control_flow()))
+    picture.root.evaluate(STALL_THE_LAYOUT)
+    picture.entries("While").click()
+    expect(picture.root).to_contain_text("Laying out")
+    picture.press_button("Cancel")
+    expect(picture.entries("While")).to_have_attribute("aria-expanded", "false")
+    picture.entries("n", level=1).first.click()
     expect(picture.ready().inspector).to_contain_text("Placeholder")
+    assert picture.click("While").find("If i % 2")

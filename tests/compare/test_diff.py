@@ -71,3 +71,30 @@ def test_ops_put_into_a_body_are_all_that_differs():
     assert (found.removed, found.changed) == ([], [])
     assert types(diff(loop(True), loop(False)).removed) == types(found.added)
     assert "Round" in found._repr_mimebundle_()[0]["text/plain"]
+
+
+@pytest.mark.parametrize("length", [210, 250, 5000])
+def test_long_strings_that_differ_only_at_their_end_are_told_apart(length):
+    def as_constant(end):
+        return lambda _: tf.constant("a" * length + end)
+
+    def as_attribute(end):
+        return lambda x: tf.debugging.check_numerics(x, "a" * length + end)
+
+    for build in (as_constant, as_attribute):
+        assert not diff(build("1"), build("1"))
+        assert "other values" in repr(diff(build("1"), build("2")))
+
+
+def test_long_lists_and_close_floats_in_attributes_are_told_apart():
+    def buckets(last):
+        return lambda x: tf.raw_ops.Bucketize(input=x, boundaries=[*range(60), last])
+
+    assert types(diff(buckets(60), buckets(61)).changed) == ["Bucketize"]
+    assert diff(lambda x: tf.nn.leaky_relu(x, 0.2), lambda x: tf.nn.leaky_relu(x, 0.2000001))
+
+
+@pytest.mark.parametrize("size", [3, 12, 500])
+def test_a_constant_is_the_same_live_and_as_a_graph_def(size):
+    concrete = tf.function(lambda: tf.constant(np.arange(size)) + 1).get_concrete_function()
+    assert graphlens.diff(concrete, concrete.graph.as_graph_def()).changed == []

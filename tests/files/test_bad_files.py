@@ -15,6 +15,7 @@ import graphlens
 from graphlens import cli, isolation
 from graphlens.errors import InputError
 from graphlens.program import model_file
+from graphlens.program.graph import subject_of
 from graphlens.view.payload import pack
 from tests import pictures
 from tests.files.samples import FORMATS
@@ -250,7 +251,7 @@ def test_a_damaged_file_ends_in_a_picture_or_a_clear_error(name, samples, tmp_pa
         try:
             graph = graphlens.load(tmp_path / "damaged")
             assert repr(graphlens.show(graph)), seed
-            for offer in graph._file[1]:
+            for offer in subject_of(graph).offers:
                 assert pack(offer.graph).parts(), seed
         except InputError as error:
             assert "damaged'" in str(error) and "\n" not in str(error), seed

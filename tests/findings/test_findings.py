@@ -154,7 +154,7 @@ def test_time_in_a_nested_trace_is_counted_once():
     inner = stories.unrolled_rnn(10)
     with graphlens.watch() as recording:
         tf.function(lambda x: inner(x))(tf.ones((1, 10, 8)))
-    assert sum(site.seconds for site in recording.sites) <= recording._seconds
+    assert sum(site.seconds for site in recording.sites) <= recording._journal.seconds
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
@@ -198,7 +198,7 @@ def test_replicas_and_distributed_datasets_raise_nothing():
                 list(batches)
         assert {"first": 1, "context": 5} in [site.causes for site in recording.sites]
         assert recording.findings == []
-        assert sum(site.seconds for site in recording.sites) <= recording._seconds
+        assert sum(site.seconds for site in recording.sites) <= recording._journal.seconds
     """)
 
 
@@ -372,3 +372,29 @@ def test_values_that_the_graph_does_not_hold_are_not_stale():
             tf.function(lambda x: x * factor)(tf.ones(1))  # noqa: B023
     model.label, model.unread = "b", 2
     assert (recording.findings, model.reads) == ([], 2)
+
+
+@pytest.mark.parametrize("keys", [1, 12, 13, 80])
+def test_batch_sized_state_is_found_however_long_the_signature_is(keys):
+    state = tf.Variable(tf.zeros((8, 3)))
+
+    @tf.function
+    def run(batch):
+        for _ in tf.range(2):
+            state.assign(state + batch["z"])
+
+    specs = {f"key{n}": tf.TensorSpec([]) for n in range(keys)} | {"z": tf.TensorSpec([None, 3])}
+    assert kinds(lambda: run.get_concrete_function(specs)) == ["batch_sized_variable"]
+
+
+def test_reasons_at_keys_that_hold_a_colon_stay_apart():
+    function = tf.function(lambda weights: tf.constant(1))
+
+    def vary():
+        for size in range(1, 5):
+            function({"w:0": tf.ones(size), "w:1": tf.ones(1)})
+        for size in range(2, 4):
+            function({"w:0": tf.ones(4), "w:1": tf.ones(size)})
+
+    (finding,) = findings_of(vary)
+    assert "3 x weights['w:0']" in finding.message and "2 x weights['w:1']" in finding.message

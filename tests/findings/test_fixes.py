@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 import graphlens
+from graphlens.recording import journal_of
 
 CASES = Path(__file__).parents[1] / "cases"
 # AutoGraph takes equal code in two files for the same, so each run starts at another line.
@@ -24,6 +25,7 @@ class Run(NamedTuple):
     printed: str
     sites: list
     findings: list
+    records: list
 
     def fix(self, kind):
         (finding,) = [each for each in self.findings if each.kind == kind]
@@ -34,7 +36,7 @@ class Run(NamedTuple):
 
     @property
     def traces(self):
-        return sum(site.traces for site in self.sites if not site._is_helper)
+        return sum(site.traces for site in self.records if not site.where.is_helper)
 
     @property
     def promised(self):
@@ -54,7 +56,14 @@ def run(tmp_path):
         names = {}
         with graphlens.watch() as recording, contextlib.redirect_stdout(io.StringIO()) as printed:
             exec(compile(script.read_text(), script, "exec"), names)
-        return Run(source, names, printed.getvalue(), recording.sites, recording.findings)
+        return Run(
+            source,
+            names,
+            printed.getvalue(),
+            recording.sites,
+            recording.findings,
+            journal_of(recording).sites,
+        )
 
     return run
 

@@ -1,9 +1,12 @@
+import copy
+
 import keras
 import pytest
 import tensorflow as tf
 import tf_keras
 
-from graphlens.picture import folding
+from graphlens.picture.diagram import rows_behind
+from graphlens.picture.drawing import draw
 from tests import stories
 from tests.pictures import levels, lines, loops, roles
 from tests.programs import random_nest
@@ -25,7 +28,7 @@ def test_an_lstm_reads_like_its_equations(build):
         ("all h", "accumulator"),
         ("recurrent_kernel", "read-only"),
     }
-    diagram = folding.folded(loop)
+    diagram = draw(loop, "folded")
     weights = [item.notes[0].split()[0] for item in diagram.items if item.label == "MatMul"]
     assert weights == ["kernel", "recurrent_kernel"]
     titles = {item.id: item.title for item in diagram.items}
@@ -47,7 +50,7 @@ def test_values_with_no_name_go_by_their_role():
 
 def test_a_variable_that_is_passed_in_is_a_weight():
     main = levels(lambda weight, x: weight * x, tf.Variable([1.0, 2.0, 3.0]), VECTOR)[0]
-    assert [item.notes for item in folding.folded(main).items] == [[], ["weight [3]"], []]
+    assert [item.notes for item in draw(main, "folded").items] == [(), ("weight [3]",), ()]
 
 
 def test_a_model_opens_at_its_layers_with_no_plumbing():
@@ -55,7 +58,7 @@ def test_a_model_opens_at_its_layers_with_no_plumbing():
     main = levels(stories.text_lstm())[0]
     names = [line.split()[0].removesuffix("_1") for line in lines(main, parent="")]
     assert names == ["inputs", "embedding", "lstm", "dense", "output"]
-    drawn = {item.label for item in folding.folded(main).items}
+    drawn = {item.label for item in draw(main, "folded").items}
     assert not drawn & {"Const", "Identity", "ReadVariableOp", "Shape", "Sigmoid", "NoOp"}
 
 
@@ -67,7 +70,7 @@ def test_a_gradient_loop_names_its_values_after_the_forward_loops():
         ("grad kernel", "accumulator"),
     }
     assert "TensorListPushBack" not in lines(forward)
-    notes = {note for item in folding.folded(backward).items for note in item.notes}
+    notes = {note for item in draw(backward, "folded").items for note in item.notes}
     assert {"saved f", "saved i", "saved o", "saved c"} <= notes
 
 
@@ -87,7 +90,7 @@ def test_while_loop_variables_take_the_names_of_the_bodys_parameters():
 
     (loop,) = loops(repeat, VECTOR)
     assert list(roles(loop)) == ["count", "pair[0]", "pair[1]"]
-    assert loop.caption == "count < 9, at most 4 rounds"
+    assert loop.caption == "count < 9, at most 4 steps"
 
 
 def test_a_loop_over_a_tensor_counts_an_index_and_names_the_element():
@@ -154,7 +157,7 @@ def test_a_variable_with_no_name_takes_its_python_name():
         def __call__(self, x):
             return x * self.scale + self.shifts[0]
 
-    notes = [note for item in folding.folded(levels(Cell())[0]).items for note in item.notes]
+    notes = [note for item in draw(levels(Cell())[0], "folded").items for note in item.notes]
     assert notes == ["scale", "shifts[0]"]
 
 
@@ -163,7 +166,7 @@ def test_one_function_called_with_different_weights_shows_each():
     scale = tf.function(lambda x, weight: x * weight)
     spec = tf.TensorSpec([])
     _, *calls = levels(lambda x: scale(scale(scale(x, first + 0), first), second), spec)
-    notes = [n for call in calls for item in folding.folded(call).items for n in item.notes]
+    notes = [n for call in calls for item in draw(call, "folded").items for n in item.notes]
     assert notes == ["first", "second"]
 
 
@@ -175,7 +178,7 @@ def test_a_branch_that_computes_nothing_still_shows():
 
 def test_a_shape_that_is_the_result_is_drawn():
     main = levels(lambda x: tf.shape(x)[0] * 2, tf.TensorSpec([None]))[0]
-    assert [item.label for item in folding.folded(main).items][1:4] == [
+    assert [item.label for item in draw(main, "folded").items][1:4] == [
         "Shape",
         "StridedSlice",
         "Mul",
@@ -187,7 +190,7 @@ def test_an_explicit_control_dependency_is_drawn():
         with tf.control_dependencies([tf.print(x)]):
             return tf.identity(x) + 1
 
-    edges = folding.folded(levels(checked, VECTOR)[0]).edges
+    edges = draw(levels(checked, VECTOR)[0], "folded").edges
     assert [(e.source, e.target) for e in edges if e.kind == "control"] == [("PrintV2", "add")]
 
 
@@ -222,14 +225,14 @@ def test_a_fused_gpu_lstm_says_how_to_get_the_loop():
     def fused(x):
         return tf.raw_ops.CudnnRNN(input=x, input_h=x, input_c=x, params=tf.ones(9)).output
 
-    items = folding.folded(levels(fused, tf.TensorSpec([1, 1, 1]))[0]).items
+    items = draw(levels(fused, tf.TensorSpec([1, 1, 1]))[0], "folded").items
     assert "use_cudnn=False" in next(item for item in items if item.label == "CudnnRNN").notes[-1]
 
 
 @pytest.mark.parametrize("seed", range(12))
 def test_the_full_picture_has_every_op_and_the_folded_one_loses_no_work(seed):
     for level in levels(random_nest(seed)):
-        full, folded = folding.every_op(level), folding.folded(level)
+        full, folded = draw(level, "full"), draw(level, "folded")
         rows = [item.row for item in full.items if item.row is not None]
         assert sorted(rows) == list(range(len(level.rows)))
         assert sum(e.kind == "data" for e in full.edges) == sum(len(r.inputs) for r in level.rows)
@@ -238,3 +241,35 @@ def test_the_full_picture_has_every_op_and_the_folded_one_loses_no_work(seed):
         assert {end for e in folded.edges for end in (e.source, e.target)} <= set(ids)
         assert {row.id for row in level.rows if row.has_effect} <= set(ids)
         assert not [row for row in level.rows if row.is_dead and row.id in ids]
+
+
+@pytest.mark.parametrize("name", ["conjugate_gradient", "gradients", "my_gradients", "no_grad"])
+@pytest.mark.parametrize("is_stored", [False, True])
+def test_a_name_does_not_make_a_loop_a_gradient(name, is_stored):
+    def solve(x):
+        with tf.GradientTape() as tape, tf.name_scope(name):
+            tape.watch(x)
+            (y,) = tf.while_loop(lambda y: y[0] < 9, lambda y: (y * y,), [x], name=name)
+        return tape.gradient(y, x)
+
+    concrete = tf.function(solve).get_concrete_function(VECTOR)
+    forward, backward = loops(concrete.graph.as_graph_def() if is_stored else concrete)
+    assert (forward.caller.is_gradient, backward.caller.is_gradient) == (False, True)
+    found = [line for line in lines(levels(concrete)[0]) if "While" in line]
+    assert ["(gradient)" in line for line in found] == [False, True]
+
+
+def test_a_string_constant_is_never_read_as_an_expression_or_a_list():
+    def last(x):
+        return tf.cond(tf.equal(tf.constant(["a, b", "c or d"])[1], x), lambda: 1, lambda: 2)
+
+    assert levels(last, tf.TensorSpec([], tf.string))[1].caption == '"c or d" == x'
+
+
+def test_drawing_leaves_its_level_alone_and_each_box_knows_its_ops():
+    (level,) = levels(lambda x: tf.sin(x * 2.0), VECTOR)
+    before = copy.deepcopy(level.rows)
+    diagram = draw(level, "folded")
+    assert diagram == draw(level, "folded") and level.rows == before
+    behind = rows_behind(level, diagram)
+    assert [level.rows[row].node.type for row in behind["mul"]] == ["Const", "Mul"]

@@ -8,7 +8,8 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.picture import chunks, folding
+from graphlens.picture import chunks
+from graphlens.picture.drawing import draw
 from tests import pictures, stories
 from tests.files.samples import PUBLIC_FILES
 
@@ -34,9 +35,9 @@ def test_a_run_is_one_box_with_its_count_line_and_carried_value():
     [level] = pictures.levels(graph)
     line = graph.find(type="ConcatV2")[0].source.line - 1
     assert pictures.lines(level, "")[-2] == f"× 100, unrolled at stories.py line {line}"
-    items = folding.folded(level).items
+    items = draw(level, "folded").items
     [box] = [item for item in items if item.steps]
-    assert box.notes == ["carries state", "reads kernel, bias"]
+    assert box.notes == ("carries state", "reads kernel, bias")
     inside = [item for item in items if item.parent == box.id and item.step in (None, 41)]
     assert [item.label or item.title for item in inside] == [
         *("state", "frames", "ConcatV2", "MatMul", "BiasAdd", "Tanh", "next state"),
@@ -147,7 +148,7 @@ def flat_graph():
 )
 def test_every_op_has_one_box_and_every_edge_is_drawn_or_passes_an_end(build):
     [level] = pictures.levels(build())
-    diagram = folding.every_op(level)
+    diagram = draw(level, "full")
     assert sorted(i.row for i in diagram.items if i.row is not None) == list(range(len(level.rows)))
     assert len({item.id for item in diagram.items}) == len(diagram.items)
     ends = {item.id for item in diagram.items if item.row is None}
@@ -159,7 +160,7 @@ def test_every_op_has_one_box_and_every_edge_is_drawn_or_passes_an_end(build):
 
 def test_a_flat_level_is_cut_into_small_chunks_in_the_order_of_its_flow():
     [level] = pictures.levels(flat_graph())
-    items = folding.folded(level).items
+    items = draw(level, "folded").items
     families = {}
     for item in items:
         assert item.parent == "" or item.parent in families

@@ -48,7 +48,7 @@ def test_only_the_documented_minimum_is_required(tmp_path):
     (tmp_path / "r.json").write_text(json.dumps(content))
     explorer = graphlens.show(tmp_path / "r.json")
     assert "2 traces" in repr(explorer) and "How." in repr(explorer)
-    assert explorer._catalog["sites"][0]["findings"][0]["fix"] == "How."
+    assert explorer._catalog["sites"][0]["findings"][0]["fix"] == [("prose", "How.")]
 
 
 @pytest.mark.parametrize(

@@ -2,30 +2,26 @@
 
 from __future__ import annotations
 
-import weakref
 from collections.abc import Callable, Iterable, Mapping, Sequence
 
 from graphlens.compare.comparison import Comparison, compare
-from graphlens.program.model import TensorType
+from graphlens.program.constants import TensorType
 from graphlens.program.offers import StoredGraph
-from graphlens.traces.arguments import Argument, Arguments, differences
-from graphlens.traces.records import Trace
+from graphlens.traces.arguments import Argument, Arguments, Key, KeyPath, differences
+from graphlens.traces.records import TraceRecord
 
 Shape = tuple[int | None, ...] | None
 
-_compared: weakref.WeakKeyDictionary[StoredGraph, Comparison] = weakref.WeakKeyDictionary()
 
-
-def replaced(arguments: Arguments, path: str, change: Callable[[Argument], Argument]) -> Arguments:
-    def inside(step: str, argument: Argument) -> Argument:
-        rest = path.removeprefix(step)
-        if not rest:
+def replaced(
+    arguments: Arguments, path: Sequence[Key], change: Callable[[Argument], Argument]
+) -> Arguments:
+    def inside(argument: Argument) -> Argument:
+        if not path[1:]:
             return change(argument)
-        if rest != path and rest[0] in ".[":
-            return argument._replace(parts=replaced(argument.parts, rest, change))
-        return argument
+        return argument._replace(parts=replaced(argument.parts, path[1:], change))
 
-    return tuple((step, inside(step, argument)) for step, argument in arguments)
+    return tuple((key, inside(each) if key == path[0] else each) for key, each in arguments)
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:
@@ -65,21 +61,17 @@ def traces_needed(calls: Sequence[Arguments], reduce_retracing: bool = False) ->
 
 
 def two_graphs(
-    path: str, traces: Sequence[Trace], graphs: Mapping[str, StoredGraph]
+    path: KeyPath, traces: Sequence[TraceRecord], graphs: Mapping[str, StoredGraph]
 ) -> Comparison | None:
     """Of two traces that differ in this value, and in as little else as can be found."""
     candidates = [
-        (len(trace._facts.differences), trace._nearest_key or "", trace._graph_key or "")
+        (len(trace.differences), trace.nearest_key, trace.graph_key)
         for trace in reversed(traces)
-        if trace._facts
-        and any(difference.path == path for difference in trace._facts.differences)
-        and trace._nearest_key in graphs
-        and trace._graph_key in graphs
+        if any(difference.path == path for difference in trace.differences)
+        and trace.nearest_key in graphs
+        and trace.graph_key in graphs
     ]
     if not candidates:
         return None
     _, before, after = min(candidates, key=lambda each: each[0])
-    # Findings are asked for after every cell, and a trace has only one nearest trace.
-    if graphs[after] not in _compared:
-        _compared[graphs[after]] = compare(graphs[before].program(), graphs[after].program())
-    return _compared[graphs[after]]
+    return compare(graphs[before].program(), graphs[after].program())

@@ -4,14 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlens.traces.arguments import Arguments
-from graphlens.traces.records import Facts
+from graphlens.traces.arguments import Argument
+from graphlens.traces.records import TraceRecord
 from graphlens.wording import code, named
 
 
 def advice_for_new_functions(
-    function: str, facts: Sequence[Facts]
-) -> tuple[str, list[Arguments] | None]:
+    function: str, facts: Sequence[TraceRecord]
+) -> tuple[str, list[tuple[tuple[str, Argument], ...]] | None]:
     """The advice and, where it is known, what each call would then pass in addition."""
     last = facts[-1]
     through = last.through or function
@@ -41,14 +41,14 @@ def advice_for_new_functions(
 
 
 def _advice_for_own_code(
-    function: str, facts: Sequence[Facts]
-) -> tuple[str, list[Arguments] | None]:
+    function: str, facts: Sequence[TraceRecord]
+) -> tuple[str, list[tuple[tuple[str, Argument], ...]] | None]:
     last = facts[-1]
     names = [name for name, _ in last.outside.values]
     is_complete = all(each.outside.is_complete for each in facts)
     name = function if function.isidentifier() else "compiled"
     parameters = [each.removeprefix("self.").replace(".", "_") for each in names]
-    own = [each for each, _ in last.arguments]
+    own = [each.name for each, _ in last.arguments]
     if last.origin == "method" and not is_complete:
         return (
             "A decorated method is traced once for each instance. Reuse the instances, or move the "

@@ -7,8 +7,8 @@ from typing import NamedTuple
 
 from graphlens.findings.fixes.forecast import two_graphs
 from graphlens.program.offers import StoredGraph
-from graphlens.traces.arguments import Argument
-from graphlens.traces.records import Trace
+from graphlens.traces.arguments import Argument, KeyPath
+from graphlens.traces.records import TraceRecord
 from graphlens.wording import code
 
 
@@ -20,7 +20,10 @@ class Advice(NamedTuple):
 
 
 def advice_for_value(
-    path: str, seen: Sequence[Argument], traces: Sequence[Trace], graphs: Mapping[str, StoredGraph]
+    path: KeyPath,
+    seen: Sequence[Argument],
+    traces: Sequence[TraceRecord],
+    graphs: Mapping[str, StoredGraph],
 ) -> Advice:
     comparison = two_graphs(path, traces, graphs)
     if comparison and comparison.is_empty:
@@ -35,12 +38,12 @@ def advice_for_value(
             f"`{path}` decides what is built, so each value needs its own graph. Keep to a few "
             "values, or work out a number from it outside the function and pass that as a tensor."
         )
-    uses = next((trace._facts.python_uses for trace in traces if trace._facts), {})
-    if path in uses:
+    uses = next((trace.python_uses for trace in traces), {})
+    if str(path) in uses:
         return Advice(
-            f"`{path}` goes through Python in `{uses[path]}`, which may not take a tensor. Work "
-            "that out before the call and pass the result with tf.constant, or use TensorFlow's "
-            f"op there and pass tf.constant({path})."
+            f"`{path}` goes through Python in `{uses[str(path)]}`, which may not take a tensor. "
+            "Work that out before the call and pass the result with tf.constant, or use "
+            f"TensorFlow's op there and pass tf.constant({path})."
         )
     dtype = _own_dtype(seen)
     # In `1.0 + index` a Python int becomes a float constant, and an int32 tensor would fail.

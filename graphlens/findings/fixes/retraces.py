@@ -13,10 +13,10 @@ from graphlens.findings.fixes import forecast
 from graphlens.findings.fixes.new_functions import advice_for_new_functions
 from graphlens.findings.fixes.python_values import advice_for_value
 from graphlens.findings.fixes.shapes import advice_for_shapes
-from graphlens.program.model import TensorType
+from graphlens.program.constants import TensorType
 from graphlens.program.offers import StoredGraph
-from graphlens.traces.arguments import Argument, Arguments, argument_at
-from graphlens.traces.records import UNAVOIDABLE, Reads, Trace
+from graphlens.traces.arguments import Argument, Arguments, Key, KeyPath, argument_at
+from graphlens.traces.records import UNAVOIDABLE, Reads, TraceRecord
 from graphlens.wording import code, counted, named
 
 _MOST_PATHS = 4
@@ -25,7 +25,7 @@ _NOTHING_TO_FIX = "These are first traces, which no change avoids."
 
 def fix_for(
     function: str,
-    traces: Sequence[Trace],
+    traces: Sequence[TraceRecord],
     elsewhere: Sequence[Arguments],
     is_complete: bool,
     graphs: Mapping[str, StoredGraph],
@@ -40,31 +40,30 @@ def _tensor(dtype: str, shape: forecast.Shape) -> Argument:
 
 class _Fix:
     def __init__(
-        self, function: str, traces: Sequence[Trace], graphs: Mapping[str, StoredGraph]
+        self, function: str, traces: Sequence[TraceRecord], graphs: Mapping[str, StoredGraph]
     ) -> None:
         self._function = function
         self._graphs = graphs
         self._all = traces
-        self._traces = [t for t in traces if t._facts and t.cause not in UNAVOIDABLE]
-        self._facts = [trace._facts for trace in self._traces if trace._facts]
-        self._calls: list[Arguments] = [facts.arguments for facts in self._facts]
+        self._traces = [t for t in traces if t.cause not in UNAVOIDABLE]
+        self._calls: list[Arguments] = [facts.arguments for facts in self._traces]
         self._advice: list[str] = []
         # Only then does the number of traces follow from the recorded types.
-        self._is_decided = len(self._traces) == len(traces) and not any(t.error for t in traces)
+        self._is_decided = len(self._traces) == len(traces) and not any(t.failure for t in traces)
 
     def write(self, elsewhere: Sequence[Arguments], is_complete: bool) -> str:
-        if not self._facts:
+        if not self._traces:
             return _NOTHING_TO_FIX
         if any(trace.cause == "new_function" for trace in self._traces):
-            text, passed = advice_for_new_functions(self._function, self._facts)
+            text, passed = advice_for_new_functions(self._function, self._traces)
             self._advice.append(text)
             self._pass_in(passed)
-        elif len({facts.function_id for facts in self._facts}) > 1:
+        elif len({facts.function_id for facts in self._traces}) > 1:
             self._is_decided = False
-        last = self._facts[-1]
+        last = self._traces[-1]
         if last.origin not in ("function", "method"):
             # The arguments are a library's, so only what is passed to that library can change.
-            causes = named(each.cause for facts in self._facts for each in facts.differences)
+            causes = named(each.cause for facts in self._traces for each in facts.differences)
             if causes:
                 self._advice.append(
                     f"Give {last.through or self._function} inputs of one form in every call: "
@@ -88,27 +87,30 @@ class _Fix:
             self._advice.append(f"{counted(len(self._all), 'trace')} -> {needed}")
         return "\n".join(self._advice)
 
-    def _paths(self, cause: str) -> list[str]:
-        found = (d.path for facts in self._facts for d in facts.differences if d.cause == cause)
+    def _paths(self, cause: str) -> list[KeyPath]:
+        found = (d.path for facts in self._traces for d in facts.differences if d.cause == cause)
         return [path for path, _ in collections.Counter(found).most_common()]
 
-    def _seen(self, path: str) -> list[Argument]:
+    def _seen(self, path: KeyPath) -> list[Argument]:
         return [each for call in self._calls if (each := argument_at(call, path))]
 
-    def _apply(self, path: str, change: Callable[[Argument], Argument]) -> None:
+    def _apply(self, path: KeyPath, change: Callable[[Argument], Argument]) -> None:
         self._calls = [forecast.replaced(call, path, change) for call in self._calls]
 
     def _unproven(self, text: str) -> None:
         self._advice.append(text)
         self._is_decided = False
 
-    def _pass_in(self, passed: Sequence[Arguments] | None) -> None:
+    def _pass_in(self, passed: Sequence[Sequence[tuple[str, Argument]]] | None) -> None:
         if passed is None:
             self._is_decided = False
         else:
-            self._calls = [(*extra, *call) for extra, call in zip(passed, self._calls, strict=True)]
+            self._calls = [
+                (*((Key("parameter", k), v) for k, v in extra), *call)
+                for extra, call in zip(passed, self._calls, strict=True)
+            ]
 
-    def _structure(self, path: str) -> None:
+    def _structure(self, path: KeyPath) -> None:
         seen = self._seen(path)
         elements = {part for each in seen for _, part in each.parts}
         kinds = {each.kind for each in seen}
@@ -139,7 +141,7 @@ class _Fix:
                 + code(f"{path} = tf.constant({path})")
             )
         elif kinds == {"dict"}:
-            keys = named(step[1:-1] for each in seen for step, _ in each.parts)
+            keys = named(step.name for each in seen for step, _ in each.parts)
             self._unproven(
                 f"Give `{path}` the same keys in every call ({keys}), with zeros for one that is "
                 "absent, or pass only the entries that the function reads."
@@ -149,17 +151,18 @@ class _Fix:
                 f"Give `{path}` the same form in every call. It has been {named(map(str, seen))}."
             )
 
-    def _object(self, path: str) -> None:
-        label = next((each.label for each in self._seen(path) if each.kind == "object"), "object")
-        uses = [facts.objects.get(path, Reads()) for facts in self._facts]
+    def _object(self, path: KeyPath) -> None:
+        *_, first = Argument("object"), *(e for e in self._seen(path) if e.kind == "object")
+        label = first.label
+        uses = [facts.objects.get(path, Reads()) for facts in self._traces]
         names = [name for name, _ in uses[-1].values]
-        if label.startswith("method"):
+        if first.routine == "method":
             self._unproven(
                 "Python makes a new method object at each "
-                f"`obj.{label.split()[-1]}`. Take it once, "
+                f"`obj.{label}`. Take it once, "
                 f"keep it in a variable, and pass that variable as `{path}` in every call."
             )
-        elif label.startswith("function"):
+        elif first.routine == "function":
             changing = (
                 f" Give it what it takes from around it ({named(names)}) as tensor arguments, "
                 f"handed on by `{self._function}`."
@@ -168,13 +171,13 @@ class _Fix:
                 f"Define the function that you pass as `{path}` once, outside the loop."
                 + (changing if names else "")
             )
-        elif names and all(use.is_complete for use in uses) and path.isidentifier():
+        elif names and all(use.is_complete for use in uses) and len(path) == 1:
             parameters = [name.removeprefix(f"{path}.").replace(".", "_") for name in names]
             head, call = (
                 ", ".join(
                     p
-                    for name, _ in self._facts[-1].arguments
-                    for p in (new if name == path else [name])
+                    for name, _ in self._traces[-1].arguments
+                    for p in (new if name == path[0] else [name.name])
                 )
                 for new in (parameters, names)
             )
@@ -182,16 +185,18 @@ class _Fix:
                 f"Pass the tensors it reads ({named(names)}) in place of the object:"
                 + code(f"def {self._function}({head}):", f"{self._function}({call})")
             )
-            self._calls = [tuple(each for each in call if each[0] != path) for call in self._calls]
+            self._calls = [
+                tuple(each for each in call if each[0] != path[0]) for call in self._calls
+            ]
             self._pass_in([use.values for use in uses])
         else:
             needs = named(names) if names else f"what it needs from `{path}`"
             self._unproven(
-                f"Each {label} needs a trace of its own. Make one and reuse it, or pass "
+                f"Each {label} object needs a trace of its own. Make one and reuse it, or pass "
                 f"`{self._function}` tensors in its place: {needs}."
             )
 
-    def _dtype(self, path: str) -> None:
+    def _dtype(self, path: KeyPath) -> None:
         dtypes = [each.tensor.dtype for each in self._seen(path) if each.tensor]
         if "string" in dtypes or not all(each.is_plain_tensor for each in self._seen(path)):
             return self._unproven(f"Give `{path}` one dtype. It has been {named(dtypes)}.")
@@ -207,7 +212,7 @@ class _Fix:
         self._apply(path, lambda each: _tensor(wanted, each.tensor and each.tensor.shape))
         return None
 
-    def _value(self, path: str) -> None:
+    def _value(self, path: KeyPath) -> None:
         advice = advice_for_value(path, self._seen(path), self._traces, self._graphs)
         self._advice.append(advice.text)
         self._is_decided &= advice.is_sure
@@ -219,7 +224,7 @@ class _Fix:
         # A site with one trace can still have differed from a call that was never recorded.
         earlier = [
             forecast.replaced(call, each.path, lambda _, each=each: each.before)  # type: ignore[misc]
-            for call, facts in zip(self._calls, self._facts, strict=True)
+            for call, facts in zip(self._calls, self._traces, strict=True)
             for each in facts.differences
             if each.cause == "shape" and len(facts.differences) == 1
         ]

@@ -9,7 +9,7 @@ from dataclasses import replace
 
 from graphlens.graphdef.tf1_control_flow.branches import with_branches
 from graphlens.graphdef.tf1_control_flow.frames import with_loops
-from graphlens.graphdef.tf1_control_flow.workshop import SWITCHES
+from graphlens.program.families import SWITCHES
 from graphlens.program.model import PATH_SEPARATOR, Function, Program
 from graphlens.program.nesting import check_depth
 

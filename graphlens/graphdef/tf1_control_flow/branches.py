@@ -6,8 +6,10 @@ import operator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from graphlens.graphdef.tf1_control_flow.workshop import MERGES, SWITCHES, Workshop
-from graphlens.program.model import Body, Function, Node, Ref, is_gradient
+from graphlens.graphdef.tf1_control_flow.workshop import Workshop
+from graphlens.program.constants import UNKNOWN_TYPE, Constant
+from graphlens.program.families import MERGES, SWITCHES
+from graphlens.program.model import Body, Function, Node, Ref
 
 # A Switch gives its value on port 1 if the predicate is true.
 _ROLES = {1: "then", 0: "else"}
@@ -142,7 +144,7 @@ def _stages(function: Function, region: _Region) -> list[_Region]:
     # The shapes and zeros of a gradient could run early, but belong with their readers.
     for index in reversed(region.members):
         later = [stage[each] - (each not in inside) for each in readers.get(index, ())]
-        if later and is_gradient(function.nodes[index].tensorflow_name):
+        if later and function.nodes[index].is_gradient:
             stage[index] = max(stage[index], min(later))
     parts = {each: _Region(region.predicate) for each in sorted({stage[i] for i in own})}
     for index, port in region.members.items():
@@ -157,7 +159,8 @@ def _stages(function: Function, region: _Region) -> list[_Region]:
 
 def _build(shop: Workshop, region: _Region, exported: list[Ref]) -> int:
     nodes, members = shop.nodes, region.members
-    name = _name(shop, region)
+    first = nodes[next(iter(region.merges or members))]
+    name = _name(shop, first, nodes[region.predicate.node])
     inputs: list[Ref] = []
     parameter_of: dict[Ref, int] = {}
     by_value: dict[Ref, int] = {}
@@ -179,7 +182,8 @@ def _build(shop: Workshop, region: _Region, exported: list[Ref]) -> int:
         # What only the other branch computes has no value in this one.
         if absent := {ref for ref in read if members.get(ref.node, port) != port}:
             stand_in = shop.free_name(f"{name}/no_value")
-            own.append(shop.add(Node(stand_in, stand_in, "FakeParam", constant="no value")))
+            nothing = Constant(UNKNOWN_TYPE, stands_for="no value")
+            own.append(shop.add(Node(stand_in, stand_in, "FakeParam", constant=nothing)))
             none = Ref(own[-1], 0)
             results = [none if ref in absent else ref for ref in results]
             for index in own:
@@ -196,7 +200,8 @@ def _build(shop: Workshop, region: _Region, exported: list[Ref]) -> int:
             inputs=(region.predicate, *inputs),
             controls=tuple(sorted(waits | switches - {ref.node for ref in inputs})),
             outputs=(*(nodes[i].output(0) for i in region.merges), *map(shop.type_of, exported)),
-            source=nodes[next(iter(region.merges or members))].source,
+            source=first.source,
+            is_gradient=first.is_gradient,
             kind="choice",
             bodies=tuple(bodies),
             is_rebuilt=True,
@@ -207,12 +212,11 @@ def _build(shop: Workshop, region: _Region, exported: list[Ref]) -> int:
     return choice
 
 
-def _name(shop: Workshop, region: _Region) -> str:
-    first = shop.nodes[next(iter(region.merges or region.members))]
-    scope, _, own = shop.nodes[region.predicate.node].name.rpartition("/")
+def _name(shop: Workshop, first: Node, predicate: Node) -> str:
+    scope, _, own = predicate.name.rpartition("/")
     if not scope or own != "pred_id":
         scope = first.name.rpartition("/")[0].removesuffix("/output") or "cond"
-    if is_gradient(first.tensorflow_name) and not is_gradient(scope):
+    elif first.is_gradient and not predicate.is_gradient:
         outer, gradients, _ = first.name.rpartition("gradients/")
         scope = f"{outer}{gradients}{scope.removesuffix('_grad')}_grad"
     return shop.free_name(scope)

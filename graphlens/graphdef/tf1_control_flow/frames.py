@@ -4,14 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from graphlens.graphdef.tf1_control_flow.workshop import MERGES, SWITCHES, Workshop
-from graphlens.program.model import Body, Function, LoopSyntax, Node, Ref, is_gradient
+from graphlens.graphdef.tf1_control_flow.workshop import Workshop
+from graphlens.program import families
+from graphlens.program.constants import Attribute, attribute_of
+from graphlens.program.families import MERGES, SWITCHES
+from graphlens.program.model import Body, Function, LoopSyntax, Node, Ref
 from graphlens.program.nesting import check_depth
 from graphlens.program.order import reach
-
-_ENTERS = ("Enter", "RefEnter")
-_EXITS = ("Exit", "RefExit")
-_NEXT = ("NextIteration", "RefNextIteration")
 
 
 @dataclass(eq=False, slots=True)
@@ -51,20 +50,21 @@ def with_loops(function: Function, functions: list[Function]) -> Function:
 
 def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
     top = _Frame()
-    frames: dict[tuple[_Frame, str], _Frame] = {}
+    frames: dict[tuple[_Frame, tuple[Attribute, ...]], _Frame] = {}
     # The frame that each node's outputs are in.
     lands_in: list[_Frame] = []
     for index, node in enumerate(function.nodes):
         producers = (*(ref.node for ref in node.inputs), *node.controls)
         inner = (lands_in[each] for each in producers if each < index)
         frame = max(inner, key=lambda each: each.depth, default=top)
-        if node.type in _EXITS and frame.parent:
+        if node.type in families.EXITS and frame.parent:
             frame.exits.append(index)
             frame = frame.parent
         frame.members.append(index)
-        if node.type in _ENTERS and node.inputs:
-            name = node.attribute("frame_name").strip('"')
-            frame = frames.setdefault((frame, name), _Frame(name, frame, frame.depth + 1))
+        if node.type in families.ENTERS and node.inputs:
+            named = tuple(each for each in node.attributes if each.name == "frame_name")
+            entered = _Frame(node.text_attribute("frame_name"), frame, frame.depth + 1)
+            frame = frames.setdefault((frame, named), entered)
             frame.enters.append(index)
             check_depth(frame.depth)
         lands_in.append(frame)
@@ -85,7 +85,10 @@ class _Loop:
                 start, update = sorted(
                     nodes[index].inputs, key=lambda r: r.node not in self._enters
                 )
-                if start.node in self._enters and nodes[update.node].type in _NEXT:
+                if (
+                    start.node in self._enters
+                    and nodes[update.node].type in families.NEXT_ITERATIONS
+                ):
                     self._variables[index] = start, update
         self._switches = {
             index: shop.origin(node.inputs[0])
@@ -149,7 +152,8 @@ class _Loop:
                 inputs=tuple(inputs),
                 controls=tuple(each for each in self._frame.enters if each not in connected),
                 outputs=tuple(types),
-                attributes=(("frame_name", f'"{self._frame.name}"'),),
+                attributes=(attribute_of("frame_name", self._frame.name.encode()),),
+                is_gradient=nodes[self._tests[0]].is_gradient,
                 source=nodes[self._tests[0]].source,
                 kind="loop",
                 bodies=(Body("cond", cond, fed), Body("body", body, fed)),
@@ -190,5 +194,5 @@ class _Loop:
         scope, _, own = self._nodes[self._tests[0]].name.rpartition("/")
         if not scope or own != "LoopCond":
             scope = self._frame.name.removesuffix("/while_context").strip("/") or "while"
-            scope += "_grad" if is_gradient(self._nodes[self._tests[0]].tensorflow_name) else ""
+            scope += "_grad" if self._nodes[self._tests[0]].is_gradient else ""
         return self._shop.free_name(scope)

@@ -5,11 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 
-from graphlens.program.model import Function, Node, Ref, TensorType
+from graphlens.program import order
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Function, Node, Ref
 from graphlens.program.order import producers_first
-
-SWITCHES = ("Switch", "RefSwitch")
-MERGES = ("Merge", "RefMerge")
 
 
 class Workshop:
@@ -40,12 +39,7 @@ class Workshop:
         self.nodes[index] = replace(node, inputs=inputs, only_routes=True, has_effect=False)
 
     def origin(self, ref: Ref) -> Ref:
-        """Looks through Identity ops."""
-        while (node := self.nodes[ref.node]).type == "Identity" and node.inputs:
-            if node.inputs[0].node >= ref.node:
-                break
-            ref = node.inputs[0]
-        return ref
+        return order.origin(self.nodes, ref)
 
     def body(
         self,

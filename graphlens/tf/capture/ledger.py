@@ -1,49 +1,138 @@
-"""Keeps each concrete function's graph as it was first seen."""
+"""The one owner of what is known of live functions: their traces, causes and copied graphs.
+
+All is held weakly, and goes when TensorFlow lets go of the function or the graph.
+"""
 
 from __future__ import annotations
 
+import collections
+import itertools
 import weakref
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Mapping, MutableMapping
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from graphlens.graphdef import convert
+from graphlens.graphdef.raw import RawFunction, Snapshot
 from graphlens.graphdef.resources import with_input_keys
+from graphlens.program.model import Variable
 from graphlens.program.offers import StoredGraph
-from graphlens.tf.capture import snapshot, variables
+from graphlens.tf.capture import snapshot, trace_types, variables
 from graphlens.tf.lite import specs
+from graphlens.tf_private.functions import (
+    TraceRequest,
+    has_one_context,
+    is_second_pass,
+    latest_traces,
+)
+from graphlens.traces import tally
+from graphlens.traces.arguments import Arguments, Difference
+from graphlens.traces.baked_values import BakedValues
+from graphlens.traces.causes import nearest
 
-_by_graph: weakref.WeakKeyDictionary[tf.Graph, StoredGraph] = weakref.WeakKeyDictionary()
-
-
-def store_trace(
-    concrete: Any, python_function: Any = None, arguments: Mapping[str, Any] | None = None
-) -> StoredGraph:
-    known = _by_graph.get(concrete.graph)
-    if known is None:
-        captures = variables.captured(concrete.graph, python_function, arguments)
-        known = _by_graph[concrete.graph] = store(
-            snapshot.take(concrete.graph, captures), specs.input_keys(concrete.graph)
-        )
-    return known
-
-
-def forget_trace(concrete: Any) -> None:
-    """A recording or an explorer that holds the copy keeps it. A later look copies anew."""
-    _by_graph.pop(concrete.graph, None)
-    snapshot.forget(concrete.graph)
+# Comparing with every earlier trace would make each new one slower than the last.
+_MOST_COMPARED = 16
 
 
-def stored_graph_of(concrete: Any) -> StoredGraph | None:
-    return None if concrete is None else _by_graph.get(concrete.graph)
+class Cause(NamedTuple):
+    name: str
+    differences: tuple[Difference, ...] = ()
+    # The copy of the nearest earlier trace's graph.
+    nearest: StoredGraph | None = None
 
 
-def store_graph(graph: tf.Graph) -> StoredGraph:
-    return _by_graph.get(graph) or store(snapshot.take(graph, variables.captured(graph)))
+@dataclass(slots=True)
+class TracedFunction:
+    id: int = field(default_factory=itertools.count(1).__next__)
+    baked: BakedValues | None = None
+    # Finds a trace with the same arguments, however long ago it was.
+    hashes: set[int] = field(default_factory=set)
+    traces: int = 0
+    # The latest graphs, not counting the first, which are never forgotten.
+    latest: collections.deque[weakref.ref[tf.Graph]] = field(default_factory=collections.deque)
 
 
-def store(copy: snapshot.Snapshot, keys: Mapping[str, str] | None = None) -> StoredGraph:
+@dataclass(slots=True)
+class _TracedGraph:
+    # The graph as it was first seen.
+    stored: StoredGraph | None = None
+    arguments: Arguments | None = None
+    # Many traces can call one large function; it is copied again only when it has changed.
+    by_version: dict[int, RawFunction] = field(default_factory=dict)
+
+
+class _Ledger:
+    def __init__(self) -> None:
+        self._functions: MutableMapping[Any, TracedFunction] = weakref.WeakKeyDictionary()
+        self._graphs: MutableMapping[tf.Graph, _TracedGraph] = weakref.WeakKeyDictionary()
+
+    def function(self, owner: Any) -> TracedFunction:
+        if owner is None:
+            return TracedFunction()
+        return self._functions.get(owner) or self._functions.setdefault(owner, TracedFunction())
+
+    def cause(self, request: TraceRequest, function: TracedFunction, called: Arguments) -> Cause:
+        is_new = hash(called) not in function.hashes
+        latest = list(itertools.islice(latest_traces(request), _MOST_COMPARED))
+        earlier = ((self._arguments(concrete), concrete) for concrete in latest)
+        best = nearest(called, earlier, is_new and has_one_context(request))
+        if best is None:
+            return Cause("first")
+        found, graph = best[0], self.stored(best[1].graph)
+        if found and is_new:
+            return Cause(found[0].cause, tuple(found), graph)
+        name = "variable_creation" if is_second_pass(request) else "context"
+        return Cause(name, (), None if found else graph)
+
+    def add(self, function: TracedFunction, graph: tf.Graph, traced: Arguments) -> None:
+        """Types are read now, while the objects among the arguments are alive."""
+        self._entry(graph).arguments = traced
+        function.hashes.add(hash(traced))
+        function.traces += 1
+        if function.traces > tally.KEPT_AT_EACH_END:
+            function.latest.append(weakref.ref(graph))
+        # TensorFlow keeps every trace while the function lives, and our copies must not grow with
+        # it. A recording or an explorer that holds one keeps it, and a later look copies anew.
+        is_full = len(function.latest) > max(tally.KEPT_AT_EACH_END, _MOST_COMPARED)
+        if is_full and (old := function.latest.popleft()()) is not None:
+            self._graphs.pop(old, None)
+
+    def stored(self, graph: tf.Graph) -> StoredGraph | None:
+        return self._graphs[graph].stored if graph in self._graphs else None
+
+    def store_trace(
+        self, graph: tf.Graph, function: Any = None, arguments: Mapping[str, Any] | None = None
+    ) -> StoredGraph:
+        """The Python `function` and its `arguments` name the variables that have no name."""
+        entry = self._entry(graph)
+        if entry.stored is None:
+            copy = self.copy(graph, variables.captured(graph, function, arguments))
+            entry.stored = store(copy, specs.input_keys(graph))
+        return entry.stored
+
+    def store_graph(self, graph: tf.Graph) -> StoredGraph:
+        """For a graph that may still grow, so its copy is not kept."""
+        return self.stored(graph) or store(self.copy(graph, variables.captured(graph)))
+
+    def copy(self, graph: tf.Graph, captures: dict[str, Variable | None]) -> Snapshot:
+        return snapshot.take(graph, captures, lambda body: self._entry(body).by_version)
+
+    def _entry(self, graph: tf.Graph) -> _TracedGraph:
+        return self._graphs.get(graph) or self._graphs.setdefault(graph, _TracedGraph())
+
+    def _arguments(self, concrete: Any) -> Arguments:
+        entry = self._entry(concrete.graph)
+        if entry.arguments is None:
+            entry.arguments = trace_types.arguments_of(concrete.function_type)
+        return entry.arguments
+
+
+ledger = _Ledger()
+
+
+def store(copy: Snapshot, keys: Mapping[str, str] | None = None) -> StoredGraph:
     return StoredGraph(
         lambda: with_input_keys(convert.program(copy), keys or {}), copy.size, snapshot=copy
     )

@@ -7,8 +7,7 @@ the copy is made at trace time. It refers to no object of the user's. Reading it
 
 from __future__ import annotations
 
-import weakref
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
 
@@ -16,7 +15,8 @@ import tensorflow as tf
 
 from graphlens.graphdef.attributes import LARGEST_PLAIN_NODE, tensor_type, without_tensor_data
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
-from graphlens.program.model import TensorType, Variable
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Variable
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.graphs import functions_in_reach, serialized_node, type_key
 from graphlens.tf_private.stacks import pack_stacks
@@ -24,12 +24,12 @@ from graphlens.tf_private.stacks import pack_stacks
 # Most ops of a graph share the types of their outputs with others.
 _Types = dict[Hashable, tuple[TensorType, ...]]
 
-# Many traces can call one large function; it is copied again only when it has changed.
-_bodies: weakref.WeakKeyDictionary[tf.Graph, tuple[int, RawFunction]] = weakref.WeakKeyDictionary()
+# Gives a graph's earlier copy, by the version that the graph had then.
+_Earlier = Callable[[tf.Graph], dict[int, RawFunction]]
 
 
-def take(graph: tf.Graph, variables: dict[str, Variable | None]) -> Snapshot:
-    main = replace(_function(graph), captures=variables)
+def take(graph: tf.Graph, variables: dict[str, Variable | None], earlier: _Earlier) -> Snapshot:
+    main = replace(_function(graph, earlier(graph)), captures=variables)
     names = _result_names(getattr(graph, "structured_outputs", None))
     if main.results and 0 < len(names) <= len(main.results):
         # A tape appends the values that its gradient needs to the outputs.
@@ -38,17 +38,12 @@ def take(graph: tf.Graph, variables: dict[str, Variable | None]) -> Snapshot:
         library = functions_in_reach(graph)
     except MOVED:
         library = {each.signature.name: each for each in graph.as_graph_def().library.function}
-    return Snapshot(main, {name: _body(body) for name, body in library.items()})
+    return Snapshot(main, {name: _body(body, earlier) for name, body in library.items()})
 
 
-def forget(graph: tf.Graph) -> None:
-    """Lets go of the copy that is kept for as long as this graph lives."""
-    _bodies.pop(graph, None)
-
-
-def _body(body: Any) -> Any:
+def _body(body: Any, earlier: _Earlier) -> Any:
     if isinstance(body, tf.Graph):
-        return _function(body)
+        return _function(body, earlier(body))
     copy = type(body)()
     copy.CopyFrom(body)
     for node in copy.node_def:
@@ -57,12 +52,11 @@ def _body(body: Any) -> Any:
     return type(body).FromString(copy.SerializeToString())
 
 
-def _function(graph: tf.Graph) -> RawFunction:
+def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
     outputs = getattr(graph, "outputs", None)
     version = graph.version + len(outputs or ())
-    known = _bodies.get(graph)
-    if known and known[0] == version:
-        return known[1]
+    if version in known:
+        return known[version]
     types: _Types = {}
     live = graph.get_operations()
     ops = tuple([_op(op, types) for op in live])
@@ -81,7 +75,8 @@ def _function(graph: tf.Graph) -> RawFunction:
         results=tuple(tensor.name for tensor in outputs),
         argument_sizes=tuple(len(tf.nest.flatten(a, expand_composites=True)) for a in positional),
     )
-    _bodies[graph] = (version, function)
+    known.clear()
+    known[version] = function
     return function
 
 

@@ -13,10 +13,10 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.graphdef.attributes import tensor_type
-from graphlens.program.model import TensorType
+from graphlens.program.constants import TensorType
 from graphlens.tf_private.graphs import component_specs, element_spec
 from graphlens.tf_private.wrappers import unwrapped
-from graphlens.traces.arguments import Argument, Arguments
+from graphlens.traces.arguments import Argument, Arguments, Key
 
 _TEXTS = (complex, str, bytes, type(None), range)
 _LONGEST_NUMBER_BITS = 256
@@ -28,7 +28,9 @@ _serials = itertools.count(1)
 
 def arguments_of(function_type: Any) -> Arguments:
     parameters = function_type.parameters.items()
-    return tuple((name, _argument(parameter.type_constraint)) for name, parameter in parameters)
+    return tuple(
+        (Key("parameter", name), _argument(each.type_constraint)) for name, each in parameters
+    )
 
 
 def of_tensor(value: Any) -> Argument | None:
@@ -53,10 +55,12 @@ def of_python(value: Any) -> Argument:
         return Argument("value", repr(value), value)
     if kind in _TEXTS:
         return Argument("value", reprlib.repr(value), (kind.__name__, hash(value)))
-    label = f"{kind.__name__} object"
     if kind in (FunctionType, MethodType, BuiltinFunctionType):
-        label = f"{'method' if kind is MethodType else 'function'} {value.__name__.strip('<>')}"
-    return Argument("object", label, _identity(value))
+        name, is_bound = value.__name__.strip("<>"), kind is MethodType
+        return Argument(
+            "object", name, _identity(value), None, "method" if is_bound else "function"
+        )
+    return Argument("object", kind.__name__, _identity(value))
 
 
 def _identity(value: Any) -> Hashable:
@@ -83,18 +87,18 @@ def _known_argument(kind: Any) -> Argument:
         return of_python(kind.value)
     if name == "Weakref":
         alive = kind.placeholder_value(None)
-        return Argument("object", "object", next(_serials)) if alive is None else of_python(alive)
+        return Argument("object", "deleted", next(_serials)) if alive is None else of_python(alive)
     if name == "List":
         return Argument("list", parts=_numbered(kind.components_tuple.components))
     if name == "Tuple":
         return Argument("tuple", parts=_numbered(kind.components))
     if name == "Dict":
-        entries = ((f"[{_key(key)}]", _argument(each)) for key, each in kind.mapping.items())
+        entries = ((Key("item", _key(key)), _argument(each)) for key, each in kind.mapping.items())
         return Argument("dict", parts=tuple(sorted(entries, key=lambda entry: entry[0])))
     if name in ("NamedTuple", "Attrs"):
         record = getattr(kind, "named_attributes", kind)
         fields = zip(record.attribute_names, record.attributes.components, strict=True)
-        parts = tuple((f".{field}", _argument(each)) for field, each in fields)
+        parts = tuple((Key("field", field), _argument(each)) for field, each in fields)
         return Argument("record", record.type_name, parts=parts)
     return Argument("other", name, hash(kind))
 
@@ -104,7 +108,7 @@ def _key(key: Any) -> str:
 
 
 def _numbered(kinds: Iterable[Any]) -> Arguments:
-    return tuple((f"[{index}]", _argument(each)) for index, each in enumerate(kinds))
+    return tuple((Key("item", str(index)), _argument(each)) for index, each in enumerate(kinds))
 
 
 def _spec(spec: tf.TypeSpec) -> Argument:

@@ -12,7 +12,8 @@ import tensorflow as tf
 
 from graphlens.graphdef.attributes import dtype_name, shape_of, tensor_type
 from graphlens.graphdef.resources import DEFAULT_NAME
-from graphlens.program.model import UNKNOWN_TYPE, TensorType, Variable
+from graphlens.program.constants import UNKNOWN_TYPE, TensorType
+from graphlens.program.model import Variable
 from graphlens.tf.capture import python_objects
 from graphlens.tf_private.graphs import handle_contents, handle_name, variable_handles
 from graphlens.tf_private.wrappers import unwrapped

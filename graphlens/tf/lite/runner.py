@@ -14,8 +14,9 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlens.errors import InputError
-from graphlens.program.model import TensorType
+from graphlens.program.constants import TensorType
 from graphlens.tf.lite import keys
+from graphlens.wording import named
 
 _MOST_LISTED = 8
 
@@ -45,7 +46,7 @@ class Runner:
         self._types = {name: _type(details[own]) for name, own in self._names.items()}
 
     def __repr__(self) -> str:
-        return f"<runner of '{self._key}', which takes {_listed(list(self._names.values()))}>"
+        return f"<runner of '{self._key}', which takes {named(self._names.values(), _MOST_LISTED)}>"
 
     def __call__(self, /, *args: Any, **arguments: Any) -> dict[str, Any]:
         __tracebackhide__ = True
@@ -118,8 +119,8 @@ class Runner:
             if name not in by_name
         ]
         unknown = [str(each) for each in given if each.name not in self._names]
-        problems = [f"is given no value for {_listed(missing)}"] * bool(missing)
-        problems += [f"has no input for {_listed(unknown)}"] * bool(unknown)
+        problems = [f"is given no value for {named(missing, _MOST_LISTED)}"] * bool(missing)
+        problems += [f"has no input for {named(unknown, _MOST_LISTED)}"] * bool(unknown)
         if problems:
             raise InputError(
                 f"'{self._key}' {', and '.join(problems)}. "
@@ -219,8 +220,3 @@ def _converted(array: Any, dtype: str) -> Any:
 
 def _without(name: str, prefixes: Sequence[str]) -> str:
     return next((name.removeprefix(each) for each in prefixes if name.startswith(each)), name)
-
-
-def _listed(items: Sequence[str]) -> str:
-    more = len(items) - _MOST_LISTED
-    return ", ".join(items[:_MOST_LISTED]) + (f" and {more} more" if more > 0 else "")

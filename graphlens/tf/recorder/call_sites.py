@@ -16,7 +16,7 @@ from graphlens.tf_private.stacks import (
     current_stack,
     does_housekeeping,
 )
-from graphlens.traces.records import CallSite, Origin
+from graphlens.traces.records import CallSite, Maker
 
 _TENSORFLOW_HELPERS = ("initialize_variables", "fn_with_cond")
 _KERAS_STEPS = re.compile(r"(one|multi)_step_on_\w+|(train|test|predict)_function")
@@ -26,7 +26,7 @@ _WRAPPERS = re.compile(r"[_<].*|.*(wrap|handler|decorate|concrete).*")
 
 class Caller(NamedTuple):
     site: CallSite
-    origin: Origin
+    origin: Maker
     through: str
     step: str
 
@@ -55,7 +55,7 @@ def current(name: str, target: Target) -> Caller:
     is_housekeeping = not (is_users or is_step) and any(map(does_housekeeping, between))
     site = CallSite(name, source, name in _TENSORFLOW_HELPERS or is_keras_own or is_housekeeping)
 
-    origin: Origin = "library"
+    origin: Maker = "library"
     if is_step:
         origin = "keras"
     elif any(map(builds_dataset_function, between)):

@@ -11,14 +11,13 @@ from graphlens.program.offers import StoredGraph
 from graphlens.source import locating
 from graphlens.source.reads import reads_of
 from graphlens.tf.capture import python_objects, trace_types
-from graphlens.tf.capture.ledger import stored_graph_of
+from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder import call_sites, outside
 from graphlens.tf.recorder.exceptions import failure_of
 from graphlens.tf_private.functions import TraceRequest
-from graphlens.traces import causes
-from graphlens.traces.arguments import leaves, signature
+from graphlens.traces.arguments import leaves
 from graphlens.traces.baked_values import BakedValues
-from graphlens.traces.records import CallSite, Facts, Reads, Trace
+from graphlens.traces.records import CallSite, Reads, TraceRecord
 
 _MOST_DIFFERENCES = 12
 _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
@@ -26,8 +25,7 @@ _POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_O
 
 class Described(NamedTuple):
     site: CallSite
-    trace: Trace
-    facts: Facts
+    trace: TraceRecord
     graph: StoredGraph | None
     baked: BakedValues | None
 
@@ -41,13 +39,13 @@ def describe(
 ) -> Described:
     target = python_objects.users_callable(request.python_function)
     caller = call_sites.current(request.name, target)
-    state = causes.state_of(request)
+    state = ledger.function(request.owner)
     called = trace_types.arguments_of(request.called_type)
     is_relaxed = request.function_type is not request.called_type
     traced = trace_types.arguments_of(request.function_type) if is_relaxed else called
-    cause = causes.cause_of(request, state, called)
+    cause = ledger.cause(request, state, called)
     if concrete is not None:
-        causes.remember(state, concrete, traced)
+        ledger.add(state, concrete.graph, traced)
     reads = None
     with optional("What a function's source reads"):
         reads = outside.reads_by(target, request.arguments)
@@ -55,38 +53,32 @@ def describe(
             state.baked = state.baked or outside.watch_values(request.python_function)
             state.baked.add(values)
     source = reads_of(target.function.__code__) if reads else None
-    facts = Facts(
+    trace = TraceRecord(
         function_id=state.id,
         code=_code(target),
         origin=caller.origin,
         run=getattr(locating.running_shell(), "execution_count", None),
         through=caller.through,
         step=caller.step,
+        seconds=seconds,
+        cause=cause.name,
         arguments=called,
+        traced=traced,
         differences=cause.differences[:_MOST_DIFFERENCES],
         is_positional=all(p.kind in _POSITIONAL for p in request.called_type.parameters.values()),
         reduces_retracing=request.reduces_retracing,
         outside=_around(target, reads),
         objects={
-            path: _use_of(path, request.arguments.get(path), reads)
+            path: _use_of(path[0].name, request.arguments.get(path[0].name), reads)
             for path, leaf in leaves(called)
-            if leaf.kind == "object" and path in request.arguments
+            if leaf.kind == "object" and len(path) == 1
         },
         python_uses=source.python_uses if source else {},
         failure=failure_of(error, target) if error is not None else None,
+        graph_key=graph.key if graph else "",
+        nearest_key=cause.nearest.key if cause.nearest else "",
     )
-    nearest = stored_graph_of(cause.nearest)
-    trace = Trace(
-        signature=signature(traced),
-        seconds=seconds,
-        cause=cause.name,
-        differences=tuple(map(str, facts.differences)),
-        error=facts.failure.summary if facts.failure else None,
-        _graph_key=graph.key if graph else None,
-        _nearest_key=nearest.key if nearest else None,
-        _facts=facts,
-    )
-    return Described(caller.site, trace, facts, graph, state.baked)
+    return Described(caller.site, trace, graph, state.baked)
 
 
 def _code(target: python_objects.Target) -> Hashable:

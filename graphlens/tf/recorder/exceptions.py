@@ -11,7 +11,7 @@ from graphlens.tf.capture import trace_types
 from graphlens.tf.capture.python_objects import Target
 from graphlens.tf.recorder import outside
 from graphlens.tf_private.stacks import autograph_frames
-from graphlens.traces.arguments import Arguments
+from graphlens.traces.arguments import Argument
 from graphlens.traces.records import Failure
 
 _LONGEST_SUMMARY = 500
@@ -30,8 +30,7 @@ def failure_of(error: BaseException, target: Target) -> Failure:
     start = next((i for i, line in enumerate(lines) if line.startswith(f"{name}: ")), 0)
     gist = [line.removeprefix(f"{name}: ") for line in lines[start : start + 2]]
     text = " ".join(gist if gist and gist[0].startswith("Exception encountered") else gist[:1])
-    summary = f"{name}: {text}" if text else name
-    summary = summary.replace("\x1b[1m", "").replace("\x1b[0m", "")[:_LONGEST_SUMMARY]
+    text = text.replace("\x1b[1m", "").replace("\x1b[0m", "")[:_LONGEST_SUMMARY]
 
     frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     innermost_first = [*autograph_frames(error), *reversed(frames)]
@@ -42,10 +41,10 @@ def failure_of(error: BaseException, target: Target) -> Failure:
         ((each, found) for each in sources if (found := _loop_state(each, target))), (None, ())
     )
     whole = "\n".join([name, *lines[start:]])[:_LONGEST_MESSAGE]
-    return Failure(summary, whole, next(iter(sources), None), state, loop_line)
+    return Failure(name, text, whole, next(iter(sources), None), state, loop_line)
 
 
-def _loop_state(line: Source, target: Target) -> Arguments:
+def _loop_state(line: Source, target: Target) -> tuple[tuple[str, Argument], ...]:
     state = {}
     if assigned := loops.assigned_in_loops(line):
         for _, each in outside.through_calls(target):

@@ -11,8 +11,8 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from graphlens.errors import optional
-from graphlens.recording import Recording
-from graphlens.tf.capture.ledger import store_trace
+from graphlens.recording import Journal
+from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder.describe import describe
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.functions import (
@@ -53,7 +53,7 @@ def our_traces() -> Iterator[None]:
 
 
 def install(
-    active: Callable[[], Sequence[Recording]], give_up: Callable[[Exception], None]
+    active: Callable[[], Sequence[Journal]], give_up: Callable[[Exception], None]
 ) -> Callable[[], None]:
     """Returns the function that undoes it."""
     build = trace_builder()
@@ -82,7 +82,7 @@ def install(
             _thread.running = before
             _running.remove(running)
             try:
-                request = trace_request(args, kwargs, sys._getframe(1))
+                request = trace_request(args, kwargs, sys._getframe(1))  # noqa: SLF001
                 _record(active(), request, concrete, failure, max(seconds, 0.0))
             except RecursionError:
                 pass  # The user's own recursion has used up the stack; outer traces still count.
@@ -106,7 +106,7 @@ def install(
 
 
 def _record(
-    recordings: Sequence[Recording],
+    recordings: Sequence[Journal],
     request: TraceRequest,
     concrete: Any,
     error: BaseException | None,
@@ -115,8 +115,8 @@ def _record(
     graph = None
     if concrete is not None:
         with optional("A trace's graph"):
-            graph = store_trace(concrete, request.python_function, request.arguments)
+            graph = ledger.store_trace(concrete.graph, request.python_function, request.arguments)
     if not _thread.is_ours:
         described = describe(request, concrete, graph, error, seconds)
         for recording in recordings:
-            recording._add(*described)
+            recording.add(*described)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import importlib
+import os
 import sys
 from collections.abc import Callable, Sequence
 from importlib.machinery import ModuleSpec
@@ -57,3 +59,16 @@ class _ReportingLoader:
         module.__loader__ = self._spec.loader = self._loader
         self._loader.exec_module(module)
         self._callback()
+
+
+def import_quietly() -> None:
+    """Its native code writes notes on CPUs and GPUs to stderr, which is for our one message."""
+    os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+    with open(os.devnull, "w") as nowhere:
+        kept = os.dup(2)
+        os.dup2(nowhere.fileno(), 2)
+        try:
+            importlib.import_module("tensorflow")
+        finally:
+            os.dup2(kept, 2)
+            os.close(kept)

@@ -6,27 +6,27 @@ import threading
 from collections.abc import Callable
 
 from graphlens.errors import warn
-from graphlens.recording import Recording
+from graphlens.recording import Journal
 from graphlens.tf.recorder.on_import import ImportWatch
 
 
 class _Recorder:
     def __init__(self) -> None:
-        self.active: tuple[Recording, ...] = ()
+        self.active: tuple[Journal, ...] = ()
         self._lock = threading.RLock()
         self._import_watch = ImportWatch(self._attach)
         self._detach: Callable[[], None] | None = None
         self._fault = ""
 
-    def start(self, recording: Recording) -> None:
+    def start(self, recording: Journal) -> None:
         with self._lock:
             self.active += (recording,)
-            recording._fault = self._fault
+            recording.fault = self._fault
             self._import_watch.start()
 
-    def stop(self, recording: Recording) -> None:
+    def stop(self, recording: Journal) -> None:
         with self._lock:
-            recording._end()
+            recording.end()
             self.active = tuple(each for each in self.active if each is not recording)
             if not self.active:
                 self._release()
@@ -58,7 +58,7 @@ class _Recorder:
                 "graphlens or use a TensorFlow version that its README lists."
             )
             for recording in self.active:
-                recording._fault = self._fault
+                recording.fault = self._fault
             self._release()
         warn(self._fault)
 

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from graphlens.graphdef import op_types
+from graphlens.program import families
 from graphlens.tf_private import copies as private
 
 _STATEFUL = {
@@ -30,7 +31,7 @@ class Built(NamedTuple):
 def kind_of(node: Any) -> str:
     """XLA's and the TPU's own loops and calls have other attributes, and no gradients."""
     is_usual = node.op in _STATEFUL or node.op in _STATEFUL.values()
-    return op_types.body_kind(node.op) if is_usual else "function"
+    return families.body_kind(node.op) if is_usual else "function"
 
 
 def set_function(node: Any, role: str, attribute: str, name: str) -> None:

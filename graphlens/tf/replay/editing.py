@@ -10,7 +10,8 @@ import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.graphdef.attributes import tensor_type
-from graphlens.program.model import Program, TensorType
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Program
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy, Replay
@@ -84,21 +85,23 @@ class Editor(Replay):
         # For each tensor that follows from a change of shape, that change in words.
         self._reshaped: dict[Any, str] = {}
 
-    def make(self, copy: Copy, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        address = (*copy.address, step.node.name)
+    def make(
+        self, copy: Copy, traced_op: OriginalOp, inputs: list[tf.Tensor]
+    ) -> Sequence[tf.Tensor]:
+        address = (*copy.address, traced_op.node.name)
         if change := self._changes.replace.get(address):
-            outputs = self._replace(copy, step, change, inputs)
+            outputs = self._replace(copy, traced_op, change, inputs)
         else:
-            outputs = self._copy(copy, step, inputs)
+            outputs = self._copy(copy, traced_op, inputs)
         if change := self._changes.after.get(address):
             if not outputs:
                 raise InputError(
-                    f"'{change.path}' ({step.node.op}) has no output for `after` to map. "
+                    f"'{change.path}' ({traced_op.node.op}) has no output for `after` to map. "
                     "Edit the op that gives its input, or use `replace`."
                 )
             is_spread = len(outputs) == 1 or _takes_several(change.function)
             given = list(outputs) if is_spread else [list(outputs)]
-            outputs = self._apply(copy, step, "after", change, given, outputs)
+            outputs = self._apply(copy, traced_op, "after", change, given, outputs)
         return outputs
 
     def conform(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
@@ -121,61 +124,67 @@ class Editor(Replay):
         causes = (self._reshaped.get(tensor.ref()) for tensor in tensors if self._reshaped)
         return next(filter(None, causes), "")
 
-    def _copy(self, copy: Copy, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def _copy(
+        self, copy: Copy, traced_op: OriginalOp, inputs: list[tf.Tensor]
+    ) -> Sequence[tf.Tensor]:
         try:
-            return copy.make_op(step, inputs)
+            return copy.make_op(traced_op, inputs)
         except ValueError as error:
             cause = self._cause(inputs)
             if not cause or isinstance(error, InputError):
                 raise
             reason = str(error).partition(" for '{{node")[0]
             raise InputError(
-                f"{cause}, which the {step.node.op} '{step.node.name}' cannot take ({reason}). "
-                "Return the shape that the op had."
+                f"{cause}, which the {traced_op.node.op} '{traced_op.node.name}' cannot take "
+                f"({reason}). Return the shape that the op had."
             ) from None
 
     def _replace(
-        self, copy: Copy, step: OriginalOp, change: Rewrite, inputs: list[tf.Tensor]
+        self, copy: Copy, traced_op: OriginalOp, change: Rewrite, inputs: list[tf.Tensor]
     ) -> Sequence[tf.Tensor]:
-        controls = copy.controls_of(step)
+        controls = copy.controls_of(traced_op)
         known = copy.graph.num_operations()
-        outputs = self._apply(copy, step, "replace", change, inputs, inputs)
+        outputs = self._apply(copy, traced_op, "replace", change, inputs, inputs)
         parameters = {tensor.op for tensor in copy.graph.inputs}
         made = [op for op in copy.graph.get_operations()[known:] if op not in parameters]
         for op in made:
             private.add_controls(op, controls)
-        copy.ops[step.node.name] = made or controls
+        copy.ops[traced_op.node.name] = made or controls
         return outputs
 
     def _apply(
         self,
         copy: Copy,
-        step: OriginalOp,
+        traced_op: OriginalOp,
         verb: str,
         change: Rewrite,
         given: Sequence[Any],
         sources: Sequence[tf.Tensor],
     ) -> Sequence[tf.Tensor]:
-        _check_call(change, verb, step.node.op, given)
-        scope, slash, name = step.node.name.rpartition("/")
+        _check_call(change, verb, traced_op.node.op, given)
+        scope, slash, name = traced_op.node.name.rpartition("/")
         label = "after" if verb == "after" else "instead_of"
         with copy.graph.name_scope(f"{scope}{slash}{label}_{name}"):
             known = copy.graph.num_operations()
             returned = change.function(*given)
-            if not step.outputs:
+            if not traced_op.outputs:
                 return []
-            is_several = len(step.outputs) > 1 and isinstance(returned, list | tuple)
+            is_several = len(traced_op.outputs) > 1 and isinstance(returned, list | tuple)
             values = list(returned) if is_several else [returned]
-            if len(values) != len(step.outputs):
+            if len(values) != len(traced_op.outputs):
                 raise InputError(
-                    f"'{change.path}' has {len(step.outputs)} outputs, but its edit returns "
+                    f"'{change.path}' has {len(traced_op.outputs)} outputs, but its edit returns "
                     f"{len(values)}. Return one tensor for each."
                 )
-            outputs = [_tensor(change, *each) for each in zip(values, step.outputs, strict=True)]
+            outputs = [
+                _tensor(change, *each) for each in zip(values, traced_op.outputs, strict=True)
+            ]
             outputs = _distinct(copy.graph, outputs, known, sources if verb == "after" else ())
             if not self.keeps_shapes(sources, outputs):
                 return outputs
-            return [self._shaped(change, *each) for each in zip(outputs, step.outputs, strict=True)]
+            return [
+                self._shaped(change, *each) for each in zip(outputs, traced_op.outputs, strict=True)
+            ]
 
     def _shaped(self, change: Rewrite, tensor: tf.Tensor, traced: TensorType) -> tf.Tensor:
         shape = tf.TensorShape(traced.shape)

@@ -9,15 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.program.graph import Graph
+from graphlens.program.model_file import Subject
 from graphlens.tf.capture import variables
-from graphlens.tf.capture.ledger import store_trace
+from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder.hook import our_traces
 from graphlens.tf.replay import editing
 from graphlens.tf.replay.copying import Copy
 from graphlens.tf.replay.original import Library, Original
 from graphlens.tf.replay.signature import Signature
-from graphlens.tf.subjects import keras_models
 from graphlens.tf_private import copies as private
 from graphlens.tf_private.functions import skip_autograph
 from graphlens.tf_private.graphs import variable_handles
@@ -56,11 +55,11 @@ class Edited(tf.Module):
 skip_autograph(Edited.__call__)
 
 
-def edit(graph: Graph, after: Any, replace: Any) -> Edited:
+def edit(subject: Subject, after: Any, replace: Any) -> Edited:
     __tracebackhide__ = True
-    library = Library(graph, "edited")
-    changes = editing.changes(graph._program, after, replace)
-    signature = Signature(library.concrete, graph._offer.name)
+    library = Library(subject, "edited")
+    changes = editing.changes(subject.program, after, replace)
+    signature = Signature(library.live, subject.offer.name)
 
     def edited(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -68,7 +67,7 @@ def edit(graph: Graph, after: Any, replace: Any) -> Edited:
             return concrete(*args, **kwargs)  # Under `tf.config.run_functions_eagerly`.
         return _build(library, changes, signature.flat_inputs(args, kwargs))
 
-    edited.__name__ = re.sub(r"\W", "_", f"edited_{graph._offer.name}")
+    edited.__name__ = re.sub(r"\W", "_", f"edited_{subject.offer.name}")
     edited.__signature__ = signature.python  # type: ignore[attr-defined]
     variables.introduce(edited, [*_variable_names(library), *_functions(after, replace)])
     compiled = library.main.attributes.get("_XlaMustCompile")
@@ -78,13 +77,13 @@ def edit(graph: Graph, after: Any, replace: Any) -> Edited:
     )
     with our_traces():
         concrete = function.get_concrete_function(*(signature.examples if specs is None else ()))
-    store_trace(concrete, edited)
-    return Edited(function, concrete, signature, keras_models.frozen_in(library.concrete))
+    ledger.store_trace(concrete.graph, edited)
+    return Edited(function, concrete, signature, library.live.frozen)
 
 
 def _variable_names(library: Library) -> Iterator[tuple[str, tf.Variable]]:
     """As the original's picture has them."""
-    held = {id(h): each for each in library.variables for h in variable_handles(each)}
+    held = {id(h): each for each in library.live.variables for h in variable_handles(each)}
     for outer, inner in library.concrete.graph.captures:
         if (named := library.captures.get(inner.op.name)) and id(outer) in held:
             yield named.path, held[id(outer)]
@@ -97,35 +96,44 @@ def _functions(*edits: Any) -> Iterator[tuple[str, Any]]:
 def _build(library: Library, changes: editing.Rewrites, arguments: list[tf.Tensor]) -> Any:
     __tracebackhide__ = True
     main, graph = library.main, tf.compat.v1.get_default_graph()
-    for variable in library.variables:
+    for variable in library.live.variables:
         private.watch(variable)
     parameters = list(arguments)
     names = main.parameters[len(arguments) :]
     for tensor, name in zip(library.concrete.captured_inputs, names, strict=True):
-        with graph.device(main.steps[name].node.device):
+        with graph.device(main.traced_ops[name].node.device):
             parameters.append(graph.capture(tensor, name))
     ending = _ending(main, {address[0] for address in (*changes.after, *changes.replace)})
     copy = Copy(editing.Editor(library, changes), main)
     copy.fill(parameters, skipped=ending)
-    results = [main.steps[key[0]].inputs[0] if key[0] in ending else key for key in main.results]
+    results = [
+        main.traced_ops[key[0]].inputs[0] if key[0] in ending else key for key in main.results
+    ]
     flat = [copy.outputs[name][port] for name, port in results]
     return library.concrete.function_type.pack_output(flat)
 
 
 def _ending(main: Original, edited: set[str]) -> set[str]:
     """The Identity of each result and the NoOp before them, which `tf.function` adds again."""
-    steps = main.steps
-    read = {name for step in steps.values() for name, _ in step.inputs}
-    awaited = {name for step in steps.values() for name in step.controls}
+    traced_ops = main.traced_ops
+    read = {name for traced_op in traced_ops.values() for name, _ in traced_op.inputs}
+    awaited = {name for traced_op in traced_ops.values() for name in traced_op.controls}
     ending = {
         name
         for name, _ in main.results
         if re.fullmatch(r"Identity(_\d+)?", name)
         and name not in (read | awaited | edited)
-        and all(steps[each].node.op == "NoOp" for each in steps[name].controls)
+        and all(traced_ops[each].node.op == "NoOp" for each in traced_ops[name].controls)
     }
-    still_awaited = {c for name, step in steps.items() if name not in ending for c in step.controls}
-    return ending | ({c for name in ending for c in steps[name].controls} - still_awaited - edited)
+    still_awaited = {
+        c
+        for name, traced_op in traced_ops.items()
+        if name not in ending
+        for c in traced_op.controls
+    }
+    return ending | (
+        {c for name in ending for c in traced_ops[name].controls} - still_awaited - edited
+    )
 
 
 def _owners(concrete: Any) -> Iterator[Any]:

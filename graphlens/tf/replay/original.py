@@ -10,11 +10,12 @@ import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.graphdef import graph_def
+from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, Snapshot
-from graphlens.program.graph import Graph
-from graphlens.program.model import TensorType
-from graphlens.tf.capture import snapshot
-from graphlens.tf.subjects import tracing
+from graphlens.program.constants import TensorType
+from graphlens.program.model_file import Subject
+from graphlens.program.order import in_order
+from graphlens.tf.capture.ledger import ledger
 from graphlens.tf_private import copies as private
 
 _TF1_ONLY = {
@@ -35,11 +36,6 @@ class OriginalOp(NamedTuple):
     stack: Any
 
 
-def tensor_key(name: str) -> tuple[str, int]:
-    op, _, port = name.partition(":")
-    return op, int(port or 0)
-
-
 class Original:
     """One function of the traced program."""
 
@@ -49,9 +45,13 @@ class Original:
         # Custom gradients refer to this graph's tensors, even after TensorFlow has emptied it.
         self.graph = private.entry_graph(entry)
         self._is_live = self.graph is not None and self.graph.num_operations() > 0
-        self.parameters = [tensor_key(name)[0] for name in raw.parameters]
-        self.results = [tensor_key(name) for name in raw.results or ()]
-        self.steps = {step.node.name: step for step in _producers_first(list(self._read(raw)))}
+        self.parameters = [tensor_name(name).op for name in raw.parameters]
+        self.results = [tensor_name(name)[:2] for name in raw.results or ()]
+        ops = list(self._read(raw))
+        numbers = {op.node.name: number for number, op in enumerate(ops)}
+        needs = [[numbers[tensor_name(name).op] for name in op.node.input] for op in ops]
+        ordered = in_order(range(len(ops)), needs.__getitem__)
+        self.traced_ops = {ops[number].node.name: ops[number] for number in ordered}
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Original:
 
     @property
     def result_types(self) -> list[TensorType]:
-        return [self.steps[name].outputs[port] for name, port in self.results]
+        return [self.traced_ops[name].outputs[port] for name, port in self.results]
 
     def live_outputs(self, name: str) -> Sequence[tf.Tensor]:
         op = self._live_op(name)
@@ -90,25 +90,25 @@ class Original:
                 live = self._live_op(node.name)
                 whole = self._defined[node.name] if live is None else live.node_def
                 node.attr["value"].CopyFrom(whole.attr["value"])
-            inputs = tuple(tensor_key(name) for name in node.input if name[:1] != "^")
-            controls = tuple(sorted(name[1:] for name in node.input if name[:1] == "^"))
+            named = list(map(tensor_name, node.input))
+            inputs = tuple(each[:2] for each in named if not each.is_control)
+            controls = tuple(sorted(each.op for each in named if each.is_control))
             yield OriginalOp(node, inputs, controls, op.outputs, stacks.get(number))
 
 
 class Library:
     """The traced function and all that it can call."""
 
-    def __init__(self, graph: Graph, verb: str) -> None:
-        live: Any = graph._live
-        copy = graph._offer.graph.snapshot
-        if not live or not tracing.is_concrete(live[0]) or not isinstance(copy, Snapshot):
+    def __init__(self, subject: Subject, verb: str) -> None:
+        live = subject.live
+        copy = subject.offer.graph.snapshot
+        if not live or not isinstance(copy, Snapshot):
             raise InputError(
                 f"This graph cannot be {verb}: it comes from a file, a recording or a tf.Graph, "
                 "and has no function and weights behind it. Pass the model or function itself "
                 "to graphlens.trace; for a SavedModel, graphlens.trace(tf.saved_model.load(path))."
             )
-        self.concrete = live[0]
-        self.variables = tuple(live[1:])
+        self.live, self.concrete = live, live.concrete
         self.main = Original(copy.main, private.entry_of(self.concrete))
         self.captures = copy.main.captures
         self._stored = copy.library
@@ -132,7 +132,7 @@ class Library:
             self._entries = private.library_entries(graph) | self._entries
             raw = self._stored.get(name)
             if raw is None and graph is not None and graph.num_operations():
-                raw = snapshot.take(graph, {}).main
+                raw = ledger.copy(graph, {}).main
             if not isinstance(raw, RawFunction):
                 raw = graph_def.read_function(entry.cached_definition, self._definitions(), {})
             self._read[name] = Original(raw, entry)
@@ -140,18 +140,3 @@ class Library:
 
     def _definitions(self) -> dict[str, Any]:
         return {name: entry.cached_definition for name, entry in self._entries.items()}
-
-
-def _producers_first(steps: Sequence[OriginalOp]) -> Iterator[OriginalOp]:
-    """Keeps the order in which the ops were made, as far as the edges allow."""
-    waiting = {step.node.name: step for step in steps}
-    for first in steps:
-        pending = [first.node.name]
-        while pending:
-            step = waiting.get(pending[-1])
-            needed = (*(name for name, _ in step.inputs), *step.controls) if step else ()
-            missing = [name for name in needed if name in waiting]
-            if missing:
-                pending += reversed(missing)
-            elif waiting.pop(pending.pop(), None) and step:
-                yield step

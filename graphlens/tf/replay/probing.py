@@ -9,7 +9,8 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.program.graph import Graph
+from graphlens.program import families
+from graphlens.program.model_file import Subject
 from graphlens.program.probe import NonFinite, Ran
 from graphlens.program.walk import Visit, visits
 from graphlens.tf.replay import addresses, tapping, watching
@@ -23,23 +24,25 @@ from graphlens.tf_private import copies as private
 _NOISE = re.compile(r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces unavailable>")
 
 
-def probe_of(graph: Graph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ReplayProbe | None:
-    live: Any = graph._live
+def probe_of(
+    subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> ReplayProbe | None:
+    live = subject.live
     if not live or not tf.executing_eagerly():
         return None
     try:
-        arguments = Signature(live[0], graph._offer.name).flat_inputs(args, kwargs)
+        arguments = Signature(live, subject.offer.name).flat_inputs(args, kwargs)
     except InputError:
         return None
     # Each question would take the next item from an iterator.
     handles = [tensor for tensor in arguments if tensor.dtype == tf.resource]
     is_repeatable = all(map(private.is_variable, handles))
-    return ReplayProbe(graph, arguments, kept=(args, kwargs)) if is_repeatable else None
+    return ReplayProbe(subject, arguments, kept=(args, kwargs)) if is_repeatable else None
 
 
 class ReplayProbe:
-    def __init__(self, graph: Graph, arguments: Sequence[tf.Tensor], kept: object) -> None:
-        self._graph = graph
+    def __init__(self, subject: Subject, arguments: Sequence[tf.Tensor], kept: object) -> None:
+        self._subject = subject
         self._arguments = arguments
         # A variable that is an argument lives only as long as its Python object.
         self._kept = kept
@@ -48,7 +51,7 @@ class ReplayProbe:
         return self._run({})
 
     def rows(self, path: str, port: int) -> tuple[Ran, Visit, Sequence[Any]]:
-        (visit,) = addresses.locate(self._graph._program, [path])
+        (visit,) = addresses.locate(self._subject.program, [path])
         if port not in tapping.array_ports(visit):
             raise InputError("This output is no array. Select the op that reads it.")
         taps = tapping.Taps([visit])
@@ -68,7 +71,7 @@ class ReplayProbe:
         return run, search.found()
 
     def _watchable(self) -> Iterable[Visit]:
-        for visit in visits(self._graph._program):
+        for visit in visits(self._subject.program):
             if not visit.is_dead and not any(map(_is_threaded, addresses.callers(visit))):
                 yield visit
 
@@ -85,7 +88,7 @@ class ReplayProbe:
                     watches[address] = _counting(watches.get(address), runs, role)
             elif _is_threaded(visit) and not is_checked:
                 unseen.append(f"The inside of '{visit.path}' is left out: it runs on many threads.")
-        library = Library(self._graph, "run")
+        library = Library(self._subject, "run")
         try:
             return Ran(counts, watching.run(library, watches, self._arguments, is_checked) + unseen)
         except tf.errors.OpError as error:
@@ -93,7 +96,7 @@ class ReplayProbe:
 
 
 def _is_threaded(visit: Visit) -> bool:
-    return watching.is_threaded(visit.node.type)
+    return visit.node.type in families.THREADED
 
 
 def _counting(watch: Watch | None, runs: dict[str, int], role: str) -> Watch:

@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.graphdef.attributes import tensor_type
+from graphlens.program.offers import Live
 from graphlens.tf.capture import trace_types
-from graphlens.tf.subjects import keras_models
 from graphlens.tf_private import copies as private
 
 _Parameter = inspect.Parameter
@@ -21,12 +21,12 @@ _Parameter = inspect.Parameter
 class Signature:
     """Arguments that hold no tensor are fixed at their traced values, and may be left out."""
 
-    def __init__(self, concrete: Any, name: str) -> None:
-        self._concrete = concrete
+    def __init__(self, live: Live, name: str) -> None:
+        self._concrete = concrete = live.concrete
         self._name = name
         declared = concrete.function_type.parameters
         self._types = {key: parameter.type_constraint for key, parameter in declared.items()}
-        self._options = keras_models.options_of(concrete)
+        self._options = dict(live.options)
         self._described = {key: private.described(kind) for key, kind in self._types.items()}
         self._described |= self._options
         self._fixed = {k: v for k, v in self._described.items() if not _specs_in(v)}

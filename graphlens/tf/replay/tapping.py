@@ -9,8 +9,8 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.program.graph import Graph
-from graphlens.program.model import TensorType
+from graphlens.program.constants import TensorType
+from graphlens.program.model_file import Subject
 from graphlens.program.walk import Visit
 from graphlens.tf.replay import addresses, watching
 from graphlens.tf.replay.addresses import Address
@@ -24,19 +24,14 @@ MOST_BYTES = 2**30
 _BYTES_FOR_A_ROW = 112
 
 
-def _is_array(held: TensorType) -> bool:
-    """A TensorList, a dataset or a variable's handle has no NumPy form."""
-    return held.dtype not in ("variant", "resource")
-
-
 def tap(
-    graph: Graph, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    subject: Subject, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[dict[str, Any], list[str]]:
     """The values by path, and what the user should know about them."""
     __tracebackhide__ = True
-    library = Library(graph, "tapped")
-    visits = addresses.locate(graph._program, ops)
-    arguments = Signature(library.concrete, graph._offer.name).flat_inputs(args, kwargs)
+    library = Library(subject, "tapped")
+    visits = addresses.locate(subject.program, ops)
+    arguments = Signature(library.live, subject.offer.name).flat_inputs(args, kwargs)
     taps = Taps(visits)
     notes = watching.run(library, taps.watches(), arguments)
     if empty := [visit.path for visit in visits if not array_ports(visit)]:
@@ -100,7 +95,7 @@ class Taps:
 
 
 def array_ports(visit: Visit) -> list[int]:
-    return [port for port, held in enumerate(visit.node.outputs) if _is_array(held)]
+    return [port for port, held in enumerate(visit.node.outputs) if not held.is_handle]
 
 
 def _own(value: Any) -> Any:

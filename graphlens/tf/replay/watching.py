@@ -2,13 +2,13 @@
 
 from __future__ import annotations
 
-import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from graphlens.errors import InputError
+from graphlens.program import families
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy, Replay
@@ -16,8 +16,6 @@ from graphlens.tf.replay.original import Library, OriginalOp
 from graphlens.tf_private import copies as private
 
 _COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
-_ADVANCES = re.compile(r"IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
-_THREADED = re.compile(r"(Legacy|Experimental)?(Parallel(Map|Interleave|Filter)|MapAndBatch).*")
 
 
 class Watch(NamedTuple):
@@ -36,7 +34,7 @@ def run(
 ) -> list[str]:
     """Returns, in sentences, how the run differed from a call.
 
-    A body reports after the bodies inside it, and before its own next round begins. Unless
+    A body reports after the bodies inside it, and before its own next step begins. Unless
     `is_checked`, a CheckNumerics lets a NaN pass.
     """
     if not tf.executing_eagerly():
@@ -80,11 +78,13 @@ class _Watcher(Replay):
         self.was_compiled = False
         self.advancing = ""
 
-    def make(self, copy: Copy, step: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        node = step.node
-        if _ADVANCES.fullmatch(node.op):
+    def make(
+        self, copy: Copy, traced_op: OriginalOp, inputs: list[tf.Tensor]
+    ) -> Sequence[tf.Tensor]:
+        node = traced_op.node
+        if node.op in families.ADVANCING:
             self.advancing = node.op
-        if is_threaded(node.op) and any(
+        if node.op in families.THREADED and any(
             address[:-1] == (*copy.address, node.name) for address in self.entered
         ):
             raise InputError(
@@ -93,8 +93,8 @@ class _Watcher(Replay):
             )
         if node.op.startswith("CheckNumerics") and not self._is_checked:
             unchecked = type(node)(name=node.name, op="Identity", attr={"T": node.attr["T"]})
-            step = step._replace(node=unchecked)
-        return copy.make_op(step, inputs)
+            traced_op = traced_op._replace(node=unchecked)
+        return copy.make_op(traced_op, inputs)
 
     def adjust(self, attributes: Any, address: Address) -> None:
         if "parallel_iterations" in attributes:
@@ -121,7 +121,3 @@ class _Watcher(Replay):
             outputs = copy.outputs[name] = list(copy.outputs[name])
             with copy.graph.control_dependencies(reports):
                 outputs[port] = tf.identity(outputs[port])
-
-
-def is_threaded(op_type: str) -> bool:
-    return bool(_THREADED.fullmatch(op_type))

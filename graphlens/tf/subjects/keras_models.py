@@ -6,7 +6,6 @@ import inspect
 import keyword
 import re
 import sys
-import weakref
 from collections.abc import Iterator, Sequence
 from types import FunctionType
 from typing import Any
@@ -14,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
+from graphlens.program.offers import Live
 from graphlens.tf.subjects import tracing
 from graphlens.tf_private.functions import skip_autograph
 from graphlens.tf_private.wrappers import (
@@ -25,10 +25,6 @@ from graphlens.tf_private.wrappers import (
 )
 
 _STEPS = {"train_function": "train", "test_function": "test", "predict_function": "predict"}
-
-# What only the layer knew of each forward pass.
-_options: weakref.WeakKeyDictionary[tf.Graph, dict[str, Any]] = weakref.WeakKeyDictionary()
-_frozen: weakref.WeakKeyDictionary[tf.Graph, set[int]] = weakref.WeakKeyDictionary()
 
 
 def is_layer(candidate: Any) -> bool:
@@ -56,7 +52,7 @@ def steps(model: Any) -> Iterator[tuple[str, Any]]:
                 pending += inspect.getclosurevars(function).nonlocals.values()
 
 
-def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
+def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Live:
     __tracebackhide__ = True
     _require_tensorflow_backend(layer)
     guessed = False
@@ -91,19 +87,8 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any
             f"Keras keeps the input shapes of '{layer.name}' but not their dtypes, and tracing it "
             f"with {layer.input_dtype} failed. Pass example inputs: graphlens.show(model, x)."
         ) from error
-    _options[concrete.graph] = options
-    _frozen[concrete.graph] = {id(unwrapped(w)) for w in layer.non_trainable_weights}
-    return concrete
-
-
-def options_of(concrete: Any) -> dict[str, Any]:
-    """The arguments, such as `training`, that a forward pass was traced with but does not take."""
-    return _options.get(concrete.graph, {})
-
-
-def frozen_in(concrete: Any) -> set[int]:
-    """The ids of the variables that were not to be trained when a forward pass was traced."""
-    return _frozen.get(concrete.graph, set())
+    frozen = frozenset(id(unwrapped(w)) for w in layer.non_trainable_weights)
+    return Live(concrete, tuple(concrete.variables), options, frozen)
 
 
 def _require_tensorflow_backend(layer: Any) -> None:

@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import contextlib
-import weakref
 from collections.abc import Iterator
 from dataclasses import replace
-from pathlib import Path
 from typing import Any
 
 import tensorflow as tf
@@ -14,16 +12,13 @@ import tensorflow as tf
 from graphlens.files.object_graph import checkpoint_key, variable_name
 from graphlens.graphdef import resources
 from graphlens.graphdef.attributes import tensor_type
+from graphlens.program import families
 from graphlens.program.model import Variable
 from graphlens.program.offers import StoredGraph
-from graphlens.tf.capture.ledger import store, store_graph
+from graphlens.tf.capture.ledger import ledger, store
 from graphlens.tf_private import MOVED
 from graphlens.tf_private import formats as private
 from graphlens.tf_private.graphs import variable_handles
-
-# An explorer asks for its graphs again after every cell.
-_named: weakref.WeakKeyDictionary[StoredGraph, dict[bool, StoredGraph]]
-_named = weakref.WeakKeyDictionary()
 
 
 def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGraph:
@@ -32,7 +27,8 @@ def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGra
     is_wrapped = type(concrete).__name__ == "WrappedFunction"
     if not has_model and not is_wrapped:
         return graph
-    known = _named.setdefault(graph, {})
+    # An explorer asks for its graphs again after every cell.
+    known = graph.derived(_named_copies)
     if has_model not in known:
         keys: dict[str, str] = {}
         variables: dict[str, Variable] = {}
@@ -52,6 +48,10 @@ def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGra
     return known[has_model]
 
 
+def _named_copies(_graph: StoredGraph) -> dict[bool, StoredGraph]:
+    return {}
+
+
 def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
     for path, part in _parts(model):
         if isinstance(part, tf.Variable):
@@ -60,7 +60,7 @@ def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
             yield from ((id(handle), variable) for handle in variable_handles(part))
         elif (handle := private.resource_handle(part)) is not None:
             assets = (each for _, each in _parts(part) if isinstance(each, tf.saved_model.Asset))
-            names = [Path(each.asset_path.numpy().decode(errors="replace")).name for each in assets]
+            names = [resources.file_name(each.asset_path.numpy()) for each in assets]
             yield id(handle), resources.table(".".join(path), names)
 
 
@@ -81,9 +81,9 @@ def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:
     whole = getattr(model, "graph", None)
     if not isinstance(whole, tf.Graph):
         return {}
-    if not any(resources.is_table(op.type) for op in concrete.graph.get_operations()):
+    if not any(op.type in families.TABLES for op in concrete.graph.get_operations()):
         return {}
-    nodes = store_graph(whole).program().main.nodes
+    nodes = ledger.store_graph(whole).program().main.nodes
     return {
-        n.tensorflow_name: n.variable for n in nodes if n.variable and resources.is_table(n.type)
+        n.tensorflow_name: n.variable for n in nodes if n.variable and n.type in families.TABLES
     }

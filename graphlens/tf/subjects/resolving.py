@@ -5,15 +5,16 @@ from __future__ import annotations
 import inspect
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
 from graphlens.errors import InputError, UntraceableError
 from graphlens.graphdef import graph_def
-from graphlens.program.offers import Offer, StoredGraph
+from graphlens.program.model_file import Subject
+from graphlens.program.offers import Live, Offer, StoredGraph
 from graphlens.tf.capture import trace_types
-from graphlens.tf.capture.ledger import store, store_graph, store_trace
+from graphlens.tf.capture.ledger import ledger, store
 from graphlens.tf.subjects import keras_models, loaded, tracing
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.functions import function_name
@@ -22,12 +23,6 @@ from graphlens.traces import arguments
 _ACCEPTED = "a Keras model or layer, a tf.Module, a function, a tf.Graph or a GraphDef"
 _MOST_TRACES_OFFERED = 100
 _FIRST_CHOICES = ("signatures['serving_default']", "__call__")
-
-
-class Subject(NamedTuple):
-    offer: Offer
-    # The concrete function and its variables, which it holds only weakly.
-    live: tuple[Any, ...] = ()
 
 
 def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject:
@@ -43,7 +38,8 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject
             return _traced(_name(target), target)
         return Subject(Offer("graph", "", _whole_graph(target)))
     if keras_models.is_layer(target):
-        return _traced(target.name, keras_models.forward_pass(target, args, kwargs), "forward pass")
+        live = keras_models.forward_pass(target, args, kwargs)
+        return _traced(target.name, live.concrete, "forward pass")._replace(live=live)
     name, function = _main_function(target, bool(args or kwargs))
     traces = [] if args or kwargs else tracing.existing_traces(function)
     concrete = traces[-1] if traces else tracing.trace(function, name, args, kwargs)
@@ -81,9 +77,11 @@ def _traced(
         signature = arguments.signature(trace_types.arguments_of(concrete.function_type))
     except MOVED:
         signature = ""
-    graph = loaded.with_saved_names(store_trace(concrete, python_function), concrete, owner)
+    graph = loaded.with_saved_names(
+        ledger.store_trace(concrete.graph, python_function), concrete, owner
+    )
     offer = Offer(name, signature, graph, note)
-    return Subject(offer, (concrete, *concrete.variables))
+    return Subject(offer, Live(concrete, tuple(concrete.variables)))
 
 
 def _traced_on_request(name: str, function: Any) -> StoredGraph:
@@ -92,7 +90,7 @@ def _traced_on_request(name: str, function: Any) -> StoredGraph:
     def read() -> Any:
         if (alive := reference()) is None:
             raise InputError(f"'{name}' no longer exists. Build the model and show it again.")
-        return store_trace(tracing.trace(alive, name, (), {})).program()
+        return ledger.store_trace(tracing.trace(alive, name, (), {}).graph).program()
 
     return StoredGraph(read, size=None)
 
@@ -105,7 +103,7 @@ def _whole_graph(graph: Any) -> StoredGraph:
             "so Session().graph and the default graph hold nothing of it. Pass the model or "
             "function itself: graphlens.show(model)."
         )
-    return store_graph(graph) if is_live else store(graph_def.read_graph(graph))
+    return ledger.store_graph(graph) if is_live else store(graph_def.read_graph(graph))
 
 
 def _main_function(target: Any, has_examples: bool) -> tuple[str, Any]:

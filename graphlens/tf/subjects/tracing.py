@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.tf.capture.ledger import store_trace
+from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder.hook import our_traces
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.copies import share_parameters
@@ -73,7 +73,7 @@ def trace(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any])
         concrete = concrete_function(twin, args, kwargs)
     if is_tf_function(function):
         hand_over_variables(twin, function)
-    store_trace(concrete, twin.python_function, dict(_bound(function, args, kwargs)))
+    ledger.store_trace(concrete.graph, twin.python_function, dict(_bound(function, args, kwargs)))
     return concrete
 
 

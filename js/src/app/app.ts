@@ -1,37 +1,40 @@
 // One explorer on the page: puts the parts together and keeps them in step with the host.
 
+import { h, panel } from "../dom/elements.ts";
 import type { Tools } from "../layout/block.ts";
 import type { Engine } from "../layout/engine.ts";
 import { cachedSolver } from "../layout/solver.ts";
 import { canvasMeasure } from "../layout/text.ts";
-import { startOf } from "../protocol/packed.ts";
-import { ComparisonBar } from "../panels/sites/comparison.ts";
-import { h, panel } from "../dom/elements.ts";
-import { fileContents } from "../panels/file/file.ts";
-import { Inspector } from "../panels/inspector/inspector.ts";
-import { Outline } from "../panels/outline/outline.ts";
+import controlsStyle from "../panels/controls/controls.css";
 import { SearchBox } from "../panels/controls/search-box.ts";
-import { SitesPanel } from "../panels/sites/sites.ts";
 import { Stepper } from "../panels/controls/stepper.ts";
 import { offerFor, Toolbar } from "../panels/controls/toolbar.ts";
 import { Tooltip } from "../panels/controls/tooltip.ts";
+import fileStyle from "../panels/file/file.css";
+import { fileContents } from "../panels/file/file.ts";
+import inspectorStyle from "../panels/inspector/inspector.css";
+import { Inspector } from "../panels/inspector/inspector.ts";
+import outlineStyle from "../panels/outline/outline.css";
+import { Outline } from "../panels/outline/outline.ts";
+import { ComparisonBar } from "../panels/sites/comparison.ts";
+import sitesStyle from "../panels/sites/sites.css";
+import { SitesPanel } from "../panels/sites/sites.ts";
+import valuesStyle from "../panels/values/values.css";
 import { Canvas } from "../plot/canvas.ts";
 import { ZOOM_STEP } from "../plot/gestures.ts";
 import type { Hit } from "../plot/hit.ts";
 import type { Theme } from "../plot/palette.ts";
 import { PALETTES } from "../plot/palette.ts";
-import type { Host, Offer, Shown } from "../protocol/graph.ts";
+import type { Host } from "../protocol/host.ts";
+import { startOf } from "../protocol/packed.ts";
+import type { OfferRow, Shown } from "../protocol/schema.ts";
 import { runInView } from "../visible/steps.ts";
 import type { Box } from "../visible/tree.ts";
-import controlsStyle from "../panels/controls/controls.css";
-import fileStyle from "../panels/file/file.css";
-import findingsStyle from "../panels/sites/findings.css";
 import { Navigator } from "./navigator.ts";
 import { Parts } from "./parts.ts";
 import { Status } from "./status.ts";
 import style from "./style.css";
 import { onThemeChange, pageTheme } from "./theme.ts";
-import valuesStyle from "../panels/values/values.css";
 
 export class App {
   readonly #root = h("div", { "data-lm-suppress-shortcuts": true });
@@ -93,7 +96,7 @@ export class App {
   readonly #canvas: Canvas;
   readonly #tools: Tools;
   #navigator: Navigator | undefined;
-  #offer: Offer | undefined;
+  #offer: OfferRow | undefined;
   /** What the host and this view last agreed on. */
   #shown: Shown = { key: "", path: "" };
   #latestLoad = 0;
@@ -158,7 +161,17 @@ export class App {
       ),
     );
     element.replaceChildren(
-      h("style", {}, style, controlsStyle, fileStyle, findingsStyle, valuesStyle),
+      h(
+        "style",
+        {},
+        style,
+        controlsStyle,
+        fileStyle,
+        sitesStyle,
+        inspectorStyle,
+        outlineStyle,
+        valuesStyle,
+      ),
       this.#root,
     );
   }

@@ -6,7 +6,7 @@ import type { Scene } from "../layout/scene.ts";
 import { layOut } from "../layout/scene.ts";
 import type { Canvas } from "../plot/canvas.ts";
 import { afterClosing, afterOpening, afterRevealing, firstCamera } from "../plot/framing.ts";
-import type { Mode } from "../protocol/graph.ts";
+import type { Mode } from "../protocol/schema.ts";
 import { openWithContents, withOpened } from "../visible/opening.ts";
 import { search } from "../visible/search.ts";
 import { turnTo, withStep } from "../visible/steps.ts";

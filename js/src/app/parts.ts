@@ -1,7 +1,8 @@
 // Fetches the rest of a large graph when it is first needed.
 
+import type { Graph } from "../protocol/graph.ts";
 import { addPart } from "../protocol/packed.ts";
-import type { Graph, Part } from "../protocol/graph.ts";
+import type { Part } from "../protocol/schema.ts";
 
 export class Parts {
   readonly #asked = new Map<Part, Promise<void>>();

@@ -1,7 +1,7 @@
 // Runs changes to the picture one at a time, and says when it is complete or why it is not.
 
-import { Cancelled } from "../layout/solver.ts";
 import { button, fill, h } from "../dom/elements.ts";
+import { Cancelled } from "../layout/solver.ts";
 
 const QUIET_MS = 500;
 

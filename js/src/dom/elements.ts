@@ -49,3 +49,7 @@ export function scrollTo(list: HTMLElement, element: Element): void {
 export function counted(count: number, noun: string): string {
   return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
 }
+
+export function andMore(rest: number, hint = ""): HTMLElement[] {
+  return rest > 0 ? [h("p", "faint", `and ${rest.toLocaleString("en")} more${hint}`)] : [];
+}

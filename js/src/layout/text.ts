@@ -1,6 +1,5 @@
 // The text on a box, and the room that it needs.
 
-import type { Graph } from "../protocol/graph.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Size } from "./geometry.ts";
 
@@ -40,23 +39,11 @@ export function canvasMeasure(): Measure {
   };
 }
 
-// By box id, not on the items: a function that is called twice shares its items, but not its counts.
-const counts = new WeakMap<Graph, Map<string, string>>();
-
-export function setCounts(graph: Graph, byId: Record<string, string>): void {
-  counts.set(graph, new Map(Object.entries(byId)));
-}
-
-/** How often a loop or a branch ran, once the graph has been run. */
-export function countOf(box: Box): string | undefined {
-  return counts.get(box.tree.graph)?.get(box.id);
-}
-
 export function linesOf(box: Box): Line[] {
   const { kind, title, label, detail, small, assigned } = box.item;
-  const count = countOf(box);
+  const count = box.overlay;
   const parts: Run[] = [
-    { text: SIGNS[box.item.change ?? "inside"], style: "bold" },
+    { text: SIGNS[box.item.change || "inside"], style: "bold" },
     { text: kind === "loop" ? "↻" : "", style: "bold" },
     { text: title ?? "", style: kind === "section" && small ? "plain" : "bold" },
     { text: assigned ? `= ${label}` : (label ?? ""), style: "plain" },

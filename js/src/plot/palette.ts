@@ -1,6 +1,6 @@
 // The picture's colours, light and dark. The panels' own are in app/style.css.
 
-import type { Change, Item } from "../protocol/graph.ts";
+import type { Item } from "../protocol/graph.ts";
 
 export type Theme = "light" | "dark";
 
@@ -18,7 +18,7 @@ export interface Palette {
   paints: Record<string, Paint>;
   /** One for each value that a loop carries. */
   hues: string[];
-  changes: Record<Change, string>;
+  changes: Record<Exclude<Item["change"], "" | undefined>, string>;
 }
 
 export const CATEGORY_NAMES: Record<string, string> = {

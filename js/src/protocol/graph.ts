@@ -1,37 +1,24 @@
-// The data that Python sends. graphlens/view/catalog.py writes it, and packed.ts unpacks the graphs.
+// A graph as the viewer holds it, once packed.ts has unpacked what Python sent.
 
-export const VERSION = 2;
-export const PATH_SEPARATOR = " > ";
+import type {
+  EdgeKind,
+  LevelSummary,
+  Look,
+  Mode,
+  OpKind,
+  Part,
+  Start,
+  ValueType,
+} from "./schema.ts";
 
-export type ItemKind =
-  "op" | "input" | "output" | "scope" | "section" | "loop" | "choice" | "call" | "function";
-
-/** In a comparison. "inside" marks a box around any of the others. */
-export type Change = "added" | "removed" | "changed" | "inside";
-
-export interface Item {
+export interface Item extends Look {
   id: string;
-  kind: ItemKind;
-  title?: string;
-  label?: string;
-  detail?: string;
-  notes?: string[];
-  category?: string;
   /** The position of the item that holds it, or -1. */
   parent: number;
   row?: number;
-  ports?: number[];
-  small?: boolean;
-  assigned?: boolean;
-  hue?: number;
-  through?: number[];
-  change?: Change;
-  /** For a run of unrolled steps, how many; for each box directly in one, the step that it is in. */
-  steps?: number;
+  /** For a box directly in a run of unrolled steps, the step that it is in. */
   step?: number;
 }
-
-export type EdgeKind = "data" | "control" | "back";
 
 export type Edge = [
   source: number,
@@ -48,134 +35,24 @@ export interface Diagram {
   edges: Edge[];
 }
 
-export interface Op {
-  type: string;
-  name: string;
-  attributes?: [name: string, value: string][];
-  source?: number;
-  level?: number;
-  dead?: boolean;
-  hint?: string;
-  change?: string;
-}
-
 export interface Row {
   id: string;
   inputs: [row: number, output: number][];
   controls: number[];
-  values: [label: string, type: string][];
-  op?: Op;
+  values: [label: string, type: ValueType][];
+  op?: OpKind & { name: string };
 }
-
-export interface Slot {
-  name: string;
-  role: string;
-  type: string;
-  start: string;
-  internal: boolean;
-}
-
-export type Mode = "folded" | "full";
-
-export type Part = "start" | "bodies" | "full";
 
 /** In a large graph, it has no rows and no diagrams until their part has come. */
-export interface Level extends Partial<Record<Mode, Diagram>> {
-  loops: number;
+export interface Level extends LevelSummary, Partial<Record<Mode, Diagram>> {
   rows: Row[];
-  slots: Slot[];
-  caption: string;
 }
 
-export interface Graph {
+export interface Graph extends Pick<Start, "roots" | "sources" | "compared"> {
   missing: Part[];
   levels: Level[];
-  /** The main level of each mode. They differ where TF1 control flow was rebuilt. */
-  roots: Record<Mode, number>;
-  sources: { place: string; text: string }[];
-  compared: [before: string, after: string, summary: string] | null;
-}
-
-export interface Offer {
-  key: string;
-  name: string;
-  signature: string;
-  note: string;
-  /** The heading that it is listed under. */
-  group?: string;
-}
-
-export interface Trace {
-  number: number;
-  signature: string;
-  seconds: number;
-  cause: string;
-  differences: string[];
-  error: string | null;
-  key: string | null;
-  /** The key of this trace's graph compared with the nearest earlier one. */
-  comparison: string | null;
-}
-
-export interface Finding {
-  kind: string;
-  place: string;
-  /** Empty where it would only restate the site's causes. */
-  message: string;
-  fix: string;
-}
-
-export interface Site {
-  function: string;
-  place: string;
-  text: string;
-  traces: number;
-  failed: number;
-  seconds: number;
-  helper: boolean;
-  through: string;
-  workers: Record<string, number>;
-  reasons: [traces: number, text: string][];
-  findings: Finding[];
-  history: Trace[];
-}
-
-export interface FileContents {
-  name: string;
-  description: string;
-  listings: [title: string, rows: [name: string, text: string][]][];
-}
-
-export interface Catalog {
-  file: FileContents | null;
-  first: Offer | null;
-  offers: Offer[];
-  sites: Site[];
-  message: string;
-}
-
-export interface Shown {
-  key: string;
-  path: string;
-}
-
-/** Where the viewer gets its data: a kernel, or the exported page itself. */
-export interface Host {
-  readonly fillsPage: boolean;
-  catalog(): Catalog;
-  shown(): Shown;
-  setShown(shown: Shown): void;
-  /** Resolves to a part of the graph as text. */
-  graph(key: string, part: Part): Promise<string>;
-  /** Whether this graph has real example inputs, and a kernel to run it on them. */
-  canProbe(key: string): boolean;
-  /** Puts a question to graphlens/view/values.py. */
-  probe(question: object): Promise<unknown>;
-  onChange(what: "catalog" | "shown", listener: () => void): void;
-}
-
-export interface Viewer {
-  mount(element: HTMLElement, host: Host, signal: AbortSignal): Promise<void>;
+  /** What is laid over the boxes, by path: a function that is called twice shares its items. */
+  overlay: Map<string, string>;
 }
 
 /** Indexing where the index is known to be in range. */

@@ -1,34 +1,9 @@
 // Turns the tables that graphlens/view/tables.py writes into a graph, one part at a time.
 
-import type { Diagram, Edge, EdgeKind, Graph, Item, Level, Mode, Op, Row } from "./graph.ts";
-import { at, VERSION } from "./graph.ts";
-
-type PackedRow = [
-  id: string,
-  op: number,
-  name: string | 0,
-  inputs: Row["inputs"],
-  controls: number[],
-  labelsAndTypes: (string | number)[],
-];
-
-interface Tables {
-  ops: Omit<Op, "name">[];
-  types: string[];
-  looks: Omit<Item, "id" | "parent">[];
-  styles: [kind: EdgeKind, label: string, hue: number][];
-  sources: Graph["sources"];
-}
-
-interface Start extends Tables, Pick<Graph, "compared" | "roots"> {
-  version: number;
-  levels: Pick<Level, "slots" | "caption" | "loops">[];
-  isWhole: boolean;
-}
-
-type Line =
-  | [level: number, holds: "rows", rows: PackedRow[]]
-  | [level: number, mode: Mode, items: (string | number)[], edges: number[]];
+import type { Diagram, Edge, Graph, Item, Level, Row } from "./graph.ts";
+import { at } from "./graph.ts";
+import type { Line, PackedRow, Start, Tables } from "./schema.ts";
+import { VERSION } from "./schema.ts";
 
 const LONGEST_TURN_MS = 30;
 
@@ -42,6 +17,7 @@ export async function startOf(text: string): Promise<Graph> {
     roots: start.roots,
     levels: start.levels.map((level) => ({ ...level, rows: [] })),
     sources: [],
+    overlay: new Map(),
     missing: start.isWhole ? [] : ["bodies", "full"],
   };
   await addLines(graph, start, lines);

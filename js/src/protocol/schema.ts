@@ -1,49 +1,31 @@
-// The questions that graphlens/view/values.py answers, each by one run of the graph.
-
+// `make format` writes this from graphlens/view/protocol.py. Edit that.
 import type { Data, Layout } from "plotly.js";
 
-export interface Figure {
-  data: Data[];
-  layout: Partial<Layout>;
-}
+export const VERSION = 3;
+export const PATH_SEPARATOR = " > ";
 
-export interface Step {
-  /** A long loop's steps come in groups. */
-  start: number;
-  label: string;
-  text: string;
-}
-
-export interface Ran {
-  /** Words for a loop, a choice or a branch, by its box's id. */
-  counts: Record<string, string>;
-  notes: string[];
-}
-
-export interface Values extends Ran {
-  summary: string;
-  steps?: Step[];
-  figure?: Figure;
-  profile?: Figure;
-  /** The length of the first axis, and the index on it that the heat map shows. */
-  slices?: number;
-  slice?: number;
-  /** Where the slider should start, if not where it was. */
-  start?: number;
-}
-
-export interface NonFinite {
-  title: string;
-  path: string;
-  name: string;
-  port: number;
-  row: number;
-  when: string;
-  source: { place: string; text: string } | null;
-}
-
-export interface Answers {
-  count: Ran;
-  values: Values;
-  "non-finite": Ran & { found: NonFinite[] };
-}
+export type Figure = { data: Data[]; layout: Partial<Layout> };
+export type EdgeKind = "data" | "control" | "back";
+export type Mode = "folded" | "full";
+export type Part = "start" | "bodies" | "full";
+export type SourceLine = { place: string; text: string };
+export type OpKind = { type?: string; attributes?: Array<[string, string]>; source?: number; level?: number; dead?: boolean; hint?: string; change?: string };
+export type ValueType = { text: string; dtype: string; isArray: boolean };
+export type Tables = { ops: Array<OpKind>; types: Array<ValueType>; looks: Array<Look>; styles: Array<[EdgeKind, string, number]>; sources: Array<SourceLine> };
+export type LoopInput = { name: string; path: string; role: string; type: string; start: string; internal: boolean };
+export type LevelSummary = { slots: Array<LoopInput>; caption: string; loops: number };
+export type Start = { ops: Array<OpKind>; types: Array<ValueType>; looks: Array<Look>; styles: Array<[EdgeKind, string, number]>; sources: Array<SourceLine>; version: number; compared: [string, string, string] | null; roots: Record<Mode, number>; levels: Array<LevelSummary>; isWhole: boolean };
+export type PackedRow = [string, number, string, Array<[number, number]>, Array<number>, Array<string | number>];
+export type Line = [number, "rows", Array<PackedRow>] | [number, Mode, Array<string | number>, Array<number>];
+export type OfferRow = { key: string; name: string; signature: string; note: string; group: string };
+export type TraceRow = { number: number; signature: string; seconds: number; cause: string; differences: Array<string>; error: string | null; key: string | null; comparison: string | null };
+export type FindingCard = { kind: string; place: string; message: string; fix: Array<["prose" | "code" | "forecast", string]> };
+export type SiteRow = { function: string; place: string; text: string; traces: number; failed: number; seconds: number; helper: boolean; through: string; workers: Record<string, number>; reasons: Array<[number, string]>; findings: Array<FindingCard>; history: Array<TraceRow> };
+export type FileContents = { name: string; description: string; listings: Array<[string, Array<[string, string]>]> };
+export type Offerings = { file: FileContents | null; first: OfferRow | null; offers: Array<OfferRow>; sites: Array<SiteRow>; message: string };
+export type Shown = { key: string; path: string };
+export type ChartStep = { start: number; label: string; text: string };
+export type Charts = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number };
+export type FirstNonFinite = { title: string; path: string; name: string; port: number; row: number; when: string; source: SourceLine | null };
+export type Answer = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number; counts?: Record<string, string>; notes?: Array<string>; found?: Array<FirstNonFinite> };
+export type Look = { kind: "op" | "input" | "output" | "scope" | "section" | "loop" | "choice" | "call" | "function"; title?: string; label?: string; detail?: string; notes?: Array<string>; category?: string; ports?: Array<number>; small?: boolean; assigned?: boolean; hue?: number; change?: "" | "added" | "removed" | "changed" | "inside"; through?: Array<number>; steps?: number };

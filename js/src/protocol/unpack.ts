@@ -1,6 +1,6 @@
 // Unpacks what Python compressed: graphs, and the viewer itself.
 
-import type { Viewer } from "./graph.ts";
+import type { Viewer } from "./host.ts";
 
 export function gunzip(bytes: ArrayBufferView): Promise<string> {
   const stream = new Blob([bytes as BlobPart]).stream();

@@ -1,7 +1,9 @@
 // The boxes of one graph. A function is stored once, so its boxes are made when it is opened.
 
-import type { Diagram, Edge, Graph, Item, Level, Mode, Row } from "../protocol/graph.ts";
-import { at, PATH_SEPARATOR } from "../protocol/graph.ts";
+import type { Diagram, Edge, Graph, Item, Level, Row } from "../protocol/graph.ts";
+import { at } from "../protocol/graph.ts";
+import type { Mode } from "../protocol/schema.ts";
+import { PATH_SEPARATOR } from "../protocol/schema.ts";
 
 /** One level's boxes, at one place in the graph. */
 export interface Instance {
@@ -50,6 +52,11 @@ export class Box {
   get inner(): Instance | undefined {
     if (this.innerLevel !== undefined) this.#inner ??= this.#instantiate(this.innerLevel);
     return this.#inner;
+  }
+
+  /** What a run of the graph has told of it, such as how often it ran. */
+  get overlay(): string | undefined {
+    return this.tree.graph.overlay.get(this.id);
   }
 
   get isMissing(): boolean {
@@ -176,4 +183,9 @@ export function visibleBoxes(view: View, from: Box = view.root, found: Box[] = [
 /** A box's first line as plain text. */
 export function nameOf({ item }: Box): string {
   return [item.title, item.label].filter(Boolean).join(item.assigned ? " = " : " ");
+}
+
+/** The last part of an op's name. */
+export function ownName({ id, op }: Row): string {
+  return op ? id.replace(/^.*(\/| > )/, "") : "";
 }

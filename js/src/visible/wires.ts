@@ -1,7 +1,7 @@
 // The edges between the boxes that are in sight.
 
-import type { EdgeKind } from "../protocol/graph.ts";
 import { at } from "../protocol/graph.ts";
+import type { EdgeKind } from "../protocol/schema.ts";
 import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";
 

@@ -12,7 +12,8 @@ from tensorflow.python.eager.polymorphic_function import tracing_compilation
 
 import graphlens
 from graphlens import recording as limits
-from graphlens.tf.capture.ledger import stored_graph_of
+from graphlens.recording import journal_of
+from graphlens.tf.capture.ledger import ledger
 from graphlens.traces import tally
 from tests import stories
 from tests.fresh_python import run_python
@@ -199,7 +200,7 @@ def test_an_arguments_repr_is_never_run_and_large_constants_are_not_kept():
     signature = recording.sites[0].history[0].signature
     assert "<Hostile object>" in signature and "{'a': [1]}" in signature and len(signature) < 120
     constant = graphlens.trace(recording)._program.main.nodes[0]
-    assert constant.constant == "float32[1000]"
+    assert str(constant.constant) == "float32[1000]"
 
 
 def test_counts_stay_exact_while_details_and_graphs_are_capped(double, monkeypatch):
@@ -211,7 +212,11 @@ def test_counts_stay_exact_while_details_and_graphs_are_capped(double, monkeypat
     (site,) = recording.sites
     assert site.traces == 20
     assert [trace.number for trace in site.history] == [1, 2, 3, 18, 19, 20]
-    kept = [trace.number for trace in site.history if trace._graph_key in recording._graphs()]
+    kept = [
+        trace.number
+        for trace in journal_of(recording).sites[0].history
+        if trace.graph_key in journal_of(recording).graphs()
+    ]
     assert kept == [1, 18, 19, 20]
 
 
@@ -219,7 +224,7 @@ def test_a_living_function_keeps_copies_of_its_first_and_latest_graphs_only(doub
     monkeypatch.setattr(tally, "KEPT_AT_EACH_END", 3)
     with graphlens.watch():
         traces = [double.get_concrete_function(number) for number in range(24)]
-    forgotten = [number for number, each in enumerate(traces) if not stored_graph_of(each)]
+    forgotten = [number for number, each in enumerate(traces) if not ledger.stored(each.graph)]
     assert forgotten == [3, 4, 5, 6, 7]
     assert graphlens.trace(traces[5]).find("Const")
 

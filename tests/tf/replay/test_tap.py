@@ -4,6 +4,7 @@ import pytest
 import tensorflow as tf
 
 import graphlens
+from graphlens.program.graph import subject_of
 from graphlens.tf.replay import tapping
 from tests import programs, stories
 
@@ -177,7 +178,7 @@ def test_a_variable_that_the_first_call_sets_is_still_unset_after_a_tap():
 
 def test_a_training_step_is_tapped_in_its_gradient_loop_and_trains_nothing():
     graph = graphlens.trace(stories.train_step())
-    weights = graph._live[1:]
+    weights = subject_of(graph).live.variables
     before = [each.numpy() for each in weights]
     ops = graph.find(type="SigmoidGrad", in_loop=True)
 

@@ -1,11 +1,11 @@
 // The search box and its list of hits.
 
+import { counted, h } from "../../dom/elements.ts";
+import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
 import { MOST_HITS } from "../../visible/search.ts";
 import type { Box } from "../../visible/tree.ts";
 import { nameOf } from "../../visible/tree.ts";
-import { counted, h } from "../../dom/elements.ts";
-import { VirtualList } from "../../dom/virtual-list.ts";
 
 const HIT_HEIGHT = 40;
 

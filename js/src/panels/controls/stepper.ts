@@ -1,7 +1,7 @@
 // The control that picks which step of an unrolled run is drawn.
 
-import type { Box } from "../../visible/tree.ts";
 import { h } from "../../dom/elements.ts";
+import type { Box } from "../../visible/tree.ts";
 
 export class Stepper {
   readonly #slider = h("input", {

@@ -1,9 +1,9 @@
 // The bar above the picture, and the breadcrumbs and zoom buttons that float over it.
 
-import type { Catalog, Offer } from "../../protocol/graph.ts";
+import { button, fill, h } from "../../dom/elements.ts";
+import type { Offerings, OfferRow } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { nameOf } from "../../visible/tree.ts";
-import { button, fill, h } from "../../dom/elements.ts";
 
 export interface ToolbarActions {
   choose(key: string): void;
@@ -17,23 +17,24 @@ export interface ToolbarActions {
 }
 
 /** What a graph is called, whether it is on offer or was reached through a call site. */
-export function offerFor(catalog: Catalog, key: string): Offer | undefined {
+export function offerFor(catalog: Offerings, key: string): OfferRow | undefined {
   const offered = catalog.offers.find((offer) => offer.key === key);
   if (offered) return offered;
   for (const site of catalog.sites) {
     const compared = site.history.find((each) => each.comparison === key);
     if (compared) {
       const note = `trace ${compared.number} against the nearest earlier one`;
-      return { key, name: site.function, signature: "", note };
+      return { key, name: site.function, signature: "", note, group: "" };
     }
     const trace = site.history.find((each) => each.key === key);
     const note = `trace ${trace?.number} of ${site.traces} at ${site.place}`;
-    if (trace) return { key, name: site.function, signature: trace.signature, note };
+    if (trace) return { key, name: site.function, signature: trace.signature, note, group: "" };
   }
   return undefined;
 }
 
-const titleOf = ({ name, signature, note }: Offer) => `${name}${signature}${note && ` · ${note}`}`;
+const titleOf = ({ name, signature, note }: OfferRow) =>
+  `${name}${signature}${note && ` · ${note}`}`;
 
 export class Toolbar {
   readonly element: HTMLElement;
@@ -76,15 +77,15 @@ export class Toolbar {
     );
   }
 
-  showOffers(catalog: Catalog, current: Offer | undefined): void {
+  showOffers(catalog: Offerings, current: OfferRow | undefined): void {
     const isListed = catalog.offers.some((offer) => offer.key === current?.key);
     const offers = isListed || !current ? catalog.offers : [...catalog.offers, current];
     // Rebuilding the list would close it under the user's pointer.
     if (JSON.stringify(offers) !== this.#listed) {
       this.#listed = JSON.stringify(offers);
-      const options = [...new Set(offers.map((offer) => offer.group ?? ""))].flatMap((label) => {
+      const options = [...new Set(offers.map((offer) => offer.group))].flatMap((label) => {
         const own = offers
-          .filter((offer) => (offer.group ?? "") === label)
+          .filter((offer) => offer.group === label)
           .map((offer): HTMLElement => h("option", { value: offer.key }, titleOf(offer)));
         return label ? [h("optgroup", { label }, own)] : own;
       });

@@ -1,11 +1,11 @@
 // The note that follows the pointer.
 
+import { fill, h } from "../../dom/elements.ts";
 import type { Point } from "../../layout/geometry.ts";
 import type { Hit } from "../../plot/hit.ts";
 import { nameOf } from "../../visible/tree.ts";
 import type { Wire } from "../../visible/wires.ts";
 import { labelOf } from "../../visible/wires.ts";
-import { fill, h } from "../../dom/elements.ts";
 
 const OFFSET = 14;
 
@@ -13,7 +13,7 @@ function aboutWire(wire: Wire): HTMLElement[] {
   const meaning = {
     data: labelOf(wire),
     control: "Runs before it; passes no value.",
-    back: "Carried into the next round.",
+    back: "Carried into the next step.",
   }[wire.kind];
   return [h("b", "", `${nameOf(wire.from)} → ${nameOf(wire.to)}`), h("div", "faint", meaning)];
 }
@@ -24,7 +24,7 @@ function about({ box, part, wire }: Hit): (HTMLElement | false)[] {
   if (part === "focus") return [h("div", "", "Give this box the whole view")];
   const op = box.row?.op;
   const source = box.tree.graph.sources[op?.source ?? -1];
-  const types = box.canOpen ? [] : (box.row?.values ?? []).map(([, type]) => type);
+  const types = box.canOpen ? [] : (box.row?.values ?? []).map(([, type]) => type.text);
   return [
     h("b", "", nameOf(box)),
     h("div", "faint", op?.name ?? (box.item.kind === "scope" ? box.item.id : "")),

@@ -1,7 +1,7 @@
 // What the model file holds besides its graphs: signatures, variables, tables and assets.
 
-import type { FileContents } from "../../protocol/graph.ts";
-import { h } from "../../dom/elements.ts";
+import { andMore, h } from "../../dom/elements.ts";
+import type { FileContents } from "../../protocol/schema.ts";
 
 const MOST_ROWS = 500;
 // A longer listing starts folded.
@@ -12,13 +12,12 @@ export function fileContents({ name, description, listings }: FileContents): HTM
     const shown = rows
       .slice(0, MOST_ROWS)
       .map(([key, text]) => h("div", "listed", h("b", "", key), " ", h("span", "faint", text)));
-    const rest = rows.length - shown.length;
     return h(
       "details",
       { open: rows.length <= FEW_ROWS || undefined },
       h("summary", "", title, h("span", "faint", ` ${rows.length}`)),
       shown,
-      rest > 0 && h("p", "faint", `and ${rest} more; graphlens info --json lists them all`),
+      andMore(rows.length - shown.length, "; graphlens info --json lists them all"),
     );
   });
   return h("div", "facts", h("b", "", name), h("p", "faint", description), parts);

@@ -1,26 +1,18 @@
 // All that is known about the selected box.
 
-import { countOf } from "../../layout/text.ts";
+import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
 import type { Palette } from "../../plot/palette.ts";
 import { CATEGORY_NAMES } from "../../plot/palette.ts";
-import type { Graph, Level, Row, Slot } from "../../protocol/graph.ts";
+import type { Level, Row } from "../../protocol/graph.ts";
 import { at } from "../../protocol/graph.ts";
+import type { LoopInput } from "../../protocol/schema.ts";
 import type { Box, Instance } from "../../visible/tree.ts";
-import { nameOf } from "../../visible/tree.ts";
-import { button, counted, fill, h } from "../../dom/elements.ts";
-import { ValuesPanel } from "../values/values.ts";
+import { nameOf, ownName } from "../../visible/tree.ts";
 import { codeFor } from "../values/code.ts";
+import { type ProbeActions, ValuesPanel } from "../values/values.ts";
 
-export interface InspectorActions {
-  reveal(id: string): void;
+export interface InspectorActions extends ProbeActions {
   focus(box: Box): void;
-  /** Whether the graph in view has real example inputs, and a kernel to run it on them. */
-  canProbe(): boolean;
-  probe(question: object): Promise<unknown>;
-  /** Hands the graph in view to `change`, then measures and draws its boxes again. */
-  relabel(change: (graph: Graph) => void): void;
-  /** Aborts when the explorer closes. */
-  signal(): AbortSignal;
 }
 
 const MOST_ROWS = 60;
@@ -41,23 +33,17 @@ function table(title: string, rows: (HTMLElement | string)[][]): HTMLElement[] {
       row.map((cell) => h("span", "", cell)),
     ),
   );
-  const rest = rows.length - cells.length;
-  return [
-    h("div", "subheading", title),
-    ...cells,
-    ...(rest ? [h("p", "empty", `and ${rest} more`)] : []),
-  ];
+  return [h("div", "subheading", title), ...cells, ...andMore(rows.length - cells.length)];
 }
 
-function slotRows(slots: Slot[]): (HTMLElement | string)[][] {
+function slotRows(slots: LoopInput[]): (HTMLElement | string)[][] {
   // TensorFlow's own bookkeeping goes last.
   return slots
     .toSorted((a, b) => Number(a.internal) - Number(b.internal))
-    .map(({ name, role, type, start }) => {
-      const title = start && start !== name ? `Starts as ${start}` : undefined;
-      const [, folder = "", own = name] = name.match(/^(\S+\/)(\S+)$/) ?? [];
-      const path = folder && h("span", { class: "cut faint", title: name }, name);
-      return [h("span", { title }, h("b", "", own), h("span", "faint", ` ${role}`), path), type];
+    .map(({ name, path, role, type, start }) => {
+      const title = start && start !== (path || name) ? `Starts as ${start}` : undefined;
+      const whole = path && h("span", { class: "cut faint", title: path }, path);
+      return [h("span", { title }, h("b", "", name), h("span", "faint", ` ${role}`), whole), type];
     });
 }
 
@@ -106,8 +92,8 @@ export class Inspector {
     const { row, item } = box;
     const op = row?.op;
     const source = box.tree.graph.sources[op?.source ?? -1];
-    const count = countOf(box);
-    const name = op && item.kind !== "op" ? op.type : nameOf(box);
+    const count = box.overlay;
+    const name = (item.kind !== "op" && op?.type) || nameOf(box);
     const whole = button(
       "Whole view",
       { class: "tool", title: "Give this box the whole view" },
@@ -118,7 +104,7 @@ export class Inspector {
         "div",
         "line",
         h("b", "name", name),
-        box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1]),
+        box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1].text),
       ),
       !!item.steps &&
         h(
@@ -173,8 +159,7 @@ export class Inspector {
   }
 
   #link(row: Row, home: Instance, label = ""): HTMLElement {
-    const own = row.op ? row.id.replace(/^.*(\/| > )/, "") : "";
-    const text = label || own || (row.id.includes("#in") ? "input" : "result");
+    const text = label || ownName(row) || (row.inputs.length ? "result" : "input");
     return button(text, { class: "link", title: row.op?.name }, () =>
       this.actions.reveal(home.prefix + row.id),
     );
@@ -183,14 +168,14 @@ export class Inspector {
   #inputs(row: Row, home: Instance): (HTMLElement | string)[][] {
     return row.inputs.map(([number, port]) => {
       const producer = at(home.level.rows, number);
-      const [label = "", type = ""] = producer.values[port] ?? [];
+      const [label = "", type] = producer.values[port] ?? [];
       return [
         this.#link(
           producer,
           home,
           producer.values.length > 1 && producer.op ? `${label}:${port}` : label,
         ),
-        type,
+        type?.text ?? "",
       ];
     });
   }
@@ -209,7 +194,10 @@ export class Inspector {
       // A loop hands back all of its inputs; only those that are read say anything.
       if (inner?.slots.length && !links.length) return [];
       return [
-        [h("span", "", row.values.length > 1 && !inner ? `${label}:${port}` : label, links), type],
+        [
+          h("span", "", row.values.length > 1 && !inner ? `${label}:${port}` : label, links),
+          type.text,
+        ],
       ];
     });
   }

@@ -1,10 +1,10 @@
 // The ARIA tree that mirrors the picture, for keyboards and screen readers.
 
-import { at } from "../../protocol/graph.ts";
-import type { Box, View } from "../../visible/tree.ts";
-import { isOpen, nameOf, visibleBoxes } from "../../visible/tree.ts";
 import { h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
+import { at } from "../../protocol/graph.ts";
+import type { Box, View } from "../../visible/tree.ts";
+import { isOpen, nameOf, ownName, visibleBoxes } from "../../visible/tree.ts";
 
 const ROW_HEIGHT = 20;
 
@@ -19,7 +19,7 @@ function rowFor(box: Box, position: number, view: View): HTMLElement {
   const { item, row } = box;
   const siblings = box.parent?.children ?? [];
   // An op's own name tells it from the others of its type.
-  const own = row?.op && item.kind !== "input" ? item.id.replace(/^.*(\/| > )/, "") : "";
+  const own = row && item.kind !== "input" ? ownName(row) : "";
   const role = !row?.op && (item.kind === "input" || item.kind === "output") ? item.kind : "";
   const repeatsLabel = [item.label, item.title].some(
     (each) => each?.toLowerCase() === own.toLowerCase(),

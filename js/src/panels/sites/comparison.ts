@@ -1,7 +1,7 @@
 // The bar above a comparison: the two signatures side by side, and what differs in a sentence.
 
-import type { Graph } from "../../protocol/graph.ts";
 import { fill, h } from "../../dom/elements.ts";
+import type { Graph } from "../../protocol/graph.ts";
 
 const words = (text: string) => text.match(/[\w.?]+|./gs) ?? [];
 

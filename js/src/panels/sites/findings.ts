@@ -1,7 +1,7 @@
 // Why a call site traced, what is wrong there, and the fix.
 
-import type { Finding, Site } from "../../protocol/graph.ts";
 import { h } from "../../dom/elements.ts";
+import type { FindingCard, SiteRow } from "../../protocol/schema.ts";
 
 const TITLES: Record<string, string> = {
   retracing: "Retracing",
@@ -16,16 +16,15 @@ function prose(text: string): (HTMLElement | string)[] {
   return text.split("`").map((part, index) => (index % 2 ? h("code", "", part) : part));
 }
 
-function fix(text: string): HTMLElement[] {
-  // Runs of lines that are indented by four spaces are code.
-  return (text.match(/(^ {4}.*\n?)+|^.+/gm) ?? []).map((part, index) => {
-    if (part.startsWith("    ")) return h("pre", "", part.replace(/^ {4}/gm, "").trimEnd());
-    if (/^[\d,]+ traces -> \d+$/.test(part)) return h("p", "proof", part.replace("->", "→"));
-    return h("p", "", index === 0 && h("b", "", "Fix: "), prose(part));
+function fix(paragraphs: FindingCard["fix"]): HTMLElement[] {
+  return paragraphs.map(([kind, text], index) => {
+    if (kind === "code") return h("pre", "", text);
+    if (kind === "forecast") return h("p", "proof", text.replace("->", "→"));
+    return h("p", "", index === 0 && h("b", "", "Fix: "), prose(text));
   });
 }
 
-function card({ kind, place, message, fix: advice }: Finding): HTMLElement {
+function card({ kind, place, message, fix: advice }: FindingCard): HTMLElement {
   return h(
     "div",
     { class: "finding", role: "note", "data-kind": kind },
@@ -36,7 +35,7 @@ function card({ kind, place, message, fix: advice }: Finding): HTMLElement {
 }
 
 /** An unfolded site gives each trace's own cause, and needs no sum of them. */
-export function explanation(site: Site, isUnfolded: boolean): HTMLElement[] {
+export function explanation(site: SiteRow, isUnfolded: boolean): HTMLElement[] {
   const workers = Object.entries(site.workers).map(([task, count]) => `${task}: ${count}`);
   const reasons = isUnfolded && site.history.length && !site.findings.length ? [] : site.reasons;
   return [

@@ -1,10 +1,10 @@
 // The call sites, each with its traces.
 
-import type { Catalog, Site, Trace } from "../../protocol/graph.ts";
-import { at } from "../../protocol/graph.ts";
 import { button, counted, h } from "../../dom/elements.ts";
-import { explanation } from "./findings.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
+import { at } from "../../protocol/graph.ts";
+import type { Offerings, SiteRow, TraceRow } from "../../protocol/schema.ts";
+import { explanation } from "./findings.ts";
 
 // A site with more traces than this starts folded.
 const MANY_TRACES = 5;
@@ -35,7 +35,7 @@ export class SitesPanel {
 
   constructor(readonly choose: (key: string) => void) {}
 
-  show(catalog: Catalog, currentKey: string): void {
+  show(catalog: Offerings, currentKey: string): void {
     this.#redraw = () => {
       const own = catalog.sites.filter((site) => !site.helper);
       const helpers = catalog.sites.filter((site) => site.helper);
@@ -73,7 +73,7 @@ export class SitesPanel {
     });
   }
 
-  #helpers(sites: Site[], currentKey: string): Entry[] {
+  #helpers(sites: SiteRow[], currentKey: string): Entry[] {
     const isUnfolded = this.#unfolded.get(HELPERS) ?? false;
     const total = sites.reduce((sum, site) => sum + site.traces, 0);
     const text = `${counted(total, "helper trace")} by Keras and TensorFlow`;
@@ -85,7 +85,7 @@ export class SitesPanel {
     ];
   }
 
-  #site(site: Site, currentKey: string, atFirst: boolean): Entry[] {
+  #site(site: SiteRow, currentKey: string, atFirst: boolean): Entry[] {
     const key = `${site.function} ${site.place} ${site.text}`;
     const isUnfolded = this.#unfolded.get(key) ?? atFirst;
     const draw = () => {
@@ -106,7 +106,7 @@ export class SitesPanel {
     return entries;
   }
 
-  #head(site: Site): HTMLElement[] {
+  #head(site: SiteRow): HTMLElement[] {
     const count = h(
       "span",
       site.findings.length ? "count many" : "count",
@@ -130,7 +130,7 @@ export class SitesPanel {
     ];
   }
 
-  #trace(trace: Trace, currentKey: string): HTMLElement {
+  #trace(trace: TraceRow, currentKey: string): HTMLElement {
     const { key, error, comparison } = trace;
     const content = [
       h("span", "faint", `${trace.number}`),

@@ -3,10 +3,10 @@
 import type { Data, Layout, PlotData, Shape } from "plotly.js";
 import Plotly from "plotly.js/lib/core";
 import heatmap from "plotly.js/lib/heatmap";
+import { fill, h } from "../../dom/elements.ts";
 import { FONT } from "../../layout/text.ts";
 import type { Palette } from "../../plot/palette.ts";
-import { fill, h } from "../../dom/elements.ts";
-import type { Figure, Values } from "../../protocol/schema.ts";
+import type { Charts, Figure } from "../../protocol/schema.ts";
 
 Plotly.register([heatmap]);
 
@@ -23,7 +23,7 @@ export class ValuesChart {
   });
   readonly #reading = h("p", "reading");
   readonly element = h("div", "chart", this.#reading, this.#slider, this.#plot, this.#profile);
-  #values: Values | undefined;
+  #values: Charts | undefined;
   #palette: Palette | undefined;
   #width = 0;
 
@@ -44,7 +44,7 @@ export class ValuesChart {
     return this.#values?.steps?.[this.#slider.valueAsNumber]?.start ?? 0;
   }
 
-  show(values: Values | undefined, step = 0): void {
+  show(values: Charts | undefined, step = 0): void {
     this.#values = values;
     for (const each of [this.#plot, this.#profile]) Plotly.purge(each);
     const steps = values?.steps ?? [];

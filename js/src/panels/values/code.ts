@@ -1,7 +1,7 @@
 // The lines of Python that find, tap and edit the selected op, to copy.
 
-import type { Box } from "../../visible/tree.ts";
 import { button, h } from "../../dom/elements.ts";
+import type { Box } from "../../visible/tree.ts";
 
 const CONFIRMATION_MS = 1500;
 const WITHOUT_EXAMPLES = "To see values here, pass example inputs: graphlens.show(model, inputs).";

@@ -1,12 +1,22 @@
 // Runs the graph on its example inputs, when asked: counts, the first NaN, and an op's values.
 
-import { setCounts } from "../../layout/text.ts";
-import type { Palette } from "../../plot/palette.ts";
-import type { Box } from "../../visible/tree.ts";
 import { button, fill, h } from "../../dom/elements.ts";
-import type { InspectorActions } from "../inspector/inspector.ts";
+import type { Palette } from "../../plot/palette.ts";
+import type { Graph } from "../../protocol/graph.ts";
+import type { Answer, FirstNonFinite } from "../../protocol/schema.ts";
+import type { Box } from "../../visible/tree.ts";
 import { ValuesChart } from "./chart.ts";
-import type { Answers, NonFinite, Ran, Values } from "../../protocol/schema.ts";
+
+export interface ProbeActions {
+  reveal(id: string): void;
+  /** Whether the graph in view has real example inputs, and a kernel to run it on them. */
+  canProbe(): boolean;
+  probe(question: object): Promise<Answer>;
+  /** Hands the graph in view to `change`, then measures and draws its boxes again. */
+  relabel(change: (graph: Graph) => void): void;
+  /** Aborts when the explorer closes. */
+  signal(): AbortSignal;
+}
 
 interface Wanted {
   path: string;
@@ -17,14 +27,14 @@ interface Wanted {
 /** The outputs that are arrays. A TensorList or a handle has nothing to draw. */
 function arrayPorts(box: Box | undefined): number[] {
   const values = box?.row?.op ? box.row.values : [];
-  return values.flatMap(([, type], port) => (/^(list|variant|resource)/.test(type) ? [] : [port]));
+  return values.flatMap(([, type], port) => (type.isArray ? [port] : []));
 }
 
 function messageOf(error: unknown): HTMLElement {
   return h("p", "failed", error instanceof Error ? error.message : String(error));
 }
 
-function notesOf({ notes }: Ran): HTMLElement[] {
+function notesOf({ notes = [] }: Answer): HTMLElement[] {
   return notes.map((note) => h("p", "faint", note));
 }
 
@@ -45,21 +55,21 @@ export class ValuesPanel {
     button(
       "Find NaN or Inf",
       { class: "tool", title: "Run the example inputs, and find the first NaN or Inf" },
-      () => this.#askOfWhole("non-finite", ({ found }) => this.#found(found)),
+      () => this.#askOfWhole("non-finite", ({ found = [] }) => this.#found(found)),
     ),
   ];
   #chart: ValuesChart | undefined;
   #box: Box | undefined;
-  #values: Values | undefined;
+  #values: Answer | undefined;
   /** Once values are asked for they follow the selection, until they are hidden. */
   #isOn = false;
   #wanted: Wanted | undefined;
   #isAsking = false;
   #step = 0;
   /** A finding on its way to being selected. */
-  #sought: NonFinite | undefined;
+  #sought: FirstNonFinite | undefined;
 
-  constructor(readonly actions: InspectorActions) {
+  constructor(readonly actions: ProbeActions) {
     fill(this.whole, [h("div", "controls", this.#buttons), this.#outcome]);
   }
 
@@ -95,7 +105,8 @@ export class ValuesPanel {
   #want(choice: Partial<Wanted>, step = this.#values ? this.#chart?.step : this.#step): void {
     const box = this.#box;
     const ports = arrayPorts(box);
-    const port = ports.find((each) => box?.row?.values[each]?.[1].includes("float")) ?? ports[0];
+    const port =
+      ports.find((each) => box?.row?.values[each]?.[1].dtype.includes("float")) ?? ports[0];
     const slice = Math.max(0, this.#wanted?.slice ?? 0);
     const isWanted = this.#isOn && box && port !== undefined;
     this.#wanted = isWanted ? { path: box.id, port, slice, ...choice } : undefined;
@@ -132,12 +143,13 @@ export class ValuesPanel {
     if (wanted !== this.#wanted) await this.#fetch();
   }
 
-  async #ask<K extends keyof Answers>(ask: K, details = {}): Promise<Answers[K]> {
-    const answer = (await this.actions.probe({ ask, ...details })) as Answers[K];
-    if (Object.keys(answer.counts).length) {
+  async #ask(ask: string, details = {}): Promise<Answer> {
+    const answer = await this.actions.probe({ ask, ...details });
+    const counts = new Map(Object.entries(answer.counts ?? {}));
+    if (counts.size) {
       this.actions.relabel((graph) => {
         // The user may have gone to another trace meanwhile.
-        if (this.actions.canProbe()) setCounts(graph, answer.counts);
+        if (this.actions.canProbe()) graph.overlay = counts;
       });
     }
     return answer;
@@ -188,10 +200,7 @@ export class ValuesPanel {
       ?.focus({ preventScroll: true });
   }
 
-  async #askOfWhole<K extends keyof Answers>(
-    ask: K,
-    describe: (answer: Answers[K]) => HTMLElement[],
-  ): Promise<void> {
+  async #askOfWhole(ask: string, describe: (answer: Answer) => HTMLElement[]): Promise<void> {
     if (this.whole.ariaBusy) return;
     this.whole.ariaBusy = "true";
     fill(this.#outcome, [h("p", "faint", "Running…")]);
@@ -206,14 +215,14 @@ export class ValuesPanel {
     this.whole.ariaBusy = null;
   }
 
-  #counted({ counts }: Ran): HTMLElement[] {
+  #counted({ counts = {} }: Answer): HTMLElement[] {
     const text = Object.keys(counts).length
       ? "Each loop and branch in the picture now says how often it ran."
       : "This graph has no loops or branches.";
     return [h("p", "", text)];
   }
 
-  #found(found: NonFinite[]): HTMLElement[] {
+  #found(found: FirstNonFinite[]): HTMLElement[] {
     if (!found[0]) return [h("p", "", "No op gives a NaN or an Inf on the example inputs.")];
     this.#seek(found[0]);
     return found.map((each) =>
@@ -238,7 +247,7 @@ export class ValuesPanel {
     );
   }
 
-  #seek(found: NonFinite): void {
+  #seek(found: FirstNonFinite): void {
     this.#sought = found;
     if (this.actions.canProbe()) this.actions.reveal(found.path);
   }

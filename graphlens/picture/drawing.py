@@ -1,0 +1,61 @@
+"""From a program to its diagrams: the one way into this room."""
+
+from __future__ import annotations
+
+from typing import NamedTuple
+
+from graphlens.levels.building import levels_of
+from graphlens.levels.level import Level
+from graphlens.picture import folding
+from graphlens.picture.chunks import chunked
+from graphlens.picture.diagram import Diagram, Mode
+from graphlens.picture.marks import marked
+from graphlens.picture.scopes import grouped
+from graphlens.picture.shortening import shortened
+from graphlens.picture.steps import fold_steps
+from graphlens.program.model import Program
+
+# Up to this many ops, all of a graph is in its start, and no click waits for the kernel.
+MOST_OPS_AT_ONCE = 4_000
+_LARGEST_BODY_AT_START = 1_500
+
+
+def draw(level: Level, mode: Mode) -> Diagram:
+    boxes = folding.folded(level) if mode == "folded" else folding.every_op(level)
+    return marked(level, chunked(shortened(grouped(level, *fold_steps(level, boxes)))))
+
+
+class Picture(NamedTuple):
+    """The levels of each mode, main one first. They differ where TF1 control flow was rebuilt."""
+
+    folded: list[Level]
+    full: list[Level]
+
+    @property
+    def is_small(self) -> bool:
+        return sum(len(level.rows) for level in self.full) <= MOST_OPS_AT_ONCE
+
+    def first_levels(self) -> list[Level]:
+        return self.folded if self.is_small else _first_levels(self.folded[0])
+
+
+def picture_of(program: Program) -> Picture:
+    levels = levels_of(program)
+    return Picture(levels, levels_of(program.raw) if program.raw else levels)
+
+
+def _first_levels(main: Level) -> list[Level]:
+    """The main level, any body that is all there is to see in it, and the nearest small ones."""
+    chosen, room = {main: None}, MOST_OPS_AT_ONCE
+    pending = [(main, True)]
+    for level, is_all in pending:
+        bodies = list(dict.fromkeys(row.inner for row in level.rows if row.inner))
+        work = sum(bool(row.node and row.inputs) for row in level.rows)
+        for body in bodies:
+            size = len(body.rows)
+            is_only = is_all and len(bodies) == 1 and (work < 10 or level.sole_call() is not None)
+            if body not in chosen and (is_only or size <= min(room, _LARGEST_BODY_AT_START)):
+                chosen[body] = None
+                room -= 0 if is_only else size
+                pending.append((body, is_only))
+    return list(chosen)

@@ -1,0 +1,115 @@
+"""Types, constants and attributes as values. `str` makes their text, and nothing reads it back."""
+
+from __future__ import annotations
+
+import functools
+import zlib
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+
+class TensorType(NamedTuple):
+    dtype: str
+    shape: tuple[int | None, ...] | None
+
+    def __str__(self) -> str:
+        if self.shape is None:
+            return f"{self.dtype}[…]"
+        return f"{self.dtype}[{', '.join(self._sizes())}]"
+
+    @property
+    @functools.lru_cache(maxsize=4096)  # noqa: B019
+    def brief(self) -> str:
+        """The form that fits beside an edge: `?×128`."""
+        if self.is_handle:
+            return ""
+        if self.shape is None:
+            return "any shape"
+        if len(self.shape) == 1:
+            return f"[{self._sizes()[0]}]"
+        return "×".join(self._sizes()) or "scalar"
+
+    @property
+    def is_handle(self) -> bool:
+        """A TensorList, a dataset or a variable's handle, which holds no array of its own."""
+        return self.dtype in ("variant", "resource")
+
+    def _sizes(self) -> list[str]:
+        return ["?" if size is None else str(size) for size in self.shape or ()]
+
+
+UNKNOWN_TYPE = TensorType("unknown", None)
+
+# What is kept of a constant or an attribute. A checksum stands for the whole.
+MOST_ELEMENTS = 8
+MOST_LIST_ITEMS = 40
+LONGEST_STRING = 200
+
+
+class Constant(NamedTuple):
+    type: TensorType
+    # A small tensor's number or bytes, or nested tuples of them.
+    value: Any = None
+    # The one value that fills a large tensor.
+    fill: Any = None
+    # What it is, where that is no tensor of the graph's own.
+    stands_for: str = ""
+
+    @property
+    def vector(self) -> tuple[Any, ...] | None:
+        return self.value if len(self.type.shape or ()) == 1 else None
+
+    @property
+    def is_zeros(self) -> bool:
+        return _is_all_zero(self.fill if self.value is None else self.value)
+
+    def __str__(self) -> str:
+        if self.value is not None:
+            return literal(self.value)
+        if self.fill is None:
+            return self.stands_for or str(self.type)
+        named = {} if isinstance(self.fill, bool) else {0: "zeros", 1: "ones"}
+        return named.get(self.fill) or f"all {literal(self.fill)}"
+
+
+@dataclass(frozen=True, slots=True)
+class Attribute:
+    """Two are equal if all of their values are, the part that was not kept included."""
+
+    name: str
+    # A number, bytes, a word such as a dtype, a shape's TensorType, a Constant, or a tuple of them.
+    value: Any = field(compare=False)
+    checksum: int
+
+    def __str__(self) -> str:
+        return literal(self.value)
+
+
+def attribute_of(name: str, value: Any) -> Attribute:
+    checksum = zlib.crc32(repr(value).encode())
+    return Attribute(name, cut_short(value), checksum)
+
+
+def cut_short(value: Any) -> Any:
+    """One more than is shown is kept, which tells that there was more."""
+    if isinstance(value, list):
+        return tuple(map(cut_short, value[: MOST_LIST_ITEMS + 1]))
+    return value[: LONGEST_STRING + 1] if isinstance(value, bytes) else value
+
+
+def literal(value: Any) -> str:
+    if type(value) is tuple:
+        rest = ["…"] * (len(value) > MOST_LIST_ITEMS)
+        return f"[{', '.join([*map(literal, value[:MOST_LIST_ITEMS]), *rest])}]"
+    if isinstance(value, bytes):
+        text = value[:LONGEST_STRING].decode(errors="replace")
+        if not text.isprintable():
+            text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
+        return f'"{text}{"…" if len(value) > LONGEST_STRING else ""}"'
+    return f"{value:.6g}" if isinstance(value, float) else str(value)
+
+
+def _is_all_zero(value: Any) -> bool:
+    if type(value) is tuple:
+        return bool(value) and all(map(_is_all_zero, value))
+    return value == 0 and value is not False

@@ -1,0 +1,50 @@
+"""What `recording.sites` and `recording.findings` give. docs/reference.md describes them."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+
+@dataclass(frozen=True, slots=True)
+class Trace:
+    """One run of a function's Python to build a graph. `seconds` leaves out nested traces."""
+
+    signature: str
+    seconds: float
+    cause: str
+    differences: tuple[str, ...] = ()
+    error: str | None = None
+    number: int = 0
+
+
+@dataclass(frozen=True, slots=True)
+class Site:
+    """One function, traced from one line of the user's code."""
+
+    function: str
+    file: str
+    line: int
+    cell: int | None
+    text: str
+    through: str
+    traces: int
+    failed: int
+    seconds: float
+    causes: Mapping[str, int] = field(hash=False)
+    # In merged reports, the traces of each worker.
+    workers: Mapping[str, int] = field(hash=False, repr=False)
+    history: tuple[Trace, ...] = field(repr=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Finding:
+    """A problem at a line. In `fix`, lines of code are indented by four spaces."""
+
+    kind: str
+    file: str
+    line: int
+    message: str
+    fix: str
+    cell: int | None = None
+    repeats: int | None = None

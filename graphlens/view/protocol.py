@@ -1,0 +1,188 @@
+"""All that Python and the page send each other. `make format` writes schema.ts from this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NewType, TypedDict
+
+from graphlens.picture.diagram import LOOK, EdgeKind, Item, Mode
+from graphlens.program.model_file import Listing
+from graphlens.traces.records import Paragraph
+
+VERSION = 3
+
+# A graph
+
+Part = Literal["start", "bodies", "full"]
+LOOK_FIELDS = Item._fields[LOOK]
+# These of an `Item`, less the blank ones; and a Plotly figure.
+Look = NewType("Look", dict[str, Any])
+Figure = NewType("Figure", dict[str, Any])
+
+
+class SourceLine(TypedDict):
+    place: str
+    text: str
+
+
+class OpKind(TypedDict, total=False):
+    """What like ops share. Blank fields are left out."""
+
+    type: str
+    attributes: list[tuple[str, str]]
+    source: int
+    level: int
+    dead: bool
+    hint: str
+    change: str
+
+
+class ValueType(TypedDict):
+    text: str
+    dtype: str
+    isArray: bool
+
+
+class Tables(TypedDict):
+    ops: list[OpKind]
+    types: list[ValueType]
+    looks: list[Look]
+    styles: list[tuple[EdgeKind, str, int]]
+    sources: list[SourceLine]
+
+
+class LoopInput(TypedDict):
+    name: str
+    # A weight's whole path.
+    path: str
+    role: str
+    type: str
+    start: str
+    internal: bool
+
+
+class LevelSummary(TypedDict):
+    """What the page must know of a level before it has its ops."""
+
+    slots: list[LoopInput]
+    caption: str
+    loops: int
+
+
+class Start(Tables):
+    version: int
+    # The two titles, and what differs.
+    compared: tuple[str, str, str] | None
+    roots: dict[Mode, int]
+    levels: list[LevelSummary]
+    isWhole: bool
+
+
+# Id, op kind, TensorFlow's name if that is another, inputs, controls, and each output's label and
+# type.
+PackedRow = tuple[str, int, str, Sequence[tuple[int, int]], Sequence[int], list[str | int]]
+# A level's rows, or one of its diagrams: four entries for each item, and five for each edge.
+Line = tuple[int, Literal["rows"], list[PackedRow]] | tuple[int, Mode, list[str | int], list[int]]
+
+# What is on offer
+
+
+class OfferRow(TypedDict):
+    key: str
+    name: str
+    signature: str
+    note: str
+    group: str
+
+
+class TraceRow(TypedDict):
+    number: int
+    signature: str
+    seconds: float
+    cause: str
+    differences: Sequence[str]
+    error: str | None
+    key: str | None
+    # The key of this trace's graph compared with the nearest earlier one.
+    comparison: str | None
+
+
+class FindingCard(TypedDict):
+    kind: str
+    place: str
+    # Empty where it would only restate the site's causes.
+    message: str
+    fix: Sequence[Paragraph]
+
+
+class SiteRow(TypedDict):
+    function: str
+    place: str
+    text: str
+    traces: int
+    failed: int
+    seconds: float
+    helper: bool
+    through: str
+    workers: dict[str, int]
+    reasons: list[tuple[int, str]]
+    findings: list[FindingCard]
+    history: list[TraceRow]
+
+
+class FileContents(TypedDict):
+    name: str
+    description: str
+    listings: Sequence[Listing]
+
+
+class Offerings(TypedDict):
+    file: FileContents | None
+    first: OfferRow | None
+    offers: list[OfferRow]
+    sites: list[SiteRow]
+    message: str
+
+
+class Shown(TypedDict):
+    key: str
+    path: str
+
+
+# Answers, each from one run of the graph
+
+
+class ChartStep(TypedDict):
+    # A long loop's steps come in groups.
+    start: int
+    label: str
+    text: str
+
+
+class Charts(TypedDict, total=False):
+    summary: str
+    steps: list[ChartStep]
+    figure: Figure
+    profile: Figure
+    # The length of the first axis, and the index on it that the heat map shows.
+    slices: int
+    slice: int
+    # Where the slider should start, if not where it was.
+    start: int
+
+
+class FirstNonFinite(TypedDict):
+    title: str
+    path: str
+    name: str
+    port: int
+    row: int
+    when: str
+    source: SourceLine | None
+
+
+class Answer(Charts, total=False):
+    # Words to lay over the picture, by the path of a loop, a choice or a branch.
+    counts: dict[str, str]
+    notes: list[str]
+    found: list[FirstNonFinite]

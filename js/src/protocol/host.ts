@@ -1,0 +1,21 @@
+// Where the viewer gets its data: a kernel, or the exported page itself.
+
+import type { Answer, Offerings, Part, Shown } from "./schema.ts";
+
+export interface Host {
+  readonly fillsPage: boolean;
+  catalog(): Offerings;
+  shown(): Shown;
+  setShown(shown: Shown): void;
+  /** Resolves to a part of the graph as text. */
+  graph(key: string, part: Part): Promise<string>;
+  /** Whether this graph has real example inputs, and a kernel to run it on them. */
+  canProbe(key: string): boolean;
+  /** Puts a question to graphlens/view/probe_answers.py. */
+  probe(question: object): Promise<Answer>;
+  onChange(what: "catalog" | "shown", listener: () => void): void;
+}
+
+export interface Viewer {
+  mount(element: HTMLElement, host: Host, signal: AbortSignal): Promise<void>;
+}

@@ -1,0 +1,66 @@
+"""Writes the viewer's TypeScript types from graphlens/view/protocol.py. --check only compares."""
+
+import json
+import sys
+import types
+import typing
+from collections.abc import Sequence
+from pathlib import Path
+
+from graphlens.picture.diagram import Item
+from graphlens.program.model import PATH_SEPARATOR
+from graphlens.view import protocol
+
+TARGET = Path(__file__).parents[1] / "js/src/protocol/schema.ts"
+_PLAIN = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null"}
+_HEAD = f"""// `make format` writes this from graphlens/view/protocol.py. Edit that.
+import type {{ Data, Layout }} from "plotly.js";
+
+export const VERSION = {protocol.VERSION};
+export const PATH_SEPARATOR = {json.dumps(PATH_SEPARATOR)};
+
+export type Figure = {{ data: Data[]; layout: Partial<Layout> }};
+"""
+_NAMED = {
+    name: hint
+    for name, hint in vars(protocol).items()
+    if typing.is_typeddict(hint) or typing.get_origin(hint)
+}
+
+
+def _type(hint: typing.Any, is_definition: bool = False) -> str:
+    origin, parts = typing.get_origin(hint), typing.get_args(hint)
+    if not is_definition and hint in _NAMED.values():
+        return next(name for name, each in _NAMED.items() if each == hint)
+    if typing.is_typeddict(hint):
+        return _object(typing.get_type_hints(hint), hint.__optional_keys__)
+    if origin is typing.Literal:
+        return " | ".join(map(json.dumps, parts))
+    if origin in (types.UnionType, typing.Union):
+        return " | ".join(map(_type, parts))
+    if origin in (list, Sequence) or parts[-1:] == (...,):
+        return f"Array<{_type(parts[0])}>"
+    if origin is tuple or hasattr(hint, "_fields"):
+        return f"[{', '.join(map(_type, parts or typing.get_type_hints(hint).values()))}]"
+    if origin is dict:
+        return f"Record<{', '.join(map(_type, parts))}>"
+    return str(hint.__name__ if isinstance(hint, typing.NewType) else _PLAIN[hint])
+
+
+def _object(fields: dict[str, typing.Any], optional: typing.Container[str]) -> str:
+    members = (f"{name}{'?' * (name in optional)}: {_type(each)}" for name, each in fields.items())
+    return f"{{ {'; '.join(members)} }}"
+
+
+def schema() -> str:
+    look = {k: v for k, v in typing.get_type_hints(Item).items() if k in protocol.LOOK_FIELDS}
+    written = {name: _type(hint, is_definition=True) for name, hint in _NAMED.items()}
+    written["Look"] = _object(look, Item._field_defaults)
+    return _HEAD + "".join(f"export type {name} = {text};\n" for name, text in written.items())
+
+
+if __name__ == "__main__":
+    if "--check" not in sys.argv:
+        TARGET.write_text(schema())
+    elif TARGET.read_text() != schema():
+        sys.exit(f"{TARGET.name} is out of date with protocol.py. Run `make format`.")
