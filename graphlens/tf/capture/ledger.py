@@ -77,7 +77,7 @@ class _Ledger:
         is_new = hash(called) not in function.hashes
         latest = list(itertools.islice(latest_traces(request), _MOST_COMPARED))
         earlier = ((self._arguments(concrete), concrete) for concrete in latest)
-        best = nearest(called, earlier, is_new and has_one_context(request))
+        best = nearest(called, earlier, bool(latest) and is_new and has_one_context(request))
         if best is None:
             return Cause("first")
         found, graph = best[0], self.stored(best[1].graph)
