@@ -1,4 +1,4 @@
-"""Writes the viewer's TypeScript types from graphlens/view/protocol.py. --check only compares."""
+"""Writes the viewer's TypeScript types from protocol.py and offerings.py. --check only compares."""
 
 import json
 import sys
@@ -9,11 +9,11 @@ from pathlib import Path
 
 from graphlens.picture.diagram import Item
 from graphlens.program.model import PATH_SEPARATOR
-from graphlens.view import protocol
+from graphlens.view import offerings, protocol
 
 TARGET = Path(__file__).parents[1] / "js/src/protocol/schema.ts"
 _PLAIN = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null"}
-_HEAD = f"""// `make format` writes this from graphlens/view/protocol.py. Edit that.
+_HEAD = f"""// `make format` writes this from protocol.py and offerings.py in graphlens/view/. Edit those.
 import type {{ Data, Layout }} from "plotly.js";
 
 export const VERSION = {protocol.VERSION};
@@ -23,7 +23,7 @@ export type Figure = {{ data: Data[]; layout: Partial<Layout> }};
 """
 _NAMED = {
     name: hint
-    for name, hint in vars(protocol).items()
+    for name, hint in (vars(protocol) | vars(offerings)).items()
     if typing.is_typeddict(hint) or typing.get_origin(hint)
 }
 
@@ -63,4 +63,4 @@ if __name__ == "__main__":
     if "--check" not in sys.argv:
         TARGET.write_text(schema())
     elif TARGET.read_text() != schema():
-        sys.exit(f"{TARGET.name} is out of date with protocol.py. Run `make format`.")
+        sys.exit(f"{TARGET.name} is out of date. Run `make format`.")

@@ -125,12 +125,14 @@ class _Conversion:
             settings.append(self._settings(proto))
         stacks: list[tuple[Frame, ...]] = []
         scopes = gradient_scopes(full_names)
-        origins = [OpSource(is_gradient=name.startswith(scopes)) for name in full_names]
+        marks = [name.startswith(scopes) for name in full_names]
+        unknown = OpSource(), OpSource(is_gradient=True)
+        origins = [unknown[mark] for mark in marks]
         if raw.stacks:
             with contextlib.suppress(*MOVED):
                 stacks = unpack_stacks(raw.stacks, len(settings))
                 types = (each.type for each in settings)
-                origins = self._origins.of(stacks, list(zip(origins, types, strict=True)))
+                origins = self._origins.of(stacks, list(zip(marks, types, strict=True)))
         names = own_names(full_names, prefix, raw)
         wiring = Wiring(full_names)
         nodes = [

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -33,49 +34,41 @@ class _Stack(NamedTuple):
 class OpSources:
     def __init__(self) -> None:
         self._statements = Statements()
-        self._stacks: dict[tuple[Frame, ...], _Stack] = {}
-        self._sources: dict[tuple[str, int], Source] = {}
+        self._locate = functools.cache(locating.locate)
 
     def of(
-        self, stacks: Sequence[tuple[Frame, ...]], nodes: Sequence[tuple[OpSource, str]]
+        self, stacks: Sequence[tuple[Frame, ...]], nodes: Sequence[tuple[bool, str]]
     ) -> list[OpSource]:
-        """`nodes` has what its name tells of each op, and its type, as they were made."""
+        """`nodes` has whether each op's name marks a gradient, and its type, as they were made."""
+        # Equal stacks are one object, and hashing them is slow.
+        read = {key: self._stack(frames) for key, frames in {id(f): f for f in stacks}.items()}
+        known: dict[tuple[int, int, bool, str], OpSource] = {}
         origins = []
         following: tuple[_Running, ...] = ()
-        for frames, (named, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
-            source, running, is_gradient = self._stack(frames)
-            is_gradient |= named.is_gradient
-            targets: tuple[str, ...] = ()
+        for frames, (is_marked, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
+            source, running, is_gradient = read[id(frames)]
             # A captured value's placeholder is made in the middle of some other statement.
-            if op_type != "Placeholder":
-                targets = () if is_gradient else _targets(running, following, op_type)
-                following = running
-            origins.append(
-                OpSource(source, running[-1].statement if running else None, targets, is_gradient)
-            )
+            is_capture = op_type == "Placeholder"
+            if (key := (id(frames), id(following), is_marked, op_type)) not in known:
+                is_gradient |= is_marked
+                targets = () if is_gradient or is_capture else _targets(running, following, op_type)
+                statement = running[-1].statement if running else None
+                known[key] = OpSource(source, statement, targets, is_gradient)
+            origins.append(known[key])
+            following = following if is_capture else running
         return origins[::-1]
 
     def _stack(self, frames: tuple[Frame, ...]) -> _Stack:
-        if frames not in self._stacks:
-            useful: list[Frame] = []
-            outside = 0
-            for frame in frames:
-                if starts_function(frame):
-                    outside = len(useful)
-                elif owners.explains_ops(frame.file):
-                    useful.append(frame)
-            running = [
-                _Running(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]
-            ]
-            source = self._source(useful[-1]) if useful else None
-            self._stacks[frames] = _Stack(source, (*running,), any(map(differentiates, frames)))
-        return self._stacks[frames]
-
-    def _source(self, frame: Frame) -> Source:
-        place = frame.file, frame.line
-        if place not in self._sources:
-            self._sources[place] = locating.locate(*place)
-        return self._sources[place]
+        useful: list[Frame] = []
+        outside = 0
+        for frame in frames:
+            if owners.explains_ops(frame.file):
+                useful.append(frame)
+            elif starts_function(frame):
+                outside = len(useful)
+        running = [_Running(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]]
+        source = self._locate(*useful[-1][:2]) if useful else None
+        return _Stack(source, (*running,), any(map(differentiates, frames)))
 
 
 def _targets(

@@ -17,6 +17,7 @@ _MOST_NOTES = 3
 _LONGEST_END = 22
 _MOST_WEIGHTS_NAMED = 4
 _LONGEST_LIST = 34
+_DETAILED = {"StridedSlice", "TensorListGetItem", "Fill", "Cast", "Maximum", "Minimum"}
 
 
 def hint_for(node: Node, is_openable: bool) -> str:
@@ -37,7 +38,7 @@ def hint_for(node: Node, is_openable: bool) -> str:
     return ""
 
 
-def op_box(level: Level, index: int, node: Node, name: str) -> Item:
+def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = True) -> Item:
     """`name` is the Python variable that took the op's value."""
     row = level.rows[index]
     if row.inner:
@@ -49,8 +50,9 @@ def op_box(level: Level, index: int, node: Node, name: str) -> Item:
         detail, category = _weight(level, row.values[0]), "variable"
     else:
         detail = str(node.constant) if node.constant else _detail(node, row.incoming)
-        category, notes = families.category_of(node.type), _folded_inputs(level, row.incoming)
-    if node.type in families.FUSED_RNNS:
+        category = families.category_of(node.type)
+        notes = _folded_inputs(level, row.incoming) if with_notes and row.incoming else ()
+    if with_notes and node.type in families.FUSED_RNNS:
         notes += ("no loop on a GPU: use_cudnn=False shows it",)
     return Item(
         row.id, "op", name, node.type, detail, notes, category, assigned=bool(name), row=index
@@ -140,6 +142,8 @@ def _listed(names: Iterable[str]) -> str:
 def _detail(node: Node, inputs: Sequence[Value]) -> str:
     """What the op does with the constants and sizes that are folded into it."""
     op_type = families.in_tensorflow(node.type)
+    if op_type not in _DETAILED and not families.operator_of(op_type):
+        return ""
     folded = [each for each in inputs if each.kind in (Kind.CONSTANT, Kind.SHAPE)]
     if folded and len(inputs) == 2 and (operator := families.operator_of(op_type)):
         left, right = (

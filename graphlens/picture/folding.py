@@ -18,8 +18,7 @@ def every_op(level: Level) -> Diagram:
     for index, row in enumerate(level.rows):
         if row.node:
             name = row.node.assigned[0] if len(row.node.assigned) == 1 else ""
-            item = op_box(level, index, row.node, name)
-            items.append(item._replace(notes=()) if item.notes and not row.inner else item)
+            items.append(op_box(level, index, row.node, name, with_notes=False))
         else:
             items.append(end_box(level, index))
         for position, ref in enumerate(row.inputs):

@@ -12,7 +12,7 @@ from graphlens.program.model_file import ModelFile, Subject
 from graphlens.program.offers import Offer, StoredGraph
 from graphlens.recording import Journal
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
-from graphlens.view import protocol
+from graphlens.view import offerings
 
 _BEFORE_COMPARISONS = 12
 _COMPARISONS_AHEAD = 8
@@ -138,7 +138,7 @@ class Catalog:
         comparisons = list(self.comparisons().values())[:_COMPARISONS_AHEAD]
         return [*likely[:_BEFORE_COMPARISONS], *comparisons, *likely[_BEFORE_COMPARISONS:]]
 
-    def describe(self) -> protocol.Offerings:
+    def describe(self) -> offerings.Offerings:
         graphs, first = self.graphs(), self.first()
         return {
             "first": _offer(first) if first else None,
@@ -149,7 +149,7 @@ class Catalog:
         }
 
 
-def _offer(offer: Offer) -> protocol.OfferRow:
+def _offer(offer: Offer) -> offerings.OfferRow:
     return {
         "key": offer.graph.key,
         "name": offer.name,
@@ -159,7 +159,7 @@ def _offer(offer: Offer) -> protocol.OfferRow:
     }
 
 
-def _file(file: ModelFile) -> protocol.FileContents:
+def _file(file: ModelFile) -> offerings.FileContents:
     return {"name": file.name, "description": file.description, "listings": file.listings}
 
 
@@ -183,7 +183,7 @@ def _comparison(
 
 def _site(
     site: SiteRecord, graphs: dict[str, StoredGraph], findings: list[FindingRecord]
-) -> protocol.SiteRow:
+) -> offerings.SiteRow:
     return {
         "function": site.where.function,
         "through": site.through,

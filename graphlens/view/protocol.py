@@ -1,4 +1,4 @@
-"""All that Python and the page send each other. `make format` writes schema.ts from this."""
+"""Graphs and values, as the page gets them. `make format` writes schema.ts from this."""
 
 from __future__ import annotations
 
@@ -6,8 +6,6 @@ from collections.abc import Sequence
 from typing import Any, Literal, NewType, TypedDict
 
 from graphlens.picture.diagram import LOOK, EdgeKind, Item, Mode
-from graphlens.program.model_file import Listing
-from graphlens.traces.records import Paragraph
 
 VERSION = 3
 
@@ -84,64 +82,7 @@ PackedRow = tuple[str, int, str, Sequence[tuple[int, int]], Sequence[int], list[
 # A level's rows, or one of its diagrams: four entries for each item, and five for each edge.
 Line = tuple[int, Literal["rows"], list[PackedRow]] | tuple[int, Mode, list[str | int], list[int]]
 
-# What is on offer
-
-
-class OfferRow(TypedDict):
-    key: str
-    name: str
-    signature: str
-    note: str
-    group: str
-
-
-class TraceRow(TypedDict):
-    number: int
-    signature: str
-    seconds: float
-    cause: str
-    differences: Sequence[str]
-    error: str | None
-    key: str | None
-    # The key of this trace's graph compared with the nearest earlier one.
-    comparison: str | None
-
-
-class FindingCard(TypedDict):
-    kind: str
-    place: str
-    # Empty where it would only restate the site's causes.
-    message: str
-    fix: Sequence[Paragraph]
-
-
-class SiteRow(TypedDict):
-    function: str
-    place: str
-    text: str
-    traces: int
-    failed: int
-    seconds: float
-    helper: bool
-    through: str
-    workers: dict[str, int]
-    reasons: list[tuple[int, str]]
-    findings: list[FindingCard]
-    history: list[TraceRow]
-
-
-class FileContents(TypedDict):
-    name: str
-    description: str
-    listings: Sequence[Listing]
-
-
-class Offerings(TypedDict):
-    file: FileContents | None
-    first: OfferRow | None
-    offers: list[OfferRow]
-    sites: list[SiteRow]
-    message: str
+# What is in view
 
 
 class Shown(TypedDict):

@@ -1,4 +1,4 @@
-// `make format` writes this from graphlens/view/protocol.py. Edit that.
+// `make format` writes this from protocol.py and offerings.py in graphlens/view/. Edit those.
 import type { Data, Layout } from "plotly.js";
 
 export const VERSION = 3;
@@ -17,15 +17,15 @@ export type LevelSummary = { slots: Array<LoopInput>; caption: string; loops: nu
 export type Start = { ops: Array<OpKind>; types: Array<ValueType>; looks: Array<Look>; styles: Array<[EdgeKind, string, number]>; sources: Array<SourceLine>; version: number; compared: [string, string, string] | null; roots: Record<Mode, number>; levels: Array<LevelSummary>; isWhole: boolean };
 export type PackedRow = [string, number, string, Array<[number, number]>, Array<number>, Array<string | number>];
 export type Line = [number, "rows", Array<PackedRow>] | [number, Mode, Array<string | number>, Array<number>];
+export type Shown = { key: string; path: string };
+export type ChartStep = { start: number; label: string; text: string };
+export type Charts = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number };
+export type FirstNonFinite = { title: string; path: string; name: string; port: number; row: number; when: string; source: SourceLine | null };
+export type Answer = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number; counts?: Record<string, string>; notes?: Array<string>; found?: Array<FirstNonFinite> };
 export type OfferRow = { key: string; name: string; signature: string; note: string; group: string };
 export type TraceRow = { number: number; signature: string; seconds: number; cause: string; differences: Array<string>; error: string | null; key: string | null; comparison: string | null };
 export type FindingCard = { kind: string; place: string; message: string; fix: Array<["prose" | "code" | "forecast", string]> };
 export type SiteRow = { function: string; place: string; text: string; traces: number; failed: number; seconds: number; helper: boolean; through: string; workers: Record<string, number>; reasons: Array<[number, string]>; findings: Array<FindingCard>; history: Array<TraceRow> };
 export type FileContents = { name: string; description: string; listings: Array<[string, Array<[string, string]>]> };
 export type Offerings = { file: FileContents | null; first: OfferRow | null; offers: Array<OfferRow>; sites: Array<SiteRow>; message: string };
-export type Shown = { key: string; path: string };
-export type ChartStep = { start: number; label: string; text: string };
-export type Charts = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number };
-export type FirstNonFinite = { title: string; path: string; name: string; port: number; row: number; when: string; source: SourceLine | null };
-export type Answer = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number; counts?: Record<string, string>; notes?: Array<string>; found?: Array<FirstNonFinite> };
 export type Look = { kind: "op" | "input" | "output" | "scope" | "section" | "loop" | "choice" | "call" | "function"; title?: string; label?: string; detail?: string; notes?: Array<string>; category?: string; ports?: Array<number>; small?: boolean; assigned?: boolean; hue?: number; change?: "" | "added" | "removed" | "changed" | "inside"; through?: Array<number>; steps?: number };

@@ -1,0 +1,66 @@
+"""The graphs, call sites and findings that the page lists. schema.ts has these types too."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import TypedDict
+
+from graphlens.program.model_file import Listing
+from graphlens.traces.records import Paragraph
+
+
+class OfferRow(TypedDict):
+    key: str
+    name: str
+    signature: str
+    note: str
+    group: str
+
+
+class TraceRow(TypedDict):
+    number: int
+    signature: str
+    seconds: float
+    cause: str
+    differences: Sequence[str]
+    error: str | None
+    key: str | None
+    # The key of this trace's graph compared with the nearest earlier one.
+    comparison: str | None
+
+
+class FindingCard(TypedDict):
+    kind: str
+    place: str
+    # Empty where it would only restate the site's causes.
+    message: str
+    fix: Sequence[Paragraph]
+
+
+class SiteRow(TypedDict):
+    function: str
+    place: str
+    text: str
+    traces: int
+    failed: int
+    seconds: float
+    helper: bool
+    through: str
+    workers: dict[str, int]
+    reasons: list[tuple[int, str]]
+    findings: list[FindingCard]
+    history: list[TraceRow]
+
+
+class FileContents(TypedDict):
+    name: str
+    description: str
+    listings: Sequence[Listing]
+
+
+class Offerings(TypedDict):
+    file: FileContents | None
+    first: OfferRow | None
+    offers: list[OfferRow]
+    sites: list[SiteRow]
+    message: str
