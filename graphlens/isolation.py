@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
+import contextlib
 import faulthandler
 import marshal
 import os
-import select
 import signal
-import time
 import warnings
 from collections.abc import Callable
+from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
 
@@ -19,34 +19,33 @@ class Failed(Exception):
 
 def isolated(work: Callable[[], Any], seconds: float) -> Any:
     """The result must be made of Python's plain types. Without `fork` the work runs in place."""
-    if not hasattr(os, "fork"):
-        try:
-            return work()
-        except Exception as error:
-            raise Failed from error
-    reading, writing = os.pipe()
     try:
+        return _forked(work, seconds) if hasattr(os, "fork") else work()
+    except Exception as error:
+        raise Failed from error
+
+
+def _forked(work: Callable[[], Any], seconds: float) -> Any:
+    reading, writing = Pipe(duplex=False)
+    with reading, writing:
         with warnings.catch_warnings():
             # A child of a threaded process can deadlock, which the time limit covers.
             warnings.simplefilter("ignore")
             child = os.fork()
-    except OSError as error:
-        os.close(reading)
-        os.close(writing)
-        raise Failed from error
-    if child == 0:
-        _serve(work, writing, seconds)
-    os.close(writing)
-    try:
-        return marshal.loads(_collect(reading, time.monotonic() + seconds))
-    except (EOFError, ValueError) as error:
-        raise Failed from error
-    finally:
-        os.close(reading)
-        _end(child)
+        if child == 0:
+            _serve(work, writing, seconds)
+        writing.close()
+        try:
+            return marshal.loads(reading.recv_bytes() if reading.poll(seconds) else b"")
+        finally:
+            # The program may reap its children itself.
+            with contextlib.suppress(ChildProcessError, ProcessLookupError):
+                if os.waitpid(child, os.WNOHANG) == (0, 0):
+                    os.kill(child, signal.SIGKILL)
+                    os.waitpid(child, 0)
 
 
-def _serve(work: Callable[[], Any], pipe: int, seconds: float) -> NoReturn:
+def _serve(work: Callable[[], Any], pipe: Connection, seconds: float) -> NoReturn:
     try:
         import resource
 
@@ -57,27 +56,6 @@ def _serve(work: Callable[[], Any], pipe: int, seconds: float) -> NoReturn:
         signal.alarm(int(seconds) + 1)
         for stream in (1, 2):
             os.dup2(os.open(os.devnull, os.O_WRONLY), stream)
-        with open(pipe, "wb") as output:
-            output.write(marshal.dumps(work()))
+        pipe.send_bytes(marshal.dumps(work()))
     finally:
         os._exit(0)
-
-
-def _collect(pipe: int, deadline: float) -> bytes:
-    waiting = select.poll()
-    waiting.register(pipe, select.POLLIN)
-    parts = []
-    while waiting.poll(max(0, deadline - time.monotonic()) * 1000):
-        if not (part := os.read(pipe, 1 << 20)):
-            break
-        parts.append(part)
-    return b"".join(parts)
-
-
-def _end(child: int) -> None:
-    try:
-        if os.waitpid(child, os.WNOHANG) == (0, 0):
-            os.kill(child, signal.SIGKILL)
-            os.waitpid(child, 0)
-    except (ChildProcessError, ProcessLookupError):
-        pass  # The program reaps its children itself.

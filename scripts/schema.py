@@ -13,7 +13,7 @@ from graphlens.view import offerings, protocol
 
 TARGET = Path(__file__).parents[1] / "js/src/protocol/schema.ts"
 _PLAIN = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null"}
-_HEAD = f"""// `make format` writes this from protocol.py and offerings.py in graphlens/view/. Edit those.
+_HEAD = f"""// `make format` writes this from protocol.py and offerings.py in graphlens/view.
 import type {{ Data, Layout }} from "plotly.js";
 
 export const VERSION = {protocol.VERSION};

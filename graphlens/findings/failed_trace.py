@@ -72,9 +72,8 @@ def _explain(cause: str, facts: TraceRecord, failure: Failure) -> tuple[str, str
     if re.search("OperatorNotAllowedInGraphError|no attribute 'numpy'|to a numpy array", message):
         return (
             "Python asked for a tensor's value, and while tracing it has none yet.",
-            "Use TensorFlow's ops here (tf.cond, tf.where, "
-            "tf.print), or return the tensor and read "
-            "it outside the function.",
+            "Use TensorFlow's ops here (tf.cond, tf.where, tf.print), or return the tensor and "
+            "read it outside the function.",
         )
     return "", (
         "Make this line accept these arguments, or change the call. To stop on it with real values "
@@ -124,9 +123,8 @@ def _leak(facts: TraceRecord, failure: Failure) -> tuple[str, str]:
     filled = lists_filled_in_loops(failure.source) if failure.source else {}
     if not filled:
         return meaning, (
-            "Assign the tensor to a local variable that is set "
-            "before the loop or branch, or return "
-            "it. Do not keep it in a Python list, an attribute or a global."
+            "Assign the tensor to a local variable that is set before the loop or branch, or "
+            "return it. Do not keep it in a Python list, an attribute or a global."
         )
     name, item = next(iter(filled.items()))
     dtypes = (each.tensor.dtype for _, each in facts.arguments if each.tensor)

@@ -20,10 +20,9 @@ def check(baked: Sequence[tuple[SiteRecord, BakedValues]]) -> Iterator[FindingRe
         values.is_known_to_live = True
         for old, now in values.changed():
             message = (
-                f"`{old.text}` was {reprlib.repr(old.value)} when "
-                f"`{site.where.function}` was traced, and "
-                f"is now {reprlib.repr(now.value)}. The graph still uses the old value: changing a "
-                "Python value causes no new trace."
+                f"`{old.text}` was {reprlib.repr(old.value)} when `{site.where.function}` was "
+                f"traced, and is now {reprlib.repr(now.value)}. The graph still uses the old "
+                "value: changing a Python value causes no new trace."
             )
             source = values.locate(old.file, old.line)
             yield finding_at("stale_value", source, site, message, _fix(site, old, now))

@@ -26,9 +26,8 @@ def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterat
         )
         rewritten = as_graph_loop(loop.source, loop.dtype)
         fix = (
-            "Loop over tf.range, which builds the step once. What "
-            "the loop carries must be a tensor "
-            "that is set before it, and keep its shape"
+            "Loop over tf.range, which builds the step once. What the loop carries must be a "
+            "tensor that is set before it, and keep its shape"
         )
         if rewritten:
             fix += ". In place of the loop:" + code(rewritten)

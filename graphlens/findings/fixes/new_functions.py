@@ -22,10 +22,9 @@ def advice_for_new_functions(
         ), None
     if last.origin == "keras":
         return (
-            "Build or load the model once, outside the loop or "
-            f"handler, and reuse it for {through}. "
-            "Compile it once too. To change or reset its weights, use set_weights, which needs no "
-            "new trace."
+            "Build or load the model once, outside the loop or handler, and reuse it for "
+            f"{through}. Compile it once too. To change or reset its weights, use set_weights, "
+            "which needs no new trace."
         ), None
     if last.origin == "loaded":
         return "Call tf.saved_model.load once, before the loop, and keep what it returns.", None

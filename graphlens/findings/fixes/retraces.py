@@ -158,9 +158,8 @@ class _Fix:
         names = [name for name, _ in uses[-1].values]
         if first.routine == "method":
             self._unproven(
-                "Python makes a new method object at each "
-                f"`obj.{label}`. Take it once, "
-                f"keep it in a variable, and pass that variable as `{path}` in every call."
+                f"Python makes a new method object at each `obj.{label}`. Take it once, keep it in "
+                f"a variable, and pass that variable as `{path}` in every call."
             )
         elif first.routine == "function":
             changing = (

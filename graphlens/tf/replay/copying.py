@@ -35,10 +35,8 @@ class Replay:
         # A function with nothing of the kind is copied once, however often it is called.
         self.shared: dict[str, Any] = {}
 
-    def make(
-        self, copy: Copy, traced_op: OriginalOp, inputs: list[tf.Tensor]
-    ) -> Sequence[tf.Tensor]:
-        return copy.make_op(traced_op, inputs)
+    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        return copy.make_op(old, inputs)
 
     def finish(self, copy: Copy) -> None:
         """Runs when all the ops of a function have been made."""
@@ -75,7 +73,7 @@ class Copy:
         """`fed` is what the caller passes, or empty where that is not known."""
         names = self.original.parameters
         return [
-            self._parameter(self.original.traced_ops[name], outer, kind)
+            self._parameter(self.original.ops[name], outer, kind)
             for name, outer in zip(names, fed or [None] * len(names), strict=True)
         ]
 
@@ -83,26 +81,22 @@ class Copy:
         original = self.original
         for name, tensor in zip(original.parameters, parameters, strict=True):
             self.outputs[name], self.ops[name] = [tensor], [tensor.op]
-        traced_ops = [
-            traced_op for name, traced_op in original.traced_ops.items() if name not in skipped
-        ]
+        wanted = [old for name, old in original.ops.items() if name not in skipped]
         self._taken = {op.name for op in self.graph.get_operations()}
         with self.graph.name_scope(None):
             # Ops that the user adds must not take a name that is still to come.
-            for traced_op in traced_ops:
-                if traced_op.node.name not in self._taken:
-                    self.graph.unique_name(traced_op.node.name)
-            for traced_op in traced_ops:
-                self.outputs[traced_op.node.name] = self.replay.make(
-                    self, traced_op, self.inputs_of(traced_op)
-                )
+            for old in wanted:
+                if old.node.name not in self._taken:
+                    self.graph.unique_name(old.node.name)
+            for old in wanted:
+                self.outputs[old.node.name] = self.replay.make(self, old, self.inputs_of(old))
             self.replay.finish(self)
 
-    def inputs_of(self, traced_op: OriginalOp) -> list[tf.Tensor]:
-        return [self.outputs[name][port] for name, port in traced_op.inputs]
+    def inputs_of(self, old: OriginalOp) -> list[tf.Tensor]:
+        return [self.outputs[name][port] for name, port in old.inputs]
 
-    def controls_of(self, traced_op: OriginalOp) -> list[tf.Operation]:
-        return [op for name in traced_op.controls for op in self.ops[name]]
+    def controls_of(self, old: OriginalOp) -> list[tf.Operation]:
+        return [op for name in old.controls for op in self.ops[name]]
 
     def chain(self) -> Iterator[Copy]:
         copy: Copy | None = self
@@ -110,28 +104,28 @@ class Copy:
             yield copy
             copy = copy.outer
 
-    def make_op(self, traced_op: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
-        name = traced_op.node.name
+    def make_op(self, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        name = old.node.name
         if name in self.ops:
             return self.outputs[name]  # A parameter.
-        node = _fresh(traced_op.node)
+        node = _fresh(old.node)
         if name in self._taken:
             node.name = self.graph.unique_name(name)
         gradients.keep(node, self)
-        built = self._bodies(traced_op, node, inputs)
-        op = private.make_op(node, built.inputs, self.controls_of(traced_op), traced_op.stack)
+        built = self._bodies(old, node, inputs)
+        op = private.make_op(node, built.inputs, self.controls_of(old), old.stack)
         built.link(op)
         self.ops[name] = [op]
-        outputs: list[tf.Tensor] = op.outputs[: len(traced_op.outputs)]
+        outputs: list[tf.Tensor] = op.outputs[: len(old.outputs)]
         if self.replay.keeps_shapes([*inputs, *built.results], outputs):
-            for tensor, traced in zip(outputs, traced_op.outputs, strict=True):
+            for tensor, traced in zip(outputs, old.outputs, strict=True):
                 tensor.set_shape(traced.shape)
             if any(tensor.dtype in _HANDLES for tensor in outputs):
                 for live, tensor in zip(self.original.live_outputs(name), outputs, strict=False):
                     private.copy_handle_data(live, tensor)
         return outputs
 
-    def _bodies(self, traced_op: OriginalOp, node: Any, inputs: list[tf.Tensor]) -> bodies.Built:
+    def _bodies(self, old: OriginalOp, node: Any, inputs: list[tf.Tensor]) -> bodies.Built:
         """Gives the NodeDef its functions."""
         replay, library = self.replay, self.replay.library
         functions = op_types.functions_of(node)
@@ -139,59 +133,57 @@ class Copy:
             functions = [("body", "", node.op)]
         if not functions:
             return bodies.Built(inputs)
-        by_role = {role: (*self.address, traced_op.node.name, role) for role, _, _ in functions}
+        by_role = {role: (*self.address, old.node.name, role) for role, _, _ in functions}
         entered = [address for address in by_role.values() if address in replay.entered]
         kind = bodies.kind_of(node)
         if entered:
             replay.adjust(node.attr, entered[0])
         if kind == "call":
-            return self._call(traced_op, node, inputs, by_role["body"])
+            return self._call(old, node, inputs, by_role["body"])
         if kind == "function":
             for role, attribute, name in functions:
                 entry = library.entry(name)
                 if by_role[role] in entered:
-                    entry = self._detached(
-                        traced_op, attribute, library.function(name), by_role[role]
-                    )
+                    entry = self._detached(old, attribute, library.function(name), by_role[role])
                 bodies.set_function(node, role, attribute, private.add_entry(entry))
             return bodies.Built(inputs)
         first = 1 if kind == "choice" else 0
         originals = {role: library.function(name) for role, _, name in functions}
         some = next(iter(originals.values()))
-        wanted = [some.traced_ops[name].outputs[0] for name in some.parameters]
-        what = f"an input of the {node.op} '{traced_op.node.name}'"
+        wanted = [some.ops[name].outputs[0] for name in some.parameters]
+        what = f"an input of the {node.op} '{old.node.name}'"
         fed = [
             replay.conform(self, *each, what) for each in zip(inputs[first:], wanted, strict=True)
         ]
         graphs = {
-            role: self._body(traced_op, kind, original, by_role[role], fed)
+            role: self._body(old, kind, original, by_role[role], fed)
             for role, original in originals.items()
         }
         return bodies.wire(node, kind, graphs, [*inputs[:first], *fed])
 
     def _call(
-        self, traced_op: OriginalOp, node: Any, inputs: list[tf.Tensor], address: Address
+        self, old: OriginalOp, node: Any, inputs: list[tf.Tensor], address: Address
     ) -> bodies.Built:
         replay, name = self.replay, node.attr["f"].func.name
         is_shared = address not in replay.entered and replay.keeps_shapes(inputs, ())
         concrete = replay.shared.get(name) if is_shared else None
         if concrete is None:
             original = replay.library.function(name)
-            graph = self._body(traced_op, "call", original, address, inputs)
+            graph = self._body(old, "call", original, address, inputs)
             concrete = private.concrete_of(graph, self._attributes(original, address, is_shared))
             if is_shared:
                 replay.shared[name] = concrete
-        return bodies.wire_call(node, concrete, inputs, len(traced_op.outputs))
+        return bodies.wire_call(node, concrete, inputs, len(old.outputs))
 
     def _detached(
-        self, traced_op: OriginalOp, attribute: str, original: Original, address: Address
+        self, old: OriginalOp, attribute: str, original: Original, address: Address
     ) -> Any:
         """A function that its op feeds in a way of its own, as `tf.data` does."""
-        graph = self._body(traced_op, "function", original, address, ())
+        graph = self._body(old, "function", original, address, ())
         if not attribute or graph.external_captures:
             problem = "can take no new variable or tensor" if attribute else "is in an old format"
             raise InputError(
-                f"The function that the {traced_op.node.op} '{traced_op.node.name}' runs "
+                f"The function that the {old.node.op} '{old.node.name}' runs "
                 f"{problem}. Choose an op outside it, or use only constants in it."
             )
         return private.body_entry(graph, self._attributes(original, address, is_unchanged=False))
@@ -236,14 +228,14 @@ class Copy:
             graph.outputs = results
         return graph
 
-    def _parameter(self, traced_op: OriginalOp, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
-        node = _fresh(traced_op.node)
+    def _parameter(self, old: OriginalOp, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
+        node = _fresh(old.node)
         is_traced_shape = outer is None or kind != "call" or self.replay.keeps_shapes([outer], ())
-        shape = traced_op.outputs[0].shape if is_traced_shape or outer is None else outer.shape
+        shape = old.outputs[0].shape if is_traced_shape or outer is None else outer.shape
         if node.op != "Const":  # TensorFlow makes a small captured tensor a Const and a parameter.
             node.attr["shape"].shape.CopyFrom(tf.TensorShape(shape).as_proto())
         self.graph.unique_name(node.name)
-        (tensor,) = private.make_op(node, [], [], traced_op.stack).outputs
+        (tensor,) = private.make_op(node, [], [], old.stack).outputs
         if not is_traced_shape:
             self.replay.keeps_shapes([outer], [tensor])
         if tensor.dtype in _HANDLES:

@@ -85,23 +85,21 @@ class Editor(Replay):
         # For each tensor that follows from a change of shape, that change in words.
         self._reshaped: dict[Any, str] = {}
 
-    def make(
-        self, copy: Copy, traced_op: OriginalOp, inputs: list[tf.Tensor]
-    ) -> Sequence[tf.Tensor]:
-        address = (*copy.address, traced_op.node.name)
+    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        address = (*copy.address, old.node.name)
         if change := self._changes.replace.get(address):
-            outputs = self._replace(copy, traced_op, change, inputs)
+            outputs = self._replace(copy, old, change, inputs)
         else:
-            outputs = self._copy(copy, traced_op, inputs)
+            outputs = self._copy(copy, old, inputs)
         if change := self._changes.after.get(address):
             if not outputs:
                 raise InputError(
-                    f"'{change.path}' ({traced_op.node.op}) has no output for `after` to map. "
+                    f"'{change.path}' ({old.node.op}) has no output for `after` to map. "
                     "Edit the op that gives its input, or use `replace`."
                 )
             is_spread = len(outputs) == 1 or _takes_several(change.function)
             given = list(outputs) if is_spread else [list(outputs)]
-            outputs = self._apply(copy, traced_op, "after", change, given, outputs)
+            outputs = self._apply(copy, old, "after", change, given, outputs)
         return outputs
 
     def conform(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
@@ -124,67 +122,61 @@ class Editor(Replay):
         causes = (self._reshaped.get(tensor.ref()) for tensor in tensors if self._reshaped)
         return next(filter(None, causes), "")
 
-    def _copy(
-        self, copy: Copy, traced_op: OriginalOp, inputs: list[tf.Tensor]
-    ) -> Sequence[tf.Tensor]:
+    def _copy(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         try:
-            return copy.make_op(traced_op, inputs)
+            return copy.make_op(old, inputs)
         except ValueError as error:
             cause = self._cause(inputs)
             if not cause or isinstance(error, InputError):
                 raise
             reason = str(error).partition(" for '{{node")[0]
             raise InputError(
-                f"{cause}, which the {traced_op.node.op} '{traced_op.node.name}' cannot take "
+                f"{cause}, which the {old.node.op} '{old.node.name}' cannot take "
                 f"({reason}). Return the shape that the op had."
             ) from None
 
     def _replace(
-        self, copy: Copy, traced_op: OriginalOp, change: Rewrite, inputs: list[tf.Tensor]
+        self, copy: Copy, old: OriginalOp, change: Rewrite, inputs: list[tf.Tensor]
     ) -> Sequence[tf.Tensor]:
-        controls = copy.controls_of(traced_op)
+        controls = copy.controls_of(old)
         known = copy.graph.num_operations()
-        outputs = self._apply(copy, traced_op, "replace", change, inputs, inputs)
+        outputs = self._apply(copy, old, "replace", change, inputs, inputs)
         parameters = {tensor.op for tensor in copy.graph.inputs}
         made = [op for op in copy.graph.get_operations()[known:] if op not in parameters]
         for op in made:
             private.add_controls(op, controls)
-        copy.ops[traced_op.node.name] = made or controls
+        copy.ops[old.node.name] = made or controls
         return outputs
 
     def _apply(
         self,
         copy: Copy,
-        traced_op: OriginalOp,
+        old: OriginalOp,
         verb: str,
         change: Rewrite,
         given: Sequence[Any],
         sources: Sequence[tf.Tensor],
     ) -> Sequence[tf.Tensor]:
-        _check_call(change, verb, traced_op.node.op, given)
-        scope, slash, name = traced_op.node.name.rpartition("/")
+        _check_call(change, verb, old.node.op, given)
+        scope, slash, name = old.node.name.rpartition("/")
         label = "after" if verb == "after" else "instead_of"
         with copy.graph.name_scope(f"{scope}{slash}{label}_{name}"):
             known = copy.graph.num_operations()
             returned = change.function(*given)
-            if not traced_op.outputs:
+            if not old.outputs:
                 return []
-            is_several = len(traced_op.outputs) > 1 and isinstance(returned, list | tuple)
+            is_several = len(old.outputs) > 1 and isinstance(returned, list | tuple)
             values = list(returned) if is_several else [returned]
-            if len(values) != len(traced_op.outputs):
+            if len(values) != len(old.outputs):
                 raise InputError(
-                    f"'{change.path}' has {len(traced_op.outputs)} outputs, but its edit returns "
+                    f"'{change.path}' has {len(old.outputs)} outputs, but its edit returns "
                     f"{len(values)}. Return one tensor for each."
                 )
-            outputs = [
-                _tensor(change, *each) for each in zip(values, traced_op.outputs, strict=True)
-            ]
+            outputs = [_tensor(change, *each) for each in zip(values, old.outputs, strict=True)]
             outputs = _distinct(copy.graph, outputs, known, sources if verb == "after" else ())
             if not self.keeps_shapes(sources, outputs):
                 return outputs
-            return [
-                self._shaped(change, *each) for each in zip(outputs, traced_op.outputs, strict=True)
-            ]
+            return [self._shaped(change, *each) for each in zip(outputs, old.outputs, strict=True)]
 
     def _shaped(self, change: Rewrite, tensor: tf.Tensor, traced: TensorType) -> tf.Tensor:
         shape = tf.TensorShape(traced.shape)

@@ -101,38 +101,32 @@ def _build(library: Library, changes: editing.Rewrites, arguments: list[tf.Tenso
     parameters = list(arguments)
     names = main.parameters[len(arguments) :]
     for tensor, name in zip(library.concrete.captured_inputs, names, strict=True):
-        with graph.device(main.traced_ops[name].node.device):
+        with graph.device(main.ops[name].node.device):
             parameters.append(graph.capture(tensor, name))
     ending = _ending(main, {address[0] for address in (*changes.after, *changes.replace)})
     copy = Copy(editing.Editor(library, changes), main)
     copy.fill(parameters, skipped=ending)
-    results = [
-        main.traced_ops[key[0]].inputs[0] if key[0] in ending else key for key in main.results
-    ]
+    results = [main.ops[key[0]].inputs[0] if key[0] in ending else key for key in main.results]
     flat = [copy.outputs[name][port] for name, port in results]
     return library.concrete.function_type.pack_output(flat)
 
 
 def _ending(main: Original, edited: set[str]) -> set[str]:
     """The Identity of each result and the NoOp before them, which `tf.function` adds again."""
-    traced_ops = main.traced_ops
-    read = {name for traced_op in traced_ops.values() for name, _ in traced_op.inputs}
-    awaited = {name for traced_op in traced_ops.values() for name in traced_op.controls}
+    read = {name for old in main.ops.values() for name, _ in old.inputs}
+    awaited = {name for old in main.ops.values() for name in old.controls}
     ending = {
         name
         for name, _ in main.results
         if re.fullmatch(r"Identity(_\d+)?", name)
         and name not in (read | awaited | edited)
-        and all(traced_ops[each].node.op == "NoOp" for each in traced_ops[name].controls)
+        and all(main.ops[each].node.op == "NoOp" for each in main.ops[name].controls)
     }
     still_awaited = {
-        c
-        for name, traced_op in traced_ops.items()
-        if name not in ending
-        for c in traced_op.controls
+        c for name, old in main.ops.items() if name not in ending for c in old.controls
     }
     return ending | (
-        {c for name in ending for c in traced_ops[name].controls} - still_awaited - edited
+        {c for name in ending for c in main.ops[name].controls} - still_awaited - edited
     )
 
 

@@ -51,7 +51,7 @@ class Original:
         numbers = {op.node.name: number for number, op in enumerate(ops)}
         needs = [[numbers[tensor_name(name).op] for name in op.node.input] for op in ops]
         ordered = in_order(range(len(ops)), needs.__getitem__)
-        self.traced_ops = {ops[number].node.name: ops[number] for number in ordered}
+        self.ops = {ops[number].node.name: ops[number] for number in ordered}
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
@@ -59,7 +59,7 @@ class Original:
 
     @property
     def result_types(self) -> list[TensorType]:
-        return [self.traced_ops[name].outputs[port] for name, port in self.results]
+        return [self.ops[name].outputs[port] for name, port in self.results]
 
     def live_outputs(self, name: str) -> Sequence[tf.Tensor]:
         op = self._live_op(name)

@@ -78,10 +78,8 @@ class _Watcher(Replay):
         self.was_compiled = False
         self.advancing = ""
 
-    def make(
-        self, copy: Copy, traced_op: OriginalOp, inputs: list[tf.Tensor]
-    ) -> Sequence[tf.Tensor]:
-        node = traced_op.node
+    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        node = old.node
         if node.op in families.ADVANCING:
             self.advancing = node.op
         if node.op in families.THREADED and any(
@@ -93,8 +91,8 @@ class _Watcher(Replay):
             )
         if node.op.startswith("CheckNumerics") and not self._is_checked:
             unchecked = type(node)(name=node.name, op="Identity", attr={"T": node.attr["T"]})
-            traced_op = traced_op._replace(node=unchecked)
-        return copy.make_op(traced_op, inputs)
+            old = old._replace(node=unchecked)
+        return copy.make_op(old, inputs)
 
     def adjust(self, attributes: Any, address: Address) -> None:
         if "parallel_iterations" in attributes:

@@ -1,4 +1,4 @@
-// `make format` writes this from protocol.py and offerings.py in graphlens/view/. Edit those.
+// `make format` writes this from protocol.py and offerings.py in graphlens/view.
 import type { Data, Layout } from "plotly.js";
 
 export const VERSION = 3;
