@@ -11,6 +11,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphlens.location import Source
+from graphlens.source.patch import Patch
 from graphlens.traces.arguments import (
     DIFFERENCES,
     Argument,
@@ -19,7 +20,7 @@ from graphlens.traces.arguments import (
     KeyPath,
     signature,
 )
-from graphlens.traces.views import Finding, Site, Trace
+from graphlens.traces.views import Finding, Place, Site, Trace
 
 CAUSES = ("variable_creation", "new_function", "first", *DIFFERENCES, "context")
 # No change to the user's code avoids these.
@@ -173,13 +174,17 @@ class FindingRecord:
     repeats: int | None = None
     # Whether the message only restates that site's counts and causes.
     restates_site: bool = False
+    # A report has the diff only.
+    patch: Patch | str | None = None
+    related: tuple[Source, ...] = ()
 
     @functools.cached_property
     def view(self) -> Finding:
         place, fix = self.source, "\n".join(map(str, self.fix))
-        return Finding(
-            self.kind, place.file, place.line, self.message, fix, place.cell, self.repeats
-        )
+        patch = None if self.patch is None else str(self.patch)
+        related = tuple(Place(each.file, each.line, each.text, each.cell) for each in self.related)
+        own = self.kind, place.file, place.line, self.message, fix, place.cell, self.repeats
+        return Finding(*own, patch, related)
 
 
 def finding_at(

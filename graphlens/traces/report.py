@@ -39,6 +39,8 @@ class Report(NamedTuple):
     findings: list[FindingRecord]
     seconds: float | None
     task: str | None
+    # The JSON that it was read from, which is saved again as it is, unknown keys included.
+    content: Any = None
 
 
 def current_task() -> str | None:
@@ -56,7 +58,7 @@ def for_this_task(path: str | os.PathLike[str]) -> str:
 
 def write_report(report: Report, path: str | os.PathLike[str]) -> Path:
     positions = {site.where.key: position for position, site in enumerate(report.sites)}
-    content = {
+    content = report.content or {
         "format": FORMAT,
         "task": report.task,
         "seconds": report.seconds,
@@ -95,7 +97,7 @@ def read(path: str | os.PathLike[str]) -> Report:
         sites = [_site(each) for each in _field(content, "sites", list)]
         findings = [_finding(each, sites) for each in _field(content, "findings", list)]
         seconds = _field(content, "seconds", float, None)
-        return Report(sites, findings, seconds, _field(content, "task", str, None))
+        return Report(sites, findings, seconds, _field(content, "task", str, None), content)
     except _Damaged as error:
         raise InputError(
             f"'{path}' is not a whole graphlens report: {error}. {_WRITE_AGAIN}"
@@ -186,6 +188,8 @@ def _finding(record: Any, sites: list[SiteRecord]) -> FindingRecord:
         fix=paragraphs(_field(record, "fix", str)),
         repeats=_field(record, "repeats", int, None),
         restates_site=_field(record, "restates_site", bool, False),
+        patch=_field(record, "patch", str, None),
+        related=tuple(map(_source, _field(record, "related", list, []))),
     )
 
 

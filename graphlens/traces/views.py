@@ -38,6 +38,16 @@ class Site:
 
 
 @dataclass(frozen=True, slots=True)
+class Place:
+    """Another line that matters to a finding."""
+
+    file: str
+    line: int
+    text: str
+    cell: int | None = None
+
+
+@dataclass(frozen=True, slots=True)
 class Finding:
     """A problem at a line. In `fix`, lines of code are indented by four spaces."""
 
@@ -48,3 +58,5 @@ class Finding:
     fix: str
     cell: int | None = None
     repeats: int | None = None
+    patch: str | None = None
+    related: tuple[Place, ...] = ()

@@ -1,0 +1,54 @@
+"""The user's source as they saved or typed it: a file, or a notebook cell."""
+
+from __future__ import annotations
+
+import io
+import os
+import tokenize
+from pathlib import Path
+from typing import NamedTuple
+
+# Parsing and searching a larger file would hold up the findings; no script comes near it.
+LARGEST = 2 << 20
+
+# What `graphlens fix` has laid over files, by their real paths.
+overlays: dict[str, bytes] = {}
+
+
+class Document(NamedTuple):
+    """`text` has the file's own line endings. A cell's `file` is empty."""
+
+    file: str
+    text: str
+    cell: int | None = None
+    encoding: str = "utf-8"
+
+    @property
+    def lines(self) -> list[str]:
+        """Split where Python splits them, which a form feed does not."""
+        return list(io.StringIO(self.text, newline=""))
+
+    @property
+    def newline(self) -> str:
+        first = next(io.StringIO(self.text, newline=""), "")
+        return first[len(first.rstrip("\r\n")) :] or "\n"
+
+    @property
+    def name(self) -> str:
+        if self.cell is not None:
+            return f"Cell [{self.cell}]"
+        path, here = Path(self.file), Path(os.path.realpath(os.curdir))
+        return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
+
+
+def read(file: str) -> Document | None:
+    """None if it cannot be read as Python, or is too large."""
+    path = os.path.realpath(file)
+    try:
+        if os.path.getsize(path) > LARGEST:
+            return None
+        content = overlays.get(path) or Path(path).read_bytes()
+        encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+        return Document(path, content.decode(encoding), None, encoding)
+    except (OSError, SyntaxError, ValueError):
+        return None

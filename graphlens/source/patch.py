@@ -1,0 +1,75 @@
+"""A fix as edits to spans of the user's source. All else keeps its layout and comments."""
+
+from __future__ import annotations
+
+import difflib
+import functools
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from graphlens.source.documents import Document
+
+_CONTEXT = 3
+
+
+class NoPatch(Exception):
+    """The code for a fix cannot be derived. The message, if any, tells the user why."""
+
+
+class Edit(NamedTuple):
+    document: Document
+    start: int
+    end: int
+    text: str
+    # Orders the edits that start at one place.
+    rank: int = 0
+
+
+def applied(text: str, edits: Iterable[Edit], offset: int = 0) -> str:
+    """`text` begins at `offset` in the edits' document."""
+    parts: list[str] = []
+    done = 0
+    for edit in sorted(dict.fromkeys(edits), key=lambda each: (each.start, each.rank)):
+        if edit.start - offset < done:
+            raise NoPatch
+        parts += text[done : edit.start - offset], edit.text
+        done = edit.end - offset
+    return "".join([*parts, text[done:]])
+
+
+@dataclass(frozen=True)
+class Patch:
+    # Each document before and after.
+    changes: tuple[tuple[Document, Document], ...]
+    # Whether it should change only speed, so that results before and after must agree.
+    keeps_results: bool = True
+
+    @classmethod
+    def of(cls, edits: Iterable[Edit], keeps_results: bool = True) -> Patch:
+        by_document: dict[Document, list[Edit]] = {}
+        for edit in edits:
+            by_document.setdefault(edit.document, []).append(edit)
+        changes = [(d, d._replace(text=applied(d.text, own))) for d, own in by_document.items()]
+        if not changes:
+            raise NoPatch
+        return cls(tuple(changes), keeps_results)
+
+    @functools.cached_property
+    def diff(self) -> str:
+        return "".join(line for change in self.changes for line in _unified(*change))
+
+    def __str__(self) -> str:
+        return self.diff
+
+
+def _unified(before: Document, after: Document) -> Iterator[str]:
+    name = before.name
+    is_relative = before.cell is None and name != before.file
+    names = (f"a/{name}", f"b/{name}") if is_relative else (name, name)
+    # A file's first line begins with its byte order mark, as `patch` and git see it.
+    mark = "\ufeff" * (before.encoding == "utf-8-sig")
+    old, new = (each._replace(text=mark + each.text).lines for each in (before, after))
+    for line in difflib.unified_diff(old, new, *names, n=_CONTEXT):
+        has_end = line.endswith(("\n", "\r"))
+        yield line if has_end else f"{line}\n\\ No newline at end of file\n"
