@@ -14,7 +14,7 @@ from graphlens.program import model_file, nesting
 from graphlens.program.model import Program
 from graphlens.program.model_file import Counts, Listing, ModelFile, Subject, choices
 from graphlens.program.offers import Offer, StoredGraph
-from graphlens.tf_private import formats as private
+from graphlens.tf_private.generated import lite_schema
 
 _DESCRIPTION = "TFLite model"
 # A flatbuffer is read by following offsets, so damage shows as any of these.
@@ -32,7 +32,7 @@ class _Entry(NamedTuple):
 
 def read(path: Path, name: str) -> ModelFile:
     damaged = InputError(f"'{name}' is a TFLite model that is cut short or damaged. Copy it again.")
-    schema = private.lite_schema()
+    schema = lite_schema()
     try:
         model = LiteModel(schema.ModelT.InitFromPackedBuf(path.read_bytes()), schema)
         entries = list(_entries(model, path.name))

@@ -6,13 +6,12 @@ import re
 from collections.abc import Iterator
 from typing import Any
 
-import tensorflow as tf
 from google.protobuf import message, text_format
 
 from graphlens.errors import InputError
 from graphlens.files.sniffing import FORMATS, Sniffed
 from graphlens.program.model_file import NotAModel
-from graphlens.tf_private import formats as private
+from graphlens.tf_private.generated import proto
 
 DESCRIPTIONS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel"}
 
@@ -41,7 +40,7 @@ def parse(found: Sniffed, name: str) -> tuple[str, list[Any]]:
 
 def _blanks() -> Iterator[tuple[str, Any, Any]]:
     for format_name in DESCRIPTIONS:
-        target = whole = private.saved_model_proto()()
+        target = whole = proto("SavedModel")()
         if format_name != "saved_model":
             target = whole.meta_graphs.add()
         if format_name == "graphdef":
@@ -62,7 +61,7 @@ def _merge_text(text: str, target: Any, name: str, format_name: str) -> None:
         ) from None
 
 
-def _is_graph(graph_def: tf.compat.v1.GraphDef) -> bool:
+def _is_graph(graph_def: Any) -> bool:
     """A foreign proto often parses, as nodes without a name or a type."""
     nodes = graph_def.node[:_NODES_CHECKED]
     if not nodes:

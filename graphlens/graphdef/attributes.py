@@ -5,11 +5,11 @@ from __future__ import annotations
 import contextlib
 import functools
 import math
+import struct
 import zlib
 from typing import Any
 
-import tensorflow as tf
-
+from graphlens.graphdef import elements
 from graphlens.program.constants import (
     MOST_ELEMENTS,
     MOST_LIST_ITEMS,
@@ -19,6 +19,7 @@ from graphlens.program.constants import (
     attribute_of,
     cut_short,
 )
+from graphlens.tf_private.generated import proto
 
 # Nodes that serialize to fewer bytes hold too little data to be worth parsing at trace time.
 LARGEST_PLAIN_NODE = 256
@@ -26,6 +27,7 @@ LARGEST_PLAIN_NODE = 256
 _HIDDEN = ("_output_shapes", "_class", "_read_only_resource_inputs", "_collective_manager_ids")
 _KEPT_OF_A_TENSOR = ("dtype", "tensor_shape", "version_number")
 _LIST_FIELDS = ("s", "i", "f", "b", "type", "shape", "tensor")
+_DTYPE_NAMES = {"float": "float32", "double": "float64", "half": "float16"}
 
 
 def without_tensor_data(node: Any) -> Any:
@@ -65,21 +67,22 @@ def attributes_of(node: Any) -> tuple[Attribute, ...]:
 
 @functools.lru_cache(maxsize=256)
 def dtype_name(enum: int) -> str:
-    try:
-        return str(tf.as_dtype(enum).base_dtype.name)
-    except (TypeError, KeyError):
+    names = proto("DataType")
+    if not enum or enum not in names.values():
         return "unknown"
+    name = str(names.Name(enum)).lower().removeprefix("dt_").removesuffix("_ref")
+    return _DTYPE_NAMES.get(name, name)
 
 
-def shape_of(proto: Any) -> tuple[int | None, ...] | None:
-    if proto.unknown_rank:
+def shape_of(shape: Any) -> tuple[int | None, ...] | None:
+    if shape.unknown_rank:
         return None
-    return tuple(dim.size if dim.size >= 0 else None for dim in proto.dim)
+    return tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
 
 
 @functools.lru_cache(maxsize=4096)
 def _attribute(name: str, serialized: bytes) -> Attribute | None:
-    stored = tf.compat.v1.AttrValue.FromString(serialized)
+    stored = proto("AttrValue").FromString(serialized)
     kind = stored.WhichOneof("value")
     if kind == "func" or stored.list.func:
         return None
@@ -104,15 +107,13 @@ def _item(kind: str, item: Any) -> Any:
 
 def _constant(tensor: Any) -> Constant:
     held = TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape))
-    # Variant and resource tensors have no NumPy form.
-    with contextlib.suppress(TypeError, ValueError, KeyError, OverflowError):
+    # Variant and resource tensors have no elements to show, and a damaged one has too few.
+    with contextlib.suppress(ValueError, KeyError, struct.error):
         if not _is_large(tensor):
-            return Constant(held, cut_short(tf.make_ndarray(tensor).tolist()))
+            sizes = [dim.size for dim in tensor.tensor_shape.dim]
+            return Constant(held, cut_short(elements.of_proto(tensor, held.dtype, sizes)))
         if _is_uniform(tensor):
-            scalar = type(tensor)()
-            scalar.CopyFrom(tensor)
-            scalar.ClearField("tensor_shape")
-            return Constant(held, fill=cut_short(tf.make_ndarray(scalar).tolist()))
+            return Constant(held, fill=cut_short(elements.of_proto(tensor, held.dtype, [])))
     return Constant(held)
 
 
@@ -125,5 +126,6 @@ def _is_uniform(tensor: Any) -> bool:
     return any(f.name.endswith("_val") and len(value) == 1 for f, value in tensor.ListFields())
 
 
-def tensor_type(dtype: tf.DType, shape: tf.TensorShape) -> TensorType:
+def tensor_type(dtype: Any, shape: Any) -> TensorType:
+    """Of a live `tf.DType` and `tf.TensorShape`."""
     return TensorType(dtype.base_dtype.name, None if shape.rank is None else tuple(shape.as_list()))

@@ -5,21 +5,19 @@ TensorFlow's shape functions can abort on a damaged op, so they run in a child p
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
-
-import tensorflow as tf
 
 from graphlens import isolation
 from graphlens.graphdef import op_types
-from graphlens.graphdef.attributes import tensor_type
+from graphlens.graphdef.attributes import dtype_name
 from graphlens.graphdef.names import tensor_name
 from graphlens.program.constants import TensorType
 from graphlens.program.order import reach
-from graphlens.tf_private.graphs import function_graph
+from graphlens.tf_private import native
+from graphlens.tf_private.generated import proto
 
 Types = dict[str, tuple[TensorType, ...]]
 
@@ -28,6 +26,8 @@ MOST_OPS_INFERRED = 30_000
 _SECONDS = 20
 # A larger constant holds weights, not sizes or axes.
 _LARGEST_TELLING_CONSTANT = 256
+# Without a recent version, shape functions keep to the rules of TF 1.0.
+_GRAPH_VERSION = 1700
 
 
 def inferred(
@@ -35,7 +35,7 @@ def inferred(
 ) -> tuple[Types, dict[str, Types]]:
     """The types in the graph, and in each function. Empty for what states its own, or fails."""
     wanted = nodes if _lacks_shapes(nodes) else ()
-    bodies = [name for name, each in definitions.items() if _lacks_shapes(each.node_def)]
+    bodies = [n for n in _reached(nodes, definitions) if _lacks_shapes(definitions[n].node_def)]
     count = len(wanted) + sum(len(definitions[name].node_def) for name in bodies)
     if not 0 < count <= MOST_OPS_INFERRED:
         return {}, {}
@@ -43,35 +43,72 @@ def inferred(
         main, inner = isolation.isolated(lambda: _infer(wanted, bodies, definitions), _SECONDS)
     except isolation.Failed:
         return {}, {}
-    typed = functools.cache(lambda outputs: tuple(TensorType(*each) for each in outputs))
+    typed = functools.cache(lambda ports: tuple(TensorType(dtype_name(d), s) for d, s in ports))
     return {name: typed(outputs) for name, outputs in main.items()}, {
         function: {name: typed(outputs) for name, outputs in types.items()}
         for function, types in inner.items()
     }
 
 
+def _reached(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[str]:
+    def called(callers: Sequence[Any]) -> set[str]:
+        names = {name for node in callers for _, _, name in op_types.functions_of(node)}
+        return {name for name in names | {node.op for node in callers} if name in definitions}
+
+    pending = list(found := called(nodes) if definitions else set())
+    for name in pending:
+        pending += (new := called(definitions[name].node_def) - found)
+        found |= new
+    return sorted(found)
+
+
 def _lacks_shapes(nodes: Sequence[Any]) -> bool:
-    sample = [node for node in nodes[:: len(nodes) // 20 + 1] if node.op != "NoOp"]
+    sample = [node for node in nodes[:: len(nodes) // 20 + 1] if _has_outputs(node.op)]
     return 2 * sum("_output_shapes" in node.attr for node in sample) < len(sample)
 
 
+def _has_outputs(op_type: str) -> bool:
+    return bool(getattr(op_types.definition(op_type), "output_arg", True))
+
+
 def _infer(nodes: Sequence[Any], bodies: Sequence[str], definitions: Mapping[str, Any]) -> Any:
-    main, inner = {}, {}
-    graph_def = tf.compat.v1.GraphDef()
-    graph_def.versions.producer = tf.version.GRAPH_DEF_VERSION
-    graph_def.library.function.extend(definitions.values())
-    graph_def.node.extend(map(_without_weights, _importable(nodes, definitions)))
-    with contextlib.suppress(Exception):
-        main = _through_loops(graph_def)
-    with contextlib.suppress(Exception), tf.Graph().as_default():
-        tf.graph_util.import_graph_def(tf.compat.v1.GraphDef(library=graph_def.library))
-        for name in bodies:
-            with contextlib.suppress(Exception):
-                inner[name] = _types_in(function_graph(definitions[name]))
-    return main, inner
+    def outputs(ops: Sequence[Any]) -> native.Outputs:
+        graph_def = proto("GraphDef")(versions={"producer": _GRAPH_VERSION})
+        graph_def.node.extend(map(_without_weights, _importable(ops, definitions)))
+        # Old graphs call a function by using its name as the op type.
+        called = {node.op for node in ops if op_types.definition(node.op) is None}
+        graph_def.library.function.extend(definitions[n] for n in called if n in definitions)
+        return _through_loops(graph_def)
+
+    inner = {name: outputs(list(_as_graph(definitions[name], definitions))) for name in bodies}
+    return outputs(nodes), inner
 
 
-def _through_loops(graph_def: Any) -> dict[str, Any]:
+def _as_graph(function: Any, definitions: Mapping[str, Any]) -> Iterator[Any]:
+    """A Placeholder for each parameter, and the ops with their inputs as `op:port`."""
+    shapes = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
+    for index, argument in enumerate(function.signature.input_arg):
+        node = proto("NodeDef")(name=argument.name, op="Placeholder")
+        node.attr["dtype"].type = argument.type
+        own = function.arg_attr[index].attr if index in function.arg_attr else {}
+        stated = own["_output_shapes"].list.shape if "_output_shapes" in own else ()
+        for shape in stated[:1] or (() if argument.handle_data else shapes[index : index + 1]):
+            node.attr["shape"].shape.CopyFrom(shape)
+        yield node
+    first_ports: dict[tuple[str, str], int] = {}
+    for node in function.node_def:
+        signature = getattr(definitions.get(node.op), "signature", None)
+        declared = getattr(op_types.definition(node.op) or signature, "output_arg", ())
+        for port, (argument, _) in enumerate(op_types.ports(declared, node)):
+            first_ports.setdefault((node.name, argument), port)
+    for node in map(_without_weights, function.node_def):
+        for position, (op, port, argument, _) in enumerate(map(tensor_name, node.input[:])):
+            if argument:
+                node.input[position] = f"{op}:{first_ports.get((op, argument), 0) + port}"
+        yield node
+
+
+def _through_loops(graph_def: Any) -> native.Outputs:
     """An import knows nothing of a TF1 loop's variables.
 
     So each is given its starting shape, and loses the sizes that a step changes until none does.
@@ -84,22 +121,29 @@ def _through_loops(graph_def: Any) -> dict[str, Any]:
             updates[merge.name] = update.name
             merge.input[:] = [start.input[0]] * 2
     while True:
-        with tf.Graph().as_default() as scratch:
-            tf.graph_util.import_graph_def(graph_def, name="")
+        found = native.outputs_in(graph_def.SerializeToString())
         is_settled = True
-        for name, update_name in updates.items():
-            given, got = (scratch.get_tensor_by_name(f"{n}:0") for n in (name, update_name))
-            loosened = given.shape.most_specific_compatible_shape(got.shape)
-            if loosened != given.shape:
+        for name, update_name in updates.items() if found else ():
+            (dtype, given), (_, got) = found[name][0], found[update_name][0]
+            if (loosened := _common_shape(given, got)) != given:
                 is_settled = False
                 stand_in = graph_def.node.add(
                     name=f"loosened_{len(graph_def.node)}", op="Placeholder"
                 )
-                stand_in.attr["dtype"].type = given.dtype.as_datatype_enum
-                stand_in.attr["shape"].shape.CopyFrom(loosened.as_proto())
+                stand_in.attr["dtype"].type = dtype
+                shape = stand_in.attr["shape"].shape
+                shape.unknown_rank = loosened is None
+                for size in loosened or ():
+                    shape.dim.add(size=-1 if size is None else size)
                 nodes[name].input[:] = [stand_in.name] * 2
         if is_settled:
-            return _types_in(scratch)
+            return found
+
+
+def _common_shape(one: native.Shape, other: native.Shape) -> native.Shape:
+    if one is None or other is None or len(one) != len(other):
+        return None
+    return tuple(a if a == b else None for a, b in zip(one, other, strict=True))
 
 
 def _importable(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[Any]:
@@ -128,10 +172,3 @@ def _without_weights(node: Any) -> Any:
         if name not in ("_class", "_output_shapes"):
             copy.attr[name].CopyFrom(node.attr[name])
     return copy
-
-
-def _types_in(graph: tf.Graph) -> dict[str, Any]:
-    return {
-        op.name: tuple(tuple(tensor_type(tensor.dtype, tensor.shape)) for tensor in op.outputs)
-        for op in graph.get_operations()
-    }

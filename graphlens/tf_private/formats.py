@@ -1,21 +1,9 @@
-"""The parsers of TensorFlow's file formats, and the objects that loading a SavedModel makes."""
+"""The objects that loading a SavedModel makes."""
 
 from __future__ import annotations
 
 from collections.abc import Iterator
 from typing import Any
-
-
-def saved_model_proto() -> Any:
-    from tensorflow.core.protobuf import saved_model_pb2
-
-    return saved_model_pb2.SavedModel
-
-
-def lite_schema() -> Any:
-    from tensorflow.lite.python import schema_py_generated
-
-    return schema_py_generated
 
 
 def is_loaded_model(candidate: Any) -> bool:
