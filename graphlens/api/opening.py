@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import importlib
 import os
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -18,10 +19,16 @@ from graphlens.traces import report
 
 Tags = str | Iterable[str] | None
 
-_LONG_TEXT, _LONG_BINARY = 2 << 20, 100 << 20
+_LONG_FILE = 100 << 20
 
 
-def load(path: str | os.PathLike[str], tags: Tags, signature: str | None) -> Graph | Recording:
+def load(
+    path: str | os.PathLike[str],
+    tags: Tags,
+    signature: str | None,
+    import_tensorflow: Callable[[], None] = lambda: None,
+) -> Graph | Recording:
+    """`import_tensorflow` is called first if the file turns out to need it."""
     if not isinstance(path, str | os.PathLike):
         raise InputError(
             f"load() takes the path of a model or a report, not a {type(path).__name__}. "
@@ -34,20 +41,28 @@ def load(path: str | os.PathLike[str], tags: Tags, signature: str | None) -> Gra
     if found.kind == "report":
         refuse_choice(name, "report", tags, signature)
         return Recording(SavedJournal(report.read(path)))
+
+    def library(package: str) -> Any:
+        import_tensorflow()
+        return importlib.import_module(package)
+
     with reading(found, name), without_collection():
-        file = files.read(found, name, trace_model)
-        return Graph(file.open(wanted, signature)._replace(file=file))
+        file = files.read(found, name, trace_model._replace(library=library))
+        subject = file.open(wanted, signature)
+        return Graph(subject._replace(file=subject.file or file))
 
 
-def trace_model(model: Any) -> Subject:
+def _trace(model: Any) -> Subject:
     from graphlens.tf.subjects import resolving
 
     return resolving.resolve(model, (), {})
 
 
+trace_model = files.Tracer(importlib.import_module, _trace)
+
+
 def reading(found: files.Sniffed, name: str) -> AbstractContextManager[None]:
-    is_long = found.size > (_LONG_TEXT if found.kind == "text" else _LONG_BINARY)
-    return progress(f"reading {name}", is_long)
+    return progress(f"reading {name}", found.size > _LONG_FILE)
 
 
 def _tag_set(tags: Tags) -> frozenset[str] | None:

@@ -1,27 +1,33 @@
-"""Opens a model file of any format. TensorFlow is imported only once a file could hold a model."""
+"""Opens a model file of any format. Only tracing a Keras model imports TensorFlow."""
 
 from __future__ import annotations
 
 from collections.abc import Callable
-from typing import Any
+from typing import Any, NamedTuple
 
 from graphlens.files.sniffing import Sniffed, sniff
 from graphlens.program.model_file import ModelFile, Subject
 
-__all__ = ["Sniffed", "read", "sniff"]
+__all__ = ["Sniffed", "Tracer", "read", "sniff"]
 
 
-def read(found: Sniffed, name: str, trace: Callable[[Any], Subject]) -> ModelFile:
-    """`name` is what messages call the file. A Keras file holds no ops, so it needs `trace`."""
-    path = found.path
-    if found.kind in ("keras", "hdf5"):
-        from graphlens.files import keras_file
+class Tracer(NamedTuple):
+    """A Keras file holds no ops. It takes a Keras, by the package's name, and a trace."""
 
-        return keras_file.read(path, name, found.kind == "hdf5", trace)
+    library: Callable[[str], Any]
+    trace: Callable[[Any], Subject]
+
+
+def read(found: Sniffed, name: str, tracer: Tracer) -> ModelFile:
+    """`name` is what messages call the file."""
+    if found.kind in ("keras", "hdf5", "keras_json"):
+        from graphlens.files.keras.reader import read_keras
+
+        return read_keras(found, name, tracer)
     if found.kind == "tflite":
-        from graphlens.files import lite_file
+        from graphlens.files.lite.reader import read_lite
 
-        return lite_file.read(path, name)
+        return read_lite(found.path, name)
     from graphlens.files import meta_graphs, protos
 
-    return meta_graphs.describe(*protos.parse(found, name), path, name)
+    return meta_graphs.describe(*protos.parse(found.path, name), found.path, name)

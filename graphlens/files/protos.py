@@ -2,16 +2,22 @@
 
 from __future__ import annotations
 
+import contextlib
+import json
 import re
 from collections.abc import Iterator
-from typing import Any
+from pathlib import Path
+from typing import Any, TextIO
 
 from google.protobuf import message, text_format
 
 from graphlens.errors import InputError
-from graphlens.files.sniffing import FORMATS, Sniffed
-from graphlens.program.model_file import NotAModel
+from graphlens.files import refusals
+from graphlens.program.model_file import LARGEST_TEXT_FILE
 from graphlens.tf_private.generated import proto
+
+# The format, and its meta graphs. A GraphDef comes as the only part of one.
+Parsed = tuple[str, list[Any]]
 
 DESCRIPTIONS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel"}
 
@@ -19,23 +25,35 @@ _OP_TYPE = re.compile(r"[\w>./-]+")
 _NODES_CHECKED = 200
 
 
-def parse(found: Sniffed, name: str) -> tuple[str, list[Any]]:
-    """The format, and its meta graphs. A GraphDef comes as the only part of one."""
-    data = found.path.read_bytes()
+def parse(path: Path, name: str) -> Parsed:
+    if parsed := binary(path):
+        return parsed
+    with path.open("rb") as file:
+        encoding = json.detect_encoding(file.read(4))
+    with path.open(encoding=encoding, errors="replace") as text:
+        tokens = text_format.Tokenizer(text)
+        first_word = tokens.token
+        tokens.NextToken()
+        is_field = tokens.token in (":", "{", "<")
+        for format_name, whole, target in _blanks():
+            if is_field and first_word in target.DESCRIPTOR.fields_by_name:
+                if (size := path.stat().st_size) > LARGEST_TEXT_FILE:
+                    raise refusals.too_large(name, size, LARGEST_TEXT_FILE, "Save it as binary.")
+                text.seek(0)
+                _merge_text(text, target, name, format_name)
+                if _has_graphs(whole):
+                    return format_name, whole.meta_graphs[:]
+    raise refusals.file_without_graph(name, path, first_word)
+
+
+def binary(path: Path) -> Parsed | None:
+    data = path.read_bytes()
     for format_name, whole, target in _blanks():
-        if found.kind == "text":
-            if found.first_field not in target.DESCRIPTOR.fields_by_name:
-                continue
-            _merge_text(data.decode(found.encoding, "replace"), target, name, format_name)
-        else:
-            try:
-                target.ParseFromString(data)
-            except (message.DecodeError, UnicodeDecodeError, RecursionError):
-                continue
-        graphs = whole.meta_graphs[:]
-        if graphs and all(_is_graph(each.graph_def) for each in graphs):
-            return format_name, graphs
-    raise _refusal(data, name)
+        with contextlib.suppress(message.DecodeError, UnicodeDecodeError, RecursionError):
+            target.ParseFromString(data)
+            if _has_graphs(whole):
+                return format_name, whole.meta_graphs[:]
+    return None
 
 
 def _blanks() -> Iterator[tuple[str, Any, Any]]:
@@ -48,9 +66,9 @@ def _blanks() -> Iterator[tuple[str, Any, Any]]:
         yield format_name, whole, target
 
 
-def _merge_text(text: str, target: Any, name: str, format_name: str) -> None:
+def _merge_text(text: TextIO, target: Any, name: str, format_name: str) -> None:
     try:
-        text_format.MergeLines(text.splitlines(), target, allow_unknown_field=True)
+        text_format.MergeLines(text, target, allow_unknown_field=True)
     except (text_format.Error, ValueError, RecursionError) as error:
         # The parser quotes the whole line, which may hold a megabyte of weights.
         place, _, rest = str(error).partition(" : ")
@@ -61,6 +79,10 @@ def _merge_text(text: str, target: Any, name: str, format_name: str) -> None:
         ) from None
 
 
+def _has_graphs(whole: Any) -> bool:
+    return bool(whole.meta_graphs) and all(_is_graph(e.graph_def) for e in whole.meta_graphs)
+
+
 def _is_graph(graph_def: Any) -> bool:
     """A foreign proto often parses, as nodes without a name or a type."""
     nodes = graph_def.node[:_NODES_CHECKED]
@@ -68,18 +90,3 @@ def _is_graph(graph_def: Any) -> bool:
         return any(each.signature.name and each.ret for each in graph_def.library.function)
     sound = sum(bool(node.name and _OP_TYPE.fullmatch(node.op)) for node in nodes)
     return 2 * sound > len(nodes)
-
-
-def _refusal(data: bytes, name: str) -> InputError:
-    head = data[:4096]
-    if re.search(rb"onnx|pytorch", head[:64]):
-        return NotAModel(f"'{name}' is an ONNX model, not TensorFlow's. Pass {FORMATS}.")
-    # Attribute names and op types that almost any TensorFlow graph starts with.
-    if re.search(rb"\n\x05dtype\x12|\x12\x0bPlaceholder|\x12\x05Const|\"\x04type", head):
-        return InputError(
-            f"'{name}' starts as a TensorFlow graph, but is cut short or damaged. "
-            "Save or copy it again."
-        )
-    return NotAModel(
-        f"'{name}' is not a graph: it holds no TensorFlow ops, or is cut short. Pass {FORMATS}."
-    )

@@ -26,6 +26,7 @@ FORMATS = {
     "lstm.tflite": "tflite",
     "lstm.keras": "keras",
     "lstm.h5": "keras_h5",
+    "lstm.json": "keras_json",
     "keras2.keras": "keras",
     "keras2.h5": "keras_h5",
 }
@@ -93,6 +94,8 @@ class Samples:
             forward = tf.function(lambda tokens: self.lstm(tokens))
             concrete = forward.get_concrete_function(tf.TensorSpec([1, None], tf.int32))
             path.write_bytes(tf.lite.TFLiteConverter.from_concrete_functions([concrete]).convert())
+        elif name == "lstm.json":
+            path.write_text(self.lstm.to_json())
         elif name.startswith("lstm."):
             self.lstm.save(path)
         elif name.startswith("keras2."):

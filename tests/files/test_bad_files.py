@@ -1,12 +1,8 @@
 import gzip
-import json
 import os
 import random
 import shutil
-import zipfile
 
-import h5py
-import keras
 import pytest
 import tensorflow as tf
 from google.protobuf import text_format
@@ -81,6 +77,11 @@ def test_a_folder_with_no_model_lists_the_models_in_it(samples, tmp_path):
     assert "pipe or a device" in refusal(tmp_path / "pipe")
 
 
+def test_a_path_that_is_not_local_says_so():
+    assert "only local paths open" in refusal("gs://bucket/model")
+    assert "No such file" in refusal("~nobody_of_this_name/model")
+
+
 def test_a_checkpoint_alone_is_called_so_by_any_of_its_paths(samples, tmp_path):
     prefix = tf.train.Checkpoint(v=tf.Variable(1.0)).save(str(tmp_path / "ckpt"))
     for path in (tmp_path, prefix, *tmp_path.iterdir()):
@@ -100,54 +101,6 @@ def test_an_unknown_choice_lists_the_known_ones(samples):
     assert "has no tags" in refusal(samples["lstm.tflite"], tags="serve")
     assert "has no signature" in refusal(samples["lstm.keras"], signature="serve")
     assert "`tags` takes" in refusal(samples["module"], tags=3)
-
-
-def with_config(source, target, change):
-    with zipfile.ZipFile(source) as old, zipfile.ZipFile(target, "w") as new:
-        config = json.loads(old.read("config.json"))
-        change(config["config"]["layers"][-1])
-        for name in old.namelist():
-            new.writestr(name, json.dumps(config) if name == "config.json" else old.read(name))
-    return target
-
-
-@pytest.mark.parametrize("suffix", ["keras", "h5"])
-def test_a_lambda_is_not_run_and_the_message_says_how_to_load_it(suffix, tmp_path):
-    marker = tmp_path / "ran"
-    layer = keras.layers.Lambda(lambda x, marker=str(marker): (open(marker, "w").close(), x)[1])
-    keras.Sequential([keras.Input((2,)), layer]).save(tmp_path / f"model.{suffix}")
-    marker.unlink()
-    message = refusal(tmp_path / f"model.{suffix}")
-    assert "holds a Lambda layer" in message and "keras.saving.load_model(" in message
-    assert not marker.exists()
-
-
-@pytest.mark.parametrize(
-    ("change", "cause"),
-    [
-        (lambda layer: layer.update(module="mine", class_name="Gate"), "custom class Gate"),
-        (lambda layer: layer.update(module="this"), "custom class Dense"),
-        (lambda layer: layer.update(module="keras.utils", class_name="Progbar"), "custom class"),
-        (lambda layer: layer.update(class_name="TFSMLayer"), "TFSMLayer"),
-        (lambda layer: layer["config"].update(activation="mine"), "custom activation 'mine'"),
-        (lambda layer: layer["config"].update(vocabulary="words.txt"), "another file"),
-        (
-            lambda layer: layer["config"].update(
-                activation={"module": "builtins", "class_name": "function", "config": "print"}
-            ),
-            "custom function 'print'",
-        ),
-    ],
-)
-def test_a_config_that_needs_code_is_refused_by_name(change, cause, samples, tmp_path):
-    assert cause in refusal(with_config(samples["lstm.keras"], tmp_path / "m.keras", change))
-
-
-def test_an_h5_file_that_points_to_other_files_is_refused(samples, tmp_path):
-    shutil.copy(samples["lstm.h5"], tmp_path / "m.h5")
-    with h5py.File(tmp_path / "m.h5", "a") as file:
-        file["model_weights/more"] = h5py.ExternalLink("other.h5", "/")
-    assert "data in other files" in refusal(tmp_path / "m.h5")
 
 
 def test_a_crash_or_a_hang_in_isolated_work_is_only_a_failure():

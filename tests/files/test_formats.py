@@ -47,11 +47,34 @@ def test_a_format_is_told_by_content_under_any_name(name, samples, tmp_path, cap
     assert graphlens.load(copy).find() == graphlens.load(source).find() != []
 
 
-@pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16", "utf-16-be", "utf-8"])
-def test_text_reads_alike_with_a_bom_crlf_or_utf_16(encoding, samples, tmp_path):
-    text = "# saved on Windows: é\n\n" + samples["loops.pbtxt"].read_text()
-    (tmp_path / "graph").write_bytes(text.replace("\n", "\r\n").encode(encoding))
-    assert graphlens.load(tmp_path / "graph").find() == graphlens.load(samples["loops.pb"]).find()
+@pytest.mark.parametrize("name", ["loops.pbtxt", "lstm.json"])
+@pytest.mark.parametrize(
+    ("encoding", "ending"),
+    [
+        ("utf-8-sig", "\r\n"),
+        ("utf-16", "\r\n"),
+        ("utf-16-be", "\n"),
+        ("utf-8", "\r"),
+        ("cp1252", "\n\n"),
+    ],
+)
+def test_text_reads_alike_however_it_was_saved(name, encoding, ending, samples, tmp_path):
+    text = samples[name].read_text()
+    if name.endswith("json"):
+        text = "\n" + json.dumps(json.loads(text), indent=1, sort_keys=True)
+    else:
+        text = f"# saved elsewhere: é\n\n{text}"
+    (tmp_path / "copy").write_bytes(text.replace("\n", ending).encode(encoding))
+    copy, clean = graphlens.load(tmp_path / "copy"), graphlens.load(samples[name])
+    assert copy.find() == clean.find() and graphlens.diff(copy, clean).summary == "Same graph."
+
+
+def test_a_binary_graph_reads_whatever_its_first_bytes_spell(tmp_path):
+    for length in range(1, 140):
+        for letter in "a" + '"' * (length in (34, 115)):
+            graph = tf.compat.v1.GraphDef(node=[{"name": letter * length, "op": "NoOp"}])
+            (tmp_path / "graph").write_bytes(graph.SerializeToString())
+            assert len(graphlens.load(tmp_path / "graph").find(dead=True)) == 1, length
 
 
 @pytest.mark.parametrize("name", ["lstm", "lstm.keras", "lstm.h5"])

@@ -2,23 +2,22 @@
 
 from __future__ import annotations
 
+import collections
 import functools
-import struct
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphlens.errors import InputError
-from graphlens.files.lite_subgraph import LiteModel, text_of
+from graphlens.files.lite.model import DAMAGE, LiteModel, is_flex, numbers, text_of
+from graphlens.files.lite.subgraph import program_of
 from graphlens.program import model_file, nesting
 from graphlens.program.model import Program
 from graphlens.program.model_file import Counts, Listing, ModelFile, Subject, choices
 from graphlens.program.offers import Offer, StoredGraph
-from graphlens.tf_private.generated import lite_schema
+from graphlens.wording import counted
 
 _DESCRIPTION = "TFLite model"
-# A flatbuffer is read by following offsets, so damage shows as any of these.
-_DAMAGE = (struct.error, IndexError, TypeError, ValueError, AttributeError, OverflowError)
 
 
 class _Entry(NamedTuple):
@@ -30,22 +29,21 @@ class _Entry(NamedTuple):
     group: str
 
 
-def read(path: Path, name: str) -> ModelFile:
+def read_lite(path: Path, name: str) -> ModelFile:
     damaged = InputError(f"'{name}' is a TFLite model that is cut short or damaged. Copy it again.")
-    schema = lite_schema()
     try:
-        model = LiteModel(schema.ModelT.InitFromPackedBuf(path.read_bytes()), schema)
+        model = LiteModel(path.read_bytes())
         entries = list(_entries(model, path.name))
         texts = [_signature(model, entry) for entry in entries]
-        counts = _counts(model)
-    except _DAMAGE:
+        counts, needs = _counts(model), list(_needs(model))
+    except DAMAGE:
         raise damaged from None
     model_file.check_op_count(name, counts.total_ops or 0)
 
     def program(entry: _Entry) -> Program:
         try:
-            found = model.program(entry.subgraph, entry.inputs, entry.outputs)
-        except _DAMAGE:
+            found = program_of(model, entry.subgraph, entry.inputs, entry.outputs)
+        except DAMAGE:
             raise damaged from None
         return nesting.checked(found)
 
@@ -67,7 +65,7 @@ def read(path: Path, name: str) -> ModelFile:
         for entry, (inputs, outputs) in zip(entries, texts, strict=True)
         if entry.group == "Signatures"
     ]
-    listings = [Listing("Signatures", rows)] if rows else []
+    listings = [each for each in (Listing("Signatures", rows), *needs) if each.rows]
     return ModelFile(path.name, "tflite", _DESCRIPTION, lambda: counts, listings, open_file)
 
 
@@ -77,8 +75,8 @@ def _entries(model: LiteModel, file_name: str) -> Iterator[_Entry]:
         _Entry(
             text_of(each.signatureKey),
             each.subgraphIndex,
-            {t.tensorIndex: text_of(t.name) for t in each.inputs or ()},
-            {t.tensorIndex: text_of(t.name) for t in each.outputs or ()},
+            _keys(each.inputs),
+            _keys(each.outputs),
             "Signatures",
         )
         for each in model.stored.signatureDefs or ()
@@ -91,11 +89,36 @@ def _entries(model: LiteModel, file_name: str) -> Iterator[_Entry]:
             yield _Entry(name, number, {}, {}, "Subgraphs")
 
 
+def _keys(maps: Any) -> dict[int, str]:
+    """Several keys can name one tensor."""
+    keys = collections.defaultdict(list)
+    for each in maps or ():
+        keys[each.tensorIndex].append(text_of(each.name))
+    return {tensor: ", ".join(names) for tensor, names in keys.items()}
+
+
+def _needs(model: LiteModel) -> Iterator[Listing]:
+    """What it takes to run the model, beyond the built-in ops."""
+    counts = collections.Counter(map(model.custom_type, model.operators()))
+    custom = {name: counted(count, "op") for name, count in sorted(counts.items()) if name}
+    flex = [(n, f"{ops}; needs the Flex delegate") for n, ops in custom.items() if is_flex(n)]
+    yield Listing("Flex ops", flex)
+    yield Listing("Custom ops", [(n, ops) for n, ops in custom.items() if not is_flex(n)])
+    groups = getattr(model.stored, "externalBufferGroups", None) or ()
+    yield Listing("Weights in other files", [(text_of(each.name), "") for each in groups])
+    versions = [
+        ("oldest version", text_of(bytes(model.buffer(each.buffer)[:40])).rstrip("\0"))
+        for each in model.stored.metadata or ()
+        if each.name == b"min_runtime_version"
+    ]
+    yield Listing("Runtime", [row for row in versions if row[1]])
+
+
 def _signature(model: LiteModel, entry: _Entry) -> tuple[str, str]:
     subgraph = model.subgraphs[entry.subgraph]
 
-    def listed(numbers: Any, keys: dict[int, str]) -> str:
-        tensors = [(int(n), subgraph.tensors[n]) for n in (() if numbers is None else numbers)]
+    def listed(vector: Any, keys: dict[int, str]) -> str:
+        tensors = [(n, subgraph.tensors[n]) for n in numbers(vector)]
         return ", ".join(
             f"{keys.get(n) or text_of(t.name)}: {model.type_of(t)}" for n, t in tensors
         )
