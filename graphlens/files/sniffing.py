@@ -64,7 +64,7 @@ def _file(path: Path, given: str) -> Sniffed:
     if head[4:8] == b"TFL3":
         return Sniffed("tflite", path, size)
     text = head.decode(json.detect_encoding(head), "replace")
-    if text.lstrip().startswith("{"):
+    if text.lstrip().startswith(("{", '"{')):
         from graphlens.files import protos
 
         # A GraphDef whose first op takes 123 bytes starts so too.
@@ -78,4 +78,4 @@ def _is_keras(path: Path, head: str) -> bool:
         return "class_name" in json.loads(path.read_bytes())
     except (ValueError, RecursionError):
         # Only chooses whose reader will say what is wrong.
-        return '"class_name"' in head
+        return "class_name" in head

@@ -159,6 +159,12 @@ def test_a_sequential_of_keras_1_draws_with_its_merged_branches(tmp_path):
     assert not any(op.missing_functions for op in ops.values())
 
 
+def test_a_config_that_was_dumped_as_a_string_opens(samples, tmp_path):
+    (tmp_path / "m.json").write_text(json.dumps(samples["lstm.json"].read_text()))
+    assert layers_of(tmp_path / "m.json") == layers_of(samples["lstm.json"])
+    exec(listing(tmp_path / "m.json", "Layers only")["For the ops"], {"graphlens": graphlens})
+
+
 def test_like_layers_in_a_row_are_not_called_a_loop(tmp_path):
     model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in range(40))])
     assert "steps" not in repr(graphlens.show(saved(model, tmp_path / "m.json")))

@@ -37,7 +37,7 @@ def read_keras(found: Sniffed, name: str, tracer: Tracer) -> ModelFile:
 class _KerasFile:
     def __init__(self, found: Sniffed, name: str, tracer: Tracer) -> None:
         self._found, self._name, self._tracer = found, name, tracer
-        self._config, self._major = stored.read(found, name)
+        self._config, self._major, self._is_quoted = stored.read(found, name)
         self._package = "keras" if self._major == 3 else "tf_keras"
         self._needs = needs.needs_of(self._config)
         try:
@@ -119,8 +119,9 @@ class _KerasFile:
             home = "config" if self._major == 3 else "__internal__"
             unlock = f"{package}.{home}.enable_unsafe_deserialization(); " * is_unsafe
             text = f"pathlib.Path({path!r}).read_bytes()"
+            text, modules = (f"json.loads({text})", "json, ") if self._is_quoted else (text, "")
             load = f"{package}.models.model_from_json({text}{options})"
-            return f"import pathlib, {package}; {unlock}graphlens.show({load})"
+            return f"import {modules}pathlib, {package}; {unlock}graphlens.show({load})"
         options += ", safe_mode=False" * is_unsafe
         load = f"{package}.saving.load_model({path!r}, compile=False{options})"
         return f"import {package}; graphlens.show({load})"

@@ -27,6 +27,8 @@ class Stored(NamedTuple):
     config: dict[str, Any]
     # Keras 1, 2 or 3.
     major: int
+    # As `json.dump(model.to_json(), file)` writes it.
+    is_quoted: bool
 
 
 def read(found: Sniffed, name: str) -> Stored:
@@ -38,6 +40,8 @@ def read(found: Sniffed, name: str) -> Stored:
         text, version = _from_file(found.path, name), ""
     try:
         config = json.loads(text)
+        if is_quoted := isinstance(config, str):
+            config = json.loads(config)
     except json.JSONDecodeError as error:
         raise damaged(name, f"its JSON breaks at line {error.lineno}") from None
     except UnicodeDecodeError:
@@ -51,7 +55,8 @@ def read(found: Sniffed, name: str) -> Stored:
     version = version or str(config.get("keras_version", ""))
     # `to_json` of Keras 3 states no version, and Keras 2 has always stated one.
     unstated = 3 if "module" in config else 2 if found.kind == "keras" else 1
-    return Stored(config, int(version[0]) if version[:1] in ("1", "2", "3") else unstated)
+    major = int(version[0]) if version[:1] in ("1", "2", "3") else unstated
+    return Stored(config, major, is_quoted)
 
 
 def damaged(name: str, cause: str = "") -> InputError:
