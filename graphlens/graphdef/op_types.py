@@ -2,41 +2,29 @@
 
 from __future__ import annotations
 
-import contextlib
 import functools
 import sys
 from collections.abc import Iterable
 from typing import Any
 
-from graphlens import isolation
 from graphlens.program import families
 from graphlens.program.families import BodyKind
-from graphlens.tf_private import native
-from graphlens.tf_private.generated import proto
+from graphlens.tf_private.op_registry import built_in_ops
 
 _ROLES = {"f": "body", "then_branch": "then", "else_branch": "else", "branches": "branch"}
 # A damaged attribute can claim billions.
 _MOST_PORTS = 100_000
 _ROLE_ORDER = {"cond": 0, "then": 0}
-_SECONDS_FOR_REGISTRY = 60
 
 
 @functools.cache
 def definition(op_type: str) -> Any:
     """The OpDef, or None. A live TensorFlow also knows the custom ops that the user loaded."""
-    if "tensorflow" not in sys.modules and (built_in := _built_in()):
+    if "tensorflow" not in sys.modules and (built_in := built_in_ops()):
         return built_in.get(op_type)
     from graphlens.tf_private.graphs import op_definition
 
     return op_definition(op_type)
-
-
-@functools.cache
-def _built_in() -> dict[str, Any]:
-    with contextlib.suppress(isolation.Failed):
-        listed = isolation.isolated(native.op_list, _SECONDS_FOR_REGISTRY)
-        return {each.name: each for each in proto("OpList").FromString(listed).op}
-    return {}
 
 
 @functools.lru_cache(maxsize=4096)

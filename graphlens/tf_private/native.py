@@ -9,6 +9,7 @@ from __future__ import annotations
 import ctypes
 import functools
 from ctypes import POINTER, byref, c_char_p, c_int, c_int64, c_size_t, c_void_p
+from pathlib import Path
 from typing import Any
 
 from graphlens.tf_private.generated import package_folder
@@ -52,14 +53,20 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 }
 
 
+def library_path() -> Path:
+    for pattern in _LIBRARIES:
+        for path in package_folder().glob(pattern):
+            return path
+    raise FileNotFoundError("TensorFlow's C library")
+
+
 @functools.cache
 def _library() -> ctypes.CDLL:
-    folder = package_folder()
-    library = ctypes.CDLL(str(next(path for each in _LIBRARIES for path in folder.glob(each))))
+    library = ctypes.CDLL(str(library_path()))
     for name, (result, *arguments) in _FUNCTIONS.items():
         function = getattr(library, name)
         function.restype, function.argtypes = result, arguments
-    for path in folder.glob(_MORE_OPS):
+    for path in package_folder().glob(_MORE_OPS):
         library.TF_LoadLibrary(bytes(path), library.TF_NewStatus())
     return library
 

@@ -132,6 +132,15 @@ def test_shapes_that_a_config_does_not_state_are_those_of_keras(library, tmp_pat
     assert found == [("float32", tuple(layer.output.shape)) for layer in stack]
 
 
+def test_shapes_resume_after_a_layer_that_hides_its_own(tmp_path):
+    layers = keras.layers
+    stack = [layers.Lambda(lambda x: x), layers.Conv2D(4, 3), layers.Flatten(), layers.Dense(2)]
+    model = keras.Sequential([keras.Input((8, 8, 3)), *stack])
+    ops, _, _ = layers_of(saved_without_shapes(model, tmp_path))
+    found = [ops[layer.name].output(0).brief for layer in stack]
+    assert found == ["any shape", "?×?×?×4", "?×?", "?×2"]
+
+
 def saved_without_shapes(model, folder):
     config = json.loads(model.to_json())
     for layer in config["config"]["layers"]:

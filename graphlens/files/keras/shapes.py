@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphlens.files.keras.layers import Shape, StoredLayer, untupled
+from graphlens.files.keras.layers import Shape, StoredLayer, shape_in, untupled
 from graphlens.program.constants import UNKNOWN_TYPE, TensorType
 
 _SAME_SHAPE = re.compile(
@@ -32,8 +32,9 @@ _OLD_NAMES = {
 
 def output_types(layer: StoredLayer, inputs: Sequence[TensorType]) -> list[TensorType]:
     """Empty where no rule applies, which includes settings that make no sense."""
-    shapes = [each.shape for each in inputs if each.shape is not None]
-    if layer.unknown or not shapes or len(shapes) < len(inputs):
+    known = (each.shape or _demanded(layer.class_name) for each in inputs)
+    shapes = [each for each in known if each]
+    if (layer.unknown and layer.class_name != "Lambda") or not shapes or len(shapes) < len(inputs):
         return []
     with contextlib.suppress(LookupError, TypeError, ValueError, ArithmeticError, AttributeError):
         found = _shapes(layer.class_name, layer.settings, shapes)
@@ -46,11 +47,20 @@ def dtype_of(layer: StoredLayer) -> str:
     policy = layer.settings.get("dtype") or layer.settings.get("input_dtype")
     if isinstance(policy, dict) and isinstance(policy.get("config"), dict):
         policy = policy["config"].get("name")
-    if not isinstance(policy, str) or layer.is_operation:
+    if not isinstance(policy, str) or layer.is_operation or layer.unknown:
         return UNKNOWN_TYPE.dtype
     # Keras 1 and early Keras 2 note the dtype of an Embedding's input.
     is_stale = layer.class_name == "Embedding" and "int" in policy
     return "float32" if is_stale else policy.removeprefix("mixed_").rpartition("_from_")[2][:20]
+
+
+def _demanded(kind: str) -> Shape:
+    """What a layer's class says of an input that nothing else is known of."""
+    if spatial := re.search(r"(?<!LSTM)([123])D", kind):
+        return (None,) * (int(spatial[1]) + 2)
+    return (
+        (None,) * 3 * bool(re.fullmatch("Flatten|Reshape|Bidirectional|LSTM|GRU|SimpleRNN", kind))
+    )
 
 
 def _shapes(kind: str, stored: Mapping[str, Any], inputs: Sequence[Shape]) -> list[Shape]:
@@ -65,6 +75,10 @@ def _shapes(kind: str, stored: Mapping[str, Any], inputs: Sequence[Shape]) -> li
         return [(*shape[:-1], settings["units"])]
     if kind == "Embedding":
         return [(*shape, settings["output_dim"])]
+    if kind == "Lambda":
+        is_raw = settings.get("output_shape_type", "raw") == "raw"
+        stated = shape_in(settings["output_shape"]) if is_raw else None
+        return [(shape[0], *stated)] if stated else []
     if kind == "Flatten":
         return [(shape[0], _product(shape[1:]))]
     if kind == "Reshape":
