@@ -4,25 +4,38 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
-    from graphlens.api.running import edit, lite_runner, spec_like, tap
+    from graphlens.api.running import (
+        edit,
+        find_nan,
+        lite_runner,
+        profile,
+        spec_like,
+        tap,
+        tap_gradients,
+    )
     from graphlens.api.showing import diff, load, show, trace, watch
     from graphlens.program.graph import Graph, Op
     from graphlens.recording import Recording
     from graphlens.view.explorer import Explorer
+    from graphlens.view.profile import Profile
 
 __version__ = "0.1.0"
 __all__ = [
     "Explorer",
     "Graph",
     "Op",
+    "Profile",
     "Recording",
     "diff",
     "edit",
+    "find_nan",
     "lite_runner",
     "load",
+    "profile",
     "show",
     "spec_like",
     "tap",
+    "tap_gradients",
     "trace",
     "watch",
 ]
@@ -31,8 +44,10 @@ _MODULES = {
     "Explorer": "view.explorer",
     "Graph": "program.graph",
     "Op": "program.graph",
+    "Profile": "view.profile",
     "Recording": "recording",
-    **dict.fromkeys(("edit", "lite_runner", "spec_like", "tap"), "api.running"),
+    **dict.fromkeys(("edit", "lite_runner", "spec_like"), "api.running"),
+    **dict.fromkeys(("find_nan", "profile", "tap", "tap_gradients"), "api.running"),
 }
 
 

@@ -2,25 +2,38 @@
 
 from __future__ import annotations
 
+import contextlib
+import sys
+import time
 import warnings
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
+from typing import TYPE_CHECKING, Any
 
 from graphlens.errors import InputError, optional
+from graphlens.findings import non_finite
+from graphlens.measures.times import RunTimes
 from graphlens.program.graph import Graph, Op, subject_of
 from graphlens.program.model_file import Subject
 from graphlens.program.probe import Probe
+from graphlens.progress import progress
+from graphlens.source.locating import locate
+from graphlens.tf.once_imported import once_imported
+from graphlens.traces.views import Finding
+
+if TYPE_CHECKING:
+    from graphlens.tf.replay.tapping import Tapped
+    from graphlens.view.profile import Profile
 
 _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
 
-def tap(
-    graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwargs: Any
-) -> dict[str, Any]:
+def tap(graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwargs: Any) -> Tapped:
     """Runs the graph once, and returns `{op.path: array}` with a row for each time that an op ran.
 
     Rows of differing shapes come as a list, and an op with several outputs gives a tuple with an
-    item for each. Your variables stay as they are. The values may come to 1 GiB in all.
+    item for each. Your variables stay as they are. The values may come to 1 GiB in all. The
+    result's `.steps[op.path]` has, for each row, the step of each loop around the op.
 
     Args:
         graph: From `graphlens.trace`.
@@ -32,11 +45,98 @@ def tap(
     subject = _subject("tap", graph)
     from graphlens.tf.replay import tapping
 
-    chosen = ops if isinstance(ops, Iterable) and not isinstance(ops, str) else [ops]
-    values, notes = tapping.tap(subject, chosen, args, kwargs)
-    for note in notes:
-        warnings.warn(f"graphlens: {note}", RuntimeWarning, stacklevel=2)
+    values, notes = tapping.tap(subject, _listed(ops), args, kwargs)
+    _warn(notes)
     return values
+
+
+def tap_gradients(
+    graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwargs: Any
+) -> Tapped:
+    """Like `tap`, but each row is a gradient with respect to the op's output, in forward order.
+
+    It is the gradient of the loss in a training step, else of the sum of the first float output.
+    """
+    __tracebackhide__ = True
+    subject = _subject("tap_gradients", graph)
+    from graphlens.tf.backprop import tapping
+
+    values, notes = tapping.tap_gradients(subject, _listed(ops), args, kwargs)
+    _warn(notes)
+    return values
+
+
+def find_nan(graph: Graph, /, *args: Any, **kwargs: Any) -> Finding | None:
+    """Runs the graph once, and says where a NaN or an Inf began. Your variables stay as they are.
+
+    None if there is none, or none that reaches the loss, a weight or an output.
+    """
+    __tracebackhide__ = True
+    subject = _subject("find_nan", graph)
+    from graphlens.tf import probing
+
+    ran, found = probing.required_probe(subject, args, kwargs).non_finite()
+    _warn(ran.notes)
+    if found is None or found.is_harmless:
+        return None
+    caller = sys._getframe(1)  # noqa: SLF001
+    call = locate(caller.f_code.co_filename, caller.f_lineno)
+    return non_finite.explained(found, non_finite.Occasion(subject.offer.name, call)).view
+
+
+def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
+    """Times warm calls, and gives each op its time, runs, FLOPs and bytes.
+
+    The calls run on copies of your variables, so weights and optimizer state stay as they are.
+
+    Args:
+        obj: Anything that `trace` takes and that can run, or a `Graph` of it.
+        *args: Real inputs, as in a call.
+        **kwargs: Likewise, by keyword.
+    """
+    __tracebackhide__ = True
+    from graphlens.api import showing
+    from graphlens.tf.profiling import timing
+    from graphlens.view.profile import Profile
+
+    is_traced = isinstance(obj, Graph) or timing.is_traced(obj)
+    graph = showing.trace(obj) if is_traced else showing.trace(obj, *args, **kwargs)
+    subject = subject_of(graph)
+    with progress(f"timing {subject.offer.name}"):
+        measured = timing.measure(subject, args, kwargs)
+    probe = probe_of(subject, args, kwargs)
+    return Profile(measured, subject, probe, lambda _profile: showing.show(graph))
+
+
+def catching_nan(on_catch: Callable[[non_finite.Caught], None]) -> AbstractContextManager[None]:
+    """Watches each training step in the block, and reports the first that goes wrong."""
+
+    def guarding() -> AbstractContextManager[None]:
+        from graphlens.tf.nan_guard import guard
+
+        return guard.guarding(on_catch)
+
+    return once_imported(guarding)
+
+
+@contextlib.contextmanager
+def sampling(on_end: Callable[[RunTimes], None]) -> Iterator[None]:
+    """Times each call of a traced function in the block, and profiles a few warm ones of each."""
+    started, samplers = time.perf_counter(), []
+
+    def begin() -> AbstractContextManager[None]:
+        from graphlens.tf.profiling.sampler import Sampler
+
+        samplers.append(Sampler(importing=time.perf_counter() - started))
+        return samplers[0].listening()
+
+    try:
+        with once_imported(begin):
+            yield
+    finally:
+        seconds = time.perf_counter() - started
+        with optional("The profile of the run"):
+            on_end(samplers[0].times(seconds) if samplers else RunTimes(seconds))
 
 
 def edit(graph: Graph, after: _Edits | None = None, replace: _Edits | None = None) -> Any:
@@ -85,11 +185,20 @@ def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[
 
 def probe_of(subject: Subject, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
     """None unless the example inputs are real values."""
-    from graphlens.tf.replay import probing
+    from graphlens.tf import probing
 
     with optional("Running the example inputs"):
         return probing.probe_of(subject, args, kwargs)
     return None
+
+
+def _listed(ops: Any) -> Iterable[Any]:
+    return ops if isinstance(ops, Iterable) and not isinstance(ops, str) else [ops]
+
+
+def _warn(notes: Iterable[str]) -> None:
+    for note in notes:
+        warnings.warn(f"graphlens: {note}", RuntimeWarning, stacklevel=3)
 
 
 def _subject(function: str, graph: Any) -> Subject:

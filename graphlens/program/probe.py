@@ -1,11 +1,34 @@
-"""What an explorer may ask of a graph that has real example inputs."""
+"""What an explorer may ask of a graph that has real example inputs, and what a run tells."""
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Hashable, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
+from graphlens.location import Source
 from graphlens.program.walk import Visit
+
+# One run of a body: for each op around it, outermost first, how often that had run it before.
+Moment = tuple[int, ...]
+
+
+class Step(NamedTuple):
+    """Where one loop was."""
+
+    # None for an unrolled loop.
+    loop: Visit | None
+    # From 0, in the order in which the steps ran.
+    number: int
+    length: int
+    # Each of these makes a loop begin at the end.
+    is_gradient: bool
+    reads_backwards: bool
+
+    @property
+    def time(self) -> int:
+        """The position in the user's sequence."""
+        is_turned = self.is_gradient != self.reads_backwards
+        return self.length - 1 - self.number if is_turned else self.number
 
 
 class Ran(NamedTuple):
@@ -17,23 +40,81 @@ class Ran(NamedTuple):
     notes: list[str]
 
 
-class NonFinite(NamedTuple):
-    kind: Literal["NaN", "Inf"]
+class Series(NamedTuple):
+    """One output of one op, or its gradient, with an array for each time that the op ran.
+
+    The rows are in the order of the user's sequence, and take in an unrolled loop's other steps.
+    """
+
+    visit: Visit
+    rows: Sequence[Any]
+    steps: Sequence[tuple[Step, ...]]
+    # For a gradient, in words, what was differentiated.
+    target: str = ""
+
+
+class Place(NamedTuple):
+    """One run of one op."""
+
     visit: Visit
     port: int
-    # How often the op had run before.
+    # Its place in the op's `Series`.
     row: int
-    # Each loop around the op with the step that it was in, from 0, outermost first.
-    steps: tuple[tuple[Visit, int], ...]
+    steps: tuple[Step, ...]
+    # The user's innermost line, and under it the library's.
+    source: Source | None
+    library_source: Source | None
+    # The name scope of the Keras layer or loss that made the op.
+    layer: str
+
+
+class NonFinite(NamedTuple):
+    kind: Literal["NaN", "Inf"]
+    # "written" is a constant, such as a mask. "gradient" is the gradient of `place`'s op. An op
+    # that only "passed" it on is where it went into a loop, or where data went into a layer.
+    origin: Literal["op", "gradient", "data", "weight", "written", "passed"]
+    place: Place
+    # The weight's path or the argument's name.
+    holder: str = ""
+
+
+class Spoilage(NamedTuple):
+    """How a NaN or an Inf came to matter."""
+
+    # Where it began. Then, where they differ, where an Inf became a NaN and where it met a loop.
+    trail: tuple[NonFinite, ...]
+    reaches_loss: bool = False
+    reaches_output: bool = False
+    weights: tuple[str, ...] = ()
+    # Whether a forward value that the loss drops came back through the gradient.
+    skips_loss: bool = False
+
+    @property
+    def is_harmless(self) -> bool:
+        return not (self.reaches_loss or self.reaches_output or self.weights)
+
+    @property
+    def culprit(self) -> NonFinite:
+        """A mask is not at fault, but the op that made a NaN of it is."""
+        made = (
+            each
+            for each in self.trail
+            if each.origin != "passed" and (each.origin, each.kind) != ("written", "Inf")
+        )
+        return next(made, self.trail[0])
 
 
 class Probe(Protocol):
-    """Runs one graph on its example inputs, anew for each question."""
+    """Runs one graph on its example inputs, anew for each question. `is_over` ends a run early."""
 
-    def count(self) -> Ran: ...
+    def count(self, is_over: Callable[[], bool] = ...) -> Ran: ...
 
-    def rows(self, path: str, port: int) -> tuple[Ran, Visit, Sequence[Any]]:
-        """One output of one op, with an array for each time that it ran."""
+    def series(
+        self, path: str, port: int, of_gradient: bool, is_over: Callable[[], bool] = ...
+    ) -> tuple[Ran, Series]:
+        """`path` is an op's, or that of a value that enters or leaves an op's bodies."""
 
-    def non_finite(self) -> tuple[Ran, list[NonFinite]]:
-        """The first NaN or Inf. Then, where they differ, the first NaN and the first in a loop."""
+    def non_finite(self, is_over: Callable[[], bool] = ...) -> tuple[Ran, Spoilage | None]: ...
+
+    def state(self) -> Hashable:
+        """Changes when the weights do."""

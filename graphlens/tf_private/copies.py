@@ -229,21 +229,6 @@ def described(trace_type: Any) -> Any:
     return trace_type.placeholder_value(trace_types.InternalPlaceholderContext(unnest_only=True))
 
 
-def run(graph: Any, inputs: Sequence[tf.Tensor]) -> None:
-    from tensorflow.python.eager import record
-
-    with record.stop_recording():
-        body_entry(graph, {}).call_flat(*inputs)
-
-
-def call_back(function: Callable[..., None], inputs: Sequence[tf.Tensor]) -> tf.Operation:
-    """Like `tf.numpy_function`, but the caller keeps `function` alive, not the global graph."""
-    from tensorflow.python.ops import script_ops
-
-    token = script_ops._py_funcs.insert(function)
-    return tf.raw_ops.PyFunc(input=inputs, token=token, Tout=[], name="graphlens")
-
-
 def is_variable(handle: tf.Tensor) -> bool:
     """For an eager handle. A variable's says what it holds; a table's or an iterator's does not."""
     return len(_contents(handle)) == 1 or bool(tf.raw_ops.VarIsInitializedOp(resource=handle))
@@ -254,7 +239,12 @@ def _contents(handle: tf.Tensor) -> Sequence[Any]:
     return contents
 
 
-def copy_of_variable(handle: tf.Tensor) -> tf.Variable:
+def variable_dtype(handle: tf.Tensor) -> tf.DType | None:
+    """None for a table or an iterator."""
+    return tf.as_dtype(_contents(handle)[0].dtype) if len(_contents(handle)) == 1 else None
+
+
+def copy_of_variable(handle: tf.Tensor, value: tf.Tensor | None = None) -> tf.Variable:
     """It shares its memory with the original until one of them is assigned.
 
     Unlike a `tf.Variable` it may have no value yet, and a strategy's scope does not mirror it.
@@ -267,8 +257,9 @@ def copy_of_variable(handle: tf.Tensor) -> tf.Variable:
         copy = resource_variable_ops.UninitializedVariable(
             False, shape=tf.TensorShape(held.shape), dtype=dtype
         )
-        if tf.raw_ops.VarIsInitializedOp(resource=handle):
+        if value is None and tf.raw_ops.VarIsInitializedOp(resource=handle):
             value = tf.raw_ops.ReadVariableOp(resource=handle, dtype=dtype)
+        if value is not None:
             tf.raw_ops.AssignVariableOp(resource=copy.handle, value=value)
     return copy
 

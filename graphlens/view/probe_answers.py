@@ -2,39 +2,121 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+import threading
+import weakref
+from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
+from concurrent import futures
+from dataclasses import dataclass, field
 from typing import Any
 
 from graphlens.errors import InputError
+from graphlens.findings.non_finite import op_name, when
 from graphlens.program.model import PATH_SEPARATOR
-from graphlens.program.probe import NonFinite, Probe, Ran
+from graphlens.program.probe import NonFinite, Probe, Ran, Series, Spoilage
 from graphlens.program.walk import Visit
+from graphlens.source.locating import running_shell
 from graphlens.view import protocol
 from graphlens.wording import counted
 
+# A question with a ticket is answered within this time, if only with {} for "ask me again". So the
+# page can stop a run, also where the kernel's interrupt does not reach a widget's messages.
+_SECONDS_TO_ANSWER = 0.5
+
+
+@dataclass(slots=True)
+class _Run:
+    outcome: futures.Future[protocol.Answer] = field(default_factory=futures.Future)
+    stop: threading.Event = field(default_factory=threading.Event)
+
+
+@dataclass(slots=True)
+class _Conversation:
+    runs: dict[str, _Run] = field(default_factory=dict)
+    # The weights at the latest chart, and the notebook's count of cells when they were last seen.
+    state: Hashable = None
+    cell: int | None = None
+
+
+_conversations: MutableMapping[Probe, _Conversation] = weakref.WeakKeyDictionary()
+
 
 def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
-    if question.get("ask") == "count":
-        return _about(probe.count())
-    if question.get("ask") == "non-finite":
-        run, found = probe.non_finite()
-        return _about(run) | {"found": [_finding(each, found[:i]) for i, each in enumerate(found)]}
-    if question.get("ask") == "values":
-        from graphlens.view import charts
+    conversation = _conversations.setdefault(probe, _Conversation())
+    ticket = question.get("ticket")
+    if question.get("ask") == "changed":
+        return _changes(probe, conversation)
+    if question.get("ask") == "stop":
+        conversation.runs.pop(ticket or "", _Run()).stop.set()
+        return {}
+    run = conversation.runs.pop(ticket or "", None) or _started(probe, conversation, question)
+    try:
+        if futures.wait([run.outcome], _SECONDS_TO_ANSWER if ticket else None).done:
+            return run.outcome.result()
+    except KeyboardInterrupt:
+        run.stop.set()
+        raise InputError("The run was interrupted.") from None
+    conversation.runs[ticket or ""] = run
+    return {}
 
-        run, visit, rows = probe.rows(question["path"], question["port"])
-        return {**_about(run), **charts.describe(rows, _repetition(visit), question["slice"])}
+
+def _started(probe: Probe, conversation: _Conversation, question: dict[str, Any]) -> _Run:
+    run = _Run()
+
+    def work() -> None:
+        try:
+            if question.get("ask") in ("values", "gradient"):
+                conversation.state, conversation.cell = probe.state(), _cell()
+            run.outcome.set_result(_answer(probe, question, run.stop.is_set))
+        except Exception as error:
+            run.outcome.set_exception(error)
+
+    threading.Thread(target=work, name="graphlens question", daemon=True).start()
+    return run
+
+
+def _cell() -> int | None:
+    return getattr(running_shell(), "execution_count", None)
+
+
+def _changes(probe: Probe, conversation: _Conversation) -> protocol.Answer:
+    """Reading every weight is slow, so it waits until a cell has run."""
+    cell, conversation.cell = conversation.cell, _cell()
+    if (cell is None or cell != conversation.cell) and probe.state() != conversation.state:
+        return {"notes": ["The weights have changed since this was run."]}
+    return {}
+
+
+def _answer(probe: Probe, question: dict[str, Any], is_over: Callable[[], bool]) -> protocol.Answer:
+    ask = question.get("ask")
+    if ask == "count":
+        return _about(probe.count(is_over))
+    if ask == "non-finite":
+        run, found = probe.non_finite(is_over)
+        trail = found.trail if found else ()
+        listed = list(map(_finding, trail))
+        return _about(run._replace(notes=[*_verdict(found), *run.notes])) | {"found": listed}
+    if ask in ("values", "gradient"):
+        from graphlens.view.values import charts
+
+        run, series = probe.series(question["path"], question["port"], ask == "gradient", is_over)
+        described = charts.describe(series.rows, _noun(series), question["slice"], series.target)
+        return {**_about(run._replace(notes=[*_direction(series), *run.notes])), **described}
     raise InputError("Reload the page: its viewer is of another version.")
 
 
-def _repetition(visit: Visit) -> str:
+def _noun(series: Series) -> str:
     """What one row is called. Under a branch or a second loop it is not the loop's own step."""
-    kinds = []
-    call = visit.call
-    while call.in_loop and call.caller:
-        kinds += [call.caller.node.kind] if call.caller.node.kind != "call" else []
-        call = call.caller.call
-    return {0: "", 1: "step"}.get(len(kinds), "run")
+    if not series.steps or not series.steps[0]:
+        return ""
+    times = [[step.time for step in steps] for steps in series.steps]
+    return "step" if times == [[row] for row in range(len(times))] else "run"
+
+
+def _direction(series: Series) -> Iterator[str]:
+    steps = series.steps[0] if series.steps else ()
+    if any(step.is_gradient != step.reads_backwards for step in steps):
+        why = "is a gradient" if any(step.is_gradient for step in steps) else "goes backwards"
+        yield f"This loop {why}, so it ran from the last step. The charts are in forward time."
 
 
 def _about(run: Ran) -> protocol.Answer:
@@ -64,32 +146,35 @@ def _times(count: int) -> str:
     return "once" if count == 1 else counted(count, "time")
 
 
-def _finding(found: NonFinite, earlier: list[NonFinite]) -> protocol.FirstNonFinite:
+def _verdict(found: Spoilage | None) -> Iterator[str]:
+    if found and found.is_harmless:
+        is_mask = found.culprit.origin == "written"
+        yield (
+            "It is written in the code, as a mask is, and makes no NaN."
+            if is_mask and found.culprit.kind == "Inf"
+            else "It does no harm: it reaches no output, loss or weight."
+        )
+
+
+def _finding(found: NonFinite) -> protocol.FirstNonFinite:
+    place = found.place
     # An argument's line is only the one that asked for the trace.
-    source = found.visit.node.source if found.visit.node.type != "Placeholder" else None
-    is_repeat = any(each.kind == found.kind for each in earlier)
+    source = None if found.origin == "data" else place.source or place.library_source
+    way = " in a loop" if place.steps else " in a layer"
     return {
-        "title": f"First {found.kind}{' in a loop' if is_repeat else ''}",
-        "path": found.visit.path,
+        "title": f"First {found.kind}{way if found.origin == 'passed' else ''}",
+        "path": place.visit.path,
         "name": _name(found),
-        "port": found.port,
-        "row": found.row,
-        "when": _when(found),
+        "port": place.port,
+        "row": place.row,
+        "when": when(place.steps),
         "source": {"place": str(source), "text": source.text} if source else None,
     }
 
 
-def _when(found: NonFinite) -> str:
-    if len(found.steps) == 1:
-        return f"step {found.steps[0][1]}"
-    return ", in ".join(f"step {step} of {loop.node.name}" for loop, step in found.steps[::-1])
-
-
 def _name(found: NonFinite) -> str:
-    node, nodes = found.visit.node, found.visit.call.function.nodes
-    if node.type == "Placeholder":
-        return f"{node.constant or 'argument'} {node.assigned_to(0) or node.name}"
-    if node.inputs and (weight := nodes[node.inputs[0].node].variable):
-        return f"{node.type} of {weight.path}"
-    target = node.assigned_to(found.port)
-    return f"{target} = {node.type}" if target else node.type
+    if found.holder:
+        kind = found.place.visit.node.constant or "argument"
+        return f"{'weight' if found.origin == 'weight' else kind} {found.holder}"
+    layer = f" in {found.place.layer}" if found.place.layer else ""
+    return f"{'gradient of ' * (found.origin == 'gradient')}{op_name(found.place)}{layer}"

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterable
 from typing import Any
 
 from graphlens.errors import InputError
 from graphlens.program.graph import Op
-from graphlens.program.model import Program
-from graphlens.program.walk import Call, Visit, visits
+from graphlens.program.model import PATH_SEPARATOR, Program
+from graphlens.program.walk import Call, Visit, calls, visit_at, visits
 
 # Each calling op's name and its body's role, in turn. An op's place ends with its own name.
 Address = tuple[str, ...]
@@ -52,3 +53,21 @@ def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:
             )
         found.append(visit)
     return found
+
+
+def locate_value(program: Program, path: str, port: int) -> tuple[Visit, int]:
+    """An op's output, or the value behind `#in3` or `#out3` in an op's box."""
+    outer, _, last = path.rpartition(PATH_SEPARATOR)
+    end = re.fullmatch(r"#(in|out)(\d+)", last)
+    caller = visit_at(program, outer) if end else None
+    if not end or not caller:
+        return locate(program, [path])[0], port
+    position = int(end[2])
+    if caller.node.kind != "loop":
+        index, port = caller.node.inputs[position] if end[1] == "in" else (caller.index, position)
+        return Visit(caller.call, index, False), port
+    *_, body = calls(program, caller)
+    if end[1] == "in":
+        return Visit(body, body.function.parameters[position], False), 0
+    index, port = (body.function.results or ())[position]
+    return Visit(body, index, False), port

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -34,6 +34,9 @@ class Replay:
         self.entered = entered
         # A function with nothing of the kind is copied once, however often it is called.
         self.shared: dict[str, Any] = {}
+
+    def begin(self) -> None:
+        """Runs in the new graph, before its ops are made."""
 
     def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         return copy.make_op(old, inputs)
@@ -243,6 +246,19 @@ class Copy:
                 if source is not None:
                     private.copy_handle_data(source, tensor)
         return tensor
+
+
+def copy_of_main(replay: Replay, inputs: Sequence[tf.Tensor], attributes: Mapping[str, Any]) -> Any:
+    """A function that takes the arguments, then the captures, and gives the flat results."""
+    main = replay.library.main
+    graph = private.new_graph("graphlens_copy", "function", "body")
+    with private.building(graph):
+        copy = Copy(replay, main)
+        graph.inputs = copy.add_parameters(inputs, "function")
+        replay.begin()
+        copy.fill(graph.inputs)
+        graph.outputs = [copy.outputs[name][port] for name, port in main.results]
+    return private.body_entry(graph, attributes)
 
 
 def _fresh(node: Any) -> Any:

@@ -69,7 +69,7 @@ def edit(subject: Subject, after: Any, replace: Any) -> Edited:
 
     edited.__name__ = re.sub(r"\W", "_", f"edited_{subject.offer.name}")
     edited.__signature__ = signature.python  # type: ignore[attr-defined]
-    variables.introduce(edited, [*_variable_names(library), *_functions(after, replace)])
+    variables.introduce(edited, [*library.named_variables(), *_functions(after, replace)])
     compiled = library.main.attributes.get("_XlaMustCompile")
     specs = signature.input_signature
     function = tf.function(
@@ -79,14 +79,6 @@ def edit(subject: Subject, after: Any, replace: Any) -> Edited:
         concrete = function.get_concrete_function(*(signature.examples if specs is None else ()))
     ledger.store_trace(concrete.graph, edited)
     return Edited(function, concrete, signature, library.live.frozen)
-
-
-def _variable_names(library: Library) -> Iterator[tuple[str, tf.Variable]]:
-    """As the original's picture has them."""
-    held = {id(h): each for each in library.live.variables for h in variable_handles(each)}
-    for outer, inner in library.concrete.graph.captures:
-        if (named := library.captures.get(inner.op.name)) and id(outer) in held:
-            yield named.path, held[id(outer)]
 
 
 def _functions(*edits: Any) -> Iterator[tuple[str, Any]]:

@@ -9,14 +9,17 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.graphdef import graph_def
+from graphlens.graphdef import graph_def, op_types
 from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, Snapshot
 from graphlens.program.constants import TensorType
 from graphlens.program.model_file import Subject
 from graphlens.program.order import in_order
+from graphlens.program.walk import Call, Visit
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf_private import copies as private
+from graphlens.tf_private.graphs import variable_handles
+from graphlens.tf_private.stacks import Frame, unpack_stacks
 
 _TF1_ONLY = {
     **dict.fromkeys(
@@ -42,6 +45,7 @@ class Original:
     def __init__(self, raw: RawFunction, entry: Any) -> None:
         self.name = raw.name
         self.entry = entry
+        self._raw = raw
         # Custom gradients refer to this graph's tensors, even after TensorFlow has emptied it.
         self.graph = private.entry_graph(entry)
         self._is_live = self.graph is not None and self.graph.num_operations() > 0
@@ -56,6 +60,12 @@ class Original:
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
         return private.entry_attributes(self.entry)
+
+    @functools.cached_property
+    def frames(self) -> dict[str, tuple[Frame, ...]]:
+        """The Python stack that made each op, outermost first. A loaded function has none."""
+        names = [tf.compat.v1.NodeDef.FromString(op.node_def).name for op in self._raw.ops]
+        return dict(zip(names, unpack_stacks(self._raw.stacks, len(names)), strict=True))
 
     @property
     def result_types(self) -> list[TensorType]:
@@ -109,6 +119,7 @@ class Library:
                 "to graphlens.trace; for a SavedModel, graphlens.trace(tf.saved_model.load(path))."
             )
         self.live, self.concrete = live, live.concrete
+        self.program = subject.program
         self.main = Original(copy.main, private.entry_of(self.concrete))
         self.captures = copy.main.captures
         self._stored = copy.library
@@ -137,6 +148,23 @@ class Library:
                 raw = graph_def.read_function(entry.cached_definition, self._definitions(), {})
             self._read[name] = Original(raw, entry)
         return self._read[name]
+
+    def original_of(self, call: Call) -> Original:
+        if call.caller is None or call.body is None:
+            return self.main
+        node = self.original_of(call.caller.call).ops[call.caller.node.tensorflow_name].node
+        names = {role: name for role, _, name in op_types.functions_of(node)}
+        return self.function(names.get(call.body.role, node.op))
+
+    def frames(self, visit: Visit) -> tuple[Frame, ...]:
+        return self.original_of(visit.call).frames.get(visit.node.tensorflow_name, ())
+
+    def named_variables(self) -> Iterator[tuple[str, tf.Variable]]:
+        """As the picture has them."""
+        held = {id(h): each for each in self.live.variables for h in variable_handles(each)}
+        for outer, inner in self.concrete.graph.captures:
+            if (named := self.captures.get(inner.op.name)) and id(outer) in held:
+                yield named.path, held[id(outer)]
 
     def _definitions(self) -> dict[str, Any]:
         return {name: entry.cached_definition for name, entry in self._entries.items()}

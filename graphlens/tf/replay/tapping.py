@@ -2,100 +2,154 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+import contextlib
+import time
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
+from graphlens.measures.flops import size_in_bytes
+from graphlens.measures.runs import Runs
+from graphlens.measures.timeline import Timeline
 from graphlens.program.constants import TensorType
 from graphlens.program.model_file import Subject
+from graphlens.program.probe import Moment
 from graphlens.program.walk import Visit
-from graphlens.tf.replay import addresses, watching
+from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
+from graphlens.tf.replay.example import Example, Stopped, example_of
 from graphlens.tf.replay.original import Library
-from graphlens.tf.replay.signature import Signature
-from graphlens.tf.replay.watching import Watch
+from graphlens.tf.replay.watching import Watch, Watcher
 from graphlens.wording import counted
 
 MOST_BYTES = 2**30
 # What NumPy spends on an array beside its data.
 _BYTES_FOR_A_ROW = 112
+# Past the cap a run goes on for so long, only counting, so that a short one tells its whole size.
+_SECONDS_OVER_THE_CAP = 0.5
+
+
+class Tapped(dict[str, Any]):
+    """Rows by path. `steps[path]` has, for each row, the step of each loop around the op."""
+
+    steps: dict[str, Any]
+
+
+class Rows:
+    """The arrays of one run, by path, then row, then port. Past the cap they are only counted."""
+
+    def __init__(self, ports: Iterable[tuple[Visit, list[int]]]) -> None:
+        self.ports = {visit.path: (visit, kept) for visit, kept in ports}
+        self.arrays: dict[str, list[list[Any]]] = {path: [] for path in self.ports}
+        self._bytes = dict.fromkeys(self.ports, 0)
+        self._total = 0
+        self._full_since: float | None = None
+
+    def admit(self, path: str, size: int) -> bool:
+        size += _BYTES_FOR_A_ROW * max(len(self.ports[path][1]), 1)
+        self._bytes[path] += size
+        self._total += size
+        if self._total > MOST_BYTES and self._full_since is None:
+            self._full_since, self.arrays = time.monotonic(), {}
+        return self._full_since is None
+
+    def fill(self, watcher: Watcher, example: Example, is_over: Callable[[], bool]) -> list[str]:
+        """Runs the graph, unless its shapes alone say that the rows will not fit."""
+        runs = Runs(watcher.library.program)
+        _check_size(
+            {
+                path: (runs.of(visit.call) or 0)
+                * sum(size_in_bytes(visit.node.outputs[port]) or 0 for port in kept)
+                for path, (visit, kept) in self.ports.items()
+            }
+        )
+        with contextlib.suppress(Stopped):
+            notes = watcher.run(example, lambda: is_over() or self._has_overrun())
+            _check_size(self._bytes)
+            return notes
+        _check_size(self._bytes, "more than ")
+        raise Stopped
+
+    def _has_overrun(self) -> bool:
+        since = self._full_since
+        return since is not None and time.monotonic() - since > _SECONDS_OVER_THE_CAP
+
+    def tapped(self, watcher: Watcher) -> Tapped:
+        """Empties this object as it goes, so that no row is held twice."""
+        timeline, result = Timeline(watcher.library.program), Tapped()
+        result.steps = {}
+        for path, (visit, kept) in self.ports.items():
+            moments = watcher.clock.moments(addresses.address_of_call(visit.call))
+            columns = timeline.numbers(visit, moments)
+            result.steps[path] = np.array(columns, np.int64).reshape(len(columns), len(moments)).T
+            result[path] = _arranged(visit, kept, self.arrays.pop(path))
+        return result
 
 
 def tap(
     subject: Subject, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
-) -> tuple[dict[str, Any], list[str]]:
+) -> tuple[Tapped, list[str]]:
     """The values by path, and what the user should know about them."""
     __tracebackhide__ = True
     library = Library(subject, "tapped")
     visits = addresses.locate(subject.program, ops)
-    arguments = Signature(library.live, subject.offer.name).flat_inputs(args, kwargs)
-    taps = Taps(visits)
-    notes = watching.run(library, taps.watches(), arguments)
+    rows = Rows((visit, array_ports(visit)) for visit in visits)
+    watcher = Watcher(library, watches_for(rows))
+    notes = rows.fill(watcher, example_of(subject, args, kwargs), bool)
     if empty := [visit.path for visit in visits if not array_ports(visit)]:
-        others = f", like {counted(len(empty) - 1, 'other op')}," if len(empty) > 1 else ""
         notes.append(
-            f"'{empty[0]}'{others} gives no array, but a TensorList, a handle or nothing, so "
+            f"{first_of(empty)} gives no array, but a TensorList, a handle or nothing, so "
             "each of its rows is None. Tap the op that gives it a value or reads one from it."
         )
-    return taps.values(), notes
+    return rows.tapped(watcher), notes
 
 
-class Taps:
-    """The rows of one run. Past the cap they are only counted, to say how many there were."""
+def watches_for(rows: Rows) -> dict[Address, Watch]:
+    by_body: dict[Address, list[tuple[Visit, list[int]]]] = {}
+    for visit, kept in rows.ports.values():
+        by_body.setdefault(addresses.address_of_call(visit.call), []).append((visit, kept))
+    return {address: _watch(rows, ports) for address, ports in by_body.items()}
 
-    def __init__(self, visits: Sequence[Visit]) -> None:
-        self._visits = {visit.path: visit for visit in visits}
-        self._rows: dict[str, list[list[Any]]] = {path: [] for path in self._visits}
-        self._bytes = dict.fromkeys(self._visits, 0)
-        self._total = 0
 
-    def watches(self) -> dict[Address, Watch]:
-        by_body: dict[Address, list[Visit]] = {}
-        for visit in self._visits.values():
-            by_body.setdefault(addresses.address_of_call(visit.call), []).append(visit)
-        return {address: self._watch(visits) for address, visits in by_body.items()}
+def _watch(rows: Rows, ports: Sequence[tuple[Visit, list[int]]]) -> Watch:
+    named = [(visit.path, visit.node.tensorflow_name, kept) for visit, kept in ports]
 
-    def _watch(self, visits: Sequence[Visit]) -> Watch:
-        ports = [(visit.path, visit.node.tensorflow_name, array_ports(visit)) for visit in visits]
+    def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
+        return [outputs[name][port] for _, name, kept in named for port in kept]
 
-        def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
-            return [outputs[name][port] for _, name, kept in ports for port in kept]
+    def receive(_moment: Moment, *arrays: Any) -> None:
+        rest = iter(arrays)
+        for path, _, kept in named:
+            values = [next(rest) for _ in kept]
+            if rows.admit(path, sum(map(_size, values))):
+                # TensorFlow lends its own memory, and may use it again.
+                rows.arrays[path].append([_own(value) for value in values])
 
-        def receive(*arrays: Any) -> None:
-            rest = iter(arrays)
-            for path, _, kept in ports:
-                self._keep(path, [next(rest) for _ in kept])
-
-        return Watch(pick, receive)
-
-    def _keep(self, path: str, values: list[Any]) -> None:
-        size = sum(map(_size, values)) + _BYTES_FOR_A_ROW * max(len(values), 1)
-        self._bytes[path] += size
-        self._total += size
-        if self._total <= MOST_BYTES:
-            # TensorFlow lends its own memory, and may use it again.
-            self._rows[path].append([_own(value) for value in values])
-        elif self._rows:
-            self._rows = {}
-
-    def values(self) -> dict[str, Any]:
-        """Empties this object as it goes, so that no row is held twice."""
-        if self._total > MOST_BYTES:
-            largest = max(self._bytes, key=self._bytes.__getitem__)
-            raise InputError(
-                f"The tapped values come to {_gibibytes(self._total)}, and the cap is "
-                f"{_gibibytes(MOST_BYTES)}. '{largest}' alone gives "
-                f"{_gibibytes(self._bytes[largest])}. Tap fewer ops at once, or pass a smaller "
-                "batch or a shorter sequence."
-            )
-        return {path: _arranged(v, self._rows.pop(path)) for path, v in self._visits.items()}
+    return Watch(pick, receive)
 
 
 def array_ports(visit: Visit) -> list[int]:
     return [port for port, held in enumerate(visit.node.outputs) if not held.is_handle]
+
+
+def first_of(paths: Sequence[str]) -> str:
+    """The subject of a sentence in the singular."""
+    others = f", like {counted(len(paths) - 1, 'other op')}," if len(paths) > 1 else ""
+    return f"'{paths[0]}'{others}"
+
+
+def _check_size(sizes: Mapping[str, int], bound: str = "") -> None:
+    if (total := sum(sizes.values())) > MOST_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
+        raise InputError(
+            f"The tapped values come to {bound}{_gibibytes(total)}, and the cap is "
+            f"{_gibibytes(MOST_BYTES)}. '{largest}' alone gives {bound}"
+            f"{_gibibytes(sizes[largest])}. Tap fewer ops at once, or pass a smaller "
+            "batch or a shorter sequence."
+        )
 
 
 def _own(value: Any) -> Any:
@@ -112,9 +166,8 @@ def _gibibytes(count: int) -> str:
     return f"{count / 2**30:.3g} GiB"
 
 
-def _arranged(visit: Visit, rows: list[list[Any]]) -> Any:
+def _arranged(visit: Visit, kept: list[int], rows: list[list[Any]]) -> Any:
     """An op with several outputs gives a tuple, with one item for each."""
-    kept = array_ports(visit)
     if not kept:
         return [None] * len(rows)
     outputs = [

@@ -2,20 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+import collections
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from graphlens.errors import InputError
+from graphlens.measures.timeline import Timeline
 from graphlens.program import families
+from graphlens.program.families import Family
+from graphlens.program.probe import Moment, Step
+from graphlens.program.walk import Visit
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
-from graphlens.tf.replay.copying import Copy, Replay
+from graphlens.tf.replay.copying import Copy, Replay, copy_of_main
+from graphlens.tf.replay.example import Example, interruptibly
 from graphlens.tf.replay.original import Library, OriginalOp
-from graphlens.tf_private import copies as private
+from graphlens.tf_private import calls
 
-_COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
+COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
+DRAWS = Family("IteratorGetNext(Sync|AsOptional)?|MultiDeviceIteratorGetNextFromShard")
+_REPORTING = Family("PrintV2|Write(.*Summary|File)")
 
 
 class Watch(NamedTuple):
@@ -23,65 +31,94 @@ class Watch(NamedTuple):
 
     # From the outputs of the body's ops, by name, the tensors to pass to `receive` as arrays.
     pick: Callable[[Mapping[str, Sequence[tf.Tensor]]], Sequence[tf.Tensor]]
+    # Takes the moment, then those arrays.
     receive: Callable[..., None]
 
 
-def run(
-    library: Library,
-    watches: Mapping[Address, Watch],
-    arguments: Sequence[tf.Tensor],
-    is_checked: bool = True,
-) -> list[str]:
-    """Returns, in sentences, how the run differed from a call.
+class Clock:
+    """Tells the moment from the order of the reports: a body reports after those inside it."""
 
-    A body reports after the bodies inside it, and before its own next step begins. Unless
-    `is_checked`, a CheckNumerics lets a NaN pass.
-    """
-    if not tf.executing_eagerly():
-        raise InputError("A graph cannot be tapped while a function is traced. Tap it eagerly.")
-    inputs = [*arguments, *library.concrete.captured_inputs]
-    handles = {id(tensor): tensor for tensor in inputs if tensor.dtype == tf.resource}
-    copies = {k: private.copy_of_variable(h) for k, h in handles.items() if private.is_variable(h)}
-    inputs = [copies[id(each)].handle if id(each) in copies else each for each in inputs]
-    watcher = _Watcher(library, watches, is_checked)
-    watcher.adjust(dict(library.main.attributes), ())
-    graph = private.new_graph("graphlens_tap", "function", "body")
-    with private.building(graph):
-        copy = Copy(watcher, library.main)
-        graph.inputs = copy.add_parameters(inputs, "function")
-        copy.fill(graph.inputs)
-        graph.outputs = [copy.outputs[name][port] for name, port in library.main.results]
-    private.run(graph, inputs)
-    notes = []
-    if watcher.was_compiled:
-        notes.append(
-            "XLA cannot report values, so this ran without compilation (jit_compile). "
-            "Compiled results may differ in their last digits."
+    def __init__(self) -> None:
+        # How often each body has run since the body around it last began.
+        self._rounds: dict[Address, collections.Counter[Address]] = collections.defaultdict(
+            collections.Counter
         )
-    if watcher.advancing and len(copies) < len(handles):
-        notes.append(
-            f"The graph holds {watcher.advancing}, and what that does to an iterator, a table "
-            "or a queue of yours cannot be put back."
-        )
-    return notes
+        # How often each body ran, by the moment of the body around it.
+        self.lengths: dict[Address, dict[Moment, int]] = collections.defaultdict(dict)
+
+    def now(self, address: Address) -> Moment:
+        ends = range(2, len(address) + 1, 2)
+        return tuple([self._rounds[address[: end - 2]][address[:end]] for end in ends])
+
+    def tick(self, address: Address) -> Moment:
+        moment = self.now(address)
+        if address:
+            self._rounds[address[:-2]][address] += 1
+            self.lengths[address][moment[:-1]] = moment[-1] + 1
+        self._rounds.pop(address, None)
+        return moment
+
+    def moments(self, address: Address) -> list[Moment]:
+        """Each run of a body, in order."""
+        starts = self.lengths[address].items()
+        return [(*outer, n) for outer, count in starts for n in range(count)] if address else [()]
+
+    def length(self, loop: Visit, start: Moment) -> int:
+        body = (*addresses.address_of(loop), loop.node.bodies[-1].role)
+        return self.lengths[body].get(start, 0)
 
 
-class _Watcher(Replay):
+class Watcher(Replay):
+    """One run. `bodies` are those whose runs the clock must count, beside those with a watch."""
+
     has_gradients = False
 
     def __init__(
-        self, library: Library, watches: Mapping[Address, Watch], is_checked: bool
+        self, library: Library, watches: Mapping[Address, Watch], bodies: Iterable[Address] = ()
     ) -> None:
-        super().__init__(library, addresses.around(watches))
+        super().__init__(library, addresses.around([*watches, *bodies]))
+        self.clock = Clock()
         self._watches = watches
-        self._is_checked = is_checked
-        self.was_compiled = False
-        self.advancing = ""
+        self._draws: Mapping[Address, Sequence[Any]] | None = None
+        self._was_compiled = False
+        self._advancing = ""
+        # TensorFlow holds the functions that a graph calls back only weakly.
+        self._kept: list[object] = []
+
+    def run(self, example: Example, is_over: Callable[[], bool] = bool) -> list[str]:
+        """Returns, in sentences, how the run differed from a call. `is_over` ends it early."""
+        if not tf.executing_eagerly():
+            raise InputError("A graph cannot be tapped while a function is traced. Tap it eagerly.")
+        inputs, shares_state = example.on_copies()
+        self._draws = example.draws
+        self.entered = addresses.around([*self.entered, *(a[:-1] for a in self._draws or ())])
+        self.adjust(dict(self.library.main.attributes), ())
+        entry = copy_of_main(self, inputs, {})
+        interruptibly(lambda call: call(entry, inputs), is_over)
+        notes = []
+        if self._was_compiled:
+            notes.append(
+                "XLA cannot report values, so this ran without compilation (jit_compile). "
+                "Compiled results may differ in their last digits."
+            )
+        if self._advancing and shares_state:
+            notes.append(advancing_note(self._advancing))
+        return notes
+
+    def keep(self, function: Callable[..., Any]) -> Callable[..., Any]:
+        self._kept.append(function)
+        return function
 
     def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         node = old.node
+        if self._draws is not None:
+            # The call has been made once already, with all that it prints and takes.
+            if node.op in DRAWS:
+                return self._drawn(copy, old, iter(self._draws[(*copy.address, node.name)]))
+            if node.op in _REPORTING:
+                return copy.make_op(old._replace(node=type(node)(name=node.name, op="NoOp")), [])
         if node.op in families.ADVANCING:
-            self.advancing = node.op
+            self._advancing = node.op
         if node.op in families.THREADED and any(
             address[:-1] == (*copy.address, node.name) for address in self.entered
         ):
@@ -89,33 +126,67 @@ class _Watcher(Replay):
                 f"The {node.op} '{node.name}' runs its function on several threads at once, so "
                 "its rows would have no order. Leave out num_parallel_calls to tap inside it."
             )
-        if node.op.startswith("CheckNumerics") and not self._is_checked:
-            unchecked = type(node)(name=node.name, op="Identity", attr={"T": node.attr["T"]})
-            old = old._replace(node=unchecked)
         return copy.make_op(old, inputs)
+
+    def _drawn(self, copy: Copy, old: OriginalOp, items: Iterator[Any]) -> Sequence[tf.Tensor]:
+        dtypes = [tf.as_dtype(each.dtype) for each in old.outputs]
+        op, kept = calls.call_back_with_tensors(lambda: next(items), [], dtypes)
+        self._kept.append(kept)
+        copy.ops[old.node.name] = [op]
+        for tensor, traced in zip(op.outputs, old.outputs, strict=True):
+            tensor.set_shape(traced.shape)
+        return list(op.outputs)
 
     def adjust(self, attributes: Any, address: Address) -> None:
         if "parallel_iterations" in attributes:
             attributes["parallel_iterations"].i = 1
-        for name in _COMPILING:
+        for name in COMPILING:
             if name in attributes:
-                self.was_compiled |= attributes[name].b
+                self._was_compiled |= attributes[name].b
                 del attributes[name]
 
     def finish(self, copy: Copy) -> None:
-        if copy.address not in self.entered:
+        address, clock = copy.address, self.clock
+        if address not in self.entered:
             return
-        depth = len(copy.address)
-        inner = {
-            p[depth] for p in self.entered if len(p) == depth + 2 and p[:depth] == copy.address
-        }
-        reports = [op for name in inner for op in copy.ops[name]]
-        if watch := self._watches.get(copy.address):
-            with copy.graph.control_dependencies(reports):
-                reports = [private.call_back(watch.receive, watch.pick(copy.outputs))]
-        if copy.address[-1:] == ("cond",):
+        depth = len(address)
+        inner = {p[depth] for p in self.entered if len(p) == depth + 2 and p[:depth] == address}
+        watch = self._watches.get(address)
+
+        def report(*arrays: Any) -> None:
+            moment = clock.tick(address)
+            if watch:
+                watch.receive(moment, *arrays)
+
+        picked = watch.pick(copy.outputs) if watch else []
+        with copy.graph.control_dependencies([op for name in inner for op in copy.ops[name]]):
+            reported = calls.call_back(self.keep(report), picked)
+        if address[-1:] == ("cond",):
             # A loop runs only those ops of its condition that the result waits for.
             ((name, port),) = copy.original.results
             outputs = copy.outputs[name] = list(copy.outputs[name])
-            with copy.graph.control_dependencies(reports):
+            with copy.graph.control_dependencies([reported]):
                 outputs[port] = tf.identity(outputs[port])
+
+
+def advancing_note(op_type: str) -> str:
+    return (
+        f"The graph holds {op_type}, and what that does to an iterator, a table "
+        "or a queue of yours cannot be put back."
+    )
+
+
+def is_watchable(visit: Visit) -> bool:
+    return not any(each.node.type in families.THREADED for each in addresses.callers(visit))
+
+
+def rows_in_time(
+    timeline: Timeline, clock: Clock, visit: Visit
+) -> list[tuple[Visit, int, tuple[Step, ...]]]:
+    """Each run of the op or of its unrolled copies, with its number, in the sequence's order."""
+    runs = [
+        (copy, row, timeline.steps(copy, moment, clock.length))
+        for copy in timeline.copies(visit)
+        for row, moment in enumerate(clock.moments(addresses.address_of_call(copy.call)))
+    ]
+    return sorted(runs, key=lambda run: [step.time for step in run[2]])

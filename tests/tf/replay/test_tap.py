@@ -1,3 +1,6 @@
+import _thread
+import threading
+
 import keras
 import numpy as np
 import pytest
@@ -304,3 +307,56 @@ def test_tapping_and_editing_count_at_no_call_site():
         graphlens.tap(graph, graph.find(type="Sub"), 3)
         graphlens.edit(graph)(3)
     assert recording.sites == []
+
+
+def test_each_row_has_the_step_of_each_loop_around_it():
+    graph = graphlens.trace(stories.nested_control_flow())
+    inner, (skipping,) = graph.find(type="AddV2", name="*cond/while/add"), graph.find(type="Sub")
+
+    values = graphlens.tap(graph, [*inner, skipping, "n"], 4)
+
+    assert isinstance(values, dict)
+    assert values.steps[inner[0].path].tolist() == [[0, 0], [2, 0], [2, 1], [2, 2]]
+    assert values.steps[skipping.path].tolist() == [[1], [3]]
+    assert values.steps["n"].shape == (1, 0)
+
+
+def endless(x, on_step):
+    while tf.reduce_all(x < 2):
+        tf.numpy_function(on_step, [], [])
+        x = tf.cos(x)
+    return x
+
+
+def test_a_tap_that_passes_the_cap_is_ended_and_one_that_must_is_never_begun(monkeypatch):
+    monkeypatch.setattr(tapping, "MOST_BYTES", 2**20)
+    x, runs = tf.zeros([2**16]), []
+    graph = graphlens.trace(lambda x: endless(x, lambda: None), x)
+    with pytest.raises(ValueError, match="come to more than"):
+        tap_one(graph, *graph.find(type="Cos"), x)
+
+    def long(x):
+        tf.numpy_function(lambda: runs.append(1), [], [])
+        for _ in tf.range(160_000):
+            x = tf.cos(x)
+        return x
+
+    graph = graphlens.trace(long, x)
+    with pytest.raises(ValueError, match="come to 39.1 GiB"):
+        tap_one(graph, *graph.find(type="Cos"), x)
+    assert runs == []
+
+
+@pytest.mark.parametrize("name", ["tap", "tap_gradients", "find_nan", "profile"])
+def test_an_interrupt_ends_a_run_that_would_never_end(name):
+    once = iter([_thread.interrupt_main])
+    graph = graphlens.trace(lambda x: endless(x, lambda: next(once, list)() and None), tf.zeros(()))
+    ops = [graph.find(type="Cos")] * name.startswith("tap")
+
+    with pytest.raises(KeyboardInterrupt):
+        getattr(graphlens, name)(graph, *ops, 0.0)
+
+    for thread in threading.enumerate():
+        if thread.name == "graphlens run":
+            thread.join(30)
+            assert not thread.is_alive()

@@ -11,12 +11,12 @@ import numpy as np
 import plotly.graph_objects as go
 
 from graphlens.view import protocol
+from graphlens.view.values.readings import digits_for, listing, reading, statistics
 from graphlens.wording import counted
 
 # More than this cannot be told apart in the side bar, so neighbours are averaged.
 _MOST_STEPS = 400
 _MOST_UNITS = 256
-_MOST_LISTED = 6
 
 # Each of these reads on a light and on a dark ground. The page colours the text.
 _LINE = "#3d8bfd"
@@ -26,6 +26,8 @@ _NON_FINITE = "#ff1fd0"
 _NON_FINITE_TINT = "rgba(255, 31, 208, 0.25)"
 _MARGIN = {"l": 42, "r": 46, "t": 18, "b": 32}
 _AXIS = {"fixedrange": True, "gridcolor": _GRID, "zeroline": False, "exponentformat": "e"}
+_AXIS |= {"automargin": True}
+_LOG = {"type": "log", "nticks": 6}
 
 
 class _Frames(NamedTuple):
@@ -45,10 +47,11 @@ class _Frames(NamedTuple):
         return frame[self.chosen : self.chosen + 1].ravel()
 
 
-def describe(rows: Sequence[Any], noun: str, index: int) -> protocol.Charts:
+def describe(rows: Sequence[Any], noun: str, index: int, target: str = "") -> protocol.Charts:
     """`noun` is the word for one row, and is empty outside loops.
 
-    An `index` below 0 asks for the example in which a NaN or an Inf first appears.
+    An `index` below 0 asks for the example in which a NaN or an Inf first appears. With a
+    `target` the rows are its gradients, whose sizes are drawn on a log scale.
     """
     if not len(rows):
         return {"summary": "It never ran on these inputs."}
@@ -56,15 +59,19 @@ def describe(rows: Sequence[Any], noun: str, index: int) -> protocol.Charts:
     shape = "of varying shape" if len(shapes) > 1 else "×".join(map(str, rows[0].shape))
     runs = "Ran once" if len(rows) == 1 else f"Ran {counted(len(rows), 'time')}"
     summary = f"{runs}, {'' if len(shapes) > 1 or not shape else 'shape '}{shape or 'a scalar'}."
+    if target:
+        summary = f"The gradient of {target}. {summary}"
+        if not any(row.any() for row in rows):
+            return {"summary": f"{summary} It is zero everywhere: none reaches this value."}
     if not any(row.size for row in rows):
         return {"summary": f"{summary} It holds no numbers."}
     if rows[0].dtype == object or (len(rows) == 1 and rows[0].size == 1):
-        return {"summary": summary, "steps": [_listing(noun, s, rows) for s in _bins(len(rows))]}
+        return {"summary": summary, "steps": [listing(noun, s, rows) for s in _bins(len(rows))]}
     if rows[0].dtype.kind == "c":
         summary += " The charts show magnitudes."
     frames = _frames(rows, noun, index)
     with np.errstate(all="ignore"):
-        described = _charts(frames, summary)
+        described = _charts(frames, summary, bool(target))
     if index < 0 and frames.frames is not rows:
         described["start"] = _first_spoilt(frames.frames)[0]
     return described
@@ -100,33 +107,47 @@ def _numbers(array: Any) -> Any:
     return np.asarray(np.abs(array) if array.dtype.kind == "c" else array, dtype=np.float64)
 
 
-def _charts(frames: _Frames, summary: str) -> protocol.Charts:
+def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
     steps = _bins(len(frames.frames))
     width = max(len(frames.units(frame)) for frame in frames.frames)
     units = _bins(width, _MOST_UNITS)
     columns, spoilt, ranges, texts = [], [], [], []
+
+    def drawn(array: Any) -> Any:
+        return np.abs(_numbers(array)) if is_log else _numbers(array)
+
     for step in steps:
         part = [frames.frames[each] for each in step]
-        column, is_spoilt = _column([_numbers(frames.units(frame)) for frame in part], units)
-        numbers = np.concatenate([_numbers(frame).ravel() for frame in part])
+        column, is_spoilt = _column([drawn(frames.units(frame)) for frame in part], units)
+        numbers = np.concatenate([drawn(frame).ravel() for frame in part])
         finite = numbers[np.isfinite(numbers)]
         spread = (finite.min(), finite.mean(), finite.max()) if finite.size else (np.nan,) * 3
         columns.append(column)
         spoilt.append(is_spoilt)
         ranges.append((*spread, finite.size < numbers.size))
-        texts.append(_step(frames.step, step, _statistics(numbers, spread)))
+        is_whole = part[0].dtype.kind in "iub"
+        text = statistics(numbers, spread, is_whole)
+        texts.append(reading(frames.step, step, f"size {text}" if is_log else text))
     x = [step.start for step in steps]
     y = [unit.start for unit in units]
     is_plain = all(frame.size <= 1 for frame in frames.frames)
-    figure = go.Figure(layout=_layout(frames, x, is_plain))
-    _add_ranges(figure, x, np.array(ranges, dtype=float).T, is_plain)
+    figure = go.Figure(layout=_layout(frames, x, is_plain, is_log))
+    spreads, z = np.array(ranges, dtype=float).T, np.array(columns).T
+    if is_log:
+        # Zero has no logarithm. The band then runs from the mean, and a step of zeros is a gap.
+        spreads[0] = np.where(spreads[0] > 0, spreads[0], spreads[1])
+        spreads[:3, spreads[1] == 0], z[z == 0] = np.nan, np.nan
+    _add_ranges(figure, x, spreads, is_plain)
     described: protocol.Charts = {"steps": texts, "slices": frames.slices, "slice": frames.chosen}
     if not is_plain:
-        _add_heat_map(figure, frames, x, y, np.array(columns).T, np.array(spoilt).T)
-        described["profile"] = _profile(frames, y).to_dict()
+        _add_heat_map(figure, frames, x, y, z, np.array(spoilt).T, is_log)
+        if not is_log:
+            described["profile"] = _profile(frames, y).to_dict()
     sizes = [(len(steps[0]), "steps"), (len(units[0]), "units")]
     merged = " and ".join(f"{size} {noun}" for size, noun in sizes if size > 1)
     remark = f" Each point is the mean of {merged}." if merged else ""
+    if is_log and any(each[2] == 0 for each in ranges):
+        remark += " In a gap it is exactly zero."
     if any(each[3] for each in ranges):
         remark += " Pink marks NaN and Inf."
     return {**described, "figure": figure.to_dict(), "summary": summary + remark}
@@ -144,40 +165,17 @@ def _column(vectors: Sequence[Any], units: Sequence[range]) -> tuple[Any, Any]:
     return sums / counts, spoilt > 0
 
 
-def _statistics(numbers: Any, spread: Sequence[float]) -> str:
-    if numbers.size == 1:
-        return {"nan": "NaN", "inf": "Inf", "-inf": "-Inf"}.get(text := f"{numbers[0]:.7g}", text)
-    low, mean, high = spread
-    parts = []
-    for name, test in (("NaN", np.isnan), ("Inf", np.isinf)):
-        if count := int(test(numbers).sum()):
-            parts.append(f"{count:,} {name}")
-    if np.isfinite(low):
-        parts.append(f"{low:.3g} to {high:.3g}, mean {mean:.2g}")
-    return ", ".join(parts) or "empty"
-
-
-def _step(noun: str, step: range, text: str) -> protocol.ChartStep:
-    span = f"{step.start}–{step[-1]}" if len(step) > 1 else str(step.start)
-    label = f"{noun} = {span}" if noun.startswith("axis") else f"{noun} {span}"
-    return {"start": step.start, "label": label, "text": text}
-
-
-def _listing(noun: str, step: range, rows: Sequence[Any]) -> protocol.ChartStep:
-    row = np.asarray(rows[step.start])
-    items = itertools.islice(row.flat, _MOST_LISTED)
-    texts = [
-        repr(item[:200].decode(errors="replace")) if isinstance(item, bytes) else str(item)
-        for item in items
-    ]
-    return _step(noun, step[:1], ", ".join(texts + ["…"] * (row.size > _MOST_LISTED)))
-
-
 def _plain(array: Any) -> Any:
-    """JSON has no NaN, and few digits keep the message small."""
-    if array.ndim > 1:
-        return [_plain(row) for row in array]
-    return [float(f"{each:.5g}") if math.isfinite(each) else None for each in array.tolist()]
+    """JSON has no NaN. Few digits keep the message small, but must tell the values apart."""
+    finite = array[np.isfinite(array)]
+    digits = digits_for(finite.min(), finite.max(), 5) if finite.size else 0
+
+    def rounded(part: Any) -> Any:
+        if isinstance(part, list):
+            return list(map(rounded, part))
+        return float(f"{part:.{digits}g}") if math.isfinite(part) else None
+
+    return rounded(array.tolist())
 
 
 def _title(text: str, y: float) -> dict[str, Any]:
@@ -209,13 +207,16 @@ def _counting_axis(title: str, values: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _layout(frames: _Frames, x: Sequence[int], is_plain: bool) -> dict[str, Any]:
+def _layout(frames: _Frames, x: Sequence[int], is_plain: bool, is_log: bool) -> dict[str, Any]:
     whole = ", all examples" if frames.slices > 1 else ""
-    top = 1.0 if is_plain else 0.27
+    title = "Value" if is_plain else f"Range and mean{whole}"
+    top = 1.0 if is_plain else 0.45 if is_log else 0.27
     return _base(160 if is_plain else 270) | {
         "xaxis": _counting_axis(frames.step, x),
-        "yaxis": _AXIS | {"domain": [0, top], "nticks": 5 if is_plain else 4},
-        "annotations": [_title("Value" if is_plain else f"Range and mean{whole}", top)],
+        "yaxis": _AXIS
+        | {"domain": [0, top], "nticks": 5 if is_plain else 4}
+        | (_LOG if is_log else {}),
+        "annotations": [_title("Size of the gradient, log scale" if is_log else title, top)],
     }
 
 
@@ -256,10 +257,17 @@ def _add_ranges(figure: Any, x: Sequence[int], ranges: Any, is_plain: bool) -> N
 
 
 def _add_heat_map(
-    figure: Any, frames: _Frames, x: Sequence[int], y: Sequence[int], z: Any, spoilt: Any
+    figure: Any,
+    frames: _Frames,
+    x: Sequence[int],
+    y: Sequence[int],
+    z: Any,
+    spoilt: Any,
+    is_log: bool,
 ) -> None:
+    z, bottom = (np.log10(z), 0.55) if is_log else (z, 0.37)
     finite = z[np.isfinite(z)]
-    has_both_signs = bool(finite.size and finite.min() < 0 < finite.max())
+    has_both_signs = not is_log and bool(finite.size and finite.min() < 0 < finite.max())
     where = f"{frames.step}: %{{x}}<br>{frames.unit}: %{{y}}<br>"
     common = {"x": x, "y": y, "yaxis": "y2", "hoverongaps": False}
     figure.add_heatmap(
@@ -268,9 +276,10 @@ def _add_heat_map(
         colorscale="RdBu_r" if has_both_signs else "Viridis",
         zmid=0 if has_both_signs else None,
         showscale=bool(finite.size),
-        colorbar={"thickness": 7, "len": 0.63, "y": 1, "yanchor": "top", "outlinewidth": 0}
-        | {"xpad": 1, "ypad": 0, "nticks": 5, "exponentformat": "e", "tickfont": {"size": 10}},
-        hovertemplate=where + "%{z}<extra></extra>",
+        colorbar={"thickness": 7, "len": 1 - bottom, "y": 1, "yanchor": "top", "outlinewidth": 0}
+        | {"xpad": 1, "ypad": 0, "nticks": 5, "exponentformat": "e", "tickfont": {"size": 10}}
+        | (_powers(finite) if is_log and finite.size else {}),
+        hovertemplate=where + ("10^%{z:.2f}" if is_log else "%{z}") + "<extra></extra>",
         **common,
     )
     if spoilt.any():
@@ -283,8 +292,16 @@ def _add_heat_map(
             **common,
         )
     example = f", example {frames.chosen}" if frames.slices > 1 else ""
-    figure.update_layout(yaxis2=_counting_axis(frames.unit, y) | {"domain": [0.37, 1]})
-    figure.add_annotation(_title(f"Each value{example}", 1))
+    figure.update_layout(yaxis2=_counting_axis(frames.unit, y) | {"domain": [bottom, 1]})
+    figure.add_annotation(_title(f"Each {'size' if is_log else 'value'}{example}", 1))
+
+
+def _powers(exponents: Any) -> dict[str, Any]:
+    """Ticks for an axis that holds logarithms."""
+    low, high = float(exponents.min()), float(exponents.max())
+    ticks = np.linspace(low, high, 5)[1:4]
+    ticks = np.unique(ticks.round()) if high - low > 4 else ticks
+    return {"tickvals": ticks.tolist(), "ticktext": [f"{10**each:.0e}" for each in ticks]}
 
 
 def _profile(frames: _Frames, y: Sequence[int]) -> Any:

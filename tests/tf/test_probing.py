@@ -82,19 +82,19 @@ def test_the_first_nan_is_first_in_time_though_not_in_the_source():
         return x
 
     assert first(nested, tf.constant(0.0)) == [
-        ("First NaN", "Acos", "step 4 of while, in step 2 of while")
+        ("First NaN", "Acos", "step 4 of the loop over j, in step 2 of the loop over i")
     ]
 
 
 def test_a_nan_in_the_input_is_followed_to_its_step():
-    model = keras.Sequential([keras.Input((None, 3)), keras.layers.LSTM(4)])
+    model = keras.Sequential([keras.Input((None, 3)), keras.layers.LSTM(4, name="b")], name="a")
     x = np.ones((2, 10, 3), "float32")
     assert first(model, x) == []
     x[1, 7, 2] = np.nan
 
     assert first(model, x) == [
         ("First NaN", "argument inputs", ""),
-        ("First NaN in a loop", "TensorListGetItem", "step 7"),
+        ("First NaN in a loop", "TensorListGetItem in a/b", "step 7"),
     ]
     chart = ask(graphlens.show(model, x), "values", path="inputs", slice=-1)
     assert (chart["slice"], chart["start"]) == (1, 7)
@@ -139,3 +139,71 @@ def test_a_long_wide_loop_is_averaged_and_its_range_stays_exact():
     assert (min(chart["range"]["y"]), max(chart["range"]["y"])) == (0, 1023)
     assert "mean of 3 steps and 4 units" in chart["summary"]
     assert chart["steps"][1]["label"] == "step 3–5"
+
+
+def test_readings_have_the_digits_that_tell_values_apart():
+    close = chart_of(tf.constant([0.996, 0.998]), steps=2)
+    assert close["steps"][0]["text"] == "0.996 to 0.998, mean 0.997"
+    whole = chart_of(tf.range(123456, 123462), steps=2)
+    assert whole["steps"][0]["text"] == "123456 to 123461, mean 123458.5"
+    assert [row[0] for row in whole["values"]["z"]] == list(range(123456, 123462))
+
+
+def test_an_unrolled_loop_is_charted_like_any_other():
+    def unrolled(x):
+        for _ in range(8):
+            x = tf.negative(tf.abs(x) * 2)
+        return x
+
+    graph, explorer = (
+        each(unrolled, tf.constant(1.0)) for each in (graphlens.trace, graphlens.show)
+    )
+    op = graph.find("Neg")[3]
+
+    steps = ask(explorer, "values", path=op.path)["steps"]
+    assert [(s["label"], s["text"]) for s in steps] == [
+        (f"step {n}", str(-(2 ** (n + 1)))) for n in range(8)
+    ]
+    assert graphlens.tap(graph, op, 1.0).steps[op.path].tolist() == [[3]]
+
+
+def test_a_carried_value_has_values_and_a_gradient_on_a_log_scale():
+    def shrink(x):
+        return tf.while_loop(lambda _: True, lambda y: [y / 10], [x], maximum_iterations=4)
+
+    explorer = graphlens.show(shrink, tf.constant(1000.0))
+
+    def drawn(question, end):
+        figure = ask(explorer, question, path=f"while > #{end}2")["figure"]
+        return figure["data"][-1]["y"], figure["layout"]["yaxis"].get("type")
+
+    assert drawn("values", "in") == ([1000, 100, 10, 1], None)
+    assert drawn("values", "out") == ([100, 10, 1, 0.1], None)
+    assert drawn("gradient", "in") == ([0.0001, 0.001, 0.01, 0.1], "log")
+
+
+def test_a_gradient_loop_is_charted_in_forward_time_and_says_so():
+    def slope(x):
+        with tf.GradientTape() as tape:
+            tape.watch(x)
+            y = x
+            for _ in tf.range(3):
+                y = tf.math.divide(y, 2.0)
+        return tape.gradient(y, x)
+
+    x = tf.constant(1.0)
+    op = [op for op in graphlens.trace(slope, x).find("RealDiv") if "_grad" in op.path][0]
+    answer = ask(graphlens.show(slope, x), "values", path=op.path)
+
+    assert [step["text"] for step in answer["steps"]] == ["0.125", "0.25", "0.5"]
+    assert "ran from the last step" in answer["notes"][0]
+
+
+def test_a_change_of_the_weights_is_noticed():
+    weight = tf.Variable(1.0)
+    explorer = graphlens.show(lambda x: x * weight, tf.constant(1.0))
+    ask(explorer, "values", path="mul")
+
+    assert ask(explorer, "changed") == {}
+    weight.assign(2.0)
+    assert "have changed" in ask(explorer, "changed")["notes"][0]

@@ -1,0 +1,159 @@
+"""Collects the gradient at chosen ops, by differentiating a copy that has a tag behind each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.program.model import Ref
+from graphlens.program.model_file import Subject
+from graphlens.program.order import through_copies
+from graphlens.program.walk import Call, Visit
+from graphlens.tf.backprop.training import Objective, Training
+from graphlens.tf.replay import addresses
+from graphlens.tf.replay.addresses import Address
+from graphlens.tf.replay.copying import Copy
+from graphlens.tf.replay.example import example_of
+from graphlens.tf.replay.original import Library, OriginalOp
+from graphlens.tf.replay.tapping import Rows, Tapped, first_of
+from graphlens.tf.replay.watching import Watcher
+from graphlens.tf_private import calls
+from graphlens.tf_private import copies as private
+
+_TOKEN = "_graphlens_token"
+
+
+def tap_gradients(
+    subject: Subject, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Tapped, list[str]]:
+    __tracebackhide__ = True
+    library = Library(subject, "tapped")
+    visits = addresses.locate(subject.program, ops)
+    rows = Rows((visit, float_ports(visit)) for visit in visits)
+    watcher = GradientWatcher(library, rows)
+    notes = rows.fill(watcher, example_of(subject, args, kwargs), bool) + watcher.notes
+    if others := [visit.path for visit in visits if not float_ports(visit)]:
+        notes.append(
+            f"{first_of(others)} gives no array of floats, so it has no gradient, and each of "
+            "its rows is None."
+        )
+    return rows.tapped(watcher), notes
+
+
+def float_ports(visit: Visit) -> list[int]:
+    outputs = enumerate(visit.node.outputs)
+    return [port for port, held in outputs if "float" in held.dtype or "complex" in held.dtype]
+
+
+class GradientWatcher(Watcher):
+    """A row starts as zeros, and stays so if its value has no bearing on the loss."""
+
+    has_gradients = True
+
+    def __init__(self, library: Library, rows: Rows, bodies: Iterable[Address] = ()) -> None:
+        self._rows = rows
+        self._tagged = {addresses.address_of(visit): visit for visit, _ in rows.ports.values()}
+        self._objective, self.target, self.notes = _objective(library)
+        inside = addresses.address_of_call(self._objective.call)
+        nodes = self._objective.call.function.nodes
+        self._last = (*inside, nodes[max(self._objective.values).node].tensorflow_name)
+        super().__init__(library, {}, [*bodies, inside, *(each[:-1] for each in self._tagged)])
+
+    def begin(self) -> None:
+        # Every tag takes this, so its gradient passes through all of them.
+        self._origin = tf.identity(0.0, "graphlens_origin")
+
+    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        outputs = list(super().make(copy, old, inputs))
+        address = (*copy.address, old.node.name)
+        if visit := self._tagged.get(address):
+            self._tag(copy, visit.path, outputs)
+        if address == self._last:
+            # Now, before a training step changes the weights.
+            self._differentiate(copy, copy.outputs | {old.node.name: outputs})
+        return outputs
+
+    def _tag(self, copy: Copy, path: str, outputs: list[tf.Tensor]) -> None:
+        rows, ports = self._rows, self._rows.ports[path][1]
+        values = [outputs[port] for port in ports]
+        dtypes = [np.dtype(value.dtype.as_numpy_dtype) for value in values]
+
+        def forward(*shapes: Any) -> Any:
+            typed = list(zip(shapes, dtypes, strict=True))
+            if not rows.admit(path, sum(math.prod(s.tolist()) * t.itemsize for s, t in typed)):
+                return np.int64(-1)
+            rows.arrays[path].append([np.zeros(*each) for each in typed])
+            return np.int64(len(rows.arrays[path]) - 1)
+
+        def backward(row: Any, position: Any, gradient: Any) -> Any:
+            if path in rows.arrays:
+                rows.arrays[path][row][position][...] = gradient
+            return np.float32(0)
+
+        shapes = [tf.shape(value, tf.int64) for value in values]
+        (row,) = calls.call_back(self.keep(forward), shapes, [tf.int64]).outputs
+        row.set_shape(())
+        inputs = [copy.graph.capture(self._origin), row, *values]
+        node = tf.compat.v1.NodeDef(name=copy.graph.unique_name("graphlens_tag"), op="IdentityN")
+        node.attr["T"].list.type.extend(each.dtype.as_datatype_enum for each in inputs)
+        node.attr["_gradient_op_type"].s = _TAG_GRADIENT.encode()
+        node.attr[_TOKEN].s = calls.token_of(self.keep(backward)).encode()
+        tagged = private.make_op(node, inputs, [], None).outputs[2:]
+        for port, tensor in zip(ports, tagged, strict=True):
+            outputs[port] = tensor
+
+    def _differentiate(self, copy: Copy, outputs: Mapping[str, Sequence[tf.Tensor]]) -> None:
+        nodes = self._objective.call.function.nodes
+        losses = [outputs[nodes[i].tensorflow_name][port] for i, port in self._objective.values]
+        try:
+            tf.gradients(losses, copy.graph.capture(self._origin), name="graphlens_gradients")
+        except LookupError as error:
+            reason = str(error).partition(". ")[0]
+            raise InputError(
+                f"TensorFlow cannot differentiate {self.target}: {reason}. Choose an op after "
+                "that one, or give it a tf.custom_gradient."
+            ) from None
+
+
+def _tag_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+    token, zeros = op.get_attr(_TOKEN).decode(), []
+    for position, gradient in enumerate(upstream[2:]):
+        if gradient is not None:
+            sent = [op.inputs[1], tf.constant(position), tf.convert_to_tensor(gradient)]
+            zeros += calls.call_token(token, sent, [tf.float32]).outputs
+    return [tf.reshape(tf.add_n(zeros), ()) if zeros else None, None, *upstream[2:]]
+
+
+_TAG_GRADIENT = private.register_gradient(_tag_gradient)
+
+
+def _objective(library: Library) -> tuple[Objective, str, list[str]]:
+    """What to differentiate, that in words, and what the user should know about the choice."""
+    training, main = Training(library), library.program.main
+    if training.updates and training.objectives:
+        first, *others = training.objectives
+        names = " + ".join(filter(None, (_name(first.call, ref) for ref in first.values)))
+        target = f"the loss `{names}`" if names and names != "loss" else "the loss"
+        note = (
+            f"This step has {len(others) + 1} losses. These are gradients of the first, {target}."
+        )
+        return first, target, [note] * bool(others)
+    call = Call(main, 0)
+    for ref in main.results or ():
+        if "float" in main.nodes[ref.node].output(ref.port).dtype:
+            which = "first float output" if len(main.results or ()) > 1 else "output"
+            return Objective(call, (ref,)), f"the sum of the {which}", []
+    raise InputError(
+        "This graph trains no weights and returns no floats, so there is nothing to take a "
+        "gradient of. Trace a function that returns the value that you want differentiated."
+    )
+
+
+def _name(call: Call, ref: Ref) -> str:
+    nodes = call.function.nodes
+    return next(filter(None, (nodes[i].assigned_to(p) for i, p in through_copies(nodes, ref))), "")

@@ -1,0 +1,1 @@
+"""Finds the NaN or Inf that matters, and follows it back to the op that made it."""

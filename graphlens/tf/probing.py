@@ -1,0 +1,144 @@
+"""Answers an explorer's questions by running its graph on the example inputs."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import zlib
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.measures.timeline import Timeline
+from graphlens.program import families
+from graphlens.program.model_file import Subject
+from graphlens.program.probe import Ran, Series, Spoilage
+from graphlens.program.walk import Visit, visits
+from graphlens.tf.backprop.tapping import GradientWatcher, float_ports
+from graphlens.tf.non_finite import search
+from graphlens.tf.non_finite.marks import Marker
+from graphlens.tf.replay import addresses, tapping
+from graphlens.tf.replay.addresses import Address
+from graphlens.tf.replay.example import Example, Stopped, example_of
+from graphlens.tf.replay.original import Library
+from graphlens.tf.replay.watching import Watcher, is_watchable, rows_in_time
+from graphlens.tf_private import copies as private
+
+_NOISE = re.compile(r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces unavailable>")
+
+
+def probe_of(
+    subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> ReplayProbe | None:
+    if not subject.live or not tf.executing_eagerly():
+        return None
+    try:
+        example = example_of(subject, args, kwargs)
+    except InputError:
+        return None
+    # Each question would take the next item from an iterator.
+    arguments = example.inputs[: len(example.inputs) - len(subject.live.concrete.captured_inputs)]
+    handles = [tensor for tensor in arguments if tensor.dtype == tf.resource]
+    return ReplayProbe(subject, example) if all(map(private.is_variable, handles)) else None
+
+
+def required_probe(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ReplayProbe:
+    """Says why, if the graph cannot be run on these inputs."""
+    Library(subject, "run")
+    return ReplayProbe(subject, example_of(subject, args, kwargs))
+
+
+class ReplayProbe:
+    def __init__(self, subject: Subject, example: Example) -> None:
+        self._subject = subject
+        self._example = example
+
+    def count(self, is_over: Callable[[], bool] = bool) -> Ran:
+        watcher = Watcher(Library(self._subject, "run"), {}, self._bodies())
+        with _explaining():
+            return self._ran(watcher, watcher.run(self._example, is_over))
+
+    def series(
+        self, path: str, port: int, of_gradient: bool, is_over: Callable[[], bool] = bool
+    ) -> tuple[Ran, Series]:
+        library = Library(self._subject, "run")
+        visit, port = addresses.locate_value(library.program, path, port)
+        if port not in tapping.array_ports(visit):
+            raise InputError("This output is no array. Select the op that reads it.")
+        if of_gradient and port not in float_ports(visit):
+            raise InputError("This output holds no floats, so it has no gradient.")
+        timeline = Timeline(library.program)
+        rows = tapping.Rows((each, [port]) for each in timeline.copies(visit))
+        watcher: Watcher
+        if of_gradient:
+            watcher = gradients = GradientWatcher(library, rows, self._bodies())
+            target, notes = gradients.target, gradients.notes
+        else:
+            watcher = Watcher(library, tapping.watches_for(rows), self._bodies())
+            target, notes = "", []
+        with _explaining():
+            ran = self._ran(watcher, rows.fill(watcher, self._example, is_over) + notes)
+        runs = rows_in_time(timeline, watcher.clock, visit)
+        arrays = [rows.arrays[copy.path][row][0] for copy, row, _ in runs]
+        return ran, Series(visit, arrays, [steps for *_, steps in runs], target)
+
+    def non_finite(self, is_over: Callable[[], bool] = bool) -> tuple[Ran, Spoilage | None]:
+        marker = Marker(Library(self._subject, "run"))
+        try:
+            with _explaining():
+                notes = marker.run(self._example, is_over)
+        except _Failed as error:
+            # A NaN is a likely reason for the failure.
+            if (found := search.spoilage(marker)) is None:
+                raise
+            return Ran([], [str(error)]), found._replace(reaches_output=True)
+        notes += (
+            f"The inside of '{visit.path}' is left out: it runs on many threads."
+            for visit in self._watchable()
+            if visit.node.type in families.THREADED
+        )
+        return self._ran(marker, notes), search.spoilage(marker)
+
+    def state(self) -> Hashable:
+        variables = self._subject.live.variables if self._subject.live else ()
+        is_kept = self._example.draws is not None
+        return () if is_kept else tuple(zlib.crc32(v.numpy().tobytes()) for v in variables)
+
+    def _watchable(self) -> Iterator[Visit]:
+        return (v for v in visits(self._subject.program) if not v.is_dead and is_watchable(v))
+
+    def _counted(self) -> Iterator[tuple[Visit, dict[str, Address]]]:
+        for visit in self._watchable():
+            if visit.node.kind in ("loop", "choice"):
+                address = addresses.address_of(visit)
+                yield visit, {body.role: (*address, body.role) for body in visit.node.bodies}
+
+    def _bodies(self) -> list[Address]:
+        return [address for _, bodies in self._counted() for address in bodies.values()]
+
+    def _ran(self, watcher: Watcher, notes: list[str]) -> Ran:
+        lengths = watcher.clock.lengths
+        counts = [
+            (visit, {role: sum(lengths[address].values()) for role, address in bodies.items()})
+            for visit, bodies in self._counted()
+        ]
+        return Ran(counts, notes)
+
+
+class _Failed(InputError):
+    """The user's graph raised an error."""
+
+
+@contextlib.contextmanager
+def _explaining() -> Iterator[None]:
+    try:
+        yield
+    except Stopped:
+        raise InputError("The run was stopped.") from None
+    except tf.errors.OpError as error:
+        # Without TensorFlow's stacks and node tags.
+        last = error.message.rpartition("\n\n")[2].partition("\n\t [[")[0]
+        reason = _NOISE.sub("", last).strip()
+        raise _Failed(f"The run failed on the example inputs: {reason}") from None

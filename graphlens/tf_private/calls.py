@@ -1,0 +1,149 @@
+"""Calls a traced function with flat inputs, hears such calls, and lets a graph call Python."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import itertools
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import AbstractContextManager
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.tf_private.functions import skip_autograph
+
+# Takes the concrete function, its arguments, its captures, and TensorFlow's own way to call it.
+Interceptor = Callable[[Any, Sequence[Any], Sequence[Any], Callable[[], Any]], Any]
+
+
+class Cancellable:
+    """Calls functions in a way that another thread can end. A loop stops before its next step."""
+
+    def __init__(self) -> None:
+        from tensorflow.python.eager import cancellation
+
+        self._manager = cancellation.CancellationManager()
+
+    def __call__(self, entry: Any, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+        from tensorflow.python.eager import context, execute
+        from tensorflow.python.eager.polymorphic_function import atomic_function
+
+        eager = context.context()
+        options = tuple(itertools.chain(*eager.function_call_options.as_attrs().items()))
+        count = len(entry.function_type.flat_outputs)
+        with atomic_function.InterpolateRuntimeError(entry):
+            outputs = execute.execute_with_cancellation(
+                tf.compat.as_str(entry.name), count, list(inputs), options, eager, self._manager
+            )
+        return outputs or ()
+
+    def cancel(self) -> None:
+        self._manager.start_cancel()
+
+
+def call_back(
+    function: Callable[..., Any], inputs: Sequence[tf.Tensor], results: Sequence[tf.DType] = ()
+) -> tf.Operation:
+    """Like `tf.numpy_function`, but the caller keeps `function` alive, not the global graph."""
+    return call_token(token_of(function), inputs, results)
+
+
+def token_of(function: Callable[..., Any]) -> str:
+    from tensorflow.python.ops import script_ops
+
+    return str(script_ops._py_funcs.insert(function))
+
+
+def call_token(
+    token: str, inputs: Sequence[tf.Tensor], results: Sequence[tf.DType] = ()
+) -> tf.Operation:
+    made = tf.raw_ops.PyFunc(input=inputs, token=token, Tout=list(results), name="graphlens")
+    return made[0].op if results else made
+
+
+def call_back_with_tensors(
+    function: Callable[..., Any], inputs: Sequence[tf.Tensor], results: Sequence[tf.DType] = ()
+) -> tuple[tf.Operation, object]:
+    """Like `tf.py_function`. It works for as long as the second result is kept."""
+    from tensorflow.python.ops import script_ops
+
+    kept = script_ops.EagerFunc(function, list(results), is_grad_func=False)
+    made = tf.raw_ops.EagerPyFunc(
+        input=inputs, token=token_of(kept), Tout=list(results), name="graphlens"
+    )
+    return made[0].op if results else made, kept
+
+
+@contextlib.contextmanager
+def wrapping(owner: type, name: str, around: Callable[..., Any]) -> Iterator[None]:
+    """Each call of the method goes to `around`, with the method as a first argument."""
+    method, is_on = getattr(owner, name), True
+
+    @functools.wraps(method)
+    def wrapper(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        return around(method, *args, **kwargs) if is_on else method(*args, **kwargs)
+
+    skip_autograph(wrapper)
+    skip_autograph(around)
+    setattr(owner, name, wrapper)
+    try:
+        yield
+    finally:
+        # If another tool has wrapped ours since, ours stays as a plain pass-through.
+        is_on = False
+        if getattr(owner, name) is wrapper:
+            setattr(owner, name, method)
+
+
+def intercepting(intercept: Interceptor) -> AbstractContextManager[None]:
+    """Hands over each eager call of a traced function, on any thread."""
+    from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
+
+    def around(method: Any, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
+        __tracebackhide__ = True
+        plain = functools.partial(method, concrete, tensor_inputs, captured_inputs)
+        if not tf.executing_eagerly():
+            return plain()
+        return intercept(concrete, tensor_inputs, captured_inputs, plain)
+
+    return wrapping(ConcreteFunction, "_call_flat", around)
+
+
+@contextlib.contextmanager
+def around_eager_draws(around: Callable[..., Any]) -> Iterator[None]:
+    """The ways in which Python waits for the next item of a dataset."""
+    from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+    with (
+        wrapping(OwnedIterator, "_next_internal", around),
+        wrapping(OwnedIterator, "get_next_as_optional", around),
+    ):
+        yield
+
+
+def is_recorded_by_a_tape() -> bool:
+    from tensorflow.python.eager import record
+
+    return bool(record.could_possibly_record())
+
+
+def tensor_id(tensor: tf.Tensor) -> int:
+    """Of an eager tensor. Unlike `id`, it is never used again."""
+    return int(tensor._id)
+
+
+def fit_position(frame: FrameType) -> tuple[int, int] | None:
+    """The batch and the epoch, if this frame of Keras's is running `fit`."""
+    names = frame.f_locals if frame.f_code.co_name == "fit" else {}
+    batch, epoch = names.get("begin_step", names.get("step")), names.get("epoch")
+    return None if batch is None or epoch is None else (int(batch), int(epoch))
+
+
+def parse_profile(serialized: bytes) -> Any:
+    """The XSpace that `tf.profiler.experimental` writes."""
+    from tensorflow.tsl.profiler.protobuf import xplane_pb2
+
+    return xplane_pb2.XSpace.FromString(serialized)

@@ -1,0 +1,1 @@
+"""The charts of one op's values or gradients."""
