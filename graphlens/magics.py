@@ -3,6 +3,10 @@
 from __future__ import annotations
 
 import ast
+import contextlib
+import contextvars
+import inspect
+import threading
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
@@ -16,12 +20,15 @@ from IPython.core.magic import (
 from IPython.display import display
 
 from graphlens.api import showing
-from graphlens.errors import InputError
+from graphlens.errors import InputError, optional
 from graphlens.recording import Journal, Recording
+from graphlens.source import cells
 from graphlens.tf.recorder.switch import recorder
 
 if TYPE_CHECKING:
     from graphlens.view.explorer import Explorer
+
+_SECONDS_TO_EARLY_SHOW = 3.0
 
 
 @magics_class
@@ -32,13 +39,16 @@ class GraphlensMagics(Magics):
         super().__init__(shell)
         self.journal = Journal()
         self._made_in_cell: list[Explorer] = []
+        self._awaiting: _WatchedCell | None = None
+        # Whether the running cell has run before, with the same text.
+        self._is_unchanged = False
 
     @no_var_expand
     @needs_local_scope
     @line_cell_magic
     def graphlens(
         self, line: str, cell: str | None = None, local_ns: dict[str, Any] | None = None
-    ) -> Explorer:
+    ) -> Explorer | None:
         """Explore a graph and the traces that built it.
 
         %graphlens model        a model, function or graph
@@ -47,6 +57,9 @@ class GraphlensMagics(Magics):
         %%graphlens             run the cell, then explore what it traced
         """
         __tracebackhide__ = True
+        if line.strip() in ("-h", "--help"):
+            print(inspect.getdoc(self.graphlens))
+            return None
         is_blank = not line.partition("#")[0].strip()
         if cell is not None:
             if not is_blank:
@@ -63,8 +76,29 @@ class GraphlensMagics(Magics):
         except InputError as error:
             raise UsageError(str(error)) from None
 
-    def display_the_rest(self, _result: Any = None) -> None:
-        """IPython displays a value only on a cell's last line, but the magic works on any."""
+    def before_cell(self, info: Any) -> None:
+        cell_id, last = getattr(info, "cell_id", None), cells.running()
+        # The cell enters the history after this hook.
+        earlier = (
+            cells.begin(cell_id, last + 1)
+            if cell_id and info.store_history and last is not None
+            else None
+        )
+        self._is_unchanged = earlier is not None and cells.typed(
+            earlier
+        ).text == info.raw_cell.rstrip("\n")
+        if earlier is not None:
+            self.journal.begin_rerun(earlier)
+        if _awaits(info.raw_cell.lstrip().splitlines(keepends=True)):
+            self._awaiting = _WatchedCell(self.journal)
+
+    def after_cell(self, _result: Any = None) -> None:
+        if self._is_unchanged:
+            self.journal.end_unchanged_rerun()
+        if watched := self._awaiting:
+            self._awaiting = None
+            self._end(watched)
+        # IPython displays a value only on a cell's last line, but the magic works on any.
         made, self._made_in_cell = self._made_in_cell, []
         for explorer in made:
             from graphlens.view.explorer import was_displayed
@@ -90,35 +124,95 @@ class GraphlensMagics(Magics):
             raise UsageError("Name the model or function first, as in %graphlens model, x=x.")
         return args, kwargs
 
-    def _run_and_show(self, cell: str) -> Explorer:
+    def _run_and_show(self, cell: str) -> Explorer | None:
         """Runs the cell so that its error is the magic's, which stops Run All as usual."""
         __tracebackhide__ = True
         source = self.shell.transform_cell(cell)
-        file = self.shell.compile.cache(source, self.shell.execution_count, raw_code=cell)
+        file = self.shell.compile.cache(source, cells.running() or 0, raw_code=cell)
         statements = self.shell.compile.ast_parse(source, filename=file).body
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
         scopes = self.shell.user_global_ns, self.shell.user_ns
-        with showing.watch() as recording:
-            try:
-                exec(self.shell.compile(ast.Module(statements, []), file, "exec"), *scopes)
-                if last:
-                    value = eval(
-                        self.shell.compile(ast.Expression(last.value), file, "eval"), *scopes
-                    )
-                    if value is not None and not cell.rstrip().endswith(";"):
-                        display(value)
-            except Exception:
-                # The failed trace is what the user will want to see.
-                self._keep(showing.show(recording))
-                raise
-        return self._keep(showing.show(recording))
+        watched = _WatchedCell(self.journal)
+        try:
+            exec(self.shell.compile(ast.Module(statements, []), file, "exec"), *scopes)
+            if last:
+                value = eval(self.shell.compile(ast.Expression(last.value), file, "eval"), *scopes)
+                if value is not None and not cell.rstrip().endswith(";"):
+                    display(value)
+        finally:
+            # After an error or an interrupt too, the traces are what the user will want to see.
+            explorer = self._end(watched)
+        return explorer
+
+    def _end(self, watched: _WatchedCell) -> Explorer | None:
+        explorer = watched.end()
+        return explorer and self._keep(explorer)
+
+
+class _WatchedCell:
+    """The recording of one `%%graphlens` cell. A long cell shows it while it runs."""
+
+    def __init__(self, whole: Journal) -> None:
+        self._whole, self._journal = whole, Journal(whole)
+        self._lock = threading.Lock()
+        self._is_over = self._is_shown = False
+        # The context tells the kernel which cell the output belongs to.
+        self._timer = threading.Timer(
+            _SECONDS_TO_EARLY_SHOW, contextvars.copy_context().run, [self._show_early]
+        )
+        self._timer.daemon = True
+        if hasattr(cells.running_shell(), "kernel"):
+            self._journal.listen(self, _WatchedCell._traced)
+        recorder.start(self._journal)
+
+    def _traced(self) -> None:
+        with contextlib.suppress(RuntimeError):  # It has been started.
+            self._timer.start()
+
+    def _show_early(self) -> None:
+        from graphlens.view.explorer import runs_unattended
+
+        with self._lock, optional("The early view of a cell"):
+            if not self._is_over and not runs_unattended():
+                display(showing.show(Recording(self._journal)))
+                self._is_shown = True
+
+    def end(self) -> Explorer | None:
+        """None if it is on show already."""
+        recorder.stop(self._journal)
+        self._timer.cancel()
+        self._whole.followers.add(self._journal)
+        with self._lock:
+            self._is_over = True
+        return None if self._is_shown else showing.show(Recording(self._journal))
+
+
+def _awaits(lines: list[str]) -> bool:
+    """Whether it is a `%%graphlens` cell with `await` at its top level, which no magic can run."""
+    if not lines or lines[0].split("#")[0].strip() != "%%graphlens":
+        return False
+    body = "".join(line for line in lines[1:] if not line.lstrip().startswith(("%", "!")))
+    try:
+        code = compile(
+            body, "<graphlens>", "exec", ast.PyCF_ALLOW_TOP_LEVEL_AWAIT, dont_inherit=True
+        )
+    except (SyntaxError, ValueError):
+        return False
+    return bool(code.co_flags & inspect.CO_COROUTINE)
+
+
+def _leave_to_ipython(lines: list[str]) -> list[str]:
+    """IPython runs such a cell itself, and the cell hooks record it."""
+    return lines[1:] if _awaits(lines) else lines
 
 
 def load(shell: Any) -> None:
     unload(shell)
     magics = GraphlensMagics(shell)
     shell.register_magics(magics)
-    shell.events.register("post_run_cell", magics.display_the_rest)
+    shell.events.register("pre_run_cell", magics.before_cell)
+    shell.events.register("post_run_cell", magics.after_cell)
+    shell.input_transformers_cleanup.append(_leave_to_ipython)
     recorder.start(magics.journal)
 
 
@@ -127,6 +221,9 @@ def unload(shell: Any) -> None:
     if magics is None:
         return
     recorder.stop(magics.journal)
-    shell.events.unregister("post_run_cell", magics.display_the_rest)
+    cells.forget()
+    shell.events.unregister("pre_run_cell", magics.before_cell)
+    shell.events.unregister("post_run_cell", magics.after_cell)
+    shell.input_transformers_cleanup.remove(_leave_to_ipython)
     for by_name in shell.magics_manager.magics.values():
         by_name.pop("graphlens", None)

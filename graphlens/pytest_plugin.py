@@ -2,7 +2,11 @@
 
 from __future__ import annotations
 
-from collections.abc import Generator
+import contextlib
+import functools
+import inspect
+import unittest
+from collections.abc import Generator, Iterator
 from typing import Any
 
 import pytest
@@ -15,23 +19,36 @@ def pytest_configure(config: pytest.Config) -> None:
 
 
 @pytest.hookimpl(hookwrapper=True)
-def pytest_runtest_call(item: pytest.Item) -> Generator[None, Any, None]:
+def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
     marker = item.get_closest_marker("max_traces")
     if marker is None:
         yield
         return
+    given = [*marker.args, *marker.kwargs.values()]
+    is_valid = len(given) == 1 and type(given[0]) is int and given[0] >= 0
+    problems = (
+        [] if is_valid else ["max_traces takes one whole number, as in @pytest.mark.max_traces(1)."]
+    )
+    counting = (
+        functools.partial(_counting, given[0], problems) if is_valid else contextlib.nullcontext
+    )
+    is_case = isinstance(getattr(item, "instance", None), unittest.TestCase)
+    if is_valid and is_case and not inspect.iscoroutinefunction(item.obj):
+        # pytest runs a TestCase's setUp and tearDown as a part of the call.
+        item.obj = _counting(given[0], problems)(item.obj)
+        counting = contextlib.nullcontext
+    with counting():
+        outcome = yield
+    if any(problems) and not outcome.excinfo:
+        outcome.force_exception(pytest.fail.Exception("\n".join(problems), pytrace=False))
+
+
+@contextlib.contextmanager
+def _counting(most: int, problems: list[str]) -> Iterator[None]:
     from graphlens.api import showing
     from graphlens.recording import journal_of
     from graphlens.view.summary import over_budget
 
     with showing.watch() as recording:
-        outcome = yield
-    if outcome.excinfo:
-        return
-    given = [*marker.args, *marker.kwargs.values()]
-    if len(given) != 1 or type(given[0]) is not int or given[0] < 0:
-        problem = "max_traces takes one whole number, as in @pytest.mark.max_traces(1)."
-    else:
-        problem = over_budget(journal_of(recording), given[0])
-    if problem:
-        outcome.force_exception(pytest.fail.Exception(problem, pytrace=False))
+        yield
+    problems.append(over_budget(journal_of(recording), most))

@@ -13,9 +13,9 @@ from typing import Any
 
 from graphlens.findings import Evidence, collect, lasting
 from graphlens.program.offers import StoredGraph
-from graphlens.traces.baked_values import BakedValues
 from graphlens.traces.records import CallSite, FindingRecord, SiteRecord, TraceRecord
 from graphlens.traces.report import Report, current_task, write_report
+from graphlens.traces.reruns import Reruns
 from graphlens.traces.tally import Tally, is_retrace
 from graphlens.traces.views import Finding, Site
 
@@ -28,12 +28,13 @@ _MOST_FUNCTIONS = 1_000
 class Journal:
     """All that is known of the traces that were made while it was on."""
 
-    def __init__(self) -> None:
+    def __init__(self, earlier: Journal | None = None) -> None:
+        """`earlier` knows what a cell traced when it last ran."""
         self._lock = threading.RLock()
         self._tallies: dict[CallSite, Tally] = {}
         # The function objects that traced last, each with its avoidable traces at each site.
         self._functions: dict[int, collections.Counter[CallSite]] = {}
-        self._baked: dict[int, tuple[CallSite, BakedValues]] = {}
+        self.reruns: Reruns = Reruns(earlier.reruns if earlier else None)
         # Oldest first. A site's first graph outlasts its repeats.
         self._first_graphs: dict[str, tuple[StoredGraph, int]] = {}
         self._later_graphs: dict[str, tuple[StoredGraph, int]] = {}
@@ -48,6 +49,12 @@ class Journal:
         self._started = time.perf_counter()
         # How long it ran, once it has ended.
         self.seconds: float | None = None
+        # Whether the program is over, so that none of its functions will be called again.
+        self.has_ended = False
+        # Whether `run_functions_eagerly` kept a function from being traced.
+        self.ran_eagerly = False
+        # Ended recordings that still take the later traces of their own functions.
+        self.followers: weakref.WeakSet[Journal] = weakref.WeakSet()
 
     @property
     def sites(self) -> list[SiteRecord]:
@@ -67,7 +74,7 @@ class Journal:
             with self._lock:
                 if traces == self._traces:
                     self._found = found
-        return collect(*found)
+        return collect(*found, self.has_ended)
 
     def report(self) -> Report:
         return Report(self.sites, self.findings, self.seconds, current_task())
@@ -78,40 +85,59 @@ class Journal:
             return Evidence(
                 sites=list(sites.values()),
                 shared={
-                    function: [(sites[key], count) for key, count in counts.items()]
+                    function: [(sites[key], count) for key, count in counts.items() if key in sites]
                     for function, counts in self._functions.items()
                     if len(counts) > 1
                 },
-                baked=[(sites[key], values) for key, values in self._baked.values()],
                 graphs=self.graphs(),
+                retired=self.retired,
             )
 
     def end(self) -> None:
         self.seconds = time.perf_counter() - self._started
 
-    def add(
-        self,
-        site: CallSite,
-        trace: TraceRecord,
-        graph: StoredGraph | None,
-        baked: BakedValues | None,
-    ) -> None:
+    @property
+    def retired(self) -> list[SiteRecord]:
+        with self._lock:
+            return [tally.site() for tally in self.reruns.retired.values()]
+
+    def begin_rerun(self, cell: int) -> None:
+        """The cell that last ran with this count runs again, so its sites give way."""
+        with self._lock:
+            self.reruns.retire(self._tallies, cell)
+            self._traces, self._found = self._traces + 1, None
+
+    def end_unchanged_rerun(self) -> None:
+        """If the same code traced nothing this time, what it traced before is still in use."""
+        with self._lock:
+            self.reruns.restore(self._tallies)
+            self._traces, self._found = self._traces + 1, None
+
+    def add(self, site: CallSite, trace: TraceRecord, graph: StoredGraph | None) -> None:
         with self._lock:
             self._traces += 1
             self._found = None
-            tally = self._tallies.get(site) or self._tallies.setdefault(site, Tally(site))
-            added = tally.add(trace)
+            if site not in self._tallies:
+                self._tallies[site] = Tally(site, self.reruns.replaced_by(site))
+            added = self._tallies[site].add(trace)
             if graph:
                 self._keep(graph, is_first=added.number == 1)
-            if trace.cause == "first" or is_retrace(trace):
+            if (trace.cause == "first" and not trace.failure) or is_retrace(trace):
                 counts = self._functions.pop(trace.function_id, None) or collections.Counter()
                 counts[site] += 1
                 self._functions[trace.function_id] = counts
-            if baked:
-                self._baked.setdefault(trace.function_id, (site, baked))
-            for recent in (self._functions, self._baked):
-                if len(recent) > _MOST_FUNCTIONS:
-                    del recent[next(iter(recent))]
+            if len(self._functions) > _MOST_FUNCTIONS:
+                del self._functions[next(iter(self._functions))]
+        for follower in list(self.followers) if self.followers else ():
+            if follower.knows(trace.function_id):
+                follower.add(site, trace, graph)
+        self.tell_listeners()
+
+    def knows(self, function_id: int) -> bool:
+        return function_id in self._functions
+
+    def tell_listeners(self) -> None:
+        with self._lock:
             listeners = list(self._listeners.items()) if self._listeners else []
         for listener, notify in listeners:
             notify(listener)

@@ -46,8 +46,11 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         _refuse_examples(obj, args, kwargs)
         with progress("reading the traces"):
             return Explorer(Catalog(None, list, lambda: journal_of(obj)))
+    from graphlens.tf.capture.ledger import ledger
     from graphlens.tf.subjects import resolving
 
+    if not (args or kwargs) and _widest_recording() and (failed := ledger.only_failed(obj)):
+        return Explorer(Catalog(None, list, _widest_recording, function_id=failed))
     subject = resolving.resolve(obj, args, kwargs)
     with progress(f"drawing {subject.offer.name}"):
         catalog = Catalog(subject.offer, resolving.other_offers(obj), _widest_recording)

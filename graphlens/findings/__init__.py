@@ -14,19 +14,18 @@ from graphlens.findings import (
     stale_value,
     unrolled_loop,
 )
+from graphlens.findings.retracing import RETRACING_FROM
 from graphlens.program.offers import StoredGraph
-from graphlens.traces.baked_values import BakedValues
 from graphlens.traces.records import FindingRecord, SiteRecord
-
-RETRACING_FROM = 5
 
 
 class Evidence(NamedTuple):
     sites: list[SiteRecord]
     # Each function object that traced at several sites, with its avoidable traces at each.
     shared: dict[int, list[tuple[SiteRecord, int]]]
-    baked: list[tuple[SiteRecord, BakedValues]]
     graphs: dict[str, StoredGraph]
+    # Those of cells that have run again. Their graphs may still be in use.
+    retired: list[SiteRecord]
 
 
 def lasting(evidence: Evidence) -> list[FindingRecord]:
@@ -34,12 +33,12 @@ def lasting(evidence: Evidence) -> list[FindingRecord]:
     return _run(_checks(evidence))
 
 
-def collect(evidence: Evidence, known: list[FindingRecord]) -> list[FindingRecord]:
-    """The lasting findings that are `known` and the values now stale, by their sites' cost."""
-    baked = [each for each in evidence.baked if not each[0].where.is_helper]
-    found = known + _run([partial(stale_value.check, baked)])
-    cost = {site.where.key: site.seconds for site in evidence.sites} if found else {}
-    return sorted(found, key=lambda each: -cost[each.site] if each.site else 0)
+def collect(evidence: Evidence, known: list[FindingRecord], has_ended: bool) -> list[FindingRecord]:
+    """The lasting findings that are `known` and those that each run can change, by their sites' cost."""
+    sites = [each for each in (*evidence.sites, *evidence.retired) if not each.where.is_helper]
+    found = known + _run([partial(stale_value.check, sites, evidence.graphs, has_ended)])
+    cost = {site.where.key: site.seconds for site in sites} if found else {}
+    return sorted(found, key=lambda each: -cost.get(each.site, 0) if each.site else 0)
 
 
 def _run(checks: Iterable[Callable[[], Iterable[FindingRecord]]]) -> list[FindingRecord]:
@@ -62,9 +61,9 @@ def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[FindingRecord]
             yield partial(retracing.at_site, site, everywhere, graphs)
         # What explains a failure comes before the failure.
         yield partial(batch_sized_variable.from_failures, site)
-        yield partial(failed_trace.at_site, site)
+        yield partial(failed_trace.at_site, site, graphs)
         # A site's graphs are alike, and reading one is slow, so its first and last stand for all.
-        kept = [trace for trace in site.history if trace.graph_key in graphs]
+        kept = [trace for trace in site.history if trace.graph_key in graphs and not trace.failure]
         for trace in kept[-1:] + kept[:-1][:1]:
             graph = graphs[trace.graph_key]
             yield partial(unrolled_loop.in_graph, site, trace, graph)

@@ -16,24 +16,23 @@ from graphlens.program.offers import StoredGraph
 from graphlens.source.loops import attribute_named
 from graphlens.traces.arguments import leaves
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
-from graphlens.wording import code
 
 _JOINS = ("ConcatV2", "AddN", "Pack", "SelectV2", "Maximum", "Minimum")
 
 _State = tuple[str, TensorType, Source]
 
 
-def oversized_state(facts: TraceRecord) -> tuple[str, TensorType] | None:
+def oversized_state(trace: TraceRecord) -> tuple[str, TensorType] | None:
     """The variable that made a trace fail, if the error sets its rows against the batch's."""
-    if not facts.failure:
+    if not trace.failure:
         return None
-    numbers = {int(each) for each in re.findall(r"\b\d{1,18}\b", facts.failure.gist)}
+    numbers = {int(each) for each in re.findall(r"\b\d{1,18}\b", trace.failure.gist)}
     batches = {
         leaf.tensor.shape[0]
-        for _, leaf in leaves(facts.arguments)
+        for _, leaf in leaves(trace.arguments)
         if leaf.tensor and leaf.tensor.shape
     }
-    for name, variable in facts.failure.loop_state:
+    for name, variable in trace.failure.loop_state:
         shape = variable.tensor.shape if variable.tensor else None
         if variable.tensor and shape and shape[0] in numbers - batches and batches & numbers:
             return name, variable.tensor
@@ -41,20 +40,19 @@ def oversized_state(facts: TraceRecord) -> tuple[str, TensorType] | None:
 
 
 def from_failures(site: SiteRecord) -> Iterator[FindingRecord]:
-    for facts in (trace for trace in site.history):
-        line = facts.failure.loop_line if facts and facts.failure else None
-        if facts and line and (state := oversized_state(facts)):
-            yield _finding(site, facts, (*state, line), "fails while tracing")
+    for trace in site.history:
+        line = trace.failure.loop_line if trace.failure else None
+        if line and (state := oversized_state(trace)):
+            yield _finding(site, trace, (*state, line), "fails while tracing")
 
 
 def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterator[FindingRecord]:
-    facts = trace
     # With no size left open, a wrong batch fails while tracing or not at all.
     shapes = (leaf.tensor.shape for _, leaf in leaves(trace.traced) if leaf.tensor)
     if not any(None in shape for shape in shapes if shape):
         return
     for state in graph.derived(_states):
-        yield _finding(site, facts, state, "traces, and then fails when it runs")
+        yield _finding(site, trace, state, "traces, and then fails when it runs")
 
 
 def _states(graph: StoredGraph) -> list[_State]:
@@ -105,25 +103,45 @@ def _meets_any_batch(level: Level, name: str) -> Iterator[_State]:
             carriers[index] = found
 
 
-def _finding(site: SiteRecord, facts: TraceRecord, state: _State, outcome: str) -> FindingRecord:
+def _finding(site: SiteRecord, trace: TraceRecord, state: _State, outcome: str) -> FindingRecord:
     name, (dtype, shape), source = state
     rows, *rest = shape or (0,)
     local = re.sub(r"\W", "_", name.rpartition(".")[2])
     if local == name:
         local = "carried" if name == "state" else "state"
-    batch = next(
-        (str(p) for p, leaf in leaves(facts.arguments) if leaf.tensor and leaf.tensor.shape), "x"
-    )
+    batch = _batch_of(trace)
     sizes = ", ".join([f"tf.shape({batch})[0]", *map(str, rest)])
     message = (
         f"The loop keeps its state in `{name}`, a variable with room for exactly {rows} rows. "
         f"A batch of any other size {outcome}."
     )
+    start = f"`{local} = tf.zeros([{sizes}], tf.{dtype})`" if batch else "zeros for this batch"
     fix = (
-        f"Carry the state as a loop variable. Read `{local}` in place of `{name}`, and write "
-        f"`{local} = ...` in place of `{name}.assign(...)`. If it "
-        "must last from call to call, return "
-        "it and pass it back in. Keep the tf.range loop; tf.unstack would copy the step for every "
-        "frame. Before the loop:" + code(f"{local} = tf.zeros([{sizes}], tf.{dtype})")
+        f"Carry the state as a loop variable, starting from {start} before the loop. Read "
+        f"`{local}` in place of `{name}`, and write `{local} = ...` in place of "
+        f"`{name}.assign(...)`. If it must last from call to call, return it and pass it back in. "
+        "Keep the tf.range loop; tf.unstack would copy the step for every frame."
     )
     return finding_at("batch_sized_variable", source, site, message, fix)
+
+
+def _batch_of(trace: TraceRecord) -> str:
+    """The argument whose number of rows is open, has changed, or is named in the error."""
+    rows = {
+        str(path): leaf.tensor.shape[0]
+        for path, leaf in leaves(trace.traced)
+        if leaf.tensor and leaf.tensor.shape and leaf.label != "Variable"
+    }
+    # The rest of the error lists the sizes of all inputs.
+    gist = trace.failure.gist.partition(" for '{{node")[0] if trace.failure else ""
+    numbers = re.findall(r"\b\d{1,18}\b", gist)
+    line = re.findall(
+        r"\w+", trace.failure.source.text if trace.failure and trace.failure.source else ""
+    )
+    named = [path for path, size in rows.items() if str(size) in numbers]
+    candidates = [
+        *(path for path, size in rows.items() if size is None),
+        *(str(each.path) for each in trace.differences if str(each.path) in named),
+        *(named if len(named) == 1 else (path for path in named if path in line)),
+    ]
+    return candidates[0] if candidates else ""

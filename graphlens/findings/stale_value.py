@@ -2,43 +2,109 @@
 
 from __future__ import annotations
 
+import contextlib
 import gc
 import reprlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
-from graphlens.traces.baked_values import BakedValues, PlainRead
-from graphlens.traces.records import FindingRecord, SiteRecord, finding_at
-from graphlens.wording import code
+from graphlens.findings.fixes import variables
+from graphlens.findings.fixes.tensor_flow import natural_dtype
+from graphlens.findings.fixes.workbench import Workbench
+from graphlens.location import Source
+from graphlens.program.offers import StoredGraph
+from graphlens.source.patch import NoPatch
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.usage import Now, PlainRead
+
+_Traced = tuple[SiteRecord, TraceRecord]
 
 
-def check(baked: Sequence[tuple[SiteRecord, BakedValues]]) -> Iterator[FindingRecord]:
-    suspects = [(site, values) for site, values in baked if any(values.changed())]
-    if not all(values.is_known_to_live for _, values in suspects):
+def check(
+    sites: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph], has_ended: bool
+) -> Iterator[FindingRecord]:
+    """Once the program `has_ended`, a function that was not called after a change never will be."""
+    traces = [(site, each) for site in sites for each in site.history if not each.failure]
+    found: dict[tuple[Source, str], tuple[_Traced, PlainRead, Now]] = {}
+    for traced in traces:
+        for read, now in list(traced[1].usage.stale.items()):
+            found.setdefault((read.source, read.text), (traced, read, now))
+    for traced in _still_in_use(traces, has_ended):
+        for read, now in traced[1].usage.changed():
+            found[read.source, read.text] = traced, read, now
+    for (site, trace), read, now in found.values():
+        others = [each for _, each in traces if each is not trace]
+        yield _finding(site, Workbench([*others, trace], graphs), read, now)
+
+
+def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
+    """Of each function, the graph that ran last, if one of its values has changed since."""
+    latest = {
+        each[1].function_id: each for each in sorted(traces, key=lambda e: e[1].usage.last_used)
+    }
+    suspects = [
+        (site, trace)
+        for site, trace in latest.values()
+        if trace.origin in ("function", "method")
+        and not (has_ended and trace.usage.is_last_run_checked)
+        and trace.usage.is_alive()
+        and any(trace.usage.changed())
+    ]
+    if not all(trace.usage.is_known_to_live for _, trace in suspects):
         # A function that is only waiting for the collector will never be called again.
         gc.collect()
-    for site, values in suspects:
-        values.is_known_to_live = True
-        for old, now in values.changed():
-            message = (
-                f"`{old.text}` was {reprlib.repr(old.value)} when `{site.where.function}` was "
-                f"traced, and is now {reprlib.repr(now.value)}. The graph still uses the old "
-                "value: changing a Python value causes no new trace."
-            )
-            source = values.locate(old.file, old.line)
-            yield finding_at("stale_value", source, site, message, _fix(site, old, now))
+    for _, trace in suspects:
+        trace.usage.is_known_to_live = True
+    return [each for each in suspects if each[1].usage.is_alive()]
 
 
-def _fix(site: SiteRecord, old: PlainRead, now: PlainRead) -> str:
-    if isinstance(old.value, str) or isinstance(now.value, str):
-        function = site.where.function
-        return f"Pass `{old.text}` to `{function}` as an argument, so each value gets its trace."
-    first = float(old.value) if isinstance(now.value, float) else old.value
-    dtype = " Give it the dtype of the tensors that it meets." if type(first) is int else ""
-    return (
-        "Keep it in a variable, which the graph reads at each "
-        f"call, and change it with assign.{dtype}"
-        + code(
-            f"{old.text} = tf.Variable({first!r}, trainable=False)",
-            f"{old.text}.assign({now.value!r})",
-        )
+def _finding(site: SiteRecord, bench: Workbench, read: PlainRead, now: Now) -> FindingRecord:
+    traced = site.through or site.where.function
+    is_now = "a tensor or a variable" if now.value is None else reprlib.repr(now.value)
+    message = (
+        f"`{read.text}` was {reprlib.repr(read.value)} when `{traced}` was traced, and is now "
+        f"{is_now}. The graph still uses the old value: changing a Python value causes no new "
+        "trace."
     )
+    places = None
+    with contextlib.suppress(NoPatch):
+        places = variables.places_of(bench.project, read.source, read.text, read.holder)
+    related = [code.place(node) for code, node in places.stores] if places else []
+    fix = _fix(site, bench, read, now, places)
+    return finding_at("stale_value", read.source, site, message, fix, related)
+
+
+def _fix(
+    site: SiteRecord, bench: Workbench, read: PlainRead, now: Now, places: variables.Places | None
+) -> Fix:
+    is_keras = bench.traces[-1].origin == "keras"
+    again = "compile the model again" if is_keras else f"define `{site.where.function}` again"
+    if now.value is None:
+        return Fix([f"The graph holds the old number until you {again}."])
+    natural = natural_dtype([read.value, now.value])
+    if natural is None:
+        otherwise = (
+            f"Pass `{read.text}` to `{site.where.function}` as an argument, so each value gets "
+            "its trace."
+        )
+        return Fix([f"After each change of `{read.text}`, {again}." if is_keras else otherwise])
+    if read.is_fixed:
+        return Fix(
+            [
+                f"Put a tf.Variable into the field that `{read.text}` reads when its "
+                f"{read.holder} is made, and change it with assign, in place of making another "
+                f"{read.holder}."
+            ]
+        )
+
+    def write() -> None:
+        if places is None or not (places.stores or read.source.cell):
+            raise NoPatch
+        variables.keep_in_a_variable(bench, places, natural)
+
+    advice = (
+        f"Keep `{read.text}` in a tf.Variable, which the graph reads at each call, and change it "
+        "with assign."
+    )
+    if read.source.cell is not None:
+        advice += f" Then {again}, since the graph that it has holds the old number."
+    return bench.fix(advice, write, keeps_results=False)

@@ -52,7 +52,7 @@ def _loops(
     @functools.cache
     def place(stack: _Stack) -> _Nest:
         start = max((i for i, frame in enumerate(stack) if starts_function(frame)), default=0)
-        own = tuple(frame for frame in stack[start:] if owners.is_users(frame.file))
+        own = tuple(frame for frame in stack[start:] if _may_unroll(frame))
         running: dict[syntax.Loop, _Loop] = {}
         line = 0
         for depth, frame in enumerate(own):
@@ -95,8 +95,10 @@ def _loops(
             (each for each in reversed(chain) if loops.counts_rounds(each.loop)), chain[-1]
         )
         repeats = total // outer
-        if blamed != chain[-1]:
-            repeats = loops.literal_rounds(blamed.loop) or repeats
+        # The first step often makes other ops, as when it adds to a Python 0.
+        literal = loops.literal_rounds(blamed.loop)
+        if literal and (blamed != chain[-1] or literal == repeats + 1):
+            repeats = literal
         inside = [i for other, indexes in groups.items() if blamed in other for i in indexes]
         work = [i for i in inside if i not in leaves]
         # A loop over layers, weights or gradients builds something new in each step.
@@ -107,6 +109,11 @@ def _loops(
             names = frozenset(nodes[i].name for i in work)
             found.setdefault(blamed, UnrolledLoop(source, repeats, len(inside), dtype, names))
     return tuple(found.values())
+
+
+def _may_unroll(frame: Frame) -> bool:
+    """Keras's `rnn` has the loop behind `unroll=True`."""
+    return owners.is_users(frame.file) or (frame.function == "rnn" and owners.is_keras(frame.file))
 
 
 def _float_dtypes(nodes: Iterator[Node]) -> Iterator[str]:

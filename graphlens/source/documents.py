@@ -11,7 +11,7 @@ from typing import NamedTuple
 # Parsing and searching a larger file would hold up the findings; no script comes near it.
 LARGEST = 2 << 20
 
-# What `graphlens fix` has laid over files, by their real paths.
+# Files as they ran, by their real paths. `graphlens fix` lays its patches over them here.
 overlays: dict[str, bytes] = {}
 
 
@@ -41,14 +41,25 @@ class Document(NamedTuple):
         return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
 
 
+def as_it_runs(file: str) -> bytes:
+    """The first read stands, so that a patch is for the code that ran and not for a later edit."""
+    path = os.path.realpath(file)
+    if path not in overlays:
+        overlays[path] = Path(file).read_bytes()
+    return overlays[path]
+
+
+def decoded(path: str, content: bytes) -> Document:
+    encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
+    return Document(path, content.decode(encoding), None, encoding)
+
+
 def read(file: str) -> Document | None:
     """None if it cannot be read as Python, or is too large."""
     path = os.path.realpath(file)
     try:
         if os.path.getsize(path) > LARGEST:
             return None
-        content = overlays.get(path) or Path(path).read_bytes()
-        encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
-        return Document(path, content.decode(encoding), None, encoding)
+        return decoded(path, overlays.get(path) or Path(path).read_bytes())
     except (OSError, SyntaxError, ValueError):
         return None

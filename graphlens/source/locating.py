@@ -2,22 +2,41 @@
 
 import linecache
 import re
-import sys
+from collections.abc import Iterable
 from typing import Any
 
 from graphlens.location import Source
+from graphlens.source import cells
+from graphlens.source.cells import running_shell
+
+__all__ = [
+    "is_magic_code",
+    "locate",
+    "locate_in_magic",
+    "note_twins",
+    "running_shell",
+    "whole_call",
+]
 
 _LONGEST_LINE = 300
+_MOST_LINES_OF_A_CALL = 20
 
 
-def running_shell() -> Any:
-    """The IPython shell, if there is one. Never imports IPython."""
-    ipython = sys.modules.get("IPython")
-    return getattr(ipython, "get_ipython", lambda: None)()
+# The file that now has each line for which AutoGraph still names an earlier one.
+_twins: dict[tuple[str, int], str] = {}
+
+
+def note_twins(lines: Iterable[tuple[str, int]], file: str) -> None:
+    for each in lines:
+        if each[0] == file:
+            _twins.pop(each, None)
+        else:
+            _twins[each] = file
 
 
 def locate(file: str, line: int) -> Source:
     """Call it while the line runs: cells with the same text share a file name."""
+    file = _twins.get((file, line), file)
     linecache.checkcache(file)
     text = _tidy(linecache.getline(file, line))
     shell = running_shell()
@@ -26,12 +45,26 @@ def locate(file: str, line: int) -> Source:
         return Source(file, line, text)
     compiled = [each.strip() for each in linecache.getlines(file)]
     # Inside a cell magic the shell's count may already be the next cell's.
-    for candidate in (number, number - 1):
-        typed = _typed_lines(shell, candidate)
+    candidates = {each: _typed_lines(each) for each in (number, number - 1)}
+    for candidate in sorted(candidates, key=lambda each: _unlike(compiled, candidates[each])):
+        typed = candidates[candidate]
         offset = _offset(compiled, typed)
         if offset is not None and 0 < line + offset <= len(typed):
             return Source(file, line + offset, _tidy(typed[line + offset - 1]), candidate, offset)
     return Source(file, line, text, number)
+
+
+def whole_call(source: Source) -> Source:
+    """With the following lines, where the line ends inside brackets."""
+    text, line = source.text, source.file_line
+    while text.endswith(("(", "[", "{", ",")) or text.count("(") > text.count(")"):
+        line += 1
+        following = linecache.getline(source.file, line).partition("  #")[0].strip()
+        if not following or line > source.file_line + _MOST_LINES_OF_A_CALL:
+            break
+        is_tight = text.endswith(("(", "[", "{")) or following.startswith((")", "]", "}"))
+        text = f"{text.partition('  #')[0]}{'' if is_tight else ' '}{following}"
+    return Source(source.file, source.line, _tidy(text), source.cell, source.offset)
 
 
 def is_magic_code(file: str) -> bool:
@@ -43,7 +76,7 @@ def locate_in_magic(file: str, line: int, magic: Source) -> Source:
     """A line of such code, given the line of the magic that runs it."""
     if magic.cell is None or file == "<magic-timeit>" or not magic.text.startswith("%%"):
         return magic
-    typed = _typed_lines(running_shell(), magic.cell)
+    typed = _typed_lines(magic.cell)
     first = magic.line + _leading_blanks(typed[magic.line :])
     if first + line > len(typed):
         return magic
@@ -57,9 +90,13 @@ def _cell_number(shell: Any, file: str) -> int | None:
     return int(found.group()) if found else None
 
 
-def _typed_lines(shell: Any, number: int) -> list[str]:
-    history = getattr(shell.history_manager, "input_hist_raw", [])
-    return history[number].splitlines() if 0 < number < len(history) else []
+def _typed_lines(number: int) -> list[str]:
+    return [line.strip() for line in cells.typed(number).lines]
+
+
+def _unlike(compiled: list[str], typed: list[str]) -> int:
+    differing = set(compiled) ^ set(typed)
+    return sum(bool(line) and not line.startswith(("%", "get_ipython()")) for line in differing)
 
 
 def _offset(compiled: list[str], typed: list[str]) -> int | None:
@@ -67,10 +104,10 @@ def _offset(compiled: list[str], typed: list[str]) -> int | None:
     start = _leading_blanks(compiled)
     if start == len(compiled):
         return None
+    magic = re.search(r"get_ipython\(\)\.(?:run_\w+_magic\('(\w+))?", compiled[start])
+    mark = magic and (f"%{magic.group(1)}" if magic.group(1) else "!")
     for index, each in enumerate(typed):
-        stripped = each.strip()
-        is_magic = "get_ipython()" in compiled[start] and ("%" in stripped or "!" in stripped)
-        if stripped == compiled[start] or is_magic:
+        if each == compiled[start] or (mark and mark in each):
             return index - start
     return None
 

@@ -20,10 +20,18 @@ _TREE_LIBRARIES = re.compile(r"-packages[\\/](optree|tree|wrapt)[\\/]")
 def _is_machinery(file: str) -> bool:
     return (
         file.startswith((_OWN, "<frozen ", "<decorator-gen"))
-        or "__autograph_generated_file" in file
+        or is_generated(file)
         or (file.startswith(_STANDARD) and not _INSTALLED.search(file))
         or bool(_TENSORFLOW.search(file))
     )
+
+
+def is_ours(file: str) -> bool:
+    return file.startswith(_OWN)
+
+
+def is_generated(file: str) -> bool:
+    return "__autograph_generated_file" in file
 
 
 def is_keras(file: str) -> bool:

@@ -1,18 +1,16 @@
-"""The names and attribute chains that a function reads from outside its own locals."""
+"""The names and attribute chains that a function reads, and the tests that each read is under."""
 
 from __future__ import annotations
 
 import ast
 import functools
-from collections.abc import Iterator
-from types import CodeType
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.source import syntax
 
 # What these are given never enters a graph.
-_OUTSIDE_THE_GRAPH = ("print", "logging", "logger", "log", "warnings")
-_PLAIN_PYTHON = ("math", "np", "numpy", "random", "int", "float", "str", "round", "min", "max")
+LOGGERS = ("print", "logging", "logger", "log", "warnings")
 
 
 class Access(NamedTuple):
@@ -23,44 +21,41 @@ class Access(NamedTuple):
         return f"[{self.key!r}]" if self.is_item else f".{self.key}"
 
 
-class Read(NamedTuple):
+class Chain(NamedTuple):
     root: str
     steps: tuple[Access, ...]
-    line: int
-    is_called: bool
 
     def text(self, length: int | None = None) -> str:
         return self.root + "".join(map(str, self.steps[:length]))
 
 
+class Guard(NamedTuple):
+    """The code on `lines` runs only if `test` comes out as `wanted`."""
+
+    test: ast.expr
+    wanted: bool
+    lines: range
+
+
+class Read(NamedTuple):
+    chain: Chain
+    line: int
+    is_called: bool
+    guards: tuple[Guard, ...]
+
+
 class FunctionReads(NamedTuple):
     parameters: tuple[str, ...]
+    # The names that it, or a function inside it, assigns for itself.
+    own: frozenset[str]
     reads: tuple[Read, ...]
     # The last part of each name or attribute that it sets outside its own locals.
     stored: frozenset[str]
-    # For a name that is handed to plain Python, where a tensor would not do: the expression.
-    python_uses: dict[str, str]
-
-
-def reads_of(code: CodeType) -> FunctionReads | None:
-    """None where the source is missing, or two lambdas on one line cannot be told apart."""
-    return _reads_of(code, code.co_filename)
 
 
 @functools.lru_cache(maxsize=512)
-def _reads_of(code: CodeType, file: str) -> FunctionReads | None:
-    parameters = code.co_varnames[: code.co_argcount]
-    found = [
-        node
-        for node in syntax.parse(file).functions
-        if code.co_firstlineno in _first_lines(node)
-        and getattr(node, "name", "<lambda>") == code.co_name
-        and tuple(a.arg for a in (*node.args.posonlyargs, *node.args.args)) == parameters
-    ]
-    if len(found) != 1:
-        return None
-    body = found[0].body if isinstance(found[0].body, list) else [found[0].body]
-    parts = [part for statement in body for part in ast.walk(statement)]
+def reads_of(function: syntax.Definition) -> FunctionReads:
+    parts = [part for statement in syntax.body_of(function) for part in ast.walk(statement)]
     shared = {
         n for part in parts if isinstance(part, ast.Global | ast.Nonlocal) for n in part.names
     }
@@ -68,58 +63,78 @@ def _reads_of(code: CodeType, file: str) -> FunctionReads | None:
     own = {part.id for part in stores if isinstance(part, ast.Name)} - shared
     own |= {part.arg for part in parts if isinstance(part, ast.arg)}
     own |= {part.name for part in parts if isinstance(part, ast.FunctionDef)}
-    chains = filter(
-        None, (_chain(part, False) for part in stores if not isinstance(part, ast.Name))
-    )
+    chains = filter(None, (chain_of(part) for part in stores if not isinstance(part, ast.Name)))
     stored = shared | {str(chain.steps[-1].key) for chain in chains}
-    reads = (read for statement in body for read in _reads_in(statement, False))
-    outside = tuple(read for read in reads if read.root not in own)
-    return FunctionReads(parameters, outside, frozenset(stored), _python_uses(parts))
+    inner = {
+        id(part.value)
+        for part in parts
+        if isinstance(part, ast.Attribute | ast.Subscript) and chain_of(part)
+    }
+    callees = {id(part.func) for part in parts if isinstance(part, ast.Call)}
+    reads = tuple(
+        Read(chain, node.lineno, id(node) in callees, guards)
+        for node, guards in guarded(function)
+        if isinstance(node, ast.expr) and id(node) not in inner and (chain := chain_of(node))
+    )
+    return FunctionReads(syntax.parameters_of(function), frozenset(own), reads, frozenset(stored))
 
 
-def _python_uses(parts: list[ast.AST]) -> dict[str, str]:
-    uses = {}
-    for part in parts:
-        inside: list[ast.expr] = []
-        if isinstance(part, ast.Subscript):
-            inside = [part.slice]
-        elif isinstance(part, ast.Attribute | ast.FormattedValue):
-            inside = [part.value] if isinstance(part.value, ast.Name) else []
-        elif isinstance(part, ast.Call) and (callee := _chain(part.func, True)):
-            inside = part.args if callee.root in _PLAIN_PYTHON else []
-        for name in (each for node in inside for each in ast.walk(node)):
-            if isinstance(name, ast.Name):
-                uses[name.id] = ast.unparse(part)
-    return uses
+def guarded(function: syntax.Definition) -> Iterator[tuple[ast.AST, tuple[Guard, ...]]]:
+    """Each node that can bear on the graph, with the tests that it is under."""
+    return _block(syntax.body_of(function), ())
 
 
-def _first_lines(node: syntax.Definition) -> set[int]:
-    return {node.lineno, *(each.lineno for each in getattr(node, "decorator_list", ()))}
+def _block(
+    nodes: Sequence[ast.stmt | ast.expr], guards: tuple[Guard, ...]
+) -> Iterator[tuple[ast.AST, tuple[Guard, ...]]]:
+    for index, node in enumerate(nodes):
+        yield from _walk(node, guards)
+        leaves = ast.Return, ast.Raise, ast.Continue
+        if isinstance(node, ast.If) and isinstance(node.body[-1], leaves) and nodes[index + 1 :]:
+            guards = (*guards, _guard(node.test, False, nodes[index + 1 :]))
 
 
-def _reads_in(node: ast.AST, is_called: bool) -> Iterator[Read]:
-    if isinstance(node, ast.Raise):
+def _walk(node: ast.AST, guards: tuple[Guard, ...]) -> Iterator[tuple[ast.AST, tuple[Guard, ...]]]:
+    if isinstance(node, ast.Raise) or is_logging(node):
         return
-    callee = _chain(node.func, True) if isinstance(node, ast.Call) else None
-    if callee and callee.root in _OUTSIDE_THE_GRAPH and (callee.steps or callee.root == "print"):
+    yield node, guards
+    if isinstance(node, ast.If | ast.IfExp):
+        yield from _walk(node.test, guards)
+        for wanted, branch in ((True, node.body), (False, node.orelse)):
+            if block := branch if isinstance(branch, list) else [branch]:
+                yield from _block(block, (*guards, _guard(node.test, wanted, block)))
         return
-    if chain := _chain(node, is_called):
-        yield chain
-        return
-    for child in ast.iter_child_nodes(node):
-        yield from _reads_in(child, isinstance(node, ast.Call) and child is node.func)
+    for _, child in ast.iter_fields(node):
+        if isinstance(child, list) and child and isinstance(child[0], ast.stmt):
+            yield from _block(child, guards)
+        else:
+            for each in child if isinstance(child, list) else [child]:
+                yield from _walk(each, guards) if isinstance(each, ast.AST) else ()
 
 
-def _chain(node: ast.AST, is_called: bool) -> Read | None:
+def _guard(test: ast.expr, wanted: bool, block: Sequence[ast.stmt | ast.expr]) -> Guard:
+    # An op on the test's own line may have come from either side.
+    first = max(block[0].lineno, (test.end_lineno or 0) + 1)
+    return Guard(test, wanted, range(first, (block[-1].end_lineno or 0) + 1))
+
+
+def is_logging(node: ast.AST) -> bool:
+    callee = chain_of(node.func) if isinstance(node, ast.Call) else None
+    return bool(callee and callee.root in LOGGERS and (callee.steps or callee.root == "print"))
+
+
+def chain_of(node: ast.AST) -> Chain | None:
     steps = []
     while not isinstance(node, ast.Name):
         if isinstance(node, ast.Attribute):
             steps.append(Access(node.attr, False))
-        elif isinstance(node, ast.Subscript) and isinstance(
-            key := getattr(node.slice, "value", None), str | int
+        elif (
+            isinstance(node, ast.Subscript)
+            and isinstance(node.slice, ast.Constant)
+            and isinstance(node.slice.value, str | int)
         ):
-            steps.append(Access(key, True))
+            steps.append(Access(node.slice.value, True))
         else:
             return None
         node = node.value
-    return Read(node.id, tuple(reversed(steps)), node.lineno, is_called)
+    return Chain(node.id, tuple(reversed(steps)))

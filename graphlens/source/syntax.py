@@ -7,6 +7,7 @@ import functools
 import linecache
 import warnings
 from dataclasses import dataclass, field
+from types import CodeType
 
 Definition = ast.FunctionDef | ast.Lambda
 Comprehension = ast.ListComp | ast.SetComp | ast.DictComp | ast.GeneratorExp
@@ -24,6 +25,18 @@ class ParsedFile:
         around = [f for f in self.functions if isinstance(f, ast.FunctionDef) and spans(f, line)]
         return max(around, key=lambda function: function.lineno, default=None)
 
+    def definition_of(self, code: CodeType) -> Definition | None:
+        """None where the source is missing, or two lambdas on one line cannot be told apart."""
+        parameters = code.co_varnames[: code.co_argcount]
+        found = [
+            node
+            for node in self.functions
+            if first_line(node) == code.co_firstlineno
+            and name_of(node) == code.co_name
+            and parameters_of(node)[: code.co_argcount] == parameters
+        ]
+        return found[0] if len(found) == 1 else None
+
     def loops_around(self, line: int) -> list[Loop]:
         """Outermost first, and within the line's own function."""
         function = self.function_around(line)
@@ -39,6 +52,24 @@ class ParsedFile:
 
 def spans(node: ast.stmt | ast.expr, line: int) -> bool:
     return node.lineno <= line <= (node.end_lineno or node.lineno)
+
+
+def first_line(function: Definition) -> int:
+    """As its code object has it: that of the first decorator."""
+    return min(each.lineno for each in (function, *getattr(function, "decorator_list", ())))
+
+
+def name_of(function: Definition) -> str:
+    return getattr(function, "name", "<lambda>")
+
+
+def parameters_of(function: Definition) -> tuple[str, ...]:
+    given = function.args
+    return tuple(each.arg for each in (*given.posonlyargs, *given.args, *given.kwonlyargs))
+
+
+def body_of(function: Definition) -> list[ast.stmt] | list[ast.expr]:
+    return [function.body] if isinstance(function, ast.Lambda) else function.body
 
 
 def parse(file: str) -> ParsedFile:

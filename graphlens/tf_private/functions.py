@@ -26,6 +26,8 @@ class TraceRequest(NamedTuple):
     python_function: Any
     arguments: dict[str, Any]
     reduces_retracing: bool
+    is_compiled: bool
+    uses_autograph: bool
     # An object that lives exactly as long as the `tf.function`; None for TensorFlow's helpers.
     owner: Any
     options: Any
@@ -57,6 +59,8 @@ def trace_request(args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType
         python_function=options.python_function,
         arguments=getattr(names.get("bound_args"), "arguments", {}),
         reduces_retracing=bool(options.reduce_retracing),
+        is_compiled=bool((options.attributes or {}).get("_XlaMustCompile")),
+        uses_autograph=bool(options.autograph),
         owner=options.function_captures,
         options=options,
         context=names.get("current_func_context"),
@@ -74,6 +78,24 @@ def has_one_context(request: TraceRequest) -> bool:
     """If so, TensorFlow has tried every earlier trace for this call, and none of them fits."""
     tables = request.options.function_cache._dispatch_dict
     return len(tables) == 1 and request.context in tables
+
+
+def fits_another_context(request: TraceRequest) -> bool:
+    """Whether a trace under another replica, device scope or the like would take this call."""
+    cache = request.options.function_cache
+    tables = cache._dispatch_dict.items() if cache is not None else ()
+    others = (table for context, table in tables if context != request.context)
+    return any(request.called_type.is_supertype_of(each) for t in others for each in t.targets)
+
+
+def unfit_parameters(request: TraceRequest, concrete: Any) -> list[str]:
+    """Those that this trace does not take, as TensorFlow judges it."""
+    traced = concrete.function_type.parameters
+    return [
+        name
+        for name, each in request.called_type.parameters.items()
+        if name not in traced or not each.is_subtype_of(traced[name])
+    ]
 
 
 def is_second_pass(request: TraceRequest) -> bool:
@@ -95,6 +117,12 @@ def cached_traces(function: Any) -> list[Any]:
         return list(restored)
     instances = list(getattr(function, "_descriptor_cache", {}).values())
     return [each for owner in (function, *instances) for each in owner._function_cache.values()]
+
+
+def owner_of(function: Any) -> Any:
+    """What `TraceRequest.owner` is for a `tf.function`. None for any other object."""
+    is_function = isinstance(function, tf.types.experimental.GenericFunction)
+    return vars(function).get("_function_captures") if is_function else None
 
 
 def function_name(function: Any) -> str:

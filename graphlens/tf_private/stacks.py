@@ -12,6 +12,7 @@ from typing import NamedTuple
 import tensorflow as tf
 
 _HOUSEKEEPING = re.compile(r"tensorflow.python.(saved_model.save|checkpoint.|distribute.)")
+_PASSING_ON = re.compile(r"tensorflow.python.(eager.polymorphic_function|autograph|util.traceback)")
 
 
 class Frame(NamedTuple):
@@ -36,6 +37,28 @@ def current_stack() -> Iterator[Frame]:
     for index in reversed(range(len(stack))):
         frame = stack[index]
         yield Frame(frame.filename, frame.lineno, frame.name)
+
+
+class Conversion(NamedTuple):
+    # The file of the function that AutoGraph was asked to convert.
+    file: str
+    # For each generated line, where it came from. AutoGraph reuses its work for equal code, as in a
+    # cell that was edited elsewhere, and then these are lines of the earlier file.
+    origins: dict[int, tuple[str, int]]
+
+
+def conversion_of(frame: FrameType) -> Conversion | None:
+    """For a frame of generated code."""
+    generated, outer = frame.f_code.co_filename, frame.f_back
+    while outer:
+        names = outer.f_locals if outer.f_code.co_name == "converted_call" else {}
+        converted = names.get("converted_f")
+        if converted and converted.__code__.co_filename == generated:
+            places = converted.ag_source_map.items()
+            origins = {at.lineno: (of.loc.filename, of.loc.lineno) for at, of in places}
+            return Conversion(names["target_entity"].__code__.co_filename, origins)
+        outer = outer.f_back
+    return None
 
 
 def pack_stacks(ops: Sequence[tf.Operation]) -> bytes:
@@ -90,6 +113,10 @@ def does_housekeeping(frame: Frame) -> bool:
 
 def calls_function(frame: Frame) -> bool:
     return frame.file.endswith("polymorphic_function.py")
+
+
+def passes_a_call_on(frame: Frame) -> bool:
+    return bool(_PASSING_ON.search(frame.file))
 
 
 def autograph_frames(error: BaseException) -> list[tuple[str, int]]:

@@ -21,6 +21,8 @@ class Key(NamedTuple):
     kind: Literal["parameter", "item", "field"]
     # As Python writes it.
     name: str
+    # Tells apart dict keys that read alike, such as two `variable.ref()`.
+    identity: Hashable = None
 
     def __str__(self) -> str:
         return {"parameter": "{}", "item": "[{}]", "field": ".{}"}[self.kind].format(self.name)
@@ -43,7 +45,8 @@ class Argument(NamedTuple):
     kind: Literal["tensor", "value", "object", "list", "tuple", "dict", "record", "other"]
     # A value's text; else the class name, which is "" for a plain tensor.
     label: str = ""
-    # Equal where TensorFlow takes two values or objects for the same.
+    # Equal where TensorFlow takes two values or objects for the same. For a tensor: what else
+    # its type holds, such as `ragged_rank`, as pairs of name and value.
     identity: Hashable = None
     tensor: TensorType | None = None
     routine: Literal["", "function", "method"] = ""
@@ -62,11 +65,22 @@ class Argument(NamedTuple):
         return f"{opening}{inside}{closing}"
 
     def _part(self, key: Key, part: Argument) -> str:
-        return f"{key.name}: {part}" if self.kind == "dict" or key.kind == "field" else str(part)
+        is_named = self.kind == "dict" or (key.kind == "field" and key.name != "element_spec")
+        return f"{key.name}: {part}" if is_named else str(part)
 
     @property
     def is_plain_tensor(self) -> bool:
         return self.kind == "tensor" and not self.label
+
+    @property
+    def traits(self) -> tuple[tuple[str, Hashable], ...]:
+        return self.identity if self.tensor and isinstance(self.identity, tuple) else ()
+
+    @property
+    def is_text(self) -> bool:
+        return (
+            self.kind == "value" and isinstance(self.identity, tuple) and self.identity[0] == "str"
+        )
 
     @property
     def is_number(self) -> bool:
@@ -74,6 +88,8 @@ class Argument(NamedTuple):
 
 
 Arguments = tuple[tuple[Key, Argument], ...]
+# TensorFlow holds most objects weakly, so an earlier trace's may be gone when it is looked at.
+DELETED = Argument("object", "deleted")
 
 
 class Difference(NamedTuple):
@@ -84,8 +100,17 @@ class Difference(NamedTuple):
 
     def __str__(self) -> str:
         before, after = self.before, self.after
+        if before is None and after is None:
+            return (
+                f"{self.path}: TensorFlow takes it for another type, for a reason that is unknown"
+            )
         if before is None or after is None:
             return f"{self.path}: {'now' if after else 'no longer'} passed"
+        if after.kind == "value" and (before == DELETED or before.label == after.label):
+            return (
+                f"{self.path}: {after}; the earlier value is not equal to it, or has been deleted. "
+                "TensorFlow compares such values with ==, and does not keep them alive"
+            )
         if self.cause == "object":
             what = after.routine or f"{after.label} object"
             return f"argument `{self.path}` is another {what}; objects are compared by identity"
@@ -94,7 +119,13 @@ class Difference(NamedTuple):
         if before.tensor and after.tensor and self.cause == "shape":
             return f"{self.path}: shape {before.tensor.shape} -> {after.tensor.shape}"
         if before.kind == after.kind == "dict":
-            return f"{self.path}: keys {_keys(before)} -> {_keys(after)}"
+            keys = _keys(before), _keys(after)
+            return f"{self.path}: keys {keys[0]} -> {keys[1] if keys[1] != keys[0] else 'others'}"
+        if before.tensor and after.tensor and before.label == after.label:
+            changed = (
+                pair for pair in zip(before.traits, after.traits, strict=True) if pair[0] != pair[1]
+            )
+            return "; ".join(_trait(self.path, old[0], old[1], new[1]) for old, new in changed)
         if before.kind == after.kind and before.kind in _BRACKETS:
             return f"{self.path}: length {len(before.parts)} -> {len(after.parts)}"
         if self.cause == "structure" and str(before) == str(after):
@@ -145,7 +176,9 @@ def _compare(
 ) -> None:
     if before == after:
         return
-    if before is None or after is None or before.kind != after.kind:
+    if before == DELETED and after and after.kind == "value":
+        found.append(Difference("python_value", path, before, after))
+    elif before is None or after is None or before.kind != after.kind:
         found.append(Difference("structure", path, before, after))
     elif before.kind in ("value", "object"):
         if before.identity != after.identity:
@@ -171,6 +204,12 @@ def _is_same_outline(one: Argument, other: Argument) -> bool:
 
 def _steps(argument: Argument) -> list[Key]:
     return [key for key, _ in argument.parts]
+
+
+def _trait(path: KeyPath, name: str, before: Hashable, after: Hashable) -> str:
+    if name == "alias_id":
+        return f"{path}: one variable is passed twice in one of the calls, and not in the other"
+    return f"{path}: {name} {before} -> {after}"
 
 
 def _keys(argument: Argument) -> str:

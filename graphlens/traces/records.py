@@ -3,28 +3,40 @@
 from __future__ import annotations
 
 import functools
-import itertools
-import re
 import textwrap
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphlens.location import Source
+from graphlens.program.constants import TensorType
 from graphlens.source.patch import Patch
 from graphlens.traces.arguments import (
     DIFFERENCES,
     Argument,
     Arguments,
     Difference,
-    KeyPath,
     signature,
 )
+from graphlens.traces.routines import Ran
+from graphlens.traces.usage import Usage
 from graphlens.traces.views import Finding, Place, Site, Trace
+from graphlens.wording import counted
 
 CAUSES = ("variable_creation", "new_function", "first", *DIFFERENCES, "context")
 # No change to the user's code avoids these.
 UNAVOIDABLE = ("variable_creation", "context")
+
+# Wrong results, then what explains a failure, then failures. All other kinds cost only time.
+_WORST_FIRST = (
+    "non_finite",
+    "no_gradient",
+    "runs_once",
+    "stale_value",
+    "batch_sized_variable",
+    "unsupported_op",
+    "failed_trace",
+)
 
 # How the traced function came to be, which decides the advice for it.
 Maker = Literal["function", "method", "dataset", "keras", "loaded", "library"]
@@ -44,12 +56,16 @@ class CallSite(NamedTuple):
         return self.function, self.source.file, self.source.line, self.source.cell
 
 
-class Reads(NamedTuple):
-    """The tensors and numbers that code takes from an object or from around itself."""
+class Culprit(NamedTuple):
+    """The value that an error is about."""
 
-    values: tuple[tuple[str, Argument], ...] = ()
-    # Whether the code needs nothing else of it, so that these could be passed in its place.
-    is_complete: bool = False
+    # The Python variable, where TensorFlow knows it.
+    name: str
+    # For a loop's variable: as it enters a step and as it leaves.
+    types: tuple[TensorType, ...]
+    made_at: Source | None
+    # For each variable of a `tf.while_loop`, whether it is this one.
+    among: tuple[bool, ...] = ()
 
 
 class Failure(NamedTuple):
@@ -60,6 +76,11 @@ class Failure(NamedTuple):
     # The variables that a loop assigns and that the failing line, or a call of it, reads there.
     loop_state: tuple[tuple[str, Argument], ...] = ()
     loop_line: Source | None = None
+    culprit: Culprit | None = None
+    # The user's lines that led to `source`, innermost first.
+    callers: tuple[Source, ...] = ()
+    # Where a loaded function had no trace for a call: the call, and each signature that was saved.
+    signatures: tuple[Arguments, ...] = ()
 
     def __str__(self) -> str:
         return f"{self.error_type}: {self.gist}" if self.gist else self.error_type
@@ -70,23 +91,23 @@ class TraceRecord:
     function_id: int
     code: Hashable
     origin: Maker
-    # The notebook's execution count, if there is one.
+    # The execution count of the cell that was running, if one was.
     run: int | None
     # The library call that traced it, such as `model.predict`, and within that the Keras step.
     through: str
     step: str
+    # Whether the site's line calls the function itself.
+    is_direct: bool
     seconds: float
     cause: str
     # The call's types, and those that were traced, which `reduce_retracing` may have relaxed.
     arguments: Arguments
     traced: Arguments
     differences: tuple[Difference, ...]
-    is_positional: bool
     reduces_retracing: bool
-    outside: Reads
-    objects: Mapping[KeyPath, Reads]
-    # The expression in which a parameter goes through plain Python, such as `math.sqrt(step)`.
-    python_uses: Mapping[str, str]
+    is_compiled: bool
+    ran: Ran
+    usage: Usage
     failure: Failure | None
     # Its own graph, and that of the nearest earlier trace. Empty for none.
     graph_key: str
@@ -135,6 +156,8 @@ class SiteRecord:
     history: Sequence[TraceRecord] = ()
     # The most traces in one run that a fix could bring down, the first included.
     worst_run: int = 0
+    # How many traces the same call took when its cell last ran, if it has run before.
+    earlier: int | None = None
     # A report has its traces in words only, and once merged the count of each worker.
     reported: tuple[Trace, ...] = ()
     workers: Mapping[str, int] = field(default_factory=dict)
@@ -178,6 +201,11 @@ class FindingRecord:
     patch: Patch | str | None = None
     related: tuple[Source, ...] = ()
 
+    @property
+    def gravity(self) -> int:
+        """The worst has the lowest."""
+        return _WORST_FIRST.index(self.kind) if self.kind in _WORST_FIRST else len(_WORST_FIRST)
+
     @functools.cached_property
     def view(self) -> Finding:
         place, fix = self.source, "\n".join(map(str, self.fix))
@@ -187,21 +215,32 @@ class FindingRecord:
         return Finding(*own, patch, related)
 
 
+class Fix(NamedTuple):
+    """One paragraph of advice for each thing to change, and the code that does it all."""
+
+    advice: Sequence[str]
+    patch: Patch | None = None
+    # The traces before and after, where the recorded calls decide that.
+    forecast: tuple[int, int] | None = None
+
+    @property
+    def paragraphs(self) -> list[Paragraph]:
+        found = [Paragraph("prose", each) for each in self.advice]
+        if self.forecast:
+            before, after = self.forecast
+            found.append(Paragraph("forecast", f"Expected: {counted(before, 'trace')} -> {after}"))
+        return found
+
+
 def finding_at(
-    kind: str, source: Source, site: SiteRecord, message: str, fix: str, repeats: int | None = None
+    kind: str,
+    source: Source,
+    site: SiteRecord,
+    message: str,
+    fix: Fix | str,
+    related: Iterable[Source | None] = (),
 ) -> FindingRecord:
-    return FindingRecord(kind, source, site.where.key, message, paragraphs(fix), repeats)
-
-
-def paragraphs(fix: str) -> list[Paragraph]:
-    """Reads a fix as a report stores it."""
-    found = []
-    for is_code, lines in itertools.groupby(fix.split("\n"), lambda line: line.startswith("    ")):
-        if is_code:
-            found.append(Paragraph("code", "\n".join(line[4:] for line in lines)))
-        else:
-            found += (
-                Paragraph("forecast" if re.fullmatch(r"[\d,]+ traces -> \d+", e) else "prose", e)
-                for e in lines
-            )
-    return found
+    fix = Fix([fix]) if isinstance(fix, str) else fix
+    others = tuple(dict.fromkeys(each for each in related if each and each != source))
+    own = kind, source, site.where.key, message, fix.paragraphs
+    return FindingRecord(*own, patch=fix.patch, related=others)

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import dataclasses
+import itertools
 import json
 import math
 import os
@@ -18,10 +19,10 @@ from graphlens.location import Source
 from graphlens.traces.records import (
     CallSite,
     FindingRecord,
+    Paragraph,
     Reason,
     SiteKey,
     SiteRecord,
-    paragraphs,
     summed,
 )
 from graphlens.traces.views import Trace
@@ -30,6 +31,7 @@ from graphlens.writing import writable, write_whole
 FORMAT = 1
 
 _REQUIRED: Any = object()
+_FORECAST = re.compile(r"(Expected: )?[\d,]+ traces -> \d+")
 _LARGEST_FILE = 1 << 30
 _WRITE_AGAIN = "Write it again with `graphlens run --report` or recording.save(...)."
 
@@ -56,6 +58,22 @@ def for_this_task(path: str | os.PathLike[str]) -> str:
     return os.fspath(path).replace("{task}", current_task() or "local")
 
 
+def report_path(path: str | os.PathLike[str]) -> Path:
+    """Only a report is replaced, or a `.json` file that may be a damaged one."""
+    target = writable(for_this_task(path))
+    if target.is_file() and target.stat().st_size:
+        try:
+            content = _parse(target)
+            is_report = isinstance(content, dict) and "format" in content and "sites" in content
+        except InputError:
+            is_report = target.suffix.lower() == ".json"
+        if not is_report:
+            raise InputError(
+                f"The report would overwrite '{target}', which is not one. Choose another name."
+            )
+    return target
+
+
 def write_report(report: Report, path: str | os.PathLike[str]) -> Path:
     positions = {site.where.key: position for position, site in enumerate(report.sites)}
     content = report.content or {
@@ -65,7 +83,7 @@ def write_report(report: Report, path: str | os.PathLike[str]) -> Path:
         "sites": [_site_json(site) for site in report.sites],
         "findings": [_finding_json(finding, positions) for finding in report.findings],
     }
-    return write_whole(writable(for_this_task(path)), json.dumps(content, indent=1) + "\n")
+    return write_whole(report_path(path), json.dumps(content, indent=1) + "\n")
 
 
 def _site_json(site: SiteRecord) -> dict[str, Any]:
@@ -83,7 +101,7 @@ def _finding_json(finding: FindingRecord, positions: dict[SiteKey, int]) -> dict
 
 
 def read(path: str | os.PathLike[str]) -> Report:
-    content = _parse(Path(path).expanduser())
+    content = _parse(Path(os.path.expanduser(path)))
     if not isinstance(content, dict) or type(content.get("format")) not in (int, float):
         raise InputError(f"'{path}' is JSON, but not a graphlens report. {_WRITE_AGAIN}")
     if content["format"] > FORMAT:
@@ -185,12 +203,25 @@ def _finding(record: Any, sites: list[SiteRecord]) -> FindingRecord:
         source,
         sites[position].where.key if position < len(sites) else None,
         message=_field(record, "message", str),
-        fix=paragraphs(_field(record, "fix", str)),
+        fix=_paragraphs(_field(record, "fix", str)),
         repeats=_field(record, "repeats", int, None),
         restates_site=_field(record, "restates_site", bool, False),
         patch=_field(record, "patch", str, None),
         related=tuple(map(_source, _field(record, "related", list, []))),
     )
+
+
+def _paragraphs(fix: str) -> list[Paragraph]:
+    """Format 1 stores a fix as one text."""
+    found = []
+    for is_code, lines in itertools.groupby(fix.split("\n"), lambda line: line.startswith("    ")):
+        if is_code:
+            found.append(Paragraph("code", "\n".join(line[4:] for line in lines)))
+        else:
+            found += (
+                Paragraph("forecast" if _FORECAST.fullmatch(e) else "prose", e) for e in lines
+            )
+    return found
 
 
 def merge(named: Sequence[tuple[str, Report]]) -> Report:

@@ -15,7 +15,6 @@ _MOST_REASONS = 12
 _MOST_CODES = 1_000
 _WORDS = {
     "first": "the first trace",
-    "other_step": "the validation step, which shares its code with the train step",
     "variable_creation": "TensorFlow's second pass, after the first made variables",
     "context": "the same arguments under another replica, device or save context",
 }
@@ -37,7 +36,10 @@ def is_retrace(trace: TraceRecord) -> bool:
 
 
 class Tally:
-    def __init__(self, site: CallSite) -> None:
+    def __init__(self, site: CallSite, earlier: int | None = None) -> None:
+        self._earlier = earlier
+        # The cells that were running at its traces.
+        self.runs: set[int | None] = set()
         self._site = site
         self.traces = 0
         self._failed = 0
@@ -58,24 +60,25 @@ class Tally:
         """Returns the trace with its number and its final cause."""
         if trace.run != self._run:
             self._run, self._functions, self._in_run = trace.run, {}, collections.Counter()
+            self.runs.add(trace.run)
         cause = trace.cause
-        earlier = self._functions.get(trace.code, trace.function_id)
+        # `fit` runs a train and a test step that share their code; each needs its one trace.
+        code = trace.code, trace.step
+        earlier = self._functions.get(code, trace.function_id)
         if cause == "first" and earlier != trace.function_id:
             cause = "new_function"
-        is_other_step = cause == "new_function" and not self._in_run[trace.step]
         if len(self._functions) < _MOST_CODES:
-            self._functions.setdefault(trace.code, trace.function_id)
+            self._functions.setdefault(code, trace.function_id)
         self.traces += 1
         trace = replace(trace, cause=cause, number=self.traces)
         self._failed += trace.failure is not None
         self._seconds += trace.seconds
         self._through = trace.through
         self._causes[cause] += 1
-        # `fit` runs a train and a test step that share their code; each needs its one trace.
         if is_retrace(trace) or (cause == "first" and not self._in_run[trace.step]):
             self._in_run[trace.step] += 1
             self.worst_run = max(self.worst_run, self._in_run[trace.step])
-        self._add_reason("other_step" if is_other_step else cause, trace)
+        self._add_reason(cause, trace)
         (self._first if len(self._first) < KEPT_AT_EACH_END else self._latest).append(trace)
         return trace
 
@@ -93,4 +96,6 @@ class Tally:
         reasons = sorted(self._reasons.values(), key=lambda reason: -reason.traces)
         counts = self.traces, self._failed, self._seconds, causes, reasons
         history = (*self._first, *self._latest)
-        return SiteRecord(self._site, self._through, *counts, history, self.worst_run)
+        return SiteRecord(
+            self._site, self._through, *counts, history, self.worst_run, self._earlier
+        )

@@ -13,6 +13,7 @@ from graphlens.program.offers import Offer, StoredGraph
 from graphlens.recording import Journal
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 from graphlens.view import offerings
+from graphlens.view.finding_cards import card_of
 
 _BEFORE_COMPARISONS = 12
 _COMPARISONS_AHEAD = 8
@@ -33,7 +34,10 @@ class Catalog:
         others: Callable[[], list[Offer]],
         recording: Callable[[], Journal | None],
         file: ModelFile | None = None,
+        function_id: int | None = None,
     ) -> None:
+        """The sites of the function with `function_id` come first."""
+        self._function_id = function_id
         self.file = file
         self._first = first
         self._others = others
@@ -56,7 +60,8 @@ class Catalog:
     def refresh(self) -> None:
         """Looks again for the subject's traces and for findings. Slower than counting."""
         self.recording = self.recording or self._find_recording()
-        self._findings = self.recording.findings if self.recording else []
+        found = self.recording.findings if self.recording else []
+        self._findings = sorted(found, key=lambda each: each.gravity)
         others = self._others()
         listed = {offer.graph.key for offer in others}
         # The subject may be gone, or rebuilt; what was on offer stays so.
@@ -67,10 +72,27 @@ class Catalog:
 
     @property
     def sites(self) -> list[SiteRecord]:
-        """Those that traced the object in view come first."""
+        """Those that traced the object in view come first, and then those with findings."""
         own = {offer.graph.key for offer in self.offers}
         sites = self.recording.sites if self.recording else []
-        return sorted(sites, key=lambda site: own.isdisjoint(t.graph_key for t in site.history))
+        worst = {each.site: rank for rank, each in reversed(list(enumerate(self._findings)))}
+        # A rerun cell's old graph may still be called, with values that have gone stale.
+        sites += (
+            e for e in (self.recording.retired if self.recording else ()) if e.where.key in worst
+        )
+
+        def order(site: SiteRecord) -> tuple[bool, int]:
+            is_own = any(
+                t.graph_key in own or t.function_id == self._function_id for t in site.history
+            )
+            return not is_own, worst.get(site.where.key, len(self._findings))
+
+        return sorted(sites, key=order)
+
+    def let_go(self) -> None:
+        """Of the subject. The graphs that were copied stay."""
+        self._others = list
+        self.offers = [each for each in self.offers if not each.is_on_request]
 
     @property
     def message(self) -> str:
@@ -80,7 +102,7 @@ class Catalog:
         return self.recording.fault or ("" if self.sites else _NO_TRACES)
 
     def first(self) -> Offer | None:
-        """With no subject: the latest trace at the site that cost most."""
+        """With no subject: the latest trace at the first site."""
         if self._first is None:
             graphs = self.graphs()
             sites = sorted(self.sites, key=lambda site: site.where.is_helper)
@@ -190,21 +212,13 @@ def _site(
         "place": str(site.where.source),
         "text": site.where.source.text,
         "traces": site.traces,
+        "earlier": site.earlier,
         "failed": site.failed,
         "seconds": round(site.seconds, 4),
         "helper": site.where.is_helper,
         "workers": dict(site.workers),
         "reasons": [(r.traces, str(r)) for r in site.reasons if r.cause != "first"],
-        "findings": [
-            {
-                "kind": f.kind,
-                "place": str(f.source),
-                "message": "" if f.restates_site else f.message,
-                "fix": f.fix,
-            }
-            for f in findings
-            if f.site == site.where.key
-        ],
+        "findings": [card_of(each) for each in findings if each.site == site.where.key],
         "history": [
             {
                 "number": trace.number,

@@ -7,6 +7,7 @@ import gzip
 import json
 import os
 import threading
+import time
 from pathlib import Path
 from typing import Any
 
@@ -19,17 +20,19 @@ from graphlens.program.probe import Probe
 from graphlens.program.walk import visit_at
 from graphlens.progress import progress
 from graphlens.source.locating import running_shell
-from graphlens.view import assets, export, outline, probe_answers
+from graphlens.view import assets, cell_hooks, export, outline, probe_answers
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
 
 # Graphs are sent ahead, so that a click need not wait for a busy kernel. The rest go on request.
 _MOST_GRAPHS_AHEAD = 32
 _MOST_OPS_AHEAD = 6_000
-_SECONDS_BETWEEN_COUNTS = 1.0
+_SECONDS_BETWEEN_UPDATES = 1.0
+# While a cell trains, updates take no more than this share of its time.
+_SHARE_OF_TIME = 0.1
 
 
-def _runs_unattended() -> bool:
+def runs_unattended() -> bool:
     """As under nbconvert, whose page would fetch the widget's code from a CDN, or stay blank."""
     request = getattr(running_shell(), "parent_header", None) or {}
     is_batch = request.get("content", {}).get("allow_stdin") is False
@@ -65,11 +68,11 @@ class Explorer(anywidget.AnyWidget):
         self._timer: threading.Timer | None = None
         self._updating = threading.RLock()
         self._was_displayed = False
-        self._shell = None
+        self._took = 0.0
         if first := catalog.first():
             with progress(f"drawing {first.name}"):
                 pack(first.graph)
-        is_carrier = Explorer._carrier is None and not _runs_unattended()
+        is_carrier = Explorer._carrier is None and not runs_unattended()
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
@@ -81,9 +84,7 @@ class Explorer(anywidget.AnyWidget):
             Explorer._carrier = self
         self.on_msg(self._answer)
         self._listen()
-        self._shell = running_shell()
-        if self._shell:
-            self._shell.events.register("post_run_cell", self._after_cell)
+        cell_hooks.follow(self, Explorer._update, Explorer._let_go)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes one HTML file with the same viewer, which works offline and without a kernel."""
@@ -92,9 +93,7 @@ class Explorer(anywidget.AnyWidget):
             return export.save(self._content, path, self._shown)
 
     def close(self) -> None:
-        if shell := getattr(self, "_shell", None):
-            self._shell = None
-            shell.events.unregister("post_run_cell", self._after_cell)
+        cell_hooks.drop(self)
         if Explorer._carrier is self:
             Explorer._carrier = None
         super().close()
@@ -104,9 +103,9 @@ class Explorer(anywidget.AnyWidget):
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         self._was_displayed = True
-        self._after_cell()
+        self._update()
         bundle: Any = super()._repr_mimebundle_(**kwargs)
-        data, metadata = ({}, {}) if _runs_unattended() else bundle
+        data, metadata = ({}, {}) if runs_unattended() else bundle
         text = repr(self)
         return {**data, "text/plain": text, "text/html": outline.as_html(text)}, metadata
 
@@ -152,37 +151,44 @@ class Explorer(anywidget.AnyWidget):
             self._content.recording.listen(self, Explorer._traced)
 
     def _traced(self) -> None:
-        """Runs inside the user's trace, so it only sets a timer. A long cell shows counts early."""
+        """Runs inside the user's trace, so it only sets a timer."""
         if self._timer is None and self.comm is not None:
-            timer = self._timer = threading.Timer(_SECONDS_BETWEEN_COUNTS, self._update, [False])
+            wait = max(_SECONDS_BETWEEN_UPDATES, self._took / _SHARE_OF_TIME)
+            timer = self._timer = threading.Timer(wait, self._update, [True])
             timer.daemon = True
             # No thread can start while Python shuts down.
             with contextlib.suppress(RuntimeError):
                 timer.start()
 
-    def _after_cell(self, _result: Any = None) -> None:
-        self._update(with_graphs=True)
+    def _let_go(self) -> None:
+        self._probe, self._probed = None, ""
+        self._content.let_go()
 
-    def _update(self, with_graphs: bool) -> None:
+    def _update(self, is_beside_a_cell: bool = False) -> None:
         if timer := self._timer:
             self._timer = None
             timer.cancel()
         if self.comm is None:
             return
+        started = time.perf_counter()
         try:
             with self._updating:
-                if with_graphs:
-                    self._content.refresh()
-                    self._listen()
-                self._catalog = self._content.describe()
-                if not with_graphs:
-                    return
-                key = self._shown["key"] or (self._catalog["first"] or {}).get("key", "")
-                self._graphs = self._graphs_ahead(key)
+                self._content.refresh()
+                self._listen()
+                catalog = self._content.describe()
+                first = catalog["first"]
+                key = self._shown["key"] or (first["key"] if first else "")
+                graphs = self._graphs_ahead(key)
+                # The graphs go first, so that a row can be opened as soon as it is there.
+                self._graphs = graphs
+                self._catalog = catalog
                 if not self._shown["key"]:
                     self._shown = {"key": key, "path": ""}
         except Exception as error:
-            warn(f"An explorer could not be updated ({type(error).__name__}: {error}).")
+            # The cell may have changed what was being read. Its end brings another update.
+            if not is_beside_a_cell:
+                warn(f"An explorer could not be updated ({type(error).__name__}: {error}).")
+        self._took = time.perf_counter() - started
 
     def _graphs_ahead(self, shown: str) -> dict[str, Any]:
         digests, graphs = {}, {}

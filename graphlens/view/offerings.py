@@ -29,12 +29,26 @@ class TraceRow(TypedDict):
     comparison: str | None
 
 
+class Change(TypedDict):
+    """What a patch does to one file or cell."""
+
+    name: str
+    # Each line with its mark: "+", "-", " ", or "…" for lines left out.
+    lines: list[tuple[str, str]]
+    # What Copy gives: the whole mended cell, or for a file the patch.
+    copy: str
+    is_cell: bool
+
+
 class FindingCard(TypedDict):
     kind: str
     place: str
     # Empty where it would only restate the site's causes.
     message: str
     fix: Sequence[Paragraph]
+    changes: list[Change]
+    # Each place with its line of code.
+    related: list[tuple[str, str]]
 
 
 class SiteRow(TypedDict):
@@ -42,6 +56,8 @@ class SiteRow(TypedDict):
     place: str
     text: str
     traces: int
+    # What the same call took when its cell last ran.
+    earlier: int | None
     failed: int
     seconds: float
     helper: bool

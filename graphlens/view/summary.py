@@ -1,36 +1,46 @@
-"""A recording as text: each call site with its causes, findings and fixes."""
+"""A recording as text: the findings, worst first, and then the healthy call sites in a line."""
 
 from __future__ import annotations
 
 import textwrap
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from graphlens.findings import retracing
 from graphlens.recording import Journal
-from graphlens.traces.records import FindingRecord, SiteRecord
-from graphlens.wording import counted, duration
+from graphlens.traces.records import UNAVOIDABLE, FindingRecord, SiteRecord
+from graphlens.view.finding_cards import card_of
+from graphlens.wording import counted, duration, named
 
-_MOST_QUIET_SITES = 20
+_MOST_HEALTHY_SITES = 8
 _WIDTH = 100
+_INDENT = " " * 9
+_RAN_EAGERLY = (
+    "Traces could not be counted, because tf.config.run_functions_eagerly(True) was on while a "
+    "tf.function was called. Turn it off where a budget is checked."
+)
 
 
 def summary(recording: Journal) -> str:
-    sites, findings = recording.sites, recording.findings
-    own = [site for site in sites if not site.where.is_helper]
-    with_findings = {finding.site for finding in findings}
-    left_out = [s.where.key for s in own if s.where.key not in with_findings][_MOST_QUIET_SITES:]
+    sites, findings = recording.sites, sorted(recording.findings, key=lambda each: each.gravity)
+    by_key = {site.where.key: site for site in (*recording.retired, *sites)}
     lines: list[str] = []
-    for site in (site for site in own if site.where.key not in left_out):
-        lines += _site(site, [f for f in findings if f.site == site.where.key], recording.seconds)
-    keys = {site.where.key for site in own}
-    lines += (
-        line for finding in findings if finding.site not in keys for line in _finding(finding)
-    )
-    if left_out:
-        lines.append(f"… and {counted(len(left_out), 'more site')}")
+    for key in dict.fromkeys(each.site for each in findings):
+        own = [each for each in findings if each.site == key]
+        if key in by_key:
+            lines += _site(by_key[key], own, recording.seconds)
+        else:
+            lines += (line for each in own for line in _finding(each))
+        lines.append("")
+    flagged = {each.site for each in findings}
+    if healthy := [s for s in sites if not s.where.is_helper and s.where.key not in flagged]:
+        listed = named(
+            (f"{_name(s)} at {s.where.source} ({_count(s)})" for s in healthy), _MOST_HEALTHY_SITES
+        )
+        lines.append(f"{counted(len(healthy), 'healthy call site')}: {listed}")
     if helpers := sum(site.traces for site in sites if site.where.is_helper):
         lines.append(f"Keras's and TensorFlow's own helpers: {counted(helpers, 'trace')}")
-    return "\n".join(lines)
+    return "\n".join(lines).rstrip()
 
 
 def headline(recording: Journal) -> str:
@@ -42,8 +52,8 @@ def headline(recording: Journal) -> str:
 
 def over_budget(recording: Journal, most: int) -> str:
     """Each site that traced more than `most` times, with its cause and fix; "" if none did."""
-    if recording.fault:
-        return recording.fault
+    if recording.fault or recording.ran_eagerly:
+        return recording.fault or _RAN_EAGERLY
     lines: list[str] = []
     sites = recording.sites
     for site in (site for site in sites if site.avoidable > most):
@@ -51,16 +61,30 @@ def over_budget(recording: Journal, most: int) -> str:
             f"`{site.where.function}` at {site.where.source} made "
             f"{counted(site.avoidable, 'trace')}, and the budget is {most}."
         )
-        lines += list(_site(site, retracing.at_site(site, sites, recording.graphs()), None))[1:]
+        # The log has one count: what the budget leaves out is not shown.
+        reasons = [each for each in site.reasons if each.cause not in UNAVOIDABLE]
+        shown = replace(site, traces=site.avoidable, reasons=reasons)
+        findings = [
+            replace(each, fix=[one for one in each.fix if one.kind != "forecast"])
+            for each in retracing.at_site(site, sites, recording.graphs())
+        ]
+        lines += list(_site(shown, findings, None))[1:]
     return "\n".join(lines)
 
 
-def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None) -> Iterator[str]:
-    name = f"{site.through} ({site.where.function})" if site.through else site.where.function
+def _name(site: SiteRecord) -> str:
+    return f"{site.through} ({site.where.function})" if site.through else site.where.function
+
+
+def _count(site: SiteRecord) -> str:
+    earlier = "" if site.earlier in (None, site.traces) else f"{site.earlier} -> "
     failed = f", {site.failed} failed" if site.failed else ""
+    return f"{earlier}{counted(site.traces, 'trace')}{failed}"
+
+
+def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None) -> Iterator[str]:
     share = f", {site.seconds / run:.0%} of the run" if run else ""
-    count = counted(site.traces, "trace") + failed
-    yield f"{name}   {site.where.source}   {count}   {duration(site.seconds)}{share}"
+    yield f"{_name(site)}   {site.where.source}   {_count(site)}   {duration(site.seconds)}{share}"
     if site.where.source.text:
         yield f"  | {site.where.source.text}"
     if site.workers:
@@ -73,14 +97,19 @@ def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None
 
 
 def _finding(finding: FindingRecord, is_under_site: bool = False) -> Iterator[str]:
+    card = card_of(finding)
+    yield f"  {finding.kind} at {finding.source}"
     if not (is_under_site and finding.restates_site):
-        yield f"  {finding.kind} at {finding.source}"
-        yield from _wrapped(" " * 9, finding.message)
+        yield from _wrapped(_INDENT, finding.message)
+    yield from (f"  See:   {place}  | {text}" for place, text in card["related"])
     for number, paragraph in enumerate(finding.fix):
-        lead, text = " " * 9 if number else "  Fix:   ", str(paragraph)
+        lead, text = _INDENT if number else "  Fix:   ", str(paragraph)
         yield from (
             [textwrap.indent(text, lead)] if paragraph.kind == "code" else _wrapped(lead, text)
         )
+    for change in card["changes"]:
+        yield f"{_INDENT}{change['name']}:"
+        yield from (f"{_INDENT}{mark} {text}".rstrip() for mark, text in change["lines"])
 
 
 def _wrapped(lead: str, text: str) -> list[str]:

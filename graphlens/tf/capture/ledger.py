@@ -23,14 +23,18 @@ from graphlens.tf.capture import snapshot, trace_types, variables
 from graphlens.tf.lite import specs
 from graphlens.tf_private.functions import (
     TraceRequest,
+    cached_traces,
+    fits_another_context,
     has_one_context,
     is_second_pass,
     latest_traces,
+    owner_of,
+    unfit_parameters,
 )
 from graphlens.traces import tally
-from graphlens.traces.arguments import Arguments, Difference
-from graphlens.traces.baked_values import BakedValues
+from graphlens.traces.arguments import Arguments, Difference, Key, KeyPath
 from graphlens.traces.causes import nearest
+from graphlens.traces.usage import Usage
 
 # Comparing with every earlier trace would make each new one slower than the last.
 _MOST_COMPARED = 16
@@ -46,7 +50,6 @@ class Cause(NamedTuple):
 @dataclass(slots=True)
 class TracedFunction:
     id: int = field(default_factory=itertools.count(1).__next__)
-    baked: BakedValues | None = None
     # Finds a trace with the same arguments, however long ago it was.
     hashes: set[int] = field(default_factory=set)
     traces: int = 0
@@ -59,6 +62,7 @@ class _TracedGraph:
     # The graph as it was first seen.
     stored: StoredGraph | None = None
     arguments: Arguments | None = None
+    usage: Usage | None = None
     # Many traces can call one large function; it is copied again only when it has changed.
     by_version: dict[int, RawFunction] = field(default_factory=dict)
 
@@ -73,6 +77,12 @@ class _Ledger:
             return TracedFunction()
         return self._functions.get(owner) or self._functions.setdefault(owner, TracedFunction())
 
+    def only_failed(self, function: Any) -> int | None:
+        """The id of a `tf.function` that was traced, and never with success."""
+        owner = owner_of(function)
+        state = None if owner is None else self._functions.get(owner)
+        return state.id if state and not cached_traces(function) else None
+
     def cause(self, request: TraceRequest, function: TracedFunction, called: Arguments) -> Cause:
         is_new = hash(called) not in function.hashes
         latest = list(itertools.islice(latest_traces(request), _MOST_COMPARED))
@@ -81,14 +91,23 @@ class _Ledger:
         if best is None:
             return Cause("first")
         found, graph = best[0], self.stored(best[1].graph)
-        if found and is_new:
-            return Cause(found[0].cause, tuple(found), graph)
-        name = "variable_creation" if is_second_pass(request) else "context"
-        return Cause(name, (), None if found else graph)
+        if not (found and is_new) and fits_another_context(request):
+            name = "variable_creation" if is_second_pass(request) else "context"
+            return Cause(name, (), None if found else graph)
+        if not found:
+            # What we cannot name is a difference all the same.
+            names = unfit_parameters(request, best[1]) or ["a captured value"]
+            found = [
+                Difference("structure", KeyPath([Key("parameter", n)]), None, None) for n in names
+            ]
+        return Cause(found[0].cause, tuple(found), graph)
 
-    def add(self, function: TracedFunction, graph: tf.Graph, traced: Arguments) -> None:
+    def add(
+        self, function: TracedFunction, graph: tf.Graph, traced: Arguments, usage: Usage
+    ) -> None:
         """Types are read now, while the objects among the arguments are alive."""
-        self._entry(graph).arguments = traced
+        entry = self._entry(graph)
+        entry.arguments, entry.usage = traced, usage
         function.hashes.add(hash(traced))
         function.traces += 1
         if function.traces > tally.KEPT_AT_EACH_END:
@@ -98,6 +117,10 @@ class _Ledger:
         is_full = len(function.latest) > max(tally.KEPT_AT_EACH_END, _MOST_COMPARED)
         if is_full and (old := function.latest.popleft()()) is not None:
             self._graphs.pop(old, None)
+
+    def usage(self, graph: tf.Graph) -> Usage | None:
+        entry = self._graphs.get(graph)
+        return entry.usage if entry else None
 
     def stored(self, graph: tf.Graph) -> StoredGraph | None:
         return self._graphs[graph].stored if graph in self._graphs else None

@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import ast
 import contextlib
 import inspect
+import operator
 from types import FunctionType, MemberDescriptorType, MethodType
 from typing import Any, NamedTuple
 
@@ -13,6 +15,14 @@ from graphlens.tf_private.wrappers import dataset_function, method_owner, unwrap
 UNKNOWN: Any = object()
 
 _MOST_WRAPPERS = 32
+_COMPARISONS: dict[type, Any] = {
+    ast.Eq: operator.eq,
+    ast.NotEq: operator.ne,
+    ast.Lt: operator.lt,
+    ast.LtE: operator.le,
+    ast.Gt: operator.gt,
+    ast.GtE: operator.ge,
+}
 
 
 class Target(NamedTuple):
@@ -63,6 +73,17 @@ def closure(function: FunctionType) -> dict[str, Any]:
     return found
 
 
+def compared(how: ast.cmpop, left: Any, right: Any) -> bool | None:
+    """None where comparing would run code."""
+    if left is UNKNOWN or right is UNKNOWN:
+        return None
+    if isinstance(how, ast.Is | ast.IsNot):
+        return (left is right) == isinstance(how, ast.Is)
+    kinds = {type(left), type(right)}
+    is_plain = kinds <= {bool, int, float} or kinds == {str}
+    return _COMPARISONS[type(how)](left, right) if is_plain and type(how) in _COMPARISONS else None
+
+
 def take(value: Any, step: Access) -> Any:
     """One attribute or item, or UNKNOWN where getting it would run code."""
     try:
@@ -80,6 +101,8 @@ def take(value: Any, step: Access) -> Any:
             return found.__get__(value)
     except (AttributeError, LookupError, StopIteration, TypeError):
         return UNKNOWN
+    if type(found) is staticmethod:
+        return found.__func__
     if type(found) is FunctionType and found is inspect.getattr_static(type(value), name, None):
         return MethodType(found, value)
     return UNKNOWN if isinstance(found, property) else found

@@ -15,6 +15,7 @@ from graphlens.tf_private.stacks import (
     calls_function,
     current_stack,
     does_housekeeping,
+    passes_a_call_on,
 )
 from graphlens.traces.records import CallSite, Maker
 
@@ -29,6 +30,8 @@ class Caller(NamedTuple):
     origin: Maker
     through: str
     step: str
+    # Whether the user's line calls the function itself, and not through a library.
+    is_direct: bool
 
 
 def current(name: str, target: Target) -> Caller:
@@ -40,7 +43,7 @@ def current(name: str, target: Target) -> Caller:
         if locating.is_magic_code(frame.file):
             in_magic = frame
         elif owners.is_users(frame.file):
-            source = locating.locate(frame.file, frame.line)
+            source = locating.whole_call(locating.locate(frame.file, frame.line))
             if in_magic:
                 source = locating.locate_in_magic(in_magic.file, in_magic.line, source)
             break
@@ -66,7 +69,8 @@ def current(name: str, target: Target) -> Caller:
         origin = "method" if target.is_decorated_method and is_users else "function"
     through = "" if origin in ("function", "method", "loaded") else _through(source.text, between)
     step = next(filter(_KERAS_VERBS.fullmatch, keras_frames), "") if is_step else ""
-    return Caller(site, origin, through, step)
+    is_direct = all(passes_a_call_on(f) or owners.is_ours(f.file) for f in between)
+    return Caller(site, origin, through, step, is_direct)
 
 
 def _through(line: str, between: Sequence[Frame]) -> str:

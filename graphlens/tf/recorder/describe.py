@@ -3,31 +3,36 @@
 from __future__ import annotations
 
 import inspect
+import traceback
+import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
 
 from graphlens.errors import optional
 from graphlens.program.offers import StoredGraph
-from graphlens.source import locating
-from graphlens.source.reads import reads_of
+from graphlens.source import cells, syntax
 from graphlens.tf.capture import python_objects, trace_types
 from graphlens.tf.capture.ledger import ledger
-from graphlens.tf.recorder import call_sites, outside
+from graphlens.tf.recorder import call_sites
+from graphlens.tf.recorder.activations import Activations
 from graphlens.tf.recorder.exceptions import failure_of
+from graphlens.tf.recorder.frames import Frames
+from graphlens.tf.recorder.held_values import held_by
+from graphlens.tf.recorder.routines import routine_of
 from graphlens.tf_private.functions import TraceRequest
-from graphlens.traces.arguments import leaves
-from graphlens.traces.baked_values import BakedValues
-from graphlens.traces.records import CallSite, Reads, TraceRecord
+from graphlens.traces.arguments import Arguments, leaves
+from graphlens.traces.records import CallSite, TraceRecord
+from graphlens.traces.routines import Ran, Routine, Seen
+from graphlens.traces.usage import Usage
 
 _MOST_DIFFERENCES = 12
-_POSITIONAL = (inspect.Parameter.POSITIONAL_ONLY, inspect.Parameter.POSITIONAL_OR_KEYWORD)
+_MOST_ROUTINES = 40
 
 
 class Described(NamedTuple):
     site: CallSite
     trace: TraceRecord
     graph: StoredGraph | None
-    baked: BakedValues | None
 
 
 def describe(
@@ -36,49 +41,46 @@ def describe(
     graph: StoredGraph | None,
     error: BaseException | None,
     seconds: float,
+    frames: Frames,
 ) -> Described:
     target = python_objects.users_callable(request.python_function)
-    caller = call_sites.current(request.name, target)
     state = ledger.function(request.owner)
     called = trace_types.arguments_of(request.called_type)
     is_relaxed = request.function_type is not request.called_type
     traced = trace_types.arguments_of(request.function_type) if is_relaxed else called
     cause = ledger.cause(request, state, called)
-    if concrete is not None:
-        ledger.add(state, concrete.graph, traced)
-    reads = None
+    ran, usage, activations = Ran(), Usage(), None
     with optional("What a function's source reads"):
-        reads = outside.reads_by(target, request.arguments)
-        if concrete is not None and reads and (values := outside.plain_values(target)):
-            state.baked = state.baked or outside.watch_values(request.python_function)
-            state.baked.add(values)
-    source = reads_of(target.function.__code__) if reads else None
+        for frame, line in traceback.walk_tb(error.__traceback__ if error else None):
+            frames.add(frame, line)
+        activations = Activations(target, request, frames)
+        ran, usage = _ran(activations, request, traced), Usage(held_by(activations))
+    caller = call_sites.current(request.name, target)
+    if concrete is not None:
+        usage.is_alive = weakref.ref(concrete.graph)
+        ledger.add(state, concrete.graph, traced, usage)
     trace = TraceRecord(
         function_id=state.id,
         code=_code(target),
         origin=caller.origin,
-        run=getattr(locating.running_shell(), "execution_count", None),
+        run=cells.running(),
         through=caller.through,
         step=caller.step,
+        is_direct=caller.is_direct,
         seconds=seconds,
         cause=cause.name,
         arguments=called,
         traced=traced,
         differences=cause.differences[:_MOST_DIFFERENCES],
-        is_positional=all(p.kind in _POSITIONAL for p in request.called_type.parameters.values()),
         reduces_retracing=request.reduces_retracing,
-        outside=_around(target, reads),
-        objects={
-            path: _use_of(path[0].name, request.arguments.get(path[0].name), reads)
-            for path, leaf in leaves(called)
-            if leaf.kind == "object" and len(path) == 1
-        },
-        python_uses=source.python_uses if source else {},
-        failure=failure_of(error, target) if error is not None else None,
+        is_compiled=request.is_compiled,
+        ran=ran,
+        usage=usage,
+        failure=failure_of(error, activations) if error is not None else None,
         graph_key=graph.key if graph else "",
         nearest_key=cause.nearest.key if cause.nearest else "",
     )
-    return Described(caller.site, trace, graph, state.baked)
+    return Described(caller.site, trace, graph)
 
 
 def _code(target: python_objects.Target) -> Hashable:
@@ -87,19 +89,29 @@ def _code(target: python_objects.Target) -> Hashable:
     return (code.co_filename, code.co_firstlineno, hash(code)) if code else None
 
 
-def _around(target: python_objects.Target, reads: list[outside.Found] | None) -> Reads:
-    """What the function would have to be passed if it were moved out of where it is defined."""
-    if target.owner is not None:
-        return outside.passable(reads if target.is_decorated_method else None, "self", "closure")
-    # Moving a nested function out loses its closure; one in a loop at the top has globals instead.
-    is_nested = bool(target.function and "<locals>" in target.function.__qualname__)
-    return outside.passable(reads, "closure" if is_nested else "global")
-
-
-def _use_of(name: str, value: Any, reads: list[outside.Found] | None) -> Reads:
-    if inspect.isfunction(value):
-        return outside.passable(outside.reads_by(python_objects.unwrap(value)), "closure", "global")
-    found = outside.passable(reads, name)
-    return found._replace(
-        is_complete=found.is_complete and not any(v.is_number for _, v in found.values)
+def _ran(activations: Activations, request: TraceRequest, traced: Arguments) -> Ran:
+    passed = {
+        name: activations.of(python_objects.unwrap(value))
+        for name, value in request.arguments.items()
+        if inspect.isfunction(value)
+    }
+    # Of a method that ran for several objects, the first stands for all.
+    described: dict[syntax.Definition, Routine] = {}
+    for each in activations:
+        if each.node not in described and len(described) < _MOST_ROUTINES:
+            described[each.node] = routine_of(each)
+    root = described.get(activations.root.node) if activations.root else None
+    if root and activations.root:
+        # Inside, an array is a tensor, and a size may have been left open.
+        inside = {str(path): Seen(leaf) for path, leaf in leaves(traced) if leaf.tensor}
+        values = {text: inside.get(text, seen) for text, seen in root.values.items()}
+        root = described[activations.root.node] = root._replace(values=values)
+    return Ran(
+        root,
+        tuple(described.values()),
+        {
+            name: described[each.node]
+            for name, each in passed.items()
+            if each and each.node in described
+        },
     )

@@ -3,34 +3,37 @@
 from __future__ import annotations
 
 import itertools
+import re
 import traceback
+from collections.abc import Iterator
 
 from graphlens.location import Source
 from graphlens.source import locating, loops, owners
 from graphlens.tf.capture import trace_types
-from graphlens.tf.capture.python_objects import Target
-from graphlens.tf.recorder import outside
+from graphlens.tf.recorder.activations import Activations
+from graphlens.tf_private.errors import culprits, saved_signatures
 from graphlens.tf_private.stacks import autograph_frames
 from graphlens.traces.arguments import Argument
-from graphlens.traces.records import Failure
+from graphlens.traces.records import Culprit, Failure
 
 _LONGEST_SUMMARY = 500
 _LONGEST_MESSAGE = 4_000
 _MOST_CALLERS = 8
+_COLOUR = re.compile(r"\x1b\[\d+m")
 
 
-def failure_of(error: BaseException, target: Target) -> Failure:
+def failure_of(error: BaseException, activations: Activations | None) -> Failure:
     name = type(error).__name__
     try:
-        message = str(error)
+        message = _COLOUR.sub("", str(error))
     except Exception:
         message = ""
     lines = [line.strip() for line in message.splitlines() if line.strip()]
-    # AutoGraph puts the user's stack in front of the message, and Keras its layer's name.
-    start = next((i for i, line in enumerate(lines) if line.startswith(f"{name}: ")), 0)
-    gist = [line.removeprefix(f"{name}: ") for line in lines[start : start + 2]]
+    lines = lines[_start(lines, name) :]
+    # AutoGraph wraps the errors that it cannot make again.
+    name = lines[0].partition(":")[0] if name == "StagingError" and lines else name
+    gist = [line.removeprefix(f"{name}: ") for line in lines[:2]]
     text = " ".join(gist if gist and gist[0].startswith("Exception encountered") else gist[:1])
-    text = text.replace("\x1b[1m", "").replace("\x1b[0m", "")[:_LONGEST_SUMMARY]
 
     frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]
     innermost_first = [*autograph_frames(error), *reversed(frames)]
@@ -38,16 +41,35 @@ def failure_of(error: BaseException, target: Target) -> Failure:
     sources = list(itertools.islice(own, _MOST_CALLERS))
     # The op that fails may be in a function that the loop calls.
     loop_line, state = next(
-        ((each, found) for each in sources if (found := _loop_state(each, target))), (None, ())
+        ((each, found) for each in sources if (found := _loop_state(each, activations))), (None, ())
     )
-    whole = "\n".join([name, *lines[start:]])[:_LONGEST_MESSAGE]
-    return Failure(name, text, whole, next(iter(sources), None), state, loop_line)
+    whole = "\n".join([name, *lines])[:_LONGEST_MESSAGE]
+    place, culprit = next(iter(sources), None), next(_culprits(error), None)
+    signatures = tuple(map(trace_types.of_call, saved_signatures(error)))
+    known = state, loop_line, culprit, tuple(sources[1:]), signatures
+    return Failure(name, text[:_LONGEST_SUMMARY], whole, place, *known)
 
 
-def _loop_state(line: Source, target: Target) -> tuple[tuple[str, Argument], ...]:
+def _start(lines: list[str], name: str) -> int:
+    """AutoGraph puts the user's stack in front of the message."""
+    named = (index for index, line in enumerate(lines) if line.startswith(f"{name}: "))
+    places = [index for index, line in enumerate(lines) if line.startswith('File "')]
+    after_stack = places[-1] + 2 if places and lines[0] == "in user code:" else 0
+    return next(named, after_stack)
+
+
+def _culprits(error: BaseException) -> Iterator[Culprit]:
+    for each in culprits(error):
+        types = (trace_types.of_tensor(value) for value in each.values)
+        places = (locating.locate(f.file, f.line) for f in each.made_at if owners.is_users(f.file))
+        known = tuple(one.tensor for one in types if one and one.tensor)
+        yield Culprit(each.name, known, next(places, None), each.among)
+
+
+def _loop_state(line: Source, activations: Activations | None) -> tuple[tuple[str, Argument], ...]:
     state = {}
     if assigned := loops.assigned_in_loops(line):
-        for _, each in outside.through_calls(target):
+        for each in (found for activation in activations or () for found in activation.found):
             variable = trace_types.of_tensor(each.value)
             if variable and each.text in assigned:
                 state[each.text] = variable

@@ -14,11 +14,11 @@ from typing import Any
 class ImportWatch:
     """A finder that leaves the import to the real ones and reports its end."""
 
-    def __init__(self, callback: Callable[[], None]) -> None:
-        self._callback = callback
+    def __init__(self, callback: Callable[[], None], module: str = "tensorflow") -> None:
+        self._callback, self._module = callback, module
 
     def start(self) -> None:
-        if sys.modules.get("tensorflow") is not None:
+        if sys.modules.get(self._module) is not None:
             self._callback()
         elif self not in sys.meta_path:
             sys.meta_path.insert(0, self)
@@ -31,7 +31,7 @@ class ImportWatch:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
-        if name != "tensorflow" or self not in sys.meta_path:
+        if name != self._module or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
             spec = finder.find_spec(name, path, target) if hasattr(finder, "find_spec") else None

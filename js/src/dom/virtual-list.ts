@@ -1,6 +1,7 @@
 // A scrolling list that, once it is long, keeps only the rows near the view in the page.
 
 import { scrollTo } from "./elements.ts";
+import { morph } from "./morph.ts";
 
 // A shorter list stays whole, so that the browser's own find reaches every row.
 const LONG = 300;
@@ -13,6 +14,8 @@ export interface Rows {
   draw(index: number): HTMLElement;
   /** A row with the same key in the next `show` keeps its measured height. */
   key?(index: number): string;
+  /** A row with the same identity in the next `show` keeps its elements. */
+  identity?(index: number): string;
   /** Whether Tab stops in this row. */
   isTabStop?(index: number): boolean;
 }
@@ -40,10 +43,9 @@ export class VirtualList {
   /** Replaces every row, and stays scrolled as far. */
   show(rows: Rows): void {
     const { scrollTop, clientHeight } = this.element;
+    this.#reuse(rows);
     this.#rows = rows;
     this.#held = -1;
-    this.#drawn.clear();
-    this.element.replaceChildren();
     this.element.classList.toggle("graphlens-virtual", this.#isLong);
     if (this.#isLong) {
       this.#heights = new Float64Array(rows.count).map(
@@ -79,6 +81,21 @@ export class VirtualList {
   indexOf(node: EventTarget | null): number {
     for (const [index, row] of this.#drawn) if (row.contains(node as Node | null)) return index;
     return -1;
+  }
+
+  #reuse(rows: Rows): void {
+    const earlier = new Map([...this.#drawn].map(([at, row]) => [this.#rows.identity?.(at), row]));
+    const kept = new Map<number, HTMLElement>();
+    for (let index = 0; rows.identity && index < rows.count; index++) {
+      const row = earlier.get(rows.identity(index));
+      if (!row) continue;
+      earlier.delete(rows.identity(index));
+      morph(row, rows.draw(index));
+      kept.set(index, row);
+    }
+    const staying = new Set(kept.values());
+    for (const row of this.#drawn.values()) if (!staying.has(row)) row.remove();
+    this.#drawn = kept;
   }
 
   #update(): void {

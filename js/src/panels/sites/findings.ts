@@ -1,7 +1,8 @@
 // Why a call site traced, what is wrong there, and the fix.
 
+import { copyButton } from "../../dom/copy.ts";
 import { h } from "../../dom/elements.ts";
-import type { FindingCard, SiteRow } from "../../protocol/schema.ts";
+import type { Change, FindingCard, SiteRow } from "../../protocol/schema.ts";
 
 const TITLES: Record<string, string> = {
   retracing: "Retracing",
@@ -9,6 +10,13 @@ const TITLES: Record<string, string> = {
   unrolled_loop: "Unrolled loop",
   batch_sized_variable: "State sized for one batch",
   stale_value: "Stale value",
+  runs_once: "Ran only while tracing",
+  recompiling: "Recompiling",
+  unsupported_op: "Unsupported op",
+  no_gradient: "No gradient",
+  large_constant: "Large constant",
+  not_vectorized: "Not vectorized",
+  non_finite: "NaN or Inf",
 };
 
 /** Backticks set off names. */
@@ -24,13 +32,22 @@ function fix(paragraphs: FindingCard["fix"]): HTMLElement[] {
   });
 }
 
-function card({ kind, place, message, fix: advice }: FindingCard): HTMLElement {
+function diff({ name, lines, copy, is_cell }: Change): HTMLElement {
+  const label = is_cell ? `Copy all of ${name}, mended` : `Copy the patch for ${name}`;
+  const rows = lines.map(([mark, text]) => h("div", { "data-mark": mark }, text));
+  const head = h("div", "diff-head", h("span", "faint cut", name), copyButton(copy, label));
+  return h("div", "diff", head, h("pre", "", rows));
+}
+
+function card({ kind, place, message, fix: advice, changes, related }: FindingCard): HTMLElement {
   return h(
     "div",
     { class: "finding", role: "note", "data-kind": kind },
     message && h("p", "", h("b", "", TITLES[kind] ?? kind), h("span", "faint", ` ${place}`)),
     message && h("p", "", prose(message)),
+    related.map(([at, text]) => h("p", "", h("span", "faint", `See ${at}: `), h("code", "", text))),
     fix(advice),
+    changes.map(diff),
   );
 }
 

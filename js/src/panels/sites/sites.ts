@@ -15,11 +15,17 @@ const USUAL_HEIGHT = 38;
 interface Entry {
   key: string;
   hasButton: boolean;
+  /** Its site's key, and whether that is unfolded. */
+  site?: [string, boolean];
   draw(): HTMLElement;
 }
 
 function remark(key: string, text: string): Entry {
   return { key, hasButton: false, draw: () => h("p", "empty", text) };
+}
+
+function keyOf(site: SiteRow): string {
+  return `${site.function} ${site.place} ${site.text}`;
 }
 
 function duration(seconds: number): string {
@@ -33,19 +39,57 @@ export class SitesPanel {
   #entries: Entry[] = [];
   #redraw = () => {};
 
-  constructor(readonly choose: (key: string) => void) {}
+  #order: string[] = [];
+  #isPressed = false;
+  #isBehind = false;
+
+  constructor(readonly choose: (key: string) => void) {
+    // Rows must not move between the press and the release of a click.
+    this.element.addEventListener("pointerdown", (event) => {
+      this.#isPressed = true;
+      this.#pin(event.target);
+      const ended = new AbortController();
+      const release = () => {
+        ended.abort();
+        setTimeout(() => {
+          this.#isPressed = false;
+          if (this.#isBehind) this.#redraw();
+        });
+      };
+      for (const name of ["pointerup", "pointercancel"])
+        addEventListener(name, release, { capture: true, signal: ended.signal });
+    });
+  }
+
+  /** A site that the user has touched no longer folds by itself. */
+  #pin(target: EventTarget | null): void {
+    const site = this.#entries[this.#list.indexOf(target)]?.site;
+    if (site) this.#unfolded.set(...site);
+  }
+
+  /** Sites stay in the order in which they were first shown. */
+  #inOrder(sites: SiteRow[]): SiteRow[] {
+    const ranks = new Map(this.#order.map((key, rank) => [key, rank]));
+    const rank = (site: SiteRow) => ranks.get(keyOf(site)) ?? ranks.size;
+    const sorted = sites.toSorted((one, other) => rank(one) - rank(other));
+    this.#order = sorted.map(keyOf);
+    return sorted;
+  }
 
   show(catalog: Offerings, currentKey: string): void {
     this.#redraw = () => {
-      const own = catalog.sites.filter((site) => !site.helper);
-      const helpers = catalog.sites.filter((site) => site.helper);
+      this.#isBehind = false;
+      const sites = this.#inOrder(catalog.sites);
+      const own = sites.filter((site) => !site.helper);
+      const helpers = sites.filter((site) => site.helper);
       this.#replace([
         ...(catalog.message ? [remark("message", catalog.message)] : []),
         ...own.flatMap((site) => this.#site(site, currentKey, site.traces < MANY_TRACES)),
         ...(helpers.length ? this.#helpers(helpers, currentKey) : []),
       ]);
     };
-    this.#redraw();
+    if (this.#isPressed) this.#isBehind = true;
+    else this.#redraw();
   }
 
   /** The focus goes back to the same button, wherever its row now is. */
@@ -58,6 +102,7 @@ export class SitesPanel {
       usualHeight: USUAL_HEIGHT,
       draw: (index) => at(entries, index).draw(),
       key: (index) => at(entries, index).key,
+      identity: (index) => at(entries, index).key,
       isTabStop: (index) => at(entries, index).hasButton,
     });
     if (!focused) return;
@@ -67,10 +112,11 @@ export class SitesPanel {
   }
 
   #toggle(key: string, isUnfolded: boolean, head: HTMLElement[]): HTMLElement {
-    return button(head, { class: "site-head", "aria-expanded": isUnfolded }, () => {
-      this.#unfolded.set(key, !isUnfolded);
+    const toggle = button(head, { class: "site-head", "aria-expanded": isUnfolded }, () => {
+      this.#unfolded.set(key, toggle.ariaExpanded !== "true");
       this.#redraw();
     });
+    return toggle;
   }
 
   #helpers(sites: SiteRow[], currentKey: string): Entry[] {
@@ -86,7 +132,7 @@ export class SitesPanel {
   }
 
   #site(site: SiteRow, currentKey: string, atFirst: boolean): Entry[] {
-    const key = `${site.function} ${site.place} ${site.text}`;
+    const key = keyOf(site);
     const isUnfolded = this.#unfolded.get(key) ?? atFirst;
     const draw = () => {
       const toggle = this.#toggle(key, isUnfolded, this.#head(site));
@@ -103,15 +149,16 @@ export class SitesPanel {
       const hasButton = Boolean(trace.key);
       entries.push({ key: own, hasButton, draw: () => this.#trace(trace, currentKey) });
     }
-    return entries;
+    return entries.map((entry) => ({ ...entry, site: [key, isUnfolded] }));
   }
 
   #head(site: SiteRow): HTMLElement[] {
-    const count = h(
-      "span",
-      site.findings.length ? "count many" : "count",
-      counted(site.traces, "trace"),
-    );
+    const { earlier, traces } = site;
+    const hasChanged = earlier !== null && earlier !== traces;
+    const tone = site.findings.length ? "many" : hasChanged && traces < earlier ? "fewer" : "";
+    const title = hasChanged ? "Measured: when this cell last ran, and now" : undefined;
+    const text = `${hasChanged ? `${earlier.toLocaleString("en")} → ` : ""}${counted(traces, "trace")}`;
+    const count = h("span", { class: `count ${tone}`, title }, text);
     return [
       h(
         "span",

@@ -2,13 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 
-from graphlens.compare.comparison import Comparison, compare
 from graphlens.program.constants import TensorType
-from graphlens.program.offers import StoredGraph
-from graphlens.traces.arguments import Argument, Arguments, Key, KeyPath, differences
-from graphlens.traces.records import TraceRecord
+from graphlens.traces.arguments import Argument, Arguments, Key, differences
 
 Shape = tuple[int | None, ...] | None
 
@@ -22,6 +19,10 @@ def replaced(
         return argument._replace(parts=replaced(argument.parts, path[1:], change))
 
     return tuple((key, inside(each) if key == path[0] else each) for key, each in arguments)
+
+
+def tensor(dtype: str, shape: Shape) -> Argument:
+    return Argument("tensor", tensor=TensorType(dtype, shape))
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:
@@ -58,20 +59,3 @@ def traces_needed(calls: Sequence[Arguments], reduce_retracing: bool = False) ->
                 call = covering([call, traced]) or call
             cache.append(call)
     return len(cache)
-
-
-def two_graphs(
-    path: KeyPath, traces: Sequence[TraceRecord], graphs: Mapping[str, StoredGraph]
-) -> Comparison | None:
-    """Of two traces that differ in this value, and in as little else as can be found."""
-    candidates = [
-        (len(trace.differences), trace.nearest_key, trace.graph_key)
-        for trace in reversed(traces)
-        if any(difference.path == path for difference in trace.differences)
-        and trace.nearest_key in graphs
-        and trace.graph_key in graphs
-    ]
-    if not candidates:
-        return None
-    _, before, after = min(candidates, key=lambda each: each[0])
-    return compare(graphs[before].program(), graphs[after].program())

@@ -1,0 +1,135 @@
+"""The `graphlens` command."""
+
+from __future__ import annotations
+
+import argparse
+import json
+import os
+import sys
+from collections.abc import Sequence
+from typing import NoReturn
+
+from graphlens import files
+from graphlens.api import opening, showing
+from graphlens.cli import fixing, running
+from graphlens.cli.scripts import Program
+from graphlens.cli.terminal import BAD_INPUT, INTERRUPTED, complain, say
+from graphlens.errors import InputError
+from graphlens.program.graph import Graph, subject_of
+from graphlens.program.model_file import Counts, NotAModel, refuse_choice
+from graphlens.recording import SavedJournal
+from graphlens.traces import report
+from graphlens.view import export, file_summary, outline, summary
+from graphlens.view.catalog import Catalog
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise InputError(f"{message}. See `{self.prog} --help`.")
+
+
+def _count(text: str) -> int:
+    if not text.isdecimal():
+        raise argparse.ArgumentTypeError(f"'{text}' is not a whole number of 0 or more")
+    return int(text)
+
+
+def _parser() -> _Parser:
+    parser = _Parser(prog="graphlens", description="Explain tf.function's graphs and traces.")
+    commands = parser.add_subparsers(dest="command", required=True)
+    run = commands.add_parser(
+        "run",
+        help="run a script and explain its traces",
+        epilog="The script's own arguments go after --. In file names, {task} becomes the "
+        "worker's name from TF_CONFIG.",
+    )
+    fix = commands.add_parser(
+        "fix",
+        help="try each finding's patch on a script, and print those that pass",
+        epilog="The script runs several times. Its own arguments go after --.",
+    )
+    fix.add_argument("--write", action="store_true", help="change the files")
+    for command in (run, fix):
+        target = command.add_mutually_exclusive_group(required=True)
+        target.add_argument("script", nargs="?")
+        target.add_argument("-m", dest="module", metavar="MODULE", help="run it as python -m does")
+    run.add_argument("--strict", action="store_true", help="fail on any finding")
+    run.add_argument("--report", metavar="OUT.json", help="write the counts and findings")
+    run.add_argument(
+        "--max-traces", metavar="N", type=_count, help="fail if a call site makes more"
+    )
+    show = commands.add_parser("show", help="print a model file, or reports merged")
+    show.add_argument("paths", metavar="PATH", nargs="+")
+    show.add_argument("--tags", metavar="TAG,TAG", help="which meta graph of a SavedModel")
+    show.add_argument("--signature", metavar="NAME", help="which signature or saved function")
+    info = commands.add_parser("info", help="count and list what a model file holds")
+    info.add_argument("path", metavar="PATH")
+    info.add_argument("--json", action="store_true", help="print it as JSON")
+    for command in (run, show):
+        command.add_argument("--html", metavar="OUT.html", help="write the explorer as one page")
+    return parser
+
+
+def main(argv: Sequence[str] | None = None) -> int:
+    given = list(sys.argv[1:] if argv is None else argv)
+    runs_a_script = given[:1] in (["run"], ["fix"])
+    split = given.index("--") if runs_a_script and "--" in given else len(given)
+    try:
+        options, extra = _parser().parse_known_args(given[:split])
+        if extra:
+            hint = "Put the script's own arguments after --." if runs_a_script else ""
+            raise InputError(f"Unknown arguments: {' '.join(extra)}. {hint}".strip())
+        if runs_a_script:
+            program = Program(options.script, options.module, tuple(given[split + 1 :]))
+            if options.command == "fix":
+                return fixing.fix(program, options.write)
+            return running.run(program, options)
+        return _show(options) if options.command == "show" else _info(options)
+    except (InputError, OSError) as error:
+        complain(str(error))
+        return BAD_INPUT
+    except KeyboardInterrupt:
+        return INTERRUPTED
+
+
+def _show(options: argparse.Namespace) -> int:
+    if options.html:
+        export.page_path(options.html)
+    # One file named twice must not count twice.
+    paths = list({os.path.realpath(path): path for path in options.paths}.values())
+    models = [path for path in paths if files.sniff(path).kind != "report"]
+    if models and len(paths) > 1:
+        raise InputError(
+            f"'{models[0]}' is not a report, and only reports can be merged. Show it by itself."
+        )
+    if models:
+        graph = showing.load(models[0], options.tags, options.signature)
+        assert isinstance(graph, Graph)
+        catalog = Catalog.of(subject_of(graph), lambda: None)
+        text = outline.as_text(catalog)
+    else:
+        refuse_choice(paths[0], "report", options.tags, options.signature)
+        recording = SavedJournal(report.merge([(path, report.read(path)) for path in paths]))
+        catalog = Catalog(None, list, lambda: recording)
+        text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
+    if options.html:
+        running.write_page(catalog, options.html)
+    say(text)
+    return 0
+
+
+def _info(options: argparse.Namespace) -> int:
+    found = files.sniff(options.path)
+    if found.kind == "report":
+        raise InputError(f"'{options.path}' is JSON, not a model. For a report use graphlens show.")
+    try:
+        with opening.reading(found, options.path):
+            file = files.read(found, options.path, opening.trace_model)
+    except NotAModel:
+        if options.json:
+            # So that a script that surveys many files has a row for this one too.
+            say(json.dumps({"format": "not_a_graph", **dict.fromkeys(Counts._fields, 0)}))
+        raise
+    text = json.dumps(file_summary.as_json(file), indent=1)
+    say(text if options.json else file_summary.as_text(file))
+    return 0

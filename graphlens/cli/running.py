@@ -1,0 +1,94 @@
+"""`graphlens run`: a script under a recording, and what is printed and written after it."""
+
+from __future__ import annotations
+
+import argparse
+import os
+import signal
+import sys
+from collections.abc import Callable
+from typing import TextIO
+
+from graphlens.api import showing
+from graphlens.cli import scripts
+from graphlens.cli.terminal import BAD_INPUT, FOUND, complain, say
+from graphlens.errors import InputError
+from graphlens.recording import Journal, SavedJournal, journal_of
+from graphlens.traces import report
+from graphlens.view import export, summary
+from graphlens.view.catalog import Catalog
+from graphlens.writing import check_room
+
+
+def run(program: scripts.Program, options: argparse.Namespace) -> int:
+    program.check()
+    # The script may change the working folder, and a bad path should not cost a whole run.
+    options.report, options.html = (
+        p and os.path.abspath(os.path.expanduser(p)) for p in (options.report, options.html)
+    )
+    if options.report:
+        check_room(report.report_path(options.report))
+    if options.html:
+        check_room(export.page_path(report.for_this_task(options.html)))
+    # The script may put files of its own in their place.
+    streams, process = (sys.stdout, sys.stderr), os.getpid()
+    with showing.watch() as watched:
+        recording = journal_of(watched)
+
+        def finish_early() -> None:
+            if os.getpid() == process:
+                recording.end()
+                _finish(recording, options, *streams)
+
+        _before_termination(finish_early)
+        status = scripts.execute(program).status
+    if os.getpid() != process:
+        return status  # A child that the script forked.
+    if signal.getsignal(signal.SIGTERM) is _terminate:
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    own = _finish(recording, options, *streams)
+    return status or own
+
+
+_last_words: list[Callable[[], None]] = []
+
+
+def _before_termination(work: Callable[[], None]) -> None:
+    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
+        _last_words.append(work)
+        signal.signal(signal.SIGTERM, _terminate)
+
+
+def _terminate(number: int, _frame: object) -> None:
+    """A second signal ends it at once."""
+    signal.signal(number, signal.SIG_DFL)
+    try:
+        _last_words.pop()()
+    finally:
+        signal.raise_signal(number)
+
+
+def _finish(recording: Journal, options: argparse.Namespace, out: TextIO, errors: TextIO) -> int:
+    recording.has_ended, status = True, 0
+    # A live recording works its findings out anew each time they are asked for.
+    finished = SavedJournal(recording.report())
+    try:
+        if options.report:
+            report.write_report(finished.report(), options.report)
+        if options.html:
+            write_page(Catalog(None, list, lambda: recording), report.for_this_task(options.html))
+    except (InputError, OSError) as error:
+        complain(str(error), errors)
+        status = BAD_INPUT
+    say("", summary.headline(finished), summary.summary(finished), to=out)
+    if options.max_traces is not None and (
+        broken := summary.over_budget(recording, options.max_traces)
+    ):
+        complain(f"the trace budget is not met.\n{broken}", errors)
+        status = status or FOUND
+    return status or (FOUND if options.strict and (finished.findings or recording.fault) else 0)
+
+
+def write_page(catalog: Catalog, path: str) -> None:
+    first = catalog.first()
+    export.save(catalog, path, {"key": first.graph.key if first else "", "path": ""})

@@ -1,0 +1,107 @@
+"""Runs a script or a module as `python` would."""
+
+from __future__ import annotations
+
+import builtins
+import importlib.util
+import os
+import sys
+import threading
+from importlib.machinery import ModuleSpec, SourceFileLoader
+from pathlib import Path
+from types import CodeType, ModuleType
+from typing import NamedTuple
+
+from graphlens.cli.terminal import INTERRUPTED
+from graphlens.errors import InputError
+from graphlens.source import documents
+
+
+class Program(NamedTuple):
+    script: str | None
+    module: str | None
+    arguments: tuple[str, ...]
+
+    def __str__(self) -> str:
+        return self.script or self.module or ""
+
+    def check(self) -> None:
+        try:
+            if self.script is not None:
+                Path(self.script).read_bytes()
+        except OSError as error:
+            raise InputError(
+                f"Cannot read '{self.script}': {error.strerror}. Give the path of a Python script."
+            ) from None
+
+
+class Ending(NamedTuple):
+    status: int
+    # What it raised, if it did.
+    error: BaseException | None = None
+
+
+class _NoModule(InputError):
+    pass
+
+
+def execute(program: Program) -> Ending:
+    module = ModuleType("__main__")
+    vars(module).update(__cached__=None, __builtins__=builtins)
+    sys.modules["__main__"], sys.argv = module, [program.script or "-m", *program.arguments]
+    ending = Ending(0)
+    try:
+        exec(_prepare(program, module), vars(module))
+    except _NoModule:
+        raise
+    except SystemExit as stop:
+        ending = Ending(stop.code if isinstance(stop.code, int) else int(stop.code is not None))
+        if not isinstance(stop.code, int | None):
+            print(stop.code, file=sys.stderr)
+    except BaseException as error:
+        while error.__traceback__ and error.__traceback__.tb_frame.f_globals is globals():
+            error.__traceback__ = error.__traceback__.tb_next
+        sys.excepthook(type(error), error, error.__traceback__)
+        if isinstance(error, KeyboardInterrupt):
+            return Ending(INTERRUPTED, error)
+        ending = Ending(1, error)
+    try:
+        # As Python does when it exits: threads that wait for the main one go on, and pools end.
+        threading._shutdown()  # type: ignore[attr-defined]  # noqa: SLF001
+    except KeyboardInterrupt:
+        return Ending(INTERRUPTED)
+    return ending
+
+
+def _prepare(program: Program, module: ModuleType) -> CodeType:
+    if program.script is not None:
+        script = Path(program.script).absolute()
+        sys.path[0] = str(script.resolve().parent)
+        vars(module).update(
+            __file__=str(script), __loader__=SourceFileLoader("__main__", str(script))
+        )
+        return compile(documents.as_it_runs(str(script)), str(script), "exec", dont_inherit=True)
+    sys.path[0] = os.getcwd()
+    spec = _find(str(program.module))
+    sys.argv[0] = str(spec.origin)
+    vars(module).update(
+        __file__=spec.origin,
+        __spec__=spec,
+        __loader__=spec.loader,
+        __package__=spec.parent,
+        __cached__=spec.cached,
+    )
+    code: CodeType = spec.loader.get_code(spec.name)  # type: ignore[union-attr]
+    return code
+
+
+def _find(name: str) -> ModuleSpec:
+    try:
+        spec = importlib.util.find_spec(name) if name and not name.startswith(".") else None
+    except ModuleNotFoundError as error:
+        if not f"{name}.".startswith(f"{error.name}."):
+            raise
+        spec = None
+    if spec is None or spec.loader is None:
+        raise _NoModule(f"There is no module '{name}' to run. Give its name as for python -m.")
+    return spec if spec.submodule_search_locations is None else _find(f"{name}.__main__")

@@ -1,0 +1,31 @@
+"""What the command prints, and the statuses that it ends with."""
+
+from __future__ import annotations
+
+import contextlib
+import re
+import sys
+from typing import TextIO
+
+FOUND = 1
+BAD_INPUT = 2
+INTERRUPTED = 130
+
+# A name in a file or a script must not move the cursor or set the window's title.
+_CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
+
+
+def harmless(text: str) -> str:
+    return _CONTROL.sub(lambda found: repr(found.group())[1:-1], text.replace("\r\n", "\n"))
+
+
+def say(*parts: str, to: TextIO | None = None) -> None:
+    stream, text = to or sys.stdout, harmless("\n".join(parts).rstrip())
+    encoding = getattr(stream, "encoding", None) or "utf-8"
+    # The script may have closed its output, and a terminal may not know every character.
+    with contextlib.suppress(ValueError, BrokenPipeError):
+        print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
+
+
+def complain(text: str, to: TextIO | None = None) -> None:
+    say(f"graphlens: {text}", to=to or sys.stderr)

@@ -1,0 +1,78 @@
+"""`failed_trace`: the line that raised, what the error means, and its cure."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+
+from graphlens.findings.batch_sized_variable import oversized_state
+from graphlens.findings.failed_trace import (
+    late_variables,
+    loop_variables,
+    python_on_tensors,
+    saved_models,
+    unknown_sizes,
+)
+from graphlens.findings.failed_trace.case import Case, Cure
+from graphlens.location import Source
+from graphlens.program.offers import StoredGraph
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
+
+_MOST_DIFFERENCES = 3
+_MOST_LINES = 20
+_UNKNOWN = (
+    "This error is not one of graph mode's known ones. To stop on it with real values in a "
+    "debugger, run once after `tf.config.run_functions_eagerly(True)`."
+)
+# Each gives None for an error that is not its own. The first that knows it has the word.
+_CURES = (
+    late_variables.cure,
+    saved_models.cure,
+    loop_variables.leak,
+    loop_variables.changing_shape,
+    loop_variables.changing_dtype,
+    loop_variables.missing_value,
+    unknown_sizes.none_size,
+    unknown_sizes.lost_shape,
+    python_on_tensors.recursion,
+    python_on_tensors.lost_instance,
+    python_on_tensors.unpacking,
+    python_on_tensors.control_flow,
+    python_on_tensors.library,
+)
+
+
+def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[FindingRecord]:
+    # The first failure at each line; later ones repeat it.
+    seen: set[Source | None] = set()
+    for trace in site.history:
+        failure = trace.failure
+        if not failure or failure.source in seen or failure.error_type == "KeyboardInterrupt":
+            continue
+        if len(seen) == _MOST_LINES:
+            return
+        seen.add(failure.source)
+        # Code from `exec` has no line to show.
+        lines = (each for each in (failure.source, *failure.callers) if each and each.text)
+        case = Case(site, trace, failure, next(lines, site.where.source), graphs)
+        cure = _cure(case)
+        differed = "; ".join(map(str, trace.differences[:_MOST_DIFFERENCES]))
+        parts = [
+            f"Tracing `{site.where.function}`, called at {site.where.source}, "
+            f"raised at `{case.source.text.partition('  #')[0]}`.",
+            cure.meaning,
+            differed and f"Unlike the last good trace, {differed}.",
+            # The rest spells out the op's attributes and inputs by their internal names.
+            str(failure).partition(" for '{{node ")[0],
+        ]
+        message = " ".join(filter(None, parts))
+        yield finding_at("failed_trace", case.source, site, message, cure.fix, cure.related)
+
+
+def _cure(case: Case) -> Cure:
+    if known := next(filter(None, (each(case) for each in _CURES)), None):
+        return known
+    if oversized_state(case.trace):
+        return Cure(
+            "", Fix(["Carry the state as a loop variable, as the finding beside this says."])
+        )
+    return Cure("", Fix([_UNKNOWN]))

@@ -1,0 +1,190 @@
+"""Python, or a library, asks a tensor for a value that it does not have while tracing."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from graphlens.findings.failed_trace.case import Case, Cure
+from graphlens.findings.fixes.workbench import FLOAT, INT, quoted
+from graphlens.location import Source
+from graphlens.source import syntax
+from graphlens.source.code import Code, every, position
+from graphlens.source.patch import NoPatch
+from graphlens.traces.records import Fix
+
+_ASKS_FOR_A_VALUE = (
+    r"OperatorNotAllowedInGraphError|no attribute 'numpy'|to a numpy array|numpy\(\) is only"
+    r"|(not|got|of type) '?SymbolicTensor|'SymbolicTensor' object cannot be interpreted"
+    r"|SymbolicTensor.__format__|Tensor is unhashable"
+)
+_DEEP = 10
+_REDUCTIONS = ("max", "min", "mean", "sum", "prod", "any", "all")
+_SAME_NAME = (
+    "abs",
+    "sqrt",
+    "exp",
+    "square",
+    "tanh",
+    "sin",
+    "cos",
+    "maximum",
+    "minimum",
+    "sign",
+    "floor",
+)
+_FROM_NUMPY = {
+    **{name: f"reduce_{name}" for name in _REDUCTIONS},
+    **{name: name for name in _SAME_NAME},
+    "log": "math.log",
+    "std": "math.reduce_std",
+    "var": "math.reduce_variance",
+    "clip": "clip_by_value",
+}
+
+
+def recursion(case: Case) -> Cure | None:
+    # With the stack used up, the innermost trace may raise anything.
+    calls_itself = f"{case.site.where.function}(" in case.site.where.source.text
+    is_within = case.source.line == case.site.where.source.line and case.site.failed >= _DEEP
+    if not (case.says("RecursionError") or (calls_itself and is_within and case.failure.source)):
+        return None
+    meaning = "It calls itself. Tracing follows both sides of a test on a tensor, so it never ends."
+    return Cure(
+        meaning, Fix(["A graph cannot recurse. Write it as a loop, or leave tf.function off."])
+    )
+
+
+def lost_instance(case: Case) -> Cure | None:
+    is_on_self = case.says("'NoneType' object has no attribute") and "self." in case.source.text
+    if not (
+        is_on_self
+        and case.trace.origin == "method"
+        and re.search(r"\)\.?\w*\(", case.site.where.source.text)
+    ):
+        return None
+    root = case.trace.ran.root
+    if root is None or any(text.startswith("self.") for text in root.values):
+        return None
+    meaning = (
+        "A decorated method does not keep its object alive, and this one was gone by the call."
+    )
+    return Cure(meaning, Fix(["Put the object in a variable first, and call the method on that."]))
+
+
+def unpacking(case: Case) -> Cure | None:
+    if not (case.says("Iterating over a symbolic") and case.has_source()):
+        return None
+    code, statement = case.statement()
+    target = statement.targets[0] if isinstance(statement, ast.Assign) else None
+    if not (isinstance(statement, ast.Assign) and isinstance(target, ast.Tuple | ast.List)):
+        return None
+    value = statement.value
+    if isinstance(value, syntax.Comprehension | ast.Tuple):
+        return None
+
+    def write() -> None:
+        is_shape = isinstance(value, ast.Call) and case.bench.project.dotted(
+            code, value.func
+        ).endswith(".shape")
+        count = "" if is_shape or any(every(target, ast.Starred)) else f", {len(target.elts)}"
+        case.bench.draft.wrap(
+            code, value, f"{case.bench.draft.tf(code, value)}.unstack(", f"{count})"
+        )
+
+    meaning = "Unpacking iterates over a tensor in Python, which AutoGraph does not convert."
+    return Cure(meaning, case.fix("Split it with tf.unstack.", write), _beginnings(code, value))
+
+
+def control_flow(case: Case) -> Cure | None:
+    if not case.says("Iterating over a symbolic|symbolic .* as a Python `?bool"):
+        return None
+    ops = "Or write it with tf.cond, tf.where or tf.while_loop."
+    raised = case.failure.source
+    if raised and not raised.text:
+        meaning = (
+            f"That runs a function from {raised.file}, whose source AutoGraph cannot read, so its "
+            "`if` or `for` on a tensor stays Python."
+        )
+        advice = (
+            "Define the function in a file or a notebook cell, not with exec or at a bare "
+            f"prompt. {ops}"
+        )
+        return Cure(meaning, Fix([advice]), _execs(case))
+    if not case.has_source():
+        return None
+    code, statement = case.statement()
+    related = _beginnings(code, getattr(statement, "test", getattr(statement, "iter", statement)))
+    if not case.bench.is_converted(code, statement):
+        meaning = (
+            "AutoGraph did not rewrite this function, so its `if` or `for` stays Python. It does "
+            "not under autograph=False, or in what Keras 3 calls, such as a layer's `call`."
+        )
+        advice = "Write it with tf.cond, tf.where or tf.while_loop, or their twins in keras.ops."
+        return Cure(meaning, Fix([advice]), related)
+    meaning = (
+        "Python needs a tensor's value here. AutoGraph converts `if`, `while` and `for` "
+        "statements, but not comprehensions, `assert`, or builtins such as min, max and sum."
+    )
+    advice = "Use TensorFlow's own: tf.map_fn, tf.debugging.Assert, tf.minimum, tf.reduce_sum."
+    return Cure(meaning, Fix([advice]), related)
+
+
+def library(case: Case) -> Cure | None:
+    if not case.says(_ASKS_FOR_A_VALUE):
+        return None
+    meaning = "Python asked for a tensor's value, and while tracing it has none yet."
+    advice = (
+        "Use TensorFlow's ops here, or return the tensor and read it outside the function. To "
+        "print it use tf.print, and to call a Python library, tf.numpy_function."
+    )
+    related = _beginnings(*case.statement()) if case.has_source() else []
+    return Cure(meaning, case.fix(advice, lambda: _in_tensorflow(case)), related)
+
+
+def _in_tensorflow(case: Case) -> None:
+    """From the failing statement to the function's end, all calls must have a twin."""
+    code, statement = case.statement()
+    bench, function = case.bench, code.function(statement)
+    if not isinstance(function, ast.FunctionDef):
+        raise NoPatch
+    rest = [each for each in ast.walk(function) if position(each) >= position(statement)]
+    if any(
+        isinstance(each, ast.If | ast.IfExp | ast.For | ast.While | ast.JoinedStr) for each in rest
+    ):
+        raise NoPatch
+    for call in (each for each in rest if isinstance(each, ast.Call)):
+        callee = bench.project.dotted(code, call.func)
+        is_on_numbers = all(bench.kind(code, each) in (INT, FLOAT) for each in call.args)
+        if isinstance(call.func, ast.Attribute) and call.func.attr == "numpy" and not callee:
+            end = code.span(call)[1]
+            bench.draft.change(code, code.document.text.rindex(".", 0, end), end, "")
+        elif callee.startswith("numpy.") and not is_on_numbers:
+            twin = _FROM_NUMPY.get(callee.removeprefix("numpy."))
+            if not twin or any(each.arg not in ("axis", "keepdims") for each in call.keywords):
+                raise NoPatch(f"{quoted(call.func)} has no plain twin, so no code is offered.")
+            bench.draft.replace(code, call.func, f"{bench.draft.tf(code, call)}.{twin}")
+        elif not callee.startswith(("tensorflow.", "keras.ops.", "numpy.")):
+            raise NoPatch
+
+
+def _beginnings(code: Code, node: ast.AST) -> list[Source]:
+    """Where the function's own variables in `node` were last set."""
+    found = []
+    for name in code.free(node):
+        home = code.home(name.id, name)
+        stores = code.bindings(home).get(name.id, ()) if home is not code.tree else ()
+        found += [code.place(e) for e in stores if position(e) < position(name)][-1:]
+    return found[:3]
+
+
+def _execs(case: Case) -> list[Source]:
+    if not case.has_source():
+        return []
+    code = case.statement()[0]
+    return [
+        each.place(call)
+        for each in case.bench.project.module(code, "(")
+        for call in every(each.tree, ast.Call)
+        if case.bench.project.dotted(each, call.func) in ("builtins.exec", "builtins.eval")
+    ][:3]

@@ -1,0 +1,113 @@
+"""Turns a Python list that a loop appends to into a TensorArray."""
+
+from __future__ import annotations
+
+import ast
+from typing import NamedTuple
+
+from graphlens.findings.fixes.workbench import Workbench, quoted
+from graphlens.source.code import Code, argument, every, number
+from graphlens.source.patch import NoPatch
+
+_STACKS = ("tensorflow.stack", "keras.ops.stack", "tensorflow.convert_to_tensor")
+
+
+class Array(NamedTuple):
+    name: str
+    dtype: str
+    # Of one element, if it is known.
+    rank: int | None
+    # With the loop's count of steps and its counter, the result keeps a known length.
+    size: str = ""
+    counter: str = ""
+
+
+def appends(code: Code, loop: ast.AST) -> dict[str, list[ast.Call]]:
+    """By the local list that they fill."""
+    found: dict[str, list[ast.Call]] = {}
+    for call in every(loop, ast.Call):
+        method = call.func
+        is_append = (
+            isinstance(method, ast.Attribute) and method.attr == "append" and len(call.args) == 1
+        )
+        name = getattr(getattr(method, "value", None), "id", "")
+        if is_append and name and code.home(name, call) is code.function(loop):
+            found.setdefault(name, []).append(call)
+    return found
+
+
+def collect(
+    bench: Workbench, code: Code, loop: ast.stmt, array: Array, may_return: bool = False
+) -> None:
+    """With `may_return`, a list that is returned as it is may become one tensor."""
+    name, draft = array.name, bench.draft
+    scope, tf = code.home(name, loop), draft.tf(code, loop)
+    stores = code.bindings(scope)[name]
+    start = _value_of(code, stores[0])
+    later = [each for each in stores[1:] if each.lineno > (loop.end_lineno or 0)]  # type: ignore[attr-defined]
+    if len(later) != len(stores) - 1 or start is None or ast.unparse(start) not in ("[]", "list()"):
+        raise NoPatch
+    size = f"size={array.size}" if array.size else "size=0, dynamic_size=True"
+    draft.replace(code, start, f"{tf}.TensorArray({tf}.{array.dtype}, {size})")
+    writes = appends(code, loop)[name]
+    for call in writes:
+        if not isinstance(code.parent(call), ast.Expr) or isinstance(
+            call.args[0], ast.Tuple | ast.List | ast.Dict
+        ):
+            raise NoPatch
+        at = array.counter or f"{name}.size()"
+        draft.replace(code, call.func, f"{name} = {name}.write")
+        draft.add_first(code, call, at)
+    # From where the name is given to the result, it is no longer the list.
+    end = (code.statement(later[0]).end_lineno or 0) if later else None
+    for use in code.uses(name, scope):
+        is_write = any(getattr(call.func, "value", None) is use for call in writes)
+        if not is_write and (end is None or use.lineno <= end):
+            if use.lineno <= (loop.end_lineno or 0):
+                raise NoPatch(
+                    f"The loop reads the list in {quoted(code.parent(use))}, so no code is offered."
+                )
+            _read(bench, code, use, array, may_return)
+
+
+def _value_of(code: Code, store: ast.AST) -> ast.expr | None:
+    up = code.parent(store)
+    if isinstance(up, ast.Tuple) and isinstance(outer := code.parent(up), ast.Assign):
+        values = getattr(outer.value, "elts", [])
+        return values[up.elts.index(store)] if len(values) == len(up.elts) else None  # type: ignore[arg-type]
+    return up.value if isinstance(up, ast.Assign | ast.AnnAssign) else None
+
+
+def _read(bench: Workbench, code: Code, use: ast.Name, array: Array, may_return: bool) -> None:
+    up, draft, stacked = code.parent(use), bench.draft, f"{array.name}.stack()"
+    tf = draft.tf(code, use)
+    callee = (
+        bench.project.dotted(code, up.func)
+        if isinstance(up, ast.Call) and up.args[:1] == [use]
+        else ""
+    )
+    given = argument(up, 1, "axis") if isinstance(up, ast.Call) else None
+    axis = 0 if given is None else number(given)
+    is_returned = (
+        isinstance(up, ast.Return)
+        or isinstance(code.parent(up), ast.Return)
+        and isinstance(up, ast.Tuple)
+    )
+    if callee in _STACKS and axis == 0:
+        draft.replace(code, up, stacked)
+    elif callee in _STACKS and isinstance(axis, int) and array.rank is not None:
+        order = list(range(1, array.rank + 1))
+        order.insert(axis % (array.rank + 1), 0)
+        draft.replace(code, up, f"{tf}.transpose({stacked}, {order})")
+    elif callee == "tensorflow.concat" and axis == 0 and given:
+        draft.replace(code, up, f"{array.name}.concat()")
+    elif callee in ("builtins.sum", "tensorflow.add_n") and given is None:
+        draft.replace(code, up, f"{tf}.reduce_sum({stacked}, axis=0)")
+    elif (
+        callee.startswith("tensorflow.reduce_")
+        or (may_return and is_returned)
+        or (isinstance(up, ast.Subscript) and number(up.slice) is not None)
+    ):
+        draft.replace(code, use, stacked)
+    else:
+        raise NoPatch(f"{quoted(up)} needs a list, so no code is offered.")

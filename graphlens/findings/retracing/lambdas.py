@@ -1,0 +1,103 @@
+"""A function that is defined anew for each call that it is passed to."""
+
+from __future__ import annotations
+
+import ast
+
+from graphlens.findings.fixes.workbench import bound, quoted, takes_self
+from graphlens.findings.retracing import hoisting
+from graphlens.findings.retracing.plan import Plan
+from graphlens.findings.retracing.traced import Added
+from graphlens.source.patch import NoPatch
+from graphlens.traces.arguments import Argument, Key, KeyPath
+from graphlens.traces.routines import as_argument
+
+
+def advise(plan: Plan, path: KeyPath) -> None:
+    plan.step(
+        f"Define the function that you pass as `{path}` once, outside the loop. Give it what it "
+        f"takes from around it as arguments, handed on by `{plan.name}`.",
+        lambda: _write(plan, path),
+    )
+
+
+def _write(plan: Plan, path: KeyPath) -> None:
+    draft, parameter = plan.bench.draft, str(path)
+    routines = [call.trace.ran.passed.get(parameter) for call in plan.own]
+    if len({each and each[:3] for each in routines}) != 1:
+        raise NoPatch
+    code, function, _ = plan.bench.known(routines[0])
+    outer = hoisting.destination(plan, code, function)
+    hoisting.check_ready(code, [function], outer)
+    captured = hoisting.left_behind(code, [function], outer)
+    hoisting.check_all_else_is_the_same(plan, captured)
+    if captured:
+        _hand_on(plan, path, captured, function)
+    plan.apply(path, lambda _: Argument("object", "function"))
+
+    def move() -> None:
+        if isinstance(function, ast.FunctionDef):
+            if len(code.bindings(code.home(function.name, function))[function.name]) > 1 or (
+                code.function(outer) is not code.function(function)
+                and function.name in code.bindings(code.tree)
+            ):
+                raise NoPatch
+            if captured:
+                draft.add_first(code, function, ", ".join(captured))
+            lines = draft.take(code, function)
+        else:
+            name = (
+                code.fresh(parameter, None)
+                if parameter in code.bindings(code.tree)
+                or code.home(parameter, function) is not code.tree
+                else parameter
+            )
+            body = draft.swap(code, function.body, "")
+            draft.forget(code, function)
+            draft.replace(code, function, name)
+            head = ", ".join(filter(None, [*captured, ast.unparse(function.args)]))
+            lines = [f"def {name}({head}):", f"    return {body}"]
+        draft.before(code, outer, draft.set_off(code, outer, lines))
+
+    plan.later(move)
+
+
+def _hand_on(
+    plan: Plan, path: KeyPath, captured: dict[str, list[ast.Name]], function: ast.AST
+) -> None:
+    """The traced function takes the captured values as arguments, and passes them on."""
+    traced, draft, parameter = plan.traced, plan.bench.draft, str(path)
+    calls = traced.all_calls()
+    code = plan.bench.functions[function].code
+    given = bound(calls[0][1], traced.code, traced.node).get(parameter)
+    uses = (
+        code.uses(function.name, code.home(function.name, function))
+        if isinstance(function, ast.FunctionDef)
+        else [function]
+    )
+    if len(calls) != 1 or [given] != uses or takes_self(traced.code, traced.node):
+        raise NoPatch
+    names = {each: traced.new_name(each) for each in captured}
+    for read in traced.reads(path):
+        call = traced.code.parent(read)
+        if not (isinstance(call, ast.Call) and call.func is read):
+            raise NoPatch(f"{quoted(call)} passes it on, so no code is offered.")
+        draft.add_first(traced.code, call, ", ".join(names.values()))
+    draft.add_first(traced.code, traced.node, ", ".join(names.values()))
+    for old, new in names.items():
+        traced.added[new] = Added(captured[old], code=code)
+    for each in plan.calls:
+        values = each.trace.ran.passed[parameter].values
+        types = [as_argument(values[old]) if old in values else None for old in names]
+        if not all(one and one.kind != "object" for one in types):
+            raise NoPatch
+        new_ones = [
+            (Key("parameter", n), t) for n, t in zip(names.values(), types, strict=True) if t
+        ]
+        each.arguments = (*new_ones, *each.arguments)
+    at, call = calls[0]
+    plan.later(
+        lambda: draft.add_first(
+            at, call, ", ".join(traced.passed(new, old, at, call) for old, new in names.items())
+        )
+    )

@@ -1,0 +1,55 @@
+"""The notebook's cells, by execution count: what was typed, and which runs are out of date."""
+
+from __future__ import annotations
+
+import sys
+from typing import Any
+
+from graphlens.source.documents import Document
+
+# The front end's id of the cell behind each count, and each cell's latest count.
+_ids: dict[int, str] = {}
+_latest: dict[str, int] = {}
+
+
+def running_shell() -> Any:
+    """The IPython shell, if there is one. Never imports IPython."""
+    ipython = sys.modules.get("IPython")
+    return getattr(ipython, "get_ipython", lambda: None)()
+
+
+def _history() -> list[str]:
+    return getattr(getattr(running_shell(), "history_manager", None), "input_hist_raw", [])
+
+
+def running() -> int | None:
+    """The shell's own count may already be the next cell's."""
+    return len(history) - 1 if (history := _history()) else None
+
+
+def typed(number: int) -> Document:
+    history = _history()
+    return Document("", history[number] if 0 < number < len(history) else "", number)
+
+
+def begin(cell_id: str, number: int) -> int | None:
+    """Notes a run. Returns the count of the same cell's last run."""
+    before = _latest.get(cell_id)
+    _ids[number], _latest[cell_id] = cell_id, number
+    return before
+
+
+def forget() -> None:
+    _ids.clear()
+    _latest.clear()
+
+
+def identity(number: int | None) -> str | None:
+    return None if number is None else _ids.get(number)
+
+
+def current() -> list[Document]:
+    """Each cell as it last ran, in the order of those runs."""
+    numbers = (n for n in range(1, len(_history())) if _latest.get(_ids.get(n, ""), n) == n)
+    by_text = {cell.text: cell for cell in map(typed, numbers)}
+    return sorted(by_text.values(), key=lambda cell: cell.cell or 0)

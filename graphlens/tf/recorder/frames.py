@@ -1,0 +1,82 @@
+"""Collects the frames of the user's code that are running whenever a trace makes an op.
+
+Python's own tracing would see every call, but makes a trace take half as long again.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from graphlens.source import locating, owners
+from graphlens.tf_private.stacks import Conversion, conversion_of
+
+# An unrolled loop makes new frames in each step, and they teach nothing new.
+_MOST_FRAMES = 2_000
+
+Line = tuple[str, int]
+
+
+class UsersFrame(NamedTuple):
+    frame: FrameType
+    # A line of the source that it runs, and whether it runs AutoGraph's version of that.
+    line: Line
+    is_converted: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_be_users(file: str) -> bool:
+    return owners.is_generated(file) or owners.is_users(file)
+
+
+class Frames:
+    def __init__(self, start: FrameType | None) -> None:
+        self._start = start
+        self._frames: dict[FrameType, UsersFrame] = {}
+        self._origins: dict[Line, Line | None] = {}
+        self._conversions: dict[str, Conversion | None] = {}
+
+    @property
+    def lines(self) -> set[Line]:
+        return set(filter(None, self._origins.values()))
+
+    def __iter__(self) -> Iterator[UsersFrame]:
+        return iter(self._frames.values())
+
+    def note(self, frame: FrameType | None) -> None:
+        while frame is not None and frame is not self._start:
+            if _may_be_users(frame.f_code.co_filename):
+                self.add(frame, frame.f_lineno)
+            frame = frame.f_back
+
+    def add(self, frame: FrameType, number: int) -> None:
+        line = frame.f_code.co_filename, number
+        if line not in self._origins:
+            origin = self._origin(frame, line) if owners.is_generated(line[0]) else line
+            self._origins[line] = origin if owners.is_users(origin[0]) else None
+        origin_line = self._origins[line]
+        if origin_line and frame not in self._frames and len(self._frames) < _MOST_FRAMES:
+            self._frames[frame] = UsersFrame(frame, origin_line, origin_line != line)
+
+    def _origin(self, frame: FrameType, line: Line) -> Line:
+        if line[0] not in self._conversions:
+            found = self._conversions[line[0]] = conversion_of(frame)
+            if found:
+                locating.note_twins(found.origins.values(), found.file)
+        conversion = self._conversions[line[0]]
+        origin = conversion and conversion.origins.get(line[1])
+        return (conversion.file, origin[1]) if conversion and origin else line
+
+    def hand_over(self, outer: Frames | None) -> None:
+        """What ran in a nested trace ran in the outer one too. Lets go of all frames."""
+        if outer is not None:
+            outer.take_in(self._origins, self._frames)
+        self._frames, self._start = {}, None
+
+    def take_in(
+        self, origins: dict[Line, Line | None], frames: dict[FrameType, UsersFrame]
+    ) -> None:
+        self._origins.update(origins)
+        self._frames.update(frames)

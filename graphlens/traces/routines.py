@@ -1,0 +1,48 @@
+"""The user's functions that ran during a trace, and what their names stood for."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Mapping
+from types import MappingProxyType
+from typing import NamedTuple
+
+from graphlens.location import Source
+from graphlens.traces.arguments import Argument
+
+
+class Seen(NamedTuple):
+    type: Argument
+    # Equal in two traces if it was the same value or object. None for what the trace made.
+    identity: Hashable = None
+
+
+class Routine(NamedTuple):
+    # Its first line, which is that of its first decorator.
+    source: Source
+    name: str
+    parameters: tuple[str, ...]
+    # Whether AutoGraph rewrote it, so that its `if` and `for` can take tensors.
+    is_converted: bool
+    # By the text of each name or chain that it reads, such as `x` and `self.kernel`.
+    values: Mapping[str, Seen]
+
+
+class Ran(NamedTuple):
+    # The function that was traced, if it is the user's and has source.
+    root: Routine | None = None
+    all: tuple[Routine, ...] = ()
+    # Those that it was passed, by parameter.
+    passed: Mapping[str, Routine] = MappingProxyType({})
+
+
+def as_argument(seen: Seen) -> Argument | None:
+    """Its type if it were passed to a `tf.function`. None for a nest with objects in it."""
+    return _passed(seen.type)
+
+
+def _passed(held: Argument) -> Argument | None:
+    if held.label == "ndarray":
+        return held._replace(label="")
+    parts = [(key, _passed(part)) for key, part in held.parts]
+    known = tuple((key, part) for key, part in parts if part and part.kind != "object")
+    return held._replace(parts=known) if len(known) == len(parts) else None

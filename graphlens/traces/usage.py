@@ -1,0 +1,71 @@
+"""How one trace's graph is used: its runs, and the Python values that it holds."""
+
+from __future__ import annotations
+
+import itertools
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import NamedTuple
+
+from graphlens.location import Source
+
+Plain = bool | int | float | str
+
+# A graph's values are checked at each of its first runs, and then as often as keeps the checks
+# under this share of the time.
+_ALWAYS_CHECKED = 32
+_SHARE_OF_TIME = 0.005
+
+_moments = itertools.count()
+
+
+class PlainRead(NamedTuple):
+    # The expression as it is written, such as `self.rate`.
+    text: str
+    value: Plain
+    source: Source
+    # The class of the object that has it as an attribute, if one has.
+    holder: str = ""
+    # Whether the holder is a tuple or is frozen, so that only all of it can be replaced.
+    is_fixed: bool = False
+
+
+class Now(NamedTuple):
+    """What a name stands for now. `value` is None where that is a tensor or a variable."""
+
+    value: Plain | None
+
+
+class Usage:
+    def __init__(self, held: Sequence[tuple[PlainRead, Callable[[], Now | None]]] = ()) -> None:
+        """Each read comes with a way to read it again, which holds none of the user's objects."""
+        self._held = held
+        self.runs = 0
+        # Orders a function's graphs by their last use.
+        self.last_used = next(_moments)
+        # The values that had changed when the graph ran.
+        self.stale: dict[PlainRead, Now] = {}
+        self.is_last_run_checked = True
+        self.is_alive: Callable[[], object] = lambda: True
+        self.is_known_to_live = False
+        self._next_check = 0.0
+
+    def run(self) -> bool:
+        """Whether this run shows something new."""
+        self.runs += 1
+        if not self._held:
+            return False
+        known = len(self.stale)
+        self.last_used, started = next(_moments), time.perf_counter()
+        self.is_last_run_checked = self.runs <= _ALWAYS_CHECKED or started > self._next_check
+        if self.is_last_run_checked:
+            self.stale.update(self.changed())
+            self._next_check = started + (time.perf_counter() - started) / _SHARE_OF_TIME
+        return len(self.stale) > known
+
+    def changed(self) -> Iterator[tuple[PlainRead, Now]]:
+        for read, again in self._held:
+            now = again()
+            is_nan = now and now.value != now.value and read.value != read.value
+            if now and now.value != read.value and not is_nan:
+                yield read, now

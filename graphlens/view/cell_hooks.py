@@ -1,0 +1,55 @@
+"""One pair of cell hooks for all explorers: updates after each cell, and an end on a rerun."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from graphlens.source import cells
+
+
+class _Following(NamedTuple):
+    update: Callable[[Any], None]
+    let_go: Callable[[Any], None]
+    # The cell that made the explorer: its id where the front end gives one, and its text.
+    cell_id: str | None
+    text: str
+
+
+_explorers: weakref.WeakKeyDictionary[Any, _Following] = weakref.WeakKeyDictionary()
+
+
+def follow(explorer: Any, update: Callable[[Any], None], let_go: Callable[[Any], None]) -> None:
+    shell = cells.running_shell()
+    if shell is None:
+        return
+    cell_id = (getattr(shell, "parent_header", None) or {}).get("metadata", {}).get("cellId")
+    number = cells.running()
+    text = cells.typed(number or 0).text
+    _explorers[explorer] = _Following(update, let_go, cell_id or cells.identity(number), text)
+    for event, hook in _HOOKS.items():
+        if hook not in shell.events.callbacks[event]:
+            shell.events.register(event, hook)
+
+
+def drop(explorer: Any) -> None:
+    _explorers.pop(explorer, None)
+
+
+def _before_cell(info: Any) -> None:
+    for explorer, made in list(_explorers.items()):
+        if made.cell_id and made.cell_id == getattr(info, "cell_id", None):
+            # Its output has been cleared.
+            made.let_go(explorer)
+            explorer.close()
+        elif not made.cell_id and made.text == info.raw_cell.rstrip("\n"):
+            made.let_go(explorer)
+
+
+def _after_cell(_result: Any) -> None:
+    for explorer, made in list(_explorers.items()):
+        made.update(explorer)
+
+
+_HOOKS = {"pre_run_cell": _before_cell, "post_run_cell": _after_cell}

@@ -1,0 +1,50 @@
+"""A finding as the page shows it, with its patch as a small diff."""
+
+from __future__ import annotations
+
+import difflib
+import textwrap
+
+from graphlens.source.documents import Document
+from graphlens.source.patch import Patch
+from graphlens.traces.records import FindingRecord
+from graphlens.view import offerings
+
+_MOST_RELATED = 6
+
+
+def card_of(finding: FindingRecord) -> offerings.FindingCard:
+    related = () if finding.restates_site else finding.related[:_MOST_RELATED]
+    return {
+        "kind": finding.kind,
+        "place": str(finding.source),
+        "message": "" if finding.restates_site else finding.message,
+        "fix": finding.fix,
+        "changes": _changes(finding.patch),
+        "related": [(str(each), each.text) for each in related],
+    }
+
+
+def _changes(patch: Patch | str | None) -> list[offerings.Change]:
+    if isinstance(patch, Patch):
+        return [_change(before, after) for before, after in patch.changes]
+    # A report has the unified diff only, whose lines begin with their marks.
+    lines = [(line[:1], line[1:]) for line in (patch or "").splitlines()]
+    return [{"name": "Patch", "lines": lines, "copy": patch, "is_cell": False}] if patch else []
+
+
+def _change(before: Document, after: Document) -> offerings.Change:
+    old, new = ([line.rstrip() for line in each.lines] for each in (before, after))
+    lines: list[tuple[str, str]] = []
+    for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(1):
+        lines += [("…", "")] * bool(lines)
+        for kind, start, end, first, last in group:
+            lines += ((" " if kind == "equal" else "-", each) for each in old[start:end])
+            lines += (("+", each) for each in new[first:last] if kind != "equal")
+    texts = textwrap.dedent("\n".join(text for _, text in lines)).split("\n")
+    shown = [
+        (mark, text) for (mark, _), text in zip(lines, texts, strict=True) if text or mark == "…"
+    ]
+    is_cell = before.cell is not None
+    copy = after.text if is_cell else Patch(((before, after),)).diff
+    return {"name": before.name, "lines": shown, "copy": copy, "is_cell": is_cell}
