@@ -1,4 +1,7 @@
+import contextlib
 import json
+import os
+import random
 import shutil
 import zipfile
 
@@ -13,6 +16,7 @@ import graphlens
 from graphlens.errors import InputError
 from graphlens.files.keras import built_in
 from graphlens.program.graph import subject_of
+from graphlens.view.payload import pack
 
 EVERY_SAVE = pytest.mark.parametrize(
     ("library", "suffix"),
@@ -75,8 +79,8 @@ def test_layers_and_wiring_come_from_the_config_and_the_advice_runs(library, suf
         "b": [],
         "lstm": [("b", 0)],
         "encoder/squeeze": [("a", 0)],
-        "encoder (2)/squeeze": [("lstm", 1)],
-        "side": [("encoder (2)/squeeze", 0)],
+        "encoder_1/squeeze": [("lstm", 1)],
+        "side": [("encoder_1/squeeze", 0)],
         "gate": [("encoder/squeeze", 0), ("side", 0)],
         "twice": [("gate", 0)],
         "join": [("twice", 0), ("lstm", 2)],
@@ -84,7 +88,7 @@ def test_layers_and_wiring_come_from_the_config_and_the_advice_runs(library, suf
     assert {name for name, op in ops.items() if op.missing_functions} == {"gate", "twice"}
     assert str(ops["side"].output(0)) == "float32[?, 4]"
     if suffix != "json":
-        assert (weights["gate"], weights["encoder (2)/squeeze"]) == ([(6, 4)], [(8, 6), (6,)])
+        assert (weights["gate"], weights["encoder_1/squeeze"]) == ([(6, 4)], [(8, 6), (6,)])
         assert weights["lstm"] == [(3, 32), (8, 32), (32,)]
     assert listing(path, "Layers")["gate"] == "Gate, inside unknown"
     assert listing(path, "Layers")["twice"] == "Lambda, inside unknown"
@@ -172,6 +176,26 @@ def test_a_config_that_was_dumped_as_a_string_opens(samples, tmp_path):
     (tmp_path / "m.json").write_text(json.dumps(samples["lstm.json"].read_text()))
     assert layers_of(tmp_path / "m.json") == layers_of(samples["lstm.json"])
     exec(listing(tmp_path / "m.json", "Layers only")["For the ops"], {"graphlens": graphlens})
+
+
+@pytest.mark.parametrize("library", [keras, tf_keras])
+def test_any_value_in_any_place_ends_in_a_picture_or_a_clear_error(library, tmp_path):
+    layers, x = library.layers, library.Input((6, 4))
+    inner = library.Sequential([layers.Conv1D(2, 3), layers.Bidirectional(layers.GRU(2))])
+    text = library.Model(x, {"y": layers.Concatenate()([inner(x), inner(x) * 2])}).to_json()
+    choose, drawn = random.Random(0), 0
+    for _ in range(int(os.environ.get("GRAPHLENS_DAMAGE_ROUNDS", 150))):
+        place = config = json.loads(text)
+        while True:
+            key = choose.choice(list(place) if isinstance(place, dict) else range(len(place)))
+            if not (isinstance(place[key], dict | list) and place[key] and choose.random() < 0.9):
+                break
+            place = place[key]
+        place[key] = choose.choice([None, -1, 0, 10**30, 1.5, "", "a/b > c", [], {}, [[]], [{}]])
+        (tmp_path / "m.json").write_text(json.dumps(config))
+        with contextlib.suppress(InputError):
+            drawn += bool(pack(subject_of(graphlens.load(tmp_path / "m.json")).offer.graph).parts())
+    assert drawn > 50
 
 
 def test_like_layers_in_a_row_are_not_called_a_loop(tmp_path):

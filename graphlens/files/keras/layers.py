@@ -13,6 +13,11 @@ Shape = tuple[int | None, ...]
 
 _MODELS = ("Functional", "Model", "Sequential")
 _LONGEST_NAME = 200
+_KERAS_1_SETTINGS = {
+    **{"output_dim": "units", "nb_filter": "filters", "border_mode": "padding", "p": "rate"},
+    **{"filter_length": "kernel_size", "pool_length": "pool_size"},
+    **dict.fromkeys(("subsample", "subsample_length", "stride"), "strides"),
+}
 
 
 class Tensor(NamedTuple):
@@ -64,7 +69,7 @@ def parsed(record: Any, siblings: Container[str] = (), position: int = 0) -> Sto
     return StoredLayer(
         _name(record, position),
         kind.rpartition(">")[2][:_LONGEST_NAME],
-        own["config"],
+        own["config"] if code or "Embedding" in kind else _renamed(own["config"]),
         list(_shapes((record.get("build_config") or {}).get("input_shape"))),
         # A subclass that keeps its layers' wiring has nothing to hide.
         "" if listed else code[0] if code else "call" * is_model,
@@ -85,6 +90,14 @@ def shape_in(value: Any) -> Shape | None:
 def untupled(value: Any) -> Any:
     is_tuple = isinstance(value, dict) and value.get("class_name") in ("__tuple__", "TensorShape")
     return value.get("items", value.get("config")) if is_tuple else value
+
+
+def _renamed(settings: dict[str, Any]) -> dict[str, Any]:
+    """Under the names that they have had since Keras 2."""
+    found = {_KERAS_1_SETTINGS.get(key, key): value for key, value in settings.items()}
+    if "nb_row" in found:
+        found["kernel_size"] = [found.pop("nb_row"), found.pop("nb_col")]
+    return found
 
 
 def _name(record: Any, position: int) -> str:

@@ -76,7 +76,8 @@ class _KerasFile:
         if lost := named(each.text for each in self._needs if each.is_lost):
             raise _NoOps(f"Keras cannot load {lost} from HDF5.", "Save the model as a .keras file.")
         if self._needs:
-            wanted = named(each.text for each in self._needs)
+            *first, last = dict.fromkeys(each.text for each in self._needs)
+            wanted = f"{named(first)} and {last}" if first else last
             why = f"graphlens runs no code for a file, and this one needs {wanted}."
             raise _NoOps(why, self._command(held), *self._provisos())
         if held is None:

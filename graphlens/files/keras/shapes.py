@@ -8,7 +8,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from graphlens.files.keras.layers import Shape, StoredLayer, shape_in, untupled
+from graphlens.files.keras.layers import Shape, StoredLayer, parsed, shape_in, untupled
 from graphlens.program.constants import UNKNOWN_TYPE, TensorType
 
 _SAME_SHAPE = re.compile(
@@ -19,15 +19,6 @@ _MERGES = ("Add", "Subtract", "Multiply", "Average", "Maximum", "Minimum")
 _WINDOWS = re.compile(
     r"(?P<kind>(Separable|Depthwise)?Conv(olution)?|(Max|Average)Pooling)(?P<rank>[123])D"
 )
-# What Keras 1 calls a setting.
-_OLD_NAMES = {
-    "units": ("output_dim",),
-    "filters": ("nb_filter",),
-    "padding": ("border_mode",),
-    "kernel_size": ("filter_length",),
-    "pool_size": ("pool_length",),
-    "strides": ("subsample", "subsample_length", "stride"),
-}
 
 
 def output_types(layer: StoredLayer, inputs: Sequence[TensorType]) -> list[TensorType]:
@@ -65,9 +56,6 @@ def _demanded(kind: str) -> Shape:
 
 def _shapes(kind: str, stored: Mapping[str, Any], inputs: Sequence[Shape]) -> list[Shape]:
     settings = {key: untupled(value) for key, value in stored.items()}
-    for name, old_names in _OLD_NAMES.items():
-        for old in stored.keys() & old_names:
-            settings[name] = settings[old]
     shape = inputs[0]
     if _SAME_SHAPE.fullmatch(kind) or (kind in _MERGES and len(set(inputs)) == 1):
         return [shape]
@@ -106,15 +94,13 @@ def _shapes(kind: str, stored: Mapping[str, Any], inputs: Sequence[Shape]) -> li
 
 
 def _wrapped(kind: str, settings: Mapping[str, Any], shape: Shape) -> list[Shape]:
-    inner = settings["layer"]
+    inner = parsed(settings["layer"])
     if kind == "TimeDistributed":
-        [each_step] = _shapes(inner["class_name"], inner["config"], [(shape[0], *shape[2:])])
+        [each_step] = _shapes(inner.class_name, inner.settings, [(shape[0], *shape[2:])])
         return [(*shape[:2], *each_step[1:])]
-    output, *states = _shapes(inner["class_name"], inner["config"], [shape])
-    backward = settings.get("backward_layer") or inner
-    if settings["merge_mode"] is None or backward["config"].get("units") != inner["config"].get(
-        "units"
-    ):
+    output, *states = _shapes(inner.class_name, inner.settings, [shape])
+    backward = parsed(settings.get("backward_layer") or settings["layer"])
+    if not settings["merge_mode"] or backward.settings["units"] != inner.settings["units"]:
         return []
     width = _product([output[-1], 2 if settings["merge_mode"] == "concat" else 1])
     return [(*output[:-1], width), *states, *states]
@@ -138,8 +124,7 @@ def _spatial(kind: str, settings: Mapping[str, Any], shape: Shape) -> list[Shape
         return [(batch, *added, channels)]
     if not (match := _WINDOWS.fullmatch(kind)):
         return []
-    window = settings.get("pool_size") or settings.get("kernel_size")
-    window = each_axis(window or [settings["nb_row"], settings["nb_col"]])
+    window = each_axis(settings.get("pool_size") or settings["kernel_size"])
     strides = each_axis(settings.get("strides") or window)
     dilations = each_axis(settings.get("dilation_rate", 1))
     is_padded = {"valid": False, "same": True, "causal": True}[settings["padding"]]

@@ -25,7 +25,7 @@ _UNSHOWN = ("name", "dtype", "module", "registered_name", "build_config")
 
 
 def program_of(model: StoredLayer, weights: Weights | None, file_name: str) -> Program:
-    wiring = _Wiring(bool(weights and weights.is_by_name), file_name)
+    wiring = _Wiring(model, bool(weights and weights.is_by_name), file_name)
     results = wiring.call(model, None, weights.types if weights else {}, None)
     keys = [key or tensor.layer for key, tensor in model.outputs]
     nodes, parameters = tuple(wiring.nodes), tuple(wiring.parameters)
@@ -33,12 +33,13 @@ def program_of(model: StoredLayer, weights: Weights | None, file_name: str) -> P
 
 
 class _Wiring:
-    def __init__(self, is_by_name: bool, file_name: str) -> None:
+    def __init__(self, model: StoredLayer, is_by_name: bool, file_name: str) -> None:
         self.nodes: list[Node] = []
         self.parameters: list[int] = []
         self._is_by_name, self._file_name = is_by_name, file_name
         self._names: collections.Counter[str] = collections.Counter()
         self._weights: dict[int, list[Ref]] = {}
+        self._layer_names = set(_names_in(model))
         self._depth = 0
 
     def call(
@@ -180,8 +181,15 @@ class _Wiring:
         return len(self.nodes) - 1
 
     def _unique(self, name: str) -> str:
-        self._names[name] += 1
-        return name if self._names[name] == 1 else self._unique(f"{name} ({self._names[name]})")
+        """A second call is numbered, as in a trace, but never takes another layer's name."""
+        unique = name
+        while unique in self._names or (
+            unique != name and unique.rpartition("/")[2] in self._layer_names
+        ):
+            unique = f"{name}_{self._names[name]}"
+            self._names[name] += 1
+        self._names[unique] = 1
+        return unique
 
 
 class _Links:
