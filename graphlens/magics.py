@@ -6,6 +6,7 @@ import ast
 import contextlib
 import contextvars
 import inspect
+import sys
 import threading
 from typing import TYPE_CHECKING, Any
 
@@ -55,6 +56,7 @@ class GraphlensMagics(Magics):
         %graphlens step, x      the same, with example inputs
         %graphlens              everything traced so far
         %%graphlens             run the cell, then explore what it traced
+        %%graphlens --catch-nan the same, and explain the first NaN in training
         """
         __tracebackhide__ = True
         if line.strip() in ("-h", "--help"):
@@ -62,12 +64,13 @@ class GraphlensMagics(Magics):
             return None
         is_blank = not line.partition("#")[0].strip()
         if cell is not None:
-            if not is_blank:
+            if not is_blank and not _catches_nan(line):
                 raise UsageError(
-                    "%%graphlens takes nothing on its own line; it shows what the cell traces. "
+                    "%%graphlens takes nothing on its own line but --catch-nan; it shows what the "
+                    "cell traces. "
                     f"To show one object, use %graphlens {line.strip()}"
                 )
-            return self._run_and_show(cell)
+            return self._run_and_show(cell, _catches_nan(line))
         args, kwargs = (
             ((Recording(self.journal),), {}) if is_blank else self._evaluate(line, local_ns)
         )
@@ -90,7 +93,8 @@ class GraphlensMagics(Magics):
         if earlier is not None:
             self.journal.begin_rerun(earlier)
         if _awaits(info.raw_cell.lstrip().splitlines(keepends=True)):
-            self._awaiting = _WatchedCell(self.journal)
+            own = info.raw_cell.lstrip().partition("\n")[0].removeprefix("%%graphlens")
+            self._awaiting = _WatchedCell(self.journal, _catches_nan(own))
 
     def after_cell(self, _result: Any = None) -> None:
         if self._is_unchanged:
@@ -124,7 +128,7 @@ class GraphlensMagics(Magics):
             raise UsageError("Name the model or function first, as in %graphlens model, x=x.")
         return args, kwargs
 
-    def _run_and_show(self, cell: str) -> Explorer | None:
+    def _run_and_show(self, cell: str, catch_nan: bool) -> Explorer | None:
         """Runs the cell so that its error is the magic's, which stops Run All as usual."""
         __tracebackhide__ = True
         source = self.shell.transform_cell(cell)
@@ -132,7 +136,7 @@ class GraphlensMagics(Magics):
         statements = self.shell.compile.ast_parse(source, filename=file).body
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
         scopes = self.shell.user_global_ns, self.shell.user_ns
-        watched = _WatchedCell(self.journal)
+        watched = _WatchedCell(self.journal, catch_nan)
         try:
             exec(self.shell.compile(ast.Module(statements, []), file, "exec"), *scopes)
             if last:
@@ -152,7 +156,7 @@ class GraphlensMagics(Magics):
 class _WatchedCell:
     """The recording of one `%%graphlens` cell. A long cell shows it while it runs."""
 
-    def __init__(self, whole: Journal) -> None:
+    def __init__(self, whole: Journal, catch_nan: bool) -> None:
         self._whole, self._journal = whole, Journal(whole)
         self._lock = threading.Lock()
         self._is_over = self._is_shown = False
@@ -163,7 +167,8 @@ class _WatchedCell:
         self._timer.daemon = True
         if hasattr(cells.running_shell(), "kernel"):
             self._journal.listen(self, _WatchedCell._traced)
-        recorder.start(self._journal)
+        self._recording = contextlib.ExitStack()
+        self._recording.enter_context(showing.recording_into(self._journal, catch_nan))
 
     def _traced(self) -> None:
         with contextlib.suppress(RuntimeError):  # It has been started.
@@ -179,7 +184,7 @@ class _WatchedCell:
 
     def end(self) -> Explorer | None:
         """None if it is on show already."""
-        recorder.stop(self._journal)
+        self._recording.close()
         self._timer.cancel()
         self._whole.followers.add(self._journal)
         with self._lock:
@@ -187,9 +192,13 @@ class _WatchedCell:
         return None if self._is_shown else showing.show(Recording(self._journal))
 
 
+def _catches_nan(line: str) -> bool:
+    return line.partition("#")[0].strip() == "--catch-nan"
+
+
 def _awaits(lines: list[str]) -> bool:
     """Whether it is a `%%graphlens` cell with `await` at its top level, which no magic can run."""
-    if not lines or lines[0].split("#")[0].strip() != "%%graphlens":
+    if not lines or lines[0].split()[:1] != ["%%graphlens"]:
         return False
     body = "".join(line for line in lines[1:] if not line.lstrip().startswith(("%", "!")))
     try:
@@ -213,6 +222,8 @@ def load(shell: Any) -> None:
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
     shell.input_transformers_cleanup.append(_leave_to_ipython)
+    # The lines that the explorer offers to copy use this name.
+    shell.user_ns.setdefault("graphlens", sys.modules["graphlens"])
     recorder.start(magics.journal)
 
 

@@ -8,10 +8,13 @@ import threading
 import time
 import weakref
 from collections.abc import Callable
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
 from graphlens.findings import Evidence, collect, lasting
+from graphlens.findings.non_finite import Caught
+from graphlens.measures.times import RunTimes
 from graphlens.program.offers import StoredGraph
 from graphlens.traces.records import CallSite, FindingRecord, SiteRecord, TraceRecord
 from graphlens.traces.report import Report, current_task, write_report
@@ -53,6 +56,10 @@ class Journal:
         self.has_ended = False
         # Whether `run_functions_eagerly` kept a function from being traced.
         self.ran_eagerly = False
+        # The first bad step of each model, where NaNs are caught.
+        self.caught: list[Caught] = []
+        # Where the run's time went, if it was profiled.
+        self.times: RunTimes | None = None
         # Ended recordings that still take the later traces of their own functions.
         self.followers: weakref.WeakSet[Journal] = weakref.WeakSet()
 
@@ -74,7 +81,21 @@ class Journal:
             with self._lock:
                 if traces == self._traces:
                     self._found = found
-        return collect(*found, self.has_ended)
+        return [self._placed(each, found[0]) for each in self.caught] + collect(
+            *found, self.has_ended
+        )
+
+    def _placed(self, caught: Caught, evidence: Evidence) -> FindingRecord:
+        key = caught.offer.graph.key if caught.offer else None
+        sites = (s for s in evidence.sites if any(each.graph_key == key for each in s.history))
+        return replace(caught.finding, site=next((each.where.key for each in sites), None))
+
+    def note_times(self, times: RunTimes) -> None:
+        self.times = times
+
+    def catch(self, caught: Caught) -> None:
+        self.caught.append(caught)
+        self.tell_listeners()
 
     def report(self) -> Report:
         return Report(self.sites, self.findings, self.seconds, current_task())

@@ -49,6 +49,45 @@ def test_a_broken_budget_fails_with_the_cause_and_the_fix(tmp_path):
         assert words in printed
 
 
+def test_a_budget_counts_the_test_itself_and_only_where_it_can(tmp_path):
+    printed = run_pytest(
+        tmp_path,
+        """
+        import pytest, tensorflow as tf
+
+        class Case(tf.test.TestCase):
+            def setUp(self):
+                super().setUp()
+                warm = tf.function(lambda x: x)
+                for size in range(3):
+                    warm(tf.ones(size))
+
+            @pytest.mark.max_traces(1)
+            def test_within(self):
+                tf.function(lambda: 1)()
+
+            @pytest.mark.max_traces(0)
+            def test_over(self):
+                tf.function(lambda: 1)()
+
+        @pytest.mark.max_traces(1)
+        def test_eager():
+            tf.config.run_functions_eagerly(True)
+            tf.function(lambda: 1)()
+            tf.config.run_functions_eagerly(False)
+
+        @pytest.mark.max_traces(1)
+        def test_short_batch():
+            total = tf.Variable(0)
+            step = tf.function(lambda x: total.assign_add(tf.reduce_sum(x)))
+            for batch in tf.data.Dataset.range(5, output_type=tf.int32).batch(2):
+                step(batch)
+        """,
+    )
+    assert "PASSED test_it.py::Case::test_within" in printed and "3 failed, 1 passed" in printed
+    assert "run_functions_eagerly(True) was on" in printed and "drop_remainder=True" in printed
+
+
 def test_other_suites_pay_nothing(tmp_path):
     test = """
         import sys

@@ -16,6 +16,7 @@ from graphlens.recording import Journal, Recording, journal_of
 from graphlens.tf.recorder.switch import recorder
 from graphlens.view.catalog import Catalog
 from graphlens.view.diff import Diff, catalog_of
+from graphlens.view.profile import Profile, parts_of
 
 if TYPE_CHECKING:
     from graphlens.view.explorer import Explorer
@@ -39,6 +40,10 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
         return Explorer(Catalog.of(subject_of(obj), _widest_recording))
+    if isinstance(obj, Profile):
+        _refuse_examples(obj, args, kwargs)
+        subject, probe, _ = parts_of(obj)
+        return Explorer(Catalog.of(subject, _widest_recording), probe)
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
         return Explorer(catalog_of(obj))
@@ -84,12 +89,22 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
 
 
 @contextlib.contextmanager
-def watch() -> Iterator[Recording]:
-    """Records every trace, on any thread, until the block ends. Blocks may nest."""
-    journal = Journal()
+def watch(catch_nan: bool = False) -> Iterator[Recording]:
+    """Records every trace, on any thread, until the block ends. Blocks may nest.
+
+    Args:
+        catch_nan: Also keeps the first training step that makes a NaN or an Inf.
+    """
+    with recording_into(Journal(), catch_nan) as journal:
+        yield Recording(journal)
+
+
+@contextlib.contextmanager
+def recording_into(journal: Journal, catch_nan: bool) -> Iterator[Journal]:
     recorder.start(journal)
     try:
-        yield Recording(journal)
+        with running.catching_nan(journal.catch) if catch_nan else contextlib.nullcontext():
+            yield journal
     finally:
         recorder.stop(journal)
 

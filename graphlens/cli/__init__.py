@@ -53,6 +53,8 @@ def _parser() -> _Parser:
         target = command.add_mutually_exclusive_group(required=True)
         target.add_argument("script", nargs="?")
         target.add_argument("-m", dest="module", metavar="MODULE", help="run it as python -m does")
+    run.add_argument("--catch-nan", action="store_true", help="explain the first NaN in training")
+    run.add_argument("--profile", action="store_true", help="say where the time went")
     run.add_argument("--strict", action="store_true", help="fail on any finding")
     run.add_argument("--report", metavar="OUT.json", help="write the counts and findings")
     run.add_argument(

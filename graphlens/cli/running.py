@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -10,13 +11,15 @@ from collections.abc import Callable
 from typing import TextIO
 
 from graphlens.api import showing
+from graphlens.api.running import sampling
 from graphlens.cli import scripts
 from graphlens.cli.terminal import BAD_INPUT, FOUND, complain, say
 from graphlens.errors import InputError
-from graphlens.recording import Journal, SavedJournal, journal_of
+from graphlens.recording import Journal, SavedJournal
 from graphlens.traces import report
 from graphlens.view import export, summary
 from graphlens.view.catalog import Catalog
+from graphlens.view.profile import run_text
 from graphlens.writing import check_room
 
 
@@ -26,14 +29,21 @@ def run(program: scripts.Program, options: argparse.Namespace) -> int:
     options.report, options.html = (
         p and os.path.abspath(os.path.expanduser(p)) for p in (options.report, options.html)
     )
+    if (
+        program.script
+        and options.report
+        and os.path.realpath(options.report) == os.path.realpath(program.script)
+    ):
+        raise InputError("The report would overwrite the script. Give --report another name.")
     if options.report:
         check_room(report.report_path(options.report))
     if options.html:
         check_room(export.page_path(report.for_this_task(options.html)))
     # The script may put files of its own in their place.
     streams, process = (sys.stdout, sys.stderr), os.getpid()
-    with showing.watch() as watched:
-        recording = journal_of(watched)
+    recording = Journal()
+    timing = sampling(recording.note_times) if options.profile else contextlib.nullcontext()
+    with timing, showing.recording_into(recording, options.catch_nan):
 
         def finish_early() -> None:
             if os.getpid() == process:
@@ -80,7 +90,9 @@ def _finish(recording: Journal, options: argparse.Namespace, out: TextIO, errors
     except (InputError, OSError) as error:
         complain(str(error), errors)
         status = BAD_INPUT
-    say("", summary.headline(finished), summary.summary(finished), to=out)
+    say("", summary.headline(finished), summary.summary(finished, folds=True), to=out)
+    if recording.times:
+        say("", run_text(recording.times, sum(each.seconds for each in finished.sites)), to=out)
     if options.max_traces is not None and (
         broken := summary.over_budget(recording, options.max_traces)
     ):
@@ -90,5 +102,4 @@ def _finish(recording: Journal, options: argparse.Namespace, out: TextIO, errors
 
 
 def write_page(catalog: Catalog, path: str) -> None:
-    first = catalog.first()
-    export.save(catalog, path, {"key": first.graph.key if first else "", "path": ""})
+    export.save(catalog, path, catalog.start())

@@ -34,10 +34,12 @@ def lasting(evidence: Evidence) -> list[FindingRecord]:
 
 
 def collect(evidence: Evidence, known: list[FindingRecord], has_ended: bool) -> list[FindingRecord]:
-    """The lasting findings that are `known` and those that each run can change, by their sites' cost."""
-    sites = [each for each in (*evidence.sites, *evidence.retired) if not each.where.is_helper]
-    found = known + _run([partial(stale_value.check, sites, evidence.graphs, has_ended)])
-    cost = {site.where.key: site.seconds for site in sites} if found else {}
+    """The `known` lasting findings and those that each run can change, by their sites' cost."""
+    own, retired = (
+        [s for s in e if not s.where.is_helper] for e in (evidence.sites, evidence.retired)
+    )
+    found = known + _run([partial(stale_value.check, own, retired, evidence.graphs, has_ended)])
+    cost = {site.where.key: site.seconds for site in own} if found else {}
     return sorted(found, key=lambda each: -cost.get(each.site, 0) if each.site else 0)
 
 

@@ -12,6 +12,7 @@ from graphlens.findings.fixes.tensor_flow import natural_dtype
 from graphlens.findings.fixes.workbench import Workbench
 from graphlens.location import Source
 from graphlens.program.offers import StoredGraph
+from graphlens.source import cells
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
 from graphlens.traces.usage import Now, PlainRead
@@ -20,12 +21,28 @@ _Traced = tuple[SiteRecord, TraceRecord]
 
 
 def check(
-    sites: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph], has_ended: bool
+    sites: Sequence[SiteRecord],
+    retired: Sequence[SiteRecord],
+    graphs: Mapping[str, StoredGraph],
+    has_ended: bool,
 ) -> Iterator[FindingRecord]:
     """Once the program `has_ended`, a function that was not called after a change never will be."""
-    traces = [(site, each) for site in sites for each in site.history if not each.failure]
+    traces = [
+        (site, each) for site in (*sites, *retired) for each in site.history if not each.failure
+    ]
+    # A notebook goes on, and a function that has been defined again is of no more interest.
+    last_run = {
+        site.where.function: each.run for site, each in sorted(traces, key=lambda e: e[1].run or 0)
+    }
+    gone = {each.where.key for each in retired}
+    past = [
+        e for e in traces if e[0].where.key in gone or e[1].run != last_run[e[0].where.function]
+    ]
+    dead = {id(each) for each in past} - {
+        id(each) for each in _alive([e for e in past if e[1].usage.stale])
+    }
     found: dict[tuple[Source, str], tuple[_Traced, PlainRead, Now]] = {}
-    for traced in traces:
+    for traced in (each for each in traces if id(each) not in dead):
         for read, now in list(traced[1].usage.stale.items()):
             found.setdefault((read.source, read.text), (traced, read, now))
     for traced in _still_in_use(traces, has_ended):
@@ -49,11 +66,15 @@ def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
         and trace.usage.is_alive()
         and any(trace.usage.changed())
     ]
-    if not all(trace.usage.is_known_to_live for _, trace in suspects):
+    return _alive(suspects)
+
+
+def _alive(suspects: Sequence[_Traced]) -> list[_Traced]:
+    if any(e.usage.is_alive() and e.usage.seen_alive_in != cells.running() for _, e in suspects):
         # A function that is only waiting for the collector will never be called again.
         gc.collect()
     for _, trace in suspects:
-        trace.usage.is_known_to_live = True
+        trace.usage.seen_alive_in = cells.running()
     return [each for each in suspects if each[1].usage.is_alive()]
 
 

@@ -47,7 +47,8 @@ class Usage:
         self.stale: dict[PlainRead, Now] = {}
         self.is_last_run_checked = True
         self.is_alive: Callable[[], object] = lambda: True
-        self.is_known_to_live = False
+        # The cell in which it last outlived a collection; None outside a notebook.
+        self.seen_alive_in: int | None = -1
         self._next_check = 0.0
 
     def run(self) -> bool:

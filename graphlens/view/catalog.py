@@ -7,6 +7,7 @@ import threading
 from collections.abc import Callable
 
 from graphlens.compare.comparison import compare
+from graphlens.findings.non_finite import Caught
 from graphlens.program.model import Program
 from graphlens.program.model_file import ModelFile, Subject
 from graphlens.program.offers import Offer, StoredGraph
@@ -101,8 +102,23 @@ class Catalog:
             return _RECORDING_IS_OFF
         return self.recording.fault or ("" if self.sites else _NO_TRACES)
 
+    @property
+    def caught(self) -> Caught | None:
+        every = self.recording.caught if self.recording and self._first is None else ()
+        return next((each for each in every if each.offer), None)
+
+    def start(self) -> dict[str, str]:
+        """The graph that the explorer opens on, and the op that is selected in it."""
+        first = self.first()
+        return {
+            "key": first.graph.key if first else "",
+            "path": self.caught.path if self.caught else "",
+        }
+
     def first(self) -> Offer | None:
-        """With no subject: the latest trace at the first site."""
+        """With no subject: a step that made a NaN, or else the latest trace at the first site."""
+        if self.caught:
+            return self.caught.offer
         if self._first is None:
             graphs = self.graphs()
             sites = sorted(self.sites, key=lambda site: site.where.is_helper)
@@ -116,6 +132,8 @@ class Catalog:
 
     def graphs(self) -> dict[str, StoredGraph]:
         recorded = self.recording.graphs() if self.recording else {}
+        if self.caught and self.caught.offer:
+            recorded[self.caught.offer.graph.key] = self.caught.offer.graph
         with self._lock:
             return {offer.graph.key: offer.graph for offer in self.offers} | recorded | self._opened
 
@@ -166,6 +184,7 @@ class Catalog:
             "first": _offer(first) if first else None,
             "offers": [_offer(offer) for offer in self.offers],
             "sites": [_site(site, graphs, self._findings) for site in self.sites],
+            "findings": [card_of(each) for each in self._findings if each.site is None],
             "message": self.message,
             "file": _file(self.file) if self.file else None,
         }

@@ -64,7 +64,8 @@ class Explorer(anywidget.AnyWidget):
 
     def __init__(self, catalog: Catalog, probe: Probe | None = None) -> None:
         self._content = catalog
-        self._probe = probe
+        self._caught = catalog.caught
+        probe = self._probe = self._caught.probe if self._caught else probe
         self._timer: threading.Timer | None = None
         self._updating = threading.RLock()
         self._was_displayed = False
@@ -78,10 +79,11 @@ class Explorer(anywidget.AnyWidget):
             _catalog=catalog.describe(),
             _probed=first.graph.key if first and probe else "",
             _graphs=self._graphs_ahead(first.graph.key if first else ""),
-            _shown={"key": first.graph.key if first else "", "path": ""},
+            _shown=catalog.start(),
         )
         if is_carrier:
             Explorer._carrier = self
+        self.selected = self._op_at(self._shown["path"])
         self.on_msg(self._answer)
         self._listen()
         cell_hooks.follow(self, Explorer._update, Explorer._let_go)
@@ -182,8 +184,12 @@ class Explorer(anywidget.AnyWidget):
                 # The graphs go first, so that a row can be opened as soon as it is there.
                 self._graphs = graphs
                 self._catalog = catalog
-                if not self._shown["key"]:
-                    self._shown = {"key": key, "path": ""}
+                if (caught := self._content.caught) and not self._caught:
+                    self._caught, self._probe = caught, caught.probe
+                    self._shown = self._content.start()
+                    self._probed = self._shown["key"] if caught.probe else ""
+                elif not self._shown["key"]:
+                    self._shown = self._content.start()
         except Exception as error:
             # The cell may have changed what was being read. Its end brings another update.
             if not is_beside_a_cell:

@@ -79,4 +79,6 @@ class Offerings(TypedDict):
     first: OfferRow | None
     offers: list[OfferRow]
     sites: list[SiteRow]
+    # Those that belong to no site.
+    findings: list[FindingCard]
     message: str

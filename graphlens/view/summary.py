@@ -1,4 +1,4 @@
-"""A recording as text: the findings, worst first, and then the healthy call sites in a line."""
+"""A recording as text: the findings, worst first, and then the healthy call sites."""
 
 from __future__ import annotations
 
@@ -12,7 +12,8 @@ from graphlens.traces.records import UNAVOIDABLE, FindingRecord, SiteRecord
 from graphlens.view.finding_cards import card_of
 from graphlens.wording import counted, duration, named
 
-_MOST_HEALTHY_SITES = 8
+_MOST_LISTED_SITES = 20
+_MOST_FOLDED_SITES = 4
 _WIDTH = 100
 _INDENT = " " * 9
 _RAN_EAGERLY = (
@@ -21,7 +22,8 @@ _RAN_EAGERLY = (
 )
 
 
-def summary(recording: Journal) -> str:
+def summary(recording: Journal, folds: bool = False) -> str:
+    """With `folds` the healthy sites share one line."""
     sites, findings = recording.sites, sorted(recording.findings, key=lambda each: each.gravity)
     by_key = {site.where.key: site for site in (*recording.retired, *sites)}
     lines: list[str] = []
@@ -33,11 +35,18 @@ def summary(recording: Journal) -> str:
             lines += (line for each in own for line in _finding(each))
         lines.append("")
     flagged = {each.site for each in findings}
-    if healthy := [s for s in sites if not s.where.is_helper and s.where.key not in flagged]:
-        listed = named(
-            (f"{_name(s)} at {s.where.source} ({_count(s)})" for s in healthy), _MOST_HEALTHY_SITES
+    healthy = [s for s in sites if not s.where.is_helper and s.where.key not in flagged]
+    listed = [] if folds else healthy[:_MOST_LISTED_SITES]
+    lines += (line for site in listed for line in _site(site, [], recording.seconds))
+    if rest := healthy[len(listed) :]:
+        seconds = sum(site.seconds for site in rest)
+        names = named(
+            (f"{_name(s)} at {s.where.source} ({_count(s)})" for s in rest), _MOST_FOLDED_SITES
         )
-        lines.append(f"{counted(len(healthy), 'healthy call site')}: {listed}")
+        lines.append(
+            f"{counted(len(rest), 'healthy call site')}, {_time(seconds, recording.seconds)}: "
+            f"{names}"
+        )
     if helpers := sum(site.traces for site in sites if site.where.is_helper):
         lines.append(f"Keras's and TensorFlow's own helpers: {counted(helpers, 'trace')}")
     return "\n".join(lines).rstrip()
@@ -82,9 +91,12 @@ def _count(site: SiteRecord) -> str:
     return f"{earlier}{counted(site.traces, 'trace')}{failed}"
 
 
+def _time(seconds: float, run: float | None) -> str:
+    return duration(seconds) + (f", {seconds / run:.0%} of the run" if run else "")
+
+
 def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None) -> Iterator[str]:
-    share = f", {site.seconds / run:.0%} of the run" if run else ""
-    yield f"{_name(site)}   {site.where.source}   {_count(site)}   {duration(site.seconds)}{share}"
+    yield f"{_name(site)}   {site.where.source}   {_count(site)}   {_time(site.seconds, run)}"
     if site.where.source.text:
         yield f"  | {site.where.source.text}"
     if site.workers:

@@ -139,8 +139,8 @@ def once():
 @pytest.mark.parametrize(
     "main",
     [
-        "from model import Cell, once, step as advance\nimport numpy\ncells = list(map(Cell, range(6)))\n"
-        "out = [advance(c, numpy.ones(2, 'f')) for c in cells]\nout.append(once())\n",
+        "from model import Cell, once, step as advance\nimport numpy\ncells = list(map(Cell, "
+        "range(6)))\nout = [advance(c, numpy.ones(2, 'f')) for c in cells]\nout.append(once())\n",
         "import numpy\nimport model\nout = [model.scale(numpy.ones(2), i) for i in range(6)]\n",
     ],
     ids=["object", "value"],

@@ -37,7 +37,13 @@ class Plan:
         making = {each.function_id for each in traces if each.cause == "variable_creation"}
         self.makes_variables = bool(making)
         # The trace that made the variables has ops for that, which no other has.
-        alike = [each for each in traces if each.differences or each.cause == "variable_creation" or each.function_id not in making]
+        alike = [
+            each
+            for each in traces
+            if each.differences
+            or each.cause == "variable_creation"
+            or each.function_id not in making
+        ]
         calls = [each for each in calls if each.trace.cause not in UNAVOIDABLE]
         self.name, self.calls = name, calls
         self.own = [each for each in calls if each.is_own]

@@ -39,7 +39,14 @@ function diff({ name, lines, copy, is_cell }: Change): HTMLElement {
   return h("div", "diff", head, h("pre", "", rows));
 }
 
-function card({ kind, place, message, fix: advice, changes, related }: FindingCard): HTMLElement {
+export function card({
+  kind,
+  place,
+  message,
+  fix: advice,
+  changes,
+  related,
+}: FindingCard): HTMLElement {
   return h(
     "div",
     { class: "finding", role: "note", "data-kind": kind },

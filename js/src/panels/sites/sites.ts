@@ -4,7 +4,7 @@ import { button, counted, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
 import type { Offerings, SiteRow, TraceRow } from "../../protocol/schema.ts";
-import { explanation } from "./findings.ts";
+import { card, explanation } from "./findings.ts";
 
 // A site with more traces than this starts folded.
 const MANY_TRACES = 5;
@@ -84,6 +84,11 @@ export class SitesPanel {
       const helpers = sites.filter((site) => site.helper);
       this.#replace([
         ...(catalog.message ? [remark("message", catalog.message)] : []),
+        ...catalog.findings.map((each, index) => ({
+          key: `finding ${index}`,
+          hasButton: false,
+          draw: () => card(each),
+        })),
         ...own.flatMap((site) => this.#site(site, currentKey, site.traces < MANY_TRACES)),
         ...(helpers.length ? this.#helpers(helpers, currentKey) : []),
       ]);

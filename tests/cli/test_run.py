@@ -142,3 +142,61 @@ def test_two_workers_write_their_own_reports_and_show_merges_them(tmp_path):
     )
     assert "10 traces" in merged.stdout and "worker-0: 5, worker-1: 5" in merged.stdout
     assert merged.stdout.count("Fix:") == 1 and (tmp_path / "all.html").exists()
+
+
+RETRACES = "import tensorflow as tf\nf = tf.function(lambda n: n)\nfor n in range(5): f(n)\n"
+
+
+def test_a_terminated_run_keeps_its_report_and_dies_by_the_signal(tmp_path):
+    (tmp_path / "s.py").write_text(
+        RETRACES + "import time\nprint('waiting', flush=True)\ntime.sleep(600)"
+    )
+    process = start_graphlens("run", "s.py", "--report", "r.json", cwd=tmp_path)
+    assert process.stdout.readline() == "waiting\n"
+    process.terminate()
+    process.communicate(timeout=600)
+    assert process.returncode == -signal.SIGTERM
+    assert json.loads((tmp_path / "r.json").read_text())["sites"][0]["traces"] == 5
+
+
+def test_strict_fails_on_a_finding_and_the_scripts_own_files_are_left_alone(tmp_path):
+    ending = """
+import sys, threading
+sys.stdout = open("log.txt", "w")
+print("mine")
+threading.Thread(target=threading.main_thread().join).start()
+"""
+    (tmp_path / "s.py").write_text(RETRACES + ending)
+    done = run_graphlens("run", "s.py", "--strict", cwd=tmp_path)
+    assert done.returncode == 1 and "1 finding" in done.stdout
+    assert (tmp_path / "log.txt").read_text() == "mine\n"
+
+
+@pytest.mark.parametrize("name", ["model.keras", "config.json", "/proc/r.json"])
+def test_a_report_path_is_checked_before_the_job(name, tmp_path):
+    (tmp_path / "s.py").write_text("print('ran')")
+    (tmp_path / "model.keras").write_bytes(b"PK")
+    (tmp_path / "config.json").write_text('{"rate": 1}')
+    done = run_graphlens("run", "s.py", "--report", name, cwd=tmp_path)
+    assert (done.returncode, done.stdout) == (2, "")
+    assert name in done.stderr and ".tmp" not in done.stderr
+
+
+def test_the_flags_that_measure(tmp_path):
+    script = """
+import tensorflow as tf
+w = tf.Variable([0.0, 1.0])
+@tf.function
+def step():
+    with tf.GradientTape() as tape:
+        loss = tf.reduce_sum(tf.sqrt(w))
+    w.assign_sub(tape.gradient(loss, w))
+for _ in range(9):
+    step()
+"""
+    (tmp_path / "s.py").write_text(script)
+    done = run_graphlens(
+        "run", "s.py", "--catch-nan", "--profile", "--html", "r.html", cwd=tmp_path
+    )
+    assert done.returncode == 0 and "non_finite at s.py:7" in done.stdout, done.stderr
+    assert "outside any graph" in done.stdout
