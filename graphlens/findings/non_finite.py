@@ -41,6 +41,7 @@ _ADVICE = {
 
 
 class Occasion(NamedTuple):
+    # Empty for an eager step.
     function: str
     # The user's line that made the call.
     call: Source
@@ -62,30 +63,29 @@ class Caught(NamedTuple):
 
 def explained(found: Spoilage, occasion: Occasion) -> FindingRecord:
     culprit = found.culprit
-    is_given = culprit.origin == "data" and bool(culprit.holder)
-    source = occasion.call if is_given else culprit.place.source or occasion.call
+    source = occasion.call if culprit.origin == "data" else culprit.place.source or occasion.call
     sentences = [_beginning(culprit), *_way(found), _end(found)]
     places = [each for one in found.trail for each in _sources(one)]
     related = tuple(each for each in dict.fromkeys(places) if each and each != source)
     return _record(source, _dated(occasion, " ".join(sentences)), _advice(found), related)
 
 
+def on_workers(occasion: Occasion, weights: Sequence[str]) -> FindingRecord:
+    message = f"{_put(weights)} It spans several workers, so one of them cannot replay it alone."
+    fix = "Train on one machine to have the op named."
+    return _record(occasion.call, _dated(occasion, message), fix)
+
+
 def unexplained(occasion: Occasion, weights: Sequence[str]) -> FindingRecord:
     message = (
-        f"`{occasion.function}` put a NaN or an Inf into {named(weights, 3)}. A replay of that "
-        "batch on the weights from before it stayed finite, so no op can be named."
+        f"{_put(weights)} A replay of that batch on the weights from before it stayed finite, "
+        "so no op can be named."
     )
     fix = (
         "The replay draws its own numbers from tf.random, calls tf.py_function again, and is not "
         "compiled. To make it exact, draw from a tf.random.Generator or a "
         "keras.random.SeedGenerator, and set jit_compile=False."
     )
-    return _record(occasion.call, _dated(occasion, message), fix)
-
-
-def without_graph(occasion: Occasion, what: str) -> FindingRecord:
-    message = f"{what} This step runs eagerly, so it has no graph in which to find the op."
-    fix = "Put the step in a tf.function, or leave out run_eagerly, and run it again."
     return _record(occasion.call, _dated(occasion, message), fix)
 
 
@@ -107,7 +107,7 @@ def when(steps: Sequence[Step]) -> str:
 
 def _loop_name(step: Step, depth: int, count: int) -> str:
     if step.loop is None:
-        return " of the unrolled loop"
+        return " of the Python loop"
     if target := step.loop.node.loop_syntax.target:
         return f" of the loop over {target}"
     return f" of the {['outer', *['middle'] * (count - 2), 'inner'][depth]} loop"
@@ -119,11 +119,16 @@ def _record(
     return FindingRecord(KIND, source, None, message, [Paragraph("prose", fix)], related=related)
 
 
+def _put(weights: Sequence[str]) -> str:
+    return f"The step put a NaN or an Inf into {named([f'`{each}`' for each in weights], 3)}."
+
+
 def _dated(occasion: Occasion, text: str) -> str:
     if occasion.batch is None:
         return text[0].upper() + text[1:]
-    of = f"`{occasion.function}`" if occasion.epoch is None else f"epoch {occasion.epoch}"
-    return f"In batch {occasion.batch} of {of} (counted from 0), {text[0].lower()}{text[1:]}"
+    of = f" of `{occasion.function}`" * bool(occasion.function)
+    of = of if occasion.epoch is None else f" of epoch {occasion.epoch}"
+    return f"In batch {occasion.batch}{of} (counted from 0), {text[0].lower()}{text[1:]}"
 
 
 def _sources(found: NonFinite) -> tuple[Source | None, ...]:
@@ -148,7 +153,8 @@ def _op(found: NonFinite) -> str:
 
 def _beginning(found: NonFinite) -> str:
     if found.origin == "data":
-        holder = f", in `{found.holder}`" if found.holder else ""
+        index = f" at {list(found.element)}" if found.element else ""
+        holder = f", in `{found.holder}`{index}" if found.holder else ""
         return f"the data already held {_article(found)}{holder}."
     if found.origin == "weight":
         return f"the weight `{found.holder}` already held {_article(found)}."

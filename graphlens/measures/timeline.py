@@ -8,6 +8,7 @@ from typing import NamedTuple
 from graphlens.program import families
 from graphlens.program.model import Node, Program, Ref
 from graphlens.program.order import origin
+from graphlens.program.periods import Run
 from graphlens.program.probe import Moment, Step
 from graphlens.program.repetition import Repetition
 from graphlens.program.walk import Call, Visit, calls
@@ -21,6 +22,7 @@ class _Copies(NamedTuple):
 
     indexes: Sequence[int]
     step: int
+    reads_backwards: bool
 
 
 class Timeline:
@@ -57,7 +59,15 @@ class Timeline:
         for depth, each in enumerate(_chain(visit)):
             node = each.node
             if found := self._unrolled(each):
-                steps.append(Step(None, found.step, len(found.indexes), node.is_gradient, False))
+                steps.append(
+                    Step(
+                        None,
+                        found.step,
+                        len(found.indexes),
+                        node.is_gradient,
+                        found.reads_backwards,
+                    )
+                )
             if each is not visit and _repeats(node):
                 length = lengths(each, moment[:depth])
                 steps.append(
@@ -69,8 +79,9 @@ class Timeline:
         number = visit.call.number
         if number not in self._copies:
             self._copies[number] = {
-                index: _Copies(indexes, step)
+                index: _Copies(indexes, step, is_reversed)
                 for run in self._repetition.runs(number)
+                for is_reversed in [_unpacks_backwards(visit.call.function.nodes, run)]
                 for indexes in (run.ops[op :: run.period] for op in range(run.period))
                 for step, index in enumerate(indexes)
             }
@@ -92,6 +103,18 @@ def _chain(visit: Visit) -> list[Visit]:
 
 def _repeats(node: Node) -> bool:
     return node.kind == "loop" or node.type in families.DATASET_LOOPS
+
+
+def _unpacks_backwards(nodes: Sequence[Node], run: Run) -> bool:
+    """Whether a step reads the part of an unstacked tensor that lies before the last step's."""
+    pairs = zip(run.ops[: run.period], run.ops[run.period :], strict=False)
+    return any(
+        first.node == second.node
+        and first.port > second.port
+        and nodes[first.node].type == "Unpack"
+        for a, b in pairs
+        for first, second in zip(nodes[a].inputs, nodes[b].inputs, strict=True)
+    )
 
 
 def _is_reversed(call: Call, ref: Ref) -> bool:

@@ -1,49 +1,18 @@
-"""What a profile measured: of one function, op by op, and of a whole run."""
+"""Where a whole run's time went, and the sums of any measure by layer."""
 
 from __future__ import annotations
 
 import collections
 import re
 from collections.abc import Mapping, Sequence
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
 from graphlens.program.offers import Offer
+from graphlens.program.probe import Timing
 from graphlens.program.walk import Visit
 
 _GRADIENT_SCOPE = re.compile(r"(.*/)?(gradient_tape|gradients(_\d+)?)/")
 _CONTROL_FLOW = re.compile(r"(while|cond|map|scan|switch_case)(_\d+)?|.*_grad(_\d+)?")
-
-
-class OpProfile(NamedTuple):
-    """Totals for one call. An op with bodies has only the time of its own bookkeeping."""
-
-    seconds: float
-    runs: int | None
-    flops: int | None
-    # Its outputs, in one run; the largest, if they differ.
-    bytes: int | None
-    # What TensorFlow's optimizer did with it. A "removed" op was folded, merged or not needed.
-    fate: Literal["ran", "fused", "removed", "not reached"] = "ran"
-    # For a fused op, the path of the op that has its time.
-    fused_into: str = ""
-
-
-class Timing(NamedTuple):
-    # One warm call, with the profiler off.
-    seconds: float
-    by_op: Mapping[str, OpProfile]
-    # The time of the ops that belong to no path, in one call.
-    unplaced_seconds: float
-    notes: Sequence[str] = ()
-
-    @property
-    def op_seconds(self) -> float:
-        """Ops run side by side, and slower under the profiler, so this differs from `seconds`."""
-        return self.unplaced_seconds + sum(each.seconds for each in self.by_op.values())
-
-    @property
-    def unplaced(self) -> float:
-        return self.unplaced_seconds and self.unplaced_seconds / self.op_seconds
 
 
 class FunctionTimes(NamedTuple):

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from graphlens.location import Source
@@ -76,6 +76,8 @@ class NonFinite(NamedTuple):
     place: Place
     # The weight's path or the argument's name.
     holder: str = ""
+    # In an argument, the first bad element.
+    element: tuple[int, ...] = ()
 
 
 class Spoilage(NamedTuple):
@@ -104,6 +106,38 @@ class Spoilage(NamedTuple):
         return next(made, self.trail[0])
 
 
+class OpProfile(NamedTuple):
+    """Totals for one call. An op with bodies has only the time of its own bookkeeping."""
+
+    seconds: float
+    runs: int | None
+    flops: int | None
+    # Its outputs, in one run; the largest, if they differ.
+    bytes: int | None
+    # What TensorFlow's optimizer did with it. A "removed" op was folded, merged or not needed.
+    fate: Literal["ran", "fused", "removed", "not reached"] = "ran"
+    # For a fused op, the path of the op that has its time.
+    fused_into: str = ""
+
+
+class Timing(NamedTuple):
+    # One warm call, with the profiler off.
+    seconds: float
+    by_op: Mapping[str, OpProfile]
+    # The time of the ops that belong to no path, in one call.
+    unplaced_seconds: float
+    notes: Sequence[str] = ()
+
+    @property
+    def op_seconds(self) -> float:
+        """Ops run side by side, and slower under the profiler, so this differs from `seconds`."""
+        return self.unplaced_seconds + sum(each.seconds for each in self.by_op.values())
+
+    @property
+    def unplaced(self) -> float:
+        return self.unplaced_seconds and self.unplaced_seconds / self.op_seconds
+
+
 class Probe(Protocol):
     """Runs one graph on its example inputs, anew for each question. `is_over` ends a run early."""
 
@@ -115,6 +149,11 @@ class Probe(Protocol):
         """`path` is an op's, or that of a value that enters or leaves an op's bodies."""
 
     def non_finite(self, is_over: Callable[[], bool] = ...) -> tuple[Ran, Spoilage | None]: ...
+
+    def gradient_sizes(self, is_over: Callable[[], bool] = ...) -> tuple[Ran, dict[str, float]]:
+        """By path, for each forward op that gives floats: the gradient's mean absolute value."""
+
+    def timing(self, is_over: Callable[[], bool] = ...) -> Timing: ...
 
     def state(self) -> Hashable:
         """Changes when the weights do."""

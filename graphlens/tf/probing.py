@@ -8,17 +8,19 @@ import zlib
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.measures.timeline import Timeline
 from graphlens.program import families
 from graphlens.program.model_file import Subject
-from graphlens.program.probe import Ran, Series, Spoilage
+from graphlens.program.probe import NonFinite, Ran, Series, Spoilage, Timing
 from graphlens.program.walk import Visit, visits
-from graphlens.tf.backprop.tapping import GradientWatcher, float_ports
+from graphlens.tf.backprop.tapping import GradientRows, GradientSizes, GradientWatcher, float_ports
 from graphlens.tf.non_finite import search
 from graphlens.tf.non_finite.marks import Marker
+from graphlens.tf.profiling.timing import timing_of
 from graphlens.tf.replay import addresses, tapping
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.example import Example, Stopped, example_of
@@ -73,7 +75,7 @@ class ReplayProbe:
         rows = tapping.Rows((each, [port]) for each in timeline.copies(visit))
         watcher: Watcher
         if of_gradient:
-            watcher = gradients = GradientWatcher(library, rows, self._bodies())
+            watcher = gradients = GradientWatcher(library, GradientRows(rows), self._bodies())
             target, notes = gradients.target, gradients.notes
         else:
             watcher = Watcher(library, tapping.watches_for(rows), self._bodies())
@@ -99,7 +101,29 @@ class ReplayProbe:
             for visit in self._watchable()
             if visit.node.type in families.THREADED
         )
-        return self._ran(marker, notes), search.spoilage(marker)
+        found = search.spoilage(marker)
+        found = found and found._replace(trail=tuple(map(self._with_element, found.trail)))
+        return self._ran(marker, notes), found
+
+    def _with_element(self, found: NonFinite) -> NonFinite:
+        visit, parameters = found.place.visit, self._subject.program.main.parameters
+        if found.origin != "data" or visit.call.caller or visit.index not in parameters:
+            return found
+        given = self._example.inputs[parameters.index(visit.index)].numpy()
+        bad = np.isnan(given) if found.kind == "NaN" else np.isinf(given)
+        return found._replace(element=tuple(map(int, np.unravel_index(bad.argmax(), bad.shape))))
+
+    def gradient_sizes(self, is_over: Callable[[], bool] = bool) -> tuple[Ran, dict[str, float]]:
+        forward = (v for v in self._watchable() if not v.node.is_gradient and not v.node.bodies)
+        sizes = GradientSizes(v for v in forward if _can_be_differentiated(v))
+        watcher = GradientWatcher(Library(self._subject, "run"), sizes, self._bodies())
+        with _explaining():
+            notes = watcher.run(self._example, is_over)
+        return self._ran(watcher, notes + watcher.notes), sizes.means()
+
+    def timing(self, is_over: Callable[[], bool] = bool) -> Timing:
+        with _explaining():
+            return timing_of(Library(self._subject, "profiled"), self._example, is_over)
 
     def state(self) -> Hashable:
         variables = self._subject.live.variables if self._subject.live else ()
@@ -125,6 +149,11 @@ class ReplayProbe:
             for visit, bodies in self._counted()
         ]
         return Ran(counts, notes)
+
+
+def _can_be_differentiated(visit: Visit) -> bool:
+    is_in_dataset = any(each.node.kind == "function" for each in addresses.callers(visit))
+    return bool(float_ports(visit)) and visit.node.type != "FakeParam" and not is_in_dataset
 
 
 class _Failed(InputError):

@@ -13,6 +13,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.tf_private.functions import skip_autograph
+from graphlens.tf_private.hooks import wrap
 
 # Takes the concrete function, its arguments, its captures, and TensorFlow's own way to call it.
 Interceptor = Callable[[Any, Sequence[Any], Sequence[Any], Callable[[], Any]], Any]
@@ -79,23 +80,24 @@ def call_back_with_tensors(
 @contextlib.contextmanager
 def wrapping(owner: type, name: str, around: Callable[..., Any]) -> Iterator[None]:
     """Each call of the method goes to `around`, with the method as a first argument."""
-    method, is_on = getattr(owner, name), True
+    is_on = True
 
-    @functools.wraps(method)
-    def wrapper(*args: Any, **kwargs: Any) -> Any:
-        __tracebackhide__ = True
-        return around(method, *args, **kwargs) if is_on else method(*args, **kwargs)
+    def make(method: Callable[..., Any]) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            return around(method, *args, **kwargs) if is_on else method(*args, **kwargs)
 
-    skip_autograph(wrapper)
+        skip_autograph(wrapper)
+        return wrapper
+
     skip_autograph(around)
-    setattr(owner, name, wrapper)
+    undo = wrap(owner, name, make)
     try:
         yield
     finally:
         # If another tool has wrapped ours since, ours stays as a plain pass-through.
         is_on = False
-        if getattr(owner, name) is wrapper:
-            setattr(owner, name, method)
+        undo()
 
 
 def intercepting(intercept: Interceptor) -> AbstractContextManager[None]:
@@ -147,3 +149,33 @@ def parse_profile(serialized: bytes) -> Any:
     from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
     return xplane_pb2.XSpace.FromString(serialized)
+
+
+@contextlib.contextmanager
+def hearing_ops(hear: Callable[[str, Sequence[Any], Sequence[Any]], None]) -> Iterator[None]:
+    """`hear` gets the type, inputs and outputs of each op that this thread runs eagerly."""
+    from tensorflow.python.framework import op_callbacks
+
+    def callback(
+        op_type: Any, inputs: Any, _attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
+    ) -> None:
+        if graph is None and tf.executing_eagerly():
+            hear(tf.compat.as_str(op_type), inputs, outputs or ())
+
+    op_callbacks.add_op_callback(callback)
+    try:
+        yield
+    finally:
+        op_callbacks.remove_op_callback(callback)
+
+
+def differentiated_op(frame: FrameType) -> tuple[str, list[Any]] | None:
+    """If a tape runs a gradient function in this frame: the op's type and what is kept of it."""
+    if frame.f_code.co_name != "_gradient_function":
+        return None
+    names = frame.f_locals
+    return names["op_name"], [*(names["inputs"] or ()), *(names["outputs"] or ())]
+
+
+def is_persistent(tape: tf.GradientTape) -> bool:
+    return bool(tape._persistent)

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import math
 import threading
+import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
 from concurrent import futures
@@ -21,12 +23,18 @@ from graphlens.wording import counted
 # A question with a ticket is answered within this time, if only with {} for "ask me again". So the
 # page can stop a run, also where the kernel's interrupt does not reach a widget's messages.
 _SECONDS_TO_ANSWER = 0.5
+# A page that has stopped asking was closed or reloaded.
+_SECONDS_UNASKED = 60
 
 
 @dataclass(slots=True)
 class _Run:
     outcome: futures.Future[protocol.Answer] = field(default_factory=futures.Future)
     stop: threading.Event = field(default_factory=threading.Event)
+    deadline: float = math.inf
+
+    def is_over(self) -> bool:
+        return self.stop.is_set() or time.monotonic() > self.deadline
 
 
 @dataclass(slots=True)
@@ -55,6 +63,7 @@ def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
     except KeyboardInterrupt:
         run.stop.set()
         raise InputError("The run was interrupted.") from None
+    run.deadline = time.monotonic() + _SECONDS_UNASKED
     conversation.runs[ticket or ""] = run
     return {}
 
@@ -66,7 +75,7 @@ def _started(probe: Probe, conversation: _Conversation, question: dict[str, Any]
         try:
             if question.get("ask") in ("values", "gradient"):
                 conversation.state, conversation.cell = probe.state(), _cell()
-            run.outcome.set_result(_answer(probe, question, run.stop.is_set))
+            run.outcome.set_result(_answer(probe, question, run.is_over))
         except Exception as error:
             run.outcome.set_exception(error)
 

@@ -7,10 +7,10 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
 from graphlens.measures import costs
-from graphlens.measures.times import FunctionTimes, RunTimes, Timing, by_layer
+from graphlens.measures.times import FunctionTimes, RunTimes, by_layer
 from graphlens.program.model import Program
 from graphlens.program.model_file import Subject
-from graphlens.program.probe import Probe
+from graphlens.program.probe import Probe, Timing
 from graphlens.program.walk import Visit, visits
 from graphlens.wording import counted
 
@@ -76,6 +76,7 @@ def run_text(run: RunTimes, tracing: float) -> str:
     inside.sort(key=lambda each: -each[2])
     for name, calls, seconds, layers in inside[:_MOST_FUNCTIONS]:
         top = [each for each in layers.most_common(_MOST_LAYERS_IN_A_RUN) if each[0]]
+        top = [(layer, spent) for layer, spent in top if spent > seconds / 100]
         rows = [_row(spent, run.seconds, f"    {layer}") for layer, spent in top]
         title = f"in {name}, {counted(calls, 'call')}"
         blocks.append((seconds, [_row(seconds, run.seconds, title), *rows]))
@@ -94,15 +95,16 @@ def _by_name(functions: Sequence[FunctionTimes]) -> list[tuple[str, int, Any]]:
     for function in functions:
         calls[function.name] += function.calls
         timing, own = function.timing, layers[function.name]
-        if not function.offer or not timing or not timing.op_seconds:
+        # An input pipeline runs its own ops meanwhile, so only the placed ones count.
+        placed = sum(op.seconds for op in timing.by_op.values()) if timing else 0
+        if not function.offer or not timing or not placed:
             block = "one XLA block; graphlens.profile splits it"
             own[block if function.is_compiled else ""] += function.seconds
             continue
         live = _live(function.offer.graph.program())
-        scale = function.seconds / timing.op_seconds
+        scale = function.seconds / placed
         spent = {path: op.seconds * scale for path, op in timing.by_op.items()}
         own[_WAITING] += sum(spent.pop(v.path) for v in live if "GetNext" in v.node.type)
-        own[""] += timing.unplaced_seconds * scale
         own.update({name or _NO_LAYER: each for name, each in by_layer(live, spent).items()})
     return [(name, calls[name], layers[name]) for name in calls]
 

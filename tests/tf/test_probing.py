@@ -207,3 +207,16 @@ def test_a_change_of_the_weights_is_noticed():
     assert ask(explorer, "changed") == {}
     weight.assign(2.0)
     assert "have changed" in ask(explorer, "changed")["notes"][0]
+
+
+def test_one_run_gives_the_size_of_the_gradient_at_every_op():
+    def halve(x):
+        for _ in tf.range(2):
+            x = tf.negative(x) / 2
+        return x
+
+    probe = graphlens.show(halve, tf.ones(3))._probe
+    _, sizes = probe.gradient_sizes()
+
+    assert (sizes["x"], sizes["while > body > Neg"]) == (0.25, (0.5 + 0.25) / 2)
+    assert probe.timing().by_op["while > body > Neg"].runs == 2

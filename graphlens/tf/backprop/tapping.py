@@ -35,7 +35,7 @@ def tap_gradients(
     library = Library(subject, "tapped")
     visits = addresses.locate(subject.program, ops)
     rows = Rows((visit, float_ports(visit)) for visit in visits)
-    watcher = GradientWatcher(library, rows)
+    watcher = GradientWatcher(library, GradientRows(rows))
     notes = rows.fill(watcher, example_of(subject, args, kwargs), bool) + watcher.notes
     if others := [visit.path for visit in visits if not float_ports(visit)]:
         notes.append(
@@ -50,14 +50,53 @@ def float_ports(visit: Visit) -> list[int]:
     return [port for port, held in outputs if "float" in held.dtype or "complex" in held.dtype]
 
 
-class GradientWatcher(Watcher):
+class GradientRows:
     """A row starts as zeros, and stays so if its value has no bearing on the loss."""
 
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self.ports = rows, rows.ports
+
+    def begin(self, path: str, shapes: Sequence[list[int]], dtypes: Sequence[Any]) -> int:
+        """Runs with the op, and gives the number under which its gradient will come."""
+        typed = list(zip(shapes, dtypes, strict=True))
+        if not self._rows.admit(path, sum(math.prod(s) * dtype.itemsize for s, dtype in typed)):
+            return -1
+        self._rows.arrays[path].append([np.zeros(*each) for each in typed])
+        return len(self._rows.arrays[path]) - 1
+
+    def receive(self, path: str, row: int, position: int, gradient: Any) -> None:
+        if rows := self._rows.arrays.get(path):
+            rows[row][position][...] = gradient
+
+
+class GradientSizes:
+    """Keeps only two sums for each op, so it can take in a whole model."""
+
+    def __init__(self, visits: Iterable[Visit]) -> None:
+        self.ports = {visit.path: (visit, float_ports(visit)) for visit in visits}
+        self._counts = dict.fromkeys(self.ports, 0)
+        self._sums = dict.fromkeys(self.ports, 0.0)
+
+    def begin(self, path: str, shapes: Sequence[list[int]], dtypes: Sequence[Any]) -> int:
+        self._counts[path] += sum(map(math.prod, shapes))
+        return 0
+
+    def receive(self, path: str, row: int, position: int, gradient: Any) -> None:
+        self._sums[path] += float(np.abs(gradient).astype(np.float64).sum())
+
+    def means(self) -> dict[str, float]:
+        """Without the ops that never ran."""
+        return {path: self._sums[path] / count for path, count in self._counts.items() if count}
+
+
+class GradientWatcher(Watcher):
     has_gradients = True
 
-    def __init__(self, library: Library, rows: Rows, bodies: Iterable[Address] = ()) -> None:
-        self._rows = rows
-        self._tagged = {addresses.address_of(visit): visit for visit, _ in rows.ports.values()}
+    def __init__(
+        self, library: Library, sink: GradientRows | GradientSizes, bodies: Iterable[Address] = ()
+    ) -> None:
+        self._sink = sink
+        self._tagged = {addresses.address_of(visit): visit for visit, _ in sink.ports.values()}
         self._objective, self.target, self.notes = _objective(library)
         inside = addresses.address_of_call(self._objective.call)
         nodes = self._objective.call.function.nodes
@@ -79,20 +118,15 @@ class GradientWatcher(Watcher):
         return outputs
 
     def _tag(self, copy: Copy, path: str, outputs: list[tf.Tensor]) -> None:
-        rows, ports = self._rows, self._rows.ports[path][1]
+        sink, ports = self._sink, self._sink.ports[path][1]
         values = [outputs[port] for port in ports]
         dtypes = [np.dtype(value.dtype.as_numpy_dtype) for value in values]
 
         def forward(*shapes: Any) -> Any:
-            typed = list(zip(shapes, dtypes, strict=True))
-            if not rows.admit(path, sum(math.prod(s.tolist()) * t.itemsize for s, t in typed)):
-                return np.int64(-1)
-            rows.arrays[path].append([np.zeros(*each) for each in typed])
-            return np.int64(len(rows.arrays[path]) - 1)
+            return np.int64(sink.begin(path, [each.tolist() for each in shapes], dtypes))
 
         def backward(row: Any, position: Any, gradient: Any) -> Any:
-            if path in rows.arrays:
-                rows.arrays[path][row][position][...] = gradient
+            sink.receive(path, int(row), int(position), gradient)
             return np.float32(0)
 
         shapes = [tf.shape(value, tf.int64) for value in values]

@@ -32,6 +32,12 @@ class Objective(NamedTuple):
     call: Call
     values: tuple[Ref, ...]
 
+    @property
+    def paths(self) -> set[str]:
+        """Of the ops in its function that it depends on. They are dead if it is not returned."""
+        behind = _ancestors(self.call.function.nodes, [ref.node for ref in self.values])
+        return set(map(self.call.path, behind))
+
 
 class Training:
     def __init__(self, library: Library) -> None:

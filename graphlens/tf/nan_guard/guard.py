@@ -13,13 +13,11 @@ import tensorflow as tf
 
 from graphlens.errors import optional
 from graphlens.findings import non_finite
-from graphlens.findings.non_finite import Caught, Occasion
-from graphlens.program.probe import Spoilage
+from graphlens.findings.non_finite import Caught
 from graphlens.tf.nan_guard import eager
-from graphlens.tf.nan_guard.occasions import occasion_now
+from graphlens.tf.nan_guard.occasions import in_terms_of_fit, occasion_now
 from graphlens.tf.nan_guard.step import Draws, Step
 from graphlens.tf.probing import ReplayProbe
-from graphlens.tf.replay import addresses
 from graphlens.tf.replay.example import Example
 from graphlens.tf.subjects import resolving
 from graphlens.tf_private import calls
@@ -73,14 +71,14 @@ class _Guard:
         except tf.errors.InvalidArgumentError:
             if step.checks_itself:
                 with optional("The search for a NaN"):
-                    self._replay(concrete, inputs, before, draws, batch, [])
+                    self._replay(step, concrete, inputs, before, draws, batch, [])
             raise
         with optional("The search for a NaN"):
             outputs, weights = step.bad_outputs(result), _newly_bad(step, inputs, before)
             if outputs or weights:
                 # Where the replay finds them harmless, it would do so at every step.
                 step.excused |= outputs
-                self._replay(concrete, inputs, before, draws, batch, weights)
+                self._replay(step, concrete, inputs, before, draws, batch, weights)
         return result
 
     def _step(
@@ -94,6 +92,7 @@ class _Guard:
 
     def _replay(
         self,
+        step: Step,
         concrete: Any,
         inputs: Sequence[tf.Tensor],
         before: Mapping[int, tf.Tensor],
@@ -102,23 +101,31 @@ class _Guard:
         weights: Sequence[int],
     ) -> None:
         subject = resolving.resolve(concrete, (), {})
-        earlier = {id(inputs[p]): private.copy_of_variable(inputs[p], v) for p, v in before.items()}
-        rewound = [earlier[id(each)].handle if id(each) in earlier else each for each in inputs]
-        probe = ReplayProbe(subject, Example(Example(rewound).on_copies()[0], draws=draws))
-        _, found = probe.non_finite()
-        occasion = occasion_now(subject.offer.name, batch)
-        if found and not found.is_harmless:
-            path = found.culprit.place.visit.path
-            finding = non_finite.explained(*_by_batch(found, occasion, draws))
-        elif weights:
-            main = subject.program.main
-            held = (main.nodes[main.parameters[position]] for position in weights)
-            names = [f"`{node.variable.path if node.variable else node.name}`" for node in held]
-            path, finding = "", non_finite.unexplained(occasion, names)
+        occasion, main = occasion_now(subject.offer.name, batch), subject.program.main
+        held = (main.nodes[main.parameters[position]] for position in weights)
+        names = [node.variable.path if node.variable else node.name for node in held]
+        if step.is_local:
+            probe = ReplayProbe(subject, _rewound(inputs, before, draws))
+            _, found = probe.non_finite()
+            caught = Caught(non_finite.unexplained(occasion, names), subject.offer, "", probe)
         else:
+            found, caught = None, Caught(non_finite.on_workers(occasion, names), subject.offer)
+        if found and not found.is_harmless:
+            if occasion.epoch is not None:
+                found, occasion = in_terms_of_fit(found, occasion, concrete, draws)
+            finding = non_finite.explained(found, occasion)
+            caught = caught._replace(finding=finding, path=found.culprit.place.visit.path)
+        elif not weights:
             return
         self.spoilt.update(_variables(inputs))
-        self._on_catch(Caught(finding, subject.offer, path, probe))
+        self._on_catch(caught)
+
+
+def _rewound(inputs: Sequence[tf.Tensor], before: Mapping[int, tf.Tensor], draws: Draws) -> Example:
+    """With copies of all the variables as they were before the step."""
+    earlier = {id(inputs[p]): private.copy_of_variable(inputs[p], v) for p, v in before.items()}
+    rewound = [earlier[id(each)].handle if id(each) in earlier else each for each in inputs]
+    return Example(Example(rewound).on_copies()[0], draws=draws)
 
 
 def _variables(inputs: Sequence[tf.Tensor]) -> Iterator[Hashable]:
@@ -139,17 +146,3 @@ def _newly_bad(
         for old, new in [(before[position].numpy(), after[position].numpy())]
         if np.isnan(new).any() or np.isinf(new).sum() > np.isinf(old).sum()
     ]
-
-
-def _by_batch(found: Spoilage, occasion: Occasion, draws: Draws) -> tuple[Spoilage, Occasion]:
-    """Under `steps_per_execution`, the steps of the outermost loop are batches."""
-    steps = found.culprit.place.steps
-    loop = steps[0].loop if steps and occasion.epoch is not None else None
-    address = addresses.address_of(loop) if loop else None
-    if address is None or not any(each[: len(address)] == address for each in draws):
-        return found, occasion
-    trail = [
-        each._replace(place=each.place._replace(steps=each.place.steps[1:])) for each in found.trail
-    ]
-    batch = (occasion.batch or 0) + steps[0].number
-    return found._replace(trail=tuple(trail)), occasion._replace(batch=batch)

@@ -49,7 +49,10 @@ class Step:
             each in families.SAVERS for each in types
         )
         self.checks_itself = any(each.startswith("CheckNumerics") for each in types)
-        self._draws = any(each in DRAWS for each in types)
+        # One worker alone must not repeat or reorder what all of them do together.
+        jobs = {tf.DeviceSpec.from_string(device).job for device in {n.device for n in nodes}}
+        self.is_local = jobs <= {None, "localhost"}
+        self._draws = self.is_local and any(each in DRAWS for each in types)
         self._dtypes = dtypes
         # Gradients that are returned stand in for the weights, which are updated elsewhere.
         self._is_watched: Callable[[tf.Tensor], bool] = lambda tensor: (

@@ -13,7 +13,7 @@ from graphlens.program import families
 from graphlens.program.probe import Moment
 from graphlens.program.walk import Visit, visits
 from graphlens.tf.backprop.tapping import float_ports
-from graphlens.tf.backprop.training import WRITES
+from graphlens.tf.backprop.training import WRITES, Training
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy
@@ -35,8 +35,13 @@ class Marker(Watcher):
 
     def __init__(self, library: Library) -> None:
         self._ops: dict[Address, list[Visit]] = collections.defaultdict(list)
+        self.training = Training(library)
+        for_losses = {path for each in self.training.objectives for path in each.paths}
         for visit in visits(library.program):
-            if not visit.is_dead and is_watchable(visit):
+            is_for_loss = visit.is_dead and not for_losses.isdisjoint(
+                each.path for each in (*addresses.callers(visit), visit)
+            )
+            if (is_for_loss or not visit.is_dead) and is_watchable(visit):
                 address = addresses.address_of(visit)
                 self._ops[address[:-1]].append(visit)
                 for body in visit.node.bodies if visit.node.kind in ("loop", "choice") else ():
@@ -52,7 +57,7 @@ class Marker(Watcher):
         address = addresses.address_of_call(visit.call)
         found, slot = (
             self.marks.get((address, moment)),
-            self.slots[address].get((visit.index, port)),
+            self.slots.get(address, {}).get((visit.index, port)),
         )
         return found[slot] if found and slot is not None else 0
 

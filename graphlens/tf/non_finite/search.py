@@ -13,7 +13,6 @@ from graphlens.program.model import Ref
 from graphlens.program.probe import Moment, NonFinite, Place, Spoilage
 from graphlens.program.walk import Visit
 from graphlens.source import locating, owners
-from graphlens.tf.backprop.training import Training
 from graphlens.tf.non_finite import marks
 from graphlens.tf.non_finite.lineage import Cause, Event, Lineage, earliest
 from graphlens.tf.non_finite.marks import Marker
@@ -31,7 +30,7 @@ def spoilage(marker: Marker) -> Spoilage | None:
 class _Search:
     def __init__(self, marker: Marker) -> None:
         self._marker, self._library = marker, marker.library
-        self._training = Training(self._library)
+        self._training = marker.training
         self._timeline = Timeline(self._library.program)
 
     def run(self) -> Spoilage | None:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -26,7 +26,9 @@ def stored_work(program: Program) -> dict[str, Work]:
     return {path: Work(c.runs, c.flops, c.bytes) for path, c in costs.costs(program).items()}
 
 
-def counted_work(library: Library, live: Sequence[Visit], example: Example) -> dict[str, Work]:
+def counted_work(
+    library: Library, live: Sequence[Visit], example: Example, is_over: Callable[[], bool]
+) -> dict[str, Work]:
     work = stored_work(library.program)
     unknown: dict[Address, list[Visit]] = collections.defaultdict(list)
     for visit in live:
@@ -35,7 +37,7 @@ def counted_work(library: Library, live: Sequence[Visit], example: Example) -> d
     bodies = {address: _Shapes(visits) for address, visits in unknown.items()}
     if any(body.open or work[body.visits[0].path].runs is None for body in bodies.values()):
         watches = {address: Watch(body.pick, body.receive) for address, body in bodies.items()}
-        Watcher(library, watches).run(example)
+        Watcher(library, watches).run(example, is_over)
         work |= {visit.path: body.work(visit) for body in bodies.values() for visit in body.visits}
     return work
 

@@ -15,7 +15,7 @@ import tensorflow as tf
 from graphlens.errors import InputError
 from graphlens.tf_private.calls import parse_profile
 
-# Below this level the profiler leaves out the cheap ops.
+# Below this level the profiler leaves out each op that has turned out to be cheap.
 _ALL_OPS = 3
 _OP = re.compile(r"([^\s:]+):(\w+)")
 _PICOSECONDS = 1e12
@@ -23,6 +23,13 @@ _PICOSECONDS = 1e12
 
 class ProfilerBusy(InputError):
     """TensorFlow allows one profiler in a process."""
+
+
+class _Option(int):
+    """TensorFlow 2.22 takes an option for a bool if it can, and then ignores it as no number."""
+
+    def __bool__(self) -> bool:
+        raise TypeError
 
 
 class Kernel(NamedTuple):
@@ -35,7 +42,8 @@ class Kernel(NamedTuple):
 @contextlib.contextmanager
 def profiling(into: collections.Counter[Kernel]) -> Iterator[None]:
     """Adds the seconds of each op that runs in the block."""
-    options = tf.profiler.experimental.ProfilerOptions(_ALL_OPS, python_tracer_level=0)
+    # The levels of the host, Python and devices, and the delay.
+    options = tf.profiler.experimental.ProfilerOptions(*map(_Option, (_ALL_OPS, 0, 1, 0)))
     with tempfile.TemporaryDirectory(prefix="graphlens-") as folder:
         try:
             tf.profiler.experimental.start(folder, options)

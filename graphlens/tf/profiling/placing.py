@@ -7,14 +7,18 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphlens.measures.times import OpProfile, Timing
 from graphlens.program.families import Family
+from graphlens.program.probe import OpProfile, Timing
 from graphlens.program.walk import Visit
 from graphlens.tf.profiling.events import Kernel
 
 # Inlining puts a body's ops under `while/body/_12/`, and the optimizer names its ops after a rule.
 _BODY = re.compile(r"/(body|cond|then|else|branch_?\d+)/_\d+(?=/)")
-_REWRITTEN = re.compile(r"^Func/|ArithmeticOptimizer/[A-Za-z]+_((Leaf|Internal)_\d+_)?")
+_REWRITTEN = re.compile(
+    r"^(Func|ConstantFoldingCtrl)/|ArithmeticOptimizer/[A-Za-z]+_((Leaf|Internal)_\d+_)?"
+)
+# Inlining may also add a 0 to the name of an op with bodies.
+_RENAMED = re.compile(r"((?:while|cond|case|PartitionedCall)(?:_\d+)?)_0(?=/)")
 _LAST_PART = re.compile(r"[/_-][^/_-]*$")
 _ROUTING = Family("_?(Switch|Merge|Enter|Exit|NextIteration|LoopCond|Identity|NoOp|Const)N?")
 _FUSING = re.compile(r"_.*(Fused|Swish|Mish|LayerNorm).*")
@@ -84,7 +88,8 @@ def _names(visit: Visit) -> Iterator[str]:
 
 def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]:
     name = _BODY.sub(lambda found: "/" + found[1].replace("_", ""), kernel.name)
-    if found := index.get(name) or index.get(name := _REWRITTEN.sub("", name)):
+    plain = _RENAMED.sub(r"\1", _REWRITTEN.sub("", name))
+    if found := index.get(name) or index.get(name := plain):
         return found
     # What is made for an op is named under it: a loop's Switch, or a convolution's Transpose.
     while (shorter := _LAST_PART.sub("", name)) != name:

@@ -11,15 +11,15 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.measures.times import Timing
 from graphlens.program import families
 from graphlens.program.model_file import Subject
+from graphlens.program.probe import Timing
 from graphlens.program.walk import Visit, visits
 from graphlens.tf.profiling import counting, events, placing
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Replay, copy_of_main
-from graphlens.tf.replay.example import example_of, interruptibly
+from graphlens.tf.replay.example import Example, example_of, interruptibly
 from graphlens.tf.replay.original import Library
 from graphlens.tf.replay.watching import COMPILING, advancing_note
 from graphlens.tf.subjects import tracing
@@ -43,26 +43,28 @@ def is_traced(candidate: Any) -> bool:
 def measure(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Timing:
     __tracebackhide__ = True
     library = Library(subject, "profiled")
+    return timing_of(library, example_of(subject, args, kwargs))
+
+
+def timing_of(library: Library, example: Example, is_over: Callable[[], bool] = bool) -> Timing:
+    __tracebackhide__ = True
     if not tf.executing_eagerly():
         raise InputError("A graph cannot be profiled while a function is traced. Call it eagerly.")
-    example = example_of(subject, args, kwargs)
     kernels: collections.Counter[events.Kernel] = collections.Counter()
-    with events.profiling(collections.Counter()):
-        pass  # If another profiler is running, say so before anything runs.
-    live = [visit for visit in visits(subject.program) if not visit.is_dead]
+    live = [visit for visit in visits(library.program) if not visit.is_dead]
     inputs, shares_state = example.on_copies()
     entry, notes = private.entry_of(library.concrete), []
-    durations = interruptibly(lambda call: _durations(lambda: call(entry, inputs)))
+    durations = interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
     seconds = statistics.median(durations)
     if uncompiled := _uncompiled(library, live, inputs):
         entry, notes = uncompiled, [_COMPILED]
-        durations = interruptibly(lambda call: _durations(lambda: call(entry, inputs)))
+        durations = interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
     count = min(len(durations), _MOST_PROFILED)
     with events.profiling(kernels):
-        interruptibly(lambda call: [bool(call(entry, inputs)) for _ in range(count)])
+        interruptibly(lambda call: [bool(call(entry, inputs)) for _ in range(count)], is_over)
     advancing = [visit.node.type for visit in live if visit.node.type in families.ADVANCING]
     notes += map(advancing_note, advancing[:shares_state])
-    work = counting.counted_work(library, live, example)
+    work = counting.counted_work(library, live, example, is_over)
     return placing.timing(live, work, kernels, count, seconds)._replace(notes=tuple(notes))
 
 

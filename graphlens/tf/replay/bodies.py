@@ -102,4 +102,6 @@ def _declare_effects(node: Any, graphs: Sequence[Any], first: int) -> None:
 
 def _copy_handles(results: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> None:
     for result, output in zip(results, outputs, strict=True):
-        private.copy_handle_data(result, output)
+        # An If's gradient fails if one branch's Optional is known to hold integers.
+        if result.op.type != "OptionalFromValue":
+            private.copy_handle_data(result, output)

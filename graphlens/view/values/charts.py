@@ -127,15 +127,17 @@ def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
         ranges.append((*spread, finite.size < numbers.size))
         is_whole = part[0].dtype.kind in "iub"
         text = statistics(numbers, spread, is_whole)
-        texts.append(reading(frames.step, step, f"size {text}" if is_log else text))
+        if is_log and 1 < finite.size == numbers.size:
+            text = f"mean {spread[1]:.2g}, largest {spread[2]:.2g}"
+        texts.append(reading(frames.step, step, text))
     x = [step.start for step in steps]
     y = [unit.start for unit in units]
     is_plain = all(frame.size <= 1 for frame in frames.frames)
     figure = go.Figure(layout=_layout(frames, x, is_plain, is_log))
     spreads, z = np.array(ranges, dtype=float).T, np.array(columns).T
     if is_log:
-        # Zero has no logarithm. The band then runs from the mean, and a step of zeros is a gap.
-        spreads[0] = np.where(spreads[0] > 0, spreads[0], spreads[1])
+        # The smallest size is near zero by chance, so the band runs up from the mean.
+        spreads[0] = spreads[1]
         spreads[:3, spreads[1] == 0], z[z == 0] = np.nan, np.nan
     _add_ranges(figure, x, spreads, is_plain)
     described: protocol.Charts = {"steps": texts, "slices": frames.slices, "slice": frames.chosen}
@@ -216,7 +218,7 @@ def _layout(frames: _Frames, x: Sequence[int], is_plain: bool, is_log: bool) -> 
         "yaxis": _AXIS
         | {"domain": [0, top], "nticks": 5 if is_plain else 4}
         | (_LOG if is_log else {}),
-        "annotations": [_title("Size of the gradient, log scale" if is_log else title, top)],
+        "annotations": [_title("Mean to largest, log scale" if is_log else title, top)],
     }
 
 
@@ -293,7 +295,7 @@ def _add_heat_map(
         )
     example = f", example {frames.chosen}" if frames.slices > 1 else ""
     figure.update_layout(yaxis2=_counting_axis(frames.unit, y) | {"domain": [bottom, 1]})
-    figure.add_annotation(_title(f"Each {'size' if is_log else 'value'}{example}", 1))
+    figure.add_annotation(_title(f"{'Size for each unit' if is_log else 'Each value'}{example}", 1))
 
 
 def _powers(exponents: Any) -> dict[str, Any]:

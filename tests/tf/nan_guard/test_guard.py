@@ -8,7 +8,7 @@ import pytest
 import tensorflow as tf
 
 from graphlens.api.running import catching_nan
-from tests.tf.non_finite.test_find_nan import line_of, training
+from tests.tf.non_finite.test_find_nan import line_of, training, unrolled
 
 
 @contextlib.contextmanager
@@ -76,6 +76,7 @@ def test_a_nan_in_a_late_batch_of_fit_is_found_and_nothing_changes_before_it(opt
     (message,) = [each.finding.message for each in caught]
     assert message.startswith("In batch 7 of epoch 0 (counted from 0), the data already held a NaN")
     assert "in `net/rnn` at step 4." in message
+    assert ("in `x` at [1, 4, 0]" in message) == (options in ({}, {"jit_compile": True}))
 
 
 def test_a_users_layer_is_named_with_its_line():
@@ -121,15 +122,31 @@ def test_a_replay_that_stays_finite_names_the_batch_and_says_so():
     assert "batch 1 of `step`" in message and "into `w`" in message and "stayed finite" in message
 
 
-def test_an_eager_loop_gets_its_batch_and_the_way_to_more():
-    step = training(lambda weight, x: tf.sqrt(weight * x), tf.Variable(1.0))
+def test_an_eager_loop_is_caught_at_its_forward_line_and_step():
+    step = training(unrolled, tf.Variable(1.0, name="w"))
     with guarded() as caught:
-        for x in (1.0, 0.0, 1.0):
-            step(x)
+        for xs in ([1.0, 1, 1, 1], [1.0, 1, 0, 1], [1.0, 1, 1, 1]):
+            step(tf.constant(xs))
 
     (finding,) = [each.finding.view for each in caught]
-    assert "batch 1" in finding.message and "its gradient was not" in finding.message
-    assert "tf.function" in finding.fix
+    assert line_of(finding) == "total += tf.sqrt(weight * x)"
+    assert finding.message.startswith(
+        "In batch 1 (counted from 0), the gradient of `Sqrt` at step 2"
+    )
+
+
+def test_fit_with_run_eagerly_is_unchanged_and_its_bad_batch_is_found():
+    plain, x, y = model_and_data(run_eagerly=True)
+    history = fit(plain, x[:8], y[:8])
+    model, *_ = model_and_data(run_eagerly=True)
+    with guarded() as caught:
+        assert fit(model, x[:8], y[:8]) == history
+        x[5, 4] = np.nan
+        fit(model, x[:8], y[:8])
+
+    (message,) = [each.finding.message for each in caught]
+    assert message.startswith("In batch 1 of epoch 0 (counted from 0), the data already held a NaN")
+    assert "in `net/rnn" in message and "at step 4." in message
 
 
 def test_the_guard_keeps_no_function_alive_and_ends_with_its_block():

@@ -103,16 +103,26 @@ def test_a_gradient_is_blamed_on_its_forward_line_and_step(loss):
     assert found.message.startswith("The gradient of `Sqrt` at step 2 made an Inf.")
 
 
-def test_a_layer_that_goes_backwards_is_named_with_the_step_in_the_sequence():
-    layer = keras.layers.LSTM(4, go_backwards=True, name="back")
+def test_a_loss_that_is_not_returned_is_still_looked_at():
+    inner = training(lambda weight, x: weight / x, tf.Variable(1.0, name="w"))
+
+    found = find(lambda x: [inner(x)][:0], tf.constant(0.0))
+
+    assert found.message == "The op `RealDiv` made an Inf. It spoilt the loss and `w`."
+
+
+@pytest.mark.parametrize("unroll", [False, True])
+def test_a_layer_that_goes_backwards_is_named_with_the_step_in_the_sequence(unroll):
+    layer = keras.layers.LSTM(4, go_backwards=True, unroll=unroll, name="back")
     model = keras.Sequential([keras.Input((10, 3)), layer], name="net")
     x = np.ones((2, 10, 3), "float32")
     x[1, 2, 0] = np.nan
 
     found = find(model, x)
 
-    assert "data already held a NaN" in found.message
-    assert "in `net/back` at step 2 (the loop runs from the last step)" in found.message
+    assert "data already held a NaN, in `inputs` at [1, 2, 0]" in found.message
+    assert "in `net/back" in found.message
+    assert "at step 2 (the loop runs from the last step)" in found.message
 
 
 def test_a_spoilt_weight_is_named_and_the_op_that_reads_it_is_alive():

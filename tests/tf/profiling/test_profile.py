@@ -8,7 +8,7 @@ import tensorflow as tf
 import graphlens
 from graphlens.api.running import sampling
 from graphlens.view.profile import run_text
-from tests import stories
+from tests import programs, stories
 
 
 def planted(x, n):
@@ -48,6 +48,27 @@ def test_an_lstm_has_its_time_placed_and_a_fused_op_keeps_its_flops():
     assert (products[2].fate, products[2].fused_into) == ("fused", graph.find("BiasAdd")[-1].path)
     assert profile.unplaced < 0.05 and profile.seconds > 0
     assert "text/html" in profile._repr_mimebundle_()[0]
+
+
+def test_ops_are_placed_under_a_branch_that_inlining_has_renamed():
+    graph = graphlens.trace(programs.random_nest(33))
+
+    ops = graphlens.profile(graph, tf.ones((2, 3))).by_op
+
+    products = [ops[op.path] for op in graph.find("MatMul", name="cond*/matmul")]
+    assert {each.fate for each in products if each.runs} == {"ran"}
+
+
+def test_a_cheap_op_is_still_timed_once_tensorflow_knows_that_it_is_cheap():
+    def cheap(x):
+        for _ in tf.range(500):
+            x = tf.cos(x)
+        return x
+
+    (op,) = graphlens.trace(cheap, tf.ones(1)).find("Cos")
+    cosine = graphlens.profile(cheap, tf.ones(1)).by_op[op.path]
+
+    assert cosine.fate == "ran" and cosine.seconds > 0
 
 
 def test_a_training_step_trains_nothing():
