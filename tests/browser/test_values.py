@@ -1,10 +1,13 @@
 """Values in the explorer, in one notebook: starting a kernel takes longer than all the checks."""
 
 import json
+import re
 
 import numpy as np
 import pytest
 from playwright.sync_api import expect
+
+from tests import course
 
 SET_UP = """import numpy as np
 import tensorflow as tf
@@ -32,7 +35,14 @@ def decay(x):
     return x
 
 graphlens.show(decay, tf.constant([[9.0, 8.0, 20.0], [30.0, 5.0, 12.0]]))"""
+ENDLESS = """def endless(x):
+    while x < 2:
+        x = tf.cos(x)
+    return x
+
+graphlens.show(endless, tf.constant(0.0))"""
 CELLS = [SET_UP, LSTM, TAPPED, PLANTED, "print(len(runs))", "graphlens.show(model)", ""]
+CELLS += [ENDLESS, "model.set_weights([each * 2 for each in model.get_weights()])"]
 
 
 @pytest.fixture(scope="module")
@@ -83,12 +93,12 @@ def test_a_selected_gate_shows_its_heat_map_and_its_lines_of_python(notebook):
     np.testing.assert_allclose(trace_in(chart, "values")["z"], output[:, 2].T, rtol=1e-4)
 
     lines = []
-    for verb in ("find", "tap", "edit"):
+    for verb in ("set-up", "find", "tap", "edit"):
         copy = picture.ready().inspector.get_by_role("button", name=f"Copy the {verb} line")
         copy.click()
         expect(copy).to_have_text("Copied")
         lines.append(notebook.page.evaluate("navigator.clipboard.readText()"))
-    pasted = "print({}[0].source.text, *map(len, {}.values()), {}(inputs).shape)".format(*lines)
+    pasted = "{}\nprint({}[0].source.text, *map(len, {}.values()), {}(inputs).shape)".format(*lines)
     cell = "jupyterapp.shell.currentWidget.content.model.cells.get(6)"
     notebook.page.evaluate(f"text => {cell}.sharedModel.setSource(text)", pasted)
     assert notebook.run(6) == "o = self.recurrent_activation(z3) 12 (3, 10)\n"
@@ -118,6 +128,48 @@ def test_one_action_finds_a_nan_planted_at_step_7_and_nothing_runs_before(notebo
     expect(title).to_have_css("fill", light)
 
 
+def test_a_carried_value_shows_its_gradient_and_says_when_the_weights_have_changed(notebook):
+    notebook.run(1)
+    picture = notebook.picture(1).click("While").click("^c ")
+    values = picture.inspector.get_by_role("group", name="Values")
+    chart = values.get_by_label("values at each step")
+
+    values.get_by_role("button", name="Show gradient").click()
+
+    expect(values).to_contain_text("The gradient of the sum of the output. Ran 12 times")
+    expect(chart).to_contain_text("log scale")
+    sizes = trace_in(chart, "mean")["y"]
+    assert len(sizes) == 12 and sizes[0] < sizes[-1]
+
+    notebook.run(8)
+    notebook.picture(1)
+    expect(values).to_contain_text("The weights have changed")
+    values.get_by_role("button", name="Run again").click()
+    expect(values).to_contain_text("Ran 12 times")
+    expect(values).not_to_contain_text("have changed")
+    assert trace_in(chart, "mean")["y"] != sizes
+
+
+def test_a_run_that_never_ends_can_be_stopped_or_interrupted(notebook):
+    notebook.run(7)
+    inspector = notebook.picture(7).inspector
+    stop = inspector.get_by_role("button", name="Stop")
+
+    inspector.get_by_role("button", name="Count steps").click()
+    stop.click()
+    expect(inspector).to_contain_text("The run was stopped.")
+
+    inspector.get_by_role("button", name="Find NaN or Inf").click()
+    expect(stop).to_be_visible()
+
+    def is_interrupted():
+        # The kernel ignores an interrupt that comes between two messages.
+        notebook.command("notebook:interrupt-kernel")
+        return "The run was interrupted." in inspector.inner_text()
+
+    notebook.wait_for(is_interrupted)
+
+
 def test_without_example_inputs_nothing_can_be_run(notebook):
     notebook.run(1, 5)
     picture = notebook.picture(5).click("While").click("f = Sigmoid")
@@ -126,3 +178,24 @@ def test_without_example_inputs_nothing_can_be_run(notebook):
     expect(picture.inspector).to_contain_text("pass example inputs")
     expect(picture.inspector.get_by_role("button", name="values")).to_have_count(0)
     expect(picture.inspector.get_by_role("button", name="NaN")).to_have_count(0)
+
+
+def test_the_lesson_on_why_an_lstm_remembers(notebook_of):
+    notebook = notebook_of(*course.with_answers(6))
+    printed = notebook.run_all()
+    assert "graphlens:" not in printed["stderr"]
+    kept = {
+        k: float(v) for k, v in re.findall(r"(.+), first step over last: (.+)", printed["stdout"])
+    }
+    scores = {k: int(v) for k, v in re.findall(r"(\w+) scores (\d+)%", printed["stdout"])}
+    assert max(kept["SimpleRNN"], kept["Bias 0"]) < 1e-4 and min(kept["LSTM"], kept["Bias 5"]) > 0.1
+    assert scores["SimpleRNN"] < 50 and scores["LSTM"] > 95
+    assert "400 weights" in printed["stdout"] and "1,600 weights" in printed["stdout"]
+
+    for cell, op, vanishes in (("simple", "Tanh", True), ("lstm", "c = AddV2", False)):
+        picture = notebook.picture(f"%graphlens {cell}").click("While").click(op)
+        picture.press_button("Show gradient")
+        chart = picture.inspector.get_by_label("values at each step")
+        expect(chart).to_contain_text("log scale")
+        sizes = trace_in(chart, "mean")["y"]
+        assert len(sizes) == 80 and (sizes[0] < sizes[-1] / 1000) == vanishes

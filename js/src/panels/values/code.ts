@@ -1,12 +1,14 @@
 // The lines of Python that find, tap and edit the selected op, to copy.
 
-import { button, h } from "../../dom/elements.ts";
+import { copyButton } from "../../dom/copy.ts";
+import { h } from "../../dom/elements.ts";
 import type { Box } from "../../visible/tree.ts";
 
-const CONFIRMATION_MS = 1500;
-const WITHOUT_EXAMPLES = "To see values here, pass example inputs: graphlens.show(model, inputs).";
+const WITHOUT_EXAMPLES =
+  "To see values here, build or load the model in Python, and pass example inputs: " +
+  "graphlens.show(model, inputs).";
 
-function linesFor({ id, row }: Box): [verb: string, code: string][] {
+function linesFor({ id, row }: Box, canRun: boolean): [verb: string, code: string][] {
   if (!row?.op) return [];
   const path = JSON.stringify(id);
   const name = JSON.stringify(row.op.name);
@@ -15,40 +17,29 @@ function linesFor({ id, row }: Box): [verb: string, code: string][] {
   const change = first
     ? `after={${path}: lambda ${value}: ${value}}`
     : `replace={${path}: lambda *inputs: None}`;
-  return [
+  const finding: [string, string][] = [
+    ["set-up", `import graphlens\ngraph = graphlens.trace(${canRun ? "model" : "model_or_path"})`],
     ["find", `graph.find(name=${name}${row.op.dead ? ", dead=True" : ""})`],
+  ];
+  if (!canRun) return finding;
+  return [
+    ...finding,
     ["tap", `graphlens.tap(graph, [${path}], inputs)`],
     ["edit", `graphlens.edit(graph, ${change})`],
   ];
 }
 
-async function copy(code: HTMLElement): Promise<boolean> {
-  try {
-    await navigator.clipboard.writeText(code.textContent);
-    return true;
-  } catch {
-    // A page that is served over plain HTTP, or sits in a frame, has no clipboard.
-    getSelection()?.selectAllChildren(code);
-    return document.execCommand("copy");
-  }
-}
-
 export function codeFor(box: Box, canProbe: boolean): HTMLElement[] {
-  const lines = box.tree.graph.compared ? [] : linesFor(box);
+  const { compared, sources } = box.tree.graph;
+  // Only a graph that was traced from Python has source lines, and one from a file cannot run.
+  const canRun = canProbe || sources.length > 0;
+  const lines = compared ? [] : linesFor(box, canRun);
   if (!lines.length) return [];
   return [
     h("div", "subheading", "In Python"),
-    h("code", "faint", "graph = graphlens.trace(model)"),
-    ...lines.map(([verb, text]) => {
-      const code = h("code", "", text);
-      const action = button("Copy", { class: "link", "aria-label": `Copy the ${verb} line` }, () =>
-        copy(code).then((isCopied) => {
-          action.textContent = isCopied ? "Copied" : "Selected";
-          setTimeout(() => action.replaceChildren("Copy"), CONFIRMATION_MS);
-        }),
-      );
-      return h("div", "code", code, action);
-    }),
-    ...(canProbe ? [] : [h("p", "faint", WITHOUT_EXAMPLES)]),
+    ...lines.map(([verb, text]) =>
+      h("div", "code", h("code", "", text), copyButton(text, `Copy the ${verb} line`)),
+    ),
+    ...(canProbe || !canRun ? [] : [h("p", "faint", WITHOUT_EXAMPLES)]),
   ];
 }

@@ -1,4 +1,4 @@
-// Runs the graph on its example inputs, when asked: counts, the first NaN, and an op's values.
+// Runs the graph on its example inputs, when asked: counts, the first NaN, and values and gradients.
 
 import { button, fill, h } from "../../dom/elements.ts";
 import type { Palette } from "../../plot/palette.ts";
@@ -6,6 +6,7 @@ import type { Graph } from "../../protocol/graph.ts";
 import type { Answer, FirstNonFinite } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { ValuesChart } from "./chart.ts";
+import { ask, onWeightsChanged } from "./runs.ts";
 
 export interface ProbeActions {
   reveal(id: string): void;
@@ -18,7 +19,10 @@ export interface ProbeActions {
   signal(): AbortSignal;
 }
 
+type Kind = "values" | "gradient";
+
 interface Wanted {
+  ask: Kind;
   path: string;
   port: number;
   slice: number;
@@ -26,8 +30,19 @@ interface Wanted {
 
 /** The outputs that are arrays. A TensorList or a handle has nothing to draw. */
 function arrayPorts(box: Box | undefined): number[] {
-  const values = box?.row?.op ? box.row.values : [];
+  const row = box?.row;
+  const values = row && (row.op || /^#(in|out)\d+$/.test(row.id)) ? row.values : [];
   return values.flatMap(([, type], port) => (type.isArray ? [port] : []));
+}
+
+/** That of an op, or of a value that enters or leaves an op's box. */
+function pathOf(box: Box | undefined): string | undefined {
+  return box?.row && (box.home?.prefix ?? "") + box.row.id;
+}
+
+function running(stop: AbortController): HTMLElement {
+  const action = button("Stop", { class: "link" }, () => stop.abort());
+  return h("p", "", h("span", "faint", "Running… "), action);
 }
 
 function messageOf(error: unknown): HTMLElement {
@@ -62,8 +77,10 @@ export class ValuesPanel {
   #box: Box | undefined;
   #values: Answer | undefined;
   /** Once values are asked for they follow the selection, until they are hidden. */
-  #isOn = false;
+  #kind: Kind | undefined;
   #wanted: Wanted | undefined;
+  /** Aborts when what was wanted is wanted no more. */
+  #interest = new AbortController();
   #isAsking = false;
   #step = 0;
   /** A finding on its way to being selected. */
@@ -79,7 +96,7 @@ export class ValuesPanel {
     this.whole.hidden = !canProbe;
     this.own.hidden = !arrayPorts(this.#box).length;
     if (!canProbe) {
-      this.#isOn = false;
+      this.#kind = undefined;
       fill(this.#outcome, []);
     } else if (!this.#chart) {
       this.#chart = new ValuesChart(this.actions.signal());
@@ -89,15 +106,15 @@ export class ValuesPanel {
     const sought = this.#sought?.path === box?.id ? this.#sought : undefined;
     if (sought) {
       this.#sought = undefined;
-      this.#isOn = true;
+      this.#kind = "values";
       this.#want({ port: sought.port, slice: -1 }, sought.row);
-    } else if (this.#wanted?.path !== box?.id || !this.#isOn) {
+    } else if (this.#wanted?.path !== pathOf(box) || !this.#kind) {
       this.#want({});
     }
   }
 
-  #turn(isOn: boolean): void {
-    this.#isOn = isOn;
+  #turn(kind: Kind | undefined): void {
+    this.#kind = kind;
     this.#want({});
   }
 
@@ -108,8 +125,11 @@ export class ValuesPanel {
     const port =
       ports.find((each) => box?.row?.values[each]?.[1].dtype.includes("float")) ?? ports[0];
     const slice = Math.max(0, this.#wanted?.slice ?? 0);
-    const isWanted = this.#isOn && box && port !== undefined;
-    this.#wanted = isWanted ? { path: box.id, port, slice, ...choice } : undefined;
+    const [kind, path] = [this.#kind, pathOf(box)];
+    const isWanted = kind && path && port !== undefined;
+    this.#wanted = isWanted ? { ask: kind, path, port, slice, ...choice } : undefined;
+    this.#interest.abort();
+    this.#interest = new AbortController();
     this.#step = step ?? 0;
     // Another example of the same values takes the chart's place when it comes.
     if ((choice.slice ?? -1) < 0) {
@@ -117,7 +137,8 @@ export class ValuesPanel {
       this.#chart?.show(undefined);
     }
     this.own.toggleAttribute("data-open", Boolean(this.#wanted));
-    fill(this.#summary, [this.#wanted && h("p", "faint", "Running…")]);
+    this.own.toggleAttribute("data-stale", false);
+    fill(this.#summary, [this.#wanted && running(this.#interest)]);
     this.#showControls();
     void this.#fetch();
   }
@@ -128,23 +149,37 @@ export class ValuesPanel {
     if (!wanted || this.#isAsking) return;
     this.#isAsking = true;
     try {
-      const values = await this.#ask("values", wanted);
+      const values = await this.#ask(wanted, this.#interest);
       if (wanted === this.#wanted) {
         this.#values = values;
         wanted.slice = values.slice ?? 0;
         fill(this.#summary, [h("p", "", values.summary), ...notesOf(values)]);
         this.#showControls();
         this.#chart?.show(values, values.start ?? this.#step);
+        this.#watchWeights(wanted);
       }
     } catch (error) {
-      if (wanted === this.#wanted) fill(this.#summary, [messageOf(error)]);
+      if (wanted === this.#wanted) fill(this.#summary, [messageOf(error), this.#again(wanted)]);
     }
     this.#isAsking = false;
     if (wanted !== this.#wanted) await this.#fetch();
   }
 
-  async #ask(ask: string, details = {}): Promise<Answer> {
-    const answer = await this.actions.probe({ ask, ...details });
+  #again({ port, slice }: Wanted): HTMLElement {
+    return button("Run again", { class: "link" }, () => this.#want({ port, slice }));
+  }
+
+  #watchWeights(wanted: Wanted): void {
+    const signal = AbortSignal.any([this.#interest.signal, this.actions.signal()]);
+    onWeightsChanged(this.actions.probe, this.own, signal, (words) => {
+      this.own.toggleAttribute("data-stale", true);
+      this.#summary.prepend(h("p", "", h("b", "", `${words} `), this.#again(wanted)));
+    });
+  }
+
+  async #ask(question: object, { signal }: AbortController): Promise<Answer> {
+    const stop = AbortSignal.any([signal, this.actions.signal()]);
+    const answer = await ask(this.actions.probe, question, stop);
     const counts = new Map(Object.entries(answer.counts ?? {}));
     if (counts.size) {
       this.actions.relabel((graph) => {
@@ -166,12 +201,17 @@ export class ValuesPanel {
       const text = `${port}: ${this.#box?.row?.values[port]?.[0]}`;
       return h("option", { value: port, selected: port === wanted?.port || undefined }, text);
     });
-    fill(this.#controls, [
+    const hasFloats = this.#box?.row?.values.some(([, type]) => type.dtype.includes("float"));
+    const toggle = (kind: Kind, title: string) =>
       button(
-        wanted ? "Hide values" : "Show values",
-        { class: "tool", name: "switch", title: "Runs the graph on the example inputs" },
-        () => this.#turn(!wanted),
-      ),
+        `${wanted?.ask === kind ? "Hide" : "Show"} ${kind}`,
+        { class: "tool", name: kind, title },
+        () => this.#turn(wanted?.ask === kind ? undefined : kind),
+      );
+    fill(this.#controls, [
+      toggle("values", "Runs the graph on the example inputs"),
+      (hasFloats || wanted?.ask === "gradient") &&
+        toggle("gradient", "How much the loss, or else the output, depends on this at each step"),
       wanted &&
         ports.length > 1 &&
         h(
@@ -200,11 +240,12 @@ export class ValuesPanel {
       ?.focus({ preventScroll: true });
   }
 
-  async #askOfWhole(ask: string, describe: (answer: Answer) => HTMLElement[]): Promise<void> {
+  async #askOfWhole(about: string, describe: (answer: Answer) => HTMLElement[]): Promise<void> {
     if (this.whole.ariaBusy) return;
     this.whole.ariaBusy = "true";
-    fill(this.#outcome, [h("p", "faint", "Running…")]);
-    const shown = await this.#ask(ask).then(
+    const stop = new AbortController();
+    fill(this.#outcome, [running(stop)]);
+    const shown = await this.#ask({ ask: about }, stop).then(
       (answer) => [...describe(answer), ...notesOf(answer)],
       (error) => [messageOf(error)],
     );
@@ -218,7 +259,7 @@ export class ValuesPanel {
   #counted({ counts = {} }: Answer): HTMLElement[] {
     const text = Object.keys(counts).length
       ? "Each loop and branch in the picture now says how often it ran."
-      : "This graph has no loops or branches.";
+      : "This graph has no While and no branch. An unrolled loop has its count on its box.";
     return [h("p", "", text)];
   }
 
