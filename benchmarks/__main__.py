@@ -18,7 +18,7 @@ import psutil
 import tensorflow as tf
 
 import graphlens
-from benchmarks import notebook, peers, recording, scaling, showing, tools, workloads
+from benchmarks import notebook, peers, recording, scaling, showing, tools, training, workloads
 from benchmarks.run import Run, progress
 from benchmarks.settling import settle
 
@@ -28,6 +28,7 @@ _PARTS = {
     "show": ("`show` against tracing", showing.measure),
     "scaling": ("Growth with the graph", scaling.measure),
     "recording": ("The cost of recording", recording.measure),
+    "training": ("Watching and profiling training", training.measure),
     "notebook": ("Ten explorers in one notebook", notebook.measure),
 }
 
