@@ -8,6 +8,7 @@ from playwright.sync_api import expect
 from tests import course
 from tests.browser.lab import REPOSITORY, Lab, chromium
 
+RESNET = "import graphlens, keras\ngraphlens.show(keras.applications.ResNet50(weights=None))"
 THEMES = {"dark": "JupyterLab Dark", "light": "JupyterLab Light"}
 
 
@@ -40,6 +41,10 @@ def main() -> None:
         picture.click("While").click("f = Sigmoid").press_button("Show values")
         expect(picture.inspector.locator(".heatmaplayer image")).to_be_visible(timeout=60_000)
         save(picture, "forget-gate")
+
+        notebook = lab.open(page, [RESNET])
+        notebook.run_all()
+        save(notebook.picture(0).click("^conv3"), "resnet50")
 
         page.set_viewport_size({"width": 1440, "height": 640})
         _, picture = explorer(lab, page, 2, "class Cell")

@@ -46,3 +46,19 @@ def lines(level, parent=None):
 
 def roles(level):
     return {s.value.label.rpartition("/")[2]: s.role for s in level.slots if not s.is_bookkeeping}
+
+
+def children(diagram, *titles):
+    """The items in the box that these titles lead to."""
+    parent = ""
+    for title in titles:
+        parent = next(i.id for i in diagram.items if (i.parent, i.title) == (parent, title))
+    return [item for item in diagram.items if item.parent == parent]
+
+
+def titles(diagram, *way):
+    return [item.title or item.label for item in children(diagram, *way)]
+
+
+def main_diagram(obj, *args):
+    return draw(levels(obj, *args)[0], "folded")

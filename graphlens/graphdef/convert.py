@@ -21,6 +21,7 @@ from graphlens.program.families import BodyKind
 from graphlens.program.model import Body, Function, LoopSyntax, Node, Program, Variable
 from graphlens.program.order import producers_first
 from graphlens.program.repetition import Repetition
+from graphlens.source.statements import Statement
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.stacks import Frame, unpack_stacks
 
@@ -144,7 +145,13 @@ class _Conversion:
         absent = own_names([*names, *wiring.missing], "", raw) if wiring.missing else names
         nodes += [Node(name, name, "Missing") for name in absent[len(names) :]]
         function = Function(
-            plain_name(raw.name), tuple(nodes), parameters, results, raw.result_names
+            plain_name(raw.name),
+            tuple(nodes),
+            parameters,
+            results,
+            raw.result_names,
+            (),
+            raw.layers,
         )
         return resources.with_tables(function), stacks
 
@@ -187,6 +194,9 @@ class _Conversion:
             variable,
             settings.has_effect,
             origin.is_gradient,
+            origin.duty,
+            origin.user_source,
+            origin.library_source,
         )
         return self._with_bodies(node, settings, origin) if settings.functions else node
 
@@ -209,10 +219,7 @@ class _Conversion:
             if [each.role for each in bodies] != ["cond", "body"] or len(sizes) != 1:
                 kind = "function"
             elif origin.statement:
-                names = _by_position(origin.statement.body_parameters, body.argument_sizes)
-                syntax = LoopSyntax(
-                    names, origin.statement.loop_target, origin.statement.loop_assigns
-                )
+                syntax = _loop_syntax(origin.statement, body.argument_keys)
         return replace(node, kind=kind, bodies=tuple(bodies), loop_syntax=syntax)
 
 
@@ -221,11 +228,10 @@ def declared_variable(name: str, proto: Any) -> Variable:
     return Variable(name, TensorType(attributes.dtype_name(dtype), attributes.shape_of(shape)))
 
 
-def _by_position(parameters: Sequence[str], sizes: Sequence[int]) -> tuple[str, ...]:
+def _loop_syntax(statement: Statement, arguments: Sequence[Sequence[str]]) -> LoopSyntax:
     """Spreads a body's parameter names over the While's inputs, after its counter and limit."""
-    if not parameters:
-        return ()
-    names = ["", ""]
-    for name, size in zip(parameters, sizes[2:], strict=False):
-        names += [name] * size if size == 1 or not name else [f"{name}[{i}]" for i in range(size)]
-    return tuple(names)
+    names = ["", ""] if statement.body_parameters else []
+    for name, own in zip(statement.body_parameters, arguments[2:], strict=False):
+        names += [name and name + key for key in own]
+    keys = tuple((number, key) for number, own in enumerate(arguments) for key in own)
+    return LoopSyntax(tuple(names), statement.loop_target, statement.loop_assigns, keys=keys)

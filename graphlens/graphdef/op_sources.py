@@ -3,13 +3,21 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphlens.location import Source
+from graphlens.program.model import Duty
 from graphlens.source import locating, owners
 from graphlens.source.statements import Statement, Statements
 from graphlens.tf_private.stacks import Frame, differentiates, starts_function
+
+_KERAS_PACKAGE = re.compile(r"keras[\\/]src[\\/](optimizers|metrics|losses)\b")
+_DUTIES: dict[str, Duty] = {
+    **{"optimizers": "optimizer", "metrics": "metrics", "losses": "loss"},
+    **{"compute_loss": "loss", "compute_metrics": "metrics"},
+}
 
 
 class OpSource(NamedTuple):
@@ -17,6 +25,9 @@ class OpSource(NamedTuple):
     statement: Statement | None = None
     targets: tuple[str, ...] = ()
     is_gradient: bool = False
+    duty: Duty = ""
+    user_source: Source | None = None
+    library_source: Source | None = None
 
 
 class _Running(NamedTuple):
@@ -29,6 +40,9 @@ class _Stack(NamedTuple):
     # The statements that were running inside the op's own function, outermost first.
     running: tuple[_Running, ...]
     is_gradient: bool
+    duty: Duty
+    user_source: Source | None
+    library_source: Source | None
 
 
 class OpSources:
@@ -46,14 +60,14 @@ class OpSources:
         origins = []
         following: tuple[_Running, ...] = ()
         for frames, (is_marked, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
-            source, running, is_gradient = read[id(frames)]
+            source, running, is_gradient, duty, user, library = read[id(frames)]
             # A captured value's placeholder is made in the middle of some other statement.
             is_capture = op_type == "Placeholder"
             if (key := (id(frames), id(following), is_marked, op_type)) not in known:
                 is_gradient |= is_marked
                 targets = () if is_gradient or is_capture else _targets(running, following, op_type)
                 statement = running[-1].statement if running else None
-                known[key] = OpSource(source, statement, targets, is_gradient)
+                known[key] = OpSource(source, statement, targets, is_gradient, duty, user, library)
             origins.append(known[key])
             following = following if is_capture else running
         return origins[::-1]
@@ -68,7 +82,20 @@ class OpSources:
                 outside = len(useful)
         running = [_Running(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]]
         source = self._locate(*useful[-1][:2]) if useful else None
-        return _Stack(source, (*running,), any(map(differentiates, frames)))
+        own = next((each for each in reversed(useful) if owners.is_users(each.file)), None)
+        user = self._locate(*own[:2]) if own else None
+        # A frame outside the function, such as IPython's, only set the trace off.
+        library = source if running and own is not useful[-1] else None
+        duty: Duty = next(filter(None, map(_duty, useful[outside:])), "")
+        return _Stack(source, (*running,), any(map(differentiates, frames)), duty, user, library)
+
+
+@functools.lru_cache(maxsize=4096)
+def _duty(frame: Frame) -> Duty:
+    if not owners.is_keras(frame.file):
+        return ""
+    package = _KERAS_PACKAGE.search(frame.file)
+    return _DUTIES.get(package[1] if package else frame.function.lstrip("_"), "")
 
 
 def _targets(

@@ -14,6 +14,13 @@ from graphlens.tf_private.op_registry import built_in_ops
 _ROLES = {"f": "body", "then_branch": "then", "else_branch": "else", "branches": "branch"}
 # A damaged attribute can claim billions.
 _MOST_PORTS = 100_000
+# The input arguments that these ops hand to their function, after any values of their own.
+_PASSED_ON = {
+    "RemoteCall": ("args",),
+    "For": ("input",),
+    "MapDefun": ("arguments", "captured_inputs"),
+    "BatchFunction": ("in_tensors", "captured_tensors"),
+}
 _ROLE_ORDER = {"cond": 0, "then": 0}
 
 
@@ -101,7 +108,7 @@ def arguments(
     captures = [
         index
         for index, name in enumerate(names[:inputs])
-        if name in ("other_arguments", "captured_tensors")
+        if name in _PASSED_ON.get(node.op, ("other_arguments", "captured_tensors"))
         or name.startswith(f"{attribute}_other_arg")
     ]
     state = [index for index, name in enumerate(names[:inputs]) if name == "initial_state"]

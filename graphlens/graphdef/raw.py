@@ -6,7 +6,13 @@ from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphlens.program.constants import TensorType
-from graphlens.program.model import Variable
+from graphlens.program.model import Layer, Variable
+
+
+class Captures(dict[str, Variable | None]):
+    """What a live function takes from outside, with the layers that own its variables."""
+
+    layers: tuple[Layer, ...] = ()
 
 
 class RawOp(NamedTuple):
@@ -26,8 +32,9 @@ class RawFunction:
     result_names: tuple[str, ...] = ()
     # Placeholders for what the function takes from outside; None where that is not a variable.
     captures: dict[str, Variable | None] = field(default_factory=dict)
-    # How many tensors each positional argument holds.
-    argument_sizes: tuple[int, ...] = ()
+    # For each positional argument, the key of each of its tensors: "", or such as `[0].h`.
+    argument_keys: tuple[tuple[str, ...], ...] = ()
+    layers: tuple[Layer, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -36,7 +36,7 @@ class _Builder:
 
     def run(self) -> list[Level]:
         main = self._program.main
-        level = Level(has_results=main.results is not None)
+        level = Level(has_results=main.results is not None, layers=main.layers)
         results = self._add_ops(level, 0, "", {})
         for port, ref in enumerate(results):
             key = main.result_names[port] if port < len(main.result_names) else ""
@@ -64,6 +64,8 @@ class _Builder:
             row_id = f"{role}{PATH_SEPARATOR}{node.name}" if role else node.name
             row = Row(row_id, "op", values_of(node, incoming), node, role, inputs, controls)
             row.incoming = incoming
+            if level.slots and node.type == "TensorListGetItem":
+                _name_element(level, row)
             row.is_dead = index not in live and not node.change
             row.has_effect = self._liveness.has_effect(node)
             if node.bodies and not any(body.function in self._running for body in node.bodies):
@@ -83,7 +85,7 @@ class _Builder:
             incoming = [each if _crosses_calls(each) else Value(each.type) for each in incoming]
         key = (node.bodies, tuple(incoming), used)
         if key not in self._levels:
-            level = Level(node, used_outputs=used)
+            level = Level(node, used_outputs=used, layers=self._program.main.layers)
             if node.kind == "loop":
                 self._fill_loop(level, node, incoming)
             else:
@@ -172,6 +174,14 @@ class _Builder:
             value = Value(declared, kind, name, element=first.element)
             row_id = f"#out{port}" if port is not None else f"#result{len(level.rows)}"
             level.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
+
+
+def _name_element(level: Level, row: Row) -> None:
+    """In `for x in xs`, the item at the loop's own index is `x`."""
+    target = level.caller.loop_syntax.target if level.caller else ""
+    position = level.origin(row.inputs[1]).node if len(row.inputs) > 1 else -1
+    if target and 0 <= position < len(level.slots) and level.slots[position].is_position:
+        row.values = [each._replace(name=each.name or target) for each in row.values]
 
 
 def _place_steps(

@@ -13,7 +13,7 @@ from graphlens.levels.tensors import Kind, Value
 from graphlens.location import Source
 from graphlens.program import order
 from graphlens.program.constants import UNKNOWN_TYPE
-from graphlens.program.model import Node, Ref
+from graphlens.program.model import Layer, Node, Ref
 from graphlens.program.repetition import StepPosition
 
 
@@ -72,6 +72,8 @@ class Level:
     # In a comparison, whether any op in it differs, at any depth.
     has_changes: bool = False
     runs: list[Unrolled] = field(default_factory=list)
+    # The outermost layers and the optimizers of the whole program.
+    layers: Sequence[Layer] = ()
 
     def value(self, ref: Ref) -> Value:
         try:
@@ -89,12 +91,12 @@ class Level:
 
     @functools.cached_property
     def loops(self) -> int:
-        """Those in it at any depth, not counting loops within loops."""
+        """Those in it at any depth."""
         work = (row for row in self.rows if not row.is_dead and not row.is_plumbing)
         count = len({row.position.run for row in work if row.position}) if self.runs else 0
         for row in self.rows:
             if row.inner and row.node and not row.is_dead and not row.position:
-                count += 1 if row.node.kind == "loop" else row.inner.loops
+                count += (row.node.kind == "loop") + row.inner.loops
         return count
 
     def sole_call(self) -> int | None:

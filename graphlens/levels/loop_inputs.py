@@ -39,6 +39,8 @@ class Slot:
     is_read: bool
     step: str = ""
     is_bookkeeping: bool = False
+    # AutoGraph's place in the tensor that a `for` statement runs over.
+    is_position: bool = False
 
 
 def slots_of(program: Program, node: Node, incoming: Sequence[Value]) -> list[Slot]:
@@ -93,9 +95,10 @@ class _Loop:
             value = Value(value.type, Kind.SHAPE, _BOOKKEEPING[0]) if is_lowered else value
             step = self._step(position) if role == "counter" else ""
             is_read = self._readers(position) != [self._updates[position].node]
-            slots.append(
-                Slot(role, value, start, is_read, step, is_lowered or position < self._bookkeeping)
-            )
+            is_bookkeeping = is_lowered or position < self._bookkeeping
+            is_position = self._is_position(position)
+            slots.append(Slot(role, value, start, is_read, step, is_bookkeeping, is_position))
+        self._name_parts(slots)
         # Of two values with one name, the one that the body works with keeps it plain.
         uses: collections.Counter[str] = collections.Counter()
         for position, slot in sorted(enumerate(slots), key=lambda each: not each[1].is_read):
@@ -109,6 +112,27 @@ class _Loop:
                 value = slot.value._replace(name=f"outer {slot.value.name}")
                 slots[position] = replace(slot, value=value)
         return slots
+
+    def _name_parts(self, slots: list[Slot]) -> None:
+        """The parts of a carried dict or tuple go by their keys, after its name if that is sure."""
+        syntax = self._node.loop_syntax
+        if syntax.parameters or len(syntax.keys) > len(slots):
+            return
+        # AutoGraph passes a statement's variables in alphabetical order, without their names.
+        known = {
+            variable: slot.value.name
+            for (variable, key), slot in zip(syntax.keys, slots, strict=False)
+            if not key and slot.value.name in syntax.assigned
+        }
+        nested = list(dict.fromkeys(variable for variable, key in syntax.keys if key))
+        free = sorted(syntax.assigned - {*known.values(), "break"})
+        names = dict(zip(nested, free, strict=True)) if len(nested) == len(free) else {}
+        for position, (variable, key) in enumerate(syntax.keys):
+            if key and (variable in names or not key.endswith("]")):
+                name = (names.get(variable, "") + key).removeprefix(".")
+                value = slots[position].value._replace(name=name)
+                if value.kind is not Kind.WEIGHT:
+                    slots[position] = replace(slots[position], value=value)
 
     def _update(self, position: int) -> Node:
         return self._body.nodes[self._updates[position].node]
@@ -196,9 +220,7 @@ class _Loop:
         following = python_name(self._program, self._body, self._results[position])
         if syntax.target and position == self._bookkeeping and not following:
             # AutoGraph puts the position in the iterable first. Over a range it is the target.
-            reads_list = any(node.type == "TensorListGetItem" for node in self._body.nodes)
-            is_index = reads_list and self._is_used_only_as_index(position)
-            return "index" if is_index else syntax.target
+            return "index" if self._is_position(position) else syntax.target
         if start.name in syntax.assigned:
             return start.name
         if "break" in syntax.assigned and start.is_constant(False) and not following:
@@ -217,7 +239,11 @@ class _Loop:
             return start.producer
         return "step" if role == "counter" else "state"
 
-    def _is_used_only_as_index(self, position: int) -> bool:
+    def _is_position(self, position: int) -> bool:
+        if position != self._bookkeeping or not self._node.loop_syntax.target:
+            return False
+        if not any(node.type == "TensorListGetItem" for node in self._body.nodes):
+            return False
         update = self._updates[position].node
         users = [self._body.nodes[index] for index in self._readers(position) if index != update]
         return len(users) == 1 and not users[0].assigned and "Read" in users[0].name

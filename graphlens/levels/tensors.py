@@ -214,6 +214,8 @@ def _expression(node: Node, op_type: str, inputs: Sequence[Value]) -> Expression
         found = infix(operator, inputs[0].operand, inputs[1].operand)
     elif op_type == "StridedSlice":
         found = Expression(_picked(node, inputs) or inputs[0].label + subscript(node, inputs))
+    elif op_type == "TensorListGetItem" and len(inputs) > 1:
+        found = Expression(f"{inputs[0].operand.bound()}[{inputs[1].label}]")
     elif op_type == "LogicalNot":
         found = negated(inputs[0].operand)
     elif op_type in ("Cast", "Squeeze", "Reshape"):

@@ -10,6 +10,7 @@ from graphlens.levels.level import Level, Row, shortest_suffixes
 from graphlens.levels.tensors import Kind, Value, subscript
 from graphlens.picture.diagram import Item
 from graphlens.program import families
+from graphlens.program.constants import TensorType
 from graphlens.program.model import Node
 from graphlens.wording import and_more, named
 
@@ -17,6 +18,12 @@ _MOST_NOTES = 3
 _LONGEST_END = 22
 _MOST_WEIGHTS_NAMED = 4
 _LONGEST_LIST = 34
+_STAGE_SETTINGS = (
+    *("batch_size", "buffer_size", "count", "size", "shift", "num_shards", "start", "stop"),
+    *("cycle_length", "num_parallel_calls", "drop_remainder"),
+)
+# `tf.data` puts the method's name ahead of the user's function's.
+_GIVEN_PREFIX = re.compile(r"^Dataset_((flat_)?map_|filter_|interleave_)?")
 _DETAILED = {"StridedSlice", "TensorListGetItem", "Fill", "Cast", "Maximum", "Minimum"}
 
 
@@ -52,6 +59,8 @@ def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = T
         detail = str(node.constant) if node.constant else _detail(node, row.incoming)
         category = families.category_of(node.type)
         notes = _folded_inputs(level, row.incoming) if with_notes and row.incoming else ()
+    if with_notes:
+        notes += _stage_notes(node)
     if with_notes and node.type in families.FUSED_RNNS:
         notes += ("no loop on a GPU: use_cudnn=False shows it",)
     return Item(
@@ -65,7 +74,9 @@ def end_box(level: Level, index: int) -> Item:
     value = row.values[0]
     title = level.weight_names.get(value.name, value.label) or "value"
     if caller is None:
-        return Item(row.id, row.kind, title, detail=value.full_type, row=index)
+        source = level.rows[level.origin(row.inputs[0]).node].node
+        detail = "" if source and source.type in families.DATASETS else value.full_type
+        return Item(row.id, row.kind, title, detail=detail, row=index)
     is_scalar = value.type.shape == () and not value.type.is_handle
     detail = value.type.dtype if is_scalar else value.brief_type
     ports = (0,) * (caller.kind == "function") if row.port is None else (row.port,)
@@ -91,16 +102,32 @@ def end_box(level: Level, index: int) -> Item:
 def _container(item: Item, node: Node, row: Row, inner: Level) -> Item:
     carried = [slot.value.label for slot in inner.slots if slot.role == "carried"]
     weights = weights_note(each.name for each in row.incoming if each.kind == Kind.WEIGHT)
-    item = item._replace(notes=(*carried_note(carried), *weights))
+    item = item._replace(notes=(*carried_note(carried), *weights, *_stage_notes(node)))
     if node.kind == "call":
         return item._replace(title=inner.caption, detail="call")
     if node.kind == "function":
-        return item._replace(title=node.type, detail=inner.caption.removeprefix("Dataset_"))
+        return item._replace(title=node.type, detail=_GIVEN_PREFIX.sub("", inner.caption))
     own_name = node.name.rpartition("/")[2]
     is_made_up = re.fullmatch(r"(while|cond|indexed_case|\w*(If|Case|While))(_\d+)?", own_name)
     label = "(gradient)" if node.is_gradient else "" if is_made_up else f"({own_name})"
     title = re.sub("^(Stateless|Xla)", "", node.type).capitalize()
     return item._replace(title=title, label=label, detail=inner.caption)
+
+
+def _stage_notes(node: Node) -> tuple[str, ...]:
+    """The settings of one stage of a `tf.data` pipeline, and the elements that it gives."""
+    if node.type not in families.DATASETS:
+        return ()
+    values = ((name, node.attribute(name)) for name in _STAGE_SETTINGS)
+    settings = [
+        name if value is True else f"{name} {node.text_attribute(name) or value}"
+        for name, value in values
+        if value
+    ]
+    types = zip(*(node.attribute(n) or () for n in ("output_types", "output_shapes")), strict=False)
+    elements = [str(TensorType(dtype, shape.shape)) for dtype, shape in types]
+    more = and_more(len(elements) - _MOST_NOTES)
+    return tuple(", ".join(each) for each in (settings, elements[:_MOST_NOTES] + more) if each)
 
 
 def _folded_inputs(level: Level, inputs: Sequence[Value]) -> tuple[str, ...]:

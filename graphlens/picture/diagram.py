@@ -15,7 +15,13 @@ ItemKind = Literal[
 Mode = Literal["folded", "full"]
 # In a comparison. "inside" marks a box around any of the others.
 Mark = Literal["", "added", "removed", "changed", "inside"]
-EdgeKind = Literal["data", "control", "back"]
+# "saved" is what the gradients keep of the forward pass.
+EdgeKind = Literal["data", "control", "back", "saved"]
+# What a box is that was found for the reader, and is no name scope.
+Role = Literal[
+    "", "block", "stage", "group", "repeat", "statement",
+    "model", "loss", "gradients", "optimizer", "metrics",
+]  # fmt: skip
 
 
 class Item(NamedTuple):
@@ -44,7 +50,16 @@ class Item(NamedTuple):
     through: tuple[int, ...] = ()
     # For a run of unrolled steps, how many.
     steps: int = 0
-    # The scope or section that holds it, its row, and in a run the step that it is in.
+    role: Role = ""
+    # For like blocks that are folded into one, how many. Each child is one of them.
+    copies: int = 0
+    # Its Keras layer, counted from 1 through the program's.
+    layer: int = 0
+    # Its notes give the shape of its output, which its edge then need not.
+    shows_shape: bool = False
+    # The id of a gradient op's forward op, or of a loop's gradient loop.
+    partner: str = ""
+    # The box that holds it, its row, and the step of a run or the copy that it is in.
     parent: str = ""
     row: int | None = None
     step: int | None = None

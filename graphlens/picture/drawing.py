@@ -7,13 +7,18 @@ from typing import NamedTuple
 from graphlens.levels.building import levels_of
 from graphlens.levels.level import Level
 from graphlens.picture import folding
+from graphlens.picture.backward import Backward, untangled
+from graphlens.picture.bundles import bundled, narrowed
 from graphlens.picture.chunks import chunked
 from graphlens.picture.diagram import Diagram, Mode
 from graphlens.picture.marks import marked
 from graphlens.picture.scopes import grouped
 from graphlens.picture.shortening import shortened
 from graphlens.picture.steps import fold_steps
-from graphlens.program.model import Program
+from graphlens.picture.structure.arranging import arranged
+from graphlens.picture.structure.layers import index_of
+from graphlens.picture.training import Training
+from graphlens.program.model import Layer, Program
 
 # Up to this many ops, all of a graph is in its start, and no click waits for the kernel.
 MOST_OPS_AT_ONCE = 4_000
@@ -21,8 +26,22 @@ _LARGEST_BODY_AT_START = 1_500
 
 
 def draw(level: Level, mode: Mode) -> Diagram:
-    boxes = folding.folded(level) if mode == "folded" else folding.every_op(level)
-    return marked(level, chunked(shortened(grouped(level, *fold_steps(level, boxes)))))
+    training = Training(level)
+    backward = Backward(level, training)
+    if mode == "folded":
+        boxes = narrowed(level, bundled(level, folding.folded(level, training.unread_losses)))
+    else:
+        boxes = folding.every_op(level)
+    boxes, runs = fold_steps(level, backward.linked(boxes))
+    boxes = arranged(level, *grouped(level, boxes, runs, training, backward))
+    if mode == "folded":
+        boxes = untangled(level, boxes)
+    return marked(level, chunked(shortened(boxes)))
+
+
+def layer_numbers(roots: tuple[Layer, ...]) -> dict[Layer, int]:
+    """What `Item.layer` is for each layer."""
+    return index_of(roots).numbers
 
 
 class Picture(NamedTuple):

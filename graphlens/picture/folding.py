@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from graphlens.levels.level import Level, Row
 from graphlens.levels.tensors import Kind
 from graphlens.picture.captions import end_box, op_box
@@ -31,8 +33,9 @@ def every_op(level: Level) -> Diagram:
     return Diagram(items, edges)
 
 
-def folded(level: Level) -> Diagram:
-    return _Folding(level).diagram()
+def folded(level: Level, also: Sequence[int]) -> Diagram:
+    """`also` has rows to draw although they are dead."""
+    return _Folding(level).diagram(also)
 
 
 class _Folding:
@@ -60,9 +63,9 @@ class _Folding:
         for index, row in enumerate(level.rows):
             self._follow(index, row)
 
-    def diagram(self) -> Diagram:
+    def diagram(self, also: Sequence[int]) -> Diagram:
         roots = [index for index, row in enumerate(self._rows) if self._is_root(index, row)]
-        drawn = sorted(reach(roots, self._drawn_producers))
+        drawn = sorted(reach([*roots, *also], self._drawn_producers))
         names = self._python_names()
         items = {
             index: op_box(self._level, index, node, names.get(index, ""))

@@ -8,10 +8,11 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphlens.levels.level import Level
-from graphlens.levels.tensors import Kind
-from graphlens.picture.captions import weights_note
+from graphlens.picture.backward import Backward, forward_loop_name
 from graphlens.picture.diagram import Diagram, Item
 from graphlens.picture.steps import Steps
+from graphlens.picture.structure.boxes import Scoped
+from graphlens.picture.training import Training
 from graphlens.program.model import PATH_SEPARATOR, Node
 
 _DEEPEST_SCOPE = 40
@@ -25,23 +26,32 @@ _INTERNAL = ("TensorArray",)
 class _Scope:
     path: str = ""
     label: str = ""
+    # The path without the part of a training step that it is in.
+    plain_path: str = ""
     # In the order of first appearance, so that the outline follows the flow.
     children: list[_Scope | Item] = field(default_factory=list)
     by_name: dict[str, _Scope] = field(default_factory=dict)
 
     def inner(self, name: str) -> _Scope:
         if name not in self.by_name:
-            self.by_name[name] = _Scope(f"{self.path}{name}/", name)
+            self.by_name[name] = _Scope(f"{self.path}{name}/", name, f"{self.plain_path}{name}/")
             self.children.append(self.by_name[name])
         return self.by_name[name]
 
 
-def grouped(level: Level, diagram: Diagram, runs: Mapping[str, Steps]) -> Diagram:
+def grouped(
+    level: Level,
+    diagram: Diagram,
+    runs: Mapping[str, Steps],
+    training: Training,
+    backward: Backward,
+) -> tuple[Diagram, dict[str, Scoped]]:
     """Parents come before their children in the result."""
     sections = _sections(level)
     roots: dict[str, _Scope] = {}
     ends: dict[str, list[Item]] = {}
-    sorter = _Sorter(level)
+    parts: dict[str, dict[Item, _Scope]] = {}
+    sorter = _Sorter(level, training, backward)
     inside_runs: dict[str, list[Item]] = {}
     for item in diagram.items:
         row = level.rows[item.row] if item.row is not None else None
@@ -51,13 +61,18 @@ def grouped(level: Level, diagram: Diagram, runs: Mapping[str, Steps]) -> Diagra
             ends.setdefault(role if is_inside else "", []).append(item)
             continue
         if role not in roots:
-            roots[role] = _Scope(f"{role}{PATH_SEPARATOR}" if role else "")
+            path = f"{role}{PATH_SEPARATOR}" if role else ""
+            roots[role] = _Scope(path, plain_path=path)
+        root, member = roots[role], item
         if item.steps:
-            item = runs[item.id].box
-            names, inside_runs[item.id] = sorter.steps(runs[item.id], roots[role].path)
+            item, member = runs[item.id].box, next(iter(runs[item.id].by_step.values()))[-1]
+            names, inside_runs[item.id] = sorter.steps(runs[item.id], root.path)
         else:
             item, names = sorter.named(item)
-        sorter.place(item, names, roots[role], roots[role].path)
+        if member.row is not None and (part := training.parts.get(member.row)):
+            own = _Scope(f"{part.id}/", plain_path=root.path)
+            root = parts.setdefault(role, {}).setdefault(part, own)
+        sorter.place(item, names, root, roots[role].path)
 
     outer_ends = ends.pop("", [])
     items = [item for item in outer_ends if item.kind == "input"]
@@ -65,25 +80,36 @@ def grouped(level: Level, diagram: Diagram, runs: Mapping[str, Steps]) -> Diagra
         parent = role if role in sections else ""
         if parent:
             items.append(sections[role])
-        _flatten(_unwrapped(roots.get(role, _Scope())), parent, items)
+        root = roots.get(role, _Scope())
+        sorter.flatten(root if role in parts else _unwrapped(root), parent, items)
+        for part, scope in parts.get(role, {}).items():
+            items.append(part.moved(parent))
+            is_mirror = part.role in ("gradients", "optimizer")
+            sorter.flatten(scope if is_mirror else _unwrapped(scope), part.id, items)
         items += (item.moved(parent) for item in ends.get(role, ()))
     items += [item for item in outer_ends if item.kind == "output"]
     if inside_runs:
         items = [each for item in items for each in (item, *inside_runs.get(item.id, ()))]
-    return Diagram(_summed_up(level, items), diagram.edges)
+    return Diagram(_coloured(items), diagram.edges), sorter.scopes
 
 
 class _Sorter:
     """Puts items into a tree of scopes."""
 
-    def __init__(self, level: Level) -> None:
-        self._level = level
+    def __init__(self, level: Level, training: Training, backward: Backward) -> None:
+        self.scopes: dict[str, Scoped] = {}
+        self._level, self._training, self._backward = level, training, backward
         self._op_names = {row.id for row in level.rows if row.node}
         self._known: dict[tuple[str, tuple[str, ...]], _Scope] = {}
 
     def named(self, item: Item) -> tuple[Item, list[str]]:
         """The item, and the scopes that it is in."""
         node = None if item.row is None else self._level.rows[item.row].node
+        if item.row is not None and (part := self._training.parts.get(item.row)):
+            if part.role == "gradients":
+                return item, self._backward.scopes[item.row][:_DEEPEST_SCOPE]
+            if part.role == "optimizer":
+                return item, [*filter(None, [self._training.updates.get(item.row)])]
         names = _scope_names(node, self._level.caller) if node else []
         # The few ops that make one op's gradient need its name, not a box.
         if (
@@ -121,29 +147,43 @@ class _Sorter:
             for item, names in members:
                 # A few ops read better side by side than in boxes.
                 self.place(item, names[len(shared) :] * (len(members) > _FEW_OPS), root, prefix)
-            _flatten(_unwrapped(root), run.box.id, items, step)
+            self.flatten(_unwrapped(root), run.box.id, items, step)
         return list(shared), items + [end for end in run.ends if end.kind == "output"]
+
+    def flatten(
+        self, scope: _Scope, parent: str, items: list[Item], step: int | None = None
+    ) -> None:
+        for child in scope.children:
+            path, labels = child.plain_path if isinstance(child, _Scope) else "", []
+            while isinstance(child, _Scope) and len(child.children) == 1:
+                labels.append(child.label)
+                child = child.children[0]
+            if isinstance(child, _Scope):
+                labels.append(child.label)
+                item = Item(child.path, "scope", _joined(labels))
+            elif labels and child.kind in ("op", "input"):
+                item = child._replace(title=_joined(labels), assigned=False)
+            elif labels:
+                item = child._replace(title=f"{_joined(labels)} · {child.title}")
+            else:
+                item = child
+            items.append(item.moved(parent, step))
+            if labels:
+                self.scopes[item.id] = Scoped(tuple(labels), path)
+            if isinstance(child, _Scope):
+                self.flatten(child, child.path, items)
 
 
 def _scope_names(node: Node, caller: Node | None) -> list[str]:
     # In the raw picture of TF1 control flow an op goes by its path in the rebuilt one.
     names = (node.tensorflow_name if PATH_SEPARATOR in node.name else node.name).split("/")[:-1]
     # A gradient loop repeats the forward loop's whole name in its own.
-    if forward := _forward_name(node):
+    if forward := forward_loop_name(node):
         names = names[: -len(forward)]
     # Its sums lie outside every scope, so boxes there would only cut the flow into pieces.
-    if caller and _forward_name(caller):
+    if caller and forward_loop_name(caller):
         names = [name for name in names[-1:] if name.endswith("_grad")]
     return names[:_DEEPEST_SCOPE]
-
-
-def _forward_name(node: Node) -> list[str]:
-    """`a/while` for the gradient loop `gradient_tape/a/while/a/while_grad`."""
-    if node.kind != "loop" or not node.is_gradient:
-        return []
-    parts = node.name.removesuffix("_grad").split("/")
-    lengths = range(len(parts) // 2, 0, -1)
-    return next((parts[-n:] for n in lengths if parts[-2 * n : -n] == parts[-n:]), [])
 
 
 def _sections(level: Level) -> dict[str, Item]:
@@ -162,42 +202,16 @@ def _unwrapped(scope: _Scope) -> _Scope:
     return scope
 
 
-def _flatten(scope: _Scope, parent: str, items: list[Item], step: int | None = None) -> None:
-    for child in scope.children:
-        labels = []
-        while isinstance(child, _Scope) and len(child.children) == 1:
-            labels.append(child.label)
-            child = child.children[0]
-        if isinstance(child, _Scope):
-            items.append(
-                Item(child.path, "scope", _joined([*labels, child.label])).moved(parent, step)
-            )
-            _flatten(child, child.path, items)
-            continue
-        if labels and child.kind in ("op", "input"):
-            child = child._replace(title=_joined(labels), assigned=False)
-        elif labels:
-            child = child._replace(title=f"{_joined(labels)} · {child.title}")
-        items.append(child.moved(parent, step))
-
-
-def _summed_up(level: Level, items: Sequence[Item]) -> list[Item]:
-    """A closed scope names the weights that it reads, and has its most telling op's colour."""
-    weights: dict[str, list[str]] = {}
+def _coloured(items: Sequence[Item]) -> list[Item]:
+    """A closed scope has the colour of its most telling op."""
     inside: dict[str, set[str]] = collections.defaultdict(set)
-    summed = []
+    coloured = []
     for item in reversed(items):
-        if item.row is not None:
-            read = [each.name for each in level.rows[item.row].incoming if each.kind is Kind.WEIGHT]
-        elif (read := weights.pop(item.id, [])[::-1]) and (item.kind == "scope" or item.steps):
-            item = item._replace(notes=(*item.notes, *weights_note(read)))
         if item.kind == "scope":
             item = item._replace(category=next((c for c in _TELLING if c in inside[item.id]), ""))
-        if read:
-            weights.setdefault(item.parent, []).extend(reversed(read))
         inside[item.parent].add(item.category)
-        summed.append(item)
-    return summed[::-1]
+        coloured.append(item)
+    return coloured[::-1]
 
 
 def _joined(labels: list[str]) -> str:

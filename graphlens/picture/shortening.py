@@ -6,8 +6,8 @@ import collections
 
 from graphlens.picture.diagram import Diagram, Item
 
-_LONGEST = {"title": 32, "label": 32, "detail": 44}
-_LONGEST_NOTE = 44
+_LONGEST = {"title": 36, "label": 32, "detail": 44}
+_LONGEST_NOTE = 64
 
 
 def shortened(diagram: Diagram) -> Diagram:

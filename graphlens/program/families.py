@@ -46,6 +46,7 @@ CHOICES = Family("(Stateless|Xla)?If|(Stateless)?Case")
 CALLS = Family("(Stateful|TPU)?PartitionedCall")
 # AutoGraph turns a `for` over a dataset into these.
 DATASET_LOOPS = Family("ReduceDataset|ScanDataset")
+DATASETS = Family(r".*Dataset(V\d)?")
 FUSED_RNNS = Family("CudnnRNN(V[23])?")
 SWITCHES, MERGES = Family("(Ref)?Switch"), Family("(Ref)?Merge")
 ENTERS, EXITS = Family("(Ref)?Enter"), Family("(Ref)?Exit")

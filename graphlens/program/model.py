@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, fields
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from graphlens.location import Source
@@ -14,6 +15,9 @@ from graphlens.program.families import BodyKind
 PATH_SEPARATOR = " > "
 # Fewer copies of a step cost little, and unrolling them is often meant, so they are no finding.
 LEAST_UNROLLED_REPEATS = 20
+
+# The piece of Keras's training machinery that made an op.
+Duty = Literal["", "loss", "optimizer", "metrics"]
 
 
 class Ref(NamedTuple):
@@ -26,6 +30,31 @@ class Ref(NamedTuple):
 class Variable(NamedTuple):
     path: str
     type: TensorType
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layer:
+    """A Keras layer, model or optimizer, as it was when the graph was traced."""
+
+    name: str
+    # The Python variable or attribute that holds it, where Keras made its name up.
+    title: str
+    class_name: str
+    config: tuple[tuple[str, Any], ...] = ()
+    weights: tuple[Variable, ...] = ()
+    sublayers: tuple[Layer, ...] = ()
+    is_optimizer: bool = False
+
+    def flattened(self) -> Iterator[Layer]:
+        """Itself, then each layer in it once."""
+        found, seen = [self], {self}
+        for layer in found:
+            yield layer
+            found += (each for each in layer.sublayers if each not in seen)
+            seen.update(layer.sublayers)
+
+    def all_weights(self) -> list[Variable]:
+        return list(dict.fromkeys(each for layer in self.flattened() for each in layer.weights))
 
 
 class Body(NamedTuple):
@@ -47,6 +76,8 @@ class LoopSyntax(NamedTuple):
     assigned: frozenset[str] = frozenset()
     # TF2 puts a counter and a limit of its own ahead of the user's variables.
     has_bookkeeping: bool = True
+    # By input position: the loop variable that it is a part of, and its key there, such as `.h`.
+    keys: tuple[tuple[int, str], ...] = ()
 
 
 class Change(NamedTuple):
@@ -98,6 +129,10 @@ class Node:
     has_effect: bool = False
     # Whether TensorFlow made it while differentiating.
     is_gradient: bool = False
+    duty: Duty = ""
+    # The innermost line of the user's own, and the library's line under it that made the op.
+    user_source: Source | None = None
+    library_source: Source | None = None
     # The functions that it runs and the file lacks.
     missing_functions: str = ""
     kind: BodyKind | None = None
@@ -128,12 +163,18 @@ class Node:
         return value.decode(errors="replace") if isinstance(value, bytes) else ""
 
     @property
+    def is_weight(self) -> bool:
+        """In a body a variable is a parameter like any other, which only its dtype gives away."""
+        is_handle = self.type == "Placeholder" and self.output(0).dtype == "resource"
+        return is_handle or self.variable is not None
+
+    @property
     def is_copy(self) -> bool:
         """Whether each output is only the input at the same position."""
         return (self.only_routes or self.type in families.IDENTITIES) and bool(self.inputs)
 
 
-_rest = operator.attrgetter(*(field.name for field in fields(Node)[5:]))
+_rest = operator.attrgetter(*(each.name for each in fields(Node)[5:]))
 
 
 @dataclass(frozen=True, slots=True)
@@ -147,6 +188,8 @@ class Function:
     results: tuple[Ref, ...] | None
     result_names: tuple[str, ...] = ()
     unrolled: tuple[UnrolledLoop, ...] = ()
+    # Of the main function: the outermost layers and the optimizers that it can reach.
+    layers: tuple[Layer, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

@@ -17,7 +17,7 @@ def producers_first(function: Function) -> Function:
         return function
 
     def needs(index: int) -> list[int]:
-        found = _producers(nodes[index])
+        found = sorted(_producers(nodes[index]))
         if nodes[index].type not in families.MERGES:
             return found
         # A TF1 loop is a cycle, closed by its NextIteration ops.

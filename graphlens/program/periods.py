@@ -53,7 +53,7 @@ class Search:
         readers: dict[int, list[int]] = {}
         for position, index in enumerate(self._order):
             for source, _ in nodes[index].inputs:
-                if source in leaves and nodes[leaves[source]].variable:
+                if source in leaves and nodes[leaves[source]].is_weight:
                     readers.setdefault(leaves[source], []).append(position)
         ends = {p for each in readers.values() if len(each) < LEAST_REPEATS for p in each}
         ends.update(p for p, token in enumerate(self._tokens) if kinds[token] < LEAST_REPEATS)
@@ -170,7 +170,7 @@ class Search:
         one, other = (self._nodes[self._leaves.get(r.node, r.node)] for r in (now, before))
         if one is other:
             return now.port == before.port or now.node in self._leaves
-        if one.variable or other.variable or one.output(now.port) != other.output(before.port):
+        if one.is_weight or other.is_weight or one.output(now.port) != other.output(before.port):
             return None
         if one.type == other.type == "Const":
             return self._is_exact and one.checksum == other.checksum

@@ -55,7 +55,7 @@ class Repetition:
             # A file need not keep the order in which its ops were made.
             other = Search(nodes, leaves, _depth_first(nodes, order), tokens, self._is_exact).runs()
             found = other if sum(len(run.ops) for run in other) > covered else found
-        return found
+        return _without_mirages(nodes, found)
 
     def _token(self, node: Node) -> int:
         shared = id(node.attributes)
@@ -88,6 +88,18 @@ class Repetition:
             key = parts, function.results
             self._signatures[number] = self._tokens.setdefault(key, len(self._tokens))
         return self._signatures[number]
+
+
+def _without_mirages(nodes: Sequence[Node], runs: list[Run]) -> list[Run]:
+    """Like layers have like gradients and updates, which need not read the weights that differ."""
+    middles = [nodes[run.ops[len(run.ops) // 2]] for run in runs]
+    has_forward_pass = any(e.inputs and not (e.is_gradient or e.is_copy) for e in nodes)
+    has_loop = not has_forward_pass or any(not (e.is_gradient or e.duty) for e in middles)
+    return [
+        run
+        for run, middle in zip(runs, middles, strict=True)
+        if middle.duty != "optimizer" and (has_loop or not middle.is_gradient)
+    ]
 
 
 def leaves_of(nodes: Sequence[Node]) -> dict[int, int]:

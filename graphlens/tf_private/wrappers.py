@@ -4,6 +4,12 @@ from __future__ import annotations
 
 from typing import Any
 
+_KERAS_BASES = {
+    "Layer": "layer",
+    **dict.fromkeys(("BaseOptimizer", "_BaseOptimizer", "OptimizerV2"), "optimizer"),
+    **dict.fromkeys(("Initializer", "Regularizer", "Constraint"), "setting"),
+}
+
 
 def dataset_function(closure: dict[str, Any]) -> Any:
     """The user's function, if this is the closure of `tf.data`'s wrapper around one."""
@@ -23,6 +29,46 @@ def unwrapped(value: Any) -> Any:
     if type(value).__name__ == "ListWrapper":
         return value._storage
     return value.__wrapped__ if type(value).__name__ in ("_DictWrapper", "_TupleWrapper") else value
+
+
+def is_keras_class(kind: type) -> bool:
+    return str(kind.__module__).startswith(("keras.", "tf_keras."))
+
+
+def keras_base(kind: type) -> str:
+    """Whether it is a "layer", an "optimizer" or a "setting" of either Keras; else ""."""
+    for base in kind.__mro__:
+        if base.__name__ in _KERAS_BASES and is_keras_class(base):
+            return _KERAS_BASES[base.__name__]
+    return ""
+
+
+def keras_setting(layer: Any, name: str) -> Any:
+    """What a layer kept of an argument. A recurrent layer keeps most of its own in its cell."""
+    own = vars(layer)
+    if name in own or f"_{name}" in own:
+        return own.get(name, own.get(f"_{name}"))
+    return vars(own["cell"]).get(name) if keras_base(type(own.get("cell"))) == "layer" else None
+
+
+def keras_sublayers(layer: Any) -> list[Any]:
+    flatten = getattr(type(layer), "_flatten_layers", None)
+    return list(flatten(layer, include_self=False, recursive=False)) if flatten else []
+
+
+def keras_weights(layer: Any) -> list[tuple[str, Any]]:
+    """The path and the TensorFlow variable of each weight that is the layer's own."""
+    lists = ("_trainable_variables", "_non_trainable_variables")
+    if keras_base(type(layer)) == "optimizer":
+        lists = ("_variables", "_weights")
+    elif lists[0] not in vars(layer):
+        lists = ("_trainable_weights", "_non_trainable_weights")
+    return [
+        (getattr(weight, "path", None) or weight.name.removesuffix(":0"), variable)
+        for name in lists
+        for weight in vars(layer).get(name, ())
+        if hasattr(variable := unwrapped(weight), "assign")
+    ]
 
 
 def keras_build_shapes(layer: Any) -> dict[str, Any]:

@@ -19,7 +19,7 @@ from graphlens.picture.drawing import draw, picture_of
 from graphlens.program.offers import StoredGraph, without_collection
 from graphlens.view import protocol
 from graphlens.view.graph_outline import outline_lines
-from graphlens.view.tables import Tables
+from graphlens.view.tables import Tables, layer_facts
 
 
 class Packed:
@@ -37,6 +37,7 @@ class Packed:
             compared=program.compared,
             roots={"folded": 0, "full": tables.numbers[picture.full[0]]},
             levels=tables.summaries(),
+            layers=layer_facts(program.main.layers),
             isWhole=self.is_whole,
             **head,
         )

@@ -7,7 +7,7 @@ from typing import Any, Literal, NewType, TypedDict
 
 from graphlens.picture.diagram import LOOK, EdgeKind, Item, Mode
 
-VERSION = 3
+VERSION = 4
 
 # A graph
 
@@ -28,7 +28,9 @@ class OpKind(TypedDict, total=False):
 
     type: str
     attributes: list[tuple[str, str]]
+    # The user's own line, and the library's line under it.
     source: int
+    librarySource: int
     level: int
     dead: bool
     hint: str
@@ -67,12 +69,23 @@ class LevelSummary(TypedDict):
     loops: int
 
 
+class LayerFacts(TypedDict):
+    name: str
+    className: str
+    config: list[tuple[str, str]]
+    # The path and the type of each weight of its own, and the numbers of the layers in it.
+    weights: list[tuple[str, str]]
+    sublayers: list[int]
+    parameters: int
+
+
 class Start(Tables):
     version: int
     # The two titles, and what differs.
     compared: tuple[str, str, str] | None
     roots: dict[Mode, int]
     levels: list[LevelSummary]
+    layers: list[LayerFacts]
     isWhole: bool
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
@@ -10,8 +11,9 @@ from graphlens.levels.tensors import Kind
 from graphlens.location import Source
 from graphlens.picture.captions import hint_for
 from graphlens.picture.diagram import LOOK, Diagram
-from graphlens.program.constants import TensorType
-from graphlens.program.model import Node
+from graphlens.picture.drawing import layer_numbers
+from graphlens.program.constants import TensorType, literal
+from graphlens.program.model import Layer, Node
 from graphlens.view import protocol
 
 _ROWS_IN_A_LINE = 5_000
@@ -83,10 +85,11 @@ class _Writer:
 
     def _op(self, row: Row, node: Node) -> int:
         # Ops with equal attributes, or from one line, hold the very same object.
-        key = node.type, id(node.attributes), id(node.source), row.inner, row.is_dead, node.change
+        lines = node.user_source, node.library_source
+        key = node.type, id(node.attributes), *map(id, lines), row.inner, row.is_dead, node.change
         if key not in self._op_numbers:
             self._op_numbers[key] = len(self.ops)
-            source = node.source and self._sources.setdefault(node.source, len(self._sources))
+            own, library = (e and self._sources.setdefault(e, len(self._sources)) for e in lines)
             described: protocol.OpKind = {
                 "type": node.type,
                 "attributes": [(each.name, str(each)) for each in node.attributes],
@@ -94,7 +97,11 @@ class _Writer:
                 "hint": hint_for(node, row.inner is not None),
                 "change": (str(node.change) or node.change.kind) if node.change else "",
             }
-            numbers = {"source": source, "level": row.inner and self._levels[row.inner]}
+            numbers = {
+                "source": own,
+                "librarySource": library,
+                "level": row.inner and self._levels[row.inner],
+            }
             known = {name: each for name, each in numbers.items() if each is not None}
             self.ops.append(_without_blanks(described) | known)
         return self._op_numbers[key]
@@ -115,6 +122,23 @@ class _Writer:
             style = styles.setdefault(edge[4:], len(styles))
             edges += (numbers[source], output, numbers[target], port, style)
         return items, edges
+
+
+def layer_facts(roots: tuple[Layer, ...]) -> list[protocol.LayerFacts]:
+    numbers = layer_numbers(roots)
+    return [
+        {
+            "name": layer.name,
+            "className": layer.class_name,
+            "config": [(name, literal(value)) for name, value in layer.config],
+            "weights": [(each.path, str(each.type)) for each in layer.weights],
+            "sublayers": [numbers[each] for each in layer.sublayers],
+            "parameters": sum(
+                math.prod(filter(None, each.type.shape or ())) for each in layer.all_weights()
+            ),
+        }
+        for layer in numbers
+    ]
 
 
 def _slots(level: Level) -> list[protocol.LoopInput]:

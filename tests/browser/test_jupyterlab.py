@@ -159,10 +159,41 @@ def test_the_explorer_shares_the_wheel_the_keys_and_the_theme_with_the_notebook(
     expect(picture.entries(selected=True)).to_contain_text("Equal")
     assert page.evaluate("jupyterapp.shell.currentWidget.content.widgets.length") == 3
 
+    picture.surface.click(position={"x": 3, "y": 3})
+    page.keyboard.press("Control+s")
+    page.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty")
+    page.keyboard.press("Shift+Enter")
+    expect(notebook.cell(1).locator(".jp-InputPrompt")).to_have_text("[3]:")
+    picture = notebook.picture(1)
+
     notebook.command("apputils:change-theme", theme="JupyterLab Dark")
     expect(picture.root).to_have_attribute("data-theme", "dark")
     notebook.command("apputils:change-theme", theme="JupyterLab Light")
     expect(picture.root).to_have_attribute("data-theme", "light")
+
+
+def test_a_busy_kernel_changes_neither_the_title_nor_the_picture_nor_a_selection(notebook_of, lab):
+    notebook = notebook_of(
+        SET_UP + "\ntriple = tf.function(lambda x: 3 * x)\nfor n in range(60): triple(tf.ones(n))",
+        "graphlens.show(triple)",
+        BUSY.replace('"busy"', '"tracing"') + "\ntriple(tf.ones(99))",
+    )
+    notebook.run(0, 1)
+    notebook.start(2)
+    notebook.wait_for((lab.folder / "work/tracing").exists)
+    picture = notebook.picture(1)
+    title = picture.chooser.input_value()
+    picture.chooser.select_option(label="lambda(x: float32[20]) · trace 21 of 60")
+    expect(picture.root).to_contain_text("Waiting for the kernel")
+    assert picture.chooser.input_value() == title
+    assert picture.press_button("Cancel").find(r"x float32\[59\]")
+
+    picture.sites.locator("code").first.evaluate("code => getSelection().selectAllChildren(code)")
+    (lab.folder / "work/tracing").unlink()
+    notebook.wait_until_idle()
+    expect(picture.chooser.locator("option").nth(60)).to_be_attached()
+    assert "triple(" in picture.page.evaluate("getSelection().toString()")
+    assert picture.chooser.input_value() == title
 
 
 def test_causes_fixes_and_comparisons_show_beside_the_graph(notebook_of):
@@ -174,7 +205,7 @@ def test_causes_fixes_and_comparisons_show_beside_the_graph(notebook_of):
     )
     notebook.run(0, 1, 2, 3)
     picture = notebook.picture(1)
-    for words in ("5 × by: 6 -> 7", "by = tf.constant(by, tf.float32)", "6 traces → 1"):
+    for words in ("5 × by: 6 -> 7", "tf.constant(by, tf.float32))", "6 traces → 1"):
         expect(picture.sites).to_contain_text(words)
     picture.press_button("6 traces")
     picture.sites.get_by_role("button", name="Compare").first.click()

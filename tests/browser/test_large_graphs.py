@@ -44,7 +44,8 @@ def test_a_graph_def_that_is_one_scope_opens_at_its_layers(exported):
     layers = [keras.layers.Dense(2, name=f"layer_{number}") for number in range(40)]
     model = keras.Sequential([keras.Input((2,)), *layers])
     concrete = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([None, 2]))
-    assert exported(graphlens.show(concrete.graph.as_graph_def())).find("layer_1")
+    picture = exported(graphlens.show(concrete.graph.as_graph_def()))
+    assert picture.find("layer_0 … layer_39 × 40")
 
 
 def test_search_reaches_a_folded_op_in_any_step(exported):

@@ -14,7 +14,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.graphdef.attributes import LARGEST_PLAIN_NODE, tensor_type, without_tensor_data
-from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
+from graphlens.graphdef.raw import Captures, RawFunction, RawOp, Snapshot
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Variable
 from graphlens.tf_private import MOVED
@@ -29,7 +29,8 @@ _Earlier = Callable[[tf.Graph], dict[int, RawFunction]]
 
 
 def take(graph: tf.Graph, variables: dict[str, Variable | None], earlier: _Earlier) -> Snapshot:
-    main = replace(_function(graph, earlier(graph)), captures=variables)
+    layers = variables.layers if isinstance(variables, Captures) else ()
+    main = replace(_function(graph, earlier(graph)), captures=variables, layers=layers)
     names = _result_names(getattr(graph, "structured_outputs", None))
     if main.results and 0 < len(names) <= len(main.results):
         # A tape appends the values that its gradient needs to the outputs.
@@ -73,7 +74,7 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
         stacks,
         parameters=tuple(tensor.op.name for tensor in graph.inputs),
         results=tuple(tensor.name for tensor in outputs),
-        argument_sizes=tuple(len(tf.nest.flatten(a, expand_composites=True)) for a in positional),
+        argument_keys=tuple(map(_keys, positional)),
     )
     known.clear()
     known[version] = function
@@ -92,14 +93,21 @@ def _op(op: tf.Operation, types: _Types) -> RawOp:
     return RawOp(serialized, known)
 
 
-def _result_names(structure: Any, name: str = "") -> tuple[str, ...]:
-    """The key of each returned tensor, or "" where it has none."""
-    if isinstance(structure, dict) and all(isinstance(key, str) for key in structure):
-        parts = sorted(structure.items())
+def _keys(structure: Any, key: str = "") -> tuple[str, ...]:
+    """The way to each tensor, in the order in which TensorFlow flattens them."""
+    if isinstance(structure, dict) and all(isinstance(each, str) for each in structure):
+        parts = [(f".{name}", structure[name]) for name in sorted(structure)]
+    elif isinstance(structure, tuple) and hasattr(structure, "_fields"):
+        parts = [(f".{name}", e) for name, e in zip(structure._fields, structure, strict=True)]
     elif isinstance(structure, (list, tuple)):
-        fields = getattr(structure, "_fields", [name] * len(structure))
-        parts = list(zip(fields, structure, strict=True))
+        parts = [(f"[{i}]" * (len(structure) > 1), each) for i, each in enumerate(structure)]
     else:
         leaves = tf.nest.flatten(structure, expand_composites=True)
-        return tuple(name for leaf in leaves if leaf is not None)
-    return tuple(each for key, part in parts for each in _result_names(part, key))
+        count = sum(leaf is not None for leaf in leaves)
+        return tuple(key + f"[{i}]" * (count > 1) for i in range(count))
+    return tuple(each for step, part in parts for each in _keys(part, key + step))
+
+
+def _result_names(structure: Any) -> tuple[str, ...]:
+    """The way to each returned tensor from its first key, or "" where it has none."""
+    return tuple(key.partition(".")[2] for key in _keys(structure))

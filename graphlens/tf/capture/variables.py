@@ -5,18 +5,20 @@ from __future__ import annotations
 import collections
 import itertools
 from collections.abc import Iterator, Mapping, Sequence
-from types import FunctionType, ModuleType
+from types import CodeType, FunctionType, ModuleType
 from typing import Any
 
 import tensorflow as tf
 
 from graphlens.graphdef.attributes import dtype_name, shape_of, tensor_type
+from graphlens.graphdef.raw import Captures
 from graphlens.graphdef.resources import DEFAULT_NAME
 from graphlens.program.constants import UNKNOWN_TYPE, TensorType
 from graphlens.program.model import Variable
 from graphlens.tf.capture import python_objects
+from graphlens.tf.capture.layers import Description
 from graphlens.tf_private.graphs import handle_contents, handle_name, variable_handles
-from graphlens.tf_private.wrappers import unwrapped
+from graphlens.tf_private.wrappers import keras_base, unwrapped
 
 # The search runs while the user waits for a trace.
 _MOST_OBJECTS = 500
@@ -26,13 +28,16 @@ _INTRODUCED = "_graphlens_names"
 
 def captured(
     graph: tf.Graph, python_function: Any = None, arguments: Mapping[str, Any] | None = None
-) -> dict[str, Variable | None]:
-    """By placeholder name. A variable that was given no name takes its Python name."""
+) -> Captures:
+    """By placeholder name. A variable goes by its Keras path, its own name or its Python name."""
     variables = getattr(graph, "variables", ())
     by_handle = {id(h): each for each in variables for h in variable_handles(each)}
     unnamed = {id(each) for each in variables if DEFAULT_NAME.fullmatch(_path(each.name))}
     names = _python_names(unnamed, python_function, arguments or {}) if unnamed else {}
-    found: dict[str, Variable | None] = {}
+    found = Captures()
+    if variables or _INTRODUCED in getattr(python_function, "__dict__", ()):
+        description = Description(_keras_objects(python_function, arguments or {}))
+        found.layers, names = description.layers, description.paths | names
     for outer, inner in getattr(graph, "captures", ()):
         if inner.op.type != "Placeholder":
             continue
@@ -61,6 +66,28 @@ def _path(name: str) -> str:
     return name.removesuffix(":0")
 
 
+def _keras_objects(function: Any, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
+    """The outermost layers and the optimizers in the function's reach, with their Python names."""
+    pending = collections.deque(itertools.chain(arguments.items(), _visible_names(function)))
+    found = []
+    seen: set[int] = set()
+    while pending and len(seen) < _MOST_OBJECTS:
+        name, wrapped = pending.popleft()
+        value = unwrapped(wrapped)
+        if id(value) in seen:
+            continue
+        seen.add(id(value))
+        if keras_base(type(value)) in ("layer", "optimizer"):
+            found.append(("model" if name == "self" else name.rpartition(".")[2], value))
+            own = vars(value).items()
+            pending.extend(each for each in own if keras_base(type(each[1])) == "optimizer")
+        elif issubclass(type(value), tf.types.experimental.GenericFunction):
+            pending.extend(_visible_names(value.python_function))
+        else:
+            pending.extend(itertools.islice(_parts(name, value), _MOST_PARTS))
+    return found
+
+
 def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any]) -> dict[int, str]:
     """Searches outwards from the function's own names, through plain attributes only."""
     pending = collections.deque(itertools.chain(arguments.items(), _visible_names(function)))
@@ -86,7 +113,15 @@ def _visible_names(callable_object: Any) -> Iterator[tuple[str, Any]]:
     elif function is not None:
         yield from python_objects.closure(function).items()
         names = function.__globals__
-        yield from ((name, names[name]) for name in function.__code__.co_names if name in names)
+        yield from ((name, names[name]) for name in _used(function.__code__) if name in names)
+
+
+def _used(code: CodeType) -> Iterator[str]:
+    """The global names of a function, and of the functions and comprehensions in it."""
+    yield from code.co_names
+    for constant in code.co_consts:
+        if type(constant) is CodeType:
+            yield from _used(constant)
 
 
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:

@@ -14,6 +14,8 @@ import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.program.offers import Live
+from graphlens.source.owners import is_keras
+from graphlens.tf.capture.variables import introduce
 from graphlens.tf.subjects import tracing
 from graphlens.tf_private.functions import skip_autograph
 from graphlens.tf_private.wrappers import (
@@ -23,6 +25,7 @@ from graphlens.tf_private.wrappers import (
     tf_keras_call_spec,
     unwrapped,
 )
+from graphlens.wording import counted
 
 _STEPS = {"train_function": "train", "test_function": "test", "predict_function": "predict"}
 
@@ -39,17 +42,34 @@ def _is_layer_of(package: str, candidate: Any) -> bool:
 def steps(model: Any) -> Iterator[tuple[str, Any]]:
     """The `tf.function`s that `fit`, `evaluate` and `predict` have made."""
     for attribute, verb in _STEPS.items():
-        # Keras 3 keeps them in the closures of plain functions.
-        pending, seen = [getattr(model, attribute, None)], set()
-        while pending:
-            function = pending.pop()
-            if id(function) in seen:
-                continue
-            seen.add(id(function))
-            if tracing.is_tf_function(function):
-                yield f"{verb} step", function
-            elif isinstance(function, FunctionType):
-                pending += inspect.getclosurevars(function).nonlocals.values()
+        for each in _enclosed(getattr(model, attribute, None)):
+            if tracing.is_tf_function(each):
+                yield f"{verb} step", each
+
+
+def is_step(candidate: Any) -> bool:
+    """Whether it is a plain function of Keras's trainer, as `model.train_function` is."""
+    if not isinstance(candidate, FunctionType):
+        return False
+    file = candidate.__code__.co_filename
+    return is_keras(file) and file.endswith("trainer.py")
+
+
+def functions_of_step(step: Any) -> Iterator[tuple[str, Any]]:
+    enclosed = list(_enclosed(step))
+    names = {id(each): name for model in filter(is_layer, enclosed) for name, each in steps(model)}
+    return ((names.get(id(e), "step"), e) for e in enclosed if tracing.is_tf_function(e))
+
+
+def _enclosed(function: Any) -> Iterator[Any]:
+    """Keras 3 keeps its `tf.function`s in the closures of plain functions."""
+    pending, seen = [function], set()
+    while pending:
+        if id(each := pending.pop()) not in seen:
+            seen.add(id(each))
+            yield each
+            if isinstance(each, FunctionType):
+                pending += inspect.getclosurevars(each).nonlocals.values()
 
 
 def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Live:
@@ -59,6 +79,7 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Liv
     if not args and not any(map(_is_input, tf.nest.flatten(kwargs))):
         args, known, guessed = _known_inputs(layer)
         kwargs = known | kwargs
+    _check_examples(layer, args)
     options = {k: v for k, v in kwargs.items() if not any(map(_is_input, tf.nest.flatten(v)))}
     inputs = {k: v for k, v in kwargs.items() if k not in options}
     options.setdefault("training", False)
@@ -70,6 +91,7 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Liv
 
     # Or AutoGraph would rewrite the user's errors to blame this wrapper.
     skip_autograph(forward)
+    introduce(forward, [("self", layer)])
     names = [*_parameter_names(layer, count), *inputs]
     if len(names) == 1 and args and _is_input(args[0]):
         given = _input_name(layer, args[0])
@@ -89,6 +111,21 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Liv
         ) from error
     frozen = frozenset(id(unwrapped(w)) for w in layer.non_trainable_weights)
     return Live(concrete, tuple(concrete.variables), options, frozen)
+
+
+def _check_examples(layer: Any, args: Sequence[Any]) -> None:
+    parameters = inspect.signature(getattr(layer.call, "python_function", layer.call)).parameters
+    if any(each.kind is each.VAR_POSITIONAL for each in parameters.values()):
+        return
+    names = [n for n, each in parameters.items() if each.kind < each.KEYWORD_ONLY and n != "self"]
+    most = names.index("training") if "training" in names else len(names)
+    if len(args) > most:
+        raise InputError(
+            f"'{layer.name}' takes {counted(most, 'input')} by position, and got {len(args)}. "
+            "Leave the labels out: graphlens.show(model, x). Pass several inputs as the model "
+            "takes them, such as graphlens.show(model, [a, b]), and `training` by keyword. "
+            "For the training step: graphlens.show(model.train_step, (x, y))."
+        )
 
 
 def _require_tensorflow_backend(layer: Any) -> None:

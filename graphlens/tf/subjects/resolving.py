@@ -15,12 +15,12 @@ from graphlens.program.model_file import Subject
 from graphlens.program.offers import Live, Offer, StoredGraph
 from graphlens.tf.capture import trace_types
 from graphlens.tf.capture.ledger import ledger, store
-from graphlens.tf.subjects import keras_models, loaded, tracing
+from graphlens.tf.subjects import datasets, keras_models, loaded, tracing
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.functions import function_name
 from graphlens.traces import arguments
 
-_ACCEPTED = "a Keras model or layer, a tf.Module, a function, a tf.Graph or a GraphDef"
+_ACCEPTED = "a Keras model or layer, a tf.Module, a function, a dataset, a tf.Graph or a GraphDef"
 _MOST_TRACES_OFFERED = 100
 _FIRST_CHOICES = ("signatures['serving_default']", "__call__")
 
@@ -37,6 +37,10 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject
         if tracing.is_concrete(target):
             return _traced(_name(target), target)
         return Subject(Offer("graph", "", _whole_graph(target)))
+    if isinstance(target, tf.data.Dataset):
+        if args or kwargs:
+            raise InputError("A dataset takes no example inputs. Pass graphlens.show(dataset).")
+        return Subject(datasets.offer_of(target))
     if keras_models.is_layer(target):
         live = keras_models.forward_pass(target, args, kwargs)
         return _traced(target.name, live.concrete, "forward pass")._replace(live=live)
@@ -107,6 +111,14 @@ def _whole_graph(graph: Any) -> StoredGraph:
 
 
 def _main_function(target: Any, has_examples: bool) -> tuple[str, Any]:
+    if keras_models.is_step(target) and not has_examples:
+        traced = [each for each in _functions(target) if tracing.existing_traces(each[1])]
+        if not traced:
+            raise InputError(
+                "Keras has not traced this step. Run fit, evaluate or predict first, without "
+                "run_eagerly=True, or pass the model itself: graphlens.show(model)."
+            )
+        return traced[0]
     if tracing.is_tf_function(target) or inspect.isroutine(target):
         return _name(target), target
     _refuse_non_graphs(target)
@@ -152,7 +164,7 @@ def _refuse_non_graphs(target: Any) -> None:
         )
     if isinstance(target, tf.compat.v1.Session):
         raise UntraceableError("A Session is not a graph. Pass graphlens.show(session.graph).")
-    if isinstance(target, (tf.Tensor, tf.Variable, tf.data.Dataset)):
+    if isinstance(target, (tf.Tensor, tf.Variable)):
         raise UntraceableError(
             f"This {type(target).__name__.lstrip('_')} is a value, and cannot be traced. Pass the "
             "function or model that makes it, without calling it: graphlens.show(model, x)."
@@ -165,6 +177,9 @@ def _functions(target: Any) -> Iterator[tuple[str, Any]]:
         return
     if tracing.is_tf_function(target):
         yield _name(target), target
+        return
+    if keras_models.is_step(target):
+        yield from keras_models.functions_of_step(target)
         return
     if keras_models.is_layer(target):
         yield from keras_models.steps(target)

@@ -3,7 +3,7 @@
 import { h, panel } from "../dom/elements.ts";
 import type { Tools } from "../layout/block.ts";
 import type { Engine } from "../layout/engine.ts";
-import { cachedSolver } from "../layout/solver.ts";
+import { Cancelled, cachedSolver } from "../layout/solver.ts";
 import { canvasMeasure } from "../layout/text.ts";
 import controlsStyle from "../panels/controls/controls.css";
 import { SearchBox } from "../panels/controls/search-box.ts";
@@ -29,15 +29,17 @@ import type { Host } from "../protocol/host.ts";
 import { startOf } from "../protocol/packed.ts";
 import type { OfferRow, Shown } from "../protocol/schema.ts";
 import { runInView } from "../visible/steps.ts";
-import type { Box } from "../visible/tree.ts";
+import type { Box, View } from "../visible/tree.ts";
+import { isForNotebook, keepingFocus, shareKeys, whenUndisturbed } from "./manners.ts";
 import { Navigator } from "./navigator.ts";
 import { Parts } from "./parts.ts";
+import { Side } from "./side.ts";
 import { Status } from "./status.ts";
 import style from "./style.css";
 import { onThemeChange, pageTheme } from "./theme.ts";
 
 export class App {
-  readonly #root = h("div", { "data-lm-suppress-shortcuts": true });
+  readonly #root = h("div");
   readonly #status = new Status(
     this.#root,
     () => (this.host.fillsPage ? "Unpacking…" : "Waiting for the kernel…"),
@@ -56,7 +58,7 @@ export class App {
   readonly #inspector = new Inspector({
     reveal: (id) => this.#act((navigator) => navigator.reveal(id)),
     focus: (box) => this.#focus(box),
-    canProbe: () => this.host.canProbe(this.#shown.key),
+    canProbe: () => this.host.canProbe(this.#drawn.key),
     probe: (question) => this.host.probe(question),
     relabel: (change) =>
       this.#act((navigator) => {
@@ -77,6 +79,7 @@ export class App {
       focus: (box) => this.#focus(box),
       zoom: (direction) => this.#canvas.zoom(ZOOM_STEP ** direction),
       fit: () => this.#canvas.fit(),
+      closeAll: () => this.#act((navigator) => navigator.closeAll()),
       save: (format) => this.#act(() => this.#saveImage(format)),
       switchTheme: () => this.#setTheme(this.#root.dataset.theme === "dark" ? "light" : "dark"),
       fullScreen: () =>
@@ -93,12 +96,21 @@ export class App {
     "aria-label":
       "Graph. Arrow keys pan, plus and minus zoom, 0 fits. The outline lists its boxes.",
   });
+  readonly #bar = h(
+    "div",
+    { class: "bar", hidden: true },
+    this.#toolbar.breadcrumbs,
+    this.#stepper.element,
+  );
+  readonly #side: Side;
   readonly #canvas: Canvas;
   readonly #tools: Tools;
   #navigator: Navigator | undefined;
   #offer: OfferRow | undefined;
   /** What the host and this view last agreed on. */
   #shown: Shown = { key: "", path: "" };
+  /** The graph that is drawn, which the title names. It lags while another is on its way. */
+  #drawn: Shown = this.#shown;
   #latestLoad = 0;
   #isFetchingForSearch = false;
 
@@ -108,7 +120,7 @@ export class App {
     readonly engine: Engine,
     readonly signal: AbortSignal,
   ) {
-    this.#assemble(element);
+    this.#side = new Side(this.#root, signal);
     this.#tools = { solve: cachedSolver(engine.run), measure: canvasMeasure() };
     this.#canvas = new Canvas(
       this.#surface,
@@ -124,41 +136,45 @@ export class App {
       },
       signal,
     );
+    this.#assemble(element);
+    shareKeys(this.#root, signal);
     this.#root.addEventListener("keydown", (event) => this.#press(event), { signal });
     onThemeChange((theme) => this.#setTheme(theme), signal);
-    host.onChange("catalog", () => this.#showCatalog());
+    const updateSites = whenUndisturbed(this.#sites.element, () => this.#showSites(), signal);
+    host.onChange("catalog", () => {
+      this.#showTitle();
+      updateSites();
+    });
     host.onChange("shown", () => this.#follow(host.shown()));
     signal.addEventListener("abort", () => this.#root.remove());
+    this.#showCatalog(host.shown());
     void this.#load(host.shown());
     this.#setTheme(pageTheme());
   }
 
   #assemble(element: HTMLElement): void {
-    const { breadcrumbs, zoomButtons } = this.#toolbar;
     const { file } = this.host.catalog();
     this.#root.className = this.host.fillsPage ? "graphlens graphlens-fills" : "graphlens";
+    this.#toolbar.element.append(this.#side.toggle);
+    this.#side.element.append(
+      file
+        ? panel("File", "file", fileContents(file))
+        : panel("Call sites", "sites", this.#sites.element),
+      panel("Selected", "inspector", this.#inspector.element),
+      panel("Outline", "outline", this.#outline.element),
+    );
     this.#root.append(
       this.#toolbar.element,
       this.#comparison.element,
       h(
         "div",
-        "stage",
-        this.#surface,
-        breadcrumbs,
-        zoomButtons,
-        this.#stepper.element,
-        this.#status.element,
-        this.#tooltip.element,
+        "room",
+        h("div", "rail", this.#toolbar.zoomButtons, this.#canvas.minimap.element),
+        h("div", "stage", this.#surface, this.#status.element, this.#tooltip.element),
+        this.#bar,
       ),
-      h(
-        "div",
-        "side",
-        file
-          ? panel("File", "file", fileContents(file))
-          : panel("Call sites", "sites", this.#sites.element),
-        panel("Selected", "inspector", this.#inspector.element),
-        panel("Outline", "outline", this.#outline.element),
-      ),
+      this.#side.divider,
+      this.#side.element,
     );
     element.replaceChildren(
       h(
@@ -180,15 +196,26 @@ export class App {
     this.#root.dataset.theme = theme;
     this.#canvas.palette = PALETTES[theme];
     this.#canvas.redraw();
-    this.#inspector.show(this.#navigator?.selected, this.#canvas.palette);
+    this.#showSelected();
   }
 
-  #showCatalog(): void {
+  #showCatalog(drawn: Shown): void {
+    this.#drawn = drawn;
+    this.#showTitle();
+    this.#showSites();
+  }
+
+  #showTitle(): void {
     const catalog = this.host.catalog();
-    this.#offer = offerFor(catalog, this.#shown.key) ?? this.#offer;
+    this.#offer = offerFor(catalog, this.#drawn.key) ?? this.#offer;
     this.#toolbar.showOffers(catalog, this.#offer);
-    this.#sites.show(catalog, this.#shown.key);
     this.#root.toggleAttribute("data-sites-only", !this.#shown.key && catalog.sites.length > 0);
+  }
+
+  #showSites(): void {
+    keepingFocus(this.#root, this.#surface, () =>
+      this.#sites.show(this.host.catalog(), this.#drawn.key),
+    );
   }
 
   /** Python, or another view of the same widget, has chosen a graph or an op. */
@@ -204,7 +231,8 @@ export class App {
   async #load(shown: Shown): Promise<void> {
     const turn = ++this.#latestLoad;
     this.#tell(shown);
-    this.#showCatalog();
+    // The list has jumped to the user's choice, but must name what is drawn.
+    this.#showTitle();
     if (!shown.key) {
       const hasSites = this.host.catalog().sites.length > 0;
       return this.#status.say(
@@ -217,32 +245,47 @@ export class App {
     this.#status.run(
       async () => {
         if (turn !== this.#latestLoad) return;
-        const previous = this.#navigator;
-        this.#navigator = undefined;
-        this.#comparison.show(null);
         try {
-          const graph = await startOf(await fetched);
-          const parts = new Parts(
-            graph,
-            (part) => this.host.graph(shown.key, part),
-            (arrival) => this.#status.waitFor(arrival),
-          );
-          this.#comparison.show(graph.compared);
-          await this.#canvas.sized;
-          this.#canvas.measure();
-          const navigator = new Navigator(parts, this.#canvas, this.#tools);
-          await navigator.start(previous);
-          if (this.#shown.path) await navigator.reveal(this.#shown.path);
-          this.#navigator = navigator;
-          if (!this.#canvas.scene?.boxes.size) this.#status.say("This function builds no ops.");
+          await this.#draw(shown, await fetched);
+        } catch (error) {
+          if (error instanceof Cancelled && this.#navigator) return this.#keepPicture(turn);
+          this.#navigator = undefined;
+          this.#comparison.show(null);
+          this.#canvas.show(undefined, this.#canvas.camera, undefined);
+          this.#showCatalog(shown);
+          throw error;
         } finally {
-          if (!this.#navigator) this.#canvas.show(undefined, this.#canvas.camera, undefined);
           this.#search.refresh();
           this.#showPanels();
         }
       },
       () => void this.#load(shown),
     );
+  }
+
+  async #draw(shown: Shown, start: string): Promise<void> {
+    const graph = await startOf(start);
+    const parts = new Parts(
+      graph,
+      (part) => this.host.graph(shown.key, part),
+      (arrival) => this.#status.waitFor(arrival),
+    );
+    this.#comparison.show(graph.compared);
+    await this.#canvas.sized;
+    this.#side.measure();
+    const navigator = new Navigator(parts, this.#canvas, this.#tools, (view) =>
+      this.#makeRoom(view),
+    );
+    await navigator.start(this.#navigator);
+    this.#navigator = navigator;
+    this.#showCatalog(shown);
+    if (this.#shown.key === shown.key && this.#shown.path) await navigator.reveal(this.#shown.path);
+    if (!this.#canvas.scene?.boxes.size) this.#status.say("This function builds no ops.");
+  }
+
+  #keepPicture(turn: number): void {
+    this.#comparison.show(this.#navigator?.parts.graph.compared ?? null);
+    if (turn === this.#latestLoad) this.#tell(this.#drawn);
   }
 
   /** Gives the hits in what is here, and looks again once the rest of a large graph has come. */
@@ -275,8 +318,8 @@ export class App {
       }
       // If the host has asked for something else meanwhile, that comes next and has the last word.
       const { selected } = navigator;
-      if (this.#shown === asked)
-        this.#tell({ key: asked.key, path: selected?.row?.op ? selected.id : "" });
+      this.#drawn = { key: this.#drawn.key, path: selected?.row?.op ? selected.id : "" };
+      if (this.#shown === asked && asked.key === this.#drawn.key) this.#tell(this.#drawn);
       this.#showPanels();
     });
   }
@@ -290,10 +333,25 @@ export class App {
   #showPanels(): void {
     const { view, selected } = this.#navigator ?? {};
     this.#root.toggleAttribute("data-has-selection", Boolean(selected));
-    this.#toolbar.showPlace(view?.root);
-    this.#inspector.show(selected, this.#canvas.palette);
-    this.#outline.show(view, selected);
-    this.#stepper.show(view && runInView(view, selected));
+    keepingFocus(this.#root, this.#surface, () => {
+      this.#toolbar.showPlace(view?.root);
+      this.#showSelected();
+      this.#outline.show(view, selected);
+      this.#stepper.show(view && runInView(view, selected));
+      this.#makeRoom(view);
+    });
+  }
+
+  #showSelected(): void {
+    const { view, selected } = this.#navigator ?? {};
+    this.#inspector.show(selected, this.#canvas.palette, Boolean(view?.root.tree.graph.compared));
+  }
+
+  #makeRoom(view: View | undefined): void {
+    keepingFocus(this.#root, this.#surface, () => {
+      this.#bar.hidden = !view || !(view.root.parent || runInView(view, undefined));
+    });
+    this.#canvas.measure();
   }
 
   #focus(box: Box): void {
@@ -308,7 +366,7 @@ export class App {
   }
 
   #press(event: KeyboardEvent): void {
-    if (event.ctrlKey || event.metaKey) return;
+    if (isForNotebook(event)) return;
     // The notebook would take these keys for its own commands.
     event.stopPropagation();
     if (event.target === this.#search.input || event.defaultPrevented) return;

@@ -1,9 +1,10 @@
 // What is open and selected in one graph, and each way that the user changes it.
 
 import type { Tools } from "../layout/block.ts";
-import { firstScene } from "../layout/first-view.ts";
+import { closedView, firstScene } from "../layout/first-view.ts";
 import type { Scene } from "../layout/scene.ts";
 import { layOut } from "../layout/scene.ts";
+import type { Camera } from "../plot/camera.ts";
 import type { Canvas } from "../plot/canvas.ts";
 import { afterClosing, afterOpening, afterRevealing, firstCamera } from "../plot/framing.ts";
 import type { Mode } from "../protocol/schema.ts";
@@ -26,6 +27,8 @@ export class Navigator {
     readonly parts: Parts,
     readonly canvas: Canvas,
     readonly tools: Tools,
+    /** Shows or hides the controls that a view needs, which changes the room for the picture. */
+    readonly makeRoom: (view: View) => void,
   ) {
     const { graph } = parts;
     this.#trees = { folded: new Tree(graph, "folded"), full: new Tree(graph, "full") };
@@ -41,6 +44,7 @@ export class Navigator {
     const mode = previous ? previous.#tree.mode : "folded";
     if (mode === "full") await this.parts.need("full");
     const { root } = this.#trees[mode];
+    this.makeRoom({ root, open: new Set() });
     const wanted = [...(previous?.view.open ?? [])];
     const isAlike =
       !root.tree.graph.compared && wanted.length > 0 && wanted.every((id) => root.tree.find(id));
@@ -100,6 +104,13 @@ export class Navigator {
     this.#show(await this.#layOut(withOpened(opened, root.ancestors.slice(1))));
   }
 
+  async closeAll(): Promise<void> {
+    const scene = await this.#layOut(closedView(this.#tree.root));
+    this.selected = undefined;
+    this.#closedByUser.clear();
+    this.#show(scene);
+  }
+
   async setMode(mode: Mode): Promise<void> {
     if (mode === "full") await this.parts.need("full");
     const tree = this.#trees[mode];
@@ -136,12 +147,14 @@ export class Navigator {
   async #change(view: View, box: Box, frame: Framing): Promise<void> {
     const before = this.canvas.scene;
     const after = before?.view === view ? before : await this.#layOut(view);
+    this.makeRoom(after.view);
     const { camera, screen } = this.canvas;
     this.#show(after, frame({ camera, screen, before, after, box }));
   }
 
-  #show(scene: Scene, camera = firstCamera(scene, this.canvas.screen)): void {
+  #show(scene: Scene, camera?: Camera): void {
     this.view = scene.view;
-    this.canvas.show(scene, camera, this.selected);
+    this.makeRoom(scene.view);
+    this.canvas.show(scene, camera ?? firstCamera(scene, this.canvas.screen), this.selected);
   }
 }

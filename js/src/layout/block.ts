@@ -69,7 +69,7 @@ export async function openBlock(
   const edges = routed.map((leg): ProblemEdge => {
     const [tail, tailX] = endOf(leg.tail, "source");
     const [head, headX] = endOf(leg.head, "sink");
-    return { tail, head, tailX, headX };
+    return { tail, head, tailX, headX, isAside: leg.wires[0]?.kind === "saved" };
   });
   const { rects, curves, aside } = await place({ nodes, edges }, solve);
   const rectOf = (end: End) => at(rects, numbers.get(end.child as Box) as number);

@@ -1,6 +1,7 @@
-// Chooses what is open at first: the way to the loops, then as much as stays legible.
+// Chooses what is open at first: the way to the loops, then as much as stays whole and readable.
 
-import { closedWrappings, withOpened } from "../visible/opening.ts";
+import { closedWrappings, soleWrapping, withOpened } from "../visible/opening.ts";
+import { runInView } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
 import { isOpen, visibleBoxes } from "../visible/tree.ts";
 import type { Tools } from "./block.ts";
@@ -8,28 +9,39 @@ import type { Rect, Size } from "./geometry.ts";
 import { boundsOf, grown } from "./geometry.ts";
 import type { Scene } from "./scene.ts";
 import { layOut } from "./scene.ts";
+import { BAR_HEIGHT, READABLE_SCALE } from "./text.ts";
 
 const COMFORTABLE_SCALE = 1.05;
-const LEAST_SCALE_FOR_LOOPS = 0.4;
+// A loop is worth a closer look than the rest, and small text is enlarged where it has room.
+const LEAST_SCALE_FOR_LOOPS = 0.7;
+const MARGIN = 10;
 const MOST_BOXES = 120;
+const TRAINING = ["loss", "gradients", "optimizer", "metrics"];
 
-export async function firstScene(root: Box, screen: Size, tools: Tools): Promise<Scene> {
+/** Nothing is open but what has no sibling. */
+export function closedView(root: Box): View {
   let view: View = { root, open: new Set() };
   for (let only = soleWrapping(view, root); only; only = soleWrapping(view, only)) {
     view = withOpened(view, [only]);
   }
-  let scene = await layOut(view, tools);
+  return view;
+}
 
-  async function open(
-    boxes: Box[],
-    leastScale: number,
-    needed: (scene: Scene) => Rect,
-  ): Promise<boolean> {
-    const next = withOpened(scene.view, boxes);
+/** `screen` is without the bar under the picture. */
+export async function firstScene(root: Box, screen: Size, tools: Tools): Promise<Scene> {
+  let scene = await layOut(closedView(root), tools);
+
+  async function open(boxes: Box[], leastScale: number): Promise<boolean> {
+    let next = withOpened(scene.view, boxes);
+    next = withOpened(
+      next,
+      boxes.flatMap((box) => soleWrapping(next, box) ?? []),
+    );
     if (!boxes.length || visibleBoxes(next).length > MOST_BOXES) return false;
     const tried = await layOut(next, tools);
-    const { width, height } = needed(tried);
-    if (Math.min(screen.width / width, screen.height / height) < leastScale) return false;
+    const { width, height } = grown(tried.bounds, MARGIN);
+    const room = screen.height - (runInView(next, undefined) ? BAR_HEIGHT : 0);
+    if (Math.min(screen.width / width, room / height) < leastScale) return false;
     scene = tried;
     return true;
   }
@@ -39,14 +51,34 @@ export async function firstScene(root: Box, screen: Size, tools: Tools): Promise
       (box) => !isOpen(scene.view, box) && box.children.some((child) => child.item.change),
     );
   if (root.tree.graph.compared) {
-    while (await open(towardChanges(), 0, (each) => each.bounds));
+    while (await open(towardChanges(), 0));
     return scene;
   }
-  const towardLoops = () => closedWrappings(scene.view).filter((box) => box.loopsInside);
+  const closed = () =>
+    closedWrappings(scene.view).filter(({ item }) => !TRAINING.includes(item.role ?? ""));
+  const isTraining = visibleBoxes(scene.view).some(({ item }) => item.role === "gradients");
+  const forLoops = isTraining ? READABLE_SCALE : LEAST_SCALE_FOR_LOOPS;
+  const holdsLayers = (box: Box) => Boolean(box.item.role || box.layer?.sublayers.length);
+  const isModelPart = (box: Box) => holdsLayers(box) && box.item.role !== "statement";
+  const towardLoops = () => closed().filter((box) => box.loopsInside);
+  while (await open(towardLoops(), forLoops));
+  // Where not all loops fit, the first one may.
+  const isLoopInSight = () => visibleBoxes(scene.view).some(({ item }) => item.kind === "loop");
+  while (!isLoopInSight() && (await open(towardLoops().slice(0, 1), forLoops)));
+  // A paper draws one of its like blocks in full, and no layer's own ops.
   while (
-    await open(towardLoops(), LEAST_SCALE_FOR_LOOPS, (each) => loopBounds(each) ?? each.bounds)
+    await open(
+      closed().filter((box) => box.item.copies),
+      READABLE_SCALE,
+    )
   );
-  while (await open(closedWrappings(scene.view), COMFORTABLE_SCALE, (each) => each.bounds));
+  const isWholeModel = (box: Box) =>
+    !box.item.role && box.children.some((each) => each.item.role) && !isTraining;
+  await open(closed().filter(isWholeModel), READABLE_SCALE);
+  const isNested = (box: Box) =>
+    isModelPart(box) && box.children.some((each) => each.layer || each.item.role);
+  while (await open(closed().filter(isNested), 0.85));
+  if (!root.tree.graph.layers.length) while (await open(closed(), COMFORTABLE_SCALE));
   return scene;
 }
 
@@ -62,12 +94,4 @@ export function loopBounds(scene: Scene): Rect | undefined {
 export function changeBounds(scene: Scene): Rect | undefined {
   const changes = [...scene.boxes.values()].filter((each) => !each.isOpen && each.box.item.change);
   return changes.length ? grown(boundsOf(changes.slice(0, 6)), 60) : undefined;
-}
-
-function soleWrapping(view: View, box: Box): Box | undefined {
-  // A GraphDef ends in an Identity where a function has an output.
-  const work = box.children.filter(
-    ({ item }) => item.kind !== "input" && item.kind !== "output" && item.label !== "Identity",
-  );
-  return work.length === 1 ? closedWrappings(view, box)[0] : undefined;
 }

@@ -62,7 +62,7 @@ export function placeLabels(
     const wire = leg.wires[0];
     // An input shows its own shape, and a wire is labelled where it starts.
     if (!wire || leg.tail.child !== wire.from || wire.from.item.kind === "input") continue;
-    const text = labelOf(wire);
+    const text = wire.from.item.shows_shape ? "" : labelOf(wire);
     const tensor = `${wire.from.id}\n${text}`;
     if (!text || labelled.has(tensor)) continue;
     const width = measure(text, EDGE_FONT_SIZE, false);

@@ -16,6 +16,8 @@ export interface ProblemEdge {
   /** Where it meets an open box, measured from that box's left side. */
   tailX?: number;
   headX?: number;
+  /** It is drawn only on request, so it must not shape the layout. */
+  isAside?: boolean;
 }
 
 export interface Problem {
@@ -76,7 +78,9 @@ export function edgesToSetAside(problem: Problem): Set<ProblemEdge> {
   const crossed = ({ tail, head }: ProblemEdge) => Math.abs(rank(head) - rank(tail)) - 1;
   const isAtHub = ({ tail, head }: ProblemEdge) =>
     Math.max(degrees[tail]?.out ?? 0, degrees[head]?.in ?? 0) > MOST_EDGES_AT_A_NODE;
-  const aside = new Set(edges.filter((edge) => isAtHub(edge) && crossed(edge) > 1));
+  const aside = new Set(
+    edges.filter((edge) => edge.isAside || (isAtHub(edge) && crossed(edge) > 1)),
+  );
   let total = 0;
   for (const edge of edges.toSorted((a, b) => crossed(a) - crossed(b))) {
     if (!aside.has(edge)) total += crossed(edge);

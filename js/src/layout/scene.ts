@@ -16,7 +16,8 @@ export interface PlacedBox extends Rect {
   box: Box;
   lines: Line[];
   titleX: number;
-  titleWidth: number;
+  /** Of each line. */
+  widths: number[];
   isOpen: boolean;
   /** How many open boxes it is in. */
   depth: number;
@@ -56,12 +57,12 @@ export async function layOut(view: View, tools: Tools): Promise<Scene> {
     { x, y }: Point,
     depth: number,
   ): void {
-    const titleWidth = lines[0] ? widthOf(lines[0], tools.measure) : 0;
+    const widths = lines.map((line) => widthOf(line, tools.measure));
     const placed = {
       box,
       lines,
       titleX,
-      titleWidth,
+      widths,
       x,
       y,
       width,

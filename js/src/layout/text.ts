@@ -4,7 +4,11 @@ import type { Box } from "../visible/tree.ts";
 import type { Size } from "./geometry.ts";
 
 export const FONT = 'system-ui, -apple-system, "Segoe UI", Helvetica, Arial, sans-serif';
-export const EDGE_FONT_SIZE = 10.5;
+export const EDGE_FONT_SIZE = 11;
+/** From this scale up, all text is at least 9 px. */
+export const READABLE_SCALE = 0.75;
+/** The bar under the picture, which shows with breadcrumbs or the step control. */
+export const BAR_HEIGHT = 30;
 export const HEADER_HEIGHT = 24;
 /** The room for the + or − at the left of a box that opens, and for the icon at its right. */
 export const ICON_WIDTH = 18;
@@ -59,7 +63,7 @@ export function linesOf(box: Box): Line[] {
   if (box.item.change === "inside") notes.push("differs inside");
   return [
     { runs, size: small ? 12 : 14, height: small ? 14 : 17 },
-    ...notes.map((text): Line => ({ runs: [{ text, style: "faint" }], size: 11.5, height: 13 })),
+    ...notes.map((text): Line => ({ runs: [{ text, style: "faint" }], size: 12, height: 13 })),
   ];
 }
 

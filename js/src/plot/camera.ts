@@ -8,7 +8,6 @@ export interface Camera extends Point {
   scale: number;
 }
 
-export const LEGIBLE_SCALE = 0.5;
 const MARGIN = 10;
 const LEAST_SCALE = 0.002;
 const MOST_SCALE = 4;

@@ -4,6 +4,7 @@ import Plotly from "plotly.js/lib/core";
 import type { Point, Size } from "../layout/geometry.ts";
 import { grown } from "../layout/geometry.ts";
 import type { Scene } from "../layout/scene.ts";
+import { BAR_HEIGHT } from "../layout/text.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Camera } from "./camera.ts";
 import { centred, panned, toPicture, viewport, zoomed } from "./camera.ts";
@@ -11,6 +12,7 @@ import { figureOf } from "./figure.ts";
 import { listenForGestures } from "./gestures.ts";
 import type { Hit } from "./hit.ts";
 import { hitTest } from "./hit.ts";
+import { Minimap } from "./minimap.ts";
 import type { Palette } from "./palette.ts";
 
 export interface CanvasEvents {
@@ -30,6 +32,9 @@ const LARGEST_PNG_AREA = 100e6;
 export class Canvas {
   camera: Camera = { x: 0, y: 0, scale: 1 };
   scene: Scene | undefined;
+  readonly minimap = new Minimap((point) =>
+    this.move(centred({ ...point, width: 0, height: 0 }, this.#screen, this.camera.scale)),
+  );
   #selected: Box | undefined;
   #drawnWith = this.camera;
   #screen: Size = { width: 0, height: 0 };
@@ -97,6 +102,7 @@ export class Canvas {
     const [x, y] = [(drawn.x - camera.x) * camera.scale, (drawn.y - camera.y) * camera.scale];
     this.#plot.style.transform = `translate(${x}px, ${y}px) scale(${camera.scale / drawn.scale})`;
     this.#timer ??= setTimeout(() => this.redraw(), REDRAW_WHILE_MOVING_MS);
+    this.minimap.show(this.scene, camera, this.#screen, this.palette);
     this.events.busy(true);
   }
 
@@ -118,6 +124,7 @@ export class Canvas {
     // Plotly measures text on the page, so the stand-in transform must be gone first.
     this.#plot.style.transform = "";
     this.#drawnWith = this.camera;
+    this.minimap.show(this.scene, this.camera, this.#screen, this.palette);
     if (!this.scene) {
       Plotly.purge(this.#plot);
       this.events.busy(false);
@@ -159,10 +166,15 @@ export class Canvas {
     if (before.width === screen.width && before.height === screen.height) return;
     this.#screen = screen;
     if (!this.scene) return;
+    // The bar under the picture has come or gone, which must not move it.
+    if (before.width === screen.width && Math.abs(before.height - screen.height) === BAR_HEIGHT) {
+      this.move(this.camera);
+      return;
+    }
     const { x, y, scale } = centred(this.scene.bounds, before);
     const wasFitted = x === this.camera.x && y === this.camera.y && scale === this.camera.scale;
     // A taller view, such as the full screen, shows the same part larger, up to life size.
-    const grownScale = (this.camera.scale * screen.height) / before.height;
+    const grownScale = this.camera.scale * Math.max(1, screen.height / before.height);
     const scaleNow = Math.min(grownScale, Math.max(1, this.camera.scale));
     const samePart = centred(viewport(this.camera, before), screen, scaleNow);
     this.move(wasFitted ? centred(this.scene.bounds, screen) : samePart);

@@ -4,12 +4,13 @@ import type { Data, Layout, Shape } from "plotly.js";
 import type { Point, Rect, Size } from "../layout/geometry.ts";
 import { grown, overlaps } from "../layout/geometry.ts";
 import type { PlacedBox, PlacedLeg, Scene } from "../layout/scene.ts";
-import type { Line } from "../layout/text.ts";
 import { EDGE_FONT_SIZE, FONT, HEADER_HEIGHT, ICON_WIDTH } from "../layout/text.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Wire } from "../visible/wires.ts";
 import type { Camera } from "./camera.ts";
 import { viewport } from "./camera.ts";
+import type { Lettering } from "./lettering.ts";
+import { closedLettering, LEAST_PIXELS, openLettering, pixelsFor } from "./lettering.ts";
 import type { Palette } from "./palette.ts";
 import { hueColour, mix, paintOf } from "./palette.ts";
 import { arrowPath, boxPath, cornersPath, curvePath, signPath, stubs } from "./paths.ts";
@@ -27,7 +28,8 @@ interface Style {
   isDashed?: boolean;
 }
 
-const SMALLEST_FONT = 4.5;
+// The most that a shape beside an edge is enlarged, before it is left out.
+const MOST_LABEL_GROWTH = 1.35;
 // Open boxes take the layers below these, one for each depth.
 const LAYERS = { edges: 1000, titles: 1001, boxes: 1002, marks: 1003 };
 
@@ -47,6 +49,9 @@ class Drawing {
     { size: number; isCentred: boolean; points: (Point & { text: string })[] }
   >();
 
+  /** The room of the titles that are drawn larger than their boxes' headers. */
+  readonly titles: Rect[] = [];
+
   constructor(
     readonly palette: Palette,
     readonly scale: number,
@@ -58,8 +63,7 @@ class Drawing {
     this.#shapes.get(key)?.paths.push(path);
   }
 
-  text({ runs, size }: Omit<Line, "height">, point: Point, isCentred: boolean): void {
-    if (size * this.scale < SMALLEST_FONT) return;
+  text({ runs, pixels: size, isCentred, x, y }: Lettering): void {
     const text = runs
       .map(({ text, style }) => {
         if (style === "plain") return escaped(text);
@@ -69,7 +73,7 @@ class Drawing {
       .join("");
     const key = `${size} ${isCentred}`;
     if (!this.#texts.has(key)) this.#texts.set(key, { size, isCentred, points: [] });
-    this.#texts.get(key)?.points.push({ ...point, text });
+    this.#texts.get(key)?.points.push({ x, y, text });
   }
 
   shapes(): Partial<Shape>[] {
@@ -99,7 +103,7 @@ class Drawing {
       y: points.map((point) => point.y),
       text: points.map((point) => point.text),
       textposition: isCentred ? "middle center" : "middle right",
-      textfont: { family: FONT, size: size * this.scale, color: this.palette.text },
+      textfont: { family: FONT, size, color: this.palette.text },
       hoverinfo: "skip",
     }));
   }
@@ -132,17 +136,18 @@ function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void
   const y = placed.y + HEADER_HEIGHT / 2 + 1;
   const x = placed.x + placed.titleX + ICON_WIDTH + 4;
   // Edges that enter at the top pass under the title.
-  const ribbon = { x: x - 17, y: y - 8, width: placed.titleWidth + 21, height: 16 };
+  const ribbon = { x: x - 17, y: y - 8, width: (placed.widths[0] ?? 0) + 21, height: 16 };
   drawing.path(LAYERS.titles, { name: "title", fill }, boxPath(ribbon, 3));
-  if (placed.lines[0]) drawing.text(placed.lines[0], { x, y }, false);
+  for (const each of openLettering(placed, drawing.scale, drawing.titles)) drawing.text(each);
   const icons = signPath({ x: x - 10, y }, "minus") + cornersPath(focusIcon(placed));
   if (!isRoot) drawing.path(LAYERS.marks, { name: "icon", stroke, width: 1.4 }, icons);
 }
 
 function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
-  const { box, lines } = placed;
+  const { box } = placed;
   const paint = paintOf(drawing.palette, box.item, isCompared(box));
-  const isDead = box.row?.op?.dead;
+  // A loss that nothing reads is dead, yet it is what the step is about.
+  const isDead = box.row?.op?.dead && box.tree.mode === "full";
   const fill = isDead ? drawing.palette.background : paint.fill;
   const width = box.item.hue || box.item.change || (box.canOpen && !box.item.small) ? 1.6 : 1;
   const style = {
@@ -158,11 +163,9 @@ function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
     const plus = signPath({ x: placed.x + 13, y: middle }, "plus");
     drawing.path(LAYERS.marks, { name: "icon", stroke: paint.stroke, width: 1.6 }, plus);
   }
-  const x = placed.x + (placed.width + (box.canOpen ? ICON_WIDTH : 0)) / 2;
-  let top = middle - lines.reduce((sum, line) => sum + line.height, 0) / 2;
-  for (const line of lines) {
-    drawing.text(line, { x, y: top + line.height / 2 + 1 }, true);
-    top += line.height;
+  for (const each of closedLettering(placed, drawing.scale)) {
+    const spot = { x: placed.x, y: each.y, width: placed.width, height: 1 };
+    if (!drawing.titles.some((title) => overlaps(title, spot))) drawing.text(each);
   }
 }
 
@@ -174,11 +177,17 @@ function drawLeg(drawing: Drawing, { leg, curve, isAside }: PlacedLeg, isLit: bo
   const { palette } = drawing;
   const wire = leg.wires[0] as Wire;
   const { kind } = wire;
+  if (kind === "saved" && !isLit) return;
   const hue = isCompared(wire.from) ? 0 : wire.hue;
   const plain = kind === "back" ? (palette.paints.loop?.stroke ?? "") : palette.edge;
   const colour = hue ? hueColour(palette, hue) : isLit ? palette.accent : plain;
   const width = isLit ? 2.4 : hue ? 1.7 : 1.1;
-  const style = { name: `${kind} edge`, stroke: colour, width, isDashed: kind === "control" };
+  const style = {
+    name: `${kind} edge`,
+    stroke: colour,
+    width,
+    isDashed: kind === "control" || kind === "saved",
+  };
   const parts = isAside && !isLit ? stubs(curve) : [curve];
   drawing.path(LAYERS.edges, style, parts.map(curvePath).join(""));
   if (leg.head.child && !leg.head.port) {
@@ -220,14 +229,16 @@ export function figureOf(
     };
     drawing.path(LAYERS.marks, ring, boxPath(grown(placed, 2.5), radiusOf(placed.box) + 2));
   }
-  for (const label of scene.labels) {
+  const pixels = pixelsFor({ size: EDGE_FONT_SIZE }, camera.scale, MOST_LABEL_GROWTH);
+  for (const label of pixels < LEAST_PIXELS ? [] : scene.labels) {
     if (!overlaps(label, nearby)) continue;
     const middle = { x: label.x + label.width / 2, y: label.y + label.height / 2 + 1 };
-    drawing.text(
-      { runs: [{ text: label.text, style: "faint" }], size: EDGE_FONT_SIZE },
-      middle,
-      true,
-    );
+    drawing.text({
+      ...middle,
+      runs: [{ text: label.text, style: "faint" }],
+      pixels,
+      isCentred: true,
+    });
   }
 
   return {

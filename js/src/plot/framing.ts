@@ -4,41 +4,37 @@ import { changeBounds, loopBounds } from "../layout/first-view.ts";
 import type { Rect, Size } from "../layout/geometry.ts";
 import { boundsOf, grown, holds } from "../layout/geometry.ts";
 import type { Scene } from "../layout/scene.ts";
+import { READABLE_SCALE } from "../layout/text.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Camera } from "./camera.ts";
-import {
-  centred,
-  including,
-  LEGIBLE_SCALE,
-  panned,
-  scaleToFit,
-  viewport,
-  within,
-} from "./camera.ts";
+import { centred, including, scaleToFit, viewport, within } from "./camera.ts";
 
-const BREADCRUMBS_HEIGHT = 28;
 const READING_SCALE = 0.85;
-const COMFORTABLE_SCALE = 0.62;
-const LEAST_OVERVIEW_SCALE = 0.36;
-const LEAST_WHOLE_SCALE = 0.06;
+// A loop is read as a whole, and at this scale its titles are still enlarged to 9 px.
+const LEAST_LOOP_SCALE = 0.58;
+const LEAST_WHOLE_SCALE = 0.7;
 // Room for the ops just above and below a box, which show what it is wired to.
 const SURROUNDINGS = { above: 48, below: 14 };
+
+const isControl = ({ item }: Box) => item.kind === "loop" || item.kind === "choice";
+
+/** A stack of layers can be read from its top; control flow is worth seeing whole. */
+function leastScaleFor(box: Box): number {
+  const hasLayers = box.children.filter((child) => child.layer || child.item.role).length > 1;
+  const isGradient = box.ancestors.some(({ item }) => item.role === "gradients");
+  return isControl(box) && !hasLayers && !isGradient ? LEAST_LOOP_SCALE : READABLE_SCALE;
+}
 
 /** The whole picture if it can be read; else its changes or its loops; else its beginning. */
 export function firstCamera(scene: Scene, screen: Size): Camera {
   const whole = scaleToFit(scene.bounds, screen);
-  if (scene.view.root.parent) {
-    const below = { ...screen, height: screen.height - BREADCRUMBS_HEIGHT };
-    const camera = centred(scene.bounds, below);
-    if (camera.scale >= LEAST_WHOLE_SCALE) return panned(camera, { x: 0, y: BREADCRUMBS_HEIGHT });
+  const least = Math.min(LEAST_WHOLE_SCALE, leastScaleFor(scene.view.root));
+  if (whole >= least) return centred(scene.bounds, screen);
+  const wanted = changeBounds(scene) ?? (scene.view.root.parent ? undefined : loopBounds(scene));
+  if (wanted && scaleToFit(wanted, screen) >= LEAST_WHOLE_SCALE) {
+    const scale = Math.min(READING_SCALE, scaleToFit(wanted, screen));
+    return within(centred(wanted, screen, scale), scene.bounds, screen);
   }
-  if (whole >= COMFORTABLE_SCALE) return centred(scene.bounds, screen);
-  const loops = changeBounds(scene) ?? loopBounds(scene);
-  if (loops && scaleToFit(loops, screen) >= LEAST_OVERVIEW_SCALE) {
-    const scale = Math.max(whole, Math.min(READING_SCALE, scaleToFit(loops, screen)));
-    return within(centred(loops, screen, scale), scene.bounds, screen);
-  }
-  if (whole >= LEGIBLE_SCALE) return centred(scene.bounds, screen);
   const middle = centred(scene.bounds, screen, READING_SCALE);
   const isFlat = scene.bounds.height * READING_SCALE < screen.height / 2;
   if (isFlat) return within({ ...middle, x: -Infinity }, scene.bounds, screen);
@@ -81,26 +77,36 @@ export interface Change {
   box: Box;
 }
 
-/** Shows the box whole. A loop or branch around it that was whole stays so, if it stays legible. */
+/** Shows the box whole, or else its start, at a size that can be read. */
 export function afterOpening({ camera, screen, before, after, box }: Change): Camera {
+  if (scaleToFit(after.bounds, screen) >= Math.max(READABLE_SCALE, camera.scale * 0.75)) {
+    const steady = including(anchored(camera, before, after, box), after.bounds, screen);
+    if (steady.scale >= READABLE_SCALE) return steady;
+  }
   const wasWhole = (each: Box) => {
     const was = rectOf(before, each.id);
     return was !== undefined && holds(grown(viewport(camera, screen), 1), was);
   };
-  const around = box.ancestors.find((each) => {
+  const fits = (each: Box) => {
     const now = after.boxes.get(each);
-    const isControl = each.item.kind === "loop" || each.item.kind === "choice";
-    return now && isControl && wasWhole(each) && scaleToFit(now, screen) >= LEAST_OVERVIEW_SCALE;
-  });
+    return now !== undefined && scaleToFit(now, screen) >= leastScaleFor(each);
+  };
+  // A loop or branch around it that was whole stays so, if it stays legible.
+  const around = box.ancestors.find((each) => isControl(each) && wasWhole(each) && fits(each));
   const target = after.boxes.get(around ?? box) ?? after.bounds;
-  const steady = anchored(camera, before, after, box);
-  // Whole, a box of thousands of ops would be a grey line; its top says more.
-  if (scaleToFit(target, screen) < LEAST_WHOLE_SCALE) {
-    return including(steady, grown(topmost(after, box), 2 * SURROUNDINGS.above), screen);
-  }
+  let steady = anchored(camera, before, after, box);
+  if (steady.scale < READABLE_SCALE) steady = centred(target, screen, READING_SCALE);
   const { above, below } = SURROUNDINGS;
+  if (!fits(around ?? box)) {
+    const isNarrow = (target.width + 20) * READABLE_SCALE <= screen.width;
+    const scale = isNarrow
+      ? Math.min(READING_SCALE, screen.width / (target.width + 20))
+      : READING_SCALE;
+    const { x } = centred(isNarrow ? target : topmost(after, box), screen, scale);
+    return within({ scale, x, y: target.y - above }, after.bounds, screen);
+  }
   const wired = { ...target, y: target.y - above, height: target.height + above + below };
-  const shown = scaleToFit(wired, screen) >= COMFORTABLE_SCALE ? wired : target;
+  const shown = scaleToFit(wired, screen) >= READABLE_SCALE ? wired : target;
   return within(including(steady, shown, screen), after.bounds, screen);
 }
 
@@ -113,13 +119,21 @@ export function afterClosing({ camera, screen, before, after, box }: Change): Ca
 
 /** Brings a box into sight at a size that can be read, with what is around it if that fits. */
 export function afterRevealing({ camera, screen, before, after, box }: Change): Camera {
-  const target = after.boxes.get(box) ?? after.bounds;
+  const placed = after.boxes.get(box) ?? after.bounds;
+  // Of an open box that is too large to read whole, the start will do.
+  const { width, height } = viewport({ x: 0, y: 0, scale: READING_SCALE }, screen);
+  const start = {
+    ...placed,
+    width: Math.min(placed.width, width),
+    height: Math.min(placed.height, height),
+  };
+  const target = scaleToFit(placed, screen) >= leastScaleFor(box) ? placed : start;
   let next = anchored(camera, before, after, box);
-  if (next.scale < LEGIBLE_SCALE) next = centred(target, screen, READING_SCALE);
+  if (next.scale < LEAST_LOOP_SCALE) next = centred(target, screen, READING_SCALE);
   const opened = box.ancestors
     .filter((each) => !before?.view.open.has(each.id))
     .map((each) => after.boxes.get(each))
-    .find((rect) => rect && scaleToFit(rect, screen) >= LEGIBLE_SCALE);
+    .find((each) => each && scaleToFit(each, screen) >= leastScaleFor(each.box));
   if (!opened && !holds(viewport(next, screen), target)) {
     next = within(centred(target, screen, next.scale), after.bounds, screen);
   }

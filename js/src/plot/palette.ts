@@ -46,6 +46,13 @@ const TINTS: Record<string, [light: string, dark: string]> = {
   scope: ["#5b6b82", "#93a4bd"],
 };
 
+const ROLE_PAINTS: Record<string, string> = {
+  loss: "math",
+  gradients: "activation",
+  optimizer: "variable",
+  metrics: "data",
+};
+
 export function mix(base: string, over: string, share: number): string {
   const channel = (colour: string, index: number) =>
     Number.parseInt(colour.slice(1 + 2 * index, 3 + 2 * index), 16);
@@ -109,5 +116,5 @@ export function paintOf(palette: Palette, item: Item, isCompared: boolean): Pain
   const plain = { fill: palette.background, stroke: palette.edge };
   const kind =
     { call: "scope", section: "scope", function: "data" }[item.kind as string] ?? item.kind;
-  return palette.paints[item.category ?? kind] ?? plain;
+  return palette.paints[ROLE_PAINTS[item.role ?? ""] ?? item.category ?? kind] ?? plain;
 }

@@ -16,7 +16,7 @@ export interface Item extends Look {
   /** The position of the item that holds it, or -1. */
   parent: number;
   row?: number;
-  /** For a box directly in a run of unrolled steps, the step that it is in. */
+  /** For a box directly in a run of unrolled steps or in folded copies, which one it is in. */
   step?: number;
 }
 
@@ -48,7 +48,7 @@ export interface Level extends LevelSummary, Partial<Record<Mode, Diagram>> {
   rows: Row[];
 }
 
-export interface Graph extends Pick<Start, "roots" | "sources" | "compared"> {
+export interface Graph extends Pick<Start, "roots" | "sources" | "compared" | "layers"> {
   missing: Part[];
   levels: Level[];
   /** What is laid over the boxes, by path: a function that is called twice shares its items. */

@@ -15,6 +15,7 @@ export async function startOf(text: string): Promise<Graph> {
   const graph: Graph = {
     compared: start.compared,
     roots: start.roots,
+    layers: start.layers,
     levels: start.levels.map((level) => ({ ...level, rows: [] })),
     sources: [],
     overlay: new Map(),

@@ -4,6 +4,7 @@ import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";
 
 const MOST_BOXES_AT_ONCE = 60;
+const MOST_WRAPPINGS = 2;
 
 /** Loops and branches wait for a click. Scopes, calls and branch bodies are only wrapping. */
 export function isWrapping({ item, canOpen, isMissing }: Box): boolean {
@@ -18,13 +19,36 @@ export function withOpened(view: View, boxes: Box[]): View {
   return { root: view.root, open: new Set([...view.open, ...boxes.map((box) => box.id)]) };
 }
 
-/** Opens a box, then its wrappings a level at a time while they stay few. */
+/** A box that is all there is to see in its parent. */
+export function soleWrapping(view: View, box: Box): Box | undefined {
+  // A GraphDef ends in an Identity where a function has an output.
+  const work = box.children.filter(
+    ({ item }) => item.kind !== "input" && item.kind !== "output" && item.label !== "Identity",
+  );
+  return work.length === 1 ? closedWrappings(view, box)[0] : undefined;
+}
+
+/** Opens one level. A loop's cell, a choice's branches and a sole child are no level of their own. */
 export function openWithContents(view: View, box: Box, closedByUser: ReadonlySet<string>): View {
   let opened = withOpened(view, [box]);
-  for (;;) {
-    const next = closedWrappings(opened, box).filter((each) => !closedByUser.has(each.id));
+  const pending = [box];
+  for (const each of pending) {
+    const inside = each.children.filter((child) => isWrapping(child));
+    const sole = soleWrapping({ ...opened, open: new Set([each.id]), root: each }, each);
+    const isBody = box.hasEnds && inside.length <= MOST_WRAPPINGS;
+    const next = inside.filter(
+      (child) =>
+        !closedByUser.has(child.id) &&
+        (child === sole || child.item.kind === "section" || (isBody && !isLayerOfMany(child))),
+    );
     const deeper = withOpened(opened, next);
-    if (!next.length || visibleBoxes(deeper, box).length > MOST_BOXES_AT_ONCE) return opened;
+    if (visibleBoxes(deeper, box).length > MOST_BOXES_AT_ONCE) continue;
     opened = deeper;
+    pending.push(...next);
   }
+  return opened;
+}
+
+function isLayerOfMany({ item, layer }: Box): boolean {
+  return Boolean(item.role || layer?.sublayers.length);
 }

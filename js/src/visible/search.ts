@@ -1,6 +1,6 @@
 // Finds ops and boxes by text, inside closed bodies too.
 
-import type { Diagram, Item, Level } from "../protocol/graph.ts";
+import type { Diagram, Graph, Item, Level } from "../protocol/graph.ts";
 import { at } from "../protocol/graph.ts";
 import type { Box, Tree } from "./tree.ts";
 
@@ -9,19 +9,27 @@ export const MOST_HITS = 5000;
 const texts = new WeakMap<Diagram, string[]>();
 
 /** An item's names, each between tabs; then what else it says; then TensorFlow's name for it. */
-function textOf(item: Item, level: Level): string {
-  const op = level.rows[item.row ?? -1]?.op;
+function textOf(item: Item, level: Level, graph: Graph): string {
+  const row = level.rows[item.row ?? -1];
+  const op = row?.op;
+  const layer = graph.layers[(item.layer ?? 0) - 1];
+  // A label with a slash is a weight's whole path, of which the notes have only the end.
+  const read = (row?.inputs ?? []).map(([source, port]) => level.rows[source]?.values[port]?.[0]);
+  const paths = read.filter((label) => label?.includes("/"));
+  const own = layer ? [layer.name, layer.className, ...layer.weights.map(([path]) => path)] : [];
   // A box's notes repeat what its ops say, and it is the ops that are wanted.
   const notes = item.kind === "op" ? (item.notes ?? []) : [];
-  const names = [item.title, item.label, op?.type].join("\t");
-  return `\t${names}\t${item.detail ?? ""} ${notes.join(" ")}\n${op?.name ?? ""}`.toLowerCase();
+  const detail = item.role ? "" : (item.detail ?? "");
+  const names = [item.title, item.label, op?.type, ...own].join("\t");
+  const rest = `${op?.name ?? ""} ${paths.join(" ")}`;
+  return `\t${names}\t${detail} ${notes.join(" ")}\n${rest}`.toLowerCase();
 }
 
-function scores(level: Level, diagram: Diagram, words: string[]): number[] {
+function scores(graph: Graph, level: Level, diagram: Diagram, words: string[]): number[] {
   if (!texts.has(diagram))
     texts.set(
       diagram,
-      diagram.items.map((item) => textOf(item, level)),
+      diagram.items.map((item) => textOf(item, level, graph)),
     );
   return (texts.get(diagram) ?? []).map((text) => {
     if (!words.every((word) => text.includes(word))) return 0;
@@ -34,7 +42,8 @@ function hitsIn(tree: Tree, words: string[], found: Map<string, Box>): void {
   const scored = new Map<Level, number[]>();
   const scoresOf = (level: Level) => {
     const diagram = level[tree.mode];
-    if (!scored.has(level)) scored.set(level, diagram ? scores(level, diagram, words) : []);
+    if (!scored.has(level))
+      scored.set(level, diagram ? scores(tree.graph, level, diagram, words) : []);
     return scored.get(level) ?? [];
   };
   for (const wanted of [3, 2, 1]) {

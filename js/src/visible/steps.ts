@@ -1,4 +1,4 @@
-// Which step of an unrolled run is shown.
+// Which step of an unrolled run, or which of several folded copies, is shown.
 
 import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";
@@ -32,8 +32,6 @@ export function withStep(view: View, run: Box, step: number, selected?: Box): [V
 
 /** The open run that the step control belongs to: the one around the selection, or the only one. */
 export function runInView(view: View, selected: Box | undefined): Box | undefined {
-  const runs = [view.root, ...visibleBoxes(view)].filter(
-    (box) => box.item.steps && isOpen(view, box),
-  );
+  const runs = [view.root, ...visibleBoxes(view)].filter((box) => box.choices && isOpen(view, box));
   return runs.findLast((run) => selected && run.contains(selected)) ?? runs[0];
 }

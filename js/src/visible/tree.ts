@@ -2,7 +2,7 @@
 
 import type { Diagram, Edge, Graph, Item, Level, Row } from "../protocol/graph.ts";
 import { at } from "../protocol/graph.ts";
-import type { Mode } from "../protocol/schema.ts";
+import type { LayerFacts, Mode } from "../protocol/schema.ts";
 import { PATH_SEPARATOR } from "../protocol/schema.ts";
 
 /** One level's boxes, at one place in the graph. */
@@ -23,7 +23,7 @@ export class Box {
   readonly id: string;
   readonly depth: number;
   readonly row: Row | undefined;
-  /** In a run of unrolled steps, the one that is shown. */
+  /** In a run of unrolled steps or among folded copies, the one that is shown. */
   step = 0;
   #members = NONE;
   #inner: Instance | undefined;
@@ -72,10 +72,24 @@ export class Box {
     return this.parent !== null && (this.innerLevel !== undefined || Boolean(this.item.steps));
   }
 
-  get children(): Box[] {
+  /** How many steps or copies it has, of which one is shown. */
+  get choices(): number {
+    return this.item.steps ?? this.item.copies ?? 0;
+  }
+
+  get layer(): LayerFacts | undefined {
+    return this.tree.graph.layers[(this.item.layer ?? 0) - 1];
+  }
+
+  /** Its children in every step and copy. */
+  get members(): Box[] {
     void this.inner;
-    if (!this.item.steps) return this.#members;
-    return this.#members.filter(({ item }) => (item.step ?? this.step) === this.step);
+    return this.#members;
+  }
+
+  get children(): Box[] {
+    if (!this.choices) return this.members;
+    return this.members.filter(({ item }) => (item.step ?? this.step) === this.step);
   }
 
   /** Outermost first, without this box. */
@@ -90,11 +104,11 @@ export class Box {
     return false;
   }
 
-  /** The loops in this box, not counting itself or loops within loops. */
+  /** The loops in this box at any depth, not counting itself. */
   get loopsInside(): number {
     if (this.innerLevel !== undefined) return at(this.tree.graph.levels, this.innerLevel).loops;
-    this.#loops ??= this.children.reduce(
-      (count, each) => count + (each.item.kind === "loop" ? 1 : each.loopsInside),
+    this.#loops ??= (this.item.copies ? this.members : this.children).reduce(
+      (count, each) => count + Number(each.item.kind === "loop") + each.loopsInside,
       0,
     );
     return this.#loops;

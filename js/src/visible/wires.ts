@@ -14,6 +14,17 @@ export interface Wire {
   tensors: Map<string, string>;
 }
 
+/** The box at the same place in the copy that is shown, for each set of copies below `top`. */
+function inShownCopy(box: Box, top: Box): Box {
+  const { parent } = box;
+  if (!parent || parent === top) return box;
+  const around = inShownCopy(parent, top);
+  if (around.item.copies) return around.children[0] ?? around;
+  if (around === parent) return box;
+  const same = around.members[parent.members.indexOf(box)];
+  return same?.item.kind === box.item.kind ? same : around;
+}
+
 export function wiresOf(view: View): Wire[] {
   const boxes = visibleBoxes(view);
   const inSight = new Set(boxes);
@@ -35,11 +46,14 @@ export function wiresOf(view: View): Wire[] {
   for (const holder of [view.root, ...boxes.filter((box) => isOpen(view, box))]) {
     const instance = holder.innerLevel === undefined ? holder.home : holder.inner;
     const all = instance?.boxes ?? [];
+    // These edges go from one copy to the next. What enters or leaves any copy meets the one shown.
+    if (holder.item.copies) continue;
     for (const edge of instance?.edges.get(holder) ?? []) {
       const [source, output, target, input, kind, label, hue] = edge;
       const producer = at(all, source);
-      for (const from of ends(producer, "output", output)) {
-        for (const to of ends(at(all, target), "input", input)) {
+      const [tail, head] = [producer, at(all, target)].map((box) => inShownCopy(box, holder));
+      for (const from of ends(tail as Box, "output", output)) {
+        for (const to of ends(head as Box, "input", input)) {
           if (from.contains(to) || to.contains(from)) continue;
           const key = `${from.id}\n${to.id}\n${kind}`;
           const wire = wires.get(key) ?? { from, to, kind, hue, tensors: new Map() };

@@ -10,7 +10,16 @@ import { nameOf } from "../../visible/tree.ts";
 const HIT_HEIGHT = 40;
 
 function where(box: Box): string {
-  const way = box.ancestors.slice(1).map(nameOf).join(" › ");
+  const boxes = [...box.ancestors.slice(1), box];
+  const names = boxes.slice(0, -1).flatMap((each, index) => {
+    const step = boxes[index + 1]?.item.step;
+    // Folded copies go unnamed, since the one that holds the hit comes next.
+    if (each.item.copies) return [];
+    return each.item.steps && step !== undefined
+      ? `step ${step + 1} of ${each.item.steps}`
+      : nameOf(each);
+  });
+  const way = names.join(" › ");
   if (box.row?.op?.dead) return `${way} (dead)`;
   return way;
 }
@@ -19,7 +28,7 @@ export class SearchBox {
   readonly input = h("input", {
     type: "search",
     role: "searchbox",
-    placeholder: "Search ops  /",
+    placeholder: "Search  /",
     "aria-label": "Search ops, layers and weights",
     autocomplete: "off",
     spellcheck: false,

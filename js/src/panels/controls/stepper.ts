@@ -1,20 +1,17 @@
-// The control that picks which step of an unrolled run is drawn.
+// The control that picks which step of an unrolled run, or which folded copy, is drawn.
 
 import { h } from "../../dom/elements.ts";
 import type { Box } from "../../visible/tree.ts";
 
 export class Stepper {
-  readonly #slider = h("input", {
-    type: "range",
-    min: 1,
-    "aria-label": "Step of the unrolled loop",
-  });
-  readonly #number = h("input", { type: "number", min: 1, "aria-label": "Number of the step" });
+  readonly #slider = h("input", { type: "range", min: 1 });
+  readonly #number = h("input", { type: "number", min: 1 });
+  readonly #noun = h("span");
   readonly #total = h("span");
   readonly element = h(
     "div",
     { class: "stepper", hidden: true },
-    "Step",
+    this.#noun,
     this.#number,
     this.#total,
     this.#slider,
@@ -41,7 +38,15 @@ export class Stepper {
     this.#run = run;
     this.element.hidden = !run;
     if (!run || isInUse) return;
-    const steps = run.item.steps ?? 1;
+    const steps = run.choices;
+    const noun = run.item.steps
+      ? "Step"
+      : run.parent?.item.role === "optimizer"
+        ? "Weight"
+        : "Block";
+    this.#noun.textContent = noun;
+    this.#slider.ariaLabel = run.item.steps ? "Step of the unrolled loop" : `${noun} to show`;
+    this.#number.ariaLabel = `Number of the ${noun.toLowerCase()}`;
     this.#total.textContent = `of ${steps.toLocaleString("en")}`;
     for (const input of [this.#slider, this.#number]) {
       input.max = String(steps);

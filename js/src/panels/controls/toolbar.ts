@@ -1,4 +1,4 @@
-// The bar above the picture, and the breadcrumbs and zoom buttons that float over it.
+// The bar above the picture, the breadcrumbs under it and the zoom buttons beside it.
 
 import { button, fill, h } from "../../dom/elements.ts";
 import type { Offerings, OfferRow } from "../../protocol/schema.ts";
@@ -11,6 +11,7 @@ export interface ToolbarActions {
   focus(box: Box): void;
   zoom(direction: 1 | -1): void;
   fit(): void;
+  closeAll(): void;
   save(format: "svg" | "png"): void;
   switchTheme(): void;
   fullScreen(): void;
@@ -47,6 +48,7 @@ export class Toolbar {
   readonly #chooser = h("select", { "aria-label": "Graph to show" });
   readonly #everyOp = h("input", { type: "checkbox" });
   #listed = "";
+  #place: Box | undefined;
 
   constructor(
     readonly actions: ToolbarActions,
@@ -73,16 +75,25 @@ export class Toolbar {
       "zoom",
       tool("+", "Zoom in", () => actions.zoom(1)),
       tool("−", "Zoom out", () => actions.zoom(-1)),
-      tool("Fit", "Fit to view", actions.fit),
+      tool("Fit", "Fit", actions.fit),
+      tool("⊟", "Close all boxes", actions.closeAll),
     );
   }
 
   showOffers(catalog: Offerings, current: OfferRow | undefined): void {
     const isListed = catalog.offers.some((offer) => offer.key === current?.key);
     const offers = isListed || !current ? catalog.offers : [...catalog.offers, current];
-    // Rebuilding the list would close it under the user's pointer.
-    if (JSON.stringify(offers) !== this.#listed) {
-      this.#listed = JSON.stringify(offers);
+    const layout = JSON.stringify(offers.map(({ key, group }) => [key, group]));
+    const options = [...this.#chooser.options];
+    const isPlain = offers.every((offer) => !offer.group);
+    // Rebuilding the list would close it under the user's pointer, so new traces are added to it.
+    if (isPlain && options.length && options.every(({ value }, i) => value === offers[i]?.key)) {
+      offers.forEach((offer, index) => {
+        const option =
+          options[index] ?? this.#chooser.appendChild(h("option", { value: offer.key }));
+        if (option.textContent !== titleOf(offer)) option.textContent = titleOf(offer);
+      });
+    } else if (layout !== this.#listed) {
       const options = [...new Set(offers.map((offer) => offer.group))].flatMap((label) => {
         const own = offers
           .filter((offer) => offer.group === label)
@@ -91,12 +102,15 @@ export class Toolbar {
       });
       fill(this.#chooser, options.length ? options : [h("option", { value: "" }, "No graph yet")]);
     }
-    this.#chooser.value = current?.key ?? "";
+    this.#listed = layout;
+    if (this.#chooser.value !== current?.key) this.#chooser.value = current?.key ?? "";
     this.#chooser.title = current ? titleOf(current) : "";
   }
 
   showPlace(root: Box | undefined): void {
     this.#everyOp.checked = root?.tree.mode === "full";
+    if (root === this.#place) return;
+    this.#place = root;
     this.breadcrumbs.hidden = !root?.parent;
     const steps = (root?.ancestors ?? []).flatMap((box) => [
       button(box.parent ? nameOf(box) : "Whole graph", { class: "link" }, () =>

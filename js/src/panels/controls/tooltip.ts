@@ -13,6 +13,7 @@ function aboutWire(wire: Wire): HTMLElement[] {
   const meaning = {
     data: labelOf(wire),
     control: "Runs before it; passes no value.",
+    saved: "Values that the gradients keep from the forward pass.",
     back: "Carried into the next step.",
   }[wire.kind];
   return [h("b", "", `${nameOf(wire.from)} → ${nameOf(wire.to)}`), h("div", "faint", meaning)];
@@ -23,11 +24,16 @@ function about({ box, part, wire }: Hit): (HTMLElement | false)[] {
   if (!box || part === "inside") return [];
   if (part === "focus") return [h("div", "", "Give this box the whole view")];
   const op = box.row?.op;
-  const source = box.tree.graph.sources[op?.source ?? -1];
+  const source = box.tree.graph.sources[op?.librarySource ?? op?.source ?? -1];
   const types = box.canOpen ? [] : (box.row?.values ?? []).map(([, type]) => type.text);
   return [
     h("b", "", nameOf(box)),
-    h("div", "faint", op?.name ?? (box.item.kind === "scope" ? box.item.id : "")),
+    h(
+      "div",
+      "faint",
+      op?.name ??
+        (box.item.kind === "scope" && !box.item.role ? box.item.id.replace(/#\w+\//, "") : ""),
+    ),
     h("div", "", [...new Set(types)].slice(0, 4).join(", ")),
     !!source?.text && h("code", "", source.text),
     box.canOpen && h("div", "faint", part === "header" ? "Click to close" : "Click to open"),

@@ -5,11 +5,13 @@ import type { Palette } from "../../plot/palette.ts";
 import { CATEGORY_NAMES } from "../../plot/palette.ts";
 import type { Level, Row } from "../../protocol/graph.ts";
 import { at } from "../../protocol/graph.ts";
-import type { LoopInput } from "../../protocol/schema.ts";
+import type { LayerFacts, LoopInput } from "../../protocol/schema.ts";
+import { opsOf } from "../../visible/ops.ts";
 import type { Box, Instance } from "../../visible/tree.ts";
 import { nameOf, ownName } from "../../visible/tree.ts";
 import { codeFor } from "../values/code.ts";
 import { type ProbeActions, ValuesPanel } from "../values/values.ts";
+import { about } from "./about.ts";
 
 export interface InspectorActions extends ProbeActions {
   focus(box: Box): void;
@@ -17,12 +19,7 @@ export interface InspectorActions extends ProbeActions {
 
 const MOST_ROWS = 60;
 
-const ABOUT: Record<string, string> = {
-  scope: "A layer or name scope.",
-  section: "One of the functions that this op can run.",
-  input: "A value that enters this box.",
-  output: "A value that leaves this box.",
-};
+const MOST_COUNTED = 100_000;
 
 function table(title: string, rows: (HTMLElement | string)[][]): HTMLElement[] {
   if (!rows.length) return [];
@@ -47,6 +44,23 @@ function slotRows(slots: LoopInput[]): (HTMLElement | string)[][] {
     });
 }
 
+function layerLine({ name, className, parameters }: LayerFacts, title: string): string {
+  const named = title.includes(name) ? "" : `, named ${name} by Keras`;
+  return `${className}${named}, with ${counted(parameters, "parameter")}.`;
+}
+
+function weightsOf(layer: LayerFacts, all: LayerFacts[]): [string, string][] {
+  const inner = layer.sublayers.flatMap((number) => weightsOf(at(all, number - 1), all));
+  return [...new Map([...layer.weights, ...inner])];
+}
+
+function opCount(box: Box): string {
+  let count = 0;
+  for (const _ of opsOf(box))
+    if (++count > MOST_COUNTED) return `over ${counted(MOST_COUNTED, "op")}`;
+  return counted(count, "op");
+}
+
 export class Inspector {
   readonly element = h("div", "facts");
   // The values sit between these two, and keep their place in the page while both change.
@@ -60,15 +74,15 @@ export class Inspector {
     fill(this.element, [this.#values.whole, this.#head, this.#values.own, this.#details]);
   }
 
-  show(box: Box | undefined, palette: Palette): void {
-    fill(this.#head, box?.home ? this.#introduce(box) : this.#guide(palette));
+  show(box: Box | undefined, palette: Palette, isCompared: boolean): void {
+    fill(this.#head, box?.home ? this.#introduce(box) : this.#guide(palette, isCompared));
     fill(this.#details, box?.home ? this.#describe(box, box.home) : []);
     this.#values.show(box, palette);
     if (box?.id !== this.#shown) this.element.scrollTop = 0;
     this.#shown = box?.id;
   }
 
-  #guide(palette: Palette): HTMLElement[] {
+  #guide(palette: Palette, isCompared: boolean): (HTMLElement | false)[] {
     const swatches = Object.entries(CATEGORY_NAMES).map(([category, name]) => {
       const paint = palette.paints[category];
       return h(
@@ -84,14 +98,17 @@ export class Inspector {
         "guide",
         "Click a box with a + to open it, or an op to inspect it. Drag to pan; Ctrl or ⌘ with the wheel zooms.",
       ),
-      h("div", "legend", swatches),
+      // In a comparison colour means change, and its bar has the key.
+      !isCompared && h("div", "legend", swatches),
     ];
   }
 
   #introduce(box: Box): (HTMLElement | false)[] {
-    const { row, item } = box;
+    const { row, item, layer } = box;
     const op = row?.op;
-    const source = box.tree.graph.sources[op?.source ?? -1];
+    const sources = [op?.source, op?.librarySource].flatMap(
+      (each) => box.tree.graph.sources[each ?? -1] ?? [],
+    );
     const count = box.overlay;
     const name = (item.kind !== "op" && op?.type) || nameOf(box);
     const whole = button(
@@ -106,35 +123,37 @@ export class Inspector {
         h("b", "name", name),
         box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1].text),
       ),
-      !!item.steps &&
-        h(
-          "p",
-          "faint",
-          `${item.steps.toLocaleString("en")} copies of one step, left in the graph by a Python loop. `,
-          "Open it to see one, and pick the step at the top right.",
-        ),
-      !op &&
-        !item.steps &&
-        h(
-          "p",
-          "faint",
-          ABOUT[item.kind],
-          box.canOpen && ` It holds ${counted(box.children.length, "item")}.`,
-        ),
+      !!layer && h("p", "", layerLine(layer, name)),
+      !op && h("p", "faint", about(box), box.canOpen && ` It stands for ${opCount(box)}.`),
+      !!item.partner && h("p", "", this.#partner(box)),
       !!op?.dead && h("p", "faint", "Dead: it reaches no output and has no effect."),
       !!op?.change && h("p", "", h("b", "", "Difference: "), op.change),
       !!op?.hint && h("p", "", op.hint),
-      !!source && h("div", "source", h("span", "faint", source.place), h("code", "", source.text)),
+      ...sources.map(({ place, text }) =>
+        h("div", "source", h("span", "faint", place), h("code", "", text)),
+      ),
       !!count && h("p", "", h("b", "", "On the example inputs: "), count),
     ];
   }
 
+  #partner({ item, home, ancestors }: Box): (HTMLElement | string)[] {
+    const isGradient = ancestors.some((each) => each.item.role === "gradients");
+    const id = item.partner ?? "";
+    const text = isGradient
+      ? id.replace(/^.* > /, "")
+      : `gradient ${item.kind === "loop" ? "loop" : "op"}`;
+    const link = button(text, { class: "link" }, () => this.actions.reveal(`${home?.prefix}${id}`));
+    return [isGradient ? "The gradient of " : "Go to its ", link];
+  }
+
   #describe(box: Box, home: Instance): HTMLElement[] {
-    const { row, item } = box;
+    const { row, item, layer } = box;
     const op = row?.op;
     const inner = box.tree.graph.levels[op?.level ?? -1];
     const slot = home.level.slots[item.ports?.length === 1 ? at(item.ports, 0) : -1];
     return [
+      ...table("Config", layer?.config ?? []),
+      ...table("Weights", layer ? weightsOf(layer, box.tree.graph.layers) : []),
       ...this.#control(box, inner),
       ...table("In the loop", slotRows(slot ? [slot] : [])),
       ...(row && !inner?.slots.length ? table("Inputs", this.#inputs(row, home)) : []),

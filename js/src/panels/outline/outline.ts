@@ -25,6 +25,7 @@ function rowFor(box: Box, position: number, view: View): HTMLElement {
     (each) => each?.toLowerCase() === own.toLowerCase(),
   );
   const extra = [
+    box.layer?.className,
     item.detail,
     !repeatsLabel && own,
     role !== item.title && role,
@@ -133,6 +134,7 @@ export class Outline {
       Enter: () => (event.shiftKey && box.canOpen ? this.actions.focus(box) : toggle()),
       " ": toggle,
     };
+    if (event.ctrlKey || event.metaKey || event.altKey) return false;
     keys[event.key]?.();
     return event.key in keys;
   }

@@ -1,0 +1,182 @@
+"""Groups a long run of layers into blocks and stages, and folds like blocks into one."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from graphlens.picture.structure import wiring
+from graphlens.picture.structure.boxes import Box, block_count, feeders, group, ranks
+from graphlens.picture.structure.likeness import Likeness, Repeat, repeats
+from graphlens.picture.structure.names import named_spans
+
+# What a small view holds at a size that can be read.
+MOST_RANKS = 10
+# A box that the user opens may run on below the view, which beats one more click.
+_MOST_INNER_RANKS = 16
+_MOST_BOXES = 30
+_LEAST_LAYERS = 4
+_LEAST_SIDE_BY_SIDE = 5
+
+
+def _is_long(boxes: Sequence[Box], most: int) -> bool:
+    if len(boxes) <= most or sum(map(_is_layer, boxes)) < _LEAST_LAYERS:
+        return False
+    return len(boxes) > _MOST_BOXES or max(ranks(boxes)) > most
+
+
+def _is_layer(box: Box) -> bool:
+    return bool(box.members or box.layer or box.has_matrix or (box.children and box.weights))
+
+
+def _is_composite(box: Box) -> bool:
+    return (
+        bool(box.members) or sum(bool(child.weights) for child in box.children if child.scope) > 1
+    )
+
+
+class Blocks:
+    """For the children of one box, which come in the order of the flow."""
+
+    def __init__(self, exact: Likeness, loose: Likeness, is_in_block: bool = False) -> None:
+        self._exact, self._loose, self._is_in_block = exact, loose, is_in_block
+        self._blocks, self._stages = itertools.count(1), itertools.count(1)
+
+    def arranged(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:
+        """`prefix` is the part of their names that they are known to share."""
+        if not _is_long(boxes, most):
+            return self._folded(boxes, is_needed=False)
+        spans = named_spans(boxes, prefix)
+        while len(spans) == 1:
+            spans = named_spans(boxes, spans[0][0])
+        stages = wiring.by_resolution(boxes)
+        if spans:
+            units = [self._named(key, span) if key else span[0] for key, span in spans]
+        elif wiring.has_long_shortcuts(boxes) and _are_stages(stages):
+            units = [box for each in stages for box in self._stage(self._inside(each, prefix))]
+        else:
+            units = self._by_wiring(boxes)
+        units = self._folded(units, is_needed=True)
+        # A few boxes too many are better merged than set a level deeper, away from their names.
+        if _is_long(units, most) and (not spans or len(units) > 1.6 * most):
+            stages = wiring.by_resolution(units)
+            if _are_stages(stages):
+                units = [box for each in stages for box in self._stage(_merged(each))]
+        return _merged(units, most)
+
+    def _inside(self, boxes: Sequence[Box], prefix: str) -> list[Box]:
+        return self.arranged(boxes, prefix, _MOST_INNER_RANKS)
+
+    def _named(self, key: str, boxes: Sequence[Box]) -> Box:
+        children = self._inside(boxes, key)
+        is_numbered = any(each.isdigit() for each in key[-2:])
+        is_stage = block_count(children) > 1
+        return group("stage" if is_stage else "block" if is_numbered else "group", key, children)
+
+    def _block(self, boxes: Sequence[Box], whole: int) -> Box:
+        if len(boxes) == 1:
+            return boxes[0]
+        if len(boxes) == whole or not _is_long(boxes, _MOST_INNER_RANKS):
+            children = _merged(boxes)
+        else:
+            inner = Blocks(self._exact, self._loose, is_in_block=True)
+            children = inner.arranged(boxes, most=_MOST_INNER_RANKS)
+        if self._is_in_block:
+            return group("group", None, children)
+        return group("block", f"block {next(self._blocks)}", children)
+
+    def _stage(self, boxes: Sequence[Box]) -> Sequence[Box]:
+        is_plain = sum(box.has_matrix for box in boxes) < 2 and not any(b.members for b in boxes)
+        if len(boxes) <= 1 + is_plain:
+            return boxes
+        if is_plain or self._is_in_block:
+            return [group("group", None, boxes)]
+        return [group("stage", f"stage {next(self._stages)}", boxes)]
+
+    def _by_wiring(self, boxes: Sequence[Box]) -> list[Box]:
+        pieces = wiring.segments(boxes)
+
+        def has_matrix(place: int) -> bool:
+            return any(box.has_matrix for box in pieces[place])
+
+        motifs = repeats(
+            [self._loose.of(piece) for piece in pieces],
+            has_matrix,
+            lambda each: any(map(has_matrix, range(each.start, each.start + each.period))),
+        )
+        starts = {span.start: span.stop for motif in motifs for span in motif.spans()}
+        units, place = [], 0
+        while place < len(pieces):
+            stop = starts.get(place, place + 1)
+            # What only follows a block, such as its activation, is a part of it.
+            while (
+                place not in starts
+                and len(pieces[place]) > 1
+                and stop < len(pieces)
+                and stop not in starts
+                and not has_matrix(stop)
+                and pieces[stop][-1].shape == pieces[place][-1].shape
+            ):
+                stop += 1
+            units.append(
+                self._block([b for piece in pieces[place:stop] for b in piece], len(boxes))
+            )
+            place = stop
+        return units
+
+    def _folded(self, boxes: Sequence[Box], is_needed: bool) -> list[Box]:
+        """Like neighbours with weights of their own become one box."""
+        if sum(bool(box.weights) for box in boxes) < 2:
+            return list(boxes)
+
+        def is_wanted(repeat: Repeat) -> bool:
+            copies = [boxes[span] for span in repeat.spans()]
+            weights = [{path for box in copy for path in box.weights} for copy in copies]
+            if not weights[0] or len(set().union(*weights)) < sum(map(len, weights)):
+                return False
+            if len({self._exact.of(copy) for copy in copies}) > 1:
+                return False
+            if not any(feeders([group("group", None, copy) for copy in copies])):
+                return repeat.times >= _LEAST_SIDE_BY_SIDE
+            is_block = any(map(_is_composite, copies[0]))
+            return (is_needed and is_block) or (repeat.times > 2 and (is_needed or is_block))
+
+        tokens = [self._exact.of([box]) for box in boxes]
+        folded, done = [], 0
+        for repeat in repeats(tokens, lambda place: boxes[place].has_matrix, is_wanted):
+            copies = [
+                group("block", None, each) if len(each := boxes[span]) > 1 else each[0]
+                for span in repeat.spans()
+            ]
+            folded += [*boxes[done : repeat.start], as_one(None, copies)]
+            done = repeat.stop
+        return [*folded, *boxes[done:]]
+
+
+def _merged(boxes: Sequence[Box], most: int = _MOST_INNER_RANKS) -> list[Box]:
+    """With no more structure to go by: joins the smallest neighbours until the rest fits."""
+    if not _is_long(boxes, most):
+        return list(boxes)
+    size = -(-len(boxes) // (10 * MOST_RANKS))
+    spans = [list(boxes[start : start + size]) for start in range(0, len(boxes), size)]
+
+    def cost(place: int) -> int:
+        """A group best begins at a layer with weights, and the last layer best stays in sight."""
+        both = (*spans[place], *spans[place + 1])
+        layers = sum(len(box.originals) + 2 * box.has_matrix for box in both)
+        return layers + 4 * spans[place + 1][0].has_matrix + 8 * (place + 2 == len(spans))
+
+    while len(spans) > MOST_RANKS:
+        place = min(range(len(spans) - 1), key=cost)
+        spans[place : place + 2] = [spans[place] + spans[place + 1]]
+    return [group("group", None, _merged(span)) if len(span) > 1 else span[0] for span in spans]
+
+
+def as_one(title: str | None, copies: Sequence[Box]) -> Box:
+    box = group("repeat", title, copies)
+    box.item = box.item._replace(label=f"× {len(copies):,}", copies=len(copies))
+    return box
+
+
+def _are_stages(spans: Sequence[Sequence[Box]]) -> bool:
+    return 3 <= len(spans) <= min(1.5 * MOST_RANKS, sum(map(len, spans)) / 1.5)

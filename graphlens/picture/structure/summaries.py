@@ -1,0 +1,153 @@
+"""What a closed box says of its inside: classes, settings, output shape and parameters."""
+
+from __future__ import annotations
+
+import collections
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from graphlens.levels.level import Level
+from graphlens.picture.captions import weights_note
+from graphlens.picture.structure.boxes import Box, block_count
+from graphlens.program.constants import TensorType
+from graphlens.program.model import Layer
+from graphlens.wording import counted
+
+_LONGEST_CONTENTS = 42
+_MOST_SHAPES = 2
+_WRAPPERS = ("Bidirectional", "TimeDistributed", "RNN", "SpectralNormalization")
+_COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
+
+
+def sum_up(level: Level, root: Box) -> None:
+    owned = {each.path for layer in level.layers for each in layer.all_weights()}
+    pending = [(box, False) for box in root.children]
+    while pending:
+        box, is_backward = pending.pop()
+        item = box.item
+        if item.role == "optimizer":
+            continue
+        pending += ((child, is_backward or item.role == "gradients") for child in box.children)
+        if item.steps:
+            box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
+        elif item.role in ("gradients", "metrics", "loss"):
+            continue
+        elif item.kind == "scope" or (box.layer and item.kind == "op"):
+            _describe(box, is_backward, owned)
+
+
+def _describe(box: Box, is_backward: bool, owned: set[str]) -> None:
+    item = box.item
+    if box.members:
+        label, contents = item.label or _blocks(box), _contents(box)
+        # Or `stage 1` and `2 Conv2D` would run together.
+        item = item._replace(
+            label=label, detail="· " * bool(contents and not item.copies) + contents
+        )
+    if box.layer:
+        about = [_layer(box.layer)]
+        weights = [each.type for each in box.layer.all_weights()]
+    else:
+        about = [] if box.members or is_backward else weights_note(box.weights)
+        # A random layer's seed is a variable too.
+        weights = [e for p, e in box.weights.items() if p in owned or e.dtype not in _COUNTERS]
+    shapes = _shapes(box) if (box.layer or box.members or weights) and not is_backward else ""
+    size = "" if is_backward else parameters(weights)
+    note = " · ".join(filter(None, (*about, shapes, size)))
+    notes = (note,) if box.layer and box.weights else (note, *item.notes)
+    box.item = item._replace(notes=tuple(filter(None, notes)), shows_shape=bool(shapes))
+
+
+def parameters(weights: Iterable[TensorType]) -> str:
+    """Nothing where a size is unknown."""
+    shapes = [each.shape for each in weights]
+    if not shapes or any(shape is None or None in shape for shape in shapes):
+        return ""
+    count = sum(math.prod(filter(None, shape or ())) for shape in shapes)
+    for least, unit in ((999_500_000, "B"), (999_500, "M"), (1000, "k")):
+        if count >= least:
+            amount = count / 10 ** round(math.log10(least))
+            return f"{amount:.{int(amount < 9.95)}f} {unit} params"
+    return counted(count, "param")
+
+
+def _shapes(box: Box) -> str:
+    results = box.originals[-1].results
+    known = (results[ref] for ref in sorted(results, reverse=True))
+    shapes = dict.fromkeys(each.brief for each in known if each.shape is not None)
+    return ", ".join([*filter(None, shapes)][: 1 if box.members else _MOST_SHAPES])
+
+
+def _blocks(box: Box) -> str:
+    count = 0 if box.item.role == "block" else block_count(box.children)
+    return counted(count, "block") if count > 1 else ""
+
+
+def _contents(box: Box) -> str:
+    """The classes of the layers in it, those with most parameters first. Of one copy, if folded."""
+    counts: collections.Counter[str] = collections.Counter()
+    sizes: collections.Counter[str] = collections.Counter()
+    unit = box.children[0] if box.item.copies else box
+    is_nested = any(child.layer for child in unit.children)
+    for each in (e for part in (unit.children if is_nested else [unit]) for e in _layers_in(part)):
+        name = each.layer.class_name if each.layer else _kind(each) or each.item.label
+        counts[name] += 1
+        sizes[name] += sum(math.prod(filter(None, w.shape or ())) for w in each.weights.values())
+        sizes[name] += each.item.category == "layer"
+    names = [
+        name if counts[name] == 1 else f"{counts[name]} {name}" for name, _ in sizes.most_common()
+    ]
+    text = "each: " * bool(box.item.copies and names) + "".join(names[:1])
+    for name in names[1:]:
+        if len(text) + len(name) + 2 > _LONGEST_CONTENTS - 3:
+            return f"{text}, …"
+        text += f", {name}"
+    return text
+
+
+def _layers_in(box: Box) -> Iterator[Box]:
+    """Without Keras's own account, the ops that do a layer's work."""
+    is_work = box.item.category in ("layer", "activation") and box.item.label != "BiasAdd"
+    if box.layer or _kind(box) or (box.item.kind == "op" and is_work):
+        yield box
+    else:
+        for child in box.children:
+            yield from _layers_in(child)
+
+
+def _kind(box: Box) -> str:
+    """`lstm` for a file's scope `lstm_3`, whose class is not known."""
+    found = re.fullmatch(r"([a-z_]+?(\dd)?)(_\d+)?", box.name) if box.weights else None
+    return found[1] if found else ""
+
+
+def _layer(layer: Layer) -> str:
+    if layer.class_name in _WRAPPERS and layer.sublayers:
+        return f"{layer.class_name} {_layer(layer.sublayers[0])}"
+    return " ".join([layer.class_name, ", ".join(_settings(dict(layer.config)))]).strip()
+
+
+def _settings(config: dict[str, Any]) -> Iterator[str]:
+    """Those that a figure in a paper would give."""
+
+    def sizes(name: str) -> tuple[Any, ...]:
+        value = config.get(name, ())
+        return value if isinstance(value, tuple) else (value,)
+
+    if "input_dim" in config and "output_dim" in config:
+        yield f"{config['input_dim']} → {config['output_dim']}"
+    yield from (str(config[name]) for name in ("units", "filters", "rate") if name in config)
+    if "num_heads" in config:
+        yield f"{config['num_heads']} heads"
+    for name in ("kernel_size", "pool_size", "size"):
+        if name in config:
+            yield "×".join(map(str, sizes(name)))
+    for name, word in (("strides", "stride"), ("dilation_rate", "dilation")):
+        if set(sizes(name)) - {1} and sizes(name) != sizes("pool_size"):
+            yield f"{word} {'×'.join(map(str, dict.fromkeys(sizes(name))))}"
+    if config.get("activation", "linear") != "linear" and "return_sequences" not in config:
+        yield str(config["activation"])
+    if config.get("go_backwards"):
+        yield "backwards"

@@ -1,0 +1,86 @@
+"""Cuts a run of layers where little data passes, and where the resolution changes."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Sequence
+
+from graphlens.picture.structure.boxes import Box, feeders
+
+_SHORT = 12
+# Padding and unpadded convolutions change a size by less than this.
+_LEAST_RESIZING = 1.45
+
+
+def _passing(boxes: Sequence[Box]) -> list[int]:
+    """Before each box, and after the last: how many earlier boxes are still to be read."""
+    last_reader: dict[int, int] = {}
+    for place, sources in enumerate(feeders(boxes)):
+        last_reader |= {source: place for source in sources if source < place}
+    # A shortcut round the first block starts outside.
+    inside = {each for box in boxes for each in box.originals}
+    readers: dict[Box, list[int]] = {}
+    for place, box in enumerate(boxes):
+        for outer in {e for each in box.originals for e in each.sources} - inside:
+            readers.setdefault(outer, []).append(place)
+    longest = min(_SHORT, len(boxes) // 3)
+    shortcuts = [(each[0], each[-1]) for each in readers.values() if each[-1] - each[0] < longest]
+    changes = [0] * (len(boxes) + 1)
+    for source, reader in (*last_reader.items(), *shortcuts):
+        changes[source + 1] += 1
+        changes[reader + 1] -= 1
+    return list(itertools.accumulate(changes))
+
+
+def cuts(boxes: Sequence[Box], most: int = 1) -> list[int]:
+    """The places that at most so many boxes' outputs pass, with both ends."""
+    return [place for place, count in enumerate(_passing(boxes)) if count <= most]
+
+
+def segments(boxes: Sequence[Box]) -> list[list[Box]]:
+    """The pieces between the places that all data passes through.
+
+    A mask or an encoder's output can run beside most of a model. Such a stretch is cut again,
+    where least passes.
+    """
+    found, pending = [], _pieces(boxes, cuts(boxes))[::-1]
+    while pending:
+        piece = pending.pop()
+        if len(piece) > max(_SHORT, len(boxes) / 4):
+            quarter = len(piece) // 4
+            least = min(_passing(piece)[quarter:-quarter])
+            pending += _pieces(piece, cuts(piece, max(1, least)))[::-1]
+        else:
+            found.append(piece)
+    return found
+
+
+def has_long_shortcuts(boxes: Sequence[Box]) -> bool:
+    return 2 * max(map(len, _pieces(boxes, cuts(boxes)))) > len(boxes)
+
+
+def _pieces(boxes: Sequence[Box], places: Sequence[int]) -> list[list[Box]]:
+    return [list(boxes[start:stop]) for start, stop in itertools.pairwise(places)]
+
+
+def by_resolution(boxes: Sequence[Box]) -> list[list[Box]]:
+    """Runs whose outputs have about one size. Where that is unknown, the channels stand in."""
+    stages: list[list[Box]] = []
+    current = None
+    for box in boxes:
+        size = _resolution(box) or current
+        is_new = size and current and max(size / current, current / size) >= _LEAST_RESIZING
+        if is_new or not stages:
+            stages.append([])
+        current = size if is_new or not current else current
+        stages[-1].append(box)
+    return stages
+
+
+def _resolution(box: Box) -> int | None:
+    shape = box.shape
+    if not shape or len(shape) < 2:
+        return None
+    if len(shape) == 2:
+        return 1
+    return shape[-2] or (shape[-1] if box.has_matrix and len(shape) > 3 else None)

@@ -1,0 +1,114 @@
+"""Describes Keras layers and optimizers as plain data, without running any of the user's code."""
+
+from __future__ import annotations
+
+import inspect
+import re
+from collections.abc import Iterable, Iterator
+from types import FunctionType
+from typing import Any
+
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.program.model import Layer, Variable
+from graphlens.tf_private.wrappers import (
+    is_keras_class,
+    keras_base,
+    keras_setting,
+    keras_sublayers,
+    keras_weights,
+    unwrapped,
+)
+
+_LONGEST_SETTING = 80
+_MOST_ITEMS = 8
+
+
+class Description:
+    """`roots` has the outermost layers and optimizers, each with the Python name that holds it."""
+
+    def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
+        # By the id of the TensorFlow variable.
+        self.paths: dict[int, str] = {}
+        self._taken: set[str] = set()
+        self._layers: dict[int, Layer] = {}
+        self._open: set[int] = set()
+        self.layers = tuple([self._describe(root, holder, "") for holder, root in roots])
+
+    def _describe(self, layer: Any, holder: str, around: str) -> Layer:
+        if id(layer) not in self._layers:
+            self._open.add(id(layer))
+            kind, name = type(layer), str(keras_setting(layer, "name") or "")
+            title = holder if holder and _is_made_up(name, kind) else name
+            holders = {} if is_keras_class(kind) else dict(_holders(layer))
+            path = f"{around}{title}/"
+            self._layers[id(layer)] = Layer(
+                name,
+                title,
+                kind.__name__,
+                tuple(_config(layer)),
+                tuple([self._weight(*each, path) for each in keras_weights(layer)]),
+                tuple(
+                    self._describe(each, holders.get(id(each), ""), path)
+                    for each in keras_sublayers(layer)
+                    if id(each) not in self._open
+                ),
+                keras_base(kind) == "optimizer",
+            )
+            self._open.discard(id(layer))
+        return self._layers[id(layer)]
+
+    def _weight(self, path: str, variable: Any, around: str) -> Variable:
+        if id(variable) not in self.paths:
+            # Two models can use the same names for their layers.
+            own = candidate = around + path.rpartition("/")[2] if path in self._taken else path
+            number = 1
+            while candidate in self._taken:
+                number += 1
+                candidate = f"{own} ({number})"
+            self._taken.add(candidate)
+            self.paths[id(variable)] = candidate
+        return Variable(self.paths[id(variable)], tensor_type(variable.dtype, variable.shape))
+
+
+def _is_made_up(name: str, kind: type) -> bool:
+    """Keras names a layer after its class, with a number."""
+    plain = re.sub(r"_\d+$", "", name).replace("_", "").lower()
+    return plain in (kind.__name__.replace("_", "").lower(), "model")
+
+
+def _holders(layer: Any) -> Iterator[tuple[int, str]]:
+    for name, wrapped in vars(layer).items():
+        if name.startswith("_"):
+            continue
+        value = unwrapped(wrapped)
+        if issubclass(type(value), list):
+            yield from ((id(each), f"{name}[{i}]") for i, each in enumerate(list.__iter__(value)))
+        elif issubclass(type(value), dict):
+            yield from ((id(each), key) for key, each in dict.items(value) if type(key) is str)
+        else:
+            yield id(value), name
+
+
+def _config(layer: Any) -> Iterator[tuple[str, Any]]:
+    """The arguments of `__init__` that the layer kept. `get_config` may be the user's code."""
+    initialiser = inspect.unwrap(type(layer).__init__)
+    if type(initialiser) is FunctionType:
+        code = initialiser.__code__
+        for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
+            if name != "name" and (value := _plain(keras_setting(layer, name))) is not None:
+                yield name, value
+
+
+def _plain(wrapped: Any, may_nest: bool = True) -> Any:
+    value = unwrapped(wrapped)
+    kind = type(value)
+    if kind in (bool, int, float):
+        return value
+    if kind is str:
+        return value[:_LONGEST_SETTING]
+    if kind is FunctionType:
+        return value.__name__
+    if may_nest and kind in (list, tuple) and 0 < len(value) <= _MOST_ITEMS:
+        items = tuple(_plain(each, may_nest=False) for each in value)
+        return None if None in items else items
+    return kind.__name__ if keras_base(kind) == "setting" else None

@@ -1,0 +1,78 @@
+// How large each word is set. Words stay readable while there is room, and then only titles stay.
+
+import type { Point, Rect } from "../layout/geometry.ts";
+import { overlaps } from "../layout/geometry.ts";
+import type { PlacedBox } from "../layout/scene.ts";
+import type { Line, Run } from "../layout/text.ts";
+import { HEADER_HEIGHT, ICON_WIDTH } from "../layout/text.ts";
+
+export const LEAST_PIXELS = 9;
+// Below this scale a box has no room for its notes.
+const LEAST_SCALE_FOR_NOTES = 0.5;
+const FEWEST_LETTERS = 4;
+// Of an average bold letter, as a share of the font's size.
+const LETTER_WIDTH = 0.68;
+
+/** `pixels` is its size on screen; the point is in the picture. */
+export interface Lettering extends Point {
+  runs: Run[];
+  pixels: number;
+  isCentred: boolean;
+}
+
+/** Enlarges a line that would be too small, as far as its room allows. */
+export function pixelsFor({ size }: Pick<Line, "size">, scale: number, mostGrowth: number): number {
+  const plain = size * scale;
+  if (plain >= LEAST_PIXELS) return plain;
+  // Few distinct sizes make few traces.
+  return Math.min(LEAST_PIXELS, Math.floor(plain * Math.max(1, mostGrowth) * 2) / 2);
+}
+
+function titleOnly({ lines }: PlacedBox, pixelsWide: number): Run[] {
+  const runs = lines[0]?.runs ?? [];
+  const named = runs.filter(({ style }) => style !== "faint");
+  const letters = [...(named.length ? named : runs).map(({ text }) => text).join("")];
+  const room = Math.floor(pixelsWide / (LEAST_PIXELS * LETTER_WIDTH));
+  if (letters.length > room && room < FEWEST_LETTERS) return [];
+  const text = letters.length > room ? `${letters.slice(0, room - 1).join("")}…` : letters.join("");
+  return [{ text, style: "bold" }];
+}
+
+export function closedLettering(placed: PlacedBox, scale: number): Lettering[] {
+  const { box, lines, widths } = placed;
+  const icon = box.canOpen ? ICON_WIDTH : 0;
+  const x = placed.x + (placed.width + icon) / 2;
+  const middle = placed.y + placed.height / 2;
+  const room = placed.width - icon - 4;
+  if (scale < LEAST_SCALE_FOR_NOTES) {
+    const runs = placed.height * scale >= LEAST_PIXELS ? titleOnly(placed, room * scale) : [];
+    return runs.length ? [{ x, y: middle, runs, pixels: LEAST_PIXELS, isCentred: true }] : [];
+  }
+  let top = middle - lines.reduce((sum, line) => sum + line.height, 0) / 2;
+  return lines.map((line, index) => {
+    const y = top + line.height / 2 + 1;
+    top += line.height;
+    const growth = Math.min(room / (widths[index] || 1), (line.height + 2) / line.size);
+    return { x, y, runs: line.runs, pixels: pixelsFor(line, scale, growth), isCentred: true };
+  });
+}
+
+/** Far out, a title may run past its box, but not over that of a larger one, which is `taken`. */
+export function openLettering(placed: PlacedBox, scale: number, taken: Rect[]): Lettering[] {
+  const [line] = placed.lines;
+  if (!line) return [];
+  const x = placed.x + placed.titleX + ICON_WIDTH + 4;
+  const y = placed.y + HEADER_HEIGHT / 2 + 1;
+  if (scale >= LEAST_SCALE_FOR_NOTES) {
+    const room = placed.x + placed.width - x - ICON_WIDTH;
+    const pixels = pixelsFor(line, scale, room / (placed.widths[0] || 1));
+    return [{ x, y, runs: line.runs, pixels, isCentred: false }];
+  }
+  const runs = titleOnly(placed, Math.max(160, placed.width * scale));
+  const width = ((runs[0]?.text.length ?? 0) * LEAST_PIXELS * LETTER_WIDTH) / scale;
+  const height = (LEAST_PIXELS + 3) / scale;
+  const rect = { x, y: placed.y, width, height };
+  if (!runs.length || taken.some((other) => overlaps(rect, other))) return [];
+  taken.push(rect);
+  return [{ x, y: placed.y + height / 2, runs, pixels: LEAST_PIXELS, isCentred: false }];
+}
