@@ -33,6 +33,7 @@ class _Builder:
         self._repetition = Repetition(program.functions)
         self._levels: dict[Hashable, Level] = {}
         self._running: set[int] = set()
+        self._layer_names = {each.name for root in program.main.layers for each in root.flattened()}
 
     def run(self) -> list[Level]:
         main = self._program.main
@@ -76,9 +77,14 @@ class _Builder:
             level.has_changes |= node.change is not None
             level.rows.append(row)
         self._running.discard(number)
-        if runs := self._repetition.runs(number):
+        if runs := [e for e in self._repetition.runs(number) if not self._is_layers(function, e)]:
             _place_steps(level, role, function, runs, rows)
         return [Ref(rows[ref.node], ref.port) for ref in function.results or ()]
+
+    def _is_layers(self, function: Function, run: Run) -> bool:
+        """Whether each step is another Keras layer, as with a Flatten for each of many inputs."""
+        names = (function.nodes[index].name.split("/")[:-1] for index in run.ops[:: run.period])
+        return len({frozenset(self._layer_names.intersection(e)) for e in names}) == run.repeats
 
     def _inside(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Level:
         if node.kind == "call":

@@ -23,7 +23,7 @@ _STAGE_SETTINGS = (
     *("cycle_length", "num_parallel_calls", "drop_remainder"),
 )
 # `tf.data` puts the method's name ahead of the user's function's.
-_GIVEN_PREFIX = re.compile(r"^Dataset_((flat_)?map_|filter_|interleave_)?")
+_GIVEN_PREFIX = re.compile(r"^Dataset_((flat_)?map_|filter_|interleave_)?(classabc.ABCMeta$)?")
 _DETAILED = {"StridedSlice", "TensorListGetItem", "Fill", "Cast", "Maximum", "Minimum"}
 
 

@@ -118,6 +118,7 @@ class Training:
         found = {i for i in forward if self._is_users(i) and self._nodes[i].user_source in lines}
         found |= {i for i, node in self._nodes.items() if node.duty == "loss"}
         found = {i for i in found if i not in self._model and i not in self.parts}
+        found = self._with_earlier_lines(found)
         ends = {*found, *numbers}
         self.unread_losses = [
             index
@@ -128,6 +129,20 @@ class Training:
         # What lies between two pieces of the loss is a piece of it.
         found |= reach(found, self._consumers) & reach(found, self._producers)
         self._put(sorted(found - self.parts.keys()), "loss")
+
+    def _with_earlier_lines(self, found: set[int]) -> set[int]:
+        """A loss for each example can stand on a line of its own, outside the model's scopes."""
+        model = [self._nodes[index] for index in self._model if index in self._nodes]
+        lines = {node.user_source for node in model}
+        scopes = {node.name.partition("/")[0] for node in model}
+
+        def belongs(index: int) -> bool:
+            node = self._nodes.get(index)
+            if not node or not node.inputs or index in self.parts or not self._is_users(index):
+                return False
+            return node.user_source not in lines and node.name.partition("/")[0] not in scopes
+
+        return reach(found, lambda index: filter(belongs, self._producers(index)))
 
     def _is_users(self, index: int) -> bool:
         node = self._nodes[index]

@@ -63,7 +63,8 @@ def test_a_step_without_keras_has_its_parts_too():
     def step(x, y):
         with tf.GradientTape() as tape:
             predicted = tf.tanh(x @ weight + bias)
-            loss = tf.reduce_mean((predicted - y) ** 2)
+            errors = (predicted - y) ** 2
+            loss = tf.reduce_mean(errors)
         for variable, slope in zip(
             (weight, bias), tape.gradient(loss, [weight, bias]), strict=True
         ):
@@ -71,7 +72,7 @@ def test_a_step_without_keras_has_its_parts_too():
 
     diagram = main_diagram(step, tf.ones((3, 2)), tf.ones((3, 1)))
     assert parts(diagram) == ["loss", "gradients", "updates"]
-    assert titles(diagram, "loss") == ["Sub", "Pow", "loss"]
+    assert titles(diagram, "loss") == ["Sub", "errors", "loss"]
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])

@@ -80,7 +80,9 @@ class _Arrangement:
                 found += run
             else:
                 last = run[-1].item
-                found.append(group("statement", last.title or last.label, run))
+                node = None if last.row is None else self._level.rows[last.row].node
+                own = node.name.rpartition("/")[2] if node else ""
+                found.append(group("statement", last.title or own, run))
         return found
 
     def _line(self, box: Box) -> object:
@@ -141,6 +143,8 @@ def _fold_updates(optimizer: Box) -> None:
     updates = [child for child in optimizer.children if child.scope]
     if len(updates) > 2:
         shared = [child for child in optimizer.children if not child.scope]
+        if len(shared) > MOST_RANKS:
+            shared = [group("group", "for all weights", shared)]
         optimizer.children = [as_one("each weight", updates), *shared]
 
 

@@ -44,8 +44,11 @@ class Blocks:
 
     def arranged(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:
         """`prefix` is the part of their names that they are known to share."""
-        if not _is_long(boxes, most):
-            return self._folded(boxes, is_needed=False)
+        # Blocks that are layers of their own need no finding.
+        folded = self._folded(boxes, is_needed=False)
+        are_layers = not any(box.item.copies and box.children[0].members for box in folded)
+        if not _is_long(folded if are_layers else boxes, most):
+            return folded
         spans = named_spans(boxes, prefix)
         while len(spans) == 1:
             spans = named_spans(boxes, spans[0][0])
@@ -89,7 +92,7 @@ class Blocks:
         is_plain = sum(box.has_matrix for box in boxes) < 2 and not any(b.members for b in boxes)
         if len(boxes) <= 1 + is_plain:
             return boxes
-        if is_plain or self._is_in_block:
+        if is_plain or self._is_in_block or not any(box.weights for box in boxes):
             return [group("group", None, boxes)]
         return [group("stage", f"stage {next(self._stages)}", boxes)]
 

@@ -42,6 +42,9 @@ def _describe(box: Box, is_backward: bool, owned: set[str]) -> None:
     item = box.item
     if box.members:
         label, contents = item.label or _blocks(box), _contents(box)
+        if item.role == "group" and box.is_span:
+            # Its title is long already, and such groups often stand side by side.
+            item, contents = item._replace(notes=(contents,)), ""
         # Or `stage 1` and `2 Conv2D` would run together.
         item = item._replace(
             label=label, detail="· " * bool(contents and not item.copies) + contents

@@ -57,7 +57,7 @@ export function wiresOf(view: View): Wire[] {
           if (from.contains(to) || to.contains(from)) continue;
           const key = `${from.id}\n${to.id}\n${kind}`;
           const wire = wires.get(key) ?? { from, to, kind, hue, tensors: new Map() };
-          wire.tensors.set(`${producer.id}:${output}`, label);
+          wire.tensors.set(`${(from === tail ? (tail as Box) : producer).id}:${output}`, label);
           wire.hue ||= hue;
           wires.set(key, wire);
         }

@@ -73,6 +73,14 @@ def test_blocks_that_differ_or_share_their_weights_are_not_folded():
     assert chain([conv(1)] * 8) == []
 
 
+def test_like_branches_side_by_side_fold_and_are_no_loop():
+    columns = [keras.Input((1,), dtype="int32") for _ in range(12)]
+    branches = [layers.Flatten()(layers.Embedding(9, 4)(each)) for each in columns]
+    (level,) = levels(keras.Model(columns, layers.Concatenate()(branches)))
+    assert level.runs == []
+    assert [item.copies for item in draw(level, "folded").items if item.copies] == [12]
+
+
 def test_a_short_model_keeps_all_its_layers_in_sight():
     names = [f"layer_{number}" for number in range(5)]
     model = keras.Sequential([keras.Input((4,)), *(layers.Dense(4, name=n) for n in names)])

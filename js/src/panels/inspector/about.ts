@@ -13,7 +13,7 @@ const KINDS: Record<string, string> = {
 const ROLES: Record<string, string> = {
   block: "Layers that belong together, by their names or their wiring.",
   stage: "Layers that belong together, by their names or their resolution.",
-  group: "Neighbouring layers, grouped to fit the view.",
+  group: "Neighbouring boxes, grouped to fit the view.",
   statement: "The ops of one line of Python.",
   model: "The forward pass.",
   loss: "The number that training makes smaller.",
