@@ -198,6 +198,13 @@ def test_any_value_in_any_place_ends_in_a_picture_or_a_clear_error(library, tmp_
     assert drawn > 50
 
 
+def test_a_layers_box_has_its_settings_shape_and_parameters(tmp_path):
+    stack = [keras.Input((3,)), gate_of(keras)(), keras.layers.Dense(5, "relu", name="head")]
+    outline = repr(graphlens.show(saved(keras.Sequential(stack), tmp_path / "m.keras")))
+    line = next(each for each in outline.splitlines() if "head" in each)
+    assert all(part in line for part in ("Dense 5, relu", "?×5", "25 params"))
+
+
 def test_like_layers_in_a_row_are_not_called_a_loop(tmp_path):
     model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in range(40))])
     assert "steps" not in repr(graphlens.show(saved(model, tmp_path / "m.json")))

@@ -8,14 +8,15 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 from graphlens.files.keras import shapes
-from graphlens.files.keras.layers import Call, StoredLayer, Tensor, shape_in, untupled
+from graphlens.files.keras.layers import Call, StoredLayer, Tensor, parsed, shape_in, untupled
 from graphlens.files.keras.weights import Weights
 from graphlens.program import model_file, nesting
 from graphlens.program.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
-from graphlens.program.model import PATH_SEPARATOR, Function, Node, Program, Ref, Variable
+from graphlens.program.model import PATH_SEPARATOR, Function, Layer, Node, Program, Ref, Variable
 from graphlens.program.order import in_order
 
 # The weights under a layer, by the rest of their path.
@@ -29,7 +30,8 @@ def program_of(model: StoredLayer, weights: Weights | None, file_name: str) -> P
     results = wiring.call(model, None, weights.types if weights else {}, None)
     keys = [key or tensor.layer for key, tensor in model.outputs]
     nodes, parameters = tuple(wiring.nodes), tuple(wiring.parameters)
-    return Program((Function(model.name, nodes, parameters, tuple(results), tuple(keys)),))
+    main = Function(model.name, nodes, parameters, tuple(results), tuple(keys))
+    return Program((replace(main, layers=(wiring.described(model),)),))
 
 
 class _Wiring:
@@ -41,6 +43,20 @@ class _Wiring:
         self._weights: dict[int, list[Ref]] = {}
         self._layer_names = set(_names_in(model))
         self._depth = 0
+
+    def described(self, layer: StoredLayer) -> Layer:
+        """With the weights that its calls have read."""
+        weights = [self.nodes[ref.node].variable for ref in self._weights.get(id(layer), ())]
+        wrapped = [layer.settings.get(key) for key in ("layer", "cell")]
+        inner = [parsed(e) for e in wrapped if isinstance(e, dict) and "class_name" in e]
+        return Layer(
+            layer.name,
+            layer.name,
+            layer.class_name,
+            tuple((each.name, each.value) for each in _settings(layer)),
+            tuple(filter(None, weights)),
+            tuple(map(self.described, layer.layers or inner)),
+        )
 
     def call(
         self,
