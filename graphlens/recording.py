@@ -16,6 +16,8 @@ from graphlens.findings import Evidence, collect, lasting
 from graphlens.findings.non_finite import Caught
 from graphlens.measures.times import RunTimes
 from graphlens.program.offers import StoredGraph
+from graphlens.source import cells
+from graphlens.traces.events import Compile, Refusal
 from graphlens.traces.records import CallSite, FindingRecord, SiteRecord, TraceRecord
 from graphlens.traces.report import Report, current_task, write_report
 from graphlens.traces.reruns import Reruns
@@ -138,9 +140,7 @@ class Journal:
         with self._lock:
             self._traces += 1
             self._found = None
-            if site not in self._tallies:
-                self._tallies[site] = Tally(site, self.reruns.replaced_by(site))
-            added = self._tallies[site].add(trace)
+            added = self._tally(site).add(trace)
             if graph:
                 self._keep(graph, is_first=added.number == 1)
             if (trace.cause == "first" and not trace.failure) or is_retrace(trace):
@@ -153,6 +153,18 @@ class Journal:
             if follower.knows(trace.function_id):
                 follower.add(site, trace, graph)
         self.tell_listeners()
+
+    def add_event(self, site: CallSite, event: Compile | Refusal | None) -> None:
+        """None stands for compiles that cannot be counted."""
+        with self._lock:
+            self._traces, self._found = self._traces + 1, None
+            self._tally(site).add_event(event, cells.running())
+        self.tell_listeners()
+
+    def _tally(self, site: CallSite) -> Tally:
+        if site not in self._tallies:
+            self._tallies[site] = Tally(site, self.reruns.replaced_by(site))
+        return self._tallies[site]
 
     def knows(self, function_id: int) -> bool:
         return function_id in self._functions

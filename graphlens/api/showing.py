@@ -100,13 +100,16 @@ def watch(catch_nan: bool = False) -> Iterator[Recording]:
 
 
 @contextlib.contextmanager
-def recording_into(journal: Journal, catch_nan: bool) -> Iterator[Journal]:
-    recorder.start(journal)
-    try:
-        with running.catching_nan(journal.catch) if catch_nan else contextlib.nullcontext():
-            yield journal
-    finally:
-        recorder.stop(journal)
+def recording_into(journal: Journal, catch_nan: bool, profile: bool = False) -> Iterator[Journal]:
+    """The guard may run a copy in place of a function, so the others must wrap it."""
+    with contextlib.ExitStack() as stack:
+        if catch_nan:
+            stack.enter_context(running.catching_nan(journal.catch))
+        if profile:
+            stack.enter_context(running.sampling(journal.note_times))
+        recorder.start(journal)
+        stack.callback(recorder.stop, journal)
+        yield journal
 
 
 def load(
@@ -115,7 +118,8 @@ def load(
     """The `Graph` in a model file, or the `Recording` in a report. Nothing in the file is run.
 
     Args:
-        path: A SavedModel, GraphDef, `.meta`, `.tflite`, `.keras` or `.h5` file, or a report.
+        path: A SavedModel, GraphDef, `.meta`, `.tflite`, `.keras` or `.h5` file, a Keras config,
+            or a report.
         tags: Which meta graph of a SavedModel: a tag or several. By default "serve", or the first.
         signature: The name of a signature, or of a saved function. By default "serving_default".
     """

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import argparse
-import contextlib
 import os
 import signal
 import sys
@@ -11,7 +10,6 @@ from collections.abc import Callable
 from typing import TextIO
 
 from graphlens.api import showing
-from graphlens.api.running import sampling
 from graphlens.cli import scripts
 from graphlens.cli.terminal import BAD_INPUT, FOUND, complain, say
 from graphlens.errors import InputError
@@ -42,8 +40,7 @@ def run(program: scripts.Program, options: argparse.Namespace) -> int:
     # The script may put files of its own in their place.
     streams, process = (sys.stdout, sys.stderr), os.getpid()
     recording = Journal()
-    timing = sampling(recording.note_times) if options.profile else contextlib.nullcontext()
-    with timing, showing.recording_into(recording, options.catch_nan):
+    with showing.recording_into(recording, options.catch_nan, options.profile):
 
         def finish_early() -> None:
             if os.getpid() == process:

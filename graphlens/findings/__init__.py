@@ -10,9 +10,15 @@ from graphlens.errors import optional
 from graphlens.findings import (
     batch_sized_variable,
     failed_trace,
+    large_constant,
+    no_gradient,
+    not_vectorized,
+    recompiling,
     retracing,
+    runs_once,
     stale_value,
     unrolled_loop,
+    unsupported_op,
 )
 from graphlens.findings.retracing import RETRACING_FROM
 from graphlens.program.offers import StoredGraph
@@ -38,7 +44,12 @@ def collect(evidence: Evidence, known: list[FindingRecord], has_ended: bool) -> 
     own, retired = (
         [s for s in e if not s.where.is_helper] for e in (evidence.sites, evidence.retired)
     )
-    found = known + _run([partial(stale_value.check, own, retired, evidence.graphs, has_ended)])
+    found = known + _run(
+        [
+            partial(stale_value.check, own, retired, evidence.graphs, has_ended),
+            partial(runs_once.check, own, evidence.graphs),
+        ]
+    )
     cost = {site.where.key: site.seconds for site in own} if found else {}
     return sorted(found, key=lambda each: -cost.get(each.site, 0) if each.site else 0)
 
@@ -63,6 +74,13 @@ def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[FindingRecord]
             yield partial(retracing.at_site, site, everywhere, graphs)
         # What explains a failure comes before the failure.
         yield partial(batch_sized_variable.from_failures, site)
+        eventful = [trace for trace in site.history if trace.events]
+        for trace in eventful[-1:] + eventful[:-1][:1]:
+            yield partial(no_gradient.in_trace, site, trace, graphs)
+            yield partial(not_vectorized.in_trace, site, trace)
+        yield partial(large_constant.at_site, site, graphs)
+        yield partial(recompiling.at_site, site)
+        yield partial(unsupported_op.at_site, site, graphs)
         yield partial(failed_trace.at_site, site, graphs)
         # A site's graphs are alike, and reading one is slow, so its first and last stand for all.
         kept = [trace for trace in site.history if trace.graph_key in graphs and not trace.failure]

@@ -45,6 +45,14 @@ def check(
     for traced in (each for each in traces if id(each) not in dead):
         for read, now in list(traced[1].usage.stale.items()):
             found.setdefault((read.source, read.text), (traced, read, now))
+    # A dataset for each value, as in a loop over scales, is meant to keep its own.
+    current = {
+        (e.code, read.text, read.value)
+        for _, e in traces
+        if e.origin == "dataset"
+        for read in e.usage.reads
+    }
+    found = {k: v for k, v in found.items() if (v[0][1].code, v[1].text, v[2].value) not in current}
     for traced in _still_in_use(traces, has_ended):
         for read, now in traced[1].usage.changed():
             found[read.source, read.text] = traced, read, now

@@ -184,6 +184,18 @@ def every(node: ast.AST, kind: type[_N]) -> Iterator[_N]:
     return (each for each in ast.walk(node) if isinstance(each, kind))
 
 
+def changes_in_place(code: Code, use: ast.AST) -> bool:
+    """As in `rows[0] = 1`, `rows.append(1)` and `shuffle(rows)`."""
+    node = use
+    while isinstance(up := code.parent(node), ast.Attribute | ast.Subscript) and up.value is node:
+        node = up
+        if isinstance(up.ctx, ast.Store):
+            return True
+    if not (isinstance(up, ast.Call) and isinstance(code.parent(up), ast.Expr)):
+        return False
+    return (up.func is node and node is not use) or "shuffle" in ast.unparse(up.func)
+
+
 def position(node: ast.AST) -> tuple[int, int]:
     return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
 

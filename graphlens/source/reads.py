@@ -30,9 +30,9 @@ class Chain(NamedTuple):
 
 
 class Guard(NamedTuple):
-    """The code on `lines` runs only if `test` comes out as `wanted`."""
+    """The code on `lines` runs only if `test` comes out as `wanted`, or is called if a function."""
 
-    test: ast.expr
+    test: ast.expr | ast.FunctionDef
     wanted: bool
     lines: range
 
@@ -104,6 +104,8 @@ def _walk(node: ast.AST, guards: tuple[Guard, ...]) -> Iterator[tuple[ast.AST, t
             if block := branch if isinstance(branch, list) else [branch]:
                 yield from _block(block, (*guards, _guard(node.test, wanted, block)))
         return
+    if isinstance(node, syntax.Definition):
+        guards = (*guards, Guard(node, True, range(0)))
     for _, child in ast.iter_fields(node):
         if isinstance(child, list) and child and isinstance(child[0], ast.stmt):
             yield from _block(child, guards)

@@ -39,7 +39,7 @@ def culprits(error: BaseException) -> Iterator[Culprit]:
     frames = {frame.f_code.co_name: frame for frame in reversed(list(frames_of(error)))}
     if frame := frames.get("capture_by_value"):
         tensor = frame.f_locals["tensor"]
-        yield Culprit("", (tensor,), stack_of(tensor))
+        yield Culprit("", (tensor,), stack_of(tensor.op if tf.is_symbolic_tensor(tensor) else None))
     if frame := frames.get("_verify_single_loop_var"):
         names = frame.f_locals
         yield Culprit(names["name"], (names["entry"], names["exit_"]))
@@ -79,7 +79,8 @@ def saved_signatures(error: BaseException) -> list[dict[str, Any]]:
     ]
 
 
-def stack_of(tensor: Any) -> tuple[Frame, ...]:
-    stack = tensor.op.traceback if tf.is_symbolic_tensor(tensor) else None
+def stack_of(op: tf.Operation | None) -> tuple[Frame, ...]:
+    """Innermost first."""
+    stack = op and op.traceback
     frames = (stack[index] for index in reversed(range(len(stack)))) if stack else ()
     return tuple(Frame(each.filename, each.lineno, each.name) for each in frames)

@@ -31,6 +31,7 @@ class TraceRequest(NamedTuple):
     # An object that lives exactly as long as the `tf.function`; None for TensorFlow's helpers.
     owner: Any
     options: Any
+    graph: Any
     context: Any
 
 
@@ -63,6 +64,7 @@ def trace_request(args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType
         uses_autograph=bool(options.autograph),
         owner=options.function_captures,
         options=options,
+        graph=given["func_graph"],
         context=names.get("current_func_context"),
     )
 
@@ -123,6 +125,20 @@ def owner_of(function: Any) -> Any:
     """What `TraceRequest.owner` is for a `tf.function`. None for any other object."""
     is_function = isinstance(function, tf.types.experimental.GenericFunction)
     return vars(function).get("_function_captures") if is_function else None
+
+
+def is_compiled_whole(concrete: Any) -> bool:
+    return _must_compile(concrete._attrs)
+
+
+def runs_compiled(concrete: Any) -> bool:
+    """Whether XLA compiles it, or a function that it calls."""
+    called = (each.cached_definition.attr for each in concrete.graph._functions.values())
+    return is_compiled_whole(concrete) or any(map(_must_compile, called))
+
+
+def _must_compile(attributes: Any) -> bool:
+    return "_XlaMustCompile" in attributes and bool(attributes["_XlaMustCompile"].b)
 
 
 def function_name(function: Any) -> str:

@@ -3,8 +3,13 @@
 from __future__ import annotations
 
 import functools
+import sys
 from collections.abc import Callable
 from typing import Any
+
+import tensorflow as tf
+
+from graphlens.errors import optional
 
 Undo = Callable[[], None]
 
@@ -68,6 +73,118 @@ def wrap_elements(make: Callable[[Any], Callable[..., Any]]) -> Undo:
     from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
     return wrap(OwnedIterator, "_next_internal", make)
+
+
+def hear_iterators(listener: Callable[[Any, list[Any]], None]) -> Undo:
+    """Calls it with each new iterator, and the graphs of its dataset's functions."""
+    from tensorflow.python.data.ops.iterator_ops import OwnedIterator
+
+    def make(create: Any) -> Callable[..., Any]:
+        def create_and_tell(iterator: Any, dataset: Any) -> None:
+            create(iterator, dataset)
+            with optional("The check of a dataset's functions"):
+                listener(iterator, _graphs_of(dataset))
+
+        return create_and_tell
+
+    return wrap(OwnedIterator, "_create_iterator", make)
+
+
+def _graphs_of(dataset: Any) -> list[Any]:
+    stages, seen = [dataset], {id(dataset)}
+    for stage in stages:
+        stages += (each for each in stage._inputs() if id(each) not in seen)
+        seen.update(map(id, stage._inputs()))
+    return [each.function.graph for stage in stages for each in stage._functions()]
+
+
+def hear_tapes(on_switch: Callable[[Any], None], on_gradient: Callable[..., None]) -> Undo:
+    """`on_switch(tape)` as one starts or stops; `on_gradient(tape, target, sources, result)`."""
+
+    def switching(switch: Any) -> Callable[..., Any]:
+        def switch_and_tell(tape: Any) -> None:
+            switch(tape)
+            on_switch(tape)
+
+        return switch_and_tell
+
+    def asking(gradient: Any) -> Callable[..., Any]:
+        def ask_and_tell(self: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
+            try:
+                result = gradient(self, target, sources, *args, **kwargs)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+            on_gradient(self, target, sources, result)
+            return result
+
+        return ask_and_tell
+
+    tape = tf.GradientTape
+    return together(
+        wrap(tape, "_push_tape", switching),
+        wrap(tape, "_pop_tape", switching),
+        wrap(tape, "gradient", asking),
+    )
+
+
+def hear_fallbacks(listener: Callable[[Any, str], None]) -> Undo:
+    """Calls it with each op that is vectorized by a While, and TensorFlow's reason."""
+    from tensorflow.python.ops.parallel_for import pfor
+
+    def make(fall_back: Any) -> Callable[..., Any]:
+        def tell_and_fall_back(
+            pfor_input: Any, root_cause: str = "", *args: Any, **kwargs: Any
+        ) -> Any:
+            listener(pfor_input.op, root_cause)
+            return fall_back(pfor_input, root_cause, *args, **kwargs)
+
+        return tell_and_fall_back
+
+    return wrap(pfor, "_fallback_converter", make)
+
+
+def hear_converter_errors(listener: Callable[[Exception], None]) -> Undo:
+    from tensorflow.lite.python.lite import TFLiteConverterBase
+
+    def make(convert: Any) -> Callable[..., Any]:
+        def convert_and_tell(*args: Any, **kwargs: Any) -> Any:
+            try:
+                return convert(*args, **kwargs)
+            except Exception as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                listener(error)
+                raise
+
+        return convert_and_tell
+
+    return wrap(TFLiteConverterBase, "_convert_and_export_metrics", make)
+
+
+def hear_layers(listener: Callable[[Any], None]) -> Undo:
+    """Calls it from within each Keras layer's `__init__`, once the layer has its name."""
+
+    def make(step: Any) -> Callable[..., Any]:
+        def step_and_tell(layer: Any, *args: Any, **kwargs: Any) -> None:
+            step(layer, *args, **kwargs)
+            listener(layer)
+
+        return step_and_tell
+
+    modules = (sys.modules.get(name) for name in ("keras", "tf_keras"))
+    bases = [each.layers.Layer for each in modules if hasattr(each, "layers")]  # type: ignore[union-attr]
+    steps = ("_initialize_tracker", "_init_set_name")
+    return together(
+        *(wrap(base, name, make) for base in bases for name in steps if hasattr(base, name))
+    )
+
+
+def together(*undos: Undo) -> Undo:
+    def undo() -> None:
+        for each in reversed(undos):
+            each()
+
+    return undo
 
 
 def wrap_new_variables(make: Callable[[Any], Callable[..., Any]]) -> Undo:

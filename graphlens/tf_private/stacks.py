@@ -97,6 +97,10 @@ def starts_function(frame: Frame) -> bool:
     return frame.function == "func_graph_from_py_func"
 
 
+def is_loop_body(graph: object) -> bool:
+    return type(graph).__name__ == "WhileBodyFuncGraph"
+
+
 def differentiates(frame: Frame) -> bool:
     """A tape and `tf.gradients` make all their ops inside these."""
     return frame.function in ("imperative_grad", "_GradientsHelper")

@@ -18,6 +18,7 @@ from graphlens.traces.arguments import (
     Difference,
     signature,
 )
+from graphlens.traces.events import Compile, Event, Refusal
 from graphlens.traces.routines import Ran
 from graphlens.traces.usage import Usage
 from graphlens.traces.views import Finding, Place, Site, Trace
@@ -108,6 +109,7 @@ class TraceRecord:
     is_compiled: bool
     ran: Ran
     usage: Usage
+    events: tuple[Event, ...]
     failure: Failure | None
     # Its own graph, and that of the nearest earlier trace. Empty for none.
     graph_key: str
@@ -158,6 +160,12 @@ class SiteRecord:
     worst_run: int = 0
     # How many traces the same call took when its cell last ran, if it has run before.
     earlier: int | None = None
+    # None where XLA's compiles could not be counted.
+    compiles: int | None = 0
+    compile_seconds: float | None = 0.0
+    # The first and the latest of them.
+    compiled: Sequence[Compile] = ()
+    refusals: Sequence[Refusal] = ()
     # A report has its traces in words only, and once merged the count of each worker.
     reported: tuple[Trace, ...] = ()
     workers: Mapping[str, int] = field(default_factory=dict)
@@ -173,9 +181,8 @@ class SiteRecord:
         history = self.reported or tuple(trace.view for trace in self.history)
         function, file, line, cell = self.where.key
         counts = self.traces, self.failed, self.seconds, dict(self.causes), dict(self.workers)
-        return Site(
-            function, file, line, cell, self.where.source.text, self.through, *counts, history
-        )
+        own = function, file, line, cell, self.where.source.text, self.through
+        return Site(*own, *counts, history, self.compiles, self.compile_seconds)
 
 
 class Paragraph(NamedTuple):
@@ -200,6 +207,8 @@ class FindingRecord:
     # A report has the diff only.
     patch: Patch | str | None = None
     related: tuple[Source, ...] = ()
+    # The key of a graph and the path of the op in it that this is about.
+    op: tuple[str, str] | None = None
 
     @property
     def gravity(self) -> int:

@@ -128,6 +128,8 @@ def _parse(path: Path) -> Any:
         return json.loads(path.read_bytes()) if path.stat().st_size <= _LARGEST_FILE else None
     except OSError as error:
         raise InputError(f"Cannot read '{path}': {error.strerror}. Check the path.") from None
+    except UnicodeDecodeError:
+        raise InputError(f"'{path}' is not UTF-8 or UTF-16 text. Save it as UTF-8.") from None
     except (ValueError, RecursionError):
         raise InputError(f"'{path}' is cut short or damaged. {_WRITE_AGAIN}") from None
 
@@ -175,6 +177,8 @@ def _site(record: Any) -> SiteRecord:
         reasons=list(map(_reason, _field(record, "reasons", list, []))),
         reported=tuple(map(_trace, _field(record, "history", list, []))),
         workers=_counts(record, "workers", {}),
+        compiles=_field(record, "compiles", int, None),
+        compile_seconds=_field(record, "compile_seconds", float, None),
     )
 
 
@@ -246,6 +250,10 @@ def merge(named: Sequence[tuple[str, Report]]) -> Report:
     return Report(by_time, findings, seconds, None)
 
 
+def _known_sum(one: Any, other: Any) -> Any:
+    return None if None in (one, other) else one + other
+
+
 def _sum(one: SiteRecord, other: SiteRecord) -> SiteRecord:
     later = (replace(trace, number=trace.number + one.traces) for trace in other.reported)
     return replace(
@@ -256,5 +264,7 @@ def _sum(one: SiteRecord, other: SiteRecord) -> SiteRecord:
         causes=dict(collections.Counter(one.causes) + collections.Counter(other.causes)),
         workers=dict(collections.Counter(one.workers) + collections.Counter(other.workers)),
         reported=(*one.reported, *later),
+        compiles=_known_sum(one.compiles, other.compiles),
+        compile_seconds=_known_sum(one.compile_seconds, other.compile_seconds),
         reasons=summed((*one.reasons, *other.reasons)),
     )

@@ -6,6 +6,7 @@ import collections
 from collections.abc import Hashable
 from dataclasses import replace
 
+from graphlens.traces.events import Compile, Refusal
 from graphlens.traces.records import CAUSES, UNAVOIDABLE, CallSite, Reason, SiteRecord, TraceRecord
 
 # Counts are always exact. A site keeps the details of this many first and as many latest traces.
@@ -55,6 +56,25 @@ class Tally:
         self._in_run: collections.Counter[str] = collections.Counter()
         # The most traces in one run that a fix could bring down, the first included.
         self.worst_run = 0
+        self._compiles = 0
+        self._compile_seconds = 0.0
+        self._compiled: list[Compile] = []
+        self._are_compiles_known = True
+        self._refusals: dict[Refusal, None] = {}
+
+    def add_event(self, event: Compile | Refusal | None, run: int | None) -> None:
+        """None stands for compiles that cannot be counted."""
+        self.runs.add(run)
+        if isinstance(event, Refusal):
+            self._refusals.update({event: None} if len(self._refusals) < _MOST_REASONS else {})
+        elif event is None:
+            self._are_compiles_known = False
+        else:
+            self._compiles += 1
+            self._compile_seconds += event.seconds
+            self._compiled.append(event)
+            if len(self._compiled) > 2 * KEPT_AT_EACH_END:
+                del self._compiled[KEPT_AT_EACH_END]
 
     def add(self, trace: TraceRecord) -> TraceRecord:
         """Returns the trace with its number and its final cause."""
@@ -96,6 +116,16 @@ class Tally:
         reasons = sorted(self._reasons.values(), key=lambda reason: -reason.traces)
         counts = self.traces, self._failed, self._seconds, causes, reasons
         history = (*self._first, *self._latest)
+        is_known = self._are_compiles_known
         return SiteRecord(
-            self._site, self._through, *counts, history, self.worst_run, self._earlier
+            self._site,
+            self._through,
+            *counts,
+            history,
+            self.worst_run,
+            self._earlier,
+            compiles=self._compiles if is_known else None,
+            compile_seconds=self._compile_seconds if is_known else None,
+            compiled=tuple(self._compiled),
+            refusals=tuple(self._refusals),
         )

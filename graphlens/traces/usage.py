@@ -51,18 +51,22 @@ class Usage:
         self.seen_alive_in: int | None = -1
         self._next_check = 0.0
 
+    @property
+    def reads(self) -> list[PlainRead]:
+        return [read for read, _ in self._held]
+
     def run(self) -> bool:
-        """Whether this run shows something new."""
+        """Whether this run may show something new, as the second does of Python that ran once."""
         self.runs += 1
         if not self._held:
-            return False
+            return self.runs == 2
         known = len(self.stale)
         self.last_used, started = next(_moments), time.perf_counter()
         self.is_last_run_checked = self.runs <= _ALWAYS_CHECKED or started > self._next_check
         if self.is_last_run_checked:
             self.stale.update(self.changed())
             self._next_check = started + (time.perf_counter() - started) / _SHARE_OF_TIME
-        return len(self.stale) > known
+        return len(self.stale) > known or self.runs == 2
 
     def changed(self) -> Iterator[tuple[PlainRead, Now]]:
         for read, again in self._held:

@@ -35,6 +35,9 @@ class Site:
     # In merged reports, the traces of each worker.
     workers: Mapping[str, int] = field(hash=False, repr=False)
     history: tuple[Trace, ...] = field(repr=False)
+    # None where XLA's compiles could not be counted.
+    compiles: int | None = None
+    compile_seconds: float | None = None
 
 
 @dataclass(frozen=True, slots=True)

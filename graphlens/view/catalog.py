@@ -14,7 +14,7 @@ from graphlens.program.offers import Offer, StoredGraph
 from graphlens.recording import Journal
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 from graphlens.view import offerings
-from graphlens.view.finding_cards import card_of
+from graphlens.view.finding_cards import card_of, compiles_in_words
 
 _BEFORE_COMPARISONS = 12
 _COMPARISONS_AHEAD = 8
@@ -234,6 +234,7 @@ def _site(
         "earlier": site.earlier,
         "failed": site.failed,
         "seconds": round(site.seconds, 4),
+        "compiles": compiles_in_words(site),
         "helper": site.where.is_helper,
         "workers": dict(site.workers),
         "reasons": [(r.traces, str(r)) for r in site.reasons if r.cause != "first"],

@@ -7,10 +7,15 @@ import textwrap
 
 from graphlens.source.documents import Document
 from graphlens.source.patch import Patch
-from graphlens.traces.records import FindingRecord
+from graphlens.traces.records import FindingRecord, SiteRecord
 from graphlens.view import offerings
+from graphlens.wording import counted, duration
 
 _MOST_RELATED = 6
+_UNCOUNTED = (
+    "XLA's compiles are not counted: XLA first compiled before recording began, or XLA_FLAGS has a "
+    "dump folder of its own. Start recording before the first compile."
+)
 
 
 def card_of(finding: FindingRecord) -> offerings.FindingCard:
@@ -22,7 +27,16 @@ def card_of(finding: FindingRecord) -> offerings.FindingCard:
         "fix": finding.fix,
         "changes": _changes(finding.patch),
         "related": [(str(each), each.text) for each in related],
+        "op": finding.op,
     }
+
+
+def compiles_in_words(site: SiteRecord) -> str:
+    if site.compiles is None:
+        # A report of an earlier release has no counts, and nothing to say of them.
+        return _UNCOUNTED if site.history or not site.traces else ""
+    took = duration(site.compile_seconds or 0)
+    return f"{counted(site.compiles, 'XLA compile')}, {took}" if site.compiles else ""
 
 
 def _changes(patch: Patch | str | None) -> list[offerings.Change]:

@@ -49,6 +49,8 @@ class FindingCard(TypedDict):
     changes: list[Change]
     # Each place with its line of code.
     related: list[tuple[str, str]]
+    # The key of a graph and the path of the op in it that the finding is about.
+    op: tuple[str, str] | None
 
 
 class SiteRow(TypedDict):
@@ -60,6 +62,8 @@ class SiteRow(TypedDict):
     earlier: int | None
     failed: int
     seconds: float
+    # XLA's compiles in words, or why they were not counted; "" if there were none.
+    compiles: str
     helper: bool
     through: str
     workers: dict[str, int]

@@ -9,7 +9,7 @@ from dataclasses import replace
 from graphlens.findings import retracing
 from graphlens.recording import Journal
 from graphlens.traces.records import UNAVOIDABLE, FindingRecord, SiteRecord
-from graphlens.view.finding_cards import card_of
+from graphlens.view.finding_cards import card_of, compiles_in_words
 from graphlens.wording import counted, duration, named
 
 _MOST_LISTED_SITES = 20
@@ -41,7 +41,8 @@ def summary(recording: Journal, folds: bool = False) -> str:
     if rest := healthy[len(listed) :]:
         seconds = sum(site.seconds for site in rest)
         names = named(
-            (f"{_name(s)} at {s.where.source} ({_count(s)})" for s in rest), _MOST_FOLDED_SITES
+            (f"{_name(s)} at {s.where.source} ({_count(s)}{_compiles(s)})" for s in rest),
+            _MOST_FOLDED_SITES,
         )
         lines.append(
             f"{counted(len(rest), 'healthy call site')}, {_time(seconds, recording.seconds)}: "
@@ -91,6 +92,14 @@ def _count(site: SiteRecord) -> str:
     return f"{earlier}{counted(site.traces, 'trace')}{failed}"
 
 
+def _compiles(site: SiteRecord) -> str:
+    return (
+        f", {counted(site.compiles, 'compile')}"
+        if site.compiles
+        else ", compiles not counted" * bool(compiles_in_words(site))
+    )
+
+
 def _time(seconds: float, run: float | None) -> str:
     return duration(seconds) + (f", {seconds / run:.0%} of the run" if run else "")
 
@@ -99,6 +108,7 @@ def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None
     yield f"{_name(site)}   {site.where.source}   {_count(site)}   {_time(site.seconds, run)}"
     if site.where.source.text:
         yield f"  | {site.where.source.text}"
+    yield from _wrapped("  ", compiles_in_words(site))
     if site.workers:
         yield "  " + ", ".join(f"{task}: {count}" for task, count in sorted(site.workers.items()))
     for reason in site.reasons:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping
+from dataclasses import replace
 
 from graphlens.findings.batch_sized_variable import oversized_state
 from graphlens.findings.failed_trace import (
@@ -15,6 +16,8 @@ from graphlens.findings.failed_trace import (
 from graphlens.findings.failed_trace.case import Case, Cure
 from graphlens.location import Source
 from graphlens.program.offers import StoredGraph
+from graphlens.program.unfinished import STOP
+from graphlens.traces.events import Cut
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
 
 _MOST_DIFFERENCES = 3
@@ -51,6 +54,10 @@ def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[Fin
         if len(seen) == _MOST_LINES:
             return
         seen.add(failure.source)
+        if "No gradients provided" in failure.message and any(
+            isinstance(e, Cut) for t in site.history for e in t.events
+        ):
+            continue  # `no_gradient` says it better.
         # Code from `exec` has no line to show.
         lines = (each for each in (failure.source, *failure.callers) if each and each.text)
         case = Case(site, trace, failure, next(lines, site.where.source), graphs)
@@ -65,7 +72,8 @@ def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[Fin
             str(failure).partition(" for '{{node ")[0],
         ]
         message = " ".join(filter(None, parts))
-        yield finding_at("failed_trace", case.source, site, message, cure.fix, cure.related)
+        finding = finding_at("failed_trace", case.source, site, message, cure.fix, cure.related)
+        yield replace(finding, op=(trace.graph_key, STOP) if trace.graph_key in graphs else None)
 
 
 def _cure(case: Case) -> Cure:

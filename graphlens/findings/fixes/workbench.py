@@ -40,7 +40,9 @@ class Workbench:
     def __init__(self, traces: Sequence[TraceRecord], graphs: Mapping[str, StoredGraph]) -> None:
         self.traces = traces
         # Those of one function, which can be compared.
-        keys = (each.graph_key for each in traces if each.code == traces[-1].code)
+        keys = (
+            each.graph_key for each in traces if each.code == traces[-1].code and not each.failure
+        )
         self.graphs = [graphs[key] for key in keys if key in graphs]
         self.draft = Draft()
         self.project = self.draft.project

@@ -8,6 +8,7 @@ from dataclasses import replace
 from graphlens.findings.retracing import new_functions, objects, python_values, shapes, structures
 from graphlens.findings.retracing.plan import Call, Plan
 from graphlens.program.offers import StoredGraph
+from graphlens.traces.events import Effect
 from graphlens.traces.records import UNAVOIDABLE, FindingRecord, Fix, SiteRecord, finding_at, summed
 from graphlens.wording import counted, duration, named
 
@@ -102,6 +103,17 @@ def _fix(
         each.trace.failure and each.trace.failure.error_type == "RecursionError" for each in own
     ):
         return Fix(plan.advice)
+    drawn = (
+        e
+        for call in own
+        for e in call.trace.events
+        if isinstance(e, Effect) and e.kind in ("draw", "clock", "next")
+    )
+    if effect := next(drawn, None):
+        plan.step(
+            f"First move `{effect.text}` at {effect.source} into the graph or out of the "
+            "function: each trace runs it anew, and one trace would keep its first value."
+        )
     patch = plan.patch()
     needed = plan.needed + len(own) - len(plan.own)
     if patch and plan.needed >= RETRACING_FROM:

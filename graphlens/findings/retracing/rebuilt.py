@@ -10,7 +10,7 @@ from graphlens.findings.retracing import hoisting
 from graphlens.findings.retracing.plan import Plan
 from graphlens.program import families
 from graphlens.source import syntax
-from graphlens.source.code import Code, every, position
+from graphlens.source.code import Code, changes_in_place, every, position
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 
@@ -183,7 +183,7 @@ def _cache(plan: Plan, code: Code, call: ast.expr) -> None:
     for node in _with_helpers(plan, code, [call]):
         for name in code.free(node):
             stores = project.bindings(code, name.id, name)
-            is_changed = any(_changes(code, each) for each in code.uses(name.id, code.tree))
+            is_changed = any(changes_in_place(code, each) for each in code.uses(name.id, code.tree))
             if (
                 code.home(name.id, name) is not code.tree
                 or len(stores) > 1
@@ -257,26 +257,11 @@ def _check(plan: Plan, code: Code, loop: ast.For | ast.While, moved: Sequence[as
             ]
             uses = [each for each in code.uses(name.id, home) if code.holds(loop, each)]
             is_module = plan.bench.project.dotted(code, name)
-            if stores or (not is_module and any(_changes(code, each) for each in uses)):
+            if stores or (not is_module and any(changes_in_place(code, each) for each in uses)):
                 raise NoPatch(
                     f"It depends on `{name.id}`, which changes in the loop, so it cannot be moved "
                     "as it is."
                 )
-
-
-def _changes(code: Code, use: ast.Name) -> bool:
-    """As in `rows[0] = 1`, `rows.append(1)` and `shuffle(rows)`."""
-    node: ast.AST = use
-    while isinstance(up := code.parent(node), ast.Attribute | ast.Subscript) and up.value is node:
-        node = up
-        if isinstance(up.ctx, ast.Store):
-            return True
-    is_statement = isinstance(up, ast.Call) and isinstance(code.parent(up), ast.Expr)
-    return (
-        is_statement
-        and isinstance(up, ast.Call)
-        and (up.func is node and node is not use or "shuffle" in _called(up))
-    )
 
 
 def _move(plan: Plan, code: Code, loop: ast.For | ast.While, moved: Sequence[ast.AST]) -> None:

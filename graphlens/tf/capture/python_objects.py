@@ -64,6 +64,13 @@ def users_callable(python_function: Any) -> Target:
     return target if mapped is None else unwrap(mapped)
 
 
+def runs_later(function: Any) -> bool:
+    """Whether `@tf.py_function` or `@tf.numpy_function` keeps it for the graph's runs."""
+    return type(function) is FunctionType and function.__code__.co_filename.endswith(
+        "script_ops.py"
+    )
+
+
 def closure(function: FunctionType) -> dict[str, Any]:
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):

@@ -34,8 +34,17 @@ class Caller(NamedTuple):
     is_direct: bool
 
 
-def current(name: str, target: Target) -> Caller:
-    # The frames between the user's line and the trace, innermost first.
+def is_keras_step(name: str) -> bool:
+    return bool(_KERAS_STEPS.fullmatch(name))
+
+
+def of_a_call(name: str) -> CallSite:
+    """For what a run sets off. The site need not have traced."""
+    return CallSite(name, _users_line()[0] or Source("<unknown>", 0))
+
+
+def _users_line() -> tuple[Source | None, list[Frame]]:
+    """With the frames between it and here, innermost first."""
     between: list[Frame] = []
     in_magic: Frame | None = None
     source = None
@@ -49,6 +58,11 @@ def current(name: str, target: Target) -> Caller:
             break
         elif not in_magic:
             between.append(frame)
+    return source, between
+
+
+def current(name: str, target: Target) -> Caller:
+    source, between = _users_line()
     source = source or _definition(target)
     file = target.function.__code__.co_filename if target.function else ""
     keras_frames = [frame.function for frame in between if owners.is_keras(frame.file)]

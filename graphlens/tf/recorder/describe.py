@@ -14,11 +14,12 @@ from graphlens.source import cells, syntax
 from graphlens.tf.capture import python_objects, trace_types
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder import call_sites
-from graphlens.tf.recorder.activations import Activations
 from graphlens.tf.recorder.exceptions import failure_of
-from graphlens.tf.recorder.frames import Frames
-from graphlens.tf.recorder.held_values import held_by
-from graphlens.tf.recorder.routines import routine_of
+from graphlens.tf.recorder.ran.activations import Activations
+from graphlens.tf.recorder.ran.effects import effects_in
+from graphlens.tf.recorder.ran.held_values import held_by
+from graphlens.tf.recorder.ran.routines import routine_of
+from graphlens.tf.recorder.under_way import Running
 from graphlens.tf_private.functions import TraceRequest
 from graphlens.traces.arguments import Arguments, leaves
 from graphlens.traces.records import CallSite, TraceRecord
@@ -41,7 +42,7 @@ def describe(
     graph: StoredGraph | None,
     error: BaseException | None,
     seconds: float,
-    frames: Frames,
+    running: Running,
 ) -> Described:
     target = python_objects.users_callable(request.python_function)
     state = ledger.function(request.owner)
@@ -52,9 +53,10 @@ def describe(
     ran, usage, activations = Ran(), Usage(), None
     with optional("What a function's source reads"):
         for frame, line in traceback.walk_tb(error.__traceback__ if error else None):
-            frames.add(frame, line)
-        activations = Activations(target, request, frames)
+            running.frames.add(frame, line)
+        activations = Activations(target, request, running.frames)
         ran, usage = _ran(activations, request, traced), Usage(held_by(activations))
+        running.events += effects_in(activations)
     caller = call_sites.current(request.name, target)
     if concrete is not None:
         usage.is_alive = weakref.ref(concrete.graph)
@@ -76,6 +78,7 @@ def describe(
         is_compiled=request.is_compiled,
         ran=ran,
         usage=usage,
+        events=tuple(running.events),
         failure=failure_of(error, activations) if error is not None else None,
         graph_key=graph.key if graph else "",
         nearest_key=cause.nearest.key if cause.nearest else "",

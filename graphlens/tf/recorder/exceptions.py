@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from graphlens.location import Source
 from graphlens.source import locating, loops, owners
 from graphlens.tf.capture import trace_types
-from graphlens.tf.recorder.activations import Activations
+from graphlens.tf.recorder.ran.activations import Activations
 from graphlens.tf_private.errors import culprits, saved_signatures
 from graphlens.tf_private.stacks import autograph_frames
 from graphlens.traces.arguments import Argument

@@ -63,6 +63,7 @@ export function explanation(site: SiteRow, isUnfolded: boolean): HTMLElement[] {
   const workers = Object.entries(site.workers).map(([task, count]) => `${task}: ${count}`);
   const reasons = isUnfolded && site.history.length && !site.findings.length ? [] : site.reasons;
   return [
+    ...(site.compiles ? [h("div", "cause", site.compiles)] : []),
     ...(workers.length ? [h("div", "cause faint", workers.join(", "))] : []),
     ...reasons.map(([count, text]) =>
       h("div", "cause", h("span", "", h("b", "", `${count} × `), prose(text))),

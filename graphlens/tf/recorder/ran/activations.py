@@ -6,10 +6,11 @@ They are those whose frames made ops, and those that these call by name, which m
 from __future__ import annotations
 
 import ast
+import builtins
 import collections
 import functools
 import inspect
-from collections.abc import Iterator
+from collections.abc import Container, Iterator
 from dataclasses import dataclass, field
 from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
@@ -18,14 +19,15 @@ from graphlens.source import owners, syntax
 from graphlens.source.reads import Chain, Guard, Read, chain_of, reads_of
 from graphlens.tf.capture import python_objects, trace_types
 from graphlens.tf.capture.python_objects import UNKNOWN, Target
-from graphlens.tf.recorder.frames import Frames, Line
+from graphlens.tf.recorder.ran.frames import Frames, Line
 from graphlens.tf_private.functions import TraceRequest
 
 PLAIN = (bool, int, float, str)
 
 # The search runs while the user waits for a trace.
 _MOST_ACTIVATIONS = 200
-_BUILTINS = vars(__import__("builtins"))
+_BUILTINS = vars(builtins)
+_SETTING_UP = ("__init__", "build", "compute_output_shape", "add_weight")
 
 
 class Found(NamedTuple):
@@ -55,6 +57,10 @@ class Activation:
     # Its locals as they ended up, and its closure.
     locals: dict[str, Any] = field(default_factory=dict)
     function: FunctionType | None = None
+    # Whether it ran to set up a layer or an object, which is meant to happen once.
+    sets_up: bool = False
+    # The functions inside it that have run.
+    called: Container[ast.AST] = ()
 
     def named(self, name: str) -> Any:
         source = reads_of(self.node)
@@ -81,7 +87,17 @@ class Activation:
         verdicts = [self._passed(guard) for guard in guards]
         return False if False in verdicts else None if None in verdicts else True
 
+    def is_idle(self, guards: tuple[Guard, ...]) -> bool:
+        """Whether it is in a function that was only handed on, as to `tf.numpy_function`."""
+        return any(
+            isinstance(each.test, syntax.Definition) and not self._passed(each) for each in guards
+        )
+
     def _passed(self, guard: Guard) -> bool | None:
+        if isinstance(guard.test, syntax.Definition):
+            by_name = (each for each in reads_of(self.node).reads if each.is_called)
+            name = syntax.name_of(guard.test)
+            return guard.test in self.called or any(e.chain.text() == name for e in by_name) or None
         if any((self.file, line) in self.lines for line in guard.lines):
             return True
         outcome = self._outcome(guard.test)
@@ -116,9 +132,18 @@ def _is_end(value: Any) -> bool:
     return type(value) in PLAIN or trace_types.of_tensor(value) is not None
 
 
+def _is_under_set_up(frame: Any) -> bool:
+    while frame and frame.f_code.co_name != "func_graph_from_py_func":
+        if frame.f_code.co_name.removeprefix("tf__") in _SETTING_UP:
+            return True
+        frame = frame.f_back
+    return False
+
+
 class Activations:
     def __init__(self, target: Target, request: TraceRequest, frames: Frames) -> None:
-        self._lines = frames.lines
+        self._lines, self.in_loops = frames.lines, frames.in_loops
+        self._nodes: set[ast.AST] = set()
         self._parse = functools.cache(syntax.parse)
         self._all: dict[tuple[syntax.Definition, int], Activation] = {}
         # The function that was traced, if it is the user's and has source.
@@ -138,7 +163,8 @@ class Activations:
         while pending:
             caller = pending.popleft()
             for found in caller.found:
-                if found.read.is_called and found.value is not UNKNOWN and not _is_end(found.value):
+                is_code = found.value is not UNKNOWN and not _is_end(found.value)
+                if found.read.is_called and is_code and not python_objects.runs_later(found.value):
                     count = len(self._all)
                     callee = self.of(python_objects.unwrap(found.value), caller, found)
                     pending += [callee] if callee and len(self._all) > count else []
@@ -158,8 +184,10 @@ class Activations:
         is_sure = caller is None or call is None or caller.ran(call.read.guards)
         if not is_sure and (node, id(target.owner)) not in self._all:
             return None
+        is_new = (node, id(target.owner)) not in self._all
         found = self._get(file, node, target.owner, function.__globals__)
         if found:
+            found.sets_up |= bool(is_new and caller and caller.sets_up)
             found.function = function
             found.locals = python_objects.closure(function) | found.locals
             if target.owner is not None and (parameters := syntax.parameters_of(node)):
@@ -188,6 +216,7 @@ class Activations:
             found = self._get(line[0], definition, owner, frame.f_globals)
         if found:
             found.is_converted |= is_converted
+            found.sets_up |= _is_under_set_up(frame)
             found.locals.update((k, v) for k, v in names.items() if type(v).__name__ != "Undefined")
 
     def _get(
@@ -195,5 +224,7 @@ class Activations:
     ) -> Activation | None:
         key = node, id(owner)
         if key not in self._all and len(self._all) < _MOST_ACTIVATIONS:
-            self._all[key] = Activation(file, node, False, names, self._lines)
+            self._all[key] = Activation(file, node, False, names, self._lines, called=self._nodes)
+            self._all[key].sets_up = syntax.name_of(node) in _SETTING_UP
+            self._nodes.add(node)
         return self._all.get(key)

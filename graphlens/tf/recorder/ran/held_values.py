@@ -10,17 +10,15 @@ from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
-from graphlens.source import locating, syntax
+from graphlens.source import locating
 from graphlens.source.reads import Access, reads_of
 from graphlens.tf.capture import python_objects, trace_types
 from graphlens.tf.capture.python_objects import UNKNOWN
-from graphlens.tf.recorder.activations import PLAIN, Activation, Activations, Found
+from graphlens.tf.recorder.ran.activations import PLAIN, Activation, Activations, Found
 from graphlens.traces.usage import Now, PlainRead
 
 _LONGEST_STRING = 1_000
 _MOST_READS = 200
-# What these read is for the weights' shapes, and they are not run again.
-_SETTING_UP = ("__init__", "build", "compute_output_shape")
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
@@ -51,13 +49,13 @@ def _globals(function: Any) -> Mapping[str, Any]:
 
 
 def held_by(activations: Activations) -> list[tuple[PlainRead, Callable[[], Now | None]]]:
-    own = [each for each in activations if syntax.name_of(each.node) not in _SETTING_UP]
+    own = [each for each in activations if not each.sets_up]
     # What the code sets itself, such as a count of its runs, is meant to change.
     stored = {name for each in activations for name in reads_of(each.node).stored}
     ways: dict[int, _Way] = {}
     held: dict[tuple[Any, ...], tuple[PlainRead, Callable[[], Now | None]]] = {}
     locate = functools.cache(locating.locate)
-    for activation, found in ((a, f) for a in own for f in a.found):
+    for activation, found in ((a, f) for a in own for f in a.found if not a.is_idle(f.read.guards)):
         chain = found.read.chain
         way = next(_ways(activation, found, ways), None)
         if way is None or stored & {chain.root, *(str(step.key) for step in chain.steps)}:

@@ -14,7 +14,7 @@ from graphlens.source import locating, syntax
 from graphlens.source.reads import reads_of
 from graphlens.tf.capture import trace_types
 from graphlens.tf.capture.python_objects import UNKNOWN
-from graphlens.tf.recorder.activations import PLAIN, Activation
+from graphlens.tf.recorder.ran.activations import PLAIN, Activation
 from graphlens.tf_private.wrappers import unwrapped
 from graphlens.traces.arguments import Argument, Key
 from graphlens.traces.routines import Routine, Seen

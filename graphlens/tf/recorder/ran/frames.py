@@ -11,7 +11,7 @@ from types import FrameType
 from typing import NamedTuple
 
 from graphlens.source import locating, owners
-from graphlens.tf_private.stacks import Conversion, conversion_of
+from graphlens.tf_private.stacks import Conversion, conversion_of, is_loop_body
 
 # An unrolled loop makes new frames in each step, and they teach nothing new.
 _MOST_FRAMES = 2_000
@@ -36,6 +36,8 @@ class Frames:
         self._start = start
         self._frames: dict[FrameType, UsersFrame] = {}
         self._origins: dict[Line, Line | None] = {}
+        # The lines that were running when an op was made in the body of a While.
+        self.in_loops: set[Line] = set()
         self._conversions: dict[str, Conversion | None] = {}
 
     @property
@@ -45,13 +47,16 @@ class Frames:
     def __iter__(self) -> Iterator[UsersFrame]:
         return iter(self._frames.values())
 
-    def note(self, frame: FrameType | None) -> None:
+    def note(self, frame: FrameType | None, graph: object) -> None:
+        """An op has been made in this graph."""
+        is_in_a_loop = is_loop_body(graph)
         while frame is not None and frame is not self._start:
             if _may_be_users(frame.f_code.co_filename):
-                self.add(frame, frame.f_lineno)
+                line = self.add(frame, frame.f_lineno)
+                self.in_loops.update([line] if line and is_in_a_loop else ())
             frame = frame.f_back
 
-    def add(self, frame: FrameType, number: int) -> None:
+    def add(self, frame: FrameType, number: int) -> Line | None:
         line = frame.f_code.co_filename, number
         if line not in self._origins:
             origin = self._origin(frame, line) if owners.is_generated(line[0]) else line
@@ -59,6 +64,7 @@ class Frames:
         origin_line = self._origins[line]
         if origin_line and frame not in self._frames and len(self._frames) < _MOST_FRAMES:
             self._frames[frame] = UsersFrame(frame, origin_line, origin_line != line)
+        return origin_line
 
     def _origin(self, frame: FrameType, line: Line) -> Line:
         if line[0] not in self._conversions:

@@ -1,0 +1,127 @@
+"""`large_constant`: arrays that were copied into a graph."""
+
+from __future__ import annotations
+
+import ast
+import collections
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from graphlens.findings import ops
+from graphlens.findings.fixes import variables
+from graphlens.findings.fixes.workbench import Workbench, is_tensor
+from graphlens.location import Source
+from graphlens.program.offers import StoredGraph
+from graphlens.source.code import Code, changes_in_place
+from graphlens.source.patch import NoPatch
+from graphlens.source.reads import chain_of
+from graphlens.traces.events import LargeConstant
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
+from graphlens.wording import counted
+
+LARGE = 10_000_000
+
+_ADVICE = (
+    "Make a tensor or a variable of the array once, outside the function, or pass it as an "
+    "argument. The graph then only refers to it."
+)
+
+
+def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[FindingRecord]:
+    # A variable's first value is in the trace that made it, which is then made again without.
+    making = {each.function_id for each in site.history if each.cause == "variable_creation"}
+    for trace in (
+        e
+        for e in site.history
+        if e.differences or e.cause == "variable_creation" or e.function_id not in making
+    ):
+        constants = [each for each in trace.events if isinstance(each, LargeConstant)]
+        if sum(each.bytes for each in constants) >= LARGE:
+            yield _finding(site, trace, constants, graphs)
+            return
+
+
+def _finding(
+    site: SiteRecord,
+    trace: TraceRecord,
+    constants: list[LargeConstant],
+    graphs: Mapping[str, StoredGraph],
+) -> FindingRecord:
+    by_line: collections.Counter[Source] = collections.Counter()
+    for each in constants:
+        by_line[each.source or ops.in_layer(each.op_name)[1] or site.where.source] += each.bytes
+    source, *others = (line for line, _ in by_line.most_common())
+    largest = max(
+        (each for each in constants if each.source in (source, None)), key=lambda each: each.bytes
+    )
+    message = (
+        f"{by_line.total() / 1e6:,.0f} MB were copied into the graph of `{site.where.function}`, "
+        f"as {counted(len(constants), 'constant')}; the one here is {largest.type}. An array is "
+        "copied at each use and in each trace, and a graph cannot be saved above 2 GB."
+    )
+    bench = Workbench([trace], graphs)
+    fix = bench.fix(_ADVICE, lambda: _as_a_tensor(bench, source, largest, constants))
+    graph = graphs.get(trace.graph_key)
+    found = ops.locate([graph], largest.op_name, "Const") if graph else None
+    return replace(
+        finding_at("large_constant", source, site, message, fix, others),
+        op=found.op if found else None,
+    )
+
+
+def _as_a_tensor(
+    bench: Workbench, source: Source, largest: LargeConstant, constants: list[LargeConstant]
+) -> None:
+    code = bench.project.code(source)
+    arrays = {
+        chain.text()
+        for node in ast.walk(code.statement_at(source.line))
+        if (chain := chain_of(node))
+        and any(
+            e.label == "ndarray" and e.tensor and e.tensor.shape == largest.type.shape
+            for e in bench.types(code, node)
+        )
+    }
+    dtypes = {each.type.dtype for each in constants if each.type.shape == largest.type.shape}
+    if len(arrays) != 1 or len(dtypes) != 1 or "[" in (text := arrays.pop()):
+        raise NoPatch
+    start, stores, reads = variables.places_of(bench.project, source, text, "")
+    if start is None or stores or any(changes_in_place(*each) for each in reads):
+        raise NoPatch
+    making = start.code.statement(start.node)
+    if (
+        not isinstance(making, ast.Assign)
+        or making.value is not start.node
+        or start.code.function(making) in bench.functions
+    ):
+        raise NoPatch
+    own = start.code.text(making.targets[0])
+    last = own.rpartition(".")[2]
+    suffix = code.fresh(f"{last}_tensor").removeprefix(last)
+    tf = bench.draft.tf(*start)
+    bench.draft.after(
+        start.code, making, [f"{own}{suffix} = {tf}.constant({own}, {tf}.{dtypes.pop()})"]
+    )
+    for at, node in (each for each in reads if any(bench.around(*each))):
+        if _is_converted(bench, at, node):
+            bench.draft.wrap(at, node, "", suffix)
+        elif (
+            at.statement(node) is code.statement_at(source.line)
+            and getattr(at.parent(node), "attr", "") != "shape"
+        ):
+            raise NoPatch
+
+
+def _is_converted(bench: Workbench, code: Code, node: ast.AST) -> bool:
+    """Whether TensorFlow makes a tensor of it here anyway."""
+    up = code.parent(node)
+    up = code.parent(up) if isinstance(up, ast.keyword) else up
+    if isinstance(up, ast.BinOp):
+        other = up.left if up.right is node else up.right
+        return is_tensor(bench.kind(code, other)) and not any(
+            e.label == "ndarray" for e in bench.types(code, other)
+        )
+    callee = bench.project.dotted(code, up.func) if isinstance(up, ast.Call) else ""
+    if callee == "tensorflow.constant" and isinstance(up, ast.Call):
+        bench.draft.replace(code, up.func, f"{bench.draft.tf(code, up)}.convert_to_tensor")
+    return callee.startswith(("tensorflow.", "keras.ops."))

@@ -1,0 +1,95 @@
+"""`recompiling`: XLA compiled again and again for one site."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Sequence
+
+from graphlens.traces.events import Compile
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
+from graphlens.wording import duration, named
+
+RECOMPILING_FROM = 5
+
+_MOST_BUCKETS = 4
+_MOST_AXES = 2
+
+
+def at_site(site: SiteRecord) -> Iterator[FindingRecord]:
+    if (site.compiles or 0) < RECOMPILING_FROM or not site.compiled:
+        return
+    sizes, values = _sizes(site.compiled), _values(site.compiled)
+    differed = [
+        f"{axis} went through {len(seen)} sizes, from {seen[0]} to {seen[-1]}"
+        for axis, seen in sizes
+    ]
+    differed += (f"`{name}` took other values, and XLA needs it as a constant" for name in values)
+    advice = [_padding(axis, seen, site.compiled[-1].is_keras) for axis, seen in sizes]
+    advice += (
+        f"Keep `{name}` to a few values: work with the largest, and mask or slice the result "
+        "outside the compiled function."
+        for name in values
+    )
+    if not differed and site.traces >= (site.compiles or 0):
+        differed, advice = (
+            ["each new trace is compiled anew"],
+            ["Stop the retraces, and these stop too."],
+        )
+    elif not differed:
+        differed = ["the shapes were the same, so a value that it needs as a constant has changed"]
+        advice = ["Look for a size, a count or an axis that is read from a tensor or a variable."]
+    message = (
+        f"XLA compiled `{site.through or site.where.function}` {site.compiles:,} times here, "
+        f"which took {duration(site.compile_seconds or 0)}: {'; '.join(differed)}. It compiles "
+        "for each new shape, however few the traces are."
+    )
+    yield finding_at(
+        "recompiling", site.where.source, site, message, Fix([*advice, "Or leave jit_compile off."])
+    )
+
+
+def _sizes(compiled: Sequence[Compile]) -> list[tuple[str, list[int]]]:
+    """Each axis that varied, with its sizes. Axes that went together count once."""
+    by_axis = collections.defaultdict(list)
+    for name, shape in (each for one in compiled for each in one.shapes):
+        for axis, size in enumerate(shape):
+            by_axis[f"axis {axis} of `{name}`"].append(size)
+    distinct = {tuple(seen): axis for axis, seen in reversed(by_axis.items()) if len(set(seen)) > 1}
+    widest = sorted(distinct.items(), key=lambda each: -len(set(each[0])))
+    return [(axis, sorted(set(seen))) for seen, axis in widest[:_MOST_AXES]]
+
+
+def _values(compiled: Sequence[Compile]) -> list[str]:
+    """The arguments that differ between two compiles for the same shapes."""
+    first: dict[object, dict[str, int]] = {}
+    found = [
+        name
+        for each in compiled
+        for name, value in each.values
+        if first.setdefault(each.shapes, dict(each.values)).get(name) != value
+    ]
+    return list(dict.fromkeys(found))[:_MOST_AXES]
+
+
+def _padding(axis: str, sizes: Sequence[int], is_keras: bool) -> str:
+    buckets = _buckets(sizes)
+    how = (
+        "In tf.data, padded_batch and bucket_by_sequence_length do that."
+        if is_keras
+        else "Use tf.pad before the call."
+    )
+    return (
+        (
+            f"Pad {axis} up to the next of {named(map(str, buckets))}, which takes {len(buckets)} "
+            f"compiles in place of {len(sizes)}. {how} Mask the padding where it would change the "
+            "result."
+        )
+        if len(buckets) < len(sizes)
+        else f"Pad {axis} to {sizes[-1]}. {how}"
+    )
+
+
+def _buckets(sizes: Sequence[int]) -> list[int]:
+    """Powers of two, which at most double the work, from the largest size down."""
+    powers = sorted({1 << max(size - 1, 0).bit_length() for size in sizes})
+    return powers[-(_MOST_BUCKETS - 1) :]

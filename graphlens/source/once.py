@@ -1,0 +1,163 @@
+"""Which statements of a function may be meant for every call, and which clearly are not."""
+
+from __future__ import annotations
+
+import ast
+import functools
+import re
+from collections.abc import Container
+
+from graphlens.source import syntax
+from graphlens.source.reads import Chain, Guard, chain_of, guarded, reads_of
+
+APPENDS = ("append", "appendleft", "extend", "insert", "add")
+
+_EMPTYING = ("clear", "pop", "popleft", "remove", "discard")
+_WEIGHTS = re.compile(r"Variable|add_weight|add_variable|Constant|constant_initializer|set_weights")
+
+
+@functools.lru_cache(maxsize=512)
+def candidates(function: syntax.Definition) -> list[tuple[ast.Call | ast.stmt, tuple[Guard, ...]]]:
+    """Its calls and updates, less those behind a one-time guard or in an `init_scope`."""
+    exempt = {
+        id(part)
+        for node in ast.walk(function)
+        if _runs_once_on_purpose(node)
+        for part in ast.walk(node)
+    }
+    return [
+        (node, guards)
+        for node, guards in guarded(function)
+        if isinstance(node, ast.Call) or (isinstance(node, ast.stmt) and counter_of(node))
+        if id(node) not in exempt and not any(_is_set_below(function, each) for each in guards)
+    ]
+
+
+def _runs_once_on_purpose(node: ast.AST) -> bool:
+    return isinstance(node, ast.With) and any(
+        "init_scope" in ast.unparse(each) for each in node.items
+    )
+
+
+def _is_set_below(function: syntax.Definition, guard: Guard) -> bool:
+    """As in `if self.mask is None: self.mask = ...`."""
+    if isinstance(guard.test, syntax.Definition):
+        return False
+    tested = {
+        _last(each) for each in ast.walk(guard.test) if isinstance(each, ast.Name | ast.Attribute)
+    }
+    tested |= {str(each.value) for each in ast.walk(guard.test) if isinstance(each, ast.Constant)}
+    inside = (e for e in ast.walk(function) if getattr(e, "lineno", 0) in guard.lines)
+    own = reads_of(function).own
+    for node in inside:
+        targets = [node.target] if isinstance(node, ast.AnnAssign) else getattr(node, "targets", [])
+        if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in APPENDS:
+            targets = [node.func.value]  # type: ignore[attr-defined]
+        names = {
+            _last(getattr(e, "value", e) if isinstance(e, ast.Subscript) else e)
+            for e in targets
+            if getattr(e, "id", None) not in own
+        }
+        if names & tested - {""}:
+            return True
+    return False
+
+
+def _last(node: ast.AST) -> str:
+    return str(getattr(node, "attr", getattr(node, "id", "")))
+
+
+def counter_of(statement: ast.stmt) -> Chain | None:
+    """What `x += 1` or `x = x + 1` updates. For `counts[key] += 1`, the dict."""
+    if isinstance(statement, ast.AugAssign):
+        target: ast.expr = statement.target
+        return chain_of(target) or (
+            chain_of(target.value) if isinstance(target, ast.Subscript) else None
+        )
+    if not (isinstance(statement, ast.Assign) and isinstance(statement.value, ast.BinOp)):
+        return None
+    chain = chain_of(statement.targets[0])
+    return (
+        chain
+        if chain and any(chain_of(each) == chain for each in ast.walk(statement.value))
+        else None
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def made_in(function: syntax.Definition) -> frozenset[str]:
+    """Its locals, less those that are only another name for something."""
+    assignments = (each for each in ast.walk(function) if isinstance(each, ast.Assign))
+    aliases = {
+        _last(each.targets[0])
+        for each in assignments
+        if chain_of(each.value) and isinstance(each.targets[0], ast.Name)
+    }
+    loops = (
+        each.target for each in ast.walk(function) if isinstance(each, ast.For | ast.comprehension)
+    )
+    return (
+        reads_of(function).own
+        - aliases
+        - {_last(part) for each in loops for part in ast.walk(each)}
+    )
+
+
+@functools.lru_cache(maxsize=512)
+def reset_in(function: syntax.Definition) -> frozenset[str]:
+    """The attributes and globals that it sets afresh or empties."""
+    found = set()
+    for node in ast.walk(function):
+        if isinstance(node, ast.Assign) and not counter_of(node):
+            parts = (part for each in node.targets for part in ast.walk(each))
+            found |= {
+                _last(e)
+                for e in parts
+                if isinstance(getattr(e, "ctx", None), ast.Store)
+                and getattr(e, "id", None) not in reads_of(function).own
+            }
+        elif (
+            isinstance(node, ast.Call)
+            and isinstance(node.func, ast.Attribute)
+            and node.func.attr in _EMPTYING
+        ):
+            found.add(_last(node.func.value))
+    return frozenset(found)
+
+
+def seeds(function: syntax.Definition) -> bool:
+    return any(
+        isinstance(each, ast.Call) and _last(each.func) == "seed" for each in ast.walk(function)
+    )
+
+
+def starts_a_weight(function: syntax.Definition, draw: ast.Call) -> bool:
+    """Whether it goes into a variable's first value, by itself or through one local."""
+    holders = (
+        e for e in ast.walk(function) if isinstance(e, ast.Assign) and draw in ast.walk(e.value)
+    )
+    names = {_last(each.targets[0]) for each in holders}
+    makers = (
+        e
+        for e in ast.walk(function)
+        if isinstance(e, ast.Call) and _WEIGHTS.fullmatch(_last(e.func))
+    )
+    return any(
+        part is draw or getattr(part, "id", None) in names
+        for each in makers
+        for part in ast.walk(each)
+    )
+
+
+def is_local_of_the_trace(
+    file: str, function: syntax.Definition, name: str, ran: Container[ast.AST]
+) -> bool:
+    """Whether a name in a nested function is a local of a function around it that the trace ran."""
+    around = (
+        f
+        for f in syntax.parse(file).functions
+        if f is not function and syntax.spans(f, function.lineno)
+    )
+    return any(
+        each in ran and name in (*reads_of(each).own, *reads_of(each).parameters) for each in around
+    )

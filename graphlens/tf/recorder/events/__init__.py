@@ -1,0 +1,1 @@
+"""What is heard beside the traces: runs, compiles, refusals, cut gradients and the like."""

@@ -1,0 +1,88 @@
+"""Sets all the hooks but the one that hears a trace. One that cannot be set costs only its own."""
+
+from __future__ import annotations
+
+import sys
+from collections.abc import Callable, Iterable
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.errors import optional
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.tf.recorder import under_way
+from graphlens.tf.recorder.events import cuts, places, refusals
+from graphlens.tf.recorder.events.calls import Active, Calls
+from graphlens.tf_private import hooks
+from graphlens.tf_private.graphs import serialized_node
+from graphlens.traces.events import Event, Fallback, LargeConstant
+
+_SMALLEST_NOTED_CONSTANT = 100_000
+_MOST_EVENTS = 500
+
+
+def start(active: Active) -> hooks.Undo:
+    calls = Calls(active, lambda: under_way.thread.is_ours)
+
+    def note_eager_call() -> None:
+        for journal in active():
+            journal.ran_eagerly = True
+
+    def note_converter_error(error: Exception) -> None:
+        with optional("What the converter refused"):
+            calls.note("convert", list(dict.fromkeys(refusals.by_the_converter(error))))
+
+    wanted: dict[str, Callable[[], hooks.Undo]] = {
+        "What a trace's code does": lambda: hooks.hear_ops(_note_op),
+        "The count of runs and compiles": lambda: hooks.wrap_calls(calls.counting),
+        "The check for eager calls": lambda: hooks.hear_eager_calls(note_eager_call),
+        "The check of datasets": lambda: hooks.hear_iterators(calls.note_iterator),
+        "The check of a dataset's elements": lambda: hooks.wrap_elements(calls.counting_elements),
+        "The check of gradients": lambda: hooks.hear_tapes(_note_switch, _note_gradient),
+        "The check of vectorized_map": lambda: hooks.hear_fallbacks(_note_fallback),
+        "The check of conversions": lambda: hooks.hear_converter_errors(note_converter_error),
+        "The lines that make layers": lambda: hooks.hear_layers(places.note_layer),
+    }
+    undos = []
+    for what, hook in wanted.items():
+        with optional(what):
+            undos.append(hook())
+    return hooks.together(*undos)
+
+
+def _during_a_trace(what: str, find: Callable[[], Iterable[Event]]) -> None:
+    running = under_way.innermost()
+    if running and not under_way.thread.is_ours and len(running.events) < _MOST_EVENTS:
+        with optional(what):
+            running.events += find()
+
+
+def _note_op(op: tf.Operation) -> None:
+    running = under_way.innermost()
+    if running is None or under_way.thread.is_ours:
+        return
+    with optional("What a trace's code does"):
+        running.frames.note(sys._getframe(2), op.graph)  # noqa: SLF001
+        if op.type == "Const" and (size := len(serialized_node(op))) >= _SMALLEST_NOTED_CONSTANT:
+            held = tensor_type(op.outputs[0].dtype, op.outputs[0].shape)
+            _during_a_trace(
+                "A constant", lambda: [LargeConstant(size, held, op.name, places.line_of(op))]
+            )
+
+
+def _note_switch(tape: Any) -> None:
+    if under_way.everywhere and not tf.executing_eagerly():
+        with optional("The check of gradients"):
+            cuts.note_switch(tape)
+
+
+def _note_gradient(*given: Any) -> None:
+    if under_way.everywhere:
+        _during_a_trace("The check of gradients", lambda: cuts.cuts_of(*given))
+
+
+def _note_fallback(op: tf.Operation, reason: str) -> None:
+    _during_a_trace(
+        "The check of vectorized_map",
+        lambda: [Fallback(op.type, op.name, reason, places.line_of(op))],
+    )

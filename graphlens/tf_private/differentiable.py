@@ -1,0 +1,22 @@
+"""What TensorFlow knows of an op's gradient."""
+
+from __future__ import annotations
+
+import tensorflow as tf
+
+# These have a gradient function, which gives None.
+_GIVES_NONE = ("Round", "Floor", "Ceil", "Rint", "FloorDiv", "TruncateDiv")
+
+
+def passes_gradients(op: tf.Operation) -> bool:
+    from tensorflow.python.framework import ops
+
+    try:
+        return op.type not in _GIVES_NONE and ops.get_gradient_function(op) is not None
+    except LookupError:
+        return False
+
+
+def serial_of(op: tf.Operation) -> int:
+    """Its graph's `version` once it was made."""
+    return int(op._id)

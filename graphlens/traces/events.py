@@ -1,0 +1,76 @@
+"""What happens in and around a trace, besides its graph."""
+
+from __future__ import annotations
+
+from typing import Literal, NamedTuple
+
+from graphlens.location import Source
+from graphlens.program.constants import TensorType
+
+
+class Effect(NamedTuple):
+    """Python that did something while tracing, which no run of the graph does again."""
+
+    kind: Literal["draw", "clock", "next", "counter", "append"]
+    source: Source
+    # What was called, or the counter or list, as it is written.
+    text: str
+    # For a draw or the clock its real name, such as `numpy.uniform`. For a counter, the class of
+    # the object that has it.
+    detail: str = ""
+    # Whether it stands in a loop of the graph, so that one call repeats it.
+    is_in_a_loop: bool = False
+    # The dtype that `tf.constant` would give a counter.
+    dtype: str = ""
+
+
+class Cut(NamedTuple):
+    """Where the way from a loss back to some weights ends."""
+
+    how: Literal["op", "after_tape", "before_tape", "unwatched", "unused"]
+    weights: tuple[str, ...]
+    # How many weights the gradient was asked for.
+    asked: int
+    asked_at: Source | None
+    op_type: str = ""
+    op_name: str = ""
+    source: Source | None = None
+
+
+class LargeConstant(NamedTuple):
+    bytes: int
+    type: TensorType
+    op_name: str
+    source: Source | None
+
+
+class Fallback(NamedTuple):
+    """An op that `vectorized_map` or a Jacobian runs in a While."""
+
+    op_type: str
+    op_name: str
+    reason: str
+    source: Source | None
+
+
+Event = Effect | Cut | LargeConstant | Fallback
+
+
+class Compile(NamedTuple):
+    seconds: float
+    # Each tensor argument's shape by name. For values that came from inside the graph, XLA's own.
+    shapes: tuple[tuple[str, tuple[int, ...]], ...]
+    # A checksum of each small integer argument, which XLA may have needed as a constant.
+    values: tuple[tuple[str, int], ...]
+    is_keras: bool
+
+
+class Refusal(NamedTuple):
+    by: Literal["XLA", "TFLite"]
+    # "kernel": the op is unknown there. "constant": an input must be known when compiling.
+    # "list": a TensorList needs a fixed size. "flex": only TensorFlow's own kernel will do.
+    why: Literal["kernel", "constant", "list", "flex"]
+    op_type: str
+    op_name: str
+    # The graph that has the op, if it is known.
+    graph_key: str = ""
