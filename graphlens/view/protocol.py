@@ -98,9 +98,47 @@ Line = tuple[int, Literal["rows"], list[PackedRow]] | tuple[int, Mode, list[str 
 # What is in view
 
 
-class Shown(TypedDict):
+Colouring = Literal["kind", "parameters", "flops", "memory", "time", "gradient"]
+
+
+class Sight(TypedDict):
+    """The part of the picture that is on screen, and how large it is drawn."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    scale: float
+
+
+class Place(TypedDict):
+    """What is open in the graph with this key. Boxes go by their ids."""
+
+    key: str
+    mode: Mode
+    root: str
+    open: list[str]
+    # The step or copy that is drawn, where that is not the first.
+    steps: dict[str, int]
+    selected: str
+    camera: Sight
+
+
+class ViewState(TypedDict, total=False):
+    place: Place
+    colouring: Colouring
+    theme: Literal["light", "dark"]
+    # Otherwise the theme is the notebook's, and holds only for what is saved.
+    isThemeChosen: bool
+
+
+class Chosen(TypedDict):
     key: str
     path: str
+
+
+class Shown(Chosen, total=False):
+    view: ViewState
 
 
 # Answers, each from one run of the graph

@@ -21,12 +21,16 @@ function decode(base64: string): Uint8Array {
 }
 
 const data: Embedded = JSON.parse(document.getElementById("graphlens-data")?.textContent ?? "");
+// The history entry outlives a reload, after which the file may hold something else.
+const stamp = JSON.stringify([data.digests, data.shown]);
+if (history.state?.stamp === stamp) data.shown = history.state.shown;
 const host: Host = {
   fillsPage: true,
   catalog: () => data.catalog,
   shown: () => data.shown,
   setShown(shown) {
     data.shown = shown;
+    history.replaceState({ stamp, shown }, "");
   },
   async graph(key, part) {
     const packed = data.graphs[data.digests[key] ?? ""]?.[part];

@@ -27,10 +27,11 @@ import type { Theme } from "../plot/palette.ts";
 import { PALETTES } from "../plot/palette.ts";
 import type { Host } from "../protocol/host.ts";
 import { startOf } from "../protocol/packed.ts";
-import type { OfferRow, Shown } from "../protocol/schema.ts";
+import type { Chosen, OfferRow } from "../protocol/schema.ts";
 import { runInView } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
 import { isForNotebook, keepingFocus, shareKeys, whenUndisturbed } from "./manners.ts";
+import { Memory } from "./memory.ts";
 import { Navigator } from "./navigator.ts";
 import { Parts } from "./parts.ts";
 import { Side } from "./side.ts";
@@ -50,7 +51,7 @@ export class App {
   );
   readonly #comparison = new ComparisonBar();
   readonly #tooltip = new Tooltip();
-  readonly #sites = new SitesPanel((key) => this.#load({ key, path: "" }));
+  readonly #sites = new SitesPanel((key: string, path = "") => this.#choose({ key, path }));
   readonly #search = new SearchBox(
     (query) => this.#find(query),
     (id) => this.#act((navigator) => navigator.reveal(id)),
@@ -81,7 +82,8 @@ export class App {
       fit: () => this.#canvas.fit(),
       closeAll: () => this.#act((navigator) => navigator.closeAll()),
       save: (format) => this.#act(() => this.#saveImage(format)),
-      switchTheme: () => this.#setTheme(this.#root.dataset.theme === "dark" ? "light" : "dark"),
+      switchTheme: () =>
+        this.#setTheme(this.#root.dataset.theme === "dark" ? "light" : "dark", true),
       fullScreen: () =>
         void (document.fullscreenElement
           ? document.exitFullscreen()
@@ -105,12 +107,13 @@ export class App {
   readonly #side: Side;
   readonly #canvas: Canvas;
   readonly #tools: Tools;
+  readonly #memory: Memory;
   #navigator: Navigator | undefined;
   #offer: OfferRow | undefined;
   /** What the host and this view last agreed on. */
-  #shown: Shown = { key: "", path: "" };
+  #shown: Chosen = { key: "", path: "" };
   /** The graph that is drawn, which the title names. It lags while another is on its way. */
-  #drawn: Shown = this.#shown;
+  #drawn: Chosen = this.#shown;
   #latestLoad = 0;
   #isFetchingForSearch = false;
 
@@ -121,6 +124,8 @@ export class App {
     readonly signal: AbortSignal,
   ) {
     this.#side = new Side(this.#root, signal);
+    const view = host.shown().view ?? {};
+    this.#memory = new Memory(view, this.#root, () => this.#send(), signal);
     this.#tools = { solve: cachedSolver(engine.run), measure: canvasMeasure() };
     this.#canvas = new Canvas(
       this.#surface,
@@ -132,6 +137,7 @@ export class App {
           this.#tooltip.show(hit, point);
         },
         busy: (isBusy) => this.#status.setDrawing(isBusy),
+        moved: () => this.#notePlace(),
         failed: (error) => this.#status.fail(error),
       },
       signal,
@@ -139,7 +145,7 @@ export class App {
     this.#assemble(element);
     shareKeys(this.#root, signal);
     this.#root.addEventListener("keydown", (event) => this.#press(event), { signal });
-    onThemeChange((theme) => this.#setTheme(theme), signal);
+    onThemeChange((theme) => this.#setTheme(theme, false), signal);
     const updateSites = whenUndisturbed(this.#sites.element, () => this.#showSites(), signal);
     host.onChange("catalog", () => {
       this.#showTitle();
@@ -149,7 +155,8 @@ export class App {
     signal.addEventListener("abort", () => this.#root.remove());
     this.#showCatalog(host.shown());
     void this.#load(host.shown());
-    this.#setTheme(pageTheme());
+    const kept = (view.isThemeChosen || host.fillsPage) && view.theme;
+    this.#setTheme(kept || pageTheme(), Boolean(view.isThemeChosen));
   }
 
   #assemble(element: HTMLElement): void {
@@ -192,14 +199,15 @@ export class App {
     );
   }
 
-  #setTheme(theme: Theme): void {
+  #setTheme(theme: Theme, isThemeChosen: boolean): void {
+    this.#memory.note({ theme, isThemeChosen });
     this.#root.dataset.theme = theme;
     this.#canvas.palette = PALETTES[theme];
     this.#canvas.redraw();
     this.#showSelected();
   }
 
-  #showCatalog(drawn: Shown): void {
+  #showCatalog(drawn: Chosen): void {
     this.#drawn = drawn;
     this.#showTitle();
     this.#showSites();
@@ -219,16 +227,24 @@ export class App {
   }
 
   /** Python, or another view of the same widget, has chosen a graph or an op. */
-  #follow(shown: Shown): void {
+  #follow(shown: Chosen): void {
+    if (shown.key === this.#shown.key && shown.path === this.#shown.path) return;
+    this.#memory.yieldToHost();
     if (shown.key !== this.#shown.key) {
       void this.#load(shown);
-    } else if (shown.path !== this.#shown.path) {
+    } else {
       this.#shown = shown;
       this.#act((navigator) => navigator.reveal(shown.path));
     }
   }
 
-  async #load(shown: Shown): Promise<void> {
+  #choose(shown: Chosen): void {
+    const isInView = shown.path && shown.key === this.#shown.key && this.#navigator;
+    if (isInView) this.#act((navigator) => navigator.reveal(shown.path));
+    else void this.#load(shown);
+  }
+
+  async #load(shown: Chosen): Promise<void> {
     const turn = ++this.#latestLoad;
     this.#tell(shown);
     // The list has jumped to the user's choice, but must name what is drawn.
@@ -263,7 +279,7 @@ export class App {
     );
   }
 
-  async #draw(shown: Shown, start: string): Promise<void> {
+  async #draw(shown: Chosen, start: string): Promise<void> {
     const graph = await startOf(start);
     const parts = new Parts(
       graph,
@@ -276,10 +292,13 @@ export class App {
     const navigator = new Navigator(parts, this.#canvas, this.#tools, (view) =>
       this.#makeRoom(view),
     );
-    await navigator.start(this.#navigator);
+    const { place } = this.#memory.state;
+    const isKept = !this.#navigator && place?.key === shown.key;
+    await (isKept ? navigator.restore(place) : navigator.start(this.#navigator));
     this.#navigator = navigator;
     this.#showCatalog(shown);
-    if (this.#shown.key === shown.key && this.#shown.path) await navigator.reveal(this.#shown.path);
+    const path = this.#shown.key === shown.key && this.#shown.path;
+    if (path && path !== navigator.selected?.id) await navigator.reveal(path);
     if (!this.#canvas.scene?.boxes.size) this.#status.say("This function builds no ops.");
   }
 
@@ -319,15 +338,25 @@ export class App {
       // If the host has asked for something else meanwhile, that comes next and has the last word.
       const { selected } = navigator;
       this.#drawn = { key: this.#drawn.key, path: selected?.row?.op ? selected.id : "" };
+      this.#notePlace();
       if (this.#shown === asked && asked.key === this.#drawn.key) this.#tell(this.#drawn);
       this.#showPanels();
     });
   }
 
-  #tell(shown: Shown): void {
-    this.#shown = shown;
+  #tell({ key, path }: Chosen): void {
+    this.#shown = { key, path };
     const known = this.host.shown();
-    if (known.key !== shown.key || known.path !== shown.path) this.host.setShown(shown);
+    if (known.key !== key || known.path !== path) this.#send();
+  }
+
+  #send(): void {
+    const { key, path } = this.#shown;
+    this.host.setShown({ key, path, view: this.#memory.state });
+  }
+
+  #notePlace(): void {
+    if (this.#navigator) this.#memory.note({ place: this.#navigator.place(this.#drawn.key) });
   }
 
   #showPanels(): void {
@@ -340,6 +369,7 @@ export class App {
       this.#stepper.show(view && runInView(view, selected));
       this.#makeRoom(view);
     });
+    this.#notePlace();
   }
 
   #showSelected(): void {

@@ -5,10 +5,12 @@ import { closedView, firstScene } from "../layout/first-view.ts";
 import type { Scene } from "../layout/scene.ts";
 import { layOut } from "../layout/scene.ts";
 import type { Camera } from "../plot/camera.ts";
+import { centred, viewport } from "../plot/camera.ts";
 import type { Canvas } from "../plot/canvas.ts";
 import { afterClosing, afterOpening, afterRevealing, firstCamera } from "../plot/framing.ts";
-import type { Mode } from "../protocol/schema.ts";
+import type { Mode, Place } from "../protocol/schema.ts";
 import { openWithContents, withOpened } from "../visible/opening.ts";
+import { placeOf, viewAt } from "../visible/place.ts";
 import { search } from "../visible/search.ts";
 import { turnTo, withStep } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
@@ -53,6 +55,25 @@ export class Navigator {
       : firstScene(root, this.canvas.screen, this.tools));
     const isSameSize = isAlike && scene.boxes.size === this.canvas.scene?.boxes.size;
     this.#show(scene, isSameSize && !previous?.view.root.parent ? this.canvas.camera : undefined);
+  }
+
+  place(key: string): Place {
+    const { camera, screen } = this.canvas;
+    const sight = { ...viewport(camera, screen), scale: camera.scale };
+    return { key, ...placeOf(this.view), selected: this.selected?.id ?? "", camera: sight };
+  }
+
+  async restore(place: Place): Promise<void> {
+    const tree = this.#trees[place.mode];
+    if (place.mode === "full") await this.parts.need("full");
+    const ids = [place.root, place.selected, ...place.open];
+    if (ids.some((id) => id && !tree.find(id))) await this.parts.need("bodies");
+    const view = viewAt(tree, place);
+    if (view.root.isMissing) await this.parts.need("bodies");
+    const scene = await this.#layOut(view);
+    this.selected = tree.find(place.selected);
+    this.makeRoom(view);
+    this.#show(scene, centred(place.camera, this.canvas.screen, place.camera.scale));
   }
 
   search(query: string): Box[] {

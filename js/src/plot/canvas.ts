@@ -20,6 +20,8 @@ export interface CanvasEvents {
   hover(hit: Hit, point: Point): void;
   /** The drawing has fallen behind, or caught up with, what it should show. */
   busy(isBusy: boolean): void;
+  /** The camera has moved. */
+  moved(): void;
   failed(error: unknown): void;
 }
 
@@ -103,6 +105,7 @@ export class Canvas {
     this.#plot.style.transform = `translate(${x}px, ${y}px) scale(${camera.scale / drawn.scale})`;
     this.#timer ??= setTimeout(() => this.redraw(), REDRAW_WHILE_MOVING_MS);
     this.minimap.show(this.scene, camera, this.#screen, this.palette);
+    this.events.moved();
     this.events.busy(true);
   }
 
