@@ -4,7 +4,7 @@ import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 
-collect_ignore = ["cases"]
+collect_ignore = ["cases", "faults"]
 
 
 @pytest.fixture(autouse=True)

@@ -50,7 +50,9 @@ def _finding(
     by_line: collections.Counter[Source] = collections.Counter()
     for each in constants:
         by_line[each.source or ops.in_layer(each.op_name)[1] or site.where.source] += each.bytes
-    source, *others = (line for line, _ in by_line.most_common())
+    # The first of the heavy lines, as some ops copy their array twice.
+    source = next(line for line, size in by_line.items() if 3 * size >= max(by_line.values()))
+    others = [line for line, _ in by_line.most_common()]
     largest = max(
         (each for each in constants if each.source in (source, None)), key=lambda each: each.bytes
     )

@@ -15,7 +15,7 @@ from graphlens.source.draft import operand
 from graphlens.source.patch import NoPatch
 from graphlens.traces.events import Cut
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
-from graphlens.wording import counted, named
+from graphlens.wording import named
 
 _STEPS = ("Round", "Floor", "Ceil", "Rint")
 _WORDS = {
@@ -60,13 +60,14 @@ def in_trace(
             _STRAIGHT_THROUGH if cut.op_type in _STEPS else callback,
         )
         why, advice = _WORDS.get(cut.how, own)
-        share = (
-            "No weight gets"
-            if len(cut.weights) == cut.asked
-            else f"{len(cut.weights)} of {counted(cut.asked, 'weight')} get no"
+        is_all = len(cut.weights) == cut.asked
+        lead = (
+            "No weight gets a gradient"
+            if is_all
+            else f"There is no gradient for {len(cut.weights)} of {cut.asked} weights"
         )
-        lead = f"{share} a gradient" if len(cut.weights) == cut.asked else f"{share} gradient"
-        message = f"{lead} ({named(f'`{each}`' for each in cut.weights)}), because {why}."
+        names = named(f"`{each}`" for each in cut.weights if each != "Variable")
+        message = f"{lead}{names and f' ({names})'}, because {why}."
         fix = _fix(Workbench([trace], graphs), cut, source, advice)
         finding = finding_at("no_gradient", source, site, message, fix, [made, cut.asked_at])
         graph = graphs.get(trace.graph_key)

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
+from graphlens.findings import ops
 from graphlens.location import Source
 from graphlens.program.families import Family
 from graphlens.program.offers import Offer
@@ -134,7 +135,8 @@ def _dated(occasion: Occasion, text: str) -> str:
 def _sources(found: NonFinite) -> tuple[Source | None, ...]:
     """An argument's line is only the one that asked for the trace."""
     place = found.place
-    return () if found.origin == "data" else (place.source, place.library_source)
+    made = ops.in_layer(place.visit.node.tensorflow_name)[1] if place.library_source else None
+    return () if found.origin == "data" else (place.source, made, place.library_source)
 
 
 def _article(found: NonFinite) -> str:

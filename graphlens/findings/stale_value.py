@@ -15,7 +15,7 @@ from graphlens.program.offers import StoredGraph
 from graphlens.source import cells
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
-from graphlens.traces.usage import Now, PlainRead
+from graphlens.traces.usage import Held, Now, PlainRead
 
 _Traced = tuple[SiteRecord, TraceRecord]
 
@@ -54,11 +54,16 @@ def check(
     }
     found = {k: v for k, v in found.items() if (v[0][1].code, v[1].text, v[2].value) not in current}
     for traced in _still_in_use(traces, has_ended):
-        for read, now in traced[1].usage.changed():
+        for read, now in _numbers_changed(traced[1]):
             found[read.source, read.text] = traced, read, now
     for (site, trace), read, now in found.values():
         others = [each for _, each in traces if each is not trace]
         yield _finding(site, Workbench([*others, trace], graphs), read, now)
+
+
+def _numbers_changed(trace: TraceRecord) -> Iterator[tuple[PlainRead, Now]]:
+    """A name such as `x` is given to other tensors all the time, so for those it takes a call."""
+    return (each for each in trace.usage.changed() if not isinstance(each[0].value, Held))
 
 
 def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
@@ -72,7 +77,7 @@ def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
         if trace.origin in ("function", "method")
         and not (has_ended and trace.usage.is_last_run_checked)
         and trace.usage.is_alive()
-        and any(trace.usage.changed())
+        and any(_numbers_changed(trace))
     ]
     return _alive(suspects)
 
@@ -88,7 +93,7 @@ def _alive(suspects: Sequence[_Traced]) -> list[_Traced]:
 
 def _finding(site: SiteRecord, bench: Workbench, read: PlainRead, now: Now) -> FindingRecord:
     traced = site.through or site.where.function
-    is_now = "a tensor or a variable" if now.value is None else reprlib.repr(now.value)
+    is_now = "another one" if repr(now.value) == repr(read.value) else reprlib.repr(now.value)
     message = (
         f"`{read.text}` was {reprlib.repr(read.value)} when `{traced}` was traced, and is now "
         f"{is_now}. The graph still uses the old value: changing a Python value causes no new "
@@ -107,7 +112,14 @@ def _fix(
 ) -> Fix:
     is_keras = bench.traces[-1].origin == "keras"
     again = "compile the model again" if is_keras else f"define `{site.where.function}` again"
-    if now.value is None:
+    if isinstance(read.value, Held):
+        return Fix(
+            [
+                f"The graph keeps the very object that `{read.text}` was. Make it a tf.Variable "
+                "once and change it with assign, or pass it as an argument."
+            ]
+        )
+    if isinstance(now.value, Held):
         return Fix([f"The graph holds the old number until you {again}."])
     natural = natural_dtype([read.value, now.value])
     if natural is None:

@@ -7,8 +7,6 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
 from graphlens.errors import optional
 from graphlens.graphdef import attributes, graph_def, op_types, resources, tf1_control_flow
 from graphlens.graphdef.names import Wiring, gradient_scopes, own_names, plain_name
@@ -22,7 +20,7 @@ from graphlens.program.model import Body, Function, LoopSyntax, Node, Program, V
 from graphlens.program.order import producers_first
 from graphlens.program.repetition import Repetition
 from graphlens.source.statements import Statement
-from graphlens.tf_private import MOVED
+from graphlens.tf_private import MOVED, generated
 from graphlens.tf_private.stacks import Frame, unpack_stacks
 
 
@@ -118,7 +116,7 @@ class _Conversion:
 
     def _function(self, raw: RawFunction, prefix: str) -> tuple[Function, Sequence[Any]]:
         full_names, inputs, settings = [], [], []
-        parse = tf.compat.v1.NodeDef.FromString
+        parse = generated.proto("NodeDef").FromString
         for op in raw.ops:
             proto = parse(op.node_def)
             full_names.append(proto.name)

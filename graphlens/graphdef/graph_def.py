@@ -7,17 +7,16 @@ import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
-import tensorflow as tf
-
 from graphlens.graphdef import inference, op_types
 from graphlens.graphdef.attributes import dtype_name, is_weight, shape_of, without_tensor_data
 from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
 from graphlens.program.constants import UNKNOWN_TYPE, TensorType
 from graphlens.program.model import Variable
+from graphlens.tf_private import generated
 
 _Types = Mapping[str, tuple[TensorType, ...]]
-_RESOURCE = tf.resource.as_datatype_enum
+_RESOURCE = generated.proto("DataType").Value("DT_RESOURCE")
 # What freezing leaves of a variable's read, in TF2.
 _FROZEN_READ = re.compile(r"/(Read/)?ReadVariableOp(_\d+)?(/resource)?$")
 
@@ -63,7 +62,7 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
 
     ops = []
     for index, argument in enumerate(function.signature.input_arg):
-        node = tf.compat.v1.NodeDef(name=argument.name, op="Placeholder")
+        node = generated.proto("NodeDef")(name=argument.name, op="Placeholder")
         node.attr["dtype"].type = argument.type
         if argument.type == _RESOURCE:
             node.attr["shape"].shape.SetInParent()

@@ -22,6 +22,8 @@ _LITE = {
 @functools.lru_cache(maxsize=4096)
 def in_tensorflow(op_type: str) -> str:
     """TensorFlow's own type, or the nearest one to TFLite's."""
+    if re.match("Flex[A-Z]", op_type):
+        return op_type.removeprefix("Flex")
     if not op_type.isupper():
         return op_type
     is_recurrent = op_type.endswith(("LSTM", "RNN"))
@@ -108,7 +110,10 @@ _CATEGORIES = {
     "variable": Family(
         "Assign.*|Resource(?!Gather).*|.*Variable.*|Var(Handle|IsInit).*|Apply.*|Scatter[A-M]+"
     ),
-    "layer": Family(".*(MatMul|Conv|Pool|BatchNorm|Gather).*|BiasAdd.*|Einsum|Cudnn.*"),
+    "layer": Family(
+        ".*(MatMul|Conv|Pool|BatchNorm|Gather).*|BiasAdd.*|Einsum|Cudnn.*"
+        "|(Einsum)?Dense|Embedding|Gru|SimpleRNN|Bidirectional|.*Attention"
+    ),
     "activation": Family(
         "(Sigmoid|Tanh|Relu6?|LeakyRelu|Elu|Selu|Softplus|Softsign|(Log)?Softmax)(Grad)?"
     ),

@@ -40,7 +40,8 @@ class Guard(NamedTuple):
 class Read(NamedTuple):
     chain: Chain
     line: int
-    is_called: bool
+    # The call, where it is called.
+    call: ast.Call | None
     guards: tuple[Guard, ...]
 
 
@@ -70,9 +71,9 @@ def reads_of(function: syntax.Definition) -> FunctionReads:
         for part in parts
         if isinstance(part, ast.Attribute | ast.Subscript) and chain_of(part)
     }
-    callees = {id(part.func) for part in parts if isinstance(part, ast.Call)}
+    calls = {id(part.func): part for part in parts if isinstance(part, ast.Call)}
     reads = tuple(
-        Read(chain, node.lineno, id(node) in callees, guards)
+        Read(chain, node.lineno, calls.get(id(node)), guards)
         for node, guards in guarded(function)
         if isinstance(node, ast.expr) and id(node) not in inner and (chain := chain_of(node))
     )

@@ -15,8 +15,3 @@ def passes_gradients(op: tf.Operation) -> bool:
         return op.type not in _GIVES_NONE and ops.get_gradient_function(op) is not None
     except LookupError:
         return False
-
-
-def serial_of(op: tf.Operation) -> int:
-    """Its graph's `version` once it was made."""
-    return int(op._id)

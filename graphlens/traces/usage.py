@@ -4,12 +4,25 @@ from __future__ import annotations
 
 import itertools
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphlens.location import Source
 
-Plain = bool | int | float | str
+
+@dataclass(frozen=True)
+class Held:
+    """A tensor, a variable or an array, which is told from others by a serial number."""
+
+    serial: Hashable
+    noun: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self.noun
+
+
+Plain = bool | int | float | str | Held
 
 # A graph's values are checked at each of its first runs, and then as often as keeps the checks
 # under this share of the time.
@@ -31,9 +44,9 @@ class PlainRead(NamedTuple):
 
 
 class Now(NamedTuple):
-    """What a name stands for now. `value` is None where that is a tensor or a variable."""
+    """What a name stands for now."""
 
-    value: Plain | None
+    value: Plain
 
 
 class Usage:

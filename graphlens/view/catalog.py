@@ -110,10 +110,9 @@ class Catalog:
     def start(self) -> dict[str, str]:
         """The graph that the explorer opens on, and the op that is selected in it."""
         first = self.first()
-        return {
-            "key": first.graph.key if first else "",
-            "path": self.caught.path if self.caught else "",
-        }
+        key = first.graph.key if first else ""
+        marked = (each.op[1] for each in self._findings if each.op and each.op[0] == key)
+        return {"key": key, "path": self.caught.path if self.caught else next(marked, "")}
 
     def first(self) -> Offer | None:
         """With no subject: a step that made a NaN, or else the latest trace at the first site."""
@@ -122,7 +121,10 @@ class Catalog:
         if self._first is None:
             graphs = self.graphs()
             sites = sorted(self.sites, key=lambda site: site.where.is_helper)
-            for site, trace in ((s, t) for s in sites for t in reversed(s.history)):
+            traces = [(s, t) for s in sites for t in reversed(s.history)]
+            marked = next((each.op[0] for each in self._findings[:1] if each.op), None)
+            # The graph that has the op of the worst finding.
+            for site, trace in sorted(traces, key=lambda each: each[1].graph_key != marked):
                 if trace.graph_key in graphs:
                     note = f"trace {trace.number} of {site.traces}"
                     return Offer(
@@ -184,7 +186,7 @@ class Catalog:
             "first": _offer(first) if first else None,
             "offers": [_offer(offer) for offer in self.offers],
             "sites": [_site(site, graphs, self._findings) for site in self.sites],
-            "findings": [card_of(each) for each in self._findings if each.site is None],
+            "findings": [card_of(each, graphs) for each in self._findings if each.site is None],
             "message": self.message,
             "file": _file(self.file) if self.file else None,
         }
@@ -238,7 +240,7 @@ def _site(
         "helper": site.where.is_helper,
         "workers": dict(site.workers),
         "reasons": [(r.traces, str(r)) for r in site.reasons if r.cause != "first"],
-        "findings": [card_of(each) for each in findings if each.site == site.where.key],
+        "findings": [card_of(each, graphs) for each in findings if each.site == site.where.key],
         "history": [
             {
                 "number": trace.number,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import difflib
 import textwrap
+from collections.abc import Container
 
 from graphlens.source.documents import Document
 from graphlens.source.patch import Patch
@@ -18,7 +19,7 @@ _UNCOUNTED = (
 )
 
 
-def card_of(finding: FindingRecord) -> offerings.FindingCard:
+def card_of(finding: FindingRecord, graphs: Container[str] = ()) -> offerings.FindingCard:
     related = () if finding.restates_site else finding.related[:_MOST_RELATED]
     return {
         "kind": finding.kind,
@@ -27,7 +28,7 @@ def card_of(finding: FindingRecord) -> offerings.FindingCard:
         "fix": finding.fix,
         "changes": _changes(finding.patch),
         "related": [(str(each), each.text) for each in related],
-        "op": finding.op,
+        "op": finding.op if finding.op and finding.op[0] in graphs else None,
     }
 
 

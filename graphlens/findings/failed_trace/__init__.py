@@ -34,6 +34,8 @@ _CURES = (
     loop_variables.changing_shape,
     loop_variables.changing_dtype,
     loop_variables.missing_value,
+    loop_variables.unlike_branches,
+    python_on_tensors.changed_argument,
     unknown_sizes.none_size,
     unknown_sizes.lost_shape,
     python_on_tensors.recursion,

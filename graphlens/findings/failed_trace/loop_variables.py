@@ -21,7 +21,8 @@ def leak(case: Case) -> Cure | None:
         return None
     culprit = case.failure.culprit or _UNKNOWN
     meaning = (
-        "It uses a tensor that was made inside a loop's body or a branch, where it cannot leave."
+        "It uses a tensor that was made in a loop's body, a branch or another trace, and cannot "
+        "leave it."
     )
     filling = [
         (code, loop)
@@ -176,6 +177,20 @@ def missing_value(case: Case) -> Cure | None:
     )
     meaning = f"`{name}` is set only in {where}, and a graph needs it on every path."
     return Cure(meaning, case.fix(advice, write), _stores_in(case, name))
+
+
+def unlike_branches(case: Case) -> Cure | None:
+    found = case.says(
+        r"'([\w.\[\]]+)' (has dtype \w+ in the main|is None|must have the same|may not be None)"
+    )
+    if not (found or case.says("true_fn and false_fn arguments to tf.cond must have the same")):
+        return None
+    name = "the result" if not found or "retval" in found.group(1) else f"`{found.group(1)}`"
+    meaning = f"A graph needs {name} to be a tensor of one dtype and structure on every path."
+    advice = (
+        f"Give {name} the same dtype in each branch, with tf.cast, and zeros in place of a None."
+    )
+    return Cure(meaning, Fix([advice]), _stores_in(case, found.group(1)) if found else [])
 
 
 def _zeros(case: Case, code: Code, at: ast.AST, culprit: Culprit) -> str:

@@ -72,6 +72,13 @@ def lost_instance(case: Case) -> Cure | None:
     return Cure(meaning, Fix(["Put the object in a variable first, and call the method on that."]))
 
 
+def changed_argument(case: Case) -> Cure | None:
+    if not case.says("should not modify its Python input arguments"):
+        return None
+    meaning = "It changes a list or a dict that it was passed, which no run of the graph would do."
+    return Cure(meaning, Fix(["Change a copy, made with list() or dict(), and return that."]))
+
+
 def unpacking(case: Case) -> Cure | None:
     if not (case.says("Iterating over a symbolic") and case.has_source()):
         return None

@@ -29,7 +29,7 @@ def in_the_graph(
             "tensor. That needs tf.cond or tf.while_loop."
         )
     for part in ast.walk(node):
-        if _stays_in_python(bench, code, part, lists):
+        if part not in bench.made_tensors and _stays_in_python(bench, code, part, lists):
             raise NoPatch(
                 f"{quoted(part)} would run only once, while tracing, so no code is offered."
             )

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from graphlens.findings.fixes.tensor_flow import Flow
-from graphlens.findings.fixes.workbench import Workbench
+from graphlens.findings.fixes.workbench import TENSOR, Workbench
 from graphlens.source.code import Code, number
 from graphlens.source.draft import operand
 from graphlens.source.patch import NoPatch
@@ -53,6 +53,7 @@ def in_the_graph(bench: Workbench, code: Code, calls: Sequence[tuple[ast.Call, s
             and not draw.is_whole
         ):
             whole = up
+        bench.made_tensors[call] = TENSOR
         flow = Flow(bench, "int32" if draw.is_whole else "float32").follow(code, [whole])
         dtype = "int32" if draw.is_whole else flow.dtype()
         flow.cast(dtype)
@@ -81,7 +82,10 @@ def _arguments(code: Code, call: ast.Call, draw: _Draw, name: str) -> list[str]:
     if draw.is_whole and first and not second:
         return [shape, "0", code.text(first)]
     low = code.text(first) if first else "0.0"
-    high = second and (
-        f"{operand(code, second)} + 1" if name == "random.randint" else code.text(second)
-    )
+    high = second and code.text(second)
+    if second and name == "random.randint":
+        # It takes in its upper limit.
+        high = (
+            f"{operand(code, second)} + 1" if (limit := number(second)) is None else str(limit + 1)
+        )
     return [shape, *([low, high] if high else [low] if first else [])]

@@ -41,7 +41,8 @@ _PARAMETERS: dict[str, tuple[tuple[int | str, ...], tuple[int | str, ...]]] = {
     "resize": ((1, "size"), ()),
     "sequence_mask": ((0, 1, "lengths", "maxlen"), ()),
     "TensorArray": ((1, "size"), ()),
-    **dict.fromkeys(("read", "write"), ((0, "index"), ())),
+    "read": ((0, "index"), ()),
+    "write": ((0, "index"), (1, "value")),
     "normal": ((0, "shape"), (1, 2, "mean", "stddev")),
     "uniform": ((0, "shape"), (1, 2, "minval", "maxval")),
 }

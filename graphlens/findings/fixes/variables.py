@@ -155,6 +155,7 @@ def _in_the_container(project: Project, code: Code, node: ast.AST) -> Spot | Non
 
 def keep_in_a_variable(bench: Workbench, places: Places, natural: str) -> None:
     draft, flow = bench.draft, Flow(bench, natural)
+    bench.made_tensors.update({each.node: natural for each in places.stores})
     statements = {each.code.statement(each.node) for each in places.stores}
     is_traced = {e: any(bench.around(*e)) for e in (*places.reads, *places.stores)}
     outside = [

@@ -10,7 +10,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.tf.recorder.events.places import current_line, line_of
-from graphlens.tf_private.differentiable import passes_gradients, serial_of
+from graphlens.tf_private.differentiable import passes_gradients
 from graphlens.tf_private.graphs import variable_handles
 from graphlens.tf_private.wrappers import unwrapped
 from graphlens.traces.events import Cut
@@ -19,12 +19,12 @@ _ON_PURPOSE = ("StopGradient", "PreventGradient")
 # These take no values from their inputs.
 _SIZES_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape")
 
-# The graph's version each time that a tape started or stopped in it.
+# How many ops the graph had each time that a tape started or stopped in it.
 _switches: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 
 
 def note_switch(tape: Any) -> None:
-    _switches.setdefault(tape, []).append(tf.compat.v1.get_default_graph().version)
+    _switches.setdefault(tape, []).append(len(tf.compat.v1.get_default_graph().get_operations()))
 
 
 def cuts_of(tape: Any, target: Any, sources: Any, result: Any) -> Iterator[Cut]:
@@ -58,6 +58,7 @@ class _Walk:
     def __init__(self, ends: Sequence[tf.Tensor], switches: Sequence[int]) -> None:
         self._switches = switches
         self._graph = ends[0].graph
+        self._positions = {op: index for index, op in enumerate(self._graph.get_operations())}
         self._inner = {id(outer): inner for outer, inner in self._graph.captures}
         # The ops at which the gradient stops, nearest to the loss first, with how.
         self._frontier: dict[tf.Operation, str] = {}
@@ -91,7 +92,7 @@ class _Walk:
     def _obstacle(self, op: tf.Operation) -> str:
         if op.type in _ON_PURPOSE:
             return "on_purpose"
-        passed = sum(each < serial_of(op) for each in self._switches)
+        passed = sum(each <= self._positions[op] for each in self._switches)
         if self._switches and passed % 2 == 0:
             return (
                 "before_tape"

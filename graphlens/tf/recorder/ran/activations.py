@@ -82,6 +82,15 @@ class Activation:
         reads = (read for read in reads_of(self.node).reads if self.ran(read.guards) is not False)
         return [Found(read, self.follow(read.chain)) for read in reads]
 
+    def passed(self, call: ast.Call, callee: FunctionType, is_bound: bool) -> dict[str, Any]:
+        """The arguments of a call that left no frame, as far as they are names or literals."""
+        names = callee.__code__.co_varnames[is_bound : callee.__code__.co_argcount]
+        defaults = dict(zip(names[::-1], (callee.__defaults__ or ())[::-1], strict=False))
+        given = dict(zip(names, call.args, strict=False)) | {k.arg: k.value for k in call.keywords}
+        if None in given or any(isinstance(each, ast.Starred) for each in call.args):
+            return {}
+        return defaults | {str(name): self._whole(node) for name, node in given.items()}
+
     def ran(self, guards: tuple[Guard, ...]) -> bool | None:
         """None where the evidence does not tell."""
         verdicts = [self._passed(guard) for guard in guards]
@@ -95,7 +104,7 @@ class Activation:
 
     def _passed(self, guard: Guard) -> bool | None:
         if isinstance(guard.test, syntax.Definition):
-            by_name = (each for each in reads_of(self.node).reads if each.is_called)
+            by_name = (each for each in reads_of(self.node).reads if each.call)
             name = syntax.name_of(guard.test)
             return guard.test in self.called or any(e.chain.text() == name for e in by_name) or None
         if any((self.file, line) in self.lines for line in guard.lines):
@@ -116,14 +125,16 @@ class Activation:
         return bool(value) if type(value) in (*PLAIN, type(None)) else None
 
     def _plain(self, node: ast.expr) -> Any:
+        chain = chain_of(node)
+        # A local may have had another value at the test.
+        return UNKNOWN if chain and chain.root in reads_of(self.node).own else self._whole(node)
+
+    def _whole(self, node: ast.expr) -> Any:
         if isinstance(node, ast.Constant):
             return node.value
         chain = chain_of(node)
-        # A local may have had another value at the test.
-        if chain is None or chain.root in reads_of(self.node).own:
-            return UNKNOWN
-        values = self.follow(chain)
-        return values[-1] if len(values) > len(chain.steps) else UNKNOWN
+        values = self.follow(chain) if chain else ()
+        return values[-1] if chain and len(values) > len(chain.steps) else UNKNOWN
 
 
 def _is_end(value: Any) -> bool:
@@ -154,17 +165,21 @@ class Activations:
             # A parameter that the body assigns again stands for what was passed.
             self.root.locals.update(request.arguments)
             # With no op of its own it has left no frame to tell by.
+            converts = (
+                request.uses_autograph
+                or python_objects.unwrap(request.python_function).function is not target.function
+            )
             is_plain = target.owner is None or target.is_decorated_method
             has_ops = any(
                 f == self.root.file and syntax.spans(self.root.node, n) for f, n in self._lines
             )
-            self.root.is_converted |= request.uses_autograph and is_plain and not has_ops
+            self.root.is_converted |= converts and is_plain and not has_ops
         pending = collections.deque(self._all.values())
         while pending:
             caller = pending.popleft()
             for found in caller.found:
                 is_code = found.value is not UNKNOWN and not _is_end(found.value)
-                if found.read.is_called and is_code and not python_objects.runs_later(found.value):
+                if found.read.call and is_code and not python_objects.runs_later(found.value):
                     count = len(self._all)
                     callee = self.of(python_objects.unwrap(found.value), caller, found)
                     pending += [callee] if callee and len(self._all) > count else []
@@ -192,6 +207,10 @@ class Activations:
             found.locals = python_objects.closure(function) | found.locals
             if target.owner is not None and (parameters := syntax.parameters_of(node)):
                 found.locals[parameters[0]] = target.owner
+            if is_new and caller and call and call.read.call:
+                found.locals.update(
+                    caller.passed(call.read.call, function, target.owner is not None)
+                )
             if caller and call and caller.is_converted and inspect.isroutine(call.value):
                 found.is_converted = True
         return found

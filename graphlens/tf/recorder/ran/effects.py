@@ -61,6 +61,17 @@ class _Finder:
         }
         self._reset = {name for each in activations for name in once.reset_in(each.node)}
 
+        chains = ((a, f) for a in activations for f in a.found)
+        root = activations.root
+        # What was there before: what is reached from a global, and the objects that were passed.
+        self._outer = {
+            id(v) for a, f in chains if f.read.chain.root not in a.locals for v in f.values
+        }
+        passed = (root.locals.get(each) for each in reads_of(root.node).parameters) if root else ()
+        self._outer |= {
+            id(each) for each in passed if not issubclass(type(each), dict | list | tuple)
+        }
+
     def within(self, activation: Activation) -> Iterator[Effect]:
         for node, guards in once.candidates(activation.node):
             if not activation.ran(guards):
@@ -151,6 +162,13 @@ class _Finder:
         value, tensor = values[-1], trace_types.of_tensor(values[-1])
         if issubclass(type(unwrapped(value)), _CONTAINERS):
             return "append", chain.text(), "", ""
+        if (
+            not chain.steps
+            and chain.root
+            in (*reads_of(activation.node).own, *reads_of(activation.node).parameters)
+            and not issubclass(type(value), dict)
+        ):
+            return None
         if not (
             type(value) in (int, float)
             or issubclass(type(value), dict)
@@ -174,7 +192,11 @@ class _Finder:
         source = reads_of(activation.node)
         if chain.root in source.parameters or chain.root in source.own:
             # A bare list may be a library's or a copy; an attribute belongs to its object.
-            return bool(chain.steps) and not issubclass(type(values[0]), dict | list | tuple)
+            is_attribute = bool(chain.steps) and not issubclass(
+                type(values[0]), dict | list | tuple
+            )
+            is_shared = id(values[0]) in self._outer and type(values[0]) not in (int, float)
+            return is_attribute or is_shared
         return not once.is_local_of_the_trace(
             activation.file, activation.node, chain.root, activation.called
         )

@@ -10,12 +10,17 @@ from collections.abc import Callable, Iterator, Mapping
 from types import ModuleType
 from typing import Any
 
+import numpy as np
+import tensorflow as tf
+
 from graphlens.source import locating
 from graphlens.source.reads import Access, reads_of
 from graphlens.tf.capture import python_objects, trace_types
 from graphlens.tf.capture.python_objects import UNKNOWN
 from graphlens.tf.recorder.ran.activations import PLAIN, Activation, Activations, Found
-from graphlens.traces.usage import Now, PlainRead
+from graphlens.tf.recorder.ran.routines import serial_of
+from graphlens.tf_private.wrappers import unwrapped
+from graphlens.traces.usage import Held, Now, Plain, PlainRead
 
 _LONGEST_STRING = 1_000
 _MOST_READS = 200
@@ -37,11 +42,23 @@ class _Way:
             value, steps = self.scope(value).get(str(steps[0].key), UNKNOWN), steps[1:]
         for step in steps:
             value = python_objects.take(value, step)
-        if type(value) in PLAIN:
-            return Now(value)
-        if trace_types.of_tensor(value) is None:
-            return None
-        return Now(value.item() if type(value).__module__ == "numpy" and not value.shape else None)
+        plain = _plain(value)
+        return None if plain is None else Now(plain)
+
+
+def _plain(wrapped: Any) -> Plain | None:
+    if type(wrapped) in PLAIN:
+        return wrapped if type(wrapped) is not str or len(wrapped) <= _LONGEST_STRING else None
+    value = unwrapped(wrapped)
+    if issubclass(type(value), np.number | np.bool_):
+        return value.item()  # type: ignore[no-any-return]
+    tensor = trace_types.of_tensor(value)
+    if tensor is None or tf.is_symbolic_tensor(value):
+        return None
+    return Held(
+        serial_of(value),
+        "a variable" if tensor.label else "an array" if type(value) is np.ndarray else "a tensor",
+    )
 
 
 def _globals(function: Any) -> Mapping[str, Any]:
@@ -60,10 +77,9 @@ def held_by(activations: Activations) -> list[tuple[PlainRead, Callable[[], Now 
         way = next(_ways(activation, found, ways), None)
         if way is None or stored & {chain.root, *(str(step.key) for step in chain.steps)}:
             continue
-        value = found.value
-        is_plain = type(value) in PLAIN and len(str(value)) <= _LONGEST_STRING
-        if not is_plain:
-            ways.setdefault(id(value), way)
+        value = _plain(found.value)
+        if value is None:
+            ways.setdefault(id(found.value), way)
         elif len(held) < _MOST_READS:
             holder = found.values[-2] if len(found.values) > 1 else None
             key = id(activation.globals if holder is None else holder), way.steps[-1]

@@ -47,7 +47,7 @@ def _seen(wrapped: Any, depth: int) -> Seen:
     kind = type(value)
     if tensor := trace_types.of_tensor(value):
         tensor = tensor._replace(label="ndarray") if kind.__name__ == "ndarray" else tensor
-        return Seen(tensor, None if tf.is_symbolic_tensor(value) else _serial(value))
+        return Seen(tensor, None if tf.is_symbolic_tensor(value) else serial_of(value))
     if kind in (*PLAIN, type(None)):
         return Seen(plain := trace_types.of_python(value), plain)
     if kind in (list, tuple, dict) and depth and len(value) <= _MOST_PARTS:
@@ -56,11 +56,13 @@ def _seen(wrapped: Any, depth: int) -> Seen:
         types = tuple((Key("item", key), each.type) for key, each in parts.items())
         identity = tuple(each.identity for each in parts.values())
         return Seen(Argument(kind.__name__, parts=types), identity)  # type: ignore[arg-type]
-    serial = (_serial(value.__self__), id(value.__func__)) if kind is MethodType else _serial(value)
+    serial = (
+        (serial_of(value.__self__), id(value.__func__)) if kind is MethodType else serial_of(value)
+    )
     return Seen(Argument("object", kind.__name__, serial), serial)
 
 
-def _serial(value: Any) -> Hashable:
+def serial_of(value: Any) -> Hashable:
     key = id(value)
     if key not in _serials:
         try:

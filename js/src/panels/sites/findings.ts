@@ -1,7 +1,7 @@
 // Why a call site traced, what is wrong there, and the fix.
 
 import { copyButton } from "../../dom/copy.ts";
-import { h } from "../../dom/elements.ts";
+import { button, h } from "../../dom/elements.ts";
 import type { Change, FindingCard, SiteRow } from "../../protocol/schema.ts";
 
 const TITLES: Record<string, string> = {
@@ -39,27 +39,33 @@ function diff({ name, lines, copy, is_cell }: Change): HTMLElement {
   return h("div", "diff", head, h("pre", "", rows));
 }
 
-export function card({
-  kind,
-  place,
-  message,
-  fix: advice,
-  changes,
-  related,
-}: FindingCard): HTMLElement {
+/** Opens a graph, and selects an op in it. */
+export type Choose = (key: string, path?: string) => void;
+
+function link([key, path]: [string, string], choose: Choose): HTMLElement {
+  const attributes = { class: "link", "data-key": key, "data-path": path };
+  const action = button("Show in the picture", attributes, () =>
+    choose(action.dataset.key ?? "", action.dataset.path),
+  );
+  return h("p", "", action);
+}
+
+export function card(finding: FindingCard, choose: Choose): HTMLElement {
+  const { kind, place, message, fix: advice, changes, related, op } = finding;
   return h(
     "div",
     { class: "finding", role: "note", "data-kind": kind },
     message && h("p", "", h("b", "", TITLES[kind] ?? kind), h("span", "faint", ` ${place}`)),
     message && h("p", "", prose(message)),
     related.map(([at, text]) => h("p", "", h("span", "faint", `See ${at}: `), h("code", "", text))),
+    op && link(op, choose),
     fix(advice),
     changes.map(diff),
   );
 }
 
 /** An unfolded site gives each trace's own cause, and needs no sum of them. */
-export function explanation(site: SiteRow, isUnfolded: boolean): HTMLElement[] {
+export function explanation(site: SiteRow, isUnfolded: boolean, choose: Choose): HTMLElement[] {
   const workers = Object.entries(site.workers).map(([task, count]) => `${task}: ${count}`);
   const reasons = isUnfolded && site.history.length && !site.findings.length ? [] : site.reasons;
   return [
@@ -68,6 +74,6 @@ export function explanation(site: SiteRow, isUnfolded: boolean): HTMLElement[] {
     ...reasons.map(([count, text]) =>
       h("div", "cause", h("span", "", h("b", "", `${count} × `), prose(text))),
     ),
-    ...site.findings.map(card),
+    ...site.findings.map((each) => card(each, choose)),
   ];
 }

@@ -4,7 +4,7 @@ import { button, counted, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
 import type { Offerings, SiteRow, TraceRow } from "../../protocol/schema.ts";
-import { card, explanation } from "./findings.ts";
+import { type Choose, card, explanation } from "./findings.ts";
 
 // A site with more traces than this starts folded.
 const MANY_TRACES = 5;
@@ -43,7 +43,7 @@ export class SitesPanel {
   #isPressed = false;
   #isBehind = false;
 
-  constructor(readonly choose: (key: string) => void) {
+  constructor(readonly choose: Choose) {
     // Rows must not move between the press and the release of a click.
     this.element.addEventListener("pointerdown", (event) => {
       this.#isPressed = true;
@@ -87,7 +87,7 @@ export class SitesPanel {
         ...catalog.findings.map((each, index) => ({
           key: `finding ${index}`,
           hasButton: false,
-          draw: () => card(each),
+          draw: () => card(each, this.choose),
         })),
         ...own.flatMap((site) => this.#site(site, currentKey, site.traces < MANY_TRACES)),
         ...(helpers.length ? this.#helpers(helpers, currentKey) : []),
@@ -141,7 +141,7 @@ export class SitesPanel {
     const isUnfolded = this.#unfolded.get(key) ?? atFirst;
     const draw = () => {
       const toggle = this.#toggle(key, isUnfolded, this.#head(site));
-      return h("div", "site", toggle, explanation(site, isUnfolded));
+      return h("div", "site", toggle, explanation(site, isUnfolded, this.choose));
     };
     const entries: Entry[] = [{ key, hasButton: true, draw }];
     let previous = 0;
@@ -194,7 +194,7 @@ export class SitesPanel {
       button(label, { class: name, title, "aria-current": target === currentKey }, () =>
         this.choose(target),
       );
-    const why = error ? "It raised, so it has no graph." : "Its graph is not kept.";
+    const why = error ? "It raised, and its graph is not kept." : "Its graph is not kept.";
     return h(
       "div",
       "",
