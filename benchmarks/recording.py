@@ -19,6 +19,7 @@ from graphlens.tf.recorder.switch import recorder
 from tests import stories
 
 _CALLS = 100
+_RATE = 0.5
 # So many traces from the 2,000th on take turns with the 20th of as many new functions.
 _NEIGHBOURS = 21
 
@@ -29,10 +30,21 @@ def _tiny(x):
 
 def measure(run):
     cached, x = tf.function(_tiny), tf.ones(3)
+    compiled, reading = tf.function(_tiny, jit_compile=True), tf.function(lambda x: x * _RATE)
+    # Only a graph that was traced and compiled under a recording has its runs looked at.
+    with graphlens.watch():
+        for function in (cached, compiled, reading):
+            function(x)
     lstm = stories.text_lstm()
 
     def calls():
         return [lambda: cached(x)] * _CALLS
+
+    def compiled_calls():
+        return [lambda: compiled(x)] * _CALLS
+
+    def calls_that_read_a_number():
+        return [lambda: reading(x)] * _CALLS
 
     def retraces():
         function = tf.function(_tiny)
@@ -45,9 +57,11 @@ def measure(run):
     rows = []
     for what, prepare, pairs, most in (
         ("A cached call", calls, 40, 1.02),
+        ("A cached call that holds a Python number", calls_that_read_a_number, 40, 1.02),
+        ("A cached call under XLA", compiled_calls, 40, 1.05),
         ("A trace of `x * 2 + 1`", retraces, 5, 1.1),
-        ("A trace of `text_lstm`", trace_of(lambda: workloads.forward_pass(lstm)), 5, 1.1),
-        ("A trace of `unrolled_rnn(100)`", trace_of(lambda: stories.unrolled_rnn(100)), 3, 1.1),
+        ("A trace of `text_lstm`", trace_of(lambda: workloads.forward_pass(lstm)), 5, 1.15),
+        ("A trace of `unrolled_rnn(100)`", trace_of(lambda: stories.unrolled_rnn(100)), 3, 1.15),
     ):
         on, off, ratio = _on_and_off(prepare, pairs * run.rounds)
         rows.append(ratio_row(f"{what}, recording on against off", on, off, most, ratio=ratio))

@@ -72,7 +72,7 @@ def script_that_traces(times):
 
 
 def without_times(text):
-    return re.sub(r"[\d.]+ m?s, \d+% of the run", "", text).split()
+    return re.sub(r"[\d.]+ m?s, \d+% of the run|\d+\.\d+ -> \d+\.\d+", "", text).split()
 
 
 @pytest.mark.parametrize("page", [p for p in PAGES if any(samples(p))], ids=lambda p: p.stem)

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import collections
 import contextlib
+import copy
 import functools
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import NamedTuple
@@ -48,6 +49,12 @@ class Workbench:
         self.project = self.draft.project
         # The dtypes of the expressions that the draft has made tensors of.
         self.made_tensors: dict[ast.AST, str] = {}
+
+    def another(self) -> Workbench:
+        """With the same evidence and an empty draft."""
+        twin = copy.copy(self)
+        twin.draft, twin.made_tensors = Draft(), dict(self.made_tensors)
+        return twin
 
     @functools.cached_property
     def functions(self) -> dict[ast.AST, Known]:

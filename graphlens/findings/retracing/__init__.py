@@ -128,7 +128,9 @@ def _advise_on_arguments(plan: Plan) -> None:
     for cause, advise in _STEPS.items():
         for path in plan.paths(cause)[:_MOST_PATHS]:
             forms = {each.tensor.dtype if each.tensor else each for each in plan.seen(path)}
-            if len(forms) <= _FEW:
+            if len(forms) <= _FEW and not (
+                cause == "python_value" and python_values.is_only_data(plan, path)
+            ):
                 slight.append((advise, path))
             elif path in plan.paths(cause):
                 advise(plan, path)

@@ -17,6 +17,18 @@ def replace_records(plan: Plan) -> None:
             objects.advise(plan, path)
 
 
+def is_only_data(plan: Plan, path: KeyPath) -> bool:
+    """Whether it is a number that a tensor can stand for, and that decides nothing."""
+    natural = natural_dtype(each.identity for each in plan.seen(path))
+    try:
+        # On a bench of its own, since following it drafts edits.
+        flow = Flow(plan.bench.another(), str(natural))
+        flow.follow(plan.traced.code_of(path), plan.traced.reads(path)).dtype()
+    except NoPatch:
+        return False
+    return natural not in (None, "bool") and len(path) == 1 and not flow.decides_what_is_built
+
+
 def advise(plan: Plan, path: KeyPath) -> None:
     seen = plan.seen(path)
     is_text = all(each.is_text for each in seen)

@@ -1,6 +1,6 @@
 """Collects the frames of the user's code that are running whenever a trace makes an op.
 
-Python's own tracing would see every call, but makes a trace take half as long again.
+`sys.settrace` would see every call, but slows them all, and displaces a debugger or coverage.
 """
 
 from __future__ import annotations
