@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from graphlens.findings import ops
-from graphlens.findings.fixes import variables
-from graphlens.findings.fixes.workbench import Workbench, is_tensor
+from graphlens.findings.fixes import arrays, variables
+from graphlens.findings.fixes.workbench import Workbench
 from graphlens.location import Source
 from graphlens.program.offers import StoredGraph
-from graphlens.source.code import Code, changes_in_place
+from graphlens.source.code import changes_in_place
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 from graphlens.traces.events import LargeConstant
@@ -75,7 +75,7 @@ def _as_a_tensor(
     bench: Workbench, source: Source, largest: LargeConstant, constants: list[LargeConstant]
 ) -> None:
     code = bench.project.code(source)
-    arrays = {
+    texts = {
         chain.text()
         for node in ast.walk(code.statement_at(source.line))
         if (chain := chain_of(node))
@@ -85,7 +85,7 @@ def _as_a_tensor(
         )
     }
     dtypes = {each.type.dtype for each in constants if each.type.shape == largest.type.shape}
-    if len(arrays) != 1 or len(dtypes) != 1 or "[" in (text := arrays.pop()):
+    if len(texts) != 1 or len(dtypes) != 1 or "[" in (text := texts.pop()):
         raise NoPatch
     start, stores, reads = variables.places_of(bench.project, source, text, "")
     if start is None or stores or any(changes_in_place(*each) for each in reads):
@@ -105,25 +105,10 @@ def _as_a_tensor(
         start.code, making, [f"{own}{suffix} = {tf}.constant({own}, {tf}.{dtypes.pop()})"]
     )
     for at, node in (each for each in reads if any(bench.around(*each))):
-        if _is_converted(bench, at, node):
+        if arrays.is_converted(bench, at, node):
             bench.draft.wrap(at, node, "", suffix)
         elif (
             at.statement(node) is code.statement_at(source.line)
             and getattr(at.parent(node), "attr", "") != "shape"
         ):
             raise NoPatch
-
-
-def _is_converted(bench: Workbench, code: Code, node: ast.AST) -> bool:
-    """Whether TensorFlow makes a tensor of it here anyway."""
-    up = code.parent(node)
-    up = code.parent(up) if isinstance(up, ast.keyword) else up
-    if isinstance(up, ast.BinOp):
-        other = up.left if up.right is node else up.right
-        return is_tensor(bench.kind(code, other)) and not any(
-            e.label == "ndarray" for e in bench.types(code, other)
-        )
-    callee = bench.project.dotted(code, up.func) if isinstance(up, ast.Call) else ""
-    if callee == "tensorflow.constant" and isinstance(up, ast.Call):
-        bench.draft.replace(code, up.func, f"{bench.draft.tf(code, up)}.convert_to_tensor")
-    return callee.startswith(("tensorflow.", "keras.ops."))

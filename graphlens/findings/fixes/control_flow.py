@@ -111,6 +111,9 @@ def _common_dtype(
         is_other = isinstance(
             value, ast.Constant | ast.JoinedStr | ast.Lambda | ast.List | ast.Dict
         )
+        parts = value.elts if isinstance(value, ast.List) else []
+        if parts and all(is_tensor(bench.kind(code, each)) for each in parts):
+            return None
         is_object = any(each.kind == "object" for each in bench.types(code, value))
         if (is_other or is_object) and bench.kind(code, value) is None:
             raise NoPatch(f"A graph cannot choose {quoted(value)}, so no code is offered.")

@@ -49,6 +49,8 @@ class Flow:
         self._visited: set[tuple[ast.AST, _Read | None]] = set()
         self.decides_what_is_built = False
         self.is_used = False
+        # Whether it sets a tensor's size, which will then be open.
+        self.gives_a_size = False
 
     def follow(self, code: Code, nodes: Iterable[ast.expr]) -> Flow:
         for node in nodes:
@@ -128,7 +130,12 @@ class Flow:
         elif isinstance(up, ast.UnaryOp | ast.BoolOp) and is_test:
             goes_on = self._bench.is_converted(code, up) or _stop(up)
         elif isinstance(up, ast.If | ast.IfExp | ast.While) and node is up.test:
-            self.enter(code, up if is_test else _stop(node), (), calls)
+            if not is_test:
+                # AutoGraph takes only a bool.
+                self._bench.draft.wrap(
+                    code, node if self._natural != "string" else _stop(up), "", " != 0"
+                )
+            self.enter(code, up, (), calls)
         elif isinstance(up, ast.IfExp):
             goes_on = True
         elif isinstance(up, ast.Assign | ast.AnnAssign):
@@ -215,6 +222,7 @@ class Flow:
 
     def _index(self, code: Code, node: ast.AST, read: _Read) -> None:
         subscript = next(code.around(node, ast.Subscript))
+        self.gives_a_size |= isinstance(code.parent(node), ast.Slice)
         if not is_tensor(self._bench.kind(code, subscript.value)):
             _stop(subscript)
         if any(
@@ -285,8 +293,10 @@ class Flow:
             bench.draft.replace(code, call.func, f"{bench.draft.tf(code, call)}.{name}")
             read.needs |= set() if has_dtype or read.needs else {read.dtype or self._natural}
         elif (role := takers.role(bench, code, call, node)) == "size":
+            self.gives_a_size = True
             read.needs.add(_WHOLE)
         elif role == "operand" and self._natural != "string":
+            self.gives_a_size |= callee.endswith((".range", ".linspace"))
             read.needs.add(self._dtype_at(code, call, None, read))
         elif role != "any":
             _stop(call)

@@ -152,6 +152,15 @@ class Workbench:
         """The dtypes of the constants that differ, of those made by this node's statement."""
         return self._constants.get((code, code.statement(node)), set())
 
+    def array_dtypes(self, code: Code, read: ast.AST) -> set[str]:
+        """Those of the constants that an array became in this node's statement."""
+        shapes = {each.tensor.shape for each in self.types(code, read) if each.tensor}
+        nodes = (n for g in self.graphs[-1:] for f in g.program().functions for n in f.nodes)
+        here = (n for n in nodes if n.source and syntax.spans(code.statement(read), n.source.line))
+        return {
+            n.output(0).dtype for n in here if n.type == "Const" and n.output(0).shape in shapes
+        }
+
     @functools.cached_property
     def _constants(self) -> dict[tuple[Code, ast.stmt], set[str]]:
         found = collections.defaultdict(set)

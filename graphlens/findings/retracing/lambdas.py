@@ -7,7 +7,6 @@ import ast
 from graphlens.findings.fixes.workbench import bound, quoted, takes_self
 from graphlens.findings.retracing import hoisting
 from graphlens.findings.retracing.plan import Plan
-from graphlens.findings.retracing.traced import Added
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Argument, Key, KeyPath
 from graphlens.traces.routines import as_argument
@@ -85,14 +84,16 @@ def _hand_on(
         draft.add_first(traced.code, call, ", ".join(names.values()))
     draft.add_first(traced.code, traced.node, ", ".join(names.values()))
     for old, new in names.items():
-        traced.added[new] = Added(captured[old], code=code)
+        traced.add(new, captured[old], code)
     for each in plan.calls:
         values = each.trace.ran.passed[parameter].values
         types = [as_argument(values[old]) if old in values else None for old in names]
         if not all(one and one.kind != "object" for one in types):
             raise NoPatch
         new_ones = [
-            (Key("parameter", n), t) for n, t in zip(names.values(), types, strict=True) if t
+            (Key("parameter", n), traced.as_passed(n, t))
+            for n, t in zip(names.values(), types, strict=True)
+            if t
         ]
         each.arguments = (*new_ones, *each.arguments)
     at, call = calls[0]

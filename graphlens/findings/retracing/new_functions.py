@@ -7,7 +7,6 @@ import ast
 from graphlens.findings.fixes.workbench import takes_self
 from graphlens.findings.retracing import hoisting, objects, rebuilt
 from graphlens.findings.retracing.plan import Plan
-from graphlens.findings.retracing.traced import Added
 from graphlens.source import syntax
 from graphlens.source.code import every
 from graphlens.source.patch import NoPatch
@@ -125,7 +124,8 @@ def _hoist(plan: Plan) -> None:
     if plan.bench.changes and not captured and plan.needed == 1:
         raise NoPatch("Its graphs differ for a reason that is unknown, so no code is offered.")
     calls = traced.all_calls() if captured else []
-    traced.added.update((name, Added(reads)) for name, reads in captured.items())
+    for name, reads in captured.items():
+        traced.add(name, reads)
     objects.note_parameters(plan, {name: name for name in captured})
 
     def write() -> None:

@@ -9,7 +9,6 @@ from collections.abc import Sequence
 from graphlens.findings.fixes.workbench import bound, quoted
 from graphlens.findings.retracing import lambdas
 from graphlens.findings.retracing.plan import Plan
-from graphlens.findings.retracing.traced import Added
 from graphlens.source import syntax
 from graphlens.source.code import Code
 from graphlens.source.patch import NoPatch
@@ -92,7 +91,8 @@ def take_apart(plan: Plan, name: str) -> dict[str, str]:
         if not plain.isidentifier():
             raise NoPatch
         new = traced.new_name(plain if traced.new_name(plain) == plain else f"{name}_{plain}")
-        traced.added[new], found[new] = Added(nodes), text
+        traced.add(new, nodes)
+        found[new] = text
         for node in nodes:
             plan.bench.draft.replace(traced.code, node, new)
     return found
@@ -103,7 +103,11 @@ def note_parameters(plan: Plan, texts: dict[str, str], in_place_of: str = "") ->
     for call in plan.calls:
         values = call.trace.ran.root.values if call.trace.ran.root else {}
         types = ((name, as_argument(values[text])) for name, text in texts.items())
-        new = [(Key("parameter", name), each) for name, each in types if each]
+        new = [
+            (Key("parameter", name), plan.traced.as_passed(name, each))
+            for name, each in types
+            if each
+        ]
         names = [key.name for key, _ in call.arguments]
         at = names.index(in_place_of) if in_place_of else 0
         call.arguments = (*call.arguments[:at], *new, *call.arguments[at + bool(in_place_of) :])

@@ -11,6 +11,7 @@ import functools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 
+from graphlens.findings.fixes import open_sizes
 from graphlens.findings.fixes.workbench import Workbench
 from graphlens.findings.retracing import forecast
 from graphlens.findings.retracing.traced import Traced
@@ -54,7 +55,7 @@ class Plan:
         self.has_signature = False
         # The arguments whose sizes the body already reads with `tf.shape`.
         self.is_rewritten: set[str] = set()
-        self._is_blocked = False
+        self._is_blocked = self._are_sizes_open = False
         self._later: list[Callable[[], object]] = []
 
     @functools.cached_property
@@ -71,6 +72,20 @@ class Plan:
         except NoPatch as why:
             self._is_blocked, advice = True, f"{advice} {why}".strip()
         self.advice.append(advice)
+
+    def open_the_sizes(self, is_explained: bool = False) -> None:
+        """Once sizes are left open, the code must read them as the graph runs."""
+        if self._are_sizes_open:
+            return
+        self._are_sizes_open, bench = True, self.bench
+        flow = open_sizes.read_at_run_time(bench, self.is_rewritten)
+        is_explained |= flow.decides_what_is_built or bool(self.advice)
+        if bench.builds_other_ops and (not is_explained or open_sizes.unstacks(bench)):
+            raise NoPatch(
+                "But the function builds other ops for each shape, so it cannot take an open size "
+                "as it is. First replace tf.unstack or a Python loop over a size with tf.range; or "
+                "pad to a few fixed sizes."
+            )
 
     def later(self, write: Callable[[], object]) -> None:
         """For edits that copy or move text which later steps may change. The last runs first."""

@@ -7,7 +7,9 @@ from graphlens.findings.fixes.workbench import quoted
 from graphlens.findings.retracing import forecast, objects
 from graphlens.findings.retracing.plan import Plan
 from graphlens.source.patch import NoPatch
-from graphlens.traces.arguments import KeyPath
+from graphlens.traces.arguments import Argument, KeyPath, argument_at
+
+_NONE = Argument("value", "None", ("NoneType", hash(None)))
 
 
 def replace_records(plan: Plan) -> None:
@@ -30,10 +32,10 @@ def is_only_data(plan: Plan, path: KeyPath) -> bool:
 
 
 def advise(plan: Plan, path: KeyPath) -> None:
-    seen = plan.seen(path)
+    seen = [each for each in plan.seen(path) if each != _NONE]
     is_text = all(each.is_text for each in seen)
     natural = "string" if is_text else natural_dtype(each.identity for each in seen)
-    if natural is None or any(each.kind != "value" for each in seen):
+    if not seen or natural is None or any(each.kind != "value" for each in seen):
         return plan.step(
             f"Each value of `{path}` needs its own trace, and no one tensor can stand for them "
             "all. Keep to a few values, and keep each alive in a variable; or work out numbers "
@@ -56,10 +58,15 @@ def advise(plan: Plan, path: KeyPath) -> None:
         advice += ", or pass it as a tensor."
 
     def write() -> None:
+        plan.traced.check_none_is_plain(
+            path, [e.source for e in plan.calls if argument_at(e.arguments, path) == _NONE]
+        )
         dtype = natural if is_text else flow.dtype()
         flow.cast(dtype)
+        if flow.gives_a_size:
+            plan.open_the_sizes(flow.decides_what_is_built)
         plan.traced.wrap_argument(path, lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})"))
-        plan.apply(path, lambda _: forecast.tensor(dtype, ()))
+        plan.apply(path, lambda each: each if each == _NONE else forecast.tensor(dtype, ()))
 
     return plan.step(advice, write)
 

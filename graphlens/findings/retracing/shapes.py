@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import ast
 
-from graphlens.findings.fixes import open_sizes
 from graphlens.findings.retracing import forecast
 from graphlens.findings.retracing.plan import Plan
 from graphlens.source import owners
@@ -91,14 +90,7 @@ def _open_the_body(plan: Plan, varying: list[KeyPath]) -> None:
     )
     if has_layers and any(len(each) > 1 for each in ranks):
         raise NoPatch("Its layers need to know the rank, so no code is offered.")
-    flow = open_sizes.read_at_run_time(bench, plan.is_rewritten)
-    is_explained = flow.decides_what_is_built or plan.advice
-    if bench.builds_other_ops and (not is_explained or open_sizes.unstacks(bench)):
-        raise NoPatch(
-            "But the function builds other ops for each shape, so it cannot take an open size as "
-            "it is. First replace tf.unstack or a Python loop over a size with tf.range; or pad "
-            "to a few fixed sizes."
-        )
+    plan.open_the_sizes()
 
 
 def _signature(plan: Plan, common: Arguments | None) -> Arguments | None:

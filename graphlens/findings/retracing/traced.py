@@ -7,6 +7,7 @@ import functools
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
+from graphlens.findings.fixes import arrays
 from graphlens.findings.fixes.workbench import Workbench, bound, quoted, takes_self
 from graphlens.location import Source
 from graphlens.source import syntax
@@ -14,7 +15,7 @@ from graphlens.source.code import Code, argument, every
 from graphlens.source.patch import NoPatch
 from graphlens.source.project import Spot
 from graphlens.source.reads import chain_of
-from graphlens.traces.arguments import KeyPath
+from graphlens.traces.arguments import Argument, KeyPath
 from graphlens.traces.routines import Routine
 
 # From the name of TensorFlow to what goes before and after an argument.
@@ -31,6 +32,8 @@ class Added:
     wrap: Wrap | None = None
     # The document of those reads, if it is not the function's.
     code: Code | None = None
+    # What an array is converted to on the way.
+    dtype: str | None = None
 
 
 class Traced:
@@ -166,7 +169,31 @@ class Traced:
         for code, call in self.calls():
             if given := bound(call, self.code, self.node).get(path[0].name):
                 part = _part(given, path)
+                if _is_none(part):
+                    continue
                 self._draft.wrap(code, part, *wrap(self._draft.tf(code, call)))
+
+    def check_none_is_plain(self, path: KeyPath, lines: Sequence[Source]) -> None:
+        """At these lines the argument has been None, which must be written so, or left out."""
+        for source in lines:
+            here = (call for _, call in self.recorded_calls if syntax.spans(call, source.line))
+            given = (bound(call, self.code, self.node).get(path[0].name) for call in here)
+            if not any(each is None or _is_none(each) for each in given):
+                raise NoPatch
+
+    def add(self, name: str, reads: Sequence[ast.expr], code: Code | None = None) -> None:
+        """A new parameter, for what the code took from around it at these reads."""
+        dtype = arrays.dtype_to_pass(self._bench, code or self.code, reads)
+        wrap: Wrap | None = (lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})")) if dtype else None
+        self.added[name] = Added(reads, wrap, code, dtype)
+
+    def as_passed(self, name: str, held: Argument) -> Argument:
+        dtype = self.added[name].dtype
+        return (
+            held._replace(tensor=held.tensor._replace(dtype=dtype))
+            if dtype and held.tensor
+            else held
+        )
 
     def passed(self, name: str, text: str, code: Code, at: ast.AST) -> str:
         """The argument for a parameter that was added, once all steps have had their say."""
@@ -205,6 +232,10 @@ class Traced:
 
     def _is_tf_function(self, code: Code, node: ast.AST) -> bool:
         return self._project.dotted(code, node) == "tensorflow.function"
+
+
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
 
 
 def _part(given: ast.expr, path: KeyPath) -> ast.expr:
