@@ -59,7 +59,7 @@ $(VIEWER): $(PACKAGES) js/build.mjs $(shell find js/src -type f)
 	cd js && npm run --silent build
 
 $(PACKAGES): js/package-lock.json
-	cd js && npm ci --no-audit --no-fund
+	cd js && npm ci --include=dev --no-audit --no-fund
 
 $(BIN)/python:
 	$(PYTHON) -m venv .venv

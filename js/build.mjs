@@ -62,6 +62,12 @@ const supplied = {
 const files = {
   "widget.js": await bundle("src/widget.ts"),
   "standalone.js": await bundle("src/standalone.ts"),
+  "still.js": await bundle("src/still/headless.ts", {
+    format: "iife",
+    globalName: "still",
+    charset: "utf8",
+    define: { "import.meta.url": '""' },
+  }),
   "viewer.js": await bundle("src/viewer.ts", {
     plugins: [supplied],
     loader: { ".css": "text" },

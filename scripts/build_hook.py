@@ -21,5 +21,7 @@ class ViewerHook(BuildHookInterface):
                 "Install Node.js, or install a built wheel."
             )
         if not (root / "js/node_modules").exists():
-            subprocess.run([npm, "ci", "--no-audit", "--no-fund"], cwd=root / "js", check=True)
+            # With NODE_ENV=production, npm would leave out the bundler.
+            install = [npm, "ci", "--include=dev", "--no-audit", "--no-fund"]
+            subprocess.run(install, cwd=root / "js", check=True)
         subprocess.run([npm, "run", "build"], cwd=root / "js", check=True)

@@ -10,7 +10,7 @@ from collections.abc import Sequence
 from typing import NoReturn
 
 from graphlens import files
-from graphlens.api import opening, showing
+from graphlens.api import opening
 from graphlens.cli import fixing, running
 from graphlens.cli.scripts import Program
 from graphlens.cli.terminal import BAD_INPUT, INTERRUPTED, complain, say
@@ -18,9 +18,12 @@ from graphlens.errors import InputError
 from graphlens.program.graph import Graph, subject_of
 from graphlens.program.model_file import Counts, NotAModel, refuse_choice
 from graphlens.recording import SavedJournal
+from graphlens.tf.recorder.on_import import import_quietly
 from graphlens.traces import report
 from graphlens.view import export, file_summary, outline, summary
 from graphlens.view.catalog import Catalog
+from graphlens.view.keeping import still
+from graphlens.writing import write_whole
 
 
 class _Parser(argparse.ArgumentParser):
@@ -64,6 +67,7 @@ def _parser() -> _Parser:
     show.add_argument("paths", metavar="PATH", nargs="+")
     show.add_argument("--tags", metavar="TAG,TAG", help="which meta graph of a SavedModel")
     show.add_argument("--signature", metavar="NAME", help="which signature or saved function")
+    show.add_argument("--svg", metavar="OUT.svg", help="write the picture")
     info = commands.add_parser("info", help="count and list what a model file holds")
     info.add_argument("path", metavar="PATH")
     info.add_argument("--json", action="store_true", help="print it as JSON")
@@ -97,6 +101,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _show(options: argparse.Namespace) -> int:
     if options.html:
         export.page_path(options.html)
+    picture = still.svg_path(options.svg) if options.svg is not None else None
     # One file named twice must not count twice.
     paths = list({os.path.realpath(path): path for path in options.paths}.values())
     models = [path for path in paths if files.sniff(path).kind != "report"]
@@ -105,7 +110,7 @@ def _show(options: argparse.Namespace) -> int:
             f"'{models[0]}' is not a report, and only reports can be merged. Show it by itself."
         )
     if models:
-        graph = showing.load(models[0], options.tags, options.signature)
+        graph = opening.load(models[0], options.tags, options.signature, import_quietly)
         assert isinstance(graph, Graph)
         catalog = Catalog.of(subject_of(graph), lambda: None)
         text = outline.as_text(catalog)
@@ -114,6 +119,8 @@ def _show(options: argparse.Namespace) -> int:
         recording = SavedJournal(report.merge([(path, report.read(path)) for path in paths]))
         catalog = Catalog(None, list, lambda: recording)
         text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
+    if picture:
+        write_whole(picture, still.draw(catalog, catalog.start()))
     if options.html:
         running.write_page(catalog, options.html)
     say(text)

@@ -5,13 +5,13 @@ import gzip
 import hashlib
 from pathlib import Path
 
-_STATIC = Path(__file__).parent / "static"
+STATIC = Path(__file__).parent / "static"
 
 
 @functools.cache
 def text(name: str) -> str:
     try:
-        return (_STATIC / name).read_text(encoding="utf-8")
+        return (STATIC / name).read_text(encoding="utf-8")
     except FileNotFoundError:
         raise RuntimeError(
             f"graphlens's viewer is not built ({name} is missing). In a checkout run `make build`; "

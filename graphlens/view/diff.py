@@ -59,6 +59,11 @@ class Diff:
             "text/html": outline.as_html(repr(self)),
         }, metadata
 
+    def _ipython_display_(self) -> None:
+        from graphlens.view.explorer import Explorer
+
+        Explorer(self._catalog())._ipython_display_(repr(self))
+
 
 def catalog_of(diff: Diff) -> Catalog:
     return diff._catalog()  # noqa: SLF001

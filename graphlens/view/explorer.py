@@ -14,15 +14,18 @@ from typing import Any
 import anywidget
 import traitlets
 
-from graphlens.errors import InputError, explained, warn
+from graphlens.errors import InputError, explained, optional, warn
 from graphlens.program.graph import Op, op_of
 from graphlens.program.probe import Probe
 from graphlens.program.walk import visit_at
 from graphlens.progress import progress
-from graphlens.source.locating import running_shell
 from graphlens.view import assets, cell_hooks, export, outline, probe_answers
 from graphlens.view.catalog import Catalog
+from graphlens.view.keeping import front_ends, still
+from graphlens.view.keeping.front_ends import runs_unattended as runs_unattended
+from graphlens.view.keeping.output import KeptOutput
 from graphlens.view.payload import pack
+from graphlens.writing import write_whole
 
 # Graphs are sent ahead, so that a click need not wait for a busy kernel. The rest go on request.
 _MOST_GRAPHS_AHEAD = 32
@@ -30,13 +33,7 @@ _MOST_OPS_AHEAD = 6_000
 _SECONDS_BETWEEN_UPDATES = 1.0
 # While a cell trains, updates take no more than this share of its time.
 _SHARE_OF_TIME = 0.1
-
-
-def runs_unattended() -> bool:
-    """As under nbconvert, whose page would fetch the widget's code from a CDN, or stay blank."""
-    request = getattr(running_shell(), "parent_header", None) or {}
-    is_batch = request.get("content", {}).get("allow_stdin") is False
-    return is_batch and "VOILA_REQUEST_URL" not in os.environ
+_WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 class Explorer(anywidget.AnyWidget):
@@ -60,10 +57,14 @@ class Explorer(anywidget.AnyWidget):
     # The key of the graph that has real example inputs, if any has.
     _probed = traitlets.Unicode().tag(sync=True)
 
+    # Whether the page is to draw the picture that the notebook keeps.
+    _wants_still = traitlets.Bool().tag(sync=True)
+
     _carrier: Explorer | None = None
 
     def __init__(self, catalog: Catalog, probe: Probe | None = None) -> None:
         self._content = catalog
+        self._kept = KeptOutput(catalog)
         self._caught = catalog.caught
         probe = self._probe = self._caught.probe if self._caught else probe
         self._timer: threading.Timer | None = None
@@ -73,7 +74,9 @@ class Explorer(anywidget.AnyWidget):
         if first := catalog.first():
             with progress(f"drawing {first.name}"):
                 pack(first.graph)
-        is_carrier = Explorer._carrier is None and not runs_unattended()
+        is_carrier = (
+            Explorer._carrier is None and not runs_unattended()
+        ) or front_ends.has_a_frame_for_each_output()
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
@@ -89,13 +92,28 @@ class Explorer(anywidget.AnyWidget):
         cell_hooks.follow(self, Explorer._update, Explorer._let_go)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes one HTML file with the same viewer, which works offline and without a kernel."""
+        """Writes the picture as it is now (`.svg`), or a page with the whole viewer (`.html`).
+
+        The page works offline and without a kernel.
+        """
+        suffix = Path(path).suffix.lower()
+        if suffix == ".svg":
+            target, shown = still.svg_path(path), self._shown
+            with progress("drawing the picture"):
+                svg = self._kept.framed(shown) or still.draw(self._content, shown)
+            return write_whole(target, svg)
+        if suffix not in (".html", ".htm"):
+            raise InputError(
+                f"'{Path(path).name}' is not named as a page or a picture. Use a name that ends "
+                "in .html or .svg. For PNG, use the button on the explorer's toolbar."
+            )
         self._content.refresh()
         with progress("writing the page"):
             return export.save(self._content, path, self._shown)
 
     def close(self) -> None:
         cell_hooks.drop(self)
+        self._kept.close()
         if Explorer._carrier is self:
             Explorer._carrier = None
         super().close()
@@ -104,12 +122,19 @@ class Explorer(anywidget.AnyWidget):
         return outline.as_text(self._content)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
+        return {**self._begin_showing(), **self._kept.bundle(self._shown)}, {}
+
+    def _ipython_display_(self, words: str | None = None, **_: Any) -> None:
+        self._kept.display(self._begin_showing(), self._shown, words)
+        self._wants_still = self._kept.is_drawn_by_page
+
+    def _begin_showing(self) -> dict[str, Any]:
+        """The widget's part of an output."""
         self._was_displayed = True
         self._update()
-        bundle: Any = super()._repr_mimebundle_(**kwargs)
-        data, metadata = ({}, {}) if runs_unattended() else bundle
-        text = repr(self)
-        return {**data, "text/plain": text, "text/html": outline.as_html(text)}, metadata
+        if runs_unattended() or self.comm is None:
+            return {}
+        return {_WIDGET: {"version_major": 2, "version_minor": 1, "model_id": self.model_id}}
 
     # Selection
 
@@ -190,6 +215,8 @@ class Explorer(anywidget.AnyWidget):
                     self._probed = self._shown["key"] if caught.probe else ""
                 elif not self._shown["key"]:
                     self._shown = self._content.start()
+                if not is_beside_a_cell:
+                    self._kept.update(self._shown)
         except Exception as error:
             # The cell may have changed what was being read. Its end brings another update.
             if not is_beside_a_cell:
@@ -217,6 +244,11 @@ class Explorer(anywidget.AnyWidget):
             return
         if request["request"] == "forget viewer":
             self._viewer = b""
+            return
+        if request["request"] == "keep":
+            self._kept.take(request["svg"], request["shown"])
+            with optional("The picture that the notebook keeps"):
+                self._kept.update(self._shown)
             return
         reply = {"reply": request["request"], "key": request.get("key", "")}
         try:

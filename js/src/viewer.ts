@@ -1,7 +1,8 @@
 // The large bundle: everything that draws. Both the widget and the exported page load it.
 
 import { dotEngine } from "./layout/engine.ts";
-import type { Viewer } from "./protocol/host.ts";
+import type { Host, Viewer } from "./protocol/host.ts";
+import type { Shown } from "./protocol/schema.ts";
 
 // A worker needs the main thread for a moment before it runs by itself.
 const WORKER_HEAD_START_MS = 15;
@@ -14,3 +15,8 @@ export const mount: Viewer["mount"] = async (element, host, signal) => {
   const { App } = await import("./app/app.ts");
   if (!signal.aborted) new App(element, host, engine, signal);
 };
+
+/** What `host` shows, as SVG. */
+export async function still(host: Host, shown: Shown): Promise<string> {
+  return (await import("./still/in-page.ts")).stillOf(host, shown);
+}

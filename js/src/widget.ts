@@ -1,10 +1,11 @@
 // The anywidget module. It is sent with every explorer, so it only loads the viewer.
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
-import type { Host, Viewer } from "./protocol/host.ts";
+import type { Host } from "./protocol/host.ts";
 import type { Offerings, Shown } from "./protocol/schema.ts";
 import { gunzip, importViewer } from "./protocol/unpack.ts";
 
+type Viewer = typeof import("./viewer.ts");
 type State = {
   _viewer_id: string;
   _viewer: DataView;
@@ -12,6 +13,7 @@ type State = {
   _graphs: { digests: Record<string, string>; data: Record<string, DataView> };
   _shown: Shown;
   _probed: string;
+  _wants_still: boolean;
 };
 type Model = AnyModel<State>;
 type Reply = { reply: string; key?: string; error?: string };
@@ -25,6 +27,9 @@ interface SharedViewer {
 
 // After a reload, the explorer that carries the viewer may start a moment later than this one.
 const WAIT_FOR_CARRIER_MS = 500;
+// The live picture goes first.
+const FIRST_STILL_MS = 700;
+const NEXT_STILL_MS = 30;
 
 function sharedViewer(model: Model): SharedViewer {
   const page = globalThis as unknown as Record<symbol, SharedViewer>;
@@ -86,23 +91,56 @@ function kernelHost(model: Model, signal: AbortSignal): Host {
   };
 }
 
-async function start(model: Model, element: HTMLElement, signal: AbortSignal): Promise<void> {
-  element.textContent = "graphlens is loading…";
+async function loadedViewer(model: Model, signal: AbortSignal, onWait = () => {}): Promise<Viewer> {
   const shared = sharedViewer(model);
   const timer = setTimeout(() => {
     if (shared.isSupplied || signal.aborted) return;
-    element.textContent =
-      "graphlens is waiting for the kernel. If it has restarted, run this cell.";
+    onWait();
     ask(model, "viewer", signal).then(shared.supply);
   }, WAIT_FOR_CARRIER_MS);
+  shared.loaded ??= shared.packed.then(importViewer) as Promise<Viewer>;
+  return shared.loaded.finally(() => clearTimeout(timer));
+}
+
+/** Gives the kernel a picture for the notebook to keep, even of an output that is out of sight. */
+function sendStills(model: Model, signal: AbortSignal): void {
+  let timer: ReturnType<typeof setTimeout> | undefined;
+  let isDrawing = false;
+  const host = kernelHost(model, signal);
+  async function send(): Promise<void> {
+    const shown = host.shown();
+    if (isDrawing || signal.aborted || !shown.key || !model.get("_wants_still")) return;
+    isDrawing = true;
+    // Without a picture, the notebook keeps the outline.
+    const svg = await loadedViewer(model, signal)
+      .then((viewer) => viewer.still(host, shown))
+      .catch(() => "");
+    isDrawing = false;
+    if (signal.aborted) return;
+    model.send({ request: "keep", svg, shown });
+    if (shown !== host.shown()) sendIn(NEXT_STILL_MS);
+  }
+  function sendIn(delay: number): void {
+    clearTimeout(timer);
+    timer = setTimeout(send, delay);
+  }
+  model.on("change:_wants_still", () => sendIn(FIRST_STILL_MS));
+  host.onChange("shown", () => sendIn(NEXT_STILL_MS));
+  sendIn(FIRST_STILL_MS);
+}
+
+async function start(model: Model, element: HTMLElement, signal: AbortSignal): Promise<void> {
+  element.textContent = "graphlens is loading…";
+  // It hides the output that the notebook keeps.
+  element.classList.add("graphlens-live");
   try {
-    shared.loaded ??= shared.packed.then(importViewer);
-    const viewer = await shared.loaded;
+    const viewer = await loadedViewer(model, signal, () => {
+      element.textContent =
+        "graphlens is waiting for the kernel. If it has restarted, run this cell.";
+    });
     if (!signal.aborted) await viewer.mount(element, kernelHost(model, signal), signal);
   } catch (error) {
     element.textContent = `graphlens could not start in this browser: ${error}`;
-  } finally {
-    clearTimeout(timer);
   }
 }
 
@@ -111,6 +149,9 @@ const widget: AnyWidget<State> = {
     sharedViewer(model);
     // The page has it now, and a notebook that saves its widgets' state must not.
     if (model.get("_viewer")?.byteLength) model.send({ request: "forget viewer" });
+    const lifetime = new AbortController();
+    sendStills(model, lifetime.signal);
+    return () => lifetime.abort();
   },
   render({ model, el }) {
     const lifetime = new AbortController();

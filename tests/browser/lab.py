@@ -1,5 +1,6 @@
 """Starts a real JupyterLab on loopback, and drives notebooks in it."""
 
+import base64
 import contextlib
 import json
 import os
@@ -9,6 +10,7 @@ import sys
 import time
 import uuid
 from pathlib import Path
+from xml.etree import ElementTree
 
 import nbformat
 from playwright.sync_api import expect, sync_playwright
@@ -30,6 +32,14 @@ def chromium():
         browser = playwright.chromium.launch(executable_path=on_this_machine())
         yield browser
         browser.close()
+
+
+def kept_words(within):
+    """The text in the picture that an output keeps."""
+    sources = within.locator('img[src^="data:image/svg"]').evaluate_all("e => e.map(i => i.src)")
+    pictures = [ElementTree.fromstring(base64.b64decode(e.partition(",")[2])) for e in sources]
+    texts = (text for picture in pictures for text in picture.iterfind(".//{*}text"))
+    return {" ".join("".join(text.itertext()).split()) for text in texts}
 
 
 class Lab:
@@ -94,8 +104,11 @@ class Lab:
             metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
         )
         nbformat.write(notebook, self.folder / "work" / f"{name}.ipynb")
-        route = {"lab": f"lab/workspaces/{name}/tree", "notebook": "notebooks"}[app]
-        page.goto(f"{self.url}{route}/{name}.ipynb?token={self.token}")
+        return self.reopen(page, f"{name}.ipynb", app)
+
+    def reopen(self, page, path, app="lab"):
+        route = {"lab": f"lab/workspaces/{uuid.uuid4().hex[:8]}/tree", "notebook": "notebooks"}[app]
+        page.goto(f"{self.url}{route}/{path}?token={self.token}")
         return Notebook(page)
 
 
@@ -166,6 +179,10 @@ class Notebook:
         expect(root).to_be_attached(timeout=180_000)
         root.evaluate("element => element.scrollIntoView({block: 'center'})")
         return Picture(root)
+
+    def save(self):
+        context = "jupyterapp.shell.currentWidget.context"
+        return self.page.evaluate(f"() => {context}.save().then(() => {context}.path)")
 
     def shut_down(self):
         self.page.evaluate("() => jupyterapp.serviceManager.sessions.shutdownAll()")

@@ -5,11 +5,30 @@ import type { RunDot } from "./solver.ts";
 import { Cancelled } from "./solver.ts";
 
 const PATIENCE_MS = 20_000;
+const MOST_RECENT_LETTERS = 10_000_000;
 
 class WorkerUnavailable extends Error {}
 
 function blobUrl(source: string): string {
   return URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
+}
+
+// What dot has lately answered on this page. A notebook's kept picture asks the same again.
+const recent = new Map<string, string>();
+let recentLength = 0;
+
+export function recentLayout(source: string): string | undefined {
+  return recent.get(source);
+}
+
+function noted(source: string, json: string): string {
+  if (recentLength > MOST_RECENT_LETTERS) {
+    recent.clear();
+    recentLength = 0;
+  }
+  recent.set(source, json);
+  recentLength += source.length + json.length;
+  return json;
 }
 
 export interface Engine {
@@ -85,7 +104,7 @@ export function dotEngine(signal: AbortSignal): Engine {
         before === cancellations ? run(source) : Promise.reject(new Cancelled()),
       );
       queue = result.catch(() => {});
-      return result;
+      return result.then((json) => noted(source, json));
     },
     cancel() {
       cancellations++;

@@ -5,7 +5,7 @@ import type { Curve, Rect } from "./geometry.ts";
 import { grown, overlaps, sample } from "./geometry.ts";
 import type { Leg } from "./routes.ts";
 import type { Measure } from "./text.ts";
-import { EDGE_FONT_SIZE } from "./text.ts";
+import { EDGE_FONT_SIZE, printable } from "./text.ts";
 
 export interface Label extends Rect {
   text: string;
@@ -62,7 +62,7 @@ export function placeLabels(
     const wire = leg.wires[0];
     // An input shows its own shape, and a wire is labelled where it starts.
     if (!wire || leg.tail.child !== wire.from || wire.from.item.kind === "input") continue;
-    const text = wire.from.item.shows_shape ? "" : labelOf(wire);
+    const text = wire.from.item.shows_shape ? "" : printable(labelOf(wire));
     const tensor = `${wire.from.id}\n${text}`;
     if (!text || labelled.has(tensor)) continue;
     const width = measure(text, EDGE_FONT_SIZE, false);

@@ -43,6 +43,13 @@ export function canvasMeasure(): Measure {
   };
 }
 
+/** XML, and so an SVG or a PNG, cannot hold a control character or half a surrogate pair. */
+export function printable(text: string): string {
+  return text.replace(/[\p{Cc}\p{Cs}\ufffe\uffff]/gu, (each) =>
+    "\t\n\r".includes(each) ? " " : "\ufffd",
+  );
+}
+
 export function linesOf(box: Box): Line[] {
   const { kind, title, label, detail, small, assigned } = box.item;
   const count = box.overlay;
@@ -56,8 +63,8 @@ export function linesOf(box: Box): Line[] {
   ];
   const runs = parts
     .filter((run) => run.text)
-    .map((run, index) => ({ ...run, text: (index ? " " : "") + run.text }));
-  const notes = [...(box.item.notes ?? [])];
+    .map((run, index) => ({ ...run, text: (index ? " " : "") + printable(run.text) }));
+  const notes = (box.item.notes ?? []).map(printable);
   const loops = box.canOpen ? box.loopsInside : 0;
   if (loops) notes.push(`↻ ${loops === 1 ? "a loop" : `${loops} loops`} inside`);
   if (box.item.change === "inside") notes.push("differs inside");

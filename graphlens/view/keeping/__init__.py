@@ -1,0 +1,1 @@
+"""What outlasts the kernel: the picture as SVG, and the output that a notebook keeps."""

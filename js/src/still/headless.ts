@@ -1,0 +1,39 @@
+// What graphlens/view/keeping/still.py runs in a bare V8, which has no fonts and no web APIs.
+
+import { runDot } from "../layout/worker.ts";
+import type { Part } from "../protocol/schema.ts";
+import type { Order } from "./still.ts";
+import { drawStill, partsOf } from "./still.ts";
+
+interface Job extends Order {
+  parts: Record<Part, string>;
+  usesDot: boolean;
+}
+
+// Near enough to Helvetica's, as shares of the font's size. The SVG fits its text to them.
+const WIDTHS: [RegExp, number][] = [
+  [/[ijl|']/, 0.23],
+  [/[ftI .,:;!/\\[\]·\u00a0]/, 0.28],
+  [/[r(){}"*-]/, 0.34],
+  [/[cksvxyzJ]/, 0.5],
+  [/[mMW%@…↻]/, 0.86],
+  [/[A-Zw&]/, 0.69],
+  [/[\u2190-\u{10ffff}]/u, 1],
+];
+const USUAL_WIDTH = 0.56;
+const BOLD = 1.08;
+
+function measure(text: string, size: number, isBold: boolean): number {
+  let width = 0;
+  for (const letter of text)
+    width += WIDTHS.find(([letters]) => letters.test(letter))?.[1] ?? USUAL_WIDTH;
+  return width * size * (isBold ? BOLD : 1);
+}
+
+globalThis.performance ??= { now: Date.now } as Performance;
+
+export async function draw(job: Job): Promise<string> {
+  const parts = await partsOf(async (part) => job.parts[part]);
+  const dot = job.usesDot ? runDot : () => Promise.reject(new Error("dot took too long."));
+  return drawStill(job, parts, dot, { family: "Helvetica, Arial, sans-serif", measure });
+}
