@@ -6,8 +6,11 @@ PACKAGES := js/node_modules/.package-lock.json
 WORKERS ?= -n 2 --dist loadfile
 TENSORFLOW ?= 2.16
 OTHER := .venv-$(notdir $(PYTHON))-tf$(TENSORFLOW)
+COLAB := .venv-colab
+COLAB_PINS := ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 "tensorflow==2.19.*"
+FIREFOX ?= $(shell command -v firefox || command -v firefox-esr)
 
-.PHONY: demo test test-versions test-on lint format build screenshots binder bench
+.PHONY: demo test test-versions test-on test-colab test-firefox reruns lint format build screenshots binder bench
 
 # JUPYTER_FLAGS="--port 9000" passes options on. Jupyter prints its URL and token either way.
 demo: .venv/.demo build
@@ -25,6 +28,17 @@ test-versions:
 # The tests that need no browser, in an environment of their own: .venv-python3.10-tf2.16.
 test-on: $(OTHER)/.ready build
 	$(OTHER)/bin/pytest --ignore=tests/browser $(WORKERS) $(PYTEST_FLAGS)
+
+test-colab: $(COLAB)/.ready build
+	$(COLAB)/bin/python scripts/chromium.py
+	$(COLAB)/bin/pytest tests/browser/test_frames.py tests/view/test_explorer.py $(PYTEST_FLAGS)
+
+test-firefox: .venv/.develop build
+	FIREFOX="$(or $(FIREFOX),$(error Install Firefox, or set FIREFOX to its path))" \
+		$(BIN)/pytest tests/browser/test_other_front_ends.py $(PYTEST_FLAGS)
+
+reruns: .venv/.develop build
+	$(BIN)/python -m scripts.reruns
 
 lint: .venv/.develop $(PACKAGES)
 	$(BIN)/ruff check .
@@ -76,4 +90,9 @@ $(OTHER)/.ready: pyproject.toml | $(PACKAGES)
 	$(PYTHON) -m venv $(OTHER)
 	$(OTHER)/bin/python -m pip install --quiet -e ".[test]" \
 		"tensorflow==$(TENSORFLOW).*" "tf_keras==$(TENSORFLOW).*"
+	touch $@
+
+$(COLAB)/.ready: pyproject.toml | $(PACKAGES)
+	$(PYTHON) -m venv $(COLAB)
+	$(COLAB)/bin/python -m pip install --quiet -e . $(COLAB_PINS) nbformat playwright pytest
 	touch $@

@@ -1,5 +1,6 @@
 """Turns a file and line into the place that a person knows: a notebook cell, or a file."""
 
+import functools
 import linecache
 import re
 from collections.abc import Iterable
@@ -85,9 +86,22 @@ def locate_in_magic(file: str, line: int, magic: Source) -> Source:
 
 def _cell_number(shell: Any, file: str) -> int | None:
     describe = getattr(shell.compile, "format_code_name", None)
-    label = describe(file) if describe else None
+    if describe is None:
+        return _cell_with_the_text_of(file, cells.running() or 0)
+    label = describe(file)
     found = re.search(r"\d+", label[1]) if label else None
     return int(found.group()) if found else None
+
+
+@functools.lru_cache(256)
+def _cell_with_the_text_of(file: str, latest: int) -> int | None:
+    """IPython 7, which Colab has, knows which files are cells but not their numbers."""
+    if file not in getattr(linecache, "_ipython_cache", ()):
+        return None
+    compiled = [each.strip() for each in linecache.getlines(file)]
+    typed = {number: _typed_lines(number) for number in range(latest, 0, -1)}
+    alike = (number for number, lines in typed.items() if _offset(compiled, lines) is not None)
+    return min(alike, key=lambda number: _unlike(compiled, typed[number]), default=None)
 
 
 def _typed_lines(number: int) -> list[str]:

@@ -74,9 +74,9 @@ class Explorer(anywidget.AnyWidget):
         if first := catalog.first():
             with progress(f"drawing {first.name}"):
                 pack(first.graph)
-        is_carrier = (
-            Explorer._carrier is None and not runs_unattended()
-        ) or front_ends.has_a_frame_for_each_output()
+        self._is_unattended = runs_unattended()
+        is_alone = Explorer._carrier is None or front_ends.has_a_frame_for_each_output()
+        is_carrier = is_alone and not self._is_unattended
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
@@ -118,6 +118,12 @@ class Explorer(anywidget.AnyWidget):
             Explorer._carrier = None
         super().close()
 
+    def get_state(self, *args: Any, **kwargs: Any) -> Any:
+        """nbconvert stores each widget's state in the notebook, where nothing would read this."""
+        state = super().get_state(*args, **kwargs)
+        unread = ("_catalog", "_graphs") if self._is_unattended else ()
+        return {name: {} if name in unread else value for name, value in state.items()}
+
     def __repr__(self) -> str:
         return outline.as_text(self._content)
 
@@ -132,7 +138,7 @@ class Explorer(anywidget.AnyWidget):
         """The widget's part of an output."""
         self._was_displayed = True
         self._update()
-        if runs_unattended() or self.comm is None:
+        if self._is_unattended or self.comm is None:
             return {}
         return {_WIDGET: {"version_major": 2, "version_minor": 1, "model_id": self.model_id}}
 

@@ -28,7 +28,7 @@ interface SharedViewer {
 // After a reload, the explorer that carries the viewer may start a moment later than this one.
 const WAIT_FOR_CARRIER_MS = 500;
 // The live picture goes first.
-const FIRST_STILL_MS = 700;
+const FIRST_STILL_MS = 400;
 const NEXT_STILL_MS = 30;
 
 function sharedViewer(model: Model): SharedViewer {

@@ -28,8 +28,13 @@ _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 
 @contextlib.contextmanager
 def chromium():
+    """Or the Firefox at the path in FIREFOX."""
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=on_this_machine())
+        if firefox := os.environ.get("FIREFOX"):
+            # This channel drives an ordinary Firefox, not Playwright's own build.
+            browser = playwright.firefox.launch(channel="moz-firefox", executable_path=firefox)
+        else:
+            browser = playwright.chromium.launch(executable_path=on_this_machine())
         yield browser
         browser.close()
 

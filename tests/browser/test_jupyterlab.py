@@ -121,11 +121,11 @@ def test_explorers_talk_to_python_follow_later_cells_and_survive_a_reload(notebo
     assert notebook.picture(1).find("total = Sub")
     assert notebook.picture(2).find(r"x float32\[30\]")
 
-    workers = len(page.workers)
+    # A kept picture has a worker too, while it is drawn.
+    notebook.wait_for(lambda: len(page.workers) == 2)
     notebook.run(6)
     expect(notebook.cell(1).locator(".graphlens")).to_have_count(0)
-    notebook.wait_for(lambda: len(page.workers) < workers)
-    assert len(page.workers) == workers - 1
+    notebook.wait_for(lambda: len(page.workers) == 1)
 
     # The explorer that carried the viewer is gone, so the other must ask for it.
     page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
@@ -160,8 +160,8 @@ def test_the_explorer_shares_the_wheel_the_keys_and_the_theme_with_the_notebook(
     assert page.evaluate("jupyterapp.shell.currentWidget.content.widgets.length") == 3
 
     picture.surface.click(position={"x": 3, "y": 3})
-    page.keyboard.press("Control+s")
-    page.wait_for_function("!jupyterapp.shell.currentWidget.context.model.dirty")
+    with page.expect_response(lambda each: each.request.method == "PUT" and ".ipynb" in each.url):
+        page.keyboard.press("Control+s")
     page.keyboard.press("Shift+Enter")
     expect(notebook.cell(1).locator(".jp-InputPrompt")).to_have_text("[3]:")
     picture = notebook.picture(1)
