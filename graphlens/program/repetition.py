@@ -12,7 +12,7 @@ from typing import NamedTuple
 from graphlens.program import families
 from graphlens.program.model import Function, Node
 from graphlens.program.order import in_order
-from graphlens.program.periods import LEAST_OPS, Run, Search
+from graphlens.program.periods import LEAST_OPS, LEAST_REPEATS, Run, Search
 
 _UNIQUE_ATTRIBUTES = ("_", "seed")
 
@@ -92,13 +92,17 @@ class Repetition:
 
 def _without_mirages(nodes: Sequence[Node], runs: list[Run]) -> list[Run]:
     """Like layers have like gradients and updates, which need not read the weights that differ."""
-    middles = [nodes[run.ops[len(run.ops) // 2]] for run in runs]
-    has_forward_pass = any(e.inputs and not (e.is_gradient or e.is_copy) for e in nodes)
-    has_loop = not has_forward_pass or any(not (e.is_gradient or e.duty) for e in middles)
+    is_forward = [bool(e.inputs) and not (e.is_gradient or e.is_copy) for e in nodes]
+    # A training loop's step has a forward pass beside its gradients and updates.
+    is_loop = [
+        sum(is_forward[i] and not nodes[i].duty for i in run.ops) >= LEAST_REPEATS for run in runs
+    ]
+    has_loop = any(is_loop) or not any(is_forward)
+    middles = (nodes[run.ops[len(run.ops) // 2]] for run in runs)
     return [
         run
-        for run, middle in zip(runs, middles, strict=True)
-        if middle.duty != "optimizer" and (has_loop or not middle.is_gradient)
+        for run, middle, is_sure in zip(runs, middles, is_loop, strict=True)
+        if is_sure or (middle.duty != "optimizer" and (has_loop or not middle.is_gradient))
     ]
 
 
