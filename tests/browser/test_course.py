@@ -105,8 +105,9 @@ def test_watch_and_change_a_loop(run_lesson):
     assert kept.shape == (8, 30)
     assert np.flatnonzero((kept < 0.2).sum(axis=0) > 1).tolist() == [3, 12, 21]
 
-    words = notebook.picture("graphlens.diff").words()
-    assert words.count("+ Round") == 3
+    picture = notebook.picture("graphlens.diff")
+    assert picture.words().count("+ Round") == 3
+    assert_reads(picture.root.get_by_role("region", name="Comparison"), "15 ops added")
 
 
 def test_models_on_disk(run_lesson):

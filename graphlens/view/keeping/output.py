@@ -132,7 +132,7 @@ def _image(svg: str) -> str:
     words = "; ".join(" ".join("".join(text.itertext()).split()) for text in texts)
     source = base64.b64encode(svg.encode()).decode()
     return (
-        f'<div style="max-height:720px;overflow:auto"><img style="max-width:100%;height:auto" '
+        f'<div style="max-height:1000px;overflow:auto"><img style="max-width:100%;height:auto" '
         f'alt="{html.escape(words[:_LONGEST_DESCRIPTION])}" '
         f'src="data:image/svg+xml;base64,{source}"></div>'
     )
