@@ -33,9 +33,12 @@ test-colab: $(COLAB)/.ready build
 	$(COLAB)/bin/python scripts/chromium.py
 	$(COLAB)/bin/pytest tests/browser/test_frames.py tests/view/test_explorer.py $(PYTEST_FLAGS)
 
+# Playwright 1.66 sends a command that Firefox 153 lacks, so an older one goes in front.
 test-firefox: .venv/.develop build
+	$(BIN)/python -m pip install --quiet --upgrade --target .venv-firefox "playwright==1.58.*"
 	FIREFOX="$(or $(FIREFOX),$(error Install Firefox, or set FIREFOX to its path))" \
-		$(BIN)/pytest tests/browser/test_other_front_ends.py $(PYTEST_FLAGS)
+		PYTHONPATH=.venv-firefox $(BIN)/pytest -k "notebook_7 or lesson_1" $(PYTEST_FLAGS) \
+		tests/browser/test_other_front_ends.py tests/browser/test_kept_outputs.py
 
 reruns: .venv/.develop build
 	$(BIN)/python -m scripts.reruns

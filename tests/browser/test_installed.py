@@ -19,6 +19,7 @@ for n in (5, 9):
     model.predict(np.ones((2, n), "int32"))
 explorer = %graphlens model
 explorer.save("lstm.html")
+explorer.save("lstm.svg")
 """
 
 
@@ -61,7 +62,16 @@ def from_git(checkout):
 def test_the_installed_package_runs_the_main_job(requirement, checkout, tmp_path, page):
     installed, work = tmp_path / "installed", tmp_path / "work"
     options = ("--no-deps", "--no-cache-dir", "--target", installed)
-    run(sys.executable, "-m", "pip", "install", *options, requirement(checkout), cwd=tmp_path)
+    run(
+        sys.executable,
+        "-m",
+        "pip",
+        "install",
+        *options,
+        requirement(checkout),
+        cwd=tmp_path,
+        NODE_ENV="production",
+    )
     shutil.rmtree(checkout)
     licences = (installed / "graphlens/view/static/LICENSES.txt").read_text()
     assert "Eclipse Public License" in licences and "plotly.js" in licences
@@ -74,6 +84,7 @@ def test_the_installed_package_runs_the_main_job(requirement, checkout, tmp_path
 
     assert "run a script" in run(installed / "bin/graphlens", "--help", cwd=work, **paths)
 
+    assert "While" in (work / "lstm.svg").read_text(encoding="utf-8")
     page.goto((work / "lstm.html").as_uri())
     picture = Picture(page.locator(".graphlens")).click("While")
     assert "f = Sigmoid" in picture.words(picture.shapes("open loop")[0])
