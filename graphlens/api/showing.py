@@ -14,6 +14,7 @@ from graphlens.program.model_file import Subject
 from graphlens.progress import progress
 from graphlens.recording import Journal, Recording, journal_of
 from graphlens.tf.recorder.switch import recorder
+from graphlens.view import amounts
 from graphlens.view.catalog import Catalog
 from graphlens.view.diff import Diff, catalog_of
 from graphlens.view.profile import Profile, parts_of
@@ -42,8 +43,11 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         return Explorer(Catalog.of(subject_of(obj), _widest_recording))
     if isinstance(obj, Profile):
         _refuse_examples(obj, args, kwargs)
-        subject, probe, _ = parts_of(obj)
-        return Explorer(Catalog.of(subject, _widest_recording), probe)
+        subject, probe, timing = parts_of(obj)
+        catalog = Catalog.of(subject, _widest_recording)
+        explorer = Explorer(catalog, probe)
+        explorer.set_trait("_shown", amounts.timed(catalog.start(), subject.program, timing))
+        return explorer
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
         return Explorer(catalog_of(obj))

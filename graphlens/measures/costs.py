@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
@@ -37,11 +38,11 @@ class Cost(NamedTuple):
 
     @property
     def flops(self) -> int | None:
-        return _times(self.flops_per_run, self.runs)
+        return times(self.flops_per_run, self.runs)
 
     @property
     def total_bytes(self) -> int | None:
-        return _times(self.bytes, self.runs)
+        return times(self.bytes, self.runs)
 
 
 class Total(NamedTuple):
@@ -55,13 +56,21 @@ def total(amounts: Iterable[int | None]) -> Total:
     return Total(sum(filter(None, listed)), listed.count(None))
 
 
-def costs(program: Program) -> dict[str, Cost]:
+def _stored_type(call: Call, ref: Ref) -> TensorType:
+    return call.function.nodes[ref.node].output(ref.port)
+
+
+def costs(
+    program: Program, type_of: Callable[[Call, Ref], TensorType] = _stored_type
+) -> dict[str, Cost]:
     """By path, for each op that is not dead."""
     live = [visit for visit in visits(program) if not visit.is_dead]
     runs, parameters = Runs(program), _parameters(live)
     return {
         visit.path: Cost(
-            parameters.get(visit.path, 0), runs.of(visit.call), *work(visit, _stored_types(visit))
+            parameters.get(visit.path, 0),
+            runs.of(visit.call),
+            *work(visit, functools.partial(type_of, visit.call)),
         )
         for visit in live
     }
@@ -76,11 +85,7 @@ def work(visit: Visit, type_of: Callable[[Ref], TensorType]) -> tuple[int | None
     return count, None if sizes.unknown else sizes.known
 
 
-def _stored_types(visit: Visit) -> Callable[[Ref], TensorType]:
-    return lambda ref: visit.call.function.nodes[ref.node].output(ref.port)
-
-
-def _times(amount: int | None, runs: int | None) -> int | None:
+def times(amount: int | None, runs: int | None) -> int | None:
     if 0 in (amount, runs):
         return 0
     return None if amount is None or runs is None else amount * runs

@@ -37,7 +37,10 @@ def hint_for(node: Node, is_openable: bool) -> str:
         ops = "Enter, Merge, Switch and Exit" if node.kind == "loop" else "Switch and Merge"
         return f"Rebuilt from TF1's {ops} ops. All ops shows them as they are stored."
     if node.missing_functions:
-        return f"This op runs a function that the file does not hold: {node.missing_functions}."
+        return (
+            "This runs code that the file does not hold, or that graphlens does not run: "
+            f"{node.missing_functions}."
+        )
     if node.bodies and not is_openable:
         return "This op runs a function that is already open around it."
     if node.type == "Missing":
@@ -59,6 +62,8 @@ def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = T
         detail = str(node.constant) if node.constant else _detail(node, row.incoming)
         category = families.category_of(node.type)
         notes = _folded_inputs(level, row.incoming) if with_notes and row.incoming else ()
+    if node.missing_functions:
+        detail = "inside unknown"
     if with_notes:
         notes += _stage_notes(node)
     if with_notes and node.type in families.FUSED_RNNS:

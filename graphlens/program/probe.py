@@ -6,6 +6,7 @@ from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from graphlens.location import Source
+from graphlens.program.model import Program
 from graphlens.program.walk import Visit
 
 # One run of a body: for each op around it, outermost first, how often that had run it before.
@@ -140,6 +141,9 @@ class Timing(NamedTuple):
 
 class Probe(Protocol):
     """Runs one graph on its example inputs, anew for each question. `is_over` ends a run early."""
+
+    @property
+    def program(self) -> Program: ...
 
     def count(self, is_over: Callable[[], bool] = ...) -> Ran: ...
 

@@ -14,6 +14,7 @@ import tensorflow as tf
 from graphlens.errors import InputError
 from graphlens.measures.timeline import Timeline
 from graphlens.program import families
+from graphlens.program.model import Program
 from graphlens.program.model_file import Subject
 from graphlens.program.probe import NonFinite, Ran, Series, Spoilage, Timing
 from graphlens.program.walk import Visit, visits
@@ -56,6 +57,10 @@ class ReplayProbe:
     def __init__(self, subject: Subject, example: Example) -> None:
         self._subject = subject
         self._example = example
+
+    @property
+    def program(self) -> Program:
+        return self._subject.program
 
     def count(self, is_over: Callable[[], bool] = bool) -> Ran:
         watcher = Watcher(Library(self._subject, "run"), {}, self._bodies())
@@ -114,7 +119,9 @@ class ReplayProbe:
         return found._replace(element=tuple(map(int, np.unravel_index(bad.argmax(), bad.shape))))
 
     def gradient_sizes(self, is_over: Callable[[], bool] = bool) -> tuple[Ran, dict[str, float]]:
-        forward = (v for v in self._watchable() if not v.node.is_gradient and not v.node.bodies)
+        flowing = _from_inputs(list(self._watchable()))
+        forward = (v for v in flowing if not v.node.is_gradient and not v.node.bodies)
+        forward = (v for v in forward if v.node.duty not in ("optimizer", "metrics"))
         sizes = GradientSizes(v for v in forward if _can_be_differentiated(v))
         watcher = GradientWatcher(Library(self._subject, "run"), sizes, self._bodies())
         with _explaining():
@@ -149,6 +156,22 @@ class ReplayProbe:
             for visit, bodies in self._counted()
         ]
         return Ran(counts, notes)
+
+
+def _from_inputs(live: list[Visit]) -> list[Visit]:
+    """The gradient at a weight or a constant is a sum over the batch, and would drown the rest."""
+    fixed: set[tuple[str, int]] = set()
+    for visit in live:
+        node, call = visit.node, visit.call
+        is_fixed = [
+            (call.prefix, ref.node) in fixed or call.function.nodes[ref.node].is_weight
+            for ref in node.inputs
+        ]
+        is_made = all(is_fixed) and node.type not in families.ADVANCING and not node.bodies
+        if is_made if node.inputs else node.is_weight or node.constant is not None:
+            fixed.add((call.prefix, visit.index))
+    flowing = [visit for visit in live if (visit.call.prefix, visit.index) not in fixed]
+    return flowing if any(map(float_ports, flowing)) else live
 
 
 def _can_be_differentiated(visit: Visit) -> bool:

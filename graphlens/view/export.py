@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 import base64
+import contextlib
 import html
 import json
 import os
 from pathlib import Path
+from typing import Any
 
 from graphlens.errors import InputError, explained
-from graphlens.view import assets, outline
+from graphlens.view import amounts, assets, outline
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
 from graphlens.writing import writable, write_whole
@@ -35,13 +37,16 @@ def page_path(path: str | os.PathLike[str]) -> Path:
     return writable(path)
 
 
-def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, str]) -> Path:
+def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, Any]) -> Path:
     return write_whole(page_path(path), page(catalog, shown))
 
 
-def page(catalog: Catalog, shown: dict[str, str]) -> str:
-    digests, graphs, errors = {}, {}, {}
+def page(catalog: Catalog, shown: dict[str, Any]) -> str:
+    digests, errors = {}, {}
+    graphs: dict[str, Any] = {}
     wanted, ops = catalog.graphs(), 0
+    if catalog.recording and catalog.recording.times and "view" not in shown:
+        shown = amounts.sampled(shown, catalog.recording.times, wanted)
     for key, graph in catalog.comparisons().items():
         ops += graph.size or 0
         if ops <= _MOST_OPS_COMPARED:
@@ -57,9 +62,14 @@ def page(catalog: Catalog, shown: dict[str, str]) -> str:
         except Exception as error:
             errors[key] = explained(error)
             continue
+        # A graph whose costs cannot be counted is still drawn.
+        with contextlib.suppress(Exception):
+            if packed.digest not in graphs and not graph.program().compared:
+                parts["costs"] = packed.part("costs")
         ops += graph.size or 0
         digests[key] = packed.digest
-        graphs[packed.digest] = {name: base64.b64encode(e).decode() for name, e in parts.items()}
+        encoded = {name: base64.b64encode(each).decode() for name, each in parts.items()}
+        graphs.setdefault(packed.digest, encoded)
     data = {
         "catalog": catalog.describe(),
         "shown": shown,

@@ -10,14 +10,14 @@ import gzip
 import hashlib
 import json
 import threading
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
 from graphlens.levels.level import Level
 from graphlens.picture.diagram import Diagram, Mode
 from graphlens.picture.drawing import draw, picture_of
 from graphlens.program.offers import StoredGraph, without_collection
-from graphlens.view import protocol
+from graphlens.view import amounts, protocol
 from graphlens.view.graph_outline import outline_lines
 from graphlens.view.tables import Tables, layer_facts
 
@@ -25,7 +25,7 @@ from graphlens.view.tables import Tables, layer_facts
 class Packed:
     def __init__(self, graph: StoredGraph) -> None:
         self._lock = threading.Lock()
-        program = graph.program()
+        program = self._program = graph.program()
         picture = picture_of(program)
         tables = Tables([*picture.folded, *picture.full])
         first = _drawn(picture.first_levels(), "folded")
@@ -51,6 +51,8 @@ class Packed:
 
     def part(self, name: protocol.Part = "start") -> bytes:
         with self._lock, without_collection():
+            if name == "costs" and name not in self._parts:
+                self._parts[name] = _compressed(amounts.of_shapes(self._program), ())
             if self._rest and name not in self._parts:
                 tables, later, full = self._rest
                 if "bodies" not in self._parts:
@@ -74,7 +76,7 @@ def _drawn(levels: Iterable[Level], mode: Mode) -> dict[Level, Diagram]:
     return {level: draw(level, mode) for level in levels}
 
 
-def _compressed(tables: protocol.Tables, lines: Sequence[protocol.Line]) -> bytes:
+def _compressed(tables: Mapping[str, object], lines: Sequence[protocol.Line]) -> bytes:
     """Lines of JSON, the tables first, so that the page can breathe between them."""
     encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
     text = "\n".join(map(encode, (tables, *lines))).encode()

@@ -17,7 +17,7 @@ from graphlens.program.model import PATH_SEPARATOR
 from graphlens.program.probe import NonFinite, Probe, Ran, Series, Spoilage
 from graphlens.program.walk import Visit
 from graphlens.source.locating import running_shell
-from graphlens.view import protocol
+from graphlens.view import amounts, protocol
 from graphlens.wording import counted
 
 # A question with a ticket is answered within this time, if only with {} for "ask me again". So the
@@ -104,6 +104,11 @@ def _answer(probe: Probe, question: dict[str, Any], is_over: Callable[[], bool])
         trail = found.trail if found else ()
         listed = list(map(_finding, trail))
         return _about(run._replace(notes=[*_verdict(found), *run.notes])) | {"found": listed}
+    if ask == "amounts" and question["colouring"] == "time":
+        return {"amounts": amounts.of_timing(probe.program, probe.timing(is_over))}
+    if ask == "amounts":
+        run, sizes = probe.gradient_sizes(is_over)
+        return {"amounts": amounts.of_gradients(sizes, run.notes)}
     if ask in ("values", "gradient"):
         from graphlens.view.values import charts
 

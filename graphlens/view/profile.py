@@ -53,6 +53,9 @@ class Profile:
         text = repr(self)
         return {**data, "text/plain": text, "text/html": outline.as_html(text)}, metadata
 
+    def _ipython_display_(self) -> None:
+        self._show(self)._ipython_display_(repr(self))  # noqa: SLF001
+
 
 def parts_of(profile: Profile) -> tuple[Subject, Probe | None, Timing]:
     return profile._parts  # noqa: SLF001

@@ -7,11 +7,11 @@ from typing import Any, Literal, NewType, TypedDict
 
 from graphlens.picture.diagram import LOOK, EdgeKind, Item, Mode
 
-VERSION = 4
+VERSION = 5
 
 # A graph
 
-Part = Literal["start", "bodies", "full"]
+Part = Literal["start", "bodies", "full", "costs"]
 LOOK_FIELDS = Item._fields[LOOK]
 # These of an `Item`, less the blank ones; and a Plotly figure.
 Look = NewType("Look", dict[str, Any])
@@ -95,50 +95,29 @@ PackedRow = tuple[str, int, str, Sequence[tuple[int, int]], Sequence[int], list[
 # A level's rows, or one of its diagrams: four entries for each item, and five for each edge.
 Line = tuple[int, Literal["rows"], list[PackedRow]] | tuple[int, Mode, list[str | int], list[int]]
 
-# What is in view
-
+# Numbers to colour by
 
 Colouring = Literal["kind", "parameters", "flops", "memory", "time", "gradient"]
 
 
-class Sight(TypedDict):
-    """The part of the picture that is on screen, and how large it is drawn."""
-
-    x: float
-    y: float
-    width: float
-    height: float
-    scale: float
+class Column(TypedDict, total=False):
+    # One for each path. None is unknown, and a gradient that is not finite is -1.
+    amounts: list[float | None]
+    note: str
+    # What belongs to no op.
+    rest: float
 
 
-class Place(TypedDict):
-    """What is open in the graph with this key. Boxes go by their ids."""
-
-    key: str
-    mode: Mode
-    root: str
-    open: list[str]
-    # The step or copy that is drawn, where that is not the first.
-    steps: dict[str, int]
-    selected: str
-    camera: Sight
+class Columns(TypedDict):
+    # An op that is left out has nothing of any column.
+    paths: list[str]
+    # By colouring.
+    columns: dict[str, Column]
 
 
-class ViewState(TypedDict, total=False):
-    place: Place
-    colouring: Colouring
-    theme: Literal["light", "dark"]
-    # Otherwise the theme is the notebook's, and holds only for what is saved.
-    isThemeChosen: bool
-
-
-class Chosen(TypedDict):
-    key: str
-    path: str
-
-
-class Shown(Chosen, total=False):
-    view: ViewState
+class Amounts(Columns, total=False):
+    # By path, why an op has no time of its own.
+    fates: dict[str, str]
 
 
 # Answers, each from one run of the graph
@@ -178,3 +157,68 @@ class Answer(Charts, total=False):
     counts: dict[str, str]
     notes: list[str]
     found: list[FirstNonFinite]
+    amounts: Amounts
+
+
+# What is in view
+
+
+class Sight(TypedDict):
+    """The part of the picture that is on screen, and how large it is drawn."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    scale: float
+
+
+class Place(TypedDict):
+    """What is open in the graph with this key. Boxes go by their ids."""
+
+    key: str
+    mode: Mode
+    root: str
+    open: list[str]
+    # The step or copy that is drawn, where that is not the first.
+    steps: dict[str, int]
+    selected: str
+    camera: Sight
+
+
+class KeptChart(TypedDict):
+    ask: Literal["values", "gradient"]
+    path: str
+    port: int
+    slice: int
+    step: int
+    answer: Answer
+
+
+class Kept(TypedDict, total=False):
+    """What runs of one graph have told."""
+
+    amounts: list[Amounts]
+    counts: dict[str, str]
+    # The search for a NaN and the chart, while they are open.
+    search: Answer | None
+    chart: KeptChart | None
+
+
+class ViewState(TypedDict, total=False):
+    place: Place
+    colouring: Colouring
+    theme: Literal["light", "dark"]
+    # Otherwise the theme is the notebook's, and holds only for what is saved.
+    isThemeChosen: bool
+    # By the graph's key.
+    kept: dict[str, Kept]
+
+
+class Chosen(TypedDict):
+    key: str
+    path: str
+
+
+class Shown(Chosen, total=False):
+    view: ViewState

@@ -32,7 +32,7 @@ def test_a_run_opens_to_one_step_and_the_control_picks_another(exported):
     picture.click(r"× 600, unrolled at stories.py line \d+").click("Tanh")
     assert picture.find("next state") and picture.shapes("back edge")
     first = picture.entries(selected=True).get_attribute("data-path")
-    step.fill("250")
+    step.fill("249")
     expect(picture.ready().entries(selected=True)).not_to_have_attribute("data-path", first)
     ops = graphlens.trace(stories.unrolled_rnn(600)).find(type="Tanh")
     shown = picture.entries(selected=True).get_attribute("data-path")
@@ -54,7 +54,7 @@ def test_search_reaches_a_folded_op_in_any_step(exported):
     expect(picture.root.get_by_role("option", name="Const")).to_have_count(1)
     picture.page.keyboard.press("Enter")
     expect(picture.entries(selected=True)).to_have_attribute("data-path", "concat_431/axis")
-    expect(picture.root.get_by_label("Number of the step")).to_have_value("432")
+    expect(picture.root.get_by_label("Number of the step")).to_have_value("431")
     assert picture.ready().find("Const 1")
 
 

@@ -2,6 +2,8 @@
 
 import json
 import re
+from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
@@ -34,7 +36,8 @@ def decay(x):
         x = root * root
     return x
 
-graphlens.show(decay, tf.constant([[9.0, 8.0, 20.0], [30.0, 5.0, 12.0]]))"""
+planted = graphlens.show(decay, tf.constant([[9.0, 8.0, 20.0], [30.0, 5.0, 12.0]]))
+planted"""
 ENDLESS = """def endless(x):
     while x < 2:
         x = tf.cos(x)
@@ -43,6 +46,7 @@ ENDLESS = """def endless(x):
 graphlens.show(endless, tf.constant(0.0))"""
 CELLS = [SET_UP, LSTM, TAPPED, PLANTED, "print(len(runs))", "graphlens.show(model)", ""]
 CELLS += [ENDLESS, "model.set_weights([each * 2 for each in model.get_weights()])"]
+CELLS += ["print(planted.save('planted.html').resolve())"]
 
 
 @pytest.fixture(scope="module")
@@ -178,6 +182,38 @@ def test_without_example_inputs_nothing_can_be_run(notebook):
     expect(picture.inspector).to_contain_text("pass example inputs")
     expect(picture.inspector.get_by_role("button", name="values")).to_have_count(0)
     expect(picture.inspector.get_by_role("button", name="NaN")).to_have_count(0)
+
+
+def test_what_was_measured_survives_a_reload_and_goes_into_a_saved_page(notebook, exported):
+    notebook.run(3)
+    picture = notebook.picture(3)
+    picture.root.get_by_label("Colour by").select_option("gradient")
+    expect(picture.root.get_by_label("Legend")).to_contain_text("Gradient size")
+    picture.root.get_by_label("Colour by").select_option("time")
+    expect(picture.root.get_by_label("Legend")).to_contain_text("Op time")
+    picture.ready().inspector.get_by_role("button", name="Find NaN or Inf").click()
+    expect(picture.inspector).to_contain_text("step 7: ")
+    picture.inspector.get_by_role("slider", name="Step").fill("8")
+    words = picture.ready().words()
+    assert any(re.search(r"ran 10 times · [\d.]+ .s \(.*%\)", each) for each in words)
+
+    def check(again):
+        for text in ("First NaN: root = Sqrt, at step 7", "step 8: "):
+            expect(again.inspector).to_contain_text(text)
+        expect(again.inspector.locator(".hm image").first).to_be_visible()
+        assert set(words) <= set(again.ready().words())
+
+    notebook.page.mouse.move(0, 0)
+    path = Path(notebook.run(9).strip())
+    notebook.save()
+    notebook.page.reload()
+    check(notebook.picture(3))
+    saved = exported(SimpleNamespace(save=lambda _: path))
+    check(saved)
+    saved.click("While").inspector.get_by_role("button", name="root = Sqrt").click()
+    expect(saved.inspector).to_contain_text("step 8: ")
+    saved.root.get_by_label("Colour by").select_option("gradient")
+    expect(saved.entries("While")).to_contain_text("NaN or Inf")
 
 
 def test_the_lesson_on_why_an_lstm_remembers(notebook_of):

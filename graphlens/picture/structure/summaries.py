@@ -51,6 +51,9 @@ def _describe(box: Box, is_backward: bool, owned: set[str]) -> None:
         )
     if box.layer:
         about = [_layer(box.layer)]
+        # In a config's picture an op's type is its layer's class.
+        if item.label == box.layer.class_name:
+            item = item._replace(label=about.pop())
         weights = [each.type for each in box.layer.all_weights()]
     else:
         about = [] if box.members or is_backward else weights_note(box.weights)

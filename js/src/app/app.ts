@@ -10,6 +10,7 @@ import { SearchBox } from "../panels/controls/search-box.ts";
 import { Stepper } from "../panels/controls/stepper.ts";
 import { offerFor, Toolbar } from "../panels/controls/toolbar.ts";
 import { Tooltip } from "../panels/controls/tooltip.ts";
+import costsStyle from "../panels/costs/costs.css";
 import fileStyle from "../panels/file/file.css";
 import { fileContents } from "../panels/file/file.ts";
 import inspectorStyle from "../panels/inspector/inspector.css";
@@ -30,7 +31,8 @@ import { startOf } from "../protocol/packed.ts";
 import type { Chosen, OfferRow } from "../protocol/schema.ts";
 import { runInView } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
-import { isForNotebook, keepingFocus, shareKeys, whenUndisturbed } from "./manners.ts";
+import { Colours } from "./colours.ts";
+import { isForNotebook, keepingFocus, shareKeys } from "./manners.ts";
 import { Memory } from "./memory.ts";
 import { Navigator } from "./navigator.ts";
 import { Parts } from "./parts.ts";
@@ -66,6 +68,8 @@ export class App {
         change(navigator.view.root.tree.graph);
         return navigator.layOutAgain();
       }),
+    kept: () => this.#memory.kept(this.#drawn.key),
+    keep: (change) => this.#memory.keep(this.#drawn.key, change),
     signal: () => this.signal,
   });
   readonly #outline = new Outline({
@@ -108,6 +112,7 @@ export class App {
   readonly #canvas: Canvas;
   readonly #tools: Tools;
   readonly #memory: Memory;
+  readonly #colours: Colours;
   #navigator: Navigator | undefined;
   #offer: OfferRow | undefined;
   /** What the host and this view last agreed on. */
@@ -126,6 +131,12 @@ export class App {
     this.#side = new Side(this.#root, signal);
     const view = host.shown().view ?? {};
     this.#memory = new Memory(view, this.#root, () => this.#send(), signal);
+    this.#colours = new Colours(
+      host,
+      this.#memory,
+      { key: () => this.#drawn.key, act: (change) => this.#act(change) },
+      signal,
+    );
     this.#tools = { solve: cachedSolver(engine.run), measure: canvasMeasure() };
     this.#canvas = new Canvas(
       this.#surface,
@@ -146,10 +157,9 @@ export class App {
     shareKeys(this.#root, signal);
     this.#root.addEventListener("keydown", (event) => this.#press(event), { signal });
     onThemeChange((theme) => this.#setTheme(theme, false), signal);
-    const updateSites = whenUndisturbed(this.#sites.element, () => this.#showSites(), signal);
     host.onChange("catalog", () => {
       this.#showTitle();
-      updateSites();
+      this.#showSites();
     });
     host.onChange("shown", () => this.#follow(host.shown()));
     signal.addEventListener("abort", () => this.#root.remove());
@@ -163,10 +173,13 @@ export class App {
     const { file } = this.host.catalog();
     this.#root.className = this.host.fillsPage ? "graphlens graphlens-fills" : "graphlens";
     this.#toolbar.element.append(this.#side.toggle);
+    this.#search.element.after(this.#colours.control);
+    this.#bar.prepend(this.#colours.legend.element);
     this.#side.element.append(
       file
         ? panel("File", "file", fileContents(file))
         : panel("Call sites", "sites", this.#sites.element),
+      this.#colours.panel,
       panel("Selected", "inspector", this.#inspector.element),
       panel("Outline", "outline", this.#outline.element),
     );
@@ -189,6 +202,7 @@ export class App {
         {},
         style,
         controlsStyle,
+        costsStyle,
         fileStyle,
         sitesStyle,
         inspectorStyle,
@@ -287,6 +301,8 @@ export class App {
       (arrival) => this.#status.waitFor(arrival),
     );
     this.#comparison.show(graph.compared);
+    graph.overlay = new Map(Object.entries(this.#memory.kept(shown.key).counts ?? {}));
+    await this.#colours.apply(shown.key, parts);
     await this.#canvas.sized;
     this.#side.measure();
     const navigator = new Navigator(parts, this.#canvas, this.#tools, (view) =>
@@ -374,12 +390,15 @@ export class App {
 
   #showSelected(): void {
     const { view, selected } = this.#navigator ?? {};
-    this.#inspector.show(selected, this.#canvas.palette, Boolean(view?.root.tree.graph.compared));
+    const graph = view?.root.tree.graph;
+    this.#colours.show(view, this.#canvas.palette);
+    this.#inspector.show(selected, this.#canvas.palette, !graph?.compared && !graph?.measure);
   }
 
   #makeRoom(view: View | undefined): void {
     keepingFocus(this.#root, this.#surface, () => {
-      this.#bar.hidden = !view || !(view.root.parent || runInView(view, undefined));
+      this.#bar.hidden =
+        !view || !(view.root.tree.graph.measure || view.root.parent || runInView(view, undefined));
     });
     this.#canvas.measure();
   }

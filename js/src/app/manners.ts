@@ -23,32 +23,3 @@ export function keepingFocus(root: HTMLElement, fallback: HTMLElement, change: (
   if (hadFocus && !(root.contains(now) && now?.offsetParent))
     fallback.focus({ preventScroll: true });
 }
-
-/** Puts off an update of `element` while the user presses on it or has text in it selected. */
-export function whenUndisturbed(element: HTMLElement, update: () => void, signal: AbortSignal) {
-  let [isPressed, isDue] = [false, false];
-  const attempt = () => {
-    const selection = getSelection();
-    const isSelected = selection?.type === "Range" && selection.containsNode(element, true);
-    if (!isDue || isPressed || isSelected) return;
-    isDue = false;
-    update();
-  };
-  // The click comes after the release, and must still find its button.
-  const release = () =>
-    setTimeout(() => {
-      isPressed = false;
-      attempt();
-    });
-  const press = () => {
-    isPressed = true;
-  };
-  element.addEventListener("pointerdown", press, { signal });
-  addEventListener("pointerup", release, { signal, capture: true });
-  addEventListener("pointercancel", release, { signal, capture: true });
-  document.addEventListener("selectionchange", attempt, { signal });
-  return () => {
-    isDue = true;
-    attempt();
-  };
-}

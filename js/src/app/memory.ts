@@ -1,6 +1,6 @@
 // Keeps the view with the host, so that it survives a reload and goes into what is saved.
 
-import type { ViewState } from "../protocol/schema.ts";
+import type { Kept, ViewState } from "../protocol/schema.ts";
 
 const QUIET_MS = 200;
 
@@ -31,6 +31,14 @@ export class Memory {
     this.state = { ...this.state, ...change };
     clearTimeout(this.#timer);
     this.#timer = this.#isTouched ? setTimeout(() => this.#flush(), QUIET_MS) : undefined;
+  }
+
+  kept(key: string): Kept {
+    return this.state.kept?.[key] ?? {};
+  }
+
+  keep(key: string, change: Kept): void {
+    this.note({ kept: { ...this.state.kept, [key]: { ...this.kept(key), ...change } } });
   }
 
   /** The host has spoken, and has the last word until the user does something. */

@@ -7,7 +7,13 @@ import { layOut } from "../layout/scene.ts";
 import type { Camera } from "../plot/camera.ts";
 import { centred, viewport } from "../plot/camera.ts";
 import type { Canvas } from "../plot/canvas.ts";
-import { afterClosing, afterOpening, afterRevealing, firstCamera } from "../plot/framing.ts";
+import {
+  afterClosing,
+  afterOpening,
+  afterResizing,
+  afterRevealing,
+  firstCamera,
+} from "../plot/framing.ts";
 import type { Mode, Place } from "../protocol/schema.ts";
 import { openWithContents, withOpened } from "../visible/opening.ts";
 import { placeOf, viewAt } from "../visible/place.ts";
@@ -150,6 +156,14 @@ export class Navigator {
 
   async layOutAgain(): Promise<void> {
     this.#show(await this.#layOut({ ...this.view }), this.canvas.camera);
+  }
+
+  /** For a change to the words on every box. */
+  async layOutInPlace(): Promise<void> {
+    const { scene: before, camera } = this.canvas;
+    const after = await this.#layOut({ ...this.view });
+    this.makeRoom(after.view);
+    this.#show(after, before && afterResizing(camera, this.canvas.screen, before, after));
   }
 
   async showStep(run: Box, step: number): Promise<void> {

@@ -6,6 +6,7 @@ import type { Part } from "../protocol/schema.ts";
 
 export class Parts {
   readonly #asked = new Map<Part, Promise<void>>();
+  #costs: string | undefined;
 
   constructor(
     readonly graph: Graph,
@@ -20,6 +21,18 @@ export class Parts {
 
   async need(part: Part): Promise<void> {
     if (!this.has(part)) await this.wait(this.arrival(part));
+  }
+
+  /** Each op's parameters, FLOPs and bytes, as text. */
+  async costs(): Promise<string> {
+    if (this.#costs === undefined) {
+      await this.wait(
+        this.fetch("costs").then((text) => {
+          this.#costs = text;
+        }),
+      );
+    }
+    return this.#costs as string;
   }
 
   /** A part that comes after the user has given up is still taken in. */

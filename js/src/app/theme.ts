@@ -13,7 +13,13 @@ export function pageTheme(): Theme {
 }
 
 export function onThemeChange(listener: (theme: Theme) => void, signal: AbortSignal): void {
-  const tell = () => listener(pageTheme());
+  let known = pageTheme();
+  // A notebook sets its theme anew as it starts, which must not undo the user's choice.
+  const tell = () => {
+    if (pageTheme() === known) return;
+    known = pageTheme();
+    listener(known);
+  };
   const observer = new MutationObserver(tell);
   const attributeFilter = ["data-jp-theme-light", "data-vscode-theme-kind", "theme"];
   for (const each of [document.body, document.documentElement])

@@ -8,7 +8,7 @@ import { BAR_HEIGHT } from "../layout/text.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Camera } from "./camera.ts";
 import { centred, panned, toPicture, viewport, zoomed } from "./camera.ts";
-import { figureOf } from "./figure.ts";
+import { figureOf, LEGEND_HEIGHT } from "./figure.ts";
 import { listenForGestures } from "./gestures.ts";
 import type { Hit } from "./hit.ts";
 import { hitTest } from "./hit.ts";
@@ -140,6 +140,7 @@ export class Canvas {
       this.#screen,
       this.palette,
       this.#selected,
+      false,
     );
     Plotly.react(this.#plot, data, layout, CONFIG)
       .then(() => this.events.busy(this.#timer !== undefined))
@@ -149,7 +150,8 @@ export class Canvas {
   /** The whole picture as it is opened, whatever part is on screen, as a data URL. */
   image(format: "svg" | "png"): Promise<string> {
     const whole = grown((this.scene as Scene).bounds, 12);
-    const size = { width: Math.ceil(whole.width), height: Math.ceil(whole.height) };
+    const legend = this.scene?.view.root.tree.graph.measure ? LEGEND_HEIGHT : 0;
+    const size = { width: Math.ceil(whole.width), height: Math.ceil(whole.height) + legend };
     const figure = figureOf(
       this.scene as Scene,
       { x: whole.x, y: whole.y, scale: 1 },

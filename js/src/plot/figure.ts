@@ -5,14 +5,17 @@ import type { Point, Rect, Size } from "../layout/geometry.ts";
 import { grown, overlaps } from "../layout/geometry.ts";
 import type { PlacedBox, PlacedLeg, Scene } from "../layout/scene.ts";
 import { EDGE_FONT_SIZE, FONT, HEADER_HEIGHT, ICON_WIDTH } from "../layout/text.ts";
+import type { Measure } from "../protocol/graph.ts";
+import { headline, ticksOf } from "../visible/amounts.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Wire } from "../visible/wires.ts";
 import type { Camera } from "./camera.ts";
 import { viewport } from "./camera.ts";
+import { heatColour, paintOfBox, SHADES } from "./heat.ts";
 import type { Lettering } from "./lettering.ts";
 import { closedLettering, LEAST_PIXELS, openLettering, pixelsFor } from "./lettering.ts";
 import type { Palette } from "./palette.ts";
-import { hueColour, mix, paintOf } from "./palette.ts";
+import { hueColour, mix } from "./palette.ts";
 import { arrowPath, boxPath, cornersPath, curvePath, signPath, stubs } from "./paths.ts";
 
 export interface Figure {
@@ -30,6 +33,8 @@ interface Style {
 
 // The most that a shape beside an edge is enlarged, before it is left out.
 const MOST_LABEL_GROWTH = 1.35;
+export const LEGEND_HEIGHT = 44;
+const LEGEND_WIDTH = 130;
 // Open boxes take the layers below these, one for each depth.
 const LAYERS = { edges: 1000, titles: 1001, boxes: 1002, marks: 1003 };
 
@@ -117,11 +122,7 @@ const isCompared = (box: Box) => box.tree.graph.compared !== null;
 
 function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void {
   const { palette } = drawing;
-  const { stroke } = paintOf(
-    palette,
-    { ...placed.box.item, category: undefined },
-    isCompared(placed.box),
-  );
+  const { stroke } = paintOfBox(palette, placed.box, { ...placed.box.item, category: undefined });
   const isControl = ["loop", "choice"].includes(placed.box.item.kind);
   const ground = mix(palette.background, palette.faint, 0.025 * Math.min(placed.depth + 1, 5));
   const fill = mix(ground, stroke, isControl ? 0.06 : 0.03);
@@ -145,7 +146,7 @@ function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void
 
 function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
   const { box } = placed;
-  const paint = paintOf(drawing.palette, box.item, isCompared(box));
+  const paint = paintOfBox(drawing.palette, box);
   // A loss that nothing reads is dead, yet it is what the step is about.
   const isDead = box.row?.op?.dead && box.tree.mode === "full";
   const fill = isDead ? drawing.palette.background : paint.fill;
@@ -155,7 +156,7 @@ function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
     fill,
     stroke: paint.stroke,
     width,
-    isDashed: isDead || box.item.change === "removed",
+    isDashed: isDead || paint.isDashed || box.item.change === "removed",
   };
   drawing.path(LAYERS.boxes, style, boxPath(placed, radiusOf(box)));
   const middle = placed.y + placed.height / 2;
@@ -196,14 +197,40 @@ function drawLeg(drawing: Drawing, { leg, curve, isAside }: PlacedLeg, isLit: bo
   }
 }
 
+/** At the bottom left of what is seen, at one size whatever the scale. */
+function drawLegend(drawing: Drawing, measure: Measure, seen: Rect): void {
+  const pixel = 1 / drawing.scale;
+  const [x, y] = [seen.x + 20 * pixel, seen.y + seen.height - LEGEND_HEIGHT * pixel];
+  const write = (text: string, across: number, down: number, style: "bold" | "faint") => {
+    const point = { x: x + across * pixel, y: y + down * pixel };
+    drawing.text({ ...point, runs: [{ text, style }], pixels: 11, isCentred: style === "faint" });
+  };
+  write(headline(measure), 0, 8, "bold");
+  if (!measure.most) return;
+  const width = (LEGEND_WIDTH / (SHADES + 1)) * pixel;
+  for (let shade = 0; shade <= SHADES; shade++) {
+    const style = { name: "legend", fill: heatColour(drawing.palette, shade / SHADES) };
+    const rect = { x: x + shade * width, y: y + 17 * pixel, width, height: 8 * pixel };
+    drawing.path(LAYERS.marks, style, boxPath(rect, 0));
+  }
+  const ticks = ticksOf(measure);
+  for (const [index, tick] of ticks.entries())
+    write(tick, (LEGEND_WIDTH * index) / (ticks.length - 1 || 1), 34, "faint");
+}
+
+/** A legend, for a picture that has no bar under it, needs `LEGEND_HEIGHT` pixels at the bottom. */
 export function figureOf(
   scene: Scene,
   camera: Camera,
   screen: Size,
   palette: Palette,
   selected?: Box,
+  hasLegend = true,
 ): Figure {
-  const drawing = new Drawing(palette, camera.scale);
+  const { measure } = scene.view.root.tree.graph;
+  // Faint words would be lost on the strongest colours.
+  const faint = measure ? mix(palette.faint, palette.text, 0.65) : palette.faint;
+  const drawing = new Drawing({ ...palette, faint }, camera.scale);
   const seen = viewport(camera, screen);
   const nearby = grown(seen, 30);
   const crosses = (wire: Wire) =>
@@ -240,6 +267,7 @@ export function figureOf(
       isCentred: true,
     });
   }
+  if (measure && hasLegend) drawLegend(drawing, measure, seen);
 
   return {
     data: drawing.traces(),

@@ -4,7 +4,7 @@ import { changeBounds, loopBounds } from "../layout/first-view.ts";
 import type { Rect, Size } from "../layout/geometry.ts";
 import { boundsOf, grown, holds } from "../layout/geometry.ts";
 import type { Scene } from "../layout/scene.ts";
-import { READABLE_SCALE } from "../layout/text.ts";
+import { BAR_HEIGHT, READABLE_SCALE } from "../layout/text.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Camera } from "./camera.ts";
 import { centred, including, scaleToFit, viewport, within } from "./camera.ts";
@@ -108,6 +108,15 @@ export function afterOpening({ camera, screen, before, after, box }: Change): Ca
   const wired = { ...target, y: target.y - above, height: target.height + above + below };
   const shown = scaleToFit(wired, screen) >= READABLE_SCALE ? wired : target;
   return within(including(steady, shown, screen), after.bounds, screen);
+}
+
+/** The boxes have changed their sizes. What was whole stays so; else the middle stays in sight. */
+export function afterResizing(camera: Camera, screen: Size, before: Scene, after: Scene): Camera {
+  const seen = viewport(camera, screen);
+  if (holds(grown(seen, BAR_HEIGHT), before.bounds)) return firstCamera(after, screen);
+  const x = ((seen.x + seen.width / 2) * after.bounds.width) / before.bounds.width;
+  const y = (seen.y * after.bounds.height) / before.bounds.height;
+  return within({ scale: camera.scale, x: x - seen.width / 2, y }, after.bounds, screen);
 }
 
 /** Takes back the zoom that the open box needed. */

@@ -6,8 +6,8 @@ import { grown, holds } from "../layout/geometry.ts";
 import type { Scene } from "../layout/scene.ts";
 import type { Camera } from "./camera.ts";
 import { viewport } from "./camera.ts";
+import { paintOfBox } from "./heat.ts";
 import type { Palette } from "./palette.ts";
-import { paintOf } from "./palette.ts";
 
 const WIDTH = 34;
 // A wide picture is stretched to this, so that there is something to point at.
@@ -66,7 +66,7 @@ export class Minimap {
     context.scale(this.#map.width / scene.bounds.width, this.#map.height / scene.bounds.height);
     for (const { box, isOpen, x, y, width, height } of scene.boxes.values()) {
       context.globalAlpha = isOpen ? 0.12 : 0.7;
-      context.fillStyle = paintOf(palette, box.item, box.tree.graph.compared !== null).stroke;
+      context.fillStyle = paintOfBox(palette, box).stroke;
       context.fillRect(x, y, width, height);
     }
   }

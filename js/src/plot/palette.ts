@@ -7,6 +7,7 @@ export type Theme = "light" | "dark";
 export interface Paint {
   fill: string;
   stroke: string;
+  isDashed?: boolean;
 }
 
 export interface Palette {
@@ -18,6 +19,8 @@ export interface Palette {
   paints: Record<string, Paint>;
   /** One for each value that a loop carries. */
   hues: string[];
+  /** From least to most. Text can be read on each. */
+  heat: string[];
   changes: Record<Exclude<Item["change"], "" | undefined>, string>;
 }
 
@@ -80,6 +83,7 @@ export const PALETTES: Record<Theme, Palette> = {
     accent: "#0b57d0",
     paints: paints("#ffffff", 0, 0.17),
     hues: ["#d6246e", "#00897b", "#d95f02", "#5c6bc0", "#7a8b00", "#8e44ad"],
+    heat: ["#fffbe3", "#ffe79a", "#ffb866", "#f8806c"],
     changes: { added: "#12803b", removed: "#cf222e", changed: "#b86a00", inside: "#b86a00" },
   },
   dark: {
@@ -90,6 +94,7 @@ export const PALETTES: Record<Theme, Palette> = {
     accent: "#8ab8ff",
     paints: paints("#14171c", 1, 0.24),
     hues: ["#ff7eb0", "#3fd6c2", "#ffa45c", "#a3adf5", "#c3d35a", "#d59cf0"],
+    heat: ["#1f2238", "#45296b", "#8a2c62", "#b93a14"],
     changes: { added: "#4ad17a", removed: "#ff7b72", changed: "#f5b544", inside: "#f5b544" },
   },
 };

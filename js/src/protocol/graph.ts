@@ -1,6 +1,7 @@
 // A graph as the viewer holds it, once packed.ts has unpacked what Python sent.
 
 import type {
+  Colouring,
   EdgeKind,
   LevelSummary,
   Look,
@@ -48,11 +49,27 @@ export interface Level extends LevelSummary, Partial<Record<Mode, Diagram>> {
   rows: Row[];
 }
 
+/** What the picture is coloured by. */
+export interface Measure {
+  colouring: Colouring;
+  note: string;
+  /** Null is unknown. */
+  byPath: Map<string, number | null>;
+  fates: Map<string, string>;
+  total: number;
+  /** How many ops are unknown. */
+  unknown: number;
+  /** Of the amounts above zero. */
+  least: number;
+  most: number;
+}
+
 export interface Graph extends Pick<Start, "roots" | "sources" | "compared" | "layers"> {
   missing: Part[];
   levels: Level[];
   /** What is laid over the boxes, by path: a function that is called twice shares its items. */
   overlay: Map<string, string>;
+  measure?: Measure;
 }
 
 /** Indexing where the index is known to be in range. */

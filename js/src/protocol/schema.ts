@@ -1,13 +1,13 @@
 // `make format` writes this from protocol.py and offerings.py in graphlens/view.
 import type { Data, Layout } from "plotly.js";
 
-export const VERSION = 4;
+export const VERSION = 5;
 export const PATH_SEPARATOR = " > ";
 
 export type Figure = { data: Data[]; layout: Partial<Layout> };
 export type EdgeKind = "data" | "control" | "back" | "saved";
 export type Mode = "folded" | "full";
-export type Part = "start" | "bodies" | "full";
+export type Part = "start" | "bodies" | "full" | "costs";
 export type SourceLine = { place: string; text: string };
 export type OpKind = { type?: string; attributes?: Array<[string, string]>; source?: number; librarySource?: number; level?: number; dead?: boolean; hint?: string; change?: string };
 export type ValueType = { text: string; dtype: string; isArray: boolean };
@@ -19,15 +19,20 @@ export type Start = { ops: Array<OpKind>; types: Array<ValueType>; looks: Array<
 export type PackedRow = [string, number, string, Array<[number, number]>, Array<number>, Array<string | number>];
 export type Line = [number, "rows", Array<PackedRow>] | [number, Mode, Array<string | number>, Array<number>];
 export type Colouring = "kind" | "parameters" | "flops" | "memory" | "time" | "gradient";
-export type Sight = { x: number; y: number; width: number; height: number; scale: number };
-export type Place = { key: string; mode: Mode; root: string; open: Array<string>; steps: Record<string, number>; selected: string; camera: Sight };
-export type ViewState = { place?: Place; colouring?: Colouring; theme?: "light" | "dark"; isThemeChosen?: boolean };
-export type Chosen = { key: string; path: string };
-export type Shown = { key: string; path: string; view?: ViewState };
+export type Column = { amounts?: Array<number | null>; note?: string; rest?: number };
+export type Columns = { paths: Array<string>; columns: Record<string, Column> };
+export type Amounts = { paths: Array<string>; columns: Record<string, Column>; fates?: Record<string, string> };
 export type ChartStep = { start: number; label: string; text: string };
 export type Charts = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number };
 export type FirstNonFinite = { title: string; path: string; name: string; port: number; row: number; when: string; source: SourceLine | null };
-export type Answer = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number; counts?: Record<string, string>; notes?: Array<string>; found?: Array<FirstNonFinite> };
+export type Answer = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number; counts?: Record<string, string>; notes?: Array<string>; found?: Array<FirstNonFinite>; amounts?: Amounts };
+export type Sight = { x: number; y: number; width: number; height: number; scale: number };
+export type Place = { key: string; mode: Mode; root: string; open: Array<string>; steps: Record<string, number>; selected: string; camera: Sight };
+export type KeptChart = { ask: "values" | "gradient"; path: string; port: number; slice: number; step: number; answer: Answer };
+export type Kept = { amounts?: Array<Amounts>; counts?: Record<string, string>; search?: Answer | null; chart?: KeptChart | null };
+export type ViewState = { place?: Place; colouring?: Colouring; theme?: "light" | "dark"; isThemeChosen?: boolean; kept?: Record<string, Kept> };
+export type Chosen = { key: string; path: string };
+export type Shown = { key: string; path: string; view?: ViewState };
 export type OfferRow = { key: string; name: string; signature: string; note: string; group: string };
 export type TraceRow = { number: number; signature: string; seconds: number; cause: string; differences: Array<string>; error: string | null; key: string | null; comparison: string | null };
 export type Change = { name: string; lines: Array<[string, string]>; copy: string; is_cell: boolean };

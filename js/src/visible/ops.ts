@@ -33,12 +33,14 @@ function rowsByBox(instance: Instance): Map<Box, number[]> {
  * In a large graph, a body counts once its part has come.
  */
 export function* opsOf(box: Box): Generator<string> {
-  const { home } = box;
-  if (home) {
-    if (!owned.has(home)) owned.set(home, rowsByBox(home));
-    for (const row of owned.get(home)?.get(box) ?? []) {
-      yield home.prefix + at(home.level.rows, row).id;
-    }
-  }
+  yield* ownOps(box);
   for (const member of box.members) yield* opsOf(member);
+}
+
+/** The paths of a box's own op and of the plumbing folded into it. */
+export function ownOps(box: Box): string[] {
+  const { home } = box;
+  if (!home) return [];
+  if (!owned.has(home)) owned.set(home, rowsByBox(home));
+  return (owned.get(home)?.get(box) ?? []).map((row) => home.prefix + at(home.level.rows, row).id);
 }

@@ -4,6 +4,7 @@ import type { Diagram, Edge, Graph, Item, Level, Row } from "../protocol/graph.t
 import { at } from "../protocol/graph.ts";
 import type { LayerFacts, Mode } from "../protocol/schema.ts";
 import { PATH_SEPARATOR } from "../protocol/schema.ts";
+import { readingOf } from "./amounts.ts";
 
 /** One level's boxes, at one place in the graph. */
 export interface Instance {
@@ -54,9 +55,15 @@ export class Box {
     return this.#inner;
   }
 
-  /** What a run of the graph has told of it, such as how often it ran. */
-  get overlay(): string | undefined {
+  /** How often it ran, if a run of the graph has told. */
+  get count(): string | undefined {
     return this.tree.graph.overlay.get(this.id);
+  }
+
+  /** What follows its title: its count, and its amount of what the picture is coloured by. */
+  get overlay(): string | undefined {
+    if (!this.tree.graph.measure) return this.count;
+    return [this.count, readingOf(this)].filter(Boolean).join(" · ");
   }
 
   get isMissing(): boolean {

@@ -4,8 +4,8 @@ import { h } from "../../dom/elements.ts";
 import type { Box } from "../../visible/tree.ts";
 
 export class Stepper {
-  readonly #slider = h("input", { type: "range", min: 1 });
-  readonly #number = h("input", { type: "number", min: 1 });
+  readonly #slider = h("input", { type: "range" });
+  readonly #number = h("input", { type: "number" });
   readonly #noun = h("span");
   readonly #total = h("span");
   readonly element = h(
@@ -25,7 +25,7 @@ export class Stepper {
         if (!this.#run || !input.value) return;
         this.#slider.value = input.value;
         if (input === this.#slider) this.#number.value = input.value;
-        choose(this.#run, () => this.#slider.valueAsNumber - 1);
+        choose(this.#run, () => this.#slider.valueAsNumber - Number(this.#slider.min));
       };
     }
     this.#number.onblur = () => {
@@ -47,10 +47,14 @@ export class Stepper {
     this.#noun.textContent = noun;
     this.#slider.ariaLabel = run.item.steps ? "Step of the unrolled loop" : `${noun} to show`;
     this.#number.ariaLabel = `Number of the ${noun.toLowerCase()}`;
-    this.#total.textContent = `of ${steps.toLocaleString("en")}`;
+    // Steps count from 0, as in Python and in the charts. Blocks count as their titles do.
+    const first = run.item.steps ? 0 : 1;
+    const last = steps - 1 + first;
+    this.#total.textContent = `of ${first ? "" : "0 to "}${last.toLocaleString("en")}`;
     for (const input of [this.#slider, this.#number]) {
-      input.max = String(steps);
-      input.value = String(run.step + 1);
+      input.min = String(first);
+      input.max = String(last);
+      input.value = String(run.step + first);
     }
   }
 }

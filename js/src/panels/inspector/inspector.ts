@@ -6,6 +6,7 @@ import { CATEGORY_NAMES } from "../../plot/palette.ts";
 import type { Level, Row } from "../../protocol/graph.ts";
 import { at } from "../../protocol/graph.ts";
 import type { LayerFacts, LoopInput } from "../../protocol/schema.ts";
+import { COLOURING_NAMES, readingOf } from "../../visible/amounts.ts";
 import { opsOf } from "../../visible/ops.ts";
 import type { Box, Instance } from "../../visible/tree.ts";
 import { nameOf, ownName } from "../../visible/tree.ts";
@@ -74,15 +75,15 @@ export class Inspector {
     fill(this.element, [this.#values.whole, this.#head, this.#values.own, this.#details]);
   }
 
-  show(box: Box | undefined, palette: Palette, isCompared: boolean): void {
-    fill(this.#head, box?.home ? this.#introduce(box) : this.#guide(palette, isCompared));
+  show(box: Box | undefined, palette: Palette, isByKind: boolean): void {
+    fill(this.#head, box?.home ? this.#introduce(box) : this.#guide(palette, isByKind));
     fill(this.#details, box?.home ? this.#describe(box, box.home) : []);
     this.#values.show(box, palette);
     if (box?.id !== this.#shown) this.element.scrollTop = 0;
     this.#shown = box?.id;
   }
 
-  #guide(palette: Palette, isCompared: boolean): (HTMLElement | false)[] {
+  #guide(palette: Palette, isByKind: boolean): (HTMLElement | false)[] {
     const swatches = Object.entries(CATEGORY_NAMES).map(([category, name]) => {
       const paint = palette.paints[category];
       return h(
@@ -98,8 +99,8 @@ export class Inspector {
         "guide",
         "Click a box with a + to open it, or an op to inspect it. Drag to pan; Ctrl or ⌘ with the wheel zooms.",
       ),
-      // In a comparison colour means change, and its bar has the key.
-      !isCompared && h("div", "legend", swatches),
+      // A comparison and a measure each have their key in a bar.
+      isByKind && h("div", "legend", swatches),
     ];
   }
 
@@ -109,7 +110,8 @@ export class Inspector {
     const sources = [op?.source, op?.librarySource].flatMap(
       (each) => box.tree.graph.sources[each ?? -1] ?? [],
     );
-    const count = box.overlay;
+    const { count } = box;
+    const [{ measure }, reading] = [box.tree.graph, readingOf(box)];
     const name = (item.kind !== "op" && op?.type) || nameOf(box);
     const whole = button(
       "Whole view",
@@ -123,6 +125,9 @@ export class Inspector {
         h("b", "name", name),
         box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1].text),
       ),
+      !!reading &&
+        !!measure &&
+        h("p", "", h("b", "", `${COLOURING_NAMES[measure.colouring]}: `), reading),
       !!layer && h("p", "", layerLine(layer, name)),
       !op && h("p", "faint", about(box), box.canOpen && ` It stands for ${opCount(box)}.`),
       !!item.partner && h("p", "", this.#partner(box)),

@@ -3,6 +3,7 @@
 import { h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
+import { readingOf } from "../../visible/amounts.ts";
 import type { Box, View } from "../../visible/tree.ts";
 import { isOpen, nameOf, ownName, visibleBoxes } from "../../visible/tree.ts";
 
@@ -24,12 +25,14 @@ function rowFor(box: Box, position: number, view: View): HTMLElement {
   const repeatsLabel = [item.label, item.title].some(
     (each) => each?.toLowerCase() === own.toLowerCase(),
   );
+  const className = box.layer?.className;
   const extra = [
-    box.layer?.className,
+    className && !nameOf(box).split(" ").includes(className) && className,
     item.detail,
     !repeatsLabel && own,
     role !== item.title && role,
     item.change === "inside" ? "differs inside" : item.change,
+    readingOf(box),
   ].filter(Boolean);
   const level = box.depth - view.root.depth;
   return h(

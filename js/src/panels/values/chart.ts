@@ -19,7 +19,7 @@ export class ValuesChart {
     type: "range",
     min: 0,
     "aria-label": "Step",
-    oninput: () => this.#draw(),
+    oninput: () => this.#turn(),
   });
   readonly #reading = h("p", "reading");
   readonly element = h("div", "chart", this.#reading, this.#slider, this.#plot, this.#profile);
@@ -27,7 +27,10 @@ export class ValuesChart {
   #palette: Palette | undefined;
   #width = 0;
 
-  constructor(signal: AbortSignal) {
+  constructor(
+    signal: AbortSignal,
+    readonly onStep: () => void,
+  ) {
     const observer = new ResizeObserver(() => {
       const { clientWidth } = this.element;
       if (clientWidth && clientWidth !== this.#width) this.#draw();
@@ -65,6 +68,11 @@ export class ValuesChart {
     this.#draw();
   }
 
+  #turn(): void {
+    this.#draw();
+    this.onStep();
+  }
+
   #draw(): void {
     const { steps = [], figure, profile } = this.#values ?? {};
     const index = this.#slider.valueAsNumber;
@@ -81,7 +89,7 @@ export class ValuesChart {
       plot.removeAllListeners("plotly_click");
       plot.on("plotly_click", ({ points }) => {
         this.#slider.valueAsNumber = steps.findIndex((each) => each.start === points[0]?.x);
-        this.#draw();
+        this.#turn();
       });
     });
     const map = figure.data.find((trace) => trace.name === "values") as PlotData | undefined;

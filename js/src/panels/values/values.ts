@@ -3,10 +3,11 @@
 import { button, fill, h } from "../../dom/elements.ts";
 import type { Palette } from "../../plot/palette.ts";
 import type { Graph } from "../../protocol/graph.ts";
-import type { Answer, FirstNonFinite } from "../../protocol/schema.ts";
+import type { Answer, FirstNonFinite, Kept, KeptChart } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { ValuesChart } from "./chart.ts";
 import { ask, onWeightsChanged } from "./runs.ts";
+import { countedWords, foundWords, messageOf, notesOf, running } from "./words.ts";
 
 export interface ProbeActions {
   reveal(id: string): void;
@@ -15,18 +16,15 @@ export interface ProbeActions {
   probe(question: object): Promise<Answer>;
   /** Hands the graph in view to `change`, then measures and draws its boxes again. */
   relabel(change: (graph: Graph) => void): void;
+  /** What earlier runs of the graph in view have told. It outlives the page and the kernel. */
+  kept(): Kept;
+  keep(change: Kept): void;
   /** Aborts when the explorer closes. */
   signal(): AbortSignal;
 }
 
-type Kind = "values" | "gradient";
-
-interface Wanted {
-  ask: Kind;
-  path: string;
-  port: number;
-  slice: number;
-}
+type Kind = KeptChart["ask"];
+type Wanted = Omit<KeptChart, "step" | "answer">;
 
 /** The outputs that are arrays. A TensorList or a handle has nothing to draw. */
 function arrayPorts(box: Box | undefined): number[] {
@@ -38,19 +36,6 @@ function arrayPorts(box: Box | undefined): number[] {
 /** That of an op, or of a value that enters or leaves an op's box. */
 function pathOf(box: Box | undefined): string | undefined {
   return box?.row && (box.home?.prefix ?? "") + box.row.id;
-}
-
-function running(stop: AbortController): HTMLElement {
-  const action = button("Stop", { class: "link" }, () => stop.abort());
-  return h("p", "", h("span", "faint", "Running… "), action);
-}
-
-function messageOf(error: unknown): HTMLElement {
-  return h("p", "failed", error instanceof Error ? error.message : String(error));
-}
-
-function notesOf({ notes = [] }: Answer): HTMLElement[] {
-  return notes.map((note) => h("p", "faint", note));
 }
 
 export class ValuesPanel {
@@ -65,14 +50,21 @@ export class ValuesPanel {
     button(
       "Count steps",
       { class: "tool", title: "Run the example inputs, and count steps and branches taken" },
-      () => this.#askOfWhole("count", (ran) => this.#counted(ran)),
+      () => this.#askOfWhole("count", (ran) => this.#tell(countedWords(ran), ran)),
     ),
     button(
       "Find NaN or Inf",
       { class: "tool", title: "Run the example inputs, and find the first NaN or Inf" },
-      () => this.#askOfWhole("non-finite", ({ found = [] }) => this.#found(found)),
+      () =>
+        this.#askOfWhole("non-finite", (search) => {
+          this.actions.keep({ search });
+          this.#showSearch(search);
+          if (search.found?.[0]) this.#seek(search.found[0]);
+        }),
     ),
   ];
+  readonly #questions = h("div", "controls", this.#buttons);
+  #search: Kept["search"];
   #chart: ValuesChart | undefined;
   #box: Box | undefined;
   #values: Answer | undefined;
@@ -87,19 +79,23 @@ export class ValuesPanel {
   #sought: FirstNonFinite | undefined;
 
   constructor(readonly actions: ProbeActions) {
-    fill(this.whole, [h("div", "controls", this.#buttons), this.#outcome]);
+    fill(this.whole, [this.#questions, this.#outcome]);
   }
 
   show(box: Box | undefined, palette: Palette): void {
     const canProbe = this.actions.canProbe();
-    this.#box = canProbe ? box : undefined;
-    this.whole.hidden = !canProbe;
+    const { search, chart } = this.actions.kept();
+    const kept = chart && chart.path === pathOf(box) ? chart : undefined;
+    this.#box = canProbe || kept ? box : undefined;
+    this.whole.hidden = !canProbe && !search;
+    this.#questions.hidden = this.#controls.hidden = !canProbe;
     this.own.hidden = !arrayPorts(this.#box).length;
-    if (!canProbe) {
-      this.#kind = undefined;
-      fill(this.#outcome, []);
-    } else if (!this.#chart) {
-      this.#chart = new ValuesChart(this.actions.signal());
+    if (!canProbe) this.#kind = undefined;
+    if (search && search !== this.#search) this.#showSearch(search);
+    if (!search && (this.#search || !canProbe)) fill(this.#outcome, []);
+    this.#search = search;
+    if ((canProbe || kept) && !this.#chart) {
+      this.#chart = new ValuesChart(this.actions.signal(), () => this.#keepChart());
       fill(this.own, [this.#controls, this.#summary, this.#chart.element]);
     }
     this.#chart?.paint(palette);
@@ -108,9 +104,31 @@ export class ValuesPanel {
       this.#sought = undefined;
       this.#kind = "values";
       this.#want({ port: sought.port, slice: -1 }, sought.row);
+    } else if (kept && !this.#kind) {
+      if (kept.answer !== this.#values) this.#restore(kept);
     } else if (this.#wanted?.path !== pathOf(box) || !this.#kind) {
       this.#want({});
     }
+  }
+
+  #restore({ answer, step, ...wanted }: KeptChart): void {
+    this.#kind = this.actions.canProbe() ? wanted.ask : undefined;
+    this.#wanted = wanted;
+    this.own.toggleAttribute("data-open", true);
+    this.#showChart(answer, step);
+    if (this.#kind) this.#watchWeights(wanted);
+  }
+
+  #showChart(values: Answer, step: number): void {
+    this.#values = values;
+    fill(this.#summary, [h("p", "", values.summary), ...notesOf(values)]);
+    this.#showControls();
+    this.#chart?.show(values, step);
+  }
+
+  #keepChart(): void {
+    const [wanted, answer, step] = [this.#wanted, this.#values, this.#chart?.step ?? 0];
+    if (wanted && answer) this.actions.keep({ chart: { ...wanted, answer, step } });
   }
 
   #turn(kind: Kind | undefined): void {
@@ -128,6 +146,8 @@ export class ValuesPanel {
     const [kind, path] = [this.#kind, pathOf(box)];
     const isWanted = kind && path && port !== undefined;
     this.#wanted = isWanted ? { ask: kind, path, port, slice, ...choice } : undefined;
+    // Without a kernel, a chart that is let go could not be had again.
+    if (this.#values && this.actions.canProbe()) this.actions.keep({ chart: null });
     this.#interest.abort();
     this.#interest = new AbortController();
     this.#step = step ?? 0;
@@ -151,11 +171,9 @@ export class ValuesPanel {
     try {
       const values = await this.#ask(wanted, this.#interest);
       if (wanted === this.#wanted) {
-        this.#values = values;
         wanted.slice = values.slice ?? 0;
-        fill(this.#summary, [h("p", "", values.summary), ...notesOf(values)]);
-        this.#showControls();
-        this.#chart?.show(values, values.start ?? this.#step);
+        this.#showChart(values, values.start ?? this.#step);
+        this.#keepChart();
         this.#watchWeights(wanted);
       }
     } catch (error) {
@@ -184,7 +202,9 @@ export class ValuesPanel {
     if (counts.size) {
       this.actions.relabel((graph) => {
         // The user may have gone to another trace meanwhile.
-        if (this.actions.canProbe()) graph.overlay = counts;
+        if (!this.actions.canProbe()) return;
+        graph.overlay = counts;
+        this.actions.keep({ counts: answer.counts });
       });
     }
     return answer;
@@ -240,56 +260,41 @@ export class ValuesPanel {
       ?.focus({ preventScroll: true });
   }
 
-  async #askOfWhole(about: string, describe: (answer: Answer) => HTMLElement[]): Promise<void> {
+  async #askOfWhole(about: string, use: (answer: Answer) => void): Promise<void> {
     if (this.whole.ariaBusy) return;
     this.whole.ariaBusy = "true";
     const stop = new AbortController();
+    this.#forgetSearch();
     fill(this.#outcome, [running(stop)]);
-    const shown = await this.#ask({ ask: about }, stop).then(
-      (answer) => [...describe(answer), ...notesOf(answer)],
-      (error) => [messageOf(error)],
+    await this.#ask({ ask: about }, stop).then(
+      (answer) => this.actions.canProbe() && use(answer),
+      (error) => this.#tell([messageOf(error)], {}),
     );
-    const close = button("×", { class: "dismiss", "aria-label": "Dismiss" }, () =>
-      fill(this.#outcome, []),
-    );
-    fill(this.#outcome, [close, ...shown]);
     this.whole.ariaBusy = null;
   }
 
-  #counted({ counts = {} }: Answer): HTMLElement[] {
-    const text = Object.keys(counts).length
-      ? "Each loop and branch in the picture now says how often it ran."
-      : "This graph has no While and no branch. An unrolled loop has its count on its box.";
-    return [h("p", "", text)];
-  }
-
-  #found(found: FirstNonFinite[]): HTMLElement[] {
-    if (!found[0]) return [h("p", "", "No op gives a NaN or an Inf on the example inputs.")];
-    this.#seek(found[0]);
-    return found.map((each) =>
-      h(
-        "div",
-        "non-finite",
-        h(
-          "p",
-          "",
-          h("b", "", `${each.title}: `),
-          button(each.name, { class: "link", title: each.path }, () => this.#seek(each)),
-          each.when && `, at ${each.when}`,
-        ),
-        each.source &&
-          h(
-            "p",
-            { class: "cut", title: each.source.text },
-            h("span", "faint", `${each.source.place} `),
-            h("code", "", each.source.text),
-          ),
-      ),
+  #showSearch(search: Answer): void {
+    this.#search = search;
+    this.#tell(
+      foundWords(search, (each) => this.#seek(each)),
+      search,
     );
   }
 
+  #forgetSearch(): void {
+    if (this.#search) this.actions.keep({ search: null });
+    this.#search = undefined;
+    fill(this.#outcome, []);
+  }
+
+  #tell(words: HTMLElement[], answer: Answer): void {
+    const attributes = { class: "dismiss", "aria-label": "Dismiss" };
+    const close = this.actions.canProbe() && button("×", attributes, () => this.#forgetSearch());
+    fill(this.#outcome, [close, ...words, ...notesOf(answer)]);
+  }
+
   #seek(found: FirstNonFinite): void {
-    this.#sought = found;
-    if (this.actions.canProbe()) this.actions.reveal(found.path);
+    if (this.actions.canProbe()) this.#sought = found;
+    this.actions.reveal(found.path);
   }
 }

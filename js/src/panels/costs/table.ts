@@ -1,0 +1,99 @@
+// The layers and the ops that have most of what the picture is coloured by.
+
+import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
+import type { Measure } from "../../protocol/graph.ts";
+import { amountText, COLOURING_NAMES, shareText } from "../../visible/amounts.ts";
+import { NOT_FINITE } from "../../visible/colouring.ts";
+import type { Ranked } from "../../visible/ranking.ts";
+import { byLayer, byOp } from "../../visible/ranking.ts";
+import type { Box } from "../../visible/tree.ts";
+
+const MOST_ROWS = 100;
+
+type Column = "name" | "amount";
+
+const sizeOf = ({ sum }: Ranked) => (sum.known === NOT_FINITE ? Number.MAX_VALUE : sum.known);
+const isUnknown = ({ sum }: Ranked) => Number(sum.unknown > 0 && !sum.known);
+const byName = new Intl.Collator("en", { numeric: true }).compare;
+
+export class CostTable {
+  readonly element = h("div", "amounts");
+  #shown: [Measure?, Box?] = [];
+  #rows = { Layers: [] as Ranked[], Ops: [] as Ranked[] };
+  #tab: "Layers" | "Ops" = "Layers";
+  #column: Column = "amount";
+  #sign = -1;
+
+  constructor(readonly reveal: (id: string) => void) {}
+
+  show(measure: Measure | undefined, root: Box | undefined): void {
+    if (measure === this.#shown[0] && root === this.#shown[1]) return;
+    this.#shown = [measure, root];
+    if (measure && root) this.#rows = { Layers: byLayer(measure, root), Ops: byOp(measure, root) };
+    this.#draw();
+  }
+
+  #draw(focused = ""): void {
+    const [measure, root] = this.#shown;
+    if (!measure) {
+      fill(this.element, []);
+      return;
+    }
+    const tab = this.#rows.Layers.length ? this.#tab : "Ops";
+    const order = (a: Ranked, b: Ranked) =>
+      this.#column === "name"
+        ? this.#sign * byName(`${a.name} ${a.detail}`, `${b.name} ${b.detail}`)
+        : isUnknown(a) - isUnknown(b) || this.#sign * (sizeOf(a) - sizeOf(b));
+    const rows = this.#rows[tab].toSorted(order);
+    const tabs = (["Layers", "Ops"] as const).map((name) => {
+      const disabled = !this.#rows[name].length || undefined;
+      return button(name, { class: "tool", name, disabled, "aria-pressed": name === tab }, () => {
+        this.#tab = name;
+        this.#draw(name);
+      });
+    });
+    const hasShares = measure.colouring !== "gradient";
+    const head = [
+      this.#heading("name", tab === "Ops" ? "Op" : "Layer"),
+      this.#heading("amount", COLOURING_NAMES[measure.colouring]),
+      hasShares && h("th", { scope: "col" }, "Share"),
+    ];
+    const body = rows.slice(0, MOST_ROWS).map(({ name, detail, id, sum }) => {
+      const words = [name, detail !== name && h("span", "faint", ` ${detail}`)];
+      const link = button(words, { class: "link cut", title: id }, () => this.reveal(id));
+      const share = hasShares && h("td", "", shareText(measure, sum));
+      return h("tr", "", h("td", "", link), h("td", "", amountText(measure, sum)), share);
+    });
+    const isTraining = root?.members.some(({ item }) => item.role === "gradients");
+    const notes = [
+      measure.note,
+      hasShares &&
+        isTraining &&
+        measure.colouring !== "parameters" &&
+        "A layer's row includes its gradient.",
+      measure.unknown > 0 &&
+        `Unknown for ${counted(measure.unknown, "op")}, with no formula or with open sizes or ` +
+          "steps; a run on example inputs tells those. Shares are of what is known.",
+    ];
+    fill(this.element, [
+      h("p", "faint", notes.filter(Boolean).join(" ")),
+      h("div", "controls", tabs),
+      h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)),
+      ...andMore(rows.length - body.length),
+    ]);
+    this.element.querySelector<HTMLElement>(`[name="${focused}"]`)?.focus({ preventScroll: true });
+  }
+
+  #heading(column: Column, title: string): HTMLElement {
+    const isUsed = column === this.#column;
+    const sort = () => {
+      this.#sign = isUsed ? -this.#sign : column === "name" ? 1 : -1;
+      this.#column = column;
+      this.#draw(column);
+    };
+    const [word, arrow] = this.#sign > 0 ? ["ascending", " ↑"] : ["descending", " ↓"];
+    const label = [title, isUsed && h("span", { "aria-hidden": true }, arrow)];
+    const attributes = { scope: "col", "aria-sort": isUsed ? word : undefined };
+    return h("th", attributes, button(label, { name: column, title: "Sort" }, sort));
+  }
+}

@@ -1,0 +1,51 @@
+// What a run has told, in words.
+
+import { button, h } from "../../dom/elements.ts";
+import type { Answer, FirstNonFinite } from "../../protocol/schema.ts";
+
+export function running(stop: AbortController): HTMLElement {
+  const action = button("Stop", { class: "link" }, () => stop.abort());
+  return h("p", "", h("span", "faint", "Running… "), action);
+}
+
+export function messageOf(error: unknown): HTMLElement {
+  return h("p", "failed", error instanceof Error ? error.message : String(error));
+}
+
+export function notesOf({ notes = [] }: Answer): HTMLElement[] {
+  return notes.map((note) => h("p", "faint", note));
+}
+
+export function countedWords({ counts = {} }: Answer): HTMLElement[] {
+  const text = Object.keys(counts).length
+    ? "Each loop and branch in the picture now says how often it ran."
+    : "This graph has no While and no branch. An unrolled loop has its count on its box.";
+  return [h("p", "", text)];
+}
+
+export function foundWords(
+  { found = [] }: Answer,
+  seek: (found: FirstNonFinite) => void,
+): HTMLElement[] {
+  if (!found.length) return [h("p", "", "No op gives a NaN or an Inf on the example inputs.")];
+  return found.map((each) =>
+    h(
+      "div",
+      "non-finite",
+      h(
+        "p",
+        "",
+        h("b", "", `${each.title}: `),
+        button(each.name, { class: "link", title: each.path }, () => seek(each)),
+        each.when && `, at ${each.when}`,
+      ),
+      each.source &&
+        h(
+          "p",
+          { class: "cut", title: each.source.text },
+          h("span", "faint", `${each.source.place} `),
+          h("code", "", each.source.text),
+        ),
+    ),
+  );
+}

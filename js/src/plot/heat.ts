@@ -1,0 +1,32 @@
+// The colours of a picture that is coloured by a number.
+
+import { at } from "../protocol/graph.ts";
+import { heatOf } from "../visible/amounts.ts";
+import { sumOf } from "../visible/colouring.ts";
+import type { Box } from "../visible/tree.ts";
+import type { Paint, Palette } from "./palette.ts";
+import { mix, paintOf } from "./palette.ts";
+
+// Plotly draws a shape for each colour, and few are quicker.
+export const SHADES = 12;
+
+export function heatColour({ heat }: Palette, share: number): string {
+  const place = (Math.round(share * SHADES) / SHADES) * (heat.length - 1);
+  const below = Math.min(Math.floor(place), heat.length - 2);
+  return mix(at(heat, below), at(heat, below + 1), place - below);
+}
+
+export function unknownPaint({ background, edge }: Palette): Paint {
+  return { fill: mix(background, edge, 0.22), stroke: edge, isDashed: true };
+}
+
+/** By the graph's measure if it has one, and else by kind. */
+export function paintOfBox(palette: Palette, box: Box, item = box.item): Paint {
+  const { measure, compared } = box.tree.graph;
+  if (!measure) return paintOf(palette, item, compared !== null);
+  const sum = sumOf(box);
+  if (sum?.unknown && !sum.known) return unknownPaint(palette);
+  if (!sum?.known) return { fill: palette.background, stroke: palette.edge };
+  const fill = heatColour(palette, heatOf(measure, sum.known));
+  return { fill, stroke: mix(fill, palette.text, 0.4), isDashed: sum.unknown > 0 };
+}

@@ -1,0 +1,66 @@
+// A measure for each layer and each op, for the table beside the picture.
+
+import type { Measure } from "../protocol/graph.ts";
+import type { Sum } from "./colouring.ts";
+import { joined, sumOfOp, sumsOf } from "./colouring.ts";
+import type { Box } from "./tree.ts";
+import { nameOf } from "./tree.ts";
+
+export interface Ranked {
+  name: string;
+  detail: string;
+  /** The box to go to. */
+  id: string;
+  sum: Sum;
+}
+
+const counts = ({ sum }: Ranked) => sum.known !== 0 || sum.unknown > 0;
+
+/** Where no Keras layers were found, as in a SavedModel, name scopes stand for them. */
+function isLayer(box: Box, outer: Box | undefined): boolean {
+  const { item, layer, tree, home } = box;
+  if (item.role === "loss" || item.role === "optimizer" || item.role === "metrics") return true;
+  if (tree.graph.layers.length) return Boolean(layer && !(outer && /Cell$/.test(layer.className)));
+  const isNamed = item.kind === "op" ? !item.assigned : item.kind === "scope" && !item.role;
+  return isNamed && Boolean(item.title) && (!outer || outer.home === home || !isInLoop(box));
+}
+
+const isInLoop = (box: Box) => box.ancestors.some(({ item }) => item.kind === "loop");
+const titleOf = (box: Box) => box.item.title || nameOf(box);
+
+/** The innermost layer around each box. */
+function layersAround(root: Box): Map<Box, Box | undefined> {
+  const found = new Map<Box, Box | undefined>([[root, undefined]]);
+  for (const [box, outer] of found)
+    for (const each of box.members) found.set(each, isLayer(each, outer) ? each : outer);
+  return found;
+}
+
+/** Each op counts for the innermost layer around it, and so does its gradient. */
+export function byLayer(measure: Measure, root: Box): Ranked[] {
+  const { own } = sumsOf(measure, root);
+  const around = layersAround(root);
+  const rows = new Map<string | number, Ranked>();
+  for (const [box, layer] of around) {
+    const sum = own.get(box);
+    if (!sum || !layer) continue;
+    const outer = layer.parent ? around.get(layer.parent) : undefined;
+    const isPart = outer?.parent && around.get(outer.parent);
+    const name = isPart ? `${titleOf(outer)} › ${titleOf(layer)}` : titleOf(layer);
+    const key = layer.item.layer || (root.tree.graph.layers.length ? layer.id : name);
+    const row = rows.get(key);
+    if (row) row.sum = joined(measure, row.sum, sum) ?? sum;
+    else rows.set(key, { name, detail: layer.layer?.className ?? "", id: layer.id, sum });
+  }
+  return [...rows.values()].filter((row) => measure.colouring === "gradient" || counts(row));
+}
+
+export function byOp(measure: Measure, root: Box): Ranked[] {
+  const around = layersAround(root);
+  const rows = [...sumsOf(measure, root).owners].map(([id, box]): Ranked => {
+    const layer = around.get(box);
+    const name = (id === box.id && box.row?.op?.type) || id.replace(/^.*(\/| > )/, "");
+    return { name, detail: layer ? titleOf(layer) : "", id, sum: sumOfOp(measure, id) as Sum };
+  });
+  return rows.filter((row) => measure.colouring === "gradient" || counts(row));
+}
