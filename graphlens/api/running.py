@@ -105,7 +105,7 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
     with progress(f"timing {subject.offer.name}"):
         measured = timing.measure(subject, args, kwargs)
     probe = probe_of(subject, args, kwargs)
-    return Profile(measured, subject, probe, showing.show)
+    return Profile(measured, subject, probe, lambda _profile: showing.show(graph))
 
 
 def catching_nan(on_catch: Callable[[non_finite.Caught], None]) -> AbstractContextManager[None]:

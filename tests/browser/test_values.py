@@ -184,7 +184,7 @@ def test_without_example_inputs_nothing_can_be_run(notebook):
     expect(picture.inspector.get_by_role("button", name="NaN")).to_have_count(0)
 
 
-def test_what_was_measured_survives_a_reload_and_goes_into_a_saved_page(notebook, exported):
+def test_what_was_measured_survives_a_reload_and_goes_into_a_saved_page(lab, notebook, exported):
     notebook.run(3)
     picture = notebook.picture(3)
     picture.root.get_by_label("Colour by").select_option("gradient")
@@ -205,9 +205,7 @@ def test_what_was_measured_survives_a_reload_and_goes_into_a_saved_page(notebook
 
     notebook.page.mouse.move(0, 0)
     path = Path(notebook.run(9).strip())
-    notebook.save()
-    notebook.page.reload()
-    check(notebook.picture(3))
+    check(lab.reopen(notebook.page, notebook.save()).picture(3))
     saved = exported(SimpleNamespace(save=lambda _: path))
     check(saved)
     saved.click("While").inspector.get_by_role("button", name="root = Sqrt").click()
