@@ -17,6 +17,7 @@ from graphlens.program.graph import Graph, Op, subject_of
 from graphlens.program.model_file import Subject
 from graphlens.program.probe import Probe
 from graphlens.progress import progress
+from graphlens.recording import Journal
 from graphlens.source.locating import locate
 from graphlens.tf.once_imported import once_imported
 from graphlens.traces.views import Finding
@@ -106,6 +107,22 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
         measured = timing.measure(subject, args, kwargs)
     probe = probe_of(subject, args, kwargs)
     return Profile(measured, subject, probe, lambda _profile: showing.show(graph))
+
+
+def noting_eager_calls(journal: Journal) -> AbstractContextManager[None]:
+    """For a budget, which would pass in silence where `run_functions_eagerly` stops all tracing."""
+
+    @contextlib.contextmanager
+    def noting() -> Iterator[None]:
+        from graphlens.tf_private import hooks
+
+        undo = hooks.hear_eager_calls(lambda: setattr(journal, "ran_eagerly", True))
+        try:
+            yield
+        finally:
+            undo()
+
+    return once_imported(noting)
 
 
 def catching_nan(on_catch: Callable[[non_finite.Caught], None]) -> AbstractContextManager[None]:

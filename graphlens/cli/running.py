@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import argparse
+import contextlib
 import os
 import signal
 import sys
@@ -10,6 +11,7 @@ from collections.abc import Callable
 from typing import TextIO
 
 from graphlens.api import showing
+from graphlens.api.running import noting_eager_calls
 from graphlens.cli import scripts
 from graphlens.cli.terminal import BAD_INPUT, FOUND, complain, say
 from graphlens.errors import InputError
@@ -40,7 +42,9 @@ def run(program: scripts.Program, options: argparse.Namespace) -> int:
     # The script may put files of its own in their place.
     streams, process = (sys.stdout, sys.stderr), os.getpid()
     recording = Journal()
-    with showing.recording_into(recording, options.catch_nan, options.profile):
+    has_budget = options.max_traces is not None
+    budget = noting_eager_calls(recording) if has_budget else contextlib.nullcontext()
+    with showing.recording_into(recording, options.catch_nan, options.profile), budget:
 
         def finish_early() -> None:
             if os.getpid() == process:

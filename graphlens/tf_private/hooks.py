@@ -48,17 +48,18 @@ def hear_ops(listener: Callable[[Any], None]) -> Undo:
 
 def hear_eager_calls(listener: Callable[[], None]) -> Undo:
     """Calls it when `run_functions_eagerly` keeps a function from being traced."""
+    from tensorflow.python.eager.polymorphic_function import eager_function_run
     from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
 
-    def make(original: property) -> Any:
-        def is_eager(function: Any) -> Any:
-            if answer := original.__get__(function):
-                listener()
-            return answer
+    def is_eager(_function: Any) -> bool:
+        if eager_function_run.RUN_FUNCTIONS_EAGERLY:
+            listener()
+            return True
+        return False
 
-        return property(is_eager)
-
-    return _replace(Function, "_run_functions_eagerly", make)
+    if not hasattr(eager_function_run, "RUN_FUNCTIONS_EAGERLY"):
+        raise AttributeError("RUN_FUNCTIONS_EAGERLY has moved")
+    return _replace(Function, "_run_functions_eagerly", lambda _: property(is_eager))
 
 
 def wrap_calls(make: Callable[[Any], Callable[..., Any]]) -> Undo:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -24,10 +25,10 @@ class Held:
 
 Plain = bool | int | float | str | Held
 
-# A graph's values are checked at each of its first runs, and then as often as keeps the checks
-# under this share of the time.
+# A graph's values are checked at each of its first runs. After that, runs are left out so that the
+# checks stay under this share of the time.
 _ALWAYS_CHECKED = 32
-_SHARE_OF_TIME = 0.005
+_SHARE_OF_TIME = 0.003
 
 _moments = itertools.count()
 
@@ -58,27 +59,33 @@ class Usage:
         self.last_used = next(_moments)
         # The values that had changed when the graph ran.
         self.stale: dict[PlainRead, Now] = {}
-        self.is_last_run_checked = True
         self.is_alive: Callable[[], object] = lambda: True
         # The cell in which it last outlived a collection; None outside a notebook.
         self.seen_alive_in: int | None = -1
-        self._next_check = 0.0
+        # The run at which `look` is next wanted, and the run and time of the last.
+        self.next_look: float = 1
+        self._looked = 0, 0.0
 
     @property
     def reads(self) -> list[PlainRead]:
         return [read for read, _ in self._held]
 
-    def run(self) -> bool:
-        """Whether this run may show something new, as the second does of Python that ran once."""
-        self.runs += 1
+    @property
+    def is_last_run_checked(self) -> bool:
+        return self._looked[0] == self.runs or not self._held
+
+    def look(self) -> bool:
+        """At a run. Whether there may be news, as at the second, for Python that ran once."""
         if not self._held:
+            self.next_look = 2 if self.runs < 2 else math.inf
             return self.runs == 2
-        known = len(self.stale)
-        self.last_used, started = next(_moments), time.perf_counter()
-        self.is_last_run_checked = self.runs <= _ALWAYS_CHECKED or started > self._next_check
-        if self.is_last_run_checked:
-            self.stale.update(self.changed())
-            self._next_check = started + (time.perf_counter() - started) / _SHARE_OF_TIME
+        known, started, (runs, last) = len(self.stale), time.perf_counter(), self._looked
+        self.stale.update(self.changed())
+        self.last_used, ended = next(_moments), time.perf_counter()
+        per_run = (started - last) / max(self.runs - runs, 1)
+        skipped = (ended - started) / _SHARE_OF_TIME / max(per_run, 1e-6)
+        self.next_look = self.runs + (1 if self.runs < _ALWAYS_CHECKED else min(skipped, self.runs))
+        self._looked = self.runs, ended
         return len(self.stale) > known or self.runs == 2
 
     def changed(self) -> Iterator[tuple[PlainRead, Now]]:

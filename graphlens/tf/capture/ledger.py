@@ -30,7 +30,6 @@ from graphlens.tf_private.functions import (
     is_second_pass,
     latest_traces,
     owner_of,
-    runs_compiled,
     unfit_parameters,
 )
 from graphlens.traces import tally
@@ -65,9 +64,6 @@ class _TracedGraph:
     stored: StoredGraph | None = None
     arguments: Arguments | None = None
     usage: Usage | None = None
-    # Whether XLA compiles any of it. None until it is called.
-    is_compiled: bool | None = None
-    has_run_compiled: bool = False
     # Many traces can call one large function; it is copied again only when it has changed.
     by_version: dict[int, RawFunction] = field(default_factory=dict)
 
@@ -126,18 +122,6 @@ class _Ledger:
     def usage(self, graph: tf.Graph) -> Usage | None:
         entry = self._graphs.get(graph)
         return entry.usage if entry else None
-
-    def running(self, concrete: Any) -> tuple[Usage | None, bool]:
-        """For a function that is being called: its usage, and whether XLA compiles any of it."""
-        entry = self._graphs.get(concrete.graph) or self._entry(concrete.graph)
-        if entry.is_compiled is None:
-            entry.is_compiled = runs_compiled(concrete)
-        return entry.usage, entry.is_compiled
-
-    def is_first_call(self, concrete: Any) -> bool:
-        entry = self._entry(concrete.graph)
-        is_first, entry.has_run_compiled = not entry.has_run_compiled, True
-        return is_first
 
     def store_unfinished(self, graph: tf.Graph) -> StoredGraph:
         """As far as a trace got before it raised."""

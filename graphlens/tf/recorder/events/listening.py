@@ -18,15 +18,13 @@ from graphlens.tf_private.graphs import serialized_node
 from graphlens.traces.events import Event, Fallback, LargeConstant
 
 _SMALLEST_NOTED_CONSTANT = 100_000
+# Most ops are of these types, and they come with another whose frames tell as much.
+_PLUMBING = frozenset(("Const", "ReadVariableOp", "Identity", "Placeholder", "NoOp"))
 _MOST_EVENTS = 500
 
 
 def start(active: Active) -> hooks.Undo:
     calls = Calls(active, lambda: under_way.thread.is_ours)
-
-    def note_eager_call() -> None:
-        for journal in active():
-            journal.ran_eagerly = True
 
     def note_converter_error(error: Exception) -> None:
         with optional("What the converter refused"):
@@ -35,7 +33,6 @@ def start(active: Active) -> hooks.Undo:
     wanted: dict[str, Callable[[], hooks.Undo]] = {
         "What a trace's code does": lambda: hooks.hear_ops(_note_op),
         "The count of runs and compiles": lambda: hooks.wrap_calls(calls.counting),
-        "The check for eager calls": lambda: hooks.hear_eager_calls(note_eager_call),
         "The check of datasets": lambda: hooks.hear_iterators(calls.note_iterator),
         "The check of a dataset's elements": lambda: hooks.wrap_elements(calls.counting_elements),
         "The check of gradients": lambda: hooks.hear_tapes(_note_switch, _note_gradient),
@@ -61,13 +58,20 @@ def _note_op(op: tf.Operation) -> None:
     running = under_way.innermost()
     if running is None or under_way.thread.is_ours:
         return
-    with optional("What a trace's code does"):
-        running.frames.note(sys._getframe(2), op.graph)  # noqa: SLF001
-        if op.type == "Const" and (size := len(serialized_node(op))) >= _SMALLEST_NOTED_CONSTANT:
+    try:
+        kind = op.type
+        if kind not in _PLUMBING:
+            # The three frames around this one are ours, and those of the graph that adds the op.
+            running.frames.note(sys._getframe(3), op.graph)  # noqa: SLF001
+        elif kind == "Const" and (size := len(serialized_node(op))) >= _SMALLEST_NOTED_CONSTANT:
             held = tensor_type(op.outputs[0].dtype, op.outputs[0].shape)
             _during_a_trace(
                 "A constant", lambda: [LargeConstant(size, held, op.name, places.line_of(op))]
             )
+    except Exception:
+        # Entering `optional` for each op would cost as much as the work.
+        with optional("What a trace's code does"):
+            raise
 
 
 def _note_switch(tape: Any) -> None:
