@@ -105,7 +105,7 @@ def test_a_failed_trace_is_drawn_as_far_as_it_got():
     with graphlens.watch() as recording, pytest.raises(AttributeError):
         step(tf.ones(2))
     explorer = graphlens.show(recording)
-    assert explorer.selected.name == "tracing stopped here" and "Sin" in repr(explorer)
+    assert explorer.selected.type == "Tracing stopped" and "Sin" in repr(explorer)
 
 
 def test_the_explorer_opens_on_the_op_that_cuts_the_gradient():

@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphlens.program.model import Change, Node, Program, Ref
+from graphlens.program.model import Node, Program, Ref
 
-STOP = "tracing stopped here"
+STOP = "(raised here)"
 
 _MOST_LOOSE_ENDS = 4
 
@@ -19,7 +19,7 @@ def unfinished(program: Program) -> Program:
         i for i, n in enumerate(main.nodes) if i not in used and n.outputs and n.type != "Const"
     ]
     ends = tuple(Ref(index, 0) for index in loose[-_MOST_LOOSE_ENDS:])
-    stop = Node(STOP, STOP, "Raised", ends, has_effect=True, change=Change("removed"))
+    stop = Node(STOP, STOP, "Tracing stopped", ends, has_effect=True)
     return replace(
         program,
         functions=(replace(main, nodes=(*main.nodes, stop), results=None), *program.functions[1:]),

@@ -20,7 +20,11 @@ _UNCOUNTED = (
 
 
 def card_of(finding: FindingRecord, graphs: Container[str] = ()) -> offerings.FindingCard:
-    related = () if finding.restates_site else finding.related[:_MOST_RELATED]
+    # The site's own line stands above the card.
+    others = [
+        e for e in finding.related if not finding.site or (e.file, e.line) != finding.site[1:3]
+    ]
+    related = [] if finding.restates_site else others[:_MOST_RELATED]
     return {
         "kind": finding.kind,
         "place": str(finding.source),

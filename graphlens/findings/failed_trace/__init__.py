@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
@@ -66,16 +67,22 @@ def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[Fin
         cure = _cure(case)
         differed = "; ".join(map(str, trace.differences[:_MOST_DIFFERENCES]))
         parts = [
-            f"Tracing `{site.where.function}`, called at {site.where.source}, "
+            f"Tracing `{site.through or site.where.function}`, called at {site.where.source}, "
             f"raised at `{case.source.text.partition('  #')[0]}`.",
             cure.meaning,
             differed and f"Unlike the last good trace, {differed}.",
             # The rest spells out the op's attributes and inputs by their internal names.
-            str(failure).partition(" for '{{node ")[0],
+            _briefly(str(failure).partition(" for '{{node ")[0], bool(cure.meaning)),
         ]
         message = " ".join(filter(None, parts))
         finding = finding_at("failed_trace", case.source, site, message, cure.fix, cure.related)
         yield replace(finding, op=(trace.graph_key, STOP) if trace.graph_key in graphs else None)
+
+
+def _briefly(error: str, is_explained: bool) -> str:
+    """What follows an error's first sentence is TensorFlow's general advice."""
+    error = re.sub(r"Exception encountered when calling \S+ ", "", error)
+    return error.partition(". ")[0].removesuffix(".") + "." if is_explained else error
 
 
 def _cure(case: Case) -> Cure:
