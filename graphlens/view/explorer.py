@@ -121,7 +121,7 @@ class Explorer(anywidget.AnyWidget):
     def get_state(self, *args: Any, **kwargs: Any) -> Any:
         """nbconvert stores each widget's state in the notebook, where nothing would read this."""
         state = super().get_state(*args, **kwargs)
-        unread = ("_catalog", "_graphs") if self._is_unattended else ()
+        unread = ("_catalog", "_graphs", "_shown") if self._is_unattended else ()
         return {name: {} if name in unread else value for name, value in state.items()}
 
     def __repr__(self) -> str:

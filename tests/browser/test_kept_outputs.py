@@ -5,10 +5,13 @@ import os
 import shutil
 import subprocess
 import sys
+from xml.etree import ElementTree
 
 import nbformat
+import tensorflow as tf
 from playwright.sync_api import expect
 
+import graphlens
 from tests import course
 from tests.browser.lab import REPOSITORY, kept_words
 
@@ -75,3 +78,14 @@ def test_a_notebook_run_with_no_browser_keeps_pictures_and_findings(browser, lab
         == [True] * 3
     )
     reopened.shut_down()
+
+
+def test_a_control_character_spoils_neither_of_the_toolbars_pictures(exported, page):
+    picture = exported(graphlens.show(lambda x: {"a\x1b\x00b": x + 1}, tf.constant(1)))
+    saved = {}
+    for name in ("SVG", "PNG"):
+        with page.expect_download() as download:
+            picture.root.get_by_role("button", name=name).click()
+        saved[name] = download.value.path().read_bytes()
+    assert "a��b" in "".join(ElementTree.fromstring(saved["SVG"]).itertext())
+    assert saved["PNG"].startswith(b"\x89PNG")

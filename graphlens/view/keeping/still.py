@@ -54,7 +54,10 @@ def draw(catalog: Catalog, shown: Mapping[str, Any], is_for_notebook: bool = Fal
         )
     packed, place = pack(graph), place_of(shown)
     names: list[protocol.Part] = ["start"]
-    if not packed.is_whole and (place or shown["path"]):
+    is_coloured = shown.get("view", {}).get("colouring", "kind") != "kind"
+    if is_coloured:
+        names.append("costs")
+    if not packed.is_whole and (place or shown["path"] or is_coloured):
         names.append("bodies")
         if shown["path"] or (place and place["mode"] == "full"):
             names.append("full")

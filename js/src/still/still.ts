@@ -10,16 +10,18 @@ import { cachedSolver } from "../layout/solver.ts";
 import type { Camera } from "../plot/camera.ts";
 import { viewport } from "../plot/camera.ts";
 import type { Canvas } from "../plot/canvas.ts";
-import { figureOf } from "../plot/figure.ts";
+import { figureOf, LEGEND_HEIGHT } from "../plot/figure.ts";
 import { PALETTES } from "../plot/palette.ts";
 import { startOf } from "../protocol/packed.ts";
 import type { Part, Shown } from "../protocol/schema.ts";
+import { colourAsKept } from "../visible/colouring.ts";
 import type { Font } from "./svg.ts";
-import { svgOf } from "./svg.ts";
+import { stacked, svgOf } from "./svg.ts";
 
 // Stands in for the explorer's room in a notebook, which decides what is open at first.
 const SCREEN: Size = { width: 900, height: 600 };
 const MARGIN = 12;
+const LEGEND_SIZE: Size = { width: 420, height: LEGEND_HEIGHT };
 // A notebook keeps only the first screen of a picture with more.
 const MOST_BOXES_IN_A_NOTEBOOK = 200;
 
@@ -55,6 +57,10 @@ export async function drawStill(
   const canvas = new Offscreen(
     sight ? { width: sight.width * sight.scale, height: sight.height * sight.scale } : SCREEN,
   );
+  const { graph } = parts;
+  graph.overlay = new Map(Object.entries(shown.view?.kept?.[shown.key]?.counts ?? {}));
+  await colourAsKept(graph, shown, () => parts.costs());
+  if (graph.measure) await parts.need("bodies");
   const tools = { solve: cachedSolver(runDot), measure: font.measure };
   const navigator = new Navigator(parts, canvas as unknown as Canvas, tools, () => {});
   await (place ? navigator.restore(place) : navigator.start());
@@ -70,8 +76,16 @@ export async function drawStill(
   const camera = { x, y, scale: framed ? canvas.camera.scale : 1 };
   const size = { width: Math.ceil(width * camera.scale), height: Math.ceil(height * camera.scale) };
   const palette = PALETTES[shown.view?.theme ?? "light"];
-  const figure = figureOf(scene, camera, size, palette, navigator.selected);
-  return svgOf(figure, viewport(camera, size), size, font);
+  const figure = figureOf(scene, camera, size, palette, navigator.selected, false);
+  const picture = svgOf(figure, viewport(camera, size), size, font);
+  if (!graph.measure) return picture;
+  // The legend gets a strip of its own, where it covers no box.
+  const strip = { ...LEGEND_SIZE, width: Math.max(size.width, LEGEND_SIZE.width) };
+  const bare = { ...scene, boxes: new Map(), legs: [], labels: [] };
+  const legend = figureOf(bare, { x: 0, y: 0, scale: 1 }, strip, palette);
+  const below = svgOf(legend, { x: 0, y: 0, ...strip }, strip, font);
+  const both = { width: strip.width, height: size.height + strip.height };
+  return stacked(picture, below, size.height, both, palette.background);
 }
 
 function shared(a: Rect, b: Rect): Rect | undefined {

@@ -17,6 +17,7 @@ interface Texts extends Pick<PlotData, "textposition"> {
   textfont: { size: number; color: string };
 }
 
+const NAMESPACE = 'xmlns="http://www.w3.org/2000/svg"';
 // From the middle of a line to its baseline, as a share of the font's size.
 const BASELINE = 0.27;
 // The only markup that a figure has. Users' text in it is escaped.
@@ -57,11 +58,21 @@ export function svgOf({ data, layout }: Figure, seen: Rect, size: Size, font: Fo
   const scale = size.width / seen.width;
   const [x, y, width, height] = [seen.x, seen.y, seen.width, seen.height].map(short);
   return [
-    `<svg xmlns="http://www.w3.org/2000/svg" width="${size.width}" height="${size.height}"` +
+    `<svg ${NAMESPACE} width="${size.width}" height="${size.height}"` +
       ` viewBox="${x} ${y} ${width} ${height}" font-family='${font.family}'>`,
     `<rect x="${x}" y="${y}" width="${width}" height="${height}" fill="${layout.paper_bgcolor}"/>`,
     ...(layout.shapes ?? []).map((shape) => pathOf(shape, scale)),
     ...data.map((trace) => textsOf(trace as unknown as Texts, scale, font)),
     "</svg>\n",
   ].join("\n");
+}
+
+/** One SVG of two, the second of which starts at `y`. */
+export function stacked(top: string, bottom: string, y: number, size: Size, fill: string): string {
+  const { width, height } = size;
+  return (
+    `<svg ${NAMESPACE} width="${width}" height="${height}" viewBox="0 0 ${width} ${height}">\n` +
+    `<rect width="${width}" height="${height}" fill="${fill}"/>\n` +
+    `${top}<g transform="translate(0 ${y})">\n${bottom}</g>\n</svg>\n`
+  );
 }

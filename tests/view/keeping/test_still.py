@@ -45,6 +45,19 @@ def test_an_svg_has_what_is_open_the_camera_and_the_theme(tmp_path):
     assert (part.get("viewBox"), part.get("width")) == ("10 20 100 50", "200")
 
 
+def test_an_svg_has_the_colouring_and_its_legend(tmp_path):
+    model = stories.text_lstm()
+    explorer = graphlens.show(model)
+    plain = words_of(explorer.save(tmp_path / "plain.svg"))
+    explorer._shown = {**explorer._shown, "view": {"colouring": "parameters"}}
+    coloured = words_of(explorer.save(tmp_path / "parameters.svg"))
+    assert f"Parameters: {model.count_params():,}" in set(coloured) - set(plain)
+
+    profile = graphlens.profile(model, tf.ones((2, 5), tf.int32))
+    timed = words_of(graphlens.show(profile).save(tmp_path / "time.svg"))
+    assert any(each.startswith("Time") for each in timed), timed
+
+
 def test_any_name_stays_text(tmp_path):
     name = "<b>a&amp;\x1b\x00]]>$1名"
 
