@@ -57,6 +57,7 @@ def test_a_notebook_run_with_no_browser_keeps_pictures_and_findings(browser, lab
     assert len(json.dumps([ran.cells[2], ran.metadata])) < 100_000
 
     def check(page):
+        expect(page.locator(".graphlens-kept img")).to_have_count(3)
         scale, lstm, diff = (page.locator(".graphlens-kept").nth(n) for n in range(3))
         for words in ("9 traces", "Fix:", "# <b>"):
             expect(scale).to_contain_text(words)

@@ -1,3 +1,4 @@
+import re
 import sys
 from xml.etree import ElementTree
 
@@ -55,7 +56,7 @@ def test_an_svg_has_the_colouring_and_its_legend(tmp_path):
 
     profile = graphlens.profile(model, tf.ones((2, 5), tf.int32))
     timed = words_of(graphlens.show(profile).save(tmp_path / "time.svg"))
-    assert any(each.startswith("Time") for each in timed), timed
+    assert any(re.fullmatch(r"↻ While .* · [\d.,]+ [µm]?s \([\d.]+%\)", each) for each in timed)
 
 
 def test_any_name_stays_text(tmp_path):
