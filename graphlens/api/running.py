@@ -106,7 +106,7 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
     with progress(f"timing {subject.offer.name}"):
         measured = timing.measure(subject, args, kwargs)
     probe = probe_of(subject, args, kwargs)
-    return Profile(measured, subject, probe, lambda _profile: showing.show(graph))
+    return Profile(measured, subject, probe, showing.show)
 
 
 def noting_eager_calls(journal: Journal) -> AbstractContextManager[None]:
