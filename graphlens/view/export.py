@@ -32,7 +32,7 @@ def page_path(path: str | os.PathLike[str]) -> Path:
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"The explorer is saved as an HTML page, and '{Path(path).name}' is not named as one. "
-            "Use a name that ends in .html. For SVG and PNG, use the buttons on its toolbar."
+            "Use a name that ends in .html."
         )
     return writable(path)
 
