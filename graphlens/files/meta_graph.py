@@ -82,10 +82,15 @@ class MetaGraph:
         graph = StoredGraph(lambda: tf1_control_flow.rebuilt(read()), size=None)
         return Offer(name, signature, graph, note, group=group + self._suffix)
 
+    @functools.cached_property
+    def _telling(self) -> list[Any]:
+        """The few top-level ops that listings and offers are made from, found in one pass."""
+        return [node for node in self._proto.graph_def.node if _is_telling(node.op)]
+
     def _called(self) -> set[str]:
         called = set()
         bodies = (each.node_def for each in self._definitions.values())
-        for nodes in (self._proto.graph_def.node, *bodies) if self._definitions else ():
+        for nodes in (self._telling, *bodies) if self._definitions else ():
             for node in nodes:
                 if op_types.can_run_functions(node.op):
                     called |= {node.op, *(name for _, _, name in op_types.functions_of(node))}
@@ -128,7 +133,7 @@ class MetaGraph:
         found: dict[str, Variable | None] = {}
         if not self._objects:
             return {name: resources.table(name, files) for name, files in self._v1_tables.items()}
-        for node in self._proto.graph_def.node:
+        for node in self._telling:
             for _, _, function in op_types.functions_of(node):
                 inputs = [name for name in node.input if not tensor_name(name).is_control]
                 pairs = zip(
@@ -153,9 +158,10 @@ class MetaGraph:
 
     @functools.cached_property
     def _v1_tables(self) -> dict[str, list[str]]:
-        nodes = self._proto.graph_def.node
-        tables: dict[str, list[str]] = {n.name: [] for n in nodes if n.op in families.TABLES}
-        by_name = {node.name: node for node in nodes} if tables else {}
+        tables: dict[str, list[str]] = {
+            n.name: [] for n in self._telling if n.op in families.TABLES
+        }
+        by_name = {node.name: node for node in self._proto.graph_def.node} if tables else {}
         for node in by_name.values():
             if node.op in families.TABLE_FILLERS and len(node.input) > 1:
                 table, source = (tensor_name(name).op for name in node.input[:2])
@@ -187,9 +193,16 @@ class MetaGraph:
         for key, variable in self._objects.variables():
             own = "" if variable.path == key else f"{variable.path}: "
             yield key or variable.path, f"{own}{variable.type}"
-        for node in () if self._objects else self._proto.graph_def.node:
+        in_words = functools.cache(str)
+        for node in () if self._objects else self._telling:
             if node.op in families.VARIABLES:
-                yield node.name, str(convert.declared_variable(node.name, node).type)
+                yield node.name, in_words(convert.declared_type(node))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_telling(op_type: str) -> bool:
+    is_resource = op_type in families.VARIABLES or op_type in families.TABLES
+    return is_resource or op_types.can_run_functions(op_type)
 
 
 def _constant_file(node: Any) -> str:

@@ -43,6 +43,18 @@ def without_tensor_data(node: Any) -> Any:
     return node
 
 
+def settings_of(node: Any) -> bytes:
+    """Takes a NodeDef's name and inputs from it, and gives what like ops have in common."""
+    if node.op == "VarHandleOp" and "shared_name" in (stored := node.attr):
+        shared = stored["shared_name"]
+        if shared.s == node.name.encode():
+            shared.s = b"(the op's own name)"
+    node.ClearField("name")
+    node.ClearField("input")
+    settings: bytes = node.SerializeToString()
+    return settings
+
+
 def _tensor_checksum(tensor: Any) -> int:
     return int(tensor.version_number or zlib.crc32(tensor.SerializeToString()) >> 1 | 1)
 
@@ -77,7 +89,7 @@ def dtype_name(enum: int) -> str:
 def shape_of(shape: Any) -> tuple[int | None, ...] | None:
     if shape.unknown_rank:
         return None
-    return tuple(dim.size if dim.size >= 0 else None for dim in shape.dim)
+    return tuple([size if (size := dim.size) >= 0 else None for dim in shape.dim[:]])
 
 
 @functools.lru_cache(maxsize=4096)

@@ -44,6 +44,8 @@ class _Settings(NamedTuple):
     has_effect: bool
     # `(role, attribute, function name)`
     functions: list[tuple[str, str, str]]
+    # Of the variable that it is.
+    variable_type: TensorType | None
 
 
 @dataclass(frozen=True, slots=True)
@@ -90,11 +92,9 @@ class _Conversion:
             self._reached.append((raw, prefix))
         return self._numbers[name]
 
-    def _settings(self, proto: Any) -> _Settings:
-        proto.ClearField("name")
-        proto.ClearField("input")
-        key = proto.SerializeToString()
+    def _settings(self, key: bytes) -> _Settings:
         if key not in self._known_settings:
+            proto = generated.proto("NodeDef").FromString(key)
             op_types.add_defaults(proto)
             described = attributes.attributes_of(proto)
             values = (each for each in described if isinstance(each.value, Constant))
@@ -111,17 +111,20 @@ class _Conversion:
                 value.checksum if value else 0,
                 op_types.has_effect(proto.op),
                 functions,
+                declared_type(proto) if proto.op in families.VARIABLES else None,
             )
         return self._known_settings[key]
 
     def _function(self, raw: RawFunction, prefix: str) -> tuple[Function, Sequence[Any]]:
         full_names, inputs, settings = [], [], []
         parse = generated.proto("NodeDef").FromString
-        for op in raw.ops:
-            proto = parse(op.node_def)
-            full_names.append(proto.name)
-            inputs.append(proto.input[:])
-            settings.append(self._settings(proto))
+        for key, _, name, own_inputs in raw.ops:
+            if name is None:
+                proto = parse(key)
+                name, own_inputs, key = proto.name, proto.input[:], attributes.settings_of(proto)
+            full_names.append(name)
+            inputs.append(own_inputs)
+            settings.append(self._settings(key))
         stacks: list[tuple[Frame, ...]] = []
         scopes = gradient_scopes(full_names)
         marks = [name.startswith(scopes) for name in full_names]
@@ -159,7 +162,7 @@ class _Conversion:
         wiring: Wiring,
         name: str,
         full_name: str,
-        inputs: list[str],
+        inputs: Sequence[str],
         settings: _Settings,
         op: RawOp,
         origin: OpSource,
@@ -174,8 +177,8 @@ class _Conversion:
             elif constant is not None:
                 # The values of a frozen weight stay out of the page, however few they are.
                 constant, described = None, tuple(e for e in described if e.name != "value")
-        elif settings.type in families.VARIABLES:
-            variable = declared_variable(full_name, settings.proto)
+        elif settings.variable_type:
+            variable = Variable(full_name, settings.variable_type)
         data, controls = wiring.inputs(inputs)
         node = Node(
             name,
@@ -221,9 +224,10 @@ class _Conversion:
         return replace(node, kind=kind, bodies=tuple(bodies), loop_syntax=syntax)
 
 
-def declared_variable(name: str, proto: Any) -> Variable:
-    dtype, shape = proto.attr["dtype"].type, proto.attr["shape"].shape
-    return Variable(name, TensorType(attributes.dtype_name(dtype), attributes.shape_of(shape)))
+def declared_type(variable: Any) -> TensorType:
+    stored = variable.attr
+    dtype, shape = stored["dtype"].type, stored["shape"].shape
+    return TensorType(attributes.dtype_name(dtype), attributes.shape_of(shape))
 
 
 def _loop_syntax(statement: Statement, arguments: Sequence[Sequence[str]]) -> LoopSyntax:

@@ -4,11 +4,17 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 from graphlens.graphdef import inference, op_types
-from graphlens.graphdef.attributes import dtype_name, is_weight, shape_of, without_tensor_data
+from graphlens.graphdef.attributes import (
+    dtype_name,
+    is_weight,
+    settings_of,
+    shape_of,
+    without_tensor_data,
+)
 from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
 from graphlens.program.constants import UNKNOWN_TYPE, TensorType
@@ -17,6 +23,8 @@ from graphlens.tf_private import generated
 
 _Types = Mapping[str, tuple[TensorType, ...]]
 _RESOURCE = generated.proto("DataType").Value("DT_RESOURCE")
+# A larger node holds weights, and no other is like it.
+_LARGEST_SHARED = 1024
 # What freezing leaves of a variable's read, in TF2.
 _FROZEN_READ = re.compile(r"/(Read/)?ReadVariableOp(_\d+)?(/resource)?$")
 
@@ -38,11 +46,11 @@ def read_nodes(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> Snapshot
     """A function that states its shapes stays a FunctionDef until it is needed."""
     main_types, body_types = inference.inferred(nodes, definitions)
     reader = _Reader(definitions)
-    ops = tuple(reader.op(_copy(node), main_types) for node in nodes)
+    ops = tuple([reader.split(node, main_types) for node in nodes])
     library = dict(definitions)
     for name, types in body_types.items():
         library[name] = read_function(definitions[name], definitions, types)
-    return Snapshot(RawFunction("graph", ops, captures=_weights(nodes)), library)
+    return Snapshot(RawFunction("graph", ops, captures=_weights(ops)), library)
 
 
 def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -> RawFunction:
@@ -90,10 +98,12 @@ def _copy(node: Any) -> Any:
     return without_tensor_data(copy)
 
 
-def _weights(nodes: Iterable[Any]) -> dict[str, Variable | None]:
+def _weights(ops: Sequence[RawOp]) -> dict[str, Variable | None]:
     """The variables that were frozen, and those that a traced function takes as inputs."""
     found: dict[str, Variable | None] = {}
-    reads = {node.name for node in nodes if node.op == "Identity"}
+    parsed = {each: generated.proto("NodeDef").FromString(each) for each in {e[0] for e in ops}}
+    types = {settings: node.op for settings, node in parsed.items()}
+    reads = {op.name for op in ops if types[op.node_def] == "Identity"}
     counts: collections.Counter[str] = collections.Counter()
 
     def add(node_name: str, held: TensorType) -> None:
@@ -105,18 +115,26 @@ def _weights(nodes: Iterable[Any]) -> dict[str, Variable | None]:
             name = f"{scope}{slash}weight {counts[scope]}"
         found[node_name] = Variable(name, held)
 
-    for node in nodes:
-        op_type = node.op
-        if op_type == "Const" and "value" in node.attr:
-            if _FROZEN_READ.search(node.name) or f"{node.name}/read" in reads or is_weight(node):
-                tensor = node.attr["value"].tensor
-                add(node.name, TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape)))
-        elif (
-            op_type == "Placeholder"
-            and "dtype" in node.attr
-            and node.attr["dtype"].type == _RESOURCE
+    inputs = {
+        settings
+        for settings, node in parsed.items()
+        if node.op == "Placeholder" and "dtype" in node.attr
+        if node.attr["dtype"].type == _RESOURCE
+    }
+    constants = {
+        e: node for e, node in parsed.items() if node.op == "Const" if "value" in node.attr
+    }
+    sure = {settings for settings, node in constants.items() if is_weight(node)}
+    for settings, _, name, _ in ops:
+        if name is None:
+            continue
+        if settings in inputs:
+            add(name, UNKNOWN_TYPE)
+        elif settings in constants and (
+            settings in sure or f"{name}/read" in reads or _FROZEN_READ.search(name)
         ):
-            add(node.name, UNKNOWN_TYPE)
+            tensor = constants[settings].attr["value"].tensor
+            add(name, TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape)))
     return found
 
 
@@ -124,6 +142,17 @@ class _Reader:
     def __init__(self, library: Mapping[str, Any]) -> None:
         self._library = library
         self._known: dict[bytes, _Ports] = {}
+        self._trimmed: dict[bytes, tuple[bytes, tuple[TensorType, ...]]] = {}
+
+    def split(self, original: Any, inferred: _Types) -> RawOp:
+        node = type(original)()
+        node.CopyFrom(original)
+        name, inputs, whole = node.name, node.input[:], settings_of(node)
+        if (known := self._trimmed.get(whole)) is None:
+            known = without_tensor_data(node).SerializeToString(), self.ports(node).types
+            if len(whole) < _LARGEST_SHARED:
+                self._trimmed[whole] = known
+        return RawOp(known[0], inferred.get(name, known[1]), name, inputs)
 
     def op(self, node: Any, inferred: _Types) -> RawOp:
         """Uses up `node`."""
@@ -132,9 +161,7 @@ class _Reader:
 
     def ports(self, node: Any) -> _Ports:
         """Uses up `node`. Ops with the same attributes have the same ports."""
-        node.ClearField("name")
-        node.ClearField("input")
-        key = node.SerializeToString()
+        key = settings_of(node)
         if key not in self._known:
             self._known[key] = self._read_ports(node)
         return self._known[key]

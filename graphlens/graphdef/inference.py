@@ -51,9 +51,10 @@ def inferred(
 
 
 def _reached(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[str]:
-    def called(callers: Sequence[Any]) -> set[str]:
+    def called(ops: Sequence[Any]) -> set[str]:
+        callers = [node for node in ops if op_types.can_run_functions(node.op)]
         names = {name for node in callers for _, _, name in op_types.functions_of(node)}
-        return {name for name in names | {node.op for node in callers} if name in definitions}
+        return (names | {node.op for node in callers}) & definitions.keys()
 
     pending = list(found := called(nodes) if definitions else set())
     for name in pending:

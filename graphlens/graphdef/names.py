@@ -42,7 +42,7 @@ class Wiring:
         self._count = len(names)
         self.missing: list[str] = []
 
-    def inputs(self, names: list[str]) -> tuple[tuple[Ref, ...], tuple[int, ...]]:
+    def inputs(self, names: Sequence[str]) -> tuple[tuple[Ref, ...], tuple[int, ...]]:
         """The data inputs and the control inputs."""
         data, controls = [], []
         for name in names:
@@ -53,7 +53,7 @@ class Wiring:
             else:
                 data.append(Ref(self.node(parsed.op), parsed.port))
         # TensorFlow's order of control inputs differs from run to run.
-        return tuple(data), tuple(sorted(controls))
+        return tuple(data), tuple(sorted(controls)) if controls else ()
 
     def node(self, name: str) -> int:
         if name not in self._numbers:

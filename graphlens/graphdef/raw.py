@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -18,6 +19,9 @@ class Captures(dict[str, Variable | None]):
 class RawOp(NamedTuple):
     node_def: bytes
     outputs: tuple[TensorType, ...]
+    # In a GraphDef's top level these two are split off, so that like ops share one `node_def`.
+    name: str | None = None
+    inputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)

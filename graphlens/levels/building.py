@@ -55,20 +55,22 @@ class _Builder:
         # In the main level rows and nodes have the same numbers.
         is_moved = bool(level.rows)
         self._running.add(number)
+        value, prefix = level.value, f"{role}{PATH_SEPARATOR}" if role else ""
         for index in own:
             node = function.nodes[index]
             inputs, controls = node.inputs, node.controls
             if is_moved:
                 inputs = tuple([Ref(rows[source], port) for source, port in inputs])
                 controls = tuple([rows[each] for each in controls])
-            incoming = list(map(level.value, inputs))
-            row_id = f"{role}{PATH_SEPARATOR}{node.name}" if role else node.name
-            row = Row(row_id, "op", values_of(node, incoming), node, role, inputs, controls)
+            incoming = list(map(value, inputs)) if inputs else ()
+            row = Row(
+                prefix + node.name, "op", values_of(node, incoming), node, role, inputs, controls
+            )
             row.incoming = incoming
             if level.slots and node.type == "TensorListGetItem":
                 _name_element(level, row)
             row.is_dead = index not in live and not node.change
-            row.has_effect = self._liveness.has_effect(node)
+            row.has_effect = self._liveness.has_effect(node) if node.kind else node.has_effect
             if node.bodies and not any(body.function in self._running for body in node.bodies):
                 everything = range(len(node.outputs)) if function.results is None else ()
                 row.inner = self._inside(node, incoming, frozenset(used.get(index, everything)))

@@ -81,12 +81,15 @@ class Value(NamedTuple):
 
 
 _LONGEST_EXPRESSION = 48
+_SIZE_DTYPES = ("int32", "int64")
 # A TF1 TensorArray is a handle, and a scalar "flow" that orders its writes.
 _TENSOR_ARRAY_WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3")
 
 
 def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
     """One for each output of an op that runs no body."""
+    if len(node.outputs) == 1 and not node.assigned:
+        return [_value(node, inputs, 0, node.outputs[0])]
     found = []
     for port, output in enumerate(node.outputs):
         value = _value(node, inputs, port, output)
@@ -99,25 +102,25 @@ def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
 def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -> Value:
     if node.variable:
         return Value(node.variable.type, Kind.WEIGHT, node.variable.path)
+    if port < len(inputs) and node.constant is None and node.is_copy:
+        return inputs[port]
+    op_type, is_read, is_special, is_rearranging = _traits(node.type)
+    if is_read and inputs and (first := inputs[0]).kind is Kind.WEIGHT and node.constant is None:
+        is_same = output.shape is None or output == first.type
+        return first if is_same else first._replace(type=output)
     scope, _, own_name = node.name.rpartition("/")
     if node.constant is not None:
         text = str(node.constant)
         return Value(
             output, Kind.CONSTANT, "", text, own_name, node.type, scope, constant=node.constant
         )
-    if port < len(inputs) and node.is_copy:
-        return inputs[port]
     plain = Value(output, Kind.DATA, "", own_name, own_name, node.type, scope)
-    op_type = families.in_tensorflow(node.type)
-    if _is_special(op_type) and (special := _special(node, inputs, port, plain)):
+    if is_special and (special := _special(node, inputs, port, plain)):
         return special
-    if (
-        node.type in families.REARRANGING
-        and inputs
-        and inputs[0].label
-        and inputs[0].kind is Kind.DATA
-    ):
+    if is_rearranging and inputs and inputs[0].label and inputs[0].kind is Kind.DATA:
         plain = plain.written_as(inputs[0].operand)._replace(scope=inputs[0].scope)
+    elif output.shape and output.dtype not in _SIZE_DTYPES and not is_special:
+        return plain
     elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
         plain = plain._replace(text=inputs[2].label, scope=inputs[2].scope)
     elif len(node.outputs) == 1 and (expression := _expression(node, op_type, inputs)):
@@ -132,11 +135,13 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_special(op_type: str) -> bool:
-    """Spares most ops the tests in `_special`."""
-    own = ("Placeholder", "TensorListPopBack", "TensorArrayGradV3", "ZerosLike", "Fill", "Pack")
-    kinds = (own, families.READS, families.STACK_POPS, families.EMPTY_LISTS)
-    return any(op_type in each for each in kinds)
+def _traits(own_type: str) -> tuple[str, bool, bool, bool]:
+    """TensorFlow's type, and which tests apply to it. Most ops are spared them all."""
+    op_type = families.in_tensorflow(own_type)
+    own = ("Placeholder", "ZerosLike", "Fill", "Pack")
+    kinds = (own, families.SHAPE_READS, families.STACK_POPS, families.EMPTY_LISTS)
+    is_special = op_type.startswith("Tensor") or any(op_type in each for each in kinds)
+    return op_type, op_type in families.READS, is_special, op_type in families.REARRANGING
 
 
 def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Value | None:
@@ -145,10 +150,6 @@ def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Va
         name = node.text_attribute("_user_specified_name") or plain.text
         # The parts of a nested argument share its name, and differ in a number.
         return plain._replace(name=plain.text if re.search(r"_\d+$", plain.text) else name)
-    if node.type in families.READS and first.kind is Kind.WEIGHT:
-        return (
-            first if output.shape is None or output == first.type else first._replace(type=output)
-        )
     if node.type == "TensorListPopBack" and first.kind is Kind.SAVED_LIST:
         return first if port == 0 else Value(output, Kind.SAVED, text=first.label)
     if node.type in families.STACK_POPS:
@@ -182,7 +183,7 @@ def _is_zero_gradient(node: Node, inputs: Sequence[Value]) -> bool:
 def _is_shape_arithmetic(node: Node, inputs: Sequence[Value], output: TensorType) -> bool:
     if node.type in families.SHAPE_READS:
         return True
-    if node.has_effect or output.dtype not in ("int32", "int64") or len(output.shape or ()) > 1:
+    if node.has_effect or output.dtype not in _SIZE_DTYPES or len(output.shape or ()) > 1:
         return False
     kinds = {each.kind for each in inputs}
     if not kinds or not kinds <= {Kind.CONSTANT, Kind.SHAPE, Kind.SAVED}:

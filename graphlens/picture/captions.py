@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 
@@ -24,6 +25,7 @@ _STAGE_SETTINGS = (
 )
 # `tf.data` puts the method's name ahead of the user's function's.
 _GIVEN_PREFIX = re.compile(r"^Dataset_((flat_)?map_|filter_|interleave_)?(classabc.ABCMeta$)?")
+_SPELT_KINDS = (Kind.CONSTANT, Kind.SHAPE)
 _DETAILED = {"StridedSlice", "TensorListGetItem", "Fill", "Cast", "Maximum", "Minimum"}
 
 
@@ -56,21 +58,28 @@ def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = T
     if node.type == "Placeholder" and row.values and row.values[0].kind == Kind.DATA:
         return Item(row.id, "input", row.values[0].name, detail=str(row.values[0].type), row=index)
     notes: tuple[str, ...] = ()
+    category, has_detail, is_stage, is_fused = _traits(node.type)
     if node.variable:
         detail, category = _weight(level, row.values[0]), "variable"
     else:
-        detail = str(node.constant) if node.constant else _detail(node, row.incoming)
-        category = families.category_of(node.type)
-        notes = _folded_inputs(level, row.incoming) if with_notes and row.incoming else ()
+        detail = _detail(node, row.incoming) if has_detail else str(node.constant or "")
+        notes = _folded_inputs(level, row.incoming) if with_notes else ()
     if node.missing_functions:
         detail = "inside unknown"
-    if with_notes:
+    if with_notes and is_stage:
         notes += _stage_notes(node)
-    if with_notes and node.type in families.FUSED_RNNS:
+    if with_notes and is_fused:
         notes += ("no loop on a GPU: use_cudnn=False shows it",)
     return Item(
         row.id, "op", name, node.type, detail, notes, category, assigned=bool(name), row=index
     )
+
+
+@functools.lru_cache(maxsize=4096)
+def _traits(op_type: str) -> tuple[str, bool, bool, bool]:
+    has_detail = families.in_tensorflow(op_type) in _DETAILED or families.operator_of(op_type) != ""
+    kinds = op_type in families.DATASETS, op_type in families.FUSED_RNNS
+    return families.category_of(op_type), has_detail, *kinds
 
 
 def end_box(level: Level, index: int) -> Item:
@@ -136,12 +145,13 @@ def _stage_notes(node: Node) -> tuple[str, ...]:
 
 
 def _folded_inputs(level: Level, inputs: Sequence[Value]) -> tuple[str, ...]:
-    found = [
-        _weight(level, each) if each.kind is Kind.WEIGHT else each.label
-        for each in inputs
-        if each.kind is Kind.WEIGHT or (each.kind is Kind.SAVED and "int" not in each.type.dtype)
-    ]
-    notes = tuple(dict.fromkeys(found))
+    found = []
+    for each in inputs:
+        if each.kind is Kind.WEIGHT:
+            found.append(_weight(level, each))
+        elif each.kind is Kind.SAVED and "int" not in each.type.dtype:
+            found.append(each.label)
+    notes = tuple(dict.fromkeys(found) if len(found) > 1 else found)
     if len(notes) > _MOST_NOTES:
         return (*notes[: _MOST_NOTES - 1], *and_more(len(notes) - _MOST_NOTES + 1))
     return notes
@@ -153,20 +163,23 @@ def _weight(level: Level, value: Value) -> str:
 
 
 def carried_note(names: Sequence[str]) -> list[str]:
-    return [f"carries {_listed(names)}"] if names else []
+    return [f"carries {_listed(tuple(names))}"] if names else []
 
 
 def weights_note(paths: Iterable[str]) -> list[str]:
     """The line that says which weights a closed box reads, if it reads any."""
-    distinct = list(dict.fromkeys(paths))
+    distinct = dict.fromkeys(paths)
     if len(distinct) > _MOST_WEIGHTS_NAMED:
         return [f"reads {len(distinct)} variables"]
-    short = shortest_suffixes(set(distinct))
-    return [f"reads {_listed(short[path] for path in distinct)}"] if distinct else []
+    # A deep model says `kernel and bias` thousands of times.
+    ends = tuple([path.rpartition("/")[2] for path in distinct])
+    if len(set(ends)) < len(ends):
+        ends = tuple(map(shortest_suffixes(set(distinct)).__getitem__, distinct))
+    return [f"reads {_listed(ends)}"] if ends else []
 
 
-def _listed(names: Iterable[str]) -> str:
-    distinct = list(names)
+@functools.lru_cache(maxsize=256)
+def _listed(distinct: tuple[str, ...]) -> str:
     texts = (named(distinct, most) for most in range(min(len(distinct), _LONGEST_LIST), 1, -1))
     return next((text for text in texts if len(text) <= _LONGEST_LIST), named(distinct, 1))
 
@@ -174,9 +187,7 @@ def _listed(names: Iterable[str]) -> str:
 def _detail(node: Node, inputs: Sequence[Value]) -> str:
     """What the op does with the constants and sizes that are folded into it."""
     op_type = families.in_tensorflow(node.type)
-    if op_type not in _DETAILED and not families.operator_of(op_type):
-        return ""
-    folded = [each for each in inputs if each.kind in (Kind.CONSTANT, Kind.SHAPE)]
+    folded = [each for each in inputs if each.kind in _SPELT_KINDS]
     if folded and len(inputs) == 2 and (operator := families.operator_of(op_type)):
         left, right = (
             each.operand if each in folded else Expression(each.name.rpartition("/")[2])

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Sequence
 
 from graphlens.levels.level import Level, Row
@@ -42,26 +43,27 @@ class _Folding:
     def __init__(self, level: Level) -> None:
         self._level = level
         self._rows = level.rows
-        self._readers: dict[int, list[int]] = {}
-        for index, row in enumerate(level.rows):
-            for ref in row.inputs:
-                self._readers.setdefault(ref.node, []).append(index)
+        self._readers = collections.Counter([ref[0] for row in level.rows for ref in row.inputs])
         self._machinery = set() if level.has_results else machinery(level)
         self._unfolded = self._plumbing_that_is_the_point()
         self._copies = {
-            index for index, row in enumerate(level.rows) if row.is_copy
+            index for index, row in enumerate(level.rows) if row.node and row.node.is_copy
         } - self._unfolded
         # The rows that only pass a value on, or that make plumbing.
         self._passing = self._copies | (
             {index for index, row in enumerate(level.rows) if row.is_plumbing} - self._unfolded
         )
-        self._drawn: dict[int, list[tuple[int, Ref]]] = {}
+        # For each drawn row and each of its inputs, the drawn output that it comes from.
+        self._drawn: dict[int, list[Ref | None]] = {}
         # For each output that only passes a value on, the output that it came from.
         self._origins: dict[Ref, Ref] = {}
-        # The drawn rows that each row waits for, directly or through rows that only pass on.
-        self._waits: list[list[int]] = []
+        # The drawn rows that a row waits for, directly or through rows that only pass on.
+        self._waits: dict[int, list[int]] = {}
         for index, row in enumerate(level.rows):
-            self._follow(index, row)
+            if row.controls or self._waits:
+                self._follow_controls(index, row)
+            if index in self._copies or (row.inner and row.inner.slots):
+                self._follow_copies(index, row)
 
     def diagram(self, also: Sequence[int]) -> Diagram:
         roots = [index for index, row in enumerate(self._rows) if self._is_root(index, row)]
@@ -161,19 +163,23 @@ class _Folding:
             # Its step is written on the counter itself, unless the user's code spells it out.
             update = self._level.updates[row.port]
             has_name = bool(self._rows[update].values[0].name)
-            return is_used or has_name or len(self._readers.get(update, ())) > 1
+            return is_used or has_name or self._readers[update] > 1
         return True
 
-    def _follow(self, index: int, row: Row) -> None:
-        waits = [w for each in row.controls if each < index for w in self._stands_for(each)]
+    def _follow_controls(self, index: int, row: Row) -> None:
+        waits: list[int] = []
+        for each in row.controls:
+            waits += self._stands_for(each) if each < index else ()
         for source, _ in row.inputs:
-            if source < index and source in self._passing:
+            if source in self._waits and source in self._passing:
                 waits += self._waits[source]
-        self._waits.append(list(dict.fromkeys(waits)) if waits else waits)
-        if index in self._copies or (row.inner and row.inner.slots):
-            for port, ref in enumerate(row.inputs):
-                if not row.inner or row.inner.slots[port].role == "read-only":
-                    self._origins[Ref(index, port)] = self._origins.get(ref, ref)
+        if waits:
+            self._waits[index] = list(dict.fromkeys(waits))
+
+    def _follow_copies(self, index: int, row: Row) -> None:
+        for port, ref in enumerate(row.inputs):
+            if not row.inner or row.inner.slots[port].role == "read-only":
+                self._origins[Ref(index, port)] = self._origins.get(ref, ref)
 
     def _stands_for(self, index: int) -> list[int]:
         row = self._rows[index]
@@ -181,7 +187,7 @@ class _Folding:
         if not row.node or row.node.type in families.UNDRAWN or index in self._machinery:
             return []
         if index in self._passing:
-            return self._waits[index]
+            return self._waits.get(index, [])
         return [index] if row.has_effect or not self._is_only_a_read(row) else []
 
     def _is_only_a_read(self, row: Row) -> bool:
@@ -189,32 +195,33 @@ class _Folding:
 
     def _drawn_source(self, ref: Ref, reader: Row) -> Ref | None:
         ref = self._origins.get(ref, ref)
-        value, producer = self._level.value(ref), self._rows[ref.node]
-        if ref.node in self._unfolded:
+        value, level = self._level.value(ref), self._level
+        if ref[0] in self._unfolded:
             return ref if value.kind != Kind.WEIGHT or not reader.inner else None
-        if value.is_plumbing or (
-            value.kind == Kind.SAVED_LIST and self._level.slots and not producer.inner
-        ):
+        if value.is_plumbing:
             return None
-        if producer.kind == "input" and ref.node < len(self._level.slots):
-            slot = self._level.slots[ref.node]
+        if not level.slots:
+            return ref
+        producer = self._rows[ref.node]
+        if value.kind == Kind.SAVED_LIST and not producer.inner:
+            return None
+        if producer.kind == "input" and ref.node < len(level.slots):
+            slot = level.slots[ref.node]
             # What starts empty and is only added to needs no way in.
             if slot.role == "accumulator" and slot.start.is_plumbing and not slot.is_read:
                 return None
         return ref
 
-    def _drawn_inputs(self, index: int) -> list[tuple[int, Ref]]:
-        if index not in self._drawn:
-            row = self._rows[index]
-            self._drawn[index] = [
-                (position, source)
-                for position, ref in enumerate(row.inputs)
-                if (source := self._drawn_source(ref, row))
-            ]
-        return self._drawn[index]
-
     def _drawn_producers(self, index: int) -> list[int]:
-        return [ref[0] for _, ref in self._drawn_inputs(index)] + self._waits[index]
+        """Runs once for each drawn row, and notes where its inputs come from."""
+        row = self._rows[index]
+        sources = self._drawn[index] = []
+        producers = [*self._waits.get(index, ())]
+        for ref in row.inputs:
+            sources.append(source := self._drawn_source(ref, row))
+            if source:
+                producers.append(source[0])
+        return producers
 
     # How it is drawn
 
@@ -238,21 +245,43 @@ class _Folding:
             output = self._output_row(port)
             items[port], items[output] = (items[each]._replace(hue=hue) for each in (port, output))
             hues[Ref(port, 0)] = hue
-            for _, ref in self._drawn_inputs(output):
+            for ref in filter(None, self._drawn[output]):
                 hues.setdefault(ref, hue)
         return hues
 
     def _connect(
         self, index: int, item: Item, hues: dict[Ref, int], stand_ins: list[Item], edges: list[Edge]
     ) -> Item:
-        row = self._rows[index]
-        drawn = dict(self._drawn_inputs(index))
+        row, drawn = self._rows[index], self._drawn[index]
+        if row.kind == "output":
+            return self._connect_output(row, drawn, item, hues, stand_ins, edges)
+        for position, ref in enumerate(drawn):
+            if ref:
+                source = self._rows[ref[0]].id
+                label = self._level.value(row.inputs[position]).brief_type
+                edges.append(
+                    Edge(source, ref[1], row.id, position, "data", label, hues.get(ref, 0))
+                )
+        for waited in self._waits.get(index, ()):
+            if all(ref.node != waited for ref in drawn if ref):
+                edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
+        return item
+
+    def _connect_output(
+        self,
+        row: Row,
+        drawn: Sequence[Ref | None],
+        item: Item,
+        hues: dict[Ref, int],
+        stand_ins: list[Item],
+        edges: list[Edge],
+    ) -> Item:
+        """Every output waits for every effect, which orders nothing of interest."""
         caller = self._level.caller
-        is_merge = row.kind == "output" and caller is not None and caller.kind == "choice"
-        for position, original in enumerate(row.inputs):
-            ref, value = drawn.get(position), self._level.value(original)
-            target, port = row.id, 0 if row.kind == "output" else position
-            if is_merge and caller and (ref is None or self._rows[ref.node].kind == "input"):
+        for position, (original, ref) in enumerate(zip(row.inputs, drawn, strict=True)):
+            value, target = self._level.value(original), row.id
+            is_passed_on = ref is None or self._rows[ref.node].kind == "input"
+            if caller and caller.kind == "choice" and is_passed_on:
                 # A branch that computes nothing still needs something to show.
                 role = caller.bodies[position].role
                 target = f"{role}{PATH_SEPARATOR}{row.id}"
@@ -260,16 +289,11 @@ class _Folding:
                 stand_in = Item(target, "op", "", value.label, detail, (), "constant", small=True)
                 stand_ins.append(stand_in.moved(role))
                 edges.append(Edge(target, 0, row.id, 0, label=value.brief_type))
-            elif ref is None and row.kind == "output":
+            elif ref is None:
                 item = item._replace(notes=(*item.notes, f"= {value.label}"))
             if ref is not None:
-                source = self._rows[ref.node].id
-                hue = hues.get(ref, 0)
-                edges.append(Edge(source, ref.port, target, port, "data", value.brief_type, hue))
-        # Every output waits for every effect, which orders nothing of interest.
-        for waited in self._waits[index] if row.kind != "output" else ():
-            if all(ref.node != waited for ref in drawn.values()):
-                edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
+                source, hue = self._rows[ref.node].id, hues.get(ref, 0)
+                edges.append(Edge(source, ref.port, target, 0, "data", value.brief_type, hue))
         return item
 
     def _saved_values(self) -> list[Item]:

@@ -17,10 +17,9 @@ def machinery(level: Level) -> set[int]:
     """Rows of a level in which any op may be fetched."""
     nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
     variables = {n.name for n in nodes.values() if n.variable and n.type != "Const"}
+    savers = {each for each in {node.type for node in nodes.values()} if each in families.SAVERS}
     # A variable brings its initialiser under its own name, and a saver has a scope of its own.
-    scopes = variables | {
-        node.name.rpartition("/")[0] for node in nodes.values() if node.type in families.SAVERS
-    }
+    scopes = variables | {n.name.rpartition("/")[0] for n in nodes.values() if n.type in savers}
     if not scopes:
         return set()
 

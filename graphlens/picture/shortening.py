@@ -11,14 +11,14 @@ _LONGEST_NOTE = 64
 
 
 def shortened(diagram: Diagram) -> Diagram:
-    least = min(_LONGEST.values())
+    title, label, detail = _LONGEST.values()
     too_long = {
         item.parent
         for item in diagram.items
-        if max(len(item.title), len(item.label), len(item.detail), *map(len, item.notes)) > least
+        if len(item.title) > title or len(item.label) > label or len(item.detail) > detail
     }
     siblings: dict[str, list[Item]] = {}
-    for item in (item for item in diagram.items if item.parent in too_long):
+    for item in [item for item in diagram.items if item.parent in too_long]:
         siblings.setdefault(item.parent, []).append(item)
     short = {
         parent: [
@@ -28,16 +28,17 @@ def shortened(diagram: Diagram) -> Diagram:
     }
 
     def cut(item: Item) -> Item:
+        if item.notes and max(map(len, item.notes)) > _LONGEST_NOTE:
+            item = item._replace(notes=tuple([_cut(note, _LONGEST_NOTE) for note in item.notes]))
+        if item.parent not in short:
+            return item
         titles, labels, details = short[item.parent]
-        notes = tuple([_cut(note, _LONGEST_NOTE) for note in item.notes])
         return item._replace(
-            title=titles[item.title],
-            label=labels[item.label],
-            detail=details[item.detail],
-            notes=notes,
+            title=titles[item.title], label=labels[item.label], detail=details[item.detail]
         )
 
-    return Diagram([cut(i) if i.parent in short else i for i in diagram.items], diagram.edges)
+    items = [cut(each) if each.notes or each.parent in short else each for each in diagram.items]
+    return Diagram(items, diagram.edges)
 
 
 def _distinct(texts: set[str], longest: int) -> dict[str, str]:

@@ -8,6 +8,7 @@ from typing import Literal
 
 BodyKind = Literal["loop", "choice", "call", "function"]
 
+_MOST_TYPES_KEPT = 4096
 # TFLite spells `LessEqual` as `LESS_EQUAL`. These are the types that differ in more than that.
 _LITE = {
     **dict.fromkeys(("FULLY_CONNECTED", "BATCH_MATMUL"), "MatMul"),
@@ -34,12 +35,17 @@ class Family:
     """The op types that match a pattern, as in `node.type in IDENTITIES`."""
 
     def __init__(self, pattern: str) -> None:
-        self._has = functools.lru_cache(maxsize=4096)(
-            lambda op_type: bool(re.fullmatch(pattern, in_tensorflow(op_type)))
-        )
+        self._pattern = pattern
+        self._answers: dict[str, bool] = {}
 
     def __contains__(self, op_type: str) -> bool:
-        return self._has(op_type)
+        try:
+            return self._answers[op_type]
+        except KeyError:
+            answer = bool(re.fullmatch(self._pattern, in_tensorflow(op_type)))
+            if len(self._answers) < _MOST_TYPES_KEPT:
+                self._answers[op_type] = answer
+            return answer
 
 
 # Control flow

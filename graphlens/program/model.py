@@ -109,7 +109,8 @@ class UnrolledLoop(NamedTuple):
     names: frozenset[str]
 
 
-@dataclass(frozen=True, slots=True)
+# Never changed once it is made. Freezing it would make each five times slower to build.
+@dataclass(slots=True, unsafe_hash=True)
 class Node:
     # Unique in its function, and without the calling op's name as a prefix.
     name: str

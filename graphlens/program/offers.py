@@ -13,6 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from graphlens.program.model import Program
 
 _T = TypeVar("_T")
+_MANY_OBJECTS = 20_000
 _keys = itertools.count(1)
 
 
@@ -25,6 +26,10 @@ def without_collection() -> Iterator[None]:
         yield
     finally:
         if was_on:
+            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
+                # Makes them old at once. Otherwise each younger generation would search them all.
+                gc.freeze()
+                gc.unfreeze()
             gc.enable()
 
 

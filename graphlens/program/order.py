@@ -13,7 +13,15 @@ from graphlens.program.model import Function, Node, Program, Ref
 def producers_first(function: Function) -> Function:
     """Keeps the given order as far as the edges allow."""
     nodes = function.nodes
-    if all(before < index for index, node in enumerate(nodes) for before in _producers(node)):
+    # Nothing after the last producer that comes too late has to move.
+    stop = 0
+    for index, node in enumerate(nodes):
+        for before, _ in node.inputs:
+            if before >= index:
+                stop = max(stop, before + 1)
+        if node.controls and max(node.controls) >= index:
+            stop = max(stop, max(node.controls) + 1)
+    if not stop:
         return function
 
     def needs(index: int) -> list[int]:
@@ -23,17 +31,22 @@ def producers_first(function: Function) -> Function:
         # A TF1 loop is a cycle, closed by its NextIteration ops.
         return [each for each in found if nodes[each].type not in families.NEXT_ITERATIONS]
 
-    position = {old: new for new, old in enumerate(in_order(range(len(nodes)), needs))}
+    order = in_order(range(stop), needs)
+    position = list(range(len(nodes)))
+    for new, old in enumerate(order):
+        position[old] = new
 
     def moved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
         return tuple([Ref(position[node], port) for node, port in refs])
 
+    def rewired(node: Node) -> Node:
+        if not node.controls and (not node.inputs or min(node.inputs)[0] >= stop):
+            return node
+        return node.rewired(moved(node.inputs), tuple(map(position.__getitem__, node.controls)))
+
     return replace(
         function,
-        nodes=tuple(
-            node.rewired(moved(node.inputs), tuple(map(position.__getitem__, node.controls)))
-            for node in map(nodes.__getitem__, position)
-        ),
+        nodes=tuple(map(rewired, (*map(nodes.__getitem__, order), *nodes[stop:]))),
         parameters=tuple(position[each] for each in function.parameters),
         results=None if function.results is None else moved(function.results),
     )

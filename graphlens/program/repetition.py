@@ -33,6 +33,7 @@ class Repetition:
         self._is_exact = is_exact
         self._functions = functions
         self._tokens: dict[Hashable, int] = {}
+        self._plain_tokens: dict[Hashable, int] = {}
         self._kept_attributes: dict[int, Hashable] = {}
         self._signatures: dict[int, int] = {}
         self._runs: dict[int, list[Run]] = {}
@@ -47,7 +48,7 @@ class Repetition:
             return []
         leaves = leaves_of(nodes)
         order = [index for index in range(len(nodes)) if index not in leaves]
-        tokens = {index: self._token(nodes[index]) for index in order}
+        tokens = dict(zip(order, map(self._token, map(nodes.__getitem__, order)), strict=True))
         search = Search(nodes, leaves, order, tokens, self._is_exact)
         found = search.runs()
         covered = sum(len(run.ops) for run in found)
@@ -58,6 +59,15 @@ class Repetition:
         return _without_mirages(nodes, found)
 
     def _token(self, node: Node) -> int:
+        """Like ops hold the very same attributes and outputs, so most are known by those."""
+        if node.bodies or node.change:
+            return self._new_token(node)
+        key = node.type, id(node.attributes), id(node.outputs), len(node.inputs)
+        if (token := self._plain_tokens.get(key)) is None:
+            token = self._plain_tokens[key] = self._new_token(node)
+        return token
+
+    def _new_token(self, node: Node) -> int:
         shared = id(node.attributes)
         if shared not in self._kept_attributes:
             kept = tuple(e for e in node.attributes if not e.name.startswith(_UNIQUE_ATTRIBUTES))
@@ -92,6 +102,8 @@ class Repetition:
 
 def _without_mirages(nodes: Sequence[Node], runs: list[Run]) -> list[Run]:
     """Like layers have like gradients and updates, which need not read the weights that differ."""
+    if not runs:
+        return runs
     is_forward = [bool(e.inputs) and not (e.is_gradient or e.is_copy) for e in nodes]
     # A training loop's step has a forward pass beside its gradients and updates.
     is_loop = [
@@ -148,7 +160,8 @@ def _depth_first(nodes: Sequence[Node], order: list[int]) -> list[int]:
     ops = set(order)
 
     def needs(index: int) -> list[int]:
-        before = (*(ref.node for ref in nodes[index].inputs), *reversed(nodes[index].controls))
-        return [each for each in before if each in ops]
+        node = nodes[index]
+        before = [each for each, _ in node.inputs if each in ops]
+        return before + [e for e in node.controls[::-1] if e in ops] if node.controls else before
 
     return in_order(reversed(order), needs)

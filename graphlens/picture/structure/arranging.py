@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from graphlens.levels.level import Level
 from graphlens.picture.diagram import Diagram
 from graphlens.picture.structure import layers, summaries
-from graphlens.picture.structure.blocks import MOST_RANKS, Blocks, as_one
+from graphlens.picture.structure.blocks import MOST_RANKS, Blocks, as_one, may_fold
 from graphlens.picture.structure.boxes import Box, Scoped, group, in_flow, items_of, ranks, tree_of
 from graphlens.picture.structure.likeness import Likeness
 
@@ -23,23 +23,27 @@ def arranged(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Di
     root = tree_of(level, diagram, scopes)
     if level.layers:
         layers.name_layers(root, layers.index_of(tuple(level.layers)))
-    _Arrangement(level).arrange(root)
+    has_parts = any(item.role in _PARTS for item in diagram.items)
+    _Arrangement(level, has_parts).arrange(root)
     summaries.sum_up(level, root)
-    return Diagram(items_of(root), diagram.edges)
+    return Diagram(items_of(root, []), diagram.edges)
 
 
 class _Arrangement:
-    def __init__(self, level: Level) -> None:
-        self._level = level
+    def __init__(self, level: Level, has_parts: bool) -> None:
+        self._level, self._has_parts = level, has_parts
         self._likenesses = Likeness(level, is_exact=True), Likeness(level, is_exact=False)
         # For each forward scope or op, the groups that it was put into, outermost first.
         self._homes: dict[str, tuple[Box, ...]] = {}
 
     def arrange(self, box: Box) -> None:
-        parts = [child for child in box.children if child.item.role in _PARTS]
         for child in box.children:
             if child.children and child.item.role not in ("gradients", "optimizer"):
                 self.arrange(child)
+        is_small = len(box.children) <= MOST_RANKS and not may_fold(box.children, is_needed=False)
+        if is_small and not self._has_parts:
+            return
+        parts = [child for child in box.children if child.item.role in _PARTS]
         work = [child for child in box.children if not child.is_end and child not in parts]
         if box.item.steps or (len(work) < 2 and not parts):
             return
@@ -47,7 +51,8 @@ class _Arrangement:
         flow = in_flow(units)
         found = Blocks(*self._likenesses).arranged(flow)
         units = units if found == flow else found
-        self._remember(units, ())
+        if self._has_parts:
+            self._remember(units, ())
         if parts and units and max(ranks(units)) > _MOST_FORWARD_RANKS:
             units = [group("model", "model", units)]
         if units != work or parts:
@@ -65,7 +70,7 @@ class _Arrangement:
         """Among layers, the loose ops of one line of the user's are one box."""
         if sum(bool(box.scope and box.weights) for box in boxes) < 2 - is_needed:
             return boxes
-        if not is_needed and max(ranks(boxes)) <= MOST_RANKS:
+        if not is_needed and (len(boxes) <= MOST_RANKS or max(ranks(boxes)) <= MOST_RANKS):
             return boxes
         runs: list[tuple[object, list[Box]]] = []
         for box in boxes:
@@ -86,7 +91,9 @@ class _Arrangement:
         return found
 
     def _line(self, box: Box) -> object:
-        first = next((each for each in (box, *box.descendants()) if not each.children), box)
+        first = box
+        while first.children:
+            first = first.children[0]
         if first.item.kind != "op" or first.item.row is None or box.layer or box.weights:
             return None
         node = self._level.rows[first.item.row].node

@@ -30,9 +30,19 @@ def _is_layer(box: Box) -> bool:
 
 
 def _is_composite(box: Box) -> bool:
-    return (
-        bool(box.members) or sum(bool(child.weights) for child in box.children if child.scope) > 1
-    )
+    if box.members or len(box.children) < 2:
+        return bool(box.members)
+    return sum(bool(child.weights) for child in box.children if child.scope) > 1
+
+
+def may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
+    """Spares most boxes the comparison of their children."""
+    weighted = [box for box in boxes if box.weights]
+    if len(weighted) < 3 - is_needed:
+        return False
+    if is_needed or any(map(_is_composite, boxes)):
+        return True
+    return len(weighted) >= _LEAST_SIDE_BY_SIDE
 
 
 class Blocks:
@@ -52,13 +62,14 @@ class Blocks:
         spans = named_spans(boxes, prefix)
         while len(spans) == 1:
             spans = named_spans(boxes, spans[0][0])
-        stages = wiring.by_resolution(boxes)
         if spans:
             units = [self._named(key, span) if key else span[0] for key, span in spans]
-        elif wiring.has_long_shortcuts(boxes) and _are_stages(stages):
+        elif wiring.has_long_shortcuts(pieces := wiring.narrows(boxes)) and _are_stages(
+            stages := wiring.by_resolution(boxes)
+        ):
             units = [box for each in stages for box in self._stage(self._inside(each, prefix))]
         else:
-            units = self._by_wiring(boxes)
+            units = self._by_wiring(wiring.segments(pieces))
         units = self._folded(units, is_needed=True)
         # A few boxes too many are better merged than set a level deeper, away from their names.
         if _is_long(units, most) and (not spans or len(units) > 1.6 * most):
@@ -96,12 +107,9 @@ class Blocks:
             return [group("group", None, boxes)]
         return [group("stage", f"stage {next(self._stages)}", boxes)]
 
-    def _by_wiring(self, boxes: Sequence[Box]) -> list[Box]:
-        pieces = wiring.segments(boxes)
-
-        def has_matrix(place: int) -> bool:
-            return any(box.has_matrix for box in pieces[place])
-
+    def _by_wiring(self, pieces: Sequence[Sequence[Box]]) -> list[Box]:
+        whole = sum(map(len, pieces))
+        has_matrix = [any(box.has_matrix for box in piece) for piece in pieces].__getitem__
         motifs = repeats(
             [self._loose.of(piece) for piece in pieces],
             has_matrix,
@@ -121,15 +129,13 @@ class Blocks:
                 and pieces[stop][-1].shape == pieces[place][-1].shape
             ):
                 stop += 1
-            units.append(
-                self._block([b for piece in pieces[place:stop] for b in piece], len(boxes))
-            )
+            units.append(self._block([b for piece in pieces[place:stop] for b in piece], whole))
             place = stop
         return units
 
     def _folded(self, boxes: Sequence[Box], is_needed: bool) -> list[Box]:
         """Like neighbours with weights of their own become one box."""
-        if sum(bool(box.weights) for box in boxes) < 2:
+        if not may_fold(boxes, is_needed):
             return list(boxes)
 
         def is_wanted(repeat: Repeat) -> bool:
@@ -144,7 +150,7 @@ class Blocks:
             is_block = any(map(_is_composite, copies[0]))
             return (is_needed and is_block) or (repeat.times > 2 and (is_needed or is_block))
 
-        tokens = [self._exact.of([box]) for box in boxes]
+        tokens = [self._exact.of((box,)) for box in boxes]
         folded, done = [], 0
         for repeat in repeats(tokens, lambda place: boxes[place].has_matrix, is_wanted):
             copies = [
@@ -163,15 +169,21 @@ def _merged(boxes: Sequence[Box], most: int = _MOST_INNER_RANKS) -> list[Box]:
     size = -(-len(boxes) // (10 * MOST_RANKS))
     spans = [list(boxes[start : start + size]) for start in range(0, len(boxes), size)]
 
+    sizes = [sum(len(box.originals) + 2 * box.has_matrix for box in span) for span in spans]
+
     def cost(place: int) -> int:
         """A group best begins at a layer with weights, and the last layer best stays in sight."""
-        both = (*spans[place], *spans[place + 1])
-        layers = sum(len(box.originals) + 2 * box.has_matrix for box in both)
+        layers = sizes[place] + sizes[place + 1]
         return layers + 4 * spans[place + 1][0].has_matrix + 8 * (place + 2 == len(spans))
 
+    costs = list(map(cost, range(len(spans) - 1)))
     while len(spans) > MOST_RANKS:
-        place = min(range(len(spans) - 1), key=cost)
-        spans[place : place + 2] = [spans[place] + spans[place + 1]]
+        place = costs.index(min(costs))
+        spans[place] += spans.pop(place + 1)
+        sizes[place] += sizes.pop(place + 1)
+        del costs[place]
+        for each in range(max(0, place - 1), min(place + 1, len(costs))):
+            costs[each] = cost(each)
     return [group("group", None, _merged(span)) if len(span) > 1 else span[0] for span in spans]
 
 

@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphlens.levels.level import Level
 from graphlens.levels.tensors import Kind
@@ -33,7 +33,8 @@ class Box:
     layer: Layer | None = None
     # All the weights that are read in it, by path.
     weights: dict[str, TensorType] = field(default_factory=dict)
-    # The siblings that feed it, before any were grouped, and ops outside. A group has none.
+    has_matrix: bool = False
+    # The siblings that feed it, before any were grouped, and ops outside.
     sources: dict[Box, None] = field(default_factory=dict)
     # What leaves it, by row and output.
     results: dict[Ref, TensorType] = field(default_factory=dict)
@@ -57,76 +58,91 @@ class Box:
         return results[max(results)].shape if results else None
 
     @property
-    def has_matrix(self) -> bool:
-        return any(len(each.shape or ()) > 1 for each in self.weights.values())
-
-    @property
     def is_end(self) -> bool:
         return self.item.kind in ("input", "output", "section")
 
-    def descendants(self) -> Iterator[Box]:
-        """Parents first."""
-        pending = self.children[::-1]
-        while pending:
-            yield (box := pending.pop())
-            pending += box.children[::-1]
+
+_Place = tuple[Box, int, Any]
 
 
 def tree_of(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box:
-    boxes = {"": Box(Item("", "scope"))}
-    depths = {"": 0}
+    root, rows = Box(Item("", "scope")), level.rows
+    # Each box with its depth and its parent's entry.
+    places: dict[str, _Place] = {"": (root, 0, None)}
     for item in diagram.items:
-        boxes[item.id] = Box(item, scope=scopes.get(item.id))
-        boxes[item.parent].children.append(boxes[item.id])
-        depths[item.id] = depths[item.parent] + 1
-    for item in reversed(diagram.items):
-        box = boxes[item.id]
-        if item.row is not None and (incoming := level.rows[item.row].incoming):
-            box.weights = {each.name: each.type for each in incoming if each.kind is Kind.WEIGHT}
-        for child in box.children:
-            box.weights |= child.weights
-    for edge in (each for each in diagram.edges if each.kind == "data"):
-        source, target = boxes[edge.source], boxes[edge.target]
-        made, read = source.item.row, target.item.row
-        reader = None if read is None else level.rows[read].node
-        ref = None if made is None or (reader and reader.is_gradient) else Ref(made, edge.output)
-        while source is not target:
-            one, other = source.item, target.item
-            if depths[one.id] < depths[other.id]:
-                target.sources[boxes[edge.source]] = None
-                target = boxes[other.parent]
-                continue
-            if ref and not (value := level.value(ref)).is_plumbing:
-                source.results[ref] = value.type
-            if one.parent == other.parent:
-                target.sources[source] = None
-                break
-            source = boxes[one.parent]
-    return boxes[""]
+        box, around = (
+            Box(item, [], scopes.get(item.id), None, {}, False, {}, {}),
+            places[item.parent],
+        )
+        around[0].children.append(box)
+        places[item.id] = box, around[1] + 1, around
+    for box, depth, _ in reversed(places.values()):
+        if (row := box.item.row) is not None:
+            for each in rows[row].incoming:
+                if each.kind is Kind.WEIGHT:
+                    box.weights[each.name] = each.type
+                    box.has_matrix |= len(each.type.shape or ()) > 1
+        for child in box.children if depth else ():
+            if child.weights:
+                box.weights |= child.weights
+                box.has_matrix |= child.has_matrix
+    for edge in diagram.edges:
+        if edge.kind == "data":
+            _connect(level, places[edge.source], edge.output, places[edge.target])
+    return root
 
 
-def items_of(root: Box) -> list[Item]:
-    items = []
-    pending = [(child, root, step) for step, child in enumerate(root.children)][::-1]
-    while pending:
-        box, parent, step = pending.pop()
-        items.append(box.item.moved(parent.item.id, step if parent.item.copies else box.item.step))
-        pending += [(child, box, step) for step, child in enumerate(box.children)][::-1]
+def _connect(level: Level, tail: _Place, output: int, head: _Place) -> None:
+    """Climbs from both ends of an edge to the box that holds them both."""
+    source, source_depth, above_source = tail
+    target, target_depth, above_target = head
+    first, made, read = source, source.item.row, target.item.row
+    reader = None if read is None else level.rows[read].node
+    ref = None if made is None or (reader and reader.is_gradient) else Ref(made, output)
+    held = value.type if ref and not (value := level.value(ref)).is_plumbing else None
+    while source is not target:
+        if source_depth < target_depth:
+            target.sources[first] = None
+            target, target_depth, above_target = above_target
+            continue
+        if ref and held:
+            source.results[ref] = held
+        if above_source is above_target:
+            target.sources[source] = None
+            return
+        source, source_depth, above_source = above_source
+
+
+def items_of(parent: Box, items: list[Item]) -> list[Item]:
+    """Adds all that is in the box."""
+    own, copies = parent.item.id, parent.item.copies
+    for step, box in enumerate(parent.children):
+        item = box.item
+        is_in_place = item.parent == own and not copies
+        items.append(item if is_in_place else item.moved(own, step if copies else item.step))
+        if box.children:
+            items_of(box, items)
     return items
 
 
 def group(role: Role, title: str | None, children: Sequence[Box]) -> Box:
-    members = [each for child in children for each in child.originals]
-    item = Item(
-        f"{children[0].item.id}#{role}{len(members)}",
-        "scope",
-        title or _span_title(children),
-        role=role,
-    )
-    if any(child.item.category == "layer" for child in children):
-        item = item._replace(category="layer")
-    weights = {path: each for child in children for path, each in child.weights.items()}
-    return Box(item, list(children), weights=weights, members=members, is_span=not title)
+    members: list[Box] = []
+    weights: dict[str, TensorType] = {}
+    sources: dict[Box, None] = {}
+    category, has_matrix = "", False
+    for child in children:
+        members += child.members or (child,)
+        sources |= child.sources
+        if child.weights:
+            weights |= child.weights
+            has_matrix |= child.has_matrix
+        if child.item.category == "layer":
+            category = "layer"
+    inside = set(members)
+    sources = {source: None for source in sources if source not in inside}
+    own = f"{children[0].item.id}#{role}{len(members)}"
+    item = Item(own, "scope", title or _span_title(children), category=category, role=role)
+    return Box(item, [*children], None, None, weights, has_matrix, sources, {}, members, not title)
 
 
 def _span_title(boxes: Sequence[Box]) -> str:
@@ -155,26 +171,46 @@ def block_count(boxes: Sequence[Box]) -> int:
 
 def feeders(boxes: Sequence[Box]) -> list[list[int]]:
     """For each of these siblings, the positions of those that feed it."""
-    places = {each: place for place, box in enumerate(boxes) for each in box.originals}
+    places: dict[Box, int] = {}
+    for place, box in enumerate(boxes):
+        if box.members:
+            places |= dict.fromkeys(box.members, place)
+        else:
+            places[box] = place
     found = []
     for place, box in enumerate(boxes):
-        sources = (places.get(source, place) for each in box.originals for source in each.sources)
-        found.append([each for each in dict.fromkeys(sources) if each != place])
+        own = []
+        for source in box.sources:
+            if (other := places.get(source, place)) != place:
+                own.append(other)
+        found.append(list(dict.fromkeys(own)) if len(own) > 1 else own)
     return found
 
 
 def ranks(boxes: Sequence[Box]) -> list[int]:
     """The length of the longest way to each, itself included."""
-    fed, found = feeders(boxes), [0] * len(boxes)
-    for place in in_order(range(len(boxes)), fed.__getitem__):
-        found[place] = 1 + max((found[each] for each in fed[place]), default=0)
+    return _ranks(feeders(boxes))
+
+
+def _ranks(fed: Sequence[Sequence[int]]) -> list[int]:
+    found = [0] * len(fed)
+    is_sorted = all(not own or max(own) < place for place, own in enumerate(fed))
+    for place in range(len(fed)) if is_sorted else in_order(range(len(fed)), fed.__getitem__):
+        longest = 0
+        for each in fed[place]:
+            if found[each] > longest:
+                longest = found[each]
+        found[place] = longest + 1
     return found
 
 
 def in_flow(boxes: Sequence[Box]) -> list[Box]:
     """Each branch in one piece, the longest first: an encoder, then the decoder that reads it."""
-    fed, depth = feeders(boxes), ranks(boxes)
+    fed = feeders(boxes)
+    depth = _ranks(fed)
     read = {each for sources in fed for each in sources}
     ends = [place for place in range(len(boxes)) if place not in read]
-    order = in_order([*ends, *read], lambda place: sorted(fed[place], key=lambda e: -depth[e]))
-    return [boxes[place] for place in order]
+    for sources in fed:
+        if len(sources) > 1:
+            sources.sort(key=depth.__getitem__, reverse=True)
+    return [boxes[place] for place in in_order([*ends, *read], fed.__getitem__)]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
@@ -21,17 +22,26 @@ class Likeness:
         self._level, self._is_exact = level, is_exact
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[Box | Level, int] = {}
+        self._attributes: dict[int, int] = {}
 
     def of(self, boxes: Sequence[Box]) -> int:
         """Of siblings, with the wiring between them."""
-        originals = [each for box in boxes for each in box.originals]
+        if len(boxes) > 1:
+            return self._wired([each for box in boxes for each in box.members or (box,)])
+        if not boxes or not (box := boxes[0]).members:
+            return self._box(box) if boxes else -1
+        if box not in self._known:
+            self._known[box] = self.of(box.members)
+        return self._known[box]
+
+    def _wired(self, originals: Sequence[Box]) -> int:
         return self._number((*map(self._box, originals), *map(tuple, feeders(originals))))
 
     def _number(self, key: Hashable) -> int:
         return self._numbers.setdefault(key, len(self._numbers))
 
     def _box(self, box: Box) -> int:
-        if box not in self._known:
+        if (number := self._known.get(box)) is None:
             own: Hashable
             if box.layer and not self._is_exact:
                 own = box.layer.class_name
@@ -39,8 +49,9 @@ class Likeness:
                 own = self.of(box.children)
             else:
                 own = self._row(self._level.rows[box.item.row])
-            self._known[box] = self._number((own, box.layer and box.layer.class_name))
-        return self._known[box]
+            key = "box", own, box.layer and box.layer.class_name
+            number = self._known[box] = self._numbers.setdefault(key, len(self._numbers))
+        return number
 
     def _row(self, row: Row) -> Hashable:
         node = row.node
@@ -48,17 +59,18 @@ class Likeness:
             return node and node.type
         if row.inner and row.inner not in self._known:
             self._known[row.inner] = self._number(tuple(map(self._row, row.inner.rows)))
+        # Like ops hold the very same attributes.
+        attributes = () if node.bodies or node.constant else node.attributes
+        if id(attributes) not in self._attributes:
+            kept = (each for each in attributes if not each.name.startswith(_UNIQUE_ATTRIBUTES))
+            self._attributes[id(attributes)] = self._number(("attributes", *kept))
         return (
             node.type,
             node.outputs,
             node.change and node.change.kind,
             row.inner and self._known[row.inner],
-            tuple(each.type for each in row.incoming if each.kind is Kind.WEIGHT),
-            tuple(
-                each
-                for each in node.attributes
-                if not (node.bodies or node.constant or each.name.startswith(_UNIQUE_ATTRIBUTES))
-            ),
+            self._attributes[id(attributes)],
+            *[each.type for each in row.incoming if each.kind is Kind.WEIGHT],
         )
 
 
@@ -106,9 +118,8 @@ def repeats(
 def _periodic(tokens: Sequence[int]) -> Iterator[tuple[range, int]]:
     """Each longest region that holds its period at least twice."""
     for period in range(1, min(_LONGEST_PERIOD, len(tokens) // 2) + 1):
-        start = 0
-        for place in range(len(tokens) - period + 1):
-            if place + period == len(tokens) or tokens[place] != tokens[place + period]:
-                if place - start >= period:
-                    yield range(start, place + period), period
-                start = place + 1
+        matches = bytes(map(operator.eq, tokens, tokens[period:])) + b"\0"
+        stop = 0
+        while (start := matches.find(b"\1" * period, stop)) >= 0:
+            stop = matches.index(0, start)
+            yield range(start, stop + period), period

@@ -19,6 +19,8 @@ _LONGEST_GAP = 8
 
 def named_spans(boxes: Sequence[Box], prefix: str) -> list[tuple[str, list[Box]]]:
     """All the boxes in order, each span with its name or "". Empty if the names say too little."""
+    if not any(box.scope for box in boxes):
+        return []
     keys = [_key(box, prefix) for box in boxes]
     spans = _spans(keys)
     counts = collections.Counter(key for key, _ in spans)
@@ -42,7 +44,9 @@ def named_spans(boxes: Sequence[Box], prefix: str) -> list[tuple[str, list[Box]]
 
 def _joins(boxes: Sequence[Box], place: int, limit: int) -> bool:
     """Also where the shortcut comes from outside these boxes."""
-    return place < limit and len(boxes[place].sources) > 1 and not boxes[place].weights
+    if place >= limit or boxes[place].members:
+        return False
+    return len(boxes[place].sources) > 1 and not boxes[place].weights
 
 
 def _key(box: Box, prefix: str) -> str:

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import collections
+import functools
 import math
 import re
 from collections.abc import Iterable, Iterator
@@ -21,39 +21,41 @@ _WRAPPERS = ("Bidirectional", "TimeDistributed", "RNN", "SpectralNormalization")
 _COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
 
 
+# For each kind of layer, how many there are and their size.
+_Tally = dict[str, tuple[int, int]]
+
+
 def sum_up(level: Level, root: Box) -> None:
     owned = {each.path for layer in level.layers for each in layer.all_weights()}
-    pending = [(box, False) for box in root.children]
-    while pending:
-        box, is_backward = pending.pop()
-        item = box.item
-        if item.role == "optimizer":
-            continue
-        pending += ((child, is_backward or item.role == "gradients") for child in box.children)
-        if item.steps:
-            box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
-        elif item.role in ("gradients", "metrics", "loss"):
-            continue
-        elif item.kind == "scope" or (box.layer and item.kind == "op"):
-            _describe(box, is_backward, owned)
+    known: dict[Box, _Tally] = {}
+    pending = [(root, False)]
+    for around, is_backward in pending:
+        for box in around.children:
+            item = box.item
+            if item.role == "optimizer" or (item.kind == "op" and not box.layer):
+                continue
+            pending.append((box, is_backward or item.role == "gradients"))
+            if item.steps:
+                box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
+            elif item.kind in ("scope", "op") and item.role not in ("gradients", "metrics", "loss"):
+                _describe(box, is_backward, owned, known)
 
 
-def _describe(box: Box, is_backward: bool, owned: set[str]) -> None:
+def _describe(box: Box, is_backward: bool, owned: set[str], known: dict[Box, _Tally]) -> None:
     item = box.item
+    label, detail, notes = item.label, item.detail, item.notes
     if box.members:
-        label, contents = item.label or _blocks(box), _contents(box)
+        label, contents = label or _blocks(box), _contents(box, known)
         if item.role == "group" and box.is_span:
             # Its title is long already, and such groups often stand side by side.
-            item, contents = item._replace(notes=(contents,)), ""
+            notes, contents = (contents,), ""
         # Or `stage 1` and `2 Conv2D` would run together.
-        item = item._replace(
-            label=label, detail="· " * bool(contents and not item.copies) + contents
-        )
+        detail = "· " * bool(contents and not item.copies) + contents
     if box.layer:
         about = [_layer(box.layer)]
         # In a config's picture an op's type is its layer's class.
-        if item.label == box.layer.class_name:
-            item = item._replace(label=about.pop())
+        if label == box.layer.class_name:
+            label = about.pop()
         weights = [each.type for each in box.layer.all_weights()]
     else:
         about = [] if box.members or is_backward else weights_note(box.weights)
@@ -62,16 +64,24 @@ def _describe(box: Box, is_backward: bool, owned: set[str]) -> None:
     shapes = _shapes(box) if (box.layer or box.members or weights) and not is_backward else ""
     size = "" if is_backward else parameters(weights)
     note = " · ".join(filter(None, (*about, shapes, size)))
-    notes = (note,) if box.layer and box.weights else (note, *item.notes)
-    box.item = item._replace(notes=tuple(filter(None, notes)), shows_shape=bool(shapes))
+    notes = tuple(filter(None, (note,) if box.layer and box.weights else (note, *notes)))
+    box.item = item._replace(label=label, detail=detail, notes=notes, shows_shape=bool(shapes))
 
 
 def parameters(weights: Iterable[TensorType]) -> str:
     """Nothing where a size is unknown."""
-    shapes = [each.shape for each in weights]
-    if not shapes or any(shape is None or None in shape for shape in shapes):
-        return ""
-    count = sum(math.prod(filter(None, shape or ())) for shape in shapes)
+    sizes = list(map(_size, weights))
+    return "" if not sizes or -1 in sizes else _in_words(sum(sizes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _size(weight: TensorType) -> int:
+    shape = weight.shape
+    return -1 if shape is None or None in shape else math.prod(filter(None, shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_words(count: int) -> str:
     for least, unit in ((999_500_000, "B"), (999_500, "M"), (1000, "k")):
         if count >= least:
             amount = count / 10 ** round(math.log10(least))
@@ -81,6 +91,9 @@ def parameters(weights: Iterable[TensorType]) -> str:
 
 def _shapes(box: Box) -> str:
     results = box.originals[-1].results
+    if len(results) == 1:
+        (only,) = results.values()
+        return "" if only.shape is None else only.brief
     known = (results[ref] for ref in sorted(results, reverse=True))
     shapes = dict.fromkeys(each.brief for each in known if each.shape is not None)
     return ", ".join([*filter(None, shapes)][: 1 if box.members else _MOST_SHAPES])
@@ -91,19 +104,19 @@ def _blocks(box: Box) -> str:
     return counted(count, "block") if count > 1 else ""
 
 
-def _contents(box: Box) -> str:
+def _contents(box: Box, known: dict[Box, _Tally]) -> str:
     """The classes of the layers in it, those with most parameters first. Of one copy, if folded."""
-    counts: collections.Counter[str] = collections.Counter()
-    sizes: collections.Counter[str] = collections.Counter()
+    counts: dict[str, int] = {}
+    sizes: dict[str, int] = {}
     unit = box.children[0] if box.item.copies else box
     is_nested = any(child.layer for child in unit.children)
-    for each in (e for part in (unit.children if is_nested else [unit]) for e in _layers_in(part)):
-        name = each.layer.class_name if each.layer else _kind(each) or each.item.label
-        counts[name] += 1
-        sizes[name] += sum(math.prod(filter(None, w.shape or ())) for w in each.weights.values())
-        sizes[name] += each.item.category == "layer"
+    for part in unit.children if is_nested else [unit]:
+        for name, (count, size) in _layers_in(part, known).items():
+            counts[name] = counts.get(name, 0) + count
+            sizes[name] = sizes.get(name, 0) + size
     names = [
-        name if counts[name] == 1 else f"{counts[name]} {name}" for name, _ in sizes.most_common()
+        name if counts[name] == 1 else f"{counts[name]} {name}"
+        for name in sorted(sizes, key=sizes.__getitem__, reverse=True)
     ]
     text = "each: " * bool(box.item.copies and names) + "".join(names[:1])
     for name in names[1:]:
@@ -113,14 +126,23 @@ def _contents(box: Box) -> str:
     return text
 
 
-def _layers_in(box: Box) -> Iterator[Box]:
+def _layers_in(box: Box, known: dict[Box, _Tally]) -> _Tally:
     """Without Keras's own account, the ops that do a layer's work."""
-    is_work = box.item.category in ("layer", "activation") and box.item.label != "BiasAdd"
-    if box.layer or _kind(box) or (box.item.kind == "op" and is_work):
-        yield box
-    else:
+    item = box.item
+    is_work = item.category in ("layer", "activation") and item.label != "BiasAdd"
+    kind = box.layer.class_name if box.layer else box.scope and _kind(box)
+    if box.layer or kind or (item.kind == "op" and is_work):
+        size = sum([math.prod(filter(None, each.shape or ())) for each in box.weights.values()])
+        return {kind or item.label: (1, size + (item.category == "layer"))}
+    if not box.children:
+        return {}
+    if box not in known:
+        tally = known[box] = {}
         for child in box.children:
-            yield from _layers_in(child)
+            for name, (count, size) in _layers_in(child, known).items():
+                before = tally.get(name, (0, 0))
+                tally[name] = before[0] + count, before[1] + size
+    return known[box]
 
 
 def _kind(box: Box) -> str:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import itertools
 from collections.abc import Sequence
 
-from graphlens.picture.structure.boxes import Box, feeders
+from graphlens.picture.structure.boxes import Box
 
 _SHORT = 12
 # Padding and unpadded convolutions change a size by less than this.
@@ -14,20 +14,24 @@ _LEAST_RESIZING = 1.45
 
 def _passing(boxes: Sequence[Box]) -> list[int]:
     """Before each box, and after the last: how many earlier boxes are still to be read."""
+    places: dict[Box, int] = {}
+    for place, box in enumerate(boxes):
+        for each in box.members or (box,):
+            places[each] = place
     last_reader: dict[int, int] = {}
-    for place, sources in enumerate(feeders(boxes)):
-        last_reader |= {source: place for source in sources if source < place}
     # A shortcut round the first block starts outside.
-    inside = {each for box in boxes for each in box.originals}
     readers: dict[Box, list[int]] = {}
     for place, box in enumerate(boxes):
-        for outer in {e for each in box.originals for e in each.sources} - inside:
-            readers.setdefault(outer, []).append(place)
+        for source in box.sources:
+            if (made := places.get(source)) is None:
+                readers.setdefault(source, []).append(place)
+            elif made < place:
+                last_reader[made] = place
     longest = min(_SHORT, len(boxes) // 3)
     shortcuts = [(each[0], each[-1]) for each in readers.values() if each[-1] - each[0] < longest]
     changes = [0] * (len(boxes) + 1)
-    for source, reader in (*last_reader.items(), *shortcuts):
-        changes[source + 1] += 1
+    for first, reader in (*last_reader.items(), *shortcuts):
+        changes[first + 1] += 1
         changes[reader + 1] -= 1
     return list(itertools.accumulate(changes))
 
@@ -37,16 +41,20 @@ def cuts(boxes: Sequence[Box], most: int = 1) -> list[int]:
     return [place for place, count in enumerate(_passing(boxes)) if count <= most]
 
 
-def segments(boxes: Sequence[Box]) -> list[list[Box]]:
-    """The pieces between the places that all data passes through.
+def narrows(boxes: Sequence[Box]) -> list[list[Box]]:
+    """The pieces between the places that all data passes through."""
+    return _pieces(boxes, cuts(boxes))
 
-    A mask or an encoder's output can run beside most of a model. Such a stretch is cut again,
-    where least passes.
+
+def segments(pieces: list[list[Box]]) -> list[list[Box]]:
+    """A mask or an encoder's output can run beside most of a model.
+
+    Such a piece is cut again, where least passes.
     """
-    found, pending = [], _pieces(boxes, cuts(boxes))[::-1]
+    found, pending, whole = [], pieces[::-1], sum(map(len, pieces))
     while pending:
         piece = pending.pop()
-        if len(piece) > max(_SHORT, len(boxes) / 4):
+        if len(piece) > max(_SHORT, whole / 4):
             quarter = len(piece) // 4
             least = min(_passing(piece)[quarter:-quarter])
             pending += _pieces(piece, cuts(piece, max(1, least)))[::-1]
@@ -55,8 +63,8 @@ def segments(boxes: Sequence[Box]) -> list[list[Box]]:
     return found
 
 
-def has_long_shortcuts(boxes: Sequence[Box]) -> bool:
-    return 2 * max(map(len, _pieces(boxes, cuts(boxes)))) > len(boxes)
+def has_long_shortcuts(pieces: list[list[Box]]) -> bool:
+    return 2 * max(map(len, pieces)) > sum(map(len, pieces))
 
 
 def _pieces(boxes: Sequence[Box], places: Sequence[int]) -> list[list[Box]]:
