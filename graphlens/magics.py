@@ -25,6 +25,7 @@ from graphlens.errors import InputError, optional
 from graphlens.recording import Journal, Recording
 from graphlens.source import cells
 from graphlens.tf.recorder.switch import recorder
+from graphlens.view import head_start
 
 if TYPE_CHECKING:
     from graphlens.view.explorer import Explorer
@@ -225,6 +226,7 @@ def load(shell: Any) -> None:
     # The lines that the explorer offers to copy use this name.
     shell.user_ns.setdefault("graphlens", sys.modules["graphlens"])
     recorder.start(magics.journal)
+    head_start.give()
 
 
 def unload(shell: Any) -> None:

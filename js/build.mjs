@@ -3,6 +3,7 @@
 import { mkdir, readdir, readFile, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
+import { gzipSync } from "node:zlib";
 import { build } from "esbuild";
 
 const here = fileURLToPath(new URL(".", import.meta.url));
@@ -76,6 +77,9 @@ const files = {
     define: { global: "globalThis", "define.amd": "false", "process.env.NODE_DEBUG": "false" },
   }),
 };
+// Python sends it as it is, and would take 0.1 s to compress it.
+files["viewer.js.gz"] = gzipSync(files["viewer.js"], { level: 9 });
+delete files["viewer.js"];
 const notices = [await readFile(join(here, "GRAPHVIZ_NOTICE.txt"), "utf8")];
 notices.push(...(await Promise.all([...packages].sort().map(licenceOf))));
 files["LICENSES.txt"] = notices.join(`\n\n${"-".repeat(80)}\n\n`);

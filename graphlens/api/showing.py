@@ -14,7 +14,7 @@ from graphlens.program.model_file import Subject
 from graphlens.progress import progress
 from graphlens.recording import Journal, Recording, journal_of
 from graphlens.tf.recorder.switch import recorder
-from graphlens.view import amounts
+from graphlens.view import amounts, head_start
 from graphlens.view.catalog import Catalog
 from graphlens.view.diff import Diff, catalog_of
 from graphlens.view.profile import Profile, parts_of
@@ -34,6 +34,7 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         **kwargs: Likewise, by keyword. With a path: `tags` and `signature`, as for `load`.
     """
     __tracebackhide__ = True
+    head_start.give()
     from graphlens.view.explorer import Explorer
 
     if isinstance(obj, str | os.PathLike):

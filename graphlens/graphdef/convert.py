@@ -192,7 +192,8 @@ class _Conversion:
             origin.targets if len(origin.targets) == len(op.outputs) else (),
             constant,
             settings.checksum,
-            variable,
+            # A damaged op may have no output to stand for it.
+            variable if op.outputs else None,
             settings.has_effect,
             origin.is_gradient,
             origin.duty,

@@ -1,7 +1,6 @@
 """The built viewer, which the build hook puts into `static/`."""
 
 import functools
-import gzip
 import hashlib
 from pathlib import Path
 
@@ -9,9 +8,9 @@ STATIC = Path(__file__).parent / "static"
 
 
 @functools.cache
-def text(name: str) -> str:
+def _read(name: str) -> bytes:
     try:
-        return (STATIC / name).read_text(encoding="utf-8")
+        return (STATIC / name).read_bytes()
     except FileNotFoundError:
         raise RuntimeError(
             f"graphlens's viewer is not built ({name} is missing). In a checkout run `make build`; "
@@ -19,11 +18,14 @@ def text(name: str) -> str:
         ) from None
 
 
-@functools.cache
+def text(name: str) -> str:
+    return _read(name).decode()
+
+
 def packed_viewer() -> bytes:
-    return gzip.compress(text("viewer.js").encode(), 6, mtime=0)
+    return _read("viewer.js.gz")
 
 
 @functools.cache
 def viewer_id() -> str:
-    return hashlib.sha256(text("viewer.js").encode()).hexdigest()[:16]
+    return hashlib.sha256(packed_viewer()).hexdigest()[:16]

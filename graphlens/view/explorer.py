@@ -19,7 +19,7 @@ from graphlens.program.graph import Op, op_of
 from graphlens.program.probe import Probe
 from graphlens.program.walk import visit_at
 from graphlens.progress import progress
-from graphlens.view import assets, cell_hooks, export, outline, probe_answers
+from graphlens.view import assets, cell_hooks, export, head_start, outline, probe_answers
 from graphlens.view.catalog import Catalog
 from graphlens.view.keeping import front_ends, still
 from graphlens.view.keeping.front_ends import runs_unattended as runs_unattended
@@ -47,7 +47,7 @@ class Explorer(anywidget.AnyWidget):
 
     _esm = assets.text("widget.js")
     _viewer_id = traitlets.Unicode(assets.viewer_id()).tag(sync=True)
-    # Only one explorer carries the large viewer, until the page has it; the others share it.
+    # Without a head start, one explorer carries the viewer until the page has it.
     _viewer = traitlets.Bytes().tag(sync=True)
     _catalog: Any = traitlets.Dict().tag(sync=True)
     _graphs = traitlets.Dict().tag(sync=True)
@@ -76,7 +76,7 @@ class Explorer(anywidget.AnyWidget):
                 pack(first.graph)
         self._is_unattended = runs_unattended()
         is_alone = Explorer._carrier is None or front_ends.has_a_frame_for_each_output()
-        is_carrier = is_alone and not self._is_unattended
+        is_carrier = is_alone and not self._is_unattended and not head_start.was_given()
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),

@@ -19,10 +19,9 @@ type Model = AnyModel<State>;
 type Reply = { reply: string; key?: string; error?: string };
 
 interface SharedViewer {
-  packed: Promise<DataView>;
+  loaded: Promise<Viewer>;
   supply(packed: DataView): void;
   isSupplied: boolean;
-  loaded?: Promise<Viewer>;
 }
 
 // After a reload, the explorer that carries the viewer may start a moment later than this one.
@@ -37,9 +36,9 @@ function sharedViewer(model: Model): SharedViewer {
   if (!page[key]) {
     let resolve: (packed: DataView) => void;
     const shared: SharedViewer = {
-      packed: new Promise((done) => {
+      loaded: new Promise<DataView>((done) => {
         resolve = done;
-      }),
+      }).then(importViewer) as Promise<Viewer>,
       isSupplied: false,
       supply(packed) {
         shared.isSupplied = true;
@@ -98,7 +97,6 @@ async function loadedViewer(model: Model, signal: AbortSignal, onWait = () => {}
     onWait();
     ask(model, "viewer", signal).then(shared.supply);
   }, WAIT_FOR_CARRIER_MS);
-  shared.loaded ??= shared.packed.then(importViewer) as Promise<Viewer>;
   return shared.loaded.finally(() => clearTimeout(timer));
 }
 
@@ -149,6 +147,8 @@ const widget: AnyWidget<State> = {
     sharedViewer(model);
     // The page has it now, and a notebook that saves its widgets' state must not.
     if (model.get("_viewer")?.byteLength) model.send({ request: "forget viewer" });
+    // A courier brings the viewer and nothing else.
+    if (!model.get("_shown")) return;
     const lifetime = new AbortController();
     sendStills(model, lifetime.signal);
     return () => lifetime.abort();

@@ -121,11 +121,10 @@ def test_explorers_talk_to_python_follow_later_cells_and_survive_a_reload(notebo
     assert notebook.picture(1).find("total = Sub")
     assert notebook.picture(2).find(r"x float32\[30\]")
 
-    # A kept picture has a worker too, while it is drawn.
-    notebook.wait_for(lambda: len(page.workers) == 2)
+    # Explorers and their kept pictures share the worker that has started.
+    notebook.wait_for(lambda: len(page.workers) == 1)
     notebook.run(6)
     expect(notebook.cell(1).locator(".graphlens")).to_have_count(0)
-    notebook.wait_for(lambda: len(page.workers) == 1)
 
     # The explorer that carried the viewer is gone, so the other must ask for it.
     page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")

@@ -202,6 +202,8 @@ def test_a_report_shows_its_findings_with_no_graph(exported):
 
 def test_layout_falls_back_to_the_main_thread(exported, lstm, page):
     with_worker = exported(lstm).click("While").shapes("op")
+    # The same address again would be a reload, which keeps the loop open.
+    page.goto("about:blank")
     page.add_init_script("window.Worker = class { constructor() { throw new Error('no'); } }")
     assert exported(lstm).click("While").shapes("op") == with_worker
 

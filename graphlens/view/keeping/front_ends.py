@@ -10,6 +10,10 @@ def _request() -> Any:
     return getattr(running_shell(), "parent_header", None) or {}
 
 
+def client() -> str:
+    return str(_request().get("header", {}).get("session", ""))
+
+
 def has_kernel() -> bool:
     return bool(_request())
 

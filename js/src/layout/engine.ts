@@ -1,4 +1,4 @@
-// Owns the worker that runs dot for one view.
+// Runs dot for one view, in a worker that it borrows for each layout.
 
 import workerSource from "graphlens:worker";
 import type { RunDot } from "./solver.ts";
@@ -37,38 +37,60 @@ export interface Engine {
   cancel(): void;
 }
 
+let workerUrl: string | undefined;
+// Graphviz is slow to start, so the page keeps one worker that has started.
+let idle: Worker | undefined;
+
+function borrowed(): Worker {
+  workerUrl ??= blobUrl(workerSource);
+  const worker = idle ?? new Worker(workerUrl);
+  idle = undefined;
+  return worker;
+}
+
+function giveBack(worker: Worker): void {
+  if (idle) return worker.terminate();
+  idle = worker;
+  worker.onmessage = null;
+  worker.onerror = () => {
+    if (idle === worker) idle = undefined;
+  };
+}
+
+/** A worker starts Graphviz by itself. If none can run, the first layout finds that out. */
+export function startWorker(): void {
+  try {
+    giveBack(borrowed());
+  } catch {}
+}
+
 export function dotEngine(signal: AbortSignal): Engine {
-  const url = blobUrl(workerSource);
-  let worker: Worker | undefined;
   let onMainThread: Promise<RunDot> | undefined;
   let queue: Promise<unknown> = Promise.resolve();
   let cancellations = 0;
   let abandon: (() => void) | undefined;
 
-  function stop(): void {
-    worker?.terminate();
-    worker = undefined;
-  }
-
   function inWorker(source: string): Promise<string> {
     let timer: ReturnType<typeof setTimeout>;
     return new Promise<string>((resolve, reject) => {
+      let worker: Worker;
       try {
-        worker ??= new Worker(url);
+        worker = borrowed();
       } catch {
         return reject(new WorkerUnavailable());
       }
-      timer = setTimeout(() => {
-        stop();
-        reject(new Error("dot took too long."));
-      }, PATIENCE_MS);
-      abandon = () => {
-        stop();
-        reject(new Cancelled());
+      const end = (error: Error) => {
+        worker.terminate();
+        reject(error);
       };
-      worker.onerror = () => reject(new WorkerUnavailable());
-      worker.onmessage = ({ data }) =>
-        data.json ? resolve(data.json) : reject(new Error(data.error));
+      timer = setTimeout(() => end(new Error("dot took too long.")), PATIENCE_MS);
+      abandon = () => end(new Cancelled());
+      worker.onerror = () => end(new WorkerUnavailable());
+      worker.onmessage = ({ data }) => {
+        giveBack(worker);
+        if (data.json) resolve(data.json);
+        else reject(new Error(data.error));
+      };
       worker.postMessage(source);
     }).finally(() => {
       clearTimeout(timer);
@@ -83,7 +105,6 @@ export function dotEngine(signal: AbortSignal): Engine {
         return await inWorker(source);
       } catch (error) {
         if (!(error instanceof WorkerUnavailable)) throw error;
-        stop();
         const module = blobUrl(`${workerSource};export default dotWorker.runDot`);
         onMainThread = import(module)
           .then((loaded) => loaded.default)
@@ -93,10 +114,7 @@ export function dotEngine(signal: AbortSignal): Engine {
     return (await onMainThread)(source);
   }
 
-  signal.addEventListener("abort", () => {
-    stop();
-    URL.revokeObjectURL(url);
-  });
+  signal.addEventListener("abort", () => abandon?.());
   return {
     run(source) {
       const before = cancellations;

@@ -13,7 +13,12 @@ export async function runDot(source: string): Promise<string> {
   }
 }
 
+// WebAssembly is compiled as it first runs, so this has the parts that a real layout has.
+const REHEARSAL = `digraph { node [shape=box label=""] { rank=source a } a -> b:p:n a -> c b -> c
+b [label=<<table><tr><td port="p" fixedsize="true" width="9" height="9"></td></tr></table>>] }`;
+
 if ("WorkerGlobalScope" in globalThis) {
+  runDot(REHEARSAL).catch(() => {});
   globalThis.onmessage = ({ data }: MessageEvent<string>) => {
     runDot(data).then(
       (json) => postMessage({ json }),
