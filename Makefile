@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-VIEWER := graphlens/view/static/viewer.js.gz
+VIEWER := graphlens/view/static/viewer.gz
 PACKAGES := js/node_modules/.package-lock.json
 # A file's tests share their models and servers, so each file stays with one worker.
 WORKERS ?= -n 2 --dist loadfile

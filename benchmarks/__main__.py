@@ -52,6 +52,7 @@ def _options():
     add("--rounds", type=_positive, default=3, help="rounds behind each median (default: 3)")
     add("--timeout", type=_positive, default=20, help="seconds that a peer gets (default: 20)")
     add("--screenshots", type=Path, metavar="FOLDER", help="save each tool's first view there")
+    add("--public", type=Path, metavar="FOLDER", help="a folder that holds tf2_dtln_lstm_large")
     return parser.parse_args()
 
 
@@ -90,7 +91,7 @@ def main():
     tf.get_logger().setLevel("ERROR")
     with tempfile.TemporaryDirectory() as folder, tools.offline_chromium() as browser:
         settings = options.rounds, options.timeout, options.workload, options.screenshots
-        run = Run(browser, Path(folder), *settings)
+        run = Run(browser, Path(folder), *settings, options.public)
         print(f"## Figures\n\n{_conditions(run, versions)}", flush=True)
         for part in parts:
             title, measure = _PARTS[part]

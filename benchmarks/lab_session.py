@@ -36,11 +36,17 @@ class LabSession:
             lab = stack.enter_context(Lab(Path(tempfile.mkdtemp(dir=folder))))
             profile = stack.enter_context(contextlib.closing(tools.profile_for(tool, browser)))
             self._notebook = lab.open(profile.new_page(), [""])
+            self._loads_extension = tool == tools.EXTENSION_LOADED
             self.close = stack.pop_all().close
 
     @contextlib.contextmanager
     def picture(self, path, timeout):
         notebook, page = self._notebook, self._notebook.page
+        if self._loads_extension:
+            page.evaluate(_TYPE, "%reload_ext graphlens")
+            notebook.command("notebook:run-cell")
+            notebook.wait_until_idle()
+            time.sleep(_SECONDS_TO_SETTLE)
         page.evaluate(_TYPE, _SHOW.format(str(path)))
         run_cell = functools.partial(notebook.command, "notebook:run-cell")
         yield tools.first_picture(page, run_cell, time.time(), timeout), page

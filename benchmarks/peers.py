@@ -8,31 +8,46 @@ import time
 from benchmarks.run import OUR_TIMEOUT, progress
 from benchmarks.settling import settle
 from benchmarks.tables import duration, table, verdict
-from benchmarks.tools import GRAPHLENS, IN_JUPYTERLAB, PEERS, NoPicture, Session, TimedOut
-
-_TOOLS = (IN_JUPYTERLAB, GRAPHLENS, *PEERS)
-_WORKLOADS = (
-    *("text_lstm", "unrolled_rnn_100", "resnet50", "unrolled_rnn_1000"),
-    *("tf2_dtln_lstm_large", "scoped_100k", "flat_100k"),
+from benchmarks.tools import (
+    EXTENSION_LOADED,
+    GRAPHLENS,
+    IN_JUPYTERLAB,
+    PEERS,
+    NoPicture,
+    Session,
+    TimedOut,
 )
-_LARGE = 5_000
-_TIMES_FASTER = 3
+
+_TOOLS = (IN_JUPYTERLAB, EXTENSION_LOADED, GRAPHLENS, *PEERS)
+_PICTURED = (IN_JUPYTERLAB, *PEERS)
+_WORKLOADS = (
+    *("text_lstm", "unrolled_rnn_100", "generate", "resnet50", "bilstm_train_step"),
+    *("unrolled_rnn_1000", "tf2_dtln_lstm_large", "scoped_100k", "flat_100k"),
+)
+_LARGE = 1_500
+_TIMES_FASTER, _ON_ANY = 3, 1.2
 
 
 def measure(run):
-    rows, pictures, skipped = [], [], []
+    rows, ratios, pictures, skipped = [], [], [], []
     with contextlib.closing(_Turns(run)) as turns:
         for name in run.workloads or _WORKLOADS:
             if (workload := run.workload(name)) is None:
-                skipped.append(f"`{name}` is skipped: it is not in ../shared/files.")
+                skipped.append(f"`{name}` is skipped: `--public` names no folder that holds it.")
                 continue
             results, contents = turns.take(workload)
-            cells = [_cell(results[tool]) for tool in _TOOLS]
-            rows.append([f"`{name}`", f"{workload.ops:,}", *cells, *_judged(workload, results)])
-            pictures.append([f"`{name}`", *(contents.get(tool, "none") for tool in _TOOLS)])
+            rows.append([f"`{name}`", f"{workload.ops:,}", *(_cell(results[t]) for t in _TOOLS)])
+            least = _TIMES_FASTER if workload.ops >= _LARGE else _ON_ANY
+            judged = (_judged(results[tool], results, least) for tool in _TOOLS[:2])
+            ratios.append([f"`{name}`", f"{least} ×", *judged])
+            pictures.append([f"`{name}`", *(contents.get(t, "none") for t in _PICTURED)])
     names = [tool.name for tool in _TOOLS]
-    heads = ["Workload", "Ops", *names, "Fastest peer ÷ JupyterLab", "At least", "Target"]
-    return [table(heads, rows), *skipped, table(["In the first picture", *names], pictures)]
+    return [
+        table(["Workload", "Ops", *names], rows),
+        *skipped,
+        table(["The fastest peer's time ÷ ours", "At least", *names[:2]], ratios),
+        table(["In the first picture", *(tool.name for tool in _PICTURED)], pictures),
+    ]
 
 
 def measure_cold(run):
@@ -48,8 +63,13 @@ def measure_cold(run):
                         results[tool].append(waited + seconds)
                 except NoPicture as failure:
                     results[tool] = failure
+    ours, netron = _median(results[GRAPHLENS]), _median(results[PEERS[0]])
     row = ["New process to the first picture of `text_lstm`", *map(_cell, results.values())]
-    return [table(["Cold start", *(tool.name for tool in results)], [row])]
+    row += (
+        [f"{ours / netron:.2f} ×", "1 ×", verdict(ours <= netron)] if ours and netron else [""] * 3
+    )
+    heads = ["Cold start", *(tool.name for tool in results), "Ours ÷ Netron", "At most", "Target"]
+    return [table(heads, [row])]
 
 
 class _Turns:
@@ -123,15 +143,13 @@ def _cell(result):
     return str(result)[:80] if isinstance(result, NoPicture) else duration(_median(result))
 
 
-def _judged(workload, results):
-    least = _TIMES_FASTER if workload.ops >= _LARGE else 1
-    ours = _median(results[IN_JUPYTERLAB])
-    if ours is None:
-        return ["none", f"{least} ×", verdict(False)]
+def _judged(own, results, least):
+    if (ours := _median(own)) is None:
+        return f"no picture: {verdict(False)}"
     peers = [results[peer] for peer in PEERS]
     known = [(_median(each), "") for each in peers if isinstance(each, list)]
     known += [(each.seconds, "over ") for each in peers if isinstance(each, TimedOut)]
     if not known:
-        return ["no peer drew it", f"{least} ×", "not judged"]
+        return "no peer drew it"
     fastest, bound = min(known)
-    return [f"{bound}{fastest / ours:.2f} ×", f"{least} ×", verdict(fastest / ours >= least)]
+    return f"{bound}{fastest / ours:.2f} ×: {verdict(fastest / ours >= least)}"

@@ -48,6 +48,7 @@ GRAPHLENS = Tool(
     "`${document.querySelectorAll('.textpoint').length} legible labels`",
 )
 IN_JUPYTERLAB = GRAPHLENS._replace(name="graphlens in JupyterLab")
+EXTENSION_LOADED = GRAPHLENS._replace(name="The same, after `%load_ext`")
 PEERS = (
     Tool(
         "Netron",

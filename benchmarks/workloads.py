@@ -9,9 +9,7 @@ import tensorflow as tf
 from tensorflow.core.protobuf import saved_model_pb2
 
 from benchmarks import generated
-from tests import stories
-
-_SHARED = Path(__file__).parents[2] / "shared/files"
+from tests import real_models, stories
 
 
 class Workload(NamedTuple):
@@ -31,13 +29,20 @@ def resnet50():
     return keras.applications.ResNet50(weights=None)
 
 
-def _traced(function):
-    return function.get_concrete_function().graph.as_graph_def(add_shapes=True)
+def _traced(function, *examples):
+    return function.get_concrete_function(*examples).graph.as_graph_def(add_shapes=True)
+
+
+def _train_step():
+    step, batch = real_models.bilstm_train_step()
+    return _traced(tf.function(step), batch)
 
 
 _GRAPHS = {
     "text_lstm": lambda: _traced(forward_pass(stories.text_lstm())),
     "resnet50": lambda: _traced(forward_pass(resnet50())),
+    "generate": lambda: _traced(*real_models.generate()),
+    "bilstm_train_step": _train_step,
     "unrolled_rnn_100": lambda: _traced(stories.unrolled_rnn(100)),
     "unrolled_rnn_1000": lambda: _traced(stories.unrolled_rnn(1000)),
     "lstm_alone": lambda: generated.scoped(0),
@@ -50,14 +55,14 @@ NAMES = (*_GRAPHS, "tf2_dtln_lstm_large")
 
 
 @functools.cache
-def prepare(name, folder):
+def prepare(name, folder, public=None):
     """None for a public file that is not on this machine."""
     if name in _GRAPHS:
         graph, path = _GRAPHS[name](), folder / f"{name}.pb"
         path.write_bytes(graph.SerializeToString())
     else:
-        path = (_SHARED / name).resolve()
-        if not path.exists():
+        path = public and (public / name).resolve()
+        if not path or not path.exists():
             return None
         model = saved_model_pb2.SavedModel.FromString((path / "saved_model.pb").read_bytes())
         graph = model.meta_graphs[0].graph_def

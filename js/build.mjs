@@ -38,48 +38,70 @@ async function licenceOf(folder) {
   return `${name} ${version} (${license})\n\n${text.trim()}`;
 }
 
-const worker = await bundle("src/layout/worker.ts", {
-  format: "iife",
-  globalName: "dotWorker",
-  charset: "utf8",
-  define: { "import.meta.url": '""' },
-});
+const graphviz = join(here, "node_modules/@hpcc-js/wasm-graphviz/dist/index.js");
 
-const supplied = {
-  name: "supplied",
+async function graphvizWasm() {
+  const { instantiate } = WebAssembly;
+  let wasm;
+  WebAssembly.instantiate = (bytes, imports) => {
+    wasm = Buffer.from(bytes);
+    return instantiate(bytes, imports);
+  };
+  await (await import("@hpcc-js/wasm-graphviz")).Graphviz.load();
+  WebAssembly.instantiate = instantiate;
+  return wasm;
+}
+
+// The package decodes its WebAssembly in JavaScript, which is ten times slower than a page's gunzip.
+const withoutWasm = {
+  name: "without-wasm",
   setup(plugin) {
-    // Plotly's core asks for the map styles even when it has no maps.
-    plugin.onResolve({ filter: /^graphlens:worker$|maplibre-gl\.css$/ }, ({ path }) => ({
-      path,
-      namespace: "supplied",
-    }));
-    plugin.onLoad({ filter: /./, namespace: "supplied" }, ({ path }) => ({
-      contents: path.endsWith(".css") ? "" : worker,
-      loader: "text",
-    }));
+    plugin.onResolve({ filter: /^graphlens:graphviz$/ }, () => ({ path: graphviz }));
+    plugin.onLoad({ filter: /wasm-graphviz.dist.index\.js$/ }, async ({ path }) => {
+      const decoding = /\?\?=\w+\(\w+\(\w+\)\)(?=,\w+\(\{wasmBinary:)/;
+      const source = await readFile(path, "utf8");
+      if (!decoding.test(source)) throw new Error("Graphviz now loads its WebAssembly otherwise.");
+      const supply = "var suppliedWasm; export function supplyWasm(w) { suppliedWasm = w; }";
+      return { contents: `${source.replace(decoding, "??=suppliedWasm")}\n${supply}` };
+    });
   },
 };
 
+// Plotly's core asks for the map styles even when it has no maps.
+const withoutMaps = {
+  name: "without-maps",
+  setup(plugin) {
+    plugin.onResolve({ filter: /maplibre-gl\.css$/ }, ({ path }) => ({ path, namespace: "empty" }));
+    plugin.onLoad({ filter: /./, namespace: "empty" }, () => ({ contents: "", loader: "text" }));
+  },
+};
+
+/** As src/protocol/unpack.ts reads it. Python sends it as it is. */
+function packed(wasm, worker, viewer) {
+  const header = Buffer.alloc(8);
+  header.writeUInt32BE(header.length + wasm.length, 0);
+  header.writeUInt32BE(header.length + wasm.length + Buffer.byteLength(worker), 4);
+  return gzipSync(Buffer.concat([header, wasm, Buffer.from(worker + viewer)]), { level: 9 });
+}
+
+const script = { format: "iife", charset: "utf8", define: { "import.meta.url": '""' } };
+const worker = await bundle("src/layout/worker.ts", {
+  ...script,
+  globalName: "dotWorker",
+  plugins: [withoutWasm],
+});
+const viewer = await bundle("src/viewer.ts", {
+  plugins: [withoutMaps],
+  loader: { ".css": "text" },
+  // A page with require.js must not be offered Plotly's dependencies as AMD modules.
+  define: { global: "globalThis", "define.amd": "false", "process.env.NODE_DEBUG": "false" },
+});
 const files = {
   "widget.js": await bundle("src/widget.ts"),
   "standalone.js": await bundle("src/standalone.ts"),
-  "still.js": await bundle("src/still/headless.ts", {
-    format: "iife",
-    globalName: "still",
-    charset: "utf8",
-    define: { "import.meta.url": '""' },
-  }),
-  "viewer.js": await bundle("src/viewer.ts", {
-    plugins: [supplied],
-    loader: { ".css": "text" },
-    charset: "utf8",
-    // A page with require.js must not be offered Plotly's dependencies as AMD modules.
-    define: { global: "globalThis", "define.amd": "false", "process.env.NODE_DEBUG": "false" },
-  }),
+  "still.js": await bundle("src/still/headless.ts", { ...script, globalName: "still" }),
+  "viewer.gz": packed(await graphvizWasm(), worker, viewer),
 };
-// Python sends it as it is, and would take 0.1 s to compress it.
-files["viewer.js.gz"] = gzipSync(files["viewer.js"], { level: 9 });
-delete files["viewer.js"];
 const notices = [await readFile(join(here, "GRAPHVIZ_NOTICE.txt"), "utf8")];
 notices.push(...(await Promise.all([...packages].sort().map(licenceOf))));
 files["LICENSES.txt"] = notices.join(`\n\n${"-".repeat(80)}\n\n`);

@@ -23,7 +23,7 @@ def text(name: str) -> str:
 
 
 def packed_viewer() -> bytes:
-    return _read("viewer.js.gz")
+    return _read("viewer.gz")
 
 
 @functools.cache

@@ -5,7 +5,6 @@ declare module "*.css" {
   export default text;
 }
 
-declare module "graphlens:worker" {
-  const source: string;
-  export default source;
+declare module "graphlens:graphviz" {
+  export function supplyWasm(wasm: Uint8Array): void;
 }

@@ -1,24 +1,27 @@
 // The large bundle: everything that draws. Both the widget and the exported page load it.
 
-import { dotEngine, startWorker } from "./layout/engine.ts";
-import type { Host, Viewer } from "./protocol/host.ts";
-import type { Shown } from "./protocol/schema.ts";
+import { dotEngine, useWorkers } from "./layout/engine.ts";
+import type { Viewer } from "./protocol/host.ts";
 
-// A worker needs the main thread for a moment before it runs by itself.
-const WORKER_HEAD_START_MS = 15;
+export { stillOf as still } from "./still/in-page.ts";
 
-// Graphviz and Plotly are both slow to start, so they start side by side, and before any graph comes.
-startWorker();
-const app = new Promise((resume) => setTimeout(resume, WORKER_HEAD_START_MS)).then(
-  () => import("./app/app.ts"),
-);
+// With no graph by then, there is time to run Plotly once.
+const REHEARSAL_MS = 100;
+
+let app: Promise<typeof import("./app/app.ts")>;
+let isWanted = false;
+
+export const start: Viewer["start"] = (workers) => {
+  useWorkers(workers);
+  app = workers.started.then(() => import("./app/app.ts"));
+  void app.then(async () => {
+    const { rehearse } = await import("./plot/rehearsal.ts");
+    setTimeout(() => isWanted || rehearse(), REHEARSAL_MS);
+  });
+};
 
 export const mount: Viewer["mount"] = async (element, host, signal) => {
+  isWanted = true;
   const { App } = await app;
   if (!signal.aborted) new App(element, host, dotEngine(signal), signal);
 };
-
-/** What `host` shows, as SVG. */
-export async function still(host: Host, shown: Shown): Promise<string> {
-  return (await import("./still/in-page.ts")).stillOf(host, shown);
-}

@@ -26,9 +26,9 @@ interface SharedViewer {
 
 // After a reload, the explorer that carries the viewer may start a moment later than this one.
 const WAIT_FOR_CARRIER_MS = 500;
-// The live picture goes first.
 const FIRST_STILL_MS = 400;
 const NEXT_STILL_MS = 30;
+const LONGEST_WAIT_MS = 5000;
 
 function sharedViewer(model: Model): SharedViewer {
   const page = globalThis as unknown as Record<symbol, SharedViewer>;
@@ -100,8 +100,14 @@ async function loadedViewer(model: Model, signal: AbortSignal, onWait = () => {}
   return shared.loaded.finally(() => clearTimeout(timer));
 }
 
+/** The live picture goes first, unless it has no size, for which it would wait for good. */
+function isOnItsWay(view: HTMLElement): boolean {
+  const isSettled = view.querySelector("[data-state=ready], [data-state=error], .textpoint");
+  return view.clientWidth > 0 && !isSettled;
+}
+
 /** Gives the kernel a picture for the notebook to keep, even of an output that is out of sight. */
-function sendStills(model: Model, signal: AbortSignal): void {
+function sendStills(model: Model, views: Set<HTMLElement>, signal: AbortSignal): void {
   let timer: ReturnType<typeof setTimeout> | undefined;
   let isDrawing = false;
   const host = kernelHost(model, signal);
@@ -111,7 +117,12 @@ function sendStills(model: Model, signal: AbortSignal): void {
     isDrawing = true;
     // Without a picture, the notebook keeps the outline.
     const svg = await loadedViewer(model, signal)
-      .then((viewer) => viewer.still(host, shown))
+      .then(async (viewer) => {
+        const deadline = Date.now() + LONGEST_WAIT_MS;
+        do await new Promise((resume) => setTimeout(resume, NEXT_STILL_MS));
+        while ([...views].some(isOnItsWay) && Date.now() < deadline);
+        return viewer.still(host, shown);
+      })
       .catch(() => "");
     isDrawing = false;
     if (signal.aborted) return;
@@ -142,22 +153,29 @@ async function start(model: Model, element: HTMLElement, signal: AbortSignal): P
   }
 }
 
-const widget: AnyWidget<State> = {
-  initialize({ model }) {
-    sharedViewer(model);
-    // The page has it now, and a notebook that saves its widgets' state must not.
-    if (model.get("_viewer")?.byteLength) model.send({ request: "forget viewer" });
-    // A courier brings the viewer and nothing else.
-    if (!model.get("_shown")) return;
-    const lifetime = new AbortController();
-    sendStills(model, lifetime.signal);
-    return () => lifetime.abort();
-  },
-  render({ model, el }) {
-    const lifetime = new AbortController();
-    void start(model, el, lifetime.signal);
-    return () => lifetime.abort();
-  },
+const widget: AnyWidget<State> = () => {
+  const views = new Set<HTMLElement>();
+  return {
+    initialize({ model }) {
+      sharedViewer(model);
+      // The page has it now, and a notebook that saves its widgets' state must not.
+      if (model.get("_viewer")?.byteLength) model.send({ request: "forget viewer" });
+      // A courier brings the viewer and nothing else.
+      if (!model.get("_shown")) return;
+      const lifetime = new AbortController();
+      sendStills(model, views, lifetime.signal);
+      return () => lifetime.abort();
+    },
+    render({ model, el }) {
+      const lifetime = new AbortController();
+      views.add(el);
+      void start(model, el, lifetime.signal);
+      return () => {
+        views.delete(el);
+        lifetime.abort();
+      };
+    },
+  };
 };
 
 export default widget;

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import base64
+import contextvars
 import html
 import threading
 import uuid
@@ -20,6 +21,8 @@ from graphlens.view.keeping.call_sites import CallSites
 from graphlens.view.payload import pack
 
 _LONGEST_DESCRIPTION = 2_000
+# The first HTML in a page makes JupyterLab load MathJax, which must not hold up the live picture.
+_SECONDS_TO_TWIN = 1.0
 # JupyterLab shows an error for a widget whose kernel is gone, and never falls back to its HTML. So
 # there the two are outputs of their own, of which these rules show one. Where it distrusts the
 # notebook it drops the rules, but runs no widget either.
@@ -75,7 +78,19 @@ class KeptOutput:
                 return
             name = uuid.uuid4().hex
             self._outputs[name], self._sent[name] = is_twin, data["text/html"]
-            display(data, raw=True, display_id=name)
+            if not is_twin:
+                display(data, raw=True, display_id=name)
+                return
+            display({"text/plain": ""}, raw=True, display_id=name)
+            later = [self._fill, name, data]
+            timer = threading.Timer(_SECONDS_TO_TWIN, contextvars.copy_context().run, later)
+            timer.daemon = True
+            timer.start()
+
+    def _fill(self, name: str, data: dict[str, str]) -> None:
+        with self._lock:
+            if name in self._outputs and self._sent[name] is data["text/html"]:
+                display(data, raw=True, display_id=name, update=True)
 
     def update(self, shown: Mapping[str, Any]) -> None:
         with self._lock:

@@ -1,6 +1,6 @@
 // Runs dot for one view, in a worker that it borrows for each layout.
 
-import workerSource from "graphlens:worker";
+import type { DotWorkers } from "../protocol/dot-workers.ts";
 import type { RunDot } from "./solver.ts";
 import { Cancelled } from "./solver.ts";
 
@@ -8,10 +8,6 @@ const PATIENCE_MS = 20_000;
 const MOST_RECENT_LETTERS = 10_000_000;
 
 class WorkerUnavailable extends Error {}
-
-function blobUrl(source: string): string {
-  return URL.createObjectURL(new Blob([source], { type: "text/javascript" }));
-}
 
 // What dot has lately answered on this page. A notebook's kept picture asks the same again.
 const recent = new Map<string, string>();
@@ -37,31 +33,18 @@ export interface Engine {
   cancel(): void;
 }
 
-let workerUrl: string | undefined;
-// Graphviz is slow to start, so the page keeps one worker that has started.
-let idle: Worker | undefined;
+let workers: DotWorkers;
 
-function borrowed(): Worker {
-  workerUrl ??= blobUrl(workerSource);
-  const worker = idle ?? new Worker(workerUrl);
-  idle = undefined;
-  return worker;
+export function useWorkers(given: DotWorkers): void {
+  workers = given;
 }
 
-function giveBack(worker: Worker): void {
-  if (idle) return worker.terminate();
-  idle = worker;
-  worker.onmessage = null;
-  worker.onerror = () => {
-    if (idle === worker) idle = undefined;
-  };
-}
-
-/** A worker starts Graphviz by itself. If none can run, the first layout finds that out. */
-export function startWorker(): void {
-  try {
-    giveBack(borrowed());
-  } catch {}
+async function inMainThread(): Promise<RunDot> {
+  const parts = [workers.script, ";export default dotWorker"];
+  const url = URL.createObjectURL(new Blob(parts, { type: "text/javascript" }));
+  const loaded = await import(url).finally(() => URL.revokeObjectURL(url));
+  loaded.default.supplyWasm(workers.wasm);
+  return loaded.default.runDot;
 }
 
 export function dotEngine(signal: AbortSignal): Engine {
@@ -75,7 +58,7 @@ export function dotEngine(signal: AbortSignal): Engine {
     return new Promise<string>((resolve, reject) => {
       let worker: Worker;
       try {
-        worker = borrowed();
+        worker = workers.borrow();
       } catch {
         return reject(new WorkerUnavailable());
       }
@@ -87,7 +70,9 @@ export function dotEngine(signal: AbortSignal): Engine {
       abandon = () => end(new Cancelled());
       worker.onerror = () => end(new WorkerUnavailable());
       worker.onmessage = ({ data }) => {
-        giveBack(worker);
+        // A new worker first says that it has started.
+        if (!data.json && !data.error) return;
+        workers.giveBack(worker);
         if (data.json) resolve(data.json);
         else reject(new Error(data.error));
       };
@@ -105,10 +90,7 @@ export function dotEngine(signal: AbortSignal): Engine {
         return await inWorker(source);
       } catch (error) {
         if (!(error instanceof WorkerUnavailable)) throw error;
-        const module = blobUrl(`${workerSource};export default dotWorker.runDot`);
-        onMainThread = import(module)
-          .then((loaded) => loaded.default)
-          .finally(() => URL.revokeObjectURL(module));
+        onMainThread = inMainThread();
       }
     }
     return (await onMainThread)(source);

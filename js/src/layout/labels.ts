@@ -1,7 +1,7 @@
 // Puts each tensor's shape beside one of its edges, where there is room.
 
 import { labelOf } from "../visible/wires.ts";
-import type { Curve, Rect } from "./geometry.ts";
+import type { Curve, Point, Rect } from "./geometry.ts";
 import { grown, overlaps, sample } from "./geometry.ts";
 import type { Leg } from "./routes.ts";
 import type { Measure } from "./text.ts";
@@ -11,37 +11,51 @@ export interface Label extends Rect {
   text: string;
 }
 
-const CELL = 96;
+const CELL = 48;
 const HEIGHT = 11;
 const GAP = 5;
 const FURTHEST_SAMPLE = 24;
 
 class Obstacles {
-  readonly #cells = new Map<string, Rect[]>();
+  readonly #cells = new Map<number, Rect[]>();
   readonly #large: Rect[] = [];
 
   add(rect: Rect): void {
-    if (rect.width * rect.height > 100 * CELL * CELL) this.#large.push(rect);
-    else for (const key of this.#keys(rect)) this.#cell(key).push(rect);
+    if (rect.width * rect.height > 400 * CELL * CELL) this.#large.push(rect);
+    else {
+      for (const key of this.#keys(rect)) {
+        if (!this.#cells.get(key)?.push(rect)) this.#cells.set(key, [rect]);
+      }
+    }
   }
 
   touch(rect: Rect): boolean {
-    const near = [this.#large, ...this.#keys(rect).map((key) => this.#cell(key))];
-    return near.some((rects) => rects.some((other) => overlaps(rect, other)));
+    for (const other of this.#large) if (overlaps(rect, other)) return true;
+    for (const key of this.#keys(rect)) {
+      for (const other of this.#cells.get(key) ?? []) if (overlaps(rect, other)) return true;
+    }
+    return false;
   }
 
-  #cell(key: string): Rect[] {
-    if (!this.#cells.has(key)) this.#cells.set(key, []);
-    return this.#cells.get(key) as Rect[];
-  }
-
-  #keys({ x, y, width, height }: Rect): string[] {
+  /** Cells that are far apart may share a key, which only costs a few more tests. */
+  #keys({ x, y, width, height }: Rect): number[] {
     const keys = [];
     for (let column = Math.floor(x / CELL); column * CELL <= x + width; column++) {
       for (let row = Math.floor(y / CELL); row * CELL <= y + height; row++)
-        keys.push(`${column},${row}`);
+        keys.push(row * 1024 + column);
     }
     return keys;
+  }
+
+  /** The first free place for a label, to the right or the left of one of the points. */
+  beside(points: Point[], width: number, gap: number): Rect | undefined {
+    for (const { x, y } of points.slice(1, FURTHEST_SAMPLE)) {
+      for (const left of [x + gap, x - gap - width]) {
+        const rect = { x: left, y: y - HEIGHT / 2, width, height: HEIGHT };
+        if (!this.touch(grown(rect, 1))) return rect;
+      }
+    }
+    return undefined;
   }
 }
 
@@ -54,7 +68,7 @@ export function placeLabels(
   for (const box of boxes) obstacles.add(box);
   const sampled = drawn.map(({ leg, curve }) => ({ leg, points: sample(curve, 4) }));
   for (const { points } of sampled) {
-    for (const point of points) obstacles.add(grown({ ...point, width: 0, height: 0 }, 1));
+    for (const { x, y } of points) obstacles.add({ x: x - 1, y: y - 1, width: 2, height: 2 });
   }
   const labels: Label[] = [];
   const labelled = new Set<string>();
@@ -66,17 +80,7 @@ export function placeLabels(
     const tensor = `${wire.from.id}\n${text}`;
     if (!text || labelled.has(tensor)) continue;
     const width = measure(text, EDGE_FONT_SIZE, false);
-    const beside = (gap: number) =>
-      points.slice(1, FURTHEST_SAMPLE).flatMap(({ x, y }) =>
-        [x + gap, x - gap - width].map((left) => ({
-          x: left,
-          y: y - HEIGHT / 2,
-          width,
-          height: HEIGHT,
-        })),
-      );
-    const isFree = (rect: Rect) => !obstacles.touch(grown(rect, 1));
-    const place = beside(GAP).find(isFree) ?? beside(3 * GAP).find(isFree);
+    const place = obstacles.beside(points, width, GAP) ?? obstacles.beside(points, width, 3 * GAP);
     if (!place) continue;
     labels.push({ ...place, text });
     labelled.add(tensor);

@@ -1,5 +1,6 @@
 // Where the viewer gets its data: a kernel, or the exported page itself.
 
+import type { DotWorkers } from "./dot-workers.ts";
 import type { Answer, Offerings, Part, Shown } from "./schema.ts";
 
 export interface Host {
@@ -17,5 +18,6 @@ export interface Host {
 }
 
 export interface Viewer {
+  start(workers: DotWorkers): void;
   mount(element: HTMLElement, host: Host, signal: AbortSignal): Promise<void>;
 }

@@ -1,6 +1,6 @@
 // What graphlens/view/keeping/still.py runs in a bare V8, which has no fonts and no web APIs.
 
-import { runDot } from "../layout/worker.ts";
+import { runDot } from "../layout/graphviz.ts";
 import type { Part } from "../protocol/schema.ts";
 import type { Order } from "./still.ts";
 import { drawStill, partsOf } from "./still.ts";
