@@ -67,9 +67,10 @@ binder: .venv/.develop
 	$(BIN)/python scripts/chromium.py
 	$(BIN)/python -m scripts.binder
 
-# BENCH_FLAGS=--help lists the options.
+# BENCH_FLAGS=--help lists the options. pip has compiled the peers, so we are compiled too.
 bench: .venv/.develop build
 	$(BIN)/python scripts/chromium.py
+	$(BIN)/python -m compileall -q graphlens
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
 
 $(VIEWER): $(PACKAGES) js/build.mjs $(shell find js/src -type f)

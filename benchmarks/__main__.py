@@ -18,7 +18,18 @@ import psutil
 import tensorflow as tf
 
 import graphlens
-from benchmarks import notebook, peers, recording, scaling, showing, tools, training, workloads
+from benchmarks import (
+    long_loops,
+    notebook,
+    peers,
+    recording,
+    release,
+    scaling,
+    showing,
+    tools,
+    training,
+    workloads,
+)
 from benchmarks.run import Run, progress
 from benchmarks.settling import settle
 
@@ -27,6 +38,9 @@ _PARTS = {
     "cold": ("Cold start", peers.measure_cold),
     "show": ("`show` against tracing", showing.measure),
     "scaling": ("Growth with the graph", scaling.measure),
+    "release": ("100,000 ops, against the release", release.measure_largest),
+    "loops": ("Watching a loop of 20,000 steps", long_loops.measure),
+    "lessons": ("Peak memory of each lesson, with the server", release.measure_lessons),
     "recording": ("The cost of recording", recording.measure),
     "training": ("Watching and profiling training", training.measure),
     "notebook": ("Ten explorers in one notebook", notebook.measure),

@@ -10,9 +10,8 @@ import weakref
 from collections.abc import Callable
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from graphlens.findings import Evidence, collect, lasting
 from graphlens.findings.non_finite import Caught
 from graphlens.measures.times import RunTimes
 from graphlens.program.offers import StoredGraph
@@ -23,6 +22,9 @@ from graphlens.traces.report import Report, current_task, write_report
 from graphlens.traces.reruns import Reruns
 from graphlens.traces.tally import Tally, is_retrace
 from graphlens.traces.views import Finding, Site
+
+if TYPE_CHECKING:
+    from graphlens.findings.collecting import Evidence
 
 MOST_GRAPHS = 500
 MOST_OPS = 200_000
@@ -74,6 +76,9 @@ class Journal:
 
     @property
     def findings(self) -> list[FindingRecord]:
+        # Opening a file needs none of this, and it takes 0.1 s to import.
+        from graphlens.findings.collecting import collect, lasting
+
         with self._lock:
             found, traces = self._found, self._traces
             evidence = found[0] if found else self._evidence()
@@ -103,6 +108,8 @@ class Journal:
         return Report(self.sites, self.findings, self.seconds, current_task())
 
     def _evidence(self) -> Evidence:
+        from graphlens.findings.collecting import Evidence
+
         with self._lock:
             sites = {key: tally.site() for key, tally in self._tallies.items()}
             return Evidence(

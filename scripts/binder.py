@@ -48,9 +48,9 @@ def peak_mb(process: psutil.Process) -> int:
     return round(int(re.search(r"VmHWM:\s+(\d+)", status)[1]) * 1024 / 1e6)
 
 
-def measure(lab: Lab, page, number: int) -> tuple[int, int]:
+def peaks_of_lesson(lab: Lab, page, number: int, cells) -> tuple[int, int]:
     """The peaks of the kernel and of the server."""
-    notebook = lab.open(page, course.with_answers(number))
+    notebook = lab.open(page, cells)
     notebook.run_all()
     picture = notebook.picture("%graphlens")
     if number == 4:
@@ -73,7 +73,7 @@ def check_notebooks(folder: Path, python: Path) -> None:
         first.shut_down()
         print(f"{'Peak memory in MB':36} kernel  server   both")
         for number, path in enumerate(course.NOTEBOOKS, 1):
-            kernel, server = measure(lab, page, number)
+            kernel, server = peaks_of_lesson(lab, page, number, course.with_answers(number))
             print(f"{path.name:36}{kernel:7}{server:8}{kernel + server:7}", flush=True)
             if kernel + server > GUARANTEED_MB:
                 too_large.append(path.name)

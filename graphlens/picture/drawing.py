@@ -20,7 +20,7 @@ from graphlens.picture.structure.layers import index_of
 from graphlens.picture.training import Training
 from graphlens.program.model import Layer, Program
 
-# Up to this many ops, all of a graph is in its start, and no click waits for the kernel.
+# Up to this many ops, all of a graph is sent unasked, and no click waits for the kernel.
 MOST_OPS_AT_ONCE = 4_000
 _LARGEST_BODY_AT_START = 1_500
 
@@ -51,8 +51,12 @@ class Picture(NamedTuple):
     full: list[Level]
 
     @property
+    def size(self) -> int:
+        return sum(len(level.rows) for level in self.full)
+
+    @property
     def is_small(self) -> bool:
-        return sum(len(level.rows) for level in self.full) <= MOST_OPS_AT_ONCE
+        return self.size <= MOST_OPS_AT_ONCE
 
     def first_levels(self) -> list[Level]:
         return self.folded if self.is_small else _first_levels(self.folded[0])

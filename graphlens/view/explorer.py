@@ -71,6 +71,7 @@ class Explorer(anywidget.AnyWidget):
         self._updating = threading.RLock()
         self._was_displayed = False
         self._took = 0.0
+        self._has_parts_to_come = False
         if first := catalog.first():
             with progress(f"drawing {first.name}"):
                 pack(first.graph)
@@ -81,7 +82,7 @@ class Explorer(anywidget.AnyWidget):
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
             _probed=first.graph.key if first and probe else "",
-            _graphs=self._graphs_ahead(first.graph.key if first else ""),
+            _graphs=self._graphs_ahead(first.graph.key if first else "", is_first=True),
             _shown=catalog.start(),
         )
         if is_carrier:
@@ -137,7 +138,9 @@ class Explorer(anywidget.AnyWidget):
     def _begin_showing(self) -> dict[str, Any]:
         """The widget's part of an output."""
         self._was_displayed = True
-        self._update()
+        self._update(is_first=True)
+        if self._has_parts_to_come:
+            self._update_soon()
         if self._is_unattended or self.comm is None:
             return {}
         return {_WIDGET: {"version_major": 2, "version_minor": 1, "model_id": self.model_id}}
@@ -181,10 +184,10 @@ class Explorer(anywidget.AnyWidget):
 
     def _listen(self) -> None:
         if self._content.recording:
-            self._content.recording.listen(self, Explorer._traced)
+            self._content.recording.listen(self, Explorer._update_soon)
 
-    def _traced(self) -> None:
-        """Runs inside the user's trace, so it only sets a timer."""
+    def _update_soon(self) -> None:
+        """May run inside the user's trace, so it only sets a timer."""
         if self._timer is None and self.comm is not None:
             wait = max(_SECONDS_BETWEEN_UPDATES, self._took / _SHARE_OF_TIME)
             timer = self._timer = threading.Timer(wait, self._update, [True])
@@ -197,7 +200,7 @@ class Explorer(anywidget.AnyWidget):
         self._probe, self._probed = None, ""
         self._content.let_go()
 
-    def _update(self, is_beside_a_cell: bool = False) -> None:
+    def _update(self, is_beside_a_cell: bool = False, is_first: bool = False) -> None:
         if timer := self._timer:
             self._timer = None
             timer.cancel()
@@ -211,7 +214,7 @@ class Explorer(anywidget.AnyWidget):
                 catalog = self._content.describe()
                 first = catalog["first"]
                 key = self._shown["key"] or (first["key"] if first else "")
-                graphs = self._graphs_ahead(key)
+                graphs = self._graphs_ahead(key, is_first)
                 # The graphs go first, so that a row can be opened as soon as it is there.
                 self._graphs = graphs
                 self._catalog = catalog
@@ -229,7 +232,8 @@ class Explorer(anywidget.AnyWidget):
                 warn(f"An explorer could not be updated ({type(error).__name__}: {error}).")
         self._took = time.perf_counter() - started
 
-    def _graphs_ahead(self, shown: str) -> dict[str, Any]:
+    def _graphs_ahead(self, shown: str, is_first: bool) -> dict[str, Any]:
+        """The first picture waits for no part but its own."""
         digests, graphs = {}, {}
         ops = 0
         for graph in self._content.by_priority()[:_MOST_GRAPHS_AHEAD]:
@@ -239,10 +243,12 @@ class Explorer(anywidget.AnyWidget):
                 ops += graph.size
             try:
                 packed = pack(graph)
+                parts = {"start": packed.part()} if is_first else packed.parts_ahead()
             except Exception:
                 continue  # The page shows the error if this graph is ever asked for.
             digests[graph.key] = packed.digest
-            graphs[packed.digest] = packed.part()
+            graphs[packed.digest] = parts
+            self._has_parts_to_come |= not packed.is_whole
         return {"digests": digests, "data": graphs}
 
     def _answer(self, _widget: Any, request: Any, _buffers: Any) -> None:

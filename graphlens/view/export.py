@@ -7,10 +7,12 @@ import contextlib
 import html
 import json
 import os
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
 from graphlens.errors import InputError, explained
+from graphlens.program.offers import StoredGraph
 from graphlens.view import amounts, assets, outline
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
@@ -41,6 +43,12 @@ def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, Any]) 
     return write_whole(page_path(path), page(catalog, shown))
 
 
+def _first_like(graph: StoredGraph, earlier: dict[Hashable, StoredGraph]) -> StoredGraph:
+    """A SavedModel holds the same function under many names."""
+    program = graph.program()
+    return earlier.setdefault((program, program.main.layers), graph)
+
+
 def page(catalog: Catalog, shown: dict[str, Any]) -> str:
     digests, errors = {}, {}
     graphs: dict[str, Any] = {}
@@ -52,12 +60,13 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
         if ops <= _MOST_OPS_COMPARED:
             wanted[key] = graph
     ops = 0
+    alike: dict[Hashable, StoredGraph] = {}
     for key, graph in sorted(wanted.items(), key=lambda each: each[0] != shown["key"]):
         if catalog.file and ops > _MOST_OPS_OF_A_FILE:
             errors[key] = "It did not fit into this page. Open the file at it, with `signature`."
             continue
         try:
-            packed = pack(graph)
+            packed = pack(_first_like(graph, alike) if catalog.file else graph)
             parts = packed.parts()
         except Exception as error:
             errors[key] = explained(error)

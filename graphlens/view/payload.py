@@ -21,6 +21,8 @@ from graphlens.view import amounts, protocol
 from graphlens.view.graph_outline import outline_lines
 from graphlens.view.tables import Tables, layer_facts
 
+_MOST_OPS_IN_ONE_PART = 600
+
 
 class Packed:
     def __init__(self, graph: StoredGraph) -> None:
@@ -29,7 +31,8 @@ class Packed:
         picture = picture_of(program)
         tables = Tables([*picture.folded, *picture.full])
         first = _drawn(picture.first_levels(), "folded")
-        self.is_whole = picture.is_small
+        self.is_whole = picture.size <= _MOST_OPS_IN_ONE_PART
+        self._is_small = picture.is_small
         self.outline = outline_lines(picture.folded[0], first)
         head, lines = tables.part(first, _drawn(picture.full * self.is_whole, "full"))
         start = protocol.Start(
@@ -66,6 +69,10 @@ class Packed:
         return {
             name: self.part(name) for name in get_args(protocol.Part)[: 1 if self.is_whole else 3]
         }
+
+    def parts_ahead(self) -> dict[protocol.Part, bytes]:
+        """Those that the page gets unasked, once it has its first picture."""
+        return self.parts() if self._is_small else {"start": self.part()}
 
 
 def pack(graph: StoredGraph) -> Packed:

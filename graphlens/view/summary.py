@@ -6,7 +6,6 @@ import textwrap
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
-from graphlens.findings import retracing
 from graphlens.recording import Journal
 from graphlens.traces.records import UNAVOIDABLE, FindingRecord, SiteRecord
 from graphlens.view.finding_cards import card_of, compiles_in_words
@@ -62,6 +61,8 @@ def headline(recording: Journal) -> str:
 
 def over_budget(recording: Journal, most: int) -> str:
     """Each site that traced more than `most` times, with its cause and fix; "" if none did."""
+    from graphlens.findings import retracing
+
     if recording.fault or recording.ran_eagerly:
         return recording.fault or _RAN_EAGERLY
     lines: list[str] = []

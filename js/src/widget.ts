@@ -2,7 +2,7 @@
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
 import type { Host } from "./protocol/host.ts";
-import type { Offerings, Shown } from "./protocol/schema.ts";
+import type { Offerings, Part, Shown } from "./protocol/schema.ts";
 import { gunzip, importViewer } from "./protocol/unpack.ts";
 
 type Viewer = typeof import("./viewer.ts");
@@ -10,7 +10,10 @@ type State = {
   _viewer_id: string;
   _viewer: DataView;
   _catalog: Offerings;
-  _graphs: { digests: Record<string, string>; data: Record<string, DataView> };
+  _graphs: {
+    digests: Record<string, string>;
+    data: Record<string, Partial<Record<Part, DataView>>>;
+  };
   _shown: Shown;
   _probed: string;
   _wants_still: boolean;
@@ -77,7 +80,7 @@ function kernelHost(model: Model, signal: AbortSignal): Host {
     },
     async graph(key, part) {
       const { digests, data } = model.get("_graphs");
-      const sentAhead = part === "start" ? data[digests[key] ?? ""] : undefined;
+      const sentAhead = data[digests[key] ?? ""]?.[part];
       return gunzip(sentAhead ?? (await ask(model, part, signal, key)));
     },
     canProbe: (key) => Boolean(key) && key === model.get("_probed"),

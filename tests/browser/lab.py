@@ -48,12 +48,12 @@ def kept_words(within):
 
 
 class Lab:
-    """By default it runs this checkout. `python` names another environment to run instead."""
+    """It runs the checkout at `source`, unless `python` names another environment."""
 
-    def __init__(self, folder, python=None):
+    def __init__(self, folder, python=None, source=REPOSITORY):
         self.folder = folder
         self.python = python or sys.executable
-        self._source = "" if python else str(REPOSITORY)
+        self._source = "" if python else str(source)
         self.token = secrets.token_hex(16)
         for name, values in _SETTINGS.items():
             file = folder / "settings/@jupyterlab" / f"{name}.jupyterlab-settings"

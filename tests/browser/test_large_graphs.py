@@ -90,3 +90,26 @@ def test_a_slow_layout_can_be_cancelled_and_the_picture_stays_usable(exported):
     picture.entries("n", level=1).first.click()
     expect(picture.ready().inspector).to_contain_text("Placeholder")
     assert picture.click("While").find("If i % 2")
+
+
+def test_all_ops_of_a_middling_graph_follow_its_first_picture_unasked(notebook_of, lab):
+    show = "import graphlens, tests.stories\ngraphlens.show(tests.stories.unrolled_rnn(150))"
+    notebook = notebook_of(show, BUSY.replace("released", "let go"))
+    notebook.run(0)
+    notebook.start(1)
+    picture = notebook.picture(0)
+    picture.root.get_by_role("searchbox").fill("concat_131/axis")
+    expect(picture.root.get_by_role("option", name="Const")).to_have_count(1)
+    (lab.folder / "work/let go").touch()
+
+
+def test_the_viewer_starts_when_the_extension_loads_and_again_after_a_reload(notebook_of, page):
+    notebook = notebook_of("%load_ext graphlens", "%graphlens lambda: 1")
+    notebook.run(0)
+    notebook.wait_for(lambda: len(page.workers) == 1)
+    expect(notebook.cell(0).locator(".jp-OutputArea-child")).to_have_count(0)
+    page.evaluate("() => jupyterapp.shell.currentWidget.context.save()")
+    page.reload()
+    notebook.wait_until_idle()
+    notebook.run(1)
+    assert notebook.picture(1).find("output")

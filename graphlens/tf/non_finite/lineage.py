@@ -123,14 +123,29 @@ class Lineage:
             length = self._marker.clock.lengths[address].get(moment, 0)
             # A run that failed has not been counted.
             length += (address, (*moment, length)) in self._spoilt
-            for step in range(length if call.body.role != "cond" else 0):
-                if visit.node.kind == "loop":
-                    results = self._body(call, (*moment, step), results)
-                else:
-                    fed = [inputs[each or 0] if inputs else None for each in call.body.arguments]
-                    made = self._body(call, (*moment, step), fed)
-                    results = made if any(made) and not any(results) else results
+            if call.body.role == "cond":
+                continue
+            if visit.node.kind == "loop":
+                results = self._loop(call, moment, length, results)
+                continue
+            for step in range(length):
+                fed = [inputs[each or 0] if inputs else None for each in call.body.arguments]
+                made = self._body(call, (*moment, step), fed)
+                results = made if any(made) and not any(results) else results
         return results
+
+    def _loop(self, body: Call, start: Moment, length: int, carried: list[_Taint]) -> list[_Taint]:
+        """Once a step has handed on just what it got, a step with the same marks adds nothing."""
+        address = addresses.address_of_call(body)
+        idle: set[bytes | None] = set()
+        has_bodies = any(node.bodies for node in body.function.nodes)
+        for step in range(length):
+            found = self._marker.marks.get((address, (*start, step)))
+            if found not in idle:
+                before, carried = carried, self._body(body, (*start, step), carried)
+                is_idle = not has_bodies and all(map(_is_same, before, carried))
+                idle = idle | {found} if is_idle else set()
+        return carried
 
     def _cause(
         self, visit: Visit, port: int, moment: Moment, mark: int, inputs: Sequence[_Taint]
@@ -165,6 +180,13 @@ def earliest(causes: Iterable[Cause]) -> Cause | None:
         return root.origin == "written", root.event.time, cause.met.time if cause.met else math.inf
 
     return min(causes, key=order, default=None)
+
+
+def _is_same(one: _Taint, other: _Taint) -> bool:
+    """A stack can be too deep to compare."""
+    if isinstance(one, Cause) and isinstance(other, Cause):
+        return one.event is other.event and one.met is other.met
+    return one is other
 
 
 def _origin(node: Node, mark: int) -> Literal["op", "data", "weight", "written"]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -37,7 +38,11 @@ class Marker(Watcher):
         self._ops: dict[Address, list[Visit]] = collections.defaultdict(list)
         self.training = Training(library)
         for_losses = {path for each in self.training.objectives for path in each.paths}
+        # The bodies that may change a variable.
+        self._writing: set[Address] = set()
         for visit in visits(library.program):
+            if visit.node.has_effect and not visit.node.bodies:
+                self._writing |= addresses.around([addresses.address_of(visit)])
             is_for_loss = visit.is_dead and not for_losses.isdisjoint(
                 each.path for each in (*addresses.callers(visit), visit)
             )
@@ -47,6 +52,7 @@ class Marker(Watcher):
                 for body in visit.node.bodies if visit.node.kind in ("loop", "choice") else ():
                     self._ops.setdefault((*address, body.role), [])
         self._extras: dict[Address, dict[int, tf.Tensor]] = collections.defaultdict(dict)
+        self._summed_outside: dict[Address, tf.Tensor] = {}
         # For each body, the position of each `(node, port)` in its marks.
         self.slots: dict[Address, dict[tuple[int, int], int]] = {}
         # Only the runs that had any.
@@ -76,6 +82,8 @@ class Marker(Watcher):
         outputs = super().make(copy, old, inputs)
         if dtype:
             self._extras[address][WRITTEN] = _read(inputs[0], dtype)
+        elif node.op in families.READS and outputs[0].dtype.is_floating:
+            self._sum_outside(copy, old, outputs[0].dtype)
         elif node.op in families.SELECTS and outputs[0].dtype.is_floating:
             select, (condition, true, false) = getattr(tf.raw_ops, node.op), inputs
             sides = (true, tf.zeros_like(false)), (tf.zeros_like(true), false)
@@ -84,25 +92,45 @@ class Marker(Watcher):
             self._extras[address] = {TAKEN_IF_TRUE: taken[0], TAKEN_IF_FALSE: taken[1]}
         return outputs
 
+    def _sum_outside(self, copy: Copy, read: OriginalOp, dtype: tf.DType) -> None:
+        """A weight is far larger than a step's own values, and the same in every step."""
+        handle, loop = copy.fed.get(read.inputs[0][0]), copy.address[:-1]
+        is_read_only = self._writing.isdisjoint([(*loop, "cond"), (*loop, "body")])
+        if handle is not None and copy.outer and copy.address[-1] == "body" and is_read_only:
+            with copy.outer.graph.as_default():
+                summary = _summary(_read(handle, dtype))
+            self._summed_outside[(*copy.address, read.node.name)] = summary
+
     def _watch(self, address: Address) -> Watch:
         def pick(made: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
-            tensors: dict[tuple[int, int], tf.Tensor] = {}
+            summaries: dict[tuple[int, int], tf.Tensor] = {}
             for visit in self._ops[address]:
                 node, name = visit.node, visit.node.tensorflow_name
                 # What a loop, a choice or a call gives was first made in its bodies.
                 if node.kind in (None, "function") and node.type not in _NOT_COMPUTED:
                     own = {port: made[name][port] for port in float_ports(visit)}
                     own |= self._extras.pop((*address, name), {})
-                    tensors |= {(visit.index, port): each for port, each in own.items()}
-            self.slots[address] = {key: position for position, key in enumerate(tensors)}
-            return [tf.stack(list(map(_summary, tensors.values())))] if tensors else []
+                    summed = self._summed_outside.pop((*address, name), None)
+                    for port, tensor in own.items():
+                        summaries[visit.index, port] = (
+                            _summary(tensor) if summed is None else summed
+                        )
+            self.slots[address] = {key: position for position, key in enumerate(summaries)}
+            return [tf.stack(list(summaries.values()))] if summaries else []
 
         def receive(moment: Moment, summaries: Any = None) -> None:
-            if summaries is not None and summaries.any():
-                has_nan, has_any = np.isnan(summaries).any(axis=1), summaries.any(axis=1)
-                self.marks[address, moment] = (has_nan.astype(np.uint8) + has_any).tobytes()
+            if summaries is not None and (found := _marks(summaries.tobytes())):
+                self.marks[address, moment] = found
 
         return Watch(pick, receive)
+
+
+@functools.lru_cache(maxsize=16)
+def _marks(summaries: bytes) -> bytes:
+    """Empty if all is finite. Most steps of a loop repeat the one before."""
+    slots = np.frombuffer(summaries, np.float32).reshape(-1, 3)
+    has_nan, has_any = np.isnan(slots).any(axis=1), slots.any(axis=1)
+    return bytes(has_nan.astype(np.uint8) + has_any) if has_any.any() else b""
 
 
 def _written_dtype(node: Any) -> tf.DType | None:

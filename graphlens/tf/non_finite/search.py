@@ -17,7 +17,7 @@ from graphlens.tf.non_finite import marks
 from graphlens.tf.non_finite.lineage import Cause, Event, Lineage, earliest
 from graphlens.tf.non_finite.marks import Marker
 from graphlens.tf.replay import addresses
-from graphlens.tf.replay.watching import rows_in_time
+from graphlens.tf.replay.watching import row_in_time
 
 _KINDS: dict[int, Literal["NaN", "Inf"]] = {marks.NAN: "NaN", marks.INF: "Inf"}
 
@@ -96,8 +96,7 @@ class _Search:
     def _place(self, visit: Visit, port: int, moment: Moment) -> Place:
         clock, frames = self._marker.clock, self._library.frames(visit)
         steps = self._timeline.steps(visit, moment, clock.length)
-        in_time = rows_in_time(self._timeline, clock, visit)
-        row = next((row for row, each in enumerate(in_time) if each[2] == steps), 0)
+        row = row_in_time(self._timeline, clock, visit, steps)
         own = [frame for frame in frames if owners.is_users(frame.file)]
         telling = [frame for frame in frames if owners.explains_ops(frame.file)]
         sources: list[Source | None] = [

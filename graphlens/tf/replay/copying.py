@@ -70,11 +70,14 @@ class Copy:
         self.outputs: dict[str, Sequence[tf.Tensor]] = {}
         # What a control edge from each original op now comes from.
         self.ops: dict[str, Sequence[tf.Operation]] = {}
+        # By parameter, the tensor that the caller passes.
+        self.fed: dict[str, tf.Tensor] = {}
         self._taken: set[str] = set()
 
     def add_parameters(self, fed: Sequence[tf.Tensor], kind: str) -> list[tf.Tensor]:
         """`fed` is what the caller passes, or empty where that is not known."""
         names = self.original.parameters
+        self.fed = dict(zip(names, fed, strict=False))
         return [
             self._parameter(self.original.ops[name], outer, kind)
             for name, outer in zip(names, fed or [None] * len(names), strict=True)

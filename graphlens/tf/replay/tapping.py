@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -116,17 +117,18 @@ def watches_for(rows: Rows) -> dict[Address, Watch]:
 
 def _watch(rows: Rows, ports: Sequence[tuple[Visit, list[int]]]) -> Watch:
     named = [(visit.path, visit.node.tensorflow_name, kept) for visit, kept in ports]
+    ends = itertools.pairwise(itertools.accumulate((len(kept) for _, kept in ports), initial=0))
+    spans = [(visit.path, slice(*each)) for (visit, _), each in zip(ports, ends, strict=True)]
 
     def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
         return [outputs[name][port] for _, name, kept in named for port in kept]
 
     def receive(_moment: Moment, *arrays: Any) -> None:
-        rest = iter(arrays)
-        for path, _, kept in named:
-            values = [next(rest) for _ in kept]
+        for path, span in spans:
+            values = arrays[span]
             if rows.admit(path, sum(map(_size, values))):
                 # TensorFlow lends its own memory, and may use it again.
-                rows.arrays[path].append([_own(value) for value in values])
+                rows.arrays[path].append(list(map(_own, values)))
 
     return Watch(pick, receive)
 
@@ -159,7 +161,8 @@ def _own(value: Any) -> Any:
 def _size(value: Any) -> int:
     if isinstance(value, bytes):
         return len(value)
-    return int(value.nbytes) + (sum(map(len, value.flat)) if value.dtype == object else 0)
+    size: int = value.nbytes
+    return size + sum(map(len, value.flat)) if value.dtype.hasobject else size
 
 
 def _gibibytes(count: int) -> str:
@@ -181,4 +184,7 @@ def _stacked(rows: list[Any], held: TensorType) -> Any:
     if not rows:
         shape = [0, *(size or 0 for size in held.shape or ())]
         return np.empty(shape, tf.as_dtype(held.dtype).as_numpy_dtype)
-    return np.stack(rows) if len({row.shape for row in rows}) == 1 else rows
+    if len({row.shape for row in rows}) > 1:
+        return rows
+    # `np.array` is several times faster, but would keep each scalar string in an array of its own.
+    return np.stack(rows) if rows[0].dtype.hasobject else np.array(rows)

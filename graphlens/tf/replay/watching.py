@@ -14,10 +14,10 @@ from graphlens.program import families
 from graphlens.program.families import Family
 from graphlens.program.probe import Moment, Step
 from graphlens.program.walk import Visit
-from graphlens.tf.replay import addresses
+from graphlens.tf.replay import addresses, mailbox
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy, Replay, copy_of_main
-from graphlens.tf.replay.example import Example, interruptibly
+from graphlens.tf.replay.example import Example, Stopped, interruptibly
 from graphlens.tf.replay.original import Library, OriginalOp
 from graphlens.tf_private import calls
 
@@ -40,21 +40,21 @@ class Clock:
 
     def __init__(self) -> None:
         # How often each body has run since the body around it last began.
-        self._rounds: dict[Address, collections.Counter[Address]] = collections.defaultdict(
-            collections.Counter
-        )
+        self._rounds: dict[Address, dict[Address, int]] = collections.defaultdict(dict)
         # How often each body ran, by the moment of the body around it.
         self.lengths: dict[Address, dict[Moment, int]] = collections.defaultdict(dict)
 
     def now(self, address: Address) -> Moment:
-        ends = range(2, len(address) + 1, 2)
-        return tuple([self._rounds[address[: end - 2]][address[:end]] for end in ends])
+        if not address:
+            return ()
+        outer = address[:-2]
+        return (*self.now(outer), self._rounds[outer].get(address, 0))
 
     def tick(self, address: Address) -> Moment:
         moment = self.now(address)
         if address:
-            self._rounds[address[:-2]][address] += 1
-            self.lengths[address][moment[:-1]] = moment[-1] + 1
+            count = self._rounds[address[:-2]][address] = moment[-1] + 1
+            self.lengths[address][moment[:-1]] = count
         self._rounds.pop(address, None)
         return moment
 
@@ -79,6 +79,8 @@ class Watcher(Replay):
         super().__init__(library, addresses.around([*watches, *bodies]))
         self.clock = Clock()
         self._watches = watches
+        is_mailed = not self.has_gradients and mailbox.suits(library.program)
+        self._mailbox = mailbox.Mailbox() if is_mailed else None
         self._draws: Mapping[Address, Sequence[Any]] | None = None
         self._was_compiled = False
         self._advancing = ""
@@ -94,7 +96,10 @@ class Watcher(Replay):
         self.entered = addresses.around([*self.entered, *(a[:-1] for a in self._draws or ())])
         self.adjust(dict(self.library.main.attributes), ())
         entry = copy_of_main(self, inputs, {})
-        interruptibly(lambda call: call(entry, inputs), is_over)
+        if self._mailbox:
+            self._run_with_mail(self._mailbox, lambda call: call(entry, inputs), is_over)
+        else:
+            interruptibly(lambda call: call(entry, inputs), is_over)
         notes = []
         if self._was_compiled:
             notes.append(
@@ -104,6 +109,27 @@ class Watcher(Replay):
         if self._advancing and shares_state:
             notes.append(advancing_note(self._advancing))
         return notes
+
+    def _run_with_mail(
+        self, box: mailbox.Mailbox, work: Callable[..., Any], is_over: Callable[[], bool]
+    ) -> None:
+        def read_mail() -> bool:
+            while box.deliver() and not is_over():
+                pass
+            return is_over()
+
+        try:
+            try:
+                interruptibly(work, read_mail)
+            except tf.errors.OpError:
+                # What came before a failure may explain it.
+                read_mail()
+                raise
+            while box.deliver():
+                if is_over():
+                    raise Stopped
+        finally:
+            box.close()
 
     def keep(self, function: Callable[..., Any]) -> Callable[..., Any]:
         self._kept.append(function)
@@ -160,7 +186,10 @@ class Watcher(Replay):
 
         picked = watch.pick(copy.outputs) if watch else []
         with copy.graph.control_dependencies([op for name in inner for op in copy.ops[name]]):
-            reported = calls.call_back(self.keep(report), picked)
+            if self._mailbox:
+                reported = self._mailbox.post(report, picked)
+            else:
+                reported = calls.call_back(self.keep(report), picked)
         if address[-1:] == ("cond",):
             # A loop runs only those ops of its condition that the result waits for.
             ((name, port),) = copy.original.results
@@ -190,3 +219,12 @@ def rows_in_time(
         for row, moment in enumerate(clock.moments(addresses.address_of_call(copy.call)))
     ]
     return sorted(runs, key=lambda run: [step.time for step in run[2]])
+
+
+def row_in_time(timeline: Timeline, clock: Clock, visit: Visit, steps: tuple[Step, ...]) -> int:
+    """The place of one run in `rows_in_time`."""
+    counts = clock.lengths[addresses.address_of_call(visit.call)].values()
+    if len(steps) == 1 and steps[0].loop and sum(counts) == steps[0].length > steps[0].number:
+        return steps[0].time  # It ran in every step of one loop, however long.
+    in_time = rows_in_time(timeline, clock, visit)
+    return next((row for row, each in enumerate(in_time) if each[2] == steps), 0)

@@ -146,3 +146,39 @@ def test_a_metric_that_is_nan_is_healthy_and_an_update_that_overflows_is_not():
 
     assert find(step, tf.constant(1.0)) is None
     assert "`AssignSubVariableOp` made an Inf" in find(step, tf.constant(3e38)).message
+
+
+@pytest.mark.parametrize("step", [0, 4_321, 4_999])
+def test_a_nan_is_placed_among_thousands_of_steps_that_each_hold_a_harmless_inf(step):
+    scale = tf.Variable([1.0, 1.0])
+
+    def run(frames):
+        total = tf.zeros(2)
+        for frame in frames:
+            weights = tf.nn.softmax(tf.where([True, False], frame, -np.inf))
+            total += tf.sqrt(frame) * weights * scale
+        return total
+
+    frames = np.ones((5_000, 2), "float32")
+    assert find(run, tf.constant(frames)) is None
+    frames[step, 1] = -1
+    found = find(run, tf.constant(frames))
+    assert "Sqrt" in found.message and f"at step {step} made" in found.message
+
+
+def test_a_weight_that_a_loop_spoils_is_not_taken_for_healthy_in_later_steps():
+    weight = tf.Variable(1.0, name="w")
+
+    def run(count):
+        total = 0.0
+        for _ in tf.range(count):
+            total += weight * 2
+            weight.assign(tf.math.log(weight))
+        return total
+
+    assert find(run, tf.constant(1)) is None
+    assert "Log" in find(run, tf.constant(4)).message
+    weight.assign(np.nan)
+    assert (
+        "`w`" in find(lambda n: tf.map_fn(lambda x: x * weight, tf.ones(n)), tf.constant(3)).message
+    )

@@ -360,3 +360,29 @@ def test_an_interrupt_ends_a_run_that_would_never_end(name):
         if thread.name == "graphlens run":
             thread.join(30)
             assert not thread.is_alive()
+
+
+def test_a_long_nest_keeps_its_order_and_rows_of_any_shape_or_dtype():
+    @tf.function(input_signature=[tf.TensorSpec(None, tf.int32)])
+    def count(start):
+        total = start
+        for outer in tf.range(3):
+            for inner in tf.range(outer * 2_500):
+                tf.autograph.experimental.set_loop_options(shape_invariants=[(total, None)])
+                ramp = tf.range(inner % 3)
+                word = tf.strings.as_string(inner)
+                total = tf.abs(total) + tf.size(ramp) + tf.strings.length(word)
+        return total
+
+    graph = graphlens.trace(count)
+    ops = [graph.find(type=kind, in_loop=True)[-1] for kind in ("Range", "AsString", "Abs")]
+    values = graphlens.tap(graph, ops, tf.zeros((1, 2), tf.int32))
+    ramps, words, totals = (values[op.path] for op in ops)
+    steps = [(outer, inner) for outer in range(3) for inner in range(outer * 2_500)]
+    added = [inner % 3 + len(str(inner)) for _, inner in steps]
+
+    assert values.steps[ops[0].path].tolist() == list(map(list, steps))
+    assert [each.tolist() for each in ramps] == [list(range(inner % 3)) for _, inner in steps]
+    assert words.tolist() == [b"%d" % inner for _, inner in steps]
+    assert totals.shape == (7_500, 1, 2)
+    assert totals[:, 0, 1].tolist() == np.cumsum([0, *added[:-1]]).tolist()
