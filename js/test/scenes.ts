@@ -2,9 +2,9 @@
 
 import { readFileSync } from "node:fs";
 import { sample } from "../src/layout/geometry.ts";
+import { runDot } from "../src/layout/graphviz.ts";
 import { layOut } from "../src/layout/scene.ts";
 import { cachedSolver } from "../src/layout/solver.ts";
-import { runDot } from "../src/layout/worker.ts";
 import { addPart, startOf } from "../src/protocol/packed.ts";
 import { Tree, visibleBoxes } from "../src/visible/tree.ts";
 import { wiresOf } from "../src/visible/wires.ts";

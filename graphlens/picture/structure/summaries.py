@@ -49,6 +49,7 @@ def _describe(box: Box, is_backward: bool, owned: set[str], known: dict[Box, _Ta
         if item.role == "group" and box.is_span:
             # Its title is long already, and such groups often stand side by side.
             notes, contents = (contents,), ""
+            label = label and f"({label})"
         # Or `stage 1` and `2 Conv2D` would run together.
         detail = "· " * bool(contents and not item.copies) + contents
     if box.layer:
