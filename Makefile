@@ -7,6 +7,7 @@ WORKERS ?= -n 2 --dist loadfile
 TENSORFLOW ?= 2.16
 OTHER := .venv-$(notdir $(PYTHON))-tf$(TENSORFLOW)
 COLAB := .venv-colab
+COURSE := .venv-course
 COLAB_PINS := ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 "tensorflow==2.19.*"
 FIREFOX ?= $(shell command -v firefox || command -v firefox-esr)
 
@@ -68,7 +69,7 @@ binder: .venv/.develop
 	$(BIN)/python -m scripts.binder
 
 # BENCH_FLAGS=--help lists the options. pip has compiled the peers, so we are compiled too.
-bench: .venv/.develop build
+bench: .venv/.develop $(COURSE)/.ready build
 	$(BIN)/python scripts/chromium.py
 	$(BIN)/python -m compileall -q graphlens
 	$(BIN)/python -m benchmarks $(BENCH_FLAGS)
@@ -99,4 +100,9 @@ $(OTHER)/.ready: pyproject.toml | $(PACKAGES)
 $(COLAB)/.ready: pyproject.toml | $(PACKAGES)
 	$(PYTHON) -m venv $(COLAB)
 	$(COLAB)/bin/python -m pip install --quiet -e . $(COLAB_PINS) nbformat playwright pytest
+	touch $@
+
+$(COURSE)/.ready: pyproject.toml | $(PACKAGES)
+	$(PYTHON) -m venv $(COURSE)
+	$(COURSE)/bin/python -m pip install --quiet -e ".[lab,lite]"
 	touch $@

@@ -17,6 +17,8 @@ from tests import course
 from tests.browser.lab import REPOSITORY, Lab
 
 RELEASE = "b45d2c4"
+# Keras imports JAX and SciPy where it finds them, as it would beside the tests' packages.
+_COURSE_PYTHON = REPOSITORY / ".venv-course/bin/python"
 
 
 @functools.cache
@@ -74,7 +76,7 @@ def measure_lessons(run):
 def _peaks(run, root):
     peaks = {}
     with (
-        Lab(Path(tempfile.mkdtemp(dir=run.folder)), source=root) as lab,
+        Lab(Path(tempfile.mkdtemp(dir=run.folder)), _COURSE_PYTHON, root) as lab,
         contextlib.closing(run.browser.new_page(viewport={"width": 1280, "height": 800})) as page,
     ):
         for number, path in enumerate(sorted(root.glob("notebooks/*.ipynb")), 1):

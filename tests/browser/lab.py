@@ -48,12 +48,12 @@ def kept_words(within):
 
 
 class Lab:
-    """It runs the checkout at `source`, unless `python` names another environment."""
+    """It runs the checkout at `source`. Another `python` with no `source` runs what it has."""
 
-    def __init__(self, folder, python=None, source=REPOSITORY):
+    def __init__(self, folder, python=None, source=None):
         self.folder = folder
         self.python = python or sys.executable
-        self._source = "" if python else str(source)
+        self._source = str(source or ("" if python else REPOSITORY))
         self.token = secrets.token_hex(16)
         for name, values in _SETTINGS.items():
             file = folder / "settings/@jupyterlab" / f"{name}.jupyterlab-settings"

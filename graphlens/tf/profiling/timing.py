@@ -29,6 +29,8 @@ from graphlens.tf_private import copies as private
 _SECONDS_TIMED = 0.3
 _MOST_TIMED = 50
 _MOST_PROFILED = 10
+# The profiler needs about 3 kB for each run of an op. A loop repeats its ops within one call.
+_OP_RUNS_PROFILED = 5_000
 
 _COMPILED = (
     "XLA runs this as one block (jit_compile). The total is the compiled call's; the split "
@@ -59,12 +61,13 @@ def timing_of(library: Library, example: Example, is_over: Callable[[], bool] = 
     if uncompiled := _uncompiled(library, live, inputs):
         entry, notes = uncompiled, [_COMPILED]
         durations = interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
-    count = min(len(durations), _MOST_PROFILED)
+    work = counting.counted_work(library, live, example, is_over)
+    op_runs = 1 + sum(each.runs or 0 for each in work.values())
+    count = min(len(durations), _MOST_PROFILED, max(_OP_RUNS_PROFILED // op_runs, 1))
     with events.profiling(kernels):
         interruptibly(lambda call: [bool(call(entry, inputs)) for _ in range(count)], is_over)
     advancing = [visit.node.type for visit in live if visit.node.type in families.ADVANCING]
     notes += map(advancing_note, advancing[:shares_state])
-    work = counting.counted_work(library, live, example, is_over)
     return placing.timing(live, work, kernels, count, seconds)._replace(notes=tuple(notes))
 
 
