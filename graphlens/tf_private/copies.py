@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.tf_private import MOVED
+from graphlens.tf_private import MOVED, stacks
 
 # What TensorFlow adds to a function's name.
 _GENERATED = re.compile(r"^(__inference_)+|(_\d+)?(_rewritten)*$")
@@ -96,6 +96,7 @@ def make_op(
             from tensorflow.python.client import pywrap_tf_session
 
             pywrap_tf_session.TF_SetOpStackTrace(op._c_op, stack)
+            stacks.drop_spare(op)
     return op
 
 

@@ -5,15 +5,21 @@ from __future__ import annotations
 import re
 import sys
 import threading
-from collections.abc import Iterator, Sequence
+import weakref
+from collections.abc import Callable, Iterator, MutableMapping, Sequence
 from types import FrameType
-from typing import TYPE_CHECKING, NamedTuple
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
     import tensorflow as tf
 
 _HOUSEKEEPING = re.compile(r"tensorflow.python.(saved_model.save|checkpoint.|distribute.)")
 _PASSING_ON = re.compile(r"tensorflow.python.(eager.polymorphic_function|autograph|util.traceback)")
+_MAKES_AN_OP = "_create_op_internal"
+
+# Once read, an op's own stack holds some 10 kB of text for as long as the op lives. So a second
+# one is taken where we hear the op being made, and is let go when it has been read.
+_spares: MutableMapping[tf.Graph, dict[str, Any]] = weakref.WeakKeyDictionary()
 
 
 class Frame(NamedTuple):
@@ -62,7 +68,25 @@ def conversion_of(frame: FrameType) -> Conversion | None:
     return None
 
 
-def pack_stacks(ops: Sequence[tf.Operation]) -> bytes:
+def spare_keeper() -> Callable[[tf.Graph, tf.Operation], None]:
+    """For a hook to call, two frames inside the method that makes the op."""
+    from tensorflow.python.util.tf_stack import extract_stack
+
+    extract_stack(stacklevel=3)  # If this has moved, setting the hook fails, and not a trace.
+
+    def keep(graph: tf.Graph, op: tf.Operation) -> None:
+        # An imported op has the stack of its file, or none.
+        if sys._getframe(2).f_code.co_name == _MAKES_AN_OP:
+            _spares.setdefault(graph, {})[op.name] = extract_stack(stacklevel=3)
+
+    return keep
+
+
+def drop_spare(op: tf.Operation) -> None:
+    _spares.get(op.graph, {}).pop(op.name, None)
+
+
+def pack_stacks(graph: tf.Graph, ops: Sequence[tf.Operation]) -> bytes:
     """The stack of each op. Interning them in C++ is far faster than reading each frame.
 
     `op.traceback` must not be kept: it points into the graph without owning it, and once the graph
@@ -73,8 +97,10 @@ def pack_stacks(ops: Sequence[tf.Operation]) -> bytes:
 
     # Its Python subclass would parse the bytes, only for us to serialize them again.
     builder = _tf_stack.GraphDebugInfoBuilder()
+    spares = _spares.pop(graph, {})
     for index, op in enumerate(ops):
-        if (stack := op.traceback) is not None:
+        spare = spares.pop(op.name, None)
+        if (stack := op.traceback if spare is None else spare) is not None:
             builder.AccumulateStackTrace("", str(index), stack)
     return bytes(builder.Build())
 
@@ -85,8 +111,16 @@ def unpack_stacks(packed: bytes, count: int) -> list[tuple[Frame, ...]]:
 
     info = graph_debug_info_pb2.GraphDebugInfo.FromString(packed)
     files = list(info.files)
-    frames = {k: Frame(files[f.file_index], f.line, f.func) for k, f in info.frames_by_id.items()}
-    traces = {k: tuple(map(frames.__getitem__, t.frame_id)) for k, t in info.traces_by_id.items()}
+    frames = {
+        key: Frame(files[each.file_index], each.line, each.func)
+        for key, each in info.frames_by_id.items()
+        # Only in these does a spare stack differ from the op's own.
+        if each.func not in (_MAKES_AN_OP, "from_node_def")
+    }
+    traces = {
+        key: tuple(filter(None, map(frames.get, trace.frame_id)))
+        for key, trace in info.traces_by_id.items()
+    }
     expanded: list[tuple[Frame, ...]] = [()] * count
     for name, key in info.name_to_trace_id.items():
         expanded[int(name.partition("@")[0])] = traces[key]

@@ -62,7 +62,7 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
     live = graph.get_operations()
     ops = tuple([_op(op, types) for op in live])
     try:
-        stacks = pack_stacks(live)
+        stacks = pack_stacks(graph, live)
     except MOVED:
         stacks = b""
     if outputs is None:
