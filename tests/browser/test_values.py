@@ -225,7 +225,7 @@ def test_the_lesson_on_why_an_lstm_remembers(notebook_of):
     assert max(kept["SimpleRNN"], kept["Bias 0"]) < 1e-4 and min(kept["LSTM"], kept["Bias 5"]) > 0.1
     assert scores["SimpleRNN"] < 50 and scores["LSTM"] > 95
     assert "400 weights" in printed["stdout"] and "1,600 weights" in printed["stdout"]
-    notebook.scroll_to(index := notebook.index_of("go.Figure"))
+    notebook.scroll_to(index := notebook.index_of("vnd.plotly"))
     expect(notebook.cell(index).locator(".legendtext")).to_have_text(["SimpleRNN", "LSTM"])
 
     for cell, op, vanishes in (("simple", "Tanh", True), ("lstm", "c = AddV2", False)):
