@@ -5,6 +5,8 @@ import re
 import statistics
 import time
 
+from playwright.sync_api import TimeoutError as PageTimedOut
+
 from benchmarks.run import OUR_TIMEOUT, progress
 from benchmarks.settling import settle
 from benchmarks.tables import duration, table, verdict
@@ -128,7 +130,11 @@ class _Turns:
             page.wait_for_timeout(1500)
             label = re.sub(r"\W+", "-", tool.name.lower())
             file = self._run.screenshots / f"{workload.name}.{label}.png"
-            page.screenshot(path=file, timeout=120_000)
+            try:
+                page.screenshot(path=file, timeout=120_000)
+            except PageTimedOut:
+                # Without a GPU, a WebGL page can take longer than that to paint.
+                progress(f"{workload.name}, {tool.name}: no screenshot, as it is still painting")
         # Playwright's own `evaluate` needs `eval`, which Netron turns off.
         debugger = page.context.new_cdp_session(page)
         answer = debugger.send("Runtime.evaluate", {"expression": tool.contents})
