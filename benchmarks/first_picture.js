@@ -12,7 +12,7 @@
     observer.observe(document, { subtree: true, ...options });
   };
 
-  if (tool === "Graphlens") {
+  if (tool.startsWith("Graphlens")) {
     watch({ attributeFilter: ["data-state"] }, () => {
       if (find("[data-state=error]")) report({ error: find(".graphlens-status").textContent });
       else if (find("[data-state=ready] .textpoint")) report({});

@@ -11,6 +11,7 @@ from benchmarks.run import OUR_TIMEOUT, progress
 from benchmarks.settling import settle
 from benchmarks.tables import duration, table, verdict
 from benchmarks.tools import (
+    COMMAND,
     EXTENSION_LOADED,
     GRAPHLENS,
     IN_JUPYTERLAB,
@@ -54,7 +55,7 @@ def measure(run):
 
 def measure_cold(run):
     path = run.workload("text_lstm").path
-    results = {tool: [] for tool in (GRAPHLENS, *PEERS)}
+    results = {tool: [] for tool in (COMMAND, GRAPHLENS, *PEERS)}
     for _ in range(run.rounds):
         for tool in (each for each in results if isinstance(results[each], list)):
             settle()
@@ -65,13 +66,13 @@ def measure_cold(run):
                         results[tool].append(waited + seconds)
                 except NoPicture as failure:
                     results[tool] = failure
-    ours, netron = _median(results[GRAPHLENS]), _median(results[PEERS[0]])
-    row = ["New process to the first picture of `text_lstm`", *map(_cell, results.values())]
-    row += (
-        [f"{ours / netron:.2f} ×", "1 ×", verdict(ours <= netron)] if ours and netron else [""] * 3
-    )
-    heads = ["Cold start", *(tool.name for tool in results), "Ours ÷ Netron", "At most", "Target"]
-    return [table(heads, [row])]
+    netron, rows = _median(results[PEERS[0]]), []
+    for tool, result in results.items():
+        ours = tool not in PEERS and _median(result)
+        judged = ours and netron and [f"{ours / netron:.2f} ×", "1 ×", verdict(ours <= netron)]
+        rows.append([tool.name, _cell(result), *(judged or [""] * 3)])
+    heads = ["New process to the picture of `text_lstm`", "Time", "÷ Netron", "At most", "Target"]
+    return [table(heads, rows)]
 
 
 class _Turns:

@@ -51,6 +51,22 @@ class Graphlens:
         clear_our_caches()
 
 
+class GraphlensCommand:
+    def __init__(self, folder):
+        from graphlens import cli
+
+        self._main = cli.main
+        self._page = folder / "command.html"
+
+    def open(self, path):
+        if status := self._main(["show", str(path), "--html", str(self._page)]):
+            raise RuntimeError(f"graphlens show ended with status {status}")
+        return self._page.as_uri()
+
+    def tidy(self):
+        clear_our_caches()
+
+
 class Netron:
     def __init__(self, _folder):
         import netron

@@ -47,6 +47,7 @@ GRAPHLENS = Tool(
     Path(sys.executable),
     "`${document.querySelectorAll('.textpoint').length} legible labels`",
 )
+COMMAND = GRAPHLENS._replace(name="`graphlens show --html`", kind="GraphlensCommand")
 IN_JUPYTERLAB = GRAPHLENS._replace(name="graphlens in JupyterLab")
 EXTENSION_LOADED = GRAPHLENS._replace(name="The same, after `%load_ext`")
 PEERS = (
