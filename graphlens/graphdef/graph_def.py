@@ -106,14 +106,14 @@ def _weights(ops: Sequence[RawOp]) -> dict[str, Variable | None]:
     reads = {op.name for op in ops if types[op.node_def] == "Identity"}
     counts: collections.Counter[str] = collections.Counter()
 
-    def add(node_name: str, held: TensorType) -> None:
+    def add(node_name: str, own_type: TensorType) -> None:
         name = _FROZEN_READ.sub("", node_name)
         scope, slash, own = name.rpartition("/")
         # It may be named after the first op that read it, which says nothing of it.
         if name != node_name and op_types.definition(re.sub(r"_\d+$", "", own)):
             counts[scope] += 1
             name = f"{scope}{slash}weight {counts[scope]}"
-        found[node_name] = Variable(name, held)
+        found[node_name] = Variable(name, own_type)
 
     inputs = {
         settings
@@ -125,11 +125,17 @@ def _weights(ops: Sequence[RawOp]) -> dict[str, Variable | None]:
         e: node for e, node in parsed.items() if node.op == "Const" if "value" in node.attr
     }
     sure = {settings for settings, node in constants.items() if is_weight(node)}
+    # Only its reads tell what such an input holds.
+    held = {
+        op.inputs[0]: op.outputs[0]
+        for op in (ops if inputs else ())
+        if types[op.node_def] == "ReadVariableOp" and op.inputs and op.outputs
+    }
     for settings, _, name, _ in ops:
         if name is None:
             continue
         if settings in inputs:
-            add(name, UNKNOWN_TYPE)
+            add(name, held.get(name, UNKNOWN_TYPE))
         elif settings in constants and (
             settings in sure or f"{name}/read" in reads or _FROZEN_READ.search(name)
         ):

@@ -175,7 +175,16 @@ def weights_note(paths: Iterable[str]) -> list[str]:
     ends = tuple([path.rpartition("/")[2] for path in distinct])
     if len(set(ends)) < len(ends):
         ends = tuple(map(shortest_suffixes(set(distinct)).__getitem__, distinct))
-    return [f"reads {_listed(ends)}"] if ends else []
+    return [f"reads {_weights_listed(ends)}"] if ends else []
+
+
+@functools.lru_cache(maxsize=256)
+def _weights_listed(names: tuple[str, ...]) -> str:
+    """`Variable_1, Variable_2` says no more than a count, and takes more room."""
+    stems = {name.rstrip("0123456789_ ") for name in names}
+    if len(names) > 1 and len(stems) == 1:
+        return min(_listed(names), f"{len(names)} variables", key=len)
+    return _listed(names)
 
 
 @functools.lru_cache(maxsize=256)

@@ -256,3 +256,13 @@ def test_info_counts_in_words(samples, capsys):
     assert first == "model: TF1 SavedModel"
     assert second.endswith(" ops; 2 TF1 loops")
     assert "  hash_table  words.txt" in rest
+
+
+def test_a_traced_graphs_nameless_weights_are_counted_and_sized(tmp_path, capsys):
+    model = keras.Sequential([keras.Input((None, 3)), keras.layers.LSTM(4, name="memory")])
+    traced = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([2, None, 3]))
+    path = tmp_path / "graph.pb"
+    path.write_bytes(traced.graph.as_graph_def(add_shapes=True).SerializeToString())
+    assert cli.main(["show", str(path)]) == 0
+    (line,) = (each for each in capsys.readouterr().out.splitlines() if "memory  (" in each)
+    assert "reads 3 variables" in line and f"{model.count_params()} params" in line
