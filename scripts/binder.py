@@ -4,6 +4,7 @@ It follows the image's install steps on the last commit, in a new environment. T
 notebook in that environment's JupyterLab, and reports the peak memory.
 """
 
+import json
 import os
 import re
 import subprocess
@@ -41,6 +42,13 @@ def install(folder: Path) -> Path:
     }
     run("binder/postBuild", cwd=clone, env={**os.environ, **settings})
     return prefix / "bin/python"
+
+
+def take_up_start(folder: Path) -> None:
+    """Binder runs its server through binder/start."""
+    tell = "import json, os; print(json.dumps(dict(os.environ)))"
+    told = subprocess.check_output([folder / "work/binder/start", sys.executable, "-c", tell])
+    os.environ.update(json.loads(told))
 
 
 def peak_mb(process: psutil.Process) -> int:
@@ -86,7 +94,9 @@ def main() -> None:
         folder = Path(name)
         run("git", "clone", "--quiet", REPOSITORY, folder / "work")
         check_with_repo2docker(folder)
-        check_notebooks(folder, install(folder))
+        python = install(folder)
+        take_up_start(folder)
+        check_notebooks(folder, python)
 
 
 if __name__ == "__main__":
