@@ -25,7 +25,7 @@ _RENDER = """async ([state, buffers]) => {
   model.get = (name) => state[name];
   model.set = (name, value) => { state[name] = value };
   const module = new Blob([state._esm], { type: "text/javascript" });
-  const widget = (await import(URL.createObjectURL(module))).default;
+  const widget = await (await import(URL.createObjectURL(module))).default();
   widget.initialize({ model });
   widget.render({ model, el: document.body.appendChild(document.createElement("div")) });
 }"""
