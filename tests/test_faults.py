@@ -28,6 +28,11 @@ WITHOUT_A_PATCH = (
 )
 
 
+def skip_if_it_aborts(script):
+    if script.stem == "tflite_lstm_tensor_list" and tf.__version__.startswith("2.16."):
+        pytest.skip("This converter aborts the process on a model of Keras 3.")
+
+
 def marked(script):
     lines = enumerate(script.read_text().splitlines(), 1)
     return next(
@@ -37,6 +42,7 @@ def marked(script):
 
 @pytest.mark.parametrize("script", FAULTS, ids=lambda script: script.stem)
 def test_a_fault_is_named_at_its_line_and_its_patch_cures_it(script, tmp_path):
+    skip_if_it_aborts(script)
     before, (line, kind) = Run(tmp_path, {"main.py": script.read_text()}), marked(script)
     finding = before.finding()
     assert finding.kind == kind and line in [each.line for each in (finding, *finding.related)]
@@ -50,6 +56,7 @@ def test_a_fault_is_named_at_its_line_and_its_patch_cures_it(script, tmp_path):
     "script", HEALTHY, ids=lambda script: f"{script.parent.name}-{script.stem}"
 )
 def test_a_twin_or_a_look_alike_is_healthy(script, tmp_path):
+    skip_if_it_aborts(script)
     run = Run(tmp_path, {"main.py": script.read_text()})
     assert (run.error, run.findings) == (None, [])
 

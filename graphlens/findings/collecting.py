@@ -69,6 +69,7 @@ def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[FindingRecord]
     graphs = evidence.graphs
     everywhere = [site for site in evidence.sites if not site.where.is_helper]
     flagged = {site.where.key for site in everywhere if site.worst_run >= RETRACING_FROM}
+    without_gradients = failed_trace.lines_without_gradients(everywhere)
     for site in everywhere:
         if site.where.key in flagged:
             yield partial(retracing.at_site, site, everywhere, graphs)
@@ -77,11 +78,11 @@ def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[FindingRecord]
         eventful = [trace for trace in site.history if trace.events]
         for trace in eventful[-1:] + eventful[:-1][:1]:
             yield partial(no_gradient.in_trace, site, trace, graphs)
-            yield partial(not_vectorized.in_trace, site, trace)
+            yield partial(not_vectorized.in_trace, site, trace, graphs)
         yield partial(large_constant.at_site, site, graphs)
         yield partial(recompiling.at_site, site)
         yield partial(unsupported_op.at_site, site, graphs)
-        yield partial(failed_trace.at_site, site, graphs)
+        yield partial(failed_trace.at_site, site, graphs, without_gradients)
         # A site's graphs are alike, and reading one is slow, so its first and last stand for all.
         kept = [trace for trace in site.history if trace.graph_key in graphs and not trace.failure]
         for trace in kept[-1:] + kept[:-1][:1]:

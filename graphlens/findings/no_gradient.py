@@ -52,7 +52,8 @@ def in_trace(
     site: SiteRecord, trace: TraceRecord, graphs: Mapping[str, StoredGraph]
 ) -> Iterator[FindingRecord]:
     for cut in (each for each in trace.events if isinstance(each, Cut)):
-        layer, made = ops.in_layer(cut.op_name)
+        graph = graphs.get(trace.graph_key)
+        layer, made = ops.in_layer(cut.op_name, graph)
         source = cut.source or made or cut.asked_at or site.where.source
         callback = _CALLBACK if "PyFunc" in cut.op_type else _SMOOTH
         own = (
@@ -70,7 +71,6 @@ def in_trace(
         message = f"{lead}{names and f' ({names})'}, because {why}."
         fix = _fix(Workbench([trace], graphs), cut, source, advice)
         finding = finding_at("no_gradient", source, site, message, fix, [made, cut.asked_at])
-        graph = graphs.get(trace.graph_key)
         found = ops.locate([graph], cut.op_name, cut.op_type) if graph and cut.op_name else None
         yield replace(finding, op=found.op if found else None)
 

@@ -135,7 +135,8 @@ def _dated(occasion: Occasion, text: str) -> str:
 def _sources(found: NonFinite) -> tuple[Source | None, ...]:
     """An argument's line is only the one that asked for the trace."""
     place = found.place
-    made = ops.in_layer(place.visit.node.tensorflow_name)[1] if place.library_source else None
+    name = f"{place.layer}/" if place.layer else place.visit.node.tensorflow_name
+    made = ops.in_layer(name)[1] if place.library_source else None
     return () if found.origin == "data" else (place.source, made, place.library_source)
 
 

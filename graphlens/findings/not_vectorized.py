@@ -2,16 +2,19 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 from graphlens.findings import ops
+from graphlens.program.offers import StoredGraph
 from graphlens.traces.events import Fallback
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
 
 
-def in_trace(site: SiteRecord, trace: TraceRecord) -> Iterator[FindingRecord]:
+def in_trace(
+    site: SiteRecord, trace: TraceRecord, graphs: Mapping[str, StoredGraph]
+) -> Iterator[FindingRecord]:
     for each in (each for each in trace.events if isinstance(each, Fallback)):
-        layer, made = ops.in_layer(each.op_name)
+        layer, made = ops.in_layer(each.op_name, graphs.get(trace.graph_key))
         # A library's own use of it is not the user's to mend.
         if not (each.source or made or site.through.endswith(("jacobian", "vectorized_map"))):
             continue

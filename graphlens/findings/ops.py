@@ -6,6 +6,7 @@ from collections.abc import Iterable
 from typing import NamedTuple
 
 from graphlens.location import Source
+from graphlens.program.layer_names import LayerNames
 from graphlens.program.offers import StoredGraph
 from graphlens.program.walk import Visit, visits
 from graphlens.source import layer_lines, owners
@@ -36,7 +37,12 @@ def locate(graphs: Iterable[StoredGraph], name: str, op_type: str = "") -> Locat
     return alike
 
 
-def in_layer(op_name: str) -> tuple[str, Source | None]:
+def in_layer(op_name: str, graph: StoredGraph | None = None) -> tuple[str, Source | None]:
     """Words for the layer that has the op, and the line that made that layer."""
+    op_name = graph.derived(_layer_names).of(op_name) if graph and op_name else op_name
     found = layer_lines.layer_around(op_name)
     return (f" in the layer `{found[0]}`", found[1]) if found else ("", None)
+
+
+def _layer_names(graph: StoredGraph) -> LayerNames:
+    return LayerNames(graph.program())

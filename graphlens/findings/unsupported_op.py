@@ -60,7 +60,8 @@ def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[Fin
         latest = [own] if own else list(graphs.values())[::-1][:_MOST_GRAPHS]
         found = ops.locate(latest, refusal.op_name, refusal.op_type)
         op_type = found.visit.node.type if found else refusal.op_type
-        layer, made = ops.in_layer(found.visit.node.tensorflow_name if found else refusal.op_name)
+        name = found.visit.node.tensorflow_name if found else refusal.op_name
+        layer, made = ops.in_layer(name, graphs.get(found.op[0]) if found else own)
         why, advice = _CALLBACK if op_type in _CALLBACKS else _WAYS[refusal.by, refusal.why]
         who = "XLA" if refusal.by == "XLA" else "The TFLite converter"
         message = f"{who} refused the op {op_type or refusal.op_name}{layer}: {why}."

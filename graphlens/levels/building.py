@@ -13,6 +13,7 @@ from graphlens.levels.expressions import Expression, infix
 from graphlens.levels.level import Level, Row, Unrolled
 from graphlens.levels.tensors import Kind, Value, values_of
 from graphlens.program.constants import TensorType
+from graphlens.program.layer_names import unnumbered
 from graphlens.program.model import PATH_SEPARATOR, Body, Function, Node, Program, Ref
 from graphlens.program.order import Liveness
 from graphlens.program.periods import Run
@@ -85,8 +86,12 @@ class _Builder:
 
     def _is_layers(self, function: Function, run: Run) -> bool:
         """Whether each step is another Keras layer, as with a Flatten for each of many inputs."""
-        names = (function.nodes[index].name.split("/")[:-1] for index in run.ops[:: run.period])
-        return len({frozenset(self._layer_names.intersection(e)) for e in names}) == run.repeats
+        steps = [function.nodes[index].name.split("/")[:-1] for index in run.ops[:: run.period]]
+        return any(
+            len({frozenset(self._layer_names.intersection(map(read, e))) for e in steps})
+            == run.repeats
+            for read in (str, unnumbered)
+        )
 
     def _inside(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Level:
         if node.kind == "call":

@@ -7,6 +7,8 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from graphlens.program.layer_names import LayerNames
+from graphlens.program.model import Program
 from graphlens.program.offers import Offer
 from graphlens.program.probe import Timing
 from graphlens.program.walk import Visit
@@ -40,13 +42,16 @@ class RunTimes(NamedTuple):
     functions: Sequence[FunctionTimes] = ()
 
 
-def by_layer(ops: Sequence[Visit], amounts: Mapping[str, float]) -> dict[str, float]:
+def by_layer(
+    program: Program, ops: Sequence[Visit], amounts: Mapping[str, float]
+) -> dict[str, float]:
     """Sums amounts by path into layers, largest first. A gradient counts for its layer.
 
     The key "" is for the ops outside any layer.
     """
     names = {(visit.call.prefix, visit.node.tensorflow_name) for visit in ops}
-    scopes = [_layer(visit, names) for visit in ops]
+    layers = LayerNames(program)
+    scopes = [layers.of(_layer(visit, names)) for visit in ops]
     with_own_ops = set(scopes)
     sums: dict[str, float] = collections.defaultdict(float)
     for visit, scope in zip(ops, scopes, strict=True):

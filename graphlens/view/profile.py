@@ -104,11 +104,13 @@ def _by_name(functions: Sequence[FunctionTimes]) -> list[tuple[str, int, Any]]:
             block = "one XLA block; graphlens.profile splits it"
             own[block if function.is_compiled else ""] += function.seconds
             continue
-        live = _live(function.offer.graph.program())
+        program = function.offer.graph.program()
+        live = _live(program)
         scale = function.seconds / placed
         spent = {path: op.seconds * scale for path, op in timing.by_op.items()}
         own[_WAITING] += sum(spent.pop(v.path) for v in live if "GetNext" in v.node.type)
-        own.update({name or _NO_LAYER: each for name, each in by_layer(live, spent).items()})
+        sums = by_layer(program, live, spent)
+        own.update({name or _NO_LAYER: each for name, each in sums.items()})
     return [(name, calls[name], layers[name]) for name in calls]
 
 
@@ -118,7 +120,7 @@ def _call_lines(name: str, program: Program, timing: Timing) -> Iterator[str]:
     unknown = f", and {counted(flops.unknown, 'op')} of unknown cost" * bool(flops.unknown)
     yield f"{name}: {_time(timing.seconds)} for one warm call; {flops.known:,} FLOPs{unknown}."
     yield from timing.notes
-    layers = by_layer(live, {path: each.seconds for path, each in ops.items()})
+    layers = by_layer(program, live, {path: each.seconds for path, each in ops.items()})
     if set(layers) != {""}:
         yield "\nLayers, with their share of op time"
         for layer, seconds in list(layers.items())[:_MOST_LISTED]:

@@ -264,5 +264,9 @@ def test_a_traced_graphs_nameless_weights_are_counted_and_sized(tmp_path, capsys
     path = tmp_path / "graph.pb"
     path.write_bytes(traced.graph.as_graph_def(add_shapes=True).SerializeToString())
     assert cli.main(["show", str(path)]) == 0
-    (line,) = (each for each in capsys.readouterr().out.splitlines() if "memory  (" in each)
+    (line,) = (
+        each
+        for each in capsys.readouterr().out.splitlines()
+        if "memory" in each and "reads" in each and "While" not in each
+    )
     assert "reads 3 variables" in line and f"{model.count_params()} params" in line

@@ -109,7 +109,14 @@ def quantised(scale, zero):
     ("data", "fields", "text"),
     [
         (b"\1\0\0\0\x0c\0\0\0\x0e\0\0\0hi", {"type": schema.TensorType.STRING}, '"hi"'),
-        (b"\xc0\x3f", {"type": schema.TensorType.BFLOAT16}, "1.5"),
+        pytest.param(
+            b"\xc0\x3f",
+            {"type": 18},
+            "1.5",
+            marks=pytest.mark.skipif(
+                not hasattr(schema.TensorType, "BFLOAT16"), reason="No bfloat16 yet."
+            ),
+        ),
         (bytes(12), {"shape": [3]}, "zeros"),
         (bytes(12), {"shape": [3], "isVariable": True}, "None"),
         (bytes(12), {"shape": [9], "sparsity": schema.SparsityParametersT()}, "None"),

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from dataclasses import replace
 
 from graphlens.findings.batch_sized_variable import oversized_state
@@ -47,7 +47,19 @@ _CURES = (
 )
 
 
-def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[FindingRecord]:
+def lines_without_gradients(sites: Iterable[SiteRecord]) -> set[Source | None]:
+    """Where a trace raised that had a cut gradient. The traces around it raise there as well."""
+    return {
+        trace.failure.source
+        for site in sites
+        for trace in site.history
+        if trace.failure and any(isinstance(each, Cut) for each in trace.events)
+    }
+
+
+def at_site(
+    site: SiteRecord, graphs: Mapping[str, StoredGraph], without_gradients: set[Source | None]
+) -> Iterator[FindingRecord]:
     # The first failure at each line; later ones repeat it.
     seen: set[Source | None] = set()
     for trace in site.history:
@@ -57,9 +69,7 @@ def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[Fin
         if len(seen) == _MOST_LINES:
             return
         seen.add(failure.source)
-        if "No gradients provided" in failure.message and any(
-            isinstance(e, Cut) for t in site.history for e in t.events
-        ):
+        if "No gradients provided" in failure.message and failure.source in without_gradients:
             continue  # `no_gradient` says it better.
         # Code from `exec` has no line to show.
         lines = (each for each in (failure.source, *failure.callers) if each and each.text)

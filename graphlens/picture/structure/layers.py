@@ -3,9 +3,9 @@
 from __future__ import annotations
 
 import functools
-import re
 
 from graphlens.picture.structure.boxes import Box
+from graphlens.program.layer_names import unnumbered
 from graphlens.program.model import Layer
 
 
@@ -23,7 +23,7 @@ class LayerIndex:
     def find(self, label: str, box: Box, around: Layer | None) -> Layer | None:
         """TensorFlow numbers a layer's second call, so `dense_1` can be either of two layers."""
         read = box.weights.keys() & self._all_weights
-        names = dict.fromkeys((label, re.sub(r"_\d+$", "", label)))
+        names = dict.fromkeys((label, unnumbered(label)))
         fitting = [
             layer
             for name in names

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import collections
+import re
 from collections.abc import Iterator
 from typing import Literal
 
 from graphlens.location import Source
 from graphlens.measures.costs import variable_behind
 from graphlens.measures.timeline import Timeline
+from graphlens.program.layer_names import LayerNames
 from graphlens.program.model import Ref
 from graphlens.program.probe import Moment, NonFinite, Place, Spoilage
 from graphlens.program.walk import Visit
@@ -20,6 +22,7 @@ from graphlens.tf.replay import addresses
 from graphlens.tf.replay.watching import row_in_time
 
 _KINDS: dict[int, Literal["NaN", "Inf"]] = {marks.NAN: "NaN", marks.INF: "Inf"}
+_TENSORFLOWS = re.compile("while|cond|TensorArray.*")
 
 
 def spoilage(marker: Marker) -> Spoilage | None:
@@ -32,6 +35,7 @@ class _Search:
         self._marker, self._library = marker, marker.library
         self._training = marker.training
         self._timeline = Timeline(self._library.program)
+        self._layers = LayerNames(self._library.program)
 
     def run(self) -> Spoilage | None:
         updates = self._training.updates
@@ -105,9 +109,9 @@ class _Search:
         # Each call of a layer or a loss opens one name scope.
         layers = sum(f.function == "__call__" and _opens_scope(f.file) for f in frames)
         scopes = visit.node.tensorflow_name.split("/")[:-1]
-        layer = "/".join([each for each in scopes if each not in ("while", "cond")][:layers])
+        layer = "/".join([each for each in scopes if not _TENSORFLOWS.fullmatch(each)][:layers])
         library = sources[1] if sources[1] != sources[0] else None
-        return Place(visit, port, row, steps, sources[0], library, layer)
+        return Place(visit, port, row, steps, sources[0], library, self._layers.of(layer))
 
 
 def _opens_scope(file: str) -> bool:

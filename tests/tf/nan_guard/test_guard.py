@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 import tensorflow as tf
 
+import graphlens
 from graphlens.api.running import catching_nan
 from tests.tf.non_finite.test_find_nan import line_of, training, unrolled
 
@@ -66,7 +67,8 @@ def test_a_nan_in_a_late_batch_of_fit_is_found_and_nothing_changes_before_it(opt
     history = fit(plain, x, y)
     model, *_ = model_and_data(library, **options or {})
 
-    with guarded() as caught:
+    # A recording finds the layers, and so their names.
+    with guarded() as caught, graphlens.watch():
         assert fit(model, x, y) == history
         assert all(map(np.array_equal, model.get_weights(), plain.get_weights()))
         assert caught == []
@@ -76,7 +78,9 @@ def test_a_nan_in_a_late_batch_of_fit_is_found_and_nothing_changes_before_it(opt
     (message,) = [each.finding.message for each in caught]
     assert message.startswith("In batch 7 of epoch 0 (counted from 0), the data already held a NaN")
     assert "in `net/rnn` at step 4." in message
-    assert ("in `x` at [1, 4, 0]" in message) == (options in ({}, {"jit_compile": True}))
+    # Elsewhere the graph takes the batch from an iterator.
+    is_argument = options in ({}, {"jit_compile": True}) and not keras.version().startswith("3.12")
+    assert ("in `x` at [1, 4, 0]" in message) == is_argument
 
 
 def test_a_users_layer_is_named_with_its_line():
@@ -86,7 +90,7 @@ def test_a_users_layer_is_named_with_its_line():
     model.compile("sgd", "mse")
     x = np.ones((40, 1), "float32")
     x[33] = -6
-    with guarded() as caught:
+    with guarded() as caught, graphlens.watch():
         fit(model, x, x)
 
     (finding,) = [each.finding.view for each in caught]

@@ -103,12 +103,14 @@ def test_a_run_is_shared_out_between_input_layers_and_python():
     model, runs = stories.gru(), []
     model.compile("sgd", "mse")
     data = tf.data.Dataset.from_generator(slowly, output_signature=specs).take(10).repeat()
-    with sampling(runs.append):
+    with sampling(runs.append), graphlens.watch():
         model.fit(data, steps_per_epoch=10, verbose=0)
 
     (run,) = runs
-    (step,) = [each for each in run.functions if each.name == "one_step_on_data"]
-    assert step.calls == 10 and run.waiting > 0 and run.compiling > 0
+    (step,) = [each for each in run.functions if "_step_on_" in each.name]
+    assert step.calls == 10 and run.compiling > 0
+    # Keras 3.12 takes each batch inside the graph, where the wait is an op.
+    assert run.waiting > 0 or step.name == "multi_step_on_iterator"
     text = run_text(run, tracing=0.0)
     for words in ("waiting for input", "Python outside any graph", f"/{model.layers[1].name}\n"):
         assert words in text + "\n"

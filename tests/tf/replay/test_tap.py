@@ -1,4 +1,5 @@
 import _thread
+import signal
 import threading
 
 import keras
@@ -349,6 +350,8 @@ def test_a_tap_that_passes_the_cap_is_ended_and_one_that_must_is_never_begun(mon
 
 @pytest.mark.parametrize("name", ["tap", "tap_gradients", "find_nan", "profile"])
 def test_an_interrupt_ends_a_run_that_would_never_end(name):
+    # A shell starts a background job with interrupts ignored.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
     once = iter([_thread.interrupt_main])
     graph = graphlens.trace(lambda x: endless(x, lambda: next(once, list)() and None), tf.zeros(()))
     ops = [graph.find(type="Cos")] * name.startswith("tap")
