@@ -21,7 +21,7 @@ from graphlens.program.order import producers_first
 from graphlens.program.repetition import Repetition
 from graphlens.source.statements import Statement
 from graphlens.tf_private import MOVED, generated
-from graphlens.tf_private.stacks import Frame, unpack_stacks
+from graphlens.tf_private.stacks import Frame
 
 
 def program(snapshot: Snapshot) -> Program:
@@ -130,9 +130,8 @@ class _Conversion:
         marks = [name.startswith(scopes) for name in full_names]
         unknown = OpSource(), OpSource(is_gradient=True)
         origins = [unknown[mark] for mark in marks]
-        if raw.stacks:
-            with contextlib.suppress(*MOVED):
-                stacks = unpack_stacks(raw.stacks, len(settings))
+        with contextlib.suppress(*MOVED):
+            if stacks := raw.stacks():
                 types = (each.type for each in settings)
                 origins = self._origins.of(stacks, list(zip(marks, types, strict=True)))
         names = own_names(full_names, prefix, raw)

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Layer, Variable
+from graphlens.tf_private.stacks import Stack
 
 
 class Captures(dict[str, Variable | None]):
@@ -30,7 +31,8 @@ class RawFunction:
 
     name: str
     ops: tuple[RawOp, ...]
-    stacks: bytes = b""
+    # Reads the stack of each op; a file has none.
+    stacks: Callable[[], list[Stack]] = list
     parameters: tuple[str, ...] = ()
     results: tuple[str, ...] | None = None
     result_names: tuple[str, ...] = ()

@@ -125,6 +125,7 @@ def reset_in(function: syntax.Definition) -> frozenset[str]:
     return frozenset(found)
 
 
+@functools.lru_cache(maxsize=512)
 def seeds(function: syntax.Definition) -> bool:
     return any(
         isinstance(each, ast.Call) and _last(each.func) == "seed" for each in ast.walk(function)

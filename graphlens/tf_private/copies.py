@@ -42,17 +42,6 @@ def entry_of(concrete: Any) -> Any:
     return concrete._inference_function
 
 
-def stack_traces(packed: bytes) -> dict[int, Any]:
-    """A snapshot's stacks by op number, in a form that a new op can own."""
-    try:
-        from tensorflow.python.util import _tf_stack
-
-        traces = _tf_stack.LoadTracesFromDebugInfo(packed)
-    except MOVED:
-        return {}
-    return {int(name.partition("@")[0]): trace for name, trace in traces.items()}
-
-
 # Building
 
 

@@ -10,7 +10,6 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import optional
-from graphlens.tf_private import stacks
 
 Undo = Callable[[], None]
 
@@ -37,12 +36,9 @@ def hear_ops(listener: Callable[[Any], None]) -> Undo:
     """Calls it with each new op of a function. The op has its stack by then, without us in it."""
     from tensorflow.python.framework.func_graph import FuncGraph
 
-    keep_spare_stack = stacks.spare_keeper()
-
     def make(finish: Any) -> Callable[..., Any]:
         def finish_and_tell(graph: Any, op: Any, *args: Any, **kwargs: Any) -> None:
             finish(graph, op, *args, **kwargs)
-            keep_spare_stack(graph, op)
             listener(op)
 
         return finish_and_tell

@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import inspect
 import re
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Iterator, MutableMapping, Sequence
-from types import FrameType
+from collections.abc import Callable, Container, Iterator, Mapping, MutableMapping, Sequence
+from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 if TYPE_CHECKING:
@@ -16,16 +17,27 @@ if TYPE_CHECKING:
 _HOUSEKEEPING = re.compile(r"tensorflow.python.(saved_model.save|checkpoint.|distribute.)")
 _PASSING_ON = re.compile(r"tensorflow.python.(eager.polymorphic_function|autograph|util.traceback)")
 _MAKES_AN_OP = "_create_op_internal"
+# Only in these does a spare stack differ from the op's own.
+_LEFT_OUT = (_MAKES_AN_OP, "from_node_def")
+# A frame with one of these flags can go on under another caller.
+_RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
-# Once read, an op's own stack holds some 10 kB of text for as long as the op lives. So a second
-# one is taken where we hear the op being made, and is let go when it has been read.
-_spares: MutableMapping[tf.Graph, dict[str, Any]] = weakref.WeakKeyDictionary()
+# A frame's code, its instruction, and its caller.
+_Link = tuple[CodeType, int, "_Link"] | None
+# The innermost frame, AutoGraph's map back to the source, and the files that TensorFlow hides.
+_Spare = tuple[_Link, Mapping[tuple[str, int], tuple[str, int, str | None]], Container[str]]
+
+_spares: MutableMapping[tf.Graph, dict[str, _Spare]] = weakref.WeakKeyDictionary()
 
 
 class Frame(NamedTuple):
     file: str
     line: int
     function: str
+
+
+# Outermost frame first.
+Stack = tuple[Frame, ...]
 
 
 def current_stack() -> Iterator[Frame]:
@@ -68,26 +80,100 @@ def conversion_of(frame: FrameType) -> Conversion | None:
     return None
 
 
-def spare_keeper() -> Callable[[tf.Graph, tf.Operation], None]:
-    """For a hook to call, two frames inside the method that makes the op."""
-    from tensorflow.python.util.tf_stack import extract_stack
+class SpareKeeper:
+    """Notes a second stack for each op of one trace. It holds live frames until `end`.
 
-    extract_stack(stacklevel=3)  # If this has moved, setting the hook fails, and not a trace.
+    Once read, an op's own stack holds some 10 kB of text for as long as the op lives. Having
+    TensorFlow take another would add a twelfth to a trace, as it looks up the line of every frame.
+    Ours shares its outer part with the op before, and its lines are found when it is read.
+    """
 
-    def keep(graph: tf.Graph, op: tf.Operation) -> None:
+    def __init__(self) -> None:
+        # The last op's frames, outermost first, each with its caller.
+        self._callers: dict[FrameType, _Link] = {}
+
+    def keep(self, op: tf.Operation, frame: FrameType | None) -> None:
+        """`frame` has added the op to its graph."""
         # An imported op has the stack of its file, or none.
-        if sys._getframe(2).f_code.co_name == _MAKES_AN_OP:
-            _spares.setdefault(graph, {})[op.name] = extract_stack(stacklevel=3)
+        if frame is None or frame.f_code.co_name != _MAKES_AN_OP:
+            return
+        tf_stack = sys.modules["tensorflow.python.util.tf_stack"]
+        callers, new = self._callers, []
+        while frame and (frame not in callers or frame.f_code.co_flags & _RESUMABLE):
+            new.append(frame)
+            frame = frame.f_back
+        link = None
+        while callers:
+            last, caller = callers.popitem()
+            if last is frame:
+                new.append(last)
+                link = caller
+                break
+        for each in reversed(new):
+            callers[each] = link
+            link = each.f_code, each.f_lasti, link
+        thread = threading.get_ident()
+        _spares.setdefault(op.graph, {})[op.name] = (
+            link,
+            tf_stack._source_mapper_stacks[thread][-1].get_effective_source_map(),
+            tf_stack._source_filter_stacks[thread][-1].get_filtered_filenames(),
+        )
 
-    return keep
+    def end(self) -> None:
+        self._callers.clear()
 
 
 def drop_spare(op: tf.Operation) -> None:
     _spares.get(op.graph, {}).pop(op.name, None)
 
 
-def pack_stacks(graph: tf.Graph, ops: Sequence[tf.Operation]) -> bytes:
-    """The stack of each op. Interning them in C++ is far faster than reading each frame.
+def take_stacks(graph: tf.Graph, ops: Sequence[tf.Operation]) -> Callable[[], list[Stack]]:
+    """Gives what reads the stack of each op, also when the graph is gone."""
+    by_name = _spares.pop(graph, {})
+    spares = [by_name.get(op.name) for op in ops]
+    packed = _pack({number: op for number, op in enumerate(ops) if spares[number] is None})
+
+    def read() -> list[Stack]:
+        own, reader = _unpack(packed), _SpareReader()
+        return [reader.stack(*each) if each else own.get(n, ()) for n, each in enumerate(spares)]
+
+    return read
+
+
+class _SpareReader:
+    """Goes by ids, as code objects and nested tuples are slow to hash."""
+
+    def __init__(self) -> None:
+        self._frames: dict[tuple[int, int], Frame] = {}
+        self._by_link: dict[tuple[int, int], dict[int, Stack]] = {}
+        # Equal stacks are one object, as in each step of an unrolled loop.
+        self._longer: dict[tuple[int, Frame], Stack] = {}
+
+    def stack(self, link: _Link, source_map: Mapping[Any, Any], hidden: Container[str]) -> Stack:
+        known, unread = self._by_link.setdefault((id(source_map), id(hidden)), {}), []
+        while link and id(link) not in known:
+            unread.append(link)
+            link = link[2]
+        stack = known[id(link)] if link else ()
+        for each in reversed(unread):
+            frame = self._frame(each[0], each[1])
+            if frame.file not in hidden and frame.function not in _LEFT_OUT:
+                if origin := source_map.get(frame[:2]):
+                    frame = Frame(origin[0], origin[1], origin[2] or "")
+                key = id(stack), frame
+                stack = self._longer.get(key) or self._longer.setdefault(key, (*stack, frame))
+            known[id(each)] = stack
+        return stack
+
+    def _frame(self, code: CodeType, instruction: int) -> Frame:
+        if (id(code), instruction) not in self._frames:
+            line = next((line for _, end, line in code.co_lines() if instruction < end), None)
+            self._frames[id(code), instruction] = Frame(code.co_filename, line or 0, code.co_name)
+        return self._frames[id(code), instruction]
+
+
+def _pack(ops: Mapping[int, tf.Operation]) -> bytes:
+    """The ops' own stacks. Interning them in C++ is far faster than reading each frame.
 
     `op.traceback` must not be kept: it points into the graph without owning it, and once the graph
     is freed it makes a later, unrelated trace fail. A function's `graph_debug_info` is quicker, but
@@ -97,16 +183,13 @@ def pack_stacks(graph: tf.Graph, ops: Sequence[tf.Operation]) -> bytes:
 
     # Its Python subclass would parse the bytes, only for us to serialize them again.
     builder = _tf_stack.GraphDebugInfoBuilder()
-    spares = _spares.pop(graph, {})
-    for index, op in enumerate(ops):
-        spare = spares.pop(op.name, None)
-        if (stack := op.traceback if spare is None else spare) is not None:
-            builder.AccumulateStackTrace("", str(index), stack)
+    for number, op in ops.items():
+        if (stack := op.traceback) is not None:
+            builder.AccumulateStackTrace("", str(number), stack)
     return bytes(builder.Build())
 
 
-def unpack_stacks(packed: bytes, count: int) -> list[tuple[Frame, ...]]:
-    """Outermost frame first."""
+def _unpack(packed: bytes) -> dict[int, Stack]:
     from tensorflow.core.framework import graph_debug_info_pb2
 
     info = graph_debug_info_pb2.GraphDebugInfo.FromString(packed)
@@ -114,17 +197,33 @@ def unpack_stacks(packed: bytes, count: int) -> list[tuple[Frame, ...]]:
     frames = {
         key: Frame(files[each.file_index], each.line, each.func)
         for key, each in info.frames_by_id.items()
-        # Only in these does a spare stack differ from the op's own.
-        if each.func not in (_MAKES_AN_OP, "from_node_def")
+        if each.func not in _LEFT_OUT
     }
     traces = {
         key: tuple(filter(None, map(frames.get, trace.frame_id)))
         for key, trace in info.traces_by_id.items()
     }
-    expanded: list[tuple[Frame, ...]] = [()] * count
-    for name, key in info.name_to_trace_id.items():
-        expanded[int(name.partition("@")[0])] = traces[key]
-    return expanded
+    return {int(name.partition("@")[0]): traces[key] for name, key in info.name_to_trace_id.items()}
+
+
+def for_new_ops(stacks: Sequence[Stack]) -> dict[int, Any]:
+    """By op number, in a form that a new op can own."""
+    from tensorflow.core.framework import graph_debug_info_pb2
+    from tensorflow.python.util import _tf_stack
+
+    info = graph_debug_info_pb2.GraphDebugInfo()
+    traces = {stack: key for key, stack in enumerate(dict.fromkeys(filter(None, stacks)))}
+    frames = {frame: key for key, frame in enumerate({f for stack in traces for f in stack})}
+    files = {file: key for key, file in enumerate({frame.file for frame in frames})}
+    info.files.extend(files)
+    for frame, key in frames.items():
+        entry = info.frames_by_id[key]
+        entry.file_index, entry.line, entry.func = files[frame.file], frame.line, frame.function
+    for stack, key in traces.items():
+        info.traces_by_id[key].frame_id.extend([frames[frame] for frame in stack])
+    info.name_to_trace_id.update({str(n): traces[stack] for n, stack in enumerate(stacks) if stack})
+    loaded = _tf_stack.LoadTracesFromDebugInfo(info.SerializeToString())
+    return {int(name): trace for name, trace in loaded.items()}
 
 
 def starts_function(frame: Frame) -> bool:

@@ -19,7 +19,7 @@ from graphlens.program.constants import TensorType
 from graphlens.program.model import Variable
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.graphs import functions_in_reach, serialized_node, type_key
-from graphlens.tf_private.stacks import pack_stacks
+from graphlens.tf_private.stacks import take_stacks
 
 # Most ops of a graph share the types of their outputs with others.
 _Types = dict[Hashable, tuple[TensorType, ...]]
@@ -62,9 +62,9 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
     live = graph.get_operations()
     ops = tuple([_op(op, types) for op in live])
     try:
-        stacks = pack_stacks(graph, live)
+        stacks = take_stacks(graph, live)
     except MOVED:
-        stacks = b""
+        stacks = list
     if outputs is None:
         return RawFunction("graph", ops, stacks)
     positional = (graph.structured_input_signature or ((), {}))[0]

@@ -65,6 +65,7 @@ def install(
             seconds = time.perf_counter() - running.started - running.nested_seconds
             thread.running = before
             under_way.everywhere.remove(running)
+            running.spares.end()
             try:
                 request = trace_request(args, kwargs, sys._getframe(1))  # noqa: SLF001
                 _record(active(), request, concrete, failure, max(seconds, 0.0), running)

@@ -8,12 +8,14 @@ from types import FrameType
 
 from graphlens.tf.recorder.ran.frames import Frames
 from graphlens.tf_private.functions import is_replica_thread
+from graphlens.tf_private.stacks import SpareKeeper
 from graphlens.traces.events import Event
 
 
 class Running:
     def __init__(self, start: FrameType) -> None:
         self.frames = Frames(start)
+        self.spares = SpareKeeper()
         self.events: list[Event] = []
         self.started = time.perf_counter()
         self.nested_seconds = 0.0

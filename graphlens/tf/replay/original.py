@@ -17,9 +17,10 @@ from graphlens.program.model_file import Subject
 from graphlens.program.order import in_order
 from graphlens.program.walk import Call, Visit
 from graphlens.tf.capture.ledger import ledger
+from graphlens.tf_private import MOVED
 from graphlens.tf_private import copies as private
 from graphlens.tf_private.graphs import variable_handles
-from graphlens.tf_private.stacks import Frame, unpack_stacks
+from graphlens.tf_private.stacks import Frame, for_new_ops
 
 _TF1_ONLY = {
     **dict.fromkeys(
@@ -65,7 +66,7 @@ class Original:
     def frames(self) -> dict[str, tuple[Frame, ...]]:
         """The Python stack that made each op, outermost first. A loaded function has none."""
         names = [tf.compat.v1.NodeDef.FromString(op.node_def).name for op in self._raw.ops]
-        return dict(zip(names, unpack_stacks(self._raw.stacks, len(names)), strict=True))
+        return dict(zip(names, self._raw.stacks() or [()] * len(names), strict=True))
 
     @property
     def result_types(self) -> list[TensorType]:
@@ -86,7 +87,10 @@ class Original:
         return {node.name: node for node in self.entry.cached_definition.node_def}
 
     def _read(self, raw: RawFunction) -> Iterator[OriginalOp]:
-        stacks = private.stack_traces(raw.stacks)
+        try:
+            stacks = for_new_ops(raw.stacks())
+        except MOVED:
+            stacks = {}
         for number, op in enumerate(raw.ops):
             node = tf.compat.v1.NodeDef.FromString(op.node_def)
             if node.op in _TF1_ONLY:

@@ -56,13 +56,17 @@ def _during_a_trace(what: str, find: Callable[[], Iterable[Event]]) -> None:
 
 def _note_op(op: tf.Operation) -> None:
     running = under_way.innermost()
-    if running is None or under_way.thread.is_ours:
+    if running is None:
         return
     try:
+        # The two frames inside that one are ours.
+        adding = sys._getframe(2)  # noqa: SLF001
+        running.spares.keep(op, adding)
+        if under_way.thread.is_ours:
+            return
         kind = op.type
         if kind not in _PLUMBING:
-            # The three frames around this one are ours, and those of the graph that adds the op.
-            running.frames.note(sys._getframe(3), op.graph)  # noqa: SLF001
+            running.frames.note(adding.f_back, op.graph)
         elif kind == "Const" and (size := len(serialized_node(op))) >= _SMALLEST_NOTED_CONSTANT:
             held = tensor_type(op.outputs[0].dtype, op.outputs[0].shape)
             _during_a_trace(

@@ -38,7 +38,8 @@ class Frames:
         self._origins: dict[Line, Line | None] = {}
         # The lines that were running when an op was made in the body of a While.
         self.in_loops: set[Line] = set()
-        self._passed: set[FrameType] = set()
+        # The stack of the last op, outermost first. Holding older frames would keep their locals.
+        self._passed: dict[FrameType | None, None] = {}
         self._conversions: dict[str, Conversion | None] = {}
 
     @property
@@ -51,17 +52,19 @@ class Frames:
     def note(self, frame: FrameType | None, graph: object) -> None:
         """An op has been made in this graph."""
         passed, start = self._passed, self._start
-        if len(passed) > _MOST_FRAMES:
-            passed.clear()
+        new = []
         while frame is not None and frame is not start:
             if _may_be_users(frame.f_code.co_filename):
                 line = self.add(frame, frame.f_lineno)
                 self.in_loops.update([line] if line and is_loop_body(graph) else ())
             if frame in passed:
                 # It has been running since an earlier op, so its callers are where they were.
-                return
-            passed.add(frame)
+                break
+            new.append(frame)
             frame = frame.f_back
+        while passed and passed.popitem()[0] is not frame:
+            pass
+        passed.update(dict.fromkeys([frame, *reversed(new)]))
 
     def add(self, frame: FrameType, number: int) -> Line | None:
         line = frame.f_code.co_filename, number
@@ -86,7 +89,7 @@ class Frames:
         """What ran in a nested trace ran in the outer one too. Lets go of all frames."""
         if outer is not None:
             outer.take_in(self._origins, self._frames)
-        self._frames, self._passed, self._start = {}, set(), None
+        self._frames, self._passed, self._start = {}, {}, None
 
     def take_in(
         self, origins: dict[Line, Line | None], frames: dict[FrameType, UsersFrame]
