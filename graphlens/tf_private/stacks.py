@@ -22,9 +22,11 @@ _LEFT_OUT = (_MAKES_AN_OP, "from_node_def")
 # A frame with one of these flags can go on under another caller.
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
 
-# A frame's code, its instruction, and its caller.
-_Link = tuple[CodeType, int, "_Link"] | None
-# The innermost frame, AutoGraph's map back to the source, and the files that TensorFlow hides.
+# The inner part of a stack: the link that holds its caller, the depth at which it starts, and the
+# code and instruction of each frame, innermost first. A tuple for each frame would keep the garbage
+# collector busy.
+_Link = tuple["_Link | None", int, tuple[CodeType, ...], tuple[int, ...]]
+# The innermost link, AutoGraph's map back to the source, and the files that TensorFlow hides.
 _Spare = tuple[_Link, Mapping[tuple[str, int], tuple[str, int, str | None]], Container[str]]
 
 _spares: MutableMapping[tf.Graph, dict[str, _Spare]] = weakref.WeakKeyDictionary()
@@ -89,38 +91,62 @@ class SpareKeeper:
     """
 
     def __init__(self) -> None:
-        # The last op's frames, outermost first, each with its caller.
-        self._callers: dict[FrameType, _Link] = {}
+        # The last op's frames, outermost first, and the link that holds each.
+        self._frames: list[FrameType] = []
+        self._links: list[_Link] = []
+        self._held: set[FrameType] = set()
+        self._unmoved = 0
+        self._graph: tf.Graph | None = None
+        self._by_name: dict[str, _Spare] = {}
 
-    def keep(self, op: tf.Operation, frame: FrameType | None) -> None:
+    def keep(self, op: tf.Operation, frame: FrameType) -> None:
         """`frame` has added the op to its graph."""
+        link = self._follow(frame.f_back)
         # An imported op has the stack of its file, or none.
-        if frame is None or frame.f_code.co_name != _MAKES_AN_OP:
+        if frame.f_code.co_name != _MAKES_AN_OP:
             return
-        tf_stack = sys.modules["tensorflow.python.util.tf_stack"]
-        callers, new = self._callers, []
-        while frame and (frame not in callers or frame.f_code.co_flags & _RESUMABLE):
-            new.append(frame)
-            frame = frame.f_back
-        link = None
-        while callers:
-            last, caller = callers.popitem()
-            if last is frame:
-                new.append(last)
-                link = caller
-                break
-        for each in reversed(new):
-            callers[each] = link
-            link = each.f_code, each.f_lasti, link
-        thread = threading.get_ident()
-        _spares.setdefault(op.graph, {})[op.name] = (
+        if op.graph is not self._graph:
+            self._graph, self._by_name = op.graph, _spares.setdefault(op.graph, {})
+        tf_stack, thread = sys.modules["tensorflow.python.util.tf_stack"], threading.get_ident()
+        self._by_name[op.name] = (
             link,
             tf_stack._source_mapper_stacks[thread][-1].get_effective_source_map(),
             tf_stack._source_filter_stacks[thread][-1].get_filtered_filenames(),
         )
 
+    def _follow(self, frame: FrameType | None) -> _Link:
+        frames, held = self._frames, self._held
+        moved, codes, instructions = [], [], []
+        while frame:
+            code = frame.f_code
+            moved.append(frame)
+            codes.append(code)
+            instructions.append(frame.f_lasti)
+            if frame in held and not code.co_flags & _RESUMABLE:
+                # It has been running since an earlier op, so its callers are where they were.
+                break
+            frame = frame.f_back
+        while frames:
+            last = frames.pop()
+            held.remove(last)
+            if last is frame:
+                break
+        depth = len(frames)
+        link = self._links[depth - 1] if depth else None, depth, tuple(codes), tuple(instructions)
+        held.update(moved)
+        frames += moved[::-1]
+        self._links[depth:] = [link] * len(moved)
+        if depth < self._unmoved:
+            self._unmoved = depth
+        return link
+
+    def moved_frames(self) -> Iterator[FrameType]:
+        """Those of the last op that have run since this was last asked, innermost first."""
+        first, self._unmoved = self._unmoved, len(self._frames)
+        return reversed(self._frames[first:])
+
     def end(self) -> None:
-        self._callers.clear()
+        self._frames, self._held, self._graph = [], set(), None
 
 
 def drop_spare(op: tf.Operation) -> None:
@@ -145,24 +171,26 @@ class _SpareReader:
 
     def __init__(self) -> None:
         self._frames: dict[tuple[int, int], Frame] = {}
-        self._by_link: dict[tuple[int, int], dict[int, Stack]] = {}
+        # For each frame of a link, the stack that ends there.
+        self._by_link: dict[tuple[int, int], dict[int, list[Stack]]] = {}
         # Equal stacks are one object, as in each step of an unrolled loop.
         self._longer: dict[tuple[int, Frame], Stack] = {}
 
     def stack(self, link: _Link, source_map: Mapping[Any, Any], hidden: Container[str]) -> Stack:
-        known, unread = self._by_link.setdefault((id(source_map), id(hidden)), {}), []
-        while link and id(link) not in known:
-            unread.append(link)
-            link = link[2]
-        stack = known[id(link)] if link else ()
+        known, unread = self._by_link.setdefault((id(source_map), id(hidden)), {}), [link]
+        while (caller := unread[-1][0]) and id(caller) not in known:
+            unread.append(caller)
         for each in reversed(unread):
-            frame = self._frame(each[0], each[1])
-            if frame.file not in hidden and frame.function not in _LEFT_OUT:
-                if origin := source_map.get(frame[:2]):
-                    frame = Frame(origin[0], origin[1], origin[2] or "")
-                key = id(stack), frame
-                stack = self._longer.get(key) or self._longer.setdefault(key, (*stack, frame))
-            known[id(each)] = stack
+            caller, depth, codes, instructions = each
+            stack = known[id(caller)][depth - 1 - caller[1]] if caller else ()
+            stacks = known[id(each)] = []
+            for frame in map(self._frame, reversed(codes), reversed(instructions)):
+                if frame.file not in hidden and frame.function not in _LEFT_OUT:
+                    if origin := source_map.get(frame[:2]):
+                        frame = Frame(origin[0], origin[1], origin[2] or "")
+                    key = id(stack), frame
+                    stack = self._longer.get(key) or self._longer.setdefault(key, (*stack, frame))
+                stacks.append(stack)
         return stack
 
     def _frame(self, code: CodeType, instruction: int) -> Frame:

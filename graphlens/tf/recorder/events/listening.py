@@ -60,13 +60,12 @@ def _note_op(op: tf.Operation) -> None:
         return
     try:
         # The two frames inside that one are ours.
-        adding = sys._getframe(2)  # noqa: SLF001
-        running.spares.keep(op, adding)
+        running.spares.keep(op, sys._getframe(2))  # noqa: SLF001
         if under_way.thread.is_ours:
             return
         kind = op.type
         if kind not in _PLUMBING:
-            running.frames.note(adding.f_back, op.graph)
+            running.frames.note(running.spares.moved_frames(), op.graph)
         elif kind == "Const" and (size := len(serialized_node(op))) >= _SMALLEST_NOTED_CONSTANT:
             held = tensor_type(op.outputs[0].dtype, op.outputs[0].shape)
             _during_a_trace(

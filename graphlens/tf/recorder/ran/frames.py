@@ -6,7 +6,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
@@ -38,8 +38,6 @@ class Frames:
         self._origins: dict[Line, Line | None] = {}
         # The lines that were running when an op was made in the body of a While.
         self.in_loops: set[Line] = set()
-        # The stack of the last op, outermost first. Holding older frames would keep their locals.
-        self._passed: dict[FrameType | None, None] = {}
         self._conversions: dict[str, Conversion | None] = {}
 
     @property
@@ -49,22 +47,14 @@ class Frames:
     def __iter__(self) -> Iterator[UsersFrame]:
         return iter(self._frames.values())
 
-    def note(self, frame: FrameType | None, graph: object) -> None:
-        """An op has been made in this graph."""
-        passed, start = self._passed, self._start
-        new = []
-        while frame is not None and frame is not start:
+    def note(self, moved: Iterable[FrameType], graph: object) -> None:
+        """An op has been made in this graph. The frames come innermost first."""
+        for frame in moved:
+            if frame is self._start:
+                break
             if _may_be_users(frame.f_code.co_filename):
                 line = self.add(frame, frame.f_lineno)
                 self.in_loops.update([line] if line and is_loop_body(graph) else ())
-            if frame in passed:
-                # It has been running since an earlier op, so its callers are where they were.
-                break
-            new.append(frame)
-            frame = frame.f_back
-        while passed and passed.popitem()[0] is not frame:
-            pass
-        passed.update(dict.fromkeys([frame, *reversed(new)]))
 
     def add(self, frame: FrameType, number: int) -> Line | None:
         line = frame.f_code.co_filename, number
@@ -89,7 +79,7 @@ class Frames:
         """What ran in a nested trace ran in the outer one too. Lets go of all frames."""
         if outer is not None:
             outer.take_in(self._origins, self._frames)
-        self._frames, self._passed, self._start = {}, {}, None
+        self._frames, self._start = {}, None
 
     def take_in(
         self, origins: dict[Line, Line | None], frames: dict[FrameType, UsersFrame]
