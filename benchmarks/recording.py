@@ -56,9 +56,9 @@ def measure(run):
 
     rows = []
     for what, prepare, pairs, most in (
-        ("A cached call", calls, 40, 1.02),
-        ("A cached call that holds a Python number", calls_that_read_a_number, 40, 1.02),
-        ("A cached call under XLA", compiled_calls, 40, 1.05),
+        ("A cached call", calls, 300, 1.02),
+        ("A cached call that holds a Python number", calls_that_read_a_number, 300, 1.02),
+        ("A cached call under XLA", compiled_calls, 300, 1.05),
         ("A trace of `x * 2 + 1`", retraces, 20, 1.1),
         ("A trace of `text_lstm`", trace_of(lambda: workloads.forward_pass(lstm)), 80, 1.15),
         ("A trace of `unrolled_rnn(100)`", trace_of(lambda: stories.unrolled_rnn(100)), 30, 1.15),
