@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import math
 import time
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -28,7 +27,7 @@ Plain = bool | int | float | str | Held
 # A graph's values are checked at each of its first runs. After that, runs are left out so that the
 # checks stay under this share of the time.
 _ALWAYS_CHECKED = 32
-_SHARE_OF_TIME = 0.003
+_SHARE_OF_TIME = 0.001
 
 _moments = itertools.count()
 
@@ -63,7 +62,7 @@ class Usage:
         # The cell in which it last outlived a collection; None outside a notebook.
         self.seen_alive_in: int | None = -1
         # The run at which `look` is next wanted, and the run and time of the last.
-        self.next_look: float = 1
+        self.next_look = 1
         self._looked = 0, 0.0
 
     @property
@@ -77,13 +76,13 @@ class Usage:
     def look(self) -> bool:
         """At a run. Whether there may be news, as at the second, for Python that ran once."""
         if not self._held:
-            self.next_look = 2 if self.runs < 2 else math.inf
+            self.next_look = 2 * self.runs
             return self.runs == 2
         known, started, (runs, last) = len(self.stale), time.perf_counter(), self._looked
         self.stale.update(self.changed())
         self.last_used, ended = next(_moments), time.perf_counter()
         per_run = (started - last) / max(self.runs - runs, 1)
-        skipped = (ended - started) / _SHARE_OF_TIME / max(per_run, 1e-6)
+        skipped = int((ended - started) / _SHARE_OF_TIME / max(per_run, 1e-6)) + 1
         self.next_look = self.runs + (1 if self.runs < _ALWAYS_CHECKED else min(skipped, self.runs))
         self._looked = self.runs, ended
         return len(self.stale) > known or self.runs == 2

@@ -39,36 +39,43 @@ class Calls:
 
     def counting(self, call: Any) -> Callable[..., Any]:
         """The wrapper is in the way of every call, so most of the time it calls nothing."""
-        watched, clock = self._watched, time.perf_counter
+        watched = self._watched
 
         def count_and_call(concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
             __tracebackhide__ = True
-            entry = watched.get(id(concrete)) or self._watch(concrete)
-            usage, is_compiled, _ = entry
+            usage, is_compiled, _ = watched.get(id(concrete)) or self._watch(concrete)
             if usage is not None:
                 usage.runs += 1
                 if usage.runs >= usage.next_look:
                     self._look(usage)
-            flags = self._ask_for_dumps(concrete) if is_compiled and not dumps.are_on else None
-            started, failure = 0.0, None
             try:
                 if is_compiled:
-                    dumps.calls, started = dumps.calls + 1, clock()
+                    return self._call_compiled(call, concrete, tensor_inputs, captured_inputs)
                 return call(concrete, tensor_inputs, captured_inputs)
             except BaseException as error:
-                failure = error
                 error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
                 raise
-            finally:
-                if is_compiled:
-                    seconds = clock() - started
-                    if flags or failure or (seconds > _QUICKEST_COMPILE and dumps.are_on):
-                        self._after_compiled(concrete, tensor_inputs, seconds, flags, failure)
-                    dumps.calls -= 1
-                # The error's traceback leads back to this frame.
-                failure = None
 
         return count_and_call
+
+    def _call_compiled(self, call: Any, concrete: Any, inputs: Any, captured: Any) -> Any:
+        __tracebackhide__ = True
+        flags = None if dumps.are_on else self._ask_for_dumps(concrete)
+        failure = None
+        dumps.calls, started = dumps.calls + 1, time.perf_counter()
+        try:
+            return call(concrete, inputs, captured)
+        except BaseException as error:
+            failure = error
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        finally:
+            seconds = time.perf_counter() - started
+            if flags or failure or (seconds > _QUICKEST_COMPILE and dumps.are_on):
+                self._after_compiled(concrete, inputs, seconds, flags, failure)
+            dumps.calls -= 1
+            # The error's traceback leads back to this frame.
+            failure = None
 
     def _watch(self, concrete: Any) -> _Watched:
         key, watched = id(concrete), self._watched
