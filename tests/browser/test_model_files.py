@@ -63,12 +63,15 @@ def test_the_magic_opens_a_file_and_fetches_a_function_from_the_kernel(samples, 
 
 def test_a_long_load_shows_progress_and_then_takes_it_back(notebook_of, lab, page):
     graph = tf.compat.v1.GraphDef(node=[{"name": "x", "op": "Placeholder"}])
-    comments = "# a text file this large is announced at once\n" * 60_000
-    (lab.folder / "work/long.pbtxt").write_text(f"{graph}{comments}")
+    # A file this large is announced at once, however quickly it is read.
+    weights = graph.node.add(name="weights", op="Const")
+    weights.attr["dtype"].type = tf.uint8.as_datatype_enum
+    weights.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tf.ones(101 << 20, tf.uint8)))
+    (lab.folder / "work/long.pb").write_bytes(graph.SerializeToString())
     frames = []
     page.on("websocket", lambda socket: socket.on("framereceived", lambda f: frames.append(f)))
-    notebook = notebook_of('import graphlens\ngraphlens.show("long.pbtxt")')
+    notebook = notebook_of('import graphlens\ngraphlens.show("long.pb")')
     notebook.run(0)
     assert notebook.picture(0).find("^x")
-    assert any("reading long.pbtxt" in str(frame) for frame in frames)
-    expect(notebook.cell(0).locator(".jp-OutputArea")).not_to_contain_text("reading long.pbtxt")
+    assert any("reading long.pb" in str(frame) for frame in frames)
+    expect(notebook.cell(0).locator(".jp-OutputArea")).not_to_contain_text("reading long.pb")
