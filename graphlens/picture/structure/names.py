@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import re
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 
 from graphlens.picture.structure.boxes import Box
 from graphlens.picture.structure.wiring import cuts
@@ -56,9 +56,15 @@ def _key(box: Box, prefix: str) -> str:
 
 def _spans(keys: Sequence[str]) -> list[tuple[str, range]]:
     counts = collections.Counter(keys)
+    spans = _runs(keys, {key for key in counts if key and counts[key] > 1})
+    # A key that only ever stands alone, such as a sum's between blocks, must not split a run.
+    return _runs(keys, {key for key, _ in spans})
+
+
+def _runs(keys: Sequence[str], wanted: Container[str]) -> list[tuple[str, range]]:
     runs: list[tuple[str, list[int]]] = []
     for place, key in enumerate(keys):
-        if key and counts[key] > 1:
+        if key in wanted:
             if runs and runs[-1][0] == key and place - runs[-1][1][-1] <= _LONGEST_GAP:
                 runs[-1][1].append(place)
             else:

@@ -13,7 +13,7 @@ from tests import real_models
 from tests.pictures import children, levels, main_diagram, titles
 
 
-def staged_network():
+def staged_network(name_of_sum=lambda stage, block: None):
     image = x = keras.Input((16, 16, 4))
     for stage, filters in ((1, 8), (2, 16), (3, 32)):
         x = layers.Conv2D(filters, 1, 2, name=f"stage{stage}_down")(x)
@@ -21,7 +21,7 @@ def staged_network():
             name = f"stage{stage}_unit{block}"
             y = layers.Conv2D(filters, 3, padding="same", name=f"{name}_conv")(x)
             y = layers.BatchNormalization(name=f"{name}_bn")(y)
-            x = layers.Add()([x, layers.ReLU(name=f"{name}_relu")(y)])
+            x = layers.Add(name=name_of_sum(stage, block))([x, layers.ReLU(name=f"{name}_relu")(y)])
     return keras.Model(image, layers.Dense(2, name="head")(x))
 
 
@@ -37,6 +37,12 @@ def test_names_give_stages_and_like_blocks_fold_in_files_too(is_stored):
     assert [item.copies for item in diagram.items if item.copies] == [4, 4, 4]
     assert not [item for item in diagram.items if item.kind == "loop"]
     assert stages[1].notes[0].startswith("1×4×4×16")
+
+
+def test_layers_that_share_another_name_do_not_split_a_stage():
+    diagram = main_diagram(staged_network(lambda stage, block: f"sum{block}_of_{stage}"))
+    stages = [item.title for item in diagram.items if item.role == "stage"]
+    assert stages == ["stage1", "stage2", "stage3"]
 
 
 def test_wiring_alone_gives_a_transformers_blocks():
