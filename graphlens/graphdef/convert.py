@@ -21,7 +21,7 @@ from graphlens.program.order import producers_first
 from graphlens.program.repetition import Repetition
 from graphlens.source.statements import Statement
 from graphlens.tf_private import MOVED, generated
-from graphlens.tf_private.stacks import Frame
+from graphlens.tf_private.stacks import Stack
 
 
 def program(snapshot: Snapshot) -> Program:
@@ -125,7 +125,7 @@ class _Conversion:
             full_names.append(name)
             inputs.append(own_inputs)
             settings.append(self._settings(key))
-        stacks: list[tuple[Frame, ...]] = []
+        stacks: list[Stack] = []
         scopes = gradient_scopes(full_names)
         marks = [name.startswith(scopes) for name in full_names]
         unknown = OpSource(), OpSource(is_gradient=True)

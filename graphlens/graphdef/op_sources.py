@@ -11,7 +11,7 @@ from graphlens.location import Source
 from graphlens.program.model import Duty
 from graphlens.source import locating, owners
 from graphlens.source.statements import Statement, Statements
-from graphlens.tf_private.stacks import Frame, differentiates, starts_function
+from graphlens.tf_private.stacks import Frame, Stack, differentiates, starts_function
 
 _KERAS_PACKAGE = re.compile(r"keras[\\/]src[\\/](optimizers|metrics|losses)\b")
 _DUTIES: dict[str, Duty] = {
@@ -35,7 +35,7 @@ class _Running(NamedTuple):
     statement: Statement
 
 
-class _Stack(NamedTuple):
+class _StackSummary(NamedTuple):
     source: Source | None
     # The statements that were running inside the op's own function, outermost first.
     running: tuple[_Running, ...]
@@ -50,9 +50,7 @@ class OpSources:
         self._statements = Statements()
         self._locate = functools.cache(locating.locate)
 
-    def of(
-        self, stacks: Sequence[tuple[Frame, ...]], nodes: Sequence[tuple[bool, str]]
-    ) -> list[OpSource]:
+    def of(self, stacks: Sequence[Stack], nodes: Sequence[tuple[bool, str]]) -> list[OpSource]:
         """`nodes` has whether each op's name marks a gradient, and its type, as they were made."""
         # Equal stacks are one object, and hashing them is slow.
         read = {key: self._stack(frames) for key, frames in {id(f): f for f in stacks}.items()}
@@ -72,7 +70,7 @@ class OpSources:
             following = following if is_capture else running
         return origins[::-1]
 
-    def _stack(self, frames: tuple[Frame, ...]) -> _Stack:
+    def _stack(self, frames: Stack) -> _StackSummary:
         useful: list[Frame] = []
         outside = 0
         for frame in frames:
@@ -87,7 +85,9 @@ class OpSources:
         # A frame outside the function, such as IPython's, only set the trace off.
         library = source if running and own is not useful[-1] else None
         duty: Duty = next(filter(None, map(_duty, useful[outside:])), "")
-        return _Stack(source, (*running,), any(map(differentiates, frames)), duty, user, library)
+        return _StackSummary(
+            source, (*running,), any(map(differentiates, frames)), duty, user, library
+        )
 
 
 @functools.lru_cache(maxsize=4096)

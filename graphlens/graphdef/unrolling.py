@@ -11,15 +11,13 @@ from graphlens.program.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
 from graphlens.program.periods import LEAST_REPEATS, Run
 from graphlens.program.repetition import leaves_of
 from graphlens.source import locating, loops, owners, syntax
-from graphlens.tf_private.stacks import Frame, starts_function
-
-_Stack = tuple[Frame, ...]
+from graphlens.tf_private.stacks import Frame, Stack, starts_function
 
 
 class _Loop(NamedTuple):
     """One loop, as reached by one chain of calls."""
 
-    callers: _Stack
+    callers: Stack
     file: str
     loop: syntax.Loop
 
@@ -32,7 +30,7 @@ class _Nest(NamedTuple):
 
 
 def unrolled_loops(
-    stacks: Sequence[_Stack], nodes: Sequence[Node], runs: Sequence[Run]
+    stacks: Sequence[Stack], nodes: Sequence[Node], runs: Sequence[Run]
 ) -> tuple[UnrolledLoop, ...]:
     repeated = {index for run in runs for index in run.ops}
     if not repeated:
@@ -44,13 +42,13 @@ def unrolled_loops(
 
 
 def _loops(
-    stacks: Sequence[_Stack], nodes: Sequence[Node], repeated: set[int], least: int
+    stacks: Sequence[Stack], nodes: Sequence[Node], repeated: set[int], least: int
 ) -> tuple[UnrolledLoop, ...]:
     leaves = leaves_of(nodes)
     parse = functools.cache(syntax.parse)
 
     @functools.cache
-    def place(stack: _Stack) -> _Nest:
+    def place(stack: Stack) -> _Nest:
         start = max((i for i, frame in enumerate(stack) if starts_function(frame)), default=0)
         own = tuple(frame for frame in stack[start:] if _may_unroll(frame))
         running: dict[syntax.Loop, _Loop] = {}

@@ -4,10 +4,10 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from graphlens.tf_private.stacks import Frame, differentiates
+from graphlens.tf_private.stacks import Frame, Stack, differentiates
 
 
-def gradient_request(frames: Sequence[Frame]) -> tuple[Frame, ...]:
+def gradient_request(frames: Sequence[Frame]) -> Stack:
     """The frames that called `tape.gradient` or `tf.gradients`; none for a forward op."""
     start = next((i for i, frame in enumerate(frames) if differentiates(frame)), 0)
     return tuple(frames[:start])

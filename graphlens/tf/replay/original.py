@@ -20,7 +20,7 @@ from graphlens.tf.capture.ledger import ledger
 from graphlens.tf_private import MOVED
 from graphlens.tf_private import copies as private
 from graphlens.tf_private.graphs import variable_handles
-from graphlens.tf_private.stacks import Frame, for_new_ops
+from graphlens.tf_private.stacks import Stack, for_new_ops
 
 _TF1_ONLY = {
     **dict.fromkeys(
@@ -63,7 +63,7 @@ class Original:
         return private.entry_attributes(self.entry)
 
     @functools.cached_property
-    def frames(self) -> dict[str, tuple[Frame, ...]]:
+    def frames(self) -> dict[str, Stack]:
         """The Python stack that made each op, outermost first. A loaded function has none."""
         names = [tf.compat.v1.NodeDef.FromString(op.node_def).name for op in self._raw.ops]
         return dict(zip(names, self._raw.stacks() or [()] * len(names), strict=True))
@@ -160,7 +160,7 @@ class Library:
         names = {role: name for role, _, name in op_types.functions_of(node)}
         return self.function(names.get(call.body.role, node.op))
 
-    def frames(self, visit: Visit) -> tuple[Frame, ...]:
+    def frames(self, visit: Visit) -> Stack:
         return self.original_of(visit.call).frames.get(visit.node.tensorflow_name, ())
 
     def named_variables(self) -> Iterator[tuple[str, tf.Variable]]:
