@@ -120,7 +120,7 @@ class _Session:
             raise _Dropped("the finding is still there")
         if new_ones := now - was:
             raise _Dropped(f"it brings a new finding, {_title(next(iter(new_ones)))}")
-        note = self._compare(before, after) if patch.keeps_results else ""
+        note = self._compare(before, after) if patch.is_safe else ""
         self.accepted, self._again, self.passed = after, None, self.passed + 1
         return note
 
@@ -128,7 +128,7 @@ class _Session:
         is_same = (after.status, after.error) == (before.status, before.error)
         # A cure lets a script get further, where something else may stop it.
         is_further = (
-            before.error and not patch.keeps_results and after.results.count > before.results.count
+            before.error and not patch.is_safe and after.results.count > before.results.count
         )
         if after.status and not (is_same or is_further):
             how = f"raises {after.error}" if after.error else f"ends with status {after.status}"

@@ -14,7 +14,11 @@ _CONTEXT = 3
 
 
 class NoPatch(Exception):
-    """The code for a fix cannot be derived. The message, if any, tells the user why."""
+    """No patch can be made. `reason` is a sentence that tells the user why."""
+
+    def __init__(self, reason: str = "") -> None:
+        super().__init__(reason)
+        self.reason = reason
 
 
 class Edit(NamedTuple):
@@ -27,12 +31,12 @@ class Edit(NamedTuple):
 
 
 def applied(text: str, edits: Iterable[Edit], offset: int = 0) -> str:
-    """`text` begins at `offset` in the edits' document."""
+    """Apply the edits to `text`, which begins at `offset` in their document."""
     parts: list[str] = []
     done = 0
     for edit in sorted(dict.fromkeys(edits), key=lambda each: (each.start, each.rank)):
         if edit.start - offset < done:
-            raise NoPatch
+            raise NoPatch("Two of the changes that it needs overlap.")
         parts += text[done : edit.start - offset], edit.text
         done = edit.end - offset
     return "".join([*parts, text[done:]])
@@ -42,18 +46,23 @@ def applied(text: str, edits: Iterable[Edit], offset: int = 0) -> str:
 class Patch:
     # Each document before and after.
     changes: tuple[tuple[Document, Document], ...]
-    # Whether it should change only speed, so that results before and after must agree.
-    keeps_results: bool = True
+    # True if it keeps the program's results. False if it changes them on purpose, or may.
+    is_safe: bool = True
+    # One sentence for the user that says why it is safe, or what it changes.
+    why: str = ""
+    # They map a place in the old text to the new, and let several patches be combined.
+    edits: tuple[Edit, ...] = ()
 
     @classmethod
-    def of(cls, edits: Iterable[Edit], keeps_results: bool = True) -> Patch:
+    def of(cls, edits: Iterable[Edit], is_safe: bool = True, why: str = "") -> Patch:
+        unique = tuple(dict.fromkeys(edits))
         by_document: dict[Document, list[Edit]] = {}
-        for edit in edits:
+        for edit in unique:
             by_document.setdefault(edit.document, []).append(edit)
         changes = [(d, d._replace(text=applied(d.text, own))) for d, own in by_document.items()]
         if not changes:
-            raise NoPatch
-        return cls(tuple(changes), keeps_results)
+            raise NoPatch("graphlens found no code to change.")
+        return cls(tuple(changes), is_safe, why, unique)
 
     @functools.cached_property
     def diff(self) -> str:
