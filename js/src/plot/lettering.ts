@@ -1,5 +1,6 @@
 // How large each word is set. Words stay readable while there is room, and then only titles stay.
 
+import { wordsOf } from "../dom/words.ts";
 import type { Point, Rect } from "../layout/geometry.ts";
 import { overlaps } from "../layout/geometry.ts";
 import type { PlacedBox } from "../layout/scene.ts";
@@ -10,8 +11,8 @@ export const LEAST_PIXELS = 9;
 // Below this scale a box has no room for its notes.
 const LEAST_SCALE_FOR_NOTES = 0.5;
 const FEWEST_LETTERS = 4;
-// Of an average bold letter, as a share of the font's size.
-const LETTER_WIDTH = 0.68;
+// Part of a line was measured in plain letters, which are narrower.
+const BOLD_GROWTH = 1.12;
 
 /** `pixels` is its size on screen; the point is in the picture. */
 export interface Lettering extends Point {
@@ -28,14 +29,27 @@ export function pixelsFor({ size }: Pick<Line, "size">, scale: number, mostGrowt
   return Math.min(LEAST_PIXELS, Math.floor(plain * Math.max(1, mostGrowth) * 2) / 2);
 }
 
-function titleOnly({ lines }: PlacedBox, pixelsWide: number): Run[] {
-  const runs = lines[0]?.runs ?? [];
+/** Of an average letter of a box's first line, when that is set in bold at the least size. */
+function letterPixels({ lines: [line], widths: [width = 0] }: PlacedBox): number {
+  const count = line?.runs.reduce((sum, { text }) => sum + [...text].length, 0);
+  return line && count ? (width / count / line.size) * LEAST_PIXELS * BOLD_GROWTH : 0;
+}
+
+/** The title, or as many of its first words as fit. */
+function titleOnly(placed: PlacedBox, pixelsWide: number): Run[] {
+  const runs = placed.lines[0]?.runs ?? [];
   const named = runs.filter(({ style }) => style !== "faint");
-  const letters = [...(named.length ? named : runs).map(({ text }) => text).join("")];
-  const room = Math.floor(pixelsWide / (LEAST_PIXELS * LETTER_WIDTH));
-  if (letters.length > room && room < FEWEST_LETTERS) return [];
-  const text = letters.length > room ? `${letters.slice(0, room - 1).join("")}…` : letters.join("");
-  return [{ text, style: "bold" }];
+  const title = (named.length ? named : runs).map(({ text }) => text).join("");
+  const room = Math.floor(pixelsWide / letterPixels(placed));
+  if (title.length <= room) return [{ text: title, style: "bold" }];
+  let start = "";
+  for (const word of wordsOf(title)) {
+    if (start.length + word.length >= room) break;
+    start += word;
+  }
+  return start.length < FEWEST_LETTERS
+    ? []
+    : [{ text: `${start.replace(/… $/, "")}…`, style: "bold" }];
 }
 
 export function closedLettering(placed: PlacedBox, scale: number): Lettering[] {
@@ -45,7 +59,7 @@ export function closedLettering(placed: PlacedBox, scale: number): Lettering[] {
   const middle = placed.y + placed.height / 2;
   const room = placed.width - icon - 4;
   if (scale < LEAST_SCALE_FOR_NOTES) {
-    const runs = placed.height * scale >= LEAST_PIXELS ? titleOnly(placed, room * scale) : [];
+    const runs = placed.height * scale >= LEAST_PIXELS ? titleOnly(placed, (room + 4) * scale) : [];
     return runs.length ? [{ x, y: middle, runs, pixels: LEAST_PIXELS, isCentred: true }] : [];
   }
   let top = middle - lines.reduce((sum, line) => sum + line.height, 0) / 2;
@@ -69,7 +83,7 @@ export function openLettering(placed: PlacedBox, scale: number, taken: Rect[]): 
     return [{ x, y, runs: line.runs, pixels, isCentred: false }];
   }
   const runs = titleOnly(placed, Math.max(160, placed.width * scale));
-  const width = ((runs[0]?.text.length ?? 0) * LEAST_PIXELS * LETTER_WIDTH) / scale;
+  const width = ((runs[0]?.text.length ?? 0) * letterPixels(placed)) / scale;
   const height = (LEAST_PIXELS + 3) / scale;
   const rect = { x, y: placed.y, width, height };
   if (!runs.length || taken.some((other) => overlaps(rect, other))) return [];
