@@ -193,6 +193,14 @@ class Paragraph(NamedTuple):
         return textwrap.indent(self.text, "    ", bool) if self.kind == "code" else self.text
 
 
+class SavedPatch(NamedTuple):
+    """A patch as a report stores it: the diff and its safety, without the source."""
+
+    diff: str
+    is_safe: bool
+    why: str
+
+
 @dataclass(frozen=True)
 class FindingRecord:
     kind: str
@@ -204,8 +212,7 @@ class FindingRecord:
     repeats: int | None = None
     # Whether the message only restates that site's counts and causes.
     restates_site: bool = False
-    # A report has the diff only.
-    patch: Patch | str | None = None
+    patch: Patch | SavedPatch | None = None
     related: tuple[Source, ...] = ()
     # The key of a graph and the path of the op in it that this is about.
     op: tuple[str, str] | None = None
@@ -218,10 +225,10 @@ class FindingRecord:
     @functools.cached_property
     def view(self) -> Finding:
         place, fix = self.source, "\n".join(map(str, self.fix))
-        patch = None if self.patch is None else str(self.patch)
+        diff, is_safe = (self.patch.diff, self.patch.is_safe) if self.patch else (None, None)
         related = tuple(Place(each.file, each.line, each.text, each.cell) for each in self.related)
         own = self.kind, place.file, place.line, self.message, fix, place.cell, self.repeats
-        return Finding(*own, patch, related)
+        return Finding(*own, diff, related, is_safe)
 
 
 class Fix(NamedTuple):

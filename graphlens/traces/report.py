@@ -21,6 +21,7 @@ from graphlens.traces.records import (
     FindingRecord,
     Paragraph,
     Reason,
+    SavedPatch,
     SiteKey,
     SiteRecord,
     summed,
@@ -97,6 +98,7 @@ def _site_json(site: SiteRecord) -> dict[str, Any]:
 def _finding_json(finding: FindingRecord, positions: dict[SiteKey, int]) -> dict[str, Any]:
     own = {k: v for k, v in dataclasses.asdict(finding.view).items() if (k, v) != ("repeats", None)}
     site = positions.get(finding.site) if finding.site else None
+    own["patch_safety"] = finding.patch.why if finding.patch else None
     return own | {"restates_site": finding.restates_site, "site": site}
 
 
@@ -210,9 +212,18 @@ def _finding(record: Any, sites: list[SiteRecord]) -> FindingRecord:
         fix=_paragraphs(_field(record, "fix", str)),
         repeats=_field(record, "repeats", int, None),
         restates_site=_field(record, "restates_site", bool, False),
-        patch=_field(record, "patch", str, None),
+        patch=_patch(record),
         related=tuple(map(_source, _field(record, "related", list, []))),
     )
+
+
+def _patch(record: Any) -> SavedPatch | None:
+    """Read a finding's patch. One that the report does not mark as safe counts as unsafe."""
+    diff = _field(record, "patch", str, None)
+    if diff is None:
+        return None
+    why = _field(record, "patch_safety", str, "The report does not say whether it keeps results.")
+    return SavedPatch(diff, _field(record, "patch_is_safe", bool, False), why)
 
 
 def _paragraphs(fix: str) -> list[Paragraph]:

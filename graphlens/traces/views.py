@@ -63,3 +63,5 @@ class Finding:
     repeats: int | None = None
     patch: str | None = None
     related: tuple[Place, ...] = ()
+    # None without a patch.
+    patch_is_safe: bool | None = None

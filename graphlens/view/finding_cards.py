@@ -8,7 +8,7 @@ from collections.abc import Container
 
 from graphlens.source.documents import Document
 from graphlens.source.patch import Patch
-from graphlens.traces.records import FindingRecord, SiteRecord
+from graphlens.traces.records import FindingRecord, SavedPatch, SiteRecord
 from graphlens.view import offerings
 from graphlens.wording import counted, duration
 
@@ -31,6 +31,7 @@ def card_of(finding: FindingRecord, graphs: Container[str] = ()) -> offerings.Fi
         "message": "" if finding.restates_site else finding.message,
         "fix": finding.fix,
         "changes": _changes(finding.patch),
+        "safety": (finding.patch.is_safe, finding.patch.why) if finding.patch else None,
         "related": [(str(each), each.text) for each in related],
         "op": finding.op if finding.op and finding.op[0] in graphs else None,
     }
@@ -44,12 +45,14 @@ def compiles_in_words(site: SiteRecord) -> str:
     return f"{counted(site.compiles, 'XLA compile')}, {took}" if site.compiles else ""
 
 
-def _changes(patch: Patch | str | None) -> list[offerings.Change]:
+def _changes(patch: Patch | SavedPatch | None) -> list[offerings.Change]:
     if isinstance(patch, Patch):
         return [_change(before, after) for before, after in patch.changes]
     # A report has the unified diff only, whose lines begin with their marks.
-    lines = [(line[:1], line[1:]) for line in (patch or "").splitlines()]
-    return [{"name": "Patch", "lines": lines, "copy": patch, "is_cell": False}] if patch else []
+    if patch is None:
+        return []
+    lines = [(line[:1], line[1:]) for line in patch.diff.splitlines()]
+    return [{"name": "Patch", "lines": lines, "copy": patch.diff, "is_cell": False}]
 
 
 def _change(before: Document, after: Document) -> offerings.Change:

@@ -47,6 +47,8 @@ class FindingCard(TypedDict):
     message: str
     fix: Sequence[Paragraph]
     changes: list[Change]
+    # Whether the patch keeps the program's results, and why. None without a patch.
+    safety: tuple[bool, str] | None
     # Each place with its line of code.
     related: list[tuple[str, str]]
     # The key of a graph and the path of the op in it that the finding is about.

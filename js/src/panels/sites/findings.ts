@@ -39,6 +39,13 @@ function diff({ name, lines, copy, is_cell }: Change): HTMLElement {
   return h("div", "diff", head, h("pre", "", rows));
 }
 
+/** Only `graphlens fix` runs a patch, so a card's patch has never been run. */
+function safetyMark([isSafe, why]: [boolean, string]): HTMLElement {
+  const mark = h("b", "", isSafe ? "Safe patch" : "Unsafe patch");
+  const attributes = { class: "safety", "data-safe": String(isSafe) };
+  return h("p", attributes, mark, h("span", "faint", " (not run)"), ". ", prose(why));
+}
+
 /** Opens a graph, and selects an op in it. */
 export type Choose = (key: string, path?: string) => void;
 
@@ -51,7 +58,7 @@ function link([key, path]: [string, string], choose: Choose): HTMLElement {
 }
 
 export function card(finding: FindingCard, choose: Choose): HTMLElement {
-  const { kind, place, message, fix: advice, changes, related, op } = finding;
+  const { kind, place, message, fix: advice, changes, safety, related, op } = finding;
   return h(
     "div",
     { class: "finding", role: "note", "data-kind": kind },
@@ -60,6 +67,7 @@ export function card(finding: FindingCard, choose: Choose): HTMLElement {
     related.map(([at, text]) => h("p", "", h("span", "faint", `See ${at}: `), h("code", "", text))),
     op && link(op, choose),
     fix(advice),
+    safety && safetyMark(safety),
     changes.map(diff),
   );
 }
