@@ -138,7 +138,7 @@ def diff(a: Any, b: Any) -> Diff:
     Each of `a` and `b` is a `Graph`, or anything that `trace` takes without example inputs.
     """
     __tracebackhide__ = True
-    return Diff(subject_of(trace(a)).offer, subject_of(trace(b)).offer, _widest_recording)
+    return Diff(subject_of(trace(a)), subject_of(trace(b)), _widest_recording)
 
 
 def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph | Recording:

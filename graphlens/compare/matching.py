@@ -20,6 +20,8 @@ def match(
     matcher = _Matcher(before, after)
     for old, new in parameters:
         matcher.pair(old, new)
+    if _has_same_wiring(before, after) and all(a == b for b, a in matcher.old_of.items()):
+        return {index: index for index in range(len(after.nodes))}
     if _is_spliced(before, after) or _is_spliced(after, before):
         numbers = {node.name: index for index, node in enumerate(before.nodes)}
         for new, node in enumerate(after.nodes):
@@ -35,6 +37,14 @@ def match(
         matcher.leftovers(by_name)
         matcher.settle()
     return matcher.old_of
+
+
+def _has_same_wiring(before: Function, after: Function) -> bool:
+    """True if both list the same op types in the same order, with the same inputs."""
+    return len(before.nodes) == len(after.nodes) and all(
+        (_family(one), one.inputs) == (_family(other), other.inputs)
+        for one, other in zip(before.nodes, after.nodes, strict=True)
+    )
 
 
 def _is_spliced(plain: Function, spliced: Function) -> bool:

@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-from graphlens.levels.level import Level
+from graphlens.levels.level import Level, Row
 from graphlens.picture.diagram import Diagram, rows_behind
+from graphlens.program.model import Change
 
 _MOST_NOTES = 2
-_LONGEST_NOTE = 44
 
 
 def marked(level: Level, diagram: Diagram) -> Diagram:
@@ -21,13 +21,25 @@ def marked(level: Level, diagram: Diagram) -> Diagram:
         elif row:
             nodes = (level.rows[each].node for each in behind[item.id])
             changes = [node.change for node in nodes if node and node.change]
-            # A shape is written on the edge already, and follows from the change before it.
-            told = dict.fromkeys(str(c) for c in changes if c.aspect in ("constant", "attribute"))
-            notes = [text[:_LONGEST_NOTE] for text in told][:_MOST_NOTES]
-            item = item._replace(notes=(*item.notes, *notes), change="changed" if changes else "")
+            told = dict.fromkeys(_note(each, row) for each in changes)
+            notes = tuple(filter(None, told))[:_MOST_NOTES]
+            # Under a changed loop, a note such as `carries h` would read as what changed.
+            kept = () if notes and row.inner else item.notes
+            item = item._replace(notes=(*kept, *notes), change="changed" if changes else "")
         if item.id in holds_changes or (row and row.inner and row.inner.has_changes):
             item = item._replace(change=item.change or "inside")
         if item.change:
             holds_changes.add(item.parent)
         items.append(item)
     return Diagram(items[::-1], diagram.edges)
+
+
+def _note(change: Change, row: Row) -> str:
+    """Describe a change on its box. A plain op's type is written on its edge already."""
+    if change.aspect not in ("shape", "dtype"):
+        return str(change)
+    if not row.inner or not row.node or change is not row.node.change:
+        return ""
+    if change.port is None or change.port >= len(row.inner.slots):
+        return str(change)
+    return f"{row.inner.slots[change.port].value.label}: {change}"

@@ -18,6 +18,19 @@ LEAST_UNROLLED_REPEATS = 20
 
 # The piece of Keras's training machinery that made an op.
 Duty = Literal["", "loss", "optimizer", "metrics"]
+# What differs between two matched ops.
+Aspect = Literal[
+    "",
+    "wiring",
+    "order",
+    "position",
+    "variable",
+    "attribute",
+    "constant",
+    "dtype",
+    "weight",
+    "shape",
+]
 
 
 class Ref(NamedTuple):
@@ -84,15 +97,21 @@ class Change(NamedTuple):
     """How a node differs from its counterpart in another graph."""
 
     kind: Literal["added", "removed", "changed"]
-    aspect: Literal["", "constant", "dtype", "attribute", "input", "weight", "shape"] = ""
-    before: Constant | Attribute | TensorType | None = None
-    after: Constant | Attribute | TensorType | None = None
-    # The attribute's name, or the input's position.
+    aspect: Aspect = ""
+    before: Constant | Attribute | TensorType | str | int | None = None
+    after: Constant | Attribute | TensorType | str | int | None = None
+    # What changed, such as an attribute's name or `input 0`.
     subject: str = ""
+    # The output whose type changed.
+    port: int | None = None
 
     def __str__(self) -> str:
-        if self.aspect == "input":
-            return f"input {self.subject} comes from another op"
+        if self.aspect == "wiring":
+            return f"{self.subject} comes from another op"
+        if self.aspect == "order":
+            return "runs after other ops"
+        if self.aspect == "variable" and self.before == self.after:
+            return "another variable or captured value"
         before, after = ("unset" if each is None else str(each) for each in self[2:4])
         text = f"{before} -> {after}" if before != after else f"other values in {after}"
         return self.aspect and (f"{self.subject}: {text}" if self.subject else text)

@@ -5,7 +5,9 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any
 
+from graphlens.compare.changes import Captured
 from graphlens.compare.comparison import compare
+from graphlens.program.model_file import Subject
 from graphlens.program.offers import Offer, StoredGraph
 from graphlens.recording import Journal
 from graphlens.view.catalog import Catalog
@@ -20,20 +22,23 @@ class Diff:
     Attributes:
         added: The ops that only the second graph has.
         removed: The ops that only the first graph has.
-        changed: The second graph's ops whose constant, attributes, types or inputs differ.
+        changed: The second graph's ops whose constant, attributes, types, inputs, order or
+            variable differ.
         summary: One sentence on the whole.
     """
 
     def __init__(
-        self, before: Offer, after: Offer, recording: Callable[[], Journal | None]
+        self, before: Subject, after: Subject, recording: Callable[[], Journal | None]
     ) -> None:
-        found = compare(before.graph.program(), after.graph.program())
+        found = compare(before.program, after.program, (_captured(before), _captured(after)))
         self.added, self.removed, self.changed = found.added, found.removed, found.changed
         self.summary = found.summary
-        self._changes = [str(change) for change, _ in found.changes]
-        self._titles = [f"{each.name}{each.signature}" for each in (before, after)]
-        graph = StoredGraph(lambda: found.program(*self._titles), size=0)
-        self._catalog = lambda: Catalog(Offer(after.name, "", graph, "comparison"), list, recording)
+        self._changes = [str(change) for change in found.changes]
+        names = [f"{each.offer.name}{each.offer.signature}" for each in (before, after)]
+        self._titles = found.titles(*names)
+        graph = StoredGraph(lambda: found.program(*names), size=0)
+        offer = Offer(after.offer.name, "", graph, "comparison")
+        self._catalog = lambda: Catalog(offer, list, recording)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed)
@@ -63,6 +68,11 @@ class Diff:
         from graphlens.view.explorer import Explorer
 
         Explorer(self._catalog())._ipython_display_(repr(self))
+
+
+def _captured(subject: Subject) -> Captured:
+    captures = subject.live.concrete.graph.captures if subject.live else ()
+    return {inner.op.name: id(outer) for outer, inner in captures}
 
 
 def catalog_of(diff: Diff) -> Catalog:

@@ -20,7 +20,8 @@ def types(ops):
 @pytest.mark.parametrize("build", [stories.text_lstm, stories.train_step, stories.pipeline])
 def test_two_builds_of_one_model_are_the_same_whatever_their_names(build):
     found = graphlens.diff(build(), build())
-    assert not found and found.summary == "Same graph."
+    assert not found and found.summary.startswith("Same graph")
+    assert ("weights were not compared" in found.summary) == (build is not stories.pipeline)
 
 
 @pytest.mark.parametrize("seed", range(8))

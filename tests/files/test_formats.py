@@ -66,7 +66,7 @@ def test_text_reads_alike_however_it_was_saved(name, encoding, ending, samples, 
         text = f"# saved elsewhere: é\n\n{text}"
     (tmp_path / "copy").write_bytes(text.replace("\n", ending).encode(encoding))
     copy, clean = graphlens.load(tmp_path / "copy"), graphlens.load(samples[name])
-    assert copy.find() == clean.find() and graphlens.diff(copy, clean).summary == "Same graph."
+    assert copy.find() == clean.find() and not graphlens.diff(copy, clean)
 
 
 def test_a_binary_graph_reads_whatever_its_first_bytes_spell(tmp_path):
@@ -81,7 +81,8 @@ def test_a_binary_graph_reads_whatever_its_first_bytes_spell(tmp_path):
 def test_the_lstm_reads_alike_live_and_from_a_file(name, samples):
     live, stored = graphlens.trace(samples.lstm), graphlens.load(samples[name])
     assert stored.find(in_loop=True) == live.find(in_loop=True)
-    assert graphlens.diff(live, stored).summary == "Same graph."
+    summary = graphlens.diff(live, stored).summary
+    assert summary == "Same graph; the values of weights were not compared."
     [one], [other] = pictures.loops(live), pictures.loops(stored)
     assert other.caption == one.caption == "time < steps"
     assert [(s.role, s.value.type) for s in other.slots] == [
