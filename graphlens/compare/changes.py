@@ -52,6 +52,7 @@ class Pairing:
         self.old_of = match(before, after, parameters, ends)
         self._new_of = {old: new for new, old in self.old_of.items()}
         self._parameters = [set(f.parameters if is_body else ()) for f in (before, after)]
+        self._last = _last_nodes(after)
         self.at_boundary: dict[int, Change] = {}
         for name, old, new in results:
             if self._is_rewired(old, new):
@@ -74,7 +75,7 @@ class Pairing:
             extra = min(len(old.inputs), len(new.inputs))
             if any(itertools.starmap(self._is_rewired, _zipped(old.inputs, new.inputs)[extra:])):
                 return Change("changed", "attribute", len(old.inputs), len(new.inputs), "inputs")
-        if (old.controls or new.controls) and self._is_reordered(old, new):
+        if index not in self._last and self._is_reordered(old, new):
             return Change("changed", "order")
         return self.at_boundary.get(index) or _own_change(old, new)
 
@@ -91,6 +92,8 @@ class Pairing:
         return not new or (self.old_of.get(new.node), new.port) != old
 
     def _is_reordered(self, old: Node, new: Node) -> bool:
+        if not old.controls and not new.controls:
+            return False
         is_matched = all(each in self._new_of for each in old.controls) and all(
             each in self.old_of for each in new.controls
         )
@@ -167,6 +170,16 @@ def pair_bodies(
 
 def has_custom_gradient(node: Node) -> bool:
     return node.text_attribute("_gradient_op_type").startswith(_CUSTOM_GRADIENT)
+
+
+def _last_nodes(function: Function) -> set[int]:
+    """Return the nodes that only wait for the function's effects to end. Their order is free."""
+    nodes = function.nodes
+    copies = {ref.node for ref in function.results or () if nodes[ref.node].is_copy}
+    others = [node for index, node in enumerate(nodes) if index not in copies]
+    needed = {ref.node for node in nodes for ref in node.inputs}
+    needed.update(each for node in others for each in node.controls)
+    return (copies | {index for index, node in enumerate(nodes) if node.type == "NoOp"}) - needed
 
 
 def _zipped(old: tuple[Ref, ...], new: tuple[Ref, ...]) -> list[tuple[Ref | None, Ref | None]]:
