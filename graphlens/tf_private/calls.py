@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 import itertools
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import AbstractContextManager
@@ -16,7 +15,7 @@ from graphlens.tf_private.functions import skip_autograph
 from graphlens.tf_private.hooks import wrap
 
 # Takes the concrete function, its arguments, its captures, and TensorFlow's own way to call it.
-Interceptor = Callable[[Any, Sequence[Any], Sequence[Any], Callable[[], Any]], Any]
+Interceptor = Callable[[Any, Sequence[Any], Sequence[Any], Callable[..., Any]], Any]
 
 
 class Cancellable:
@@ -106,7 +105,11 @@ def intercepting(intercept: Interceptor) -> AbstractContextManager[None]:
 
     def around(method: Any, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
         __tracebackhide__ = True
-        plain = functools.partial(method, concrete, tensor_inputs, captured_inputs)
+
+        def plain(arguments: Any = tensor_inputs, captures: Any = captured_inputs) -> Any:
+            __tracebackhide__ = True
+            return method(concrete, arguments, captures)
+
         if not tf.executing_eagerly():
             return plain()
         return intercept(concrete, tensor_inputs, captured_inputs, plain)
