@@ -1,6 +1,6 @@
 // Builds the viewer into graphlens/view/static, with the licences of all that it bundles.
 
-import { mkdir, readdir, readFile, writeFile } from "node:fs/promises";
+import { mkdir, readdir, readFile, realpath, writeFile } from "node:fs/promises";
 import { join } from "node:path";
 import { fileURLToPath } from "node:url";
 import { gzipSync } from "node:zlib";
@@ -38,7 +38,8 @@ async function licenceOf(folder) {
   return `${name} ${version} (${license})\n\n${text.trim()}`;
 }
 
-const graphviz = join(here, "node_modules/@hpcc-js/wasm-graphviz/dist/index.js");
+// By its real path: under a link it would be bundled twice, and one copy would get no WebAssembly.
+const graphviz = await realpath(join(here, "node_modules/@hpcc-js/wasm-graphviz/dist/index.js"));
 
 async function graphvizWasm() {
   const { instantiate } = WebAssembly;
