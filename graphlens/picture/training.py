@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable
 
 from graphlens.levels.level import Level, Row
 from graphlens.levels.tensors import Kind
+from graphlens.measures.costs import computes_gradient
 from graphlens.picture.diagram import Item, Role
 from graphlens.program.model import PATH_SEPARATOR, Node
 from graphlens.program.order import reach
@@ -14,6 +15,15 @@ from graphlens.wording import counted
 
 def _weights_read(row: Row) -> list[str]:
     return [each.name for each in row.incoming if each.kind is Kind.WEIGHT]
+
+
+def _weights_written(row: Row) -> set[str]:
+    """Returns the variables that an op writes, itself or in its bodies."""
+    if not row.has_effect:
+        return set()
+    if row.inner:
+        return {name for each in row.inner.rows for name in _weights_written(each)}
+    return {each.name for each in row.incoming[:1] if each.kind is Kind.WEIGHT}
 
 
 class Training:
@@ -41,16 +51,19 @@ class Training:
             for ref in self._rows[index].inputs:
                 self._readers.setdefault(ref.node, []).append(index)
         gradients = [index for index, node in self._nodes.items() if node.is_gradient]
+        if not any(computes_gradient(self._nodes[index]) for index in gradients):
+            # A tape also adds ops to a forward loop, branch or call. They only save values.
+            gradients = []
         self._after_gradients = reach(
             # A tape gives a forward loop empty lists, in which to save values.
             (index for index in gradients if not self._rows[index].is_plumbing),
             self._consumers,
         )
-        layers = [i for i in forward if i not in self._after_gradients and self._is_layer(i)]
+        layers = self._layers([i for i in forward if i not in self._after_gradients])
         self._model = reach(layers, self._producers)
         self._add_gradients(gradients)
-        self._add_losses(forward, layers, max(gradients, default=-1))
-        self._add_optimizers({each for i in self._model for each in _weights_read(self._rows[i])})
+        losses = self._add_losses(forward, layers, max(gradients, default=-1))
+        self._add_optimizers(self._trained([*layers, *losses, *gradients]))
         self._add_metrics()
 
     def _producers(self, index: int) -> list[int]:
@@ -59,10 +72,32 @@ class Training:
     def _consumers(self, index: int) -> list[int]:
         return self._readers.get(index, [])
 
-    def _is_layer(self, index: int) -> bool:
-        """A penalty on a weight reads no data."""
-        kinds = {each.kind for each in self._rows[index].incoming}
-        return Kind.WEIGHT in kinds and Kind.DATA in kinds and self._rows[index].values != []
+    def _layers(self, forward: list[int]) -> list[int]:
+        """Returns the ops in which a weight meets data.
+
+        A weight may be cast or reshaped on its way. A penalty reduces it to a number instead.
+        """
+        from_weights: set[int] = set()
+        found = []
+        for index in forward:
+            row = self._rows[index]
+            has_weight = bool(_weights_read(row))
+            data = [ref for ref in row.inputs if self._level.value(ref).kind is Kind.DATA]
+            prepared = [ref for ref in data if ref.node in from_weights]
+            if len(prepared) == len(data):
+                from_weights.update([index] if has_weight or prepared else [])
+            elif row.values and (
+                has_weight or any(self._level.value(ref).type.shape != () for ref in prepared)
+            ):
+                found.append(index)
+        return found
+
+    def _trained(self, ends: list[int]) -> set[str]:
+        """Returns the weights that these ops depend on, without any optimizer's own state."""
+        read = (_weights_read(self._rows[index]) for index in reach(ends, self._producers))
+        optimizers = (layer for layer in self._level.layers if layer.is_optimizer)
+        state = {each.path for layer in optimizers for each in layer.weights}
+        return {name for names in read for name in names} - state
 
     def _box(self, role: Role, first: int, title: str = "", detail: str = "") -> Item:
         section = self._rows[first].section
@@ -103,16 +138,19 @@ class Training:
             whole = self._with_plumbing(members, lambda index: self._nodes[index].is_gradient)
             self._put(whole, "gradients")
 
-    def _add_losses(self, forward: list[int], layers: list[int], last_gradient: int) -> None:
-        """Keras's own, and the user's statements that boil the model's output down to a number."""
+    def _add_losses(self, forward: list[int], layers: list[int], last_gradient: int) -> set[int]:
+        """Boxes Keras's losses, and the user's statements that reduce the output to a number.
+
+        Returns the ops that lead from the model to a loss, whether they got a box or not.
+        """
         if not layers:
-            return
+            return set()
         smooth = reach(layers, lambda index: [*filter(self._is_float, self._consumers(index))])
         numbers = [
             index
             for index in forward
             if index < last_gradient and index in smooth and index not in self._model
-            if self._rows[index].values and self._rows[index].values[0].type.shape == ()
+            if self._is_number(index)
         ]
         lines = {self._nodes[index].user_source for index in numbers if self._is_users(index)}
         found = {i for i in forward if self._is_users(i) and self._nodes[i].user_source in lines}
@@ -124,11 +162,16 @@ class Training:
             index
             for index in sorted(ends)
             if index < last_gradient and self._rows[index].is_dead and not self._consumers(index)
-            if index in smooth and self._rows[index].values[0].type.shape == ()
+            if index in smooth and self._is_number(index)
         ]
         # What lies between two pieces of the loss is a piece of it.
         found |= reach(found, self._consumers) & reach(found, self._producers)
         self._put(sorted(found - self.parts.keys()), "loss")
+        return ends
+
+    def _is_number(self, index: int) -> bool:
+        held = [each.type for each in self._rows[index].values[:1]]
+        return any(each.shape == () and not each.is_handle for each in held)
 
     def _with_earlier_lines(self, found: set[int]) -> set[int]:
         """A loss for each example can stand on a line of its own, outside the model's scopes."""
@@ -180,11 +223,11 @@ class Training:
         """An optimizer takes the weights in turn, and ends each turn by writing the weight."""
         inside, current, written = set(members), "", set()
         for index in reversed(members):
-            row = self._rows[index]
-            targets = trained.intersection(_weights_read(row)) if row.has_effect else ()
-            if len(targets) == 1:
-                (current,) = targets
-                written.add(current)
+            targets = trained & _weights_written(self._rows[index])
+            written |= targets
+            if targets:
+                # A branch can update all the weights, as under loss scaling.
+                current = min(targets) if len(targets) == 1 else ""
             readers = {self.updates.get(each) for each in self._consumers(index) if each in inside}
             if current and not readers - {current}:
                 self.updates[index] = current
