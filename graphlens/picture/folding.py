@@ -240,7 +240,8 @@ class _Folding:
 
     def _colour_carried_values(self, items: dict[int, Item]) -> dict[Ref, int]:
         hues: dict[Ref, int] = {}
-        carried = [port for port, slot in enumerate(self._level.slots) if slot.role == "carried"]
+        slots = enumerate(self._level.slots)
+        carried = [port for port, e in slots if e.role == "carried" and not e.is_bookkeeping]
         for hue, port in enumerate(carried, 1):
             output = self._output_row(port)
             items[port], items[output] = (items[each]._replace(hue=hue) for each in (port, output))
