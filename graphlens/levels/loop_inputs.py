@@ -78,7 +78,10 @@ class _Loop:
         self._positions = {index: i for i, index in enumerate(self._body.parameters)}
         self._all_readers: dict[int | None, list[int]] = {}
         for index, reader in enumerate(self._body.nodes):
-            for position in () if reader.is_copy else set(map(self._position, reader.inputs)):
+            # What a tape adds to a forward loop must not change the loop's names.
+            is_added = reader.is_gradient and not node.is_gradient
+            read = () if reader.is_copy or is_added else reader.inputs
+            for position in set(map(self._position, read)):
                 self._all_readers.setdefault(position, []).append(index)
         # Hand-written graphs may leave out the counter and the limit.
         may_count = node.loop_syntax.has_bookkeeping and len(incoming) > 1
@@ -94,11 +97,12 @@ class _Loop:
             value = self._inside(position, role, start)
             value = Value(value.type, Kind.SHAPE, _BOOKKEEPING[0]) if is_lowered else value
             step = self._step(position) if role == "counter" else ""
-            is_read = self._readers(position) != [self._updates[position].node]
+            is_read = bool({*self._readers(position)} - {self._updates[position].node})
             is_bookkeeping = is_lowered or position < self._bookkeeping
             is_position = self._is_position(position)
             slots.append(Slot(role, value, start, is_read, step, is_bookkeeping, is_position))
         self._name_parts(slots)
+        self._name_kept_output(slots)
         # Of two values with one name, the one that the body works with keeps it plain.
         uses: collections.Counter[str] = collections.Counter()
         for position, slot in sorted(enumerate(slots), key=lambda each: not each[1].is_read):
@@ -112,6 +116,24 @@ class _Loop:
                 value = slot.value._replace(name=f"outer {slot.value.name}")
                 slots[position] = replace(slot, value=value)
         return slots
+
+    def _name_kept_output(self, slots: list[Slot]) -> None:
+        """Names the output that a masked recurrent layer carries beside the state that it copies.
+
+        The loop only keeps that value, so that a masked step can repeat it.
+        """
+        names = collections.Counter(slot.value.name for slot in slots)
+        collected = {
+            origin(self._body.nodes, self._update(position).inputs[-1])
+            for position, slot in enumerate(slots)
+            if slot.role == "accumulator"
+        }
+        for position, slot in enumerate(slots):
+            is_kept = slot.role == "carried" and not slot.is_read and names[slot.value.name] > 1
+            is_masked = self._update(position).type in families.SELECTS
+            if is_kept and is_masked and self._updates[position] in collected:
+                value = slot.value._replace(name="kept output" if names["output"] else "output")
+                slots[position] = replace(slot, value=value)
 
     def _name_parts(self, slots: list[Slot]) -> None:
         """The parts of a carried dict or tuple go by their keys, after its name if that is sure."""
@@ -199,6 +221,8 @@ class _Loop:
     def _read_only_name(self, position: int, start: Value) -> str:
         if name := self._parameter_name(position):
             return name
+        if not start.name and start.element and start.element.dtype == "bool":
+            return "mask"
         if layer := _other_layer(start.scope, self._node.name):
             return layer if start.kind == Kind.DATA else self._limit_name(position, start)
         return start.name or self._limit_name(position, start)
