@@ -12,6 +12,7 @@ from graphlens.measures.runs import Runs
 from graphlens.program import families
 from graphlens.program.constants import TensorType
 from graphlens.program.families import Family
+from graphlens.program.layer_names import LayerNames
 from graphlens.program.model import Node, Program, Ref, Variable
 from graphlens.program.walk import Call, Visit, visits
 
@@ -65,7 +66,7 @@ def costs(
 ) -> dict[str, Cost]:
     """By path, for each op that is not dead."""
     live = [visit for visit in visits(program) if not visit.is_dead]
-    runs, parameters = Runs(program), _parameters(live)
+    runs, parameters = Runs(program), _parameters(program, live)
     return {
         visit.path: Cost(
             parameters.get(visit.path, 0),
@@ -91,7 +92,7 @@ def times(amount: int | None, runs: int | None) -> int | None:
     return None if amount is None or runs is None else amount * runs
 
 
-def _parameters(live: Sequence[Visit]) -> dict[str, int | None]:
+def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None]:
     """In a training step, the optimizer's and the metrics' variables are no parameters."""
     first: dict[tuple[str, int], tuple[str, Variable]] = {}
     counters = set()
@@ -100,6 +101,8 @@ def _parameters(live: Sequence[Visit]) -> dict[str, int | None]:
         node = visit.node
         if computes_gradient(node):
             break
+        if node.duty in ("optimizer", "metrics"):
+            continue
         if node.bodies or node.only_routes or node.type in _HANDING_ON:
             continue
         for ref in node.inputs:
@@ -108,22 +111,58 @@ def _parameters(live: Sequence[Visit]) -> dict[str, int | None]:
                     first.setdefault(key, (visit.path, variable))
                 elif node.type in families.ASSIGNMENTS and variable.type.shape == ():
                     counters.add(key)
+    models = (layer for layer in program.main.layers if not layer.is_optimizer)
+    learnt = {weight for layer in models for weight in layer.all_weights()}
+    nodes = (node for function in program.functions for node in function.nodes)
+    learnt.update(node.variable for node in nodes if node.variable and is_parameter(node))
     sizes = collections.defaultdict(list)
     for key, (path, variable) in first.items():
-        if _is_learnt(variable.type) and not (is_training and key in counters):
+        if variable in learnt and not (is_training and key in counters):
             sizes[path].append(elements(variable.type))
+    for path, variable in _unread_weights(program, live, first.values()):
+        sizes[path].append(elements(variable.type))
     return {path: None if None in each else total(each).known for path, each in sizes.items()}
+
+
+def _unread_weights(
+    program: Program, live: Sequence[Visit], read: Iterable[tuple[str, Variable]]
+) -> Iterator[tuple[str, Variable]]:
+    """Yields each weight that a layer holds and does not read, with the layer's first op.
+
+    Keras counts these too: `Normalization` copies its weights into constants.
+    """
+    readers = {variable: path for path, variable in read}
+    layers = (e for root in program.main.layers if not root.is_optimizer for e in root.flattened())
+    holders = {layer.name: layer for layer in layers if set(layer.weights) - readers.keys()}
+    if not holders:
+        return
+    names, ops = LayerNames(program), collections.defaultdict(list)
+    for visit in live:
+        node = visit.node
+        if node.inputs and not (node.is_gradient or node.duty):
+            for name in holders.keys() & names.of(node.tensorflow_name).split("/")[:-1]:
+                ops[name].append(visit.path)
+    for name, paths in ops.items():
+        layer = holders[name]
+        others = {readers[each] for each in readers.keys() - layer.all_weights()}
+        # Otherwise the scope is another layer's, which has the same name.
+        if others.isdisjoint(paths):
+            yield from ((paths[0], each) for each in layer.weights if each not in readers)
 
 
 def computes_gradient(node: Node) -> bool:
     return node.is_gradient and node.type not in _ADDED_TO_FORWARD
 
 
-def _is_learnt(held: TensorType) -> bool:
-    """Wide integers are counters and seeds, except for a quantised layer's bias."""
-    if held.dtype == "int32":
-        return bool(held.shape)
-    return held.dtype.startswith(("float", "bfloat", "complex", "q", "int8", "uint8", "int4"))
+def is_parameter(node: Node) -> bool:
+    """True if the op is a variable or a stored weight that holds learnt numbers.
+
+    Wide integers are counters, seeds and indexes, unless they are quantised, as a bias is.
+    """
+    if node.variable is None:
+        return False
+    learnt = ("float", "bfloat", "complex", "q", "int8", "uint8", "int4")
+    return node.variable.type.dtype.startswith(learnt) or node.attribute("scale") is not None
 
 
 def variable_behind(call: Call, ref: Ref) -> Iterator[tuple[tuple[str, int], Variable]]:

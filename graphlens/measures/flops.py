@@ -139,6 +139,13 @@ def _lite_layer(axis: int) -> Callable[[Node, _Types, _Types], int]:
     return lambda _, i, o: _filtered(o[0], i[1], axis) + _count(o[0]) * (len(i) > 2)
 
 
+def _lite_pool(node: Node, inputs: _Types, outputs: _Types) -> int:
+    window = [node.attribute(name) for name in ("filter_height", "filter_width")]
+    if None in window:
+        raise _Unknown
+    return _count(outputs[0]) * int(math.prod(window))
+
+
 _FORMULAS: dict[str, Callable[[Node, _Types, _Types], int]] = {
     "Einsum": _einsum,
     "BATCH_MATMUL": _product,
@@ -154,7 +161,13 @@ _FORMULAS: dict[str, Callable[[Node, _Types, _Types], int]] = {
     "DepthwiseConv2dNativeBackpropInput": lambda _, i, o: _filtered(i[2], i[1], -2, -1),
     "DepthwiseConv2dNativeBackpropFilter": lambda _, i, o: _filtered(i[2], o[0], -2, -1),
     **dict.fromkeys(("FULLY_CONNECTED", "CONV_2D"), _lite_layer(0)),
-    "DEPTHWISE_CONV_2D": _lite_layer(-1),
-    "TRANSPOSE_CONV": lambda _, i, o: _filtered(i[2], i[1], -1),
-    **dict.fromkeys(("HARD_SWISH", "GELU", "PRELU"), lambda _, i, o: _count(o[0])),
+    **dict.fromkeys(("DEPTHWISE_CONV_2D", "CONV_3D"), _lite_layer(-1)),
+    **dict.fromkeys(
+        ("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"),
+        lambda _, i, o: _filtered(i[2], i[1], -1) + _count(o[0]) * (len(i) > 3),
+    ),
+    **dict.fromkeys(("AVERAGE_POOL_2D", "MAX_POOL_2D", "L2_POOL_2D"), _lite_pool),
+    **dict.fromkeys(
+        ("HARD_SWISH", "GELU", "PRELU", "RELU_N1_TO_1", "RELU_0_TO_1"), lambda _, i, o: _count(o[0])
+    ),
 }
