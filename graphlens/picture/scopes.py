@@ -10,6 +10,7 @@ from dataclasses import dataclass, field
 from graphlens.levels.level import Level
 from graphlens.picture.backward import Backward, forward_loop_name
 from graphlens.picture.diagram import Diagram, Item
+from graphlens.picture.scope_cycles import ScopePath, without_cycles
 from graphlens.picture.steps import Steps
 from graphlens.picture.structure.boxes import Scoped
 from graphlens.picture.training import Training
@@ -28,15 +29,23 @@ class _Scope:
     label: str = ""
     # The path without the part of a training step that it is in.
     plain_path: str = ""
+    # Counts from 0 the boxes of a scope that the flow leaves and enters again.
+    piece: int = 0
     # In the order of first appearance, so that the outline follows the flow.
     children: list[_Scope | Item] = field(default_factory=list)
-    by_name: dict[str, _Scope] = field(default_factory=dict)
+    by_name: dict[tuple[str, int], _Scope] = field(default_factory=dict)
 
-    def inner(self, name: str) -> _Scope:
-        if name not in self.by_name:
-            self.by_name[name] = _Scope(f"{self.path}{name}/", name, f"{self.plain_path}{name}/")
-            self.children.append(self.by_name[name])
-        return self.by_name[name]
+    def add(self, item: Item, path: ScopePath) -> None:
+        scope = self
+        for step in path:
+            scope = scope.by_name.get(step) or scope.new_inner(*step)
+        scope.children.append(item)
+
+    def new_inner(self, name: str, piece: int) -> _Scope:
+        own = f"{self.path}{name}{f'#{piece}' if piece else ''}/"
+        inner = self.by_name[name, piece] = _Scope(own, name, f"{self.plain_path}{name}/", piece)
+        self.children.append(inner)
+        return inner
 
 
 def grouped(
@@ -53,6 +62,7 @@ def grouped(
     parts: dict[str, dict[Item, _Scope]] = {}
     sorter = _Sorter(level, training, backward)
     inside_runs: dict[str, list[Item]] = {}
+    forward: dict[str, list[tuple[Item, ScopePath]]] = {}
     for item in diagram.items:
         row = level.rows[item.row] if item.row is not None else None
         role = row.section if row else runs[item.id].section if item.steps else item.parent
@@ -69,10 +79,16 @@ def grouped(
             names, inside_runs[item.id] = sorter.steps(runs[item.id], root.path)
         else:
             item, names = sorter.named(item)
+        way = sorter.path(names, root.path)
         if member.row is not None and (part := training.parts.get(member.row)):
             own = _Scope(f"{part.id}/", plain_path=root.path)
-            root = parts.setdefault(role, {}).setdefault(part, own)
-        sorter.place(item, names, root, roots[role].path)
+            parts.setdefault(role, {}).setdefault(part, own).add(item, way)
+        else:
+            forward.setdefault(role, []).append((item, way))
+    run_ends = {end.id: run.box.id for run in runs.values() for end in run.ends}
+    for role, placed in forward.items():
+        for item, way in without_cycles(placed, diagram.edges, run_ends):
+            roots[role].add(item, way)
 
     outer_ends = ends.pop("", [])
     items = [item for item in outer_ends if item.kind == "input"]
@@ -100,7 +116,7 @@ class _Sorter:
         self.scopes: dict[str, Scoped] = {}
         self._level, self._training, self._backward = level, training, backward
         self._op_names = {row.id for row in level.rows if row.node}
-        self._known: dict[tuple[str, tuple[str, ...]], _Scope] = {}
+        self._known: dict[tuple[str, tuple[str, ...]], ScopePath] = {}
 
     def named(self, item: Item) -> tuple[Item, list[str]]:
         """The item, and the scopes that it is in."""
@@ -122,19 +138,19 @@ class _Sorter:
             item = item._replace(notes=(names.pop(), *item.notes))
         return item, names
 
-    def place(self, item: Item, names: list[str], root: _Scope, prefix: str) -> None:
-        key = root.path, tuple(names)
-        scope = self._known.get(key) if names else root
-        if scope is None:
-            scope = root
+    def path(self, names: list[str], prefix: str) -> ScopePath:
+        """Returns those of an item's scopes that get a box."""
+        key = prefix, tuple(names)
+        if (path := self._known.get(key)) is None:
+            kept = []
             for name in names:
                 prefix += name
                 # An op's constants and copies are named under the op: `zeros` and `zeros/packed`.
                 if name and prefix not in self._op_names and not name.startswith(_INTERNAL):
-                    scope = scope.inner(name)
+                    kept.append((name, 0))
                 prefix += "/"
-            self._known[key] = scope
-        scope.children.append(item)
+            path = self._known[key] = tuple(kept)
+        return path
 
     def steps(self, run: Steps, prefix: str) -> tuple[list[str], list[Item]]:
         """The scope that all of a run's ops share, and the items in its box."""
@@ -146,7 +162,7 @@ class _Sorter:
             root = _Scope(f"{run.box.id}/{step}/")
             for item, names in members:
                 # A few ops read better side by side than in boxes.
-                self.place(item, names[len(shared) :] * (len(members) > _FEW_OPS), root, prefix)
+                root.add(item, self.path(names[len(shared) :] * (len(members) > _FEW_OPS), prefix))
             self.flatten(_unwrapped(root), run.box.id, items, step)
         return list(shared), items + [end for end in run.ends if end.kind == "output"]
 
@@ -155,12 +171,13 @@ class _Sorter:
     ) -> None:
         for child in scope.children:
             path, labels = child.plain_path if isinstance(child, _Scope) else "", []
+            is_continued = isinstance(child, _Scope) and child.piece > 0
             while isinstance(child, _Scope) and len(child.children) == 1:
                 labels.append(child.label)
                 child = child.children[0]
             if isinstance(child, _Scope):
                 labels.append(child.label)
-                item = Item(child.path, "scope", _joined(labels))
+                item = Item(child.path, "scope", _joined(labels), "(continued)" * is_continued)
             elif labels and child.kind in ("op", "input"):
                 item = child._replace(title=_joined(labels), assigned=False)
             elif labels:
