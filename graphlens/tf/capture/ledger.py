@@ -21,7 +21,7 @@ from graphlens.program.model import Variable
 from graphlens.program.offers import StoredGraph
 from graphlens.program.unfinished import unfinished
 from graphlens.tf.capture import snapshot, trace_types, variables
-from graphlens.tf.lite import specs
+from graphlens.tf.capture.input_names import input_names
 from graphlens.tf_private.functions import (
     TraceRequest,
     cached_traces,
@@ -138,7 +138,7 @@ class _Ledger:
         entry = self._entry(graph)
         if entry.stored is None:
             copy = self.copy(graph, variables.captured(graph, function, arguments))
-            entry.stored = store(copy, specs.input_keys(graph))
+            entry.stored = store(copy, input_names(graph, function))
         return entry.stored
 
     def store_graph(self, graph: tf.Graph) -> StoredGraph:
