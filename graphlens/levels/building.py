@@ -144,8 +144,10 @@ class _Builder:
         by_body = [self._add_body(level, body) for body in node.bodies]
         if node.kind == "function":
             for body, results in zip(node.bodies, by_body, strict=True):
-                for ref in results:
-                    self._add_output(level, None, [ref], "result", section=body.role)
+                keys = dict(enumerate(self._program.functions[body.function].result_names))
+                for place, ref in enumerate(results):
+                    name = keys.get(place) or "result"
+                    self._add_output(level, None, [ref], name, section=body.role)
             return
         for port in range(min(len(node.outputs), *map(len, by_body))):
             refs = [results[port] for results in by_body]
@@ -170,7 +172,8 @@ class _Builder:
         ):
             given[index] = len(level.rows) if port is None else port
             if port is None:
-                value = Value(function.nodes[index].output(0), name="element")
+                parameter = function.nodes[index]
+                value = Value(parameter.output(0), name=parameter.assigned_to(0) or "element")
                 row_id = f"{body.role}{PATH_SEPARATOR}#in{position}"
                 level.rows.append(Row(row_id, "input", [value], section=body.role))
         return self._add_ops(level, body.function, body.role, given)

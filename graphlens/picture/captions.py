@@ -10,19 +10,17 @@ from graphlens.levels.expressions import Expression, infix
 from graphlens.levels.level import Level, Row, shortest_suffixes
 from graphlens.levels.tensors import Kind, Value, subscript
 from graphlens.picture.diagram import Item
-from graphlens.program import families
-from graphlens.program.constants import TensorType
+from graphlens.program import datasets, families
+from graphlens.program.constants import literal
 from graphlens.program.model import Node
 from graphlens.wording import and_more, named
 
 _MOST_NOTES = 3
+_MOST_ELEMENTS = 4
 _LONGEST_END = 22
 _MOST_WEIGHTS_NAMED = 4
 _LONGEST_LIST = 34
-_STAGE_SETTINGS = (
-    *("batch_size", "buffer_size", "count", "size", "shift", "num_shards", "start", "stop"),
-    *("cycle_length", "num_parallel_calls", "drop_remainder"),
-)
+_LONGEST_STAGE_LINE = 48
 # `tf.data` puts the method's name ahead of the user's function's.
 _GIVEN_PREFIX = re.compile(r"^Dataset_((flat_)?map_|filter_|interleave_)?(classabc.ABCMeta$)?")
 _SPELT_KINDS = (Kind.CONSTANT, Kind.SHAPE)
@@ -132,16 +130,25 @@ def _stage_notes(node: Node) -> tuple[str, ...]:
     """The settings of one stage of a `tf.data` pipeline, and the elements that it gives."""
     if node.type not in families.DATASETS:
         return ()
-    values = ((name, node.attribute(name)) for name in _STAGE_SETTINGS)
-    settings = [
-        name if value is True else f"{name} {node.text_attribute(name) or value}"
-        for name, value in values
-        if value
-    ]
-    types = zip(*(node.attribute(n) or () for n in ("output_types", "output_shapes")), strict=False)
-    elements = [str(TensorType(dtype, shape.shape)) for dtype, shape in types]
-    more = and_more(len(elements) - _MOST_NOTES)
-    return tuple(", ".join(each) for each in (settings, elements[:_MOST_NOTES] + more) if each)
+    settings = []
+    for name, default in datasets.SETTINGS.items():
+        value = node.text_attribute(name) or node.attribute(name)
+        if value not in (None, b"", default):
+            settings.append(name if value is True else f"{name} {literal(value)}")
+    elements = list(map(str, datasets.elements_of(node)))
+    more = and_more(len(elements) - _MOST_ELEMENTS)
+    return (*_in_lines(settings), *_in_lines(elements[:_MOST_ELEMENTS] + more))
+
+
+def _in_lines(parts: Sequence[str]) -> list[str]:
+    """Joins the parts with commas, and starts a new line where one would grow too long."""
+    lines = list(parts[:1])
+    for part in parts[1:]:
+        if len(lines[-1] + part) > _LONGEST_STAGE_LINE:
+            lines.append(part)
+        else:
+            lines[-1] += f", {part}"
+    return lines
 
 
 def _folded_inputs(level: Level, inputs: Sequence[Value]) -> tuple[str, ...]:

@@ -3,23 +3,11 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import tensorflow as tf
 
 from graphlens.tf_private import MOVED
-
-_STAGE_SETTINGS = (
-    *("batch_size", "buffer_size", "count", "size", "shift", "num_shards", "index", "start"),
-    *("stop", "cycle_length", "num_parallel_calls", "drop_remainder"),
-)
-
-
-class Stage(NamedTuple):
-    inputs: list[Any]
-    # Concrete functions.
-    functions: list[Any]
-    settings: dict[str, int | bool]
 
 
 def serialized_node(op: tf.Operation) -> bytes:
@@ -80,14 +68,6 @@ def handle_contents(handle: tf.Tensor) -> Any:
 def element_spec(spec: tf.TypeSpec) -> Any:
     """What a dataset, an iterator or an optional yields."""
     return getattr(spec, "_element_spec", None)
-
-
-def dataset_stage(dataset: tf.data.Dataset) -> Stage:
-    """The last step of a pipeline."""
-    kept = {name: vars(dataset).get(f"_{name}") for name in _STAGE_SETTINGS}
-    known = {n: tf.get_static_value(e) for n, e in kept.items() if isinstance(e, tf.Tensor | int)}
-    settings = {n: e.item() for n, e in known.items() if e is not None and e.ndim == 0}
-    return Stage(dataset._inputs(), [each.function for each in dataset._functions()], settings)
 
 
 def component_specs(spec: tf.TypeSpec) -> list[Any]:

@@ -1,0 +1,55 @@
+"""Reads what a `tf.data.Dataset` object keeps of the last stage of its pipeline."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+_STORED_AS = {"rerandomize_each_iteration": "rerandomize"}
+# What TensorFlow stores for the seed 0 where the global seed is 0 too. Two zeros mean no seed.
+_ZERO_SEED = (0, 2**31 - 1)
+
+
+class StageFunction(NamedTuple):
+    graph: tf.Graph
+    python_function: Any
+    # The structures of specs that it takes and returns.
+    takes: Any
+    returns: Any
+
+
+def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    return list(dataset._inputs())
+
+
+def functions_of(dataset: tf.data.Dataset) -> list[StageFunction]:
+    return [
+        StageFunction(each.function.graph, each._func, each._input_structure, each.output_structure)
+        for each in dataset._functions()
+    ]
+
+
+def settings_of(dataset: tf.data.Dataset, names: Iterable[str]) -> dict[str, Any]:
+    """Returns those of the named settings that the stage has, as Python values."""
+    kept = vars(dataset)
+    found = {name: _value(kept.get(f"_{_STORED_AS.get(name, name)}")) for name in names}
+    # The first seed is the global one, and the second is the stage's own.
+    seeds = _value(kept.get("_seed")), _value(kept.get("_seed2"))
+    found["seed"] = None if seeds == (0, 0) else 0 if seeds == _ZERO_SEED else seeds[1]
+    return {name: value for name, value in found.items() if value is not None}
+
+
+def tensor_count(spec: tf.TypeSpec) -> int:
+    """Returns how many tensors a stage's function takes for one part of an element."""
+    return len(spec._flat_tensor_specs)
+
+
+def _value(setting: Any) -> Any:
+    if isinstance(setting, tf.Tensor):
+        setting = tf.get_static_value(setting)
+    setting = setting.tolist() if hasattr(setting, "tolist") else setting
+    if isinstance(setting, bytes):
+        return setting.decode(errors="replace")
+    return setting if isinstance(setting, int | str | list) else None
