@@ -14,9 +14,14 @@ def in_trace(
     site: SiteRecord, trace: TraceRecord, graphs: Mapping[str, StoredGraph]
 ) -> Iterator[FindingRecord]:
     for each in (each for each in trace.events if isinstance(each, Fallback)):
-        layer, made = ops.in_layer(each.op_name, graphs.get(trace.graph_key))
+        # For a gradient op, the name and the line are those of its forward op.
+        is_named = each.source is None and "/" in each.op_name
+        searched = ops.own_and_latest(graphs, trace.graph_key) if is_named else []
+        found = ops.locate(searched, each.op_name)
+        layer = found.layer[0] if found else ""
+        line = each.source or (found.line if found and layer else None)
         # A library's own use of it is not the user's to mend.
-        if not (each.source or made or site.through.endswith(("jacobian", "vectorized_map"))):
+        if not (line or site.through.endswith(("jacobian", "vectorized_map"))):
             continue
         is_for_an_input = "loop invariant" in each.reason or "unstacked" in each.reason
         why = (
@@ -36,9 +41,9 @@ def in_trace(
             advice += " Or give all items the same value for that input."
         yield finding_at(
             "not_vectorized",
-            each.source or made or site.where.source,
+            line or site.where.source,
             site,
             message,
             advice,
-            [made, site.where.source],
+            [site.where.source],
         )

@@ -14,7 +14,6 @@ from graphlens.source.patch import NoPatch
 from graphlens.traces.events import Refusal
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
 
-_MOST_GRAPHS = 12
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _UNCOMPILED = "or leave jit_compile off."
 _FLEX = (
@@ -57,19 +56,17 @@ _CALLBACK = (
 def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[FindingRecord]:
     for refusal in site.refusals:
         own = graphs.get(refusal.graph_key)
-        latest = [own] if own else list(graphs.values())[::-1][:_MOST_GRAPHS]
+        latest = [own] if own else ops.own_and_latest(graphs, "")
         found = ops.locate(latest, refusal.op_name, refusal.op_type)
         op_type = found.visit.node.type if found else refusal.op_type
-        name = found.visit.node.tensorflow_name if found else refusal.op_name
-        layer, made = ops.in_layer(name, graphs.get(found.op[0]) if found else own)
+        layer, made = found.layer if found else ("", None)
         why, advice = _CALLBACK if op_type in _CALLBACKS else _WAYS[refusal.by, refusal.why]
         who = "XLA" if refusal.by == "XLA" else "The TFLite converter"
         message = f"{who} refused the op {op_type or refusal.op_name}{layer}: {why}."
         source = (found and found.line) or made or site.where.source
         fix = _fix(site, refusal, advice)
-        finding = finding_at(
-            "unsupported_op", source, site, message, fix, [made, site.where.source]
-        )
+        related = [made, found.visit.node.call_source if found else None, site.where.source]
+        finding = finding_at("unsupported_op", source, site, message, fix, related)
         yield replace(finding, op=found.op if found else None)
 
 

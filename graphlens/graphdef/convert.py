@@ -70,11 +70,14 @@ class _Conversion:
 
     def run(self) -> Program:
         converted = [self._function(raw, prefix) for raw, prefix in self._reached]
-        program = nesting.checked(Program(tuple(function for function, _ in converted)))
+        program = nesting.checked(Program(tuple(each[0] for each in converted)))
+        with optional("The line that made each layer"):
+            origins = [each[2] for each in converted]
+            program = Program(tuple(self._origins.with_layer_lines(program.functions, origins)))
         repetition = Repetition(program.functions, is_exact=False)
         functions = []
-        for number, (function, stacks) in enumerate(converted):
-            if stacks:
+        for number, function in enumerate(program.functions):
+            if stacks := converted[number][1]:
                 with optional("The search for unrolled loops"):
                     found = unrolled_loops(stacks, function.nodes, repetition.runs(number))
                     function = replace(function, unrolled=found)
@@ -115,7 +118,9 @@ class _Conversion:
             )
         return self._known_settings[key]
 
-    def _function(self, raw: RawFunction, prefix: str) -> tuple[Function, Sequence[Any]]:
+    def _function(
+        self, raw: RawFunction, prefix: str
+    ) -> tuple[Function, Sequence[Stack], Sequence[OpSource]]:
         full_names, inputs, settings = [], [], []
         parse = generated.proto("NodeDef").FromString
         for key, _, name, own_inputs in raw.ops:
@@ -153,7 +158,7 @@ class _Conversion:
             (),
             raw.layers,
         )
-        return resources.with_tables(function), stacks
+        return resources.with_tables(function), stacks, origins
 
     def _node(
         self,
@@ -198,6 +203,7 @@ class _Conversion:
             origin.duty,
             origin.user_source,
             origin.library_source,
+            origin.call_source,
         )
         return self._with_bodies(node, settings, origin) if settings.functions else node
 

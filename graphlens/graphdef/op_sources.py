@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import functools
+import itertools
 import re
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
+from graphlens.graphdef import layer_calls
 from graphlens.location import Source
-from graphlens.program.model import Duty
+from graphlens.program.layer_scopes import LayerScopes, made_layer
+from graphlens.program.model import Duty, Function, Node
 from graphlens.source import locating, owners
 from graphlens.source.statements import Statement, Statements
 from graphlens.tf_private.stacks import Frame, Stack, differentiates, starts_function
@@ -28,6 +32,9 @@ class OpSource(NamedTuple):
     duty: Duty = ""
     user_source: Source | None = None
     library_source: Source | None = None
+    call_source: Source | None = None
+    # Whether a library's layer made it, with no line of the user's in between.
+    is_in_layer: bool = False
 
 
 class _Running(NamedTuple):
@@ -36,19 +43,17 @@ class _Running(NamedTuple):
 
 
 class _StackSummary(NamedTuple):
-    source: Source | None
+    origin: OpSource
     # The statements that were running inside the op's own function, outermost first.
     running: tuple[_Running, ...]
-    is_gradient: bool
-    duty: Duty
-    user_source: Source | None
-    library_source: Source | None
 
 
 class OpSources:
     def __init__(self) -> None:
         self._statements = Statements()
         self._locate = functools.cache(locating.locate)
+        # The user's frames around the calls of layers, outermost first.
+        self._layer_callers: dict[Frame, None] = {}
 
     def of(self, stacks: Sequence[Stack], nodes: Sequence[tuple[bool, str]]) -> list[OpSource]:
         """`nodes` has whether each op's name marks a gradient, and its type, as they were made."""
@@ -58,36 +63,69 @@ class OpSources:
         origins = []
         following: tuple[_Running, ...] = ()
         for frames, (is_marked, op_type) in zip(reversed(stacks), reversed(nodes), strict=True):
-            source, running, is_gradient, duty, user, library = read[id(frames)]
+            origin, running = read[id(frames)]
             # A captured value's placeholder is made in the middle of some other statement.
             is_capture = op_type == "Placeholder"
             if (key := (id(frames), id(following), is_marked, op_type)) not in known:
-                is_gradient |= is_marked
+                is_gradient = origin.is_gradient or is_marked
                 targets = () if is_gradient or is_capture else _targets(running, following, op_type)
                 statement = running[-1].statement if running else None
-                known[key] = OpSource(source, statement, targets, is_gradient, duty, user, library)
+                known[key] = OpSource(origin.source, statement, targets, is_gradient, *origin[4:])
             origins.append(known[key])
             following = following if is_capture else running
         return origins[::-1]
 
+    def with_layer_lines(
+        self, functions: Sequence[Function], origins: Sequence[Sequence[OpSource]]
+    ) -> list[Function]:
+        """Gives each op of a library's layer the line that made that layer."""
+        if not (functions[0].layers and any(e.is_in_layer for each in origins for e in each)):
+            return list(functions)
+        lines = (self._locate(*each[:2]) for each in self._layer_callers)
+        layers = layer_calls.with_lines(functions[0].layers, lines)
+        functions = [replace(functions[0], layers=layers), *functions[1:]]
+        scopes, find = LayerScopes(functions), functools.cache(made_layer)
+
+        def nodes(number: int) -> Iterator[Node]:
+            for node, origin in itertools.zip_longest(functions[number].nodes, origins[number]):
+                is_in_layer = origin is not None and origin.is_in_layer
+                layer = find(scopes.chain(number, node.name)) if is_in_layer else None
+                if layer and not layer.has_user_call:
+                    yield replace(node, user_source=layer.source)
+                else:
+                    yield node
+
+        return [replace(each, nodes=tuple(nodes(n))) for n, each in enumerate(functions)]
+
     def _stack(self, frames: Stack) -> _StackSummary:
         useful: list[Frame] = []
-        outside = 0
+        # Where in `useful` the op's own function starts, and the outermost traced one.
+        outside, untraced = 0, None
+        is_in_layer = False
         for frame in frames:
             if owners.explains_ops(frame.file):
                 useful.append(frame)
+                is_in_layer &= not owners.is_users(frame.file)
+                is_in_layer |= owners.calls_layer(frame.file, frame.function)
             elif starts_function(frame):
                 outside = len(useful)
+                untraced = outside if untraced is None else untraced
+            elif owners.is_entry_point(frame.file):
+                useful, outside, untraced, is_in_layer = [], 0, None, False
+        if is_in_layer:
+            self._layer_callers |= dict.fromkeys(f for f in frames if owners.is_users(f.file))
         running = [_Running(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]]
         source = self._locate(*useful[-1][:2]) if useful else None
         own = next((each for each in reversed(useful) if owners.is_users(each.file)), None)
-        user = self._locate(*own[:2]) if own else None
+        call = self._locate(*own[:2]) if own else None
+        # A line such as `model.fit(x, y)` says nothing about one layer's op.
+        user = None if is_in_layer and own not in useful[untraced:] else call
         # A frame outside the function, such as IPython's, only set the trace off.
-        library = source if running and own is not useful[-1] else None
+        library = source if (running or is_in_layer) and own is not useful[-1] else None
         duty: Duty = next(filter(None, map(_duty, useful[outside:])), "")
-        return _StackSummary(
-            source, (*running,), any(map(differentiates, frames)), duty, user, library
-        )
+        is_gradient = any(map(differentiates, frames))
+        origin = OpSource(source, None, (), is_gradient, duty, user, library, call, is_in_layer)
+        return _StackSummary(origin, (*running,))
 
 
 @functools.lru_cache(maxsize=4096)

@@ -26,7 +26,17 @@ class Op:
 
 
 def op_of(visit: Visit) -> Op:
-    return Op(visit.path, visit.node.name, visit.node.type, visit.node.source)
+    return Op(visit.path, visit.node.name, visit.node.type, _source(visit))
+
+
+def _source(visit: Visit) -> Source | None:
+    """Returns the line that made the op's layer, or else the line that made the op."""
+    node, caller = visit.node, visit.call.caller
+    while caller and not (caller.node.kind == "loop" and caller.node.library_source):
+        caller = caller.call.caller
+    # In a layer's own loop, only the library's line tells one gate from another.
+    is_by_layer = not caller and node.user_source is not node.call_source
+    return (is_by_layer and node.user_source) or node.source
 
 
 class Graph:

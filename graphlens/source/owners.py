@@ -6,6 +6,7 @@ import re
 import sysconfig
 
 _OWN = os.path.dirname(os.path.dirname(os.path.abspath(__file__))) + os.sep
+_ENTRY_POINTS = tuple(_OWN + each for each in (f"api{os.sep}", f"cli{os.sep}", "magics.py"))
 _STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "platstdlib")})
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _TENSORFLOW = re.compile(r"[\\/]tensorflow[\\/](python|core|_api|lite|compiler)[\\/]")
@@ -28,6 +29,16 @@ def _is_machinery(file: str) -> bool:
 
 def is_ours(file: str) -> bool:
     return file.startswith(_OWN)
+
+
+def is_entry_point(file: str) -> bool:
+    """Returns whether the frames outside one in this file only called graphlens."""
+    return file.startswith(_ENTRY_POINTS)
+
+
+def calls_layer(file: str, function: str) -> bool:
+    """Returns whether this is the frame in which Keras calls a layer."""
+    return function == "__call__" and file.endswith("layer.py") and is_keras(file)
 
 
 def is_generated(file: str) -> bool:

@@ -52,7 +52,7 @@ def culprits(error: BaseException) -> Iterator[Culprit]:
         branches = (outer.get(each, [None])[0] for each in ("new_body_vars_", "new_orelse_vars_"))
         position = outer["symbol_names"].index(name)
         yield Culprit(name, tuple(each[position] for each in branches if each))
-    if frame := frames.get("verify_tf_loop_init_vars"):
+    if frame := frames.get("verify_loop_init_vars"):
         yield Culprit(frame.f_locals["name"], ())
 
 

@@ -5,11 +5,12 @@ from __future__ import annotations
 import inspect
 import re
 from collections.abc import Iterable, Iterator
-from types import FunctionType
+from types import CodeType, FunctionType
 from typing import Any
 
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.program.model import Layer, Variable
+from graphlens.source import layer_lines, owners
 from graphlens.tf_private.wrappers import (
     is_keras_class,
     keras_base,
@@ -21,6 +22,8 @@ from graphlens.tf_private.wrappers import (
 
 _LONGEST_SETTING = 80
 _MOST_ITEMS = 8
+_CONTAINERS = ("Sequential", "Functional")
+_IMPLICIT = ("InputLayer", "TFOpLambda", "SlicingOpLambda", "InstanceMethod", "InstanceProperty")
 
 
 class Description:
@@ -38,14 +41,17 @@ class Description:
         if id(layer) not in self._layers:
             self._open.add(id(layer))
             kind, name = type(layer), str(keras_setting(layer, "name") or "")
-            title = holder if holder and _is_made_up(name, kind) else name
+            is_generated = _is_made_up(name, kind)
+            title = holder if holder and is_generated else name
+            parameters, keywords = _parameters(kind)
+            has_user_call = _has_user_call(kind)
             holders = {} if is_keras_class(kind) else dict(_holders(layer))
             path = f"{around}{title}/"
             self._layers[id(layer)] = Layer(
                 name,
                 title,
                 kind.__name__,
-                tuple(_config(layer)),
+                tuple(_config(layer, (*parameters, *keywords))),
                 tuple([self._weight(*each, path) for each in keras_weights(layer)]),
                 tuple(
                     self._describe(each, holders.get(id(each), ""), path)
@@ -53,6 +59,12 @@ class Description:
                     if id(each) not in self._open
                 ),
                 keras_base(kind) == "optimizer",
+                source=layer_lines.of(layer),
+                parameters=parameters,
+                has_generated_name=is_generated,
+                has_user_call=has_user_call,
+                is_container=not has_user_call and _derives_from(kind, _CONTAINERS),
+                is_implicit=_derives_from(kind, _IMPLICIT),
             )
             self._open.discard(id(layer))
         return self._layers[id(layer)]
@@ -89,14 +101,33 @@ def _holders(layer: Any) -> Iterator[tuple[int, str]]:
             yield id(value), name
 
 
-def _config(layer: Any) -> Iterator[tuple[str, Any]]:
-    """The arguments of `__init__` that the layer kept. `get_config` may be the user's code."""
-    initialiser = inspect.unwrap(type(layer).__init__)
-    if type(initialiser) is FunctionType:
-        code = initialiser.__code__
-        for name in code.co_varnames[1 : code.co_argcount + code.co_kwonlyargcount]:
-            if name != "name" and (value := _plain(keras_setting(layer, name))) is not None:
-                yield name, value
+def _derives_from(kind: type, names: tuple[str, ...]) -> bool:
+    return any(base.__name__ in names and is_keras_class(base) for base in kind.__mro__)
+
+
+def _code(kind: type, method: str) -> CodeType | None:
+    found = inspect.unwrap(inspect.getattr_static(kind, method, None))
+    return found.__code__ if type(found) is FunctionType else None
+
+
+def _has_user_call(kind: type) -> bool:
+    code = _code(kind, "call")
+    return code is not None and owners.is_users(code.co_filename)
+
+
+def _parameters(kind: type) -> tuple[tuple[str, ...], tuple[str, ...]]:
+    """Returns the names of the constructor's positional and keyword-only parameters."""
+    if (code := _code(kind, "__init__")) is None:
+        return (), ()
+    names, count = code.co_varnames, code.co_argcount
+    return names[1:count], names[count : count + code.co_kwonlyargcount]
+
+
+def _config(layer: Any, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
+    """Yields the arguments that the layer kept. `get_config` may be the user's code."""
+    for name in names:
+        if name != "name" and (value := _plain(keras_setting(layer, name))) is not None:
+            yield name, value
 
 
 def _plain(wrapped: Any, may_nest: bool = True) -> Any:

@@ -14,11 +14,12 @@ from graphlens.graphdef.attributes import dtype_name, shape_of, tensor_type
 from graphlens.graphdef.raw import Captures
 from graphlens.graphdef.resources import DEFAULT_NAME
 from graphlens.program.constants import UNKNOWN_TYPE, TensorType
+from graphlens.program.layer_names import unnumbered
 from graphlens.program.model import Variable
 from graphlens.tf.capture import python_objects
 from graphlens.tf.capture.layers import Description
 from graphlens.tf_private.graphs import handle_contents, handle_name, variable_handles
-from graphlens.tf_private.wrappers import keras_base, unwrapped
+from graphlens.tf_private.wrappers import keras_base, keras_setting, unwrapped
 
 # The search runs while the user waits for a trace.
 _MOST_OBJECTS = 500
@@ -35,9 +36,11 @@ def captured(
     unnamed = {id(each) for each in variables if DEFAULT_NAME.fullmatch(_path(each.name))}
     names = _python_names(unnamed, python_function, arguments or {}) if unnamed else {}
     found = Captures()
-    if variables or _INTRODUCED in getattr(python_function, "__dict__", ()):
-        description = Description(_keras_objects(python_function, arguments or {}))
-        found.layers, names = description.layers, description.paths | names
+    roots = _keras_objects(python_function, arguments or {})
+    if roots and not variables and _INTRODUCED not in getattr(python_function, "__dict__", ()):
+        roots = _called(roots, graph)
+    description = Description(roots)
+    found.layers, names = description.layers, description.paths | names
     for outer, inner in getattr(graph, "captures", ()):
         if inner.op.type != "Placeholder":
             continue
@@ -86,6 +89,16 @@ def _keras_objects(function: Any, arguments: Mapping[str, Any]) -> list[tuple[st
         else:
             pending.extend(itertools.islice(_parts(name, value), _MOST_PARTS))
     return found
+
+
+def _called(roots: list[tuple[str, Any]], graph: tf.Graph) -> list[tuple[str, Any]]:
+    """Returns the layers that left a name scope in the graph, or may have in one that it calls."""
+    ops = graph.get_operations()
+    if any(op.type.endswith("PartitionedCall") for op in ops):
+        return roots
+    scopes = {scope for op in ops for scope in op.name.split("/")[:-1]}
+    scopes |= set(map(unnumbered, scopes))
+    return [each for each in roots if keras_setting(each[1], "name") in scopes]
 
 
 def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any]) -> dict[int, str]:

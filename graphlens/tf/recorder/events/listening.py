@@ -11,7 +11,7 @@ import tensorflow as tf
 from graphlens.errors import optional
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.tf.recorder import under_way
-from graphlens.tf.recorder.events import cuts, places, refusals
+from graphlens.tf.recorder.events import cuts, forward_op, places, refusals
 from graphlens.tf.recorder.events.calls import Active, Calls
 from graphlens.tf_private import hooks
 from graphlens.tf_private.graphs import serialized_node
@@ -89,7 +89,8 @@ def _note_gradient(*given: Any) -> None:
 
 
 def _note_fallback(op: tf.Operation, reason: str) -> None:
-    _during_a_trace(
-        "The check of vectorized_map",
-        lambda: [Fallback(op.type, op.name, reason, places.line_of(op))],
-    )
+    def fallback() -> list[Fallback]:
+        name, line = forward_op.name_and_line(op)
+        return [Fallback(op.type, name, reason, line)]
+
+    _during_a_trace("The check of vectorized_map", fallback)

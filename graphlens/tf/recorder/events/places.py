@@ -14,8 +14,10 @@ from graphlens.tf_private.stacks import Frame, current_stack, starts_function
 
 
 def line_of(op: tf.Operation) -> Source | None:
-    """The innermost of the user's, if the traced code has any: the call that traced it is not."""
+    """Returns the user's line that made the op, or None if a library's layer made it."""
     for frame in stack_of(op):
+        if owners.is_entry_point(frame.file) or owners.calls_layer(frame.file, frame.function):
+            break
         if owners.is_users(frame.file):
             return locating.locate(frame.file, frame.line)
         if (
@@ -36,6 +38,15 @@ def current_line() -> Source | None:
 
 def note_layer(layer: Any) -> None:
     with optional("The line that made a layer"):
-        name = vars(layer).get("name") or vars(layer).get("_name")
-        if isinstance(name, str) and (line := current_line()):
-            layer_lines.note(name, line)
+        if line := _creating_line():
+            layer_lines.note(layer, line)
+
+
+def _creating_line() -> Source | None:
+    """Returns None for a layer that another makes when it is built, or that graphlens loads."""
+    for frame in current_stack():
+        if owners.is_users(frame.file):
+            return locating.locate(frame.file, frame.line)
+        if owners.is_entry_point(frame.file) or frame.function in ("build", "call"):
+            break
+    return None

@@ -1,0 +1,217 @@
+"""Finds the calls in the user's source that the values on some lines can come from.
+
+It follows names backwards through assignments, method calls, functions, classes, imports and
+earlier notebook cells. No code is run.
+"""
+
+from __future__ import annotations
+
+import ast
+import bisect
+import collections
+import contextlib
+import linecache
+import re
+import sys
+import warnings
+from collections.abc import Container, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from graphlens.location import Source
+from graphlens.source import cells, documents, locating, owners, syntax
+
+_DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
+_IMPORTS = (ast.Import, ast.ImportFrom)
+# Each of these runs its parts any number of times.
+_BRANCHING = (*_DEFINITIONS, ast.Lambda, ast.If, ast.IfExp, ast.Match, syntax.Loop)
+_OUR_MAGIC = re.compile(r"^([ \t]*)%graphlens[ \t]+(?=\w)", re.MULTILINE)
+_OTHER_MAGIC = re.compile(r"^([ \t]*)(%%?\w|!\w).*", re.MULTILINE)
+
+
+class CallSite(NamedTuple):
+    call: ast.Call
+    # The last part of the called name: `Dense` for `keras.layers.Dense(4)`.
+    callee: str
+    source: Source
+    # Equal for calls that always run together, in the order in which they are written.
+    branch: object
+    # The class around it and the attribute that takes its result, as in `self.head = Dense(4)`.
+    attribute: tuple[str, str] | None
+
+
+class _Statement(NamedTuple):
+    node: ast.stmt
+    file: str
+    cell: int | None = None
+
+
+class _Block:
+    """The statements of a module, of a function or of a whole notebook."""
+
+    def __init__(self, statements: Sequence[_Statement], outer: _Block | None = None) -> None:
+        self.statements, self.outer = statements, outer
+        # For each name, the positions of the statements that may bind or change it.
+        self.writers: dict[str, list[int]] = collections.defaultdict(list)
+        for position, statement in enumerate(statements):
+            for name in set(_written(statement.node)):
+                self.writers[name].append(position)
+        # How far it has run.
+        self.end = len(statements)
+
+
+def calls_behind(lines: Iterable[Source], callees: Container[str]) -> list[CallSite]:
+    """Returns the calls of these names, in the order written. `lines` come outermost first."""
+    taken = sorted(_Slice().run(lines), key=lambda each: each[1])
+    return [site for block, position in taken for site in _calls(block, position, callees)]
+
+
+class _Slice:
+    def __init__(self) -> None:
+        self._modules: dict[str | None, _Block] = {}
+        self._functions: dict[ast.stmt, _Block] = {}
+        self._taken: dict[ast.stmt, tuple[_Block, int]] = {}
+        self._followed: set[tuple[_Block, int, str, str]] = set()
+        # A name and the attribute read from it, with the block and position that read it.
+        self._pending: list[tuple[_Block, int, str, str]] = []
+
+    def run(self, lines: Iterable[Source]) -> Iterable[tuple[_Block, int]]:
+        for line in lines:
+            self._start(self._module(line.file if line.cell is None else None), line)
+        while self._pending:
+            if (wanted := self._pending.pop()) not in self._followed:
+                self._followed.add(wanted)
+                self._follow(*wanted)
+        return self._taken.values()
+
+    def _start(self, block: _Block, line: Source) -> None:
+        for position, (node, file, cell) in enumerate(block.statements):
+            if cell != line.cell or not syntax.spans(node, line.line):
+                continue
+            if isinstance(node, ast.FunctionDef):
+                if node not in self._functions:
+                    body = [_Statement(each, file, cell) for each in node.body]
+                    self._functions[node] = _Block(body, block)
+                self._start(self._functions[node], line)
+                return
+            if not isinstance(node, ast.ClassDef) and block.end == len(block.statements):
+                block.end = position + 1
+            self._take(block, position)
+
+    def _follow(self, block: _Block, before: int, name: str, attribute: str) -> None:
+        writers = block.writers.get(name, [])
+        if earlier := bisect.bisect_left(writers, before):
+            position = writers[earlier - 1]
+            node = block.statements[position].node
+            self._take(block, position)
+            for each in ast.walk(node):
+                if isinstance(each, _IMPORTS):
+                    self._follow_import(each, name, attribute)
+            if not isinstance(node, (ast.Assign, *_DEFINITIONS, *_IMPORTS)):
+                self._pending.append((block, position, name, attribute))
+        elif block.outer:
+            self._pending.append((block.outer, block.outer.end, name, attribute))
+
+    def _follow_import(self, node: ast.Import | ast.ImportFrom, name: str, attribute: str) -> None:
+        for alias in (each for each in node.names if _bound(each) == name):
+            around = getattr(node, "module", None) or ""
+            inner = f"{around}.{alias.name}".lstrip(".")
+            for module, wanted in ((inner, attribute), (around, alias.name)):
+                file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+                if wanted and isinstance(file, str) and owners.is_users(file):
+                    block = self._module(file)
+                    self._pending.append((block, len(block.statements), wanted, ""))
+
+    def _take(self, block: _Block, position: int) -> None:
+        node = block.statements[position].node
+        if node in self._taken:
+            return
+        self._taken[node] = block, position
+        # A function looks its outer names up when it is called.
+        before = block.end if isinstance(node, _DEFINITIONS) else position
+        self._pending += ((block, before, *each) for each in _read(node))
+
+    def _module(self, file: str | None) -> _Block:
+        """Returns the block of a file, or that of the notebook for None."""
+        if file not in self._modules:
+            self._modules[file] = _Block(list(_notebook() if file is None else _file(file)))
+        return self._modules[file]
+
+
+def _file(file: str) -> list[_Statement]:
+    text = "".join(linecache.getlines(file))
+    return [_Statement(each, file) for each in _parsed(text)]
+
+
+def _notebook() -> Iterator[_Statement]:
+    for number in range(1, (cells.running() or 0) + 1):
+        text = _OTHER_MAGIC.sub(r"\1pass", _OUR_MAGIC.sub(r"\1", cells.typed(number).text))
+        yield from (_Statement(each, f"<cell {number}>", number) for each in _parsed(text))
+
+
+def _parsed(text: str) -> list[ast.stmt]:
+    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
+        warnings.simplefilter("ignore")
+        if len(text) <= documents.LARGEST:
+            return ast.parse(text).body
+    return []
+
+
+def _bound(alias: ast.alias) -> str:
+    return alias.asname or alias.name.partition(".")[0]
+
+
+def _written(node: ast.AST) -> Iterator[str]:
+    """Yields the names that a statement binds, and those that it changes, as `m.add(x)` does."""
+    if isinstance(node, _DEFINITIONS):
+        yield node.name
+    elif isinstance(node, ast.alias):
+        yield _bound(node)
+    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
+        yield node.id
+    else:
+        match node:
+            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))):
+                yield name
+        for child in ast.iter_child_nodes(node):
+            yield from _written(child)
+
+
+def _read(node: ast.AST) -> set[tuple[str, str]]:
+    """Returns the outer names that a statement reads, each with the attribute read from it."""
+    match node:
+        case ast.Attribute(ast.Name(name), attribute):
+            return {(name, attribute)}
+        case ast.Name(name, ast.Load()):
+            return {(name, "")}
+    found = set().union(*map(_read, ast.iter_child_nodes(node)))
+    if isinstance(node, ast.FunctionDef):
+        stored = (e for e in ast.walk(node) if isinstance(getattr(e, "ctx", None), ast.Store))
+        own = {*syntax.parameters_of(node), *(getattr(each, "id", "") for each in stored)}
+        return {each for each in found if each[0] not in own}
+    return found
+
+
+def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[CallSite]:
+    statement = block.statements[position]
+
+    def source(line: int) -> Source:
+        if statement.cell is None:
+            return locating.locate(statement.file, line)
+        text = cells.typed(statement.cell).lines[line - 1].strip()
+        return Source(statement.file, line, text, statement.cell)
+
+    def walk(node: ast.AST, parent: ast.AST, branch: object, owner: str) -> Iterator[CallSite]:
+        inner = node.name if isinstance(node, ast.ClassDef) else owner
+        for field, value in ast.iter_fields(node):
+            own = (node, field) if isinstance(node, _BRANCHING) else branch
+            for child in value if isinstance(value, list) else [value]:
+                if isinstance(child, ast.AST):
+                    yield from walk(child, node, own, inner)
+        if isinstance(node, ast.Call):
+            callee = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            held = getattr(parent.targets[0], "attr", "") if isinstance(parent, ast.Assign) else ""
+            if callee in callees:
+                attribute = (owner, held) if held else None
+                yield CallSite(node, callee, source(node.lineno), branch, attribute)
+
+    return walk(statement.node, statement.node, block, "")
