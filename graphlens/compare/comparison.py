@@ -186,7 +186,7 @@ class _Comparer:
         elif hidden := _hidden_part(node):
             self._result.not_compared[hidden] = None
         if change:
-            op = Op(shown.path, node.name, node.type, node.source)
+            op = Op(shown.path, node.name, node.type, node.user_source or node.source)
             getattr(self._result, change.kind).append(op)
             if change.kind == "changed":
                 self._result.changes.append(change)

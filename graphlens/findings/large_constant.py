@@ -48,8 +48,10 @@ def _finding(
     graphs: Mapping[str, StoredGraph],
 ) -> FindingRecord:
     by_line: collections.Counter[Source] = collections.Counter()
+    graph = graphs.get(trace.graph_key)
     for each in constants:
-        by_line[each.source or ops.in_layer(each.op_name)[1] or site.where.source] += each.bytes
+        line = each.source or ops.in_layer(each.op_name, graph)[1]
+        by_line[line or site.where.source] += each.bytes
     # The first of the heavy lines, as some ops copy their array twice.
     source = next(line for line, size in by_line.items() if 3 * size >= max(by_line.values()))
     others = [line for line, _ in by_line.most_common()]
@@ -63,7 +65,6 @@ def _finding(
     )
     bench = Workbench([trace], graphs)
     fix = bench.fix(_ADVICE, lambda: _as_a_tensor(bench, source, largest, constants))
-    graph = graphs.get(trace.graph_key)
     found = ops.locate([graph], largest.op_name, "Const") if graph else None
     return replace(
         finding_at("large_constant", source, site, message, fix, others),

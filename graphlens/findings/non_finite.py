@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.findings import ops
 from graphlens.location import Source
 from graphlens.program.families import Family
 from graphlens.program.offers import Offer
@@ -135,9 +134,8 @@ def _dated(occasion: Occasion, text: str) -> str:
 def _sources(found: NonFinite) -> tuple[Source | None, ...]:
     """An argument's line is only the one that asked for the trace."""
     place = found.place
-    name = f"{place.layer}/" if place.layer else place.visit.node.tensorflow_name
-    made = ops.in_layer(name)[1] if place.library_source else None
-    return () if found.origin == "data" else (place.source, made, place.library_source)
+    lines = place.source, place.visit.node.call_source, place.library_source
+    return () if found.origin == "data" else lines
 
 
 def _article(found: NonFinite) -> str:

@@ -176,7 +176,7 @@ class Training:
     def _with_earlier_lines(self, found: set[int]) -> set[int]:
         """A loss for each example can stand on a line of its own, outside the model's scopes."""
         model = [self._nodes[index] for index in self._model if index in self._nodes]
-        lines = {node.user_source for node in model}
+        lines = {node.call_source for node in model}
         scopes = {node.name.partition("/")[0] for node in model}
 
         def belongs(index: int) -> bool:

@@ -57,6 +57,16 @@ class Layer:
     weights: tuple[Variable, ...] = ()
     sublayers: tuple[Layer, ...] = ()
     is_optimizer: bool = False
+    # The user's line that made it.
+    source: Source | None = None
+    # The names of its constructor's positional parameters.
+    parameters: tuple[str, ...] = ()
+    has_generated_name: bool = False
+    has_user_call: bool = False
+    # A Sequential or Functional model, which only calls the layers that it was given.
+    is_container: bool = False
+    # Keras makes it for an `Input`, or for an op between layers.
+    is_implicit: bool = False
 
     def flattened(self) -> Iterator[Layer]:
         """Itself, then each layer in it once."""
@@ -150,9 +160,12 @@ class Node:
     # Whether TensorFlow made it while differentiating.
     is_gradient: bool = False
     duty: Duty = ""
-    # The innermost line of the user's own, and the library's line under it that made the op.
+    # The user's line that explains the op: for a library's layer, the line that made the layer.
     user_source: Source | None = None
+    # The library's line that made the op, if the user's own line did not.
     library_source: Source | None = None
+    # The innermost line of the user's that was running.
+    call_source: Source | None = None
     # The functions that it runs and the file lacks.
     missing_functions: str = ""
     kind: BodyKind | None = None

@@ -12,11 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.graphdef.names import plain_name
+from graphlens.location import Source
 from graphlens.program import families
 from graphlens.program.model import Function, Node
 from graphlens.program.probe import NonFinite, Place, Step
 from graphlens.program.walk import Call, Visit
-from graphlens.source import locating, owners
+from graphlens.source import layer_lines, locating, owners
 from graphlens.tf_private import calls
 from graphlens.tf_private.graphs import handle_name
 
@@ -28,8 +29,8 @@ class _Op(NamedTuple):
     type: str
     inputs: Sequence[Any]
     outputs: Sequence[Any]
-    # The user's innermost file and line.
-    line: tuple[str, int] | None
+    # The line that made the built-in layer that ran it, or the user's innermost file and line.
+    line: Source | tuple[str, int] | None
     # Equal for the runs of one op in the steps of a loop.
     way: int
     layer: str
@@ -72,14 +73,16 @@ class EagerOps:
             _hearing.ops = outer
 
     def _hear(self, op_type: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
-        frame, line, layer, forward, way = inspect.currentframe(), None, "", None, []
+        line: Source | tuple[str, int] | None = None
+        frame, layer, forward, way = inspect.currentframe(), "", None, []
         while frame:
             code = frame.f_code
             way.append(frame.f_lasti)
             if line is None and owners.is_users(code.co_filename):
                 line = code.co_filename, frame.f_lineno
-            elif not layer and code.co_name == "__call__" and owners.is_keras(code.co_filename):
-                layer = _layer_name(frame.f_locals.get("self"))
+            elif code.co_name == "__call__" and owners.is_keras(code.co_filename):
+                running = frame.f_locals.get("self")
+                layer, line = layer or _layer_name(running), line or layer_lines.of(running)
             forward = forward or calls.differentiated_op(frame)
             frame = frame.f_back
         self._makers |= {id(tensor): len(self._ops) for tensor in outputs}
@@ -142,7 +145,7 @@ class EagerOps:
         name = plain_name(op.type) if op.type.startswith("__") else op.type
         # A graph of this one op, which is all that the finding's words need.
         visit = Visit(Call(Function("", (Node(name, name, name),), (), None), 0), 0, False)
-        source = locating.locate(*op.line) if op.line else None
+        source = locating.locate(*op.line) if isinstance(op.line, tuple) else op.line
         return NonFinite(kind, origin, Place(visit, 0, 0, steps, source, None, op.layer))
 
 

@@ -7,14 +7,13 @@ import re
 from collections.abc import Iterator
 from typing import Literal
 
-from graphlens.location import Source
 from graphlens.measures.costs import variable_behind
 from graphlens.measures.timeline import Timeline
 from graphlens.program.layer_names import LayerNames
 from graphlens.program.model import Ref
 from graphlens.program.probe import Moment, NonFinite, Place, Spoilage
 from graphlens.program.walk import Visit
-from graphlens.source import locating, owners
+from graphlens.source import owners
 from graphlens.tf.non_finite import marks
 from graphlens.tf.non_finite.lineage import Cause, Event, Lineage, earliest
 from graphlens.tf.non_finite.marks import Marker
@@ -101,17 +100,12 @@ class _Search:
         clock, frames = self._marker.clock, self._library.frames(visit)
         steps = self._timeline.steps(visit, moment, clock.length)
         row = row_in_time(self._timeline, clock, visit, steps)
-        own = [frame for frame in frames if owners.is_users(frame.file)]
-        telling = [frame for frame in frames if owners.explains_ops(frame.file)]
-        sources: list[Source | None] = [
-            locating.locate(*each[-1][:2]) if each else None for each in (own, telling)
-        ]
         # Each call of a layer or a loss opens one name scope.
         layers = sum(f.function == "__call__" and _opens_scope(f.file) for f in frames)
         scopes = visit.node.tensorflow_name.split("/")[:-1]
         layer = "/".join([each for each in scopes if not _TENSORFLOWS.fullmatch(each)][:layers])
-        library = sources[1] if sources[1] != sources[0] else None
-        return Place(visit, port, row, steps, sources[0], library, self._layers.of(layer))
+        lines = visit.node.user_source, visit.node.library_source
+        return Place(visit, port, row, steps, *lines, self._layers.of(layer))
 
 
 def _opens_scope(file: str) -> bool:
