@@ -81,6 +81,8 @@ class Value(NamedTuple):
 
 
 _LONGEST_EXPRESSION = 48
+# TFLite unpacks a stored weight with these, where TensorFlow would read a variable.
+_UNPACKING = ("DEQUANTIZE", "DENSIFY")
 _SIZE_DTYPES = ("int32", "int64")
 # A TF1 TensorArray is a handle, and a scalar "flow" that orders its writes.
 _TENSOR_ARRAY_WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3")
@@ -105,6 +107,8 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
     if port < len(inputs) and node.constant is None and node.is_copy:
         return inputs[port]
     op_type, is_read, is_special, is_rearranging = _traits(node.type)
+    if node.type in _UNPACKING and inputs and inputs[0].kind in (Kind.WEIGHT, Kind.CONSTANT):
+        return inputs[0]._replace(type=output)
     if is_read and inputs and (first := inputs[0]).kind is Kind.WEIGHT and node.constant is None:
         is_same = output.shape is None or output == first.type
         return first if is_same else first._replace(type=output)

@@ -16,8 +16,14 @@ from graphlens.program.layer_names import LayerNames
 from graphlens.program.model import Node, Program, Ref, Variable
 from graphlens.program.walk import Call, Visit, visits
 
+LEARNT_DTYPES = ("float", "bfloat", "complex", "q", "int8", "uint8", "int4")
+
+# The picture folds these into the op that reads the weight.
+_READING = Family("ReadVariableOp|Identity|Dequantize|Densify")
 # A weight passes through these on its way to the op that works with it.
-_HANDING_ON = Family("ReadVariableOp|Identity|Cast|Dequantize|Reshape|ExpandDims|Transpose")
+_HANDING_ON = Family(
+    "ReadVariableOp|Identity|Dequantize|Densify|Cast|Reshape|ExpandDims|Squeeze|Transpose"
+)
 _NOT_USING = Family("Assign.*|Save.*|.*IsInitialized.*|IsVariableInitialized|(Variable)?Shape")
 # Differentiating adds these to the forward pass, to keep its values for the gradient.
 _ADDED_TO_FORWARD = Family(
@@ -29,7 +35,7 @@ _ADDED_TO_FORWARD = Family(
 class Cost(NamedTuple):
     """An op with bodies costs nothing itself, so a box's cost is the sum over what it holds."""
 
-    # Each weight counts once, at the first op that works with it.
+    # Each weight counts once, at the first op that reads it.
     parameters: int | None
     # In one call of the whole graph.
     runs: int | None
@@ -103,7 +109,7 @@ def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None
             break
         if node.duty in ("optimizer", "metrics"):
             continue
-        if node.bodies or node.only_routes or node.type in _HANDING_ON:
+        if node.bodies or node.only_routes or node.type in _READING:
             continue
         for ref in node.inputs:
             for key, variable in variable_behind(visit.call, ref):
@@ -161,8 +167,7 @@ def is_parameter(node: Node) -> bool:
     """
     if node.variable is None:
         return False
-    learnt = ("float", "bfloat", "complex", "q", "int8", "uint8", "int4")
-    return node.variable.type.dtype.startswith(learnt) or node.attribute("scale") is not None
+    return node.variable.type.dtype.startswith(LEARNT_DTYPES) or bool(node.attribute("scale"))
 
 
 def variable_behind(call: Call, ref: Ref) -> Iterator[tuple[tuple[str, int], Variable]]:
