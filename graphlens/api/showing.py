@@ -11,6 +11,7 @@ from graphlens.api import opening, running
 from graphlens.errors import InputError
 from graphlens.program.graph import Graph, subject_of
 from graphlens.program.model_file import Subject
+from graphlens.program.offers import Offer
 from graphlens.progress import progress
 from graphlens.recording import Journal, Recording, journal_of
 from graphlens.tf.recorder.switch import recorder
@@ -55,7 +56,8 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
         with progress("reading the traces"):
-            return Explorer(Catalog(None, list, lambda: journal_of(obj)))
+            journal = journal_of(obj)
+            return Explorer(Catalog(None, lambda: _loop_forms(journal), lambda: journal))
     from graphlens.tf.capture.ledger import ledger
     from graphlens.tf.subjects import resolving
 
@@ -150,6 +152,15 @@ def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Grap
             "with tags=... and signature=..., or load the model yourself and pass that."
         )
     return load(path, tags, signature)
+
+
+def _loop_forms(journal: Journal) -> list[Offer]:
+    # A report, or a recording with no traces yet, must not import TensorFlow.
+    if not journal.graphs():
+        return []
+    from graphlens.tf.subjects import resolving
+
+    return resolving.recorded_loop_forms(journal)
 
 
 def _widest_recording() -> Journal | None:

@@ -85,3 +85,7 @@ class Live(NamedTuple):
     # not take, and the ids of the variables that were not to be trained.
     options: Mapping[str, Any] = MappingProxyType({})
     frozen: frozenset[int] = frozenset()
+    # Where `concrete` is a loop form: the trace with cuDNN ops, which is the one that really runs.
+    with_cudnn: Any = None
+    # Whether Keras's `predict` compiles this forward pass with XLA.
+    is_compiled_by_keras: bool = False

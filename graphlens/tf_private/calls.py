@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import collections
 import contextlib
+import copy
 import itertools
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from types import FrameType
 from typing import Any
@@ -43,6 +45,41 @@ class Cancellable:
         self._manager.start_cancel()
 
 
+def independent_copy(entry: Any, attributes: Mapping[str, Any]) -> Any:
+    """Return the same function under a new name, with these attributes added.
+
+    It gets kernels of its own, so that running it does not advance the original's seeded ops.
+    """
+    from tensorflow.python.eager.polymorphic_function import atomic_function
+    from tensorflow.python.framework import ops
+
+    definition = copy.deepcopy(entry.cached_definition)
+    definition.signature.name += f"_{ops.uid()}"
+    for name, value in attributes.items():
+        definition.attr[name].CopyFrom(value)
+    return atomic_function.from_function_def(definition, entry.function_type)
+
+
+def other_implementations(graph: tf.Graph) -> dict[str, frozenset[str]]:
+    """For each function that Grappler may swap for another, return the other one's op names."""
+    groups = collections.defaultdict(list)
+    for entry in graph._functions.values():
+        stored = (definition := entry.cached_definition).attr
+        if "api_implements" in stored and "api_preferred_device" in stored:
+            role = "forward_function_name" in stored, "backward_function_name" in stored
+            groups[stored["api_implements"].s, role].append(definition)
+    return {
+        own.signature.name: frozenset(
+            node.name
+            for other in group
+            if other.attr["api_preferred_device"].s != own.attr["api_preferred_device"].s
+            for node in other.node_def
+        )
+        for group in groups.values()
+        for own in group
+    }
+
+
 def call_back(
     function: Callable[..., Any], inputs: Sequence[tf.Tensor], results: Sequence[tf.DType] = ()
 ) -> tf.Operation:
@@ -77,7 +114,7 @@ def call_back_with_tensors(
 
 
 @contextlib.contextmanager
-def wrapping(owner: type, name: str, around: Callable[..., Any]) -> Iterator[None]:
+def wrapping(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
     """Each call of the method goes to `around`, with the method as a first argument."""
     is_on = True
 
@@ -145,6 +182,13 @@ def fit_position(frame: FrameType) -> tuple[int, int] | None:
     names = frame.f_locals if frame.f_code.co_name == "fit" else {}
     batch, epoch = names.get("begin_step", names.get("step")), names.get("epoch")
     return None if batch is None or epoch is None else (int(batch), int(epoch))
+
+
+def keras_run(frame: FrameType) -> tuple[object, int] | None:
+    """If this frame of Keras's loops over batches, return an object for the call and the batch."""
+    names = frame.f_locals if frame.f_code.co_name in ("fit", "evaluate", "predict") else {}
+    batch, callbacks = names.get("begin_step", names.get("step")), names.get("callbacks")
+    return None if batch is None or callbacks is None else (callbacks, int(batch))
 
 
 def parse_profile(serialized: bytes) -> Any:

@@ -90,6 +90,14 @@ def keras_input_name(tensor: Any) -> str:
     return str(history[0].name if history else tensor.name)
 
 
+def keras_compiles(model: Any) -> bool:
+    """Return True if `fit` and `predict` use XLA. Keras 3's own property would store its answer."""
+    chosen = getattr(model, "_jit_compile", False)
+    if chosen is None and hasattr(model, "_resolve_auto_jit_compile"):
+        chosen = model._resolve_auto_jit_compile()
+    return bool(chosen) and not getattr(model, "_run_eagerly", False)
+
+
 def tf_keras_call_spec(layer: Any) -> Any:
     """The `(args, kwargs)` specs of a tf_keras layer's first call, or None."""
     return layer._get_save_spec(dynamic_batch=True, inputs_only=False)

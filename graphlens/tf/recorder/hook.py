@@ -105,6 +105,7 @@ def _record(
     if concrete is not None:
         with optional("A trace's graph"):
             graph = ledger.store_trace(concrete.graph, request.python_function, request.arguments)
+            ledger.note_origin(graph, concrete, request.options)
     elif (
         request.graph is not None
         and not isinstance(error, RecursionError)

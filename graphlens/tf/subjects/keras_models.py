@@ -13,13 +13,13 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.program.offers import Live
 from graphlens.source.owners import is_keras
 from graphlens.tf.capture.variables import introduce
 from graphlens.tf.subjects import tracing
 from graphlens.tf_private.functions import skip_autograph
 from graphlens.tf_private.wrappers import (
     keras_build_shapes,
+    keras_compiles,
     keras_input_name,
     keras_input_structure,
     tf_keras_call_spec,
@@ -55,6 +55,16 @@ def is_step(candidate: Any) -> bool:
     return is_keras(file) and file.endswith("trainer.py")
 
 
+def is_compiled_method(function: Any) -> bool:
+    """Return True for a model's `train_step`, or a sibling of it, that Keras runs under XLA."""
+    model = getattr(function, "__self__", None)
+    return (
+        is_layer(model)
+        and any(function == getattr(model, f"{verb}_step", None) for verb in _STEPS.values())
+        and keras_compiles(model)
+    )
+
+
 def functions_of_step(step: Any) -> Iterator[tuple[str, Any]]:
     enclosed = list(_enclosed(step))
     names = {id(each): name for model in filter(is_layer, enclosed) for name, each in steps(model)}
@@ -72,7 +82,7 @@ def _enclosed(function: Any) -> Iterator[Any]:
                 pending += inspect.getclosurevars(each).nonlocals.values()
 
 
-def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Live:
+def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tracing.Traced:
     __tracebackhide__ = True
     _require_tensorflow_backend(layer)
     guessed = False
@@ -101,7 +111,7 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Liv
         [inspect.Parameter(name, inspect.Parameter.POSITIONAL_OR_KEYWORD) for name in names]
     )
     try:
-        concrete = tracing.trace(forward, layer.name, (*args, *inputs.values()), {})
+        live, graph = tracing.trace(forward, layer.name, (*args, *inputs.values()), {})
     except (TypeError, ValueError) as error:
         if not guessed:
             raise
@@ -110,7 +120,8 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Liv
             f"with {layer.input_dtype} failed. Pass example inputs: graphlens.show(model, x)."
         ) from error
     frozen = frozenset(id(unwrapped(w)) for w in layer.non_trainable_weights)
-    return Live(concrete, tuple(concrete.variables), options, frozen)
+    live = live._replace(options=options, frozen=frozen, is_compiled_by_keras=keras_compiles(layer))
+    return tracing.Traced(live, graph)
 
 
 def _check_examples(layer: Any, args: Sequence[Any]) -> None:

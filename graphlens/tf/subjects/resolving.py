@@ -12,12 +12,14 @@ import tensorflow as tf
 from graphlens.errors import InputError, UntraceableError
 from graphlens.graphdef import graph_def
 from graphlens.program.model_file import Subject
-from graphlens.program.offers import Live, Offer, StoredGraph
+from graphlens.program.offers import Offer, StoredGraph
+from graphlens.recording import Journal
 from graphlens.tf.capture import trace_types
 from graphlens.tf.capture.ledger import ledger, store
-from graphlens.tf.subjects import datasets, keras_models, loaded, tracing
+from graphlens.tf.subjects import datasets, keras_models, loaded, loop_form, tracing
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.functions import function_name
+from graphlens.tf_private.loop_form import tracing_options
 from graphlens.traces import arguments
 
 _ACCEPTED = "a Keras model or layer, a tf.Module, a function, a dataset, a tf.Graph or a GraphDef"
@@ -35,19 +37,22 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject
                 "Leave them out, or pass the function or model that it came from."
             )
         if tracing.is_concrete(target):
-            return _traced(_name(target), target)
+            return _traced(_name(target), tracing.as_it_is(target))
         return Subject(Offer("graph", "", _whole_graph(target)))
     if isinstance(target, tf.data.Dataset):
         if args or kwargs:
             raise InputError("A dataset takes no example inputs. Pass graphlens.show(dataset).")
         return Subject(datasets.offer_of(target))
     if keras_models.is_layer(target):
-        live = keras_models.forward_pass(target, args, kwargs)
-        return _traced(target.name, live.concrete, "forward pass")._replace(live=live)
+        return _traced(target.name, keras_models.forward_pass(target, args, kwargs), "forward pass")
     name, function = _main_function(target, bool(args or kwargs))
     traces = [] if args or kwargs else tracing.existing_traces(function)
-    concrete = traces[-1] if traces else tracing.trace(function, name, args, kwargs)
-    return _traced(name, concrete, "", getattr(function, "python_function", None), target)
+    if traces:
+        traced = tracing.as_it_is(traces[-1], getattr(function, "python_function", None))
+    else:
+        use_xla = keras_models.is_compiled_method(function)
+        traced = tracing.trace(function, name, args, kwargs, use_xla)
+    return _traced(name, traced, "", target)
 
 
 def other_offers(target: Any) -> Callable[[], list[Offer]]:
@@ -65,7 +70,11 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
             python_function = getattr(function, "python_function", None)
             for number, concrete in list(enumerate(traces, 1))[-_MOST_TRACES_OFFERED:]:
                 note = f"trace {number} of {len(traces)}" if len(traces) > 1 else ""
-                found.append(_traced(name, concrete, note, python_function, reference()).offer)
+                traced = tracing.as_it_is(concrete, python_function)
+                found.append(_traced(name, traced, note, reference()).offer)
+            if traces:
+                options = tracing_options(function, traces[-1])
+                found += loop_form.offers_for(found[-1], traces[-1], options)
             if not traces and function.input_signature is not None:
                 graph = on_request.setdefault(name, _traced_on_request(name, function))
                 found.append(Offer(name, "", graph, "traced when chosen", is_on_request=True))
@@ -74,18 +83,28 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
     return offers
 
 
-def _traced(
-    name: str, concrete: Any, note: str = "", python_function: Any = None, owner: Any = None
-) -> Subject:
+def recorded_loop_forms(journal: Journal) -> list[Offer]:
+    """List the loop form of each call site's latest trace, where that holds a cuDNN op."""
+    graphs = journal.graphs()
+    found: list[Offer] = []
+    for site in journal.sites:
+        kept = [each for each in site.history if each.graph_key in graphs]
+        for trace in {each.step: each for each in kept}.values():
+            offer = Offer(site.where.function, trace.view.signature, graphs[trace.graph_key])
+            found += loop_form.offers_for(offer, *ledger.origin(offer.graph))
+    return found
+
+
+def _traced(name: str, traced: tracing.Traced, note: str = "", owner: Any = None) -> Subject:
+    concrete = traced.live.concrete
     try:
         signature = arguments.signature(trace_types.arguments_of(concrete.function_type))
     except MOVED:
         signature = ""
-    graph = loaded.with_saved_names(
-        ledger.store_trace(concrete.graph, python_function), concrete, owner
-    )
-    offer = Offer(name, signature, graph, note)
-    return Subject(offer, Live(concrete, tuple(concrete.variables)))
+    if traced.live.with_cudnn is not None:
+        note = f"{note}, loop form".removeprefix(", ")
+    graph = loaded.with_saved_names(traced.graph, concrete, owner)
+    return Subject(Offer(name, signature, graph, note), traced.live)
 
 
 def _traced_on_request(name: str, function: Any) -> StoredGraph:
@@ -94,7 +113,7 @@ def _traced_on_request(name: str, function: Any) -> StoredGraph:
     def read() -> Any:
         if (alive := reference()) is None:
             raise InputError(f"'{name}' no longer exists. Build the model and show it again.")
-        return ledger.store_trace(tracing.trace(alive, name, (), {}).graph).program()
+        return tracing.trace(alive, name, (), {}).graph.program()
 
     return StoredGraph(read, size=None)
 

@@ -5,13 +5,15 @@ from __future__ import annotations
 import functools
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import tensorflow as tf
 
 from graphlens.errors import InputError
+from graphlens.program.offers import Live, StoredGraph
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder.hook import our_traces
+from graphlens.tf.subjects import loop_form
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.copies import share_parameters
 from graphlens.tf_private.functions import (
@@ -21,6 +23,18 @@ from graphlens.tf_private.functions import (
     matching_trace,
     twin_of,
 )
+from graphlens.tf_private.loop_form import tracing_options
+
+
+class Traced(NamedTuple):
+    live: Live
+    graph: StoredGraph
+
+
+def as_it_is(concrete: Any, python_function: Any = None) -> Traced:
+    """Return an existing trace, unchanged."""
+    graph = ledger.store_trace(concrete.graph, python_function)
+    return Traced(Live(concrete, tuple(concrete.variables)), graph)
 
 
 def is_tf_function(candidate: Any) -> bool:
@@ -46,8 +60,13 @@ def needs_no_examples(function: Any) -> bool:
     return _mismatch(function, (), {}) is None
 
 
-def trace(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """The concrete function for these examples. An error in the user's code passes unchanged."""
+def trace(
+    function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], use_xla: bool = False
+) -> Traced:
+    """Return the function's own trace for these examples, or else a new one in loop form.
+
+    An error in the user's code passes unchanged. `use_xla` applies to a plain function.
+    """
     __tracebackhide__ = True
     if not (args or kwargs):
         if not needs_no_examples(function):
@@ -64,17 +83,20 @@ def trace(function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any])
     if is_tf_function(function):
         existing = matching_trace(function, args, kwargs)
         if existing is not None:
-            return existing
+            return as_it_is(existing, function.python_function)
         twin = twin_of(function)
         share_parameters(function, twin)
     else:
-        twin = tf.function(_named(function))
+        twin = tf.function(_named(function), jit_compile=use_xla or None)
     with our_traces():
         concrete = concrete_function(twin, args, kwargs)
     if is_tf_function(function):
         hand_over_variables(twin, function)
-    ledger.store_trace(concrete.graph, twin.python_function, dict(_bound(function, args, kwargs)))
-    return concrete
+    named = twin.python_function, _bound(function, args, kwargs)
+    ledger.store_trace(concrete.graph, *named)
+    if loops := loop_form.traced(concrete, tracing_options(twin, concrete), *named):
+        return Traced(*loops)
+    return as_it_is(concrete)
 
 
 def _named(function: Callable[..., Any]) -> Callable[..., Any]:
