@@ -174,7 +174,8 @@ def hear_layers(listener: Callable[[Any], None]) -> Undo:
 
     modules = (sys.modules.get(name) for name in ("keras", "tf_keras"))
     bases = [each.layers.Layer for each in modules if hasattr(each, "layers")]  # type: ignore[union-attr]
-    steps = ("_initialize_tracker", "_init_set_name")
+    # Keras 3, Keras 3.0's spelling of the same method, and tf_keras.
+    steps = ("_initialize_tracker", "_initializer_tracker", "_init_set_name")
     return together(
         *(wrap(base, name, make) for base in bases for name in steps if hasattr(base, name))
     )
