@@ -1,4 +1,4 @@
-"""`recompiling`: XLA compiled again and again for one site."""
+"""`recompiling`: XLA compiled one function again and again at one site."""
 
 from __future__ import annotations
 
@@ -16,21 +16,32 @@ _MOST_AXES = 2
 
 
 def at_site(site: SiteRecord) -> Iterator[FindingRecord]:
-    if (site.compiles or 0) < RECOMPILING_FROM or not site.compiled:
+    by_function = collections.defaultdict(list)
+    for each in site.compiled if site.compiles else ():
+        by_function[each.function].append(each)
+    compiled = max(by_function.values(), key=_avoidable, default=[])
+    if _avoidable(compiled) < RECOMPILING_FROM:
         return
-    sizes, values = _sizes(site.compiled), _values(site.compiled)
+    count, seconds = len(compiled), sum(each.seconds for each in compiled)
+    at_least = ""
+    if len(by_function) == 1:
+        count, seconds = site.compiles or 0, site.compile_seconds or 0
+    elif site.compiles != len(site.compiled):
+        # A site keeps the details of its first and its latest compiles only.
+        at_least = "at least "
+    sizes, values = _sizes(compiled), _values(compiled)
     differed = [
         f"{axis} went through {len(seen)} sizes, from {seen[0]} to {seen[-1]}"
         for axis, seen in sizes
     ]
     differed += (f"`{name}` took other values, and XLA needs it as a constant" for name in values)
-    advice = [_padding(axis, seen, site.compiled[-1].is_keras) for axis, seen in sizes]
+    advice = [_padding(axis, seen, compiled[-1].is_keras) for axis, seen in sizes]
     advice += (
         f"Keep `{name}` to a few values: work with the largest, and mask or slice the result "
         "outside the compiled function."
         for name in values
     )
-    if not differed and site.traces >= (site.compiles or 0):
+    if not differed and site.traces >= count:
         differed, advice = (
             ["each new trace is compiled anew"],
             ["Stop the retraces, and these stop too."],
@@ -39,13 +50,26 @@ def at_site(site: SiteRecord) -> Iterator[FindingRecord]:
         differed = ["the shapes were the same, so a value that it needs as a constant has changed"]
         advice = ["Look for a size, a count or an axis that is read from a tensor or a variable."]
     message = (
-        f"XLA compiled `{site.through or site.where.function}` {site.compiles:,} times here, "
-        f"which took {duration(site.compile_seconds or 0)}: {'; '.join(differed)}. It compiles "
+        f"XLA compiled `{site.through or site.where.function}` {at_least}{count:,} times here, "
+        f"which took {duration(seconds)}: {'; '.join(differed)}. It compiles "
         "for each new shape, however few the traces are."
     )
     yield finding_at(
         "recompiling", site.where.source, site, message, Fix([*advice, "Or leave jit_compile off."])
     )
+
+
+def _avoidable(compiled: Sequence[Compile]) -> int:
+    """Count the compiles, less the one that each `fit` or the like needs for a short last batch."""
+    seen, runs, count = set(), set(), 0
+    for each in compiled:
+        example = tuple((name, shape[1:]) for name, shape in each.shapes)
+        if example in seen and each.keras_run and each.keras_run not in runs:
+            runs.add(each.keras_run)
+        else:
+            count += 1
+        seen.add(example)
+    return count
 
 
 def _sizes(compiled: Sequence[Compile]) -> list[tuple[str, list[int]]]:

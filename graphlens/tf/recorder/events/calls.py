@@ -3,20 +3,25 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
+import re
 import time
+import traceback
 import weakref
 import zlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
 
 from graphlens.errors import optional
 from graphlens.recording import Journal
+from graphlens.source.owners import is_keras
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder import call_sites
 from graphlens.tf.recorder.events import refusals
-from graphlens.tf.recorder.events.xla_dumps import Shapes, dumps
+from graphlens.tf.recorder.events.xla_dumps import Module, dumps
+from graphlens.tf_private.calls import keras_run
 from graphlens.tf_private.functions import is_compiled_whole, runs_compiled
 from graphlens.traces.events import Compile, Refusal
 from graphlens.traces.usage import Usage
@@ -24,6 +29,7 @@ from graphlens.traces.usage import Usage
 # No compile is quicker, so a quicker call need not look for one.
 _QUICKEST_COMPILE = 0.002
 _MOST_CONSTANT_ELEMENTS = 16
+_run_numbers = itertools.count(1)
 
 # A function's usage, whether XLA compiles any of it, and the reference that tells of its end.
 _Watched = tuple[Usage | None, bool, object]
@@ -36,6 +42,7 @@ class Calls:
         self._watched: dict[int, _Watched] = {}
         self._called: weakref.WeakSet[Any] = weakref.WeakSet()
         self._by_iterator: weakref.WeakKeyDictionary[Any, list[Usage]] = weakref.WeakKeyDictionary()
+        self._keras_runs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
     def counting(self, call: Any) -> Callable[..., Any]:
         """The wrapper is in the way of every call, so most of the time it calls nothing."""
@@ -114,12 +121,22 @@ class Calls:
             if not tf.executing_eagerly():
                 return
             modules = dumps.take(time.time() - seconds)
+            run = self._keras_run() if modules else None
             events: list[Compile | Refusal | None] = [
-                _compile(concrete, inputs, seconds / len(modules), each) for each in modules
+                _compile(concrete, inputs, seconds / len(modules), each)._replace(
+                    function=function, keras_run=run
+                )
+                for each, function in zip(modules, _functions(concrete, modules), strict=True)
             ]
             if isinstance(error, tf.errors.OpError):
                 events += refusals.by_xla(error, ledger.store_trace(concrete.graph).key)
             self.note(concrete.graph.name, events if dumps.are_on or error else [None])
+
+    def _keras_run(self) -> int | None:
+        """Return a number for the running `fit`, `evaluate` or `predict`, after its first batch."""
+        frames = (f for f, _ in traceback.walk_stack(None) if is_keras(f.f_code.co_filename))
+        run, batch = next(filter(None, map(keras_run, frames)), (None, 0))
+        return self._keras_runs.setdefault(run, next(_run_numbers)) if batch else None
 
     def note_iterator(self, iterator: Any, graphs: list[Any]) -> None:
         usages = [usage for graph in graphs if (usage := ledger.usage(graph))]
@@ -152,7 +169,18 @@ class Calls:
                 journal.add_event(site, event)
 
 
-def _compile(concrete: Any, inputs: Sequence[Any], seconds: float, module: Shapes) -> Compile:
+def _functions(concrete: Any, modules: Sequence[Module]) -> Iterator[Hashable]:
+    """Yield a key for each module's function. One call can compile many that it holds."""
+    outer = ledger.function_id(concrete.graph) or concrete.name
+    traces: dict[str, dict[str, int]] = {}
+    for module in modules:
+        # The outer function's next trace gives new numbers to those inside it, in the same order.
+        name = re.sub(r"_\d+__.*", "", module.name)
+        same_name = traces.setdefault(name, {})
+        yield outer, name, same_name.setdefault(module.name, len(same_name))
+
+
+def _compile(concrete: Any, inputs: Sequence[Any], seconds: float, module: Module) -> Compile:
     graph = concrete.graph
     named = [
         (p.op.name, e)
@@ -163,7 +191,9 @@ def _compile(concrete: Any, inputs: Sequence[Any], seconds: float, module: Shape
     shapes = [(name, tuple(each.shape)) for name, each in plain]
     is_direct = is_compiled_whole(concrete)
     inner = (
-        [] if is_direct and plain else [(f"input {n + 1}", each) for n, each in enumerate(module)]
+        []
+        if is_direct and plain
+        else [(f"input {n + 1}", each) for n, each in enumerate(module.input_shapes)]
     )
     values = [
         (name, zlib.crc32(each.numpy().tobytes()))

@@ -14,17 +14,23 @@ import tempfile
 import threading
 import time
 from collections.abc import Iterator
+from typing import NamedTuple
 
 # XLA stops dumping, with a line in its log, while the folder holds so many.
 _MOST_MODULES = 200
 _SECONDS_BETWEEN_SWEEPS = 2.0
 # A file's time is coarser than the clock.
 _SLACK_SECONDS = 0.02
-_FIRST_DUMP = re.compile(r"module_\d+\.a_.*before_optimizations\.txt")
+_FIRST_DUMP = re.compile(r"module_\d+\.(a_[^.]*).*before_optimizations\.txt")
 _LAYOUT = re.compile(r"entry_computation_layout=\{\((.*)\)->")
 _SHAPE = re.compile(r"\w+\[([\d,<=]*)\]")
 
-Shapes = tuple[tuple[int, ...], ...]
+
+class Module(NamedTuple):
+    """One compile. Its name is that of the traced function, with the trace's own number."""
+
+    name: str
+    input_shapes: tuple[tuple[int, ...], ...]
 
 
 class _Dumps:
@@ -34,6 +40,7 @@ class _Dumps:
         # Calls that may be compiling now. The sweep waits for them.
         self.calls = 0
         self._folder = ""
+        self._process = 0
         self._lock = threading.Lock()
 
     @contextlib.contextmanager
@@ -45,8 +52,11 @@ class _Dumps:
             return
         if not self._folder:
             self._folder = tempfile.mkdtemp(prefix="graphlens-xla-")
-            atexit.register(self._remove, os.getpid())
-        ours = f'--xla_dump_to="{self._folder}" --xla_dump_max_hlo_modules={_MOST_MODULES}'
+            self._process = os.getpid()
+            atexit.register(self.remove)
+        # Between double quotes XLA takes a backslash as an escape, and Windows's paths have them.
+        escaped = re.sub(r'["\\]', r"\\\g<0>", self._folder)
+        ours = f'--xla_dump_to="{escaped}" --xla_dump_max_hlo_modules={_MOST_MODULES}'
         os.environ["XLA_FLAGS"] = f"{theirs or ''} {ours}".strip()
         try:
             yield
@@ -54,16 +64,14 @@ class _Dumps:
             os.environ.pop("XLA_FLAGS", None)
             os.environ.update({} if theirs is None else {"XLA_FLAGS": theirs})
 
-    def take(self, since: float) -> list[Shapes]:
-        """The shapes of the inputs of each module that was compiled since then."""
+    def take(self, since: float) -> list[Module]:
+        """Return the modules that were compiled since then, and delete all dumps."""
         found = []
         with self._lock:
             for entry in self._entries():
-                if (
-                    _FIRST_DUMP.fullmatch(entry.name)
-                    and entry.stat().st_mtime >= since - _SLACK_SECONDS
-                ):
-                    found.append(_shapes_in(entry.path))
+                match = _FIRST_DUMP.fullmatch(entry.name)
+                if match and entry.stat().st_mtime >= since - _SLACK_SECONDS:
+                    found.append(Module(match[1], _shapes_in(entry.path)))
                 with contextlib.suppress(OSError):
                     os.unlink(entry.path)
             if found and not self.are_on:
@@ -86,12 +94,13 @@ class _Dumps:
                         if not self.calls:
                             os.unlink(entry.path)
 
-    def _remove(self, process: int) -> None:
-        if process == os.getpid():
+    def remove(self) -> None:
+        """Delete the folder as the process ends. A forked child leaves it to its parent."""
+        if self._process == os.getpid():
             shutil.rmtree(self._folder, ignore_errors=True)
 
 
-def _shapes_in(path: str) -> Shapes:
+def _shapes_in(path: str) -> tuple[tuple[int, ...], ...]:
     with open(path, errors="replace") as file:
         layout = _LAYOUT.search(file.readline())
     found = _SHAPE.findall(layout.group(1)) if layout else []
