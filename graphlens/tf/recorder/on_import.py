@@ -61,6 +61,11 @@ class _ReportingLoader:
         self._callback()
 
 
+def hide_gpus() -> None:
+    """Keep TensorFlow off the GPUs. It would reserve all their memory to hold a file's weights."""
+    os.environ["CUDA_VISIBLE_DEVICES"] = "-1"
+
+
 def import_quietly() -> None:
     """Its native code writes notes on CPUs and GPUs to stderr, which is for our one message."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
