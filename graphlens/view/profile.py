@@ -16,6 +16,7 @@ from graphlens.wording import counted
 
 _MOST_LISTED = 8
 _MOST_FUNCTIONS = 5
+_MOST_FUSED_NAMED = 4
 _MOST_LAYERS_IN_A_RUN = 5
 _NO_LAYER = "ops outside any layer"
 _WAITING = "waiting for input"
@@ -129,6 +130,8 @@ def _call_lines(name: str, program: Program, timing: Timing) -> Iterator[str]:
     types = {visit.path: visit.node.type for visit in live}
     for path in [path for path, each in ops.items() if each.seconds][:_MOST_LISTED]:
         fused = [types[v.path] for v in live if ops[v.path].fused_into == path]
+        if len(fused) > _MOST_FUSED_NAMED:
+            fused = [counted(len(fused), "fused op")]
         runs = ops[path].runs
         times = f", {counted(runs, 'run')}" if runs and runs > 1 else ""
         yield _row(ops[path].seconds, whole, f"{path} ({' + '.join([*fused, types[path]])}{times})")

@@ -19,6 +19,8 @@ from graphlens.tf_private.calls import parse_profile
 _ALL_OPS = 3
 _OP = re.compile(r"([^\s:]+):(\w+)")
 _PICOSECONDS = 1e12
+# The ids of the lines on which the profiler repeats a device's events, grouped by op or by step.
+_SUMMARY_LINES = range(0xDEADBEEF, 0xDEADBEEF + 1000)
 
 
 class ProfilerBusy(InputError):
@@ -56,15 +58,53 @@ def profiling(into: collections.Counter[Kernel]) -> Iterator[None]:
         is_whole = False
         try:
             yield
+            wait_for_devices()
             is_whole = True
         finally:
             tf.profiler.experimental.stop(save=is_whole)
         for file in Path(folder).rglob("*.xplane.pb"):
-            for plane in parse_profile(file.read_bytes()).planes:
-                _add_plane(plane, into)
+            into.update(kernel_times(parse_profile(file.read_bytes())))
 
 
-def _add_plane(plane: Any, into: collections.Counter[Kernel]) -> None:
+def wait_for_devices() -> None:
+    """Wait until queued work has ended. A call returns as soon as a GPU has been given its ops."""
+    has_device = any(each.device_type != "CPU" for each in tf.config.list_logical_devices())
+    # On a CPU the wait would only add its own cost to each call.
+    if has_device or not tf.config.experimental.get_synchronous_execution():
+        tf.test.experimental.sync_devices()
+
+
+def kernel_times(space: Any) -> dict[Kernel, float]:
+    """Return each op's seconds in an XSpace: the device's if it ran there, else the host's.
+
+    The host's event of a GPU op covers only the launch.
+    """
+    host: collections.Counter[Kernel] = collections.Counter()
+    device: collections.Counter[Kernel] = collections.Counter()
+    for plane in space.planes:
+        if plane.name.startswith("/device:"):
+            _add_device_plane(plane, device)
+        else:
+            _add_host_plane(plane, host)
+    return {kernel: each / _PICOSECONDS for kernel, each in {**host, **device}.items()}
+
+
+def _add_device_plane(plane: Any, into: collections.Counter[Kernel]) -> None:
+    """Add a device's events. They are named after its kernels, and a stat names the op."""
+    stat_names = {key: each.name for key, each in plane.stat_metadata.items()}
+    for line in plane.lines:
+        for event in line.events if line.id not in _SUMMARY_LINES else ():
+            shared = plane.event_metadata[event.metadata_id]
+            ops = (
+                stat.str_value or stat_names.get(stat.ref_value, "")
+                for stat in (*event.stats, *shared.stats)
+                if stat_names.get(stat.metadata_id) == "tf_op"
+            )
+            match = _OP.fullmatch(next(ops, ""))
+            into[Kernel(*match.groups()) if match else Kernel("", shared.name)] += event.duration_ps
+
+
+def _add_host_plane(plane: Any, into: collections.Counter[Kernel]) -> None:
     named = ((key, _OP.fullmatch(each.name)) for key, each in plane.event_metadata.items())
     kernels = {key: Kernel(*match.groups()) for key, match in named if match}
     own: collections.Counter[int] = collections.Counter()
@@ -84,4 +124,4 @@ def _add_plane(plane: Any, into: collections.Counter[Kernel]) -> None:
             own[key] -= negated
             running.append((start - negated, key))
     for key, picoseconds in own.items():
-        into[kernels[key]] += max(picoseconds, 0) / _PICOSECONDS  # type: ignore[assignment]
+        into[kernels[key]] += max(picoseconds, 0)

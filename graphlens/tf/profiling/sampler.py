@@ -15,9 +15,12 @@ import tensorflow as tf
 
 from graphlens.errors import optional
 from graphlens.measures.times import FunctionTimes, RunTimes
+from graphlens.program.model import Program
 from graphlens.program.offers import Offer
-from graphlens.program.walk import visits
+from graphlens.program.walk import Visit, visits
 from graphlens.tf.profiling import counting, events, placing
+from graphlens.tf.profiling.replacements import Replacement, replacements
+from graphlens.tf.replay.original import Library
 from graphlens.tf.replay.watching import COMPILING
 from graphlens.tf.subjects import resolving
 from graphlens.tf_private import calls
@@ -40,6 +43,7 @@ class _Function:
     warm_seconds: float = 0.0
     kernels: collections.Counter[events.Kernel] = field(default_factory=collections.Counter)
     offer: Offer | None = None
+    replacements: Sequence[Replacement] = ()
 
     @property
     def usual(self) -> float | None:
@@ -100,12 +104,16 @@ class Sampler:
         is_cold = shapes not in function.shapes
         function.shapes.add(shapes)
         number = function.warm_calls + len(function.sampled) + 1
+        # What eager code has left for the device is not this function's work.
+        events.wait_for_devices()
         entered, spent = time.perf_counter(), 0.0
         profiler = contextlib.ExitStack()
         is_sampled = not is_cold and number in _SAMPLED_CALLS and self._begin(concrete, profiler)
         self._thread.is_in_call, started = True, time.perf_counter()
         try:
-            return plain()
+            result = plain()
+            events.wait_for_devices()
+            return result
         finally:
             self._thread.is_in_call, spent = False, time.perf_counter() - started
             if is_sampled:
@@ -136,10 +144,17 @@ class Sampler:
         with optional("A sample of a call"), contextlib.suppress(events.ProfilerBusy):
             if function.offer is None:
                 self._sampled_functions += 1
-                function.offer = resolving.resolve(concrete, (), {}).offer
+                subject = resolving.resolve(concrete, (), {})
+                function.offer = subject.offer
+                library = Library(subject, "profiled")
+                function.replacements = replacements(library, _live(subject.program))
             profiler.enter_context(events.profiling(function.kernels))
             return True
         return False
+
+
+def _live(program: Program) -> list[Visit]:
+    return [visit for visit in visits(program) if not visit.is_dead]
 
 
 def _times(function: _Function) -> FunctionTimes:
@@ -148,8 +163,14 @@ def _times(function: _Function) -> FunctionTimes:
     times = FunctionTimes(function.name, function.warm_calls + len(others), seconds)
     if function.offer and function.sampled:
         program = function.offer.graph.program()
-        live = [visit for visit in visits(program) if not visit.is_dead]
         work, samples = counting.stored_work(program), len(function.sampled)
-        timing = placing.timing(live, work, function.kernels, samples, function.usual or 0.0)
+        timing = placing.timing(
+            _live(program),
+            work,
+            function.kernels,
+            samples,
+            function.usual or 0.0,
+            function.replacements,
+        )
         return times._replace(offer=function.offer, timing=timing)
     return times._replace(is_compiled=function.is_compiled)

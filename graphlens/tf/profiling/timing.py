@@ -1,29 +1,34 @@
-"""Times warm calls of one function, on copies of its variables."""
+"""Times warm calls of one function, and leaves the user's state as it was."""
 
 from __future__ import annotations
 
 import collections
+import contextlib
 import statistics
 import time
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import AbstractContextManager
 from typing import Any
 
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.program import families
 from graphlens.program.model_file import Subject
 from graphlens.program.probe import Timing
 from graphlens.program.walk import Visit, visits
 from graphlens.tf.profiling import counting, events, placing
-from graphlens.tf.replay import addresses
+from graphlens.tf.profiling.replacements import replacements
+from graphlens.tf.recorder.events.xla_dumps import dumps
+from graphlens.tf.recorder.switch import recorder
+from graphlens.tf.replay import addresses, effects
 from graphlens.tf.replay.addresses import Address
-from graphlens.tf.replay.copying import Replay, copy_of_main
+from graphlens.tf.replay.copying import copy_of_main
 from graphlens.tf.replay.example import Example, example_of, interruptibly
 from graphlens.tf.replay.original import Library
-from graphlens.tf.replay.watching import COMPILING, advancing_note
-from graphlens.tf.subjects import tracing
+from graphlens.tf.replay.watching import COMPILING
+from graphlens.tf.subjects import resolving, tracing
 from graphlens.tf_private import copies as private
+from graphlens.tf_private.calls import independent_copy
 
 # A quick function is called more often, as far as these allow.
 _SECONDS_TIMED = 0.3
@@ -36,6 +41,9 @@ _COMPILED = (
     "XLA runs this as one block (jit_compile). The total is the compiled call's; the split "
     "between ops comes from an uncompiled run."
 )
+_COMPILED_BY_KERAS = f"This is the model as predict runs it. {_COMPILED}"
+_LEFT_OUT = "Ops that only write outside the graph, such as its {}, were left out and take no time."
+_MUST_COMPILE = {"_XlaMustCompile": tf.compat.v1.AttrValue(b=True)}
 
 
 def is_traced(candidate: Any) -> bool:
@@ -52,23 +60,55 @@ def timing_of(library: Library, example: Example, is_over: Callable[[], bool] = 
     __tracebackhide__ = True
     if not tf.executing_eagerly():
         raise InputError("A graph cannot be profiled while a function is traced. Call it eagerly.")
+    live = _live(library)
+    real, inputs = _as_it_runs(library, example)
+    writes = effects.effects_of(real.program)
+    notes = [_LEFT_OUT.format(writes.skippable[0].node.type)] if writes.skippable else []
+
+    def timed(entry: Any) -> list[float]:
+        return interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
+
     kernels: collections.Counter[events.Kernel] = collections.Counter()
-    live = [visit for visit in visits(library.program) if not visit.is_dead]
-    inputs, shares_state = example.on_copies()
-    entry, notes = private.entry_of(library.concrete), []
-    durations = interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
-    seconds = statistics.median(durations)
-    if uncompiled := _uncompiled(library, live, inputs):
-        entry, notes = uncompiled, [_COMPILED]
-        durations = interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
-    work = counting.counted_work(library, live, example, is_over)
-    op_runs = 1 + sum(each.runs or 0 for each in work.values())
-    count = min(len(durations), _MOST_PROFILED, max(_OP_RUNS_PROFILED // op_runs, 1))
-    with events.profiling(kernels):
-        interruptibly(lambda call: [bool(call(entry, inputs)) for _ in range(count)], is_over)
-    advancing = [visit.node.type for visit in live if visit.node.type in families.ADVANCING]
-    notes += map(advancing_note, advancing[:shares_state])
-    return placing.timing(live, work, kernels, count, seconds)._replace(notes=tuple(notes))
+    with effects.state_restored(real.program, writes, inputs), _keeping_compiles_countable():
+        if writes.skippable:
+            entry = copy_of_main(effects.Isolated(real), inputs, real.main.attributes)
+        else:
+            entry = independent_copy(private.entry_of(real.concrete), {})
+        durations = whole = timed(entry)
+        if uncompiled := _uncompiled(real, inputs):
+            entry, durations = uncompiled, timed(uncompiled)
+            notes.append(_COMPILED)
+        elif library.live.is_compiled_by_keras:
+            # If XLA refuses the model, `predict` fails too, and only the plain graph can run.
+            with contextlib.suppress(tf.errors.OpError):
+                whole = timed(independent_copy(entry, _MUST_COMPILE))
+                notes.append(_COMPILED_BY_KERAS)
+        work = counting.counted_work(library, live, example, is_over)
+        op_runs = 1 + sum(each.runs or 0 for each in work.values())
+        count = min(len(durations), _MOST_PROFILED, max(_OP_RUNS_PROFILED // op_runs, 1))
+        with events.profiling(kernels):
+            interruptibly(lambda call: [bool(call(entry, inputs)) for _ in range(count)], is_over)
+    seconds = statistics.median(whole)
+    timing = placing.timing(live, work, kernels, count, seconds, replacements(library, live))
+    return timing._replace(notes=(*notes, *timing.notes))
+
+
+def _live(library: Library) -> list[Visit]:
+    return [visit for visit in visits(library.program) if not visit.is_dead]
+
+
+def _as_it_runs(library: Library, example: Example) -> tuple[Library, list[tf.Tensor]]:
+    """Return the graph that really runs, which a loop form is not, and its inputs, on copies."""
+    if (concrete := library.live.with_cudnn) is not None:
+        arguments = example.inputs[: len(example.inputs) - len(library.concrete.captured_inputs)]
+        example = example._replace(inputs=[*arguments, *concrete.captured_inputs])
+        library = Library(resolving.resolve(concrete, (), {}), "profiled")
+    return library, example.on_copies()[0]
+
+
+def _keeping_compiles_countable() -> AbstractContextManager[None]:
+    """XLA reads its flags at a process's first compile, which may be ours."""
+    return dumps.asked_for() if recorder.active else contextlib.nullcontext()
 
 
 def is_compiled(visit: Visit) -> bool:
@@ -77,26 +117,26 @@ def is_compiled(visit: Visit) -> bool:
 
 def _durations(call: Callable[[], object]) -> list[float]:
     """The first call optimises or compiles the graph, and does not count."""
-    call()
     durations: list[float] = []
-    while len(durations) < _MOST_TIMED and sum(durations) < _SECONDS_TIMED:
+    while len(durations) <= _MOST_TIMED and sum(durations[1:]) < _SECONDS_TIMED:
         started = time.perf_counter()
         call()
+        events.wait_for_devices()
         durations.append(time.perf_counter() - started)
-    return durations
+    return durations[1:]
 
 
-def _uncompiled(library: Library, live: Sequence[Visit], inputs: Sequence[tf.Tensor]) -> Any:
+def _uncompiled(library: Library, inputs: Sequence[tf.Tensor]) -> Any:
     """None if no part of the function is compiled."""
     attributes = library.main.attributes
-    compiled = [visit for visit in live if is_compiled(visit)]
+    compiled = [visit for visit in _live(library) if is_compiled(visit)]
     if not compiled and not any(attributes[name].b for name in COMPILING if name in attributes):
         return None
     bodies = [(*addresses.address_of(v), body.role) for v in compiled for body in v.node.bodies]
     return copy_of_main(_Uncompiled(library, addresses.around(bodies)), inputs, {})
 
 
-class _Uncompiled(Replay):
+class _Uncompiled(effects.Isolated):
     has_gradients = False
 
     def adjust(self, attributes: Any, address: Address) -> None:
