@@ -30,8 +30,14 @@ _DETAILED = {"StridedSlice", "TensorListGetItem", "Fill", "Cast", "Maximum", "Mi
 def hint_for(node: Node, is_openable: bool) -> str:
     if node.type in families.FUSED_RNNS:
         return (
-            "On a GPU this recurrent layer is one cuDNN op, with no loop to open. "
-            "Build the layer with use_cudnn=False to get the loop."
+            "On a GPU this recurrent layer runs as one cuDNN op, with no loop to open. To see its "
+            "loop, choose “Loop form” in the list of graphs, or show the Keras model itself: "
+            "graphlens.show(model)."
+        )
+    if node.replaces_cudnn:
+        return (
+            "On a GPU this layer runs as one cuDNN op. This is its loop form: the same steps on "
+            "the same weights, as Keras builds them on a CPU. Your model still uses cuDNN."
         )
     if node.is_rebuilt:
         ops = "Enter, Merge, Switch and Exit" if node.kind == "loop" else "Switch and Merge"
@@ -67,7 +73,7 @@ def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = T
     if with_notes and is_stage:
         notes += _stage_notes(node)
     if with_notes and is_fused:
-        notes += ("no loop on a GPU: use_cudnn=False shows it",)
+        notes += ("for its loop: graphlens.show(model)",)
     return Item(
         row.id, "op", name, node.type, detail, notes, category, assigned=bool(name), row=index
     )
@@ -115,6 +121,8 @@ def _container(item: Item, node: Node, row: Row, inner: Level) -> Item:
     carried = [slot.value.label for slot in inner.slots if slot.role == "carried"]
     weights = weights_note(each.name for each in row.incoming if each.kind == Kind.WEIGHT)
     item = item._replace(notes=(*carried_note(carried), *weights, *_stage_notes(node)))
+    if node.replaces_cudnn:
+        item = item._replace(notes=(*item.notes, "loop form of one cuDNN op"))
     if node.kind == "call":
         return item._replace(title=inner.caption, detail="call")
     if node.kind == "function":

@@ -175,6 +175,8 @@ class Node:
     # A While or If that stands for TF1 control flow, and one of the primitives that it stands for.
     is_rebuilt: bool = False
     only_routes: bool = False
+    # A While that graphlens traced in place of the cuDNN op that really runs.
+    replaces_cudnn: bool = False
 
     def rewired(self, inputs: tuple[Ref, ...], controls: tuple[int, ...]) -> Node:
         """Several times faster than `dataclasses.replace`, which counts in a large graph."""

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 from graphlens.location import Source
@@ -63,6 +64,10 @@ class Compile(NamedTuple):
     # A checksum of each small integer argument, which XLA may have needed as a constant.
     values: tuple[tuple[str, int], ...]
     is_keras: bool
+    # Equal for the compiles of one `tf.function`, over all its traces.
+    function: Hashable = None
+    # Numbers the call of `fit`, `evaluate` or `predict`, if this came after its first batch.
+    keras_run: int | None = None
 
 
 class Refusal(NamedTuple):

@@ -226,7 +226,7 @@ def test_a_fused_gpu_lstm_says_how_to_get_the_loop():
         return tf.raw_ops.CudnnRNN(input=x, input_h=x, input_c=x, params=tf.ones(9)).output
 
     items = draw(levels(fused, tf.TensorSpec([1, 1, 1]))[0], "folded").items
-    assert "use_cudnn=False" in next(item for item in items if item.label == "CudnnRNN").notes[-1]
+    assert "show(model)" in next(item for item in items if item.label == "CudnnRNN").notes[-1]
 
 
 @pytest.mark.parametrize("seed", range(12))

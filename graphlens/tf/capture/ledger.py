@@ -64,6 +64,7 @@ class _TracedGraph:
     stored: StoredGraph | None = None
     arguments: Arguments | None = None
     usage: Usage | None = None
+    function_id: int | None = None
     # Many traces can call one large function; it is copied again only when it has changed.
     by_version: dict[int, RawFunction] = field(default_factory=dict)
 
@@ -72,6 +73,7 @@ class _Ledger:
     def __init__(self) -> None:
         self._functions: MutableMapping[Any, TracedFunction] = weakref.WeakKeyDictionary()
         self._graphs: MutableMapping[tf.Graph, _TracedGraph] = weakref.WeakKeyDictionary()
+        self._origins: MutableMapping[StoredGraph, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
     def function(self, owner: Any) -> TracedFunction:
         if owner is None:
@@ -108,7 +110,7 @@ class _Ledger:
     ) -> None:
         """Types are read now, while the objects among the arguments are alive."""
         entry = self._entry(graph)
-        entry.arguments, entry.usage = traced, usage
+        entry.arguments, entry.usage, entry.function_id = traced, usage, function.id
         function.hashes.add(hash(traced))
         function.traces += 1
         if function.traces > tally.KEPT_AT_EACH_END:
@@ -122,6 +124,19 @@ class _Ledger:
     def usage(self, graph: tf.Graph) -> Usage | None:
         entry = self._graphs.get(graph)
         return entry.usage if entry else None
+
+    def function_id(self, graph: tf.Graph) -> int | None:
+        """Return the id of the `tf.function` that traced the graph, if a recording saw that."""
+        entry = self._graphs.get(graph)
+        return entry.function_id if entry else None
+
+    def note_origin(self, stored: StoredGraph, concrete: Any, options: Any) -> None:
+        """Remember, weakly, what it takes to trace a recorded graph again."""
+        self._origins[stored] = weakref.ref(concrete), weakref.ref(options)
+
+    def origin(self, stored: StoredGraph) -> list[Any]:
+        """Return a recorded graph's concrete function and tracing options, each None if gone."""
+        return [each() for each in self._origins.get(stored, ())] or [None, None]
 
     def store_unfinished(self, graph: tf.Graph) -> StoredGraph:
         """As far as a trace got before it raised."""
