@@ -31,8 +31,8 @@ def hint_for(node: Node, is_openable: bool) -> str:
     if node.type in families.FUSED_RNNS:
         return (
             "On a GPU this recurrent layer runs as one cuDNN op, with no loop to open. To see its "
-            "loop, choose “Loop form” in the list of graphs, or show the Keras model itself: "
-            "graphlens.show(model)."
+            "loop, show the Keras model itself: graphlens.show(model). For a function that still "
+            "exists, you can also choose “Loop form” in the list of graphs."
         )
     if node.replaces_cudnn:
         return (
