@@ -40,6 +40,8 @@ class Listing(NamedTuple):
 
     title: str
     rows: Sequence[tuple[str, str]]
+    # The names of the rows that are code to copy.
+    commands: Sequence[str] = ()
 
 
 class Subject(NamedTuple):

@@ -23,7 +23,7 @@ def as_json(file: ModelFile) -> dict[str, Any]:
 def as_text(file: ModelFile, with_counts: bool = True) -> str:
     lines = [f"{file.name}: {file.description}"]
     lines += _count_lines(file.counts()) if with_counts else []
-    for title, rows in file.listings:
+    for title, rows, _ in file.listings:
         width = min(_WIDEST_NAME, max(len(name) for name, _ in rows[:_MOST_ROWS]))
         listed = [f"  {name:{width}}  {text}".rstrip() for name, text in rows]
         lines += [title, *first_lines(listed, _MOST_ROWS, "  ")]

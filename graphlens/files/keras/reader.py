@@ -22,12 +22,13 @@ _FORMATS = {
     "hdf5": ("keras_h5", "model in HDF5"),
     "keras_json": ("keras_json", "config"),
 }
+_COMMAND = "For the ops"
 # JSON that Keras did not write can hold anything anywhere.
 _MISSHAPEN = (LookupError, TypeError, AttributeError, RecursionError)
 
 
 class _NoOps(Exception):
-    """Why the model is not traced, and what to do about it."""
+    """Why the model is not traced, the command that gets its ops, and a note."""
 
 
 def read_keras(found: Sniffed, name: str, tracer: Tracer) -> ModelFile:
@@ -59,7 +60,7 @@ class _KerasFile:
         try:
             return self._traced(held)
         except _NoOps as reason:
-            rows = list(zip(("Why", "For the ops", "Note"), reason.args, strict=False))
+            rows = list(zip(("Why", _COMMAND, "Note"), reason.args, strict=False))
         try:
             program = program_of(self._model, held, self._name)
         except _MISSHAPEN:
@@ -74,7 +75,7 @@ class _KerasFile:
         if self._major == 1:
             raise _NoOps("No Keras that runs on TensorFlow 2 loads a model of Keras 1.")
         if lost := named(each.text for each in self._needs if each.is_lost):
-            raise _NoOps(f"Keras cannot load {lost} from HDF5.", "Save the model as a .keras file.")
+            raise _NoOps(f"Keras cannot load {lost} from HDF5. Save the model as a .keras file.")
         if self._needs:
             *first, last = dict.fromkeys(each.text for each in self._needs)
             wanted = f"{named(first)} and {last}" if first else last
@@ -109,7 +110,7 @@ class _KerasFile:
         return subject._replace(file=file, offers=[subject.offer])
 
     def _saying(self, title: str, rows: Sequence[tuple[str, str]]) -> ModelFile:
-        return replace(self.file, listings=[Listing(title, rows), *self.file.listings])
+        return replace(self.file, listings=[Listing(title, rows, [_COMMAND]), *self.file.listings])
 
     def _command(self, held: weights.Weights | None) -> str:
         package, path = self._package, str(self._found.path)

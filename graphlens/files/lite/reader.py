@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -11,6 +12,7 @@ from typing import Any, NamedTuple
 from graphlens.errors import InputError
 from graphlens.files.lite.model import DAMAGE, LiteModel, is_flex, numbers, text_of
 from graphlens.files.lite.subgraph import program_of
+from graphlens.files.lite.summary import summary_of
 from graphlens.program import model_file, nesting
 from graphlens.program.model import Program
 from graphlens.program.model_file import Counts, Listing, ModelFile, Subject, choices
@@ -32,7 +34,9 @@ class _Entry(NamedTuple):
 def read_lite(path: Path, name: str) -> ModelFile:
     damaged = InputError(f"'{name}' is a TFLite model that is cut short or damaged. Copy it again.")
     try:
-        model = LiteModel(path.read_bytes())
+        data = path.read_bytes()
+        model = LiteModel(data)
+        summary = summary_of(model, len(data))
         entries = list(_entries(model, path.name))
         texts = [_signature(model, entry) for entry in entries]
         counts, needs = _counts(model), list(_needs(model))
@@ -60,12 +64,11 @@ def read_lite(path: Path, name: str) -> ModelFile:
         names = choices([offer.name for offer in offers])
         raise InputError(f"'{name}' has no signature '{signature}'. Pass one of: {names}.")
 
-    rows = [
-        (entry.name, f"{inputs or 'no inputs'} → {outputs}")
-        for entry, (inputs, outputs) in zip(entries, texts, strict=True)
-        if entry.group == "Signatures"
-    ]
-    listings = [each for each in (Listing("Signatures", rows), *needs) if each.rows]
+    groups = collections.defaultdict(list)
+    for entry, (inputs, outputs) in zip(entries, texts, strict=True):
+        groups[entry.group].append((entry.name, f"{inputs or 'no inputs'} → {outputs}"))
+    ends = itertools.starmap(Listing, groups.items())
+    listings = [each for each in (summary, *ends, *needs) if each.rows]
     return ModelFile(path.name, "tflite", _DESCRIPTION, lambda: counts, listings, open_file)
 
 
