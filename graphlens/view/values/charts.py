@@ -27,7 +27,6 @@ _NON_FINITE_TINT = "rgba(255, 31, 208, 0.25)"
 _MARGIN = {"l": 42, "r": 46, "t": 18, "b": 32}
 _AXIS = {"fixedrange": True, "gridcolor": _GRID, "zeroline": False, "exponentformat": "e"}
 _AXIS |= {"automargin": True}
-_LOG = {"type": "log", "nticks": 6}
 
 
 class _Frames(NamedTuple):
@@ -139,6 +138,8 @@ def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
         # The smallest size is near zero by chance, so the band runs up from the mean.
         spreads[0] = spreads[1]
         spreads[:3, spreads[1] == 0], z[z == 0] = np.nan, np.nan
+        ticks = _log_ticks(np.log10(spreads[:3]))
+        figure.update_yaxes(type="log", tickvals=list(ticks), ticktext=list(ticks.values()))
     _add_ranges(figure, x, spreads, is_plain)
     described: protocol.Charts = {"steps": texts, "slices": frames.slices, "slice": frames.chosen}
     if not is_plain:
@@ -215,9 +216,7 @@ def _layout(frames: _Frames, x: Sequence[int], is_plain: bool, is_log: bool) -> 
     top = 1.0 if is_plain else 0.45 if is_log else 0.27
     return _base(160 if is_plain else 270) | {
         "xaxis": _counting_axis(frames.step, x),
-        "yaxis": _AXIS
-        | {"domain": [0, top], "nticks": 5 if is_plain else 4}
-        | (_LOG if is_log else {}),
+        "yaxis": _AXIS | {"domain": [0, top], "nticks": 5 if is_plain else 3},
         "annotations": [_title("Mean to largest, log scale" if is_log else title, top)],
     }
 
@@ -270,6 +269,7 @@ def _add_heat_map(
     z, bottom = (np.log10(z), 0.55) if is_log else (z, 0.37)
     finite = z[np.isfinite(z)]
     has_both_signs = not is_log and bool(finite.size and finite.min() < 0 < finite.max())
+    ticks = _log_ticks(z) if is_log else {}
     where = f"{frames.step}: %{{x}}<br>{frames.unit}: %{{y}}<br>"
     common = {"x": x, "y": y, "yaxis": "y2", "hoverongaps": False}
     figure.add_heatmap(
@@ -280,7 +280,11 @@ def _add_heat_map(
         showscale=bool(finite.size),
         colorbar={"thickness": 7, "len": 1 - bottom, "y": 1, "yanchor": "top", "outlinewidth": 0}
         | {"xpad": 1, "ypad": 0, "nticks": 5, "exponentformat": "e", "tickfont": {"size": 10}}
-        | (_powers(finite) if is_log and finite.size else {}),
+        | (
+            {"tickvals": list(map(math.log10, ticks)), "ticktext": [*ticks.values()]}
+            if ticks
+            else {}
+        ),
         hovertemplate=where + ("10^%{z:.2f}" if is_log else "%{z}") + "<extra></extra>",
         **common,
     )
@@ -298,12 +302,20 @@ def _add_heat_map(
     figure.add_annotation(_title(f"{'Size for each unit' if is_log else 'Each value'}{example}", 1))
 
 
-def _powers(exponents: Any) -> dict[str, Any]:
-    """Ticks for an axis that holds logarithms."""
-    low, high = float(exponents.min()), float(exponents.max())
-    ticks = np.linspace(low, high, 5)[1:4]
-    ticks = np.unique(ticks.round()) if high - low > 4 else ticks
-    return {"tickvals": ticks.tolist(), "ticktext": [f"{10**each:.0e}" for each in ticks]}
+def _log_ticks(exponents: Any) -> dict[float, str]:
+    """Returns up to three labelled sizes, far enough apart on a log scale not to overlap."""
+    finite = exponents[np.isfinite(exponents)]
+    if not finite.size:
+        return {}
+    low, high = float(finite.min()), float(finite.max())
+    if high - low >= 3:
+        step = math.ceil((math.floor(high) - math.ceil(low) + 1) / 3)
+        return {
+            10.0**e: f"{10.0**e:.0e}" for e in range(math.floor(high), math.ceil(low) - 1, -step)
+        }
+    digits = 1 if high - low > 1 else 2 if high - low > 0.1 else 3
+    sizes = 10 ** (low + (high - low) * np.array([0.1, 0.5, 0.9]))
+    return {float(text): text for text in (f"{size:.{digits}g}" for size in sizes)}
 
 
 def _profile(frames: _Frames, y: Sequence[int]) -> Any:

@@ -1,6 +1,6 @@
 // One explorer on the page: puts the parts together and keeps them in step with the host.
 
-import { h, panel } from "../dom/elements.ts";
+import { button, h, panel } from "../dom/elements.ts";
 import type { Tools } from "../layout/block.ts";
 import type { Engine } from "../layout/engine.ts";
 import { Cancelled, cachedSolver } from "../layout/solver.ts";
@@ -32,7 +32,7 @@ import type { Chosen, OfferRow } from "../protocol/schema.ts";
 import { runInView } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
 import { Colours } from "./colours.ts";
-import { isForNotebook, keepingFocus, shareKeys } from "./manners.ts";
+import { asOneTabStop, isForNotebook, keepingFocus, shareKeys } from "./manners.ts";
 import { Memory } from "./memory.ts";
 import { Navigator } from "./navigator.ts";
 import { Parts } from "./parts.ts";
@@ -54,10 +54,12 @@ export class App {
   readonly #comparison = new ComparisonBar();
   readonly #tooltip = new Tooltip();
   readonly #sites = new SitesPanel((key: string, path = "") => this.#choose({ key, path }));
-  readonly #search = new SearchBox(
-    (query) => this.#find(query),
-    (id) => this.#act((navigator) => navigator.reveal(id)),
-  );
+  readonly #search = new SearchBox({
+    find: (query) => this.#find(query),
+    layers: () => this.#navigator?.parts.graph.layers ?? [],
+    reveal: (id) => this.#act((navigator) => navigator.reveal(id)),
+    leave: () => this.#surface.focus({ preventScroll: true }),
+  });
   readonly #inspector = new Inspector({
     reveal: (id) => this.#act((navigator) => navigator.reveal(id)),
     focus: (box) => this.#focus(box),
@@ -128,8 +130,13 @@ export class App {
     readonly engine: Engine,
     readonly signal: AbortSignal,
   ) {
-    this.#side = new Side(this.#root, signal);
     const view = host.shown().view ?? {};
+    this.#side = new Side(
+      this.#root,
+      (isShown) => this.#memory.note({ isSideHidden: !isShown }),
+      signal,
+    );
+    this.#side.setShown(!view.isSideHidden);
     this.#memory = new Memory(view, this.#root, () => this.#send(), signal);
     this.#colours = new Colours(
       host,
@@ -172,18 +179,21 @@ export class App {
   #assemble(element: HTMLElement): void {
     const { file } = this.host.catalog();
     this.#root.className = this.host.fillsPage ? "graphlens graphlens-fills" : "graphlens";
-    this.#toolbar.element.append(this.#side.toggle);
+    this.#toolbar.tools.append(this.#side.toggle);
+    for (const group of [this.#toolbar.tools, this.#toolbar.zoomButtons]) asOneTabStop(group);
     this.#search.element.after(this.#colours.control);
     this.#bar.prepend(this.#colours.legend.element);
     this.#side.element.append(
+      // First for the keyboard, though it is drawn last.
+      panel("Outline", "outline", this.#outline.element),
       file
         ? panel("File", "file", fileContents(file))
         : panel("Call sites", "sites", this.#sites.element),
       this.#colours.panel,
       panel("Selected", "inspector", this.#inspector.element),
-      panel("Outline", "outline", this.#outline.element),
     );
     this.#root.append(
+      button("Go to the outline", { class: "tool skip" }, () => this.#goToOutline()),
       this.#toolbar.element,
       this.#comparison.element,
       h(
@@ -193,8 +203,8 @@ export class App {
         h("div", "stage", this.#surface, this.#status.element, this.#tooltip.element),
         this.#bar,
       ),
-      this.#side.divider,
       this.#side.element,
+      this.#side.divider,
     );
     element.replaceChildren(
       h(
@@ -211,6 +221,11 @@ export class App {
       ),
       this.#root,
     );
+  }
+
+  #goToOutline(): void {
+    this.#side.choose(true);
+    this.#outline.focus();
   }
 
   #setTheme(theme: Theme, isThemeChosen: boolean): void {

@@ -23,3 +23,21 @@ export function keepingFocus(root: HTMLElement, fallback: HTMLElement, change: (
   if (hadFocus && !(root.contains(now) && now?.offsetParent))
     fallback.focus({ preventScroll: true });
 }
+
+/** Tab stops once in a group of buttons, and the arrow keys move within it. */
+export function asOneTabStop(group: HTMLElement): void {
+  const buttons = [...group.querySelectorAll("button")];
+  const stopAt = (stop: unknown) => {
+    for (const each of buttons) each.tabIndex = each === stop ? 0 : -1;
+  };
+  stopAt(buttons[0]);
+  group.role = "toolbar";
+  group.addEventListener("focusin", ({ target }) => stopAt(target));
+  group.addEventListener("keydown", (event) => {
+    const step = { ArrowLeft: -1, ArrowUp: -1, ArrowRight: 1, ArrowDown: 1 }[event.key];
+    if (!step) return;
+    event.preventDefault();
+    const index = buttons.indexOf(event.target as HTMLButtonElement);
+    buttons.at((index + step) % buttons.length)?.focus();
+  });
+}

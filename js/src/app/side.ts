@@ -3,6 +3,8 @@
 import { button, h } from "../dom/elements.ts";
 
 const NARROW = 800;
+// Charts need the whole height, so down to this width the side bar stays beside the picture for them.
+const NARROW_WITH_CHARTS = 560;
 const LEAST_SIZE = 140;
 const LEAST_PICTURE = 200;
 const KEY_STEP = 24;
@@ -18,16 +20,19 @@ export class Side {
   readonly toggle = button(
     "◨",
     { class: "tool", title: "Side panel", "aria-label": "Side panel", "aria-pressed": true },
-    () => this.#setShown(this.element.hidden === true),
+    () => this.choose(this.element.hidden === true),
   );
 
   constructor(
     readonly root: HTMLElement,
+    readonly onChoice: (isShown: boolean) => void,
     signal: AbortSignal,
   ) {
     const observer = new ResizeObserver(() => this.measure());
     observer.observe(root);
     signal.addEventListener("abort", () => observer.disconnect());
+    const charts = new MutationObserver(() => this.measure());
+    charts.observe(this.element, { subtree: true, attributeFilter: ["data-open"] });
     this.divider.onpointerdown = (event) => {
       event.preventDefault();
       this.divider.setPointerCapture(event.pointerId);
@@ -47,13 +52,17 @@ export class Side {
 
   measure(): void {
     const width = this.root.clientWidth;
-    if (width) this.root.toggleAttribute("data-narrow", width <= NARROW);
+    if (width) {
+      const hasCharts = this.element.querySelector("[data-open]");
+      this.root.toggleAttribute("data-narrow", width <= NARROW);
+      this.root.toggleAttribute("data-below", width <= (hasCharts ? NARROW_WITH_CHARTS : NARROW));
+    }
     this.divider.ariaOrientation = this.#isBelow ? "horizontal" : "vertical";
     this.divider.ariaValueNow = String(this.#size);
   }
 
   get #isBelow(): boolean {
-    return this.root.hasAttribute("data-narrow");
+    return this.root.hasAttribute("data-below");
   }
 
   get #size(): number {
@@ -67,7 +76,12 @@ export class Side {
     this.measure();
   }
 
-  #setShown(isShown: boolean): void {
+  choose(isShown: boolean): void {
+    this.setShown(isShown);
+    this.onChoice(isShown);
+  }
+
+  setShown(isShown: boolean): void {
     this.element.hidden = this.divider.hidden = !isShown;
     this.toggle.ariaPressed = String(isShown);
   }

@@ -1,5 +1,7 @@
 // Builds elements. Text always goes in as text nodes, so no name is ever read as markup.
 
+import { breakable } from "./words.ts";
+
 type Child = Node | string | false | null | undefined;
 type Attributes = Record<string, string | number | boolean | undefined | ((event: never) => void)>;
 
@@ -17,7 +19,15 @@ export function h<K extends keyof HTMLElementTagNameMap>(
     else if (value !== undefined) element.setAttribute(name, String(value));
   }
   fill(element, children.flat());
+  if (element.classList.contains("graphlens-cut")) allowBreaks(element);
   return element;
+}
+
+function allowBreaks(element: Element): void {
+  for (const child of [...element.childNodes]) {
+    if (child instanceof Text) child.replaceWith(...breakable(child.data));
+    else if (child instanceof Element) allowBreaks(child);
+  }
 }
 
 export function fill(element: Element, children: Child[]): void {

@@ -37,9 +37,12 @@ export function firstCamera(scene: Scene, screen: Size): Camera {
   }
   const middle = centred(scene.bounds, screen, READING_SCALE);
   const isFlat = scene.bounds.height * READING_SCALE < screen.height / 2;
-  if (isFlat) return within({ ...middle, x: -Infinity }, scene.bounds, screen);
   const boxes = [...scene.boxes.values()].filter((placed) => !placed.isOpen);
   const top = topmost(scene, scene.view.root);
+  if (isFlat) {
+    const { x } = centred(top, screen, READING_SCALE);
+    return within({ ...middle, x }, scene.bounds, screen);
+  }
   const opening = boundsOf(boxes.filter((each) => each.y < top.y + screen.height));
   const start = opening.width * READING_SCALE <= screen.width ? opening : top;
   return within({ ...centred(start, screen, READING_SCALE), y: -10 }, scene.bounds, screen);

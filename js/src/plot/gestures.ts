@@ -49,8 +49,10 @@ export function listenForGestures(element: HTMLElement, on: Gestures, signal: Ab
       on.zoom(distance(now, other) / (distance(before, other) || 1), between(now, other, 0.5));
     else on.pan({ x: now.x - before.x, y: now.y - before.y });
   });
-  listen("pointerup", (event) => {
-    if (pressed.delete(event.pointerId) && travelled <= CLICK_SLACK) on.click(place(event));
+  listen("pointerup", (event) => pressed.delete(event.pointerId));
+  listen("click", (event) => {
+    // The second click of a double click would land on a box that the first has moved there.
+    if (travelled <= CLICK_SLACK && event.detail < 2) on.click(place(event));
   });
   listen("pointercancel", (event) => pressed.delete(event.pointerId));
   listen("pointerleave", () => on.hover(undefined));

@@ -2,6 +2,7 @@
 
 import type { Diagram, Graph, Item, Level } from "../protocol/graph.ts";
 import { at } from "../protocol/graph.ts";
+import type { LayerFacts } from "../protocol/schema.ts";
 import type { Box, Tree } from "./tree.ts";
 
 export const MOST_HITS = 5000;
@@ -70,9 +71,20 @@ function hitsIn(tree: Tree, words: string[], found: Map<string, Box>): void {
   }
 }
 
+const wordsIn = (query: string) => query.toLowerCase().split(/\s+/).filter(Boolean);
+
+/** The layers that match, but have no ops to find. */
+export function absentLayers(layers: LayerFacts[], query: string): LayerFacts[] {
+  const words = wordsIn(query);
+  return layers.filter(
+    ({ name, className, absence }) =>
+      absence && words.every((word) => `${name} ${className}`.toLowerCase().includes(word)),
+  );
+}
+
 /** Hits in the first tree come first, and within a tree the closest matches. */
 export function search(trees: Tree[], query: string): Box[] {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
+  const words = wordsIn(query);
   const found = new Map<string, Box>();
   if (words.length) for (const tree of trees) hitsIn(tree, words, found);
   return [...found.values()];

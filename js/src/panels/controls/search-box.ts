@@ -1,13 +1,34 @@
 // The search box and its list of hits.
 
-import { counted, h } from "../../dom/elements.ts";
+import { counted, fill, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
-import { MOST_HITS } from "../../visible/search.ts";
+import type { LayerFacts } from "../../protocol/schema.ts";
+import { absentLayers, MOST_HITS } from "../../visible/search.ts";
 import type { Box } from "../../visible/tree.ts";
 import { nameOf } from "../../visible/tree.ts";
 
 const HIT_HEIGHT = 40;
+
+export interface SearchActions {
+  find(query: string): Box[];
+  layers(): LayerFacts[];
+  reveal(id: string): void;
+  /** Takes the focus out of the search box. */
+  leave(): void;
+}
+
+/** One paragraph for each reason why these layers have no ops. */
+function absences(layers: LayerFacts[]): HTMLElement[] {
+  return [...new Set(layers.map((each) => each.absence))].map((reason) => {
+    const [first, ...others] = layers.filter((each) => each.absence === reason);
+    const rest = others.length
+      ? ` The same holds for ${counted(others.length, "other layer")}.`
+      : "";
+    const sentence = ` (${first?.className}) has no ops in this graph. ${reason}${rest}`;
+    return h("p", "absence", h("b", "", first?.name), sentence);
+  });
+}
 
 function where(box: Box): string {
   const boxes = [...box.ancestors.slice(1), box];
@@ -42,10 +63,7 @@ export class SearchBox {
   #current = 0;
   #marked: HTMLElement | undefined;
 
-  constructor(
-    readonly find: (query: string) => Box[],
-    readonly reveal: (id: string) => void,
-  ) {
+  constructor(readonly actions: SearchActions) {
     this.#list.id = `graphlens-hits-${Math.random().toString(36).slice(2)}`;
     this.input.setAttribute("aria-controls", this.#list.id);
     this.input.oninput = this.input.onfocus = () => this.refresh(true);
@@ -56,10 +74,13 @@ export class SearchBox {
   }
 
   refresh(showList = false): void {
-    this.#hits = this.find(this.input.value);
+    this.#hits = this.actions.find(this.input.value);
     this.#popup.hidden = !showList || !this.input.value.trim();
     const count = counted(this.#hits.length, "hit");
-    this.#status.textContent = this.#hits.length >= MOST_HITS ? `The first ${count}` : count;
+    fill(this.#status, [
+      this.#hits.length >= MOST_HITS ? `The first ${count}` : count,
+      ...absences(absentLayers(this.actions.layers(), this.input.value)),
+    ]);
     this.#options.show({
       count: this.#hits.length,
       usualHeight: HIT_HEIGHT,
@@ -104,7 +125,7 @@ export class SearchBox {
     if (!box) return;
     this.#mark(index);
     this.#close();
-    this.reveal(box.id);
+    this.actions.reveal(box.id);
   }
 
   #press(event: KeyboardEvent): void {
@@ -116,8 +137,8 @@ export class SearchBox {
       // With the list closed, Enter walks on through the hits.
       if (this.#popup.hidden) this.#mark(this.#current + (event.shiftKey ? -1 : 1));
       this.#choose(this.#current);
-    } else if (event.key === "Escape" && !this.#popup.hidden) {
-      this.#close();
+    } else if (event.key === "Escape") {
+      this.actions.leave();
     } else {
       return;
     }

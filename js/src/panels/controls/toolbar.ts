@@ -1,6 +1,7 @@
 // The bar above the picture, the breadcrumbs under it and the zoom buttons beside it.
 
 import { button, fill, h } from "../../dom/elements.ts";
+import { breakable } from "../../dom/words.ts";
 import type { Offerings, OfferRow } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { nameOf } from "../../visible/tree.ts";
@@ -39,6 +40,7 @@ const titleOf = ({ name, signature, note }: OfferRow) =>
 
 export class Toolbar {
   readonly element: HTMLElement;
+  readonly tools: HTMLElement;
   readonly zoomButtons: HTMLElement;
   readonly breadcrumbs = h("nav", {
     class: "breadcrumbs",
@@ -46,6 +48,8 @@ export class Toolbar {
     hidden: true,
   });
   readonly #chooser = h("select", { "aria-label": "Graph to show" });
+  // A select cuts its text inside a word, so this is drawn in its place.
+  readonly #title = h("div", { class: "cut", "aria-hidden": true });
   readonly #everyOp = h("input", { type: "checkbox" });
   #listed = "";
   #place: Box | undefined;
@@ -59,20 +63,25 @@ export class Toolbar {
     this.#chooser.onchange = () => actions.choose(this.#chooser.value);
     this.#everyOp.onchange = () => actions.showEveryOp(this.#everyOp.checked);
     const explained = "Also show constants, variable reads, shape arithmetic and dead ops";
-    this.element = h(
+    this.tools = h(
       "div",
-      "toolbar",
-      this.#chooser,
-      search,
-      h("label", { title: explained }, this.#everyOp, "All ops"),
+      { class: "tools", "aria-label": "Save and view" },
       tool("SVG", "Save as SVG", () => actions.save("svg")),
       tool("PNG", "Save as PNG", () => actions.save("png")),
       tool("◐", "Switch between light and dark", actions.switchTheme),
       tool("⤢", "Full screen", actions.fullScreen),
     );
+    this.element = h(
+      "div",
+      "toolbar",
+      h("div", "chooser", this.#chooser, this.#title),
+      search,
+      h("label", { title: explained }, this.#everyOp, "All ops"),
+      this.tools,
+    );
     this.zoomButtons = h(
       "div",
-      "zoom",
+      { class: "zoom", "aria-label": "Zoom" },
       tool("+", "Zoom in", () => actions.zoom(1)),
       tool("−", "Zoom out", () => actions.zoom(-1)),
       tool("Fit", "Fit", actions.fit),
@@ -105,6 +114,7 @@ export class Toolbar {
     this.#listed = layout;
     if (this.#chooser.value !== current?.key) this.#chooser.value = current?.key ?? "";
     this.#chooser.title = current ? titleOf(current) : "";
+    fill(this.#title, breakable(this.#chooser.selectedOptions[0]?.textContent ?? ""));
   }
 
   showPlace(root: Box | undefined): void {

@@ -1,6 +1,7 @@
 // The note that follows the pointer.
 
 import { fill, h } from "../../dom/elements.ts";
+import { breakable } from "../../dom/words.ts";
 import type { Point } from "../../layout/geometry.ts";
 import type { Hit } from "../../plot/hit.ts";
 import { nameOf } from "../../visible/tree.ts";
@@ -27,12 +28,14 @@ function about({ box, part, wire }: Hit): (HTMLElement | false)[] {
   const source = box.tree.graph.sources[op?.librarySource ?? op?.source ?? -1];
   const types = box.canOpen ? [] : (box.row?.values ?? []).map(([, type]) => type.text);
   return [
-    h("b", "", nameOf(box)),
+    h("b", "", breakable(nameOf(box))),
     h(
       "div",
       "faint",
-      op?.name ??
-        (box.item.kind === "scope" && !box.item.role ? box.item.id.replace(/#\w+\//, "") : ""),
+      breakable(
+        op?.name ??
+          (box.item.kind === "scope" && !box.item.role ? box.item.id.replace(/#\w+\//, "") : ""),
+      ),
     ),
     h("div", "", [...new Set(types)].slice(0, 4).join(", ")),
     !!source?.text && h("code", "", source.text),

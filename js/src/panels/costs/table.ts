@@ -1,6 +1,7 @@
 // The layers and the ops that have most of what the picture is coloured by.
 
 import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
+import { breakable } from "../../dom/words.ts";
 import type { Measure } from "../../protocol/graph.ts";
 import { amountText, COLOURING_NAMES, shareText } from "../../visible/amounts.ts";
 import { NOT_FINITE } from "../../visible/colouring.ts";
@@ -59,8 +60,11 @@ export class CostTable {
       hasShares && h("th", { scope: "col" }, "Share"),
     ];
     const body = rows.slice(0, MOST_ROWS).map(({ name, detail, id, sum }) => {
-      const words = [name, detail !== name && h("span", "faint", ` ${detail}`)];
-      const link = button(words, { class: "link cut", title: id }, () => this.reveal(id));
+      const words = [
+        ...breakable(name),
+        detail !== name && h("span", "faint", breakable(` ${detail}`)),
+      ];
+      const link = button(words, { class: "link", title: id }, () => this.reveal(id));
       const share = hasShares && h("td", "", shareText(measure, sum));
       return h("tr", "", h("td", "", link), h("td", "", amountText(measure, sum)), share);
     });
@@ -76,10 +80,10 @@ export class CostTable {
           "steps; a run on example inputs tells those. Shares are of what is known.",
     ];
     fill(this.element, [
-      h("p", "faint", notes.filter(Boolean).join(" ")),
       h("div", "controls", tabs),
       h("table", "", h("thead", "", h("tr", "", head)), h("tbody", "", body)),
       ...andMore(rows.length - body.length),
+      h("p", "faint", notes.filter(Boolean).join(" ")),
     ]);
     this.element.querySelector<HTMLElement>(`[name="${focused}"]`)?.focus({ preventScroll: true });
   }

@@ -1,6 +1,7 @@
 // All that is known about the selected box.
 
 import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
+import { breakable } from "../../dom/words.ts";
 import type { Palette } from "../../plot/palette.ts";
 import { CATEGORY_NAMES } from "../../plot/palette.ts";
 import type { Level, Row } from "../../protocol/graph.ts";
@@ -28,7 +29,7 @@ function table(title: string, rows: (HTMLElement | string)[][]): HTMLElement[] {
     h(
       "div",
       "fact",
-      row.map((cell) => h("span", "", cell)),
+      row.map((cell) => h("span", "", typeof cell === "string" ? breakable(cell) : cell)),
     ),
   );
   return [h("div", "subheading", title), ...cells, ...andMore(rows.length - cells.length)];
@@ -65,7 +66,7 @@ function opCount(box: Box): string {
 export class Inspector {
   readonly element = h("div", "facts");
   // The values sit between these two, and keep their place in the page while both change.
-  readonly #head = h("div", { "aria-live": "polite" });
+  readonly #head = h("div", { class: "head", "aria-live": "polite" });
   readonly #details = h("div");
   readonly #values: ValuesPanel;
   #shown: string | undefined;
@@ -78,8 +79,8 @@ export class Inspector {
   show(box: Box | undefined, palette: Palette, isByKind: boolean): void {
     fill(this.#head, box?.home ? this.#introduce(box) : this.#guide(palette, isByKind));
     fill(this.#details, box?.home ? this.#describe(box, box.home) : []);
-    this.#values.show(box, palette);
     if (box?.id !== this.#shown) this.element.scrollTop = 0;
+    this.#values.show(box, palette);
     this.#shown = box?.id;
   }
 
@@ -121,21 +122,21 @@ export class Inspector {
     return [
       h(
         "div",
-        "line",
-        h("b", "name", name),
+        "line title",
+        h("b", "name", breakable(name)),
         box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1].text),
       ),
       !!reading &&
         !!measure &&
         h("p", "", h("b", "", `${COLOURING_NAMES[measure.colouring]}: `), reading),
-      !!layer && h("p", "", layerLine(layer, name)),
+      !!layer && h("p", "", breakable(layerLine(layer, name))),
       !op && h("p", "faint", about(box), box.canOpen && ` It stands for ${opCount(box)}.`),
       !!item.partner && h("p", "", this.#partner(box)),
       !!op?.dead && h("p", "faint", "Dead: it reaches no output and has no effect."),
       !!op?.change && h("p", "", h("b", "", "Difference: "), op.change),
       !!op?.hint && h("p", "", op.hint),
       ...sources.map(({ place, text }) =>
-        h("div", "source", h("span", "faint", place), h("code", "", text)),
+        h("div", "source", h("span", "faint", breakable(place)), h("code", "", breakable(text))),
       ),
       !!count && h("p", "", h("b", "", "On the example inputs: "), count),
     ];
@@ -168,7 +169,7 @@ export class Inspector {
         (row?.controls ?? []).map((each) => [this.#link(at(home.level.rows, each), home)]),
       ),
       ...table("Attributes", op?.attributes ?? []),
-      ...table("Path", op ? [[h("code", "", box.id)]] : []),
+      ...table("Path", op ? [[h("code", "", breakable(box.id))]] : []),
       ...codeFor(box, this.actions.canProbe()),
     ];
   }
@@ -184,7 +185,7 @@ export class Inspector {
 
   #link(row: Row, home: Instance, label = ""): HTMLElement {
     const text = label || ownName(row) || (row.inputs.length ? "result" : "input");
-    return button(text, { class: "link", title: row.op?.name }, () =>
+    return button(breakable(text), { class: "link", title: row.op?.name }, () =>
       this.actions.reveal(home.prefix + row.id),
     );
   }

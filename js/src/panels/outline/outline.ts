@@ -76,7 +76,8 @@ export class Outline {
   constructor(readonly actions: OutlineActions) {
     this.element.onclick = (event) => {
       const box = this.#boxAt(event.target);
-      if (box) actions.activate(box);
+      // The second click of a double click would close what the first has opened.
+      if (box && event.detail < 2) actions.activate(box);
     };
     this.element.onkeydown = (event) => {
       const box = this.#boxAt(event.target);
@@ -110,6 +111,10 @@ export class Outline {
     if (!this.#marked) return;
     Object.assign(this.#marked, { tabIndex: 0, ariaSelected: String(chosen >= 0) });
     if (hadFocus) this.#marked.focus({ preventScroll: true });
+  }
+
+  focus(): void {
+    this.#marked?.focus();
   }
 
   #boxAt(target: EventTarget | null): Box | undefined {

@@ -11,6 +11,8 @@ import type { Charts, Figure } from "../../protocol/schema.ts";
 Plotly.register([heatmap]);
 
 const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false };
+// In a low panel the charts shrink, to no less than this share of their height.
+const LEAST_SHARE = 0.7;
 
 export class ValuesChart {
   readonly #plot = h("div", { role: "img", "aria-label": "Chart of the values at each step" });
@@ -26,18 +28,22 @@ export class ValuesChart {
   #values: Charts | undefined;
   #palette: Palette | undefined;
   #width = 0;
+  #share = 1;
+  readonly #observer = new ResizeObserver(() => {
+    const { clientWidth } = this.element;
+    if (clientWidth && (clientWidth !== this.#width || this.#fittingShare() !== this.#share)) {
+      this.#draw();
+      this.#bringIntoSight();
+    }
+  });
 
   constructor(
     signal: AbortSignal,
     readonly onStep: () => void,
   ) {
-    const observer = new ResizeObserver(() => {
-      const { clientWidth } = this.element;
-      if (clientWidth && clientWidth !== this.#width) this.#draw();
-    });
-    observer.observe(this.element);
+    this.#observer.observe(this.element);
     signal.addEventListener("abort", () => {
-      observer.disconnect();
+      this.#observer.disconnect();
       this.show(undefined);
     });
   }
@@ -52,20 +58,51 @@ export class ValuesChart {
     for (const each of [this.#plot, this.#profile]) Plotly.purge(each);
     const steps = values?.steps ?? [];
     this.element.hidden = !steps.length;
-    // A second line would move the chart while the slider is dragged.
-    this.#reading.classList.toggle("graphlens-cut", Boolean(values?.figure));
+    // Room for a second line, which would otherwise move the chart while the slider is dragged.
+    this.#reading.style.minHeight = values?.figure ? "calc(2lh + 3px)" : "";
     this.#plot.hidden = !values?.figure;
     this.#profile.hidden = !values?.profile;
     this.#slider.hidden = steps.length < 2;
     this.#slider.max = String(steps.length - 1);
     this.#slider.valueAsNumber = steps.findLastIndex((each) => each.start <= step);
     this.#draw();
+    if (this.#panel) this.#observer.observe(this.#panel);
+    this.#bringIntoSight();
   }
 
   paint(palette: Palette): void {
     if (palette === this.#palette) return;
     this.#palette = palette;
     this.#draw();
+  }
+
+  get #panel(): Element | null {
+    return this.element.closest(".graphlens-scrolls");
+  }
+
+  /** The height that the panel has for the charts, with their controls and the op's name. */
+  #room(): number {
+    const title = this.#panel?.querySelector(".graphlens-title")?.clientHeight ?? 0;
+    return (this.#panel?.clientHeight ?? 0) - title - 4;
+  }
+
+  #fittingShare(): number {
+    const { figure, profile } = this.#values ?? {};
+    if (!figure || !this.#panel?.clientHeight) return this.#share;
+    const wanted = (figure.layout.height ?? 0) + (profile?.layout.height ?? 0);
+    const controls = (this.element.parentElement as Element).getBoundingClientRect().top;
+    const above = this.#plot.getBoundingClientRect().top - controls;
+    return Math.max(LEAST_SHARE, Math.min(1, Math.floor(this.#room() - above) / wanted));
+  }
+
+  /** Scrolls the panel to the end of the charts, unless the user is reading about a NaN above. */
+  #bringIntoSight(): void {
+    const panel = this.#panel;
+    if (!panel || !this.#values?.figure || panel.querySelector(".graphlens-non-finite")) return;
+    const { top, bottom } = this.element.getBoundingClientRect();
+    // Where not all of them fit, the first is the one to keep.
+    const end = Math.min(bottom, top + this.#room());
+    panel.scrollTop += Math.ceil(end - panel.getBoundingClientRect().bottom) + 2;
   }
 
   #turn(): void {
@@ -81,9 +118,9 @@ export class ValuesChart {
     this.#width = this.element.clientWidth || this.#width;
     if (!step) return;
     this.#slider.ariaValueText = `${step.label}: ${step.text}`;
-    this.#reading.title = step.text;
     fill(this.#reading, [steps.length > 1 && h("b", "", `${step.label}: `), step.text]);
     if (!figure || !this.#width) return;
+    this.#share = this.#fittingShare();
     const shapes = [...(figure.layout.shapes ?? []), ...this.#cursor(step.start, figure)];
     void this.#react(this.#plot, figure, figure.data, { shapes }).then((plot) => {
       plot.removeAllListeners("plotly_click");
@@ -116,6 +153,8 @@ export class ValuesChart {
     // Plotly writes its ranges into the layout that it is given.
     const layout = structuredClone(figure.layout);
     const font = { ...layout.font, family: FONT, color: this.#palette?.faint };
-    return Plotly.react(element, data, { ...layout, ...more, font, width: this.#width }, CONFIG);
+    const size = { width: this.#width, height: Math.floor((layout.height ?? 0) * this.#share) };
+    element.style.height = `${size.height}px`;
+    return Plotly.react(element, data, { ...layout, ...more, font, ...size }, CONFIG);
   }
 }
