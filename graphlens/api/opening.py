@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
@@ -27,8 +27,12 @@ def load(
     tags: Tags,
     signature: str | None,
     import_tensorflow: Callable[[], None] = lambda: None,
+    examples: tuple[Sequence[Any], dict[str, Any]] = ((), {}),
 ) -> Graph | Recording:
-    """`import_tensorflow` is called first if the file turns out to need it."""
+    """`import_tensorflow` is called first if the file turns out to need it.
+
+    `examples` are the arguments to trace a Keras file's model with.
+    """
     if not isinstance(path, str | os.PathLike):
         raise InputError(
             f"load() takes the path of a model or a report, not a {type(path).__name__}. "
@@ -38,6 +42,11 @@ def load(
         raise InputError('`signature` takes a name, as in signature="serving_default".')
     name, wanted = os.fsdecode(path), _tag_set(tags)
     found = files.sniff(name)
+    if any(examples) and found.kind not in ("keras", "hdf5", "keras_json"):
+        raise InputError(
+            f"'{name}' is already traced, so it takes no example inputs. Choose among its graphs "
+            "with tags=... and signature=..., or load the model yourself and pass that."
+        )
     if found.kind == "report":
         refuse_choice(name, "report", tags, signature)
         return Recording(SavedJournal(report.read(path)))
@@ -46,16 +55,31 @@ def load(
         import_tensorflow()
         return importlib.import_module(package)
 
+    failures: list[Exception] = []
+
+    def trace(model: Any) -> Subject:
+        try:
+            return _trace(model, *examples)
+        except Exception as error:
+            failures.append(error)
+            raise
+
     with reading(found, name), without_collection():
-        file = files.read(found, name, trace_model._replace(library=library))
+        file = files.read(found, name, files.Tracer(library, trace))
         subject = file.open(wanted, signature)
-        return Graph(subject._replace(file=subject.file or file))
+    if any(examples) and subject.live is None:
+        # The reader falls back to the layers, which would hide that the inputs do not fit.
+        raise next(iter(failures), None) or InputError(
+            f"'{name}' cannot be run on example inputs, because its code or its weights are "
+            "missing. Show it without inputs: the File panel says how to load it."
+        )
+    return Graph(subject._replace(file=subject.file or file))
 
 
-def _trace(model: Any) -> Subject:
+def _trace(model: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Subject:
     from graphlens.tf.subjects import resolving
 
-    return resolving.resolve(model, (), {})
+    return resolving.resolve(model, tuple(args), kwargs or {})
 
 
 trace_model = files.Tracer(importlib.import_module, _trace)

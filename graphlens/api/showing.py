@@ -40,6 +40,10 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
 
     if isinstance(obj, str | os.PathLike):
         obj = _load_path(obj, args, kwargs)
+        if isinstance(obj, Graph) and (args or kwargs):
+            subject = subject_of(obj)
+            probe = running.probe_of(subject, args, kwargs)
+            return Explorer(Catalog.of(subject, _widest_recording), probe)
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
         return Explorer(Catalog.of(subject_of(obj), _widest_recording))
@@ -146,12 +150,7 @@ def diff(a: Any, b: Any) -> Diff:
 def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph | Recording:
     """Takes `tags` and `signature` out of `kwargs`."""
     tags, signature = kwargs.pop("tags", None), kwargs.pop("signature", None)
-    if args or kwargs:
-        raise InputError(
-            "A file is already traced, so it takes no example inputs. Choose among its graphs "
-            "with tags=... and signature=..., or load the model yourself and pass that."
-        )
-    return load(path, tags, signature)
+    return opening.load(path, tags, signature, examples=(args, kwargs))
 
 
 def _loop_forms(journal: Journal) -> list[Offer]:

@@ -40,7 +40,7 @@ class Packed:
             compared=program.compared,
             roots={"folded": 0, "full": tables.numbers[picture.full[0]]},
             levels=tables.summaries(),
-            layers=layer_facts(program.main.layers),
+            layers=layer_facts(program),
             isWhole=self.is_whole,
             **head,
         )

@@ -77,6 +77,8 @@ class LayerFacts(TypedDict):
     weights: list[tuple[str, str]]
     sublayers: list[int]
     parameters: int
+    # Why the graph holds no ops of this layer. Empty if it holds some.
+    absence: str
 
 
 class Start(Tables):
@@ -211,6 +213,7 @@ class ViewState(TypedDict, total=False):
     theme: Literal["light", "dark"]
     # Otherwise the theme is the notebook's, and holds only for what is saved.
     isThemeChosen: bool
+    isSideHidden: bool
     # By the graph's key.
     kept: dict[str, Kept]
 

@@ -9,11 +9,12 @@ from typing import Any
 from graphlens.levels.level import Level, Row
 from graphlens.levels.tensors import Kind
 from graphlens.location import Source
+from graphlens.picture.absent_layers import absent_layers
 from graphlens.picture.captions import hint_for
 from graphlens.picture.diagram import LOOK, Diagram
 from graphlens.picture.drawing import layer_numbers
 from graphlens.program.constants import TensorType, literal
-from graphlens.program.model import Layer, Node
+from graphlens.program.model import Node, Program
 from graphlens.view import protocol
 
 _ROWS_IN_A_LINE = 5_000
@@ -124,8 +125,8 @@ class _Writer:
         return items, edges
 
 
-def layer_facts(roots: tuple[Layer, ...]) -> list[protocol.LayerFacts]:
-    numbers = layer_numbers(roots)
+def layer_facts(program: Program) -> list[protocol.LayerFacts]:
+    numbers, absent = layer_numbers(program.main.layers), absent_layers(program)
     return [
         {
             "name": layer.name,
@@ -136,6 +137,7 @@ def layer_facts(roots: tuple[Layer, ...]) -> list[protocol.LayerFacts]:
             "parameters": sum(
                 math.prod(filter(None, each.type.shape or ())) for each in layer.all_weights()
             ),
+            "absence": absent.get(layer, ""),
         }
         for layer in numbers
     ]
