@@ -11,7 +11,7 @@ COURSE := .venv-course
 COLAB_PINS := ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 "tensorflow==2.19.*"
 FIREFOX ?= $(shell command -v firefox || command -v firefox-esr)
 
-.PHONY: demo test test-versions test-on test-colab test-firefox reruns lint format build screenshots binder bench
+.PHONY: demo test test-versions test-on test-colab test-firefox test-pictures reruns lint format build screenshots binder bench
 
 # JUPYTER_FLAGS="--port 9000" passes options on. Jupyter prints its URL and token either way.
 demo: .venv/.demo build
@@ -40,6 +40,10 @@ test-firefox: .venv/.develop build
 	FIREFOX="$(or $(FIREFOX),$(error Install Firefox, or set FIREFOX to its path))" \
 		PYTHONPATH=.venv-firefox $(BIN)/pytest -k "notebook_7 or lesson_1" $(PYTEST_FLAGS) \
 		tests/browser/test_other_front_ends.py tests/browser/test_kept_outputs.py
+
+# Compares the picture with every built-in Keras layer and each family of keras.applications.
+test-pictures: .venv/.develop
+	GRAPHLENS_PICTURES=all $(BIN)/pytest tests/picture/truth $(PYTEST_FLAGS)
 
 reruns: .venv/.develop build
 	$(BIN)/python -m scripts.reruns
