@@ -9,7 +9,9 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from graphlens.levels.level import Level
+from graphlens.measures.costs import is_parameter
 from graphlens.picture.captions import weights_note
+from graphlens.picture.sharing import Sharing
 from graphlens.picture.structure.boxes import Box, block_count
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Layer
@@ -27,6 +29,8 @@ _Tally = dict[str, tuple[int, int]]
 
 def sum_up(level: Level, root: Box) -> None:
     owned = {each.path for layer in level.layers for each in layer.all_weights()}
+    owned |= {row.values[0].name for row in level.rows if row.node and is_parameter(row.node)}
+    sharing = Sharing(level, root)
     known: dict[Box, _Tally] = {}
     pending = [(root, False)]
     for around, is_backward in pending:
@@ -38,10 +42,13 @@ def sum_up(level: Level, root: Box) -> None:
             if item.steps:
                 box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
             elif item.kind in ("scope", "op") and item.role not in ("gradients", "metrics", "loss"):
-                _describe(box, is_backward, owned, known)
+                _describe(box, is_backward, box in sharing.repeats, owned, known)
+    sharing.mark()
 
 
-def _describe(box: Box, is_backward: bool, owned: set[str], known: dict[Box, _Tally]) -> None:
+def _describe(
+    box: Box, is_backward: bool, is_repeat: bool, owned: set[str], known: dict[Box, _Tally]
+) -> None:
     item = box.item
     label, detail, notes = item.label, item.detail, item.notes
     if box.members:
@@ -63,7 +70,7 @@ def _describe(box: Box, is_backward: bool, owned: set[str], known: dict[Box, _Ta
         # A random layer's seed is a variable too.
         weights = [e for p, e in box.weights.items() if p in owned or e.dtype not in _COUNTERS]
     shapes = _shapes(box) if (box.layer or box.members or weights) and not is_backward else ""
-    size = "" if is_backward else parameters(weights)
+    size = "" if is_backward or is_repeat else parameters(weights)
     note = " · ".join(filter(None, (*about, shapes, size)))
     notes = tuple(filter(None, (note,) if box.layer and box.weights else (note, *notes)))
     box.item = item._replace(label=label, detail=detail, notes=notes, shows_shape=bool(shapes))
