@@ -42,6 +42,11 @@ _ENUMERATIONS = {
 }
 _ENUMERATION_OF = {option: name for name, each in _ENUMERATIONS.items() for option in each.split()}
 _UNSHOWN = re.compile(r".*[sS]ubgraph.*|calledComputations|compositeAttributesFormat")
+# For each kind of layer, the positions of its kernel and its bias among its inputs.
+_WEIGHT_INPUTS = {
+    **dict.fromkeys(("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D", "CONV_3D"), (1, 2)),
+    **dict.fromkeys(("TRANSPOSE_CONV", "CONV_3D_TRANSPOSE"), (1, 3)),
+}
 # Larger options hold a compiled model or weights.
 _LARGEST_OPTIONS_READ = 1 << 14
 
@@ -96,6 +101,20 @@ class LiteModel:
         if not (sizes or tensor.hasRank or self.buffer(tensor.buffer)) and self._states_ranks:
             return TensorType(dtype, None)
         return TensorType(dtype, tuple(size if size >= 0 else None for size in sizes[:32]))
+
+    @functools.cached_property
+    def layer_weights(self) -> set[Any]:
+        """The tensors that a layer takes as its kernel or its bias, as they are or dequantised."""
+        found = set()
+        for subgraph in self.subgraphs:
+            for op in reversed(subgraph.operators or ()):
+                kind, tensors = self.op_type(op), subgraph.tensors
+                if kind == "DEQUANTIZE" and any(tensors[n] in found for n in numbers(op.outputs)):
+                    found.update(tensors[number] for number in numbers(op.inputs))
+                for position, number in enumerate(numbers(op.inputs)):
+                    if number >= 0 and position in _WEIGHT_INPUTS.get(kind, ()):
+                        found.add(tensors[number])
+        return found
 
     def operators(self) -> Iterator[Any]:
         return (op for subgraph in self.subgraphs for op in subgraph.operators or ())

@@ -44,7 +44,8 @@ def constant_of(model: LiteModel, tensor: Any) -> tuple[Constant | None, int]:
     if not math.prod(sizes):
         return Constant(held, () if len(sizes) == 1 else None), checksum
     is_plain = held.dtype in ("int32", "int64", "bool", "string") and not quantization
-    if math.prod(sizes) <= (MOST_ELEMENTS if is_plain else 1):
+    # The bias of a layer with one unit is a weight, although it is a single number.
+    if math.prod(sizes) <= (MOST_ELEMENTS if is_plain else 1) and tensor not in model.layer_weights:
         with contextlib.suppress(*DAMAGE):
             flat = _real_values(bytes(data), held.dtype, tensor.quantization)
             return Constant(held, cut_short(elements.nested(flat, sizes))), checksum
