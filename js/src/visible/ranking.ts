@@ -36,15 +36,30 @@ function layersAround(root: Box): Map<Box, Box | undefined> {
   return found;
 }
 
-/** Each op counts for the innermost layer around it, and so does its gradient. */
+/** The one layer around all the others, in a training step. Its gradient has no box to add. */
+function wholeModel(around: Map<Box, Box | undefined>): Box | undefined {
+  const layers = [...around].filter(([box, layer]) => box === layer && box.item.layer);
+  const forward = layers.map(([box]) => box).filter((box) => !isGradient(box));
+  const outermost = forward.filter((box) => box.parent && !around.get(box.parent));
+  return outermost.length === 1 && forward.length > 1 && forward.length < layers.length
+    ? outermost[0]
+    : undefined;
+}
+
+const isGradient = (box: Box) => box.ancestors.some(({ item }) => item.role === "gradients");
+
+/** A layer's row has what its box has, the layers in it included, and also its gradient. */
 export function byLayer(measure: Measure, root: Box): Ranked[] {
-  const { own } = sumsOf(measure, root);
+  const { whole } = sumsOf(measure, root);
   const around = layersAround(root);
+  const model = wholeModel(around);
   const rows = new Map<string | number, Ranked>();
   for (const [box, layer] of around) {
-    const sum = own.get(box);
-    if (!sum || !layer) continue;
+    const sum = whole.get(box);
+    if (!sum || box !== layer || box === model) continue;
     const outer = layer.parent ? around.get(layer.parent) : undefined;
+    // A loop's body can open the scope of the layer that holds the loop once more.
+    if (layer.item.layer && layer.item.layer === outer?.item.layer) continue;
     const isPart = outer?.parent && around.get(outer.parent);
     const name = isPart ? `${titleOf(outer)} › ${titleOf(layer)}` : titleOf(layer);
     const key = layer.item.layer || (root.tree.graph.layers.length ? layer.id : name);
