@@ -39,6 +39,11 @@ def hint_for(node: Node, is_openable: bool) -> str:
             "On a GPU this layer runs as one cuDNN op. This is its loop form: the same steps on "
             "the same weights, as Keras builds them on a CPU. Your model still uses cuDNN."
         )
+    if node.has_guessed_dtype:
+        return (
+            "Keras keeps the shape that this model was called with, but not the dtype. "
+            "Pass example inputs to see the real one: graphlens.show(model, x)."
+        )
     if node.is_rebuilt:
         ops = "Enter, Merge, Switch and Exit" if node.kind == "loop" else "Switch and Merge"
         return f"Rebuilt from TF1's {ops} ops. All ops shows them as they are stored."
@@ -60,7 +65,8 @@ def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = T
     if row.inner:
         return _container(Item(row.id, node.kind or "function", row=index), node, row, row.inner)
     if node.type == "Placeholder" and row.values and row.values[0].kind == Kind.DATA:
-        return Item(row.id, "input", row.values[0].name, detail=str(row.values[0].type), row=index)
+        value, guess = row.values[0], ("dtype is a guess",) * node.has_guessed_dtype
+        return Item(row.id, "input", value.name, detail=str(value.type), notes=guess, row=index)
     notes: tuple[str, ...] = ()
     category, has_detail, is_stage, is_fused = _traits(node.type)
     if node.variable:
