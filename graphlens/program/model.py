@@ -177,6 +177,8 @@ class Node:
     only_routes: bool = False
     # A While that graphlens traced in place of the cuDNN op that really runs.
     replaces_cudnn: bool = False
+    # An input of a Keras model that kept its shape, and not its dtype.
+    has_guessed_dtype: bool = False
 
     def rewired(self, inputs: tuple[Ref, ...], controls: tuple[int, ...]) -> Node:
         """Several times faster than `dataclasses.replace`, which counts in a large graph."""

@@ -7,12 +7,15 @@ import keyword
 import re
 import sys
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from types import FunctionType
 from typing import Any
 
 import tensorflow as tf
 
 from graphlens.errors import InputError
+from graphlens.program.model import Program
+from graphlens.program.offers import StoredGraph
 from graphlens.source.owners import is_keras
 from graphlens.tf.capture.variables import introduce
 from graphlens.tf.subjects import tracing
@@ -121,7 +124,23 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tra
         ) from error
     frozen = frozenset(id(unwrapped(w)) for w in layer.non_trainable_weights)
     live = live._replace(options=options, frozen=frozen, is_compiled_by_keras=keras_compiles(layer))
-    return tracing.Traced(live, graph)
+    return tracing.Traced(live, _with_guessed_inputs(graph) if guessed else graph)
+
+
+def _with_guessed_inputs(graph: StoredGraph) -> StoredGraph:
+    """Mark the graph's inputs, so that the picture says that their dtypes are a guess."""
+
+    def read() -> Program:
+        main, *bodies = graph.program().functions
+        nodes = (
+            replace(node, has_guessed_dtype=True)
+            if node.type == "Placeholder" and not (node.variable or node.constant)
+            else node
+            for node in main.nodes
+        )
+        return Program((replace(main, nodes=tuple(nodes)), *bodies))
+
+    return StoredGraph(read, graph.size, snapshot=graph.snapshot)
 
 
 def _check_examples(layer: Any, args: Sequence[Any]) -> None:
