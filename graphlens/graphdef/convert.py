@@ -12,6 +12,7 @@ from graphlens.graphdef import attributes, graph_def, op_types, resources, tf1_c
 from graphlens.graphdef.names import Wiring, gradient_scopes, own_names, plain_name
 from graphlens.graphdef.op_sources import OpSource, OpSources
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
+from graphlens.graphdef.redaction import Redactor
 from graphlens.graphdef.unrolling import unrolled_loops
 from graphlens.program import families, nesting
 from graphlens.program.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
@@ -24,8 +25,9 @@ from graphlens.tf_private import MOVED, generated
 from graphlens.tf_private.stacks import Stack
 
 
-def program(snapshot: Snapshot) -> Program:
-    return tf1_control_flow.rebuilt(stored_program(snapshot))
+def program(snapshot: Snapshot, is_from_file: bool = False) -> Program:
+    """Convert a graph in memory. Its data is left out, unless the graph came from a model file."""
+    return tf1_control_flow.rebuilt(_Conversion(snapshot, Shared()).run(not is_from_file))
 
 
 def stored_program(snapshot: Snapshot, shared: Shared | None = None) -> Program:
@@ -68,12 +70,16 @@ class _Conversion:
         # Each with the prefix that its caller puts on its ops' names. Grows as calls are found.
         self._reached: list[tuple[RawFunction, str]] = [(snapshot.main, "")]
 
-    def run(self) -> Program:
+    def run(self, hides_data: bool = False) -> Program:
         converted = [self._function(raw, prefix) for raw, prefix in self._reached]
         program = nesting.checked(Program(tuple(each[0] for each in converted)))
         with optional("The line that made each layer"):
             origins = [each[2] for each in converted]
             program = Program(tuple(self._origins.with_layer_lines(program.functions, origins)))
+        if hides_data:
+            raws, all_stacks = (each[0] for each in self._reached), (e[1] for e in converted)
+            known = list(zip(raws, program.functions, all_stacks, strict=True))
+            program = Program(tuple(Redactor(known).run()))
         repetition = Repetition(program.functions, is_exact=False)
         functions = []
         for number, function in enumerate(program.functions):

@@ -41,6 +41,8 @@ class RawFunction:
     # For each positional argument, the key of each of its tensors: "", or such as `[0].h`.
     argument_keys: tuple[tuple[str, ...], ...] = ()
     layers: tuple[Layer, ...] = ()
+    # The Const ops that hold a copy of an eager tensor.
+    captured_constants: frozenset[str] = frozenset()
 
 
 @dataclass(frozen=True, slots=True)

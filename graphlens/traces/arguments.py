@@ -6,6 +6,7 @@ from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
 from graphlens.program.constants import TensorType
+from graphlens.source.literals import HIDDEN_STRING
 
 # Where a trace has several differences, the first of these is the one that is counted.
 DIFFERENCES = ("structure", "object", "dtype", "shape", "python_value")
@@ -106,6 +107,10 @@ class Difference(NamedTuple):
             )
         if before is None or after is None:
             return f"{self.path}: {'now' if after else 'no longer'} passed"
+        if before.label == after.label == HIDDEN_STRING:
+            return f"{self.path}: another string"
+        if after.kind == "value" and before.label == after.label and HIDDEN_STRING in after.label:
+            return f"{self.path}: {after}, with other values"
         if after.kind == "value" and (before == DELETED or before.label == after.label):
             return (
                 f"{self.path}: {after}; the earlier value is not equal to it, or has been deleted. "
@@ -130,7 +135,8 @@ class Difference(NamedTuple):
             return f"{self.path}: length {len(before.parts)} -> {len(after.parts)}"
         if self.cause == "structure" and str(before) == str(after):
             return f"{self.path}: another kind of {after.label or 'tensor'}"
-        return f"{self.path}: {_cut(str(before), 80)} -> {_cut(str(after), 80)}"
+        sides = ("a string" if e.label == HIDDEN_STRING else str(e) for e in (before, after))
+        return f"{self.path}: {' -> '.join(_cut(each, 80) for each in sides)}"
 
 
 def signature(arguments: Arguments) -> str:

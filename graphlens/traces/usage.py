@@ -22,7 +22,18 @@ class Held:
         return self.noun
 
 
-Plain = bool | int | float | str | Held
+@dataclass(frozen=True)
+class Text:
+    """A string, which is compared by its hash and shown only if it is a literal."""
+
+    hash: int
+    shown: str = field(compare=False)
+
+    def __repr__(self) -> str:
+        return self.shown
+
+
+Plain = bool | int | float | Text | Held
 
 # A graph's values are checked at each of its first runs. After that, runs are left out so that the
 # checks stay under this share of the time.

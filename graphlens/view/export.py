@@ -13,6 +13,7 @@ from typing import Any
 
 from graphlens.errors import InputError, explained
 from graphlens.program.offers import StoredGraph
+from graphlens.traces.error_text import without_data
 from graphlens.view import amounts, assets, outline
 from graphlens.view.catalog import Catalog
 from graphlens.view.payload import pack
@@ -69,7 +70,8 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
             packed = pack(_first_like(graph, alike) if catalog.file else graph)
             parts = packed.parts()
         except Exception as error:
-            errors[key] = explained(error)
+            is_ours = isinstance(error, InputError)
+            errors[key] = str(error) if is_ours else without_data(explained(error), error)
             continue
         # A graph whose costs cannot be counted is still drawn.
         with contextlib.suppress(Exception):

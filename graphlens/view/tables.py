@@ -79,7 +79,8 @@ class _Writer:
                     )
                 values += (value.name or value.text, types[key])
             node = row.node
-            name = node.tensorflow_name if node and node.tensorflow_name != row.id else ""
+            name = node.tensorflow_name if node and not node.has_hidden_name else ""
+            name = "" if name == row.id else name
             op = self._op(row, node) if node else -1
             written.append((row.id, op, name, row.inputs, row.controls, values))
         return written

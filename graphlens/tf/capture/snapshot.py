@@ -17,6 +17,7 @@ from graphlens.graphdef.attributes import LARGEST_PLAIN_NODE, tensor_type, witho
 from graphlens.graphdef.raw import Captures, RawFunction, RawOp, Snapshot
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Variable
+from graphlens.source import literals
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.graphs import functions_in_reach, serialized_node, type_key
 from graphlens.tf_private.stacks import take_stacks
@@ -29,6 +30,7 @@ _Earlier = Callable[[tf.Graph], dict[int, RawFunction]]
 
 
 def take(graph: tf.Graph, variables: dict[str, Variable | None], earlier: _Earlier) -> Snapshot:
+    literals.note_running_files()
     layers = variables.layers if isinstance(variables, Captures) else ()
     main = replace(_function(graph, earlier(graph)), captures=variables, layers=layers)
     names = _result_names(getattr(graph, "structured_outputs", None))
@@ -74,7 +76,10 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
         stacks,
         parameters=tuple(tensor.op.name for tensor in graph.inputs),
         results=tuple(tensor.name for tensor in outputs),
-        argument_keys=tuple(map(_keys, positional)),
+        argument_keys=tuple(_keys(each, "", literals.shown_name) for each in positional),
+        captured_constants=frozenset(
+            inner.op.name for _, inner in getattr(graph, "captures", ()) if inner.op.type == "Const"
+        ),
     )
     known.clear()
     known[version] = function
@@ -93,10 +98,10 @@ def _op(op: tf.Operation, types: _Types) -> RawOp:
     return RawOp(serialized, known)
 
 
-def _keys(structure: Any, key: str = "") -> tuple[str, ...]:
+def _keys(structure: Any, key: str = "", shown: Callable[[str], str] = str) -> tuple[str, ...]:
     """The way to each tensor, in the order in which TensorFlow flattens them."""
     if isinstance(structure, dict) and all(isinstance(each, str) for each in structure):
-        parts = [(f".{name}", structure[name]) for name in sorted(structure)]
+        parts = [(f".{shown(name)}", structure[name]) for name in sorted(structure)]
     elif isinstance(structure, tuple) and hasattr(structure, "_fields"):
         parts = [(f".{name}", e) for name, e in zip(structure._fields, structure, strict=True)]
     elif isinstance(structure, (list, tuple)):
@@ -105,7 +110,7 @@ def _keys(structure: Any, key: str = "") -> tuple[str, ...]:
         leaves = tf.nest.flatten(structure, expand_composites=True)
         count = sum(leaf is not None for leaf in leaves)
         return tuple(key + f"[{i}]" * (count > 1) for i in range(count))
-    return tuple(each for step, part in parts for each in _keys(part, key + step))
+    return tuple(each for step, part in parts for each in _keys(part, key + step, shown))
 
 
 def _result_names(structure: Any) -> tuple[str, ...]:

@@ -17,6 +17,7 @@ import tensorflow as tf
 
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.program.constants import TensorType
+from graphlens.source import literals
 from graphlens.tf_private.specs import elements_of, fields_of
 from graphlens.tf_private.wrappers import unwrapped
 from graphlens.traces.arguments import DELETED, Argument, Arguments, Key
@@ -34,15 +35,23 @@ _serials = itertools.count(1)
 
 
 def arguments_of(function_type: Any) -> Arguments:
-    parameters = function_type.parameters.items()
+    # The keys of `**kwargs` become keyword-only parameters.
     return tuple(
-        (Key("parameter", name), _argument(each.type_constraint)) for name, each in parameters
+        (
+            Key("parameter", literals.shown_name(name) if each.kind == each.KEYWORD_ONLY else name),
+            _argument(each.type_constraint),
+        )
+        for name, each in function_type.parameters.items()
     )
 
 
 def of_call(arguments: Mapping[str, Any]) -> Arguments:
     """They may be specs or tensors."""
-    return tuple((Key("parameter", name), _nest(each)) for name, each in arguments.items())
+    names = (n if n.startswith("argument ") else literals.shown_name(n) for n in arguments)
+    return tuple(
+        (Key("parameter", name), _nest(each))
+        for name, each in zip(names, arguments.values(), strict=True)
+    )
 
 
 def of_tensor(value: Any) -> Argument | None:
@@ -67,7 +76,7 @@ def of_python(value: Any, is_held: bool = True) -> Argument:
     if kind in (bool, int, float):
         return Argument("value", repr(value), value)
     if kind in _TEXTS:
-        return Argument("value", reprlib.repr(value), (kind.__name__, hash(value)))
+        return Argument("value", _text(value), (kind.__name__, hash(value)))
     if kind in _ROUTINES:
         name, is_bound = value.__name__.strip("<>"), kind is MethodType
         return Argument(
@@ -75,13 +84,15 @@ def of_python(value: Any, is_held: bool = True) -> Argument:
         )
     if inspect.getattr_static(kind, "__eq__") is object.__eq__ and not issubclass(kind, enum.Enum):
         return Argument("object", kind.__name__, _identity(value))
-    text = _text(value)
-    return Argument("value", text, (text, _hash(value)) if is_held else ("weak", _identity(value)))
+    identity = (id(kind), _hash(value)) if is_held else ("weak", _identity(value))
+    return Argument("value", _text(value), identity)
 
 
 def _text(value: Any) -> str:
     """For what is compared with `==`."""
     kind = type(value)
+    if kind in (str, bytes):
+        return literals.shown_string(value)
     if kind in (bool, int, float, *_TEXTS):
         return reprlib.repr(value)
     if issubclass(kind, enum.Enum):
@@ -154,13 +165,15 @@ def _named(fields: Iterable[tuple[str, Any]], describe: Callable[[Any], Argument
 
 
 def _dict(mapping: Mapping[Any, Any], describe: Callable[[Any], Argument]) -> Argument:
-    entries = ((_key(key), describe(each)) for key, each in mapping.items())
+    entries = ((key_of(key), describe(each)) for key, each in mapping.items())
     return Argument("dict", parts=tuple(sorted(entries, key=lambda e: (e[0].name, hash(e[0])))))
 
 
-def _key(key: Any) -> Key:
-    if type(key) is str and len(key) < 200:
-        return Key("item", repr(key))
+def key_of(key: Any) -> Key:
+    """Describe a dict's key. It has an identity unless its name is Python for it."""
+    if type(key) is str:
+        name = literals.shown_name(key)
+        return Key("item", repr(key)) if name == key else Key("item", name, hash(key))
     if type(key) in (bool, int, float):
         # 1, 1.0 and True are one key.
         return Key("item", repr(int(key) if key % 1 == 0 else key))

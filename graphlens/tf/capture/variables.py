@@ -16,6 +16,7 @@ from graphlens.graphdef.resources import DEFAULT_NAME
 from graphlens.program.constants import UNKNOWN_TYPE, TensorType
 from graphlens.program.layer_names import unnumbered
 from graphlens.program.model import Variable
+from graphlens.source import literals
 from graphlens.tf.capture import python_objects
 from graphlens.tf.capture.layers import Description
 from graphlens.tf_private.graphs import handle_contents, handle_name, variable_handles
@@ -137,13 +138,18 @@ def _used(code: CodeType) -> Iterator[str]:
             yield from _used(constant)
 
 
+def _may_hold(value: Any) -> bool:
+    return type(value) not in (bool, int, float, str, bytes)
+
+
 def _parts(name: str, value: Any) -> Iterator[tuple[str, Any]]:
     kind = type(value)
     if issubclass(kind, (list, tuple)):
         items = list.__iter__(value) if issubclass(kind, list) else tuple.__iter__(value)
         yield from ((f"{name}[{index}]", item) for index, item in enumerate(items))
     elif issubclass(kind, dict):
-        yield from ((f"{name}.{k}", v) for k, v in dict.items(value) if type(k) is str)
+        items = ((k, v) for k, v in dict.items(value) if type(k) is str)
+        yield from ((f"{name}.{literals.shown_name(k)}", v) for k, v in items if _may_hold(v))
     elif kind is FunctionType:
         yield from _visible_names(value)
     elif not issubclass(kind, (ModuleType, type, tf.Tensor, tf.Variable)):

@@ -10,6 +10,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from graphlens.errors import InputError
+from graphlens.source.literals import shown_name
 
 # The way to a tensor: an int for a place in a list, and text for a key or a field.
 Path = tuple[str | int, ...]
@@ -62,8 +63,11 @@ def likely_key(name: str, others: Sequence[Path]) -> str:
 
 
 def label(path: Path) -> str:
-    """`dense/bias:0` or `layers[2].bias`; empty for a tensor that has no key."""
-    parts = (f".{key}" if isinstance(key, str) else f"[{key}]" for key in path)
+    """`dense/bias:0` or `layers[2].bias`; empty for a tensor that has no key.
+
+    It is for the picture, so a key that comes from data is hidden.
+    """
+    parts = (f".{shown_name(key)}" if isinstance(key, str) else f"[{key}]" for key in path)
     return "".join(parts).removeprefix(".") if has_keys([path]) else ""
 
 

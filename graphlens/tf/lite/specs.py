@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -9,7 +10,9 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
+from graphlens.source import literals
 from graphlens.tf.lite import keys
+from graphlens.tf_private.graphs import is_imported
 from graphlens.tf_private.wrappers import unwrapped
 from graphlens.wording import kind_of
 
@@ -27,12 +30,13 @@ def spec_like(value: Any) -> Any:
 def input_keys(graph: tf.Graph) -> dict[str, str]:
     """By placeholder name, the key of each input that came in a dict, as the user wrote it."""
     positional, by_keyword = getattr(graph, "structured_input_signature", None) or ((), {})
-    labels = []
+    labels, is_from_file = [], functools.cache(lambda: is_imported(graph))
     for argument in (*positional, *(by_keyword[name] for name in sorted(by_keyword))):
         for path, leaf in keys.leaves(argument):
             parts = tf.nest.flatten(leaf, expand_composites=True)
             count = sum(isinstance(part, tf.TypeSpec) for part in parts)
-            labels += [keys.label(path) if count == 1 else ""] * count
+            with literals.from_a_model_file(keys.has_keys([path]) and is_from_file()):
+                labels += [keys.label(path) if count == 1 else ""] * count
     captured = {id(inner) for _, inner in getattr(graph, "captures", ())}
     inputs = [tensor for tensor in getattr(graph, "inputs", ()) if id(tensor) not in captured]
     # A variable that is passed twice is one input, and then the two no longer line up.

@@ -14,6 +14,7 @@ from graphlens.tf.recorder.ran.activations import Activations
 from graphlens.tf_private.errors import culprits, saved_signatures
 from graphlens.tf_private.stacks import autograph_frames
 from graphlens.traces.arguments import Argument
+from graphlens.traces.error_text import without_data
 from graphlens.traces.records import Culprit, Failure
 
 _LONGEST_SUMMARY = 500
@@ -32,7 +33,9 @@ def failure_of(error: BaseException, activations: Activations | None) -> Failure
     lines = lines[_start(lines, name) :]
     # AutoGraph wraps the errors that it cannot make again.
     name = lines[0].partition(":")[0] if name == "StagingError" and lines else name
-    gist = [line.removeprefix(f"{name}: ") for line in lines[:2]]
+    body = "\n".join(lines).removeprefix(f"{name}: ")
+    lines = without_data(body, error).splitlines()
+    gist = lines[:2]
     text = " ".join(gist if gist and gist[0].startswith("Exception encountered") else gist[:1])
 
     frames = [(f.f_code.co_filename, line) for f, line in traceback.walk_tb(error.__traceback__)]

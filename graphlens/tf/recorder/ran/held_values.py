@@ -13,16 +13,15 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
-from graphlens.source import locating
+from graphlens.source import literals, locating
 from graphlens.source.reads import Access, reads_of
 from graphlens.tf.capture import python_objects, trace_types
 from graphlens.tf.capture.python_objects import UNKNOWN
 from graphlens.tf.recorder.ran.activations import PLAIN, Activation, Activations, Found
 from graphlens.tf.recorder.ran.routines import serial_of
 from graphlens.tf_private.wrappers import unwrapped
-from graphlens.traces.usage import Held, Now, Plain, PlainRead
+from graphlens.traces.usage import Held, Now, Plain, PlainRead, Text
 
-_LONGEST_STRING = 1_000
 _MOST_READS = 200
 
 
@@ -47,8 +46,11 @@ class _Way:
 
 
 def _plain(wrapped: Any) -> Plain | None:
+    if type(wrapped) is str:
+        shown = literals.shown_string(wrapped)
+        return Text(hash(wrapped), "a string" if shown == literals.HIDDEN_STRING else shown)
     if type(wrapped) in PLAIN:
-        return wrapped if type(wrapped) is not str or len(wrapped) <= _LONGEST_STRING else None
+        return wrapped  # type: ignore[no-any-return]
     value = unwrapped(wrapped)
     if issubclass(type(value), np.number | np.bool_):
         return value.item()  # type: ignore[no-any-return]

@@ -16,7 +16,7 @@ from graphlens.tf.capture import trace_types
 from graphlens.tf.capture.python_objects import UNKNOWN
 from graphlens.tf.recorder.ran.activations import PLAIN, Activation
 from graphlens.tf_private.wrappers import unwrapped
-from graphlens.traces.arguments import Argument, Key
+from graphlens.traces.arguments import Argument
 from graphlens.traces.routines import Routine, Seen
 
 _MOST_PARTS = 32
@@ -52,8 +52,8 @@ def _seen(wrapped: Any, depth: int) -> Seen:
         return Seen(plain := trace_types.of_python(value), plain)
     if kind in (list, tuple, dict) and depth and len(value) <= _MOST_PARTS:
         items = value.items() if kind is dict else enumerate(value)
-        parts = {repr(k): _seen(v, depth - 1) for k, v in items if type(k) in PLAIN}
-        types = tuple((Key("item", key), each.type) for key, each in parts.items())
+        parts = {trace_types.key_of(k): _seen(v, depth - 1) for k, v in items if type(k) in PLAIN}
+        types = tuple((key, each.type) for key, each in parts.items())
         identity = tuple(each.identity for each in parts.values())
         return Seen(Argument(kind.__name__, parts=types), identity)  # type: ignore[arg-type]
     serial = (

@@ -1,0 +1,180 @@
+"""Decides which strings and numbers may be shown: those that are written in the user's source.
+
+All others are data, which must not reach a notebook, a page or a report. The source is searched as
+text, so that cells with magics need no parser.
+"""
+
+from __future__ import annotations
+
+import contextlib
+import contextvars
+import functools
+import inspect
+import itertools
+import linecache
+import os
+import re
+import reprlib
+import sys
+from collections.abc import Iterable, Iterator, Sequence
+from types import ModuleType
+
+from graphlens.source import cells, owners
+
+HIDDEN_STRING = "<string>"
+
+_NUMBER = r"-?(?:\d[\d_]*\.?\d*|\.\d+)(?:[eE][-+]?\d+)?|True|False"
+_NUMBER_RUN = re.compile(rf"(?<![\w.])(?:{_NUMBER})(?:[\s,\[\]()]+(?:{_NUMBER}))*")
+_COUNTER = re.compile(r"(?<!\d)\d{1,3}(?!\d)")
+_FORMAT_FIELD = r"(?:\{[^{}]*\}|%\d*[ds]|\d+)"
+_LONGEST_NAME = 200
+# Keras makes these names, which become dict keys and argument names.
+_KERAS_NAME = re.compile(
+    r"(.*[/_])?(kernel|bias|gamma|beta|embeddings|moving_(mean|variance))(:0)?"
+    r"|(args?|inputs?|input_layer|keras_tensor|outputs?|training|mask|loss)(_\d{1,3})*"
+)
+
+# The lines of each of the user's files that has been imported or has run.
+_files: dict[str, list[str]] = {}
+# A name keeps its first answer, since two traces are compared by their keys.
+_shown_names: dict[int, str | None] = {}
+_hidden_name_numbers = itertools.count(1)
+_is_from_file = contextvars.ContextVar("is_from_file", default=False)
+
+
+class SourceText:
+    """Python source, searched for the strings, names and numbers that it spells out."""
+
+    def __init__(self, texts: Iterable[str]) -> None:
+        self._text = "\n".join(texts)
+        self._quoted: dict[int, bool] = {}
+
+    @classmethod
+    def of_libraries(cls, files: Iterable[str]) -> SourceText:
+        """Read those of the files that are not the user's."""
+        libraries = sorted(each for each in set(files) if not owners.is_users(each))
+        return cls("".join(linecache.getlines(each)) for each in libraries)
+
+    def has_string(self, value: str | bytes) -> bool:
+        if hash(value) not in self._quoted:
+            text = value.decode(errors="replace") if isinstance(value, bytes) else value
+            forms = {text, repr(value).removeprefix("b")[1:-1]}
+            self._quoted[hash(value)] = not text or any(
+                f"{quote}{form}{quote}" in self._text for form in forms for quote in "'\""
+            )
+        return self._quoted[hash(value)]
+
+    @functools.cached_property
+    def words(self) -> frozenset[str]:
+        return frozenset(re.findall(r"\w+", self._text))
+
+    def has_word(self, word: str) -> bool:
+        """Like `word in words`, and faster for a few questions to a long text."""
+        return bool(re.search(rf"{re.escape(word)}(?<!\w{re.escape(word)})\b", self._text))
+
+    def has_name(self, name: str) -> bool:
+        """True for a string or an identifier, also with a counter in it, as in f"block{i}"."""
+        if len(name) > _LONGEST_NAME:
+            return False
+        stem = re.sub(r"(_?\d{1,3})$", "", name, count=1) if _COUNTER.search(name[-4:]) else name
+        if self.has_string(name) or (stem and self.has_string(stem)):
+            return True
+        if name.isidentifier() and self.has_word(name):
+            return True
+        pieces = _COUNTER.split(name)
+        pattern = _FORMAT_FIELD.join(map(re.escape, pieces))
+        return len(pieces) > 1 and bool(re.search(f"['\"]{pattern}['\"]", self._text))
+
+    @functools.cached_property
+    def _number_runs(self) -> str:
+        runs = (re.findall(_NUMBER, run) for run in _NUMBER_RUN.findall(self._text))
+        return "\n".join(_spelt(map(_parsed, run)) for run in runs)
+
+    def has_numbers(self, numbers: Sequence[float]) -> bool:
+        """True if they are written next to each other, in this order, as in a list."""
+        return _spelt(numbers) in self._number_runs
+
+
+def _parsed(number: str) -> float:
+    return float(number == "True" if number.isalpha() else number.replace("_", ""))
+
+
+def _spelt(numbers: Iterable[float]) -> str:
+    """Six digits are all that is shown, and all that a float32 keeps of a literal."""
+    return f" {' '.join(f'{each:.6g}' for each in numbers)} "
+
+
+def note_running_files() -> None:
+    """Remember the user's files on the stack. A script is not among the modules after its end."""
+    frame = inspect.currentframe()
+    while frame:
+        _note(frame.f_code.co_filename)
+        frame = frame.f_back
+
+
+def _note(file: str) -> None:
+    # A cell is no file. It counts only until it is edited, which `cells` knows.
+    if owners.is_users(file) and (
+        file in _files or (file.endswith(".py") and os.path.isfile(file))
+    ):
+        lines = linecache.getlines(file)
+        if _files.get(file) is not lines and _files.get(file) != lines:
+            _files[file] = lines
+            _joined.cache_clear()
+
+
+@functools.lru_cache(maxsize=1)
+def _note_modules(_count: int) -> None:
+    for module in list(sys.modules.values()):
+        if type(module) is ModuleType and type(file := vars(module).get("__file__")) is str:
+            _note(file)
+
+
+@functools.lru_cache(maxsize=1)
+def _joined(_shell: object, _cell: int | None) -> SourceText:
+    files = map("".join, list(_files.values()))
+    return SourceText([*files, *(cell.text for cell in cells.current())])
+
+
+def users_source() -> SourceText:
+    """Return the user's scripts and modules, and the notebook's cells as they last ran."""
+    note_running_files()
+    _note_modules(len(sys.modules))
+    return _joined(cells.running_shell(), cells.running())
+
+
+@contextlib.contextmanager
+def from_a_model_file(is_true: bool) -> Iterator[None]:
+    """Show all strings and names inside the block, because they are a model file's own."""
+    token = _is_from_file.set(is_true)
+    try:
+        yield
+    finally:
+        _is_from_file.reset(token)
+
+
+def is_literal(value: str | bytes) -> bool:
+    return _is_from_file.get() or users_source().has_string(value)
+
+
+def shown_string(value: str | bytes) -> str:
+    """Return a short `repr` of a literal, and a placeholder for any other string."""
+    return reprlib.repr(value) if is_literal(value) else HIDDEN_STRING
+
+
+def shown_name(name: str) -> str:
+    """Return a key or a name, or a numbered placeholder if it comes from data."""
+    if _is_from_file.get():
+        return name
+    if hash(name) not in _shown_names:
+        is_shown = _is_written(name, users_source())
+        _shown_names[hash(name)] = None if is_shown else f"<string {next(_hidden_name_numbers)}>"
+    return _shown_names[hash(name)] or name
+
+
+def _is_written(name: str, source: SourceText) -> bool:
+    """A name may be a path of keys, such as `layers[2].bias`."""
+    name = re.sub(r"\[\d+\]|<string \d+>", "", name)
+    if _KERAS_NAME.fullmatch(name) or source.has_name(name):
+        return True
+    return "." in name and all(_is_written(part, source) for part in name.split("."))
