@@ -179,6 +179,8 @@ class Node:
     replaces_cudnn: bool = False
     # An input of a Keras model that kept its shape, and not its dtype.
     has_guessed_dtype: bool = False
+    # Whether `tensorflow_name` holds a string from the user's data, and must not be shown.
+    has_hidden_name: bool = False
 
     def rewired(self, inputs: tuple[Ref, ...], controls: tuple[int, ...]) -> Node:
         """Several times faster than `dataclasses.replace`, which counts in a large graph."""

@@ -34,6 +34,11 @@ def functions_in_reach(graph: tf.Graph) -> dict[str, Any]:
     return found
 
 
+def is_imported(graph: tf.Graph) -> bool:
+    """True for a graph that was read from a file, whose ops have no Python stack."""
+    return not any(op.traceback for op in graph.get_operations()[:1])
+
+
 def op_definition(op_type: str) -> Any:
     """The OpDef of a registered op type, or None."""
     try:

@@ -2,15 +2,17 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import re
+import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.program.model import Layer, Variable
-from graphlens.source import layer_lines, owners
+from graphlens.source import layer_lines, literals, owners
 from graphlens.tf_private.wrappers import (
     is_keras_class,
     keras_base,
@@ -96,7 +98,8 @@ def _holders(layer: Any) -> Iterator[tuple[int, str]]:
         if issubclass(type(value), list):
             yield from ((id(each), f"{name}[{i}]") for i, each in enumerate(list.__iter__(value)))
         elif issubclass(type(value), dict):
-            yield from ((id(each), key) for key, each in dict.items(value) if type(key) is str)
+            items = ((k, v) for k, v in dict.items(value) if type(k) is str and keras_base(type(v)))
+            yield from ((id(each), literals.shown_name(key)) for key, each in items)
         else:
             yield id(value), name
 
@@ -136,10 +139,21 @@ def _plain(wrapped: Any, may_nest: bool = True) -> Any:
     if kind in (bool, int, float):
         return value
     if kind is str:
-        return value[:_LONGEST_SETTING]
+        is_shown = _keras_source().has_string(value) or literals.is_literal(value)
+        return value[:_LONGEST_SETTING] if is_shown else literals.HIDDEN_STRING
     if kind is FunctionType:
         return value.__name__
     if may_nest and kind in (list, tuple) and 0 < len(value) <= _MOST_ITEMS:
         items = tuple(_plain(each, may_nest=False) for each in value)
+        if all(type(each) is float for each in items):
+            # Such a list may have been computed from data, as a mean or a bin's boundaries are.
+            return items if literals.users_source().has_numbers(items) else "<values>"
         return None if None in items else items
     return kind.__name__ if keras_base(kind) == "setting" else None
+
+
+@functools.cache
+def _keras_source() -> literals.SourceText:
+    """Return the source of Keras's layers, which spells out their options, such as "same"."""
+    modules = (module for name, module in list(sys.modules.items()) if "keras.src.layers." in name)
+    return literals.SourceText.of_libraries(vars(each).get("__file__") or "" for each in modules)

@@ -176,7 +176,11 @@ class _Ledger:
 ledger = _Ledger()
 
 
-def store(copy: Snapshot, keys: Mapping[str, str] | None = None) -> StoredGraph:
+def store(
+    copy: Snapshot, keys: Mapping[str, str] | None = None, is_from_file: bool = False
+) -> StoredGraph:
     return StoredGraph(
-        lambda: with_input_keys(convert.program(copy), keys or {}), copy.size, snapshot=copy
+        lambda: with_input_keys(convert.program(copy, is_from_file), keys or {}),
+        copy.size,
+        snapshot=copy,
     )

@@ -44,7 +44,7 @@ def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGra
                 variables |= _v1_tables(model, concrete)
         copy: Any = graph.snapshot
         main = replace(copy.main, captures=copy.main.captures | variables)
-        known[has_model] = store(replace(copy, main=main), keys)
+        known[has_model] = store(replace(copy, main=main), keys, has_model and is_wrapped)
     return known[has_model]
 
 

@@ -14,11 +14,13 @@ from graphlens.graphdef import graph_def
 from graphlens.program.model_file import Subject
 from graphlens.program.offers import Offer, StoredGraph
 from graphlens.recording import Journal
+from graphlens.source import literals
 from graphlens.tf.capture import trace_types
 from graphlens.tf.capture.ledger import ledger, store
 from graphlens.tf.subjects import datasets, keras_models, loaded, loop_form, tracing
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.functions import function_name
+from graphlens.tf_private.graphs import is_imported
 from graphlens.tf_private.loop_form import tracing_options
 from graphlens.traces import arguments
 
@@ -98,7 +100,8 @@ def recorded_loop_forms(journal: Journal) -> list[Offer]:
 def _traced(name: str, traced: tracing.Traced, note: str = "", owner: Any = None) -> Subject:
     concrete = traced.live.concrete
     try:
-        signature = arguments.signature(trace_types.arguments_of(concrete.function_type))
+        with literals.from_a_model_file(is_imported(concrete.graph)):
+            signature = arguments.signature(trace_types.arguments_of(concrete.function_type))
     except MOVED:
         signature = ""
     if traced.live.with_cudnn is not None:
