@@ -18,12 +18,12 @@ TRAINING = """
     def data(rows, length=2):
         return np.ones((rows, length), "float32"), np.ones((rows, 1), "float32")
 
-    def train(model, rows, length=2, **options):
-        model.fit(*data(rows, length), batch_size=8, verbose=0, **options)
+    def train(model, rows, length=2):
+        model.fit(*data(rows, length), batch_size=8, verbose=0)
 
     def folds():
-        for _ in range(2):
-            train(new_model(), 9, validation_data=data(10))
+        for _ in range(3):
+            train(new_model(), 9)
 
     def one_model_on_many_sets():
         model = new_model()
@@ -32,7 +32,7 @@ TRAINING = """
 
     def one_line():
         model, (x, y), options = new_model(), data(9), {"batch_size": 8, "verbose": 0}
-        model.fit(x, y, **options); model.evaluate(x, y, **options); model.predict(x, **options)
+        model.fit(x, y, **options); model.evaluate(x, y, **options); model.evaluate(x[:3], y[:3])
 
     def compiled_parts():
         parts = [tf.function(lambda x: x + 1, jit_compile=True) for _ in range(5)]
@@ -58,7 +58,7 @@ def test_compiles_count_for_each_function_and_a_backslash_is_no_escape(tmp_path)
     folder = tmp_path / r"Users\new 'x'\temp"
     folder.mkdir()
 
-    found = json.loads(run_python(TRAINING, TMPDIR=str(folder)))
+    found = json.loads(run_python(TRAINING, TMPDIR=str(folder)).splitlines()[-1])
 
     compiles, (message,) = found.pop("new_lengths")
     assert compiles == 6 and "5 times here" in message and "from 1 to 5" in message

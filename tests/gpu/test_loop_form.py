@@ -137,6 +137,25 @@ def test_nested_functions_give_the_loop_and_keep_cudnn_and_their_other_traces():
     assert uses_cudnn(before) and uses_cudnn(tf.function(model).get_concrete_function(x))
 
 
+def test_a_method_with_a_signature_gives_the_loop_inside_its_own_loop():
+    class Reader(tf.Module):
+        layer = LSTM(2)
+
+        @tf.function(input_signature=[tf.TensorSpec([None, None, 3])])
+        def read(self, x):
+            for _ in tf.range(2):
+                x += tf.reduce_sum(self.layer(x))
+            return x
+
+    reader = Reader()
+    reader.layer.build((None, None, 3))
+
+    assert form_of(reader) == form_of(reader.read, tf.ones((1, 2, 3))) == (1, 0)
+    assert uses_cudnn(reader.read.get_concrete_function())
+    offers = graphlens.show(reader)._content.offers
+    assert [form(each.graph.program()) for each in offers] == [(0, 1), (1, 0)]
+
+
 def test_a_function_that_builds_its_layer_in_our_trace_keeps_cudnn():
     layer, x = LSTM(4), tf.ones((2, 4, 3))
     made = []
@@ -183,7 +202,7 @@ def test_a_recorded_trace_is_shown_as_it_is_with_its_loop_form_on_offer():
             loops = [each for each in offers if each.name.startswith("Loop form of")]
             assert [form(each.graph.program()) for each in loops] == [(1, 0)] * count
 
-    assert form_of(step) == (0, 1)
+    assert form_of(step) == (0, 1) and recording.findings == []
     assert step.experimental_get_tracing_count() == 1
     assert sum(site.traces for site in recording.sites) == traces
     assert "graphlens.show(model)" in repr(graphlens.show(step))

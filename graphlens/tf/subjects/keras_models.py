@@ -123,7 +123,8 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tra
             f"with {layer.input_dtype} failed. Pass example inputs: graphlens.show(model, x)."
         ) from error
     frozen = frozenset(id(unwrapped(w)) for w in layer.non_trainable_weights)
-    live = live._replace(options=options, frozen=frozen, is_compiled_by_keras=keras_compiles(layer))
+    is_compiled = options["training"] is not True and keras_compiles(layer)
+    live = live._replace(options=options, frozen=frozen, is_compiled_by_keras=is_compiled)
     return tracing.Traced(live, _with_guessed_inputs(graph) if guessed else graph)
 
 

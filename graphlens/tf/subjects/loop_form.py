@@ -68,7 +68,9 @@ def offers_for(offer: Offer, concrete: Any, options: Any) -> Iterator[Offer]:
         return found[1].program()
 
     graph = _offered.setdefault(offer.graph, StoredGraph(read, size=None))
-    yield Offer(f"Loop form of {name}", offer.signature, graph, is_on_request=True)
+    yield Offer(
+        f"Loop form of {name}", offer.signature, graph, "traced when chosen", is_on_request=True
+    )
 
 
 def _layers_of(concrete: Any) -> frozenset[tuple[str, str]]:

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.errors import InputError
+from graphlens.errors import InputError, optional
 from graphlens.program.offers import Live, StoredGraph
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder.hook import our_traces
@@ -94,8 +94,9 @@ def trace(
         hand_over_variables(twin, function)
     named = twin.python_function, _bound(function, args, kwargs)
     ledger.store_trace(concrete.graph, *named)
-    if loops := loop_form.traced(concrete, tracing_options(twin, concrete), *named):
-        return Traced(*loops)
+    with optional("The loop form of the cuDNN op"):
+        if loops := loop_form.traced(concrete, tracing_options(twin, concrete), *named):
+            return Traced(*loops)
     return as_it_is(concrete)
 
 
