@@ -108,10 +108,13 @@ class _Siblings:
             tail, head = self._box(source), self._box(target)
             if head in cycle_of and cycle_of.get(tail) == cycle_of[head]:
                 rounds[target] = max(rounds[target], rounds[source] + (order[tail] > order[head]))
-        for place, piece in rounds.items():
-            path, depth = self._paths[place], self._depth
-            if piece and len(path) > depth:
-                self._paths[place] = (*path[:depth], (path[depth][0], piece), *path[depth + 1 :])
+        depth = self._depth
+        for places in self.scopes() if rounds else ():
+            first = min(rounds[place] for place in places)
+            for place in places:
+                path = self._paths[place]
+                piece = path[depth][0], rounds[place] - first
+                self._paths[place] = (*path[:depth], piece, *path[depth + 1 :])
 
     def _cycles(self) -> dict[Hashable, int]:
         """Numbers the sets of children that all reach each other, with Kosaraju's algorithm."""

@@ -198,7 +198,7 @@ def _scope_names(node: Node, caller: Node | None) -> list[str]:
     if forward := forward_loop_name(node):
         names = names[: -len(forward)]
     # Its sums lie outside every scope, so boxes there would only cut the flow into pieces.
-    if caller and forward_loop_name(caller):
+    if caller and caller.kind == "loop" and caller.is_gradient:
         names = [name for name in names[-1:] if name.endswith("_grad")]
     return names[:_DEEPEST_SCOPE]
 
