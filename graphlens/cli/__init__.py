@@ -18,7 +18,7 @@ from graphlens.errors import InputError
 from graphlens.program.graph import Graph, subject_of
 from graphlens.program.model_file import Counts, NotAModel, refuse_choice
 from graphlens.recording import SavedJournal
-from graphlens.tf.recorder.on_import import import_quietly
+from graphlens.tf.recorder.on_import import hide_gpus, import_quietly
 from graphlens.traces import report
 from graphlens.view import export, file_summary, outline, summary
 from graphlens.view.catalog import Catalog
@@ -48,10 +48,14 @@ def _parser() -> _Parser:
     )
     fix = commands.add_parser(
         "fix",
-        help="try each finding's patch on a script, and print those that pass",
-        epilog="The script runs several times. Its own arguments go after --.",
+        help="run a script once, check its patches, and print them as a diff",
+        epilog="The script's own arguments go after --, and its output to stderr. Ctrl-C ends the "
+        "run and goes on to the check.",
     )
-    fix.add_argument("--write", action="store_true", help="change the files")
+    fix.add_argument("--write", action="store_true", help="apply the diff to the files")
+    fix.add_argument(
+        "--unsafe", action="store_true", help="add patches that change results or were not checked"
+    )
     for command in (run, fix):
         target = command.add_mutually_exclusive_group(required=True)
         target.add_argument("script", nargs="?")
@@ -88,8 +92,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         if runs_a_script:
             program = Program(options.script, options.module, tuple(given[split + 1 :]))
             if options.command == "fix":
-                return fixing.fix(program, options.write)
+                return fixing.fix(program, options.write, options.unsafe)
             return running.run(program, options)
+        hide_gpus()
         return _show(options) if options.command == "show" else _info(options)
     except (InputError, OSError) as error:
         complain(str(error))

@@ -1,238 +1,158 @@
-"""`graphlens fix`: tries each finding's patch by running the script with it."""
+"""`graphlens fix`: runs a script once, checks its patches, and prints or writes them."""
 
 from __future__ import annotations
 
-import collections
-import difflib
-import functools
+import contextlib
+import io
 import os
 import sys
+import tempfile
 import textwrap
 from collections.abc import Iterator
 from pathlib import Path
+from typing import TextIO
 
-from graphlens.cli import trial
-from graphlens.cli.scripts import Program
-from graphlens.cli.terminal import FOUND, complain, harmless, say
-from graphlens.cli.trial import Died, Outcome
+from graphlens.api import showing
+from graphlens.autofix.session import FixSession
+from graphlens.autofix.verdicts import Candidate, Review, Status, is_safe
+from graphlens.cli import scripts
+from graphlens.cli.terminal import FOUND, INTERRUPTED, complain, say
 from graphlens.errors import InputError
-from graphlens.progress import progress
-from graphlens.source import documents
 from graphlens.source.patch import Patch
 from graphlens.traces.records import FindingRecord
-from graphlens.traces.results import mismatches
 from graphlens.wording import counted
 from graphlens.writing import check_room, write_whole
 
-# A patch may make a loop endless. Its run gets so many times the first one's time, and a minute.
-_PATIENCE = 10
-_MOST_TRIES = 50
-_UNCOMPARED = "results could not be compared, since two unpatched runs already differ"
-
-# A finding's kind, file, and line in the unpatched file.
-_Key = tuple[str, str, int]
+_INDENT = " " * 9
 
 
-def fix(program: Program, may_write: bool) -> int:
+def fix(program: scripts.Program, may_write: bool, takes_unsafe: bool) -> int:
     program.check()
-    complain(
-        f"{program} will run several times, side effects included: once as it is, and once for "
-        "each patch. Its own output is hidden."
-    )
-    session = _Session(program)
-    lines = list(session.try_all())
-    first, last = session.first, session.accepted
-    if first.status and last.status:
-        lines.append(f"The script ends with status {last.status}. {last.error}".strip())
-    changed = {
-        path: new for path, new in last.files.items() if new != session.original.get(path, new)
-    }
-    if changed:
-        lines += [
-            f"traces: {first.traces} -> {last.traces}",
-            f"seconds tracing: {first.tracing_seconds:.2f} -> {last.tracing_seconds:.2f}",
-            f"seconds in all: {first.seconds:.1f} -> {last.seconds:.1f}",
-        ]
-    left = f"{counted(len(last.findings), 'finding')} left" if last.findings else "no finding left"
-    passed = f"{session.passed} patch{'' if session.passed == 1 else 'es'} passed"
-    say(*lines, f"graphlens: {passed}, {left}" if first.findings else "graphlens: no findings")
-    _print_diff({path: (session.original[path], new) for path, new in changed.items()})
-    if may_write and changed:
-        _write(changed, session.original)
-    elif changed:
-        complain("To apply this, run the command again with --write.")
-    return FOUND if last.findings else 0
+    with scripts.on_termination(lambda: None):
+        return _fix(program, may_write, takes_unsafe)
 
 
-class _Session:
-    """Patches build on each other: each is tried on top of those that have passed."""
-
-    def __init__(self, program: Program) -> None:
-        self._program, self._runs = program, 0
-        try:
-            self.first = self.accepted = self._attempt("as it is", {}, None)
-        except Died as how:
-            raise InputError(f"'{program}' {how}. See how it ends with graphlens run.") from None
-        self.original = dict(self.first.files)
-        self.passed = 0
-        self._again: Outcome | None = None
-
-    def try_all(self) -> Iterator[str]:
-        dropped: dict[_Key, str] = {}
-        for _ in range(_MOST_TRIES):
-            open_ = (
-                f for f in self.accepted.findings if self._key(self.accepted, f) not in dropped
-            )
-            finding = next((each for each in open_ if isinstance(each.patch, Patch)), None)
-            if finding is None or not isinstance(finding.patch, Patch):
-                break
-            key = self._key(self.accepted, finding)
-            try:
-                note = self._try(finding, finding.patch, key)
-                yield from _entry(f"passed   {_title(key)}{note and f' ({note})'}", finding)
-            except _Dropped as why:
-                dropped[key] = str(why)
-        for finding in self.accepted.findings:
-            key = self._key(self.accepted, finding)
-            verdict = (
-                f"dropped  {_title(key)}: {dropped[key]}"
-                if key in dropped
-                else f"no patch {_title(key)}"
-            )
-            yield from _entry(verdict, finding)
-
-    def _try(self, finding: FindingRecord, patch: Patch, key: _Key) -> str:
-        """Gives what must be said of a patch that passed."""
-        before = self.accepted
-        files = dict(before.files)
-        for old, new in patch.changes:
-            self.original.setdefault(old.file, old.text.encode(old.encoding))
-            files[new.file] = new.text.encode(new.encoding)
-        try:
-            after = self._attempt(f"with the patch for {_title(key)}", files, self._timeout)
-        except (Died, InputError) as how:
-            raise _Dropped(f"with it the script {how}") from None
-        self._check_ending(before, after, patch)
-        was, now = (
-            collections.Counter(self._key(e, f, after) for f in e.findings) for e in (before, after)
+def _fix(program: scripts.Program, may_write: bool, takes_unsafe: bool) -> int:
+    start, process, errors = os.getcwd(), os.getpid(), sys.stderr
+    out, journal = _take_stdout(), FixSession()
+    with showing.recording_into(journal, catch_nan=False), journal.keeping_calls():
+        ending = scripts.execute(program)
+    if os.getpid() != process:
+        return ending.status  # A child that the script forked.
+    if isinstance(ending.error, SyntaxError) and not journal.sites:
+        raise InputError(f"'{program}' cannot run: {ending.error}. Correct that first.")
+    if journal.fault:
+        raise InputError(journal.fault)
+    journal.has_ended = True
+    findings = journal.findings
+    candidates = [Candidate(e, e.patch) for e in findings if isinstance(e.patch, Patch)]
+    if ending.status:
+        how = (
+            "was stopped" if ending.status == INTERRUPTED else f"ended with status {ending.status}"
         )
-        if now[self._key(before, finding, after)] >= was[self._key(before, finding, after)]:
-            raise _Dropped("the finding is still there")
-        if new_ones := now - was:
-            raise _Dropped(f"it brings a new finding, {_title(next(iter(new_ones)))}")
-        note = self._compare(before, after) if patch.is_safe else ""
-        self.accepted, self._again, self.passed = after, None, self.passed + 1
-        return note
-
-    def _check_ending(self, before: Outcome, after: Outcome, patch: Patch) -> None:
-        is_same = (after.status, after.error) == (before.status, before.error)
-        # A cure lets a script get further, where something else may stop it.
-        is_further = (
-            before.error and not patch.is_safe and after.results.count > before.results.count
-        )
-        if after.status and not (is_same or is_further):
-            how = f"raises {after.error}" if after.error else f"ends with status {after.status}"
-            raise _Dropped(f"with it the script {how}")
-        if after.results.raised > before.results.raised:
-            raise _Dropped("with it a graph raises when it runs")
-
-    def _compare(self, before: Outcome, after: Outcome) -> str:
-        differing = list(mismatches(before.results, after.results))
-        if not differing:
-            return "results agree"
-        try:
-            self._again = self._again or self._attempt(
-                "again without it, to see whether results repeat", before.files, self._timeout
-            )
-        except Died:
-            return _UNCOMPARED
-        unsteady = {each.key for each in mismatches(before.results, self._again.results)}
-        # Once the runs have parted, whatever agrees after that does so by chance.
-        if not unsteady or (differing[0].key not in unsteady and differing[0].key < min(unsteady)):
-            raise _Dropped(f"results differ: {differing[0].words}")
-        return _UNCOMPARED
-
-    @property
-    def _timeout(self) -> float:
-        return _PATIENCE * self.first.seconds + 60
-
-    def _attempt(self, how: str, files: dict[str, bytes], timeout: float | None) -> Outcome:
-        self._runs += 1
-        complain(f"run {self._runs}, {how}")
-        with progress(f"run {self._runs}"):
-            return trial.attempt(self._program, files, timeout)
-
-    def _key(self, outcome: Outcome, finding: FindingRecord, by: Outcome | None = None) -> _Key:
-        """With `by`, all the lines that its patches have rewritten together count as one."""
-        path = os.path.realpath(finding.source.file)
-        old = self.original.get(path, b"")
-        line = _line_before(old, outcome.files.get(path, old), finding.source.line)
-        if by is not None:
-            line = _start_of_block(old, by.files.get(path, old), line)
-        return finding.kind, path, line
+        complain(f"{program} {how}. The findings are from the part that ran.", errors)
+    if candidates:
+        complain(f"checking {_patches(len(candidates))}", errors)
+    folder = tempfile.TemporaryDirectory(prefix="graphlens-")
+    with folder, scripts.on_termination(folder.cleanup):
+        reviewed = journal.review(candidates, takes_unsafe, folder.name)
+    with _working_in(start), out:
+        say(*_report(findings, candidates, reviewed), to=out)
+        if reviewed.combined:
+            _print_diff(reviewed.combined, out)
+    if reviewed.combined and may_write:
+        _write(reviewed.combined, errors)
+    elif reviewed.combined:
+        complain("To apply the diff, pipe it to `git apply`, or run again with --write.", errors)
+    return FOUND if len(reviewed.chosen) < len(findings) else 0
 
 
-class _Dropped(Exception):
-    pass
+def _take_stdout() -> TextIO:
+    """Return stdout, and from now on send what anything else prints there to stderr."""
+    sys.stdout.flush()
+    out = open(os.dup(1), "w", encoding=sys.stdout.encoding)  # noqa: SIM115
+    os.dup2(2, 1)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(line_buffering=True)
+    return out
 
 
-@functools.lru_cache(maxsize=16)
-def _blocks(old: bytes, new: bytes) -> list[tuple[str, int, int, int, int]]:
-    return list(
-        difflib.SequenceMatcher(None, old.splitlines(), new.splitlines(), False).get_opcodes()
-    )
+@contextlib.contextmanager
+def _working_in(folder: str) -> Iterator[None]:
+    """A diff's paths are relative to where the command began, and the script may have moved."""
+    with contextlib.ExitStack() as stack:
+        with contextlib.suppress(OSError):  # The script's folder may be gone.
+            stack.callback(os.chdir, os.getcwd())
+        os.chdir(folder)
+        yield
 
 
-def _line_before(old: bytes, new: bytes, line: int) -> int:
-    for _, start, end, first, last in _blocks(old, new):
-        if first < line <= last:
-            return max(min(start + line - first, end), 1)
-    return line
+def _patches(count: int) -> str:
+    return f"{count} patch{'es' * (count != 1)}"
 
 
-def _start_of_block(old: bytes, new: bytes, line: int) -> int:
-    changed = (
-        start + 1
-        for kind, start, end, *_ in _blocks(old, new)
-        if kind != "equal" and start < line <= end
-    )
-    return next(changed, line)
-
-
-def _title(key: _Key) -> str:
-    return f"{key[0]} at {Path(key[1]).name}:{key[2]}"
-
-
-def _entry(verdict: str, finding: FindingRecord) -> Iterator[str]:
-    yield verdict
-    for paragraph in (each for each in finding.fix if each.kind == "prose"):
-        yield from textwrap.wrap(
-            paragraph.text, 100, initial_indent=" " * 9, subsequent_indent=" " * 9
-        )
-
-
-def _print_diff(changes: dict[str, tuple[bytes, bytes]]) -> None:
-    """In each file's own encoding and line endings, so that it can be piped to `git apply`."""
-    for path, versions in changes.items():
-        old, new = (documents.decoded(path, each) for each in versions)
-        diff = Patch(((old, new),)).diff
-        if sys.stdout.isatty() or not hasattr(sys.stdout, "buffer"):
-            say("", harmless(diff))
+def _report(
+    findings: list[FindingRecord], candidates: list[Candidate], reviewed: Review
+) -> Iterator[str]:
+    positions = {id(each.finding): index for index, each in enumerate(candidates)}
+    held_back = 0
+    for finding in findings:
+        title, index = f"{finding.kind} at {finding.source}", positions.get(id(finding))
+        notes = [each.text for each in finding.fix if each.kind == "prose"]
+        if index is None:
+            yield from _entry(f"no patch {title}", notes)
+            continue
+        patch, (status, words) = candidates[index].patch, reviewed.verdicts[index]
+        if status is Status.DROPPED:
+            yield from _entry(f"dropped  {title}: {words}", notes)
+        elif status is Status.POSTPONED:
+            again = "Apply the others, and then run the command again."
+            yield from _entry(f"later    {title}: {words}", [*notes, again])
+        elif is_safe(candidates[index], reviewed.verdicts[index]):
+            yield from _entry(f"safe     {title}: {words}", [*notes, patch.why])
         else:
-            sys.stdout.buffer.write(
-                b"\n" + diff.encode(old.encoding.removesuffix("-sig"), "replace")
-            )
-            sys.stdout.flush()
+            evidence = words if status is Status.PASSED else f"not checked: {words}"
+            why = [] if patch.is_safe else [patch.why]
+            yield from _entry(f"unsafe   {title}: {evidence}", notes + why)
+            if index not in reviewed.chosen:
+                held_back += 1
+                # The bar keeps `git apply` and `patch` from taking it.
+                yield from (f"{_INDENT}| {line}" for line in patch.diff.splitlines())
+    left = len(findings) - len(reviewed.chosen)
+    totals = f"{_patches(len(reviewed.chosen))} in the diff, {counted(left, 'finding')} left"
+    hint = f". --unsafe adds {_patches(held_back)}." if held_back else ""
+    yield f"graphlens: {totals}{hint}" if findings else "graphlens: no findings"
 
 
-def _write(changed: dict[str, bytes], original: dict[str, bytes]) -> None:
-    """The patches were proved together, so all files are checked before any is written."""
-    for path in map(Path, changed):
-        if not path.is_file() or path.read_bytes() != original[str(path)]:
+def _entry(head: str, notes: list[str]) -> Iterator[str]:
+    yield " ".join(head.splitlines())
+    for note in notes:
+        yield from textwrap.wrap(note, 100, initial_indent=_INDENT, subsequent_indent=_INDENT)
+
+
+def _print_diff(patch: Patch, out: TextIO) -> None:
+    """Use each file's own encoding and line endings, so that `git apply` finds its lines."""
+    for change in patch.changes:
+        diff = Patch((change,)).diff
+        if out.isatty():
+            say("", diff, to=out)
+        else:
+            with contextlib.suppress(BrokenPipeError):
+                encoding = change[0].encoding.removesuffix("-sig")
+                out.buffer.write(b"\n" + diff.encode(encoding, "replace"))
+                out.buffer.flush()
+
+
+def _write(patch: Patch, errors: TextIO) -> None:
+    """The patches were checked together, so either all files are written or none is."""
+    for old, _ in patch.changes:
+        path = Path(old.file)
+        if not path.is_file() or path.read_bytes() != old.text.encode(old.encoding):
             raise InputError(
                 f"'{path}' has changed since it ran, so nothing was written. Run the command again."
             )
         check_room(path)
-    for name, content in changed.items():
+    contents = {new.file: new.text.encode(new.encoding) for _, new in patch.changes}
+    for name, content in contents.items():
         write_whole(Path(name), content)
-        complain(f"wrote {name}")
+        complain(f"wrote {name}", errors)

@@ -5,9 +5,7 @@ from __future__ import annotations
 import argparse
 import contextlib
 import os
-import signal
 import sys
-from collections.abc import Callable
 from typing import TextIO
 
 from graphlens.api import showing
@@ -47,36 +45,15 @@ def run(program: scripts.Program, options: argparse.Namespace) -> int:
     with showing.recording_into(recording, options.catch_nan, options.profile), budget:
 
         def finish_early() -> None:
-            if os.getpid() == process:
-                recording.end()
-                _finish(recording, options, *streams)
+            recording.end()
+            _finish(recording, options, *streams)
 
-        _before_termination(finish_early)
-        status = scripts.execute(program).status
+        with scripts.on_termination(finish_early):
+            status = scripts.execute(program).status
     if os.getpid() != process:
         return status  # A child that the script forked.
-    if signal.getsignal(signal.SIGTERM) is _terminate:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
     own = _finish(recording, options, *streams)
     return status or own
-
-
-_last_words: list[Callable[[], None]] = []
-
-
-def _before_termination(work: Callable[[], None]) -> None:
-    if signal.getsignal(signal.SIGTERM) == signal.SIG_DFL:
-        _last_words.append(work)
-        signal.signal(signal.SIGTERM, _terminate)
-
-
-def _terminate(number: int, _frame: object) -> None:
-    """A second signal ends it at once."""
-    signal.signal(number, signal.SIG_DFL)
-    try:
-        _last_words.pop()()
-    finally:
-        signal.raise_signal(number)
 
 
 def _finish(recording: Journal, options: argparse.Namespace, out: TextIO, errors: TextIO) -> int:

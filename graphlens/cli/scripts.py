@@ -3,10 +3,13 @@
 from __future__ import annotations
 
 import builtins
+import contextlib
 import importlib.util
 import os
+import signal
 import sys
 import threading
+from collections.abc import Callable, Iterator
 from importlib.machinery import ModuleSpec, SourceFileLoader
 from pathlib import Path
 from types import CodeType, ModuleType
@@ -14,7 +17,8 @@ from typing import NamedTuple
 
 from graphlens.cli.terminal import INTERRUPTED
 from graphlens.errors import InputError
-from graphlens.source import documents
+from graphlens.source import documents, owners
+from graphlens.tf.recorder.events.xla_dumps import dumps
 
 
 class Program(NamedTuple):
@@ -71,6 +75,38 @@ def execute(program: Program) -> Ending:
     except KeyboardInterrupt:
         return Ending(INTERRUPTED)
     return ending
+
+
+@contextlib.contextmanager
+def on_termination(work: Callable[[], object]) -> Iterator[None]:
+    """On SIGTERM, do the work, remove temporary files, and end. A second signal ends it at once."""
+    process, before = os.getpid(), signal.getsignal(signal.SIGTERM)
+
+    def terminate(number: int, _frame: object) -> None:
+        signal.signal(number, signal.SIG_DFL)
+        try:
+            if os.getpid() == process:
+                work()
+                _remove_temporary_files()
+        finally:
+            signal.raise_signal(number)
+
+    if before is not signal.SIG_IGN:
+        signal.signal(signal.SIGTERM, terminate)
+    try:
+        yield
+    finally:
+        # The script may have set a handler of its own.
+        if signal.getsignal(signal.SIGTERM) is terminate:
+            signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
+
+
+def _remove_temporary_files() -> None:
+    """They are removed at exit, but a signal skips that."""
+    dumps.remove()
+    for module in [each for name, each in sys.modules.items() if owners.is_generated(name)]:
+        with contextlib.suppress(OSError):
+            os.remove(str(module.__file__))
 
 
 def _prepare(program: Program, module: ModuleType) -> CodeType:

@@ -30,11 +30,16 @@ class Edit(NamedTuple):
     rank: int = 0
 
 
+def in_order(edits: Iterable[Edit]) -> list[Edit]:
+    """Sort the edits of one document as they are applied. Equal edits count once."""
+    return sorted(dict.fromkeys(edits), key=lambda each: (each.start, each.rank))
+
+
 def applied(text: str, edits: Iterable[Edit], offset: int = 0) -> str:
     """Apply the edits to `text`, which begins at `offset` in their document."""
     parts: list[str] = []
     done = 0
-    for edit in sorted(dict.fromkeys(edits), key=lambda each: (each.start, each.rank)):
+    for edit in in_order(edits):
         if edit.start - offset < done:
             raise NoPatch("Two of the changes that it needs overlap.")
         parts += text[done : edit.start - offset], edit.text

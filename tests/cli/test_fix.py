@@ -1,9 +1,14 @@
 """`graphlens fix`, in real processes."""
 
+import os
+import signal
 import subprocess
 import sys
 
-from tests.fresh_python import run_graphlens
+import pytest
+
+from graphlens.writing import write_whole
+from tests.fresh_python import run_graphlens, start_graphlens
 
 SCALE = """\
 import tensorflow as tf
@@ -14,95 +19,128 @@ def scale(x, factor):
 """
 MAIN = """\
 # -*- coding: latin-1 -*-
-import sys
+import atexit, os, subprocess, sys
 import tensorflow as tf
-from model import scale
+import model
 
 @tf.function
 def größe(x):
-    return tf.reduce_sum(x) / x.shape[0]
+    return tf.reduce_sum(x)
 
+rate = 1.0
+stale = tf.function(lambda x: x * rate)
+log = open("log", "a")
 for n in range(1, int(sys.argv[1])):
-    scale(tf.random.normal([2]), n)
+    model.scale(tf.random.normal([2]), n)
     größe(tf.range(float(n)))
+    stale(tf.ones(2))
+    rate = rate / 2
+log.write("ran once")
+print("from", "Python")
+os.write(1, b"from" + b" C")
+subprocess.run([sys.executable, "-S", "-c", "print('from a child')"])
+atexit.register(print, "at exit")
+os.chdir("/")
+"""
+ENDLESS = f"""{SCALE}
+import sys, time
+for n in range(6):
+    scale(tf.ones(2), n)
+print("waiting")
+time.sleep(600)
 """
 
 
-def test_it_prints_one_diff_for_all_files_and_writes_only_when_asked(tmp_path):
-    content = MAIN.replace("\n", "\r\n").encode("latin-1")
-    (tmp_path / "main.py").write_bytes(content)
-    (tmp_path / "main.py").chmod(0o750)
+def fix(*arguments, cwd):
+    command = [sys.executable, "-m", "graphlens", "fix", *arguments]
+    return subprocess.run(command, cwd=cwd, capture_output=True)
+
+
+def test_it_runs_once_prints_a_diff_of_the_safe_patches_and_writes_when_asked(tmp_path):
+    main, content = tmp_path / "main.py", MAIN.replace("\n", "\r\n").encode("latin-1")
+    main.write_bytes(content)
     (tmp_path / "model.py").write_text(SCALE)
-    command = [sys.executable, "-m", "graphlens", "fix", "main.py", "--", "7"]
-    done = subprocess.run(command, cwd=tmp_path, capture_output=True)
-    assert done.returncode == 0 and b"several times, side effects included" in done.stderr
-    assert done.stdout.count(b"(results agree)") == 2 and b"traces: 12 -> 2" in done.stdout
-    assert (tmp_path / "main.py").read_bytes() == content
+    done = fix("main.py", "--", "7", cwd=tmp_path)
+    assert done.returncode == 1 and main.read_bytes() == content
+    assert (tmp_path / "log").read_text() == "ran once"
+    for words in (b"from Python", b"from C", b"from a child", b"at exit"):
+        assert words in done.stderr and words not in done.stdout
+    assert done.stdout.count(b"checked on 6 calls: results agree, 6 traces -> ") == 2
+    assert b"unsafe   stale_value" in done.stdout and b"| +rate = tf.Variable" in done.stdout
     apply = ["git", "apply", "--whitespace=nowarn", "-"]
     subprocess.run(apply, input=done.stdout, cwd=tmp_path, check=True)
-    by_git = (tmp_path / "main.py").read_bytes()
+    by_git = main.read_bytes()
+    assert by_git != content and b"tf.Variable" not in by_git
 
-    (tmp_path / "main.py").write_bytes(content)
-    (tmp_path / "main.py").chmod(0o750)
-    command = [sys.executable, "-m", "graphlens", "fix", "-m", "main", "--write", "--", "7"]
-    assert subprocess.run(command, cwd=tmp_path, capture_output=True).returncode == 0
-    assert (tmp_path / "main.py").read_bytes() == by_git != content
-    assert (tmp_path / "main.py").stat().st_mode & 0o777 == 0o750
+    main.write_bytes(content)
+    (tmp_path / "model.py").write_text(SCALE)
+    assert fix("-m", "main", "--write", "--unsafe", "--", "7", cwd=tmp_path).returncode == 0
+    written = main.read_bytes()
+    assert b"tf.Variable" in written and written.count(b"\n") == written.count(b"\r\n")
+    assert set(by_git.splitlines()) - set(content.splitlines()) < set(written.splitlines())
     assert run_graphlens("run", "--strict", "-m", "main", "--", "7", cwd=tmp_path).returncode == 0
 
 
-def test_patches_that_change_results_or_the_ending_are_dropped_with_the_reason(tmp_path):
-    script = """\
-import tensorflow as tf
-
-@tf.function
-def small(n):
-    return tf.constant(1.0) * ((n + 2**24) % 2)
-
-@tf.function
-def total(x):
-    return tf.reduce_sum(x)
-
-for n in range(1, 7):
-    small(n)
-    total(tf.ones(n))
-assert total.experimental_get_tracing_count() == 6, "counted"
-"""
-    (tmp_path / "s.py").write_text(script)
-    done = run_graphlens("fix", "s.py", "--write", cwd=tmp_path)
-    assert done.returncode == 1 and (tmp_path / "s.py").read_text() == script
-    assert "s.py:12: results differ: `small` gave other values" in done.stdout
-    assert "s.py:13: with it the script raises AssertionError: counted" in done.stdout
+def signalled(number, *arguments, cwd):
+    (cwd / "s.py").write_text(ENDLESS)
+    (cwd / "temporary").mkdir()
+    process = start_graphlens("fix", "s.py", *arguments, cwd=cwd, TMPDIR=str(cwd / "temporary"))
+    assert any(line == "waiting\n" for line in process.stderr)
+    if "--write" in arguments:
+        (cwd / "s.py").write_text(f"{ENDLESS}# edited\n")
+    process.send_signal(number)
+    output, errors = process.communicate(timeout=600)
+    left = [each.name for each in (cwd / "temporary").iterdir() if each.name != "__pycache__"]
+    assert left == []
+    return process.returncode, output, errors
 
 
-def test_runs_that_differ_by_themselves_and_a_file_that_changes_meanwhile(tmp_path):
-    script = (
-        SCALE
-        + """\
-import os
-for n in range(6):
-    scale(tf.constant(float(int.from_bytes(os.urandom(3), "big"))), n)
-with open(__file__, "a") as own:
-    own.write("# edited\\n")
-"""
-    )
-    (tmp_path / "s.py").write_text(script)
-    done = run_graphlens("fix", "s.py", "--write", cwd=tmp_path)
-    assert "results could not be compared" in done.stdout
-    assert done.returncode == 2 and "has changed since it ran" in done.stderr
-    assert (tmp_path / "s.py").read_text().replace("# edited\n", "") == script
+def test_ctrl_c_goes_on_to_the_check_and_a_file_that_changed_is_not_written(tmp_path):
+    status, output, errors = signalled(signal.SIGINT, "--write", cwd=tmp_path)
+    assert "checked on 6 calls: results agree" in output
+    assert status == 2 and "has changed since it ran" in errors
+    assert (tmp_path / "s.py").read_text() == f"{ENDLESS}# edited\n"
 
 
-def test_scripts_with_nothing_to_mend(tmp_path):
+def test_sigterm_ends_the_script_and_leaves_no_files(tmp_path):
+    assert signalled(signal.SIGTERM, cwd=tmp_path)[:2] == (-signal.SIGTERM, "")
+
+
+def test_scripts_with_nothing_to_fix(tmp_path):
     (tmp_path / "fine.py").write_text("print('hello')")
     (tmp_path / "broken.py").write_text("def (")
-    (tmp_path / "abrupt.py").write_text("import os; os._exit(3)")
     assert run_graphlens("fix", "fine.py", cwd=tmp_path).stdout == "graphlens: no findings\n"
     for arguments, words in [
         (["broken.py"], "cannot run"),
-        (["abrupt.py"], "ended abruptly"),
         (["missing.py"], "Cannot read"),
         (["-m", "missing.part"], "no module"),
     ]:
         done = run_graphlens("fix", *arguments, cwd=tmp_path)
         assert done.returncode == 2 and words in done.stderr and "Traceback" not in done.stderr
+
+
+@pytest.mark.parametrize("has_twin", [False, True])
+def test_a_written_file_keeps_its_mode_owner_and_links(tmp_path, has_twin):
+    file, link, twin = (tmp_path / name for name in ("file", "link", "twin"))
+    file.write_text("old")
+    file.chmod(0o750)
+    link.symlink_to(file)
+    if os.geteuid() == 0:
+        os.chown(file, 1234, 5678)
+    if has_twin:
+        twin.hardlink_to(file)
+    before = file.stat()
+    write_whole(link, "new")
+    after = file.stat()
+    assert link.is_symlink() and {each.read_text() for each in tmp_path.iterdir()} == {"new"}
+    for name in ("st_mode", "st_uid", "st_gid", "st_nlink"):
+        assert getattr(after, name) == getattr(before, name)
+
+
+def test_a_read_only_file_is_not_replaced(tmp_path):
+    file = tmp_path / "file"
+    file.write_text("old")
+    file.chmod(0o444)
+    with pytest.raises(PermissionError, match="read-only"):
+        write_whole(file, "new")
+    assert file.read_text() == "old"

@@ -1,0 +1,330 @@
+"""Compares the user's source before and after some edits, and compiles the parts that changed.
+
+Each changed statement gets a marker, so that a check knows which of them really ran.
+"""
+
+from __future__ import annotations
+
+import ast
+import collections
+import copy
+import itertools
+import linecache
+import os
+import types
+from collections.abc import Container, Iterable, Iterator, Mapping
+from pathlib import PurePath
+from typing import Any, NamedTuple
+
+from graphlens.source import documents, syntax
+from graphlens.source.documents import Document
+from graphlens.source.patch import Edit, applied, in_order
+
+_MARKER = "__graphlens_ran__"
+_FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
+_LOOPS = ast.For, ast.While
+_file_numbers = itertools.count()
+
+
+class Place(NamedTuple):
+    """An expression in a file as it ran."""
+
+    file: str
+    span: tuple[int, ...]
+
+
+def place_of(file: str, node: Any) -> Place:
+    span = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
+    return Place(os.path.realpath(file), span)
+
+
+def compiled(node: ast.AST | str, mode: str = "exec") -> types.CodeType:
+    """Compile under a file name from which AutoGraph can read the source again."""
+    text = f"{node if isinstance(node, str) else ast.unparse(node)}\n"
+    name = f"<graphlens check {next(_file_numbers)}>"
+    linecache.cache[name] = len(text), None, text.splitlines(keepends=True), name
+    code: types.CodeType = compile(text, name, mode, dont_inherit=True)
+    return code
+
+
+class Tree:
+    def __init__(self, document: Document) -> None:
+        self.root = ast.parse(document.text)
+        self.nodes = list(ast.walk(self.root))
+        self._parents = {c: n for n in self.nodes for c in ast.iter_child_nodes(n)}
+        self._lines = document.lines
+        self._starts = [0, *itertools.accumulate(map(len, self._lines))]
+        self.functions: dict[tuple[str, ...], list[Any]] = collections.defaultdict(list)
+        for each in self.nodes:
+            if isinstance(each, _FUNCTIONS):
+                self.functions[self.path(each)].append(each)
+
+    def around(self, node: ast.AST, *kinds: type) -> Iterator[Any]:
+        """Yield the nodes of these kinds that hold the node, innermost first."""
+        while node in self._parents:
+            node = self._parents[node]
+            if isinstance(node, kinds):
+                yield node
+
+    def path(self, node: ast.AST) -> tuple[str, ...]:
+        scopes = [node, *self.around(node, ast.ClassDef, *_FUNCTIONS)]
+        return tuple(getattr(each, "name", "<lambda>") for each in reversed(scopes))
+
+    def scope(self, node: ast.AST) -> ast.AST:
+        return next(self.around(node, ast.ClassDef, ast.FunctionDef), self.root)
+
+    def span(self, node: Any) -> tuple[int, int]:
+        """Return offsets in the text. Python counts a column in bytes."""
+        start, end = (
+            self._starts[line - 1] + len(self._lines[line - 1].encode()[:column].decode())
+            for line, column in (
+                (node.lineno, node.col_offset),
+                (node.end_lineno, node.end_col_offset),
+            )
+        )
+        return start, end
+
+    def at(self, place: Place) -> Any:
+        found = (e for e in self.nodes if isinstance(e, ast.expr))
+        return next((e for e in found if place_of("", e).span == place.span), None)
+
+
+class PatchedFile:
+    """One file before and after its edits, of which there may be none."""
+
+    def __init__(self, document: Document, edits: list[Edit], numbers: Iterator[int]) -> None:
+        self.name = PurePath(document.file).name
+        self.old, self.new = (
+            Tree(document),
+            Tree(document._replace(text=applied(document.text, edits))),
+        )
+        # Each edit with the place where its text begins in the new source.
+        ordered = in_order(edits)
+        growth = itertools.accumulate((len(e.text) - e.end + e.start for e in ordered), initial=0)
+        self._edits = [
+            (edit, edit.start + more) for edit, more in zip(ordered, growth, strict=False)
+        ]
+        # The functions that are in both versions, from old to new.
+        self.pairs = {
+            old: new
+            for path, olds in self.old.functions.items()
+            if len(olds) == len(self.new.functions.get(path, ()))
+            for old, new in zip(olds, self.new.functions[path], strict=True)
+        }
+        self.changed = {
+            old
+            for old in itertools.chain(*self.old.functions.values())
+            if edits and (old not in self.pairs or ast.dump(old) != ast.dump(self.pairs[old]))
+        }
+        statements = [e for e in self.new.nodes if isinstance(e, ast.stmt) and self._is_inserted(e)]
+        self.inserted = sorted(
+            (e for e in statements if next(self.new.around(e, ast.stmt), None) not in statements),
+            key=lambda each: each.lineno,
+        )
+        known = {_own_text(e) for e in self.old.nodes if isinstance(e, ast.stmt | ast.Lambda)}
+        self.markers = {
+            node: next(numbers)
+            for node in self.new.nodes
+            if isinstance(node, ast.stmt | ast.Lambda)
+            and not isinstance(node, ast.Pass | ast.Global | ast.Nonlocal)
+            and (node in self.inserted or _own_text(node) not in known)
+        }
+
+    def _is_inserted(self, node: ast.stmt) -> bool:
+        if isinstance(node, ast.FunctionDef) and self.new.path(node) not in self.old.functions:
+            return True
+        start, end = self.new.span(node)
+        return any(
+            e.start == e.end and at <= start and end <= at + len(e.text) for e, at in self._edits
+        )
+
+    def new_call(self, old: ast.Call) -> ast.Call | None:
+        """Find what a call has become, by its closing bracket or else by what it calls."""
+        last = self.old.span(old)[1] - 1
+        calls = [each for each in self.new.nodes if isinstance(each, ast.Call)]
+        end = last + 1
+        for edit, at in self._edits:
+            if edit.start <= last < edit.end:
+                inside = (e for e in calls if at < self.new.span(e)[1] <= at + len(edit.text))
+                return next((e for e in inside if ast.dump(e.func) == ast.dump(old.func)), None)
+            if edit.end <= last:
+                end = last + 1 + at + len(edit.text) - edit.end
+        return next((each for each in calls if self.new.span(each)[1] == end), None)
+
+    def old_line(self, node: ast.AST) -> int:
+        start = old = self.new.span(node)[0]
+        for edit, at in self._edits:
+            if at <= start:
+                old = (
+                    edit.start
+                    if start < at + len(edit.text)
+                    else start - at - len(edit.text) + edit.end
+                )
+        return self._edits[0][0].document.text.count("\n", 0, old) + 1
+
+    def marked(self, node: ast.AST, replaced: Mapping[str, str] | None = None) -> Any:
+        """Copy a node of the new source with its markers. `replaced` names known expressions."""
+        result = copy.copy(node)
+        if replaced and isinstance(node, ast.expr) and (name := replaced.get(ast.dump(node))):
+            return ast.Name(name, ast.Load())
+        inner = None if isinstance(node, _FUNCTIONS) else replaced
+        for field, value in ast.iter_fields(node):
+            if isinstance(value, ast.AST):
+                setattr(result, field, self.marked(value, inner))
+            elif isinstance(value, list):
+                parts = (self.marked(e, inner) if isinstance(e, ast.AST) else e for e in value)
+                setattr(result, field, [e for p in parts for e in (p if type(p) is list else [p])])
+        if node not in self.markers:
+            return result
+        marker: Any = ast.parse(f"({_MARKER}({self.markers[node]}), 0)[1]").body[0]
+        if isinstance(result, ast.Lambda):
+            marker.value.value.elts[1], result.body = result.body, marker.value
+        elif isinstance(result, ast.FunctionDef):
+            result.body.insert(0, marker)
+        else:
+            return [marker, result]
+        return result
+
+    def run(self, statement: ast.stmt, names: dict[str, Any], replaced: Any = None) -> None:
+        exec(compiled(ast.unparse(self.marked(statement, replaced))), names)
+
+    def setup_for(self, call: ast.AST | None) -> Iterator[tuple[ast.stmt, bool]]:
+        """Yield each new statement that runs before the call, and whether it does so each time."""
+        holders = [*self.new.around(call, ast.AST)] if call else [self.new.root]
+        for statement in self.inserted:
+            scope, loop = self.new.scope(statement), next(self.new.around(statement, *_LOOPS), None)
+            is_beside = bool(call and scope is self.new.scope(call))
+            is_later = is_beside and statement.lineno > getattr(call, "lineno", 0)
+            if scope in holders and loop in (None, *holders) and not is_later:
+                is_in_loop = any(
+                    isinstance(e, _LOOPS) and self.new.scope(e) is scope for e in holders
+                )
+                is_local = scope is not self.new.root and not is_in_loop
+                if not isinstance(scope, ast.ClassDef):
+                    yield statement, bool(loop) or is_local or not names_bound(statement)
+
+
+def names_bound(statement: ast.AST) -> set[str]:
+    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
+        return {statement.name}
+    return {
+        each.id if isinstance(each, ast.Name) else each.asname or each.name
+        for each in ast.walk(statement)
+        if isinstance(each, ast.alias) or isinstance(each, ast.Name) and type(each.ctx) is ast.Store
+    }
+
+
+def _own_text(node: Any, left_out: Container[ast.AST] = (), is_inner: bool = False) -> str:
+    """Describe a statement or a lambda without the statements and lambdas inside it."""
+    if isinstance(node, list):
+        own = (each for each in node if not isinstance(each, ast.stmt))
+        return f"[{', '.join(_own_text(each, left_out, True) for each in own)}]"
+    if not isinstance(node, ast.AST):
+        return repr(node)
+    if is_inner and (isinstance(node, ast.Lambda) or node in left_out):
+        return "..."
+    return type(node).__name__ + _own_text([v for _, v in ast.iter_fields(node)], left_out)
+
+
+class PatchedSource:
+    """All of the user's files with the given edits. With none, it is the source as it ran."""
+
+    def __init__(self, edits: Iterable[Edit] = ()) -> None:
+        by_file: dict[Document, list[Edit]] = collections.defaultdict(list)
+        for edit in edits:
+            by_file[edit.document].append(edit)
+        self._numbers = itertools.count()
+        self.edited = {d.file: PatchedFile(d, own, self._numbers) for d, own in by_file.items()}
+        self._files = dict(self.edited)
+        # The copies of the modules' globals that are in use, by file.
+        self.namespaces: dict[str, dict[str, Any]] = {}
+        # The markers that ran, and each evaluated call of the new source with the old one.
+        self.ran: set[int] = set()
+        self.evaluated: dict[ast.AST, ast.AST] = {}
+
+    def file(self, path: str) -> PatchedFile:
+        if path not in self._files:
+            document = documents.decoded(path, documents.as_it_runs(path))
+            self._files[path] = PatchedFile(document, [], self._numbers)
+        return self._files[path]
+
+    def prepare(self, names: dict[str, Any]) -> None:
+        """Give a new copy of a module's globals the imports that the patch adds."""
+        path = os.path.realpath(names["__file__"])
+        self.namespaces[path], names[_MARKER] = names, self.ran.add
+        for each in self.edited[path].inserted if path in self.edited else ():
+            if isinstance(each, ast.Import | ast.ImportFrom):
+                self.edited[path].run(each, names)
+
+    def code_for(self, code: types.CodeType) -> types.CodeType:
+        """Return the patched version of a function's code, which uses the same closure."""
+        file = self.edited.get(os.path.realpath(code.co_filename))
+        own = code.co_firstlineno, code.co_name, code.co_varnames[: code.co_argcount]
+        found = [old for old in file.changed if _identity(old) == own] if file else []
+        if not (file and len(found) == 1 and found[0] in file.pairs):
+            return code
+        new = file.marked(file.pairs[found[0]])
+        outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass").body[0]
+        if isinstance(new, ast.Lambda):
+            outer.body = [ast.Expr(new)]
+        else:
+            new.decorator_list, new.args.defaults = [], []
+            outer.body = [ast.Global([new.name])] * (new.name not in code.co_freevars) + [new]
+        return _inner_code(_inner_code(compiled(outer)))
+
+    def options_at(self, place: Place) -> dict[str, Any] | None:
+        """Evaluate the keywords that the patch gives a `tf.function`. None if it removes it."""
+        file = self.edited.get(place.file)
+        old = file.old.at(place) if file else None
+        if file is None or old is None:
+            return {}
+        function = next(file.old.around(old, ast.AST))
+        if old in getattr(function, "decorator_list", ()):
+            decorators = file.pairs.get(function, function).decorator_list
+            if len(decorators) < len(function.decorator_list):
+                return None
+            new = decorators[function.decorator_list.index(old) - len(function.decorator_list)]
+        elif new := file.new_call(old):
+            self.evaluated[new] = old
+        before = {ast.dump(each) for each in getattr(old, "keywords", ())}
+        return {
+            each.arg: eval(compiled(each.value, "eval"), self.namespaces[place.file])
+            for each in getattr(new, "keywords", ())
+            if ast.dump(each) not in before
+        }
+
+    def extend_class(self, cls: type, names: dict[str, Any]) -> None:
+        """Give the copy of a class the methods that the patch adds to it."""
+        file = self.edited.get(os.path.realpath(names["__file__"]))
+        path = tuple(each for each in cls.__qualname__.split(".") if each != "<locals>")
+        for each in file.inserted if file else ():
+            if file and isinstance(scope := file.new.scope(each), ast.ClassDef):
+                missing = names_bound(each) - vars(cls).keys()
+                if missing and file.new.path(scope) == path:
+                    members: dict[str, Any] = {}
+                    exec(compiled(ast.unparse(file.marked(each))), names, members)
+                    for name in missing:
+                        setattr(cls, name, members[name])
+
+    def not_run(self, ran: Container[int]) -> Iterator[tuple[str, PatchedFile, ast.AST]]:
+        """Yield each changed statement that did not run, after the path of its file."""
+        for path, file in self.edited.items():
+            for node, number in file.markers.items():
+                if number not in ran and not self._was_evaluated(file, node):
+                    yield path, file, node
+
+    def _was_evaluated(self, file: PatchedFile, statement: ast.AST) -> bool:
+        """Tell whether all changes to a statement are inside calls that were evaluated alone."""
+        own = (e for e in self.evaluated if next(file.new.around(e, ast.stmt), None) is statement)
+        pairs = {new: self.evaluated[new] for new in own}
+        olds = [next(file.old.around(each, ast.stmt)) for each in pairs.values()]
+        return bool(olds) and _own_text(statement, pairs) == _own_text(olds[0], pairs.values())
+
+
+def _identity(function: Any) -> tuple[int, str, tuple[str, ...]]:
+    names = tuple(each.arg for each in (*function.args.posonlyargs, *function.args.args))
+    return syntax.first_line(function), getattr(function, "name", "<lambda>"), names
+
+
+def _inner_code(code: types.CodeType) -> types.CodeType:
+    return [each for each in code.co_consts if isinstance(each, types.CodeType)][-1]
