@@ -11,7 +11,7 @@ from typing import NamedTuple
 # Parsing and searching a larger file would hold up the findings; no script comes near it.
 LARGEST = 2 << 20
 
-# Files as they ran, by their real paths. `graphlens fix` lays its patches over them here.
+# Files as they ran, by their real paths. The user may edit them during a long run.
 overlays: dict[str, bytes] = {}
 
 

@@ -187,9 +187,3 @@ def together(*undos: Undo) -> Undo:
             each()
 
     return undo
-
-
-def wrap_new_variables(make: Callable[[Any], Callable[..., Any]]) -> Undo:
-    from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
-
-    return wrap(BaseResourceVariable, "__init__", make)
