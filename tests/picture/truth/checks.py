@@ -33,7 +33,8 @@ class Drawn:
         return [item for diagram in self.diagrams.values() for item in diagram.items]
 
     def ends(self, kind):
-        return [item for item in self.diagrams[self.main].items if item.kind == kind]
+        items = self.diagrams[self.main].items
+        return [item for item in items if item.kind == kind and not item.parent]
 
 
 def check_drawing(drawn):
@@ -75,6 +76,7 @@ def check_each_op_is_in_one_box(level, diagram):
     assert sorted(every) == list(range(len(level.rows)))
     boxes = collections.Counter(item.row for item in diagram.items if item.row is not None)
     assert set(boxes.values()) <= {1}
+    boxes = _rows_in_boxes(level, diagram)[""]
 
     def data_sources(index):
         inputs = level.rows[index].inputs
@@ -222,7 +224,7 @@ def _count(weights):
 
 def check_layers(drawn, model, weights):
     """Each layer's box gives Keras's count of parameters, and a shape that the layer returns."""
-    layers, facts = _keras_layers(drawn, model), layer_facts(drawn.program.main.layers)
+    layers, facts = _keras_layers(drawn, model), layer_facts(drawn.program)
     own = {id(weight) for weight in weights}
     for level, diagram in drawn.diagrams.items():
         items, counted = {item.id: item for item in diagram.items}, set()

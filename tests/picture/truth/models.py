@@ -45,7 +45,9 @@ _ARGUMENTS = {
     "IntegerLookup": lambda: {"vocabulary": [1, 2]},
     "StringLookup": lambda: _WORDS,
     "TextVectorization": lambda: {**_WORDS, "output_sequence_length": 3},
-    "CenterCrop|RandomCrop|Resizing": lambda: {"height": 4, "width": 4},
+    "CenterCrop|Resizing": lambda: {"height": 4, "width": 4},
+    # Outside training it does not crop, although Keras's symbolic shape says that it does.
+    "RandomCrop": lambda: {"height": 8, "width": 8},
     "MaxNumBoundingBoxes": lambda: {"max_number": 2},
     "RandomPosterization": lambda: {"factor": 4},
     "Random(Translation|Zoom)": lambda: {"height_factor": 0.2, "width_factor": 0.2},
