@@ -35,7 +35,12 @@ def summary_of(model: LiteModel, size: int) -> Listing:
 def _weights(model: LiteModel) -> Iterator[Any]:
     """Yields the stored tensors that the picture shows as weights."""
     for subgraph in model.subgraphs:
-        for tensor in subgraph.tensors or ():
+        ops = (op for op in subgraph.operators or () if model.op_type(op) == "ASSIGN_VARIABLE")
+        assigned = {number for op in ops for number in numbers(op.inputs)}
+        for number, tensor in enumerate(subgraph.tensors or ()):
+            # A streaming model's state starts as zeros, which are another byte when quantised.
+            if number in assigned and len(set(model.buffer(tensor.buffer))) == 1:
+                continue
             is_stored = model.buffer(tensor.buffer) or getattr(tensor, "externalBuffer", 0)
             is_candidate = is_stored and not tensor.isVariable and _holds_reals(model, tensor)
             if is_candidate and constant_of(model, tensor)[0] is None:

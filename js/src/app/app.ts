@@ -193,7 +193,7 @@ export class App {
       panel("Selected", "inspector", this.#inspector.element),
     );
     this.#root.append(
-      button("Go to the outline", { class: "tool skip" }, () => this.#goToOutline()),
+      button("Go to the outline", { class: "tool skip", role: "link" }, () => this.#goToOutline()),
       this.#toolbar.element,
       this.#comparison.element,
       h(

@@ -75,7 +75,9 @@ export function byOp(measure: Measure, root: Box): Ranked[] {
   const rows = [...sumsOf(measure, root).owners].map(([id, box]): Ranked => {
     const layer = around.get(box);
     const name = (id === box.id && box.row?.op?.type) || id.replace(/^.*(\/| > )/, "");
-    return { name, detail: layer ? titleOf(layer) : "", id, sum: sumOfOp(measure, id) as Sum };
+    // With no layer around it, its own name tells an op from the others of its type.
+    const detail = layer ? titleOf(layer) : id.replace(/^.* > /, "");
+    return { name, detail, id, sum: sumOfOp(measure, id) as Sum };
   });
   return rows.filter((row) => measure.colouring === "gradient" || counts(row));
 }
