@@ -15,6 +15,8 @@ from graphlens.program.constants import literal
 from graphlens.program.model import Node
 from graphlens.wording import and_more, named
 
+CUDNN_NOTE = "one cuDNN op; for its loop: graphlens.show(model)"
+
 _MOST_NOTES = 3
 _MOST_ELEMENTS = 4
 _LONGEST_END = 22
@@ -79,7 +81,7 @@ def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = T
     if with_notes and is_stage:
         notes += _stage_notes(node)
     if with_notes and is_fused:
-        notes += ("for its loop: graphlens.show(model)",)
+        notes += (CUDNN_NOTE,)
     return Item(
         row.id, "op", name, node.type, detail, notes, category, assigned=bool(name), row=index
     )

@@ -10,9 +10,10 @@ from typing import Any
 
 from graphlens.levels.level import Level
 from graphlens.measures.costs import is_parameter
-from graphlens.picture.captions import weights_note
+from graphlens.picture.captions import CUDNN_NOTE, weights_note
 from graphlens.picture.sharing import Sharing
 from graphlens.picture.structure.boxes import Box, block_count
+from graphlens.program import families
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Layer
 from graphlens.wording import counted
@@ -43,7 +44,16 @@ def sum_up(level: Level, root: Box) -> None:
                 box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
             elif item.kind in ("scope", "op") and item.role not in ("gradients", "metrics", "loss"):
                 _describe(box, is_backward, box in sharing.repeats, owned, known)
+                if box.layer and _runs_cudnn(level, box):
+                    box.item = box.item._replace(notes=(*box.item.notes, CUDNN_NOTE))
     sharing.mark()
+
+
+def _runs_cudnn(level: Level, box: Box) -> bool:
+    """Return True if the layer, or one that it wraps, is a cuDNN op."""
+    near = (each.item for child in box.children for each in (child, *child.children))
+    nodes = (level.rows[item.row].node for item in near if item.row is not None)
+    return any(node and node.type in families.FUSED_RNNS for node in nodes)
 
 
 def _describe(
