@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import re
 import zlib
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -19,6 +19,7 @@ from graphlens.program.model_file import Subject
 from graphlens.program.probe import NonFinite, Ran, Series, Spoilage, Timing
 from graphlens.program.walk import Visit, visits
 from graphlens.tf.backprop.tapping import GradientRows, GradientSizes, GradientWatcher, float_ports
+from graphlens.tf.backprop.target import Target, choose
 from graphlens.tf.non_finite import search
 from graphlens.tf.non_finite.marks import Marker
 from graphlens.tf.profiling.timing import timing_of
@@ -78,35 +79,39 @@ class ReplayProbe:
             raise InputError("This output holds no floats, so it has no gradient.")
         timeline = Timeline(library.program)
         rows = tapping.Rows((each, [port]) for each in timeline.copies(visit))
-        watcher: Watcher
-        if of_gradient:
-            watcher = gradients = GradientWatcher(library, GradientRows(rows), self._bodies())
-            target, notes = gradients.target, gradients.notes
-        else:
-            watcher = Watcher(library, tapping.watches_for(rows), self._bodies())
-            target, notes = "", []
         with _explaining():
-            ran = self._ran(watcher, rows.fill(watcher, self._example, is_over) + notes)
+            target = choose(library, self._example, is_over) if of_gradient else None
+            watcher = (
+                GradientWatcher(library, target, GradientRows(rows), self._bodies())
+                if target
+                else Watcher(library, tapping.watches_for(rows), self._bodies())
+            )
+            ran = self._ran(watcher, rows.fill(watcher, self._example, is_over), target)
         runs = rows_in_time(timeline, watcher.clock, visit)
         arrays = [rows.arrays[copy.path][row][0] for copy, row, _ in runs]
-        return ran, Series(visit, arrays, [steps for *_, steps in runs], target)
+        return ran, Series(visit, arrays, [steps for *_, steps in runs])
 
-    def non_finite(self, is_over: Callable[[], bool] = bool) -> tuple[Ran, Spoilage | None]:
+    def non_finite(
+        self, is_over: Callable[[], bool] = bool, focus: search.Focus | None = None
+    ) -> tuple[Ran, Spoilage | None]:
         marker = Marker(Library(self._subject, "run"))
         try:
             with _explaining():
                 notes = marker.run(self._example, is_over)
-        except _Failed as error:
+        except _Failed:
             # A NaN is a likely reason for the failure.
-            if (found := search.spoilage(marker)) is None:
+            if (found := search.spoilage(marker, focus)) is None:
                 raise
-            return Ran([], [str(error)]), found._replace(reaches_output=True)
+            # The error's text may hold data, and the answer may be saved.
+            return Ran([], ["The run then failed with an error."]), found._replace(
+                reaches_output=True
+            )
         notes += (
             f"The inside of '{visit.path}' is left out: it runs on many threads."
             for visit in self._watchable()
             if visit.node.type in families.THREADED
         )
-        found = search.spoilage(marker)
+        found = search.spoilage(marker, focus)
         found = found and found._replace(trail=tuple(map(self._with_element, found.trail)))
         return self._ran(marker, notes), found
 
@@ -123,19 +128,26 @@ class ReplayProbe:
         forward = (v for v in flowing if not v.node.is_gradient and not v.node.bodies)
         forward = (v for v in forward if v.node.duty not in ("optimizer", "metrics"))
         sizes = GradientSizes(v for v in forward if _can_be_differentiated(v))
-        watcher = GradientWatcher(Library(self._subject, "run"), sizes, self._bodies())
+        library = Library(self._subject, "run")
         with _explaining():
+            target = choose(library, self._example, is_over)
+            watcher = GradientWatcher(library, target, sizes, self._bodies())
             notes = watcher.run(self._example, is_over)
-        return self._ran(watcher, notes + watcher.notes), sizes.means()
+        return self._ran(watcher, notes, target), sizes.means()
 
     def timing(self, is_over: Callable[[], bool] = bool) -> Timing:
         with _explaining():
             return timing_of(Library(self._subject, "profiled"), self._example, is_over)
 
-    def state(self) -> Hashable:
-        variables = self._subject.live.variables if self._subject.live else ()
-        is_kept = self._example.draws is not None
-        return () if is_kept else tuple(zlib.crc32(v.numpy().tobytes()) for v in variables)
+    def state(self) -> str:
+        # The guard's replay runs on its own copies, which never change.
+        live = self._subject.live if self._example.batches is None else None
+        checksum = 0
+        for variable in live.variables if live else ():
+            value = np.asarray(variable)
+            held = repr(value.tolist()).encode() if value.dtype.hasobject else value.tobytes()
+            checksum = zlib.crc32(held, checksum)
+        return f"{checksum:08x}"
 
     def _watchable(self) -> Iterator[Visit]:
         return (v for v in visits(self._subject.program) if not v.is_dead and is_watchable(v))
@@ -149,12 +161,14 @@ class ReplayProbe:
     def _bodies(self) -> list[Address]:
         return [address for _, bodies in self._counted() for address in bodies.values()]
 
-    def _ran(self, watcher: Watcher, notes: list[str]) -> Ran:
+    def _ran(self, watcher: Watcher, notes: list[str], target: Target | None = None) -> Ran:
         lengths = watcher.clock.lengths
         counts = [
             (visit, {role: sum(lengths[address].values()) for role, address in bodies.items()})
             for visit, bodies in self._counted()
         ]
+        if target:
+            return Ran(counts, [*notes, *target.warnings, *target.hints], target.name)
         return Ran(counts, notes)
 
 

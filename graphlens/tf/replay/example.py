@@ -10,7 +10,7 @@ from typing import Any, NamedTuple, TypeVar
 import tensorflow as tf
 
 from graphlens.program.model_file import Subject
-from graphlens.tf.replay.addresses import Address
+from graphlens.tf.replay.iterators import Batches
 from graphlens.tf.replay.signature import Signature
 from graphlens.tf_private import copies as private
 from graphlens.tf_private.calls import Cancellable
@@ -30,18 +30,19 @@ class Example(NamedTuple):
     inputs: Sequence[tf.Tensor]
     # A variable lives only as long as its Python object.
     kept: object = None
-    # For a call that has been made before: what each op took from its iterator then, in order.
-    draws: Mapping[Address, Sequence[Any]] | None = None
+    # Only for a call that has been made before: what it took from each iterator among the inputs.
+    batches: Mapping[int, Batches] | None = None
 
-    def on_copies(self) -> tuple[list[tf.Tensor], bool]:
-        """The inputs with a copy of each variable, and whether other state is among them."""
+    def on_copies(self) -> list[tf.Tensor]:
+        """Returns the inputs with a copy of each variable, and a new iterator over kept batches."""
         handles = {id(tensor): tensor for tensor in self.inputs if tensor.dtype == tf.resource}
         copies = {
             key: private.copy_of_variable(handle).handle
             for key, handle in handles.items()
             if private.is_variable(handle)
         }
-        return [copies.get(id(each), each) for each in self.inputs], len(copies) < len(handles)
+        copies |= {id(self.inputs[p]): each.iterator() for p, each in (self.batches or {}).items()}
+        return [copies.get(id(each), each) for each in self.inputs]
 
 
 def example_of(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Example:

@@ -37,6 +37,8 @@ class Tapped(dict[str, Any]):
     """Rows by path. `steps[path]` has, for each row, the step of each loop around the op."""
 
     steps: dict[str, Any]
+    # For gradients, what was differentiated.
+    target = ""
 
 
 class Rows:

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -11,19 +11,15 @@ import tensorflow as tf
 from graphlens.errors import InputError
 from graphlens.measures.timeline import Timeline
 from graphlens.program import families
-from graphlens.program.families import Family
 from graphlens.program.probe import Moment, Step
 from graphlens.program.walk import Visit
-from graphlens.tf.replay import addresses, mailbox
+from graphlens.tf.replay import addresses, effects, mailbox
 from graphlens.tf.replay.addresses import Address
-from graphlens.tf.replay.copying import Copy, Replay, copy_of_main
+from graphlens.tf.replay.copying import Copy, copy_of_main
 from graphlens.tf.replay.example import Example, Stopped, interruptibly
 from graphlens.tf.replay.original import Library, OriginalOp
+from graphlens.tf.replay.uncompiled import Uncompiled
 from graphlens.tf_private import calls
-
-COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
-DRAWS = Family("IteratorGetNext(Sync|AsOptional)?|MultiDeviceIteratorGetNextFromShard")
-_REPORTING = Family("PrintV2|Write(.*Summary|File)")
 
 
 class Watch(NamedTuple):
@@ -68,7 +64,7 @@ class Clock:
         return self.lengths[body].get(start, 0)
 
 
-class Watcher(Replay):
+class Watcher(Uncompiled):
     """One run. `bodies` are those whose runs the clock must count, beside those with a watch."""
 
     has_gradients = False
@@ -81,9 +77,7 @@ class Watcher(Replay):
         self._watches = watches
         is_mailed = not self.has_gradients and mailbox.suits(library.program)
         self._mailbox = mailbox.Mailbox() if is_mailed else None
-        self._draws: Mapping[Address, Sequence[Any]] | None = None
-        self._was_compiled = False
-        self._advancing = ""
+        self._is_repeated = False
         # TensorFlow holds the functions that a graph calls back only weakly.
         self._kept: list[object] = []
 
@@ -91,24 +85,22 @@ class Watcher(Replay):
         """Returns, in sentences, how the run differed from a call. `is_over` ends it early."""
         if not tf.executing_eagerly():
             raise InputError("A graph cannot be tapped while a function is traced. Tap it eagerly.")
-        inputs, shares_state = example.on_copies()
-        self._draws = example.draws
-        self.entered = addresses.around([*self.entered, *(a[:-1] for a in self._draws or ())])
-        self.adjust(dict(self.library.main.attributes), ())
-        entry = copy_of_main(self, inputs, {})
-        if self._mailbox:
-            self._run_with_mail(self._mailbox, lambda call: call(entry, inputs), is_over)
-        else:
-            interruptibly(lambda call: call(entry, inputs), is_over)
-        notes = []
-        if self._was_compiled:
-            notes.append(
-                "XLA cannot report values, so this ran without compilation (jit_compile). "
-                "Compiled results may differ in their last digits."
-            )
-        if self._advancing and shares_state:
-            notes.append(advancing_note(self._advancing))
-        return notes
+        batches = example.batches or {}
+        lasting = [v for v in self.effects.lasting if effects.input_position(v) not in batches]
+        self._is_repeated = example.batches is not None
+        found = self.effects._replace(lasting=lasting)
+        with effects.state_restored(self.library.program, found, example.inputs):
+            inputs = example.on_copies()
+            entry = copy_of_main(self, inputs, {})
+            if self._mailbox:
+                self._run_with_mail(self._mailbox, lambda call: call(entry, inputs), is_over)
+            else:
+                interruptibly(lambda call: call(entry, inputs), is_over)
+        note = (
+            "XLA cannot report values, so this ran without compilation (jit_compile). "
+            "Compiled results may differ in their last digits."
+        )
+        return [note] * self.was_compiled
 
     def _run_with_mail(
         self, box: mailbox.Mailbox, work: Callable[..., Any], is_over: Callable[[], bool]
@@ -137,14 +129,8 @@ class Watcher(Replay):
 
     def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         node = old.node
-        if self._draws is not None:
-            # The call has been made once already, with all that it prints and takes.
-            if node.op in DRAWS:
-                return self._drawn(copy, old, iter(self._draws[(*copy.address, node.name)]))
-            if node.op in _REPORTING:
-                return copy.make_op(old._replace(node=type(node)(name=node.name, op="NoOp")), [])
-        if node.op in families.ADVANCING:
-            self._advancing = node.op
+        if self._is_repeated and node.op == "PrintV2":
+            return effects.skip(copy, old)
         if node.op in families.THREADED and any(
             address[:-1] == (*copy.address, node.name) for address in self.entered
         ):
@@ -152,24 +138,12 @@ class Watcher(Replay):
                 f"The {node.op} '{node.name}' runs its function on several threads at once, so "
                 "its rows would have no order. Leave out num_parallel_calls to tap inside it."
             )
-        return copy.make_op(old, inputs)
-
-    def _drawn(self, copy: Copy, old: OriginalOp, items: Iterator[Any]) -> Sequence[tf.Tensor]:
-        dtypes = [tf.as_dtype(each.dtype) for each in old.outputs]
-        op, kept = calls.call_back_with_tensors(lambda: next(items), [], dtypes)
-        self._kept.append(kept)
-        copy.ops[old.node.name] = [op]
-        for tensor, traced in zip(op.outputs, old.outputs, strict=True):
-            tensor.set_shape(traced.shape)
-        return list(op.outputs)
+        return super().make(copy, old, inputs)
 
     def adjust(self, attributes: Any, address: Address) -> None:
         if "parallel_iterations" in attributes:
             attributes["parallel_iterations"].i = 1
-        for name in COMPILING:
-            if name in attributes:
-                self._was_compiled |= attributes[name].b
-                del attributes[name]
+        super().adjust(attributes, address)
 
     def finish(self, copy: Copy) -> None:
         address, clock = copy.address, self.clock
@@ -196,13 +170,6 @@ class Watcher(Replay):
             outputs = copy.outputs[name] = list(copy.outputs[name])
             with copy.graph.control_dependencies([reported]):
                 outputs[port] = tf.identity(outputs[port])
-
-
-def advancing_note(op_type: str) -> str:
-    return (
-        f"The graph holds {op_type}, and what that does to an iterator, a table "
-        "or a queue of yours cannot be put back."
-    )
 
 
 def is_watchable(visit: Visit) -> bool:

@@ -232,14 +232,6 @@ def test_the_functions_of_a_dataset_are_tapped_unless_they_run_in_parallel():
         graphlens.tap(graph, graph.find(type="Square"))
 
 
-def test_advancing_an_iterator_is_said():
-    numbers = iter(tf.data.Dataset.range(5, 9))
-    graph = graphlens.trace(lambda source: -next(source), numbers)
-
-    with pytest.warns(RuntimeWarning, match="cannot be put back"):
-        assert tap_one(graph, *graph.find(type="Neg"), numbers).tolist() == [-5]
-
-
 def test_dicts_ragged_tensors_strings_and_large_constants():
     table, greeting = np.arange(100.0), "hello " * 50
 
@@ -322,10 +314,19 @@ def test_each_row_has_the_step_of_each_loop_around_it():
     assert values.steps["n"].shape == (1, 0)
 
 
+def calling(function):
+    """Returns a zero. A tap leaves out a callback that returns nothing."""
+
+    def zero():
+        function()
+        return np.float32(0)
+
+    return tf.reshape(tf.numpy_function(zero, [], tf.float32, stateful=False), ())
+
+
 def endless(x, on_step):
     while tf.reduce_all(x < 2):
-        tf.numpy_function(on_step, [], [])
-        x = tf.cos(x)
+        x = tf.cos(x + calling(on_step))
     return x
 
 
@@ -337,7 +338,7 @@ def test_a_tap_that_passes_the_cap_is_ended_and_one_that_must_is_never_begun(mon
         tap_one(graph, *graph.find(type="Cos"), x)
 
     def long(x):
-        tf.numpy_function(lambda: runs.append(1), [], [])
+        x += calling(lambda: runs.append(1))
         for _ in tf.range(160_000):
             x = tf.cos(x)
         return x
@@ -353,7 +354,7 @@ def test_an_interrupt_ends_a_run_that_would_never_end(name):
     # A shell starts a background job with interrupts ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     once = iter([_thread.interrupt_main])
-    graph = graphlens.trace(lambda x: endless(x, lambda: next(once, list)() and None), tf.zeros(()))
+    graph = graphlens.trace(lambda x: endless(x, lambda: next(once, list)()), tf.zeros(()))
     ops = [graph.find(type="Cos")] * name.startswith("tap")
 
     with pytest.raises(KeyboardInterrupt):
