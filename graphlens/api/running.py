@@ -56,7 +56,9 @@ def tap_gradients(
 ) -> Tapped:
     """Like `tap`, but each row is a gradient with respect to the op's output, in forward order.
 
-    It is the gradient of the loss in a training step, else of the sum of the first float output.
+    In a training step, such as `model.train_step`, it is the gradient of the loss. Elsewhere it is
+    that of the sum of the first float output, or of the predicted class's log-probability after a
+    softmax. The result's `.target` says which.
     """
     __tracebackhide__ = True
     subject = _subject("tap_gradients", graph)

@@ -12,9 +12,8 @@ import tensorflow as tf
 from graphlens.errors import InputError
 from graphlens.program.model import Ref
 from graphlens.program.model_file import Subject
-from graphlens.program.order import through_copies
-from graphlens.program.walk import Call, Visit
-from graphlens.tf.backprop.training import Objective, Training
+from graphlens.program.walk import Visit
+from graphlens.tf.backprop.target import Target, choose
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy
@@ -35,14 +34,18 @@ def tap_gradients(
     library = Library(subject, "tapped")
     visits = addresses.locate(subject.program, ops)
     rows = Rows((visit, float_ports(visit)) for visit in visits)
-    watcher = GradientWatcher(library, GradientRows(rows))
-    notes = rows.fill(watcher, example_of(subject, args, kwargs), bool) + watcher.notes
+    example = example_of(subject, args, kwargs)
+    target = choose(library, example)
+    watcher = GradientWatcher(library, target, GradientRows(rows))
+    notes = [*rows.fill(watcher, example, bool), *target.warnings]
     if others := [visit.path for visit in visits if not float_ports(visit)]:
         notes.append(
             f"{first_of(others)} gives no array of floats, so it has no gradient, and each of "
             "its rows is None."
         )
-    return rows.tapped(watcher), notes
+    tapped = rows.tapped(watcher)
+    tapped.target = target.name
+    return tapped, notes
 
 
 def float_ports(visit: Visit) -> list[int]:
@@ -93,14 +96,19 @@ class GradientWatcher(Watcher):
     has_gradients = True
 
     def __init__(
-        self, library: Library, sink: GradientRows | GradientSizes, bodies: Iterable[Address] = ()
+        self,
+        library: Library,
+        target: Target,
+        sink: GradientRows | GradientSizes,
+        bodies: Iterable[Address] = (),
     ) -> None:
         self._sink = sink
         self._tagged = {addresses.address_of(visit): visit for visit, _ in sink.ports.values()}
-        self._objective, self.target, self.notes = _objective(library)
+        self._target, self._objective = target, target.objective
         inside = addresses.address_of_call(self._objective.call)
         nodes = self._objective.call.function.nodes
-        self._last = (*inside, nodes[max(self._objective.values).node].tensorflow_name)
+        last = max([*self._objective.values, *self._objective.weights.values()])
+        self._last = (*inside, nodes[last.node].tensorflow_name)
         super().__init__(library, {}, [*bodies, inside, *(each[:-1] for each in self._tagged)])
 
     def begin(self) -> None:
@@ -143,14 +151,20 @@ class GradientWatcher(Watcher):
 
     def _differentiate(self, copy: Copy, outputs: Mapping[str, Sequence[tf.Tensor]]) -> None:
         nodes = self._objective.call.function.nodes
-        losses = [outputs[nodes[i].tensorflow_name][port] for i, port in self._objective.values]
+
+        def tensor(ref: Ref) -> tf.Tensor:
+            return outputs[nodes[ref.node].tensorflow_name][ref.port]
+
+        values, given = self._objective.values, self._objective.weights
+        losses = [self._target.prepare(tensor(each)) for each in values]
+        weights = [tensor(given[each]) if each in given else None for each in values]
         try:
-            tf.gradients(losses, copy.graph.capture(self._origin), name="graphlens_gradients")
+            tf.gradients(losses, copy.graph.capture(self._origin), weights, "graphlens_gradients")
         except LookupError as error:
             reason = str(error).partition(". ")[0]
             raise InputError(
-                f"TensorFlow cannot differentiate {self.target}: {reason}. Choose an op after "
-                "that one, or give it a tf.custom_gradient."
+                f"TensorFlow cannot differentiate {self._target.name}: {reason}. Choose an op "
+                "after that one, or give it a tf.custom_gradient."
             ) from None
 
 
@@ -164,30 +178,3 @@ def _tag_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
 
 
 _TAG_GRADIENT = private.register_gradient(_tag_gradient)
-
-
-def _objective(library: Library) -> tuple[Objective, str, list[str]]:
-    """What to differentiate, that in words, and what the user should know about the choice."""
-    training, main = Training(library), library.program.main
-    if training.updates and training.objectives:
-        first, *others = training.objectives
-        names = " + ".join(filter(None, (_name(first.call, ref) for ref in first.values)))
-        target = f"the loss `{names}`" if names and names != "loss" else "the loss"
-        note = (
-            f"This step has {len(others) + 1} losses. These are gradients of the first, {target}."
-        )
-        return first, target, [note] * bool(others)
-    call = Call(main, 0)
-    for ref in main.results or ():
-        if "float" in main.nodes[ref.node].output(ref.port).dtype:
-            which = "first float output" if len(main.results or ()) > 1 else "output"
-            return Objective(call, (ref,)), f"the sum of the {which}", []
-    raise InputError(
-        "This graph trains no weights and returns no floats, so there is nothing to take a "
-        "gradient of. Trace a function that returns the value that you want differentiated."
-    )
-
-
-def _name(call: Call, ref: Ref) -> str:
-    nodes = call.function.nodes
-    return next(filter(None, (nodes[i].assigned_to(p) for i, p in through_copies(nodes, ref))), "")
