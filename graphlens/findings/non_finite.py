@@ -48,6 +48,17 @@ class Occasion(NamedTuple):
     # Both from 0. Outside `fit` a batch is one call of the function.
     batch: int | None = None
     epoch: int | None = None
+    # Whether it is a batch of Keras's `evaluate`, or of the validation in `fit`.
+    is_evaluation: bool = False
+
+
+class Damage(NamedTuple):
+    """What the guard saw after a step, before any replay."""
+
+    loss: bool = False
+    output: bool = False
+    weights: tuple[str, ...] = ()
+    has_nan_input: bool = False
 
 
 class Caught(NamedTuple):
@@ -61,31 +72,48 @@ class Caught(NamedTuple):
     probe: Probe | None = None
 
 
-def explained(found: Spoilage, occasion: Occasion) -> FindingRecord:
+def explained(found: Spoilage, occasion: Occasion, is_redrawn: bool = False) -> FindingRecord:
+    """`is_redrawn` is for a replay whose random numbers were not those of the real step."""
     culprit = found.culprit
     source = occasion.call if culprit.origin == "data" else culprit.place.source or occasion.call
-    sentences = [_beginning(culprit), *_way(found), _end(found)]
+    reached = _reached(occasion, found.reaches_loss, found.reaches_output, found.weights)
+    sentences = [_beginning(culprit, occasion), *_way(found), f"It propagated to {reached}."]
+    if is_redrawn and culprit.origin not in ("data", "weight"):
+        sentences.append("This was seen in a replay, which drew its own numbers from tf.random.")
     places = [each for one in found.trail for each in _sources(one)]
     related = tuple(each for each in dict.fromkeys(places) if each and each != source)
     return _record(source, _dated(occasion, " ".join(sentences)), _advice(found), related)
 
 
-def on_workers(occasion: Occasion, weights: Sequence[str]) -> FindingRecord:
-    message = f"{_put(weights)} It spans several workers, so one of them cannot replay it alone."
-    fix = "Train on one machine to have the op named."
-    return _record(occasion.call, _dated(occasion, message), fix)
-
-
-def unexplained(occasion: Occasion, weights: Sequence[str]) -> FindingRecord:
-    message = (
-        f"{_put(weights)} A replay of that batch on the weights from before it stayed finite, "
-        "so no op can be named."
-    )
+def not_replayed(occasion: Occasion, damage: Damage, obstacle: str) -> FindingRecord:
+    reason = f"The step {obstacle}, so graphlens did not replay it to find the op."
     fix = (
-        "The replay draws its own numbers from tf.random, calls tf.py_function again, and is not "
-        "compiled. To make it exact, draw from a tf.random.Generator or a "
-        "keras.random.SeedGenerator, and set jit_compile=False."
+        "To have the op named, leave that part out of the step, or run it eagerly under the guard: "
+        "compile(..., run_eagerly=True) or tf.config.run_functions_eagerly(True)."
     )
+    return _unexplained(occasion, damage, reason, fix)
+
+
+def not_reproduced(
+    occasion: Occasion, damage: Damage, has_failed: bool, is_redrawn: bool
+) -> FindingRecord:
+    outcome = "raised an error" if has_failed else "stayed finite"
+    reason = f"A replay of that batch on the weights from before it {outcome}, so no op is named."
+    fix = (
+        "The replay draws its own numbers from tf.random. To make it exact, draw from a "
+        "tf.random.Generator or a keras.random.SeedGenerator."
+        if is_redrawn
+        else "The replay is not compiled, and may round differently. Set jit_compile=False, or run "
+        "the step eagerly under the guard."
+    )
+    return _unexplained(occasion, damage, reason, fix)
+
+
+def _unexplained(occasion: Occasion, damage: Damage, reason: str, fix: str) -> FindingRecord:
+    is_only_output = not (damage.loss or damage.weights)
+    reached = _reached(occasion, damage.loss, is_only_output, damage.weights)
+    given = " The step's inputs already held a NaN." * damage.has_nan_input
+    message = f"A NaN or an Inf reached {reached}.{given} {reason}"
     return _record(occasion.call, _dated(occasion, message), fix)
 
 
@@ -119,23 +147,21 @@ def _record(
     return FindingRecord(KIND, source, None, message, [Paragraph("prose", fix)], related=related)
 
 
-def _put(weights: Sequence[str]) -> str:
-    return f"The step put a NaN or an Inf into {named([f'`{each}`' for each in weights], 3)}."
-
-
 def _dated(occasion: Occasion, text: str) -> str:
     if occasion.batch is None:
         return text[0].upper() + text[1:]
-    of = f" of `{occasion.function}`" * bool(occasion.function)
-    of = of if occasion.epoch is None else f" of epoch {occasion.epoch}"
-    return f"In batch {occasion.batch}{of} (counted from 0), {text[0].lower()}{text[1:]}"
+    batch = f"batch {occasion.batch}"
+    if occasion.epoch is not None:
+        batch = f"{'validation ' * occasion.is_evaluation}{batch} of epoch {occasion.epoch}"
+    elif function := "evaluate" if occasion.is_evaluation else occasion.function:
+        batch += f" of `{function}`"
+    return f"In {batch} (counted from 0), {text[0].lower()}{text[1:]}"
 
 
 def _sources(found: NonFinite) -> tuple[Source | None, ...]:
     """An argument's line is only the one that asked for the trace."""
     place = found.place
-    lines = place.source, place.visit.node.call_source, place.library_source
-    return () if found.origin == "data" else lines
+    return () if found.origin == "data" else (place.source, place.caller, place.library_source)
 
 
 def _article(found: NonFinite) -> str:
@@ -152,11 +178,17 @@ def _op(found: NonFinite) -> str:
     return f"{of}`{op_name(found.place)}`{_where(found.place)}"
 
 
-def _beginning(found: NonFinite) -> str:
+def _is_validation(occasion: Occasion) -> bool:
+    return occasion.is_evaluation and occasion.epoch is not None
+
+
+def _beginning(found: NonFinite, occasion: Occasion) -> str:
     if found.origin == "data":
         index = f" at {list(found.element)}" if found.element else ""
+        index += " of this batch" * found.is_in_batch
         holder = f", in `{found.holder}`{index}" if found.holder else ""
-        return f"the data already held {_article(found)}{holder}."
+        data = "validation data" if _is_validation(occasion) else "data"
+        return f"the {data} already held {_article(found)}{holder}."
     if found.origin == "weight":
         return f"the weight `{found.holder}` already held {_article(found)}."
     if found.origin == "written":
@@ -176,17 +208,17 @@ def _way(found: Spoilage) -> Iterator[str]:
             yield f"That became a NaN in {_op(each)}."
 
 
-def _end(found: Spoilage) -> str:
-    weights = named([f"`{each}`" for each in found.weights], 3)
-    spoilt = ["the loss"] * found.reaches_loss + ["the output"] * found.reaches_output
-    return f"It spoilt {' and '.join(filter(None, [*spoilt, weights]))}."
+def _reached(occasion: Occasion, loss: bool, output: bool, weights: Sequence[str]) -> str:
+    places = ["`val_loss`" if _is_validation(occasion) else "the loss"] * loss
+    places += ["the output"] * output + [named([f"`{each}`" for each in weights], 3)]
+    return " and ".join(filter(None, places))
 
 
 def _advice(found: Spoilage) -> str:
     culprit = found.culprit
     kind = culprit.place.visit.node.type
     if culprit.origin == "data":
-        return "Mend or drop such examples before they reach the model; np.isfinite finds them."
+        return "Fix or drop such examples before they reach the model; np.isfinite finds them."
     if culprit.origin == "weight":
         return (
             "The damage was done earlier. Start from sound weights, and train under "
@@ -196,7 +228,7 @@ def _advice(found: Spoilage) -> str:
         return "Use a finite number in its place."
     if culprit is not found.trail[0]:
         return (
-            "An Inf times zero, or less another Inf, is NaN, as in a softmax over a row that is "
+            "Inf × 0 and Inf − Inf are NaN, as in a softmax over a row that is "
             "all masked. Use a large finite number in place of the Inf."
         )
     if culprit.origin == "gradient" and kind == "Sqrt":

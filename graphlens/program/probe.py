@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from graphlens.location import Source
@@ -39,6 +39,8 @@ class Ran(NamedTuple):
     counts: list[tuple[Visit, dict[str, int]]]
     # How the run differed from a plain call, in sentences.
     notes: list[str]
+    # For a gradient, in words, what was differentiated.
+    target: str = ""
 
 
 class Series(NamedTuple):
@@ -50,8 +52,6 @@ class Series(NamedTuple):
     visit: Visit
     rows: Sequence[Any]
     steps: Sequence[tuple[Step, ...]]
-    # For a gradient, in words, what was differentiated.
-    target: str = ""
 
 
 class Place(NamedTuple):
@@ -67,6 +67,8 @@ class Place(NamedTuple):
     library_source: Source | None
     # The name scope of the Keras layer or loss that made the op.
     layer: str
+    # The user's innermost line in the traced function, which may have called a built-in layer.
+    caller: Source | None = None
 
 
 class NonFinite(NamedTuple):
@@ -79,6 +81,8 @@ class NonFinite(NamedTuple):
     holder: str = ""
     # In an argument, the first bad element.
     element: tuple[int, ...] = ()
+    # Whether `element` counts within one batch of `fit`, and not within the user's array.
+    is_in_batch: bool = False
 
 
 class Spoilage(NamedTuple):
@@ -159,5 +163,5 @@ class Probe(Protocol):
 
     def timing(self, is_over: Callable[[], bool] = ...) -> Timing: ...
 
-    def state(self) -> Hashable:
-        """Changes when the weights do."""
+    def state(self) -> str:
+        """Returns a checksum of the weights."""

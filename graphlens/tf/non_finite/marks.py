@@ -21,6 +21,7 @@ from graphlens.tf.replay.copying import Copy
 from graphlens.tf.replay.original import Library, OriginalOp
 from graphlens.tf.replay.watching import Watch, Watcher, is_watchable
 
+# A mark is the sum of those that a value holds.
 INF, NAN = 1, 2
 # Beside an op's outputs: the variable around a write, and what a Select took from each side.
 WRITTEN, OVERWRITTEN, TAKEN_IF_TRUE, TAKEN_IF_FALSE = -1, -2, -3, -4
@@ -59,14 +60,6 @@ class Marker(Watcher):
         self.marks: dict[tuple[Address, Moment], Any] = {}
         super().__init__(library, {address: self._watch(address) for address in self._ops})
 
-    def mark(self, visit: Visit, port: int, moment: Moment) -> int:
-        address = addresses.address_of_call(visit.call)
-        found, slot = (
-            self.marks.get((address, moment)),
-            self.slots.get(address, {}).get((visit.index, port)),
-        )
-        return found[slot] if found and slot is not None else 0
-
     def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         node = old.node
         address = (*copy.address, node.name)
@@ -85,11 +78,7 @@ class Marker(Watcher):
         elif node.op in families.READS and outputs[0].dtype.is_floating:
             self._sum_outside(copy, old, outputs[0].dtype)
         elif node.op in families.SELECTS and outputs[0].dtype.is_floating:
-            select, (condition, true, false) = getattr(tf.raw_ops, node.op), inputs
-            sides = (true, tf.zeros_like(false)), (tf.zeros_like(true), false)
-            names = ("x", "y") if node.op == "Select" else ("t", "e")
-            taken = [select(condition=condition, **dict(zip(names, s, strict=True))) for s in sides]
-            self._extras[address] = {TAKEN_IF_TRUE: taken[0], TAKEN_IF_FALSE: taken[1]}
+            self._extras[address] = selected_parts(node.op, inputs)
         return outputs
 
     def _sum_outside(self, copy: Copy, read: OriginalOp, dtype: tf.DType) -> None:
@@ -125,12 +114,31 @@ class Marker(Watcher):
         return Watch(pick, receive)
 
 
+def mark_of(value: Any) -> int:
+    """Marks an eager value."""
+    if not isinstance(value, tf.Tensor) or not (value.dtype.is_floating or value.dtype.is_complex):
+        return 0
+    array = value.numpy()
+    if np.isfinite(array).all():
+        return 0
+    return NAN * bool(np.isnan(array).any()) + INF * bool(np.isinf(array).any())
+
+
+def selected_parts(op_type: str, inputs: Sequence[Any]) -> dict[int, tf.Tensor]:
+    """Returns what a Select takes from each side, with zeros for what it drops."""
+    select, (condition, true, false) = getattr(tf.raw_ops, op_type), inputs
+    sides = (true, tf.zeros_like(false)), (tf.zeros_like(true), false)
+    names = ("x", "y") if op_type == "Select" else ("t", "e")
+    taken = [select(condition=condition, **dict(zip(names, each, strict=True))) for each in sides]
+    return {TAKEN_IF_TRUE: taken[0], TAKEN_IF_FALSE: taken[1]}
+
+
 @functools.lru_cache(maxsize=16)
 def _marks(summaries: bytes) -> bytes:
     """Empty if all is finite. Most steps of a loop repeat the one before."""
     slots = np.frombuffer(summaries, np.float32).reshape(-1, 3)
-    has_nan, has_any = np.isnan(slots).any(axis=1), slots.any(axis=1)
-    return bytes(has_nan.astype(np.uint8) + has_any) if has_any.any() else b""
+    found = NAN * np.isnan(slots).any(axis=1) + INF * np.isinf(slots).any(axis=1)
+    return bytes(found.astype(np.uint8)) if found.any() else b""
 
 
 def _written_dtype(node: Any) -> tf.DType | None:

@@ -38,7 +38,7 @@ def test_a_nan_that_where_drops_does_not_hide_the_one_in_the_output():
     found = find(both, x)
 
     assert (found.kind, line_of(found)) == ("non_finite", "bad = tf.acos(safe + 2)")
-    assert found.message == "The op `bad = Acos` made a NaN. It spoilt the output."
+    assert found.message == "The op `bad = Acos` made a NaN. It propagated to the output."
     assert find(healthy, x) is None
 
 
@@ -50,7 +50,7 @@ def test_a_dropped_nan_that_comes_back_through_the_gradient_is_explained():
     found = find(training(loss, tf.Variable([-1.0, 1.0], name="w")))
 
     assert line_of(found) == "roots = weight**0.5"
-    assert found.message.endswith("It spoilt `w`.")
+    assert found.message.endswith("It propagated to `w`.")
     assert "the gradient still passes through it" in found.fix
 
 
@@ -108,7 +108,7 @@ def test_a_loss_that_is_not_returned_is_still_looked_at():
 
     found = find(lambda x: [inner(x)][:0], tf.constant(0.0))
 
-    assert found.message == "The op `RealDiv` made an Inf. It spoilt the loss and `w`."
+    assert found.message == "The op `RealDiv` made an Inf. It propagated to the loss and `w`."
 
 
 @pytest.mark.parametrize("unroll", [False, True])
