@@ -1,12 +1,13 @@
-"""The ops of one eager step, and the way back through them from a NaN to the op that made it."""
+"""Keeps the ops of one eager step, and presents them as a graph that has been run."""
 
 from __future__ import annotations
 
+import collections
 import contextlib
 import inspect
 import threading
-from collections.abc import Iterator, Sequence
-from typing import Any, Literal, NamedTuple
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
 
 import numpy as np
 import tensorflow as tf
@@ -14,15 +15,16 @@ import tensorflow as tf
 from graphlens.graphdef.names import plain_name
 from graphlens.location import Source
 from graphlens.program import families
-from graphlens.program.model import Function, Node
-from graphlens.program.probe import NonFinite, Place, Step
-from graphlens.program.walk import Call, Visit
+from graphlens.program.constants import UNKNOWN_TYPE, TensorType
+from graphlens.program.model import Function, Node, Program, Ref, Variable
+from graphlens.program.probe import Moment, Place, Spoilage, Step
+from graphlens.program.walk import Visit
 from graphlens.source import layer_lines, locating, owners
+from graphlens.tf.non_finite import marks, verdict
+from graphlens.tf.non_finite.marks import mark_of
+from graphlens.tf.replay.addresses import Address
 from graphlens.tf_private import calls
 from graphlens.tf_private.graphs import handle_name
-
-_Kind = Literal["NaN", "Inf"]
-_Origin = Literal["op", "gradient", "data", "weight", "written", "passed"]
 
 
 class _Op(NamedTuple):
@@ -30,26 +32,19 @@ class _Op(NamedTuple):
     inputs: Sequence[Any]
     outputs: Sequence[Any]
     # The line that made the built-in layer that ran it, or the user's innermost file and line.
-    line: Source | tuple[str, int] | None
-    # Equal for the runs of one op in the steps of a loop.
-    way: int
-    layer: str
+    line: Source | tuple[str, int] | None = None
+    # Equal for the runs of one op in the steps of a loop. None for an op that did not run.
+    way: int | None = None
+    layer: str = ""
     # For an op of a gradient: the forward op's type, and some of its tensors.
-    forward: tuple[str, list[Any]] | None
+    forward: tuple[str, list[Any]] | None = None
 
 
-class _Hearing(threading.local):
+class _Recording(threading.local):
     ops: EagerOps | None = None
 
 
-_hearing = _Hearing()
-
-
-def mark_of(value: Any) -> _Kind | None:
-    if not isinstance(value, tf.Tensor) or not value.dtype.is_floating:
-        return None
-    array = value.numpy()
-    return None if np.isfinite(array).all() else "NaN" if np.isnan(array).any() else "Inf"
+_recording = _Recording()
 
 
 class EagerOps:
@@ -57,22 +52,21 @@ class EagerOps:
 
     def __init__(self) -> None:
         self._ops: list[_Op] = []
-        self._makers: dict[int, int] = {}
 
     @staticmethod
     def current() -> EagerOps:
-        return _hearing.ops or EagerOps()
+        return _recording.ops or EagerOps()
 
     @contextlib.contextmanager
-    def hearing(self) -> Iterator[None]:
-        outer, _hearing.ops = _hearing.ops, self
+    def recording(self) -> Iterator[None]:
+        outer, _recording.ops = _recording.ops, self
         try:
-            with contextlib.nullcontext() if outer is self else calls.hearing_ops(self._hear):
+            with contextlib.nullcontext() if outer is self else calls.hearing_ops(self._on_op):
                 yield
         finally:
-            _hearing.ops = outer
+            _recording.ops = outer
 
-    def _hear(self, op_type: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
+    def _on_op(self, op_type: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         line: Source | tuple[str, int] | None = None
         frame, layer, forward, way = inspect.currentframe(), "", None, []
         while frame:
@@ -85,82 +79,102 @@ class EagerOps:
                 layer, line = layer or _layer_name(running), line or layer_lines.of(running)
             forward = forward or calls.differentiated_op(frame)
             frame = frame.f_back
-        self._makers |= {id(tensor): len(self._ops) for tensor in outputs}
-        self._ops.append(_Op(op_type, inputs, outputs, line, hash(tuple(way)), layer, forward))
+        key = hash((op_type, layer, *way))
+        self._ops.append(_Op(op_type, inputs, outputs, line, key, layer, forward))
 
     def has_half_precision(self) -> bool:
         return any(each.dtype == tf.float16 for op in self._ops for each in op.outputs)
 
-    def trail(self, tensor: tf.Tensor) -> tuple[NonFinite, ...]:
-        """Where it began, and then where an Inf became a NaN."""
-        found: list[NonFinite] = []
-        reader: int | None = None
-        layer: int | None = None
-        while kind := mark_of(tensor):
-            number = self._makers.get(id(tensor))
-            if number is None or self._ops[number].type == "_EagerConst":
-                # It comes from outside the tape. A mask has only zeros beside its Inf.
-                if kind == "Inf" and np.isin(tensor.numpy(), (0, np.inf, -np.inf)).all():
-                    return (self._found(kind, "written", reader), *found)
-                met = [] if layer is None or found else [self._found(kind, "passed", layer)]
-                return (self._found(kind, "data", reader), *met, *found)
-            op = self._ops[number]
-            layer = number if families.category_of(op.type) == "layer" else layer
-            bad = [each for each in _used(op) if mark_of(each)]
-            same = [each for each in bad if mark_of(each) == kind]
-            if not same:
-                found.insert(0, self._made(kind, number))
-            if not same and (not bad or kind == "Inf"):
-                break
-            # What came from outside may be a mask, so it goes last.
-            tensor = min(same or bad, key=lambda each: self._makers.get(id(each), number))
-            reader = number
-        return tuple(found)
+    def search(
+        self, losses: Sequence[tf.Tensor], gradients: Sequence[tuple[str, tf.Tensor]] = ()
+    ) -> Spoilage | None:
+        """`gradients` has each weight's name with its gradient, which is about to update it."""
+        run = _EagerRun(list(self._ops), losses, gradients)
+        targets = verdict.Targets({"": run.losses}, writes=run.updates, counts_outputs=False)
+        return verdict.judge(run, targets)
 
-    def _made(self, kind: _Kind, number: int) -> NonFinite:
-        op = self._ops[number]
-        if op.type in families.READS or op.type.startswith("ResourceGather"):
-            name = handle_name(op.inputs[0]).removesuffix(":0")
-            return self._found(kind, "weight", number)._replace(holder=name)
-        if op.forward:
-            op_type, kept = op.forward[0], set(map(id, op.forward[1]))
-            shared = [
-                (len(kept.intersection(map(id, (*each.inputs, *each.outputs)))), index)
-                for index, each in enumerate(self._ops[:number])
-                if each.type == op_type
-            ]
-            if shared:
-                forward = max(shared)[1]
-                own = next(filter(None, map(mark_of, self._ops[forward].outputs)), None)
-                return self._found(own or kind, "op" if own else "gradient", forward)
-        return self._found(kind, "op", number)
 
-    def _found(self, kind: _Kind, origin: _Origin, number: int | None) -> NonFinite:
-        op = _Op("", (), (), None, 0, "", None) if number is None else self._ops[number]
-        runs = [index for index, each in enumerate(self._ops) if each[4:6] == op[4:6]]
-        is_in_loop = number is not None and len(runs) > 1
-        steps = (
-            (Step(None, runs.index(number or 0), len(runs), False, False),) if is_in_loop else ()
-        )
-        name = plain_name(op.type) if op.type.startswith("__") else op.type
-        # A graph of this one op, which is all that the finding's words need.
-        visit = Visit(Call(Function("", (Node(name, name, name),), (), None), 0), 0, False)
+class _EagerRun:
+    """A `MarkedRun` with one node for each op, and one for each tensor from outside."""
+
+    def __init__(
+        self,
+        ops: Sequence[_Op],
+        losses: Sequence[tf.Tensor],
+        gradients: Sequence[tuple[str, tf.Tensor]],
+    ) -> None:
+        self._ops: list[_Op] = []
+        self._nodes: list[Node] = []
+        self._refs: dict[int, Ref] = {}
+        self._marks: dict[tuple[int, int], int] = {}
+        self._runs: dict[int | None, list[int]] = collections.defaultdict(list)
+        # An `_EagerConst` only copies a value from Python to the device.
+        for op in (each for each in ops if each.type != "_EagerConst"):
+            self._add(op, [self._ref(each) for each in op.inputs])
+        self.losses = [self._ref(each) for each in losses]
+        self.updates = {self._add_update(*each) for each in gradients}
+        self.program = Program((Function("", tuple(self._nodes), (), ()),))
+        positions = {key: position for position, key in enumerate(self._marks)}
+        self.slots: Mapping[Address, Mapping[tuple[int, int], int]] = {(): positions}
+        self.marks: Mapping[tuple[Address, Moment], bytes] = {((), ()): bytes(self._marks.values())}
+
+    def _ref(self, value: Any) -> Ref:
+        if id(value) not in self._refs:
+            # A mask has only zeros beside its Inf.
+            is_mask = mark_of(value) == marks.INF and np.isin(value, (0, np.inf, -np.inf)).all()
+            node = self._add(_Op("Const" if is_mask else "Placeholder", (), [value]), [])
+            if name := isinstance(value, tf.Tensor) and handle_name(value):
+                node.variable = Variable(name.removesuffix(":0"), UNKNOWN_TYPE)
+        return self._refs[id(value)]
+
+    def _add(self, op: _Op, inputs: Sequence[Ref]) -> Node:
+        index = len(self._nodes)
+        kind = plain_name(op.type) if op.type.startswith("__") else op.type
+        dtypes = (each.dtype.name if isinstance(each, tf.Tensor) else "" for each in op.outputs)
+        outputs = tuple(TensorType(dtype, None) for dtype in dtypes)
+        name = "" if op.outputs else str(index)
+        node = Node(name, name, kind, tuple(inputs), (), outputs, is_gradient=bool(op.forward))
+        values = dict(enumerate(op.outputs))
+        if kind in families.SELECTS and mark_of(op.outputs[0]):
+            values |= marks.selected_parts(kind, op.inputs)
+        elif kind in families.ASSIGNMENTS:
+            values[marks.WRITTEN] = op.inputs[1]
+        self._marks |= {(index, port): mark_of(value) for port, value in values.items()}
+        self._refs |= {id(value): Ref(index, port) for port, value in enumerate(op.outputs)}
+        self._runs[op.way].append(index)
+        self._ops.append(op)
+        self._nodes.append(node)
+        return node
+
+    def _add_update(self, weight: str, gradient: tf.Tensor) -> str:
+        self._add(_Op("Placeholder", (), ()), []).variable = Variable(weight, UNKNOWN_TYPE)
+        inputs = [Ref(len(self._nodes) - 1, 0), self._ref(gradient)]
+        return self._add(_Op("AssignSubVariableOp", (None, gradient), ()), inputs).name
+
+    def length(self, body: Address, start: Moment) -> int:
+        return 0
+
+    def loops(self, visit: Visit) -> int:
+        way = self._ops[visit.index].way
+        return int(way is not None and len(self._runs[way]) > 1)
+
+    def place(self, visit: Visit, port: int, moment: Moment) -> Place:
+        op = self._ops[visit.index]
+        runs = self._runs[op.way]
+        steps = (Step(None, runs.index(visit.index), len(runs), False, False),) * self.loops(visit)
         source = locating.locate(*op.line) if isinstance(op.line, tuple) else op.line
-        return NonFinite(kind, origin, Place(visit, 0, 0, steps, source, None, op.layer))
+        return Place(visit, port, 0, steps, source, None, op.layer)
+
+    def forward(self, visit: Visit, moment: Moment) -> tuple[Visit, Moment] | None:
+        op_type, tensors = self._ops[visit.index].forward or ("", [])
+        kept = set(map(id, tensors))
+        shared = [
+            (len(kept.intersection(map(id, (*each.inputs, *each.outputs)))), index)
+            for index, each in enumerate(self._ops[: visit.index])
+            if each.type == op_type
+        ]
+        return (Visit(visit.call, max(shared)[1], False), ()) if shared else None
 
 
 def _layer_name(layer: Any) -> str:
     return str(getattr(layer, "path", None) or getattr(layer, "name", ""))
-
-
-def _used(op: _Op) -> Sequence[Any]:
-    """A Select drops what is on the side that it does not take."""
-    if op.type != "SelectV2":
-        return op.inputs
-    condition, *sides = op.inputs
-    taken = (np.asarray(condition), ~np.asarray(condition))
-    return [
-        side
-        for side, where in zip(sides, taken, strict=True)
-        if not np.isfinite(np.where(where, side, 0)).all()
-    ]

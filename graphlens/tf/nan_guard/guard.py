@@ -1,4 +1,4 @@
-"""Keeps the weights from before each training step, and looks at them after it."""
+"""Keeps the weights from before each training step, and checks them and the loss after it."""
 
 from __future__ import annotations
 
@@ -6,19 +6,23 @@ import collections
 import contextlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
-import numpy as np
 import tensorflow as tf
 
-from graphlens.errors import optional
+from graphlens.errors import InputError, optional
 from graphlens.findings import non_finite
-from graphlens.findings.non_finite import Caught
+from graphlens.findings.non_finite import Caught, Damage
+from graphlens.program.probe import Spoilage
+from graphlens.tf.backprop.loss_flow import LossSinks
 from graphlens.tf.nan_guard import eager
-from graphlens.tf.nan_guard.occasions import in_terms_of_fit, occasion_now
-from graphlens.tf.nan_guard.step import Draws, Step
+from graphlens.tf.nan_guard.occasions import in_terms_of_keras, occasion_now
+from graphlens.tf.nan_guard.step import Step, step_of
+from graphlens.tf.non_finite import marks
+from graphlens.tf.non_finite.search import Focus
 from graphlens.tf.probing import ReplayProbe
 from graphlens.tf.replay.example import Example
+from graphlens.tf.replay.iterators import Batches
 from graphlens.tf.subjects import resolving
 from graphlens.tf_private import calls
 from graphlens.tf_private import copies as private
@@ -28,8 +32,19 @@ from graphlens.tf_private import copies as private
 def guarding(on_catch: Callable[[Caught], None]) -> Iterator[None]:
     """`on_catch` gets the first bad step of each model. Training goes on as if unwatched."""
     guard = _Guard(on_catch)
-    with calls.intercepting(guard.call), eager.guarding(on_catch, guard.spoilt):
+    with calls.intercepting(guard.call), eager.guarding(on_catch, guard.reported):
         yield
+
+
+class _Call(NamedTuple):
+    """One call of a step, with all that it takes to repeat it."""
+
+    step: Step
+    concrete: Any
+    inputs: Sequence[tf.Tensor]
+    before: Mapping[int, tf.Tensor]
+    batches: Mapping[int, Batches]
+    number: int
 
 
 class _Guard:
@@ -39,110 +54,123 @@ class _Guard:
         # A function's traces for other shapes count their batches together.
         self._batches: collections.Counter[Hashable] = collections.Counter()
         # The variables of the steps that have been reported. All that follows is an effect.
-        self.spoilt: set[Hashable] = set()
+        self.reported: set[Hashable] = set()
 
     def call(
         self,
         concrete: Any,
         arguments: Sequence[tf.Tensor],
         captures: Sequence[tf.Tensor],
-        plain: Callable[[], Any],
+        plain: Callable[..., Any],
     ) -> Any:
         __tracebackhide__ = True
         known = self._steps.get(concrete, ...)
         if known is None or calls.is_recorded_by_a_tape():
             return plain()
-        inputs, before = [*arguments, *captures], None
+        inputs, count, before = [*arguments, *captures], len(arguments), None
         self._steps[concrete] = None
         with optional(f"Watching '{concrete.graph.name}' for NaN"):
-            known = self._step(concrete, inputs, len(arguments)) if known is ... else known
-            if known and self.spoilt.isdisjoint(_variables(inputs) if self.spoilt else ()):
+            known = _watched(concrete, inputs, count) if known is ... else known
+            if known and not self._was_reported(known[0], inputs):
                 # A variable that this very call sets for the first time has nothing to keep.
                 with contextlib.suppress(tf.errors.FailedPreconditionError):
-                    before = known[0].read(inputs)
+                    fed, before = known[0].with_recording(inputs), known[0].read(inputs)
             self._steps[concrete] = known
         if before is None or not isinstance(known, tuple):
             return plain()
-        (step, family), draws = known, Draws()
-        batch = self._batches[family]
+        step, family = known
+        number = self._batches[family]
         self._batches[family] += 1
         try:
-            result = step.call(concrete, inputs, plain, draws)
-        except tf.errors.InvalidArgumentError:
-            if step.checks_itself:
+            # The user's own function runs, so that its random ops keep their sequences.
+            result = plain(fed[:count], fed[count:])
+        except BaseException as error:
+            call = _Call(step, concrete, inputs, before, step.take_batches(inputs), number)
+            if step.checks_itself and isinstance(error, tf.errors.InvalidArgumentError):
                 with optional("The search for a NaN"):
-                    self._replay(step, concrete, inputs, before, draws, batch, [])
+                    self._explain(call, Damage(), LossSinks())
             raise
         with optional("The search for a NaN"):
-            outputs, weights = step.bad_outputs(result), _newly_bad(step, inputs, before)
-            if outputs or weights:
-                # Where the replay finds them harmless, it would do so at every step.
-                step.excused |= outputs
-                self._replay(step, concrete, inputs, before, draws, batch, weights)
+            call = _Call(step, concrete, inputs, before, step.take_batches(inputs), number)
+            self._check(call, result)
         return result
 
-    def _step(
-        self, concrete: Any, inputs: Sequence[tf.Tensor], arguments: int
-    ) -> tuple[Step, Hashable] | None:
-        step = Step(concrete, inputs, arguments)
-        if not step.is_training:
-            return None
-        step.prepare(concrete, inputs)
-        return step, (concrete.graph.name, frozenset(_variables(inputs)))
+    def _was_reported(self, step: Step, inputs: Sequence[tf.Tensor]) -> bool:
+        if not self.reported:
+            return False
+        keys = {*_variables(inputs), *_keys(step, inputs)}
+        return not self.reported.isdisjoint(keys)
 
-    def _replay(
-        self,
-        step: Step,
-        concrete: Any,
-        inputs: Sequence[tf.Tensor],
-        before: Mapping[int, tf.Tensor],
-        draws: Draws,
-        batch: int,
-        weights: Sequence[int],
-    ) -> None:
+    def _check(self, call: _Call, result: Any) -> None:
+        step, concrete, inputs, before, batches, _ = call
+        leaves = tf.nest.flatten(result, expand_composites=True)
+        outputs = [each for each in leaves if isinstance(each, tf.Tensor)]
+        weights, sinks = step.bad_weights(inputs, before), step.bad_sinks(inputs, before, outputs)
+        others = step.bad_outputs(outputs)
+        is_loss_bad = bool(sinks) or (
+            not weights and step.has_bad_hidden_loss(concrete, inputs, before, batches)
+        )
+        if weights or is_loss_bad or others:
+            # Where the replay finds them harmless, it would do so at every step.
+            step.excused |= others
+            main = resolving.resolve(concrete, (), {}).program.main
+            held = (main.nodes[main.parameters[position]] for position in weights)
+            names = tuple(node.variable.path if node.variable else node.name for node in held)
+            is_in_inputs = any(marks.mark_of(each) & marks.NAN for each in inputs)
+            self._explain(call, Damage(is_loss_bad, bool(others), names, is_in_inputs), sinks)
+
+    def _explain(self, call: _Call, damage: Damage, sinks: LossSinks) -> None:
+        step, concrete, inputs, before, batches, number = call
         subject = resolving.resolve(concrete, (), {})
-        occasion, main = occasion_now(subject.offer.name, batch), subject.program.main
-        held = (main.nodes[main.parameters[position]] for position in weights)
-        names = [node.variable.path if node.variable else node.name for node in held]
-        if step.is_local:
-            probe = ReplayProbe(subject, _rewound(inputs, before, draws))
-            _, found = probe.non_finite()
-            caught = Caught(non_finite.unexplained(occasion, names), subject.offer, "", probe)
-        else:
-            found, caught = None, Caught(non_finite.on_workers(occasion, names), subject.offer)
+        occasion, obstacle = occasion_now(subject.offer.name, number), step.obstacle(inputs)
+        probe = None if obstacle else ReplayProbe(subject, _rewound(inputs, before, batches))
+        found: Spoilage | None = None
+        has_failed = False
+        try:
+            if probe:
+                _, found = probe.non_finite(focus=Focus(sinks, step.is_evaluation))
+        except InputError:
+            has_failed = True  # Its message may hold data, and the finding may be saved.
         if found and not found.is_harmless:
-            if occasion.epoch is not None:
-                found, occasion = in_terms_of_fit(found, occasion, concrete, draws)
-            finding = non_finite.explained(found, occasion)
-            caught = caught._replace(finding=finding, path=found.culprit.place.visit.path)
-        elif not weights:
+            found, occasion = in_terms_of_keras(found, occasion, concrete, inputs, step.reads)
+            finding = non_finite.explained(found, occasion, step.has_random_ops)
+            path = found.culprit.place.visit.path
+        elif damage.loss or damage.weights or (damage.output and not found):
+            path = ""
+            if obstacle:
+                finding = non_finite.not_replayed(occasion, damage, obstacle)
+            else:
+                finding = non_finite.not_reproduced(
+                    occasion, damage, has_failed, step.has_random_ops
+                )
+        else:
             return
-        self.spoilt.update(_variables(inputs))
-        self._on_catch(caught)
+        self.reported.update(_keys(step, inputs))
+        self._on_catch(Caught(finding, subject.offer, path, probe))
 
 
-def _rewound(inputs: Sequence[tf.Tensor], before: Mapping[int, tf.Tensor], draws: Draws) -> Example:
-    """With copies of all the variables as they were before the step."""
+def _watched(
+    concrete: Any, inputs: Sequence[tf.Tensor], count: int
+) -> tuple[Step, Hashable] | None:
+    """Returns the step, and a key that its function's other traces share."""
+    step = step_of(concrete, inputs, count)
+    return (step, (concrete.graph.name, frozenset(_variables(inputs)))) if step else None
+
+
+def _rewound(
+    inputs: Sequence[tf.Tensor], before: Mapping[int, tf.Tensor], batches: Mapping[int, Batches]
+) -> Example:
+    """Returns the inputs with copies of all the variables as they were before the step."""
     earlier = {id(inputs[p]): private.copy_of_variable(inputs[p], v) for p, v in before.items()}
     rewound = [earlier[id(each)].handle if id(each) in earlier else each for each in inputs]
-    return Example(Example(rewound).on_copies()[0], draws=draws)
+    return Example(Example(rewound, batches=batches).on_copies(), batches=batches)
+
+
+def _keys(step: Step, inputs: Sequence[tf.Tensor]) -> list[Hashable]:
+    """A bad validation loss leaves the weights sound, so training is still watched after it."""
+    return [("evaluation", key) if step.is_evaluation else key for key in _variables(inputs)]
 
 
 def _variables(inputs: Sequence[tf.Tensor]) -> Iterator[Hashable]:
     handles = (each for each in inputs if each.dtype == tf.resource)
     return (calls.tensor_id(each) for each in handles if private.variable_dtype(each))
-
-
-def _newly_bad(
-    step: Step, inputs: Sequence[tf.Tensor], before: Mapping[int, tf.Tensor]
-) -> list[int]:
-    """An Inf that was there before, and has stayed one, is a mask. A NaN never is."""
-    if not step.may_have_bad_weights(inputs):
-        return []
-    after = step.read(inputs)
-    return [
-        position
-        for position in step.weights
-        for old, new in [(before[position].numpy(), after[position].numpy())]
-        if np.isnan(new).any() or np.isinf(new).sum() > np.isinf(old).sum()
-    ]

@@ -1,53 +1,99 @@
-"""Reads from Python's stack which line is training, and which batch `fit` is at."""
+"""Says which line is training, and which batch and example Keras is at."""
 
 import inspect
-from collections.abc import Collection
+from collections.abc import Sequence
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from graphlens.findings.non_finite import Occasion
 from graphlens.location import Source
 from graphlens.program.probe import NonFinite, Spoilage
+from graphlens.program.walk import Visit
 from graphlens.source import locating, owners
-from graphlens.tf.replay.addresses import Address, address_of
-from graphlens.tf_private.calls import fit_position
+from graphlens.tf.replay.addresses import address_of
+from graphlens.tf_private import keras_loops
+from graphlens.tf_private.graphs import variable_handles
+from graphlens.tf_private.keras_loops import KerasLoop
+from graphlens.tf_private.wrappers import unwrapped
 
 
 def occasion_now(function: str, calls_before: int) -> Occasion:
-    frame, position, source = inspect.currentframe(), None, None
-    while frame:
-        file = frame.f_code.co_filename
-        position = position or (fit_position(frame) if owners.is_keras(file) else None)
-        if source is None and owners.is_users(file):
-            source = locating.locate(file, frame.f_lineno)
+    frame = inspect.currentframe()
+    while frame and not owners.is_users(frame.f_code.co_filename):
         frame = frame.f_back
-    return Occasion(function, source or Source(function, 0), *(position or (calls_before, None)))
+    line = (
+        locating.locate(frame.f_code.co_filename, frame.f_lineno) if frame else Source(function, 0)
+    )
+    if loop := keras_loops.running_loop():
+        return Occasion(function, line, loop.batch, loop.epoch, loop.is_evaluation)
+    return Occasion(function, line, calls_before)
 
 
-def in_terms_of_fit(
-    found: Spoilage, occasion: Occasion, concrete: Any, drawing: Collection[Address]
+def loss_handles(loop: KerasLoop) -> list[tf.Tensor]:
+    """Returns the variables of the metric that Keras logs as `loss` or `val_loss`."""
+    trackers = [metric for metric in loop.model.metrics if metric.name == "loss"]
+    variables = [unwrapped(each) for metric in trackers for each in metric.variables]
+    return [handle for each in variables for handle in variable_handles(each)]
+
+
+def in_terms_of_keras(
+    found: Spoilage,
+    occasion: Occasion,
+    concrete: Any,
+    inputs: Sequence[tf.Tensor],
+    reads: Sequence[Visit],
 ) -> tuple[Spoilage, Occasion]:
-    """Under `steps_per_execution`, the steps of the outermost loop are batches."""
-    trail = [_as_argument_of_fit(each, concrete) for each in found.trail]
+    """Under `steps_per_execution`, the steps of the loop that reads the iterator are batches."""
+    keras = keras_loops.running_loop()
+    if keras is None:
+        return found, occasion
+    trail = [_in_users_data(each, concrete, inputs, keras) for each in found.trail]
     steps = found.culprit.place.steps
     loop = address_of(steps[0].loop) if steps and steps[0].loop else None
-    if loop and any(each[: len(loop)] == loop for each in drawing):
+    if loop and any(address_of(each)[: len(loop)] == loop for each in reads):
+        # Keras 3 reads each batch one step ahead, so the read itself is no guide.
+        used = next((each for each in trail if each.origin != "data"), trail[0])
+        number = (used.place.steps or steps)[0].number
         trail = [e._replace(place=e.place._replace(steps=e.place.steps[1:])) for e in trail]
-        occasion = occasion._replace(batch=(occasion.batch or 0) + steps[0].number)
+        occasion = occasion._replace(batch=keras.batch + number)
     return found._replace(trail=tuple(trail)), occasion
 
 
-def _as_argument_of_fit(found: NonFinite, concrete: Any) -> NonFinite:
-    """Keras's step knows the parts of a batch only as `data`, `data_1` and so on."""
+def _in_users_data(
+    found: NonFinite, concrete: Any, inputs: Sequence[tf.Tensor], keras: KerasLoop
+) -> NonFinite:
+    """Keras's step knows a batch only as `data`, `data_1` and so on, and gets it shuffled."""
     visit, (batch, *_) = found.place.visit, concrete.structured_input_signature[0] or [None]
-    if found.origin != "data" or not found.holder or not isinstance(batch, tuple):
+    if found.origin != "data" or not found.element:
         return found
-    names = [
-        name
-        for name, part in zip(("x", "y", "sample_weight"), batch, strict=False)
-        for leaf in tf.nest.flatten(part, expand_composites=True)
-        if leaf is not None
-    ]
+    found = found._replace(is_in_batch=True)
+    leaves = keras_loops.leaves_with_paths(batch) if isinstance(batch, tuple) else []
     position = visit.call.function.parameters.index(visit.index)
-    return found._replace(holder=names[position]) if position < len(names) else found
+    if position >= len(leaves) or leaves[position][0][0] >= len(keras.data):
+        return found
+    part, *keys = leaves[position][0]
+    name = keras_loops.DATA_ARGUMENTS[part] + "".join(f"[{key!r}]" for key in keys)
+    whole = keras.data[part]
+    for key in keys:
+        whole = whole[key] if isinstance(whole, list | tuple | dict) else None
+    row = _row_in(whole, inputs[position].numpy()[found.element[0]], found.element[1:])
+    if row is None:
+        return found._replace(holder=name)
+    return found._replace(holder=name, element=(row, *found.element[1:]), is_in_batch=False)
+
+
+def _row_in(whole: Any, example: Any, bad: tuple[int, ...]) -> int | None:
+    """Returns where the example is in the user's array. `bad` is its first bad element."""
+    if not isinstance(whole, np.ndarray | tf.Tensor) or tuple(whole.shape[1:]) != example.shape:
+        return None
+    array: Any = np.asarray(whole)
+    with np.errstate(over="ignore"):
+        rows = np.flatnonzero(~np.isfinite(array[(slice(None), *bad)].astype(example.dtype)))
+        same = (
+            int(row)
+            for row in rows
+            if np.array_equal(array[row].astype(example.dtype), example, equal_nan=True)
+        )
+        return next(same, None)

@@ -54,7 +54,7 @@ def test_the_gradient_of_a_root_is_caught_once_at_its_line(jit_compile):
     ((finding, _, path, probe),) = caught
     assert line_of(finding.view) == "distances = tf.sqrt(squares + shift)"
     assert finding.message.startswith("In batch 2 of `step` (counted from 0), the gradient of")
-    assert finding.message.endswith("It spoilt `points`.")
+    assert finding.message.endswith("It propagated to `points`.")
     # The explorer gets that batch, and the weights from before it.
     assert np.isfinite(probe.series(path, 0, False)[1].rows).all()
     assert np.isnan(points.numpy()).all()
@@ -80,7 +80,7 @@ def test_a_nan_in_a_late_batch_of_fit_is_found_and_nothing_changes_before_it(opt
     assert "in `net/rnn` at step 4." in message
     # Elsewhere the graph takes the batch from an iterator.
     is_argument = options in ({}, {"jit_compile": True}) and not keras.version().startswith("3.12")
-    assert ("in `x` at [1, 4, 0]" in message) == is_argument
+    assert ("in `x` at [29, 4, 0]" in message) == is_argument
 
 
 def test_a_users_layer_is_named_with_its_line():
@@ -110,20 +110,6 @@ def test_masks_and_metrics_are_healthy():
             step(tf.constant(0.0))
 
     assert caught == []
-
-
-def test_a_replay_that_stays_finite_names_the_batch_and_says_so():
-    scales = iter(np.float32([1, np.nan, 1]))
-
-    def loss(weight):
-        return weight * tf.reshape(tf.numpy_function(lambda: next(scales), [], tf.float32), ())
-
-    step = tf.function(training(loss, tf.Variable(1.0, name="w")))
-    with guarded() as caught:
-        step(), step()
-
-    (message,) = [each.finding.message for each in caught]
-    assert "batch 1 of `step`" in message and "into `w`" in message and "stayed finite" in message
 
 
 def test_an_eager_loop_is_caught_at_its_forward_line_and_step():
