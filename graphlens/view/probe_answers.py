@@ -6,7 +6,7 @@ import math
 import threading
 import time
 import weakref
-from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping
+from collections.abc import Callable, Iterator, Mapping, MutableMapping
 from concurrent import futures
 from dataclasses import dataclass, field
 from typing import Any
@@ -40,8 +40,8 @@ class _Run:
 @dataclass(slots=True)
 class _Conversation:
     runs: dict[str, _Run] = field(default_factory=dict)
-    # The weights at the latest chart, and the notebook's count of cells when they were last seen.
-    state: Hashable = None
+    # The latest checksum of the weights, and the notebook's count of cells when it was taken.
+    state: str = ""
     cell: int | None = None
 
 
@@ -52,7 +52,7 @@ def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
     conversation = _conversations.setdefault(probe, _Conversation())
     ticket = question.get("ticket")
     if question.get("ask") == "changed":
-        return _changes(probe, conversation)
+        return _changes(probe, conversation, question.get("state"))
     if question.get("ask") == "stop":
         conversation.runs.pop(ticket or "", _Run()).stop.set()
         return {}
@@ -73,9 +73,8 @@ def _started(probe: Probe, conversation: _Conversation, question: dict[str, Any]
 
     def work() -> None:
         try:
-            if question.get("ask") in ("values", "gradient"):
-                conversation.state, conversation.cell = probe.state(), _cell()
-            run.outcome.set_result(_answer(probe, question, run.is_over))
+            state = _read_state(probe, conversation)
+            run.outcome.set_result(_answer(probe, question, run.is_over) | {"state": state})
         except Exception as error:
             run.outcome.set_exception(error)
 
@@ -87,12 +86,17 @@ def _cell() -> int | None:
     return getattr(running_shell(), "execution_count", None)
 
 
-def _changes(probe: Probe, conversation: _Conversation) -> protocol.Answer:
-    """Reading every weight is slow, so it waits until a cell has run."""
-    cell, conversation.cell = conversation.cell, _cell()
-    if (cell is None or cell != conversation.cell) and probe.state() != conversation.state:
-        return {"notes": ["The weights have changed since this was run."]}
-    return {}
+def _read_state(probe: Probe, conversation: _Conversation) -> str:
+    conversation.state, conversation.cell = probe.state(), _cell()
+    return conversation.state
+
+
+def _changes(probe: Probe, conversation: _Conversation, earlier: str | None) -> protocol.Answer:
+    """The page keeps each result's checksum, so this still holds after a reload."""
+    # Reading every weight is slow, so it waits until a cell has run.
+    if conversation.cell is None or conversation.cell != _cell():
+        _read_state(probe, conversation)
+    return {"isStale": earlier != conversation.state}
 
 
 def _answer(probe: Probe, question: dict[str, Any], is_over: Callable[[], bool]) -> protocol.Answer:
@@ -108,12 +112,16 @@ def _answer(probe: Probe, question: dict[str, Any], is_over: Callable[[], bool])
         return {"amounts": amounts.of_timing(probe.program, probe.timing(is_over))}
     if ask == "amounts":
         run, sizes = probe.gradient_sizes(is_over)
-        return {"amounts": amounts.of_gradients(sizes, run.notes)}
+        return {
+            "amounts": amounts.of_gradients(
+                sizes, [f"It is the gradient of {run.target}.", *run.notes]
+            )
+        }
     if ask in ("values", "gradient"):
         from graphlens.view.values import charts
 
         run, series = probe.series(question["path"], question["port"], ask == "gradient", is_over)
-        described = charts.describe(series.rows, _noun(series), question["slice"], series.target)
+        described = charts.describe(series.rows, _noun(series), question["slice"], run.target)
         return {**_about(run._replace(notes=[*_direction(series), *run.notes])), **described}
     raise InputError("Reload the page: its viewer is of another version.")
 
@@ -188,7 +196,7 @@ def _finding(found: NonFinite) -> protocol.FirstNonFinite:
 
 def _name(found: NonFinite) -> str:
     if found.holder:
-        kind = found.place.visit.node.constant or "argument"
+        kind = "tensor" if found.place.visit.node.constant else "argument"
         return f"{'weight' if found.origin == 'weight' else kind} {found.holder}"
     layer = f" in {found.place.layer}" if found.place.layer else ""
     return f"{'gradient of ' * (found.origin == 'gradient')}{op_name(found.place)}{layer}"

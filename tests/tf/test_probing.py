@@ -202,11 +202,13 @@ def test_a_gradient_loop_is_charted_in_forward_time_and_says_so():
 def test_a_change_of_the_weights_is_noticed():
     weight = tf.Variable(1.0)
     explorer = graphlens.show(lambda x: x * weight, tf.constant(1.0))
-    ask(explorer, "values", path="mul")
+    earlier = ask(explorer, "non-finite")["state"]
 
-    assert ask(explorer, "changed") == {}
+    assert ask(explorer, "changed", state=earlier) == {"isStale": False}
     weight.assign(2.0)
-    assert "have changed" in ask(explorer, "changed")["notes"][0]
+    later = ask(explorer, "values", path="mul")["state"]
+    assert ask(explorer, "changed", state=later) == {"isStale": False}
+    assert ask(explorer, "changed", state=earlier) == {"isStale": True}
 
 
 def test_one_run_gives_the_size_of_the_gradient_at_every_op():

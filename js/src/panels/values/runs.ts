@@ -1,6 +1,6 @@
 // Puts questions to the kernel so that a long run can be stopped.
 
-import type { Answer } from "../../protocol/schema.ts";
+import type { Answer, Dated } from "../../protocol/schema.ts";
 
 type Probe = (question: object) => Promise<Answer>;
 
@@ -21,13 +21,18 @@ export async function ask(probe: Probe, question: object, stop: AbortSignal): Pr
   throw new Error("The run was stopped.");
 }
 
-/** Tells once if the weights change, for as long as `element` is in sight and `signal` holds. */
+/**
+ * Tells once if the weights are no longer those of `result`, for as long as `element` is in sight
+ * and `signal` holds. The result carries their checksum, so this also works after a reload.
+ */
 export function onWeightsChanged(
   probe: Probe,
+  { state, isStale }: Dated,
   element: HTMLElement,
   signal: AbortSignal,
-  tell: (words: string) => void,
+  tell: () => void,
 ): void {
+  if (!state || isStale) return;
   let isInSight = false;
   const observer = new IntersectionObserver((entries) => {
     isInSight = Boolean(entries.at(-1)?.isIntersecting);
@@ -35,9 +40,10 @@ export function onWeightsChanged(
   observer.observe(element);
   const check = async () => {
     const isDue = isInSight && !document.hidden && !signal.aborted;
-    const words = isDue && (await probe({ ask: "changed" }).catch((): Answer => ({}))).notes?.[0];
-    if (words && !signal.aborted) tell(words);
-    if (words || signal.aborted) observer.disconnect();
+    const hasChanged =
+      isDue && (await probe({ ask: "changed", state }).catch((): Answer => ({}))).isStale;
+    if (hasChanged && !signal.aborted) tell();
+    if (hasChanged || signal.aborted) observer.disconnect();
     else setTimeout(check, MS_BETWEEN_CHECKS);
   };
   setTimeout(check, MS_BETWEEN_CHECKS);

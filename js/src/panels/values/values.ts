@@ -7,7 +7,7 @@ import type { Answer, FirstNonFinite, Kept, KeptChart } from "../../protocol/sch
 import type { Box } from "../../visible/tree.ts";
 import { ValuesChart } from "./chart.ts";
 import { ask, onWeightsChanged } from "./runs.ts";
-import { countedWords, foundWords, messageOf, notesOf, running } from "./words.ts";
+import { countedWords, foundWords, messageOf, notesOf, running, staleWords } from "./words.ts";
 
 export interface ProbeActions {
   reveal(id: string): void;
@@ -55,16 +55,13 @@ export class ValuesPanel {
     button(
       "Find NaN or Inf",
       { class: "tool", title: "Run the example inputs, and find the first NaN or Inf" },
-      () =>
-        this.#askOfWhole("non-finite", (search) => {
-          this.actions.keep({ search });
-          this.#showSearch(search);
-          if (search.found?.[0]) this.#seek(search.found[0]);
-        }),
+      () => this.#findNonFinite(),
     ),
   ];
   readonly #questions = h("div", "controls", this.#buttons);
   #search: Kept["search"];
+  /** Aborts when the search in view is replaced or dismissed. */
+  #searchInterest = new AbortController();
   #chart: ValuesChart | undefined;
   #box: Box | undefined;
   #values: Answer | undefined;
@@ -92,6 +89,7 @@ export class ValuesPanel {
     this.own.hidden = !arrayPorts(this.#box).length;
     if (!canProbe) this.#kind = undefined;
     if (search && search !== this.#search) this.#showSearch(search);
+    if (!search) this.#searchInterest.abort();
     if (!search && (this.#search || !canProbe)) fill(this.#outcome, []);
     this.#search = search;
     if ((canProbe || kept) && !this.#chart) {
@@ -116,14 +114,28 @@ export class ValuesPanel {
     this.#wanted = wanted;
     this.own.toggleAttribute("data-open", true);
     this.#showChart(answer, step);
-    if (this.#kind) this.#watchWeights(wanted);
   }
 
   #showChart(values: Answer, step: number): void {
     this.#values = values;
-    fill(this.#summary, [h("p", "", values.summary), ...notesOf(values)]);
+    this.#showSummary(values);
     this.#showControls();
     this.#chart?.show(values, step);
+    this.#watchWeights(values, this.own, this.#interest, (stale) => {
+      this.#values = stale;
+      this.#keepChart();
+      this.#showSummary(stale);
+    });
+  }
+
+  #showSummary(values: Answer): void {
+    const again = this.actions.canProbe() && this.#wanted && this.#again(this.#wanted);
+    this.own.toggleAttribute("data-stale", Boolean(values.isStale));
+    fill(this.#summary, [
+      ...staleWords(values, again),
+      h("p", "", values.summary),
+      ...notesOf(values),
+    ]);
   }
 
   #keepChart(): void {
@@ -174,7 +186,6 @@ export class ValuesPanel {
         wanted.slice = values.slice ?? 0;
         this.#showChart(values, values.start ?? this.#step);
         this.#keepChart();
-        this.#watchWeights(wanted);
       }
     } catch (error) {
       if (wanted === this.#wanted) fill(this.#summary, [messageOf(error), this.#again(wanted)]);
@@ -187,12 +198,17 @@ export class ValuesPanel {
     return button("Run again", { class: "link" }, () => this.#want({ port, slice }));
   }
 
-  #watchWeights(wanted: Wanted): void {
-    const signal = AbortSignal.any([this.#interest.signal, this.actions.signal()]);
-    onWeightsChanged(this.actions.probe, this.own, signal, (words) => {
-      this.own.toggleAttribute("data-stale", true);
-      this.#summary.prepend(h("p", "", h("b", "", `${words} `), this.#again(wanted)));
-    });
+  #watchWeights(
+    result: Answer,
+    element: HTMLElement,
+    interest: AbortController,
+    tell: (stale: Answer) => void,
+  ): void {
+    if (!this.actions.canProbe()) return;
+    const signal = AbortSignal.any([interest.signal, this.actions.signal()]);
+    onWeightsChanged(this.actions.probe, result, element, signal, () =>
+      tell({ ...result, isStale: true }),
+    );
   }
 
   async #ask(question: object, { signal }: AbortController): Promise<Answer> {
@@ -273,15 +289,31 @@ export class ValuesPanel {
     this.whole.ariaBusy = null;
   }
 
+  #findNonFinite(): Promise<void> {
+    return this.#askOfWhole("non-finite", (search) => {
+      this.actions.keep({ search });
+      this.#showSearch(search);
+      if (search.found?.[0]) this.#seek(search.found[0]);
+    });
+  }
+
   #showSearch(search: Answer): void {
     this.#search = search;
-    this.#tell(
-      foundWords(search, (each) => this.#seek(each)),
-      search,
-    );
+    const again =
+      this.actions.canProbe() &&
+      button("Run again", { class: "link" }, () => this.#findNonFinite());
+    const words = foundWords(search, (each) => this.#seek(each));
+    this.#tell([...staleWords(search, again), ...words], search);
+    this.#searchInterest.abort();
+    this.#searchInterest = new AbortController();
+    this.#watchWeights(search, this.whole, this.#searchInterest, (stale) => {
+      this.actions.keep({ search: stale });
+      this.#showSearch(stale);
+    });
   }
 
   #forgetSearch(): void {
+    this.#searchInterest.abort();
     if (this.#search) this.actions.keep({ search: null });
     this.#search = undefined;
     fill(this.#outcome, []);

@@ -1,7 +1,7 @@
 // What a run has told, in words.
 
 import { button, h } from "../../dom/elements.ts";
-import type { Answer, FirstNonFinite } from "../../protocol/schema.ts";
+import type { Answer, Dated, FirstNonFinite } from "../../protocol/schema.ts";
 
 export function running(stop: AbortController): HTMLElement {
   const action = button("Stop", { class: "link" }, () => stop.abort());
@@ -10,6 +10,11 @@ export function running(stop: AbortController): HTMLElement {
 
 export function messageOf(error: unknown): HTMLElement {
   return h("p", "failed", error instanceof Error ? error.message : String(error));
+}
+
+export function staleWords({ isStale }: Dated, again?: HTMLElement | false): HTMLElement[] {
+  const words = h("b", "", "The weights have changed since this was run. ");
+  return isStale ? [h("p", "", words, again)] : [];
 }
 
 export function notesOf({ notes = [] }: Answer): HTMLElement[] {
