@@ -177,13 +177,6 @@ def tensor_id(tensor: tf.Tensor) -> int:
     return int(tensor._id)
 
 
-def fit_position(frame: FrameType) -> tuple[int, int] | None:
-    """The batch and the epoch, if this frame of Keras's is running `fit`."""
-    names = frame.f_locals if frame.f_code.co_name == "fit" else {}
-    batch, epoch = names.get("begin_step", names.get("step")), names.get("epoch")
-    return None if batch is None or epoch is None else (int(batch), int(epoch))
-
-
 def keras_run(frame: FrameType) -> tuple[object, int] | None:
     """If this frame of Keras's loops over batches, return an object for the call and the batch."""
     names = frame.f_locals if frame.f_code.co_name in ("fit", "evaluate", "predict") else {}

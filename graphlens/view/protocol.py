@@ -117,7 +117,13 @@ class Columns(TypedDict):
     columns: dict[str, Column]
 
 
-class Amounts(Columns, total=False):
+class Dated(TypedDict, total=False):
+    # A checksum of the weights that a result was computed with, and whether they changed since.
+    state: str
+    isStale: bool
+
+
+class Amounts(Columns, Dated, total=False):
     # By path, why an op has no time of its own.
     fates: dict[str, str]
 
@@ -154,7 +160,7 @@ class FirstNonFinite(TypedDict):
     source: SourceLine | None
 
 
-class Answer(Charts, total=False):
+class Answer(Charts, Dated, total=False):
     # Words to lay over the picture, by the path of a loop, a choice or a branch.
     counts: dict[str, str]
     notes: list[str]

@@ -26,7 +26,8 @@ print(json.dumps([each.tolist() for each in gates.values()]))"""
 PLANTED = """runs = []
 
 def decay(x):
-    tf.numpy_function(lambda: runs.append(1), [], [])
+    note = lambda: runs.append(1) or np.float32(0)
+    x += tf.reshape(tf.numpy_function(note, [], tf.float32, stateful=False), ())
     for i in tf.range(10):
         if i % 3 == 0:
             x = x - 0.25
@@ -152,6 +153,24 @@ def test_a_carried_value_shows_its_gradient_and_says_when_the_weights_have_chang
     expect(values).to_contain_text("Ran 12 times")
     expect(values).not_to_contain_text("have changed")
     assert trace_in(chart, "mean")["y"] != sizes
+
+
+def test_each_result_says_that_the_weights_have_changed_after_a_reload_too(lab, notebook):
+    notebook.run(1)
+    picture = notebook.picture(1)
+    picture.root.get_by_label("Colour by").select_option("gradient")
+    expect(picture.root.get_by_label("Legend")).to_contain_text("Gradient size")
+    picture.ready().inspector.get_by_role("button", name="Find NaN or Inf").click()
+    expect(picture.inspector).to_contain_text("No op gives a NaN")
+    picture.ready().click("While").press_button("Show values")
+    expect(picture.inspector).to_contain_text("Ran once")
+    expect(picture.root).not_to_contain_text("have changed")
+    notebook.page.mouse.move(0, 0)
+
+    notebook.run(8)
+    again = lab.reopen(notebook.page, notebook.save()).picture(1)
+
+    expect(again.root.get_by_text("The weights have changed")).to_have_count(3)
 
 
 def test_a_run_that_never_ends_can_be_stopped_or_interrupted(notebook):

@@ -21,7 +21,7 @@ from graphlens.program.walk import Visit, visits
 from graphlens.tf.profiling import counting, events, placing
 from graphlens.tf.profiling.replacements import Replacement, replacements
 from graphlens.tf.replay.original import Library
-from graphlens.tf.replay.watching import COMPILING
+from graphlens.tf.replay.uncompiled import COMPILING
 from graphlens.tf.subjects import resolving
 from graphlens.tf_private import calls
 from graphlens.tf_private import copies as private

@@ -25,7 +25,7 @@ from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import copy_of_main
 from graphlens.tf.replay.example import Example, example_of, interruptibly
 from graphlens.tf.replay.original import Library
-from graphlens.tf.replay.watching import COMPILING
+from graphlens.tf.replay.uncompiled import COMPILING
 from graphlens.tf.subjects import resolving, tracing
 from graphlens.tf_private import copies as private
 from graphlens.tf_private.calls import independent_copy
@@ -103,7 +103,7 @@ def _as_it_runs(library: Library, example: Example) -> tuple[Library, list[tf.Te
         arguments = example.inputs[: len(example.inputs) - len(library.concrete.captured_inputs)]
         example = example._replace(inputs=[*arguments, *concrete.captured_inputs])
         library = Library(resolving.resolve(concrete, (), {}), "profiled")
-    return library, example.on_copies()[0]
+    return library, example.on_copies()
 
 
 def _keeping_compiles_countable() -> AbstractContextManager[None]:

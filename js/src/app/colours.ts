@@ -4,11 +4,11 @@ import { button, fill, h, panel } from "../dom/elements.ts";
 import { Cancelled } from "../layout/solver.ts";
 import { Legend } from "../panels/costs/legend.ts";
 import { CostTable } from "../panels/costs/table.ts";
-import { ask } from "../panels/values/runs.ts";
-import { messageOf, running } from "../panels/values/words.ts";
+import { ask, onWeightsChanged } from "../panels/values/runs.ts";
+import { messageOf, running, staleWords } from "../panels/values/words.ts";
 import type { Palette } from "../plot/palette.ts";
 import type { Host } from "../protocol/host.ts";
-import type { Colouring } from "../protocol/schema.ts";
+import type { Amounts, Colouring } from "../protocol/schema.ts";
 import { COLOURING_NAMES } from "../visible/amounts.ts";
 import { isMeasured, measureOf, needsRun } from "../visible/colouring.ts";
 import type { View } from "../visible/tree.ts";
@@ -32,17 +32,20 @@ export class Colours {
   readonly control = h("label", "", "Colour by", this.#select);
   readonly #table = new CostTable((id) => this.actions.act((navigator) => navigator.reveal(id)));
   readonly #outcome = h("div", { role: "status" });
+  readonly #stale = h("div", { role: "status" });
   readonly #again = button("Run again", { class: "link" }, () =>
     this.#choose(this.#select.value as Colouring, true),
   );
   readonly panel = panel(
     "Top layers and ops",
     "costs",
-    h("div", "", this.#outcome, this.#again, this.#table.element),
+    h("div", "", this.#outcome, this.#stale, this.#again, this.#table.element),
   );
   /** Of the run under way. */
   #stop: AbortController | undefined;
   #shown: [View?, Palette?] = [];
+  /** The gradients whose weights are being watched. */
+  #watched: [Amounts | undefined, AbortController] = [undefined, new AbortController()];
 
   constructor(
     readonly host: Host,
@@ -86,6 +89,25 @@ export class Colours {
     this.panel.hidden = !graph?.measure && !this.#outcome.hasChildNodes();
     this.legend.show(graph?.measure, palette);
     this.#table.show(graph?.measure, view?.root.tree.root);
+    this.#showAge(key, colouring === "gradient" && !this.#stop);
+  }
+
+  /** Gradients depend on the weights, so they say when those have changed. */
+  #showAge(key: string, isShown: boolean): void {
+    const kept = () => this.memory.kept(key).amounts ?? [];
+    const gradients = isShown ? kept().find(({ columns }) => columns.gradient) : undefined;
+    if (gradients === this.#watched[0]) return;
+    this.#watched[1].abort();
+    this.#watched = [gradients, new AbortController()];
+    fill(this.#stale, staleWords(gradients ?? {}));
+    if (!gradients || !this.host.canProbe(key)) return;
+    const signal = AbortSignal.any([this.#watched[1].signal, this.signal]);
+    const probe = (question: object) => this.host.probe(question);
+    onWeightsChanged(probe, gradients, this.legend.element, signal, () => {
+      const amounts = kept().map((each) => ({ ...each, isStale: each === gradients }));
+      this.memory.keep(key, { amounts });
+      this.#refresh();
+    });
   }
 
   async #choose(colouring: Colouring, isAgain = false): Promise<void> {
@@ -122,7 +144,8 @@ export class Colours {
       return false;
     }
     const others = this.memory.kept(key).amounts?.filter(({ columns }) => !columns[colouring]);
-    this.memory.keep(key, { amounts: [others ?? [], outcome.value.amounts ?? []].flat() });
+    const { amounts, state } = outcome.value;
+    this.memory.keep(key, { amounts: [others ?? [], amounts ? { ...amounts, state } : []].flat() });
     return true;
   }
 
