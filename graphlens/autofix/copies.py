@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import io
 import pickle
 import types
@@ -58,9 +59,9 @@ class Copies:
         # By the `id` of the real object: that object, and what is used in its place.
         self._shared: dict[int, tuple[Any, Any]] = {}
         self._locals: Namespace = {}
-        # The real variables with their copies, and the copies' handles by the `id` of the real.
+        self._instances: list[Any] = []
+        # The real variables with their copies, by the `id` of the real one.
         self.variables: dict[int, tuple[Any, Any]] = {}
-        self.handles: dict[int, Any] = {}
 
     def load(self, snapshot: Snapshot) -> tuple[Any, Namespace]:
         """Return copies of the snapshot's values and of its local variables."""
@@ -68,15 +69,18 @@ class Copies:
 
         class Loader(pickle.Unpickler):
             def persistent_load(self, place: int) -> Any:
-                return copies._share(snapshot.shared[place]())  # noqa: SLF001
+                return copies.share(snapshot.shared[place]())
 
         loader, self._locals = Loader(io.BytesIO(snapshot.data)), {}
         values = loader.load()
         while step := loader.load():
             step[0](*step[1:])
+        while self._instances:
+            self._source.extend_instance(self._instances.pop())
         return values, self._locals
 
-    def _share(self, value: Any) -> Any:
+    def share(self, value: Any) -> Any:
+        """Return what the copies use in place of an object that a snapshot only refers to."""
         if value is Copies:
             return self
         if id(value) not in self._shared:
@@ -87,7 +91,6 @@ class Copies:
         if isinstance(value, rerunning.variable_class()):
             copy = rerunning.copy_variable(value)
             self.variables[id(value)] = value, copy
-            self.handles[id(value.handle)] = copy.handle  # type: ignore[attr-defined]
             return copy
         if isinstance(value, np.ndarray):
             value = value.view()
@@ -98,8 +101,6 @@ class Copies:
         for traced in functions.cached_traces(value) if is_loaded else [value] * is_graph:
             if op := rerunning.side_effect_of(traced):
                 return Missing(f"a dataset or graph that runs {op}, which cannot be run on copies")
-            for variable in getattr(traced, "variables", ()):
-                self._share(variable)
         return value
 
     def _once(self, key: int, make: Callable[[], Any]) -> Any:
@@ -157,6 +158,9 @@ class Copies:
 
         return self._once(key, make)
 
+    def new_cache(self, key: int, function: Any) -> Any:
+        return self._once(key, lambda: functools.cache(function))
+
     @staticmethod
     def bind(instance: Any, name: str) -> Any:
         return getattr(type(instance), name).__get__(instance, type(instance))
@@ -176,7 +180,8 @@ class Copies:
         self._source.extend_class(cls, vars(self.module(module)))
 
     def new_instance(self, key: int, cls: type, base: Any) -> Any:
-        return self._once(key, lambda: base.__new__(cls))
+        self._instances.append(self._once(key, lambda: base.__new__(cls)))
+        return self._instances[-1]
 
     @staticmethod
     def fill_instance(instance: Any, state: tuple[Any, list[Any] | None, Namespace]) -> None:

@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import collections
+import contextlib
 import copy
 import itertools
 import linecache
@@ -296,15 +297,28 @@ class PatchedSource:
     def extend_class(self, cls: type, names: dict[str, Any]) -> None:
         """Give the copy of a class the methods that the patch adds to it."""
         file = self.edited.get(os.path.realpath(names["__file__"]))
-        path = tuple(each for each in cls.__qualname__.split(".") if each != "<locals>")
         for each in file.inserted if file else ():
             if file and isinstance(scope := file.new.scope(each), ast.ClassDef):
                 missing = names_bound(each) - vars(cls).keys()
-                if missing and file.new.path(scope) == path:
+                if missing and file.new.path(scope) == _path_of(cls):
                     members: dict[str, Any] = {}
                     exec(compiled(ast.unparse(file.marked(each))), names, members)
                     for name in missing:
                         setattr(cls, name, members[name])
+
+    def extend_instance(self, instance: Any) -> None:
+        """Give a copied object the attributes that the patch adds, as in `__init__`."""
+        for path, file in self.edited.items():
+            for each in file.inserted:
+                match file.new.scope(each), each:
+                    case (
+                        ast.FunctionDef(args=ast.arguments(args=[first, *_])) as method,
+                        ast.Assign(targets=[ast.Attribute(value=ast.Name(id=name))]),
+                    ) if name == first.arg and path in self.namespaces:
+                        if file.new.path(method)[:-1] in map(_path_of, type(instance).__mro__):
+                            # It may read the method's other parameters, which were not kept.
+                            with contextlib.suppress(NameError):
+                                file.run(each, self.namespaces[path] | {name: instance})
 
     def not_run(self, ran: Container[int]) -> Iterator[tuple[str, PatchedFile, ast.AST]]:
         """Yield each changed statement that did not run, after the path of its file."""
@@ -319,6 +333,10 @@ class PatchedSource:
         pairs = {new: self.evaluated[new] for new in own}
         olds = [next(file.old.around(each, ast.stmt)) for each in pairs.values()]
         return bool(olds) and _own_text(statement, pairs) == _own_text(olds[0], pairs.values())
+
+
+def _path_of(cls: type) -> tuple[str, ...]:
+    return tuple(each for each in cls.__qualname__.split(".") if each != "<locals>")
 
 
 def _identity(function: Any) -> tuple[int, str, tuple[str, ...]]:

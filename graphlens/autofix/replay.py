@@ -9,6 +9,7 @@ import queue
 import random
 import threading
 import time
+import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -138,14 +139,25 @@ class _Runner:
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
+        own = weakref.WeakValueDictionary({id(self._draws): self._draws})
+
         def on_lookup(will_trace: bool) -> None:
             if self._outcome and sandbox.is_checking():
                 self._outcome.traces += will_trace
 
         def on_variable(variable: Any, *_: Any) -> None:
-            is_new = type(variable).__name__ != "_UnreadVariable"
-            if self._outcome and is_new and sandbox.is_checking():
-                self._outcome.made_variables = True
+            if sandbox.is_checking():
+                own[id(variable)] = variable
+                if self._outcome and type(variable).__name__ != "_UnreadVariable":
+                    self._outcome.made_variables = True
+
+        def stand_in(variable: Any) -> Any:
+            """A loaded model's graphs, for example, still use the script's own variables."""
+            if id(variable) in own or not sandbox.is_checking():
+                return variable
+            outcome, self._outcome = self._outcome, None
+            copy, self._outcome = self._copies.share(variable), outcome
+            return copy
 
         def call(method: Callable[..., Any], *args: Any, **kwargs: Any) -> Any:
             result = method(*args, **kwargs)
@@ -157,7 +169,7 @@ class _Runner:
             rerunning.on_lookup(on_lookup),
             rerunning.before(rerunning.variable_class(), "__init__", on_variable),
             rerunning.draw_in_order(lambda: self._draws if sandbox.is_checking() else None),
-            rerunning.swap_captures(lambda: self._copies.handles if sandbox.is_checking() else {}),
+            rerunning.swap_variables(stand_in),
         )
         try:
             with calls.wrapping(rerunning.function_class(), "__call__", call):
@@ -204,7 +216,7 @@ class _Runner:
         known = _arguments(old, *values[1:]) if old and values else {}
         replaced = {text: f"__argument{n}__" for n, text in enumerate(known)}
         local |= {replaced[text]: value for text, value in known.items()}
-        frame = self._set_up(file, new, names, local, replaced)
+        frame = self._set_up(outcome.call.site, file, new, names, local, replaced)
         if self._decides and values and new:
             with contextlib.suppress(Exception):
                 callee = eval(compiled(new.func, "eval"), frame)
@@ -218,6 +230,7 @@ class _Runner:
 
     def _set_up(
         self,
+        site: KeptSite,
         file: PatchedFile | None,
         call: ast.Call | None,
         names: Namespace,
@@ -249,19 +262,17 @@ class _Runner:
             return names
         scopes = list(file.new.around(call, ast.FunctionDef))
         # A function that the patch moved to the top is no longer a local variable.
-        bound = {
-            k
-            for s in scopes[-1:]
-            for e in ast.walk(s)
-            if isinstance(e, ast.stmt)
-            for k in names_bound(e)
-        }
+        inner = (e for scope in scopes[-1:] for e in ast.walk(scope) if isinstance(e, ast.stmt))
+        bound = {name for each in inner for name in names_bound(each)}
         moved = self._pinned.get(file.new.root, {}).keys() - bound
         frame = self._frames.setdefault(file.new.scope(call), {})
         frame |= names | {k: v for k, v in local.items() if k not in moved}
         for scope in scopes:
             frame |= self._pinned.get(scope, {})
         run(file, frame, False, call)
+        # A copied function has its old closure, so it reads a new local variable as a global.
+        added = {name for each in file.inserted for name in names_bound(each)}
+        names |= {name: frame[name] for name in (added & frame.keys()) - site.module.keys()}
         return frame
 
 

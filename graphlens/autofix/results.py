@@ -12,7 +12,8 @@ import tensorflow as tf
 from graphlens.autofix.copies import Copies
 
 _DATASET_ELEMENTS = 3
-_MOST_VARIABLE_ELEMENTS = 1 << 16
+# Of a larger tensor, evenly spaced elements are compared.
+_MOST_ELEMENTS, _MOST_VARIABLE_ELEMENTS = 1 << 20, 1 << 16
 # Relative to the largest value of a tensor, by the bytes of its dtype.
 _TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 # Relative to the change of a variable.
@@ -21,6 +22,8 @@ _UPDATE_TOLERANCE = 1e-2
 
 class Value(NamedTuple):
     label: str
+    shape: tuple[int, ...]
+    # Flat.
     array: Any
     # For a variable, its value before the first call.
     start: Any = None
@@ -40,7 +43,8 @@ def read(result: Any, copies: Copies) -> Results:
     found: dict[Hashable, Value] = {each.label: each for each in _leaves(result, "the result")}
     for key, (real, copy) in copies.variables.items():
         name = f"the variable `{real.name.removesuffix(':0')}`"
-        found[key] = Value(name, _sample(copy), _sample(real))
+        now_and_before = (_sample(each, _MOST_VARIABLE_ELEMENTS) for each in (copy, real))
+        found[key] = Value(name, tuple(tf.shape(copy).numpy().tolist()), *now_and_before)
     return found
 
 
@@ -57,18 +61,14 @@ def _leaves(value: Any, label: str) -> Iterator[Value]:
         for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(each, f"{label}[{key!r}]")
     elif isinstance(value, np.ndarray | np.generic | int | float):
-        yield Value(label, np.array(value))
+        yield Value(label, np.shape(value), np.ravel(value).copy())
     elif tf.is_tensor(value) and value.dtype not in (tf.resource, tf.variant):
-        yield Value(label, _array(value))
+        yield Value(label, tuple(value.shape), _sample(value, _MOST_ELEMENTS))
 
 
-def _array(tensor: Any) -> Any:
-    return np.array(tensor.numpy(), object if tensor.dtype == tf.string else None)
-
-
-def _sample(variable: Any) -> Any:
-    flat = tf.reshape(variable, [-1])
-    return _array(flat[:: len(flat) // _MOST_VARIABLE_ELEMENTS + 1])
+def _sample(tensor: Any, most: int) -> Any:
+    flat = tf.reshape(tensor, [-1])
+    return flat[:: len(flat) // most + 1].numpy()
 
 
 def _is_float(array: Any) -> bool:
@@ -94,17 +94,17 @@ def difference(old: Results, new: Results) -> str:
         noise = 0.05 * float(np.median(changes)) if len(changes) > 4 else 0.0
         for key in {**old, **new}:
             if key in old and key in new:
-                if words := _differs(old[key], new[key].array, noise):
+                if words := _differs(old[key], new[key], noise):
                     return f"{old[key].label} {words}"
             elif (value := old.get(key) or new[key]).start is None:
                 return f"{value.label} is {'missing' if key in old else 'new'}"
     return ""
 
 
-def _differs(value: Value, new: Any, noise: float) -> str:
-    old = value.array
-    if (old.dtype, old.shape) != (new.dtype, new.shape):
-        return f"is {new.dtype} {new.shape}, not {old.dtype} {old.shape}"
+def _differs(value: Value, patched: Value, noise: float) -> str:
+    old, new = value.array, patched.array
+    if (old.dtype, value.shape) != (new.dtype, patched.shape):
+        return f"is {new.dtype} {patched.shape}, not {old.dtype} {value.shape}"
     if _is_float(old):
         tolerance = _TOLERANCE[old.real.dtype.itemsize] * _largest(old)
         if value.start is not None:

@@ -9,6 +9,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import enum
+import functools
 import io
 import itertools
 import pickle
@@ -27,8 +28,8 @@ from graphlens.autofix.copies import Copies, Missing, is_users_namespace
 from graphlens.source import documents
 from graphlens.tf_private import rerunning
 
-# The bound on memory: so much for variables, and as much again for everything else.
-MOST_BYTES = 512 << 20
+# The bound on memory. Variables get more, since the script mostly keeps them alive anyway.
+MOST_BYTES = {"variables": 1 << 30, "data": 256 << 20}
 # A smaller array is copied. A larger one is referred to, and counts once for all calls.
 _LARGE_BYTES = 1 << 20
 _MOST_ITEMS = 20_000
@@ -62,6 +63,7 @@ _TENSORFLOW_TYPES = (
     tf.distribute.StrategyExtended,
     tf.types.experimental.ConcreteFunction,
 )
+_CACHED = type(functools.cache(len))
 _HEAP_TYPE, _IMMUTABLE_TYPE = 1 << 9, 1 << 8
 _NOT_COPIED = "__dict__", "__weakref__", "__del__", "_abc_impl"
 
@@ -80,7 +82,7 @@ class SnapshotStore:
     """Takes snapshots within the bound on memory, and knows an object again in a later one."""
 
     def __init__(self) -> None:
-        self._room = {"variables": MOST_BYTES, "data": MOST_BYTES}
+        self._room = dict(MOST_BYTES)
         self._held: dict[int, Any] = {}
         self._keys: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._numbers = itertools.count()
@@ -182,7 +184,7 @@ class _Saver(pickle.Pickler):
         if type(value) in _SCALARS or (type(value) in (str, bytes) and len(value) < _LARGE_BYTES):
             return None
         if id(value) not in self._places:
-            if len(self._met) > _MOST_OBJECTS or self._stream.tell() > MOST_BYTES // 8:
+            if len(self._met) > _MOST_OBJECTS or self._stream.tell() > MOST_BYTES["data"] // 4:
                 raise TooLarge
             self._met.append(value)
             self._places[id(value)] = None
@@ -207,6 +209,8 @@ class _Saver(pickle.Pickler):
             return Copies.new_class, head, members, None, None, Copies.fill_class
         if kind is types.ModuleType:
             return Copies.module, (Copies, self._module(vars(value)))
+        if kind is _CACHED:
+            return Copies.new_cache, (Copies, self._store.key(value), value.__wrapped__)
         if kind is types.CellType:
             return Copies.new_cell, ()
         if kind is types.MethodType:
@@ -326,8 +330,8 @@ def _is_shared(value: Any) -> bool:
     if issubclass(kind, type):
         is_special = issubclass(value, enum.Enum | tuple | BaseException) or not _is_plain(value)
         return is_special or not _is_users_class(value)
-    if kind is types.FunctionType:
-        return not _holds_state(value)
+    if kind in (types.FunctionType, _CACHED):
+        return not _holds_state(value.__wrapped__ if kind is _CACHED else value)
     if kind is types.ModuleType:
         return not is_users_namespace(vars(value))
     if kind is types.BuiltinFunctionType:
@@ -341,7 +345,7 @@ def _is_shared(value: Any) -> bool:
     return (
         issubclass(kind, (*_PYTHON_TYPES, *_TENSORFLOW_TYPES, rerunning.variable_class()))
         or kind is object
-        or kind.__name__ in ("KerasTensor", "_lru_cache_wrapper")
+        or kind.__name__ == "KerasTensor"
         or _package(kind) in ("typing", "logging", "absl", "dataclasses", "_abc")
         # A second owner of a table would destroy it.
         or (_package(kind) == "tensorflow" and (hasattr(kind, "__del__") or not _can_pickle(value)))
@@ -358,7 +362,7 @@ def _why_missing(value: Any) -> str:
     is_taken_apart = (
         issubclass(kind, type | weakref.ref | rerunning.function_class())
         or kind in (types.FunctionType, types.MethodType, types.ModuleType, types.CellType)
-        or kind in (property, staticmethod, classmethod)
+        or kind in (property, staticmethod, classmethod, _CACHED)
         or (_is_plain(kind) and _is_users_class(kind))
     )
     if is_stream or not (is_taken_apart or _is_shared(value) or _can_pickle(value)):

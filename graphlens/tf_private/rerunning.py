@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator
 from types import FrameType
 from typing import Any
 
@@ -109,15 +109,19 @@ def copy_variable(variable: Any) -> Any:
     return copy
 
 
-def swap_captures(handles: Callable[[], Mapping[int, Any]]) -> hooks.Undo:
-    """Give traced graphs other variables. `handles()` maps a handle's `id` to the new handle."""
+def swap_variables(stand_in: Callable[[Any], Any]) -> hooks.Undo:
+    """Run each graph with `stand_in(variable)` in place of each variable that it uses."""
 
     def make(call: Any) -> Callable[..., Any]:
-        def call_with_copies(concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
-            new = handles()
-            return call(concrete, tensor_inputs, [new.get(id(e), e) for e in captured_inputs])
+        def call_with_stand_ins(concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
+            used = concrete.variables if tf.executing_eagerly() else ()
+            new = {
+                id(e.handle): stand_in(e).handle for e in used if isinstance(e, variable_class())
+            }
+            inputs = ([new.get(id(e), e) for e in own] for own in (tensor_inputs, captured_inputs))
+            return call(concrete, *inputs)
 
-        return call_with_copies
+        return call_with_stand_ins
 
     return hooks.wrap_calls(make)
 

@@ -228,7 +228,7 @@ def test_nothing_is_written_started_or_opened_and_such_calls_are_not_checked(tmp
 def test_calls_without_a_result_or_beyond_the_bound_on_memory_are_not_checked(
     tmp_path, monkeypatch
 ):
-    monkeypatch.setattr(snapshots, "MOST_BYTES", 1 << 20)
+    monkeypatch.setitem(snapshots.MOST_BYTES, "data", 1 << 20)
     script = Script(
         tmp_path,
         """
@@ -287,3 +287,27 @@ def test_patches_are_combined_unless_they_conflict(tmp_path):
     assert review.chosen == [0, 1] and review.verdicts[2].status is Status.POSTPONED
     text = review.combined.changes[0][1].text
     assert text.count("import math") == 1 and text.count("(tf.constant(n, tf.float32))") == 2
+
+
+def test_a_loaded_model_trains_on_copies_and_a_new_attribute_reaches_its_object(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        counter = tf.Module()
+        counter.total = tf.Variable(0.0)
+        counter.add = tf.function(lambda n: counter.total.assign_add(n), [tf.TensorSpec([])])
+        tf.saved_model.save(counter, str(folder / "saved"))
+        class Trainer:
+            def __init__(self):
+                self.loaded, self.rate = tf.saved_model.load(str(folder / "saved")), 2.0
+            @tf.function
+            def step(self, n):
+                return self.loaded.add(self.rate * n)
+        trainer = Trainer()
+        for n in range(5):
+            trainer.step(n)
+        """,
+    )
+    changes = "2.0\n<        self.gain = tf.constant(self.rate)\n>", "(self.<rate|gain> * n"
+    assert script.verdict(*changes, f"trainer.step({AS_TENSOR})") == passed(5, "5 traces -> 1")
+    assert script.module.trainer.loaded.total.numpy() == 20
