@@ -8,6 +8,7 @@ import contextvars
 import inspect
 import sys
 import threading
+import weakref
 from typing import TYPE_CHECKING, Any
 
 from IPython.core.error import UsageError
@@ -22,28 +23,36 @@ from IPython.display import display
 
 from graphlens.api import showing
 from graphlens.errors import InputError, optional
-from graphlens.recording import Journal, Recording
+from graphlens.recording import CellJournal, Journal, Recording
 from graphlens.source import cells
 from graphlens.tf.recorder.switch import recorder
-from graphlens.view import head_start
+from graphlens.view import cell_hooks, head_start
+from graphlens.view.keeping import front_ends
 
 if TYPE_CHECKING:
     from graphlens.view.explorer import Explorer
 
 _SECONDS_TO_EARLY_SHOW = 3.0
+_STOPPED = (
+    "These counts are out of date: the extension was unloaded. Run %load_ext graphlens, and then "
+    "this cell again."
+)
+
+# Each shell's recording after `%unload_ext`, with the count of the cell that ran it.
+_stopped: weakref.WeakKeyDictionary[Any, tuple[Journal, int | None]] = weakref.WeakKeyDictionary()
 
 
 @magics_class
 class GraphlensMagics(Magics):
     shell: Any
 
-    def __init__(self, shell: Any) -> None:
+    def __init__(self, shell: Any, journal: Journal) -> None:
         super().__init__(shell)
-        self.journal = Journal()
+        self.journal = journal
         self._made_in_cell: list[Explorer] = []
         self._awaiting: _WatchedCell | None = None
-        # Whether the running cell has run before, with the same text.
-        self._is_unchanged = False
+        # IPython's description of the running cell. `%%capture` runs its body as a cell inside it.
+        self._running: Any = None
 
     @no_var_expand
     @needs_local_scope
@@ -83,23 +92,20 @@ class GraphlensMagics(Magics):
     def before_cell(self, info: Any) -> None:
         cell_id, last = getattr(info, "cell_id", None), cells.running()
         # The cell enters the history after this hook.
-        earlier = (
-            cells.begin(cell_id, last + 1)
-            if cell_id and info.store_history and last is not None
-            else None
-        )
-        self._is_unchanged = earlier is not None and cells.typed(
-            earlier
-        ).text == info.raw_cell.rstrip("\n")
-        if earlier is not None:
-            self.journal.begin_rerun(earlier)
+        number = last + 1 if info.store_history and last is not None else None
+        earlier = cells.begin(cell_id, number) if cell_id and number else None
+        if info.store_history or self._running is None:
+            self._running = info
+            self.journal.begin_cell(number or last, earlier)
         if _awaits(info.raw_cell.lstrip().splitlines(keepends=True)):
             own = info.raw_cell.lstrip().partition("\n")[0].removeprefix("%%graphlens")
-            self._awaiting = _WatchedCell(self.journal, _catches_nan(own))
+            self._awaiting = _WatchedCell(self.journal, number, _catches_nan(own))
 
-    def after_cell(self, _result: Any = None) -> None:
-        if self._is_unchanged:
-            self.journal.end_unchanged_rerun()
+    def after_cell(self, result: Any = None) -> None:
+        # An interrupted cell may end without a result.
+        if result is None or result.info is self._running:
+            self._running = None
+            self.journal.end_cell(has_failed=result is None or not result.success)
         if watched := self._awaiting:
             self._awaiting = None
             self._end(watched)
@@ -137,14 +143,16 @@ class GraphlensMagics(Magics):
         statements = self.shell.compile.ast_parse(source, filename=file).body
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
         scopes = self.shell.user_global_ns, self.shell.user_ns
-        watched = _WatchedCell(self.journal, catch_nan)
+        watched, has_failed = _WatchedCell(self.journal, cells.running(), catch_nan), True
         try:
             exec(self.shell.compile(ast.Module(statements, []), file, "exec"), *scopes)
             if last:
                 value = eval(self.shell.compile(ast.Expression(last.value), file, "eval"), *scopes)
                 if value is not None and not cell.rstrip().endswith(";"):
                     display(value)
+            has_failed = False
         finally:
+            self.journal.end_cell(has_failed)
             # After an error or an interrupt too, the traces are what the user will want to see.
             explorer = self._end(watched)
         return explorer
@@ -157,8 +165,9 @@ class GraphlensMagics(Magics):
 class _WatchedCell:
     """The recording of one `%%graphlens` cell. A long cell shows it while it runs."""
 
-    def __init__(self, whole: Journal, catch_nan: bool) -> None:
-        self._whole, self._journal = whole, Journal(whole)
+    def __init__(self, whole: Journal, number: int | None, catch_nan: bool) -> None:
+        self._journal = CellJournal(whole, number)
+        self._ids_before = set(map(id, cells.running_shell().user_ns.values()))
         self._lock = threading.Lock()
         self._is_over = self._is_shown = False
         # The context tells the kernel which cell the output belongs to.
@@ -166,7 +175,7 @@ class _WatchedCell:
             _SECONDS_TO_EARLY_SHOW, contextvars.copy_context().run, [self._show_early]
         )
         self._timer.daemon = True
-        if hasattr(cells.running_shell(), "kernel"):
+        if hasattr(cells.running_shell(), "kernel") and front_ends.takes_output_from_threads():
             self._journal.listen(self, _WatchedCell._traced)
         self._recording = contextlib.ExitStack()
         self._recording.enter_context(showing.recording_into(self._journal, catch_nan))
@@ -187,7 +196,9 @@ class _WatchedCell:
         """None if it is on show already."""
         self._recording.close()
         self._timer.cancel()
-        self._whole.followers.add(self._journal)
+        for value in list(cells.running_shell().user_ns.values()):
+            if id(value) not in self._ids_before and type(value).__weakrefoffset__:
+                self._journal.assigned[id(value)] = value
         with self._lock:
             self._is_over = True
         return None if self._is_shown else showing.show(Recording(self._journal))
@@ -218,14 +229,22 @@ def _leave_to_ipython(lines: list[str]) -> list[str]:
 
 def load(shell: Any) -> None:
     unload(shell)
-    magics = GraphlensMagics(shell)
+    journal, last_cell = _stopped.pop(shell, (None, None))
+    # After `%reload_ext` no trace has been missed, so the counts and the open explorers go on.
+    if journal is None or last_cell != cells.running():
+        journal = Journal()
+        cells.forget()
+    journal.seconds = None
+    magics = GraphlensMagics(shell, journal)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
+    cell_hooks.run_last(shell)
     shell.input_transformers_cleanup.append(_leave_to_ipython)
     # The lines that the explorer offers to copy use this name.
     shell.user_ns.setdefault("graphlens", sys.modules["graphlens"])
-    recorder.start(magics.journal)
+    recorder.start(journal)
+    journal.tell_listeners()
     head_start.give()
 
 
@@ -234,7 +253,9 @@ def unload(shell: Any) -> None:
     if magics is None:
         return
     recorder.stop(magics.journal)
-    cells.forget()
+    magics.journal.fault = _STOPPED
+    magics.journal.tell_listeners()
+    _stopped[shell] = magics.journal, cells.running()
     shell.events.unregister("pre_run_cell", magics.before_cell)
     shell.events.unregister("post_run_cell", magics.after_cell)
     shell.input_transformers_cleanup.remove(_leave_to_ipython)

@@ -7,7 +7,7 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
@@ -16,11 +16,12 @@ from graphlens.findings.non_finite import Caught
 from graphlens.measures.times import RunTimes
 from graphlens.program.offers import StoredGraph
 from graphlens.source import cells
+from graphlens.traces.cell_sites import sites_of_cell
 from graphlens.traces.events import Compile, Refusal
 from graphlens.traces.records import CallSite, FindingRecord, SiteRecord, TraceRecord
 from graphlens.traces.report import Report, current_task, write_report
-from graphlens.traces.reruns import Reruns
-from graphlens.traces.tally import Tally, is_retrace
+from graphlens.traces.reruns import CellRun, Sites
+from graphlens.traces.tally import Tally
 from graphlens.traces.views import Finding, Site
 
 if TYPE_CHECKING:
@@ -29,19 +30,15 @@ if TYPE_CHECKING:
 MOST_GRAPHS = 500
 MOST_OPS = 200_000
 
-_MOST_FUNCTIONS = 1_000
-
 
 class Journal:
     """All that is known of the traces that were made while it was on."""
 
-    def __init__(self, earlier: Journal | None = None) -> None:
-        """`earlier` knows what a cell traced when it last ran."""
+    def __init__(self) -> None:
         self._lock = threading.RLock()
+        # In a notebook these have only what was traced since the latest cell began.
         self._tallies: dict[CallSite, Tally] = {}
-        # The function objects that traced last, each with its avoidable traces at each site.
-        self._functions: dict[int, collections.Counter[CallSite]] = {}
-        self.reruns: Reruns = Reruns(earlier.reruns if earlier else None)
+        self._cell: CellRun | None = None
         # Oldest first. A site's first graph outlasts its repeats.
         self._first_graphs: dict[str, tuple[StoredGraph, int]] = {}
         self._later_graphs: dict[str, tuple[StoredGraph, int]] = {}
@@ -64,15 +61,17 @@ class Journal:
         self.caught: list[Caught] = []
         # Where the run's time went, if it was profiled.
         self.times: RunTimes | None = None
-        # Ended recordings that still take the later traces of their own functions.
-        self.followers: weakref.WeakSet[Journal] = weakref.WeakSet()
 
     @property
     def sites(self) -> list[SiteRecord]:
         """The one that cost most time first."""
         with self._lock:
-            sites = [tally.site() for tally in self._tallies.values()]
+            sites = [tally.record() for tally in self.tallies().current.values()]
         return sorted(sites, key=lambda site: -site.seconds)
+
+    def tallies(self) -> Sites:
+        with self._lock:
+            return self._cell.sites(self._tallies) if self._cell else Sites(self._tallies)
 
     @property
     def findings(self) -> list[FindingRecord]:
@@ -81,6 +80,8 @@ class Journal:
 
         with self._lock:
             found, traces = self._found, self._traces
+            if found and _counts(found[0].sites) != _counts(self.sites):
+                found = None  # A cell can replace a site without a trace.
             evidence = found[0] if found else self._evidence()
         if found is None:
             # Reading graphs is slow, and must not hold up a trace on another thread.
@@ -88,14 +89,8 @@ class Journal:
             with self._lock:
                 if traces == self._traces:
                     self._found = found
-        return [self._placed(each, found[0]) for each in self.caught] + collect(
-            *found, self.has_ended
-        )
-
-    def _placed(self, caught: Caught, evidence: Evidence) -> FindingRecord:
-        key = caught.offer.graph.key if caught.offer else None
-        sites = (s for s in evidence.sites if any(each.graph_key == key for each in s.history))
-        return replace(caught.finding, site=next((each.where.key for each in sites), None))
+        caught = [_placed(each, found[0].sites) for each in self.caught]
+        return caught + collect(*found, self.has_ended)
 
     def note_times(self, times: RunTimes) -> None:
         self.times = times
@@ -111,16 +106,17 @@ class Journal:
         from graphlens.findings.collecting import Evidence
 
         with self._lock:
-            sites = {key: tally.site() for key, tally in self._tallies.items()}
+            current, retired = self.tallies()
+            sites = {key: tally.record() for key, tally in current.items()}
+            by_function = collections.defaultdict(list)
+            for key, tally in current.items():
+                for function, count in tally.functions.items():
+                    by_function[function] += [(sites[key], count)] if count else []
             return Evidence(
                 sites=list(sites.values()),
-                shared={
-                    function: [(sites[key], count) for key, count in counts.items() if key in sites]
-                    for function, counts in self._functions.items()
-                    if len(counts) > 1
-                },
+                shared={function: at for function, at in by_function.items() if len(at) > 1},
                 graphs=self.graphs(),
-                retired=self.retired,
+                retired=[tally.record() for tally in retired],
             )
 
     def end(self) -> None:
@@ -128,20 +124,21 @@ class Journal:
 
     @property
     def retired(self) -> list[SiteRecord]:
+        """The sites of a notebook that were fixed or replaced."""
         with self._lock:
-            return [tally.site() for tally in self.reruns.retired.values()]
+            return [tally.record() for tally in self.tallies().retired]
 
-    def begin_rerun(self, cell: int) -> None:
-        """The cell that last ran with this count runs again, so its sites give way."""
+    def begin_cell(self, number: int | None, earlier: int | None) -> None:
+        """Note that a cell starts. `earlier` is the count of its last run, if it has had one."""
         with self._lock:
-            self.reruns.retire(self._tallies, cell)
-            self._traces, self._found = self._traces + 1, None
+            current, retired = self.tallies()
+            self._cell, self._tallies = CellRun(Sites(dict(current), retired), number, earlier), {}
 
-    def end_unchanged_rerun(self) -> None:
-        """If the same code traced nothing this time, what it traced before is still in use."""
+    def end_cell(self, has_failed: bool) -> None:
         with self._lock:
-            self.reruns.restore(self._tallies)
-            self._traces, self._found = self._traces + 1, None
+            if self._cell:
+                self._cell.has_ended, self._cell.has_failed = True, has_failed
+                self.begin_cell(self._cell.number, None)
 
     def add(self, site: CallSite, trace: TraceRecord, graph: StoredGraph | None) -> None:
         with self._lock:
@@ -150,15 +147,6 @@ class Journal:
             added = self._tally(site).add(trace)
             if graph:
                 self._keep(graph, is_first=added.number == 1)
-            if (trace.cause == "first" and not trace.failure) or is_retrace(trace):
-                counts = self._functions.pop(trace.function_id, None) or collections.Counter()
-                counts[site] += 1
-                self._functions[trace.function_id] = counts
-            if len(self._functions) > _MOST_FUNCTIONS:
-                del self._functions[next(iter(self._functions))]
-        for follower in list(self.followers) if self.followers else ():
-            if follower.knows(trace.function_id):
-                follower.add(site, trace, graph)
         self.tell_listeners()
 
     def add_event(self, site: CallSite, event: Compile | Refusal | None) -> None:
@@ -169,12 +157,7 @@ class Journal:
         self.tell_listeners()
 
     def _tally(self, site: CallSite) -> Tally:
-        if site not in self._tallies:
-            self._tallies[site] = Tally(site, self.reruns.replaced_by(site))
-        return self._tallies[site]
-
-    def knows(self, function_id: int) -> bool:
-        return function_id in self._functions
+        return self._tallies.get(site) or self._tallies.setdefault(site, Tally(site))
 
     def tell_listeners(self) -> None:
         with self._lock:
@@ -201,6 +184,60 @@ class Journal:
         """Calls `notify(listener)` after each trace, for as long as the listener lives."""
         with self._lock:
             self._listeners[listener] = notify
+
+
+def _counts(sites: Iterable[SiteRecord]) -> set[tuple[CallSite, int, int | None]]:
+    return {(site.where, site.traces, site.compiles) for site in sites}
+
+
+def _placed(caught: Caught, sites: Iterable[SiteRecord]) -> FindingRecord:
+    key = caught.offer.graph.key if caught.offer else None
+    own = (site for site in sites if any(each.graph_key == key for each in site.history))
+    return replace(caught.finding, site=next((each.where.key for each in own), None))
+
+
+class CellJournal(Journal):
+    """The part of a notebook's recording that concerns one cell.
+
+    That is what the cell traced, and what its functions have done since. It counts nothing itself,
+    so all explorers agree.
+    """
+
+    def __init__(self, whole: Journal, number: int | None) -> None:
+        super().__init__()
+        self._whole, self._number, self._lock = whole, number, whole._lock  # noqa: SLF001
+        # The values that the cell assigned to variables, by id.
+        self.assigned: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
+        whole.listen(self, CellJournal._follow)
+
+    def _follow(self) -> None:
+        self.fault = self._whole.fault
+        self.tell_listeners()
+
+    def add(self, site: CallSite, trace: TraceRecord, graph: StoredGraph | None) -> None:
+        """Do nothing: the whole recording takes each trace."""
+
+    def add_event(self, site: CallSite, event: Compile | Refusal | None) -> None:
+        """Do nothing: the whole recording takes each event."""
+
+    def graphs(self) -> dict[str, StoredGraph]:
+        current, retired = self.tallies()
+        own = {trace.graph_key for each in (*current.values(), *retired) for trace in each.history}
+        return {key: graph for key, graph in self._whole.graphs().items() if key in own}
+
+    def tallies(self) -> Sites:
+        with self._lock:
+            return sites_of_cell(self._whole.tallies(), self._number, self.assigned)
+
+    @property
+    def findings(self) -> list[FindingRecord]:
+        sites = self.sites
+        keys = {site.where.key for site in (*sites, *self.retired) if not site.note}
+        found = [each for each in self._whole.findings if each.site in keys]
+        if replaced := {site.where.key for site in sites if site.note}:
+            found += (each for each in super().findings if each.site in replaced)
+        caught = [_placed(each, sites) for each in self.caught]
+        return caught + [each for each in found if each not in caught]
 
 
 class SavedJournal(Journal):

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import textwrap
-from collections.abc import Hashable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
@@ -27,6 +27,8 @@ from graphlens.wording import counted
 CAUSES = ("variable_creation", "new_function", "first", *DIFFERENCES, "context")
 # No change to the user's code avoids these.
 UNAVOIDABLE = ("variable_creation", "context")
+# This many traces of one function are a finding.
+RETRACING_FROM = 5
 
 # Wrong results, then what explains a failure, then failures. All other kinds cost only time.
 _WORST_FIRST = (
@@ -87,6 +89,18 @@ class Failure(NamedTuple):
         return f"{self.error_type}: {self.gist}" if self.gist else self.error_type
 
 
+class FunctionRef(NamedTuple):
+    """Tells a notebook whether a `tf.function` has been defined again. It holds nothing alive."""
+
+    # The qualified name of the user's `def`; empty for a lambda or a library's function.
+    name: str = ""
+    # Whether a variable of the notebook held it, or the object whose method it is.
+    has_a_name: bool = False
+    is_gone: Callable[[], bool] = bool
+    # Returns that variable's value, or None.
+    holder: Callable[[], object] = type(None)
+
+
 @dataclass(frozen=True)
 class TraceRecord:
     function_id: int
@@ -115,6 +129,9 @@ class TraceRecord:
     graph_key: str
     nearest_key: str
     number: int = 0
+    function: FunctionRef = field(default_factory=FunctionRef)
+    # Whether another function's trace called it.
+    is_nested: bool = False
 
     @functools.cached_property
     def view(self) -> Trace:
@@ -158,7 +175,7 @@ class SiteRecord:
     history: Sequence[TraceRecord] = ()
     # The most traces in one run that a fix could bring down, the first included.
     worst_run: int = 0
-    # How many traces the same call took when its cell last ran, if it has run before.
+    # How many traces the same call took before its code was changed, if that is known.
     earlier: int | None = None
     # None where XLA's compiles could not be counted.
     compiles: int | None = 0
@@ -169,6 +186,8 @@ class SiteRecord:
     # A report has its traces in words only, and once merged the count of each worker.
     reported: tuple[Trace, ...] = ()
     workers: Mapping[str, int] = field(default_factory=dict)
+    # Why the site is out of date, if it is.
+    note: str = ""
 
     @property
     def avoidable(self) -> int:

@@ -1,50 +1,323 @@
-"""When a notebook cell runs again, its call sites give way to the new ones."""
+"""Decides what becomes of a notebook's call sites when another cell has run.
+
+A site stays until its cause is gone. TensorFlow keeps its traces when a cell runs again, so a run
+that traces little proves nothing: it may have used all the old graphs.
+"""
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import difflib
+import gc
+import re
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from graphlens.source import cells
-from graphlens.traces.records import CallSite
-from graphlens.traces.tally import Tally
+from graphlens.traces.arguments import Argument, argument_at
+from graphlens.traces.records import RETRACING_FROM, CallSite, TraceRecord
+from graphlens.traces.tally import Tally, is_retrace
 
 _MOST_RETIRED = 200
+# A cell counts as an edited copy of another if it has this share of the other's words.
+_SHARE_OF_A_COPY = 0.7
+_MOST_WORDS_COMPARED = 2_000
 
 
-class Reruns:
-    def __init__(self, shared: Reruns | None = None) -> None:
-        """With `shared`, it learns the earlier counts from another recording."""
-        self.retired: dict[CallSite, Tally] = {}
-        self.counts: dict[tuple[str | None, str], int] = shared.counts if shared else {}
-        # Those that the running cell retired, and that no new site has replaced yet.
-        self._unreplaced: list[CallSite] = []
+class Sites(NamedTuple):
+    current: Mapping[CallSite, Tally]
+    # Those that were fixed or replaced, oldest first. Their graphs may still be in use.
+    retired: Sequence[Tally] = ()
 
-    def retire(self, tallies: dict[CallSite, Tally], cell: int) -> None:
-        """Takes out the sites that are in the cell, or that only it has traced."""
-        self._unreplaced = [
-            s for s, t in tallies.items() if t.runs == {cell} or s.source.cell == cell
+
+class CellRun:
+    """One run of a cell, and the sites as they were before it."""
+
+    def __init__(self, before: Sites, number: int | None, earlier: int | None) -> None:
+        """`earlier` is the execution count of the same cell's last run, where that is known."""
+        self.before, self.number, self.earlier = before, number, earlier
+        self.has_ended = self.has_failed = False
+        tallies = (*before.current.values(), *before.retired)
+        self._runs_before = {id(t.usage): t.usage.runs for each in tallies for t in each.history}
+        self._copies: dict[int | None, bool] = {}
+        self._has_collected = False
+
+    @property
+    def is_complete(self) -> bool:
+        return self.has_ended and not self.has_failed
+
+    def sites(self, fresh: Mapping[CallSite, Tally]) -> Sites:
+        """Combine the earlier sites with those that this run has traced so far."""
+        return _Update(self, fresh).result()
+
+    def calls(self, trace: TraceRecord) -> int:
+        """Return how often this run called the trace's graph."""
+        return trace.usage.runs - self._runs_before.get(id(trace.usage), 0)
+
+    def resembles(self, cell: int | None) -> bool:
+        """True if the running cell is that cell's code, with small changes."""
+        if cell not in self._copies:
+            old, new = (_words(each) for each in (cell, self.number))
+            blocks = difflib.SequenceMatcher(None, old, new, autojunk=False).get_matching_blocks()
+            self._copies[cell] = sum(each.size for each in blocks) > _SHARE_OF_A_COPY * len(old)
+        return self._copies[cell]
+
+    def collect_garbage(self) -> None:
+        if self.has_ended and not self._has_collected:
+            self._has_collected = True
+            gc.collect()
+
+
+class _Update:
+    def __init__(self, run: CellRun, fresh: Mapping[CallSite, Tally]) -> None:
+        self._run, self._fresh = run, fresh
+        self._current = dict(fresh)
+        self._retired: list[Tally] = []
+        self._by_name: dict[str, list[Tally]] = {}
+        for tally in fresh.values():
+            self._by_name.setdefault(name_of(tally), []).append(tally)
+        # The fresh sites that stand for an old one of the same cell, or at the same line.
+        self._matched: set[CallSite] = set()
+
+    def result(self) -> Sites:
+        run, olds = self._run, list(self._run.before.current.values())
+        for old in run.before.retired:
+            # The fix was undone, and TensorFlow still has the old graphs.
+            is_back = len(self._reused(old)) >= RETRACING_FROM and self._is_rerun(old)
+            (olds if is_back else self._retired).append(old)
+        successors = self._successors(olds)
+        for old in olds:
+            new = successors.get(old.site)
+            if self._is_rerun(old):
+                self._after_rerun(old, new)
+            else:
+                self._after_other_cell(old, new)
+        self._recall_retired()
+        return Sites(self._current, self._retired[-_MOST_RETIRED:])
+
+    def _is_rerun(self, old: Tally) -> bool:
+        cell = cells.identity(self._run.earlier)
+        return cell is not None and (
+            cells.identity(old.site.source.cell) == cell
+            or {*map(cells.identity, old.runs)} == {cell}
+        )
+
+    def _successors(self, olds: Sequence[Tally]) -> dict[CallSite, Tally]:
+        """Pair old and fresh sites: at the same place, with the same line, or by name alone."""
+        tests: list[Callable[[Tally, Tally], bool]] = [
+            lambda old, new: old.site == new.site,
+            lambda old, new: self._is_rerun(old) and old.site.source.text == new.site.source.text,
+            lambda old, new: self._is_rerun(old) and self._moved(old, is_exact=True) is None,
+            lambda old, new: self._is_rerun(old) and _is_gone(old),
         ]
-        for site in self._unreplaced:
-            self.retired[site] = tallies.pop(site)
-            self.counts.update(dict.fromkeys(_names(site), self.retired[site].traces))
-        for site in list(self.retired)[:-_MOST_RETIRED]:
-            del self.retired[site]
+        found: dict[CallSite, Tally] = {}
+        for test in tests:
+            for old in olds:
+                for new in self._by_name.get(name_of(old), ()):
+                    if old.site not in found and new.site not in self._matched and test(old, new):
+                        found[old.site] = new
+                        self._matched.add(new.site)
+        return found
 
-    def restore(self, tallies: dict[CallSite, Tally]) -> None:
-        for site in self._unreplaced:
-            if site in self.retired and site not in tallies:
-                tallies[site] = self.retired.pop(site)
-                tallies[site].runs = {cells.running()}
+    def _reused(self, old: Tally) -> list[TraceRecord]:
+        return [each for each in old.history if self._run.calls(each)]
 
-    def replaced_by(self, site: CallSite) -> int | None:
-        """The traces of the site that this new one stands for, if any."""
-        names = set(_names(site))
-        self._unreplaced = [each for each in self._unreplaced if names.isdisjoint(_names(each))]
-        return next((self.counts[name] for name in _names(site) if name in self.counts), None)
+    # The same cell has run again
+
+    def _after_rerun(self, old: Tally, new: Tally | None) -> None:
+        run, reused = self._run, self._reused(old)
+        if new and not (reused or _share_a_function(old, new)):
+            self._replace(old, new)
+            return
+        site = new.site if new else self._moved(old, is_exact=not reused)
+        if site is None or not (new or reused or self._may_be_in_use(old)):
+            self._retired.append(old)
+            return
+        used = [*reused, *(new.history if new else ())]
+        is_fixed = self._needs_fewer(old, used)
+        # A failed trace is not cached, so it fails again for as long as its cause is there.
+        keeps_failures = not (new or run.is_complete)
+        kept = Tally(site, old.traces if is_fixed else old.earlier)
+        if is_fixed:
+            kept.add_all(reused)
+            self._retired.append(old)
+        else:
+            kept.take_traces(old, keeps_failures)
+        if not (is_fixed or self._has_other_arguments(old)):
+            kept.take_events(old)
+        if new:
+            kept.take_traces(new)
+            kept.take_events(new)
+        kept.runs = {run.number} | {each for each in old.runs if _is_current(each)}
+        kept.cells |= old.cells | {run.number}
+        if kept.traces or kept.has_events:
+            self._current[site] = kept
+
+    def _may_be_in_use(self, old: Tally) -> bool:
+        """For a site of whose graphs the cell ran none. A nested function's runs are not seen."""
+        run = self._run
+        if _is_gone(old):
+            return False
+        if not run.is_complete:
+            return True
+        if old.site.source.cell != run.earlier:
+            return run.resembles(run.earlier)
+        is_taken = any(site.source.text == old.site.source.text for site in self._fresh)
+        return not is_taken or all(each.function.has_a_name for each in old.history)
+
+    def _has_other_arguments(self, old: Tally) -> bool:
+        """XLA's cache cannot be read, so only a changed call tells that its compiles are past."""
+        arguments = old.site.source.text.partition("  #")[0].partition("(")[2].rstrip(")")
+        text = "".join(cells.typed(self._run.number or 0).text.split())
+        is_here = old.site.source.cell == self._run.earlier
+        return is_here and self._run.is_complete and "".join(arguments.split()) not in text
+
+    def _moved(self, old: Tally, is_exact: bool) -> CallSite | None:
+        """Return the site at its line in the cell's new text, or None if that line is gone."""
+        source, number = old.site.source, self._run.number or 0
+        if source.cell is None or _is_current(source.cell):
+            return old.site
+        was = "".join(cells.typed(source.cell).lines[source.line - 1 : source.line]).strip()
+        lines = [each.strip() for each in cells.typed(number).lines]
+        close = [was] if is_exact else difflib.get_close_matches(was, lines, 1, 0.3)
+        places = [index + 1 for index, each in enumerate(lines) if each in close]
+        if not places:
+            return None
+        line = min(places, key=lambda each: abs(each - source.line))
+        text = source.text if close == [was] else close[0]
+        moved = replace(source, line=line, text=text, cell=number, offset=line - source.file_line)
+        return old.site._replace(source=moved)
+
+    # Another cell has run
+
+    def _after_other_cell(self, old: Tally, same_place: Tally | None) -> None:
+        keeps_failures = True
+        for new in self._by_name.get(name_of(old), ()):
+            if self._is_fixed_by(old, new):
+                self._replace(old, new)
+                return
+            if old.failed and self._is_failure_fixed_by(old, new):
+                keeps_failures = False
+                self._inherit(new, old)
+        if keeps_failures and not same_place:
+            self._current.setdefault(old.site, old)
+            return
+        kept = Tally(old.site, old.earlier)
+        kept.take_traces(old, keeps_failures)
+        kept.take_events(old)
+        if same_place:
+            kept.take_traces(self._current[old.site])
+            kept.take_events(self._current[old.site])
+        if kept.traces or kept.has_events:
+            self._current[old.site] = kept
+
+    def _is_fixed_by(self, old: Tally, new: Tally) -> bool:
+        if not (old.history and new.history):
+            return False
+        is_copy = any(map(self._run.resembles, old.runs))
+        if _share_a_function(old, new):
+            is_loop = sum(map(self._run.calls, new.history)) > new.traces
+            is_meant = is_copy or (is_loop and _takes_any_value(old, new.history))
+            return is_meant and self._needs_fewer(old, [*self._reused(old), *new.history])
+        names = old.history[-1].function.name, new.history[-1].function.name
+        if not (is_copy or (names[0] and names[0] == names[1])) or self._reused(old):
+            return False
+        if not (_is_gone(old) or old.site.is_helper or old.history[-1].function.has_a_name):
+            self._run.collect_garbage()
+        is_still_slow = new.worst_run >= RETRACING_FROM
+        return _is_gone(old) and (
+            old.worst_run < RETRACING_FROM or is_still_slow or self._needs_fewer(old, new.history)
+        )
+
+    def _is_failure_fixed_by(self, old: Tally, new: Tally) -> bool:
+        if new.failed or not new.history:
+            return False
+        is_same_call = old.site.source.text == new.site.source.text
+        if not _share_a_function(old, new):
+            # The traceback of the failure keeps a replaced model alive.
+            return is_same_call and not old.history[-1].function.has_a_name
+        failed = {each.arguments for each in old.history if each.failure}
+        return is_same_call or any(e.cause == "first" or e.arguments in failed for e in new.history)
+
+    # Both
+
+    def _needs_fewer(self, old: Tally, used: Sequence[TraceRecord]) -> bool:
+        """True if these traces do the work of the old ones, and not just a part of it."""
+        if not 0 < len(used) < min(old.worst_run, RETRACING_FROM) or any(e.failure for e in used):
+            return False
+        if _takes_any_value(old, used):
+            return True
+        if used[0].is_nested or used[0].origin not in ("function", "method"):
+            # Its runs are not seen. Only a new function must have traced all that it needs.
+            return self._run.is_complete and used[0].function_id not in old.functions
+        return self._run.is_complete and sum(map(self._run.calls, used)) > len(used)
+
+    def _replace(self, old: Tally, new: Tally) -> None:
+        self._retired.append(old)
+        self._inherit(new, old)
+        if new.traces >= old.traces or self._needs_fewer(old, new.history):
+            successor = self._current[new.site]
+            successor.earlier = max(successor.earlier or 0, old.traces)
+
+    def _inherit(self, new: Tally, old: Tally) -> None:
+        """The explorers of the old site's cells follow the new one."""
+        if self._current[new.site] is new:
+            self._current[new.site] = new.copy()
+        self._current[new.site].cells |= old.cells
+
+    def _recall_retired(self) -> None:
+        """Link a new site to the one that was retired when its function was defined again."""
+        for old in reversed(self._run.before.retired):
+            cell = cells.identity(old.site.source.cell)
+            for new in self._by_name.get(name_of(old), ()) if cell else ():
+                is_same_cell = cell == cells.identity(new.site.source.cell)
+                is_first = new.site not in self._matched and self._current[new.site] is new
+                if is_same_cell and is_first and self._needs_fewer(old, new.history):
+                    self._inherit(new, old)
+                    self._current[new.site].earlier = old.traces
 
 
-def _names(site: CallSite) -> Iterator[tuple[str | None, str]]:
-    """A fix may change the line, or put an underscore before the function's name."""
-    cell, function = cells.identity(site.source.cell), site.function.strip("_")
-    yield cell, f"{function} {site.source.text}"
-    yield cell, function
+def name_of(tally: Tally) -> str:
+    """Return the function's name, without the underscore that a fix may put before it."""
+    return tally.site.function.strip("_")
+
+
+def _words(cell: int | None) -> list[str]:
+    return re.findall(r"\w+", cells.typed(cell or 0).text)[:_MOST_WORDS_COMPARED]
+
+
+def _is_current(cell: int | None) -> bool:
+    return cell is None or cells.is_current(cell)
+
+
+def _share_a_function(old: Tally, new: Tally) -> bool:
+    """A site that has only compiles has no function of its own."""
+    return not new.traces or not old.functions.keys().isdisjoint(new.functions)
+
+
+def _is_gone(old: Tally) -> bool:
+    """True if the site's function has been defined again, or was made for one call only."""
+    last = old.history[-1] if old.history else None
+    return bool(last and (last.cause == "new_function" or last.function.is_gone()))
+
+
+def _takes_any_value(old: Tally, traces: Iterable[TraceRecord]) -> bool:
+    """True if each argument that made the old site retrace is gone, or now fits all its values."""
+    causes = {
+        (each.differences[0].path, each.cause)
+        for each in old.history
+        if is_retrace(each) and each.differences
+    }
+    return bool(causes) and all(
+        _is_general(argument_at(trace.traced, path), cause)
+        for trace in traces
+        for path, cause in causes
+    )
+
+
+def _is_general(argument: Argument | None, cause: str) -> bool:
+    if argument is None or argument.tensor is None:
+        return argument is None
+    if cause == "shape":
+        return argument.tensor.shape is None or None in argument.tensor.shape
+    return cause != "dtype"

@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable
+import copy
+from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
 from graphlens.traces.events import Compile, Refusal
@@ -38,21 +39,24 @@ def is_retrace(trace: TraceRecord) -> bool:
 
 class Tally:
     def __init__(self, site: CallSite, earlier: int | None = None) -> None:
-        self._earlier = earlier
+        self.site, self.earlier, self.note = site, earlier, ""
         # The cells that were running at its traces.
         self.runs: set[int | None] = set()
-        self._site = site
+        # Those, and the cells of the sites that it has taken the place of.
+        self.cells: set[int | None] = set()
+        # The function objects that traced here last, each with its avoidable traces.
+        self.functions: dict[int, int] = {}
         self.traces = 0
-        self._failed = 0
+        self.failed = 0
         self._seconds = 0.0
         self._through = ""
         self._causes: collections.Counter[str] = collections.Counter()
         self._reasons: dict[tuple[str, str], Reason] = {}
         self._first: list[TraceRecord] = []
         self._latest: collections.deque[TraceRecord] = collections.deque(maxlen=KEPT_AT_EACH_END)
-        # These three start afresh when a cell is run again.
+        # These start afresh when a cell is run again with other functions.
         self._run: int | None = None
-        self._functions: dict[Hashable, int] = {}
+        self._by_code: dict[Hashable, int] = {}
         self._in_run: collections.Counter[str] = collections.Counter()
         # The most traces in one run that a fix could bring down, the first included.
         self.worst_run = 0
@@ -65,6 +69,7 @@ class Tally:
     def add_event(self, event: Compile | Refusal | None, run: int | None) -> None:
         """None stands for compiles that cannot be counted."""
         self.runs.add(run)
+        self.cells.add(run)
         if isinstance(event, Refusal):
             self._refusals.update({event: None} if len(self._refusals) < _MOST_REASONS else {})
         elif event is None:
@@ -79,19 +84,26 @@ class Tally:
     def add(self, trace: TraceRecord) -> TraceRecord:
         """Returns the trace with its number and its final cause."""
         if trace.run != self._run:
-            self._run, self._functions, self._in_run = trace.run, {}, collections.Counter()
+            if trace.function_id not in self.functions:
+                self._by_code, self._in_run = {}, collections.Counter()
+            self._run = trace.run
             self.runs.add(trace.run)
+            self.cells.add(trace.run)
+        is_avoidable = (trace.cause == "first" and not trace.failure) or is_retrace(trace)
+        self.functions[trace.function_id] = self.functions.pop(trace.function_id, 0) + is_avoidable
+        if len(self.functions) > _MOST_CODES:
+            del self.functions[next(iter(self.functions))]
         cause = trace.cause
         # `fit` runs a train and a test step that share their code; each needs its one trace.
         code = trace.code, trace.step
-        earlier = self._functions.get(code, trace.function_id)
+        earlier = self._by_code.get(code, trace.function_id)
         if cause == "first" and earlier != trace.function_id:
             cause = "new_function"
-        if len(self._functions) < _MOST_CODES:
-            self._functions.setdefault(code, trace.function_id)
+        if len(self._by_code) < _MOST_CODES:
+            self._by_code.setdefault(code, trace.function_id)
         self.traces += 1
         trace = replace(trace, cause=cause, number=self.traces)
-        self._failed += trace.failure is not None
+        self.failed += trace.failure is not None
         self._seconds += trace.seconds
         self._through = trace.through
         self._causes[cause] += 1
@@ -102,6 +114,50 @@ class Tally:
         (self._first if len(self._first) < KEPT_AT_EACH_END else self._latest).append(trace)
         return trace
 
+    @property
+    def history(self) -> list[TraceRecord]:
+        return [*self._first, *self._latest]
+
+    @property
+    def has_events(self) -> bool:
+        return bool(self._compiles or self._refusals or not self._are_compiles_known)
+
+    def copy(self) -> Tally:
+        """Return a copy that can take other `cells`, `earlier` and `note`, and no more traces."""
+        other = copy.copy(self)
+        other.cells = set(self.cells)
+        return other
+
+    def add_all(self, traces: Iterable[TraceRecord]) -> None:
+        for trace in traces:
+            self.add(trace)
+
+    def take_traces(self, other: Tally, with_failures: bool = True) -> None:
+        """Add another site's traces, also those that it has only counted."""
+        self.runs |= other.runs
+        self.cells |= other.cells
+        self.add_all(each for each in other._first if with_failures or not each.failure)
+        history = other.history
+        if (unkept := other.traces - len(history)) and (with_failures or not other.failed):
+            self.traces += unkept
+            self.failed += other.failed - sum(each.failure is not None for each in history)
+            self._seconds += other._seconds - sum(each.seconds for each in history)
+            causes = other._causes - collections.Counter(each.cause for each in history)
+            self._causes += causes
+            for key, reason in list(self._reasons.items()):
+                count = causes.pop(reason.cause, 0)
+                self._reasons[key] = reason._replace(traces=reason.traces + count)
+        self.add_all(each for each in other._latest if with_failures or not each.failure)
+
+    def take_events(self, other: Tally) -> None:
+        """Add another site's compiles and refusals."""
+        self._compiles += other._compiles
+        self._compile_seconds += other._compile_seconds
+        self._compiled += other._compiled
+        del self._compiled[KEPT_AT_EACH_END:-KEPT_AT_EACH_END]
+        self._are_compiles_known &= other._are_compiles_known
+        self._refusals |= other._refusals
+
     def _add_reason(self, about: str, trace: TraceRecord) -> None:
         words = _NEW_FUNCTION[trace.origin] if about == "new_function" else _WORDS.get(about, "")
         argument = "" if words else str(trace.differences[0].path)
@@ -111,21 +167,22 @@ class Tally:
         count = self._reasons[key].traces + 1 if key in self._reasons else 1
         self._reasons[key] = Reason(trace.cause, count, words or trace.differences[0], key[1])
 
-    def site(self) -> SiteRecord:
+    def record(self) -> SiteRecord:
         causes = {cause: self._causes[cause] for cause in CAUSES if self._causes[cause]}
         reasons = sorted(self._reasons.values(), key=lambda reason: -reason.traces)
-        counts = self.traces, self._failed, self._seconds, causes, reasons
+        counts = self.traces, self.failed, self._seconds, causes, reasons
         history = (*self._first, *self._latest)
         is_known = self._are_compiles_known
         return SiteRecord(
-            self._site,
+            self.site,
             self._through,
             *counts,
             history,
             self.worst_run,
-            self._earlier,
+            self.earlier,
             compiles=self._compiles if is_known else None,
             compile_seconds=self._compile_seconds if is_known else None,
             compiled=tuple(self._compiled),
             refusals=tuple(self._refusals),
+            note=self.note,
         )

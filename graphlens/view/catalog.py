@@ -12,6 +12,7 @@ from graphlens.program.model import Program
 from graphlens.program.model_file import ModelFile, Subject
 from graphlens.program.offers import Offer, StoredGraph
 from graphlens.recording import Journal
+from graphlens.source import cells
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 from graphlens.view import offerings
 from graphlens.view.finding_cards import card_of, compiles_in_words
@@ -49,6 +50,8 @@ class Catalog:
         self._opened: dict[str, StoredGraph] = {}
         self._comparisons: dict[str, StoredGraph] = {}
         self._findings: list[FindingRecord] = []
+        # Each recorded graph's title and trace, as they were when it was last listed.
+        self._traces: dict[str, tuple[str, TraceRecord]] = {}
         self._lock = threading.Lock()
         self.refresh()
 
@@ -63,6 +66,14 @@ class Catalog:
         self.recording = self.recording or self._find_recording()
         found = self.recording.findings if self.recording else []
         self._findings = sorted(found, key=lambda each: each.gravity)
+        self._traces = {k: v for k, v in self._traces.items() if k in self._opened} | {
+            trace.graph_key: (
+                f"{_title(site, trace)}  trace {trace.number} of {site.traces}",
+                trace,
+            )
+            for site in self.sites
+            for trace in site.history
+        }
         others = self._others()
         listed = {offer.graph.key for offer in others}
         # The subject may be gone, or rebuilt; what was on offer stays so.
@@ -78,9 +89,9 @@ class Catalog:
         sites = self.recording.sites if self.recording else []
         worst = {each.site: rank for rank, each in reversed(list(enumerate(self._findings)))}
         # A rerun cell's old graph may still be called, with values that have gone stale.
-        sites += (
-            e for e in (self.recording.retired if self.recording else ()) if e.where.key in worst
-        )
+        missing = worst.keys() - {None, *(site.where.key for site in sites)}
+        retired = self.recording.retired if self.recording and missing else ()
+        sites += {each.where.key: each for each in retired if each.where.key in missing}.values()
 
         def order(site: SiteRecord) -> tuple[bool, int]:
             is_own = any(
@@ -89,6 +100,19 @@ class Catalog:
             return not is_own, worst.get(site.where.key, len(self._findings))
 
         return sorted(sites, key=order)
+
+    def title_of(self, key: str) -> str:
+        """Return the heading of a recorded graph or of a comparison."""
+        return self._traces[key][0] if key in self._traces else "Two traces compared"
+
+    def is_outdated(self, key: str) -> bool:
+        """True for the graph of a failure that is fixed, or of a cell that has traced anew."""
+        if key not in self._traces or any(offer.graph.key == key for offer in self.offers):
+            return False
+        if any(each.graph_key == key for site in self.sites for each in site.history):
+            return False
+        trace = self._traces[key][1]
+        return bool(trace.failure) or (trace.run is not None and not cells.is_current(trace.run))
 
     def let_go(self) -> None:
         """Of the subject. The graphs that were copied stay."""
@@ -234,6 +258,7 @@ def _site(
         "text": site.where.source.text,
         "traces": site.traces,
         "earlier": site.earlier,
+        "note": site.note,
         "failed": site.failed,
         "seconds": round(site.seconds, 4),
         "compiles": compiles_in_words(site),

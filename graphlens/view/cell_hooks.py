@@ -33,6 +33,14 @@ def follow(explorer: Any, update: Callable[[Any], None], let_go: Callable[[Any],
             shell.events.register(event, hook)
 
 
+def run_last(shell: Any) -> None:
+    """Move the hooks behind the extension's own, so that explorers see what a cell has changed."""
+    for event, hook in _HOOKS.items():
+        if hook in shell.events.callbacks[event]:
+            shell.events.unregister(event, hook)
+            shell.events.register(event, hook)
+
+
 def drop(explorer: Any) -> None:
     _explorers.pop(explorer, None)
 

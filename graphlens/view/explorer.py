@@ -76,6 +76,7 @@ class Explorer(anywidget.AnyWidget):
             with progress(f"drawing {first.name}"):
                 pack(first.graph)
         self._is_unattended = runs_unattended()
+        self._may_use_threads = front_ends.takes_output_from_threads()
         is_alone = Explorer._carrier is None or front_ends.has_a_frame_for_each_output()
         is_carrier = is_alone and not self._is_unattended and not head_start.was_given()
         super().__init__(
@@ -188,7 +189,7 @@ class Explorer(anywidget.AnyWidget):
 
     def _update_soon(self) -> None:
         """May run inside the user's trace, so it only sets a timer."""
-        if self._timer is None and self.comm is not None:
+        if self._timer is None and self.comm is not None and self._may_use_threads:
             wait = max(_SECONDS_BETWEEN_UPDATES, self._took / _SHARE_OF_TIME)
             timer = self._timer = threading.Timer(wait, self._update, [True])
             timer.daemon = True
@@ -213,7 +214,9 @@ class Explorer(anywidget.AnyWidget):
                 self._listen()
                 catalog = self._content.describe()
                 first = catalog["first"]
-                key = self._shown["key"] or (first["key"] if first else "")
+                is_outdated = self._content.is_outdated(self._shown["key"])
+                key = "" if is_outdated else self._shown["key"]
+                key = key or (first["key"] if first else "")
                 graphs = self._graphs_ahead(key, is_first)
                 # The graphs go first, so that a row can be opened as soon as it is there.
                 self._graphs = graphs
@@ -222,7 +225,7 @@ class Explorer(anywidget.AnyWidget):
                     self._caught, self._probe = caught, caught.probe
                     self._shown = self._content.start()
                     self._probed = self._shown["key"] if caught.probe else ""
-                elif not self._shown["key"]:
+                elif is_outdated or not self._shown["key"]:
                     self._shown = self._content.start()
                 if not is_beside_a_cell:
                     self._kept.update(self._shown)

@@ -60,8 +60,10 @@ class SiteRow(TypedDict):
     place: str
     text: str
     traces: int
-    # What the same call took when its cell last ran.
+    # What the same call took before its code was changed.
     earlier: int | None
+    # Why the row is out of date; "" if it is not.
+    note: str
     failed: int
     seconds: float
     # XLA's compiles in words, or why they were not counted; "" if there were none.

@@ -1,4 +1,4 @@
-"""A recording as text: the findings, worst first, and then the healthy call sites."""
+"""A recording as text: the findings, worst first, and then the other call sites."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _RAN_EAGERLY = (
 
 
 def summary(recording: Journal, folds: bool = False) -> str:
-    """With `folds` the healthy sites share one line."""
+    """With `folds` the sites without a finding share one line."""
     sites, findings = recording.sites, sorted(recording.findings, key=lambda each: each.gravity)
     by_key = {site.where.key: site for site in (*recording.retired, *sites)}
     lines: list[str] = []
@@ -34,18 +34,18 @@ def summary(recording: Journal, folds: bool = False) -> str:
             lines += (line for each in own for line in _finding(each))
         lines.append("")
     flagged = {each.site for each in findings}
-    healthy = [s for s in sites if not s.where.is_helper and s.where.key not in flagged]
-    listed = [] if folds else healthy[:_MOST_LISTED_SITES]
+    others = [s for s in sites if not s.where.is_helper and s.where.key not in flagged]
+    listed = [] if folds else others[:_MOST_LISTED_SITES]
     lines += (line for site in listed for line in _site(site, [], recording.seconds))
-    if rest := healthy[len(listed) :]:
+    if rest := others[len(listed) :]:
         seconds = sum(site.seconds for site in rest)
         names = named(
             (f"{_name(s)} at {s.where.source} ({_count(s)}{_compiles(s)})" for s in rest),
             _MOST_FOLDED_SITES,
         )
         lines.append(
-            f"{counted(len(rest), 'healthy call site')}, {_time(seconds, recording.seconds)}: "
-            f"{names}"
+            f"{counted(len(rest), 'call site')} with no retracing, "
+            f"{_time(seconds, recording.seconds)}: {names}"
         )
     if helpers := sum(site.traces for site in sites if site.where.is_helper):
         lines.append(f"Keras's and TensorFlow's own helpers: {counted(helpers, 'trace')}")
@@ -109,6 +109,7 @@ def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None
     yield f"{_name(site)}   {site.where.source}   {_count(site)}   {_time(site.seconds, run)}"
     if site.where.source.text:
         yield f"  | {site.where.source.text}"
+    yield from _wrapped("  ", site.note)
     yield from _wrapped("  ", compiles_in_words(site))
     if site.workers:
         yield "  " + ", ".join(f"{task}: {count}" for task, count in sorted(site.workers.items()))

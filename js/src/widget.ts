@@ -32,6 +32,7 @@ const WAIT_FOR_CARRIER_MS = 500;
 const FIRST_STILL_MS = 400;
 const NEXT_STILL_MS = 30;
 const LONGEST_WAIT_MS = 5000;
+const KERNEL_IS_GONE = "The kernel has restarted or stopped. Run this cell again.";
 
 function sharedViewer(model: Model): SharedViewer {
   const page = globalThis as unknown as Record<symbol, SharedViewer>;
@@ -54,6 +55,16 @@ function sharedViewer(model: Model): SharedViewer {
   return page[key];
 }
 
+/** Returns false if the kernel that made this widget is gone, as after a restart. */
+function tell(send: () => void): boolean {
+  try {
+    send();
+    return true;
+  } catch {
+    return false;
+  }
+}
+
 function ask(model: Model, request: string, signal: AbortSignal, key = ""): Promise<DataView> {
   return new Promise((resolve, reject) => {
     const stop = () => model.off("msg:custom", listen);
@@ -65,7 +76,9 @@ function ask(model: Model, request: string, signal: AbortSignal, key = ""): Prom
     };
     model.on("msg:custom", listen);
     signal.addEventListener("abort", stop);
-    model.send({ request, key });
+    if (tell(() => model.send({ request, key }))) return;
+    stop();
+    reject(new Error(KERNEL_IS_GONE));
   });
 }
 
@@ -76,7 +89,7 @@ function kernelHost(model: Model, signal: AbortSignal): Host {
     shown: () => model.get("_shown"),
     setShown(shown) {
       model.set("_shown", shown);
-      model.save_changes();
+      tell(() => model.save_changes());
     },
     async graph(key, part) {
       const { digests, data } = model.get("_graphs");
@@ -129,7 +142,7 @@ function sendStills(model: Model, views: Set<HTMLElement>, signal: AbortSignal):
       .catch(() => "");
     isDrawing = false;
     if (signal.aborted) return;
-    model.send({ request: "keep", svg, shown });
+    tell(() => model.send({ request: "keep", svg, shown }));
     if (shown !== host.shown()) sendIn(NEXT_STILL_MS);
   }
   function sendIn(delay: number): void {

@@ -2,15 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
 import traceback
 import weakref
-from collections.abc import Hashable
+from collections.abc import Hashable, Mapping
 from typing import Any, NamedTuple
+
+import tensorflow as tf
 
 from graphlens.errors import optional
 from graphlens.program.offers import StoredGraph
-from graphlens.source import cells, syntax
+from graphlens.source import cells, owners, syntax
 from graphlens.tf.capture import python_objects, trace_types
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder import call_sites
@@ -19,10 +22,10 @@ from graphlens.tf.recorder.ran.activations import Activations
 from graphlens.tf.recorder.ran.effects import effects_in
 from graphlens.tf.recorder.ran.held_values import held_by
 from graphlens.tf.recorder.ran.routines import routine_of
-from graphlens.tf.recorder.under_way import Running
-from graphlens.tf_private.functions import TraceRequest
+from graphlens.tf.recorder.under_way import Running, innermost
+from graphlens.tf_private.functions import TraceRequest, owner_of
 from graphlens.traces.arguments import Arguments, leaves
-from graphlens.traces.records import CallSite, TraceRecord
+from graphlens.traces.records import CallSite, FunctionRef, TraceRecord
 from graphlens.traces.routines import Ran, Routine, Seen
 from graphlens.traces.usage import Usage
 
@@ -82,8 +85,37 @@ def describe(
         failure=failure_of(error, activations) if error is not None else None,
         graph_key=graph.key if graph else "",
         nearest_key=cause.nearest.key if cause.nearest else "",
+        function=_function_ref(request, target),
+        is_nested=innermost() is not None,
     )
     return Described(caller.site, trace, graph)
+
+
+def _function_ref(request: TraceRequest, target: python_objects.Target) -> FunctionRef:
+    variables = getattr(cells.running_shell(), "user_ns", None)
+    if variables is None or request.owner is None:
+        return FunctionRef()
+    function = target.function
+    is_users = function is not None and owners.is_users(function.__code__.co_filename)
+    name = function.__qualname__ if is_users and function.__name__ != "<lambda>" else ""
+    for value in _named_values(variables):
+        is_function = issubclass(type(value), tf.types.experimental.GenericFunction)
+        is_instance = target.is_decorated_method and value is target.owner
+        if is_instance or (is_function and owner_of(value) is request.owner):
+            holder = weakref.ref(value)
+            return FunctionRef(name, True, functools.partial(_has_lost_its_name, holder), holder)
+    owner = weakref.ref(request.owner)
+    return FunctionRef(name, False, lambda: owner() is None)
+
+
+def _named_values(variables: Mapping[str, Any]) -> list[Any]:
+    """IPython keeps the results of cells under names such as `_` and `_3`."""
+    return [value for name, value in list(variables.items()) if name.strip("_0123456789")]
+
+
+def _has_lost_its_name(holder: weakref.ref[Any]) -> bool:
+    value, variables = holder(), getattr(cells.running_shell(), "user_ns", {})
+    return value is None or not any(each is value for each in _named_values(variables))
 
 
 def _code(target: python_objects.Target) -> Hashable:

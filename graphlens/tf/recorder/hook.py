@@ -12,7 +12,7 @@ from typing import Any
 from graphlens.errors import optional
 from graphlens.recording import Journal
 from graphlens.tf.capture.ledger import ledger
-from graphlens.tf.recorder import under_way
+from graphlens.tf.recorder import interrupts, under_way
 from graphlens.tf.recorder.describe import describe
 from graphlens.tf.recorder.events import listening
 from graphlens.tf.recorder.under_way import Running, thread
@@ -83,12 +83,14 @@ def install(
         nonlocal installed
         installed = False
         stop_listening()
+        stop_redelivering()
         # If another tool has wrapped ours since, ours stays as a plain pass-through.
         with contextlib.suppress(*MOVED):
             if trace_builder() is build_and_record:
                 set_trace_builder(build)
 
     stop_listening = listening.start(active)
+    stop_redelivering = interrupts.install()
     set_trace_builder(build_and_record)
     return uninstall
 

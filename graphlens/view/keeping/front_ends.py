@@ -38,3 +38,8 @@ def has_a_frame_for_each_output() -> bool:
     return "colab" in _request().get("metadata", {}) or type(running_shell()).__module__ == (
         "google.colab._shell"
     )
+
+
+def takes_output_from_threads() -> bool:
+    """False in Colab, which drops the widget updates that a background thread sends."""
+    return not has_a_frame_for_each_output()

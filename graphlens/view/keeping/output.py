@@ -53,7 +53,8 @@ class KeptOutput:
         title, boxes = self._heading(shown["key"])
         words = self._words or self._details()
         text = "\n".join([title, *boxes, "", words]).strip() or self._catalog.message
-        if self._svg:
+        # The page may not have drawn another graph yet, and the old picture has another title.
+        if self._svg and self._drawn and self._drawn["key"] == shown["key"]:
             parts = [f"<div><code>{html.escape(title)}</code></div>", _image(self._svg)]
             parts += [outline.as_html(words)] * bool(words)
         else:
@@ -127,13 +128,7 @@ class KeptOutput:
             return "", []
         offers = [each for each in (self._catalog.first(), *self._catalog.offers) if each]
         titles = [f"{e.name}{e.signature}  {e.note}".rstrip() for e in offers if e.graph.key == key]
-        titles += (
-            f"{site.where.function}{trace.view.signature}  trace {trace.number} of {site.traces}"
-            for site in ([] if titles else self._catalog.sites)
-            for trace in site.history
-            if trace.graph_key == key
-        )
-        return next(iter(titles), "Two traces compared"), list(pack(graph).outline)
+        return next(iter(titles), self._catalog.title_of(key)), list(pack(graph).outline)
 
     def _details(self) -> str:
         if self._catalog.file:

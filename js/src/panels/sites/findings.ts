@@ -77,6 +77,7 @@ export function explanation(site: SiteRow, isUnfolded: boolean, choose: Choose):
   const workers = Object.entries(site.workers).map(([task, count]) => `${task}: ${count}`);
   const reasons = isUnfolded && site.history.length && !site.findings.length ? [] : site.reasons;
   return [
+    ...(site.note ? [h("div", "cause", h("b", "", site.note.replace("->", "→")))] : []),
     ...(site.compiles ? [h("div", "cause", site.compiles)] : []),
     ...(workers.length ? [h("div", "cause faint", workers.join(", "))] : []),
     ...reasons.map(([count, text]) =>

@@ -161,7 +161,7 @@ export class SitesPanel {
     const { earlier, traces } = site;
     const hasChanged = earlier !== null && earlier !== traces;
     const tone = site.findings.length ? "many" : hasChanged && traces < earlier ? "fewer" : "";
-    const title = hasChanged ? "Measured: when this cell last ran, and now" : undefined;
+    const title = hasChanged ? "Measured: before the code was changed, and now" : undefined;
     const text = `${hasChanged ? `${earlier.toLocaleString("en")} → ` : ""}${counted(traces, "trace")}`;
     const count = h("span", { class: `count ${tone}`, title }, text);
     return [

@@ -1,0 +1,40 @@
+"""Delivers an interrupt again if Python has dropped it.
+
+Python ignores an exception in a finalizer, a weak reference's callback or a garbage collector's
+callback. Tracing makes much garbage, so an interrupt often arrives in one of those.
+"""
+
+from __future__ import annotations
+
+import _thread
+import sys
+import time
+from collections.abc import Callable
+from typing import Any
+
+# Lets the main thread leave the hook, which would drop the interrupt too.
+_SECONDS_TO_WAIT = 0.01
+
+
+def install() -> Callable[[], None]:
+    """Return the function that undoes it."""
+    earlier = sys.unraisablehook
+
+    def hook(unraisable: Any) -> None:
+        if unraisable.exc_type is KeyboardInterrupt and not sys.is_finalizing():
+            # `threading` takes locks that the interrupted code may hold.
+            _thread.start_new_thread(_interrupt_soon, ())
+        else:
+            earlier(unraisable)
+
+    def uninstall() -> None:
+        if sys.unraisablehook is hook:
+            sys.unraisablehook = earlier
+
+    sys.unraisablehook = hook
+    return uninstall
+
+
+def _interrupt_soon() -> None:
+    time.sleep(_SECONDS_TO_WAIT)
+    _thread.interrupt_main()
