@@ -20,9 +20,8 @@ from graphlens.findings import (
     unrolled_loop,
     unsupported_op,
 )
-from graphlens.findings.retracing import RETRACING_FROM
 from graphlens.program.offers import StoredGraph
-from graphlens.traces.records import FindingRecord, SiteRecord
+from graphlens.traces.records import RETRACING_FROM, FindingRecord, SiteRecord
 
 
 class Evidence(NamedTuple):

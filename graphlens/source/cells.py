@@ -48,8 +48,13 @@ def identity(number: int | None) -> str | None:
     return None if number is None else _ids.get(number)
 
 
+def is_current(number: int) -> bool:
+    """False if the cell with this count has run again since."""
+    return _latest.get(_ids.get(number, ""), number) == number
+
+
 def current() -> list[Document]:
     """Each cell as it last ran, in the order of those runs."""
-    numbers = (n for n in range(1, len(_history())) if _latest.get(_ids.get(n, ""), n) == n)
+    numbers = filter(is_current, range(1, len(_history())))
     by_text = {cell.text: cell for cell in map(typed, numbers)}
     return sorted(by_text.values(), key=lambda cell: cell.cell or 0)

@@ -9,10 +9,16 @@ from graphlens.findings.retracing import new_functions, objects, python_values, 
 from graphlens.findings.retracing.plan import Call, Plan
 from graphlens.program.offers import StoredGraph
 from graphlens.traces.events import Effect
-from graphlens.traces.records import UNAVOIDABLE, FindingRecord, Fix, SiteRecord, finding_at, summed
+from graphlens.traces.records import (
+    RETRACING_FROM,
+    UNAVOIDABLE,
+    FindingRecord,
+    Fix,
+    SiteRecord,
+    finding_at,
+    summed,
+)
 from graphlens.wording import counted, duration, named
-
-RETRACING_FROM = 5
 
 _MOST_REASONS = 3
 _MOST_PATHS = 8
