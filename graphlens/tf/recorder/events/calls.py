@@ -16,6 +16,7 @@ import tensorflow as tf
 
 from graphlens.errors import optional
 from graphlens.recording import Journal
+from graphlens.source.literals import shown_name
 from graphlens.source.owners import is_keras
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder import call_sites
@@ -182,8 +183,9 @@ def _functions(concrete: Any, modules: Sequence[Module]) -> Iterator[Hashable]:
 
 def _compile(concrete: Any, inputs: Sequence[Any], seconds: float, module: Module) -> Compile:
     graph = concrete.graph
+    is_keras_step = call_sites.is_keras_step(graph.name)
     named = [
-        (p.op.name, e)
+        (p.op.name if is_keras_step else shown_name(p.op.name), e)
         for p, e in zip(graph.inputs, inputs, strict=False)
         if isinstance(e, tf.Tensor)
     ]
@@ -202,4 +204,4 @@ def _compile(concrete: Any, inputs: Sequence[Any], seconds: float, module: Modul
         and each.dtype != tf.string
         and each.shape.num_elements() <= _MOST_CONSTANT_ELEMENTS
     ]
-    return Compile(seconds, (*shapes, *inner), tuple(values), call_sites.is_keras_step(graph.name))
+    return Compile(seconds, (*shapes, *inner), tuple(values), is_keras_step)
