@@ -165,11 +165,8 @@ class Copies:
     def bind(instance: Any, name: str) -> Any:
         return getattr(type(instance), name).__get__(instance, type(instance))
 
-    def new_class(
-        self, key: int, meta: type, module: str, qualname: str, bases: tuple[type, ...]
-    ) -> Any:
-        names = {"__module__": module, "__qualname__": qualname}
-        return self._once(key, lambda: meta(qualname.rpartition(".")[2], bases, names))
+    def new_class(self, key: int, meta: type, name: str, bases: Any, names: Namespace) -> Any:
+        return self._once(key, lambda: meta(name, bases, names))
 
     @staticmethod
     def fill_class(owner: Any, members: Namespace) -> None:

@@ -187,7 +187,7 @@ class _Runner:
             random.seed(call.number)
             np.random.seed(call.number)
             tf.random.set_seed(0)
-            self._draws.assign(call.number << 32)
+            self._draws.assign(call.number << 16)
             try:
                 result = self._call(outcome, values, names, local)
             except _FirstGraphRan as stop:

@@ -203,9 +203,10 @@ class _Saver(pickle.Pickler):
             return self._tf_function(value)
         if issubclass(kind, type):
             members = {k: v for k, v in vars(value).items() if k not in _NOT_COPIED}
-            names = value.__module__, value.__qualname__
+            names = {k: members[k] for k in ("__module__", "__orig_bases__") if k in members}
+            names["__qualname__"] = value.__qualname__
             self.later.append((Copies.add_members, Copies, value, self._module_of(value)))
-            head = Copies, self._store.key(value), kind, *names, value.__bases__
+            head = Copies, self._store.key(value), kind, value.__name__, value.__bases__, names
             return Copies.new_class, head, members, None, None, Copies.fill_class
         if kind is types.ModuleType:
             return Copies.module, (Copies, self._module(vars(value)))
@@ -336,6 +337,8 @@ def _is_shared(value: Any) -> bool:
         return not is_users_namespace(vars(value))
     if kind is types.BuiltinFunctionType:
         return isinstance(value.__self__, types.ModuleType | type | None)
+    if kind in (tuple, list, dict, set, types.CellType, types.MethodType):
+        return False
     if issubclass(kind, np.ndarray):
         return bool(value.nbytes > _LARGE_BYTES)
     if issubclass(kind, weakref.ref):
@@ -347,8 +350,9 @@ def _is_shared(value: Any) -> bool:
         or kind is object
         or kind.__name__ == "KerasTensor"
         or _package(kind) in ("typing", "logging", "absl", "dataclasses", "_abc")
-        # A second owner of a table would destroy it.
-        or (_package(kind) == "tensorflow" and (hasattr(kind, "__del__") or not _can_pickle(value)))
+        or isinstance(reduced := _reduced(value), str)
+        # A second owner of a table, for example, would destroy it.
+        or (_package(kind) == "tensorflow" and reduced is None)
     )
 
 
@@ -365,15 +369,16 @@ def _why_missing(value: Any) -> str:
         or kind in (property, staticmethod, classmethod, _CACHED)
         or (_is_plain(kind) and _is_users_class(kind))
     )
-    if is_stream or not (is_taken_apart or _is_shared(value) or _can_pickle(value)):
+    if is_stream or not (is_taken_apart or _is_shared(value) or _reduced(value) is not None):
         return f"a {kind.__name__}, which cannot be copied"
     return ""
 
 
-def _can_pickle(value: Any) -> bool:
+def _reduced(value: Any) -> Any:
+    """Return what pickle makes of an object: a global's name, or None if it cannot be copied."""
     if hasattr(type(value), "__del__"):
-        return False
+        return None
     try:
-        return _is_plain(type(value)) or not isinstance(value.__reduce_ex__(4), str)
+        return () if _is_plain(type(value)) else value.__reduce_ex__(4)
     except Exception:
-        return False
+        return None

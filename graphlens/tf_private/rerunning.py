@@ -228,8 +228,10 @@ def draw_in_order(counter: Callable[[], Any]) -> hooks.Undo:
                     return draw(*args, **kwargs)
                 given = {k: v for k, v in kwargs.items() if k in parameters}
                 given.update(zip(parameters, args, strict=False))
+                # XLA takes only int32 seeds, and a GPU holds no int32 variables.
+                seed = tf.fill([2], tf.cast(count.assign_add(1), tf.int32))
                 stateless = getattr(tf.raw_ops, op, _stateless_shuffle)
-                return stateless(seed=tf.fill([2], count.assign_add(1)), **given)
+                return stateless(seed=seed, **given)
 
             return draw_stateless
 
