@@ -15,6 +15,12 @@ def unnumbered(scope: str) -> str:
     return re.sub(r"_\d+$", "", scope)
 
 
+def is_generated(name: str, class_name: str) -> bool:
+    """Returns whether Keras made the name up, as it does from the class and a number."""
+    plain = unnumbered(name).replace("_", "").lower()
+    return plain in (class_name.replace("_", "").lower(), "model")
+
+
 class LayerNames:
     def __init__(self, program: Program) -> None:
         layers = [each for root in program.main.layers for each in root.flattened()]

@@ -8,8 +8,19 @@ from graphlens.levels.level import Level
 from graphlens.picture.diagram import Diagram
 from graphlens.picture.structure import layers, summaries
 from graphlens.picture.structure.blocks import MOST_RANKS, Blocks, as_one, may_fold
-from graphlens.picture.structure.boxes import Box, Scoped, group, in_flow, items_of, ranks, tree_of
+from graphlens.picture.structure.boxes import (
+    Box,
+    Scoped,
+    group,
+    in_flow,
+    items_of,
+    ranks,
+    tree_of,
+    without_cycles,
+)
 from graphlens.picture.structure.likeness import Likeness
+from graphlens.picture.structure.parallel import calls_as_one
+from graphlens.picture.structure.titles import give_titles
 
 _PARTS = ("loss", "gradients", "optimizer", "metrics")
 # The loss, the gradients and the optimizer take the other ranks of a training step.
@@ -49,8 +60,9 @@ class _Arrangement:
             return
         units = self._by_statement(work, is_needed=bool(parts))
         flow = in_flow(units)
-        found = Blocks(*self._likenesses).arranged(flow)
+        found = Blocks(*self._likenesses).arranged(calls_as_one(flow))
         units = units if found == flow else found
+        give_titles(units)
         if self._has_parts:
             self._remember(units, ())
         if parts and units and max(ranks(units)) > _MOST_FORWARD_RANKS:
@@ -132,10 +144,11 @@ def _in_groups(homes: Sequence[tuple[Box, tuple[Box, ...]]], depth: int) -> list
             found += children
         elif model.item.copies == len(children):
             found.append(as_one(model.item.title, children[::-1]))
+            found[-1].item = found[-1].item._replace(copy_numbers=model.item.copy_numbers)
         else:
             role = "group" if model.item.copies else model.item.role
             found.append(group(role, model.item.title, children))
-    return found
+    return without_cycles(found) if any(box.members for box in found) else found
 
 
 def _open_up(gradients: Box) -> None:

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 from collections.abc import Sequence
 
 from graphlens.picture.structure import wiring
@@ -32,7 +31,8 @@ def _is_layer(box: Box) -> bool:
 def _is_composite(box: Box) -> bool:
     if box.members or len(box.children) < 2:
         return bool(box.members)
-    return sum(bool(child.weights) for child in box.children if child.scope) > 1
+    inside = (each for child in box.children for each in child.originals)
+    return sum(bool(each.weights) for each in inside if each.scope) > 1
 
 
 def may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
@@ -50,7 +50,6 @@ class Blocks:
 
     def __init__(self, exact: Likeness, loose: Likeness, is_in_block: bool = False) -> None:
         self._exact, self._loose, self._is_in_block = exact, loose, is_in_block
-        self._blocks, self._stages = itertools.count(1), itertools.count(1)
 
     def arranged(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:
         """`prefix` is the part of their names that they are known to share."""
@@ -62,21 +61,28 @@ class Blocks:
         spans = named_spans(boxes, prefix)
         while len(spans) == 1:
             spans = named_spans(boxes, spans[0][0])
+        pieces, stages = wiring.narrows(boxes), wiring.by_resolution(boxes)
+        has_long_shortcuts = wiring.has_long_shortcuts(pieces)
+        is_u_net = has_long_shortcuts and wiring.is_u_shaped(stages)
         if spans:
             units = [self._named(key, span) if key else span[0] for key, span in spans]
-        elif wiring.has_long_shortcuts(pieces := wiring.narrows(boxes)) and _are_stages(
-            stages := wiring.by_resolution(boxes)
-        ):
+        elif is_u_net or (has_long_shortcuts and _are_stages(stages)):
+            if is_u_net and len(stages) > most:
+                stages = _joined(stages, keeps_shortcuts=True)
             units = [box for each in stages for box in self._stage(self._inside(each, prefix))]
         else:
-            units = self._by_wiring(wiring.segments(pieces))
+            units = self._by_wiring(
+                wiring.segments(wiring.narrows(folded) if are_layers else pieces)
+            )
         units = self._folded(units, is_needed=True)
         # A few boxes too many are better merged than set a level deeper, away from their names.
         if _is_long(units, most) and (not spans or len(units) > 1.6 * most):
             stages = wiring.by_resolution(units)
             if _are_stages(stages):
                 units = [box for each in stages for box in self._stage(_merged(each))]
-        return _merged(units, most)
+        for box in units if is_u_net else ():
+            box.is_narrow = True
+        return _merged(units, most, keeps_shortcuts=is_u_net)
 
     def _inside(self, boxes: Sequence[Box], prefix: str) -> list[Box]:
         return self.arranged(boxes, prefix, _MOST_INNER_RANKS)
@@ -95,17 +101,15 @@ class Blocks:
         else:
             inner = Blocks(self._exact, self._loose, is_in_block=True)
             children = inner.arranged(boxes, most=_MOST_INNER_RANKS)
-        if self._is_in_block:
-            return group("group", None, children)
-        return group("block", f"block {next(self._blocks)}", children)
+        return group("group" if self._is_in_block else "block", "", children)
 
     def _stage(self, boxes: Sequence[Box]) -> Sequence[Box]:
-        is_plain = sum(box.has_matrix for box in boxes) < 2 and not any(b.members for b in boxes)
+        is_plain = sum(box.has_matrix for box in boxes) < 2 and not any(map(_is_composite, boxes))
         if len(boxes) <= 1 + is_plain:
             return boxes
         if is_plain or self._is_in_block or not any(box.weights for box in boxes):
-            return [group("group", None, boxes)]
-        return [group("stage", f"stage {next(self._stages)}", boxes)]
+            return [group("group", "", boxes)]
+        return [group("stage", "", boxes)]
 
     def _by_wiring(self, pieces: Sequence[Sequence[Box]]) -> list[Box]:
         whole = sum(map(len, pieces))
@@ -129,7 +133,9 @@ class Blocks:
                 and pieces[stop][-1].shape == pieces[place][-1].shape
             ):
                 stop += 1
-            units.append(self._block([b for piece in pieces[place:stop] for b in piece], whole))
+            boxes = [box for piece in pieces[place:stop] for box in piece]
+            # Folded blocks are the main part of a model, and stay in sight.
+            units += boxes if any(b.item.copies for b in boxes) else [self._block(boxes, whole)]
             place = stop
         return units
 
@@ -145,7 +151,7 @@ class Blocks:
                 return False
             if len({self._exact.of(copy) for copy in copies}) > 1:
                 return False
-            if not any(feeders([group("group", None, copy) for copy in copies])):
+            if not any(feeders([group("group", "", copy) for copy in copies])):
                 return repeat.times >= _LEAST_SIDE_BY_SIDE
             is_block = any(map(_is_composite, copies[0]))
             return (is_needed and is_block) or (repeat.times > 2 and (is_needed or is_block))
@@ -154,40 +160,50 @@ class Blocks:
         folded, done = [], 0
         for repeat in repeats(tokens, lambda place: boxes[place].has_matrix, is_wanted):
             copies = [
-                group("block", None, each) if len(each := boxes[span]) > 1 else each[0]
+                group("block", "", each) if len(each := boxes[span]) > 1 else each[0]
                 for span in repeat.spans()
             ]
-            folded += [*boxes[done : repeat.start], as_one(None, copies)]
+            folded += [*boxes[done : repeat.start], as_one("", copies)]
             done = repeat.stop
         return [*folded, *boxes[done:]]
 
 
-def _merged(boxes: Sequence[Box], most: int = _MOST_INNER_RANKS) -> list[Box]:
+def _merged(
+    boxes: Sequence[Box], most: int = _MOST_INNER_RANKS, keeps_shortcuts: bool = False
+) -> list[Box]:
     """With no more structure to go by: joins the smallest neighbours until the rest fits."""
     if not _is_long(boxes, most):
         return list(boxes)
     size = -(-len(boxes) // (10 * MOST_RANKS))
     spans = [list(boxes[start : start + size]) for start in range(0, len(boxes), size)]
+    joined = _joined(spans, keeps_shortcuts)
+    return [group("group", "", _merged(span)) if len(span) > 1 else span[0] for span in joined]
 
+
+def _joined(spans: list[list[Box]], keeps_shortcuts: bool) -> list[list[Box]]:
+    """Joins the smallest neighbours. With `keeps_shortcuts`, no span hides one if it need not."""
+    spans = [list(each) for each in spans]
     sizes = [sum(len(box.originals) + 2 * box.has_matrix for box in span) for span in spans]
 
     def cost(place: int) -> int:
         """A group best begins at a layer with weights, and the last layer best stays in sight."""
         layers = sizes[place] + sizes[place + 1]
+        if keeps_shortcuts and wiring.has_shortcut(spans[place], spans[place + 1]):
+            return sum(sizes) + layers
         return layers + 4 * spans[place + 1][0].has_matrix + 8 * (place + 2 == len(spans))
 
     costs = list(map(cost, range(len(spans) - 1)))
-    while len(spans) > MOST_RANKS:
+    while len(spans) > MOST_RANKS - keeps_shortcuts:
         place = costs.index(min(costs))
         spans[place] += spans.pop(place + 1)
         sizes[place] += sizes.pop(place + 1)
         del costs[place]
         for each in range(max(0, place - 1), min(place + 1, len(costs))):
             costs[each] = cost(each)
-    return [group("group", None, _merged(span)) if len(span) > 1 else span[0] for span in spans]
+    return spans
 
 
-def as_one(title: str | None, copies: Sequence[Box]) -> Box:
+def as_one(title: str, copies: Sequence[Box]) -> Box:
     box = group("repeat", title, copies)
     box.item = box.item._replace(label=f"× {len(copies):,}", copies=len(copies))
     return box

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -13,8 +12,6 @@ from graphlens.picture.diagram import Diagram, Item, Role
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Layer, Ref
 from graphlens.program.order import in_order
-
-_LONGEST_SPAN = 32
 
 
 class Scoped(NamedTuple):
@@ -40,8 +37,12 @@ class Box:
     results: dict[Ref, TensorType] = field(default_factory=dict)
     # For a group: the boxes that it was made of, through any groups in it.
     members: Sequence[Box] = ()
-    # A group with no name, which goes by those of its first and last boxes.
+    # A group that is titled by the names of its first and last boxes.
     is_span: bool = False
+    # A group of boxes that stand side by side, and have no one output.
+    is_row: bool = False
+    # A U-Net's stage, which must leave room for the shortcuts beside it.
+    is_narrow: bool = False
 
     @property
     def name(self) -> str:
@@ -69,7 +70,10 @@ def tree_of(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box
     root, rows = Box(Item("", "scope")), level.rows
     # Each box with its depth and its parent's entry.
     places: dict[str, _Place] = {"": (root, 0, None)}
+    backward: set[str] = set()
     for item in diagram.items:
+        if item.role in ("gradients", "optimizer") or item.parent in backward:
+            backward.add(item.id)
         box, around = (
             Box(item, [], scopes.get(item.id), None, {}, False, {}, {}),
             places[item.parent],
@@ -86,19 +90,27 @@ def tree_of(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box
             if child.weights:
                 box.weights |= child.weights
                 box.has_matrix |= child.has_matrix
-    for edge in diagram.edges:
-        if edge.kind == "data":
-            _connect(level, places[edge.source], edge.output, places[edge.target])
+    edges = [each for each in diagram.edges if each.kind == "data"]
+    feeding = {each.target: each for each in edges}
+    for edge in edges:
+        # An output of an unrolled loop is no op, and passes on what feeds it.
+        last = feeding.get(edge.source, edge) if places[edge.source][0].item.row is None else edge
+        made, read = (places[each][0].item.row for each in (last.source, edge.target))
+        reader = None if read is None else rows[read].node
+        is_saved = edge.target in backward or bool(reader and reader.is_gradient)
+        ref = None if made is None or is_saved else Ref(made, last.output)
+        _connect(level, places[edge.source], ref, places[edge.target])
     return root
 
 
-def _connect(level: Level, tail: _Place, output: int, head: _Place) -> None:
-    """Climbs from both ends of an edge to the box that holds them both."""
+def _connect(level: Level, tail: _Place, ref: Ref | None, head: _Place) -> None:
+    """Climbs from both ends of an edge to the box that holds them both.
+
+    `ref` is the value on the edge, or None if that is no result of the boxes it leaves.
+    """
     source, source_depth, above_source = tail
     target, target_depth, above_target = head
-    first, made, read = source, source.item.row, target.item.row
-    reader = None if read is None else level.rows[read].node
-    ref = None if made is None or (reader and reader.is_gradient) else Ref(made, output)
+    first = source
     held = value.type if ref and not (value := level.value(ref)).is_plumbing else None
     while source is not target:
         if source_depth < target_depth:
@@ -125,7 +137,8 @@ def items_of(parent: Box, items: list[Item]) -> list[Item]:
     return items
 
 
-def group(role: Role, title: str | None, children: Sequence[Box]) -> Box:
+def group(role: Role, title: str, children: Sequence[Box]) -> Box:
+    """Returns a box around the children. With an empty title, it gets one later."""
     members: list[Box] = []
     weights: dict[str, TensorType] = {}
     sources: dict[Box, None] = {}
@@ -141,26 +154,8 @@ def group(role: Role, title: str | None, children: Sequence[Box]) -> Box:
     inside = set(members)
     sources = {source: None for source in sources if source not in inside}
     own = f"{children[0].item.id}#{role}{len(members)}"
-    item = Item(own, "scope", title or _span_title(children), category=category, role=role)
-    return Box(item, [*children], None, None, weights, has_matrix, sources, {}, members, not title)
-
-
-def _span_title(boxes: Sequence[Box]) -> str:
-    """From the first name to the last."""
-
-    def end(box: Box, side: int) -> str:
-        while box.is_span:
-            box = box.children[side]
-        return box.item.title or box.item.label
-
-    first, last = end(boxes[0], 0), end(boxes[-1], -1)
-    if len(first + last) > _LONGEST_SPAN:
-        cut = os.path.commonprefix([first, last]).rfind("_") + 1
-        # The word before a number stays with it.
-        cut = first.rfind("_", 0, cut - 1) + 1 if first[cut : cut + 1].isdigit() else cut
-        first, last = first[cut:], last[cut:]
-    room = max(_LONGEST_SPAN // 3, _LONGEST_SPAN - len(last))
-    return f"{first[:room]}{' ' * (len(first) <= room)}… {last}"
+    item = Item(own, "scope", title, category=category, role=role)
+    return Box(item, [*children], None, None, weights, has_matrix, sources, {}, members)
 
 
 def block_count(boxes: Sequence[Box]) -> int:
@@ -202,6 +197,24 @@ def _ranks(fed: Sequence[Sequence[int]]) -> list[int]:
                 longest = found[each]
         found[place] = longest + 1
     return found
+
+
+def without_cycles(boxes: list[Box]) -> list[Box]:
+    """Takes apart the groups among these siblings that would feed each other."""
+    while True:
+        fed = feeders(boxes)
+        order = list(in_order(range(len(boxes)), fed.__getitem__))
+        places = {each: place for place, each in enumerate(order)}
+        spans = (
+            order[places[n] : places[each] + 1]
+            for n, own in enumerate(fed)
+            for each in own
+            if places[each] > places[n]
+        )
+        groups = {boxes[each] for span in spans for each in span if boxes[each].members}
+        if not groups:
+            return boxes
+        boxes = [each for box in boxes for each in (box.children if box in groups else [box])]
 
 
 def in_flow(boxes: Sequence[Box]) -> list[Box]:

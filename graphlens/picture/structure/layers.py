@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 
+from graphlens.picture.structure import contents
 from graphlens.picture.structure.boxes import Box
 from graphlens.program.layer_names import unnumbered
 from graphlens.program.model import Layer
@@ -62,13 +63,21 @@ def name_layers(root: Box, index: LayerIndex) -> None:
             pending += ((child, around, is_gradient) for child in reversed(box.children))
 
 
+def _is_unnamed(layer: Layer) -> bool:
+    """Returns whether it is a model with only a name such as `sequential_1`."""
+    return contents.is_plain_model(layer) and layer.has_generated_name and layer.title == layer.name
+
+
 def _name(box: Box, found: list[Layer | None], index: LayerIndex) -> None:
     layers = [each for each in found if each]
     if not layers or not box.scope:
         return
     box.layer = layers[-1]
     labels = box.scope.labels[: found.index(box.layer) + 1]
-    title = "/".join(e.title if e else label for label, e in zip(labels, found, strict=False))
+    names = [e.title if e else label for label, e in zip(labels, found, strict=False)]
+    # A model that nobody named is left out, or else titled by what it holds.
+    title = "/".join(n for n, e in zip(names, found, strict=False) if not (e and _is_unnamed(e)))
+    title = title or contents.of_model(box.layer) or box.layer.name
     if box.item.kind not in ("op", "scope"):
         title = box.item.title
     box.item = box.item._replace(title=title, layer=index.numbers[box.layer])

@@ -13,26 +13,24 @@ from graphlens.measures.costs import is_parameter
 from graphlens.picture.captions import CUDNN_NOTE, weights_note
 from graphlens.picture.sharing import Sharing
 from graphlens.picture.structure.boxes import Box, block_count
+from graphlens.picture.structure.contents import LONGEST_TITLE, Contents
+from graphlens.picture.structure.kinds import kind_of
+from graphlens.picture.structure.titles import span
 from graphlens.program import families
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Layer
 from graphlens.wording import counted
 
-_LONGEST_CONTENTS = 42
+_GENERATED_MODEL = re.compile(r"(sequential|functional)(_\d+)?|model_\d+")
 _MOST_SHAPES = 2
 _WRAPPERS = ("Bidirectional", "TimeDistributed", "RNN", "SpectralNormalization")
 _COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
 
 
-# For each kind of layer, how many there are and their size.
-_Tally = dict[str, tuple[int, int]]
-
-
 def sum_up(level: Level, root: Box) -> None:
     owned = {each.path for layer in level.layers for each in layer.all_weights()}
     owned |= {row.values[0].name for row in level.rows if row.node and is_parameter(row.node)}
-    sharing = Sharing(level, root)
-    known: dict[Box, _Tally] = {}
+    sharing, contents = Sharing(level, root), Contents(level)
     pending = [(root, False)]
     for around, is_backward in pending:
         for box in around.children:
@@ -43,7 +41,8 @@ def sum_up(level: Level, root: Box) -> None:
             if item.steps:
                 box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
             elif item.kind in ("scope", "op") and item.role not in ("gradients", "metrics", "loss"):
-                _describe(box, is_backward, box in sharing.repeats, owned, known)
+                _head(level, box, contents)
+                _describe(level, box, is_backward, box in sharing.repeats, owned)
                 if box.layer and _runs_cudnn(level, box):
                     box.item = box.item._replace(notes=(*box.item.notes, CUDNN_NOTE))
     sharing.mark()
@@ -56,19 +55,32 @@ def _runs_cudnn(level: Level, box: Box) -> bool:
     return any(node and node.type in families.FUSED_RNNS for node in nodes)
 
 
-def _describe(
-    box: Box, is_backward: bool, is_repeat: bool, owned: set[str], known: dict[Box, _Tally]
-) -> None:
+def _head(level: Level, box: Box, contents: Contents) -> None:
+    """Writes what a group holds into its first line, as its title if it has no other."""
     item = box.item
-    label, detail, notes = item.label, item.detail, item.notes
-    if box.members:
-        label, contents = label or _blocks(box), _contents(box, known)
-        if item.role == "group" and box.is_span:
-            # Its title is long already, and such groups often stand side by side.
-            notes, contents = (contents,), ""
-            label = label and f"({label})"
-        # Or `stage 1` and `2 Conv2D` would run together.
-        detail = "· " * bool(contents and not item.copies) + contents
+    if not box.members:
+        is_part = len(box.weights) < len(level.weight_names)
+        if is_part and not box.layer and _GENERATED_MODEL.fullmatch(item.title):
+            box.item = item._replace(title=contents.of(box, LONGEST_TITLE) or item.title)
+        return
+    count = 0 if item.role == "block" else block_count(box.children)
+    # Without the brackets and the dot, `stage 2`, `3 blocks` and `6 Conv2D` would run together.
+    item = item._replace(label=item.label or f"({count} blocks)" * (count > 1))
+    if not item.title:
+        item = item._replace(title=contents.of(box, LONGEST_TITLE) or span(box))
+    elif (listed := contents.of(box)) and item.copies:
+        item = item._replace(detail=f"each: {listed}")
+    elif listed and box.is_span:
+        # Its title is long already, and such groups often stand side by side.
+        item = item._replace(notes=(listed,))
+    elif listed and listed != item.title:
+        item = item._replace(detail=f"· {listed}")
+    box.item = item
+
+
+def _describe(level: Level, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]) -> None:
+    item = box.item
+    label, notes = item.label, item.notes
     if box.layer:
         about = [_layer(box.layer)]
         # In a config's picture an op's type is its layer's class.
@@ -76,14 +88,28 @@ def _describe(
             label = about.pop()
         weights = [each.type for each in box.layer.all_weights()]
     else:
-        about = [] if box.members or is_backward else weights_note(box.weights)
-        # A random layer's seed is a variable too.
-        weights = [e for p, e in box.weights.items() if p in owned or e.dtype not in _COUNTERS]
+        about = [] if box.members or is_backward else _evidence(level, box)
+        weights = [e for p, e in box.weights.items() if _counts(p, e, owned)]
     shapes = _shapes(box) if (box.layer or box.members or weights) and not is_backward else ""
     size = "" if is_backward or is_repeat else parameters(weights)
+    if size and item.copies:
+        each = parameters([e for p, e in box.children[0].weights.items() if _counts(p, e, owned)])
+        size = f"{each} each, {size.removesuffix(' params')} in all"
+    if item.copy_numbers:
+        about = ["numbered {} to {}".format(*item.copy_numbers)]
     note = " · ".join(filter(None, (*about, shapes, size)))
     notes = tuple(filter(None, (note,) if box.layer and box.weights else (note, *notes)))
-    box.item = item._replace(label=label, detail=detail, notes=notes, shows_shape=bool(shapes))
+    box.item = item._replace(label=label, notes=notes, shows_shape=bool(shapes))
+
+
+def _evidence(level: Level, box: Box) -> list[str]:
+    """Says what a scope with no known layer computes, or else which weights it reads."""
+    return [kind] if (kind := kind_of(level, box)) else weights_note(box.weights)
+
+
+def _counts(path: str, weight: TensorType, owned: set[str]) -> bool:
+    """Returns whether a variable is a parameter. A random layer's seed is a variable too."""
+    return path in owned or weight.dtype not in _COUNTERS
 
 
 def parameters(weights: Iterable[TensorType]) -> str:
@@ -108,65 +134,15 @@ def _in_words(count: int) -> str:
 
 
 def _shapes(box: Box) -> str:
-    results = box.originals[-1].results
+    results = {} if box.is_row else box.originals[-1].results
+    # A mask or a penalty leaves a layer beside its output.
+    results = {ref: e for ref, e in results.items() if e.dtype != "bool" and e.shape} or results
     if len(results) == 1:
         (only,) = results.values()
         return "" if only.shape is None else only.brief
     known = (results[ref] for ref in sorted(results, reverse=True))
     shapes = dict.fromkeys(each.brief for each in known if each.shape is not None)
     return ", ".join([*filter(None, shapes)][: 1 if box.members else _MOST_SHAPES])
-
-
-def _blocks(box: Box) -> str:
-    count = 0 if box.item.role == "block" else block_count(box.children)
-    return counted(count, "block") if count > 1 else ""
-
-
-def _contents(box: Box, known: dict[Box, _Tally]) -> str:
-    """The classes of the layers in it, those with most parameters first. Of one copy, if folded."""
-    counts: dict[str, int] = {}
-    sizes: dict[str, int] = {}
-    unit = box.children[0] if box.item.copies else box
-    is_nested = any(child.layer for child in unit.children)
-    for part in unit.children if is_nested else [unit]:
-        for name, (count, size) in _layers_in(part, known).items():
-            counts[name] = counts.get(name, 0) + count
-            sizes[name] = sizes.get(name, 0) + size
-    names = [
-        name if counts[name] == 1 else f"{counts[name]} {name}"
-        for name in sorted(sizes, key=sizes.__getitem__, reverse=True)
-    ]
-    text = "each: " * bool(box.item.copies and names) + "".join(names[:1])
-    for name in names[1:]:
-        if len(text) + len(name) + 2 > _LONGEST_CONTENTS - 3:
-            return f"{text}, …"
-        text += f", {name}"
-    return text
-
-
-def _layers_in(box: Box, known: dict[Box, _Tally]) -> _Tally:
-    """Without Keras's own account, the ops that do a layer's work."""
-    item = box.item
-    is_work = item.category in ("layer", "activation") and item.label != "BiasAdd"
-    kind = box.layer.class_name if box.layer else box.scope and _kind(box)
-    if box.layer or kind or (item.kind == "op" and is_work):
-        size = sum([math.prod(filter(None, each.shape or ())) for each in box.weights.values()])
-        return {kind or item.label: (1, size + (item.category == "layer"))}
-    if not box.children:
-        return {}
-    if box not in known:
-        tally = known[box] = {}
-        for child in box.children:
-            for name, (count, size) in _layers_in(child, known).items():
-                before = tally.get(name, (0, 0))
-                tally[name] = before[0] + count, before[1] + size
-    return known[box]
-
-
-def _kind(box: Box) -> str:
-    """`lstm` for a file's scope `lstm_3`, whose class is not known."""
-    found = re.fullmatch(r"([a-z_]+?(\dd)?)(_\d+)?", box.name) if box.weights else None
-    return found[1] if found else ""
 
 
 def _layer(layer: Layer) -> str:

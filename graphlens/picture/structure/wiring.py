@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import itertools
+import re
 from collections.abc import Sequence
 
-from graphlens.picture.structure.boxes import Box
+from graphlens.picture.structure.boxes import Box, feeders
 
 _SHORT = 12
 # Padding and unpadded convolutions change a size by less than this.
@@ -67,6 +68,23 @@ def has_long_shortcuts(pieces: list[list[Box]]) -> bool:
     return 2 * max(map(len, pieces)) > sum(map(len, pieces))
 
 
+def has_shortcut(before: Sequence[Box], after: Sequence[Box]) -> bool:
+    """Returns whether an edge from the first run of boxes to the second goes past a box."""
+    fed = feeders([*before, *after])
+    return any(
+        each < min(len(before), place - 1)
+        for place in range(len(before), len(fed))
+        for each in fed[place]
+    )
+
+
+def is_u_shaped(stages: Sequence[Sequence[Box]]) -> bool:
+    """Returns whether the resolution falls twice or more and then rises as often, as in a U-Net."""
+    sizes = [next(filter(None, map(_resolution, stage)), 0) for stage in stages]
+    steps = "".join("d" if after < size else "u" for size, after in itertools.pairwise(sizes))
+    return bool(re.fullmatch("u?dd+uu+d?", steps))
+
+
 def _pieces(boxes: Sequence[Box], places: Sequence[int]) -> list[list[Box]]:
     return [list(boxes[start:stop]) for start, stop in itertools.pairwise(places)]
 
@@ -75,13 +93,19 @@ def by_resolution(boxes: Sequence[Box]) -> list[list[Box]]:
     """Runs whose outputs have about one size. Where that is unknown, the channels stand in."""
     stages: list[list[Box]] = []
     current = None
+    waiting: list[Box] = []
     for box in boxes:
+        if box.weights and not box.sources and box is not boxes[-1]:
+            # It only prepares a weight, as DEQUANTIZE does, for a box that follows.
+            waiting.append(box)
+            continue
         size = _resolution(box) or current
         is_new = size and current and max(size / current, current / size) >= _LEAST_RESIZING
         if is_new or not stages:
             stages.append([])
         current = size if is_new or not current else current
-        stages[-1].append(box)
+        stages[-1] += (*waiting, box)
+        waiting.clear()
     return stages
 
 

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 import functools
 import inspect
-import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
 from typing import Any
 
 from graphlens.graphdef.attributes import tensor_type
+from graphlens.program import layer_names
 from graphlens.program.model import Layer, Variable
 from graphlens.source import layer_lines, literals, owners
 from graphlens.tf_private.wrappers import (
@@ -43,7 +43,7 @@ class Description:
         if id(layer) not in self._layers:
             self._open.add(id(layer))
             kind, name = type(layer), str(keras_setting(layer, "name") or "")
-            is_generated = _is_made_up(name, kind)
+            is_generated = layer_names.is_generated(name, kind.__name__)
             title = holder if holder and is_generated else name
             parameters, keywords = _parameters(kind)
             has_user_call = _has_user_call(kind)
@@ -82,12 +82,6 @@ class Description:
             self._taken.add(candidate)
             self.paths[id(variable)] = candidate
         return Variable(self.paths[id(variable)], tensor_type(variable.dtype, variable.shape))
-
-
-def _is_made_up(name: str, kind: type) -> bool:
-    """Keras names a layer after its class, with a number."""
-    plain = re.sub(r"_\d+$", "", name).replace("_", "").lower()
-    return plain in (kind.__name__.replace("_", "").lower(), "model")
 
 
 def _holders(layer: Any) -> Iterator[tuple[int, str]]:

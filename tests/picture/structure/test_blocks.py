@@ -32,7 +32,7 @@ def test_names_give_stages_and_like_blocks_fold_in_files_too(is_stored):
     diagram = main_diagram(traced.graph.as_graph_def(add_shapes=True) if is_stored else traced)
     stages = [item for item in diagram.items if item.role == "stage"]
     assert [(item.title, item.label) for item in stages] == [
-        (f"stage{number}", "4 blocks") for number in (1, 2, 3)
+        (f"stage{number}", "(4 blocks)") for number in (1, 2, 3)
     ]
     assert [item.copies for item in diagram.items if item.copies] == [4, 4, 4]
     assert not [item for item in diagram.items if item.kind == "loop"]
@@ -48,8 +48,8 @@ def test_layers_that_share_another_name_do_not_split_a_stage():
 def test_wiring_alone_gives_a_transformers_blocks():
     diagram = main_diagram(*real_models.functional_transformer())
     _, _, blocks, logits, _ = children(diagram)
-    assert (blocks.title, blocks.label, logits.title) == ("block 1 … block 6", "× 6", "logits")
-    assert blocks.notes == ("2×12×32 · 51 k params",)
+    assert (blocks.title, blocks.label, logits.title) == ("block", "× 6", "logits")
+    assert blocks.notes == ("numbered 1 to 6 · 2×12×32 · 8.5 k params each, 51 k in all",)
     assert [item.step for item in children(diagram, blocks.title)] == list(range(6))
     assert len(children(diagram, blocks.title, "block 4")) == 7
 
