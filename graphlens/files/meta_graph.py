@@ -11,14 +11,14 @@ from typing import Any
 
 from google.protobuf.message import DecodeError
 
-from graphlens.files import signature_defs
+from graphlens.files import keras_metadata, signature_defs
 from graphlens.files.object_graph import ObjectGraph
 from graphlens.graphdef import convert, graph_def, op_types, resources, tf1_control_flow
 from graphlens.graphdef.names import plain_name, tensor_name
 from graphlens.graphdef.raw import Snapshot
 from graphlens.graphdef.unwrapping import without_saving_calls
 from graphlens.program import families
-from graphlens.program.model import Program, Variable
+from graphlens.program.model import Layer, Program, Variable
 from graphlens.program.model_file import Listing
 from graphlens.program.offers import Offer, StoredGraph
 
@@ -28,10 +28,10 @@ _ASSET_COLLECTION = "saved_model_assets"
 
 
 class MetaGraph:
-    def __init__(self, proto: Any, title: str, has_siblings: bool) -> None:
+    def __init__(self, proto: Any, title: str, has_siblings: bool, folder: Path) -> None:
         self.tags = frozenset(proto.meta_info_def.tags)
         self._proto = proto
-        self._title = title
+        self._title, self._folder = title, folder
         self._suffix = f" · tags: {self.tags_text}" if has_siblings else ""
         self._objects = ObjectGraph(proto)
         self._shared = convert.Shared()
@@ -79,8 +79,16 @@ class MetaGraph:
     def _offer(
         self, name: str, signature: str, read: Callable[[], Program], group: str, note: str = ""
     ) -> Offer:
-        graph = StoredGraph(lambda: tf1_control_flow.rebuilt(read()), size=None)
+        graph = StoredGraph(lambda: tf1_control_flow.rebuilt(self._with_layers(read())), size=None)
         return Offer(name, signature, graph, note, group=group + self._suffix)
+
+    @functools.cached_property
+    def _layers(self) -> tuple[Layer, ...]:
+        return keras_metadata.layers_of(self._objects, self._folder) if self._objects else ()
+
+    def _with_layers(self, program: Program) -> Program:
+        main = replace(program.main, layers=self._layers)
+        return replace(program, functions=(main, *program.functions[1:]))
 
     @functools.cached_property
     def _telling(self) -> list[Any]:

@@ -25,7 +25,7 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
     is_in_folder = is_saved_model and path.stem == "saved_model"
     shown_name = path.absolute().parent.name if is_in_folder else path.name
     title = "whole graph" if is_saved_model or protos[0].signature_def else shown_name
-    graphs = [MetaGraph(proto, title, len(protos) > 1) for proto in protos]
+    graphs = [MetaGraph(proto, title, len(protos) > 1, path.parent) for proto in protos]
     description = DESCRIPTIONS[format_name]
     if is_saved_model:
         description = f"{'TF2' if protos[0].object_graph_def.nodes else 'TF1'} {description}"

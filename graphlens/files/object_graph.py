@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterator, Sequence
 from typing import Any, NamedTuple
 
 from graphlens.graphdef import resources
@@ -62,6 +62,30 @@ class ObjectGraph:
         for number, saved in enumerate(self._objects):
             if saved.HasField("variable") and (variable := self._resource(number)):
                 yield self._keys.get(number, ""), variable
+
+    def variable(self, number: int) -> Variable | None:
+        return self._resource(number) if self._objects[number].HasField("variable") else None
+
+    def variables_of(self, number: int) -> list[Variable]:
+        """Returns the variables that are attributes of the object."""
+        return [each for _, child in self._children(number) if (each := self.variable(child))]
+
+    def metadata(self) -> dict[int, str]:
+        """Returns the text that a library has stored with each object, by its number."""
+        return {
+            n: e.user_object.metadata for n, e in enumerate(self._objects) if e.user_object.metadata
+        }
+
+    def held_by(self, number: int, ends: Container[int]) -> list[int]:
+        """Returns the objects that this one leads to, without going past any of `ends`."""
+        found, seen = [number], {number}
+        for parent in found:
+            if parent < len(self._objects) and (parent == number or parent not in ends):
+                children = (child for name, child in self._children(parent) if name != "optimizer")
+                new = [each for each in dict.fromkeys(children) if each not in seen]
+                found += new
+                seen.update(new)
+        return found[1:]
 
     def tables(self) -> Iterator[tuple[str, list[str]]]:
         """Each table, or other resource, with the assets that fill it."""

@@ -53,6 +53,8 @@ class Item(NamedTuple):
     role: Role = ""
     # For like blocks that are folded into one, how many. Each child is one of them.
     copies: int = 0
+    # The numbers in the names of the first and the last copy, if the names count up by one.
+    copy_numbers: tuple[int, ...] = ()
     # Its Keras layer, counted from 1 through the program's.
     layer: int = 0
     # Its notes give the shape of its output, which its edge then need not.

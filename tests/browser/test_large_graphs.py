@@ -45,7 +45,7 @@ def test_a_graph_def_that_is_one_scope_opens_at_its_layers(exported):
     model = keras.Sequential([keras.Input((2,)), *layers])
     concrete = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([None, 2]))
     picture = exported(graphlens.show(concrete.graph.as_graph_def()))
-    assert picture.find("layer_0 … layer_39 × 40")
+    assert picture.find("layer × 40")
 
 
 def test_search_reaches_a_folded_op_in_any_step(exported):

@@ -16,7 +16,7 @@ def test_a_cache_for_each_block_is_one_pill_and_the_blocks_are_no_loop():
     assert [line for line in lines(loop, "") if "cache" in line] == [
         *("cache × 6 2×8×32", "next cache × 6 2×8×32"),
     ]
-    assert loop.runs == [] and any("block_0 … block_5 × 6" in line for line in lines(loop, ""))
+    assert loop.runs == [] and any("block × 6" in line for line in lines(loop, ""))
 
 
 def test_fields_of_one_type_keep_a_pill_each():

@@ -16,6 +16,7 @@ from graphlens.files.keras.layers import Call, StoredLayer, Tensor, parsed, shap
 from graphlens.files.keras.weights import Weights
 from graphlens.program import model_file, nesting
 from graphlens.program.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
+from graphlens.program.layer_names import is_generated
 from graphlens.program.model import PATH_SEPARATOR, Function, Layer, Node, Program, Ref, Variable
 from graphlens.program.order import in_order
 
@@ -56,6 +57,9 @@ class _Wiring:
             tuple((each.name, each.value) for each in _settings(layer)),
             tuple(filter(None, weights)),
             tuple(map(self.described, layer.layers or inner)),
+            has_generated_name=is_generated(layer.name, layer.class_name),
+            is_container=bool(layer.layers),
+            is_implicit=layer.class_name == "InputLayer",
         )
 
     def call(

@@ -43,14 +43,16 @@ export class Stepper {
       ? "Step"
       : run.parent?.item.role === "optimizer"
         ? "Weight"
-        : "Block";
+        : run.item.copy_numbers
+          ? "Block"
+          : "Copy";
     this.#noun.textContent = noun;
     this.#slider.ariaLabel = run.item.steps ? "Step of the unrolled loop" : `${noun} to show`;
     this.#number.ariaLabel = `Number of the ${noun.toLowerCase()}`;
     // Steps count from 0, as in Python and in the charts. Blocks count as their titles do.
-    const first = run.item.steps ? 0 : 1;
+    const first = run.item.steps ? 0 : (run.item.copy_numbers?.[0] ?? 1);
     const last = steps - 1 + first;
-    this.#total.textContent = `of ${first ? "" : "0 to "}${last.toLocaleString("en")}`;
+    this.#total.textContent = `of ${first === 1 ? "" : `${first} to `}${last.toLocaleString("en")}`;
     for (const input of [this.#slider, this.#number]) {
       input.min = String(first);
       input.max = String(last);
