@@ -47,7 +47,7 @@ class Run:
             journal = journal_of(recording)
             journal.has_ended = True
             with _in(self.folder):
-                self.findings = recording.findings
+                self.findings, self.records = recording.findings, journal.findings
         finally:
             sys.path.remove(str(self.folder))
             for name in ("program", *(Path(each).stem for each in files)):
@@ -66,6 +66,11 @@ class Run:
     def text(self, name="main.py"):
         return (self.folder / name).read_bytes()
 
+    def long(self):
+        run = Run(self.root, {"main.py": self.text().replace(b"LONG = False", b"LONG = True")})
+        assert run.error is None, (run.error, self.text().decode())
+        return run
+
     def patched(self, kind=None):
         """Applied by git, so that the diff is a real one."""
         finding = self.finding(kind)
@@ -78,7 +83,8 @@ class Run:
         command = ["git", "apply", "--whitespace=nowarn", "-"]
         done = subprocess.run(command, input=finding.patch.encode(), cwd=copy, capture_output=True)
         assert done.returncode == 0, (done.stderr, finding.patch)
-        return Run(self.root, {name: (copy / name).read_bytes() for name in names})
+        self.after = Run(self.root, {name: (copy / name).read_bytes() for name in names})
+        return self.after
 
 
 @contextlib.contextmanager
@@ -99,6 +105,7 @@ def program(text):
         "keras.": "import keras",
         "np.": "import numpy as np",
         "tf.": "import tensorflow as tf",
+        "LONG": "LONG = False",
     }
     return "\n".join([*(v for k, v in imports.items() if k in text), textwrap.dedent(text)])
 

@@ -12,7 +12,7 @@ from graphlens.findings.fixes import arrays, variables
 from graphlens.findings.fixes.workbench import Workbench
 from graphlens.location import Source
 from graphlens.program.offers import StoredGraph
-from graphlens.source.code import changes_in_place
+from graphlens.source.code import changes_in_place, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 from graphlens.traces.events import LargeConstant
@@ -64,7 +64,8 @@ def _finding(
         "copied at each use and in each trace, and a graph cannot be saved above 2 GB."
     )
     bench = Workbench([trace], graphs)
-    fix = bench.fix(_ADVICE, lambda: _as_a_tensor(bench, source, largest, constants))
+    why = "The tensor holds the values of the array, which no line changes."
+    fix = bench.fix(_ADVICE, lambda: _as_a_tensor(bench, source, largest, constants), why)
     found = ops.locate([graph], largest.op_name, "Const") if graph else None
     return replace(
         finding_at("large_constant", source, site, message, fix, others),
@@ -87,20 +88,22 @@ def _as_a_tensor(
     }
     dtypes = {each.type.dtype for each in constants if each.type.shape == largest.type.shape}
     if len(texts) != 1 or len(dtypes) != 1 or "[" in (text := texts.pop()):
-        raise NoPatch
+        raise NoPatch(f"graphlens cannot tell which named array at {source} is the large one.")
     start, stores, reads = variables.places_of(bench.project, source, text, "")
     if start is None or stores or any(changes_in_place(*each) for each in reads):
-        raise NoPatch
+        raise NoPatch(
+            f"`{text}` may change after it is made, and a tensor would keep its first values."
+        )
     making = start.code.statement(start.node)
     if (
         not isinstance(making, ast.Assign)
         or making.value is not start.node
         or start.code.function(making) in bench.functions
     ):
-        raise NoPatch
+        raise NoPatch(f"`{text}` is not made by a statement of its own, outside the function.")
     own = start.code.text(making.targets[0])
     last = own.rpartition(".")[2]
-    suffix = code.fresh(f"{last}_tensor").removeprefix(last)
+    suffix = bench.project.fresh(code, f"{last}_tensor").removeprefix(last)
     tf = bench.draft.tf(*start)
     bench.draft.after(
         start.code, making, [f"{own}{suffix} = {tf}.constant({own}, {tf}.{dtypes.pop()})"]
@@ -112,4 +115,6 @@ def _as_a_tensor(
             at.statement(node) is code.statement_at(source.line)
             and getattr(at.parent(node), "attr", "") != "shape"
         ):
-            raise NoPatch
+            raise NoPatch(
+                f"{quoted(at.parent(node))} works on the NumPy array before TensorFlow gets it."
+            )

@@ -84,9 +84,10 @@ def _fix(bench: Workbench, cut: Cut, source: Source, advice: str) -> Fix:
         elif cut.how == "op" and cut.op_type in _STEPS:
             _straight_through(bench, code, statement, cut.op_type.lower())
         else:
-            raise NoPatch
+            raise NoPatch("The cure is a choice about the model, which the code does not show.")
 
-    return bench.fix(advice, write, keeps_results=False)
+    why = "Weights that got no gradient will now be trained."
+    return bench.fix(advice, write, why, is_safe=False)
 
 
 def _into_the_tape(bench: Workbench, code: Code, statement: ast.stmt, asked_at: Source) -> None:
@@ -94,18 +95,22 @@ def _into_the_tape(bench: Workbench, code: Code, statement: ast.stmt, asked_at: 
     block: list[ast.stmt] = getattr(code.parent(statement), "body", [])
     asking = bench.project.code(asked_at).statement_at(asked_at.line)
     if statement not in block or asking not in block or asking is statement:
-        raise NoPatch
+        raise NoPatch("The loss and the call of `gradient` are not in the same block as the tape.")
     tapes = [
         e
         for e in block[: block.index(statement)]
-        if isinstance(e, ast.With) and "GradientTape" in ast.unparse(e.items[0])
+        if isinstance(e, ast.With)
+        and bench.called(code, e.items[0].context_expr).endswith(".GradientTape")
     ]
     moved = block[block.index(tapes[-1]) + 1 : block.index(asking)] if tapes else []
     if not moved or any(
-        not isinstance(each, ast.Assign | ast.AugAssign) or "gradient(" in ast.unparse(each)
+        not isinstance(each, ast.Assign | ast.AugAssign)
+        or any(e.attr == "gradient" for e in every(each, ast.Attribute))
         for each in moved
     ):
-        raise NoPatch
+        raise NoPatch(
+            "More than assignments stand between the tape's block and the call of `gradient`."
+        )
     lines = [line for each in moved for line in bench.draft.take(code, each)]
     bench.draft.after(code, tapes[-1].body[-1], lines)
 
@@ -117,7 +122,7 @@ def _straight_through(bench: Workbench, code: Code, statement: ast.stmt, name: s
         if bench.project.dotted(code, e.func).endswith(f".{name}")
     ]
     if len(calls) != 1 or len(calls[0].args) != 1 or any(every(calls[0].args[0], ast.Call)):
-        raise NoPatch
+        raise NoPatch(f"graphlens rewrites only a single `{name}` of a named tensor.")
     call, up = calls[0], code.parent(calls[0])
     value = operand(code, call.args[0])
     opening, closing = (

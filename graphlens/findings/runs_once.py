@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from graphlens.findings.fixes import draws, variables
 from graphlens.findings.fixes.workbench import Workbench
 from graphlens.program.offers import StoredGraph
-from graphlens.source.patch import NoPatch
+from graphlens.source.code import every
 from graphlens.traces.events import Effect
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
 
@@ -86,26 +86,36 @@ def _finding(
 
 
 def _fix(bench: Workbench, effect: Effect, advice: str) -> Fix:
-    def write() -> None:
-        if effect.kind == "counter" and effect.dtype:
-            places = variables.places_of(bench.project, effect.source, effect.text, effect.detail)
-            return variables.keep_in_a_variable(bench, places, effect.dtype)
-        code = bench.project.code(effect.source)
-        on_the_line = [
-            e
-            for t in bench.traces[-1:]
-            for e in t.events
-            if isinstance(e, Effect) and e.source == effect.source
-        ]
-        statement = code.statement_at(effect.source.line)
-        calls = [
-            each
-            for each in ast.walk(statement)
-            if isinstance(each, ast.Call) and each.lineno == effect.source.line
-        ]
-        twins = [(c, e.detail) for e in on_the_line for c in calls if ast.unparse(c.func) == e.text]
-        if not twins or any(each.kind != "draw" for each in on_the_line):
-            raise NoPatch
-        return draws.in_the_graph(bench, code, twins)
+    def count() -> None:
+        places = variables.places_of(bench.project, effect.source, effect.text, effect.detail)
+        variables.keep_in_a_variable(bench, places, effect.dtype)
 
-    return bench.fix(advice, write, keeps_results=False)
+    if effect.kind == "counter" and effect.dtype:
+        why = f"`{effect.text}` will change at each call, where it changed once."
+        return bench.fix(advice, count, why, is_safe=False)
+    if effect.kind != "draw":
+        return Fix([advice])
+    # One patch for all the function's random calls, since a copy of a cell would undo another.
+    # If one of them has no patch, the others still get theirs.
+    events = (each for each in bench.traces[-1].events if isinstance(each, Effect))
+    others = [each for each in events if each.kind == "draw" and each != effect]
+    together = [each for each in others if _random_calls(bench, [each], advice).patch]
+    fix = _random_calls(bench, [effect, *together], advice)
+    return fix if fix.patch else _random_calls(bench, [effect], advice)
+
+
+def _random_calls(evidence: Workbench, effects: Sequence[Effect], advice: str) -> Fix:
+    bench = evidence.another()
+
+    def write() -> None:
+        calls = [
+            (code, call, each.detail)
+            for each in sorted(effects, key=lambda each: (each.source.line, each.text))
+            for code in [bench.project.code(each.source)]
+            for call in every(code.statement_at(each.source.line), ast.Call)
+            if call.lineno == each.source.line and ast.unparse(call.func) == each.text
+        ]
+        draws.in_the_graph(bench, calls)
+
+    why = "Each call will draw new random numbers, where all got the same."
+    return bench.fix(advice, write, why, is_safe=False)

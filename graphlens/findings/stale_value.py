@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphlens.findings.fixes import variables
-from graphlens.findings.fixes.tensor_flow import natural_dtype
+from graphlens.findings.fixes.tensor_flow import DTYPE_OF, common_kind
 from graphlens.findings.fixes.workbench import Workbench
 from graphlens.location import Source
 from graphlens.program.offers import StoredGraph
@@ -121,8 +121,8 @@ def _fix(
         )
     if isinstance(now.value, Held):
         return Fix([f"The graph holds the old number until you {again}."])
-    natural = natural_dtype([read.value, now.value])
-    if natural is None:
+    kind = common_kind([read.value, now.value])
+    if kind is None:
         otherwise = (
             f"Pass `{read.text}` to `{site.where.function}` as an argument, so each value gets "
             "its trace."
@@ -139,8 +139,8 @@ def _fix(
 
     def write() -> None:
         if places is None or not (places.stores or read.source.cell):
-            raise NoPatch
-        variables.keep_in_a_variable(bench, places, natural)
+            raise NoPatch(f"graphlens cannot find all the lines that set `{read.text}`.")
+        variables.keep_in_a_variable(bench, places, DTYPE_OF[kind])
 
     advice = (
         f"Keep `{read.text}` in a tf.Variable, which the graph reads at each call, and change it "
@@ -148,4 +148,5 @@ def _fix(
     )
     if read.source.cell is not None:
         advice += f" Then {again}, since the graph that it has holds the old number."
-    return bench.fix(advice, write, keeps_results=False)
+    why = f"The graph will use the current `{read.text}`, where it used the first."
+    return bench.fix(advice, write, why, is_safe=False)

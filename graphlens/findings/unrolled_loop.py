@@ -23,6 +23,7 @@ _ADVICE = (
     "Loop over tf.range, which builds the step once. What the loop carries must be a tensor that "
     "is set before it and keeps its shape, and results are collected in a TensorArray."
 )
+_WHY = "The graph's loop runs the same steps in the same order."
 _IN_A_LAYER = (
     "Leave out the recurrent layer's unroll=True, and it builds its step once, in a While."
 )
@@ -48,7 +49,9 @@ def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterat
         )
         if is_users:
             source = loop.source
-            fix = bench.fix(_ADVICE, functools.partial(graph_loops.roll_up, bench, loop, function))
+            fix = bench.fix(
+                _ADVICE, functools.partial(graph_loops.roll_up, bench, loop, function), _WHY
+            )
         else:
             source, fix = _in_a_layer(bench, site)
         yield replace(
@@ -74,6 +77,6 @@ def _in_a_layer(bench: Workbench, site: SiteRecord) -> tuple[Source, Fix]:
         if len(found) == 1:
             code, option = found[0]
             return code.place(option), bench.fix(
-                _IN_A_LAYER, lambda: bench.draft.replace(code, option.value, "False")
+                _IN_A_LAYER, lambda: bench.draft.replace(code, option.value, "False"), _WHY
             )
     return site.where.source, Fix([_IN_A_LAYER])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import sys
+from collections.abc import Hashable
 from typing import Any
 
 from graphlens.source.documents import Document
@@ -10,6 +11,8 @@ from graphlens.source.documents import Document
 # The front end's id of the cell behind each count, and each cell's latest count.
 _ids: dict[int, str] = {}
 _latest: dict[str, int] = {}
+# For each finding, the cells that its patch has offered to paste, with the cell that each replaces.
+offered: dict[Hashable, dict[str, Document]] = {}
 
 
 def running_shell() -> Any:
@@ -42,6 +45,7 @@ def begin(cell_id: str, number: int) -> int | None:
 def forget() -> None:
     _ids.clear()
     _latest.clear()
+    offered.clear()
 
 
 def identity(number: int | None) -> str | None:

@@ -15,6 +15,7 @@ from graphlens.location import Source
 from graphlens.source import syntax
 from graphlens.source.documents import Document
 from graphlens.source.patch import NoPatch
+from graphlens.source.reads import is_logging
 
 _N = TypeVar("_N", bound=ast.AST)
 
@@ -37,7 +38,7 @@ class Code:
                 warnings.simplefilter("ignore")
                 self.tree = ast.parse(text)
         except (SyntaxError, ValueError, RecursionError):
-            raise NoPatch from None
+            raise NoPatch(f"{document.name} cannot be read as Python.") from None
         self._python = text
         self._spans = asttokens.ASTText(text, self.tree)
         self._parents = {c: n for n in ast.walk(self.tree) for c in ast.iter_child_nodes(n)}
@@ -47,8 +48,9 @@ class Code:
 
     def span(self, node: ast.AST) -> tuple[int, int]:
         """With its decorators."""
+        # Before Python 3.12 the parts of an f-string have no positions.
         if any(self.around(node, ast.JoinedStr)):
-            raise NoPatch  # Before Python 3.12 the parts of an f-string have no positions.
+            raise NoPatch(f"{quoted(node)} is inside an f-string, which graphlens cannot edit.")
         start, end = self._spans.get_text_range(node, padded=False)
         return self._python.rindex("@", 0, start) if getattr(
             node, "decorator_list", 0
@@ -64,7 +66,7 @@ class Code:
         first = self._python.rfind("\n", 0, start) + 1
         last = self._python.find("\n", end) + 1 or len(self._python)
         if self._python[first:start].strip() or self._python[end:last].strip()[:1] not in "#":
-            raise NoPatch
+            raise NoPatch(f"{quoted(statement)} shares its line with another statement.")
         return first, last
 
     def indent(self, statement: ast.AST) -> str:
@@ -106,7 +108,7 @@ class Code:
     def statement_at(self, line: int) -> ast.stmt:
         here = [each for each in every(self.tree, ast.stmt) if syntax.spans(each, line)]
         if not here:
-            raise NoPatch
+            raise NoPatch(f"Line {line} of {self.document.name} holds no statement.")
         return max(here, key=lambda each: (each.lineno, each.col_offset))
 
     def outermost(self, node: ast.AST) -> ast.stmt:
@@ -126,7 +128,21 @@ class Code:
     def function(self, node: ast.AST) -> Function | None:
         return next((each for each in self.scopes(node) if isinstance(each, Function)), None)
 
+    def block(self, statement: ast.AST) -> list[ast.stmt]:
+        """Return the list of statements that this one is in."""
+        fields = (value for _, value in ast.iter_fields(self.parent(statement)))
+        return next((each for each in fields if isinstance(each, list) and statement in each), [])
+
     # Names
+
+    @functools.cached_property
+    def named(self) -> dict[str, list[ast.AST]]:
+        """Map each identifier to the nodes that use it, as a variable or as an attribute."""
+        found: dict[str, list[ast.AST]] = {}
+        for node in sorted(ast.walk(self.tree), key=position):
+            if name := getattr(node, "id", None) or getattr(node, "attr", None) or _bound(node):
+                found.setdefault(name, []).append(node)
+        return found
 
     def scopes(self, node: ast.AST) -> Iterator[Scope]:
         """Innermost first. Decorators and defaults belong to the scope around their function."""
@@ -162,9 +178,68 @@ class Code:
 
     def uses(self, name: str, scope: Scope) -> list[ast.Name]:
         """Where this scope's variable is read, in the order of the text."""
-        named = (each for each in every(scope, ast.Name) if each.id == name)
+        named = (each for each in self.named.get(name, ()) if isinstance(each, ast.Name))
         reads = (each for each in named if not isinstance(each.ctx, ast.Store))
-        return sorted((each for each in reads if self.home(name, each) is scope), key=position)
+        return [each for each in reads if self.home(name, each) is scope]
+
+    def reads(self, name: str, scope: Scope) -> list[ast.Name]:
+        """Return the uses of a variable, and the targets of `name += ...`, which read it too."""
+        stores = (each for each in self.bindings(scope).get(name, ()) if isinstance(each, ast.Name))
+        updates = (each for each in stores if isinstance(self.parent(each), ast.AugAssign))
+        return sorted([*self.uses(name, scope), *updates], key=position)
+
+    def reaching(self, use: ast.Name) -> list[ast.AST | None]:
+        """Return the assignments whose value this read can get. None is for a path with none."""
+        scope = self.home(use.id, use)
+        stores = self.bindings(scope).get(use.id, [])
+        if isinstance(scope, ast.Lambda) or (self.function(use) or self.tree) is not scope:
+            return list(stores) or [None]
+        # A function that declares the name global or nonlocal can set it at any time.
+        found: list[ast.AST | None] = [e for e in stores if next(self.scopes(e)) is not scope]
+        node: ast.AST = self.statement(use)
+        found += (e for e in stores if isinstance(node, ast.While) and self.holds(node, e))
+        while node is not scope:
+            block = self.block(node)
+            last, is_sure = self._last_set(block[: block.index(node)] if block else [], stores)  # type: ignore[arg-type]
+            node = self.parent(node)
+            targets = [e for e in stores if self.statement(e) is node and node is not scope]
+            if is_sure or targets:
+                return list(dict.fromkeys([*found, *last, *([] if is_sure else targets)]))
+            repeats = isinstance(node, ast.For | ast.While | ast.Try)
+            found += [*last, *(each for each in stores if repeats and self.holds(node, each))]
+        parameter = next((each for each in stores if isinstance(each, ast.arg)), None)
+        return list(dict.fromkeys([*found, parameter]))
+
+    def _last_set(self, block: list[ast.stmt], stores: list[ast.AST]) -> tuple[list[ast.AST], bool]:
+        """Return the stores that can run last in a block, and whether every path has one."""
+        found: list[ast.AST] = []
+        for statement in reversed(block):
+            inside = [each for each in stores if self.holds(statement, each)]
+            is_sure = bool(inside) and not hasattr(statement, "orelse")
+            own = [each for each in inside if self.statement(each) is statement]
+            if isinstance(statement, ast.If | ast.With) and not own:
+                blocks = statement.body, getattr(statement, "orelse", statement.body)
+                paths = [self._last_set(each, stores) for each in blocks]
+                inside, is_sure = [e for last, _ in paths for e in last], all(s for _, s in paths)
+            found += inside
+            if is_sure or isinstance(statement, ast.Return | ast.Raise):
+                return found, True
+        return found, False
+
+    def value_of(self, store: ast.AST | None) -> ast.expr | None:
+        """Return the expression that `name = ...` assigns, also in `a, b = 1, 2`."""
+        up = self.parent(store) if store else None
+        if isinstance(up, ast.Tuple) and (whole := self.value_of(up)):
+            pairs = zip(up.elts, getattr(whole, "elts", ()), strict=False)
+            return next((value for target, value in pairs if target is store), None)
+        is_alone = isinstance(up, ast.Assign) and len(up.targets) == 1
+        return getattr(up, "value", None) if is_alone or isinstance(up, ast.AnnAssign) else None
+
+    def is_self(self, node: ast.AST) -> bool:
+        """Return True for a method's first parameter, whatever it is called."""
+        home = self.home(node.id, node) if isinstance(node, ast.Name) else None
+        is_method = isinstance(home, ast.FunctionDef) and takes_self(self, home)
+        return is_method and syntax.parameters_of(home)[:1] == (node.id,)  # type: ignore[arg-type, attr-defined]
 
     def free(self, node: ast.AST) -> list[ast.Name]:
         """The reads in `node` of variables from outside it."""
@@ -172,9 +247,9 @@ class Code:
         outside = (each for each in reads if not self.holds(node, self.home(each.id, each)))
         return sorted(outside, key=position)
 
-    def fresh(self, name: str, node: ast.AST | None = None) -> str:
-        """A name like this one that nothing in `node`, or in the document, has."""
-        taken = {getattr(each, "id", None) or _bound(each) for each in ast.walk(node or self.tree)}
+    def fresh(self, name: str, node: ast.AST) -> str:
+        """Return a name like this one that nothing in `node` has."""
+        taken = {getattr(each, "id", None) or _bound(each) for each in ast.walk(node)}
         while name in taken:
             name += "_"
         return name
@@ -185,15 +260,28 @@ def every(node: ast.AST, kind: type[_N]) -> Iterator[_N]:
 
 
 def changes_in_place(code: Code, use: ast.AST) -> bool:
-    """As in `rows[0] = 1`, `rows.append(1)` and `shuffle(rows)`."""
+    """Return True for `rows[0] = 1`, and for a call that may be there to change `rows`."""
     node = use
     while isinstance(up := code.parent(node), ast.Attribute | ast.Subscript) and up.value is node:
         node = up
         if isinstance(up.ctx, ast.Store):
             return True
-    if not (isinstance(up, ast.Call) and isinstance(code.parent(up), ast.Expr)):
-        return False
-    return (up.func is node and node is not use) or "shuffle" in ast.unparse(up.func)
+    call = code.parent(up) if isinstance(up, ast.keyword) else up
+    is_dropped = isinstance(code.parent(call), ast.Expr) or getattr(node, "attr", "") == "pop"
+    callee = code.bindings(code.tree).get(getattr(getattr(call, "func", None), "id", ""), ())
+    is_own = node is use and any(isinstance(each, ast.FunctionDef) for each in callee)
+    return isinstance(call, ast.Call) and (is_dropped or is_own) and not is_logging(call)
+
+
+def takes_self(code: Code, function: Function) -> bool:
+    decorators = [ast.unparse(each) for each in getattr(function, "decorator_list", ())]
+    return isinstance(code.parent(function), ast.ClassDef) and "staticmethod" not in decorators
+
+
+def quoted(node: ast.AST) -> str:
+    """Return the first line of the code in backticks, for use in a sentence."""
+    text = ast.unparse(node).partition("\n")[0].removesuffix(":")
+    return f"`{text if len(text) <= 70 else text[:70] + '…'}`"
 
 
 def position(node: ast.AST) -> tuple[int, int]:

@@ -6,7 +6,8 @@ import ast
 import re
 from collections.abc import Sequence
 
-from graphlens.source.code import Code, every, parsed
+from graphlens.source import cells
+from graphlens.source.code import Code, every, parsed, quoted
 from graphlens.source.patch import Edit, NoPatch, Patch, applied
 from graphlens.source.project import Project
 
@@ -19,19 +20,34 @@ class Draft:
     def __init__(self) -> None:
         self.project = Project()
         self._edits: list[Edit] = []
+        # Each is a sentence on how the patch could change results. Any makes it unsafe.
+        self.risks: list[str] = []
 
-    def patch(self, keeps_results: bool = True) -> Patch:
-        patch = Patch.of(self._edits, keeps_results)
+    def patch(self, why: str, is_safe: bool = True) -> Patch:
+        """Return the patch. `why` says why it is safe, or what it changes on purpose."""
+        if is_safe and self.risks:
+            is_safe, why = False, self.risks[0]
+        edits = sorted(self._edits, key=lambda each: each.document.cell or 0)
+        offered = self.project.offered
+        pasted = {offered[each.text] for each in cells.current() if each.text in offered}
+        if edits and all(each.document in pasted for each in edits):
+            raise NoPatch("You have pasted the patch. Run the cell that makes the calls again.")
+        patch = Patch.of((e for e in edits if e.document not in pasted), is_safe, why)
+        offered.update((after.text, before) for before, after in patch.changes if before.cell)
         for _, after in patch.changes:
             parsed(after)  # It raises for what is not Python.
         return patch
+
+    def touches(self, code: Code, node: ast.AST) -> bool:
+        start, end = code.span(node)
+        return any(e.document == code.document and start < e.start <= end for e in self._edits)
 
     def name_for(self, module: str, code: Code, node: ast.AST) -> str:
         """Imports the module if the code does not."""
         if known := self.project.name_for(module, code, node):
             return known
         usual = {"tensorflow": "tf"}.get(module, module)
-        name = usual if code.fresh(usual) == usual else code.fresh(module)
+        name = self.project.fresh(code, usual)
         line = f"import {module}" if name == module else f"import {module} as {name}"
         imports = [each for each in code.tree.body if isinstance(each, ast.Import | ast.ImportFrom)]
         earlier = [each for each in imports if each.lineno < code.outermost(node).lineno]
@@ -55,11 +71,16 @@ class Draft:
     def wrap(self, code: Code, node: ast.AST, before: str, after: str) -> None:
         """Of two wraps of one node, the later goes around the earlier."""
         if isinstance(node, ast.GeneratorExp | ast.Starred):
-            raise NoPatch
+            raise NoPatch(f"graphlens cannot edit {quoted(node)}.")
         start, end = code.span(node)
         size = (end - start) * 1000 + len(self._edits) % 1000
         self.insert(code, start, before, -size)
         self.insert(code, end, after, _CLOSING + size)
+
+    def convert(self, code: Code, node: ast.AST, op: str, dtype: str) -> None:
+        """Wrap an expression in `tf.cast` or `tf.constant`. A `dtype` with a dot is code."""
+        tf = self.tf(code, node)
+        self.wrap(code, node, f"{tf}.{op}(", f", {dtype if '.' in dtype else f'{tf}.{dtype}'})")
 
     def keep_only(
         self, code: Code, outer: ast.AST, inner: ast.AST, before: str, after: str
@@ -100,7 +121,9 @@ class Draft:
     def before(self, code: Code, statement: ast.stmt, lines: Sequence[str]) -> None:
         text = _indented(lines, code.indent(statement))
         if code.text(statement).startswith("elif"):
-            raise NoPatch
+            raise NoPatch(
+                f"A line would have to go before {quoted(statement)}, which is an `elif`."
+            )
         self.insert(code, self._above(code, statement), text, _LINES_BEFORE)
 
     def after(self, code: Code, statement: ast.stmt, lines: Sequence[str]) -> None:
@@ -114,16 +137,11 @@ class Draft:
         for part in every(statement, ast.Constant):
             is_docstring = isinstance(code.parent(part), ast.Expr)
             if part.lineno != part.end_lineno and not is_docstring:
-                raise NoPatch  # Moving it would change the spaces in the string.
+                raise NoPatch(f"Moving {quoted(statement)} would change the spaces in a string.")
         text, indent = self._cut(code, start, end), code.indent(statement)
-        block = next(
-            v
-            for _, v in ast.iter_fields(code.parent(statement))
-            if isinstance(v, list) and statement in v
-        )
         if isinstance(statement, ast.FunctionDef):
             end += len(re.split(r"[ \t]*\S", code.document.text[end:], maxsplit=1)[0])
-        self.change(code, start, end, f"{indent}pass\n" if len(block) == 1 else "")
+        self.change(code, start, end, f"{indent}pass\n" if len(code.block(statement)) == 1 else "")
         return [line.removeprefix(indent) for line in re.split(r"\r\n?|\n", text.rstrip())]
 
     def swap(self, code: Code, node: ast.expr, text: str) -> str:

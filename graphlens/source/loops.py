@@ -71,7 +71,9 @@ def counts_rounds(loop: syntax.Loop) -> bool:
         if isinstance(loop, syntax.Comprehension)
         else getattr(loop, "iter", None)
     )
-    return iterable is None or any(word in ast.unparse(iterable) for word in ("range(", "unstack("))
+    calls = (e.func for e in ast.walk(iterable or loop) if isinstance(e, ast.Call))
+    names = {getattr(each, "attr", getattr(each, "id", "")) for each in calls}
+    return iterable is None or bool(names & {"range", "arange", "trange", "unstack"})
 
 
 def literal_rounds(loop: syntax.Loop) -> int | None:

@@ -35,7 +35,7 @@ def candidates(function: syntax.Definition) -> list[tuple[ast.Call | ast.stmt, t
 
 def _runs_once_on_purpose(node: ast.AST) -> bool:
     return isinstance(node, ast.With) and any(
-        "init_scope" in ast.unparse(each) for each in node.items
+        _last(getattr(each.context_expr, "func", each)) == "init_scope" for each in node.items
     )
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
+import math
 import sys
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -34,15 +35,18 @@ class Project:
         self._read = functools.cache(documents.read)
         # The documents that recorded lines have led to.
         self._met: dict[Document, None] = {}
+        # The cells that this same patch has offered before, with the cell that each replaces. One
+        # that has been pasted is read as it was, or it would be patched twice.
+        self.offered: dict[str, Document] = {}
 
     def code(self, source: Source) -> Code:
         document = self._read(source.file) if source.cell is None else cells.typed(source.cell)
         lines = document.lines if document else []
         if document is None or not 0 < source.line <= len(lines):
-            raise NoPatch
+            raise NoPatch(f"The source of {source} cannot be read.")
         now = lines[source.line - 1].partition("  #")[0].strip()[:_COMPARED_LETTERS]
         if not (now and source.text.startswith(now)):
-            raise NoPatch(f"{document.name} has changed since it ran, so no code is offered.")
+            raise NoPatch(f"{document.name} has changed since it ran.")
         self._met[document] = None
         return parsed(document)
 
@@ -58,14 +62,15 @@ class Project:
             and (syntax.name_of(each), syntax.parameters_of(each)) == (name, parameters)
         ]
         if len(found) != 1:
-            raise NoPatch
+            raise NoPatch(f"graphlens cannot tell which function at {source} is `{name}`.")
         return code, found[0]
 
     def module(self, code: Code, word: str) -> list[Code]:
         """The documents that share its globals and have this word, in the order that they ran."""
         if code.document.cell is None:
             return [code]
-        others = [each for each in cells.current() if word in each.text]
+        current = (self.offered.get(each.text, each) for each in cells.current())
+        others = [each for each in current if word in each.text]
         ordered = sorted({*others, code.document}, key=lambda each: each.cell or 0)
         return list(_readable(ordered))
 
@@ -114,9 +119,41 @@ class Project:
         return [
             Spot(each, node)
             for each in (*self.module(code, name), *self.importers(code, name))
-            for node in every(each.tree, ast.Attribute)
-            if node.attr == name
+            for node in each.named.get(name, ())
+            if isinstance(node, ast.Attribute)
         ]
+
+    def references(self, code: Code, binding: ast.AST) -> list[Spot]:
+        """Return each use of what a `def` or an assignment names."""
+        name = next(
+            getattr(binding, each) for each in ("name", "id", "attr") if hasattr(binding, each)
+        )
+        home = None if isinstance(binding, ast.Attribute) else code.home(name, binding)
+        if home is None or isinstance(home, ast.ClassDef):
+            spots = self.attributes_named(code, name)
+            return [e for e in spots if e.node is not binding and not self.dotted(*e)]
+        if home is not code.tree:
+            return [Spot(code, each) for each in code.uses(name, home)]
+        # From the cell that defines the name again, it means the new definition.
+        later = (c.document.cell or 0 for c, _ in self.bindings(code, name, binding))
+        end = min((cell for cell in later if cell > (code.document.cell or 0)), default=math.inf)
+        return [e for e in self.globals_named(code, name) if (e.code.document.cell or 0) < end]
+
+    def fresh(self, code: Code, name: str, is_moved: bool = False) -> str:
+        """Return a name like this one that is free in the whole file or notebook.
+
+        A local variable that `is_moved` to the top clashes only with globals.
+        """
+        shell = getattr(cells.running_shell(), "user_ns", ()) if code.document.cell else ()
+        shell = () if any(e.text in self.offered for e in cells.current()) else shell
+        while name in shell or any(
+            not isinstance(node, ast.Attribute)
+            and (not is_moved or each.home(name, node) is each.tree)
+            for each in self.module(code, name)
+            for node in each.named.get(name, ())
+        ):
+            name += "_"
+        return name
 
     def bindings(self, code: Code, name: str, node: ast.AST) -> list[Spot]:
         home = code.home(name, node)

@@ -10,7 +10,7 @@ from typing import NamedTuple
 from graphlens.source import syntax
 
 # What these are given never enters a graph.
-LOGGERS = ("print", "logging", "logger", "log", "warnings")
+_LOGGING_METHODS = ("debug", "info", "warning", "warn", "error", "exception", "critical")
 
 
 class Access(NamedTuple):
@@ -122,8 +122,13 @@ def _guard(test: ast.expr, wanted: bool, block: Sequence[ast.stmt | ast.expr]) -
 
 
 def is_logging(node: ast.AST) -> bool:
-    callee = chain_of(node.func) if isinstance(node, ast.Call) else None
-    return bool(callee and callee.root in LOGGERS and (callee.steps or callee.root == "print"))
+    """Return True for `print`, and for a logger's method that is given a message."""
+    if not isinstance(node, ast.Call):
+        return False
+    parts = (part for each in node.args[:1] for part in ast.walk(each))
+    has_text = any(isinstance(getattr(each, "value", None), str) for each in parts)
+    is_logger = has_text and getattr(node.func, "attr", "") in _LOGGING_METHODS
+    return is_logger or getattr(node.func, "id", "") == "print"
 
 
 def chain_of(node: ast.AST) -> Chain | None:

@@ -20,6 +20,8 @@ class ParsedFile:
     by_line: dict[int, ast.stmt | None] = field(default_factory=dict)
     functions: list[Definition] = field(default_factory=list)
     loops: list[Loop] = field(default_factory=list)
+    # The functions whose first parameter is an instance of their class.
+    methods: set[ast.AST] = field(default_factory=set)
 
     def function_around(self, line: int) -> ast.FunctionDef | None:
         around = [f for f in self.functions if isinstance(f, ast.FunctionDef) and spans(f, line)]
@@ -91,6 +93,14 @@ def _parse(text: str) -> ParsedFile:
             parsed.functions.append(node)
         elif isinstance(node, Loop):
             parsed.loops.append(node)
+        elif isinstance(node, ast.ClassDef):
+            parsed.methods.update(
+                each
+                for each in node.body
+                if isinstance(each, ast.FunctionDef)
+                and parameters_of(each)
+                and not {"staticmethod", "classmethod"} & set(map(ast.unparse, each.decorator_list))
+            )
         if isinstance(node, ast.stmt):
             inner = getattr(node, "body", None) or getattr(node, "cases", None)
             last = getattr(inner[0], "lineno", 0) - 1 if inner else node.end_lineno or 0

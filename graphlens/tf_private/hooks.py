@@ -62,6 +62,20 @@ def hear_eager_calls(listener: Callable[[], None]) -> Undo:
     return _replace(Function, "_run_functions_eagerly", lambda _: property(is_eager))
 
 
+def on_new_function(listener: Callable[[Any], None]) -> Undo:
+    """Call the listener with each new `tf.function`."""
+    from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
+
+    def make(init: Any) -> Callable[..., Any]:
+        def init_and_tell(function: Any, *args: Any, **kwargs: Any) -> None:
+            init(function, *args, **kwargs)
+            listener(function)
+
+        return init_and_tell
+
+    return wrap(Function, "__init__", make)
+
+
 def wrap_calls(make: Callable[[Any], Callable[..., Any]]) -> Undo:
     """Every call of a graph goes through this method of its concrete function."""
     from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction

@@ -1,8 +1,10 @@
 """Applies each patch to its program with git, and runs the program again.
 
 programs/*.txt hold small programs, each under a line with its name and what must come of it:
-`mended` (the finding goes and `out` stays), `cured <expression>`, `says <words>` (advice with no
-code) or `healthy`.
+`mended` (a safe patch, with which the finding goes and `out` stays), `unsafe <words>` (the same,
+but marked unsafe for that reason), `cured <expression>`, `says <words>` (advice with no code) or
+`healthy`. A program that reads `LONG` is also compared with that set, on inputs that the recorded
+run did not meet.
 """
 
 import ast
@@ -23,6 +25,7 @@ PROGRAMS = {
 }
 PATCHED = [name for name, (claim, _) in PROGRAMS.items() if claim.startswith(("mended", "cured"))]
 WITHOUT_A_PATCH = ["jacobian_in_eager_loop", "state_fails_at_run_time", "state_in_fixed_variable"]
+WITHOUT_A_PATCH += ["dataset_map_in_loop", "keras_model_per_request", "saved_model_loaded_per_job"]
 CASES = [
     each.name
     for each in sorted((Path(__file__).parents[1] / "cases").glob("*.py"))
@@ -44,7 +47,11 @@ def check(claim, before):
         if verdict == "cured":
             assert eval(rest, after.names)
         else:
+            (record,) = before.records
+            assert record.patch.is_safe == (verdict == "mended") and rest in record.patch.why
             assert_same(before, after)
+        if verdict == "mended" and "LONG" in before.names:
+            assert_same(before.long(), after.long())
         check_forecast(before, after)
 
 

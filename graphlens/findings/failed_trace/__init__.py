@@ -43,6 +43,7 @@ _CURES = (
     python_on_tensors.lost_instance,
     python_on_tensors.unpacking,
     python_on_tensors.control_flow,
+    python_on_tensors.python_index,
     python_on_tensors.library,
 )
 

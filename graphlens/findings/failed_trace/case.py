@@ -48,4 +48,4 @@ class Case:
             return False
 
     def fix(self, advice: str, write: Callable[[], object]) -> Fix:
-        return self.bench.fix(advice, write, keeps_results=False)
+        return self.bench.fix(advice, write, "It changes only code that raised while tracing.")

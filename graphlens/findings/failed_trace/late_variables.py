@@ -8,7 +8,7 @@ import re
 from graphlens.findings.failed_trace.case import Case, Cure
 from graphlens.findings.fixes.workbench import bound
 from graphlens.findings.retracing.traced import Traced
-from graphlens.source.code import Code, argument, every, position
+from graphlens.source.code import Code, argument, every, position, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Fix
 
@@ -21,7 +21,8 @@ def cure(case: Case) -> Cure | None:
     if case.trace.cause == "variable_creation":
         advice = (
             "Make the variable, layer or optimizer that this line creates once, outside the "
-            "function or in __init__, and only use or assign it here."
+            "function or in __init__, and only use or assign it here. For values that never "
+            "change, tf.constant will do."
         )
         meaning = "It makes a variable on every call, and only a first call may."
         return Cure(meaning, case.fix(advice, lambda: _move_out(case)))
@@ -48,32 +49,53 @@ def cure(case: Case) -> Cure | None:
 
 def _move_out(case: Case) -> None:
     code, statement = case.statement()
-    project, draft, function = case.bench.project, case.bench.draft, code.function(statement)
-    if not isinstance(statement, ast.Assign) or not isinstance(function, ast.FunctionDef):
-        raise NoPatch
-    call, name = statement.value, getattr(statement.targets[0], "id", "")
-    if not isinstance(call, ast.Call) or project.dotted(code, call.func) != "tensorflow.Variable":
-        raise NoPatch
-    outer, start = code.outermost(statement), argument(call, 0, "initial_value")
-    if start is None or not name or len(code.bindings(function)[name]) > 1:
-        raise NoPatch
-    for each in code.free(call):
-        if code.home(each.id, each) is not code.tree:
-            raise NoPatch(f"Its first value depends on `{each.id}`, so no code is offered.")
-        if any(
-            position(store) > position(outer) for store in code.bindings(code.tree).get(each.id, ())
-        ):
-            raise NoPatch
-    if (
-        name in code.bindings(code.tree)
-        or code.uses(name, code.tree)
-        or isinstance(start, ast.Lambda)
+    bench, draft, function = case.bench, case.bench.draft, code.function(statement)
+    target = statement.targets[0] if isinstance(statement, ast.Assign) else None
+    call = code.value_of(target)
+    if not (isinstance(target, ast.Name) and isinstance(call, ast.Call) and function) or (
+        bench.called(code, call) != "tensorflow.Variable"
     ):
-        raise NoPatch
-    # Each call began with a fresh variable, and still does.
-    again, made = f"{name}.assign({code.text(start)})", code.text(statement)
-    draft.replace(code, statement, again)
-    draft.before(code, outer, draft.set_off(code, outer, [made]))
+        raise NoPatch("graphlens moves only a line of the form `name = tf.Variable(...)`.")
+    outer, start = code.outermost(statement), argument(call, 0, "initial_value")
+    if (
+        start is None
+        or isinstance(start, ast.Lambda)
+        or len(code.bindings(function)[target.id]) > 1
+    ):
+        raise NoPatch(f"`{target.id}` is assigned again, or has no plain first value.")
+    for each in code.free(call):
+        stores = code.bindings(code.tree).get(each.id, ())
+        if code.home(each.id, each) is not code.tree or any(
+            position(e) > position(outer) for e in stores
+        ):
+            raise NoPatch(
+                f"Its first value depends on `{each.id}`, which is not set before the function."
+            )
+    uses = code.uses(target.id, function)
+    if all(_only_reads(case, code, each) for each in uses):
+        dtype = "".join(f", {code.text(each)}" for each in call.keywords if each.arg == "dtype")
+        maker = "convert_to_tensor" if code.free(start) else "constant"
+        return draft.keep_only(code, call, start, f"{draft.tf(code, call)}.{maker}(", f"{dtype})")
+    name = bench.project.fresh(code, target.id, is_moved=True)
+    while name != target.id and name in code.named:
+        name += "_"
+    for use in uses if name != target.id else ():
+        draft.replace(code, use, name)
+    # Each call began with a new variable, so each sets it again.
+    draft.replace(code, statement, f"{name}.assign({code.text(start)})")
+    return draft.before(code, outer, draft.set_off(code, outer, [f"{name} = {code.text(call)}"]))
+
+
+def _only_reads(case: Case, code: Code, use: ast.Name) -> bool:
+    """Return True where a constant does as well as a variable."""
+    up = code.parent(use)
+    is_read = isinstance(up, ast.Subscript) and not isinstance(code.parent(up), ast.Attribute)
+    is_op = case.bench.called(code, up).startswith(("tensorflow.", "keras.ops."))
+    return (
+        is_read
+        or isinstance(up, ast.BinOp | ast.UnaryOp)
+        or (is_op and "assign" not in case.bench.called(code, up))
+    )
 
 
 def _build(case: Case, optimizer: str) -> None:
@@ -87,7 +109,9 @@ def _build(case: Case, optimizer: str) -> None:
         if ast.unparse(c.func) in [f"{optimizer}.{s}" for s in _STEPS]
     ]
     if len(steps) != 1 or code.function(statement) is not traced.node:
-        raise NoPatch
+        raise NoPatch(
+            f"The step of `{optimizer}` is not a single call in the traced function itself."
+        )
     trained = _trained(code, steps[0])
     for at, call in traced.recorded_calls:
         given = bound(call, code, traced.node)
@@ -96,7 +120,9 @@ def _build(case: Case, optimizer: str) -> None:
             or any(every(given[optimizer], ast.Call))
             or at.function(call) in case.bench.functions
         ):
-            raise NoPatch
+            raise NoPatch(
+                f"{quoted(call)} does not pass `{optimizer}` by a name, or is traced itself."
+            )
         texts = [_as_the_caller_sees_it(case, code, each, given, at, call) for each in trained]
         variables = (
             texts[0]
@@ -119,7 +145,7 @@ def _trained(code: Code, step: ast.Call) -> list[ast.expr]:
         return [pairs.args[1]]
     if isinstance(pairs, ast.List) and all(isinstance(each, ast.Tuple) for each in pairs.elts):
         return [each.elts[-1] for each in pairs.elts if isinstance(each, ast.Tuple)]
-    raise NoPatch
+    raise NoPatch(f"graphlens cannot tell which variables {quoted(step)} trains.")
 
 
 def _as_the_caller_sees_it(
@@ -137,5 +163,7 @@ def _as_the_caller_sees_it(
         elif case.bench.project.bindings(code, name.id, name) != case.bench.project.bindings(
             at, name.id, call
         ):
-            raise NoPatch
+            raise NoPatch(
+                f"`{name.id}` is not known at {at.place(call)}, where the optimizer would be built."
+            )
     return text

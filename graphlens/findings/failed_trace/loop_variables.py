@@ -59,7 +59,7 @@ def leak(case: Case) -> Cure | None:
                 else None
             )
             if held is None and (kind == TENSOR or not is_tensor(kind)):
-                raise NoPatch
+                raise NoPatch(f"graphlens cannot tell the dtype of what `{name}` collects.")
             rank = None if held is None or held.shape is None else len(held.shape)
             array = tensor_arrays.Array(name, held.dtype if held else str(kind), rank)
             tensor_arrays.collect(case.bench, code, loop, array, may_return=True)
@@ -92,9 +92,11 @@ def changing_shape(case: Case) -> Cure | None:
         tf = draft.tf(code, statement)
         relaxed = f"{tf}.TensorShape({sizes})"
         if not culprit.types or any(
-            "shape_invariants" in ast.unparse(e) for e in every(statement, ast.keyword)
+            e.arg == "shape_invariants" for e in every(statement, ast.keyword)
         ):
-            raise NoPatch
+            raise NoPatch(
+                "The loop has shape_invariants already, or the error does not give the shapes."
+            )
         if culprit.name and isinstance(statement, ast.For | ast.While):
             option = f"    shape_invariants=[({culprit.name}, {relaxed})]"
             lines = [f"{tf}.autograph.experimental.set_loop_options(", option, ")"]
@@ -105,7 +107,7 @@ def changing_shape(case: Case) -> Cure | None:
         ]
         given = argument(calls[0], 2, "loop_vars") if len(calls) == 1 else None
         if not isinstance(given, ast.List | ast.Tuple) or len(given.elts) != len(culprit.among):
-            raise NoPatch
+            raise NoPatch("The call of tf.while_loop does not spell out its loop variables.")
         # None leaves a variable the shape that it comes with.
         entries = ", ".join(relaxed if each else "None" for each in culprit.among)
         listed = (
@@ -136,11 +138,12 @@ def changing_dtype(case: Case) -> Cure | None:
 
     def write() -> None:
         if not start or number(start[1]) is None or not dtype:
-            raise NoPatch
+            raise NoPatch(
+                f"`{name}` does not start as a plain number, or the error does not give its dtype."
+            )
         if culprit and culprit.types and culprit.types[-1].shape:
             return _start_as(case, culprit)
-        tf = case.bench.draft.tf(*start)
-        return case.bench.draft.wrap(*start, f"{tf}.constant(", f", {tf}.{dtype})")
+        return case.bench.draft.convert(*start, "constant", dtype)
 
     meaning = f"`{name}` enters the loop with one dtype and meets {dtype or 'another'} inside it."
     advice = f"Start `{name}` with the dtype that it has inside the loop."
@@ -164,7 +167,10 @@ def missing_value(case: Case) -> Cure | None:
     def write() -> None:
         code, statement = case.statement()
         if not culprit.types or not name.isidentifier():
-            raise NoPatch
+            raise NoPatch(
+                f"The error does not give the dtype and shape of `{name}`, or it is not a plain "
+                "variable."
+            )
         while code.text(statement).startswith("elif"):
             statement = code.statement(code.parent(statement))
         case.bench.draft.before(
@@ -196,7 +202,7 @@ def unlike_branches(case: Case) -> Cure | None:
 def _zeros(case: Case, code: Code, at: ast.AST, culprit: Culprit) -> str:
     dtype, shape = culprit.types[-1]
     if shape is None or None in shape:
-        raise NoPatch
+        raise NoPatch(f"The shape of `{culprit.name}` is not fully known while tracing.")
     tf = case.bench.draft.tf(code, at)
     return f"{tf}.zeros({list(shape)}, {tf}.{dtype})"
 
@@ -204,7 +210,7 @@ def _zeros(case: Case, code: Code, at: ast.AST, culprit: Culprit) -> str:
 def _start_as(case: Case, culprit: Culprit) -> None:
     start = _start_of(case, culprit.name)
     if not start or number(start[1]) != 0 or not culprit.types:
-        raise NoPatch
+        raise NoPatch(f"`{culprit.name}` does not start as a plain 0.")
     case.bench.draft.replace(*start, _zeros(case, *start, culprit))
 
 

@@ -6,10 +6,10 @@ import ast
 import re
 
 from graphlens.findings.failed_trace.case import Case, Cure
-from graphlens.findings.fixes.workbench import FLOAT, INT, quoted
+from graphlens.findings.fixes.workbench import FLOAT, INT, Known
 from graphlens.location import Source
 from graphlens.source import syntax
-from graphlens.source.code import Code, every, position
+from graphlens.source.code import Code, every, position, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Fix
 
@@ -18,6 +18,7 @@ _ASKS_FOR_A_VALUE = (
     r"|(not|got|of type) '?SymbolicTensor|'SymbolicTensor' object cannot be interpreted"
     r"|SymbolicTensor.__format__|Tensor is unhashable"
 )
+_KERAS_STEPS = ("train_step", "test_step", "predict_step")
 _DEEP = 10
 _REDUCTIONS = ("max", "min", "mean", "sum", "prod", "any", "all")
 _SAME_NAME = (
@@ -56,7 +57,7 @@ def recursion(case: Case) -> Cure | None:
 
 
 def lost_instance(case: Case) -> Cure | None:
-    is_on_self = case.says("'NoneType' object has no attribute") and "self." in case.source.text
+    is_on_self = case.says("'NoneType' object has no attribute")
     if not (
         is_on_self
         and case.trace.origin == "method"
@@ -64,7 +65,8 @@ def lost_instance(case: Case) -> Cure | None:
     ):
         return None
     root = case.trace.ran.root
-    if root is None or any(text.startswith("self.") for text in root.values):
+    own = f"{root.parameters[0]}." if root and root.parameters else ""
+    if not root or own not in case.source.text or any(e.startswith(own) for e in root.values):
         return None
     meaning = (
         "A decorated method does not keep its object alive, and this one was gone by the call."
@@ -127,7 +129,10 @@ def control_flow(case: Case) -> Cure | None:
             "AutoGraph did not rewrite this function, so its `if` or `for` stays Python. It does "
             "not under autograph=False, or in what Keras 3 calls, such as a layer's `call`."
         )
-        advice = "Write it with tf.cond, tf.where or tf.while_loop, or their twins in keras.ops."
+        steps = [e for e in case.bench.functions.values() if syntax.name_of(e.node) in _KERAS_STEPS]
+        if case.trace.origin == "keras" and len(steps) == 1 and not case.bench.is_traced(steps[0]):
+            return Cure(meaning, _decorated(case, steps[0], ops), related)
+        advice = "Write it with tf.cond, tf.where or tf.while_loop, or the same in keras.ops."
         return Cure(meaning, Fix([advice]), related)
     meaning = (
         "Python needs a tensor's value here. AutoGraph converts `if`, `while` and `for` "
@@ -135,6 +140,44 @@ def control_flow(case: Case) -> Cure | None:
     )
     advice = "Use TensorFlow's own: tf.map_fn, tf.debugging.Assert, tf.minimum, tf.reduce_sum."
     return Cure(meaning, Fix([advice]), related)
+
+
+def _decorated(case: Case, step: Known, otherwise: str) -> Fix:
+    code, node, draft = step.code, step.node, case.bench.draft
+
+    def write() -> None:
+        line = f"{code.indent(node)}@{draft.tf(code, node)}.function\n"
+        draft.insert(code, code.lines(node)[0], line)
+
+    advice = f"Put @tf.function on `{syntax.name_of(node)}`, so that AutoGraph rewrites it."
+    return case.fix(f"{advice} {otherwise}", write)
+
+
+def python_index(case: Case) -> Cure | None:
+    if not (case.says(f"{_ASKS_FOR_A_VALUE}|valid indices|indices must be") and case.has_source()):
+        return None
+    (code, statement), bench = case.statement(), case.bench
+    found = [
+        each
+        for each in every(statement, ast.Subscript)
+        for seen in bench.types(code, each.value)[:1]
+        if (seen.label in ("ndarray", "list") or seen.kind == "list")
+        and not isinstance(each.slice, ast.Slice | ast.Tuple | ast.Constant)
+        and bench.kind(code, each.slice) != INT
+    ]
+    if len(found) != 1:
+        return None
+    table, index = found[0].value, found[0].slice
+
+    def write() -> None:
+        if any(part.kind == "object" for e in bench.types(code, table) for _, part in e.parts):
+            raise NoPatch(f"{quoted(table)} holds objects, which tf.gather cannot take.")
+        opening = f"{bench.draft.tf(code, table)}.gather({code.text(table)}, "
+        bench.draft.keep_only(code, found[0], index, opening, ")")
+
+    meaning = f"{quoted(index)} is a tensor here, which cannot index a NumPy array or a list."
+    advice = f"Use `tf.gather({ast.unparse(table)}, {ast.unparse(index)})`."
+    return Cure(meaning, case.fix(advice, write))
 
 
 def library(case: Case) -> Cure | None:
@@ -154,12 +197,15 @@ def _in_tensorflow(case: Case) -> None:
     code, statement = case.statement()
     bench, function = case.bench, code.function(statement)
     if not isinstance(function, ast.FunctionDef):
-        raise NoPatch
+        raise NoPatch("The failing code is not in a `def`.")
     rest = [each for each in ast.walk(function) if position(each) >= position(statement)]
     if any(
         isinstance(each, ast.If | ast.IfExp | ast.For | ast.While | ast.JoinedStr) for each in rest
     ):
-        raise NoPatch
+        raise NoPatch(
+            "The code from here on has a branch, a loop or an f-string, which may need the value "
+            "too."
+        )
     for call in (each for each in rest if isinstance(each, ast.Call)):
         callee = bench.project.dotted(code, call.func)
         is_on_numbers = all(bench.kind(code, each) in (INT, FLOAT) for each in call.args)
@@ -169,10 +215,10 @@ def _in_tensorflow(case: Case) -> None:
         elif callee.startswith("numpy.") and not is_on_numbers:
             twin = _FROM_NUMPY.get(callee.removeprefix("numpy."))
             if not twin or any(each.arg not in ("axis", "keepdims") for each in call.keywords):
-                raise NoPatch(f"{quoted(call.func)} has no plain twin, so no code is offered.")
+                raise NoPatch(f"graphlens knows no op that does the same as {quoted(call)}.")
             bench.draft.replace(code, call.func, f"{bench.draft.tf(code, call)}.{twin}")
         elif not callee.startswith(("tensorflow.", "keras.ops.", "numpy.")):
-            raise NoPatch
+            raise NoPatch(f"graphlens cannot tell whether {quoted(call)} takes a tensor.")
 
 
 def _beginnings(code: Code, node: ast.AST) -> list[Source]:

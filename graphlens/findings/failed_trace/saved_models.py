@@ -45,7 +45,7 @@ def _cast(case: Case, called: Arguments, differences: list[Difference]) -> None:
             each.cause == "dtype" and len(each.path) == 1 and all("float" in e for e in types)
         )
         if not is_plain or len(calls) != 1 or names.index(each.path[0]) >= len(calls[0].args):
-            raise NoPatch
-        tf = case.bench.draft.tf(code, statement)
-        given = calls[0].args[names.index(each.path[0])]
-        case.bench.draft.wrap(code, given, f"{tf}.cast(", f", {tf}.{types[0]})")
+            raise NoPatch(
+                "graphlens only casts a positional argument from one float dtype to another."
+            )
+        case.bench.draft.convert(code, calls[0].args[names.index(each.path[0])], "cast", types[0])

@@ -6,6 +6,7 @@ import ast
 
 from graphlens.findings.failed_trace.case import Case, Cure
 from graphlens.findings.fixes import open_sizes
+from graphlens.findings.fixes.tensor_flow import Flow
 from graphlens.location import Source
 from graphlens.source.code import Code
 from graphlens.traces.records import Fix
@@ -36,8 +37,12 @@ def none_size(case: Case) -> Cure | None:
         "are for a batch."
     )
     advice = "Read the size with tf.shape, which gives it when the graph runs."
-    fix = case.fix(advice, lambda: open_sizes.read_at_run_time(case.bench, (), is_open))
-    return Cure(meaning, fix, [code.place(read)])
+
+    def write() -> None:
+        open_sizes.read_at_run_time(case.bench, flow := Flow(case.bench), is_open)
+        flow.write()
+
+    return Cure(meaning, case.fix(advice, write), [code.place(read)])
 
 
 def lost_shape(case: Case) -> Cure | None:

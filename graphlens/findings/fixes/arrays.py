@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from graphlens.findings.fixes.workbench import Workbench, is_tensor, quoted
-from graphlens.source.code import Code
+from graphlens.findings.fixes.workbench import Workbench, is_tensor
+from graphlens.source.code import Code, quoted
 from graphlens.source.patch import NoPatch
 
 
@@ -17,15 +17,17 @@ def dtype_to_pass(bench: Workbench, code: Code, reads: Sequence[ast.expr]) -> st
     dtypes: set[str] = set()
     for read in reads if seen else ():
         up = code.parent(read)
-        callee = bench.project.dotted(code, up.func) if isinstance(up, ast.Call) else ""
+        callee = bench.called(code, up)
         if getattr(up, "attr", "") in ("shape", "dtype"):
             continue
         is_python = getattr(up, "attr", "") == "numpy" or callee.startswith(("numpy.", "math."))
         if is_python or (is_array and not is_converted(bench, code, read)):
-            raise NoPatch(f"{quoted(up)} needs its values, so no code is offered.")
+            raise NoPatch(f"{quoted(up)} needs its values.")
         dtypes |= bench.array_dtypes(code, read) if is_array else set()
     if is_array and len(dtypes) != 1:
-        raise NoPatch
+        raise NoPatch(
+            f"The array {quoted(reads[0])} is not converted to one dtype in all its uses."
+        )
     # An op takes an array in whatever dtype it needs, and a tensor only in its own.
     return next(
         (each for each in dtypes if any(e.tensor and e.tensor.dtype != each for e in seen)), None
@@ -38,10 +40,8 @@ def is_converted(bench: Workbench, code: Code, node: ast.AST) -> bool:
     up = code.parent(up) if isinstance(up, ast.keyword) else up
     if isinstance(up, ast.BinOp):
         other = up.left if up.right is node else up.right
-        return is_tensor(bench.kind(code, other)) and not any(
-            e.label == "ndarray" for e in bench.types(code, other)
-        )
-    callee = bench.project.dotted(code, up.func) if isinstance(up, ast.Call) else ""
+        return is_tensor(bench.kind(code, other))
+    callee = bench.called(code, up)
     if callee == "tensorflow.constant" and isinstance(up, ast.Call):
         bench.draft.replace(code, up.func, f"{bench.draft.tf(code, up)}.convert_to_tensor")
     return callee.startswith(("tensorflow.", "keras.ops."))

@@ -1,79 +1,48 @@
-"""Whether AutoGraph can make a Python branch or loop one of the graph."""
+"""Checks that AutoGraph can make a Python branch or loop one of the graph, with the same result."""
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Sequence
+from collections.abc import Container, Iterable, Iterator, Sequence
 
-from graphlens.findings.fixes.workbench import FLOAT, INT, Workbench, is_tensor, quoted
-from graphlens.source.code import Code, every, position
+from graphlens.findings.fixes.workbench import NUMBERS, Workbench, is_tensor
+from graphlens.source.code import Code, every, number, quoted
 from graphlens.source.patch import NoPatch
+from graphlens.source.reads import is_logging
 
 Control = ast.If | ast.IfExp | ast.While | ast.For
 
 _CHANGES_A_CONTAINER = ("append", "extend", "insert", "pop", "update", "add", "setdefault", "clear")
 _PYTHON_ONLY = ast.Raise, ast.Assert, ast.Global, ast.Nonlocal, ast.Yield, ast.Delete, ast.Try
-_DTYPES = {INT: "int32", FLOAT: "float32"}
+_HAS_STATE = ("numpy.random", "random.", "time.", "builtins.next", "builtins.open")
 
 
-def in_the_graph(
-    bench: Workbench, code: Code, node: Control, lists: Sequence[str] = ()
-) -> Iterator[tuple[ast.expr, str]]:
-    """Raises if it cannot. Else gives each read of a number that will then be a tensor.
+def check(bench: Workbench, code: Code, node: Control, lists: Sequence[str]) -> Iterator[str]:
+    """Raise if the graph cannot hold it, and yield each way in which it might act differently.
 
-    `lists` are those whose `append` the caller sees to.
+    `lists` are those whose `append` the caller rewrites.
     """
     if not bench.is_converted(code, node):
         raise NoPatch(
             f"AutoGraph does not rewrite the code around {quoted(node)}, so it cannot take a "
             "tensor. That needs tf.cond or tf.while_loop."
         )
-    for part in ast.walk(node):
-        if part not in bench.made_tensors and _stays_in_python(bench, code, part, lists):
-            raise NoPatch(
-                f"{quoted(part)} would run only once, while tracing, so no code is offered."
-            )
-    if isinstance(node, ast.IfExp):
-        if dtype := _common_dtype(bench, code, [node.body, node.orelse]):
-            yield node, dtype
-        return
-    is_loop = not isinstance(node, ast.If)
-    if is_loop and (node.orelse or any(every(node, ast.Return))):
-        raise NoPatch
-    counter = node.target if isinstance(node, ast.For) else None
-    for name in dict.fromkeys(each.id for each in _stores(node)):
-        scope = code.home(name, node)
-        stores = code.bindings(scope)[name]
-        uses = code.uses(name, scope)
-        if counter and any(each.id == name for each in _stores(counter)):
-            inside = [each for each in uses if code.holds(node, each)]
-            if len(stores) == 1 and len(inside) < len(uses):
-                raise NoPatch
-            is_number = name == getattr(counter, "id", None) and _is_range(bench, code, node)
-            yield from ((each, "int32") for each in inside if is_number)
+    if isinstance(node, ast.For | ast.While) and (node.orelse or any(every(node, ast.Return))):
+        raise NoPatch(f"{quoted(node)} has an `else` or a `return`, which a graph's loop cannot.")
+    bodies: list[tuple[Code, ast.AST]] = [(code, node)]
+    for at, part in ((at, each) for at, body in bodies for each in ast.walk(body)):
+        if part not in bench.kinds and _stays_in_python(bench, at, part, lists):
+            raise NoPatch(f"{quoted(part)} would run only once, while tracing.")
+        if not isinstance(part, ast.Call) or part in bench.kinds:
             continue
-        is_set_before = position(stores[0]) < position(node)
-        is_read_after = any(each.lineno > (node.end_lineno or 0) for each in uses)
-        if not (is_set_before or is_read_after):
-            continue
-        if not is_set_before and not (isinstance(node, ast.If) and _always_sets(node, name)):
-            raise NoPatch(
-                f"`{name}` is not set on every path, as a graph needs, so no code is offered."
-            )
-        values = [
-            up.value
-            for each in stores
-            if isinstance(up := code.parent(each), ast.Assign | ast.AugAssign)
-        ]
-        if dtype := _common_dtype(
-            bench, code, values, [u for u in uses if position(u) > position(node)]
-        ):
-            yield from ((each, dtype) for each in uses if position(each) > position(node))
+        if known := bench.callee(at, part):
+            bodies += [known[:2]] * (known[:2] not in bodies)
+        elif is_logging(part) or not (bench.called(at, part) or _takes_a_tensor(bench, at, part)):
+            yield f"Any Python effect of {quoted(part)} would happen once, while tracing."
 
 
-def _is_range(bench: Workbench, code: Code, loop: ast.AST) -> bool:
-    call = getattr(loop, "iter", None)
-    return isinstance(call, ast.Call) and bench.project.dotted(code, call.func) == "builtins.range"
+def _takes_a_tensor(bench: Workbench, code: Code, call: ast.Call) -> bool:
+    return any(is_tensor(bench.kind(code, each)) for each in ast.walk(call) if each is not call)
 
 
 def _stays_in_python(bench: Workbench, code: Code, node: ast.AST, lists: Sequence[str]) -> bool:
@@ -82,55 +51,107 @@ def _stays_in_python(bench: Workbench, code: Code, node: ast.AST, lists: Sequenc
     method = node.func if isinstance(node, ast.Call) else None
     if isinstance(method, ast.Attribute) and method.attr in _CHANGES_A_CONTAINER:
         return not bench.project.dotted(code, method) and ast.unparse(method.value) not in lists
-    callee = bench.project.dotted(code, method) if method else ""
-    return isinstance(node, _PYTHON_ONLY) or callee.startswith(
-        ("numpy.random", "random.", "builtins.next")
-    )
+    return isinstance(node, _PYTHON_ONLY) or bench.called(code, node).startswith(_HAS_STATE)
 
 
-def _stores(node: ast.AST) -> Iterator[ast.Name]:
-    return (each for each in every(node, ast.Name) if isinstance(each.ctx, ast.Store))
+def reads_of(code: Code, store: ast.AST) -> list[ast.Name]:
+    """Return the reads that can get this assignment's value, with those of `name += ...`."""
+    name = getattr(store, "id", None) or getattr(store, "arg", "")
+    return [e for e in code.reads(name, code.home(name, store)) if store in code.reaching(e)]
 
 
-def _always_sets(node: ast.stmt, name: str) -> bool:
-    if isinstance(node, ast.If):
-        blocks = node.body, node.orelse
-        return all(any(_always_sets(each, name) for each in block) for block in blocks)
-    is_plain = isinstance(node, ast.Assign | ast.AnnAssign) and any(
-        e.id == name for e in _stores(node)
-    )
-    return is_plain or isinstance(node, ast.Return)
-
-
-def _common_dtype(
-    bench: Workbench, code: Code, values: Sequence[ast.expr], uses: Sequence[ast.expr] = ()
-) -> str | None:
-    """That of the tensor which these numbers will be, or None if they are tensors already."""
-    kinds = {bench.kind(code, each) for each in values}
-    for value in values:
-        is_other = isinstance(
-            value, ast.Constant | ast.JoinedStr | ast.Lambda | ast.List | ast.Dict
-        )
-        parts = value.elts if isinstance(value, ast.List) else []
-        if parts and all(is_tensor(bench.kind(code, each)) for each in parts):
-            return None
-        is_object = any(each.kind == "object" for each in bench.types(code, value))
-        if (is_other or is_object) and bench.kind(code, value) is None:
-            raise NoPatch(f"A graph cannot choose {quoted(value)}, so no code is offered.")
-    numbers = kinds & {INT, FLOAT}
-    last = [each for use in uses[-1:] for each in bench.types(code, use)]
-    if any(map(is_tensor, kinds)) or any(each.tensor for each in last):
-        # A number is fine as the other value of a scalar of its own dtype.
-        fitting = {(_DTYPES[str(each)], ()) for each in numbers}
-        is_start = any(
-            isinstance(code.parent(v), ast.Assign) and bench.kind(code, v) in numbers
-            for v in values
-        )
-        if is_start and not (last and all({each.tensor} == fitting for each in last)):
+def carried(bench: Workbench, code: Code, node: Control) -> Iterator[ast.Name]:
+    """Yield the reads of what a branch or loop hands on, to the code after it or its next step."""
+    stores = (each for each in every(node, ast.Name) if isinstance(each.ctx, ast.Store))
+    for store, use in ((each, use) for each in stores for use in reads_of(code, each)):
+        reaching = code.reaching(use)
+        if code.holds(node, use) and all(each and code.holds(node, each) for each in reaching):
+            continue
+        if None in reaching or code.statement(store) is node:
             raise NoPatch(
-                "A number and a tensor take turns in one variable, so no code is offered."
+                f"`{use.id}` is not set on every path to {code.place(use)}, as a graph needs."
             )
-        return None
-    if len(numbers) > 1 or (numbers and None in kinds):
-        raise NoPatch
-    return _DTYPES[str(numbers.pop())] if numbers else None
+        check_choice(bench, code, filter(None, map(code.value_of, reaching)))
+        yield use
+
+
+def check_choice(bench: Workbench, code: Code, values: Iterable[ast.expr]) -> None:
+    for value in values:
+        parts = value.elts if isinstance(value, ast.List) and value.elts else [value]
+        for part in parts:
+            is_text = isinstance(part, ast.Constant) and not isinstance(part.value, int | float)
+            is_object = any(each.kind == "object" for each in bench.types(code, part))
+            if is_text or is_object or isinstance(part, ast.JoinedStr | ast.Lambda | ast.List):
+                raise NoPatch(
+                    f"A graph can choose only between tensors, and {quoted(value)} is none."
+                )
+
+
+def start_as_a_tensor(bench: Workbench, code: Code, use: ast.Name) -> Iterator[str]:
+    """Give `loss = 0` the dtype of the tensors that the variable holds later. Yield the risks."""
+    stores = [each for each in code.reaching(use) if each]
+    values = [code.value_of(e) or getattr(code.parent(e), "value", None) for e in stores]
+    for store, start in zip(stores, values, strict=True):
+        if not (start and bench.stored(code, store) in NUMBERS):
+            continue
+        held = {each.tensor for each in bench.types(code, store) if each.tensor}
+        if number(code.value_of(store)) is None or [each.shape for each in held] != [()]:
+            raise NoPatch(
+                f"`{use.id}` holds a Python number first and a tensor later, and a graph needs "
+                "one dtype and shape. Start it with tf.zeros."
+            )
+        later = (bench.same_dtype(code, each, is_early=True) for each in values if each)
+        dtype = next(filter(None, later), None) or held.pop().dtype
+        text = dtype if "." in dtype else f"{bench.draft.tf(code, start)}.{dtype}"
+        bench.draft.replace(
+            code, start, f"{bench.draft.tf(code, start)}.constant({code.text(start)}, {text})"
+        )
+        # A reduction or a loss gives a scalar for any input. Plain arithmetic keeps its shape.
+        calls = [bench.called(code, e) for v in values if v for e in every(v, ast.Call)]
+        if not any(".reduce_" in each or not each.startswith("tensorflow.") for each in calls):
+            yield f"`{use.id}` must now stay a scalar, as it was in this run."
+
+
+def bounds(code: Code, loop: ast.For) -> tuple[ast.expr | None, ast.expr, int]:
+    """Return the start, the stop and the step of a loop over `range`."""
+    given: list[ast.expr] = getattr(loop.iter, "args", [])
+    step = number(given[2]) if given[2:] else 1
+    name = getattr(loop.target, "id", "")
+    stores = [e for e in code.bindings(code.home(name, loop)).get(name, ()) if code.holds(loop, e)]
+    if step is None:
+        raise NoPatch(f"graphlens cannot tell whether {quoted(loop.iter)} counts up or down.")
+    if any(
+        code.statement(each) is not loop and not isinstance(code.parent(each), ast.For)
+        for each in stores
+    ):
+        raise NoPatch(f"The loop changes its own counter, `{name}`.")
+    return given[0] if given[1:] else None, given[min(len(given), 2) - 1], int(step)
+
+
+def write_range(
+    bench: Workbench, code: Code, loop: ast.For, tensors: Container[ast.AST], dtype: str
+) -> None:
+    """Rewrite `range` as `tf.range`, which raises where `range` is empty."""
+    assert isinstance(loop.iter, ast.Call)
+    draft, tf, (start, stop, step) = bench.draft, bench.draft.tf(code, loop), bounds(code, loop)
+    draft.replace(code, loop.iter.func, f"{tf}.range")
+    if "int" not in dtype:
+        raise NoPatch(f"{quoted(loop.iter)} is not worked out in integers alone.")
+    first, last = number(start) if start else 0, number(stop)
+    is_size = getattr(getattr(stop, "value", None), "attr", "") == "shape"
+    last = 0 if step > 0 and (is_size or bench.called(code, stop) == "builtins.len") else last
+    if first is None or last is None or (last - first) * step < 0:
+        op = "max" if step > 0 else "min"
+        begin = code.text(start) if start else "0"
+        if start and (draft.touches(code, start) or any(every(start, ast.Call))):
+            raise NoPatch(f"{quoted(loop.iter)} can be empty, and tf.range raises for that.")
+        if stop in tensors:
+            draft.wrap(code, stop, f"{tf}.{op}imum(", f", {begin})")
+        elif start in tensors:
+            draft.wrap(code, stop, f"{tf}.{op}imum({begin}, ", ")")
+        elif bench.project.bindings(code, op, loop):
+            raise NoPatch(f"The patch needs Python's `{op}`, which means something else here.")
+        else:
+            draft.wrap(code, stop, f"{op}(", f", {begin})")
+    if dtype == "int64" and stop not in tensors and start not in tensors:
+        draft.add_argument(code, loop.iter, f"dtype={tf}.int64")

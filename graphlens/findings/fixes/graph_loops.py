@@ -6,32 +6,36 @@ import ast
 
 from graphlens.findings.fixes import tensor_arrays
 from graphlens.findings.fixes.tensor_flow import Flow
-from graphlens.findings.fixes.workbench import Workbench
+from graphlens.findings.fixes.workbench import INT, Workbench
 from graphlens.program.constants import TensorType
 from graphlens.program.model import Function, UnrolledLoop
 from graphlens.source import owners
-from graphlens.source.code import Code, argument, every, number, position
+from graphlens.source.code import Code, argument, every, number, position, quoted
 from graphlens.source.draft import operand
 from graphlens.source.patch import NoPatch
 
 _GATHERING = ("Pack", "ConcatV2", "AddN")
+_OTHER_LOOP = "graphlens rewrites a `for` over range or over tf.unstack of a variable, and not {}."
 
 
 def roll_up(bench: Workbench, unrolled: UnrolledLoop, graph: Function) -> None:
     code = bench.project.code(unrolled.source)
     loop = code.statement_at(unrolled.source.line)
     if not isinstance(loop, ast.For) or not isinstance(loop.iter, ast.Call):
-        raise NoPatch
+        raise NoPatch(_OTHER_LOOP.format(quoted(loop)))
     _check_steps_are_alike(bench, code, loop, unrolled, graph)
-    lists, flow = tensor_arrays.appends(code, loop), Flow(bench, "int32")
+    lists, flow = tensor_arrays.appends(code, loop), Flow(bench)
     flow.enter(code, loop, list(lists))
-    is_range = bench.project.dotted(code, loop.iter.func) == "builtins.range"
+    is_range = bench.called(code, loop.iter) == "builtins.range"
     size, index = (
         _over_range(bench, code, loop, loop.iter, bool(lists))
         if is_range
         else _over_slices(bench, code, loop, loop.iter, flow)
     )
-    flow.cast("int32")
+    flow.write()
+    if any(each.arg == "seed" for each in every(loop, ast.keyword)):
+        bench.draft.risks.append("A random op with its own `seed` draws other numbers in a loop.")
+    may_be_empty = any(code.home(e.id, e) is not code.tree for e in code.free(loop.iter))
     leaves_early = any(isinstance(each, ast.Break | ast.Continue) for each in ast.walk(loop))
     for name, calls in lists.items():
         held = _element(calls[0].args[0], unrolled, graph)
@@ -40,21 +44,21 @@ def roll_up(bench: Workbench, unrolled: UnrolledLoop, graph: Function) -> None:
         )
         counted = (size, index) if is_each_step and _is_known_early(code, loop, name) else ("", "")
         rank = None if held.shape is None else len(held.shape)
-        tensor_arrays.collect(
-            bench, code, loop, tensor_arrays.Array(name, held.dtype, rank, *counted)
-        )
+        dtype = bench.same_dtype(code, calls[0].args[0], is_early=True) or held.dtype
+        array = tensor_arrays.Array(name, dtype, rank, *counted, may_be_empty)
+        tensor_arrays.collect(bench, code, loop, array)
 
 
 def _over_range(
     bench: Workbench, code: Code, loop: ast.For, call: ast.Call, needs_index: bool
 ) -> tuple[str, str]:
     """Gives the number of steps and the counter, where that runs from 0."""
-    bench.draft.replace(code, call.func, f"{bench.draft.tf(code, loop)}.range")
     if len(call.args) != 1 or not isinstance(loop.target, ast.Name):
         return "", ""
     index = loop.target.id
-    if index == "_" and needs_index:
-        index = code.fresh("step", code.function(loop))
+    if needs_index and not code.uses(index, code.home(index, loop)):
+        # Its name may be one that the loop gives to other things too.
+        index = code.fresh("step", code.outermost(loop))
         bench.draft.replace(code, loop.target, index)
     return code.text(call.args[0]), index
 
@@ -63,7 +67,7 @@ def _over_slices(
     bench: Workbench, code: Code, loop: ast.For, call: ast.Call, flow: Flow
 ) -> tuple[str, str]:
     """For `tf.unstack(x, axis=1)`, also inside `enumerate`."""
-    target, index, inner = loop.target, code.fresh("step", code.function(loop)), call
+    target, index, inner = loop.target, code.fresh("step", code.outermost(loop)), call
     if bench.project.dotted(code, call.func) == "builtins.enumerate":
         if not (
             isinstance(target, ast.Tuple)
@@ -71,22 +75,20 @@ def _over_slices(
             and not call.keywords
             and isinstance(call.args[0], ast.Call)
         ):
-            raise NoPatch
+            raise NoPatch(_OTHER_LOOP.format(quoted(loop)))
         index, target, inner = ast.unparse(target.elts[0]), target.elts[-1], call.args[0]
-        flow.follow(
-            code, [e for e in code.uses(index, code.home(index, loop)) if code.holds(loop, e)]
-        )
+        flow.follow(code, loop.target.elts[:1], INT, "int32")  # type: ignore[attr-defined]
     given, tensor = argument(inner, 2, "axis"), argument(inner, 0, "value")
     axis = 0 if given is None else number(given)
     is_unstack = bench.project.dotted(code, inner.func) == "tensorflow.unstack"
     if not (
         is_unstack and isinstance(axis, int) and tensor and isinstance(target, ast.Name)
     ) or any(every(tensor, ast.Call)):
-        raise NoPatch
+        raise NoPatch(_OTHER_LOOP.format(quoted(loop)))
     if {e.id for e in every(tensor, ast.Name)} & {
         e.id for e in every(loop, ast.Name) if isinstance(e.ctx, ast.Store)
     }:
-        raise NoPatch
+        raise NoPatch(f"The loop changes {quoted(tensor)}, which it steps through.")
     whole, tf = operand(code, tensor), bench.draft.tf(code, loop)
     size = f"{whole}.shape[{axis}]"
     bench.draft.replace(code, loop.target, index)
@@ -138,9 +140,7 @@ def _check_steps_are_alike(
                 e.tensor for key, e in bench.traces[-1].traced if key.name == name and e.tensor
             }
         if len(inside | before) > 1:
-            raise NoPatch(
-                f"`{name}` changes its shape or dtype between the steps, so no code is offered."
-            )
+            raise NoPatch(f"`{name}` changes its shape or dtype between the steps.")
 
 
 def _element(item: ast.expr, unrolled: UnrolledLoop, graph: Function) -> TensorType:
@@ -157,5 +157,7 @@ def _element(item: ast.expr, unrolled: UnrolledLoop, graph: Function) -> TensorT
         or {held for _, held in taken}
     )
     if len(found) != 1:
-        raise NoPatch
+        raise NoPatch(
+            f"graphlens cannot tell the dtype and shape of {quoted(item)}, which the loop collects."
+        )
     return found.pop()

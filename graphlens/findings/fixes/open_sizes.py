@@ -3,14 +3,17 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Callable, Container, Iterator
+import functools
+import itertools
+from collections.abc import Callable, Iterator
 
+from graphlens.findings.fixes import takers
 from graphlens.findings.fixes.tensor_flow import Flow
-from graphlens.findings.fixes.workbench import Workbench, is_tensor, quoted
+from graphlens.findings.fixes.workbench import INT, Workbench, is_tensor
 from graphlens.source import syntax
-from graphlens.source.code import Code, every, number
+from graphlens.source.code import Code, every, number, quoted
 from graphlens.source.patch import NoPatch
-from graphlens.source.reads import is_logging
+from graphlens.source.reads import chain_of, is_logging
 
 # Whether a tensor's size on an axis, or with None on any axis, may be open.
 IsOpen = Callable[[Code, ast.expr, int | None], bool]
@@ -18,37 +21,52 @@ IsOpen = Callable[[Code, ast.expr, int | None], bool]
 _RANK = ("rank", "ndims")
 
 
-def read_at_run_time(
-    bench: Workbench, done: Container[str] = (), is_open: IsOpen | None = None
-) -> Flow:
-    """In all functions that ran. By default a size is open if it varied between the traces."""
-    flow = Flow(bench, "int32")
-    is_open = is_open or (lambda code, tensor, axis: _varies(bench, code, tensor, axis))
-    seen: set[ast.AST] = set()
-    for code, function, _ in bench.functions.values():
-        if syntax.name_of(function) in ("__init__", "build"):
+def read_at_run_time(bench: Workbench, flow: Flow, is_open: IsOpen | None = None) -> None:
+    """Rewrite the reads of open sizes. By default those are the ones that varied."""
+    is_open = is_open or functools.partial(_varies, bench)
+    for code, whole, tensor in _shape_reads(bench):
+        if _is_read(code, whole, tensor, is_open):
+            _follow(bench, flow, code, whole, tensor, is_open)()
+
+
+def read_all_at_run_time(bench: Workbench, flow: Flow, may_lose_rank: bool) -> None:
+    """Also rewrite the sizes that did not vary, since a later call can open any of them."""
+    for code, whole, tensor in _shape_reads(bench):
+        if _is_captured(bench, code, tensor):
             continue
-        for whole, tensor in _shape_reads(bench, code, function):
-            is_new = whole not in seen and ast.unparse(tensor) not in done
-            if is_new and not any(map(is_logging, code.ancestors(whole))):
-                seen.add(whole)
-                _rewrite(bench, flow, code, whole, tensor, is_open)
-    flow.cast("int32")
-    return flow
+        if _is_rank(up := code.parent(whole)):
+            risk = f"{quoted(up)} would be None once the function gets inputs of two ranks."
+            bench.draft.risks += [risk] * may_lose_rank
+            continue
+        try:
+            _follow(bench, Flow(bench), code, whole, tensor, lambda *_: True)
+        except NoPatch:
+            varies = functools.partial(_varies, bench)
+            read = quoted(up if isinstance(up, ast.Subscript) else whole)
+            bench.draft.risks.append(f"{read} would be None once that size differs between calls.")
+            if _is_read(code, whole, tensor, varies):
+                _follow(bench, flow, code, whole, tensor, varies)()
+        else:
+            _follow(bench, flow, code, whole, tensor, lambda *_: True)()
 
 
 def open_reads(bench: Workbench, is_open: IsOpen) -> list[tuple[Code, ast.expr]]:
-    """The reads of a static size that give None, or a shape with a None in it."""
-    found: list[tuple[Code, ast.expr]] = []
-    for code, function, _ in bench.functions.values():
-        for whole, tensor in _shape_reads(bench, code, function):
-            up = code.parent(whole)
-            is_idle = _is_rank(up) or any(map(is_logging, code.ancestors(whole)))
-            if not is_idle and is_open(code, tensor, _axis(up, whole, tensor)):
-                found.append(
-                    (code, up if isinstance(up, ast.Subscript) and up.value is whole else whole)
-                )
-    return found
+    """Return the reads of a static size that give None, or a shape with a None in it."""
+    return [
+        (
+            code,
+            up
+            if isinstance(up := code.parent(whole), ast.Subscript) and up.value is whole
+            else whole,
+        )
+        for code, whole, tensor in _shape_reads(bench)
+        if _is_read(code, whole, tensor, is_open)
+    ]
+
+
+def _is_read(code: Code, whole: ast.expr, tensor: ast.expr, is_open: IsOpen) -> bool:
+    up = code.parent(whole)
+    return not _is_rank(up) and is_open(code, tensor, _axis(up, whole, tensor))
 
 
 def _axis(up: ast.AST, whole: ast.expr, tensor: ast.expr) -> int | None:
@@ -66,61 +84,74 @@ def _is_rank(up: ast.AST) -> bool:
 
 def unstacks(bench: Workbench) -> bool:
     calls = ((c, call) for c, f, _ in bench.functions.values() for call in every(f, ast.Call))
-    return any(bench.project.dotted(code, call.func).endswith(".unstack") for code, call in calls)
+    return any(bench.called(code, call).endswith(".unstack") for code, call in calls)
 
 
-def _shape_reads(
-    bench: Workbench, code: Code, function: ast.AST
-) -> Iterator[tuple[ast.expr, ast.expr]]:
-    """Each expression that gives a static shape, or `len` of a tensor, with that tensor."""
-    for node in ast.walk(function):
-        if (
-            isinstance(node, ast.Attribute)
-            and node.attr in ("shape", "get_shape")
-            and not bench.project.dotted(code, node)
-        ):
-            whole = code.parent(node) if node.attr == "get_shape" else node
+def _shape_reads(bench: Workbench) -> Iterator[tuple[Code, ast.expr, ast.expr]]:
+    """Yield each expression that gives a static shape, or `len` of a tensor, with that tensor."""
+    functions = (
+        e for e in bench.functions.values() if syntax.name_of(e.node) not in ("__init__", "build")
+    )
+    for code, node in dict.fromkeys(
+        (c, n) for c, function, _ in functions for n in ast.walk(function)
+    ):
+        if isinstance(node, ast.Attribute) and node.attr in ("shape", "get_shape"):
+            whole, tensor = code.parent(node) if node.attr == "get_shape" else node, node.value
             if getattr(code.parent(whole), "attr", "") == "as_list":
                 whole = code.parent(code.parent(whole))
-            if isinstance(whole, ast.expr):
-                yield whole, node.value
-        elif (
-            isinstance(node, ast.Call)
-            and bench.project.dotted(code, node.func) == "builtins.len"
-            and node.args
-            and is_tensor(bench.kind(code, node.args[0]))
-        ):
-            yield node, node.args[0]
+            is_shape = not bench.project.dotted(code, node)
+        elif isinstance(node, ast.Call) and bench.called(code, node) == "builtins.len":
+            whole, tensor = node, node.args[0]
+            is_shape = is_tensor(bench.kind(code, tensor)) and all(
+                e.tensor for e in bench.types(code, tensor)
+            )
+        else:
+            continue
+        is_message = any(is_logging(e) or isinstance(e, ast.Raise) for e in code.ancestors(whole))
+        if is_shape and not is_message and isinstance(whole, ast.expr):
+            yield code, whole, tensor
 
 
-def _rewrite(
+def _follow(
     bench: Workbench, flow: Flow, code: Code, whole: ast.expr, tensor: ast.expr, is_open: IsOpen
-) -> None:
+) -> Callable[[], None]:
+    """Follow the sizes that one read gives. Return the function that edits the read itself."""
     up, draft = code.parent(whole), bench.draft
     is_length = isinstance(whole, ast.Call) and whole.args[:1] == [tensor]
-    axis = _axis(up, whole, tensor)
-    if _is_rank(up) or not is_open(code, tensor, axis):
-        return
     if any(each.label not in ("", "Variable", "ndarray") for each in bench.types(code, tensor)):
-        raise NoPatch(f"{quoted(whole)} would be None, so no code is offered.")
-    tf = draft.tf(code, whole)
+        raise NoPatch(f"{quoted(whole)} would be None, and is not of a plain tensor.")
     target = up.targets[0] if isinstance(up, ast.Assign) else None
     if (
         isinstance(target, ast.Tuple)
-        and not any(every(target, ast.Starred))
         and isinstance(tensor, ast.Name)
+        and not any(every(target, ast.Starred))
     ):
         opened = [is_open(code, tensor, each) for each in range(len(target.elts))]
-        forms = (f"{tf}.shape({tensor.id})" if each else f"{tensor.id}.shape" for each in opened)
-        draft.replace(code, whole, ", ".join(f"{each}[{i}]" for i, each in enumerate(forms)))
-        for name in (each for each, is_so in zip(target.elts, opened, strict=True) if is_so):
-            flow.follow(code, code.uses(ast.unparse(name), code.home(ast.unparse(name), name)))
-        return
-    draft.keep_only(code, whole, tensor, f"{tf}.shape(", ")[0]" if is_length else ")")
-    if axis is not None:
-        flow.follow(code, [whole if is_length else up])  # type: ignore[list-item]
-    elif not flow.takes_a_shape(code, whole):
-        raise NoPatch(f"{quoted(up)} would hold a None, so no code is offered.")
+        flow.follow(code, itertools.compress(target.elts, opened), INT, "int32")
+        forms = (
+            f"{draft.tf(code, up)}.shape({tensor.id})" if e else f"{tensor.id}.shape"
+            for e in opened
+        )
+        return lambda: draft.replace(
+            code, whole, ", ".join(f"{e}[{i}]" for i, e in enumerate(forms))
+        )
+    call = code.parent(up) if isinstance(up, ast.keyword) else up
+    if _axis(up, whole, tensor) is not None:
+        flow.follow(code, [whole if is_length else up], INT, "int32")
+    elif not (isinstance(call, ast.Call) and takers.role(bench, code, call, whole) == "size"):
+        raise NoPatch(f"{quoted(up)} would hold a None.")
+    closing = ")[0]" if is_length else ")"
+    return lambda: draft.keep_only(code, whole, tensor, f"{draft.tf(code, up)}.shape(", closing)
+
+
+def _is_captured(bench: Workbench, code: Code, tensor: ast.expr) -> bool:
+    """Return True for a weight, or for anything else that does not come from the arguments."""
+    seen, chain = bench.types(code, tensor), chain_of(tensor)
+    is_outer = chain and code.home(chain.root, tensor) not in bench.functions
+    is_own = code.is_self(getattr(tensor, "value", tensor)) and len(set(seen)) < 2
+    return bool(
+        is_outer or is_own or (seen and all(e.label == "Variable" or not e.tensor for e in seen))
+    )
 
 
 def _varies(bench: Workbench, code: Code, tensor: ast.expr, axis: int | None) -> bool:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
-from graphlens.findings.fixes.workbench import Workbench, quoted
-from graphlens.source.code import Code, argument, every, number
+from graphlens.findings.fixes.workbench import Workbench
+from graphlens.source.code import Code, argument, every, number, quoted
 from graphlens.source.patch import NoPatch
 
 _STACKS = ("tensorflow.stack", "keras.ops.stack", "tensorflow.convert_to_tensor")
@@ -14,12 +14,14 @@ _STACKS = ("tensorflow.stack", "keras.ops.stack", "tensorflow.convert_to_tensor"
 
 class Array(NamedTuple):
     name: str
+    # The dtype's name, or code that gives it.
     dtype: str
     # Of one element, if it is known.
     rank: int | None
     # With the loop's count of steps and its counter, the result keeps a known length.
     size: str = ""
     counter: str = ""
+    may_be_empty: bool = False
 
 
 def appends(code: Code, loop: ast.AST) -> dict[str, list[ast.Call]]:
@@ -43,18 +45,21 @@ def collect(
     name, draft = array.name, bench.draft
     scope, tf = code.home(name, loop), draft.tf(code, loop)
     stores = code.bindings(scope)[name]
-    start = _value_of(code, stores[0])
+    start = code.value_of(stores[0])
     later = [each for each in stores[1:] if each.lineno > (loop.end_lineno or 0)]  # type: ignore[attr-defined]
     if len(later) != len(stores) - 1 or start is None or ast.unparse(start) not in ("[]", "list()"):
-        raise NoPatch
+        raise NoPatch(f"`{name}` must start as an empty list, and not be set again in the loop.")
     size = f"size={array.size}" if array.size else "size=0, dynamic_size=True"
-    draft.replace(code, start, f"{tf}.TensorArray({tf}.{array.dtype}, {size})")
+    dtype = array.dtype if "." in array.dtype else f"{tf}.{array.dtype}"
+    draft.replace(code, start, f"{tf}.TensorArray({dtype}, {size})")
     writes = appends(code, loop)[name]
     for call in writes:
         if not isinstance(code.parent(call), ast.Expr) or isinstance(
             call.args[0], ast.Tuple | ast.List | ast.Dict
         ):
-            raise NoPatch
+            raise NoPatch(
+                f"A TensorArray holds single tensors, so it cannot replace {quoted(call)}."
+            )
         at = array.counter or f"{name}.size()"
         draft.replace(code, call.func, f"{name} = {name}.write")
         draft.add_first(code, call, at)
@@ -64,28 +69,14 @@ def collect(
         is_write = any(getattr(call.func, "value", None) is use for call in writes)
         if not is_write and (end is None or use.lineno <= end):
             if use.lineno <= (loop.end_lineno or 0):
-                raise NoPatch(
-                    f"The loop reads the list in {quoted(code.parent(use))}, so no code is offered."
-                )
+                raise NoPatch(f"The loop reads the list in {quoted(code.parent(use))}.")
             _read(bench, code, use, array, may_return)
-
-
-def _value_of(code: Code, store: ast.AST) -> ast.expr | None:
-    up = code.parent(store)
-    if isinstance(up, ast.Tuple) and isinstance(outer := code.parent(up), ast.Assign):
-        values = getattr(outer.value, "elts", [])
-        return values[up.elts.index(store)] if len(values) == len(up.elts) else None  # type: ignore[arg-type]
-    return up.value if isinstance(up, ast.Assign | ast.AnnAssign) else None
 
 
 def _read(bench: Workbench, code: Code, use: ast.Name, array: Array, may_return: bool) -> None:
     up, draft, stacked = code.parent(use), bench.draft, f"{array.name}.stack()"
     tf = draft.tf(code, use)
-    callee = (
-        bench.project.dotted(code, up.func)
-        if isinstance(up, ast.Call) and up.args[:1] == [use]
-        else ""
-    )
+    callee = bench.called(code, up) if getattr(up, "args", [])[:1] == [use] else ""
     given = argument(up, 1, "axis") if isinstance(up, ast.Call) else None
     axis = 0 if given is None else number(given)
     is_returned = (
@@ -93,6 +84,10 @@ def _read(bench: Workbench, code: Code, use: ast.Name, array: Array, may_return:
         or isinstance(code.parent(up), ast.Return)
         and isinstance(up, ast.Tuple)
     )
+    # The other uses raise for an empty list, so no call that worked had one.
+    if array.may_be_empty and axis == 0 and not isinstance(up, ast.Subscript):
+        risk = f"After a loop of no steps, {quoted(up)} would give another shape, or raise."
+        draft.risks += [risk] * (not callee.endswith((".concat", ".add_n")))
     if callee in _STACKS and axis == 0:
         draft.replace(code, up, stacked)
     elif callee in _STACKS and isinstance(axis, int) and array.rank is not None:
@@ -110,4 +105,4 @@ def _read(bench: Workbench, code: Code, use: ast.Name, array: Array, may_return:
     ):
         draft.replace(code, use, stacked)
     else:
-        raise NoPatch(f"{quoted(up)} needs a list, so no code is offered.")
+        raise NoPatch(f"graphlens cannot tell how to write {quoted(up)} for a TensorArray.")

@@ -1,325 +1,599 @@
-"""Follows a Python number through the user's code, to see whether a tensor can take its place.
+"""Follows Python numbers through the user's code, and drafts the edits that make them tensors.
 
-Where one can, the edits that it needs are drafted: casts, and TensorFlow's ops for Python's.
+Arithmetic that Python did stays in 64 bits. A number is cast only where it meets another tensor,
+which is where TensorFlow converted it before.
 """
 
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
-from typing import NoReturn
+from collections.abc import Hashable, Iterable, Sequence
+from typing import NamedTuple, NoReturn
 
 from graphlens.findings.fixes import control_flow, takers
-from graphlens.findings.fixes.workbench import FLOAT, INT, Workbench, bound, is_tensor, quoted
-from graphlens.source.code import Code
+from graphlens.findings.fixes.workbench import (
+    BOOL,
+    FLOAT,
+    INT,
+    NUMBERS,
+    TEXT,
+    Known,
+    Workbench,
+    bound,
+    is_tensor,
+    returned,
+)
+from graphlens.source.code import Code, argument, every, number, quoted
 from graphlens.source.patch import NoPatch
-from graphlens.source.reads import is_logging
+from graphlens.source.reads import chain_of, is_logging
 
 _ARITHMETIC = ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow
-_MOST_READS = 500
-# What a read needs where only its family is known.
-_WHOLE, _FRACTION = "any int", "any float"
+# Where two meet, the later one is used.
+_DTYPES = ("", "bool", "string", "int32", "int64", "float32", "float64")
+DTYPE_OF = {INT: "int64", FLOAT: "float64", BOOL: "bool", TEXT: "string"}
+# Why a value must stay an integer: it is a size or an index, meets integers, or is divided as one.
+_SIZE, _WHOLE, _DIVIDED = 1, 2, 3
+_SMALL = 2**16
 
 
 class NeedsPython(NoPatch):
-    """The code needs the value itself."""
+    """The code at `node` does something with a Python value that it may not do with a tensor."""
 
-    def __init__(self, node: ast.AST, is_recursion: bool = False) -> None:
-        super().__init__(f"{quoted(node)} needs a Python value, so no code is offered.")
+    def __init__(self, node: ast.AST, reason: str, is_recursion: bool = False) -> None:
+        super().__init__(reason)
         self.node, self.is_recursion = node, is_recursion
 
 
-@dataclass(eq=False)
-class _Read:
-    """One place at which the value can be cast."""
-
+class _Cast(NamedTuple):
     code: Code
-    node: ast.expr
-    # The dtype that it has, where that is not the followed value's own.
-    dtype: str | None = None
-    needs: set[str] = field(default_factory=set)
+    # "int" takes any integer dtype.
+    dtype: str
+    # Code for the dtype, such as `x.dtype`, where a tensor beside it decides.
+    same_as: str | None = None
 
 
 class Flow:
-    def __init__(self, bench: Workbench, natural: str) -> None:
-        """`natural` is the dtype that `tf.constant` would give the value."""
-        self._bench, self._natural = bench, natural
-        self._reads: list[_Read] = []
-        self._visited: set[tuple[ast.AST, _Read | None]] = set()
-        self.decides_what_is_built = False
-        self.is_used = False
-        # Whether it sets a tensor's size, which will then be open.
-        self.gives_a_size = False
+    """Finds the expressions that become tensors. `write` then gives each a dtype, and edits.
 
-    def follow(self, code: Code, nodes: Iterable[ast.expr]) -> Flow:
+    A key is such an expression, a variable's assignment, or anything else that has one dtype.
+    """
+
+    def __init__(self, bench: Workbench, is_exact: bool = True) -> None:
+        """Unless it `is_exact`, floats have 32 bits, and casts are for the recorded dtypes only."""
+        self._bench, self._is_exact = bench, is_exact
+        self._float = "float64" if is_exact else "float32"
+        self._dtypes: dict[Hashable, str] = {}
+        # The first key's value is worked out from the second's, so its dtype is at least as wide.
+        self._edges: list[tuple[Hashable, Hashable]] = []
+        self._whole: dict[Hashable, int] = {}
+        # The numbers that callers pass, whose dtype is free to choose.
+        self._passed: dict[Hashable, str] = {}
+        # Each gets the key's dtype. If it is flagged, a Python number does too.
+        self._operands: dict[ast.AST, tuple[Code, Hashable, bool]] = {}
+        self._casts: dict[ast.AST, _Cast] = {}
+        self._products: dict[ast.AST, tuple[Code, ast.operator, Sequence[ast.expr]]] = {}
+        self._calls: dict[ast.Call, tuple[Code, str]] = {}
+        self._controls: dict[control_flow.Control, Code] = {}
+        self._tests: dict[ast.AST, Code] = {}
+        self._starts: dict[ast.Name, Code] = {}
+        self._helpers: dict[ast.AST, Known] = {}
+        self._followed: set[ast.AST] = set()
+        self._risks: list[str] = []
+        self.is_used = self.gives_a_size = self.may_be_none = self._needs_64_bits = False
+
+    @property
+    def decides_what_is_built(self) -> bool:
+        return bool(self._controls)
+
+    @property
+    def does_arithmetic(self) -> bool:
+        return bool(self._operands or self._calls or self._controls)
+
+    @property
+    def needs_tensors(self) -> bool:
+        """True if the edited code would give another result for a Python number."""
+        is_double = any(each.dtype == "float64" for each in self._casts.values())
+        return (
+            is_double
+            or bool(self._calls)
+            or any(is_needed for *_, is_needed in self._operands.values())
+        )
+
+    def follow(self, code: Code, nodes: Iterable[ast.AST], kind: str, dtype: str) -> None:
+        """Follow expressions that gave Python values of this kind, and now give this dtype."""
         for node in nodes:
-            self._start(code, node, None, ())
-        return self
+            self._bench.kinds[node] = kind
+            self._widen(node, dtype)
+            if isinstance(getattr(node, "ctx", None), ast.Store):
+                self._bind(code, node)
+            else:
+                self._climb(code, node)
 
-    def enter(
-        self, code: Code, node: control_flow.Control, lists: Sequence[str] = (), calls: _Calls = ()
+    def follow_argument(
+        self, key: Hashable, code: Code, reads: Iterable[ast.expr], kind: str, is_large: bool
     ) -> None:
-        """A Python branch or loop becomes one of the graph, and the numbers it sets tensors."""
-        self.decides_what_is_built = True
-        for place, dtype in control_flow.in_the_graph(self._bench, code, node, lists):
-            self._start(code, place, dtype, calls)
+        """Follow an argument. `dtype(key)` later tells what the callers must pass."""
+        self._passed[key] = kind
+        self._whole[key] = _WHOLE * is_large
+        for read in reads:
+            stores = code.reaching(read) if isinstance(read, ast.Name) else []
+            parameter = next((each for each in stores if isinstance(each, ast.arg)), None)
+            if parameter and code.function(parameter) in self._bench.functions:
+                self._bench.kinds[parameter] = kind
+                self._equal(key, parameter)
+                self._bind(code, parameter)
+            elif not any(each and any(self._bench.around(code, each)) for each in stores):
+                self._equal(key, read)
+                self.follow(code, [read], kind, "")
 
-    def takes_a_shape(self, code: Code, node: ast.expr) -> bool:
-        call = next(code.around(node, ast.Call), None)
-        return bool(call and takers.role(self._bench, code, call, node) == "size")
+    def enter(self, code: Code, node: control_flow.Control, lists: Sequence[str] = ()) -> None:
+        """Make a Python branch or loop one of the graph, and the numbers that it sets tensors."""
+        if node in self._controls:
+            return
+        self._controls[node], bench = code, self._bench
+        self._risks += control_flow.check(bench, code, node, lists)
+        if isinstance(node, ast.IfExp):
+            self._choice(code, node, [node.body, node.orelse], [(code, node)])
+        elif isinstance(node, ast.For) and bench.called(code, node.iter) == "builtins.range":
+            bounds = control_flow.bounds(code, node)
+            self._join(code, node, [each for each in bounds[:2] if each], _WHOLE)
+            self._equal(node, node.target)
+            self.follow(code, [node.target], INT, "int32")
+        for use in control_flow.carried(bench, code, node):
+            stores = [each for each in code.reaching(use) if each]
+            kinds = [bench.stored(code, each, bench.kind(code, use)) for each in stores]
+            if all(each in (*NUMBERS, BOOL) for each in kinds):
+                self._use(code, use)
+            else:
+                self._starts[use] = code
+        if isinstance(node, ast.If) and any(every(node, ast.Return)):
+            self._return(code, node)
 
-    def dtype(self) -> str:
-        """The one to give the value at its source, so that it needs as few casts as can be."""
-        wanted = {self._wanted(each) for each in self._reads if each.dtype is None} - {None}
-        return str(wanted.pop()) if len(wanted) == 1 else self._natural
+    def dtype(self, key: Hashable) -> str:
+        return self._dtypes.get(key, "")
 
-    def cast(self, given: str) -> None:
-        for read in self._reads:
-            if (wanted := self._wanted(read)) not in (None, read.dtype or given):
-                tf = self._bench.draft.tf(read.code, read.node)
-                self._bench.draft.wrap(read.code, read.node, f"{tf}.cast(", f", {tf}.{wanted})")
+    def write(self, has_fixed_dtypes: bool = False) -> None:
+        """Draft the edits. With `has_fixed_dtypes`, no call can bring tensors of other dtypes."""
+        draft = self._bench.draft
+        is_general = self._is_exact and not has_fixed_dtypes
+        self._choose_dtypes(is_general)
+        for use, code in self._starts.items():
+            self._risks += control_flow.start_as_a_tensor(self._bench, code, use)
+        for call, (code, name) in self._calls.items():
+            draft.replace(code, call.func, f"{draft.tf(code, call)}.{name}")
+            if name == "cast" and len(call.args) + len(call.keywords) == 1:
+                draft.add_argument(code, call, f"{draft.tf(code, call)}.{self.dtype(call)}")
+        for node, (code, key, is_needed) in self._operands.items():
+            if node in self._followed and self.dtype(node) != self.dtype(key):
+                draft.convert(code, node, "cast", self.dtype(key))
+            elif node not in self._followed and is_needed and self.dtype(key) != "bool":
+                draft.convert(code, node, "constant", self.dtype(key))
+        for node, (code, dtype, same_as) in self._casts.items():
+            if is_general and same_as:
+                draft.convert(code, node, "cast", same_as)
+            elif not self.dtype(node).startswith(dtype):
+                draft.convert(code, node, "cast", "int64" if dtype == "int" else dtype)
+        for node, code in self._tests.items():
+            draft.wrap(
+                code, node, *(("(", ") != 0") if isinstance(node, ast.IfExp) else ("", " != 0"))
+            )
+        for loop, code in self._controls.items():
+            if isinstance(loop, ast.For) and loop in self._dtypes:
+                control_flow.write_range(self._bench, code, loop, self._followed, self.dtype(loop))
+        for code, node, _ in self._helpers.values():
+            others = self._bench.project.references(code, node) if draft.touches(code, node) else []
+            self._risks += (
+                f"{at.place(use)} also uses `{ast.unparse(use)}`, which now works on tensors."
+                for at, use in others
+                if not any(self._bench.around(at, use))
+            )
+        draft.risks += self._risks
 
-    def _wanted(self, read: _Read) -> str | None:
-        has, exact = read.dtype or self._natural, read.needs - {_WHOLE, _FRACTION}
-        fractions = any("float" in each for each in (*read.needs, has))
-        if len(exact) > 1 or (fractions and any("int" in each for each in read.needs)):
-            raise NoPatch(f"{quoted(read.node)} meets several dtypes, so no code is offered.")
-        if exact:
-            return exact.pop()
-        return None if not read.needs else "float32" if fractions else has
+    # Dtypes
 
-    def _start(self, code: Code, node: ast.expr, dtype: str | None, calls: _Calls) -> None:
-        if (node, None) not in self._visited:
-            self._visited.add((node, None))
-            self._reads.append(read := _Read(code, node, dtype))
-            if len(self._reads) > _MOST_READS:
-                raise NoPatch
-            self._climb(code, node, read, calls, self._natural == "bool" and dtype is None)
+    def _choose_dtypes(self, is_general: bool) -> None:
+        is_changing = True
+        while is_changing:
+            raised = {
+                b: self._whole[a]
+                for a, b in self._edges
+                if self._whole.get(a, 0) > self._whole.get(b, 0)
+            }
+            self._whole.update(raised)
+            is_changing = bool(raised)
+        wanted = {"" if is_general and e.same_as else e.dtype for e in self._casts.values()}
+        is_direct = len(wanted) == 1 and not (self.does_arithmetic or self._needs_64_bits)
+        for key, kind in self._passed.items():
+            if is_direct and kind in NUMBERS and wanted <= {"float32", "int32"}:
+                self._widen(key, *wanted)
+            else:
+                # A float64 holds integers exactly up to 2**53, and also takes a float later on.
+                is_float = kind == INT and not self._whole.get(key)
+                self._widen(key, "float64" if is_float else DTYPE_OF[kind])
+        for node, (code, key, is_needed) in self._operands.items():
+            # A size or a counter stays an int32 beside small numbers, and beside a loop's end.
+            is_end = isinstance(key, ast.For) and node is control_flow.bounds(code, key)[1]
+            if node not in self._followed and self._bench.kind(code, node) == INT and not is_end:
+                self._widen(key, "int64" if is_needed or not self._is_small(code, node) else "")
+        for key, (code, op, sides) in self._products.items():
+            whole = self._whole.get(key, 0)
+            is_power = isinstance(op, ast.Pow)
+            self._widen(key, self._float if is_power or not whole else "int64" * (whole > _SIZE))
+            if whole == _DIVIDED and (is_power or not any(self._is_small(code, e) for e in sides)):
+                self._risks.append(f"{quoted(key)} can grow past 64 bits, which Python allows.")
+        while any([self._widen(a, self.dtype(b)) for a, b in self._edges]):  # noqa: C419
+            pass
 
-    def _bind(
-        self, code: Code, name: str, at: ast.AST, read: _Read, calls: _Calls, is_test: bool
+    def _widen(self, key: Hashable, dtype: str) -> bool:
+        before = self.dtype(key)
+        self._dtypes[key] = max(before, dtype, key=_DTYPES.index)
+        return self._dtypes[key] != before
+
+    def _equal(self, one: Hashable, other: Hashable) -> None:
+        self._edges += (one, other), (other, one)
+
+    def _keep_whole(self, key: Hashable, why: int) -> None:
+        self._whole[key] = max(self._whole.get(key, 0), why)
+
+    def _is_small(self, code: Code, node: ast.AST) -> bool:
+        """Return True for a small integer that is the same in every call."""
+        chain = chain_of(node)
+        is_fixed = chain and code.home(chain.root, node) not in self._bench.functions
+        values = [each.identity for each in self._bench.types(code, node) if is_fixed]
+        return all(type(each) is int and abs(each) < _SMALL for each in values or [number(node)])
+
+    def _join(
+        self,
+        code: Code,
+        key: Hashable,
+        operands: Iterable[ast.expr],
+        whole: int = 0,
+        must_be_tensors: bool = False,
     ) -> None:
-        """The value goes into a variable. If it is still as it came, each use may cast it."""
-        for use in code.uses(name, code.home(name, at)):
-            if not read.needs and not is_test:
-                self._start(code, use, read.dtype, calls)
-            elif (use, read) not in self._visited:
-                self._visited.add((use, read))
-                self._climb(code, use, read, calls, is_test)
+        """Bring numbers that meet to one dtype, which is the key's."""
+        self._keep_whole(key, whole)
+        for each in operands:
+            self._operands[each] = code, key, must_be_tensors
+            self._edges.append((key, each))
+            kind = self._bench.kind(code, each)
+            if kind == FLOAT:
+                self._widen(key, self._float)
+            elif kind == BOOL:
+                self._widen(key, "bool")
 
-    def _climb(self, code: Code, node: ast.AST, read: _Read, calls: _Calls, is_test: bool) -> None:
-        """`node` has the value, or one that is worked out from it. `is_test` if that is a bool."""
-        up = code.parent(node)
-        if any(is_logging(each) for each in code.ancestors(node)):
+    # Variables and functions
+
+    def _bind(self, code: Code, store: ast.AST) -> None:
+        """Follow a variable from an assignment or a parameter that now gives it a tensor."""
+        if store in self._followed:
+            return
+        self._followed.add(store)
+        for use in control_flow.reads_of(code, store):
+            self._use(code, use)
+
+    def _use(self, code: Code, use: ast.Name) -> None:
+        """Make a tensor of every number that this read of a variable can get."""
+        up = code.parent(use)
+        if up in self._followed and isinstance(use.ctx, ast.Store):
+            return
+        if isinstance(use.ctx, ast.Store):
+            self._followed.add(up)
+        elif use in self._followed:
+            return
+        for store in filter(None, code.reaching(use)):
+            self._equal(use, store)
+            if store not in self._followed:
+                self._assigned(code, store)
+        if isinstance(up, ast.AugAssign) and use is up.target:
+            if not self._arithmetic(code, use, up):
+                raise NoPatch(
+                    f"`{use.id}` holds a Python number before {quoted(up)}, and a tensor after."
+                )
+        else:
+            self._climb(code, use)
+
+    def _assigned(self, code: Code, store: ast.AST) -> None:
+        value = code.value_of(store)
+        if isinstance(code.parent(store), ast.AugAssign) and isinstance(store, ast.Name):
+            return self._use(code, store)
+        if not isinstance(store, ast.Name) or value is None or not self._is_number(code, value):
+            raise NoPatch(
+                f"{quoted(store)} would hold a tensor, but at {code.place(store)} it gets "
+                "something that graphlens cannot convert to match."
+            )
+        self._store(code, value, store)
+        return self._bind(code, store)
+
+    def _store(self, code: Code, value: ast.expr, key: Hashable) -> None:
+        if value in self._followed and isinstance(value, ast.Name):
+            self._equal(key, value)
+        else:
+            self._join(code, key, [value], must_be_tensors=True)
+
+    def _is_number(self, code: Code, node: ast.AST) -> bool:
+        return self._bench.kind(code, node) in (*NUMBERS, BOOL)
+
+    def _choice(
+        self,
+        code: Code,
+        key: ast.AST,
+        values: Sequence[ast.expr],
+        results: Iterable[tuple[Code, ast.AST]],
+    ) -> None:
+        """One of the values is the result, so either all are numbers or none is."""
+        numbers = [each for each in values if self._is_number(code, each)]
+        if len(numbers) < len(values):
+            if numbers:
+                raise NoPatch(
+                    f"{quoted(numbers[0])} is a Python number, and the other path's result is not."
+                )
+            return control_flow.check_choice(self._bench, code, values)
+        self._join(code, key, values, must_be_tensors=True)
+        for at, result in results:
+            self._equal(key, result)
+            self._climb(at, result)
+        return None
+
+    def _return(self, code: Code, node: ast.AST) -> None:
+        known = self._bench.functions.get(code.function(node) or code.tree)
+        if known and self._bench.is_traced(known):
+            return None if isinstance(node, ast.If) else self._convert(code, node)
+        callers = self._bench.callers(known) if known else []
+        if known is None or not (callers or isinstance(node, ast.If)):
+            raise NoPatch(f"graphlens cannot see where {quoted(node)} is returned to.")
+        if isinstance(known.node, ast.FunctionDef):
+            self._helpers[known.node] = known
+        return self._choice(code, known.node, returned(known), callers)
+
+    def _into(self, code: Code, call: ast.Call, node: ast.AST, known: Known) -> None:
+        """Follow a number into one of the user's functions."""
+        if any(each is known.node for each in code.scopes(call)):
+            raise NeedsPython(call, f"{quoted(call)} is a recursion.", is_recursion=True)
+        name = next(k for k, v in bound(call, known.code, known.node).items() if v is node)
+        if name not in known.code.bindings(known.node):
+            _stop(call)
+        parameter = known.code.bindings(known.node)[name][0]
+        self._bench.kinds[parameter] = self._bench.kind(code, node)
+        self._bench.kind(code, call)  # It notes the kinds of the other parameters.
+        for at, each in self._bench.callers(known):
+            given = bound(each, known.code, known.node).get(name)
+            if given is None or not self._is_number(at, given):
+                raise NoPatch(
+                    f"{quoted(each)} does not pass a number as `{name}`, as {quoted(call)} does."
+                )
+            self._store(at, given, parameter)
+        self._helpers[known.node] = known
+        self._bind(known.code, parameter)
+
+    # Expressions
+
+    def _climb(self, code: Code, node: ast.AST) -> None:
+        """Look at what the code does with an expression that is now a tensor."""
+        if node in self._followed:
+            return
+        self._followed.add(node)
+        up, kind = code.parent(node), self._bench.kind(code, node)
+        if printed := next(filter(is_logging, code.ancestors(node)), None):
             if any(each.format_spec for each in code.around(node, ast.FormattedValue)):
-                raise NeedsPython(next(code.around(node, ast.JoinedStr)))
+                _stop(next(code.around(node, ast.JoinedStr)))
+            self._risks.append(f"{quoted(printed)} would print a tensor, once, and not each value.")
             return
         self.is_used = True
-        goes_on, result = False, is_test
-        if self._natural == "string" and not isinstance(up, ast.Call):
-            _stop(up)
-        if isinstance(up, ast.BinOp | ast.AugAssign) and not is_test:
-            goes_on = self._arithmetic(code, node, up, read)
-            if goes_on and isinstance(up, ast.AugAssign):
-                up, goes_on = self._assign(code, up, [up.target], read, calls, False), False
+        if any(each.handlers for each in code.around(node, ast.Try) if code.function(each)):
+            self._risks.append(f"{quoted(up)} is in a `try`, and a graph raises no Python errors.")
+        if isinstance(up, ast.Call | ast.keyword):
+            self._argument(code, node)
         elif isinstance(up, ast.Compare):
-            goes_on, result = self._comparison(code, node, up, read), True
-        elif isinstance(up, ast.UnaryOp) and not isinstance(up.op, ast.Not) and not is_test:
-            goes_on = True
-        elif isinstance(up, ast.UnaryOp | ast.BoolOp) and is_test:
-            goes_on = self._bench.is_converted(code, up) or _stop(up)
-        elif isinstance(up, ast.If | ast.IfExp | ast.While) and node is up.test:
-            if not is_test:
-                # AutoGraph takes only a bool.
-                self._bench.draft.wrap(
-                    code, node if self._natural != "string" else _stop(up), "", " != 0"
-                )
-            self.enter(code, up, (), calls)
-        elif isinstance(up, ast.IfExp):
-            goes_on = True
-        elif isinstance(up, ast.Assign | ast.AnnAssign):
-            targets = up.targets if isinstance(up, ast.Assign) else [up.target]
-            self._assign(code, up, targets, read, calls, is_test)
-        elif isinstance(up, ast.Return) or (isinstance(up, ast.Lambda) and node is up.body):
-            if calls:
-                self._climb(*calls[-1], read, calls[:-1], is_test)
-        elif isinstance(up, ast.Subscript | ast.Slice) and node is not getattr(up, "value", None):
-            self._index(code, node, read)
-        elif isinstance(up, ast.List | ast.Tuple):
-            self._element(code, node, up, read, calls, is_test)
-        elif isinstance(up, ast.Call | ast.keyword):
-            self._argument(code, node, read, calls, is_test)
-        elif not isinstance(up, ast.Expr) and not _is_returned(code, up, calls):
+            self._comparison(code, node, up)
+        elif kind == TEXT:
             _stop(up)
-        if goes_on:
-            self._climb(code, up, read, calls, result)
+        elif isinstance(up, ast.BinOp | ast.AugAssign) and kind != BOOL:
+            self._arithmetic(code, node, up)
+        elif isinstance(getattr(up, "op", None), ast.USub | ast.UAdd) and kind != BOOL:
+            self._join(code, up, [node])  # type: ignore[list-item]
+            self._climb(code, up)
+        elif isinstance(getattr(up, "op", None), ast.Not | ast.And | ast.Or) and kind == BOOL:
+            if not self._bench.is_converted(code, up) or self._bench.kind(code, up) != BOOL:
+                _stop(up)
+            self.follow(code, [up], BOOL, "bool")
+        elif isinstance(up, ast.If | ast.IfExp | ast.While) and node is up.test:
+            if kind != BOOL:
+                self._tests[node] = code  # AutoGraph takes only a bool.
+            self.enter(code, up)
+        elif isinstance(up, ast.IfExp):
+            self._choice(code, up, [up.body, up.orelse], [(code, up)])
+        elif isinstance(up, ast.Return) or (isinstance(up, ast.Lambda) and node is up.body):
+            self._return(code, node)
+        elif not isinstance(up, ast.Expr):
+            self._part(code, node)
 
-    def _arithmetic(
-        self, code: Code, node: ast.AST, up: ast.BinOp | ast.AugAssign, read: _Read
-    ) -> bool:
+    def _part(self, code: Code, node: ast.AST) -> None:
+        """Handle a number that is assigned, is an index, or is in a list."""
+        whole = node
+        while isinstance(up := code.parent(whole), ast.List | ast.Tuple | ast.Slice | ast.Dict):
+            self.gives_a_size |= isinstance(up, ast.Slice)
+            whole = up
+        stores = (each for each in every(up, ast.Name) if isinstance(each.ctx, ast.Store))
+        known = self._bench.functions.get(code.function(node) or code.tree)
+        if store := next((each for each in stores if code.value_of(each) is node), None):
+            self._assigned(code, store)
+        elif isinstance(up, ast.Subscript) and up.slice is whole:
+            if not is_tensor(self._bench.kind(code, up.value)):
+                _stop(up)
+            self._cast(code, node, "int", _SIZE)
+        elif isinstance(up, ast.Call | ast.keyword) and not isinstance(whole, ast.Dict):
+            self._argument(code, node, whole)
+        elif isinstance(up, ast.Return) and known and self._bench.is_traced(known):
+            self._convert(code, node)
+        elif isinstance(up, ast.Return) and isinstance(whole, ast.Dict) and known:
+            self._convert(code, node)  # The logs of a Keras step.
+        else:
+            _stop(up)
+
+    def _arithmetic(self, code: Code, node: ast.AST, up: ast.BinOp | ast.AugAssign) -> bool:
+        """Return whether the result is still a number. Once it is a tensor, all is as before."""
         sides = (up.left, up.right) if isinstance(up, ast.BinOp) else (up.target, up.value)
+        other = sides[sides[0] is node]
+        if is_tensor(self._bench.kind(code, other)):
+            self._meet(code, node, other, up)
+            return False
         if not isinstance(up.op, _ARITHMETIC):
             _stop(up)
-        is_number = self._meet(code, sides[sides[0] is node], up, read)
-        is_inverse = isinstance(up.op, ast.Pow) and isinstance(sides[1], ast.UnaryOp)
-        if is_number and (isinstance(up.op, ast.Div) or is_inverse):
-            read.needs.add(_FRACTION)
-        return is_number
-
-    def _comparison(self, code: Code, node: ast.AST, up: ast.Compare, read: _Read) -> bool:
-        if all(isinstance(each, ast.Is | ast.IsNot) for each in up.ops):
-            return False
-        if any(isinstance(each, ast.In | ast.NotIn) for each in up.ops):
+        self._check_numbers(code, sides, up)
+        key = up if isinstance(up, ast.BinOp) else up.target
+        is_float = any(self._bench.kind(code, each) == FLOAT for each in sides)
+        is_divided = isinstance(up.op, ast.Mod | ast.FloorDiv)
+        self._join(
+            code, key, [e for e in sides if e is not key], _DIVIDED * (is_divided and not is_float)
+        )
+        if isinstance(up.op, ast.Div):
+            self._widen(key, self._float)
+        elif isinstance(up.op, ast.Mult | ast.Pow):
+            self._products[key] = code, up.op, sides
+        elif isinstance(up.op, ast.FloorDiv) and is_float:
+            self._risks.append(f"TensorFlow can round {quoted(up)} in another way than Python.")
+        if isinstance(up, ast.BinOp):
+            self._climb(code, up)
+        elif isinstance(key, ast.Name) and code.home(key.id, key) is not code.tree:
+            self._use(code, key)
+            self._bind(code, key)
+        else:
             _stop(up)
-        are_numbers = [
-            self._meet(code, e, up, read) for e in (up.left, *up.comparators) if e is not node
-        ]
-        return all(are_numbers)
+        return True
 
-    def _meet(self, code: Code, other: ast.expr, at: ast.AST, read: _Read) -> bool:
-        """Whether the result is still a number. Once it is a tensor, all is as before."""
-        kind = self._bench.kind(code, other)
-        if kind in (INT, FLOAT):
-            read.needs |= {_FRACTION} if kind == FLOAT else set()
-            return True
-        if kind is None and not self._bench.changed_constants(code, at):
-            _stop(at)
-        read.needs.add(self._dtype_at(code, at, kind, read))
-        return False
+    def _check_numbers(self, code: Code, nodes: Iterable[ast.expr], at: ast.AST) -> None:
+        for each in nodes:
+            if (kind := self._bench.kind(code, each)) is None:
+                raise NeedsPython(
+                    at, f"graphlens cannot tell what {quoted(each)} is in {quoted(at)}."
+                )
+            if kind not in NUMBERS:
+                _stop(at)
 
-    def _dtype_at(self, code: Code, at: ast.AST, kind: str | None, read: _Read) -> str:
-        """That of the constant which the value became there."""
-        made = self._bench.changed_constants(code, at)
-        if kind and is_tensor(kind) and kind != "tensor" and (kind in made or not made):
-            return kind
-        is_fraction = _FRACTION in read.needs or "float" in (read.dtype or self._natural)
-        fitting = (
-            {each for each in made if "float" in each} if is_fraction or len(made) > 1 else made
-        )
-        fitting = fitting or takers.dtypes_beside(self._bench, code, at)
-        return next(iter(fitting)) if len(fitting) == 1 else _stop(at)
+    def _comparison(self, code: Code, node: ast.AST, up: ast.Compare) -> None:
+        sides = [up.left, *up.comparators]
+        other = sides[sides[0] is node]
+        if isinstance(up.ops[0], ast.Is | ast.IsNot) and ast.unparse(other) == "None":
+            self.may_be_none = True
+        elif any(isinstance(each, ast.In | ast.NotIn | ast.Is | ast.IsNot) for each in up.ops):
+            _stop(up)
+        elif len(sides) == 2 and is_tensor(self._bench.kind(code, other)):
+            self._meet(code, node, other, up)
+        else:
+            self._check_numbers(code, sides, up)
+            self._join(code, (up, "sides"), sides)
+            self.follow(code, [up], BOOL, "bool")
 
-    def _assign(
-        self,
-        code: Code,
-        at: ast.AST,
-        targets: Sequence[ast.expr],
-        read: _Read,
-        calls: _Calls,
-        is_test: bool,
-    ) -> ast.AST:
-        for target in targets:
-            self._bind(
-                code,
-                target.id if isinstance(target, ast.Name) else _stop(at),
-                target,
-                read,
-                calls,
-                is_test,
-            )
-        return at
-
-    def _index(self, code: Code, node: ast.AST, read: _Read) -> None:
-        subscript = next(code.around(node, ast.Subscript))
-        self.gives_a_size |= isinstance(code.parent(node), ast.Slice)
-        if not is_tensor(self._bench.kind(code, subscript.value)):
-            _stop(subscript)
-        if any(
-            each.tensor and each.label == "ndarray"
-            for each in self._bench.types(code, subscript.value)
-        ):
-            _stop(subscript)
-        read.needs.add(_WHOLE)
-
-    def _element(
-        self,
-        code: Code,
-        node: ast.AST,
-        up: ast.List | ast.Tuple,
-        read: _Read,
-        calls: _Calls,
-        is_test: bool,
-    ) -> None:
-        outer = code.parent(up)
-        target = outer.targets[0] if isinstance(outer, ast.Assign) else None
-        if isinstance(target, ast.Tuple) and len(target.elts) == len(up.elts):
-            own = target.elts[[each is node for each in up.elts].index(True)]
-            self._assign(code, outer, [own], read, calls, is_test)
-        elif isinstance(outer, ast.Subscript) and outer.slice is up:
-            self._index(code, up, read)
-        elif isinstance(outer, ast.List | ast.Tuple):
-            self._element(code, up, outer, read, calls, is_test)
-        elif isinstance(outer, ast.Call | ast.keyword):
-            self._argument(code, up, read, calls, is_test)
-        elif not _is_returned(code, up, calls):
-            _stop(outer)
-
-    def _argument(
-        self, code: Code, node: ast.AST, read: _Read, calls: _Calls, is_test: bool
-    ) -> None:
+    def _argument(self, code: Code, node: ast.AST, whole: ast.AST | None = None) -> None:
+        """Handle a number that is passed to a call, by itself or in the list `whole`."""
         bench, call = self._bench, next(code.around(node, ast.Call))
-        callee, is_listed = (
-            bench.project.dotted(code, call.func),
-            isinstance(node, ast.List | ast.Tuple),
-        )
-        if known := bench.callee(code, call):
-            if any(each is known.node for each in code.scopes(call)) or (code, call) in calls:
-                raise NeedsPython(call, is_recursion=True)
-            name = next(k for k, v in bound(call, known.code, known.node).items() if v is node)
-            at = (
-                _stop(call)
-                if is_listed
-                else next(iter(known.node.body))
-                if isinstance(known.node, ast.FunctionDef)
-                else known.node.body
+        callee, kind = bench.called(code, call), bench.kind(code, node)
+        builtin = callee.removeprefix("builtins.") if not whole and kind in NUMBERS else ""
+        role = takers.role(bench, code, call, whole or node)
+        if (known := bench.callee(code, call)) and not whole and kind != TEXT:
+            self._into(code, call, node, known)
+        elif builtin == "range" and isinstance(loop := code.parent(call), ast.For):
+            self.enter(code, loop)
+        elif builtin in ("min", "max", "abs") and len(call.args) == 1 + (builtin != "abs"):
+            self._check_numbers(code, call.args, call)
+            self._calls[call] = code, builtin if builtin == "abs" else f"{builtin}imum"
+            # The op takes its dtype from its first argument.
+            self._join(code, call, call.args[:1], must_be_tensors=True)
+            self._join(code, call, call.args[1:])
+            self._climb(code, call)
+        elif builtin in ("int", "float"):
+            self._calls[call] = code, "cast"
+            self.follow(
+                code, [call], *((INT, "int64") if builtin == "int" else (FLOAT, self._float))
             )
-            self._bind(known.code, name, at, read, (*calls, (code, call)), is_test)
-        elif callee == "builtins.range" and isinstance(loop := code.parent(call), ast.For):
-            read.needs.add("int32")
-            self.enter(code, loop, (), calls)
-        elif callee in ("builtins.min", "builtins.max") and len(call.args) == 2 and not is_listed:
-            bench.draft.replace(code, call.func, f"{bench.draft.tf(code, call)}.{callee[-3:]}imum")
-            if self._meet(code, call.args[call.args[0] is node], call, read):
-                self._climb(code, call, read, calls, False)
-        elif callee in ("builtins.abs", "builtins.float") and bench.is_converted(code, call):
-            if callee == "builtins.float":
-                self._start(code, call, "float32", calls)
-            else:
-                self._climb(code, call, read, calls, False)
-        elif callee == "tensorflow.constant" and len(call.args) + len(call.keywords) <= 2:
-            has_dtype = len(call.args) > 1 or any(each.arg == "dtype" for each in call.keywords)
-            name = "cast" if has_dtype else "identity"
-            bench.draft.replace(code, call.func, f"{bench.draft.tf(code, call)}.{name}")
-            read.needs |= set() if has_dtype or read.needs else {read.dtype or self._natural}
-        elif (role := takers.role(bench, code, call, node)) == "size":
-            self.gives_a_size = True
-            read.needs.add(_WHOLE)
-        elif role == "operand" and self._natural != "string":
-            self.gives_a_size |= callee.endswith((".range", ".linspace"))
-            read.needs.add(self._dtype_at(code, call, None, read))
-        elif role != "any":
+        elif kind == TEXT and callee == "builtins.getattr":
+            raise NeedsPython(call, f"The text decides what is built, in {quoted(call)}.")
+        elif role is None or (kind == TEXT) != (role == "text") and role != "print":
             _stop(call)
+        elif role == "size":
+            self.gives_a_size = True
+            self._cast(code, node, "int32", _SIZE)
+        elif role == "step":
+            self._cast(code, node, "int64", _WHOLE)
+        elif role in ("print", "text"):
+            self._needs_64_bits = True
+            self._keep_whole(node, _WHOLE)
+            self._risks += [f"{quoted(call)} would show fewer digits."] * (kind == FLOAT)
+        elif role == "converted":
+            self._converted(code, node, call, whole is not None)
+        else:
+            self.gives_a_size |= callee.endswith((".range", ".linspace"))
+            beside = takers.beside(bench, code, call, whole or node)
+            if isinstance(beside, str):
+                self._cast(code, node, beside)
+            elif beside:
+                self._meet(code, node, beside, call)
+            else:
+                others = [e for e in getattr(whole, "elts", call.args[:1]) if e is not node]
+                self._convert(code, node, any(bench.kind(code, e) == FLOAT for e in others))
 
+    def _converted(self, code: Code, node: ast.AST, call: ast.Call, is_listed: bool) -> None:
+        """Handle `tf.cast`, `tf.constant` and `tf.convert_to_tensor`."""
+        given, name = argument(call, 1, "dtype"), self._bench.called(code, call).rpartition(".")[2]
+        dtype = self._bench.dtype_named(code, given)
+        if name != "cast":
+            if is_listed or len(call.args) + len(call.keywords) > 1 + bool(given):
+                _stop(call)
+            self._calls[call] = code, "cast" if given else "identity"
+        self._needs_64_bits = True
+        is_float = self._bench.kind(code, node) == FLOAT
+        # `tf.cast` first makes a float32 of a Python float.
+        if not given or is_listed or (name == "cast" and is_float and dtype != "float32"):
+            self._convert(code, node)
+        elif "int" in (dtype or "") and not is_float:
+            self._keep_whole(node, _WHOLE)
 
-_Calls = tuple[tuple[Code, ast.Call], ...]
+    def _cast(self, code: Code, node: ast.AST, dtype: str, whole: int = 0) -> None:
+        self._casts[node] = _Cast(code, dtype)
+        self._keep_whole(node, whole)
 
+    def _convert(self, code: Code, node: ast.AST, is_among_floats: bool = False) -> None:
+        """Give a number the dtype that TensorFlow gives it by itself."""
+        kind = self._bench.kind(code, node)
+        if kind == FLOAT or is_among_floats:
+            self._cast(code, node, "float32")
+        elif kind == INT:
+            self._cast(code, node, "int32", _WHOLE)
+            if INT in self._passed.values():
+                self._risks.append(f"{quoted(node)} becomes an int32, which stops at 2**31.")
 
-def _is_returned(code: Code, node: ast.AST, calls: _Calls) -> bool:
-    """As a part of what the traced function returns, where a number becomes a tensor anyway."""
-    while isinstance(node, ast.Tuple | ast.List | ast.Dict):
-        node = code.parent(node)
-    return isinstance(node, ast.Return) and not calls
+    def _meet(self, code: Code, node: ast.AST, tensor: ast.expr, at: ast.AST) -> None:
+        """Give a number the dtype of the tensor beside it."""
+        bench, kind = self._bench, self._bench.kind(code, node)
+        dtypes = takers.dtypes_of(bench, code, tensor, kind == FLOAT)
+        # Keras promotes dtypes by rules of its own.
+        same_as = (
+            None if bench.called(code, at).startswith("keras") else bench.same_dtype(code, tensor)
+        )
+        is_whole = bool(dtypes) and all("int" in each for each in dtypes)
+        if (len(dtypes) != 1 and not (same_as and self._is_exact)) or (is_whole and kind == FLOAT):
+            raise NoPatch(f"graphlens cannot tell which dtype {quoted(node)} gets in {quoted(at)}.")
+        if len(dtypes) == 1:
+            self._casts[node] = _Cast(code, dtypes.pop(), same_as)
+        else:
+            self._casts[node] = _Cast(code, str(same_as), same_as)
+        self._keep_whole(node, _WHOLE * is_whole)
 
 
 def _stop(node: ast.AST) -> NoReturn:
-    raise NeedsPython(node)
+    is_call = isinstance(node, ast.Call)
+    raise NeedsPython(
+        node,
+        f"graphlens cannot tell whether {quoted(node)} does the same with a tensor."
+        if is_call
+        else f"It goes through Python in {quoted(node)}, which needs a Python value.",
+    )
 
 
-def natural_dtype(values: Iterable[object]) -> str | None:
-    """None unless one dtype holds them all."""
+def common_kind(values: Iterable[object]) -> str | None:
+    """Return the kind of these Python values, or None unless one tensor dtype holds them all."""
     given = list(values)
     kinds = set(map(type, given))
     if kinds == {int}:
-        return "int32" if all(abs(each) < 2**31 for each in given) else "int64"  # type: ignore[arg-type]
-    return "bool" if kinds == {bool} else "float32" if kinds <= {int, float} else None
+        return INT if all(abs(each) < 2**63 for each in given) else None  # type: ignore[arg-type]
+    return BOOL if kinds == {bool} else FLOAT if kinds and kinds <= {int, float} else None

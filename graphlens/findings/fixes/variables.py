@@ -7,9 +7,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.findings.fixes.tensor_flow import Flow
-from graphlens.findings.fixes.workbench import Workbench
+from graphlens.findings.fixes.workbench import BOOL, FLOAT, INT, Workbench
 from graphlens.location import Source
-from graphlens.source.code import Code, position
+from graphlens.source.code import Code, position, quoted
 from graphlens.source.draft import operand
 from graphlens.source.patch import NoPatch
 from graphlens.source.project import Project, Spot
@@ -17,6 +17,8 @@ from graphlens.source.reads import chain_of
 
 _OPERATORS = {ast.Mult: "*", ast.Div: "/", ast.FloorDiv: "//", ast.Mod: "%", ast.Pow: "**"}
 _METHODS = {ast.Add: "assign_add", ast.Sub: "assign_sub"}
+# It gives a Python number, which a NumPy scalar is not for JSON.
+_READ_BACK = ".numpy().item()"
 
 
 class Places(NamedTuple):
@@ -67,7 +69,7 @@ def places_of(project: Project, source: Source, text: str, holder: str) -> Place
         )
         return Places(start, [e for e in stores if not (start and e is first)], reads)
     if node is None:
-        raise NoPatch
+        raise NoPatch(f"graphlens cannot find `{text}` at {source}.")
     spots = list(
         _attributes(project, code, node, holder)
         if isinstance(node, ast.Attribute)
@@ -78,7 +80,7 @@ def places_of(project: Project, source: Source, text: str, holder: str) -> Place
         e
         for e in stores
         if getattr(e.code.function(e.node), "name", "") == "__init__"
-        and ast.unparse(e.node).startswith("self.")
+        and e.code.is_self(getattr(e.node, "value", e.node))
     ]
     start = (
         _assigned(made[0])
@@ -93,42 +95,31 @@ def places_of(project: Project, source: Source, text: str, holder: str) -> Place
 
 
 def _assigned(store: Spot) -> Spot | None:
-    up = store.code.parent(store.node)
-    is_alone = isinstance(up, ast.AnnAssign) or (
-        isinstance(up, ast.Assign) and len(up.targets) == 1
-    )
-    value = getattr(up, "value", None)
-    return Spot(store.code, value) if is_alone and value else None
+    value = store.code.value_of(store.node)
+    return Spot(store.code, value) if value else None
 
 
 def _attributes(project: Project, code: Code, node: ast.Attribute, holder: str) -> Iterator[Spot]:
-    own = {
-        holder,
-        *(
-            each.name
-            for each in code.around(node, ast.ClassDef)
-            if ast.unparse(node.value) == "self"
-        ),
-    }
-    for spot in project.attributes_named(code, node.attr):
-        classes = list(spot.code.around(spot.node, ast.ClassDef))
-        is_on_self = ast.unparse(spot.node).count(".") == 1 and ast.unparse(spot.node).startswith(
-            "self."
-        )
-        if not project.dotted(*spot) and not (
-            is_on_self and classes and classes[0].name not in own
-        ):
-            yield spot
+    own = {holder, *(e.name for e in code.around(node, ast.ClassDef) if code.is_self(node.value))}
+    for at, each in project.attributes_named(code, node.attr):
+        is_on_self = at.is_self(getattr(each, "value", each))
+        is_foreign = is_on_self and next(at.around(each, ast.ClassDef)).name not in own
+        if not project.dotted(at, each) and not is_foreign:
+            yield Spot(at, each)
 
 
 def _items(project: Project, code: Code, node: ast.AST) -> Iterator[Spot]:
     root = getattr(getattr(node, "value", None), "id", "")
     if not root or code.home(root, node) is not code.tree:
-        raise NoPatch
+        raise NoPatch(
+            f"graphlens follows items only of a global dict or list, and not {quoted(node)}."
+        )
     for at, use in project.globals_named(code, root):
         up = at.parent(use)
         if not isinstance(up, ast.Subscript) or not isinstance(up.slice, ast.Constant):
-            raise NoPatch  # The whole of it goes somewhere.
+            raise NoPatch(
+                f"{at.place(use)} uses all of `{root}`, so its items could change anywhere."
+            )
         if ast.unparse(up.slice) == ast.unparse(node).partition("[")[2][:-1]:
             yield Spot(at, up)
 
@@ -153,23 +144,25 @@ def _in_the_container(project: Project, code: Code, node: ast.AST) -> Spot | Non
     )
 
 
-def keep_in_a_variable(bench: Workbench, places: Places, natural: str) -> None:
-    draft, flow = bench.draft, Flow(bench, natural)
-    bench.made_tensors.update({each.node: natural for each in places.stores})
+def keep_in_a_variable(bench: Workbench, places: Places, dtype: str) -> None:
+    """A Python number needs 64 bits, so that the code around the graph reads back what it set."""
+    draft, flow = bench.draft, Flow(bench, is_exact=dtype != "float32")
+    kind = BOOL if dtype == "bool" else INT if "int" in dtype else FLOAT
     statements = {each.code.statement(each.node) for each in places.stores}
-    is_traced = {e: any(bench.around(*e)) for e in (*places.reads, *places.stores)}
-    outside = [
-        e for e in places.reads if not is_traced[e] and e.code.statement(e.node) not in statements
-    ]
-    for code, node in (
-        each
-        for each in places.reads
-        if is_traced[each] and each.code.statement(each.node) not in statements
-    ):
-        flow.follow(code, [node])  # type: ignore[list-item]
-    # Python that reads it, as in `range(steps)`, must go on getting the same kind of number.
-    dtype = natural if outside and natural != "float32" else flow.dtype()
-    flow.cast(dtype)
+    bench.kinds.update(dict.fromkeys((each.node for each in places.stores), kind))
+    reads = [each for each in places.reads if each.code.statement(each.node) not in statements]
+    outside = [each for each in reads if not any(bench.around(*each))]
+    is_updated = (
+        any(isinstance(each, ast.AugAssign) for each in statements) or reads != places.reads
+    )
+    for code, node in (each for each in reads if each not in outside):
+        if outside or is_updated:
+            flow.follow(code, [node], kind, dtype)
+        else:
+            # Only the graph reads it, so it can have the dtype that suits the graph.
+            flow.follow_argument(places.start, code, [node], kind, False)  # type: ignore[list-item]
+    flow.write(has_fixed_dtypes=True)
+    dtype = flow.dtype(places.start) or dtype
 
     def made(tf: str) -> str:
         return f", dtype={tf}.{dtype}, trainable=False)"
@@ -195,20 +188,20 @@ def keep_in_a_variable(bench: Workbench, places: Places, natural: str) -> None:
             ],
         )
     else:
-        raise NoPatch
+        raise NoPatch("graphlens cannot find the one line that gives it its first value.")
     for code, node in stores:
         _assign(bench, code, node, places.reads)
     for code, node in outside:
         if any(code.around(node, ast.JoinedStr)):
             _in_a_format(bench, code, node)
         else:
-            draft.wrap(code, node, "", ".numpy()")
+            draft.wrap(code, node, "", _READ_BACK)
 
 
 def _assign(bench: Workbench, code: Code, target: ast.AST, reads: Sequence[Spot]) -> None:
     up, draft, name = code.parent(target), bench.draft, code.text(target)
     if isinstance(up, ast.For) and isinstance(target, ast.Name):
-        value = code.fresh(f"new_{name}")
+        value = bench.project.fresh(code, f"new_{name}")
         draft.replace(code, target, value)
         return draft.before(code, up.body[0], [f"{name}.assign({value})"])
     is_traced = any(bench.around(code, target))
@@ -219,13 +212,13 @@ def _assign(bench: Workbench, code: Code, target: ast.AST, reads: Sequence[Spot]
         return draft.replace(
             code, up, f"{name}.assign({name} {_OPERATORS[type(up.op)]} {operand(code, up.value)})"
         )
-    elif _assigned(Spot(code, target)):
+    elif isinstance(up, ast.Assign | ast.AnnAssign) and code.value_of(target):
         opening = f"{name}.assign("
     else:
-        raise NoPatch
+        raise NoPatch(f"graphlens cannot rewrite {quoted(up)} with assign.")
     for each in () if is_traced else own:
-        draft.wrap(code, each, "", ".numpy()")
-    return draft.keep_only(code, up, up.value, opening, ")")  # type: ignore[attr-defined]
+        draft.wrap(code, each, "", _READ_BACK)
+    return draft.keep_only(code, up, up.value, opening, ")")  # type: ignore[arg-type]
 
 
 def _in_a_format(bench: Workbench, code: Code, node: ast.AST) -> None:
@@ -240,6 +233,6 @@ def _in_a_format(bench: Workbench, code: Code, node: ast.AST) -> None:
         if isinstance(each, type(node)) and ast.unparse(each) == ast.unparse(node)
     ]
     if len(ends) != len(reads):
-        raise NoPatch
+        raise NoPatch(f"graphlens cannot edit the f-string {quoted(outer)}.")
     for end in ends:
-        bench.draft.insert(code, start + end, ".numpy()")
+        bench.draft.insert(code, start + end, _READ_BACK)

@@ -7,7 +7,8 @@ import collections
 import contextlib
 import copy
 import functools
-from collections.abc import Callable, Iterator, Mapping, Sequence
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphlens.compare.comparison import compare
@@ -15,7 +16,7 @@ from graphlens.location import Source
 from graphlens.program.model import Node
 from graphlens.program.offers import StoredGraph
 from graphlens.source import owners, syntax
-from graphlens.source.code import Code, Function, number
+from graphlens.source.code import Code, Function, argument, every, quoted, takes_self
 from graphlens.source.draft import Draft
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
@@ -23,10 +24,22 @@ from graphlens.traces.arguments import Argument
 from graphlens.traces.records import Fix, TraceRecord
 from graphlens.traces.routines import Routine
 
-# Python's `int` and `float`, as kinds of expression. A tensor's kind is its dtype, or TENSOR.
-INT, FLOAT, TENSOR = "Python int", "Python float", "tensor"
+# What an expression gives in the original code. A tensor's kind is its dtype, or else TENSOR.
+INT, FLOAT, BOOL, TEXT = "Python int", "Python float", "Python bool", "Python str"
+ARRAY, TENSOR = "NumPy value", "tensor"
+NUMBERS = (INT, FLOAT)
 
 _OPS = ("tensorflow.", "keras.ops.", "keras.backend.")
+_PYTHON_KINDS = {int: INT, float: FLOAT, bool: BOOL, str: TEXT}
+_GIVES = {
+    **dict.fromkeys(("builtins.len", "builtins.int", "math.floor", "math.ceil"), INT),
+    **dict.fromkeys(("builtins.float", "math.sqrt", "math.log", "math.exp"), FLOAT),
+    **dict.fromkeys(("math.pi", "math.e", "numpy.pi", "numpy.e"), FLOAT),
+}
+_KEEPS_DTYPE = re.compile(
+    r"tensorflow\.(math\.|nn\.)?(reduce_(sum|mean|max|min|prod)|square|r?sqrt|exp|log|sin|cos|tanh"
+    r"|sigmoid|relu|softmax|reshape|transpose|gather|matmul|maximum|minimum|identity|roll)"
+)
 
 
 class Known(NamedTuple):
@@ -47,13 +60,14 @@ class Workbench:
         self.graphs = [graphs[key] for key in keys if key in graphs]
         self.draft = Draft()
         self.project = self.draft.project
-        # The dtypes of the expressions that the draft has made tensors of.
-        self.made_tensors: dict[ast.AST, str] = {}
+        # The kinds of expressions that a fix knows better than `kind` can tell.
+        self.kinds: dict[ast.AST, str | None] = {}
+        self._asked: set[ast.AST] = set()
 
     def another(self) -> Workbench:
-        """With the same evidence and an empty draft."""
+        """Return one with the same evidence and an empty draft."""
         twin = copy.copy(self)
-        twin.draft, twin.made_tensors = Draft(), dict(self.made_tensors)
+        twin.draft, twin.kinds = Draft(), {}
         return twin
 
     @functools.cached_property
@@ -71,7 +85,7 @@ class Workbench:
 
     def known(self, routine: Routine | None) -> Known:
         if routine is None:
-            raise NoPatch
+            raise NoPatch("The function's source is not in your files or cells.")
         return self.functions[self.project.function(*routine[:3])[1]]
 
     def around(self, code: Code, node: ast.AST) -> Iterator[Known]:
@@ -92,28 +106,137 @@ class Workbench:
         return []
 
     def kind(self, code: Code, node: ast.AST) -> str | None:
-        if node in self.made_tensors:
-            return self.made_tensors[node]
-        if (value := number(node)) is not None:
-            return FLOAT if isinstance(value, float) else INT
-        if kinds := {_kind(each) for each in self.types(code, node)}:
-            return kinds.pop() if len(kinds) == 1 else FLOAT if kinds == {INT, FLOAT} else None
-        if isinstance(node, ast.UnaryOp):
-            return self.kind(code, node.operand)
+        """Return what an expression gives in the original code, or None if that is not known."""
+        if node in self.kinds or node in self._asked:
+            return self.kinds.get(node)
+        self._asked.add(node)
+        try:
+            return self._kind(code, node)
+        finally:
+            self._asked.remove(node)
+
+    def _kind(self, code: Code, node: ast.AST) -> str | None:
+        recorded = _joined(map(kind_of, self.types(code, node)))
+        if isinstance(node, ast.Name):
+            # Only a variable's last value is recorded, which another assignment may have given.
+            stores = [each for each in code.reaching(node) if each not in self._asked]
+            is_only = len(code.bindings(code.home(node.id, node)).get(node.id, ())) < 2
+            if recorded and is_only and not self.kinds.keys() & stores:
+                return recorded
+            written = _joined(self.stored(code, each, recorded) for each in stores if each)
+            return recorded if written == TENSOR and is_tensor(recorded) else written or recorded
+        if isinstance(node, ast.Constant):
+            return _PYTHON_KINDS.get(type(node.value))
         if isinstance(node, ast.BinOp):
-            sides = [self.kind(code, node.left), self.kind(code, node.right)]
-            if tensors := [each for each in sides if is_tensor(each)]:
-                is_quotient = isinstance(node.op, ast.Div) and "int" in str(tensors[0])
-                return TENSOR if is_quotient else tensors[0]
-            is_float = FLOAT in sides or isinstance(node.op, ast.Div)
-            return None if None in sides else FLOAT if is_float else INT
-        if isinstance(node, ast.Subscript):
+            return self._result(node.op, self.kind(code, node.left), self.kind(code, node.right))
+        if isinstance(node, ast.UnaryOp | ast.IfExp | ast.BoolOp | ast.Compare):
+            parts = [e for e in ast.iter_child_nodes(node) if isinstance(e, ast.expr)]
+            kind = _joined(self.kind(code, e) for e in parts[isinstance(node, ast.IfExp) :])
+            is_test = isinstance(node, ast.Compare) or isinstance(getattr(node, "op", 0), ast.Not)
+            return ("bool" if is_tensor(kind) else BOOL) if is_test else kind
+        if isinstance(node, ast.Subscript) and not recorded:
             if getattr(node.value, "attr", "") == "shape":
                 return None if isinstance(node.slice, ast.Slice) else INT
-            return base if is_tensor(base := self.kind(code, node.value)) else None
-        callee = self.project.dotted(code, node.func) if isinstance(node, ast.Call) else ""
-        builtins = {"builtins.len": INT, "builtins.int": INT, "builtins.float": FLOAT}
-        return TENSOR if callee.startswith(_OPS) else builtins.get(callee)
+            base = self.kind(code, node.value)
+            items = (part for each in self.types(code, node.value) for _, part in each.parts)
+            return base if is_tensor(base) or base == ARRAY else _joined(map(kind_of, items))
+        if isinstance(node, ast.Call):
+            return self._returned(code, node)
+        return recorded or _GIVES.get(self.project.dotted(code, node))
+
+    def stored(self, code: Code, store: ast.AST, recorded: str | None = None) -> str | None:
+        """Return the kind of value that an assignment, a parameter or a loop gives a name."""
+        up = code.parent(store)
+        if store in self.kinds:
+            return self.kinds[store]
+        if isinstance(up, ast.AugAssign):
+            return self._result(up.op, self.kind(code, store), self.kind(code, up.value))
+        if value := code.value_of(store):
+            return self.kind(code, value)
+        loop = code.parent(up) if isinstance(up, ast.Tuple) and up.elts[0] is store else up
+        if isinstance(loop, ast.For | ast.comprehension):
+            counter = "builtins.range" if loop is up else "builtins.enumerate"
+            if self.called(code, loop.iter) == counter:
+                return INT
+            items = getattr(loop.iter, "elts", ()) if loop is up else ()
+            return _joined(self.kind(code, each) for each in items) or recorded
+        return recorded if isinstance(store, ast.arg) else None
+
+    def _result(self, op: ast.operator, *sides: str | None) -> str | None:
+        if tensors := [each for each in sides if is_tensor(each)]:
+            is_quotient = isinstance(op, ast.Div) and "int" in str(tensors[0])
+            return TENSOR if is_quotient else _joined(tensors)
+        kind = ARRAY if ARRAY in sides else _joined(sides)
+        return FLOAT if kind == INT and isinstance(op, ast.Div) else kind
+
+    def _returned(self, code: Code, call: ast.Call) -> str | None:
+        callee, given = self.called(code, call), [self.kind(code, each) for each in call.args]
+        if callee in ("builtins.min", "builtins.max", "builtins.abs"):
+            return _joined(given)
+        if callee.startswith(_OPS):
+            dtype = argument(call, 1, "dtype") if callee.endswith((".cast", ".constant")) else None
+            kept = given[0] if given and _KEEPS_DTYPE.fullmatch(callee) else None
+            return self.dtype_named(code, dtype) or (kept if is_tensor(kept) else TENSOR)
+        if known := self.callee(code, call):
+            with contextlib.suppress(NoPatch):
+                for name, value in bound(call, known.code, known.node).items():
+                    for store in known.code.bindings(known.node).get(name, ())[:1]:
+                        if kind := self.kind(code, value):
+                            self.kinds.setdefault(store, kind)
+            kind = _joined(self.kind(known.code, each) for each in returned(known))
+            if kind or not any(map(is_tensor, given)):
+                return TENSOR if self.is_traced(known) else kind
+        # A layer or a loss gives a tensor for a tensor.
+        is_layer = not callee or callee.startswith("keras.")
+        return TENSOR if is_layer and any(map(is_tensor, given)) else _GIVES.get(callee)
+
+    def dtype_named(self, code: Code, node: ast.expr | None) -> str | None:
+        """Return the dtype that `tf.float32`, `np.float32` or `"float32"` names."""
+        name = getattr(node, "value", None) if isinstance(node, ast.Constant) else None
+        name = name or (node and self.project.dotted(code, node).rpartition(".")[2])
+        return str(name) if re.fullmatch(r"(b?float|u?int)\d+", str(name)) else None
+
+    def same_dtype(self, code: Code, node: ast.AST, is_early: bool = False) -> str | None:
+        """Return code such as `x.dtype` for a tensor's dtype, so that a patch suits any dtype.
+
+        If it `is_early`, the code must work before the function's own variables are set.
+        """
+        if (chain := chain_of(node)) and is_tensor(self.kind(code, node)):
+            stores = code.reaching(node) if isinstance(node, ast.Name) else []
+            values = [code.value_of(each) for each in stores]
+            home = code.home(chain.root, node)
+            own = code.bindings(home).get(chain.root, ()) if home is not code.tree else ()
+            is_number = any(each and self.kind(code, each) in NUMBERS for each in values)
+            if not is_number and (not is_early or any(isinstance(e, ast.arg) for e in own)):
+                return f"{chain.text()}.dtype"
+        parts: Sequence[ast.AST] = ()
+        if isinstance(node, ast.BinOp) and self.kind(code, node) == self._result(
+            ast.Add(), self.kind(code, node.left), self.kind(code, node.right)
+        ):
+            parts = node.left, node.right
+        elif isinstance(node, ast.UnaryOp | ast.Subscript):
+            parts = [node.operand if isinstance(node, ast.UnaryOp) else node.value]
+        elif isinstance(node, ast.Call) and _KEEPS_DTYPE.fullmatch(self.called(code, node)):
+            parts = node.args[:1]
+        return next(filter(None, (self.same_dtype(code, each, is_early) for each in parts)), None)
+
+    def called(self, code: Code, node: ast.AST) -> str:
+        """Return the full name of the library function that `node` calls, if it is such a call."""
+        return self.project.dotted(code, node.func) if isinstance(node, ast.Call) else ""
+
+    def is_traced(self, known: Known) -> bool:
+        """Return True for a function that TensorFlow traces, and not one that it only calls."""
+        decorators = (getattr(e, "func", e) for e in getattr(known.node, "decorator_list", ()))
+        return any(each.ran.root in known.routines for each in self.traces) or any(
+            self.project.dotted(known.code, each) == "tensorflow.function" for each in decorators
+        )
+
+    def callers(self, known: Known) -> list[tuple[Code, ast.Call]]:
+        """Return the calls of a function in the code that ran while tracing."""
+        calls = (
+            (c, call) for c, node, _ in self.functions.values() for call in every(node, ast.Call)
+        )
+        return list(dict.fromkeys(each for each in calls if self.callee(*each) is known))
 
     def callee(self, code: Code, call: ast.Call) -> Known | None:
         """The user's function that this calls, if its name leaves no doubt."""
@@ -167,8 +290,8 @@ class Workbench:
         nodes = self.changes
         if not nodes:
             # With nothing to compare, any number in the graph may be the one in question.
-            every = (n for g in self.graphs[-1:] for f in g.program().functions for n in f.nodes)
-            nodes = [each for each in every if each.output(0).shape == () and not each.is_gradient]
+            last = (n for g in self.graphs[-1:] for f in g.program().functions for n in f.nodes)
+            nodes = [each for each in last if each.output(0).shape == () and not each.is_gradient]
         made = {(n.source, n.output(0).dtype) for n in nodes if n.type == "Const" and n.source}
         for source, dtype in made:
             if owners.is_users(source.file):
@@ -177,25 +300,49 @@ class Workbench:
                     found[code, code.statement_at(source.line)].add(dtype)
         return found
 
-    def fix(self, advice: str, write: Callable[[], object], keeps_results: bool = True) -> Fix:
-        """The advice with the patch that `write` drafts, or with why there is none."""
+    def fix(self, advice: str, write: Callable[[], object], why: str, is_safe: bool = True) -> Fix:
+        """Return the advice with the patch that `write` drafts, or with why there is none."""
         try:
             write()
-            return Fix([advice], self.draft.patch(keeps_results))
-        except NoPatch as why:
-            return Fix([f"{advice} {why}".strip()])
+            return Fix([advice], self.draft.patch(why, is_safe))
+        except NoPatch as refusal:
+            return Fix([refused(advice, refusal.reason)])
 
 
-def _kind(argument: Argument) -> str | None:
-    if argument.tensor:
-        return argument.tensor.dtype
-    if argument.is_number and not isinstance(argument.identity, bool):
-        return FLOAT if isinstance(argument.identity, float) else INT
-    return None
+def refused(advice: str, reason: str) -> str:
+    return f"{advice} No automatic fix: {reason}"
+
+
+def kind_of(value: Argument) -> str | None:
+    if value.tensor:
+        return ARRAY if value.label == "ndarray" else value.tensor.dtype
+    return (
+        TEXT
+        if value.is_text
+        else _PYTHON_KINDS.get(type(value.identity))
+        if value.is_number
+        else None
+    )
+
+
+def _joined(kinds: Iterable[str | None]) -> str | None:
+    """Return the kind of a value that is one of these. A tensor wins over a number."""
+    distinct = set(kinds)
+    if tensors := set(filter(is_tensor, distinct)):
+        dtypes = tensors - {TENSOR}
+        return dtypes.pop() if len(dtypes) == 1 else TENSOR
+    return distinct.pop() if len(distinct) == 1 else FLOAT if distinct == {INT, FLOAT} else None
 
 
 def is_tensor(kind: str | None) -> bool:
-    return kind not in (None, INT, FLOAT)
+    return kind not in (None, ARRAY, *_PYTHON_KINDS.values())
+
+
+def returned(known: Known) -> list[ast.expr]:
+    if isinstance(known.node, ast.Lambda):
+        return [known.node.body]
+    returns = (e for e in every(known.node, ast.Return) if known.code.function(e) is known.node)
+    return [each.value for each in returns if each.value]
 
 
 def bound(call: ast.Call, code: Code, function: Function) -> dict[str, ast.expr]:
@@ -204,16 +351,7 @@ def bound(call: ast.Call, code: Code, function: Function) -> dict[str, ast.expr]
     names = names[1:] if takes_self(code, function) else names
     is_spread = any(isinstance(each, ast.Starred) for each in call.args)
     if is_spread or len(call.args) > len(names) or any(each.arg is None for each in call.keywords):
-        raise NoPatch
+        raise NoPatch(
+            f"graphlens cannot tell which argument of {quoted(call)} goes to which parameter."
+        )
     return dict(zip(names, call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}
-
-
-def takes_self(code: Code, function: Function) -> bool:
-    decorators = [ast.unparse(each) for each in getattr(function, "decorator_list", ())]
-    return isinstance(code.parent(function), ast.ClassDef) and "staticmethod" not in decorators
-
-
-def quoted(node: ast.AST) -> str:
-    """For a sentence: the first line of the code, in backticks."""
-    text = ast.unparse(node).partition("\n")[0].removesuffix(":")
-    return f"`{text if len(text) <= 70 else text[:70] + '…'}`"

@@ -5,8 +5,17 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from graphlens.findings.retracing import new_functions, objects, python_values, shapes, structures
+from graphlens.findings.fixes.workbench import refused
+from graphlens.findings.retracing import (
+    libraries,
+    new_functions,
+    objects,
+    python_values,
+    shapes,
+    structures,
+)
 from graphlens.findings.retracing.plan import Call, Plan
+from graphlens.location import Source
 from graphlens.program.offers import StoredGraph
 from graphlens.traces.events import Effect
 from graphlens.traces.records import (
@@ -51,9 +60,11 @@ def at_site(
         for trace in other.history
         if trace.function_id in functions
     ]
-    fix = _fix(site.where.function, calls, len(site.history) == site.traces, graphs)
+    fix, related = _fix(site.where.function, calls, len(site.history) == site.traces, graphs)
     root = site.history[-1].ran.root
-    finding = finding_at("retracing", site.where.source, site, message, fix, [root and root.source])
+    finding = finding_at(
+        "retracing", site.where.source, site, message, fix, [*related, root and root.source]
+    )
     return [replace(finding, restates_site=True)]
 
 
@@ -75,8 +86,8 @@ def over_sites(
         f"{duration(sum(each.trace.seconds for each in calls))}.{_reasons(sites)}"
     )
     is_complete = all(len(site.history) == site.traces for site in sites)
-    fix = _fix(last.where.function, calls, is_complete, graphs)
-    return [finding_at("retracing", last.where.source, last, message, fix, places)]
+    fix, related = _fix(last.where.function, calls, is_complete, graphs)
+    return [finding_at("retracing", last.where.source, last, message, fix, places + related)]
 
 
 def _reasons(sites: Sequence[SiteRecord]) -> str:
@@ -91,15 +102,22 @@ def _reasons(sites: Sequence[SiteRecord]) -> str:
 
 def _fix(
     name: str, calls: Sequence[Call], is_complete: bool, graphs: Mapping[str, StoredGraph]
-) -> Fix:
+) -> tuple[Fix, list[Source]]:
+    """Return the fix, and the other lines that it names."""
     own = [each for each in calls if each.is_own]
     if all(each.trace.cause in UNAVOIDABLE for each in own):
-        return Fix([_SEVERAL_FUNCTIONS])
+        return Fix([_SEVERAL_FUNCTIONS]), []
     plan = Plan(name, calls, graphs)
+    return _planned(plan, own, is_complete), plan.related
+
+
+def _planned(plan: Plan, own: Sequence[Call], is_complete: bool) -> Fix:
     is_made_anew = any(each.trace.cause == "new_function" for each in own)
     if is_made_anew:
         new_functions.advise(plan)
-    if plan.last.origin not in ("function", "method"):
+    if is_made_anew and libraries.creations(plan):
+        return Fix(plan.advice)
+    if plan.last.origin not in ("function", "method") or (is_made_anew and not plan.last.ran.root):
         shapes.advise_on_a_library(plan)
     elif is_made_anew or len({each.trace.function_id for each in own}) == 1:
         _advise_on_arguments(plan)
@@ -109,21 +127,17 @@ def _fix(
         each.trace.failure and each.trace.failure.error_type == "RecursionError" for each in own
     ):
         return Fix(plan.advice)
-    drawn = (
-        e
-        for call in own
-        for e in call.trace.events
-        if isinstance(e, Effect) and e.kind in ("draw", "clock", "next")
-    )
-    if effect := next(drawn, None):
+    effects = (each for call in own for each in call.trace.events if isinstance(each, Effect))
+    if effect := next(effects, None):
         plan.step(
             f"First move `{effect.text}` at {effect.source} into the graph or out of the "
-            "function: each trace runs it anew, and one trace would keep its first value."
+            "function: each trace runs it anew, and one trace would run it only once."
         )
     patch = plan.patch()
     needed = plan.needed + len(own) - len(plan.own)
     if patch and plan.needed >= RETRACING_FROM:
-        return Fix(plan.advice)
+        reason = f"These calls would still need {plan.needed} traces."
+        return Fix([*plan.advice[:-1], refused(plan.advice[-1], reason)])
     is_decided = is_complete and needed < len(own) and not any(e.trace.failure for e in own)
     return Fix(plan.advice, patch, (len(own), needed) if patch and is_decided else None)
 

@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from graphlens.findings.retracing.plan import Plan
 from graphlens.source import syntax
-from graphlens.source.code import Code, position
+from graphlens.source.code import Code, position, quoted
 from graphlens.source.patch import NoPatch
 
 
@@ -21,7 +21,9 @@ def destination(plan: Plan, code: Code, node: ast.AST) -> ast.stmt:
         if len(callers) == 1 and not any(c.function(n) or c.loops(n) for c, n in callers):
             return loops[-1]
     if function is None and not any(code.around(node, *syntax.Comprehension.__args__)):
-        raise NoPatch
+        raise NoPatch(
+            f"graphlens finds no loop or function around {quoted(node)} to move it out of."
+        )
     return code.outermost(node)
 
 
@@ -43,20 +45,6 @@ def check_ready(code: Code, moved: Sequence[ast.AST], outer: ast.stmt) -> None:
             stores = code.bindings(code.home(name.id, name)).get(name.id, ())
             own = [each for each in stores if not any(code.holds(m, each) for m in moved)]
             if any(position(each) >= position(outer) for each in own):
-                raise NoPatch
-
-
-def check_all_else_is_the_same(plan: Plan, passed: Iterable[str]) -> None:
-    """A new trace picks up every change, and one trace would keep the first values for good."""
-    roots, by_text = set(passed), {}  # type: ignore[var-annotated]
-    for routine in (each for call in plan.own for each in call.trace.ran.all):
-        for text, seen in routine.values.items():
-            is_passed = text in routine.parameters or text in roots
-            if seen.identity is not None and not is_passed:
-                by_text.setdefault((routine.source, text), set()).add(seen.identity)
-    for (_, text), identities in by_text.items():
-        if len(identities) > 1 and not any(text.startswith(f"{root}[") for root in roots):
-            raise NoPatch(
-                f"`{text}` differs between the traces, and one trace would keep its first value, "
-                "so it cannot be moved as it is."
-            )
+                raise NoPatch(
+                    f"It needs `{name.id}`, which is not yet set at the place where it would go."
+                )

@@ -4,9 +4,10 @@ from __future__ import annotations
 
 import ast
 
-from graphlens.findings.fixes.workbench import bound, quoted, takes_self
+from graphlens.findings.fixes.workbench import bound
 from graphlens.findings.retracing import hoisting
 from graphlens.findings.retracing.plan import Plan
+from graphlens.source.code import quoted, takes_self
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Argument, Key, KeyPath
 from graphlens.traces.routines import as_argument
@@ -24,12 +25,12 @@ def _write(plan: Plan, path: KeyPath) -> None:
     draft, parameter = plan.bench.draft, str(path)
     routines = [call.trace.ran.passed.get(parameter) for call in plan.own]
     if len({each and each[:3] for each in routines}) != 1:
-        raise NoPatch
+        raise NoPatch(f"The calls pass different functions as `{path}`, or ones without source.")
     code, function, _ = plan.bench.known(routines[0])
     outer = hoisting.destination(plan, code, function)
     hoisting.check_ready(code, [function], outer)
     captured = hoisting.left_behind(code, [function], outer)
-    hoisting.check_all_else_is_the_same(plan, captured)
+    plan.passed.update(captured)
     if captured:
         _hand_on(plan, path, captured, function)
     plan.apply(path, lambda _: Argument("object", "function"))
@@ -38,19 +39,15 @@ def _write(plan: Plan, path: KeyPath) -> None:
         if isinstance(function, ast.FunctionDef):
             if len(code.bindings(code.home(function.name, function))[function.name]) > 1 or (
                 code.function(outer) is not code.function(function)
-                and function.name in code.bindings(code.tree)
+                and draft.project.fresh(code, function.name, is_moved=True) != function.name
             ):
-                raise NoPatch
+                raise NoPatch(f"The name `{function.name}` is also used for something else.")
             if captured:
                 draft.add_first(code, function, ", ".join(captured))
             lines = draft.take(code, function)
         else:
-            name = (
-                code.fresh(parameter, None)
-                if parameter in code.bindings(code.tree)
-                or code.home(parameter, function) is not code.tree
-                else parameter
-            )
+            is_local = code.home(parameter, function) is not code.tree
+            name = draft.project.fresh(code, parameter, is_moved=not is_local)
             body = draft.swap(code, function.body, "")
             draft.forget(code, function)
             draft.replace(code, function, name)
@@ -75,12 +72,15 @@ def _hand_on(
         else [function]
     )
     if len(calls) != 1 or [given] != uses or takes_self(traced.code, traced.node):
-        raise NoPatch
+        raise NoPatch(
+            f"`{path}` takes values from around it, which graphlens hands on only where a plain "
+            "function has one call."
+        )
     names = {each: traced.new_name(each) for each in captured}
     for read in traced.reads(path):
         call = traced.code.parent(read)
         if not (isinstance(call, ast.Call) and call.func is read):
-            raise NoPatch(f"{quoted(call)} passes it on, so no code is offered.")
+            raise NoPatch(f"{quoted(call)} passes it on.")
         draft.add_first(traced.code, call, ", ".join(names.values()))
     draft.add_first(traced.code, traced.node, ", ".join(names.values()))
     for old, new in names.items():
@@ -89,7 +89,9 @@ def _hand_on(
         values = each.trace.ran.passed[parameter].values
         types = [as_argument(values[old]) if old in values else None for old in names]
         if not all(one and one.kind != "object" for one in types):
-            raise NoPatch
+            raise NoPatch(
+                f"`{path}` takes an object from around it, which cannot be passed as a tensor."
+            )
         new_ones = [
             (Key("parameter", n), traced.as_passed(n, t))
             for n, t in zip(names.values(), types, strict=True)

@@ -4,25 +4,21 @@ from __future__ import annotations
 
 import ast
 
-from graphlens.findings.fixes.workbench import takes_self
-from graphlens.findings.retracing import hoisting, objects, rebuilt
+from graphlens.findings.retracing import captures, hoisting, libraries, objects
 from graphlens.findings.retracing.plan import Plan
 from graphlens.source import syntax
-from graphlens.source.code import every
+from graphlens.source.code import every, takes_self
 from graphlens.source.patch import NoPatch
 
 
 def advise(plan: Plan) -> None:
-    origin, through = plan.last.origin, plan.last.through or plan.name
-    if origin in ("dataset", "keras", "loaded"):
-        rebuilt.advise(plan)
-    elif origin == "library":
-        tape = "the GradientTape block and " if through.endswith("jacobian") else ""
-        plan.step(
-            f"{through} builds a new graph at each eager call. Move {tape}this call into a "
-            "tf.function that is defined once, outside the loop, and takes the changing tensors as "
-            "arguments."
-        )
+    origin = plan.last.origin
+    if (
+        origin not in ("function", "method")
+        or plan.last.ran.root is None
+        or libraries.creations(plan)
+    ):
+        libraries.advise(plan)
     elif plan.makes_variables or _reads_other_objects(plan):
         plan.step(
             "Each new tf.function here works on a model or variables of its own, and needs its own "
@@ -75,15 +71,19 @@ def _share_the_method(plan: Plan) -> None:
         and is_plain
         and traced.is_decorated
     ):
-        raise NoPatch
+        raise NoPatch(
+            "graphlens rewrites only a decorated method with plain parameters, in a file that "
+            "saves no model."
+        )
     traced.check_only_called()
     if any(each.id == "super" for each in every(method, ast.Name)):
-        raise NoPatch
+        raise NoPatch("The method calls `super`, so it needs its instance.")
     own, *others = syntax.parameters_of(method)
     texts = objects.take_apart(plan, own)
-    hoisting.check_all_else_is_the_same(plan, texts.values())
     objects.note_parameters(plan, texts)
-    name = code.fresh(f"_{method.name.strip('_')}")
+    name = f"_{method.name.strip('_')}"
+    while name in code.named:
+        name += "_"
     start = code.span(method.decorator_list[-1])[1]
     word = next(t for t in code.tokens.tokens if t.startpos >= start and t.string == method.name)
     end = code.span(given.args[0])[1] if texts or not others else code.span(given.args[1])[0]
@@ -101,8 +101,8 @@ def _share_the_method(plan: Plan) -> None:
 
 def _hoist(plan: Plan) -> None:
     draft = plan.bench.draft
-    if plan.last.ran.root is None or takes_self(plan.traced.code, plan.traced.node):
-        raise NoPatch
+    if takes_self(plan.traced.code, plan.traced.node):
+        raise NoPatch("The method is wrapped again for each instance.")
     traced = plan.traced
     code, wrapper = traced.wrapper
     outer = hoisting.destination(plan, code, traced.node if traced.is_decorated else wrapper)
@@ -115,14 +115,15 @@ def _hoist(plan: Plan) -> None:
         is_named = isinstance(up, ast.Assign) and [type(each) for each in up.targets] == [ast.Name]
         moved.append(up if is_named else wrapper)
     if any(every(traced.node, ast.Nonlocal)):
-        raise NoPatch
+        raise NoPatch("The function sets a `nonlocal` variable of the function around it.")
     hoisting.check_ready(code, moved, outer)
     captured = hoisting.left_behind(code, moved, outer)
     if not objects.can_be_passed(plan, list(captured)):
-        raise NoPatch("It reads objects that differ from one to the next, so no code is offered.")
-    hoisting.check_all_else_is_the_same(plan, captured)
+        raise NoPatch("It reads objects that differ from one to the next.")
+    plan.passed.update(captured)
     if plan.bench.changes and not captured and plan.needed == 1:
-        raise NoPatch("Its graphs differ for a reason that is unknown, so no code is offered.")
+        captures.check_unchanged(plan.bench, [each.trace for each in plan.own], ())
+        raise NoPatch("Its graphs differ for a reason that is unknown.")
     calls = traced.all_calls() if captured else []
     for name, reads in captured.items():
         traced.add(name, reads)
@@ -147,12 +148,12 @@ def _hoist(plan: Plan) -> None:
 def _taken(plan: Plan, node: ast.AST, outer: ast.stmt) -> list[str]:
     code, draft = plan.traced.wrapper.code, plan.bench.draft
     if isinstance(node, ast.expr):
-        name = code.fresh(f"traced_{syntax.name_of(plan.traced.node).strip('<>_')}")
+        name = draft.project.fresh(code, f"traced_{syntax.name_of(plan.traced.node).strip('<>_')}")
         return [f"{name} = {draft.swap(code, node, name)}"]
     assert isinstance(node, ast.FunctionDef | ast.Assign)
     name = node.name if isinstance(node, ast.FunctionDef) else ast.unparse(node.targets[0])
     is_to_the_top = code.function(node) is not code.function(outer)
-    is_taken = is_to_the_top and (name in code.bindings(code.tree) or code.uses(name, code.tree))
+    is_taken = is_to_the_top and draft.project.fresh(code, name, is_moved=True) != name
     if is_taken or len(code.bindings(code.home(name, node))[name]) > 1:
-        raise NoPatch(f"The name `{name}` is taken there, so no code is offered.")
+        raise NoPatch(f"The name `{name}` is also used for something else where it would go.")
     return draft.take(code, node)

@@ -6,11 +6,12 @@ import ast
 import functools
 from collections.abc import Sequence
 
-from graphlens.findings.fixes.workbench import bound, quoted
+from graphlens.findings.fixes.workbench import bound
 from graphlens.findings.retracing import lambdas
 from graphlens.findings.retracing.plan import Plan
 from graphlens.source import syntax
-from graphlens.source.code import Code
+from graphlens.source.code import Code, quoted
+from graphlens.source.draft import operand
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 from graphlens.traces.arguments import Key, KeyPath
@@ -67,7 +68,7 @@ def take_apart(plan: Plan, name: str) -> dict[str, str]:
     traced, root = plan.traced, plan.last.ran.root
     reads: dict[str, list[ast.expr]] = {}
     if root is None or len(traced.code.bindings(traced.node)[name]) > 1:
-        raise NoPatch
+        raise NoPatch(f"The function assigns to `{name}` again.")
     for use in traced.code.uses(name, traced.node):
         node: ast.AST = use
         while (chain := chain_of(node)) and (node is use or chain.text() not in root.values):
@@ -79,20 +80,23 @@ def take_apart(plan: Plan, name: str) -> dict[str, str]:
             or not isinstance(node, ast.expr)
             or isinstance(getattr(node, "ctx", None), ast.Store)
         ):
-            raise NoPatch(f"{quoted(node)} needs the object itself, so no code is offered.")
+            raise NoPatch(f"{quoted(node)} needs the object itself.")
         reads.setdefault(chain.text(), []).append(node)
     if not can_be_passed(plan, list(reads)):
-        raise NoPatch
+        raise NoPatch(
+            f"What the function reads from `{name}` includes objects that differ between the calls."
+        )
     found = {}
     for text, nodes in reads.items():
         chain = chain_of(nodes[0])
         words = [str(step.key) for step in chain.steps] if chain else []
         plain = "_".join(words)
         if not plain.isidentifier():
-            raise NoPatch
+            raise NoPatch(f"graphlens cannot make a parameter's name of `{text}`.")
         new = traced.new_name(plain if traced.new_name(plain) == plain else f"{name}_{plain}")
         traced.add(new, nodes)
         found[new] = text
+        plan.passed.add(text)
         for node in nodes:
             plan.bench.draft.replace(traced.code, node, new)
     return found
@@ -117,20 +121,25 @@ def _replace(plan: Plan, name: str) -> None:
     traced, draft = plan.traced, plan.bench.draft
     calls = traced.all_calls()
     given = traced.node.args
+    for each in plan.calls:
+        if any(key.name == name and e.kind not in ("object", "value") for key, e in each.arguments):
+            raise NoPatch(f"{each.source} passes something else as `{name}`.")
     required = [*given.posonlyargs, *given.args][: -len(given.defaults) or None]
     if name not in syntax.parameters_of(traced.node) or name not in [e.arg for e in required]:
-        raise NoPatch
+        raise NoPatch(f"`{name}` has a default value, or is not a positional parameter.")
     texts = take_apart(plan, name)
     if not texts:
-        raise NoPatch
+        raise NoPatch(
+            f"The function reads nothing from `{name}` that could be passed in its place."
+        )
     draft.replace(traced.code, next(e for e in required if e.arg == name), ", ".join(texts))
     note_parameters(plan, texts, name)
 
     def write(code: Code, call: ast.Call) -> None:
         passed = bound(call, traced.code, traced.node).get(name)
         if passed is None:
-            raise NoPatch
-        holder = code.text(passed)
+            raise NoPatch(f"{quoted(call)} does not pass `{name}`.")
+        holder = operand(code, passed)
         if any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(passed)):
             holder = _made_before(plan, code, call, passed, name)
         parts = {
@@ -142,8 +151,8 @@ def _replace(plan: Plan, name: str) -> None:
         else:
             draft.replace(code, passed, ", ".join(parts.values()))
 
-    for each in calls:
-        plan.later(functools.partial(write, *each))
+    for code, call in calls:
+        plan.later(functools.partial(write, code, call))
 
 
 def _made_before(plan: Plan, code: Code, call: ast.Call, passed: ast.expr, name: str) -> str:
@@ -151,11 +160,11 @@ def _made_before(plan: Plan, code: Code, call: ast.Call, passed: ast.expr, name:
     statement = code.statement(call)
     is_lazy = any(code.holds(statement, scope) for scope in code.scopes(call))
     if is_lazy or isinstance(statement, ast.While) or any(code.around(call, ast.IfExp, ast.BoolOp)):
-        raise NoPatch
-    holder = name
-    while holder in code.bindings(next(code.scopes(call))) or any(
-        e.id == holder for e in code.free(next(code.scopes(call)))
-    ):
-        holder += "_"
+        raise NoPatch(
+            f"The object is made in {quoted(call)}, where it cannot get a line of its own."
+        )
+    holder = plan.bench.project.fresh(
+        code, f"{syntax.name_of(plan.traced.node).strip('<>_')}_{name}"
+    )
     plan.bench.draft.before(code, statement, [f"{holder} = {code.text(passed)}"])
     return holder

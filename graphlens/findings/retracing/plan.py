@@ -8,18 +8,27 @@ from __future__ import annotations
 
 import collections
 import functools
+import itertools
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from graphlens.findings.fixes import open_sizes
-from graphlens.findings.fixes.workbench import Workbench
-from graphlens.findings.retracing import forecast
+from graphlens.findings.fixes.tensor_flow import Flow
+from graphlens.findings.fixes.workbench import Workbench, refused
+from graphlens.findings.retracing import captures, forecast
 from graphlens.findings.retracing.traced import Traced
 from graphlens.location import Source
 from graphlens.program.offers import StoredGraph
+from graphlens.source import cells
 from graphlens.source.patch import NoPatch, Patch
+from graphlens.source.project import Spot
 from graphlens.traces.arguments import Argument, Arguments, KeyPath, argument_at, differences
 from graphlens.traces.records import UNAVOIDABLE, TraceRecord
+
+# Which sizes a trace leaves open: those that varied, all, or all and perhaps the rank.
+_Open = Literal["varied", "sizes", "shapes"]
+_WHY = "The function computes the same values from the same inputs, in fewer traces."
 
 
 @dataclass
@@ -34,6 +43,16 @@ class Call:
 
 class Plan:
     def __init__(self, name: str, calls: Sequence[Call], graphs: Mapping[str, StoredGraph]) -> None:
+        first = next(each for each in calls if each.is_own)
+        offered = (
+            cells.offered.setdefault((first.source, first.trace.function_id), {})
+            if first.source.cell
+            else {}
+        )
+        # A cell that was pasted before the function's own has called it in the new way.
+        calls = [
+            e for e in calls if e.is_own or cells.typed(e.source.cell or 0).text not in offered
+        ]
         traces = [each.trace for each in calls if each.trace.cause != "context"]
         making = {each.function_id for each in traces if each.cause == "variable_creation"}
         self.makes_variables = bool(making)
@@ -50,12 +69,17 @@ class Plan:
         self.own = [each for each in calls if each.is_own]
         self.last = self.own[-1].trace
         self.bench = Workbench(alike, graphs)
+        self.bench.project.offered = offered
+        self.flow = Flow(self.bench)
         self.advice: list[str] = []
+        # Other lines that the advice names.
+        self.related: list[Source] = []
         self.reduces_retracing = self.last.reduces_retracing
         self.has_signature = False
-        # The arguments whose sizes the body already reads with `tf.shape`.
-        self.is_rewritten: set[str] = set()
-        self._is_blocked = self._are_sizes_open = False
+        # What the function took from around it and is now passed, as it is written.
+        self.passed: set[str] = set()
+        self._is_blocked = False
+        self._open: _Open | None = None
         self._later: list[Callable[[], object]] = []
 
     @functools.cached_property
@@ -63,42 +87,72 @@ class Plan:
         lines = {each.source: each.trace.is_direct for each in self.calls}
         return Traced(self.bench, self.last.ran.root, list(lines.items()))
 
-    def step(self, advice: str, write: Callable[[], object] | None = None) -> None:
-        """Without `write`, or if that cannot derive the code, the whole fix has none."""
+    @functools.cached_property
+    def has_fixed_types(self) -> bool:
+        """True if the source shows that no call can pass a tensor of another dtype or rank."""
+        tensors = {key.name for key, each in self.last.arguments if each.kind != "value"}
         try:
-            if write is None:
-                raise NoPatch
-            write()
-        except NoPatch as why:
-            self._is_blocked, advice = True, f"{advice} {why}".strip()
-        self.advice.append(advice)
+            return self.traced.has_fixed_types(tensors)
+        except NoPatch:
+            return False
 
-    def open_the_sizes(self, is_explained: bool = False) -> None:
-        """Once sizes are left open, the code must read them as the graph runs."""
-        if self._are_sizes_open:
-            return
-        self._are_sizes_open, bench = True, self.bench
-        flow = open_sizes.read_at_run_time(bench, self.is_rewritten)
-        is_explained |= flow.decides_what_is_built or bool(self.advice)
-        if bench.builds_other_ops and (not is_explained or open_sizes.unstacks(bench)):
-            raise NoPatch(
-                "But the function builds other ops for each shape, so it cannot take an open size "
-                "as it is. First replace tf.unstack or a Python loop over a size with tf.range; or "
-                "pad to a few fixed sizes."
-            )
+    def step(self, advice: str, write: Callable[[], object] | None = None) -> None:
+        """Add advice and draft its edits. Without `write`, the whole fix is in words only."""
+        try:
+            self._is_blocked |= write is None
+            if write:
+                write()
+        except NoPatch as refusal:
+            return self.refuse(advice, refusal.reason)
+        return self.advice.append(advice)
+
+    def refuse(self, advice: str, reason: str) -> None:
+        self.step(refused(advice, reason))
+
+    def open_the_sizes(self, which: _Open = "varied") -> None:
+        """Note that sizes are left open, so that the code must read them as the graph runs."""
+        self._open = self._open if which == "varied" and self._open else which
 
     def later(self, write: Callable[[], object]) -> None:
         """For edits that copy or move text which later steps may change. The last runs first."""
         self._later.append(write)
 
     def patch(self) -> Patch | None:
-        try:
-            while self._later and not self._is_blocked:
-                self._later.pop()()
-            return None if self._is_blocked else self.bench.draft.patch()
-        except NoPatch as why:
-            self.advice[-1] = f"{self.advice[-1]} {why}".strip()
+        if self._is_blocked:
             return None
+        draft = self.bench.draft
+        try:
+            captures.check_unchanged(self.bench, [each.trace for each in self.own], self.passed)
+            self._read_open_sizes()
+            self.flow.write(self.has_fixed_types)
+            while self._later:
+                self._later.pop()()
+            sources = dict.fromkeys(each.source for each in self.calls)
+            lines = [Spot(c := self.bench.project.code(e), c.statement_at(e.line)) for e in sources]
+            draft.risks += itertools.islice(captures.risks(self.bench, lines, self.passed), 1)
+            return draft.patch(_WHY)
+        except NoPatch as refusal:
+            self.advice[-1] = refused(self.advice[-1], refusal.reason)
+            return None
+
+    def _read_open_sizes(self) -> None:
+        bench = self.bench
+        if self._open is None:
+            return
+        if self._open == "varied":
+            open_sizes.read_at_run_time(bench, self.flow)
+        else:
+            may_lose_rank = self._open == "shapes" and not self.has_fixed_types
+            open_sizes.read_all_at_run_time(bench, self.flow, may_lose_rank)
+        if open_sizes.unstacks(bench):
+            bench.draft.risks.append("tf.unstack raises once its size differs between calls.")
+        is_explained = self.flow.decides_what_is_built or len(self.advice) > 1
+        if bench.builds_other_ops and (not is_explained or open_sizes.unstacks(bench)):
+            raise NoPatch(
+                "The function builds other ops for each shape, so it cannot take an open size as "
+                "it is. First replace tf.unstack or a Python loop over a size with tf.range; or "
+                "pad to a few fixed sizes."
+            )
 
     def paths(self, cause: str) -> list[KeyPath]:
         """Where the calls still differ in this way, the most frequent first."""

@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-from graphlens.findings.fixes.tensor_flow import Flow, NeedsPython, natural_dtype
-from graphlens.findings.fixes.workbench import quoted
+from graphlens.findings.fixes.tensor_flow import Flow, NeedsPython, common_kind
+from graphlens.findings.fixes.workbench import INT, NUMBERS, TEXT
 from graphlens.findings.retracing import forecast, objects
 from graphlens.findings.retracing.plan import Plan
+from graphlens.source.code import quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Argument, KeyPath, argument_at
 
@@ -13,76 +14,81 @@ _NONE = Argument("value", "None", ("NoneType", hash(None)))
 
 
 def replace_records(plan: Plan) -> None:
-    """A frozen dataclass is compared with `==`, but is mended as any other object is."""
+    """A frozen dataclass is compared with `==`, but is fixed as any other object is."""
     for path in plan.paths("python_value"):
         if all(each.trace.ran.root and objects.attributes(each.trace, path) for each in plan.own):
             objects.advise(plan, path)
 
 
 def is_only_data(plan: Plan, path: KeyPath) -> bool:
-    """Whether it is a number that a tensor can stand for, and that decides nothing."""
-    natural = natural_dtype(each.identity for each in plan.seen(path))
+    """Return True for a number that a tensor can stand for, and that decides nothing."""
+    flow = Flow(plan.bench)
     try:
-        # On a bench of its own, since following it drafts edits.
-        flow = Flow(plan.bench.another(), str(natural))
-        flow.follow(plan.traced.code_of(path), plan.traced.reads(path)).dtype()
+        is_number = _follow(plan, flow, path) in NUMBERS
     except NoPatch:
         return False
-    return natural not in (None, "bool") and len(path) == 1 and not flow.decides_what_is_built
+    return is_number and len(path) == 1 and not flow.decides_what_is_built
+
+
+def _values(plan: Plan, path: KeyPath) -> list[Argument]:
+    return [each for each in plan.seen(path) if each != _NONE and not each.tensor]
+
+
+def _follow(plan: Plan, flow: Flow, path: KeyPath) -> str | None:
+    """Return the kind of the values, or None if no tensor holds them all."""
+    values = _values(plan, path)
+    kind = TEXT if all(e.is_text for e in values) else common_kind(e.identity for e in values)
+    if kind is None or not values or any(each.kind != "value" for each in values):
+        return None
+    is_large = kind == INT and any(abs(each.identity) > 2**40 for each in values)  # type: ignore[arg-type]
+    flow.follow_argument(path, plan.traced.code_of(path), plan.traced.reads(path), kind, is_large)
+    return kind
 
 
 def advise(plan: Plan, path: KeyPath) -> None:
-    seen = [each for each in plan.seen(path) if each != _NONE]
-    is_text = all(each.is_text for each in seen)
-    natural = "string" if is_text else natural_dtype(each.identity for each in seen)
-    if not seen or natural is None or any(each.kind != "value" for each in seen):
+    advice = f"Pass `{path}` as a tensor, since each Python value gets its own trace."
+    alone = Flow(plan.bench)
+    try:
+        kind = _follow(plan, alone, path)
+    except NeedsPython as stop:
+        return plan.refuse(_stays_python(path, stop), stop.reason)
+    except NoPatch as refusal:
+        hope = "A tensor would need only one, but the code must be able to take it."
+        return plan.refuse(f"Each value of `{path}` gets its own trace. {hope}", refusal.reason)
+    if kind is None:
         return plan.step(
             f"Each value of `{path}` needs its own trace, and no one tensor can stand for them "
             "all. Keep to a few values, and keep each alive in a variable; or work out numbers "
             "from it before the call and pass those as tensors."
         )
-    advice = f"Pass `{path}` as a tensor, since each Python value gets its own trace."
-    flow = Flow(plan.bench, natural)
-    try:
-        reads = plan.traced.reads(path)
-        flow.follow(plan.traced.code_of(path), reads)
-    except NeedsPython as stop:
-        return plan.step(_stays_python(path, stop, is_text))
-    except NoPatch as why:
-        hope = "A tensor would need only one, but the code must be able to take it."
-        return plan.step(f"Each value of `{path}` gets its own trace. {hope} {why}".strip())
-    if not flow.is_used:
+    if not alone.is_used:
         advice = f"The graph is the same whatever `{path}` is. Stop passing it"
-        if reads:
+        if plan.traced.reads(path):
             return plan.step(f"{advice}, and print it outside the function.")
         advice += ", or pass it as a tensor."
 
     def write() -> None:
-        plan.traced.check_none_is_plain(
-            path, [e.source for e in plan.calls if argument_at(e.arguments, path) == _NONE]
-        )
-        dtype = natural if is_text else flow.dtype()
-        flow.cast(dtype)
-        if flow.gives_a_size:
-            plan.open_the_sizes(flow.decides_what_is_built)
-        plan.traced.wrap_argument(path, lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})"))
-        plan.apply(path, lambda each: each if each == _NONE else forecast.tensor(dtype, ()))
+        _follow(plan, plan.flow, path)
+        if alone.gives_a_size:
+            plan.open_the_sizes()
+        passed = ((each.source, argument_at(each.arguments, path)) for each in plan.calls)
+        others = {source for source, each in passed if each and (each == _NONE or each.tensor)}
+        numbers = {
+            e.source for e in plan.calls if argument_at(e.arguments, path) in _values(plan, path)
+        }
+        plan.later(lambda: plan.traced.pass_as_tensor(path, plan.flow, numbers, others))
+        plan.apply(path, lambda e: e if e == _NONE or e.tensor else forecast.tensor(kind, ()))
 
     return plan.step(advice, write)
 
 
-def _stays_python(path: KeyPath, stop: NeedsPython, is_text: bool) -> str:
+def _stays_python(path: KeyPath, stop: NeedsPython) -> str:
     if stop.is_recursion:
         return (
-            f"The function calls itself in {quoted(stop.node)}, and traces once for each `{path}`. "
-            "A graph cannot recurse, so write it as a loop, or leave tf.function off."
-        )
-    if is_text:
-        return (
-            f"`{path}` decides what is built, in {quoted(stop.node)}, so each value needs its own "
-            "graph. Keep to a few values."
+            f"The function calls itself, and traces once for each `{path}`. A graph cannot "
+            "recurse, so write it as a loop, or leave tf.function off."
         )
     return (
-        f"`{path}` goes through Python in {quoted(stop.node)}, which is not known to take a "
-        "tensor. Work that out before the call, and pass the result as a tensor."
+        f"Each value of `{path}` gets its own trace, and it is used in {quoted(stop.node)}. Work "
+        "that out before the call and pass the result as a tensor, or keep to a few values."
     )

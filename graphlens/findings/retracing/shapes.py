@@ -4,16 +4,15 @@ from __future__ import annotations
 
 import ast
 
+from graphlens.findings.fixes.open_sizes import unstacks
 from graphlens.findings.retracing import forecast
 from graphlens.findings.retracing.plan import Plan
-from graphlens.source import owners
+from graphlens.source.code import every
 from graphlens.source.patch import NoPatch
-from graphlens.traces.arguments import Argument, Arguments, Key, KeyPath
+from graphlens.traces.arguments import Arguments, KeyPath
 from graphlens.wording import named
 
-_MOST_SPECS = 40
 _LONGEST_LINE = 70
-_SPECS = {"": "TensorSpec", "RaggedTensor": "RaggedTensorSpec", "SparseTensor": "SparseTensorSpec"}
 _SHORT_BATCH = "If that is a short last batch, batch(..., drop_remainder=True) leaves it out."
 _COMPILES = (
     "That stops the traces, but not the compiles: XLA still compiles for each new shape. Pad to a "
@@ -28,30 +27,27 @@ def advise(plan: Plan) -> None:
     names = named(f"`{each}`" for each in varying)
     if any(each.label == "Variable" for path in varying for each in plan.seen(path)):
         return plan.step(f"A variable of each shape needs its own trace ({names}).")
-    calls = [each.arguments for each in plan.calls]
-    for path in varying:
-        calls.append(forecast.replaced(calls[0], path, lambda _, p=path: plan.seen(p)[0]))  # type: ignore[misc]
-    signature = _signature(plan, forecast.covering(calls))
-    if signature:
-        advice = f"Declare the sizes of {names} that vary as None, in an input_signature."
-    elif plan.reduces_retracing:
-        advice = f"The shapes of {names} differ in rank. Reshape to one rank before the call."
-        return plan.step(advice)
-    else:
-        advice = (
-            f"Let TensorFlow relax the shapes of {names}, with reduce_retracing=True; one "
-            "input_signature would not take every call."
+    if plan.reduces_retracing:
+        return plan.step(
+            f"The shapes of {names} differ in rank. Reshape to one rank before the call."
         )
+    signature = _signature(plan)
+    advice = (
+        f"Declare the sizes of {names} as None, in an input_signature."
+        if signature
+        else f"Let TensorFlow leave the sizes of {names} open, with reduce_retracing=True. An "
+        "input_signature with None sizes saves a trace more, but refuses any other dtype or rank."
+    )
 
     def write() -> None:
-        _open_the_body(plan, varying)
-        code, node = plan.traced.wrapper
+        ranks = [{len(e.tensor.shape or ()) for e in plan.seen(p) if e.tensor} for p in varying]
+        if _calls_layers(plan) and any(len(each) > 1 for each in ranks):
+            raise NoPatch(
+                "The inputs differ in rank, and what the function calls may need to know it."
+            )
+        plan.open_the_sizes("sizes" if signature else "shapes")
         if signature:
-            specs = [_spec(each, plan.bench.draft.tf(code, node)) for _, each in signature]
-            text, indent = ", ".join(specs), code.indent(code.statement(node))
-            if len(text) > _LONGEST_LINE:
-                text = "".join(f"\n{indent}    {each}," for each in specs) + f"\n{indent}"
-            plan.traced.set_option("input_signature", f"[{text}]")
+            plan.later(lambda: _declare(plan, signature))
         else:
             plan.traced.set_option("reduce_retracing", "True")
 
@@ -82,72 +78,50 @@ def _is_short_batch(plan: Plan, varying: list[KeyPath]) -> bool:
     return True
 
 
-def _open_the_body(plan: Plan, varying: list[KeyPath]) -> None:
+def _calls_layers(plan: Plan) -> bool:
+    """Return True if the traced code calls anything but ops and the user's own functions."""
     bench = plan.bench
-    ranks = [{len(e.tensor.shape or ()) for e in plan.seen(path) if e.tensor} for path in varying]
-    has_layers = any(
-        each.source and not owners.is_users(each.source.file) for each in bench.changes
-    )
-    if has_layers and any(len(each) > 1 for each in ranks):
-        raise NoPatch("Its layers need to know the rank, so no code is offered.")
-    plan.open_the_sizes()
-
-
-def _signature(plan: Plan, common: Arguments | None) -> Arguments | None:
-    """Parameters at the end that always had their default values can be left out."""
-    try:
-        given = plan.traced.node.args
-    except NoPatch:
-        given = None
-    if common is None or (given and (given.vararg or given.kwarg)):
-        return None
-    defaults: dict[str, ast.expr | None] = {}
-    if given:
-        positional = reversed([*given.posonlyargs, *given.args])
-        pairs = zip(
-            [*given.kwonlyargs, *positional],
-            [*given.kw_defaults, *given.defaults[::-1]],
-            strict=False,
+    return any(
+        not (
+            bench.called(code, call).startswith(("tensorflow.", "builtins."))
+            or bench.callee(code, call)
         )
-        defaults = {name.arg: value for name, value in pairs}
-    left = list(common)
-    while (
-        left and (default := defaults.get(left[-1][0].name)) and _is_default(left[-1][1], default)
-    ):
-        left.pop()
-    by_keyword = {each.arg for each in given.kwonlyargs} if given else set()
-    is_spec = all(_is_spec(each) and key.name not in by_keyword for key, each in left)
-    return (
-        tuple(left) if is_spec and sum(len(e.parts) or 1 for _, e in left) <= _MOST_SPECS else None
+        for code, function, _ in bench.functions.values()
+        for call in every(function, ast.Call)
     )
 
 
-def _is_default(argument: Argument, default: ast.expr) -> bool:
-    return argument.kind == "value" and argument.label == ast.unparse(default)
+def _signature(plan: Plan) -> Arguments | None:
+    """Return the arguments' types, if a signature with no fixed size takes every call.
+
+    A layer needs its last size when it is built, and a loop the sizes of what it carries.
+    """
+    common = forecast.covering([each.arguments for each in plan.calls])
+    has_loops = any(
+        any(every(each, ast.For)) or any(every(each, ast.While)) for each in plan.bench.functions
+    )
+    is_plain = common and all(
+        e.is_plain_tensor and e.tensor and e.tensor.shape is not None for _, e in common
+    )
+    return (
+        common
+        if is_plain
+        and plan.has_fixed_types
+        and not (has_loops or _calls_layers(plan) or unstacks(plan.bench))
+        else None
+    )
 
 
-def _is_spec(argument: Argument) -> bool:
-    if argument.tensor:
-        return argument.label in _SPECS
-    is_nest = argument.kind in ("list", "tuple", "dict") and bool(argument.parts)
-    return is_nest and all(_is_spec(part) and _is_plain(key) for key, part in argument.parts)
-
-
-def _is_plain(key: Key) -> bool:
-    return key.identity is None
-
-
-def _spec(argument: Argument, tf: str) -> str:
-    if argument.tensor:
-        dtype, shape = argument.tensor
-        traits = dict(argument.traits)
-        extra = f", {traits['ragged_rank']}" if "ragged_rank" in traits else ""
-        extra += f", {tf}.int32" if traits.get("row_splits_dtype") == "int32" else ""
-        sizes = None if shape is None else list(shape)
-        return f"{tf}.{_SPECS[argument.label]}({sizes}, {tf}.{dtype}{extra})"
-    parts = [_spec(part, tf) for _, part in argument.parts]
-    if argument.kind == "dict":
-        entries = (f"{key.name}: {p}" for (key, _), p in zip(argument.parts, parts, strict=True))
-        return f"{{{', '.join(entries)}}}"
-    inside = ", ".join(parts)
-    return f"[{inside}]" if argument.kind == "list" else f"({inside}{',' * (len(parts) == 1)})"
+def _declare(plan: Plan, signature: Arguments) -> None:
+    code, node = plan.traced.wrapper
+    tf, indent = plan.bench.draft.tf(code, node), code.indent(code.statement(node))
+    specs = [
+        f"{tf}.TensorSpec({[None] * len(each.tensor.shape or ())}, "
+        f"{tf}.{plan.flow.dtype(KeyPath([key])) or each.tensor.dtype})"
+        for key, each in signature
+        if each.tensor
+    ]
+    text = ", ".join(specs)
+    if len(text) > _LONGEST_LINE:
+        text = "".join(f"\n{indent}    {each}," for each in specs) + f"\n{indent}"
+    plan.traced.set_option("input_signature", f"[{text}]")

@@ -4,17 +4,17 @@ from __future__ import annotations
 
 import ast
 
-from graphlens.findings.fixes.tensor_flow import Flow, natural_dtype
-from graphlens.findings.fixes.workbench import quoted
-from graphlens.findings.retracing import forecast
+from graphlens.findings.fixes.tensor_flow import DTYPE_OF, common_kind
+from graphlens.findings.fixes.workbench import INT, NUMBERS
+from graphlens.findings.retracing import forecast, python_values
 from graphlens.findings.retracing.plan import Plan
-from graphlens.source.code import argument, number
+from graphlens.source.code import argument, number, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Argument, KeyPath
 from graphlens.wording import named
 
 # These make a tensor of a list themselves, so they do the same with that tensor.
-_CONVERTING = ("reduce_", "convert_to_tensor", "cast", "gather", "size", "shape")
+_CONVERTING = ("reduce_", "convert_to_tensor", "cast", "gather", "size", "shape", "norm")
 
 
 def advise(plan: Plan, path: KeyPath) -> None:
@@ -22,11 +22,13 @@ def advise(plan: Plan, path: KeyPath) -> None:
     elements = [part for each in seen for _, part in each.parts]
     kinds = {each.kind for each in seen}
     is_list = kinds <= {"list", "tuple"} and all(each.parts for each in seen)
-    natural = natural_dtype(each.identity for each in elements)
-    if is_list and len(set(elements)) == 1 and elements[0].is_plain_tensor and elements[0].tensor:
-        _as_one_tensor(plan, path, "stack", *elements[0].tensor)
-    elif is_list and natural and all(each.is_number for each in elements):
-        _as_one_tensor(plan, path, "constant", natural, ())
+    kind = common_kind(each.identity for each in elements)
+    if kinds == {"value", "tensor"} and all(e.is_number or e.tensor for e in seen):
+        python_values.advise(plan, path)
+    elif is_list and len(set(elements)) == 1 and elements[0].is_plain_tensor and elements[0].tensor:
+        _as_one_tensor(plan, path, *elements[0].tensor)
+    elif is_list and kind in NUMBERS and all(each.is_number for each in elements):
+        _as_one_tensor(plan, path, kind, ())
     elif kinds == {"dict"} and len({tuple(key for key, _ in each.parts) for each in seen}) > 1:
         keys = named(step.name for each in seen for step, _ in each.parts)
         plan.step(
@@ -43,59 +45,59 @@ def advise(plan: Plan, path: KeyPath) -> None:
         )
 
 
-def _as_one_tensor(
-    plan: Plan, path: KeyPath, maker: str, dtype: str, shape: forecast.Shape
-) -> None:
-    def write() -> None:
-        lengths = Flow(plan.bench, "int32")
-        reads = plan.traced.reads(path)
-        users = (plan.traced.code.parent(each) for each in reads)
-        plan.bench.made_tensors.update(
-            {e: dtype for e in users if not ast.unparse(e).startswith("len(")}
-        )
-        for read in reads:
-            _along_the_first_axis(plan, read, lengths)
-        lengths.cast("int32")
-        plan.traced.wrap_argument(path, lambda tf: (f"{tf}.{maker}(", ")"))
-        plan.is_rewritten.add(str(path))
+def _as_one_tensor(plan: Plan, path: KeyPath, kind: str, shape: forecast.Shape) -> None:
+    """`kind` is that of the list's elements."""
 
+    def write() -> None:
+        uses = [_along_the_first_axis(plan, read, kind) for read in plan.traced.reads(path)]
+        if kind not in NUMBERS and "stacked" not in uses:
+            risk = f"tf.stack refuses a `{path}` whose tensors differ in shape, or that is empty."
+            plan.bench.draft.risks.append(risk)
+        if kind in NUMBERS and {"stacked", "python"} <= set(uses):
+            raise NoPatch(f"Python works on `{path}` in 64 bits, and TensorFlow in 32.")
+        dtype = f", {{0}}.{DTYPE_OF[kind]}" if kind in NUMBERS and "python" in uses else ""
+        plan.traced.wrap_argument(path, lambda tf: (f"{tf}.{maker}(", f"{dtype.format(tf)})"))
+
+    maker = "constant" if kind in NUMBERS else "stack"
     plan.step(
         f"Pass `{path}` as one tensor, with tf.{maker}, since a list of each length is another "
         "type. Inside, work along axis 0.",
         write,
     )
     plan.apply(
-        path, lambda e: forecast.tensor(dtype, None if shape is None else (len(e.parts), *shape))
+        path, lambda e: forecast.tensor(kind, None if shape is None else (len(e.parts), *shape))
     )
 
 
-def _along_the_first_axis(plan: Plan, read: ast.expr, lengths: Flow) -> None:
-    code, draft = plan.traced.code, plan.bench.draft
+def _along_the_first_axis(plan: Plan, read: ast.expr, kind: str) -> str:
+    """Rewrite one use of the list. Return "stacked" if TensorFlow made one tensor of it there."""
+    code, bench, draft = plan.traced.code, plan.bench, plan.bench.draft
     up, tf = code.parent(read), draft.tf(code, read)
-    if isinstance(up, ast.Subscript) and up.value is read and number(up.slice) is not None:
-        return
-    if isinstance(up, ast.For) and up.iter is read:
-        return lengths.enter(code, up)
-    is_first = isinstance(up, ast.Call) and up.args[:1] == [read]
-    callee = (
-        plan.bench.project.dotted(code, up.func) if isinstance(up, ast.Call) and is_first else ""
-    )
-    name = callee.rpartition(".")[2]
+    callee = bench.called(code, up) if getattr(up, "args", [])[:1] == [read] else ""
     is_alone = isinstance(up, ast.Call) and len(up.args) + len(up.keywords) == 1
+    if callee == "builtins.len":
+        draft.keep_only(code, up, read, f"{tf}.shape(", ")[0]")
+        plan.flow.follow(code, [up], INT, "int32")
+        return "length"
+    if callee in ("tensorflow.stack", "tensorflow.constant") and isinstance(up, ast.Call):
+        if is_alone or number(argument(up, 1, "axis")) == 0:
+            draft.keep_only(code, up, read, "", "")
+            return "stacked"
+    elif callee.startswith("tensorflow.") and callee.rpartition(".")[2].startswith(_CONVERTING):
+        return "stacked"
+    item = up.target if isinstance(up, ast.For) and up.iter is read else up
+    bench.kinds[item] = kind
     if callee in ("builtins.sum", "tensorflow.add_n", "tensorflow.math.add_n") and is_alone:
         draft.keep_only(code, up, read, f"{tf}.reduce_sum(", ", axis=0)")
-    elif callee == "builtins.len":
-        draft.keep_only(code, up, read, f"{tf}.shape(", ")[0]")
-        lengths.follow(code, [up])  # type: ignore[list-item]
-    elif (
-        callee in ("tensorflow.stack", "tensorflow.constant")
-        and isinstance(up, ast.Call)
-        and (is_alone or number(argument(up, 1, "axis")) == 0)
-    ):
-        draft.keep_only(code, up, read, "", "")
-    elif not (callee.startswith("tensorflow.") and name.startswith(_CONVERTING)):
-        raise NoPatch(f"{quoted(up)} needs a list, so no code is offered.")
-    return None
+        if callee != "builtins.sum":
+            return "stacked"
+    elif isinstance(up, ast.For) and item is not up:
+        plan.flow.enter(code, up)
+    elif not (isinstance(up, ast.Subscript) and number(up.slice) is not None):
+        raise NoPatch(f"graphlens cannot tell whether {quoted(up)} does the same with one tensor.")
+    if kind in NUMBERS:
+        plan.flow.follow(code, [item], kind, DTYPE_OF[kind])
+    return "python"
 
 
 def advise_on_dtype(plan: Plan, path: KeyPath) -> None:
@@ -105,7 +107,7 @@ def advise_on_dtype(plan: Plan, path: KeyPath) -> None:
     def write() -> None:
         wanted = _cast_at_once(plan, path)
         if not all(each.is_plain_tensor for each in seen):
-            raise NoPatch
+            raise NoPatch(f"tf.cast does not take all that is passed as `{path}`.")
         plan.traced.wrap_argument(path, lambda tf: (f"{tf}.cast(", f", {tf}.{wanted})"))
         plan.apply(path, lambda each: _with_dtype(each, wanted))
 
@@ -125,13 +127,8 @@ def _cast_at_once(plan: Plan, path: KeyPath) -> str:
     for read in plan.traced.reads(path):
         call = code.parent(read)
         if not isinstance(call, ast.Call) or dotted(code, call.func) != "tensorflow.cast":
-            raise NoPatch("The results depend on which one, so no code is offered.")
-        dtype = argument(call, 1, "dtype")
-        found.add(
-            getattr(dtype, "value", None)
-            if isinstance(dtype, ast.Constant)
-            else dtype and dotted(code, dtype).rpartition(".")[2]
-        )
+            raise NoPatch("The results depend on which one.")
+        found.add(plan.bench.dtype_named(code, argument(call, 1, "dtype")))
         statement = code.parent(call)
         is_replaced = isinstance(statement, ast.Assign) and ast.unparse(
             statement.targets[0]
@@ -139,5 +136,5 @@ def _cast_at_once(plan: Plan, path: KeyPath) -> str:
         if is_replaced and code.parent(statement) is plan.traced.node:
             break
     if len(found) != 1 or not all(found):
-        raise NoPatch
+        raise NoPatch(f"The function does not cast `{path}` to one fixed dtype.")
     return str(found.pop())

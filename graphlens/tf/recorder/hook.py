@@ -14,7 +14,7 @@ from graphlens.recording import Journal
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder import interrupts, under_way
 from graphlens.tf.recorder.describe import describe
-from graphlens.tf.recorder.events import listening
+from graphlens.tf.recorder.events import creations, listening
 from graphlens.tf.recorder.under_way import Running, thread
 from graphlens.tf_private import MOVED
 from graphlens.tf_private.functions import (
@@ -116,6 +116,7 @@ def _record(
         with optional("A failed trace's graph"):
             graph = ledger.store_unfinished(request.graph)
     if not thread.is_ours:
+        running.events += creations.of(request.owner)
         described = describe(request, concrete, graph, error, seconds, running)
         for recording in recordings:
             recording.add(*described)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from graphlens.errors import optional
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.tf.recorder import under_way
-from graphlens.tf.recorder.events import cuts, forward_op, places, refusals
+from graphlens.tf.recorder.events import creations, cuts, forward_op, places, refusals
 from graphlens.tf.recorder.events.calls import Active, Calls
 from graphlens.tf_private import hooks
 from graphlens.tf_private.graphs import serialized_node
@@ -38,6 +38,7 @@ def start(active: Active) -> hooks.Undo:
         "The check of gradients": lambda: hooks.hear_tapes(_note_switch, _note_gradient),
         "The check of vectorized_map": lambda: hooks.hear_fallbacks(_note_fallback),
         "The check of conversions": lambda: hooks.hear_converter_errors(note_converter_error),
+        "The lines that make functions": lambda: hooks.on_new_function(creations.note),
         "The lines that make layers": lambda: hooks.hear_layers(places.note_layer),
     }
     undos = []

@@ -226,12 +226,13 @@ class Activations:
         if definition is None:
             return
         names = dict(frame.f_locals)
-        is_method = syntax.parameters_of(definition)[:1] == ("self",)
+        is_method = definition in parsed.methods
+        first = syntax.parameters_of(definition)[0] if is_method else ""
         # AutoGraph makes a function of each block, whose frame has only the names that it uses.
-        if is_method and "self" not in names:
+        if is_method and first not in names:
             found = next((a for a in reversed(self._all.values()) if a.node is definition), None)
         else:
-            owner = names["self"] if is_method else None
+            owner = names[first] if is_method else None
             found = self._get(line[0], definition, owner, frame.f_globals)
         if found:
             found.is_converted |= is_converted

@@ -178,7 +178,7 @@ class _Finder:
         dtype = (
             tensor.tensor.dtype
             if tensor and tensor.tensor and tensor.tensor.shape == ()
-            else {int: "int32", float: "float32"}.get(type(value), "")
+            else {int: "int64", float: "float64"}.get(type(value), "")
         )
         return "counter", chain.text(), type(values[-2]).__name__ if len(values) > 1 else "", dtype
 

@@ -8,6 +8,7 @@ from collections.abc import Hashable
 from types import MethodType, ModuleType
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from graphlens.source import locating, syntax
@@ -19,6 +20,7 @@ from graphlens.tf_private.wrappers import unwrapped
 from graphlens.traces.arguments import Argument
 from graphlens.traces.routines import Routine, Seen
 
+_NUMPY = (np.ndarray, np.generic)
 _MOST_PARTS = 32
 _MOST_VALUES = 100
 
@@ -46,7 +48,7 @@ def _seen(wrapped: Any, depth: int) -> Seen:
     value = unwrapped(wrapped)
     kind = type(value)
     if tensor := trace_types.of_tensor(value):
-        tensor = tensor._replace(label="ndarray") if kind.__name__ == "ndarray" else tensor
+        tensor = tensor._replace(label="ndarray") if issubclass(kind, _NUMPY) else tensor
         return Seen(tensor, None if tf.is_symbolic_tensor(value) else serial_of(value))
     if kind in (*PLAIN, type(None)):
         return Seen(plain := trace_types.of_python(value), plain)
