@@ -95,8 +95,11 @@ def _fix(site: SiteRecord, refusal: Refusal, advice: str) -> Fix:
             or code.document.cell
             or any(len(e.args) > 1 for e in inputs)
         ):
-            raise NoPatch
+            raise NoPatch(
+                "The model is also run in this code, or its inputs are not plain `Input` calls "
+                "in this file."
+            )
         for each in inputs:
             bench.draft.add_argument(code, each, "batch_size=1")
 
-    return bench.fix(advice, write, keeps_results=False)
+    return bench.fix(advice, write, "The model will take only batches of one.", is_safe=False)

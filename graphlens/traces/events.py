@@ -54,7 +54,17 @@ class Fallback(NamedTuple):
     source: Source | None
 
 
-Event = Effect | Cut | LargeConstant | Fallback
+class Creation(NamedTuple):
+    """The user's call of a library that made the traced `tf.function`."""
+
+    source: Source
+    function: str
+    # For a method: its object's class, and what tells that object from others.
+    holder: str = ""
+    holder_id: Hashable = None
+
+
+Event = Effect | Cut | LargeConstant | Fallback | Creation
 
 
 class Compile(NamedTuple):
