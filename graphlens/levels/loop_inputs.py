@@ -225,6 +225,10 @@ class _Loop:
             return "mask"
         if layer := _other_layer(start.scope, self._node.name):
             return layer if start.kind == Kind.DATA else self._limit_name(position, start)
+        # What the layer prepared in a scope of its own, such as a dropout mask, goes by that.
+        inner = start.scope.removeprefix(f"{self._node.name.rpartition('/')[0]}/")
+        if start.kind == Kind.DATA and start.label == start.producer and inner != start.scope:
+            return inner.partition("/")[0]
         return start.name or self._limit_name(position, start)
 
     def _limit_name(self, position: int, start: Value) -> str:

@@ -238,8 +238,9 @@ def check_layers(drawn, model, weights):
                 _check_box(item, layer, count, is_repeat=item.layer in counted)
                 counted.add(item.layer)
     boxed = {layers[item.layer] for item in drawn.items() if item.layer}
-    boxed |= {inner for layer in boxed for inner in layer._flatten_layers()}
-    assert [layer.name for layer in model.layers if layer.weights and layer not in boxed] == []
+    # A wrapper that only calls another layer has one box with it.
+    unboxed = [each for each in model.layers if boxed.isdisjoint(each._flatten_layers())]
+    assert [layer.name for layer in unboxed if layer.weights] == []
     found = total(cost.parameters for cost in costs(drawn.program).values())
     assert found == (_count(weights), 0)
 

@@ -127,7 +127,9 @@ def around_layer(name):
         result = layer(*values)
     else:
         result = layer(values if count == 2 else values[0])
-    return keras.Model(inputs if count == 2 else inputs[0], layers.Dense(2)(result))
+    # Some layers do nothing outside training, and a model of one layer is drawn without its box.
+    result = layers.Dense(2)(layers.Dense(3)(result))
+    return keras.Model(inputs if count == 2 else inputs[0], result)
 
 
 def application(name):

@@ -29,7 +29,8 @@ def check_model(model, optimizer="adam"):
     checks.check_layers(step, model, weights)
     checks.check_step(step, len(model.trainable_weights))
     if bodies := checks.loop_bodies(step):
-        assert bodies == checks.loop_bodies(checks.Drawn(graphlens.trace(model, x, training=True)))
+        alone = graphlens.trace(lambda x: model(x, training=True), x)
+        assert bodies == checks.loop_bodies(checks.Drawn(alone))
 
 
 @pytest.mark.parametrize(
