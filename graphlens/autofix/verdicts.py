@@ -71,7 +71,8 @@ def review(
         others = (i for i, e in enumerate(verdicts) if i not in safe and e.status != Status.DROPPED)
         chosen = choose(list(others), chosen, is_checked=False)
     edits = [edit for index in chosen for edit in candidates[index].patch.edits]
-    return Review(verdicts, chosen, Patch.of(edits) if edits else None)
+    combined = Patch.of(edits, set(chosen) <= set(safe), why="") if edits else None
+    return Review(verdicts, chosen, combined)
 
 
 def _can_combine(one: Patch, other: Patch) -> bool:

@@ -16,7 +16,7 @@ _CONTEXT = 3
 class NoPatch(Exception):
     """No patch can be made. `reason` is a sentence that tells the user why."""
 
-    def __init__(self, reason: str = "") -> None:
+    def __init__(self, reason: str) -> None:
         super().__init__(reason)
         self.reason = reason
 
@@ -52,14 +52,14 @@ class Patch:
     # Each document before and after.
     changes: tuple[tuple[Document, Document], ...]
     # True if it keeps the program's results. False if it changes them on purpose, or may.
-    is_safe: bool = True
+    is_safe: bool = False
     # One sentence for the user that says why it is safe, or what it changes.
     why: str = ""
     # They map a place in the old text to the new, and let several patches be combined.
     edits: tuple[Edit, ...] = ()
 
     @classmethod
-    def of(cls, edits: Iterable[Edit], is_safe: bool = True, why: str = "") -> Patch:
+    def of(cls, edits: Iterable[Edit], is_safe: bool, why: str) -> Patch:
         unique = tuple(dict.fromkeys(edits))
         by_document: dict[Document, list[Edit]] = {}
         for edit in unique:
@@ -72,9 +72,6 @@ class Patch:
     @functools.cached_property
     def diff(self) -> str:
         return "".join(line for change in self.changes for line in _unified(*change))
-
-    def __str__(self) -> str:
-        return self.diff
 
 
 def _unified(before: Document, after: Document) -> Iterator[str]:
