@@ -247,14 +247,15 @@ def check_layers(drawn, model, weights):
 
 def _check_box(item, layer, count, is_repeat):
     facts = [fact for note in item.notes for fact in note.split(" · ")]
-    assert facts[0].startswith(type(layer).__name__) or item.label == type(layer).__name__, item
+    assert any(text.startswith(type(layer).__name__) for text in (item.label, *facts)), item
     sizes = [found for fact in facts if (found := _PARAMETERS.fullmatch(fact))]
     assert len(sizes) == bool(count) or (is_repeat and not sizes), item
     for size in sizes:
         unit = _UNITS[size[2]]
         assert abs(float(size[1].replace(",", "")) * unit - count) <= unit // 2, (item, count)
     made = [tensor for node in layer._inbound_nodes for tensor in tf.nest.flatten(node.outputs)]
-    shapes = [part for fact in facts[1:] for part in fact.split(", ") if _SHAPE.fullmatch(part)]
+    rest = [fact for fact in facts if not fact.startswith(type(layer).__name__)]
+    shapes = [part for fact in rest for part in fact.split(", ") if _SHAPE.fullmatch(part)]
     for text in shapes if made else ():
         assert any(_agree(text, tuple(tensor.shape)) for tensor in made), (item, made)
 

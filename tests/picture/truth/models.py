@@ -55,6 +55,8 @@ _ARGUMENTS = {
     "Random(Brightness|ColorDegeneration|Contrast|Hue|Rotation|Saturation|Sharpness)": lambda: {
         "factor": 0.2
     },
+    # With its default chains, Keras takes minutes to trace it.
+    "AugMix": lambda: {"num_chains": 1, "chain_depth": 1, "all_ops": False},
     "ContrastLimited.*": lambda: {"tile_grid_size": (2, 2)},
     "MelSpectrogram": lambda: {"fft_length": 16, "sequence_stride": 8, "num_mel_bins": 4},
     "STFTSpectrogram": lambda: {"frame_length": 4, "frame_step": 2, "fft_length": 4},
