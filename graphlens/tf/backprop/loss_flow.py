@@ -13,7 +13,10 @@ from graphlens.program.walk import Call, Visit, calls
 from graphlens.tf.replay import effects
 
 # A NaN or an Inf in an input of these is still one in the output.
-_KEEPING = Family("Cast|Reshape|Squeeze|ExpandDims|Sum|Mean|Add(N|V2)?|Mul|Pack|StopGradient")
+_KEEPING = Family(
+    "Cast|Reshape|Squeeze|ExpandDims|Sum|Mean|Add(N|V2)?|Mul|StopGradient"
+    "|(Collective|NcclAll)Reduce.*"
+)
 _DIVISIONS = Family("(Real)?Div")
 
 

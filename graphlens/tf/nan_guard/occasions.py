@@ -11,7 +11,7 @@ from graphlens.findings.non_finite import Occasion
 from graphlens.location import Source
 from graphlens.program.probe import NonFinite, Spoilage
 from graphlens.program.walk import Visit
-from graphlens.source import locating, owners
+from graphlens.source import literals, locating, owners
 from graphlens.tf.replay.addresses import address_of
 from graphlens.tf_private import keras_loops
 from graphlens.tf_private.graphs import variable_handles
@@ -74,7 +74,7 @@ def _in_users_data(
     if position >= len(leaves) or leaves[position][0][0] >= len(keras.data):
         return found
     part, *keys = leaves[position][0]
-    name = keras_loops.DATA_ARGUMENTS[part] + "".join(f"[{key!r}]" for key in keys)
+    name = keras_loops.DATA_ARGUMENTS[part] + "".join(map(_subscript, keys))
     whole = keras.data[part]
     for key in keys:
         whole = whole[key] if isinstance(whole, list | tuple | dict) else None
@@ -82,6 +82,10 @@ def _in_users_data(
     if row is None:
         return found._replace(holder=name)
     return found._replace(holder=name, element=(row, *found.element[1:]), is_in_batch=False)
+
+
+def _subscript(key: object) -> str:
+    return f"[{literals.shown_name(key) if isinstance(key, str) else key!r}]"
 
 
 def _row_in(whole: Any, example: Any, bad: tuple[int, ...]) -> int | None:

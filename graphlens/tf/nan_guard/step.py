@@ -91,7 +91,8 @@ class Step:
         self._sinks = functools.reduce(operator.or_, sinks, logged)
         self._has_hidden_loss = not (all(sinks) or (logged and len(sinks) == 1))
         # Returned gradients stand in for weights, and any scalar for a loss that was not found.
-        self._watches_scalars = not (is_evaluation or (weights and objectives))
+        shows_loss = bool(objectives) and not self._has_hidden_loss
+        self._watches_scalars = not (is_evaluation or (weights and shows_loss))
         self._watches_arrays = not (is_evaluation or weights)
         # Outputs that were not finite and did no harm, such as a metric's 0 / 0.
         self.excused: set[int] = set()
@@ -212,9 +213,9 @@ class Step:
         if obstacle := self.obstacle(inputs) or "draws from tf.random" * self.has_random_ops:
             if not self._has_warned:
                 warn(
-                    f"The NaN guard can check the weights of `{self._name}`, but not its loss. The "
-                    f"step does not return the loss, and it {obstacle}, so it cannot be repeated. "
-                    "Return the loss from the step."
+                    f"The NaN guard cannot see the loss of `{self._name}`. No output or metric "
+                    f"holds it, and the step {obstacle}, so it cannot be repeated. Return the loss "
+                    "from the step."
                 )
             self._has_warned = True
             return False
