@@ -115,7 +115,7 @@ def test_one_action_finds_a_nan_planted_at_step_7_and_nothing_runs_before(notebo
 
     picture.inspector.get_by_role("button", name="Find NaN or Inf").click()
 
-    for words in ("First NaN: root = Sqrt, at step 7", "line 10 root = tf.sqrt(x)"):
+    for words in ("First NaN: root = Sqrt, at step 7", "line 11 root = tf.sqrt(x)"):
         expect(picture.inspector).to_contain_text(words)
     values = picture.inspector.get_by_role("group", name="Values")
     expect(values.get_by_role("slider", name="Step")).to_have_value("7")
@@ -153,24 +153,6 @@ def test_a_carried_value_shows_its_gradient_and_says_when_the_weights_have_chang
     expect(values).to_contain_text("Ran 12 times")
     expect(values).not_to_contain_text("have changed")
     assert trace_in(chart, "mean")["y"] != sizes
-
-
-def test_each_result_says_that_the_weights_have_changed_after_a_reload_too(lab, notebook):
-    notebook.run(1)
-    picture = notebook.picture(1)
-    picture.root.get_by_label("Colour by").select_option("gradient")
-    expect(picture.root.get_by_label("Legend")).to_contain_text("Gradient size")
-    picture.ready().inspector.get_by_role("button", name="Find NaN or Inf").click()
-    expect(picture.inspector).to_contain_text("No op gives a NaN")
-    picture.ready().click("While").press_button("Show values")
-    expect(picture.inspector).to_contain_text("Ran once")
-    expect(picture.root).not_to_contain_text("have changed")
-    notebook.page.mouse.move(0, 0)
-
-    notebook.run(8)
-    again = lab.reopen(notebook.page, notebook.save()).picture(1)
-
-    expect(again.root.get_by_text("The weights have changed")).to_have_count(3)
 
 
 def test_a_run_that_never_ends_can_be_stopped_or_interrupted(notebook):
@@ -231,6 +213,24 @@ def test_what_was_measured_survives_a_reload_and_goes_into_a_saved_page(lab, not
     expect(saved.inspector).to_contain_text("step 8: ")
     saved.root.get_by_label("Colour by").select_option("gradient")
     expect(saved.entries("While")).to_contain_text("NaN or Inf")
+
+
+def test_each_result_says_that_the_weights_have_changed_after_a_reload_too(lab, notebook):
+    notebook.run(1)
+    picture = notebook.picture(1)
+    picture.root.get_by_label("Colour by").select_option("gradient")
+    expect(picture.root.get_by_label("Legend")).to_contain_text("Gradient size")
+    picture.ready().inspector.get_by_role("button", name="Find NaN or Inf").click()
+    expect(picture.inspector).to_contain_text("No op gives a NaN")
+    picture.ready().click("While").press_button("Show values")
+    expect(picture.inspector).to_contain_text("Ran once")
+    expect(picture.root).not_to_contain_text("have changed")
+    notebook.page.mouse.move(0, 0)
+
+    notebook.run(8)
+    again = lab.reopen(notebook.page, notebook.save()).picture(1)
+
+    expect(again.root.get_by_text("The weights have changed")).to_have_count(3)
 
 
 def test_the_lesson_on_why_an_lstm_remembers(notebook_of):
