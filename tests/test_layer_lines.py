@@ -103,6 +103,18 @@ def test_the_gates_have_the_line_of_their_lstm(k, maybe_recording):
     assert marks(graph, "Sigmoid") == ["lower"] * 3 + ["upper"] * 6
 
 
+def test_an_op_between_layers_has_the_line_that_wrote_it(k):
+    with graphlens.watch():
+        inputs = k.Input((4,))
+        x = k.layers.Dense(4)(inputs)
+        x = x + inputs  # first
+        y = x * x  # square
+        x = k.layers.Dense(4)(y)
+        x = x + y  # second
+        model = k.Model(inputs, x)
+    assert marks(graphlens.trace(model), "AddV2", "Mul") == ["first", "square", "second"]
+
+
 def test_layers_of_one_name_in_two_models_are_told_apart_by_their_weights():
     with graphlens.watch():
         a = keras.Sequential([keras.layers.Dense(4, name="fc")], name="net")  # a

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
 from graphlens.graphdef import layer_calls
 from graphlens.location import Source
-from graphlens.program.layer_scopes import LayerScopes, made_layer
-from graphlens.program.model import Duty, Function, Node
+from graphlens.program.layer_scopes import Chain, LayerScopes, made_layer
+from graphlens.program.model import Duty, Function, Layer, Node, Operation
 from graphlens.source import locating, owners
 from graphlens.source.statements import Statement, Statements
 from graphlens.tf_private.stacks import Frame, Stack, differentiates, starts_function
@@ -35,6 +36,8 @@ class OpSource(NamedTuple):
     call_source: Source | None = None
     # Whether a library's layer made it, with no line of the user's in between.
     is_in_layer: bool = False
+    # The frames from a Functional model's op between layers, such as `x + y`, to this op.
+    operation_frames: Stack = ()
 
 
 class _Running(NamedTuple):
@@ -87,11 +90,15 @@ class OpSources:
         scopes, find = LayerScopes(functions), functools.cache(made_layer)
 
         def nodes(number: int) -> Iterator[Node]:
-            for node, origin in itertools.zip_longest(functions[number].nodes, origins[number]):
+            pairs = list(itertools.zip_longest(functions[number].nodes, origins[number]))
+            between_layers = dict(_operation_lines(pairs, functools.partial(scopes.chain, number)))
+            for index, (node, origin) in enumerate(pairs):
                 is_in_layer = origin is not None and origin.is_in_layer
                 layer = find(scopes.chain(number, node.name)) if is_in_layer else None
                 if layer and not layer.has_user_call:
                     yield replace(node, user_source=layer.source)
+                elif line := between_layers.get(index):
+                    yield replace(node, user_source=line)
                 else:
                     yield node
 
@@ -102,7 +109,12 @@ class OpSources:
         # Where in `useful` the op's own function starts, and the outermost traced one.
         outside, untraced = 0, None
         is_in_layer = False
-        for frame in frames:
+        operation = None
+        for place, frame in enumerate(frames):
+            if owners.calls_layer(frame.file, frame.function):
+                operation = None
+            elif operation is None and owners.runs_operation(frame.file, frame.function):
+                operation = place
             if owners.explains_ops(frame.file):
                 useful.append(frame)
                 is_in_layer &= not owners.is_users(frame.file)
@@ -124,8 +136,43 @@ class OpSources:
         library = source if (running or is_in_layer) and own is not useful[-1] else None
         duty: Duty = next(filter(None, map(_duty, useful[outside:])), "")
         is_gradient = any(map(differentiates, frames))
-        origin = OpSource(source, None, (), is_gradient, duty, user, library, call, is_in_layer)
+        inner = frames[operation:] if is_in_layer and operation is not None else ()
+        origin = OpSource(
+            source, None, (), is_gradient, duty, user, library, call, is_in_layer, inner
+        )
         return _StackSummary(origin, (*running,))
+
+
+def _operation_lines(
+    ops: Sequence[tuple[Node, OpSource | None]], chain_of: Callable[[str], Chain]
+) -> Iterator[tuple[int, Source | None]]:
+    """Yields the line of each op that a Functional model runs between its layers, by position.
+
+    Such ops have no name scope, so they are matched by Keras's frames and by their order.
+    """
+    alike: dict[tuple[Layer, Stack, str], list[int]] = collections.defaultdict(list)
+    for index, (node, origin) in enumerate(ops):
+        if origin and origin.operation_frames and (chain := chain_of(node.name)) and chain[-1]:
+            alike[chain[-1], origin.operation_frames, node.type].append(index)
+    for (model, frames, op_type), indexes in alike.items():
+        made = [each.source for each in _operations_of(model, frames)]
+        # One step can make any number of constants and casts.
+        is_in_order = len(made) == len(indexes) and op_type not in ("Const", "Cast")
+        if is_in_order or len(set(made)) == 1:
+            yield from zip(indexes, itertools.cycle(made))
+
+
+def _operations_of(model: Layer, frames: Stack) -> list[Operation]:
+    """Returns the model's steps of the class that these frames run."""
+    call, *inner = frames
+    found = [
+        each for each in model.operations if each.file == call.file and call.line in each.lines
+    ]
+    if len({each.class_name for each in found}) < 2:
+        return found
+    # Many classes share one method, which calls the backend's function of the class's name.
+    name = next((each.function for each in inner if not each.function.endswith("wrapper")), "")
+    return [each for each in found if each.class_name.lower() == name.replace("_", "")]
 
 
 @functools.lru_cache(maxsize=4096)

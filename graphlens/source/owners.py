@@ -11,6 +11,7 @@ _STANDARD = tuple({sysconfig.get_path(name) + os.sep for name in ("stdlib", "pla
 _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _TENSORFLOW = re.compile(r"[\\/]tensorflow[\\/](python|core|_api|lite|compiler)[\\/]")
 _KERAS = re.compile(r"[\\/](tf_)?keras[\\/]src[\\/]")
+_KERAS_OPS = re.compile(_KERAS.pattern + r"ops[\\/]")
 _KERAS_PLUMBING = re.compile(
     _KERAS.pattern
     + r"(backend|ops|activations|tree|random|utils[\\/](traceback|control_flow)_util)"
@@ -39,6 +40,11 @@ def is_entry_point(file: str) -> bool:
 def calls_layer(file: str, function: str) -> bool:
     """Returns whether this is the frame in which Keras calls a layer."""
     return function == "__call__" and file.endswith("layer.py") and is_keras(file)
+
+
+def runs_operation(file: str, function: str) -> bool:
+    """Returns whether this frame runs one of `keras.ops` as a step of a Functional model."""
+    return function == "call" and bool(_KERAS_OPS.search(file))
 
 
 def is_generated(file: str) -> bool:

@@ -195,6 +195,27 @@ def hear_layers(listener: Callable[[Any], None]) -> Undo:
     )
 
 
+def hear_operations(listener: Callable[[Any], None]) -> Undo:
+    """Calls it with each step of a Keras 3 Functional model that is not a layer."""
+    keras: Any = sys.modules.get("keras")
+
+    def make(call: Any) -> Callable[..., Any]:
+        def tell_and_call(operation: Any, *args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if not isinstance(operation, keras.layers.Layer):
+                listener(operation)
+            try:
+                return call(operation, *args, **kwargs)
+            except BaseException as error:
+                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                raise
+
+        return tell_and_call
+
+    has_operations = hasattr(keras, "Operation")
+    return wrap(keras.Operation, "symbolic_call", make) if has_operations else together()
+
+
 def together(*undos: Undo) -> Undo:
     def undo() -> None:
         for each in reversed(undos):

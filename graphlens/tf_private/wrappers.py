@@ -56,6 +56,14 @@ def keras_sublayers(layer: Any) -> list[Any]:
     return list(flatten(layer, include_self=False, recursive=False)) if flatten else []
 
 
+def keras_operations(model: Any) -> list[Any]:
+    """Returns the steps of a Keras 3 Functional model that are not layers, in running order."""
+    by_depth = vars(model).get("_nodes_by_depth", {})
+    nodes = (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth])
+    steps = (vars(node).get("operation") for node in nodes)
+    return [each for each in steps if each is not None and not keras_base(type(each))]
+
+
 def keras_weights(layer: Any) -> list[tuple[str, Any]]:
     """The path and the TensorFlow variable of each weight that is the layer's own."""
     lists = ("_trainable_variables", "_non_trainable_variables")

@@ -11,11 +11,12 @@ from typing import Any
 
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.program import layer_names
-from graphlens.program.model import Layer, Variable
+from graphlens.program.model import Layer, Operation, Variable
 from graphlens.source import layer_lines, literals, owners
 from graphlens.tf_private.wrappers import (
     is_keras_class,
     keras_base,
+    keras_operations,
     keras_setting,
     keras_sublayers,
     keras_weights,
@@ -67,6 +68,7 @@ class Description:
                 has_user_call=has_user_call,
                 is_container=not has_user_call and _derives_from(kind, _CONTAINERS),
                 is_implicit=_derives_from(kind, _IMPLICIT),
+                operations=tuple(_operations(layer)),
             )
             self._open.discard(id(layer))
         return self._layers[id(layer)]
@@ -105,6 +107,14 @@ def _derives_from(kind: type, names: tuple[str, ...]) -> bool:
 def _code(kind: type, method: str) -> CodeType | None:
     found = inspect.unwrap(inspect.getattr_static(kind, method, None))
     return found.__code__ if type(found) is FunctionType else None
+
+
+def _operations(model: Any) -> Iterator[Operation]:
+    for each in keras_operations(model):
+        if code := _code(type(each), "call"):
+            last = max(line or 0 for _, _, line in code.co_lines())
+            lines = range(code.co_firstlineno, last + 1)
+            yield Operation(type(each).__name__, code.co_filename, lines, layer_lines.of(each))
 
 
 def _has_user_call(kind: type) -> bool:

@@ -40,6 +40,7 @@ def start(active: Active) -> hooks.Undo:
         "The check of conversions": lambda: hooks.hear_converter_errors(note_converter_error),
         "The lines that make functions": lambda: hooks.on_new_function(creations.note),
         "The lines that make layers": lambda: hooks.hear_layers(places.note_layer),
+        "The lines of ops between layers": lambda: hooks.hear_operations(places.note_layer),
     }
     undos = []
     for what, hook in wanted.items():
