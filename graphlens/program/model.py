@@ -45,6 +45,17 @@ class Variable(NamedTuple):
     type: TensorType
 
 
+class Operation(NamedTuple):
+    """An op between the layers of a Keras 3 Functional model, such as `x + y`."""
+
+    class_name: str
+    # Where Keras defines the method that runs it.
+    file: str
+    lines: range
+    # The user's line that made it.
+    source: Source | None
+
+
 @dataclass(frozen=True, slots=True, eq=False)
 class Layer:
     """A Keras layer, model or optimizer, as it was when the graph was traced."""
@@ -67,6 +78,8 @@ class Layer:
     is_container: bool = False
     # Keras makes it for an `Input`, or for an op between layers.
     is_implicit: bool = False
+    # In the order in which they run.
+    operations: tuple[Operation, ...] = ()
 
     def flattened(self) -> Iterator[Layer]:
         """Itself, then each layer in it once."""
