@@ -8,7 +8,7 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphlens.findings.fixes import variables
-from graphlens.findings.fixes.tensor_flow import DTYPE_OF, common_kind
+from graphlens.findings.fixes.dtypes import DTYPE_OF, common_kind
 from graphlens.findings.fixes.workbench import Workbench
 from graphlens.location import Source
 from graphlens.program.offers import StoredGraph

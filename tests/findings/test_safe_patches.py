@@ -127,3 +127,7 @@ def test_a_safe_patch_holds_for_other_inputs_and_other_names(tmp_path):
 
 def test_tf_cast_makes_a_float32_of_a_python_float():
     assert tf.cast(0.1, tf.float64) != tf.constant(0.1, tf.float64)
+
+
+def test_a_graph_divides_by_a_constant_with_its_reciprocal():
+    assert tf.function(lambda n: n / 49)(tf.constant(49, tf.float64)) < 1

@@ -29,6 +29,11 @@ def check(bench: Workbench, code: Code, node: Control, lists: Sequence[str]) -> 
         )
     if isinstance(node, ast.For | ast.While) and (node.orelse or any(every(node, ast.Return))):
         raise NoPatch(f"{quoted(node)} has an `else` or a `return`, which a graph's loop cannot.")
+    if isinstance(node, ast.If | ast.IfExp) and _chooses_under_a_tape(bench, code, node):
+        yield (
+            f"A weight that only one side of {quoted(node)} uses would get a gradient of zeros in "
+            "place of None, and an optimizer does not skip those."
+        )
     bodies: list[tuple[Code, ast.AST]] = [(code, node)]
     for at, part in ((at, each) for at, body in bodies for each in ast.walk(body)):
         if part not in bench.kinds and _stays_in_python(bench, at, part, lists):
@@ -41,8 +46,21 @@ def check(bench: Workbench, code: Code, node: Control, lists: Sequence[str]) -> 
             yield f"Any Python effect of {quoted(part)} would happen once, while tracing."
 
 
-def _takes_a_tensor(bench: Workbench, code: Code, call: ast.Call) -> bool:
-    return any(is_tensor(bench.kind(code, each)) for each in ast.walk(call) if each is not call)
+def _chooses_under_a_tape(bench: Workbench, code: Code, node: ast.If | ast.IfExp) -> bool:
+    tapes = [
+        (at, each)
+        for at, function, _ in bench.functions.values()
+        for each in every(function, ast.With)
+        if bench.called(at, each.items[0].context_expr).endswith(".GradientTape")
+    ]
+    # A helper with no tape of its own may be called under one.
+    own = [each for at, each in tapes if at.function(each) is code.function(node)]
+    is_under = any(code.holds(each, node) for each in own) if own else bool(tapes)
+    return is_under and _takes_a_tensor(bench, code, node)
+
+
+def _takes_a_tensor(bench: Workbench, code: Code, node: ast.AST) -> bool:
+    return any(is_tensor(bench.kind(code, each)) for each in ast.walk(node) if each is not node)
 
 
 def _stays_in_python(bench: Workbench, code: Code, node: ast.AST, lists: Sequence[str]) -> bool:

@@ -35,6 +35,12 @@ def roll_up(bench: Workbench, unrolled: UnrolledLoop, graph: Function) -> None:
     flow.write()
     if any(each.arg == "seed" for each in every(loop, ast.keyword)):
         bench.draft.risks.append("A random op with its own `seed` draws other numbers in a loop.")
+    gathers = any("Gather" in each.type for each in graph.nodes if each.name in unrolled.names)
+    if gathers and any(each.is_gradient for each in graph.nodes):
+        bench.draft.risks.append(
+            "The loop looks up rows, as an embedding does. A graph's loop sums their gradients "
+            "first, and an optimizer such as Adam then takes other steps."
+        )
     may_be_empty = any(code.home(e.id, e) is not code.tree for e in code.free(loop.iter))
     leaves_early = any(isinstance(each, ast.Break | ast.Continue) for each in ast.walk(loop))
     for name, calls in lists.items():

@@ -11,6 +11,7 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
 from graphlens.findings.fixes import control_flow, takers
+from graphlens.findings.fixes.dtypes import DIVIDED, DTYPE_OF, SIZE, WHOLE, Dtypes
 from graphlens.findings.fixes.workbench import (
     BOOL,
     FLOAT,
@@ -28,11 +29,6 @@ from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of, is_logging
 
 _ARITHMETIC = ast.Add, ast.Sub, ast.Mult, ast.Div, ast.FloorDiv, ast.Mod, ast.Pow
-# Where two meet, the later one is used.
-_DTYPES = ("", "bool", "string", "int32", "int64", "float32", "float64")
-DTYPE_OF = {INT: "int64", FLOAT: "float64", BOOL: "bool", TEXT: "string"}
-# Why a value must stay an integer: it is a size or an index, meets integers, or is divided as one.
-_SIZE, _WHOLE, _DIVIDED = 1, 2, 3
 _SMALL = 2**16
 
 
@@ -53,25 +49,22 @@ class _Cast(NamedTuple):
 
 
 class Flow:
-    """Finds the expressions that become tensors. `write` then gives each a dtype, and edits.
-
-    A key is such an expression, a variable's assignment, or anything else that has one dtype.
-    """
+    """Finds the expressions that become tensors. `write` then gives each a dtype, and edits."""
 
     def __init__(self, bench: Workbench, is_exact: bool = True) -> None:
         """Unless it `is_exact`, floats have 32 bits, and casts are for the recorded dtypes only."""
         self._bench, self._is_exact = bench, is_exact
         self._float = "float64" if is_exact else "float32"
-        self._dtypes: dict[Hashable, str] = {}
-        # The first key's value is worked out from the second's, so its dtype is at least as wide.
-        self._edges: list[tuple[Hashable, Hashable]] = []
-        self._whole: dict[Hashable, int] = {}
+        self._dtypes = Dtypes()
         # The numbers that callers pass, whose dtype is free to choose.
         self._passed: dict[Hashable, str] = {}
         # Each gets the key's dtype. If it is flagged, a Python number does too.
         self._operands: dict[ast.AST, tuple[Code, Hashable, bool]] = {}
         self._casts: dict[ast.AST, _Cast] = {}
         self._products: dict[ast.AST, tuple[Code, ast.operator, Sequence[ast.expr]]] = {}
+        # Each division with its divisor, and the values whose last digit can decide a result.
+        self._quotients: dict[ast.AST, ast.expr] = {}
+        self._thresholds: list[Hashable] = []
         self._calls: dict[ast.Call, tuple[Code, str]] = {}
         self._controls: dict[control_flow.Control, Code] = {}
         self._tests: dict[ast.AST, Code] = {}
@@ -103,7 +96,7 @@ class Flow:
         """Follow expressions that gave Python values of this kind, and now give this dtype."""
         for node in nodes:
             self._bench.kinds[node] = kind
-            self._widen(node, dtype)
+            self._dtypes.widen(node, dtype)
             if isinstance(getattr(node, "ctx", None), ast.Store):
                 self._bind(code, node)
             else:
@@ -114,16 +107,16 @@ class Flow:
     ) -> None:
         """Follow an argument. `dtype(key)` later tells what the callers must pass."""
         self._passed[key] = kind
-        self._whole[key] = _WHOLE * is_large
+        self._dtypes.keep_whole(key, WHOLE * is_large)
         for read in reads:
             stores = code.reaching(read) if isinstance(read, ast.Name) else []
             parameter = next((each for each in stores if isinstance(each, ast.arg)), None)
             if parameter and code.function(parameter) in self._bench.functions:
                 self._bench.kinds[parameter] = kind
-                self._equal(key, parameter)
+                self._dtypes.equal(key, parameter)
                 self._bind(code, parameter)
             elif not any(each and any(self._bench.around(code, each)) for each in stores):
-                self._equal(key, read)
+                self._dtypes.equal(key, read)
                 self.follow(code, [read], kind, "")
 
     def enter(self, code: Code, node: control_flow.Control, lists: Sequence[str] = ()) -> None:
@@ -136,8 +129,8 @@ class Flow:
             self._choice(code, node, [node.body, node.orelse], [(code, node)])
         elif isinstance(node, ast.For) and bench.called(code, node.iter) == "builtins.range":
             bounds = control_flow.bounds(code, node)
-            self._join(code, node, [each for each in bounds[:2] if each], _WHOLE)
-            self._equal(node, node.target)
+            self._join(code, node, [each for each in bounds[:2] if each], WHOLE)
+            self._dtypes.equal(node, node.target)
             self.follow(code, [node.target], INT, "int32")
         for use in control_flow.carried(bench, code, node):
             stores = [each for each in code.reaching(use) if each]
@@ -150,7 +143,7 @@ class Flow:
             self._return(code, node)
 
     def dtype(self, key: Hashable) -> str:
-        return self._dtypes.get(key, "")
+        return self._dtypes.of.get(key, "")
 
     def write(self, has_fixed_dtypes: bool = False) -> None:
         """Draft the edits. With `has_fixed_dtypes`, no call can bring tensors of other dtypes."""
@@ -178,7 +171,7 @@ class Flow:
                 code, node, *(("(", ") != 0") if isinstance(node, ast.IfExp) else ("", " != 0"))
             )
         for loop, code in self._controls.items():
-            if isinstance(loop, ast.For) and loop in self._dtypes:
+            if isinstance(loop, ast.For) and loop in self._dtypes.of:
                 control_flow.write_range(self._bench, code, loop, self._followed, self.dtype(loop))
         for code, node, _ in self._helpers.values():
             others = self._bench.project.references(code, node) if draft.touches(code, node) else []
@@ -187,53 +180,46 @@ class Flow:
                 for at, use in others
                 if not any(self._bench.around(at, use))
             )
+        deciding = self._dtypes.inputs(self._thresholds)
+        self._risks += (
+            f"TensorFlow multiplies by the reciprocal in {quoted(key)}. The last digit can differ, "
+            "and here it can decide a comparison or a rounding."
+            for key, divisor in self._quotients.items()
+            if key in deciding
+            and divisor not in self._followed
+            and number(divisor) not in (2, 4, 8)
+        )
         draft.risks += self._risks
 
     # Dtypes
 
     def _choose_dtypes(self, is_general: bool) -> None:
-        is_changing = True
-        while is_changing:
-            raised = {
-                b: self._whole[a]
-                for a, b in self._edges
-                if self._whole.get(a, 0) > self._whole.get(b, 0)
-            }
-            self._whole.update(raised)
-            is_changing = bool(raised)
+        self._dtypes.spread_whole()
         wanted = {"" if is_general and e.same_as else e.dtype for e in self._casts.values()}
         is_direct = len(wanted) == 1 and not (self.does_arithmetic or self._needs_64_bits)
         for key, kind in self._passed.items():
             if is_direct and kind in NUMBERS and wanted <= {"float32", "int32"}:
-                self._widen(key, *wanted)
+                self._dtypes.widen(key, *wanted)
             else:
                 # A float64 holds integers exactly up to 2**53, and also takes a float later on.
-                is_float = kind == INT and not self._whole.get(key)
-                self._widen(key, "float64" if is_float else DTYPE_OF[kind])
+                is_float = kind == INT and not self._dtypes.whole.get(key)
+                self._dtypes.widen(key, "float64" if is_float else DTYPE_OF[kind])
         for node, (code, key, is_needed) in self._operands.items():
             # A size or a counter stays an int32 beside small numbers, and beside a loop's end.
             is_end = isinstance(key, ast.For) and node is control_flow.bounds(code, key)[1]
             if node not in self._followed and self._bench.kind(code, node) == INT and not is_end:
-                self._widen(key, "int64" if is_needed or not self._is_small(code, node) else "")
+                self._dtypes.widen(
+                    key, "int64" if is_needed or not self._is_small(code, node) else ""
+                )
         for key, (code, op, sides) in self._products.items():
-            whole = self._whole.get(key, 0)
+            whole = self._dtypes.whole.get(key, 0)
             is_power = isinstance(op, ast.Pow)
-            self._widen(key, self._float if is_power or not whole else "int64" * (whole > _SIZE))
-            if whole == _DIVIDED and (is_power or not any(self._is_small(code, e) for e in sides)):
+            self._dtypes.widen(
+                key, self._float if is_power or not whole else "int64" * (whole > SIZE)
+            )
+            if whole == DIVIDED and (is_power or not any(self._is_small(code, e) for e in sides)):
                 self._risks.append(f"{quoted(key)} can grow past 64 bits, which Python allows.")
-        while any([self._widen(a, self.dtype(b)) for a, b in self._edges]):  # noqa: C419
-            pass
-
-    def _widen(self, key: Hashable, dtype: str) -> bool:
-        before = self.dtype(key)
-        self._dtypes[key] = max(before, dtype, key=_DTYPES.index)
-        return self._dtypes[key] != before
-
-    def _equal(self, one: Hashable, other: Hashable) -> None:
-        self._edges += (one, other), (other, one)
-
-    def _keep_whole(self, key: Hashable, why: int) -> None:
-        self._whole[key] = max(self._whole.get(key, 0), why)
+        self._dtypes.spread_widths()
 
     def _is_small(self, code: Code, node: ast.AST) -> bool:
         """Return True for a small integer that is the same in every call."""
@@ -251,15 +237,15 @@ class Flow:
         must_be_tensors: bool = False,
     ) -> None:
         """Bring numbers that meet to one dtype, which is the key's."""
-        self._keep_whole(key, whole)
+        self._dtypes.keep_whole(key, whole)
         for each in operands:
             self._operands[each] = code, key, must_be_tensors
-            self._edges.append((key, each))
+            self._dtypes.depends(key, each)
             kind = self._bench.kind(code, each)
             if kind == FLOAT:
-                self._widen(key, self._float)
+                self._dtypes.widen(key, self._float)
             elif kind == BOOL:
-                self._widen(key, "bool")
+                self._dtypes.widen(key, "bool")
 
     # Variables and functions
 
@@ -281,7 +267,7 @@ class Flow:
         elif use in self._followed:
             return
         for store in filter(None, code.reaching(use)):
-            self._equal(use, store)
+            self._dtypes.equal(use, store)
             if store not in self._followed:
                 self._assigned(code, store)
         if isinstance(up, ast.AugAssign) and use is up.target:
@@ -306,7 +292,7 @@ class Flow:
 
     def _store(self, code: Code, value: ast.expr, key: Hashable) -> None:
         if value in self._followed and isinstance(value, ast.Name):
-            self._equal(key, value)
+            self._dtypes.equal(key, value)
         else:
             self._join(code, key, [value], must_be_tensors=True)
 
@@ -330,7 +316,7 @@ class Flow:
             return control_flow.check_choice(self._bench, code, values)
         self._join(code, key, values, must_be_tensors=True)
         for at, result in results:
-            self._equal(key, result)
+            self._dtypes.equal(key, result)
             self._climb(at, result)
         return None
 
@@ -420,7 +406,7 @@ class Flow:
         elif isinstance(up, ast.Subscript) and up.slice is whole:
             if not is_tensor(self._bench.kind(code, up.value)):
                 _stop(up)
-            self._cast(code, node, "int", _SIZE)
+            self._cast(code, node, "int", SIZE)
         elif isinstance(up, ast.Call | ast.keyword) and not isinstance(whole, ast.Dict):
             self._argument(code, node, whole)
         elif isinstance(up, ast.Return) and known and self._bench.is_traced(known):
@@ -444,10 +430,12 @@ class Flow:
         is_float = any(self._bench.kind(code, each) == FLOAT for each in sides)
         is_divided = isinstance(up.op, ast.Mod | ast.FloorDiv)
         self._join(
-            code, key, [e for e in sides if e is not key], _DIVIDED * (is_divided and not is_float)
+            code, key, [e for e in sides if e is not key], DIVIDED * (is_divided and not is_float)
         )
+        self._thresholds += [key] * is_divided
         if isinstance(up.op, ast.Div):
-            self._widen(key, self._float)
+            self._quotients[key] = sides[1]
+            self._dtypes.widen(key, self._float)
         elif isinstance(up.op, ast.Mult | ast.Pow):
             self._products[key] = code, up.op, sides
         elif isinstance(up.op, ast.FloorDiv) and is_float:
@@ -482,6 +470,7 @@ class Flow:
         else:
             self._check_numbers(code, sides, up)
             self._join(code, (up, "sides"), sides)
+            self._thresholds += sides
             self.follow(code, [up], BOOL, "bool")
 
     def _argument(self, code: Code, node: ast.AST, whole: ast.AST | None = None) -> None:
@@ -503,6 +492,7 @@ class Flow:
             self._climb(code, call)
         elif builtin in ("int", "float"):
             self._calls[call] = code, "cast"
+            self._thresholds += [node] * (builtin == "int")
             self.follow(
                 code, [call], *((INT, "int64") if builtin == "int" else (FLOAT, self._float))
             )
@@ -512,12 +502,12 @@ class Flow:
             _stop(call)
         elif role == "size":
             self.gives_a_size = True
-            self._cast(code, node, "int32", _SIZE)
+            self._cast(code, node, "int32", SIZE)
         elif role == "step":
-            self._cast(code, node, "int64", _WHOLE)
+            self._cast(code, node, "int64", WHOLE)
         elif role in ("print", "text"):
             self._needs_64_bits = True
-            self._keep_whole(node, _WHOLE)
+            self._dtypes.keep_whole(node, WHOLE)
             self._risks += [f"{quoted(call)} would show fewer digits."] * (kind == FLOAT)
         elif role == "converted":
             self._converted(code, node, call, whole is not None)
@@ -546,11 +536,11 @@ class Flow:
         if not given or is_listed or (name == "cast" and is_float and dtype != "float32"):
             self._convert(code, node)
         elif "int" in (dtype or "") and not is_float:
-            self._keep_whole(node, _WHOLE)
+            self._dtypes.keep_whole(node, WHOLE)
 
     def _cast(self, code: Code, node: ast.AST, dtype: str, whole: int = 0) -> None:
         self._casts[node] = _Cast(code, dtype)
-        self._keep_whole(node, whole)
+        self._dtypes.keep_whole(node, whole)
 
     def _convert(self, code: Code, node: ast.AST, is_among_floats: bool = False) -> None:
         """Give a number the dtype that TensorFlow gives it by itself."""
@@ -558,7 +548,7 @@ class Flow:
         if kind == FLOAT or is_among_floats:
             self._cast(code, node, "float32")
         elif kind == INT:
-            self._cast(code, node, "int32", _WHOLE)
+            self._cast(code, node, "int32", WHOLE)
             if INT in self._passed.values():
                 self._risks.append(f"{quoted(node)} becomes an int32, which stops at 2**31.")
 
@@ -577,7 +567,7 @@ class Flow:
             self._casts[node] = _Cast(code, dtypes.pop(), same_as)
         else:
             self._casts[node] = _Cast(code, str(same_as), same_as)
-        self._keep_whole(node, _WHOLE * is_whole)
+        self._dtypes.keep_whole(node, WHOLE * is_whole)
 
 
 def _stop(node: ast.AST) -> NoReturn:
@@ -588,12 +578,3 @@ def _stop(node: ast.AST) -> NoReturn:
         if is_call
         else f"It goes through Python in {quoted(node)}, which needs a Python value.",
     )
-
-
-def common_kind(values: Iterable[object]) -> str | None:
-    """Return the kind of these Python values, or None unless one tensor dtype holds them all."""
-    given = list(values)
-    kinds = set(map(type, given))
-    if kinds == {int}:
-        return INT if all(abs(each) < 2**63 for each in given) else None  # type: ignore[arg-type]
-    return BOOL if kinds == {bool} else FLOAT if kinds and kinds <= {int, float} else None

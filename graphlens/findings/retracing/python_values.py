@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from graphlens.findings.fixes.tensor_flow import Flow, NeedsPython, common_kind
+from graphlens.findings.fixes.dtypes import common_kind
+from graphlens.findings.fixes.tensor_flow import Flow, NeedsPython
 from graphlens.findings.fixes.workbench import INT, NUMBERS, TEXT
 from graphlens.findings.retracing import forecast, objects
 from graphlens.findings.retracing.plan import Plan

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from graphlens.findings.fixes.tensor_flow import DTYPE_OF, common_kind
+from graphlens.findings.fixes.dtypes import DTYPE_OF, common_kind
 from graphlens.findings.fixes.workbench import INT, NUMBERS
 from graphlens.findings.retracing import forecast, python_values
 from graphlens.findings.retracing.plan import Plan
