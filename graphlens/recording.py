@@ -108,7 +108,7 @@ class Journal:
         with self._lock:
             current, retired = self.tallies()
             sites = {key: tally.record() for key, tally in current.items()}
-            by_function = collections.defaultdict(list)
+            by_function: dict[int, list[tuple[SiteRecord, int]]] = collections.defaultdict(list)
             for key, tally in current.items():
                 for function, count in tally.functions.items():
                     by_function[function] += [(sites[key], count)] if count else []

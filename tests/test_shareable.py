@@ -16,6 +16,7 @@ import nbformat
 import numpy as np
 import pytest
 import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import graphlens
 
@@ -313,6 +314,33 @@ def test_a_model_files_own_constants_stay(tmp_path):
     for model in (tmp_path / "model", tf.saved_model.load(tmp_path / "model")):
         page = graphlens.show(model).save(tmp_path / "page.html").read_text(encoding="utf-8")
         assert secret(0) in unpacked(page) and NUMBERS[0] in unpacked(page)
+
+
+def test_a_keras_files_own_constants_stay_and_a_live_models_do_not(tmp_path):
+    scale = keras.layers.Normalization(mean=FLOATS.tolist(), variance=[1.0] * 3)
+    model = keras.Sequential([keras.Input((3,)), scale])
+    model.save(tmp_path / "model.keras")
+    for subject, is_shown in ((tmp_path / "model.keras", True), (model, False)):
+        page = graphlens.show(subject).save(tmp_path / "page.html").read_text(encoding="utf-8")
+        assert bool(leaks(unpacked(page))) == is_shown
+
+
+def test_copies_of_a_graph_hold_no_data(tmp_path):
+    eager = tf.constant(FLOATS)
+
+    @tf.function
+    def step(x):
+        for _ in tf.range(2):
+            x = tf.sin(x * FLOATS + eager)
+        return x, tf.constant(secret(0))
+
+    concrete = step.get_concrete_function(tf.ones(3))
+    graph = graphlens.trace(concrete)
+    edited = graphlens.edit(graph, after={graph.find(type="Sin")[0]: lambda x: -x})
+    frozen = convert_variables_to_constants_v2(concrete)
+    for copy in (edited, concrete.graph, concrete.graph.as_graph_def(), frozen):
+        page = graphlens.show(copy).save(tmp_path / "page.html").read_text(encoding="utf-8")
+        assert leaks(unpacked(page)) == [], copy
 
 
 def test_a_notebook_and_its_picture_hold_no_data(tmp_path, monkeypatch):

@@ -41,6 +41,8 @@ class Redactor:
 
     def __init__(self, functions: Sequence[tuple[RawFunction, Function, Sequence[Stack]]]) -> None:
         self._functions = functions
+        # Freezing a live function imports a copy of its own graph, and prunes that.
+        self._trusts_imports = functions[0][0].name != "pruned"
         self._user = literals.users_source()
         self._attributes: dict[int, tuple[Attribute, ...]] = {}
 
@@ -62,12 +64,12 @@ class Redactor:
     def _without_values(
         self, raw: RawFunction, function: Function, stacks: Sequence[Stack]
     ) -> Function:
-        if stacks and not any(stacks):
+        if self._trusts_imports and stacks and not any(stacks):
             return function
         sizes = _used_as_sizes(function)
         nodes = list(function.nodes)
         for index, node in enumerate(nodes[: len(raw.ops)]):
-            if stacks and not stacks[index]:
+            if self._trusts_imports and stacks and not stacks[index]:
                 continue
             constant, attributes = node.constant, node.attributes
             if node.type != "Const":

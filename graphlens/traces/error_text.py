@@ -158,7 +158,7 @@ def _parts(value: Any) -> Iterator[Any]:
     if issubclass(kind, dict):
         yield from itertools.chain.from_iterable(dict.items(value))
     elif container := next((c for c in (list, tuple, set, frozenset) if issubclass(kind, c)), None):
-        yield from container.__iter__(value)  # type: ignore[attr-defined]
+        yield from container.__iter__(value)
     elif not issubclass(kind, (type, ModuleType)) and not _is_tensorflows(kind):
         try:
             attributes: Mapping[str, Any] = object.__getattribute__(value, "__dict__")
