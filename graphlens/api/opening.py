@@ -15,6 +15,7 @@ from graphlens.program.model_file import Subject, refuse_choice
 from graphlens.program.offers import without_collection
 from graphlens.progress import progress
 from graphlens.recording import Recording, SavedJournal
+from graphlens.source import literals
 from graphlens.traces import report
 
 Tags = str | Iterable[str] | None
@@ -79,7 +80,8 @@ def load(
 def _trace(model: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Subject:
     from graphlens.tf.subjects import resolving
 
-    return resolving.resolve(model, tuple(args), kwargs or {})
+    with literals.from_a_model_file(True):
+        return resolving.resolve(model, tuple(args), kwargs or {})
 
 
 trace_model = files.Tracer(importlib.import_module, _trace)

@@ -31,7 +31,7 @@ _LONGEST_NAME = 200
 # Keras makes these names, which become dict keys and argument names.
 _KERAS_NAME = re.compile(
     r"(.*[/_])?(kernel|bias|gamma|beta|embeddings|moving_(mean|variance))(:0)?"
-    r"|(args?|inputs?|input_layer|keras_tensor|outputs?|training|mask|loss)(_\d{1,3})*"
+    r"|(args?|data|iterator|inputs?|input_layer|keras_tensor|outputs?|training|mask|loss)(_\d{1,3})*"
 )
 
 # The lines of each of the user's files that has been imported or has run.
@@ -79,7 +79,8 @@ class SourceText:
         stem = re.sub(r"(_?\d{1,3})$", "", name, count=1) if _COUNTER.search(name[-4:]) else name
         if self.has_string(name) or (stem and self.has_string(stem)):
             return True
-        if name.isidentifier() and self.has_word(name):
+        # TensorFlow numbers the parts of an argument `x` as `x_1`, `x_2`.
+        if name.isidentifier() and any(map(self.has_word, {name, re.sub(r"_\d{1,3}$", "", name)})):
             return True
         pieces = _COUNTER.split(name)
         pattern = _FORMAT_FIELD.join(map(re.escape, pieces))
@@ -146,11 +147,15 @@ def users_source() -> SourceText:
 @contextlib.contextmanager
 def from_a_model_file(is_true: bool) -> Iterator[None]:
     """Show all strings and names inside the block, because they are a model file's own."""
-    token = _is_from_file.set(is_true)
+    token = _is_from_file.set(is_true or _is_from_file.get())
     try:
         yield
     finally:
         _is_from_file.reset(token)
+
+
+def is_in_a_model_file() -> bool:
+    return _is_from_file.get()
 
 
 def is_literal(value: str | bytes) -> bool:

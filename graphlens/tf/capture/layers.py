@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import inspect
+import re
 import sys
 from collections.abc import Iterable, Iterator
 from types import CodeType, FunctionType
@@ -25,6 +26,7 @@ from graphlens.tf_private.wrappers import (
 
 _LONGEST_SETTING = 80
 _MOST_ITEMS = 8
+_EQUATION = re.compile(r"[a-zA-Z.]+,[a-zA-Z.]+->[a-zA-Z.]+")
 _CONTAINERS = ("Sequential", "Functional")
 _IMPLICIT = ("InputLayer", "TFOpLambda", "SlicingOpLambda", "InstanceMethod", "InstanceProperty")
 
@@ -143,7 +145,8 @@ def _plain(wrapped: Any, may_nest: bool = True) -> Any:
     if kind in (bool, int, float):
         return value
     if kind is str:
-        is_shown = _keras_source().has_string(value) or literals.is_literal(value)
+        is_keras_own = _keras_source().has_string(value) or _EQUATION.fullmatch(value)
+        is_shown = is_keras_own or literals.is_literal(value)
         return value[:_LONGEST_SETTING] if is_shown else literals.HIDDEN_STRING
     if kind is FunctionType:
         return value.__name__
@@ -151,7 +154,10 @@ def _plain(wrapped: Any, may_nest: bool = True) -> Any:
         items = tuple(_plain(each, may_nest=False) for each in value)
         if all(type(each) is float for each in items):
             # Such a list may have been computed from data, as a mean or a bin's boundaries are.
-            return items if literals.users_source().has_numbers(items) else "<values>"
+            # Keras turns a factor into the range from its negative.
+            written = items[-1:] if len(items) == 2 and not sum(items) else items
+            is_shown = literals.is_in_a_model_file() or literals.users_source().has_numbers(written)
+            return items if is_shown else "<values>"
         return None if None in items else items
     return kind.__name__ if keras_base(kind) == "setting" else None
 

@@ -20,6 +20,7 @@ from graphlens.graphdef.resources import with_input_keys
 from graphlens.program.model import Variable
 from graphlens.program.offers import StoredGraph
 from graphlens.program.unfinished import unfinished
+from graphlens.source import literals
 from graphlens.tf.capture import snapshot, trace_types, variables
 from graphlens.tf.capture.input_names import input_names
 from graphlens.tf_private.functions import (
@@ -176,9 +177,8 @@ class _Ledger:
 ledger = _Ledger()
 
 
-def store(
-    copy: Snapshot, keys: Mapping[str, str] | None = None, is_from_file: bool = False
-) -> StoredGraph:
+def store(copy: Snapshot, keys: Mapping[str, str] | None = None) -> StoredGraph:
+    is_from_file = literals.is_in_a_model_file()
     return StoredGraph(
         lambda: with_input_keys(convert.program(copy, is_from_file), keys or {}),
         copy.size,

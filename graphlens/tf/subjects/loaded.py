@@ -15,6 +15,7 @@ from graphlens.graphdef.attributes import tensor_type
 from graphlens.program import families
 from graphlens.program.model import Variable
 from graphlens.program.offers import StoredGraph
+from graphlens.source import literals
 from graphlens.tf.capture.ledger import ledger, store
 from graphlens.tf_private import MOVED
 from graphlens.tf_private import formats as private
@@ -44,7 +45,8 @@ def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGra
                 variables |= _v1_tables(model, concrete)
         copy: Any = graph.snapshot
         main = replace(copy.main, captures=copy.main.captures | variables)
-        known[has_model] = store(replace(copy, main=main), keys, has_model and is_wrapped)
+        with literals.from_a_model_file(has_model and is_wrapped):
+            known[has_model] = store(replace(copy, main=main), keys)
     return known[has_model]
 
 
@@ -83,7 +85,8 @@ def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:
         return {}
     if not any(op.type in families.TABLES for op in concrete.graph.get_operations()):
         return {}
-    nodes = ledger.store_graph(whole).program().main.nodes
+    with literals.from_a_model_file(True):
+        nodes = ledger.store_graph(whole).program().main.nodes
     return {
         n.tensorflow_name: n.variable for n in nodes if n.variable and n.type in families.TABLES
     }
