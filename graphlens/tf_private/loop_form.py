@@ -2,12 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
 import dataclasses
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphlens.tf_private.calls import wrapping
+
+Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
 
 def tracing_options(function: Any, concrete: Any) -> Any:
@@ -19,16 +22,28 @@ def tracing_options(function: Any, concrete: Any) -> Any:
     return None
 
 
+@contextlib.contextmanager
+def argument_specs(concrete: Any) -> Iterator[Arguments]:
+    """Yield arguments with which to trace a concrete function again, inside this block."""
+    from tensorflow.core.function import trace_type
+    from tensorflow.python.framework.func_graph import FuncGraph
+
+    specs = trace_type.InternalPlaceholderContext(unnest_only=True)
+    bound = concrete.function_type.placeholder_arguments(specs)
+    # A variable's spec leaves a placeholder in the graph around the trace.
+    with FuncGraph("outer").as_default():
+        yield bound.args, bound.kwargs
+
+
 def trace_again(
-    concrete: Any, options: Any, is_reusable: Callable[[Any], bool], use_loops: bool
+    options: Any, arguments: Arguments, is_reusable: Callable[[Any], bool], use_loops: bool
 ) -> Any:
-    """Return a new trace for the same argument types. With `use_loops`, no layer uses cuDNN.
+    """Return a new trace of the function with these options. With `use_loops`, no layer uses cuDNN.
 
     Each `tf.function` that this thread calls meanwhile gets a temporary cache, which starts with
     those of its traces that are reusable. A loop in its own cache would cost it cuDNN for good.
     """
     import keras
-    from tensorflow.core.function import trace_type
     from tensorflow.python.eager.polymorphic_function import tracing_compilation
 
     thread = threading.get_ident()
@@ -49,14 +64,12 @@ def trace_again(
             tracing_options = dataclasses.replace(tracing_options, function_cache=caches[own])
         return method(args, kwargs, tracing_options)
 
-    specs = trace_type.InternalPlaceholderContext(unnest_only=True)
-    bound = concrete.function_type.placeholder_arguments(specs)
     with (
         wrapping(keras.layers.LSTM, "inner_loop", run_loop),
         wrapping(keras.layers.GRU, "inner_loop", run_loop),
         wrapping(tracing_compilation, "_maybe_define_function", look_up),
     ):
-        traced = tracing_compilation.trace_function(bound.args, bound.kwargs, options)
+        traced = tracing_compilation.trace_function(*arguments, options)
     # TensorFlow empties the graph of a nested function once no cache holds it.
     traced._graphlens_caches = list(caches.values())
     return traced

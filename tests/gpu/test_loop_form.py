@@ -205,6 +205,11 @@ def test_a_recorded_trace_is_shown_as_it_is_with_its_loop_form_on_offer():
 
     assert form_of(step) == (0, 1) and recording.findings == []
     assert step.experimental_get_tracing_count() == 1
+    assert not tf.compat.v1.get_default_graph().get_operations()
+    inputs = TOKENS, gain, {"scale": 3}
+    graph = graphlens.trace(step.python_function, *inputs)
+    ((scaled,),) = graphlens.tap(graph, graph.find("Mul")[-1], *inputs).values()
+    np.testing.assert_allclose(scaled, 6 * graphlens.edit(graphlens.trace(model))(TOKENS), 1e-5)
     assert sum(site.traces for site in recording.sites) == traces
     assert "graphlens.show(model)" in repr(graphlens.show(step))
 

@@ -14,18 +14,22 @@ from graphlens.program.model import Function, Node, Program
 from graphlens.program.offers import Live, Offer, StoredGraph
 from graphlens.tf.capture.ledger import ledger
 from graphlens.tf.recorder.hook import our_traces
-from graphlens.tf_private.loop_form import trace_again
+from graphlens.tf_private.loop_form import Arguments, argument_specs, trace_again
 
 _CUDNN = "CudnnRNN"
 _offered: weakref.WeakKeyDictionary[StoredGraph, StoredGraph] = weakref.WeakKeyDictionary()
 
 
 def traced(
-    concrete: Any, options: Any, function: Any = None, arguments: Mapping[str, Any] | None = None
+    concrete: Any,
+    options: Any,
+    arguments: Arguments,
+    function: Any = None,
+    by_name: Mapping[str, Any] | None = None,
 ) -> tuple[Live, StoredGraph] | None:
     """Trace the loop form of a concrete function. Return None if there is none.
 
-    The Python `function` and its `arguments` give names to the layers and variables.
+    The Python `function` and its arguments `by_name` give names to the layers and variables.
     """
     __tracebackhide__ = True
     if options is None or not (layers := _layers_of(concrete)):
@@ -33,8 +37,8 @@ def traced(
 
     def again(use_loops: bool) -> Any:
         with our_traces():
-            new = trace_again(concrete, options, lambda each: not _layers_of(each), use_loops)
-        ledger.store_trace(new.graph, function or options.python_function, arguments)
+            new = trace_again(options, arguments, lambda each: not _layers_of(each), use_loops)
+        ledger.store_trace(new.graph, function or options.python_function, by_name)
         return new
 
     loops, with_cudnn = again(use_loops=True), concrete
@@ -60,7 +64,9 @@ def offers_for(offer: Offer, concrete: Any, options: Any) -> Iterator[Offer]:
         alive = [each() for each in references]
         if any(each is None for each in alive):
             raise InputError(f"'{name}' no longer exists. Show the model: graphlens.show(model).")
-        if (found := traced(*alive)) is None:
+        with argument_specs(alive[0]) as arguments:
+            found = traced(alive[0], alive[1], arguments)
+        if found is None:
             raise InputError(
                 f"'{name}' calls a loaded or concrete function, which cannot be traced again. "
                 "Show the Keras model itself: graphlens.show(model)."

@@ -95,7 +95,9 @@ def trace(
     named = twin.python_function, _bound(function, args, kwargs)
     ledger.store_trace(concrete.graph, *named)
     with optional("The loop form of the cuDNN op"):
-        if loops := loop_form.traced(concrete, tracing_options(twin, concrete), *named):
+        if loops := loop_form.traced(
+            concrete, tracing_options(twin, concrete), (args, kwargs), *named
+        ):
             return Traced(*loops)
     return as_it_is(concrete)
 
