@@ -93,6 +93,13 @@ def test_an_input_whose_dtype_keras_did_not_keep_is_marked_as_a_guess():
     assert (known.detail, known.notes) == ("int32[2, 3]", ())
 
 
+def test_an_op_that_a_nested_function_captures_keeps_its_name_and_its_box():
+    # Keras runs a grouped convolution in a tf.function that captures its input.
+    parts = layers.LayerNormalization(name="norm"), layers.Conv2D(4, 3, groups=2, name="conv")
+    diagram = main_diagram(keras.Sequential([keras.Input((4, 4, 4)), *parts]))
+    assert titles(diagram)[1:-1] == ["norm", "conv"]
+
+
 def test_a_branch_under_a_tape_holds_no_loss():
     weight = tf.Variable(tf.ones(2))
 
