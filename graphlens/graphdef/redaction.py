@@ -180,12 +180,20 @@ class Redactor:
             if node.kind == "call"
             for body in node.bodies
         }
+        # A tensor that a nested function captures is named after its op, which is judged itself.
+        ops = {
+            node.tensorflow_name
+            for _, function, _ in self._functions
+            for node in function.nodes
+            if node.type != "Placeholder"
+        }
         parts: dict[str, None] = {}
         for number, (raw, function, stacks) in enumerate(self._functions):
             arguments = set(raw.parameters) - set(raw.captures) if number in called else ()
             for node, stack in zip(function.nodes, stacks, strict=False):
                 if stack and node.tensorflow_name in arguments:
-                    parts[node.text_attribute("_user_specified_name")] = None
+                    name = node.text_attribute("_user_specified_name")
+                    parts["" if name in ops else name] = None
                 elif id(stack) in suspects and node.tensorflow_name not in raw.captures:
                     parts.update(dict.fromkeys(node.tensorflow_name.split("/")))
         for part in filter(None, parts):

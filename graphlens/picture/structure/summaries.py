@@ -137,6 +137,9 @@ def _shapes(box: Box) -> str:
     results = {} if box.is_row else box.originals[-1].results
     # A mask or a penalty leaves a layer beside its output.
     results = {ref: e for ref, e in results.items() if e.dtype != "bool" and e.shape} or results
+    if box.layer and all(each.shape == () for each in results.values()):
+        # ActivityRegularization hands its input on, and computes only its penalty.
+        return ""
     if len(results) == 1:
         (only,) = results.values()
         return "" if only.shape is None else only.brief
