@@ -28,7 +28,7 @@ _INDENT = " " * 9
 
 def fix(program: scripts.Program, may_write: bool, takes_unsafe: bool) -> int:
     program.check()
-    with scripts.on_termination(lambda: None):
+    with scripts.on_termination(scripts.end_children):
         return _fix(program, may_write, takes_unsafe)
 
 
@@ -54,7 +54,7 @@ def _fix(program: scripts.Program, may_write: bool, takes_unsafe: bool) -> int:
     if candidates:
         complain(f"checking {_patches(len(candidates))}", errors)
     folder = tempfile.TemporaryDirectory(prefix="graphlens-")
-    with folder, scripts.on_termination(folder.cleanup):
+    with folder, scripts.on_termination(scripts.end_children, folder.cleanup):
         reviewed = journal.review(candidates, takes_unsafe, folder.name)
     with _working_in(start), out:
         say(*_report(findings, candidates, reviewed), to=out)

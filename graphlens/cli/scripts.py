@@ -5,6 +5,7 @@ from __future__ import annotations
 import builtins
 import contextlib
 import importlib.util
+import multiprocessing
 import os
 import signal
 import sys
@@ -78,7 +79,7 @@ def execute(program: Program) -> Ending:
 
 
 @contextlib.contextmanager
-def on_termination(work: Callable[[], object]) -> Iterator[None]:
+def on_termination(*work: Callable[[], object]) -> Iterator[None]:
     """On SIGTERM, do the work, remove temporary files, and end. A second signal ends it at once."""
     process, before = os.getpid(), signal.getsignal(signal.SIGTERM)
 
@@ -86,8 +87,8 @@ def on_termination(work: Callable[[], object]) -> Iterator[None]:
         signal.signal(number, signal.SIG_DFL)
         try:
             if os.getpid() == process:
-                work()
-                _remove_temporary_files()
+                for step in (*work, _remove_temporary_files):
+                    step()
         finally:
             signal.raise_signal(number)
 
@@ -101,12 +102,26 @@ def on_termination(work: Callable[[], object]) -> Iterator[None]:
             signal.signal(signal.SIGTERM, before or signal.SIG_DFL)
 
 
+def end_children() -> None:
+    """Pass SIGTERM on to the processes that the script started and did not detach."""
+    children = {each.pid for each in multiprocessing.active_children() if each.pid}
+    for listing in Path("/proc/self/task").glob("*/children"):
+        with contextlib.suppress(OSError):
+            children.update(map(int, listing.read_text().split()))
+    for child in children:
+        with contextlib.suppress(OSError):
+            if os.name == "nt" or os.getpgid(child) == os.getpgrp():
+                os.kill(child, signal.SIGTERM)
+
+
 def _remove_temporary_files() -> None:
     """They are removed at exit, but a signal skips that."""
     dumps.remove()
     for module in [each for name, each in sys.modules.items() if owners.is_generated(name)]:
         with contextlib.suppress(OSError):
             os.remove(str(module.__file__))
+            os.remove(module.__cached__)
+            os.rmdir(os.path.dirname(module.__cached__))  # It fails unless the folder is empty.
 
 
 def _prepare(program: Program, module: ModuleType) -> CodeType:

@@ -81,8 +81,8 @@ def test_it_runs_once_prints_a_diff_of_the_safe_patches_and_writes_when_asked(tm
     assert run_graphlens("run", "--strict", "-m", "main", "--", "7", cwd=tmp_path).returncode == 0
 
 
-def signalled(number, *arguments, cwd):
-    (cwd / "s.py").write_text(ENDLESS)
+def signalled(number, *arguments, cwd, start=""):
+    (cwd / "s.py").write_text(start + ENDLESS)
     (cwd / "temporary").mkdir()
     process = start_graphlens("fix", "s.py", *arguments, cwd=cwd, TMPDIR=str(cwd / "temporary"))
     assert any(line == "waiting\n" for line in process.stderr)
@@ -90,8 +90,6 @@ def signalled(number, *arguments, cwd):
         (cwd / "s.py").write_text(f"{ENDLESS}# edited\n")
     process.send_signal(number)
     output, errors = process.communicate(timeout=600)
-    left = [each.name for each in (cwd / "temporary").iterdir() if each.name != "__pycache__"]
-    assert left == []
     return process.returncode, output, errors
 
 
@@ -102,8 +100,11 @@ def test_ctrl_c_goes_on_to_the_check_and_a_file_that_changed_is_not_written(tmp_
     assert (tmp_path / "s.py").read_text() == f"{ENDLESS}# edited\n"
 
 
-def test_sigterm_ends_the_script_and_leaves_no_files(tmp_path):
-    assert signalled(signal.SIGTERM, cwd=tmp_path)[:2] == (-signal.SIGTERM, "")
+def test_sigterm_leaves_no_process_and_no_files(tmp_path):
+    # The child holds stderr open, so the output ends only when the child does.
+    start = "import subprocess\nsubprocess.Popen(['sleep', '700'])\n"
+    assert signalled(signal.SIGTERM, cwd=tmp_path, start=start)[:2] == (-signal.SIGTERM, "")
+    assert list((tmp_path / "temporary").iterdir()) == []
 
 
 def test_scripts_with_nothing_to_fix(tmp_path):
