@@ -111,7 +111,7 @@ class Step:
 
     def _find_obstacle(self, library: Library, inputs: Sequence[tf.Tensor]) -> str:
         """Also notes the iterators whose batches can be kept."""
-        found, main = effects.effects_of(self._program), self._program.main
+        found, main = effects.effects_of(library), self._program.main
         returns_handle = any(
             main.nodes[i].output(p).dtype == "resource" for i, p in main.results or ()
         )

@@ -61,8 +61,8 @@ class Effects(NamedTuple):
     lasting: list[Visit]
 
 
-def effects_of(program: Program) -> Effects:
-    ops = [visit for visit in visits(program) if not visit.node.is_copy]
+def effects_of(library: Library) -> Effects:
+    ops = [visit for visit in visits(library.program) if not visit.node.is_copy]
     read = {
         source_of(visit.call, ref).path
         for visit in ops
@@ -72,7 +72,7 @@ def effects_of(program: Program) -> Effects:
     }
     reads_files = any(visit.node.type in _FILE_READS for visit in ops)
     found = Effects([], [], [])
-    for visit in filter(_changes_state, ops):
+    for visit in (each for each in ops if _changes_state(library, each)):
         node = visit.node
         if handle := handle_of(visit):
             is_read = handle.path in read or handle.node.bodies != ()
@@ -88,12 +88,14 @@ def effects_of(program: Program) -> Effects:
     return found
 
 
-def _changes_state(visit: Visit) -> bool:
+def _changes_state(library: Library, visit: Visit) -> bool:
     node = visit.node
     if node.type in _CALLBACKS or node.type in _FILE_WRITES:
         return True
     if node.type == "PrintV2":
-        return node.text_attribute("output_stream").startswith("file://")
+        # A `Node` hides the text of a path, since it may be saved.
+        original = library.original_of(visit.call).ops[node.tensorflow_name].node
+        return bool(original.attr["output_stream"].s.startswith(b"file://"))
     if not node.has_effect or node.bodies or node.type in _HARMLESS or node.type in STATEFUL_RANDOM:
         return False
     maker = handle.node.type if (handle := handle_of(visit)) else ""
@@ -138,7 +140,7 @@ class Isolated(Replay):
     """Copies a graph without its skippable writes, such as summaries and files."""
 
     def __init__(self, library: Library, entered: Collection[Address] = ()) -> None:
-        self.effects = effects_of(library.program)
+        self.effects = effects_of(library)
         self.skipped = set(map(addresses.address_of, self.effects.skippable))
         super().__init__(library, {*entered, *addresses.around(self.skipped)})
 
