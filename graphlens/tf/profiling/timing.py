@@ -62,7 +62,7 @@ def timing_of(library: Library, example: Example, is_over: Callable[[], bool] = 
         raise InputError("A graph cannot be profiled while a function is traced. Call it eagerly.")
     live = _live(library)
     real, inputs = _as_it_runs(library, example)
-    writes = effects.effects_of(real.program)
+    writes = effects.effects_of(real)
     notes = [_LEFT_OUT.format(writes.skippable[0].node.type)] if writes.skippable else []
 
     def timed(entry: Any) -> list[float]:
