@@ -89,7 +89,7 @@ def test_far_out_titles_stay_a_minimap_shows_and_one_control_closes_all(small, t
     assert picture.ready().find("^inputs")
     for _ in range(4):
         picture.press_button("Zoom out")
-    assert picture.find("block 1")
+    assert picture.find("block × 6")
     assert_readable(picture)
     expect(picture.press_button("Close all").entries(expanded=True)).to_have_count(0)
 
