@@ -119,6 +119,7 @@ def test_the_output_under_a_replaced_definition_says_that_it_is_out_of_date(note
     assert rows(notebook.whole) == [(8, 1, [])]
     assert rows(own) == [(None, 8, ["retracing"])]
     assert "defined again. At Cell [5] line 5: 8 -> 1 trace." in repr(own)
+    assert rows(notebook.run(a="%%graphlens\n" + STEP + "\n" + TENSORS)) == [(8, 1, [])]
 
 
 def test_a_finding_comes_back_when_the_fix_is_undone(notebook):

@@ -271,10 +271,11 @@ class _Update:
             cell = cells.identity(old.site.source.cell)
             for new in self._by_name.get(name_of(old), ()) if cell else ():
                 is_same_cell = cell == cells.identity(new.site.source.cell)
-                is_first = new.site not in self._matched and self._current[new.site] is new
-                if is_same_cell and is_first and self._needs_fewer(old, new.history):
-                    self._inherit(new, old)
-                    self._current[new.site].earlier = old.traces
+                if is_same_cell and new.site not in self._matched:
+                    self._matched.add(new.site)
+                    if self._needs_fewer(old, new.history):
+                        self._inherit(new, old)
+                        self._current[new.site].earlier = old.traces
 
 
 def name_of(tally: Tally) -> str:
