@@ -199,15 +199,14 @@ class Traced:
         """Convert a Python argument in each call. The lines are by what they were seen to pass."""
         dtype, risks = flow.dtype(path), self._draft.risks
         if path[0].name in self.added:
+            if others or flow.may_be_none:
+                raise NoPatch(f"`{path}` is not always a Python number.")
             return self.wrap_argument(path, lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})"))
         calls = self.calls()
         left = [Spot(c, n) for c, n in self.references if (c, c.parent(n)) not in calls]
         left = [e for e in left if getattr(e.code.parent(e.node), "attr", "") not in _ASKS_ONLY]
-        left += (
-            []
-            if self.is_decorated
-            else (e for e in self._named if e.code.parent(e.node) is not self.wrapper.node)
-        )
+        if not self.is_decorated:
+            left += (e for e in self._named if e.code.parent(e.node) is not self.wrapper.node)
         for code, call in calls:
             given = bound(call, self.code, self.node).get(path[0].name)
             part = given and _part(given, path)
