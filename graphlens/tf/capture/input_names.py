@@ -36,9 +36,10 @@ def input_names(graph: tf.Graph, python_function: Any) -> dict[str, str]:
         if len(set(paths)) < max(len(paths), 2) or not _are_numbered(own):
             continue
         unpacked = _unpacked_names(code, own[0], len(argument)) if code else ()
-        for placeholder, (first, *rest) in zip(own, paths, strict=False):
-            part = unpacked[first] if unpacked and isinstance(first, int) else ""
-            names.setdefault(placeholder, keys.written(part or f"{own[0]}[{first}]", tuple(rest)))
+        for placeholder, path in zip(own, paths, strict=False):
+            if isinstance(first := path[0], int) and not keys.has_keys([path]):
+                part = unpacked[first] if unpacked else ""
+                names[placeholder] = keys.written(part or f"{own[0]}[{first}]", path[1:])
     return names
 
 
