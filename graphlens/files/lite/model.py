@@ -105,7 +105,7 @@ class LiteModel:
     @functools.cached_property
     def layer_weights(self) -> set[Any]:
         """The tensors that a layer takes as its kernel or its bias, as they are or dequantised."""
-        found = set()
+        found: set[Any] = set()
         for subgraph in self.subgraphs:
             for op in reversed(subgraph.operators or ()):
                 kind, tensors = self.op_type(op), subgraph.tensors

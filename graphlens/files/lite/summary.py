@@ -41,7 +41,7 @@ def _weights(model: LiteModel) -> Iterator[Any]:
             # A streaming model's state starts as zeros, which are another byte when quantised.
             if number in assigned and len(set(model.buffer(tensor.buffer))) == 1:
                 continue
-            is_stored = model.buffer(tensor.buffer) or getattr(tensor, "externalBuffer", 0)
+            is_stored = len(model.buffer(tensor.buffer)) or getattr(tensor, "externalBuffer", 0)
             is_candidate = is_stored and not tensor.isVariable and _holds_reals(model, tensor)
             if is_candidate and constant_of(model, tensor)[0] is None:
                 yield tensor
