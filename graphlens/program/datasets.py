@@ -15,6 +15,7 @@ SETTINGS: dict[str, object] = {
     **dict.fromkeys(("num_parallel_calls", "num_parallel_reads", "compression_type", "seed")),
     **{"drop_remainder": False, "deterministic": "default", "reshuffle_each_iteration": True},
     **{"rerandomize_each_iteration": False, "stop_on_empty_dataset": False},
+    **{"padding_values": None, "record_bytes": None, "header_bytes": 0, "footer_bytes": 0},
 }
 
 

@@ -18,6 +18,8 @@ class StageFunction(NamedTuple):
     # The structures of specs that it takes and returns.
     takes: Any
     returns: Any
+    # What the stage calls it, such as `key_func`.
+    role: str
 
 
 def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
@@ -25,10 +27,19 @@ def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
 
 
 def functions_of(dataset: tf.data.Dataset) -> list[StageFunction]:
-    return [
-        StageFunction(each.function.graph, each._func, each._input_structure, each.output_structure)
-        for each in dataset._functions()
+    """Returns the stage's functions in the order of their roles, as an op's attributes are."""
+    roles = {id(value): name.lstrip("_") for name, value in vars(dataset).items()}
+    functions = [
+        StageFunction(
+            each.function.graph,
+            each._func,
+            each._input_structure,
+            each.output_structure,
+            roles.get(id(each), f"f{number}"),
+        )
+        for number, each in enumerate(dataset._functions())
     ]
+    return sorted(functions, key=lambda each: each.role)
 
 
 def settings_of(dataset: tf.data.Dataset, names: Iterable[str]) -> dict[str, Any]:
@@ -38,6 +49,10 @@ def settings_of(dataset: tf.data.Dataset, names: Iterable[str]) -> dict[str, Any
     # The first seed is the global one, and the second is the stage's own.
     seeds = _value(kept.get("_seed")), _value(kept.get("_seed2"))
     found["seed"] = None if seeds == (0, 0) else 0 if seeds == _ZERO_SEED else seeds[1]
+    padding = [_value(each) for each in tf.nest.flatten(kept.get("_padding_values"))]
+    is_one_number = len(padding) == 1 and type(padding[0]) in (int, float)
+    # The default is a zero or an empty string for each part of the element.
+    found["padding_values"] = (padding[0] if is_one_number else padding) if any(padding) else None
     return {name: value for name, value in found.items() if value is not None}
 
 
@@ -52,4 +67,4 @@ def _value(setting: Any) -> Any:
     setting = setting.tolist() if hasattr(setting, "tolist") else setting
     if isinstance(setting, bytes):
         return setting.decode(errors="replace")
-    return setting if isinstance(setting, int | str | list) else None
+    return setting if isinstance(setting, int | float | str | list) else None

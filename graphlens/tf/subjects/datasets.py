@@ -60,7 +60,8 @@ def offer_of(dataset: tf.data.Dataset) -> Offer:
         inputs = [names[id(each)] for each in private.inputs_of(stage)]
         node = tf.compat.v1.NodeDef(name=names[key], op=op_type, input=inputs)
         for number, function in enumerate(functions):
-            node.attr[f"f{number or ''}"].func.name = name = f"{node.name}/{number}"
+            role = function.role if len(functions) > 1 else "f"
+            node.attr[role].func.name = name = f"{node.name}/{number}"
             library |= _bodies(name, function)
             layers += library[name].layers
         ops.append(RawOp(node.SerializeToString(), _DATASET))

@@ -136,3 +136,26 @@ def test_ragged_and_sparse_elements_are_called_so():
     stages, body = (diagram.items for diagram in drawn.diagrams.values())
     assert stages[0].notes == ("ragged int32[2, ?], sparse float32[1, 2]",)
     assert [item.title for item in body if item.kind == "input"] == ["words", "counts"]
+
+
+@pytest.mark.parametrize(
+    ("element", "padding", "shown"),
+    [
+        ([1], None, ""),
+        ([1], -1, ", padding_values -1"),
+        ([1.0], 0.5, ", padding_values 0.5"),
+        (([1], [2]), (0, -100), ", padding_values [0, -100]"),
+    ],
+)
+def test_a_padded_batch_gives_its_padding(element, padding, shown):
+    dataset = Dataset.from_tensors(element).padded_batch(2, padding_values=padding)
+    drawn = checks.Drawn(graphlens.trace(dataset))
+    notes = drawn.diagrams[drawn.main].items[1].notes
+    assert ", ".join(note for note in notes if "32[" not in note) == f"batch_size 2{shown}"
+
+
+def test_a_stage_with_several_functions_names_each():
+    dataset = Dataset.range(4).group_by_window(lambda n: n % 2, lambda _, rows: rows.batch(2), 2)
+    outline = repr(graphlens.show(dataset))
+    assert "key_func\n      FloorMod" in outline.replace("  (", "\n"), outline
+    assert "reduce_func" in outline
