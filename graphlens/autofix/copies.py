@@ -24,8 +24,10 @@ Namespace = dict[str, Any]
 
 
 def is_users_namespace(names: Namespace) -> bool:
-    file = names.get("__file__")
-    return isinstance(file, str) and owners.is_users(file)
+    file, package = names.get("__file__"), str(names.get("__name__")).partition(".")[0]
+    # With `pip install --target`, their paths do not show that they are libraries.
+    is_library = package in ("tensorflow", "keras", "tf_keras", "numpy")
+    return isinstance(file, str) and owners.is_users(file) and not is_library
 
 
 class Missing:

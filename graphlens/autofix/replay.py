@@ -97,7 +97,8 @@ def _run_on_a_thread(
 
     thread = threading.Thread(target=work, name="graphlens-check", daemon=True)
     found: list[Outcome] = []
-    with runner.hooked():
+    # In older versions the context is global, so an abandoned thread must not be left to end it.
+    with runner.hooked(), cancellable:
         thread.start()
         try:
             for each in planned:
@@ -109,10 +110,10 @@ def _run_on_a_thread(
                     return found + [
                         Outcome(e.call, obstacle=late) for e in planned[planned.index(each) :]
                     ]
+            thread.join()
             return found
         finally:
             runner.is_over = True
-            thread.join(0.5)
             if thread.is_alive():
                 cancel()
                 ident, stop = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
