@@ -20,6 +20,8 @@ _REWRITTEN = re.compile(
 )
 # Inlining may also add a 0 to the name of an op with bodies.
 _RENAMED = re.compile(r"((?:while|cond|case|PartitionedCall)(?:_\d+)?)_0(?=/)")
+# A function that returns a loop's results for its gradient gives the loop the next free number.
+_RENUMBERED = re.compile(r"_\d+(?=/(?:body|cond|then|else|branch\d+)/)")
 _LAST_PART = re.compile(r"[/_-][^/_-]*$")
 _ROUTING = Family("_?(Switch|Merge|Enter|Exit|NextIteration|LoopCond|Identity|NoOp|Const)N?")
 _FUSING = re.compile(r"_.*(Fused|Swish|Mish|LayerNorm).*")
@@ -143,11 +145,17 @@ def _names(visit: Visit) -> Iterator[str]:
 
 def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]:
     name = _without_body_numbers(kernel.name)
-    if found := index.get(name) or index.get(name := _plain(name)):
+    if found := index.get(name):
+        return found
+    # Most exact first: a number may also be the op's own, as in `while_1`.
+    names = [name := _plain(name)]
+    for number in reversed(list(_RENUMBERED.finditer(name))):
+        names += [each[: number.start()] + each[number.end() :] for each in names]
+    if found := next(filter(None, map(index.get, names)), None):
         return found
     # What is made for an op is named under it: a loop's Switch, or a convolution's Transpose.
-    while (shorter := _LAST_PART.sub("", name)) != name:
-        if found := index.get(name := shorter):
+    while (shorter := [_LAST_PART.sub("", each) for each in names]) != names:
+        if found := next(filter(None, map(index.get, names := shorter)), None):
             return [v for v in found if not v.node.bodies or kernel.type in _ROUTING]
     return ()
 
