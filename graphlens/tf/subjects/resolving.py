@@ -47,6 +47,14 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject
         return Subject(datasets.offer_of(target))
     if keras_models.is_layer(target):
         return _traced(target.name, keras_models.forward_pass(target, args, kwargs), "forward pass")
+    if keras_models.is_step(target) and any(
+        isinstance(each, tf.data.Iterator) for each in (*args, *kwargs.values())
+    ):
+        raise InputError(
+            "This function of Keras's reads the iterator in Python, so it cannot be traced. Take "
+            "one batch, as in batch = next(iterator), and pass it with model.train_step, "
+            "test_step or predict_step."
+        )
     name, function = _main_function(target, bool(args or kwargs))
     traces = [] if args or kwargs else tracing.existing_traces(function)
     if traces:
