@@ -6,6 +6,7 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
 import graphlens
 from graphlens.api.running import sampling
+from graphlens.errors import InputError
 from graphlens.program.graph import subject_of
 from graphlens.program.walk import visits
 from graphlens.tf.profiling import counting, events, placing
@@ -132,3 +133,62 @@ def test_a_model_is_timed_under_xla_where_keras_would_use_it():
     assert "XLA" in repr(graphlens.profile(model.train_step, (x, x)))
     model.compile("sgd", "mse", jit_compile=False)
     assert "XLA" not in repr(graphlens.profile(model, x))
+
+
+def test_a_training_step_that_writes_summaries_keeps_the_swap(tmp_path):
+    def implementation(function, device):
+        attributes = {"api_implements": "swapped_in_training", "api_preferred_device": device}
+        return tf.function(function, experimental_attributes=attributes)
+
+    traced = implementation(lambda x: tf.sigmoid(tf.transpose(x)), "GPU")
+    runs = implementation(lambda x: tf.tanh(tf.transpose(x)), "CPU")
+    weight, writer = tf.Variable(tf.eye(60)), tf.summary.create_file_writer(str(tmp_path))
+
+    def step(x):
+        other = runs.get_concrete_function(x)
+        other.add_to_graph()
+        other.add_gradient_functions_to_graph()
+        loss = tf.reduce_sum(traced(x @ weight))
+        with writer.as_default():
+            tf.summary.write("loss", loss, step=0)
+        return tf.gradients(loss, weight)
+
+    x = tf.eye(60)
+    graph = graphlens.trace(step, x)
+
+    profile = graphlens.profile(graph, x)
+
+    assert "left out" in repr(profile)
+    swapped = [*graph.find("Sigmoid"), *graph.find("SigmoidGrad")]
+    assert [profile.by_op[op.path].fate for op in swapped] == ["fused", "fused"]
+
+
+def test_a_tf_keras_step_that_writes_summaries_runs_its_loops(tmp_path):
+    model, writer = stories.tf_keras_lstm(), tf.summary.create_file_writer(str(tmp_path))
+
+    def step(tokens):
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(model(tokens))
+        with writer.as_default():
+            tf.summary.write("loss", loss, step=0)
+        return tape.gradient(loss, model.trainable_weights[-3:])
+
+    tokens = tf.ones((2, 3), "int32")
+    graph = graphlens.trace(step, tokens)
+
+    ops = graphlens.profile(graph, tokens).by_op
+
+    # TensorFlow gives a loop a new number where its function returns values for a gradient.
+    assert {ops[op.path].fate for op in graph.find("Sigmoid", in_loop=True)} == {"ran"}
+
+
+def test_keras_s_train_function_is_refused_with_an_iterator():
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
+    model.compile("sgd", "mse")
+    model.make_train_function()
+    batches = iter(tf.data.Dataset.range(3))
+
+    with pytest.raises(InputError, match="Take one batch"):
+        graphlens.profile(model.train_function, batches)
+
+    assert next(batches) == 0

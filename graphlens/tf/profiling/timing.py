@@ -20,11 +20,11 @@ from graphlens.tf.profiling import counting, events, placing
 from graphlens.tf.profiling.replacements import replacements
 from graphlens.tf.recorder.events.xla_dumps import dumps
 from graphlens.tf.recorder.switch import recorder
-from graphlens.tf.replay import addresses, effects
+from graphlens.tf.replay import addresses, bodies, effects
 from graphlens.tf.replay.addresses import Address
-from graphlens.tf.replay.copying import copy_of_main
+from graphlens.tf.replay.copying import Copy, copy_of_main
 from graphlens.tf.replay.example import Example, example_of, interruptibly
-from graphlens.tf.replay.original import Library
+from graphlens.tf.replay.original import Library, OriginalOp
 from graphlens.tf.replay.uncompiled import COMPILING
 from graphlens.tf.subjects import resolving, tracing
 from graphlens.tf_private import copies as private
@@ -71,7 +71,7 @@ def timing_of(library: Library, example: Example, is_over: Callable[[], bool] = 
     kernels: collections.Counter[events.Kernel] = collections.Counter()
     with effects.state_restored(real.program, writes, inputs), _keeping_compiles_countable():
         if writes.skippable:
-            entry = copy_of_main(effects.Isolated(real), inputs, real.main.attributes)
+            entry = copy_of_main(_Swappable(real), inputs, real.main.attributes)
         else:
             entry = independent_copy(private.entry_of(real.concrete), {})
         durations = whole = timed(entry)
@@ -132,13 +132,34 @@ def _uncompiled(library: Library, inputs: Sequence[tf.Tensor]) -> Any:
     compiled = [visit for visit in _live(library) if is_compiled(visit)]
     if not compiled and not any(attributes[name].b for name in COMPILING if name in attributes):
         return None
-    bodies = [(*addresses.address_of(v), body.role) for v in compiled for body in v.node.bodies]
-    return copy_of_main(_Uncompiled(library, addresses.around(bodies)), inputs, {})
+    inside = [(*addresses.address_of(v), body.role) for v in compiled for body in v.node.bodies]
+    return copy_of_main(_Uncompiled(library, addresses.around(inside)), inputs, {})
 
 
-class _Uncompiled(effects.Isolated):
+class _Swappable(effects.Isolated):
+    """Calls the original of each function that TensorFlow may swap for another, such as cuDNN's.
+
+    The swap pairs a function with its gradient by name, so it would pass over copies of them.
+    """
+
     has_gradients = False
 
+    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        node = old.node
+        if (
+            bodies.kind_of(node) == "call"
+            and (*copy.address, node.name, "body") not in self.entered
+        ):
+            entry = self.library.entry(node.attr["f"].func.name)
+            if "api_implements" in entry.cached_definition.attr:
+                private.add_entry(entry)
+                op = private.make_op(node, inputs, copy.controls_of(old), old.stack)
+                copy.ops[node.name] = [op]
+                return list(op.outputs)
+        return super().make(copy, old, inputs)
+
+
+class _Uncompiled(_Swappable):
     def adjust(self, attributes: Any, address: Address) -> None:
         for name in COMPILING:
             attributes.pop(name, None)
