@@ -39,11 +39,11 @@ def function_class() -> type:
     return Function  # type: ignore[no-any-return]
 
 
-def variable_class() -> type:
+def variable_class() -> Any:
     """Return the class of variables that own their storage, and do not wrap other variables."""
     from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
 
-    return BaseResourceVariable  # type: ignore[no-any-return]
+    return BaseResourceVariable
 
 
 def on_lookup(listener: Callable[[bool], None]) -> hooks.Undo:
