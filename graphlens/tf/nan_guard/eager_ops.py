@@ -6,7 +6,7 @@ import collections
 import contextlib
 import inspect
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -20,6 +20,7 @@ from graphlens.program.model import Function, Node, Program, Ref, Variable
 from graphlens.program.probe import Moment, Place, Spoilage, Step
 from graphlens.program.walk import Visit
 from graphlens.source import layer_lines, locating, owners
+from graphlens.tf.nan_guard.occasions import in_given_arrays
 from graphlens.tf.non_finite import marks, verdict
 from graphlens.tf.non_finite.marks import mark_of
 from graphlens.tf.replay.addresses import Address
@@ -80,6 +81,8 @@ class EagerOps:
             forward = forward or calls.differentiated_op(frame)
             frame = frame.f_back
         key = hash((op_type, layer, *way))
+        # An op such as Unpack or Split gives its outputs as one list.
+        outputs = [e for each in outputs for e in (each if isinstance(each, list) else [each])]
         self._ops.append(_Op(op_type, inputs, outputs, line, key, layer, forward))
 
     def has_half_precision(self) -> bool:
@@ -91,7 +94,11 @@ class EagerOps:
         """`gradients` has each weight's name with its gradient, which is about to update it."""
         run = _EagerRun(list(self._ops), losses, gradients)
         targets = verdict.Targets({"": run.losses}, writes=run.updates, counts_outputs=False)
-        return verdict.judge(run, targets)
+        found = verdict.judge(run, targets)
+        if found is None:
+            return None
+        trail = (in_given_arrays(each, run.value_at(each.place)) for each in found.trail)
+        return found._replace(trail=tuple(trail))
 
 
 class _EagerRun:
@@ -106,6 +113,7 @@ class _EagerRun:
         self._ops: list[_Op] = []
         self._nodes: list[Node] = []
         self._refs: dict[int, Ref] = {}
+        self._bad: dict[Hashable, Ref] = {}
         self._marks: dict[tuple[int, int], int] = {}
         self._runs: dict[int | None, list[int]] = collections.defaultdict(list)
         # An `_EagerConst` only copies a value from Python to the device.
@@ -119,6 +127,8 @@ class _EagerRun:
         self.marks: Mapping[tuple[Address, Moment], bytes] = {((), ()): bytes(self._marks.values())}
 
     def _ref(self, value: Any) -> Ref:
+        if id(value) not in self._refs and (original := self._bad.get(_contents_if_bad(value))):
+            return original  # Eagerly, `tf.identity` makes a new tensor without running an op.
         if id(value) not in self._refs:
             # A mask has only zeros beside its Inf.
             is_mask = mark_of(value) == marks.INF and np.isin(value, (0, np.inf, -np.inf)).all()
@@ -141,6 +151,9 @@ class _EagerRun:
             values[marks.WRITTEN] = op.inputs[1]
         self._marks |= {(index, port): mark_of(value) for port, value in values.items()}
         self._refs |= {id(value): Ref(index, port) for port, value in enumerate(op.outputs)}
+        for port, value in enumerate(op.outputs if op.inputs else ()):
+            if contents := _contents_if_bad(value):
+                self._bad[contents] = Ref(index, port)
         self._runs[op.way].append(index)
         self._ops.append(op)
         self._nodes.append(node)
@@ -150,6 +163,9 @@ class _EagerRun:
         self._add(_Op("Placeholder", (), ()), []).variable = Variable(weight, UNKNOWN_TYPE)
         inputs = [Ref(len(self._nodes) - 1, 0), self._ref(gradient)]
         return self._add(_Op("AssignSubVariableOp", (None, gradient), ()), inputs).name
+
+    def value_at(self, place: Place) -> Any:
+        return dict(enumerate(self._ops[place.visit.index].outputs)).get(place.port)
 
     def length(self, body: Address, start: Moment) -> int:
         return 0
@@ -174,6 +190,12 @@ class _EagerRun:
             if each.type == op_type
         ]
         return (Visit(visit.call, max(shared)[1], False), ()) if shared else None
+
+
+def _contents_if_bad(value: Any) -> Hashable:
+    if not isinstance(value, tf.Tensor) or not mark_of(value):
+        return None
+    return tuple(value.shape), hash(value.numpy().tobytes())
 
 
 def _layer_name(layer: Any) -> str:

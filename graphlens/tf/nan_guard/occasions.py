@@ -73,15 +73,35 @@ def _in_users_data(
     position = visit.call.function.parameters.index(visit.index)
     if position >= len(leaves) or leaves[position][0][0] >= len(keras.data):
         return found
-    part, *keys = leaves[position][0]
-    name = keras_loops.DATA_ARGUMENTS[part] + "".join(map(_subscript, keys))
-    whole = keras.data[part]
-    for key in keys:
-        whole = whole[key] if isinstance(whole, list | tuple | dict) else None
+    name, whole = _given(keras, *leaves[position][0])
     row = _row_in(whole, inputs[position].numpy()[found.element[0]], found.element[1:])
     if row is None:
         return found._replace(holder=name)
     return found._replace(holder=name, element=(row, *found.element[1:]), is_in_batch=False)
+
+
+def in_given_arrays(found: NonFinite, batch: Any) -> NonFinite:
+    """An eager step has no named inputs, so a bad example is looked for in all of Keras's data."""
+    keras = keras_loops.running_loop()
+    if keras is None or found.origin != "data" or not isinstance(batch, tf.Tensor):
+        return found
+    values = np.atleast_1d(batch.numpy())
+    bad = np.isnan(values) if found.kind == "NaN" else np.isinf(values)
+    first, *inner = map(int, np.unravel_index(bad.argmax(), bad.shape))
+    for path, _ in keras_loops.leaves_with_paths(keras.data):
+        name, whole = _given(keras, *path)
+        is_float = isinstance(whole, np.ndarray | tf.Tensor) and "float" in whole.dtype.name
+        if is_float and (row := _row_in(whole, values[first], tuple(inner))) is not None:
+            return found._replace(holder=name, element=(row, *inner))
+    return found
+
+
+def _given(keras: KerasLoop, part: int, *keys: Any) -> tuple[str, Any]:
+    """Returns the name and the value of one part of what the user passed to Keras."""
+    whole = keras.data[part]
+    for key in keys:
+        whole = whole[key] if isinstance(whole, list | tuple | dict) else None
+    return keras_loops.DATA_ARGUMENTS[part] + "".join(map(_subscript, keys)), whole
 
 
 def _subscript(key: object) -> str:

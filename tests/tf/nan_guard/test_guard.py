@@ -125,6 +125,16 @@ def test_an_eager_loop_is_caught_at_its_forward_line_and_step():
     )
 
 
+def test_an_eager_nan_is_followed_through_an_identity_and_a_split():
+    weight = tf.Variable([-1.0, 2.0])
+    with guarded() as caught:
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_sum(tf.identity(tf.split(tf.math.log(weight), 2)[0]) * 2)
+        tape.gradient(loss, weight)
+
+    assert "the op `Log` made a NaN" in caught[0].finding.message
+
+
 def test_fit_with_run_eagerly_is_unchanged_and_its_bad_batch_is_found():
     plain, x, y = model_and_data(run_eagerly=True)
     history = fit(plain, x[:8], y[:8])
@@ -137,6 +147,7 @@ def test_fit_with_run_eagerly_is_unchanged_and_its_bad_batch_is_found():
     (message,) = [each.finding.message for each in caught]
     assert message.startswith("In batch 1 of epoch 0 (counted from 0), the data already held a NaN")
     assert "in `net/rnn" in message and "at step 4." in message
+    assert "in `x` at [5, 4, 0]." in message
 
 
 def test_the_guard_keeps_no_function_alive_and_ends_with_its_block():
