@@ -219,6 +219,19 @@ def described(trace_type: Any) -> Any:
     return trace_type.placeholder_value(trace_types.InternalPlaceholderContext(unnest_only=True))
 
 
+def note_variable(context: Any, spec: Any) -> None:
+    """Gives a trace a stand-in variable for this spec, if it is a variable's.
+
+    Without one, TensorFlow makes a placeholder for the argument in the default graph.
+    """
+    from tensorflow.python.ops import resource_variable_ops
+
+    if isinstance(spec, resource_variable_ops.VariableSpec):
+        with tf.Graph().as_default():
+            handle = tf.compat.v1.placeholder(tf.resource, ())
+        context.add_placeholder(spec.alias_id, spec._from_components([handle]))
+
+
 def is_variable(handle: tf.Tensor) -> bool:
     """For an eager handle. A variable's says what it holds; a table's or an iterator's does not."""
     return len(_contents(handle)) == 1 or bool(tf.raw_ops.VarIsInitializedOp(resource=handle))

@@ -90,7 +90,8 @@ def _build(library: Library, changes: editing.Rewrites, arguments: list[tf.Tenso
     main, graph = library.main, tf.compat.v1.get_default_graph()
     for variable in library.live.variables:
         private.watch(variable)
-    parameters = list(arguments)
+    # A variable argument comes as its own handle, which the graph has captured.
+    parameters = list(map(graph.capture, arguments))
     names = main.parameters[len(arguments) :]
     for tensor, name in zip(library.concrete.captured_inputs, names, strict=True):
         with graph.device(main.ops[name].node.device):

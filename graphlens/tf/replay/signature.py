@@ -109,7 +109,9 @@ class _OfType:
     def __init__(self, trace_type: Any) -> None:
         self._type = trace_type
 
-    def __tf_tracing_type__(self, _context: Any) -> Any:
+    def __tf_tracing_type__(self, context: Any) -> Any:
+        for spec in _specs_in(private.described(self._type)):
+            private.note_variable(context, spec)
         return self._type
 
 
