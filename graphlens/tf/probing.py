@@ -25,7 +25,7 @@ from graphlens.tf.non_finite.marks import Marker
 from graphlens.tf.profiling.timing import timing_of
 from graphlens.tf.replay import addresses, tapping
 from graphlens.tf.replay.addresses import Address
-from graphlens.tf.replay.example import Example, Stopped, example_of
+from graphlens.tf.replay.example import Example, Stopped, call_of
 from graphlens.tf.replay.original import Library
 from graphlens.tf.replay.watching import Watcher, is_watchable, rows_in_time
 from graphlens.tf_private import copies as private
@@ -39,7 +39,7 @@ def probe_of(
     if not subject.live or not tf.executing_eagerly():
         return None
     try:
-        example = example_of(subject, args, kwargs)
+        example = call_of(subject, args, kwargs)
     except InputError:
         return None
     # Each question would take the next item from an iterator.
@@ -51,7 +51,7 @@ def probe_of(
 def required_probe(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ReplayProbe:
     """Says why, if the graph cannot be run on these inputs."""
     Library(subject, "run")
-    return ReplayProbe(subject, example_of(subject, args, kwargs))
+    return ReplayProbe(subject, call_of(subject, args, kwargs))
 
 
 class ReplayProbe:
@@ -136,8 +136,9 @@ class ReplayProbe:
         return self._ran(watcher, notes, target), sizes.means()
 
     def timing(self, is_over: Callable[[], bool] = bool) -> Timing:
+        repeated = self._example._replace(calls_python=False)
         with _explaining():
-            return timing_of(Library(self._subject, "profiled"), self._example, is_over)
+            return timing_of(Library(self._subject, "profiled"), repeated, is_over)
 
     def state(self) -> str:
         # The guard's replay runs on its own copies, which never change.

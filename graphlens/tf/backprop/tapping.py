@@ -13,11 +13,11 @@ from graphlens.errors import InputError
 from graphlens.program.model import Ref
 from graphlens.program.model_file import Subject
 from graphlens.program.walk import Visit
-from graphlens.tf.backprop.target import Target, choose
+from graphlens.tf.backprop.target import CHECK_SCOPE, Target, choose
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
 from graphlens.tf.replay.copying import Copy
-from graphlens.tf.replay.example import example_of
+from graphlens.tf.replay.example import call_of
 from graphlens.tf.replay.original import Library, OriginalOp
 from graphlens.tf.replay.tapping import Rows, Tapped, first_of
 from graphlens.tf.replay.watching import Watcher
@@ -34,7 +34,7 @@ def tap_gradients(
     library = Library(subject, "tapped")
     visits = addresses.locate(subject.program, ops)
     rows = Rows((visit, float_ports(visit)) for visit in visits)
-    example = example_of(subject, args, kwargs)
+    example = call_of(subject, args, kwargs)
     target = choose(library, example)
     watcher = GradientWatcher(library, target, GradientRows(rows))
     notes = [*rows.fill(watcher, example, bool), *target.warnings]
@@ -156,7 +156,7 @@ class GradientWatcher(Watcher):
             return outputs[nodes[ref.node].tensorflow_name][ref.port]
 
         values, given = self._objective.values, self._objective.weights
-        losses = [self._target.prepare(tensor(each)) for each in values]
+        losses = [self._target.prepare(tensor(each), outputs) for each in values]
         weights = [tensor(given[each]) if each in given else None for each in values]
         try:
             tf.gradients(losses, copy.graph.capture(self._origin), weights, "graphlens_gradients")
@@ -169,6 +169,8 @@ class GradientWatcher(Watcher):
 
 
 def _tag_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+    if CHECK_SCOPE in tf.get_current_name_scope():
+        return [None, None, *upstream[2:]]
     token, zeros = op.get_attr(_TOKEN).decode(), []
     for position, gradient in enumerate(upstream[2:]):
         if gradient is not None:

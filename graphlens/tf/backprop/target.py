@@ -3,21 +3,26 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, NamedTuple
+from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.program.families import Family
-from graphlens.program.model import Function, Ref
+from graphlens.program.model import Function, Node, Ref
 from graphlens.program.order import through_copies
-from graphlens.program.walk import Call
+from graphlens.program.walk import Call, visits
 from graphlens.tf.backprop.training import Objective, Training
 from graphlens.tf.replay.example import Example
 from graphlens.tf.replay.original import Library
 from graphlens.tf.replay.watching import Watch, Watcher
+from graphlens.tf_private import calls
 
+_Outputs = Mapping[str, Sequence[tf.Tensor]]
+# The name scope of the gradients that only test whether a sum is constant.
+CHECK_SCOPE = "graphlens_check"
 _ELEMENTWISE = Family("Identity|BiasAdd|Reshape|Cast|Relu6?|Sigmoid|Tanh")
 _LINEAR = Family("(Batch)?MatMul.*|Conv.D")
 # Rounding errors stay below this share of a real gradient.
@@ -28,12 +33,13 @@ _REAL_LOSS = (
 )
 
 
-class Target(NamedTuple):
+@dataclass
+class Target:
     objective: Objective
-    # What is differentiated, to follow "The gradient of".
+    # What is differentiated, to follow "The gradient of". Read it after the run.
     name: str
-    # From each of the objective's values, the tensor whose sum is differentiated.
-    prepare: Callable[[tf.Tensor], tf.Tensor] = lambda value: value
+    # From one of the objective's values and all ops' outputs, the tensor to differentiate.
+    prepare: Callable[[tf.Tensor, _Outputs], tf.Tensor] = lambda value, _: value
     # What `tap_gradients` warns of, and what only the explorer adds.
     warnings: Sequence[str] = ()
     hints: Sequence[str] = ()
@@ -57,22 +63,81 @@ def choose(library: Library, example: Example, is_over: Callable[[], bool] = boo
         )
     which = "first float output" if len(main.results or ()) > 1 else "output"
     target = Target(Objective(Call(main, 0), (ref,)), f"the sum of the {which}")
-    target = target._replace(hints=[_REAL_LOSS] * bool(library.live.options))
-    value = _value_with_constant_sum(library, ref, example, is_over)
-    if value is None:
+    target.hints = [_REAL_LOSS] * bool(library.live.options)
+    if main.nodes[ref.node].output(ref.port).shape == () or _producer(main, ref).type in _LINEAR:
         return target
-    # The gradient of a constant is only rounding noise.
-    axes = [axis for axis in reversed(range(value.ndim)) if value.shape[axis] > 1]
-    for axis in axes:
-        if value.min() >= 0 and np.allclose(value.sum(axis), 1, atol=0.02):
-            return target._replace(
-                name="the log-probability of the predicted class",
-                prepare=lambda output: tf.math.log(_largest(output, axis)),  # noqa: B023
-            )
-    return target._replace(
-        name=f"the largest value along axis {axes[0]} of the {which}, whose sum is constant",
-        prepare=lambda output: _largest(output, axes[0]),
-    )
+    if any("PyFunc" in visit.node.type for visit in visits(library.program)):
+        target.prepare = _LateChoice(library, target, which).prepare
+        return target
+    received: list[Any] = []
+
+    def pick(outputs: _Outputs) -> list[tf.Tensor]:
+        output = outputs[main.nodes[ref.node].tensorflow_name][ref.port]
+        return [output, *_gradient_sizes(library, output, outputs, [])]
+
+    watch = Watch(pick, lambda _, *arrays: received.extend(map(np.array, arrays)))
+    _DifferentiableWatcher(library, {(): watch}).run(example, is_over)
+    value, *sizes = received
+    if _has_constant_sum(value, sizes):
+        target.name, varying = _varying_part(value, which)
+        target.prepare = lambda output, _: varying(output)
+    return target
+
+
+class _LateChoice:
+    """Chooses the target during the gradient's own run, so that Python is not called twice.
+
+    It tests only the ops after the last callback, loop or call. TensorFlow can differentiate a
+    `tf.py_function` only once for each call.
+    """
+
+    def __init__(self, library: Library, target: Target, which: str) -> None:
+        self._library, self._target, self._which = library, target, which
+        # TensorFlow holds the functions that a graph calls back only weakly.
+        self._callback = self._weights
+
+    def prepare(self, output: tf.Tensor, outputs: _Outputs) -> tf.Tensor:
+        ends = (n.tensorflow_name for n in self._library.program.main.nodes if self._ends_test(n))
+        stops = [tensor for name in ends for tensor in outputs.get(name, ())]
+        sizes = _gradient_sizes(self._library, output, outputs, stops)
+        (weights,) = calls.call_back(self._callback, [output, *sizes], [tf.float64]).outputs
+        return output * tf.stop_gradient(tf.cast(weights, output.dtype))
+
+    def _ends_test(self, node: Node) -> bool:
+        return bool(node.bodies) or "PyFunc" in node.type or node.type.startswith("TensorList")
+
+    def _weights(self, value: Any, *sizes: Any) -> Any:
+        """Returns the gradient of the chosen target with respect to the output."""
+        producer = _producer(self._library.program.main, self._target.objective.values[0])
+        is_softmax = self._ends_test(producer) and _class_axis(value) is not None
+        if not (is_softmax or _has_constant_sum(value, sizes)):
+            return np.ones(value.shape)
+        self._target.name, varying = _varying_part(value, self._which)
+        output = tf.constant(value.astype(float))
+        with tf.GradientTape() as tape:
+            tape.watch(output)
+            part = varying(output)
+        return tape.gradient(part, output).numpy()
+
+
+def _varying_part(value: Any, which: str) -> tuple[str, Callable[[tf.Tensor], tf.Tensor]]:
+    """Returns what to differentiate in place of a constant sum, whose gradient is only noise."""
+    if (axis := _class_axis(value)) is not None:
+        name = "the log-probability of the predicted class"
+        return name, lambda output: tf.math.log(_largest(output, axis))
+    last = _long_axes(value)[0]
+    name = f"the largest value along axis {last} of the {which}, whose sum is constant"
+    return name, lambda output: _largest(output, last)
+
+
+def _long_axes(value: Any) -> list[int]:
+    return [axis for axis in reversed(range(value.ndim)) if value.shape[axis] > 1]
+
+
+def _class_axis(value: Any) -> int | None:
+    value = value.astype(float)
+    axes = (axis for axis in _long_axes(value) if np.allclose(value.sum(axis), 1, atol=0.02))
+    return next(axes, None) if (value >= 0).all() else None
 
 
 def _loss(first: Objective, *others: Objective) -> Target:
@@ -94,46 +159,39 @@ def _largest(output: tf.Tensor, axis: int) -> tf.Tensor:
     return tf.reduce_sum(output * chosen, axis)
 
 
-def _producer(main: Function, ref: Ref) -> str:
+def _producer(main: Function, ref: Ref) -> Node:
     node = main.nodes[ref.node]
     while node.type in _ELEMENTWISE:
         node = main.nodes[node.inputs[0].node]
-    return node.type
+    return node
 
 
-def _value_with_constant_sum(
-    library: Library, ref: Ref, example: Example, is_over: Callable[[], bool]
-) -> Any:
-    """Returns the output if its sum is constant, as after a softmax or a normalisation.
+def _gradient_sizes(
+    library: Library, output: tf.Tensor, outputs: _Outputs, stops: Sequence[tf.Tensor]
+) -> list[tf.Tensor]:
+    """Returns the sizes of the gradients of the output's sum, and of a sum with random weights."""
+    inputs = [outputs[name][0] for name in library.main.parameters]
+    count = len(inputs) - len(library.concrete.captured_inputs)
+    data = [each for each in (*inputs[:count], *stops) if each.dtype.is_floating]
+    sources = [*data, *(each for each in inputs if each.dtype == tf.resource)]
+    weights = tf.cast(tf.random.stateless_normal(tf.shape(output), [1, 2]), output.dtype)
+    try:
+        both = [
+            tf.gradients(output, sources, each, CHECK_SCOPE, stop_gradients=list(stops))
+            for each in (None, weights)
+        ]
+    except LookupError:
+        return []
+    return [tf.stack(_sizes(each, len(data))) for each in both]
 
-    The sum's gradient is then far smaller than that of a sum with random weights.
-    """
-    main = library.program.main
-    if main.nodes[ref.node].output(ref.port).shape == () or _producer(main, ref) in _LINEAR:
-        return None
-    received: list[Any] = []
 
-    def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
-        output = outputs[main.nodes[ref.node].tensorflow_name][ref.port]
-        inputs = [outputs[name][0] for name in library.main.parameters]
-        count = len(inputs) - len(library.concrete.captured_inputs)
-        data = [each for each in inputs[:count] if each.dtype.is_floating]
-        sources = [*data, *(each for each in inputs if each.dtype == tf.resource)]
-        weights = tf.cast(tf.random.stateless_normal(tf.shape(output), [1, 2]), output.dtype)
-        try:
-            both = [tf.gradients(output, sources, each) for each in (None, weights)]
-        except LookupError:
-            return [output]
-        return [output, *(tf.stack(_sizes(each, len(data))) for each in both)]
-
-    watch = Watch(pick, lambda _, *arrays: received.extend(map(np.array, arrays)))
-    _DifferentiableWatcher(library, {(): watch}).run(example, is_over)
-    value, *sizes = received
+def _has_constant_sum(value: Any, sizes: Sequence[Any]) -> bool:
+    """After a softmax or a normalisation, the plain sum's gradient is by far the smaller."""
     tolerance = _NOISE.get(value.dtype.name, _HALF_PRECISION_NOISE)
     # The data decides. Where no gradient gets that far, the first weight that one reaches does.
     pairs = (pair for pair in zip(*sizes, strict=True) if pair[1] > 0)
     plain, weighted = next(pairs, (0, 0))
-    return value.astype(float) if value.size > 1 and plain < tolerance * weighted else None
+    return bool(value.size > 1 and plain < tolerance * weighted)
 
 
 def _sizes(gradients: Sequence[Any], inputs: int) -> list[tf.Tensor]:

@@ -2,6 +2,7 @@
 
 Variables are copied (`Example.on_copies`), writes that nothing in the graph reads are left out
 (`Isolated`), and tables are put back (`state_restored`). A graph with any other effect is refused.
+Python callbacks are the exception: a single run that the user asks for calls them.
 """
 
 from __future__ import annotations
@@ -59,6 +60,9 @@ class Effects(NamedTuple):
     on_tables: list[Visit]
     # What these do cannot be undone.
     lasting: list[Visit]
+
+    def without_callbacks(self) -> Effects:
+        return Effects(*([v for v in each if v.node.type not in _CALLBACKS] for each in self))
 
 
 def effects_of(library: Library) -> Effects:

@@ -32,6 +32,8 @@ class Example(NamedTuple):
     kept: object = None
     # Only for a call that has been made before: what it took from each iterator among the inputs.
     batches: Mapping[int, Batches] | None = None
+    # True where the run stands for one call by the user, and so calls their Python callbacks.
+    calls_python: bool = False
 
     def on_copies(self) -> list[tf.Tensor]:
         """Returns the inputs with a copy of each variable, and a new iterator over kept batches."""
@@ -49,6 +51,11 @@ def example_of(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any])
     assert subject.live
     arguments = Signature(subject.live, subject.offer.name).flat_inputs(args, kwargs)
     return Example([*arguments, *subject.live.concrete.captured_inputs], (args, kwargs))
+
+
+def call_of(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Example:
+    """Returns the example for a single run that the user asks for."""
+    return example_of(subject, args, kwargs)._replace(calls_python=True)
 
 
 def interruptibly(work: Callable[[Cancellable], _T], is_over: Callable[[], bool] = bool) -> _T:

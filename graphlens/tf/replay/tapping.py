@@ -21,7 +21,7 @@ from graphlens.program.probe import Moment
 from graphlens.program.walk import Visit
 from graphlens.tf.replay import addresses
 from graphlens.tf.replay.addresses import Address
-from graphlens.tf.replay.example import Example, Stopped, example_of
+from graphlens.tf.replay.example import Example, Stopped, call_of
 from graphlens.tf.replay.original import Library
 from graphlens.tf.replay.watching import Watch, Watcher
 from graphlens.wording import counted
@@ -101,7 +101,7 @@ def tap(
     visits = addresses.locate(subject.program, ops)
     rows = Rows((visit, array_ports(visit)) for visit in visits)
     watcher = Watcher(library, watches_for(rows))
-    notes = rows.fill(watcher, example_of(subject, args, kwargs), bool)
+    notes = rows.fill(watcher, call_of(subject, args, kwargs), bool)
     if empty := [visit.path for visit in visits if not array_ports(visit)]:
         notes.append(
             f"{first_of(empty)} gives no array, but a TensorList, a handle or nothing, so "

@@ -85,10 +85,12 @@ class Watcher(Uncompiled):
         """Returns, in sentences, how the run differed from a call. `is_over` ends it early."""
         if not tf.executing_eagerly():
             raise InputError("A graph cannot be tapped while a function is traced. Tap it eagerly.")
+        found = self.effects.without_callbacks() if example.calls_python else self.effects
+        self.skipped = set(map(addresses.address_of, found.skippable))
         batches = example.batches or {}
-        lasting = [v for v in self.effects.lasting if effects.input_position(v) not in batches]
+        lasting = [v for v in found.lasting if effects.input_position(v) not in batches]
         self._is_repeated = example.batches is not None
-        found = self.effects._replace(lasting=lasting)
+        found = found._replace(lasting=lasting)
         with effects.state_restored(self.library.program, found, example.inputs):
             inputs = example.on_copies()
             entry = copy_of_main(self, inputs, {})

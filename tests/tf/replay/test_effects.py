@@ -33,14 +33,13 @@ def test_a_table_is_read_as_in_a_call_and_then_put_back():
 
 
 def test_writes_that_the_graph_never_reads_are_left_out(tmp_path):
-    queue, calls = tf.queue.FIFOQueue(9, tf.float32), []
+    queue = tf.queue.FIFOQueue(9, tf.float32)
     writer = tf.summary.create_file_writer(str(tmp_path / "logs"))
     (events,) = (tmp_path / "logs").iterdir()
     size = events.stat().st_size
 
     def noisy(x):
         queue.enqueue(x)
-        tf.numpy_function(calls.append, [x], [])
         tf.io.write_file(str(tmp_path / "written"), "text")
         tf.print(x, output_stream=f"file://{tmp_path / 'printed'}")
         with writer.as_default():
@@ -49,18 +48,17 @@ def test_writes_that_the_graph_never_reads_are_left_out(tmp_path):
 
     assert run_each(noisy, X).tolist() == [[-1, -2]]
     writer.flush()
-    assert (int(queue.size()), calls, events.stat().st_size) == (0, [], size)
+    assert (int(queue.size()), events.stat().st_size) == (0, size)
     assert [each.name for each in tmp_path.iterdir()] == ["logs"]
 
 
 def test_what_cannot_be_undone_is_refused_with_the_way_round():
-    numbers, queue, calls = iter(tf.data.Dataset.range(5, 9)), tf.queue.FIFOQueue(9, tf.float32), []
+    numbers, queue = iter(tf.data.Dataset.range(5, 9)), tf.queue.FIFOQueue(9, tf.float32)
     queue.enqueue(X)
     shuffled = tf.data.Dataset.from_tensor_slices(X).shuffle(2, seed=0)
     for function, message in [
         (lambda x: -x * float(next(numbers)), r"an iterator.*next\(iter\(dataset\)\)"),
         (lambda x: -x * queue.dequeue(), "changes a queue"),
-        (lambda x: -tf.py_function(calls.append, [x], tf.float32), "calls Python.*stateful=False"),
         (lambda x: -x * shuffled.reduce(0.0, tf.add), "reshuffles"),
     ]:
         graph = graphlens.trace(function, X)
@@ -69,7 +67,7 @@ def test_what_cannot_be_undone_is_refused_with_the_way_round():
                 run(graph, graph.find(type="Neg"), X)
         with pytest.raises(ValueError, match=message):
             graphlens.find_nan(graph, X)
-    assert (int(next(numbers)), int(queue.size()), calls) == (5, 1, [])
+    assert (int(next(numbers)), int(queue.size())) == (5, 1)
 
 
 def test_a_dataset_without_state_and_a_stateless_callback_are_run():
@@ -80,6 +78,56 @@ def test_a_dataset_without_state_and_a_stateless_callback_are_run():
         return -(x * factor * next(iter(dataset)))
 
     assert run_each(total, X).tolist() == [[-2, -4]]
+
+
+def test_each_run_calls_python_as_one_call_does_and_a_profile_never():
+    calls = []
+
+    def logged(x):
+        for step in tf.range(2):
+            tf.numpy_function(lambda step: calls.append(int(step)), [step], [])
+        return -x
+
+    assert run_each(logged, X).tolist() == [[-1, -2]]
+    graphlens.profile(tf.function(logged), X)
+    assert calls == [0, 1] * 3
+
+
+def _largest(y):
+    return tf.reduce_max(y, -1)
+
+
+@pytest.mark.parametrize(
+    ("head", "target", "name"),
+    [
+        (tf.sin, tf.identity, "the sum"),
+        (tf.nn.softmax, lambda y: tf.math.log(_largest(y)), "the log-probability"),
+        (tf.function(tf.nn.softmax), lambda y: tf.math.log(_largest(y)), "the log-probability"),
+        (lambda z: z - tf.reduce_mean(z), _largest, "the largest value"),
+    ],
+)
+def test_a_gradient_passes_through_a_callback_that_is_called_once(head, target, name):
+    calls = []
+
+    def square(x):
+        calls.append(1)
+        return x * x
+
+    def model(x):
+        return head(tf.exp(tf.ensure_shape(tf.py_function(square, [-x], tf.float32), [2]) / 4))
+
+    graph = graphlens.trace(model, X)
+    before, after = *graph.find(type="Neg"), *graph.find(type="Exp")
+    gradients = graphlens.tap_gradients(graph, [before, after], X)
+
+    with tf.GradientTape() as tape:
+        tape.watch(negated := -X)
+        raised = tf.exp(negated**2 / 4)
+        value = target(head(raised))
+    for op, wanted in zip((before, after), tape.gradient(value, [negated, raised]), strict=True):
+        np.testing.assert_allclose(gradients[op.path][0], wanted, rtol=1e-5)
+    assert gradients.target.startswith(name)
+    assert calls == [1]
 
 
 def test_a_seeded_random_op_keeps_its_sequence():
@@ -111,3 +159,17 @@ def test_a_tap_draws_the_numbers_that_xla_will(is_nested):
     with pytest.warns(RuntimeWarning, match="without compilation"):
         (tapped,) = graphlens.tap(graph, op, x)[op.path]
     np.testing.assert_allclose(tapped, function(x), rtol=1e-6)
+
+
+def test_an_edit_of_a_variable_argument_leaves_the_default_graph_alone():
+    def add(totals, x):
+        return totals["sum"].assign_add(-x)
+
+    totals = {"sum": tf.Variable(X)}
+    graph = graphlens.trace(add, totals, X)
+    before = tf.compat.v1.get_default_graph().get_operations()
+    edited = graphlens.edit(graph, after={graph.find(type="Neg")[0]: tf.square})
+
+    assert edited(totals, X).numpy().tolist() == totals["sum"].numpy().tolist() == [2, 6]
+    assert tf.compat.v1.get_default_graph().get_operations() == before
+    assert not edited.variables

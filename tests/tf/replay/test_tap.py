@@ -314,19 +314,10 @@ def test_each_row_has_the_step_of_each_loop_around_it():
     assert values.steps["n"].shape == (1, 0)
 
 
-def calling(function):
-    """Returns a zero. A tap leaves out a callback that returns nothing."""
-
-    def zero():
-        function()
-        return np.float32(0)
-
-    return tf.reshape(tf.numpy_function(zero, [], tf.float32, stateful=False), ())
-
-
 def endless(x, on_step):
     while tf.reduce_all(x < 2):
-        x = tf.cos(x + calling(on_step))
+        tf.numpy_function(on_step, [], [])
+        x = tf.cos(x)
     return x
 
 
@@ -338,7 +329,7 @@ def test_a_tap_that_passes_the_cap_is_ended_and_one_that_must_is_never_begun(mon
         tap_one(graph, *graph.find(type="Cos"), x)
 
     def long(x):
-        x += calling(lambda: runs.append(1))
+        tf.numpy_function(lambda: runs.append(1), [], [])
         for _ in tf.range(160_000):
             x = tf.cos(x)
         return x
@@ -354,7 +345,18 @@ def test_an_interrupt_ends_a_run_that_would_never_end(name):
     # A shell starts a background job with interrupts ignored.
     signal.signal(signal.SIGINT, signal.default_int_handler)
     once = iter([_thread.interrupt_main])
-    graph = graphlens.trace(lambda x: endless(x, lambda: next(once, list)()), tf.zeros(()))
+    graph = graphlens.trace(lambda x: endless(x, lambda: next(once, list)() and None), tf.zeros(()))
+    if name == "profile":
+        # A profile leaves out a callback that has side effects.
+        def zero():
+            return np.float32(next(once, list)() or 0)
+
+        def timed(x):
+            while x < 2:
+                x = tf.cos(x + tf.reshape(tf.numpy_function(zero, [], x.dtype, stateful=False), ()))
+            return x
+
+        graph = graphlens.trace(timed, tf.zeros(()))
     ops = [graph.find(type="Cos")] * name.startswith("tap")
 
     with pytest.raises(KeyboardInterrupt):
