@@ -64,10 +64,22 @@ class Comparison:
 
 
 def compare(
-    before: Program, after: Program, captured: tuple[Captured, Captured] = ({}, {})
+    before: Program,
+    after: Program,
+    captured: tuple[Captured, Captured] = ({}, {}),
+    layouts: tuple[str, str] = ("", ""),
 ) -> Comparison:
-    """Compare two programs. `captured` tells which live objects both of them read."""
-    return _Comparer(before, after).run(captured)
+    """Compare two programs.
+
+    `captured` tells which live objects both of them read. `layouts` tells how each one nests its
+    outputs, where that is known.
+    """
+    pairing = pair_mains(before.main, after.main, captured)
+    old, new = before.main.results or (), after.main.results or ()
+    if all(layouts) and layouts[0] != layouts[1] and len(old) == len(new) > 0:
+        change = Change("changed", "position", *layouts, "outputs")
+        pairing.at_boundary.setdefault(new[0].node, change)
+    return _Comparer(before, after).run(pairing)
 
 
 def _outputs(function: Function) -> str:
@@ -130,10 +142,9 @@ class _Comparer:
         self._count = 0
         self._running: set[tuple[int | None, int | None]] = set()
 
-    def run(self, captured: tuple[Captured, Captured]) -> Comparison:
-        before, after = self._programs
+    def run(self, pairing: Pairing) -> Comparison:
         main = _Side(0, "", True)
-        self._merge(_Call(main, main, pair_mains(before.main, after.main, captured)))
+        self._merge(_Call(main, main, pairing))
         self._result.functions = tuple(self._functions[n] for n in range(self._count))
         return self._result
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 from graphlens.compare.changes import Captured
@@ -30,7 +30,8 @@ class Diff:
     def __init__(
         self, before: Subject, after: Subject, recording: Callable[[], Journal | None]
     ) -> None:
-        found = compare(before.program, after.program, (_captured(before), _captured(after)))
+        captured, layouts = (_captured(before), _captured(after)), (_layout(before), _layout(after))
+        found = compare(before.program, after.program, captured, layouts)
         self.added, self.removed, self.changed = found.added, found.removed, found.changed
         self.summary = found.summary
         self._changes = [str(change) for change in found.changes]
@@ -73,6 +74,18 @@ class Diff:
 def _captured(subject: Subject) -> Captured:
     captures = subject.live.concrete.graph.captures if subject.live else ()
     return {inner.op.name: id(outer) for outer, inner in captures}
+
+
+def _layout(subject: Subject) -> str:
+    """Return how a live function nests its outputs. A dict's are compared by their keys instead."""
+    outputs = subject.live.concrete.structured_outputs if subject.live else None
+    return "" if outputs is None or isinstance(outputs, Mapping) else _nesting(outputs)
+
+
+def _nesting(value: Any) -> str:
+    if isinstance(value, list | tuple):
+        return f"({', '.join(map(_nesting, value))})"
+    return "None" if value is None else "value"
 
 
 def catalog_of(diff: Diff) -> Catalog:

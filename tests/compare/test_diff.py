@@ -99,3 +99,11 @@ def test_long_lists_and_close_floats_in_attributes_are_told_apart():
 def test_a_constant_is_the_same_live_and_as_a_graph_def(size):
     concrete = tf.function(lambda: tf.constant(np.arange(size)) + 1).get_concrete_function()
     assert graphlens.diff(concrete, concrete.graph.as_graph_def()).changed == []
+
+
+def test_the_same_outputs_in_other_places_differ():
+    assert "(value, None) -> (None, value)" in repr(
+        diff(lambda x: (-x, None), lambda y: (None, -y))
+    )
+    assert diff(lambda x: (x + 1, (-x, x * 3)), lambda y: ((y + 1, -y), y * 3))
+    assert not diff(lambda x: (x + 1, -x), lambda y: [y + 1, -y])
