@@ -132,8 +132,9 @@ def catching_nan(on_catch: Callable[[non_finite.Caught], None]) -> AbstractConte
 
     def guarding() -> AbstractContextManager[None]:
         from graphlens.tf.nan_guard import guard
+        from graphlens.tf.probing import ReplayProbe
 
-        return guard.guarding(on_catch)
+        return guard.guarding(on_catch, ReplayProbe)
 
     return once_imported(guarding)
 

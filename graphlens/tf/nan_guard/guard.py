@@ -6,21 +6,21 @@ import collections
 import contextlib
 import weakref
 from collections.abc import Callable, Hashable, Iterator, Mapping, MutableMapping, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Protocol
 
 import tensorflow as tf
 
 from graphlens.errors import InputError, optional
 from graphlens.findings import non_finite
 from graphlens.findings.non_finite import Caught, Damage
-from graphlens.program.probe import Spoilage
+from graphlens.program.model_file import Subject
+from graphlens.program.probe import Probe, Ran, Spoilage
 from graphlens.tf.backprop.loss_flow import LossSinks
 from graphlens.tf.nan_guard import eager
 from graphlens.tf.nan_guard.occasions import in_terms_of_keras, occasion_now
 from graphlens.tf.nan_guard.step import Step, step_of
 from graphlens.tf.non_finite import marks
 from graphlens.tf.non_finite.search import Focus
-from graphlens.tf.probing import ReplayProbe
 from graphlens.tf.replay.example import Example
 from graphlens.tf.replay.iterators import Batches
 from graphlens.tf.subjects import resolving
@@ -28,10 +28,20 @@ from graphlens.tf_private import calls
 from graphlens.tf_private import copies as private
 
 
+class _StepProbe(Probe, Protocol):
+    def non_finite(
+        self, is_over: Callable[[], bool] = ..., focus: Focus | None = ...
+    ) -> tuple[Ran, Spoilage | None]: ...
+
+
+# Makes the probe that replays a bad step, and that later answers an explorer's questions on it.
+NewProbe = Callable[[Subject, Example], _StepProbe]
+
+
 @contextlib.contextmanager
-def guarding(on_catch: Callable[[Caught], None]) -> Iterator[None]:
+def guarding(on_catch: Callable[[Caught], None], new_probe: NewProbe) -> Iterator[None]:
     """`on_catch` gets the first bad step of each model. Training goes on as if unwatched."""
-    guard = _Guard(on_catch)
+    guard = _Guard(on_catch, new_probe)
     with calls.intercepting(guard.call), eager.guarding(on_catch, guard.reported):
         yield
 
@@ -48,8 +58,8 @@ class _Call(NamedTuple):
 
 
 class _Guard:
-    def __init__(self, on_catch: Callable[[Caught], None]) -> None:
-        self._on_catch = on_catch
+    def __init__(self, on_catch: Callable[[Caught], None], new_probe: NewProbe) -> None:
+        self._on_catch, self._new_probe = on_catch, new_probe
         self._steps: MutableMapping[Any, tuple[Step, Hashable] | None] = weakref.WeakKeyDictionary()
         # A function's traces for other shapes count their batches together.
         self._batches: collections.Counter[Hashable] = collections.Counter()
@@ -123,7 +133,7 @@ class _Guard:
         step, concrete, inputs, before, batches, number = call
         subject = resolving.resolve(concrete, (), {})
         occasion, obstacle = occasion_now(subject.offer.name, number), step.obstacle(inputs)
-        probe = None if obstacle else ReplayProbe(subject, _rewound(inputs, before, batches))
+        probe = None if obstacle else self._new_probe(subject, _rewound(inputs, before, batches))
         found: Spoilage | None = None
         has_failed = False
         try:
