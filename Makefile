@@ -1,6 +1,6 @@
 PYTHON ?= python3
 BIN := .venv/bin
-VIEWER := graphlens/view/static/viewer.gz
+VIEWER := graphlens/viewer/static/viewer.gz
 PACKAGES := js/node_modules/.package-lock.json
 # A file's tests share their models and servers, so each file stays with one worker.
 WORKERS ?= -n 2 --dist loadfile
@@ -32,7 +32,7 @@ test-on: $(OTHER)/.ready build
 
 test-colab: $(COLAB)/.ready build
 	$(COLAB)/bin/python scripts/chromium.py
-	$(COLAB)/bin/pytest tests/browser/test_frames.py tests/view/test_explorer.py $(PYTEST_FLAGS)
+	$(COLAB)/bin/pytest tests/browser/test_frames.py tests/viewer/test_explorer.py $(PYTEST_FLAGS)
 
 # Playwright 1.66 sends a command that Firefox 153 lacks, so an older one goes in front.
 test-firefox: .venv/.develop build
@@ -43,7 +43,7 @@ test-firefox: .venv/.develop build
 
 # Compares the picture with every built-in Keras layer and each family of keras.applications.
 test-pictures: .venv/.develop
-	GRAPHLENS_PICTURES=all $(BIN)/pytest tests/picture/truth $(PYTEST_FLAGS)
+	GRAPHLENS_PICTURES=all $(BIN)/pytest tests/diagram/truth $(PYTEST_FLAGS)
 
 reruns: .venv/.develop build
 	$(BIN)/python -m scripts.reruns

@@ -4,7 +4,7 @@ import contextlib
 from typing import NamedTuple
 
 from benchmarks.tables import size, table, verdict
-from graphlens.view import assets
+from graphlens.viewer import assets
 from tests.browser.lab import Lab
 
 EXPLORERS = 10

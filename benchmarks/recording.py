@@ -13,9 +13,9 @@ import graphlens
 from benchmarks import workloads
 from benchmarks.run import progress
 from benchmarks.tables import RATIO_HEADS, ratio_row, size, table
-from graphlens.recording import Journal
-from graphlens.tf.recorder import hook
-from graphlens.tf.recorder.switch import recorder
+from graphlens.recording import trace_hook
+from graphlens.recording.recorder import recorder
+from graphlens.recording.store import Journal
 from tests import stories
 
 _CALLS = 100
@@ -155,18 +155,18 @@ class _Retracer:
 
 @contextlib.contextmanager
 def _our_shares():
-    shares, record = [], hook._record
+    shares, record = [], trace_hook._record
 
     def timed(*arguments):
         started = time.thread_time()
         record(*arguments)
         shares.append(time.thread_time() - started)
 
-    hook._record = timed
+    trace_hook._record = timed
     try:
         yield shares
     finally:
-        hook._record = record
+        trace_hook._record = record
 
 
 def _bytes_kept(recording):

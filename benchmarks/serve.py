@@ -26,7 +26,7 @@ def _stay_on_loopback(event, arguments):
 def clear_our_caches():
     """Drops all that graphlens has learnt from a file. Only the packed viewer stays."""
     for name, module in list(sys.modules.items()):
-        if name.startswith("graphlens.") and name != "graphlens.view.assets":
+        if name.startswith("graphlens.") and name != "graphlens.viewer.assets":
             for value in list(vars(module).values()):
                 if getattr(value, "__module__", "") == name and hasattr(value, "cache_clear"):
                     value.cache_clear()

@@ -14,10 +14,10 @@ if _typing.TYPE_CHECKING:
         tap_gradients,
     )
     from graphlens.api.showing import diff, load, show, trace, watch
-    from graphlens.program.graph import Graph, Op
-    from graphlens.recording import Recording
-    from graphlens.view.explorer import Explorer
-    from graphlens.view.profile import Profile
+    from graphlens.ir.graph import Graph, Op
+    from graphlens.recording.store import Recording
+    from graphlens.viewer.explorer import Explorer
+    from graphlens.viewer.profile import Profile
 
 __version__ = "0.1.0"
 __all__ = [
@@ -41,11 +41,11 @@ __all__ = [
 ]
 
 _MODULES = {
-    "Explorer": "view.explorer",
-    "Graph": "program.graph",
-    "Op": "program.graph",
-    "Profile": "view.profile",
-    "Recording": "recording",
+    "Explorer": "viewer.explorer",
+    "Graph": "ir.graph",
+    "Op": "ir.graph",
+    "Profile": "viewer.profile",
+    "Recording": "recording.store",
     **dict.fromkeys(("edit", "lite_runner", "spec_like"), "api.running"),
     **dict.fromkeys(("find_nan", "profile", "tap", "tap_gradients"), "api.running"),
 }

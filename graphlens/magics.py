@@ -23,14 +23,14 @@ from IPython.display import display
 
 from graphlens.api import showing
 from graphlens.errors import InputError, optional
-from graphlens.recording import CellJournal, Journal, Recording
+from graphlens.recording.recorder import recorder
+from graphlens.recording.store import CellJournal, Journal, Recording
 from graphlens.source import cells
-from graphlens.tf.recorder.switch import recorder
-from graphlens.view import cell_hooks, head_start
-from graphlens.view.keeping import front_ends
+from graphlens.viewer import cell_hooks, preload
+from graphlens.viewer.static_output import front_ends
 
 if TYPE_CHECKING:
-    from graphlens.view.explorer import Explorer
+    from graphlens.viewer.explorer import Explorer
 
 _SECONDS_TO_EARLY_SHOW = 3.0
 _STOPPED = (
@@ -112,7 +112,7 @@ class GraphlensMagics(Magics):
         # IPython displays a value only on a cell's last line, but the magic works on any.
         made, self._made_in_cell = self._made_in_cell, []
         for explorer in made:
-            from graphlens.view.explorer import was_displayed
+            from graphlens.viewer.explorer import was_displayed
 
             if not was_displayed(explorer):
                 display(explorer)
@@ -185,7 +185,7 @@ class _WatchedCell:
             self._timer.start()
 
     def _show_early(self) -> None:
-        from graphlens.view.explorer import runs_unattended
+        from graphlens.viewer.explorer import runs_unattended
 
         with self._lock, optional("The early view of a cell"):
             if not self._is_over and not runs_unattended():
@@ -245,7 +245,7 @@ def load(shell: Any) -> None:
     shell.user_ns.setdefault("graphlens", sys.modules["graphlens"])
     recorder.start(journal)
     journal.tell_listeners()
-    head_start.give()
+    preload.give()
 
 
 def unload(shell: Any) -> None:

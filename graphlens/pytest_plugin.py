@@ -46,8 +46,8 @@ def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
 @contextlib.contextmanager
 def _counting(most: int, problems: list[str]) -> Iterator[None]:
     from graphlens.api import running, showing
-    from graphlens.recording import journal_of
-    from graphlens.view.summary import over_budget
+    from graphlens.recording.store import journal_of
+    from graphlens.viewer.summary import over_budget
 
     with showing.watch() as recording, running.noting_eager_calls(journal_of(recording)):
         yield

@@ -1,4 +1,4 @@
-// Builds the viewer into graphlens/view/static, with the licences of all that it bundles.
+// Builds the viewer into graphlens/viewer/static, with the licences of all that it bundles.
 
 import { mkdir, readdir, readFile, realpath, writeFile } from "node:fs/promises";
 import { join } from "node:path";
@@ -7,7 +7,7 @@ import { gzipSync } from "node:zlib";
 import { build } from "esbuild";
 
 const here = fileURLToPath(new URL(".", import.meta.url));
-const target = join(here, "../graphlens/view/static");
+const target = join(here, "../graphlens/viewer/static");
 const packages = new Set();
 
 async function bundle(entry, options = {}) {

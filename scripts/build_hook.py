@@ -12,7 +12,7 @@ class ViewerHook(BuildHookInterface):
     def initialize(self, version: str, build_data: dict[str, Any]) -> None:
         root = Path(self.root)
         is_sdist = (root / "PKG-INFO").exists()
-        if is_sdist and (root / "graphlens/view/static/viewer.gz").exists():
+        if is_sdist and (root / "graphlens/viewer/static/viewer.gz").exists():
             return
         npm = shutil.which("npm")
         if npm is None:

@@ -7,13 +7,13 @@ import typing
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphlens.picture.diagram import Item
-from graphlens.program.model import PATH_SEPARATOR
-from graphlens.view import offerings, protocol
+from graphlens.diagram.items import Item
+from graphlens.ir.model import PATH_SEPARATOR
+from graphlens.viewer import catalog_schema, protocol
 
 TARGET = Path(__file__).parents[1] / "js/src/protocol/schema.ts"
 _PLAIN = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null"}
-_HEAD = f"""// `make format` writes this from protocol.py and offerings.py in graphlens/view.
+_HEAD = f"""// `make format` writes this from protocol.py and offerings.py in graphlens/viewer.
 import type {{ Data, Layout }} from "plotly.js";
 
 export const VERSION = {protocol.VERSION};
@@ -23,7 +23,7 @@ export type Figure = {{ data: Data[]; layout: Partial<Layout> }};
 """
 _NAMED = {
     name: hint
-    for name, hint in (vars(protocol) | vars(offerings)).items()
+    for name, hint in (vars(protocol) | vars(catalog_schema)).items()
     if typing.is_typeddict(hint) or typing.get_origin(hint)
 }
 

@@ -16,6 +16,6 @@ def graphlens_has_no_fault(recwarn):
 
 @pytest.fixture(scope="session")
 def samples(tmp_path_factory):
-    from tests.files.samples import Samples
+    from tests.importers.samples import Samples
 
     return Samples(tmp_path_factory.mktemp("samples"))

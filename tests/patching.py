@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import graphlens
-from graphlens.recording import journal_of
+from graphlens.recording.store import journal_of
 
 TESTS = Path(__file__).parent
 _numbers = itertools.count()

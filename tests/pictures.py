@@ -4,10 +4,10 @@ import gzip
 import json
 
 import graphlens
-from graphlens.levels.building import levels_of
-from graphlens.picture.drawing import draw
-from graphlens.program.graph import subject_of
-from graphlens.view.payload import pack
+from graphlens.analysis.subgraphs.flattening import levels_of
+from graphlens.diagram.drawing import draw
+from graphlens.ir.graph import subject_of
+from graphlens.viewer.payload import pack
 
 
 def levels(obj, *args):

@@ -18,7 +18,7 @@ FOLDER = Path(__file__).parent / "faults"
 # XLA's compiles are counted only where recording began before the first, and NaNs only if asked.
 ELSEWHERE = ("xla_recompiles_per_shape", "nan_gradient_of_sqrt")
 FAULTS = [e for e in sorted(FOLDER.glob("*.py")) if not e.stem.startswith(("ok_", *ELSEWHERE))]
-HEALTHY = [*sorted(FOLDER.glob("ok_*.py")), *sorted(FOLDER.glob("mended/*.py"))]
+HEALTHY = [*sorted(FOLDER.glob("ok_*.py")), *sorted(FOLDER.glob("fixed/*.py"))]
 WITHOUT_A_PATCH = (
     "autograph_has_no_source",
     "py_function_loses_shape",

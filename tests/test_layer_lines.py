@@ -12,9 +12,9 @@ from IPython.core.interactiveshell import InteractiveShell
 from traitlets.config import Config
 
 import graphlens
-from graphlens.program.graph import subject_of
-from graphlens.program.walk import visits
-from graphlens.tf_private.errors import culprits
+from graphlens.ir.graph import subject_of
+from graphlens.ir.walk import visits
+from graphlens.tf_internal.errors import culprits
 
 X = np.ones((2, 4), "float32")
 

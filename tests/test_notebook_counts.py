@@ -84,7 +84,7 @@ def test_a_few_traces_in_each_run_add_up(notebook):
 
 
 def test_counts_stay_exact_beyond_the_kept_traces(notebook, monkeypatch):
-    monkeypatch.setattr("graphlens.traces.tally.KEPT_AT_EACH_END", 5)
+    monkeypatch.setattr("graphlens.traces.site_stats.KEPT_AT_EACH_END", 5)
     for count in (14, 30):
         notebook.run(**({"a": STEP} if count == 14 else {}), b=FLOATS.format(count))
     (site,) = notebook.whole._catalog["sites"]

@@ -8,13 +8,13 @@ from collections.abc import Callable, Iterable, Sequence
 from contextlib import AbstractContextManager
 from typing import Any
 
-from graphlens import files
+from graphlens import importers
 from graphlens.errors import InputError
-from graphlens.program.graph import Graph
-from graphlens.program.model_file import Subject, refuse_choice
-from graphlens.program.offers import without_collection
+from graphlens.ir.graph import Graph
+from graphlens.ir.graph_entry import without_collection
+from graphlens.ir.model_file import Subject, refuse_choice
 from graphlens.progress import progress
-from graphlens.recording import Recording, SavedJournal
+from graphlens.recording.store import Recording, SavedJournal
 from graphlens.source import literals
 from graphlens.traces import report
 
@@ -42,7 +42,7 @@ def load(
     if not isinstance(signature, str | None):
         raise InputError('`signature` takes a name, as in signature="serving_default".')
     name, wanted = os.fsdecode(path), _tag_set(tags)
-    found = files.sniff(name)
+    found = importers.sniff(name)
     if any(examples) and found.kind not in ("keras", "hdf5", "keras_json"):
         raise InputError(
             f"'{name}' is already traced, so it takes no example inputs. Choose among its graphs "
@@ -66,7 +66,7 @@ def load(
             raise
 
     with reading(found, name), without_collection():
-        file = files.read(found, name, files.Tracer(library, trace))
+        file = importers.read(found, name, importers.Tracer(library, trace))
         subject = file.open(wanted, signature)
     if any(examples) and subject.live is None:
         # The reader falls back to the layers, which would hide that the inputs do not fit.
@@ -78,16 +78,16 @@ def load(
 
 
 def _trace(model: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Subject:
-    from graphlens.tf.subjects import resolving
+    from graphlens.resolve import resolving
 
     with literals.from_a_model_file(True):
         return resolving.resolve(model, tuple(args), kwargs or {})
 
 
-trace_model = files.Tracer(importlib.import_module, _trace)
+trace_model = importers.Tracer(importlib.import_module, _trace)
 
 
-def reading(found: files.Sniffed, name: str) -> AbstractContextManager[None]:
+def reading(found: importers.Sniffed, name: str) -> AbstractContextManager[None]:
     return progress(f"reading {name}", found.size > _LONG_FILE)
 
 

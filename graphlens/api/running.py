@@ -10,21 +10,21 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
 from typing import TYPE_CHECKING, Any
 
+from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import InputError, optional
-from graphlens.findings import non_finite
-from graphlens.measures.times import RunTimes
-from graphlens.program.graph import Graph, Op, subject_of
-from graphlens.program.model_file import Subject
-from graphlens.program.probe import Probe
+from graphlens.ir.graph import Graph, Op, subject_of
+from graphlens.ir.model_file import Subject
+from graphlens.ir.probe import Probe
 from graphlens.progress import progress
-from graphlens.recording import Journal
+from graphlens.recording.once_imported import once_imported
+from graphlens.recording.store import Journal
+from graphlens.rules import non_finite
 from graphlens.source.locating import locate
-from graphlens.tf.once_imported import once_imported
-from graphlens.traces.views import Finding
+from graphlens.traces.public import Finding
 
 if TYPE_CHECKING:
-    from graphlens.tf.replay.tapping import Tapped
-    from graphlens.view.profile import Profile
+    from graphlens.instrument.replay.tapping import Tapped
+    from graphlens.viewer.profile import Profile
 
 _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -44,7 +44,7 @@ def tap(graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwarg
     """
     __tracebackhide__ = True
     subject = _subject("tap", graph)
-    from graphlens.tf.replay import tapping
+    from graphlens.instrument.replay import tapping
 
     values, notes = tapping.tap(subject, _listed(ops), args, kwargs)
     _warn(notes)
@@ -62,7 +62,7 @@ def tap_gradients(
     """
     __tracebackhide__ = True
     subject = _subject("tap_gradients", graph)
-    from graphlens.tf.backprop import tapping
+    from graphlens.instrument.gradients import tapping
 
     values, notes = tapping.tap_gradients(subject, _listed(ops), args, kwargs)
     _warn(notes)
@@ -76,7 +76,7 @@ def find_nan(graph: Graph, /, *args: Any, **kwargs: Any) -> Finding | None:
     """
     __tracebackhide__ = True
     subject = _subject("find_nan", graph)
-    from graphlens.tf import probing
+    from graphlens import probing
 
     ran, found = probing.required_probe(subject, args, kwargs).non_finite()
     _warn(ran.notes)
@@ -99,8 +99,8 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
     """
     __tracebackhide__ = True
     from graphlens.api import showing
-    from graphlens.tf.profiling import timing
-    from graphlens.view.profile import Profile
+    from graphlens.profiling import timing
+    from graphlens.viewer.profile import Profile
 
     is_traced = isinstance(obj, Graph) or timing.is_traced(obj)
     graph = showing.trace(obj) if is_traced else showing.trace(obj, *args, **kwargs)
@@ -116,7 +116,7 @@ def noting_eager_calls(journal: Journal) -> AbstractContextManager[None]:
 
     @contextlib.contextmanager
     def noting() -> Iterator[None]:
-        from graphlens.tf_private import hooks
+        from graphlens.tf_internal import hooks
 
         undo = hooks.hear_eager_calls(lambda: setattr(journal, "ran_eagerly", True))
         try:
@@ -131,10 +131,10 @@ def catching_nan(on_catch: Callable[[non_finite.Caught], None]) -> AbstractConte
     """Watches each training step in the block, and reports the first that goes wrong."""
 
     def guarding() -> AbstractContextManager[None]:
-        from graphlens.tf.nan_guard import guard
-        from graphlens.tf.probing import ReplayProbe
+        from graphlens.nan.guard import graph_guard
+        from graphlens.probing import ReplayProbe
 
-        return guard.guarding(on_catch, ReplayProbe)
+        return graph_guard.guarding(on_catch, ReplayProbe)
 
     return once_imported(guarding)
 
@@ -145,7 +145,7 @@ def sampling(on_end: Callable[[RunTimes], None]) -> Iterator[None]:
     started, samplers = time.perf_counter(), []
 
     def begin() -> AbstractContextManager[None]:
-        from graphlens.tf.profiling.sampler import Sampler
+        from graphlens.profiling.sampler import Sampler
 
         samplers.append(Sampler(importing=time.perf_counter() - started))
         return samplers[0].listening()
@@ -172,9 +172,9 @@ def edit(graph: Graph, after: _Edits | None = None, replace: _Edits | None = Non
     """
     __tracebackhide__ = True
     subject = _subject("edit", graph)
-    from graphlens.tf.replay import module
+    from graphlens.instrument.replay import edited_module
 
-    return module.edit(subject, after, replace)
+    return edited_module.edit(subject, after, replace)
 
 
 def spec_like(value: Any) -> Any:
@@ -183,7 +183,7 @@ def spec_like(value: Any) -> Any:
     For an `input_signature` that takes a dict whole. `lite_runner` finds inputs by these names.
     """
     __tracebackhide__ = True
-    from graphlens.tf.lite import specs
+    from graphlens.lite import specs
 
     return specs.spec_like(value)
 
@@ -198,14 +198,14 @@ def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[
         key: The signature's name. It may be left out if the model has only one.
     """
     __tracebackhide__ = True
-    from graphlens.tf.lite import runner
+    from graphlens.lite import runner
 
     return runner.Runner(interpreter, key)
 
 
 def probe_of(subject: Subject, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
     """None unless the example inputs are real values."""
-    from graphlens.tf import probing
+    from graphlens import probing
 
     with optional("Running the example inputs"):
         return probing.probe_of(subject, args, kwargs)

@@ -9,19 +9,19 @@ from typing import TYPE_CHECKING, Any
 
 from graphlens.api import opening, running
 from graphlens.errors import InputError
-from graphlens.program.graph import Graph, subject_of
-from graphlens.program.model_file import Subject
-from graphlens.program.offers import Offer
+from graphlens.ir.graph import Graph, subject_of
+from graphlens.ir.graph_entry import Offer
+from graphlens.ir.model_file import Subject
 from graphlens.progress import progress
-from graphlens.recording import Journal, Recording, journal_of
-from graphlens.tf.recorder.switch import recorder
-from graphlens.view import amounts, head_start
-from graphlens.view.catalog import Catalog
-from graphlens.view.diff import Diff, catalog_of
-from graphlens.view.profile import Profile, parts_of
+from graphlens.recording.recorder import recorder
+from graphlens.recording.store import Journal, Recording, journal_of
+from graphlens.viewer import metrics, preload
+from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.diff import Diff, catalog_of
+from graphlens.viewer.profile import Profile, parts_of
 
 if TYPE_CHECKING:
-    from graphlens.view.explorer import Explorer
+    from graphlens.viewer.explorer import Explorer
 
 
 def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
@@ -35,8 +35,8 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         **kwargs: Likewise, by keyword. With a path: `tags` and `signature`, as for `load`.
     """
     __tracebackhide__ = True
-    head_start.give()
-    from graphlens.view.explorer import Explorer
+    preload.give()
+    from graphlens.viewer.explorer import Explorer
 
     if isinstance(obj, str | os.PathLike):
         obj = _load_path(obj, args, kwargs)
@@ -52,7 +52,7 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         subject, probe, timing = parts_of(obj)
         catalog = Catalog.of(subject, _widest_recording)
         explorer = Explorer(catalog, probe)
-        explorer.set_trait("_shown", amounts.timed(catalog.start(), subject.program, timing))
+        explorer.set_trait("_shown", metrics.timed(catalog.start(), subject.program, timing))
         return explorer
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
@@ -62,8 +62,8 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         with progress("reading the traces"):
             journal = journal_of(obj)
             return Explorer(Catalog(None, lambda: _loop_forms(journal), lambda: journal))
-    from graphlens.tf.capture.ledger import ledger
-    from graphlens.tf.subjects import resolving
+    from graphlens.capture.registry import ledger
+    from graphlens.resolve import resolving
 
     if not (args or kwargs) and _widest_recording() and (failed := ledger.only_failed(obj)):
         return Explorer(Catalog(None, list, _widest_recording, function_id=failed))
@@ -94,7 +94,7 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
                 "This Recording holds no graph. Call a tf.function in a graphlens.watch() block."
             )
         return Graph(Subject(offer))
-    from graphlens.tf.subjects import resolving
+    from graphlens.resolve import resolving
 
     return Graph(resolving.resolve(obj, args, kwargs))
 
@@ -157,7 +157,7 @@ def _loop_forms(journal: Journal) -> list[Offer]:
     # A report, or a recording with no traces yet, must not import TensorFlow.
     if not journal.graphs():
         return []
-    from graphlens.tf.subjects import resolving
+    from graphlens.resolve import resolving
 
     return resolving.recorded_loop_forms(journal)
 

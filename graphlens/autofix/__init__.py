@@ -1,5 +1,1 @@
-"""Checks patches for `graphlens fix`, by running calls of the script again on copies.
-
-`keeping` saves a few calls while the script runs, as `snapshots`. Afterwards `check` has `replay`
-run them on the old and on the `patched` source, inside the `sandbox`, and compares the `results`.
-"""
+"""Works out how to mend what was found, in the user's own code."""

@@ -9,21 +9,21 @@ import sys
 from collections.abc import Sequence
 from typing import NoReturn
 
-from graphlens import files
+from graphlens import importers
 from graphlens.api import opening
+from graphlens.atomic_write import write_whole
 from graphlens.cli import fixing, running
 from graphlens.cli.scripts import Program
 from graphlens.cli.terminal import BAD_INPUT, INTERRUPTED, complain, say
 from graphlens.errors import InputError
-from graphlens.program.graph import Graph, subject_of
-from graphlens.program.model_file import Counts, NotAModel, refuse_choice
-from graphlens.recording import SavedJournal
-from graphlens.tf.recorder.on_import import hide_gpus, import_quietly
+from graphlens.ir.graph import Graph, subject_of
+from graphlens.ir.model_file import Counts, NotAModel, refuse_choice
+from graphlens.recording.on_import import hide_gpus, import_quietly
+from graphlens.recording.store import SavedJournal
 from graphlens.traces import report
-from graphlens.view import export, file_summary, outline, summary
-from graphlens.view.catalog import Catalog
-from graphlens.view.keeping import still
-from graphlens.writing import write_whole
+from graphlens.viewer import export, file_summary, outline, summary
+from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.static_output import svg_export
 
 
 class _Parser(argparse.ArgumentParser):
@@ -106,10 +106,10 @@ def main(argv: Sequence[str] | None = None) -> int:
 def _show(options: argparse.Namespace) -> int:
     if options.html:
         export.page_path(options.html)
-    picture = still.svg_path(options.svg) if options.svg is not None else None
+    picture = svg_export.svg_path(options.svg) if options.svg is not None else None
     # One file named twice must not count twice.
     paths = list({os.path.realpath(path): path for path in options.paths}.values())
-    models = [path for path in paths if files.sniff(path).kind != "report"]
+    models = [path for path in paths if importers.sniff(path).kind != "report"]
     if models and len(paths) > 1:
         raise InputError(
             f"'{models[0]}' is not a report, and only reports can be merged. Show it by itself."
@@ -125,7 +125,7 @@ def _show(options: argparse.Namespace) -> int:
         catalog = Catalog(None, list, lambda: recording)
         text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
     if picture:
-        write_whole(picture, still.draw(catalog, catalog.start()))
+        write_whole(picture, svg_export.draw(catalog, catalog.start()))
     if options.html:
         running.write_page(catalog, options.html)
     say(text)
@@ -133,12 +133,12 @@ def _show(options: argparse.Namespace) -> int:
 
 
 def _info(options: argparse.Namespace) -> int:
-    found = files.sniff(options.path)
+    found = importers.sniff(options.path)
     if found.kind == "report":
         raise InputError(f"'{options.path}' is JSON, not a model. For a report use graphlens show.")
     try:
         with opening.reading(found, options.path):
-            file = files.read(found, options.path, opening.trace_model)
+            file = importers.read(found, options.path, opening.trace_model)
     except NotAModel:
         if options.json:
             # So that a script that surveys many files has a row for this one too.

@@ -13,15 +13,15 @@ from pathlib import Path
 from typing import TextIO
 
 from graphlens.api import showing
-from graphlens.autofix.session import FixSession
-from graphlens.autofix.verdicts import Candidate, Review, Status, is_safe
+from graphlens.atomic_write import check_room, write_whole
+from graphlens.autofix.check.verdicts import Candidate, Review, Status, is_safe
 from graphlens.cli import scripts
+from graphlens.cli.fix_session import FixSession
 from graphlens.cli.terminal import FOUND, INTERRUPTED, complain, say
 from graphlens.errors import InputError
+from graphlens.formatting import counted
 from graphlens.source.patch import Patch
 from graphlens.traces.records import FindingRecord
-from graphlens.wording import counted
-from graphlens.writing import check_room, write_whole
 
 _INDENT = " " * 9
 

@@ -10,15 +10,15 @@ from typing import TextIO
 
 from graphlens.api import showing
 from graphlens.api.running import noting_eager_calls
+from graphlens.atomic_write import check_room
 from graphlens.cli import scripts
 from graphlens.cli.terminal import BAD_INPUT, FOUND, complain, say
 from graphlens.errors import InputError
-from graphlens.recording import Journal, SavedJournal
+from graphlens.recording.store import Journal, SavedJournal
 from graphlens.traces import report
-from graphlens.view import export, summary
-from graphlens.view.catalog import Catalog
-from graphlens.view.profile import run_text
-from graphlens.writing import check_room
+from graphlens.viewer import export, summary
+from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.profile import run_text
 
 
 def run(program: scripts.Program, options: argparse.Namespace) -> int:

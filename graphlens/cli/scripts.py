@@ -18,8 +18,8 @@ from typing import NamedTuple
 
 from graphlens.cli.terminal import INTERRUPTED
 from graphlens.errors import InputError
-from graphlens.source import documents, owners
-from graphlens.tf.recorder.events.xla_dumps import dumps
+from graphlens.recording.events.xla_dumps import dumps
+from graphlens.source import documents, user_code
 
 
 class Program(NamedTuple):
@@ -117,7 +117,7 @@ def end_children() -> None:
 def _remove_temporary_files() -> None:
     """They are removed at exit, but a signal skips that."""
     dumps.remove()
-    for module in [each for name, each in sys.modules.items() if owners.is_generated(name)]:
+    for module in [each for name, each in sys.modules.items() if user_code.is_generated(name)]:
         with contextlib.suppress(OSError):
             os.remove(str(module.__file__))
             os.remove(module.__cached__)

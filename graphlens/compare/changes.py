@@ -12,7 +12,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from graphlens.compare.matching import match
-from graphlens.program.model import Body, Change, Function, Node, Ref
+from graphlens.ir.model import Body, Change, Function, Node, Ref
 
 # These follow from the op's types or inputs, whose changes are reported as such.
 _DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs")

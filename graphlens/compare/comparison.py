@@ -12,10 +12,10 @@ from graphlens.compare.changes import (
     pair_bodies,
     pair_mains,
 )
-from graphlens.program.graph import Op
-from graphlens.program.model import PATH_SEPARATOR, Body, Change, Function, Node, Program, Ref
-from graphlens.program.order import Liveness, producers_first
-from graphlens.wording import and_more, counted
+from graphlens.formatting import and_more, counted
+from graphlens.ir.graph import Op
+from graphlens.ir.model import PATH_SEPARATOR, Body, Change, Function, Node, Program, Ref
+from graphlens.ir.order import Liveness, producers_first
 
 _MOST_OUTPUTS_SHOWN = 6
 

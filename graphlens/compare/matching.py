@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Iterable
 
-from graphlens.program.model import Function, Node, Ref
+from graphlens.ir.model import Function, Node, Ref
 
 # A node with more readers than this is a hub, and its nearest unpaired readers stand for all.
 _MOST_CANDIDATES = 32

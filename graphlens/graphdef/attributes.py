@@ -10,7 +10,7 @@ import zlib
 from typing import Any
 
 from graphlens.graphdef import elements
-from graphlens.program.constants import (
+from graphlens.ir.constants import (
     MOST_ELEMENTS,
     MOST_LIST_ITEMS,
     Attribute,
@@ -19,7 +19,7 @@ from graphlens.program.constants import (
     attribute_of,
     cut_short,
 )
-from graphlens.tf_private.generated import proto
+from graphlens.tf_internal.generated import proto
 
 # Nodes that serialize to fewer bytes hold too little data to be worth parsing at trace time.
 LARGEST_PLAIN_NODE = 256

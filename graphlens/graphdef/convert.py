@@ -14,15 +14,15 @@ from graphlens.graphdef.op_sources import OpSource, OpSources
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
 from graphlens.graphdef.redaction import Redactor
 from graphlens.graphdef.unrolling import unrolled_loops
-from graphlens.program import families, nesting
-from graphlens.program.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
-from graphlens.program.families import BodyKind
-from graphlens.program.model import Body, Function, LoopSyntax, Node, Program, Variable
-from graphlens.program.order import producers_first
-from graphlens.program.repetition import Repetition
+from graphlens.ir import nesting, op_categories
+from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
+from graphlens.ir.model import Body, Function, LoopSyntax, Node, Program, Variable
+from graphlens.ir.op_categories import BodyKind
+from graphlens.ir.order import producers_first
+from graphlens.ir.repetition import Repetition
 from graphlens.source.statements import Statement
-from graphlens.tf_private import MOVED, generated
-from graphlens.tf_private.stacks import Stack
+from graphlens.tf_internal import MOVED, generated
+from graphlens.tf_internal.stacks import Stack
 
 
 def program(snapshot: Snapshot, is_from_file: bool = False) -> Program:
@@ -120,7 +120,7 @@ class _Conversion:
                 value.checksum if value else 0,
                 op_types.has_effect(proto.op),
                 functions,
-                declared_type(proto) if proto.op in families.VARIABLES else None,
+                declared_type(proto) if proto.op in op_categories.VARIABLES else None,
             )
         return self._known_settings[key]
 
@@ -215,7 +215,7 @@ class _Conversion:
 
     def _with_bodies(self, node: Node, settings: _Settings, origin: OpSource) -> Node:
         proto, functions = settings.proto, settings.functions
-        kind: BodyKind = families.body_kind(node.type) if functions[0][1] else "call"
+        kind: BodyKind = op_categories.body_kind(node.type) if functions[0][1] else "call"
         if missing := [name for _, _, name in functions if name not in self._library]:
             return replace(node, missing_functions=", ".join(missing))
         bodies = []

@@ -17,9 +17,9 @@ from graphlens.graphdef.attributes import (
 )
 from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
-from graphlens.program.constants import UNKNOWN_TYPE, TensorType
-from graphlens.program.model import Variable
-from graphlens.tf_private import generated
+from graphlens.ir.constants import UNKNOWN_TYPE, TensorType
+from graphlens.ir.model import Variable
+from graphlens.tf_internal import generated
 
 _Types = Mapping[str, tuple[TensorType, ...]]
 _RESOURCE = generated.proto("DataType").Value("DT_RESOURCE")

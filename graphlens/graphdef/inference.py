@@ -14,10 +14,10 @@ from graphlens import isolation
 from graphlens.graphdef import op_types
 from graphlens.graphdef.attributes import dtype_name
 from graphlens.graphdef.names import tensor_name
-from graphlens.program.constants import TensorType
-from graphlens.program.order import reach
-from graphlens.tf_private import native
-from graphlens.tf_private.generated import proto
+from graphlens.ir.constants import TensorType
+from graphlens.ir.order import reach
+from graphlens.tf_internal import native
+from graphlens.tf_internal.generated import proto
 
 Types = dict[str, tuple[TensorType, ...]]
 

@@ -8,9 +8,9 @@ import functools
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 
+from graphlens.ir.layer_names import unnumbered
+from graphlens.ir.model import Layer
 from graphlens.location import Source
-from graphlens.program.layer_names import unnumbered
-from graphlens.program.model import Layer
 from graphlens.source.slicing import CallSite, calls_behind
 
 # Keras keeps another value for these than the one that was given.

@@ -7,7 +7,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from graphlens.graphdef.raw import RawFunction
-from graphlens.program.model import PATH_SEPARATOR, Ref
+from graphlens.ir.model import PATH_SEPARATOR, Ref
 
 _GENERATED_PARTS = re.compile(r"^(__(inference|forward|backward)_)+|(_\d+)?(_rewritten)*$")
 

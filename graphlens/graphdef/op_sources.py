@@ -11,12 +11,12 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphlens.graphdef import layer_calls
+from graphlens.ir.layer_scopes import Chain, LayerScopes, made_layer
+from graphlens.ir.model import Duty, Function, Layer, Node, Operation
 from graphlens.location import Source
-from graphlens.program.layer_scopes import Chain, LayerScopes, made_layer
-from graphlens.program.model import Duty, Function, Layer, Node, Operation
-from graphlens.source import locating, owners
+from graphlens.source import locating, user_code
 from graphlens.source.statements import Statement, Statements
-from graphlens.tf_private.stacks import Frame, Stack, differentiates, starts_function
+from graphlens.tf_internal.stacks import Frame, Stack, differentiates, starts_function
 
 _KERAS_PACKAGE = re.compile(r"keras[\\/]src[\\/](optimizers|metrics|losses)\b")
 _DUTIES: dict[str, Duty] = {
@@ -111,24 +111,24 @@ class OpSources:
         is_in_layer = False
         operation = None
         for place, frame in enumerate(frames):
-            if owners.calls_layer(frame.file, frame.function):
+            if user_code.calls_layer(frame.file, frame.function):
                 operation = None
-            elif operation is None and owners.runs_operation(frame.file, frame.function):
+            elif operation is None and user_code.runs_operation(frame.file, frame.function):
                 operation = place
-            if owners.explains_ops(frame.file):
+            if user_code.explains_ops(frame.file):
                 useful.append(frame)
-                is_in_layer &= not owners.is_users(frame.file)
-                is_in_layer |= owners.calls_layer(frame.file, frame.function)
+                is_in_layer &= not user_code.is_users(frame.file)
+                is_in_layer |= user_code.calls_layer(frame.file, frame.function)
             elif starts_function(frame):
                 outside = len(useful)
                 untraced = outside if untraced is None else untraced
-            elif owners.is_entry_point(frame.file):
+            elif user_code.is_entry_point(frame.file):
                 useful, outside, untraced, is_in_layer = [], 0, None, False
         if is_in_layer:
-            self._layer_callers |= dict.fromkeys(f for f in frames if owners.is_users(f.file))
+            self._layer_callers |= dict.fromkeys(f for f in frames if user_code.is_users(f.file))
         running = [_Running(f.file, self._statements.at(f.file, f.line)) for f in useful[outside:]]
         source = self._locate(*useful[-1][:2]) if useful else None
-        own = next((each for each in reversed(useful) if owners.is_users(each.file)), None)
+        own = next((each for each in reversed(useful) if user_code.is_users(each.file)), None)
         call = self._locate(*own[:2]) if own else None
         # A line such as `model.fit(x, y)` says nothing about one layer's op.
         user = None if is_in_layer and own not in useful[untraced:] else call
@@ -177,7 +177,7 @@ def _operations_of(model: Layer, frames: Stack) -> list[Operation]:
 
 @functools.lru_cache(maxsize=4096)
 def _duty(frame: Frame) -> Duty:
-    if not owners.is_keras(frame.file):
+    if not user_code.is_keras(frame.file):
         return ""
     package = _KERAS_PACKAGE.search(frame.file)
     return _DUTIES.get(package[1] if package else frame.function.lstrip("_"), "")
@@ -199,7 +199,7 @@ def _targets(
         # An op inside `f = lambda x: 2 * x` is on the line of the assignment, but is not `f`.
         is_in_lambda = statement.has_lambda and not op_type.endswith(("Identity", "Dataset"))
         targets = () if is_in_lambda else statement.targets
-        if not owners.is_users(file):
+        if not user_code.is_users(file):
             from_library = targets if depth == len(running) - 1 else from_library
         elif len(targets) == 1 or (targets and depth == len(running) - 1):
             return targets

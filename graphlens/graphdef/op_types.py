@@ -7,9 +7,9 @@ import sys
 from collections.abc import Iterable
 from typing import Any
 
-from graphlens.program import families
-from graphlens.program.families import BodyKind
-from graphlens.tf_private.op_registry import built_in_ops
+from graphlens.ir import op_categories
+from graphlens.ir.op_categories import BodyKind
+from graphlens.tf_internal.op_registry import built_in_ops
 
 _ROLES = {"f": "body", "then_branch": "then", "else_branch": "else", "branches": "branch"}
 # A damaged attribute can claim billions.
@@ -29,7 +29,7 @@ def definition(op_type: str) -> Any:
     """The OpDef, or None. A live TensorFlow also knows the custom ops that the user loaded."""
     if "tensorflow" not in sys.modules and (built_in := built_in_ops()):
         return built_in.get(op_type)
-    from graphlens.tf_private.graphs import op_definition
+    from graphlens.tf_internal.graphs import op_definition
 
     return op_definition(op_type)
 
@@ -40,7 +40,7 @@ def has_effect(op_type: str) -> bool:
     if op is None:
         return True
     writes_reference = any(argument.is_ref for argument in op.input_arg)
-    return bool(writes_reference or op.is_stateful) and op_type not in families.WITHOUT_EFFECT
+    return bool(writes_reference or op.is_stateful) and op_type not in op_categories.WITHOUT_EFFECT
 
 
 @functools.lru_cache(maxsize=4096)

@@ -6,9 +6,9 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from graphlens.program.constants import TensorType
-from graphlens.program.model import Layer, Variable
-from graphlens.tf_private.stacks import Stack
+from graphlens.ir.constants import TensorType
+from graphlens.ir.model import Layer, Variable
+from graphlens.tf_internal.stacks import Stack
 
 
 class Captures(dict[str, Variable | None]):

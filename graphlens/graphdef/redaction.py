@@ -17,11 +17,11 @@ from typing import Any
 
 from graphlens.graphdef import op_types
 from graphlens.graphdef.raw import RawFunction
-from graphlens.program.constants import Attribute, Constant
-from graphlens.program.model import Function, Node
-from graphlens.source import literals, owners
+from graphlens.ir.constants import Attribute, Constant
+from graphlens.ir.model import Function, Node
+from graphlens.source import literals, user_code
 from graphlens.source.literals import SourceText
-from graphlens.tf_private.stacks import Stack
+from graphlens.tf_internal.stacks import Stack
 
 # TensorFlow's names for the inputs that give sizes, axes or bounds.
 _SIZE_INPUT = re.compile(
@@ -239,7 +239,9 @@ def _takes_a_size(op_type: str, port: int, count: int) -> bool:
 
 def _naming_lines(file: str) -> set[int]:
     """Return the user's lines whose ops get a name or a scope that is not a constant."""
-    return _naming_lines_in("".join(linecache.getlines(file))) if owners.is_users(file) else set()
+    return (
+        _naming_lines_in("".join(linecache.getlines(file))) if user_code.is_users(file) else set()
+    )
 
 
 @functools.lru_cache(maxsize=32)

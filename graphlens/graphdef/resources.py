@@ -7,9 +7,9 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from pathlib import PurePosixPath
 
-from graphlens.program import families
-from graphlens.program.constants import TensorType
-from graphlens.program.model import Function, Program, Variable
+from graphlens.ir import op_categories
+from graphlens.ir.constants import TensorType
+from graphlens.ir.model import Function, Program, Variable
 
 DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
 
@@ -43,13 +43,13 @@ def with_tables(function: Function) -> Function:
     files: dict[int, list[str]] = {
         index: []
         for index, node in enumerate(nodes)
-        if node.type in families.TABLES and not node.variable
+        if node.type in op_categories.TABLES and not node.variable
     }
     if not files:
         return function
     for node in nodes:
         if (
-            node.type in families.TABLE_FILLERS
+            node.type in op_categories.TABLE_FILLERS
             and len(node.inputs) > 1
             and node.inputs[0].node in files
         ):

@@ -7,11 +7,11 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.program.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
-from graphlens.program.periods import LEAST_REPEATS, Run
-from graphlens.program.repetition import leaves_of
-from graphlens.source import locating, loops, owners, syntax
-from graphlens.tf_private.stacks import Frame, Stack, starts_function
+from graphlens.ir.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
+from graphlens.ir.periods import LEAST_REPEATS, Run
+from graphlens.ir.repetition import leaves_of
+from graphlens.source import locating, loops, syntax, user_code
+from graphlens.tf_internal.stacks import Frame, Stack, starts_function
 
 
 class _Loop(NamedTuple):
@@ -111,7 +111,9 @@ def _loops(
 
 def _may_unroll(frame: Frame) -> bool:
     """Keras's `rnn` has the loop behind `unroll=True`."""
-    return owners.is_users(frame.file) or (frame.function == "rnn" and owners.is_keras(frame.file))
+    return user_code.is_users(frame.file) or (
+        frame.function == "rnn" and user_code.is_keras(frame.file)
+    )
 
 
 def _float_dtypes(nodes: Iterator[Node]) -> Iterator[str]:

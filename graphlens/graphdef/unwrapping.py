@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from graphlens.program.model import Function, Node, Program, Ref
-from graphlens.program.order import origin
+from graphlens.ir.model import Function, Node, Program, Ref
+from graphlens.ir.order import origin
 
 
 def without_saving_calls(program: Program) -> Program:

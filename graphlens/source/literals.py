@@ -19,7 +19,7 @@ import sys
 from collections.abc import Iterable, Iterator, Sequence
 from types import ModuleType
 
-from graphlens.source import cells, owners
+from graphlens.source import cells, user_code
 
 HIDDEN_STRING = "<string>"
 
@@ -52,7 +52,7 @@ class SourceText:
     @classmethod
     def of_libraries(cls, files: Iterable[str]) -> SourceText:
         """Read those of the files that are not the user's."""
-        libraries = sorted(each for each in set(files) if not owners.is_users(each))
+        libraries = sorted(each for each in set(files) if not user_code.is_users(each))
         return cls("".join(linecache.getlines(each)) for each in libraries)
 
     def has_string(self, value: str | bytes) -> bool:
@@ -115,7 +115,7 @@ def note_running_files() -> None:
 
 def _note(file: str) -> None:
     # A cell is no file. It counts only until it is edited, which `cells` knows.
-    if owners.is_users(file) and (
+    if user_code.is_users(file) and (
         file in _files or (file.endswith(".py") and os.path.isfile(file))
     ):
         lines = linecache.getlines(file)

@@ -18,7 +18,7 @@ from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.location import Source
-from graphlens.source import cells, documents, locating, owners, syntax
+from graphlens.source import cells, documents, locating, syntax, user_code
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
@@ -117,7 +117,7 @@ class _Slice:
             inner = f"{around}.{alias.name}".lstrip(".")
             for module, wanted in ((inner, attribute), (around, alias.name)):
                 file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
-                if wanted and isinstance(file, str) and owners.is_users(file):
+                if wanted and isinstance(file, str) and user_code.is_users(file):
                     block = self._module(file)
                     self._pending.append((block, len(block.statements), wanted, ""))
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Literal, NamedTuple
 
-from graphlens.program.constants import TensorType
+from graphlens.ir.constants import TensorType
 from graphlens.source.literals import HIDDEN_STRING
 
 # Where a trace has several differences, the first of these is the one that is counted.

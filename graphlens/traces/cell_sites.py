@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Container
 
+from graphlens.formatting import counted
 from graphlens.traces.reruns import Sites, name_of
-from graphlens.traces.tally import Tally
-from graphlens.wording import counted
+from graphlens.traces.site_stats import Tally
 
 
 def sites_of_cell(sites: Sites, cell: int | None, assigned: Container[int]) -> Sites:

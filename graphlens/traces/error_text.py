@@ -13,9 +13,9 @@ from pathlib import PurePath
 from types import FrameType, ModuleType
 from typing import Any
 
-from graphlens.source import literals, owners
+from graphlens.source import literals, user_code
 from graphlens.source.literals import HIDDEN_STRING, SourceText
-from graphlens.tf_private.stacks import autograph_frames
+from graphlens.tf_internal.stacks import autograph_frames
 
 _MOST_CAUSES = 50
 _MOST_OBJECTS = 5_000
@@ -118,7 +118,7 @@ def _shape_or_nothing(found: re.Match[str]) -> str:
 
 
 def _is_users_raise(file: str, line: int) -> bool:
-    text = linecache.getline(file, line) if owners.is_users(file) else ""
+    text = linecache.getline(file, line) if user_code.is_users(file) else ""
     return bool(re.search(r"(^|:)\s*(raise|assert)\b *\S", text))
 
 
@@ -137,7 +137,7 @@ def _values(frames: list[FrameType]) -> Iterator[Any]:
     was_users = False
     for frame in frames:
         code = frame.f_code
-        is_users = owners.is_users(code.co_filename) or owners.is_generated(code.co_filename)
+        is_users = user_code.is_users(code.co_filename) or user_code.is_generated(code.co_filename)
         if is_users and code.co_name != "<module>":
             pending += frame.f_locals.values()
         if is_users:

@@ -5,8 +5,8 @@ from __future__ import annotations
 from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
+from graphlens.ir.constants import TensorType
 from graphlens.location import Source
-from graphlens.program.constants import TensorType
 
 
 class Effect(NamedTuple):

@@ -8,21 +8,15 @@ from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
+from graphlens.formatting import counted
+from graphlens.ir.constants import TensorType
 from graphlens.location import Source
-from graphlens.program.constants import TensorType
 from graphlens.source.patch import Patch
-from graphlens.traces.arguments import (
-    DIFFERENCES,
-    Argument,
-    Arguments,
-    Difference,
-    signature,
-)
+from graphlens.traces.arguments import DIFFERENCES, Argument, Arguments, Difference, signature
 from graphlens.traces.events import Compile, Event, Refusal
-from graphlens.traces.routines import Ran
+from graphlens.traces.executed_code import Ran
+from graphlens.traces.public import Finding, Place, Site, Trace
 from graphlens.traces.usage import Usage
-from graphlens.traces.views import Finding, Place, Site, Trace
-from graphlens.wording import counted
 
 CAUSES = ("variable_creation", "new_function", "first", *DIFFERENCES, "context")
 # No change to the user's code avoids these.

@@ -14,8 +14,10 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from graphlens.atomic_write import writable, write_whole
 from graphlens.errors import InputError
 from graphlens.location import Source
+from graphlens.traces.public import Trace
 from graphlens.traces.records import (
     CallSite,
     FindingRecord,
@@ -26,8 +28,6 @@ from graphlens.traces.records import (
     SiteRecord,
     summed,
 )
-from graphlens.traces.views import Trace
-from graphlens.writing import writable, write_whole
 
 FORMAT = 1
 

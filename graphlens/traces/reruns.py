@@ -16,7 +16,7 @@ from typing import NamedTuple
 from graphlens.source import cells
 from graphlens.traces.arguments import Argument, argument_at
 from graphlens.traces.records import RETRACING_FROM, CallSite, TraceRecord
-from graphlens.traces.tally import Tally, is_retrace
+from graphlens.traces.site_stats import Tally, is_retrace
 
 _MOST_RETIRED = 200
 # A cell counts as an edited copy of another if it has this share of the other's words.

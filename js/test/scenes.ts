@@ -1,4 +1,4 @@
-// Lays out a graph in seeded random states and prints the geometry, for tests/view/test_layout.py.
+// Lays out a graph in seeded random states and prints the geometry, for tests/viewer/test_layout.py.
 
 import { readFileSync } from "node:fs";
 import { sample } from "../src/layout/geometry.ts";

@@ -10,9 +10,9 @@ from dataclasses import replace
 import pytest
 
 from graphlens.api import showing
-from graphlens.autofix import replay, snapshots
-from graphlens.autofix.session import FixSession
-from graphlens.autofix.verdicts import Candidate, Status
+from graphlens.autofix.check import replay, snapshots
+from graphlens.autofix.check.verdicts import Candidate, Status
+from graphlens.cli.fix_session import FixSession
 from graphlens.source import documents
 from graphlens.source.patch import Edit, Patch
 

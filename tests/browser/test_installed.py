@@ -73,7 +73,7 @@ def test_the_installed_package_runs_the_main_job(requirement, checkout, tmp_path
         NODE_ENV="production",
     )
     shutil.rmtree(checkout)
-    licences = (installed / "graphlens/view/static/LICENSES.txt").read_text()
+    licences = (installed / "graphlens/viewer/static/LICENSES.txt").read_text()
     assert "Eclipse Public License" in licences and "plotly.js" in licences
 
     work.mkdir()

@@ -5,7 +5,7 @@ import tensorflow as tf
 from playwright.sync_api import expect
 
 import graphlens
-from graphlens import recording as recordings
+from graphlens.recording import store as recordings
 
 FEW = 100
 SCOPES, SCOPE_SIZE = 8, 50

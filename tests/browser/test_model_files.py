@@ -3,7 +3,7 @@ import tensorflow as tf
 from playwright.sync_api import expect
 
 import graphlens
-from tests.files.samples import PUBLIC_FILES, public_rows
+from tests.importers.samples import PUBLIC_FILES, public_rows
 
 _OPEN_ALL = """async (root) => {
   const list = root.querySelector("[role=tree]");

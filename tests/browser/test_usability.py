@@ -10,7 +10,7 @@ import pytest
 from playwright.sync_api import expect
 
 import graphlens
-from graphlens.view.values.charts import describe
+from graphlens.viewer.values.charts import describe
 from tests.browser.picture import Picture, Rect
 
 LONG = "encoder_token_embedding_projection_with_positions"

@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from graphlens.writing import write_whole
+from graphlens.atomic_write import write_whole
 from tests.fresh_python import run_graphlens, start_graphlens
 
 SCALE = """\

@@ -9,8 +9,8 @@ import tensorflow as tf
 from keras.layers import GRU, LSTM, Bidirectional
 
 import graphlens
-from graphlens.program.graph import subject_of
-from graphlens.program.walk import visits
+from graphlens.ir.graph import subject_of
+from graphlens.ir.walk import visits
 from tests import pictures, stories
 
 pytestmark = pytest.mark.usefixtures("gpu")

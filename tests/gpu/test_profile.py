@@ -7,12 +7,12 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 import graphlens
 from graphlens.api.running import sampling
 from graphlens.errors import InputError
-from graphlens.program.graph import subject_of
-from graphlens.program.walk import visits
-from graphlens.tf.profiling import counting, events, placing
-from graphlens.tf.profiling.events import Kernel
-from graphlens.tf.profiling.replacements import replacements
-from graphlens.tf.replay.original import Library
+from graphlens.instrument.replay.source_graph import Library
+from graphlens.ir.graph import subject_of
+from graphlens.ir.walk import visits
+from graphlens.profiling import attribution, counting, events
+from graphlens.profiling.events import Kernel
+from graphlens.profiling.replacements import replacements
 from tests import stories
 
 MICROSECOND = 10**6
@@ -80,7 +80,7 @@ def test_a_loop_form_is_timed_with_cudnn_and_its_loops_get_that_time():
     live = [visit for visit in visits(subject.program) if not visit.is_dead]
     parts = replacements(Library(subject, "profiled"), live)
 
-    timing = placing.timing(live, counting.stored_work(subject.program), kernels, 1, 0.0, parts)
+    timing = attribution.timing(live, counting.stored_work(subject.program), kernels, 1, 0.0, parts)
 
     loops = [visit.path for visit in live if visit.node.kind == "loop"]
     assert [timing.by_op[path].seconds // 1000 for path in loops] == [1] * 4

@@ -7,9 +7,9 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.program.walk import visits
+from graphlens.ir.walk import visits
 from tests import pictures, stories
-from tests.files.samples import v1, v1_control_flow
+from tests.importers.samples import v1, v1_control_flow
 
 PRIMITIVES = {"Enter", "Merge", "Switch", "NextIteration", "Exit", "LoopCond"}
 

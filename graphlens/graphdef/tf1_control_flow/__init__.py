@@ -9,9 +9,9 @@ from dataclasses import replace
 
 from graphlens.graphdef.tf1_control_flow.branches import with_branches
 from graphlens.graphdef.tf1_control_flow.frames import with_loops
-from graphlens.program.families import SWITCHES
-from graphlens.program.model import PATH_SEPARATOR, Function, Program
-from graphlens.program.nesting import check_depth
+from graphlens.ir.model import PATH_SEPARATOR, Function, Program
+from graphlens.ir.nesting import check_depth
+from graphlens.ir.op_categories import SWITCHES
 
 
 def rebuilt(program: Program) -> Program:

@@ -6,10 +6,10 @@ import operator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from graphlens.graphdef.tf1_control_flow.workshop import Workshop
-from graphlens.program.constants import UNKNOWN_TYPE, Constant
-from graphlens.program.families import MERGES, SWITCHES
-from graphlens.program.model import Body, Function, Node, Ref
+from graphlens.graphdef.tf1_control_flow.builder import Workshop
+from graphlens.ir.constants import UNKNOWN_TYPE, Constant
+from graphlens.ir.model import Body, Function, Node, Ref
+from graphlens.ir.op_categories import MERGES, SWITCHES
 
 # A Switch gives its value on port 1 if the predicate is true.
 _ROLES = {1: "then", 0: "else"}

@@ -4,13 +4,13 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from graphlens.graphdef.tf1_control_flow.workshop import Workshop
-from graphlens.program import families
-from graphlens.program.constants import Attribute, attribute_of
-from graphlens.program.families import MERGES, SWITCHES
-from graphlens.program.model import Body, Function, LoopSyntax, Node, Ref
-from graphlens.program.nesting import check_depth
-from graphlens.program.order import reach
+from graphlens.graphdef.tf1_control_flow.builder import Workshop
+from graphlens.ir import op_categories
+from graphlens.ir.constants import Attribute, attribute_of
+from graphlens.ir.model import Body, Function, LoopSyntax, Node, Ref
+from graphlens.ir.nesting import check_depth
+from graphlens.ir.op_categories import MERGES, SWITCHES
+from graphlens.ir.order import reach
 
 
 @dataclass(eq=False, slots=True)
@@ -57,11 +57,11 @@ def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
         producers = (*(ref.node for ref in node.inputs), *node.controls)
         inner = (lands_in[each] for each in producers if each < index)
         frame = max(inner, key=lambda each: each.depth, default=top)
-        if node.type in families.EXITS and frame.parent:
+        if node.type in op_categories.EXITS and frame.parent:
             frame.exits.append(index)
             frame = frame.parent
         frame.members.append(index)
-        if node.type in families.ENTERS and node.inputs:
+        if node.type in op_categories.ENTERS and node.inputs:
             named = tuple(each for each in node.attributes if each.name == "frame_name")
             entered = _Frame(node.text_attribute("frame_name"), frame, frame.depth + 1)
             frame = frames.setdefault((frame, named), entered)
@@ -87,7 +87,7 @@ class _Loop:
                 )
                 if (
                     start.node in self._enters
-                    and nodes[update.node].type in families.NEXT_ITERATIONS
+                    and nodes[update.node].type in op_categories.NEXT_ITERATIONS
                 ):
                     self._variables[index] = start, update
         self._switches = {

@@ -1,4 +1,4 @@
-// Turns the tables that graphlens/view/tables.py writes into a graph, one part at a time.
+// Turns the tables that graphlens/viewer/tables.py writes into a graph, one part at a time.
 
 import type { Diagram, Edge, Graph, Item, Level, Row } from "./graph.ts";
 import { at } from "./graph.ts";

@@ -1,4 +1,4 @@
-// `make format` writes this from protocol.py and offerings.py in graphlens/view.
+// `make format` writes this from protocol.py and offerings.py in graphlens/viewer.
 import type { Data, Layout } from "plotly.js";
 
 export const VERSION = 5;

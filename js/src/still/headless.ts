@@ -1,4 +1,4 @@
-// What graphlens/view/keeping/still.py runs in a bare V8, which has no fonts and no web APIs.
+// What graphlens/viewer/static_output/svg_export.py runs in a bare V8, which has no fonts and no web APIs.
 
 import { runDot } from "../layout/graphviz.ts";
 import type { Part } from "../protocol/schema.ts";

@@ -1,0 +1,191 @@
+"""The parameters, FLOPs and bytes of each op, from shapes alone. None stands for unknown."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import NamedTuple
+
+from graphlens.analysis.flops import elements, flops, size_in_bytes
+from graphlens.analysis.run_counts import Runs
+from graphlens.ir import op_categories
+from graphlens.ir.constants import TensorType
+from graphlens.ir.layer_names import LayerNames
+from graphlens.ir.model import Node, Program, Ref, Variable
+from graphlens.ir.op_categories import Family
+from graphlens.ir.walk import Call, Visit, visits
+
+LEARNT_DTYPES = ("float", "bfloat", "complex", "q", "int8", "uint8", "int4")
+
+# The picture folds these into the op that reads the weight.
+_READING = Family("ReadVariableOp|Identity|Dequantize|Densify")
+# A weight passes through these on its way to the op that works with it.
+_HANDING_ON = Family(
+    "ReadVariableOp|Identity|Dequantize|Densify|Cast|Reshape|ExpandDims|Squeeze|Transpose"
+)
+_NOT_USING = Family("Assign.*|Save.*|.*IsInitialized.*|IsVariableInitialized|(Variable)?Shape")
+# Differentiating adds these to the forward pass, to keep its values for the gradient.
+_ADDED_TO_FORWARD = Family(
+    "TensorList.*|EmptyTensorList|Optional.*|FakeParam|Identity|Const|Placeholder|Shape.*|Size|Rank"
+    "|VariableShape|BroadcastGradientArgs|ZerosLike|Fill"
+)
+
+
+class Cost(NamedTuple):
+    """An op with bodies costs nothing itself, so a box's cost is the sum over what it holds."""
+
+    # Each weight counts once, at the first op that reads it.
+    parameters: int | None
+    # In one call of the whole graph.
+    runs: int | None
+    flops_per_run: int | None
+    # Its outputs, in one run.
+    bytes: int | None
+
+    @property
+    def flops(self) -> int | None:
+        return times(self.flops_per_run, self.runs)
+
+    @property
+    def total_bytes(self) -> int | None:
+        return times(self.bytes, self.runs)
+
+
+class Total(NamedTuple):
+    known: int
+    # How many ops would add an unknown amount.
+    unknown: int
+
+
+def total(amounts: Iterable[int | None]) -> Total:
+    listed = list(amounts)
+    return Total(sum(filter(None, listed)), listed.count(None))
+
+
+def _stored_type(call: Call, ref: Ref) -> TensorType:
+    return call.function.nodes[ref.node].output(ref.port)
+
+
+def costs(
+    program: Program, type_of: Callable[[Call, Ref], TensorType] = _stored_type
+) -> dict[str, Cost]:
+    """By path, for each op that is not dead."""
+    live = [visit for visit in visits(program) if not visit.is_dead]
+    runs, parameters = Runs(program), _parameters(program, live)
+    return {
+        visit.path: Cost(
+            parameters.get(visit.path, 0),
+            runs.of(visit.call),
+            *work(visit, functools.partial(type_of, visit.call)),
+        )
+        for visit in live
+    }
+
+
+def work(visit: Visit, type_of: Callable[[Ref], TensorType]) -> tuple[int | None, int | None]:
+    """The FLOPs and the bytes of one run."""
+    node = visit.node
+    outputs = [type_of(Ref(visit.index, port)) for port in range(len(node.outputs))]
+    sizes = total(() if node.bodies else map(size_in_bytes, outputs))
+    count = flops(node, [type_of(each) for each in node.inputs], outputs)
+    return count, None if sizes.unknown else sizes.known
+
+
+def times(amount: int | None, runs: int | None) -> int | None:
+    if 0 in (amount, runs):
+        return 0
+    return None if amount is None or runs is None else amount * runs
+
+
+def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None]:
+    """In a training step, the optimizer's and the metrics' variables are no parameters."""
+    first: dict[tuple[str, int], tuple[str, Variable]] = {}
+    counters = set()
+    is_training = any(visit.node.is_gradient for visit in live)
+    for visit in live:
+        node = visit.node
+        if computes_gradient(node):
+            break
+        if node.duty in ("optimizer", "metrics"):
+            continue
+        if node.bodies or node.only_routes or node.type in _READING:
+            continue
+        for ref in node.inputs:
+            for key, variable in variable_behind(visit.call, ref):
+                if node.type not in _NOT_USING:
+                    first.setdefault(key, (visit.path, variable))
+                elif node.type in op_categories.ASSIGNMENTS and variable.type.shape == ():
+                    counters.add(key)
+    models = (layer for layer in program.main.layers if not layer.is_optimizer)
+    learnt = {weight for layer in models for weight in layer.all_weights()}
+    nodes = (node for function in program.functions for node in function.nodes)
+    learnt.update(node.variable for node in nodes if node.variable and is_parameter(node))
+    sizes = collections.defaultdict(list)
+    for key, (path, variable) in first.items():
+        if variable in learnt and not (is_training and key in counters):
+            sizes[path].append(elements(variable.type))
+    for path, variable in _unread_weights(program, live, first.values()):
+        sizes[path].append(elements(variable.type))
+    return {path: None if None in each else total(each).known for path, each in sizes.items()}
+
+
+def _unread_weights(
+    program: Program, live: Sequence[Visit], read: Iterable[tuple[str, Variable]]
+) -> Iterator[tuple[str, Variable]]:
+    """Yields each weight that a layer holds and does not read, with the layer's first op.
+
+    Keras counts these too: `Normalization` copies its weights into constants.
+    """
+    readers = {variable: path for path, variable in read}
+    layers = (e for root in program.main.layers if not root.is_optimizer for e in root.flattened())
+    holders = {layer.name: layer for layer in layers if set(layer.weights) - readers.keys()}
+    if not holders:
+        return
+    names, ops = LayerNames(program), collections.defaultdict(list)
+    for visit in live:
+        node = visit.node
+        if node.inputs and not (node.is_gradient or node.duty):
+            for name in holders.keys() & names.of(node.tensorflow_name).split("/")[:-1]:
+                ops[name].append(visit.path)
+    for name, paths in ops.items():
+        layer = holders[name]
+        others = {readers[each] for each in readers.keys() - layer.all_weights()}
+        # Otherwise the scope is another layer's, which has the same name.
+        if others.isdisjoint(paths):
+            yield from ((paths[0], each) for each in layer.weights if each not in readers)
+
+
+def computes_gradient(node: Node) -> bool:
+    return node.is_gradient and node.type not in _ADDED_TO_FORWARD
+
+
+def is_parameter(node: Node) -> bool:
+    """True if the op is a variable or a stored weight that holds learnt numbers.
+
+    Wide integers are counters, seeds and indexes, unless they are quantised, as a bias is.
+    """
+    if node.variable is None:
+        return False
+    return node.variable.type.dtype.startswith(LEARNT_DTYPES) or bool(node.attribute("scale"))
+
+
+def variable_behind(call: Call, ref: Ref) -> Iterator[tuple[tuple[str, int], Variable]]:
+    """The variable that a handle or a value stands for, if any, and a key that identifies it."""
+    while True:
+        node: Node = call.function.nodes[ref.node]
+        if call.caller and call.body and not node.inputs and ref.node in call.function.parameters:
+            fed_by = call.body.arguments[call.function.parameters.index(ref.node)]
+            if fed_by is None:
+                return
+            ref = call.caller.node.inputs[fed_by]
+            call = call.caller.call
+        elif node.variable:
+            yield (call.prefix, ref.node), node.variable
+            return
+        elif (node.type in _HANDING_ON or node.only_routes) and node.inputs:
+            if node.inputs[0].node >= ref.node:
+                return  # A cycle, in a damaged graph.
+            ref = node.inputs[0]
+        else:
+            return

@@ -1,0 +1,84 @@
+"""Where a whole run's time went, and the sums of any measure by layer."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Mapping, Sequence
+from typing import NamedTuple
+
+from graphlens.ir.graph_entry import Offer
+from graphlens.ir.layer_names import LayerNames
+from graphlens.ir.model import Program
+from graphlens.ir.probe import Timing
+from graphlens.ir.walk import Visit
+
+_GRADIENT_SCOPE = re.compile(r"(.*/)?(gradient_tape|gradients(_\d+)?)/")
+_CONTROL_FLOW = re.compile(r"(while|cond|map|scan|switch_case)(_\d+)?|.*_grad(_\d+)?")
+
+
+class FunctionTimes(NamedTuple):
+    """One trace of one function, over a run."""
+
+    name: str
+    calls: int
+    # Without what its first calls and the sampled ones took over a warm one.
+    seconds: float
+    # Both None if no call was sampled.
+    offer: Offer | None = None
+    timing: Timing | None = None
+    is_compiled: bool = False
+
+
+class RunTimes(NamedTuple):
+    seconds: float
+    # Until TensorFlow had been imported.
+    importing: float = 0.0
+    # What first calls took over warm ones: TensorFlow optimises a graph then, and XLA compiles it.
+    compiling: float = 0.0
+    # For the next item of a dataset, in Python.
+    waiting: float = 0.0
+    sampling: float = 0.0
+    functions: Sequence[FunctionTimes] = ()
+
+
+def by_layer(
+    program: Program, ops: Sequence[Visit], amounts: Mapping[str, float]
+) -> dict[str, float]:
+    """Sums amounts by path into layers, largest first. A gradient counts for its layer.
+
+    The key "" is for the ops outside any layer.
+    """
+    names = {(visit.call.prefix, visit.node.tensorflow_name) for visit in ops}
+    layers = LayerNames(program)
+    scopes = [layers.of(_layer(visit, names)) for visit in ops]
+    with_own_ops = set(scopes)
+    sums: dict[str, float] = collections.defaultdict(float)
+    for visit, scope in zip(ops, scopes, strict=True):
+        # The first scope is the model. What a layer in it opens, such as `moments`, is its own.
+        parts = scope.split("/")
+        outer = ("/".join(parts[:end]) for end in range(2, len(parts)))
+        sums[next((each for each in outer if each in with_own_ops), scope)] += amounts.get(
+            visit.path, 0
+        )
+    return dict(sorted(sums.items(), key=lambda each: -each[1]))
+
+
+def _layer(visit: Visit, ops: set[tuple[str, str]]) -> str:
+    """The op's name scope, without those that TensorFlow opens for itself."""
+    caller = visit.call.caller
+    outer = _layer(caller, ops) if caller else ""
+    if caller and caller.node.kind != "call":
+        # A body repeats its caller's name, except in a gradient, where it has the forward op's.
+        own = _GRADIENT_SCOPE.sub("", visit.node.name).split("/")[:-1]
+        return outer or "/".join(each for each in own[:1] if not _is_tensorflows(each))
+    kept: list[str] = []
+    for scope in _GRADIENT_SCOPE.sub("", visit.node.tensorflow_name).split("/")[:-1]:
+        if _is_tensorflows(scope) or (visit.call.prefix, "/".join([*kept, scope])) in ops:
+            break
+        kept.append(scope)
+    return "/".join(filter(None, [outer, *kept]))
+
+
+def _is_tensorflows(scope: str) -> bool:
+    return scope[:1].isupper() or bool(_CONTROL_FLOW.fullmatch(scope))

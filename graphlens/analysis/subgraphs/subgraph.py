@@ -1,0 +1,131 @@
+"""A level: the inside of an op, laid out flat. It is what opens in the picture."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from typing import Literal, NamedTuple
+
+from graphlens.analysis.subgraphs import loop_variables
+from graphlens.analysis.subgraphs.tensors import Kind, Value
+from graphlens.ir import order
+from graphlens.ir.constants import UNKNOWN_TYPE
+from graphlens.ir.model import Layer, Node, Ref
+from graphlens.ir.repetition import StepPosition
+from graphlens.location import Source
+
+
+class Unrolled(NamedTuple):
+    section: str
+    repeats: int
+    # The Python loop that made it.
+    source: Source | None
+
+
+@dataclass(slots=True)
+class Row:
+    """An op, or one of the level's inputs and outputs. Refs are to rows of the same level."""
+
+    id: str
+    kind: Literal["op", "input", "output"]
+    values: list[Value]
+    node: Node | None = None
+    # The role of the body that it is in.
+    section: str = ""
+    inputs: Sequence[Ref] = ()
+    controls: Sequence[int] = ()
+    # The calling op's input or output that this row stands for.
+    port: int | None = None
+    is_dead: bool = False
+    has_effect: bool = False
+    inner: Level | None = None
+    position: StepPosition | None = None
+    # The values of an op's inputs.
+    incoming: Sequence[Value] = ()
+
+    @property
+    def is_copy(self) -> bool:
+        return self.node is not None and self.node.is_copy
+
+    @property
+    def is_plumbing(self) -> bool:
+        if not self.values or self.inner or not self.values[0].is_plumbing:
+            return False
+        return len(self.values) == 1 or all(each.is_plumbing for each in self.values)
+
+
+@dataclass(eq=False)
+class Level:
+    caller: Node | None = None
+    rows: list[Row] = field(default_factory=list)
+    slots: list[loop_variables.Slot] = field(default_factory=list)
+    # For each slot, the row that makes its next value.
+    updates: list[int] = field(default_factory=list)
+    results: dict[int, Value] = field(default_factory=dict)
+    used_outputs: frozenset[int] = frozenset()
+    # A loop's condition, a choice's predicate, or the name of a called function.
+    caption: str = ""
+    # In a `tf.Graph` any op may be the one that is fetched.
+    has_results: bool = True
+    # In a comparison, whether any op in it differs, at any depth.
+    has_changes: bool = False
+    runs: list[Unrolled] = field(default_factory=list)
+    # The outermost layers and the optimizers of the whole program.
+    layers: Sequence[Layer] = ()
+
+    def value(self, ref: Ref) -> Value:
+        try:
+            return self.rows[ref[0]].values[ref[1]]
+        except IndexError:
+            return Value(UNKNOWN_TYPE)
+
+    def origin(self, ref: Ref) -> Ref:
+        return order.origin(self.rows, ref)
+
+    @functools.cached_property
+    def weight_names(self) -> dict[str, str]:
+        weights = {v.name for row in self.rows for v in row.values if v.kind is Kind.WEIGHT}
+        return shortest_suffixes(weights)
+
+    @functools.cached_property
+    def loops(self) -> int:
+        """Those in it at any depth."""
+        work = (row for row in self.rows if not row.is_dead and not row.is_plumbing)
+        count = len({row.position.run for row in work if row.position}) if self.runs else 0
+        for row in self.rows:
+            if row.inner and row.node and not row.is_dead and not row.position:
+                count += (row.node.kind == "loop") + row.inner.loops
+        return count
+
+    def sole_call(self) -> int | None:
+        """The row of the call to which this function hands its inputs and outputs unchanged."""
+        work = [
+            index
+            for index, row in enumerate(self.rows)
+            if row.node and row.node.type not in ("Identity", "NoOp")
+        ]
+        if not self.caller or self.caller.kind != "call" or len(work) != 1:
+            return None
+        call = self.rows[work[0]]
+        outputs = [row for row in self.rows if row.kind == "output"]
+        is_straight = all(
+            self.origin(ref).node == port for port, ref in enumerate(call.inputs)
+        ) and all(self.origin(row.inputs[0]) == (work[0], row.port) for row in outputs)
+        is_call = call.inner and call.node and call.node.kind == "call"
+        return work[0] if is_call and is_straight else None
+
+
+def shortest_suffixes(paths: set[str]) -> dict[str, str]:
+    """`kernel` where there is one, `dense/kernel` where there are several."""
+    short: dict[str, str] = {}
+    unsettled = {path: path.split("/") for path in paths}
+    for length in range(1, max(map(len, unsettled.values()), default=0)):
+        suffixes = {path: "/".join(parts[-length:]) for path, parts in unsettled.items()}
+        counts = collections.Counter(suffixes.values())
+        for path, suffix in suffixes.items():
+            if counts[suffix] == 1:
+                short[path] = suffix
+                del unsettled[path]
+    return short | {path: path for path in unsettled}

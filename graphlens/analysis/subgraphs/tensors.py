@@ -1,0 +1,270 @@
+"""What each tensor is to a reader: data to draw, or plumbing to fold, and what to call it."""
+
+from __future__ import annotations
+
+import enum
+import functools
+import re
+from collections.abc import Sequence
+from typing import NamedTuple
+
+from graphlens.analysis.subgraphs.expressions import TIGHT, Expression, infix, negated
+from graphlens.ir import op_categories
+from graphlens.ir.constants import Constant, TensorType, literal
+from graphlens.ir.model import Node
+
+
+class Kind(enum.IntEnum):
+    DATA = enum.auto()
+    WEIGHT = enum.auto()
+    CONSTANT = enum.auto()
+    SHAPE = enum.auto()
+    # A list in which a loop saves a value for its gradient, and one value taken from it.
+    SAVED_LIST = enum.auto()
+    SAVED = enum.auto()
+
+
+_DRAWN_KINDS = (Kind.DATA, Kind.SAVED_LIST)
+
+
+class Value(NamedTuple):
+    type: TensorType
+    kind: Kind = Kind.DATA
+    # The Python variable, argument or weight path.
+    name: str = ""
+    # An expression, or else the producer's name.
+    text: str = ""
+    # The op that made it, that op's type, and the name scope that it was made in.
+    producer: str = ""
+    producer_type: str = ""
+    scope: str = ""
+    # What a TensorList holds.
+    element: TensorType | None = None
+    # On a While's count of steps: its differentiable inputs, from which its gradient loop starts.
+    differentiable: tuple[tuple[str, TensorType], ...] = ()
+    # A loop's counter, or a fixed distance from it.
+    is_index: bool = False
+    constant: Constant | None = None
+    # How tightly `text` binds, and the labels of the scalars that it packs.
+    binding: int = TIGHT
+    packed: tuple[str, ...] = ()
+
+    @property
+    def operand(self) -> Expression:
+        return Expression(self.label, self.binding if self.name in ("", self.text) else TIGHT)
+
+    def written_as(self, expression: Expression) -> Value:
+        return self._replace(text=expression.text, binding=expression.binding)
+
+    def is_constant(self, value: object) -> bool:
+        return self.constant is not None and self.constant.value is value
+
+    @property
+    def is_zeros(self) -> bool:
+        return self.constant is not None and self.constant.is_zeros
+
+    @property
+    def label(self) -> str:
+        return self.name or self.text
+
+    @property
+    def is_plumbing(self) -> bool:
+        return self.kind not in _DRAWN_KINDS
+
+    @property
+    def brief_type(self) -> str:
+        return f"list of {self.element.brief}" if self.element else self.type.brief
+
+    @property
+    def full_type(self) -> str:
+        return f"list of {self.element}" if self.element else str(self.type)
+
+
+_LONGEST_EXPRESSION = 48
+# TFLite unpacks a stored weight with these, where TensorFlow would read a variable.
+_UNPACKING = ("DEQUANTIZE", "DENSIFY")
+_SIZE_DTYPES = ("int32", "int64")
+# A TF1 TensorArray is a handle, and a scalar "flow" that orders its writes.
+_TENSOR_ARRAY_WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3")
+
+
+def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
+    """One for each output of an op that runs no body."""
+    if len(node.outputs) == 1 and not node.assigned:
+        return [_value(node, inputs, 0, node.outputs[0])]
+    found = []
+    for port, output in enumerate(node.outputs):
+        value = _value(node, inputs, port, output)
+        if node.assigned and (name := node.assigned_to(port)) and value.kind is not Kind.WEIGHT:
+            value = value._replace(name=name)
+        found.append(value)
+    return found
+
+
+def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -> Value:
+    if node.variable:
+        return Value(node.variable.type, Kind.WEIGHT, node.variable.path)
+    if port < len(inputs) and node.constant is None and node.is_copy:
+        return inputs[port]
+    op_type, is_read, is_special, is_rearranging = _traits(node.type)
+    if node.type in _UNPACKING and inputs and inputs[0].kind in (Kind.WEIGHT, Kind.CONSTANT):
+        return inputs[0]._replace(type=output)
+    if is_read and inputs and (first := inputs[0]).kind is Kind.WEIGHT and node.constant is None:
+        is_same = output.shape is None or output == first.type
+        return first if is_same else first._replace(type=output)
+    scope, _, own_name = node.name.rpartition("/")
+    if node.constant is not None:
+        text = str(node.constant)
+        return Value(
+            output, Kind.CONSTANT, "", text, own_name, node.type, scope, constant=node.constant
+        )
+    plain = Value(output, Kind.DATA, "", own_name, own_name, node.type, scope)
+    if is_special and (special := _special(node, inputs, port, plain)):
+        return special
+    if is_rearranging and inputs and inputs[0].label and inputs[0].kind is Kind.DATA:
+        plain = plain.written_as(inputs[0].operand)._replace(scope=inputs[0].scope)
+    elif output.shape and output.dtype not in _SIZE_DTYPES and not is_special:
+        return plain
+    elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
+        plain = plain._replace(text=inputs[2].label, scope=inputs[2].scope)
+    elif len(node.outputs) == 1 and (expression := _expression(node, op_type, inputs)):
+        is_shifted = op_categories.operator_of(op_type) in ("+", "-") and _are_indexes(inputs)
+        plain = plain._replace(
+            text=expression.text, binding=expression.binding, is_index=is_shifted
+        )
+    if _is_shape_arithmetic(node, inputs, output):
+        return plain._replace(kind=Kind.SHAPE)
+    element = _element(node, inputs) if node.type.startswith("Tensor") else None
+    return plain._replace(element=element) if element else plain
+
+
+@functools.lru_cache(maxsize=4096)
+def _traits(own_type: str) -> tuple[str, bool, bool, bool]:
+    """TensorFlow's type, and which tests apply to it. Most ops are spared them all."""
+    op_type = op_categories.in_tensorflow(own_type)
+    own = ("Placeholder", "ZerosLike", "Fill", "Pack")
+    kinds = (own, op_categories.SHAPE_READS, op_categories.STACK_POPS, op_categories.EMPTY_LISTS)
+    is_special = op_type.startswith("Tensor") or any(op_type in each for each in kinds)
+    return op_type, op_type in op_categories.READS, is_special, op_type in op_categories.REARRANGING
+
+
+def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Value | None:
+    first, output = inputs[0] if inputs else plain, plain.type
+    if node.type == "Placeholder":
+        name = node.text_attribute("_user_specified_name") or plain.text
+        # The parts of a nested argument share its name, and differ in a number.
+        return plain._replace(name=plain.text if re.search(r"_\d+$", plain.text) else name)
+    if node.type == "TensorListPopBack" and first.kind is Kind.SAVED_LIST:
+        return first if port == 0 else Value(output, Kind.SAVED, text=first.label)
+    if node.type in op_categories.STACK_POPS:
+        return Value(output, Kind.SAVED, text="saved value")
+    if node.type == "TensorArrayGradV3" and port == 0:
+        return plain._replace(kind=Kind.CONSTANT, text="gradient list")
+    if node.type in op_categories.EMPTY_LISTS and all(each.is_plumbing for each in inputs):
+        return plain._replace(kind=Kind.CONSTANT, text="empty")
+    if node.type == "Pack" and "strided_slice" in node.name and _are_indexes(inputs):
+        # `frames[:, t]` packs its bounds, which its own label spells out.
+        labels = tuple(each.label for each in inputs)
+        return plain._replace(kind=Kind.SHAPE, text=f"[{', '.join(labels)}]", packed=labels)
+    if _is_zero_gradient(node, inputs):
+        return plain._replace(kind=Kind.CONSTANT, text="zeros")
+    return None
+
+
+def _are_indexes(values: Sequence[Value]) -> bool:
+    others = [each for each in values if not each.is_index]
+    return len(others) < len(values) and all(each.kind is Kind.CONSTANT for each in others)
+
+
+def _is_zero_gradient(node: Node, inputs: Sequence[Value]) -> bool:
+    """The zeros that gradients start from take only a shape from their input."""
+    if node.type == "ZerosLike":
+        return not node.assigned
+    is_zeros = node.type == "Fill" and len(inputs) == 2 and inputs[1].is_zeros
+    return is_zeros and node.is_gradient
+
+
+def _is_shape_arithmetic(node: Node, inputs: Sequence[Value], output: TensorType) -> bool:
+    if node.type in op_categories.SHAPE_READS:
+        return True
+    if node.has_effect or output.dtype not in _SIZE_DTYPES or len(output.shape or ()) > 1:
+        return False
+    kinds = {each.kind for each in inputs}
+    if not kinds or not kinds <= {Kind.CONSTANT, Kind.SHAPE, Kind.SAVED}:
+        return False
+    size = output.shape[0] if output.shape else 1
+    if node.type in ("Range", "Fill", "Tile", "RandomUniformInt") and (size is None or size > 8):
+        return False
+    return kinds != {Kind.CONSTANT} or node.type in op_categories.SHAPE_BUILDERS
+
+
+def _element(node: Node, inputs: Sequence[Value]) -> TensorType | None:
+    if node.type == "TensorListFromTensor" and inputs:
+        dtype, shape = inputs[0].type
+        return TensorType(dtype, shape and shape[1:])
+    if node.type in ("TensorListSetItem", "TensorListPushBack") and inputs:
+        return inputs[-1].type
+    if node.type in _TENSOR_ARRAY_WRITES and len(inputs) > 2:
+        dtype, shape = inputs[2].type
+        return TensorType(dtype, shape and shape[1:] if "Scatter" in node.type else shape)
+    return None
+
+
+def _expression(node: Node, op_type: str, inputs: Sequence[Value]) -> Expression | None:
+    """Only scalars and shapes are spelt out: they make up conditions and limits."""
+    dtype, shape = node.outputs[0]
+    if not inputs or (shape and op_type != "Shape"):
+        return None
+    if (operator := op_categories.operator_of(op_type)) and len(inputs) == 2:
+        found = infix(operator, inputs[0].operand, inputs[1].operand)
+    elif op_type == "StridedSlice":
+        found = Expression(_picked(node, inputs) or inputs[0].label + subscript(node, inputs))
+    elif op_type == "TensorListGetItem" and len(inputs) > 1:
+        found = Expression(f"{inputs[0].operand.bound()}[{inputs[1].label}]")
+    elif op_type == "LogicalNot":
+        found = negated(inputs[0].operand)
+    elif op_type in ("Cast", "Squeeze", "Reshape"):
+        found = inputs[0].operand
+    elif not node.bodies and dtype != "variant":
+        operands = inputs if op_type in ("Maximum", "Minimum") else inputs[:1]
+        found = Expression(f"{node.type.lower()}({', '.join(each.label for each in operands)})")
+    else:
+        return None
+    return found if 0 < len(found.text) <= _LONGEST_EXPRESSION * (1 + (dtype == "bool")) else None
+
+
+def _picked(node: Node, inputs: Sequence[Value]) -> str:
+    """`[1000, 64][0]` reads better as `1000`."""
+    vectors = [each.constant and each.constant.vector for each in inputs[:2] if not each.name]
+    match vectors:
+        case [tuple(elements), (int(index),)] if -len(elements) <= index < len(elements):
+            return literal(elements[index]) if node.attribute("shrink_axis_mask") == 1 else ""
+    return ""
+
+
+def _bounds(value: Value) -> tuple[str, ...]:
+    return tuple(map(literal, value.constant.vector or ())) if value.constant else value.packed
+
+
+def subscript(node: Node, inputs: Sequence[Value]) -> str:
+    """A StridedSlice in Python's notation: `[:, 0]`."""
+    bounds = list(filter(None, map(_bounds, inputs[1:4])))
+    if len(bounds) != 3 or len(set(map(len, bounds))) != 1:
+        return "[…]"
+
+    def masked(mask: str, axis: int) -> bool:
+        bits = node.attribute(f"{mask}_mask")
+        return isinstance(bits, int) and bool(bits >> axis & 1)
+
+    parts = []
+    for axis, (begin, end, stride) in enumerate(zip(*bounds, strict=True)):
+        if masked("ellipsis", axis):
+            parts.append("...")
+        elif masked("new_axis", axis):
+            parts.append("None")
+        elif masked("shrink_axis", axis):
+            parts.append(begin)
+        else:
+            span = f"{'' if masked('begin', axis) else begin}:{'' if masked('end', axis) else end}"
+            parts.append(span if stride == "1" else f"{span}:{stride}")
+    return f"[{', '.join(parts)}]"

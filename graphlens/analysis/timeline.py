@@ -1,0 +1,128 @@
+"""The loops around an op, unrolled ones included, and which way each of them goes through time."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
+
+from graphlens.ir import op_categories
+from graphlens.ir.model import Node, Program, Ref
+from graphlens.ir.order import origin
+from graphlens.ir.periods import Run
+from graphlens.ir.probe import Moment, Step
+from graphlens.ir.repetition import Repetition
+from graphlens.ir.walk import Call, Visit, calls
+
+# How many steps a loop made, given the loop and the moment at which it began.
+Lengths = Callable[[Visit, Moment], int]
+
+
+class _Copies(NamedTuple):
+    """One op of an unrolled loop, in each of its steps."""
+
+    indexes: Sequence[int]
+    step: int
+    reads_backwards: bool
+
+
+class Timeline:
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._repetition = Repetition(program.functions)
+        self._copies: dict[int, dict[int, _Copies]] = {}
+        self._directions: dict[str, bool] = {}
+
+    def copies(self, visit: Visit) -> list[Visit]:
+        """The op in each step of the unrolled loop around it; where there is none, itself."""
+        if found := self._unrolled(visit):
+            return [Visit(visit.call, index, visit.is_dead) for index in found.indexes]
+        if visit.call.caller is None:
+            return [visit]
+        # Each step has bodies of its own, with their ops in the same places.
+        position = visit.call.caller.node.bodies.index(visit.call.body)
+        inside = (list(calls(self._program, each)) for each in self.copies(visit.call.caller))
+        return [Visit(bodies[position], visit.index, visit.is_dead) for bodies in inside]
+
+    def numbers(self, visit: Visit, moments: Sequence[Moment]) -> list[Sequence[int]]:
+        """For each loop around the op, outermost first, its step at each of these moments."""
+        columns: list[Sequence[int]] = []
+        for depth, each in enumerate(_chain(visit)):
+            if found := self._unrolled(each):
+                columns.append([found.step] * len(moments))
+            if each is not visit and _repeats(each.node):
+                columns.append([moment[depth] for moment in moments])
+        return columns
+
+    def steps(self, visit: Visit, moment: Moment, lengths: Lengths) -> tuple[Step, ...]:
+        """Outermost first."""
+        steps = []
+        for depth, each in enumerate(_chain(visit)):
+            node = each.node
+            if found := self._unrolled(each):
+                steps.append(
+                    Step(
+                        None,
+                        found.step,
+                        len(found.indexes),
+                        node.is_gradient,
+                        found.reads_backwards,
+                    )
+                )
+            if each is not visit and _repeats(node):
+                length = lengths(each, moment[:depth])
+                steps.append(
+                    Step(each, moment[depth], length, node.is_gradient, self._reads_backwards(each))
+                )
+        return tuple(steps)
+
+    def _unrolled(self, visit: Visit) -> _Copies | None:
+        number = visit.call.number
+        if number not in self._copies:
+            self._copies[number] = {
+                index: _Copies(indexes, step, is_reversed)
+                for run in self._repetition.runs(number)
+                for is_reversed in [_unpacks_backwards(visit.call.function.nodes, run)]
+                for indexes in (run.ops[op :: run.period] for op in range(run.period))
+                for step, index in enumerate(indexes)
+            }
+        return self._copies[number].get(visit.index)
+
+    def _reads_backwards(self, loop: Visit) -> bool:
+        """As under `go_backwards`. A gradient loop has its forward loop's count as an input."""
+        if loop.path not in self._directions:
+            nodes, inputs = loop.call.function.nodes, loop.node.inputs
+            if loop.node.is_gradient and len(inputs) > 2:
+                inputs = nodes[origin(nodes, inputs[2]).node].inputs
+            self._directions[loop.path] = any(_is_reversed(loop.call, ref) for ref in inputs)
+        return self._directions[loop.path]
+
+
+def _chain(visit: Visit) -> list[Visit]:
+    return [*_chain(visit.call.caller), visit] if visit.call.caller else [visit]
+
+
+def _repeats(node: Node) -> bool:
+    return node.kind == "loop" or node.type in op_categories.DATASET_LOOPS
+
+
+def _unpacks_backwards(nodes: Sequence[Node], run: Run) -> bool:
+    """Whether a step reads the part of an unstacked tensor that lies before the last step's."""
+    pairs = zip(run.ops[: run.period], run.ops[run.period :], strict=False)
+    return any(
+        first.node == second.node
+        and first.port > second.port
+        and nodes[first.node].type == "Unpack"
+        for a, b in pairs
+        for first, second in zip(nodes[a].inputs, nodes[b].inputs, strict=True)
+    )
+
+
+def _is_reversed(call: Call, ref: Ref) -> bool:
+    """Whether this is a list of the steps of a tensor that was turned round."""
+    nodes = call.function.nodes
+    listed = nodes[origin(nodes, ref).node]
+    if listed.type != "TensorListFromTensor":
+        return False
+    turned = nodes[origin(nodes, listed.inputs[0]).node]
+    axes = nodes[turned.inputs[1].node].constant if turned.type == "ReverseV2" else None
+    return axes is not None and axes.vector == (0,)

@@ -1,0 +1,359 @@
+"""What a fix works from: the user's code, what its names stood for, and how its graphs differed."""
+
+from __future__ import annotations
+
+import ast
+import collections
+import contextlib
+import copy
+import functools
+import re
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphlens.autofix.edits import Draft
+from graphlens.compare.comparison import compare
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.ir.model import Node
+from graphlens.location import Source
+from graphlens.source import syntax, user_code
+from graphlens.source.parsed_module import Code, Function, argument, every, quoted, takes_self
+from graphlens.source.patch import NoPatch
+from graphlens.source.reads import chain_of
+from graphlens.traces.arguments import Argument
+from graphlens.traces.executed_code import Routine
+from graphlens.traces.records import Fix, TraceRecord
+
+# What an expression gives in the original code. A tensor's kind is its dtype, or else TENSOR.
+INT, FLOAT, BOOL, TEXT = "Python int", "Python float", "Python bool", "Python str"
+ARRAY, TENSOR = "NumPy value", "tensor"
+NUMBERS = (INT, FLOAT)
+
+_OPS = ("tensorflow.", "keras.ops.", "keras.backend.")
+_PYTHON_KINDS = {int: INT, float: FLOAT, bool: BOOL, str: TEXT}
+_GIVES = {
+    **dict.fromkeys(("builtins.len", "builtins.int", "math.floor", "math.ceil"), INT),
+    **dict.fromkeys(("builtins.float", "math.sqrt", "math.log", "math.exp"), FLOAT),
+    **dict.fromkeys(("math.pi", "math.e", "numpy.pi", "numpy.e"), FLOAT),
+}
+_KEEPS_DTYPE = re.compile(
+    r"tensorflow\.(math\.|nn\.)?(reduce_(sum|mean|max|min|prod)|square|r?sqrt|exp|log|sin|cos|tanh"
+    r"|sigmoid|relu|softmax|reshape|transpose|gather|matmul|maximum|minimum|identity|roll)"
+)
+
+
+class Known(NamedTuple):
+    """One of the user's functions, with what each trace saw of it."""
+
+    code: Code
+    node: syntax.Definition
+    routines: list[Routine]
+
+
+class Workbench:
+    def __init__(self, traces: Sequence[TraceRecord], graphs: Mapping[str, StoredGraph]) -> None:
+        self.traces = traces
+        # Those of one function, which can be compared.
+        keys = (
+            each.graph_key for each in traces if each.code == traces[-1].code and not each.failure
+        )
+        self.graphs = [graphs[key] for key in keys if key in graphs]
+        self.draft = Draft()
+        self.project = self.draft.project
+        # The kinds of expressions that a fix knows better than `kind` can tell.
+        self.kinds: dict[ast.AST, str | None] = {}
+        self._asked: set[ast.AST] = set()
+
+    def another(self) -> Workbench:
+        """Return one with the same evidence and an empty draft."""
+        twin = copy.copy(self)
+        twin.draft, twin.kinds = Draft(), {}
+        return twin
+
+    @functools.cached_property
+    def functions(self) -> dict[ast.AST, Known]:
+        """All that ran, where their source is as it was."""
+        by_place: dict[tuple[Source, str, tuple[str, ...]], list[Routine]] = {}
+        for routine in (each for trace in self.traces for each in trace.ran.all):
+            by_place.setdefault(routine[:3], []).append(routine)
+        found: dict[ast.AST, Known] = {}
+        for place, routines in by_place.items():
+            with contextlib.suppress(NoPatch):
+                code, node = self.project.function(*place)
+                found[node] = Known(code, node, routines)
+        return found
+
+    def known(self, routine: Routine | None) -> Known:
+        if routine is None:
+            raise NoPatch("The function's source is not in your files or cells.")
+        return self.functions[self.project.function(*routine[:3])[1]]
+
+    def around(self, code: Code, node: ast.AST) -> Iterator[Known]:
+        """Innermost first."""
+        return (self.functions[each] for each in code.scopes(node) if each in self.functions)
+
+    def is_converted(self, code: Code, node: ast.AST) -> bool:
+        known = next(self.around(code, node), None)
+        return bool(known and all(each.is_converted for each in known.routines))
+
+    def types(self, code: Code, node: ast.AST) -> list[Argument]:
+        """What a name or a chain stood for in each trace. For a local, that is its last value."""
+        chain = chain_of(node)
+        for known in self.around(code, node) if chain else ():
+            text = chain.text() if chain else ""
+            if seen := [each.values[text].type for each in known.routines if text in each.values]:
+                return seen
+        return []
+
+    def kind(self, code: Code, node: ast.AST) -> str | None:
+        """Return what an expression gives in the original code, or None if that is not known."""
+        if node in self.kinds or node in self._asked:
+            return self.kinds.get(node)
+        self._asked.add(node)
+        try:
+            return self._kind(code, node)
+        finally:
+            self._asked.remove(node)
+
+    def _kind(self, code: Code, node: ast.AST) -> str | None:
+        recorded = _joined(map(kind_of, self.types(code, node)))
+        if isinstance(node, ast.Name):
+            # Only a variable's last value is recorded, which another assignment may have given.
+            stores = [each for each in code.reaching(node) if each not in self._asked]
+            is_only = len(code.bindings(code.home(node.id, node)).get(node.id, ())) < 2
+            if recorded and is_only and not self.kinds.keys() & stores:
+                return recorded
+            written = _joined(self.stored(code, each, recorded) for each in stores if each)
+            return recorded if written == TENSOR and is_tensor(recorded) else written or recorded
+        if isinstance(node, ast.Constant):
+            return _PYTHON_KINDS.get(type(node.value))
+        if isinstance(node, ast.BinOp):
+            return self._result(node.op, self.kind(code, node.left), self.kind(code, node.right))
+        if isinstance(node, ast.UnaryOp | ast.IfExp | ast.BoolOp | ast.Compare):
+            parts = [e for e in ast.iter_child_nodes(node) if isinstance(e, ast.expr)]
+            kind = _joined(self.kind(code, e) for e in parts[isinstance(node, ast.IfExp) :])
+            is_test = isinstance(node, ast.Compare) or isinstance(getattr(node, "op", 0), ast.Not)
+            return ("bool" if is_tensor(kind) else BOOL) if is_test else kind
+        if isinstance(node, ast.Subscript) and not recorded:
+            if getattr(node.value, "attr", "") == "shape":
+                return None if isinstance(node.slice, ast.Slice) else INT
+            base = self.kind(code, node.value)
+            items = (part for each in self.types(code, node.value) for _, part in each.parts)
+            return base if is_tensor(base) or base == ARRAY else _joined(map(kind_of, items))
+        if isinstance(node, ast.Call):
+            return self._returned(code, node)
+        return recorded or _GIVES.get(self.project.dotted(code, node))
+
+    def stored(self, code: Code, store: ast.AST, recorded: str | None = None) -> str | None:
+        """Return the kind of value that an assignment, a parameter or a loop gives a name."""
+        up = code.parent(store)
+        if store in self.kinds:
+            return self.kinds[store]
+        if isinstance(up, ast.AugAssign):
+            return self._result(up.op, self.kind(code, store), self.kind(code, up.value))
+        if value := code.value_of(store):
+            return self.kind(code, value)
+        loop = code.parent(up) if isinstance(up, ast.Tuple) and up.elts[0] is store else up
+        if isinstance(loop, ast.For | ast.comprehension):
+            counter = "builtins.range" if loop is up else "builtins.enumerate"
+            if self.called(code, loop.iter) == counter:
+                return INT
+            items = getattr(loop.iter, "elts", ()) if loop is up else ()
+            return _joined(self.kind(code, each) for each in items) or recorded
+        return recorded if isinstance(store, ast.arg) else None
+
+    def _result(self, op: ast.operator, *sides: str | None) -> str | None:
+        if tensors := [each for each in sides if is_tensor(each)]:
+            is_quotient = isinstance(op, ast.Div) and "int" in str(tensors[0])
+            return TENSOR if is_quotient else _joined(tensors)
+        kind = ARRAY if ARRAY in sides else _joined(sides)
+        return FLOAT if kind == INT and isinstance(op, ast.Div) else kind
+
+    def _returned(self, code: Code, call: ast.Call) -> str | None:
+        callee, given = self.called(code, call), [self.kind(code, each) for each in call.args]
+        if callee in ("builtins.min", "builtins.max", "builtins.abs"):
+            return _joined(given)
+        if callee.startswith(_OPS):
+            dtype = argument(call, 1, "dtype") if callee.endswith((".cast", ".constant")) else None
+            kept = given[0] if given and _KEEPS_DTYPE.fullmatch(callee) else None
+            return self.dtype_named(code, dtype) or (kept if is_tensor(kept) else TENSOR)
+        if known := self.callee(code, call):
+            with contextlib.suppress(NoPatch):
+                for name, value in bound(call, known.code, known.node).items():
+                    for store in known.code.bindings(known.node).get(name, ())[:1]:
+                        if kind := self.kind(code, value):
+                            self.kinds.setdefault(store, kind)
+            kind = _joined(self.kind(known.code, each) for each in returned(known))
+            if kind or not any(map(is_tensor, given)):
+                return TENSOR if self.is_traced(known) else kind
+        # A layer or a loss gives a tensor for a tensor.
+        is_layer = not callee or callee.startswith("keras.")
+        return TENSOR if is_layer and any(map(is_tensor, given)) else _GIVES.get(callee)
+
+    def dtype_named(self, code: Code, node: ast.expr | None) -> str | None:
+        """Return the dtype that `tf.float32`, `np.float32` or `"float32"` names."""
+        name = getattr(node, "value", None) if isinstance(node, ast.Constant) else None
+        name = name or (node and self.project.dotted(code, node).rpartition(".")[2])
+        return str(name) if re.fullmatch(r"(b?float|u?int)\d+", str(name)) else None
+
+    def same_dtype(self, code: Code, node: ast.AST, is_early: bool = False) -> str | None:
+        """Return code such as `x.dtype` for a tensor's dtype, so that a patch suits any dtype.
+
+        If it `is_early`, the code must work before the function's own variables are set.
+        """
+        if (chain := chain_of(node)) and is_tensor(self.kind(code, node)):
+            stores = code.reaching(node) if isinstance(node, ast.Name) else []
+            values = [code.value_of(each) for each in stores]
+            home = code.home(chain.root, node)
+            own = code.bindings(home).get(chain.root, ()) if home is not code.tree else ()
+            is_number = any(each and self.kind(code, each) in NUMBERS for each in values)
+            if not is_number and (not is_early or any(isinstance(e, ast.arg) for e in own)):
+                return f"{chain.text()}.dtype"
+        parts: Sequence[ast.AST] = ()
+        if isinstance(node, ast.BinOp) and self.kind(code, node) == self._result(
+            ast.Add(), self.kind(code, node.left), self.kind(code, node.right)
+        ):
+            parts = node.left, node.right
+        elif isinstance(node, ast.UnaryOp | ast.Subscript):
+            parts = [node.operand if isinstance(node, ast.UnaryOp) else node.value]
+        elif isinstance(node, ast.Call) and _KEEPS_DTYPE.fullmatch(self.called(code, node)):
+            parts = node.args[:1]
+        return next(filter(None, (self.same_dtype(code, each, is_early) for each in parts)), None)
+
+    def called(self, code: Code, node: ast.AST) -> str:
+        """Return the full name of the library function that `node` calls, if it is such a call."""
+        return self.project.dotted(code, node.func) if isinstance(node, ast.Call) else ""
+
+    def is_traced(self, known: Known) -> bool:
+        """Return True for a function that TensorFlow traces, and not one that it only calls."""
+        decorators = (getattr(e, "func", e) for e in getattr(known.node, "decorator_list", ()))
+        return any(each.ran.root in known.routines for each in self.traces) or any(
+            self.project.dotted(known.code, each) == "tensorflow.function" for each in decorators
+        )
+
+    def callers(self, known: Known) -> list[tuple[Code, ast.Call]]:
+        """Return the calls of a function in the code that ran while tracing."""
+        calls = (
+            (c, call) for c, node, _ in self.functions.values() for call in every(node, ast.Call)
+        )
+        return list(dict.fromkeys(each for each in calls if self.callee(*each) is known))
+
+    def callee(self, code: Code, call: ast.Call) -> Known | None:
+        """The user's function that this calls, if its name leaves no doubt."""
+        dotted = self.project.dotted(code, call.func)
+        name = dotted.rpartition(".")[2] or getattr(call.func, "attr", getattr(call.func, "id", ""))
+        is_method = isinstance(call.func, ast.Attribute) and not dotted
+        found = [
+            each
+            for each in self.functions.values()
+            if syntax.name_of(each.node) == name
+            and isinstance(each.code.parent(each.node), ast.ClassDef) == is_method
+        ]
+        return found[0] if len(found) == 1 and not dotted.startswith(_OPS) else None
+
+    @functools.cached_property
+    def changes(self) -> list[Node]:
+        """The ops that differ between the first graph and a few others."""
+        others = {1, len(self.graphs) // 2, len(self.graphs) - 1}
+        return [
+            node
+            for index in sorted(others)
+            if 0 < index < len(self.graphs)
+            for function in compare(
+                self.graphs[0].program(), self.graphs[index].program()
+            ).functions
+            for node in function.nodes
+            if node.change and not node.is_gradient
+        ]
+
+    @property
+    def builds_other_ops(self) -> bool:
+        own = (
+            each for each in self.changes if each.source and user_code.is_users(each.source.file)
+        )
+        return any(each.change and each.change.kind != "changed" for each in own)
+
+    def changed_constants(self, code: Code, node: ast.AST) -> set[str]:
+        """The dtypes of the constants that differ, of those made by this node's statement."""
+        return self._constants.get((code, code.statement(node)), set())
+
+    def array_dtypes(self, code: Code, read: ast.AST) -> set[str]:
+        """Those of the constants that an array became in this node's statement."""
+        shapes = {each.tensor.shape for each in self.types(code, read) if each.tensor}
+        nodes = (n for g in self.graphs[-1:] for f in g.program().functions for n in f.nodes)
+        here = (n for n in nodes if n.source and syntax.spans(code.statement(read), n.source.line))
+        return {
+            n.output(0).dtype for n in here if n.type == "Const" and n.output(0).shape in shapes
+        }
+
+    @functools.cached_property
+    def _constants(self) -> dict[tuple[Code, ast.stmt], set[str]]:
+        found = collections.defaultdict(set)
+        nodes = self.changes
+        if not nodes:
+            # With nothing to compare, any number in the graph may be the one in question.
+            last = (n for g in self.graphs[-1:] for f in g.program().functions for n in f.nodes)
+            nodes = [each for each in last if each.output(0).shape == () and not each.is_gradient]
+        made = {(n.source, n.output(0).dtype) for n in nodes if n.type == "Const" and n.source}
+        for source, dtype in made:
+            if user_code.is_users(source.file):
+                with contextlib.suppress(NoPatch):
+                    code = self.project.code(source)
+                    found[code, code.statement_at(source.line)].add(dtype)
+        return found
+
+    def fix(self, advice: str, write: Callable[[], object], why: str, is_safe: bool = True) -> Fix:
+        """Return the advice with the patch that `write` drafts, or with why there is none."""
+        try:
+            write()
+            return Fix([advice], self.draft.patch(why, is_safe))
+        except NoPatch as refusal:
+            return Fix([refused(advice, refusal.reason)])
+
+
+def refused(advice: str, reason: str) -> str:
+    return f"{advice} No automatic fix: {reason}"
+
+
+def kind_of(value: Argument) -> str | None:
+    if value.tensor:
+        return ARRAY if value.label == "ndarray" else value.tensor.dtype
+    return (
+        TEXT
+        if value.is_text
+        else _PYTHON_KINDS.get(type(value.identity))
+        if value.is_number
+        else None
+    )
+
+
+def _joined(kinds: Iterable[str | None]) -> str | None:
+    """Return the kind of a value that is one of these. A tensor wins over a number."""
+    distinct = set(kinds)
+    if tensors := set(filter(is_tensor, distinct)):
+        dtypes = tensors - {TENSOR}
+        return dtypes.pop() if len(dtypes) == 1 else TENSOR
+    return distinct.pop() if len(distinct) == 1 else FLOAT if distinct == {INT, FLOAT} else None
+
+
+def is_tensor(kind: str | None) -> bool:
+    return kind not in (None, ARRAY, *_PYTHON_KINDS.values())
+
+
+def returned(known: Known) -> list[ast.expr]:
+    if isinstance(known.node, ast.Lambda):
+        return [known.node.body]
+    returns = (e for e in every(known.node, ast.Return) if known.code.function(e) is known.node)
+    return [each.value for each in returns if each.value]
+
+
+def bound(call: ast.Call, code: Code, function: Function) -> dict[str, ast.expr]:
+    """The call's arguments by the function's parameters. `code` holds the function."""
+    names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
+    names = names[1:] if takes_self(code, function) else names
+    is_spread = any(isinstance(each, ast.Starred) for each in call.args)
+    if is_spread or len(call.args) > len(names) or any(each.arg is None for each in call.keywords):
+        raise NoPatch(
+            f"graphlens cannot tell which argument of {quoted(call)} goes to which parameter."
+        )
+    return dict(zip(names, call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}

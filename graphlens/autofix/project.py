@@ -1,0 +1,210 @@
+"""All of the user's code that a fix may have to look at, and what its names refer to."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+import math
+import sys
+from collections.abc import Iterator
+from pathlib import PurePath
+from types import ModuleType
+from typing import NamedTuple
+
+from graphlens.location import Source
+from graphlens.source import cells, documents, syntax, user_code
+from graphlens.source.documents import Document
+from graphlens.source.parsed_module import Code, every, parsed
+from graphlens.source.patch import NoPatch
+from graphlens.source.reads import chain_of
+
+_TENSORFLOW = ("tensorflow.compat.v2", "tensorflow.compat.v1")
+_COMPARED_LETTERS = 200
+
+
+class Spot(NamedTuple):
+    code: Code
+    node: ast.AST
+
+
+class Project:
+    """Make a new one for each fix, since files change."""
+
+    def __init__(self) -> None:
+        self._read = functools.cache(documents.read)
+        # The documents that recorded lines have led to.
+        self._met: dict[Document, None] = {}
+        # The cells that this same patch has offered before, with the cell that each replaces. One
+        # that has been pasted is read as it was, or it would be patched twice.
+        self.offered: dict[str, Document] = {}
+
+    def code(self, source: Source) -> Code:
+        document = self._read(source.file) if source.cell is None else cells.typed(source.cell)
+        lines = document.lines if document else []
+        if document is None or not 0 < source.line <= len(lines):
+            raise NoPatch(f"The source of {source} cannot be read.")
+        now = lines[source.line - 1].partition("  #")[0].strip()[:_COMPARED_LETTERS]
+        if not (now and source.text.startswith(now)):
+            raise NoPatch(f"{document.name} has changed since it ran.")
+        self._met[document] = None
+        return parsed(document)
+
+    def function(
+        self, source: Source, name: str, parameters: tuple[str, ...]
+    ) -> tuple[Code, syntax.Definition]:
+        code = self.code(source)
+        found = [
+            each
+            for each in ast.walk(code.tree)
+            if isinstance(each, syntax.Definition)
+            and syntax.first_line(each) == source.line
+            and (syntax.name_of(each), syntax.parameters_of(each)) == (name, parameters)
+        ]
+        if len(found) != 1:
+            raise NoPatch(f"graphlens cannot tell which function at {source} is `{name}`.")
+        return code, found[0]
+
+    def module(self, code: Code, word: str) -> list[Code]:
+        """The documents that share its globals and have this word, in the order that they ran."""
+        if code.document.cell is None:
+            return [code]
+        current = (self.offered.get(each.text, each) for each in cells.current())
+        others = [each for each in current if word in each.text]
+        ordered = sorted({*others, code.document}, key=lambda each: each.cell or 0)
+        return list(_readable(ordered))
+
+    def importers(self, code: Code, word: str) -> list[Code]:
+        """The other documents with this word that can reach its globals."""
+        if code.document.cell is not None:
+            return []
+        stem = _module_name(code.document)
+        loaded = [m for m in list(sys.modules.values()) if type(m) is ModuleType]
+        files = filter(None, (vars(module).get("__file__") for module in loaded))
+        own = (self._read(f) for f in files if user_code.is_users(f) and f.endswith(".py"))
+        known = dict.fromkeys([*self._met, *filter(None, own), *cells.current()])
+        others = [d for d in known if d != code.document and word in d.text]
+        return [
+            each
+            for each in _readable([d for d in others if stem in d.text or d in self._met])
+            if each.document in self._met
+            or any(
+                stem in _imported(each, alias).split(".") for alias in every(each.tree, ast.alias)
+            )
+        ]
+
+    def globals_named(self, code: Code, name: str) -> list[Spot]:
+        """Each read of one of this document's globals, wherever it is."""
+        found = [
+            Spot(each, node)
+            for each in self.module(code, name)
+            # An earlier cell meant an earlier definition, unless it reads it from a function.
+            for node in each.uses(name, each.tree)
+            if (each.document.cell or 0) >= (code.document.cell or 0) or each.function(node)
+        ]
+        wanted = f".{_module_name(code.document)}.{name}"
+        for other in self.importers(code, name):
+            nodes = (n for n in ast.walk(other.tree) if isinstance(n, ast.Name | ast.Attribute))
+            has_all = any(each.name == "*" for each in every(other.tree, ast.alias))
+            found += (
+                Spot(other, node)
+                for node in nodes
+                if f".{self.dotted(other, node)}".endswith(wanted)
+                or (has_all and getattr(node, "id", "") == name)
+            )
+        return found
+
+    def attributes_named(self, code: Code, name: str) -> list[Spot]:
+        """Each `anything.name`, since whose attribute it is cannot be told."""
+        return [
+            Spot(each, node)
+            for each in (*self.module(code, name), *self.importers(code, name))
+            for node in each.named.get(name, ())
+            if isinstance(node, ast.Attribute)
+        ]
+
+    def references(self, code: Code, binding: ast.AST) -> list[Spot]:
+        """Return each use of what a `def` or an assignment names."""
+        name = next(
+            getattr(binding, each) for each in ("name", "id", "attr") if hasattr(binding, each)
+        )
+        home = None if isinstance(binding, ast.Attribute) else code.home(name, binding)
+        if home is None or isinstance(home, ast.ClassDef):
+            spots = self.attributes_named(code, name)
+            return [e for e in spots if e.node is not binding and not self.dotted(*e)]
+        if home is not code.tree:
+            return [Spot(code, each) for each in code.uses(name, home)]
+        # From the cell that defines the name again, it means the new definition.
+        later = (c.document.cell or 0 for c, _ in self.bindings(code, name, binding))
+        end = min((cell for cell in later if cell > (code.document.cell or 0)), default=math.inf)
+        return [e for e in self.globals_named(code, name) if (e.code.document.cell or 0) < end]
+
+    def fresh(self, code: Code, name: str, is_moved: bool = False) -> str:
+        """Return a name like this one that is free in the whole file or notebook.
+
+        A local variable that `is_moved` to the top clashes only with globals.
+        """
+        shell = getattr(cells.running_shell(), "user_ns", ()) if code.document.cell else ()
+        shell = () if any(e.text in self.offered for e in cells.current()) else shell
+        while name in shell or any(
+            not isinstance(node, ast.Attribute)
+            and (not is_moved or each.home(name, node) is each.tree)
+            for each in self.module(code, name)
+            for node in each.named.get(name, ())
+        ):
+            name += "_"
+        return name
+
+    def bindings(self, code: Code, name: str, node: ast.AST) -> list[Spot]:
+        home = code.home(name, node)
+        if home is not code.tree:
+            return [Spot(code, each) for each in code.bindings(home)[name]]
+        module = self.module(code, name)
+        return [Spot(c, each) for c in module for each in c.bindings(c.tree).get(name, ())]
+
+    def dotted(self, code: Code, node: ast.AST) -> str:
+        """`tensorflow.range` or `builtins.len`, under whatever name; "" for the user's own."""
+        chain = chain_of(node)
+        if chain is None or any(step.is_item for step in chain.steps):
+            return ""
+        found = self.bindings(code, chain.root, node)
+        last = found[-1] if found else None
+        if last and not isinstance(last.node, ast.alias):
+            return ""
+        root = _imported(last.code, last.node) if last else f"builtins.{chain.root}"  # type: ignore[arg-type]
+        name = root + "".join(map(str, chain.steps))
+        for prefix in _TENSORFLOW:
+            name = name.replace(prefix, "tensorflow")
+        return name.replace("tensorflow.keras", "keras")
+
+    def name_for(self, module: str, code: Code, node: ast.AST) -> str | None:
+        """What a module is called where `node` stands, if it is imported."""
+        for each in (code, *reversed(self.module(code, module))):
+            for alias in every(each.tree, ast.alias):
+                name = alias.asname or alias.name.partition(".")[0]
+                found = self.bindings(code, name, node)
+                is_it = _imported(each, alias) in (
+                    module,
+                    *(_TENSORFLOW * (module == "tensorflow")),
+                )
+                if is_it and found and found[-1].node is alias:
+                    return name
+        return None
+
+
+def _readable(found: list[Document]) -> Iterator[Code]:
+    for document in found:
+        with contextlib.suppress(NoPatch):
+            yield parsed(document)
+
+
+def _module_name(document: Document) -> str:
+    path = PurePath(document.file)
+    return path.parent.name if path.stem == "__init__" else path.stem
+
+
+def _imported(code: Code, alias: ast.alias) -> str:
+    statement = code.parent(alias)
+    if isinstance(statement, ast.ImportFrom):
+        return f"{statement.module or ''}.{alias.name}".lstrip(".")
+    return alias.name if alias.asname else alias.name.partition(".")[0]

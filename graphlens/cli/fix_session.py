@@ -1,0 +1,53 @@
+"""Joins the two halves of `graphlens fix`: recording a run, and checking its patches afterwards."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Any
+
+from graphlens.autofix.check.verdicts import Candidate, Review, Status, Verdict, review
+from graphlens.errors import explained
+from graphlens.recording.once_imported import once_imported
+from graphlens.recording.store import Journal
+from graphlens.traces.records import CallSite, TraceRecord
+
+if TYPE_CHECKING:
+    from graphlens.autofix.check.kept_calls import CallKeeper
+
+
+class FixSession(Journal):
+    """A recording that also keeps calls. It leaves it to the script to import TensorFlow."""
+
+    _keeper: CallKeeper | None = None
+
+    def keeping_calls(self) -> contextlib.AbstractContextManager[None]:
+        def watch() -> contextlib.AbstractContextManager[None]:
+            from graphlens.autofix.check.kept_calls import CallKeeper
+
+            self._keeper = CallKeeper()
+            return self._keeper.watching()
+
+        return once_imported(watch)
+
+    def add(self, site: CallSite, trace: TraceRecord, *args: Any) -> None:
+        super().add(site, trace, *args)
+        if self._keeper:
+            self._keeper.on_trace(site.key, trace)
+
+    def review(self, candidates: Sequence[Candidate], takes_unsafe: bool, folder: str) -> Review:
+        """Check each patch, once the recording has ended. `folder` takes temporary files."""
+        if not candidates:
+            return Review([], [], None)
+        from graphlens.autofix.check import judging, sandbox
+
+        sites = list(self._keeper.sites.values()) if self._keeper else []
+
+        def checked(together: Sequence[Candidate]) -> Verdict:
+            try:
+                return judging.check(together, sites)
+            except Exception as fault:
+                return Verdict(Status.UNCHECKED, f"graphlens has a fault ({explained(fault)})")
+
+        with sandbox.active(folder):
+            return review(candidates, checked, takes_unsafe)

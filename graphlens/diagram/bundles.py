@@ -1,0 +1,80 @@
+"""Draws like values that travel together, such as a cache for each block, as one pill."""
+
+from __future__ import annotations
+
+import collections
+import os
+import re
+from collections.abc import Hashable
+
+from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.diagram.items import Diagram, Item
+
+_LEAST_BUNDLED = 3
+# Numbers that only tell apart values with no name of their own say less about likeness.
+_LEAST_UNNAMED = 5
+_MOST_WIDE_ENDS = 4
+
+
+def bundled(level: Level, diagram: Diagram) -> Diagram:
+    alike: dict[Hashable, list[Item]] = {}
+    for item in diagram.items:
+        if item.kind in ("input", "output") and item.row is not None and not item.small:
+            row = level.rows[item.row]
+            role = level.slots[row.port].role if level.slots and row.port is not None else ""
+            stem = re.sub(r" \(\d+\)$|_\d+$|\d+", "", row.values[0].name)
+            key = item.kind, row.section, role, stem, row.values[0].type, row.values[0].element
+            alike.setdefault(key, []).append(item)
+    bundles: dict[str, Item] = {}
+    for members in alike.values():
+        names = [level.rows[item.row or 0].values[0].name for item in members]
+        is_keyed = all("." in name or "[" in name for name in names)
+        if len(members) >= (_LEAST_BUNDLED if is_keyed else _LEAST_UNNAMED):
+            bundles |= dict.fromkeys((item.id for item in members), _bundle(members, names))
+    if not bundles:
+        return diagram
+    # A bundle has one colour, and the colours that it frees go to the other values.
+    kept = {old.hue: bundles.get(old.id, old).hue for old in diagram.items if old.hue}
+    order = sorted(set(kept.values()))
+    hues = {old: order.index(new) + 1 for old, new in kept.items()}
+    edges = [
+        edge._replace(
+            source=bundles[edge.source].id if edge.source in bundles else edge.source,
+            target=bundles[edge.target].id if edge.target in bundles else edge.target,
+            hue=hues.get(edge.hue, edge.hue),
+        )
+        for edge in diagram.edges
+    ]
+    items = {(each := bundles.get(item.id, item)).id: each for item in diagram.items}
+    coloured = [item._replace(hue=hues.get(item.hue, 0)) for item in items.values()]
+    return Diagram(coloured, list(dict.fromkeys(edges)))
+
+
+def narrowed(level: Level, diagram: Diagram) -> Diagram:
+    """A graph's inputs stand in one row, as do its outputs. Many fit with their types below."""
+    if level.caller:
+        return diagram
+    counts = collections.Counter(item.kind for item in diagram.items if item.row is not None)
+    crowded = [kind for kind in ("input", "output") if counts[kind] > _MOST_WIDE_ENDS]
+    items = [
+        item._replace(detail="", notes=(item.detail, *item.notes))
+        if item.kind in crowded and item.detail
+        else item
+        for item in diagram.items
+    ]
+    return Diagram(items, diagram.edges)
+
+
+def _bundle(members: list[Item], names: list[str]) -> Item:
+    first = members[0]
+    shared = os.path.commonprefix(names)
+    cut = max(shared.rfind("."), shared.rfind("["))
+    stem = shared[:cut] if cut > 0 else shared.rstrip("_ (")
+    keys = sorted(names, key=lambda name: (len(name), name))
+    span = " … ".join(each.removeprefix(stem).lstrip(".") for each in (keys[0], keys[-1]))
+    return first._replace(
+        title=first.title.replace(names[0], stem or "values"),
+        label=f"× {len(members)}",
+        notes=(span, *first.notes) if cut > 0 else first.notes,
+        ports=tuple(port for item in members for port in item.ports),
+    )

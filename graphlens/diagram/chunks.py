@@ -1,0 +1,89 @@
+"""Cuts a box with too many children to lay out into chunks, where few edges cross."""
+
+from __future__ import annotations
+
+import collections
+import itertools
+import math
+from collections.abc import Iterator, Sequence
+
+from graphlens.diagram.items import Diagram, Item
+
+MOST_CHILDREN = 400
+_BOXES_IN_A_CHUNK = 40
+_CHUNKS_IN_A_BOX = 9
+_TYPES_NAMED = 3
+
+_Siblings = tuple[str, int | None]
+
+
+def chunked(diagram: Diagram) -> Diagram:
+    if len(diagram.items) <= MOST_CHILDREN:
+        return diagram
+    siblings: dict[_Siblings, list[Item]] = {}
+    for item in diagram.items:
+        # Edges meet a box at its inputs and outputs, so those stay its own children.
+        if not (item.kind in ("input", "output") and (item.ports or item.row is None)):
+            siblings.setdefault((item.parent, item.step), []).append(item)
+    large = {key: family for key, family in siblings.items() if len(family) > MOST_CHILDREN}
+    if not large:
+        return diagram
+    # For each child, the chunks that start at it, and then itself.
+    placed: dict[str, list[Item]] = {}
+    for (parent, step), crossings in _crossings(diagram, large).items():
+        family = large[parent, step]
+        for start, item in _cut(family, crossings, range(len(family)), parent, f"{parent}#{step}"):
+            own = item.moved(item.parent, step if item.parent == parent else None)
+            placed.setdefault(family[start].id, []).append(own)
+    items = [each for item in diagram.items for each in placed.get(item.id, [item])]
+    return Diagram(items, diagram.edges)
+
+
+def _crossings(diagram: Diagram, large: dict[_Siblings, list[Item]]) -> dict[_Siblings, list[int]]:
+    """For each child, how many edges a cut just before it would sever."""
+    own = {item.id: (key, i) for key, family in large.items() for i, item in enumerate(family)}
+    places: dict[str, tuple[tuple[_Siblings, int], ...]] = {"": ()}
+    for item in diagram.items:
+        around = places[item.parent]
+        places[item.id] = (*around, own[item.id]) if item.id in own else around
+    changes = {key: [0] * (len(family) + 1) for key, family in large.items()}
+    for edge in diagram.edges:
+        for (key, one), (other_key, other) in zip(
+            places[edge.source], places[edge.target], strict=False
+        ):
+            if key == other_key:
+                changes[key][min(one, other) + 1] += 1
+                changes[key][max(one, other) + 1] -= 1
+    return {key: list(itertools.accumulate(each)) for key, each in changes.items()}
+
+
+def _cut(
+    family: Sequence[Item], crossings: Sequence[int], span: range, parent: str, name: str
+) -> Iterator[tuple[int, Item]]:
+    """Each chunk or child after the chunk that holds it, with the position of its first box."""
+    if len(span) <= 1.5 * _BOXES_IN_A_CHUNK:
+        yield from ((position, family[position].moved(parent)) for position in span)
+        return
+    leaves = len(span) / _BOXES_IN_A_CHUNK
+    depth = math.ceil(math.log(leaves, _CHUNKS_IN_A_BOX))
+    count = max(2, round(leaves ** (1 / depth)))
+    size = len(span) // count
+    cuts = [span.start]
+    for number in range(1, count):
+        even = span.start + number * len(span) // count
+        near = range(even - size // 4, even + size // 4 + 1)
+        cuts.append(min(near, key=lambda cut, even=even: (crossings[cut], abs(cut - even))))  # type: ignore[misc]
+    for start, stop in itertools.pairwise((*cuts, span.stop)):
+        title, notes = f"{start + 1:,} to {stop:,}", (_contents(family[start:stop]),)
+        chunk = Item(f"{name}:{start}-{stop}", "scope", title, "", f"of {len(family):,}", notes)
+        yield start, chunk.moved(parent)
+        yield from _cut(family, crossings, range(start, stop), chunk.id, name)
+
+
+def _contents(items: Sequence[Item]) -> str:
+    """The names at its two ends if it holds layers, else its commonest op types."""
+    types = collections.Counter(item.label for item in items if item.kind == "op")
+    if 2 * types.total() < len(items) and items[0].title and items[-1].title:
+        return f"{items[0].title} … {items[-1].title}"
+    named = ", ".join(name for name, _ in types.most_common(_TYPES_NAMED))
+    return named + (", …" if len(types) > _TYPES_NAMED else "")

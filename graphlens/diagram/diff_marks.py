@@ -1,0 +1,45 @@
+"""Marks in a diagram what a comparison found, folded ops included."""
+
+from __future__ import annotations
+
+from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.diagram.items import Diagram, rows_behind
+from graphlens.ir.model import Change
+
+_MOST_NOTES = 2
+
+
+def marked(level: Level, diagram: Diagram) -> Diagram:
+    if not level.has_changes:
+        return diagram
+    behind, holds_changes, items = rows_behind(level, diagram), set(), []
+    for item in reversed(diagram.items):
+        row = level.rows[item.row] if item.row is not None else None
+        own = row.node.change if row and row.node else None
+        if own and own.kind != "changed":
+            item = item._replace(change=own.kind)
+        elif row:
+            nodes = (level.rows[each].node for each in behind[item.id])
+            changes = [node.change for node in nodes if node and node.change]
+            told = dict.fromkeys(_note(each, row) for each in changes)
+            notes = tuple(filter(None, told))[:_MOST_NOTES]
+            # Under a changed loop, a note such as `carries h` would read as what changed.
+            kept = () if notes and row.inner else item.notes
+            item = item._replace(notes=(*kept, *notes), change="changed" if changes else "")
+        if item.id in holds_changes or (row and row.inner and row.inner.has_changes):
+            item = item._replace(change=item.change or "inside")
+        if item.change:
+            holds_changes.add(item.parent)
+        items.append(item)
+    return Diagram(items[::-1], diagram.edges)
+
+
+def _note(change: Change, row: Row) -> str:
+    """Describe a change on its box. A plain op's type is written on its edge already."""
+    if change.aspect not in ("shape", "dtype"):
+        return str(change)
+    if not row.inner or not row.node or change is not row.node.change:
+        return ""
+    if change.port is None or change.port >= len(row.inner.slots):
+        return str(change)
+    return f"{row.inner.slots[change.port].value.label}: {change}"

@@ -1,0 +1,107 @@
+"""What the viewer draws for one level. Each stage takes a diagram and gives a new one."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+from typing import Literal, NamedTuple
+
+from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.ir.order import reach
+
+ItemKind = Literal[
+    "op", "input", "output", "scope", "section", "loop", "choice", "call", "function"
+]
+Mode = Literal["folded", "full"]
+# In a comparison. "inside" marks a box around any of the others.
+Mark = Literal["", "added", "removed", "changed", "inside"]
+# "saved" is what the gradients keep of the forward pass.
+EdgeKind = Literal["data", "control", "back", "saved"]
+# What a box is that was found for the reader, and is no name scope.
+Role = Literal[
+    "", "block", "stage", "group", "repeat", "statement",
+    "model", "loss", "gradients", "optimizer", "metrics",
+]  # fmt: skip
+
+
+class Item(NamedTuple):
+    """A box. Its first line reads: title (bold), label, detail (faint).
+
+    The fields in `LOOK` reach the page under these names, with no other edit.
+    """
+
+    # Relative to the level. For an op, the end of its path.
+    id: str
+    kind: ItemKind
+    title: str = ""
+    label: str = ""
+    detail: str = ""
+    notes: tuple[str, ...] = ()
+    category: str = ""
+    # The calling op's inputs or outputs that lead to or from this item.
+    ports: tuple[int, ...] = ()
+    small: bool = False
+    # The title is the Python variable that took the op's value, not the name of a layer.
+    assigned: bool = False
+    # Each carried value has a colour of its own, counted from 1.
+    hue: int = 0
+    change: Mark = ""
+    # For a call that only makes another call: the row of each call that it opens straight through.
+    through: tuple[int, ...] = ()
+    # For a run of unrolled steps, how many.
+    steps: int = 0
+    role: Role = ""
+    # For like blocks that are folded into one, how many. Each child is one of them.
+    copies: int = 0
+    # The numbers in the names of the first and the last copy, if the names count up by one.
+    copy_numbers: tuple[int, ...] = ()
+    # Its Keras layer, counted from 1 through the program's.
+    layer: int = 0
+    # Its notes give the shape of its output, which its edge then need not.
+    shows_shape: bool = False
+    # The id of a gradient op's forward op, or of a loop's gradient loop.
+    partner: str = ""
+    # The box that holds it, its row, and the step of a run or the copy that it is in.
+    parent: str = ""
+    row: int | None = None
+    step: int | None = None
+
+    def moved(self, parent: str, step: int | None = None) -> Item:
+        """Several times faster than `_replace`, which counts in a large graph."""
+        return tuple.__new__(Item, (*self[:-3], parent, self.row, step))
+
+
+# The fields that like boxes share.
+LOOK = slice(1, -3)
+
+
+class Edge(NamedTuple):
+    source: str
+    output: int
+    target: str
+    input: int
+    kind: EdgeKind = "data"
+    label: str = ""
+    hue: int = 0
+
+
+class Diagram(NamedTuple):
+    items: Sequence[Item]
+    edges: Sequence[Edge]
+
+
+def rows_behind(level: Level, diagram: Diagram) -> dict[str, list[int]]:
+    """The ops that each box stands for: its own, and the plumbing that is folded into it.
+
+    A box that holds others stands for all of theirs.
+    """
+    drawn = {item.row for item in diagram.items}
+
+    def folded_producers(index: int) -> list[int]:
+        return [ref.node for ref in level.rows[index].inputs if ref.node not in drawn]
+
+    behind: dict[str, set[int]] = collections.defaultdict(set)
+    for item in reversed(diagram.items):
+        behind[item.id] |= reach(() if item.row is None else [item.row], folded_producers)
+        behind[item.parent] |= behind[item.id]
+    return {item.id: sorted(behind[item.id]) for item in diagram.items}

@@ -1,0 +1,47 @@
+"""Finds the ops of a TF1 graph that only initialise, save and restore its variables."""
+
+from __future__ import annotations
+
+import functools
+
+from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.ir import op_categories
+from graphlens.ir.order import reach
+
+# Keeps the search through a name's scopes shallow.
+_LONGEST_NAME = 400
+_CHECKS = ("report_uninitialized_variables", "report_uninitialized_resources")
+
+
+def machinery(level: Level) -> set[int]:
+    """Rows of a level in which any op may be fetched."""
+    nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
+    variables = {n.name for n in nodes.values() if n.variable and n.type != "Const"}
+    savers = {
+        each for each in {node.type for node in nodes.values()} if each in op_categories.SAVERS
+    }
+    # A variable brings its initialiser under its own name, and a saver has a scope of its own.
+    scopes = variables | {n.name.rpartition("/")[0] for n in nodes.values() if n.type in savers}
+    if not scopes:
+        return set()
+
+    @functools.cache
+    def is_in_scope(scope: str) -> bool:
+        return bool(scope) and (scope in scopes or is_in_scope(scope.rpartition("/")[0]))
+
+    def producers(index: int) -> list[int]:
+        return [ref.node for ref in level.rows[index].inputs]
+
+    found = {
+        index
+        for index, node in nodes.items()
+        if is_in_scope(node.name[:_LONGEST_NAME].rpartition("/")[0])
+        or node.name.startswith(_CHECKS)
+    }
+    if not found:
+        return found
+    # An initial value, such as `random_normal`, can be named outside the variable.
+    feeding = reach(found, producers)
+    needed = reach((index for index in nodes if index not in feeding), producers)
+    only_feeding = (index for index in feeding - needed if nodes[index].type != "Placeholder")
+    return found | {index for index in only_feeding if not nodes[index].variable}

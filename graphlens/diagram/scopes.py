@@ -1,0 +1,235 @@
+"""Groups a level's items into boxes by name scope."""
+
+from __future__ import annotations
+
+import collections
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+
+from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.diagram.backward import Backward, forward_loop_name
+from graphlens.diagram.items import Diagram, Item
+from graphlens.diagram.scope_cycles import ScopePath, without_cycles
+from graphlens.diagram.structure.boxes import Scoped
+from graphlens.diagram.training import Training
+from graphlens.diagram.unrolled_steps import Steps
+from graphlens.ir.model import PATH_SEPARATOR, Node
+
+_DEEPEST_SCOPE = 40
+_FEW_OPS = 24
+_TELLING = ("layer", "variable", "activation")
+# Scopes that TensorFlow opens around the parts of one call. They say nothing that the op does not.
+_INTERNAL = ("TensorArray",)
+
+
+@dataclass(slots=True)
+class _Scope:
+    path: str = ""
+    label: str = ""
+    # The path without the part of a training step that it is in.
+    plain_path: str = ""
+    # Counts from 0 the boxes of a scope that the flow leaves and enters again.
+    piece: int = 0
+    # In the order of first appearance, so that the outline follows the flow.
+    children: list[_Scope | Item] = field(default_factory=list)
+    by_name: dict[tuple[str, int], _Scope] = field(default_factory=dict)
+
+    def add(self, item: Item, path: ScopePath) -> None:
+        scope = self
+        for step in path:
+            scope = scope.by_name.get(step) or scope.new_inner(*step)
+        scope.children.append(item)
+
+    def new_inner(self, name: str, piece: int) -> _Scope:
+        own = f"{self.path}{name}{f'#{piece}' if piece else ''}/"
+        inner = self.by_name[name, piece] = _Scope(own, name, f"{self.plain_path}{name}/", piece)
+        self.children.append(inner)
+        return inner
+
+
+def grouped(
+    level: Level,
+    diagram: Diagram,
+    runs: Mapping[str, Steps],
+    training: Training,
+    backward: Backward,
+) -> tuple[Diagram, dict[str, Scoped]]:
+    """Parents come before their children in the result."""
+    sections = _sections(level)
+    roots: dict[str, _Scope] = {}
+    ends: dict[str, list[Item]] = {}
+    parts: dict[str, dict[Item, _Scope]] = {}
+    sorter = _Sorter(level, training, backward)
+    inside_runs: dict[str, list[Item]] = {}
+    forward: dict[str, list[tuple[Item, ScopePath]]] = {}
+    for item in diagram.items:
+        row = level.rows[item.row] if item.row is not None else None
+        role = row.section if row else runs[item.id].section if item.steps else item.parent
+        if item.kind in ("input", "output") and not (row and row.node and "/" in row.id):
+            is_inside = item.kind == "output" and role == "cond"
+            ends.setdefault(role if is_inside else "", []).append(item)
+            continue
+        if role not in roots:
+            path = f"{role}{PATH_SEPARATOR}" if role else ""
+            roots[role] = _Scope(path, plain_path=path)
+        root, member = roots[role], item
+        if item.steps:
+            item, member = runs[item.id].box, next(iter(runs[item.id].by_step.values()))[-1]
+            names, inside_runs[item.id] = sorter.steps(runs[item.id], root.path)
+        else:
+            item, names = sorter.named(item)
+        way = sorter.path(names, root.path)
+        if member.row is not None and (part := training.parts.get(member.row)):
+            own = _Scope(f"{part.id}/", plain_path=root.path)
+            parts.setdefault(role, {}).setdefault(part, own).add(item, way)
+        else:
+            forward.setdefault(role, []).append((item, way))
+    run_ends = {end.id: run.box.id for run in runs.values() for end in run.ends}
+    for role, placed in forward.items():
+        for item, way in without_cycles(placed, diagram.edges, run_ends):
+            roots[role].add(item, way)
+
+    outer_ends = ends.pop("", [])
+    items = [item for item in outer_ends if item.kind == "input"]
+    for role in dict.fromkeys((*sections, *roots)):
+        parent = role if role in sections else ""
+        if parent:
+            items.append(sections[role])
+        root = roots.get(role, _Scope())
+        sorter.flatten(root if role in parts else _unwrapped(root), parent, items)
+        for part, scope in parts.get(role, {}).items():
+            items.append(part.moved(parent))
+            is_mirror = part.role in ("gradients", "optimizer")
+            sorter.flatten(scope if is_mirror else _unwrapped(scope), part.id, items)
+        items += (item.moved(parent) for item in ends.get(role, ()))
+    items += [item for item in outer_ends if item.kind == "output"]
+    if inside_runs:
+        items = [each for item in items for each in (item, *inside_runs.get(item.id, ()))]
+    return Diagram(_coloured(items), diagram.edges), sorter.scopes
+
+
+class _Sorter:
+    """Puts items into a tree of scopes."""
+
+    def __init__(self, level: Level, training: Training, backward: Backward) -> None:
+        self.scopes: dict[str, Scoped] = {}
+        self._level, self._training, self._backward = level, training, backward
+        self._op_names = {row.id for row in level.rows if row.node}
+        self._known: dict[tuple[str, tuple[str, ...]], ScopePath] = {}
+
+    def named(self, item: Item) -> tuple[Item, list[str]]:
+        """The item, and the scopes that it is in."""
+        node = None if item.row is None else self._level.rows[item.row].node
+        if item.row is not None and (part := self._training.parts.get(item.row)):
+            if part.role == "gradients":
+                return item, self._backward.scopes[item.row][:_DEEPEST_SCOPE]
+            if part.role == "optimizer":
+                return item, [*filter(None, [self._training.updates.get(item.row)])]
+        names = _scope_names(node, self._level.caller) if node else []
+        # The few ops that make one op's gradient need its name, not a box.
+        if (
+            node
+            and node.is_gradient
+            and names
+            and names[-1].endswith("_grad")
+            and item.kind == "op"
+        ):
+            item = item._replace(notes=(names.pop(), *item.notes))
+        return item, names
+
+    def path(self, names: list[str], prefix: str) -> ScopePath:
+        """Returns those of an item's scopes that get a box."""
+        key = prefix, tuple(names)
+        if (path := self._known.get(key)) is None:
+            kept = []
+            for name in names:
+                prefix += name
+                # An op's constants and copies are named under the op: `zeros` and `zeros/packed`.
+                if name and prefix not in self._op_names and not name.startswith(_INTERNAL):
+                    kept.append((name, 0))
+                prefix += "/"
+            path = self._known[key] = tuple(kept)
+        return path
+
+    def steps(self, run: Steps, prefix: str) -> tuple[list[str], list[Item]]:
+        """The scope that all of a run's ops share, and the items in its box."""
+        named = {step: list(map(self.named, items)) for step, items in run.by_step.items()}
+        shared = os.path.commonprefix([names for each in named.values() for _, names in each])
+        prefix += "".join(f"{name}/" for name in shared)
+        items = [end for end in run.ends if end.kind == "input"]
+        for step, members in named.items():
+            root = _Scope(f"{run.box.id}/{step}/")
+            for item, names in members:
+                # A few ops read better side by side than in boxes.
+                root.add(item, self.path(names[len(shared) :] * (len(members) > _FEW_OPS), prefix))
+            self.flatten(_unwrapped(root), run.box.id, items, step)
+        return list(shared), items + [end for end in run.ends if end.kind == "output"]
+
+    def flatten(
+        self, scope: _Scope, parent: str, items: list[Item], step: int | None = None
+    ) -> None:
+        for child in scope.children:
+            path, labels = child.plain_path if isinstance(child, _Scope) else "", []
+            is_continued = isinstance(child, _Scope) and child.piece > 0
+            while isinstance(child, _Scope) and len(child.children) == 1:
+                labels.append(child.label)
+                child = child.children[0]
+            if isinstance(child, _Scope):
+                labels.append(child.label)
+                item = Item(child.path, "scope", _joined(labels), "(continued)" * is_continued)
+            elif labels and child.kind in ("op", "input"):
+                item = child._replace(title=_joined(labels), assigned=False)
+            elif labels:
+                item = child._replace(title=f"{_joined(labels)} · {child.title}")
+            else:
+                item = child
+            items.append(item.moved(parent, step))
+            if labels:
+                self.scopes[item.id] = Scoped(tuple(labels), path)
+            if isinstance(child, _Scope):
+                self.flatten(child, child.path, items)
+
+
+def _scope_names(node: Node, caller: Node | None) -> list[str]:
+    # In the raw picture of TF1 control flow an op goes by its path in the rebuilt one.
+    names = (node.tensorflow_name if PATH_SEPARATOR in node.name else node.name).split("/")[:-1]
+    # A gradient loop repeats the forward loop's whole name in its own.
+    if forward := forward_loop_name(node):
+        names = names[: -len(forward)]
+    # Its sums lie outside every scope, so boxes there would only cut the flow into pieces.
+    if caller and caller.kind == "loop" and caller.is_gradient:
+        names = [name for name in names[-1:] if name.endswith("_grad")]
+    return names[:_DEEPEST_SCOPE]
+
+
+def _sections(level: Level) -> dict[str, Item]:
+    """A box for each body, except one that is all there is to see."""
+    caller = level.caller
+    if caller is None or (len(caller.bodies) == 1 and caller.kind != "choice"):
+        return {}
+    if caller.kind == "loop":
+        return {"cond": Item("cond", "section", "condition", small=True)}
+    return {body.role: Item(body.role, "section", body.role) for body in caller.bodies}
+
+
+def _unwrapped(scope: _Scope) -> _Scope:
+    while len(scope.children) == 1 and isinstance(scope.children[0], _Scope):
+        scope = scope.children[0]
+    return scope
+
+
+def _coloured(items: Sequence[Item]) -> list[Item]:
+    """A closed scope has the colour of its most telling op."""
+    inside: dict[str, set[str]] = collections.defaultdict(set)
+    coloured = []
+    for item in reversed(items):
+        if item.kind == "scope":
+            item = item._replace(category=next((c for c in _TELLING if c in inside[item.id]), ""))
+        inside[item.parent].add(item.category)
+        coloured.append(item)
+    return coloured[::-1]
+
+
+def _joined(labels: list[str]) -> str:
+    return "/".join(labels if len(labels) < 4 else [labels[0], "…", labels[-1]])

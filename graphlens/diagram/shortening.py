@@ -1,0 +1,102 @@
+"""Keeps the words on boxes short, and those of neighbours distinct."""
+
+from __future__ import annotations
+
+import collections
+import re
+
+from graphlens.diagram.items import Diagram, Item
+
+_LONGEST = {"title": 36, "label": 32, "detail": 44}
+_LONGEST_NOTE = 64
+_BETWEEN_FACTS = " · "
+# A longer run of letters is data, such as a hash, and no word.
+_LONGEST_WORD = 64
+# The best place for a cut comes first. `0.5` and `1e-07` are each one word.
+_SEPARATORS = [re.compile(each) for each in (", ", "[ /]+", r"(?:[\s/_:;,]|[.-](?!\d))+")]
+
+
+def shortened(diagram: Diagram) -> Diagram:
+    title, label, detail = _LONGEST.values()
+    too_long = {
+        item.parent
+        for item in diagram.items
+        if len(item.title) > title or len(item.label) > label or len(item.detail) > detail
+    }
+    siblings: dict[str, list[Item]] = {}
+    for item in [item for item in diagram.items if item.parent in too_long]:
+        siblings.setdefault(item.parent, []).append(item)
+    short = {
+        parent: [
+            _distinct({getattr(item, name) for item in family}, n) for name, n in _LONGEST.items()
+        ]
+        for parent, family in siblings.items()
+    }
+
+    def cut(item: Item) -> Item:
+        if item.notes and max(map(len, item.notes)) > _LONGEST_NOTE:
+            item = item._replace(notes=tuple([line for e in item.notes for line in _wrapped(e)]))
+        if item.parent not in short:
+            return item
+        titles, labels, details = short[item.parent]
+        return item._replace(
+            title=titles[item.title], label=labels[item.label], detail=details[item.detail]
+        )
+
+    items = [cut(each) if each.notes or each.parent in short else each for each in diagram.items]
+    return Diagram(items, diagram.edges)
+
+
+def _distinct(texts: set[str], longest: int) -> dict[str, str]:
+    """Cuts each text, and less deeply where two would then read the same."""
+    short = {text: shorten(text, longest) for text in texts}
+    while len(set(short.values())) < len(texts):
+        longest += 8
+        counts = collections.Counter(short.values())
+        short = {t: shorten(t, longest) if counts[cut] > 1 else cut for t, cut in short.items()}
+    return short
+
+
+def shorten(text: str, longest: int) -> str:
+    """Replaces whole words in the middle of a long text with an ellipsis.
+
+    The first and the last word always stay, so the result can be longer than `longest`.
+    """
+    if len(text) <= longest:
+        return text
+    for separator in _SEPARATORS:
+        short = _without_middle(text, separator, longest)
+        if longest // 2 <= len(short) <= longest:
+            return short
+    most = longest + _LONGEST_WORD
+    return short if len(short) <= most else f"{short[: most // 2]}…{short[-most // 2 :]}"
+
+
+def _without_middle(text: str, separator: re.Pattern[str], longest: int) -> str:
+    """Keeps as many parts at both ends as fit, each with the separator that shows it is whole."""
+    gaps = [gap for gap in separator.finditer(text) if gap.start() and gap.end() < len(text)]
+    if len(gaps) < 2:
+        return text
+
+    def length(first: int, last: int) -> int:
+        return gaps[first].end() + 1 + len(text) - gaps[last].start()
+
+    first, last = 0, len(gaps) - 1
+    while last - first > 1:
+        fitting = [e for e in ((first + 1, last), (first, last - 1)) if length(*e) <= longest]
+        if not fitting:
+            break
+        is_head_shorter = gaps[first].end() <= len(text) - gaps[last].start()
+        first, last = fitting[0 if is_head_shorter else -1]
+    return min(text, f"{text[: gaps[first].end()]}…{text[gaps[last].start() :]}", key=len)
+
+
+def _wrapped(note: str) -> list[str]:
+    """Splits a long note into lines between its facts, so that none of them is lost."""
+    lines: list[str] = []
+    for fact in note.split(_BETWEEN_FACTS):
+        if lines and len(lines[-1] + _BETWEEN_FACTS + fact) <= _LONGEST_NOTE:
+            lines[-1] += _BETWEEN_FACTS + fact
+        else:
+            lines.append(shorten(fact, _LONGEST_NOTE))
+    return lines

@@ -1,0 +1,213 @@
+"""Groups a long run of layers into blocks and stages, and folds like blocks into one."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from graphlens.diagram.structure import wiring
+from graphlens.diagram.structure.boxes import Box, block_count, feeders, group, ranks
+from graphlens.diagram.structure.names import named_spans
+from graphlens.diagram.structure.structural_hash import Likeness, Repeat, repeats
+
+# What a small view holds at a size that can be read.
+MOST_RANKS = 10
+# A box that the user opens may run on below the view, which beats one more click.
+_MOST_INNER_RANKS = 16
+_MOST_BOXES = 30
+_LEAST_LAYERS = 4
+_LEAST_SIDE_BY_SIDE = 5
+
+
+def _is_long(boxes: Sequence[Box], most: int) -> bool:
+    if len(boxes) <= most or sum(map(_is_layer, boxes)) < _LEAST_LAYERS:
+        return False
+    return len(boxes) > _MOST_BOXES or max(ranks(boxes)) > most
+
+
+def _is_layer(box: Box) -> bool:
+    return bool(box.members or box.layer or box.has_matrix or (box.children and box.weights))
+
+
+def _is_composite(box: Box) -> bool:
+    if box.members or len(box.children) < 2:
+        return bool(box.members)
+    inside = (each for child in box.children for each in child.originals)
+    return sum(bool(each.weights) for each in inside if each.scope) > 1
+
+
+def may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
+    """Spares most boxes the comparison of their children."""
+    weighted = [box for box in boxes if box.weights]
+    if len(weighted) < 3 - is_needed:
+        return False
+    if is_needed or any(map(_is_composite, boxes)):
+        return True
+    return len(weighted) >= _LEAST_SIDE_BY_SIDE
+
+
+class Blocks:
+    """For the children of one box, which come in the order of the flow."""
+
+    def __init__(self, exact: Likeness, loose: Likeness, is_in_block: bool = False) -> None:
+        self._exact, self._loose, self._is_in_block = exact, loose, is_in_block
+
+    def arranged(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:
+        """`prefix` is the part of their names that they are known to share."""
+        # Blocks that are layers of their own need no finding.
+        folded = self._folded(boxes, is_needed=False)
+        are_layers = not any(box.item.copies and box.children[0].members for box in folded)
+        if not _is_long(folded if are_layers else boxes, most):
+            return folded
+        spans = named_spans(boxes, prefix)
+        while len(spans) == 1:
+            spans = named_spans(boxes, spans[0][0])
+        pieces, stages = wiring.narrows(boxes), wiring.by_resolution(boxes)
+        has_long_shortcuts = wiring.has_long_shortcuts(pieces)
+        is_u_net = has_long_shortcuts and wiring.is_u_shaped(stages)
+        if spans:
+            units = [self._named(key, span) if key else span[0] for key, span in spans]
+        elif is_u_net or (has_long_shortcuts and _are_stages(stages)):
+            if is_u_net and len(stages) > most:
+                stages = _joined(stages, keeps_shortcuts=True)
+            units = [box for each in stages for box in self._stage(self._inside(each, prefix))]
+        else:
+            units = self._by_wiring(
+                wiring.segments(wiring.narrows(folded) if are_layers else pieces)
+            )
+        units = self._folded(units, is_needed=True)
+        # A few boxes too many are better merged than set a level deeper, away from their names.
+        if _is_long(units, most) and (not spans or len(units) > 1.6 * most):
+            stages = wiring.by_resolution(units)
+            if _are_stages(stages):
+                units = [box for each in stages for box in self._stage(_merged(each))]
+        for box in units if is_u_net else ():
+            box.is_narrow = True
+        return _merged(units, most, keeps_shortcuts=is_u_net)
+
+    def _inside(self, boxes: Sequence[Box], prefix: str) -> list[Box]:
+        return self.arranged(boxes, prefix, _MOST_INNER_RANKS)
+
+    def _named(self, key: str, boxes: Sequence[Box]) -> Box:
+        children = self._inside(boxes, key)
+        is_numbered = any(each.isdigit() for each in key[-2:])
+        is_stage = block_count(children) > 1
+        return group("stage" if is_stage else "block" if is_numbered else "group", key, children)
+
+    def _block(self, boxes: Sequence[Box], whole: int) -> Box:
+        if len(boxes) == 1:
+            return boxes[0]
+        if len(boxes) == whole or not _is_long(boxes, _MOST_INNER_RANKS):
+            children = _merged(boxes)
+        else:
+            inner = Blocks(self._exact, self._loose, is_in_block=True)
+            children = inner.arranged(boxes, most=_MOST_INNER_RANKS)
+        return group("group" if self._is_in_block else "block", "", children)
+
+    def _stage(self, boxes: Sequence[Box]) -> Sequence[Box]:
+        is_plain = sum(box.has_matrix for box in boxes) < 2 and not any(map(_is_composite, boxes))
+        if len(boxes) <= 1 + is_plain:
+            return boxes
+        if is_plain or self._is_in_block or not any(box.weights for box in boxes):
+            return [group("group", "", boxes)]
+        return [group("stage", "", boxes)]
+
+    def _by_wiring(self, pieces: Sequence[Sequence[Box]]) -> list[Box]:
+        whole = sum(map(len, pieces))
+        has_matrix = [any(box.has_matrix for box in piece) for piece in pieces].__getitem__
+        motifs = repeats(
+            [self._loose.of(piece) for piece in pieces],
+            has_matrix,
+            lambda each: any(map(has_matrix, range(each.start, each.start + each.period))),
+        )
+        starts = {span.start: span.stop for motif in motifs for span in motif.spans()}
+        units, place = [], 0
+        while place < len(pieces):
+            stop = starts.get(place, place + 1)
+            # What only follows a block, such as its activation, is a part of it.
+            while (
+                place not in starts
+                and len(pieces[place]) > 1
+                and stop < len(pieces)
+                and stop not in starts
+                and not has_matrix(stop)
+                and pieces[stop][-1].shape == pieces[place][-1].shape
+            ):
+                stop += 1
+            boxes = [box for piece in pieces[place:stop] for box in piece]
+            # Folded blocks are the main part of a model, and stay in sight.
+            units += boxes if any(b.item.copies for b in boxes) else [self._block(boxes, whole)]
+            place = stop
+        return units
+
+    def _folded(self, boxes: Sequence[Box], is_needed: bool) -> list[Box]:
+        """Like neighbours with weights of their own become one box."""
+        if not may_fold(boxes, is_needed):
+            return list(boxes)
+
+        def is_wanted(repeat: Repeat) -> bool:
+            copies = [boxes[span] for span in repeat.spans()]
+            weights = [{path for box in copy for path in box.weights} for copy in copies]
+            if not weights[0] or len(set().union(*weights)) < sum(map(len, weights)):
+                return False
+            if len({self._exact.of(copy) for copy in copies}) > 1:
+                return False
+            if not any(feeders([group("group", "", copy) for copy in copies])):
+                return repeat.times >= _LEAST_SIDE_BY_SIDE
+            is_block = any(map(_is_composite, copies[0]))
+            return (is_needed and is_block) or (repeat.times > 2 and (is_needed or is_block))
+
+        tokens = [self._exact.of((box,)) for box in boxes]
+        folded, done = [], 0
+        for repeat in repeats(tokens, lambda place: boxes[place].has_matrix, is_wanted):
+            copies = [
+                group("block", "", each) if len(each := boxes[span]) > 1 else each[0]
+                for span in repeat.spans()
+            ]
+            folded += [*boxes[done : repeat.start], as_one("", copies)]
+            done = repeat.stop
+        return [*folded, *boxes[done:]]
+
+
+def _merged(
+    boxes: Sequence[Box], most: int = _MOST_INNER_RANKS, keeps_shortcuts: bool = False
+) -> list[Box]:
+    """With no more structure to go by: joins the smallest neighbours until the rest fits."""
+    if not _is_long(boxes, most):
+        return list(boxes)
+    size = -(-len(boxes) // (10 * MOST_RANKS))
+    spans = [list(boxes[start : start + size]) for start in range(0, len(boxes), size)]
+    joined = _joined(spans, keeps_shortcuts)
+    return [group("group", "", _merged(span)) if len(span) > 1 else span[0] for span in joined]
+
+
+def _joined(spans: list[list[Box]], keeps_shortcuts: bool) -> list[list[Box]]:
+    """Joins the smallest neighbours. With `keeps_shortcuts`, no span hides one if it need not."""
+    spans = [list(each) for each in spans]
+    sizes = [sum(len(box.originals) + 2 * box.has_matrix for box in span) for span in spans]
+
+    def cost(place: int) -> int:
+        """A group best begins at a layer with weights, and the last layer best stays in sight."""
+        layers = sizes[place] + sizes[place + 1]
+        if keeps_shortcuts and wiring.has_shortcut(spans[place], spans[place + 1]):
+            return sum(sizes) + layers
+        return layers + 4 * spans[place + 1][0].has_matrix + 8 * (place + 2 == len(spans))
+
+    costs = list(map(cost, range(len(spans) - 1)))
+    while len(spans) > MOST_RANKS - keeps_shortcuts:
+        place = costs.index(min(costs))
+        spans[place] += spans.pop(place + 1)
+        sizes[place] += sizes.pop(place + 1)
+        del costs[place]
+        for each in range(max(0, place - 1), min(place + 1, len(costs))):
+            costs[each] = cost(each)
+    return spans
+
+
+def as_one(title: str, copies: Sequence[Box]) -> Box:
+    box = group("repeat", title, copies)
+    box.item = box.item._replace(label=f"× {len(copies):,}", copies=len(copies))
+    return box
+
+
+def _are_stages(spans: Sequence[Sequence[Box]]) -> bool:
+    return 3 <= len(spans) <= min(1.5 * MOST_RANKS, sum(map(len, spans)) / 1.5)

@@ -1,0 +1,55 @@
+"""Puts the calls of one layer that stand side by side into one box, as a detector's heads do."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Sequence
+
+from graphlens.diagram.structure.boxes import Box, feeders, group, in_flow
+
+_LEAST_CALLS = 4
+
+
+def calls_as_one(boxes: list[Box]) -> list[Box]:
+    """Groups such calls, and the layers of one class that each take the result of one call.
+
+    The boxes come in the order of the flow.
+    """
+    calls = collections.Counter(box.layer for box in boxes if box.layer)
+    if max(calls.values(), default=0) < _LEAST_CALLS:
+        return boxes
+    fed = feeders(boxes)
+    # No edge joins two boxes that are equally far from the end, so their group makes no cycle.
+    distances = _distances_to_end(fed)
+    keys: list[object] = []
+    for place, box in enumerate(boxes):
+        key: object = place
+        if box.layer and calls[box.layer] >= _LEAST_CALLS:
+            key = box.layer, distances[place]
+        elif box.layer and not box.weights and len(fed[place]) == 1 and fed[place][0] < place:
+            key = keys[fed[place][0]], box.layer.class_name, distances[place]
+        keys.append(key)
+    rows: dict[object, list[Box]] = collections.defaultdict(list)
+    for key, box in zip(keys, boxes, strict=True):
+        rows[key].append(box)
+    if all(len(row) < _LEAST_CALLS for row in rows.values()):
+        return boxes
+    return in_flow([each for row in rows.values() for each in _as_one(row)])
+
+
+def _distances_to_end(fed: Sequence[Sequence[int]]) -> list[int]:
+    distances = [0] * len(fed)
+    for place in reversed(range(len(fed))):
+        for each in fed[place]:
+            distances[each] = max(distances[each], distances[place] + 1)
+    return distances
+
+
+def _as_one(row: list[Box]) -> list[Box]:
+    if len(row) < _LEAST_CALLS:
+        return row
+    box = group("group", "", row)
+    box.is_row = True
+    if len({each.layer for each in row}) == 1:
+        box.item = box.item._replace(title=row[0].item.title, label=f"(called {len(row)} times)")
+    return [box]

@@ -1,0 +1,178 @@
+"""What a closed box says of its inside: classes, settings, output shape and parameters."""
+
+from __future__ import annotations
+
+import functools
+import math
+import re
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+from graphlens.analysis.costs import is_parameter
+from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.diagram.captions import CUDNN_NOTE, weights_note
+from graphlens.diagram.sharing import Sharing
+from graphlens.diagram.structure.boxes import Box, block_count
+from graphlens.diagram.structure.contents import LONGEST_TITLE, Contents
+from graphlens.diagram.structure.kinds import kind_of
+from graphlens.diagram.structure.titles import span
+from graphlens.formatting import counted
+from graphlens.ir import op_categories
+from graphlens.ir.constants import TensorType
+from graphlens.ir.model import Layer
+
+_GENERATED_MODEL = re.compile(r"(sequential|functional)(_\d+)?|model_\d+")
+_MOST_SHAPES = 2
+_WRAPPERS = ("Bidirectional", "TimeDistributed", "RNN", "SpectralNormalization")
+_COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
+
+
+def sum_up(level: Level, root: Box) -> None:
+    owned = {each.path for layer in level.layers for each in layer.all_weights()}
+    owned |= {row.values[0].name for row in level.rows if row.node and is_parameter(row.node)}
+    sharing, contents = Sharing(level, root), Contents(level)
+    pending = [(root, False)]
+    for around, is_backward in pending:
+        for box in around.children:
+            item = box.item
+            if item.role == "optimizer" or (item.kind == "op" and not box.layer):
+                continue
+            pending.append((box, is_backward or item.role == "gradients"))
+            if item.steps:
+                box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
+            elif item.kind in ("scope", "op") and item.role not in ("gradients", "metrics", "loss"):
+                _head(level, box, contents)
+                _describe(level, box, is_backward, box in sharing.repeats, owned)
+                if box.layer and _runs_cudnn(level, box):
+                    box.item = box.item._replace(notes=(*box.item.notes, CUDNN_NOTE))
+    sharing.mark()
+
+
+def _runs_cudnn(level: Level, box: Box) -> bool:
+    """Return True if the layer, or one that it wraps, is a cuDNN op."""
+    near = (each.item for child in box.children for each in (child, *child.children))
+    nodes = (level.rows[item.row].node for item in near if item.row is not None)
+    return any(node and node.type in op_categories.FUSED_RNNS for node in nodes)
+
+
+def _head(level: Level, box: Box, contents: Contents) -> None:
+    """Writes what a group holds into its first line, as its title if it has no other."""
+    item = box.item
+    if not box.members:
+        is_part = len(box.weights) < len(level.weight_names)
+        if is_part and not box.layer and _GENERATED_MODEL.fullmatch(item.title):
+            box.item = item._replace(title=contents.of(box, LONGEST_TITLE) or item.title)
+        return
+    count = 0 if item.role == "block" else block_count(box.children)
+    # Without the brackets and the dot, `stage 2`, `3 blocks` and `6 Conv2D` would run together.
+    item = item._replace(label=item.label or f"({count} blocks)" * (count > 1))
+    if not item.title:
+        item = item._replace(title=contents.of(box, LONGEST_TITLE) or span(box))
+    elif (listed := contents.of(box)) and item.copies:
+        item = item._replace(detail=f"each: {listed}")
+    elif listed and box.is_span:
+        # Its title is long already, and such groups often stand side by side.
+        item = item._replace(notes=(listed,))
+    elif listed and listed != item.title:
+        item = item._replace(detail=f"· {listed}")
+    box.item = item
+
+
+def _describe(level: Level, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]) -> None:
+    item = box.item
+    label, notes = item.label, item.notes
+    if box.layer:
+        about = [_layer(box.layer)]
+        # In a config's picture an op's type is its layer's class.
+        if label == box.layer.class_name:
+            label = about.pop()
+        weights = [each.type for each in box.layer.all_weights()]
+    else:
+        about = [] if box.members or is_backward else _evidence(level, box)
+        weights = [e for p, e in box.weights.items() if _counts(p, e, owned)]
+    shapes = _shapes(box) if (box.layer or box.members or weights) and not is_backward else ""
+    size = "" if is_backward or is_repeat else parameters(weights)
+    if size and item.copies:
+        each = parameters([e for p, e in box.children[0].weights.items() if _counts(p, e, owned)])
+        size = f"{each} each, {size.removesuffix(' params')} in all"
+    if item.copy_numbers:
+        about = ["numbered {} to {}".format(*item.copy_numbers)]
+    note = " · ".join(filter(None, (*about, shapes, size)))
+    notes = tuple(filter(None, (note,) if box.layer and box.weights else (note, *notes)))
+    box.item = item._replace(label=label, notes=notes, shows_shape=bool(shapes))
+
+
+def _evidence(level: Level, box: Box) -> list[str]:
+    """Says what a scope with no known layer computes, or else which weights it reads."""
+    return [kind] if (kind := kind_of(level, box)) else weights_note(box.weights)
+
+
+def _counts(path: str, weight: TensorType, owned: set[str]) -> bool:
+    """Returns whether a variable is a parameter. A random layer's seed is a variable too."""
+    return path in owned or weight.dtype not in _COUNTERS
+
+
+def parameters(weights: Iterable[TensorType]) -> str:
+    """Nothing where a size is unknown."""
+    sizes = list(map(_size, weights))
+    return "" if not sizes or -1 in sizes else _in_words(sum(sizes))
+
+
+@functools.lru_cache(maxsize=4096)
+def _size(weight: TensorType) -> int:
+    shape = weight.shape
+    return -1 if shape is None or None in shape else math.prod(filter(None, shape))
+
+
+@functools.lru_cache(maxsize=4096)
+def _in_words(count: int) -> str:
+    for least, unit in ((999_500_000, "B"), (999_500, "M"), (1000, "k")):
+        if count >= least:
+            amount = count / 10 ** round(math.log10(least))
+            return f"{amount:.{int(amount < 9.95)}f} {unit} params"
+    return counted(count, "param")
+
+
+def _shapes(box: Box) -> str:
+    results = {} if box.is_row else box.originals[-1].results
+    # A mask or a penalty leaves a layer beside its output.
+    results = {ref: e for ref, e in results.items() if e.dtype != "bool" and e.shape} or results
+    if box.layer and all(each.shape == () for each in results.values()):
+        # ActivityRegularization hands its input on, and computes only its penalty.
+        return ""
+    if len(results) == 1:
+        (only,) = results.values()
+        return "" if only.shape is None else only.brief
+    known = (results[ref] for ref in sorted(results, reverse=True))
+    shapes = dict.fromkeys(each.brief for each in known if each.shape is not None)
+    return ", ".join([*filter(None, shapes)][: 1 if box.members else _MOST_SHAPES])
+
+
+def _layer(layer: Layer) -> str:
+    if layer.class_name in _WRAPPERS and layer.sublayers:
+        return f"{layer.class_name} {_layer(layer.sublayers[0])}"
+    return " ".join([layer.class_name, ", ".join(_settings(dict(layer.config)))]).strip()
+
+
+def _settings(config: dict[str, Any]) -> Iterator[str]:
+    """Those that a figure in a paper would give."""
+
+    def sizes(name: str) -> tuple[Any, ...]:
+        value = config.get(name, ())
+        return value if isinstance(value, tuple) else (value,)
+
+    if "input_dim" in config and "output_dim" in config:
+        yield f"{config['input_dim']} → {config['output_dim']}"
+    yield from (str(config[name]) for name in ("units", "filters", "rate") if name in config)
+    if "num_heads" in config:
+        yield f"{config['num_heads']} heads"
+    for name in ("kernel_size", "pool_size", "size"):
+        if name in config:
+            yield "×".join(map(str, sizes(name)))
+    for name, word in (("strides", "stride"), ("dilation_rate", "dilation")):
+        if set(sizes(name)) - {1} and sizes(name) != sizes("pool_size"):
+            yield f"{word} {'×'.join(map(str, dict.fromkeys(sizes(name))))}"
+    if config.get("activation", "linear") != "linear" and "return_sequences" not in config:
+        yield str(config["activation"])
+    if config.get("go_backwards"):
+        yield "backwards"

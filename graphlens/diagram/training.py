@@ -1,0 +1,245 @@
+"""Tells the parts of a training step apart: model, loss, gradients, optimizer and metrics."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+
+from graphlens.analysis.costs import computes_gradient
+from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.analysis.subgraphs.tensors import Kind
+from graphlens.diagram.items import Item, Role
+from graphlens.formatting import counted
+from graphlens.ir.model import PATH_SEPARATOR, Node
+from graphlens.ir.order import reach
+
+
+def _weights_read(row: Row) -> list[str]:
+    return [each.name for each in row.incoming if each.kind is Kind.WEIGHT]
+
+
+def _weights_written(row: Row) -> set[str]:
+    """Returns the variables that an op writes, itself or in its bodies."""
+    if not row.has_effect:
+        return set()
+    if row.inner:
+        return {name for each in row.inner.rows for name in _weights_written(each)}
+    return {each.name for each in row.incoming[:1] if each.kind is Kind.WEIGHT}
+
+
+class Training:
+    """Empty for a level that neither differentiates nor scores a model."""
+
+    def __init__(self, level: Level) -> None:
+        self._level, self._rows = level, level.rows
+        # The box of each op that is not the model's.
+        self.parts: dict[int, Item] = {}
+        # The weight whose update an op of the optimizer belongs to.
+        self.updates: dict[int, str] = {}
+        # The last op of each loss that nothing reads: a gradient starts from ones, not from it.
+        self.unread_losses: list[int] = []
+        self._nodes: dict[int, Node] = {}
+        caller = level.caller
+        is_inside_a_part = caller is not None and (caller.is_gradient or caller.duty)
+        if is_inside_a_part or not any(_is_training(row.node) for row in level.rows):
+            return
+        self._nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
+        forward = [index for index, node in self._nodes.items() if not _is_training(node)]
+        if all(self._rows[index].is_plumbing or not self._rows[index].inputs for index in forward):
+            return
+        self._readers: dict[int, list[int]] = {}
+        for index in self._nodes:
+            for ref in self._rows[index].inputs:
+                self._readers.setdefault(ref.node, []).append(index)
+        gradients = [index for index, node in self._nodes.items() if node.is_gradient]
+        if not any(computes_gradient(self._nodes[index]) for index in gradients):
+            # A tape also adds ops to a forward loop, branch or call. They only save values.
+            gradients = []
+        self._after_gradients = reach(
+            # A tape gives a forward loop empty lists, in which to save values.
+            (index for index in gradients if not self._rows[index].is_plumbing),
+            self._consumers,
+        )
+        layers = self._layers([i for i in forward if i not in self._after_gradients])
+        self._model = reach(layers, self._producers)
+        self._add_gradients(gradients)
+        losses = self._add_losses(forward, layers, max(gradients, default=-1))
+        self._add_optimizers(self._trained([*layers, *losses, *gradients]))
+        self._add_metrics()
+
+    def _producers(self, index: int) -> list[int]:
+        return [ref.node for ref in self._rows[index].inputs]
+
+    def _consumers(self, index: int) -> list[int]:
+        return self._readers.get(index, [])
+
+    def _layers(self, forward: list[int]) -> list[int]:
+        """Returns the ops in which a weight meets data.
+
+        A weight may be cast or reshaped on its way. A penalty reduces it to a number instead.
+        """
+        from_weights: set[int] = set()
+        found = []
+        for index in forward:
+            row = self._rows[index]
+            has_weight = bool(_weights_read(row))
+            data = [ref for ref in row.inputs if self._level.value(ref).kind is Kind.DATA]
+            prepared = [ref for ref in data if ref.node in from_weights]
+            if len(prepared) == len(data):
+                from_weights.update([index] if has_weight or prepared else [])
+            elif row.values and (
+                has_weight or any(self._level.value(ref).type.shape != () for ref in prepared)
+            ):
+                found.append(index)
+        return found
+
+    def _trained(self, ends: list[int]) -> set[str]:
+        """Returns the weights that these ops depend on, without any optimizer's own state."""
+        read = (_weights_read(self._rows[index]) for index in reach(ends, self._producers))
+        optimizers = (layer for layer in self._level.layers if layer.is_optimizer)
+        state = {each.path for layer in optimizers for each in layer.weights}
+        return {name for names in read for name in names} - state
+
+    def _box(self, role: Role, first: int, title: str = "", detail: str = "") -> Item:
+        section = self._rows[first].section
+        number = len({each.id for each in self.parts.values() if each.role == role})
+        own = f"{section and section + PATH_SEPARATOR}#{role}{number or ''}"
+        return Item(own, "scope", title or role, detail=detail, role=role)
+
+    def _put(self, indexes: Iterable[int], role: Role, title: str = "", detail: str = "") -> None:
+        sections: dict[str, list[int]] = {}
+        for index in indexes:
+            sections.setdefault(self._rows[index].section, []).append(index)
+        for members in sections.values():
+            self.parts |= dict.fromkeys(members, self._box(role, members[0], title, detail))
+
+    def _by_line(self, indexes: Iterable[int]) -> list[list[int]]:
+        """One list for each call that the user made. Their own gradient functions go along."""
+        lines: dict[object, list[int]] = {}
+        homes: dict[int, list[int]] = {}
+        for index in indexes:
+            line = self._nodes[index].user_source
+            fed = (homes[each] for each in self._producers(index) if each in homes)
+            if line not in lines and not self._rows[index].is_plumbing:
+                lines[line] = next(fed, [])
+            if line in lines:
+                homes[index] = lines[line]
+                lines[line].append(index)
+        return list({id(each): each for each in lines.values()}.values())
+
+    def _with_plumbing(self, members: list[int], belongs: Callable[[int], bool]) -> list[int]:
+        def producers(index: int) -> list[int]:
+            free = (e for e in self._producers(index) if e in self._nodes and e not in self.parts)
+            return [each for each in free if self._rows[each].is_plumbing and belongs(each)]
+
+        return sorted(reach(members, producers))
+
+    def _add_gradients(self, gradients: list[int]) -> None:
+        for members in self._by_line(gradients):
+            whole = self._with_plumbing(members, lambda index: self._nodes[index].is_gradient)
+            self._put(whole, "gradients")
+
+    def _add_losses(self, forward: list[int], layers: list[int], last_gradient: int) -> set[int]:
+        """Boxes Keras's losses, and the user's statements that reduce the output to a number.
+
+        Returns the ops that lead from the model to a loss, whether they got a box or not.
+        """
+        if not layers:
+            return set()
+        smooth = reach(layers, lambda index: [*filter(self._is_float, self._consumers(index))])
+        numbers = [
+            index
+            for index in forward
+            if index < last_gradient and index in smooth and index not in self._model
+            if self._is_number(index)
+        ]
+        lines = {self._nodes[index].user_source for index in numbers if self._is_users(index)}
+        found = {i for i in forward if self._is_users(i) and self._nodes[i].user_source in lines}
+        found |= {i for i, node in self._nodes.items() if node.duty == "loss"}
+        found = {i for i in found if i not in self._model and i not in self.parts}
+        found = self._with_earlier_lines(found)
+        ends = {*found, *numbers}
+        self.unread_losses = [
+            index
+            for index in sorted(ends)
+            if index < last_gradient and self._rows[index].is_dead and not self._consumers(index)
+            if index in smooth and self._is_number(index)
+        ]
+        # What lies between two pieces of the loss is a piece of it.
+        found |= reach(found, self._consumers) & reach(found, self._producers)
+        self._put(sorted(found - self.parts.keys()), "loss")
+        return ends
+
+    def _is_number(self, index: int) -> bool:
+        held = [each.type for each in self._rows[index].values[:1]]
+        return any(each.shape == () and not each.is_handle for each in held)
+
+    def _with_earlier_lines(self, found: set[int]) -> set[int]:
+        """A loss for each example can stand on a line of its own, outside the model's scopes."""
+        model = [self._nodes[index] for index in self._model if index in self._nodes]
+        lines = {node.call_source for node in model}
+        scopes = {node.name.partition("/")[0] for node in model}
+
+        def belongs(index: int) -> bool:
+            node = self._nodes.get(index)
+            if not node or not node.inputs or index in self.parts or not self._is_users(index):
+                return False
+            return node.user_source not in lines and node.name.partition("/")[0] not in scopes
+
+        return reach(found, lambda index: filter(belongs, self._producers(index)))
+
+    def _is_users(self, index: int) -> bool:
+        node = self._nodes[index]
+        return node.user_source is not None and node.library_source is None
+
+    def _is_float(self, index: int) -> bool:
+        values = self._rows[index].values
+        return any("float" in each.type.dtype or each.type.is_handle for each in values)
+
+    def _add_optimizers(self, trained: set[str]) -> None:
+        """Keras's own, and whatever takes a gradient into a variable."""
+        free = [i for i in self._nodes if i not in self.parts and i not in self._model]
+        own = [index for index in free if self._nodes[index].duty == "optimizer"]
+        after = {i for i in free if i in self._after_gradients and not self._nodes[i].duty}
+        writes = [i for i in after if self._rows[i].has_effect and _weights_read(self._rows[i])]
+        for members in self._by_line(own) or [sorted(writes)] * bool(writes):
+            leading = reach(
+                members,
+                lambda i: [e for e in self._producers(i) if e in after and e not in self.parts],
+            )
+            members = sorted(leading)
+            updated = self._sort_by_weight(members, trained)
+            count = counted(updated, "weight") if updated else ""
+            self._put(members, "optimizer", self._optimizer_name(members), count)
+
+    def _optimizer_name(self, members: list[int]) -> str:
+        read = {each for index in members for each in _weights_read(self._rows[index])}
+        for layer in self._level.layers:
+            if layer.is_optimizer and not read.isdisjoint(each.path for each in layer.weights):
+                is_plain = layer.title in ("optimizer", "opt", layer.name)
+                return layer.class_name if is_plain else f"{layer.title}: {layer.class_name}"
+        return "optimizer" if any(self._nodes[index].duty for index in members) else "updates"
+
+    def _sort_by_weight(self, members: list[int], trained: set[str]) -> int:
+        """An optimizer takes the weights in turn, and ends each turn by writing the weight."""
+        inside, current, written = set(members), "", set()
+        for index in reversed(members):
+            targets = trained & _weights_written(self._rows[index])
+            written |= targets
+            if targets:
+                # A branch can update all the weights, as under loss scaling.
+                current = min(targets) if len(targets) == 1 else ""
+            readers = {self.updates.get(each) for each in self._consumers(index) if each in inside}
+            if current and not readers - {current}:
+                self.updates[index] = current
+        return len(written)
+
+    def _add_metrics(self) -> None:
+        free = (i for i in self._nodes if i not in self.parts and i not in self._model)
+        found = {index for index in free if self._nodes[index].duty == "metrics"}
+        if self._model and found:
+            found |= reach(found, self._consumers) & reach(found, self._producers)
+            self._put(sorted(found - self.parts.keys()), "metrics")
+
+
+def _is_training(node: Node | None) -> bool:
+    return node is not None and (node.is_gradient or node.duty != "")

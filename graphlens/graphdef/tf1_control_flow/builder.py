@@ -1,0 +1,106 @@
+"""A function that is being cut into bodies. Nodes keep their numbers until it is put together."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
+
+from graphlens.ir import order
+from graphlens.ir.constants import TensorType
+from graphlens.ir.model import Function, Node, Ref
+from graphlens.ir.order import producers_first
+
+
+class Workshop:
+    def __init__(self, function: Function, functions: list[Function]) -> None:
+        self.nodes = list(function.nodes)
+        self._function = function
+        self._functions = functions
+        self._names = {node.name for node in function.nodes}
+
+    def add(self, node: Node) -> int:
+        self.nodes.append(node)
+        return len(self.nodes) - 1
+
+    def free_name(self, wanted: str) -> str:
+        name, attempt = wanted, 0
+        while name in self._names:
+            attempt += 1
+            name = f"{wanted}_{attempt}"
+        self._names.add(name)
+        return name
+
+    def type_of(self, ref: Ref) -> TensorType:
+        return self.nodes[ref.node].output(ref.port)
+
+    def route(self, index: int, *inputs: Ref) -> None:
+        """Makes a primitive a plain copy of its inputs."""
+        node = self.nodes[index]
+        self.nodes[index] = replace(node, inputs=inputs, only_routes=True, has_effect=False)
+
+    def origin(self, ref: Ref) -> Ref:
+        return order.origin(self.nodes, ref)
+
+    def body(
+        self,
+        owner: str,
+        members: Iterable[int],
+        types: Sequence[TensorType],
+        parameter_of: Mapping[Ref, int],
+        results: Sequence[Ref],
+    ) -> int:
+        """Makes a function of some nodes, and returns its number. Other control edges are cut."""
+        position = {old: len(types) + new for new, old in enumerate(members)}
+
+        def moved(ref: Ref) -> Ref:
+            is_own = ref.node in position
+            return Ref(position[ref.node], ref.port) if is_own else Ref(parameter_of[ref], 0)
+
+        nodes = [Node(f"#{i}", "", "Placeholder", outputs=(t,)) for i, t in enumerate(types)]
+        taken = {self.nodes[old].name for old in position}
+        for old in position:
+            node = self.nodes[old]
+            short = node.name.removeprefix(f"{owner.removesuffix('_grad')}/")
+            nodes.append(
+                replace(
+                    node,
+                    name=node.name if short in taken else short,
+                    inputs=tuple(map(moved, node.inputs)),
+                    controls=tuple(position[each] for each in node.controls if each in position),
+                )
+            )
+        function = Function(
+            owner, tuple(nodes), tuple(range(len(types))), tuple(map(moved, results))
+        )
+        self._functions.append(producers_first(function))
+        return len(self._functions) - 1
+
+    def finished(
+        self, members: Iterable[int], outputs: Mapping[Ref, Ref], owners: Mapping[int, int]
+    ) -> Function:
+        """What is left outside. `outputs` and `owners` lead from a node that moved to its op."""
+        position = {old: new for new, old in enumerate(members)}
+
+        def moved(ref: Ref) -> Ref:
+            index, port = outputs.get(ref, ref)
+            return Ref(position[index], port)
+
+        def waits(index: int) -> tuple[int, ...]:
+            found = (owners.get(each, each) for each in self.nodes[index].controls)
+            return tuple({position[e]: None for e in found if e in position and e != index})
+
+        nodes = (
+            replace(
+                self.nodes[i], inputs=tuple(map(moved, self.nodes[i].inputs)), controls=waits(i)
+            )
+            for i in position
+        )
+        results = self._function.results
+        return producers_first(
+            replace(
+                self._function,
+                nodes=tuple(nodes),
+                parameters=tuple(position[each] for each in self._function.parameters),
+                results=None if results is None else tuple(map(moved, results)),
+            )
+        )

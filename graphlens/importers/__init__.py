@@ -1,0 +1,33 @@
+"""Opens a model file of any format. Only tracing a Keras model imports TensorFlow."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+from graphlens.importers.format_detection import Sniffed, sniff
+from graphlens.ir.model_file import ModelFile, Subject
+
+__all__ = ["Sniffed", "Tracer", "read", "sniff"]
+
+
+class Tracer(NamedTuple):
+    """A Keras file holds no ops. It takes a Keras, by the package's name, and a trace."""
+
+    library: Callable[[str], Any]
+    trace: Callable[[Any], Subject]
+
+
+def read(found: Sniffed, name: str, tracer: Tracer) -> ModelFile:
+    """`name` is what messages call the file."""
+    if found.kind in ("keras", "hdf5", "keras_json"):
+        from graphlens.importers.keras.reader import read_keras
+
+        return read_keras(found, name, tracer)
+    if found.kind == "tflite":
+        from graphlens.importers.lite.reader import read_lite
+
+        return read_lite(found.path, name)
+    from graphlens.importers import meta_graph_file, protos
+
+    return meta_graph_file.describe(*protos.parse(found.path, name), found.path, name)

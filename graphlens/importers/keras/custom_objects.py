@@ -1,0 +1,132 @@
+"""Finds what in a Keras config would run code from the file, or needs code that it lacks.
+
+Only what is known to be harmless passes: Keras's own layers and their parts.
+"""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from graphlens.importers.keras import built_in
+
+# Keras's own layers that hold code, or load it from elsewhere.
+_HOLD_CODE = ("Lambda", "TFSMLayer", "TorchModuleWrapper", "JaxLayer", "FlaxLayer")
+_CALLS = ("TFOpLambda", "SlicingOpLambda")
+_OTHER_CALLS = ("TensorFlowOpLayer", "ClassMethod", "InstanceMethod", "InstanceProperty")
+_KERAS_FUNCTIONS = re.compile(r"None|builtins|(tf_)?keras(\.src)?\.(activations|ops)(\.\w+)*")
+_TENSORFLOW_PARTS = re.compile(
+    r"tensorflow\.python\.ops\.(init_ops_v2|(gen_)?(nn|math|array)_ops|nn_impl)"
+)
+
+
+class Need(NamedTuple):
+    # As in "the file needs …".
+    text: str
+    # The code that makes the layer's inside unknown. "" if the config tells what the layer does.
+    code: str = ""
+    # What Keras wants in `custom_objects`, and whether it also wants `safe_mode=False`.
+    key: str = ""
+    is_unsafe: bool = False
+    # Keras itself cannot load it.
+    is_lost: bool = False
+
+
+def needs_of(config: Any) -> list[Need]:
+    return list(dict.fromkeys(need for record in records(config) for need in _needs(record)))
+
+
+def from_tensorflow(config: Any) -> set[str]:
+    """TensorFlow's own initialisers and activations, which Keras loads only if given them."""
+    return {name for record in records(config) if (name := _tensorflow_part(record))}
+
+
+def is_operation(record: dict[str, Any]) -> bool:
+    """Keras 3 keeps `x + y` among the layers. In an .h5 file only its few settings give it away."""
+    if "module" in record:
+        return str(record["module"]).startswith("keras.src.ops")
+    config, calls = record.get("config"), record.get("inbound_nodes")
+    is_keras_3 = isinstance(calls, list) and any(isinstance(each, dict) for each in calls)
+    is_bare = isinstance(config, dict) and config.keys() & {"name", "trainable"} == {"name"}
+    return is_keras_3 and is_bare
+
+
+def records(config: Any) -> Iterator[dict[str, Any]]:
+    pending = [config]
+    for value in pending:
+        if isinstance(value, dict):
+            yield value
+            # These name the loss and the optimiser, which are not loaded.
+            pending += (each for key, each in value.items() if key != "compile_config")
+        elif isinstance(value, list):
+            pending += value
+
+
+def _needs(record: dict[str, Any]) -> Iterator[Need]:
+    if isinstance(record.get("vocabulary"), str):
+        yield Need(f"a vocabulary from another file, '{record['vocabulary'][:200]}'")
+    for key in ("activation", "recurrent_activation", "inner_activation"):
+        if isinstance(name := record.get(key), str) and not built_in.ACTIVATIONS.fullmatch(name):
+            yield _custom("activation", name, name)
+    if record.get("function_type") == "function" and isinstance(record.get("function"), str):
+        yield _custom("function", record["function"], record["function"])
+    if "class_name" in record and not _tensorflow_part(record) and (need := _class_need(record)):
+        yield need
+
+
+def _class_need(record: dict[str, Any]) -> Need | None:
+    kind, module, config = str(record["class_name"]), record.get("module"), record.get("config")
+    registered = record.get("registered_name")
+    if kind == "__lambda__":
+        return Need("a lambda's code", "a lambda", is_unsafe=True)
+    if kind in _HOLD_CODE:
+        return Need(f"a {kind.replace('Lambda', 'lambda')}'s code", f"the {kind}", is_unsafe=True)
+    if kind == "function":
+        name = str(config)
+        if _KERAS_FUNCTIONS.fullmatch(str(module)) and _is_function(name, module):
+            return None
+        return _custom("function", name, name)
+    if kind in _CALLS:
+        function = str(config.get("function") if isinstance(config, dict) else "")[:100]
+        is_harmless = built_in.HARMLESS_CALLS.fullmatch(function)
+        return None if is_harmless else Need(f"a call of tf.{function}", is_unsafe=True)
+    if kind in _OTHER_CALLS:
+        return Need(f"the call in a {kind}", is_unsafe=True)
+    if module is None and is_operation(record):
+        return Need(f"the operation {kind[:100]}", is_lost=True)
+    if module is None:
+        # A user's class can have the name of one of Keras's, and is then registered.
+        is_own = built_in.PLAIN.fullmatch(kind) or (
+            built_in.CLASSES.fullmatch(kind) and not registered
+        )
+    elif built_in.MODULES.fullmatch(str(module)):
+        is_own = kind[:1].isupper()
+    else:
+        is_listed = built_in.PLAIN.fullmatch(kind) or built_in.CLASSES.fullmatch(kind)
+        is_own = is_listed and re.fullmatch(r"(tf_)?keras(\.[\w.]+)?", str(module))
+    if is_own and registered in (None, kind):
+        return None
+    return _custom("class", kind, str(registered or kind))
+
+
+def _custom(what: str, name: str, key: str) -> Need:
+    # A registered name is `package>name`.
+    plain = name.rpartition(">")[2][:100]
+    return Need(f"the custom {what} {plain}", plain, key[:200])
+
+
+def _is_function(name: str, module: Any) -> bool:
+    is_ops = "ops" in str(module).split(".")
+    return bool(
+        built_in.ACTIVATIONS.fullmatch(name) or (is_ops and built_in.ELEMENTWISE.fullmatch(name))
+    )
+
+
+def _tensorflow_part(record: dict[str, Any]) -> str:
+    kind, module = str(record.get("class_name")), str(record.get("module"))
+    if not _TENSORFLOW_PARTS.fullmatch(module):
+        return ""
+    if kind == "function":
+        return name if _is_function(name := str(record.get("config")), module) else ""
+    return kind if built_in.CLASSES.fullmatch(kind) else ""

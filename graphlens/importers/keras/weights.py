@@ -1,0 +1,79 @@
+"""Reads the names and shapes of a Keras file's weights, and tells whether Keras may load them."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import shutil
+import tempfile
+import zipfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any, NamedTuple
+
+from graphlens import isolation
+from graphlens.importers.format_detection import Sniffed
+from graphlens.importers.keras.config import ZIP_DAMAGE, seconds_for
+from graphlens.ir.constants import TensorType
+
+_SUFFIX = ".weights.h5"
+
+
+class Weights(NamedTuple):
+    # By the parts of each dataset's path. Empty if the weights are missing or unfit to load.
+    types: dict[tuple[str, ...], TensorType]
+    # An .h5 model goes by its layers' names, and an archive by their classes and order.
+    is_by_name: bool
+    is_loadable: bool
+
+
+def read(found: Sniffed) -> Weights:
+    h5py, is_by_name = importlib.import_module("h5py"), found.kind == "hdf5"
+    types: dict[tuple[str, ...], TensorType] = {}
+    files = 0
+    try:
+        for path in _files(found):
+            scan = functools.partial(_scan, h5py, path)
+            listed = isolation.isolated(scan, seconds_for(path.stat().st_size))
+            types |= {tuple(k.replace("\\", "/").split("/")): TensorType(*v) for k, v in listed}
+            files += 1
+    except (isolation.Failed, *ZIP_DAMAGE):
+        return Weights({}, is_by_name, False)
+    if is_by_name:
+        types = {key[1:]: held for key, held in types.items() if key[0] == "model_weights"}
+    return Weights(types, is_by_name, files > 0)
+
+
+def _files(found: Sniffed) -> Iterator[Path]:
+    if found.kind == "hdf5":
+        yield found.path
+    elif found.path.is_dir():
+        yield from sorted(found.path.glob(f"*{_SUFFIX}"))
+    else:
+        # HDF5 jumps back and forth, and each jump back in a zip starts reading again.
+        with zipfile.ZipFile(found.path) as archive, tempfile.TemporaryDirectory() as folder:
+            copy = Path(folder, "weights")
+            for member in (each for each in archive.namelist() if each.endswith(_SUFFIX)):
+                with archive.open(member) as source, copy.open("wb") as target:
+                    shutil.copyfileobj(source, target)
+                yield copy
+
+
+def _scan(h5py: Any, path: Path) -> list[tuple[str, tuple[str, tuple[int, ...]]]]:
+    """Reads all that Keras would, so that damage crashes this child and not the user's process."""
+    found = []
+    with h5py.File(path, "r") as file:
+        pending = [file]
+        for item in pending:
+            dict(item.attrs)
+            if isinstance(item, h5py.Group):
+                if not all(isinstance(item.get(key, getlink=True), h5py.HardLink) for key in item):
+                    raise ValueError("It links to another file.")
+                pending += (item[key] for key in item)
+            elif item.external or item.is_virtual or item.nbytes > 1000 * file.id.get_filesize():
+                raise ValueError("Its data is not in it.")
+            else:
+                item[()]
+                dtype = item.attrs.get("dtype", item.dtype.name)
+                found.append((item.name.strip("/"), (str(dtype), item.shape)))
+    return found

@@ -1,0 +1,80 @@
+"""What a TFLite tensor holds: its real values, and how they are quantised."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+import math
+import struct
+import zlib
+from typing import Any
+
+import numpy as np
+
+from graphlens.graphdef import elements
+from graphlens.importers.lite.model import DAMAGE, LiteModel, numbers
+from graphlens.ir.constants import MOST_ELEMENTS, Attribute, Constant, attribute_of, cut_short
+
+
+def quantization_of(tensor: Any) -> tuple[Attribute, ...]:
+    stored = tensor.quantization
+    if stored and stored.detailsType:
+        block = getattr(stored.details, "blockSize", 0)
+        return (attribute_of("quantization", f"in blocks of {block}" if block else "custom"),)
+    if not (scales := numbers(stored and stored.scale)):
+        return ()
+    found = {"scale": scales, "zero_point": numbers(stored.zeroPoint) or [0]}
+    if len(scales) == 1:
+        return tuple(attribute_of(name, values[0]) for name, values in found.items())
+    axis = attribute_of("quantized_dimension", stored.quantizedDimension)
+    return (*itertools.starmap(attribute_of, found.items()), axis)
+
+
+def constant_of(model: LiteModel, tensor: Any) -> tuple[Constant | None, int]:
+    """None for a weight or a state, whose values are not shown; and a checksum of either."""
+    data, held = model.buffer(tensor.buffer), model.type_of(tensor)
+    quantization = quantization_of(tensor)
+    meaning = [[each.checksum for each in quantization], _fields(tensor.sparsity)]
+    if number := getattr(tensor, "externalBuffer", 0):
+        meaning += [_fields(each) for each in model.stored.externalBuffers if each.id == number]
+    checksum = zlib.crc32(data, zlib.crc32(repr(meaning).encode()))
+    sizes = [size or 0 for size in held.shape or ()]
+    if tensor.isVariable or tensor.sparsity or (math.prod(sizes) and not data):
+        return None, checksum
+    if not math.prod(sizes):
+        return Constant(held, () if len(sizes) == 1 else None), checksum
+    is_plain = held.dtype in ("int32", "int64", "bool", "string") and not quantization
+    # The bias of a layer with one unit is a weight, although it is a single number.
+    if math.prod(sizes) <= (MOST_ELEMENTS if is_plain else 1) and tensor not in model.layer_weights:
+        with contextlib.suppress(*DAMAGE):
+            flat = _real_values(bytes(data), held.dtype, tensor.quantization)
+            return Constant(held, cut_short(elements.nested(flat, sizes))), checksum
+        return Constant(held), checksum
+    is_shifted = quantization and (
+        tensor.quantization.detailsType or any(numbers(tensor.quantization.zeroPoint))
+    )
+    is_zeros = not is_shifted and not np.frombuffer(data, np.uint8).any()
+    return Constant(held, fill=0) if is_zeros else None, checksum
+
+
+def _real_values(data: bytes, dtype: str, quantization: Any) -> list[Any]:
+    if dtype == "string":
+        # Their count, then where each starts and where the last ends.
+        ends = struct.unpack_from(f"<{struct.unpack_from('<i', data)[0] + 1}i", data, 4)
+        return [data[start:end] for start, end in itertools.pairwise(ends)]
+    flat = elements.of_bytes(data, dtype)
+    if quantization and quantization.detailsType:
+        raise ValueError("Its scales are kept in another tensor.")
+    if scales := numbers(quantization and quantization.scale):
+        zero = (numbers(quantization.zeroPoint) or [0])[0]
+        return [scales[0] * (each - zero) for each in flat]
+    return flat
+
+
+def _fields(table: Any) -> Any:
+    """A flatbuffer's table as plain data, to take a checksum of."""
+    if isinstance(table, np.ndarray):
+        return zlib.crc32(table.tobytes())
+    if isinstance(table, list):
+        return list(map(_fields, table))
+    return _fields(list(vars(table).values())) if hasattr(table, "__dict__") else table

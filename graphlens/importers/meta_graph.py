@@ -1,0 +1,222 @@
+"""One meta graph: its signatures and functions as graphs to offer, and what it lists."""
+
+from __future__ import annotations
+
+import functools
+import os
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from google.protobuf.message import DecodeError
+
+from graphlens.graphdef import convert, graph_def, op_types, resources, tf1_control_flow
+from graphlens.graphdef.names import plain_name, tensor_name
+from graphlens.graphdef.raw import Snapshot
+from graphlens.graphdef.unwrapping import without_saving_calls
+from graphlens.importers import keras_metadata, signature_defs
+from graphlens.importers.object_graph import ObjectGraph
+from graphlens.ir import op_categories
+from graphlens.ir.graph_entry import Offer, StoredGraph
+from graphlens.ir.model import Layer, Program, Variable
+from graphlens.ir.model_file import Listing
+
+_MACHINERY_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
+_MACHINERY_FUNCTIONS = ("_traced_save", "_traced_restore", "_initializer", "_creator", "_destroyer")
+_ASSET_COLLECTION = "saved_model_assets"
+
+
+class MetaGraph:
+    def __init__(self, proto: Any, title: str, has_siblings: bool, folder: Path) -> None:
+        self.tags = frozenset(proto.meta_info_def.tags)
+        self._proto = proto
+        self._title, self._folder = title, folder
+        self._suffix = f" · tags: {self.tags_text}" if has_siblings else ""
+        self._objects = ObjectGraph(proto)
+        self._shared = convert.Shared()
+        self._definitions = graph_def.definitions_of(proto.graph_def)
+
+    @property
+    def tags_text(self) -> str:
+        return ", ".join(sorted(self.tags)) or "none"
+
+    # What can be shown
+
+    @functools.cached_property
+    def signatures(self) -> list[Offer]:
+        offers = []
+        for key in sorted(self._proto.signature_def, key=lambda k: (k != "serving_default", k)):
+            signature = self._proto.signature_def[key]
+            if key not in _MACHINERY_SIGNATURES and signature.outputs:
+                read = functools.partial(self._signature, signature)
+                text = signature_defs.text(signature)
+                offers.append(self._offer(key, text, read, "Signatures"))
+        return offers
+
+    @functools.cached_property
+    def functions(self) -> list[Offer]:
+        """The saved traces under their Python names, then the functions that nothing calls."""
+        offers, listed = [], set()
+        for trace in self._objects.traces():
+            if trace.function in self._definitions:
+                read = functools.partial(self._function, trace.function)
+                note = f"trace {trace.number} of {trace.traces}" if trace.traces > 1 else ""
+                offers.append(self._offer(trace.name, trace.signature, read, "Functions", note))
+                listed.add(trace.function)
+        for name in sorted(self._definitions.keys() - listed - self._called(), key=_by_number):
+            plain = plain_name(name)
+            if plain not in _MACHINERY_FUNCTIONS:
+                read = functools.partial(self._function, name)
+                offers.append(self._offer(plain, "", read, "Functions that nothing calls"))
+        return offers
+
+    @functools.cached_property
+    def whole(self) -> list[Offer]:
+        has_ops = bool(self._proto.graph_def.node)
+        return [self._offer(self._title, "", self._whole, "As stored")] if has_ops else []
+
+    def _offer(
+        self, name: str, signature: str, read: Callable[[], Program], group: str, note: str = ""
+    ) -> Offer:
+        graph = StoredGraph(lambda: tf1_control_flow.rebuilt(self._with_layers(read())), size=None)
+        return Offer(name, signature, graph, note, group=group + self._suffix)
+
+    @functools.cached_property
+    def _layers(self) -> tuple[Layer, ...]:
+        return keras_metadata.layers_of(self._objects, self._folder) if self._objects else ()
+
+    def _with_layers(self, program: Program) -> Program:
+        main = replace(program.main, layers=self._layers)
+        return replace(program, functions=(main, *program.functions[1:]))
+
+    @functools.cached_property
+    def _telling(self) -> list[Any]:
+        """The few top-level ops that listings and offers are made from, found in one pass."""
+        return [node for node in self._proto.graph_def.node if _is_telling(node.op)]
+
+    def _called(self) -> set[str]:
+        called = set()
+        bodies = (each.node_def for each in self._definitions.values())
+        for nodes in (self._telling, *bodies) if self._definitions else ():
+            for node in nodes:
+                if op_types.can_run_functions(node.op):
+                    called |= {node.op, *(name for _, _, name in op_types.functions_of(node))}
+        return called
+
+    def _whole(self) -> Program:
+        return self._top(self._proto.graph_def.node[:])
+
+    def _signature(self, signature: Any) -> Program:
+        nodes, keys = signature_defs.pruned(self._proto.graph_def, signature)
+        outputs = signature_defs.tensors(signature.outputs)
+        program = self._top(nodes, tuple(e.name for e in outputs), tuple(e.key for e in outputs))
+        return without_saving_calls(resources.with_input_keys(program, keys))
+
+    def _top(
+        self, nodes: list[Any], results: tuple[str, ...] | None = None, keys: tuple[str, ...] = ()
+    ) -> Program:
+        read = graph_def.read_nodes(nodes, self._definitions)
+        captures = read.main.captures | self._named_resources
+        main = replace(read.main, results=results, result_names=keys, captures=captures)
+        return convert.stored_program(Snapshot(main, read.library), self._shared)
+
+    def _function(self, name: str) -> Program:
+        raw = graph_def.read_function(self._definitions[name], self._definitions, {})
+        bound = self._objects.captures(name)
+        raw = replace(
+            raw,
+            captures=dict(zip(reversed(raw.parameters), reversed(bound), strict=False)),
+            result_names=self._objects.output_keys(name),
+        )
+        return without_saving_calls(
+            convert.stored_program(Snapshot(raw, self._definitions), self._shared)
+        )
+
+    # Variables, tables and assets
+
+    @functools.cached_property
+    def _named_resources(self) -> dict[str, Variable | None]:
+        """By the name of the top-level op that stands for each."""
+        found: dict[str, Variable | None] = {}
+        if not self._objects:
+            return {name: resources.table(name, files) for name, files in self._v1_tables.items()}
+        for node in self._telling:
+            for _, _, function in op_types.functions_of(node):
+                inputs = [name for name in node.input if not tensor_name(name).is_control]
+                pairs = zip(
+                    reversed(inputs), reversed(self._objects.captures(function)), strict=False
+                )
+                found |= {name: variable for name, variable in pairs if variable}
+        return found
+
+    @functools.cached_property
+    def _assets(self) -> dict[str, str]:
+        """For the op that takes each asset's path, the file's name."""
+        records = list(self._proto.asset_file_def)
+        if _ASSET_COLLECTION in self._proto.collection_def:
+            for packed in self._proto.collection_def[_ASSET_COLLECTION].any_list.value:
+                record = type(self._proto)().asset_file_def.add()
+                try:
+                    record.ParseFromString(packed.value)
+                except DecodeError:
+                    continue
+                records.append(record)
+        return {tensor_name(each.tensor_info.name).op: each.filename for each in records}
+
+    @functools.cached_property
+    def _v1_tables(self) -> dict[str, list[str]]:
+        tables: dict[str, list[str]] = {
+            n.name: [] for n in self._telling if n.op in op_categories.TABLES
+        }
+        by_name = {node.name: node for node in self._proto.graph_def.node} if tables else {}
+        for node in by_name.values():
+            if node.op in op_categories.TABLE_FILLERS and len(node.input) > 1:
+                table, source = (tensor_name(name).op for name in node.input[:2])
+                file = self._assets.get(source) or _constant_file(by_name.get(source))
+                if table in tables and file and file not in tables[table]:
+                    tables[table].append(file)
+        return tables
+
+    def listings(self, folder: Path) -> Iterator[Listing]:
+        signatures = [
+            (key + self._suffix, signature_defs.summary(self._proto.signature_def[key]))
+            for key in (offer.name for offer in self.signatures)
+        ]
+        tables = self._objects.tables() if self._objects else self._v1_tables.items()
+        assets = [
+            (name, "" if os.path.exists(folder / "assets" / name) else "missing")
+            for name in sorted(set(self._assets.values()))
+        ]
+        for title, rows in (
+            ("Signatures", signatures),
+            ("Variables", list(self._variables())),
+            ("Tables", [(name, ", ".join(files)) for name, files in tables]),
+            ("Assets", assets),
+        ):
+            if rows:
+                yield Listing(title, rows)
+
+    def _variables(self) -> Iterator[tuple[str, str]]:
+        for key, variable in self._objects.variables():
+            own = "" if variable.path == key else f"{variable.path}: "
+            yield key or variable.path, f"{own}{variable.type}"
+        in_words = functools.cache(str)
+        for node in () if self._objects else self._telling:
+            if node.op in op_categories.VARIABLES:
+                yield node.name, in_words(convert.declared_type(node))
+
+
+@functools.lru_cache(maxsize=4096)
+def _is_telling(op_type: str) -> bool:
+    is_resource = op_type in op_categories.VARIABLES or op_type in op_categories.TABLES
+    return is_resource or op_types.can_run_functions(op_type)
+
+
+def _constant_file(node: Any) -> str:
+    values = node.attr["value"].tensor.string_val if node is not None and node.op == "Const" else ()
+    return resources.file_name(values[0]) if values else ""
+
+
+def _by_number(name: str) -> tuple[str, int, str]:
+    return plain_name(name), len(name), name

@@ -1,0 +1,108 @@
+"""A file of meta graphs: its counts, and the choice among its tags and signatures."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+
+from graphlens.errors import InputError
+from graphlens.importers.meta_graph import MetaGraph
+from graphlens.importers.protos import DESCRIPTIONS
+from graphlens.ir import model_file, op_categories
+from graphlens.ir.graph_entry import Offer
+from graphlens.ir.model_file import Counts, Listing, ModelFile, Subject, choices
+
+
+def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> ModelFile:
+    for proto in protos:
+        library = proto.graph_def.library.function
+        ops = len(proto.graph_def.node) + sum(len(each.node_def) for each in library)
+        model_file.check_op_count(name, ops)
+    is_saved_model = format_name == "saved_model"
+    is_in_folder = is_saved_model and path.stem == "saved_model"
+    shown_name = path.absolute().parent.name if is_in_folder else path.name
+    title = "whole graph" if is_saved_model or protos[0].signature_def else shown_name
+    graphs = [MetaGraph(proto, title, len(protos) > 1, path.parent) for proto in protos]
+    description = DESCRIPTIONS[format_name]
+    if is_saved_model:
+        description = f"{'TF2' if protos[0].object_graph_def.nodes else 'TF1'} {description}"
+        description += f", tags: {graphs[0].tags_text}" if len(graphs) == 1 else ""
+
+    def open_file(tags: frozenset[str] | None, signature: str | None) -> Subject:
+        if format_name == "graphdef":
+            model_file.refuse_choice(name, description, tags, None)
+        first = _first_offer(_meta_graph(graphs, tags, name), signature, name)
+        return Subject(
+            first, offers=[e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)]
+        )
+
+    return ModelFile(
+        shown_name,
+        format_name,
+        description,
+        functools.partial(_counts, protos[0].graph_def, (format_name != "graphdef") * len(protos)),
+        _merged([listing for graph in graphs for listing in graph.listings(path.parent)]),
+        open_file,
+    )
+
+
+def _merged(listings: Sequence[Listing]) -> list[Listing]:
+    """Meta graphs share their variables and assets."""
+    rows: dict[str, dict[str, str]] = {}
+    for listing in listings:
+        rows.setdefault(listing.title, {}).update(listing.rows)
+    return [Listing(title, list(each.items())) for title, each in rows.items()]
+
+
+def _counts(graph_def: Any, meta_graphs: int) -> Counts:
+    functions = graph_def.library.function
+    nodes = [*graph_def.node, *(node for each in functions for node in each.node_def)]
+    kinds = collections.Counter(op_categories.body_kind(node.op) for node in nodes)
+    frames = {node.attr["frame_name"].s for node in nodes if node.op in op_categories.ENTERS}
+    return Counts(
+        top_ops=len(graph_def.node),
+        total_ops=len(nodes),
+        functions=len(functions),
+        functional_loops=kinds["loop"],
+        functional_branches=kinds["choice"],
+        v1_loops=len(frames),
+        meta_graphs=meta_graphs,
+    )
+
+
+def _meta_graph(graphs: Sequence[MetaGraph], tags: frozenset[str] | None, name: str) -> MetaGraph:
+    wanted = frozenset(["serve"]) if tags is None else tags
+    exact = [each for each in graphs if each.tags == wanted]
+    wider = [each for each in graphs if wanted and wanted <= each.tags]
+    if found := exact or (wider if tags is None or len(wider) == 1 else []):
+        return found[0]
+    if tags is None:
+        return graphs[0]
+    raise InputError(
+        f"'{name}' has no meta graph with the tags {sorted(tags)}. "
+        f"Pass one of: {choices([str(sorted(each.tags)) for each in graphs])}."
+    )
+
+
+def _first_offer(graph: MetaGraph, signature: str | None, name: str) -> Offer:
+    if signature is None:
+        saved = [each for each in graph.functions if each.signature]
+        called = [each for each in saved if each.name == "__call__"]
+        return (graph.signatures or called or saved or graph.whole or graph.functions)[0]
+    # Of a function's traces the latest, as for a live function.
+    for offer in (*graph.signatures, *reversed(graph.functions)):
+        if offer.name == signature:
+            return offer
+    kinds = (("signatures", graph.signatures), ("functions", graph.functions))
+    listed = [
+        f"Its {kind} are: {choices(list(dict.fromkeys(each.name for each in offers)))}."
+        for kind, offers in kinds
+        if offers
+    ]
+    raise InputError(
+        f"'{name}' has no signature '{signature}' under the tags {sorted(graph.tags)}. "
+        + (" ".join(listed) or "It has none at all, so leave the signature out.")
+    )

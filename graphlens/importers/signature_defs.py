@@ -1,0 +1,79 @@
+"""A SignatureDef's tensors under their keys, and the ops between them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Mapping
+from typing import Any, NamedTuple
+
+from graphlens.graphdef.attributes import dtype_name, shape_of
+from graphlens.graphdef.names import tensor_name
+from graphlens.ir.constants import TensorType
+
+_SPARSE_PARTS = ("indices", "values", "dense_shape")
+
+
+class KeyedTensor(NamedTuple):
+    key: str
+    name: str
+    # None for a part of a sparse tensor, whose type only its op knows.
+    info: Any
+
+
+def tensors(infos: Mapping[str, Any]) -> list[KeyedTensor]:
+    return [each for key in sorted(infos) for each in _parts(key, infos[key]) if each.name]
+
+
+def _parts(key: str, info: Any) -> Iterator[KeyedTensor]:
+    yield KeyedTensor(key, info.name, info)
+    for part in _SPARSE_PARTS:
+        yield KeyedTensor(f"{key}.{part}", getattr(info.coo_sparse, f"{part}_tensor_name"), None)
+    for number, component in enumerate(info.composite_tensor.components):
+        yield from _parts(f"{key}[{number}]", component)
+
+
+def text(signature: Any) -> str:
+    return f"({_listed(signature.inputs)})"
+
+
+def summary(signature: Any) -> str:
+    return f"{_listed(signature.inputs) or 'no inputs'} → {_listed(signature.outputs)}"
+
+
+def _listed(infos: Mapping[str, Any]) -> str:
+    return ", ".join(
+        f"{key}: {TensorType(dtype_name(infos[key].dtype), shape_of(infos[key].tensor_shape))}"
+        for key in sorted(infos)
+    )
+
+
+def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
+    """The ops that the outputs need, in their stored order, and the key of each input's op."""
+    stored = {node.name: node for node in graph_def.node}
+    nodes = dict(stored)
+    keys: dict[str, str] = {}
+    renamed: dict[str, str] = {}
+    for key, name, info in tensors(signature.inputs):
+        owner = tensor_name(name).op
+        if owner not in stored or (stored[owner].op != "Placeholder" and info is not None):
+            # A signature may feed a tensor in the middle of the graph, which cuts it there.
+            feed = type(graph_def)().node.add(name=f"{owner}/fed_{len(keys)}", op="Placeholder")
+            if info is not None:
+                feed.attr["dtype"].type = info.dtype
+                feed.attr["shape"].shape.CopyFrom(info.tensor_shape)
+            feed.name = key if key not in nodes else feed.name
+            renamed |= dict.fromkeys((name, name.removesuffix(":0")), feed.name)
+            owner, nodes = feed.name, {feed.name: feed, **nodes}
+        keys[owner] = key
+    pending = [*keys, *(tensor_name(each.name).op for each in tensors(signature.outputs))]
+    needed = set()
+    while pending:
+        name = pending.pop()
+        if name in nodes and name not in needed:
+            needed.add(name)
+            inputs = nodes[name].input[:]
+            if any(each in renamed for each in inputs):
+                inputs = [renamed.get(each, each) for each in inputs]
+                nodes[name] = type(nodes[name]).FromString(nodes[name].SerializeToString())
+                nodes[name].input[:] = inputs
+            pending += (tensor_name(each).op for each in inputs)
+    return [node for name, node in nodes.items() if name in needed], keys

@@ -1,0 +1,1 @@
+"""Copies a graph in order to tap, differentiate or edit it."""

@@ -1,0 +1,111 @@
+"""Finds the op whose gradient an op helps to compute. TensorFlow keeps no link between them."""
+
+from __future__ import annotations
+
+import collections
+import functools
+import re
+from collections.abc import Iterator, Sequence
+
+from graphlens.instrument.replay.source_graph import Library
+from graphlens.ir.model import Ref
+from graphlens.ir.order import origin
+from graphlens.ir.walk import Call, Visit, calls
+from graphlens.tf_internal import graph_building as private
+from graphlens.tf_internal.gradients import gradient_function_in
+
+_TAPE = "gradient_tape/"
+_HELPER = re.compile(r"(?:^|/)gradients(?:_\d+)?/")
+_GRADIENT_OF = re.compile(r"_grad(?:_\d+)?/")
+
+# A name scope, and the name of the Python function that differentiates an op type.
+_Key = tuple[str, str]
+
+
+class ForwardOps:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self._keyed: dict[int, dict[_Key, tuple[int, ...]]] = {}
+        self._named: dict[int, dict[str, int]] = {}
+
+    def of(self, visit: Visit) -> Visit | None:
+        """For a gradient op at any depth."""
+        caller = visit.call.caller
+        if caller and caller.node.is_gradient:
+            forward = self.of(caller)
+            for call in calls(self._library.program, forward) if forward else ():
+                if found := self._by_name(call, visit):
+                    return Visit(call, found[0], False)
+            return None
+        candidates = self.candidates(visit)
+        for read in self._read_forward(visit) if len(candidates) > 1 else ():
+            candidates = [i for i in candidates if _touches(visit.call, i, read)] or candidates
+        return Visit(visit.call, candidates[-1], False) if candidates else None
+
+    def candidates(self, visit: Visit) -> Sequence[int]:
+        """The ops of the same function that the gradient op's name and stack allow."""
+        call, node = visit.call, visit.node
+        nodes = call.function.nodes
+        function = gradient_function_in(self._library.frames(visit))
+        if not function:
+            return self._by_name(call, visit)
+        if node.kind == "call":
+            return tuple(i for i in range(visit.index) if _is_forward_call(call, i))
+        # A tape names a gradient after the op, or only after the scope that the op is in.
+        scope, keyed = node.tensorflow_name.partition(_TAPE)[2], self._by_key(call)
+        while scope:
+            scope = scope.rpartition("/")[0]
+            if found := keyed.get((scope, function)):
+                return tuple(i for i in found if i < visit.index and nodes[i].outputs)
+        return ()
+
+    def _by_name(self, call: Call, visit: Visit) -> Sequence[int]:
+        """`tf.gradients`, and a tape inside a body, name it `gradients/<op>_grad/...`."""
+        if call.number not in self._named:
+            nodes = enumerate(call.function.nodes)
+            self._named[call.number] = {node.tensorflow_name: index for index, node in nodes}
+        name, named = visit.node.tensorflow_name, self._named[call.number]
+        for start in _HELPER.finditer(name):
+            for end in _GRADIENT_OF.finditer(f"{name}/", start.end()):
+                if (index := named.get(name[start.end() : end.start()])) is not None:
+                    return (index,)
+        return ()
+
+    def _by_key(self, call: Call) -> dict[_Key, tuple[int, ...]]:
+        if call.number not in self._keyed:
+            keyed = collections.defaultdict(list)
+            for index, node in enumerate(call.function.nodes):
+                name, function = node.tensorflow_name, _gradient_function(node.type)
+                for scope in (name, name.rpartition("/")[0]) if function else ():
+                    keyed[scope, function].append(index)
+            self._keyed[call.number] = {key: tuple(each) for key, each in keyed.items()}
+        return self._keyed[call.number]
+
+    def _read_forward(self, visit: Visit) -> Iterator[Ref]:
+        """The forward values that the op's gradient function reads, nearest first."""
+        nodes = visit.call.function.nodes
+        function = gradient_function_in(self._library.frames(visit))
+        pending, seen = [visit.index], {visit.index}
+        for index in pending:
+            for ref in nodes[index].inputs:
+                frames = self._library.frames(Visit(visit.call, ref.node, False))
+                if not nodes[ref.node].is_gradient:
+                    yield origin(nodes, ref)
+                elif ref.node not in seen and gradient_function_in(frames) == function:
+                    seen.add(ref.node)
+                    pending.append(ref.node)
+
+
+@functools.cache
+def _gradient_function(op_type: str) -> str:
+    return getattr(private.registered_gradient(op_type), "__name__", "")
+
+
+def _is_forward_call(call: Call, index: int) -> bool:
+    node = call.function.nodes[index]
+    return node.kind == "call" and not node.is_gradient
+
+
+def _touches(call: Call, index: int, value: Ref) -> bool:
+    nodes = call.function.nodes
+    return value.node == index or any(origin(nodes, ref) == value for ref in nodes[index].inputs)

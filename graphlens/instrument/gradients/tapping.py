@@ -1,0 +1,182 @@
+"""Collects the gradient at chosen ops, by differentiating a copy that has a tag behind each."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from graphlens.errors import InputError
+from graphlens.instrument.gradients.target import CHECK_SCOPE, Target, choose
+from graphlens.instrument.replay import addresses
+from graphlens.instrument.replay.addresses import Address
+from graphlens.instrument.replay.copying import Copy
+from graphlens.instrument.replay.example import call_of
+from graphlens.instrument.replay.instrumented_run import Watcher
+from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.tapping import Rows, Tapped, first_of
+from graphlens.ir.model import Ref
+from graphlens.ir.model_file import Subject
+from graphlens.ir.walk import Visit
+from graphlens.tf_internal import calls
+from graphlens.tf_internal import graph_building as private
+
+_TOKEN = "_graphlens_token"
+
+
+def tap_gradients(
+    subject: Subject, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> tuple[Tapped, list[str]]:
+    __tracebackhide__ = True
+    library = Library(subject, "tapped")
+    visits = addresses.locate(subject.program, ops)
+    rows = Rows((visit, float_ports(visit)) for visit in visits)
+    example = call_of(subject, args, kwargs)
+    target = choose(library, example)
+    watcher = GradientWatcher(library, target, GradientRows(rows))
+    notes = [*rows.fill(watcher, example, bool), *target.warnings]
+    if others := [visit.path for visit in visits if not float_ports(visit)]:
+        notes.append(
+            f"{first_of(others)} gives no array of floats, so it has no gradient, and each of "
+            "its rows is None."
+        )
+    tapped = rows.tapped(watcher)
+    tapped.target = target.name
+    return tapped, notes
+
+
+def float_ports(visit: Visit) -> list[int]:
+    outputs = enumerate(visit.node.outputs)
+    return [port for port, held in outputs if "float" in held.dtype or "complex" in held.dtype]
+
+
+class GradientRows:
+    """A row starts as zeros, and stays so if its value has no bearing on the loss."""
+
+    def __init__(self, rows: Rows) -> None:
+        self._rows, self.ports = rows, rows.ports
+
+    def begin(self, path: str, shapes: Sequence[list[int]], dtypes: Sequence[Any]) -> int:
+        """Runs with the op, and gives the number under which its gradient will come."""
+        typed = list(zip(shapes, dtypes, strict=True))
+        if not self._rows.admit(path, sum(math.prod(s) * dtype.itemsize for s, dtype in typed)):
+            return -1
+        self._rows.arrays[path].append([np.zeros(*each) for each in typed])
+        return len(self._rows.arrays[path]) - 1
+
+    def receive(self, path: str, row: int, position: int, gradient: Any) -> None:
+        if rows := self._rows.arrays.get(path):
+            rows[row][position][...] = gradient
+
+
+class GradientSizes:
+    """Keeps only two sums for each op, so it can take in a whole model."""
+
+    def __init__(self, visits: Iterable[Visit]) -> None:
+        self.ports = {visit.path: (visit, float_ports(visit)) for visit in visits}
+        self._counts = dict.fromkeys(self.ports, 0)
+        self._sums = dict.fromkeys(self.ports, 0.0)
+
+    def begin(self, path: str, shapes: Sequence[list[int]], dtypes: Sequence[Any]) -> int:
+        self._counts[path] += sum(map(math.prod, shapes))
+        return 0
+
+    def receive(self, path: str, row: int, position: int, gradient: Any) -> None:
+        self._sums[path] += float(np.abs(gradient).astype(np.float64).sum())
+
+    def means(self) -> dict[str, float]:
+        """Without the ops that never ran."""
+        return {path: self._sums[path] / count for path, count in self._counts.items() if count}
+
+
+class GradientWatcher(Watcher):
+    has_gradients = True
+
+    def __init__(
+        self,
+        library: Library,
+        target: Target,
+        sink: GradientRows | GradientSizes,
+        bodies: Iterable[Address] = (),
+    ) -> None:
+        self._sink = sink
+        self._tagged = {addresses.address_of(visit): visit for visit, _ in sink.ports.values()}
+        self._target, self._objective = target, target.objective
+        inside = addresses.address_of_call(self._objective.call)
+        nodes = self._objective.call.function.nodes
+        last = max([*self._objective.values, *self._objective.weights.values()])
+        self._last = (*inside, nodes[last.node].tensorflow_name)
+        super().__init__(library, {}, [*bodies, inside, *(each[:-1] for each in self._tagged)])
+
+    def begin(self) -> None:
+        # Every tag takes this, so its gradient passes through all of them.
+        self._origin = tf.identity(0.0, "graphlens_origin")
+
+    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        outputs = list(super().make(copy, old, inputs))
+        address = (*copy.address, old.node.name)
+        if visit := self._tagged.get(address):
+            self._tag(copy, visit.path, outputs)
+        if address == self._last:
+            # Now, before a training step changes the weights.
+            self._differentiate(copy, copy.outputs | {old.node.name: outputs})
+        return outputs
+
+    def _tag(self, copy: Copy, path: str, outputs: list[tf.Tensor]) -> None:
+        sink, ports = self._sink, self._sink.ports[path][1]
+        values = [outputs[port] for port in ports]
+        dtypes = [np.dtype(value.dtype.as_numpy_dtype) for value in values]
+
+        def forward(*shapes: Any) -> Any:
+            return np.int64(sink.begin(path, [each.tolist() for each in shapes], dtypes))
+
+        def backward(row: Any, position: Any, gradient: Any) -> Any:
+            sink.receive(path, int(row), int(position), gradient)
+            return np.float32(0)
+
+        shapes = [tf.shape(value, tf.int64) for value in values]
+        (row,) = calls.call_back(self.keep(forward), shapes, [tf.int64]).outputs
+        row.set_shape(())
+        inputs = [copy.graph.capture(self._origin), row, *values]
+        node = tf.compat.v1.NodeDef(name=copy.graph.unique_name("graphlens_tag"), op="IdentityN")
+        node.attr["T"].list.type.extend(each.dtype.as_datatype_enum for each in inputs)
+        node.attr["_gradient_op_type"].s = _TAG_GRADIENT.encode()
+        node.attr[_TOKEN].s = calls.token_of(self.keep(backward)).encode()
+        tagged = private.make_op(node, inputs, [], None).outputs[2:]
+        for port, tensor in zip(ports, tagged, strict=True):
+            outputs[port] = tensor
+
+    def _differentiate(self, copy: Copy, outputs: Mapping[str, Sequence[tf.Tensor]]) -> None:
+        nodes = self._objective.call.function.nodes
+
+        def tensor(ref: Ref) -> tf.Tensor:
+            return outputs[nodes[ref.node].tensorflow_name][ref.port]
+
+        values, given = self._objective.values, self._objective.weights
+        losses = [self._target.prepare(tensor(each), outputs) for each in values]
+        weights = [tensor(given[each]) if each in given else None for each in values]
+        try:
+            tf.gradients(losses, copy.graph.capture(self._origin), weights, "graphlens_gradients")
+        except LookupError as error:
+            reason = str(error).partition(". ")[0]
+            raise InputError(
+                f"TensorFlow cannot differentiate {self._target.name}: {reason}. Choose an op "
+                "after that one, or give it a tf.custom_gradient."
+            ) from None
+
+
+def _tag_gradient(op: tf.Operation, *upstream: Any) -> list[tf.Tensor | None]:
+    if CHECK_SCOPE in tf.get_current_name_scope():
+        return [None, None, *upstream[2:]]
+    token, zeros = op.get_attr(_TOKEN).decode(), []
+    for position, gradient in enumerate(upstream[2:]):
+        if gradient is not None:
+            sent = [op.inputs[1], tf.constant(position), tf.convert_to_tensor(gradient)]
+            zeros += calls.call_token(token, sent, [tf.float32]).outputs
+    return [tf.reshape(tf.add_n(zeros), ()) if zeros else None, None, *upstream[2:]]
+
+
+_TAG_GRADIENT = private.register_gradient(_tag_gradient)

@@ -1,0 +1,270 @@
+"""Tells a training step by its updates, and finds the losses that it differentiates.
+
+A gradient starts from a constant, which has no edge to the loss. So the loss is taken to be the
+first value of that constant's type that depends on all the ops whose gradients were built.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+import re
+from collections.abc import Collection, Container, Iterator, Mapping, Sequence
+from types import MappingProxyType
+from typing import NamedTuple
+
+import tensorflow as tf
+
+from graphlens.analysis.costs import computes_gradient
+from graphlens.instrument.gradients.forward_ops import ForwardOps
+from graphlens.instrument.replay.source_graph import Library
+from graphlens.ir import op_categories
+from graphlens.ir.model import Node, Ref
+from graphlens.ir.op_categories import Family
+from graphlens.ir.order import origin, reach
+from graphlens.ir.walk import Call, Visit, calls
+from graphlens.tf_internal.gradients import gradient_request, seeds_gradient
+
+WRITES = Family("Assign(Add|Sub)?VariableOp|Resource((Sparse)?Apply|Scatter|StridedSliceAssign).*")
+
+
+class Objective(NamedTuple):
+    """What one call of `tape.gradient` differentiates: the sum of these values."""
+
+    call: Call
+    values: tuple[Ref, ...]
+    # By value, the tensor that was given for it as `output_gradients`.
+    weights: Mapping[Ref, Ref] = MappingProxyType({})
+
+    @property
+    def paths(self) -> set[str]:
+        """Of the ops in its function that it depends on. They are dead if it is not returned."""
+        behind = _ancestors(self.call.function.nodes, [ref.node for ref in self.values])
+        return set(map(self.call.path, behind))
+
+
+class Training:
+    def __init__(self, library: Library) -> None:
+        self._library = library
+        self.forward_ops = ForwardOps(library)
+        self._calls: list[Call] = []
+        # The paths of the ops that write something that comes from a gradient.
+        self.updates: set[str] = set()
+        self._follow_gradients(Call(library.program.main, 0), set())
+
+    @functools.cached_property
+    def objectives(self) -> list[Objective]:
+        """In order. A gradient that is part of a later loss, such as a penalty, is left out."""
+        found = []
+        for call in self._calls:
+            nodes, requests = call.function.nodes, list(self._requests(call))
+            for number, ops in enumerate(requests):
+                later = [index for each in requests[number + 1 :] for index in each]
+                if _ancestors(nodes, later).isdisjoint(ops):
+                    found.append(self._objective(call, ops))
+        return [each for each in found if each.values]
+
+    @property
+    def has_requests(self) -> bool:
+        """Whether the stacks show a call of `tape.gradient`. A loaded function has no stacks."""
+        return any(next(self._requests(call), None) for call in self._calls)
+
+    def _follow_gradients(self, call: Call, derived: set[Ref]) -> set[int]:
+        """Returns the positions of the results that come from a gradient."""
+        self._calls.append(call)
+        for index, node in enumerate(call.function.nodes):
+            ports: Sequence[int] | set[int] = ()
+            is_fed = not derived.isdisjoint(node.inputs)
+            if node.bodies and not node.is_gradient:
+                ports = set(range(len(node.outputs)) if is_fed and node.kind != "call" else ())
+                for inner in calls(self._library.program, Visit(call, index, False)):
+                    fed = zip(inner.function.parameters, inner.body.arguments, strict=False)  # type: ignore[union-attr]
+                    given = {
+                        Ref(parameter, 0)
+                        for parameter, position in fed
+                        if position is not None and node.inputs[position] in derived
+                    }
+                    ports |= self._follow_gradients(inner, given)
+            elif is_fed or computes_gradient(node):
+                ports = range(len(node.outputs))
+                if is_fed and node.type in WRITES:
+                    self.updates.add(call.path(index))
+            derived.update(Ref(index, p) for p in ports if node.output(p).dtype != "resource")
+        return {port for port, ref in enumerate(call.function.results or ()) if ref in derived}
+
+    def _requests(self, call: Call) -> Iterator[list[int]]:
+        """The ops that each call of `tape.gradient` made in this function."""
+        nodes = call.function.nodes
+        if not any(node.is_gradient for node in nodes):
+            return
+        frames = self._library.original_of(call).frames
+
+        def request(index: int) -> object:
+            node = nodes[index]
+            return node.is_gradient and gradient_request(frames.get(node.tensorflow_name, ()))
+
+        ops = (index for index, node in enumerate(nodes) if node.type != "Placeholder")
+        yield from (list(group) for key, group in itertools.groupby(ops, request) if key)
+
+    def _objective(self, call: Call, ops: Sequence[int]) -> Objective:
+        nodes, frames = call.function.nodes, self._library.original_of(call).frames
+        # Under `tf.gradients`, an Identity among the seeds passes on a given gradient.
+        seeding = [
+            i
+            for i in ops
+            if seeds_gradient(frames[nodes[i].tensorflow_name]) and not nodes[i].is_copy
+        ]
+        end = min(seeding, default=ops[0])
+        candidates = {i: self.forward_ops.candidates(Visit(call, i, False)) for i in ops}
+        # Each group of forward ops, with how many of them were differentiated.
+        made = collections.Counter(
+            (tuple(candidates[i]), id(frames[nodes[i].tensorflow_name]), nodes[i].type) for i in ops
+        )
+        wanted: dict[frozenset[int], int] = {}
+        for (group, *_), count in made.items():
+            forward = frozenset(index for index in group if index < end)
+            wanted[forward] = max(wanted.get(forward, 0), count)
+        parts = {ref.node for index in seeding for ref in nodes[index].inputs}
+        losses: list[Ref] = []
+        for seed in (index for index in seeding if index not in parts):
+            own = reach([seed], lambda i: [r.node for r in nodes[i].inputs if r.node in seeding])
+            shaped_like = [r for i in own for r in nodes[i].inputs if r.node not in seeding]
+            losses += shaped_like[:1] or _covering(nodes, seed, end, wanted, losses)
+        weights = _given_gradients(nodes, candidates, seeding, wanted, losses)
+        if weights and not _added_in(nodes, candidates) <= set(weights.values()):
+            return Objective(call, ())  # A given gradient is left over, and its target is unknown.
+        return Objective(call, (*losses, *weights), weights)
+
+
+def _given_gradients(
+    nodes: Sequence[Node],
+    candidates: Mapping[int, Sequence[int]],
+    seeding: Sequence[int],
+    wanted: dict[frozenset[int], int],
+    losses: Sequence[Ref],
+) -> dict[Ref, Ref]:
+    """Returns each target that has `output_gradients`, with the tensor that was given for it.
+
+    Such a gradient has no seed. Its first op reads one tensor that its forward op never touched.
+    `candidates` has the possible forward ops of each op of one call of `tape.gradient`.
+    """
+    found: dict[Ref, Ref] = {}
+    explained, start, added = set(seeding), min(candidates), _added_in(nodes, candidates)
+    while True:
+        for index in candidates:
+            inputs = nodes[index].inputs
+            if any(r.node in explained or origin(nodes, r) in found.values() for r in inputs):
+                explained.add(index)
+        targets = [*losses, *found]
+        so_far = _score(nodes, targets[0], start, wanted, targets)[0][0] if targets else 0
+        if so_far >= sum(min(len(group), count) for group, count in wanted.items()):
+            return found
+        pairs = {
+            pair
+            for index in candidates.keys() - explained
+            for forward in candidates[index]
+            for pair in _unrelated_input(nodes, index, forward, candidates)
+        }
+        # A gradient that is also added to another one has come through a sum.
+        options = [
+            (_score(nodes, each, start, wanted, targets)[0], is_sum, -each.node, each, gradient)
+            for value, gradient in pairs
+            for each in _passing_on(nodes, value, start)
+            for is_sum in [gradient in added and bool(_terms(nodes[each.node]))]
+        ]
+        if not options or max(options)[0][0] <= so_far:
+            return found
+        *_, value, gradient = max(options)
+        found[value] = gradient
+
+
+def _added_in(nodes: Sequence[Node], request: Collection[int]) -> set[Ref]:
+    """Returns the tensors from elsewhere that a call of `tape.gradient` adds to its gradients."""
+    added = (origin(nodes, r) for i in request if nodes[i].type == "AddN" for r in nodes[i].inputs)
+    return {ref for ref in added if ref.node not in request}
+
+
+def _unrelated_input(
+    nodes: Sequence[Node], index: int, forward: int, request: Container[int]
+) -> list[tuple[Ref, Ref]]:
+    """Pairs the forward op's outputs with the one other tensor that a gradient op reads."""
+    own = {origin(nodes, ref) for ref in nodes[forward].inputs}
+    sources = {origin(nodes, ref) for ref in nodes[index].inputs if _is_float(nodes, ref)}
+    others = [r for r in sources - own if r.node != forward and r.node not in request]
+    if len(others) != 1:
+        return []
+    given = nodes[others[0].node].output(others[0].port)
+    return [
+        (Ref(forward, port), others[0])
+        for port, held in enumerate(nodes[forward].outputs)
+        if held.dtype == given.dtype and tf.TensorShape(held.shape).is_compatible_with(given.shape)
+    ]
+
+
+def _passing_on(nodes: Sequence[Node], value: Ref, end: int) -> list[Ref]:
+    """Returns the value and those made from it by ops whose gradient needs no op of its own."""
+    found = [value]
+    for index in range(value.node + 1, end):
+        node = nodes[index]
+        for position in (p for p, ref in enumerate(node.inputs) if ref in found):
+            if node.is_copy or node.inputs[position] in _terms(node):
+                found.append(Ref(index, position if node.is_copy else 0))
+    return found
+
+
+def _terms(node: Node) -> Sequence[Ref]:
+    """Returns the inputs to which a sum or a difference passes its gradient unchanged."""
+    return node.inputs if node.type in op_categories.SUMS else node.inputs[: node.type == "Sub"]
+
+
+def _is_float(nodes: Sequence[Node], ref: Ref) -> bool:
+    return "float" in nodes[ref.node].output(ref.port).dtype
+
+
+def _score(
+    nodes: Sequence[Node],
+    value: Ref,
+    line: int,
+    wanted: dict[frozenset[int], int],
+    others: Sequence[Ref],
+) -> tuple[tuple[int, bool], set[int]]:
+    """Rates a value as the target of the call that made the op `line`, and gives its ancestors."""
+    source = nodes[line].call_source
+    spoken_of = re.findall(r"\w+", source.text if source else "")
+    behind = _ancestors(nodes, [value.node, *(ref.node for ref in others)])
+    covered = sum(min(len(group & behind), count) for group, count in wanted.items())
+    return (covered, nodes[value.node].assigned_to(value.port) in spoken_of), behind
+
+
+def _covering(
+    nodes: Sequence[Node],
+    seed: int,
+    end: int,
+    wanted: dict[frozenset[int], int],
+    others: Sequence[Ref],
+) -> list[Ref]:
+    best: tuple[tuple[int, bool], Ref, set[int]] | None = None
+    for index, node in enumerate(nodes[:end]):
+        for port in range(len(node.outputs) if node.inputs else 0):
+            if node.outputs[port] != nodes[seed].output(0) or Ref(index, port) in others:
+                continue
+            score, behind = _score(nodes, Ref(index, port), seed, wanted, others)
+            # A sum's gradient needs no op, so `a + f(a)` covers no more than `f(a)` does.
+            is_sum = best and best[1] in _terms(node)
+            extends = (
+                best and is_sum and score == best[0] and _adds_no_gradient(nodes, node, best[2])
+            )
+            if not best or score > best[0] or extends:
+                best = score, Ref(index, port), behind
+    return [best[1]] if best else []
+
+
+def _adds_no_gradient(nodes: Sequence[Node], total: Node, known: set[int]) -> bool:
+    """Whether each term of a sum is known already, or depends on no weight."""
+    others = [ref.node for ref in total.inputs if ref.node not in known]
+    return not any(nodes[index].is_weight for index in _ancestors(nodes, others))
+
+
+def _ancestors(nodes: Sequence[Node], roots: Sequence[int]) -> set[int]:
+    return reach(roots, lambda index: [ref.node for ref in nodes[index].inputs])

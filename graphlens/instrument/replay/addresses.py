@@ -1,0 +1,73 @@
+"""Finds the ops that a user chose, under the names that TensorFlow knows them by."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterable
+from typing import Any
+
+from graphlens.errors import InputError
+from graphlens.ir.graph import Op
+from graphlens.ir.model import PATH_SEPARATOR, Program
+from graphlens.ir.walk import Call, Visit, calls, visit_at, visits
+
+# Each calling op's name and its body's role, in turn. An op's place ends with its own name.
+Address = tuple[str, ...]
+
+
+def address_of_call(call: Call) -> Address:
+    return (*address_of(call.caller), call.body.role) if call.caller and call.body else ()
+
+
+def address_of(visit: Visit) -> Address:
+    return (*address_of_call(visit.call), visit.node.tensorflow_name)
+
+
+def callers(visit: Visit) -> list[Visit]:
+    """The ops whose bodies hold this one, outermost first."""
+    caller = visit.call.caller
+    return [*callers(caller), caller] if caller else []
+
+
+def around(wanted: Iterable[Address]) -> set[Address]:
+    """The bodies that hold these ops or bodies, at every depth."""
+    return {address[:end] for address in wanted for end in range(0, len(address) + 1, 2)}
+
+
+def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:
+    """Each op, given as an `Op` or its path."""
+    by_path = {visit.path: visit for visit in visits(program)}
+    found = []
+    for op in ops:
+        if not isinstance(op, Op | str):
+            raise InputError(
+                f"An op is chosen by an Op or its path, not by a {type(op).__name__}. "
+                'Pick ops with graph.find(...), as in graph.find(type="Sigmoid").'
+            )
+        path = op if isinstance(op, str) else op.path
+        visit = by_path.get(path)
+        if visit is None or (isinstance(op, Op) and op.type != visit.node.type):
+            raise InputError(
+                f"This graph has no {'op' if isinstance(op, str) else op.type} at '{path}'. "
+                "Pick ops with find(...) on the same graph."
+            )
+        found.append(visit)
+    return found
+
+
+def locate_value(program: Program, path: str, port: int) -> tuple[Visit, int]:
+    """An op's output, or the value behind `#in3` or `#out3` in an op's box."""
+    outer, _, last = path.rpartition(PATH_SEPARATOR)
+    end = re.fullmatch(r"#(in|out)(\d+)", last)
+    caller = visit_at(program, outer) if end else None
+    if not end or not caller:
+        return locate(program, [path])[0], port
+    position = int(end[2])
+    if caller.node.kind != "loop":
+        index, port = caller.node.inputs[position] if end[1] == "in" else (caller.index, position)
+        return Visit(caller.call, index, False), port
+    *_, body = calls(program, caller)
+    if end[1] == "in":
+        return Visit(body, body.function.parameters[position], False), 0
+    index, port = (body.function.results or ())[position]
+    return Visit(body, index, False), port

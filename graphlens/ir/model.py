@@ -1,0 +1,259 @@
+"""A traced program as plain, frozen data. Every other part reads or writes these types."""
+
+from __future__ import annotations
+
+import operator
+from collections.abc import Iterator
+from dataclasses import dataclass, field, fields
+from typing import Any, Literal, NamedTuple
+
+from graphlens.ir import op_categories
+from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
+from graphlens.ir.op_categories import BodyKind
+from graphlens.location import Source
+
+PATH_SEPARATOR = " > "
+# Fewer copies of a step cost little, and unrolling them is often meant, so they are no finding.
+LEAST_UNROLLED_REPEATS = 20
+
+# The piece of Keras's training machinery that made an op.
+Duty = Literal["", "loss", "optimizer", "metrics"]
+# What differs between two matched ops.
+Aspect = Literal[
+    "",
+    "wiring",
+    "order",
+    "position",
+    "variable",
+    "attribute",
+    "constant",
+    "dtype",
+    "weight",
+    "shape",
+]
+
+
+class Ref(NamedTuple):
+    """One output of a node, by the node's position in its function."""
+
+    node: int
+    port: int
+
+
+class Variable(NamedTuple):
+    path: str
+    type: TensorType
+
+
+class Operation(NamedTuple):
+    """An op between the layers of a Keras 3 Functional model, such as `x + y`."""
+
+    class_name: str
+    # Where Keras defines the method that runs it.
+    file: str
+    lines: range
+    # The user's line that made it.
+    source: Source | None
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class Layer:
+    """A Keras layer, model or optimizer, as it was when the graph was traced."""
+
+    name: str
+    # The Python variable or attribute that holds it, where Keras made its name up.
+    title: str
+    class_name: str
+    config: tuple[tuple[str, Any], ...] = ()
+    weights: tuple[Variable, ...] = ()
+    sublayers: tuple[Layer, ...] = ()
+    is_optimizer: bool = False
+    # The user's line that made it.
+    source: Source | None = None
+    # The names of its constructor's positional parameters.
+    parameters: tuple[str, ...] = ()
+    has_generated_name: bool = False
+    has_user_call: bool = False
+    # A Sequential or Functional model, which only calls the layers that it was given.
+    is_container: bool = False
+    # Keras makes it for an `Input`, or for an op between layers.
+    is_implicit: bool = False
+    # In the order in which they run.
+    operations: tuple[Operation, ...] = ()
+
+    def flattened(self) -> Iterator[Layer]:
+        """Itself, then each layer in it once."""
+        found, seen = [self], {self}
+        for layer in found:
+            yield layer
+            found += (each for each in layer.sublayers if each not in seen)
+            seen.update(layer.sublayers)
+
+    def all_weights(self) -> list[Variable]:
+        return list(dict.fromkeys(each for layer in self.flattened() for each in layer.weights))
+
+
+class Body(NamedTuple):
+    """A function that a node runs."""
+
+    role: str
+    function: int
+    # For each parameter, the calling node's input that feeds it. None where the op itself does.
+    arguments: tuple[int | None, ...]
+
+
+class LoopSyntax(NamedTuple):
+    """What the Python source says about a While's variables."""
+
+    # The parameters of a `tf.while_loop` body, by the While's input position.
+    parameters: tuple[str, ...] = ()
+    # The target of a `for` statement, and the names that a `for` or `while` statement assigns.
+    target: str = ""
+    assigned: frozenset[str] = frozenset()
+    # TF2 puts a counter and a limit of its own ahead of the user's variables.
+    has_bookkeeping: bool = True
+    # By input position: the loop variable that it is a part of, and its key there, such as `.h`.
+    keys: tuple[tuple[int, str], ...] = ()
+
+
+class Change(NamedTuple):
+    """How a node differs from its counterpart in another graph."""
+
+    kind: Literal["added", "removed", "changed"]
+    aspect: Aspect = ""
+    before: Constant | Attribute | TensorType | str | int | None = None
+    after: Constant | Attribute | TensorType | str | int | None = None
+    # What changed, such as an attribute's name or `input 0`.
+    subject: str = ""
+    # The output whose type changed.
+    port: int | None = None
+
+    def __str__(self) -> str:
+        if self.aspect == "wiring":
+            return f"{self.subject} comes from another op"
+        if self.aspect == "order":
+            return "runs after other ops"
+        if self.aspect == "variable" and self.before == self.after:
+            return "another variable or captured value"
+        before, after = ("unset" if each is None else str(each) for each in self[2:4])
+        text = f"{before} -> {after}" if before != after else f"other values in {after}"
+        return self.aspect and (f"{self.subject}: {text}" if self.subject else text)
+
+
+class UnrolledLoop(NamedTuple):
+    """A Python loop that made the same ops in each of its steps."""
+
+    source: Source
+    repeats: int
+    ops: int
+    # The dtype that most of its ops give.
+    dtype: str
+    names: frozenset[str]
+
+
+# Never changed once it is made. Freezing it would make each five times slower to build.
+@dataclass(slots=True, unsafe_hash=True)
+class Node:
+    # Unique in its function, and without the calling op's name as a prefix.
+    name: str
+    tensorflow_name: str
+    type: str
+    inputs: tuple[Ref, ...] = ()
+    controls: tuple[int, ...] = ()
+    outputs: tuple[TensorType, ...] = ()
+    attributes: tuple[Attribute, ...] = ()
+    source: Source | None = None
+    # The Python variable that each output was assigned to; "" for none.
+    assigned: tuple[str, ...] = ()
+    constant: Constant | None = None
+    # A checksum of a constant's whole value, of which `constant` may be only a summary.
+    checksum: int = 0
+    variable: Variable | None = None
+    has_effect: bool = False
+    # Whether TensorFlow made it while differentiating.
+    is_gradient: bool = False
+    duty: Duty = ""
+    # The user's line that explains the op: for a library's layer, the line that made the layer.
+    user_source: Source | None = None
+    # The library's line that made the op, if the user's own line did not.
+    library_source: Source | None = None
+    # The innermost line of the user's that was running.
+    call_source: Source | None = None
+    # The functions that it runs and the file lacks.
+    missing_functions: str = ""
+    kind: BodyKind | None = None
+    bodies: tuple[Body, ...] = ()
+    loop_syntax: LoopSyntax = LoopSyntax()
+    change: Change | None = None
+    # A While or If that stands for TF1 control flow, and one of the primitives that it stands for.
+    is_rebuilt: bool = False
+    only_routes: bool = False
+    # A While that graphlens traced in place of the cuDNN op that really runs.
+    replaces_cudnn: bool = False
+    # An input of a Keras model that kept its shape, and not its dtype.
+    has_guessed_dtype: bool = False
+    # Whether `tensorflow_name` holds a string from the user's data, and must not be shown.
+    has_hidden_name: bool = False
+
+    def rewired(self, inputs: tuple[Ref, ...], controls: tuple[int, ...]) -> Node:
+        """Several times faster than `dataclasses.replace`, which counts in a large graph."""
+        if inputs == self.inputs and controls == self.controls:
+            return self
+        return Node(self.name, self.tensorflow_name, self.type, inputs, controls, *_rest(self))
+
+    def output(self, port: int) -> TensorType:
+        return self.outputs[port] if port < len(self.outputs) else UNKNOWN_TYPE
+
+    def assigned_to(self, port: int) -> str:
+        return self.assigned[port] if port < len(self.assigned) else ""
+
+    def attribute(self, name: str) -> Any:
+        return next((each.value for each in self.attributes if each.name == name), None)
+
+    def text_attribute(self, name: str) -> str:
+        value = self.attribute(name)
+        return value.decode(errors="replace") if isinstance(value, bytes) else ""
+
+    @property
+    def is_weight(self) -> bool:
+        """In a body a variable is a parameter like any other, which only its dtype gives away."""
+        is_handle = self.type == "Placeholder" and self.output(0).dtype == "resource"
+        return is_handle or self.variable is not None
+
+    @property
+    def is_copy(self) -> bool:
+        """Whether each output is only the input at the same position."""
+        return (self.only_routes or self.type in op_categories.IDENTITIES) and bool(self.inputs)
+
+
+_rest = operator.attrgetter(*(each.name for each in fields(Node)[5:]))
+
+
+@dataclass(frozen=True, slots=True)
+class Function:
+    """Nodes come producers first. A body's parameters are nodes here, but are not ops."""
+
+    name: str
+    nodes: tuple[Node, ...]
+    parameters: tuple[int, ...]
+    # None for a `tf.Graph`, in which any op may be fetched.
+    results: tuple[Ref, ...] | None
+    result_names: tuple[str, ...] = ()
+    unrolled: tuple[UnrolledLoop, ...] = ()
+    # Of the main function: the outermost layers and the optimizers that it can reach.
+    layers: tuple[Layer, ...] = field(default=(), compare=False)
+
+
+@dataclass(frozen=True, slots=True)
+class Program:
+    """Each function once; the first is the one that was traced."""
+
+    functions: tuple[Function, ...]
+    # Where this is two programs in one: the title of each, and what differs in a sentence.
+    compared: tuple[str, str, str] | None = None
+    # Where TF1 control flow was rebuilt: the graph as it is stored.
+    raw: Program | None = None
+
+    @property
+    def main(self) -> Function:
+        return self.functions[0]

@@ -1,0 +1,70 @@
+"""The program as one flat networkx graph."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+import networkx as nx
+
+from graphlens.ir.model import Program, Ref
+from graphlens.ir.walk import Call, calls, visits
+
+
+def network(program: Program) -> nx.MultiDiGraph[str]:
+    graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
+
+    def connect(call: Call, ref: Ref, target: str, kind: str, input: int | None) -> None:
+        for owner, (index, port), crossing in _producers(call, ref):
+            dtype, shape = owner.function.nodes[index].output(port)
+            graph.add_edge(
+                owner.path(index),
+                target,
+                kind=crossing or kind,
+                output=port,
+                input=input,
+                dtype=dtype,
+                shape=shape,
+            )
+
+    every = list(visits(program))
+    for visit in every:
+        node = visit.node
+        graph.add_node(
+            visit.path,
+            name=node.name,
+            type=node.type,
+            in_loop=visit.call.in_loop,
+            dead=visit.is_dead,
+        )
+    for visit in every:
+        for position, ref in enumerate(visit.node.inputs):
+            connect(visit.call, ref, visit.path, "data", position)
+        for index in visit.node.controls:
+            for owner, ref, _ in _producers(visit.call, Ref(index, 0), through_loops=False):
+                graph.add_edge(owner.path(ref.node), visit.path, kind="control")
+        for inner in calls(program, visit):
+            for ref in inner.function.results or ():
+                if ref.node not in inner.function.parameters:
+                    connect(inner, ref, visit.path, "exit", None)
+    return graph
+
+
+def _producers(
+    call: Call, ref: Ref, through_loops: bool = True
+) -> Iterator[tuple[Call, Ref, str | None]]:
+    """The ops behind a value. A parameter leads outside, and in a loop also to the last step."""
+    if call.caller is None or call.body is None or ref.node not in call.function.parameters:
+        yield call, ref, None
+        return
+    position = call.function.parameters.index(ref.node)
+    caller, fed_by = call.caller, call.body.arguments[position]
+    if fed_by is None:
+        # The op makes this value itself, from its first input: a dataset's element.
+        fed_by = 0
+    for outer in caller.node.inputs[fed_by : fed_by + 1]:
+        for owner, found, crossing in _producers(caller.call, outer, through_loops):
+            yield owner, found, crossing or "enter"
+    if through_loops and caller.node.kind == "loop" and call.body.role == "body":
+        result = (call.function.results or ())[position]
+        if result.node not in call.function.parameters:
+            yield call, result, "carried"

@@ -1,0 +1,136 @@
+"""The order of a function's nodes, and which of them matter."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
+from typing import Protocol
+
+from graphlens.ir import op_categories
+from graphlens.ir.model import Function, Node, Program, Ref
+
+
+def producers_first(function: Function) -> Function:
+    """Keeps the given order as far as the edges allow."""
+    nodes = function.nodes
+    # Nothing after the last producer that comes too late has to move.
+    stop = 0
+    for index, node in enumerate(nodes):
+        for before, _ in node.inputs:
+            if before >= index:
+                stop = max(stop, before + 1)
+        if node.controls and max(node.controls) >= index:
+            stop = max(stop, max(node.controls) + 1)
+    if not stop:
+        return function
+
+    def needs(index: int) -> list[int]:
+        found = sorted(_producers(nodes[index]))
+        if nodes[index].type not in op_categories.MERGES:
+            return found
+        # A TF1 loop is a cycle, closed by its NextIteration ops.
+        return [each for each in found if nodes[each].type not in op_categories.NEXT_ITERATIONS]
+
+    order = in_order(range(stop), needs)
+    position = list(range(len(nodes)))
+    for new, old in enumerate(order):
+        position[old] = new
+
+    def moved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
+        return tuple([Ref(position[node], port) for node, port in refs])
+
+    def rewired(node: Node) -> Node:
+        if not node.controls and (not node.inputs or min(node.inputs)[0] >= stop):
+            return node
+        return node.rewired(moved(node.inputs), tuple(map(position.__getitem__, node.controls)))
+
+    return replace(
+        function,
+        nodes=tuple(map(rewired, (*map(nodes.__getitem__, order), *nodes[stop:]))),
+        parameters=tuple(position[each] for each in function.parameters),
+        results=None if function.results is None else moved(function.results),
+    )
+
+
+def in_order(roots: Iterable[int], producers: Callable[[int], Sequence[int]]) -> list[int]:
+    """Each root in turn, straight after all that it needs. Unlike networkx's, it passes a cycle."""
+    seen, found = set(), []
+    for root in roots:
+        pending = [root]
+        while pending:
+            index = pending.pop()
+            if index < 0:
+                found.append(~index)
+            elif index not in seen:
+                seen.add(index)
+                pending += (~index, *reversed(producers(index)))
+    return found
+
+
+class _Op(Protocol):
+    @property
+    def inputs(self) -> Sequence[Ref]: ...
+
+    @property
+    def is_copy(self) -> bool: ...
+
+
+def through_copies(ops: Sequence[_Op], ref: Ref) -> list[Ref]:
+    """The output, each one that it is only a copy of, and last the one that was computed."""
+    way = [ref]
+    while (op := ops[ref.node]).is_copy and ref.port < len(op.inputs):
+        if op.inputs[ref.port].node >= ref.node:
+            break  # A cycle, in a damaged graph.
+        way.append(ref := op.inputs[ref.port])
+    return way
+
+
+def origin(ops: Sequence[_Op], ref: Ref) -> Ref:
+    return through_copies(ops, ref)[-1]
+
+
+def reach(roots: Iterable[int], producers: Callable[[int], Iterable[int]]) -> set[int]:
+    reached = set(roots)
+    pending = list(reached)
+    while pending:
+        for before in producers(pending.pop()):
+            if before not in reached:
+                reached.add(before)
+                pending.append(before)
+    return reached
+
+
+class Liveness:
+    """A node is dead if it reaches no result of its function and has no effect."""
+
+    def __init__(self, program: Program) -> None:
+        self._program = program
+        self._live: dict[int, set[int]] = {}
+        self._effects: dict[int, bool] = {}
+
+    def live_nodes(self, number: int) -> set[int]:
+        if number not in self._live:
+            function = self._program.functions[number]
+            nodes = function.nodes
+            if function.results is None:
+                self._live[number] = set(range(len(nodes)))
+            else:
+                roots = [index for index, node in enumerate(nodes) if self.has_effect(node)]
+                roots += [ref.node for ref in function.results]
+                self._live[number] = reach(roots, lambda index: _producers(nodes[index]))
+        return self._live[number]
+
+    def has_effect(self, node: Node) -> bool:
+        if node.kind in (None, "function"):
+            return node.has_effect
+        return any(self._function_has_effect(body.function) for body in node.bodies)
+
+    def _function_has_effect(self, number: int) -> bool:
+        if number not in self._effects:
+            self._effects[number] = False  # Ends the search in a recursive function.
+            self._effects[number] = any(map(self.has_effect, self._program.functions[number].nodes))
+        return self._effects[number]
+
+
+def _producers(node: Node) -> list[int]:
+    return [*[ref[0] for ref in node.inputs], *node.controls]

@@ -1,0 +1,179 @@
+"""Searches one order of a function's ops for stretches that repeat, and checks their wiring."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphlens.ir import op_categories
+from graphlens.ir.model import Node, Ref
+
+LEAST_REPEATS = 5
+LEAST_OPS = 12
+
+_MOST_PERIODS_TRIED = 16
+# The search gives up after this many comparisons for each op.
+_EFFORT = 40
+
+
+class Run(NamedTuple):
+    # Step after step, each op in the same place. Constants and variable reads are left out.
+    ops: Sequence[int]
+    period: int
+
+    @property
+    def repeats(self) -> int:
+        return len(self.ops) // self.period
+
+
+class Search:
+    """Positions are places in `order`."""
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        leaves: dict[int, int],
+        order: list[int],
+        tokens: dict[int, int],
+        is_exact: bool,
+    ) -> None:
+        self._nodes, self._leaves, self._order = nodes, leaves, order
+        self._is_exact = is_exact
+        self._tokens = [tokens[index] for index in order]
+        self._position = {index: position for position, index in enumerate(order)}
+        self._effort = _EFFORT * len(order)
+        self._spans = list(self._repeatable_spans())
+        self.repeatable = sum(map(len, self._spans))
+
+    def _repeatable_spans(self) -> Iterator[range]:
+        """No run passes an op of a rare kind, or one that reads a rarely read weight."""
+        nodes, leaves = self._nodes, self._leaves
+        kinds = collections.Counter(self._tokens)
+        readers: dict[int, list[int]] = {}
+        for position, index in enumerate(self._order):
+            for source, _ in nodes[index].inputs:
+                if source in leaves and nodes[leaves[source]].is_weight:
+                    readers.setdefault(leaves[source], []).append(position)
+        ends = {p for each in readers.values() if len(each) < LEAST_REPEATS for p in each}
+        ends.update(p for p, token in enumerate(self._tokens) if kinds[token] < LEAST_REPEATS)
+        start = 0
+        for end in (*sorted(ends), len(self._order)):
+            if end - start >= LEAST_OPS:
+                yield range(start, end)
+            start = end + 1
+
+    def runs(self) -> list[Run]:
+        found, floor = [], 0
+        for span in self._spans:
+            following, rarest = self._recurrences(span)
+            start = span.start
+            while span.stop - start >= LEAST_OPS and self._effort > 0:
+                period, repeats = self._longest(start, span.stop, following, rarest)
+                if not repeats:
+                    start += 1
+                    continue
+                start, period, repeats = self._finest(start, period, repeats, span.stop)
+                # The first step may start from a variable, which ended the span before it.
+                earlier = start
+                while earlier > max(floor, start - period) and (
+                    self._tokens[earlier - 1] == self._tokens[earlier - 1 + period]
+                ):
+                    earlier -= 1
+                if earlier < start and self._repeats(earlier, period, span.stop) > repeats:
+                    start, repeats = earlier, repeats + 1
+                floor = start + period * repeats
+                step = (self._nodes[index] for index in self._order[start : start + period])
+                if not all(
+                    node.type in op_categories.BOOKKEEPING or node.only_routes for node in step
+                ):
+                    found.append(Run(self._order[start:floor], period))
+                start = floor
+        return found
+
+    def _recurrences(self, span: range) -> tuple[dict[int, int], int]:
+        """Where each op's kind comes next, and how far apart the rarest kind's ops are."""
+        following: dict[int, int] = {}
+        first: dict[int, int] = {}
+        for position in reversed(span):
+            following[position] = first.get(self._tokens[position], span.stop)
+            first[self._tokens[position]] = position
+        counts = collections.Counter(self._tokens[span.start : span.stop])
+        common = [token for token, count in counts.items() if count >= LEAST_REPEATS]
+        if not common:
+            return following, len(span)
+        second = following[first[min(common, key=counts.__getitem__)]]
+        return following, following[second] - second
+
+    def _longest(
+        self, start: int, stop: int, following: dict[int, int], rarest: int
+    ) -> tuple[int, int]:
+        longest_period = (stop - start) // LEAST_REPEATS
+        periods: list[int] = []
+        other = following[start]
+        while other - start <= longest_period and len(periods) < _MOST_PERIODS_TRIED:
+            periods.append(other - start)
+            other = following[other]
+        best, covered, tokens = (0, 0), LEAST_OPS - 1, self._tokens
+        for period in (*periods, *[rarest] * (rarest <= longest_period)):
+            self._effort -= 1
+            is_multiple = best[0] and 2 * period <= covered
+            if is_multiple or tokens[start + (LEAST_REPEATS - 1) * period] != tokens[start]:
+                continue
+            repeats = self._repeats(start, period, stop)
+            if repeats >= LEAST_REPEATS and repeats * period > covered:
+                best, covered = (period, repeats), repeats * period
+        return best
+
+    def _finest(self, start: int, period: int, repeats: int, stop: int) -> tuple[int, int, int]:
+        """Pairs of steps can be alike from one step earlier than single steps are."""
+        for part in (each for each in range(1, period // 2 + 1) if period % each == 0):
+            if (finer := self._repeats(start + part, part, stop)) * part >= period * repeats - part:
+                return start + part, part, finer
+        return start, period, repeats
+
+    def _repeats(self, start: int, period: int, stop: int) -> int:
+        pattern = None
+        repeats = 1
+        for step in range(start + period, stop - period + 1, period):
+            wiring = self._wiring(start, step, period)
+            if wiring is None or wiring != (pattern or wiring):
+                break
+            pattern = wiring
+            repeats += 1
+        return repeats
+
+    def _wiring(self, start: int, step: int, period: int) -> list[bool] | None:
+        """For each input in a step, whether the step before read the same. None if they differ."""
+        nodes, order, tokens, place = self._nodes, self._order, self._tokens, self._position
+        same = []
+        for position in range(step, step + period):
+            self._effort -= 1
+            if tokens[position] != tokens[position - period]:
+                return None
+            pairs = zip(nodes[order[position]].inputs, nodes[order[position - period]].inputs)  # noqa: B905
+            for now, before in pairs:
+                at, was_at = place.get(now.node, -1), place.get(before.node, -1)
+                if at >= start + period:
+                    if at - was_at != period or now.port != before.port:
+                        return None
+                    same.append(False)
+                elif was_at >= start:
+                    return None
+                elif at >= start:
+                    same.append(False)  # What the first step started from, outside the run.
+                elif (is_same := self._is_same_outside(now, before)) is None:
+                    return None
+                else:
+                    same.append(is_same)
+        return same
+
+    def _is_same_outside(self, now: Ref, before: Ref) -> bool | None:
+        one, other = (self._nodes[self._leaves.get(r.node, r.node)] for r in (now, before))
+        if one is other:
+            return now.port == before.port or now.node in self._leaves
+        if one.is_weight or other.is_weight or one.output(now.port) != other.output(before.port):
+            return None
+        if one.type == other.type == "Const":
+            return self._is_exact and one.checksum == other.checksum
+        return None if "Const" in (one.type, other.type) else False

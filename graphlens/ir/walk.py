@@ -1,0 +1,90 @@
+"""Visits every op through all bodies. A function that is called twice is visited twice."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+from graphlens.ir import op_categories
+from graphlens.ir.model import PATH_SEPARATOR, Body, Function, Node, Program
+from graphlens.ir.order import Liveness
+
+
+@dataclass(frozen=True, slots=True)
+class Call:
+    """One function, reached by one chain of calls."""
+
+    function: Function
+    number: int
+    prefix: str = ""
+    caller: Visit | None = None
+    body: Body | None = None
+    in_loop: bool = False
+
+    def path(self, index: int) -> str:
+        return self.prefix + self.function.nodes[index].name
+
+
+@dataclass(frozen=True, slots=True)
+class Visit:
+    call: Call
+    index: int
+    is_dead: bool
+
+    @property
+    def node(self) -> Node:
+        return self.call.function.nodes[self.index]
+
+    @property
+    def path(self) -> str:
+        return self.call.path(self.index)
+
+
+def visits(program: Program) -> Iterator[Visit]:
+    """Producers before consumers; an op before the ops in its bodies."""
+    return _visit(program, Liveness(program), Call(program.main, 0))
+
+
+def visit_at(program: Program, path: str) -> Visit | None:
+    call, rest = Call(program.main, 0), path.split(PATH_SEPARATOR)
+    while True:
+        nodes = call.function.nodes
+        index = next((i for i in _op_indexes(call) if nodes[i].name == rest[0]), None)
+        if index is None:
+            return None
+        visit = Visit(call, index, is_dead=False)
+        if len(rest) == 1:
+            return visit
+        inner = [each for each in calls(program, visit) if each.body and each.body.role == rest[1]]
+        if not inner or len(rest) == 2:
+            return None
+        call, rest = inner[0], rest[2:]
+
+
+def calls(program: Program, visit: Visit) -> Iterator[Call]:
+    """The op's bodies, less any that is already being visited."""
+    running = set()
+    outer: Visit | None = visit if visit.node.bodies else None
+    while outer:
+        running.add(outer.call.number)
+        outer = outer.call.caller
+    repeats = visit.node.kind == "loop" or visit.node.type in op_categories.DATASET_LOOPS
+    for body in visit.node.bodies:
+        if body.function not in running:
+            prefix = PATH_SEPARATOR.join((visit.path, body.role, ""))
+            function = program.functions[body.function]
+            yield Call(function, body.function, prefix, visit, body, visit.call.in_loop or repeats)
+
+
+def _op_indexes(call: Call) -> Iterator[int]:
+    parameters = set(call.function.parameters) if call.caller else set()
+    return (index for index in range(len(call.function.nodes)) if index not in parameters)
+
+
+def _visit(program: Program, liveness: Liveness, call: Call) -> Iterator[Visit]:
+    live = liveness.live_nodes(call.number)
+    for index in _op_indexes(call):
+        visit = Visit(call, index, index not in live or bool(call.caller and call.caller.is_dead))
+        yield visit
+        for inner in calls(program, visit):
+            yield from _visit(program, liveness, inner)

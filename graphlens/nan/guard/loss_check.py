@@ -1,0 +1,66 @@
+"""Computes the loss of a step that neither returns it nor keeps it in a variable."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.instrument.gradients.training import Training
+from graphlens.instrument.replay import addresses
+from graphlens.instrument.replay.copying import Copy, copy_of_main
+from graphlens.instrument.replay.effects import skip
+from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.uncompiled import Uncompiled
+from graphlens.ir.walk import Visit, visits
+from graphlens.tf_internal import calls
+from graphlens.tf_internal import graph_building as private
+
+
+class LossCheck(Uncompiled):
+    """A second copy of the step. An extra output on the user's own could change its rounding."""
+
+    has_gradients = False
+
+    def __init__(self, library: Library, inputs: Sequence[tf.Tensor], written: Sequence[int]):
+        training = Training(library)
+        self._losses = {
+            (addresses.address_of(Visit(each.call, index, False)), port)
+            for each in training.objectives
+            for index, port in each.values
+        }
+        # Without its updates, TensorFlow prunes the step to its forward pass.
+        is_single = len(training.objectives) == 1 and not training.objectives[0].call.in_loop
+        updates = {
+            addresses.address_of(visit)
+            for visit in visits(library.program)
+            if is_single and visit.path in training.updates
+        }
+        super().__init__(library, addresses.around([*updates, *(a for a, _ in self._losses)]))
+        self.skipped |= updates
+        results: list[bool] = []
+        self._results, self._note = results, lambda is_finite: results.append(bool(is_finite))
+        self._entry = copy_of_main(self, inputs, {})
+        self._scratch = {each: private.copy_of_variable(inputs[each]) for each in written}
+        # The guard must not keep the user's function alive.
+        del self.library
+
+    def is_bad(self, inputs: Sequence[Any], before: Mapping[int, tf.Tensor]) -> bool:
+        """Runs the step again, on the values that its variables had before it."""
+        swapped = list(inputs)
+        for position, value in before.items():
+            swapped[position] = self._scratch[position].handle
+            tf.raw_ops.AssignVariableOp(resource=swapped[position], value=value)
+        self._results.clear()
+        self._entry.call_flat(*swapped)
+        return not all(self._results)
+
+    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        if old.node.op == "PrintV2":
+            return skip(copy, old)
+        outputs = super().make(copy, old, inputs)
+        for port, tensor in enumerate(outputs):
+            if ((*copy.address, old.node.name), port) in self._losses:
+                calls.call_back(self._note, [tf.reduce_all(tf.math.is_finite(tensor))])
+        return outputs

@@ -1,0 +1,302 @@
+"""The rules of NaN propagation: passes each NaN's and Inf's origin on to the values that hold it.
+
+They work on a `MarkedRun`, which is a run of a graph or the ops of an eager step.
+"""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections.abc import Collection, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal, NamedTuple, Protocol
+
+from graphlens.instrument.replay import addresses, effects
+from graphlens.instrument.replay.addresses import Address
+from graphlens.ir import op_categories
+from graphlens.ir.model import Node, Program, Ref
+from graphlens.ir.probe import Moment, Place
+from graphlens.ir.walk import Call, Visit, calls
+from graphlens.nan import numeric_checks
+
+_LITERALS = ("Const", "Fill")
+
+
+class MarkedRun(Protocol):
+    """One run, with a mark on each value that held a NaN or an Inf."""
+
+    program: Program
+    # For each body, the position of each `(node, port)` in its marks.
+    slots: Mapping[Address, Mapping[tuple[int, int], int]]
+    # Only for the runs of a body that had any.
+    marks: Mapping[tuple[Address, Moment], bytes]
+
+    def length(self, body: Address, start: Moment) -> int:
+        """Returns how often the body ran within one run of the body around it."""
+
+    def loops(self, visit: Visit) -> int:
+        """Returns the number of loops around the op."""
+
+    def place(self, visit: Visit, port: int, moment: Moment) -> Place: ...
+
+    def forward(self, visit: Visit, moment: Moment) -> tuple[Visit, Moment] | None:
+        """Returns the run of the forward op that a run of a gradient op belongs to."""
+
+
+class Event(NamedTuple):
+    # Events are numbered in the order of the program.
+    time: int
+    visit: Visit
+    port: int
+    moment: Moment
+    loops: int
+
+
+class Cause(NamedTuple):
+    event: Event
+    # `marks.NAN` or `marks.INF`.
+    mark: int
+    origin: Literal["op", "data", "weight", "written"]
+    # The Inf that this NaN was made from.
+    after: Cause | None = None
+    # Where it went into a loop, or where data went into a layer.
+    met: Event | None = None
+
+
+class _Taint(NamedTuple):
+    """The causes of a value's first NaN and of its first Inf. A value can hold both."""
+
+    nan: Cause | None
+    inf: Cause | None
+    stack: _Stack | None = None
+
+    @property
+    def worst(self) -> Cause | None:
+        return self.nan or self.inf
+
+
+@dataclass(frozen=True, slots=True, eq=False)
+class _Stack:
+    """The values that a loop keeps for its gradient. Below the last is only what is finite."""
+
+    top: _Taint | None
+    rest: _Taint | None
+
+
+def mark_at(run: MarkedRun, visit: Visit, port: int, moment: Moment) -> int:
+    address = addresses.address_of_call(visit.call)
+    found = run.marks.get((address, moment))
+    slot = run.slots.get(address, {}).get((visit.index, port))
+    return found[slot] if found and slot is not None else 0
+
+
+class Lineage:
+    """`losses` has, by the prefix of a call, the values whose causes are wanted."""
+
+    def __init__(self, run: MarkedRun, losses: Mapping[str, Collection[Ref]]) -> None:
+        self._run, self._losses = run, losses
+        self._time = itertools.count()
+        self._marked = {
+            (address[: 2 * depth], moment[:depth])
+            for address, moment in run.marks
+            for depth in range(len(moment) + 1)
+        }
+        self._in_variables: dict[str, _Taint] = {}
+        self.first: Cause | None = None
+        self.reaches_gradient = False
+        self.at_losses: list[Cause] = []
+        # By the path of the op that wrote it to a variable, and its mark.
+        self.at_writes: dict[tuple[str, int], tuple[Visit, Cause]] = {}
+        self.at_outputs = _worst(self._body(Call(run.program.main, 0), (), ()))
+
+    def _body(
+        self, call: Call, moment: Moment, arguments: Sequence[_Taint | None]
+    ) -> list[_Taint | None]:
+        function, address = call.function, addresses.address_of_call(call)
+        if (address, moment) not in self._marked and not any(arguments):
+            return [None] * len(function.results or ())
+        slots, found = self._run.slots.get(address, {}), self._run.marks.get((address, moment))
+        fed = zip(function.parameters, arguments, strict=False)
+        values: dict[tuple[int, int], _Taint] = {(index, 0): each for index, each in fed if each}
+
+        def mark(index: int, port: int) -> int:
+            return found[slots[index, port]] if found and (index, port) in slots else 0
+
+        for index, node in enumerate(function.nodes):
+            inputs = [values.get(ref) for ref in node.inputs]
+            if node.type in op_categories.SELECTS:
+                sides = (numeric_checks.TAKEN_IF_TRUE, numeric_checks.TAKEN_IF_FALSE)
+                inputs = [_only(v, mark(index, s)) for v, s in zip(inputs[1:], sides, strict=True)]
+            if node.bodies:
+                results = self._inside(Visit(call, index, False), moment, inputs)
+                if node.kind != "function":
+                    values |= {(index, port): each for port, each in enumerate(results) if each}
+                    continue
+                inputs += results
+            if any(inputs):
+                values |= {(index, port): each for port, each in _in_handles(node, inputs) if each}
+                if node.type == "TensorListPopBack" and inputs[0] and inputs[0].stack:
+                    inputs = [inputs[0].stack.top]
+            if written := mark(index, numeric_checks.WRITTEN):
+                kept = mark(index, numeric_checks.OVERWRITTEN)
+                self._write(Visit(call, index, False), moment, written, kept, inputs)
+            for port in range(len(node.outputs)) if found else ():
+                if marked := mark(index, port):
+                    visit = Visit(call, index, False)
+                    read = [self._in_variables.get(_variable(visit))] if _is_read(node) else []
+                    values[index, port] = self._taint(visit, port, moment, marked, inputs + read)
+        self.at_losses += _worst(values.get(ref) for ref in self._losses.get(call.prefix, ()))
+        return [values.get(ref) for ref in function.results or ()]
+
+    def _write(
+        self, visit: Visit, moment: Moment, mark: int, kept: int, inputs: list[_Taint | None]
+    ) -> None:
+        """`kept` is the mark of the old value, where the op builds on that."""
+        variable = _variable(visit)
+        earlier = _only(self._in_variables.get(variable), kept)
+        nan, inf, _ = self._taint(visit, 0, moment, mark, [*inputs, earlier])
+        if nan and nan.event.visit is visit and kept & numeric_checks.NAN:
+            nan = nan._replace(origin="weight", after=None)
+        if inf and inf.event.visit is visit and kept & numeric_checks.INF:
+            # An Inf that a weight keeps through an update is a mask.
+            inf = inf._replace(origin="written")
+        self._in_variables[variable] = _Taint(nan, inf)
+        if cause := nan or inf:
+            self.at_writes.setdefault((visit.path, cause.mark), (visit, cause))
+
+    def _inside(
+        self, visit: Visit, moment: Moment, inputs: list[_Taint | None]
+    ) -> list[_Taint | None]:
+        results = inputs if visit.node.kind == "loop" else []
+        for call in calls(self._run.program, visit):
+            assert call.body
+            address = addresses.address_of_call(call)
+            length = self._run.length(address, moment)
+            # A run that failed has not been counted.
+            length += (address, (*moment, length)) in self._marked
+            if call.body.role == "cond":
+                continue
+            if visit.node.kind == "loop":
+                results = self._loop(call, moment, length, results)
+                continue
+            for step in range(length):
+                fed = [inputs[each or 0] if inputs else None for each in call.body.arguments]
+                made = self._body(call, (*moment, step), fed)
+                pairs = itertools.zip_longest(results, made)
+                results = [_merged(pair) if all(pair) else pair[0] or pair[1] for pair in pairs]
+        return results
+
+    def _loop(
+        self, body: Call, start: Moment, length: int, carried: list[_Taint | None]
+    ) -> list[_Taint | None]:
+        """Once a step has handed on just what it got, a step with the same marks adds nothing."""
+        address = addresses.address_of_call(body)
+        idle: set[bytes | None] = set()
+        has_bodies = any(node.bodies for node in body.function.nodes)
+        for step in range(length):
+            found = self._run.marks.get((address, (*start, step)))
+            if found not in idle:
+                before, carried = carried, self._body(body, (*start, step), carried)
+                is_idle = not has_bodies and list(map(_key, before)) == list(map(_key, carried))
+                idle = idle | {found} if is_idle else set()
+        return carried
+
+    def _taint(
+        self, visit: Visit, port: int, moment: Moment, mark: int, inputs: Sequence[_Taint | None]
+    ) -> _Taint:
+        event = Event(next(self._time), visit, port, moment, self._run.loops(visit))
+        self.reaches_gradient |= visit.node.is_gradient
+        given = _merged(inputs)
+        return _Taint(
+            self._cause(event, numeric_checks.NAN, given.nan, given.inf)
+            if mark & numeric_checks.NAN
+            else None,
+            self._cause(event, numeric_checks.INF, given.inf, None)
+            if mark & numeric_checks.INF
+            else None,
+        )
+
+    def _cause(self, event: Event, mark: int, cause: Cause | None, after: Cause | None) -> Cause:
+        """`cause` is that of the same kind of value among the op's inputs."""
+        node = event.visit.node
+        if cause is None:
+            cause = Cause(event, mark, _origin(node, mark), after)
+        elif cause.event.visit.node.type in _LITERALS:
+            # A written Inf, as in a mask or a bound, counts once an op uses it.
+            cause = cause._replace(event=event)
+        elif not node.is_gradient:
+            is_taken_up = cause.origin == "data" and op_categories.category_of(node.type) == "layer"
+            if event.loops > (cause.met or cause.event).loops or (is_taken_up and not cause.met):
+                cause = cause._replace(met=event)
+        if self.first is None and node.type not in _LITERALS:
+            self.first = cause
+        return cause
+
+
+def earliest(causes: Iterable[Cause | None]) -> Cause | None:
+    """What is written on purpose comes last. A NaN tells more than the Inf that it came from."""
+
+    def order(cause: Cause) -> tuple[float, ...]:
+        root = cause.after if cause.after and cause.after.origin != "written" else cause
+        met = cause.met.time if cause.met else math.inf
+        return root.origin == "written", root.event.time, -cause.mark, cause.event.time, met
+
+    return min(filter(None, causes), key=order, default=None)
+
+
+def _merged(taints: Iterable[_Taint | None]) -> _Taint:
+    given = list(filter(None, taints))
+    return _Taint(earliest(each.nan for each in given), earliest(each.inf for each in given))
+
+
+def _only(taint: _Taint | None, mark: int) -> _Taint | None:
+    if not (taint and mark):
+        return None
+    return _Taint(
+        taint.nan if mark & numeric_checks.NAN else None,
+        taint.inf if mark & numeric_checks.INF else None,
+    )
+
+
+def _worst(taints: Iterable[_Taint | None]) -> list[Cause]:
+    return [each.worst for each in taints if each and each.worst]
+
+
+def _key(taint: _Taint | None) -> object:
+    """Stands for a taint in a comparison, which would otherwise go through whole graphs."""
+    causes = taint[:2] if taint else ()
+    times = [each and (each.event.time, each.met and each.met.time) for each in causes]
+    return times, taint and taint.stack
+
+
+def _variable(visit: Visit) -> str:
+    handle = effects.handle_of(visit)
+    return str((handle.call.prefix, handle.index)) if handle else ""
+
+
+def _is_read(node: Node) -> bool:
+    return node.type in op_categories.READS or node.type.startswith("ResourceGather")
+
+
+def _origin(node: Node, mark: int) -> Literal["op", "data", "weight", "written"]:
+    if _is_read(node):
+        return "weight"
+    if node.type == "Const" or (node.constant and mark == numeric_checks.INF):
+        return "written"
+    is_input = node.type in ("Placeholder", "OptionalGetValue")
+    return "data" if is_input or node.type in effects.ITERATOR_READS else "op"
+
+
+def _in_handles(node: Node, inputs: Sequence[_Taint | None]) -> Iterable[tuple[int, _Taint | None]]:
+    """A list, an optional or a dataset holds the first NaN and the first Inf put into it."""
+    ports = [port for port, held in enumerate(node.outputs) if held.dtype == "variant"]
+    if node.is_copy or not ports:
+        return [(port, inputs[port]) for port in ports]
+    held, first = _merged(inputs), inputs[0]
+    if node.type == "TensorListPushBack" and (first is None or first.stack):
+        return [(0, held._replace(stack=_Stack(inputs[1], first)))]
+    if node.type == "TensorListPopBack" and first and first.stack:
+        return [(0, first.stack.rest), (1, first.stack.top if 1 in ports else None)]
+    # An optional carries a loop's stack from a branch to its gradient.
+    stack = next((each.stack for each in inputs if each and each.stack), None)
+    return [(port, held._replace(stack=stack)) for port in ports]

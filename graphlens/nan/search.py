@@ -1,0 +1,112 @@
+"""Searches a run of a graph for the NaN or Inf that matters."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Mapping
+from typing import NamedTuple
+
+from graphlens.analysis.timeline import Timeline
+from graphlens.instrument.gradients.loss_flow import LossSinks
+from graphlens.instrument.replay import addresses, effects
+from graphlens.instrument.replay.addresses import Address
+from graphlens.instrument.replay.instrumented_run import row_in_time
+from graphlens.ir import op_categories
+from graphlens.ir.layer_names import LayerNames
+from graphlens.ir.model import Ref
+from graphlens.ir.probe import Moment, Place, Spoilage
+from graphlens.ir.walk import Visit, visits
+from graphlens.nan import verdict
+from graphlens.nan.numeric_checks import Marker
+from graphlens.source import user_code
+from graphlens.tf_internal.stacks import starts_function
+
+_TENSORFLOWS = re.compile("while|cond|TensorArray.*")
+
+
+class Focus(NamedTuple):
+    """What the NaN guard knows about a call, beyond its graph."""
+
+    sinks: LossSinks = LossSinks()
+    # In a validation step only the loss counts.
+    is_evaluation: bool = False
+
+
+def spoilage(marker: Marker, focus: Focus | None = None) -> Spoilage | None:
+    """Searches a run that has been made. Returns None if every value was finite."""
+    if not marker.marks:
+        return None
+    return verdict.judge(_GraphRun(marker), _targets(marker, focus or Focus()))
+
+
+def _targets(marker: Marker, focus: Focus) -> verdict.Targets:
+    program, training = marker.library.program, marker.training
+    losses: dict[str, list[Ref]] = collections.defaultdict(list)
+    for objective in training.objectives:
+        losses[objective.call.prefix] += objective.values
+    for position in focus.sinks.outputs:
+        losses[""].append((program.main.results or ())[position])
+    loss_writes = {
+        visit.path
+        for visit in (visits(program) if focus.sinks.variables else ())
+        if visit.node.type in op_categories.ASSIGNMENTS
+        and effects.input_position(visit) in focus.sinks.variables
+    }
+    if focus.is_evaluation:
+        return verdict.Targets(losses, loss_writes, writes=(), counts_outputs=False)
+    weights = {path for path, each in marker.library.named_variables() if each.trainable}
+    # A training step's other outputs and variables are metrics, which may well be 0 / 0.
+    counts_outputs = not (training.updates and losses)
+    return verdict.Targets(losses, loss_writes, training.updates or None, weights, counts_outputs)
+
+
+class _GraphRun:
+    """A `MarkedRun` of a graph."""
+
+    def __init__(self, marker: Marker) -> None:
+        self._marker, self._library = marker, marker.library
+        self.program = marker.library.program
+        self.slots: Mapping[Address, Mapping[tuple[int, int], int]] = marker.slots
+        self.marks: Mapping[tuple[Address, Moment], bytes] = marker.marks
+        self._timeline = Timeline(self.program)
+        self._layers = LayerNames(self.program)
+
+    def length(self, body: Address, start: Moment) -> int:
+        return self._marker.clock.lengths[body].get(start, 0)
+
+    def loops(self, visit: Visit) -> int:
+        return len(self._timeline.numbers(visit, ()))
+
+    def forward(self, visit: Visit, moment: Moment) -> tuple[Visit, Moment] | None:
+        forward = self._marker.training.forward_ops.of(visit)
+        if forward is None:
+            return None
+        steps = []
+        for depth, caller in enumerate(addresses.callers(visit)):
+            step = moment[depth]
+            if caller.node.kind == "loop" and caller.node.is_gradient:
+                step = self._marker.clock.length(caller, moment[:depth]) - 1 - step
+            steps.append(step)
+        return forward, tuple(steps)
+
+    def place(self, visit: Visit, port: int, moment: Moment) -> Place:
+        node, clock, frames = visit.node, self._marker.clock, self._library.frames(visit)
+        steps = self._timeline.steps(visit, moment, clock.length)
+        row = row_in_time(self._timeline, clock, visit, steps)
+        # Each call of a layer or a loss opens one name scope.
+        layers = sum(f.function == "__call__" and _opens_scope(f.file) for f in frames)
+        scopes = node.tensorflow_name.split("/")[:-1]
+        layer = "/".join([each for each in scopes if not _TENSORFLOWS.fullmatch(each)][:layers])
+        # A line outside the function only set the trace off, perhaps in an earlier `fit`.
+        start = next((i for i, frame in enumerate(frames) if starts_function(frame)), 0)
+        caller = (
+            node.call_source if any(user_code.is_users(f.file) for f in frames[start:]) else None
+        )
+        source = caller if node.user_source == node.call_source else node.user_source
+        name = self._layers.of(layer)
+        return Place(visit, port, row, steps, source, node.library_source, name, caller)
+
+
+def _opens_scope(file: str) -> bool:
+    return user_code.is_keras(file) and file.endswith(("layer.py", "loss.py", "losses.py"))

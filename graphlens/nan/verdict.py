@@ -1,0 +1,80 @@
+"""Picks the NaN or Inf that reaches a loss, a weight or an output, and says where it began."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from graphlens.analysis.costs import variable_behind
+from graphlens.ir.model import Ref
+from graphlens.ir.probe import NonFinite, Spoilage
+from graphlens.ir.walk import Visit
+from graphlens.nan import numeric_checks
+from graphlens.nan.propagation import Cause, Lineage, MarkedRun, earliest, mark_at
+
+
+class Targets(NamedTuple):
+    """The places at which a NaN or an Inf does harm."""
+
+    # By the prefix of a call.
+    losses: Mapping[str, Collection[Ref]]
+    # The paths of the ops that add a loss to a variable, such as a metric's.
+    loss_writes: Collection[str] = ()
+    # The paths of the other writes that count, or None for all. Those to `weights` count too.
+    writes: Collection[str] | None = None
+    weights: Collection[str] = ()
+    counts_outputs: bool = True
+
+
+def judge(run: MarkedRun, targets: Targets) -> Spoilage | None:
+    """Returns None if every value was finite."""
+    lineage = Lineage(run, targets.losses)
+    at_losses, written = list(lineage.at_losses), []
+    for (path, _), (visit, cause) in lineage.at_writes.items():
+        name = _variable(visit)
+        counts = targets.writes is None or path in targets.writes or name in targets.weights
+        if path in targets.loss_writes:
+            at_losses.append(cause)
+        elif counts and _is_fault(cause):
+            written.append((name, cause))
+    outputs = list(filter(_is_fault, lineage.at_outputs)) if targets.counts_outputs else []
+    first = earliest([*at_losses, *(each for _, each in written), *outputs])
+    if first is None:
+        return lineage.first and Spoilage(tuple(_trail(run, lineage.first)))
+    names = list(dict.fromkeys(name for name, _ in written))
+    weights = tuple([name for name in names if name in targets.weights] or names)
+    trail = tuple(_trail(run, first))
+    is_forward = trail[0].origin == "op" and not trail[0].place.visit.node.is_gradient
+    is_dropped = is_forward and bool(targets.losses) and not at_losses and lineage.reaches_gradient
+    return Spoilage(trail, bool(at_losses), bool(outputs), weights, is_dropped)
+
+
+def _trail(run: MarkedRun, cause: Cause) -> Iterator[NonFinite]:
+    if cause.after:
+        yield from _trail(run, cause.after)
+    kind, (_, visit, port, moment, _) = _kind(cause.mark), cause.event
+    is_gradient = cause.origin == "op" and visit.node.is_gradient
+    if forward := run.forward(visit, moment) if is_gradient else None:
+        # A gradient may work a bad forward value out again, in place of reading it.
+        place, own = run.place(forward[0], 0, forward[1]), mark_at(run, forward[0], 0, forward[1])
+        yield NonFinite(_kind(own), "op", place) if own else NonFinite(kind, "gradient", place)
+    else:
+        name = visit.node.assigned_to(0) or visit.node.name
+        holder = {"weight": _variable(visit), "data": name * (not visit.node.inputs)}
+        place = run.place(visit, port, moment)
+        yield NonFinite(kind, cause.origin, place, holder.get(cause.origin, ""))
+    if met := cause.met:
+        yield NonFinite(kind, "passed", run.place(met.visit, met.port, met.moment))
+
+
+def _kind(mark: int) -> Literal["NaN", "Inf"]:
+    return "NaN" if mark & numeric_checks.NAN else "Inf"
+
+
+def _is_fault(cause: Cause) -> bool:
+    return cause.origin != "written" or cause.mark == numeric_checks.NAN
+
+
+def _variable(visit: Visit) -> str:
+    found = (each for ref in visit.node.inputs[:1] for _, each in variable_behind(visit.call, ref))
+    return next((each.path for each in found), "a variable")

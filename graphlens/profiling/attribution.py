@@ -1,0 +1,176 @@
+"""Gives the time of each op that ran to the traced op that it came from."""
+
+from __future__ import annotations
+
+import collections
+import re
+from collections.abc import Iterator, Mapping, Sequence
+from typing import NamedTuple
+
+from graphlens.ir.op_categories import Family
+from graphlens.ir.probe import OpProfile, Timing
+from graphlens.ir.walk import Visit
+from graphlens.profiling.events import Kernel
+from graphlens.profiling.replacements import Replacement
+
+# Inlining puts a body's ops under `while/body/_12/`, and the optimizer names its ops after a rule.
+_BODY = re.compile(r"/(body|cond|then|else|branch_?\d+)/_\d+(?=/)")
+_REWRITTEN = re.compile(
+    r"^(Func|ConstantFoldingCtrl)/|ArithmeticOptimizer/[A-Za-z]+_((Leaf|Internal)_\d+_)?"
+)
+# Inlining may also add a 0 to the name of an op with bodies.
+_RENAMED = re.compile(r"((?:while|cond|case|PartitionedCall)(?:_\d+)?)_0(?=/)")
+# A function that returns a loop's results for its gradient gives the loop the next free number.
+_RENUMBERED = re.compile(r"_\d+(?=/(?:body|cond|then|else|branch\d+)/)")
+_LAST_PART = re.compile(r"[/_-][^/_-]*$")
+_ROUTING = Family("_?(Switch|Merge|Enter|Exit|NextIteration|LoopCond|Identity|NoOp|Const)N?")
+_FUSING = re.compile(r"_.*(Fused|Swish|Mish|LayerNorm).*")
+_REPLACED = (
+    "A part of this ran as another implementation, as an LSTM or a GRU does with cuDNN. Its time "
+    "is on its loop or its call, and the ops in it count as fused."
+)
+
+
+class Work(NamedTuple):
+    runs: int | None
+    flops: int | None
+    bytes: int | None
+
+
+def timing(
+    live: Sequence[Visit],
+    work: Mapping[str, Work],
+    kernels: Mapping[Kernel, float],
+    profiled_calls: int,
+    seconds: float,
+    possible: Sequence[Replacement],
+) -> Timing:
+    index = _index(live)
+    by_scope: dict[str, float] = collections.defaultdict(float)
+    for kernel, spent in kernels.items() if possible else ():
+        for scope in _scopes(kernel):
+            by_scope[scope] += spent
+    replaced = [each for each in possible if each.is_certain or _took_place(each, by_scope)]
+    replacing = collections.defaultdict(list)
+    for each in replaced:
+        for name in _run_names(each, each.names):
+            replacing[name].append(each.owner)
+    into = {visit.path: each.owner.path for each in replaced for visit in each.replaced}
+    placed: dict[str, float] = collections.defaultdict(float)
+    fusing, unplaced = set(), 0.0
+    for kernel, spent in kernels.items():
+        owners = _owners(kernel, index)
+        if found := next(filter(None, map(replacing.get, _scopes(kernel))), None):
+            # An op outside a swapped function can have the same name as one in it.
+            owners = [v for v in index.get(kernel.name, ()) if v.path not in into] or found
+        # A function that was not inlined has the same names wherever it is called.
+        shares = {
+            visit.path: 1 if (runs := work[visit.path].runs) is None else runs for visit in owners
+        }
+        whole = sum(shares.values())
+        unplaced += 0 if whole else spent / profiled_calls
+        for path in filter(shares.get, shares):
+            placed[path] += spent / profiled_calls * shares[path] / whole
+            if _FUSING.fullmatch(kernel.type):
+                fusing.add(path)
+    fused = _fused(live, work, placed, fusing) | into
+    by_op = {}
+    for visit in sorted(live, key=lambda each: -placed.get(each.path, 0)):
+        path = visit.path
+        by_op[path] = OpProfile(placed.get(path, 0.0), *work[path])
+        if work[path].runs == 0:
+            by_op[path] = by_op[path]._replace(fate="not reached")
+        elif path in fused:
+            by_op[path] = by_op[path]._replace(fate="fused", fused_into=fused[path])
+        elif path not in placed and not visit.node.bodies and visit.node.inputs:
+            by_op[path] = by_op[path]._replace(fate="removed")
+    return Timing(seconds, by_op, unplaced, (_REPLACED,) if replaced else ())
+
+
+def _took_place(replacement: Replacement, by_scope: Mapping[str, float]) -> bool:
+    """Return True if more time went to ops that only the other function has than to its own."""
+    own = frozenset(visit.node.tensorflow_name for visit in replacement.replaced)
+    other_time, own_time = (
+        sum(by_scope.get(name, 0.0) for name in _run_names(replacement, names))
+        for names in (replacement.names - own, own - replacement.names)
+    )
+    return other_time > own_time
+
+
+def _run_names(replacement: Replacement, names: frozenset[str]) -> Iterator[str]:
+    """Yield the names as they may be after any amount of inlining."""
+    owner = replacement.owner
+    if owner.node.kind == "call":
+        prefixes = ["", *(f"{each}/" for each in _names(owner))]
+    else:
+        prefixes = [each.removesuffix(owner.node.tensorflow_name) for each in _names(owner)]
+    return (prefix + name for prefix in prefixes for name in names)
+
+
+def _scopes(kernel: Kernel) -> Iterator[str]:
+    """Yield a kernel's name without the optimizer's additions, then each scope around it."""
+    name = _plain(_without_body_numbers(kernel.name))
+    while name:
+        yield name
+        name = name.rpartition("/")[0]
+
+
+def _without_body_numbers(name: str) -> str:
+    return _BODY.sub(lambda found: "/" + found[1].replace("_", ""), name)
+
+
+def _plain(name: str) -> str:
+    return _RENAMED.sub(r"\1", _REWRITTEN.sub("", name))
+
+
+def _index(live: Sequence[Visit]) -> dict[str, list[Visit]]:
+    """By the name that inlining gives an op, and by those that it has if less was inlined."""
+    whole, partial = collections.defaultdict(list), collections.defaultdict(list)
+    for visit in live:
+        *inner, outermost = _names(visit)
+        whole[outermost].append(visit)
+        for name in inner:
+            partial[name].append(visit)
+    return {**partial, **whole}
+
+
+def _names(visit: Visit) -> Iterator[str]:
+    name, call = visit.node.tensorflow_name, visit.call
+    yield name
+    while call.caller and call.body:
+        role = "" if call.caller.node.kind == "call" else f"{call.body.role.replace(' ', '')}/"
+        name, call = f"{call.caller.node.tensorflow_name}/{role}{name}", call.caller.call
+        yield name
+
+
+def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]:
+    name = _without_body_numbers(kernel.name)
+    if found := index.get(name):
+        return found
+    # Most exact first: a number may also be the op's own, as in `while_1`.
+    names = [name := _plain(name)]
+    for number in reversed(list(_RENUMBERED.finditer(name))):
+        names += [each[: number.start()] + each[number.end() :] for each in names]
+    if found := next(filter(None, map(index.get, names)), None):
+        return found
+    # What is made for an op is named under it: a loop's Switch, or a convolution's Transpose.
+    while (shorter := [_LAST_PART.sub("", each) for each in names]) != names:
+        if found := next(filter(None, map(index.get, names := shorter)), None):
+            return [v for v in found if not v.node.bodies or kernel.type in _ROUTING]
+    return ()
+
+
+def _fused(
+    live: Sequence[Visit], work: Mapping[str, Work], placed: Mapping[str, float], fusing: set[str]
+) -> dict[str, str]:
+    """A fused kernel has the name of its last op. The others lead to it, and have no event."""
+    into: dict[str, str] = {}
+    for visit in reversed(live):
+        path = visit.path
+        if last := path if path in fusing else into.get(path):
+            for ref in visit.node.inputs:
+                before = visit.call.path(ref.node)
+                has_no_event = before in work and before not in placed
+                if has_no_event and not visit.call.function.nodes[ref.node].bodies:
+                    into.setdefault(before, last)
+    return {path: last for path, last in into.items() if work[path].flops != 0}

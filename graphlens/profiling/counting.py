@@ -1,0 +1,93 @@
+"""Each op's runs, FLOPs and bytes. Where shapes and constants do not tell, one run does."""
+
+from __future__ import annotations
+
+import collections
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.analysis import costs
+from graphlens.analysis.flops import elements
+from graphlens.instrument.replay import addresses
+from graphlens.instrument.replay.addresses import Address
+from graphlens.instrument.replay.example import Example
+from graphlens.instrument.replay.instrumented_run import Watch, Watcher, is_watchable
+from graphlens.instrument.replay.source_graph import Library
+from graphlens.ir.constants import TensorType
+from graphlens.ir.model import Program, Ref
+from graphlens.ir.probe import Moment
+from graphlens.ir.walk import Visit
+from graphlens.profiling.attribution import Work
+
+
+def stored_work(program: Program) -> dict[str, Work]:
+    return {path: Work(c.runs, c.flops, c.bytes) for path, c in costs.costs(program).items()}
+
+
+def counted_work(
+    library: Library, live: Sequence[Visit], example: Example, is_over: Callable[[], bool]
+) -> dict[str, Work]:
+    work = stored_work(library.program)
+    unknown: dict[Address, list[Visit]] = collections.defaultdict(list)
+    for visit in live:
+        if None in work[visit.path] and is_watchable(visit):
+            unknown[addresses.address_of_call(visit.call)].append(visit)
+    bodies = {address: _Shapes(visits) for address, visits in unknown.items()}
+    if any(body.open or work[body.visits[0].path].runs is None for body in bodies.values()):
+        watches = {address: Watch(body.pick, body.receive) for address, body in bodies.items()}
+        Watcher(library, watches).run(example, is_over)
+        work |= {visit.path: body.work(visit) for body in bodies.values() for visit in body.visits}
+    return work
+
+
+class _Shapes:
+    """How often one body ran with each combination of the shapes that its trace left open."""
+
+    def __init__(self, visits: Sequence[Visit]) -> None:
+        self.visits = visits
+        self._nodes = visits[0].call.function.nodes
+        used = {
+            ref
+            for visit in visits
+            if not visit.node.bodies
+            for own in [[Ref(visit.index, port) for port in range(len(visit.node.outputs))]]
+            for ref in (*visit.node.inputs, *own)
+        }
+        self.open = {
+            ref: position
+            for position, ref in enumerate(
+                ref
+                for ref in used
+                if not self._stored(ref).is_handle and elements(self._stored(ref)) is None
+                if self._nodes[ref.node].type != "FakeParam"
+            )
+        }
+        self._seen: collections.Counter[tuple[tuple[int, ...], ...]] = collections.Counter()
+
+    def pick(self, outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
+        return [tf.shape(outputs[self._nodes[i].tensorflow_name][port]) for i, port in self.open]
+
+    def receive(self, _moment: Moment, *shapes: Any) -> None:
+        self._seen[tuple([tuple(shape.tolist()) for shape in shapes])] += 1
+
+    def work(self, visit: Visit) -> Work:
+        flops: list[int | None] = []
+        sizes = []
+        for shapes, runs in self._seen.items():
+            each, size = costs.work(visit, lambda ref, shapes=shapes: self._type(ref, shapes))  # type: ignore[misc]
+            flops.append(each and each * runs)
+            sizes.append(size)
+        return Work(
+            self._seen.total(),
+            None if None in flops else costs.total(flops).known,
+            None if None in sizes else max(filter(None, sizes), default=0),
+        )
+
+    def _stored(self, ref: Ref) -> TensorType:
+        return self._nodes[ref.node].output(ref.port)
+
+    def _type(self, ref: Ref, shapes: Sequence[tuple[int, ...]]) -> TensorType:
+        stored = self._stored(ref)
+        return stored._replace(shape=shapes[self.open[ref]]) if ref in self.open else stored

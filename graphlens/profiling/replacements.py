@@ -1,0 +1,62 @@
+"""Finds the parts of a graph that ran as another implementation, such as cuDNN's.
+
+The time of such a part goes to its loop or its call, and the ops in it count as fused.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from graphlens.instrument.replay.source_graph import Library
+from graphlens.ir.model import PATH_SEPARATOR
+from graphlens.ir.walk import Visit
+from graphlens.tf_internal.calls import other_implementations
+
+
+class Replacement(NamedTuple):
+    # The loop or the call that gets the time.
+    owner: Visit
+    # The other ops that did not run as they were traced.
+    replaced: list[Visit]
+    # The names of the ops that ran in their place, or of the scopes around those.
+    names: frozenset[str]
+    # If not, only a profile can tell whether it took place.
+    is_certain: bool
+
+
+def replacements(library: Library, live: Sequence[Visit]) -> list[Replacement]:
+    return [*_cudnn_layers(live), *_swappable_calls(library, live)]
+
+
+def _cudnn_layers(live: Sequence[Visit]) -> Iterator[Replacement]:
+    """Yield the layers of a loop form. Their cuDNN ops have the same name scopes."""
+    loops = [visit for visit in live if visit.node.kind == "loop"]
+    for name in dict.fromkeys(v.node.tensorflow_name for v in loops if v.node.replaces_cudnn):
+        layer = name.rpartition("/")[0]
+        for loop in loops:
+            own = loop.node.tensorflow_name
+            if (own == name and loop.node.replaces_cudnn) or own.endswith(f"{name}_grad"):
+                scope = own[: own.index(f"{layer}/") + len(layer)]
+                beside = [
+                    each
+                    for each in live
+                    if each.call.prefix == loop.call.prefix and each.index != loop.index
+                    if each.node.tensorflow_name.startswith(f"{scope}/")
+                ]
+                yield Replacement(loop, [*beside, *_inside(loop, live)], frozenset([scope]), True)
+
+
+def _swappable_calls(library: Library, live: Sequence[Visit]) -> Iterator[Replacement]:
+    """Yield the calls whose function TensorFlow may swap for another, as for tf_keras's LSTM."""
+    others = other_implementations(library.concrete.graph)
+    for visit in live if others else ():
+        if visit.node.kind == "call":
+            node = library.original_of(visit.call).ops[visit.node.tensorflow_name].node
+            if "f" in node.attr and (names := others.get(node.attr["f"].func.name)):
+                yield Replacement(visit, _inside(visit, live), names, False)
+
+
+def _inside(outer: Visit, live: Sequence[Visit]) -> list[Visit]:
+    prefix = outer.path + PATH_SEPARATOR
+    return [visit for visit in live if visit.call.prefix.startswith(prefix)]

@@ -1,0 +1,143 @@
+"""Finds what keeps a tape's gradient from a weight, by walking the graph back from the loss."""
+
+from __future__ import annotations
+
+import collections
+import weakref
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.recording.events.user_lines import current_line, line_of
+from graphlens.tf_internal.differentiable import passes_gradients
+from graphlens.tf_internal.graphs import variable_handles
+from graphlens.tf_internal.wrappers import unwrapped
+from graphlens.traces.events import Cut
+
+_ON_PURPOSE = ("StopGradient", "PreventGradient")
+# These take no values from their inputs.
+_SIZES_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape")
+
+# How many ops the graph had each time that a tape started or stopped in it.
+_switches: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
+
+
+def note_switch(tape: Any) -> None:
+    _switches.setdefault(tape, []).append(len(tf.compat.v1.get_default_graph().get_operations()))
+
+
+def cuts_of(tape: Any, target: Any, sources: Any, result: Any) -> Iterator[Cut]:
+    given, gradients = tf.nest.flatten(sources), tf.nest.flatten(result)
+    if len(given) != len(gradients) or not any(each is None for each in gradients):
+        return
+    asked = [
+        (each, g)
+        for each, g in zip(given, gradients, strict=True)
+        if isinstance(unwrapped(each), tf.Variable)
+    ]
+    lacking = [each for each, gradient in asked if gradient is None]
+    ends = [each for each in tf.nest.flatten(target) if tf.is_symbolic_tensor(each)]
+    if not lacking or not ends:
+        return
+    walk = _Walk(ends, _switches.get(tape, []))
+    groups: dict[tuple[Any, tf.Operation | None], list[str]] = {}
+    for weight in lacking:
+        if verdict := walk.verdict(unwrapped(weight)):
+            groups.setdefault(verdict, []).append(
+                str(getattr(weight, "path", weight.name)).removesuffix(":0")
+            )
+    for (how, op), names in groups.items():
+        # A head that this loss does not use is as it should be.
+        if how != "unused" or len(names) == len(asked):
+            place = (op.type, op.name, line_of(op)) if op else ("", "", None)
+            yield Cut(how, tuple(names), len(asked), current_line(), *place)
+
+
+class _Walk:
+    def __init__(self, ends: Sequence[tf.Tensor], switches: Sequence[int]) -> None:
+        self._switches = switches
+        self._graph = ends[0].graph
+        self._positions = {op: index for index, op in enumerate(self._graph.get_operations())}
+        self._inner = {id(outer): inner for outer, inner in self._graph.captures}
+        # The ops at which the gradient stops, nearest to the loss first, with how.
+        self._frontier: dict[tf.Operation, str] = {}
+        self._reached = set(_back((each.op for each in ends), self._lets_through))
+        self._behind: dict[tf.Operation, set[tf.Operation]] = {}
+
+    def verdict(self, weight: tf.Variable) -> tuple[Any, tf.Operation | None] | None:
+        """None where the cut is deliberate, or cannot be told."""
+        handles = [self._inner.get(id(each), each) for each in variable_handles(weight)]
+        own = {each.op for each in handles if tf.is_symbolic_tensor(each)}
+        if own & self._reached:
+            is_plain = not any(
+                each.type.endswith(("Call", "While", "If", "Case")) for each in self._reached
+            )
+            return ("unwatched", None) if is_plain and not weight.trainable else None
+        cutting = [(how, op) for op, how in self._frontier.items() if own & self._upstream(op)]
+        if any(how == "on_purpose" for how, _ in cutting):
+            return None
+        if cutting:
+            return cutting[0][0], self._first_of(*cutting[0], own)
+        is_stopped = any(own & set(_back([op], lambda _: True)) for op in self._frontier if own)
+        return None if is_stopped else ("unused", None)
+
+    def _lets_through(self, op: tf.Operation) -> bool:
+        if op.type in _SIZES_ONLY or not op.inputs:
+            return False
+        if how := self._obstacle(op):
+            self._frontier[op] = how
+        return not how
+
+    def _obstacle(self, op: tf.Operation) -> str:
+        if op.type in _ON_PURPOSE:
+            return "on_purpose"
+        passed = sum(each <= self._positions[op] for each in self._switches)
+        if self._switches and passed % 2 == 0:
+            return (
+                "before_tape"
+                if not passed
+                else "after_tape"
+                if passed == len(self._switches)
+                else "on_purpose"
+            )
+        has_floats = any(_is_differentiable(each.dtype) for each in op.outputs)
+        return "" if has_floats and passes_gradients(op) else "op"
+
+    def _upstream(self, op: tf.Operation) -> set[tf.Operation]:
+        if op not in self._behind:
+            stops = (*_SIZES_ONLY, *_ON_PURPOSE)
+            self._behind[op] = set(_back([op], lambda each: each is op or each.type not in stops))
+        return self._behind[op]
+
+    def _first_of(self, how: str, op: tf.Operation, own: set[tf.Operation]) -> tf.Operation:
+        """Of several ops in a row that pass nothing, the first is to blame."""
+        while how != "before_tape":
+            inputs = (each.op for each in op.inputs)
+            earlier = (
+                e
+                for e in inputs
+                if e.inputs and self._obstacle(e) == how and own & self._upstream(e)
+            )
+            if (found := next(earlier, None)) is None:
+                break
+            op = found
+        return op
+
+
+def _is_differentiable(dtype: tf.DType) -> bool:
+    return bool(dtype.is_floating or dtype.is_complex or dtype in (tf.resource, tf.variant))
+
+
+def _back(
+    starts: Iterable[tf.Operation], goes_on: Callable[[tf.Operation], bool]
+) -> Iterator[tf.Operation]:
+    pending = collections.deque(starts)
+    seen = set(pending)
+    while pending:
+        op = pending.popleft()
+        yield op
+        if goes_on(op):
+            fresh = {each.op: None for each in op.inputs if each.op not in seen}
+            seen.update(fresh)
+            pending += fresh

@@ -1,0 +1,202 @@
+"""Finds the draws, clocks, counters and the like in the code that ran during a trace.
+
+Names are followed to the live objects, so an alias makes no difference.
+"""
+
+from __future__ import annotations
+
+import ast
+import collections
+import datetime
+import os
+import random
+import time
+import uuid
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+
+from graphlens.capture import trace_types
+from graphlens.capture.python_objects import UNKNOWN
+from graphlens.recording.execution.call_frames import Activation, Activations
+from graphlens.source import locating, side_effects, syntax
+from graphlens.source.reads import Chain, chain_of, reads_of
+from graphlens.tf_internal.wrappers import unwrapped
+from graphlens.traces.events import Effect
+
+_GENERATORS = {"numpy": (np.random.RandomState, np.random.Generator), "random": (random.Random,)}
+_NOT_DRAWS = ("seed", "get_state", "set_state", "getstate", "setstate", "spawn")
+_FRESH = (os.urandom, uuid.uuid4, uuid.uuid1)
+_SEEDABLE = (np.random.default_rng, np.random.RandomState, random.Random)
+_CLOCKS = tuple(
+    getattr(time, name + end)
+    for name in ("time", "perf_counter", "monotonic", "process_time")
+    for end in ("", "_ns")
+)
+_DATES = ("now", "utcnow", "today")
+_CONTAINERS = (list, collections.deque, set)
+
+
+def effects_in(activations: Activations) -> list[Effect]:
+    finder = _Finder(activations)
+    found = (
+        each
+        for activation in activations
+        if not activation.sets_up
+        for each in finder.within(activation)
+    )
+    return list(dict.fromkeys(found))
+
+
+class _Finder:
+    def __init__(self, activations: Activations) -> None:
+        self._in_loops = activations.in_loops
+        # What the trace made for itself, by id, and what its code sets afresh or empties.
+        self._made = {
+            id(each.locals[name])
+            for each in activations
+            for name in side_effects.made_in(each.node)
+            if name in each.locals
+        }
+        self._reset = {name for each in activations for name in side_effects.reset_in(each.node)}
+
+        chains = ((a, f) for a in activations for f in a.found)
+        root = activations.root
+        # What was there before: what is reached from a global, and the objects that were passed.
+        self._outer = {
+            id(v) for a, f in chains if f.read.chain.root not in a.locals for v in f.values
+        }
+        passed = (root.locals.get(each) for each in reads_of(root.node).parameters) if root else ()
+        self._outer |= {
+            id(each) for each in passed if not issubclass(type(each), dict | list | tuple)
+        }
+
+    def within(self, activation: Activation) -> Iterator[Effect]:
+        for node, guards in side_effects.candidates(activation.node):
+            if not activation.ran(guards):
+                continue
+            found = (
+                self._call(activation, node)
+                if isinstance(node, ast.Call)
+                else self._counter(activation, node)
+            )
+            if found:
+                kind, text, detail, dtype = found
+                loops = syntax.parse(activation.file).loops_around(node.lineno)
+                repeats = any(
+                    f == activation.file and syntax.spans(e, n)
+                    for f, n in self._in_loops
+                    for e in loops
+                )
+                yield Effect(
+                    kind,
+                    locating.locate(activation.file, node.lineno),
+                    text,
+                    detail,
+                    repeats,
+                    dtype,
+                )
+
+    def _call(self, activation: Activation, call: ast.Call) -> tuple[Any, str, str, str] | None:
+        chain = chain_of(call.func)
+        values = activation.follow(chain, into_libraries=True) if chain else ()
+        if chain is None or len(values) <= len(chain.steps) - 1:
+            return None
+        callee = values[-1] if len(values) > len(chain.steps) else UNKNOWN
+        holder = values[len(chain.steps) - 1] if chain.steps else None
+        name = str(chain.steps[-1].key) if chain.steps else chain.root
+        if drawn := self._draw(activation, call, callee, holder, name):
+            return (
+                None
+                if side_effects.starts_a_weight(activation.node, call)
+                else ("draw", chain.text(), drawn, "")
+            )
+        if any(callee is each for each in _CLOCKS):
+            return "clock", chain.text(), callee.__name__, ""
+        if name in _DATES and any(holder is each for each in (datetime.datetime, datetime.date)):
+            return "clock", chain.text(), name, ""
+        if callee is next and call.args and (given := chain_of(call.args[0])):
+            value = activation.follow(given)[-1]
+            is_python = (
+                not type(value).__module__.startswith("tensorflow")
+                or "Numpy" in type(value).__name__
+            )
+            if value is not UNKNOWN and is_python and self._is_outer(activation, given):
+                return "next", given.text(), "", ""
+        if name in side_effects.APPENDS and issubclass(type(unwrapped(holder)), _CONTAINERS):
+            container = Chain(chain.root, chain.steps[:-1])
+            return (
+                ("append", container.text(), "", "")
+                if self._is_outer(activation, container)
+                else None
+            )
+        return None
+
+    def _draw(
+        self, activation: Activation, call: ast.Call, callee: Any, holder: Any, name: str
+    ) -> str:
+        if any(callee is each for each in _FRESH) or (
+            name == "rvs" and type(holder).__module__.startswith("scipy")
+        ):
+            return name
+        if any(callee is each for each in _SEEDABLE):
+            return "" if call.args or call.keywords else name
+        is_bound = type(callee).__name__ in ("method", "builtin_function_or_method")
+        generator = callee.__self__ if is_bound else holder
+        library = next(
+            (k for k, kinds in _GENERATORS.items() if issubclass(type(generator), kinds)), ""
+        )
+        name = callee.__name__ if is_bound else name
+        # One that the function makes or seeds itself gives the same numbers in eager calls too.
+        is_fixed = id(generator) in self._made or side_effects.seeds(activation.node)
+        return f"{library}.{name}" if library and name not in _NOT_DRAWS and not is_fixed else ""
+
+    def _counter(
+        self, activation: Activation, statement: ast.stmt
+    ) -> tuple[Any, str, str, str] | None:
+        chain = side_effects.counter_of(statement)
+        values = activation.follow(chain) if chain else ()
+        if chain is None or not self._is_outer(activation, chain) or values[-1] is UNKNOWN:
+            return None
+        value, tensor = values[-1], trace_types.of_tensor(values[-1])
+        if issubclass(type(unwrapped(value)), _CONTAINERS):
+            return "append", chain.text(), "", ""
+        if (
+            not chain.steps
+            and chain.root
+            in (*reads_of(activation.node).own, *reads_of(activation.node).parameters)
+            and not issubclass(type(value), dict)
+        ):
+            return None
+        if not (
+            type(value) in (int, float)
+            or issubclass(type(value), dict)
+            or (tensor and tensor.is_plain_tensor)
+        ):
+            return None
+        dtype = (
+            tensor.tensor.dtype
+            if tensor and tensor.tensor and tensor.tensor.shape == ()
+            else {int: "int64", float: "float64"}.get(type(value), "")
+        )
+        return "counter", chain.text(), type(values[-2]).__name__ if len(values) > 1 else "", dtype
+
+    def _is_outer(self, activation: Activation, chain: Chain) -> bool:
+        """Whether it was there before the trace, and outlives it as it is."""
+        values = activation.follow(chain)
+        last = str(chain.steps[-1].key) if chain.steps else chain.root
+        holders = [each for each in values if type(each) not in (int, float)]
+        if last in self._reset or any(id(each) in self._made for each in holders):
+            return False
+        source = reads_of(activation.node)
+        if chain.root in source.parameters or chain.root in source.own:
+            # A bare list may be a library's or a copy; an attribute belongs to its object.
+            is_attribute = bool(chain.steps) and not issubclass(
+                type(values[0]), dict | list | tuple
+            )
+            is_shared = id(values[0]) in self._outer and type(values[0]) not in (int, float)
+            return is_attribute or is_shared
+        return not side_effects.is_local_of_the_trace(
+            activation.file, activation.node, chain.root, activation.called
+        )

@@ -1,0 +1,88 @@
+"""Collects the frames of the user's code that are running whenever a trace makes an op.
+
+`sys.settrace` would see every call, but slows them all, and displaces a debugger or coverage.
+"""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Iterable, Iterator
+from types import FrameType
+from typing import NamedTuple
+
+from graphlens.source import locating, user_code
+from graphlens.tf_internal.stacks import Conversion, conversion_of, is_loop_body
+
+# An unrolled loop makes new frames in each step, and they teach nothing new.
+_MOST_FRAMES = 2_000
+
+Line = tuple[str, int]
+
+
+class UsersFrame(NamedTuple):
+    frame: FrameType
+    # A line of the source that it runs, and whether it runs AutoGraph's version of that.
+    line: Line
+    is_converted: bool
+
+
+@functools.lru_cache(maxsize=4096)
+def _may_be_users(file: str) -> bool:
+    return user_code.is_generated(file) or user_code.is_users(file)
+
+
+class Frames:
+    def __init__(self, start: FrameType | None) -> None:
+        self._start = start
+        self._frames: dict[FrameType, UsersFrame] = {}
+        self._origins: dict[Line, Line | None] = {}
+        # The lines that were running when an op was made in the body of a While.
+        self.in_loops: set[Line] = set()
+        self._conversions: dict[str, Conversion | None] = {}
+
+    @property
+    def lines(self) -> set[Line]:
+        return set(filter(None, self._origins.values()))
+
+    def __iter__(self) -> Iterator[UsersFrame]:
+        return iter(self._frames.values())
+
+    def note(self, moved: Iterable[FrameType], graph: object) -> None:
+        """An op has been made in this graph. The frames come innermost first."""
+        for frame in moved:
+            if frame is self._start:
+                break
+            if _may_be_users(frame.f_code.co_filename):
+                line = self.add(frame, frame.f_lineno)
+                self.in_loops.update([line] if line and is_loop_body(graph) else ())
+
+    def add(self, frame: FrameType, number: int) -> Line | None:
+        line = frame.f_code.co_filename, number
+        if line not in self._origins:
+            origin = self._origin(frame, line) if user_code.is_generated(line[0]) else line
+            self._origins[line] = origin if user_code.is_users(origin[0]) else None
+        origin_line = self._origins[line]
+        if origin_line and frame not in self._frames and len(self._frames) < _MOST_FRAMES:
+            self._frames[frame] = UsersFrame(frame, origin_line, origin_line != line)
+        return origin_line
+
+    def _origin(self, frame: FrameType, line: Line) -> Line:
+        if line[0] not in self._conversions:
+            found = self._conversions[line[0]] = conversion_of(frame)
+            if found:
+                locating.note_twins(found.origins.values(), found.file)
+        conversion = self._conversions[line[0]]
+        origin = conversion and conversion.origins.get(line[1])
+        return (conversion.file, origin[1]) if conversion and origin else line
+
+    def hand_over(self, outer: Frames | None) -> None:
+        """What ran in a nested trace ran in the outer one too. Lets go of all frames."""
+        if outer is not None:
+            outer.take_in(self._origins, self._frames)
+        self._frames, self._start = {}, None
+
+    def take_in(
+        self, origins: dict[Line, Line | None], frames: dict[FrameType, UsersFrame]
+    ) -> None:
+        self._origins.update(origins)
+        self._frames.update(frames)

@@ -1,0 +1,22 @@
+"""Puts off what needs TensorFlow until the user has imported it, with their own settings."""
+
+import contextlib
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager
+
+from graphlens.errors import optional
+from graphlens.recording.on_import import ImportWatch
+
+
+@contextlib.contextmanager
+def once_imported(make: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    with contextlib.ExitStack() as stack:
+
+        def enter() -> None:
+            with optional("Watching the calls of traced functions"):
+                stack.enter_context(make())
+
+        watch = ImportWatch(enter)
+        stack.callback(watch.stop)
+        watch.start()
+        yield

@@ -1,0 +1,66 @@
+"""Keeps TensorFlow hooked for exactly as long as a recording is active."""
+
+from __future__ import annotations
+
+import threading
+from collections.abc import Callable
+
+from graphlens.errors import warn
+from graphlens.recording.on_import import ImportWatch
+from graphlens.recording.store import Journal
+
+
+class _Recorder:
+    def __init__(self) -> None:
+        self.active: tuple[Journal, ...] = ()
+        self._lock = threading.RLock()
+        self._import_watch = ImportWatch(self._attach)
+        self._detach: Callable[[], None] | None = None
+        self._fault = ""
+
+    def start(self, recording: Journal) -> None:
+        with self._lock:
+            self.active += (recording,)
+            recording.fault = self._fault
+            self._import_watch.start()
+
+    def stop(self, recording: Journal) -> None:
+        with self._lock:
+            recording.end()
+            self.active = tuple(each for each in self.active if each is not recording)
+            if not self.active:
+                self._release()
+
+    def _attach(self) -> None:
+        with self._lock:
+            if self._detach or self._fault or not self.active:
+                return
+            try:
+                from graphlens.recording import trace_hook
+
+                self._detach = trace_hook.install(lambda: self.active, self._give_up)
+            except Exception as error:
+                self._give_up(error)
+
+    def _release(self) -> None:
+        self._import_watch.stop()
+        if self._detach:
+            self._detach()
+            self._detach = None
+
+    def _give_up(self, error: Exception) -> None:
+        with self._lock:
+            if self._fault:
+                return
+            self._fault = (
+                "Recording is off: this TensorFlow traces in a way that graphlens does not know "
+                f"({type(error).__name__}: {error}). Graphs still show. To count traces, upgrade "
+                "graphlens or use a TensorFlow version that its README lists."
+            )
+            for recording in self.active:
+                recording.fault = self._fault
+            self._release()
+        warn(self._fault)
+
+
+recorder = _Recorder()

@@ -1,0 +1,122 @@
+"""Wraps the function that TensorFlow runs on a cache miss, and reports each trace."""
+
+from __future__ import annotations
+
+import contextlib
+import functools
+import sys
+import time
+from collections.abc import Callable, Iterator, Sequence
+from typing import Any
+
+from graphlens.capture.registry import ledger
+from graphlens.errors import optional
+from graphlens.recording import active_traces, interrupts
+from graphlens.recording.active_traces import Running, thread
+from graphlens.recording.describe import describe
+from graphlens.recording.events import creations, install_hooks
+from graphlens.recording.store import Journal
+from graphlens.tf_internal import MOVED
+from graphlens.tf_internal.functions import (
+    TraceRequest,
+    set_trace_builder,
+    trace_builder,
+    trace_request,
+)
+
+# Failed traces that are nested deeper are those of a function that calls itself.
+_DEEPEST_DRAWN = 8
+
+
+@contextlib.contextmanager
+def our_traces() -> Iterator[None]:
+    """Traces that graphlens asks for, nested ones too, count at no call site."""
+    before, thread.is_ours = thread.is_ours, True
+    try:
+        yield
+    finally:
+        thread.is_ours = before
+
+
+def install(
+    active: Callable[[], Sequence[Journal]], give_up: Callable[[Exception], None]
+) -> Callable[[], None]:
+    """Returns the function that undoes it."""
+    build = trace_builder()
+    installed = True
+
+    @functools.wraps(build)
+    def build_and_record(*args: Any, **kwargs: Any) -> Any:
+        __tracebackhide__ = True
+        if not installed:
+            return build(*args, **kwargs)
+        before, outer = thread.running, active_traces.innermost()
+        running = thread.running = Running(sys._getframe())  # noqa: SLF001
+        active_traces.everywhere.append(running)
+        concrete, failure = None, None
+        try:
+            concrete = build(*args, **kwargs)
+            return concrete
+        except BaseException as error:
+            failure = error
+            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            raise
+        finally:
+            seconds = time.perf_counter() - running.started - running.nested_seconds
+            thread.running = before
+            active_traces.everywhere.remove(running)
+            running.spares.end()
+            try:
+                request = trace_request(args, kwargs, sys._getframe(1))  # noqa: SLF001
+                _record(active(), request, concrete, failure, max(seconds, 0.0), running)
+            except RecursionError:
+                pass  # The user's own recursion has used up the stack; outer traces still count.
+            except Exception as fault:
+                give_up(fault)
+            # The error's traceback leads back to this frame, so holding it would make a cycle.
+            failure = None
+            running.frames.hand_over(outer.frames if outer else None)
+            if outer:
+                outer.nested_seconds += time.perf_counter() - running.started
+
+    def uninstall() -> None:
+        nonlocal installed
+        installed = False
+        stop_listening()
+        stop_redelivering()
+        # If another tool has wrapped ours since, ours stays as a plain pass-through.
+        with contextlib.suppress(*MOVED):
+            if trace_builder() is build_and_record:
+                set_trace_builder(build)
+
+    stop_listening = install_hooks.start(active)
+    stop_redelivering = interrupts.install()
+    set_trace_builder(build_and_record)
+    return uninstall
+
+
+def _record(
+    recordings: Sequence[Journal],
+    request: TraceRequest,
+    concrete: Any,
+    error: BaseException | None,
+    seconds: float,
+    running: Running,
+) -> None:
+    graph = None
+    if concrete is not None:
+        with optional("A trace's graph"):
+            graph = ledger.store_trace(concrete.graph, request.python_function, request.arguments)
+            ledger.note_origin(graph, concrete, request.options)
+    elif (
+        request.graph is not None
+        and not isinstance(error, RecursionError)
+        and len(active_traces.everywhere) < _DEEPEST_DRAWN
+    ):
+        with optional("A failed trace's graph"):
+            graph = ledger.store_unfinished(request.graph)
+    if not thread.is_ours:
+        running.events += creations.of(request.owner)
+        described = describe(request, concrete, graph, error, seconds, running)
+        for recording in recordings:
+            recording.add(*described)

@@ -1,0 +1,94 @@
+"""Names the inputs, variables and tables of what `tf.saved_model.load` gave, as its file would."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import replace
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.capture.registry import ledger, store
+from graphlens.graphdef import resources
+from graphlens.graphdef.attributes import tensor_type
+from graphlens.importers.object_graph import checkpoint_key, variable_name
+from graphlens.ir import op_categories
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.ir.model import Variable
+from graphlens.source import literals
+from graphlens.tf_internal import MOVED
+from graphlens.tf_internal import formats as private
+from graphlens.tf_internal.graphs import variable_handles
+
+
+def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGraph:
+    """`model` is what the function belongs to, or None. Any other graph comes back as it is."""
+    has_model = private.is_loaded_model(model)
+    is_wrapped = type(concrete).__name__ == "WrappedFunction"
+    if not has_model and not is_wrapped:
+        return graph
+    # An explorer asks for its graphs again after every cell.
+    known = graph.derived(_named_copies)
+    if has_model not in known:
+        keys: dict[str, str] = {}
+        variables: dict[str, Variable] = {}
+        with contextlib.suppress(*MOVED):
+            inputs = [tensor.op.name for tensor in concrete.inputs]
+            if is_wrapped:
+                given = zip(inputs, private.argument_keys(concrete), strict=False)
+                keys = {name: key for name, key in given if key}
+            if has_model:
+                by_handle = dict(_resources(model))
+                bound = zip(reversed(inputs), reversed(concrete.captured_inputs), strict=False)
+                variables = {n: by_handle[id(h)] for n, h in bound if id(h) in by_handle}
+                variables |= _v1_tables(model, concrete)
+        copy: Any = graph.snapshot
+        main = replace(copy.main, captures=copy.main.captures | variables)
+        with literals.from_a_model_file(has_model and is_wrapped):
+            known[has_model] = store(replace(copy, main=main), keys)
+    return known[has_model]
+
+
+def _named_copies(_graph: StoredGraph) -> dict[bool, StoredGraph]:
+    return {}
+
+
+def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
+    for path, part in _parts(model):
+        if isinstance(part, tf.Variable):
+            name = variable_name(part.name.removesuffix(":0"), checkpoint_key(path))
+            variable = Variable(name, tensor_type(part.dtype, part.shape))
+            yield from ((id(handle), variable) for handle in variable_handles(part))
+        elif (handle := private.resource_handle(part)) is not None:
+            assets = (each for _, each in _parts(part) if isinstance(each, tf.saved_model.Asset))
+            names = [resources.file_name(each.asset_path.numpy()) for each in assets]
+            yield id(handle), resources.table(".".join(path), names)
+
+
+def _parts(root: Any) -> list[tuple[tuple[str, ...], Any]]:
+    """Each tracked object with the shortest path to it, by which a checkpoint names it."""
+    found: list[tuple[tuple[str, ...], Any]] = [((), root)]
+    seen = {id(root)}
+    for path, parent in found:
+        for name, child in private.tracked_children(parent):
+            if id(child) not in seen:
+                seen.add(id(child))
+                found.append(((*path, name), child))
+    return found
+
+
+def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:
+    """A TF1 signature is cut from the whole graph, which alone has the tables' initialisers."""
+    whole = getattr(model, "graph", None)
+    if not isinstance(whole, tf.Graph):
+        return {}
+    if not any(op.type in op_categories.TABLES for op in concrete.graph.get_operations()):
+        return {}
+    with literals.from_a_model_file(True):
+        nodes = ledger.store_graph(whole).program().main.nodes
+    return {
+        n.tensorflow_name: n.variable
+        for n in nodes
+        if n.variable and n.type in op_categories.TABLES
+    }

@@ -1,0 +1,134 @@
+"""Traces a function on request, and leaves its own cache alone."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import tensorflow as tf
+
+from graphlens.capture.registry import ledger
+from graphlens.errors import InputError, optional
+from graphlens.ir.graph_entry import Live, StoredGraph
+from graphlens.recording.trace_hook import our_traces
+from graphlens.resolve import loop_form
+from graphlens.tf_internal import MOVED
+from graphlens.tf_internal.functions import (
+    cached_traces,
+    concrete_function,
+    hand_over_variables,
+    matching_trace,
+    twin_of,
+)
+from graphlens.tf_internal.graph_building import share_parameters
+from graphlens.tf_internal.loop_form import tracing_options
+
+
+class Traced(NamedTuple):
+    live: Live
+    graph: StoredGraph
+
+
+def as_it_is(concrete: Any, python_function: Any = None) -> Traced:
+    """Return an existing trace, unchanged."""
+    graph = ledger.store_trace(concrete.graph, python_function)
+    return Traced(Live(concrete, tuple(concrete.variables)), graph)
+
+
+def is_tf_function(candidate: Any) -> bool:
+    return issubclass(type(candidate), tf.types.experimental.GenericFunction)
+
+
+def is_concrete(candidate: Any) -> bool:
+    return issubclass(type(candidate), tf.types.experimental.ConcreteFunction)
+
+
+def existing_traces(function: Any) -> list[Any]:
+    if is_concrete(function):
+        return [function]
+    try:
+        return cached_traces(function) if is_tf_function(function) else []
+    except MOVED:
+        return []
+
+
+def needs_no_examples(function: Any) -> bool:
+    if is_tf_function(function) and function.input_signature is not None:
+        return True
+    return _mismatch(function, (), {}) is None
+
+
+def trace(
+    function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], use_xla: bool = False
+) -> Traced:
+    """Return the function's own trace for these examples, or else a new one in loop form.
+
+    An error in the user's code passes unchanged. `use_xla` applies to a plain function.
+    """
+    __tracebackhide__ = True
+    if not (args or kwargs):
+        if not needs_no_examples(function):
+            raise InputError(
+                f"'{name}' has no traces and no input_signature. "
+                f"{'Call it once, or pass' if is_tf_function(function) else 'Pass'} "
+                f"example inputs: graphlens.show({name}, x)."
+            )
+    elif problem := _mismatch(function, args, kwargs):
+        raise InputError(
+            f"The example inputs do not fit '{name}': {problem}. Pass them as you would in a "
+            f"call: graphlens.show({name}, x, y) for {name}(x, y)."
+        )
+    if is_tf_function(function):
+        existing = matching_trace(function, args, kwargs)
+        if existing is not None:
+            return as_it_is(existing, function.python_function)
+        twin = twin_of(function)
+        share_parameters(function, twin)
+    else:
+        twin = tf.function(_named(function), jit_compile=use_xla or None)
+    with our_traces():
+        concrete = concrete_function(twin, args, kwargs)
+    if is_tf_function(function):
+        hand_over_variables(twin, function)
+    named = twin.python_function, _bound(function, args, kwargs)
+    ledger.store_trace(concrete.graph, *named)
+    with optional("The loop form of the cuDNN op"):
+        if loops := loop_form.traced(
+            concrete, tracing_options(twin, concrete), (args, kwargs), *named
+        ):
+            return Traced(*loops)
+    return as_it_is(concrete)
+
+
+def _named(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`tf.function` rewires the wrappers of a decorated function, so it gets a layer of ours."""
+    if not hasattr(function, "_tf_decorator"):
+        return function
+    return functools.partial(function)
+
+
+def _signature(function: Any) -> inspect.Signature | None:
+    try:
+        return inspect.signature(function.python_function if is_tf_function(function) else function)
+    except (TypeError, ValueError):
+        return None
+
+
+def _mismatch(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> str | None:
+    signature = _signature(function)
+    if is_tf_function(function) and hasattr(function.python_function, "_tf_decorator"):
+        # A decorated method's wrapper hides the fact that `self` is bound.
+        signature = getattr(function, "function_type", signature)
+    try:
+        if signature is not None:
+            signature.bind(*args, **kwargs)
+    except TypeError as error:
+        return str(error)
+    return None
+
+
+def _bound(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    signature = _signature(function)
+    return dict(zip(signature.parameters if signature else (), args, strict=False), **kwargs)

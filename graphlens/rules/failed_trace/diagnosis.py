@@ -1,0 +1,51 @@
+"""A failed trace, as each cure is asked about it."""
+
+from __future__ import annotations
+
+import ast
+import re
+from collections.abc import Callable, Mapping, Sequence
+from typing import NamedTuple
+
+from graphlens.autofix.context import Workbench
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.location import Source
+from graphlens.source.parsed_module import Code
+from graphlens.source.patch import NoPatch
+from graphlens.traces.records import Failure, Fix, SiteRecord, TraceRecord
+
+
+class Cure(NamedTuple):
+    meaning: str
+    fix: Fix
+    related: Sequence[Source | None] = ()
+
+
+class Case:
+    def __init__(
+        self,
+        site: SiteRecord,
+        trace: TraceRecord,
+        failure: Failure,
+        source: Source,
+        graphs: Mapping[str, StoredGraph],
+    ) -> None:
+        self.site, self.trace, self.failure = site, trace, failure
+        self.source, self.graphs = source, graphs
+        self.bench = Workbench([trace], graphs)
+
+    def says(self, pattern: str) -> re.Match[str] | None:
+        return re.search(pattern, self.failure.message)
+
+    def statement(self) -> tuple[Code, ast.stmt]:
+        code = self.bench.project.code(self.source)
+        return code, code.statement_at(self.source.line)
+
+    def has_source(self) -> bool:
+        try:
+            return bool(self.statement())
+        except NoPatch:
+            return False
+
+    def fix(self, advice: str, write: Callable[[], object]) -> Fix:
+        return self.bench.fix(advice, write, "It changes only code that raised while tracing.")

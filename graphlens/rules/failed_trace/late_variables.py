@@ -1,0 +1,169 @@
+"""A variable that is made on every call, or on a later trace."""
+
+from __future__ import annotations
+
+import ast
+import re
+
+from graphlens.autofix.context import bound
+from graphlens.rules.failed_trace.diagnosis import Case, Cure
+from graphlens.rules.retracing.traced import Traced
+from graphlens.source.parsed_module import Code, argument, every, position, quoted
+from graphlens.source.patch import NoPatch
+from graphlens.traces.records import Fix
+
+_STEPS = ("apply_gradients", "apply", "minimize")
+
+
+def cure(case: Case) -> Cure | None:
+    if not case.says("singleton tf.Variables"):
+        return None
+    if case.trace.cause == "variable_creation":
+        advice = (
+            "Make the variable, layer or optimizer that this line creates once, outside the "
+            "function or in __init__, and only use or assign it here. For values that never "
+            "change, tf.constant will do."
+        )
+        meaning = "It makes a variable on every call, and only a first call may."
+        return Cure(meaning, case.fix(advice, lambda: _move_out(case)))
+    meaning = (
+        "It makes a variable on a later trace, and a tf.function may make them on its first only."
+    )
+    names = [str(each.path) for each in case.trace.differences if each.cause == "object"]
+    if not names:
+        return Cure(
+            meaning,
+            Fix(["Make the variable, or build the layer or optimizer, before the first call."]),
+        )
+    stepping = [
+        n for n in names if re.search(rf"\b{re.escape(n)}\.(apply|minimize)", case.source.text)
+    ]
+    if not stepping:
+        advice = f"Build each `{names[0]}` before its first call, by calling it once on an input."
+        return Cure(meaning, Fix([advice]))
+    advice = (
+        f"Build each `{stepping[0]}` before its first call, with the variables that it will train."
+    )
+    return Cure(meaning, case.fix(advice, lambda: _build(case, stepping[0])))
+
+
+def _move_out(case: Case) -> None:
+    code, statement = case.statement()
+    bench, draft, function = case.bench, case.bench.draft, code.function(statement)
+    target = statement.targets[0] if isinstance(statement, ast.Assign) else None
+    call = code.value_of(target)
+    if not (isinstance(target, ast.Name) and isinstance(call, ast.Call) and function) or (
+        bench.called(code, call) != "tensorflow.Variable"
+    ):
+        raise NoPatch("graphlens moves only a line of the form `name = tf.Variable(...)`.")
+    outer, start = code.outermost(statement), argument(call, 0, "initial_value")
+    if (
+        start is None
+        or isinstance(start, ast.Lambda)
+        or len(code.bindings(function)[target.id]) > 1
+    ):
+        raise NoPatch(f"`{target.id}` is assigned again, or has no plain first value.")
+    for each in code.free(call):
+        stores = code.bindings(code.tree).get(each.id, ())
+        if code.home(each.id, each) is not code.tree or any(
+            position(e) > position(outer) for e in stores
+        ):
+            raise NoPatch(
+                f"Its first value depends on `{each.id}`, which is not set before the function."
+            )
+    uses = code.uses(target.id, function)
+    if all(_only_reads(case, code, each) for each in uses):
+        dtype = "".join(f", {code.text(each)}" for each in call.keywords if each.arg == "dtype")
+        maker = "convert_to_tensor" if code.free(start) else "constant"
+        return draft.keep_only(code, call, start, f"{draft.tf(code, call)}.{maker}(", f"{dtype})")
+    name = bench.project.fresh(code, target.id, is_moved=True)
+    while name != target.id and name in code.named:
+        name += "_"
+    for use in uses if name != target.id else ():
+        draft.replace(code, use, name)
+    # Each call began with a new variable, so each sets it again.
+    draft.replace(code, statement, f"{name}.assign({code.text(start)})")
+    return draft.before(code, outer, draft.set_off(code, outer, [f"{name} = {code.text(call)}"]))
+
+
+def _only_reads(case: Case, code: Code, use: ast.Name) -> bool:
+    """Return True where a constant does as well as a variable."""
+    up = code.parent(use)
+    is_read = isinstance(up, ast.Subscript) and not isinstance(code.parent(up), ast.Attribute)
+    is_op = case.bench.called(code, up).startswith(("tensorflow.", "keras.ops."))
+    return (
+        is_read
+        or isinstance(up, ast.BinOp | ast.UnaryOp)
+        or (is_op and "assign" not in case.bench.called(code, up))
+    )
+
+
+def _build(case: Case, optimizer: str) -> None:
+    code, statement = case.statement()
+    traced = Traced(
+        case.bench, case.trace.ran.root, [(case.site.where.source, case.trace.is_direct)]
+    )
+    steps = [
+        c
+        for c in every(statement, ast.Call)
+        if ast.unparse(c.func) in [f"{optimizer}.{s}" for s in _STEPS]
+    ]
+    if len(steps) != 1 or code.function(statement) is not traced.node:
+        raise NoPatch(
+            f"The step of `{optimizer}` is not a single call in the traced function itself."
+        )
+    trained = _trained(code, steps[0])
+    for at, call in traced.recorded_calls:
+        given = bound(call, code, traced.node)
+        if (
+            optimizer not in given
+            or any(every(given[optimizer], ast.Call))
+            or at.function(call) in case.bench.functions
+        ):
+            raise NoPatch(
+                f"{quoted(call)} does not pass `{optimizer}` by a name, or is traced itself."
+            )
+        texts = [_as_the_caller_sees_it(case, code, each, given, at, call) for each in trained]
+        variables = (
+            texts[0]
+            if len(trained) == 1 and not isinstance(code.parent(trained[0]), ast.Tuple)
+            else f"[{', '.join(texts)}]"
+        )
+        case.bench.draft.before(
+            at, at.statement(call), [f"{at.text(given[optimizer])}.build({variables})"]
+        )
+
+
+def _trained(code: Code, step: ast.Call) -> list[ast.expr]:
+    """The list of variables, or each of them."""
+    if getattr(step.func, "attr", "") != "apply_gradients":
+        listed = argument(step, 1, "trainable_variables") or argument(step, 1, "var_list")
+        if listed:
+            return [listed]
+    pairs = step.args[0] if step.args else None
+    if isinstance(pairs, ast.Call) and ast.unparse(pairs.func) == "zip" and len(pairs.args) == 2:
+        return [pairs.args[1]]
+    if isinstance(pairs, ast.List) and all(isinstance(each, ast.Tuple) for each in pairs.elts):
+        return [each.elts[-1] for each in pairs.elts if isinstance(each, ast.Tuple)]
+    raise NoPatch(f"graphlens cannot tell which variables {quoted(step)} trains.")
+
+
+def _as_the_caller_sees_it(
+    case: Case, code: Code, node: ast.expr, given: dict[str, ast.expr], at: Code, call: ast.Call
+) -> str:
+    function = code.function(node)
+    stores = code.bindings(function).get(getattr(node, "id", ""), []) if function else []
+    if len(stores) == 1 and isinstance(alias := code.parent(stores[0]), ast.Assign):
+        node = alias.value
+    text, start = code.text(node), code.span(node)[0]
+    for name in reversed(code.free(node)):
+        first, last = (each - start for each in code.span(name))
+        if name.id in given and not any(every(given[name.id], ast.Call)):
+            text = text[:first] + at.text(given[name.id]) + text[last:]
+        elif case.bench.project.bindings(code, name.id, name) != case.bench.project.bindings(
+            at, name.id, call
+        ):
+            raise NoPatch(
+                f"`{name.id}` is not known at {at.place(call)}, where the optimizer would be built."
+            )
+    return text

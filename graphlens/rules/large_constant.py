@@ -1,0 +1,120 @@
+"""`large_constant`: arrays that were copied into a graph."""
+
+from __future__ import annotations
+
+import ast
+import collections
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+
+from graphlens.autofix import arrays, variables
+from graphlens.autofix.context import Workbench
+from graphlens.formatting import counted
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.location import Source
+from graphlens.rules import ops
+from graphlens.source.parsed_module import changes_in_place, quoted
+from graphlens.source.patch import NoPatch
+from graphlens.source.reads import chain_of
+from graphlens.traces.events import LargeConstant
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
+
+LARGE = 10_000_000
+
+_ADVICE = (
+    "Make a tensor or a variable of the array once, outside the function, or pass it as an "
+    "argument. The graph then only refers to it."
+)
+
+
+def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[FindingRecord]:
+    # A variable's first value is in the trace that made it, which is then made again without.
+    making = {each.function_id for each in site.history if each.cause == "variable_creation"}
+    for trace in (
+        e
+        for e in site.history
+        if e.differences or e.cause == "variable_creation" or e.function_id not in making
+    ):
+        constants = [each for each in trace.events if isinstance(each, LargeConstant)]
+        if sum(each.bytes for each in constants) >= LARGE:
+            yield _finding(site, trace, constants, graphs)
+            return
+
+
+def _finding(
+    site: SiteRecord,
+    trace: TraceRecord,
+    constants: list[LargeConstant],
+    graphs: Mapping[str, StoredGraph],
+) -> FindingRecord:
+    by_line: collections.Counter[Source] = collections.Counter()
+    graph = graphs.get(trace.graph_key)
+    for each in constants:
+        line = each.source or ops.in_layer(each.op_name, graph)[1]
+        by_line[line or site.where.source] += each.bytes
+    # The first of the heavy lines, as some ops copy their array twice.
+    source = next(line for line, size in by_line.items() if 3 * size >= max(by_line.values()))
+    others = [line for line, _ in by_line.most_common()]
+    largest = max(
+        (each for each in constants if each.source in (source, None)), key=lambda each: each.bytes
+    )
+    message = (
+        f"{by_line.total() / 1e6:,.0f} MB were copied into the graph of `{site.where.function}`, "
+        f"as {counted(len(constants), 'constant')}; the one here is {largest.type}. An array is "
+        "copied at each use and in each trace, and a graph cannot be saved above 2 GB."
+    )
+    bench = Workbench([trace], graphs)
+    why = "The tensor holds the values of the array, which no line changes."
+    fix = bench.fix(_ADVICE, lambda: _as_a_tensor(bench, source, largest, constants), why)
+    found = ops.locate([graph], largest.op_name, "Const") if graph else None
+    return replace(
+        finding_at("large_constant", source, site, message, fix, others),
+        op=found.op if found else None,
+    )
+
+
+def _as_a_tensor(
+    bench: Workbench, source: Source, largest: LargeConstant, constants: list[LargeConstant]
+) -> None:
+    code = bench.project.code(source)
+    texts = {
+        chain.text()
+        for node in ast.walk(code.statement_at(source.line))
+        if (chain := chain_of(node))
+        and any(
+            e.label == "ndarray" and e.tensor and e.tensor.shape == largest.type.shape
+            for e in bench.types(code, node)
+        )
+    }
+    dtypes = {each.type.dtype for each in constants if each.type.shape == largest.type.shape}
+    if len(texts) != 1 or len(dtypes) != 1 or "[" in (text := texts.pop()):
+        raise NoPatch(f"graphlens cannot tell which named array at {source} is the large one.")
+    start, stores, reads = variables.places_of(bench.project, source, text, "")
+    if start is None or stores or any(changes_in_place(*each) for each in reads):
+        raise NoPatch(
+            f"`{text}` may change after it is made, and a tensor would keep its first values."
+        )
+    making = start.code.statement(start.node)
+    if (
+        not isinstance(making, ast.Assign)
+        or making.value is not start.node
+        or start.code.function(making) in bench.functions
+    ):
+        raise NoPatch(f"`{text}` is not made by a statement of its own, outside the function.")
+    own = start.code.text(making.targets[0])
+    last = own.rpartition(".")[2]
+    suffix = bench.project.fresh(code, f"{last}_tensor").removeprefix(last)
+    tf = bench.draft.tf(*start)
+    bench.draft.after(
+        start.code, making, [f"{own}{suffix} = {tf}.constant({own}, {tf}.{dtypes.pop()})"]
+    )
+    for at, node in (each for each in reads if any(bench.around(*each))):
+        if arrays.is_converted(bench, at, node):
+            bench.draft.wrap(at, node, "", suffix)
+        elif (
+            at.statement(node) is code.statement_at(source.line)
+            and getattr(at.parent(node), "attr", "") != "shape"
+        ):
+            raise NoPatch(
+                f"{quoted(at.parent(node))} works on the NumPy array before TensorFlow gets it."
+            )

@@ -1,0 +1,161 @@
+"""`retracing`: one function, traced again and again."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping, Sequence
+from dataclasses import replace
+
+from graphlens.autofix.context import refused
+from graphlens.formatting import counted, duration, named
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.location import Source
+from graphlens.rules.retracing import (
+    libraries,
+    new_functions,
+    objects,
+    python_values,
+    shapes,
+    structures,
+)
+from graphlens.rules.retracing.plan import Call, Plan
+from graphlens.traces.events import Effect
+from graphlens.traces.records import (
+    RETRACING_FROM,
+    UNAVOIDABLE,
+    FindingRecord,
+    Fix,
+    SiteRecord,
+    finding_at,
+    summed,
+)
+
+_MOST_REASONS = 3
+_MOST_PATHS = 8
+# A flag, or two precisions on purpose, are left alone while something else is to blame.
+_FEW = 2
+_STEPS = {
+    "object": objects.advise,
+    "structure": structures.advise,
+    "dtype": structures.advise_on_dtype,
+    "python_value": python_values.advise,
+}
+_SEVERAL_FUNCTIONS = (
+    "This line calls several functions, and each needs its own first trace. To need fewer, make "
+    "one tf.function that takes what differs between them as tensors."
+)
+
+
+def at_site(
+    site: SiteRecord, everywhere: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
+) -> list[FindingRecord]:
+    subject = f"{site.through} traced `{site.where.function}`" if site.through else ""
+    message = (
+        f"{subject or f'`{site.where.function}` was traced'} {counted(site.traces, 'time')} here, "
+        f"which took {duration(site.seconds)}.{_reasons([site])}"
+    )
+    functions = {trace.function_id for trace in site.history}
+    calls = [
+        Call(other.where.source, trace, trace.arguments, other.where.key == site.where.key)
+        for other in everywhere
+        for trace in other.history
+        if trace.function_id in functions
+    ]
+    fix, related = _fix(site.where.function, calls, len(site.history) == site.traces, graphs)
+    root = site.history[-1].ran.root
+    finding = finding_at(
+        "retracing", site.where.source, site, message, fix, [*related, root and root.source]
+    )
+    return [replace(finding, restates_site=True)]
+
+
+def over_sites(
+    function_id: int, sites: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
+) -> list[FindingRecord]:
+    calls = [
+        Call(site.where.source, trace, trace.arguments, True)
+        for site in sites
+        for trace in site.history
+        if trace.function_id == function_id
+    ]
+    if not calls:
+        return []
+    last, places = sites[-1], [site.where.source for site in sites]
+    message = (
+        f"`{last.where.function}` was traced {counted(len(calls), 'time')} from {len(sites)} "
+        f"lines ({named(map(str, places))}), which took "
+        f"{duration(sum(each.trace.seconds for each in calls))}.{_reasons(sites)}"
+    )
+    is_complete = all(len(site.history) == site.traces for site in sites)
+    fix, related = _fix(last.where.function, calls, is_complete, graphs)
+    return [finding_at("retracing", last.where.source, last, message, fix, places + related)]
+
+
+def _reasons(sites: Sequence[SiteRecord]) -> str:
+    reasons = summed(
+        reason
+        for site in sites
+        for reason in site.reasons
+        if reason.cause != "first" and reason.cause not in UNAVOIDABLE
+    )
+    return "".join(f" {reason.traces} x {reason}." for reason in reasons[:_MOST_REASONS])
+
+
+def _fix(
+    name: str, calls: Sequence[Call], is_complete: bool, graphs: Mapping[str, StoredGraph]
+) -> tuple[Fix, list[Source]]:
+    """Return the fix, and the other lines that it names."""
+    own = [each for each in calls if each.is_own]
+    if all(each.trace.cause in UNAVOIDABLE for each in own):
+        return Fix([_SEVERAL_FUNCTIONS]), []
+    plan = Plan(name, calls, graphs)
+    return _planned(plan, own, is_complete), plan.related
+
+
+def _planned(plan: Plan, own: Sequence[Call], is_complete: bool) -> Fix:
+    is_made_anew = any(each.trace.cause == "new_function" for each in own)
+    if is_made_anew:
+        new_functions.advise(plan)
+    if is_made_anew and libraries.creations(plan):
+        return Fix(plan.advice)
+    if plan.last.origin not in ("function", "method") or (is_made_anew and not plan.last.ran.root):
+        shapes.advise_on_a_library(plan)
+    elif is_made_anew or len({each.trace.function_id for each in own}) == 1:
+        _advise_on_arguments(plan)
+    if not plan.advice:
+        return Fix([_SEVERAL_FUNCTIONS])
+    if any(
+        each.trace.failure and each.trace.failure.error_type == "RecursionError" for each in own
+    ):
+        return Fix(plan.advice)
+    effects = (each for call in own for each in call.trace.events if isinstance(each, Effect))
+    if effect := next(effects, None):
+        plan.step(
+            f"First move `{effect.text}` at {effect.source} into the graph or out of the "
+            "function: each trace runs it anew, and one trace would run it only once."
+        )
+    patch = plan.patch()
+    needed = plan.needed + len(own) - len(plan.own)
+    if patch and plan.needed >= RETRACING_FROM:
+        reason = f"These calls would still need {plan.needed} traces."
+        return Fix([*plan.advice[:-1], refused(plan.advice[-1], reason)])
+    is_decided = is_complete and needed < len(own) and not any(e.trace.failure for e in own)
+    return Fix(plan.advice, patch, (len(own), needed) if patch and is_decided else None)
+
+
+def _advise_on_arguments(plan: Plan) -> None:
+    python_values.replace_records(plan)
+    slight = []
+    for cause, advise in _STEPS.items():
+        for path in plan.paths(cause)[:_MOST_PATHS]:
+            forms = {each.tensor.dtype if each.tensor else each for each in plan.seen(path)}
+            if len(forms) <= _FEW and not (
+                cause == "python_value" and python_values.is_only_data(plan, path)
+            ):
+                slight.append((advise, path))
+            elif path in plan.paths(cause):
+                advise(plan, path)
+    shapes.advise(plan)
+    for advise, path in (
+        slight[:_MOST_PATHS] if not plan.advice or plan.needed >= RETRACING_FROM else ()
+    ):
+        advise(plan, path)

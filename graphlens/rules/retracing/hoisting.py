@@ -1,0 +1,50 @@
+"""Moves a definition out of the loop or function that makes it again and again."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Sequence
+
+from graphlens.rules.retracing.plan import Plan
+from graphlens.source import syntax
+from graphlens.source.parsed_module import Code, position, quoted
+from graphlens.source.patch import NoPatch
+
+
+def destination(plan: Plan, code: Code, node: ast.AST) -> ast.stmt:
+    """The statement that it must go before, to be run only once."""
+    loops, function = code.loops(node), code.function(node)
+    if function is None and loops:
+        return loops[-1]
+    if loops and isinstance(function, ast.FunctionDef) and code.parent(function) is code.tree:
+        callers = plan.bench.project.globals_named(code, function.name)
+        if len(callers) == 1 and not any(c.function(n) or c.loops(n) for c, n in callers):
+            return loops[-1]
+    if function is None and not any(code.around(node, *syntax.Comprehension.__args__)):
+        raise NoPatch(
+            f"graphlens finds no loop or function around {quoted(node)} to move it out of."
+        )
+    return code.outermost(node)
+
+
+def left_behind(code: Code, moved: Sequence[ast.AST], outer: ast.stmt) -> dict[str, list[ast.Name]]:
+    """What the moved code reads of the variables that `outer` sets."""
+    found: dict[str, list[ast.Name]] = {}
+    for name in (each for node in moved for each in code.free(node)):
+        stores = code.bindings(code.home(name.id, name)).get(name.id, ())
+        inside = [each for each in stores if code.holds(outer, each) and each is not outer]
+        if any(not any(code.holds(node, each) for node in moved) for each in inside):
+            found.setdefault(name.id, []).append(name)
+    return found
+
+
+def check_ready(code: Code, moved: Sequence[ast.AST], outer: ast.stmt) -> None:
+    """What the moved code needs at once, such as a default value, must exist at its new place."""
+    for node in moved:
+        for name in (e for e in code.free(node) if code.function(e) is code.function(node)):
+            stores = code.bindings(code.home(name.id, name)).get(name.id, ())
+            own = [each for each in stores if not any(code.holds(m, each) for m in moved)]
+            if any(position(each) >= position(outer) for each in own):
+                raise NoPatch(
+                    f"It needs `{name.id}`, which is not yet set at the place where it would go."
+                )

@@ -1,0 +1,170 @@
+"""An argument that is another object each time: pass what the function reads from it."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Sequence
+
+from graphlens.autofix.context import bound
+from graphlens.autofix.edits import operand
+from graphlens.formatting import named
+from graphlens.rules.retracing import lambdas
+from graphlens.rules.retracing.plan import Plan
+from graphlens.source import syntax
+from graphlens.source.parsed_module import Code, quoted
+from graphlens.source.patch import NoPatch
+from graphlens.source.reads import chain_of
+from graphlens.traces.arguments import Key, KeyPath
+from graphlens.traces.executed_code import as_argument
+from graphlens.traces.records import TraceRecord
+
+
+def attributes(trace: TraceRecord, path: KeyPath) -> list[str]:
+    """What the body reads from an argument, such as `cell.kernel`."""
+    root = trace.ran.root
+    return (
+        [text for text in root.values if text.startswith(f"{path}.")]
+        if root and len(path) == 1
+        else []
+    )
+
+
+def advise(plan: Plan, path: KeyPath) -> None:
+    first = next((each for each in reversed(plan.seen(path)) if each.kind == "object"), None)
+    if first and first.routine == "method":
+        plan.step(
+            f"Python makes a new method object at each `obj.{first.label}`. Take it once, keep it "
+            f"in a variable, and pass that variable as `{path}` in every call."
+        )
+    elif first and first.routine == "function":
+        lambdas.advise(plan, path)
+    elif (names := attributes(plan.last, path)) and can_be_passed(plan, names):
+        advice = f"Pass what it reads ({named(names)}) in place of the object `{path}`."
+        plan.step(advice, lambda: _replace(plan, path[0].name))
+    else:
+        plan.step(
+            f"Each {first.label if first else 'such'} object needs a trace of its own. Make one "
+            f"and reuse it, or pass `{plan.name}` the tensors that it needs from `{path}`."
+        )
+
+
+def can_be_passed(plan: Plan, texts: Sequence[str]) -> bool:
+    """Whether each is a tensor, a Python value, a nest of them, or always the same object."""
+    for text in texts:
+        seen = [root.values.get(text) if (root := e.trace.ran.root) else None for e in plan.calls]
+        types = [as_argument(each) for each in seen if each]
+        has_objects = any(each is None or each.kind == "object" for each in types)
+        is_one = len({each.identity for each in seen if each}) == 1 and all(
+            t and t.kind == "object" for t in types
+        )
+        if not all(seen) or (has_objects and not is_one):
+            return False
+    return True
+
+
+def take_apart(plan: Plan, name: str) -> dict[str, str]:
+    """Makes a new parameter of each thing that the body reads from this one. Gives them by name."""
+    traced, root = plan.traced, plan.last.ran.root
+    reads: dict[str, list[ast.expr]] = {}
+    if root is None or len(traced.code.bindings(traced.node)[name]) > 1:
+        raise NoPatch(f"The function assigns to `{name}` again.")
+    for use in traced.code.uses(name, traced.node):
+        node: ast.AST = use
+        while (chain := chain_of(node)) and (node is use or chain.text() not in root.values):
+            node = traced.code.parent(node)
+        is_method = bool(chain and root.values[chain.text()].type.label == "method")
+        if (
+            not chain
+            or is_method
+            or not isinstance(node, ast.expr)
+            or isinstance(getattr(node, "ctx", None), ast.Store)
+        ):
+            raise NoPatch(f"{quoted(node)} needs the object itself.")
+        reads.setdefault(chain.text(), []).append(node)
+    if not can_be_passed(plan, list(reads)):
+        raise NoPatch(
+            f"What the function reads from `{name}` includes objects that differ between the calls."
+        )
+    found = {}
+    for text, nodes in reads.items():
+        chain = chain_of(nodes[0])
+        words = [str(step.key) for step in chain.steps] if chain else []
+        plain = "_".join(words)
+        if not plain.isidentifier():
+            raise NoPatch(f"graphlens cannot make a parameter's name of `{text}`.")
+        new = traced.new_name(plain if traced.new_name(plain) == plain else f"{name}_{plain}")
+        traced.add(new, nodes)
+        found[new] = text
+        plan.passed.add(text)
+        for node in nodes:
+            plan.bench.draft.replace(traced.code, node, new)
+    return found
+
+
+def note_parameters(plan: Plan, texts: dict[str, str], in_place_of: str = "") -> None:
+    """Changes the recorded calls. New parameters come first, unless they replace one."""
+    for call in plan.calls:
+        values = call.trace.ran.root.values if call.trace.ran.root else {}
+        types = ((name, as_argument(values[text])) for name, text in texts.items())
+        new = [
+            (Key("parameter", name), plan.traced.as_passed(name, each))
+            for name, each in types
+            if each
+        ]
+        names = [key.name for key, _ in call.arguments]
+        at = names.index(in_place_of) if in_place_of else 0
+        call.arguments = (*call.arguments[:at], *new, *call.arguments[at + bool(in_place_of) :])
+
+
+def _replace(plan: Plan, name: str) -> None:
+    traced, draft = plan.traced, plan.bench.draft
+    calls = traced.all_calls()
+    given = traced.node.args
+    for each in plan.calls:
+        if any(key.name == name and e.kind not in ("object", "value") for key, e in each.arguments):
+            raise NoPatch(f"{each.source} passes something else as `{name}`.")
+    required = [*given.posonlyargs, *given.args][: -len(given.defaults) or None]
+    if name not in syntax.parameters_of(traced.node) or name not in [e.arg for e in required]:
+        raise NoPatch(f"`{name}` has a default value, or is not a positional parameter.")
+    texts = take_apart(plan, name)
+    if not texts:
+        raise NoPatch(
+            f"The function reads nothing from `{name}` that could be passed in its place."
+        )
+    draft.replace(traced.code, next(e for e in required if e.arg == name), ", ".join(texts))
+    note_parameters(plan, texts, name)
+
+    def write(code: Code, call: ast.Call) -> None:
+        passed = bound(call, traced.code, traced.node).get(name)
+        if passed is None:
+            raise NoPatch(f"{quoted(call)} does not pass `{name}`.")
+        holder = operand(code, passed)
+        if any(isinstance(each, ast.Call | ast.NamedExpr) for each in ast.walk(passed)):
+            holder = _made_before(plan, code, call, passed, name)
+        parts = {
+            new: traced.passed(new, holder + text[len(name) :], code, call)
+            for new, text in texts.items()
+        }
+        if isinstance(keyword := code.parent(passed), ast.keyword):
+            draft.replace(code, keyword, ", ".join(f"{new}={text}" for new, text in parts.items()))
+        else:
+            draft.replace(code, passed, ", ".join(parts.values()))
+
+    for code, call in calls:
+        plan.later(functools.partial(write, code, call))
+
+
+def _made_before(plan: Plan, code: Code, call: ast.Call, passed: ast.expr, name: str) -> str:
+    """An object that is made in the call gets a line of its own, so that it is made once."""
+    statement = code.statement(call)
+    is_lazy = any(code.holds(statement, scope) for scope in code.scopes(call))
+    if is_lazy or isinstance(statement, ast.While) or any(code.around(call, ast.IfExp, ast.BoolOp)):
+        raise NoPatch(
+            f"The object is made in {quoted(call)}, where it cannot get a line of its own."
+        )
+    holder = plan.bench.project.fresh(
+        code, f"{syntax.name_of(plan.traced.node).strip('<>_')}_{name}"
+    )
+    plan.bench.draft.before(code, statement, [f"{holder} = {code.text(passed)}"])
+    return holder

@@ -1,0 +1,188 @@
+"""The fix for one function's retraces, as it is built up step by step.
+
+Each step gives advice, drafts its edits, and makes the same change to the recorded calls. The
+traces that the changed calls would need are the forecast.
+"""
+
+from __future__ import annotations
+
+import collections
+import functools
+import itertools
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+from graphlens.autofix import dynamic_shapes
+from graphlens.autofix.context import Workbench, refused
+from graphlens.autofix.dataflow import Flow
+from graphlens.autofix.project import Spot
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.location import Source
+from graphlens.rules.retracing import captures, forecast
+from graphlens.rules.retracing.traced import Traced
+from graphlens.source import cells
+from graphlens.source.patch import NoPatch, Patch
+from graphlens.traces.arguments import Argument, Arguments, KeyPath, argument_at, differences
+from graphlens.traces.records import UNAVOIDABLE, TraceRecord
+
+# Which sizes a trace leaves open: those that varied, all, or all and perhaps the rank.
+_Open = Literal["varied", "sizes", "shapes"]
+_WHY = "The function computes the same values from the same inputs, in fewer traces."
+
+
+@dataclass
+class Call:
+    source: Source
+    trace: TraceRecord
+    # As they are after the steps so far.
+    arguments: Arguments
+    # Calls from other lines are not to be mended, but must not break.
+    is_own: bool
+
+
+class Plan:
+    def __init__(self, name: str, calls: Sequence[Call], graphs: Mapping[str, StoredGraph]) -> None:
+        first = next(each for each in calls if each.is_own)
+        offered = (
+            cells.offered.setdefault((first.source, first.trace.function_id), {})
+            if first.source.cell
+            else {}
+        )
+        # A cell that was pasted before the function's own has called it in the new way.
+        calls = [
+            e for e in calls if e.is_own or cells.typed(e.source.cell or 0).text not in offered
+        ]
+        traces = [each.trace for each in calls if each.trace.cause != "context"]
+        making = {each.function_id for each in traces if each.cause == "variable_creation"}
+        self.makes_variables = bool(making)
+        # The trace that made the variables has ops for that, which no other has.
+        alike = [
+            each
+            for each in traces
+            if each.differences
+            or each.cause == "variable_creation"
+            or each.function_id not in making
+        ]
+        calls = [each for each in calls if each.trace.cause not in UNAVOIDABLE]
+        self.name, self.calls = name, calls
+        self.own = [each for each in calls if each.is_own]
+        self.last = self.own[-1].trace
+        self.bench = Workbench(alike, graphs)
+        self.bench.project.offered = offered
+        self.flow = Flow(self.bench)
+        self.advice: list[str] = []
+        # Other lines that the advice names.
+        self.related: list[Source] = []
+        self.reduces_retracing = self.last.reduces_retracing
+        self.has_signature = False
+        # What the function took from around it and is now passed, as it is written.
+        self.passed: set[str] = set()
+        self._is_blocked = False
+        self._open: _Open | None = None
+        self._later: list[Callable[[], object]] = []
+
+    @functools.cached_property
+    def traced(self) -> Traced:
+        lines = {each.source: each.trace.is_direct for each in self.calls}
+        return Traced(self.bench, self.last.ran.root, list(lines.items()))
+
+    @functools.cached_property
+    def has_fixed_types(self) -> bool:
+        """True if the source shows that no call can pass a tensor of another dtype or rank."""
+        tensors = {key.name for key, each in self.last.arguments if each.kind != "value"}
+        try:
+            return self.traced.has_fixed_types(tensors)
+        except NoPatch:
+            return False
+
+    def step(self, advice: str, write: Callable[[], object] | None = None) -> None:
+        """Add advice and draft its edits. Without `write`, the whole fix is in words only."""
+        try:
+            self._is_blocked |= write is None
+            if write:
+                write()
+        except NoPatch as refusal:
+            return self.refuse(advice, refusal.reason)
+        return self.advice.append(advice)
+
+    def refuse(self, advice: str, reason: str) -> None:
+        self.step(refused(advice, reason))
+
+    def open_the_sizes(self, which: _Open = "varied") -> None:
+        """Note that sizes are left open, so that the code must read them as the graph runs."""
+        self._open = self._open if which == "varied" and self._open else which
+
+    def later(self, write: Callable[[], object]) -> None:
+        """For edits that copy or move text which later steps may change. The last runs first."""
+        self._later.append(write)
+
+    def patch(self) -> Patch | None:
+        if self._is_blocked:
+            return None
+        draft = self.bench.draft
+        try:
+            captures.check_unchanged(self.bench, [each.trace for each in self.own], self.passed)
+            self._read_open_sizes()
+            self.flow.write(self.has_fixed_types)
+            while self._later:
+                self._later.pop()()
+            sources = dict.fromkeys(each.source for each in self.calls)
+            lines = [Spot(c := self.bench.project.code(e), c.statement_at(e.line)) for e in sources]
+            draft.risks += itertools.islice(captures.risks(self.bench, lines, self.passed), 1)
+            return draft.patch(_WHY)
+        except NoPatch as refusal:
+            self.advice[-1] = refused(self.advice[-1], refusal.reason)
+            return None
+
+    def _read_open_sizes(self) -> None:
+        bench = self.bench
+        if self._open is None:
+            return
+        if self._open == "varied":
+            dynamic_shapes.read_at_run_time(bench, self.flow)
+        else:
+            may_lose_rank = self._open == "shapes" and not self.has_fixed_types
+            dynamic_shapes.read_all_at_run_time(bench, self.flow, may_lose_rank)
+        if dynamic_shapes.unstacks(bench):
+            bench.draft.risks.append("tf.unstack raises once its size differs between calls.")
+        is_explained = self.flow.decides_what_is_built or len(self.advice) > 1
+        if bench.builds_other_ops and (not is_explained or dynamic_shapes.unstacks(bench)):
+            raise NoPatch(
+                "The function builds other ops for each shape, so it cannot take an open size as "
+                "it is. First replace tf.unstack or a Python loop over a size with tf.range; or "
+                "pad to a few fixed sizes."
+            )
+
+    def paths(self, cause: str) -> list[KeyPath]:
+        """Where the calls still differ in this way, the most frequent first."""
+        first = self.own[0].arguments
+        found = [d for each in self.own[1:] for d in differences(first, each.arguments)]
+        # A site's first trace differs from a call that came from elsewhere, or before recording.
+        found += (d for d in self.own[0].trace.differences if argument_at(first, d.path) == d.after)
+        return [
+            p
+            for p, _ in collections.Counter(d.path for d in found if d.cause == cause).most_common()
+        ]
+
+    def seen(self, path: KeyPath) -> list[Argument]:
+        """In each call, and in the one that the first differs from."""
+        earlier = [d.before for d in self.own[0].trace.differences if d.path == path and d.before]
+        now = [found for each in self.calls if (found := argument_at(each.arguments, path))]
+        return [
+            *(
+                e
+                for e in earlier
+                if len(self.own) == len(self.calls) and e.kind in {n.kind for n in now}
+            ),
+            *now,
+        ]
+
+    def apply(self, path: KeyPath, change: Callable[[Argument], Argument]) -> None:
+        for call in self.calls:
+            call.arguments = forecast.replaced(call.arguments, path, change)
+
+    @property
+    def needed(self) -> int:
+        calls = [each.arguments for each in self.own]
+        return 1 if self.has_signature else forecast.traces_needed(calls, self.reduces_retracing)

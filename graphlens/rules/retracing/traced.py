@@ -1,0 +1,331 @@
+"""A traced function in the user's source: its definition, its `tf.function` and its calls."""
+
+from __future__ import annotations
+
+import ast
+import functools
+from collections.abc import Callable, Collection, Sequence
+from dataclasses import dataclass
+
+from graphlens.autofix import arrays
+from graphlens.autofix.context import BOOL, FLOAT, INT, NUMBERS, TEXT, Workbench, bound, is_tensor
+from graphlens.autofix.dataflow import Flow
+from graphlens.autofix.project import Spot
+from graphlens.location import Source
+from graphlens.source import syntax
+from graphlens.source.parsed_module import Code, argument, every, number, quoted, takes_self
+from graphlens.source.patch import NoPatch
+from graphlens.source.reads import chain_of
+from graphlens.traces.arguments import Argument, KeyPath
+from graphlens.traces.executed_code import Routine
+
+# From the name of TensorFlow to what goes before and after an argument.
+Wrap = Callable[[str], tuple[str, str]]
+
+_MAKERS = tuple(
+    f"tensorflow.{each}" for each in ("ones", "zeros", "random.normal", "random.uniform")
+)
+_ASKS_ONLY = ("experimental_get_tracing_count", "pretty_printed_concrete_signatures", "__name__")
+
+
+@dataclass
+class Added:
+    """A parameter that a fix adds."""
+
+    reads: Sequence[ast.expr]
+    wrap: Wrap | None = None
+    # The document of those reads, if it is not the function's.
+    code: Code | None = None
+    # What an array is converted to on the way.
+    dtype: str | None = None
+
+
+class Traced:
+    def __init__(
+        self, bench: Workbench, routine: Routine | None, lines: Sequence[tuple[Source, bool]]
+    ) -> None:
+        """`lines` are the recorded call sites, each with whether it calls the function itself."""
+        self._bench, self._lines = bench, lines
+        self._draft, self._project = bench.draft, bench.project
+        self.code, self.node, _ = bench.known(routine)
+        for source, _ in lines:
+            self._project.code(source)
+        self.added: dict[str, Added] = {}
+
+    @functools.cached_property
+    def wrapper(self) -> Spot:
+        """Its decorator, or the one call `tf.function(it)`."""
+        for each in getattr(self.node, "decorator_list", ()):
+            if self._is_tf_function(self.code, getattr(each, "func", each)):
+                return Spot(self.code, each)
+        named = [Spot(self.code, self.node)] if isinstance(self.node, ast.Lambda) else self._named
+        calls = [
+            Spot(code, up)
+            for code, node in named
+            if isinstance(up := code.parent(node), ast.Call)
+            and self._is_tf_function(code, up.func)
+            and argument(up, 0, "func") is node
+        ]
+        if len(calls) != 1:
+            raise NoPatch("graphlens cannot find the one place where tf.function is applied to it.")
+        return calls[0]
+
+    @property
+    def is_decorated(self) -> bool:
+        return self.wrapper.node in getattr(self.node, "decorator_list", ())
+
+    def option(self, name: str) -> ast.expr | None:
+        given = getattr(self.wrapper.node, "keywords", ())
+        if any(each.arg is None for each in given):
+            raise NoPatch("tf.function gets its options through `**`.")
+        return next((each.value for each in given if each.arg == name), None)
+
+    def set_option(self, name: str, text: str) -> None:
+        code, node = self.wrapper
+        if old := self.option(name):
+            self._draft.replace(code, old, text)
+        elif isinstance(node, ast.Call):
+            self._draft.add_argument(code, node, f"{name}={text}")
+        else:
+            self._draft.wrap(code, node, "", f"({name}={text})")
+
+    @functools.cached_property
+    def references(self) -> list[Spot]:
+        """Each expression that stands for the `tf.function` object."""
+        if self.is_decorated:
+            return self._named
+        code, call = self.wrapper
+        up = code.parent(call)
+        if isinstance(up, ast.Assign) and len(up.targets) == 1:
+            return self._uses_of(code, up.targets[0])
+        return [self.wrapper]
+
+    def check_only_called(self) -> list[tuple[Code, ast.Call]]:
+        """Raises if the function goes anywhere that cannot be seen. Else gives its calls."""
+        if self.option("input_signature") or getattr(self.node, "decorator_list", [])[1:]:
+            raise NoPatch(
+                "The function has an input_signature or a second decorator, which fixes its "
+                "parameters."
+            )
+        calls = []
+        for code, node in self.references:
+            up = code.parent(node)
+            if isinstance(up, ast.Call) and up.func is node:
+                calls.append((code, up))
+            elif getattr(up, "attr", "") not in _ASKS_ONLY or takes_self(self.code, self.node):
+                raise NoPatch(f"It is also used in {quoted(up)}.")
+        return calls
+
+    def all_calls(self) -> list[tuple[Code, ast.Call]]:
+        """For a change that every caller must follow. A cached call is not recorded."""
+        calls = self.check_only_called()
+        is_also_plain = not self.is_decorated and len(self._named) > 1
+        if is_also_plain or not set(self.recorded_calls) <= set(calls):
+            raise NoPatch(
+                "Some of its calls do not go through its name, or not through tf.function."
+            )
+        return calls
+
+    @functools.cached_property
+    def recorded_calls(self) -> list[tuple[Code, ast.Call]]:
+        known, found = {node for _, node in self.references}, []
+        for source, is_direct in self._lines:
+            code = self._project.code(source)
+            here = [c for c in every(code.tree, ast.Call) if syntax.spans(c, source.line)]
+            calls = [each for each in here if each.func in known]
+            # Under another name, it can only be the line's one call of something of the user's.
+            unknown = [each for each in here if not self._project.dotted(code, each.func)]
+            if not calls and not (is_direct and len(unknown) == 1):
+                raise NoPatch(
+                    f"graphlens cannot tell which call at {source} is the one of this function."
+                )
+            found += [(code, each) for each in calls or unknown]
+        return list(dict.fromkeys(found))
+
+    def calls(self) -> list[tuple[Code, ast.Call]]:
+        """Those that were recorded, and the others in their files and cells."""
+        documents = {code for code, _ in self.recorded_calls}
+        named = ((c, c.parent(n), n) for c, n in self.references if c in documents)
+        others = [(c, up) for c, up, n in named if isinstance(up, ast.Call) and up.func is n]
+        is_sure = not takes_self(self.code, self.node) or not self.is_decorated
+        return list(dict.fromkeys([*self.recorded_calls, *(others if is_sure else ())]))
+
+    def code_of(self, path: KeyPath) -> Code:
+        """The document that has the reads."""
+        added = self.added.get(path[0].name)
+        return added.code if added and added.code else self.code
+
+    def reads(self, path: KeyPath) -> list[ast.expr]:
+        """Where the body reads an argument, or a part of one."""
+        root = path[0].name
+        if root in self.added and len(path) == 1:
+            return list(self.added[root].reads)
+        if root not in syntax.parameters_of(self.node):
+            raise NoPatch(f"`{root}` comes in through `*args` or `**kwargs`.")
+        found = []
+        for node in self.code.reads(root, self.node):
+            part: ast.AST = node
+            for _ in path[1:]:
+                part = self.code.parent(part)
+            chain = chain_of(part)
+            if chain is None or len(chain.steps) != len(path) - 1:
+                raise NoPatch(f"The function uses all of `{root}`, and not only `{path}`.")
+            found += [part] if chain.text() == str(path) and isinstance(part, ast.expr) else []
+        return found
+
+    def wrap_argument(self, path: KeyPath, wrap: Wrap) -> None:
+        if path[0].name in self.added:
+            self.added[path[0].name].wrap = wrap
+            return
+        for code, call in self.calls():
+            if given := bound(call, self.code, self.node).get(path[0].name):
+                part = _part(given, path)
+                if _is_none(part):
+                    continue
+                self._draft.wrap(code, part, *wrap(self._draft.tf(code, call)))
+
+    def pass_as_tensor(
+        self, path: KeyPath, flow: Flow, numbers: Collection[Source], others: Collection[Source]
+    ) -> None:
+        """Convert a Python argument in each call. The lines are by what they were seen to pass."""
+        dtype, risks = flow.dtype(path), self._draft.risks
+        if path[0].name in self.added:
+            if others or flow.may_be_none:
+                raise NoPatch(f"`{path}` is not always a Python number.")
+            return self.wrap_argument(path, lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})"))
+        calls = self.calls()
+        left = [Spot(c, n) for c, n in self.references if (c, c.parent(n)) not in calls]
+        left = [e for e in left if getattr(e.code.parent(e.node), "attr", "") not in _ASKS_ONLY]
+        if not self.is_decorated:
+            left += (e for e in self._named if e.code.parent(e.node) is not self.wrapper.node)
+        for code, call in calls:
+            given = bound(call, self.code, self.node).get(path[0].name)
+            part = given and _part(given, path)
+            kind = self._bench.kind(code, part) if part else None
+            is_number, is_other = (
+                any(syntax.spans(call, e.line) and self._project.code(e) is code for e in lines)
+                for lines in (numbers, others)
+            )
+            is_python = kind in (*NUMBERS, BOOL, TEXT)
+            if part and _is_none(part) or (not part and flow.may_be_none and is_other):
+                continue
+            is_mixed = is_number and is_tensor(kind) and isinstance(part, ast.Name)
+            if not part or (is_tensor(kind) and not is_mixed) or (is_other and not is_number):
+                left.append(Spot(code, call))
+                continue
+            if is_mixed or (is_other and not is_python):
+                raise NoPatch(
+                    f"{quoted(part)} at {code.place(call)} is not always a Python number."
+                )
+            if (
+                not is_python
+                and (flow.may_be_none or not is_number)
+                or (kind == FLOAT and "int" in dtype)
+            ):
+                risks.append(f"tf.constant may refuse what {code.place(call)} passes as `{path}`.")
+            self._draft.convert(code, part, "constant", dtype)
+        if left and flow.needs_tensors:
+            place = left[0].code.place(left[0].node)
+            risks.append(
+                f"The function now needs a tf.{dtype} as `{path}`, and {place} may pass something "
+                "else."
+            )
+        return None
+
+    def has_fixed_types(self, tensors: Collection[str]) -> bool:
+        """Return True if each call is in sight, has run, and always passes one dtype and rank."""
+        calls = self.all_calls()
+        given = [(code, bound(call, self.code, self.node)) for code, call in calls]
+        is_all = set(calls) == set(self.recorded_calls) and not self.added
+        return is_all and all(
+            code.document.file == self.code.document.file
+            and all(
+                name in values and _has_one_type(self._bench, code, values[name])
+                for name in tensors
+            )
+            for code, values in given
+        )
+
+    def add(self, name: str, reads: Sequence[ast.expr], code: Code | None = None) -> None:
+        """A new parameter, for what the code took from around it at these reads."""
+        dtype = arrays.dtype_to_pass(self._bench, code or self.code, reads)
+        wrap: Wrap | None = (lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})")) if dtype else None
+        self.added[name] = Added(reads, wrap, code, dtype)
+
+    def as_passed(self, name: str, held: Argument) -> Argument:
+        dtype = self.added[name].dtype
+        return (
+            held._replace(tensor=held.tensor._replace(dtype=dtype))
+            if dtype and held.tensor
+            else held
+        )
+
+    def passed(self, name: str, text: str, code: Code, at: ast.AST) -> str:
+        """The argument for a parameter that was added, once all steps have had their say."""
+        wrap = self.added[name].wrap
+        before, after = wrap(self._draft.tf(code, at)) if wrap else ("", "")
+        return f"{before}{text}{after}"
+
+    def new_name(self, wanted: str) -> str:
+        while (name := self.code.fresh(wanted, self.node)) in self.added:
+            wanted += "_"
+        return name
+
+    @functools.cached_property
+    def _named(self) -> list[Spot]:
+        return [] if isinstance(self.node, ast.Lambda) else self._uses_of(self.code, self.node)
+
+    def _uses_of(self, code: Code, binding: ast.AST) -> list[Spot]:
+        name = getattr(binding, "name", None) or getattr(binding, "id", "")
+        if len(code.bindings(code.home(name, binding)).get(name, ())) > 1:
+            raise NoPatch(f"The name `{name}` is also used for something else.")
+        return self._project.references(code, binding)
+
+    def _is_tf_function(self, code: Code, node: ast.AST) -> bool:
+        return self._project.dotted(code, node) == "tensorflow.function"
+
+
+def _has_one_type(bench: Workbench, code: Code, node: ast.expr) -> bool:
+    """Return True if the source shows that a tensor's dtype and rank are the same each time."""
+    if isinstance(node, ast.Name):
+        stores = bench.project.bindings(code, node.id, node)
+        if len(stores) != 1 or isinstance(stores[0].node, ast.arg):
+            return False
+        at, store = stores[0]
+        value, is_once = at.value_of(store), not (at.loops(store) or at.function(store))
+        return value is not None and (
+            is_once or (not at.holds(value, node) and _has_one_type(bench, at, value))
+        )
+    if isinstance(node, ast.Subscript):
+        parts = getattr(node.slice, "elts", [node.slice])
+        return all(isinstance(e, ast.Slice) for e in parts) and _has_one_type(
+            bench, code, node.value
+        )
+    if not (isinstance(node, ast.Call) and node.args and bench.called(code, node) in _MAKERS):
+        return False
+    shape, *others = *node.args, *(each.value for each in node.keywords)
+    has_rank = isinstance(shape, ast.List | ast.Tuple) or bench.kind(code, shape) == INT
+    is_literal = all(bench.dtype_named(code, each) or number(each) is not None for each in others)
+    return has_rank and is_literal and not any(every(shape, ast.Starred))
+
+
+def _is_none(node: ast.expr) -> bool:
+    return isinstance(node, ast.Constant) and node.value is None
+
+
+def _part(given: ast.expr, path: KeyPath) -> ast.expr:
+    """The call must spell out the containers on the way."""
+    for key in path[1:]:
+        parts: dict[str, ast.expr] = {}
+        if isinstance(given, ast.Dict):
+            parts = {ast.unparse(k): v for k, v in zip(given.keys, given.values, strict=True) if k}
+        elif isinstance(given, ast.List | ast.Tuple) and not any(every(given, ast.Starred)):
+            parts = {str(index): each for index, each in enumerate(given.elts)}
+        elif isinstance(given, ast.Call) and key.kind == "field":
+            parts = {each.arg or "": each.value for each in given.keywords}
+        if key.name not in parts:
+            raise NoPatch(
+                f"{quoted(given)} does not spell out `{path}`, so the call cannot convert it."
+            )
+        given = parts[key.name]
+    return given

@@ -1,0 +1,121 @@
+"""`runs_once`: Python that was meant for every call, and ran only while tracing."""
+
+from __future__ import annotations
+
+import ast
+from collections.abc import Iterator, Mapping, Sequence
+
+from graphlens.autofix import random_calls, variables
+from graphlens.autofix.context import Workbench
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.source.parsed_module import every
+from graphlens.traces.events import Effect
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+
+_WORDS = {
+    "draw": (
+        "`{}` drew only while {} was traced, so each {} gets the same numbers.",
+        "Draw with tf.random or keras.random, whose ops draw each time that the graph runs.",
+    ),
+    "clock": (
+        "`{}` was read only while {} was traced, so each {} gets the same time.",
+        "Use tf.timestamp, or read the clock around the call.",
+    ),
+    "next": (
+        "`next({})` ran only while {} was traced, so each {} gets the same item.",
+        "Call next before the call and pass the item in, or use the iterator of a tf.data.Dataset.",
+    ),
+    "counter": (
+        "`{}` changed only while {} was traced, and not at each {}.",
+        "Keep it in a tf.Variable and change it with assign_add, which the graph does at each run.",
+    ),
+    "append": (
+        "`{}` was added to only while {} was traced, and not at each {}.",
+        "Return the value, and append it outside the function. A tensor that is kept from a trace "
+        "has no value.",
+    ),
+}
+
+
+def check(
+    sites: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
+) -> Iterator[FindingRecord]:
+    seen = set()
+    every = [each for site in sites for each in site.history]
+    for site, trace in ((one, each) for one in sites for each in one.history):
+        for effect in (each for each in trace.events if isinstance(each, Effect)):
+            if effect.source not in seen and _is_missed(site, trace, effect):
+                seen.add(effect.source)
+                bench = Workbench([*(each for each in every if each is not trace), trace], graphs)
+                yield _finding(site, trace, effect, bench)
+
+
+def _is_missed(site: SiteRecord, trace: TraceRecord, effect: Effect) -> bool:
+    """Whether the graph has run more often than its Python, or is made to."""
+    if trace.failure:
+        return False
+    if trace.usage.runs > 1 or (trace.usage.runs and effect.is_in_a_loop):
+        return True
+    is_never_called = (
+        not any(each.usage.runs for each in site.history) and trace is site.history[-1]
+    )
+    return trace.origin == "dataset" or (
+        is_never_called and effect.kind in ("draw", "clock", "next")
+    )
+
+
+def _finding(
+    site: SiteRecord, trace: TraceRecord, effect: Effect, bench: Workbench
+) -> FindingRecord:
+    what, advice = _WORDS[effect.kind]
+    unit = {"dataset": "element", "keras": "batch"}.get(
+        trace.origin, "step" if effect.is_in_a_loop else "call"
+    )
+    root = trace.ran.root
+    name = (
+        f"`{root.name}`"
+        if root
+        else f"the step of {site.through}"
+        if site.through
+        else f"`{site.where.function}`"
+    )
+    message = what.format(effect.text, name, unit)
+    return finding_at(
+        "runs_once", effect.source, site, message, _fix(bench, effect, advice), [site.where.source]
+    )
+
+
+def _fix(bench: Workbench, effect: Effect, advice: str) -> Fix:
+    def count() -> None:
+        places = variables.places_of(bench.project, effect.source, effect.text, effect.detail)
+        variables.keep_in_a_variable(bench, places, effect.dtype)
+
+    if effect.kind == "counter" and effect.dtype:
+        why = f"`{effect.text}` will change at each call, where it changed once."
+        return bench.fix(advice, count, why, is_safe=False)
+    if effect.kind != "draw":
+        return Fix([advice])
+    # One patch for all the function's random calls, since a copy of a cell would undo another.
+    # If one of them has no patch, the others still get theirs.
+    events = (each for each in bench.traces[-1].events if isinstance(each, Effect))
+    others = [each for each in events if each.kind == "draw" and each != effect]
+    together = [each for each in others if _random_calls(bench, [each], advice).patch]
+    fix = _random_calls(bench, [effect, *together], advice)
+    return fix if fix.patch else _random_calls(bench, [effect], advice)
+
+
+def _random_calls(evidence: Workbench, effects: Sequence[Effect], advice: str) -> Fix:
+    bench = evidence.another()
+
+    def write() -> None:
+        calls = [
+            (code, call, each.detail)
+            for each in sorted(effects, key=lambda each: (each.source.line, each.text))
+            for code in [bench.project.code(each.source)]
+            for call in every(code.statement_at(each.source.line), ast.Call)
+            if call.lineno == each.source.line and ast.unparse(call.func) == each.text
+        ]
+        random_calls.in_the_graph(bench, calls)
+
+    why = "Each call will draw new random numbers, where all got the same."
+    return bench.fix(advice, write, why, is_safe=False)

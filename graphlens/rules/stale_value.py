@@ -1,0 +1,152 @@
+"""`stale_value`: a Python value has changed since the trace, which holds the old one."""
+
+from __future__ import annotations
+
+import contextlib
+import gc
+import reprlib
+from collections.abc import Iterator, Mapping, Sequence
+
+from graphlens.autofix import variables
+from graphlens.autofix.context import Workbench
+from graphlens.autofix.dtypes import DTYPE_OF, common_kind
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.location import Source
+from graphlens.source import cells
+from graphlens.source.patch import NoPatch
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.usage import Held, Now, PlainRead
+
+_Traced = tuple[SiteRecord, TraceRecord]
+
+
+def check(
+    sites: Sequence[SiteRecord],
+    retired: Sequence[SiteRecord],
+    graphs: Mapping[str, StoredGraph],
+    has_ended: bool,
+) -> Iterator[FindingRecord]:
+    """Once the program `has_ended`, a function that was not called after a change never will be."""
+    traces = [
+        (site, each) for site in (*sites, *retired) for each in site.history if not each.failure
+    ]
+    # A notebook goes on, and a function that has been defined again is of no more interest.
+    last_run = {
+        site.where.function: each.run for site, each in sorted(traces, key=lambda e: e[1].run or 0)
+    }
+    gone = {each.where.key for each in retired}
+    past = [
+        e for e in traces if e[0].where.key in gone or e[1].run != last_run[e[0].where.function]
+    ]
+    dead = {id(each) for each in past} - {
+        id(each) for each in _alive([e for e in past if e[1].usage.stale])
+    }
+    found: dict[tuple[Source, str], tuple[_Traced, PlainRead, Now]] = {}
+    for traced in (each for each in traces if id(each) not in dead):
+        for read, now in list(traced[1].usage.stale.items()):
+            found.setdefault((read.source, read.text), (traced, read, now))
+    # A dataset for each value, as in a loop over scales, is meant to keep its own.
+    current = {
+        (e.code, read.text, read.value)
+        for _, e in traces
+        if e.origin == "dataset"
+        for read in e.usage.reads
+    }
+    found = {k: v for k, v in found.items() if (v[0][1].code, v[1].text, v[2].value) not in current}
+    for traced in _still_in_use(traces, has_ended):
+        for read, now in _numbers_changed(traced[1]):
+            found[read.source, read.text] = traced, read, now
+    for (site, trace), read, now in found.values():
+        others = [each for _, each in traces if each is not trace]
+        yield _finding(site, Workbench([*others, trace], graphs), read, now)
+
+
+def _numbers_changed(trace: TraceRecord) -> Iterator[tuple[PlainRead, Now]]:
+    """A name such as `x` is given to other tensors all the time, so for those it takes a call."""
+    return (each for each in trace.usage.changed() if not isinstance(each[0].value, Held))
+
+
+def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
+    """Of each function, the graph that ran last, if one of its values has changed since."""
+    latest = {
+        each[1].function_id: each for each in sorted(traces, key=lambda e: e[1].usage.last_used)
+    }
+    suspects = [
+        (site, trace)
+        for site, trace in latest.values()
+        if trace.origin in ("function", "method")
+        and not (has_ended and trace.usage.is_last_run_checked)
+        and trace.usage.is_alive()
+        and any(_numbers_changed(trace))
+    ]
+    return _alive(suspects)
+
+
+def _alive(suspects: Sequence[_Traced]) -> list[_Traced]:
+    if any(e.usage.is_alive() and e.usage.seen_alive_in != cells.running() for _, e in suspects):
+        # A function that is only waiting for the collector will never be called again.
+        gc.collect()
+    for _, trace in suspects:
+        trace.usage.seen_alive_in = cells.running()
+    return [each for each in suspects if each[1].usage.is_alive()]
+
+
+def _finding(site: SiteRecord, bench: Workbench, read: PlainRead, now: Now) -> FindingRecord:
+    traced = site.through or site.where.function
+    is_now = "another one" if repr(now.value) == repr(read.value) else reprlib.repr(now.value)
+    message = (
+        f"`{read.text}` was {reprlib.repr(read.value)} when `{traced}` was traced, and is now "
+        f"{is_now}. The graph still uses the old value: changing a Python value causes no new "
+        "trace."
+    )
+    places = None
+    with contextlib.suppress(NoPatch):
+        places = variables.places_of(bench.project, read.source, read.text, read.holder)
+    related = [code.place(node) for code, node in places.stores] if places else []
+    fix = _fix(site, bench, read, now, places)
+    return finding_at("stale_value", read.source, site, message, fix, related)
+
+
+def _fix(
+    site: SiteRecord, bench: Workbench, read: PlainRead, now: Now, places: variables.Places | None
+) -> Fix:
+    is_keras = bench.traces[-1].origin == "keras"
+    again = "compile the model again" if is_keras else f"define `{site.where.function}` again"
+    if isinstance(read.value, Held):
+        return Fix(
+            [
+                f"The graph keeps the very object that `{read.text}` was. Make it a tf.Variable "
+                "once and change it with assign, or pass it as an argument."
+            ]
+        )
+    if isinstance(now.value, Held):
+        return Fix([f"The graph holds the old number until you {again}."])
+    kind = common_kind([read.value, now.value])
+    if kind is None:
+        otherwise = (
+            f"Pass `{read.text}` to `{site.where.function}` as an argument, so each value gets "
+            "its trace."
+        )
+        return Fix([f"After each change of `{read.text}`, {again}." if is_keras else otherwise])
+    if read.is_fixed:
+        return Fix(
+            [
+                f"Put a tf.Variable into the field that `{read.text}` reads when its "
+                f"{read.holder} is made, and change it with assign, in place of making another "
+                f"{read.holder}."
+            ]
+        )
+
+    def write() -> None:
+        if places is None or not (places.stores or read.source.cell):
+            raise NoPatch(f"graphlens cannot find all the lines that set `{read.text}`.")
+        variables.keep_in_a_variable(bench, places, DTYPE_OF[kind])
+
+    advice = (
+        f"Keep `{read.text}` in a tf.Variable, which the graph reads at each call, and change it "
+        "with assign."
+    )
+    if read.source.cell is not None:
+        advice += f" Then {again}, since the graph that it has holds the old number."
+    why = f"The graph will use the current `{read.text}`, where it used the first."
+    return bench.fix(advice, write, why, is_safe=False)

@@ -1,0 +1,82 @@
+"""`unrolled_loop`: a Python loop that left a copy of its step in the graph for each step."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+import functools
+from collections.abc import Iterator
+from dataclasses import replace
+
+from graphlens.autofix import graph_loops
+from graphlens.autofix.context import Workbench
+from graphlens.formatting import duration
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.ir.model import LEAST_UNROLLED_REPEATS
+from graphlens.location import Source
+from graphlens.source import user_code
+from graphlens.source.parsed_module import every
+from graphlens.source.patch import NoPatch
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+
+_ADVICE = (
+    "Loop over tf.range, which builds the step once. What the loop carries must be a tensor that "
+    "is set before it and keeps its shape, and results are collected in a TensorArray."
+)
+_WHY = "The graph's loop runs the same steps in the same order."
+_IN_A_LAYER = (
+    "Leave out the recurrent layer's unroll=True, and it builds its step once, in a While."
+)
+
+
+def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterator[FindingRecord]:
+    if (graph.size or 0) < LEAST_UNROLLED_REPEATS:
+        return
+    functions = graph.program().functions
+    total = sum(len(function.nodes) for function in functions)
+    for function, loop in ((f, each) for f in functions for each in f.unrolled):
+        if loop.repeats < LEAST_UNROLLED_REPEATS:
+            continue
+        bench, is_users = (
+            Workbench([trace], {trace.graph_key: graph}),
+            user_code.is_users(loop.source.file),
+        )
+        which = "This Python loop" if is_users else "The loop of a layer with unroll=True"
+        message = (
+            f"{which} ran while `{site.where.function}` was traced, and left "
+            f"{loop.repeats:,} copies of its step in the graph: {loop.ops:,} of its {total:,} "
+            f"ops, and about {duration(trace.seconds * loop.ops / total)} of tracing."
+        )
+        if is_users:
+            source = loop.source
+            fix = bench.fix(
+                _ADVICE, functools.partial(graph_loops.roll_up, bench, loop, function), _WHY
+            )
+        else:
+            source, fix = _in_a_layer(bench, site)
+        yield replace(
+            finding_at("unrolled_loop", source, site, message, fix, [site.where.source]),
+            repeats=loop.repeats,
+        )
+
+
+def _in_a_layer(bench: Workbench, site: SiteRecord) -> tuple[Source, Fix]:
+    """A built-in layer leaves no line of the user's in its ops, so the option is looked for."""
+    with contextlib.suppress(NoPatch):
+        here = bench.project.code(site.where.source)
+        documents = {
+            *bench.project.module(here, "unroll"),
+            *(e.code for e in bench.functions.values()),
+        }
+        found = [
+            (code, each)
+            for code in documents
+            for each in every(code.tree, ast.keyword)
+            if each.arg == "unroll" and ast.unparse(each.value) == "True"
+        ]
+        if len(found) == 1:
+            code, option = found[0]
+            return code.place(option), bench.fix(
+                _IN_A_LAYER, lambda: bench.draft.replace(code, option.value, "False"), _WHY
+            )
+    return site.where.source, Fix([_IN_A_LAYER])

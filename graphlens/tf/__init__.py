@@ -1,1 +1,0 @@
-"""All that needs a live TensorFlow."""

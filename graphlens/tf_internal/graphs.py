@@ -1,0 +1,85 @@
+"""Reads a live graph, and the registry of op types."""
+
+from __future__ import annotations
+
+from collections.abc import Hashable, Sequence
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.tf_internal import MOVED
+
+
+def serialized_node(op: tf.Operation) -> bytes:
+    serialized = getattr(op, "_node_def", None)
+    return serialized if isinstance(serialized, bytes) else op.node_def.SerializeToString()
+
+
+def type_key(tensors: Sequence[tf.Tensor]) -> Hashable:
+    """Equal for tensors of the same dtypes and shapes, and quicker to get than those."""
+    try:
+        return tuple([(each._dtype._type_enum, each.shape._dims) for each in tensors])
+    except MOVED:
+        return object()
+
+
+def functions_in_reach(graph: tf.Graph) -> dict[str, Any]:
+    """Each function in reach: its live graph if it has one, else its FunctionDef."""
+    found = {}
+    for name, function in list(graph._functions.items()):
+        body = getattr(function, "_cached_graph", None)
+        # TensorFlow empties the graph of a concrete function that has been collected.
+        is_whole = body is not None and body.num_operations() > 0
+        found[name] = body if is_whole else function.definition
+    return found
+
+
+def is_imported(graph: tf.Graph) -> bool:
+    """True for a graph that was read from a file, whose ops have no Python stack."""
+    return not any(op.traceback for op in graph.get_operations()[:1])
+
+
+def op_definition(op_type: str) -> Any:
+    """The OpDef of a registered op type, or None."""
+    try:
+        from tensorflow.python.framework import op_def_registry
+
+        return op_def_registry.get(op_type)
+    except MOVED:
+        return None
+
+
+def function_graph(definition: Any) -> tf.Graph:
+    from tensorflow.python.framework import function_def_to_graph
+
+    return function_def_to_graph.function_def_to_graph(definition)
+
+
+def handle_name(handle: tf.Tensor) -> str:
+    return str(getattr(handle, "_name", "") or "")
+
+
+def handle_contents(handle: tf.Tensor) -> Any:
+    """The dtype and shape behind a variable's handle, or None for any other resource."""
+    try:
+        from tensorflow.python.ops import handle_data_util
+
+        contents = handle_data_util.get_resource_handle_data(handle).shape_and_type
+    except MOVED:
+        return None
+    return contents[0] if len(contents) == 1 else None
+
+
+def element_spec(spec: tf.TypeSpec) -> Any:
+    """What a dataset, an iterator or an optional yields."""
+    return getattr(spec, "_element_spec", None)
+
+
+def component_specs(spec: tf.TypeSpec) -> list[Any]:
+    return list(tf.nest.flatten(spec._component_specs))
+
+
+def variable_handles(variable: Any) -> list[Any]:
+    """A distributed variable has a handle on each device."""
+    parts = getattr(variable, "_values", None) or [variable]
+    return [handle for part in parts if (handle := getattr(part, "_handle", None)) is not None]

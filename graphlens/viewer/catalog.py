@@ -1,0 +1,282 @@
+"""What an explorer has to offer: its subject's graphs, and the call sites with their traces."""
+
+from __future__ import annotations
+
+import itertools
+import threading
+from collections.abc import Callable
+
+from graphlens.compare.comparison import compare
+from graphlens.ir.graph_entry import Offer, StoredGraph
+from graphlens.ir.model import Program
+from graphlens.ir.model_file import ModelFile, Subject
+from graphlens.recording.store import Journal
+from graphlens.rules.non_finite import Caught
+from graphlens.source import cells
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
+from graphlens.viewer import catalog_schema
+from graphlens.viewer.finding_cards import card_of, compiles_in_words
+
+_BEFORE_COMPARISONS = 12
+_COMPARISONS_AHEAD = 8
+_RECORDING_IS_OFF = (
+    "Traces are not being counted. Run %load_ext graphlens, or use graphlens.watch(), "
+    "then call your function."
+)
+_NO_TRACES = (
+    "No traces yet. Calling a tf.function, or a model's fit, evaluate or predict, makes one, "
+    "and it will appear here. Calling a Keras model directly traces nothing."
+)
+
+
+class Catalog:
+    def __init__(
+        self,
+        first: Offer | None,
+        others: Callable[[], list[Offer]],
+        recording: Callable[[], Journal | None],
+        file: ModelFile | None = None,
+        function_id: int | None = None,
+    ) -> None:
+        """The sites of the function with `function_id` come first."""
+        self._function_id = function_id
+        self.file = file
+        self._first = first
+        self._others = others
+        self._find_recording = recording
+        self.recording = recording()
+        self.offers: list[Offer] = []
+        # A graph that was opened stays, even after the recording has dropped it.
+        self._opened: dict[str, StoredGraph] = {}
+        self._comparisons: dict[str, StoredGraph] = {}
+        self._findings: list[FindingRecord] = []
+        # Each recorded graph's title and trace, as they were when it was last listed.
+        self._traces: dict[str, tuple[str, TraceRecord]] = {}
+        self._lock = threading.Lock()
+        self.refresh()
+
+    @classmethod
+    def of(cls, subject: Subject, recording: Callable[[], Journal | None]) -> Catalog:
+        """A file's contents take the place of the call sites, which have nothing to do with it."""
+        journal = (lambda: None) if subject.file else recording
+        return cls(subject.offer, lambda: list(subject.offers), journal, subject.file)
+
+    def refresh(self) -> None:
+        """Looks again for the subject's traces and for findings. Slower than counting."""
+        self.recording = self.recording or self._find_recording()
+        found = self.recording.findings if self.recording else []
+        self._findings = sorted(found, key=lambda each: each.gravity)
+        self._traces = {k: v for k, v in self._traces.items() if k in self._opened} | {
+            trace.graph_key: (
+                f"{_title(site, trace)}  trace {trace.number} of {site.traces}",
+                trace,
+            )
+            for site in self.sites
+            for trace in site.history
+        }
+        others = self._others()
+        listed = {offer.graph.key for offer in others}
+        # The subject may be gone, or rebuilt; what was on offer stays so.
+        earlier = self.offers or ([self._first] if self._first else [])
+        offers = [offer for offer in earlier if offer.graph.key not in listed] + others
+        traced = {offer.name for offer in offers if not offer.is_on_request}
+        self.offers = [each for each in offers if not (each.is_on_request and each.name in traced)]
+
+    @property
+    def sites(self) -> list[SiteRecord]:
+        """Those that traced the object in view come first, and then those with findings."""
+        own = {offer.graph.key for offer in self.offers}
+        sites = self.recording.sites if self.recording else []
+        worst = {each.site: rank for rank, each in reversed(list(enumerate(self._findings)))}
+        # A rerun cell's old graph may still be called, with values that have gone stale.
+        missing = worst.keys() - {None, *(site.where.key for site in sites)}
+        retired = self.recording.retired if self.recording and missing else ()
+        sites += {each.where.key: each for each in retired if each.where.key in missing}.values()
+
+        def order(site: SiteRecord) -> tuple[bool, int]:
+            is_own = any(
+                t.graph_key in own or t.function_id == self._function_id for t in site.history
+            )
+            return not is_own, worst.get(site.where.key, len(self._findings))
+
+        return sorted(sites, key=order)
+
+    def title_of(self, key: str) -> str:
+        """Return the heading of a recorded graph or of a comparison."""
+        return self._traces[key][0] if key in self._traces else "Two traces compared"
+
+    def is_outdated(self, key: str) -> bool:
+        """True for the graph of a failure that is fixed, or of a cell that has traced anew."""
+        if key not in self._traces or any(offer.graph.key == key for offer in self.offers):
+            return False
+        if any(each.graph_key == key for site in self.sites for each in site.history):
+            return False
+        trace = self._traces[key][1]
+        return bool(trace.failure) or (trace.run is not None and not cells.is_current(trace.run))
+
+    def let_go(self) -> None:
+        """Of the subject. The graphs that were copied stay."""
+        self._others = list
+        self.offers = [each for each in self.offers if not each.is_on_request]
+
+    @property
+    def message(self) -> str:
+        """Why there are no call sites, or why they are incomplete."""
+        if self.recording is None:
+            return _RECORDING_IS_OFF
+        return self.recording.fault or ("" if self.sites else _NO_TRACES)
+
+    @property
+    def caught(self) -> Caught | None:
+        every = self.recording.caught if self.recording and self._first is None else ()
+        return next((each for each in every if each.offer), None)
+
+    def start(self) -> dict[str, str]:
+        """The graph that the explorer opens on, and the op that is selected in it."""
+        first = self.first()
+        key = first.graph.key if first else ""
+        marked = (each.op[1] for each in self._findings if each.op and each.op[0] == key)
+        return {"key": key, "path": self.caught.path if self.caught else next(marked, "")}
+
+    def first(self) -> Offer | None:
+        """With no subject: a step that made a NaN, or else the latest trace at the first site."""
+        if self.caught:
+            return self.caught.offer
+        if self._first is None:
+            graphs = self.graphs()
+            sites = sorted(self.sites, key=lambda site: site.where.is_helper)
+            traces = [(s, t) for s in sites for t in reversed(s.history)]
+            marked = next((each.op[0] for each in self._findings[:1] if each.op), None)
+            # The graph that has the op of the worst finding.
+            for site, trace in sorted(traces, key=lambda each: each[1].graph_key != marked):
+                if trace.graph_key in graphs:
+                    note = f"trace {trace.number} of {site.traces}"
+                    return Offer(
+                        site.where.function, trace.view.signature, graphs[trace.graph_key], note
+                    )
+        return self._first
+
+    def graphs(self) -> dict[str, StoredGraph]:
+        recorded = self.recording.graphs() if self.recording else {}
+        if self.caught and self.caught.offer:
+            recorded[self.caught.offer.graph.key] = self.caught.offer.graph
+        with self._lock:
+            return {offer.graph.key: offer.graph for offer in self.offers} | recorded | self._opened
+
+    def comparisons(self) -> dict[str, StoredGraph]:
+        """Each trace against the nearest earlier one; those at the ends of a site come first."""
+        graphs, ranked = self.graphs(), []
+        traces = {trace.graph_key: (site, trace) for site in self.sites for trace in site.history}
+        for site, trace in traces.values():
+            if key := _comparison_key(trace, graphs):
+                before, after = graphs[trace.nearest_key], graphs[trace.graph_key]
+                titles = [
+                    _title(*traces[each.key]) if each.key in traces else "an earlier trace"
+                    for each in (before, after)
+                ]
+                graph = self._comparisons.get(key) or _comparison(key, before, after, titles)
+                ranked.append((min(trace.number, site.traces - trace.number), key, graph))
+        self._comparisons = {
+            key: graph for _, key, graph in sorted(ranked, key=lambda each: each[0])
+        }
+        return self._comparisons
+
+    def open(self, key: str) -> StoredGraph | None:
+        graph = self.graphs().get(key) or self.comparisons().get(key)
+        if graph:
+            with self._lock:
+                self._opened[key] = graph
+        return graph
+
+    def by_priority(self) -> list[StoredGraph]:
+        """The graphs in the order that a user is likely to ask for them."""
+        graphs, first = self.graphs(), self.first()
+        offered = self.offers if self.file else self.offers[::-1]
+        ranked = [(-2.0, first.graph.key)] if first else []
+        ranked += [(rank / 2, offer.graph.key) for rank, offer in enumerate(offered)]
+        for site in self.sites:
+            last = len(site.history) - 1
+            for position, trace in enumerate(site.history):
+                from_an_end = min(position, last - position)
+                ranked.append((from_an_end + 10 * site.where.is_helper, trace.graph_key))
+        keys = dict.fromkeys(key for _, key in sorted(ranked) if key in graphs)
+        likely = [graphs[key] for key in keys]
+        comparisons = list(self.comparisons().values())[:_COMPARISONS_AHEAD]
+        return [*likely[:_BEFORE_COMPARISONS], *comparisons, *likely[_BEFORE_COMPARISONS:]]
+
+    def describe(self) -> catalog_schema.Offerings:
+        graphs, first = self.graphs(), self.first()
+        return {
+            "first": _offer(first) if first else None,
+            "offers": [_offer(offer) for offer in self.offers],
+            "sites": [_site(site, graphs, self._findings) for site in self.sites],
+            "findings": [card_of(each, graphs) for each in self._findings if each.site is None],
+            "message": self.message,
+            "file": _file(self.file) if self.file else None,
+        }
+
+
+def _offer(offer: Offer) -> catalog_schema.OfferRow:
+    return {
+        "key": offer.graph.key,
+        "name": offer.name,
+        "signature": offer.signature,
+        "note": offer.note,
+        "group": offer.group,
+    }
+
+
+def _file(file: ModelFile) -> catalog_schema.FileContents:
+    return {"name": file.name, "description": file.description, "listings": file.listings}
+
+
+def _comparison_key(trace: TraceRecord, graphs: dict[str, StoredGraph]) -> str | None:
+    has_both = trace.nearest_key in graphs and trace.graph_key in graphs
+    return f"{trace.nearest_key}-{trace.graph_key}" if has_both else None
+
+
+def _title(site: SiteRecord, trace: TraceRecord) -> str:
+    return f"{site.where.function}{trace.view.signature}"
+
+
+def _comparison(
+    key: str, before: StoredGraph, after: StoredGraph, titles: list[str]
+) -> StoredGraph:
+    def read() -> Program:
+        return compare(before.program(), after.program()).program(*titles)
+
+    return StoredGraph(read, (before.size or 0) + (after.size or 0), key)
+
+
+def _site(
+    site: SiteRecord, graphs: dict[str, StoredGraph], findings: list[FindingRecord]
+) -> catalog_schema.SiteRow:
+    return {
+        "function": site.where.function,
+        "through": site.through,
+        "place": str(site.where.source),
+        "text": site.where.source.text,
+        "traces": site.traces,
+        "earlier": site.earlier,
+        "note": site.note,
+        "failed": site.failed,
+        "seconds": round(site.seconds, 4),
+        "compiles": compiles_in_words(site),
+        "helper": site.where.is_helper,
+        "workers": dict(site.workers),
+        "reasons": [(r.traces, str(r)) for r in site.reasons if r.cause != "first"],
+        "findings": [card_of(each, graphs) for each in findings if each.site == site.where.key],
+        "history": [
+            {
+                "number": trace.number,
+                "signature": trace.signature,
+                "seconds": round(trace.seconds, 4),
+                "cause": trace.cause,
+                "differences": trace.differences,
+                "error": trace.error,
+                "comparison": _comparison_key(live, graphs) if live else None,
+                "key": live.graph_key if live and live.graph_key in graphs else None,
+            }
+            for trace, live in itertools.zip_longest(site.view.history, site.history)
+        ],
+    }

@@ -1,0 +1,113 @@
+"""Writes an explorer as one HTML file that needs no kernel and no network."""
+
+from __future__ import annotations
+
+import base64
+import contextlib
+import html
+import json
+import os
+from collections.abc import Hashable
+from pathlib import Path
+from typing import Any
+
+from graphlens.atomic_write import writable, write_whole
+from graphlens.errors import InputError, explained
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.traces.error_text import without_data
+from graphlens.viewer import assets, metrics, outline
+from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.payload import pack
+
+# Comparisons can be as many as traces, so a page holds only as many as this allows.
+_MOST_OPS_COMPARED = 30_000
+# A SavedModel can hold hundreds of functions that call the same few.
+_MOST_OPS_OF_A_FILE = 100_000
+
+# Keeps the page off the network. Graphviz is WebAssembly, which counts as eval.
+_POLICY = (
+    "default-src 'none'; script-src 'unsafe-inline' 'unsafe-eval' blob:; "
+    "worker-src blob:; style-src 'unsafe-inline'; img-src data: blob:"
+)
+
+
+def page_path(path: str | os.PathLike[str]) -> Path:
+    if Path(path).suffix.lower() not in (".html", ".htm"):
+        raise InputError(
+            f"The explorer is saved as an HTML page, and '{Path(path).name}' is not named as one. "
+            "Use a name that ends in .html."
+        )
+    return writable(path)
+
+
+def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, Any]) -> Path:
+    return write_whole(page_path(path), page(catalog, shown))
+
+
+def _first_like(graph: StoredGraph, earlier: dict[Hashable, StoredGraph]) -> StoredGraph:
+    """A SavedModel holds the same function under many names."""
+    program = graph.program()
+    return earlier.setdefault((program, program.main.layers), graph)
+
+
+def page(catalog: Catalog, shown: dict[str, Any]) -> str:
+    digests, errors = {}, {}
+    graphs: dict[str, Any] = {}
+    wanted, ops = catalog.graphs(), 0
+    if catalog.recording and catalog.recording.times and "view" not in shown:
+        shown = metrics.sampled(shown, catalog.recording.times, wanted)
+    for key, graph in catalog.comparisons().items():
+        ops += graph.size or 0
+        if ops <= _MOST_OPS_COMPARED:
+            wanted[key] = graph
+    ops = 0
+    alike: dict[Hashable, StoredGraph] = {}
+    for key, graph in sorted(wanted.items(), key=lambda each: each[0] != shown["key"]):
+        if catalog.file and ops > _MOST_OPS_OF_A_FILE:
+            errors[key] = "It did not fit into this page. Open the file at it, with `signature`."
+            continue
+        try:
+            packed = pack(_first_like(graph, alike) if catalog.file else graph)
+            parts = packed.parts()
+        except Exception as error:
+            is_ours = isinstance(error, InputError)
+            errors[key] = str(error) if is_ours else without_data(explained(error), error)
+            continue
+        # A graph whose costs cannot be counted is still drawn.
+        with contextlib.suppress(Exception):
+            if packed.digest not in graphs and not graph.program().compared:
+                parts["costs"] = packed.part("costs")
+        ops += graph.size or 0
+        digests[key] = packed.digest
+        encoded = {name: base64.b64encode(each).decode() for name, each in parts.items()}
+        graphs.setdefault(packed.digest, encoded)
+    data = {
+        "catalog": catalog.describe(),
+        "shown": shown,
+        "digests": digests,
+        "graphs": graphs,
+        "errors": errors,
+        "viewer": base64.b64encode(assets.packed_viewer()).decode(),
+    }
+    # With no "<" left, no name can end the script element or open a comment.
+    embedded = json.dumps(data).replace("<", "\\u003c")
+    first = catalog.first()
+    return f"""<!doctype html>
+<html lang="en">
+<head>
+<meta charset="utf-8">
+<meta http-equiv="Content-Security-Policy" content="{_POLICY}">
+<meta name="viewport" content="width=device-width, initial-scale=1">
+<link rel="icon" href="data:,">
+<title>{html.escape(first.name if first else "Traces")} · graphlens</title>
+</head>
+<body style="margin: 0">
+<noscript>{outline.as_html(outline.as_text(catalog))}</noscript>
+<script type="application/json" id="graphlens-data">{embedded}</script>
+<script type="text/plain" id="graphlens-licences">
+{html.escape(assets.text("LICENSES.txt"), quote=False)}
+</script>
+<script type="module">{assets.text("standalone.js")}</script>
+</body>
+</html>
+"""

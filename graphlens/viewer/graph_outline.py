@@ -1,0 +1,54 @@
+"""A graph's boxes as indented lines, as many levels deep as fit."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Mapping
+
+from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.diagram.items import Diagram, Item
+from graphlens.formatting import and_more
+
+_MOST_LINES = 120
+
+_Entry = tuple[Level, Item]
+
+
+def outline_lines(main: Level, diagrams: Mapping[Level, Diagram]) -> list[str]:
+    """A body that has no diagram stays closed, and a run shows its first step."""
+
+    @functools.cache
+    def families(level: Level) -> dict[str, list[_Entry]]:
+        found: dict[str, list[_Entry]] = {}
+        for item in diagrams[level].items if level in diagrams else ():
+            if not item.step:
+                found.setdefault(item.parent, []).append((level, item))
+        return found
+
+    def children(level: Level, item: Item) -> list[_Entry]:
+        inner = None if item.row is None else level.rows[item.row].inner
+        for row in item.through:
+            inner = inner and inner.rows[row].inner
+        return families(inner).get("", []) if inner else families(level).get(item.id, [])
+
+    top = layer = families(main).get("", [])
+    count, deepest = len(top), 1
+    while count <= _MOST_LINES and layer:
+        layer = [child for entry in layer for child in children(*entry)]
+        count += len(layer)
+        deepest += count <= _MOST_LINES
+
+    def lines(entries: list[_Entry], depth: int) -> list[str]:
+        found = []
+        for level, item in entries:
+            found.append("  " * depth + _line(item))
+            found += lines(children(level, item), depth + 1) if depth < deepest else []
+        return found
+
+    rest = [f"  … {each}" for each in and_more(len(top) - _MOST_LINES)]
+    return lines(top[:_MOST_LINES], 1) + rest
+
+
+def _line(item: Item) -> str:
+    words = " ".join(filter(None, (item.title, "=" * item.assigned, item.label, item.detail)))
+    return f"{words}  ({'; '.join(item.notes)})" if item.notes else words

@@ -1,0 +1,28 @@
+"""The explorer as text, for places where widgets do not run."""
+
+from __future__ import annotations
+
+import html
+import textwrap
+
+from graphlens.viewer import file_summary
+from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.payload import pack
+from graphlens.viewer.summary import summary
+
+
+def as_text(catalog: Catalog) -> str:
+    first = catalog.first()
+    lines = []
+    if first:
+        lines.append(f"{first.name}{first.signature}  {first.note}".rstrip())
+        lines += pack(first.graph).outline
+        lines.append("")
+    if catalog.file:
+        return "\n".join([*lines, file_summary.as_text(catalog.file, with_counts=False)])
+    sites = [catalog.message, summary(catalog.recording) if catalog.recording else ""]
+    return "\n".join([*lines, "Call sites", textwrap.indent("\n".join(filter(None, sites)), "  ")])
+
+
+def as_html(text: str) -> str:
+    return f'<pre class="graphlens-outline">{html.escape(text)}</pre>'

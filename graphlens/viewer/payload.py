@@ -1,0 +1,90 @@
+"""Packs a program for the viewer. `js/src/protocol/packed.ts` reads the result.
+
+A large graph comes in three parts, so that its first picture does not wait for the rest: the start,
+the bodies that did not fit into it, and the diagrams that show every op.
+"""
+
+from __future__ import annotations
+
+import gzip
+import hashlib
+import json
+import threading
+from collections.abc import Iterable, Mapping, Sequence
+from typing import get_args
+
+from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.diagram.drawing import draw, picture_of
+from graphlens.diagram.items import Diagram, Mode
+from graphlens.ir.graph_entry import StoredGraph, without_collection
+from graphlens.viewer import metrics, protocol
+from graphlens.viewer.graph_outline import outline_lines
+from graphlens.viewer.tables import Tables, layer_facts
+
+_MOST_OPS_IN_ONE_PART = 600
+
+
+class Packed:
+    def __init__(self, graph: StoredGraph) -> None:
+        self._lock = threading.Lock()
+        program = self._program = graph.program()
+        picture = picture_of(program)
+        tables = Tables([*picture.folded, *picture.full])
+        first = _drawn(picture.first_levels(), "folded")
+        self.is_whole = picture.size <= _MOST_OPS_IN_ONE_PART
+        self._is_small = picture.is_small
+        self.outline = outline_lines(picture.folded[0], first)
+        head, lines = tables.part(first, _drawn(picture.full * self.is_whole, "full"))
+        start = protocol.Start(
+            version=protocol.VERSION,
+            compared=program.compared,
+            roots={"folded": 0, "full": tables.numbers[picture.full[0]]},
+            levels=tables.summaries(),
+            layers=layer_facts(program),
+            isWhole=self.is_whole,
+            **head,
+        )
+        self._parts: dict[protocol.Part, bytes] = {"start": _compressed(start, lines)}
+        # Traces that built the same small graph have the same digest, and are sent once.
+        self.digest = hashlib.sha256(self._parts["start"]).hexdigest()[:20]
+        self.digest += "" if self.is_whole else graph.key
+        later = [level for level in picture.folded if level not in first]
+        # What is still to be drawn. Letting go of it frees the levels.
+        self._rest = None if self.is_whole else (tables, later, picture.full)
+
+    def part(self, name: protocol.Part = "start") -> bytes:
+        with self._lock, without_collection():
+            if name == "costs" and name not in self._parts:
+                self._parts[name] = _compressed(metrics.of_shapes(self._program), ())
+            if self._rest and name not in self._parts:
+                tables, later, full = self._rest
+                if "bodies" not in self._parts:
+                    self._parts["bodies"] = _compressed(*tables.part(_drawn(later, "folded"), {}))
+                if name == "full":
+                    self._parts["full"] = _compressed(*tables.part({}, _drawn(full, "full")))
+                    self._rest = None
+            return self._parts[name]
+
+    def parts(self) -> dict[protocol.Part, bytes]:
+        return {
+            name: self.part(name) for name in get_args(protocol.Part)[: 1 if self.is_whole else 3]
+        }
+
+    def parts_ahead(self) -> dict[protocol.Part, bytes]:
+        """Those that the page gets unasked, once it has its first picture."""
+        return self.parts() if self._is_small else {"start": self.part()}
+
+
+def pack(graph: StoredGraph) -> Packed:
+    return graph.derived(Packed)
+
+
+def _drawn(levels: Iterable[Level], mode: Mode) -> dict[Level, Diagram]:
+    return {level: draw(level, mode) for level in levels}
+
+
+def _compressed(tables: Mapping[str, object], lines: Sequence[protocol.Line]) -> bytes:
+    """Lines of JSON, the tables first, so that the page can breathe between them."""
+    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
+    text = "\n".join(map(encode, (tables, *lines))).encode()
+    return gzip.compress(text, 5 if len(text) < 1 << 20 else 1, mtime=0)

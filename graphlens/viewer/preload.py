@@ -1,0 +1,22 @@
+"""Starts the viewer in a JupyterLab page, while Python is still reading or tracing."""
+
+from __future__ import annotations
+
+from graphlens.errors import optional
+from graphlens.viewer.static_output import front_ends
+
+# A page that is reloaded comes back as another client.
+_clients: set[str] = set()
+
+
+def give() -> None:
+    if front_ends.is_jupyterlab() and not front_ends.runs_unattended() and not was_given():
+        with optional("Starting the viewer early"):
+            from graphlens.viewer.preload_widget import Courier
+
+            Courier()
+            _clients.add(front_ends.client())
+
+
+def was_given() -> bool:
+    return front_ends.is_jupyterlab() and front_ends.client() in _clients

@@ -1,0 +1,233 @@
+"""Graphs and values, as the page gets them. `make format` writes schema.ts from this."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any, Literal, NewType, TypedDict
+
+from graphlens.diagram.items import LOOK, EdgeKind, Item, Mode
+
+VERSION = 5
+
+# A graph
+
+Part = Literal["start", "bodies", "full", "costs"]
+LOOK_FIELDS = Item._fields[LOOK]
+# These of an `Item`, less the blank ones; and a Plotly figure.
+Look = NewType("Look", dict[str, Any])
+Figure = NewType("Figure", dict[str, Any])
+
+
+class SourceLine(TypedDict):
+    place: str
+    text: str
+
+
+class OpKind(TypedDict, total=False):
+    """What like ops share. Blank fields are left out."""
+
+    type: str
+    attributes: list[tuple[str, str]]
+    # The user's own line, and the library's line under it.
+    source: int
+    librarySource: int
+    level: int
+    dead: bool
+    hint: str
+    change: str
+
+
+class ValueType(TypedDict):
+    text: str
+    dtype: str
+    isArray: bool
+
+
+class Tables(TypedDict):
+    ops: list[OpKind]
+    types: list[ValueType]
+    looks: list[Look]
+    styles: list[tuple[EdgeKind, str, int]]
+    sources: list[SourceLine]
+
+
+class LoopInput(TypedDict):
+    name: str
+    # A weight's whole path.
+    path: str
+    role: str
+    type: str
+    start: str
+    internal: bool
+
+
+class LevelSummary(TypedDict):
+    """What the page must know of a level before it has its ops."""
+
+    slots: list[LoopInput]
+    caption: str
+    loops: int
+
+
+class LayerFacts(TypedDict):
+    name: str
+    className: str
+    config: list[tuple[str, str]]
+    # The path and the type of each weight of its own, and the numbers of the layers in it.
+    weights: list[tuple[str, str]]
+    sublayers: list[int]
+    parameters: int
+    # Why the graph holds no ops of this layer. Empty if it holds some.
+    absence: str
+
+
+class Start(Tables):
+    version: int
+    # The two titles, and what differs.
+    compared: tuple[str, str, str] | None
+    roots: dict[Mode, int]
+    levels: list[LevelSummary]
+    layers: list[LayerFacts]
+    isWhole: bool
+
+
+# Id, op kind, TensorFlow's name if that is another, inputs, controls, and each output's label and
+# type.
+PackedRow = tuple[str, int, str, Sequence[tuple[int, int]], Sequence[int], list[str | int]]
+# A level's rows, or one of its diagrams: four entries for each item, and five for each edge.
+Line = tuple[int, Literal["rows"], list[PackedRow]] | tuple[int, Mode, list[str | int], list[int]]
+
+# Numbers to colour by
+
+Colouring = Literal["kind", "parameters", "flops", "memory", "time", "gradient"]
+
+
+class Column(TypedDict, total=False):
+    # One for each path. None is unknown, and a gradient that is not finite is -1.
+    amounts: list[float | None]
+    note: str
+    # What belongs to no op.
+    rest: float
+
+
+class Columns(TypedDict):
+    # An op that is left out has nothing of any column.
+    paths: list[str]
+    # By colouring.
+    columns: dict[str, Column]
+
+
+class Dated(TypedDict, total=False):
+    # A checksum of the weights that a result was computed with, and whether they changed since.
+    state: str
+    isStale: bool
+
+
+class Amounts(Columns, Dated, total=False):
+    # By path, why an op has no time of its own.
+    fates: dict[str, str]
+
+
+# Answers, each from one run of the graph
+
+
+class ChartStep(TypedDict):
+    # A long loop's steps come in groups.
+    start: int
+    label: str
+    text: str
+
+
+class Charts(TypedDict, total=False):
+    summary: str
+    steps: list[ChartStep]
+    figure: Figure
+    profile: Figure
+    # The length of the first axis, and the index on it that the heat map shows.
+    slices: int
+    slice: int
+    # Where the slider should start, if not where it was.
+    start: int
+
+
+class FirstNonFinite(TypedDict):
+    title: str
+    path: str
+    name: str
+    port: int
+    row: int
+    when: str
+    source: SourceLine | None
+
+
+class Answer(Charts, Dated, total=False):
+    # Words to lay over the picture, by the path of a loop, a choice or a branch.
+    counts: dict[str, str]
+    notes: list[str]
+    found: list[FirstNonFinite]
+    amounts: Amounts
+
+
+# What is in view
+
+
+class Sight(TypedDict):
+    """The part of the picture that is on screen, and how large it is drawn."""
+
+    x: float
+    y: float
+    width: float
+    height: float
+    scale: float
+
+
+class Place(TypedDict):
+    """What is open in the graph with this key. Boxes go by their ids."""
+
+    key: str
+    mode: Mode
+    root: str
+    open: list[str]
+    # The step or copy that is drawn, where that is not the first.
+    steps: dict[str, int]
+    selected: str
+    camera: Sight
+
+
+class KeptChart(TypedDict):
+    ask: Literal["values", "gradient"]
+    path: str
+    port: int
+    slice: int
+    step: int
+    answer: Answer
+
+
+class Kept(TypedDict, total=False):
+    """What runs of one graph have told."""
+
+    amounts: list[Amounts]
+    counts: dict[str, str]
+    # The search for a NaN and the chart, while they are open.
+    search: Answer | None
+    chart: KeptChart | None
+
+
+class ViewState(TypedDict, total=False):
+    place: Place
+    colouring: Colouring
+    theme: Literal["light", "dark"]
+    # Otherwise the theme is the notebook's, and holds only for what is saved.
+    isThemeChosen: bool
+    isSideHidden: bool
+    # By the graph's key.
+    kept: dict[str, Kept]
+
+
+class Chosen(TypedDict):
+    key: str
+    path: str
+
+
+class Shown(Chosen, total=False):
+    view: ViewState

@@ -1,0 +1,64 @@
+"""The call sites that one output keeps. A live panel lists them all; a notebook must not."""
+
+from __future__ import annotations
+
+import weakref
+from collections.abc import Hashable
+from dataclasses import dataclass
+from typing import cast
+
+from graphlens.recording.store import Journal
+from graphlens.traces.records import FindingRecord, SiteRecord
+from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.summary import summary
+
+# The output that has each finding.
+_holders: weakref.WeakValueDictionary[Hashable, CallSites] = weakref.WeakValueDictionary()
+
+
+@dataclass
+class _Excerpt:
+    sites: list[SiteRecord]
+    retired: list[SiteRecord]
+    findings: list[FindingRecord]
+    seconds: float | None = None
+
+
+class CallSites:
+    """Those that traced the explorer's subject, and the findings that no other output has."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self._catalog = catalog
+        self._was_shown = False
+
+    def text(self) -> str:
+        recording = self._catalog.recording
+        if recording is None:
+            return ""
+        graphs = {offer.graph.key for offer in self._catalog.offers}
+        sites, findings = recording.sites, recording.findings
+        own = {
+            site.where.key
+            for site in sites
+            if not graphs or any(trace.graph_key in graphs for trace in site.history)
+        }
+        kept = []
+        for finding in findings:
+            name = finding.kind, finding.source, finding.site
+            is_own = not graphs or finding.site in own or (finding.op and finding.op[0] in graphs)
+            # What later cells find belongs under them, not under an output further up.
+            if is_own or not self._was_shown:
+                _holders.setdefault(name, self)
+            if is_own or _holders.get(name) is self:
+                kept.append(finding)
+        self._was_shown = True
+        wanted = own | {finding.site for finding in kept}
+        listed = [site for site in sites if site.where.key in wanted]
+        excerpt = cast(Journal, _Excerpt(listed, list(recording.retired), kept))
+        return "\n".join(filter(None, [recording.fault, summary(excerpt)]))
+
+    def release(self) -> None:
+        """Its output is gone."""
+        for name, holder in list(_holders.items()):
+            if holder is self:
+                del _holders[name]

@@ -1,0 +1,92 @@
+"""An explorer's picture as SVG, drawn by the viewer's own code with no browser."""
+
+from __future__ import annotations
+
+import gzip
+import json
+import os
+import subprocess
+import sys
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+from graphlens.atomic_write import writable
+from graphlens.errors import InputError
+from graphlens.viewer import assets, protocol
+from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.payload import pack
+
+# V8 takes about 100 MB and never gives it back, so it gets a process of its own.
+_PROGRAM = """
+import json, sys
+from py_mini_racer import MiniRacer
+code, job = json.load(sys.stdin)
+with MiniRacer() as engine:
+    engine.eval(code)
+    svg = engine.eval(f"still.draw({json.dumps(job)})").get()
+    sys.stdout.buffer.write(svg.encode())
+"""
+_SECONDS_OF_PATIENCE = 30
+
+
+def svg_path(path: str | os.PathLike[str]) -> Path:
+    if Path(path).suffix.lower() != ".svg":
+        raise InputError(
+            f"The picture is saved as SVG, and '{Path(path).name}' is not named as one. "
+            "Use a name that ends in .svg."
+        )
+    return writable(path)
+
+
+def place_of(shown: Mapping[str, Any]) -> Mapping[str, Any] | None:
+    """What the user has opened and framed in the graph that is in view."""
+    place = shown.get("view", {}).get("place")
+    return place if place and place["key"] == shown["key"] else None
+
+
+def draw(catalog: Catalog, shown: Mapping[str, Any], is_for_notebook: bool = False) -> str:
+    graph = catalog.open(shown["key"])
+    if graph is None:
+        raise InputError(
+            "There is no graph to draw: nothing was traced, or this is a report, which holds no "
+            "graphs. Show a model or a function, or save the call sites as an .html page."
+        )
+    packed, place = pack(graph), place_of(shown)
+    names: list[protocol.Part] = ["start"]
+    is_coloured = shown.get("view", {}).get("colouring", "kind") != "kind"
+    if is_coloured:
+        names.append("costs")
+    if not packed.is_whole and (place or shown["path"] or is_coloured):
+        names.append("bodies")
+        if shown["path"] or (place and place["mode"] == "full"):
+            names.append("full")
+    job = {
+        "shown": shown,
+        "isForNotebook": is_for_notebook,
+        "parts": {name: gzip.decompress(packed.part(name)).decode() for name in names},
+    }
+    try:
+        return _run({**job, "usesDot": True})
+    except subprocess.TimeoutExpired:
+        # As in the viewer, boxes go into plain rows where dot takes too long.
+        return _run({**job, "usesDot": False})
+
+
+def _run(job: dict[str, Any]) -> str:
+    done = subprocess.run(
+        [sys.executable, "-c", _PROGRAM],
+        input=json.dumps([assets.text("still.js"), job]).encode(),
+        capture_output=True,
+        # A user's own json.py or random.py must not be imported.
+        cwd=assets.STATIC,
+        timeout=_SECONDS_OF_PATIENCE if job["usesDot"] else None,
+        check=False,
+    )
+    if done.returncode:
+        said = done.stderr.decode(errors="replace").strip()[-400:]
+        raise OSError(
+            f"The picture could not be drawn by mini-racer (exit code {done.returncode}). Check "
+            f"that it is installed, or save an .html page. {said}"
+        )
+    return done.stdout.decode()

@@ -1,0 +1,147 @@
+"""A recording as text: the findings, worst first, and then the other call sites."""
+
+from __future__ import annotations
+
+import textwrap
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
+
+from graphlens.formatting import counted, duration, named
+from graphlens.recording.store import Journal
+from graphlens.traces.records import UNAVOIDABLE, FindingRecord, SiteRecord
+from graphlens.viewer.finding_cards import card_of, compiles_in_words
+
+_MOST_LISTED_SITES = 20
+_MOST_FOLDED_SITES = 4
+_WIDTH = 100
+_INDENT = " " * 9
+_RAN_EAGERLY = (
+    "Traces could not be counted, because tf.config.run_functions_eagerly(True) was on while a "
+    "tf.function was called. Turn it off where a budget is checked."
+)
+
+
+def summary(recording: Journal, folds: bool = False) -> str:
+    """With `folds` the sites without a finding share one line."""
+    sites, findings = recording.sites, sorted(recording.findings, key=lambda each: each.gravity)
+    by_key = {site.where.key: site for site in (*recording.retired, *sites)}
+    lines: list[str] = []
+    for key in dict.fromkeys(each.site for each in findings):
+        own = [each for each in findings if each.site == key]
+        if key in by_key:
+            lines += _site(by_key[key], own, recording.seconds)
+        else:
+            lines += (line for each in own for line in _finding(each))
+        lines.append("")
+    flagged = {each.site for each in findings}
+    others = [s for s in sites if not s.where.is_helper and s.where.key not in flagged]
+    listed = [] if folds else others[:_MOST_LISTED_SITES]
+    lines += (line for site in listed for line in _site(site, [], recording.seconds))
+    if rest := others[len(listed) :]:
+        seconds = sum(site.seconds for site in rest)
+        names = named(
+            (f"{_name(s)} at {s.where.source} ({_count(s)}{_compiles(s)})" for s in rest),
+            _MOST_FOLDED_SITES,
+        )
+        lines.append(
+            f"{counted(len(rest), 'call site')} with no retracing, "
+            f"{_time(seconds, recording.seconds)}: {names}"
+        )
+    if helpers := sum(site.traces for site in sites if site.where.is_helper):
+        lines.append(f"Keras's and TensorFlow's own helpers: {counted(helpers, 'trace')}")
+    return "\n".join(lines).rstrip()
+
+
+def headline(recording: Journal) -> str:
+    sites = [site for site in recording.sites if not site.where.is_helper]
+    traces = counted(sum(site.traces for site in sites), "trace")
+    findings = counted(len(recording.findings), "finding")
+    return f"graphlens: {traces} at {counted(len(sites), 'call site')}, {findings}"
+
+
+def over_budget(recording: Journal, most: int) -> str:
+    """Each site that traced more than `most` times, with its cause and fix; "" if none did."""
+    from graphlens.rules import retracing
+
+    if recording.fault or recording.ran_eagerly:
+        return recording.fault or _RAN_EAGERLY
+    lines: list[str] = []
+    sites = recording.sites
+    for site in (site for site in sites if site.avoidable > most):
+        lines.append(
+            f"`{site.where.function}` at {site.where.source} made "
+            f"{counted(site.avoidable, 'trace')}, and the budget is {most}."
+        )
+        # The log has one count: what the budget leaves out is not shown.
+        reasons = [each for each in site.reasons if each.cause not in UNAVOIDABLE]
+        shown = replace(site, traces=site.avoidable, reasons=reasons)
+        findings = [
+            replace(each, fix=[one for one in each.fix if one.kind != "forecast"])
+            for each in retracing.at_site(site, sites, recording.graphs())
+        ]
+        lines += list(_site(shown, findings, None))[1:]
+    return "\n".join(lines)
+
+
+def _name(site: SiteRecord) -> str:
+    return f"{site.through} ({site.where.function})" if site.through else site.where.function
+
+
+def _count(site: SiteRecord) -> str:
+    earlier = "" if site.earlier in (None, site.traces) else f"{site.earlier} -> "
+    failed = f", {site.failed} failed" if site.failed else ""
+    return f"{earlier}{counted(site.traces, 'trace')}{failed}"
+
+
+def _compiles(site: SiteRecord) -> str:
+    return (
+        f", {counted(site.compiles, 'compile')}"
+        if site.compiles
+        else ", compiles not counted" * bool(compiles_in_words(site))
+    )
+
+
+def _time(seconds: float, run: float | None) -> str:
+    return duration(seconds) + (f", {seconds / run:.0%} of the run" if run else "")
+
+
+def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None) -> Iterator[str]:
+    yield f"{_name(site)}   {site.where.source}   {_count(site)}   {_time(site.seconds, run)}"
+    if site.where.source.text:
+        yield f"  | {site.where.source.text}"
+    yield from _wrapped("  ", site.note)
+    yield from _wrapped("  ", compiles_in_words(site))
+    if site.workers:
+        yield "  " + ", ".join(f"{task}: {count}" for task, count in sorted(site.workers.items()))
+    for reason in site.reasons:
+        if reason.cause != "first":
+            yield from _wrapped(f"  {reason.traces} x  ", str(reason))
+    for finding in findings:
+        yield from _finding(finding, is_under_site=True)
+
+
+def _finding(finding: FindingRecord, is_under_site: bool = False) -> Iterator[str]:
+    card = card_of(finding)
+    yield f"  {finding.kind} at {finding.source}"
+    if not (is_under_site and finding.restates_site):
+        yield from _wrapped(_INDENT, finding.message)
+    yield from (f"  See:   {place}  | {text}" for place, text in card["related"])
+    for number, paragraph in enumerate(finding.fix):
+        lead, text = _INDENT if number else "  Fix:   ", str(paragraph)
+        yield from (
+            [textwrap.indent(text, lead)] if paragraph.kind == "code" else _wrapped(lead, text)
+        )
+    for change in card["changes"]:
+        yield f"{_INDENT}{change['name']}:"
+        yield from (f"{_INDENT}{mark} {text}".rstrip() for mark, text in change["lines"])
+
+
+def _wrapped(lead: str, text: str) -> list[str]:
+    return textwrap.wrap(
+        text,
+        _WIDTH,
+        initial_indent=lead,
+        subsequent_indent=" " * len(lead),
+        break_long_words=False,
+        break_on_hyphens=False,
+    )

@@ -1,5 +1,0 @@
-"""Compares the picture with the model, over a wide range of models and datasets."""
-
-import pytest
-
-pytest.register_assert_rewrite("tests.picture.truth.checks")

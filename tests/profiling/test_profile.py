@@ -1,0 +1,116 @@
+import time
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import graphlens
+from graphlens.api.running import sampling
+from graphlens.viewer.profile import run_text
+from tests import programs, stories
+
+
+def planted(x, n):
+    for i in tf.range(n):
+        x = tf.linalg.svd(x)[1] if i % 3 == 0 else tf.cos(x)
+    return x
+
+
+@pytest.mark.parametrize("jit_compile", [False, True])
+def test_a_slow_op_in_a_branch_in_a_loop_comes_first(jit_compile):
+    function, inputs = tf.function(planted, jit_compile=jit_compile), (tf.eye(60), tf.constant(7))
+    graph = graphlens.trace(function, *inputs)
+    (slow,), (cosine,) = graph.find("Svd"), graph.find("Cos")
+
+    profile = graphlens.profile(function, *inputs)
+
+    assert next(iter(profile.by_op)) == slow.path
+    assert profile.by_op.keys() == {op.path for op in graph.find()}
+    assert profile.by_op[slow.path].runs == 3
+    assert profile.by_op[cosine.path][1:4] == (4, 4 * 3600, 4 * 3600)
+    assert ("uncompiled run" in repr(profile)) == jit_compile
+
+
+def test_an_lstm_has_its_time_placed_and_a_fused_op_keeps_its_flops():
+    model, tokens = stories.text_lstm(), np.ones((4, 20), "int32")
+    graph = graphlens.trace(model)
+
+    # The graph's own batch size and length are open.
+    profile = graphlens.profile(graph, tokens)
+
+    products = [profile.by_op[op.path] for op in graph.find("MatMul")]
+    assert [(each.runs, each.flops) for each in products] == [
+        (20, 20 * 2 * 4 * 64 * 512),
+        (20, 20 * 2 * 4 * 128 * 512),
+        (1, 2 * 4 * 128 * 10),
+    ]
+    assert (products[2].fate, products[2].fused_into) == ("fused", graph.find("BiasAdd")[-1].path)
+    assert profile.unplaced < 0.05 and profile.seconds > 0
+    assert "text/html" in profile._repr_mimebundle_()[0]
+
+
+def test_ops_are_placed_under_a_branch_that_inlining_has_renamed():
+    graph = graphlens.trace(programs.random_nest(33))
+
+    ops = graphlens.profile(graph, tf.ones((2, 3))).by_op
+
+    products = [ops[op.path] for op in graph.find("MatMul", name="cond*/matmul")]
+    assert {each.fate for each in products if each.runs} == {"ran"}
+
+
+def test_a_cheap_op_is_still_timed_once_tensorflow_knows_that_it_is_cheap():
+    def cheap(x):
+        for _ in tf.range(500):
+            x = tf.cos(x)
+        return x
+
+    (op,) = graphlens.trace(cheap, tf.ones(1)).find("Cos")
+    cosine = graphlens.profile(cheap, tf.ones(1)).by_op[op.path]
+
+    assert cosine.fate == "ran" and cosine.seconds > 0
+
+
+def test_a_training_step_trains_nothing():
+    model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
+    model.compile("adam", "mse")
+    batch = tf.ones((2, 3)), tf.ones((2, 2))
+    model.train_on_batch(*batch)
+    state = [*model.variables, *model.optimizer.variables]
+    before = [each.numpy() for each in state]
+
+    graphlens.profile(model.train_step, batch)
+
+    assert all(map(np.array_equal, before, state))
+
+
+def test_a_running_profiler_and_a_missing_input_are_explained(tmp_path):
+    running = tf.profiler.experimental.Profile(str(tmp_path))
+    with running, pytest.raises(ValueError, match="profiler is already running"):
+        graphlens.profile(lambda x: x + 1, tf.ones(2))
+    assert list(tmp_path.rglob("*.xplane.pb"))
+    with pytest.raises(ValueError, match="no value is given for `inputs`"):
+        graphlens.profile(stories.gru())
+
+
+def test_a_run_is_shared_out_between_input_layers_and_python():
+    def slowly():
+        for _ in range(10):
+            time.sleep(0.01)
+            yield np.ones((2, 4), "int32"), np.ones((2, 3), "float32")
+
+    specs = tf.TensorSpec([2, 4], tf.int32), tf.TensorSpec([2, 3])
+    model, runs = stories.gru(), []
+    model.compile("sgd", "mse")
+    data = tf.data.Dataset.from_generator(slowly, output_signature=specs).take(10).repeat()
+    with sampling(runs.append), graphlens.watch():
+        model.fit(data, steps_per_epoch=10, verbose=0)
+
+    (run,) = runs
+    (step,) = [each for each in run.functions if "_step_on_" in each.name]
+    assert step.calls == 10 and run.compiling > 0
+    # Keras 3.12 takes each batch inside the graph, where the wait is an op.
+    assert run.waiting > 0 or step.name == "multi_step_on_iterator"
+    text = run_text(run, tracing=0.0)
+    for words in ("waiting for input", "Python outside any graph", f"/{model.layers[1].name}\n"):
+        assert words in text + "\n"
