@@ -15,7 +15,7 @@ from benchmarks.run import progress
 from benchmarks.tables import RATIO_HEADS, ratio_row, size, table
 from graphlens.recording import trace_hook
 from graphlens.recording.recorder import recorder
-from graphlens.recording.store import Journal
+from graphlens.recording.store import TraceStore
 from tests import stories
 
 _CALLS = 100
@@ -115,7 +115,7 @@ class _Retracer:
     """One function, traced for ever new shapes, in a recording of its own."""
 
     def __init__(self):
-        self.recording = Journal()
+        self.recording = TraceStore()
         self._function = tf.function(_tiny)
         self._traces = 0
 

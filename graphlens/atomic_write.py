@@ -26,7 +26,7 @@ def check_room(target: Path) -> None:
         _with_a_draft(target, lambda draft: draft.touch())
 
 
-def write_whole(target: Path, content: str | bytes) -> Path:
+def write_atomically(target: Path, content: str | bytes) -> Path:
     """Write so that a failure does not cost the old file, which keeps its mode, owner and links."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if target.exists() and not target.is_file():

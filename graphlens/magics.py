@@ -24,7 +24,7 @@ from IPython.display import display
 from graphlens.api import showing
 from graphlens.errors import InputError, optional
 from graphlens.recording.recorder import recorder
-from graphlens.recording.store import CellJournal, Journal, Recording
+from graphlens.recording.store import CellTraceStore, Recording, TraceStore
 from graphlens.source import cells
 from graphlens.viewer import cell_hooks, preload
 from graphlens.viewer.static_output import front_ends
@@ -39,16 +39,18 @@ _STOPPED = (
 )
 
 # Each shell's recording after `%unload_ext`, with the count of the cell that ran it.
-_stopped: weakref.WeakKeyDictionary[Any, tuple[Journal, int | None]] = weakref.WeakKeyDictionary()
+_stopped: weakref.WeakKeyDictionary[Any, tuple[TraceStore, int | None]] = (
+    weakref.WeakKeyDictionary()
+)
 
 
 @magics_class
 class GraphlensMagics(Magics):
     shell: Any
 
-    def __init__(self, shell: Any, journal: Journal) -> None:
+    def __init__(self, shell: Any, store: TraceStore) -> None:
         super().__init__(shell)
-        self.journal = journal
+        self.store = store
         self._made_in_cell: list[Explorer] = []
         self._awaiting: _WatchedCell | None = None
         # IPython's description of the running cell. `%%capture` runs its body as a cell inside it.
@@ -82,7 +84,7 @@ class GraphlensMagics(Magics):
                 )
             return self._run_and_show(cell, _catches_nan(line))
         args, kwargs = (
-            ((Recording(self.journal),), {}) if is_blank else self._evaluate(line, local_ns)
+            ((Recording(self.store),), {}) if is_blank else self._evaluate(line, local_ns)
         )
         try:
             return self._keep(showing.show(*args, **kwargs))
@@ -96,16 +98,16 @@ class GraphlensMagics(Magics):
         earlier = cells.begin(cell_id, number) if cell_id and number else None
         if info.store_history or self._running is None:
             self._running = info
-            self.journal.begin_cell(number or last, earlier)
+            self.store.begin_cell(number or last, earlier)
         if _awaits(info.raw_cell.lstrip().splitlines(keepends=True)):
             own = info.raw_cell.lstrip().partition("\n")[0].removeprefix("%%graphlens")
-            self._awaiting = _WatchedCell(self.journal, number, _catches_nan(own))
+            self._awaiting = _WatchedCell(self.store, number, _catches_nan(own))
 
     def after_cell(self, result: Any = None) -> None:
         # An interrupted cell may end without a result.
         if result is None or result.info is self._running:
             self._running = None
-            self.journal.end_cell(has_failed=result is None or not result.success)
+            self.store.end_cell(has_failed=result is None or not result.success)
         if watched := self._awaiting:
             self._awaiting = None
             self._end(watched)
@@ -143,7 +145,7 @@ class GraphlensMagics(Magics):
         statements = self.shell.compile.ast_parse(source, filename=file).body
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
         scopes = self.shell.user_global_ns, self.shell.user_ns
-        watched, has_failed = _WatchedCell(self.journal, cells.running(), catch_nan), True
+        watched, has_failed = _WatchedCell(self.store, cells.running(), catch_nan), True
         try:
             exec(self.shell.compile(ast.Module(statements, []), file, "exec"), *scopes)
             if last:
@@ -152,7 +154,7 @@ class GraphlensMagics(Magics):
                     display(value)
             has_failed = False
         finally:
-            self.journal.end_cell(has_failed)
+            self.store.end_cell(has_failed)
             # After an error or an interrupt too, the traces are what the user will want to see.
             explorer = self._end(watched)
         return explorer
@@ -165,8 +167,8 @@ class GraphlensMagics(Magics):
 class _WatchedCell:
     """The recording of one `%%graphlens` cell. A long cell shows it while it runs."""
 
-    def __init__(self, whole: Journal, number: int | None, catch_nan: bool) -> None:
-        self._journal = CellJournal(whole, number)
+    def __init__(self, whole: TraceStore, number: int | None, catch_nan: bool) -> None:
+        self._store = CellTraceStore(whole, number)
         self._ids_before = set(map(id, cells.running_shell().user_ns.values()))
         self._lock = threading.Lock()
         self._is_over = self._is_shown = False
@@ -176,9 +178,9 @@ class _WatchedCell:
         )
         self._timer.daemon = True
         if hasattr(cells.running_shell(), "kernel") and front_ends.takes_output_from_threads():
-            self._journal.listen(self, _WatchedCell._traced)
+            self._store.listen(self, _WatchedCell._traced)
         self._recording = contextlib.ExitStack()
-        self._recording.enter_context(showing.recording_into(self._journal, catch_nan))
+        self._recording.enter_context(showing.recording_into(self._store, catch_nan))
 
     def _traced(self) -> None:
         with contextlib.suppress(RuntimeError):  # It has been started.
@@ -189,7 +191,7 @@ class _WatchedCell:
 
         with self._lock, optional("The early view of a cell"):
             if not self._is_over and not runs_unattended():
-                display(showing.show(Recording(self._journal)))
+                display(showing.show(Recording(self._store)))
                 self._is_shown = True
 
     def end(self) -> Explorer | None:
@@ -198,10 +200,10 @@ class _WatchedCell:
         self._timer.cancel()
         for value in list(cells.running_shell().user_ns.values()):
             if id(value) not in self._ids_before and type(value).__weakrefoffset__:
-                self._journal.assigned[id(value)] = value
+                self._store.assigned[id(value)] = value
         with self._lock:
             self._is_over = True
-        return None if self._is_shown else showing.show(Recording(self._journal))
+        return None if self._is_shown else showing.show(Recording(self._store))
 
 
 def _catches_nan(line: str) -> bool:
@@ -229,13 +231,13 @@ def _leave_to_ipython(lines: list[str]) -> list[str]:
 
 def load(shell: Any) -> None:
     unload(shell)
-    journal, last_cell = _stopped.pop(shell, (None, None))
+    store, last_cell = _stopped.pop(shell, (None, None))
     # After `%reload_ext` no trace has been missed, so the counts and the open explorers go on.
-    if journal is None or last_cell != cells.running():
-        journal = Journal()
+    if store is None or last_cell != cells.running():
+        store = TraceStore()
         cells.forget()
-    journal.seconds = None
-    magics = GraphlensMagics(shell, journal)
+    store.seconds = None
+    magics = GraphlensMagics(shell, store)
     shell.register_magics(magics)
     shell.events.register("pre_run_cell", magics.before_cell)
     shell.events.register("post_run_cell", magics.after_cell)
@@ -243,19 +245,19 @@ def load(shell: Any) -> None:
     shell.input_transformers_cleanup.append(_leave_to_ipython)
     # The lines that the explorer offers to copy use this name.
     shell.user_ns.setdefault("graphlens", sys.modules["graphlens"])
-    recorder.start(journal)
-    journal.tell_listeners()
-    preload.give()
+    recorder.start(store)
+    store.tell_listeners()
+    preload.preload_viewer()
 
 
 def unload(shell: Any) -> None:
     magics = shell.magics_manager.registry.pop(GraphlensMagics.__name__, None)
     if magics is None:
         return
-    recorder.stop(magics.journal)
-    magics.journal.fault = _STOPPED
-    magics.journal.tell_listeners()
-    _stopped[shell] = magics.journal, cells.running()
+    recorder.stop(magics.store)
+    magics.store.fault = _STOPPED
+    magics.store.tell_listeners()
+    _stopped[shell] = magics.store, cells.running()
     shell.events.unregister("pre_run_cell", magics.before_cell)
     shell.events.unregister("post_run_cell", magics.after_cell)
     shell.input_transformers_cleanup.remove(_leave_to_ipython)

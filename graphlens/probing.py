@@ -19,16 +19,16 @@ from graphlens.instrument.gradients.tapping import (
     GradientWatcher,
     float_ports,
 )
-from graphlens.instrument.gradients.target import Target, choose
+from graphlens.instrument.gradients.target import GradientTarget, choose
 from graphlens.instrument.replay import addresses, tapping
 from graphlens.instrument.replay.addresses import Address
-from graphlens.instrument.replay.example import Example, Stopped, call_of
-from graphlens.instrument.replay.instrumented_run import Watcher, is_watchable, rows_in_time
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.example import ExampleInputs, Stopped, call_of
+from graphlens.instrument.replay.instrumented_run import InstrumentedRun, is_watchable, rows_in_time
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories
 from graphlens.ir.model import Program
-from graphlens.ir.model_file import Subject
-from graphlens.ir.probe import NonFinite, Ran, Series, Spoilage, Timing
+from graphlens.ir.model_file import ResolvedGraph
+from graphlens.ir.probe import NanTrace, NonFinite, RunSummary, Series, Timing
 from graphlens.ir.walk import Visit, visits
 from graphlens.nan import search
 from graphlens.nan.numeric_checks import Marker
@@ -39,7 +39,7 @@ _NOISE = re.compile(r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces una
 
 
 def probe_of(
-    subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]
+    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> ReplayProbe | None:
     if not subject.live or not tf.executing_eagerly():
         return None
@@ -53,14 +53,16 @@ def probe_of(
     return ReplayProbe(subject, example) if all(map(private.is_variable, handles)) else None
 
 
-def required_probe(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> ReplayProbe:
+def required_probe(
+    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> ReplayProbe:
     """Says why, if the graph cannot be run on these inputs."""
-    Library(subject, "run")
+    SourceLibrary(subject, "run")
     return ReplayProbe(subject, call_of(subject, args, kwargs))
 
 
 class ReplayProbe:
-    def __init__(self, subject: Subject, example: Example) -> None:
+    def __init__(self, subject: ResolvedGraph, example: ExampleInputs) -> None:
         self._subject = subject
         self._example = example
 
@@ -68,15 +70,15 @@ class ReplayProbe:
     def program(self) -> Program:
         return self._subject.program
 
-    def count(self, is_over: Callable[[], bool] = bool) -> Ran:
-        watcher = Watcher(Library(self._subject, "run"), {}, self._bodies())
+    def count(self, is_over: Callable[[], bool] = bool) -> RunSummary:
+        watcher = InstrumentedRun(SourceLibrary(self._subject, "run"), {}, self._bodies())
         with _explaining():
             return self._ran(watcher, watcher.run(self._example, is_over))
 
     def series(
         self, path: str, port: int, of_gradient: bool, is_over: Callable[[], bool] = bool
-    ) -> tuple[Ran, Series]:
-        library = Library(self._subject, "run")
+    ) -> tuple[RunSummary, Series]:
+        library = SourceLibrary(self._subject, "run")
         visit, port = addresses.locate_value(library.program, path, port)
         if port not in tapping.array_ports(visit):
             raise InputError("This output is no array. Select the op that reads it.")
@@ -89,7 +91,7 @@ class ReplayProbe:
             watcher = (
                 GradientWatcher(library, target, GradientRows(rows), self._bodies())
                 if target
-                else Watcher(library, tapping.watches_for(rows), self._bodies())
+                else InstrumentedRun(library, tapping.watches_for(rows), self._bodies())
             )
             ran = self._ran(watcher, rows.fill(watcher, self._example, is_over), target)
         runs = rows_in_time(timeline, watcher.clock, visit)
@@ -98,17 +100,17 @@ class ReplayProbe:
 
     def non_finite(
         self, is_over: Callable[[], bool] = bool, focus: search.Focus | None = None
-    ) -> tuple[Ran, Spoilage | None]:
-        marker = Marker(Library(self._subject, "run"))
+    ) -> tuple[RunSummary, NanTrace | None]:
+        marker = Marker(SourceLibrary(self._subject, "run"))
         try:
             with _explaining():
                 notes = marker.run(self._example, is_over)
         except _Failed:
             # A NaN is a likely reason for the failure.
-            if (found := search.spoilage(marker, focus)) is None:
+            if (found := search.trace_nan(marker, focus)) is None:
                 raise
             # The error's text may hold data, and the answer may be saved.
-            return Ran([], ["The run then failed with an error."]), found._replace(
+            return RunSummary([], ["The run then failed with an error."]), found._replace(
                 reaches_output=True
             )
         notes += (
@@ -116,7 +118,7 @@ class ReplayProbe:
             for visit in self._watchable()
             if visit.node.type in op_categories.THREADED
         )
-        found = search.spoilage(marker, focus)
+        found = search.trace_nan(marker, focus)
         found = found and found._replace(trail=tuple(map(self._with_element, found.trail)))
         return self._ran(marker, notes), found
 
@@ -128,12 +130,14 @@ class ReplayProbe:
         bad = np.isnan(given) if found.kind == "NaN" else np.isinf(given)
         return found._replace(element=tuple(map(int, np.unravel_index(bad.argmax(), bad.shape))))
 
-    def gradient_sizes(self, is_over: Callable[[], bool] = bool) -> tuple[Ran, dict[str, float]]:
+    def gradient_sizes(
+        self, is_over: Callable[[], bool] = bool
+    ) -> tuple[RunSummary, dict[str, float]]:
         flowing = _from_inputs(list(self._watchable()))
         forward = (v for v in flowing if not v.node.is_gradient and not v.node.bodies)
         forward = (v for v in forward if v.node.duty not in ("optimizer", "metrics"))
         sizes = GradientSizes(v for v in forward if _can_be_differentiated(v))
-        library = Library(self._subject, "run")
+        library = SourceLibrary(self._subject, "run")
         with _explaining():
             target = choose(library, self._example, is_over)
             watcher = GradientWatcher(library, target, sizes, self._bodies())
@@ -143,7 +147,7 @@ class ReplayProbe:
     def timing(self, is_over: Callable[[], bool] = bool) -> Timing:
         repeated = self._example._replace(calls_python=False)
         with _explaining():
-            return timing_of(Library(self._subject, "profiled"), repeated, is_over)
+            return timing_of(SourceLibrary(self._subject, "profiled"), repeated, is_over)
 
     def state(self) -> str:
         # The guard's replay runs on its own copies, which never change.
@@ -167,15 +171,17 @@ class ReplayProbe:
     def _bodies(self) -> list[Address]:
         return [address for _, bodies in self._counted() for address in bodies.values()]
 
-    def _ran(self, watcher: Watcher, notes: list[str], target: Target | None = None) -> Ran:
+    def _ran(
+        self, watcher: InstrumentedRun, notes: list[str], target: GradientTarget | None = None
+    ) -> RunSummary:
         lengths = watcher.clock.lengths
         counts = [
             (visit, {role: sum(lengths[address].values()) for role, address in bodies.items()})
             for visit, bodies in self._counted()
         ]
         if target:
-            return Ran(counts, [*notes, *target.warnings, *target.hints], target.name)
-        return Ran(counts, notes)
+            return RunSummary(counts, [*notes, *target.warnings, *target.hints], target.name)
+        return RunSummary(counts, notes)
 
 
 def _from_inputs(live: list[Visit]) -> list[Visit]:

@@ -46,9 +46,9 @@ def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
 @contextlib.contextmanager
 def _counting(most: int, problems: list[str]) -> Iterator[None]:
     from graphlens.api import running, showing
-    from graphlens.recording.store import journal_of
+    from graphlens.recording.store import store_of
     from graphlens.viewer.summary import over_budget
 
-    with showing.watch() as recording, running.noting_eager_calls(journal_of(recording)):
+    with showing.watch() as recording, running.noting_eager_calls(store_of(recording)):
         yield
-    problems.append(over_budget(journal_of(recording), most))
+    problems.append(over_budget(store_of(recording), most))

@@ -15,7 +15,7 @@ import numpy as np
 import tensorflow as tf
 
 import graphlens
-from graphlens.recording.store import journal_of
+from graphlens.recording.store import store_of
 
 TESTS = Path(__file__).parent
 _numbers = itertools.count()
@@ -44,16 +44,16 @@ class Run:
                     exec(compile(script.read_bytes(), script, "exec"), self.names)
                 except Exception as error:
                     self.error = error
-            journal = journal_of(recording)
-            journal.has_ended = True
+            store = store_of(recording)
+            store.has_ended = True
             with _in(self.folder):
-                self.findings, self.records = recording.findings, journal.findings
+                self.findings, self.records = recording.findings, store.findings
         finally:
             sys.path.remove(str(self.folder))
             for name in ("program", *(Path(each).stem for each in files)):
                 sys.modules.pop(name, None)
         self.sites, self.printed = recording.sites, out.getvalue()
-        self.traces = sum(site.traces for site in journal.sites if not site.where.is_helper)
+        self.traces = sum(site.traces for site in store.sites if not site.where.is_helper)
 
     @property
     def kinds(self):

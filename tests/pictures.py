@@ -4,19 +4,19 @@ import gzip
 import json
 
 import graphlens
-from graphlens.analysis.subgraphs.flattening import levels_of
+from graphlens.analysis.subgraphs.flattening import build_subgraphs
 from graphlens.diagram.drawing import draw
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.viewer.payload import pack
 
 
 def levels(obj, *args):
-    return levels_of(graphlens.trace(obj, *args)._program)
+    return build_subgraphs(graphlens.trace(obj, *args)._program)
 
 
 def texts(obj):
     """What the page is sent."""
-    packed = pack(subject_of(graphlens.trace(obj)).offer.graph)
+    packed = pack(resolved_graph_of(graphlens.trace(obj)).offer.graph)
     return [gzip.decompress(part).decode() for part in packed.parts().values()]
 
 

@@ -201,14 +201,14 @@ def test_reloading_the_extension_keeps_the_counts_and_unloading_says_so(notebook
 
 def test_in_colab_only_the_cells_own_thread_updates_an_explorer(shell):  # noqa: F811
     shell.parent_header = {"metadata": {"colab": {}}}
-    explorer = shell.user_ns["explorer"] = graphlens.show(graphlens.Recording(journal(shell)))
+    explorer = shell.user_ns["explorer"] = graphlens.show(graphlens.Recording(store(shell)))
     del shell.parent_header
     assert run(shell, "double(1)\nexplorer._timer") is None
     assert rows(explorer) == [(None, 1, [])]
 
 
-def journal(shell):  # noqa: F811
-    return shell.magics_manager.registry["GraphlensMagics"].journal
+def store(shell):  # noqa: F811
+    return shell.magics_manager.registry["GraphlensMagics"].store
 
 
 def test_an_interrupt_in_a_finalizer_is_not_lost():

@@ -8,25 +8,25 @@ from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.analysis.flops import elements, flops, size_in_bytes
-from graphlens.analysis.run_counts import Runs
+from graphlens.analysis.run_counts import RunCounts
 from graphlens.ir import op_categories
 from graphlens.ir.constants import TensorType
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Node, Program, Ref, Variable
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.walk import Call, Visit, visits
 
 LEARNT_DTYPES = ("float", "bfloat", "complex", "q", "int8", "uint8", "int4")
 
 # The picture folds these into the op that reads the weight.
-_READING = Family("ReadVariableOp|Identity|Dequantize|Densify")
+_READING = OpPattern("ReadVariableOp|Identity|Dequantize|Densify")
 # A weight passes through these on its way to the op that works with it.
-_HANDING_ON = Family(
+_HANDING_ON = OpPattern(
     "ReadVariableOp|Identity|Dequantize|Densify|Cast|Reshape|ExpandDims|Squeeze|Transpose"
 )
-_NOT_USING = Family("Assign.*|Save.*|.*IsInitialized.*|IsVariableInitialized|(Variable)?Shape")
+_NOT_USING = OpPattern("Assign.*|Save.*|.*IsInitialized.*|IsVariableInitialized|(Variable)?Shape")
 # Differentiating adds these to the forward pass, to keep its values for the gradient.
-_ADDED_TO_FORWARD = Family(
+_ADDED_TO_FORWARD = OpPattern(
     "TensorList.*|EmptyTensorList|Optional.*|FakeParam|Identity|Const|Placeholder|Shape.*|Size|Rank"
     "|VariableShape|BroadcastGradientArgs|ZerosLike|Fill"
 )
@@ -72,7 +72,7 @@ def costs(
 ) -> dict[str, Cost]:
     """By path, for each op that is not dead."""
     live = [visit for visit in visits(program) if not visit.is_dead]
-    runs, parameters = Runs(program), _parameters(program, live)
+    runs, parameters = RunCounts(program), _parameters(program, live)
     return {
         visit.path: Cost(
             parameters.get(visit.path, 0),

@@ -8,25 +8,25 @@ from collections.abc import Iterator, Sequence
 from graphlens.analysis.flops import elements
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Node, Program, Ref
-from graphlens.ir.op_categories import Family, in_tensorflow
+from graphlens.ir.op_categories import OpPattern, in_tensorflow
 from graphlens.ir.walk import Call, Visit, calls
 
 # A tensor's one open size, for one example. A shape or a list hands on that of its tensor.
 _Size = int | None
 _UNRELATED = -1
 
-_BY_VALUES = Family(
+_BY_VALUES = OpPattern(
     "Where|Unique.*|NonMax.*|.*Segment.*|Dynamic.*|Range|.*(SpaceToBatch|BatchToSpace).*|Sparse.*"
     "|Ragged.*|.*PyFunc.*|.*Bincount|TopK.*|ListDiff|Repeat.*|String.*|Decode.*|TensorListConcat.*"
 )
 # Where these change no known size, they change the open one.
-_RESIZING = Family("Concat.*|.*Pad(V2)?|Tile|(Strided)?Slice|Split.*|Gather.*")
-_HANDING_ON = Family(
+_RESIZING = OpPattern("Concat.*|.*Pad(V2)?|Tile|(Strided)?Slice|Split.*|Gather.*")
+_HANDING_ON = OpPattern(
     "Shape.*|StridedSlice|Slice|Pack|Unpack|Concat.*|Cast|Identity.*|Gather.*|Tensor(List|Array).*"
 )
 
 
-class OneExample:
+class ExampleShapes:
     def __init__(self, program: Program, live: Sequence[Visit]) -> None:
         self._program = program
         self._sizes: dict[tuple[str, Ref], _Size] = {}

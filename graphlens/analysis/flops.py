@@ -9,11 +9,11 @@ from collections.abc import Callable, Sequence
 from graphlens.ir import op_categories
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Node
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 
 _Types = Sequence[TensorType]
 
-_MOVING = Family(
+_MOVING = OpPattern(
     "Const|Placeholder.*|NoOp|Identity.*|Snapshot|Fill|(Zeros|Ones)Like|Empty|FakeParam"
     "|(Stop|Prevent)Gradient|Reshape|(Conjugate)?Transpose|Split.*|Concat.*|(Un)?[Pp]ack|.*Slice.*"
     "|Squeeze|ExpandDims|Tile|Cast|Bitcast|.*Pad(V2|v2)?|Reverse.*|Broadcast.*|Roll|OneHot|Range"
@@ -23,27 +23,27 @@ _MOVING = Family(
     "|CheckNumerics.*|(Batch|Space|Depth)To.*|Matrix(BandPart|Diag.*|SetDiag.*)|.*Random.*"
     "|TruncatedNormal|(Tensor|Resource)?Scatter(Nd)?Update|DynamicStitch|Save.*|Restore.*"
 )
-_ONE_EACH = Family(
+_ONE_EACH = OpPattern(
     "Add(V2)?|Sub|Mul(NoNan)?|(Real|Floor|Truncate)?(Div|Mod)(NoNan)?|Pow|Neg|Abs|Sign|Square"
     "|R?[Ss]qrt|Reciprocal|Inv|Exp(m1)?|Log(1p)?|A?(Sin|Cos|Tan|sin|cos|tan)h?|Atan2|Erfc?|Floor"
     "|Ceil|Round|Rint|Maximum|Minimum|Xlog(y|1py)|Xdivy|Lgamma|Digamma|BiasAdd(V1)?|Less.*"
     "|Greater.*|(Not)?Equal|Is(Nan|Inf|Finite)|(Deq|Q)uantize|Sigmoid|Relu6?|LeakyRelu|Elu|Selu"
     "|Softplus|Softsign"
 )
-_TWO_EACH = Family(
+_TWO_EACH = OpPattern(
     "SquaredDifference|ClipByValue"
     "|(Sigmoid|Tanh|Relu6?|LeakyRelu|Elu|Selu|Softplus|Softsign|R?[Ss]qrt|Reciprocal)Grad"
 )
-_REDUCTIONS = Family(
+_REDUCTIONS = OpPattern(
     "Sum|Mean|Prod|(Reduce|Arg)?(Max|Min)|ReduceProd|Cum(sum|prod)|BiasAddGrad"
     "|(Unsorted)?Segment(Sum|Mean|Max|Min|Prod)"
 )
-_PRODUCTS = Family("(Batch)?MatMul(V[23])?")
-_POOLS = Family("(Max|Avg)Pool(3D)?")
+_PRODUCTS = OpPattern("(Batch)?MatMul(V[23])?")
+_POOLS = OpPattern("(Max|Avg)Pool(3D)?")
 # For each element of the first input.
 _PER_INPUT = {
-    Family("(Log)?Softmax|(Sparse)?SoftmaxCrossEntropyWithLogits"): 5,
-    Family("L2Loss|FusedBatchNorm(V[23])?"): 2,
+    OpPattern("(Log)?Softmax|(Sparse)?SoftmaxCrossEntropyWithLogits"): 5,
+    OpPattern("L2Loss|FusedBatchNorm(V[23])?"): 2,
 }
 
 

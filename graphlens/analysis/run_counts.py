@@ -22,7 +22,7 @@ _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
 _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
-class Runs:
+class RunCounts:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._runs: dict[str, int | None] = {"": 1}

@@ -7,7 +7,7 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
-from graphlens.ir.graph_entry import Offer
+from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Program
 from graphlens.ir.probe import Timing
@@ -25,7 +25,7 @@ class FunctionTimes(NamedTuple):
     # Without what its first calls and the sampled ones took over a warm one.
     seconds: float
     # Both None if no call was sampled.
-    offer: Offer | None = None
+    offer: GraphEntry | None = None
     timing: Timing | None = None
     is_compiled: bool = False
 

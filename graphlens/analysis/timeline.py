@@ -8,13 +8,13 @@ from typing import NamedTuple
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Program, Ref
 from graphlens.ir.order import origin
-from graphlens.ir.periods import Run
-from graphlens.ir.probe import Moment, Step
+from graphlens.ir.periods import RepeatedSteps
+from graphlens.ir.probe import IterationIndex, LoopStep
 from graphlens.ir.repetition import Repetition
 from graphlens.ir.walk import Call, Visit, calls
 
 # How many steps a loop made, given the loop and the moment at which it began.
-Lengths = Callable[[Visit, Moment], int]
+Lengths = Callable[[Visit, IterationIndex], int]
 
 
 class _Copies(NamedTuple):
@@ -43,7 +43,7 @@ class Timeline:
         inside = (list(calls(self._program, each)) for each in self.copies(visit.call.caller))
         return [Visit(bodies[position], visit.index, visit.is_dead) for bodies in inside]
 
-    def numbers(self, visit: Visit, moments: Sequence[Moment]) -> list[Sequence[int]]:
+    def numbers(self, visit: Visit, moments: Sequence[IterationIndex]) -> list[Sequence[int]]:
         """For each loop around the op, outermost first, its step at each of these moments."""
         columns: list[Sequence[int]] = []
         for depth, each in enumerate(_chain(visit)):
@@ -53,14 +53,14 @@ class Timeline:
                 columns.append([moment[depth] for moment in moments])
         return columns
 
-    def steps(self, visit: Visit, moment: Moment, lengths: Lengths) -> tuple[Step, ...]:
+    def steps(self, visit: Visit, moment: IterationIndex, lengths: Lengths) -> tuple[LoopStep, ...]:
         """Outermost first."""
         steps = []
         for depth, each in enumerate(_chain(visit)):
             node = each.node
             if found := self._unrolled(each):
                 steps.append(
-                    Step(
+                    LoopStep(
                         None,
                         found.step,
                         len(found.indexes),
@@ -71,7 +71,9 @@ class Timeline:
             if each is not visit and _repeats(node):
                 length = lengths(each, moment[:depth])
                 steps.append(
-                    Step(each, moment[depth], length, node.is_gradient, self._reads_backwards(each))
+                    LoopStep(
+                        each, moment[depth], length, node.is_gradient, self._reads_backwards(each)
+                    )
                 )
         return tuple(steps)
 
@@ -105,7 +107,7 @@ def _repeats(node: Node) -> bool:
     return node.kind == "loop" or node.type in op_categories.DATASET_LOOPS
 
 
-def _unpacks_backwards(nodes: Sequence[Node], run: Run) -> bool:
+def _unpacks_backwards(nodes: Sequence[Node], run: RepeatedSteps) -> bool:
     """Whether a step reads the part of an unstacked tensor that lies before the last step's."""
     pairs = zip(run.ops[: run.period], run.ops[run.period :], strict=False)
     return any(

@@ -11,10 +11,10 @@ from typing import Any
 from graphlens import importers
 from graphlens.errors import InputError
 from graphlens.ir.graph import Graph
-from graphlens.ir.graph_entry import without_collection
-from graphlens.ir.model_file import Subject, refuse_choice
+from graphlens.ir.graph_entry import gc_paused
+from graphlens.ir.model_file import ResolvedGraph, refuse_choice
 from graphlens.progress import progress
-from graphlens.recording.store import Recording, SavedJournal
+from graphlens.recording.store import Recording, SavedTraceStore
 from graphlens.source import literals
 from graphlens.traces import report
 
@@ -42,7 +42,7 @@ def load(
     if not isinstance(signature, str | None):
         raise InputError('`signature` takes a name, as in signature="serving_default".')
     name, wanted = os.fsdecode(path), _tag_set(tags)
-    found = importers.sniff(name)
+    found = importers.detect_format(name)
     if any(examples) and found.kind not in ("keras", "hdf5", "keras_json"):
         raise InputError(
             f"'{name}' is already traced, so it takes no example inputs. Choose among its graphs "
@@ -50,7 +50,7 @@ def load(
         )
     if found.kind == "report":
         refuse_choice(name, "report", tags, signature)
-        return Recording(SavedJournal(report.read(path)))
+        return Recording(SavedTraceStore(report.read(path)))
 
     def library(package: str) -> Any:
         import_tensorflow()
@@ -58,14 +58,14 @@ def load(
 
     failures: list[Exception] = []
 
-    def trace(model: Any) -> Subject:
+    def trace(model: Any) -> ResolvedGraph:
         try:
             return _trace(model, *examples)
         except Exception as error:
             failures.append(error)
             raise
 
-    with reading(found, name), without_collection():
+    with reading(found, name), gc_paused():
         file = importers.read(found, name, importers.Tracer(library, trace))
         subject = file.open(wanted, signature)
     if any(examples) and subject.live is None:
@@ -77,7 +77,9 @@ def load(
     return Graph(subject._replace(file=subject.file or file))
 
 
-def _trace(model: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None) -> Subject:
+def _trace(
+    model: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None = None
+) -> ResolvedGraph:
     from graphlens.resolve import resolving
 
     with literals.from_a_model_file(True):
@@ -87,7 +89,7 @@ def _trace(model: Any, args: Sequence[Any] = (), kwargs: dict[str, Any] | None =
 trace_model = importers.Tracer(importlib.import_module, _trace)
 
 
-def reading(found: importers.Sniffed, name: str) -> AbstractContextManager[None]:
+def reading(found: importers.DetectedFile, name: str) -> AbstractContextManager[None]:
     return progress(f"reading {name}", found.size > _LONG_FILE)
 
 

@@ -12,12 +12,12 @@ from typing import TYPE_CHECKING, Any
 
 from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import InputError, optional
-from graphlens.ir.graph import Graph, Op, subject_of
-from graphlens.ir.model_file import Subject
+from graphlens.ir.graph import Graph, Op, resolved_graph_of
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Probe
 from graphlens.progress import progress
 from graphlens.recording.once_imported import once_imported
-from graphlens.recording.store import Journal
+from graphlens.recording.store import TraceStore
 from graphlens.rules import non_finite
 from graphlens.source.locating import locate
 from graphlens.traces.public import Finding
@@ -84,7 +84,7 @@ def find_nan(graph: Graph, /, *args: Any, **kwargs: Any) -> Finding | None:
         return None
     caller = sys._getframe(1)  # noqa: SLF001
     call = locate(caller.f_code.co_filename, caller.f_lineno)
-    return non_finite.explained(found, non_finite.Occasion(subject.offer.name, call)).view
+    return non_finite.explained(found, non_finite.TrainingPosition(subject.offer.name, call)).view
 
 
 def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
@@ -104,21 +104,21 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
 
     is_traced = isinstance(obj, Graph) or timing.is_traced(obj)
     graph = showing.trace(obj) if is_traced else showing.trace(obj, *args, **kwargs)
-    subject = subject_of(graph)
+    subject = resolved_graph_of(graph)
     with progress(f"timing {subject.offer.name}"):
         measured = timing.measure(subject, args, kwargs)
     probe = probe_of(subject, args, kwargs)
     return Profile(measured, subject, probe, showing.show)
 
 
-def noting_eager_calls(journal: Journal) -> AbstractContextManager[None]:
+def noting_eager_calls(store: TraceStore) -> AbstractContextManager[None]:
     """For a budget, which would pass in silence where `run_functions_eagerly` stops all tracing."""
 
     @contextlib.contextmanager
     def noting() -> Iterator[None]:
         from graphlens.tf_internal import hooks
 
-        undo = hooks.hear_eager_calls(lambda: setattr(journal, "ran_eagerly", True))
+        undo = hooks.on_eager_call(lambda: setattr(store, "ran_eagerly", True))
         try:
             yield
         finally:
@@ -127,7 +127,7 @@ def noting_eager_calls(journal: Journal) -> AbstractContextManager[None]:
     return once_imported(noting)
 
 
-def catching_nan(on_catch: Callable[[non_finite.Caught], None]) -> AbstractContextManager[None]:
+def catching_nan(on_catch: Callable[[non_finite.BadStep], None]) -> AbstractContextManager[None]:
     """Watches each training step in the block, and reports the first that goes wrong."""
 
     def guarding() -> AbstractContextManager[None]:
@@ -203,7 +203,7 @@ def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[
     return runner.Runner(interpreter, key)
 
 
-def probe_of(subject: Subject, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
+def probe_of(subject: ResolvedGraph, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
     """None unless the example inputs are real values."""
     from graphlens import probing
 
@@ -221,10 +221,10 @@ def _warn(notes: Iterable[str]) -> None:
         warnings.warn(f"graphlens: {note}", RuntimeWarning, stacklevel=3)
 
 
-def _subject(function: str, graph: Any) -> Subject:
+def _subject(function: str, graph: Any) -> ResolvedGraph:
     if not isinstance(graph, Graph):
         raise InputError(
             f"{function}() takes a Graph first, not a {type(graph).__name__}. "
             "Get one with graph = graphlens.trace(model)."
         )
-    return subject_of(graph)
+    return resolved_graph_of(graph)

@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 
 from graphlens.api import opening, running
 from graphlens.errors import InputError
-from graphlens.ir.graph import Graph, subject_of
-from graphlens.ir.graph_entry import Offer
-from graphlens.ir.model_file import Subject
+from graphlens.ir.graph import Graph, resolved_graph_of
+from graphlens.ir.graph_entry import GraphEntry
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.progress import progress
 from graphlens.recording.recorder import recorder
-from graphlens.recording.store import Journal, Recording, journal_of
+from graphlens.recording.store import Recording, TraceStore, store_of
 from graphlens.viewer import metrics, preload
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.diff import Diff, catalog_of
@@ -35,18 +35,18 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         **kwargs: Likewise, by keyword. With a path: `tags` and `signature`, as for `load`.
     """
     __tracebackhide__ = True
-    preload.give()
+    preload.preload_viewer()
     from graphlens.viewer.explorer import Explorer
 
     if isinstance(obj, str | os.PathLike):
         obj = _load_path(obj, args, kwargs)
         if isinstance(obj, Graph) and (args or kwargs):
-            subject = subject_of(obj)
+            subject = resolved_graph_of(obj)
             probe = running.probe_of(subject, args, kwargs)
             return Explorer(Catalog.of(subject, _widest_recording), probe)
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
-        return Explorer(Catalog.of(subject_of(obj), _widest_recording))
+        return Explorer(Catalog.of(resolved_graph_of(obj), _widest_recording))
     if isinstance(obj, Profile):
         _refuse_examples(obj, args, kwargs)
         subject, probe, timing = parts_of(obj)
@@ -60,16 +60,20 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
         with progress("reading the traces"):
-            journal = journal_of(obj)
-            return Explorer(Catalog(None, lambda: _loop_forms(journal), lambda: journal))
-    from graphlens.capture.registry import ledger
+            store = store_of(obj)
+            return Explorer(Catalog(None, lambda: _loop_forms(store), lambda: store))
+    from graphlens.capture.registry import function_registry
     from graphlens.resolve import resolving
 
-    if not (args or kwargs) and _widest_recording() and (failed := ledger.only_failed(obj)):
+    if (
+        not (args or kwargs)
+        and _widest_recording()
+        and (failed := function_registry.only_failed(obj))
+    ):
         return Explorer(Catalog(None, list, _widest_recording, function_id=failed))
     subject = resolving.resolve(obj, args, kwargs)
     with progress(f"drawing {subject.offer.name}"):
-        catalog = Catalog(subject.offer, resolving.other_offers(obj), _widest_recording)
+        catalog = Catalog(subject.offer, resolving.other_entries(obj), _widest_recording)
         return Explorer(catalog, running.probe_of(subject, args, kwargs))
 
 
@@ -88,12 +92,12 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
         return obj
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
-        offer = Catalog(None, list, lambda: journal_of(obj)).first()
+        offer = Catalog(None, list, lambda: store_of(obj)).first()
         if offer is None:
             raise InputError(
                 "This Recording holds no graph. Call a tf.function in a graphlens.watch() block."
             )
-        return Graph(Subject(offer))
+        return Graph(ResolvedGraph(offer))
     from graphlens.resolve import resolving
 
     return Graph(resolving.resolve(obj, args, kwargs))
@@ -106,21 +110,23 @@ def watch(catch_nan: bool = False) -> Iterator[Recording]:
     Args:
         catch_nan: Also keeps the first training step that makes a NaN or an Inf.
     """
-    with recording_into(Journal(), catch_nan) as journal:
-        yield Recording(journal)
+    with recording_into(TraceStore(), catch_nan) as store:
+        yield Recording(store)
 
 
 @contextlib.contextmanager
-def recording_into(journal: Journal, catch_nan: bool, profile: bool = False) -> Iterator[Journal]:
+def recording_into(
+    store: TraceStore, catch_nan: bool, profile: bool = False
+) -> Iterator[TraceStore]:
     """The guard may run a copy in place of a function, so the others must wrap it."""
     with contextlib.ExitStack() as stack:
         if catch_nan:
-            stack.enter_context(running.catching_nan(journal.catch))
+            stack.enter_context(running.catching_nan(store.catch))
         if profile:
-            stack.enter_context(running.sampling(journal.note_times))
-        recorder.start(journal)
-        stack.callback(recorder.stop, journal)
-        yield journal
+            stack.enter_context(running.sampling(store.note_times))
+        recorder.start(store)
+        stack.callback(recorder.stop, store)
+        yield store
 
 
 def load(
@@ -144,7 +150,7 @@ def diff(a: Any, b: Any) -> Diff:
     Each of `a` and `b` is a `Graph`, or anything that `trace` takes without example inputs.
     """
     __tracebackhide__ = True
-    return Diff(subject_of(trace(a)), subject_of(trace(b)), _widest_recording)
+    return Diff(resolved_graph_of(trace(a)), resolved_graph_of(trace(b)), _widest_recording)
 
 
 def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph | Recording:
@@ -153,16 +159,16 @@ def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Grap
     return opening.load(path, tags, signature, examples=(args, kwargs))
 
 
-def _loop_forms(journal: Journal) -> list[Offer]:
+def _loop_forms(store: TraceStore) -> list[GraphEntry]:
     # A report, or a recording with no traces yet, must not import TensorFlow.
-    if not journal.graphs():
+    if not store.graphs():
         return []
     from graphlens.resolve import resolving
 
-    return resolving.recorded_loop_forms(journal)
+    return resolving.recorded_loop_forms(store)
 
 
-def _widest_recording() -> Journal | None:
+def _widest_recording() -> TraceStore | None:
     return next(iter(recorder.active), None)
 
 

@@ -5,25 +5,25 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from graphlens.autofix.context import Workbench, is_tensor
-from graphlens.source.parsed_module import Code, quoted
+from graphlens.autofix.context import FixContext, is_tensor
+from graphlens.source.parsed_module import ParsedModule, quoted
 from graphlens.source.patch import NoPatch
 
 
-def dtype_to_pass(bench: Workbench, code: Code, reads: Sequence[ast.expr]) -> str | None:
+def dtype_to_pass(ctx: FixContext, code: ParsedModule, reads: Sequence[ast.expr]) -> str | None:
     """For what a function took from around it and is now passed. None to pass it as it is."""
-    seen = [each for read in reads[:1] for each in bench.types(code, read) if each.tensor]
+    seen = [each for read in reads[:1] for each in ctx.types(code, read) if each.tensor]
     is_array = any(each.label == "ndarray" for each in seen)
     dtypes: set[str] = set()
     for read in reads if seen else ():
         up = code.parent(read)
-        callee = bench.called(code, up)
+        callee = ctx.called(code, up)
         if getattr(up, "attr", "") in ("shape", "dtype"):
             continue
         is_python = getattr(up, "attr", "") == "numpy" or callee.startswith(("numpy.", "math."))
-        if is_python or (is_array and not is_converted(bench, code, read)):
+        if is_python or (is_array and not is_converted(ctx, code, read)):
             raise NoPatch(f"{quoted(up)} needs its values.")
-        dtypes |= bench.array_dtypes(code, read) if is_array else set()
+        dtypes |= ctx.array_dtypes(code, read) if is_array else set()
     if is_array and len(dtypes) != 1:
         raise NoPatch(
             f"The array {quoted(reads[0])} is not converted to one dtype in all its uses."
@@ -34,14 +34,14 @@ def dtype_to_pass(bench: Workbench, code: Code, reads: Sequence[ast.expr]) -> st
     )
 
 
-def is_converted(bench: Workbench, code: Code, node: ast.AST) -> bool:
+def is_converted(ctx: FixContext, code: ParsedModule, node: ast.AST) -> bool:
     """Whether TensorFlow makes a tensor of it here anyway."""
     up = code.parent(node)
     up = code.parent(up) if isinstance(up, ast.keyword) else up
     if isinstance(up, ast.BinOp):
         other = up.left if up.right is node else up.right
-        return is_tensor(bench.kind(code, other))
-    callee = bench.called(code, up)
+        return is_tensor(ctx.kind(code, other))
+    callee = ctx.called(code, up)
     if callee == "tensorflow.constant" and isinstance(up, ast.Call):
-        bench.draft.replace(code, up.func, f"{bench.draft.tf(code, up)}.convert_to_tensor")
+        ctx.draft.replace(code, up.func, f"{ctx.draft.tf(code, up)}.convert_to_tensor")
     return callee.startswith(("tensorflow.", "keras.ops."))

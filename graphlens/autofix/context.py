@@ -11,17 +11,24 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphlens.autofix.edits import Draft
+from graphlens.autofix.edits import EditBuilder
 from graphlens.compare.comparison import compare
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.model import Node
 from graphlens.location import Source
 from graphlens.source import syntax, user_code
-from graphlens.source.parsed_module import Code, Function, argument, every, quoted, takes_self
+from graphlens.source.parsed_module import (
+    Function,
+    ParsedModule,
+    argument,
+    every,
+    quoted,
+    takes_self,
+)
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 from graphlens.traces.arguments import Argument
-from graphlens.traces.executed_code import Routine
+from graphlens.traces.executed_code import ExecutedFunction
 from graphlens.traces.records import Fix, TraceRecord
 
 # What an expression gives in the original code. A tensor's kind is its dtype, or else TENSOR.
@@ -42,15 +49,15 @@ _KEEPS_DTYPE = re.compile(
 )
 
 
-class Known(NamedTuple):
+class TracedFunctionInfo(NamedTuple):
     """One of the user's functions, with what each trace saw of it."""
 
-    code: Code
+    code: ParsedModule
     node: syntax.Definition
-    routines: list[Routine]
+    routines: list[ExecutedFunction]
 
 
-class Workbench:
+class FixContext:
     def __init__(self, traces: Sequence[TraceRecord], graphs: Mapping[str, StoredGraph]) -> None:
         self.traces = traces
         # Those of one function, which can be compared.
@@ -58,45 +65,45 @@ class Workbench:
             each.graph_key for each in traces if each.code == traces[-1].code and not each.failure
         )
         self.graphs = [graphs[key] for key in keys if key in graphs]
-        self.draft = Draft()
+        self.draft = EditBuilder()
         self.project = self.draft.project
         # The kinds of expressions that a fix knows better than `kind` can tell.
         self.kinds: dict[ast.AST, str | None] = {}
         self._asked: set[ast.AST] = set()
 
-    def another(self) -> Workbench:
+    def another(self) -> FixContext:
         """Return one with the same evidence and an empty draft."""
         twin = copy.copy(self)
-        twin.draft, twin.kinds = Draft(), {}
+        twin.draft, twin.kinds = EditBuilder(), {}
         return twin
 
     @functools.cached_property
-    def functions(self) -> dict[ast.AST, Known]:
+    def functions(self) -> dict[ast.AST, TracedFunctionInfo]:
         """All that ran, where their source is as it was."""
-        by_place: dict[tuple[Source, str, tuple[str, ...]], list[Routine]] = {}
+        by_place: dict[tuple[Source, str, tuple[str, ...]], list[ExecutedFunction]] = {}
         for routine in (each for trace in self.traces for each in trace.ran.all):
             by_place.setdefault(routine[:3], []).append(routine)
-        found: dict[ast.AST, Known] = {}
+        found: dict[ast.AST, TracedFunctionInfo] = {}
         for place, routines in by_place.items():
             with contextlib.suppress(NoPatch):
                 code, node = self.project.function(*place)
-                found[node] = Known(code, node, routines)
+                found[node] = TracedFunctionInfo(code, node, routines)
         return found
 
-    def known(self, routine: Routine | None) -> Known:
+    def known(self, routine: ExecutedFunction | None) -> TracedFunctionInfo:
         if routine is None:
             raise NoPatch("The function's source is not in your files or cells.")
         return self.functions[self.project.function(*routine[:3])[1]]
 
-    def around(self, code: Code, node: ast.AST) -> Iterator[Known]:
+    def around(self, code: ParsedModule, node: ast.AST) -> Iterator[TracedFunctionInfo]:
         """Innermost first."""
         return (self.functions[each] for each in code.scopes(node) if each in self.functions)
 
-    def is_converted(self, code: Code, node: ast.AST) -> bool:
+    def is_converted(self, code: ParsedModule, node: ast.AST) -> bool:
         known = next(self.around(code, node), None)
         return bool(known and all(each.is_converted for each in known.routines))
 
-    def types(self, code: Code, node: ast.AST) -> list[Argument]:
+    def types(self, code: ParsedModule, node: ast.AST) -> list[Argument]:
         """What a name or a chain stood for in each trace. For a local, that is its last value."""
         chain = chain_of(node)
         for known in self.around(code, node) if chain else ():
@@ -105,7 +112,7 @@ class Workbench:
                 return seen
         return []
 
-    def kind(self, code: Code, node: ast.AST) -> str | None:
+    def kind(self, code: ParsedModule, node: ast.AST) -> str | None:
         """Return what an expression gives in the original code, or None if that is not known."""
         if node in self.kinds or node in self._asked:
             return self.kinds.get(node)
@@ -115,7 +122,7 @@ class Workbench:
         finally:
             self._asked.remove(node)
 
-    def _kind(self, code: Code, node: ast.AST) -> str | None:
+    def _kind(self, code: ParsedModule, node: ast.AST) -> str | None:
         recorded = _joined(map(kind_of, self.types(code, node)))
         if isinstance(node, ast.Name):
             # Only a variable's last value is recorded, which another assignment may have given.
@@ -144,7 +151,7 @@ class Workbench:
             return self._returned(code, node)
         return recorded or _GIVES.get(self.project.dotted(code, node))
 
-    def stored(self, code: Code, store: ast.AST, recorded: str | None = None) -> str | None:
+    def stored(self, code: ParsedModule, store: ast.AST, recorded: str | None = None) -> str | None:
         """Return the kind of value that an assignment, a parameter or a loop gives a name."""
         up = code.parent(store)
         if store in self.kinds:
@@ -169,7 +176,7 @@ class Workbench:
         kind = ARRAY if ARRAY in sides else _joined(sides)
         return FLOAT if kind == INT and isinstance(op, ast.Div) else kind
 
-    def _returned(self, code: Code, call: ast.Call) -> str | None:
+    def _returned(self, code: ParsedModule, call: ast.Call) -> str | None:
         callee, given = self.called(code, call), [self.kind(code, each) for each in call.args]
         if callee in ("builtins.min", "builtins.max", "builtins.abs"):
             return _joined(given)
@@ -190,13 +197,13 @@ class Workbench:
         is_layer = not callee or callee.startswith("keras.")
         return TENSOR if is_layer and any(map(is_tensor, given)) else _GIVES.get(callee)
 
-    def dtype_named(self, code: Code, node: ast.expr | None) -> str | None:
+    def dtype_named(self, code: ParsedModule, node: ast.expr | None) -> str | None:
         """Return the dtype that `tf.float32`, `np.float32` or `"float32"` names."""
         name = getattr(node, "value", None) if isinstance(node, ast.Constant) else None
         name = name or (node and self.project.dotted(code, node).rpartition(".")[2])
         return str(name) if re.fullmatch(r"(b?float|u?int)\d+", str(name)) else None
 
-    def same_dtype(self, code: Code, node: ast.AST, is_early: bool = False) -> str | None:
+    def same_dtype(self, code: ParsedModule, node: ast.AST, is_early: bool = False) -> str | None:
         """Return code such as `x.dtype` for a tensor's dtype, so that a patch suits any dtype.
 
         If it `is_early`, the code must work before the function's own variables are set.
@@ -220,25 +227,25 @@ class Workbench:
             parts = node.args[:1]
         return next(filter(None, (self.same_dtype(code, each, is_early) for each in parts)), None)
 
-    def called(self, code: Code, node: ast.AST) -> str:
+    def called(self, code: ParsedModule, node: ast.AST) -> str:
         """Return the full name of the library function that `node` calls, if it is such a call."""
         return self.project.dotted(code, node.func) if isinstance(node, ast.Call) else ""
 
-    def is_traced(self, known: Known) -> bool:
+    def is_traced(self, known: TracedFunctionInfo) -> bool:
         """Return True for a function that TensorFlow traces, and not one that it only calls."""
         decorators = (getattr(e, "func", e) for e in getattr(known.node, "decorator_list", ()))
         return any(each.ran.root in known.routines for each in self.traces) or any(
             self.project.dotted(known.code, each) == "tensorflow.function" for each in decorators
         )
 
-    def callers(self, known: Known) -> list[tuple[Code, ast.Call]]:
+    def callers(self, known: TracedFunctionInfo) -> list[tuple[ParsedModule, ast.Call]]:
         """Return the calls of a function in the code that ran while tracing."""
         calls = (
             (c, call) for c, node, _ in self.functions.values() for call in every(node, ast.Call)
         )
         return list(dict.fromkeys(each for each in calls if self.callee(*each) is known))
 
-    def callee(self, code: Code, call: ast.Call) -> Known | None:
+    def callee(self, code: ParsedModule, call: ast.Call) -> TracedFunctionInfo | None:
         """The user's function that this calls, if its name leaves no doubt."""
         dotted = self.project.dotted(code, call.func)
         name = dotted.rpartition(".")[2] or getattr(call.func, "attr", getattr(call.func, "id", ""))
@@ -273,11 +280,11 @@ class Workbench:
         )
         return any(each.change and each.change.kind != "changed" for each in own)
 
-    def changed_constants(self, code: Code, node: ast.AST) -> set[str]:
+    def changed_constants(self, code: ParsedModule, node: ast.AST) -> set[str]:
         """The dtypes of the constants that differ, of those made by this node's statement."""
         return self._constants.get((code, code.statement(node)), set())
 
-    def array_dtypes(self, code: Code, read: ast.AST) -> set[str]:
+    def array_dtypes(self, code: ParsedModule, read: ast.AST) -> set[str]:
         """Those of the constants that an array became in this node's statement."""
         shapes = {each.tensor.shape for each in self.types(code, read) if each.tensor}
         nodes = (n for g in self.graphs[-1:] for f in g.program().functions for n in f.nodes)
@@ -287,7 +294,7 @@ class Workbench:
         }
 
     @functools.cached_property
-    def _constants(self) -> dict[tuple[Code, ast.stmt], set[str]]:
+    def _constants(self) -> dict[tuple[ParsedModule, ast.stmt], set[str]]:
         found = collections.defaultdict(set)
         nodes = self.changes
         if not nodes:
@@ -340,14 +347,14 @@ def is_tensor(kind: str | None) -> bool:
     return kind not in (None, ARRAY, *_PYTHON_KINDS.values())
 
 
-def returned(known: Known) -> list[ast.expr]:
+def returned(known: TracedFunctionInfo) -> list[ast.expr]:
     if isinstance(known.node, ast.Lambda):
         return [known.node.body]
     returns = (e for e in every(known.node, ast.Return) if known.code.function(e) is known.node)
     return [each.value for each in returns if each.value]
 
 
-def bound(call: ast.Call, code: Code, function: Function) -> dict[str, ast.expr]:
+def bound(call: ast.Call, code: ParsedModule, function: Function) -> dict[str, ast.expr]:
     """The call's arguments by the function's parameters. `code` holds the function."""
     names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
     names = names[1:] if takes_self(code, function) else names

@@ -17,14 +17,14 @@ from graphlens.autofix.context import (
     INT,
     NUMBERS,
     TEXT,
-    Known,
-    Workbench,
+    FixContext,
+    TracedFunctionInfo,
     bound,
     is_tensor,
     returned,
 )
 from graphlens.autofix.dtypes import DIVIDED, DTYPE_OF, SIZE, WHOLE, Dtypes
-from graphlens.source.parsed_module import Code, argument, every, number, quoted
+from graphlens.source.parsed_module import ParsedModule, argument, every, number, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of, is_logging
 
@@ -41,35 +41,35 @@ class NeedsPython(NoPatch):
 
 
 class _Cast(NamedTuple):
-    code: Code
+    code: ParsedModule
     # "int" takes any integer dtype.
     dtype: str
     # Code for the dtype, such as `x.dtype`, where a tensor beside it decides.
     same_as: str | None = None
 
 
-class Flow:
+class TensorPromotion:
     """Finds the expressions that become tensors. `write` then gives each a dtype, and edits."""
 
-    def __init__(self, bench: Workbench, is_exact: bool = True) -> None:
+    def __init__(self, ctx: FixContext, is_exact: bool = True) -> None:
         """Unless it `is_exact`, floats have 32 bits, and casts are for the recorded dtypes only."""
-        self._bench, self._is_exact = bench, is_exact
+        self._ctx, self._is_exact = ctx, is_exact
         self._float = "float64" if is_exact else "float32"
         self._dtypes = Dtypes()
         # The numbers that callers pass, whose dtype is free to choose.
         self._passed: dict[Hashable, str] = {}
         # Each gets the key's dtype. If it is flagged, a Python number does too.
-        self._operands: dict[ast.AST, tuple[Code, Hashable, bool]] = {}
+        self._operands: dict[ast.AST, tuple[ParsedModule, Hashable, bool]] = {}
         self._casts: dict[ast.AST, _Cast] = {}
-        self._products: dict[ast.AST, tuple[Code, ast.operator, Sequence[ast.expr]]] = {}
+        self._products: dict[ast.AST, tuple[ParsedModule, ast.operator, Sequence[ast.expr]]] = {}
         # Each division with its divisor, and the values whose last digit can decide a result.
         self._quotients: dict[ast.AST, ast.expr] = {}
         self._thresholds: list[Hashable] = []
-        self._calls: dict[ast.Call, tuple[Code, str]] = {}
-        self._controls: dict[control_flow.Control, Code] = {}
-        self._tests: dict[ast.AST, Code] = {}
-        self._starts: dict[ast.Name, Code] = {}
-        self._helpers: dict[ast.AST, Known] = {}
+        self._calls: dict[ast.Call, tuple[ParsedModule, str]] = {}
+        self._controls: dict[control_flow.Control, ParsedModule] = {}
+        self._tests: dict[ast.AST, ParsedModule] = {}
+        self._starts: dict[ast.Name, ParsedModule] = {}
+        self._helpers: dict[ast.AST, TracedFunctionInfo] = {}
         self._followed: set[ast.AST] = set()
         self._risks: list[str] = []
         self.is_used = self.gives_a_size = self.may_be_none = self._needs_64_bits = False
@@ -92,10 +92,10 @@ class Flow:
             or any(is_needed for *_, is_needed in self._operands.values())
         )
 
-    def follow(self, code: Code, nodes: Iterable[ast.AST], kind: str, dtype: str) -> None:
+    def follow(self, code: ParsedModule, nodes: Iterable[ast.AST], kind: str, dtype: str) -> None:
         """Follow expressions that gave Python values of this kind, and now give this dtype."""
         for node in nodes:
-            self._bench.kinds[node] = kind
+            self._ctx.kinds[node] = kind
             self._dtypes.widen(node, dtype)
             if isinstance(getattr(node, "ctx", None), ast.Store):
                 self._bind(code, node)
@@ -103,7 +103,12 @@ class Flow:
                 self._climb(code, node)
 
     def follow_argument(
-        self, key: Hashable, code: Code, reads: Iterable[ast.expr], kind: str, is_large: bool
+        self,
+        key: Hashable,
+        code: ParsedModule,
+        reads: Iterable[ast.expr],
+        kind: str,
+        is_large: bool,
     ) -> None:
         """Follow an argument. `dtype(key)` later tells what the callers must pass."""
         self._passed[key] = kind
@@ -111,30 +116,32 @@ class Flow:
         for read in reads:
             stores = code.reaching(read) if isinstance(read, ast.Name) else []
             parameter = next((each for each in stores if isinstance(each, ast.arg)), None)
-            if parameter and code.function(parameter) in self._bench.functions:
-                self._bench.kinds[parameter] = kind
+            if parameter and code.function(parameter) in self._ctx.functions:
+                self._ctx.kinds[parameter] = kind
                 self._dtypes.equal(key, parameter)
                 self._bind(code, parameter)
-            elif not any(each and any(self._bench.around(code, each)) for each in stores):
+            elif not any(each and any(self._ctx.around(code, each)) for each in stores):
                 self._dtypes.equal(key, read)
                 self.follow(code, [read], kind, "")
 
-    def enter(self, code: Code, node: control_flow.Control, lists: Sequence[str] = ()) -> None:
+    def enter(
+        self, code: ParsedModule, node: control_flow.Control, lists: Sequence[str] = ()
+    ) -> None:
         """Make a Python branch or loop one of the graph, and the numbers that it sets tensors."""
         if node in self._controls:
             return
-        self._controls[node], bench = code, self._bench
-        self._risks += control_flow.check(bench, code, node, lists)
+        self._controls[node], ctx = code, self._ctx
+        self._risks += control_flow.check(ctx, code, node, lists)
         if isinstance(node, ast.IfExp):
             self._choice(code, node, [node.body, node.orelse], [(code, node)])
-        elif isinstance(node, ast.For) and bench.called(code, node.iter) == "builtins.range":
+        elif isinstance(node, ast.For) and ctx.called(code, node.iter) == "builtins.range":
             bounds = control_flow.bounds(code, node)
             self._join(code, node, [each for each in bounds[:2] if each], WHOLE)
             self._dtypes.equal(node, node.target)
             self.follow(code, [node.target], INT, "int32")
-        for use in control_flow.carried(bench, code, node):
+        for use in control_flow.carried(ctx, code, node):
             stores = [each for each in code.reaching(use) if each]
-            kinds = [bench.stored(code, each, bench.kind(code, use)) for each in stores]
+            kinds = [ctx.stored(code, each, ctx.kind(code, use)) for each in stores]
             if all(each in (*NUMBERS, BOOL) for each in kinds):
                 self._use(code, use)
             else:
@@ -147,11 +154,11 @@ class Flow:
 
     def write(self, has_fixed_dtypes: bool = False) -> None:
         """Draft the edits. With `has_fixed_dtypes`, no call can bring tensors of other dtypes."""
-        draft = self._bench.draft
+        draft = self._ctx.draft
         is_general = self._is_exact and not has_fixed_dtypes
         self._choose_dtypes(is_general)
         for use, code in self._starts.items():
-            self._risks += control_flow.start_as_a_tensor(self._bench, code, use)
+            self._risks += control_flow.start_as_a_tensor(self._ctx, code, use)
         for call, (code, name) in self._calls.items():
             draft.replace(code, call.func, f"{draft.tf(code, call)}.{name}")
             if name == "cast" and len(call.args) + len(call.keywords) == 1:
@@ -172,13 +179,13 @@ class Flow:
             )
         for loop, code in self._controls.items():
             if isinstance(loop, ast.For) and loop in self._dtypes.of:
-                control_flow.write_range(self._bench, code, loop, self._followed, self.dtype(loop))
+                control_flow.write_range(self._ctx, code, loop, self._followed, self.dtype(loop))
         for code, node, _ in self._helpers.values():
-            others = self._bench.project.references(code, node) if draft.touches(code, node) else []
+            others = self._ctx.project.references(code, node) if draft.touches(code, node) else []
             self._risks += (
                 f"{at.place(use)} also uses `{ast.unparse(use)}`, which now works on tensors."
                 for at, use in others
-                if not any(self._bench.around(at, use))
+                if not any(self._ctx.around(at, use))
             )
         deciding = self._dtypes.inputs(self._thresholds)
         self._risks += (
@@ -207,7 +214,7 @@ class Flow:
         for node, (code, key, is_needed) in self._operands.items():
             # A size or a counter stays an int32 beside small numbers, and beside a loop's end.
             is_end = isinstance(key, ast.For) and node is control_flow.bounds(code, key)[1]
-            if node not in self._followed and self._bench.kind(code, node) == INT and not is_end:
+            if node not in self._followed and self._ctx.kind(code, node) == INT and not is_end:
                 self._dtypes.widen(
                     key, "int64" if is_needed or not self._is_small(code, node) else ""
                 )
@@ -221,16 +228,16 @@ class Flow:
                 self._risks.append(f"{quoted(key)} can grow past 64 bits, which Python allows.")
         self._dtypes.spread_widths()
 
-    def _is_small(self, code: Code, node: ast.AST) -> bool:
+    def _is_small(self, code: ParsedModule, node: ast.AST) -> bool:
         """Return True for a small integer that is the same in every call."""
         chain = chain_of(node)
-        is_fixed = chain and code.home(chain.root, node) not in self._bench.functions
-        values = [each.identity for each in self._bench.types(code, node) if is_fixed]
+        is_fixed = chain and code.home(chain.root, node) not in self._ctx.functions
+        values = [each.identity for each in self._ctx.types(code, node) if is_fixed]
         return all(type(each) is int and abs(each) < _SMALL for each in values or [number(node)])
 
     def _join(
         self,
-        code: Code,
+        code: ParsedModule,
         key: Hashable,
         operands: Iterable[ast.expr],
         whole: int = 0,
@@ -241,7 +248,7 @@ class Flow:
         for each in operands:
             self._operands[each] = code, key, must_be_tensors
             self._dtypes.depends(key, each)
-            kind = self._bench.kind(code, each)
+            kind = self._ctx.kind(code, each)
             if kind == FLOAT:
                 self._dtypes.widen(key, self._float)
             elif kind == BOOL:
@@ -249,7 +256,7 @@ class Flow:
 
     # Variables and functions
 
-    def _bind(self, code: Code, store: ast.AST) -> None:
+    def _bind(self, code: ParsedModule, store: ast.AST) -> None:
         """Follow a variable from an assignment or a parameter that now gives it a tensor."""
         if store in self._followed:
             return
@@ -257,7 +264,7 @@ class Flow:
         for use in control_flow.reads_of(code, store):
             self._use(code, use)
 
-    def _use(self, code: Code, use: ast.Name) -> None:
+    def _use(self, code: ParsedModule, use: ast.Name) -> None:
         """Make a tensor of every number that this read of a variable can get."""
         up = code.parent(use)
         if up in self._followed and isinstance(use.ctx, ast.Store):
@@ -278,7 +285,7 @@ class Flow:
         else:
             self._climb(code, use)
 
-    def _assigned(self, code: Code, store: ast.AST) -> None:
+    def _assigned(self, code: ParsedModule, store: ast.AST) -> None:
         value = code.value_of(store)
         if isinstance(code.parent(store), ast.AugAssign) and isinstance(store, ast.Name):
             return self._use(code, store)
@@ -290,21 +297,21 @@ class Flow:
         self._store(code, value, store)
         return self._bind(code, store)
 
-    def _store(self, code: Code, value: ast.expr, key: Hashable) -> None:
+    def _store(self, code: ParsedModule, value: ast.expr, key: Hashable) -> None:
         if value in self._followed and isinstance(value, ast.Name):
             self._dtypes.equal(key, value)
         else:
             self._join(code, key, [value], must_be_tensors=True)
 
-    def _is_number(self, code: Code, node: ast.AST) -> bool:
-        return self._bench.kind(code, node) in (*NUMBERS, BOOL)
+    def _is_number(self, code: ParsedModule, node: ast.AST) -> bool:
+        return self._ctx.kind(code, node) in (*NUMBERS, BOOL)
 
     def _choice(
         self,
-        code: Code,
+        code: ParsedModule,
         key: ast.AST,
         values: Sequence[ast.expr],
-        results: Iterable[tuple[Code, ast.AST]],
+        results: Iterable[tuple[ParsedModule, ast.AST]],
     ) -> None:
         """One of the values is the result, so either all are numbers or none is."""
         numbers = [each for each in values if self._is_number(code, each)]
@@ -313,25 +320,27 @@ class Flow:
                 raise NoPatch(
                     f"{quoted(numbers[0])} is a Python number, and the other path's result is not."
                 )
-            return control_flow.check_choice(self._bench, code, values)
+            return control_flow.check_choice(self._ctx, code, values)
         self._join(code, key, values, must_be_tensors=True)
         for at, result in results:
             self._dtypes.equal(key, result)
             self._climb(at, result)
         return None
 
-    def _return(self, code: Code, node: ast.AST) -> None:
-        known = self._bench.functions.get(code.function(node) or code.tree)
-        if known and self._bench.is_traced(known):
+    def _return(self, code: ParsedModule, node: ast.AST) -> None:
+        known = self._ctx.functions.get(code.function(node) or code.tree)
+        if known and self._ctx.is_traced(known):
             return None if isinstance(node, ast.If) else self._convert(code, node)
-        callers = self._bench.callers(known) if known else []
+        callers = self._ctx.callers(known) if known else []
         if known is None or not (callers or isinstance(node, ast.If)):
             raise NoPatch(f"graphlens cannot see where {quoted(node)} is returned to.")
         if isinstance(known.node, ast.FunctionDef):
             self._helpers[known.node] = known
         return self._choice(code, known.node, returned(known), callers)
 
-    def _into(self, code: Code, call: ast.Call, node: ast.AST, known: Known) -> None:
+    def _into(
+        self, code: ParsedModule, call: ast.Call, node: ast.AST, known: TracedFunctionInfo
+    ) -> None:
         """Follow a number into one of the user's functions."""
         if any(each is known.node for each in code.scopes(call)):
             raise NeedsPython(call, f"{quoted(call)} is a recursion.", is_recursion=True)
@@ -339,9 +348,9 @@ class Flow:
         if name not in known.code.bindings(known.node):
             _stop(call)
         parameter = known.code.bindings(known.node)[name][0]
-        self._bench.kinds[parameter] = self._bench.kind(code, node)
-        self._bench.kind(code, call)  # It notes the kinds of the other parameters.
-        for at, each in self._bench.callers(known):
+        self._ctx.kinds[parameter] = self._ctx.kind(code, node)
+        self._ctx.kind(code, call)  # It notes the kinds of the other parameters.
+        for at, each in self._ctx.callers(known):
             given = bound(each, known.code, known.node).get(name)
             if given is None or not self._is_number(at, given):
                 raise NoPatch(
@@ -353,12 +362,12 @@ class Flow:
 
     # Expressions
 
-    def _climb(self, code: Code, node: ast.AST) -> None:
+    def _climb(self, code: ParsedModule, node: ast.AST) -> None:
         """Look at what the code does with an expression that is now a tensor."""
         if node in self._followed:
             return
         self._followed.add(node)
-        up, kind = code.parent(node), self._bench.kind(code, node)
+        up, kind = code.parent(node), self._ctx.kind(code, node)
         if printed := next(filter(is_logging, code.ancestors(node)), None):
             if any(each.format_spec for each in code.around(node, ast.FormattedValue)):
                 _stop(next(code.around(node, ast.JoinedStr)))
@@ -379,7 +388,7 @@ class Flow:
             self._join(code, up, [node])  # type: ignore[list-item]
             self._climb(code, up)
         elif isinstance(getattr(up, "op", None), ast.Not | ast.And | ast.Or) and kind == BOOL:
-            if not self._bench.is_converted(code, up) or self._bench.kind(code, up) != BOOL:
+            if not self._ctx.is_converted(code, up) or self._ctx.kind(code, up) != BOOL:
                 _stop(up)
             self.follow(code, [up], BOOL, "bool")
         elif isinstance(up, ast.If | ast.IfExp | ast.While) and node is up.test:
@@ -393,41 +402,41 @@ class Flow:
         elif not isinstance(up, ast.Expr):
             self._part(code, node)
 
-    def _part(self, code: Code, node: ast.AST) -> None:
+    def _part(self, code: ParsedModule, node: ast.AST) -> None:
         """Handle a number that is assigned, is an index, or is in a list."""
         whole = node
         while isinstance(up := code.parent(whole), ast.List | ast.Tuple | ast.Slice | ast.Dict):
             self.gives_a_size |= isinstance(up, ast.Slice)
             whole = up
         stores = (each for each in every(up, ast.Name) if isinstance(each.ctx, ast.Store))
-        known = self._bench.functions.get(code.function(node) or code.tree)
+        known = self._ctx.functions.get(code.function(node) or code.tree)
         if store := next((each for each in stores if code.value_of(each) is node), None):
             self._assigned(code, store)
         elif isinstance(up, ast.Subscript) and up.slice is whole:
-            if not is_tensor(self._bench.kind(code, up.value)):
+            if not is_tensor(self._ctx.kind(code, up.value)):
                 _stop(up)
             self._cast(code, node, "int", SIZE)
         elif isinstance(up, ast.Call | ast.keyword) and not isinstance(whole, ast.Dict):
             self._argument(code, node, whole)
-        elif isinstance(up, ast.Return) and known and self._bench.is_traced(known):
+        elif isinstance(up, ast.Return) and known and self._ctx.is_traced(known):
             self._convert(code, node)
         elif isinstance(up, ast.Return) and isinstance(whole, ast.Dict) and known:
             self._convert(code, node)  # The logs of a Keras step.
         else:
             _stop(up)
 
-    def _arithmetic(self, code: Code, node: ast.AST, up: ast.BinOp | ast.AugAssign) -> bool:
+    def _arithmetic(self, code: ParsedModule, node: ast.AST, up: ast.BinOp | ast.AugAssign) -> bool:
         """Return whether the result is still a number. Once it is a tensor, all is as before."""
         sides = (up.left, up.right) if isinstance(up, ast.BinOp) else (up.target, up.value)
         other = sides[sides[0] is node]
-        if is_tensor(self._bench.kind(code, other)):
+        if is_tensor(self._ctx.kind(code, other)):
             self._meet(code, node, other, up)
             return False
         if not isinstance(up.op, _ARITHMETIC):
             _stop(up)
         self._check_numbers(code, sides, up)
         key = up if isinstance(up, ast.BinOp) else up.target
-        is_float = any(self._bench.kind(code, each) == FLOAT for each in sides)
+        is_float = any(self._ctx.kind(code, each) == FLOAT for each in sides)
         is_divided = isinstance(up.op, ast.Mod | ast.FloorDiv)
         self._join(
             code, key, [e for e in sides if e is not key], DIVIDED * (is_divided and not is_float)
@@ -449,23 +458,23 @@ class Flow:
             _stop(up)
         return True
 
-    def _check_numbers(self, code: Code, nodes: Iterable[ast.expr], at: ast.AST) -> None:
+    def _check_numbers(self, code: ParsedModule, nodes: Iterable[ast.expr], at: ast.AST) -> None:
         for each in nodes:
-            if (kind := self._bench.kind(code, each)) is None:
+            if (kind := self._ctx.kind(code, each)) is None:
                 raise NeedsPython(
                     at, f"graphlens cannot tell what {quoted(each)} is in {quoted(at)}."
                 )
             if kind not in NUMBERS:
                 _stop(at)
 
-    def _comparison(self, code: Code, node: ast.AST, up: ast.Compare) -> None:
+    def _comparison(self, code: ParsedModule, node: ast.AST, up: ast.Compare) -> None:
         sides = [up.left, *up.comparators]
         other = sides[sides[0] is node]
         if isinstance(up.ops[0], ast.Is | ast.IsNot) and ast.unparse(other) == "None":
             self.may_be_none = True
         elif any(isinstance(each, ast.In | ast.NotIn | ast.Is | ast.IsNot) for each in up.ops):
             _stop(up)
-        elif len(sides) == 2 and is_tensor(self._bench.kind(code, other)):
+        elif len(sides) == 2 and is_tensor(self._ctx.kind(code, other)):
             self._meet(code, node, other, up)
         else:
             self._check_numbers(code, sides, up)
@@ -473,13 +482,13 @@ class Flow:
             self._thresholds += sides
             self.follow(code, [up], BOOL, "bool")
 
-    def _argument(self, code: Code, node: ast.AST, whole: ast.AST | None = None) -> None:
+    def _argument(self, code: ParsedModule, node: ast.AST, whole: ast.AST | None = None) -> None:
         """Handle a number that is passed to a call, by itself or in the list `whole`."""
-        bench, call = self._bench, next(code.around(node, ast.Call))
-        callee, kind = bench.called(code, call), bench.kind(code, node)
+        ctx, call = self._ctx, next(code.around(node, ast.Call))
+        callee, kind = ctx.called(code, call), ctx.kind(code, node)
         builtin = callee.removeprefix("builtins.") if not whole and kind in NUMBERS else ""
-        role = tensor_parameters.role(bench, code, call, whole or node)
-        if (known := bench.callee(code, call)) and not whole and kind != TEXT:
+        role = tensor_parameters.role(ctx, code, call, whole or node)
+        if (known := ctx.callee(code, call)) and not whole and kind != TEXT:
             self._into(code, call, node, known)
         elif builtin == "range" and isinstance(loop := code.parent(call), ast.For):
             self.enter(code, loop)
@@ -513,38 +522,40 @@ class Flow:
             self._converted(code, node, call, whole is not None)
         else:
             self.gives_a_size |= callee.endswith((".range", ".linspace"))
-            beside = tensor_parameters.beside(bench, code, call, whole or node)
+            beside = tensor_parameters.beside(ctx, code, call, whole or node)
             if isinstance(beside, str):
                 self._cast(code, node, beside)
             elif beside:
                 self._meet(code, node, beside, call)
             else:
                 others = [e for e in getattr(whole, "elts", call.args[:1]) if e is not node]
-                self._convert(code, node, any(bench.kind(code, e) == FLOAT for e in others))
+                self._convert(code, node, any(ctx.kind(code, e) == FLOAT for e in others))
 
-    def _converted(self, code: Code, node: ast.AST, call: ast.Call, is_listed: bool) -> None:
+    def _converted(
+        self, code: ParsedModule, node: ast.AST, call: ast.Call, is_listed: bool
+    ) -> None:
         """Handle `tf.cast`, `tf.constant` and `tf.convert_to_tensor`."""
-        given, name = argument(call, 1, "dtype"), self._bench.called(code, call).rpartition(".")[2]
-        dtype = self._bench.dtype_named(code, given)
+        given, name = argument(call, 1, "dtype"), self._ctx.called(code, call).rpartition(".")[2]
+        dtype = self._ctx.dtype_named(code, given)
         if name != "cast":
             if is_listed or len(call.args) + len(call.keywords) > 1 + bool(given):
                 _stop(call)
             self._calls[call] = code, "cast" if given else "identity"
         self._needs_64_bits = True
-        is_float = self._bench.kind(code, node) == FLOAT
+        is_float = self._ctx.kind(code, node) == FLOAT
         # `tf.cast` first makes a float32 of a Python float.
         if not given or is_listed or (name == "cast" and is_float and dtype != "float32"):
             self._convert(code, node)
         elif "int" in (dtype or "") and not is_float:
             self._dtypes.keep_whole(node, WHOLE)
 
-    def _cast(self, code: Code, node: ast.AST, dtype: str, whole: int = 0) -> None:
+    def _cast(self, code: ParsedModule, node: ast.AST, dtype: str, whole: int = 0) -> None:
         self._casts[node] = _Cast(code, dtype)
         self._dtypes.keep_whole(node, whole)
 
-    def _convert(self, code: Code, node: ast.AST, is_among_floats: bool = False) -> None:
+    def _convert(self, code: ParsedModule, node: ast.AST, is_among_floats: bool = False) -> None:
         """Give a number the dtype that TensorFlow gives it by itself."""
-        kind = self._bench.kind(code, node)
+        kind = self._ctx.kind(code, node)
         if kind == FLOAT or is_among_floats:
             self._cast(code, node, "float32")
         elif kind == INT:
@@ -552,14 +563,12 @@ class Flow:
             if INT in self._passed.values():
                 self._risks.append(f"{quoted(node)} becomes an int32, which stops at 2**31.")
 
-    def _meet(self, code: Code, node: ast.AST, tensor: ast.expr, at: ast.AST) -> None:
+    def _meet(self, code: ParsedModule, node: ast.AST, tensor: ast.expr, at: ast.AST) -> None:
         """Give a number the dtype of the tensor beside it."""
-        bench, kind = self._bench, self._bench.kind(code, node)
-        dtypes = tensor_parameters.dtypes_of(bench, code, tensor, kind == FLOAT)
+        ctx, kind = self._ctx, self._ctx.kind(code, node)
+        dtypes = tensor_parameters.dtypes_of(ctx, code, tensor, kind == FLOAT)
         # Keras promotes dtypes by rules of its own.
-        same_as = (
-            None if bench.called(code, at).startswith("keras") else bench.same_dtype(code, tensor)
-        )
+        same_as = None if ctx.called(code, at).startswith("keras") else ctx.same_dtype(code, tensor)
         is_whole = bool(dtypes) and all("int" in each for each in dtypes)
         if (len(dtypes) != 1 and not (same_as and self._is_exact)) or (is_whole and kind == FLOAT):
             raise NoPatch(f"graphlens cannot tell which dtype {quoted(node)} gets in {quoted(at)}.")

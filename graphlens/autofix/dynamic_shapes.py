@@ -8,49 +8,49 @@ import itertools
 from collections.abc import Callable, Iterator
 
 from graphlens.autofix import tensor_parameters
-from graphlens.autofix.context import INT, Workbench, is_tensor
-from graphlens.autofix.dataflow import Flow
+from graphlens.autofix.context import INT, FixContext, is_tensor
+from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.source import syntax
-from graphlens.source.parsed_module import Code, every, number, quoted
+from graphlens.source.parsed_module import ParsedModule, every, number, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of, is_logging
 
 # Whether a tensor's size on an axis, or with None on any axis, may be open.
-IsOpen = Callable[[Code, ast.expr, int | None], bool]
+IsOpen = Callable[[ParsedModule, ast.expr, int | None], bool]
 
 _RANK = ("rank", "ndims")
 
 
-def read_at_run_time(bench: Workbench, flow: Flow, is_open: IsOpen | None = None) -> None:
+def read_at_run_time(ctx: FixContext, flow: TensorPromotion, is_open: IsOpen | None = None) -> None:
     """Rewrite the reads of open sizes. By default those are the ones that varied."""
-    is_open = is_open or functools.partial(_varies, bench)
-    for code, whole, tensor in _shape_reads(bench):
+    is_open = is_open or functools.partial(_varies, ctx)
+    for code, whole, tensor in _shape_reads(ctx):
         if _is_read(code, whole, tensor, is_open):
-            _follow(bench, flow, code, whole, tensor, is_open)()
+            _follow(ctx, flow, code, whole, tensor, is_open)()
 
 
-def read_all_at_run_time(bench: Workbench, flow: Flow, may_lose_rank: bool) -> None:
+def read_all_at_run_time(ctx: FixContext, flow: TensorPromotion, may_lose_rank: bool) -> None:
     """Also rewrite the sizes that did not vary, since a later call can open any of them."""
-    for code, whole, tensor in _shape_reads(bench):
-        if _is_captured(bench, code, tensor):
+    for code, whole, tensor in _shape_reads(ctx):
+        if _is_captured(ctx, code, tensor):
             continue
         if _is_rank(up := code.parent(whole)):
             risk = f"{quoted(up)} would be None once the function gets inputs of two ranks."
-            bench.draft.risks += [risk] * may_lose_rank
+            ctx.draft.risks += [risk] * may_lose_rank
             continue
         try:
-            _follow(bench, Flow(bench), code, whole, tensor, lambda *_: True)
+            _follow(ctx, TensorPromotion(ctx), code, whole, tensor, lambda *_: True)
         except NoPatch:
-            varies = functools.partial(_varies, bench)
+            varies = functools.partial(_varies, ctx)
             read = quoted(up if isinstance(up, ast.Subscript) else whole)
-            bench.draft.risks.append(f"{read} would be None once that size differs between calls.")
+            ctx.draft.risks.append(f"{read} would be None once that size differs between calls.")
             if _is_read(code, whole, tensor, varies):
-                _follow(bench, flow, code, whole, tensor, varies)()
+                _follow(ctx, flow, code, whole, tensor, varies)()
         else:
-            _follow(bench, flow, code, whole, tensor, lambda *_: True)()
+            _follow(ctx, flow, code, whole, tensor, lambda *_: True)()
 
 
-def open_reads(bench: Workbench, is_open: IsOpen) -> list[tuple[Code, ast.expr]]:
+def open_reads(ctx: FixContext, is_open: IsOpen) -> list[tuple[ParsedModule, ast.expr]]:
     """Return the reads of a static size that give None, or a shape with a None in it."""
     return [
         (
@@ -59,12 +59,12 @@ def open_reads(bench: Workbench, is_open: IsOpen) -> list[tuple[Code, ast.expr]]
             if isinstance(up := code.parent(whole), ast.Subscript) and up.value is whole
             else whole,
         )
-        for code, whole, tensor in _shape_reads(bench)
+        for code, whole, tensor in _shape_reads(ctx)
         if _is_read(code, whole, tensor, is_open)
     ]
 
 
-def _is_read(code: Code, whole: ast.expr, tensor: ast.expr, is_open: IsOpen) -> bool:
+def _is_read(code: ParsedModule, whole: ast.expr, tensor: ast.expr, is_open: IsOpen) -> bool:
     up = code.parent(whole)
     return not _is_rank(up) and is_open(code, tensor, _axis(up, whole, tensor))
 
@@ -82,15 +82,15 @@ def _is_rank(up: ast.AST) -> bool:
     )
 
 
-def unstacks(bench: Workbench) -> bool:
-    calls = ((c, call) for c, f, _ in bench.functions.values() for call in every(f, ast.Call))
-    return any(bench.called(code, call).endswith(".unstack") for code, call in calls)
+def unstacks(ctx: FixContext) -> bool:
+    calls = ((c, call) for c, f, _ in ctx.functions.values() for call in every(f, ast.Call))
+    return any(ctx.called(code, call).endswith(".unstack") for code, call in calls)
 
 
-def _shape_reads(bench: Workbench) -> Iterator[tuple[Code, ast.expr, ast.expr]]:
+def _shape_reads(ctx: FixContext) -> Iterator[tuple[ParsedModule, ast.expr, ast.expr]]:
     """Yield each expression that gives a static shape, or `len` of a tensor, with that tensor."""
     functions = (
-        e for e in bench.functions.values() if syntax.name_of(e.node) not in ("__init__", "build")
+        e for e in ctx.functions.values() if syntax.name_of(e.node) not in ("__init__", "build")
     )
     for code, node in dict.fromkeys(
         (c, n) for c, function, _ in functions for n in ast.walk(function)
@@ -99,11 +99,11 @@ def _shape_reads(bench: Workbench) -> Iterator[tuple[Code, ast.expr, ast.expr]]:
             whole, tensor = code.parent(node) if node.attr == "get_shape" else node, node.value
             if getattr(code.parent(whole), "attr", "") == "as_list":
                 whole = code.parent(code.parent(whole))
-            is_shape = not bench.project.dotted(code, node)
-        elif isinstance(node, ast.Call) and bench.called(code, node) == "builtins.len":
+            is_shape = not ctx.project.dotted(code, node)
+        elif isinstance(node, ast.Call) and ctx.called(code, node) == "builtins.len":
             whole, tensor = node, node.args[0]
-            is_shape = is_tensor(bench.kind(code, tensor)) and all(
-                e.tensor for e in bench.types(code, tensor)
+            is_shape = is_tensor(ctx.kind(code, tensor)) and all(
+                e.tensor for e in ctx.types(code, tensor)
             )
         else:
             continue
@@ -113,12 +113,17 @@ def _shape_reads(bench: Workbench) -> Iterator[tuple[Code, ast.expr, ast.expr]]:
 
 
 def _follow(
-    bench: Workbench, flow: Flow, code: Code, whole: ast.expr, tensor: ast.expr, is_open: IsOpen
+    ctx: FixContext,
+    flow: TensorPromotion,
+    code: ParsedModule,
+    whole: ast.expr,
+    tensor: ast.expr,
+    is_open: IsOpen,
 ) -> Callable[[], None]:
     """Follow the sizes that one read gives. Return the function that edits the read itself."""
-    up, draft = code.parent(whole), bench.draft
+    up, draft = code.parent(whole), ctx.draft
     is_length = isinstance(whole, ast.Call) and whole.args[:1] == [tensor]
-    if any(each.label not in ("", "Variable", "ndarray") for each in bench.types(code, tensor)):
+    if any(each.label not in ("", "Variable", "ndarray") for each in ctx.types(code, tensor)):
         raise NoPatch(f"{quoted(whole)} would be None, and is not of a plain tensor.")
     target = up.targets[0] if isinstance(up, ast.Assign) else None
     if (
@@ -139,25 +144,25 @@ def _follow(
     if _axis(up, whole, tensor) is not None:
         flow.follow(code, [whole if is_length else up], INT, "int32")
     elif not (
-        isinstance(call, ast.Call) and tensor_parameters.role(bench, code, call, whole) == "size"
+        isinstance(call, ast.Call) and tensor_parameters.role(ctx, code, call, whole) == "size"
     ):
         raise NoPatch(f"{quoted(up)} would hold a None.")
     closing = ")[0]" if is_length else ")"
     return lambda: draft.keep_only(code, whole, tensor, f"{draft.tf(code, up)}.shape(", closing)
 
 
-def _is_captured(bench: Workbench, code: Code, tensor: ast.expr) -> bool:
+def _is_captured(ctx: FixContext, code: ParsedModule, tensor: ast.expr) -> bool:
     """Return True for a weight, or for anything else that does not come from the arguments."""
-    seen, chain = bench.types(code, tensor), chain_of(tensor)
-    is_outer = chain and code.home(chain.root, tensor) not in bench.functions
+    seen, chain = ctx.types(code, tensor), chain_of(tensor)
+    is_outer = chain and code.home(chain.root, tensor) not in ctx.functions
     is_own = code.is_self(getattr(tensor, "value", tensor)) and len(set(seen)) < 2
     return bool(
         is_outer or is_own or (seen and all(e.label == "Variable" or not e.tensor for e in seen))
     )
 
 
-def _varies(bench: Workbench, code: Code, tensor: ast.expr, axis: int | None) -> bool:
-    seen = bench.types(code, tensor)
+def _varies(ctx: FixContext, code: ParsedModule, tensor: ast.expr, axis: int | None) -> bool:
+    seen = ctx.types(code, tensor)
     shapes = [each.tensor.shape for each in seen if each.tensor]
     if seen and (not shapes or all(each.label == "Variable" for each in seen)):
         return False

@@ -8,7 +8,7 @@ from collections.abc import Sequence
 
 from graphlens.autofix.project import Project
 from graphlens.source import cells
-from graphlens.source.parsed_module import Code, every, parsed, quoted
+from graphlens.source.parsed_module import ParsedModule, every, parsed, quoted
 from graphlens.source.patch import Edit, NoPatch, Patch, applied
 
 # At one place come closing brackets, inner first; then new lines; then opening ones, outer first.
@@ -16,7 +16,7 @@ _CLOSING, _IMPORT, _LINES_AFTER, _LINES_BEFORE = (-n * 10**8 for n in (5, 3, 2, 
 _ATOMS = ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant, ast.List, ast.Dict
 
 
-class Draft:
+class EditBuilder:
     def __init__(self) -> None:
         self.project = Project()
         self._edits: list[Edit] = []
@@ -38,11 +38,11 @@ class Draft:
             parsed(after)  # It raises for what is not Python.
         return patch
 
-    def touches(self, code: Code, node: ast.AST) -> bool:
+    def touches(self, code: ParsedModule, node: ast.AST) -> bool:
         start, end = code.span(node)
         return any(e.document == code.document and start < e.start <= end for e in self._edits)
 
-    def name_for(self, module: str, code: Code, node: ast.AST) -> str:
+    def name_for(self, module: str, code: ParsedModule, node: ast.AST) -> str:
         """Imports the module if the code does not."""
         if known := self.project.name_for(module, code, node):
             return known
@@ -55,20 +55,20 @@ class Draft:
         self.insert(code, at, f"{line}\n", _IMPORT)
         return name
 
-    def tf(self, code: Code, node: ast.AST) -> str:
+    def tf(self, code: ParsedModule, node: ast.AST) -> str:
         return self.name_for("tensorflow", code, node)
 
-    def insert(self, code: Code, at: int, text: str, rank: int = 0) -> None:
+    def insert(self, code: ParsedModule, at: int, text: str, rank: int = 0) -> None:
         self.change(code, at, at, text, rank)
 
-    def change(self, code: Code, start: int, end: int, text: str, rank: int = 1) -> None:
+    def change(self, code: ParsedModule, start: int, end: int, text: str, rank: int = 1) -> None:
         own = re.sub(r"\r\n?|\n", code.document.newline, text)
         self._edits.append(Edit(code.document, start, end, own, rank))
 
-    def replace(self, code: Code, node: ast.AST, text: str) -> None:
+    def replace(self, code: ParsedModule, node: ast.AST, text: str) -> None:
         self.change(code, *code.span(node), text)
 
-    def wrap(self, code: Code, node: ast.AST, before: str, after: str) -> None:
+    def wrap(self, code: ParsedModule, node: ast.AST, before: str, after: str) -> None:
         """Of two wraps of one node, the later goes around the earlier."""
         if isinstance(node, ast.GeneratorExp | ast.Starred):
             raise NoPatch(f"graphlens cannot edit {quoted(node)}.")
@@ -77,20 +77,20 @@ class Draft:
         self.insert(code, start, before, -size)
         self.insert(code, end, after, _CLOSING + size)
 
-    def convert(self, code: Code, node: ast.AST, op: str, dtype: str) -> None:
+    def convert(self, code: ParsedModule, node: ast.AST, op: str, dtype: str) -> None:
         """Wrap an expression in `tf.cast` or `tf.constant`. A `dtype` with a dot is code."""
         tf = self.tf(code, node)
         self.wrap(code, node, f"{tf}.{op}(", f", {dtype if '.' in dtype else f'{tf}.{dtype}'})")
 
     def keep_only(
-        self, code: Code, outer: ast.AST, inner: ast.AST, before: str, after: str
+        self, code: ParsedModule, outer: ast.AST, inner: ast.AST, before: str, after: str
     ) -> None:
         """Replaces what `outer` has on either side of `inner`."""
         (start, end), (first, last) = code.span(outer), code.span(inner)
         self.change(code, start, first, before, 0)
         self.change(code, last, end, after)
 
-    def add_argument(self, code: Code, call: ast.Call, text: str) -> None:
+    def add_argument(self, code: ParsedModule, call: ast.Call, text: str) -> None:
         """As the last."""
         last = code.tokens.prev_token(code.tokens.get_token_from_offset(code.span(call)[1] - 1))
         added = {"(": text, ",": f" {text},"}.get(last.string, f", {text}")
@@ -102,7 +102,7 @@ class Draft:
         return self.insert(code, last.endpos, added)
 
     def add_first(
-        self, code: Code, node: ast.Call | ast.FunctionDef | ast.Lambda, text: str
+        self, code: ParsedModule, node: ast.Call | ast.FunctionDef | ast.Lambda, text: str
     ) -> None:
         """As the first argument or parameter."""
         tokens, mark = code.tokens, "lambda" if isinstance(node, ast.Lambda) else "("
@@ -118,7 +118,7 @@ class Draft:
         else:
             self.insert(code, following.startpos, f"{text}, ", _LINES_BEFORE)
 
-    def before(self, code: Code, statement: ast.stmt, lines: Sequence[str]) -> None:
+    def before(self, code: ParsedModule, statement: ast.stmt, lines: Sequence[str]) -> None:
         text = _indented(lines, code.indent(statement))
         if code.text(statement).startswith("elif"):
             raise NoPatch(
@@ -126,12 +126,12 @@ class Draft:
             )
         self.insert(code, self._above(code, statement), text, _LINES_BEFORE)
 
-    def after(self, code: Code, statement: ast.stmt, lines: Sequence[str]) -> None:
+    def after(self, code: ParsedModule, statement: ast.stmt, lines: Sequence[str]) -> None:
         end = code.lines(statement)[1]
         lead = "" if code.document.text[:end].endswith(("\n", "\r")) else "\n"
         self.insert(code, end, lead + _indented(lines, code.indent(statement)), _LINES_AFTER)
 
-    def take(self, code: Code, statement: ast.stmt) -> list[str]:
+    def take(self, code: ParsedModule, statement: ast.stmt) -> list[str]:
         """Removes a statement. Gives its lines unindented, with its comments and its edits."""
         start, end = self._above(code, statement), code.lines(statement)[1]
         for part in every(statement, ast.Constant):
@@ -144,7 +144,7 @@ class Draft:
         self.change(code, start, end, f"{indent}pass\n" if len(code.block(statement)) == 1 else "")
         return [line.removeprefix(indent) for line in re.split(r"\r\n?|\n", text.rstrip())]
 
-    def swap(self, code: Code, node: ast.expr, text: str) -> str:
+    def swap(self, code: ParsedModule, node: ast.expr, text: str) -> str:
         """Replaces an expression. Gives its text, with its edits, fit to stand by itself."""
         own = self._cut(code, *code.span(node))
         self.replace(code, node, text)
@@ -153,11 +153,11 @@ class Draft:
         )
         return own if is_whole else f"({own})"
 
-    def forget(self, code: Code, node: ast.AST) -> None:
+    def forget(self, code: ParsedModule, node: ast.AST) -> None:
         """Drops the edits inside a node that is to be replaced."""
         self._cut(code, *code.span(node))
 
-    def set_off(self, code: Code, outer: ast.stmt, lines: Sequence[str]) -> list[str]:
+    def set_off(self, code: ParsedModule, outer: ast.stmt, lines: Sequence[str]) -> list[str]:
         """A definition that goes before `outer`, with the blank lines that are usual around it."""
         blank = [""] * (2 if code.parent(outer) is code.tree else 1)
         above = code.document.text[: self._above(code, outer)].splitlines()[-1:]
@@ -169,7 +169,7 @@ class Draft:
         )
         return [*([] if is_free else blank), *lines, *blank]
 
-    def _cut(self, code: Code, start: int, end: int) -> str:
+    def _cut(self, code: ParsedModule, start: int, end: int) -> str:
         inside = [
             each
             for each in self._edits
@@ -181,7 +181,7 @@ class Draft:
         self._edits = [each for each in self._edits if each not in inside]
         return applied(code.document.text[start:end], inside, start)
 
-    def _above(self, code: Code, statement: ast.stmt) -> int:
+    def _above(self, code: ParsedModule, statement: ast.stmt) -> int:
         """Where its lines begin, with the comment that stands right above it."""
         start = code.lines(statement)[0]
         comment = rf"(?m)(^{code.indent(statement)}#(?![!%]|.*coding[:=]).*\n)+\Z"
@@ -189,7 +189,7 @@ class Draft:
         return start - len(found.group()) if found else start
 
 
-def operand(code: Code, node: ast.AST) -> str:
+def operand(code: ParsedModule, node: ast.AST) -> str:
     """Its text, fit to stand before a dot or beside an operator."""
     return code.text(node) if isinstance(node, _ATOMS) else f"({code.text(node)})"
 

@@ -5,39 +5,39 @@ from __future__ import annotations
 import ast
 
 from graphlens.autofix import tensor_arrays
-from graphlens.autofix.context import INT, Workbench
-from graphlens.autofix.dataflow import Flow
+from graphlens.autofix.context import INT, FixContext
+from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.autofix.edits import operand
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Function, UnrolledLoop
 from graphlens.source import user_code
-from graphlens.source.parsed_module import Code, argument, every, number, position, quoted
+from graphlens.source.parsed_module import ParsedModule, argument, every, number, position, quoted
 from graphlens.source.patch import NoPatch
 
 _GATHERING = ("Pack", "ConcatV2", "AddN")
 _OTHER_LOOP = "graphlens rewrites a `for` over range or over tf.unstack of a variable, and not {}."
 
 
-def roll_up(bench: Workbench, unrolled: UnrolledLoop, graph: Function) -> None:
-    code = bench.project.code(unrolled.source)
+def rewrite_as_graph_loop(ctx: FixContext, unrolled: UnrolledLoop, graph: Function) -> None:
+    code = ctx.project.code(unrolled.source)
     loop = code.statement_at(unrolled.source.line)
     if not isinstance(loop, ast.For) or not isinstance(loop.iter, ast.Call):
         raise NoPatch(_OTHER_LOOP.format(quoted(loop)))
-    _check_steps_are_alike(bench, code, loop, unrolled, graph)
-    lists, flow = tensor_arrays.appends(code, loop), Flow(bench)
+    _check_steps_are_alike(ctx, code, loop, unrolled, graph)
+    lists, flow = tensor_arrays.appends(code, loop), TensorPromotion(ctx)
     flow.enter(code, loop, list(lists))
-    is_range = bench.called(code, loop.iter) == "builtins.range"
+    is_range = ctx.called(code, loop.iter) == "builtins.range"
     size, index = (
-        _over_range(bench, code, loop, loop.iter, bool(lists))
+        _over_range(ctx, code, loop, loop.iter, bool(lists))
         if is_range
-        else _over_slices(bench, code, loop, loop.iter, flow)
+        else _over_slices(ctx, code, loop, loop.iter, flow)
     )
     flow.write()
     if any(each.arg == "seed" for each in every(loop, ast.keyword)):
-        bench.draft.risks.append("A random op with its own `seed` draws other numbers in a loop.")
+        ctx.draft.risks.append("A random op with its own `seed` draws other numbers in a loop.")
     gathers = any("Gather" in each.type for each in graph.nodes if each.name in unrolled.names)
     if gathers and any(each.is_gradient for each in graph.nodes):
-        bench.draft.risks.append(
+        ctx.draft.risks.append(
             "The loop looks up rows, as an embedding does. A graph's loop sums their gradients "
             "first, and an optimizer such as Adam then takes other steps."
         )
@@ -50,13 +50,13 @@ def roll_up(bench: Workbench, unrolled: UnrolledLoop, graph: Function) -> None:
         )
         counted = (size, index) if is_each_step and _is_known_early(code, loop, name) else ("", "")
         rank = None if held.shape is None else len(held.shape)
-        dtype = bench.same_dtype(code, calls[0].args[0], is_early=True) or held.dtype
-        array = tensor_arrays.Array(name, dtype, rank, *counted, may_be_empty)
-        tensor_arrays.collect(bench, code, loop, array)
+        dtype = ctx.same_dtype(code, calls[0].args[0], is_early=True) or held.dtype
+        array = tensor_arrays.TensorArrayInfo(name, dtype, rank, *counted, may_be_empty)
+        tensor_arrays.collect(ctx, code, loop, array)
 
 
 def _over_range(
-    bench: Workbench, code: Code, loop: ast.For, call: ast.Call, needs_index: bool
+    ctx: FixContext, code: ParsedModule, loop: ast.For, call: ast.Call, needs_index: bool
 ) -> tuple[str, str]:
     """Gives the number of steps and the counter, where that runs from 0."""
     if len(call.args) != 1 or not isinstance(loop.target, ast.Name):
@@ -65,16 +65,16 @@ def _over_range(
     if needs_index and not code.uses(index, code.home(index, loop)):
         # Its name may be one that the loop gives to other things too.
         index = code.fresh("step", code.outermost(loop))
-        bench.draft.replace(code, loop.target, index)
+        ctx.draft.replace(code, loop.target, index)
     return code.text(call.args[0]), index
 
 
 def _over_slices(
-    bench: Workbench, code: Code, loop: ast.For, call: ast.Call, flow: Flow
+    ctx: FixContext, code: ParsedModule, loop: ast.For, call: ast.Call, flow: TensorPromotion
 ) -> tuple[str, str]:
     """For `tf.unstack(x, axis=1)`, also inside `enumerate`."""
     target, index, inner = loop.target, code.fresh("step", code.outermost(loop)), call
-    if bench.project.dotted(code, call.func) == "builtins.enumerate":
+    if ctx.project.dotted(code, call.func) == "builtins.enumerate":
         if not (
             isinstance(target, ast.Tuple)
             and len(call.args) == 1
@@ -86,7 +86,7 @@ def _over_slices(
         flow.follow(code, loop.target.elts[:1], INT, "int32")  # type: ignore[attr-defined]
     given, tensor = argument(inner, 2, "axis"), argument(inner, 0, "value")
     axis = 0 if given is None else number(given)
-    is_unstack = bench.project.dotted(code, inner.func) == "tensorflow.unstack"
+    is_unstack = ctx.project.dotted(code, inner.func) == "tensorflow.unstack"
     if not (
         is_unstack and isinstance(axis, int) and tensor and isinstance(target, ast.Name)
     ) or any(every(tensor, ast.Call)):
@@ -95,20 +95,20 @@ def _over_slices(
         e.id for e in every(loop, ast.Name) if isinstance(e.ctx, ast.Store)
     }:
         raise NoPatch(f"The loop changes {quoted(tensor)}, which it steps through.")
-    whole, tf = operand(code, tensor), bench.draft.tf(code, loop)
+    whole, tf = operand(code, tensor), ctx.draft.tf(code, loop)
     size = f"{whole}.shape[{axis}]"
-    bench.draft.replace(code, loop.target, index)
-    bench.draft.replace(code, call, f"{tf}.range({size})")
+    ctx.draft.replace(code, loop.target, index)
+    ctx.draft.replace(code, call, f"{tf}.range({size})")
     taken = (
         f"{whole}[{':, ' * axis}{index}]"
         if axis >= 0
         else f"{tf}.gather({whole}, {index}, axis={axis})"
     )
-    bench.draft.before(code, loop.body[0], [f"{target.id} = {taken}"])
+    ctx.draft.before(code, loop.body[0], [f"{target.id} = {taken}"])
     return size, index
 
 
-def _is_known_early(code: Code, loop: ast.For, name: str) -> bool:
+def _is_known_early(code: ParsedModule, loop: ast.For, name: str) -> bool:
     """Whether the number of steps can be written where the list is made."""
     made = code.bindings(code.home(name, loop))[name][0]
     reads = (each for each in code.free(loop.iter) if code.home(each.id, each) is not code.tree)
@@ -129,7 +129,7 @@ def _named_types(graph: Function, name: str, names: frozenset[str]) -> set[Tenso
 
 
 def _check_steps_are_alike(
-    bench: Workbench, code: Code, loop: ast.For, unrolled: UnrolledLoop, graph: Function
+    ctx: FixContext, code: ParsedModule, loop: ast.For, unrolled: UnrolledLoop, graph: Function
 ) -> None:
     """A While's variables must keep their shapes."""
     for name in {each.id for each in every(loop, ast.Name) if isinstance(each.ctx, ast.Store)}:
@@ -142,9 +142,7 @@ def _check_steps_are_alike(
         at_start = frozenset(n.name for n in graph.nodes if n.source and n.source.line == line)
         before = _named_types(graph, name, at_start)
         if isinstance(earlier[-1], ast.arg):
-            before = {
-                e.tensor for key, e in bench.traces[-1].traced if key.name == name and e.tensor
-            }
+            before = {e.tensor for key, e in ctx.traces[-1].traced if key.name == name and e.tensor}
         if len(inside | before) > 1:
             raise NoPatch(f"`{name}` changes its shape or dtype between the steps.")
 

@@ -15,7 +15,7 @@ from typing import NamedTuple
 from graphlens.location import Source
 from graphlens.source import cells, documents, syntax, user_code
 from graphlens.source.documents import Document
-from graphlens.source.parsed_module import Code, every, parsed
+from graphlens.source.parsed_module import ParsedModule, every, parsed
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 
@@ -23,8 +23,8 @@ _TENSORFLOW = ("tensorflow.compat.v2", "tensorflow.compat.v1")
 _COMPARED_LETTERS = 200
 
 
-class Spot(NamedTuple):
-    code: Code
+class NodeRef(NamedTuple):
+    code: ParsedModule
     node: ast.AST
 
 
@@ -39,7 +39,7 @@ class Project:
         # that has been pasted is read as it was, or it would be patched twice.
         self.offered: dict[str, Document] = {}
 
-    def code(self, source: Source) -> Code:
+    def code(self, source: Source) -> ParsedModule:
         document = self._read(source.file) if source.cell is None else cells.typed(source.cell)
         lines = document.lines if document else []
         if document is None or not 0 < source.line <= len(lines):
@@ -52,7 +52,7 @@ class Project:
 
     def function(
         self, source: Source, name: str, parameters: tuple[str, ...]
-    ) -> tuple[Code, syntax.Definition]:
+    ) -> tuple[ParsedModule, syntax.Definition]:
         code = self.code(source)
         found = [
             each
@@ -65,7 +65,7 @@ class Project:
             raise NoPatch(f"graphlens cannot tell which function at {source} is `{name}`.")
         return code, found[0]
 
-    def module(self, code: Code, word: str) -> list[Code]:
+    def module(self, code: ParsedModule, word: str) -> list[ParsedModule]:
         """The documents that share its globals and have this word, in the order that they ran."""
         if code.document.cell is None:
             return [code]
@@ -74,7 +74,7 @@ class Project:
         ordered = sorted({*others, code.document}, key=lambda each: each.cell or 0)
         return list(_readable(ordered))
 
-    def importers(self, code: Code, word: str) -> list[Code]:
+    def importers(self, code: ParsedModule, word: str) -> list[ParsedModule]:
         """The other documents with this word that can reach its globals."""
         if code.document.cell is not None:
             return []
@@ -93,10 +93,10 @@ class Project:
             )
         ]
 
-    def globals_named(self, code: Code, name: str) -> list[Spot]:
+    def globals_named(self, code: ParsedModule, name: str) -> list[NodeRef]:
         """Each read of one of this document's globals, wherever it is."""
         found = [
-            Spot(each, node)
+            NodeRef(each, node)
             for each in self.module(code, name)
             # An earlier cell meant an earlier definition, unless it reads it from a function.
             for node in each.uses(name, each.tree)
@@ -107,23 +107,23 @@ class Project:
             nodes = (n for n in ast.walk(other.tree) if isinstance(n, ast.Name | ast.Attribute))
             has_all = any(each.name == "*" for each in every(other.tree, ast.alias))
             found += (
-                Spot(other, node)
+                NodeRef(other, node)
                 for node in nodes
                 if f".{self.dotted(other, node)}".endswith(wanted)
                 or (has_all and getattr(node, "id", "") == name)
             )
         return found
 
-    def attributes_named(self, code: Code, name: str) -> list[Spot]:
+    def attributes_named(self, code: ParsedModule, name: str) -> list[NodeRef]:
         """Each `anything.name`, since whose attribute it is cannot be told."""
         return [
-            Spot(each, node)
+            NodeRef(each, node)
             for each in (*self.module(code, name), *self.importers(code, name))
             for node in each.named.get(name, ())
             if isinstance(node, ast.Attribute)
         ]
 
-    def references(self, code: Code, binding: ast.AST) -> list[Spot]:
+    def references(self, code: ParsedModule, binding: ast.AST) -> list[NodeRef]:
         """Return each use of what a `def` or an assignment names."""
         name = next(
             getattr(binding, each) for each in ("name", "id", "attr") if hasattr(binding, each)
@@ -133,13 +133,13 @@ class Project:
             spots = self.attributes_named(code, name)
             return [e for e in spots if e.node is not binding and not self.dotted(*e)]
         if home is not code.tree:
-            return [Spot(code, each) for each in code.uses(name, home)]
+            return [NodeRef(code, each) for each in code.uses(name, home)]
         # From the cell that defines the name again, it means the new definition.
         later = (c.document.cell or 0 for c, _ in self.bindings(code, name, binding))
         end = min((cell for cell in later if cell > (code.document.cell or 0)), default=math.inf)
         return [e for e in self.globals_named(code, name) if (e.code.document.cell or 0) < end]
 
-    def fresh(self, code: Code, name: str, is_moved: bool = False) -> str:
+    def fresh(self, code: ParsedModule, name: str, is_moved: bool = False) -> str:
         """Return a name like this one that is free in the whole file or notebook.
 
         A local variable that `is_moved` to the top clashes only with globals.
@@ -155,14 +155,14 @@ class Project:
             name += "_"
         return name
 
-    def bindings(self, code: Code, name: str, node: ast.AST) -> list[Spot]:
+    def bindings(self, code: ParsedModule, name: str, node: ast.AST) -> list[NodeRef]:
         home = code.home(name, node)
         if home is not code.tree:
-            return [Spot(code, each) for each in code.bindings(home)[name]]
+            return [NodeRef(code, each) for each in code.bindings(home)[name]]
         module = self.module(code, name)
-        return [Spot(c, each) for c in module for each in c.bindings(c.tree).get(name, ())]
+        return [NodeRef(c, each) for c in module for each in c.bindings(c.tree).get(name, ())]
 
-    def dotted(self, code: Code, node: ast.AST) -> str:
+    def dotted(self, code: ParsedModule, node: ast.AST) -> str:
         """`tensorflow.range` or `builtins.len`, under whatever name; "" for the user's own."""
         chain = chain_of(node)
         if chain is None or any(step.is_item for step in chain.steps):
@@ -177,7 +177,7 @@ class Project:
             name = name.replace(prefix, "tensorflow")
         return name.replace("tensorflow.keras", "keras")
 
-    def name_for(self, module: str, code: Code, node: ast.AST) -> str | None:
+    def name_for(self, module: str, code: ParsedModule, node: ast.AST) -> str | None:
         """What a module is called where `node` stands, if it is imported."""
         for each in (code, *reversed(self.module(code, module))):
             for alias in every(each.tree, ast.alias):
@@ -192,7 +192,7 @@ class Project:
         return None
 
 
-def _readable(found: list[Document]) -> Iterator[Code]:
+def _readable(found: list[Document]) -> Iterator[ParsedModule]:
     for document in found:
         with contextlib.suppress(NoPatch):
             yield parsed(document)
@@ -203,7 +203,7 @@ def _module_name(document: Document) -> str:
     return path.parent.name if path.stem == "__init__" else path.stem
 
 
-def _imported(code: Code, alias: ast.alias) -> str:
+def _imported(code: ParsedModule, alias: ast.alias) -> str:
     statement = code.parent(alias)
     if isinstance(statement, ast.ImportFrom):
         return f"{statement.module or ''}.{alias.name}".lstrip(".")

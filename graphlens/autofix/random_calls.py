@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from graphlens.autofix.context import FLOAT, INT, NUMBERS, Workbench
-from graphlens.autofix.dataflow import Flow
+from graphlens.autofix.context import FLOAT, INT, NUMBERS, FixContext
+from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.autofix.edits import operand
-from graphlens.source.parsed_module import Code, every, number, quoted
+from graphlens.source.parsed_module import ParsedModule, every, number, quoted
 from graphlens.source.patch import NoPatch
 
 # The op, and the function's parameters in order. `*` takes all the arguments as sizes.
@@ -31,39 +31,41 @@ _DRAWS = {
 }
 
 
-def in_the_graph(bench: Workbench, calls: Sequence[tuple[Code, ast.Call, str]]) -> None:
+def rewrite_as_tf_random(
+    ctx: FixContext, calls: Sequence[tuple[ParsedModule, ast.Call, str]]
+) -> None:
     """Each call comes with the real name of what it calls."""
-    flow = Flow(bench, is_exact=False)
+    flow = TensorPromotion(ctx, is_exact=False)
     for _, call, name in calls:
         if name not in _DRAWS:
             raise NoPatch(f"graphlens knows no op that draws as {quoted(call.func)} does.")
-        bench.kinds[call] = INT if _DRAWS[name][0] == "integers" else FLOAT
+        ctx.kinds[call] = INT if _DRAWS[name][0] == "integers" else FLOAT
     for code, call, name in calls:
-        op, tf = _DRAWS[name][0], bench.draft.tf(code, call)
-        given, dtype = _arguments(bench, code, call, name), "float32"
+        op, tf = _DRAWS[name][0], ctx.draft.tf(code, call)
+        given, dtype = _arguments(ctx, code, call, name), "float32"
         if op == "integers":
             op, dtype = "uniform", "int32"
             given.append(f"dtype={tf}.int32")
         whole, text = call, f"{tf}.random.{op}({', '.join(given)})"
         up = code.parent(code.parent(call))
         if getattr(code.parent(call), "attr", "") == "astype" and isinstance(up, ast.Call):
-            whole, wanted = up, _astype(bench, code, up)
+            whole, wanted = up, _astype(ctx, code, up)
             text, dtype = text if wanted == dtype else f"{tf}.cast({text}, {tf}.{wanted})", wanted
-        bench.draft.replace(code, whole, text)
+        ctx.draft.replace(code, whole, text)
         flow.follow(code, [whole], INT if "int" in dtype else FLOAT, dtype)
     flow.write()
 
 
-def _astype(bench: Workbench, code: Code, call: ast.Call) -> str:
+def _astype(ctx: FixContext, code: ParsedModule, call: ast.Call) -> str:
     given = call.args[0] if call.args else None
     builtin = {"builtins.int": "int64", "builtins.float": "float64"}
-    dtype = bench.dtype_named(code, given) or builtin.get(bench.project.dotted(code, given or call))
+    dtype = ctx.dtype_named(code, given) or builtin.get(ctx.project.dotted(code, given or call))
     if dtype not in ("int32", "int64", "float32", "float64"):
         raise NoPatch(f"graphlens cannot follow the dtype of {quoted(call)}.")
     return dtype
 
 
-def _arguments(bench: Workbench, code: Code, call: ast.Call, name: str) -> list[str]:
+def _arguments(ctx: FixContext, code: ParsedModule, call: ast.Call, name: str) -> list[str]:
     op, parameters = _DRAWS[name][0], _DRAWS[name][1].split()
     if parameters == ["*"]:
         return [f"[{', '.join(map(code.text, call.args))}]"]
@@ -72,9 +74,9 @@ def _arguments(bench: Workbench, code: Code, call: ast.Call, name: str) -> list[
     }
     if len(given) != len(call.args) + len(call.keywords) or not set(given) <= set(parameters):
         raise NoPatch(f"tf.random has no match for all the arguments of {quoted(call)}.")
-    size, tf = given.pop("size", None), bench.draft.tf(code, call)
+    size, tf = given.pop("size", None), ctx.draft.tf(code, call)
     # Without a size, NumPy draws a number for each element of its parameters.
-    arrays = [e for e in given.values() if "numpy" in name and bench.kind(code, e) not in NUMBERS]
+    arrays = [e for e in given.values() if "numpy" in name and ctx.kind(code, e) not in NUMBERS]
     if arrays and op == "integers":
         raise NoPatch(f"tf.random takes only single numbers as the bounds in {quoted(call)}.")
     if size is None and any(any(every(each, ast.Call)) for each in arrays):
@@ -82,7 +84,7 @@ def _arguments(bench: Workbench, code: Code, call: ast.Call, name: str) -> list[
     shapes = [f"{tf}.shape({code.text(each)})" for each in arrays] or ["[]"]
     shape = f"{tf}.broadcast_dynamic_shape({', '.join(shapes)})" if shapes[1:] else shapes[0]
     if size:
-        shape = f"[{code.text(size)}]" if bench.kind(code, size) == INT else code.text(size)
+        shape = f"[{code.text(size)}]" if ctx.kind(code, size) == INT else code.text(size)
     first, second = ([given.get(each) for each in parameters[:2]] + [None, None])[:2]
     if op == "integers" and first and not second:
         return [shape, "0", code.text(first)]

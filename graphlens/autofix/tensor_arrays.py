@@ -5,14 +5,14 @@ from __future__ import annotations
 import ast
 from typing import NamedTuple
 
-from graphlens.autofix.context import Workbench
-from graphlens.source.parsed_module import Code, argument, every, number, quoted
+from graphlens.autofix.context import FixContext
+from graphlens.source.parsed_module import ParsedModule, argument, every, number, quoted
 from graphlens.source.patch import NoPatch
 
 _STACKS = ("tensorflow.stack", "keras.ops.stack", "tensorflow.convert_to_tensor")
 
 
-class Array(NamedTuple):
+class TensorArrayInfo(NamedTuple):
     name: str
     # The dtype's name, or code that gives it.
     dtype: str
@@ -24,7 +24,7 @@ class Array(NamedTuple):
     may_be_empty: bool = False
 
 
-def appends(code: Code, loop: ast.AST) -> dict[str, list[ast.Call]]:
+def appends(code: ParsedModule, loop: ast.AST) -> dict[str, list[ast.Call]]:
     """By the local list that they fill."""
     found: dict[str, list[ast.Call]] = {}
     for call in every(loop, ast.Call):
@@ -39,10 +39,14 @@ def appends(code: Code, loop: ast.AST) -> dict[str, list[ast.Call]]:
 
 
 def collect(
-    bench: Workbench, code: Code, loop: ast.stmt, array: Array, may_return: bool = False
+    ctx: FixContext,
+    code: ParsedModule,
+    loop: ast.stmt,
+    array: TensorArrayInfo,
+    may_return: bool = False,
 ) -> None:
     """With `may_return`, a list that is returned as it is may become one tensor."""
-    name, draft = array.name, bench.draft
+    name, draft = array.name, ctx.draft
     scope, tf = code.home(name, loop), draft.tf(code, loop)
     stores = code.bindings(scope)[name]
     start = code.value_of(stores[0])
@@ -70,13 +74,15 @@ def collect(
         if not is_write and (end is None or use.lineno <= end):
             if use.lineno <= (loop.end_lineno or 0):
                 raise NoPatch(f"The loop reads the list in {quoted(code.parent(use))}.")
-            _read(bench, code, use, array, may_return)
+            _read(ctx, code, use, array, may_return)
 
 
-def _read(bench: Workbench, code: Code, use: ast.Name, array: Array, may_return: bool) -> None:
-    up, draft, stacked = code.parent(use), bench.draft, f"{array.name}.stack()"
+def _read(
+    ctx: FixContext, code: ParsedModule, use: ast.Name, array: TensorArrayInfo, may_return: bool
+) -> None:
+    up, draft, stacked = code.parent(use), ctx.draft, f"{array.name}.stack()"
     tf = draft.tf(code, use)
-    callee = bench.called(code, up) if getattr(up, "args", [])[:1] == [use] else ""
+    callee = ctx.called(code, up) if getattr(up, "args", [])[:1] == [use] else ""
     given = argument(up, 1, "axis") if isinstance(up, ast.Call) else None
     axis = 0 if given is None else number(given)
     is_returned = (

@@ -10,8 +10,8 @@ import ast
 import re
 from typing import Literal, NoReturn
 
-from graphlens.autofix.context import FLOAT, INT, TENSOR, Workbench, is_tensor
-from graphlens.source.parsed_module import Code, argument, quoted
+from graphlens.autofix.context import FLOAT, INT, TENSOR, FixContext, is_tensor
+from graphlens.source.parsed_module import ParsedModule, argument, quoted
 from graphlens.source.patch import NoPatch
 
 Role = Literal["converted", "print", "text", "step", "size", "operand"]
@@ -58,9 +58,9 @@ _METHODS = ("assign", "assign_add", "assign_sub", "read", "write")
 _SETTINGS = ("axis", "dtype", "name", "seed", "noise_shape", "num")
 
 
-def role(bench: Workbench, code: Code, call: ast.Call, given: ast.AST) -> Role | None:
+def role(ctx: FixContext, code: ParsedModule, call: ast.Call, given: ast.AST) -> Role | None:
     """Return what a call does with one of its arguments, or None if that is not known."""
-    dotted = bench.called(code, call)
+    dotted = ctx.called(code, call)
     name = dotted.rpartition(".")[2] or getattr(call.func, "attr", "")
     if not dotted.startswith(_LIBRARIES) and (dotted or name not in _METHODS):
         return None
@@ -79,7 +79,7 @@ def role(bench: Workbench, code: Code, call: ast.Call, given: ast.AST) -> Role |
             dotted == "tensorflow.range"
             and len(call.args) == 1
             and place == 0
-            and bench.kind(code, given) == INT
+            and ctx.kind(code, given) == INT
         ),
         "operand": place in operands
         or (
@@ -89,12 +89,14 @@ def role(bench: Workbench, code: Code, call: ast.Call, given: ast.AST) -> Role |
     return next((each for each, is_so in roles.items() if is_so), None)
 
 
-def beside(bench: Workbench, code: Code, call: ast.Call, given: ast.AST) -> ast.expr | str | None:
+def beside(
+    ctx: FixContext, code: ParsedModule, call: ast.Call, given: ast.AST
+) -> ast.expr | str | None:
     """Return the tensor whose dtype an operand gets, or that dtype. None if the operand decides."""
-    dotted = bench.called(code, call)
+    dotted = ctx.called(code, call)
     name = dotted.rpartition(".")[2] or getattr(call.func, "attr", "")
     if name in ("normal", "uniform", "range") and (dtype := argument(call, 3, "dtype")):
-        return bench.dtype_named(code, dtype) or _unknown(call)
+        return ctx.dtype_named(code, dtype) or _unknown(call)
     if name in ("normal", "uniform", "scalar", "adjust_brightness"):
         return "float32"
     if name.startswith("assign") and isinstance(call.func, ast.Attribute):
@@ -106,7 +108,7 @@ def beside(bench: Workbench, code: Code, call: ast.Call, given: ast.AST) -> ast.
         *(k.value for k in call.keywords if k.arg not in _SETTINGS),
     ]
     parts = [part for each in others for part in getattr(each, "elts", [each])]
-    kinds = {each: bench.kind(code, each) for each in parts}
+    kinds = {each: ctx.kind(code, each) for each in parts}
     tensor = next((each for each in parts if is_tensor(kinds[each])), None)
     return tensor or (None if set(kinds.values()) <= {INT, FLOAT} else _unknown(call))
 
@@ -115,20 +117,20 @@ def _unknown(call: ast.Call) -> NoReturn:
     raise NoPatch(f"graphlens cannot tell which dtype {quoted(call)} works in.")
 
 
-def dtypes_of(bench: Workbench, code: Code, tensor: ast.expr, is_float: bool) -> set[str]:
+def dtypes_of(ctx: FixContext, code: ParsedModule, tensor: ast.expr, is_float: bool) -> set[str]:
     """Return the dtypes that a tensor had where a number met it."""
-    if recorded := {each.tensor.dtype for each in bench.types(code, tensor) if each.tensor}:
+    if recorded := {each.tensor.dtype for each in ctx.types(code, tensor) if each.tensor}:
         return (
             recorded
-            if len(recorded) > 1 or bench.kind(code, tensor) == TENSOR
-            else {str(bench.kind(code, tensor))}
+            if len(recorded) > 1 or ctx.kind(code, tensor) == TENSOR
+            else {str(ctx.kind(code, tensor))}
         )
-    if (kind := bench.kind(code, tensor)) != TENSOR:
+    if (kind := ctx.kind(code, tensor)) != TENSOR:
         return {str(kind)}
-    made = bench.changed_constants(code, tensor)
+    made = ctx.changed_constants(code, tensor)
     made = {each for each in made if "float" in each} if is_float or len(made) > 1 else made
     # Where no graph shows what the number became, the tensors that are named tell.
-    named = (each.tensor for part in ast.walk(tensor) for each in bench.types(code, part))
+    named = (each.tensor for part in ast.walk(tensor) for each in ctx.types(code, part))
     return made or {
         each.dtype for each in named if each and ("float" in each.dtype or not is_float)
     }

@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.autofix.context import BOOL, FLOAT, INT, Workbench
-from graphlens.autofix.dataflow import Flow
+from graphlens.autofix.context import BOOL, FLOAT, INT, FixContext
+from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.autofix.edits import operand
-from graphlens.autofix.project import Project, Spot
+from graphlens.autofix.project import NodeRef, Project
 from graphlens.location import Source
-from graphlens.source.parsed_module import Code, position, quoted
+from graphlens.source.parsed_module import ParsedModule, position, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 
@@ -21,16 +21,16 @@ _METHODS = {ast.Add: "assign_add", ast.Sub: "assign_sub"}
 _READ_BACK = ".numpy().item()"
 
 
-class Places(NamedTuple):
+class VariableUses(NamedTuple):
     """All that the source does with one variable, attribute or item."""
 
     # The expression that gives it its first value, where one does.
-    start: Spot | None
-    stores: list[Spot]
-    reads: list[Spot]
+    start: NodeRef | None
+    stores: list[NodeRef]
+    reads: list[NodeRef]
 
 
-def places_of(project: Project, source: Source, text: str, holder: str) -> Places:
+def find_uses(project: Project, source: Source, text: str, holder: str) -> VariableUses:
     """`text` is how the line at `source` reads it, and `holder` the class that has it."""
     code = project.code(source)
     here = (
@@ -45,7 +45,7 @@ def places_of(project: Project, source: Source, text: str, holder: str) -> Place
         reads = (
             project.globals_named(stores[0].code, node.id)
             if home is code.tree and stores
-            else [Spot(code, e) for e in code.uses(node.id, home)]
+            else [NodeRef(code, e) for e in code.uses(node.id, home)]
         )
         # In a notebook the last cell that set it before the function's own gave the first value.
         before = [e for e in stores if (e.code.document.cell or 0) < (code.document.cell or 0)]
@@ -67,7 +67,7 @@ def places_of(project: Project, source: Source, text: str, holder: str) -> Place
         start = (
             _assigned(first) if first and is_start and not first.code.loops(first.node) else None
         )
-        return Places(start, [e for e in stores if not (start and e is first)], reads)
+        return VariableUses(start, [e for e in stores if not (start and e is first)], reads)
     if node is None:
         raise NoPatch(f"graphlens cannot find `{text}` at {source}.")
     spots = list(
@@ -89,26 +89,28 @@ def places_of(project: Project, source: Source, text: str, holder: str) -> Place
         if made
         else _in_the_container(project, code, node)
     )
-    return Places(
+    return VariableUses(
         start, [e for e in stores if e not in made], [e for e in spots if e not in stores]
     )
 
 
-def _assigned(store: Spot) -> Spot | None:
+def _assigned(store: NodeRef) -> NodeRef | None:
     value = store.code.value_of(store.node)
-    return Spot(store.code, value) if value else None
+    return NodeRef(store.code, value) if value else None
 
 
-def _attributes(project: Project, code: Code, node: ast.Attribute, holder: str) -> Iterator[Spot]:
+def _attributes(
+    project: Project, code: ParsedModule, node: ast.Attribute, holder: str
+) -> Iterator[NodeRef]:
     own = {holder, *(e.name for e in code.around(node, ast.ClassDef) if code.is_self(node.value))}
     for at, each in project.attributes_named(code, node.attr):
         is_on_self = at.is_self(getattr(each, "value", each))
         is_foreign = is_on_self and next(at.around(each, ast.ClassDef)).name not in own
         if not project.dotted(at, each) and not is_foreign:
-            yield Spot(at, each)
+            yield NodeRef(at, each)
 
 
-def _items(project: Project, code: Code, node: ast.AST) -> Iterator[Spot]:
+def _items(project: Project, code: ParsedModule, node: ast.AST) -> Iterator[NodeRef]:
     root = getattr(getattr(node, "value", None), "id", "")
     if not root or code.home(root, node) is not code.tree:
         raise NoPatch(
@@ -121,10 +123,10 @@ def _items(project: Project, code: Code, node: ast.AST) -> Iterator[Spot]:
                 f"{at.place(use)} uses all of `{root}`, so its items could change anywhere."
             )
         if ast.unparse(up.slice) == ast.unparse(node).partition("[")[2][:-1]:
-            yield Spot(at, up)
+            yield NodeRef(at, up)
 
 
-def _in_the_container(project: Project, code: Code, node: ast.AST) -> Spot | None:
+def _in_the_container(project: Project, code: ParsedModule, node: ast.AST) -> NodeRef | None:
     """As in `config = {"rate": 0.1}` and `config = Config(rate=0.1)`."""
     chain = chain_of(node)
     made = project.bindings(code, chain.root, node) if chain and len(chain.steps) == 1 else []
@@ -140,18 +142,18 @@ def _in_the_container(project: Project, code: Code, node: ast.AST) -> Spot | Non
             for k, v in zip(whole.node.keys, whole.node.values, strict=True)
         ]
     return next(
-        (Spot(whole.code, value) for key, value in entries if key == chain.steps[0].key), None
+        (NodeRef(whole.code, value) for key, value in entries if key == chain.steps[0].key), None
     )
 
 
-def keep_in_a_variable(bench: Workbench, places: Places, dtype: str) -> None:
+def keep_in_a_variable(ctx: FixContext, places: VariableUses, dtype: str) -> None:
     """A Python number needs 64 bits, so that the code around the graph reads back what it set."""
-    draft, flow = bench.draft, Flow(bench, is_exact=dtype != "float32")
+    draft, flow = ctx.draft, TensorPromotion(ctx, is_exact=dtype != "float32")
     kind = BOOL if dtype == "bool" else INT if "int" in dtype else FLOAT
     statements = {each.code.statement(each.node) for each in places.stores}
-    bench.kinds.update(dict.fromkeys((each.node for each in places.stores), kind))
+    ctx.kinds.update(dict.fromkeys((each.node for each in places.stores), kind))
     reads = [each for each in places.reads if each.code.statement(each.node) not in statements]
-    outside = [each for each in reads if not any(bench.around(*each))]
+    outside = [each for each in reads if not any(ctx.around(*each))]
     is_updated = (
         any(isinstance(each, ast.AugAssign) for each in statements) or reads != places.reads
     )
@@ -190,21 +192,21 @@ def keep_in_a_variable(bench: Workbench, places: Places, dtype: str) -> None:
     else:
         raise NoPatch("graphlens cannot find the one line that gives it its first value.")
     for code, node in stores:
-        _assign(bench, code, node, places.reads)
+        _assign(ctx, code, node, places.reads)
     for code, node in outside:
         if any(code.around(node, ast.JoinedStr)):
-            _in_a_format(bench, code, node)
+            _in_a_format(ctx, code, node)
         else:
             draft.wrap(code, node, "", _READ_BACK)
 
 
-def _assign(bench: Workbench, code: Code, target: ast.AST, reads: Sequence[Spot]) -> None:
-    up, draft, name = code.parent(target), bench.draft, code.text(target)
+def _assign(ctx: FixContext, code: ParsedModule, target: ast.AST, reads: Sequence[NodeRef]) -> None:
+    up, draft, name = code.parent(target), ctx.draft, code.text(target)
     if isinstance(up, ast.For) and isinstance(target, ast.Name):
-        value = bench.project.fresh(code, f"new_{name}")
+        value = ctx.project.fresh(code, f"new_{name}")
         draft.replace(code, target, value)
         return draft.before(code, up.body[0], [f"{name}.assign({value})"])
-    is_traced = any(bench.around(code, target))
+    is_traced = any(ctx.around(code, target))
     own = [node for at, node in reads if at is code and code.holds(up, node)]
     if isinstance(up, ast.AugAssign) and type(up.op) in _METHODS:
         opening = f"{name}.{_METHODS[type(up.op)]}("
@@ -221,7 +223,7 @@ def _assign(bench: Workbench, code: Code, target: ast.AST, reads: Sequence[Spot]
     return draft.keep_only(code, up, up.value, opening, ")")  # type: ignore[arg-type]
 
 
-def _in_a_format(bench: Workbench, code: Code, node: ast.AST) -> None:
+def _in_a_format(ctx: FixContext, code: ParsedModule, node: ast.AST) -> None:
     """Its place is found in the string's text, since the parser does not give it."""
     outer = list(code.around(node, ast.JoinedStr))[-1]
     start, text, field = code.span(outer)[0], code.text(outer), "{" + ast.unparse(node)
@@ -235,4 +237,4 @@ def _in_a_format(bench: Workbench, code: Code, node: ast.AST) -> None:
     if len(ends) != len(reads):
         raise NoPatch(f"graphlens cannot edit the f-string {quoted(outer)}.")
     for end in ends:
-        bench.draft.insert(code, start + end, _READ_BACK)
+        ctx.draft.insert(code, start + end, _READ_BACK)

@@ -31,7 +31,7 @@ _CONTAINERS = ("Sequential", "Functional")
 _IMPLICIT = ("InputLayer", "TFOpLambda", "SlicingOpLambda", "InstanceMethod", "InstanceProperty")
 
 
-class Description:
+class LayerDescription:
     """`roots` has the outermost layers and optimizers, each with the Python name that holds it."""
 
     def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:

@@ -25,7 +25,7 @@ _COMPARISONS: dict[type, Any] = {
 }
 
 
-class Target(NamedTuple):
+class UnwrappedCallable(NamedTuple):
     # A plain Python function, or None.
     function: Any
     # The instance, for a method or a callable object.
@@ -34,7 +34,7 @@ class Target(NamedTuple):
     is_decorated_method: bool = False
 
 
-def unwrap(function: Any) -> Target:
+def unwrap(function: Any) -> UnwrappedCallable:
     """TensorFlow's decorators keep the function that they wrap, bound methods included."""
     owner, is_decorated = None, False
     for _ in range(_MOST_WRAPPERS):
@@ -46,17 +46,17 @@ def unwrap(function: Any) -> Target:
         elif (inner := own.get("__original_wrapped__", own.get("__wrapped__"))) is not None:
             function = inner
         elif kind is FunctionType:
-            return Target(function, owner, is_decorated)
+            return UnwrappedCallable(function, owner, is_decorated)
         else:
             # A Keras layer's own code is in `call`.
             methods = (inspect.getattr_static(kind, name, None) for name in ("call", "__call__"))
             owner, function = function, next((m for m in methods if type(m) is FunctionType), None)
             if function is None:
                 break
-    return Target(None, owner)
+    return UnwrappedCallable(None, owner)
 
 
-def users_callable(python_function: Any) -> Target:
+def users_callable(python_function: Any) -> UnwrappedCallable:
     """What TensorFlow is tracing, without its own wrappers or those of `tf.data`."""
     target = unwrap(python_function)
     function = target.function

@@ -21,7 +21,7 @@ from graphlens.graphdef.raw import RawFunction, Snapshot
 from graphlens.graphdef.resources import with_input_keys
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.model import Variable
-from graphlens.ir.partial_graph import unfinished
+from graphlens.ir.partial_graph import partial_program
 from graphlens.source import literals
 from graphlens.tf_internal.functions import (
     TraceRequest,
@@ -70,7 +70,7 @@ class _TracedGraph:
     by_version: dict[int, RawFunction] = field(default_factory=dict)
 
 
-class _Ledger:
+class FunctionRegistry:
     def __init__(self) -> None:
         self._functions: MutableMapping[Any, TracedFunction] = weakref.WeakKeyDictionary()
         self._graphs: MutableMapping[tf.Graph, _TracedGraph] = weakref.WeakKeyDictionary()
@@ -142,7 +142,7 @@ class _Ledger:
     def store_unfinished(self, graph: tf.Graph) -> StoredGraph:
         """As far as a trace got before it raised."""
         copy = self.copy(graph, variables.captured(graph))
-        return StoredGraph(lambda: unfinished(convert.program(copy)), copy.size)
+        return StoredGraph(lambda: partial_program(convert.program(copy)), copy.size)
 
     def stored(self, graph: tf.Graph) -> StoredGraph | None:
         return self._graphs[graph].stored if graph in self._graphs else None
@@ -174,7 +174,7 @@ class _Ledger:
         return entry.arguments
 
 
-ledger = _Ledger()
+function_registry = FunctionRegistry()
 
 
 def store(copy: Snapshot, keys: Mapping[str, str] | None = None) -> StoredGraph:

@@ -11,7 +11,7 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.capture import python_objects
-from graphlens.capture.layers import Description
+from graphlens.capture.layers import LayerDescription
 from graphlens.graphdef.attributes import dtype_name, shape_of, tensor_type
 from graphlens.graphdef.raw import Captures
 from graphlens.graphdef.resources import DEFAULT_NAME
@@ -40,7 +40,7 @@ def captured(
     roots = _keras_objects(python_function, arguments or {})
     if roots and not variables and _INTRODUCED not in getattr(python_function, "__dict__", ()):
         roots = _called(roots, graph)
-    description = Description(roots)
+    description = LayerDescription(roots)
     found.layers, names = description.layers, description.paths | names
     for outer, inner in getattr(graph, "captures", ()):
         if inner.op.type != "Placeholder":

@@ -11,15 +11,15 @@ from typing import NoReturn
 
 from graphlens import importers
 from graphlens.api import opening
-from graphlens.atomic_write import write_whole
+from graphlens.atomic_write import write_atomically
 from graphlens.cli import fixing, running
-from graphlens.cli.scripts import Program
-from graphlens.cli.terminal import BAD_INPUT, INTERRUPTED, complain, say
+from graphlens.cli.scripts import ScriptCommand
+from graphlens.cli.terminal import BAD_INPUT, INTERRUPTED, print_error, print_output
 from graphlens.errors import InputError
-from graphlens.ir.graph import Graph, subject_of
+from graphlens.ir.graph import Graph, resolved_graph_of
 from graphlens.ir.model_file import Counts, NotAModel, refuse_choice
 from graphlens.recording.on_import import hide_gpus, import_quietly
-from graphlens.recording.store import SavedJournal
+from graphlens.recording.store import SavedTraceStore
 from graphlens.traces import report
 from graphlens.viewer import export, file_summary, outline, summary
 from graphlens.viewer.catalog import Catalog
@@ -90,14 +90,14 @@ def main(argv: Sequence[str] | None = None) -> int:
             hint = "Put the script's own arguments after --." if runs_a_script else ""
             raise InputError(f"Unknown arguments: {' '.join(extra)}. {hint}".strip())
         if runs_a_script:
-            program = Program(options.script, options.module, tuple(given[split + 1 :]))
+            program = ScriptCommand(options.script, options.module, tuple(given[split + 1 :]))
             if options.command == "fix":
                 return fixing.fix(program, options.write, options.unsafe)
             return running.run(program, options)
         hide_gpus()
         return _show(options) if options.command == "show" else _info(options)
     except (InputError, OSError) as error:
-        complain(str(error))
+        print_error(str(error))
         return BAD_INPUT
     except KeyboardInterrupt:
         return INTERRUPTED
@@ -109,7 +109,7 @@ def _show(options: argparse.Namespace) -> int:
     picture = svg_export.svg_path(options.svg) if options.svg is not None else None
     # One file named twice must not count twice.
     paths = list({os.path.realpath(path): path for path in options.paths}.values())
-    models = [path for path in paths if importers.sniff(path).kind != "report"]
+    models = [path for path in paths if importers.detect_format(path).kind != "report"]
     if models and len(paths) > 1:
         raise InputError(
             f"'{models[0]}' is not a report, and only reports can be merged. Show it by itself."
@@ -117,23 +117,23 @@ def _show(options: argparse.Namespace) -> int:
     if models:
         graph = opening.load(models[0], options.tags, options.signature, import_quietly)
         assert isinstance(graph, Graph)
-        catalog = Catalog.of(subject_of(graph), lambda: None)
+        catalog = Catalog.of(resolved_graph_of(graph), lambda: None)
         text = outline.as_text(catalog)
     else:
         refuse_choice(paths[0], "report", options.tags, options.signature)
-        recording = SavedJournal(report.merge([(path, report.read(path)) for path in paths]))
+        recording = SavedTraceStore(report.merge([(path, report.read(path)) for path in paths]))
         catalog = Catalog(None, list, lambda: recording)
         text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
     if picture:
-        write_whole(picture, svg_export.draw(catalog, catalog.start()))
+        write_atomically(picture, svg_export.draw(catalog, catalog.start()))
     if options.html:
         running.write_page(catalog, options.html)
-    say(text)
+    print_output(text)
     return 0
 
 
 def _info(options: argparse.Namespace) -> int:
-    found = importers.sniff(options.path)
+    found = importers.detect_format(options.path)
     if found.kind == "report":
         raise InputError(f"'{options.path}' is JSON, not a model. For a report use graphlens show.")
     try:
@@ -142,8 +142,8 @@ def _info(options: argparse.Namespace) -> int:
     except NotAModel:
         if options.json:
             # So that a script that surveys many files has a row for this one too.
-            say(json.dumps({"format": "not_a_graph", **dict.fromkeys(Counts._fields, 0)}))
+            print_output(json.dumps({"format": "not_a_graph", **dict.fromkeys(Counts._fields, 0)}))
         raise
     text = json.dumps(file_summary.as_json(file), indent=1)
-    say(text if options.json else file_summary.as_text(file))
+    print_output(text if options.json else file_summary.as_text(file))
     return 0

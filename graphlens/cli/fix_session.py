@@ -9,14 +9,14 @@ from typing import TYPE_CHECKING, Any
 from graphlens.autofix.check.verdicts import Candidate, Review, Status, Verdict, review
 from graphlens.errors import explained
 from graphlens.recording.once_imported import once_imported
-from graphlens.recording.store import Journal
+from graphlens.recording.store import TraceStore
 from graphlens.traces.records import CallSite, TraceRecord
 
 if TYPE_CHECKING:
     from graphlens.autofix.check.kept_calls import CallKeeper
 
 
-class FixSession(Journal):
+class FixSession(TraceStore):
     """A recording that also keeps calls. It leaves it to the script to import TensorFlow."""
 
     _keeper: CallKeeper | None = None

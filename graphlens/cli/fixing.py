@@ -13,11 +13,11 @@ from pathlib import Path
 from typing import TextIO
 
 from graphlens.api import showing
-from graphlens.atomic_write import check_room, write_whole
+from graphlens.atomic_write import check_room, write_atomically
 from graphlens.autofix.check.verdicts import Candidate, Review, Status, is_safe
 from graphlens.cli import scripts
 from graphlens.cli.fix_session import FixSession
-from graphlens.cli.terminal import FOUND, INTERRUPTED, complain, say
+from graphlens.cli.terminal import FOUND, INTERRUPTED, print_error, print_output
 from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.source.patch import Patch
@@ -26,44 +26,44 @@ from graphlens.traces.records import FindingRecord
 _INDENT = " " * 9
 
 
-def fix(program: scripts.Program, may_write: bool, takes_unsafe: bool) -> int:
+def fix(program: scripts.ScriptCommand, may_write: bool, takes_unsafe: bool) -> int:
     program.check()
     with scripts.on_termination(scripts.end_children):
         return _fix(program, may_write, takes_unsafe)
 
 
-def _fix(program: scripts.Program, may_write: bool, takes_unsafe: bool) -> int:
+def _fix(program: scripts.ScriptCommand, may_write: bool, takes_unsafe: bool) -> int:
     start, process, errors = os.getcwd(), os.getpid(), sys.stderr
-    out, journal = _take_stdout(), FixSession()
-    with showing.recording_into(journal, catch_nan=False), journal.keeping_calls():
+    out, store = _take_stdout(), FixSession()
+    with showing.recording_into(store, catch_nan=False), store.keeping_calls():
         ending = scripts.execute(program)
     if os.getpid() != process:
         return ending.status  # A child that the script forked.
-    if isinstance(ending.error, SyntaxError) and not journal.sites:
+    if isinstance(ending.error, SyntaxError) and not store.sites:
         raise InputError(f"'{program}' cannot run: {ending.error}. Correct that first.")
-    if journal.fault:
-        raise InputError(journal.fault)
-    journal.has_ended = True
-    findings = journal.findings
+    if store.fault:
+        raise InputError(store.fault)
+    store.has_ended = True
+    findings = store.findings
     candidates = [Candidate(e, e.patch) for e in findings if isinstance(e.patch, Patch)]
     if ending.status:
         how = (
             "was stopped" if ending.status == INTERRUPTED else f"ended with status {ending.status}"
         )
-        complain(f"{program} {how}. The findings are from the part that ran.", errors)
+        print_error(f"{program} {how}. The findings are from the part that ran.", errors)
     if candidates:
-        complain(f"checking {_patches(len(candidates))}", errors)
+        print_error(f"checking {_patches(len(candidates))}", errors)
     folder = tempfile.TemporaryDirectory(prefix="graphlens-")
     with folder, scripts.on_termination(scripts.end_children, folder.cleanup):
-        reviewed = journal.review(candidates, takes_unsafe, folder.name)
+        reviewed = store.review(candidates, takes_unsafe, folder.name)
     with _working_in(start), out:
-        say(*_report(findings, candidates, reviewed), to=out)
+        print_output(*_report(findings, candidates, reviewed), to=out)
         if reviewed.combined:
             _print_diff(reviewed.combined, out)
     if reviewed.combined and may_write:
         _write(reviewed.combined, errors)
     elif reviewed.combined:
-        complain("To apply the diff, pipe it to `git apply`, or run again with --write.", errors)
+        print_error("To apply the diff, pipe it to `git apply`, or run again with --write.", errors)
     return FOUND if len(reviewed.chosen) < len(findings) else 0
 
 
@@ -135,7 +135,7 @@ def _print_diff(patch: Patch, out: TextIO) -> None:
     for change in patch.changes:
         diff = Patch((change,)).diff
         if out.isatty():
-            say("", diff, to=out)
+            print_output("", diff, to=out)
         else:
             with contextlib.suppress(BrokenPipeError):
                 encoding = change[0].encoding.removesuffix("-sig")
@@ -154,5 +154,5 @@ def _write(patch: Patch, errors: TextIO) -> None:
         check_room(path)
     contents = {new.file: new.text.encode(new.encoding) for _, new in patch.changes}
     for name, content in contents.items():
-        write_whole(Path(name), content)
-        complain(f"wrote {name}", errors)
+        write_atomically(Path(name), content)
+        print_error(f"wrote {name}", errors)

@@ -12,16 +12,16 @@ from graphlens.api import showing
 from graphlens.api.running import noting_eager_calls
 from graphlens.atomic_write import check_room
 from graphlens.cli import scripts
-from graphlens.cli.terminal import BAD_INPUT, FOUND, complain, say
+from graphlens.cli.terminal import BAD_INPUT, FOUND, print_error, print_output
 from graphlens.errors import InputError
-from graphlens.recording.store import Journal, SavedJournal
+from graphlens.recording.store import SavedTraceStore, TraceStore
 from graphlens.traces import report
 from graphlens.viewer import export, summary
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.profile import run_text
 
 
-def run(program: scripts.Program, options: argparse.Namespace) -> int:
+def run(program: scripts.ScriptCommand, options: argparse.Namespace) -> int:
     program.check()
     # The script may change the working folder, and a bad path should not cost a whole run.
     options.report, options.html = (
@@ -39,7 +39,7 @@ def run(program: scripts.Program, options: argparse.Namespace) -> int:
         check_room(export.page_path(report.for_this_task(options.html)))
     # The script may put files of its own in their place.
     streams, process = (sys.stdout, sys.stderr), os.getpid()
-    recording = Journal()
+    recording = TraceStore()
     has_budget = options.max_traces is not None
     budget = noting_eager_calls(recording) if has_budget else contextlib.nullcontext()
     with showing.recording_into(recording, options.catch_nan, options.profile), budget:
@@ -56,25 +56,27 @@ def run(program: scripts.Program, options: argparse.Namespace) -> int:
     return status or own
 
 
-def _finish(recording: Journal, options: argparse.Namespace, out: TextIO, errors: TextIO) -> int:
+def _finish(recording: TraceStore, options: argparse.Namespace, out: TextIO, errors: TextIO) -> int:
     recording.has_ended, status = True, 0
     # A live recording works its findings out anew each time they are asked for.
-    finished = SavedJournal(recording.report())
+    finished = SavedTraceStore(recording.report())
     try:
         if options.report:
             report.write_report(finished.report(), options.report)
         if options.html:
             write_page(Catalog(None, list, lambda: recording), report.for_this_task(options.html))
     except (InputError, OSError) as error:
-        complain(str(error), errors)
+        print_error(str(error), errors)
         status = BAD_INPUT
-    say("", summary.headline(finished), summary.summary(finished, folds=True), to=out)
+    print_output("", summary.headline(finished), summary.summary(finished, folds=True), to=out)
     if recording.times:
-        say("", run_text(recording.times, sum(each.seconds for each in finished.sites)), to=out)
+        print_output(
+            "", run_text(recording.times, sum(each.seconds for each in finished.sites)), to=out
+        )
     if options.max_traces is not None and (
         broken := summary.over_budget(recording, options.max_traces)
     ):
-        complain(f"the trace budget is not met.\n{broken}", errors)
+        print_error(f"the trace budget is not met.\n{broken}", errors)
         status = status or FOUND
     return status or (FOUND if options.strict and (finished.findings or recording.fault) else 0)
 

@@ -22,7 +22,7 @@ from graphlens.recording.events.xla_dumps import dumps
 from graphlens.source import documents, user_code
 
 
-class Program(NamedTuple):
+class ScriptCommand(NamedTuple):
     script: str | None
     module: str | None
     arguments: tuple[str, ...]
@@ -40,7 +40,7 @@ class Program(NamedTuple):
             ) from None
 
 
-class Ending(NamedTuple):
+class ScriptExit(NamedTuple):
     status: int
     # What it raised, if it did.
     error: BaseException | None = None
@@ -50,17 +50,17 @@ class _NoModule(InputError):
     pass
 
 
-def execute(program: Program) -> Ending:
+def execute(program: ScriptCommand) -> ScriptExit:
     module = ModuleType("__main__")
     vars(module).update(__cached__=None, __builtins__=builtins)
     sys.modules["__main__"], sys.argv = module, [program.script or "-m", *program.arguments]
-    ending = Ending(0)
+    ending = ScriptExit(0)
     try:
         exec(_prepare(program, module), vars(module))
     except _NoModule:
         raise
     except SystemExit as stop:
-        ending = Ending(stop.code if isinstance(stop.code, int) else int(stop.code is not None))
+        ending = ScriptExit(stop.code if isinstance(stop.code, int) else int(stop.code is not None))
         if not isinstance(stop.code, int | None):
             print(stop.code, file=sys.stderr)
     except BaseException as error:
@@ -68,13 +68,13 @@ def execute(program: Program) -> Ending:
             error.__traceback__ = error.__traceback__.tb_next
         sys.excepthook(type(error), error, error.__traceback__)
         if isinstance(error, KeyboardInterrupt):
-            return Ending(INTERRUPTED, error)
-        ending = Ending(1, error)
+            return ScriptExit(INTERRUPTED, error)
+        ending = ScriptExit(1, error)
     try:
         # As Python does when it exits: threads that wait for the main one go on, and pools end.
         threading._shutdown()  # type: ignore[attr-defined]  # noqa: SLF001
     except KeyboardInterrupt:
-        return Ending(INTERRUPTED)
+        return ScriptExit(INTERRUPTED)
     return ending
 
 
@@ -124,7 +124,7 @@ def _remove_temporary_files() -> None:
             os.rmdir(os.path.dirname(module.__cached__))  # It fails unless the folder is empty.
 
 
-def _prepare(program: Program, module: ModuleType) -> CodeType:
+def _prepare(program: ScriptCommand, module: ModuleType) -> CodeType:
     if program.script is not None:
         script = Path(program.script).absolute()
         sys.path[0] = str(script.resolve().parent)

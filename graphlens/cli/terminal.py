@@ -15,17 +15,17 @@ INTERRUPTED = 130
 _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
-def harmless(text: str) -> str:
+def escape_controls(text: str) -> str:
     return _CONTROL.sub(lambda found: repr(found.group())[1:-1], text.replace("\r\n", "\n"))
 
 
-def say(*parts: str, to: TextIO | None = None) -> None:
-    stream, text = to or sys.stdout, harmless("\n".join(parts).rstrip())
+def print_output(*parts: str, to: TextIO | None = None) -> None:
+    stream, text = to or sys.stdout, escape_controls("\n".join(parts).rstrip())
     encoding = getattr(stream, "encoding", None) or "utf-8"
     # The script may have closed its output, and a terminal may not know every character.
     with contextlib.suppress(ValueError, BrokenPipeError):
         print(text.encode(encoding, "replace").decode(encoding), file=stream, flush=True)
 
 
-def complain(text: str, to: TextIO | None = None) -> None:
-    say(f"graphlens: {text}", to=to or sys.stderr)
+def print_error(text: str, to: TextIO | None = None) -> None:
+    print_output(f"graphlens: {text}", to=to or sys.stderr)

@@ -5,9 +5,9 @@ from __future__ import annotations
 import re
 from collections.abc import Sequence
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import Diagram, Edge, Item
-from graphlens.diagram.training import Training
+from graphlens.diagram.training import TrainingParts
 from graphlens.ir.model import Node, Ref
 
 _ROOT = re.compile(r"(.*?/)??(gradient_tape|gradients(_\d+)?)/")
@@ -27,7 +27,7 @@ def forward_loop_name(node: Node) -> list[str]:
 class Backward:
     """TensorFlow names a gradient op under its forward op, but leaves its sums outside."""
 
-    def __init__(self, level: Level, training: Training) -> None:
+    def __init__(self, level: Subgraph, training: TrainingParts) -> None:
         self._level = level
         # The forward op that each gradient op comes from, and the forward scopes that it mirrors.
         self.origins: dict[int, int] = {}
@@ -62,7 +62,7 @@ class Backward:
         if parts or index in self.origins:
             self.scopes[index] = parts
 
-    def _place_the_rest(self, own: Sequence[int], training: Training) -> None:
+    def _place_the_rest(self, own: Sequence[int], training: TrainingParts) -> None:
         """A sum goes with the first op that reads it, or else with the last that feeds it."""
         rows = self._level.rows
         read_in: dict[int, list[str]] = {}
@@ -97,7 +97,7 @@ class Backward:
         return Diagram(items, diagram.edges)
 
 
-def untangled(level: Level, diagram: Diagram) -> Diagram:
+def untangled(level: Subgraph, diagram: Diagram) -> Diagram:
     """Edges into and out of the gradients join whole parts, not the ops inside them."""
     if not any(item.role in _PARTS for item in diagram.items):
         return diagram
@@ -134,7 +134,7 @@ def untangled(level: Level, diagram: Diagram) -> Diagram:
     return Diagram(list(items.values()), list(dict.fromkeys(edges)))
 
 
-def _with_saved(level: Level, source: Item, target: Item, edge: Edge) -> Item:
+def _with_saved(level: Subgraph, source: Item, target: Item, edge: Edge) -> Item:
     if target.kind != "op" or source.row is None or len(target.notes) >= _MOST_NOTES:
         return target
     note = f"saved {level.value(Ref(source.row, edge.output)).label.rpartition('/')[2]}"

@@ -7,7 +7,7 @@ import os
 import re
 from collections.abc import Hashable
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import Diagram, Item
 
 _LEAST_BUNDLED = 3
@@ -16,7 +16,7 @@ _LEAST_UNNAMED = 5
 _MOST_WIDE_ENDS = 4
 
 
-def bundled(level: Level, diagram: Diagram) -> Diagram:
+def bundled(level: Subgraph, diagram: Diagram) -> Diagram:
     alike: dict[Hashable, list[Item]] = {}
     for item in diagram.items:
         if item.kind in ("input", "output") and item.row is not None and not item.small:
@@ -50,7 +50,7 @@ def bundled(level: Level, diagram: Diagram) -> Diagram:
     return Diagram(coloured, list(dict.fromkeys(edges)))
 
 
-def narrowed(level: Level, diagram: Diagram) -> Diagram:
+def narrowed(level: Subgraph, diagram: Diagram) -> Diagram:
     """A graph's inputs stand in one row, as do its outputs. Many fit with their types below."""
     if level.caller:
         return diagram

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterable, Sequence
 
 from graphlens.analysis.subgraphs.expressions import Expression, infix
-from graphlens.analysis.subgraphs.subgraph import Level, Row, shortest_suffixes
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph, shortest_suffixes
 from graphlens.analysis.subgraphs.tensors import Kind, Value, subscript
 from graphlens.diagram.items import Item
 from graphlens.formatting import and_more, named
@@ -61,7 +61,7 @@ def hint_for(node: Node, is_openable: bool) -> str:
     return ""
 
 
-def op_box(level: Level, index: int, node: Node, name: str, with_notes: bool = True) -> Item:
+def op_box(level: Subgraph, index: int, node: Node, name: str, with_notes: bool = True) -> Item:
     """`name` is the Python variable that took the op's value."""
     row = level.rows[index]
     if row.inner:
@@ -97,7 +97,7 @@ def _traits(op_type: str) -> tuple[str, bool, bool, bool]:
     return op_categories.category_of(op_type), has_detail, *kinds
 
 
-def end_box(level: Level, index: int) -> Item:
+def end_box(level: Subgraph, index: int) -> Item:
     """An input or output of the level."""
     row, caller = level.rows[index], level.caller
     value = row.values[0]
@@ -128,7 +128,7 @@ def end_box(level: Level, index: int) -> Item:
     return item._replace(notes=(note,))
 
 
-def _container(item: Item, node: Node, row: Row, inner: Level) -> Item:
+def _container(item: Item, node: Node, row: Row, inner: Subgraph) -> Item:
     carried = [slot.value.label for slot in inner.slots if slot.role == "carried"]
     weights = weights_note(each.name for each in row.incoming if each.kind == Kind.WEIGHT)
     item = item._replace(notes=(*carried_note(carried), *weights, *_stage_notes(node)))
@@ -170,7 +170,7 @@ def _in_lines(parts: Sequence[str]) -> list[str]:
     return lines
 
 
-def _folded_inputs(level: Level, inputs: Sequence[Value]) -> tuple[str, ...]:
+def _folded_inputs(level: Subgraph, inputs: Sequence[Value]) -> tuple[str, ...]:
     found = []
     for each in inputs:
         if each.kind is Kind.WEIGHT:
@@ -183,7 +183,7 @@ def _folded_inputs(level: Level, inputs: Sequence[Value]) -> tuple[str, ...]:
     return notes
 
 
-def _weight(level: Level, value: Value) -> str:
+def _weight(level: Subgraph, value: Value) -> str:
     shape = value.type.brief if value.type.shape else ""
     return f"{level.weight_names[value.name]} {shape}".strip()
 

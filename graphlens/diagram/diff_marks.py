@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.diagram.items import Diagram, rows_behind
 from graphlens.ir.model import Change
 
 _MOST_NOTES = 2
 
 
-def marked(level: Level, diagram: Diagram) -> Diagram:
+def marked(level: Subgraph, diagram: Diagram) -> Diagram:
     if not level.has_changes:
         return diagram
     behind, holds_changes, items = rows_behind(level, diagram), set(), []

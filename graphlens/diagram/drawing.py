@@ -4,8 +4,8 @@ from __future__ import annotations
 
 from typing import NamedTuple
 
-from graphlens.analysis.subgraphs.flattening import levels_of
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.flattening import build_subgraphs
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram import folding
 from graphlens.diagram.backward import Backward, untangled
 from graphlens.diagram.bundles import bundled, narrowed
@@ -16,7 +16,7 @@ from graphlens.diagram.scopes import grouped
 from graphlens.diagram.shortening import shortened
 from graphlens.diagram.structure.arranging import arranged
 from graphlens.diagram.structure.layers import index_of
-from graphlens.diagram.training import Training
+from graphlens.diagram.training import TrainingParts
 from graphlens.diagram.unrolled_steps import fold_steps
 from graphlens.ir.model import Layer, Program
 
@@ -25,8 +25,8 @@ MOST_OPS_AT_ONCE = 4_000
 _LARGEST_BODY_AT_START = 1_500
 
 
-def draw(level: Level, mode: Mode) -> Diagram:
-    training = Training(level)
+def draw(level: Subgraph, mode: Mode) -> Diagram:
+    training = TrainingParts(level)
     backward = Backward(level, training)
     if mode == "folded":
         boxes = narrowed(level, bundled(level, folding.folded(level, training.unread_losses)))
@@ -47,8 +47,8 @@ def layer_numbers(roots: tuple[Layer, ...]) -> dict[Layer, int]:
 class Picture(NamedTuple):
     """The levels of each mode, main one first. They differ where TF1 control flow was rebuilt."""
 
-    folded: list[Level]
-    full: list[Level]
+    folded: list[Subgraph]
+    full: list[Subgraph]
 
     @property
     def size(self) -> int:
@@ -58,16 +58,16 @@ class Picture(NamedTuple):
     def is_small(self) -> bool:
         return self.size <= MOST_OPS_AT_ONCE
 
-    def first_levels(self) -> list[Level]:
+    def first_levels(self) -> list[Subgraph]:
         return self.folded if self.is_small else _first_levels(self.folded[0])
 
 
 def picture_of(program: Program) -> Picture:
-    levels = levels_of(program)
-    return Picture(levels, levels_of(program.raw) if program.raw else levels)
+    levels = build_subgraphs(program)
+    return Picture(levels, build_subgraphs(program.raw) if program.raw else levels)
 
 
-def _first_levels(main: Level) -> list[Level]:
+def _first_levels(main: Subgraph) -> list[Subgraph]:
     """The main level, any body that is all there is to see in it, and the nearest small ones."""
     chosen, room = {main: None}, MOST_OPS_AT_ONCE
     pending = [(main, True)]

@@ -5,18 +5,18 @@ from __future__ import annotations
 import collections
 from collections.abc import Sequence
 
-from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.captions import end_box, op_box
 from graphlens.diagram.items import Diagram, Edge, Item
-from graphlens.diagram.saver_ops import machinery
+from graphlens.diagram.saver_ops import find_saver_ops
 from graphlens.formatting import counted
 from graphlens.ir import op_categories
 from graphlens.ir.model import PATH_SEPARATOR, Ref
 from graphlens.ir.order import reach
 
 
-def every_op(level: Level) -> Diagram:
+def every_op(level: Subgraph) -> Diagram:
     items, edges = [], []
     for index, row in enumerate(level.rows):
         if row.node:
@@ -34,17 +34,17 @@ def every_op(level: Level) -> Diagram:
     return Diagram(items, edges)
 
 
-def folded(level: Level, also: Sequence[int]) -> Diagram:
+def folded(level: Subgraph, also: Sequence[int]) -> Diagram:
     """`also` has rows to draw although they are dead."""
     return _Folding(level).diagram(also)
 
 
 class _Folding:
-    def __init__(self, level: Level) -> None:
+    def __init__(self, level: Subgraph) -> None:
         self._level = level
         self._rows = level.rows
         self._readers = collections.Counter([ref[0] for row in level.rows for ref in row.inputs])
-        self._machinery = set() if level.has_results else machinery(level)
+        self._machinery = set() if level.has_results else find_saver_ops(level)
         self._unfolded = self._plumbing_that_is_the_point()
         self._copies = {
             index for index, row in enumerate(level.rows) if row.node and row.node.is_copy
@@ -315,7 +315,7 @@ class _Folding:
         return items
 
 
-def _through_wrappers(item: Item, inner: Level | None) -> Item:
+def _through_wrappers(item: Item, inner: Subgraph | None) -> Item:
     """A call that only makes another call opens straight to the innermost one."""
     through, titles = [], [item.title]
     while inner and (index := inner.sole_call()) is not None:

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.ir.order import reach
 
 ItemKind = Literal[
@@ -90,7 +90,7 @@ class Diagram(NamedTuple):
     edges: Sequence[Edge]
 
 
-def rows_behind(level: Level, diagram: Diagram) -> dict[str, list[int]]:
+def rows_behind(level: Subgraph, diagram: Diagram) -> dict[str, list[int]]:
     """The ops that each box stands for: its own, and the plumbing that is folded into it.
 
     A box that holds others stands for all of theirs.

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.ir import op_categories
 from graphlens.ir.order import reach
 
@@ -13,7 +13,7 @@ _LONGEST_NAME = 400
 _CHECKS = ("report_uninitialized_variables", "report_uninitialized_resources")
 
 
-def machinery(level: Level) -> set[int]:
+def find_saver_ops(level: Subgraph) -> set[int]:
     """Rows of a level in which any op may be fetched."""
     nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
     variables = {n.name for n in nodes.values() if n.variable and n.type != "Const"}

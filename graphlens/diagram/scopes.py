@@ -7,12 +7,12 @@ import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.backward import Backward, forward_loop_name
 from graphlens.diagram.items import Diagram, Item
 from graphlens.diagram.scope_cycles import ScopePath, without_cycles
 from graphlens.diagram.structure.boxes import Scoped
-from graphlens.diagram.training import Training
+from graphlens.diagram.training import TrainingParts
 from graphlens.diagram.unrolled_steps import Steps
 from graphlens.ir.model import PATH_SEPARATOR, Node
 
@@ -49,10 +49,10 @@ class _Scope:
 
 
 def grouped(
-    level: Level,
+    level: Subgraph,
     diagram: Diagram,
     runs: Mapping[str, Steps],
-    training: Training,
+    training: TrainingParts,
     backward: Backward,
 ) -> tuple[Diagram, dict[str, Scoped]]:
     """Parents come before their children in the result."""
@@ -112,7 +112,7 @@ def grouped(
 class _Sorter:
     """Puts items into a tree of scopes."""
 
-    def __init__(self, level: Level, training: Training, backward: Backward) -> None:
+    def __init__(self, level: Subgraph, training: TrainingParts, backward: Backward) -> None:
         self.scopes: dict[str, Scoped] = {}
         self._level, self._training, self._backward = level, training, backward
         self._op_names = {row.id for row in level.rows if row.node}
@@ -203,7 +203,7 @@ def _scope_names(node: Node, caller: Node | None) -> list[str]:
     return names[:_DEEPEST_SCOPE]
 
 
-def _sections(level: Level) -> dict[str, Item]:
+def _sections(level: Subgraph) -> dict[str, Item]:
     """A box for each body, except one that is all there is to see."""
     caller = level.caller
     if caller is None or (len(caller.bodies) == 1 and caller.kind != "choice"):

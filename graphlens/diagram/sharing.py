@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable
 
 from graphlens.analysis.costs import LEARNT_DTYPES
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.structure.boxes import Box
 from graphlens.formatting import named
 
@@ -17,7 +17,7 @@ _MOST_NAMED = 2
 class Sharing:
     """The weights that several boxes of one level's forward pass read."""
 
-    def __init__(self, level: Level, root: Box) -> None:
+    def __init__(self, level: Subgraph, root: Box) -> None:
         # The boxes whose weights are all counted in an earlier box.
         self.repeats: set[Box] = set()
         self._notes: dict[Box, str] = {}

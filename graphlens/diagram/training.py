@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterable
 
 from graphlens.analysis.costs import computes_gradient
-from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.items import Item, Role
 from graphlens.formatting import counted
@@ -26,10 +26,10 @@ def _weights_written(row: Row) -> set[str]:
     return {each.name for each in row.incoming[:1] if each.kind is Kind.WEIGHT}
 
 
-class Training:
+class TrainingParts:
     """Empty for a level that neither differentiates nor scores a model."""
 
-    def __init__(self, level: Level) -> None:
+    def __init__(self, level: Subgraph) -> None:
         self._level, self._rows = level, level.rows
         # The box of each op that is not the model's.
         self.parts: dict[int, Item] = {}

@@ -6,7 +6,7 @@ import collections
 from collections.abc import Hashable
 from typing import NamedTuple
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.analysis.subgraphs.tensors import Value
 from graphlens.diagram.captions import carried_note
 from graphlens.diagram.items import Diagram, Edge, Item, ItemKind
@@ -24,7 +24,7 @@ class Steps(NamedTuple):
     ends: list[Item]
 
 
-def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps]]:
+def fold_steps(level: Subgraph, diagram: Diagram) -> tuple[Diagram, dict[str, Steps]]:
     """Each run's box stands in place of its ops, which come back beside the diagram."""
     if not level.runs:
         return diagram, {}
@@ -45,7 +45,7 @@ def fold_steps(level: Level, diagram: Diagram) -> tuple[Diagram, dict[str, Steps
 
 
 def _through_ends(
-    level: Level, diagram: Diagram, runs: dict[int, _Run], positions: dict[str, StepPosition]
+    level: Subgraph, diagram: Diagram, runs: dict[int, _Run], positions: dict[str, StepPosition]
 ) -> list[Edge]:
     """An edge into, out of or along a run passes through the inputs and outputs of its box."""
     rows = {item.id: item.row for item in diagram.items}
@@ -83,7 +83,7 @@ def _through_ends(
     return list(dict.fromkeys((*edges, *(edge for run in runs.values() for edge in run.edges))))
 
 
-def _name_of(level: Level, index: int | None, value: Value) -> str:
+def _name_of(level: Subgraph, index: int | None, value: Value) -> str:
     """The slices of `tf.unstack(frames)` are those of `frames`."""
     row = None if index is None else level.rows[index]
     is_sliced = row and row.inputs and len(row.values) > 1 and not row.inner
@@ -91,7 +91,7 @@ def _name_of(level: Level, index: int | None, value: Value) -> str:
 
 
 class _Run:
-    def __init__(self, level: Level, number: int) -> None:
+    def __init__(self, level: Subgraph, number: int) -> None:
         run = level.runs[number]
         prefix = f"{run.section}{PATH_SEPARATOR}" if run.section else ""
         title, detail = f"× {run.repeats:,},", f"at {run.source.in_words}" if run.source else ""

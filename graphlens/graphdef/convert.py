@@ -27,12 +27,12 @@ from graphlens.tf_internal.stacks import Stack
 
 def program(snapshot: Snapshot, is_from_file: bool = False) -> Program:
     """Convert a graph in memory. Its data is left out, unless the graph came from a model file."""
-    return tf1_control_flow.rebuilt(_Conversion(snapshot, Shared()).run(not is_from_file))
+    return tf1_control_flow.rebuilt(_Conversion(snapshot, ConversionCache()).run(not is_from_file))
 
 
-def stored_program(snapshot: Snapshot, shared: Shared | None = None) -> Program:
+def stored_program(snapshot: Snapshot, shared: ConversionCache | None = None) -> Program:
     """With TF1 control flow left as it is."""
-    return _Conversion(snapshot, shared or Shared()).run()
+    return _Conversion(snapshot, shared or ConversionCache()).run()
 
 
 class _Settings(NamedTuple):
@@ -51,7 +51,7 @@ class _Settings(NamedTuple):
 
 
 @dataclass(frozen=True, slots=True)
-class Shared:
+class ConversionCache:
     """What the graphs of one file have in common, and is read once for all."""
 
     functions: dict[str, RawFunction] = field(default_factory=dict)
@@ -61,7 +61,7 @@ class Shared:
 class _Conversion:
     """Converts the functions that the main one reaches, each once."""
 
-    def __init__(self, snapshot: Snapshot, shared: Shared) -> None:
+    def __init__(self, snapshot: Snapshot, shared: ConversionCache) -> None:
         self._read = shared.functions
         self._library = snapshot.library
         self._origins = OpSources()

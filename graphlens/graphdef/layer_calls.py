@@ -11,7 +11,7 @@ from dataclasses import replace
 from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import Layer
 from graphlens.location import Source
-from graphlens.source.slicing import CallSite, calls_behind
+from graphlens.source.slicing import SourceCall, calls_behind
 
 # Keras keeps another value for these than the one that was given.
 _CONVERTED = ("initializer", "regularizer", "constraint", "dtype")
@@ -26,7 +26,7 @@ def with_lines(roots: tuple[Layer, ...], lines: Iterable[Source]) -> tuple[Layer
     # The LSTM in `Bidirectional(LSTM(4))` is a part of that layer, and not one of `layers`.
     built_in = {each.class_name for each in layers if not each.has_user_call}
     parts = {part for site in sites if site.callee in built_in for part in site.call.args}
-    by_class: dict[str, list[CallSite]] = collections.defaultdict(list)
+    by_class: dict[str, list[SourceCall]] = collections.defaultdict(list)
     for site in (each for each in sites if each.call not in parts):
         by_class[site.callee].append(site)
     parents = {
@@ -72,7 +72,7 @@ def _written_by_users(roots: Sequence[Layer]) -> list[Layer]:
     return [each for each in found if not each.is_implicit]
 
 
-def _fits(site: CallSite, layer: Layer, parent: Layer | None) -> bool:
+def _fits(site: SourceCall, layer: Layer, parent: Layer | None) -> bool:
     """Returns whether the call's literal arguments, and the attribute it sets, are the layer's."""
     if site.attribute and parent and site.attribute[0] == parent.class_name:
         is_held = layer.title != layer.name
@@ -102,7 +102,7 @@ def _agrees(node: ast.expr, kept: object) -> bool:
     return not (isinstance(value, tuple) and isinstance(kept, tuple)) or value == kept
 
 
-def _in_order(layers: list[Layer], sites: list[CallSite]) -> Iterable[tuple[Layer, CallSite]]:
+def _in_order(layers: list[Layer], sites: list[SourceCall]) -> Iterable[tuple[Layer, SourceCall]]:
     """Pairs calls that each ran once with their layers, which Keras numbers as they are made."""
     layers = [each for each in layers if each.has_generated_name]
     sites = [each for each in sites if all(k.arg != "name" for k in each.call.keywords)]

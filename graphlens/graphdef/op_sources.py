@@ -12,14 +12,14 @@ from typing import NamedTuple
 
 from graphlens.graphdef import layer_calls
 from graphlens.ir.layer_scopes import Chain, LayerScopes, made_layer
-from graphlens.ir.model import Duty, Function, Layer, Node, Operation
+from graphlens.ir.model import Function, Layer, Node, Operation, TrainingRole
 from graphlens.location import Source
 from graphlens.source import locating, user_code
 from graphlens.source.statements import Statement, Statements
 from graphlens.tf_internal.stacks import Frame, Stack, differentiates, starts_function
 
 _KERAS_PACKAGE = re.compile(r"keras[\\/]src[\\/](optimizers|metrics|losses)\b")
-_DUTIES: dict[str, Duty] = {
+_DUTIES: dict[str, TrainingRole] = {
     **{"optimizers": "optimizer", "metrics": "metrics", "losses": "loss"},
     **{"compute_loss": "loss", "compute_metrics": "metrics"},
 }
@@ -30,7 +30,7 @@ class OpSource(NamedTuple):
     statement: Statement | None = None
     targets: tuple[str, ...] = ()
     is_gradient: bool = False
-    duty: Duty = ""
+    duty: TrainingRole = ""
     user_source: Source | None = None
     library_source: Source | None = None
     call_source: Source | None = None
@@ -134,7 +134,7 @@ class OpSources:
         user = None if is_in_layer and own not in useful[untraced:] else call
         # A frame outside the function, such as IPython's, only set the trace off.
         library = source if (running or is_in_layer) and own is not useful[-1] else None
-        duty: Duty = next(filter(None, map(_duty, useful[outside:])), "")
+        duty: TrainingRole = next(filter(None, map(_duty, useful[outside:])), "")
         is_gradient = any(map(differentiates, frames))
         inner = frames[operation:] if is_in_layer and operation is not None else ()
         origin = OpSource(
@@ -176,7 +176,7 @@ def _operations_of(model: Layer, frames: Stack) -> list[Operation]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _duty(frame: Frame) -> Duty:
+def _duty(frame: Frame) -> TrainingRole:
     if not user_code.is_keras(frame.file):
         return ""
     package = _KERAS_PACKAGE.search(frame.file)

@@ -8,7 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.ir.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
-from graphlens.ir.periods import LEAST_REPEATS, Run
+from graphlens.ir.periods import LEAST_REPEATS, RepeatedSteps
 from graphlens.ir.repetition import leaves_of
 from graphlens.source import locating, loops, syntax, user_code
 from graphlens.tf_internal.stacks import Frame, Stack, starts_function
@@ -30,7 +30,7 @@ class _Nest(NamedTuple):
 
 
 def unrolled_loops(
-    stacks: Sequence[Stack], nodes: Sequence[Node], runs: Sequence[Run]
+    stacks: Sequence[Stack], nodes: Sequence[Node], runs: Sequence[RepeatedSteps]
 ) -> tuple[UnrolledLoop, ...]:
     repeated = {index for run in runs for index in run.ops}
     if not repeated:

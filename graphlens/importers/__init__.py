@@ -5,20 +5,20 @@ from __future__ import annotations
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
-from graphlens.importers.format_detection import Sniffed, sniff
-from graphlens.ir.model_file import ModelFile, Subject
+from graphlens.importers.format_detection import DetectedFile, detect_format
+from graphlens.ir.model_file import ModelFile, ResolvedGraph
 
-__all__ = ["Sniffed", "Tracer", "read", "sniff"]
+__all__ = ["DetectedFile", "Tracer", "detect_format", "read"]
 
 
 class Tracer(NamedTuple):
     """A Keras file holds no ops. It takes a Keras, by the package's name, and a trace."""
 
     library: Callable[[str], Any]
-    trace: Callable[[Any], Subject]
+    trace: Callable[[Any], ResolvedGraph]
 
 
-def read(found: Sniffed, name: str, tracer: Tracer) -> ModelFile:
+def read(found: DetectedFile, name: str, tracer: Tracer) -> ModelFile:
     """`name` is what messages call the file."""
     if found.kind in ("keras", "hdf5", "keras_json"):
         from graphlens.importers.keras.reader import read_keras

@@ -18,13 +18,13 @@ FileKind = Literal["report", "proto", "tflite", "keras", "hdf5", "keras_json"]
 _HEAD_BYTES = 1 << 16
 
 
-class Sniffed(NamedTuple):
+class DetectedFile(NamedTuple):
     kind: FileKind
     path: Path
     size: int
 
 
-def sniff(given: str) -> Sniffed:
+def detect_format(given: str) -> DetectedFile:
     if not given or "\0" in given:
         raise InputError(f"{given[:40]!r} is not a path. Pass the path of {FORMATS}.")
     if re.match(r"\w{2,}://", given):
@@ -43,34 +43,34 @@ def sniff(given: str) -> Sniffed:
         if (config := path / "config.json").is_file() and (
             (path / "metadata.json").is_file() or _file(config, given).kind == "keras_json"
         ):
-            return Sniffed("keras", path, 0)
+            return DetectedFile("keras", path, 0)
         raise load_errors.folder_without_model(given, path)
     except OSError as error:
         raise InputError(f"Cannot read '{given}': {error.strerror}. Check the path.") from None
 
 
-def _file(path: Path, given: str) -> Sniffed:
+def _file(path: Path, given: str) -> DetectedFile:
     size = path.stat().st_size
     if not path.is_file():
         raise InputError(f"'{given}' is a pipe or a device. Save its content as a file first.")
     with path.open("rb") as file:
         head = file.read(_HEAD_BYTES)
     if head.startswith(b"PK\x03\x04"):
-        return Sniffed("keras", path, size)
+        return DetectedFile("keras", path, size)
     if head.startswith(b"\x89HDF\r\n\x1a\n"):
-        return Sniffed("hdf5", path, size)
+        return DetectedFile("hdf5", path, size)
     if size > LARGEST_FILE:
         raise load_errors.too_large(given, size, LARGEST_FILE, "Export it without weights.")
     if head[4:8] == b"TFL3":
-        return Sniffed("tflite", path, size)
+        return DetectedFile("tflite", path, size)
     text = head.decode(json.detect_encoding(head), "replace")
     if text.lstrip().startswith(("{", '"{')):
         from graphlens.importers import protos
 
         # A GraphDef whose first op takes 123 bytes starts so too.
         if not protos.binary(path):
-            return Sniffed("keras_json" if _is_keras(path, text) else "report", path, size)
-    return Sniffed("proto", path, size)
+            return DetectedFile("keras_json" if _is_keras(path, text) else "report", path, size)
+    return DetectedFile("proto", path, size)
 
 
 def _is_keras(path: Path, head: str) -> bool:

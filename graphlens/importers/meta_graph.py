@@ -18,7 +18,7 @@ from graphlens.graphdef.unwrapping import without_saving_calls
 from graphlens.importers import keras_metadata, signature_defs
 from graphlens.importers.object_graph import ObjectGraph
 from graphlens.ir import op_categories
-from graphlens.ir.graph_entry import Offer, StoredGraph
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Layer, Program, Variable
 from graphlens.ir.model_file import Listing
 
@@ -34,7 +34,7 @@ class MetaGraph:
         self._title, self._folder = title, folder
         self._suffix = f" · tags: {self.tags_text}" if has_siblings else ""
         self._objects = ObjectGraph(proto)
-        self._shared = convert.Shared()
+        self._shared = convert.ConversionCache()
         self._definitions = graph_def.definitions_of(proto.graph_def)
 
     @property
@@ -44,7 +44,7 @@ class MetaGraph:
     # What can be shown
 
     @functools.cached_property
-    def signatures(self) -> list[Offer]:
+    def signatures(self) -> list[GraphEntry]:
         offers = []
         for key in sorted(self._proto.signature_def, key=lambda k: (k != "serving_default", k)):
             signature = self._proto.signature_def[key]
@@ -55,7 +55,7 @@ class MetaGraph:
         return offers
 
     @functools.cached_property
-    def functions(self) -> list[Offer]:
+    def functions(self) -> list[GraphEntry]:
         """The saved traces under their Python names, then the functions that nothing calls."""
         offers, listed = [], set()
         for trace in self._objects.traces():
@@ -72,15 +72,15 @@ class MetaGraph:
         return offers
 
     @functools.cached_property
-    def whole(self) -> list[Offer]:
+    def whole(self) -> list[GraphEntry]:
         has_ops = bool(self._proto.graph_def.node)
         return [self._offer(self._title, "", self._whole, "As stored")] if has_ops else []
 
     def _offer(
         self, name: str, signature: str, read: Callable[[], Program], group: str, note: str = ""
-    ) -> Offer:
+    ) -> GraphEntry:
         graph = StoredGraph(lambda: tf1_control_flow.rebuilt(self._with_layers(read())), size=None)
-        return Offer(name, signature, graph, note, group=group + self._suffix)
+        return GraphEntry(name, signature, graph, note, group=group + self._suffix)
 
     @functools.cached_property
     def _layers(self) -> tuple[Layer, ...]:

@@ -12,8 +12,8 @@ from graphlens.errors import InputError
 from graphlens.importers.meta_graph import MetaGraph
 from graphlens.importers.protos import DESCRIPTIONS
 from graphlens.ir import model_file, op_categories
-from graphlens.ir.graph_entry import Offer
-from graphlens.ir.model_file import Counts, Listing, ModelFile, Subject, choices
+from graphlens.ir.graph_entry import GraphEntry
+from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, choices
 
 
 def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> ModelFile:
@@ -31,11 +31,11 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
         description = f"{'TF2' if protos[0].object_graph_def.nodes else 'TF1'} {description}"
         description += f", tags: {graphs[0].tags_text}" if len(graphs) == 1 else ""
 
-    def open_file(tags: frozenset[str] | None, signature: str | None) -> Subject:
+    def open_file(tags: frozenset[str] | None, signature: str | None) -> ResolvedGraph:
         if format_name == "graphdef":
             model_file.refuse_choice(name, description, tags, None)
         first = _first_offer(_meta_graph(graphs, tags, name), signature, name)
-        return Subject(
+        return ResolvedGraph(
             first, offers=[e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)]
         )
 
@@ -87,7 +87,7 @@ def _meta_graph(graphs: Sequence[MetaGraph], tags: frozenset[str] | None, name: 
     )
 
 
-def _first_offer(graph: MetaGraph, signature: str | None, name: str) -> Offer:
+def _first_offer(graph: MetaGraph, signature: str | None, name: str) -> GraphEntry:
     if signature is None:
         saved = [each for each in graph.functions if each.signature]
         called = [each for each in saved if each.name == "__call__"]

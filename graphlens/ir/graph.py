@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from graphlens.errors import InputError
-from graphlens.ir.model_file import Subject
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.walk import Visit, visits
 from graphlens.location import Source
 
@@ -42,7 +42,7 @@ def _source(visit: Visit) -> Source | None:
 class Graph:
     """A traced graph with all its bodies. `graphlens.trace` and `graphlens.load` make one."""
 
-    def __init__(self, subject: Subject) -> None:
+    def __init__(self, subject: ResolvedGraph) -> None:
         self._subject = subject
         self._program = subject.program
 
@@ -87,5 +87,5 @@ class Graph:
         return f"<Graph {self._subject.offer.name}{self._subject.offer.signature}>"
 
 
-def subject_of(graph: Graph) -> Subject:
+def resolved_graph_of(graph: Graph) -> ResolvedGraph:
     return graph._subject  # noqa: SLF001

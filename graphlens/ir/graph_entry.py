@@ -18,7 +18,7 @@ _keys = itertools.count(1)
 
 
 @contextlib.contextmanager
-def without_collection() -> Iterator[None]:
+def gc_paused() -> Iterator[None]:
     """A large graph is millions of objects and no garbage. Collecting took a third of the time."""
     was_on = gc.isenabled()
     gc.disable()
@@ -49,7 +49,7 @@ class StoredGraph:
     def program(self) -> Program:
         with self._lock:
             if not isinstance(self._content, Program):
-                with without_collection():
+                with gc_paused():
                     self._content = self._content()
                 self.size = sum(len(function.nodes) for function in self._content.functions)
             return self._content
@@ -57,13 +57,13 @@ class StoredGraph:
     def derived(self, work: Callable[..., _T], *args: Hashable) -> _T:
         """`work(self, *args)`, done once and kept for as long as this graph is."""
         if (work, args) not in self._derived:
-            with without_collection():
+            with gc_paused():
                 self._derived[work, args] = work(self, *args)
         found: _T = self._derived[work, args]
         return found
 
 
-class Offer(NamedTuple):
+class GraphEntry(NamedTuple):
     """A graph that an explorer lets the user choose."""
 
     name: str
@@ -76,7 +76,7 @@ class Offer(NamedTuple):
     group: str = ""
 
 
-class Live(NamedTuple):
+class RuntimeHandle(NamedTuple):
     """What it takes to run a graph. A concrete function holds its variables only weakly."""
 
     concrete: Any

@@ -17,7 +17,7 @@ PATH_SEPARATOR = " > "
 LEAST_UNROLLED_REPEATS = 20
 
 # The piece of Keras's training machinery that made an op.
-Duty = Literal["", "loss", "optimizer", "metrics"]
+TrainingRole = Literal["", "loss", "optimizer", "metrics"]
 # What differs between two matched ops.
 Aspect = Literal[
     "",
@@ -172,7 +172,7 @@ class Node:
     has_effect: bool = False
     # Whether TensorFlow made it while differentiating.
     is_gradient: bool = False
-    duty: Duty = ""
+    duty: TrainingRole = ""
     # The user's line that explains the op: for a library's layer, the line that made the layer.
     user_source: Source | None = None
     # The library's line that made the op, if the user's own line did not.

@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from graphlens.errors import InputError
 from graphlens.formatting import named
-from graphlens.ir.graph_entry import Live, Offer
+from graphlens.ir.graph_entry import GraphEntry, RuntimeHandle
 from graphlens.ir.model import Program
 
 # Protocol buffers and flatbuffers both end here.
@@ -44,14 +44,14 @@ class Listing(NamedTuple):
     commands: Sequence[str] = ()
 
 
-class Subject(NamedTuple):
+class ResolvedGraph(NamedTuple):
     """The graph to show first, and what is behind it."""
 
-    offer: Offer
-    live: Live | None = None
+    offer: GraphEntry
+    live: RuntimeHandle | None = None
     # The file that it was read from, with all of that file's graphs.
     file: ModelFile | None = None
-    offers: Sequence[Offer] = ()
+    offers: Sequence[GraphEntry] = ()
 
     @property
     def program(self) -> Program:
@@ -68,7 +68,7 @@ class ModelFile:
     counts: Callable[[], Counts]
     listings: Sequence[Listing]
     # Takes the tags and the signature that the user asked for.
-    open: Callable[[frozenset[str] | None, str | None], Subject]
+    open: Callable[[frozenset[str] | None, str | None], ResolvedGraph]
 
 
 def choices(names: Sequence[str]) -> str:

@@ -31,7 +31,7 @@ def in_tensorflow(op_type: str) -> str:
     return _LITE.get(op_type, "MatMul" if is_recurrent else op_type.title().replace("_", ""))
 
 
-class Family:
+class OpPattern:
     """The op types that match a pattern, as in `node.type in IDENTITIES`."""
 
     def __init__(self, pattern: str) -> None:
@@ -49,60 +49,60 @@ class Family:
 
 
 # Control flow
-LOOPS = Family("(Stateless|Xla)?While")
-CHOICES = Family("(Stateless|Xla)?If|(Stateless)?Case")
-CALLS = Family("(Stateful|TPU)?PartitionedCall")
+LOOPS = OpPattern("(Stateless|Xla)?While")
+CHOICES = OpPattern("(Stateless|Xla)?If|(Stateless)?Case")
+CALLS = OpPattern("(Stateful|TPU)?PartitionedCall")
 # AutoGraph turns a `for` over a dataset into these.
-DATASET_LOOPS = Family("ReduceDataset|ScanDataset")
-DATASETS = Family(r".*Dataset(V\d)?")
-FUSED_RNNS = Family("CudnnRNN(V[23])?")
-SWITCHES, MERGES = Family("(Ref)?Switch"), Family("(Ref)?Merge")
-ENTERS, EXITS = Family("(Ref)?Enter"), Family("(Ref)?Exit")
-NEXT_ITERATIONS = Family("(Ref)?NextIteration")
+DATASET_LOOPS = OpPattern("ReduceDataset|ScanDataset")
+DATASETS = OpPattern(r".*Dataset(V\d)?")
+FUSED_RNNS = OpPattern("CudnnRNN(V[23])?")
+SWITCHES, MERGES = OpPattern("(Ref)?Switch"), OpPattern("(Ref)?Merge")
+ENTERS, EXITS = OpPattern("(Ref)?Enter"), OpPattern("(Ref)?Exit")
+NEXT_ITERATIONS = OpPattern("(Ref)?NextIteration")
 
 # State
-VARIABLES = Family("VarHandleOp|Variable(V2)?")
-READS = Family("ReadVariableOp")
-ASSIGNMENTS = Family("Assign(Add|Sub)?VariableOp")
-SAVERS = Family("Save(V2|Slices)?|Restore(V2|Slice)?")
-TABLES = Family("(Mutable(Dense)?|Anonymous)?HashTable.*")
-TABLE_FILLERS = Family("InitializeTableFromTextFile.*")
+VARIABLES = OpPattern("VarHandleOp|Variable(V2)?")
+READS = OpPattern("ReadVariableOp")
+ASSIGNMENTS = OpPattern("Assign(Add|Sub)?VariableOp")
+SAVERS = OpPattern("Save(V2|Slices)?|Restore(V2|Slice)?")
+TABLES = OpPattern("(Mutable(Dense)?|Anonymous)?HashTable.*")
+TABLE_FILLERS = OpPattern("InitializeTableFromTextFile.*")
 # Stateful to TensorFlow, yet leaving one out changes no result.
-WITHOUT_EFFECT = Family(
+WITHOUT_EFFECT = OpPattern(
     "ReadVariableOp|ResourceGather(Nd)?|Variable(Shape|V2)?|VarHandleOp|VarIsInitializedOp"
     "|Random(Uniform(Int)?|StandardNormal|Shuffle)|TruncatedNormal|LookupTable(Find|Size)(V2)?"
     "|(Mutable)?HashTable(V2)?|Ref(Identity|Switch|Merge|Enter|Exit|NextIteration)"
     "|TensorArray(Read|Gather|Size|Grad)?V3|StackV2"
 )
 # What these do to an iterator, a table or a queue cannot be put back.
-ADVANCING = Family("IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
-THREADED = Family("(Legacy|Experimental)?(Parallel(Map|Interleave|Filter)|MapAndBatch).*")
+ADVANCING = OpPattern("IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
+THREADED = OpPattern("(Legacy|Experimental)?(Parallel(Map|Interleave|Filter)|MapAndBatch).*")
 
 # Plumbing
-IDENTITIES = Family("IdentityN?")
+IDENTITIES = OpPattern("IdentityN?")
 # A TF1 loop pushes the values that its gradient needs, one op for each.
-UNDRAWN = Family("NoOp|StackPush(V2)?|ControlTrigger")
-STACK_POPS = Family("StackPop(V2)?")
-EMPTY_LISTS = Family(
+UNDRAWN = OpPattern("NoOp|StackPush(V2)?|ControlTrigger")
+STACK_POPS = OpPattern("StackPop(V2)?")
+EMPTY_LISTS = OpPattern(
     "TensorListReserve|EmptyTensorList|OptionalNone|FakeParam|TensorArrayV[23]|Stack(V2)?"
 )
-SHAPE_READS = Family(
+SHAPE_READS = OpPattern(
     "ShapeN?|Size|Rank|VariableShape|BroadcastGradientArgs|ConcatOffset"
     "|TensorList(Length|ElementShape)|TensorArraySizeV3"
 )
-SHAPE_BUILDERS = Family("Pack|ConcatV2|StridedSlice|Range|Prod|InvertPermutation")
+SHAPE_BUILDERS = OpPattern("Pack|ConcatV2|StridedSlice|Range|Prod|InvertPermutation")
 # These rearrange a tensor, which keeps its name.
-REARRANGING = Family("Transpose|TensorListFromTensor|ReverseV2|Cast|Squeeze|ExpandDims")
+REARRANGING = OpPattern("Transpose|TensorListFromTensor|ReverseV2|Cast|Squeeze|ExpandDims")
 # TensorFlow makes rows of these by itself, one for each value of a loop, a branch or a gradient.
-BOOKKEEPING = Family(
+BOOKKEEPING = OpPattern(
     "(Identity|Shape|NoOp|Optional|FakeParam|ZerosLike|Fill|Stack|EmptyTensorList"
     "|TensorList(Push|Pop|Element)|.*IsInitialized|IsVariable|Missing).*"
 )
 
 # Arithmetic
-SUMS = Family("Add(N|V2)?")
-SELECTS = Family("Select(V2)?")
-COMPARISONS = Family("(Less|Greater)(Equal)?")
+SUMS = OpPattern("Add(N|V2)?")
+SELECTS = OpPattern("Select(V2)?")
+COMPARISONS = OpPattern("(Less|Greater)(Equal)?")
 _OPERATORS = {
     **{"Add": "+", "AddV2": "+", "Sub": "-", "Mul": "*", "RealDiv": "/", "Div": "/"},
     **{"FloorDiv": "//", "FloorMod": "%", "Pow": "**", "LogicalAnd": "and", "LogicalOr": "or"},
@@ -112,23 +112,25 @@ _OPERATORS = {
 
 # The picture's colours. The first that fits counts, and all the rest is "math".
 _CATEGORIES = {
-    "constant": Family("Const|Placeholder.*|NoOp|Identity.*|Fill|ZerosLike|OnesLike|Missing"),
-    "variable": Family(
+    "constant": OpPattern("Const|Placeholder.*|NoOp|Identity.*|Fill|ZerosLike|OnesLike|Missing"),
+    "variable": OpPattern(
         "Assign.*|Resource(?!Gather).*|.*Variable.*|Var(Handle|IsInit).*|Apply.*|Scatter[A-M]+"
     ),
-    "layer": Family(
+    "layer": OpPattern(
         ".*(MatMul|Conv|Pool|BatchNorm|Gather).*|BiasAdd.*|Einsum|Cudnn.*"
         "|(Einsum)?Dense|Embedding|Gru|SimpleRNN|Bidirectional|.*Attention"
     ),
-    "activation": Family(
+    "activation": OpPattern(
         "(Sigmoid|Tanh|Relu6?|LeakyRelu|Elu|Selu|Softplus|Softsign|(Log)?Softmax)(Grad)?"
     ),
-    "data": Family(".*(Dataset|Iterator|Table).*|(Optional|Tensor(List|Array)).*|EmptyTensorList"),
-    "logic": Family(
+    "data": OpPattern(
+        ".*(Dataset|Iterator|Table).*|(Optional|Tensor(List|Array)).*|EmptyTensorList"
+    ),
+    "logic": OpPattern(
         "Less.*|Greater.*|(Not)?Equal|Logical.*|Select.*|Where|All|Any|Assert|Is[A-Z].*"
         "|(Ref)?(Switch|Merge|Enter|Exit|NextIteration)|LoopCond"
     ),
-    "shape": Family(
+    "shape": OpPattern(
         "Reshape|Transpose|Split.*|Concat.*|(Un)?[Pp]ack|.*Slice.*|Squeeze|ExpandDims|Tile|Cast"
         "|Shape.*|Size|Rank|.*Pad.*|Reverse.*|Broadcast.*|Range|Roll|OneHot|EnsureShape"
         "|StopGradient"
@@ -142,7 +144,7 @@ def operator_of(op_type: str) -> str:
 
 
 def body_kind(op_type: str) -> BodyKind:
-    kinds: dict[BodyKind, Family] = {"loop": LOOPS, "choice": CHOICES, "call": CALLS}
+    kinds: dict[BodyKind, OpPattern] = {"loop": LOOPS, "choice": CHOICES, "call": CALLS}
     return next((kind for kind, family in kinds.items() if op_type in family), "function")
 
 

@@ -11,7 +11,7 @@ STOP = "(raised here)"
 _MOST_LOOSE_ENDS = 4
 
 
-def unfinished(program: Program) -> Program:
+def partial_program(program: Program) -> Program:
     """The values that nothing has used yet lead to the stop."""
     main = program.main
     used = {ref.node for node in main.nodes for ref in node.inputs}

@@ -17,7 +17,7 @@ _MOST_PERIODS_TRIED = 16
 _EFFORT = 40
 
 
-class Run(NamedTuple):
+class RepeatedSteps(NamedTuple):
     # Step after step, each op in the same place. Constants and variable reads are left out.
     ops: Sequence[int]
     period: int
@@ -27,7 +27,7 @@ class Run(NamedTuple):
         return len(self.ops) // self.period
 
 
-class Search:
+class PeriodSearch:
     """Positions are places in `order`."""
 
     def __init__(
@@ -63,7 +63,7 @@ class Search:
                 yield range(start, end)
             start = end + 1
 
-    def runs(self) -> list[Run]:
+    def runs(self) -> list[RepeatedSteps]:
         found, floor = [], 0
         for span in self._spans:
             following, rarest = self._recurrences(span)
@@ -87,7 +87,7 @@ class Search:
                 if not all(
                     node.type in op_categories.BOOKKEEPING or node.only_routes for node in step
                 ):
-                    found.append(Run(self._order[start:floor], period))
+                    found.append(RepeatedSteps(self._order[start:floor], period))
                 start = floor
         return found
 

@@ -10,10 +10,10 @@ from graphlens.ir.walk import Visit
 from graphlens.location import Source
 
 # One run of a body: for each op around it, outermost first, how often that had run it before.
-Moment = tuple[int, ...]
+IterationIndex = tuple[int, ...]
 
 
-class Step(NamedTuple):
+class LoopStep(NamedTuple):
     """Where one loop was."""
 
     # None for an unrolled loop.
@@ -32,7 +32,7 @@ class Step(NamedTuple):
         return self.length - 1 - self.number if is_turned else self.number
 
 
-class Ran(NamedTuple):
+class RunSummary(NamedTuple):
     """What every run tells, whatever was asked."""
 
     # For each loop and each choice, how often each of its bodies ran, by role.
@@ -51,17 +51,17 @@ class Series(NamedTuple):
 
     visit: Visit
     rows: Sequence[Any]
-    steps: Sequence[tuple[Step, ...]]
+    steps: Sequence[tuple[LoopStep, ...]]
 
 
-class Place(NamedTuple):
+class OpExecution(NamedTuple):
     """One run of one op."""
 
     visit: Visit
     port: int
     # Its place in the op's `Series`.
     row: int
-    steps: tuple[Step, ...]
+    steps: tuple[LoopStep, ...]
     # The user's innermost line, and under it the library's.
     source: Source | None
     library_source: Source | None
@@ -76,7 +76,7 @@ class NonFinite(NamedTuple):
     # "written" is a constant, such as a mask. "gradient" is the gradient of `place`'s op. An op
     # that only "passed" it on is where it went into a loop, or where data went into a layer.
     origin: Literal["op", "gradient", "data", "weight", "written", "passed"]
-    place: Place
+    place: OpExecution
     # The weight's path or the argument's name.
     holder: str = ""
     # In an argument, the first bad element.
@@ -85,7 +85,7 @@ class NonFinite(NamedTuple):
     is_in_batch: bool = False
 
 
-class Spoilage(NamedTuple):
+class NanTrace(NamedTuple):
     """How a NaN or an Inf came to matter."""
 
     # Where it began. Then, where they differ, where an Inf became a NaN and where it met a loop.
@@ -149,16 +149,20 @@ class Probe(Protocol):
     @property
     def program(self) -> Program: ...
 
-    def count(self, is_over: Callable[[], bool] = ...) -> Ran: ...
+    def count(self, is_over: Callable[[], bool] = ...) -> RunSummary: ...
 
     def series(
         self, path: str, port: int, of_gradient: bool, is_over: Callable[[], bool] = ...
-    ) -> tuple[Ran, Series]:
+    ) -> tuple[RunSummary, Series]:
         """`path` is an op's, or that of a value that enters or leaves an op's bodies."""
 
-    def non_finite(self, is_over: Callable[[], bool] = ...) -> tuple[Ran, Spoilage | None]: ...
+    def non_finite(
+        self, is_over: Callable[[], bool] = ...
+    ) -> tuple[RunSummary, NanTrace | None]: ...
 
-    def gradient_sizes(self, is_over: Callable[[], bool] = ...) -> tuple[Ran, dict[str, float]]:
+    def gradient_sizes(
+        self, is_over: Callable[[], bool] = ...
+    ) -> tuple[RunSummary, dict[str, float]]:
         """By path, for each forward op that gives floats: the gradient's mean absolute value."""
 
     def timing(self, is_over: Callable[[], bool] = ...) -> Timing: ...

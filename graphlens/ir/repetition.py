@@ -12,7 +12,7 @@ from typing import NamedTuple
 from graphlens.ir import op_categories
 from graphlens.ir.model import Function, Node
 from graphlens.ir.order import in_order
-from graphlens.ir.periods import LEAST_OPS, LEAST_REPEATS, Run, Search
+from graphlens.ir.periods import LEAST_OPS, LEAST_REPEATS, PeriodSearch, RepeatedSteps
 
 _UNIQUE_ATTRIBUTES = ("_", "seed")
 
@@ -36,25 +36,27 @@ class Repetition:
         self._plain_tokens: dict[Hashable, int] = {}
         self._kept_attributes: dict[int, Hashable] = {}
         self._signatures: dict[int, int] = {}
-        self._runs: dict[int, list[Run]] = {}
+        self._runs: dict[int, list[RepeatedSteps]] = {}
 
-    def runs(self, number: int) -> list[Run]:
+    def runs(self, number: int) -> list[RepeatedSteps]:
         if number not in self._runs:
             self._runs[number] = self._find(self._functions[number].nodes)
         return self._runs[number]
 
-    def _find(self, nodes: Sequence[Node]) -> list[Run]:
+    def _find(self, nodes: Sequence[Node]) -> list[RepeatedSteps]:
         if len(nodes) < LEAST_OPS:
             return []
         leaves = leaves_of(nodes)
         order = [index for index in range(len(nodes)) if index not in leaves]
         tokens = dict(zip(order, map(self._token, map(nodes.__getitem__, order)), strict=True))
-        search = Search(nodes, leaves, order, tokens, self._is_exact)
+        search = PeriodSearch(nodes, leaves, order, tokens, self._is_exact)
         found = search.runs()
         covered = sum(len(run.ops) for run in found)
         if 2 * covered < search.repeatable and 4 * search.repeatable > len(order):
             # A file need not keep the order in which its ops were made.
-            other = Search(nodes, leaves, _depth_first(nodes, order), tokens, self._is_exact).runs()
+            other = PeriodSearch(
+                nodes, leaves, _depth_first(nodes, order), tokens, self._is_exact
+            ).runs()
             found = other if sum(len(run.ops) for run in other) > covered else found
         return _without_mirages(nodes, found)
 
@@ -100,7 +102,7 @@ class Repetition:
         return self._signatures[number]
 
 
-def _without_mirages(nodes: Sequence[Node], runs: list[Run]) -> list[Run]:
+def _without_mirages(nodes: Sequence[Node], runs: list[RepeatedSteps]) -> list[RepeatedSteps]:
     """Like layers have like gradients and updates, which need not read the weights that differ."""
     if not runs:
         return runs
@@ -133,7 +135,7 @@ def leaves_of(nodes: Sequence[Node]) -> dict[int, int]:
 
 
 def step_positions(
-    nodes: Sequence[Node], runs: Sequence[Run], first_number: int
+    nodes: Sequence[Node], runs: Sequence[RepeatedSteps], first_number: int
 ) -> dict[int, StepPosition]:
     places: dict[int, StepPosition | None] = {
         index: StepPosition(number, *divmod(position, run.period))

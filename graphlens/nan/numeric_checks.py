@@ -11,14 +11,14 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.instrument.gradients.tapping import float_ports
-from graphlens.instrument.gradients.training import WRITES, Training
+from graphlens.instrument.gradients.training import WRITES, TrainingStep
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy
-from graphlens.instrument.replay.instrumented_run import Watch, Watcher, is_watchable
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.instrumented_run import InstrumentedRun, Watch, is_watchable
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.ir import op_categories
-from graphlens.ir.probe import Moment
+from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import Visit, visits
 
 # A mark is the sum of those that a value holds.
@@ -32,12 +32,12 @@ _NOT_COMPUTED = ("FakeParam", "Empty")
 _THREE_SLOTS = 8
 
 
-class Marker(Watcher):
+class Marker(InstrumentedRun):
     """Only three numbers leave the graph for each tensor, so a model of any size fits."""
 
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: SourceLibrary) -> None:
         self._ops: dict[Address, list[Visit]] = collections.defaultdict(list)
-        self.training = Training(library)
+        self.training = TrainingStep(library)
         for_losses = {path for each in self.training.objectives for path in each.paths}
         # The bodies that may change a variable.
         self._writing: set[Address] = set()
@@ -57,10 +57,10 @@ class Marker(Watcher):
         # For each body, the position of each `(node, port)` in its marks.
         self.slots: dict[Address, dict[tuple[int, int], int]] = {}
         # Only the runs that had any.
-        self.marks: dict[tuple[Address, Moment], Any] = {}
+        self.marks: dict[tuple[Address, IterationIndex], Any] = {}
         super().__init__(library, {address: self._watch(address) for address in self._ops})
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         node = old.node
         address = (*copy.address, node.name)
         if node.op.startswith("CheckNumerics"):
@@ -81,7 +81,7 @@ class Marker(Watcher):
             self._extras[address] = selected_parts(node.op, inputs)
         return outputs
 
-    def _sum_outside(self, copy: Copy, read: OriginalOp, dtype: tf.DType) -> None:
+    def _sum_outside(self, copy: Copy, read: SourceOp, dtype: tf.DType) -> None:
         """A weight is far larger than a step's own values, and the same in every step."""
         handle, loop = copy.fed.get(read.inputs[0][0]), copy.address[:-1]
         is_read_only = self._writing.isdisjoint([(*loop, "cond"), (*loop, "body")])
@@ -107,7 +107,7 @@ class Marker(Watcher):
             self.slots[address] = {key: position for position, key in enumerate(summaries)}
             return [tf.stack(list(summaries.values()))] if summaries else []
 
-        def receive(moment: Moment, summaries: Any = None) -> None:
+        def receive(moment: IterationIndex, summaries: Any = None) -> None:
             if summaries is not None and (found := _marks(summaries.tobytes())):
                 self.marks[address, moment] = found
 

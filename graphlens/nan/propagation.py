@@ -15,7 +15,7 @@ from graphlens.instrument.replay import addresses, effects
 from graphlens.instrument.replay.addresses import Address
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Program, Ref
-from graphlens.ir.probe import Moment, Place
+from graphlens.ir.probe import IterationIndex, OpExecution
 from graphlens.ir.walk import Call, Visit, calls
 from graphlens.nan import numeric_checks
 
@@ -29,49 +29,49 @@ class MarkedRun(Protocol):
     # For each body, the position of each `(node, port)` in its marks.
     slots: Mapping[Address, Mapping[tuple[int, int], int]]
     # Only for the runs of a body that had any.
-    marks: Mapping[tuple[Address, Moment], bytes]
+    marks: Mapping[tuple[Address, IterationIndex], bytes]
 
-    def length(self, body: Address, start: Moment) -> int:
+    def length(self, body: Address, start: IterationIndex) -> int:
         """Returns how often the body ran within one run of the body around it."""
 
     def loops(self, visit: Visit) -> int:
         """Returns the number of loops around the op."""
 
-    def place(self, visit: Visit, port: int, moment: Moment) -> Place: ...
+    def place(self, visit: Visit, port: int, moment: IterationIndex) -> OpExecution: ...
 
-    def forward(self, visit: Visit, moment: Moment) -> tuple[Visit, Moment] | None:
+    def forward(self, visit: Visit, moment: IterationIndex) -> tuple[Visit, IterationIndex] | None:
         """Returns the run of the forward op that a run of a gradient op belongs to."""
 
 
-class Event(NamedTuple):
+class NanEvent(NamedTuple):
     # Events are numbered in the order of the program.
     time: int
     visit: Visit
     port: int
-    moment: Moment
+    moment: IterationIndex
     loops: int
 
 
-class Cause(NamedTuple):
-    event: Event
+class NanCause(NamedTuple):
+    event: NanEvent
     # `marks.NAN` or `marks.INF`.
     mark: int
     origin: Literal["op", "data", "weight", "written"]
     # The Inf that this NaN was made from.
-    after: Cause | None = None
+    after: NanCause | None = None
     # Where it went into a loop, or where data went into a layer.
-    met: Event | None = None
+    met: NanEvent | None = None
 
 
 class _Taint(NamedTuple):
     """The causes of a value's first NaN and of its first Inf. A value can hold both."""
 
-    nan: Cause | None
-    inf: Cause | None
+    nan: NanCause | None
+    inf: NanCause | None
     stack: _Stack | None = None
 
     @property
-    def worst(self) -> Cause | None:
+    def worst(self) -> NanCause | None:
         return self.nan or self.inf
 
 
@@ -83,14 +83,14 @@ class _Stack:
     rest: _Taint | None
 
 
-def mark_at(run: MarkedRun, visit: Visit, port: int, moment: Moment) -> int:
+def mark_at(run: MarkedRun, visit: Visit, port: int, moment: IterationIndex) -> int:
     address = addresses.address_of_call(visit.call)
     found = run.marks.get((address, moment))
     slot = run.slots.get(address, {}).get((visit.index, port))
     return found[slot] if found and slot is not None else 0
 
 
-class Lineage:
+class Propagation:
     """`losses` has, by the prefix of a call, the values whose causes are wanted."""
 
     def __init__(self, run: MarkedRun, losses: Mapping[str, Collection[Ref]]) -> None:
@@ -102,15 +102,15 @@ class Lineage:
             for depth in range(len(moment) + 1)
         }
         self._in_variables: dict[str, _Taint] = {}
-        self.first: Cause | None = None
+        self.first: NanCause | None = None
         self.reaches_gradient = False
-        self.at_losses: list[Cause] = []
+        self.at_losses: list[NanCause] = []
         # By the path of the op that wrote it to a variable, and its mark.
-        self.at_writes: dict[tuple[str, int], tuple[Visit, Cause]] = {}
+        self.at_writes: dict[tuple[str, int], tuple[Visit, NanCause]] = {}
         self.at_outputs = _worst(self._body(Call(run.program.main, 0), (), ()))
 
     def _body(
-        self, call: Call, moment: Moment, arguments: Sequence[_Taint | None]
+        self, call: Call, moment: IterationIndex, arguments: Sequence[_Taint | None]
     ) -> list[_Taint | None]:
         function, address = call.function, addresses.address_of_call(call)
         if (address, moment) not in self._marked and not any(arguments):
@@ -149,7 +149,12 @@ class Lineage:
         return [values.get(ref) for ref in function.results or ()]
 
     def _write(
-        self, visit: Visit, moment: Moment, mark: int, kept: int, inputs: list[_Taint | None]
+        self,
+        visit: Visit,
+        moment: IterationIndex,
+        mark: int,
+        kept: int,
+        inputs: list[_Taint | None],
     ) -> None:
         """`kept` is the mark of the old value, where the op builds on that."""
         variable = _variable(visit)
@@ -165,7 +170,7 @@ class Lineage:
             self.at_writes.setdefault((visit.path, cause.mark), (visit, cause))
 
     def _inside(
-        self, visit: Visit, moment: Moment, inputs: list[_Taint | None]
+        self, visit: Visit, moment: IterationIndex, inputs: list[_Taint | None]
     ) -> list[_Taint | None]:
         results = inputs if visit.node.kind == "loop" else []
         for call in calls(self._run.program, visit):
@@ -187,7 +192,7 @@ class Lineage:
         return results
 
     def _loop(
-        self, body: Call, start: Moment, length: int, carried: list[_Taint | None]
+        self, body: Call, start: IterationIndex, length: int, carried: list[_Taint | None]
     ) -> list[_Taint | None]:
         """Once a step has handed on just what it got, a step with the same marks adds nothing."""
         address = addresses.address_of_call(body)
@@ -202,9 +207,14 @@ class Lineage:
         return carried
 
     def _taint(
-        self, visit: Visit, port: int, moment: Moment, mark: int, inputs: Sequence[_Taint | None]
+        self,
+        visit: Visit,
+        port: int,
+        moment: IterationIndex,
+        mark: int,
+        inputs: Sequence[_Taint | None],
     ) -> _Taint:
-        event = Event(next(self._time), visit, port, moment, self._run.loops(visit))
+        event = NanEvent(next(self._time), visit, port, moment, self._run.loops(visit))
         self.reaches_gradient |= visit.node.is_gradient
         given = _merged(inputs)
         return _Taint(
@@ -216,11 +226,13 @@ class Lineage:
             else None,
         )
 
-    def _cause(self, event: Event, mark: int, cause: Cause | None, after: Cause | None) -> Cause:
+    def _cause(
+        self, event: NanEvent, mark: int, cause: NanCause | None, after: NanCause | None
+    ) -> NanCause:
         """`cause` is that of the same kind of value among the op's inputs."""
         node = event.visit.node
         if cause is None:
-            cause = Cause(event, mark, _origin(node, mark), after)
+            cause = NanCause(event, mark, _origin(node, mark), after)
         elif cause.event.visit.node.type in _LITERALS:
             # A written Inf, as in a mask or a bound, counts once an op uses it.
             cause = cause._replace(event=event)
@@ -233,10 +245,10 @@ class Lineage:
         return cause
 
 
-def earliest(causes: Iterable[Cause | None]) -> Cause | None:
+def earliest(causes: Iterable[NanCause | None]) -> NanCause | None:
     """What is written on purpose comes last. A NaN tells more than the Inf that it came from."""
 
-    def order(cause: Cause) -> tuple[float, ...]:
+    def order(cause: NanCause) -> tuple[float, ...]:
         root = cause.after if cause.after and cause.after.origin != "written" else cause
         met = cause.met.time if cause.met else math.inf
         return root.origin == "written", root.event.time, -cause.mark, cause.event.time, met
@@ -258,7 +270,7 @@ def _only(taint: _Taint | None, mark: int) -> _Taint | None:
     )
 
 
-def _worst(taints: Iterable[_Taint | None]) -> list[Cause]:
+def _worst(taints: Iterable[_Taint | None]) -> list[NanCause]:
     return [each.worst for each in taints if each and each.worst]
 
 

@@ -15,7 +15,7 @@ from graphlens.instrument.replay.instrumented_run import row_in_time
 from graphlens.ir import op_categories
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Ref
-from graphlens.ir.probe import Moment, Place, Spoilage
+from graphlens.ir.probe import IterationIndex, NanTrace, OpExecution
 from graphlens.ir.walk import Visit, visits
 from graphlens.nan import verdict
 from graphlens.nan.numeric_checks import Marker
@@ -33,7 +33,7 @@ class Focus(NamedTuple):
     is_evaluation: bool = False
 
 
-def spoilage(marker: Marker, focus: Focus | None = None) -> Spoilage | None:
+def trace_nan(marker: Marker, focus: Focus | None = None) -> NanTrace | None:
     """Searches a run that has been made. Returns None if every value was finite."""
     if not marker.marks:
         return None
@@ -68,17 +68,17 @@ class _GraphRun:
         self._marker, self._library = marker, marker.library
         self.program = marker.library.program
         self.slots: Mapping[Address, Mapping[tuple[int, int], int]] = marker.slots
-        self.marks: Mapping[tuple[Address, Moment], bytes] = marker.marks
+        self.marks: Mapping[tuple[Address, IterationIndex], bytes] = marker.marks
         self._timeline = Timeline(self.program)
         self._layers = LayerNames(self.program)
 
-    def length(self, body: Address, start: Moment) -> int:
+    def length(self, body: Address, start: IterationIndex) -> int:
         return self._marker.clock.lengths[body].get(start, 0)
 
     def loops(self, visit: Visit) -> int:
         return len(self._timeline.numbers(visit, ()))
 
-    def forward(self, visit: Visit, moment: Moment) -> tuple[Visit, Moment] | None:
+    def forward(self, visit: Visit, moment: IterationIndex) -> tuple[Visit, IterationIndex] | None:
         forward = self._marker.training.forward_ops.of(visit)
         if forward is None:
             return None
@@ -90,7 +90,7 @@ class _GraphRun:
             steps.append(step)
         return forward, tuple(steps)
 
-    def place(self, visit: Visit, port: int, moment: Moment) -> Place:
+    def place(self, visit: Visit, port: int, moment: IterationIndex) -> OpExecution:
         node, clock, frames = visit.node, self._marker.clock, self._library.frames(visit)
         steps = self._timeline.steps(visit, moment, clock.length)
         row = row_in_time(self._timeline, clock, visit, steps)
@@ -105,7 +105,7 @@ class _GraphRun:
         )
         source = caller if node.user_source == node.call_source else node.user_source
         name = self._layers.of(layer)
-        return Place(visit, port, row, steps, source, node.library_source, name, caller)
+        return OpExecution(visit, port, row, steps, source, node.library_source, name, caller)
 
 
 def _opens_scope(file: str) -> bool:

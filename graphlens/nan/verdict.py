@@ -7,10 +7,10 @@ from typing import Literal, NamedTuple
 
 from graphlens.analysis.costs import variable_behind
 from graphlens.ir.model import Ref
-from graphlens.ir.probe import NonFinite, Spoilage
+from graphlens.ir.probe import NanTrace, NonFinite
 from graphlens.ir.walk import Visit
 from graphlens.nan import numeric_checks
-from graphlens.nan.propagation import Cause, Lineage, MarkedRun, earliest, mark_at
+from graphlens.nan.propagation import MarkedRun, NanCause, Propagation, earliest, mark_at
 
 
 class Targets(NamedTuple):
@@ -26,9 +26,9 @@ class Targets(NamedTuple):
     counts_outputs: bool = True
 
 
-def judge(run: MarkedRun, targets: Targets) -> Spoilage | None:
+def judge(run: MarkedRun, targets: Targets) -> NanTrace | None:
     """Returns None if every value was finite."""
-    lineage = Lineage(run, targets.losses)
+    lineage = Propagation(run, targets.losses)
     at_losses, written = list(lineage.at_losses), []
     for (path, _), (visit, cause) in lineage.at_writes.items():
         name = _variable(visit)
@@ -40,16 +40,16 @@ def judge(run: MarkedRun, targets: Targets) -> Spoilage | None:
     outputs = list(filter(_is_fault, lineage.at_outputs)) if targets.counts_outputs else []
     first = earliest([*at_losses, *(each for _, each in written), *outputs])
     if first is None:
-        return lineage.first and Spoilage(tuple(_trail(run, lineage.first)))
+        return lineage.first and NanTrace(tuple(_trail(run, lineage.first)))
     names = list(dict.fromkeys(name for name, _ in written))
     weights = tuple([name for name in names if name in targets.weights] or names)
     trail = tuple(_trail(run, first))
     is_forward = trail[0].origin == "op" and not trail[0].place.visit.node.is_gradient
     is_dropped = is_forward and bool(targets.losses) and not at_losses and lineage.reaches_gradient
-    return Spoilage(trail, bool(at_losses), bool(outputs), weights, is_dropped)
+    return NanTrace(trail, bool(at_losses), bool(outputs), weights, is_dropped)
 
 
-def _trail(run: MarkedRun, cause: Cause) -> Iterator[NonFinite]:
+def _trail(run: MarkedRun, cause: NanCause) -> Iterator[NonFinite]:
     if cause.after:
         yield from _trail(run, cause.after)
     kind, (_, visit, port, moment, _) = _kind(cause.mark), cause.event
@@ -71,7 +71,7 @@ def _kind(mark: int) -> Literal["NaN", "Inf"]:
     return "NaN" if mark & numeric_checks.NAN else "Inf"
 
 
-def _is_fault(cause: Cause) -> bool:
+def _is_fault(cause: NanCause) -> bool:
     return cause.origin != "written" or cause.mark == numeric_checks.NAN
 
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.probe import OpProfile, Timing
 from graphlens.ir.walk import Visit
 from graphlens.profiling.events import Kernel
@@ -23,7 +23,7 @@ _RENAMED = re.compile(r"((?:while|cond|case|PartitionedCall)(?:_\d+)?)_0(?=/)")
 # A function that returns a loop's results for its gradient gives the loop the next free number.
 _RENUMBERED = re.compile(r"_\d+(?=/(?:body|cond|then|else|branch\d+)/)")
 _LAST_PART = re.compile(r"[/_-][^/_-]*$")
-_ROUTING = Family("_?(Switch|Merge|Enter|Exit|NextIteration|LoopCond|Identity|NoOp|Const)N?")
+_ROUTING = OpPattern("_?(Switch|Merge|Enter|Exit|NextIteration|LoopCond|Identity|NoOp|Const)N?")
 _FUSING = re.compile(r"_.*(Fused|Swish|Mish|LayerNorm).*")
 _REPLACED = (
     "A part of this ran as another implementation, as an LSTM or a GRU does with cuDNN. Its time "
@@ -31,7 +31,7 @@ _REPLACED = (
 )
 
 
-class Work(NamedTuple):
+class OpWork(NamedTuple):
     runs: int | None
     flops: int | None
     bytes: int | None
@@ -39,7 +39,7 @@ class Work(NamedTuple):
 
 def timing(
     live: Sequence[Visit],
-    work: Mapping[str, Work],
+    work: Mapping[str, OpWork],
     kernels: Mapping[Kernel, float],
     profiled_calls: int,
     seconds: float,
@@ -161,7 +161,7 @@ def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]
 
 
 def _fused(
-    live: Sequence[Visit], work: Mapping[str, Work], placed: Mapping[str, float], fusing: set[str]
+    live: Sequence[Visit], work: Mapping[str, OpWork], placed: Mapping[str, float], fusing: set[str]
 ) -> dict[str, str]:
     """A fused kernel has the name of its last op. The others lead to it, and have no event."""
     into: dict[str, str] = {}

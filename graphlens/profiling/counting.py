@@ -12,23 +12,26 @@ from graphlens.analysis import costs
 from graphlens.analysis.flops import elements
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
-from graphlens.instrument.replay.example import Example
-from graphlens.instrument.replay.instrumented_run import Watch, Watcher, is_watchable
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.example import ExampleInputs
+from graphlens.instrument.replay.instrumented_run import InstrumentedRun, Watch, is_watchable
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Program, Ref
-from graphlens.ir.probe import Moment
+from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import Visit
-from graphlens.profiling.attribution import Work
+from graphlens.profiling.attribution import OpWork
 
 
-def stored_work(program: Program) -> dict[str, Work]:
-    return {path: Work(c.runs, c.flops, c.bytes) for path, c in costs.costs(program).items()}
+def stored_work(program: Program) -> dict[str, OpWork]:
+    return {path: OpWork(c.runs, c.flops, c.bytes) for path, c in costs.costs(program).items()}
 
 
 def counted_work(
-    library: Library, live: Sequence[Visit], example: Example, is_over: Callable[[], bool]
-) -> dict[str, Work]:
+    library: SourceLibrary,
+    live: Sequence[Visit],
+    example: ExampleInputs,
+    is_over: Callable[[], bool],
+) -> dict[str, OpWork]:
     work = stored_work(library.program)
     unknown: dict[Address, list[Visit]] = collections.defaultdict(list)
     for visit in live:
@@ -37,7 +40,7 @@ def counted_work(
     bodies = {address: _Shapes(visits) for address, visits in unknown.items()}
     if any(body.open or work[body.visits[0].path].runs is None for body in bodies.values()):
         watches = {address: Watch(body.pick, body.receive) for address, body in bodies.items()}
-        Watcher(library, watches).run(example, is_over)
+        InstrumentedRun(library, watches).run(example, is_over)
         work |= {visit.path: body.work(visit) for body in bodies.values() for visit in body.visits}
     return work
 
@@ -69,17 +72,17 @@ class _Shapes:
     def pick(self, outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
         return [tf.shape(outputs[self._nodes[i].tensorflow_name][port]) for i, port in self.open]
 
-    def receive(self, _moment: Moment, *shapes: Any) -> None:
+    def receive(self, _moment: IterationIndex, *shapes: Any) -> None:
         self._seen[tuple([tuple(shape.tolist()) for shape in shapes])] += 1
 
-    def work(self, visit: Visit) -> Work:
+    def work(self, visit: Visit) -> OpWork:
         flops: list[int | None] = []
         sizes = []
         for shapes, runs in self._seen.items():
             each, size = costs.work(visit, lambda ref, shapes=shapes: self._type(ref, shapes))  # type: ignore[misc]
             flops.append(each and each * runs)
             sizes.append(size)
-        return Work(
+        return OpWork(
             self._seen.total(),
             None if None in flops else costs.total(flops).known,
             None if None in sizes else max(filter(None, sizes), default=0),

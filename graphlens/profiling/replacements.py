@@ -8,7 +8,7 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.model import PATH_SEPARATOR
 from graphlens.ir.walk import Visit
 from graphlens.tf_internal.calls import other_implementations
@@ -25,7 +25,7 @@ class Replacement(NamedTuple):
     is_certain: bool
 
 
-def replacements(library: Library, live: Sequence[Visit]) -> list[Replacement]:
+def replacements(library: SourceLibrary, live: Sequence[Visit]) -> list[Replacement]:
     return [*_cudnn_layers(live), *_swappable_calls(library, live)]
 
 
@@ -47,7 +47,7 @@ def _cudnn_layers(live: Sequence[Visit]) -> Iterator[Replacement]:
                 yield Replacement(loop, [*beside, *_inside(loop, live)], frozenset([scope]), True)
 
 
-def _swappable_calls(library: Library, live: Sequence[Visit]) -> Iterator[Replacement]:
+def _swappable_calls(library: SourceLibrary, live: Sequence[Visit]) -> Iterator[Replacement]:
     """Yield the calls whose function TensorFlow may swap for another, as for tf_keras's LSTM."""
     others = other_implementations(library.concrete.graph)
     for visit in live if others else ():

@@ -15,9 +15,9 @@ import tensorflow as tf
 
 from graphlens.analysis.run_times import FunctionTimes, RunTimes
 from graphlens.errors import optional
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.instrument.replay.uncompiled import COMPILING
-from graphlens.ir.graph_entry import Offer
+from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.model import Program
 from graphlens.ir.walk import Visit, visits
 from graphlens.profiling import attribution, counting, events
@@ -42,7 +42,7 @@ class _Function:
     warm_calls: int = 0
     warm_seconds: float = 0.0
     kernels: collections.Counter[events.Kernel] = field(default_factory=collections.Counter)
-    offer: Offer | None = None
+    offer: GraphEntry | None = None
     replacements: Sequence[Replacement] = ()
 
     @property
@@ -146,7 +146,7 @@ class Sampler:
                 self._sampled_functions += 1
                 subject = resolving.resolve(concrete, (), {})
                 function.offer = subject.offer
-                library = Library(subject, "profiled")
+                library = SourceLibrary(subject, "profiled")
                 function.replacements = replacements(library, _live(subject.program))
             profiler.enter_context(events.profiling(function.kernels))
             return True

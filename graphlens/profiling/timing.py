@@ -16,10 +16,10 @@ from graphlens.errors import InputError
 from graphlens.instrument.replay import addresses, bodies, effects
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy, copy_of_main
-from graphlens.instrument.replay.example import Example, example_of, interruptibly
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.example import ExampleInputs, example_of, interruptibly
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.uncompiled import COMPILING
-from graphlens.ir.model_file import Subject
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Timing
 from graphlens.ir.walk import Visit, visits
 from graphlens.profiling import attribution, counting, events
@@ -50,13 +50,15 @@ def is_traced(candidate: Any) -> bool:
     return tracing.is_concrete(candidate)
 
 
-def measure(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Timing:
+def measure(subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Timing:
     __tracebackhide__ = True
-    library = Library(subject, "profiled")
+    library = SourceLibrary(subject, "profiled")
     return timing_of(library, example_of(subject, args, kwargs))
 
 
-def timing_of(library: Library, example: Example, is_over: Callable[[], bool] = bool) -> Timing:
+def timing_of(
+    library: SourceLibrary, example: ExampleInputs, is_over: Callable[[], bool] = bool
+) -> Timing:
     __tracebackhide__ = True
     if not tf.executing_eagerly():
         raise InputError("A graph cannot be profiled while a function is traced. Call it eagerly.")
@@ -93,16 +95,18 @@ def timing_of(library: Library, example: Example, is_over: Callable[[], bool] = 
     return timing._replace(notes=(*notes, *timing.notes))
 
 
-def _live(library: Library) -> list[Visit]:
+def _live(library: SourceLibrary) -> list[Visit]:
     return [visit for visit in visits(library.program) if not visit.is_dead]
 
 
-def _as_it_runs(library: Library, example: Example) -> tuple[Library, list[tf.Tensor]]:
+def _as_it_runs(
+    library: SourceLibrary, example: ExampleInputs
+) -> tuple[SourceLibrary, list[tf.Tensor]]:
     """Return the graph that really runs, which a loop form is not, and its inputs, on copies."""
     if (concrete := library.live.with_cudnn) is not None:
         arguments = example.inputs[: len(example.inputs) - len(library.concrete.captured_inputs)]
         example = example._replace(inputs=[*arguments, *concrete.captured_inputs])
-        library = Library(resolving.resolve(concrete, (), {}), "profiled")
+        library = SourceLibrary(resolving.resolve(concrete, (), {}), "profiled")
     return library, example.on_copies()
 
 
@@ -126,7 +130,7 @@ def _durations(call: Callable[[], object]) -> list[float]:
     return durations[1:]
 
 
-def _uncompiled(library: Library, inputs: Sequence[tf.Tensor]) -> Any:
+def _uncompiled(library: SourceLibrary, inputs: Sequence[tf.Tensor]) -> Any:
     """None if no part of the function is compiled."""
     attributes = library.main.attributes
     compiled = [visit for visit in _live(library) if is_compiled(visit)]
@@ -144,7 +148,7 @@ class _Swappable(effects.Isolated):
 
     has_gradients = False
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         node = old.node
         if (
             bodies.kind_of(node) == "call"

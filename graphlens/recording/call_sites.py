@@ -6,7 +6,7 @@ import re
 from collections.abc import Sequence
 from typing import NamedTuple
 
-from graphlens.capture.python_objects import Target
+from graphlens.capture.python_objects import UnwrappedCallable
 from graphlens.location import Source
 from graphlens.source import locating, user_code
 from graphlens.tf_internal.stacks import (
@@ -17,7 +17,7 @@ from graphlens.tf_internal.stacks import (
     does_housekeeping,
     passes_a_call_on,
 )
-from graphlens.traces.records import CallSite, Maker
+from graphlens.traces.records import CallSite, FunctionOrigin
 
 _TENSORFLOW_HELPERS = ("initialize_variables", "fn_with_cond")
 _KERAS_STEPS = re.compile(r"(one|multi)_step_on_\w+|(train|test|predict)_function")
@@ -27,7 +27,7 @@ _WRAPPERS = re.compile(r"[_<].*|.*(wrap|handler|decorate|concrete).*")
 
 class Caller(NamedTuple):
     site: CallSite
-    origin: Maker
+    origin: FunctionOrigin
     through: str
     step: str
     # Whether the user's line calls the function itself, and not through a library.
@@ -61,7 +61,7 @@ def _users_line() -> tuple[Source | None, list[Frame]]:
     return source, between
 
 
-def current(name: str, target: Target) -> Caller:
+def current(name: str, target: UnwrappedCallable) -> Caller:
     source, between = _users_line()
     source = source or _definition(target)
     file = target.function.__code__.co_filename if target.function else ""
@@ -72,7 +72,7 @@ def current(name: str, target: Target) -> Caller:
     is_housekeeping = not (is_users or is_step) and any(map(does_housekeeping, between))
     site = CallSite(name, source, name in _TENSORFLOW_HELPERS or is_keras_own or is_housekeeping)
 
-    origin: Maker = "library"
+    origin: FunctionOrigin = "library"
     if is_step:
         origin = "keras"
     elif any(map(builds_dataset_function, between)):
@@ -96,7 +96,7 @@ def _through(line: str, between: Sequence[Frame]) -> str:
     return names[0] if names else ""
 
 
-def _definition(target: Target) -> Source:
+def _definition(target: UnwrappedCallable) -> Source:
     """Work handed to a thread has no user frame, so the function's own line stands in."""
     if target.function is None:
         return Source("<unknown>", 0)

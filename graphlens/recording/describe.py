@@ -12,20 +12,20 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from graphlens.capture import python_objects, trace_types
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.errors import optional
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.recording import call_sites
-from graphlens.recording.active_traces import Running, innermost
+from graphlens.recording.active_traces import ActiveTrace, innermost
 from graphlens.recording.exceptions import failure_of
-from graphlens.recording.execution.call_frames import Activations
+from graphlens.recording.execution.call_frames import CallFrames
 from graphlens.recording.execution.effects import effects_in
-from graphlens.recording.execution.frozen_values import held_by
-from graphlens.recording.execution.routines import routine_of
+from graphlens.recording.execution.frozen_values import frozen_values_of
+from graphlens.recording.execution.routines import describe_call_frame
 from graphlens.source import cells, syntax, user_code
 from graphlens.tf_internal.functions import TraceRequest, owner_of
 from graphlens.traces.arguments import Arguments, leaves
-from graphlens.traces.executed_code import Ran, Routine, Seen
+from graphlens.traces.executed_code import ExecutedCode, ExecutedFunction, ObservedValue
 from graphlens.traces.records import CallSite, FunctionRef, TraceRecord
 from graphlens.traces.usage import Usage
 
@@ -33,7 +33,7 @@ _MOST_DIFFERENCES = 12
 _MOST_ROUTINES = 40
 
 
-class Described(NamedTuple):
+class TraceDescription(NamedTuple):
     site: CallSite
     trace: TraceRecord
     graph: StoredGraph | None
@@ -45,25 +45,25 @@ def describe(
     graph: StoredGraph | None,
     error: BaseException | None,
     seconds: float,
-    running: Running,
-) -> Described:
+    running: ActiveTrace,
+) -> TraceDescription:
     target = python_objects.users_callable(request.python_function)
-    state = ledger.function(request.owner)
+    state = function_registry.function(request.owner)
     called = trace_types.arguments_of(request.called_type)
     is_relaxed = request.function_type is not request.called_type
     traced = trace_types.arguments_of(request.function_type) if is_relaxed else called
-    cause = ledger.cause(request, state, called)
-    ran, usage, activations = Ran(), Usage(), None
+    cause = function_registry.cause(request, state, called)
+    ran, usage, activations = ExecutedCode(), Usage(), None
     with optional("What a function's source reads"):
         for frame, line in traceback.walk_tb(error.__traceback__ if error else None):
             running.frames.add(frame, line)
-        activations = Activations(target, request, running.frames)
-        ran, usage = _ran(activations, request, traced), Usage(held_by(activations))
+        activations = CallFrames(target, request, running.frames)
+        ran, usage = _ran(activations, request, traced), Usage(frozen_values_of(activations))
         running.events += effects_in(activations)
     caller = call_sites.current(request.name, target)
     if concrete is not None:
         usage.is_alive = weakref.ref(concrete.graph)
-        ledger.add(state, concrete.graph, traced, usage)
+        function_registry.add(state, concrete.graph, traced, usage)
     trace = TraceRecord(
         function_id=state.id,
         code=_code(target),
@@ -88,10 +88,10 @@ def describe(
         function=_function_ref(request, target),
         is_nested=innermost() is not None,
     )
-    return Described(caller.site, trace, graph)
+    return TraceDescription(caller.site, trace, graph)
 
 
-def _function_ref(request: TraceRequest, target: python_objects.Target) -> FunctionRef:
+def _function_ref(request: TraceRequest, target: python_objects.UnwrappedCallable) -> FunctionRef:
     variables = getattr(cells.running_shell(), "user_ns", None)
     if variables is None or request.owner is None:
         return FunctionRef()
@@ -118,30 +118,30 @@ def _has_lost_its_name(holder: weakref.ref[Any]) -> bool:
     return value is None or not any(each is value for each in _named_values(variables))
 
 
-def _code(target: python_objects.Target) -> Hashable:
+def _code(target: python_objects.UnwrappedCallable) -> Hashable:
     """A code object would do, but holding one keeps the constants of the user's function."""
     code = target.function.__code__ if target.function else None
     return (code.co_filename, code.co_firstlineno, hash(code)) if code else None
 
 
-def _ran(activations: Activations, request: TraceRequest, traced: Arguments) -> Ran:
+def _ran(activations: CallFrames, request: TraceRequest, traced: Arguments) -> ExecutedCode:
     passed = {
         name: activations.of(python_objects.unwrap(value))
         for name, value in request.arguments.items()
         if inspect.isfunction(value)
     }
     # Of a method that ran for several objects, the first stands for all.
-    described: dict[syntax.Definition, Routine] = {}
+    described: dict[syntax.Definition, ExecutedFunction] = {}
     for each in activations:
         if each.node not in described and len(described) < _MOST_ROUTINES:
-            described[each.node] = routine_of(each)
+            described[each.node] = describe_call_frame(each)
     root = described.get(activations.root.node) if activations.root else None
     if root and activations.root:
         # Inside, an array is a tensor, and a size may have been left open.
-        inside = {str(path): Seen(leaf) for path, leaf in leaves(traced) if leaf.tensor}
+        inside = {str(path): ObservedValue(leaf) for path, leaf in leaves(traced) if leaf.tensor}
         values = {text: inside.get(text, seen) for text, seen in root.values.items()}
         root = described[activations.root.node] = root._replace(values=values)
-    return Ran(
+    return ExecutedCode(
         root,
         tuple(described.values()),
         {

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 
 from graphlens.capture import trace_types
 from graphlens.location import Source
-from graphlens.recording.execution.call_frames import Activations
+from graphlens.recording.execution.call_frames import CallFrames
 from graphlens.source import locating, loops, user_code
 from graphlens.tf_internal.errors import culprits, saved_signatures
 from graphlens.tf_internal.stacks import autograph_frames
@@ -23,7 +23,7 @@ _MOST_CALLERS = 8
 _COLOUR = re.compile(r"\x1b\[\d+m")
 
 
-def failure_of(error: BaseException, activations: Activations | None) -> Failure:
+def failure_of(error: BaseException, activations: CallFrames | None) -> Failure:
     name = type(error).__name__
     try:
         message = _COLOUR.sub("", str(error))
@@ -71,7 +71,7 @@ def _culprits(error: BaseException) -> Iterator[Culprit]:
         yield Culprit(each.name, known, next(places, None), each.among)
 
 
-def _loop_state(line: Source, activations: Activations | None) -> tuple[tuple[str, Argument], ...]:
+def _loop_state(line: Source, activations: CallFrames | None) -> tuple[tuple[str, Argument], ...]:
     state = {}
     if assigned := loops.assigned_in_loops(line):
         for each in (found for activation in activations or () for found in activation.found):

@@ -7,24 +7,24 @@ from collections.abc import Callable
 
 from graphlens.errors import warn
 from graphlens.recording.on_import import ImportWatch
-from graphlens.recording.store import Journal
+from graphlens.recording.store import TraceStore
 
 
 class _Recorder:
     def __init__(self) -> None:
-        self.active: tuple[Journal, ...] = ()
+        self.active: tuple[TraceStore, ...] = ()
         self._lock = threading.RLock()
         self._import_watch = ImportWatch(self._attach)
         self._detach: Callable[[], None] | None = None
         self._fault = ""
 
-    def start(self, recording: Journal) -> None:
+    def start(self, recording: TraceStore) -> None:
         with self._lock:
             self.active += (recording,)
             recording.fault = self._fault
             self._import_watch.start()
 
-    def stop(self, recording: Journal) -> None:
+    def stop(self, recording: TraceStore) -> None:
         with self._lock:
             recording.end()
             self.active = tuple(each for each in self.active if each is not recording)

@@ -14,30 +14,30 @@ from typing import TYPE_CHECKING, Any
 
 from graphlens.analysis.run_times import RunTimes
 from graphlens.ir.graph_entry import StoredGraph
-from graphlens.rules.non_finite import Caught
+from graphlens.rules.non_finite import BadStep
 from graphlens.source import cells
 from graphlens.traces.cell_sites import sites_of_cell
-from graphlens.traces.events import Compile, Refusal
+from graphlens.traces.events import Compile, UnsupportedOp
 from graphlens.traces.public import Finding, Site
 from graphlens.traces.records import CallSite, FindingRecord, SiteRecord, TraceRecord
 from graphlens.traces.report import Report, current_task, write_report
 from graphlens.traces.reruns import CellRun, Sites
-from graphlens.traces.site_stats import Tally
+from graphlens.traces.site_stats import CallSiteStats
 
 if TYPE_CHECKING:
-    from graphlens.rules.registry import Evidence
+    from graphlens.rules.registry import RuleContext
 
 MOST_GRAPHS = 500
 MOST_OPS = 200_000
 
 
-class Journal:
+class TraceStore:
     """All that is known of the traces that were made while it was on."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         # In a notebook these have only what was traced since the latest cell began.
-        self._tallies: dict[CallSite, Tally] = {}
+        self._tallies: dict[CallSite, CallSiteStats] = {}
         self._cell: CellRun | None = None
         # Oldest first. A site's first graph outlasts its repeats.
         self._first_graphs: dict[str, tuple[StoredGraph, int]] = {}
@@ -45,7 +45,7 @@ class Journal:
         self._ops = 0
         self._traces = 0
         # What was last found, and from what. The next trace drops it.
-        self._found: tuple[Evidence, list[FindingRecord]] | None = None
+        self._found: tuple[RuleContext, list[FindingRecord]] | None = None
         self._listeners: weakref.WeakKeyDictionary[Any, Callable[[Any], None]]
         self._listeners = weakref.WeakKeyDictionary()
         # Why traces are not being counted, if they are not.
@@ -58,7 +58,7 @@ class Journal:
         # Whether `run_functions_eagerly` kept a function from being traced.
         self.ran_eagerly = False
         # The first bad step of each model, where NaNs are caught.
-        self.caught: list[Caught] = []
+        self.caught: list[BadStep] = []
         # Where the run's time went, if it was profiled.
         self.times: RunTimes | None = None
 
@@ -76,7 +76,7 @@ class Journal:
     @property
     def findings(self) -> list[FindingRecord]:
         # Opening a file needs none of this, and it takes 0.1 s to import.
-        from graphlens.rules.registry import collect, lasting
+        from graphlens.rules.registry import cacheable_findings, collect
 
         with self._lock:
             found, traces = self._found, self._traces
@@ -85,7 +85,7 @@ class Journal:
             evidence = found[0] if found else self._evidence()
         if found is None:
             # Reading graphs is slow, and must not hold up a trace on another thread.
-            found = evidence, lasting(evidence)
+            found = evidence, cacheable_findings(evidence)
             with self._lock:
                 if traces == self._traces:
                     self._found = found
@@ -95,15 +95,15 @@ class Journal:
     def note_times(self, times: RunTimes) -> None:
         self.times = times
 
-    def catch(self, caught: Caught) -> None:
+    def catch(self, caught: BadStep) -> None:
         self.caught.append(caught)
         self.tell_listeners()
 
     def report(self) -> Report:
         return Report(self.sites, self.findings, self.seconds, current_task())
 
-    def _evidence(self) -> Evidence:
-        from graphlens.rules.registry import Evidence
+    def _evidence(self) -> RuleContext:
+        from graphlens.rules.registry import RuleContext
 
         with self._lock:
             current, retired = self.tallies()
@@ -112,7 +112,7 @@ class Journal:
             for key, tally in current.items():
                 for function, count in tally.functions.items():
                     by_function[function] += [(sites[key], count)] if count else []
-            return Evidence(
+            return RuleContext(
                 sites=list(sites.values()),
                 shared={function: at for function, at in by_function.items() if len(at) > 1},
                 graphs=self.graphs(),
@@ -149,15 +149,15 @@ class Journal:
                 self._keep(graph, is_first=added.number == 1)
         self.tell_listeners()
 
-    def add_event(self, site: CallSite, event: Compile | Refusal | None) -> None:
+    def add_event(self, site: CallSite, event: Compile | UnsupportedOp | None) -> None:
         """None stands for compiles that cannot be counted."""
         with self._lock:
             self._traces, self._found = self._traces + 1, None
             self._tally(site).add_event(event, cells.running())
         self.tell_listeners()
 
-    def _tally(self, site: CallSite) -> Tally:
-        return self._tallies.get(site) or self._tallies.setdefault(site, Tally(site))
+    def _tally(self, site: CallSite) -> CallSiteStats:
+        return self._tallies.get(site) or self._tallies.setdefault(site, CallSiteStats(site))
 
     def tell_listeners(self) -> None:
         with self._lock:
@@ -190,25 +190,25 @@ def _counts(sites: Iterable[SiteRecord]) -> set[tuple[CallSite, int, int | None]
     return {(site.where, site.traces, site.compiles) for site in sites}
 
 
-def _placed(caught: Caught, sites: Iterable[SiteRecord]) -> FindingRecord:
+def _placed(caught: BadStep, sites: Iterable[SiteRecord]) -> FindingRecord:
     key = caught.offer.graph.key if caught.offer else None
     own = (site for site in sites if any(each.graph_key == key for each in site.history))
     return replace(caught.finding, site=next((each.where.key for each in own), None))
 
 
-class CellJournal(Journal):
+class CellTraceStore(TraceStore):
     """The part of a notebook's recording that concerns one cell.
 
     That is what the cell traced, and what its functions have done since. It counts nothing itself,
     so all explorers agree.
     """
 
-    def __init__(self, whole: Journal, number: int | None) -> None:
+    def __init__(self, whole: TraceStore, number: int | None) -> None:
         super().__init__()
         self._whole, self._number, self._lock = whole, number, whole._lock  # noqa: SLF001
         # The values that the cell assigned to variables, by id.
         self.assigned: weakref.WeakValueDictionary[int, Any] = weakref.WeakValueDictionary()
-        whole.listen(self, CellJournal._follow)
+        whole.listen(self, CellTraceStore._follow)
 
     def _follow(self) -> None:
         self.fault = self._whole.fault
@@ -217,7 +217,7 @@ class CellJournal(Journal):
     def add(self, site: CallSite, trace: TraceRecord, graph: StoredGraph | None) -> None:
         """Do nothing: the whole recording takes each trace."""
 
-    def add_event(self, site: CallSite, event: Compile | Refusal | None) -> None:
+    def add_event(self, site: CallSite, event: Compile | UnsupportedOp | None) -> None:
         """Do nothing: the whole recording takes each event."""
 
     def graphs(self) -> dict[str, StoredGraph]:
@@ -240,7 +240,7 @@ class CellJournal(Journal):
         return caught + [each for each in found if each not in caught]
 
 
-class SavedJournal(Journal):
+class SavedTraceStore(TraceStore):
     """A recording that was read from reports. It has counts and findings, and no graphs."""
 
     def __init__(self, stored: Report) -> None:
@@ -263,27 +263,27 @@ class SavedJournal(Journal):
 class Recording:
     """What was traced while `graphlens.watch()` or the notebook extension was on."""
 
-    def __init__(self, journal: Journal | None = None) -> None:
-        self._journal = journal or Journal()
+    def __init__(self, store: TraceStore | None = None) -> None:
+        self._store = store or TraceStore()
 
     @property
     def sites(self) -> list[Site]:
         """Each call site so far, the one that cost most time first."""
-        return [site.view for site in self._journal.sites]
+        return [site.view for site in self._store.sites]
 
     @property
     def findings(self) -> list[Finding]:
         """What is wrong, each with a fix. Stale values are checked now, against their variables."""
-        return [finding.view for finding in self._journal.findings]
+        return [finding.view for finding in self._store.findings]
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Writes a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
-        return write_report(self._journal.report(), path)
+        return write_report(self._store.report(), path)
 
     def __repr__(self) -> str:
-        sites = self._journal.sites
+        sites = self._store.sites
         return f"<Recording: {sum(site.traces for site in sites)} traces at {len(sites)} sites>"
 
 
-def journal_of(recording: Recording) -> Journal:
-    return recording._journal  # noqa: SLF001
+def store_of(recording: Recording) -> TraceStore:
+    return recording._store  # noqa: SLF001

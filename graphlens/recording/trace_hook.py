@@ -9,13 +9,13 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.errors import optional
 from graphlens.recording import active_traces, interrupts
-from graphlens.recording.active_traces import Running, thread
+from graphlens.recording.active_traces import ActiveTrace, thread
 from graphlens.recording.describe import describe
 from graphlens.recording.events import creations, install_hooks
-from graphlens.recording.store import Journal
+from graphlens.recording.store import TraceStore
 from graphlens.tf_internal import MOVED
 from graphlens.tf_internal.functions import (
     TraceRequest,
@@ -39,7 +39,7 @@ def our_traces() -> Iterator[None]:
 
 
 def install(
-    active: Callable[[], Sequence[Journal]], give_up: Callable[[Exception], None]
+    active: Callable[[], Sequence[TraceStore]], give_up: Callable[[Exception], None]
 ) -> Callable[[], None]:
     """Returns the function that undoes it."""
     build = trace_builder()
@@ -51,7 +51,7 @@ def install(
         if not installed:
             return build(*args, **kwargs)
         before, outer = thread.running, active_traces.innermost()
-        running = thread.running = Running(sys._getframe())  # noqa: SLF001
+        running = thread.running = ActiveTrace(sys._getframe())  # noqa: SLF001
         active_traces.everywhere.append(running)
         concrete, failure = None, None
         try:
@@ -96,25 +96,27 @@ def install(
 
 
 def _record(
-    recordings: Sequence[Journal],
+    recordings: Sequence[TraceStore],
     request: TraceRequest,
     concrete: Any,
     error: BaseException | None,
     seconds: float,
-    running: Running,
+    running: ActiveTrace,
 ) -> None:
     graph = None
     if concrete is not None:
         with optional("A trace's graph"):
-            graph = ledger.store_trace(concrete.graph, request.python_function, request.arguments)
-            ledger.note_origin(graph, concrete, request.options)
+            graph = function_registry.store_trace(
+                concrete.graph, request.python_function, request.arguments
+            )
+            function_registry.note_origin(graph, concrete, request.options)
     elif (
         request.graph is not None
         and not isinstance(error, RecursionError)
         and len(active_traces.everywhere) < _DEEPEST_DRAWN
     ):
         with optional("A failed trace's graph"):
-            graph = ledger.store_unfinished(request.graph)
+            graph = function_registry.store_unfinished(request.graph)
     if not thread.is_ours:
         running.events += creations.of(request.owner)
         described = describe(request, concrete, graph, error, seconds, running)

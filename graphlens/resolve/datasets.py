@@ -15,13 +15,13 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from graphlens.capture import variables
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.graphdef import convert
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
 from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
 from graphlens.ir.datasets import SETTINGS, ElementPart
-from graphlens.ir.graph_entry import Offer, StoredGraph
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Layer, Program
 from graphlens.ir.order import in_order
 from graphlens.lite import keys
@@ -38,7 +38,7 @@ class _Stage(NamedTuple):
     parameters: list[list[str]]
 
 
-def offer_of(dataset: tf.data.Dataset) -> Offer:
+def dataset_entry(dataset: tf.data.Dataset) -> GraphEntry:
     datasets = {id(dataset): dataset}
 
     def sources(key: int) -> list[int]:
@@ -75,12 +75,12 @@ def offer_of(dataset: tf.data.Dataset) -> Offer:
     )
     copy = Snapshot(main, library)
     graph = StoredGraph(lambda: _described(convert.program(copy), stages), copy.size, snapshot=copy)
-    return Offer("dataset", "", graph, "input pipeline")
+    return GraphEntry("dataset", "", graph, "input pipeline")
 
 
 def _bodies(name: str, function: private.StageFunction) -> dict[str, Any]:
     graph = function.graph
-    copy = ledger.copy(graph, variables.captured(graph, function.python_function))
+    copy = function_registry.copy(graph, variables.captured(graph, function.python_function))
     # No op of this graph passes what the function captured, so it stays inside the function.
     elements = copy.main.parameters[: len(graph.inputs) - len(graph.internal_captures)]
     results = tuple(map(keys.label, _tensor_paths(function.returns)))

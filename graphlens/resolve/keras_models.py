@@ -85,7 +85,7 @@ def _enclosed(function: Any) -> Iterator[Any]:
                 pending += inspect.getclosurevars(each).nonlocals.values()
 
 
-def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tracing.Traced:
+def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tracing.TraceResult:
     __tracebackhide__ = True
     _require_tensorflow_backend(layer)
     guessed = False
@@ -125,7 +125,7 @@ def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tra
     frozen = frozenset(id(unwrapped(w)) for w in layer.non_trainable_weights)
     is_compiled = options["training"] is not True and keras_compiles(layer)
     live = live._replace(options=options, frozen=frozen, is_compiled_by_keras=is_compiled)
-    return tracing.Traced(live, _with_guessed_inputs(graph) if guessed else graph)
+    return tracing.TraceResult(live, _with_guessed_inputs(graph) if guessed else graph)
 
 
 def _with_guessed_inputs(graph: StoredGraph) -> StoredGraph:

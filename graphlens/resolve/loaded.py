@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.capture.registry import ledger, store
+from graphlens.capture.registry import function_registry, store
 from graphlens.graphdef import resources
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.importers.object_graph import checkpoint_key, variable_name
@@ -86,7 +86,7 @@ def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:
     if not any(op.type in op_categories.TABLES for op in concrete.graph.get_operations()):
         return {}
     with literals.from_a_model_file(True):
-        nodes = ledger.store_graph(whole).program().main.nodes
+        nodes = function_registry.store_graph(whole).program().main.nodes
     return {
         n.tensorflow_name: n.variable
         for n in nodes

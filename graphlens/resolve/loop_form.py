@@ -7,11 +7,11 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from typing import Any
 
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.errors import InputError
 from graphlens.graphdef.raw import RawFunction, Snapshot
 from graphlens.ir import op_categories
-from graphlens.ir.graph_entry import Live, Offer, StoredGraph
+from graphlens.ir.graph_entry import GraphEntry, RuntimeHandle, StoredGraph
 from graphlens.ir.model import Function, Node, Program
 from graphlens.recording.trace_hook import our_traces
 from graphlens.tf_internal.loop_form import Arguments, argument_specs, trace_again
@@ -26,7 +26,7 @@ def traced(
     arguments: Arguments,
     function: Any = None,
     by_name: Mapping[str, Any] | None = None,
-) -> tuple[Live, StoredGraph] | None:
+) -> tuple[RuntimeHandle, StoredGraph] | None:
     """Trace the loop form of a concrete function. Return None if there is none.
 
     The Python `function` and its arguments `by_name` give names to the layers and variables.
@@ -38,23 +38,23 @@ def traced(
     def again(use_loops: bool) -> Any:
         with our_traces():
             new = trace_again(options, arguments, lambda each: not _layers_of(each), use_loops)
-        ledger.store_trace(new.graph, function or options.python_function, by_name)
+        function_registry.store_trace(new.graph, function or options.python_function, by_name)
         return new
 
     loops, with_cudnn = again(use_loops=True), concrete
     if len(_layers_of(loops)) == len(layers):
         return None
-    plain = ledger.store_trace(loops.graph)
+    plain = function_registry.store_trace(loops.graph)
     scopes = {_layer_of(f, node) for f in plain.program().functions for node in f.nodes}
     if not layers <= scopes:
         # A layer that was built during the first trace has another name scope there.
         with_cudnn = again(use_loops=False)
     program = _marked(plain.program(), _layers_of(with_cudnn))
-    live = Live(loops, tuple(loops.variables), with_cudnn=with_cudnn)
+    live = RuntimeHandle(loops, tuple(loops.variables), with_cudnn=with_cudnn)
     return live, StoredGraph(lambda: program, plain.size, snapshot=plain.snapshot)
 
 
-def offers_for(offer: Offer, concrete: Any, options: Any) -> Iterator[Offer]:
+def loop_form_entries(offer: GraphEntry, concrete: Any, options: Any) -> Iterator[GraphEntry]:
     """Yield the loop form of an existing trace, if it may have one. It is traced when chosen."""
     if concrete is None or options is None or not offer.graph.derived(_cudnn_layers):
         return
@@ -74,13 +74,13 @@ def offers_for(offer: Offer, concrete: Any, options: Any) -> Iterator[Offer]:
         return found[1].program()
 
     graph = _offered.setdefault(offer.graph, StoredGraph(read, size=None))
-    yield Offer(
+    yield GraphEntry(
         f"Loop form of {name}", offer.signature, graph, "traced when chosen", is_on_request=True
     )
 
 
 def _layers_of(concrete: Any) -> frozenset[tuple[str, str]]:
-    return ledger.store_trace(concrete.graph).derived(_cudnn_layers)
+    return function_registry.store_trace(concrete.graph).derived(_cudnn_layers)
 
 
 def _cudnn_layers(graph: StoredGraph) -> frozenset[tuple[str, str]]:

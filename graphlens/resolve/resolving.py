@@ -10,12 +10,12 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.capture import trace_types
-from graphlens.capture.registry import ledger, store
+from graphlens.capture.registry import function_registry, store
 from graphlens.errors import InputError, UntraceableError
 from graphlens.graphdef import graph_def
-from graphlens.ir.graph_entry import Offer, StoredGraph
-from graphlens.ir.model_file import Subject
-from graphlens.recording.store import Journal
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
+from graphlens.ir.model_file import ResolvedGraph
+from graphlens.recording.store import TraceStore
 from graphlens.resolve import datasets, keras_models, loaded, loop_form, tracing
 from graphlens.source import literals
 from graphlens.tf_internal import MOVED
@@ -29,7 +29,7 @@ _MOST_TRACES_OFFERED = 100
 _FIRST_CHOICES = ("signatures['serving_default']", "__call__")
 
 
-def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject:
+def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> ResolvedGraph:
     """The graph to show first."""
     __tracebackhide__ = True
     if isinstance(target, (tf.Graph, tf.compat.v1.GraphDef)) or tracing.is_concrete(target):
@@ -40,11 +40,11 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject
             )
         if tracing.is_concrete(target):
             return _traced(_name(target), tracing.as_it_is(target))
-        return Subject(Offer("graph", "", _whole_graph(target)))
+        return ResolvedGraph(GraphEntry("graph", "", _whole_graph(target)))
     if isinstance(target, tf.data.Dataset):
         if args or kwargs:
             raise InputError("A dataset takes no example inputs. Pass graphlens.show(dataset).")
-        return Subject(datasets.offer_of(target))
+        return ResolvedGraph(datasets.dataset_entry(target))
     if keras_models.is_layer(target):
         return _traced(target.name, keras_models.forward_pass(target, args, kwargs), "forward pass")
     if keras_models.is_step(target) and any(
@@ -65,7 +65,7 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Subject
     return _traced(name, traced, "", target)
 
 
-def other_offers(target: Any) -> Callable[[], list[Offer]]:
+def other_entries(target: Any) -> Callable[[], list[GraphEntry]]:
     """Lists the target's traces as they are when it is called. Does not keep the target alive."""
     try:
         reference = weakref.ref(target)
@@ -73,7 +73,7 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
         return list
     on_request: dict[str, StoredGraph] = {}
 
-    def offers() -> list[Offer]:
+    def offers() -> list[GraphEntry]:
         found = []
         for name, function in _functions(reference()):
             traces = tracing.existing_traces(function)
@@ -84,28 +84,30 @@ def other_offers(target: Any) -> Callable[[], list[Offer]]:
                 found.append(_traced(name, traced, note, reference()).offer)
             if traces:
                 options = tracing_options(function, traces[-1])
-                found += loop_form.offers_for(found[-1], traces[-1], options)
+                found += loop_form.loop_form_entries(found[-1], traces[-1], options)
             if not traces and function.input_signature is not None:
                 graph = on_request.setdefault(name, _traced_on_request(name, function))
-                found.append(Offer(name, "", graph, "traced when chosen", is_on_request=True))
+                found.append(GraphEntry(name, "", graph, "traced when chosen", is_on_request=True))
         return found
 
     return offers
 
 
-def recorded_loop_forms(journal: Journal) -> list[Offer]:
+def recorded_loop_forms(traces: TraceStore) -> list[GraphEntry]:
     """List the loop form of each call site's latest trace, where that holds a cuDNN op."""
-    graphs = journal.graphs()
-    found: list[Offer] = []
-    for site in journal.sites:
+    graphs = traces.graphs()
+    found: list[GraphEntry] = []
+    for site in traces.sites:
         kept = [each for each in site.history if each.graph_key in graphs]
         for trace in {each.step: each for each in kept}.values():
-            offer = Offer(site.where.function, trace.view.signature, graphs[trace.graph_key])
-            found += loop_form.offers_for(offer, *ledger.origin(offer.graph))
+            offer = GraphEntry(site.where.function, trace.view.signature, graphs[trace.graph_key])
+            found += loop_form.loop_form_entries(offer, *function_registry.origin(offer.graph))
     return found
 
 
-def _traced(name: str, traced: tracing.Traced, note: str = "", owner: Any = None) -> Subject:
+def _traced(
+    name: str, traced: tracing.TraceResult, note: str = "", owner: Any = None
+) -> ResolvedGraph:
     concrete = traced.live.concrete
     try:
         with literals.from_a_model_file(is_imported(concrete.graph)):
@@ -115,7 +117,7 @@ def _traced(name: str, traced: tracing.Traced, note: str = "", owner: Any = None
     if traced.live.with_cudnn is not None:
         note = f"{note}, loop form".removeprefix(", ")
     graph = loaded.with_saved_names(traced.graph, concrete, owner)
-    return Subject(Offer(name, signature, graph, note), traced.live)
+    return ResolvedGraph(GraphEntry(name, signature, graph, note), traced.live)
 
 
 def _traced_on_request(name: str, function: Any) -> StoredGraph:
@@ -137,7 +139,7 @@ def _whole_graph(graph: Any) -> StoredGraph:
             "so Session().graph and the default graph hold nothing of it. Pass the model or "
             "function itself: graphlens.show(model)."
         )
-    return ledger.store_graph(graph) if is_live else store(graph_def.read_graph(graph))
+    return function_registry.store_graph(graph) if is_live else store(graph_def.read_graph(graph))
 
 
 def _main_function(target: Any, has_examples: bool) -> tuple[str, Any]:

@@ -9,9 +9,9 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.errors import InputError, optional
-from graphlens.ir.graph_entry import Live, StoredGraph
+from graphlens.ir.graph_entry import RuntimeHandle, StoredGraph
 from graphlens.recording.trace_hook import our_traces
 from graphlens.resolve import loop_form
 from graphlens.tf_internal import MOVED
@@ -26,15 +26,15 @@ from graphlens.tf_internal.graph_building import share_parameters
 from graphlens.tf_internal.loop_form import tracing_options
 
 
-class Traced(NamedTuple):
-    live: Live
+class TraceResult(NamedTuple):
+    live: RuntimeHandle
     graph: StoredGraph
 
 
-def as_it_is(concrete: Any, python_function: Any = None) -> Traced:
+def as_it_is(concrete: Any, python_function: Any = None) -> TraceResult:
     """Return an existing trace, unchanged."""
-    graph = ledger.store_trace(concrete.graph, python_function)
-    return Traced(Live(concrete, tuple(concrete.variables)), graph)
+    graph = function_registry.store_trace(concrete.graph, python_function)
+    return TraceResult(RuntimeHandle(concrete, tuple(concrete.variables)), graph)
 
 
 def is_tf_function(candidate: Any) -> bool:
@@ -62,7 +62,7 @@ def needs_no_examples(function: Any) -> bool:
 
 def trace(
     function: Any, name: str, args: Sequence[Any], kwargs: dict[str, Any], use_xla: bool = False
-) -> Traced:
+) -> TraceResult:
     """Return the function's own trace for these examples, or else a new one in loop form.
 
     An error in the user's code passes unchanged. `use_xla` applies to a plain function.
@@ -93,12 +93,12 @@ def trace(
     if is_tf_function(function):
         hand_over_variables(twin, function)
     named = twin.python_function, _bound(function, args, kwargs)
-    ledger.store_trace(concrete.graph, *named)
+    function_registry.store_trace(concrete.graph, *named)
     with optional("The loop form of the cuDNN op"):
         if loops := loop_form.traced(
             concrete, tracing_options(twin, concrete), (args, kwargs), *named
         ):
-            return Traced(*loops)
+            return TraceResult(*loops)
     return as_it_is(concrete)
 
 

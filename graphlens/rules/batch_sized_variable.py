@@ -6,8 +6,8 @@ import collections
 import re
 from collections.abc import Iterator
 
-from graphlens.analysis.subgraphs.flattening import levels_of
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.flattening import build_subgraphs
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.ir import op_categories
 from graphlens.ir.constants import TensorType
@@ -62,7 +62,7 @@ def _states(graph: StoredGraph) -> list[_State]:
     ):
         return []
     found: list[_State] = []
-    for level in levels_of(program):
+    for level in build_subgraphs(program):
         assigned = collections.Counter(
             level.value(row.inputs[0]).name
             for row in level.rows
@@ -74,7 +74,7 @@ def _states(graph: StoredGraph) -> list[_State]:
     return found
 
 
-def _meets_any_batch(level: Level, name: str) -> Iterator[_State]:
+def _meets_any_batch(level: Subgraph, name: str) -> Iterator[_State]:
     """Follows the variable's rows until they are joined with rows of unknown number."""
     carriers: dict[int, tuple[TensorType, Source | None]] = {}
     for index, row in enumerate(level.rows):

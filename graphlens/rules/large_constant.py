@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
 from graphlens.autofix import arrays, variables
-from graphlens.autofix.context import Workbench
+from graphlens.autofix.context import FixContext
 from graphlens.formatting import counted
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
@@ -63,9 +63,9 @@ def _finding(
         f"as {counted(len(constants), 'constant')}; the one here is {largest.type}. An array is "
         "copied at each use and in each trace, and a graph cannot be saved above 2 GB."
     )
-    bench = Workbench([trace], graphs)
+    ctx = FixContext([trace], graphs)
     why = "The tensor holds the values of the array, which no line changes."
-    fix = bench.fix(_ADVICE, lambda: _as_a_tensor(bench, source, largest, constants), why)
+    fix = ctx.fix(_ADVICE, lambda: _as_a_tensor(ctx, source, largest, constants), why)
     found = ops.locate([graph], largest.op_name, "Const") if graph else None
     return replace(
         finding_at("large_constant", source, site, message, fix, others),
@@ -74,22 +74,22 @@ def _finding(
 
 
 def _as_a_tensor(
-    bench: Workbench, source: Source, largest: LargeConstant, constants: list[LargeConstant]
+    ctx: FixContext, source: Source, largest: LargeConstant, constants: list[LargeConstant]
 ) -> None:
-    code = bench.project.code(source)
+    code = ctx.project.code(source)
     texts = {
         chain.text()
         for node in ast.walk(code.statement_at(source.line))
         if (chain := chain_of(node))
         and any(
             e.label == "ndarray" and e.tensor and e.tensor.shape == largest.type.shape
-            for e in bench.types(code, node)
+            for e in ctx.types(code, node)
         )
     }
     dtypes = {each.type.dtype for each in constants if each.type.shape == largest.type.shape}
     if len(texts) != 1 or len(dtypes) != 1 or "[" in (text := texts.pop()):
         raise NoPatch(f"graphlens cannot tell which named array at {source} is the large one.")
-    start, stores, reads = variables.places_of(bench.project, source, text, "")
+    start, stores, reads = variables.find_uses(ctx.project, source, text, "")
     if start is None or stores or any(changes_in_place(*each) for each in reads):
         raise NoPatch(
             f"`{text}` may change after it is made, and a tensor would keep its first values."
@@ -98,19 +98,19 @@ def _as_a_tensor(
     if (
         not isinstance(making, ast.Assign)
         or making.value is not start.node
-        or start.code.function(making) in bench.functions
+        or start.code.function(making) in ctx.functions
     ):
         raise NoPatch(f"`{text}` is not made by a statement of its own, outside the function.")
     own = start.code.text(making.targets[0])
     last = own.rpartition(".")[2]
-    suffix = bench.project.fresh(code, f"{last}_tensor").removeprefix(last)
-    tf = bench.draft.tf(*start)
-    bench.draft.after(
+    suffix = ctx.project.fresh(code, f"{last}_tensor").removeprefix(last)
+    tf = ctx.draft.tf(*start)
+    ctx.draft.after(
         start.code, making, [f"{own}{suffix} = {tf}.constant({own}, {tf}.{dtypes.pop()})"]
     )
-    for at, node in (each for each in reads if any(bench.around(*each))):
-        if arrays.is_converted(bench, at, node):
-            bench.draft.wrap(at, node, "", suffix)
+    for at, node in (each for each in reads if any(ctx.around(*each))):
+        if arrays.is_converted(ctx, at, node):
+            ctx.draft.wrap(at, node, "", suffix)
         elif (
             at.statement(node) is code.statement_at(source.line)
             and getattr(at.parent(node), "attr", "") != "shape"

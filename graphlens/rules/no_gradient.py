@@ -6,15 +6,15 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from graphlens.autofix.context import Workbench
+from graphlens.autofix.context import FixContext
 from graphlens.autofix.edits import operand
 from graphlens.formatting import named
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
 from graphlens.rules import ops
-from graphlens.source.parsed_module import Code, every
+from graphlens.source.parsed_module import ParsedModule, every
 from graphlens.source.patch import NoPatch
-from graphlens.traces.events import Cut
+from graphlens.traces.events import GradientBreak
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
 
 _STEPS = ("Round", "Floor", "Ceil", "Rint")
@@ -51,7 +51,7 @@ _CALLBACK = "Write it with TensorFlow's ops, or use tf.py_function with such ops
 def in_trace(
     site: SiteRecord, trace: TraceRecord, graphs: Mapping[str, StoredGraph]
 ) -> Iterator[FindingRecord]:
-    for cut in (each for each in trace.events if isinstance(each, Cut)):
+    for cut in (each for each in trace.events if isinstance(each, GradientBreak)):
         graph = graphs.get(trace.graph_key)
         layer, made = ops.in_layer(cut.op_name, graph)
         source = cut.source or made or cut.asked_at or site.where.source
@@ -69,38 +69,40 @@ def in_trace(
         )
         names = named(f"`{each}`" for each in cut.weights if each != "Variable")
         message = f"{lead}{names and f' ({names})'}, because {why}."
-        fix = _fix(Workbench([trace], graphs), cut, source, advice)
+        fix = _fix(FixContext([trace], graphs), cut, source, advice)
         finding = finding_at("no_gradient", source, site, message, fix, [made, cut.asked_at])
         found = ops.locate([graph], cut.op_name, cut.op_type) if graph and cut.op_name else None
         yield replace(finding, op=found.op if found else None)
 
 
-def _fix(bench: Workbench, cut: Cut, source: Source, advice: str) -> Fix:
+def _fix(ctx: FixContext, cut: GradientBreak, source: Source, advice: str) -> Fix:
     def write() -> None:
-        code = bench.project.code(source)
+        code = ctx.project.code(source)
         statement = code.statement_at(source.line)
         if cut.how == "after_tape" and cut.asked_at:
-            _into_the_tape(bench, code, statement, cut.asked_at)
+            _into_the_tape(ctx, code, statement, cut.asked_at)
         elif cut.how == "op" and cut.op_type in _STEPS:
-            _straight_through(bench, code, statement, cut.op_type.lower())
+            _straight_through(ctx, code, statement, cut.op_type.lower())
         else:
             raise NoPatch("The cure is a choice about the model, which the code does not show.")
 
     why = "Weights that got no gradient will now be trained."
-    return bench.fix(advice, write, why, is_safe=False)
+    return ctx.fix(advice, write, why, is_safe=False)
 
 
-def _into_the_tape(bench: Workbench, code: Code, statement: ast.stmt, asked_at: Source) -> None:
+def _into_the_tape(
+    ctx: FixContext, code: ParsedModule, statement: ast.stmt, asked_at: Source
+) -> None:
     """The statements between the block and the gradient move into the block."""
     block: list[ast.stmt] = getattr(code.parent(statement), "body", [])
-    asking = bench.project.code(asked_at).statement_at(asked_at.line)
+    asking = ctx.project.code(asked_at).statement_at(asked_at.line)
     if statement not in block or asking not in block or asking is statement:
         raise NoPatch("The loss and the call of `gradient` are not in the same block as the tape.")
     tapes = [
         e
         for e in block[: block.index(statement)]
         if isinstance(e, ast.With)
-        and bench.called(code, e.items[0].context_expr).endswith(".GradientTape")
+        and ctx.called(code, e.items[0].context_expr).endswith(".GradientTape")
     ]
     moved = block[block.index(tapes[-1]) + 1 : block.index(asking)] if tapes else []
     if not moved or any(
@@ -111,15 +113,15 @@ def _into_the_tape(bench: Workbench, code: Code, statement: ast.stmt, asked_at: 
         raise NoPatch(
             "More than assignments stand between the tape's block and the call of `gradient`."
         )
-    lines = [line for each in moved for line in bench.draft.take(code, each)]
-    bench.draft.after(code, tapes[-1].body[-1], lines)
+    lines = [line for each in moved for line in ctx.draft.take(code, each)]
+    ctx.draft.after(code, tapes[-1].body[-1], lines)
 
 
-def _straight_through(bench: Workbench, code: Code, statement: ast.stmt, name: str) -> None:
+def _straight_through(ctx: FixContext, code: ParsedModule, statement: ast.stmt, name: str) -> None:
     calls = [
         e
         for e in every(statement, ast.Call)
-        if bench.project.dotted(code, e.func).endswith(f".{name}")
+        if ctx.project.dotted(code, e.func).endswith(f".{name}")
     ]
     if len(calls) != 1 or len(calls[0].args) != 1 or any(every(calls[0].args[0], ast.Call)):
         raise NoPatch(f"graphlens rewrites only a single `{name}` of a named tensor.")
@@ -130,5 +132,5 @@ def _straight_through(bench: Workbench, code: Code, statement: ast.stmt, name: s
         if isinstance(up, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript)
         else ("", "")
     )
-    before = f"{opening}{value} + {bench.draft.tf(code, call)}.stop_gradient("
-    bench.draft.wrap(code, call, before, f" - {value}){closing}")
+    before = f"{opening}{value} + {ctx.draft.tf(code, call)}.stop_gradient("
+    ctx.draft.wrap(code, call, before, f" - {value}){closing}")

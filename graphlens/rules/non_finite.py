@@ -6,9 +6,9 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.formatting import named
-from graphlens.ir.graph_entry import Offer
-from graphlens.ir.op_categories import Family
-from graphlens.ir.probe import NonFinite, Place, Probe, Spoilage, Step
+from graphlens.ir.graph_entry import GraphEntry
+from graphlens.ir.op_categories import OpPattern
+from graphlens.ir.probe import LoopStep, NanTrace, NonFinite, OpExecution, Probe
 from graphlens.location import Source
 from graphlens.traces.records import FindingRecord, Paragraph
 
@@ -20,27 +20,27 @@ _TOO_LARGE = (
 )
 _EPSILON = "Add a small number to {}, or keep it above one with tf.maximum."
 _ADVICE = {
-    Family("Sqrt|Rsqrt|Log(1p)?|Xlog.*"): "It needs an argument above its lower limit, and got "
+    OpPattern("Sqrt|Rsqrt|Log(1p)?|Xlog.*"): "It needs an argument above its lower limit, and got "
     "one at or below it. " + _EPSILON.format("the argument"),
-    Family("(Real|Floor)?Div|Reciprocal|Inv"): "It divided by zero, or by nearly zero. "
+    OpPattern("(Real|Floor)?Div|Reciprocal|Inv"): "It divided by zero, or by nearly zero. "
     + _EPSILON.format("the divisor"),
-    Family("Pow"): "A power fails on a negative base with a fractional exponent, on a zero base "
+    OpPattern("Pow"): "A power fails on a negative base with a fractional exponent, on a zero base "
     "with an exponent below 1, and on overflow. Keep the base within bounds.",
-    Family("Acos|Asin|Atanh"): "It needs an argument strictly between -1 and 1. Keep it there "
+    OpPattern("Acos|Asin|Atanh"): "It needs an argument strictly between -1 and 1. Keep it there "
     "with tf.clip_by_value.",
-    Family("Exp(m1)?|Sinh|Cosh"): "Its argument was too large. Clip it, or use a form that does "
+    OpPattern("Exp(m1)?|Sinh|Cosh"): "Its argument was too large. Clip it, or use a form that does "
     "not overflow, such as tf.nn.softmax or tf.reduce_logsumexp.",
-    Family("Mean"): "A mean of no values is NaN, so check for an empty tensor. Otherwise the "
+    OpPattern("Mean"): "A mean of no values is NaN, so check for an empty tensor. Otherwise the "
     "values grew past what the dtype holds.",
-    Family("SparseSoftmaxCrossEntropyWithLogits"): "Check that each label is at least 0, and "
+    OpPattern("SparseSoftmaxCrossEntropyWithLogits"): "Check that each label is at least 0, and "
     "below the number of classes.",
-    Family(
+    OpPattern(
         "(Batch)?MatMul.*|Conv.*|Einsum|Mul|Square.*|Add.*|Sub|BiasAdd|Sum|Prod|Cast|Assign.*"
     ): _TOO_LARGE,
 }
 
 
-class Occasion(NamedTuple):
+class TrainingPosition(NamedTuple):
     # Empty for an eager step.
     function: str
     # The user's line that made the call.
@@ -52,7 +52,7 @@ class Occasion(NamedTuple):
     is_evaluation: bool = False
 
 
-class Damage(NamedTuple):
+class BadValues(NamedTuple):
     """What the guard saw after a step, before any replay."""
 
     loss: bool = False
@@ -61,41 +61,47 @@ class Damage(NamedTuple):
     has_nan_input: bool = False
 
 
-class Caught(NamedTuple):
+class BadStep(NamedTuple):
     """The first bad step of a training function."""
 
     finding: FindingRecord
     # The step's graph, and the op to open it on; "" if the replay stayed finite.
-    offer: Offer | None = None
+    offer: GraphEntry | None = None
     path: str = ""
     # Runs the graph on that batch, and on the weights from before it.
     probe: Probe | None = None
 
 
-def explained(found: Spoilage, occasion: Occasion, is_redrawn: bool = False) -> FindingRecord:
+def explained(
+    found: NanTrace, position: TrainingPosition, is_redrawn: bool = False
+) -> FindingRecord:
     """`is_redrawn` is for a replay whose random numbers were not those of the real step."""
     culprit = found.culprit
-    source = occasion.call if culprit.origin == "data" else culprit.place.source or occasion.call
-    reached = _reached(occasion, found.reaches_loss, found.reaches_output, found.weights)
-    sentences = [_beginning(culprit, occasion), *_way(found), f"It propagated to {reached}."]
+    source = position.call if culprit.origin == "data" else culprit.place.source or position.call
+    reached = _reached(position, found.reaches_loss, found.reaches_output, found.weights)
+    sentences = [
+        _beginning(culprit, position),
+        *_way(found),
+        f"It propagated to {reached}.",
+    ]
     if is_redrawn and culprit.origin not in ("data", "weight"):
         sentences.append("This was seen in a replay, which drew its own numbers from tf.random.")
     places = [each for one in found.trail for each in _sources(one)]
     related = tuple(each for each in dict.fromkeys(places) if each and each != source)
-    return _record(source, _dated(occasion, " ".join(sentences)), _advice(found), related)
+    return _record(source, _dated(position, " ".join(sentences)), _advice(found), related)
 
 
-def not_replayed(occasion: Occasion, damage: Damage, obstacle: str) -> FindingRecord:
+def not_replayed(position: TrainingPosition, damage: BadValues, obstacle: str) -> FindingRecord:
     reason = f"The step {obstacle}, so graphlens did not replay it to find the op."
     fix = (
         "To have the op named, leave that part out of the step, or run it eagerly under the guard: "
         "compile(..., run_eagerly=True) or tf.config.run_functions_eagerly(True)."
     )
-    return _unexplained(occasion, damage, reason, fix)
+    return _unexplained(position, damage, reason, fix)
 
 
 def not_reproduced(
-    occasion: Occasion, damage: Damage, has_failed: bool, is_redrawn: bool
+    position: TrainingPosition, damage: BadValues, has_failed: bool, is_redrawn: bool
 ) -> FindingRecord:
     outcome = "raised an error" if has_failed else "stayed finite"
     reason = f"A replay of that batch on the weights from before it {outcome}, so no op is named."
@@ -106,24 +112,26 @@ def not_reproduced(
         else "The replay is not compiled, and may round differently. Set jit_compile=False, or run "
         "the step eagerly under the guard."
     )
-    return _unexplained(occasion, damage, reason, fix)
+    return _unexplained(position, damage, reason, fix)
 
 
-def _unexplained(occasion: Occasion, damage: Damage, reason: str, fix: str) -> FindingRecord:
+def _unexplained(
+    position: TrainingPosition, damage: BadValues, reason: str, fix: str
+) -> FindingRecord:
     is_only_output = not (damage.loss or damage.weights)
-    reached = _reached(occasion, damage.loss, is_only_output, damage.weights)
+    reached = _reached(position, damage.loss, is_only_output, damage.weights)
     given = " The step's inputs already held a NaN." * damage.has_nan_input
     message = f"A NaN or an Inf reached {reached}.{given} {reason}"
-    return _record(occasion.call, _dated(occasion, message), fix)
+    return _record(position.call, _dated(position, message), fix)
 
 
-def op_name(place: Place) -> str:
+def op_name(place: OpExecution) -> str:
     node = place.visit.node
     target = node.assigned_to(place.port)
     return f"{target} = {node.type}" if target else node.type
 
 
-def when(steps: Sequence[Step]) -> str:
+def when(steps: Sequence[LoopStep]) -> str:
     """Innermost first, and in the time of the user's sequence."""
     parts = []
     for depth, step in enumerate(steps):
@@ -133,7 +141,7 @@ def when(steps: Sequence[Step]) -> str:
     return ", in ".join(reversed(parts))
 
 
-def _loop_name(step: Step, depth: int, count: int) -> str:
+def _loop_name(step: LoopStep, depth: int, count: int) -> str:
     if step.loop is None:
         return " of the Python loop"
     if target := step.loop.node.loop_syntax.target:
@@ -147,13 +155,13 @@ def _record(
     return FindingRecord(KIND, source, None, message, [Paragraph("prose", fix)], related=related)
 
 
-def _dated(occasion: Occasion, text: str) -> str:
-    if occasion.batch is None:
+def _dated(position: TrainingPosition, text: str) -> str:
+    if position.batch is None:
         return text[0].upper() + text[1:]
-    batch = f"batch {occasion.batch}"
-    if occasion.epoch is not None:
-        batch = f"{'validation ' * occasion.is_evaluation}{batch} of epoch {occasion.epoch}"
-    elif function := "evaluate" if occasion.is_evaluation else occasion.function:
+    batch = f"batch {position.batch}"
+    if position.epoch is not None:
+        batch = f"{'validation ' * position.is_evaluation}{batch} of epoch {position.epoch}"
+    elif function := "evaluate" if position.is_evaluation else position.function:
         batch += f" of `{function}`"
     return f"In {batch} (counted from 0), {text[0].lower()}{text[1:]}"
 
@@ -168,7 +176,7 @@ def _article(found: NonFinite) -> str:
     return "a NaN" if found.kind == "NaN" else "an Inf"
 
 
-def _where(place: Place) -> str:
+def _where(place: OpExecution) -> str:
     layer = f" in `{place.layer}`" if place.layer else ""
     return layer + (f" at {when(place.steps)}" if place.steps else "")
 
@@ -178,16 +186,16 @@ def _op(found: NonFinite) -> str:
     return f"{of}`{op_name(found.place)}`{_where(found.place)}"
 
 
-def _is_validation(occasion: Occasion) -> bool:
-    return occasion.is_evaluation and occasion.epoch is not None
+def _is_validation(position: TrainingPosition) -> bool:
+    return position.is_evaluation and position.epoch is not None
 
 
-def _beginning(found: NonFinite, occasion: Occasion) -> str:
+def _beginning(found: NonFinite, position: TrainingPosition) -> str:
     if found.origin == "data":
         index = f" at {list(found.element)}" if found.element else ""
         index += " of this batch" * found.is_in_batch
         holder = f", in `{found.holder}`{index}" if found.holder else ""
-        data = "validation data" if _is_validation(occasion) else "data"
+        data = "validation data" if _is_validation(position) else "data"
         return f"the {data} already held {_article(found)}{holder}."
     if found.origin == "weight":
         return f"the weight `{found.holder}` already held {_article(found)}."
@@ -197,7 +205,7 @@ def _beginning(found: NonFinite, occasion: Occasion) -> str:
     return f"{_op(found)} made {_article(found)}.{finite}"
 
 
-def _way(found: Spoilage) -> Iterator[str]:
+def _way(found: NanTrace) -> Iterator[str]:
     culprit, position = found.culprit, found.trail.index(found.culprit)
     if position:
         yield f"It came from the Inf that {_op(found.trail[0])} uses."
@@ -208,13 +216,13 @@ def _way(found: Spoilage) -> Iterator[str]:
             yield f"That became a NaN in {_op(each)}."
 
 
-def _reached(occasion: Occasion, loss: bool, output: bool, weights: Sequence[str]) -> str:
-    places = ["`val_loss`" if _is_validation(occasion) else "the loss"] * loss
+def _reached(position: TrainingPosition, loss: bool, output: bool, weights: Sequence[str]) -> str:
+    places = ["`val_loss`" if _is_validation(position) else "the loss"] * loss
     places += ["the output"] * output + [named([f"`{each}`" for each in weights], 3)]
     return " and ".join(filter(None, places))
 
 
-def _advice(found: Spoilage) -> str:
+def _advice(found: NanTrace) -> str:
     culprit = found.culprit
     kind = culprit.place.visit.node.type
     if culprit.origin == "data":

@@ -13,7 +13,7 @@ from graphlens.location import Source
 _MOST_GRAPHS = 12
 
 
-class Located(NamedTuple):
+class LocatedOp(NamedTuple):
     # The graph's key and the op's path.
     op: tuple[str, str]
     visit: Visit
@@ -36,19 +36,19 @@ class Located(NamedTuple):
         return f" in the layer `{layer.name}`", layer.source
 
 
-def locate(graphs: Iterable[StoredGraph], name: str, op_type: str = "") -> Located | None:
+def locate(graphs: Iterable[StoredGraph], name: str, op_type: str = "") -> LocatedOp | None:
     """Finds an op by its name in TensorFlow, or else by its type if one line made all of those.
 
     Of several graphs that have it, the first that knows its line is taken.
     """
-    best: tuple[tuple[bool, bool], Located] | None = None
+    best: tuple[tuple[bool, bool], LocatedOp] | None = None
     for graph in graphs:
         every = (each for each in visits(graph.program()) if op_type in ("", each.node.type))
         scored = [(_match(name, each), each) for each in every]
         score = max((each for each, _ in scored), default=0)
         equals = [visit for each, visit in scored if each == score and (score or op_type)]
         if len({each.node.user_source for each in equals}) == 1:
-            found = Located((graph.key, equals[0].path), equals[0], graph)
+            found = LocatedOp((graph.key, equals[0].path), equals[0], graph)
             rank = score > 0, found.layer[1] is not None or not found.visit.node.library_source
             if all(rank):
                 return found

@@ -24,7 +24,7 @@ from graphlens.rules import (
 from graphlens.traces.records import RETRACING_FROM, FindingRecord, SiteRecord
 
 
-class Evidence(NamedTuple):
+class RuleContext(NamedTuple):
     sites: list[SiteRecord]
     # Each function object that traced at several sites, with its avoidable traces at each.
     shared: dict[int, list[tuple[SiteRecord, int]]]
@@ -33,12 +33,14 @@ class Evidence(NamedTuple):
     retired: list[SiteRecord]
 
 
-def lasting(evidence: Evidence) -> list[FindingRecord]:
+def cacheable_findings(evidence: RuleContext) -> list[FindingRecord]:
     """The findings that only another trace can change."""
     return _run(_checks(evidence))
 
 
-def collect(evidence: Evidence, known: list[FindingRecord], has_ended: bool) -> list[FindingRecord]:
+def collect(
+    evidence: RuleContext, known: list[FindingRecord], has_ended: bool
+) -> list[FindingRecord]:
     """The `known` lasting findings and those that each run can change, by their sites' cost."""
     own, retired = (
         [s for s in e if not s.where.is_helper] for e in (evidence.sites, evidence.retired)
@@ -64,7 +66,7 @@ def _run(checks: Iterable[Callable[[], Iterable[FindingRecord]]]) -> list[Findin
     return list(found.values())
 
 
-def _checks(evidence: Evidence) -> Iterator[Callable[[], Iterable[FindingRecord]]]:
+def _checks(evidence: RuleContext) -> Iterator[Callable[[], Iterable[FindingRecord]]]:
     graphs = evidence.graphs
     everywhere = [site for site in evidence.sites if not site.where.is_helper]
     flagged = {site.where.key for site in everywhere if site.worst_run >= RETRACING_FROM}

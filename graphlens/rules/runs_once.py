@@ -6,10 +6,10 @@ import ast
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphlens.autofix import random_calls, variables
-from graphlens.autofix.context import Workbench
+from graphlens.autofix.context import FixContext
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.source.parsed_module import every
-from graphlens.traces.events import Effect
+from graphlens.traces.events import SideEffect
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
 
 _WORDS = {
@@ -43,14 +43,14 @@ def check(
     seen = set()
     every = [each for site in sites for each in site.history]
     for site, trace in ((one, each) for one in sites for each in one.history):
-        for effect in (each for each in trace.events if isinstance(each, Effect)):
+        for effect in (each for each in trace.events if isinstance(each, SideEffect)):
             if effect.source not in seen and _is_missed(site, trace, effect):
                 seen.add(effect.source)
-                bench = Workbench([*(each for each in every if each is not trace), trace], graphs)
-                yield _finding(site, trace, effect, bench)
+                ctx = FixContext([*(each for each in every if each is not trace), trace], graphs)
+                yield _finding(site, trace, effect, ctx)
 
 
-def _is_missed(site: SiteRecord, trace: TraceRecord, effect: Effect) -> bool:
+def _is_missed(site: SiteRecord, trace: TraceRecord, effect: SideEffect) -> bool:
     """Whether the graph has run more often than its Python, or is made to."""
     if trace.failure:
         return False
@@ -65,7 +65,7 @@ def _is_missed(site: SiteRecord, trace: TraceRecord, effect: Effect) -> bool:
 
 
 def _finding(
-    site: SiteRecord, trace: TraceRecord, effect: Effect, bench: Workbench
+    site: SiteRecord, trace: TraceRecord, effect: SideEffect, ctx: FixContext
 ) -> FindingRecord:
     what, advice = _WORDS[effect.kind]
     unit = {"dataset": "element", "keras": "batch"}.get(
@@ -81,41 +81,41 @@ def _finding(
     )
     message = what.format(effect.text, name, unit)
     return finding_at(
-        "runs_once", effect.source, site, message, _fix(bench, effect, advice), [site.where.source]
+        "runs_once", effect.source, site, message, _fix(ctx, effect, advice), [site.where.source]
     )
 
 
-def _fix(bench: Workbench, effect: Effect, advice: str) -> Fix:
+def _fix(ctx: FixContext, effect: SideEffect, advice: str) -> Fix:
     def count() -> None:
-        places = variables.places_of(bench.project, effect.source, effect.text, effect.detail)
-        variables.keep_in_a_variable(bench, places, effect.dtype)
+        places = variables.find_uses(ctx.project, effect.source, effect.text, effect.detail)
+        variables.keep_in_a_variable(ctx, places, effect.dtype)
 
     if effect.kind == "counter" and effect.dtype:
         why = f"`{effect.text}` will change at each call, where it changed once."
-        return bench.fix(advice, count, why, is_safe=False)
+        return ctx.fix(advice, count, why, is_safe=False)
     if effect.kind != "draw":
         return Fix([advice])
     # One patch for all the function's random calls, since a copy of a cell would undo another.
     # If one of them has no patch, the others still get theirs.
-    events = (each for each in bench.traces[-1].events if isinstance(each, Effect))
+    events = (each for each in ctx.traces[-1].events if isinstance(each, SideEffect))
     others = [each for each in events if each.kind == "draw" and each != effect]
-    together = [each for each in others if _random_calls(bench, [each], advice).patch]
-    fix = _random_calls(bench, [effect, *together], advice)
-    return fix if fix.patch else _random_calls(bench, [effect], advice)
+    together = [each for each in others if _random_calls(ctx, [each], advice).patch]
+    fix = _random_calls(ctx, [effect, *together], advice)
+    return fix if fix.patch else _random_calls(ctx, [effect], advice)
 
 
-def _random_calls(evidence: Workbench, effects: Sequence[Effect], advice: str) -> Fix:
-    bench = evidence.another()
+def _random_calls(evidence: FixContext, effects: Sequence[SideEffect], advice: str) -> Fix:
+    ctx = evidence.another()
 
     def write() -> None:
         calls = [
             (code, call, each.detail)
             for each in sorted(effects, key=lambda each: (each.source.line, each.text))
-            for code in [bench.project.code(each.source)]
+            for code in [ctx.project.code(each.source)]
             for call in every(code.statement_at(each.source.line), ast.Call)
             if call.lineno == each.source.line and ast.unparse(call.func) == each.text
         ]
-        random_calls.in_the_graph(bench, calls)
+        random_calls.rewrite_as_tf_random(ctx, calls)
 
     why = "Each call will draw new random numbers, where all got the same."
-    return bench.fix(advice, write, why, is_safe=False)
+    return ctx.fix(advice, write, why, is_safe=False)

@@ -8,14 +8,14 @@ import reprlib
 from collections.abc import Iterator, Mapping, Sequence
 
 from graphlens.autofix import variables
-from graphlens.autofix.context import Workbench
+from graphlens.autofix.context import FixContext
 from graphlens.autofix.dtypes import DTYPE_OF, common_kind
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
 from graphlens.source import cells
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
-from graphlens.traces.usage import Held, Now, PlainRead
+from graphlens.traces.usage import CapturedObject, CurrentValue, PlainRead
 
 _Traced = tuple[SiteRecord, TraceRecord]
 
@@ -41,7 +41,7 @@ def check(
     dead = {id(each) for each in past} - {
         id(each) for each in _alive([e for e in past if e[1].usage.stale])
     }
-    found: dict[tuple[Source, str], tuple[_Traced, PlainRead, Now]] = {}
+    found: dict[tuple[Source, str], tuple[_Traced, PlainRead, CurrentValue]] = {}
     for traced in (each for each in traces if id(each) not in dead):
         for read, now in list(traced[1].usage.stale.items()):
             found.setdefault((read.source, read.text), (traced, read, now))
@@ -58,12 +58,12 @@ def check(
             found[read.source, read.text] = traced, read, now
     for (site, trace), read, now in found.values():
         others = [each for _, each in traces if each is not trace]
-        yield _finding(site, Workbench([*others, trace], graphs), read, now)
+        yield _finding(site, FixContext([*others, trace], graphs), read, now)
 
 
-def _numbers_changed(trace: TraceRecord) -> Iterator[tuple[PlainRead, Now]]:
+def _numbers_changed(trace: TraceRecord) -> Iterator[tuple[PlainRead, CurrentValue]]:
     """A name such as `x` is given to other tensors all the time, so for those it takes a call."""
-    return (each for each in trace.usage.changed() if not isinstance(each[0].value, Held))
+    return (each for each in trace.usage.changed() if not isinstance(each[0].value, CapturedObject))
 
 
 def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
@@ -91,7 +91,9 @@ def _alive(suspects: Sequence[_Traced]) -> list[_Traced]:
     return [each for each in suspects if each[1].usage.is_alive()]
 
 
-def _finding(site: SiteRecord, bench: Workbench, read: PlainRead, now: Now) -> FindingRecord:
+def _finding(
+    site: SiteRecord, ctx: FixContext, read: PlainRead, now: CurrentValue
+) -> FindingRecord:
     traced = site.through or site.where.function
     is_now = "another one" if repr(now.value) == repr(read.value) else reprlib.repr(now.value)
     message = (
@@ -101,25 +103,29 @@ def _finding(site: SiteRecord, bench: Workbench, read: PlainRead, now: Now) -> F
     )
     places = None
     with contextlib.suppress(NoPatch):
-        places = variables.places_of(bench.project, read.source, read.text, read.holder)
+        places = variables.find_uses(ctx.project, read.source, read.text, read.holder)
     related = [code.place(node) for code, node in places.stores] if places else []
-    fix = _fix(site, bench, read, now, places)
+    fix = _fix(site, ctx, read, now, places)
     return finding_at("stale_value", read.source, site, message, fix, related)
 
 
 def _fix(
-    site: SiteRecord, bench: Workbench, read: PlainRead, now: Now, places: variables.Places | None
+    site: SiteRecord,
+    ctx: FixContext,
+    read: PlainRead,
+    now: CurrentValue,
+    places: variables.VariableUses | None,
 ) -> Fix:
-    is_keras = bench.traces[-1].origin == "keras"
+    is_keras = ctx.traces[-1].origin == "keras"
     again = "compile the model again" if is_keras else f"define `{site.where.function}` again"
-    if isinstance(read.value, Held):
+    if isinstance(read.value, CapturedObject):
         return Fix(
             [
                 f"The graph keeps the very object that `{read.text}` was. Make it a tf.Variable "
                 "once and change it with assign, or pass it as an argument."
             ]
         )
-    if isinstance(now.value, Held):
+    if isinstance(now.value, CapturedObject):
         return Fix([f"The graph holds the old number until you {again}."])
     kind = common_kind([read.value, now.value])
     if kind is None:
@@ -140,7 +146,7 @@ def _fix(
     def write() -> None:
         if places is None or not (places.stores or read.source.cell):
             raise NoPatch(f"graphlens cannot find all the lines that set `{read.text}`.")
-        variables.keep_in_a_variable(bench, places, DTYPE_OF[kind])
+        variables.keep_in_a_variable(ctx, places, DTYPE_OF[kind])
 
     advice = (
         f"Keep `{read.text}` in a tf.Variable, which the graph reads at each call, and change it "
@@ -149,4 +155,4 @@ def _fix(
     if read.source.cell is not None:
         advice += f" Then {again}, since the graph that it has holds the old number."
     why = f"The graph will use the current `{read.text}`, where it used the first."
-    return bench.fix(advice, write, why, is_safe=False)
+    return ctx.fix(advice, write, why, is_safe=False)

@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import replace
 
 from graphlens.autofix import graph_loops
-from graphlens.autofix.context import Workbench
+from graphlens.autofix.context import FixContext
 from graphlens.formatting import duration
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.model import LEAST_UNROLLED_REPEATS
@@ -37,8 +37,8 @@ def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterat
     for function, loop in ((f, each) for f in functions for each in f.unrolled):
         if loop.repeats < LEAST_UNROLLED_REPEATS:
             continue
-        bench, is_users = (
-            Workbench([trace], {trace.graph_key: graph}),
+        ctx, is_users = (
+            FixContext([trace], {trace.graph_key: graph}),
             user_code.is_users(loop.source.file),
         )
         which = "This Python loop" if is_users else "The loop of a layer with unroll=True"
@@ -49,24 +49,26 @@ def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterat
         )
         if is_users:
             source = loop.source
-            fix = bench.fix(
-                _ADVICE, functools.partial(graph_loops.roll_up, bench, loop, function), _WHY
+            fix = ctx.fix(
+                _ADVICE,
+                functools.partial(graph_loops.rewrite_as_graph_loop, ctx, loop, function),
+                _WHY,
             )
         else:
-            source, fix = _in_a_layer(bench, site)
+            source, fix = _in_a_layer(ctx, site)
         yield replace(
             finding_at("unrolled_loop", source, site, message, fix, [site.where.source]),
             repeats=loop.repeats,
         )
 
 
-def _in_a_layer(bench: Workbench, site: SiteRecord) -> tuple[Source, Fix]:
+def _in_a_layer(ctx: FixContext, site: SiteRecord) -> tuple[Source, Fix]:
     """A built-in layer leaves no line of the user's in its ops, so the option is looked for."""
     with contextlib.suppress(NoPatch):
-        here = bench.project.code(site.where.source)
+        here = ctx.project.code(site.where.source)
         documents = {
-            *bench.project.module(here, "unroll"),
-            *(e.code for e in bench.functions.values()),
+            *ctx.project.module(here, "unroll"),
+            *(e.code for e in ctx.functions.values()),
         }
         found = [
             (code, each)
@@ -76,7 +78,7 @@ def _in_a_layer(bench: Workbench, site: SiteRecord) -> tuple[Source, Fix]:
         ]
         if len(found) == 1:
             code, option = found[0]
-            return code.place(option), bench.fix(
-                _IN_A_LAYER, lambda: bench.draft.replace(code, option.value, "False"), _WHY
+            return code.place(option), ctx.fix(
+                _IN_A_LAYER, lambda: ctx.draft.replace(code, option.value, "False"), _WHY
             )
     return site.where.source, Fix([_IN_A_LAYER])

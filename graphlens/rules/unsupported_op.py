@@ -6,12 +6,12 @@ import ast
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 
-from graphlens.autofix.context import Workbench
+from graphlens.autofix.context import FixContext
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.rules import ops
 from graphlens.source.parsed_module import every
 from graphlens.source.patch import NoPatch
-from graphlens.traces.events import Refusal
+from graphlens.traces.events import UnsupportedOp
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
@@ -70,19 +70,19 @@ def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[Fin
         yield replace(finding, op=found.op if found else None)
 
 
-def _fix(site: SiteRecord, refusal: Refusal, advice: str) -> Fix:
+def _fix(site: SiteRecord, refusal: UnsupportedOp, advice: str) -> Fix:
     """A fixed batch changes what a model takes, so it is offered only for one that is not run."""
     if refusal[:2] != ("TFLite", "list"):
         return Fix([advice])
-    bench = Workbench([], {})
+    ctx = FixContext([], {})
 
     def write() -> None:
-        code = bench.project.code(site.where.source)
+        code = ctx.project.code(site.where.source)
         calls = list(every(code.tree, ast.Call))
         inputs = [
             each
             for each in calls
-            if bench.project.dotted(code, each.func) in ("keras.Input", "keras.layers.Input")
+            if ctx.project.dotted(code, each.func) in ("keras.Input", "keras.layers.Input")
         ]
         is_used = any(
             getattr(each.func, "attr", "") in ("fit", "predict", "evaluate") for each in calls
@@ -100,6 +100,6 @@ def _fix(site: SiteRecord, refusal: Refusal, advice: str) -> Fix:
                 "in this file."
             )
         for each in inputs:
-            bench.draft.add_argument(code, each, "batch_size=1")
+            ctx.draft.add_argument(code, each, "batch_size=1")
 
-    return bench.fix(advice, write, "The model will take only batches of one.", is_safe=False)
+    return ctx.fix(advice, write, "The model will take only batches of one.", is_safe=False)

@@ -26,7 +26,7 @@ _TIMED = re.compile(r"^([ \t]*)%time(?= +\w)", re.MULTILINE)
 _MAGIC = re.compile(r"^([ \t]*)[%!][%\w]", re.MULTILINE)
 
 
-class Code:
+class ParsedModule:
     def __init__(self, document: Document) -> None:
         self.document = document
         text = re.sub(r"\r(?!\n)", "\n", document.text)
@@ -259,7 +259,7 @@ def every(node: ast.AST, kind: type[_N]) -> Iterator[_N]:
     return (each for each in ast.walk(node) if isinstance(each, kind))
 
 
-def changes_in_place(code: Code, use: ast.AST) -> bool:
+def changes_in_place(code: ParsedModule, use: ast.AST) -> bool:
     """Return True for `rows[0] = 1`, and for a call that may be there to change `rows`."""
     node = use
     while isinstance(up := code.parent(node), ast.Attribute | ast.Subscript) and up.value is node:
@@ -273,7 +273,7 @@ def changes_in_place(code: Code, use: ast.AST) -> bool:
     return isinstance(call, ast.Call) and (is_dropped or is_own) and not is_logging(call)
 
 
-def takes_self(code: Code, function: Function) -> bool:
+def takes_self(code: ParsedModule, function: Function) -> bool:
     decorators = [ast.unparse(each) for each in getattr(function, "decorator_list", ())]
     return isinstance(code.parent(function), ast.ClassDef) and "staticmethod" not in decorators
 
@@ -324,5 +324,5 @@ def _declared(scope: Scope, kind: type[ast.Global | ast.Nonlocal]) -> frozenset[
 
 
 @functools.lru_cache(maxsize=64)
-def parsed(document: Document) -> Code:
-    return Code(document)
+def parsed(document: Document) -> ParsedModule:
+    return ParsedModule(document)

@@ -29,7 +29,7 @@ class Chain(NamedTuple):
         return self.root + "".join(map(str, self.steps[:length]))
 
 
-class Guard(NamedTuple):
+class Condition(NamedTuple):
     """The code on `lines` runs only if `test` comes out as `wanted`, or is called if a function."""
 
     test: ast.expr | ast.FunctionDef
@@ -42,7 +42,7 @@ class Read(NamedTuple):
     line: int
     # The call, where it is called.
     call: ast.Call | None
-    guards: tuple[Guard, ...]
+    guards: tuple[Condition, ...]
 
 
 class FunctionReads(NamedTuple):
@@ -80,14 +80,14 @@ def reads_of(function: syntax.Definition) -> FunctionReads:
     return FunctionReads(syntax.parameters_of(function), frozenset(own), reads, frozenset(stored))
 
 
-def guarded(function: syntax.Definition) -> Iterator[tuple[ast.AST, tuple[Guard, ...]]]:
+def guarded(function: syntax.Definition) -> Iterator[tuple[ast.AST, tuple[Condition, ...]]]:
     """Each node that can bear on the graph, with the tests that it is under."""
     return _block(syntax.body_of(function), ())
 
 
 def _block(
-    nodes: Sequence[ast.stmt | ast.expr], guards: tuple[Guard, ...]
-) -> Iterator[tuple[ast.AST, tuple[Guard, ...]]]:
+    nodes: Sequence[ast.stmt | ast.expr], guards: tuple[Condition, ...]
+) -> Iterator[tuple[ast.AST, tuple[Condition, ...]]]:
     for index, node in enumerate(nodes):
         yield from _walk(node, guards)
         leaves = ast.Return, ast.Raise, ast.Continue
@@ -95,7 +95,9 @@ def _block(
             guards = (*guards, _guard(node.test, False, nodes[index + 1 :]))
 
 
-def _walk(node: ast.AST, guards: tuple[Guard, ...]) -> Iterator[tuple[ast.AST, tuple[Guard, ...]]]:
+def _walk(
+    node: ast.AST, guards: tuple[Condition, ...]
+) -> Iterator[tuple[ast.AST, tuple[Condition, ...]]]:
     if isinstance(node, ast.Raise) or is_logging(node):
         return
     yield node, guards
@@ -106,7 +108,7 @@ def _walk(node: ast.AST, guards: tuple[Guard, ...]) -> Iterator[tuple[ast.AST, t
                 yield from _block(block, (*guards, _guard(node.test, wanted, block)))
         return
     if isinstance(node, syntax.Definition):
-        guards = (*guards, Guard(node, True, range(0)))
+        guards = (*guards, Condition(node, True, range(0)))
     for _, child in ast.iter_fields(node):
         if isinstance(child, list) and child and isinstance(child[0], ast.stmt):
             yield from _block(child, guards)
@@ -115,10 +117,10 @@ def _walk(node: ast.AST, guards: tuple[Guard, ...]) -> Iterator[tuple[ast.AST, t
                 yield from _walk(each, guards) if isinstance(each, ast.AST) else ()
 
 
-def _guard(test: ast.expr, wanted: bool, block: Sequence[ast.stmt | ast.expr]) -> Guard:
+def _guard(test: ast.expr, wanted: bool, block: Sequence[ast.stmt | ast.expr]) -> Condition:
     # An op on the test's own line may have come from either side.
     first = max(block[0].lineno, (test.end_lineno or 0) + 1)
-    return Guard(test, wanted, range(first, (block[-1].end_lineno or 0) + 1))
+    return Condition(test, wanted, range(first, (block[-1].end_lineno or 0) + 1))
 
 
 def is_logging(node: ast.AST) -> bool:

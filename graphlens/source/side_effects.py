@@ -8,7 +8,7 @@ import re
 from collections.abc import Container
 
 from graphlens.source import syntax
-from graphlens.source.reads import Chain, Guard, chain_of, guarded, reads_of
+from graphlens.source.reads import Chain, Condition, chain_of, guarded, reads_of
 
 APPENDS = ("append", "appendleft", "extend", "insert", "add")
 
@@ -17,7 +17,9 @@ _WEIGHTS = re.compile(r"Variable|add_weight|add_variable|Constant|constant_initi
 
 
 @functools.lru_cache(maxsize=512)
-def candidates(function: syntax.Definition) -> list[tuple[ast.Call | ast.stmt, tuple[Guard, ...]]]:
+def candidates(
+    function: syntax.Definition,
+) -> list[tuple[ast.Call | ast.stmt, tuple[Condition, ...]]]:
     """Its calls and updates, less those behind a one-time guard or in an `init_scope`."""
     exempt = {
         id(part)
@@ -39,7 +41,7 @@ def _runs_once_on_purpose(node: ast.AST) -> bool:
     )
 
 
-def _is_set_below(function: syntax.Definition, guard: Guard) -> bool:
+def _is_set_below(function: syntax.Definition, guard: Condition) -> bool:
     """As in `if self.mask is None: self.mask = ...`."""
     if isinstance(guard.test, syntax.Definition):
         return False

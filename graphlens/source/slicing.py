@@ -28,7 +28,7 @@ _OUR_MAGIC = re.compile(r"^([ \t]*)%graphlens[ \t]+(?=\w)", re.MULTILINE)
 _OTHER_MAGIC = re.compile(r"^([ \t]*)(%%?\w|!\w).*", re.MULTILINE)
 
 
-class CallSite(NamedTuple):
+class SourceCall(NamedTuple):
     call: ast.Call
     # The last part of the called name: `Dense` for `keras.layers.Dense(4)`.
     callee: str
@@ -59,7 +59,7 @@ class _Block:
         self.end = len(statements)
 
 
-def calls_behind(lines: Iterable[Source], callees: Container[str]) -> list[CallSite]:
+def calls_behind(lines: Iterable[Source], callees: Container[str]) -> list[SourceCall]:
     """Returns the calls of these names, in the order written. `lines` come outermost first."""
     taken = sorted(_Slice().run(lines), key=lambda each: each[1])
     return [site for block, position in taken for site in _calls(block, position, callees)]
@@ -191,7 +191,7 @@ def _read(node: ast.AST) -> set[tuple[str, str]]:
     return found
 
 
-def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[CallSite]:
+def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[SourceCall]:
     statement = block.statements[position]
 
     def source(line: int) -> Source:
@@ -200,7 +200,7 @@ def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[Ca
         text = cells.typed(statement.cell).lines[line - 1].strip()
         return Source(statement.file, line, text, statement.cell)
 
-    def walk(node: ast.AST, parent: ast.AST, branch: object, owner: str) -> Iterator[CallSite]:
+    def walk(node: ast.AST, parent: ast.AST, branch: object, owner: str) -> Iterator[SourceCall]:
         inner = node.name if isinstance(node, ast.ClassDef) else owner
         for field, value in ast.iter_fields(node):
             own = (node, field) if isinstance(node, _BRANCHING) else branch
@@ -212,6 +212,6 @@ def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[Ca
             held = getattr(parent.targets[0], "attr", "") if isinstance(parent, ast.Assign) else ""
             if callee in callees:
                 attribute = (owner, held) if held else None
-                yield CallSite(node, callee, source(node.lineno), branch, attribute)
+                yield SourceCall(node, callee, source(node.lineno), branch, attribute)
 
     return walk(statement.node, statement.node, block, "")

@@ -192,7 +192,7 @@ def parse_profile(serialized: bytes) -> Any:
 
 
 @contextlib.contextmanager
-def hearing_ops(hear: Callable[[str, Sequence[Any], Sequence[Any]], None]) -> Iterator[None]:
+def hook_op_creation(hear: Callable[[str, Sequence[Any], Sequence[Any]], None]) -> Iterator[None]:
     """`hear` gets the type, inputs and outputs of each op that this thread runs eagerly."""
     from tensorflow.python.framework import op_callbacks
 

@@ -14,7 +14,7 @@ from graphlens.tf_internal.stacks import Frame
 _MOST_CAUSES = 50
 
 
-class Culprit(NamedTuple):
+class RawCulprit(NamedTuple):
     # The Python variable, where TensorFlow knows it.
     name: str
     # The value; for a loop's variable, as it enters a step and as it leaves.
@@ -35,25 +35,27 @@ def frames_of(error: BaseException | None) -> Iterator[FrameType]:
         yield from reversed([frame for frame, _ in traceback.walk_tb(each.__traceback__)])
 
 
-def culprits(error: BaseException) -> Iterator[Culprit]:
+def culprits(error: BaseException) -> Iterator[RawCulprit]:
     frames = {frame.f_code.co_name: frame for frame in reversed(list(frames_of(error)))}
     if frame := frames.get("capture_by_value"):
         tensor = frame.f_locals["tensor"]
-        yield Culprit("", (tensor,), stack_of(tensor.op if tf.is_symbolic_tensor(tensor) else None))
+        yield RawCulprit(
+            "", (tensor,), stack_of(tensor.op if tf.is_symbolic_tensor(tensor) else None)
+        )
     if frame := frames.get("_verify_single_loop_var"):
         names = frame.f_locals
-        yield Culprit(names["name"], (names["entry"], names["exit_"]))
+        yield RawCulprit(names["name"], (names["entry"], names["exit_"]))
     if frame := frames.get("_check_shapes_compat"):
         names = frame.f_locals
         is_it = tuple(each is names["input_t"] for each in names["flat_input_tensors"])
-        yield Culprit("", (names["input_t"], names["t"]), among=is_it)
+        yield RawCulprit("", (names["input_t"], names["t"]), among=is_it)
     if (frame := frames.get("_verify_tf_cond_branch_vars")) and "_tf_if_stmt" in frames:
         name, outer = frame.f_locals["name"], frames["_tf_if_stmt"].f_locals
         branches = (outer.get(each, [None])[0] for each in ("new_body_vars_", "new_orelse_vars_"))
         position = outer["symbol_names"].index(name)
-        yield Culprit(name, tuple(each[position] for each in branches if each))
+        yield RawCulprit(name, tuple(each[position] for each in branches if each))
     if frame := frames.get("verify_loop_init_vars"):
-        yield Culprit(frame.f_locals["name"], ())
+        yield RawCulprit(frame.f_locals["name"], ())
 
 
 def saved_signatures(error: BaseException) -> list[dict[str, Any]]:

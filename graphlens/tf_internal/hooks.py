@@ -32,7 +32,7 @@ def _replace(owner: Any, name: str, make: Callable[[Any], Any]) -> Undo:
     return undo
 
 
-def hear_ops(listener: Callable[[Any], None]) -> Undo:
+def on_new_op(listener: Callable[[Any], None]) -> Undo:
     """Calls it with each new op of a function. The op has its stack by then, without us in it."""
     from tensorflow.python.framework.func_graph import FuncGraph
 
@@ -46,7 +46,7 @@ def hear_ops(listener: Callable[[Any], None]) -> Undo:
     return wrap(FuncGraph, "_create_op_helper", make)
 
 
-def hear_eager_calls(listener: Callable[[], None]) -> Undo:
+def on_eager_call(listener: Callable[[], None]) -> Undo:
     """Calls it when `run_functions_eagerly` keeps a function from being traced."""
     from tensorflow.python.eager.polymorphic_function import eager_function_run
     from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
@@ -90,7 +90,7 @@ def wrap_elements(make: Callable[[Any], Callable[..., Any]]) -> Undo:
     return wrap(OwnedIterator, "_next_internal", make)
 
 
-def hear_iterators(listener: Callable[[Any, list[Any]], None]) -> Undo:
+def on_iterator(listener: Callable[[Any, list[Any]], None]) -> Undo:
     """Calls it with each new iterator, and the graphs of its dataset's functions."""
     from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
@@ -113,7 +113,7 @@ def _graphs_of(dataset: Any) -> list[Any]:
     return [each.function.graph for stage in stages for each in stage._functions()]
 
 
-def hear_tapes(on_switch: Callable[[Any], None], on_gradient: Callable[..., None]) -> Undo:
+def on_gradient(on_switch: Callable[[Any], None], on_gradient: Callable[..., None]) -> Undo:
     """`on_switch(tape)` as one starts or stops; `on_gradient(tape, target, sources, result)`."""
 
     def switching(switch: Any) -> Callable[..., Any]:
@@ -143,7 +143,7 @@ def hear_tapes(on_switch: Callable[[Any], None], on_gradient: Callable[..., None
     )
 
 
-def hear_fallbacks(listener: Callable[[Any, str], None]) -> Undo:
+def on_fallback(listener: Callable[[Any, str], None]) -> Undo:
     """Calls it with each op that is vectorized by a While, and TensorFlow's reason."""
     from tensorflow.python.ops.parallel_for import pfor
 
@@ -159,7 +159,7 @@ def hear_fallbacks(listener: Callable[[Any, str], None]) -> Undo:
     return wrap(pfor, "_fallback_converter", make)
 
 
-def hear_converter_errors(listener: Callable[[Exception], None]) -> Undo:
+def on_converter_error(listener: Callable[[Exception], None]) -> Undo:
     from tensorflow.lite.python.lite import TFLiteConverterBase
 
     def make(convert: Any) -> Callable[..., Any]:
@@ -176,7 +176,7 @@ def hear_converter_errors(listener: Callable[[Exception], None]) -> Undo:
     return wrap(TFLiteConverterBase, "_convert_and_export_metrics", make)
 
 
-def hear_layers(listener: Callable[[Any], None]) -> Undo:
+def on_new_layer(listener: Callable[[Any], None]) -> Undo:
     """Calls it from within each Keras layer's `__init__`, once the layer has its name."""
 
     def make(step: Any) -> Callable[..., Any]:

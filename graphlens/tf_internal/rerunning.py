@@ -191,7 +191,7 @@ def on_writes(listener: Callable[[str], None]) -> hooks.Undo:
         listener("tf.io.gfile")
 
     return hooks.together(
-        hooks.hear_ops(on_op),
+        hooks.on_new_op(on_op),
         before(pywrap_tfe, "TFE_Py_FastPathExecute", on_eager_op),
         before(pywrap_tfe, "TFE_Py_Execute", on_slow_eager_op),
         before(CacheDataset, "__init__", on_cache),

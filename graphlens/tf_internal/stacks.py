@@ -82,7 +82,7 @@ def conversion_of(frame: FrameType) -> Conversion | None:
     return None
 
 
-class SpareKeeper:
+class OpStackRecorder:
     """Notes a second stack for each op of one trace. It holds live frames until `end`.
 
     Once read, an op's own stack holds some 10 kB of text for as long as the op lives. Having

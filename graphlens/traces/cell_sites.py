@@ -6,7 +6,7 @@ from collections.abc import Container
 
 from graphlens.formatting import counted
 from graphlens.traces.reruns import Sites, name_of
-from graphlens.traces.site_stats import Tally
+from graphlens.traces.site_stats import CallSiteStats
 
 
 def sites_of_cell(sites: Sites, cell: int | None, assigned: Container[int]) -> Sites:
@@ -15,7 +15,7 @@ def sites_of_cell(sites: Sites, cell: int | None, assigned: Container[int]) -> S
     `assigned` has the ids of the values that the cell assigned to variables.
     """
 
-    def is_made_here(tally: Tally) -> bool:
+    def is_made_here(tally: CallSiteStats) -> bool:
         return any(
             (trace.ran.root and trace.ran.root.source.cell == cell)
             or id(trace.function.holder()) in assigned
@@ -48,7 +48,7 @@ def sites_of_cell(sites: Sites, cell: int | None, assigned: Container[int]) -> S
     return Sites(current, retired)
 
 
-def _replaced(old: Tally, new: Tally) -> Tally:
+def _replaced(old: CallSiteStats, new: CallSiteStats) -> CallSiteStats:
     shown = old.copy()
     count = f"{new.earlier} -> " * (new.earlier not in (None, new.traces))
     count += counted(new.traces, "trace")

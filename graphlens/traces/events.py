@@ -9,7 +9,7 @@ from graphlens.ir.constants import TensorType
 from graphlens.location import Source
 
 
-class Effect(NamedTuple):
+class SideEffect(NamedTuple):
     """Python that did something while tracing, which no run of the graph does again."""
 
     kind: Literal["draw", "clock", "next", "counter", "append"]
@@ -25,7 +25,7 @@ class Effect(NamedTuple):
     dtype: str = ""
 
 
-class Cut(NamedTuple):
+class GradientBreak(NamedTuple):
     """Where the way from a loss back to some weights ends."""
 
     how: Literal["op", "after_tape", "before_tape", "unwatched", "unused"]
@@ -64,7 +64,7 @@ class Creation(NamedTuple):
     holder_id: Hashable = None
 
 
-Event = Effect | Cut | LargeConstant | Fallback | Creation
+Event = SideEffect | GradientBreak | LargeConstant | Fallback | Creation
 
 
 class Compile(NamedTuple):
@@ -80,7 +80,7 @@ class Compile(NamedTuple):
     keras_run: int | None = None
 
 
-class Refusal(NamedTuple):
+class UnsupportedOp(NamedTuple):
     by: Literal["XLA", "TFLite"]
     # "kernel": the op is unknown there. "constant": an input must be known when compiling.
     # "list": a TensorList needs a fixed size. "flex": only TensorFlow's own kernel will do.

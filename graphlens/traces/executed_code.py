@@ -10,13 +10,13 @@ from graphlens.location import Source
 from graphlens.traces.arguments import Argument
 
 
-class Seen(NamedTuple):
+class ObservedValue(NamedTuple):
     type: Argument
     # Equal in two traces if it was the same value or object. None for what the trace made.
     identity: Hashable = None
 
 
-class Routine(NamedTuple):
+class ExecutedFunction(NamedTuple):
     # Its first line, which is that of its first decorator.
     source: Source
     name: str
@@ -24,18 +24,18 @@ class Routine(NamedTuple):
     # Whether AutoGraph rewrote it, so that its `if` and `for` can take tensors.
     is_converted: bool
     # By the text of each name or chain that it reads, such as `x` and `self.kernel`.
-    values: Mapping[str, Seen]
+    values: Mapping[str, ObservedValue]
 
 
-class Ran(NamedTuple):
+class ExecutedCode(NamedTuple):
     # The function that was traced, if it is the user's and has source.
-    root: Routine | None = None
-    all: tuple[Routine, ...] = ()
+    root: ExecutedFunction | None = None
+    all: tuple[ExecutedFunction, ...] = ()
     # Those that it was passed, by parameter.
-    passed: Mapping[str, Routine] = MappingProxyType({})
+    passed: Mapping[str, ExecutedFunction] = MappingProxyType({})
 
 
-def as_argument(seen: Seen) -> Argument | None:
+def as_argument(seen: ObservedValue) -> Argument | None:
     """Its type if it were passed to a `tf.function`. None for a nest with objects in it."""
     return _passed(seen.type)
 

@@ -13,8 +13,8 @@ from graphlens.ir.constants import TensorType
 from graphlens.location import Source
 from graphlens.source.patch import Patch
 from graphlens.traces.arguments import DIFFERENCES, Argument, Arguments, Difference, signature
-from graphlens.traces.events import Compile, Event, Refusal
-from graphlens.traces.executed_code import Ran
+from graphlens.traces.events import Compile, Event, UnsupportedOp
+from graphlens.traces.executed_code import ExecutedCode
 from graphlens.traces.public import Finding, Place, Site, Trace
 from graphlens.traces.usage import Usage
 
@@ -36,7 +36,7 @@ _WORST_FIRST = (
 )
 
 # How the traced function came to be, which decides the advice for it.
-Maker = Literal["function", "method", "dataset", "keras", "loaded", "library"]
+FunctionOrigin = Literal["function", "method", "dataset", "keras", "loaded", "library"]
 
 
 SiteKey = tuple[str, str, int, int | None]
@@ -99,7 +99,7 @@ class FunctionRef(NamedTuple):
 class TraceRecord:
     function_id: int
     code: Hashable
-    origin: Maker
+    origin: FunctionOrigin
     # The execution count of the cell that was running, if one was.
     run: int | None
     # The library call that traced it, such as `model.predict`, and within that the Keras step.
@@ -115,7 +115,7 @@ class TraceRecord:
     differences: tuple[Difference, ...]
     reduces_retracing: bool
     is_compiled: bool
-    ran: Ran
+    ran: ExecutedCode
     usage: Usage
     events: tuple[Event, ...]
     failure: Failure | None
@@ -176,7 +176,7 @@ class SiteRecord:
     compile_seconds: float | None = 0.0
     # The first and the latest of them.
     compiled: Sequence[Compile] = ()
-    refusals: Sequence[Refusal] = ()
+    refusals: Sequence[UnsupportedOp] = ()
     # A report has its traces in words only, and once merged the count of each worker.
     reported: tuple[Trace, ...] = ()
     workers: Mapping[str, int] = field(default_factory=dict)
@@ -231,7 +231,7 @@ class FindingRecord:
     op: tuple[str, str] | None = None
 
     @property
-    def gravity(self) -> int:
+    def severity(self) -> int:
         """The worst has the lowest."""
         return _WORST_FIRST.index(self.kind) if self.kind in _WORST_FIRST else len(_WORST_FIRST)
 

@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphlens.atomic_write import writable, write_whole
+from graphlens.atomic_write import writable, write_atomically
 from graphlens.errors import InputError
 from graphlens.location import Source
 from graphlens.traces.public import Trace
@@ -84,7 +84,7 @@ def write_report(report: Report, path: str | os.PathLike[str]) -> Path:
         "sites": [_site_json(site) for site in report.sites],
         "findings": [_finding_json(finding, positions) for finding in report.findings],
     }
-    return write_whole(report_path(path), json.dumps(content, indent=1) + "\n")
+    return write_atomically(report_path(path), json.dumps(content, indent=1) + "\n")
 
 
 def _site_json(site: SiteRecord) -> dict[str, Any]:

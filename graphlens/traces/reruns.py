@@ -16,7 +16,7 @@ from typing import NamedTuple
 from graphlens.source import cells
 from graphlens.traces.arguments import Argument, argument_at
 from graphlens.traces.records import RETRACING_FROM, CallSite, TraceRecord
-from graphlens.traces.site_stats import Tally, is_retrace
+from graphlens.traces.site_stats import CallSiteStats, is_retrace
 
 _MOST_RETIRED = 200
 # A cell counts as an edited copy of another if it has this share of the other's words.
@@ -25,9 +25,9 @@ _MOST_WORDS_COMPARED = 2_000
 
 
 class Sites(NamedTuple):
-    current: Mapping[CallSite, Tally]
+    current: Mapping[CallSite, CallSiteStats]
     # Those that were fixed or replaced, oldest first. Their graphs may still be in use.
-    retired: Sequence[Tally] = ()
+    retired: Sequence[CallSiteStats] = ()
 
 
 class CellRun:
@@ -46,7 +46,7 @@ class CellRun:
     def is_complete(self) -> bool:
         return self.has_ended and not self.has_failed
 
-    def sites(self, fresh: Mapping[CallSite, Tally]) -> Sites:
+    def sites(self, fresh: Mapping[CallSite, CallSiteStats]) -> Sites:
         """Combine the earlier sites with those that this run has traced so far."""
         return _Update(self, fresh).result()
 
@@ -69,11 +69,11 @@ class CellRun:
 
 
 class _Update:
-    def __init__(self, run: CellRun, fresh: Mapping[CallSite, Tally]) -> None:
+    def __init__(self, run: CellRun, fresh: Mapping[CallSite, CallSiteStats]) -> None:
         self._run, self._fresh = run, fresh
         self._current = dict(fresh)
-        self._retired: list[Tally] = []
-        self._by_name: dict[str, list[Tally]] = {}
+        self._retired: list[CallSiteStats] = []
+        self._by_name: dict[str, list[CallSiteStats]] = {}
         for tally in fresh.values():
             self._by_name.setdefault(name_of(tally), []).append(tally)
         # The fresh sites that stand for an old one of the same cell, or at the same line.
@@ -95,22 +95,22 @@ class _Update:
         self._recall_retired()
         return Sites(self._current, self._retired[-_MOST_RETIRED:])
 
-    def _is_rerun(self, old: Tally) -> bool:
+    def _is_rerun(self, old: CallSiteStats) -> bool:
         cell = cells.identity(self._run.earlier)
         return cell is not None and (
             cells.identity(old.site.source.cell) == cell
             or {*map(cells.identity, old.runs)} == {cell}
         )
 
-    def _successors(self, olds: Sequence[Tally]) -> dict[CallSite, Tally]:
+    def _successors(self, olds: Sequence[CallSiteStats]) -> dict[CallSite, CallSiteStats]:
         """Pair old and fresh sites: at the same place, with the same line, or by name alone."""
-        tests: list[Callable[[Tally, Tally], bool]] = [
+        tests: list[Callable[[CallSiteStats, CallSiteStats], bool]] = [
             lambda old, new: old.site == new.site,
             lambda old, new: self._is_rerun(old) and old.site.source.text == new.site.source.text,
             lambda old, new: self._is_rerun(old) and self._moved(old, is_exact=True) is None,
             lambda old, new: self._is_rerun(old) and _is_gone(old),
         ]
-        found: dict[CallSite, Tally] = {}
+        found: dict[CallSite, CallSiteStats] = {}
         for test in tests:
             for old in olds:
                 for new in self._by_name.get(name_of(old), ()):
@@ -119,12 +119,12 @@ class _Update:
                         self._matched.add(new.site)
         return found
 
-    def _reused(self, old: Tally) -> list[TraceRecord]:
+    def _reused(self, old: CallSiteStats) -> list[TraceRecord]:
         return [each for each in old.history if self._run.calls(each)]
 
     # The same cell has run again
 
-    def _after_rerun(self, old: Tally, new: Tally | None) -> None:
+    def _after_rerun(self, old: CallSiteStats, new: CallSiteStats | None) -> None:
         run, reused = self._run, self._reused(old)
         if new and not (reused or _share_a_function(old, new)):
             self._replace(old, new)
@@ -137,7 +137,7 @@ class _Update:
         is_fixed = self._needs_fewer(old, used)
         # A failed trace is not cached, so it fails again for as long as its cause is there.
         keeps_failures = not (new or run.is_complete)
-        kept = Tally(site, old.traces if is_fixed else old.earlier)
+        kept = CallSiteStats(site, old.traces if is_fixed else old.earlier)
         if is_fixed:
             kept.add_all(reused)
             self._retired.append(old)
@@ -153,7 +153,7 @@ class _Update:
         if kept.traces or kept.has_events:
             self._current[site] = kept
 
-    def _may_be_in_use(self, old: Tally) -> bool:
+    def _may_be_in_use(self, old: CallSiteStats) -> bool:
         """For a site of whose graphs the cell ran none. A nested function's runs are not seen."""
         run = self._run
         if _is_gone(old):
@@ -165,14 +165,14 @@ class _Update:
         is_taken = any(site.source.text == old.site.source.text for site in self._fresh)
         return not is_taken or all(each.function.has_a_name for each in old.history)
 
-    def _has_other_arguments(self, old: Tally) -> bool:
+    def _has_other_arguments(self, old: CallSiteStats) -> bool:
         """XLA's cache cannot be read, so only a changed call tells that its compiles are past."""
         arguments = old.site.source.text.partition("  #")[0].partition("(")[2].rstrip(")")
         text = "".join(cells.typed(self._run.number or 0).text.split())
         is_here = old.site.source.cell == self._run.earlier
         return is_here and self._run.is_complete and "".join(arguments.split()) not in text
 
-    def _moved(self, old: Tally, is_exact: bool) -> CallSite | None:
+    def _moved(self, old: CallSiteStats, is_exact: bool) -> CallSite | None:
         """Return the site at its line in the cell's new text, or None if that line is gone."""
         source, number = old.site.source, self._run.number or 0
         if source.cell is None or _is_current(source.cell):
@@ -190,7 +190,7 @@ class _Update:
 
     # Another cell has run
 
-    def _after_other_cell(self, old: Tally, same_place: Tally | None) -> None:
+    def _after_other_cell(self, old: CallSiteStats, same_place: CallSiteStats | None) -> None:
         keeps_failures = True
         for new in self._by_name.get(name_of(old), ()):
             if self._is_fixed_by(old, new):
@@ -202,7 +202,7 @@ class _Update:
         if keeps_failures and not same_place:
             self._current.setdefault(old.site, old)
             return
-        kept = Tally(old.site, old.earlier)
+        kept = CallSiteStats(old.site, old.earlier)
         kept.take_traces(old, keeps_failures)
         kept.take_events(old)
         if same_place:
@@ -211,7 +211,7 @@ class _Update:
         if kept.traces or kept.has_events:
             self._current[old.site] = kept
 
-    def _is_fixed_by(self, old: Tally, new: Tally) -> bool:
+    def _is_fixed_by(self, old: CallSiteStats, new: CallSiteStats) -> bool:
         if not (old.history and new.history):
             return False
         is_copy = any(map(self._run.resembles, old.runs))
@@ -229,7 +229,7 @@ class _Update:
             old.worst_run < RETRACING_FROM or is_still_slow or self._needs_fewer(old, new.history)
         )
 
-    def _is_failure_fixed_by(self, old: Tally, new: Tally) -> bool:
+    def _is_failure_fixed_by(self, old: CallSiteStats, new: CallSiteStats) -> bool:
         if new.failed or not new.history:
             return False
         is_same_call = old.site.source.text == new.site.source.text
@@ -241,7 +241,7 @@ class _Update:
 
     # Both
 
-    def _needs_fewer(self, old: Tally, used: Sequence[TraceRecord]) -> bool:
+    def _needs_fewer(self, old: CallSiteStats, used: Sequence[TraceRecord]) -> bool:
         """True if these traces do the work of the old ones, and not just a part of it."""
         if not 0 < len(used) < min(old.worst_run, RETRACING_FROM) or any(e.failure for e in used):
             return False
@@ -252,14 +252,14 @@ class _Update:
             return self._run.is_complete and used[0].function_id not in old.functions
         return self._run.is_complete and sum(map(self._run.calls, used)) > len(used)
 
-    def _replace(self, old: Tally, new: Tally) -> None:
+    def _replace(self, old: CallSiteStats, new: CallSiteStats) -> None:
         self._retired.append(old)
         self._inherit(new, old)
         if new.traces >= old.traces or self._needs_fewer(old, new.history):
             successor = self._current[new.site]
             successor.earlier = max(successor.earlier or 0, old.traces)
 
-    def _inherit(self, new: Tally, old: Tally) -> None:
+    def _inherit(self, new: CallSiteStats, old: CallSiteStats) -> None:
         """The explorers of the old site's cells follow the new one."""
         if self._current[new.site] is new:
             self._current[new.site] = new.copy()
@@ -278,7 +278,7 @@ class _Update:
                         self._current[new.site].earlier = old.traces
 
 
-def name_of(tally: Tally) -> str:
+def name_of(tally: CallSiteStats) -> str:
     """Return the function's name, without the underscore that a fix may put before it."""
     return tally.site.function.strip("_")
 
@@ -291,18 +291,18 @@ def _is_current(cell: int | None) -> bool:
     return cell is None or cells.is_current(cell)
 
 
-def _share_a_function(old: Tally, new: Tally) -> bool:
+def _share_a_function(old: CallSiteStats, new: CallSiteStats) -> bool:
     """A site that has only compiles has no function of its own."""
     return not new.traces or not old.functions.keys().isdisjoint(new.functions)
 
 
-def _is_gone(old: Tally) -> bool:
+def _is_gone(old: CallSiteStats) -> bool:
     """True if the site's function has been defined again, or was made for one call only."""
     last = old.history[-1] if old.history else None
     return bool(last and (last.cause == "new_function" or last.function.is_gone()))
 
 
-def _takes_any_value(old: Tally, traces: Iterable[TraceRecord]) -> bool:
+def _takes_any_value(old: CallSiteStats, traces: Iterable[TraceRecord]) -> bool:
     """True if each argument that made the old site retrace is gone, or now fits all its values."""
     causes = {
         (each.differences[0].path, each.cause)

@@ -7,7 +7,7 @@ import copy
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from graphlens.traces.events import Compile, Refusal
+from graphlens.traces.events import Compile, UnsupportedOp
 from graphlens.traces.records import CAUSES, UNAVOIDABLE, CallSite, Reason, SiteRecord, TraceRecord
 
 # Counts are always exact. A site keeps the details of this many first and as many latest traces.
@@ -37,7 +37,7 @@ def is_retrace(trace: TraceRecord) -> bool:
     return trace.cause != "first" and trace.cause not in UNAVOIDABLE
 
 
-class Tally:
+class CallSiteStats:
     def __init__(self, site: CallSite, earlier: int | None = None) -> None:
         self.site, self.earlier, self.note = site, earlier, ""
         # The cells that were running at its traces.
@@ -64,13 +64,13 @@ class Tally:
         self._compile_seconds = 0.0
         self._compiled: list[Compile] = []
         self._are_compiles_known = True
-        self._refusals: dict[Refusal, None] = {}
+        self._refusals: dict[UnsupportedOp, None] = {}
 
-    def add_event(self, event: Compile | Refusal | None, run: int | None) -> None:
+    def add_event(self, event: Compile | UnsupportedOp | None, run: int | None) -> None:
         """None stands for compiles that cannot be counted."""
         self.runs.add(run)
         self.cells.add(run)
-        if isinstance(event, Refusal):
+        if isinstance(event, UnsupportedOp):
             self._refusals.update({event: None} if len(self._refusals) < _MOST_REASONS else {})
         elif event is None:
             self._are_compiles_known = False
@@ -122,7 +122,7 @@ class Tally:
     def has_events(self) -> bool:
         return bool(self._compiles or self._refusals or not self._are_compiles_known)
 
-    def copy(self) -> Tally:
+    def copy(self) -> CallSiteStats:
         """Return a copy that can take other `cells`, `earlier` and `note`, and no more traces."""
         other = copy.copy(self)
         other.cells = set(self.cells)
@@ -132,7 +132,7 @@ class Tally:
         for trace in traces:
             self.add(trace)
 
-    def take_traces(self, other: Tally, with_failures: bool = True) -> None:
+    def take_traces(self, other: CallSiteStats, with_failures: bool = True) -> None:
         """Add another site's traces, also those that it has only counted."""
         self.runs |= other.runs
         self.cells |= other.cells
@@ -149,7 +149,7 @@ class Tally:
                 self._reasons[key] = reason._replace(traces=reason.traces + count)
         self.add_all(each for each in other._latest if with_failures or not each.failure)
 
-    def take_events(self, other: Tally) -> None:
+    def take_events(self, other: CallSiteStats) -> None:
         """Add another site's compiles and refusals."""
         self._compiles += other._compiles
         self._compile_seconds += other._compile_seconds

@@ -12,7 +12,7 @@ from graphlens.location import Source
 
 
 @dataclass(frozen=True)
-class Held:
+class CapturedObject:
     """A tensor, a variable or an array, which is told from others by a serial number."""
 
     serial: Hashable
@@ -33,7 +33,7 @@ class Text:
         return self.shown
 
 
-Plain = bool | int | float | Text | Held
+Plain = bool | int | float | Text | CapturedObject
 
 # A graph's values are checked at each of its first runs. After that, runs are left out so that the
 # checks stay under this share of the time.
@@ -54,21 +54,23 @@ class PlainRead(NamedTuple):
     is_fixed: bool = False
 
 
-class Now(NamedTuple):
+class CurrentValue(NamedTuple):
     """What a name stands for now."""
 
     value: Plain
 
 
 class Usage:
-    def __init__(self, held: Sequence[tuple[PlainRead, Callable[[], Now | None]]] = ()) -> None:
+    def __init__(
+        self, held: Sequence[tuple[PlainRead, Callable[[], CurrentValue | None]]] = ()
+    ) -> None:
         """Each read comes with a way to read it again, which holds none of the user's objects."""
         self._held = held
         self.runs = 0
         # Orders a function's graphs by their last use.
         self.last_used = next(_moments)
         # The values that had changed when the graph ran.
-        self.stale: dict[PlainRead, Now] = {}
+        self.stale: dict[PlainRead, CurrentValue] = {}
         self.is_alive: Callable[[], object] = lambda: True
         # The cell in which it last outlived a collection; None outside a notebook.
         self.seen_alive_in: int | None = -1
@@ -98,7 +100,7 @@ class Usage:
         self._looked = self.runs, ended
         return len(self.stale) > known or self.runs == 2
 
-    def changed(self) -> Iterator[tuple[PlainRead, Now]]:
+    def changed(self) -> Iterator[tuple[PlainRead, CurrentValue]]:
         for read, again in self._held:
             now = again()
             is_nan = now and now.value != now.value and read.value != read.value

@@ -7,11 +7,11 @@ import threading
 from collections.abc import Callable
 
 from graphlens.compare.comparison import compare
-from graphlens.ir.graph_entry import Offer, StoredGraph
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Program
-from graphlens.ir.model_file import ModelFile, Subject
-from graphlens.recording.store import Journal
-from graphlens.rules.non_finite import Caught
+from graphlens.ir.model_file import ModelFile, ResolvedGraph
+from graphlens.recording.store import TraceStore
+from graphlens.rules.non_finite import BadStep
 from graphlens.source import cells
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 from graphlens.viewer import catalog_schema
@@ -32,9 +32,9 @@ _NO_TRACES = (
 class Catalog:
     def __init__(
         self,
-        first: Offer | None,
-        others: Callable[[], list[Offer]],
-        recording: Callable[[], Journal | None],
+        first: GraphEntry | None,
+        others: Callable[[], list[GraphEntry]],
+        recording: Callable[[], TraceStore | None],
         file: ModelFile | None = None,
         function_id: int | None = None,
     ) -> None:
@@ -45,7 +45,7 @@ class Catalog:
         self._others = others
         self._find_recording = recording
         self.recording = recording()
-        self.offers: list[Offer] = []
+        self.offers: list[GraphEntry] = []
         # A graph that was opened stays, even after the recording has dropped it.
         self._opened: dict[str, StoredGraph] = {}
         self._comparisons: dict[str, StoredGraph] = {}
@@ -56,16 +56,16 @@ class Catalog:
         self.refresh()
 
     @classmethod
-    def of(cls, subject: Subject, recording: Callable[[], Journal | None]) -> Catalog:
+    def of(cls, subject: ResolvedGraph, recording: Callable[[], TraceStore | None]) -> Catalog:
         """A file's contents take the place of the call sites, which have nothing to do with it."""
-        journal = (lambda: None) if subject.file else recording
-        return cls(subject.offer, lambda: list(subject.offers), journal, subject.file)
+        store = (lambda: None) if subject.file else recording
+        return cls(subject.offer, lambda: list(subject.offers), store, subject.file)
 
     def refresh(self) -> None:
         """Looks again for the subject's traces and for findings. Slower than counting."""
         self.recording = self.recording or self._find_recording()
         found = self.recording.findings if self.recording else []
-        self._findings = sorted(found, key=lambda each: each.gravity)
+        self._findings = sorted(found, key=lambda each: each.severity)
         self._traces = {k: v for k, v in self._traces.items() if k in self._opened} | {
             trace.graph_key: (
                 f"{_title(site, trace)}  trace {trace.number} of {site.traces}",
@@ -127,7 +127,7 @@ class Catalog:
         return self.recording.fault or ("" if self.sites else _NO_TRACES)
 
     @property
-    def caught(self) -> Caught | None:
+    def caught(self) -> BadStep | None:
         every = self.recording.caught if self.recording and self._first is None else ()
         return next((each for each in every if each.offer), None)
 
@@ -138,7 +138,7 @@ class Catalog:
         marked = (each.op[1] for each in self._findings if each.op and each.op[0] == key)
         return {"key": key, "path": self.caught.path if self.caught else next(marked, "")}
 
-    def first(self) -> Offer | None:
+    def first(self) -> GraphEntry | None:
         """With no subject: a step that made a NaN, or else the latest trace at the first site."""
         if self.caught:
             return self.caught.offer
@@ -151,7 +151,7 @@ class Catalog:
             for site, trace in sorted(traces, key=lambda each: each[1].graph_key != marked):
                 if trace.graph_key in graphs:
                     note = f"trace {trace.number} of {site.traces}"
-                    return Offer(
+                    return GraphEntry(
                         site.where.function, trace.view.signature, graphs[trace.graph_key], note
                     )
         return self._first
@@ -216,7 +216,7 @@ class Catalog:
         }
 
 
-def _offer(offer: Offer) -> catalog_schema.OfferRow:
+def _offer(offer: GraphEntry) -> catalog_schema.OfferRow:
     return {
         "key": offer.graph.key,
         "name": offer.name,

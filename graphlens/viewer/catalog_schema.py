@@ -29,7 +29,7 @@ class TraceRow(TypedDict):
     comparison: str | None
 
 
-class Change(TypedDict):
+class PatchChange(TypedDict):
     """What a patch does to one file or cell."""
 
     name: str
@@ -46,7 +46,7 @@ class FindingCard(TypedDict):
     # Empty where it would only restate the site's causes.
     message: str
     fix: Sequence[Paragraph]
-    changes: list[Change]
+    changes: list[PatchChange]
     # Whether the patch keeps the program's results, and why. None without a patch.
     safety: tuple[bool, str] | None
     # Each place with its line of code.

@@ -8,9 +8,9 @@ from typing import Any
 from graphlens.compare.changes import Captured
 from graphlens.compare.comparison import compare
 from graphlens.formatting import first_lines
-from graphlens.ir.graph_entry import Offer, StoredGraph
-from graphlens.ir.model_file import Subject
-from graphlens.recording.store import Journal
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
+from graphlens.ir.model_file import ResolvedGraph
+from graphlens.recording.store import TraceStore
 from graphlens.viewer.catalog import Catalog
 
 _MOST_LISTED = 30
@@ -28,7 +28,10 @@ class Diff:
     """
 
     def __init__(
-        self, before: Subject, after: Subject, recording: Callable[[], Journal | None]
+        self,
+        before: ResolvedGraph,
+        after: ResolvedGraph,
+        recording: Callable[[], TraceStore | None],
     ) -> None:
         captured, layouts = (_captured(before), _captured(after)), (_layout(before), _layout(after))
         found = compare(before.program, after.program, captured, layouts)
@@ -38,7 +41,7 @@ class Diff:
         names = [f"{each.offer.name}{each.offer.signature}" for each in (before, after)]
         self._titles = found.titles(*names)
         graph = StoredGraph(lambda: found.program(*names), size=0)
-        offer = Offer(after.offer.name, "", graph, "comparison")
+        offer = GraphEntry(after.offer.name, "", graph, "comparison")
         self._catalog = lambda: Catalog(offer, list, recording)
 
     def __bool__(self) -> bool:
@@ -71,12 +74,12 @@ class Diff:
         Explorer(self._catalog())._ipython_display_(repr(self))
 
 
-def _captured(subject: Subject) -> Captured:
+def _captured(subject: ResolvedGraph) -> Captured:
     captures = subject.live.concrete.graph.captures if subject.live else ()
     return {inner.op.name: id(outer) for outer, inner in captures}
 
 
-def _layout(subject: Subject) -> str:
+def _layout(subject: ResolvedGraph) -> str:
     """Return how a live function nests its outputs. A dict's are compared by their keys instead."""
     outputs = subject.live.concrete.structured_outputs if subject.live else None
     return "" if outputs is None or isinstance(outputs, Mapping) else _nesting(outputs)

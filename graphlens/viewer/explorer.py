@@ -14,7 +14,7 @@ from typing import Any
 import anywidget
 import traitlets
 
-from graphlens.atomic_write import write_whole
+from graphlens.atomic_write import write_atomically
 from graphlens.errors import InputError, explained, optional, warn
 from graphlens.ir.graph import Op, op_of
 from graphlens.ir.probe import Probe
@@ -25,7 +25,7 @@ from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 from graphlens.viewer.static_output import front_ends, svg_export
 from graphlens.viewer.static_output.front_ends import runs_unattended as runs_unattended
-from graphlens.viewer.static_output.output import KeptOutput
+from graphlens.viewer.static_output.output import StaticOutput
 
 # Graphs are sent ahead, so that a click need not wait for a busy kernel. The rest go on request.
 _MOST_GRAPHS_AHEAD = 32
@@ -64,7 +64,7 @@ class Explorer(anywidget.AnyWidget):
 
     def __init__(self, catalog: Catalog, probe: Probe | None = None) -> None:
         self._content = catalog
-        self._kept = KeptOutput(catalog)
+        self._kept = StaticOutput(catalog)
         self._caught = catalog.caught
         probe = self._probe = self._caught.probe if self._caught else probe
         self._timer: threading.Timer | None = None
@@ -78,7 +78,7 @@ class Explorer(anywidget.AnyWidget):
         self._is_unattended = runs_unattended()
         self._may_use_threads = front_ends.takes_output_from_threads()
         is_alone = Explorer._carrier is None or front_ends.has_a_frame_for_each_output()
-        is_carrier = is_alone and not self._is_unattended and not preload.was_given()
+        is_carrier = is_alone and not self._is_unattended and not preload.was_preloaded()
         super().__init__(
             _viewer=assets.packed_viewer() if is_carrier else b"",
             _catalog=catalog.describe(),
@@ -103,7 +103,7 @@ class Explorer(anywidget.AnyWidget):
             target, shown = svg_export.svg_path(path), self._shown
             with progress("drawing the picture"):
                 svg = self._kept.framed(shown) or svg_export.draw(self._content, shown)
-            return write_whole(target, svg)
+            return write_atomically(target, svg)
         if suffix not in (".html", ".htm"):
             raise InputError(
                 f"'{Path(path).name}' is not named as a page or a picture. Use a name that ends "

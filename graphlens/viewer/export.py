@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from graphlens.atomic_write import writable, write_whole
+from graphlens.atomic_write import writable, write_atomically
 from graphlens.errors import InputError, explained
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.traces.error_text import without_data
@@ -41,7 +41,7 @@ def page_path(path: str | os.PathLike[str]) -> Path:
 
 
 def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, Any]) -> Path:
-    return write_whole(page_path(path), page(catalog, shown))
+    return write_atomically(page_path(path), page(catalog, shown))
 
 
 def _first_like(graph: StoredGraph, earlier: dict[Hashable, StoredGraph]) -> StoredGraph:

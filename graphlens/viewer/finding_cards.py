@@ -45,7 +45,7 @@ def compiles_in_words(site: SiteRecord) -> str:
     return f"{counted(site.compiles, 'XLA compile')}, {took}" if site.compiles else ""
 
 
-def _changes(patch: Patch | SavedPatch | None) -> list[catalog_schema.Change]:
+def _changes(patch: Patch | SavedPatch | None) -> list[catalog_schema.PatchChange]:
     if isinstance(patch, Patch):
         return [_change(before, after) for before, after in patch.changes]
     # A report has the unified diff only, whose lines begin with their marks.
@@ -55,7 +55,7 @@ def _changes(patch: Patch | SavedPatch | None) -> list[catalog_schema.Change]:
     return [{"name": "Patch", "lines": lines, "copy": patch.diff, "is_cell": False}]
 
 
-def _change(before: Document, after: Document) -> catalog_schema.Change:
+def _change(before: Document, after: Document) -> catalog_schema.PatchChange:
     old, new = ([line.rstrip() for line in each.lines] for each in (before, after))
     lines: list[tuple[str, str]] = []
     for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(1):

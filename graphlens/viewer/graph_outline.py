@@ -5,27 +5,27 @@ from __future__ import annotations
 import functools
 from collections.abc import Mapping
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import Diagram, Item
 from graphlens.formatting import and_more
 
 _MOST_LINES = 120
 
-_Entry = tuple[Level, Item]
+_Entry = tuple[Subgraph, Item]
 
 
-def outline_lines(main: Level, diagrams: Mapping[Level, Diagram]) -> list[str]:
+def outline_lines(main: Subgraph, diagrams: Mapping[Subgraph, Diagram]) -> list[str]:
     """A body that has no diagram stays closed, and a run shows its first step."""
 
     @functools.cache
-    def families(level: Level) -> dict[str, list[_Entry]]:
+    def families(level: Subgraph) -> dict[str, list[_Entry]]:
         found: dict[str, list[_Entry]] = {}
         for item in diagrams[level].items if level in diagrams else ():
             if not item.step:
                 found.setdefault(item.parent, []).append((level, item))
         return found
 
-    def children(level: Level, item: Item) -> list[_Entry]:
+    def children(level: Subgraph, item: Item) -> list[_Entry]:
         inner = None if item.row is None else level.rows[item.row].inner
         for row in item.through:
             inner = inner and inner.rows[row].inner

@@ -8,11 +8,11 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from graphlens.analysis import costs
-from graphlens.analysis.example_shapes import OneExample
+from graphlens.analysis.example_shapes import ExampleShapes
 from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import InputError
 from graphlens.ir.model import Program
-from graphlens.ir.op_categories import Family, in_tensorflow
+from graphlens.ir.op_categories import OpPattern, in_tensorflow
 from graphlens.ir.probe import Timing
 from graphlens.ir.walk import visits
 from graphlens.viewer import protocol
@@ -21,7 +21,7 @@ from graphlens.viewer import protocol
 _MOST_OPS = 500_000
 _MEMORY = "The new tensors that each op makes, over all its runs. It is not the peak."
 # These give a tensor that is already there.
-_MAKING_NOTHING = Family(
+_MAKING_NOTHING = OpPattern(
     "Const|Placeholder.*|Identity.*|ReadVariableOp|Var(iable|Handle).*|Reshape|Squeeze|ExpandDims"
     "|(Stop|Prevent)Gradient|EnsureShape|TensorList(GetItem|PopBack)|OptionalGetValue|FakeParam"
 )
@@ -32,7 +32,7 @@ def of_shapes(program: Program) -> protocol.Amounts:
     every = list(itertools.islice(visits(program), _MOST_OPS + 1))
     if len(every) > _MOST_OPS:
         raise InputError(f"Costs are counted for graphs of up to {_MOST_OPS:,} ops.")
-    example = OneExample(program, [visit for visit in every if not visit.is_dead])
+    example = ExampleShapes(program, [visit for visit in every if not visit.is_dead])
     found = costs.costs(program, example.type_of)
     basis = "For one example." if example.applies else "For one call."
     return _amounts(

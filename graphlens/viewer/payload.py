@@ -13,10 +13,10 @@ import threading
 from collections.abc import Iterable, Mapping, Sequence
 from typing import get_args
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.drawing import draw, picture_of
 from graphlens.diagram.items import Diagram, Mode
-from graphlens.ir.graph_entry import StoredGraph, without_collection
+from graphlens.ir.graph_entry import StoredGraph, gc_paused
 from graphlens.viewer import metrics, protocol
 from graphlens.viewer.graph_outline import outline_lines
 from graphlens.viewer.tables import Tables, layer_facts
@@ -53,7 +53,7 @@ class Packed:
         self._rest = None if self.is_whole else (tables, later, picture.full)
 
     def part(self, name: protocol.Part = "start") -> bytes:
-        with self._lock, without_collection():
+        with self._lock, gc_paused():
             if name == "costs" and name not in self._parts:
                 self._parts[name] = _compressed(metrics.of_shapes(self._program), ())
             if self._rest and name not in self._parts:
@@ -79,7 +79,7 @@ def pack(graph: StoredGraph) -> Packed:
     return graph.derived(Packed)
 
 
-def _drawn(levels: Iterable[Level], mode: Mode) -> dict[Level, Diagram]:
+def _drawn(levels: Iterable[Subgraph], mode: Mode) -> dict[Subgraph, Diagram]:
     return {level: draw(level, mode) for level in levels}
 
 

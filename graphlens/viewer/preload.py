@@ -9,14 +9,14 @@ from graphlens.viewer.static_output import front_ends
 _clients: set[str] = set()
 
 
-def give() -> None:
-    if front_ends.is_jupyterlab() and not front_ends.runs_unattended() and not was_given():
+def preload_viewer() -> None:
+    if front_ends.is_jupyterlab() and not front_ends.runs_unattended() and not was_preloaded():
         with optional("Starting the viewer early"):
-            from graphlens.viewer.preload_widget import Courier
+            from graphlens.viewer.preload_widget import PreloadWidget
 
-            Courier()
+            PreloadWidget()
             _clients.add(front_ends.client())
 
 
-def was_given() -> bool:
+def was_preloaded() -> bool:
     return front_ends.is_jupyterlab() and front_ends.client() in _clients

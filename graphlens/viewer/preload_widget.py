@@ -8,7 +8,7 @@ import traitlets
 from graphlens.viewer import assets
 
 
-class Courier(anywidget.AnyWidget):
+class PreloadWidget(anywidget.AnyWidget):
     _esm = assets.text("widget.js")
     _viewer_id = traitlets.Unicode(assets.viewer_id()).tag(sync=True)
     _viewer = traitlets.Bytes().tag(sync=True)

@@ -14,7 +14,7 @@ from typing import Any
 from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.ir.model import PATH_SEPARATOR
-from graphlens.ir.probe import NonFinite, Probe, Ran, Series, Spoilage
+from graphlens.ir.probe import NanTrace, NonFinite, Probe, RunSummary, Series
 from graphlens.ir.walk import Visit
 from graphlens.rules.non_finite import op_name, when
 from graphlens.source.locating import running_shell
@@ -141,7 +141,7 @@ def _direction(series: Series) -> Iterator[str]:
         yield f"This loop {why}, so it ran from the last step. The charts are in forward time."
 
 
-def _about(run: Ran) -> protocol.Answer:
+def _about(run: RunSummary) -> protocol.Answer:
     counts = dict(each for visit, runs in run.counts for each in _counts(visit, runs))
     return {"counts": counts, "notes": run.notes}
 
@@ -168,7 +168,7 @@ def _times(count: int) -> str:
     return "once" if count == 1 else counted(count, "time")
 
 
-def _verdict(found: Spoilage | None) -> Iterator[str]:
+def _verdict(found: NanTrace | None) -> Iterator[str]:
     if found and found.is_harmless:
         is_mask = found.culprit.origin == "written"
         yield (

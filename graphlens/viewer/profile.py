@@ -10,7 +10,7 @@ from graphlens.analysis import costs
 from graphlens.analysis.run_times import FunctionTimes, RunTimes, by_layer
 from graphlens.formatting import counted
 from graphlens.ir.model import Program
-from graphlens.ir.model_file import Subject
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Probe, Timing
 from graphlens.ir.walk import Visit, visits
 
@@ -35,7 +35,7 @@ class Profile:
     def __init__(
         self,
         timing: Timing,
-        subject: Subject,
+        subject: ResolvedGraph,
         probe: Probe | None,
         show: Callable[[Profile], Any],
     ) -> None:
@@ -58,7 +58,7 @@ class Profile:
         self._show(self)._ipython_display_(repr(self))  # noqa: SLF001
 
 
-def parts_of(profile: Profile) -> tuple[Subject, Probe | None, Timing]:
+def parts_of(profile: Profile) -> tuple[ResolvedGraph, Probe | None, Timing]:
     return profile._parts  # noqa: SLF001
 
 

@@ -7,7 +7,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import replace
 
 from graphlens.formatting import counted, duration, named
-from graphlens.recording.store import Journal
+from graphlens.recording.store import TraceStore
 from graphlens.traces.records import UNAVOIDABLE, FindingRecord, SiteRecord
 from graphlens.viewer.finding_cards import card_of, compiles_in_words
 
@@ -21,9 +21,9 @@ _RAN_EAGERLY = (
 )
 
 
-def summary(recording: Journal, folds: bool = False) -> str:
+def summary(recording: TraceStore, folds: bool = False) -> str:
     """With `folds` the sites without a finding share one line."""
-    sites, findings = recording.sites, sorted(recording.findings, key=lambda each: each.gravity)
+    sites, findings = recording.sites, sorted(recording.findings, key=lambda each: each.severity)
     by_key = {site.where.key: site for site in (*recording.retired, *sites)}
     lines: list[str] = []
     for key in dict.fromkeys(each.site for each in findings):
@@ -52,14 +52,14 @@ def summary(recording: Journal, folds: bool = False) -> str:
     return "\n".join(lines).rstrip()
 
 
-def headline(recording: Journal) -> str:
+def headline(recording: TraceStore) -> str:
     sites = [site for site in recording.sites if not site.where.is_helper]
     traces = counted(sum(site.traces for site in sites), "trace")
     findings = counted(len(recording.findings), "finding")
     return f"graphlens: {traces} at {counted(len(sites), 'call site')}, {findings}"
 
 
-def over_budget(recording: Journal, most: int) -> str:
+def over_budget(recording: TraceStore, most: int) -> str:
     """Each site that traced more than `most` times, with its cause and fix; "" if none did."""
     from graphlens.rules import retracing
 

@@ -6,7 +6,7 @@ import math
 from collections.abc import Hashable, Mapping, Sequence
 from typing import Any
 
-from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.absent_layers import absent_layers
 from graphlens.diagram.captions import hint_for
@@ -21,17 +21,17 @@ _ROWS_IN_A_LINE = 5_000
 
 
 class Tables:
-    def __init__(self, levels: Sequence[Level]) -> None:
+    def __init__(self, levels: Sequence[Subgraph]) -> None:
         self.numbers = {level: number for number, level in enumerate(dict.fromkeys(levels))}
         # All parts of a graph count their sources together, and send each level's rows once.
         self._sources: dict[Source, int] = {}
-        self._sent: set[Level] = set()
+        self._sent: set[Subgraph] = set()
 
     def summaries(self) -> list[protocol.LevelSummary]:
         return [{"slots": _slots(e), "caption": e.caption, "loops": e.loops} for e in self.numbers]
 
     def part(
-        self, folded: Mapping[Level, Diagram], full: Mapping[Level, Diagram]
+        self, folded: Mapping[Subgraph, Diagram], full: Mapping[Subgraph, Diagram]
     ) -> tuple[protocol.Tables, list[protocol.Line]]:
         writer = _Writer(self.numbers, self._sources)
         lines: list[protocol.Line] = []
@@ -55,7 +55,7 @@ class Tables:
 
 
 class _Writer:
-    def __init__(self, levels: Mapping[Level, int], sources: dict[Source, int]) -> None:
+    def __init__(self, levels: Mapping[Subgraph, int], sources: dict[Source, int]) -> None:
         self._levels, self._sources = levels, sources
         self.ops: list[protocol.OpKind] = []
         self.types: list[protocol.ValueType] = []
@@ -64,7 +64,7 @@ class _Writer:
         self._op_numbers: dict[Hashable, int] = {}
         self._type_numbers: dict[tuple[TensorType, TensorType | None], int] = {}
 
-    def rows(self, level: Level) -> list[protocol.PackedRow]:
+    def rows(self, level: Subgraph) -> list[protocol.PackedRow]:
         written: list[protocol.PackedRow] = []
         types = self._type_numbers
         for row in level.rows:
@@ -144,7 +144,7 @@ def layer_facts(program: Program) -> list[protocol.LayerFacts]:
     ]
 
 
-def _slots(level: Level) -> list[protocol.LoopInput]:
+def _slots(level: Subgraph) -> list[protocol.LoopInput]:
     return [
         {
             "name": slot.value.label.rpartition("/")[2] if is_path else slot.value.label,

@@ -4,13 +4,15 @@ import tensorflow as tf
 from keras import layers
 
 import graphlens
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.viewer import metrics
 from tests import real_models
 
 
 def flops(obj, *examples):
-    column = metrics.of_shapes(subject_of(graphlens.trace(obj, *examples)).program)["columns"]
+    column = metrics.of_shapes(resolved_graph_of(graphlens.trace(obj, *examples)).program)[
+        "columns"
+    ]
     listed = column["flops"]["amounts"]
     return sum(filter(None, listed)), listed.count(None)
 

@@ -5,12 +5,12 @@ from keras import layers
 
 import graphlens
 from graphlens.analysis.costs import costs, total
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from tests import stories
 
 
 def costs_of(graph):
-    return costs(subject_of(graph).program)
+    return costs(resolved_graph_of(graph).program)
 
 
 def summed(graph, field, *types):

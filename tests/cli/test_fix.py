@@ -7,7 +7,7 @@ import sys
 
 import pytest
 
-from graphlens.atomic_write import write_whole
+from graphlens.atomic_write import write_atomically
 from tests.fresh_python import run_graphlens, start_graphlens
 
 SCALE = """\
@@ -131,7 +131,7 @@ def test_a_written_file_keeps_its_mode_owner_and_links(tmp_path, has_twin):
     if has_twin:
         twin.hardlink_to(file)
     before = file.stat()
-    write_whole(link, "new")
+    write_atomically(link, "new")
     after = file.stat()
     assert link.is_symlink() and {each.read_text() for each in tmp_path.iterdir()} == {"new"}
     for name in ("st_mode", "st_uid", "st_gid", "st_nlink"):
@@ -143,5 +143,5 @@ def test_a_read_only_file_is_not_replaced(tmp_path):
     file.write_text("old")
     file.chmod(0o444)
     with pytest.raises(PermissionError, match="read-only"):
-        write_whole(file, "new")
+        write_atomically(file, "new")
     assert file.read_text() == "old"

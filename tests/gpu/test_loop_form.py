@@ -9,7 +9,7 @@ import tensorflow as tf
 from keras.layers import GRU, LSTM, Bidirectional
 
 import graphlens
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.ir.walk import visits
 from tests import pictures, stories
 
@@ -39,7 +39,7 @@ def form(program):
 
 
 def form_of(*args):
-    return form(subject_of(graphlens.trace(*args)).program)
+    return form(resolved_graph_of(graphlens.trace(*args)).program)
 
 
 def uses_cudnn(concrete):
@@ -225,5 +225,5 @@ def test_a_step_is_traced_for_xla_where_keras_would_compile_it():
     for jit_compile in ("auto", False):
         model.compile("sgd", "mse", jit_compile=jit_compile)
         graph = graphlens.trace(model.train_step, (tf.ones((2, 2)), LABELS))
-        attributes = subject_of(graph).live.concrete.function_def.attr
+        attributes = resolved_graph_of(graph).live.concrete.function_def.attr
         assert attributes["_XlaMustCompile"].b == bool(jit_compile)

@@ -7,8 +7,8 @@ from tensorflow.tsl.profiler.protobuf import xplane_pb2
 import graphlens
 from graphlens.api.running import sampling
 from graphlens.errors import InputError
-from graphlens.instrument.replay.source_graph import Library
-from graphlens.ir.graph import subject_of
+from graphlens.instrument.replay.source_graph import SourceLibrary
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.ir.walk import visits
 from graphlens.profiling import attribution, counting, events
 from graphlens.profiling.events import Kernel
@@ -71,14 +71,14 @@ def test_a_loop_form_is_timed_with_cudnn_and_its_loops_get_that_time():
     model.compile("sgd", "mse")
     batch = tf.ones((2, 3, 2)), tf.ones((2, 2))
     graph = graphlens.trace(model.train_step, batch)
-    subject = subject_of(graph)
+    subject = resolved_graph_of(graph)
     # There is no cuDNN kernel here, so the profile is made up from the real graph's op names.
     with pytest.raises(tf.errors.OpError, match="Cudnn"):
         graphlens.profile(graph, batch)
     real = graphlens.trace(subject.live.with_cudnn).find()
     kernels = {Kernel(op.name, op.type): 1000.0 if "Cudnn" in op.type else 1.0 for op in real}
     live = [visit for visit in visits(subject.program) if not visit.is_dead]
-    parts = replacements(Library(subject, "profiled"), live)
+    parts = replacements(SourceLibrary(subject, "profiled"), live)
 
     timing = attribution.timing(live, counting.stored_work(subject.program), kernels, 1, 0.0, parts)
 

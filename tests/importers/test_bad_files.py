@@ -11,7 +11,7 @@ import graphlens
 from graphlens import cli, isolation
 from graphlens.errors import InputError
 from graphlens.ir import model_file
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.viewer.payload import pack
 from tests import pictures
 from tests.importers.samples import FORMATS
@@ -204,7 +204,7 @@ def test_a_damaged_file_ends_in_a_picture_or_a_clear_error(name, samples, tmp_pa
         try:
             graph = graphlens.load(tmp_path / "damaged")
             assert repr(graphlens.show(graph)), seed
-            for offer in subject_of(graph).offers:
+            for offer in resolved_graph_of(graph).offers:
                 assert pack(offer.graph).parts(), seed
         except InputError as error:
             assert "damaged'" in str(error) and "\n" not in str(error), seed

@@ -15,7 +15,7 @@ import tf_keras
 import graphlens
 from graphlens.errors import InputError
 from graphlens.importers.keras import built_in
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.viewer.payload import pack
 
 EVERY_SAVE = pytest.mark.parametrize(
@@ -43,7 +43,7 @@ def saved(model, path):
 
 def layers_of(path):
     """Each layer's op, and the outputs that it reads, by the layers' paths."""
-    nodes = subject_of(graphlens.load(path)).program.main.nodes
+    nodes = resolved_graph_of(graphlens.load(path)).program.main.nodes
     ops = {node.tensorflow_name: node for node in nodes if not node.variable}
     inputs = {
         name: [(nodes[n].tensorflow_name, port) for n, port in op.inputs if not nodes[n].variable]
@@ -57,7 +57,7 @@ def layers_of(path):
 
 
 def listing(path, title):
-    listings = subject_of(graphlens.load(path)).file.listings
+    listings = resolved_graph_of(graphlens.load(path)).file.listings
     return dict(next(each.rows for each in listings if each.title == title))
 
 
@@ -194,7 +194,9 @@ def test_any_value_in_any_place_ends_in_a_picture_or_a_clear_error(library, tmp_
         place[key] = choose.choice([None, -1, 0, 10**30, 1.5, "", "a/b > c", [], {}, [[]], [{}]])
         (tmp_path / "m.json").write_text(json.dumps(config))
         with contextlib.suppress(InputError):
-            drawn += bool(pack(subject_of(graphlens.load(tmp_path / "m.json")).offer.graph).parts())
+            drawn += bool(
+                pack(resolved_graph_of(graphlens.load(tmp_path / "m.json")).offer.graph).parts()
+            )
     assert drawn > 50
 
 
@@ -231,7 +233,7 @@ def test_parts_of_keras_and_tensorflow_are_not_called_custom(library, suffix, tm
         model.add_loss(tf.reduce_mean(y))
     graph = graphlens.load(saved(model, tmp_path / f"m.{suffix}"))
     assert len(graph.find(type="Tanh")) == len(graph.find(type="LeakyRelu")) == 1
-    assert subject_of(graph).live
+    assert resolved_graph_of(graph).live
 
 
 def test_the_names_of_the_installed_keras_are_all_known():
@@ -255,7 +257,7 @@ def test_a_folder_opens_under_any_name_and_with_any_weights(samples, tmp_path):
     def opened(path):
         graph = graphlens.load(path)
         assert graph.find() == whole
-        return subject_of(graph)
+        return resolved_graph_of(graph)
 
     assert opened(folder).live
     opened(shutil.make_archive(tmp_path / "again", "zip", tmp_path, "x.keras"))
@@ -272,7 +274,7 @@ def test_an_h5_file_that_points_to_other_files_is_traced_without_weights(samples
     with h5py.File(tmp_path / "m.h5", "a") as file:
         file["model_weights/more"] = h5py.ExternalLink("other.h5", "/")
     graph = graphlens.load(tmp_path / "m.h5")
-    assert graph.find(type="While") and subject_of(graph).live is None
+    assert graph.find(type="While") and resolved_graph_of(graph).live is None
 
 
 @pytest.mark.parametrize(

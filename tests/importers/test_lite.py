@@ -10,7 +10,7 @@ from tensorflow.lite.python import schema_py_generated as schema
 import graphlens
 from graphlens import cli
 from graphlens.errors import InputError
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 
 
 def converter_of(function, spec):
@@ -24,7 +24,7 @@ def written(path, data):
 
 
 def node_of(graph, op_type):
-    [node] = [each for each in subject_of(graph).program.main.nodes if each.type == op_type]
+    [node] = [each for each in resolved_graph_of(graph).program.main.nodes if each.type == op_type]
     return node
 
 

@@ -3,7 +3,7 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.ir.layer_names import LayerNames
 
 
@@ -24,6 +24,6 @@ def test_a_numbered_scope_gets_the_name_of_its_own_layer(is_opened_before):
         return x
 
     graph = graphlens.trace(chain, tf.ones((1, 2)))
-    names = LayerNames(subject_of(graph).program)
+    names = LayerNames(resolved_graph_of(graph).program)
     scopes = [op.name.rpartition("/")[0] for op in graph.find(type="MatMul")]
     assert list(map(names.of, scopes)) == ["part", "part_1", "spare_1"]

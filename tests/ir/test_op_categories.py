@@ -20,7 +20,9 @@ from graphlens.ir.order import in_order
 def test_a_tflite_op_is_in_the_families_of_its_tensorflow_twin(lite, own):
     def traits(op_type):
         tables = [
-            each for each in vars(op_categories).values() if isinstance(each, op_categories.Family)
+            each
+            for each in vars(op_categories).values()
+            if isinstance(each, op_categories.OpPattern)
         ]
         readers = op_categories.category_of, op_categories.operator_of, op_categories.body_kind
         return [op_type in each for each in tables] + [read(op_type) for read in readers]

@@ -11,9 +11,9 @@ import tensorflow as tf
 from tensorflow.python.eager.polymorphic_function import tracing_compilation
 
 import graphlens
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.recording import store as limits
-from graphlens.recording.store import journal_of
+from graphlens.recording.store import store_of
 from graphlens.traces import site_stats
 from tests import stories
 from tests.fresh_python import run_python
@@ -214,8 +214,8 @@ def test_counts_stay_exact_while_details_and_graphs_are_capped(double, monkeypat
     assert [trace.number for trace in site.history] == [1, 2, 3, 18, 19, 20]
     kept = [
         trace.number
-        for trace in journal_of(recording).sites[0].history
-        if trace.graph_key in journal_of(recording).graphs()
+        for trace in store_of(recording).sites[0].history
+        if trace.graph_key in store_of(recording).graphs()
     ]
     assert kept == [1, 18, 19, 20]
 
@@ -224,7 +224,9 @@ def test_a_living_function_keeps_copies_of_its_first_and_latest_graphs_only(doub
     monkeypatch.setattr(site_stats, "KEPT_AT_EACH_END", 3)
     with graphlens.watch():
         traces = [double.get_concrete_function(number) for number in range(24)]
-    forgotten = [number for number, each in enumerate(traces) if not ledger.stored(each.graph)]
+    forgotten = [
+        number for number, each in enumerate(traces) if not function_registry.stored(each.graph)
+    ]
     assert forgotten == [3, 4, 5, 6, 7]
     assert graphlens.trace(traces[5]).find("Const")
 

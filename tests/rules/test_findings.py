@@ -154,7 +154,7 @@ def test_time_in_a_nested_trace_is_counted_once():
     inner = stories.unrolled_rnn(10)
     with graphlens.watch() as recording:
         tf.function(lambda x: inner(x))(tf.ones((1, 10, 8)))
-    assert sum(site.seconds for site in recording.sites) <= recording._journal.seconds
+    assert sum(site.seconds for site in recording.sites) <= recording._store.seconds
 
 
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
@@ -198,7 +198,7 @@ def test_replicas_and_distributed_datasets_raise_nothing():
                 list(batches)
         assert {"first": 1, "context": 5} in [site.causes for site in recording.sites]
         assert recording.findings == []
-        assert sum(site.seconds for site in recording.sites) <= recording._journal.seconds
+        assert sum(site.seconds for site in recording.sites) <= recording._store.seconds
     """)
 
 

@@ -10,19 +10,19 @@ from collections.abc import Hashable, Sequence
 
 from graphlens.analysis.subgraphs import loop_variables
 from graphlens.analysis.subgraphs.expressions import Expression, infix
-from graphlens.analysis.subgraphs.subgraph import Level, Row, Unrolled
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph, Unrolled
 from graphlens.analysis.subgraphs.tensors import Kind, Value, values_of
 from graphlens.ir.constants import TensorType
 from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import PATH_SEPARATOR, Body, Function, Node, Program, Ref
 from graphlens.ir.order import Liveness
-from graphlens.ir.periods import Run
+from graphlens.ir.periods import RepeatedSteps
 from graphlens.ir.repetition import Repetition, step_positions
 
 _BOOL = TensorType("bool", ())
 
 
-def levels_of(program: Program) -> list[Level]:
+def build_subgraphs(program: Program) -> list[Subgraph]:
     """The main level first."""
     return _Builder(program).run()
 
@@ -32,13 +32,13 @@ class _Builder:
         self._program = program
         self._liveness = Liveness(program)
         self._repetition = Repetition(program.functions)
-        self._levels: dict[Hashable, Level] = {}
+        self._levels: dict[Hashable, Subgraph] = {}
         self._running: set[int] = set()
         self._layer_names = {each.name for root in program.main.layers for each in root.flattened()}
 
-    def run(self) -> list[Level]:
+    def run(self) -> list[Subgraph]:
         main = self._program.main
-        level = Level(has_results=main.results is not None, layers=main.layers)
+        level = Subgraph(has_results=main.results is not None, layers=main.layers)
         results = self._add_ops(level, 0, "", {})
         for port, ref in enumerate(results):
             key = main.result_names[port] if port < len(main.result_names) else ""
@@ -46,7 +46,7 @@ class _Builder:
             self._add_output(level, port, [ref], key or numbered)
         return [level, *self._levels.values()]
 
-    def _add_ops(self, level: Level, number: int, role: str, given: dict[int, int]) -> list[Ref]:
+    def _add_ops(self, level: Subgraph, number: int, role: str, given: dict[int, int]) -> list[Ref]:
         """`given` has the row of each parameter. Returns the function's results."""
         function = self._program.functions[number]
         live = self._liveness.live_nodes(number)
@@ -84,7 +84,7 @@ class _Builder:
             _place_steps(level, role, function, runs, rows)
         return [Ref(rows[ref.node], ref.port) for ref in function.results or ()]
 
-    def _is_layers(self, function: Function, run: Run) -> bool:
+    def _is_layers(self, function: Function, run: RepeatedSteps) -> bool:
         """Whether each step is another Keras layer, as with a Flatten for each of many inputs."""
         steps = [function.nodes[index].name.split("/")[:-1] for index in run.ops[:: run.period]]
         return any(
@@ -93,12 +93,12 @@ class _Builder:
             for read in (str, unnumbered)
         )
 
-    def _inside(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Level:
+    def _inside(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Subgraph:
         if node.kind == "call":
             incoming = [each if _crosses_calls(each) else Value(each.type) for each in incoming]
         key = (node.bodies, tuple(incoming), used)
         if key not in self._levels:
-            level = Level(node, used_outputs=used, layers=self._program.main.layers)
+            level = Subgraph(node, used_outputs=used, layers=self._program.main.layers)
             if node.kind == "loop":
                 self._fill_loop(level, node, incoming)
             else:
@@ -106,8 +106,8 @@ class _Builder:
             self._levels[key] = level
         return self._levels[key]
 
-    def _fill_loop(self, level: Level, node: Node, incoming: Sequence[Value]) -> None:
-        level.slots = loop_variables.slots_of(self._program, node, incoming)
+    def _fill_loop(self, level: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
+        level.slots = loop_variables.loop_variables_of(self._program, node, incoming)
         for port, slot in enumerate(level.slots):
             level.rows.append(Row(f"#in{port}", "input", [slot.value], port=port))
         verdicts, results = (self._add_body(level, body) for body in node.bodies)
@@ -128,7 +128,7 @@ class _Builder:
             level.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
             level.results[port] = value
 
-    def _fill_bodies(self, level: Level, node: Node, incoming: Sequence[Value]) -> None:
+    def _fill_bodies(self, level: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
         first = self._program.functions[node.bodies[0].function]
         names = dict(zip(node.bodies[0].arguments, first.parameters, strict=True))
         # What a dataset op passes ahead of the element is its state, which only starts as given.
@@ -164,7 +164,7 @@ class _Builder:
             own = own.written_as(_short_circuit(node, incoming, values))
             level.results[port] = values[0] if passes_on else own
 
-    def _add_body(self, level: Level, body: Body) -> list[Ref]:
+    def _add_body(self, level: Subgraph, body: Body) -> list[Ref]:
         function = self._program.functions[body.function]
         given = {}
         for position, (index, port) in enumerate(
@@ -179,7 +179,7 @@ class _Builder:
         return self._add_ops(level, body.function, body.role, given)
 
     def _add_output(
-        self, level: Level, port: int | None, refs: list[Ref], name: str, section: str = ""
+        self, level: Subgraph, port: int | None, refs: list[Ref], name: str, section: str = ""
     ) -> None:
         if refs:
             first = level.value(refs[0])
@@ -192,7 +192,7 @@ class _Builder:
             level.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
 
 
-def _name_element(level: Level, row: Row) -> None:
+def _name_element(level: Subgraph, row: Row) -> None:
     """In `for x in xs`, the item at the loop's own index is `x`."""
     target = level.caller.loop_syntax.target if level.caller else ""
     position = level.origin(row.inputs[1]).node if len(row.inputs) > 1 else -1
@@ -201,7 +201,11 @@ def _name_element(level: Level, row: Row) -> None:
 
 
 def _place_steps(
-    level: Level, role: str, function: Function, runs: Sequence[Run], rows: dict[int, int]
+    level: Subgraph,
+    role: str,
+    function: Function,
+    runs: Sequence[RepeatedSteps],
+    rows: dict[int, int],
 ) -> None:
     for index, place in step_positions(function.nodes, runs, len(level.runs)).items():
         level.rows[rows[index]].position = place
@@ -231,7 +235,7 @@ def _parameter_name(node: Node) -> str:
     return "input" if is_made_up else name
 
 
-def _seen_from_outside(inner: Level, plain: list[Value]) -> list[Value]:
+def _seen_from_outside(inner: Subgraph, plain: list[Value]) -> list[Value]:
     seen = []
     for port, outside in enumerate(plain):
         inside = inner.results.get(port, Value(outside.type))
@@ -258,7 +262,7 @@ def _short_circuit(node: Node, incoming: Sequence[Value], branches: Sequence[Val
     return Expression()
 
 
-def _condition(level: Level, verdict: Ref) -> str:
+def _condition(level: Subgraph, verdict: Ref) -> str:
     """The user's own test, without TensorFlow's check of the most steps allowed."""
     row = level.rows[level.origin(verdict).node]
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:

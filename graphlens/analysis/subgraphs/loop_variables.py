@@ -30,7 +30,7 @@ _STAND_IN_NAMES = {"step", "state"}
 
 
 @dataclass(frozen=True, slots=True)
-class Slot:
+class LoopVariable:
     role: Role
     # The input as the body sees it, and as the caller passes it.
     value: Value
@@ -43,7 +43,9 @@ class Slot:
     is_position: bool = False
 
 
-def slots_of(program: Program, node: Node, incoming: Sequence[Value]) -> list[Slot]:
+def loop_variables_of(
+    program: Program, node: Node, incoming: Sequence[Value]
+) -> list[LoopVariable]:
     return _Loop(program, node, incoming).slots()
 
 
@@ -88,7 +90,7 @@ class _Loop:
         self._bookkeeping = 2 if may_count and self._role(0) == "counter" else 0
         self._gradients = self._gradient_names()
 
-    def slots(self) -> list[Slot]:
+    def slots(self) -> list[LoopVariable]:
         slots = []
         for position, start in enumerate(self._incoming):
             role = self._role(position)
@@ -100,7 +102,9 @@ class _Loop:
             is_read = bool({*self._readers(position)} - {self._updates[position].node})
             is_bookkeeping = is_lowered or position < self._bookkeeping
             is_position = self._is_position(position)
-            slots.append(Slot(role, value, start, is_read, step, is_bookkeeping, is_position))
+            slots.append(
+                LoopVariable(role, value, start, is_read, step, is_bookkeeping, is_position)
+            )
         self._name_parts(slots)
         self._name_kept_output(slots)
         # Of two values with one name, the one that the body works with keeps it plain.
@@ -117,7 +121,7 @@ class _Loop:
                 slots[position] = replace(slot, value=value)
         return slots
 
-    def _name_kept_output(self, slots: list[Slot]) -> None:
+    def _name_kept_output(self, slots: list[LoopVariable]) -> None:
         """Names the output that a masked recurrent layer carries beside the state that it copies.
 
         The loop only keeps that value, so that a masked step can repeat it.
@@ -135,7 +139,7 @@ class _Loop:
                 value = slot.value._replace(name="kept output" if names["output"] else "output")
                 slots[position] = replace(slot, value=value)
 
-    def _name_parts(self, slots: list[Slot]) -> None:
+    def _name_parts(self, slots: list[LoopVariable]) -> None:
         """The parts of a carried dict or tuple go by their keys, after its name if that is sure."""
         syntax = self._node.loop_syntax
         if syntax.parameters or len(syntax.keys) > len(slots):
@@ -298,7 +302,7 @@ class _Loop:
         }
 
 
-def differentiable(slots: Sequence[Slot]) -> tuple[tuple[str, TensorType], ...]:
+def differentiable(slots: Sequence[LoopVariable]) -> tuple[tuple[str, TensorType], ...]:
     return tuple(
         (slot.value.label.rpartition("/")[2], slot.value.type)
         for slot in slots

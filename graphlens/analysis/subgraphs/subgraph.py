@@ -40,7 +40,7 @@ class Row:
     port: int | None = None
     is_dead: bool = False
     has_effect: bool = False
-    inner: Level | None = None
+    inner: Subgraph | None = None
     position: StepPosition | None = None
     # The values of an op's inputs.
     incoming: Sequence[Value] = ()
@@ -57,10 +57,10 @@ class Row:
 
 
 @dataclass(eq=False)
-class Level:
+class Subgraph:
     caller: Node | None = None
     rows: list[Row] = field(default_factory=list)
-    slots: list[loop_variables.Slot] = field(default_factory=list)
+    slots: list[loop_variables.LoopVariable] = field(default_factory=list)
     # For each slot, the row that makes its next value.
     updates: list[int] = field(default_factory=list)
     results: dict[int, Value] = field(default_factory=dict)

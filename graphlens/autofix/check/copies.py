@@ -13,12 +13,12 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.autofix.check import sandbox
-from graphlens.autofix.check.patched import PatchedSource, Place
+from graphlens.autofix.check.patched import ExpressionSpan, PatchedSource
 from graphlens.source import user_code
 from graphlens.tf_internal import functions, rerunning
 
 if TYPE_CHECKING:
-    from graphlens.autofix.check.snapshots import Snapshot
+    from graphlens.autofix.check.snapshots import ObjectSnapshot
 
 Namespace = dict[str, Any]
 
@@ -30,13 +30,13 @@ def is_users_namespace(names: Namespace) -> bool:
     return isinstance(file, str) and user_code.is_users(file) and not is_library
 
 
-class Missing:
+class MissingObject:
     """Stands in for an object that could not be kept. Using it ends the check."""
 
     def __init__(self, what: str) -> None:
         self._what = what
 
-    def __getattr__(self, name: str) -> Missing:
+    def __getattr__(self, name: str) -> MissingObject:
         if name.startswith("_"):
             raise AttributeError(name)
         return self
@@ -48,7 +48,7 @@ class Missing:
     __array__ = __tf_tensor__ = __enter__ = __exit__ = __setitem__ = _refuse
 
 
-class Copies:
+class ObjectCopies:
     """One set of copies. An object in several snapshots gets one copy, which each load updates.
 
     So a copied `tf.function` keeps its traces from call to call, as the real one did.
@@ -65,7 +65,7 @@ class Copies:
         # The real variables with their copies, by the `id` of the real one.
         self.variables: dict[int, tuple[Any, Any]] = {}
 
-    def load(self, snapshot: Snapshot) -> tuple[Any, Namespace]:
+    def load(self, snapshot: ObjectSnapshot) -> tuple[Any, Namespace]:
         """Return copies of the snapshot's values and of its local variables."""
         copies = self
 
@@ -83,7 +83,7 @@ class Copies:
 
     def share(self, value: Any) -> Any:
         """Return what the copies use in place of an object that a snapshot only refers to."""
-        if value is Copies:
+        if value is ObjectCopies:
             return self
         if id(value) not in self._shared:
             self._shared[id(value)] = value, self._protect(value)
@@ -102,7 +102,9 @@ class Copies:
         is_loaded = isinstance(value, rerunning.function_class())
         for traced in functions.cached_traces(value) if is_loaded else [value] * is_graph:
             if op := rerunning.side_effect_of(traced):
-                return Missing(f"a dataset or graph that runs {op}, which cannot be run on copies")
+                return MissingObject(
+                    f"a dataset or graph that runs {op}, which cannot be run on copies"
+                )
         return value
 
     def _once(self, key: int, make: Callable[[], Any]) -> Any:
@@ -152,7 +154,7 @@ class Copies:
                 cell.cell_contents = values[name]
 
     def new_tf_function(
-        self, key: int, function: Any, options: Namespace, made_at: Place | None
+        self, key: int, function: Any, options: Namespace, made_at: ExpressionSpan | None
     ) -> Any:
         def make() -> Any:
             changed = self._source.options_at(made_at) if made_at else {}

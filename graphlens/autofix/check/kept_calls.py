@@ -17,8 +17,8 @@ from typing import Any, NamedTuple
 import executing
 import tensorflow as tf
 
-from graphlens.autofix.check.patched import Place, place_of
-from graphlens.autofix.check.snapshots import Snapshot, SnapshotStore, TooLarge
+from graphlens.autofix.check.patched import ExpressionSpan, place_of
+from graphlens.autofix.check.snapshots import ObjectSnapshot, SnapshotStore, TooLarge
 from graphlens.source import documents, user_code
 from graphlens.tf_internal import hooks, rerunning
 from graphlens.traces.records import SiteKey, TraceRecord
@@ -34,7 +34,7 @@ class KeptCall(NamedTuple):
     number: int
     site: KeptSite
     # Its values are the `tf.function` with its arguments, or None if they are not known.
-    snapshot: Snapshot
+    snapshot: ObjectSnapshot
     has_arguments: bool
 
 
@@ -42,7 +42,7 @@ class KeptCall(NamedTuple):
 class KeptSite:
     """One call expression in the user's code, or one function that is called from no such line."""
 
-    place: Place | None
+    place: ExpressionSpan | None
     module: dict[str, Any]
     calls: list[KeptCall] = field(default_factory=list)
     # Why a call could not be kept, if one could not.

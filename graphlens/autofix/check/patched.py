@@ -27,16 +27,16 @@ _LOOPS = ast.For, ast.While
 _file_numbers = itertools.count()
 
 
-class Place(NamedTuple):
+class ExpressionSpan(NamedTuple):
     """An expression in a file as it ran."""
 
     file: str
     span: tuple[int, ...]
 
 
-def place_of(file: str, node: Any) -> Place:
+def place_of(file: str, node: Any) -> ExpressionSpan:
     span = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
-    return Place(os.path.realpath(file), span)
+    return ExpressionSpan(os.path.realpath(file), span)
 
 
 def compiled(node: ast.AST | str, mode: str = "exec") -> types.CodeType:
@@ -85,7 +85,7 @@ class Tree:
         )
         return start, end
 
-    def at(self, place: Place) -> Any:
+    def at(self, place: ExpressionSpan) -> Any:
         found = (e for e in self.nodes if isinstance(e, ast.expr))
         return next((e for e in found if place_of("", e).span == place.span), None)
 
@@ -273,7 +273,7 @@ class PatchedSource:
             outer.body = [ast.Global([new.name])] * (new.name not in code.co_freevars) + [new]
         return _inner_code(_inner_code(compiled(outer)))
 
-    def options_at(self, place: Place) -> dict[str, Any] | None:
+    def options_at(self, place: ExpressionSpan) -> dict[str, Any] | None:
         """Evaluate the keywords that the patch gives a `tf.function`. None if it removes it."""
         file = self.edited.get(place.file)
         old = file.old.at(place) if file else None

@@ -18,7 +18,7 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.autofix.check import results, sandbox
-from graphlens.autofix.check.copies import Copies, Namespace
+from graphlens.autofix.check.copies import Namespace, ObjectCopies
 from graphlens.autofix.check.kept_calls import KeptCall, KeptSite
 from graphlens.autofix.check.patched import PatchedFile, PatchedSource, compiled, names_bound
 from graphlens.tf_internal import calls, hooks, rerunning
@@ -131,7 +131,7 @@ class _Runner:
         self.start_afresh()
 
     def start_afresh(self) -> None:
-        self._copies = Copies(self._source)
+        self._copies = ObjectCopies(self._source)
         self._source.namespaces.clear()
         # By module or function: the variables of its frame, and those that no snapshot overrides.
         self._frames: dict[ast.AST, Namespace] = {}

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from graphlens.autofix.check.copies import Copies
+from graphlens.autofix.check.copies import ObjectCopies
 
 _DATASET_ELEMENTS = 3
 # Of a larger tensor, evenly spaced elements are compared.
@@ -20,7 +20,7 @@ _TOLERANCE = {2: 1e-2, 4: 1e-4, 8: 1e-9}
 _UPDATE_TOLERANCE = 1e-2
 
 
-class Value(NamedTuple):
+class ResultValue(NamedTuple):
     label: str
     shape: tuple[int, ...]
     # Flat.
@@ -36,19 +36,21 @@ class Value(NamedTuple):
         return bool(np.isfinite(self.array).any() if _is_float(self.array) else self.array.size)
 
 
-Results = Mapping[Hashable, Value]
+Results = Mapping[Hashable, ResultValue]
 
 
-def read(result: Any, copies: Copies) -> Results:
-    found: dict[Hashable, Value] = {each.label: each for each in _leaves(result, "the result")}
+def read(result: Any, copies: ObjectCopies) -> Results:
+    found: dict[Hashable, ResultValue] = {
+        each.label: each for each in _leaves(result, "the result")
+    }
     for key, (real, copy) in copies.variables.items():
         name = f"the variable `{real.name.removesuffix(':0')}`"
         now_and_before = (_sample(each, _MOST_VARIABLE_ELEMENTS) for each in (copy, real))
-        found[key] = Value(name, tuple(tf.shape(copy).numpy().tolist()), *now_and_before)
+        found[key] = ResultValue(name, tuple(tf.shape(copy).numpy().tolist()), *now_and_before)
     return found
 
 
-def _leaves(value: Any, label: str) -> Iterator[Value]:
+def _leaves(value: Any, label: str) -> Iterator[ResultValue]:
     if isinstance(value, tf.data.Dataset):
         value = list(itertools.islice(value, _DATASET_ELEMENTS))
     elif isinstance(value, tf.experimental.Optional):
@@ -61,9 +63,9 @@ def _leaves(value: Any, label: str) -> Iterator[Value]:
         for key, each in value.items() if isinstance(value, Mapping) else enumerate(value):
             yield from _leaves(each, f"{label}[{key!r}]")
     elif isinstance(value, np.ndarray | np.generic | int | float):
-        yield Value(label, np.shape(value), np.ravel(value).copy())
+        yield ResultValue(label, np.shape(value), np.ravel(value).copy())
     elif tf.is_tensor(value) and value.dtype not in (tf.resource, tf.variant):
-        yield Value(label, tuple(value.shape), _sample(value, _MOST_ELEMENTS))
+        yield ResultValue(label, tuple(value.shape), _sample(value, _MOST_ELEMENTS))
 
 
 def _sample(tensor: Any, most: int) -> Any:
@@ -80,7 +82,7 @@ def _largest(array: Any) -> float:
     return float(sizes[np.isfinite(sizes)].max(initial=0))
 
 
-def _change(value: Value) -> float:
+def _change(value: ResultValue) -> float:
     is_comparable = value.start is not None and value.start.shape == value.array.shape
     return _largest(value.array - value.start) if is_comparable and _is_float(value.array) else 0
 
@@ -101,7 +103,7 @@ def difference(old: Results, new: Results) -> str:
     return ""
 
 
-def _differs(value: Value, patched: Value, noise: float) -> str:
+def _differs(value: ResultValue, patched: ResultValue, noise: float) -> str:
     old, new = value.array, patched.array
     if (old.dtype, value.shape) != (new.dtype, patched.shape):
         return f"is {new.dtype} {patched.shape}, not {old.dtype} {value.shape}"

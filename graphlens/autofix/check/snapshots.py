@@ -24,7 +24,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from graphlens.autofix.check.copies import Copies, Missing, is_users_namespace
+from graphlens.autofix.check.copies import MissingObject, ObjectCopies, is_users_namespace
 from graphlens.source import documents
 from graphlens.tf_internal import rerunning
 
@@ -72,7 +72,7 @@ class TooLarge(Exception):
     """The call does not fit within the bound on memory."""
 
 
-class Snapshot(NamedTuple):
+class ObjectSnapshot(NamedTuple):
     data: bytes
     # For each object that is referred to and not copied, a function that gives it.
     shared: list[Callable[[], Any]]
@@ -91,20 +91,20 @@ class SnapshotStore:
 
     def take(
         self, values: Any, names: Iterable[str], module: dict[str, Any], local: dict[str, Any]
-    ) -> Snapshot:
+    ) -> ObjectSnapshot:
         """Save `values`, and the local and global variables that they or `names` refer to."""
         stream = io.BytesIO()
         saver = _Saver(stream, self, set(names), module)
         saver.dump(values)
         saved: set[tuple[int, str]] = set()
         while True:
-            scopes: list[Any] = [(Copies.set_local, (), local, saver.local_names)]
-            scopes += ((Copies.set_global, (m,), m.names, saver.names) for m in saver.modules)
+            scopes: list[Any] = [(ObjectCopies.set_local, (), local, saver.local_names)]
+            scopes += ((ObjectCopies.set_global, (m,), m.names, saver.names) for m in saver.modules)
             for setter, where, scope, wanted in scopes:
                 for name in wanted & scope.keys():
                     if (id(scope), name) not in saved:
                         saved.add((id(scope), name))
-                        saver.later.append((setter, Copies, *where, name, scope[name]))
+                        saver.later.append((setter, ObjectCopies, *where, name, scope[name]))
             if not saver.later:
                 break
             while saver.later:
@@ -112,7 +112,7 @@ class SnapshotStore:
         saver.dump(None)
         if not self._spend("data", stream.tell()):
             raise TooLarge
-        return Snapshot(stream.getvalue(), saver.shared)
+        return ObjectSnapshot(stream.getvalue(), saver.shared)
 
     def key(self, value: Any) -> int:
         """Return a number that stands for the object. Unlike `id`, it is never used again."""
@@ -133,7 +133,10 @@ class SnapshotStore:
             owner = owner.base
         size = 0 if id(owner) in self._held else _bytes_in(owner)
         if size and not self._spend("variables" if is_variable else "data", size):
-            reference, lost = weakref.ref(value), Missing("a value that was too large to keep")
+            reference, lost = (
+                weakref.ref(value),
+                MissingObject("a value that was too large to keep"),
+            )
             return lambda: lost if (alive := reference()) is None else alive
         if size:
             self._held[id(owner)] = owner
@@ -164,7 +167,7 @@ class _Module(NamedTuple):
 
 
 class _Saver(pickle.Pickler):
-    """In what it saves, the class `Copies` stands for the instance that will load it."""
+    """In what it saves, the class `ObjectCopies` stands for the instance that will load it."""
 
     def __init__(
         self, stream: io.BytesIO, store: SnapshotStore, names: set[str], module: dict[str, Any]
@@ -192,7 +195,9 @@ class _Saver(pickle.Pickler):
             if missing or type(value) is _Module or _is_shared(value):
                 kept = value.names if type(value) is _Module else value
                 self._places[id(value)] = len(self.shared)
-                self.shared.append(self._store.refer_to(Missing(missing) if missing else kept))
+                self.shared.append(
+                    self._store.refer_to(MissingObject(missing) if missing else kept)
+                )
         return self._places[id(value)]
 
     def reducer_override(self, value: Any) -> Any:
@@ -205,15 +210,24 @@ class _Saver(pickle.Pickler):
             members = {k: v for k, v in vars(value).items() if k not in _NOT_COPIED}
             names = {k: members[k] for k in ("__module__", "__orig_bases__") if k in members}
             names["__qualname__"] = value.__qualname__
-            self.later.append((Copies.add_members, Copies, value, self._module_of(value)))
-            head = Copies, self._store.key(value), kind, value.__name__, value.__bases__, names
-            return Copies.new_class, head, members, None, None, Copies.fill_class
+            self.later.append(
+                (ObjectCopies.add_members, ObjectCopies, value, self._module_of(value))
+            )
+            head = (
+                ObjectCopies,
+                self._store.key(value),
+                kind,
+                value.__name__,
+                value.__bases__,
+                names,
+            )
+            return ObjectCopies.new_class, head, members, None, None, ObjectCopies.fill_class
         if kind is types.ModuleType:
-            return Copies.module, (Copies, self._module(vars(value)))
+            return ObjectCopies.module, (ObjectCopies, self._module(vars(value)))
         if kind is _CACHED:
-            return Copies.new_cache, (Copies, self._store.key(value), value.__wrapped__)
+            return ObjectCopies.new_cache, (ObjectCopies, self._store.key(value), value.__wrapped__)
         if kind is types.CellType:
-            return Copies.new_cell, ()
+            return ObjectCopies.new_cell, ()
         if kind is types.MethodType:
             return kind, (value.__func__, value.__self__)
         if kind is property:
@@ -242,30 +256,30 @@ class _Saver(pickle.Pickler):
                 documents.as_it_runs(code.co_filename)
         else:
             module = _Module(function.__globals__)
-        self.later.append((Copies.fill_cells, function, _closure(function)))
+        self.later.append((ObjectCopies.fill_cells, function, _closure(function)))
         extras = "__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__"
         state = {name: getattr(function, name) for name in extras} | vars(function)
-        head = Copies, self._store.key(function), code, module, cells
-        return Copies.new_function, head, state, None, None, Copies.fill_class
+        head = ObjectCopies, self._store.key(function), code, module, cells
+        return ObjectCopies.new_function, head, state, None, None, ObjectCopies.fill_class
 
     def _tf_function(self, function: Any) -> Any:
         if (instance := rerunning.instance_of(function)) is not None:
-            return Copies.bind, (instance, function.__name__)
+            return ObjectCopies.bind, (instance, function.__name__)
         made = function.python_function, rerunning.options_of(function)
         key, place = self._store.key(function), self._store.made_at.get(function)
-        return Copies.new_tf_function, (Copies, key, *made, place)
+        return ObjectCopies.new_tf_function, (ObjectCopies, key, *made, place)
 
     def _instance(self, value: Any) -> Any:
         kind: Any = type(value)
         base = _builtin_base(kind)
         items = None if base is object else list(getattr(base, "items", base.__iter__)(value))
         state = base, items, dict(vars(value))
-        made = Copies.new_instance, (Copies, self._store.key(value), kind, base)
+        made = ObjectCopies.new_instance, (ObjectCopies, self._store.key(value), kind, base)
         # A key with a hash of its own, or a decorator, is used while the snapshot still loads.
         if base is object and kind.__hash__ is object.__hash__ and kind.__name__ != "TFDecorator":
-            self.later.append((Copies.fill_instance, value, state))
+            self.later.append((ObjectCopies.fill_instance, value, state))
             return made
-        return *made, state, None, None, Copies.fill_instance
+        return *made, state, None, None, ObjectCopies.fill_instance
 
 
 def _names_in(code: types.CodeType) -> Iterator[str]:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import Diagram
 from graphlens.diagram.structure import layers, summaries
 from graphlens.diagram.structure.blocks import MOST_RANKS, Blocks, as_one, may_fold
@@ -19,7 +19,7 @@ from graphlens.diagram.structure.boxes import (
     without_cycles,
 )
 from graphlens.diagram.structure.parallel import calls_as_one
-from graphlens.diagram.structure.structural_hash import Likeness
+from graphlens.diagram.structure.structural_hash import StructuralHasher
 from graphlens.diagram.structure.titles import give_titles
 
 _PARTS = ("loss", "gradients", "optimizer", "metrics")
@@ -28,7 +28,7 @@ _MOST_FORWARD_RANKS = MOST_RANKS - 4
 _LEAST_IN_A_STATEMENT = 3
 
 
-def arranged(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Diagram:
+def arranged(level: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Diagram:
     if not (level.weight_names or level.layers or any(item.role for item in diagram.items)):
         return diagram
     root = tree_of(level, diagram, scopes)
@@ -41,9 +41,12 @@ def arranged(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Di
 
 
 class _Arrangement:
-    def __init__(self, level: Level, has_parts: bool) -> None:
+    def __init__(self, level: Subgraph, has_parts: bool) -> None:
         self._level, self._has_parts = level, has_parts
-        self._likenesses = Likeness(level, is_exact=True), Likeness(level, is_exact=False)
+        self._likenesses = (
+            StructuralHasher(level, is_exact=True),
+            StructuralHasher(level, is_exact=False),
+        )
         # For each forward scope or op, the groups that it was put into, outermost first.
         self._homes: dict[str, tuple[Box, ...]] = {}
 

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from graphlens.diagram.structure import wiring
 from graphlens.diagram.structure.boxes import Box, block_count, feeders, group, ranks
 from graphlens.diagram.structure.names import named_spans
-from graphlens.diagram.structure.structural_hash import Likeness, Repeat, repeats
+from graphlens.diagram.structure.structural_hash import Repeat, StructuralHasher, repeats
 
 # What a small view holds at a size that can be read.
 MOST_RANKS = 10
@@ -48,7 +48,9 @@ def may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
 class Blocks:
     """For the children of one box, which come in the order of the flow."""
 
-    def __init__(self, exact: Likeness, loose: Likeness, is_in_block: bool = False) -> None:
+    def __init__(
+        self, exact: StructuralHasher, loose: StructuralHasher, is_in_block: bool = False
+    ) -> None:
         self._exact, self._loose, self._is_in_block = exact, loose, is_in_block
 
     def arranged(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:

@@ -6,7 +6,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.items import Diagram, Item, Role
 from graphlens.ir.constants import TensorType
@@ -66,7 +66,7 @@ class Box:
 _Place = tuple[Box, int, Any]
 
 
-def tree_of(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box:
+def tree_of(level: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box:
     root, rows = Box(Item("", "scope")), level.rows
     # Each box with its depth and its parent's entry.
     places: dict[str, _Place] = {"": (root, 0, None)}
@@ -103,7 +103,7 @@ def tree_of(level: Level, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box
     return root
 
 
-def _connect(level: Level, tail: _Place, ref: Ref | None, head: _Place) -> None:
+def _connect(level: Subgraph, tail: _Place, ref: Ref | None, head: _Place) -> None:
     """Climbs from both ends of an edge to the box that holds them both.
 
     `ref` is the value on the edge, or None if that is no result of the boxes it leaves.

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Iterable
 
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.structure import kinds
 from graphlens.diagram.structure.boxes import Box
 from graphlens.formatting import counted
@@ -36,7 +36,7 @@ def of_model(model: Layer) -> str:
 
 
 class Contents:
-    def __init__(self, level: Level) -> None:
+    def __init__(self, level: Subgraph) -> None:
         self._level = level
         self._known: dict[Box, _Tally] = {}
 

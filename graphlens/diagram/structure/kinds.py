@@ -7,28 +7,30 @@ from __future__ import annotations
 
 from collections.abc import Iterator
 
-from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.structure.boxes import Box
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 
 RECURRENT, NORMALIZATION = "recurrent layer", "normalization"
 _BY_OP = {
-    "convolution": Family("Conv[23][Dd]|_FusedConv2D"),
-    "depthwise convolution": Family("DepthwiseConv2[Dd](Native)?"),
-    "transposed convolution": Family("Conv[23]DBackpropInput(V2)?|TransposeConv|Conv3DTranspose"),
-    "fully connected layer": Family("(Batch|_Fused)?MatMul(V[23])?"),
-    "lookup": Family("(Resource)?Gather(V2)?"),
-    "batch normalization": Family("FusedBatchNorm(V[23])?"),
-    RECURRENT: Family("CudnnRNN(V[23])?|BlockLSTM(V2)?"),
+    "convolution": OpPattern("Conv[23][Dd]|_FusedConv2D"),
+    "depthwise convolution": OpPattern("DepthwiseConv2[Dd](Native)?"),
+    "transposed convolution": OpPattern(
+        "Conv[23]DBackpropInput(V2)?|TransposeConv|Conv3DTranspose"
+    ),
+    "fully connected layer": OpPattern("(Batch|_Fused)?MatMul(V[23])?"),
+    "lookup": OpPattern("(Resource)?Gather(V2)?"),
+    "batch normalization": OpPattern("FusedBatchNorm(V[23])?"),
+    RECURRENT: OpPattern("CudnnRNN(V[23])?|BlockLSTM(V2)?"),
 }
 KINDS = frozenset((*_BY_OP, NORMALIZATION))
 # These change only the form of a weight on its way to the op that uses it.
-_RESHAPING = Family("Reshape|ExpandDims|Squeeze|Transpose|Cast|Dequantize|Densify")
+_RESHAPING = OpPattern("Reshape|ExpandDims|Squeeze|Transpose|Cast|Dequantize|Densify")
 _MOST_OPS = 40
 
 
-def kind_of(level: Level, box: Box) -> str:
+def kind_of(level: Subgraph, box: Box) -> str:
     """Returns the kind if the box does just one such thing with its weights, and otherwise ""."""
     if not (box.scope and box.weights):
         return ""
@@ -45,14 +47,14 @@ def kind_of(level: Level, box: Box) -> str:
     return NORMALIZATION if is_scaled and not box.has_matrix else ""
 
 
-def _rows(level: Level, box: Box) -> Iterator[Row]:
+def _rows(level: Subgraph, box: Box) -> Iterator[Row]:
     if box.item.row is not None:
         yield level.rows[box.item.row]
     for child in box.children:
         yield from _rows(level, child)
 
 
-def _kind(level: Level, row: Row) -> str:
+def _kind(level: Subgraph, row: Row) -> str:
     if row.node is None or row.node.is_gradient or not _reads_matrix(level, row):
         return ""
     if row.node.type.endswith(("LSTM", "RNN")) or _carries_state(row):
@@ -60,7 +62,7 @@ def _kind(level: Level, row: Row) -> str:
     return next((kind for kind, family in _BY_OP.items() if row.node.type in family), "other")
 
 
-def _reads_matrix(level: Level, row: Row) -> bool:
+def _reads_matrix(level: Subgraph, row: Row) -> bool:
     """Returns whether the op applies a kernel to data. Batch normalization has only vectors."""
     assert row.node
     if row.node.type in _RESHAPING:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import groupby
 from typing import NamedTuple
 
-from graphlens.analysis.subgraphs.subgraph import Level, Row
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.structure.boxes import Box, feeders
 
@@ -15,13 +15,13 @@ _LONGEST_PERIOD = 16
 _UNIQUE_ATTRIBUTES = ("_", "seed", "shared_name")
 
 
-class Likeness:
+class StructuralHasher:
     """Gives like boxes the same number. `is_exact=False` lets sizes and settings differ."""
 
-    def __init__(self, level: Level, is_exact: bool) -> None:
+    def __init__(self, level: Subgraph, is_exact: bool) -> None:
         self._level, self._is_exact = level, is_exact
         self._numbers: dict[Hashable, int] = {}
-        self._known: dict[Box | Level, int] = {}
+        self._known: dict[Box | Subgraph, int] = {}
         self._attributes: dict[int, int] = {}
 
     def of(self, boxes: Sequence[Box]) -> int:

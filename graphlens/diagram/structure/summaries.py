@@ -9,7 +9,7 @@ from collections.abc import Iterable, Iterator
 from typing import Any
 
 from graphlens.analysis.costs import is_parameter
-from graphlens.analysis.subgraphs.subgraph import Level
+from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.captions import CUDNN_NOTE, weights_note
 from graphlens.diagram.sharing import Sharing
 from graphlens.diagram.structure.boxes import Box, block_count
@@ -27,7 +27,7 @@ _WRAPPERS = ("Bidirectional", "TimeDistributed", "RNN", "SpectralNormalization")
 _COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
 
 
-def sum_up(level: Level, root: Box) -> None:
+def sum_up(level: Subgraph, root: Box) -> None:
     owned = {each.path for layer in level.layers for each in layer.all_weights()}
     owned |= {row.values[0].name for row in level.rows if row.node and is_parameter(row.node)}
     sharing, contents = Sharing(level, root), Contents(level)
@@ -48,14 +48,14 @@ def sum_up(level: Level, root: Box) -> None:
     sharing.mark()
 
 
-def _runs_cudnn(level: Level, box: Box) -> bool:
+def _runs_cudnn(level: Subgraph, box: Box) -> bool:
     """Return True if the layer, or one that it wraps, is a cuDNN op."""
     near = (each.item for child in box.children for each in (child, *child.children))
     nodes = (level.rows[item.row].node for item in near if item.row is not None)
     return any(node and node.type in op_categories.FUSED_RNNS for node in nodes)
 
 
-def _head(level: Level, box: Box, contents: Contents) -> None:
+def _head(level: Subgraph, box: Box, contents: Contents) -> None:
     """Writes what a group holds into its first line, as its title if it has no other."""
     item = box.item
     if not box.members:
@@ -78,7 +78,9 @@ def _head(level: Level, box: Box, contents: Contents) -> None:
     box.item = item
 
 
-def _describe(level: Level, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]) -> None:
+def _describe(
+    level: Subgraph, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]
+) -> None:
     item = box.item
     label, notes = item.label, item.notes
     if box.layer:
@@ -102,7 +104,7 @@ def _describe(level: Level, box: Box, is_backward: bool, is_repeat: bool, owned:
     box.item = item._replace(label=label, notes=notes, shows_shape=bool(shapes))
 
 
-def _evidence(level: Level, box: Box) -> list[str]:
+def _evidence(level: Subgraph, box: Box) -> list[str]:
     """Says what a scope with no known layer computes, or else which weights it reads."""
     return [kind] if (kind := kind_of(level, box)) else weights_note(box.weights)
 

@@ -6,7 +6,7 @@ import operator
 from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
-from graphlens.graphdef.tf1_control_flow.builder import Workshop
+from graphlens.graphdef.tf1_control_flow.builder import FunctionBuilder
 from graphlens.ir.constants import UNKNOWN_TYPE, Constant
 from graphlens.ir.model import Body, Function, Node, Ref
 from graphlens.ir.op_categories import MERGES, SWITCHES
@@ -34,7 +34,7 @@ class _Region:
 
 def with_branches(function: Function, functions: list[Function]) -> Function:
     """Appends the branches to `functions`; they may hold conditionals of their own."""
-    shop = Workshop(function, functions)
+    shop = FunctionBuilder(function, functions)
     regions = [
         part
         for region in _regions(shop)
@@ -68,7 +68,7 @@ def with_branches(function: Function, functions: list[Function]) -> Function:
     return shop.finished([*outside, *kept], outputs, owners)
 
 
-def _regions(shop: Workshop) -> list[_Region]:
+def _regions(shop: FunctionBuilder) -> list[_Region]:
     regions: dict[Ref, _Region] = {}
     guards: dict[int, _Guard] = {}
     entries: dict[int, Ref] = {}
@@ -105,7 +105,7 @@ def _regions(shop: Workshop) -> list[_Region]:
     return list(regions.values())
 
 
-def _predicates(shop: Workshop) -> dict[int, Ref]:
+def _predicates(shop: FunctionBuilder) -> dict[int, Ref]:
     """For each Switch, a value that stands for its conditional.
 
     TensorFlow copies the predicate to a `pred_id` for each conditional, and every Switch but the
@@ -157,7 +157,7 @@ def _stages(function: Function, region: _Region) -> list[_Region]:
     return list(parts.values())
 
 
-def _build(shop: Workshop, region: _Region, exported: list[Ref]) -> int:
+def _build(shop: FunctionBuilder, region: _Region, exported: list[Ref]) -> int:
     nodes, members = shop.nodes, region.members
     first = nodes[next(iter(region.merges or members))]
     name = _name(shop, first, nodes[region.predicate.node])
@@ -212,7 +212,7 @@ def _build(shop: Workshop, region: _Region, exported: list[Ref]) -> int:
     return choice
 
 
-def _name(shop: Workshop, first: Node, predicate: Node) -> str:
+def _name(shop: FunctionBuilder, first: Node, predicate: Node) -> str:
     scope, _, own = predicate.name.rpartition("/")
     if not scope or own != "pred_id":
         scope = first.name.rpartition("/")[0].removesuffix("/output") or "cond"

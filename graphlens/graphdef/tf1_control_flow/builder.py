@@ -11,7 +11,7 @@ from graphlens.ir.model import Function, Node, Ref
 from graphlens.ir.order import producers_first
 
 
-class Workshop:
+class FunctionBuilder:
     def __init__(self, function: Function, functions: list[Function]) -> None:
         self.nodes = list(function.nodes)
         self._function = function

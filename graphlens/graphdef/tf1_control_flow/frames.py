@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import dataclass, field
 
-from graphlens.graphdef.tf1_control_flow.builder import Workshop
+from graphlens.graphdef.tf1_control_flow.builder import FunctionBuilder
 from graphlens.ir import op_categories
 from graphlens.ir.constants import Attribute, attribute_of
 from graphlens.ir.model import Body, Function, LoopSyntax, Node, Ref
@@ -29,7 +29,7 @@ def with_loops(function: Function, functions: list[Function]) -> Function:
     top, frames = _frames(function)
     if not frames:
         return function
-    shop = Workshop(function, functions)
+    shop = FunctionBuilder(function, functions)
     readers: dict[int, list[int]] = {}
     for index, node in enumerate(function.nodes):
         for ref in node.inputs:
@@ -72,7 +72,7 @@ def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
 
 
 class _Loop:
-    def __init__(self, shop: Workshop, frame: _Frame, readers: dict[int, list[int]]) -> None:
+    def __init__(self, shop: FunctionBuilder, frame: _Frame, readers: dict[int, list[int]]) -> None:
         self._shop, self._frame, self._readers = shop, frame, readers
         nodes = self._nodes = shop.nodes
         self._members = members = sorted(frame.members)

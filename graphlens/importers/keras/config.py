@@ -13,7 +13,7 @@ from typing import Any, NamedTuple
 from graphlens import isolation
 from graphlens.errors import InputError
 from graphlens.importers import load_errors
-from graphlens.importers.format_detection import Sniffed
+from graphlens.importers.format_detection import DetectedFile
 from graphlens.ir.model_file import NotAModel
 
 ZIP_DAMAGE = (zipfile.BadZipFile, zlib.error, EOFError, OSError, RuntimeError, ValueError)
@@ -23,7 +23,7 @@ _SECONDS_FOR_HDF5 = 20
 _BYTES_A_SECOND = 10 << 20
 
 
-class Stored(NamedTuple):
+class StoredConfig(NamedTuple):
     config: dict[str, Any]
     # Keras 1, 2 or 3.
     major: int
@@ -31,7 +31,7 @@ class Stored(NamedTuple):
     is_quoted: bool
 
 
-def read(found: Sniffed, name: str) -> Stored:
+def read(found: DetectedFile, name: str) -> StoredConfig:
     if found.kind == "hdf5":
         text, version = _from_hdf5(found.path, name)
     elif found.kind == "keras":
@@ -56,7 +56,7 @@ def read(found: Sniffed, name: str) -> Stored:
     # `to_json` of Keras 3 states no version, and Keras 2 has always stated one.
     unstated = 3 if "module" in config else 2 if found.kind == "keras" else 1
     major = int(version[0]) if version[:1] in ("1", "2", "3") else unstated
-    return Stored(config, major, is_quoted)
+    return StoredConfig(config, major, is_quoted)
 
 
 def damaged(name: str, cause: str = "") -> InputError:

@@ -21,7 +21,7 @@ _TENSORFLOW_PARTS = re.compile(
 )
 
 
-class Need(NamedTuple):
+class CustomObject(NamedTuple):
     # As in "the file needs …".
     text: str
     # The code that makes the layer's inside unknown. "" if the config tells what the layer does.
@@ -33,7 +33,7 @@ class Need(NamedTuple):
     is_lost: bool = False
 
 
-def needs_of(config: Any) -> list[Need]:
+def find_custom_objects(config: Any) -> list[CustomObject]:
     return list(dict.fromkeys(need for record in records(config) for need in _needs(record)))
 
 
@@ -63,9 +63,9 @@ def records(config: Any) -> Iterator[dict[str, Any]]:
             pending += value
 
 
-def _needs(record: dict[str, Any]) -> Iterator[Need]:
+def _needs(record: dict[str, Any]) -> Iterator[CustomObject]:
     if isinstance(record.get("vocabulary"), str):
-        yield Need(f"a vocabulary from another file, '{record['vocabulary'][:200]}'")
+        yield CustomObject(f"a vocabulary from another file, '{record['vocabulary'][:200]}'")
     for key in ("activation", "recurrent_activation", "inner_activation"):
         if isinstance(name := record.get(key), str) and not built_in.ACTIVATIONS.fullmatch(name):
             yield _custom("activation", name, name)
@@ -75,13 +75,15 @@ def _needs(record: dict[str, Any]) -> Iterator[Need]:
         yield need
 
 
-def _class_need(record: dict[str, Any]) -> Need | None:
+def _class_need(record: dict[str, Any]) -> CustomObject | None:
     kind, module, config = str(record["class_name"]), record.get("module"), record.get("config")
     registered = record.get("registered_name")
     if kind == "__lambda__":
-        return Need("a lambda's code", "a lambda", is_unsafe=True)
+        return CustomObject("a lambda's code", "a lambda", is_unsafe=True)
     if kind in _HOLD_CODE:
-        return Need(f"a {kind.replace('Lambda', 'lambda')}'s code", f"the {kind}", is_unsafe=True)
+        return CustomObject(
+            f"a {kind.replace('Lambda', 'lambda')}'s code", f"the {kind}", is_unsafe=True
+        )
     if kind == "function":
         name = str(config)
         if _KERAS_FUNCTIONS.fullmatch(str(module)) and _is_function(name, module):
@@ -90,11 +92,11 @@ def _class_need(record: dict[str, Any]) -> Need | None:
     if kind in _CALLS:
         function = str(config.get("function") if isinstance(config, dict) else "")[:100]
         is_harmless = built_in.HARMLESS_CALLS.fullmatch(function)
-        return None if is_harmless else Need(f"a call of tf.{function}", is_unsafe=True)
+        return None if is_harmless else CustomObject(f"a call of tf.{function}", is_unsafe=True)
     if kind in _OTHER_CALLS:
-        return Need(f"the call in a {kind}", is_unsafe=True)
+        return CustomObject(f"the call in a {kind}", is_unsafe=True)
     if module is None and is_operation(record):
-        return Need(f"the operation {kind[:100]}", is_lost=True)
+        return CustomObject(f"the operation {kind[:100]}", is_lost=True)
     if module is None:
         # A user's class can have the name of one of Keras's, and is then registered.
         is_own = built_in.PLAIN.fullmatch(kind) or (
@@ -110,10 +112,10 @@ def _class_need(record: dict[str, Any]) -> Need | None:
     return _custom("class", kind, str(registered or kind))
 
 
-def _custom(what: str, name: str, key: str) -> Need:
+def _custom(what: str, name: str, key: str) -> CustomObject:
     # A registered name is `package>name`.
     plain = name.rpartition(">")[2][:100]
-    return Need(f"the custom {what} {plain}", plain, key[:200])
+    return CustomObject(f"the custom {what} {plain}", plain, key[:200])
 
 
 def _is_function(name: str, module: Any) -> bool:

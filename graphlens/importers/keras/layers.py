@@ -20,7 +20,7 @@ _KERAS_1_SETTINGS = {
 }
 
 
-class Tensor(NamedTuple):
+class LayerOutput(NamedTuple):
     """One output of one call of a layer. Only Keras 3 states its type."""
 
     layer: str
@@ -29,8 +29,8 @@ class Tensor(NamedTuple):
     type: TensorType | None = None
 
 
-class Call(NamedTuple):
-    tensors: list[Tensor]
+class LayerCall(NamedTuple):
+    tensors: list[LayerOutput]
     # What else it was given, such as the 2 in `x * 2`.
     arguments: list[Any]
 
@@ -45,11 +45,11 @@ class StoredLayer:
     # The code that its inside depends on, if that is not Keras's own.
     unknown: str
     is_operation: bool
-    calls: list[Call]
+    calls: list[LayerCall]
     # Of a model. A Sequential has no ends, since each layer feeds the next.
     layers: list[StoredLayer]
-    inputs: list[Tensor]
-    outputs: list[tuple[str, Tensor]]
+    inputs: list[LayerOutput]
+    outputs: list[tuple[str, LayerOutput]]
 
 
 def parsed(record: Any, siblings: Container[str] = (), position: int = 0) -> StoredLayer:
@@ -63,7 +63,7 @@ def parsed(record: Any, siblings: Container[str] = (), position: int = 0) -> Sto
         listed = settings.get("layers") or []
     names = {_name(each, number) for number, each in enumerate(listed)}
     own = {**record, "config": {k: v for k, v in settings.items() if k != "layers" or not listed}}
-    code = [need.code for need in custom_objects.needs_of(own) if need.code]
+    code = [need.code for need in custom_objects.find_custom_objects(own) if need.code]
     outputs = settings.get("output_layers")
     keyed = sorted(outputs.items()) if isinstance(outputs, dict) else [("", outputs)]
     return StoredLayer(
@@ -115,8 +115,8 @@ def _shapes(value: Any) -> Iterator[Shape]:
             yield from _shapes(each)
 
 
-def _call(node: Any, layers: Container[str]) -> Call:
-    call = Call([], [])
+def _call(node: Any, layers: Container[str]) -> LayerCall:
+    call = LayerCall([], [])
 
     def visit(value: Any, keyword: str) -> None:
         value = untupled(value)
@@ -145,8 +145,8 @@ def _call(node: Any, layers: Container[str]) -> Call:
     return call
 
 
-def _tensor(history: Any) -> Tensor:
+def _tensor(history: Any) -> LayerOutput:
     layer, call, port = history[:3]
     if type(call) is not int or type(port) is not int or not 0 <= port < 10_000:
         raise TypeError("A tensor is a layer's name and two small numbers.")
-    return Tensor(str(layer)[:_LONGEST_NAME], call, port)
+    return LayerOutput(str(layer)[:_LONGEST_NAME], call, port)

@@ -12,11 +12,11 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
-from graphlens.importers.format_detection import Sniffed
+from graphlens.importers.format_detection import DetectedFile
 from graphlens.importers.keras import custom_objects
 
 
-def with_weights(library: Any, found: Sniffed, config: Any) -> Any:
+def with_weights(library: Any, found: DetectedFile, config: Any) -> Any:
     given = _given_objects(library, config)
     with _under_suffix(found) as path:
         return library.saving.load_model(path, given, compile=False, safe_mode=True)
@@ -45,7 +45,7 @@ def _given_objects(library: Any, config: Any) -> dict[str, Any]:
 
 
 @contextlib.contextmanager
-def _under_suffix(found: Sniffed) -> Iterator[str]:
+def _under_suffix(found: DetectedFile) -> Iterator[str]:
     """Keras goes by the suffix, and takes a folder only if it has none of a file's."""
     path = found.path
     suffix = "" if path.is_dir() else ".h5" if found.kind == "hdf5" else ".keras"

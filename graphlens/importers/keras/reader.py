@@ -10,12 +10,12 @@ from dataclasses import replace
 from graphlens.errors import InputError, explained
 from graphlens.formatting import named
 from graphlens.importers import Tracer
-from graphlens.importers.format_detection import Sniffed
+from graphlens.importers.format_detection import DetectedFile
 from graphlens.importers.keras import config, custom_objects, layers, loading, weights
 from graphlens.importers.keras.wiring import program_of
 from graphlens.ir import model_file
-from graphlens.ir.graph_entry import Offer, StoredGraph
-from graphlens.ir.model_file import Counts, Listing, ModelFile, Subject
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
+from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph
 
 _FORMATS = {
     "keras": ("keras", "model"),
@@ -31,16 +31,16 @@ class _NoOps(Exception):
     """Why the model is not traced, the command that gets its ops, and a note."""
 
 
-def read_keras(found: Sniffed, name: str, tracer: Tracer) -> ModelFile:
+def read_keras(found: DetectedFile, name: str, tracer: Tracer) -> ModelFile:
     return _KerasFile(found, name, tracer).file
 
 
 class _KerasFile:
-    def __init__(self, found: Sniffed, name: str, tracer: Tracer) -> None:
+    def __init__(self, found: DetectedFile, name: str, tracer: Tracer) -> None:
         self._found, self._name, self._tracer = found, name, tracer
         self._config, self._major, self._is_quoted = config.read(found, name)
         self._package = "keras" if self._major == 3 else "tf_keras"
-        self._needs = custom_objects.needs_of(self._config)
+        self._needs = custom_objects.find_custom_objects(self._config)
         try:
             self._model = layers.parsed(self._config)
         except _MISSHAPEN:
@@ -54,7 +54,7 @@ class _KerasFile:
         shown_name = found.path.absolute().name
         self.file = ModelFile(shown_name, format_name, description, Counts, listings, self._open)
 
-    def _open(self, tags: frozenset[str] | None, signature: str | None) -> Subject:
+    def _open(self, tags: frozenset[str] | None, signature: str | None) -> ResolvedGraph:
         model_file.refuse_choice(self._name, self.file.description, tags, signature)
         held = None if self._found.kind == "keras_json" else weights.read(self._found)
         try:
@@ -68,10 +68,10 @@ class _KerasFile:
         inputs = (program.main.nodes[each] for each in program.main.parameters)
         listed = ", ".join(f"{each.name}: {each.output(0)}" for each in inputs)
         graph = StoredGraph(lambda: program, len(program.main.nodes))
-        offer = Offer(self._model.name, f"({listed})", graph, "layers only")
-        return Subject(offer, file=self._saying("Layers only", rows), offers=[offer])
+        offer = GraphEntry(self._model.name, f"({listed})", graph, "layers only")
+        return ResolvedGraph(offer, file=self._saying("Layers only", rows), offers=[offer])
 
-    def _traced(self, held: weights.Weights | None) -> Subject:
+    def _traced(self, held: weights.Weights | None) -> ResolvedGraph:
         if self._major == 1:
             raise _NoOps("No Keras that runs on TensorFlow 2 loads a model of Keras 1.")
         if lost := named(each.text for each in self._needs if each.is_lost):

@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import Any, NamedTuple
 
 from graphlens import isolation
-from graphlens.importers.format_detection import Sniffed
+from graphlens.importers.format_detection import DetectedFile
 from graphlens.importers.keras.config import ZIP_DAMAGE, seconds_for
 from graphlens.ir.constants import TensorType
 
@@ -27,7 +27,7 @@ class Weights(NamedTuple):
     is_loadable: bool
 
 
-def read(found: Sniffed) -> Weights:
+def read(found: DetectedFile) -> Weights:
     h5py, is_by_name = importlib.import_module("h5py"), found.kind == "hdf5"
     types: dict[tuple[str, ...], TensorType] = {}
     files = 0
@@ -44,7 +44,7 @@ def read(found: Sniffed) -> Weights:
     return Weights(types, is_by_name, files > 0)
 
 
-def _files(found: Sniffed) -> Iterator[Path]:
+def _files(found: DetectedFile) -> Iterator[Path]:
     if found.kind == "hdf5":
         yield found.path
     elif found.path.is_dir():

@@ -12,7 +12,14 @@ from dataclasses import replace
 from typing import Any
 
 from graphlens.importers.keras import shapes
-from graphlens.importers.keras.layers import Call, StoredLayer, Tensor, parsed, shape_in, untupled
+from graphlens.importers.keras.layers import (
+    LayerCall,
+    LayerOutput,
+    StoredLayer,
+    parsed,
+    shape_in,
+    untupled,
+)
 from graphlens.importers.keras.weights import Weights
 from graphlens.ir import model_file, nesting
 from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
@@ -232,7 +239,7 @@ class _Links:
             ports = self._types[self.source(each)]
             ports[each.port] = ports.get(each.port) or each.type
 
-    def source(self, tensor: Tensor) -> int | str:
+    def source(self, tensor: LayerOutput) -> int | str:
         """The call's number among all of the model's, or the name of an input."""
         start = self._starts[tensor.layer]
         return tensor.layer if start is None else start + tensor.call - self._firsts[tensor.layer]
@@ -242,7 +249,7 @@ class _Links:
         return [ports.get(port) for port in range(max(ports, default=-1) + 1)]
 
 
-def _as_built(layer: StoredLayer, call: Call) -> Iterator[Tensor]:
+def _as_built(layer: StoredLayer, call: LayerCall) -> Iterator[LayerOutput]:
     if len(layer.calls) == 1 and len(layer.built_for) == len(call.tensors):
         for tensor, shape in zip(call.tensors, layer.built_for, strict=True):
             yield tensor._replace(type=TensorType(UNKNOWN_TYPE.dtype, shape))

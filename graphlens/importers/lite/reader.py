@@ -15,9 +15,9 @@ from graphlens.importers.lite.model import DAMAGE, LiteModel, is_flex, numbers, 
 from graphlens.importers.lite.subgraph import program_of
 from graphlens.importers.lite.summary import summary_of
 from graphlens.ir import model_file, nesting
-from graphlens.ir.graph_entry import Offer, StoredGraph
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Program
-from graphlens.ir.model_file import Counts, Listing, ModelFile, Subject, choices
+from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, choices
 
 _DESCRIPTION = "TFLite model"
 
@@ -52,15 +52,17 @@ def read_lite(path: Path, name: str) -> ModelFile:
         return nesting.checked(found)
 
     offers = [
-        Offer(e.name, f"({t[0]})", StoredGraph(functools.partial(program, e), None), group=e.group)
+        GraphEntry(
+            e.name, f"({t[0]})", StoredGraph(functools.partial(program, e), None), group=e.group
+        )
         for e, t in zip(entries, texts, strict=True)
     ]
 
-    def open_file(tags: frozenset[str] | None, signature: str | None) -> Subject:
+    def open_file(tags: frozenset[str] | None, signature: str | None) -> ResolvedGraph:
         model_file.refuse_choice(name, _DESCRIPTION, tags, None)
         for offer in offers:
             if signature in (None, offer.name):
-                return Subject(offer, offers=offers)
+                return ResolvedGraph(offer, offers=offers)
         names = choices([offer.name for offer in offers])
         raise InputError(f"'{name}' has no signature '{signature}'. Pass one of: {names}.")
 

@@ -7,7 +7,7 @@ import functools
 import re
 from collections.abc import Iterator, Sequence
 
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.model import Ref
 from graphlens.ir.order import origin
 from graphlens.ir.walk import Call, Visit, calls
@@ -23,7 +23,7 @@ _Key = tuple[str, str]
 
 
 class ForwardOps:
-    def __init__(self, library: Library) -> None:
+    def __init__(self, library: SourceLibrary) -> None:
         self._library = library
         self._keyed: dict[int, dict[_Key, tuple[int, ...]]] = {}
         self._named: dict[int, dict[str, int]] = {}

@@ -8,16 +8,16 @@ from typing import NamedTuple
 from graphlens.instrument.replay import effects
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Program, Ref
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.order import origin
 from graphlens.ir.walk import Call, Visit, calls
 
 # A NaN or an Inf in an input of these is still one in the output.
-_KEEPING = Family(
+_KEEPING = OpPattern(
     "Cast|Reshape|Squeeze|ExpandDims|Sum|Mean|Add(N|V2)?|Mul|StopGradient"
     "|(Collective|NcclAll)Reduce.*"
 )
-_DIVISIONS = Family("(Real)?Div")
+_DIVISIONS = OpPattern("(Real)?Div")
 
 
 class LossSinks(NamedTuple):

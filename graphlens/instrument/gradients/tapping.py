@@ -10,16 +10,16 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.instrument.gradients.target import CHECK_SCOPE, Target, choose
+from graphlens.instrument.gradients.target import CHECK_SCOPE, GradientTarget, choose
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy
 from graphlens.instrument.replay.example import call_of
-from graphlens.instrument.replay.instrumented_run import Watcher
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.instrumented_run import InstrumentedRun
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.tapping import Rows, Tapped, first_of
 from graphlens.ir.model import Ref
-from graphlens.ir.model_file import Subject
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.walk import Visit
 from graphlens.tf_internal import calls
 from graphlens.tf_internal import graph_building as private
@@ -28,10 +28,10 @@ _TOKEN = "_graphlens_token"
 
 
 def tap_gradients(
-    subject: Subject, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    subject: ResolvedGraph, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Tapped, list[str]]:
     __tracebackhide__ = True
-    library = Library(subject, "tapped")
+    library = SourceLibrary(subject, "tapped")
     visits = addresses.locate(subject.program, ops)
     rows = Rows((visit, float_ports(visit)) for visit in visits)
     example = call_of(subject, args, kwargs)
@@ -92,13 +92,13 @@ class GradientSizes:
         return {path: self._sums[path] / count for path, count in self._counts.items() if count}
 
 
-class GradientWatcher(Watcher):
+class GradientWatcher(InstrumentedRun):
     has_gradients = True
 
     def __init__(
         self,
-        library: Library,
-        target: Target,
+        library: SourceLibrary,
+        target: GradientTarget,
         sink: GradientRows | GradientSizes,
         bodies: Iterable[Address] = (),
     ) -> None:
@@ -115,7 +115,7 @@ class GradientWatcher(Watcher):
         # Every tag takes this, so its gradient passes through all of them.
         self._origin = tf.identity(0.0, "graphlens_origin")
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         outputs = list(super().make(copy, old, inputs))
         address = (*copy.address, old.node.name)
         if visit := self._tagged.get(address):

@@ -10,12 +10,12 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.instrument.gradients.training import Objective, Training
-from graphlens.instrument.replay.example import Example
-from graphlens.instrument.replay.instrumented_run import Watch, Watcher
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.gradients.training import Objective, TrainingStep
+from graphlens.instrument.replay.example import ExampleInputs
+from graphlens.instrument.replay.instrumented_run import InstrumentedRun, Watch
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.model import Function, Node, Ref
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.order import through_copies
 from graphlens.ir.walk import Call, visits
 from graphlens.tf_internal import calls
@@ -23,8 +23,8 @@ from graphlens.tf_internal import calls
 _Outputs = Mapping[str, Sequence[tf.Tensor]]
 # The name scope of the gradients that only test whether a sum is constant.
 CHECK_SCOPE = "graphlens_check"
-_ELEMENTWISE = Family("Identity|BiasAdd|Reshape|Cast|Relu6?|Sigmoid|Tanh")
-_LINEAR = Family("(Batch)?MatMul.*|Conv.D")
+_ELEMENTWISE = OpPattern("Identity|BiasAdd|Reshape|Cast|Relu6?|Sigmoid|Tanh")
+_LINEAR = OpPattern("(Batch)?MatMul.*|Conv.D")
 # Rounding errors stay below this share of a real gradient.
 _NOISE, _HALF_PRECISION_NOISE = {"float32": 3e-4, "float64": 1e-8}, 0.05
 _REAL_LOSS = (
@@ -34,7 +34,7 @@ _REAL_LOSS = (
 
 
 @dataclass
-class Target:
+class GradientTarget:
     objective: Objective
     # What is differentiated, to follow "The gradient of". Read it after the run.
     name: str
@@ -45,9 +45,11 @@ class Target:
     hints: Sequence[str] = ()
 
 
-def choose(library: Library, example: Example, is_over: Callable[[], bool] = bool) -> Target:
+def choose(
+    library: SourceLibrary, example: ExampleInputs, is_over: Callable[[], bool] = bool
+) -> GradientTarget:
     """May run the graph once, to see whether the sum of its output can change at all."""
-    training, main = Training(library), library.program.main
+    training, main = TrainingStep(library), library.program.main
     if training.updates and training.objectives:
         return _loss(*training.objectives)
     if training.updates and training.has_requests:
@@ -62,7 +64,7 @@ def choose(library: Library, example: Example, is_over: Callable[[], bool] = boo
             "gradient of. Trace a function that returns the value that you want differentiated."
         )
     which = "first float output" if len(main.results or ()) > 1 else "output"
-    target = Target(Objective(Call(main, 0), (ref,)), f"the sum of the {which}")
+    target = GradientTarget(Objective(Call(main, 0), (ref,)), f"the sum of the {which}")
     target.hints = [_REAL_LOSS] * bool(library.live.options)
     if main.nodes[ref.node].output(ref.port).shape == () or _producer(main, ref).type in _LINEAR:
         return target
@@ -91,7 +93,7 @@ class _LateChoice:
     `tf.py_function` only once for each call.
     """
 
-    def __init__(self, library: Library, target: Target, which: str) -> None:
+    def __init__(self, library: SourceLibrary, target: GradientTarget, which: str) -> None:
         self._library, self._target, self._which = library, target, which
         # TensorFlow holds the functions that a graph calls back only weakly.
         self._callback = self._weights
@@ -140,7 +142,7 @@ def _class_axis(value: Any) -> int | None:
     return next(axes, None) if (value >= 0).all() else None
 
 
-def _loss(first: Objective, *others: Objective) -> Target:
+def _loss(first: Objective, *others: Objective) -> GradientTarget:
     nodes = first.call.function.nodes
     named = ((nodes[i].assigned_to(p) for i, p in through_copies(nodes, r)) for r in first.values)
     names = " + ".join(filter(None, (next(filter(None, each), "") for each in named)))
@@ -148,7 +150,7 @@ def _loss(first: Objective, *others: Objective) -> Target:
     if first.weights:
         name = f"{f'`{names}`' if names else 'the target'}, weighted by `output_gradients`"
     warning = f"This step has {len(others) + 1} losses. These are gradients of the first, {name}."
-    return Target(first, name, warnings=[warning] * bool(others))
+    return GradientTarget(first, name, warnings=[warning] * bool(others))
 
 
 def _largest(output: tf.Tensor, axis: int) -> tf.Tensor:
@@ -167,7 +169,7 @@ def _producer(main: Function, ref: Ref) -> Node:
 
 
 def _gradient_sizes(
-    library: Library, output: tf.Tensor, outputs: _Outputs, stops: Sequence[tf.Tensor]
+    library: SourceLibrary, output: tf.Tensor, outputs: _Outputs, stops: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
     """Returns the sizes of the gradients of the output's sum, and of a sum with random weights."""
     inputs = [outputs[name][0] for name in library.main.parameters]
@@ -204,5 +206,5 @@ def _sizes(gradients: Sequence[Any], inputs: int) -> list[tf.Tensor]:
     return [tf.add_n([tf.constant(0, tf.float64), *sizes[:inputs]]), *sizes[inputs:]]
 
 
-class _DifferentiableWatcher(Watcher):
+class _DifferentiableWatcher(InstrumentedRun):
     has_gradients = True

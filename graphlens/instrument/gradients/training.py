@@ -18,15 +18,17 @@ import tensorflow as tf
 
 from graphlens.analysis.costs import computes_gradient
 from graphlens.instrument.gradients.forward_ops import ForwardOps
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Ref
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.order import origin, reach
 from graphlens.ir.walk import Call, Visit, calls
 from graphlens.tf_internal.gradients import gradient_request, seeds_gradient
 
-WRITES = Family("Assign(Add|Sub)?VariableOp|Resource((Sparse)?Apply|Scatter|StridedSliceAssign).*")
+WRITES = OpPattern(
+    "Assign(Add|Sub)?VariableOp|Resource((Sparse)?Apply|Scatter|StridedSliceAssign).*"
+)
 
 
 class Objective(NamedTuple):
@@ -44,8 +46,8 @@ class Objective(NamedTuple):
         return set(map(self.call.path, behind))
 
 
-class Training:
-    def __init__(self, library: Library) -> None:
+class TrainingStep:
+    def __init__(self, library: SourceLibrary) -> None:
         self._library = library
         self.forward_ops = ForwardOps(library)
         self._calls: list[Call] = []

@@ -19,7 +19,7 @@ _STATEFUL = {
 }
 
 
-class Built(NamedTuple):
+class PendingWiring(NamedTuple):
     """What is left to do once a NodeDef has its functions."""
 
     inputs: Sequence[tf.Tensor]
@@ -41,7 +41,9 @@ def set_function(node: Any, role: str, attribute: str, name: str) -> None:
         node.attr[attribute].list.func[int(role.rpartition(" ")[2])].name = name
 
 
-def wire(node: Any, kind: str, graphs: Mapping[str, Any], inputs: Sequence[tf.Tensor]) -> Built:
+def wire(
+    node: Any, kind: str, graphs: Mapping[str, Any], inputs: Sequence[tf.Tensor]
+) -> PendingWiring:
     """For a loop or a choice. What an edit takes from outside, all the op's bodies must take."""
     extra = list({id(t): t for graph in graphs.values() for t in graph.external_captures}.values())
     first = 1 if kind == "choice" else 0
@@ -66,10 +68,10 @@ def wire(node: Any, kind: str, graphs: Mapping[str, Any], inputs: Sequence[tf.Te
             if role != "cond":
                 _copy_handles(graph.outputs, op.outputs)
 
-    return Built([*inputs, *extra], link=link)
+    return PendingWiring([*inputs, *extra], link=link)
 
 
-def wire_call(node: Any, concrete: Any, inputs: Sequence[tf.Tensor], count: int) -> Built:
+def wire_call(node: Any, concrete: Any, inputs: Sequence[tf.Tensor], count: int) -> PendingWiring:
     graph = concrete.graph
     node.attr["f"].func.name = private.add_entry(private.entry_of(concrete))
     _append_types(node, "Tin", graph.external_captures)
@@ -83,7 +85,7 @@ def wire_call(node: Any, concrete: Any, inputs: Sequence[tf.Tensor], count: int)
         for result, output in zip(graph.outputs, op.outputs, strict=True):
             output.set_shape(result.shape)
 
-    return Built([*inputs, *graph.external_captures], graph.outputs, link)
+    return PendingWiring([*inputs, *graph.external_captures], graph.outputs, link)
 
 
 def _append_types(node: Any, attribute: str, tensors: Sequence[tf.Tensor]) -> None:

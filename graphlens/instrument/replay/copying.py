@@ -11,7 +11,7 @@ from graphlens.errors import InputError
 from graphlens.graphdef import op_types
 from graphlens.instrument.replay import bodies, custom_gradients
 from graphlens.instrument.replay.addresses import Address
-from graphlens.instrument.replay.source_graph import Library, Original, OriginalOp
+from graphlens.instrument.replay.source_graph import SourceFunction, SourceLibrary, SourceOp
 from graphlens.ir.constants import TensorType
 from graphlens.tf_internal import graph_building as private
 
@@ -28,7 +28,7 @@ class Replay:
 
     has_gradients = True
 
-    def __init__(self, library: Library, entered: Collection[Address]) -> None:
+    def __init__(self, library: SourceLibrary, entered: Collection[Address]) -> None:
         self.library = library
         # The bodies with something to watch or change in them, at any depth.
         self.entered = entered
@@ -38,7 +38,7 @@ class Replay:
     def begin(self) -> None:
         """Runs in the new graph, before its ops are made."""
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         return copy.make_op(old, inputs)
 
     def finish(self, copy: Copy) -> None:
@@ -60,7 +60,11 @@ class Copy:
     """One function at one place, as it is built in the default graph."""
 
     def __init__(
-        self, replay: Replay, original: Original, address: Address = (), outer: Copy | None = None
+        self,
+        replay: Replay,
+        original: SourceFunction,
+        address: Address = (),
+        outer: Copy | None = None,
     ) -> None:
         self.replay = replay
         self.original = original
@@ -98,10 +102,10 @@ class Copy:
                 self.outputs[old.node.name] = self.replay.make(self, old, self.inputs_of(old))
             self.replay.finish(self)
 
-    def inputs_of(self, old: OriginalOp) -> list[tf.Tensor]:
+    def inputs_of(self, old: SourceOp) -> list[tf.Tensor]:
         return [self.outputs[name][port] for name, port in old.inputs]
 
-    def controls_of(self, old: OriginalOp) -> list[tf.Operation]:
+    def controls_of(self, old: SourceOp) -> list[tf.Operation]:
         return [op for name in old.controls for op in self.ops[name]]
 
     def chain(self) -> Iterator[Copy]:
@@ -110,7 +114,7 @@ class Copy:
             yield copy
             copy = copy.outer
 
-    def make_op(self, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make_op(self, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         name = old.node.name
         if name in self.ops:
             return self.outputs[name]  # A parameter.
@@ -131,14 +135,14 @@ class Copy:
                     private.copy_handle_data(live, tensor)
         return outputs
 
-    def _bodies(self, old: OriginalOp, node: Any, inputs: list[tf.Tensor]) -> bodies.Built:
+    def _bodies(self, old: SourceOp, node: Any, inputs: list[tf.Tensor]) -> bodies.PendingWiring:
         """Gives the NodeDef its functions."""
         replay, library = self.replay, self.replay.library
         functions = op_types.functions_of(node)
         if node.op in library and op_types.definition(node.op) is None:
             functions = [("body", "", node.op)]
         if not functions:
-            return bodies.Built(inputs)
+            return bodies.PendingWiring(inputs)
         by_role = {role: (*self.address, old.node.name, role) for role, _, _ in functions}
         entered = [address for address in by_role.values() if address in replay.entered]
         kind = bodies.kind_of(node)
@@ -152,7 +156,7 @@ class Copy:
                 if by_role[role] in entered:
                     entry = self._detached(old, attribute, library.function(name), by_role[role])
                 bodies.set_function(node, role, attribute, private.add_entry(entry))
-            return bodies.Built(inputs)
+            return bodies.PendingWiring(inputs)
         first = 1 if kind == "choice" else 0
         originals = {role: library.function(name) for role, _, name in functions}
         some = next(iter(originals.values()))
@@ -168,8 +172,8 @@ class Copy:
         return bodies.wire(node, kind, graphs, [*inputs[:first], *fed])
 
     def _call(
-        self, old: OriginalOp, node: Any, inputs: list[tf.Tensor], address: Address
-    ) -> bodies.Built:
+        self, old: SourceOp, node: Any, inputs: list[tf.Tensor], address: Address
+    ) -> bodies.PendingWiring:
         replay, name = self.replay, node.attr["f"].func.name
         is_shared = address not in replay.entered and replay.keeps_shapes(inputs, ())
         concrete = replay.shared.get(name) if is_shared else None
@@ -182,7 +186,7 @@ class Copy:
         return bodies.wire_call(node, concrete, inputs, len(old.outputs))
 
     def _detached(
-        self, old: OriginalOp, attribute: str, original: Original, address: Address
+        self, old: SourceOp, attribute: str, original: SourceFunction, address: Address
     ) -> Any:
         """A function that its op feeds in a way of its own, as `tf.data` does."""
         graph = self._body(old, "function", original, address, ())
@@ -195,7 +199,7 @@ class Copy:
         return private.body_entry(graph, self._attributes(original, address, is_unchanged=False))
 
     def _attributes(
-        self, original: Original, address: Address, is_unchanged: bool
+        self, original: SourceFunction, address: Address, is_unchanged: bool
     ) -> dict[str, Any]:
         attributes = dict(original.attributes)
         if not is_unchanged or any(name in attributes for name in _PAIRED):
@@ -206,9 +210,9 @@ class Copy:
 
     def _body(
         self,
-        caller: OriginalOp,
+        caller: SourceOp,
         kind: str,
-        original: Original,
+        original: SourceFunction,
         address: Address,
         fed: Sequence[tf.Tensor],
     ) -> Any:
@@ -234,7 +238,7 @@ class Copy:
             graph.outputs = results
         return graph
 
-    def _parameter(self, old: OriginalOp, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
+    def _parameter(self, old: SourceOp, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
         node = _fresh(old.node)
         is_traced_shape = outer is None or kind != "call" or self.replay.keeps_shapes([outer], ())
         shape = old.outputs[0].shape if is_traced_shape or outer is None else outer.shape

@@ -10,19 +10,19 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.capture import variables
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.instrument.replay import editing
 from graphlens.instrument.replay.copying import Copy
 from graphlens.instrument.replay.signature import Signature
-from graphlens.instrument.replay.source_graph import Library, Original
-from graphlens.ir.model_file import Subject
+from graphlens.instrument.replay.source_graph import SourceFunction, SourceLibrary
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.recording.trace_hook import our_traces
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.functions import skip_autograph
 from graphlens.tf_internal.graphs import variable_handles
 
 
-class Edited(tf.Module):
+class EditedModule(tf.Module):
     """`graphlens.edit` makes one. It holds the original's own variables, not copies."""
 
     def __init__(
@@ -52,12 +52,12 @@ class Edited(tf.Module):
         return vars(self)["__call__"](*bound.args, **bound.kwargs)
 
 
-skip_autograph(Edited.__call__)
+skip_autograph(EditedModule.__call__)
 
 
-def edit(subject: Subject, after: Any, replace: Any) -> Edited:
+def edit(subject: ResolvedGraph, after: Any, replace: Any) -> EditedModule:
     __tracebackhide__ = True
-    library = Library(subject, "edited")
+    library = SourceLibrary(subject, "edited")
     changes = editing.changes(subject.program, after, replace)
     signature = Signature(library.live, subject.offer.name)
 
@@ -77,15 +77,15 @@ def edit(subject: Subject, after: Any, replace: Any) -> Edited:
     )
     with our_traces():
         concrete = function.get_concrete_function(*(signature.examples if specs is None else ()))
-    ledger.store_trace(concrete.graph, edited)
-    return Edited(function, concrete, signature, library.live.frozen)
+    function_registry.store_trace(concrete.graph, edited)
+    return EditedModule(function, concrete, signature, library.live.frozen)
 
 
 def _functions(*edits: Any) -> Iterator[tuple[str, Any]]:
     return (("edit", function) for each in edits for function in (each or {}).values())
 
 
-def _build(library: Library, changes: editing.Rewrites, arguments: list[tf.Tensor]) -> Any:
+def _build(library: SourceLibrary, changes: editing.Rewrites, arguments: list[tf.Tensor]) -> Any:
     __tracebackhide__ = True
     main, graph = library.main, tf.compat.v1.get_default_graph()
     for variable in library.live.variables:
@@ -104,7 +104,7 @@ def _build(library: Library, changes: editing.Rewrites, arguments: list[tf.Tenso
     return library.concrete.function_type.pack_output(flat)
 
 
-def _ending(main: Original, edited: set[str]) -> set[str]:
+def _ending(main: SourceFunction, edited: set[str]) -> set[str]:
     """The Identity of each result and the NoOp before them, which `tf.function` adds again."""
     read = {name for old in main.ops.values() for name, _ in old.inputs}
     awaited = {name for old in main.ops.values() for name in old.controls}

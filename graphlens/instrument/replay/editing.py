@@ -14,7 +14,7 @@ from graphlens.graphdef.attributes import tensor_type
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy, Replay
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Program
 from graphlens.tf_internal import graph_building as private
@@ -79,13 +79,13 @@ def _with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 class Editor(Replay):
     """An edit may change a shape. Then all that follows from it has its shapes inferred anew."""
 
-    def __init__(self, library: Library, wanted: Rewrites) -> None:
+    def __init__(self, library: SourceLibrary, wanted: Rewrites) -> None:
         super().__init__(library, addresses.around([*wanted.after, *wanted.replace]))
         self._changes = wanted
         # For each tensor that follows from a change of shape, that change in words.
         self._reshaped: dict[Any, str] = {}
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         address = (*copy.address, old.node.name)
         if change := self._changes.replace.get(address):
             outputs = self._replace(copy, old, change, inputs)
@@ -122,7 +122,7 @@ class Editor(Replay):
         causes = (self._reshaped.get(tensor.ref()) for tensor in tensors if self._reshaped)
         return next(filter(None, causes), "")
 
-    def _copy(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def _copy(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         try:
             return copy.make_op(old, inputs)
         except ValueError as error:
@@ -136,7 +136,7 @@ class Editor(Replay):
             ) from None
 
     def _replace(
-        self, copy: Copy, old: OriginalOp, change: Rewrite, inputs: list[tf.Tensor]
+        self, copy: Copy, old: SourceOp, change: Rewrite, inputs: list[tf.Tensor]
     ) -> Sequence[tf.Tensor]:
         controls = copy.controls_of(old)
         known = copy.graph.num_operations()
@@ -151,7 +151,7 @@ class Editor(Replay):
     def _apply(
         self,
         copy: Copy,
-        old: OriginalOp,
+        old: SourceOp,
         verb: str,
         change: Rewrite,
         given: Sequence[Any],

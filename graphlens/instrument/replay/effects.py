@@ -17,36 +17,36 @@ from graphlens.errors import InputError
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy, Replay
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.ir import op_categories
 from graphlens.ir.model import Program, Ref
-from graphlens.ir.op_categories import Family
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.order import origin
 from graphlens.ir.walk import Call, Visit, visits
 
-ITERATOR_READS = Family("IteratorGetNext(Sync|AsOptional)?|MultiDeviceIteratorGetNextFromShard")
+ITERATOR_READS = OpPattern("IteratorGetNext(Sync|AsOptional)?|MultiDeviceIteratorGetNextFromShard")
 # Each holds its generator's state itself, so a copy of the op has a sequence of its own.
-STATEFUL_RANDOM = Family(
+STATEFUL_RANDOM = OpPattern(
     "Random(Uniform(Int)?|StandardNormal|Shuffle|Gamma|Poisson(V2)?|Crop)|Multinomial"
     "|(Parameterized)?TruncatedNormal|.*CandidateSampler|SampleDistortedBoundingBox(V2)?"
 )
-_ON_VARIABLES = Family(
+_ON_VARIABLES = OpPattern(
     "Assign.*Variable.*|Resource((Sparse)?Apply|Scatter|StridedSlice|CountUpTo).*|Rng.*Skip"
     "|Stateful(Uniform|StandardNormal|TruncatedNormal|RandomBinomial).*|DisableCopyOnRead"
 )
 # Stateful to TensorFlow, but nothing outlasts the run.
-_HARMLESS = Family(
+_HARMLESS = OpPattern(
     r"Assert|CheckNumerics.*|Cudnn.*|Print(V2)?|Timestamp|Empty|DeepCopy|GuaranteeConst|DeviceIndex"
     r"|.*Dataset(V\d)?|DatasetToSingleElement|Anonymous.*|Dummy.*|TensorArray.*|Stack.*|SyncDevice"
     r"|Collective.*|Nccl.*|.*Mutex.*|Restore.*|StatelessRandomGetAlg|NonDeterministicInts"
     r"|LookupTableExport.*|Queue(Size|IsClosed).*|Iterator(GetDevice|ToStringHandle)"
     r"|MutableHashTableOfTensorsV2|MutableDenseHashTableV2|(Padding)?FIFOQueueV2|SummaryWriter"
 )
-_CALLBACKS = Family("(Eager)?PyFunc|GeneratorDataset")
-_FILE_WRITES = Family("WriteFile|Save.*|MergeV2Checkpoints|(Experimental)?DatasetToTFRecord")
-_FILE_READS = Family("ReadFile|Restore.*|MatchingFiles.*|(Load|TFRecord|TextLine)Dataset.*")
-_TABLE_WRITES = Family("LookupTable(Insert|Remove|Import)V2")
-_DATASET_READS = Family("ReduceDataset|MakeIterator|DatasetToSingleElement")
+_CALLBACKS = OpPattern("(Eager)?PyFunc|GeneratorDataset")
+_FILE_WRITES = OpPattern("WriteFile|Save.*|MergeV2Checkpoints|(Experimental)?DatasetToTFRecord")
+_FILE_READS = OpPattern("ReadFile|Restore.*|MatchingFiles.*|(Load|TFRecord|TextLine)Dataset.*")
+_TABLE_WRITES = OpPattern("LookupTable(Insert|Remove|Import)V2")
+_DATASET_READS = OpPattern("ReduceDataset|MakeIterator|DatasetToSingleElement")
 # The value of `external_state_policy` under which a dataset with state cannot be serialized.
 _FAIL_ON_STATE = 2
 
@@ -65,7 +65,7 @@ class Effects(NamedTuple):
         return Effects(*([v for v in each if v.node.type not in _CALLBACKS] for each in self))
 
 
-def effects_of(library: Library) -> Effects:
+def effects_of(library: SourceLibrary) -> Effects:
     ops = [visit for visit in visits(library.program) if not visit.node.is_copy]
     read = {
         source_of(visit.call, ref).path
@@ -94,7 +94,7 @@ def effects_of(library: Library) -> Effects:
     return found
 
 
-def _changes_state(library: Library, visit: Visit) -> bool:
+def _changes_state(library: SourceLibrary, visit: Visit) -> bool:
     node = visit.node
     if node.type in _CALLBACKS or node.type in _FILE_WRITES:
         return True
@@ -145,18 +145,18 @@ def input_position(visit: Visit) -> int | None:
 class Isolated(Replay):
     """Copies a graph without its skippable writes, such as summaries and files."""
 
-    def __init__(self, library: Library, entered: Collection[Address] = ()) -> None:
+    def __init__(self, library: SourceLibrary, entered: Collection[Address] = ()) -> None:
         self.effects = effects_of(library)
         self.skipped = set(map(addresses.address_of, self.effects.skippable))
         super().__init__(library, {*entered, *addresses.around(self.skipped)})
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         if (*copy.address, old.node.name) in self.skipped:
             return skip(copy, old)
         return copy.make_op(old, inputs)
 
 
-def skip(copy: Copy, old: OriginalOp) -> Sequence[tf.Tensor]:
+def skip(copy: Copy, old: SourceOp) -> Sequence[tf.Tensor]:
     """Makes a NoOp in place of an op that has no outputs."""
     return copy.make_op(old._replace(node=type(old.node)(name=old.node.name, op="NoOp")), [])
 

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 from graphlens.instrument.replay.iterators import Batches
 from graphlens.instrument.replay.signature import Signature
-from graphlens.ir.model_file import Subject
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.calls import Cancellable
 
@@ -25,7 +25,7 @@ class Stopped(Exception):
     """The run was ended early, on request."""
 
 
-class Example(NamedTuple):
+class ExampleInputs(NamedTuple):
     # The arguments, then what the function takes from outside.
     inputs: Sequence[tf.Tensor]
     # A variable lives only as long as its Python object.
@@ -47,13 +47,17 @@ class Example(NamedTuple):
         return [copies.get(id(each), each) for each in self.inputs]
 
 
-def example_of(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Example:
+def example_of(
+    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> ExampleInputs:
     assert subject.live
     arguments = Signature(subject.live, subject.offer.name).flat_inputs(args, kwargs)
-    return Example([*arguments, *subject.live.concrete.captured_inputs], (args, kwargs))
+    return ExampleInputs([*arguments, *subject.live.concrete.captured_inputs], (args, kwargs))
 
 
-def call_of(subject: Subject, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Example:
+def call_of(
+    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+) -> ExampleInputs:
     """Returns the example for a single run that the user asks for."""
     return example_of(subject, args, kwargs)._replace(calls_python=True)
 

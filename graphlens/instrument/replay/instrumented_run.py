@@ -13,11 +13,11 @@ from graphlens.errors import InputError
 from graphlens.instrument.replay import addresses, effects, tap_queue
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy, copy_of_main
-from graphlens.instrument.replay.example import Example, Stopped, interruptibly
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.example import ExampleInputs, Stopped, interruptibly
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.uncompiled import Uncompiled
 from graphlens.ir import op_categories
-from graphlens.ir.probe import Moment, Step
+from graphlens.ir.probe import IterationIndex, LoopStep
 from graphlens.ir.walk import Visit
 from graphlens.tf_internal import calls
 
@@ -31,22 +31,22 @@ class Watch(NamedTuple):
     receive: Callable[..., None]
 
 
-class Clock:
+class IterationCounter:
     """Tells the moment from the order of the reports: a body reports after those inside it."""
 
     def __init__(self) -> None:
         # How often each body has run since the body around it last began.
         self._rounds: dict[Address, dict[Address, int]] = collections.defaultdict(dict)
         # How often each body ran, by the moment of the body around it.
-        self.lengths: dict[Address, dict[Moment, int]] = collections.defaultdict(dict)
+        self.lengths: dict[Address, dict[IterationIndex, int]] = collections.defaultdict(dict)
 
-    def now(self, address: Address) -> Moment:
+    def now(self, address: Address) -> IterationIndex:
         if not address:
             return ()
         outer = address[:-2]
         return (*self.now(outer), self._rounds[outer].get(address, 0))
 
-    def tick(self, address: Address) -> Moment:
+    def tick(self, address: Address) -> IterationIndex:
         moment = self.now(address)
         if address:
             count = self._rounds[address[:-2]][address] = moment[-1] + 1
@@ -54,34 +54,37 @@ class Clock:
         self._rounds.pop(address, None)
         return moment
 
-    def moments(self, address: Address) -> list[Moment]:
+    def moments(self, address: Address) -> list[IterationIndex]:
         """Each run of a body, in order."""
         starts = self.lengths[address].items()
         return [(*outer, n) for outer, count in starts for n in range(count)] if address else [()]
 
-    def length(self, loop: Visit, start: Moment) -> int:
+    def length(self, loop: Visit, start: IterationIndex) -> int:
         body = (*addresses.address_of(loop), loop.node.bodies[-1].role)
         return self.lengths[body].get(start, 0)
 
 
-class Watcher(Uncompiled):
+class InstrumentedRun(Uncompiled):
     """One run. `bodies` are those whose runs the clock must count, beside those with a watch."""
 
     has_gradients = False
 
     def __init__(
-        self, library: Library, watches: Mapping[Address, Watch], bodies: Iterable[Address] = ()
+        self,
+        library: SourceLibrary,
+        watches: Mapping[Address, Watch],
+        bodies: Iterable[Address] = (),
     ) -> None:
         super().__init__(library, addresses.around([*watches, *bodies]))
-        self.clock = Clock()
+        self.clock = IterationCounter()
         self._watches = watches
         is_mailed = not self.has_gradients and tap_queue.suits(library.program)
-        self._mailbox = tap_queue.Mailbox() if is_mailed else None
+        self._tap_queue = tap_queue.TapQueue() if is_mailed else None
         self._is_repeated = False
         # TensorFlow holds the functions that a graph calls back only weakly.
         self._kept: list[object] = []
 
-    def run(self, example: Example, is_over: Callable[[], bool] = bool) -> list[str]:
+    def run(self, example: ExampleInputs, is_over: Callable[[], bool] = bool) -> list[str]:
         """Returns, in sentences, how the run differed from a call. `is_over` ends it early."""
         if not tf.executing_eagerly():
             raise InputError("A graph cannot be tapped while a function is traced. Tap it eagerly.")
@@ -94,8 +97,8 @@ class Watcher(Uncompiled):
         with effects.state_restored(self.library.program, found, example.inputs):
             inputs = example.on_copies()
             entry = copy_of_main(self, inputs, {})
-            if self._mailbox:
-                self._run_with_mail(self._mailbox, lambda call: call(entry, inputs), is_over)
+            if self._tap_queue:
+                self._run_with_mail(self._tap_queue, lambda call: call(entry, inputs), is_over)
             else:
                 interruptibly(lambda call: call(entry, inputs), is_over)
         note = (
@@ -105,7 +108,7 @@ class Watcher(Uncompiled):
         return [note] * self.was_compiled
 
     def _run_with_mail(
-        self, box: tap_queue.Mailbox, work: Callable[..., Any], is_over: Callable[[], bool]
+        self, box: tap_queue.TapQueue, work: Callable[..., Any], is_over: Callable[[], bool]
     ) -> None:
         def read_mail() -> bool:
             while box.deliver() and not is_over():
@@ -129,7 +132,7 @@ class Watcher(Uncompiled):
         self._kept.append(function)
         return function
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         node = old.node
         if self._is_repeated and node.op == "PrintV2":
             return effects.skip(copy, old)
@@ -162,8 +165,8 @@ class Watcher(Uncompiled):
 
         picked = watch.pick(copy.outputs) if watch else []
         with copy.graph.control_dependencies([op for name in inner for op in copy.ops[name]]):
-            if self._mailbox:
-                reported = self._mailbox.post(report, picked)
+            if self._tap_queue:
+                reported = self._tap_queue.post(report, picked)
             else:
                 reported = calls.call_back(self.keep(report), picked)
         if address[-1:] == ("cond",):
@@ -179,8 +182,8 @@ def is_watchable(visit: Visit) -> bool:
 
 
 def rows_in_time(
-    timeline: Timeline, clock: Clock, visit: Visit
-) -> list[tuple[Visit, int, tuple[Step, ...]]]:
+    timeline: Timeline, clock: IterationCounter, visit: Visit
+) -> list[tuple[Visit, int, tuple[LoopStep, ...]]]:
     """Each run of the op or of its unrolled copies, with its number, in the sequence's order."""
     runs = [
         (copy, row, timeline.steps(copy, moment, clock.length))
@@ -190,7 +193,9 @@ def rows_in_time(
     return sorted(runs, key=lambda run: [step.time for step in run[2]])
 
 
-def row_in_time(timeline: Timeline, clock: Clock, visit: Visit, steps: tuple[Step, ...]) -> int:
+def row_in_time(
+    timeline: Timeline, clock: IterationCounter, visit: Visit, steps: tuple[LoopStep, ...]
+) -> int:
     """The place of one run in `rows_in_time`."""
     counts = clock.lengths[addresses.address_of_call(visit.call)].values()
     if len(steps) == 1 and steps[0].loop and sum(counts) == steps[0].length > steps[0].number:

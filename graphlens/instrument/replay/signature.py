@@ -12,7 +12,7 @@ import tensorflow as tf
 from graphlens.capture import trace_types
 from graphlens.errors import InputError
 from graphlens.graphdef.attributes import tensor_type
-from graphlens.ir.graph_entry import Live
+from graphlens.ir.graph_entry import RuntimeHandle
 from graphlens.tf_internal import graph_building as private
 
 _Parameter = inspect.Parameter
@@ -21,7 +21,7 @@ _Parameter = inspect.Parameter
 class Signature:
     """Arguments that hold no tensor are fixed at their traced values, and may be left out."""
 
-    def __init__(self, live: Live, name: str) -> None:
+    def __init__(self, live: RuntimeHandle, name: str) -> None:
         self._concrete = concrete = live.concrete
         self._name = name
         declared = concrete.function_type.parameters

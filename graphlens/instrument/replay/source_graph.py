@@ -8,13 +8,13 @@ from typing import Any, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.errors import InputError
 from graphlens.graphdef import graph_def, op_types
 from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, Snapshot
 from graphlens.ir.constants import TensorType
-from graphlens.ir.model_file import Subject
+from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.order import in_order
 from graphlens.ir.walk import Call, Visit
 from graphlens.tf_internal import MOVED
@@ -30,7 +30,7 @@ _TF1_ONLY = {
 }
 
 
-class OriginalOp(NamedTuple):
+class SourceOp(NamedTuple):
     """One op to make. Tensors go by `(op name, port)`."""
 
     node: Any
@@ -40,7 +40,7 @@ class OriginalOp(NamedTuple):
     stack: Any
 
 
-class Original:
+class SourceFunction:
     """One function of the traced program."""
 
     def __init__(self, raw: RawFunction, entry: Any) -> None:
@@ -86,7 +86,7 @@ class Original:
     def _defined(self) -> dict[str, Any]:
         return {node.name: node for node in self.entry.cached_definition.node_def}
 
-    def _read(self, raw: RawFunction) -> Iterator[OriginalOp]:
+    def _read(self, raw: RawFunction) -> Iterator[SourceOp]:
         try:
             stacks = for_new_ops(raw.stacks())
         except MOVED:
@@ -107,13 +107,13 @@ class Original:
             named = list(map(tensor_name, node.input))
             inputs = tuple(each[:2] for each in named if not each.is_control)
             controls = tuple(sorted(each.op for each in named if each.is_control))
-            yield OriginalOp(node, inputs, controls, op.outputs, stacks.get(number))
+            yield SourceOp(node, inputs, controls, op.outputs, stacks.get(number))
 
 
-class Library:
+class SourceLibrary:
     """The traced function and all that it can call."""
 
-    def __init__(self, subject: Subject, verb: str) -> None:
+    def __init__(self, subject: ResolvedGraph, verb: str) -> None:
         live = subject.live
         copy = subject.offer.graph.snapshot
         if not live or not isinstance(copy, Snapshot):
@@ -124,10 +124,10 @@ class Library:
             )
         self.live, self.concrete = live, live.concrete
         self.program = subject.program
-        self.main = Original(copy.main, private.entry_of(self.concrete))
+        self.main = SourceFunction(copy.main, private.entry_of(self.concrete))
         self.captures = copy.main.captures
         self._stored = copy.library
-        self._read: dict[str, Original] = {}
+        self._read: dict[str, SourceFunction] = {}
         self._entries = private.library_entries(self.concrete.graph)
 
     def __contains__(self, name: str) -> bool:
@@ -139,7 +139,7 @@ class Library:
     def graphs(self) -> list[Any]:
         return [self.main.graph, *map(private.entry_graph, self._entries.values())]
 
-    def function(self, name: str) -> Original:
+    def function(self, name: str) -> SourceFunction:
         if name not in self._read:
             entry = self._entries[name]
             graph = private.entry_graph(entry)
@@ -147,13 +147,13 @@ class Library:
             self._entries = private.library_entries(graph) | self._entries
             raw = self._stored.get(name)
             if raw is None and graph is not None and graph.num_operations():
-                raw = ledger.copy(graph, {}).main
+                raw = function_registry.copy(graph, {}).main
             if not isinstance(raw, RawFunction):
                 raw = graph_def.read_function(entry.cached_definition, self._definitions(), {})
-            self._read[name] = Original(raw, entry)
+            self._read[name] = SourceFunction(raw, entry)
         return self._read[name]
 
-    def original_of(self, call: Call) -> Original:
+    def original_of(self, call: Call) -> SourceFunction:
         if call.caller is None or call.body is None:
             return self.main
         node = self.original_of(call.caller.call).ops[call.caller.node.tensorflow_name].node

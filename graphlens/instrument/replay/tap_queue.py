@@ -97,7 +97,7 @@ class _Values:
             yield [flat[:size].reshape(shape[:rank]) for flat, shape, rank, size in rows]
 
 
-class Mailbox:
+class TapQueue:
     """Keeps the reports of all bodies in the order in which they were made."""
 
     def __init__(self) -> None:

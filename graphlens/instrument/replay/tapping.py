@@ -12,18 +12,18 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.analysis.flops import size_in_bytes
-from graphlens.analysis.run_counts import Runs
+from graphlens.analysis.run_counts import RunCounts
 from graphlens.analysis.timeline import Timeline
 from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
-from graphlens.instrument.replay.example import Example, Stopped, call_of
-from graphlens.instrument.replay.instrumented_run import Watch, Watcher
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.example import ExampleInputs, Stopped, call_of
+from graphlens.instrument.replay.instrumented_run import InstrumentedRun, Watch
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.constants import TensorType
-from graphlens.ir.model_file import Subject
-from graphlens.ir.probe import Moment
+from graphlens.ir.model_file import ResolvedGraph
+from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import Visit
 
 MOST_BYTES = 2**30
@@ -59,9 +59,11 @@ class Rows:
             self._full_since, self.arrays = time.monotonic(), {}
         return self._full_since is None
 
-    def fill(self, watcher: Watcher, example: Example, is_over: Callable[[], bool]) -> list[str]:
+    def fill(
+        self, watcher: InstrumentedRun, example: ExampleInputs, is_over: Callable[[], bool]
+    ) -> list[str]:
         """Runs the graph, unless its shapes alone say that the rows will not fit."""
-        runs = Runs(watcher.library.program)
+        runs = RunCounts(watcher.library.program)
         _check_size(
             {
                 path: (runs.of(visit.call) or 0)
@@ -80,7 +82,7 @@ class Rows:
         since = self._full_since
         return since is not None and time.monotonic() - since > _SECONDS_OVER_THE_CAP
 
-    def tapped(self, watcher: Watcher) -> Tapped:
+    def tapped(self, watcher: InstrumentedRun) -> Tapped:
         """Empties this object as it goes, so that no row is held twice."""
         timeline, result = Timeline(watcher.library.program), Tapped()
         result.steps = {}
@@ -93,14 +95,14 @@ class Rows:
 
 
 def tap(
-    subject: Subject, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    subject: ResolvedGraph, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Tapped, list[str]]:
     """The values by path, and what the user should know about them."""
     __tracebackhide__ = True
-    library = Library(subject, "tapped")
+    library = SourceLibrary(subject, "tapped")
     visits = addresses.locate(subject.program, ops)
     rows = Rows((visit, array_ports(visit)) for visit in visits)
-    watcher = Watcher(library, watches_for(rows))
+    watcher = InstrumentedRun(library, watches_for(rows))
     notes = rows.fill(watcher, call_of(subject, args, kwargs), bool)
     if empty := [visit.path for visit in visits if not array_ports(visit)]:
         notes.append(
@@ -125,7 +127,7 @@ def _watch(rows: Rows, ports: Sequence[tuple[Visit, list[int]]]) -> Watch:
     def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
         return [outputs[name][port] for _, name, kept in named for port in kept]
 
-    def receive(_moment: Moment, *arrays: Any) -> None:
+    def receive(_moment: IterationIndex, *arrays: Any) -> None:
         for path, span in spans:
             values = arrays[span]
             if rows.admit(path, sum(map(_size, values))):

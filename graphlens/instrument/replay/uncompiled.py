@@ -11,14 +11,14 @@ from graphlens.instrument.replay import bodies
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy
 from graphlens.instrument.replay.effects import Isolated, skip
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
-from graphlens.ir.op_categories import Family
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
+from graphlens.ir.op_categories import OpPattern
 from graphlens.tf_internal import graph_building as private
 
 COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
 _MUST_COMPILE = COMPILING[0]
 # XLA draws other numbers from the same seed, and gives NaN for a label that a CPU kernel refuses.
-_DIFFERENT_UNDER_XLA = Family(
+_DIFFERENT_UNDER_XLA = OpPattern(
     "Stateless(Random(?!GetAlg)|Truncated|Parameterized|Multinomial|Shuffle).*|RngReadAndSkip"
     "|SparseSoftmaxCrossEntropyWithLogits"
 )
@@ -27,7 +27,7 @@ _DIFFERENT_UNDER_XLA = Family(
 class Uncompiled(Isolated):
     """Takes the entered bodies out of XLA. An op that would then differ is compiled by itself."""
 
-    def __init__(self, library: Library, entered: Collection[Address] = ()) -> None:
+    def __init__(self, library: SourceLibrary, entered: Collection[Address] = ()) -> None:
         super().__init__(library, entered)
         self.was_compiled = False
         self._compiled: dict[Hashable, Any] = {}
@@ -39,7 +39,7 @@ class Uncompiled(Isolated):
                 self.was_compiled |= attributes[name].b
                 del attributes[name]
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         if old.node.op in _DIFFERENT_UNDER_XLA and _is_compiled(copy):
             return self._compiled_alone(copy, old, inputs)
         if old.node.op == "Assert" and _is_compiled(copy):
@@ -47,7 +47,7 @@ class Uncompiled(Isolated):
         return super().make(copy, old, inputs)
 
     def _compiled_alone(
-        self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]
+        self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]
     ) -> Sequence[tf.Tensor]:
         node = old.node
         attributes = {name: value for name, value in node.attr.items() if name[0] != "_"}

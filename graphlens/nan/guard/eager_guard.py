@@ -11,19 +11,19 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.errors import optional
-from graphlens.ir.probe import Spoilage
+from graphlens.ir.probe import NanTrace
 from graphlens.nan.guard.eager_ops import EagerOps
-from graphlens.nan.guard.training_position import occasion_now
+from graphlens.nan.guard.training_position import current_position
 from graphlens.nan.numeric_checks import mark_of
 from graphlens.rules import non_finite
-from graphlens.rules.non_finite import Caught
+from graphlens.rules.non_finite import BadStep
 from graphlens.tf_internal import calls, keras_loops
 from graphlens.tf_internal.graphs import variable_handles
 from graphlens.tf_internal.wrappers import unwrapped
 
 
 @contextlib.contextmanager
-def guarding(on_catch: Callable[[Caught], None], reported: set[Hashable]) -> Iterator[None]:
+def guarding(on_catch: Callable[[BadStep], None], reported: set[Hashable]) -> Iterator[None]:
     with contextlib.ExitStack() as hooks:
         guard = _EagerGuard(on_catch, reported, hooks)
         hooks.enter_context(calls.wrapping(tf.GradientTape, "__enter__", guard.enter))
@@ -35,7 +35,7 @@ def guarding(on_catch: Callable[[Caught], None], reported: set[Hashable]) -> Ite
 class _EagerGuard:
     def __init__(
         self,
-        on_catch: Callable[[Caught], None],
+        on_catch: Callable[[BadStep], None],
         reported: set[Hashable],
         hooks: contextlib.ExitStack,
     ) -> None:
@@ -102,10 +102,10 @@ class _EagerGuard:
         if any(map(mark_of, losses)) or (bad and not ops.has_half_precision()):
             self._report(ops.search(losses, bad), keys, self._batches[keys] - 1)
 
-    def _report(self, found: Spoilage | None, keys: frozenset[Hashable], batch: int) -> None:
+    def _report(self, found: NanTrace | None, keys: frozenset[Hashable], batch: int) -> None:
         if found and not found.is_harmless:
             self._reported.update(keys)
-            self._on_catch(Caught(non_finite.explained(found, occasion_now("", batch))))
+            self._on_catch(BadStep(non_finite.explained(found, current_position("", batch))))
 
     def _hook_validation(self) -> None:
         """An eager validation step has no tape, so Keras's callbacks tell where it begins."""

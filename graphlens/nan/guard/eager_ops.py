@@ -17,7 +17,7 @@ from graphlens.instrument.replay.addresses import Address
 from graphlens.ir import op_categories
 from graphlens.ir.constants import UNKNOWN_TYPE, TensorType
 from graphlens.ir.model import Function, Node, Program, Ref, Variable
-from graphlens.ir.probe import Moment, Place, Spoilage, Step
+from graphlens.ir.probe import IterationIndex, LoopStep, NanTrace, OpExecution
 from graphlens.ir.walk import Visit
 from graphlens.location import Source
 from graphlens.nan import numeric_checks, verdict
@@ -62,7 +62,7 @@ class EagerOps:
     def recording(self) -> Iterator[None]:
         outer, _recording.ops = _recording.ops, self
         try:
-            with contextlib.nullcontext() if outer is self else calls.hearing_ops(self._on_op):
+            with contextlib.nullcontext() if outer is self else calls.hook_op_creation(self._on_op):
                 yield
         finally:
             _recording.ops = outer
@@ -90,7 +90,7 @@ class EagerOps:
 
     def search(
         self, losses: Sequence[tf.Tensor], gradients: Sequence[tuple[str, tf.Tensor]] = ()
-    ) -> Spoilage | None:
+    ) -> NanTrace | None:
         """`gradients` has each weight's name with its gradient, which is about to update it."""
         run = _EagerRun(list(self._ops), losses, gradients)
         targets = verdict.Targets({"": run.losses}, writes=run.updates, counts_outputs=False)
@@ -124,7 +124,9 @@ class _EagerRun:
         self.program = Program((Function("", tuple(self._nodes), (), ()),))
         positions = {key: position for position, key in enumerate(self._marks)}
         self.slots: Mapping[Address, Mapping[tuple[int, int], int]] = {(): positions}
-        self.marks: Mapping[tuple[Address, Moment], bytes] = {((), ()): bytes(self._marks.values())}
+        self.marks: Mapping[tuple[Address, IterationIndex], bytes] = {
+            ((), ()): bytes(self._marks.values())
+        }
 
     def _ref(self, value: Any) -> Ref:
         if id(value) not in self._refs and (original := self._bad.get(_contents_if_bad(value))):
@@ -166,24 +168,26 @@ class _EagerRun:
         inputs = [Ref(len(self._nodes) - 1, 0), self._ref(gradient)]
         return self._add(_Op("AssignSubVariableOp", (None, gradient), ()), inputs).name
 
-    def value_at(self, place: Place) -> Any:
+    def value_at(self, place: OpExecution) -> Any:
         return dict(enumerate(self._ops[place.visit.index].outputs)).get(place.port)
 
-    def length(self, body: Address, start: Moment) -> int:
+    def length(self, body: Address, start: IterationIndex) -> int:
         return 0
 
     def loops(self, visit: Visit) -> int:
         way = self._ops[visit.index].way
         return int(way is not None and len(self._runs[way]) > 1)
 
-    def place(self, visit: Visit, port: int, moment: Moment) -> Place:
+    def place(self, visit: Visit, port: int, moment: IterationIndex) -> OpExecution:
         op = self._ops[visit.index]
         runs = self._runs[op.way]
-        steps = (Step(None, runs.index(visit.index), len(runs), False, False),) * self.loops(visit)
+        steps = (LoopStep(None, runs.index(visit.index), len(runs), False, False),) * self.loops(
+            visit
+        )
         source = locating.locate(*op.line) if isinstance(op.line, tuple) else op.line
-        return Place(visit, port, 0, steps, source, None, op.layer)
+        return OpExecution(visit, port, 0, steps, source, None, op.layer)
 
-    def forward(self, visit: Visit, moment: Moment) -> tuple[Visit, Moment] | None:
+    def forward(self, visit: Visit, moment: IterationIndex) -> tuple[Visit, IterationIndex] | None:
         op_type, tensors = self._ops[visit.index].forward or ("", [])
         kept = set(map(id, tensors))
         shared = [

@@ -12,18 +12,18 @@ import tensorflow as tf
 
 from graphlens.errors import InputError, optional
 from graphlens.instrument.gradients.loss_flow import LossSinks
-from graphlens.instrument.replay.example import Example
+from graphlens.instrument.replay.example import ExampleInputs
 from graphlens.instrument.replay.iterators import Batches
-from graphlens.ir.model_file import Subject
-from graphlens.ir.probe import Probe, Ran, Spoilage
+from graphlens.ir.model_file import ResolvedGraph
+from graphlens.ir.probe import NanTrace, Probe, RunSummary
 from graphlens.nan import numeric_checks
 from graphlens.nan.guard import eager_guard
-from graphlens.nan.guard.step import Step, step_of
-from graphlens.nan.guard.training_position import in_terms_of_keras, occasion_now
+from graphlens.nan.guard.step import GuardedStep, step_of
+from graphlens.nan.guard.training_position import current_position, in_terms_of_keras
 from graphlens.nan.search import Focus
 from graphlens.resolve import resolving
 from graphlens.rules import non_finite
-from graphlens.rules.non_finite import Caught, Damage
+from graphlens.rules.non_finite import BadStep, BadValues
 from graphlens.tf_internal import calls
 from graphlens.tf_internal import graph_building as private
 
@@ -31,15 +31,15 @@ from graphlens.tf_internal import graph_building as private
 class _StepProbe(Probe, Protocol):
     def non_finite(
         self, is_over: Callable[[], bool] = ..., focus: Focus | None = ...
-    ) -> tuple[Ran, Spoilage | None]: ...
+    ) -> tuple[RunSummary, NanTrace | None]: ...
 
 
 # Makes the probe that replays a bad step, and that later answers an explorer's questions on it.
-NewProbe = Callable[[Subject, Example], _StepProbe]
+NewProbe = Callable[[ResolvedGraph, ExampleInputs], _StepProbe]
 
 
 @contextlib.contextmanager
-def guarding(on_catch: Callable[[Caught], None], new_probe: NewProbe) -> Iterator[None]:
+def guarding(on_catch: Callable[[BadStep], None], new_probe: NewProbe) -> Iterator[None]:
     """`on_catch` gets the first bad step of each model. Training goes on as if unwatched."""
     guard = _Guard(on_catch, new_probe)
     with calls.intercepting(guard.call), eager_guard.guarding(on_catch, guard.reported):
@@ -49,7 +49,7 @@ def guarding(on_catch: Callable[[Caught], None], new_probe: NewProbe) -> Iterato
 class _Call(NamedTuple):
     """One call of a step, with all that it takes to repeat it."""
 
-    step: Step
+    step: GuardedStep
     concrete: Any
     inputs: Sequence[tf.Tensor]
     before: Mapping[int, tf.Tensor]
@@ -58,9 +58,11 @@ class _Call(NamedTuple):
 
 
 class _Guard:
-    def __init__(self, on_catch: Callable[[Caught], None], new_probe: NewProbe) -> None:
+    def __init__(self, on_catch: Callable[[BadStep], None], new_probe: NewProbe) -> None:
         self._on_catch, self._new_probe = on_catch, new_probe
-        self._steps: MutableMapping[Any, tuple[Step, Hashable] | None] = weakref.WeakKeyDictionary()
+        self._steps: MutableMapping[Any, tuple[GuardedStep, Hashable] | None] = (
+            weakref.WeakKeyDictionary()
+        )
         # A function's traces for other shapes count their batches together.
         self._batches: collections.Counter[Hashable] = collections.Counter()
         # The variables of the steps that have been reported. All that follows is an effect.
@@ -98,14 +100,14 @@ class _Guard:
             call = _Call(step, concrete, inputs, before, step.take_batches(inputs), number)
             if step.checks_itself and isinstance(error, tf.errors.InvalidArgumentError):
                 with optional("The search for a NaN"):
-                    self._explain(call, Damage(), LossSinks())
+                    self._explain(call, BadValues(), LossSinks())
             raise
         with optional("The search for a NaN"):
             call = _Call(step, concrete, inputs, before, step.take_batches(inputs), number)
             self._check(call, result)
         return result
 
-    def _was_reported(self, step: Step, inputs: Sequence[tf.Tensor]) -> bool:
+    def _was_reported(self, step: GuardedStep, inputs: Sequence[tf.Tensor]) -> bool:
         if not self.reported:
             return False
         keys = {*_variables(inputs), *_keys(step, inputs)}
@@ -127,14 +129,17 @@ class _Guard:
             held = (main.nodes[main.parameters[position]] for position in weights)
             names = tuple(node.variable.path if node.variable else node.name for node in held)
             is_in_inputs = any(numeric_checks.mark_of(each) & numeric_checks.NAN for each in inputs)
-            self._explain(call, Damage(is_loss_bad, bool(others), names, is_in_inputs), sinks)
+            self._explain(call, BadValues(is_loss_bad, bool(others), names, is_in_inputs), sinks)
 
-    def _explain(self, call: _Call, damage: Damage, sinks: LossSinks) -> None:
+    def _explain(self, call: _Call, damage: BadValues, sinks: LossSinks) -> None:
         step, concrete, inputs, before, batches, number = call
         subject = resolving.resolve(concrete, (), {})
-        occasion, obstacle = occasion_now(subject.offer.name, number), step.obstacle(inputs)
+        training_position, obstacle = (
+            current_position(subject.offer.name, number),
+            step.obstacle(inputs),
+        )
         probe = None if obstacle else self._new_probe(subject, _rewound(inputs, before, batches))
-        found: Spoilage | None = None
+        found: NanTrace | None = None
         has_failed = False
         try:
             if probe:
@@ -142,26 +147,28 @@ class _Guard:
         except InputError:
             has_failed = True  # Its message may hold data, and the finding may be saved.
         if found and not found.is_harmless:
-            found, occasion = in_terms_of_keras(found, occasion, concrete, inputs, step.reads)
-            finding = non_finite.explained(found, occasion, step.has_random_ops)
+            found, training_position = in_terms_of_keras(
+                found, training_position, concrete, inputs, step.reads
+            )
+            finding = non_finite.explained(found, training_position, step.has_random_ops)
             path = found.culprit.place.visit.path
         elif damage.loss or damage.weights or (damage.output and not found):
             path = ""
             if obstacle:
-                finding = non_finite.not_replayed(occasion, damage, obstacle)
+                finding = non_finite.not_replayed(training_position, damage, obstacle)
             else:
                 finding = non_finite.not_reproduced(
-                    occasion, damage, has_failed, step.has_random_ops
+                    training_position, damage, has_failed, step.has_random_ops
                 )
         else:
             return
         self.reported.update(_keys(step, inputs))
-        self._on_catch(Caught(finding, subject.offer, path, probe))
+        self._on_catch(BadStep(finding, subject.offer, path, probe))
 
 
 def _watched(
     concrete: Any, inputs: Sequence[tf.Tensor], count: int
-) -> tuple[Step, Hashable] | None:
+) -> tuple[GuardedStep, Hashable] | None:
     """Returns the step, and a key that its function's other traces share."""
     step = step_of(concrete, inputs, count)
     return (step, (concrete.graph.name, frozenset(_variables(inputs)))) if step else None
@@ -169,14 +176,14 @@ def _watched(
 
 def _rewound(
     inputs: Sequence[tf.Tensor], before: Mapping[int, tf.Tensor], batches: Mapping[int, Batches]
-) -> Example:
+) -> ExampleInputs:
     """Returns the inputs with copies of all the variables as they were before the step."""
     earlier = {id(inputs[p]): private.copy_of_variable(inputs[p], v) for p, v in before.items()}
     rewound = [earlier[id(each)].handle if id(each) in earlier else each for each in inputs]
-    return Example(Example(rewound, batches=batches).on_copies(), batches=batches)
+    return ExampleInputs(ExampleInputs(rewound, batches=batches).on_copies(), batches=batches)
 
 
-def _keys(step: Step, inputs: Sequence[tf.Tensor]) -> list[Hashable]:
+def _keys(step: GuardedStep, inputs: Sequence[tf.Tensor]) -> list[Hashable]:
     """A bad validation loss leaves the weights sound, so training is still watched after it."""
     return [("evaluation", key) if step.is_evaluation else key for key in _variables(inputs)]
 

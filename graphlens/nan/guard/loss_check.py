@@ -7,11 +7,11 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.instrument.gradients.training import Training
+from graphlens.instrument.gradients.training import TrainingStep
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.copying import Copy, copy_of_main
 from graphlens.instrument.replay.effects import skip
-from graphlens.instrument.replay.source_graph import Library, OriginalOp
+from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.uncompiled import Uncompiled
 from graphlens.ir.walk import Visit, visits
 from graphlens.tf_internal import calls
@@ -23,8 +23,8 @@ class LossCheck(Uncompiled):
 
     has_gradients = False
 
-    def __init__(self, library: Library, inputs: Sequence[tf.Tensor], written: Sequence[int]):
-        training = Training(library)
+    def __init__(self, library: SourceLibrary, inputs: Sequence[tf.Tensor], written: Sequence[int]):
+        training = TrainingStep(library)
         self._losses = {
             (addresses.address_of(Visit(each.call, index, False)), port)
             for each in training.objectives
@@ -56,7 +56,7 @@ class LossCheck(Uncompiled):
         self._entry.call_flat(*swapped)
         return not all(self._results)
 
-    def make(self, copy: Copy, old: OriginalOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+    def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
         if old.node.op == "PrintV2":
             return skip(copy, old)
         outputs = super().make(copy, old, inputs)

@@ -13,10 +13,10 @@ import tensorflow as tf
 
 from graphlens.errors import warn
 from graphlens.instrument.gradients.loss_flow import LossSinks, sinks_of
-from graphlens.instrument.gradients.training import Training
+from graphlens.instrument.gradients.training import TrainingStep
 from graphlens.instrument.replay import effects
 from graphlens.instrument.replay.iterators import Batches, RecordingIterator
-from graphlens.instrument.replay.source_graph import Library
+from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories
 from graphlens.ir.walk import visits
 from graphlens.nan.guard.loss_check import LossCheck
@@ -29,7 +29,7 @@ from graphlens.tf_internal.graphs import variable_handles
 _Values = Mapping[int, tf.Tensor]
 
 
-def step_of(concrete: Any, inputs: Sequence[tf.Tensor], arguments: int) -> Step | None:
+def step_of(concrete: Any, inputs: Sequence[tf.Tensor], arguments: int) -> GuardedStep | None:
     """Returns None for a function that neither trains nor is the step of Keras's `evaluate`."""
     read_only = private.read_only_parameters(concrete.graph)
     written = {
@@ -56,14 +56,14 @@ def step_of(concrete: Any, inputs: Sequence[tf.Tensor], arguments: int) -> Step 
             frozenset(position for position in floats if id(inputs[position]) in tracked),
         )
         if loop.is_evaluation and logged:
-            return Step(concrete, inputs, written, [], logged, is_local, is_evaluation=True)
+            return GuardedStep(concrete, inputs, written, [], logged, is_local, is_evaluation=True)
     is_training = weights or (differentiates and trainable)
     if not is_training or any(node.op in op_categories.SAVERS for node in nodes) > differentiates:
         return None
-    return Step(concrete, inputs, written, weights, logged, is_local, is_evaluation=False)
+    return GuardedStep(concrete, inputs, written, weights, logged, is_local, is_evaluation=False)
 
 
-class Step:
+class GuardedStep:
     """It holds positions among the function's inputs, and none of the user's objects."""
 
     def __init__(
@@ -86,7 +86,7 @@ class Step:
         self.has_random_ops = any(
             each.node.type in effects.STATEFUL_RANDOM and not each.is_dead for each in ops
         )
-        objectives = [] if is_evaluation else Training(library).objectives
+        objectives = [] if is_evaluation else TrainingStep(library).objectives
         sinks = [sinks_of(program, each.call, ref) for each in objectives for ref in each.values]
         self._sinks = functools.reduce(operator.or_, sinks, logged)
         self._has_hidden_loss = not (all(sinks) or (logged and len(sinks) == 1))
@@ -109,7 +109,7 @@ class Step:
         self._loss_check: LossCheck | None = None
         self._has_warned = False
 
-    def _find_obstacle(self, library: Library, inputs: Sequence[tf.Tensor]) -> str:
+    def _find_obstacle(self, library: SourceLibrary, inputs: Sequence[tf.Tensor]) -> str:
         """Also notes the iterators whose batches can be kept."""
         found, main = effects.effects_of(library), self._program.main
         returns_handle = any(
@@ -239,8 +239,8 @@ class Step:
         return private.body_entry(graph, {})
 
 
-def _library(concrete: Any) -> Library:
-    return Library(resolving.resolve(concrete, (), {}), "watched")
+def _library(concrete: Any) -> SourceLibrary:
+    return SourceLibrary(resolving.resolve(concrete, (), {}), "watched")
 
 
 def _is_finite(tensor: tf.Tensor) -> bool:

@@ -8,10 +8,10 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.instrument.replay.addresses import address_of
-from graphlens.ir.probe import NonFinite, Spoilage
+from graphlens.ir.probe import NanTrace, NonFinite
 from graphlens.ir.walk import Visit
 from graphlens.location import Source
-from graphlens.rules.non_finite import Occasion
+from graphlens.rules.non_finite import TrainingPosition
 from graphlens.source import literals, locating, user_code
 from graphlens.tf_internal import keras_loops
 from graphlens.tf_internal.graphs import variable_handles
@@ -19,7 +19,7 @@ from graphlens.tf_internal.keras_loops import KerasLoop
 from graphlens.tf_internal.wrappers import unwrapped
 
 
-def occasion_now(function: str, calls_before: int) -> Occasion:
+def current_position(function: str, calls_before: int) -> TrainingPosition:
     frame = inspect.currentframe()
     while frame and not user_code.is_users(frame.f_code.co_filename):
         frame = frame.f_back
@@ -27,8 +27,8 @@ def occasion_now(function: str, calls_before: int) -> Occasion:
         locating.locate(frame.f_code.co_filename, frame.f_lineno) if frame else Source(function, 0)
     )
     if loop := keras_loops.running_loop():
-        return Occasion(function, line, loop.batch, loop.epoch, loop.is_evaluation)
-    return Occasion(function, line, calls_before)
+        return TrainingPosition(function, line, loop.batch, loop.epoch, loop.is_evaluation)
+    return TrainingPosition(function, line, calls_before)
 
 
 def loss_handles(loop: KerasLoop) -> list[tf.Tensor]:
@@ -39,16 +39,16 @@ def loss_handles(loop: KerasLoop) -> list[tf.Tensor]:
 
 
 def in_terms_of_keras(
-    found: Spoilage,
-    occasion: Occasion,
+    found: NanTrace,
+    training_position: TrainingPosition,
     concrete: Any,
     inputs: Sequence[tf.Tensor],
     reads: Sequence[Visit],
-) -> tuple[Spoilage, Occasion]:
+) -> tuple[NanTrace, TrainingPosition]:
     """Under `steps_per_execution`, the steps of the loop that reads the iterator are batches."""
     keras = keras_loops.running_loop()
     if keras is None:
-        return found, occasion
+        return found, training_position
     trail = [_in_users_data(each, concrete, inputs, keras) for each in found.trail]
     steps = found.culprit.place.steps
     loop = address_of(steps[0].loop) if steps and steps[0].loop else None
@@ -57,8 +57,8 @@ def in_terms_of_keras(
         used = next((each for each in trail if each.origin != "data"), trail[0])
         number = (used.place.steps or steps)[0].number
         trail = [e._replace(place=e.place._replace(steps=e.place.steps[1:])) for e in trail]
-        occasion = occasion._replace(batch=keras.batch + number)
-    return found._replace(trail=tuple(trail)), occasion
+        training_position = training_position._replace(batch=keras.batch + number)
+    return found._replace(trail=tuple(trail)), training_position
 
 
 def _in_users_data(

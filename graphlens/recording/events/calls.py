@@ -14,17 +14,17 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.capture.registry import ledger
+from graphlens.capture.registry import function_registry
 from graphlens.errors import optional
 from graphlens.recording import call_sites
 from graphlens.recording.events import unsupported_ops
-from graphlens.recording.events.xla_dumps import Module, dumps
-from graphlens.recording.store import Journal
+from graphlens.recording.events.xla_dumps import CompiledModule, dumps
+from graphlens.recording.store import TraceStore
 from graphlens.source.literals import shown_name
 from graphlens.source.user_code import is_keras
 from graphlens.tf_internal.calls import keras_run
 from graphlens.tf_internal.functions import is_compiled_whole, runs_compiled
-from graphlens.traces.events import Compile, Refusal
+from graphlens.traces.events import Compile, UnsupportedOp
 from graphlens.traces.usage import Usage
 
 # No compile is quicker, so a quicker call need not look for one.
@@ -34,10 +34,10 @@ _run_numbers = itertools.count(1)
 
 # A function's usage, whether XLA compiles any of it, and the reference that tells of its end.
 _Watched = tuple[Usage | None, bool, object]
-Active = Callable[[], Sequence[Journal]]
+Active = Callable[[], Sequence[TraceStore]]
 
 
-class Calls:
+class CallHooks:
     def __init__(self, active: Active, is_ours: Callable[[], bool]) -> None:
         self._active, self._is_ours = active, is_ours
         self._watched: dict[int, _Watched] = {}
@@ -91,14 +91,18 @@ class Calls:
         with optional("The count of a function's runs"):
             # The entry must go before another object can have this id.
             reference = weakref.ref(concrete, lambda _: watched.pop(key, None))
-            entry = watched[key] = ledger.usage(concrete.graph), runs_compiled(concrete), reference
+            entry = watched[key] = (
+                function_registry.usage(concrete.graph),
+                runs_compiled(concrete),
+                reference,
+            )
         return entry
 
     def _look(self, usage: Usage) -> None:
         with optional("The check for stale values"):
             if usage.look():
-                for journal in self._active():
-                    journal.tell_listeners()
+                for store in self._active():
+                    store.tell_listeners()
 
     def _ask_for_dumps(self, concrete: Any) -> contextlib.ExitStack | None:
         """If XLA has not read its flags yet, nothing has been compiled, so this is a first call."""
@@ -123,14 +127,16 @@ class Calls:
                 return
             modules = dumps.take(time.time() - seconds)
             run = self._keras_run() if modules else None
-            events: list[Compile | Refusal | None] = [
+            events: list[Compile | UnsupportedOp | None] = [
                 _compile(concrete, inputs, seconds / len(modules), each)._replace(
                     function=function, keras_run=run
                 )
                 for each, function in zip(modules, _functions(concrete, modules), strict=True)
             ]
             if isinstance(error, tf.errors.OpError):
-                events += unsupported_ops.by_xla(error, ledger.store_trace(concrete.graph).key)
+                events += unsupported_ops.by_xla(
+                    error, function_registry.store_trace(concrete.graph).key
+                )
             self.note(concrete.graph.name, events if dumps.are_on or error else [None])
 
     def _keras_run(self) -> int | None:
@@ -140,7 +146,7 @@ class Calls:
         return self._keras_runs.setdefault(run, next(_run_numbers)) if batch else None
 
     def note_iterator(self, iterator: Any, graphs: list[Any]) -> None:
-        usages = [usage for graph in graphs if (usage := ledger.usage(graph))]
+        usages = [usage for graph in graphs if (usage := function_registry.usage(graph))]
         if usages:
             self._by_iterator[iterator] = usages
         self._run_all(usages)
@@ -163,16 +169,16 @@ class Calls:
 
         return count_and_take
 
-    def note(self, name: str, events: Sequence[Compile | Refusal | None]) -> None:
+    def note(self, name: str, events: Sequence[Compile | UnsupportedOp | None]) -> None:
         if events and not self._is_ours():
             site = call_sites.of_a_call(name)
-            for journal, event in ((j, each) for j in self._active() for each in events):
-                journal.add_event(site, event)
+            for store, event in ((j, each) for j in self._active() for each in events):
+                store.add_event(site, event)
 
 
-def _functions(concrete: Any, modules: Sequence[Module]) -> Iterator[Hashable]:
+def _functions(concrete: Any, modules: Sequence[CompiledModule]) -> Iterator[Hashable]:
     """Yield a key for each module's function. One call can compile many that it holds."""
-    outer = ledger.function_id(concrete.graph) or concrete.name
+    outer = function_registry.function_id(concrete.graph) or concrete.name
     traces: dict[str, dict[str, int]] = {}
     for module in modules:
         # The outer function's next trace gives new numbers to those inside it, in the same order.
@@ -181,7 +187,9 @@ def _functions(concrete: Any, modules: Sequence[Module]) -> Iterator[Hashable]:
         yield outer, name, same_name.setdefault(module.name, len(same_name))
 
 
-def _compile(concrete: Any, inputs: Sequence[Any], seconds: float, module: Module) -> Compile:
+def _compile(
+    concrete: Any, inputs: Sequence[Any], seconds: float, module: CompiledModule
+) -> Compile:
     graph = concrete.graph
     is_keras_step = call_sites.is_keras_step(graph.name)
     named = [

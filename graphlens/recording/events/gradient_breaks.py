@@ -13,7 +13,7 @@ from graphlens.recording.events.user_lines import current_line, line_of
 from graphlens.tf_internal.differentiable import passes_gradients
 from graphlens.tf_internal.graphs import variable_handles
 from graphlens.tf_internal.wrappers import unwrapped
-from graphlens.traces.events import Cut
+from graphlens.traces.events import GradientBreak
 
 _ON_PURPOSE = ("StopGradient", "PreventGradient")
 # These take no values from their inputs.
@@ -27,7 +27,9 @@ def note_switch(tape: Any) -> None:
     _switches.setdefault(tape, []).append(len(tf.compat.v1.get_default_graph().get_operations()))
 
 
-def cuts_of(tape: Any, target: Any, sources: Any, result: Any) -> Iterator[Cut]:
+def find_gradient_breaks(
+    tape: Any, target: Any, sources: Any, result: Any
+) -> Iterator[GradientBreak]:
     given, gradients = tf.nest.flatten(sources), tf.nest.flatten(result)
     if len(given) != len(gradients) or not any(each is None for each in gradients):
         return
@@ -51,7 +53,7 @@ def cuts_of(tape: Any, target: Any, sources: Any, result: Any) -> Iterator[Cut]:
         # A head that this loss does not use is as it should be.
         if how != "unused" or len(names) == len(asked):
             place = (op.type, op.name, line_of(op)) if op else ("", "", None)
-            yield Cut(how, tuple(names), len(asked), current_line(), *place)
+            yield GradientBreak(how, tuple(names), len(asked), current_line(), *place)
 
 
 class _Walk:

@@ -18,7 +18,7 @@ from graphlens.recording.events import (
     unsupported_ops,
     user_lines,
 )
-from graphlens.recording.events.calls import Active, Calls
+from graphlens.recording.events.calls import Active, CallHooks
 from graphlens.tf_internal import hooks
 from graphlens.tf_internal.graphs import serialized_node
 from graphlens.traces.events import Event, Fallback, LargeConstant
@@ -30,22 +30,22 @@ _MOST_EVENTS = 500
 
 
 def start(active: Active) -> hooks.Undo:
-    calls = Calls(active, lambda: active_traces.thread.is_ours)
+    calls = CallHooks(active, lambda: active_traces.thread.is_ours)
 
     def note_converter_error(error: Exception) -> None:
         with optional("What the converter refused"):
             calls.note("convert", list(dict.fromkeys(unsupported_ops.by_the_converter(error))))
 
     wanted: dict[str, Callable[[], hooks.Undo]] = {
-        "What a trace's code does": lambda: hooks.hear_ops(_note_op),
+        "What a trace's code does": lambda: hooks.on_new_op(_note_op),
         "The count of runs and compiles": lambda: hooks.wrap_calls(calls.counting),
-        "The check of datasets": lambda: hooks.hear_iterators(calls.note_iterator),
+        "The check of datasets": lambda: hooks.on_iterator(calls.note_iterator),
         "The check of a dataset's elements": lambda: hooks.wrap_elements(calls.counting_elements),
-        "The check of gradients": lambda: hooks.hear_tapes(_note_switch, _note_gradient),
-        "The check of vectorized_map": lambda: hooks.hear_fallbacks(_note_fallback),
-        "The check of conversions": lambda: hooks.hear_converter_errors(note_converter_error),
+        "The check of gradients": lambda: hooks.on_gradient(_note_switch, _note_gradient),
+        "The check of vectorized_map": lambda: hooks.on_fallback(_note_fallback),
+        "The check of conversions": lambda: hooks.on_converter_error(note_converter_error),
         "The lines that make functions": lambda: hooks.on_new_function(creations.note),
-        "The lines that make layers": lambda: hooks.hear_layers(user_lines.note_layer),
+        "The lines that make layers": lambda: hooks.on_new_layer(user_lines.note_layer),
         "The lines of ops between layers": lambda: hooks.hear_operations(user_lines.note_layer),
     }
     undos = []
@@ -93,7 +93,9 @@ def _note_switch(tape: Any) -> None:
 
 def _note_gradient(*given: Any) -> None:
     if active_traces.everywhere:
-        _during_a_trace("The check of gradients", lambda: gradient_breaks.cuts_of(*given))
+        _during_a_trace(
+            "The check of gradients", lambda: gradient_breaks.find_gradient_breaks(*given)
+        )
 
 
 def _note_fallback(op: tf.Operation, reason: str) -> None:

@@ -26,7 +26,7 @@ _LAYOUT = re.compile(r"entry_computation_layout=\{\((.*)\)->")
 _SHAPE = re.compile(r"\w+\[([\d,<=]*)\]")
 
 
-class Module(NamedTuple):
+class CompiledModule(NamedTuple):
     """One compile. Its name is that of the traced function, with the trace's own number."""
 
     name: str
@@ -64,14 +64,14 @@ class _Dumps:
             os.environ.pop("XLA_FLAGS", None)
             os.environ.update({} if theirs is None else {"XLA_FLAGS": theirs})
 
-    def take(self, since: float) -> list[Module]:
+    def take(self, since: float) -> list[CompiledModule]:
         """Return the modules that were compiled since then, and delete all dumps."""
         found = []
         with self._lock:
             for entry in self._entries():
                 match = _FIRST_DUMP.fullmatch(entry.name)
                 if match and entry.stat().st_mtime >= since - _SLACK_SECONDS:
-                    found.append(Module(match[1], _shapes_in(entry.path)))
+                    found.append(CompiledModule(match[1], _shapes_in(entry.path)))
                 with contextlib.suppress(OSError):
                     os.unlink(entry.path)
             if found and not self.are_on:

@@ -16,10 +16,10 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from graphlens.capture import python_objects, trace_types
-from graphlens.capture.python_objects import UNKNOWN, Target
+from graphlens.capture.python_objects import UNKNOWN, UnwrappedCallable
 from graphlens.recording.execution.frames import Frames, Line
 from graphlens.source import syntax, user_code
-from graphlens.source.reads import Chain, Guard, Read, chain_of, reads_of
+from graphlens.source.reads import Chain, Condition, Read, chain_of, reads_of
 from graphlens.tf_internal.functions import TraceRequest
 
 PLAIN = (bool, int, float, str)
@@ -30,7 +30,7 @@ _BUILTINS = vars(builtins)
 _SETTING_UP = ("__init__", "build", "compute_output_shape", "add_weight")
 
 
-class Found(NamedTuple):
+class ResolvedChain(NamedTuple):
     """A chain, followed as far as it goes without running code or entering a tensor or library."""
 
     read: Read
@@ -47,7 +47,7 @@ class Found(NamedTuple):
 
 
 @dataclass(eq=False)
-class Activation:
+class CallFrame:
     file: str
     node: syntax.Definition
     is_converted: bool
@@ -77,10 +77,10 @@ class Activation:
         return tuple(values)
 
     @functools.cached_property
-    def found(self) -> list[Found]:
+    def found(self) -> list[ResolvedChain]:
         """Less the reads in branches that were not taken."""
         reads = (read for read in reads_of(self.node).reads if self.ran(read.guards) is not False)
-        return [Found(read, self.follow(read.chain)) for read in reads]
+        return [ResolvedChain(read, self.follow(read.chain)) for read in reads]
 
     def passed(self, call: ast.Call, callee: FunctionType, is_bound: bool) -> dict[str, Any]:
         """The arguments of a call that left no frame, as far as they are names or literals."""
@@ -91,18 +91,18 @@ class Activation:
             return {}
         return defaults | {str(name): self._whole(node) for name, node in given.items()}
 
-    def ran(self, guards: tuple[Guard, ...]) -> bool | None:
+    def ran(self, guards: tuple[Condition, ...]) -> bool | None:
         """None where the evidence does not tell."""
         verdicts = [self._passed(guard) for guard in guards]
         return False if False in verdicts else None if None in verdicts else True
 
-    def is_idle(self, guards: tuple[Guard, ...]) -> bool:
+    def is_idle(self, guards: tuple[Condition, ...]) -> bool:
         """Whether it is in a function that was only handed on, as to `tf.numpy_function`."""
         return any(
             isinstance(each.test, syntax.Definition) and not self._passed(each) for each in guards
         )
 
-    def _passed(self, guard: Guard) -> bool | None:
+    def _passed(self, guard: Condition) -> bool | None:
         if isinstance(guard.test, syntax.Definition):
             by_name = (each for each in reads_of(self.node).reads if each.call)
             name = syntax.name_of(guard.test)
@@ -151,12 +151,12 @@ def _is_under_set_up(frame: Any) -> bool:
     return False
 
 
-class Activations:
-    def __init__(self, target: Target, request: TraceRequest, frames: Frames) -> None:
+class CallFrames:
+    def __init__(self, target: UnwrappedCallable, request: TraceRequest, frames: Frames) -> None:
         self._lines, self.in_loops = frames.lines, frames.in_loops
         self._nodes: set[ast.AST] = set()
         self._parse = functools.cache(syntax.parse)
-        self._all: dict[tuple[syntax.Definition, int], Activation] = {}
+        self._all: dict[tuple[syntax.Definition, int], CallFrame] = {}
         # The function that was traced, if it is the user's and has source.
         self.root = self.of(target)
         for each in frames:
@@ -184,12 +184,15 @@ class Activations:
                     callee = self.of(python_objects.unwrap(found.value), caller, found)
                     pending += [callee] if callee and len(self._all) > count else []
 
-    def __iter__(self) -> Iterator[Activation]:
+    def __iter__(self) -> Iterator[CallFrame]:
         return iter(self._all.values())
 
     def of(
-        self, target: Target, caller: Activation | None = None, call: Found | None = None
-    ) -> Activation | None:
+        self,
+        target: UnwrappedCallable,
+        caller: CallFrame | None = None,
+        call: ResolvedChain | None = None,
+    ) -> CallFrame | None:
         function = target.function
         if function is None or not user_code.is_users(file := function.__code__.co_filename):
             return None
@@ -241,10 +244,10 @@ class Activations:
 
     def _get(
         self, file: str, node: syntax.Definition, owner: Any, names: dict[str, Any]
-    ) -> Activation | None:
+    ) -> CallFrame | None:
         key = node, id(owner)
         if key not in self._all and len(self._all) < _MOST_ACTIVATIONS:
-            self._all[key] = Activation(file, node, False, names, self._lines, called=self._nodes)
+            self._all[key] = CallFrame(file, node, False, names, self._lines, called=self._nodes)
             self._all[key].sets_up = syntax.name_of(node) in _SETTING_UP
             self._nodes.add(node)
         return self._all.get(key)

@@ -19,11 +19,11 @@ import numpy as np
 
 from graphlens.capture import trace_types
 from graphlens.capture.python_objects import UNKNOWN
-from graphlens.recording.execution.call_frames import Activation, Activations
+from graphlens.recording.execution.call_frames import CallFrame, CallFrames
 from graphlens.source import locating, side_effects, syntax
 from graphlens.source.reads import Chain, chain_of, reads_of
 from graphlens.tf_internal.wrappers import unwrapped
-from graphlens.traces.events import Effect
+from graphlens.traces.events import SideEffect
 
 _GENERATORS = {"numpy": (np.random.RandomState, np.random.Generator), "random": (random.Random,)}
 _NOT_DRAWS = ("seed", "get_state", "set_state", "getstate", "setstate", "spawn")
@@ -38,7 +38,7 @@ _DATES = ("now", "utcnow", "today")
 _CONTAINERS = (list, collections.deque, set)
 
 
-def effects_in(activations: Activations) -> list[Effect]:
+def effects_in(activations: CallFrames) -> list[SideEffect]:
     finder = _Finder(activations)
     found = (
         each
@@ -50,7 +50,7 @@ def effects_in(activations: Activations) -> list[Effect]:
 
 
 class _Finder:
-    def __init__(self, activations: Activations) -> None:
+    def __init__(self, activations: CallFrames) -> None:
         self._in_loops = activations.in_loops
         # What the trace made for itself, by id, and what its code sets afresh or empties.
         self._made = {
@@ -72,7 +72,7 @@ class _Finder:
             id(each) for each in passed if not issubclass(type(each), dict | list | tuple)
         }
 
-    def within(self, activation: Activation) -> Iterator[Effect]:
+    def within(self, activation: CallFrame) -> Iterator[SideEffect]:
         for node, guards in side_effects.candidates(activation.node):
             if not activation.ran(guards):
                 continue
@@ -89,7 +89,7 @@ class _Finder:
                     for f, n in self._in_loops
                     for e in loops
                 )
-                yield Effect(
+                yield SideEffect(
                     kind,
                     locating.locate(activation.file, node.lineno),
                     text,
@@ -98,7 +98,7 @@ class _Finder:
                     dtype,
                 )
 
-    def _call(self, activation: Activation, call: ast.Call) -> tuple[Any, str, str, str] | None:
+    def _call(self, activation: CallFrame, call: ast.Call) -> tuple[Any, str, str, str] | None:
         chain = chain_of(call.func)
         values = activation.follow(chain, into_libraries=True) if chain else ()
         if chain is None or len(values) <= len(chain.steps) - 1:
@@ -134,7 +134,7 @@ class _Finder:
         return None
 
     def _draw(
-        self, activation: Activation, call: ast.Call, callee: Any, holder: Any, name: str
+        self, activation: CallFrame, call: ast.Call, callee: Any, holder: Any, name: str
     ) -> str:
         if any(callee is each for each in _FRESH) or (
             name == "rvs" and type(holder).__module__.startswith("scipy")
@@ -153,7 +153,7 @@ class _Finder:
         return f"{library}.{name}" if library and name not in _NOT_DRAWS and not is_fixed else ""
 
     def _counter(
-        self, activation: Activation, statement: ast.stmt
+        self, activation: CallFrame, statement: ast.stmt
     ) -> tuple[Any, str, str, str] | None:
         chain = side_effects.counter_of(statement)
         values = activation.follow(chain) if chain else ()
@@ -182,7 +182,7 @@ class _Finder:
         )
         return "counter", chain.text(), type(values[-2]).__name__ if len(values) > 1 else "", dtype
 
-    def _is_outer(self, activation: Activation, chain: Chain) -> bool:
+    def _is_outer(self, activation: CallFrame, chain: Chain) -> bool:
         """Whether it was there before the trace, and outlives it as it is."""
         values = activation.follow(chain)
         last = str(chain.steps[-1].key) if chain.steps else chain.root

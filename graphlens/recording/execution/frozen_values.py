@@ -15,12 +15,12 @@ import tensorflow as tf
 
 from graphlens.capture import python_objects, trace_types
 from graphlens.capture.python_objects import UNKNOWN
-from graphlens.recording.execution.call_frames import PLAIN, Activation, Activations, Found
+from graphlens.recording.execution.call_frames import PLAIN, CallFrame, CallFrames, ResolvedChain
 from graphlens.recording.execution.routines import serial_of
 from graphlens.source import literals, locating
 from graphlens.source.reads import Access, reads_of
 from graphlens.tf_internal.wrappers import unwrapped
-from graphlens.traces.usage import Held, Now, Plain, PlainRead, Text
+from graphlens.traces.usage import CapturedObject, CurrentValue, Plain, PlainRead, Text
 
 _MOST_READS = 200
 
@@ -34,7 +34,7 @@ class _Way:
     scope: Callable[[Any], Mapping[str, Any]] | None
     steps: tuple[Access, ...]
 
-    def __call__(self) -> Now | None:
+    def __call__(self) -> CurrentValue | None:
         value: Any = self.start()
         steps = self.steps
         if value is not None and self.scope:
@@ -42,7 +42,7 @@ class _Way:
         for step in steps:
             value = python_objects.take(value, step)
         plain = _plain(value)
-        return None if plain is None else Now(plain)
+        return None if plain is None else CurrentValue(plain)
 
 
 def _plain(wrapped: Any) -> Plain | None:
@@ -57,7 +57,7 @@ def _plain(wrapped: Any) -> Plain | None:
     tensor = trace_types.of_tensor(value)
     if tensor is None or tf.is_symbolic_tensor(value):
         return None
-    return Held(
+    return CapturedObject(
         serial_of(value),
         "a variable" if tensor.label else "an array" if type(value) is np.ndarray else "a tensor",
     )
@@ -67,12 +67,14 @@ def _globals(function: Any) -> Mapping[str, Any]:
     return function.__globals__  # type: ignore[no-any-return]
 
 
-def held_by(activations: Activations) -> list[tuple[PlainRead, Callable[[], Now | None]]]:
+def frozen_values_of(
+    activations: CallFrames,
+) -> list[tuple[PlainRead, Callable[[], CurrentValue | None]]]:
     own = [each for each in activations if not each.sets_up]
     # What the code sets itself, such as a count of its runs, is meant to change.
     stored = {name for each in activations for name in reads_of(each.node).stored}
     ways: dict[int, _Way] = {}
-    held: dict[tuple[Any, ...], tuple[PlainRead, Callable[[], Now | None]]] = {}
+    held: dict[tuple[Any, ...], tuple[PlainRead, Callable[[], CurrentValue | None]]] = {}
     locate = functools.cache(locating.locate)
     for activation, found in ((a, f) for a in own for f in a.found if not a.is_idle(f.read.guards)):
         chain = found.read.chain
@@ -91,7 +93,7 @@ def held_by(activations: Activations) -> list[tuple[PlainRead, Callable[[], Now 
     return list(held.values())
 
 
-def _ways(activation: Activation, found: Found, known: Mapping[int, _Way]) -> Iterator[_Way]:
+def _ways(activation: CallFrame, found: ResolvedChain, known: Mapping[int, _Way]) -> Iterator[_Way]:
     root, source = found.read.chain.root, reads_of(activation.node)
     steps = found.read.chain.steps[: len(found.values) - 1]
     named = (Access(root, False), *steps)

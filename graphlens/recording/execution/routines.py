@@ -13,12 +13,12 @@ import tensorflow as tf
 
 from graphlens.capture import trace_types
 from graphlens.capture.python_objects import UNKNOWN
-from graphlens.recording.execution.call_frames import PLAIN, Activation
+from graphlens.recording.execution.call_frames import PLAIN, CallFrame
 from graphlens.source import locating, syntax
 from graphlens.source.reads import reads_of
 from graphlens.tf_internal.wrappers import unwrapped
 from graphlens.traces.arguments import Argument
-from graphlens.traces.executed_code import Routine, Seen
+from graphlens.traces.executed_code import ExecutedFunction, ObservedValue
 
 _NUMPY = (np.ndarray, np.generic)
 _MOST_PARTS = 32
@@ -29,39 +29,39 @@ _serials: dict[int, tuple[weakref.ref[Any], int]] = {}
 _next_serial = itertools.count(1)
 
 
-def routine_of(activation: Activation) -> Routine:
+def describe_call_frame(activation: CallFrame) -> ExecutedFunction:
     source = reads_of(activation.node)
-    values: dict[str, Seen] = {}
+    values: dict[str, ObservedValue] = {}
     for found in activation.found:
         root = found.read.chain.root
         for text, value in ((root, found.values[0]), (found.text, found.value)):
             is_new = text not in values and len(values) < _MOST_VALUES
             if is_new and value is not UNKNOWN and not issubclass(type(value), ModuleType):
                 seen = _seen(value, 2)
-                values[text] = Seen(seen.type) if root in source.own else seen
+                values[text] = ObservedValue(seen.type) if root in source.own else seen
     place = locating.locate(activation.file, syntax.first_line(activation.node))
     name = syntax.name_of(activation.node)
-    return Routine(place, name, source.parameters, activation.is_converted, values)
+    return ExecutedFunction(place, name, source.parameters, activation.is_converted, values)
 
 
-def _seen(wrapped: Any, depth: int) -> Seen:
+def _seen(wrapped: Any, depth: int) -> ObservedValue:
     value = unwrapped(wrapped)
     kind = type(value)
     if tensor := trace_types.of_tensor(value):
         tensor = tensor._replace(label="ndarray") if issubclass(kind, _NUMPY) else tensor
-        return Seen(tensor, None if tf.is_symbolic_tensor(value) else serial_of(value))
+        return ObservedValue(tensor, None if tf.is_symbolic_tensor(value) else serial_of(value))
     if kind in (*PLAIN, type(None)):
-        return Seen(plain := trace_types.of_python(value), plain)
+        return ObservedValue(plain := trace_types.of_python(value), plain)
     if kind in (list, tuple, dict) and depth and len(value) <= _MOST_PARTS:
         items = value.items() if kind is dict else enumerate(value)
         parts = {trace_types.key_of(k): _seen(v, depth - 1) for k, v in items if type(k) in PLAIN}
         types = tuple((key, each.type) for key, each in parts.items())
         identity = tuple(each.identity for each in parts.values())
-        return Seen(Argument(kind.__name__, parts=types), identity)  # type: ignore[arg-type]
+        return ObservedValue(Argument(kind.__name__, parts=types), identity)  # type: ignore[arg-type]
     serial = (
         (serial_of(value.__self__), id(value.__func__)) if kind is MethodType else serial_of(value)
     )
-    return Seen(Argument("object", kind.__name__, serial), serial)
+    return ObservedValue(Argument("object", kind.__name__, serial), serial)
 
 
 def serial_of(value: Any) -> Hashable:

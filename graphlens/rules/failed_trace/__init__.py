@@ -17,8 +17,8 @@ from graphlens.rules.failed_trace import (
     saved_models,
     unknown_sizes,
 )
-from graphlens.rules.failed_trace.diagnosis import Case, Cure
-from graphlens.traces.events import Cut
+from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
+from graphlens.traces.events import GradientBreak
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
 
 _MOST_DIFFERENCES = 3
@@ -29,8 +29,8 @@ _UNKNOWN = (
 )
 # Each gives None for an error that is not its own. The first that knows it has the word.
 _CURES = (
-    late_variables.cure,
-    saved_models.cure,
+    late_variables.diagnose,
+    saved_models.diagnose,
     loop_variables.leak,
     loop_variables.changing_shape,
     loop_variables.changing_dtype,
@@ -54,7 +54,7 @@ def lines_without_gradients(sites: Iterable[SiteRecord]) -> set[Source | None]:
         trace.failure.source
         for site in sites
         for trace in site.history
-        if trace.failure and any(isinstance(each, Cut) for each in trace.events)
+        if trace.failure and any(isinstance(each, GradientBreak) for each in trace.events)
     }
 
 
@@ -74,7 +74,7 @@ def at_site(
             continue  # `no_gradient` says it better.
         # Code from `exec` has no line to show.
         lines = (each for each in (failure.source, *failure.callers) if each and each.text)
-        case = Case(site, trace, failure, next(lines, site.where.source), graphs)
+        case = FailureContext(site, trace, failure, next(lines, site.where.source), graphs)
         cure = _cure(case)
         differed = "; ".join(map(str, trace.differences[:_MOST_DIFFERENCES]))
         parts = [
@@ -96,11 +96,11 @@ def _briefly(error: str, is_explained: bool) -> str:
     return error.partition(". ")[0].removesuffix(".") + "." if is_explained else error
 
 
-def _cure(case: Case) -> Cure:
+def _cure(case: FailureContext) -> Diagnosis:
     if known := next(filter(None, (each(case) for each in _CURES)), None):
         return known
     if oversized_state(case.trace):
-        return Cure(
+        return Diagnosis(
             "", Fix(["Carry the state as a loop variable, as the finding beside this says."])
         )
-    return Cure("", Fix([_UNKNOWN]))
+    return Diagnosis("", Fix([_UNKNOWN]))

@@ -7,21 +7,21 @@ import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import NamedTuple
 
-from graphlens.autofix.context import Workbench
+from graphlens.autofix.context import FixContext
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
-from graphlens.source.parsed_module import Code
+from graphlens.source.parsed_module import ParsedModule
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Failure, Fix, SiteRecord, TraceRecord
 
 
-class Cure(NamedTuple):
+class Diagnosis(NamedTuple):
     meaning: str
     fix: Fix
     related: Sequence[Source | None] = ()
 
 
-class Case:
+class FailureContext:
     def __init__(
         self,
         site: SiteRecord,
@@ -32,13 +32,13 @@ class Case:
     ) -> None:
         self.site, self.trace, self.failure = site, trace, failure
         self.source, self.graphs = source, graphs
-        self.bench = Workbench([trace], graphs)
+        self.ctx = FixContext([trace], graphs)
 
     def says(self, pattern: str) -> re.Match[str] | None:
         return re.search(pattern, self.failure.message)
 
-    def statement(self) -> tuple[Code, ast.stmt]:
-        code = self.bench.project.code(self.source)
+    def statement(self) -> tuple[ParsedModule, ast.stmt]:
+        code = self.ctx.project.code(self.source)
         return code, code.statement_at(self.source.line)
 
     def has_source(self) -> bool:
@@ -48,4 +48,4 @@ class Case:
             return False
 
     def fix(self, advice: str, write: Callable[[], object]) -> Fix:
-        return self.bench.fix(advice, write, "It changes only code that raised while tracing.")
+        return self.ctx.fix(advice, write, "It changes only code that raised while tracing.")

@@ -6,16 +6,16 @@ import ast
 import re
 
 from graphlens.autofix.context import bound
-from graphlens.rules.failed_trace.diagnosis import Case, Cure
-from graphlens.rules.retracing.traced import Traced
-from graphlens.source.parsed_module import Code, argument, every, position, quoted
+from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
+from graphlens.rules.retracing.traced import TracedDefinition
+from graphlens.source.parsed_module import ParsedModule, argument, every, position, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Fix
 
 _STEPS = ("apply_gradients", "apply", "minimize")
 
 
-def cure(case: Case) -> Cure | None:
+def diagnose(case: FailureContext) -> Diagnosis | None:
     if not case.says("singleton tf.Variables"):
         return None
     if case.trace.cause == "variable_creation":
@@ -25,13 +25,13 @@ def cure(case: Case) -> Cure | None:
             "change, tf.constant will do."
         )
         meaning = "It makes a variable on every call, and only a first call may."
-        return Cure(meaning, case.fix(advice, lambda: _move_out(case)))
+        return Diagnosis(meaning, case.fix(advice, lambda: _move_out(case)))
     meaning = (
         "It makes a variable on a later trace, and a tf.function may make them on its first only."
     )
     names = [str(each.path) for each in case.trace.differences if each.cause == "object"]
     if not names:
-        return Cure(
+        return Diagnosis(
             meaning,
             Fix(["Make the variable, or build the layer or optimizer, before the first call."]),
         )
@@ -40,20 +40,20 @@ def cure(case: Case) -> Cure | None:
     ]
     if not stepping:
         advice = f"Build each `{names[0]}` before its first call, by calling it once on an input."
-        return Cure(meaning, Fix([advice]))
+        return Diagnosis(meaning, Fix([advice]))
     advice = (
         f"Build each `{stepping[0]}` before its first call, with the variables that it will train."
     )
-    return Cure(meaning, case.fix(advice, lambda: _build(case, stepping[0])))
+    return Diagnosis(meaning, case.fix(advice, lambda: _build(case, stepping[0])))
 
 
-def _move_out(case: Case) -> None:
+def _move_out(case: FailureContext) -> None:
     code, statement = case.statement()
-    bench, draft, function = case.bench, case.bench.draft, code.function(statement)
+    ctx, draft, function = case.ctx, case.ctx.draft, code.function(statement)
     target = statement.targets[0] if isinstance(statement, ast.Assign) else None
     call = code.value_of(target)
     if not (isinstance(target, ast.Name) and isinstance(call, ast.Call) and function) or (
-        bench.called(code, call) != "tensorflow.Variable"
+        ctx.called(code, call) != "tensorflow.Variable"
     ):
         raise NoPatch("graphlens moves only a line of the form `name = tf.Variable(...)`.")
     outer, start = code.outermost(statement), argument(call, 0, "initial_value")
@@ -76,7 +76,7 @@ def _move_out(case: Case) -> None:
         dtype = "".join(f", {code.text(each)}" for each in call.keywords if each.arg == "dtype")
         maker = "convert_to_tensor" if code.free(start) else "constant"
         return draft.keep_only(code, call, start, f"{draft.tf(code, call)}.{maker}(", f"{dtype})")
-    name = bench.project.fresh(code, target.id, is_moved=True)
+    name = ctx.project.fresh(code, target.id, is_moved=True)
     while name != target.id and name in code.named:
         name += "_"
     for use in uses if name != target.id else ():
@@ -86,22 +86,22 @@ def _move_out(case: Case) -> None:
     return draft.before(code, outer, draft.set_off(code, outer, [f"{name} = {code.text(call)}"]))
 
 
-def _only_reads(case: Case, code: Code, use: ast.Name) -> bool:
+def _only_reads(case: FailureContext, code: ParsedModule, use: ast.Name) -> bool:
     """Return True where a constant does as well as a variable."""
     up = code.parent(use)
     is_read = isinstance(up, ast.Subscript) and not isinstance(code.parent(up), ast.Attribute)
-    is_op = case.bench.called(code, up).startswith(("tensorflow.", "keras.ops."))
+    is_op = case.ctx.called(code, up).startswith(("tensorflow.", "keras.ops."))
     return (
         is_read
         or isinstance(up, ast.BinOp | ast.UnaryOp)
-        or (is_op and "assign" not in case.bench.called(code, up))
+        or (is_op and "assign" not in case.ctx.called(code, up))
     )
 
 
-def _build(case: Case, optimizer: str) -> None:
+def _build(case: FailureContext, optimizer: str) -> None:
     code, statement = case.statement()
-    traced = Traced(
-        case.bench, case.trace.ran.root, [(case.site.where.source, case.trace.is_direct)]
+    traced = TracedDefinition(
+        case.ctx, case.trace.ran.root, [(case.site.where.source, case.trace.is_direct)]
     )
     steps = [
         c
@@ -118,7 +118,7 @@ def _build(case: Case, optimizer: str) -> None:
         if (
             optimizer not in given
             or any(every(given[optimizer], ast.Call))
-            or at.function(call) in case.bench.functions
+            or at.function(call) in case.ctx.functions
         ):
             raise NoPatch(
                 f"{quoted(call)} does not pass `{optimizer}` by a name, or is traced itself."
@@ -129,12 +129,12 @@ def _build(case: Case, optimizer: str) -> None:
             if len(trained) == 1 and not isinstance(code.parent(trained[0]), ast.Tuple)
             else f"[{', '.join(texts)}]"
         )
-        case.bench.draft.before(
+        case.ctx.draft.before(
             at, at.statement(call), [f"{at.text(given[optimizer])}.build({variables})"]
         )
 
 
-def _trained(code: Code, step: ast.Call) -> list[ast.expr]:
+def _trained(code: ParsedModule, step: ast.Call) -> list[ast.expr]:
     """The list of variables, or each of them."""
     if getattr(step.func, "attr", "") != "apply_gradients":
         listed = argument(step, 1, "trainable_variables") or argument(step, 1, "var_list")
@@ -149,7 +149,12 @@ def _trained(code: Code, step: ast.Call) -> list[ast.expr]:
 
 
 def _as_the_caller_sees_it(
-    case: Case, code: Code, node: ast.expr, given: dict[str, ast.expr], at: Code, call: ast.Call
+    case: FailureContext,
+    code: ParsedModule,
+    node: ast.expr,
+    given: dict[str, ast.expr],
+    at: ParsedModule,
+    call: ast.Call,
 ) -> str:
     function = code.function(node)
     stores = code.bindings(function).get(getattr(node, "id", ""), []) if function else []
@@ -160,7 +165,7 @@ def _as_the_caller_sees_it(
         first, last = (each - start for each in code.span(name))
         if name.id in given and not any(every(given[name.id], ast.Call)):
             text = text[:first] + at.text(given[name.id]) + text[last:]
-        elif case.bench.project.bindings(code, name.id, name) != case.bench.project.bindings(
+        elif case.ctx.project.bindings(code, name.id, name) != case.ctx.project.bindings(
             at, name.id, call
         ):
             raise NoPatch(

@@ -7,16 +7,16 @@ import ast
 from graphlens.autofix import tensor_arrays
 from graphlens.autofix.context import TENSOR, is_tensor
 from graphlens.location import Source
-from graphlens.rules.failed_trace.diagnosis import Case, Cure
+from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
 from graphlens.rules.retracing.forecast import common_shape
-from graphlens.source.parsed_module import Code, argument, every, number, position
+from graphlens.source.parsed_module import ParsedModule, argument, every, number, position
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Culprit, Fix
 
 _UNKNOWN = Culprit("", (), None)
 
 
-def leak(case: Case) -> Cure | None:
+def leak(case: FailureContext) -> Diagnosis | None:
     if not case.says("InaccessibleTensorError|is out of scope|cannot be accessed from"):
         return None
     culprit = case.failure.culprit or _UNKNOWN
@@ -26,7 +26,7 @@ def leak(case: Case) -> Cure | None:
     )
     filling = [
         (code, loop)
-        for code, function, _ in case.bench.functions.values()
+        for code, function, _ in case.ctx.functions.values()
         for loop in ast.walk(function)
         if isinstance(loop, ast.For | ast.While)
         and code.function(loop) is function
@@ -41,16 +41,14 @@ def leak(case: Case) -> Cure | None:
             "Assign the tensor to a local variable that is set before the loop or branch, or "
             "return it. Do not keep it in a Python list, an attribute or a global."
         )
-        return Cure(meaning, Fix([advice]), [made])
+        return Diagnosis(meaning, Fix([advice]), [made])
     code, loop = filling[0]
     lists = tensor_arrays.appends(code, loop)
 
     def write() -> None:
         for name, calls in lists.items():
-            kind = case.bench.kind(code, calls[0].args[0])
-            known = [
-                each.tensor for each in case.bench.types(code, calls[0].args[0]) if each.tensor
-            ]
+            kind = case.ctx.kind(code, calls[0].args[0])
+            known = [each.tensor for each in case.ctx.types(code, calls[0].args[0]) if each.tensor]
             held = (
                 culprit.types[0]
                 if culprit.types and len(lists) == 1
@@ -61,14 +59,14 @@ def leak(case: Case) -> Cure | None:
             if held is None and (kind == TENSOR or not is_tensor(kind)):
                 raise NoPatch(f"graphlens cannot tell the dtype of what `{name}` collects.")
             rank = None if held is None or held.shape is None else len(held.shape)
-            array = tensor_arrays.Array(name, held.dtype if held else str(kind), rank)
-            tensor_arrays.collect(case.bench, code, loop, array, may_return=True)
+            array = tensor_arrays.TensorArrayInfo(name, held.dtype if held else str(kind), rank)
+            tensor_arrays.collect(case.ctx, code, loop, array, may_return=True)
 
     advice = f"Collect into a TensorArray in place of the list `{'`, `'.join(lists)}`."
-    return Cure(meaning, case.fix(advice, write), [made])
+    return Diagnosis(meaning, case.fix(advice, write), [made])
 
 
-def changing_shape(case: Case) -> Cure | None:
+def changing_shape(case: FailureContext) -> Diagnosis | None:
     if not case.says("shape invariant|enters the loop with shape|has shape .* before the loop"):
         return None
     culprit = case.failure.culprit or _UNKNOWN
@@ -82,13 +80,13 @@ def changing_shape(case: Case) -> Cure | None:
         advice = (
             f"Start {which} as a tensor of the shape that it gets, with tf.zeros_like or tf.zeros."
         )
-        return Cure(
+        return Diagnosis(
             meaning, case.fix(advice, lambda: _start_as(case, culprit)), [start[0].place(start[1])]
         )
 
     def write() -> None:
         code, statement = case.statement()
-        draft = case.bench.draft
+        draft = case.ctx.draft
         tf = draft.tf(code, statement)
         relaxed = f"{tf}.TensorShape({sizes})"
         if not culprit.types or any(
@@ -101,7 +99,7 @@ def changing_shape(case: Case) -> Cure | None:
             option = f"    shape_invariants=[({culprit.name}, {relaxed})]"
             lines = [f"{tf}.autograph.experimental.set_loop_options(", option, ")"]
             return draft.before(code, statement.body[0], lines)
-        dotted = case.bench.project.dotted
+        dotted = case.ctx.project.dotted
         calls = [
             c for c in every(statement, ast.Call) if dotted(code, c.func) == "tensorflow.while_loop"
         ]
@@ -118,10 +116,10 @@ def changing_shape(case: Case) -> Cure | None:
         return draft.add_argument(code, calls[0], f"shape_invariants={listed}")
 
     advice = "Declare the sizes that change as None, in the loop's shape_invariants."
-    return Cure(meaning, case.fix(advice, write), _places(start))
+    return Diagnosis(meaning, case.fix(advice, write), _places(start))
 
 
-def changing_dtype(case: Case) -> Cure | None:
+def changing_dtype(case: FailureContext) -> Diagnosis | None:
     culprit = case.failure.culprit
     clash = case.says(r"has type (\w+) that does not match type (\w+)")
     if culprit and case.says("has dtype .* before the loop"):
@@ -143,17 +141,17 @@ def changing_dtype(case: Case) -> Cure | None:
             )
         if culprit and culprit.types and culprit.types[-1].shape:
             return _start_as(case, culprit)
-        return case.bench.draft.convert(*start, "constant", dtype)
+        return case.ctx.draft.convert(*start, "constant", dtype)
 
     meaning = f"`{name}` enters the loop with one dtype and meets {dtype or 'another'} inside it."
     advice = f"Start `{name}` with the dtype that it has inside the loop."
-    return Cure(meaning, case.fix(advice, write), _places(start))
+    return Diagnosis(meaning, case.fix(advice, write), _places(start))
 
 
-def missing_value(case: Case) -> Cure | None:
+def missing_value(case: FailureContext) -> Diagnosis | None:
     if case.says("must also have a return"):
         meaning = "Only one branch of an `if` on a tensor returns, and a graph runs either."
-        return Cure(
+        return Diagnosis(
             meaning,
             Fix(["Return a value of the same dtype and structure from the other branch too."]),
         )
@@ -173,7 +171,7 @@ def missing_value(case: Case) -> Cure | None:
             )
         while code.text(statement).startswith("elif"):
             statement = code.statement(code.parent(statement))
-        case.bench.draft.before(
+        case.ctx.draft.before(
             code, statement, [f"{name} = {_zeros(case, code, statement, culprit)}"]
         )
 
@@ -182,10 +180,10 @@ def missing_value(case: Case) -> Cure | None:
         "other path then goes on with that value, so see that it suits."
     )
     meaning = f"`{name}` is set only in {where}, and a graph needs it on every path."
-    return Cure(meaning, case.fix(advice, write), _stores_in(case, name))
+    return Diagnosis(meaning, case.fix(advice, write), _stores_in(case, name))
 
 
-def unlike_branches(case: Case) -> Cure | None:
+def unlike_branches(case: FailureContext) -> Diagnosis | None:
     found = case.says(
         r"'([\w.\[\]]+)' (has dtype \w+ in the main|is None|must have the same|may not be None)"
     )
@@ -196,25 +194,25 @@ def unlike_branches(case: Case) -> Cure | None:
     advice = (
         f"Give {name} the same dtype in each branch, with tf.cast, and zeros in place of a None."
     )
-    return Cure(meaning, Fix([advice]), _stores_in(case, found.group(1)) if found else [])
+    return Diagnosis(meaning, Fix([advice]), _stores_in(case, found.group(1)) if found else [])
 
 
-def _zeros(case: Case, code: Code, at: ast.AST, culprit: Culprit) -> str:
+def _zeros(case: FailureContext, code: ParsedModule, at: ast.AST, culprit: Culprit) -> str:
     dtype, shape = culprit.types[-1]
     if shape is None or None in shape:
         raise NoPatch(f"The shape of `{culprit.name}` is not fully known while tracing.")
-    tf = case.bench.draft.tf(code, at)
+    tf = case.ctx.draft.tf(code, at)
     return f"{tf}.zeros({list(shape)}, {tf}.{dtype})"
 
 
-def _start_as(case: Case, culprit: Culprit) -> None:
+def _start_as(case: FailureContext, culprit: Culprit) -> None:
     start = _start_of(case, culprit.name)
     if not start or number(start[1]) != 0 or not culprit.types:
         raise NoPatch(f"`{culprit.name}` does not start as a plain 0.")
-    case.bench.draft.replace(*start, _zeros(case, *start, culprit))
+    case.ctx.draft.replace(*start, _zeros(case, *start, culprit))
 
 
-def _start_of(case: Case, name: str) -> tuple[Code, ast.expr] | None:
+def _start_of(case: FailureContext, name: str) -> tuple[ParsedModule, ast.expr] | None:
     """The value that a variable is given before the loop that failed."""
     if not (name and case.has_source()):
         return None
@@ -229,7 +227,7 @@ def _start_of(case: Case, name: str) -> tuple[Code, ast.expr] | None:
     return (code, earlier[-1].value) if earlier and isinstance(earlier[-1], ast.Assign) else None
 
 
-def _counter_in(case: Case) -> str:
+def _counter_in(case: FailureContext) -> str:
     """The variable that the failing statement updates, if a Python number starts it."""
     statement = case.statement()[1] if case.has_source() else None
     targets = (
@@ -240,16 +238,16 @@ def _counter_in(case: Case) -> str:
     name = getattr(targets[0], "id", "") if targets else ""
     start = _start_of(case, name)
     is_tensor_now = bool(start and statement) and any(
-        e.tensor for e in case.bench.types(case.statement()[0], targets[0])
+        e.tensor for e in case.ctx.types(case.statement()[0], targets[0])
     )
     return name if start and number(start[1]) is not None and is_tensor_now else ""
 
 
-def _places(start: tuple[Code, ast.expr] | None) -> list[Source]:
+def _places(start: tuple[ParsedModule, ast.expr] | None) -> list[Source]:
     return [start[0].place(start[1])] if start else []
 
 
-def _stores_in(case: Case, name: str) -> list[Source]:
+def _stores_in(case: FailureContext, name: str) -> list[Source]:
     if not case.has_source():
         return []
     code, statement = case.statement()

@@ -5,11 +5,11 @@ from __future__ import annotations
 import ast
 import re
 
-from graphlens.autofix.context import FLOAT, INT, Known
+from graphlens.autofix.context import FLOAT, INT, TracedFunctionInfo
 from graphlens.location import Source
-from graphlens.rules.failed_trace.diagnosis import Case, Cure
+from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
 from graphlens.source import syntax
-from graphlens.source.parsed_module import Code, every, position, quoted
+from graphlens.source.parsed_module import ParsedModule, every, position, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Fix
 
@@ -44,19 +44,19 @@ _FROM_NUMPY = {
 }
 
 
-def recursion(case: Case) -> Cure | None:
+def recursion(case: FailureContext) -> Diagnosis | None:
     # With the stack used up, the innermost trace may raise anything.
     calls_itself = f"{case.site.where.function}(" in case.site.where.source.text
     is_within = case.source.line == case.site.where.source.line and case.site.failed >= _DEEP
     if not (case.says("RecursionError") or (calls_itself and is_within and case.failure.source)):
         return None
     meaning = "It calls itself. Tracing follows both sides of a test on a tensor, so it never ends."
-    return Cure(
+    return Diagnosis(
         meaning, Fix(["A graph cannot recurse. Write it as a loop, or leave tf.function off."])
     )
 
 
-def lost_instance(case: Case) -> Cure | None:
+def lost_instance(case: FailureContext) -> Diagnosis | None:
     is_on_self = case.says("'NoneType' object has no attribute")
     if not (
         is_on_self
@@ -71,17 +71,19 @@ def lost_instance(case: Case) -> Cure | None:
     meaning = (
         "A decorated method does not keep its object alive, and this one was gone by the call."
     )
-    return Cure(meaning, Fix(["Put the object in a variable first, and call the method on that."]))
+    return Diagnosis(
+        meaning, Fix(["Put the object in a variable first, and call the method on that."])
+    )
 
 
-def changed_argument(case: Case) -> Cure | None:
+def changed_argument(case: FailureContext) -> Diagnosis | None:
     if not case.says("should not modify its Python input arguments"):
         return None
     meaning = "It changes a list or a dict that it was passed, which no run of the graph would do."
-    return Cure(meaning, Fix(["Change a copy, made with list() or dict(), and return that."]))
+    return Diagnosis(meaning, Fix(["Change a copy, made with list() or dict(), and return that."]))
 
 
-def unpacking(case: Case) -> Cure | None:
+def unpacking(case: FailureContext) -> Diagnosis | None:
     if not (case.says("Iterating over a symbolic") and case.has_source()):
         return None
     code, statement = case.statement()
@@ -93,19 +95,19 @@ def unpacking(case: Case) -> Cure | None:
         return None
 
     def write() -> None:
-        is_shape = isinstance(value, ast.Call) and case.bench.project.dotted(
+        is_shape = isinstance(value, ast.Call) and case.ctx.project.dotted(
             code, value.func
         ).endswith(".shape")
         count = "" if is_shape or any(every(target, ast.Starred)) else f", {len(target.elts)}"
-        case.bench.draft.wrap(
-            code, value, f"{case.bench.draft.tf(code, value)}.unstack(", f"{count})"
-        )
+        case.ctx.draft.wrap(code, value, f"{case.ctx.draft.tf(code, value)}.unstack(", f"{count})")
 
     meaning = "Unpacking iterates over a tensor in Python, which AutoGraph does not convert."
-    return Cure(meaning, case.fix("Split it with tf.unstack.", write), _beginnings(code, value))
+    return Diagnosis(
+        meaning, case.fix("Split it with tf.unstack.", write), _beginnings(code, value)
+    )
 
 
-def control_flow(case: Case) -> Cure | None:
+def control_flow(case: FailureContext) -> Diagnosis | None:
     if not case.says("Iterating over a symbolic|symbolic .* as a Python `?bool"):
         return None
     ops = "Or write it with tf.cond, tf.where or tf.while_loop."
@@ -119,31 +121,31 @@ def control_flow(case: Case) -> Cure | None:
             "Define the function in a file or a notebook cell, not with exec or at a bare "
             f"prompt. {ops}"
         )
-        return Cure(meaning, Fix([advice]), _execs(case))
+        return Diagnosis(meaning, Fix([advice]), _execs(case))
     if not case.has_source():
         return None
     code, statement = case.statement()
     related = _beginnings(code, getattr(statement, "test", getattr(statement, "iter", statement)))
-    if not case.bench.is_converted(code, statement):
+    if not case.ctx.is_converted(code, statement):
         meaning = (
             "AutoGraph did not rewrite this function, so its `if` or `for` stays Python. It does "
             "not under autograph=False, or in what Keras 3 calls, such as a layer's `call`."
         )
-        steps = [e for e in case.bench.functions.values() if syntax.name_of(e.node) in _KERAS_STEPS]
-        if case.trace.origin == "keras" and len(steps) == 1 and not case.bench.is_traced(steps[0]):
-            return Cure(meaning, _decorated(case, steps[0], ops), related)
+        steps = [e for e in case.ctx.functions.values() if syntax.name_of(e.node) in _KERAS_STEPS]
+        if case.trace.origin == "keras" and len(steps) == 1 and not case.ctx.is_traced(steps[0]):
+            return Diagnosis(meaning, _decorated(case, steps[0], ops), related)
         advice = "Write it with tf.cond, tf.where or tf.while_loop, or the same in keras.ops."
-        return Cure(meaning, Fix([advice]), related)
+        return Diagnosis(meaning, Fix([advice]), related)
     meaning = (
         "Python needs a tensor's value here. AutoGraph converts `if`, `while` and `for` "
         "statements, but not comprehensions, `assert`, or builtins such as min, max and sum."
     )
     advice = "Use TensorFlow's own: tf.map_fn, tf.debugging.Assert, tf.minimum, tf.reduce_sum."
-    return Cure(meaning, Fix([advice]), related)
+    return Diagnosis(meaning, Fix([advice]), related)
 
 
-def _decorated(case: Case, step: Known, otherwise: str) -> Fix:
-    code, node, draft = step.code, step.node, case.bench.draft
+def _decorated(case: FailureContext, step: TracedFunctionInfo, otherwise: str) -> Fix:
+    code, node, draft = step.code, step.node, case.ctx.draft
 
     def write() -> None:
         line = f"{code.indent(node)}@{draft.tf(code, node)}.function\n"
@@ -153,34 +155,34 @@ def _decorated(case: Case, step: Known, otherwise: str) -> Fix:
     return case.fix(f"{advice} {otherwise}", write)
 
 
-def python_index(case: Case) -> Cure | None:
+def python_index(case: FailureContext) -> Diagnosis | None:
     if not (case.says(f"{_ASKS_FOR_A_VALUE}|valid indices|indices must be") and case.has_source()):
         return None
-    (code, statement), bench = case.statement(), case.bench
+    (code, statement), ctx = case.statement(), case.ctx
     found = [
         each
         for each in every(statement, ast.Subscript)
-        for seen in bench.types(code, each.value)[:1]
+        for seen in ctx.types(code, each.value)[:1]
         if (seen.label in ("ndarray", "list") or seen.kind == "list")
         and not isinstance(each.slice, ast.Slice | ast.Tuple | ast.Constant)
-        and bench.kind(code, each.slice) != INT
+        and ctx.kind(code, each.slice) != INT
     ]
     if len(found) != 1:
         return None
     table, index = found[0].value, found[0].slice
 
     def write() -> None:
-        if any(part.kind == "object" for e in bench.types(code, table) for _, part in e.parts):
+        if any(part.kind == "object" for e in ctx.types(code, table) for _, part in e.parts):
             raise NoPatch(f"{quoted(table)} holds objects, which tf.gather cannot take.")
-        opening = f"{bench.draft.tf(code, table)}.gather({code.text(table)}, "
-        bench.draft.keep_only(code, found[0], index, opening, ")")
+        opening = f"{ctx.draft.tf(code, table)}.gather({code.text(table)}, "
+        ctx.draft.keep_only(code, found[0], index, opening, ")")
 
     meaning = f"{quoted(index)} is a tensor here, which cannot index a NumPy array or a list."
     advice = f"Use `tf.gather({ast.unparse(table)}, {ast.unparse(index)})`."
-    return Cure(meaning, case.fix(advice, write))
+    return Diagnosis(meaning, case.fix(advice, write))
 
 
-def library(case: Case) -> Cure | None:
+def library(case: FailureContext) -> Diagnosis | None:
     if not case.says(_ASKS_FOR_A_VALUE):
         return None
     meaning = "Python asked for a tensor's value, and while tracing it has none yet."
@@ -189,13 +191,13 @@ def library(case: Case) -> Cure | None:
         "print it use tf.print, and to call a Python library, tf.numpy_function."
     )
     related = _beginnings(*case.statement()) if case.has_source() else []
-    return Cure(meaning, case.fix(advice, lambda: _in_tensorflow(case)), related)
+    return Diagnosis(meaning, case.fix(advice, lambda: _in_tensorflow(case)), related)
 
 
-def _in_tensorflow(case: Case) -> None:
+def _in_tensorflow(case: FailureContext) -> None:
     """From the failing statement to the function's end, all calls must have a twin."""
     code, statement = case.statement()
-    bench, function = case.bench, code.function(statement)
+    ctx, function = case.ctx, code.function(statement)
     if not isinstance(function, ast.FunctionDef):
         raise NoPatch("The failing code is not in a `def`.")
     rest = [each for each in ast.walk(function) if position(each) >= position(statement)]
@@ -207,21 +209,21 @@ def _in_tensorflow(case: Case) -> None:
             "too."
         )
     for call in (each for each in rest if isinstance(each, ast.Call)):
-        callee = bench.project.dotted(code, call.func)
-        is_on_numbers = all(bench.kind(code, each) in (INT, FLOAT) for each in call.args)
+        callee = ctx.project.dotted(code, call.func)
+        is_on_numbers = all(ctx.kind(code, each) in (INT, FLOAT) for each in call.args)
         if isinstance(call.func, ast.Attribute) and call.func.attr == "numpy" and not callee:
             end = code.span(call)[1]
-            bench.draft.change(code, code.document.text.rindex(".", 0, end), end, "")
+            ctx.draft.change(code, code.document.text.rindex(".", 0, end), end, "")
         elif callee.startswith("numpy.") and not is_on_numbers:
             twin = _FROM_NUMPY.get(callee.removeprefix("numpy."))
             if not twin or any(each.arg not in ("axis", "keepdims") for each in call.keywords):
                 raise NoPatch(f"graphlens knows no op that does the same as {quoted(call)}.")
-            bench.draft.replace(code, call.func, f"{bench.draft.tf(code, call)}.{twin}")
+            ctx.draft.replace(code, call.func, f"{ctx.draft.tf(code, call)}.{twin}")
         elif not callee.startswith(("tensorflow.", "keras.ops.", "numpy.")):
             raise NoPatch(f"graphlens cannot tell whether {quoted(call)} takes a tensor.")
 
 
-def _beginnings(code: Code, node: ast.AST) -> list[Source]:
+def _beginnings(code: ParsedModule, node: ast.AST) -> list[Source]:
     """Where the function's own variables in `node` were last set."""
     found = []
     for name in code.free(node):
@@ -231,13 +233,13 @@ def _beginnings(code: Code, node: ast.AST) -> list[Source]:
     return found[:3]
 
 
-def _execs(case: Case) -> list[Source]:
+def _execs(case: FailureContext) -> list[Source]:
     if not case.has_source():
         return []
     code = case.statement()[0]
     return [
         each.place(call)
-        for each in case.bench.project.module(code, "(")
+        for each in case.ctx.project.module(code, "(")
         for call in every(each.tree, ast.Call)
-        if case.bench.project.dotted(each, call.func) in ("builtins.exec", "builtins.eval")
+        if case.ctx.project.dotted(each, call.func) in ("builtins.exec", "builtins.eval")
     ][:3]

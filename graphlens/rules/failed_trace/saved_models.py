@@ -4,14 +4,14 @@ from __future__ import annotations
 
 import ast
 
-from graphlens.rules.failed_trace.diagnosis import Case, Cure
+from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
 from graphlens.source.parsed_module import every
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Arguments, Difference, signature
 from graphlens.traces.causes import nearest
 
 
-def cure(case: Case) -> Cure | None:
+def diagnose(case: FailureContext) -> Diagnosis | None:
     called, *saved = case.failure.signatures or [()]
     best = nearest(called, ((each, each) for each in saved), none_fits=False)
     if best is None:
@@ -27,17 +27,17 @@ def cure(case: Case) -> Cure | None:
         "Bring the arguments to the saved signature before the call, or save the model again with "
         "an input_signature that takes them."
     )
-    return Cure(meaning, case.fix(advice, lambda: _cast(case, called, differences)))
+    return Diagnosis(meaning, case.fix(advice, lambda: _cast(case, called, differences)))
 
 
-def _cast(case: Case, called: Arguments, differences: list[Difference]) -> None:
+def _cast(case: FailureContext, called: Arguments, differences: list[Difference]) -> None:
     """Between floats nothing but precision is at stake. An integer image may need scaling."""
     code, statement = case.statement()
     names = [key for key, _ in called]
     calls = [
         c
         for c in every(statement, ast.Call)
-        if not case.bench.project.dotted(code, c.func) and c.args
+        if not case.ctx.project.dotted(code, c.func) and c.args
     ]
     for each in differences:
         types = [one.tensor.dtype for one in (each.before, each.after) if one and one.tensor]
@@ -48,4 +48,4 @@ def _cast(case: Case, called: Arguments, differences: list[Difference]) -> None:
             raise NoPatch(
                 "graphlens only casts a positional argument from one float dtype to another."
             )
-        case.bench.draft.convert(code, calls[0].args[names.index(each.path[0])], "cast", types[0])
+        case.ctx.draft.convert(code, calls[0].args[names.index(each.path[0])], "cast", types[0])

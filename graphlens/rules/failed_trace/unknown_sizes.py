@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 
 from graphlens.autofix import dynamic_shapes
-from graphlens.autofix.dataflow import Flow
+from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.location import Source
-from graphlens.rules.failed_trace.diagnosis import Case, Cure
-from graphlens.source.parsed_module import Code
+from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
+from graphlens.source.parsed_module import ParsedModule
 from graphlens.traces.records import Fix
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
@@ -19,16 +19,16 @@ _NEEDS_A_SHAPE = (
 )
 
 
-def none_size(case: Case) -> Cure | None:
+def none_size(case: FailureContext) -> Diagnosis | None:
     if not case.says(r"\bNone\b|NoneType|partially known|not well defined for a? ?symbolic"):
         return None
 
-    def is_open(code: Code, tensor: ast.expr, axis: int | None) -> bool:
-        shapes = [each.tensor.shape or () for each in case.bench.types(code, tensor) if each.tensor]
+    def is_open(code: ParsedModule, tensor: ast.expr, axis: int | None) -> bool:
+        shapes = [each.tensor.shape or () for each in case.ctx.types(code, tensor) if each.tensor]
         sizes = [s if axis is None else s[axis:][:1] for s in shapes]
         return any(None in each for each in sizes)
 
-    found = dynamic_shapes.open_reads(case.bench, is_open)
+    found = dynamic_shapes.open_reads(case.ctx, is_open)
     if not found:
         return None
     code, read = found[0]
@@ -39,13 +39,13 @@ def none_size(case: Case) -> Cure | None:
     advice = "Read the size with tf.shape, which gives it when the graph runs."
 
     def write() -> None:
-        dynamic_shapes.read_at_run_time(case.bench, flow := Flow(case.bench), is_open)
+        dynamic_shapes.read_at_run_time(case.ctx, flow := TensorPromotion(case.ctx), is_open)
         flow.write()
 
-    return Cure(meaning, case.fix(advice, write), [code.place(read)])
+    return Diagnosis(meaning, case.fix(advice, write), [code.place(read)])
 
 
-def lost_shape(case: Case) -> Cure | None:
+def lost_shape(case: FailureContext) -> Diagnosis | None:
     if not case.says(_NEEDS_A_SHAPE):
         return None
     callbacks = _shapeless_callbacks(case)
@@ -59,10 +59,10 @@ def lost_shape(case: Case) -> Cure | None:
         "Say what shape the callback returns: wrap each result in tf.ensure_shape, with None for a "
         "size that varies. Only running it would show the shape, so no code is offered."
     )
-    return Cure(meaning, Fix([advice]), callbacks)
+    return Diagnosis(meaning, Fix([advice]), callbacks)
 
 
-def _shapeless_callbacks(case: Case) -> list[Source]:
+def _shapeless_callbacks(case: FailureContext) -> list[Source]:
     """In the latest graphs, as it is often an earlier step of a pipeline that lost the shape."""
     found: list[Source] = []
     for graph in list(case.graphs.values())[::-1][:_MOST_GRAPHS]:

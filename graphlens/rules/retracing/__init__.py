@@ -17,8 +17,8 @@ from graphlens.rules.retracing import (
     shapes,
     structures,
 )
-from graphlens.rules.retracing.plan import Call, Plan
-from graphlens.traces.events import Effect
+from graphlens.rules.retracing.plan import FixPlan, RecordedCall
+from graphlens.traces.events import SideEffect
 from graphlens.traces.records import (
     RETRACING_FROM,
     UNAVOIDABLE,
@@ -55,7 +55,7 @@ def at_site(
     )
     functions = {trace.function_id for trace in site.history}
     calls = [
-        Call(other.where.source, trace, trace.arguments, other.where.key == site.where.key)
+        RecordedCall(other.where.source, trace, trace.arguments, other.where.key == site.where.key)
         for other in everywhere
         for trace in other.history
         if trace.function_id in functions
@@ -72,7 +72,7 @@ def over_sites(
     function_id: int, sites: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
 ) -> list[FindingRecord]:
     calls = [
-        Call(site.where.source, trace, trace.arguments, True)
+        RecordedCall(site.where.source, trace, trace.arguments, True)
         for site in sites
         for trace in site.history
         if trace.function_id == function_id
@@ -101,17 +101,17 @@ def _reasons(sites: Sequence[SiteRecord]) -> str:
 
 
 def _fix(
-    name: str, calls: Sequence[Call], is_complete: bool, graphs: Mapping[str, StoredGraph]
+    name: str, calls: Sequence[RecordedCall], is_complete: bool, graphs: Mapping[str, StoredGraph]
 ) -> tuple[Fix, list[Source]]:
     """Return the fix, and the other lines that it names."""
     own = [each for each in calls if each.is_own]
     if all(each.trace.cause in UNAVOIDABLE for each in own):
         return Fix([_SEVERAL_FUNCTIONS]), []
-    plan = Plan(name, calls, graphs)
+    plan = FixPlan(name, calls, graphs)
     return _planned(plan, own, is_complete), plan.related
 
 
-def _planned(plan: Plan, own: Sequence[Call], is_complete: bool) -> Fix:
+def _planned(plan: FixPlan, own: Sequence[RecordedCall], is_complete: bool) -> Fix:
     is_made_anew = any(each.trace.cause == "new_function" for each in own)
     if is_made_anew:
         new_functions.advise(plan)
@@ -127,7 +127,7 @@ def _planned(plan: Plan, own: Sequence[Call], is_complete: bool) -> Fix:
         each.trace.failure and each.trace.failure.error_type == "RecursionError" for each in own
     ):
         return Fix(plan.advice)
-    effects = (each for call in own for each in call.trace.events if isinstance(each, Effect))
+    effects = (each for call in own for each in call.trace.events if isinstance(each, SideEffect))
     if effect := next(effects, None):
         plan.step(
             f"First move `{effect.text}` at {effect.source} into the graph or out of the "
@@ -142,7 +142,7 @@ def _planned(plan: Plan, own: Sequence[Call], is_complete: bool) -> Fix:
     return Fix(plan.advice, patch, (len(own), needed) if patch and is_decided else None)
 
 
-def _advise_on_arguments(plan: Plan) -> None:
+def _advise_on_arguments(plan: FixPlan) -> None:
     python_values.replace_records(plan)
     slight = []
     for cause, advise in _STEPS.items():

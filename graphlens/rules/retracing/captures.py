@@ -5,10 +5,10 @@ from __future__ import annotations
 import ast
 from collections.abc import Collection, Iterator, Sequence
 
-from graphlens.autofix.context import Known, Workbench
-from graphlens.autofix.project import Spot
+from graphlens.autofix.context import FixContext, TracedFunctionInfo
+from graphlens.autofix.project import NodeRef
 from graphlens.source import syntax
-from graphlens.source.parsed_module import Code, changes_in_place, position
+from graphlens.source.parsed_module import ParsedModule, changes_in_place, position
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import Chain, reads_of
 from graphlens.traces.records import TraceRecord
@@ -17,17 +17,17 @@ _LIBRARIES = ("tensorflow", "keras", "numpy", "math", "builtins")
 
 
 def check_unchanged(
-    bench: Workbench, traces: Sequence[TraceRecord], passed: Collection[str]
+    ctx: FixContext, traces: Sequence[TraceRecord], passed: Collection[str]
 ) -> None:
     """Raise if a value differed between the traces, unless the patch has it `passed`."""
     ran = {id(routine) for trace in traces for routine in trace.ran.all}
-    for known in bench.functions.values():
+    for known in ctx.functions.values():
         routines = [each.values for each in known.routines if id(each) in ran]
         for text in dict.fromkeys(each for values in routines for each in values):
             root = text.partition(".")[0].partition("[")[0]
             roots, seen = ({e[t].identity for e in routines if t in e} for t in (root, text))
             # Another argument is another call. Only a change within one object is missed.
-            is_other = _is_local(bench, known, root) and (
+            is_other = _is_local(ctx, known, root) and (
                 root == text or len(roots) > 1 or None in roots
             )
             is_passed = any(f"{text}.".startswith((f"{e}.", f"{e}[")) for e in passed)
@@ -38,31 +38,31 @@ def check_unchanged(
                 )
 
 
-def risks(bench: Workbench, calls: Sequence[Spot], passed: Collection[str]) -> Iterator[str]:
+def risks(ctx: FixContext, calls: Sequence[NodeRef], passed: Collection[str]) -> Iterator[str]:
     """Yield a sentence for each value that could change between the calls of a longer run."""
-    for known in bench.functions.values():
+    for known in ctx.functions.values():
         for chain in dict.fromkeys(each.chain for each in reads_of(known.node).reads):
             if any(chain.text(n) in passed for n in range(len(chain.steps) + 1)):
                 continue
-            for code, node in _changes(bench, known, chain):
+            for code, node in _changes(ctx, known, chain):
                 is_set_up = getattr(code.function(node), "name", "") in ("__init__", "build")
-                is_traced = any(bench.around(code, node))
-                if not (is_set_up or is_traced or _is_before(Spot(code, node), known, calls)):
+                is_traced = any(ctx.around(code, node))
+                if not (is_set_up or is_traced or _is_before(NodeRef(code, node), known, calls)):
                     yield (
                         f"{code.place(node)} can change `{chain.text()}`, and one trace would "
                         "keep its first value."
                     )
 
 
-def _is_local(bench: Workbench, known: Known, name: str) -> bool:
+def _is_local(ctx: FixContext, known: TracedFunctionInfo, name: str) -> bool:
     """Return True for a variable of the traced code. An inner function's count too."""
     home = known.code.home(name, syntax.body_of(known.node)[0])
-    return home in bench.functions or name in reads_of(known.node).own
+    return home in ctx.functions or name in reads_of(known.node).own
 
 
-def _changes(bench: Workbench, known: Known, chain: Chain) -> Iterator[Spot]:
-    code, project, at = known.code, bench.project, syntax.body_of(known.node)[0]
-    is_local = _is_local(bench, known, chain.root)
+def _changes(ctx: FixContext, known: TracedFunctionInfo, chain: Chain) -> Iterator[NodeRef]:
+    code, project, at = known.code, ctx.project, syntax.body_of(known.node)[0]
+    is_local = _is_local(ctx, known, chain.root)
     stores = [] if is_local else project.bindings(code, chain.root, at)
     if any(getattr(node, "name", "").partition(".")[0] in _LIBRARIES for _, node in stores):
         return
@@ -83,7 +83,7 @@ def _changes(bench: Workbench, known: Known, chain: Chain) -> Iterator[Spot]:
         is_data = any(each.label == "ndarray" or each.kind in ("list", "dict") for each in types)
         # For an object, as in `layer.trainable = False`, only a new attribute is a change.
         yield from (
-            Spot(c, use)
+            NodeRef(c, use)
             for c, use in uses
             if (is_data and changes_in_place(c, use))
             or (
@@ -98,10 +98,10 @@ def _is_set(node: ast.AST) -> bool:
     return isinstance(getattr(node, "ctx", None), ast.Store)
 
 
-def _is_before(change: Spot, known: Known, calls: Sequence[Spot]) -> bool:
+def _is_before(change: NodeRef, known: TracedFunctionInfo, calls: Sequence[NodeRef]) -> bool:
     """Return True if it runs only before the function is defined, or before all of its calls."""
 
-    def precedes(code: Code, node: ast.AST) -> bool:
+    def precedes(code: ParsedModule, node: ast.AST) -> bool:
         if code.document.cell != change.code.document.cell:
             is_earlier = (change.code.document.cell or 0) < (code.document.cell or 0)
             return is_earlier and change.code.function(change.node) is None

@@ -5,19 +5,19 @@ from __future__ import annotations
 import ast
 from collections.abc import Sequence
 
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source import syntax
-from graphlens.source.parsed_module import Code, position, quoted
+from graphlens.source.parsed_module import ParsedModule, position, quoted
 from graphlens.source.patch import NoPatch
 
 
-def destination(plan: Plan, code: Code, node: ast.AST) -> ast.stmt:
+def destination(plan: FixPlan, code: ParsedModule, node: ast.AST) -> ast.stmt:
     """The statement that it must go before, to be run only once."""
     loops, function = code.loops(node), code.function(node)
     if function is None and loops:
         return loops[-1]
     if loops and isinstance(function, ast.FunctionDef) and code.parent(function) is code.tree:
-        callers = plan.bench.project.globals_named(code, function.name)
+        callers = plan.ctx.project.globals_named(code, function.name)
         if len(callers) == 1 and not any(c.function(n) or c.loops(n) for c, n in callers):
             return loops[-1]
     if function is None and not any(code.around(node, *syntax.Comprehension.__args__)):
@@ -27,7 +27,9 @@ def destination(plan: Plan, code: Code, node: ast.AST) -> ast.stmt:
     return code.outermost(node)
 
 
-def left_behind(code: Code, moved: Sequence[ast.AST], outer: ast.stmt) -> dict[str, list[ast.Name]]:
+def left_behind(
+    code: ParsedModule, moved: Sequence[ast.AST], outer: ast.stmt
+) -> dict[str, list[ast.Name]]:
     """What the moved code reads of the variables that `outer` sets."""
     found: dict[str, list[ast.Name]] = {}
     for name in (each for node in moved for each in code.free(node)):
@@ -38,7 +40,7 @@ def left_behind(code: Code, moved: Sequence[ast.AST], outer: ast.stmt) -> dict[s
     return found
 
 
-def check_ready(code: Code, moved: Sequence[ast.AST], outer: ast.stmt) -> None:
+def check_ready(code: ParsedModule, moved: Sequence[ast.AST], outer: ast.stmt) -> None:
     """What the moved code needs at once, such as a default value, must exist at its new place."""
     for node in moved:
         for name in (e for e in code.free(node) if code.function(e) is code.function(node)):

@@ -6,14 +6,14 @@ import ast
 
 from graphlens.autofix.context import bound
 from graphlens.rules.retracing import hoisting
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import quoted, takes_self
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Argument, Key, KeyPath
 from graphlens.traces.executed_code import as_argument
 
 
-def advise(plan: Plan, path: KeyPath) -> None:
+def advise(plan: FixPlan, path: KeyPath) -> None:
     plan.step(
         f"Define the function that you pass as `{path}` once, outside the loop. Give it what it "
         f"takes from around it as arguments, handed on by `{plan.name}`.",
@@ -21,12 +21,12 @@ def advise(plan: Plan, path: KeyPath) -> None:
     )
 
 
-def _write(plan: Plan, path: KeyPath) -> None:
-    draft, parameter = plan.bench.draft, str(path)
+def _write(plan: FixPlan, path: KeyPath) -> None:
+    draft, parameter = plan.ctx.draft, str(path)
     routines = [call.trace.ran.passed.get(parameter) for call in plan.own]
     if len({each and each[:3] for each in routines}) != 1:
         raise NoPatch(f"The calls pass different functions as `{path}`, or ones without source.")
-    code, function, _ = plan.bench.known(routines[0])
+    code, function, _ = plan.ctx.known(routines[0])
     outer = hoisting.destination(plan, code, function)
     hoisting.check_ready(code, [function], outer)
     captured = hoisting.left_behind(code, [function], outer)
@@ -59,12 +59,12 @@ def _write(plan: Plan, path: KeyPath) -> None:
 
 
 def _hand_on(
-    plan: Plan, path: KeyPath, captured: dict[str, list[ast.Name]], function: ast.AST
+    plan: FixPlan, path: KeyPath, captured: dict[str, list[ast.Name]], function: ast.AST
 ) -> None:
     """The traced function takes the captured values as arguments, and passes them on."""
-    traced, draft, parameter = plan.traced, plan.bench.draft, str(path)
+    traced, draft, parameter = plan.traced, plan.ctx.draft, str(path)
     calls = traced.all_calls()
-    code = plan.bench.functions[function].code
+    code = plan.ctx.functions[function].code
     given = bound(calls[0][1], traced.code, traced.node).get(parameter)
     uses = (
         code.uses(function.name, code.home(function.name, function))

@@ -6,7 +6,7 @@ import ast
 import contextlib
 
 from graphlens.location import Source
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import every, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
@@ -28,11 +28,11 @@ _TRAINS = (
 _NOT_MOVED = "Only a whole run could show that moving it keeps the results."
 
 
-def creations(plan: Plan) -> list[Creation]:
+def creations(plan: FixPlan) -> list[Creation]:
     return [e for call in plan.own for e in call.trace.events if isinstance(e, Creation)]
 
 
-def advise(plan: Plan) -> None:
+def advise(plan: FixPlan) -> None:
     origin, through = plan.last.origin, plan.last.through or plan.name
     if plan.last.step in ("fit", "train_on_batch"):
         plan.step(_TRAINS)
@@ -54,7 +54,7 @@ def advise(plan: Plan) -> None:
         )
 
 
-def _reuse(plan: Plan, made: list[Creation]) -> str:
+def _reuse(plan: FixPlan, made: list[Creation]) -> str:
     last = made[-1]
     call, holder, making = _written(plan, last)
     plan.related += last.source, making
@@ -76,14 +76,14 @@ def _reuse(plan: Plan, made: list[Creation]) -> str:
     return f"{cause} Do all the work in one call, with more steps, and not in a loop of calls."
 
 
-def _written(plan: Plan, made: Creation) -> tuple[str, str, Source]:
+def _written(plan: FixPlan, made: Creation) -> tuple[str, str, Source]:
     """Return the call and its object as the user wrote them, and the line that made the object."""
     with contextlib.suppress(NoPatch):
-        code = plan.bench.project.code(made.source)
+        code = plan.ctx.project.code(made.source)
         for call in every(code.statement_at(made.source.line), ast.Call):
             if isinstance(call.func, ast.Attribute) and call.func.attr == made.function:
                 chain = chain_of(holder := call.func.value)
-                stores = plan.bench.project.bindings(code, chain.root, call) if chain else []
+                stores = plan.ctx.project.bindings(code, chain.root, call) if chain else []
                 places = (at.place(each) for at, each in stores[::-1] if at.value_of(each))
                 return quoted(call.func), quoted(holder), next(places, made.source)
     name = made.holder if made.function == "__init__" else made.function

@@ -5,13 +5,13 @@ from __future__ import annotations
 import ast
 
 from graphlens.rules.retracing import captures, hoisting, libraries, objects
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source import syntax
 from graphlens.source.parsed_module import every, takes_self
 from graphlens.source.patch import NoPatch
 
 
-def advise(plan: Plan) -> None:
+def advise(plan: FixPlan) -> None:
     origin = plan.last.origin
     if (
         origin not in ("function", "method")
@@ -39,7 +39,7 @@ def advise(plan: Plan) -> None:
         )
 
 
-def _reads_other_objects(plan: Plan) -> bool:
+def _reads_other_objects(plan: FixPlan) -> bool:
     """Such as layers, which cannot be passed as tensors."""
     root = plan.last.ran.root
     if root is None or plan.last.origin == "method":
@@ -55,9 +55,9 @@ def _reads_other_objects(plan: Plan) -> bool:
     return not objects.can_be_passed(plan, names)
 
 
-def _share_the_method(plan: Plan) -> None:
+def _share_the_method(plan: FixPlan) -> None:
     """The method calls a static one, which all instances share."""
-    traced, draft = plan.traced, plan.bench.draft
+    traced, draft = plan.traced, plan.ctx.draft
     code, method, given = traced.code, traced.node, traced.node.args
     is_exported = any(
         getattr(e.func, "attr", "") in ("save", "export") for e in every(code.tree, ast.Call)
@@ -99,8 +99,8 @@ def _share_the_method(plan: Plan) -> None:
     plan.later(write)
 
 
-def _hoist(plan: Plan) -> None:
-    draft = plan.bench.draft
+def _hoist(plan: FixPlan) -> None:
+    draft = plan.ctx.draft
     if takes_self(plan.traced.code, plan.traced.node):
         raise NoPatch("The method is wrapped again for each instance.")
     traced = plan.traced
@@ -121,8 +121,8 @@ def _hoist(plan: Plan) -> None:
     if not objects.can_be_passed(plan, list(captured)):
         raise NoPatch("It reads objects that differ from one to the next.")
     plan.passed.update(captured)
-    if plan.bench.changes and not captured and plan.needed == 1:
-        captures.check_unchanged(plan.bench, [each.trace for each in plan.own], ())
+    if plan.ctx.changes and not captured and plan.needed == 1:
+        captures.check_unchanged(plan.ctx, [each.trace for each in plan.own], ())
         raise NoPatch("Its graphs differ for a reason that is unknown.")
     calls = traced.all_calls() if captured else []
     for name, reads in captured.items():
@@ -145,8 +145,8 @@ def _hoist(plan: Plan) -> None:
     plan.later(write)
 
 
-def _taken(plan: Plan, node: ast.AST, outer: ast.stmt) -> list[str]:
-    code, draft = plan.traced.wrapper.code, plan.bench.draft
+def _taken(plan: FixPlan, node: ast.AST, outer: ast.stmt) -> list[str]:
+    code, draft = plan.traced.wrapper.code, plan.ctx.draft
     if isinstance(node, ast.expr):
         name = draft.project.fresh(code, f"traced_{syntax.name_of(plan.traced.node).strip('<>_')}")
         return [f"{name} = {draft.swap(code, node, name)}"]

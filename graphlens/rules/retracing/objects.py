@@ -10,9 +10,9 @@ from graphlens.autofix.context import bound
 from graphlens.autofix.edits import operand
 from graphlens.formatting import named
 from graphlens.rules.retracing import lambdas
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source import syntax
-from graphlens.source.parsed_module import Code, quoted
+from graphlens.source.parsed_module import ParsedModule, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 from graphlens.traces.arguments import Key, KeyPath
@@ -30,7 +30,7 @@ def attributes(trace: TraceRecord, path: KeyPath) -> list[str]:
     )
 
 
-def advise(plan: Plan, path: KeyPath) -> None:
+def advise(plan: FixPlan, path: KeyPath) -> None:
     first = next((each for each in reversed(plan.seen(path)) if each.kind == "object"), None)
     if first and first.routine == "method":
         plan.step(
@@ -49,7 +49,7 @@ def advise(plan: Plan, path: KeyPath) -> None:
         )
 
 
-def can_be_passed(plan: Plan, texts: Sequence[str]) -> bool:
+def can_be_passed(plan: FixPlan, texts: Sequence[str]) -> bool:
     """Whether each is a tensor, a Python value, a nest of them, or always the same object."""
     for text in texts:
         seen = [root.values.get(text) if (root := e.trace.ran.root) else None for e in plan.calls]
@@ -63,7 +63,7 @@ def can_be_passed(plan: Plan, texts: Sequence[str]) -> bool:
     return True
 
 
-def take_apart(plan: Plan, name: str) -> dict[str, str]:
+def take_apart(plan: FixPlan, name: str) -> dict[str, str]:
     """Makes a new parameter of each thing that the body reads from this one. Gives them by name."""
     traced, root = plan.traced, plan.last.ran.root
     reads: dict[str, list[ast.expr]] = {}
@@ -98,11 +98,11 @@ def take_apart(plan: Plan, name: str) -> dict[str, str]:
         found[new] = text
         plan.passed.add(text)
         for node in nodes:
-            plan.bench.draft.replace(traced.code, node, new)
+            plan.ctx.draft.replace(traced.code, node, new)
     return found
 
 
-def note_parameters(plan: Plan, texts: dict[str, str], in_place_of: str = "") -> None:
+def note_parameters(plan: FixPlan, texts: dict[str, str], in_place_of: str = "") -> None:
     """Changes the recorded calls. New parameters come first, unless they replace one."""
     for call in plan.calls:
         values = call.trace.ran.root.values if call.trace.ran.root else {}
@@ -117,8 +117,8 @@ def note_parameters(plan: Plan, texts: dict[str, str], in_place_of: str = "") ->
         call.arguments = (*call.arguments[:at], *new, *call.arguments[at + bool(in_place_of) :])
 
 
-def _replace(plan: Plan, name: str) -> None:
-    traced, draft = plan.traced, plan.bench.draft
+def _replace(plan: FixPlan, name: str) -> None:
+    traced, draft = plan.traced, plan.ctx.draft
     calls = traced.all_calls()
     given = traced.node.args
     for each in plan.calls:
@@ -135,7 +135,7 @@ def _replace(plan: Plan, name: str) -> None:
     draft.replace(traced.code, next(e for e in required if e.arg == name), ", ".join(texts))
     note_parameters(plan, texts, name)
 
-    def write(code: Code, call: ast.Call) -> None:
+    def write(code: ParsedModule, call: ast.Call) -> None:
         passed = bound(call, traced.code, traced.node).get(name)
         if passed is None:
             raise NoPatch(f"{quoted(call)} does not pass `{name}`.")
@@ -155,7 +155,9 @@ def _replace(plan: Plan, name: str) -> None:
         plan.later(functools.partial(write, code, call))
 
 
-def _made_before(plan: Plan, code: Code, call: ast.Call, passed: ast.expr, name: str) -> str:
+def _made_before(
+    plan: FixPlan, code: ParsedModule, call: ast.Call, passed: ast.expr, name: str
+) -> str:
     """An object that is made in the call gets a line of its own, so that it is made once."""
     statement = code.statement(call)
     is_lazy = any(code.holds(statement, scope) for scope in code.scopes(call))
@@ -163,8 +165,6 @@ def _made_before(plan: Plan, code: Code, call: ast.Call, passed: ast.expr, name:
         raise NoPatch(
             f"The object is made in {quoted(call)}, where it cannot get a line of its own."
         )
-    holder = plan.bench.project.fresh(
-        code, f"{syntax.name_of(plan.traced.node).strip('<>_')}_{name}"
-    )
-    plan.bench.draft.before(code, statement, [f"{holder} = {code.text(passed)}"])
+    holder = plan.ctx.project.fresh(code, f"{syntax.name_of(plan.traced.node).strip('<>_')}_{name}")
+    plan.ctx.draft.before(code, statement, [f"{holder} = {code.text(passed)}"])
     return holder

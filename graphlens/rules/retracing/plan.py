@@ -14,13 +14,13 @@ from dataclasses import dataclass
 from typing import Literal
 
 from graphlens.autofix import dynamic_shapes
-from graphlens.autofix.context import Workbench, refused
-from graphlens.autofix.dataflow import Flow
-from graphlens.autofix.project import Spot
+from graphlens.autofix.context import FixContext, refused
+from graphlens.autofix.dataflow import TensorPromotion
+from graphlens.autofix.project import NodeRef
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
 from graphlens.rules.retracing import captures, forecast
-from graphlens.rules.retracing.traced import Traced
+from graphlens.rules.retracing.traced import TracedDefinition
 from graphlens.source import cells
 from graphlens.source.patch import NoPatch, Patch
 from graphlens.traces.arguments import Argument, Arguments, KeyPath, argument_at, differences
@@ -32,7 +32,7 @@ _WHY = "The function computes the same values from the same inputs, in fewer tra
 
 
 @dataclass
-class Call:
+class RecordedCall:
     source: Source
     trace: TraceRecord
     # As they are after the steps so far.
@@ -41,8 +41,10 @@ class Call:
     is_own: bool
 
 
-class Plan:
-    def __init__(self, name: str, calls: Sequence[Call], graphs: Mapping[str, StoredGraph]) -> None:
+class FixPlan:
+    def __init__(
+        self, name: str, calls: Sequence[RecordedCall], graphs: Mapping[str, StoredGraph]
+    ) -> None:
         first = next(each for each in calls if each.is_own)
         offered = (
             cells.offered.setdefault((first.source, first.trace.function_id), {})
@@ -68,9 +70,9 @@ class Plan:
         self.name, self.calls = name, calls
         self.own = [each for each in calls if each.is_own]
         self.last = self.own[-1].trace
-        self.bench = Workbench(alike, graphs)
-        self.bench.project.offered = offered
-        self.flow = Flow(self.bench)
+        self.ctx = FixContext(alike, graphs)
+        self.ctx.project.offered = offered
+        self.flow = TensorPromotion(self.ctx)
         self.advice: list[str] = []
         # Other lines that the advice names.
         self.related: list[Source] = []
@@ -83,9 +85,9 @@ class Plan:
         self._later: list[Callable[[], object]] = []
 
     @functools.cached_property
-    def traced(self) -> Traced:
+    def traced(self) -> TracedDefinition:
         lines = {each.source: each.trace.is_direct for each in self.calls}
-        return Traced(self.bench, self.last.ran.root, list(lines.items()))
+        return TracedDefinition(self.ctx, self.last.ran.root, list(lines.items()))
 
     @functools.cached_property
     def has_fixed_types(self) -> bool:
@@ -120,34 +122,36 @@ class Plan:
     def patch(self) -> Patch | None:
         if self._is_blocked:
             return None
-        draft = self.bench.draft
+        draft = self.ctx.draft
         try:
-            captures.check_unchanged(self.bench, [each.trace for each in self.own], self.passed)
+            captures.check_unchanged(self.ctx, [each.trace for each in self.own], self.passed)
             self._read_open_sizes()
             self.flow.write(self.has_fixed_types)
             while self._later:
                 self._later.pop()()
             sources = dict.fromkeys(each.source for each in self.calls)
-            lines = [Spot(c := self.bench.project.code(e), c.statement_at(e.line)) for e in sources]
-            draft.risks += itertools.islice(captures.risks(self.bench, lines, self.passed), 1)
+            lines = [
+                NodeRef(c := self.ctx.project.code(e), c.statement_at(e.line)) for e in sources
+            ]
+            draft.risks += itertools.islice(captures.risks(self.ctx, lines, self.passed), 1)
             return draft.patch(_WHY)
         except NoPatch as refusal:
             self.advice[-1] = refused(self.advice[-1], refusal.reason)
             return None
 
     def _read_open_sizes(self) -> None:
-        bench = self.bench
+        ctx = self.ctx
         if self._open is None:
             return
         if self._open == "varied":
-            dynamic_shapes.read_at_run_time(bench, self.flow)
+            dynamic_shapes.read_at_run_time(ctx, self.flow)
         else:
             may_lose_rank = self._open == "shapes" and not self.has_fixed_types
-            dynamic_shapes.read_all_at_run_time(bench, self.flow, may_lose_rank)
-        if dynamic_shapes.unstacks(bench):
-            bench.draft.risks.append("tf.unstack raises once its size differs between calls.")
+            dynamic_shapes.read_all_at_run_time(ctx, self.flow, may_lose_rank)
+        if dynamic_shapes.unstacks(ctx):
+            ctx.draft.risks.append("tf.unstack raises once its size differs between calls.")
         is_explained = self.flow.decides_what_is_built or len(self.advice) > 1
-        if bench.builds_other_ops and (not is_explained or dynamic_shapes.unstacks(bench)):
+        if ctx.builds_other_ops and (not is_explained or dynamic_shapes.unstacks(ctx)):
             raise NoPatch(
                 "The function builds other ops for each shape, so it cannot take an open size as "
                 "it is. First replace tf.unstack or a Python loop over a size with tf.range; or "

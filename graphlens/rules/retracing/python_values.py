@@ -3,10 +3,10 @@
 from __future__ import annotations
 
 from graphlens.autofix.context import INT, NUMBERS, TEXT
-from graphlens.autofix.dataflow import Flow, NeedsPython
+from graphlens.autofix.dataflow import NeedsPython, TensorPromotion
 from graphlens.autofix.dtypes import common_kind
 from graphlens.rules.retracing import forecast, objects
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Argument, KeyPath, argument_at
@@ -14,16 +14,16 @@ from graphlens.traces.arguments import Argument, KeyPath, argument_at
 _NONE = Argument("value", "None", ("NoneType", hash(None)))
 
 
-def replace_records(plan: Plan) -> None:
+def replace_records(plan: FixPlan) -> None:
     """A frozen dataclass is compared with `==`, but is fixed as any other object is."""
     for path in plan.paths("python_value"):
         if all(each.trace.ran.root and objects.attributes(each.trace, path) for each in plan.own):
             objects.advise(plan, path)
 
 
-def is_only_data(plan: Plan, path: KeyPath) -> bool:
+def is_only_data(plan: FixPlan, path: KeyPath) -> bool:
     """Return True for a number that a tensor can stand for, and that decides nothing."""
-    flow = Flow(plan.bench)
+    flow = TensorPromotion(plan.ctx)
     try:
         is_number = _follow(plan, flow, path) in NUMBERS
     except NoPatch:
@@ -31,11 +31,11 @@ def is_only_data(plan: Plan, path: KeyPath) -> bool:
     return is_number and len(path) == 1 and not flow.decides_what_is_built
 
 
-def _values(plan: Plan, path: KeyPath) -> list[Argument]:
+def _values(plan: FixPlan, path: KeyPath) -> list[Argument]:
     return [each for each in plan.seen(path) if each != _NONE and not each.tensor]
 
 
-def _follow(plan: Plan, flow: Flow, path: KeyPath) -> str | None:
+def _follow(plan: FixPlan, flow: TensorPromotion, path: KeyPath) -> str | None:
     """Return the kind of the values, or None if no tensor holds them all."""
     values = _values(plan, path)
     kind = TEXT if all(e.is_text for e in values) else common_kind(e.identity for e in values)
@@ -46,9 +46,9 @@ def _follow(plan: Plan, flow: Flow, path: KeyPath) -> str | None:
     return kind
 
 
-def advise(plan: Plan, path: KeyPath) -> None:
+def advise(plan: FixPlan, path: KeyPath) -> None:
     advice = f"Pass `{path}` as a tensor, since each Python value gets its own trace."
-    alone = Flow(plan.bench)
+    alone = TensorPromotion(plan.ctx)
     try:
         kind = _follow(plan, alone, path)
     except NeedsPython as stop:

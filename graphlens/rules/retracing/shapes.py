@@ -7,7 +7,7 @@ import ast
 from graphlens.autofix.dynamic_shapes import unstacks
 from graphlens.formatting import named
 from graphlens.rules.retracing import forecast
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import every
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Arguments, KeyPath
@@ -20,7 +20,7 @@ _COMPILES = (
 )
 
 
-def advise(plan: Plan) -> None:
+def advise(plan: FixPlan) -> None:
     varying = plan.paths("shape")
     if not varying:
         return
@@ -57,7 +57,7 @@ def advise(plan: Plan) -> None:
     return None
 
 
-def advise_on_a_library(plan: Plan) -> None:
+def advise_on_a_library(plan: FixPlan) -> None:
     """The arguments are a library's, so only what is passed to that library can change."""
     found = [each for call in plan.own for each in call.trace.differences]
     causes = named(each.cause.replace("_", " ") for each in found)
@@ -70,7 +70,7 @@ def advise_on_a_library(plan: Plan) -> None:
         )
 
 
-def _is_short_batch(plan: Plan, varying: list[KeyPath]) -> bool:
+def _is_short_batch(plan: FixPlan, varying: list[KeyPath]) -> bool:
     for path in varying:
         shapes = list(dict.fromkeys(each.tensor.shape for each in plan.seen(path) if each.tensor))
         if len(shapes) != 2 or not (shapes[0] and shapes[1]) or shapes[0][1:] != shapes[1][1:]:
@@ -78,27 +78,27 @@ def _is_short_batch(plan: Plan, varying: list[KeyPath]) -> bool:
     return True
 
 
-def _calls_layers(plan: Plan) -> bool:
+def _calls_layers(plan: FixPlan) -> bool:
     """Return True if the traced code calls anything but ops and the user's own functions."""
-    bench = plan.bench
+    ctx = plan.ctx
     return any(
         not (
-            bench.called(code, call).startswith(("tensorflow.", "builtins."))
-            or bench.callee(code, call)
+            ctx.called(code, call).startswith(("tensorflow.", "builtins."))
+            or ctx.callee(code, call)
         )
-        for code, function, _ in bench.functions.values()
+        for code, function, _ in ctx.functions.values()
         for call in every(function, ast.Call)
     )
 
 
-def _signature(plan: Plan) -> Arguments | None:
+def _signature(plan: FixPlan) -> Arguments | None:
     """Return the arguments' types, if a signature with no fixed size takes every call.
 
     A layer needs its last size when it is built, and a loop the sizes of what it carries.
     """
     common = forecast.covering([each.arguments for each in plan.calls])
     has_loops = any(
-        any(every(each, ast.For)) or any(every(each, ast.While)) for each in plan.bench.functions
+        any(every(each, ast.For)) or any(every(each, ast.While)) for each in plan.ctx.functions
     )
     is_plain = common and all(
         e.is_plain_tensor and e.tensor and e.tensor.shape is not None for _, e in common
@@ -107,14 +107,14 @@ def _signature(plan: Plan) -> Arguments | None:
         common
         if is_plain
         and plan.has_fixed_types
-        and not (has_loops or _calls_layers(plan) or unstacks(plan.bench))
+        and not (has_loops or _calls_layers(plan) or unstacks(plan.ctx))
         else None
     )
 
 
-def _declare(plan: Plan, signature: Arguments) -> None:
+def _declare(plan: FixPlan, signature: Arguments) -> None:
     code, node = plan.traced.wrapper
-    tf, indent = plan.bench.draft.tf(code, node), code.indent(code.statement(node))
+    tf, indent = plan.ctx.draft.tf(code, node), code.indent(code.statement(node))
     specs = [
         f"{tf}.TensorSpec({[None] * len(each.tensor.shape or ())}, "
         f"{tf}.{plan.flow.dtype(KeyPath([key])) or each.tensor.dtype})"

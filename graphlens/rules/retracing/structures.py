@@ -8,7 +8,7 @@ from graphlens.autofix.context import INT, NUMBERS
 from graphlens.autofix.dtypes import DTYPE_OF, common_kind
 from graphlens.formatting import named
 from graphlens.rules.retracing import forecast, python_values
-from graphlens.rules.retracing.plan import Plan
+from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import argument, number, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.traces.arguments import Argument, KeyPath
@@ -17,7 +17,7 @@ from graphlens.traces.arguments import Argument, KeyPath
 _CONVERTING = ("reduce_", "convert_to_tensor", "cast", "gather", "size", "shape", "norm")
 
 
-def advise(plan: Plan, path: KeyPath) -> None:
+def advise(plan: FixPlan, path: KeyPath) -> None:
     seen = plan.seen(path)
     elements = [part for each in seen for _, part in each.parts]
     kinds = {each.kind for each in seen}
@@ -45,14 +45,14 @@ def advise(plan: Plan, path: KeyPath) -> None:
         )
 
 
-def _as_one_tensor(plan: Plan, path: KeyPath, kind: str, shape: forecast.Shape) -> None:
+def _as_one_tensor(plan: FixPlan, path: KeyPath, kind: str, shape: forecast.Shape) -> None:
     """`kind` is that of the list's elements."""
 
     def write() -> None:
         uses = [_along_the_first_axis(plan, read, kind) for read in plan.traced.reads(path)]
         if kind not in NUMBERS and "stacked" not in uses:
             risk = f"tf.stack refuses a `{path}` whose tensors differ in shape, or that is empty."
-            plan.bench.draft.risks.append(risk)
+            plan.ctx.draft.risks.append(risk)
         if kind in NUMBERS and {"stacked", "python"} <= set(uses):
             raise NoPatch(f"Python works on `{path}` in 64 bits, and TensorFlow in 32.")
         dtype = f", {{0}}.{DTYPE_OF[kind]}" if kind in NUMBERS and "python" in uses else ""
@@ -69,11 +69,11 @@ def _as_one_tensor(plan: Plan, path: KeyPath, kind: str, shape: forecast.Shape) 
     )
 
 
-def _along_the_first_axis(plan: Plan, read: ast.expr, kind: str) -> str:
+def _along_the_first_axis(plan: FixPlan, read: ast.expr, kind: str) -> str:
     """Rewrite one use of the list. Return "stacked" if TensorFlow made one tensor of it there."""
-    code, bench, draft = plan.traced.code, plan.bench, plan.bench.draft
+    code, ctx, draft = plan.traced.code, plan.ctx, plan.ctx.draft
     up, tf = code.parent(read), draft.tf(code, read)
-    callee = bench.called(code, up) if getattr(up, "args", [])[:1] == [read] else ""
+    callee = ctx.called(code, up) if getattr(up, "args", [])[:1] == [read] else ""
     is_alone = isinstance(up, ast.Call) and len(up.args) + len(up.keywords) == 1
     if callee == "builtins.len":
         draft.keep_only(code, up, read, f"{tf}.shape(", ")[0]")
@@ -86,7 +86,7 @@ def _along_the_first_axis(plan: Plan, read: ast.expr, kind: str) -> str:
     elif callee.startswith("tensorflow.") and callee.rpartition(".")[2].startswith(_CONVERTING):
         return "stacked"
     item = up.target if isinstance(up, ast.For) and up.iter is read else up
-    bench.kinds[item] = kind
+    ctx.kinds[item] = kind
     if callee in ("builtins.sum", "tensorflow.add_n", "tensorflow.math.add_n") and is_alone:
         draft.keep_only(code, up, read, f"{tf}.reduce_sum(", ", axis=0)")
         if callee != "builtins.sum":
@@ -100,7 +100,7 @@ def _along_the_first_axis(plan: Plan, read: ast.expr, kind: str) -> str:
     return "python"
 
 
-def advise_on_dtype(plan: Plan, path: KeyPath) -> None:
+def advise_on_dtype(plan: FixPlan, path: KeyPath) -> None:
     seen = plan.seen(path)
     dtypes = [each.tensor.dtype for each in seen if each.tensor]
 
@@ -121,14 +121,14 @@ def _with_dtype(each: Argument, dtype: str) -> Argument:
     return forecast.tensor(dtype, each.tensor.shape if each.tensor else None)
 
 
-def _cast_at_once(plan: Plan, path: KeyPath) -> str:
+def _cast_at_once(plan: FixPlan, path: KeyPath) -> str:
     """The dtype that the body casts it to before all else. Any other would change the results."""
-    code, dotted, found = plan.traced.code, plan.bench.project.dotted, set()
+    code, dotted, found = plan.traced.code, plan.ctx.project.dotted, set()
     for read in plan.traced.reads(path):
         call = code.parent(read)
         if not isinstance(call, ast.Call) or dotted(code, call.func) != "tensorflow.cast":
             raise NoPatch("The results depend on which one.")
-        found.add(plan.bench.dtype_named(code, argument(call, 1, "dtype")))
+        found.add(plan.ctx.dtype_named(code, argument(call, 1, "dtype")))
         statement = code.parent(call)
         is_replaced = isinstance(statement, ast.Assign) and ast.unparse(
             statement.targets[0]

@@ -8,16 +8,16 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from graphlens.autofix import arrays
-from graphlens.autofix.context import BOOL, FLOAT, INT, NUMBERS, TEXT, Workbench, bound, is_tensor
-from graphlens.autofix.dataflow import Flow
-from graphlens.autofix.project import Spot
+from graphlens.autofix.context import BOOL, FLOAT, INT, NUMBERS, TEXT, FixContext, bound, is_tensor
+from graphlens.autofix.dataflow import TensorPromotion
+from graphlens.autofix.project import NodeRef
 from graphlens.location import Source
 from graphlens.source import syntax
-from graphlens.source.parsed_module import Code, argument, every, number, quoted, takes_self
+from graphlens.source.parsed_module import ParsedModule, argument, every, number, quoted, takes_self
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 from graphlens.traces.arguments import Argument, KeyPath
-from graphlens.traces.executed_code import Routine
+from graphlens.traces.executed_code import ExecutedFunction
 
 # From the name of TensorFlow to what goes before and after an argument.
 Wrap = Callable[[str], tuple[str, str]]
@@ -29,38 +29,43 @@ _ASKS_ONLY = ("experimental_get_tracing_count", "pretty_printed_concrete_signatu
 
 
 @dataclass
-class Added:
+class AddedParameter:
     """A parameter that a fix adds."""
 
     reads: Sequence[ast.expr]
     wrap: Wrap | None = None
     # The document of those reads, if it is not the function's.
-    code: Code | None = None
+    code: ParsedModule | None = None
     # What an array is converted to on the way.
     dtype: str | None = None
 
 
-class Traced:
+class TracedDefinition:
     def __init__(
-        self, bench: Workbench, routine: Routine | None, lines: Sequence[tuple[Source, bool]]
+        self,
+        ctx: FixContext,
+        routine: ExecutedFunction | None,
+        lines: Sequence[tuple[Source, bool]],
     ) -> None:
         """`lines` are the recorded call sites, each with whether it calls the function itself."""
-        self._bench, self._lines = bench, lines
-        self._draft, self._project = bench.draft, bench.project
-        self.code, self.node, _ = bench.known(routine)
+        self._ctx, self._lines = ctx, lines
+        self._draft, self._project = ctx.draft, ctx.project
+        self.code, self.node, _ = ctx.known(routine)
         for source, _ in lines:
             self._project.code(source)
-        self.added: dict[str, Added] = {}
+        self.added: dict[str, AddedParameter] = {}
 
     @functools.cached_property
-    def wrapper(self) -> Spot:
+    def wrapper(self) -> NodeRef:
         """Its decorator, or the one call `tf.function(it)`."""
         for each in getattr(self.node, "decorator_list", ()):
             if self._is_tf_function(self.code, getattr(each, "func", each)):
-                return Spot(self.code, each)
-        named = [Spot(self.code, self.node)] if isinstance(self.node, ast.Lambda) else self._named
+                return NodeRef(self.code, each)
+        named = (
+            [NodeRef(self.code, self.node)] if isinstance(self.node, ast.Lambda) else self._named
+        )
         calls = [
-            Spot(code, up)
+            NodeRef(code, up)
             for code, node in named
             if isinstance(up := code.parent(node), ast.Call)
             and self._is_tf_function(code, up.func)
@@ -90,7 +95,7 @@ class Traced:
             self._draft.wrap(code, node, "", f"({name}={text})")
 
     @functools.cached_property
-    def references(self) -> list[Spot]:
+    def references(self) -> list[NodeRef]:
         """Each expression that stands for the `tf.function` object."""
         if self.is_decorated:
             return self._named
@@ -100,7 +105,7 @@ class Traced:
             return self._uses_of(code, up.targets[0])
         return [self.wrapper]
 
-    def check_only_called(self) -> list[tuple[Code, ast.Call]]:
+    def check_only_called(self) -> list[tuple[ParsedModule, ast.Call]]:
         """Raises if the function goes anywhere that cannot be seen. Else gives its calls."""
         if self.option("input_signature") or getattr(self.node, "decorator_list", [])[1:]:
             raise NoPatch(
@@ -116,7 +121,7 @@ class Traced:
                 raise NoPatch(f"It is also used in {quoted(up)}.")
         return calls
 
-    def all_calls(self) -> list[tuple[Code, ast.Call]]:
+    def all_calls(self) -> list[tuple[ParsedModule, ast.Call]]:
         """For a change that every caller must follow. A cached call is not recorded."""
         calls = self.check_only_called()
         is_also_plain = not self.is_decorated and len(self._named) > 1
@@ -127,7 +132,7 @@ class Traced:
         return calls
 
     @functools.cached_property
-    def recorded_calls(self) -> list[tuple[Code, ast.Call]]:
+    def recorded_calls(self) -> list[tuple[ParsedModule, ast.Call]]:
         known, found = {node for _, node in self.references}, []
         for source, is_direct in self._lines:
             code = self._project.code(source)
@@ -142,7 +147,7 @@ class Traced:
             found += [(code, each) for each in calls or unknown]
         return list(dict.fromkeys(found))
 
-    def calls(self) -> list[tuple[Code, ast.Call]]:
+    def calls(self) -> list[tuple[ParsedModule, ast.Call]]:
         """Those that were recorded, and the others in their files and cells."""
         documents = {code for code, _ in self.recorded_calls}
         named = ((c, c.parent(n), n) for c, n in self.references if c in documents)
@@ -150,7 +155,7 @@ class Traced:
         is_sure = not takes_self(self.code, self.node) or not self.is_decorated
         return list(dict.fromkeys([*self.recorded_calls, *(others if is_sure else ())]))
 
-    def code_of(self, path: KeyPath) -> Code:
+    def code_of(self, path: KeyPath) -> ParsedModule:
         """The document that has the reads."""
         added = self.added.get(path[0].name)
         return added.code if added and added.code else self.code
@@ -185,7 +190,11 @@ class Traced:
                 self._draft.wrap(code, part, *wrap(self._draft.tf(code, call)))
 
     def pass_as_tensor(
-        self, path: KeyPath, flow: Flow, numbers: Collection[Source], others: Collection[Source]
+        self,
+        path: KeyPath,
+        flow: TensorPromotion,
+        numbers: Collection[Source],
+        others: Collection[Source],
     ) -> None:
         """Convert a Python argument in each call. The lines are by what they were seen to pass."""
         dtype, risks = flow.dtype(path), self._draft.risks
@@ -194,14 +203,14 @@ class Traced:
                 raise NoPatch(f"`{path}` is not always a Python number.")
             return self.wrap_argument(path, lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})"))
         calls = self.calls()
-        left = [Spot(c, n) for c, n in self.references if (c, c.parent(n)) not in calls]
+        left = [NodeRef(c, n) for c, n in self.references if (c, c.parent(n)) not in calls]
         left = [e for e in left if getattr(e.code.parent(e.node), "attr", "") not in _ASKS_ONLY]
         if not self.is_decorated:
             left += (e for e in self._named if e.code.parent(e.node) is not self.wrapper.node)
         for code, call in calls:
             given = bound(call, self.code, self.node).get(path[0].name)
             part = given and _part(given, path)
-            kind = self._bench.kind(code, part) if part else None
+            kind = self._ctx.kind(code, part) if part else None
             is_number, is_other = (
                 any(syntax.spans(call, e.line) and self._project.code(e) is code for e in lines)
                 for lines in (numbers, others)
@@ -211,7 +220,7 @@ class Traced:
                 continue
             is_mixed = is_number and is_tensor(kind) and isinstance(part, ast.Name)
             if not part or (is_tensor(kind) and not is_mixed) or (is_other and not is_number):
-                left.append(Spot(code, call))
+                left.append(NodeRef(code, call))
                 continue
             if is_mixed or (is_other and not is_python):
                 raise NoPatch(
@@ -240,17 +249,16 @@ class Traced:
         return is_all and all(
             code.document.file == self.code.document.file
             and all(
-                name in values and _has_one_type(self._bench, code, values[name])
-                for name in tensors
+                name in values and _has_one_type(self._ctx, code, values[name]) for name in tensors
             )
             for code, values in given
         )
 
-    def add(self, name: str, reads: Sequence[ast.expr], code: Code | None = None) -> None:
+    def add(self, name: str, reads: Sequence[ast.expr], code: ParsedModule | None = None) -> None:
         """A new parameter, for what the code took from around it at these reads."""
-        dtype = arrays.dtype_to_pass(self._bench, code or self.code, reads)
+        dtype = arrays.dtype_to_pass(self._ctx, code or self.code, reads)
         wrap: Wrap | None = (lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})")) if dtype else None
-        self.added[name] = Added(reads, wrap, code, dtype)
+        self.added[name] = AddedParameter(reads, wrap, code, dtype)
 
     def as_passed(self, name: str, held: Argument) -> Argument:
         dtype = self.added[name].dtype
@@ -260,7 +268,7 @@ class Traced:
             else held
         )
 
-    def passed(self, name: str, text: str, code: Code, at: ast.AST) -> str:
+    def passed(self, name: str, text: str, code: ParsedModule, at: ast.AST) -> str:
         """The argument for a parameter that was added, once all steps have had their say."""
         wrap = self.added[name].wrap
         before, after = wrap(self._draft.tf(code, at)) if wrap else ("", "")
@@ -272,40 +280,38 @@ class Traced:
         return name
 
     @functools.cached_property
-    def _named(self) -> list[Spot]:
+    def _named(self) -> list[NodeRef]:
         return [] if isinstance(self.node, ast.Lambda) else self._uses_of(self.code, self.node)
 
-    def _uses_of(self, code: Code, binding: ast.AST) -> list[Spot]:
+    def _uses_of(self, code: ParsedModule, binding: ast.AST) -> list[NodeRef]:
         name = getattr(binding, "name", None) or getattr(binding, "id", "")
         if len(code.bindings(code.home(name, binding)).get(name, ())) > 1:
             raise NoPatch(f"The name `{name}` is also used for something else.")
         return self._project.references(code, binding)
 
-    def _is_tf_function(self, code: Code, node: ast.AST) -> bool:
+    def _is_tf_function(self, code: ParsedModule, node: ast.AST) -> bool:
         return self._project.dotted(code, node) == "tensorflow.function"
 
 
-def _has_one_type(bench: Workbench, code: Code, node: ast.expr) -> bool:
+def _has_one_type(ctx: FixContext, code: ParsedModule, node: ast.expr) -> bool:
     """Return True if the source shows that a tensor's dtype and rank are the same each time."""
     if isinstance(node, ast.Name):
-        stores = bench.project.bindings(code, node.id, node)
+        stores = ctx.project.bindings(code, node.id, node)
         if len(stores) != 1 or isinstance(stores[0].node, ast.arg):
             return False
         at, store = stores[0]
         value, is_once = at.value_of(store), not (at.loops(store) or at.function(store))
         return value is not None and (
-            is_once or (not at.holds(value, node) and _has_one_type(bench, at, value))
+            is_once or (not at.holds(value, node) and _has_one_type(ctx, at, value))
         )
     if isinstance(node, ast.Subscript):
         parts = getattr(node.slice, "elts", [node.slice])
-        return all(isinstance(e, ast.Slice) for e in parts) and _has_one_type(
-            bench, code, node.value
-        )
-    if not (isinstance(node, ast.Call) and node.args and bench.called(code, node) in _MAKERS):
+        return all(isinstance(e, ast.Slice) for e in parts) and _has_one_type(ctx, code, node.value)
+    if not (isinstance(node, ast.Call) and node.args and ctx.called(code, node) in _MAKERS):
         return False
     shape, *others = *node.args, *(each.value for each in node.keywords)
-    has_rank = isinstance(shape, ast.List | ast.Tuple) or bench.kind(code, shape) == INT
-    is_literal = all(bench.dtype_named(code, each) or number(each) is not None for each in others)
+    has_rank = isinstance(shape, ast.List | ast.Tuple) or ctx.kind(code, shape) == INT
+    is_literal = all(ctx.dtype_named(code, each) or number(each) is not None for each in others)
     return has_rank and is_literal and not any(every(shape, ast.Starred))
 
 

@@ -7,7 +7,7 @@ from collections.abc import Hashable
 from dataclasses import dataclass
 from typing import cast
 
-from graphlens.recording.store import Journal
+from graphlens.recording.store import TraceStore
 from graphlens.traces.records import FindingRecord, SiteRecord
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.summary import summary
@@ -54,7 +54,7 @@ class CallSites:
         self._was_shown = True
         wanted = own | {finding.site for finding in kept}
         listed = [site for site in sites if site.where.key in wanted]
-        excerpt = cast(Journal, _Excerpt(listed, list(recording.retired), kept))
+        excerpt = cast(TraceStore, _Excerpt(listed, list(recording.retired), kept))
         return "\n".join(filter(None, [recording.fault, summary(excerpt)]))
 
     def release(self) -> None:

@@ -33,7 +33,7 @@ _ONE_OF_TWO = (
 )
 
 
-class KeptOutput:
+class StaticOutput:
     def __init__(self, catalog: Catalog) -> None:
         self._catalog = catalog
         self._sites = CallSites(catalog)

@@ -9,14 +9,14 @@ import tf_keras
 from keras import layers
 
 import graphlens
-from graphlens.analysis.subgraphs.flattening import levels_of
+from graphlens.analysis.subgraphs.flattening import build_subgraphs
 from graphlens.diagram.drawing import draw
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from tests.pictures import children, main_diagram
 
 
 def file_diagram(path):
-    return draw(levels_of(subject_of(graphlens.load(path)).program)[0], "folded")
+    return draw(build_subgraphs(resolved_graph_of(graphlens.load(path)).program)[0], "folded")
 
 
 def first_facts(diagram):
@@ -98,7 +98,7 @@ def test_a_saved_model_gives_the_classes_and_counts_that_keras_does(saved):
         *("Conv2D 2, 3×3, relu", "DepthwiseConv2D 3×3", "SimpleRNN 3"),
         *("Sequential", "Dense 3", "Dense 2"),
     ]
-    (root,) = subject_of(graphlens.load(folder)).program.main.layers
+    (root,) = resolved_graph_of(graphlens.load(folder)).program.main.layers
     counts = {
         layer.name: sum(tf.TensorShape(e.type.shape).num_elements() for e in layer.all_weights())
         for layer in root.flattened()

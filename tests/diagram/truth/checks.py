@@ -8,10 +8,10 @@ import networkx as nx
 import tensorflow as tf
 
 from graphlens.analysis.costs import costs, total
-from graphlens.analysis.subgraphs.flattening import levels_of
+from graphlens.analysis.subgraphs.flattening import build_subgraphs
 from graphlens.diagram.drawing import draw, layer_numbers
 from graphlens.diagram.items import rows_behind
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from graphlens.ir.order import reach
 from graphlens.viewer.tables import layer_facts
 
@@ -24,9 +24,9 @@ class Drawn:
     """A traced graph with the folded diagram of each of its levels."""
 
     def __init__(self, graph):
-        subject = subject_of(graph)
+        subject = resolved_graph_of(graph)
         self.program, self.live = subject.program, subject.live
-        self.diagrams = {level: draw(level, "folded") for level in levels_of(self.program)}
+        self.diagrams = {level: draw(level, "folded") for level in build_subgraphs(self.program)}
         self.main = next(iter(self.diagrams))
 
     def items(self):

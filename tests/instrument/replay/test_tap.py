@@ -9,7 +9,7 @@ import tensorflow as tf
 
 import graphlens
 from graphlens.instrument.replay import tapping
-from graphlens.ir.graph import subject_of
+from graphlens.ir.graph import resolved_graph_of
 from tests import programs, stories
 
 
@@ -182,7 +182,7 @@ def test_a_variable_that_the_first_call_sets_is_still_unset_after_a_tap():
 
 def test_a_training_step_is_tapped_in_its_gradient_loop_and_trains_nothing():
     graph = graphlens.trace(stories.train_step())
-    weights = subject_of(graph).live.variables
+    weights = resolved_graph_of(graph).live.variables
     before = [each.numpy() for each in weights]
     ops = graph.find(type="SigmoidGrad", in_loop=True)
 

@@ -2,7 +2,7 @@
 
 import { copyButton } from "../../dom/copy.ts";
 import { button, h } from "../../dom/elements.ts";
-import type { Change, FindingCard, SiteRow } from "../../protocol/schema.ts";
+import type { FindingCard, PatchChange, SiteRow } from "../../protocol/schema.ts";
 
 const TITLES: Record<string, string> = {
   retracing: "Retracing",
@@ -32,7 +32,7 @@ function fix(paragraphs: FindingCard["fix"]): HTMLElement[] {
   });
 }
 
-function diff({ name, lines, copy, is_cell }: Change): HTMLElement {
+function diff({ name, lines, copy, is_cell }: PatchChange): HTMLElement {
   const label = is_cell ? `Copy all of ${name}, mended` : `Copy the patch for ${name}`;
   const rows = lines.map(([mark, text]) => h("div", { "data-mark": mark }, text));
   const head = h("div", "diff-head", h("span", "faint cut", name), copyButton(copy, label));
