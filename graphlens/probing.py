@@ -31,7 +31,7 @@ from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import NanTrace, NonFinite, RunSummary, Series, Timing
 from graphlens.ir.walk import Visit, visits
 from graphlens.nan import search
-from graphlens.nan.numeric_checks import Marker
+from graphlens.nan.numeric_checks import Marker, first_bad_element
 from graphlens.profiling.timing import timing_of
 from graphlens.tf_internal import graph_building as private
 
@@ -127,8 +127,7 @@ class ReplayProbe:
         if found.origin != "data" or visit.call.caller or visit.index not in parameters:
             return found
         given = self._example.inputs[parameters.index(visit.index)].numpy()
-        bad = np.isnan(given) if found.kind == "NaN" else np.isinf(given)
-        return found._replace(element=tuple(map(int, np.unravel_index(bad.argmax(), bad.shape))))
+        return found._replace(element=first_bad_element(given, found.kind))
 
     def gradient_sizes(
         self, is_over: Callable[[], bool] = bool

@@ -15,7 +15,6 @@ from graphlens.errors import InputError, optional
 from graphlens.ir.graph import Graph, Op, resolved_graph_of
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Probe
-from graphlens.progress import progress
 from graphlens.recording.once_imported import once_imported
 from graphlens.recording.store import TraceStore
 from graphlens.rules import non_finite
@@ -24,7 +23,6 @@ from graphlens.traces.public import Finding
 
 if TYPE_CHECKING:
     from graphlens.instrument.replay.tapping import Tapped
-    from graphlens.viewer.profile import Profile
 
 _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
@@ -85,30 +83,6 @@ def find_nan(graph: Graph, /, *args: Any, **kwargs: Any) -> Finding | None:
     caller = sys._getframe(1)  # noqa: SLF001
     call = locate(caller.f_code.co_filename, caller.f_lineno)
     return non_finite.explained(found, non_finite.TrainingPosition(subject.offer.name, call)).view
-
-
-def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
-    """Times warm calls, and gives each op its time, runs, FLOPs and bytes.
-
-    The calls run on copies of your variables, so weights and optimizer state stay as they are.
-
-    Args:
-        obj: Anything that `trace` takes and that can run, or a `Graph` of it.
-        *args: Real inputs, as in a call.
-        **kwargs: Likewise, by keyword.
-    """
-    __tracebackhide__ = True
-    from graphlens.api import showing
-    from graphlens.profiling import timing
-    from graphlens.viewer.profile import Profile
-
-    is_traced = isinstance(obj, Graph) or timing.is_traced(obj)
-    graph = showing.trace(obj) if is_traced else showing.trace(obj, *args, **kwargs)
-    subject = resolved_graph_of(graph)
-    with progress(f"timing {subject.offer.name}"):
-        measured = timing.measure(subject, args, kwargs)
-    probe = probe_of(subject, args, kwargs)
-    return Profile(measured, subject, probe, showing.show)
 
 
 def noting_eager_calls(store: TraceStore) -> AbstractContextManager[None]:

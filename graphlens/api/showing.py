@@ -103,6 +103,28 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
     return Graph(resolving.resolve(obj, args, kwargs))
 
 
+def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
+    """Times warm calls, and gives each op its time, runs, FLOPs and bytes.
+
+    The calls run on copies of your variables, so weights and optimizer state stay as they are.
+
+    Args:
+        obj: Anything that `trace` takes and that can run, or a `Graph` of it.
+        *args: Real inputs, as in a call.
+        **kwargs: Likewise, by keyword.
+    """
+    __tracebackhide__ = True
+    from graphlens.profiling import timing
+
+    is_traced = isinstance(obj, Graph) or timing.is_traced(obj)
+    graph = trace(obj) if is_traced else trace(obj, *args, **kwargs)
+    subject = resolved_graph_of(graph)
+    with progress(f"timing {subject.offer.name}"):
+        measured = timing.measure(subject, args, kwargs)
+    probe = running.probe_of(subject, args, kwargs)
+    return Profile(measured, subject, probe, show)
+
+
 @contextlib.contextmanager
 def watch(catch_nan: bool = False) -> Iterator[Recording]:
     """Records every trace, on any thread, until the block ends. Blocks may nest.

@@ -124,6 +124,12 @@ def mark_of(value: Any) -> int:
     return NAN * bool(np.isnan(array).any()) + INF * bool(np.isinf(array).any())
 
 
+def first_bad_element(array: Any, kind: str) -> tuple[int, ...]:
+    """Return the index of the array's first "NaN" or first "Inf"."""
+    bad = np.isnan(array) if kind == "NaN" else np.isinf(array)
+    return tuple(map(int, np.unravel_index(bad.argmax(), bad.shape)))
+
+
 def selected_parts(op_type: str, inputs: Sequence[Any]) -> dict[int, tf.Tensor]:
     """Returns what a Select takes from each side, with zeros for what it drops."""
     select, (condition, true, false) = getattr(tf.raw_ops, op_type), inputs

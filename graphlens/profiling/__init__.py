@@ -1,1 +1,7 @@
-"""Times functions with TensorFlow's own profiler, and gives each of its events to an op."""
+"""Times functions with TensorFlow's own profiler, and gives each op its share of the time.
+
+- `timing` times one function (`graphlens.profile`), and `sampler` times a whole program.
+- `events` runs the profiler, and `attribution` matches its events to the traced ops.
+- `replacements` finds the parts that ran as another implementation, such as cuDNN's.
+- `counting` gives each op's runs, FLOPs and bytes.
+"""

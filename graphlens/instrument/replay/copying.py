@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from graphlens.errors import InputError
 from graphlens.graphdef import op_types
-from graphlens.instrument.replay import bodies, custom_gradients
+from graphlens.instrument.replay import bodies
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.source_graph import SourceFunction, SourceLibrary, SourceOp
 from graphlens.ir.constants import TensorType
@@ -20,6 +20,7 @@ _SWAPPABLE = ("api_implements", "api_preferred_device", "_implements", "_referen
 # These tie a function to its own gradient, which a copy does not share.
 _PAIRED = ("forward_function_name", "backward_function_name")
 _STALE = ("_class", "_output_shapes")
+_GRADIENT = "_gradient_op_type"
 _HANDLES = (tf.resource, tf.variant)
 
 
@@ -121,7 +122,7 @@ class Copy:
         node = _fresh(old.node)
         if name in self._taken:
             node.name = self.graph.unique_name(name)
-        custom_gradients.keep(node, self)
+        _keep_custom_gradient(node, self)
         built = self._bodies(old, node, inputs)
         op = private.make_op(node, built.inputs, self.controls_of(old), old.stack)
         built.link(op)
@@ -266,6 +267,37 @@ def copy_of_main(replay: Replay, inputs: Sequence[tf.Tensor], attributes: Mappin
         copy.fill(graph.inputs)
         graph.outputs = [copy.outputs[name][port] for name, port in main.results]
     return private.body_entry(graph, attributes)
+
+
+def _keep_custom_gradient(node: Any, copy: Copy) -> None:
+    """Make a `tf.custom_gradient` read the copy's tensors. It closes over the original's."""
+    if node.op != "IdentityN" or _GRADIENT not in node.attr or not copy.replay.has_gradients:
+        return
+    original = private.registered_gradient(node.attr[_GRADIENT].s.decode())
+    if original is None:
+        return
+    name = node.name
+    copies = [(each.original.graph, each.outputs) for each in copy.chain()]
+    traced = copy.replay.library.graphs()
+
+    def substitute(tensor: Any) -> Any:
+        if not tf.is_symbolic_tensor(tensor):
+            return tensor
+        for graph, outputs in copies:
+            if tensor.graph is graph and tensor.op.name in outputs:
+                return outputs[tensor.op.name][tensor.value_index]
+        if any(tensor.graph is graph for graph in traced):
+            raise InputError(
+                f"The custom gradient at '{name}' reads '{tensor.name}', which is out of its reach "
+                "in the edited graph. Pass that value to the tf.custom_gradient as an argument."
+            )
+        return tensor
+
+    def gradient(op: tf.Operation, *upstream: Any) -> Any:
+        with private.substituting(substitute):
+            return tf.nest.map_structure(substitute, original(op, *upstream))
+
+    node.attr[_GRADIENT].s = private.register_gradient(gradient).encode()
 
 
 def _fresh(node: Any) -> Any:

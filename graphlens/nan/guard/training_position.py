@@ -11,6 +11,7 @@ from graphlens.instrument.replay.addresses import address_of
 from graphlens.ir.probe import NanTrace, NonFinite
 from graphlens.ir.walk import Visit
 from graphlens.location import Source
+from graphlens.nan.numeric_checks import first_bad_element
 from graphlens.rules.non_finite import TrainingPosition
 from graphlens.source import literals, locating, user_code
 from graphlens.tf_internal import keras_loops
@@ -86,8 +87,7 @@ def in_given_arrays(found: NonFinite, batch: Any) -> NonFinite:
     if keras is None or found.origin != "data" or not isinstance(batch, tf.Tensor):
         return found
     values = np.atleast_1d(batch.numpy())
-    bad = np.isnan(values) if found.kind == "NaN" else np.isinf(values)
-    first, *inner = map(int, np.unravel_index(bad.argmax(), bad.shape))
+    first, *inner = first_bad_element(values, found.kind)
     for path, _ in keras_loops.leaves_with_paths(keras.data):
         name, whole = _given(keras, *path)
         is_float = isinstance(whole, np.ndarray | tf.Tensor) and "float" in whole.dtype.name
