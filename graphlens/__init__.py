@@ -8,12 +8,11 @@ if _typing.TYPE_CHECKING:
         edit,
         find_nan,
         lite_runner,
-        profile,
         spec_like,
         tap,
         tap_gradients,
     )
-    from graphlens.api.showing import diff, load, show, trace, watch
+    from graphlens.api.showing import diff, load, profile, show, trace, watch
     from graphlens.ir.graph import Graph, Op
     from graphlens.recording.store import Recording
     from graphlens.viewer.explorer import Explorer
@@ -47,7 +46,7 @@ _MODULES = {
     "Profile": "viewer.profile",
     "Recording": "recording.store",
     **dict.fromkeys(("edit", "lite_runner", "spec_like"), "api.running"),
-    **dict.fromkeys(("find_nan", "profile", "tap", "tap_gradients"), "api.running"),
+    **dict.fromkeys(("find_nan", "tap", "tap_gradients"), "api.running"),
 }
 
 
