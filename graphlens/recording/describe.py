@@ -12,11 +12,11 @@ from typing import Any, NamedTuple
 import tensorflow as tf
 
 from graphlens.capture import python_objects, trace_types
+from graphlens.capture.active_traces import ActiveTrace, innermost
 from graphlens.capture.registry import function_registry
 from graphlens.errors import optional
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.recording import call_sites
-from graphlens.recording.active_traces import ActiveTrace, innermost
 from graphlens.recording.exceptions import failure_of
 from graphlens.recording.execution.call_frames import CallFrames
 from graphlens.recording.execution.effects import effects_in

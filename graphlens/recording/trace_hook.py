@@ -9,10 +9,11 @@ import time
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
+from graphlens.capture import active_traces
+from graphlens.capture.active_traces import ActiveTrace, thread
 from graphlens.capture.registry import function_registry
 from graphlens.errors import optional
-from graphlens.recording import active_traces, interrupts
-from graphlens.recording.active_traces import ActiveTrace, thread
+from graphlens.recording import interrupts
 from graphlens.recording.describe import describe
 from graphlens.recording.events import creations, install_hooks
 from graphlens.recording.store import TraceStore

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 
 import tensorflow as tf
 
+from graphlens.capture.user_lines import line_of
 from graphlens.location import Source
-from graphlens.recording.events.user_lines import line_of
 from graphlens.tf_internal.errors import stack_of
 from graphlens.tf_internal.gradients import gradient_function_in
 from graphlens.tf_internal.graph_building import registered_gradient

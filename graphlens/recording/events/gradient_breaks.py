@@ -9,7 +9,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.recording.events.user_lines import current_line, line_of
+from graphlens.capture.user_lines import current_line, line_of
 from graphlens.tf_internal.differentiable import passes_gradients
 from graphlens.tf_internal.graphs import variable_handles
 from graphlens.tf_internal.wrappers import unwrapped

@@ -8,15 +8,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from graphlens.capture import active_traces, user_lines
 from graphlens.errors import optional
 from graphlens.graphdef.attributes import tensor_type
-from graphlens.recording import active_traces
 from graphlens.recording.events import (
     creations,
     forward_op,
     gradient_breaks,
     unsupported_ops,
-    user_lines,
 )
 from graphlens.recording.events.calls import Active, CallHooks
 from graphlens.tf_internal import hooks

@@ -16,8 +16,8 @@ from types import FunctionType, ModuleType
 from typing import Any, NamedTuple
 
 from graphlens.capture import python_objects, trace_types
+from graphlens.capture.frames import Frames, Line
 from graphlens.capture.python_objects import UNKNOWN, UnwrappedCallable
-from graphlens.recording.execution.frames import Frames, Line
 from graphlens.source import syntax, user_code
 from graphlens.source.reads import Chain, Condition, Read, chain_of, reads_of
 from graphlens.tf_internal.functions import TraceRequest

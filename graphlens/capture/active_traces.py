@@ -6,7 +6,7 @@ import threading
 import time
 from types import FrameType
 
-from graphlens.recording.execution.frames import Frames
+from graphlens.capture.frames import Frames
 from graphlens.tf_internal.functions import is_replica_thread
 from graphlens.tf_internal.stacks import OpStackRecorder
 from graphlens.traces.events import Event
