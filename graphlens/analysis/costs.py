@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from graphlens.analysis.flops import elements, flops, size_in_bytes
 from graphlens.analysis.run_counts import RunCounts
+from graphlens.analysis.training import computes_gradient, is_optimizer_or_metric, is_training_op
 from graphlens.ir import op_categories
 from graphlens.ir.constants import TensorType
 from graphlens.ir.layer_names import LayerNames
@@ -25,11 +26,6 @@ _HANDING_ON = OpPattern(
     "ReadVariableOp|Identity|Dequantize|Densify|Cast|Reshape|ExpandDims|Squeeze|Transpose"
 )
 _NOT_USING = OpPattern("Assign.*|Save.*|.*IsInitialized.*|IsVariableInitialized|(Variable)?Shape")
-# Differentiating adds these to the forward pass, to keep its values for the gradient.
-_ADDED_TO_FORWARD = OpPattern(
-    "TensorList.*|EmptyTensorList|Optional.*|FakeParam|Identity|Const|Placeholder|Shape.*|Size|Rank"
-    "|VariableShape|BroadcastGradientArgs|ZerosLike|Fill"
-)
 
 
 class Cost(NamedTuple):
@@ -107,7 +103,7 @@ def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None
         node = visit.node
         if computes_gradient(node):
             break
-        if node.duty in ("optimizer", "metrics"):
+        if is_optimizer_or_metric(node):
             continue
         if node.bodies or node.only_routes or node.type in _READING:
             continue
@@ -145,7 +141,7 @@ def _unread_weights(
     names, ops = LayerNames(program), collections.defaultdict(list)
     for visit in live:
         node = visit.node
-        if node.inputs and not (node.is_gradient or node.duty):
+        if node.inputs and not is_training_op(node):
             for name in holders.keys() & names.of(node.tensorflow_name).split("/")[:-1]:
                 ops[name].append(visit.path)
     for name, paths in ops.items():
@@ -154,10 +150,6 @@ def _unread_weights(
         # Otherwise the scope is another layer's, which has the same name.
         if others.isdisjoint(paths):
             yield from ((paths[0], each) for each in layer.weights if each not in readers)
-
-
-def computes_gradient(node: Node) -> bool:
-    return node.is_gradient and node.type not in _ADDED_TO_FORWARD
 
 
 def is_parameter(node: Node) -> bool:

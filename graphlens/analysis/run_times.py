@@ -7,13 +7,14 @@ import re
 from collections.abc import Mapping, Sequence
 from typing import NamedTuple
 
+from graphlens.analysis.training import GRADIENT_SCOPE
 from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Program
 from graphlens.ir.probe import Timing
 from graphlens.ir.walk import Visit
 
-_GRADIENT_SCOPE = re.compile(r"(.*/)?(gradient_tape|gradients(_\d+)?)/")
+_GRADIENT_PREFIX = re.compile(f"(.*/)?{GRADIENT_SCOPE.pattern}")
 _CONTROL_FLOW = re.compile(r"(while|cond|map|scan|switch_case)(_\d+)?|.*_grad(_\d+)?")
 
 
@@ -70,10 +71,10 @@ def _layer(visit: Visit, ops: set[tuple[str, str]]) -> str:
     outer = _layer(caller, ops) if caller else ""
     if caller and caller.node.kind != "call":
         # A body repeats its caller's name, except in a gradient, where it has the forward op's.
-        own = _GRADIENT_SCOPE.sub("", visit.node.name).split("/")[:-1]
+        own = _GRADIENT_PREFIX.sub("", visit.node.name).split("/")[:-1]
         return outer or "/".join(each for each in own[:1] if not _is_tensorflows(each))
     kept: list[str] = []
-    for scope in _GRADIENT_SCOPE.sub("", visit.node.tensorflow_name).split("/")[:-1]:
+    for scope in _GRADIENT_PREFIX.sub("", visit.node.tensorflow_name).split("/")[:-1]:
         if _is_tensorflows(scope) or (visit.call.prefix, "/".join([*kept, scope])) in ops:
             break
         kept.append(scope)

@@ -6,11 +6,12 @@ import re
 from collections.abc import Sequence
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
+from graphlens.analysis.training import GRADIENT_SCOPE
 from graphlens.diagram.items import Diagram, Edge, Item
 from graphlens.diagram.training import TrainingParts
 from graphlens.ir.model import Node, Ref
 
-_ROOT = re.compile(r"(.*?/)??(gradient_tape|gradients(_\d+)?)/")
+_GRADIENT_PREFIX = re.compile(f"(.*?/)??{GRADIENT_SCOPE.pattern}")
 _MOST_NOTES = 3
 _PARTS = ("gradients", "optimizer", "metrics")
 
@@ -49,7 +50,7 @@ class Backward:
         self._place_the_rest(sorted(own), training)
 
     def _read_name(self, index: int, node: Node) -> None:
-        root = _ROOT.match(node.name)
+        root = _GRADIENT_PREFIX.match(node.name)
         parts = node.name[root.end() :].split("/")[:-1] if root else []
         if loop := forward_loop_name(node):
             parts = loop

@@ -22,6 +22,8 @@ Role = Literal[
     "", "block", "stage", "group", "repeat", "statement",
     "model", "loss", "gradients", "optimizer", "metrics",
 ]  # fmt: skip
+# The parts of a training step besides the model, in the order in which they are drawn.
+TRAINING_PARTS = ("loss", "gradients", "optimizer", "metrics")
 
 
 class Item(NamedTuple):

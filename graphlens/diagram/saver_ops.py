@@ -29,9 +29,6 @@ def find_saver_ops(level: Subgraph) -> set[int]:
     def is_in_scope(scope: str) -> bool:
         return bool(scope) and (scope in scopes or is_in_scope(scope.rpartition("/")[0]))
 
-    def producers(index: int) -> list[int]:
-        return [ref.node for ref in level.rows[index].inputs]
-
     found = {
         index
         for index, node in nodes.items()
@@ -41,7 +38,7 @@ def find_saver_ops(level: Subgraph) -> set[int]:
     if not found:
         return found
     # An initial value, such as `random_normal`, can be named outside the variable.
-    feeding = reach(found, producers)
-    needed = reach((index for index in nodes if index not in feeding), producers)
+    feeding = reach(found, level.producers)
+    needed = reach((index for index in nodes if index not in feeding), level.producers)
     only_feeding = (index for index in feeding - needed if nodes[index].type != "Placeholder")
     return found | {index for index in only_feeding if not nodes[index].variable}

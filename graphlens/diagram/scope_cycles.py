@@ -12,7 +12,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from graphlens.diagram.items import Edge, Item
 from graphlens.ir import op_categories
-from graphlens.ir.order import in_order
+from graphlens.ir.order import in_order, reach
 
 # The scopes around an item, outermost first. Each has its name, and the number of its piece.
 ScopePath = tuple[tuple[str, int], ...]
@@ -127,10 +127,8 @@ class _Siblings:
             targets[tail].append(head)
         cycles: dict[int, int] = {}
         for first in reversed(in_order(range(len(numbers)), sources.__getitem__)):
-            pending = [first]
-            for each in pending:
-                if each not in cycles:
-                    cycles[each] = first
-                    pending += targets[each]
+            if first not in cycles:
+                members = reach([first], lambda n: [e for e in targets[n] if e not in cycles])
+                cycles.update(dict.fromkeys(members, first))
         sizes = collections.Counter(cycles.values())
         return {box: cycles[n] for box, n in numbers.items() if sizes[cycles[n]] > 1}

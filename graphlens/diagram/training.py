@@ -4,9 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Callable, Iterable
 
-from graphlens.analysis.costs import computes_gradient
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
+from graphlens.analysis.training import computes_gradient, is_training_op
 from graphlens.diagram.items import Item, Role
 from graphlens.formatting import counted
 from graphlens.ir.model import PATH_SEPARATOR, Node
@@ -30,7 +30,7 @@ class TrainingParts:
     """Empty for a level that neither differentiates nor scores a model."""
 
     def __init__(self, level: Subgraph) -> None:
-        self._level, self._rows = level, level.rows
+        self._level, self._rows, self._producers = level, level.rows, level.producers
         # The box of each op that is not the model's.
         self.parts: dict[int, Item] = {}
         # The weight whose update an op of the optimizer belongs to.
@@ -38,12 +38,11 @@ class TrainingParts:
         # The last op of each loss that nothing reads: a gradient starts from ones, not from it.
         self.unread_losses: list[int] = []
         self._nodes: dict[int, Node] = {}
-        caller = level.caller
-        is_inside_a_part = caller is not None and (caller.is_gradient or caller.duty)
-        if is_inside_a_part or not any(_is_training(row.node) for row in level.rows):
+        # The body of a gradient op or of an optimizer's op is inside one part already.
+        if is_training_op(level.caller) or not any(is_training_op(row.node) for row in level.rows):
             return
         self._nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
-        forward = [index for index, node in self._nodes.items() if not _is_training(node)]
+        forward = [index for index, node in self._nodes.items() if not is_training_op(node)]
         if all(self._rows[index].is_plumbing or not self._rows[index].inputs for index in forward):
             return
         self._readers: dict[int, list[int]] = {}
@@ -65,9 +64,6 @@ class TrainingParts:
         losses = self._add_losses(forward, layers, max(gradients, default=-1))
         self._add_optimizers(self._trained([*layers, *losses, *gradients]))
         self._add_metrics()
-
-    def _producers(self, index: int) -> list[int]:
-        return [ref.node for ref in self._rows[index].inputs]
 
     def _consumers(self, index: int) -> list[int]:
         return self._readers.get(index, [])
@@ -239,7 +235,3 @@ class TrainingParts:
         if self._model and found:
             found |= reach(found, self._consumers) & reach(found, self._producers)
             self._put(sorted(found - self.parts.keys()), "metrics")
-
-
-def _is_training(node: Node | None) -> bool:
-    return node is not None and (node.is_gradient or node.duty != "")

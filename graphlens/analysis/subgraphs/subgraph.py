@@ -84,6 +84,10 @@ class Subgraph:
     def origin(self, ref: Ref) -> Ref:
         return order.origin(self.rows, ref)
 
+    def producers(self, index: int) -> list[int]:
+        """Return the rows whose outputs this row reads."""
+        return [ref.node for ref in self.rows[index].inputs]
+
     @functools.cached_property
     def weight_names(self) -> dict[str, str]:
         weights = {v.name for row in self.rows for v in row.values if v.kind is Kind.WEIGHT}

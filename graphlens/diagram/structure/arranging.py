@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
-from graphlens.diagram.items import Diagram
+from graphlens.diagram.items import TRAINING_PARTS, Diagram
 from graphlens.diagram.structure import layers, summaries
 from graphlens.diagram.structure.blocks import MOST_RANKS, Blocks, as_one, may_fold
 from graphlens.diagram.structure.boxes import (
@@ -22,7 +22,6 @@ from graphlens.diagram.structure.parallel import calls_as_one
 from graphlens.diagram.structure.structural_hash import StructuralHasher
 from graphlens.diagram.structure.titles import give_titles
 
-_PARTS = ("loss", "gradients", "optimizer", "metrics")
 # The loss, the gradients and the optimizer take the other ranks of a training step.
 _MOST_FORWARD_RANKS = MOST_RANKS - 4
 _LEAST_IN_A_STATEMENT = 3
@@ -34,7 +33,7 @@ def arranged(level: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) ->
     root = tree_of(level, diagram, scopes)
     if level.layers:
         layers.name_layers(root, layers.index_of(tuple(level.layers)))
-    has_parts = any(item.role in _PARTS for item in diagram.items)
+    has_parts = any(item.role in TRAINING_PARTS for item in diagram.items)
     _Arrangement(level, has_parts).arrange(root)
     summaries.sum_up(level, root)
     return Diagram(items_of(root, []), diagram.edges)
@@ -57,7 +56,7 @@ class _Arrangement:
         is_small = len(box.children) <= MOST_RANKS and not may_fold(box.children, is_needed=False)
         if is_small and not self._has_parts:
             return
-        parts = [child for child in box.children if child.item.role in _PARTS]
+        parts = [child for child in box.children if child.item.role in TRAINING_PARTS]
         work = [child for child in box.children if not child.is_end and child not in parts]
         if box.item.steps or (len(work) < 2 and not parts):
             return
@@ -172,4 +171,4 @@ def _fold_updates(optimizer: Box) -> None:
 
 
 def _position(part: Box) -> int:
-    return _PARTS.index(part.item.role)
+    return TRAINING_PARTS.index(part.item.role)

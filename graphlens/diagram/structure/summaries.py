@@ -11,10 +11,10 @@ from typing import Any
 from graphlens.analysis.costs import is_parameter
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.captions import CUDNN_NOTE, weights_note
-from graphlens.diagram.sharing import Sharing
 from graphlens.diagram.structure.boxes import Box, block_count
 from graphlens.diagram.structure.contents import LONGEST_TITLE, Contents
 from graphlens.diagram.structure.kinds import kind_of
+from graphlens.diagram.structure.sharing import Sharing
 from graphlens.diagram.structure.titles import span
 from graphlens.formatting import counted
 from graphlens.ir import op_categories

@@ -7,10 +7,10 @@ from collections.abc import Hashable
 
 from graphlens.analysis.costs import LEARNT_DTYPES
 from graphlens.analysis.subgraphs.subgraph import Subgraph
+from graphlens.diagram.items import TRAINING_PARTS
 from graphlens.diagram.structure.boxes import Box
 from graphlens.formatting import named
 
-_PARTS = ("loss", "gradients", "optimizer", "metrics")
 _MOST_NAMED = 2
 
 
@@ -26,7 +26,7 @@ class Sharing:
         self._readers: dict[str, list[Box]] = collections.defaultdict(list)
         boxes = [] if level.caller and level.caller.is_gradient else [root]
         for box in boxes:
-            inner = [e for e in box.children if e.weights and e.item.role not in _PARTS]
+            inner = [e for e in box.children if e.weights and e.item.role not in TRAINING_PARTS]
             self._parents |= dict.fromkeys(inner, box)
             # An unrolled loop reads its weights in every step, as any loop does.
             boxes += [] if box.item.steps else inner
