@@ -44,6 +44,9 @@ UNKNOWN_TYPE = TensorType("unknown", None)
 MOST_ELEMENTS = 8
 MOST_LIST_ITEMS = 40
 LONGEST_STRING = 200
+_DIGITS = 6
+# Enough to tell any two float64 values apart.
+_MOST_DIGITS = 17
 
 
 class Constant(NamedTuple):
@@ -64,12 +67,16 @@ class Constant(NamedTuple):
         return _is_all_zero(self.fill if self.value is None else self.value)
 
     def __str__(self) -> str:
+        return self.text(_DIGITS)
+
+    def text(self, digits: int) -> str:
+        """Return the value as text, with this many significant digits for a float."""
         if self.value is not None:
-            return literal(self.value)
+            return literal(self.value, digits)
         if self.fill is None:
             return self.stands_for or str(self.type)
         named = {} if isinstance(self.fill, bool) else {0: "zeros", 1: "ones"}
-        return named.get(self.fill) or f"all {literal(self.fill)}"
+        return named.get(self.fill) or f"all {literal(self.fill, digits)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -97,16 +104,31 @@ def cut_short(value: Any) -> Any:
     return value[: LONGEST_STRING + 1] if isinstance(value, bytes) else value
 
 
-def literal(value: Any) -> str:
+def literal(value: Any, digits: int = _DIGITS) -> str:
+    if isinstance(value, Constant):
+        return value.text(digits)
+    if isinstance(value, Attribute):
+        return literal(value.value, digits)
     if type(value) is tuple:
         rest = ["…"] * (len(value) > MOST_LIST_ITEMS)
-        return f"[{', '.join([*map(literal, value[:MOST_LIST_ITEMS]), *rest])}]"
+        return f"[{', '.join([literal(each, digits) for each in value[:MOST_LIST_ITEMS]] + rest)}]"
     if isinstance(value, bytes):
         text = value[:LONGEST_STRING].decode(errors="replace")
         if not text.isprintable():
             text = "".join(char if char.isprintable() else repr(char)[1:-1] for char in text)
         return f'"{text}{"…" if len(value) > LONGEST_STRING else ""}"'
-    return f"{value:.6g}" if isinstance(value, float) else str(value)
+    return f"{value:.{digits}g}" if isinstance(value, float) else str(value)
+
+
+def describe_change(before: Any, after: Any) -> str:
+    """Return `before -> after`, with as many digits as it takes to tell the two apart."""
+    values = ["unset" if each is None else each for each in (before, after)]
+    for digits in range(_DIGITS, _MOST_DIGITS + 1):
+        old, new = (literal(each, digits) for each in values)
+        if old != new:
+            return f"{old} -> {new}"
+    # They differ in a part that was not kept.
+    return f"other values in {literal(values[1])}"
 
 
 def _is_all_zero(value: Any) -> bool:

@@ -7,6 +7,7 @@ from typing import NamedTuple
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Node
 
+CACHE_FILE = "caches to file"
 # The settings of a stage, by their names in `tf.data`. Each has the value that a box leaves out.
 SETTINGS: dict[str, object] = {
     **dict.fromkeys(("batch_size", "batch_sizes", "buffer_size", "size", "shift")),
@@ -16,6 +17,7 @@ SETTINGS: dict[str, object] = {
     **{"drop_remainder": False, "deterministic": "default", "reshuffle_each_iteration": True},
     **{"rerandomize_each_iteration": False, "stop_on_empty_dataset": False},
     **{"padding_values": None, "record_bytes": None, "header_bytes": 0, "footer_bytes": 0},
+    **{"row_shape": None, CACHE_FILE: None},
 }
 
 

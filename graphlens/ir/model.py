@@ -8,7 +8,7 @@ from dataclasses import dataclass, field, fields
 from typing import Any, Literal, NamedTuple
 
 from graphlens.ir import op_categories
-from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
+from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType, describe_change
 from graphlens.ir.op_categories import BodyKind
 from graphlens.location import Source
 
@@ -135,8 +135,7 @@ class Change(NamedTuple):
             return "runs after other ops"
         if self.aspect == "variable" and self.before == self.after:
             return "another variable or captured value"
-        before, after = ("unset" if each is None else str(each) for each in self[2:4])
-        text = f"{before} -> {after}" if before != after else f"other values in {after}"
+        text = describe_change(self.before, self.after)
         return self.aspect and (f"{self.subject}: {text}" if self.subject else text)
 
 

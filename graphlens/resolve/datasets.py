@@ -20,11 +20,12 @@ from graphlens.graphdef import convert
 from graphlens.graphdef.attributes import tensor_type
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
 from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
-from graphlens.ir.datasets import SETTINGS, ElementPart
+from graphlens.ir.datasets import CACHE_FILE, SETTINGS, ElementPart
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Layer, Program
 from graphlens.ir.order import in_order
 from graphlens.lite import keys
+from graphlens.source import literals
 from graphlens.tf_internal import datasets as private
 
 _DATASET = (TensorType("variant", ()),)
@@ -102,12 +103,21 @@ def _described(program: Program, stages: Mapping[str, _Stage]) -> Program:
 
 
 def _attributes(stage: tf.data.Dataset) -> tuple[Attribute, ...]:
-    settings = private.settings_of(stage, SETTINGS)
+    settings = private.settings_of(stage, (*SETTINGS, "filename"))
+    path = settings.pop("filename", "")
     settings |= {name: "AUTOTUNE" for name in _TUNABLE if settings.get(name) == tf.data.AUTOTUNE}
     if settings.get("deterministic") in ("true", "false"):
         settings["deterministic"] = settings["deterministic"] == "true"
+    if type(stage).__name__.endswith("DenseToSparseBatchDataset"):
+        # The stage keeps `row_shape` in whatever form it was given. The spec has it as a shape.
+        shape = tensor_type(stage.element_spec.dtype, stage.element_spec.shape[1:]).shape
+        settings["row_shape"] = TensorType("", shape)
     settings["element_spec"] = tuple(_element_parts(stage.element_spec))
-    return tuple(attribute_of(name, value) for name, value in settings.items())
+    found = [attribute_of(name, value) for name, value in settings.items()]
+    if path:
+        # The checksum is of the real path, so `diff` tells two hidden paths apart.
+        found.insert(0, replace(attribute_of(CACHE_FILE, path), value=literals.shown_string(path)))
+    return tuple(found)
 
 
 def _element_parts(structure: Any, way: keys.Path = (), around: str = "") -> Iterator[ElementPart]:

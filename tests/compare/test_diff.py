@@ -40,6 +40,23 @@ def test_only_the_constant_differs():
     assert types(found.changed) == ["Const"]
 
 
+@pytest.mark.parametrize(
+    ("before", "after", "text"),
+    [
+        (lambda x: x * 1.0, lambda x: x * 1.0000001, "1 -> 1.0000001"),
+        (lambda x: x * [1, 2, 0.1], lambda x: x * [1, 2, 0.1000001], "0.1] -> [1, 2, 0.1000001]"),
+        (tf.nn.leaky_relu, lambda x: tf.nn.leaky_relu(x, 0.2000001), "alpha: 0.2 -> 0.2000001"),
+        (
+            lambda _: tf.constant(1.0, "float64"),
+            lambda _: tf.constant(1.000000000001, "float64"),
+            "1 -> 1.000000000001",
+        ),
+    ],
+)
+def test_a_tiny_change_gets_enough_digits(before, after, text):
+    assert text in repr(diff(before, after))
+
+
 def test_large_constants_are_told_apart_without_being_kept():
     one, other = np.arange(999.0), np.arange(999.0) + 1
     assert not diff(lambda _: tf.constant(one), lambda _: tf.constant(one.copy()))

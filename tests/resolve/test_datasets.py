@@ -25,6 +25,26 @@ def test_a_pipeline_is_drawn_stage_by_stage_without_its_data():
     assert not graphlens.trace(dataset).find(type="Const", dead=True)
 
 
+def last_notes(dataset):
+    *_, stage, _ = children(main_diagram(dataset))
+    return stage.notes
+
+
+def test_a_cache_names_its_file_only_if_the_path_is_a_literal(tmp_path):
+    numbers = tf.data.Dataset.range(3)
+    assert last_notes(numbers.cache()) == ("int64[]",)
+    assert last_notes(numbers.cache("train.cache"))[0] == "caches to file 'train.cache'"
+    one, other = (numbers.cache(str(tmp_path / name)) for name in "ab")
+    assert last_notes(one)[0] == "caches to file <string>"
+    assert graphlens.diff(one, other) and not graphlens.diff(one, one)
+
+
+@pytest.mark.parametrize("form", [list, tuple, tf.TensorShape])
+def test_a_sparse_batch_shows_its_row_shape(form):
+    rows = tf.data.Dataset.from_tensors(tf.ones((2, 3)))
+    assert last_notes(rows.sparse_batch(2, form([None, 6])))[0] == "batch_size 2, row_shape [?, 6]"
+
+
 def test_labels_passed_to_a_model_get_a_clear_error():
     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(1)])
     with pytest.raises(ValueError, match="takes 1 input by position, and got 2. Leave the labels"):
