@@ -10,6 +10,7 @@ from graphlens.graphdef.attributes import dtype_name, shape_of
 from graphlens.graphdef.resources import DEFAULT_NAME
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Variable
+from graphlens.ir.order import shortest_paths
 
 _MACHINERY = ("_create_resource", "_initialize", "_destroy_resource")
 _MOST_NESTING = 8
@@ -40,15 +41,10 @@ class ObjectGraph:
         self._functions = meta_graph.object_graph_def.concrete_functions
         self._asset_files = [each.filename for each in meta_graph.asset_file_def]
         # A checkpoint names each object by the shortest path to it.
-        self._paths: dict[int, tuple[str, ...]] = {0: ()} if self._objects else {}
-        pending = list(self._paths)
-        for parent in pending:
-            for name, child in self._children(parent):
-                if child not in self._paths:
-                    self._paths[child] = (*self._paths[parent], name)
-                    pending.append(child)
+        reached = shortest_paths(0, self._children, key=int) if self._objects else []
+        self._paths = {number: path for path, number in reached}
         self._keys = {number: checkpoint_key(path) for number, path in self._paths.items()}
-        for optimizer in pending:
+        for optimizer in self._paths:
             for slot in self._objects[optimizer].slot_variables:
                 owner = self._keys.get(slot.original_variable_node_id, "")
                 key = f"{owner}/.OPTIMIZER_SLOT/{self._keys[optimizer]}/{slot.slot_name}"
@@ -78,14 +74,13 @@ class ObjectGraph:
 
     def held_by(self, number: int, ends: Container[int]) -> list[int]:
         """Returns the objects that this one leads to, without going past any of `ends`."""
-        found, seen = [number], {number}
-        for parent in found:
-            if parent < len(self._objects) and (parent == number or parent not in ends):
-                children = (child for name, child in self._children(parent) if name != "optimizer")
-                new = [each for each in dict.fromkeys(children) if each not in seen]
-                found += new
-                seen.update(new)
-        return found[1:]
+
+        def children(parent: int) -> list[tuple[str, int]]:
+            if parent >= len(self._objects) or (parent != number and parent in ends):
+                return []
+            return [(name, child) for name, child in self._children(parent) if name != "optimizer"]
+
+        return [each for _, each in shortest_paths(number, children, key=int)[1:]]
 
     def tables(self) -> Iterator[tuple[str, list[str]]]:
         """Each table, or other resource, with the assets that fill it."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 from graphlens.graphdef.attributes import dtype_name, shape_of
 from graphlens.graphdef.names import tensor_name
 from graphlens.ir.constants import TensorType
+from graphlens.ir.order import reach
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -64,16 +65,14 @@ def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
             renamed |= dict.fromkeys((name, name.removesuffix(":0")), feed.name)
             owner, nodes = feed.name, {feed.name: feed, **nodes}
         keys[owner] = key
-    pending = [*keys, *(tensor_name(each.name).op for each in tensors(signature.outputs))]
-    needed = set()
-    while pending:
-        name = pending.pop()
-        if name in nodes and name not in needed:
-            needed.add(name)
-            inputs = nodes[name].input[:]
-            if any(each in renamed for each in inputs):
-                inputs = [renamed.get(each, each) for each in inputs]
-                nodes[name] = type(nodes[name]).FromString(nodes[name].SerializeToString())
-                nodes[name].input[:] = inputs
-            pending += (tensor_name(each).op for each in inputs)
+    for name, node in nodes.items() if renamed else ():
+        if any(each in renamed for each in node.input):
+            nodes[name] = type(node).FromString(node.SerializeToString())
+            nodes[name].input[:] = [renamed.get(each, each) for each in node.input]
+
+    def producers(name: str) -> list[str]:
+        return [tensor_name(each).op for each in nodes[name].input[:]] if name in nodes else []
+
+    outputs = (tensor_name(each.name).op for each in tensors(signature.outputs))
+    needed = reach([*keys, *outputs], producers)
     return [node for name, node in nodes.items() if name in needed], keys

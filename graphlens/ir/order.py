@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
-from typing import Protocol
+from typing import Protocol, TypeVar
 
 from graphlens.ir import op_categories
 from graphlens.ir.model import Function, Node, Program, Ref
+
+_T = TypeVar("_T")
 
 
 def producers_first(function: Function) -> Function:
@@ -89,7 +91,7 @@ def origin(ops: Sequence[_Op], ref: Ref) -> Ref:
     return through_copies(ops, ref)[-1]
 
 
-def reach(roots: Iterable[int], producers: Callable[[int], Iterable[int]]) -> set[int]:
+def reach(roots: Iterable[_T], producers: Callable[[_T], Iterable[_T]]) -> set[_T]:
     reached = set(roots)
     pending = list(reached)
     while pending:
@@ -98,6 +100,20 @@ def reach(roots: Iterable[int], producers: Callable[[int], Iterable[int]]) -> se
                 reached.add(before)
                 pending.append(before)
     return reached
+
+
+def shortest_paths(
+    root: _T, children: Callable[[_T], Iterable[tuple[str, _T]]], key: Callable[[_T], Hashable] = id
+) -> list[tuple[tuple[str, ...], _T]]:
+    """Return the root and all that it leads to, nearest first, each with its path of names."""
+    found: list[tuple[tuple[str, ...], _T]] = [((), root)]
+    seen = {key(root)}
+    for path, parent in found:
+        for name, child in children(parent):
+            if key(child) not in seen:
+                seen.add(key(child))
+                found.append(((*path, name), child))
+    return found
 
 
 class Liveness:

@@ -16,6 +16,7 @@ from graphlens.importers.object_graph import checkpoint_key, variable_name
 from graphlens.ir import op_categories
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.model import Variable
+from graphlens.ir.order import shortest_paths
 from graphlens.source import literals
 from graphlens.tf_internal import MOVED
 from graphlens.tf_internal import formats as private
@@ -68,14 +69,7 @@ def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
 
 def _parts(root: Any) -> list[tuple[tuple[str, ...], Any]]:
     """Each tracked object with the shortest path to it, by which a checkpoint names it."""
-    found: list[tuple[tuple[str, ...], Any]] = [((), root)]
-    seen = {id(root)}
-    for path, parent in found:
-        for name, child in private.tracked_children(parent):
-            if id(child) not in seen:
-                seen.add(id(child))
-                found.append(((*path, name), child))
-    return found
+    return shortest_paths(root, private.tracked_children)
 
 
 def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:

@@ -15,6 +15,7 @@ from graphlens.errors import InputError, UntraceableError
 from graphlens.graphdef import graph_def
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model_file import ResolvedGraph
+from graphlens.ir.order import shortest_paths
 from graphlens.recording.store import TraceStore
 from graphlens.resolve import datasets, keras_models, loaded, loop_form, tracing
 from graphlens.source import literals
@@ -215,22 +216,28 @@ def _functions(target: Any) -> Iterator[tuple[str, Any]]:
         return
     if keras_models.is_layer(target):
         yield from keras_models.steps(target)
-    pending, seen = [("", target)], {id(target)}
-    for prefix, owner in pending:
-        attributes: dict[str, Any] = {}
-        for holder in (*reversed(type(owner).__mro__), owner):
-            attributes.update(getattr(holder, "__dict__", {}))
-        for name, value in attributes.items():
-            if keras_models.is_layer(owner) and name.endswith("_function"):
-                continue
+    for path, owner in shortest_paths(target, _submodules):
+        for name, value in _attributes(owner).items():
             if tracing.is_tf_function(value):
-                yield prefix + name, getattr(owner, name)
+                yield ".".join((*path, name)), getattr(owner, name)
             elif name == "signatures" and isinstance(value, Mapping):
                 served = [each for each in value.items() if tracing.is_concrete(each[1])]
                 yield from ((f"signatures[{key!r}]", concrete) for key, concrete in served)
-            elif issubclass(type(value), tf.Module) and name[:1] != "_" and id(value) not in seen:
-                seen.add(id(value))
-                pending.append((f"{prefix}{name}.", value))
+
+
+def _submodules(owner: Any) -> list[tuple[str, Any]]:
+    public = (each for each in _attributes(owner).items() if each[0][:1] != "_")
+    return [(name, value) for name, value in public if issubclass(type(value), tf.Module)]
+
+
+def _attributes(owner: Any) -> dict[str, Any]:
+    """Return the attributes of an object and of its classes, without Keras's step functions."""
+    found: dict[str, Any] = {}
+    for holder in (*reversed(type(owner).__mro__), owner):
+        found.update(getattr(holder, "__dict__", {}))
+    if keras_models.is_layer(owner):
+        return {name: value for name, value in found.items() if not name.endswith("_function")}
+    return found
 
 
 def _name(function: Any) -> str:
