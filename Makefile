@@ -11,16 +11,21 @@ COURSE := .venv-course
 COLAB_PINS := ipython==7.34.0 ipykernel==6.17.1 ipywidgets==7.7.1 "tensorflow==2.19.*"
 FIREFOX ?= $(shell command -v firefox || command -v firefox-esr)
 
-.PHONY: demo test test-versions test-on test-colab test-firefox test-pictures reruns lint format build screenshots binder bench
+.PHONY: demo test test-fast test-versions test-on test-colab test-firefox test-pictures reruns lint format build screenshots binder bench
 
 # JUPYTER_FLAGS="--port 9000" passes options on. Jupyter prints its URL and token either way.
 demo: .venv/.demo build
 	$(BIN)/jupyter lab $(if $(filter 0,$(shell id -u)),--allow-root) $(JUPYTER_FLAGS) \
 		--ServerApp.root_dir=notebooks --LabApp.default_url=/lab/tree/01_inside_an_lstm.ipynb
 
+# Many tests start a process, which would compile graphlens again where Python writes no bytecode.
 test: lint build
 	$(BIN)/python scripts/chromium.py
+	$(BIN)/python -m compileall -q graphlens
 	$(BIN)/pytest $(WORKERS) $(PYTEST_FLAGS)
+
+test-fast: .venv/.develop build
+	$(BIN)/pytest -m "not (browser or subprocess or slow)" $(WORKERS) $(PYTEST_FLAGS)
 
 test-versions:
 	$(MAKE) test-on PYTHON=python3.10 TENSORFLOW=2.16

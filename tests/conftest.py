@@ -7,6 +7,13 @@ os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
 collect_ignore = ["cases", "faults"]
 
 
+@pytest.hookimpl(tryfirst=True)
+def pytest_collection_modifyitems(items):
+    for item in items:
+        if item.path.parent.name == "browser":
+            item.add_marker("browser")
+
+
 @pytest.fixture(autouse=True)
 def graphlens_has_no_fault(recwarn):
     """graphlens turns its own faults into warnings, which must not pass unseen."""

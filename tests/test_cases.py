@@ -9,7 +9,10 @@ import nbclient
 import nbformat
 import pytest
 
+from tests.forked_python import run_graphlens_forked
 from tests.fresh_python import run_graphlens
+
+pytestmark = pytest.mark.subprocess
 
 CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
 # These set TensorFlow up, so they need a kernel in which it has not run.
@@ -49,7 +52,8 @@ def check(script, report):
 
 @pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
 def test_through_graphlens_run(script, tmp_path):
-    done = run_graphlens("run", script, "--report", "r.json", "--html", "r.html", cwd=tmp_path)
+    run = run_graphlens if script.stem in NEED_NEW_KERNEL else run_graphlens_forked
+    done = run("run", script, "--report", "r.json", "--html", "r.html", cwd=tmp_path)
     assert done.returncode == 0 and "graphlens:" not in done.stderr, done.stderr
     check(script, json.loads((tmp_path / "r.json").read_text()))
 

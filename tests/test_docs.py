@@ -1,15 +1,16 @@
 """Runs the manual's samples: each page's blocks in order, in an IPython session of its own."""
 
-import json
 import os
 import re
+import subprocess
 import sys
 from pathlib import Path
 
 import pytest
+from IPython.core.interactiveshell import InteractiveShell
 
 import graphlens
-from tests.fresh_python import run_python
+from tests.forked_python import run_forked
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -32,24 +33,21 @@ def train():
         scale(tf.ones(2), by)
 """
 EXPORTED = 'model.export("exported")'
-SESSION = """
-import json, pathlib, re, subprocess, sys
-import pytest
-from IPython.core.interactiveshell import InteractiveShell
 
-shell = InteractiveShell.instance()
-for language, code, status in json.loads(sys.argv[1]):
-    if language == "sh":
-        done = subprocess.run(code, shell=True, stdout=subprocess.PIPE, text=True)
-        assert done.returncode == status, code
-        print(done.stdout)
-    elif "def test_" in code:
-        sys.modules["page"] = shell.user_module
-        pathlib.Path("test_sample.py").write_text("from page import *\\n" + code)
-        assert pytest.main(["-q", "test_sample.py"]) == 0, code
-    else:
-        shell.run_cell(code, store_history=True).raise_error()
-"""
+
+def run_samples(steps):
+    shell = InteractiveShell.instance()
+    for language, code, status in steps:
+        if language == "sh":
+            done = subprocess.run(code, shell=True, stdout=subprocess.PIPE, text=True)
+            assert done.returncode == status, code
+            print(done.stdout)
+        elif "def test_" in code:
+            sys.modules["page"] = shell.user_module
+            Path("test_sample.py").write_text("from page import *\n" + code)
+            assert pytest.main(["-q", "test_sample.py"]) == 0, code
+        else:
+            shell.run_cell(code, store_history=True).raise_error()
 
 
 def blocks(page):
@@ -75,8 +73,9 @@ def without_times(text):
     return re.sub(r"[\d.]+ m?s, \d+% of the run|\d+\.\d+ -> \d+\.\d+", "", text).split()
 
 
+@pytest.mark.subprocess
 @pytest.mark.parametrize("page", [p for p in PAGES if any(samples(p))], ids=lambda p: p.stem)
-def test_the_samples_run(page, tmp_path, monkeypatch):
+def test_the_samples_run(page, tmp_path):
     steps = list(samples(page))
     python = [code for language, code, _ in steps if language == "python"]
     needs_export = any("exported" in code for _, code, _ in steps)
@@ -85,19 +84,20 @@ def test_the_samples_run(page, tmp_path, monkeypatch):
     transcripts = [code for language, code in blocks(page) if language == "console"]
     # Only a page that shows the output needs the 300 traces, which take seconds.
     (tmp_path / "train.py").write_text(script_that_traces(300 if transcripts else 6))
-    monkeypatch.chdir(tmp_path)
 
-    printed = run_python(
-        SESSION,
-        json.dumps(steps),
+    done = run_forked(
+        run_samples,
+        steps,
+        cwd=tmp_path,
         PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
         PYTHONPATH=str(REPOSITORY),
         IPYTHONDIR=str(tmp_path / "ipython"),
     )
 
+    assert done.returncode == 0, done.stdout + done.stderr
     for transcript in transcripts:
         shown = transcript.partition("\n")[2]
-        assert " ".join(without_times(shown)) in " ".join(without_times(printed))
+        assert " ".join(without_times(shown)) in " ".join(without_times(done.stdout))
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)

@@ -9,6 +9,8 @@ import pytest
 
 from tests.fresh_python import run_graphlens, start_graphlens
 
+pytestmark = pytest.mark.subprocess
+
 TRACES = """
 import tensorflow as tf
 @tf.function
