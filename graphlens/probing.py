@@ -12,11 +12,12 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.analysis.timeline import Timeline
+from graphlens.analysis.training import is_optimizer_or_metric
 from graphlens.errors import InputError
 from graphlens.instrument.gradients.tapping import (
     GradientRows,
+    GradientRun,
     GradientSizes,
-    GradientWatcher,
     float_ports,
 )
 from graphlens.instrument.gradients.target import GradientTarget, choose
@@ -31,7 +32,7 @@ from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import NanTrace, NonFinite, RunSummary, Series, Timing
 from graphlens.ir.walk import Visit, visits
 from graphlens.nan import search
-from graphlens.nan.numeric_checks import Marker, first_bad_element
+from graphlens.nan.numeric_checks import NumericCheckRun, first_bad_element
 from graphlens.profiling.timing import timing_of
 from graphlens.tf_internal import graph_building as private
 
@@ -39,75 +40,82 @@ _NOISE = re.compile(r"\{\{.*?\}\}| \[Op:.*|Detected at node .*|<stack traces una
 
 
 def probe_of(
-    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+    resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> ReplayProbe | None:
-    if not subject.live or not tf.executing_eagerly():
+    """Return a probe for these inputs, or None if the graph cannot be run on them repeatedly."""
+    if not resolved.live or not tf.executing_eagerly():
         return None
     try:
-        example = call_of(subject, args, kwargs)
+        example = call_of(resolved, args, kwargs)
     except InputError:
         return None
     # Each question would take the next item from an iterator.
-    arguments = example.inputs[: len(example.inputs) - len(subject.live.concrete.captured_inputs)]
+    arguments = example.inputs[: len(example.inputs) - len(resolved.live.concrete.captured_inputs)]
     handles = [tensor for tensor in arguments if tensor.dtype == tf.resource]
-    return ReplayProbe(subject, example) if all(map(private.is_variable, handles)) else None
+    return ReplayProbe(resolved, example) if all(map(private.is_variable, handles)) else None
 
 
 def required_probe(
-    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+    resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> ReplayProbe:
-    """Says why, if the graph cannot be run on these inputs."""
-    SourceLibrary(subject, "run")
-    return ReplayProbe(subject, call_of(subject, args, kwargs))
+    """Return a probe for these inputs, or raise an error that says why the graph cannot be run."""
+    SourceLibrary(resolved, "run")
+    return ReplayProbe(resolved, call_of(resolved, args, kwargs))
 
 
 class ReplayProbe:
-    def __init__(self, subject: ResolvedGraph, example: ExampleInputs) -> None:
-        self._subject = subject
+    """Implements `Probe`. It runs a new copy of the graph for each question."""
+
+    def __init__(self, resolved: ResolvedGraph, example: ExampleInputs) -> None:
+        self._resolved = resolved
         self._example = example
 
     @property
     def program(self) -> Program:
-        return self._subject.program
+        """Return the graph that the questions are about."""
+        return self._resolved.program
 
     def count(self, is_over: Callable[[], bool] = bool) -> RunSummary:
-        watcher = InstrumentedRun(SourceLibrary(self._subject, "run"), {}, self._bodies())
-        with _explaining():
-            return self._ran(watcher, watcher.run(self._example, is_over))
+        """Count how often each loop body and each branch runs."""
+        runner = InstrumentedRun(SourceLibrary(self._resolved, "run"), {}, self._bodies())
+        with _as_input_errors():
+            return self._summary(runner, runner.run(self._example, is_over))
 
     def series(
         self, path: str, port: int, of_gradient: bool, is_over: Callable[[], bool] = bool
     ) -> tuple[RunSummary, Series]:
-        library = SourceLibrary(self._subject, "run")
+        """Return one output of an op, or its gradient, for each time that the op ran."""
+        library = SourceLibrary(self._resolved, "run")
         visit, port = addresses.locate_value(library.program, path, port)
         if port not in tapping.array_ports(visit):
-            raise InputError("This output is no array. Select the op that reads it.")
+            raise InputError("This output is not an array. Select the op that reads it.")
         if of_gradient and port not in float_ports(visit):
             raise InputError("This output holds no floats, so it has no gradient.")
         timeline = Timeline(library.program)
         rows = tapping.Rows((each, [port]) for each in timeline.copies(visit))
-        with _explaining():
+        with _as_input_errors():
             target = choose(library, self._example, is_over) if of_gradient else None
-            watcher = (
-                GradientWatcher(library, target, GradientRows(rows), self._bodies())
+            runner = (
+                GradientRun(library, target, GradientRows(rows), self._bodies())
                 if target
                 else InstrumentedRun(library, tapping.watches_for(rows), self._bodies())
             )
-            ran = self._ran(watcher, rows.fill(watcher, self._example, is_over), target)
-        runs = rows_in_time(timeline, watcher.clock, visit)
+            ran = self._summary(runner, rows.fill(runner, self._example, is_over), target)
+        runs = rows_in_time(timeline, runner.counter, visit)
         arrays = [rows.arrays[copy.path][row][0] for copy, row, _ in runs]
         return ran, Series(visit, arrays, [steps for *_, steps in runs])
 
     def non_finite(
         self, is_over: Callable[[], bool] = bool, focus: search.Focus | None = None
     ) -> tuple[RunSummary, NanTrace | None]:
-        marker = Marker(SourceLibrary(self._subject, "run"))
+        """Search the run for a NaN or an Inf, and return where it began."""
+        checks = NumericCheckRun(SourceLibrary(self._resolved, "run"))
         try:
-            with _explaining():
-                notes = marker.run(self._example, is_over)
+            with _as_input_errors():
+                notes = checks.run(self._example, is_over)
         except _Failed:
             # A NaN is a likely reason for the failure.
-            if (found := search.trace_nan(marker, focus)) is None:
+            if (found := search.trace_nan(checks, focus)) is None:
                 raise
             # The error's text may hold data, and the answer may be saved.
             return RunSummary([], ["The run then failed with an error."]), found._replace(
@@ -118,12 +126,13 @@ class ReplayProbe:
             for visit in self._watchable()
             if visit.node.type in op_categories.THREADED
         )
-        found = search.trace_nan(marker, focus)
+        found = search.trace_nan(checks, focus)
         found = found and found._replace(trail=tuple(map(self._with_element, found.trail)))
-        return self._ran(marker, notes), found
+        return self._summary(checks, notes), found
 
     def _with_element(self, found: NonFinite) -> NonFinite:
-        visit, parameters = found.place.visit, self._subject.program.main.parameters
+        """Add the index of the first bad element, if the NaN or Inf came from an argument."""
+        visit, parameters = found.place.visit, self._resolved.program.main.parameters
         if found.origin != "data" or visit.call.caller or visit.index not in parameters:
             return found
         given = self._example.inputs[parameters.index(visit.index)].numpy()
@@ -132,25 +141,28 @@ class ReplayProbe:
     def gradient_sizes(
         self, is_over: Callable[[], bool] = bool
     ) -> tuple[RunSummary, dict[str, float]]:
+        """Return the mean absolute gradient at each forward op that gives floats, by path."""
         flowing = _from_inputs(list(self._watchable()))
         forward = (v for v in flowing if not v.node.is_gradient and not v.node.bodies)
-        forward = (v for v in forward if v.node.duty not in ("optimizer", "metrics"))
+        forward = (v for v in forward if not is_optimizer_or_metric(v.node))
         sizes = GradientSizes(v for v in forward if _can_be_differentiated(v))
-        library = SourceLibrary(self._subject, "run")
-        with _explaining():
+        library = SourceLibrary(self._resolved, "run")
+        with _as_input_errors():
             target = choose(library, self._example, is_over)
-            watcher = GradientWatcher(library, target, sizes, self._bodies())
-            notes = watcher.run(self._example, is_over)
-        return self._ran(watcher, notes, target), sizes.means()
+            runner = GradientRun(library, target, sizes, self._bodies())
+            notes = runner.run(self._example, is_over)
+        return self._summary(runner, notes, target), sizes.means()
 
     def timing(self, is_over: Callable[[], bool] = bool) -> Timing:
+        """Time warm calls, and give each op its share."""
         repeated = self._example._replace(calls_python=False)
-        with _explaining():
-            return timing_of(SourceLibrary(self._subject, "profiled"), repeated, is_over)
+        with _as_input_errors():
+            return timing_of(SourceLibrary(self._resolved, "profiled"), repeated, is_over)
 
     def state(self) -> str:
+        """Return a checksum of the weights, to tell whether an earlier answer is out of date."""
         # The guard's replay runs on its own copies, which never change.
-        live = self._subject.live if self._example.batches is None else None
+        live = self._resolved.live if self._example.batches is None else None
         checksum = 0
         for variable in live.variables if live else ():
             value = np.asarray(variable)
@@ -159,7 +171,7 @@ class ReplayProbe:
         return f"{checksum:08x}"
 
     def _watchable(self) -> Iterator[Visit]:
-        return (v for v in visits(self._subject.program) if not v.is_dead and is_watchable(v))
+        return (v for v in visits(self._resolved.program) if not v.is_dead and is_watchable(v))
 
     def _counted(self) -> Iterator[tuple[Visit, dict[str, Address]]]:
         for visit in self._watchable():
@@ -170,10 +182,10 @@ class ReplayProbe:
     def _bodies(self) -> list[Address]:
         return [address for _, bodies in self._counted() for address in bodies.values()]
 
-    def _ran(
-        self, watcher: InstrumentedRun, notes: list[str], target: GradientTarget | None = None
+    def _summary(
+        self, runner: InstrumentedRun, notes: list[str], target: GradientTarget | None = None
     ) -> RunSummary:
-        lengths = watcher.clock.lengths
+        lengths = runner.counter.lengths
         counts = [
             (visit, {role: sum(lengths[address].values()) for role, address in bodies.items()})
             for visit, bodies in self._counted()
@@ -184,7 +196,11 @@ class ReplayProbe:
 
 
 def _from_inputs(live: list[Visit]) -> list[Visit]:
-    """The gradient at a weight or a constant is a sum over the batch, and would drown the rest."""
+    """Return the ops that depend on the inputs.
+
+    The gradient at a weight or a constant is a sum over the batch, so it would be far larger than
+    the others.
+    """
     fixed: set[tuple[str, int]] = set()
     for visit in live:
         node, call = visit.node, visit.call
@@ -209,13 +225,14 @@ class _Failed(InputError):
 
 
 @contextlib.contextmanager
-def _explaining() -> Iterator[None]:
+def _as_input_errors() -> Iterator[None]:
+    """Turn a stopped or failed run into an `InputError` with a short message."""
     try:
         yield
     except Stopped:
         raise InputError("The run was stopped.") from None
     except tf.errors.OpError as error:
-        # Without TensorFlow's stacks and node tags.
+        # Leave out TensorFlow's stacks and node tags.
         last = error.message.rpartition("\n\n")[2].partition("\n\t [[")[0]
         reason = _NOISE.sub("", last).strip()
         raise _Failed(f"The run failed on the example inputs: {reason}") from None

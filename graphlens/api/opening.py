@@ -20,7 +20,7 @@ from graphlens.traces import report
 
 Tags = str | Iterable[str] | None
 
-_LONG_FILE = 100 << 20
+_LARGE_FILE_BYTES = 100 << 20
 
 
 def load(
@@ -30,9 +30,10 @@ def load(
     import_tensorflow: Callable[[], None] = lambda: None,
     examples: tuple[Sequence[Any], dict[str, Any]] = ((), {}),
 ) -> Graph | Recording:
-    """`import_tensorflow` is called first if the file turns out to need it.
+    """Return the `Graph` in a model file, or the `Recording` in a report.
 
-    `examples` are the arguments to trace a Keras file's model with.
+    `import_tensorflow` is called first if the file needs TensorFlow. `examples` are the arguments
+    to trace a Keras file's model with.
     """
     if not isinstance(path, str | os.PathLike):
         raise InputError(
@@ -67,14 +68,14 @@ def load(
 
     with reading(found, name), gc_paused():
         file = importers.read(found, name, importers.Tracer(library, trace))
-        subject = file.open(wanted, signature)
-    if any(examples) and subject.live is None:
+        resolved = file.open(wanted, signature)
+    if any(examples) and resolved.live is None:
         # The reader falls back to the layers, which would hide that the inputs do not fit.
         raise next(iter(failures), None) or InputError(
             f"'{name}' cannot be run on example inputs, because its code or its weights are "
             "missing. Show it without inputs: the File panel says how to load it."
         )
-    return Graph(subject._replace(file=subject.file or file))
+    return Graph(resolved._replace(file=resolved.file or file))
 
 
 def _trace(
@@ -90,7 +91,8 @@ trace_model = importers.Tracer(importlib.import_module, _trace)
 
 
 def reading(found: importers.DetectedFile, name: str) -> AbstractContextManager[None]:
-    return progress(f"reading {name}", found.size > _LONG_FILE)
+    """Show a progress message during the block, if the file is large."""
+    return progress(f"reading {name}", found.size > _LARGE_FILE_BYTES)
 
 
 def _tag_set(tags: Tags) -> frozenset[str] | None:

@@ -28,7 +28,7 @@ _Edits = Mapping[Op, Callable[..., Any]] | Mapping[str, Callable[..., Any]]
 
 
 def tap(graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwargs: Any) -> Tapped:
-    """Runs the graph once, and returns `{op.path: array}` with a row for each time that an op ran.
+    """Run the graph once, and return `{op.path: array}` with a row for each time that an op ran.
 
     Rows of differing shapes come as a list, and an op with several outputs gives a tuple with an
     item for each. Your variables stay as they are. The values may come to 1 GiB in all. The
@@ -38,13 +38,13 @@ def tap(graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwarg
         graph: From `graphlens.trace`.
         ops: Ops from `graph.find`, or their paths, at any depth.
         *args: The inputs, as in a call of the traced function.
-        **kwargs: Likewise, by keyword.
+        **kwargs: The inputs that are passed by keyword.
     """
     __tracebackhide__ = True
-    subject = _subject("tap", graph)
+    resolved = _resolved("tap", graph)
     from graphlens.instrument.replay import tapping
 
-    values, notes = tapping.tap(subject, _listed(ops), args, kwargs)
+    values, notes = tapping.tap(resolved, _listed(ops), args, kwargs)
     _warn(notes)
     return values
 
@@ -52,41 +52,45 @@ def tap(graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwarg
 def tap_gradients(
     graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwargs: Any
 ) -> Tapped:
-    """Like `tap`, but each row is a gradient with respect to the op's output, in forward order.
+    """Run the graph once, and return the gradient at each op, in forward order.
 
-    In a training step, such as `model.train_step`, it is the gradient of the loss. Elsewhere it is
-    that of the sum of the first float output, or of the predicted class's log-probability after a
-    softmax. The result's `.target` says which.
+    The result is laid out like that of `tap`. In a training step, such as `model.train_step`, it is
+    the gradient of the loss. Elsewhere it is the gradient of the sum of the first float output or,
+    after a softmax, of the predicted class's log-probability. The result's `.target` says which.
     """
     __tracebackhide__ = True
-    subject = _subject("tap_gradients", graph)
+    resolved = _resolved("tap_gradients", graph)
     from graphlens.instrument.gradients import tapping
 
-    values, notes = tapping.tap_gradients(subject, _listed(ops), args, kwargs)
+    values, notes = tapping.tap_gradients(resolved, _listed(ops), args, kwargs)
     _warn(notes)
     return values
 
 
 def find_nan(graph: Graph, /, *args: Any, **kwargs: Any) -> Finding | None:
-    """Runs the graph once, and says where a NaN or an Inf began. Your variables stay as they are.
+    """Run the graph once, and return a finding that says where a NaN or an Inf began.
 
-    None if there is none, or none that reaches the loss, a weight or an output.
+    The result is None if no NaN or Inf reaches the loss, a weight or an output. Your variables stay
+    as they are.
     """
     __tracebackhide__ = True
-    subject = _subject("find_nan", graph)
+    resolved = _resolved("find_nan", graph)
     from graphlens import probing
 
-    ran, found = probing.required_probe(subject, args, kwargs).non_finite()
+    ran, found = probing.required_probe(resolved, args, kwargs).non_finite()
     _warn(ran.notes)
     if found is None or found.is_harmless:
         return None
     caller = sys._getframe(1)  # noqa: SLF001
     call = locate(caller.f_code.co_filename, caller.f_lineno)
-    return non_finite.explained(found, non_finite.TrainingPosition(subject.offer.name, call)).view
+    return non_finite.explained(found, non_finite.TrainingPosition(resolved.offer.name, call)).view
 
 
 def noting_eager_calls(store: TraceStore) -> AbstractContextManager[None]:
-    """For a budget, which would pass in silence where `run_functions_eagerly` stops all tracing."""
+    """Set `store.ran_eagerly` if a `tf.function` runs eagerly during the block.
+
+    `run_functions_eagerly` stops all tracing, so a trace budget would otherwise always pass.
+    """
 
     @contextlib.contextmanager
     def noting() -> Iterator[None]:
@@ -102,7 +106,7 @@ def noting_eager_calls(store: TraceStore) -> AbstractContextManager[None]:
 
 
 def catching_nan(on_catch: Callable[[non_finite.BadStep], None]) -> AbstractContextManager[None]:
-    """Watches each training step in the block, and reports the first that goes wrong."""
+    """Watch each training step in the block, and report the first that makes a NaN or an Inf."""
 
     def guarding() -> AbstractContextManager[None]:
         from graphlens.nan.guard import graph_guard
@@ -115,14 +119,14 @@ def catching_nan(on_catch: Callable[[non_finite.BadStep], None]) -> AbstractCont
 
 @contextlib.contextmanager
 def sampling(on_end: Callable[[RunTimes], None]) -> Iterator[None]:
-    """Times each call of a traced function in the block, and profiles a few warm ones of each."""
+    """Time each call of a traced function in the block, and profile a few warm ones of each."""
     started, samplers = time.perf_counter(), []
 
     def begin() -> AbstractContextManager[None]:
         from graphlens.profiling.sampler import Sampler
 
         samplers.append(Sampler(importing=time.perf_counter() - started))
-        return samplers[0].listening()
+        return samplers[0].installed()
 
     try:
         with once_imported(begin):
@@ -134,7 +138,7 @@ def sampling(on_end: Callable[[RunTimes], None]) -> Iterator[None]:
 
 
 def edit(graph: Graph, after: _Edits | None = None, replace: _Edits | None = None) -> Any:
-    """A `tf.Module` that is called like the traced function, with some of its ops changed.
+    """Return a `tf.Module` that is called like the traced function, with some ops changed.
 
     It shares the original's weights, and can be trained, saved and converted. The original is
     left as it is.
@@ -145,16 +149,17 @@ def edit(graph: Graph, after: _Edits | None = None, replace: _Edits | None = Non
         replace: For each op, a function from the op's inputs to its output.
     """
     __tracebackhide__ = True
-    subject = _subject("edit", graph)
+    resolved = _resolved("edit", graph)
     from graphlens.instrument.replay import edited_module
 
-    return edited_module.edit(subject, after, replace)
+    return edited_module.edit(resolved, after, replace)
 
 
 def spec_like(value: Any) -> Any:
-    """`tf.TensorSpec`s in the same nested structure as `value`, named after their keys.
+    """Return `tf.TensorSpec`s in the same nested structure as `value`, named after their keys.
 
-    For an `input_signature` that takes a dict whole. `lite_runner` finds inputs by these names.
+    Use it for an `input_signature` that takes a whole dict. `lite_runner` finds inputs by these
+    names.
     """
     __tracebackhide__ = True
     from graphlens.lite import specs
@@ -163,7 +168,7 @@ def spec_like(value: Any) -> Any:
 
 
 def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[str, Any]]:
-    """A runner for one signature of a TFLite model, which takes dicts and lists whole.
+    """Return a runner for one signature of a TFLite model. It takes whole dicts and lists.
 
     `runner(weights=weights)` checks every key, shape and dtype before it invokes anything.
 
@@ -177,12 +182,12 @@ def lite_runner(interpreter: Any, key: str | None = None) -> Callable[..., dict[
     return runner.Runner(interpreter, key)
 
 
-def probe_of(subject: ResolvedGraph, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
-    """None unless the example inputs are real values."""
+def probe_of(resolved: ResolvedGraph, args: Sequence[Any], kwargs: dict[str, Any]) -> Probe | None:
+    """Return a probe that runs the graph on these inputs, or None if they are not real values."""
     from graphlens import probing
 
     with optional("Running the example inputs"):
-        return probing.probe_of(subject, args, kwargs)
+        return probing.probe_of(resolved, args, kwargs)
     return None
 
 
@@ -195,7 +200,7 @@ def _warn(notes: Iterable[str]) -> None:
         warnings.warn(f"graphlens: {note}", RuntimeWarning, stacklevel=3)
 
 
-def _subject(function: str, graph: Any) -> ResolvedGraph:
+def _resolved(function: str, graph: Any) -> ResolvedGraph:
     if not isinstance(graph, Graph):
         raise InputError(
             f"{function}() takes a Graph first, not a {type(graph).__name__}. "

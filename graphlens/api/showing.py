@@ -1,4 +1,4 @@
-"""The public functions. None of them imports TensorFlow before it is needed."""
+"""The public functions that trace, show, profile, record, load and compare graphs."""
 
 from __future__ import annotations
 
@@ -25,14 +25,14 @@ if TYPE_CHECKING:
 
 
 def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
-    """An explorer on `obj`'s graph, with the call sites traced so far beside it.
+    """Return an explorer for `obj`'s graph, which also lists the call sites traced so far.
 
     Args:
         obj: A Keras model or layer, `tf.Module`, `tf.function`, plain function,
             `ConcreteFunction`, `tf.Graph`, `GraphDef`, `Graph`, `Recording`, the result of `diff`,
             or the path of a model file or a report.
         *args: Example inputs or `TensorSpec`s, where `obj` has neither traces nor a signature.
-        **kwargs: Likewise, by keyword. With a path: `tags` and `signature`, as for `load`.
+        **kwargs: Example inputs by keyword. With a path, also `load`'s `tags` and `signature`.
     """
     __tracebackhide__ = True
     preload.preload_viewer()
@@ -41,18 +41,18 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     if isinstance(obj, str | os.PathLike):
         obj = _load_path(obj, args, kwargs)
         if isinstance(obj, Graph) and (args or kwargs):
-            subject = resolved_graph_of(obj)
-            probe = running.probe_of(subject, args, kwargs)
-            return Explorer(Catalog.of(subject, _widest_recording), probe)
+            resolved = resolved_graph_of(obj)
+            probe = running.probe_of(resolved, args, kwargs)
+            return Explorer(Catalog.of(resolved, _outermost_recording), probe)
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
-        return Explorer(Catalog.of(resolved_graph_of(obj), _widest_recording))
+        return Explorer(Catalog.of(resolved_graph_of(obj), _outermost_recording))
     if isinstance(obj, Profile):
         _refuse_examples(obj, args, kwargs)
-        subject, probe, timing = parts_of(obj)
-        catalog = Catalog.of(subject, _widest_recording)
+        resolved, probe, timing = parts_of(obj)
+        catalog = Catalog.of(resolved, _outermost_recording)
         explorer = Explorer(catalog, probe)
-        explorer.set_trait("_shown", metrics.timed(catalog.start(), subject.program, timing))
+        explorer.set_trait("_shown", metrics.timed(catalog.start(), resolved.program, timing))
         return explorer
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
@@ -67,18 +67,18 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
 
     if (
         not (args or kwargs)
-        and _widest_recording()
+        and _outermost_recording()
         and (failed := function_registry.only_failed(obj))
     ):
-        return Explorer(Catalog(None, list, _widest_recording, function_id=failed))
-    subject = resolving.resolve(obj, args, kwargs)
-    with progress(f"drawing {subject.offer.name}"):
-        catalog = Catalog(subject.offer, resolving.other_entries(obj), _widest_recording)
-        return Explorer(catalog, running.probe_of(subject, args, kwargs))
+        return Explorer(Catalog(None, list, _outermost_recording, function_id=failed))
+    resolved = resolving.resolve(obj, args, kwargs)
+    with progress(f"drawing {resolved.offer.name}"):
+        catalog = Catalog(resolved.offer, resolving.other_entries(obj), _outermost_recording)
+        return Explorer(catalog, running.probe_of(resolved, args, kwargs))
 
 
 def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
-    """The graph that `show` would open on, to query with `find` or `to_networkx`.
+    """Return the graph that `show` would open, to query with `find` or `to_networkx`.
 
     Where no trace exists yet this runs `obj`'s Python, as any trace does.
     """
@@ -92,42 +92,43 @@ def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
         return obj
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
-        offer = Catalog(None, list, lambda: store_of(obj)).first()
-        if offer is None:
+        entry = Catalog(None, list, lambda: store_of(obj)).first()
+        if entry is None:
             raise InputError(
                 "This Recording holds no graph. Call a tf.function in a graphlens.watch() block."
             )
-        return Graph(ResolvedGraph(offer))
+        return Graph(ResolvedGraph(entry))
     from graphlens.resolve import resolving
 
     return Graph(resolving.resolve(obj, args, kwargs))
 
 
 def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
-    """Times warm calls, and gives each op its time, runs, FLOPs and bytes.
+    """Time warm calls, and return each op's time, runs, FLOPs and bytes.
 
     The calls run on copies of your variables, so weights and optimizer state stay as they are.
 
     Args:
         obj: Anything that `trace` takes and that can run, or a `Graph` of it.
         *args: Real inputs, as in a call.
-        **kwargs: Likewise, by keyword.
+        **kwargs: The inputs that are passed by keyword.
     """
     __tracebackhide__ = True
     from graphlens.profiling import timing
+    from graphlens.resolve import tracing
 
-    is_traced = isinstance(obj, Graph) or timing.is_traced(obj)
+    is_traced = isinstance(obj, Graph) or tracing.is_concrete(obj)
     graph = trace(obj) if is_traced else trace(obj, *args, **kwargs)
-    subject = resolved_graph_of(graph)
-    with progress(f"timing {subject.offer.name}"):
-        measured = timing.measure(subject, args, kwargs)
-    probe = running.probe_of(subject, args, kwargs)
-    return Profile(measured, subject, probe, show)
+    resolved = resolved_graph_of(graph)
+    with progress(f"timing {resolved.offer.name}"):
+        measured = timing.measure(resolved, args, kwargs)
+    probe = running.probe_of(resolved, args, kwargs)
+    return Profile(measured, resolved, probe, show)
 
 
 @contextlib.contextmanager
 def watch(catch_nan: bool = False) -> Iterator[Recording]:
-    """Records every trace, on any thread, until the block ends. Blocks may nest.
+    """Record every trace, on any thread, until the block ends. Blocks may nest.
 
     Args:
         catch_nan: Also keeps the first training step that makes a NaN or an Inf.
@@ -140,7 +141,10 @@ def watch(catch_nan: bool = False) -> Iterator[Recording]:
 def recording_into(
     store: TraceStore, catch_nan: bool, profile: bool = False
 ) -> Iterator[TraceStore]:
-    """The guard may run a copy in place of a function, so the others must wrap it."""
+    """Record every trace in the block into `store`, and optionally catch NaNs and time calls.
+
+    The NaN guard may change the inputs of a call, so it goes on first and the other hooks wrap it.
+    """
     with contextlib.ExitStack() as stack:
         if catch_nan:
             stack.enter_context(running.catching_nan(store.catch))
@@ -154,7 +158,7 @@ def recording_into(
 def load(
     path: str | os.PathLike[str], tags: opening.Tags = None, signature: str | None = None
 ) -> Graph | Recording:
-    """The `Graph` in a model file, or the `Recording` in a report. Nothing in the file is run.
+    """Return the `Graph` in a model file, or the `Recording` in a report. No code in it is run.
 
     Args:
         path: A SavedModel, GraphDef, `.meta`, `.tflite`, `.keras` or `.h5` file, a Keras config,
@@ -167,16 +171,16 @@ def load(
 
 
 def diff(a: Any, b: Any) -> Diff:
-    """What differs between two graphs, matched by structure. It displays itself in a notebook.
+    """Compare two graphs by their structure. The result displays itself in a notebook.
 
     Each of `a` and `b` is a `Graph`, or anything that `trace` takes without example inputs.
     """
     __tracebackhide__ = True
-    return Diff(resolved_graph_of(trace(a)), resolved_graph_of(trace(b)), _widest_recording)
+    return Diff(resolved_graph_of(trace(a)), resolved_graph_of(trace(b)), _outermost_recording)
 
 
 def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph | Recording:
-    """Takes `tags` and `signature` out of `kwargs`."""
+    """Load a file, and remove `tags` and `signature` from `kwargs`."""
     tags, signature = kwargs.pop("tags", None), kwargs.pop("signature", None)
     return opening.load(path, tags, signature, examples=(args, kwargs))
 
@@ -190,7 +194,7 @@ def _loop_forms(store: TraceStore) -> list[GraphEntry]:
     return resolving.recorded_loop_forms(store)
 
 
-def _widest_recording() -> TraceStore | None:
+def _outermost_recording() -> TraceStore | None:
     return next(iter(recorder.active), None)
 
 

@@ -1,4 +1,4 @@
-"""Runs a graph, and notes which values held a NaN or an Inf in each run of each body."""
+"""Runs a graph, and marks the values that held a NaN or an Inf in each run of each body."""
 
 from __future__ import annotations
 
@@ -10,8 +10,9 @@ from typing import Any
 import numpy as np
 import tensorflow as tf
 
+from graphlens.analysis.training import WRITES
 from graphlens.instrument.gradients.tapping import float_ports
-from graphlens.instrument.gradients.training import WRITES, TrainingStep
+from graphlens.instrument.gradients.training import TrainingStep
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy
@@ -21,19 +22,22 @@ from graphlens.ir import op_categories
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import Visit, visits
 
-# A mark is the sum of those that a value holds.
+# A value's mark is the sum of these flags, or 0 if it is finite.
 INF, NAN = 1, 2
-# Beside an op's outputs: the variable around a write, and what a Select took from each side.
+# Extra ports: a variable after and before a write, and what a Select took from each side.
 WRITTEN, OVERWRITTEN, TAKEN_IF_TRUE, TAKEN_IF_FALSE = -1, -2, -3, -4
 
-# These hold any bits.
+# The outputs of these are uninitialised memory.
 _NOT_COMPUTED = ("FakeParam", "Empty")
 # The mode of DebugNumericSummaryV2 that gives [-inf or 0, inf or 0, nan or 0].
 _THREE_SLOTS = 8
 
 
-class Marker(InstrumentedRun):
-    """Only three numbers leave the graph for each tensor, so a model of any size fits."""
+class NumericCheckRun(InstrumentedRun):
+    """Runs a graph with a numeric check on each float tensor.
+
+    Only three numbers leave the graph for each tensor, so a model of any size fits in memory.
+    """
 
     def __init__(self, library: SourceLibrary) -> None:
         self._ops: dict[Address, list[Visit]] = collections.defaultdict(list)
@@ -43,7 +47,7 @@ class Marker(InstrumentedRun):
         self._writing: set[Address] = set()
         for visit in visits(library.program):
             if visit.node.has_effect and not visit.node.bodies:
-                self._writing |= addresses.around([addresses.address_of(visit)])
+                self._writing |= addresses.enclosing_bodies([addresses.address_of(visit)])
             is_for_loss = visit.is_dead and not for_losses.isdisjoint(
                 each.path for each in (*addresses.callers(visit), visit)
             )
@@ -55,12 +59,13 @@ class Marker(InstrumentedRun):
         self._extras: dict[Address, dict[int, tf.Tensor]] = collections.defaultdict(dict)
         self._summed_outside: dict[Address, tf.Tensor] = {}
         # For each body, the position of each `(node, port)` in its marks.
-        self.slots: dict[Address, dict[tuple[int, int], int]] = {}
-        # Only the runs that had any.
+        self.mark_positions: dict[Address, dict[tuple[int, int], int]] = {}
+        # The marks of each run of a body. Runs in which all was finite are left out.
         self.marks: dict[tuple[Address, IterationIndex], Any] = {}
         super().__init__(library, {address: self._watch(address) for address in self._ops})
 
     def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Copy the op, and also check what it writes to a variable or takes in a Select."""
         node = old.node
         address = (*copy.address, node.name)
         if node.op.startswith("CheckNumerics"):
@@ -82,7 +87,7 @@ class Marker(InstrumentedRun):
         return outputs
 
     def _sum_outside(self, copy: Copy, read: SourceOp, dtype: tf.DType) -> None:
-        """A weight is far larger than a step's own values, and the same in every step."""
+        """Check a weight once, before a loop that only reads it. Weights are large."""
         handle, loop = copy.fed.get(read.inputs[0][0]), copy.address[:-1]
         is_read_only = self._writing.isdisjoint([(*loop, "cond"), (*loop, "body")])
         if handle is not None and copy.outer and copy.address[-1] == "body" and is_read_only:
@@ -104,18 +109,18 @@ class Marker(InstrumentedRun):
                         summaries[visit.index, port] = (
                             _summary(tensor) if summed is None else summed
                         )
-            self.slots[address] = {key: position for position, key in enumerate(summaries)}
+            self.mark_positions[address] = {key: position for position, key in enumerate(summaries)}
             return [tf.stack(list(summaries.values()))] if summaries else []
 
-        def receive(moment: IterationIndex, summaries: Any = None) -> None:
+        def receive(iteration: IterationIndex, summaries: Any = None) -> None:
             if summaries is not None and (found := _marks(summaries.tobytes())):
-                self.marks[address, moment] = found
+                self.marks[address, iteration] = found
 
         return Watch(pick, receive)
 
 
 def mark_of(value: Any) -> int:
-    """Marks an eager value."""
+    """Return the mark of an eager value: 0, `INF`, `NAN` or their sum."""
     if not isinstance(value, tf.Tensor) or not (value.dtype.is_floating or value.dtype.is_complex):
         return 0
     array = value.numpy()
@@ -131,7 +136,7 @@ def first_bad_element(array: Any, kind: str) -> tuple[int, ...]:
 
 
 def selected_parts(op_type: str, inputs: Sequence[Any]) -> dict[int, tf.Tensor]:
-    """Returns what a Select takes from each side, with zeros for what it drops."""
+    """Return what a Select takes from each side, with zeros for what it drops."""
     select, (condition, true, false) = getattr(tf.raw_ops, op_type), inputs
     sides = (true, tf.zeros_like(false)), (tf.zeros_like(true), false)
     names = ("x", "y") if op_type == "Select" else ("t", "e")
@@ -141,9 +146,12 @@ def selected_parts(op_type: str, inputs: Sequence[Any]) -> dict[int, tf.Tensor]:
 
 @functools.lru_cache(maxsize=16)
 def _marks(summaries: bytes) -> bytes:
-    """Empty if all is finite. Most steps of a loop repeat the one before."""
-    slots = np.frombuffer(summaries, np.float32).reshape(-1, 3)
-    found = NAN * np.isnan(slots).any(axis=1) + INF * np.isinf(slots).any(axis=1)
+    """Return a mark for each tensor, or nothing if all are finite.
+
+    The result is cached, because most steps of a loop repeat the one before.
+    """
+    rows = np.frombuffer(summaries, np.float32).reshape(-1, 3)
+    found = NAN * np.isnan(rows).any(axis=1) + INF * np.isinf(rows).any(axis=1)
     return bytes(found.astype(np.uint8)) if found.any() else b""
 
 

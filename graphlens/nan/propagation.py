@@ -1,4 +1,4 @@
-"""The rules of NaN propagation: passes each NaN's and Inf's origin on to the values that hold it.
+"""Holds the rules of NaN propagation, which trace each NaN and Inf back to its origin.
 
 They work on a `MarkedRun`, which is a run of a graph or the ops of an eager step.
 """
@@ -23,48 +23,55 @@ _LITERALS = ("Const", "Fill")
 
 
 class MarkedRun(Protocol):
-    """One run, with a mark on each value that held a NaN or an Inf."""
+    """Describes one run, with a mark on each value that held a NaN or an Inf."""
 
     program: Program
     # For each body, the position of each `(node, port)` in its marks.
-    slots: Mapping[Address, Mapping[tuple[int, int], int]]
-    # Only for the runs of a body that had any.
+    mark_positions: Mapping[Address, Mapping[tuple[int, int], int]]
+    # The marks of each run of a body. Runs in which all was finite are left out.
     marks: Mapping[tuple[Address, IterationIndex], bytes]
 
     def length(self, body: Address, start: IterationIndex) -> int:
-        """Returns how often the body ran within one run of the body around it."""
+        """Return how often the body ran within one run of the body around it."""
 
     def loops(self, visit: Visit) -> int:
-        """Returns the number of loops around the op."""
+        """Return the number of loops around the op."""
 
-    def place(self, visit: Visit, port: int, moment: IterationIndex) -> OpExecution: ...
+    def place(self, visit: Visit, port: int, iteration: IterationIndex) -> OpExecution:
+        """Return the user's line, the layer and the loop steps for one run of an op."""
 
-    def forward(self, visit: Visit, moment: IterationIndex) -> tuple[Visit, IterationIndex] | None:
-        """Returns the run of the forward op that a run of a gradient op belongs to."""
+    def forward(
+        self, visit: Visit, iteration: IterationIndex
+    ) -> tuple[Visit, IterationIndex] | None:
+        """Return the run of the forward op that a run of a gradient op belongs to."""
 
 
 class NanEvent(NamedTuple):
+    """Identifies one output of one run of an op."""
+
     # Events are numbered in the order of the program.
     time: int
     visit: Visit
     port: int
-    moment: IterationIndex
+    iteration: IterationIndex
     loops: int
 
 
 class NanCause(NamedTuple):
+    """Says where a NaN or an Inf began."""
+
     event: NanEvent
-    # `marks.NAN` or `marks.INF`.
+    # `numeric_checks.NAN` or `numeric_checks.INF`.
     mark: int
     origin: Literal["op", "data", "weight", "written"]
     # The Inf that this NaN was made from.
     after: NanCause | None = None
     # Where it went into a loop, or where data went into a layer.
-    met: NanEvent | None = None
+    entered: NanEvent | None = None
 
 
 class _Taint(NamedTuple):
-    """The causes of a value's first NaN and of its first Inf. A value can hold both."""
+    """Holds the causes of a value's first NaN and of its first Inf. A value can hold both."""
 
     nan: NanCause | None
     inf: NanCause | None
@@ -77,29 +84,33 @@ class _Taint(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class _Stack:
-    """The values that a loop keeps for its gradient. Below the last is only what is finite."""
+    """Mirrors the stack of values that a loop keeps for its gradient. None means all finite."""
 
     top: _Taint | None
     rest: _Taint | None
 
 
-def mark_at(run: MarkedRun, visit: Visit, port: int, moment: IterationIndex) -> int:
+def mark_at(run: MarkedRun, visit: Visit, port: int, iteration: IterationIndex) -> int:
+    """Return the mark of one output in one run of an op."""
     address = addresses.address_of_call(visit.call)
-    found = run.marks.get((address, moment))
-    slot = run.slots.get(address, {}).get((visit.index, port))
-    return found[slot] if found and slot is not None else 0
+    found = run.marks.get((address, iteration))
+    position = run.mark_positions.get(address, {}).get((visit.index, port))
+    return found[position] if found and position is not None else 0
 
 
 class Propagation:
-    """`losses` has, by the prefix of a call, the values whose causes are wanted."""
+    """Follows each NaN and Inf through a run, to the losses, the variables and the outputs.
+
+    `losses` maps the prefix of a call to the loss values in it.
+    """
 
     def __init__(self, run: MarkedRun, losses: Mapping[str, Collection[Ref]]) -> None:
         self._run, self._losses = run, losses
         self._time = itertools.count()
         self._marked = {
-            (address[: 2 * depth], moment[:depth])
-            for address, moment in run.marks
-            for depth in range(len(moment) + 1)
+            (address[: 2 * depth], iteration[:depth])
+            for address, iteration in run.marks
+            for depth in range(len(iteration) + 1)
         }
         self._in_variables: dict[str, _Taint] = {}
         self.first: NanCause | None = None
@@ -110,17 +121,24 @@ class Propagation:
         self.at_outputs = _worst(self._body(Call(run.program.main, 0), (), ()))
 
     def _body(
-        self, call: Call, moment: IterationIndex, arguments: Sequence[_Taint | None]
+        self, call: Call, iteration: IterationIndex, arguments: Sequence[_Taint | None]
     ) -> list[_Taint | None]:
         function, address = call.function, addresses.address_of_call(call)
-        if (address, moment) not in self._marked and not any(arguments):
+        if (address, iteration) not in self._marked and not any(arguments):
             return [None] * len(function.results or ())
-        slots, found = self._run.slots.get(address, {}), self._run.marks.get((address, moment))
+        mark_positions, found = (
+            self._run.mark_positions.get(address, {}),
+            self._run.marks.get((address, iteration)),
+        )
         fed = zip(function.parameters, arguments, strict=False)
         values: dict[tuple[int, int], _Taint] = {(index, 0): each for index, each in fed if each}
 
         def mark(index: int, port: int) -> int:
-            return found[slots[index, port]] if found and (index, port) in slots else 0
+            return (
+                found[mark_positions[index, port]]
+                if found and (index, port) in mark_positions
+                else 0
+            )
 
         for index, node in enumerate(function.nodes):
             inputs = [values.get(ref) for ref in node.inputs]
@@ -128,7 +146,7 @@ class Propagation:
                 sides = (numeric_checks.TAKEN_IF_TRUE, numeric_checks.TAKEN_IF_FALSE)
                 inputs = [_only(v, mark(index, s)) for v, s in zip(inputs[1:], sides, strict=True)]
             if node.bodies:
-                results = self._inside(Visit(call, index, False), moment, inputs)
+                results = self._inside(Visit(call, index, False), iteration, inputs)
                 if node.kind != "function":
                     values |= {(index, port): each for port, each in enumerate(results) if each}
                     continue
@@ -139,27 +157,27 @@ class Propagation:
                     inputs = [inputs[0].stack.top]
             if written := mark(index, numeric_checks.WRITTEN):
                 kept = mark(index, numeric_checks.OVERWRITTEN)
-                self._write(Visit(call, index, False), moment, written, kept, inputs)
+                self._write(Visit(call, index, False), iteration, written, kept, inputs)
             for port in range(len(node.outputs)) if found else ():
                 if marked := mark(index, port):
                     visit = Visit(call, index, False)
                     read = [self._in_variables.get(_variable(visit))] if _is_read(node) else []
-                    values[index, port] = self._taint(visit, port, moment, marked, inputs + read)
+                    values[index, port] = self._taint(visit, port, iteration, marked, inputs + read)
         self.at_losses += _worst(values.get(ref) for ref in self._losses.get(call.prefix, ()))
         return [values.get(ref) for ref in function.results or ()]
 
     def _write(
         self,
         visit: Visit,
-        moment: IterationIndex,
+        iteration: IterationIndex,
         mark: int,
         kept: int,
         inputs: list[_Taint | None],
     ) -> None:
-        """`kept` is the mark of the old value, where the op builds on that."""
+        """Follow a write to a variable. `kept` is the old value's mark, if the op uses it."""
         variable = _variable(visit)
         earlier = _only(self._in_variables.get(variable), kept)
-        nan, inf, _ = self._taint(visit, 0, moment, mark, [*inputs, earlier])
+        nan, inf, _ = self._taint(visit, 0, iteration, mark, [*inputs, earlier])
         if nan and nan.event.visit is visit and kept & numeric_checks.NAN:
             nan = nan._replace(origin="weight", after=None)
         if inf and inf.event.visit is visit and kept & numeric_checks.INF:
@@ -170,23 +188,23 @@ class Propagation:
             self.at_writes.setdefault((visit.path, cause.mark), (visit, cause))
 
     def _inside(
-        self, visit: Visit, moment: IterationIndex, inputs: list[_Taint | None]
+        self, visit: Visit, iteration: IterationIndex, inputs: list[_Taint | None]
     ) -> list[_Taint | None]:
         results = inputs if visit.node.kind == "loop" else []
         for call in calls(self._run.program, visit):
             assert call.body
             address = addresses.address_of_call(call)
-            length = self._run.length(address, moment)
+            length = self._run.length(address, iteration)
             # A run that failed has not been counted.
-            length += (address, (*moment, length)) in self._marked
+            length += (address, (*iteration, length)) in self._marked
             if call.body.role == "cond":
                 continue
             if visit.node.kind == "loop":
-                results = self._loop(call, moment, length, results)
+                results = self._loop(call, iteration, length, results)
                 continue
             for step in range(length):
                 fed = [inputs[each or 0] if inputs else None for each in call.body.arguments]
-                made = self._body(call, (*moment, step), fed)
+                made = self._body(call, (*iteration, step), fed)
                 pairs = itertools.zip_longest(results, made)
                 results = [_merged(pair) if all(pair) else pair[0] or pair[1] for pair in pairs]
         return results
@@ -194,7 +212,7 @@ class Propagation:
     def _loop(
         self, body: Call, start: IterationIndex, length: int, carried: list[_Taint | None]
     ) -> list[_Taint | None]:
-        """Once a step has handed on just what it got, a step with the same marks adds nothing."""
+        """Follow a loop. After a step that changes nothing, skip steps with the same marks."""
         address = addresses.address_of_call(body)
         idle: set[bytes | None] = set()
         has_bodies = any(node.bodies for node in body.function.nodes)
@@ -210,11 +228,11 @@ class Propagation:
         self,
         visit: Visit,
         port: int,
-        moment: IterationIndex,
+        iteration: IterationIndex,
         mark: int,
         inputs: Sequence[_Taint | None],
     ) -> _Taint:
-        event = NanEvent(next(self._time), visit, port, moment, self._run.loops(visit))
+        event = NanEvent(next(self._time), visit, port, iteration, self._run.loops(visit))
         self.reaches_gradient |= visit.node.is_gradient
         given = _merged(inputs)
         return _Taint(
@@ -229,7 +247,7 @@ class Propagation:
     def _cause(
         self, event: NanEvent, mark: int, cause: NanCause | None, after: NanCause | None
     ) -> NanCause:
-        """`cause` is that of the same kind of value among the op's inputs."""
+        """Return the cause of one output. `cause` is that of the same kind among the inputs."""
         node = event.visit.node
         if cause is None:
             cause = NanCause(event, mark, _origin(node, mark), after)
@@ -237,21 +255,29 @@ class Propagation:
             # A written Inf, as in a mask or a bound, counts once an op uses it.
             cause = cause._replace(event=event)
         elif not node.is_gradient:
-            is_taken_up = cause.origin == "data" and op_categories.category_of(node.type) == "layer"
-            if event.loops > (cause.met or cause.event).loops or (is_taken_up and not cause.met):
-                cause = cause._replace(met=event)
+            enters_layer = (
+                cause.origin == "data" and op_categories.category_of(node.type) == "layer"
+            )
+            if event.loops > (cause.entered or cause.event).loops or (
+                enters_layer and not cause.entered
+            ):
+                cause = cause._replace(entered=event)
         if self.first is None and node.type not in _LITERALS:
             self.first = cause
         return cause
 
 
 def earliest(causes: Iterable[NanCause | None]) -> NanCause | None:
-    """What is written on purpose comes last. A NaN tells more than the Inf that it came from."""
+    """Return the cause to report first.
+
+    One that was written on purpose, such as a mask, comes last. A NaN comes before the Inf that it
+    was made from, because it says more.
+    """
 
     def order(cause: NanCause) -> tuple[float, ...]:
         root = cause.after if cause.after and cause.after.origin != "written" else cause
-        met = cause.met.time if cause.met else math.inf
-        return root.origin == "written", root.event.time, -cause.mark, cause.event.time, met
+        entered = cause.entered.time if cause.entered else math.inf
+        return root.origin == "written", root.event.time, -cause.mark, cause.event.time, entered
 
     return min(filter(None, causes), key=order, default=None)
 
@@ -275,9 +301,9 @@ def _worst(taints: Iterable[_Taint | None]) -> list[NanCause]:
 
 
 def _key(taint: _Taint | None) -> object:
-    """Stands for a taint in a comparison, which would otherwise go through whole graphs."""
+    """Return a cheap value to compare. Comparing two taints would compare whole graphs."""
     causes = taint[:2] if taint else ()
-    times = [each and (each.event.time, each.met and each.met.time) for each in causes]
+    times = [each and (each.event.time, each.entered and each.entered.time) for each in causes]
     return times, taint and taint.stack
 
 
@@ -300,7 +326,7 @@ def _origin(node: Node, mark: int) -> Literal["op", "data", "weight", "written"]
 
 
 def _in_handles(node: Node, inputs: Sequence[_Taint | None]) -> Iterable[tuple[int, _Taint | None]]:
-    """A list, an optional or a dataset holds the first NaN and the first Inf put into it."""
+    """Return the taint of each list, optional or dataset: the first NaN and Inf put into it."""
     ports = [port for port, held in enumerate(node.outputs) if held.dtype == "variant"]
     if node.is_copy or not ports:
         return [(port, inputs[port]) for port in ports]

@@ -18,30 +18,30 @@ from graphlens.ir.model import Ref
 from graphlens.ir.probe import IterationIndex, NanTrace, OpExecution
 from graphlens.ir.walk import Visit, visits
 from graphlens.nan import verdict
-from graphlens.nan.numeric_checks import Marker
+from graphlens.nan.numeric_checks import NumericCheckRun
 from graphlens.source import user_code
 from graphlens.tf_internal.stacks import starts_function
 
-_TENSORFLOWS = re.compile("while|cond|TensorArray.*")
+_TENSORFLOW_SCOPES = re.compile("while|cond|TensorArray.*")
 
 
 class Focus(NamedTuple):
-    """What the NaN guard knows about a call, beyond its graph."""
+    """Holds what the NaN guard knows about a call, beyond its graph."""
 
     sinks: LossSinks = LossSinks()
     # In a validation step only the loss counts.
     is_evaluation: bool = False
 
 
-def trace_nan(marker: Marker, focus: Focus | None = None) -> NanTrace | None:
-    """Searches a run that has been made. Returns None if every value was finite."""
-    if not marker.marks:
+def trace_nan(checks: NumericCheckRun, focus: Focus | None = None) -> NanTrace | None:
+    """Search a run that has been made. Returns None if every value was finite."""
+    if not checks.marks:
         return None
-    return verdict.judge(_GraphRun(marker), _targets(marker, focus or Focus()))
+    return verdict.find_cause(_GraphRun(checks), _targets(checks, focus or Focus()))
 
 
-def _targets(marker: Marker, focus: Focus) -> verdict.Targets:
-    program, training = marker.library.program, marker.training
+def _targets(checks: NumericCheckRun, focus: Focus) -> verdict.Targets:
+    program, training = checks.library.program, checks.training
     losses: dict[str, list[Ref]] = collections.defaultdict(list)
     for objective in training.objectives:
         losses[objective.call.prefix] += objective.values
@@ -55,50 +55,54 @@ def _targets(marker: Marker, focus: Focus) -> verdict.Targets:
     }
     if focus.is_evaluation:
         return verdict.Targets(losses, loss_writes, writes=(), counts_outputs=False)
-    weights = {path for path, each in marker.library.named_variables() if each.trainable}
+    weights = {path for path, each in checks.library.named_variables() if each.trainable}
     # A training step's other outputs and variables are metrics, which may well be 0 / 0.
     counts_outputs = not (training.updates and losses)
     return verdict.Targets(losses, loss_writes, training.updates or None, weights, counts_outputs)
 
 
 class _GraphRun:
-    """A `MarkedRun` of a graph."""
+    """Implements `MarkedRun` for a run of a graph."""
 
-    def __init__(self, marker: Marker) -> None:
-        self._marker, self._library = marker, marker.library
-        self.program = marker.library.program
-        self.slots: Mapping[Address, Mapping[tuple[int, int], int]] = marker.slots
-        self.marks: Mapping[tuple[Address, IterationIndex], bytes] = marker.marks
+    def __init__(self, checks: NumericCheckRun) -> None:
+        self._checks, self._library = checks, checks.library
+        self.program = checks.library.program
+        self.mark_positions: Mapping[Address, Mapping[tuple[int, int], int]] = checks.mark_positions
+        self.marks: Mapping[tuple[Address, IterationIndex], bytes] = checks.marks
         self._timeline = Timeline(self.program)
         self._layers = LayerNames(self.program)
 
     def length(self, body: Address, start: IterationIndex) -> int:
-        return self._marker.clock.lengths[body].get(start, 0)
+        return self._checks.counter.lengths[body].get(start, 0)
 
     def loops(self, visit: Visit) -> int:
         return len(self._timeline.numbers(visit, ()))
 
-    def forward(self, visit: Visit, moment: IterationIndex) -> tuple[Visit, IterationIndex] | None:
-        forward = self._marker.training.forward_ops.of(visit)
+    def forward(
+        self, visit: Visit, iteration: IterationIndex
+    ) -> tuple[Visit, IterationIndex] | None:
+        forward = self._checks.training.forward_ops.of(visit)
         if forward is None:
             return None
         steps = []
         for depth, caller in enumerate(addresses.callers(visit)):
-            step = moment[depth]
+            step = iteration[depth]
             if caller.node.kind == "loop" and caller.node.is_gradient:
-                step = self._marker.clock.length(caller, moment[:depth]) - 1 - step
+                step = self._checks.counter.length(caller, iteration[:depth]) - 1 - step
             steps.append(step)
         return forward, tuple(steps)
 
-    def place(self, visit: Visit, port: int, moment: IterationIndex) -> OpExecution:
-        node, clock, frames = visit.node, self._marker.clock, self._library.frames(visit)
-        steps = self._timeline.steps(visit, moment, clock.length)
-        row = row_in_time(self._timeline, clock, visit, steps)
+    def place(self, visit: Visit, port: int, iteration: IterationIndex) -> OpExecution:
+        node, counter, frames = visit.node, self._checks.counter, self._library.frames(visit)
+        steps = self._timeline.steps(visit, iteration, counter.length)
+        row = row_in_time(self._timeline, counter, visit, steps)
         # Each call of a layer or a loss opens one name scope.
         layers = sum(f.function == "__call__" and _opens_scope(f.file) for f in frames)
         scopes = node.tensorflow_name.split("/")[:-1]
-        layer = "/".join([each for each in scopes if not _TENSORFLOWS.fullmatch(each)][:layers])
-        # A line outside the function only set the trace off, perhaps in an earlier `fit`.
+        layer = "/".join(
+            [each for each in scopes if not _TENSORFLOW_SCOPES.fullmatch(each)][:layers]
+        )
+        # A line outside the function only started the trace, perhaps in an earlier `fit`.
         start = next((i for i, frame in enumerate(frames) if starts_function(frame)), 0)
         caller = (
             node.call_source if any(user_code.is_users(f.file) for f in frames[start:]) else None

@@ -14,7 +14,7 @@ from graphlens.nan.propagation import MarkedRun, NanCause, Propagation, earliest
 
 
 class Targets(NamedTuple):
-    """The places at which a NaN or an Inf does harm."""
+    """Lists the places at which a NaN or an Inf does harm."""
 
     # By the prefix of a call.
     losses: Mapping[str, Collection[Ref]]
@@ -26,45 +26,51 @@ class Targets(NamedTuple):
     counts_outputs: bool = True
 
 
-def judge(run: MarkedRun, targets: Targets) -> NanTrace | None:
-    """Returns None if every value was finite."""
-    lineage = Propagation(run, targets.losses)
-    at_losses, written = list(lineage.at_losses), []
-    for (path, _), (visit, cause) in lineage.at_writes.items():
+def find_cause(run: MarkedRun, targets: Targets) -> NanTrace | None:
+    """Return the earliest NaN or Inf that reaches a target, or else the first harmless one.
+
+    The result is None if every value was finite.
+    """
+    propagation = Propagation(run, targets.losses)
+    at_losses, written = list(propagation.at_losses), []
+    for (path, _), (visit, cause) in propagation.at_writes.items():
         name = _variable(visit)
         counts = targets.writes is None or path in targets.writes or name in targets.weights
         if path in targets.loss_writes:
             at_losses.append(cause)
         elif counts and _is_fault(cause):
             written.append((name, cause))
-    outputs = list(filter(_is_fault, lineage.at_outputs)) if targets.counts_outputs else []
+    outputs = list(filter(_is_fault, propagation.at_outputs)) if targets.counts_outputs else []
     first = earliest([*at_losses, *(each for _, each in written), *outputs])
     if first is None:
-        return lineage.first and NanTrace(tuple(_trail(run, lineage.first)))
+        return propagation.first and NanTrace(tuple(_trail(run, propagation.first)))
     names = list(dict.fromkeys(name for name, _ in written))
     weights = tuple([name for name in names if name in targets.weights] or names)
     trail = tuple(_trail(run, first))
     is_forward = trail[0].origin == "op" and not trail[0].place.visit.node.is_gradient
-    is_dropped = is_forward and bool(targets.losses) and not at_losses and lineage.reaches_gradient
+    is_dropped = (
+        is_forward and bool(targets.losses) and not at_losses and propagation.reaches_gradient
+    )
     return NanTrace(trail, bool(at_losses), bool(outputs), weights, is_dropped)
 
 
 def _trail(run: MarkedRun, cause: NanCause) -> Iterator[NonFinite]:
+    """Yield where the value began, where an Inf became a NaN, and where it entered a loop."""
     if cause.after:
         yield from _trail(run, cause.after)
-    kind, (_, visit, port, moment, _) = _kind(cause.mark), cause.event
+    kind, (_, visit, port, iteration, _) = _kind(cause.mark), cause.event
     is_gradient = cause.origin == "op" and visit.node.is_gradient
-    if forward := run.forward(visit, moment) if is_gradient else None:
-        # A gradient may work a bad forward value out again, in place of reading it.
+    if forward := run.forward(visit, iteration) if is_gradient else None:
+        # A gradient may compute a bad forward value again, instead of reading it.
         place, own = run.place(forward[0], 0, forward[1]), mark_at(run, forward[0], 0, forward[1])
         yield NonFinite(_kind(own), "op", place) if own else NonFinite(kind, "gradient", place)
     else:
         name = visit.node.assigned_to(0) or visit.node.name
         holder = {"weight": _variable(visit), "data": name * (not visit.node.inputs)}
-        place = run.place(visit, port, moment)
+        place = run.place(visit, port, iteration)
         yield NonFinite(kind, cause.origin, place, holder.get(cause.origin, ""))
-    if met := cause.met:
-        yield NonFinite(kind, "passed", run.place(met.visit, met.port, met.moment))
+    if entered := cause.entered:
+        yield NonFinite(kind, "passed", run.place(entered.visit, entered.port, entered.iteration))
 
 
 def _kind(mark: int) -> Literal["NaN", "Inf"]:

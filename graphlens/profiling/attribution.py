@@ -7,9 +7,10 @@ import re
 from collections.abc import Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from graphlens.ir.model import Program
 from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.probe import OpProfile, Timing
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import Visit, visits
 from graphlens.profiling.events import Kernel
 from graphlens.profiling.replacements import Replacement
 
@@ -32,9 +33,16 @@ _REPLACED = (
 
 
 class OpWork(NamedTuple):
+    """Holds an op's runs, FLOPs and bytes in one call. None means unknown."""
+
     runs: int | None
     flops: int | None
     bytes: int | None
+
+
+def live_ops(program: Program) -> list[Visit]:
+    """Return the ops, in all bodies, that reach a result or have an effect."""
+    return [visit for visit in visits(program) if not visit.is_dead]
 
 
 def timing(
@@ -45,12 +53,17 @@ def timing(
     seconds: float,
     possible: Sequence[Replacement],
 ) -> Timing:
+    """Divide the kernels' time among the traced ops, and say what became of each op.
+
+    `seconds` is the time of one warm call. `possible` lists the parts that may have run as another
+    implementation.
+    """
     index = _index(live)
     by_scope: dict[str, float] = collections.defaultdict(float)
     for kernel, spent in kernels.items() if possible else ():
         for scope in _scopes(kernel):
             by_scope[scope] += spent
-    replaced = [each for each in possible if each.is_certain or _took_place(each, by_scope)]
+    replaced = [each for each in possible if each.is_certain or _was_replaced(each, by_scope)]
     replacing = collections.defaultdict(list)
     for each in replaced:
         for name in _run_names(each, each.names):
@@ -87,7 +100,7 @@ def timing(
     return Timing(seconds, by_op, unplaced, (_REPLACED,) if replaced else ())
 
 
-def _took_place(replacement: Replacement, by_scope: Mapping[str, float]) -> bool:
+def _was_replaced(replacement: Replacement, by_scope: Mapping[str, float]) -> bool:
     """Return True if more time went to ops that only the other function has than to its own."""
     own = frozenset(visit.node.tensorflow_name for visit in replacement.replaced)
     other_time, own_time = (
@@ -124,7 +137,7 @@ def _plain(name: str) -> str:
 
 
 def _index(live: Sequence[Visit]) -> dict[str, list[Visit]]:
-    """By the name that inlining gives an op, and by those that it has if less was inlined."""
+    """Map each name that an op can have, after full or partial inlining, to the ops."""
     whole, partial = collections.defaultdict(list), collections.defaultdict(list)
     for visit in live:
         *inner, outermost = _names(visit)
@@ -144,6 +157,7 @@ def _names(visit: Visit) -> Iterator[str]:
 
 
 def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]:
+    """Return the traced ops that a kernel may have come from."""
     name = _without_body_numbers(kernel.name)
     if found := index.get(name):
         return found
@@ -153,7 +167,7 @@ def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]
         names += [each[: number.start()] + each[number.end() :] for each in names]
     if found := next(filter(None, map(index.get, names)), None):
         return found
-    # What is made for an op is named under it: a loop's Switch, or a convolution's Transpose.
+    # An added op is named under the op that it serves: a loop's Switch, a convolution's Transpose.
     while (shorter := [_LAST_PART.sub("", each) for each in names]) != names:
         if found := next(filter(None, map(index.get, names := shorter)), None):
             return [v for v in found if not v.node.bodies or kernel.type in _ROUTING]
@@ -163,7 +177,10 @@ def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]
 def _fused(
     live: Sequence[Visit], work: Mapping[str, OpWork], placed: Mapping[str, float], fusing: set[str]
 ) -> dict[str, str]:
-    """A fused kernel has the name of its last op. The others lead to it, and have no event."""
+    """Map each fused op to the op that has its time.
+
+    A fused kernel has the name of its last op. The others lead to it, and have no event.
+    """
     into: dict[str, str] = {}
     for visit in reversed(live):
         path = visit.path

@@ -1,4 +1,4 @@
-"""Each op's runs, FLOPs and bytes. Where shapes and constants do not tell, one run does."""
+"""Counts each op's runs, FLOPs and bytes, with one run if shapes and constants are not enough."""
 
 from __future__ import annotations
 
@@ -23,6 +23,7 @@ from graphlens.profiling.attribution import OpWork
 
 
 def stored_work(program: Program) -> dict[str, OpWork]:
+    """Return each op's work, as far as the graph's shapes and constants tell it."""
     return {path: OpWork(c.runs, c.flops, c.bytes) for path, c in costs.costs(program).items()}
 
 
@@ -32,6 +33,7 @@ def counted_work(
     example: ExampleInputs,
     is_over: Callable[[], bool],
 ) -> dict[str, OpWork]:
+    """Return each op's work. Run the graph once if a shape or a loop's length is unknown."""
     work = stored_work(library.program)
     unknown: dict[Address, list[Visit]] = collections.defaultdict(list)
     for visit in live:
@@ -46,7 +48,7 @@ def counted_work(
 
 
 class _Shapes:
-    """How often one body ran with each combination of the shapes that its trace left open."""
+    """Counts how often one body ran with each combination of the shapes that were unknown."""
 
     def __init__(self, visits: Sequence[Visit]) -> None:
         self.visits = visits
@@ -72,7 +74,7 @@ class _Shapes:
     def pick(self, outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
         return [tf.shape(outputs[self._nodes[i].tensorflow_name][port]) for i, port in self.open]
 
-    def receive(self, _moment: IterationIndex, *shapes: Any) -> None:
+    def receive(self, _iteration: IterationIndex, *shapes: Any) -> None:
         self._seen[tuple([tuple(shape.tolist()) for shape in shapes])] += 1
 
     def work(self, visit: Visit) -> OpWork:

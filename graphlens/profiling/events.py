@@ -24,18 +24,18 @@ _SUMMARY_LINES = range(0xDEADBEEF, 0xDEADBEEF + 1000)
 
 
 class ProfilerBusy(InputError):
-    """TensorFlow allows one profiler in a process."""
+    """Another profiler is running. TensorFlow allows only one in a process."""
 
 
 class _Option(int):
-    """TensorFlow 2.22 takes an option for a bool if it can, and then ignores it as no number."""
+    """Refuses to be a bool. TensorFlow 2.22 reads an option as one if it can, then ignores it."""
 
     def __bool__(self) -> bool:
         raise TypeError
 
 
 class Kernel(NamedTuple):
-    """An op of the graph that TensorFlow ran, after it had inlined and optimised the traced one."""
+    """Names an op that TensorFlow ran, after it inlined and optimised the traced graph."""
 
     name: str
     type: str
@@ -43,7 +43,7 @@ class Kernel(NamedTuple):
 
 @contextlib.contextmanager
 def profiling(into: collections.Counter[Kernel]) -> Iterator[None]:
-    """Adds the seconds of each op that runs in the block."""
+    """Add the seconds of each op that runs in the block to `into`."""
     # The levels of the host, Python and devices, and the delay.
     options = tf.profiler.experimental.ProfilerOptions(*map(_Option, (_ALL_OPS, 0, 1, 0)))
     with tempfile.TemporaryDirectory(prefix="graphlens-") as folder:
@@ -55,13 +55,13 @@ def profiling(into: collections.Counter[Kernel]) -> Iterator[None]:
                 "with tf.profiler.experimental.stop(), or wait for the TensorBoard callback's "
                 "profile_batch to pass, and try again."
             ) from None
-        is_whole = False
+        has_finished = False
         try:
             yield
             wait_for_devices()
-            is_whole = True
+            has_finished = True
         finally:
-            tf.profiler.experimental.stop(save=is_whole)
+            tf.profiler.experimental.stop(save=has_finished)
         for file in Path(folder).rglob("*.xplane.pb"):
             into.update(kernel_times(parse_profile(file.read_bytes())))
 

@@ -15,17 +15,20 @@ from graphlens.tf_internal.calls import other_implementations
 
 
 class Replacement(NamedTuple):
+    """Describes a part of a graph that may have run as another implementation."""
+
     # The loop or the call that gets the time.
     owner: Visit
     # The other ops that did not run as they were traced.
     replaced: list[Visit]
     # The names of the ops that ran in their place, or of the scopes around those.
     names: frozenset[str]
-    # If not, only a profile can tell whether it took place.
+    # If False, only a profile can tell whether it was replaced.
     is_certain: bool
 
 
 def replacements(library: SourceLibrary, live: Sequence[Visit]) -> list[Replacement]:
+    """Return the parts that run with cuDNN, and the calls that TensorFlow may swap."""
     return [*_cudnn_layers(live), *_swappable_calls(library, live)]
 
 

@@ -16,10 +16,8 @@ import tensorflow as tf
 from graphlens.analysis.run_times import FunctionTimes, RunTimes
 from graphlens.errors import optional
 from graphlens.instrument.replay.source_graph import SourceLibrary
-from graphlens.instrument.replay.uncompiled import COMPILING
+from graphlens.instrument.replay.uncompiled import asks_for_xla
 from graphlens.ir.graph_entry import GraphEntry
-from graphlens.ir.model import Program
-from graphlens.ir.walk import Visit, visits
 from graphlens.profiling import attribution, counting, events
 from graphlens.profiling.replacements import Replacement, replacements
 from graphlens.resolve import resolving
@@ -28,11 +26,13 @@ from graphlens.tf_internal import graph_building as private
 
 # Counting from 1. The first warm call is left alone, to have a time without the profiler.
 _SAMPLED_CALLS = (2, 4, 8)
-_MOST_SAMPLED_FUNCTIONS = 50
+_MAX_SAMPLED_FUNCTIONS = 50
 
 
 @dataclass(slots=True)
 class _Function:
+    """Holds the times of one traced function. A cold call also optimises or compiles it."""
+
     name: str
     is_compiled: bool
     # A compiled function starts cold for each new set of shapes.
@@ -42,48 +42,53 @@ class _Function:
     warm_calls: int = 0
     warm_seconds: float = 0.0
     kernels: collections.Counter[events.Kernel] = field(default_factory=collections.Counter)
-    offer: GraphEntry | None = None
+    entry: GraphEntry | None = None
     replacements: Sequence[Replacement] = ()
 
     @property
-    def usual(self) -> float | None:
+    def warm_mean(self) -> float | None:
         return self.warm_seconds / self.warm_calls if self.warm_calls else None
 
-    def excess(self, durations: Sequence[float]) -> float:
-        usual = self.usual
-        return 0.0 if usual is None else sum(max(each - usual, 0) for each in durations)
+    def extra_seconds(self, durations: Sequence[float]) -> float:
+        """Return how much longer these calls took than warm calls would have."""
+        warm_mean = self.warm_mean
+        return 0.0 if warm_mean is None else sum(max(each - warm_mean, 0) for each in durations)
 
 
-class _Busy(threading.local):
+class _ThreadState(threading.local):
     is_in_call = False
 
 
 class Sampler:
+    """Times a program's traced functions, and its waits for input."""
+
     def __init__(self, importing: float) -> None:
         self._importing = importing
         self._known: MutableMapping[Any, _Function] = weakref.WeakKeyDictionary()
         self._functions: list[_Function] = []
         self._sampled_functions = 0
         self._waiting = self._sampling = 0.0
-        self._thread = _Busy()
+        self._thread = _ThreadState()
 
     @contextlib.contextmanager
-    def listening(self) -> Iterator[None]:
-        with calls.intercepting(self._call), calls.around_eager_draws(self._draw):
+    def installed(self) -> Iterator[None]:
+        """Hook calls of traced functions, and reads of iterators, during the block."""
+        with calls.intercepting(self._call), calls.around_eager_draws(self._next_batch):
             yield
 
     def times(self, seconds: float) -> RunTimes:
+        """Return how a run of this many seconds was spent."""
         functions = self._functions
         return RunTimes(
             seconds,
             self._importing,
-            compiling=sum(each.excess(each.cold) for each in functions),
+            compiling=sum(each.extra_seconds(each.cold) for each in functions),
             waiting=self._waiting,
-            sampling=self._sampling + sum(each.excess(each.sampled) for each in functions),
+            sampling=self._sampling + sum(each.extra_seconds(each.sampled) for each in functions),
             functions=sorted(map(_times, functions), key=lambda each: -each.seconds),
         )
 
-    def _draw(self, method: Callable[..., Any], *args: Any) -> Any:
+    def _next_batch(self, method: Callable[..., Any], *args: Any) -> Any:
         __tracebackhide__ = True
         if self._thread.is_in_call or not tf.executing_eagerly():
             return method(*args)
@@ -130,47 +135,49 @@ class Sampler:
     def _function(self, concrete: Any) -> _Function:
         if concrete not in self._known:
             attributes = private.entry_attributes(private.entry_of(concrete))
-            is_compiled = any(attributes[name].b for name in COMPILING if name in attributes)
+            is_compiled = asks_for_xla(attributes)
             self._known[concrete] = _Function(str(concrete.graph.name), is_compiled)
             self._functions.append(self._known[concrete])
         return self._known[concrete]
 
     def _begin(self, concrete: Any, profiler: contextlib.ExitStack) -> bool:
-        """XLA's block is one event, and the user's own profiler goes first."""
+        """Start the profiler for one call, and return True if it started.
+
+        A compiled function is not profiled, because it is a single event. Nor is any while the
+        user's own profiler is running.
+        """
         function = self._known[concrete]
-        is_full = function.offer is None and self._sampled_functions >= _MOST_SAMPLED_FUNCTIONS
+        is_full = function.entry is None and self._sampled_functions >= _MAX_SAMPLED_FUNCTIONS
         if function.is_compiled or is_full:
             return False
         with optional("A sample of a call"), contextlib.suppress(events.ProfilerBusy):
-            if function.offer is None:
+            if function.entry is None:
                 self._sampled_functions += 1
-                subject = resolving.resolve(concrete, (), {})
-                function.offer = subject.offer
-                library = SourceLibrary(subject, "profiled")
-                function.replacements = replacements(library, _live(subject.program))
+                resolved = resolving.resolve(concrete, (), {})
+                function.entry = resolved.offer
+                library = SourceLibrary(resolved, "profiled")
+                function.replacements = replacements(
+                    library, attribution.live_ops(resolved.program)
+                )
             profiler.enter_context(events.profiling(function.kernels))
             return True
         return False
 
 
-def _live(program: Program) -> list[Visit]:
-    return [visit for visit in visits(program) if not visit.is_dead]
-
-
 def _times(function: _Function) -> FunctionTimes:
     others = [*function.cold, *function.sampled]
-    seconds = function.warm_seconds + sum(others) - function.excess(others)
+    seconds = function.warm_seconds + sum(others) - function.extra_seconds(others)
     times = FunctionTimes(function.name, function.warm_calls + len(others), seconds)
-    if function.offer and function.sampled:
-        program = function.offer.graph.program()
+    if function.entry and function.sampled:
+        program = function.entry.graph.program()
         work, samples = counting.stored_work(program), len(function.sampled)
         timing = attribution.timing(
-            _live(program),
+            attribution.live_ops(program),
             work,
             function.kernels,
             samples,
-            function.usual or 0.0,
+            function.warm_mean or 0.0,
             function.replacements,
         )
-        return times._replace(offer=function.offer, timing=timing)
+        return times._replace(offer=function.entry, timing=timing)
     return times._replace(is_compiled=function.is_compiled)

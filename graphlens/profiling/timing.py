@@ -16,24 +16,24 @@ from graphlens.errors import InputError
 from graphlens.instrument.replay import addresses, bodies, effects
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy, copy_of_main
-from graphlens.instrument.replay.example import ExampleInputs, example_of, interruptibly
+from graphlens.instrument.replay.example import ExampleInputs, example_of, run_interruptibly
 from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
-from graphlens.instrument.replay.uncompiled import COMPILING
+from graphlens.instrument.replay.uncompiled import COMPILING, asks_for_xla
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Timing
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import Visit
 from graphlens.profiling import attribution, counting, events
 from graphlens.profiling.replacements import replacements
 from graphlens.recording.events.xla_dumps import dumps
 from graphlens.recording.recorder import recorder
-from graphlens.resolve import resolving, tracing
+from graphlens.resolve import resolving
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.calls import independent_copy
 
 # A quick function is called more often, as far as these allow.
 _SECONDS_TIMED = 0.3
-_MOST_TIMED = 50
-_MOST_PROFILED = 10
+_MAX_TIMED = 50
+_MAX_PROFILED = 10
 # The profiler needs about 3 kB for each run of an op. A loop repeats its ops within one call.
 _OP_RUNS_PROFILED = 5_000
 
@@ -46,34 +46,32 @@ _LEFT_OUT = "Ops that only write outside the graph, such as its {}, were left ou
 _MUST_COMPILE = {"_XlaMustCompile": tf.compat.v1.AttrValue(b=True)}
 
 
-def is_traced(candidate: Any) -> bool:
-    return tracing.is_concrete(candidate)
-
-
-def measure(subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Timing:
+def measure(resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]) -> Timing:
+    """Time the graph on the user's arguments."""
     __tracebackhide__ = True
-    library = SourceLibrary(subject, "profiled")
-    return timing_of(library, example_of(subject, args, kwargs))
+    library = SourceLibrary(resolved, "profiled")
+    return timing_of(library, example_of(resolved, args, kwargs))
 
 
 def timing_of(
     library: SourceLibrary, example: ExampleInputs, is_over: Callable[[], bool] = bool
 ) -> Timing:
+    """Time warm calls without the profiler, then profile a few to give each op its share."""
     __tracebackhide__ = True
     if not tf.executing_eagerly():
         raise InputError("A graph cannot be profiled while a function is traced. Call it eagerly.")
-    live = _live(library)
-    real, inputs = _as_it_runs(library, example)
+    live = attribution.live_ops(library.program)
+    real, inputs = _real_graph(library, example)
     writes = effects.effects_of(real)
     notes = [_LEFT_OUT.format(writes.skippable[0].node.type)] if writes.skippable else []
 
     def timed(entry: Any) -> list[float]:
-        return interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
+        return run_interruptibly(lambda call: _durations(lambda: call(entry, inputs)), is_over)
 
     kernels: collections.Counter[events.Kernel] = collections.Counter()
     with effects.state_restored(real.program, writes, inputs), _keeping_compiles_countable():
         if writes.skippable:
-            entry = copy_of_main(_Swappable(real), inputs, real.main.attributes)
+            entry = copy_of_main(_KeepSwappableCalls(real), inputs, real.main.attributes)
         else:
             entry = independent_copy(private.entry_of(real.concrete), {})
         durations = whole = timed(entry)
@@ -87,22 +85,20 @@ def timing_of(
                 notes.append(_COMPILED_BY_KERAS)
         work = counting.counted_work(library, live, example, is_over)
         op_runs = 1 + sum(each.runs or 0 for each in work.values())
-        count = min(len(durations), _MOST_PROFILED, max(_OP_RUNS_PROFILED // op_runs, 1))
+        count = min(len(durations), _MAX_PROFILED, max(_OP_RUNS_PROFILED // op_runs, 1))
         with events.profiling(kernels):
-            interruptibly(lambda call: [bool(call(entry, inputs)) for _ in range(count)], is_over)
+            run_interruptibly(
+                lambda call: [bool(call(entry, inputs)) for _ in range(count)], is_over
+            )
     seconds = statistics.median(whole)
     timing = attribution.timing(live, work, kernels, count, seconds, replacements(library, live))
     return timing._replace(notes=(*notes, *timing.notes))
 
 
-def _live(library: SourceLibrary) -> list[Visit]:
-    return [visit for visit in visits(library.program) if not visit.is_dead]
-
-
-def _as_it_runs(
+def _real_graph(
     library: SourceLibrary, example: ExampleInputs
 ) -> tuple[SourceLibrary, list[tf.Tensor]]:
-    """Return the graph that really runs, which a loop form is not, and its inputs, on copies."""
+    """Return the graph that really runs (with cuDNN, not its loop form), and copied inputs."""
     if (concrete := library.live.with_cudnn) is not None:
         arguments = example.inputs[: len(example.inputs) - len(library.concrete.captured_inputs)]
         example = example._replace(inputs=[*arguments, *concrete.captured_inputs])
@@ -111,18 +107,19 @@ def _as_it_runs(
 
 
 def _keeping_compiles_countable() -> AbstractContextManager[None]:
-    """XLA reads its flags at a process's first compile, which may be ours."""
+    """Let a recording count XLA's compiles. XLA reads its flags at its first, which may be ours."""
     return dumps.asked_for() if recorder.active else contextlib.nullcontext()
 
 
-def is_compiled(visit: Visit) -> bool:
+def _is_compiled(visit: Visit) -> bool:
+    """True if XLA compiles this op or its bodies."""
     return any(visit.node.attribute(name) is True for name in COMPILING)
 
 
 def _durations(call: Callable[[], object]) -> list[float]:
-    """The first call optimises or compiles the graph, and does not count."""
+    """Time several calls. The first one optimises or compiles the graph, and is left out."""
     durations: list[float] = []
-    while len(durations) <= _MOST_TIMED and sum(durations[1:]) < _SECONDS_TIMED:
+    while len(durations) <= _MAX_TIMED and sum(durations[1:]) < _SECONDS_TIMED:
         started = time.perf_counter()
         call()
         events.wait_for_devices()
@@ -131,19 +128,19 @@ def _durations(call: Callable[[], object]) -> list[float]:
 
 
 def _uncompiled(library: SourceLibrary, inputs: Sequence[tf.Tensor]) -> Any:
-    """None if no part of the function is compiled."""
+    """Return a copy of the function without XLA, or None if no part of it is compiled."""
     attributes = library.main.attributes
-    compiled = [visit for visit in _live(library) if is_compiled(visit)]
-    if not compiled and not any(attributes[name].b for name in COMPILING if name in attributes):
+    compiled = [visit for visit in attribution.live_ops(library.program) if _is_compiled(visit)]
+    if not compiled and not asks_for_xla(attributes):
         return None
     inside = [(*addresses.address_of(v), body.role) for v in compiled for body in v.node.bodies]
-    return copy_of_main(_Uncompiled(library, addresses.around(inside)), inputs, {})
+    return copy_of_main(_Uncompiled(library, addresses.enclosing_bodies(inside)), inputs, {})
 
 
-class _Swappable(effects.Isolated):
+class _KeepSwappableCalls(effects.Isolated):
     """Calls the original of each function that TensorFlow may swap for another, such as cuDNN's.
 
-    The swap pairs a function with its gradient by name, so it would pass over copies of them.
+    The swap pairs a function with its gradient by name, so it would miss copies of them.
     """
 
     has_gradients = False
@@ -163,7 +160,7 @@ class _Swappable(effects.Isolated):
         return super().make(copy, old, inputs)
 
 
-class _Uncompiled(_Swappable):
-    def adjust(self, attributes: Any, address: Address) -> None:
+class _Uncompiled(_KeepSwappableCalls):
+    def adjust_attributes(self, attributes: Any, address: Address) -> None:
         for name in COMPILING:
             attributes.pop(name, None)

@@ -15,7 +15,7 @@ from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.gradients import gradient_function_in
 
 _TAPE = "gradient_tape/"
-_HELPER = re.compile(r"(?:^|/)gradients(?:_\d+)?/")
+_GRADIENTS_SCOPE = re.compile(r"(?:^|/)gradients(?:_\d+)?/")
 _GRADIENT_OF = re.compile(r"_grad(?:_\d+)?/")
 
 # A name scope, and the name of the Python function that differentiates an op type.
@@ -23,13 +23,15 @@ _Key = tuple[str, str]
 
 
 class ForwardOps:
+    """Matches gradient ops to forward ops, by their names and Python stacks."""
+
     def __init__(self, library: SourceLibrary) -> None:
         self._library = library
         self._keyed: dict[int, dict[_Key, tuple[int, ...]]] = {}
         self._named: dict[int, dict[str, int]] = {}
 
     def of(self, visit: Visit) -> Visit | None:
-        """For a gradient op at any depth."""
+        """Return the forward op of a gradient op at any depth, or None if it is not found."""
         caller = visit.call.caller
         if caller and caller.node.is_gradient:
             forward = self.of(caller)
@@ -43,7 +45,7 @@ class ForwardOps:
         return Visit(visit.call, candidates[-1], False) if candidates else None
 
     def candidates(self, visit: Visit) -> Sequence[int]:
-        """The ops of the same function that the gradient op's name and stack allow."""
+        """Return the ops of the same function that match the gradient op's name and stack."""
         call, node = visit.call, visit.node
         nodes = call.function.nodes
         function = gradient_function_in(self._library.frames(visit))
@@ -60,12 +62,12 @@ class ForwardOps:
         return ()
 
     def _by_name(self, call: Call, visit: Visit) -> Sequence[int]:
-        """`tf.gradients`, and a tape inside a body, name it `gradients/<op>_grad/...`."""
+        """Match the name `gradients/<op>_grad/...`, given by `tf.gradients` and inside bodies."""
         if call.number not in self._named:
             nodes = enumerate(call.function.nodes)
             self._named[call.number] = {node.tensorflow_name: index for index, node in nodes}
         name, named = visit.node.tensorflow_name, self._named[call.number]
-        for start in _HELPER.finditer(name):
+        for start in _GRADIENTS_SCOPE.finditer(name):
             for end in _GRADIENT_OF.finditer(f"{name}/", start.end()):
                 if (index := named.get(name[start.end() : end.start()])) is not None:
                     return (index,)
@@ -82,7 +84,7 @@ class ForwardOps:
         return self._keyed[call.number]
 
     def _read_forward(self, visit: Visit) -> Iterator[Ref]:
-        """The forward values that the op's gradient function reads, nearest first."""
+        """Yield the forward values that the op's gradient function reads, nearest first."""
         nodes = visit.call.function.nodes
         function = gradient_function_in(self._library.frames(visit))
         pending, seen = [visit.index], {visit.index}

@@ -21,7 +21,7 @@ _DIVISIONS = OpPattern("(Real)?Div")
 
 
 class LossSinks(NamedTuple):
-    """Where the loss ends up, as positions among the function's flat outputs and inputs."""
+    """Lists where the loss ends up, as positions among the function's flat outputs and inputs."""
 
     outputs: frozenset[int] = frozenset()
     variables: frozenset[int] = frozenset()
@@ -34,6 +34,7 @@ class LossSinks(NamedTuple):
 
 
 def sinks_of(program: Program, call: Call, loss: Ref) -> LossSinks:
+    """Return the outputs and variables that are sure to be NaN or Inf if this loss is."""
     variables: set[int] = set()
     ports = _follow(program, call, [_unscaled(call, loss)], variables)
     # A loop returns only its last step's values.
@@ -45,7 +46,7 @@ def sinks_of(program: Program, call: Call, loss: Ref) -> LossSinks:
 
 
 def _unscaled(call: Call, loss: Ref) -> Ref:
-    """Under loss scaling, a step differentiates a multiple of the loss that it reports."""
+    """Return the loss before scaling. With loss scaling, a step differentiates a multiple of it."""
     nodes = call.function.nodes
     loss = origin(nodes, loss)
     node = nodes[loss.node]
@@ -62,7 +63,7 @@ def _is_factor(call: Call, ref: Ref) -> bool:
 
 
 def _follow(program: Program, call: Call, given: Collection[Ref], variables: set[int]) -> list[int]:
-    """Returns the results that hold one of the given values, and adds to `variables`."""
+    """Return the results that hold one of the given values, and add to `variables`."""
     held, nodes = set(given), call.function.nodes
     for index, node in enumerate(nodes):
         fed = [position for position, ref in enumerate(node.inputs) if ref in held]
@@ -84,6 +85,7 @@ def _follow(program: Program, call: Call, given: Collection[Ref], variables: set
 
 
 def _kept(call: Call, node: Node, fed: list[int]) -> Iterator[int]:
+    """Yield the op's outputs that are NaN or Inf whenever one of the `fed` inputs is."""
     if node.is_copy:
         yield from fed
     elif node.is_gradient or "float" not in node.output(0).dtype:

@@ -1,4 +1,4 @@
-"""Collects the gradient at chosen ops, by differentiating a copy that has a tag behind each."""
+"""Collects the gradient at chosen ops. A copy of the graph gets a reporting op after each one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ from graphlens.instrument.replay.copying import Copy
 from graphlens.instrument.replay.example import call_of
 from graphlens.instrument.replay.instrumented_run import InstrumentedRun
 from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
-from graphlens.instrument.replay.tapping import Rows, Tapped, first_of
+from graphlens.instrument.replay.tapping import Rows, Tapped, name_ops
 from graphlens.ir.model import Ref
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.walk import Visit
@@ -28,46 +28,49 @@ _TOKEN = "_graphlens_token"
 
 
 def tap_gradients(
-    subject: ResolvedGraph, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    resolved: ResolvedGraph, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Tapped, list[str]]:
+    """Run the graph once, and return the gradients by path, with warnings for the user."""
     __tracebackhide__ = True
-    library = SourceLibrary(subject, "tapped")
-    visits = addresses.locate(subject.program, ops)
+    library = SourceLibrary(resolved, "tapped")
+    visits = addresses.locate(resolved.program, ops)
     rows = Rows((visit, float_ports(visit)) for visit in visits)
-    example = call_of(subject, args, kwargs)
+    example = call_of(resolved, args, kwargs)
     target = choose(library, example)
-    watcher = GradientWatcher(library, target, GradientRows(rows))
-    notes = [*rows.fill(watcher, example, bool), *target.warnings]
+    runner = GradientRun(library, target, GradientRows(rows))
+    notes = [*rows.fill(runner, example), *target.warnings]
     if others := [visit.path for visit in visits if not float_ports(visit)]:
         notes.append(
-            f"{first_of(others)} gives no array of floats, so it has no gradient, and each of "
+            f"{name_ops(others)} gives no array of floats, so it has no gradient, and each of "
             "its rows is None."
         )
-    tapped = rows.tapped(watcher)
+    tapped = rows.tapped(runner)
     tapped.target = target.name
     return tapped, notes
 
 
 def float_ports(visit: Visit) -> list[int]:
+    """Return the op's outputs that hold floats or complex numbers."""
     outputs = enumerate(visit.node.outputs)
     return [port for port, held in outputs if "float" in held.dtype or "complex" in held.dtype]
 
 
 class GradientRows:
-    """A row starts as zeros, and stays so if its value has no bearing on the loss."""
+    """Keeps each gradient whole. A row stays zero if its value does not affect the loss."""
 
     def __init__(self, rows: Rows) -> None:
         self._rows, self.ports = rows, rows.ports
 
     def begin(self, path: str, shapes: Sequence[list[int]], dtypes: Sequence[Any]) -> int:
-        """Runs with the op, and gives the number under which its gradient will come."""
+        """Add a row of zeros when the op runs forward, and return the row's number."""
         typed = list(zip(shapes, dtypes, strict=True))
-        if not self._rows.admit(path, sum(math.prod(s) * dtype.itemsize for s, dtype in typed)):
+        if not self._rows.reserve(path, sum(math.prod(s) * dtype.itemsize for s, dtype in typed)):
             return -1
         self._rows.arrays[path].append([np.zeros(*each) for each in typed])
         return len(self._rows.arrays[path]) - 1
 
     def receive(self, path: str, row: int, position: int, gradient: Any) -> None:
+        """Store the gradient of one output in its row."""
         if rows := self._rows.arrays.get(path):
             rows[row][position][...] = gradient
 
@@ -81,18 +84,22 @@ class GradientSizes:
         self._sums = dict.fromkeys(self.ports, 0.0)
 
     def begin(self, path: str, shapes: Sequence[list[int]], dtypes: Sequence[Any]) -> int:
+        """Count the elements of the op's outputs when it runs forward."""
         self._counts[path] += sum(map(math.prod, shapes))
         return 0
 
     def receive(self, path: str, row: int, position: int, gradient: Any) -> None:
+        """Add the gradient's absolute values to the op's sum."""
         self._sums[path] += float(np.abs(gradient).astype(np.float64).sum())
 
     def means(self) -> dict[str, float]:
-        """Without the ops that never ran."""
+        """Return the mean absolute gradient of each op that ran."""
         return {path: self._sums[path] / count for path, count in self._counts.items() if count}
 
 
-class GradientWatcher(InstrumentedRun):
+class GradientRun(InstrumentedRun):
+    """Runs a copy of a graph that also differentiates the target, and reports to `sink`."""
+
     has_gradients = True
 
     def __init__(
@@ -112,20 +119,23 @@ class GradientWatcher(InstrumentedRun):
         super().__init__(library, {}, [*bodies, inside, *(each[:-1] for each in self._tagged)])
 
     def begin(self) -> None:
+        """Create the value that the target is differentiated against."""
         # Every tag takes this, so its gradient passes through all of them.
         self._origin = tf.identity(0.0, "graphlens_origin")
 
     def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Copy the op, tag it if it was chosen, and add the gradient after the target's last op."""
         outputs = list(super().make(copy, old, inputs))
         address = (*copy.address, old.node.name)
         if visit := self._tagged.get(address):
             self._tag(copy, visit.path, outputs)
         if address == self._last:
-            # Now, before a training step changes the weights.
+            # This must come before a training step changes the weights.
             self._differentiate(copy, copy.outputs | {old.node.name: outputs})
         return outputs
 
     def _tag(self, copy: Copy, path: str, outputs: list[tf.Tensor]) -> None:
+        """Pass the outputs through an IdentityN whose gradient function reports to the sink."""
         sink, ports = self._sink, self._sink.ports[path][1]
         values = [outputs[port] for port in ports]
         dtypes = [np.dtype(value.dtype.as_numpy_dtype) for value in values]

@@ -1,4 +1,4 @@
-"""Chooses what to differentiate: a training step's loss, or else something that varies."""
+"""Chooses what to differentiate: a training step's loss, or else a value made from the output."""
 
 from __future__ import annotations
 
@@ -35,12 +35,14 @@ _REAL_LOSS = (
 
 @dataclass
 class GradientTarget:
+    """Describes the value to differentiate."""
+
     objective: Objective
     # What is differentiated, to follow "The gradient of". Read it after the run.
     name: str
-    # From one of the objective's values and all ops' outputs, the tensor to differentiate.
+    # Takes one of the objective's values and all outputs, and returns the tensor to differentiate.
     prepare: Callable[[tf.Tensor, _Outputs], tf.Tensor] = lambda value, _: value
-    # What `tap_gradients` warns of, and what only the explorer adds.
+    # `tap_gradients` gives the warnings. The explorer shows the hints too.
     warnings: Sequence[str] = ()
     hints: Sequence[str] = ()
 
@@ -48,7 +50,7 @@ class GradientTarget:
 def choose(
     library: SourceLibrary, example: ExampleInputs, is_over: Callable[[], bool] = bool
 ) -> GradientTarget:
-    """May run the graph once, to see whether the sum of its output can change at all."""
+    """Choose the target. This may run the graph once, to see if its output has a constant sum."""
     training, main = TrainingStep(library), library.program.main
     if training.updates and training.objectives:
         return _loss(*training.objectives)
@@ -78,7 +80,7 @@ def choose(
         return [output, *_gradient_sizes(library, output, outputs, [])]
 
     watch = Watch(pick, lambda _, *arrays: received.extend(map(np.array, arrays)))
-    _DifferentiableWatcher(library, {(): watch}).run(example, is_over)
+    _DifferentiableRun(library, {(): watch}).run(example, is_over)
     value, *sizes = received
     if _has_constant_sum(value, sizes):
         target.name, varying = _varying_part(value, which)
@@ -99,19 +101,20 @@ class _LateChoice:
         self._callback = self._weights
 
     def prepare(self, output: tf.Tensor, outputs: _Outputs) -> tf.Tensor:
-        ends = (n.tensorflow_name for n in self._library.program.main.nodes if self._ends_test(n))
+        """Return the output, weighted so that its sum has the gradient of the chosen target."""
+        ends = (n.tensorflow_name for n in self._library.program.main.nodes if self._stops_check(n))
         stops = [tensor for name in ends for tensor in outputs.get(name, ())]
         sizes = _gradient_sizes(self._library, output, outputs, stops)
         (weights,) = calls.call_back(self._callback, [output, *sizes], [tf.float64]).outputs
         return output * tf.stop_gradient(tf.cast(weights, output.dtype))
 
-    def _ends_test(self, node: Node) -> bool:
+    def _stops_check(self, node: Node) -> bool:
         return bool(node.bodies) or "PyFunc" in node.type or node.type.startswith("TensorList")
 
     def _weights(self, value: Any, *sizes: Any) -> Any:
-        """Returns the gradient of the chosen target with respect to the output."""
+        """Return the gradient of the chosen target with respect to the output."""
         producer = _producer(self._library.program.main, self._target.objective.values[0])
-        is_softmax = self._ends_test(producer) and _class_axis(value) is not None
+        is_softmax = self._stops_check(producer) and _class_axis(value) is not None
         if not (is_softmax or _has_constant_sum(value, sizes)):
             return np.ones(value.shape)
         self._target.name, varying = _varying_part(value, self._which)
@@ -123,7 +126,7 @@ class _LateChoice:
 
 
 def _varying_part(value: Any, which: str) -> tuple[str, Callable[[tf.Tensor], tf.Tensor]]:
-    """Returns what to differentiate in place of a constant sum, whose gradient is only noise."""
+    """Return what to differentiate in place of a constant sum, whose gradient is only noise."""
     if (axis := _class_axis(value)) is not None:
         name = "the log-probability of the predicted class"
         return name, lambda output: tf.math.log(_largest(output, axis))
@@ -143,6 +146,7 @@ def _class_axis(value: Any) -> int | None:
 
 
 def _loss(first: Objective, *others: Objective) -> GradientTarget:
+    """Return the first loss as the target, with a warning if there are others."""
     nodes = first.call.function.nodes
     named = ((nodes[i].assigned_to(p) for i, p in through_copies(nodes, r)) for r in first.values)
     names = " + ".join(filter(None, (next(filter(None, each), "") for each in named)))
@@ -154,7 +158,10 @@ def _loss(first: Objective, *others: Objective) -> GradientTarget:
 
 
 def _largest(output: tf.Tensor, axis: int) -> tf.Tensor:
-    """`reduce_max` would share the gradient between equal values, whose sum is constant again."""
+    """Return the largest value along the axis, with all of the gradient on one element.
+
+    `reduce_max` would share the gradient between equal values, whose sum is constant again.
+    """
     chosen = tf.one_hot(
         tf.argmax(output, axis), tf.shape(output)[axis], axis=axis, dtype=output.dtype
     )
@@ -171,7 +178,7 @@ def _producer(main: Function, ref: Ref) -> Node:
 def _gradient_sizes(
     library: SourceLibrary, output: tf.Tensor, outputs: _Outputs, stops: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
-    """Returns the sizes of the gradients of the output's sum, and of a sum with random weights."""
+    """Return the sizes of the gradients of the output's sum, and of a sum with random weights."""
     inputs = [outputs[name][0] for name in library.main.parameters]
     count = len(inputs) - len(library.concrete.captured_inputs)
     data = [each for each in (*inputs[:count], *stops) if each.dtype.is_floating]
@@ -188,16 +195,16 @@ def _gradient_sizes(
 
 
 def _has_constant_sum(value: Any, sizes: Sequence[Any]) -> bool:
-    """After a softmax or a normalisation, the plain sum's gradient is by far the smaller."""
+    """True if the plain sum has a far smaller gradient than a weighted sum, as after a softmax."""
     tolerance = _NOISE.get(value.dtype.name, _HALF_PRECISION_NOISE)
-    # The data decides. Where no gradient gets that far, the first weight that one reaches does.
+    # Compare at the inputs. If no gradient reaches them, use the first weight that has one.
     pairs = (pair for pair in zip(*sizes, strict=True) if pair[1] > 0)
     plain, weighted = next(pairs, (0, 0))
     return bool(value.size > 1 and plain < tolerance * weighted)
 
 
 def _sizes(gradients: Sequence[Any], inputs: int) -> list[tf.Tensor]:
-    """Returns one size for the first so many gradients together, then one for each other."""
+    """Return one size for the first `inputs` gradients together, then one for each other."""
     values = [getattr(each, "values", each) for each in gradients]
     sizes = [
         tf.constant(0, tf.float64) if e is None else tf.reduce_sum(tf.cast(tf.abs(e), tf.float64))
@@ -206,5 +213,5 @@ def _sizes(gradients: Sequence[Any], inputs: int) -> list[tf.Tensor]:
     return [tf.add_n([tf.constant(0, tf.float64), *sizes[:inputs]]), *sizes[inputs:]]
 
 
-class _DifferentiableWatcher(InstrumentedRun):
+class _DifferentiableRun(InstrumentedRun):
     has_gradients = True

@@ -1,4 +1,4 @@
-"""Tells a training step by its updates, and finds the losses that it differentiates.
+"""Finds the losses that a training step differentiates.
 
 A gradient starts from a constant, which has no edge to the loss. So the loss is taken to be the
 first value of that constant's type that depends on all the ops whose gradients were built.
@@ -16,23 +16,18 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis.costs import computes_gradient
+from graphlens.analysis.training import GradientFlow
 from graphlens.instrument.gradients.forward_ops import ForwardOps
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Ref
-from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.order import origin, reach
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.walk import Call, Visit
 from graphlens.tf_internal.gradients import gradient_request, seeds_gradient
-
-WRITES = OpPattern(
-    "Assign(Add|Sub)?VariableOp|Resource((Sparse)?Apply|Scatter|StridedSliceAssign).*"
-)
 
 
 class Objective(NamedTuple):
-    """What one call of `tape.gradient` differentiates: the sum of these values."""
+    """Holds what one call of `tape.gradient` differentiates: the sum of these values."""
 
     call: Call
     values: tuple[Ref, ...]
@@ -41,23 +36,25 @@ class Objective(NamedTuple):
 
     @property
     def paths(self) -> set[str]:
-        """Of the ops in its function that it depends on. They are dead if it is not returned."""
+        """Return the paths of the ops that it depends on. They are dead if it is not returned."""
         behind = _ancestors(self.call.function.nodes, [ref.node for ref in self.values])
         return set(map(self.call.path, behind))
 
 
 class TrainingStep:
+    """Finds the weight updates and the losses of a traced function, if it has any."""
+
     def __init__(self, library: SourceLibrary) -> None:
         self._library = library
         self.forward_ops = ForwardOps(library)
-        self._calls: list[Call] = []
+        flow = GradientFlow(library.program)
+        self._calls = flow.calls
         # The paths of the ops that write something that comes from a gradient.
-        self.updates: set[str] = set()
-        self._follow_gradients(Call(library.program.main, 0), set())
+        self.updates = flow.updates
 
     @functools.cached_property
     def objectives(self) -> list[Objective]:
-        """In order. A gradient that is part of a later loss, such as a penalty, is left out."""
+        """Return the losses in order, but not one whose gradient is part of a later loss."""
         found = []
         for call in self._calls:
             nodes, requests = call.function.nodes, list(self._requests(call))
@@ -69,34 +66,11 @@ class TrainingStep:
 
     @property
     def has_requests(self) -> bool:
-        """Whether the stacks show a call of `tape.gradient`. A loaded function has no stacks."""
+        """True if the stacks show a call of `tape.gradient`. A loaded function has no stacks."""
         return any(next(self._requests(call), None) for call in self._calls)
 
-    def _follow_gradients(self, call: Call, derived: set[Ref]) -> set[int]:
-        """Returns the positions of the results that come from a gradient."""
-        self._calls.append(call)
-        for index, node in enumerate(call.function.nodes):
-            ports: Sequence[int] | set[int] = ()
-            is_fed = not derived.isdisjoint(node.inputs)
-            if node.bodies and not node.is_gradient:
-                ports = set(range(len(node.outputs)) if is_fed and node.kind != "call" else ())
-                for inner in calls(self._library.program, Visit(call, index, False)):
-                    fed = zip(inner.function.parameters, inner.body.arguments, strict=False)  # type: ignore[union-attr]
-                    given = {
-                        Ref(parameter, 0)
-                        for parameter, position in fed
-                        if position is not None and node.inputs[position] in derived
-                    }
-                    ports |= self._follow_gradients(inner, given)
-            elif is_fed or computes_gradient(node):
-                ports = range(len(node.outputs))
-                if is_fed and node.type in WRITES:
-                    self.updates.add(call.path(index))
-            derived.update(Ref(index, p) for p in ports if node.output(p).dtype != "resource")
-        return {port for port, ref in enumerate(call.function.results or ()) if ref in derived}
-
     def _requests(self, call: Call) -> Iterator[list[int]]:
-        """The ops that each call of `tape.gradient` made in this function."""
+        """Yield the ops that each call of `tape.gradient` made in this function."""
         nodes = call.function.nodes
         if not any(node.is_gradient for node in nodes):
             return
@@ -132,7 +106,7 @@ class TrainingStep:
         for seed in (index for index in seeding if index not in parts):
             own = reach([seed], lambda i: [r.node for r in nodes[i].inputs if r.node in seeding])
             shaped_like = [r for i in own for r in nodes[i].inputs if r.node not in seeding]
-            losses += shaped_like[:1] or _covering(nodes, seed, end, wanted, losses)
+            losses += shaped_like[:1] or _find_loss(nodes, seed, end, wanted, losses)
         weights = _given_gradients(nodes, candidates, seeding, wanted, losses)
         if weights and not _added_in(nodes, candidates) <= set(weights.values()):
             return Objective(call, ())  # A given gradient is left over, and its target is unknown.
@@ -146,7 +120,7 @@ def _given_gradients(
     wanted: dict[frozenset[int], int],
     losses: Sequence[Ref],
 ) -> dict[Ref, Ref]:
-    """Returns each target that has `output_gradients`, with the tensor that was given for it.
+    """Return each target that has `output_gradients`, with the tensor that was given for it.
 
     Such a gradient has no seed. Its first op reads one tensor that its forward op never touched.
     `candidates` has the possible forward ops of each op of one call of `tape.gradient`.
@@ -172,7 +146,7 @@ def _given_gradients(
         options = [
             (_score(nodes, each, start, wanted, targets)[0], is_sum, -each.node, each, gradient)
             for value, gradient in pairs
-            for each in _passing_on(nodes, value, start)
+            for each in _with_same_gradient(nodes, value, start)
             for is_sum in [gradient in added and bool(_terms(nodes[each.node]))]
         ]
         if not options or max(options)[0][0] <= so_far:
@@ -182,7 +156,7 @@ def _given_gradients(
 
 
 def _added_in(nodes: Sequence[Node], request: Collection[int]) -> set[Ref]:
-    """Returns the tensors from elsewhere that a call of `tape.gradient` adds to its gradients."""
+    """Return the tensors from elsewhere that a call of `tape.gradient` adds to its gradients."""
     added = (origin(nodes, r) for i in request if nodes[i].type == "AddN" for r in nodes[i].inputs)
     return {ref for ref in added if ref.node not in request}
 
@@ -190,7 +164,7 @@ def _added_in(nodes: Sequence[Node], request: Collection[int]) -> set[Ref]:
 def _unrelated_input(
     nodes: Sequence[Node], index: int, forward: int, request: Container[int]
 ) -> list[tuple[Ref, Ref]]:
-    """Pairs the forward op's outputs with the one other tensor that a gradient op reads."""
+    """Pair the forward op's outputs with the one other tensor that a gradient op reads."""
     own = {origin(nodes, ref) for ref in nodes[forward].inputs}
     sources = {origin(nodes, ref) for ref in nodes[index].inputs if _is_float(nodes, ref)}
     others = [r for r in sources - own if r.node != forward and r.node not in request]
@@ -204,8 +178,8 @@ def _unrelated_input(
     ]
 
 
-def _passing_on(nodes: Sequence[Node], value: Ref, end: int) -> list[Ref]:
-    """Returns the value and those made from it by ops whose gradient needs no op of its own."""
+def _with_same_gradient(nodes: Sequence[Node], value: Ref, end: int) -> list[Ref]:
+    """Return the value and those made from it by ops whose gradient needs no op of its own."""
     found = [value]
     for index in range(value.node + 1, end):
         node = nodes[index]
@@ -216,7 +190,7 @@ def _passing_on(nodes: Sequence[Node], value: Ref, end: int) -> list[Ref]:
 
 
 def _terms(node: Node) -> Sequence[Ref]:
-    """Returns the inputs to which a sum or a difference passes its gradient unchanged."""
+    """Return the inputs to which a sum or a difference passes its gradient unchanged."""
     return node.inputs if node.type in op_categories.SUMS else node.inputs[: node.type == "Sub"]
 
 
@@ -231,21 +205,22 @@ def _score(
     wanted: dict[frozenset[int], int],
     others: Sequence[Ref],
 ) -> tuple[tuple[int, bool], set[int]]:
-    """Rates a value as the target of the call that made the op `line`, and gives its ancestors."""
+    """Rate a value as the target of the call that made the op `line`, and give its ancestors."""
     source = nodes[line].call_source
-    spoken_of = re.findall(r"\w+", source.text if source else "")
+    names_on_line = re.findall(r"\w+", source.text if source else "")
     behind = _ancestors(nodes, [value.node, *(ref.node for ref in others)])
     covered = sum(min(len(group & behind), count) for group, count in wanted.items())
-    return (covered, nodes[value.node].assigned_to(value.port) in spoken_of), behind
+    return (covered, nodes[value.node].assigned_to(value.port) in names_on_line), behind
 
 
-def _covering(
+def _find_loss(
     nodes: Sequence[Node],
     seed: int,
     end: int,
     wanted: dict[frozenset[int], int],
     others: Sequence[Ref],
 ) -> list[Ref]:
+    """Return the first value of the seed's type that depends on the most differentiated ops."""
     best: tuple[tuple[int, bool], Ref, set[int]] | None = None
     for index, node in enumerate(nodes[:end]):
         for port in range(len(node.outputs) if node.inputs else 0):
@@ -263,7 +238,7 @@ def _covering(
 
 
 def _adds_no_gradient(nodes: Sequence[Node], total: Node, known: set[int]) -> bool:
-    """Whether each term of a sum is known already, or depends on no weight."""
+    """True if each term of a sum is known already, or depends on no weight."""
     others = [ref.node for ref in total.inputs if ref.node not in known]
     return not any(nodes[index].is_weight for index in _ancestors(nodes, others))
 

@@ -11,31 +11,34 @@ from graphlens.ir.graph import Op
 from graphlens.ir.model import PATH_SEPARATOR, Program
 from graphlens.ir.walk import Call, Visit, calls, visit_at, visits
 
-# Each calling op's name and its body's role, in turn. An op's place ends with its own name.
+# The name of each calling op and the role of its body, in turn: ("while", "body").
+# The address of an op ends with its own name: ("while", "body", "Tanh").
 Address = tuple[str, ...]
 
 
 def address_of_call(call: Call) -> Address:
+    """Return the address of a function body. That of the main function is empty."""
     return (*address_of(call.caller), call.body.role) if call.caller and call.body else ()
 
 
 def address_of(visit: Visit) -> Address:
+    """Return the address of an op."""
     return (*address_of_call(visit.call), visit.node.tensorflow_name)
 
 
 def callers(visit: Visit) -> list[Visit]:
-    """The ops whose bodies hold this one, outermost first."""
+    """Return the ops whose bodies contain this op, outermost first."""
     caller = visit.call.caller
     return [*callers(caller), caller] if caller else []
 
 
-def around(wanted: Iterable[Address]) -> set[Address]:
-    """The bodies that hold these ops or bodies, at every depth."""
+def enclosing_bodies(wanted: Iterable[Address]) -> set[Address]:
+    """Return the addresses of the bodies that contain these ops or bodies, at every depth."""
     return {address[:end] for address in wanted for end in range(0, len(address) + 1, 2)}
 
 
 def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:
-    """Each op, given as an `Op` or its path."""
+    """Find each op, which is given as an `Op` or as its path."""
     by_path = {visit.path: visit for visit in visits(program)}
     found = []
     for op in ops:
@@ -56,7 +59,7 @@ def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:
 
 
 def locate_value(program: Program, path: str, port: int) -> tuple[Visit, int]:
-    """An op's output, or the value behind `#in3` or `#out3` in an op's box."""
+    """Find an op's output, or the value behind `#in3` or `#out3` in an op's box."""
     outer, _, last = path.rpartition(PATH_SEPARATOR)
     end = re.fullmatch(r"#(in|out)(\d+)", last)
     caller = visit_at(program, outer) if end else None

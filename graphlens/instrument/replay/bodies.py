@@ -1,4 +1,4 @@
-"""Joins new bodies to the While, If, Case or call that runs them."""
+"""Attaches new bodies to the While, If, Case or call that runs them."""
 
 from __future__ import annotations
 
@@ -20,7 +20,7 @@ _STATEFUL = {
 
 
 class PendingWiring(NamedTuple):
-    """What is left to do once a NodeDef has its functions."""
+    """Holds what is still needed to create an op whose NodeDef has been given its functions."""
 
     inputs: Sequence[tf.Tensor]
     # The tensors of a called function that become the op's outputs.
@@ -29,12 +29,17 @@ class PendingWiring(NamedTuple):
 
 
 def kind_of(node: Any) -> str:
-    """XLA's and the TPU's own loops and calls have other attributes, and no gradients."""
+    """Return "loop", "choice" or "call" for the usual ops with bodies, and else "function".
+
+    The loops and calls of XLA and the TPU count as "function": they have other attributes, and no
+    gradients.
+    """
     is_usual = node.op in _STATEFUL or node.op in _STATEFUL.values()
     return op_categories.body_kind(node.op) if is_usual else "function"
 
 
 def set_function(node: Any, role: str, attribute: str, name: str) -> None:
+    """Set the name of the function that the NodeDef runs in this role."""
     if attribute and node.attr[attribute].HasField("func"):
         node.attr[attribute].func.name = name
     elif attribute:
@@ -44,7 +49,10 @@ def set_function(node: Any, role: str, attribute: str, name: str) -> None:
 def wire(
     node: Any, kind: str, graphs: Mapping[str, Any], inputs: Sequence[tf.Tensor]
 ) -> PendingWiring:
-    """For a loop or a choice. What an edit takes from outside, all the op's bodies must take."""
+    """Attach new bodies to a loop, an If or a Case.
+
+    If an edit makes one body capture a tensor from outside, all the op's bodies must take it.
+    """
     extra = list({id(t): t for graph in graphs.values() for t in graph.external_captures}.values())
     first = 1 if kind == "choice" else 0
     for role, attribute, _ in op_types.functions_of(node):
@@ -72,6 +80,7 @@ def wire(
 
 
 def wire_call(node: Any, concrete: Any, inputs: Sequence[tf.Tensor], count: int) -> PendingWiring:
+    """Attach a new function to a call op that was traced with `count` outputs."""
     graph = concrete.graph
     node.attr["f"].func.name = private.add_entry(private.entry_of(concrete))
     _append_types(node, "Tin", graph.external_captures)
@@ -93,7 +102,7 @@ def _append_types(node: Any, attribute: str, tensors: Sequence[tf.Tensor]) -> No
 
 
 def _declare_effects(node: Any, graphs: Sequence[Any], first: int) -> None:
-    """TensorFlow orders and prunes an op by what it says of its bodies' effects."""
+    """Record the bodies' side effects on the op. TensorFlow orders and prunes it by those."""
     if any(map(private.is_stateful, graphs)):
         node.op = _STATEFUL.get(node.op, node.op)
     read_only = set.intersection(*map(private.read_only_parameters, graphs))

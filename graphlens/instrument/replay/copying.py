@@ -1,4 +1,4 @@
-"""Makes each op of a function again, under its own name, and each body in a new graph."""
+"""Builds each op of a function again under its own name, and each body in a new graph."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ from graphlens.instrument.replay.source_graph import SourceFunction, SourceLibra
 from graphlens.ir.constants import TensorType
 from graphlens.tf_internal import graph_building as private
 
-# Grappler and TFLite swap a function with these for a fused kernel, and any change with it.
+# Grappler and TFLite replace a function that has these by a fused kernel, which would lose edits.
 _SWAPPABLE = ("api_implements", "api_preferred_device", "_implements", "_reference")
 # These tie a function to its own gradient, which a copy does not share.
 _PAIRED = ("forward_function_name", "backward_function_name")
@@ -25,7 +25,7 @@ _HANDLES = (tf.resource, tf.variant)
 
 
 class Replay:
-    """Copies a program unchanged. Tapping and editing override `make` and the like."""
+    """Controls how a program is copied. Subclasses override its hooks to tap or edit ops."""
 
     has_gradients = True
 
@@ -33,32 +33,33 @@ class Replay:
         self.library = library
         # The bodies with something to watch or change in them, at any depth.
         self.entered = entered
-        # A function with nothing of the kind is copied once, however often it is called.
+        # Any other function is copied only once, however often it is called.
         self.shared: dict[str, Any] = {}
 
     def begin(self) -> None:
-        """Runs in the new graph, before its ops are made."""
+        """Add ops to the new graph before the copied ones. The default adds none."""
 
     def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Create the copy of one op, and return its outputs."""
         return copy.make_op(old, inputs)
 
     def finish(self, copy: Copy) -> None:
-        """Runs when all the ops of a function have been made."""
+        """Add ops to a function after all the copied ones. The default adds none."""
 
-    def adjust(self, attributes: Any, address: Address) -> None:
-        """May change the attributes of an entered function, or of the op that runs it."""
+    def adjust_attributes(self, attributes: Any, address: Address) -> None:
+        """Change the attributes of an entered function, or of the op that runs it."""
 
-    def conform(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
-        """Sees each tensor that passes into or out of a body whose types are fixed."""
+    def check_type(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
+        """Check a tensor that enters or leaves a body with fixed types, and return it."""
         return tensor
 
     def keeps_shapes(self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> bool:
-        """Whether tensors computed from these inputs have the shapes that were traced."""
+        """True if tensors computed from these inputs still have the shapes that were traced."""
         return True
 
 
 class Copy:
-    """One function at one place, as it is built in the default graph."""
+    """Builds the copy of one function, for one caller, in the default graph."""
 
     def __init__(
         self,
@@ -73,14 +74,14 @@ class Copy:
         self.outer = outer
         self.graph = tf.compat.v1.get_default_graph()
         self.outputs: dict[str, Sequence[tf.Tensor]] = {}
-        # What a control edge from each original op now comes from.
+        # By original op, the new ops that a control edge from it must wait for.
         self.ops: dict[str, Sequence[tf.Operation]] = {}
         # By parameter, the tensor that the caller passes.
         self.fed: dict[str, tf.Tensor] = {}
         self._taken: set[str] = set()
 
     def add_parameters(self, fed: Sequence[tf.Tensor], kind: str) -> list[tf.Tensor]:
-        """`fed` is what the caller passes, or empty where that is not known."""
+        """Create the parameters. `fed` is what the caller passes, or empty if that is unknown."""
         names = self.original.parameters
         self.fed = dict(zip(names, fed, strict=False))
         return [
@@ -89,6 +90,7 @@ class Copy:
         ]
 
     def fill(self, parameters: Sequence[tf.Tensor], skipped: Collection[str] = ()) -> None:
+        """Copy all the function's ops, except those named in `skipped`."""
         original = self.original
         for name, tensor in zip(original.parameters, parameters, strict=True):
             self.outputs[name], self.ops[name] = [tensor], [tensor.op]
@@ -104,22 +106,26 @@ class Copy:
             self.replay.finish(self)
 
     def inputs_of(self, old: SourceOp) -> list[tf.Tensor]:
+        """Return the copies of an original op's inputs."""
         return [self.outputs[name][port] for name, port in old.inputs]
 
     def controls_of(self, old: SourceOp) -> list[tf.Operation]:
+        """Return the copies of an original op's control inputs."""
         return [op for name in old.controls for op in self.ops[name]]
 
     def chain(self) -> Iterator[Copy]:
+        """Yield this copy, then that of each function around it."""
         copy: Copy | None = self
         while copy:
             yield copy
             copy = copy.outer
 
     def make_op(self, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Copy one op with its bodies, and return its outputs."""
         name = old.node.name
         if name in self.ops:
             return self.outputs[name]  # A parameter.
-        node = _fresh(old.node)
+        node = _copy_node(old.node)
         if name in self._taken:
             node.name = self.graph.unique_name(name)
         _keep_custom_gradient(node, self)
@@ -137,7 +143,7 @@ class Copy:
         return outputs
 
     def _bodies(self, old: SourceOp, node: Any, inputs: list[tf.Tensor]) -> bodies.PendingWiring:
-        """Gives the NodeDef its functions."""
+        """Copy the op's functions, and attach them to the NodeDef."""
         replay, library = self.replay, self.replay.library
         functions = op_types.functions_of(node)
         if node.op in library and op_types.definition(node.op) is None:
@@ -148,7 +154,7 @@ class Copy:
         entered = [address for address in by_role.values() if address in replay.entered]
         kind = bodies.kind_of(node)
         if entered:
-            replay.adjust(node.attr, entered[0])
+            replay.adjust_attributes(node.attr, entered[0])
         if kind == "call":
             return self._call(old, node, inputs, by_role["body"])
         if kind == "function":
@@ -164,7 +170,8 @@ class Copy:
         wanted = [some.ops[name].outputs[0] for name in some.parameters]
         what = f"an input of the {node.op} '{old.node.name}'"
         fed = [
-            replay.conform(self, *each, what) for each in zip(inputs[first:], wanted, strict=True)
+            replay.check_type(self, *each, what)
+            for each in zip(inputs[first:], wanted, strict=True)
         ]
         graphs = {
             role: self._body(old, kind, original, by_role[role], fed)
@@ -189,7 +196,7 @@ class Copy:
     def _detached(
         self, old: SourceOp, attribute: str, original: SourceFunction, address: Address
     ) -> Any:
-        """A function that its op feeds in a way of its own, as `tf.data` does."""
+        """Copy a function whose op passes the arguments in its own way, as in `tf.data`."""
         graph = self._body(old, "function", original, address, ())
         if not attribute or graph.external_captures:
             problem = "can take no new variable or tensor" if attribute else "is in an old format"
@@ -206,7 +213,7 @@ class Copy:
         if not is_unchanged or any(name in attributes for name in _PAIRED):
             attributes = {k: v for k, v in attributes.items() if k not in (*_SWAPPABLE, *_PAIRED)}
         if address in self.replay.entered:
-            self.replay.adjust(attributes, address)
+            self.replay.adjust_attributes(attributes, address)
         return attributes
 
     def _body(
@@ -233,14 +240,14 @@ class Copy:
                 what += f" the {caller.node.op} '{caller.node.name}'"
                 types = caller.outputs if is_carried else original.result_types
                 results = [
-                    self.replay.conform(copy, *each, what)
+                    self.replay.check_type(copy, *each, what)
                     for each in zip(results, types, strict=True)
                 ]
             graph.outputs = results
         return graph
 
     def _parameter(self, old: SourceOp, outer: tf.Tensor | None, kind: str) -> tf.Tensor:
-        node = _fresh(old.node)
+        node = _copy_node(old.node)
         is_traced_shape = outer is None or kind != "call" or self.replay.keeps_shapes([outer], ())
         shape = old.outputs[0].shape if is_traced_shape or outer is None else outer.shape
         if node.op != "Const":  # TensorFlow makes a small captured tensor a Const and a parameter.
@@ -257,7 +264,7 @@ class Copy:
 
 
 def copy_of_main(replay: Replay, inputs: Sequence[tf.Tensor], attributes: Mapping[str, Any]) -> Any:
-    """A function that takes the arguments, then the captures, and gives the flat results."""
+    """Return a copy that takes the arguments, then the captures, and gives flat results."""
     main = replay.library.main
     graph = private.new_graph("graphlens_copy", "function", "body")
     with private.building(graph):
@@ -300,7 +307,7 @@ def _keep_custom_gradient(node: Any, copy: Copy) -> None:
     node.attr[_GRADIENT].s = private.register_gradient(gradient).encode()
 
 
-def _fresh(node: Any) -> Any:
+def _copy_node(node: Any) -> Any:
     copy = tf.compat.v1.NodeDef()
     copy.CopyFrom(node)
     for name in _STALE:

@@ -23,7 +23,7 @@ from graphlens.tf_internal.graphs import variable_handles
 
 
 class EditedModule(tf.Module):
-    """`graphlens.edit` makes one. It holds the original's own variables, not copies."""
+    """Runs the result of `graphlens.edit`. It holds the original's own variables, not copies."""
 
     def __init__(
         self, function: Any, concrete: Any, signature: Signature, frozen: Collection[int]
@@ -38,14 +38,16 @@ class EditedModule(tf.Module):
 
     @property
     def trainable_variables(self) -> tuple[tf.Variable, ...]:
-        """Keras freezes a layer without telling its `tf.Variable`s."""
+        """Return the weights to train. Keras freezes a layer without marking its variables."""
         return tuple(v for v in self.weights if v.trainable and not self._is_frozen(id(v)))
 
     @property
     def non_trainable_variables(self) -> tuple[tf.Variable, ...]:
+        """Return the other weights, which include those of frozen Keras layers."""
         return tuple(v for v in self.weights if not v.trainable or self._is_frozen(id(v)))
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
+        """Call the edited graph with the arguments that the original takes."""
         __tracebackhide__ = True
         bound = self._signature.bind(args, kwargs)
         # Python looks for `__call__` on the class, and saving looks on the instance.
@@ -55,11 +57,12 @@ class EditedModule(tf.Module):
 skip_autograph(EditedModule.__call__)
 
 
-def edit(subject: ResolvedGraph, after: Any, replace: Any) -> EditedModule:
+def edit(resolved: ResolvedGraph, after: Any, replace: Any) -> EditedModule:
+    """Trace a copy of the graph with the edits applied, and return it as a module."""
     __tracebackhide__ = True
-    library = SourceLibrary(subject, "edited")
-    changes = editing.changes(subject.program, after, replace)
-    signature = Signature(library.live, subject.offer.name)
+    library = SourceLibrary(resolved, "edited")
+    changes = editing.changes(resolved.program, after, replace)
+    signature = Signature(library.live, resolved.offer.name)
 
     def edited(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -67,7 +70,7 @@ def edit(subject: ResolvedGraph, after: Any, replace: Any) -> EditedModule:
             return concrete(*args, **kwargs)  # Under `tf.config.run_functions_eagerly`.
         return _build(library, changes, signature.flat_inputs(args, kwargs))
 
-    edited.__name__ = re.sub(r"\W", "_", f"edited_{subject.offer.name}")
+    edited.__name__ = re.sub(r"\W", "_", f"edited_{resolved.offer.name}")
     edited.__signature__ = signature.python  # type: ignore[attr-defined]
     variables.introduce(edited, [*library.named_variables(), *_functions(after, replace)])
     compiled = library.main.attributes.get("_XlaMustCompile")
@@ -96,19 +99,19 @@ def _build(library: SourceLibrary, changes: editing.Rewrites, arguments: list[tf
     for tensor, name in zip(library.concrete.captured_inputs, names, strict=True):
         with graph.device(main.ops[name].node.device):
             parameters.append(graph.capture(tensor, name))
-    ending = _ending(main, {address[0] for address in (*changes.after, *changes.replace)})
+    result_ops = _result_ops(main, {address[0] for address in (*changes.after, *changes.replace)})
     copy = Copy(editing.Editor(library, changes), main)
-    copy.fill(parameters, skipped=ending)
-    results = [main.ops[key[0]].inputs[0] if key[0] in ending else key for key in main.results]
+    copy.fill(parameters, skipped=result_ops)
+    results = [main.ops[key[0]].inputs[0] if key[0] in result_ops else key for key in main.results]
     flat = [copy.outputs[name][port] for name, port in results]
     return library.concrete.function_type.pack_output(flat)
 
 
-def _ending(main: SourceFunction, edited: set[str]) -> set[str]:
-    """The Identity of each result and the NoOp before them, which `tf.function` adds again."""
+def _result_ops(main: SourceFunction, edited: set[str]) -> set[str]:
+    """Return each result's Identity and the NoOp before them, which `tf.function` adds again."""
     read = {name for old in main.ops.values() for name, _ in old.inputs}
     awaited = {name for old in main.ops.values() for name in old.controls}
-    ending = {
+    result_ops = {
         name
         for name, _ in main.results
         if re.fullmatch(r"Identity(_\d+)?", name)
@@ -116,15 +119,15 @@ def _ending(main: SourceFunction, edited: set[str]) -> set[str]:
         and all(main.ops[each].node.op == "NoOp" for each in main.ops[name].controls)
     }
     still_awaited = {
-        c for name, old in main.ops.items() if name not in ending for c in old.controls
+        c for name, old in main.ops.items() if name not in result_ops for c in old.controls
     }
-    return ending | (
-        {c for name in ending for c in main.ops[name].controls} - still_awaited - edited
+    return result_ops | (
+        {c for name in result_ops for c in main.ops[name].controls} - still_awaited - edited
     )
 
 
 def _owners(concrete: Any) -> Iterator[Any]:
-    """The variable or table behind each captured handle. Saving refuses a handle without one."""
+    """Yield the variable or table of each captured handle. A module cannot be saved without it."""
     used = concrete.variables
     known = {id(h): each for each in used for h in variable_handles(each)}
     handles = [tensor for tensor in concrete.captured_inputs if tensor.dtype == tf.resource]

@@ -21,16 +21,21 @@ from graphlens.tf_internal import graph_building as private
 
 
 class Rewrite(NamedTuple):
+    """Holds the user's function for one op."""
+
     path: str
     function: Callable[..., Any]
 
 
 class Rewrites(NamedTuple):
+    """Holds all the edits of one `graphlens.edit` call, by the address of their op."""
+
     after: dict[Address, Rewrite]
     replace: dict[Address, Rewrite]
 
 
 def changes(program: Program, after: Any, replace: Any) -> Rewrites:
+    """Check the `after` and `replace` arguments, and find their ops."""
     found = Rewrites(_read(program, "after", after), _read(program, "replace", replace))
     for address, change in (*found.after.items(), *found.replace.items()):
         for end in range(1, len(address), 2):
@@ -77,15 +82,16 @@ def _with_autograph(function: Callable[..., Any]) -> Callable[..., Any]:
 
 
 class Editor(Replay):
-    """An edit may change a shape. Then all that follows from it has its shapes inferred anew."""
+    """Copies a graph with the user's edits. If one changes a shape, later shapes are inferred."""
 
     def __init__(self, library: SourceLibrary, wanted: Rewrites) -> None:
-        super().__init__(library, addresses.around([*wanted.after, *wanted.replace]))
+        super().__init__(library, addresses.enclosing_bodies([*wanted.after, *wanted.replace]))
         self._changes = wanted
-        # For each tensor that follows from a change of shape, that change in words.
+        # For each tensor that depends on a changed shape, a description of that change.
         self._reshaped: dict[Any, str] = {}
 
     def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Copy or replace the op, then apply its `after` function."""
         address = (*copy.address, old.node.name)
         if change := self._changes.replace.get(address):
             outputs = self._replace(copy, old, change, inputs)
@@ -102,7 +108,8 @@ class Editor(Replay):
             outputs = self._apply(copy, old, "after", change, given, outputs)
         return outputs
 
-    def conform(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
+    def check_type(self, copy: Copy, tensor: tf.Tensor, wanted: TensorType, what: str) -> tf.Tensor:
+        """Raise an error if an edit has changed a shape that a loop or a branch must keep."""
         cause = self._cause([tensor])
         shape = tf.TensorShape(wanted.shape)
         if cause and not tensor.shape.is_compatible_with(shape):
@@ -114,6 +121,7 @@ class Editor(Replay):
         return tf.ensure_shape(tensor, shape) if is_unsure else tensor
 
     def keeps_shapes(self, inputs: Sequence[tf.Tensor], outputs: Sequence[tf.Tensor]) -> bool:
+        """True if no edit has reshaped these inputs. Otherwise mark the outputs as reshaped."""
         if cause := self._cause(inputs):
             self._reshaped |= {tensor.ref(): cause for tensor in outputs}
         return not cause
@@ -197,7 +205,10 @@ def _type_of(tensor: tf.Tensor) -> TensorType:
 def _distinct(
     graph: Any, returned: Sequence[tf.Tensor], known: int, own: Sequence[tf.Tensor]
 ) -> list[tf.Tensor]:
-    """No tensor may stand for two: an If that is passed one twice has no gradient."""
+    """Add an Identity to each tensor that is already in use as another value.
+
+    An If that is given the same tensor twice has no gradient.
+    """
     made = graph.get_operations()[known:]
     free = {tensor.ref() for tensor in (*own, *(each for op in made for each in op.outputs))}
     distinct = []

@@ -1,8 +1,8 @@
 """Keeps an extra run of a graph from changing the user's state.
 
-Variables are copied (`Example.on_copies`), writes that nothing in the graph reads are left out
-(`Isolated`), and tables are put back (`state_restored`). A graph with any other effect is refused.
-Python callbacks are the exception: a single run that the user asks for calls them.
+Variables are copied (`ExampleInputs.on_copies`), writes that nothing in the graph reads are left
+out (`Isolated`), and tables are restored (`state_restored`). A graph with any other effect is
+refused. Python callbacks are the exception: a single run that the user asks for calls them.
 """
 
 from __future__ import annotations
@@ -34,7 +34,7 @@ _ON_VARIABLES = OpPattern(
     "Assign.*Variable.*|Resource((Sparse)?Apply|Scatter|StridedSlice|CountUpTo).*|Rng.*Skip"
     "|Stateful(Uniform|StandardNormal|TruncatedNormal|RandomBinomial).*|DisableCopyOnRead"
 )
-# Stateful to TensorFlow, but nothing outlasts the run.
+# TensorFlow calls these stateful, but they change nothing that outlives the run.
 _HARMLESS = OpPattern(
     r"Assert|CheckNumerics.*|Cudnn.*|Print(V2)?|Timestamp|Empty|DeepCopy|GuaranteeConst|DeviceIndex"
     r"|.*Dataset(V\d)?|DatasetToSingleElement|Anonymous.*|Dummy.*|TensorArray.*|Stack.*|SyncDevice"
@@ -52,20 +52,22 @@ _FAIL_ON_STATE = 2
 
 
 class Effects(NamedTuple):
-    """The ops, through all bodies, that change something other than a variable."""
+    """Lists the ops, in all bodies, that change something other than a variable."""
 
     # Nothing in the graph reads what these write, so a copy can leave them out.
     skippable: list[Visit]
     # Writes to a table that the graph also reads. The table can be put back afterwards.
     on_tables: list[Visit]
     # What these do cannot be undone.
-    lasting: list[Visit]
+    irreversible: list[Visit]
 
     def without_callbacks(self) -> Effects:
+        """Return the same lists without the Python callbacks."""
         return Effects(*([v for v in each if v.node.type not in _CALLBACKS] for each in self))
 
 
 def effects_of(library: SourceLibrary) -> Effects:
+    """Find the ops with side effects, and sort them by whether an extra run can avoid them."""
     ops = [visit for visit in visits(library.program) if not visit.node.is_copy]
     read = {
         source_of(visit.call, ref).path
@@ -90,7 +92,7 @@ def effects_of(library: SourceLibrary) -> Effects:
         elif node.type in _TABLE_WRITES and input_position(visit) is not None:
             found.on_tables.append(visit)
         else:
-            found.lasting.append(visit)
+            found.irreversible.append(visit)
     return found
 
 
@@ -104,11 +106,11 @@ def _changes_state(library: SourceLibrary, visit: Visit) -> bool:
         return bool(original.attr["output_stream"].s.startswith(b"file://"))
     if not node.has_effect or node.bodies or node.type in _HARMLESS or node.type in STATEFUL_RANDOM:
         return False
-    maker = handle.node.type if (handle := handle_of(visit)) else ""
+    source_type = handle.node.type if (handle := handle_of(visit)) else ""
     if node.type in _ON_VARIABLES:
         # Only a variable that is an input can be swapped for a copy.
-        return maker == "VarHandleOp"
-    return not maker.startswith("Anonymous")
+        return source_type == "VarHandleOp"
+    return not source_type.startswith("Anonymous")
 
 
 def _is_handle(call: Call, ref: Ref) -> bool:
@@ -116,7 +118,7 @@ def _is_handle(call: Call, ref: Ref) -> bool:
 
 
 def source_of(call: Call, ref: Ref) -> Visit:
-    """Follows a handle out of bodies, to the function's input or the op that made it."""
+    """Follow a handle out of bodies, to the function's input or the op that made it."""
     index, port = origin(call.function.nodes, ref)
     node = call.function.nodes[index]
     if node.kind == "loop":
@@ -129,13 +131,13 @@ def source_of(call: Call, ref: Ref) -> Visit:
 
 
 def handle_of(visit: Visit) -> Visit | None:
-    """Returns the source of the variable, table, queue or iterator that the op works on."""
+    """Return the source of the variable, table, queue or iterator that the op works on."""
     refs = (ref for ref in visit.node.inputs if _is_handle(visit.call, ref))
     return next((source_of(visit.call, ref) for ref in refs), None)
 
 
 def input_position(visit: Visit) -> int | None:
-    """Returns which of the traced function's flat inputs the op works on, if any."""
+    """Return which of the traced function's flat inputs the op works on, if any."""
     handle = handle_of(visit)
     if handle is None or handle.call.caller or handle.index not in handle.call.function.parameters:
         return None
@@ -148,16 +150,17 @@ class Isolated(Replay):
     def __init__(self, library: SourceLibrary, entered: Collection[Address] = ()) -> None:
         self.effects = effects_of(library)
         self.skipped = set(map(addresses.address_of, self.effects.skippable))
-        super().__init__(library, {*entered, *addresses.around(self.skipped)})
+        super().__init__(library, {*entered, *addresses.enclosing_bodies(self.skipped)})
 
     def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Copy the op, or put a NoOp in its place if it is skipped."""
         if (*copy.address, old.node.name) in self.skipped:
             return skip(copy, old)
         return copy.make_op(old, inputs)
 
 
 def skip(copy: Copy, old: SourceOp) -> Sequence[tf.Tensor]:
-    """Makes a NoOp in place of an op that has no outputs."""
+    """Make a NoOp in place of an op that has no outputs."""
     return copy.make_op(old._replace(node=type(old.node)(name=old.node.name, op="NoOp")), [])
 
 
@@ -165,12 +168,12 @@ def skip(copy: Copy, old: SourceOp) -> Sequence[tf.Tensor]:
 def state_restored(
     program: Program, effects: Effects, inputs: Sequence[tf.Tensor]
 ) -> Iterator[None]:
-    """Refuses a graph whose effects would last, and puts its tables back after the block."""
+    """Refuse a graph whose effects would last, and put its tables back after the block."""
     __tracebackhide__ = True
-    if effects.lasting:
-        raise _refusal(effects.lasting[0])
+    if effects.irreversible:
+        raise _irreversible_error(effects.irreversible[0])
     if reader := stateful_dataset_reader(program, inputs):
-        raise _refusal(reader)
+        raise _irreversible_error(reader)
     saved: dict[int, Any] = {}
     for visit in effects.on_tables:
         position = input_position(visit)
@@ -186,7 +189,7 @@ def state_restored(
 
 
 def _export(table: tf.Tensor, types: Sequence[str]) -> Any:
-    """Returns the keys and values. An op that only removes keys does not tell the values' dtype."""
+    """Return the keys and values. An op that only removes keys does not tell the values' dtype."""
     *others, last = types[1:] or ["float32", "float64", "int32", "int64", "bool", "string"]
     for dtype in others:
         with contextlib.suppress(tf.errors.InvalidArgumentError):
@@ -195,7 +198,7 @@ def _export(table: tf.Tensor, types: Sequence[str]) -> Any:
 
 
 def stateful_dataset_reader(program: Program, inputs: Sequence[tf.Tensor]) -> Visit | None:
-    """Returns an op that reads a dataset from outside, if a pass over it changes the next one."""
+    """Return an op that reads a dataset from outside, if a pass over it changes the next one."""
     readers = (visit for visit in visits(program) if visit.node.type in _DATASET_READS)
     reader = next(readers, None)
     datasets = (each for each in inputs if each.dtype == tf.variant)
@@ -217,7 +220,7 @@ def _has_state(dataset: tf.Tensor) -> bool:
 
 
 def describe(visit: Visit) -> str:
-    """Says what an op with a lasting effect does, as the end of a sentence about its graph."""
+    """Describe an op's side effect, in words that follow "This graph" or "The step"."""
     kind = visit.node.type
     if kind in _CALLBACKS:
         return "calls Python"
@@ -229,21 +232,21 @@ def describe(visit: Visit) -> str:
     return f"changes {next((things[e] for e in things if e in kind), 'state outside the graph')}"
 
 
-def _refusal(visit: Visit) -> InputError:
+def _irreversible_error(visit: Visit) -> InputError:
     kind = visit.node.type
     if kind in _CALLBACKS:
-        way = (
+        advice = (
             "If that Python function has no side effects, call it with "
             "tf.numpy_function(..., stateful=False). Otherwise pass its result in as an argument."
         )
     elif kind in _DATASET_READS or "Iterator" in kind or "Queue" in kind:
-        way = (
+        advice = (
             "Take one batch yourself, as in batch = next(iter(dataset)), and use a function that "
             "takes the batch, such as model.train_step."
         )
     else:
-        way = "Use a function that leaves this op out, or replace the op with graphlens.edit."
+        advice = "Use a function that leaves this op out, or replace the op with graphlens.edit."
     return InputError(
         f"This graph {describe(visit)} (the {kind} '{visit.path}'). graphlens could not undo "
-        f"that, so it does not run the graph. {way}"
+        f"that, so it does not run the graph. {advice}"
     )

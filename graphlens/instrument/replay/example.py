@@ -1,4 +1,4 @@
-"""The inputs of one call, and a way to run it that leaves the user's state and keyboard alone."""
+"""Holds the inputs of one call, and runs it in a way that the user can interrupt."""
 
 from __future__ import annotations
 
@@ -16,9 +16,9 @@ from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.calls import Cancellable
 
 _T = TypeVar("_T")
-_SECONDS_BETWEEN_LOOKS = 0.05
-# One op cannot be stopped. If it takes longer, it ends in the background.
-_SECONDS_TO_WIND_DOWN = 1.0
+_POLL_SECONDS = 0.05
+# A running op cannot be stopped. If it takes longer, it ends in the background.
+_CANCEL_WAIT_SECONDS = 1.0
 
 
 class Stopped(Exception):
@@ -26,9 +26,11 @@ class Stopped(Exception):
 
 
 class ExampleInputs(NamedTuple):
+    """Holds the flat inputs of one call of a traced function."""
+
     # The arguments, then what the function takes from outside.
     inputs: Sequence[tf.Tensor]
-    # A variable lives only as long as its Python object.
+    # Keeps the user's arguments alive: a variable lives only as long as its Python object.
     kept: object = None
     # Only for a call that has been made before: what it took from each iterator among the inputs.
     batches: Mapping[int, Batches] | None = None
@@ -36,7 +38,7 @@ class ExampleInputs(NamedTuple):
     calls_python: bool = False
 
     def on_copies(self) -> list[tf.Tensor]:
-        """Returns the inputs with a copy of each variable, and a new iterator over kept batches."""
+        """Return the inputs with a copy of each variable, and a new iterator over kept batches."""
         handles = {id(tensor): tensor for tensor in self.inputs if tensor.dtype == tf.resource}
         copies = {
             key: private.copy_of_variable(handle).handle
@@ -48,22 +50,27 @@ class ExampleInputs(NamedTuple):
 
 
 def example_of(
-    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+    resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> ExampleInputs:
-    assert subject.live
-    arguments = Signature(subject.live, subject.offer.name).flat_inputs(args, kwargs)
-    return ExampleInputs([*arguments, *subject.live.concrete.captured_inputs], (args, kwargs))
+    """Check the user's arguments against the traced signature, and flatten them."""
+    assert resolved.live
+    arguments = Signature(resolved.live, resolved.offer.name).flat_inputs(args, kwargs)
+    return ExampleInputs([*arguments, *resolved.live.concrete.captured_inputs], (args, kwargs))
 
 
 def call_of(
-    subject: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+    resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> ExampleInputs:
-    """Returns the example for a single run that the user asks for."""
-    return example_of(subject, args, kwargs)._replace(calls_python=True)
+    """Return the inputs for a single run that the user asks for, which calls Python callbacks."""
+    return example_of(resolved, args, kwargs)._replace(calls_python=True)
 
 
-def interruptibly(work: Callable[[Cancellable], _T], is_over: Callable[[], bool] = bool) -> _T:
-    """Python hears an interrupt only between its own instructions, so TensorFlow runs aside."""
+def run_interruptibly(work: Callable[[Cancellable], _T], is_over: Callable[[], bool] = bool) -> _T:
+    """Run `work` on another thread, until it ends, `is_over()` is true or the user interrupts.
+
+    Python handles an interrupt only between its own instructions, so it could not stop TensorFlow
+    on this thread.
+    """
     call, outcome = Cancellable(), futures.Future[_T]()
 
     def run() -> None:
@@ -74,11 +81,11 @@ def interruptibly(work: Callable[[Cancellable], _T], is_over: Callable[[], bool]
 
     try:
         threading.Thread(target=run, name="graphlens run", daemon=True).start()
-        while not futures.wait([outcome], _SECONDS_BETWEEN_LOOKS).done:
+        while not futures.wait([outcome], _POLL_SECONDS).done:
             if is_over():
                 raise Stopped
     finally:
         if not outcome.done():
             call.cancel()
-            futures.wait([outcome], _SECONDS_TO_WIND_DOWN)
+            futures.wait([outcome], _CANCEL_WAIT_SECONDS)
     return outcome.result()

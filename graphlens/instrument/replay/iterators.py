@@ -15,7 +15,7 @@ _ENDLESS = 2**62
 
 
 class RecordingIterator:
-    """`handle` gives the elements of the user's iterator, and never reads ahead of its caller."""
+    """Wraps the user's iterator and keeps what is read. It never reads ahead of its caller."""
 
     def __init__(self, source: tf.Tensor, specs: Sequence[tf.TensorSpec]) -> None:
         self._specs = specs
@@ -33,18 +33,20 @@ class RecordingIterator:
         self.handle = _iterator_handle(self._dataset)
 
     def take(self) -> Batches:
-        """Returns what was read since the last time."""
+        """Return what was read since the last time."""
         batches = Batches(list(self._taken), self._specs)
         self._taken.clear()
         return batches
 
 
 class Batches:
+    """Holds the elements that one call took from an iterator."""
+
     def __init__(self, elements: Sequence[Any], specs: Sequence[tf.TensorSpec]) -> None:
         self._elements, self._specs = elements, specs
 
     def iterator(self) -> tf.Tensor:
-        """Returns the handle of a new iterator over them, valid for as long as this object is."""
+        """Return the handle of a new iterator over them, valid for as long as this object is."""
         return _iterator_handle(self._dataset[0])
 
     @functools.cached_property
@@ -70,7 +72,7 @@ def _mapped(
     specs: Sequence[tf.TensorSpec],
     handles: Sequence[tf.Tensor],
 ) -> tuple[tf.data.Dataset, object]:
-    """Like `Dataset.range(count).map(element)`, but no recording sees a trace.
+    """Return `Dataset.range(count).map(element)`, built without a trace that could be recorded.
 
     The dataset works for as long as the second result is kept.
     """

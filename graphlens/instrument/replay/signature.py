@@ -1,4 +1,4 @@
-"""The arguments that a traced function takes, and how they become its flat inputs."""
+"""Checks arguments against a traced function's signature, and turns them into its flat inputs."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ _Parameter = inspect.Parameter
 
 
 class Signature:
-    """Arguments that hold no tensor are fixed at their traced values, and may be left out."""
+    """Describes a traced function's arguments. Those without tensors are fixed, and optional."""
 
     def __init__(self, live: RuntimeHandle, name: str) -> None:
         self._concrete = concrete = live.concrete
@@ -49,7 +49,7 @@ class Signature:
 
     @property
     def input_signature(self) -> list[Any] | None:
-        """None where the arguments are of kinds that an input_signature cannot state."""
+        """Return the `input_signature`, or None if one cannot describe these arguments."""
         specs = [self._described[key] for key in self._required]
         leaves = tf.nest.flatten(specs)
         parts = tf.nest.flatten(specs, expand_composites=True)
@@ -60,29 +60,30 @@ class Signature:
 
     @property
     def examples(self) -> list[Any]:
-        """Arguments for `get_concrete_function` that give exactly the traced types."""
+        """Return arguments for `get_concrete_function` that give exactly the traced types."""
         return [_OfType(self._types[key]) for key in self._required]
 
     def bind(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> inspect.BoundArguments:
-        """A Keras model casts its inputs, so its graph takes int64 for int32, and the like."""
+        """Match arguments to parameters. As Keras does, cast a model's inputs to its own dtypes."""
         try:
             bound = self.python.bind_partial(*args, **kwargs)
         except TypeError as error:
-            raise self._misfit(str(error)) from None
+            raise self._mismatch(str(error)) from None
         for key, value in bound.arguments.items() if self._options else ():
             specs, leaves = tf.nest.flatten(self._described[key]), tf.nest.flatten(value)
             if key in self._types and len(specs) == len(leaves):
-                cast = list(map(_in_width_of, specs, leaves))
+                cast = list(map(_cast_to_spec, specs, leaves))
                 bound.arguments[key] = tf.nest.pack_sequence_as(value, cast)
         return bound
 
     def flat_inputs(self, args: Sequence[Any], kwargs: Mapping[str, Any]) -> list[tf.Tensor]:
+        """Return the arguments as flat tensors, or raise an error if they do not fit."""
         given = self._fixed | self.bind(args, kwargs).arguments
         if missing := [key for key in self._types if key not in given]:
-            raise self._misfit(f"no value is given for `{missing[0]}`")
+            raise self._mismatch(f"no value is given for `{missing[0]}`")
         for key, value in self._options.items():
             if given[key] is not value and given[key] != value:
-                raise self._misfit(f"`{key}` was {value!r} in the trace, and cannot change")
+                raise self._mismatch(f"`{key}` was {value!r} in the trace, and cannot change")
         arguments = {key: self._cast(key, given[key]) for key in self._types}
         return private.flat_inputs(self._concrete, arguments)
 
@@ -94,11 +95,11 @@ class Signature:
             _refuse_lossy(wanted, value)
             return private.cast(self._types[key], value)
         except (TypeError, ValueError, AssertionError, AttributeError, tf.errors.OpError):
-            raise self._misfit(
-                f"`{key}` was {_brief(wanted)} in the trace, and is {_brief(value)} here"
+            raise self._mismatch(
+                f"`{key}` was {_describe(wanted)} in the trace, and is {_describe(value)} here"
             ) from None
 
-    def _misfit(self, problem: str) -> InputError:
+    def _mismatch(self, problem: str) -> InputError:
         return InputError(
             f"The inputs do not fit the graph of '{self._name}': {problem}. Pass inputs like those "
             "it was traced with, or trace it with these: graphlens.trace(model, *inputs)."
@@ -119,7 +120,8 @@ def _specs_in(value: Any) -> list[tf.TypeSpec]:
     return [leaf for leaf in tf.nest.flatten(value) if isinstance(leaf, tf.TypeSpec)]
 
 
-def _in_width_of(spec: Any, value: Any) -> Any:
+def _cast_to_spec(spec: Any, value: Any) -> Any:
+    """Cast a tensor whose dtype differs from the spec's only in size, such as int64 for int32."""
     if not isinstance(spec, tf.TensorSpec) or not isinstance(value, tf.Tensor):
         return value
     kinds = [(each.dtype.is_integer, each.dtype.is_floating) for each in (spec, value)]
@@ -128,18 +130,18 @@ def _in_width_of(spec: Any, value: Any) -> Any:
 
 
 def _refuse_lossy(wanted: Any, value: Any) -> None:
-    """TensorFlow cuts NumPy's floats down to integers without a word."""
+    """Raise TypeError for NumPy floats given as integers. TensorFlow would silently cut them."""
     for spec, leaf in zip(tf.nest.flatten(wanted), tf.nest.flatten(value), strict=False):
         is_integer = isinstance(spec, tf.TensorSpec) and spec.dtype.is_integer
         if is_integer and isinstance(leaf, np.ndarray) and leaf.dtype.kind in "fc":
             raise TypeError
 
 
-def _brief(value: Any) -> str:
+def _describe(value: Any) -> str:
     if isinstance(value, Mapping):
-        parts = [f"{key!r}: {_brief(each)}" for key, each in value.items()]
+        parts = [f"{key!r}: {_describe(each)}" for key, each in value.items()]
     elif isinstance(value, list | tuple):
-        parts = [_brief(each) for each in value[:9]]
+        parts = [_describe(each) for each in value[:9]]
     elif hasattr(value, "dtype") and hasattr(value, "shape"):
         shape = tf.TensorShape(value.shape)
         is_numpy = isinstance(value.dtype, np.dtype)

@@ -1,4 +1,4 @@
-"""The graph to be copied: the snapshot that was shown, filled in from the live function."""
+"""Reads the graph to be copied: the snapshot that was shown, completed from the live function."""
 
 from __future__ import annotations
 
@@ -31,7 +31,7 @@ _TF1_ONLY = {
 
 
 class SourceOp(NamedTuple):
-    """One op to make. Tensors go by `(op name, port)`."""
+    """Describes one op to copy. Each input is `(op name, port)`."""
 
     node: Any
     inputs: tuple[tuple[str, int], ...]
@@ -41,7 +41,7 @@ class SourceOp(NamedTuple):
 
 
 class SourceFunction:
-    """One function of the traced program."""
+    """Holds one function of the traced program, with producers before their consumers."""
 
     def __init__(self, raw: RawFunction, entry: Any) -> None:
         self.name = raw.name
@@ -60,19 +60,22 @@ class SourceFunction:
 
     @functools.cached_property
     def attributes(self) -> dict[str, Any]:
+        """Return the function's own attributes, such as `_XlaMustCompile`."""
         return private.entry_attributes(self.entry)
 
     @functools.cached_property
     def frames(self) -> dict[str, Stack]:
-        """The Python stack that made each op, outermost first. A loaded function has none."""
+        """Return the Python stack of each op, outermost first. A loaded function has none."""
         names = [tf.compat.v1.NodeDef.FromString(op.node_def).name for op in self._raw.ops]
         return dict(zip(names, self._raw.stacks() or [()] * len(names), strict=True))
 
     @property
     def result_types(self) -> list[TensorType]:
+        """Return the dtype and shape of each result."""
         return [self.ops[name].outputs[port] for name, port in self.results]
 
     def live_outputs(self, name: str) -> Sequence[tf.Tensor]:
+        """Return the op's tensors in the original graph, or none if that has been emptied."""
         op = self._live_op(name)
         return () if op is None else op.outputs
 
@@ -111,11 +114,11 @@ class SourceFunction:
 
 
 class SourceLibrary:
-    """The traced function and all that it can call."""
+    """Holds the traced function and every function that it can call."""
 
-    def __init__(self, subject: ResolvedGraph, verb: str) -> None:
-        live = subject.live
-        copy = subject.offer.graph.snapshot
+    def __init__(self, resolved: ResolvedGraph, verb: str) -> None:
+        live = resolved.live
+        copy = resolved.offer.graph.snapshot
         if not live or not isinstance(copy, Snapshot):
             raise InputError(
                 f"This graph cannot be {verb}: it comes from a file, a recording or a tf.Graph, "
@@ -123,7 +126,7 @@ class SourceLibrary:
                 "to graphlens.trace; for a SavedModel, graphlens.trace(tf.saved_model.load(path))."
             )
         self.live, self.concrete = live, live.concrete
-        self.program = subject.program
+        self.program = resolved.program
         self.main = SourceFunction(copy.main, private.entry_of(self.concrete))
         self.captures = copy.main.captures
         self._stored = copy.library
@@ -134,12 +137,15 @@ class SourceLibrary:
         return name in self._entries
 
     def entry(self, name: str) -> Any:
+        """Return TensorFlow's own object for the function of this name."""
         return self._entries[name]
 
     def graphs(self) -> list[Any]:
+        """Return the original graph of each function."""
         return [self.main.graph, *map(private.entry_graph, self._entries.values())]
 
     def function(self, name: str) -> SourceFunction:
+        """Return the function of this name. It is read on first use."""
         if name not in self._read:
             entry = self._entries[name]
             graph = private.entry_graph(entry)
@@ -154,6 +160,7 @@ class SourceLibrary:
         return self._read[name]
 
     def original_of(self, call: Call) -> SourceFunction:
+        """Return the function that this call runs."""
         if call.caller is None or call.body is None:
             return self.main
         node = self.original_of(call.caller.call).ops[call.caller.node.tensorflow_name].node
@@ -161,10 +168,11 @@ class SourceLibrary:
         return self.function(names.get(call.body.role, node.op))
 
     def frames(self, visit: Visit) -> Stack:
+        """Return the Python stack that made the op, outermost first."""
         return self.original_of(visit.call).frames.get(visit.node.tensorflow_name, ())
 
     def named_variables(self) -> Iterator[tuple[str, tf.Variable]]:
-        """As the picture has them."""
+        """Yield each captured variable with the name that the diagram shows for it."""
         held = {id(h): each for each in self.live.variables for h in variable_handles(each)}
         for outer, inner in self.concrete.graph.captures:
             if (named := self.captures.get(inner.op.name)) and id(outer) in held:

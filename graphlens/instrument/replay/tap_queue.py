@@ -1,4 +1,4 @@
-"""Takes reports out of a running loop in batches. A call into Python costs more than most steps."""
+"""Takes values out of a running loop in batches, because a Python call per step is too slow."""
 
 from __future__ import annotations
 
@@ -11,8 +11,8 @@ import tensorflow as tf
 
 from graphlens.ir.model import Program
 
-_MOST_REPORTS_AT_ONCE = 4096
-_MOST_BYTES_AT_ONCE = 1 << 24
+_MAX_REPORTS_AT_ONCE = 4096
+_MAX_BYTES_AT_ONCE = 1 << 24
 _PLAIN_DTYPES = {
     *("bool", "string", "bfloat16", "complex64", "complex128", "resource", "variant"),
     *(f"float{bits}" for bits in (16, 32, 64)),
@@ -20,8 +20,12 @@ _PLAIN_DTYPES = {
 }
 
 
-def suits(program: Program) -> bool:
-    """`tf.data` may run its functions with resources of their own, and a queue pads few dtypes."""
+def can_use_queues(program: Program) -> bool:
+    """True if the program has a loop, and its values can go through queues.
+
+    `tf.data` may run its functions with resources of their own, and a padding queue supports only
+    some dtypes.
+    """
     nodes = [node for function in program.functions for node in function.nodes]
     kinds = {node.kind for node in nodes}
     dtypes = {held.dtype for node in nodes for held in node.outputs}
@@ -29,7 +33,7 @@ def suits(program: Program) -> bool:
 
 
 class _Queue:
-    """It is found by its name, so no body needs another input."""
+    """Wraps a TensorFlow queue. It is found by its name, so no body needs another input."""
 
     def __init__(self, tensors: Sequence[tf.Tensor]) -> None:
         self._dtypes = [each.dtype for each in tensors]
@@ -45,7 +49,7 @@ class _Queue:
         return tf.raw_ops.QueueEnqueueV2(handle=handle, components=tensors)
 
     def take(self, most: int) -> list[Any]:
-        """An array for each component, with the rows that are there now."""
+        """Remove up to `most` rows that are waiting, and return an array for each component."""
         if self._handle is None:
             self._handle = tf.raw_ops.PaddingFIFOQueueV2(**self._settings)
         count = min(most, int(tf.raw_ops.QueueSizeV2(handle=self._handle)))
@@ -62,7 +66,7 @@ class _Queue:
 
 
 class _Values:
-    """One body's tensors. One whose shape is open travels flat, with its shape and its rank."""
+    """Queues one body's tensors. One of unknown shape is sent flat, with its shape and rank."""
 
     def __init__(self, tensors: Sequence[tf.Tensor]) -> None:
         self._is_open = [not each.shape.is_fully_defined() for each in tensors]
@@ -74,7 +78,7 @@ class _Values:
             else:
                 parts.append(tensor)
         self.queue = _Queue(parts)
-        self.putting = self.queue.put(parts)
+        self.enqueue_op = self.queue.put(parts)
         self._waiting: collections.deque[tuple[Any, ...]] = collections.deque()
         self._rows_at_once = 1
 
@@ -82,7 +86,7 @@ class _Values:
         if not self._waiting:
             taken = self.queue.take(self._rows_at_once)
             row_size = sum(each.nbytes for each in taken) // len(taken[0])
-            self._rows_at_once = min(_MOST_BYTES_AT_ONCE // (row_size + 1) + 1, 8 * len(taken[0]))
+            self._rows_at_once = min(_MAX_BYTES_AT_ONCE // (row_size + 1) + 1, 8 * len(taken[0]))
             self._waiting += zip(*self._columns(iter(taken)), strict=True)
         return self._waiting.popleft()
 
@@ -104,24 +108,25 @@ class TapQueue:
         self._order: _Queue | None = None
         self._readers: list[tuple[Callable[..., None], _Values | None]] = []
 
-    def post(self, receive: Callable[..., None], tensors: Sequence[tf.Tensor]) -> tf.Operation:
-        """An op of the default graph, each run of which later calls `receive` with arrays."""
+    def enqueue(self, receive: Callable[..., None], tensors: Sequence[tf.Tensor]) -> tf.Operation:
+        """Add an op to the default graph. Each run of it later calls `receive` with arrays."""
         values = _Values(tensors) if tensors else None
         number = [tf.constant(len(self._readers))]
         self._readers.append((receive, values))
         self._order = self._order or _Queue(number)
-        with tf.control_dependencies([values.putting] if values else []):
+        with tf.control_dependencies([values.enqueue_op] if values else []):
             return self._order.put(number)
 
     def deliver(self) -> bool:
-        """Whether more may be waiting."""
-        taken = self._order.take(_MOST_REPORTS_AT_ONCE) if self._order else []
+        """Pass waiting reports to their receivers, and return True if more may be waiting."""
+        taken = self._order.take(_MAX_REPORTS_AT_ONCE) if self._order else []
         numbers = taken[0].tolist() if taken else []
         for receive, values in map(self._readers.__getitem__, numbers):
             receive(*values.next()) if values else receive()
-        return len(numbers) == _MOST_REPORTS_AT_ONCE
+        return len(numbers) == _MAX_REPORTS_AT_ONCE
 
     def close(self) -> None:
+        """Free the queues."""
         for queue in (self._order, *(values and values.queue for _, values in self._readers)):
             if queue:
                 queue.close()

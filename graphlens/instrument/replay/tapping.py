@@ -26,15 +26,15 @@ from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import Visit
 
-MOST_BYTES = 2**30
-# What NumPy spends on an array beside its data.
+MAX_BYTES = 2**30
+# The memory that NumPy needs for an array, apart from its data.
 _BYTES_FOR_A_ROW = 112
-# Past the cap a run goes on for so long, only counting, so that a short one tells its whole size.
+# Over the cap, a run goes on for this long and only counts, so that the error can give the size.
 _SECONDS_OVER_THE_CAP = 0.5
 
 
 class Tapped(dict[str, Any]):
-    """Rows by path. `steps[path]` has, for each row, the step of each loop around the op."""
+    """Maps each op's path to its rows. `steps[path]` gives each row's step in each loop."""
 
     steps: dict[str, Any]
     # For gradients, what was differentiated.
@@ -42,7 +42,7 @@ class Tapped(dict[str, Any]):
 
 
 class Rows:
-    """The arrays of one run, by path, then row, then port. Past the cap they are only counted."""
+    """Collects the arrays of one run, by path, row and port. Over the cap it only counts bytes."""
 
     def __init__(self, ports: Iterable[tuple[Visit, list[int]]]) -> None:
         self.ports = {visit.path: (visit, kept) for visit, kept in ports}
@@ -51,19 +51,20 @@ class Rows:
         self._total = 0
         self._full_since: float | None = None
 
-    def admit(self, path: str, size: int) -> bool:
+    def reserve(self, path: str, size: int) -> bool:
+        """Count the bytes of one more row, and return True if it still fits under the cap."""
         size += _BYTES_FOR_A_ROW * max(len(self.ports[path][1]), 1)
         self._bytes[path] += size
         self._total += size
-        if self._total > MOST_BYTES and self._full_since is None:
+        if self._total > MAX_BYTES and self._full_since is None:
             self._full_since, self.arrays = time.monotonic(), {}
         return self._full_since is None
 
     def fill(
-        self, watcher: InstrumentedRun, example: ExampleInputs, is_over: Callable[[], bool]
+        self, runner: InstrumentedRun, example: ExampleInputs, is_over: Callable[[], bool] = bool
     ) -> list[str]:
-        """Runs the graph, unless its shapes alone say that the rows will not fit."""
-        runs = RunCounts(watcher.library.program)
+        """Run the graph and return its notes. Raise an error if the rows do not fit."""
+        runs = RunCounts(runner.library.program)
         _check_size(
             {
                 path: (runs.of(visit.call) or 0)
@@ -72,7 +73,7 @@ class Rows:
             }
         )
         with contextlib.suppress(Stopped):
-            notes = watcher.run(example, lambda: is_over() or self._has_overrun())
+            notes = runner.run(example, lambda: is_over() or self._has_overrun())
             _check_size(self._bytes)
             return notes
         _check_size(self._bytes, "more than ")
@@ -82,37 +83,40 @@ class Rows:
         since = self._full_since
         return since is not None and time.monotonic() - since > _SECONDS_OVER_THE_CAP
 
-    def tapped(self, watcher: InstrumentedRun) -> Tapped:
-        """Empties this object as it goes, so that no row is held twice."""
-        timeline, result = Timeline(watcher.library.program), Tapped()
+    def tapped(self, runner: InstrumentedRun) -> Tapped:
+        """Move the rows into a `Tapped`. This object is emptied, so no row is held twice."""
+        timeline, result = Timeline(runner.library.program), Tapped()
         result.steps = {}
         for path, (visit, kept) in self.ports.items():
-            moments = watcher.clock.moments(addresses.address_of_call(visit.call))
-            columns = timeline.numbers(visit, moments)
-            result.steps[path] = np.array(columns, np.int64).reshape(len(columns), len(moments)).T
+            iterations = runner.counter.iterations(addresses.address_of_call(visit.call))
+            columns = timeline.numbers(visit, iterations)
+            result.steps[path] = (
+                np.array(columns, np.int64).reshape(len(columns), len(iterations)).T
+            )
             result[path] = _arranged(visit, kept, self.arrays.pop(path))
         return result
 
 
 def tap(
-    subject: ResolvedGraph, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
+    resolved: ResolvedGraph, ops: Iterable[Any], args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> tuple[Tapped, list[str]]:
-    """The values by path, and what the user should know about them."""
+    """Run the graph once, and return the values by path, with warnings for the user."""
     __tracebackhide__ = True
-    library = SourceLibrary(subject, "tapped")
-    visits = addresses.locate(subject.program, ops)
+    library = SourceLibrary(resolved, "tapped")
+    visits = addresses.locate(resolved.program, ops)
     rows = Rows((visit, array_ports(visit)) for visit in visits)
-    watcher = InstrumentedRun(library, watches_for(rows))
-    notes = rows.fill(watcher, call_of(subject, args, kwargs), bool)
+    runner = InstrumentedRun(library, watches_for(rows))
+    notes = rows.fill(runner, call_of(resolved, args, kwargs))
     if empty := [visit.path for visit in visits if not array_ports(visit)]:
         notes.append(
-            f"{first_of(empty)} gives no array, but a TensorList, a handle or nothing, so "
+            f"{name_ops(empty)} gives no array, but a TensorList, a handle or nothing, so "
             "each of its rows is None. Tap the op that gives it a value or reads one from it."
         )
-    return rows.tapped(watcher), notes
+    return rows.tapped(runner), notes
 
 
 def watches_for(rows: Rows) -> dict[Address, Watch]:
+    """Return a `Watch` for each body that contains a tapped op."""
     by_body: dict[Address, list[tuple[Visit, list[int]]]] = {}
     for visit, kept in rows.ports.values():
         by_body.setdefault(addresses.address_of_call(visit.call), []).append((visit, kept))
@@ -127,38 +131,39 @@ def _watch(rows: Rows, ports: Sequence[tuple[Visit, list[int]]]) -> Watch:
     def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
         return [outputs[name][port] for _, name, kept in named for port in kept]
 
-    def receive(_moment: IterationIndex, *arrays: Any) -> None:
+    def receive(_iteration: IterationIndex, *arrays: Any) -> None:
         for path, span in spans:
             values = arrays[span]
-            if rows.admit(path, sum(map(_size, values))):
-                # TensorFlow lends its own memory, and may use it again.
-                rows.arrays[path].append(list(map(_own, values)))
+            if rows.reserve(path, sum(map(_size, values))):
+                # These arrays are TensorFlow's own memory, which it may use again.
+                rows.arrays[path].append(list(map(_copy_array, values)))
 
     return Watch(pick, receive)
 
 
 def array_ports(visit: Visit) -> list[int]:
+    """Return the op's outputs that hold arrays, and not handles."""
     return [port for port, held in enumerate(visit.node.outputs) if not held.is_handle]
 
 
-def first_of(paths: Sequence[str]) -> str:
-    """The subject of a sentence in the singular."""
+def name_ops(paths: Sequence[str]) -> str:
+    """Name the first op and count the others, in words that take a singular verb."""
     others = f", like {counted(len(paths) - 1, 'other op')}," if len(paths) > 1 else ""
     return f"'{paths[0]}'{others}"
 
 
 def _check_size(sizes: Mapping[str, int], bound: str = "") -> None:
-    if (total := sum(sizes.values())) > MOST_BYTES:
+    if (total := sum(sizes.values())) > MAX_BYTES:
         largest = max(sizes, key=sizes.__getitem__)
         raise InputError(
             f"The tapped values come to {bound}{_gibibytes(total)}, and the cap is "
-            f"{_gibibytes(MOST_BYTES)}. '{largest}' alone gives {bound}"
+            f"{_gibibytes(MAX_BYTES)}. '{largest}' alone gives {bound}"
             f"{_gibibytes(sizes[largest])}. Tap fewer ops at once, or pass a smaller "
             "batch or a shorter sequence."
         )
 
 
-def _own(value: Any) -> Any:
+def _copy_array(value: Any) -> Any:
     return np.array(value, dtype=object if isinstance(value, bytes) else None)
 
 
@@ -174,7 +179,7 @@ def _gibibytes(count: int) -> str:
 
 
 def _arranged(visit: Visit, kept: list[int], rows: list[list[Any]]) -> Any:
-    """An op with several outputs gives a tuple, with one item for each."""
+    """Stack an op's rows. An op with several outputs gives a tuple, with one item for each."""
     if not kept:
         return [None] * len(rows)
     outputs = [

@@ -17,11 +17,16 @@ from graphlens.tf_internal import graph_building as private
 
 COMPILING = ("_XlaMustCompile", "_XlaCompile", "_XlaScope")
 _MUST_COMPILE = COMPILING[0]
-# XLA draws other numbers from the same seed, and gives NaN for a label that a CPU kernel refuses.
+# XLA gives other random numbers for the same seed, and NaN for a label that a CPU kernel refuses.
 _DIFFERENT_UNDER_XLA = OpPattern(
     "Stateless(Random(?!GetAlg)|Truncated|Parameterized|Multinomial|Shuffle).*|RngReadAndSkip"
     "|SparseSoftmaxCrossEntropyWithLogits"
 )
+
+
+def asks_for_xla(attributes: Any) -> bool:
+    """True if these attributes of a function make XLA compile it."""
+    return any(attributes[name].b for name in COMPILING if name in attributes)
 
 
 class Uncompiled(Isolated):
@@ -31,15 +36,17 @@ class Uncompiled(Isolated):
         super().__init__(library, entered)
         self.was_compiled = False
         self._compiled: dict[Hashable, Any] = {}
-        self.adjust(dict(library.main.attributes), ())
+        self.adjust_attributes(dict(library.main.attributes), ())
 
-    def adjust(self, attributes: Any, address: Address) -> None:
+    def adjust_attributes(self, attributes: Any, address: Address) -> None:
+        """Remove the attributes that ask for XLA."""
         for name in COMPILING:
             if name in attributes:
                 self.was_compiled |= attributes[name].b
                 del attributes[name]
 
     def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Copy the op so that it gives the result that it would give under XLA."""
         if old.node.op in _DIFFERENT_UNDER_XLA and _is_compiled(copy):
             return self._compiled_alone(copy, old, inputs)
         if old.node.op == "Assert" and _is_compiled(copy):

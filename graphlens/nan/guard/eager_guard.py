@@ -24,6 +24,10 @@ from graphlens.tf_internal.wrappers import unwrapped
 
 @contextlib.contextmanager
 def guarding(on_catch: Callable[[BadStep], None], reported: set[Hashable]) -> Iterator[None]:
+    """Hook `tf.GradientTape` during the block, and report each model's first bad eager step.
+
+    `reported` holds the keys of the variables that have been reported already.
+    """
     with contextlib.ExitStack() as hooks:
         guard = _EagerGuard(on_catch, reported, hooks)
         hooks.enter_context(calls.wrapping(tf.GradientTape, "__enter__", guard.enter))
@@ -108,7 +112,7 @@ class _EagerGuard:
             self._on_catch(BadStep(non_finite.explained(found, current_position("", batch))))
 
     def _hook_validation(self) -> None:
-        """An eager validation step has no tape, so Keras's callbacks tell where it begins."""
+        """Hook Keras's callbacks. An eager validation step has no tape to show where it begins."""
         loop = keras_loops.running_loop()
         if loop and (kind := type(loop.callbacks)) not in self._hooked:
             self._hooked.add(kind)
@@ -117,7 +121,7 @@ class _EagerGuard:
             self._hooks.callback(self._stop_all)
 
     def _stop_all(self) -> None:
-        """A batch that raises has no end."""
+        """Stop every recording. Keras does not call `on_test_batch_end` after an error."""
         while self._recording:
             self._recording.popitem()[1].close()
 

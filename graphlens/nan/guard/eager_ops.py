@@ -21,7 +21,7 @@ from graphlens.ir.probe import IterationIndex, LoopStep, NanTrace, OpExecution
 from graphlens.ir.walk import Visit
 from graphlens.location import Source
 from graphlens.nan import numeric_checks, verdict
-from graphlens.nan.guard.training_position import in_given_arrays
+from graphlens.nan.guard.training_position import locate_eager_example
 from graphlens.nan.numeric_checks import mark_of
 from graphlens.source import layer_lines, locating, user_code
 from graphlens.tf_internal import calls
@@ -35,7 +35,7 @@ class _Op(NamedTuple):
     # The line that made the built-in layer that ran it, or the user's innermost file and line.
     line: Source | tuple[str, int] | None = None
     # Equal for the runs of one op in the steps of a loop. None for an op that did not run.
-    way: int | None = None
+    stack_key: int | None = None
     layer: str = ""
     # For an op of a gradient: the forward op's type, and some of its tensors.
     forward: tuple[str, list[Any]] | None = None
@@ -49,17 +49,19 @@ _recording = _Recording()
 
 
 class EagerOps:
-    """It only holds the tensors. None is looked at unless the loss or a gradient is bad."""
+    """Keeps the ops and tensors of a step. They are read only if the loss or a gradient is bad."""
 
     def __init__(self) -> None:
         self._ops: list[_Op] = []
 
     @staticmethod
     def current() -> EagerOps:
+        """Return the object that is recording on this thread, or a new one."""
         return _recording.ops or EagerOps()
 
     @contextlib.contextmanager
     def recording(self) -> Iterator[None]:
+        """Keep each op that runs on this thread during the block."""
         outer, _recording.ops = _recording.ops, self
         try:
             with contextlib.nullcontext() if outer is self else calls.hook_op_creation(self._on_op):
@@ -69,10 +71,10 @@ class EagerOps:
 
     def _on_op(self, op_type: str, inputs: Sequence[Any], outputs: Sequence[Any]) -> None:
         line: Source | tuple[str, int] | None = None
-        frame, layer, forward, way = inspect.currentframe(), "", None, []
+        frame, layer, forward, stack_key = inspect.currentframe(), "", None, []
         while frame:
             code = frame.f_code
-            way.append(frame.f_lasti)
+            stack_key.append(frame.f_lasti)
             if line is None and user_code.is_users(code.co_filename):
                 line = code.co_filename, frame.f_lineno
             elif code.co_name == "__call__" and user_code.is_keras(code.co_filename):
@@ -80,29 +82,33 @@ class EagerOps:
                 layer, line = layer or _layer_name(running), line or layer_lines.of(running)
             forward = forward or calls.differentiated_op(frame)
             frame = frame.f_back
-        key = hash((op_type, layer, *way))
+        key = hash((op_type, layer, *stack_key))
         # An op such as Unpack or Split gives its outputs as one list.
         outputs = [e for each in outputs for e in (each if isinstance(each, list) else [each])]
         self._ops.append(_Op(op_type, inputs, outputs, line, key, layer, forward))
 
     def has_half_precision(self) -> bool:
+        """True if any op gave a float16 tensor."""
         return any(each.dtype == tf.float16 for op in self._ops for each in op.outputs)
 
     def search(
         self, losses: Sequence[tf.Tensor], gradients: Sequence[tuple[str, tf.Tensor]] = ()
     ) -> NanTrace | None:
-        """`gradients` has each weight's name with its gradient, which is about to update it."""
+        """Find the NaN or Inf that reached a loss or a gradient.
+
+        `gradients` pairs each weight's name with the gradient that is about to update it.
+        """
         run = _EagerRun(list(self._ops), losses, gradients)
         targets = verdict.Targets({"": run.losses}, writes=run.updates, counts_outputs=False)
-        found = verdict.judge(run, targets)
+        found = verdict.find_cause(run, targets)
         if found is None:
             return None
-        trail = (in_given_arrays(each, run.value_at(each.place)) for each in found.trail)
+        trail = (locate_eager_example(each, run.value_at(each.place)) for each in found.trail)
         return found._replace(trail=tuple(trail))
 
 
 class _EagerRun:
-    """A `MarkedRun` with one node for each op, and one for each tensor from outside."""
+    """Implements `MarkedRun`, with one node for each op and for each tensor from outside."""
 
     def __init__(
         self,
@@ -123,7 +129,7 @@ class _EagerRun:
         self.updates = {self._add_update(*each) for each in gradients}
         self.program = Program((Function("", tuple(self._nodes), (), ()),))
         positions = {key: position for position, key in enumerate(self._marks)}
-        self.slots: Mapping[Address, Mapping[tuple[int, int], int]] = {(): positions}
+        self.mark_positions: Mapping[Address, Mapping[tuple[int, int], int]] = {(): positions}
         self.marks: Mapping[tuple[Address, IterationIndex], bytes] = {
             ((), ()): bytes(self._marks.values())
         }
@@ -158,7 +164,7 @@ class _EagerRun:
         for port, value in enumerate(op.outputs if op.inputs else ()):
             if contents := _contents_if_bad(value):
                 self._bad[contents] = Ref(index, port)
-        self._runs[op.way].append(index)
+        self._runs[op.stack_key].append(index)
         self._ops.append(op)
         self._nodes.append(node)
         return node
@@ -175,19 +181,21 @@ class _EagerRun:
         return 0
 
     def loops(self, visit: Visit) -> int:
-        way = self._ops[visit.index].way
-        return int(way is not None and len(self._runs[way]) > 1)
+        stack_key = self._ops[visit.index].stack_key
+        return int(stack_key is not None and len(self._runs[stack_key]) > 1)
 
-    def place(self, visit: Visit, port: int, moment: IterationIndex) -> OpExecution:
+    def place(self, visit: Visit, port: int, iteration: IterationIndex) -> OpExecution:
         op = self._ops[visit.index]
-        runs = self._runs[op.way]
+        runs = self._runs[op.stack_key]
         steps = (LoopStep(None, runs.index(visit.index), len(runs), False, False),) * self.loops(
             visit
         )
         source = locating.locate(*op.line) if isinstance(op.line, tuple) else op.line
         return OpExecution(visit, port, 0, steps, source, None, op.layer)
 
-    def forward(self, visit: Visit, moment: IterationIndex) -> tuple[Visit, IterationIndex] | None:
+    def forward(
+        self, visit: Visit, iteration: IterationIndex
+    ) -> tuple[Visit, IterationIndex] | None:
         op_type, tensors = self._ops[visit.index].forward or ("", [])
         kept = set(map(id, tensors))
         shared = [

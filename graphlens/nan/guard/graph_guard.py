@@ -19,7 +19,7 @@ from graphlens.ir.probe import NanTrace, Probe, RunSummary
 from graphlens.nan import numeric_checks
 from graphlens.nan.guard import eager_guard
 from graphlens.nan.guard.step import GuardedStep, step_of
-from graphlens.nan.guard.training_position import current_position, in_terms_of_keras
+from graphlens.nan.guard.training_position import current_position, with_keras_position
 from graphlens.nan.search import Focus
 from graphlens.resolve import resolving
 from graphlens.rules import non_finite
@@ -40,14 +40,14 @@ NewProbe = Callable[[ResolvedGraph, ExampleInputs], _StepProbe]
 
 @contextlib.contextmanager
 def guarding(on_catch: Callable[[BadStep], None], new_probe: NewProbe) -> Iterator[None]:
-    """`on_catch` gets the first bad step of each model. Training goes on as if unwatched."""
+    """Pass each model's first bad step in the block to `on_catch`. Training is not changed."""
     guard = _Guard(on_catch, new_probe)
     with calls.intercepting(guard.call), eager_guard.guarding(on_catch, guard.reported):
         yield
 
 
 class _Call(NamedTuple):
-    """One call of a step, with all that it takes to repeat it."""
+    """Holds one call of a step, with all that is needed to repeat it."""
 
     step: GuardedStep
     concrete: Any
@@ -65,7 +65,7 @@ class _Guard:
         )
         # A function's traces for other shapes count their batches together.
         self._batches: collections.Counter[Hashable] = collections.Counter()
-        # The variables of the steps that have been reported. All that follows is an effect.
+        # The variables of the steps that have been reported. Later NaNs only follow from those.
         self.reported: set[Hashable] = set()
 
     def call(
@@ -90,9 +90,9 @@ class _Guard:
             self._steps[concrete] = known
         if before is None or not isinstance(known, tuple):
             return plain()
-        step, family = known
-        number = self._batches[family]
-        self._batches[family] += 1
+        step, function_key = known
+        number = self._batches[function_key]
+        self._batches[function_key] += 1
         try:
             # The user's own function runs, so that its random ops keep their sequences.
             result = plain(fed[:count], fed[count:])
@@ -123,22 +123,25 @@ class _Guard:
             not weights and step.has_bad_hidden_loss(concrete, inputs, before, batches)
         )
         if weights or is_loss_bad or others:
-            # Where the replay finds them harmless, it would do so at every step.
-            step.excused |= others
+            # Replay these outputs only once. If they are harmless now, they will be at every step.
+            step.ignored_outputs |= others
             main = resolving.resolve(concrete, (), {}).program.main
             held = (main.nodes[main.parameters[position]] for position in weights)
             names = tuple(node.variable.path if node.variable else node.name for node in held)
             is_in_inputs = any(numeric_checks.mark_of(each) & numeric_checks.NAN for each in inputs)
             self._explain(call, BadValues(is_loss_bad, bool(others), names, is_in_inputs), sinks)
 
-    def _explain(self, call: _Call, damage: BadValues, sinks: LossSinks) -> None:
+    def _explain(self, call: _Call, bad_values: BadValues, sinks: LossSinks) -> None:
+        """Replay a bad step if that is safe, and report what the replay finds."""
         step, concrete, inputs, before, batches, number = call
-        subject = resolving.resolve(concrete, (), {})
-        training_position, obstacle = (
-            current_position(subject.offer.name, number),
-            step.obstacle(inputs),
+        resolved = resolving.resolve(concrete, (), {})
+        position = current_position(resolved.offer.name, number)
+        obstacle = step.obstacle(inputs)
+        probe = (
+            None
+            if obstacle
+            else self._new_probe(resolved, _inputs_before_step(inputs, before, batches))
         )
-        probe = None if obstacle else self._new_probe(subject, _rewound(inputs, before, batches))
         found: NanTrace | None = None
         has_failed = False
         try:
@@ -147,44 +150,42 @@ class _Guard:
         except InputError:
             has_failed = True  # Its message may hold data, and the finding may be saved.
         if found and not found.is_harmless:
-            found, training_position = in_terms_of_keras(
-                found, training_position, concrete, inputs, step.reads
-            )
-            finding = non_finite.explained(found, training_position, step.has_random_ops)
+            found, position = with_keras_position(found, position, concrete, inputs, step.reads)
+            finding = non_finite.explained(found, position, step.has_random_ops)
             path = found.culprit.place.visit.path
-        elif damage.loss or damage.weights or (damage.output and not found):
+        elif bad_values.loss or bad_values.weights or (bad_values.output and not found):
             path = ""
             if obstacle:
-                finding = non_finite.not_replayed(training_position, damage, obstacle)
+                finding = non_finite.not_replayed(position, bad_values, obstacle)
             else:
                 finding = non_finite.not_reproduced(
-                    training_position, damage, has_failed, step.has_random_ops
+                    position, bad_values, has_failed, step.has_random_ops
                 )
         else:
             return
         self.reported.update(_keys(step, inputs))
-        self._on_catch(BadStep(finding, subject.offer, path, probe))
+        self._on_catch(BadStep(finding, resolved.offer, path, probe))
 
 
 def _watched(
     concrete: Any, inputs: Sequence[tf.Tensor], count: int
 ) -> tuple[GuardedStep, Hashable] | None:
-    """Returns the step, and a key that its function's other traces share."""
+    """Return the step, and a key that its function's other traces share."""
     step = step_of(concrete, inputs, count)
     return (step, (concrete.graph.name, frozenset(_variables(inputs)))) if step else None
 
 
-def _rewound(
+def _inputs_before_step(
     inputs: Sequence[tf.Tensor], before: Mapping[int, tf.Tensor], batches: Mapping[int, Batches]
 ) -> ExampleInputs:
-    """Returns the inputs with copies of all the variables as they were before the step."""
+    """Return the inputs with copies of all the variables as they were before the step."""
     earlier = {id(inputs[p]): private.copy_of_variable(inputs[p], v) for p, v in before.items()}
     rewound = [earlier[id(each)].handle if id(each) in earlier else each for each in inputs]
     return ExampleInputs(ExampleInputs(rewound, batches=batches).on_copies(), batches=batches)
 
 
 def _keys(step: GuardedStep, inputs: Sequence[tf.Tensor]) -> list[Hashable]:
-    """A bad validation loss leaves the weights sound, so training is still watched after it."""
+    """Return keys for the step's variables. Validation has its own, so training stays watched."""
     return [("evaluation", key) if step.is_evaluation else key for key in _variables(inputs)]
 
 

@@ -19,7 +19,7 @@ from graphlens.tf_internal import graph_building as private
 
 
 class LossCheck(Uncompiled):
-    """A second copy of the step. An extra output on the user's own could change its rounding."""
+    """Runs a copy of the step to see its loss. A new output could change the step's rounding."""
 
     has_gradients = False
 
@@ -37,7 +37,9 @@ class LossCheck(Uncompiled):
             for visit in visits(library.program)
             if is_single and visit.path in training.updates
         }
-        super().__init__(library, addresses.around([*updates, *(a for a, _ in self._losses)]))
+        super().__init__(
+            library, addresses.enclosing_bodies([*updates, *(a for a, _ in self._losses)])
+        )
         self.skipped |= updates
         results: list[bool] = []
         self._results, self._note = results, lambda is_finite: results.append(bool(is_finite))
@@ -47,7 +49,7 @@ class LossCheck(Uncompiled):
         del self.library
 
     def is_bad(self, inputs: Sequence[Any], before: Mapping[int, tf.Tensor]) -> bool:
-        """Runs the step again, on the values that its variables had before it."""
+        """True if the loss is NaN or Inf when the step runs on the variables' earlier values."""
         swapped = list(inputs)
         for position, value in before.items():
             swapped[position] = self._scratch[position].handle
@@ -57,6 +59,7 @@ class LossCheck(Uncompiled):
         return not all(self._results)
 
     def make(self, copy: Copy, old: SourceOp, inputs: list[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Copy the op, and report whether it is finite if it is a loss."""
         if old.node.op == "PrintV2":
             return skip(copy, old)
         outputs = super().make(copy, old, inputs)

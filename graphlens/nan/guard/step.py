@@ -1,4 +1,4 @@
-"""One traced function as the guard sees it: what it writes, and where its loss shows."""
+"""Describes a traced step for the NaN guard: what it writes, and where its loss can be seen."""
 
 from __future__ import annotations
 
@@ -30,7 +30,7 @@ _Values = Mapping[int, tf.Tensor]
 
 
 def step_of(concrete: Any, inputs: Sequence[tf.Tensor], arguments: int) -> GuardedStep | None:
-    """Returns None for a function that neither trains nor is the step of Keras's `evaluate`."""
+    """Return the step to guard, or None unless the function trains or is Keras's test step."""
     read_only = private.read_only_parameters(concrete.graph)
     written = {
         position: dtype
@@ -64,7 +64,7 @@ def step_of(concrete: Any, inputs: Sequence[tf.Tensor], arguments: int) -> Guard
 
 
 class GuardedStep:
-    """It holds positions among the function's inputs, and none of the user's objects."""
+    """Checks the calls of one traced step. It holds input positions, not the user's objects."""
 
     def __init__(
         self,
@@ -76,7 +76,7 @@ class GuardedStep:
         is_local: bool,
         is_evaluation: bool,
     ) -> None:
-        """`logged` is where Keras keeps the loss, if its `fit` or `evaluate` makes the call."""
+        """Analyse the step. `logged` is where Keras keeps the loss in `fit` or `evaluate`."""
         library = _library(concrete)
         self._program = program = library.program
         self._written, self.weights, self.is_evaluation = written, weights, is_evaluation
@@ -90,12 +90,12 @@ class GuardedStep:
         sinks = [sinks_of(program, each.call, ref) for each in objectives for ref in each.values]
         self._sinks = functools.reduce(operator.or_, sinks, logged)
         self._has_hidden_loss = not (all(sinks) or (logged and len(sinks) == 1))
-        # Returned gradients stand in for weights, and any scalar for a loss that was not found.
+        # Without weights, check returned arrays (gradients). Without a loss, check every scalar.
         shows_loss = bool(objectives) and not self._has_hidden_loss
         self._watches_scalars = not (is_evaluation or (weights and shows_loss))
         self._watches_arrays = not (is_evaluation or weights)
         # Outputs that were not finite and did no harm, such as a metric's 0 / 0.
-        self.excused: set[int] = set()
+        self.ignored_outputs: set[int] = set()
         self._iterators: dict[int, list[tf.TensorSpec]] = {}
         self._recording: dict[int, RecordingIterator] = {}
         self.reads = [each for each in ops if each.node.type in effects.ITERATOR_READS]
@@ -105,17 +105,17 @@ class GuardedStep:
         if self._obstacle:
             self._iterators = {}
         self._reader: Any = None
-        self._summer: Any = None
+        self._sum_function: Any = None
         self._loss_check: LossCheck | None = None
         self._has_warned = False
 
     def _find_obstacle(self, library: SourceLibrary, inputs: Sequence[tf.Tensor]) -> str:
-        """Also notes the iterators whose batches can be kept."""
+        """Return why the step cannot be replayed, and note the iterators to record."""
         found, main = effects.effects_of(library), self._program.main
         returns_handle = any(
             main.nodes[i].output(p).dtype == "resource" for i, p in main.results or ()
         )
-        for visit in (*found.lasting, *found.on_tables):
+        for visit in (*found.irreversible, *found.on_tables):
             position = effects.input_position(visit)
             is_read = visit.node.type.startswith("IteratorGetNext") and not returns_handle
             if position is None or not is_read or "CPU" not in inputs[position].device:
@@ -129,14 +129,14 @@ class GuardedStep:
         return ""
 
     def obstacle(self, inputs: Sequence[tf.Tensor]) -> str:
-        """Says what the step does that a replay must not repeat; "" if there is nothing."""
+        """Return what the step does that a replay must not repeat, or "" if there is nothing."""
         if self._obstacle or not any(each.dtype == tf.variant for each in inputs):
             return self._obstacle
         reader = effects.stateful_dataset_reader(self._program, inputs)
         return effects.describe(reader) if reader else ""
 
     def with_recording(self, inputs: Sequence[tf.Tensor]) -> list[tf.Tensor]:
-        """Returns the inputs with each iterator swapped for one that keeps what it hands on."""
+        """Return the inputs with each iterator replaced by one that keeps its batches."""
         swapped = list(inputs)
         for position, specs in self._iterators.items():
             key = calls.tensor_id(inputs[position])
@@ -147,10 +147,14 @@ class GuardedStep:
         return swapped
 
     def take_batches(self, inputs: Sequence[tf.Tensor]) -> dict[int, Batches]:
+        """Return what the last call took from each iterator, by input position."""
         return {p: self._recording[calls.tensor_id(inputs[p])].take() for p in self._iterators}
 
     def read(self, inputs: Sequence[tf.Tensor]) -> dict[int, tf.Tensor]:
-        """Each value shares its memory with its variable, until that is assigned."""
+        """Return the value of each variable that the step writes, by input position.
+
+        This is cheap: a value shares its memory with its variable until that is assigned.
+        """
         if not self._written:
             return {}
         self._reader = self._reader or self._function(list(self._written), list)
@@ -158,12 +162,12 @@ class GuardedStep:
         return dict(zip(self._written, values, strict=True))
 
     def bad_weights(self, inputs: Sequence[tf.Tensor], before: _Values) -> list[int]:
-        """An Inf that was there before, and has stayed one, is a mask. A NaN never is."""
+        """Return the weights that hold a NaN or a new Inf. An Inf from before is a mask."""
         if not self.weights:
             return []
         # A sum is the quickest test, and is only wrong where it overflows.
-        self._summer = self._summer or self._function(self.weights, _sum)
-        if _is_finite(*self._summer.call_flat(*(inputs[each] for each in self.weights))):
+        self._sum_function = self._sum_function or self._function(self.weights, _sum)
+        if _is_finite(*self._sum_function.call_flat(*(inputs[each] for each in self.weights))):
             return []
         after = self.read(inputs)
         return [
@@ -174,18 +178,18 @@ class GuardedStep:
         ]
 
     def bad_outputs(self, outputs: Sequence[tf.Tensor]) -> set[int]:
-        """Returns the bad outputs that may or may not matter."""
+        """Return the outputs that are not finite. Only a replay can tell if they matter."""
         return {
             position
             for position, tensor in enumerate(outputs)
             if (self._watches_arrays if tensor.shape.rank else self._watches_scalars)
-            if position not in self.excused and not _is_finite(tensor)
+            if position not in self.ignored_outputs and not _is_finite(tensor)
         }
 
     def bad_sinks(
         self, inputs: Sequence[tf.Tensor], before: _Values, outputs: Sequence[tf.Tensor]
     ) -> LossSinks:
-        """Returns the places where this call has shown a bad loss."""
+        """Return the places where this call has shown a bad loss."""
         return LossSinks(
             frozenset(each for each in self._sinks.outputs if not _is_finite(outputs[each])),
             frozenset(
@@ -204,13 +208,16 @@ class GuardedStep:
         before: _Values,
         batches: Mapping[int, Batches],
     ) -> bool:
-        """A variable that is already bad cannot show the loss either."""
+        """True if a loss that no output or variable shows was NaN or Inf. This runs a copy.
+
+        A variable that was already NaN or Inf cannot show the loss either.
+        """
         is_stuck = not self._sinks.outputs and not all(
             _is_finite(before[each]) for each in self._sinks.variables
         )
         if self.is_evaluation or not (self._has_hidden_loss or is_stuck):
             return False
-        if obstacle := self.obstacle(inputs) or "draws from tf.random" * self.has_random_ops:
+        if obstacle := self.obstacle(inputs) or "uses tf.random" * self.has_random_ops:
             if not self._has_warned:
                 warn(
                     f"The NaN guard cannot see the loss of `{self._name}`. No output or metric "

@@ -21,6 +21,7 @@ from graphlens.tf_internal.wrappers import unwrapped
 
 
 def current_position(function: str, calls_before: int) -> TrainingPosition:
+    """Return the user's line that is training, with Keras's batch and epoch if it is running."""
     frame = inspect.currentframe()
     while frame and not user_code.is_users(frame.f_code.co_filename):
         frame = frame.f_back
@@ -33,39 +34,42 @@ def current_position(function: str, calls_before: int) -> TrainingPosition:
 
 
 def loss_handles(loop: KerasLoop) -> list[tf.Tensor]:
-    """Returns the variables of the metric that Keras logs as `loss` or `val_loss`."""
+    """Return the variables of the metric that Keras logs as `loss` or `val_loss`."""
     trackers = [metric for metric in loop.model.metrics if metric.name == "loss"]
     variables = [unwrapped(each) for metric in trackers for each in metric.variables]
     return [handle for each in variables for handle in variable_handles(each)]
 
 
-def in_terms_of_keras(
+def with_keras_position(
     found: NanTrace,
-    training_position: TrainingPosition,
+    position: TrainingPosition,
     concrete: Any,
     inputs: Sequence[tf.Tensor],
     reads: Sequence[Visit],
 ) -> tuple[NanTrace, TrainingPosition]:
-    """Under `steps_per_execution`, the steps of the loop that reads the iterator are batches."""
+    """Restate a result with Keras's batch number and the user's own arrays.
+
+    With `steps_per_execution`, each step of the loop that reads the iterator is one batch.
+    """
     keras = keras_loops.running_loop()
     if keras is None:
-        return found, training_position
-    trail = [_in_users_data(each, concrete, inputs, keras) for each in found.trail]
+        return found, position
+    trail = [_locate_in_user_data(each, concrete, inputs, keras) for each in found.trail]
     steps = found.culprit.place.steps
     loop = address_of(steps[0].loop) if steps and steps[0].loop else None
     if loop and any(address_of(each)[: len(loop)] == loop for each in reads):
-        # Keras 3 reads each batch one step ahead, so the read itself is no guide.
+        # Keras 3 reads each batch one step ahead, so take the step in which the data is used.
         used = next((each for each in trail if each.origin != "data"), trail[0])
         number = (used.place.steps or steps)[0].number
         trail = [e._replace(place=e.place._replace(steps=e.place.steps[1:])) for e in trail]
-        training_position = training_position._replace(batch=keras.batch + number)
-    return found._replace(trail=tuple(trail)), training_position
+        position = position._replace(batch=keras.batch + number)
+    return found._replace(trail=tuple(trail)), position
 
 
-def _in_users_data(
+def _locate_in_user_data(
     found: NonFinite, concrete: Any, inputs: Sequence[tf.Tensor], keras: KerasLoop
 ) -> NonFinite:
-    """Keras's step knows a batch only as `data`, `data_1` and so on, and gets it shuffled."""
+    """Find a bad element in the user's array. The step gets it shuffled, under another name."""
     visit, (batch, *_) = found.place.visit, concrete.structured_input_signature[0] or [None]
     if found.origin != "data" or not found.element:
         return found
@@ -81,8 +85,8 @@ def _in_users_data(
     return found._replace(holder=name, element=(row, *found.element[1:]), is_in_batch=False)
 
 
-def in_given_arrays(found: NonFinite, batch: Any) -> NonFinite:
-    """An eager step has no named inputs, so a bad example is looked for in all of Keras's data."""
+def locate_eager_example(found: NonFinite, batch: Any) -> NonFinite:
+    """Find an eager step's bad example. It has no named inputs, so search all of Keras's data."""
     keras = keras_loops.running_loop()
     if keras is None or found.origin != "data" or not isinstance(batch, tf.Tensor):
         return found
@@ -97,7 +101,7 @@ def in_given_arrays(found: NonFinite, batch: Any) -> NonFinite:
 
 
 def _given(keras: KerasLoop, part: int, *keys: Any) -> tuple[str, Any]:
-    """Returns the name and the value of one part of what the user passed to Keras."""
+    """Return the name and the value of one part of what the user passed to Keras."""
     whole = keras.data[part]
     for key in keys:
         whole = whole[key] if isinstance(whole, list | tuple | dict) else None
@@ -109,7 +113,7 @@ def _subscript(key: object) -> str:
 
 
 def _row_in(whole: Any, example: Any, bad: tuple[int, ...]) -> int | None:
-    """Returns where the example is in the user's array. `bad` is its first bad element."""
+    """Return where the example is in the user's array. `bad` is its first bad element."""
     if not isinstance(whole, np.ndarray | tf.Tensor) or tuple(whole.shape[1:]) != example.shape:
         return None
     array: Any = np.asarray(whole)

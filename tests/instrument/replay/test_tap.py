@@ -248,7 +248,7 @@ def test_dicts_ragged_tensors_strings_and_large_constants():
 
 
 def test_values_over_the_cap_are_refused(monkeypatch):
-    monkeypatch.setattr(tapping, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(tapping, "MAX_BYTES", 2**20)
 
     def grow(n):
         x = tf.zeros([2**16])
@@ -322,7 +322,7 @@ def endless(x, on_step):
 
 
 def test_a_tap_that_passes_the_cap_is_ended_and_one_that_must_is_never_begun(monkeypatch):
-    monkeypatch.setattr(tapping, "MOST_BYTES", 2**20)
+    monkeypatch.setattr(tapping, "MAX_BYTES", 2**20)
     x, runs = tf.zeros([2**16]), []
     graph = graphlens.trace(lambda x: endless(x, lambda: None), x)
     with pytest.raises(ValueError, match="come to more than"):
