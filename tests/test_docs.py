@@ -1,5 +1,6 @@
 """Runs the manual's samples: each page's blocks in order, in an IPython session of its own."""
 
+import json
 import os
 import re
 import subprocess
@@ -10,10 +11,12 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import graphlens
-from tests.forked_python import run_forked
+from tests.forked_python import run_forked, run_graphlens_forked
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
+FINDINGS = (REPOSITORY / "docs/findings.md").read_text()
+EXAMPLES = dict(re.findall(r"(?ms)^## `(\w+)`$.*?^```diff\n(.*?)^```$", FINDINGS))
 
 # What a page may take for granted. A page that starts with its own imports is given nothing.
 GIVEN = """
@@ -103,7 +106,7 @@ def test_the_samples_run(page, tmp_path):
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.stem)
 def test_links_and_make_targets_exist_and_no_block_escapes_the_run(page):
     text = page.read_text()
-    assert {language for language, _ in blocks(page)} <= {"python", "sh", "console", "text"}
+    assert {language for language, _ in blocks(page)} <= {"python", "sh", "console", "text", "diff"}
     targets = re.search(r"\.PHONY:(.*)", (REPOSITORY / "Makefile").read_text())[1].split()
     assert set(re.findall(r"(?:`|^ *)make (?:-s )?([\w-]+)", text, re.MULTILINE)) <= set(targets)
     for link in re.findall(r'(?:\]\(|src(?:set)?=")(?!https:)([^)"]+)[)"]', text):
@@ -119,3 +122,17 @@ def test_the_readme_lists_every_page_and_the_reference_every_name():
     readme, reference = PAGES[0].read_text(), (REPOSITORY / "docs/reference.md").read_text()
     assert [page.name for page in PAGES[1:] if f"(docs/{page.name})" not in readme] == []
     assert [name for name in graphlens.__all__ if not re.search(rf"`{name}[`(]", reference)] == []
+
+
+@pytest.mark.subprocess
+@pytest.mark.parametrize("kind", EXAMPLES)
+def test_a_findings_example_raises_it_and_the_fix_removes_it(kind, tmp_path):
+    for other_side, expected in (("+", [kind]), ("-", [])):
+        lines = [line[1:] for line in EXAMPLES[kind].splitlines() if line[:1] != other_side]
+        script = "\n".join(["import numpy as np", "import tensorflow as tf", *lines])
+        (tmp_path / "main.py").write_text(script)
+        flags = ["--report", "r.json", *["--catch-nan"] * (kind == "non_finite")]
+        done = run_graphlens_forked("run", "main.py", *flags, cwd=tmp_path)
+        findings = json.loads((tmp_path / "r.json").read_text())["findings"]
+        assert [each["kind"] for each in findings] == expected, done.stderr
+    assert done.returncode == 0, done.stderr
