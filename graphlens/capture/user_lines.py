@@ -2,19 +2,22 @@
 
 from __future__ import annotations
 
-from typing import Any
-
-import tensorflow as tf
+from typing import TYPE_CHECKING, Any
 
 from graphlens.errors import optional
 from graphlens.location import Source
 from graphlens.source import layer_lines, locating, user_code
-from graphlens.tf_internal.errors import stack_of
 from graphlens.tf_internal.stacks import Frame, current_stack, starts_function
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 
 def line_of(op: tf.Operation) -> Source | None:
     """Returns the user's line that made the op, or None if a library's layer made it."""
+    # Rules import this module, and must load without TensorFlow.
+    from graphlens.tf_internal.errors import stack_of
+
     for frame in stack_of(op):
         if user_code.is_entry_point(frame.file) or user_code.calls_layer(
             frame.file, frame.function

@@ -1,1 +1,5 @@
-"""Each module or folder here writes one kind of finding, and `collecting` runs them."""
+"""Each module or folder here defines one kind of finding, as a subclass of `rule.Rule`.
+
+`registry` finds them by itself, so no list names them. It also imports them to show a saved report,
+so a rule imports TensorFlow only inside the methods that collect events.
+"""

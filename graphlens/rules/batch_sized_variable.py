@@ -13,13 +13,64 @@ from graphlens.ir import op_categories
 from graphlens.ir.constants import TensorType
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
+from graphlens.rules.rule import FAILURE, Findings, Rule, RuleContext
 from graphlens.source.loops import attribute_named
 from graphlens.traces.arguments import leaves
-from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 
 _JOINS = ("ConcatV2", "AddN", "Pack", "SelectV2", "Maximum", "Minimum")
 
 _State = tuple[str, TensorType, Source]
+
+
+class BatchSizedVariable(Rule):
+    """Reports a loop's state variable whose first axis is a fixed batch size."""
+
+    kind = "batch_sized_variable"
+    title = "State sized for one batch"
+    # It explains a failed trace, so it comes before that.
+    severity = FAILURE + 2
+    order = 20
+
+    valid = (
+        """
+        @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+        def run(x):
+            state = tf.zeros_like(x)
+            for _ in tf.range(2):
+                state = tf.tanh(state + x)
+            return state
+
+        run(tf.ones((8, 3)))
+        """,
+    )
+    invalid = (
+        """
+        state = tf.Variable(tf.zeros((8, 3)))
+
+        @tf.function(input_signature=[tf.TensorSpec([None, 3])])
+        def run(x):
+            for _ in tf.range(2):
+                state.assign(tf.tanh(state + x))  # finding
+
+        run(tf.ones((8, 3)))
+        """,
+    )
+
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
+        """Report the traces that failed because of such a variable."""
+        for trace in site.history:
+            line = trace.failure.loop_line if trace.failure else None
+            if line and (state := oversized_state(trace)):
+                yield _finding(site, trace, (*state, line), "fails while tracing")
+
+    def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
+        """Report such variables in a graph that accepts any batch size."""
+        # If all sizes are fixed, a wrong batch size fails while tracing or not at all.
+        shapes = (leaf.tensor.shape for _, leaf in leaves(trace.traced) if leaf.tensor)
+        if any(None in shape for shape in shapes if shape):
+            for state in graph.derived(_states):
+                yield _finding(site, trace, state, "traces, and then fails when it runs")
 
 
 def oversized_state(trace: TraceRecord) -> tuple[str, TensorType] | None:
@@ -37,22 +88,6 @@ def oversized_state(trace: TraceRecord) -> tuple[str, TensorType] | None:
         if variable.tensor and shape and shape[0] in numbers - batches and batches & numbers:
             return name, variable.tensor
     return None
-
-
-def from_failures(site: SiteRecord) -> Iterator[FindingRecord]:
-    for trace in site.history:
-        line = trace.failure.loop_line if trace.failure else None
-        if line and (state := oversized_state(trace)):
-            yield _finding(site, trace, (*state, line), "fails while tracing")
-
-
-def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterator[FindingRecord]:
-    # With no size left open, a wrong batch fails while tracing or not at all.
-    shapes = (leaf.tensor.shape for _, leaf in leaves(trace.traced) if leaf.tensor)
-    if not any(None in shape for shape in shapes if shape):
-        return
-    for state in graph.derived(_states):
-        yield _finding(site, trace, state, "traces, and then fails when it runs")
 
 
 def _states(graph: StoredGraph) -> list[_State]:
@@ -124,7 +159,7 @@ def _finding(site: SiteRecord, trace: TraceRecord, state: _State, outcome: str) 
         f"`{name}.assign(...)`. If it must last from call to call, return it and pass it back in. "
         "Keep the tf.range loop; tf.unstack would copy the step for every frame."
     )
-    return finding_at("batch_sized_variable", source, site, message, fix)
+    return BatchSizedVariable.finding(source, site, message, fix)
 
 
 def _batch_of(trace: TraceRecord) -> str:

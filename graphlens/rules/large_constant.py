@@ -4,22 +4,28 @@ from __future__ import annotations
 
 import ast
 import collections
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, NamedTuple
 
 from graphlens.autofix import arrays, variables
 from graphlens.autofix.context import FixContext
+from graphlens.capture import user_lines
 from graphlens.formatting import counted
+from graphlens.ir.constants import TensorType
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
 from graphlens.rules import ops
+from graphlens.rules.rule import Findings, Rule, RuleContext
 from graphlens.source.parsed_module import changes_in_place, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
-from graphlens.traces.events import LargeConstant
-from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 LARGE = 10_000_000
+_SMALLEST_COUNTED = 100_000
 
 _ADVICE = (
     "Make a tensor or a variable of the array once, outside the function, or pass it as an "
@@ -27,24 +33,69 @@ _ADVICE = (
 )
 
 
-def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[FindingRecord]:
-    # A variable's first value is in the trace that made it, which is then made again without.
-    making = {each.function_id for each in site.history if each.cause == "variable_creation"}
-    for trace in (
-        e
-        for e in site.history
-        if e.differences or e.cause == "variable_creation" or e.function_id not in making
-    ):
-        constants = [each for each in trace.events if isinstance(each, LargeConstant)]
-        if sum(each.bytes for each in constants) >= LARGE:
-            yield _finding(site, trace, constants, graphs)
-            return
+class Constant(NamedTuple):
+    """Describes a big constant that a trace made."""
+
+    bytes: int
+    type: TensorType
+    op_name: str
+    source: Source | None
+
+
+class LargeConstant(Rule):
+    """Reports a graph that holds 10 MB or more of constants."""
+
+    kind = "large_constant"
+    title = "Large constant"
+    order = 50
+    op_types = ("Const",)
+
+    valid = (
+        """
+        table = tf.constant(np.ones((3000, 1000), "float32"))
+        tf.function(lambda x: x * table)(tf.ones(1000))
+        """,
+    )
+    invalid = (
+        """
+        table = np.ones((3000, 1000), "float32")
+
+        @tf.function
+        def scale(x):
+            return x * table  # finding
+
+        scale(tf.ones(1000))
+        """,
+    )
+
+    def collect_from_op(self, op: tf.Operation) -> list[Constant]:
+        """Return an event for a constant that is big enough to count."""
+        from graphlens.graphdef.attributes import tensor_type
+        from graphlens.tf_internal.graphs import serialized_node
+
+        size = len(serialized_node(op))
+        if size < _SMALLEST_COUNTED:
+            return []
+        held = tensor_type(op.outputs[0].dtype, op.outputs[0].shape)
+        return [Constant(size, held, op.name, user_lines.line_of(op))]
+
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
+        """Report the site's first trace whose constants add up to the limit."""
+        # The trace that creates a variable holds its initial value. TensorFlow then traces again
+        # without it, so only that second trace counts.
+        creating = {each.function_id for each in site.history if each.cause == "variable_creation"}
+        for trace in site.history:
+            is_kept = trace.cause == "variable_creation" or trace.function_id not in creating
+            constants = trace.events_of(Constant) if trace.differences or is_kept else []
+            if sum(each.bytes for each in constants) >= LARGE:
+                return [_finding(site, trace, constants, context.graphs)]
+        return []
 
 
 def _finding(
     site: SiteRecord,
     trace: TraceRecord,
-    constants: list[LargeConstant],
+    constants: list[Constant],
     graphs: Mapping[str, StoredGraph],
 ) -> FindingRecord:
     by_line: collections.Counter[Source] = collections.Counter()
@@ -67,14 +118,11 @@ def _finding(
     why = "The tensor holds the values of the array, which no line changes."
     fix = ctx.fix(_ADVICE, lambda: _as_a_tensor(ctx, source, largest, constants), why)
     found = ops.locate([graph], largest.op_name, "Const") if graph else None
-    return replace(
-        finding_at("large_constant", source, site, message, fix, others),
-        op=found.op if found else None,
-    )
+    return LargeConstant.finding(source, site, message, fix, others, found.op if found else None)
 
 
 def _as_a_tensor(
-    ctx: FixContext, source: Source, largest: LargeConstant, constants: list[LargeConstant]
+    ctx: FixContext, source: Source, largest: Constant, constants: list[Constant]
 ) -> None:
     code = ctx.project.code(source)
     texts = {

@@ -10,9 +10,8 @@ from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.probe import LoopStep, NanTrace, NonFinite, OpExecution, Probe
 from graphlens.location import Source
-from graphlens.traces.records import FindingRecord, Paragraph
-
-KIND = "non_finite"
+from graphlens.rules.rule import WRONG_RESULT, Rule
+from graphlens.traces.records import FindingRecord
 
 _TOO_LARGE = (
     "The values grew past what the dtype holds. Lower the learning rate, clip the gradients, "
@@ -38,6 +37,44 @@ _ADVICE = {
         "(Batch)?MatMul.*|Conv.*|Einsum|Mul|Square.*|Add.*|Sub|BiasAdd|Sum|Prod|Cast|Assign.*"
     ): _TOO_LARGE,
 }
+
+
+class NonFiniteValue(Rule):
+    """Reports a NaN or an Inf. It has no check: `graphlens.nan` calls the functions below."""
+
+    kind = "non_finite"
+    title = "NaN or Inf"
+    severity = WRONG_RESULT + 3
+    example_command = "run --catch-nan"
+
+    valid = (
+        """
+        weight = tf.Variable(0.0)
+
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.sqrt(weight + 1e-6)
+            weight.assign_sub(tape.gradient(loss, weight))
+            return loss
+
+        step()
+        """,
+    )
+    invalid = (
+        """
+        weight = tf.Variable(0.0)
+
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.sqrt(weight)  # finding
+            weight.assign_sub(tape.gradient(loss, weight))
+            return loss
+
+        step()
+        """,
+    )
 
 
 class TrainingPosition(NamedTuple):
@@ -87,8 +124,8 @@ def explained(
     if is_redrawn and culprit.origin not in ("data", "weight"):
         sentences.append("This was seen in a replay, which drew its own numbers from tf.random.")
     places = [each for one in found.trail for each in _sources(one)]
-    related = tuple(each for each in dict.fromkeys(places) if each and each != source)
-    return _record(source, _dated(position, " ".join(sentences)), _advice(found), related)
+    message = _dated(position, " ".join(sentences))
+    return NonFiniteValue.finding(source, None, message, _advice(found), places)
 
 
 def not_replayed(position: TrainingPosition, damage: BadValues, obstacle: str) -> FindingRecord:
@@ -122,7 +159,7 @@ def _unexplained(
     reached = _reached(position, damage.loss, is_only_output, damage.weights)
     given = " The step's inputs already held a NaN." * damage.has_nan_input
     message = f"A NaN or an Inf reached {reached}.{given} {reason}"
-    return _record(position.call, _dated(position, message), fix)
+    return NonFiniteValue.finding(position.call, None, _dated(position, message), fix)
 
 
 def op_name(place: OpExecution) -> str:
@@ -147,12 +184,6 @@ def _loop_name(step: LoopStep, depth: int, count: int) -> str:
     if target := step.loop.node.loop_syntax.target:
         return f" of the loop over {target}"
     return f" of the {['outer', *['middle'] * (count - 2), 'inner'][depth]} loop"
-
-
-def _record(
-    source: Source, message: str, fix: str, related: tuple[Source, ...] = ()
-) -> FindingRecord:
-    return FindingRecord(KIND, source, None, message, [Paragraph("prose", fix)], related=related)
 
 
 def _dated(position: TrainingPosition, text: str) -> str:

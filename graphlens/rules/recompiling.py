@@ -6,8 +6,9 @@ import collections
 from collections.abc import Iterator, Sequence
 
 from graphlens.formatting import duration, named
+from graphlens.rules.rule import Findings, Rule, RuleContext
 from graphlens.traces.events import Compile
-from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord
 
 RECOMPILING_FROM = 5
 
@@ -15,7 +16,39 @@ _MOST_BUCKETS = 4
 _MOST_AXES = 2
 
 
-def at_site(site: SiteRecord) -> Iterator[FindingRecord]:
+class Recompiling(Rule):
+    """Reports a function that XLA compiled five times or more at one call site."""
+
+    kind = "recompiling"
+    title = "Recompiling"
+    order = 60
+    # Compiles can be counted only if recording starts before the first one.
+    example_command = "run"
+
+    valid = (
+        """
+        double = tf.function(lambda x: 2 * x, jit_compile=True)
+        for size in (8, 16, 8, 16, 8, 16):
+            double(tf.ones(size))
+        """,
+    )
+    invalid = (
+        """
+        @tf.function(input_signature=[tf.TensorSpec([None])], jit_compile=True)
+        def double(x):
+            return 2 * x
+
+        for size in range(1, 7):
+            double(tf.ones(size))  # finding
+        """,
+    )
+
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
+        """Report the function with the most compiles, and what differed between them."""
+        return _findings(site)
+
+
+def _findings(site: SiteRecord) -> Iterator[FindingRecord]:
     by_function = collections.defaultdict(list)
     for each in site.compiled if site.compiles else ():
         by_function[each.function].append(each)
@@ -54,8 +87,8 @@ def at_site(site: SiteRecord) -> Iterator[FindingRecord]:
         f"which took {duration(seconds)}: {'; '.join(differed)}. It compiles "
         "for each new shape, however few the traces are."
     )
-    yield finding_at(
-        "recompiling", site.where.source, site, message, Fix([*advice, "Or leave jit_compile off."])
+    yield Recompiling.finding(
+        site.where.source, site, message, Fix([*advice, "Or leave jit_compile off."])
     )
 
 

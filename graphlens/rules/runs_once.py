@@ -3,14 +3,14 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Sequence
 
 from graphlens.autofix import random_calls, variables
 from graphlens.autofix.context import FixContext
-from graphlens.ir.graph_entry import StoredGraph
+from graphlens.rules.rule import WRONG_RESULT, Findings, Rule, RuleContext
 from graphlens.source.parsed_module import every
 from graphlens.traces.events import SideEffect
-from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
 
 _WORDS = {
     "draw": (
@@ -37,17 +37,46 @@ _WORDS = {
 }
 
 
-def check(
-    sites: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
-) -> Iterator[FindingRecord]:
-    seen = set()
-    every = [each for site in sites for each in site.history]
-    for site, trace in ((one, each) for one in sites for each in one.history):
-        for effect in (each for each in trace.events if isinstance(each, SideEffect)):
-            if effect.source not in seen and _is_missed(site, trace, effect):
-                seen.add(effect.source)
-                ctx = FixContext([*(each for each in every if each is not trace), trace], graphs)
-                yield _finding(site, trace, effect, ctx)
+class RunsOnce(Rule):
+    """Reports a random call, a clock, a counter or another side effect in traced code."""
+
+    kind = "runs_once"
+    title = "Ran only while tracing"
+    severity = WRONG_RESULT + 1
+    order = 95
+
+    valid = (
+        """
+        @tf.function
+        def jitter(x):
+            return x + tf.random.normal([])
+
+        jitter(tf.ones(2))
+        jitter(tf.ones(2))
+        """,
+    )
+    invalid = (
+        """
+        @tf.function
+        def jitter(x):
+            return x + np.random.normal()  # finding
+
+        jitter(tf.ones(2))
+        jitter(tf.ones(2))
+        """,
+    )
+
+    def check_live_state(self, context: RuleContext) -> Findings:
+        """Report each line with a side effect, once its graph has run without it."""
+        seen = set()
+        traces = [(site, trace) for site in context.sites for trace in site.history]
+        for site, trace in traces:
+            for effect in trace.events_of(SideEffect):
+                if effect.source not in seen and _is_missed(site, trace, effect):
+                    seen.add(effect.source)
+                    others = [each for _, each in traces if each is not trace]
+                    ctx = FixContext([*others, trace], context.graphs)
+                    yield _finding(site, trace, effect, ctx)
 
 
 def _is_missed(site: SiteRecord, trace: TraceRecord, effect: SideEffect) -> bool:
@@ -80,8 +109,8 @@ def _finding(
         else f"`{site.where.function}`"
     )
     message = what.format(effect.text, name, unit)
-    return finding_at(
-        "runs_once", effect.source, site, message, _fix(ctx, effect, advice), [site.where.source]
+    return RunsOnce.finding(
+        effect.source, site, message, _fix(ctx, effect, advice), [site.where.source]
     )
 
 
@@ -97,7 +126,7 @@ def _fix(ctx: FixContext, effect: SideEffect, advice: str) -> Fix:
         return Fix([advice])
     # One patch for all the function's random calls, since a copy of a cell would undo another.
     # If one of them has no patch, the others still get theirs.
-    events = (each for each in ctx.traces[-1].events if isinstance(each, SideEffect))
+    events = ctx.traces[-1].events_of(SideEffect)
     others = [each for each in events if each.kind == "draw" and each != effect]
     together = [each for each in others if _random_calls(ctx, [each], advice).patch]
     fix = _random_calls(ctx, [effect, *together], advice)

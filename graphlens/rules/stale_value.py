@@ -5,36 +5,69 @@ from __future__ import annotations
 import contextlib
 import gc
 import reprlib
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from graphlens.autofix import variables
 from graphlens.autofix.context import FixContext
 from graphlens.autofix.dtypes import DTYPE_OF, common_kind
-from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
+from graphlens.rules.rule import WRONG_RESULT, Findings, Rule, RuleContext
 from graphlens.source import cells
 from graphlens.source.patch import NoPatch
-from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
 from graphlens.traces.usage import CapturedObject, CurrentValue, PlainRead
 
 _Traced = tuple[SiteRecord, TraceRecord]
 
 
-def check(
-    sites: Sequence[SiteRecord],
-    retired: Sequence[SiteRecord],
-    graphs: Mapping[str, StoredGraph],
-    has_ended: bool,
-) -> Iterator[FindingRecord]:
-    """Once the program `has_ended`, a function that was not called after a change never will be."""
-    traces = [
-        (site, each) for site in (*sites, *retired) for each in site.history if not each.failure
-    ]
+class StaleValue(Rule):
+    """Reports a Python value that has changed since a graph captured it."""
+
+    kind = "stale_value"
+    title = "Stale value"
+    severity = WRONG_RESULT
+    order = 90
+
+    valid = (
+        """
+        rate = tf.Variable(0.5)
+        scale = tf.function(lambda x: rate * x)
+        scale(tf.ones(2))
+        rate.assign(0.25)
+        scale(tf.ones(2))
+        """,
+    )
+    invalid = (
+        """
+        rate = 0.5
+
+        @tf.function
+        def scale(x):
+            return rate * x  # finding
+
+        scale(tf.ones(2))
+        rate = 0.25
+        scale(tf.ones(2))
+        """,
+    )
+
+    def check_live_state(self, context: RuleContext) -> Findings:
+        """Compare the values that each graph holds with their current values."""
+        return _findings(context)
+
+    def identity(self, finding: FindingRecord) -> Hashable:
+        """Return the message, because one line can read several stale values."""
+        return finding.message
+
+
+def _findings(context: RuleContext) -> Findings:
+    sites = *context.sites, *context.retired
+    traces = [(site, each) for site in sites for each in site.history if not each.failure]
     # A notebook goes on, and a function that has been defined again is of no more interest.
     last_run = {
         site.where.function: each.run for site, each in sorted(traces, key=lambda e: e[1].run or 0)
     }
-    gone = {each.where.key for each in retired}
+    gone = {each.where.key for each in context.retired}
     past = [
         e for e in traces if e[0].where.key in gone or e[1].run != last_run[e[0].where.function]
     ]
@@ -53,12 +86,12 @@ def check(
         for read in e.usage.reads
     }
     found = {k: v for k, v in found.items() if (v[0][1].code, v[1].text, v[2].value) not in current}
-    for traced in _still_in_use(traces, has_ended):
+    for traced in _still_in_use(traces, context.has_ended):
         for read, now in _numbers_changed(traced[1]):
             found[read.source, read.text] = traced, read, now
     for (site, trace), read, now in found.values():
         others = [each for _, each in traces if each is not trace]
-        yield _finding(site, FixContext([*others, trace], graphs), read, now)
+        yield _finding(site, FixContext([*others, trace], context.graphs), read, now)
 
 
 def _numbers_changed(trace: TraceRecord) -> Iterator[tuple[PlainRead, CurrentValue]]:
@@ -106,7 +139,7 @@ def _finding(
         places = variables.find_uses(ctx.project, read.source, read.text, read.holder)
     related = [code.place(node) for code, node in places.stores] if places else []
     fix = _fix(site, ctx, read, now, places)
-    return finding_at("stale_value", read.source, site, message, fix, related)
+    return StaleValue.finding(read.source, site, message, fix, related)
 
 
 def _fix(

@@ -5,7 +5,6 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-from collections.abc import Iterator
 from dataclasses import replace
 
 from graphlens.autofix import graph_loops
@@ -14,10 +13,11 @@ from graphlens.formatting import duration
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.model import LEAST_UNROLLED_REPEATS
 from graphlens.location import Source
+from graphlens.rules.rule import Findings, Rule
 from graphlens.source import user_code
 from graphlens.source.parsed_module import every
 from graphlens.source.patch import NoPatch
-from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.records import Fix, SiteRecord, TraceRecord
 
 _ADVICE = (
     "Loop over tf.range, which builds the step once. What the loop carries must be a tensor that "
@@ -29,37 +29,68 @@ _IN_A_LAYER = (
 )
 
 
-def in_graph(site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Iterator[FindingRecord]:
-    if (graph.size or 0) < LEAST_UNROLLED_REPEATS:
-        return
-    functions = graph.program().functions
-    total = sum(len(function.nodes) for function in functions)
-    for function, loop in ((f, each) for f in functions for each in f.unrolled):
-        if loop.repeats < LEAST_UNROLLED_REPEATS:
-            continue
-        ctx, is_users = (
-            FixContext([trace], {trace.graph_key: graph}),
-            user_code.is_users(loop.source.file),
-        )
-        which = "This Python loop" if is_users else "The loop of a layer with unroll=True"
-        message = (
-            f"{which} ran while `{site.where.function}` was traced, and left "
-            f"{loop.repeats:,} copies of its step in the graph: {loop.ops:,} of its {total:,} "
-            f"ops, and about {duration(trace.seconds * loop.ops / total)} of tracing."
-        )
-        if is_users:
-            source = loop.source
-            fix = ctx.fix(
-                _ADVICE,
-                functools.partial(graph_loops.rewrite_as_graph_loop, ctx, loop, function),
-                _WHY,
+class UnrolledLoop(Rule):
+    """Reports a Python loop that tracing unrolled into 20 copies or more."""
+
+    kind = "unrolled_loop"
+    title = "Unrolled loop"
+    order = 15
+
+    valid = (
+        """
+        @tf.function
+        def run(x):
+            for _ in tf.range(30):
+                x = tf.tanh(2 * x)
+            return x
+
+        run(tf.ones(2))
+        """,
+    )
+    invalid = (
+        """
+        @tf.function
+        def run(x):
+            for _ in range(30):  # finding
+                x = tf.tanh(2 * x)
+            return x
+
+        run(tf.ones(2))
+        """,
+    )
+
+    def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
+        """Report each unrolled loop, with its share of the ops and of the tracing time."""
+        if (graph.size or 0) < LEAST_UNROLLED_REPEATS:
+            return
+        functions = graph.program().functions
+        total = sum(len(function.nodes) for function in functions)
+        for function, loop in ((f, each) for f in functions for each in f.unrolled):
+            if loop.repeats < LEAST_UNROLLED_REPEATS:
+                continue
+            ctx, is_users = (
+                FixContext([trace], {trace.graph_key: graph}),
+                user_code.is_users(loop.source.file),
             )
-        else:
-            source, fix = _in_a_layer(ctx, site)
-        yield replace(
-            finding_at("unrolled_loop", source, site, message, fix, [site.where.source]),
-            repeats=loop.repeats,
-        )
+            which = "This Python loop" if is_users else "The loop of a layer with unroll=True"
+            message = (
+                f"{which} ran while `{site.where.function}` was traced, and left "
+                f"{loop.repeats:,} copies of its step in the graph: {loop.ops:,} of its {total:,} "
+                f"ops, and about {duration(trace.seconds * loop.ops / total)} of tracing."
+            )
+            if is_users:
+                source = loop.source
+                fix = ctx.fix(
+                    _ADVICE,
+                    functools.partial(graph_loops.rewrite_as_graph_loop, ctx, loop, function),
+                    _WHY,
+                )
+            else:
+                source, fix = _in_a_layer(ctx, site)
+            yield replace(
+                self.finding(source, site, message, fix, [site.where.source]),
+                repeats=loop.repeats,
+            )
 
 
 def _in_a_layer(ctx: FixContext, site: SiteRecord) -> tuple[Source, Fix]:

@@ -3,16 +3,29 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+import re
+from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING, Literal, NamedTuple
 
 from graphlens.autofix.context import FixContext
-from graphlens.ir.graph_entry import StoredGraph
 from graphlens.rules import ops
+from graphlens.rules.rule import FAILURE, Findings, Rule, RuleContext
 from graphlens.source.parsed_module import every
 from graphlens.source.patch import NoPatch
-from graphlens.traces.events import UnsupportedOp
-from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
+from graphlens.traces.records import Fix, SiteRecord
+
+if TYPE_CHECKING:
+    from graphlens.capture.active_traces import EventCollector
+
+_NODE = r"\{\{node ([^}]+)\}\}"
+_NO_KERNEL = re.compile(
+    rf"No registered '(\w+)' OpKernel for '?XLA_\w+'? devices compatible with node {_NODE}"
+)
+_CONSTANT = re.compile(r"to node `([^`]+)` with op (\w+) must be a compile-time constant")
+_LIST = re.compile("fixed tensor list size|TensorList crossing the XLA/TF boundary")
+_UNSUPPORTED = re.compile(r"(?i)unsupported|not (implemented|supported)")
+# ConverterErrorData.ERROR_NEEDS_FLEX_OPS
+_NEEDS_FLEX = 1
 
 _CALLBACKS = ("PyFunc", "PyFuncStateless", "EagerPyFunc")
 _UNCOMPILED = "or leave jit_compile off."
@@ -53,24 +66,102 @@ _CALLBACK = (
 )
 
 
-def at_site(site: SiteRecord, graphs: Mapping[str, StoredGraph]) -> Iterator[FindingRecord]:
-    for refusal in site.refusals:
-        own = graphs.get(refusal.graph_key)
-        latest = [own] if own else ops.own_and_latest(graphs, "")
-        found = ops.locate(latest, refusal.op_name, refusal.op_type)
-        op_type = found.visit.node.type if found else refusal.op_type
-        layer, made = found.layer if found else ("", None)
-        why, advice = _CALLBACK if op_type in _CALLBACKS else _WAYS[refusal.by, refusal.why]
-        who = "XLA" if refusal.by == "XLA" else "The TFLite converter"
-        message = f"{who} refused the op {op_type or refusal.op_name}{layer}: {why}."
-        source = (found and found.line) or made or site.where.source
-        fix = _fix(site, refusal, advice)
-        related = [made, found.visit.node.call_source if found else None, site.where.source]
-        finding = finding_at("unsupported_op", source, site, message, fix, related)
-        yield replace(finding, op=found.op if found else None)
+class RefusedOp(NamedTuple):
+    """Describes an op that an error of XLA or of the TFLite converter names."""
+
+    by: Literal["XLA", "TFLite"]
+    # "kernel": the op is unknown there. "constant": an input must be known when compiling.
+    # "list": a TensorList needs a fixed size. "flex": only TensorFlow's own kernel can run it.
+    why: Literal["kernel", "constant", "list", "flex"]
+    op_type: str
+    op_name: str
+    # The graph that has the op, if it is known.
+    graph_key: str = ""
 
 
-def _fix(site: SiteRecord, refusal: UnsupportedOp, advice: str) -> Fix:
+class UnsupportedOp(Rule):
+    """Reports an op that XLA cannot compile, or that TFLite cannot convert."""
+
+    kind = "unsupported_op"
+    title = "Unsupported op"
+    severity = FAILURE + 1
+    order = 70
+
+    valid = (
+        """
+        @tf.function
+        def order(x):
+            return tf.numpy_function(np.sort, [x], tf.float32)
+
+        order(tf.ones(4))
+        """,
+    )
+    invalid = (
+        """
+        @tf.function(jit_compile=True)
+        def order(x):
+            return tf.numpy_function(np.sort, [x], tf.float32)  # finding
+
+        order(tf.ones(4))
+        """,
+    )
+
+    def collect_from_xla_error(self, message: str, graph_key: str) -> list[RefusedOp]:
+        """Return the ops that XLA's error names, each with the reason."""
+        found = [
+            RefusedOp("XLA", "kernel", kind, name, graph_key)
+            for kind, name in _NO_KERNEL.findall(message)
+        ]
+        found += (
+            RefusedOp("XLA", "constant", kind, name, graph_key)
+            for name, kind in _CONSTANT.findall(message)
+        )
+        nodes, gist = re.findall(_NODE, message), message.partition("Stack trace")[0]
+        if not found and nodes and "tf2xla conversion failed" in message:
+            if _LIST.search(gist):
+                return [RefusedOp("XLA", "list", "", nodes[0], graph_key)]
+            if _UNSUPPORTED.search(gist):
+                return [RefusedOp("XLA", "kernel", "", nodes[0], graph_key)]
+        return list(dict.fromkeys(found))
+
+    def install_hooks(self, events: EventCollector) -> Callable[[], None]:
+        """Collect the ops that each error of the TFLite converter names."""
+        from graphlens.tf_internal import hooks
+
+        return hooks.on_converter_error(
+            lambda error: events.add_to_site("convert", lambda: _refused_by_converter(error))
+        )
+
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
+        """Report each refused op at the user's line that made it."""
+        graphs = context.graphs
+        for refusal in (each for each in site.events if isinstance(each, RefusedOp)):
+            own = graphs.get(refusal.graph_key)
+            latest = [own] if own else ops.own_and_latest(graphs, "")
+            found = ops.locate(latest, refusal.op_name, refusal.op_type)
+            op_type = found.visit.node.type if found else refusal.op_type
+            layer, made = found.layer if found else ("", None)
+            why, advice = _CALLBACK if op_type in _CALLBACKS else _WAYS[refusal.by, refusal.why]
+            who = "XLA" if refusal.by == "XLA" else "The TFLite converter"
+            message = f"{who} refused the op {op_type or refusal.op_name}{layer}: {why}."
+            source = (found and found.line) or made or site.where.source
+            fix = _fix(site, refusal, advice)
+            related = [made, found.visit.node.call_source if found else None, site.where.source]
+            yield self.finding(source, site, message, fix, related, found.op if found else None)
+
+
+def _refused_by_converter(error: Exception) -> Iterator[RefusedOp]:
+    for each in getattr(error, "errors", ()) if type(error).__name__ == "ConverterError" else ():
+        kind = each.operator.name.removeprefix("tf.")
+        names = [call.name.partition("@")[0] for call in each.location.call if call.name]
+        if kind.startswith("TensorList"):
+            yield RefusedOp("TFLite", "list", kind, names[0] if names else "")
+        elif kind and kind != "Const":
+            why = "flex" if each.error_code == _NEEDS_FLEX else "kernel"
+            yield RefusedOp("TFLite", why, kind, names[0] if names else "")  # type: ignore[arg-type]
+
+
+def _fix(site: SiteRecord, refusal: RefusedOp, advice: str) -> Fix:
     """A fixed batch changes what a model takes, so it is offered only for one that is not run."""
     if refusal[:2] != ("TFLite", "list"):
         return Fix([advice])

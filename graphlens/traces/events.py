@@ -1,11 +1,10 @@
-"""What happens in and around a trace, besides its graph."""
+"""Defines the events that the recorder itself collects. A rule defines its own beside it."""
 
 from __future__ import annotations
 
 from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
-from graphlens.ir.constants import TensorType
 from graphlens.location import Source
 
 
@@ -25,35 +24,6 @@ class SideEffect(NamedTuple):
     dtype: str = ""
 
 
-class GradientBreak(NamedTuple):
-    """Where the way from a loss back to some weights ends."""
-
-    how: Literal["op", "after_tape", "before_tape", "unwatched", "unused"]
-    weights: tuple[str, ...]
-    # How many weights the gradient was asked for.
-    asked: int
-    asked_at: Source | None
-    op_type: str = ""
-    op_name: str = ""
-    source: Source | None = None
-
-
-class LargeConstant(NamedTuple):
-    bytes: int
-    type: TensorType
-    op_name: str
-    source: Source | None
-
-
-class Fallback(NamedTuple):
-    """An op that `vectorized_map` or a Jacobian runs in a While."""
-
-    op_type: str
-    op_name: str
-    reason: str
-    source: Source | None
-
-
 class Creation(NamedTuple):
     """The user's call of a library that made the traced `tf.function`."""
 
@@ -62,9 +32,6 @@ class Creation(NamedTuple):
     # For a method: its object's class, and what tells that object from others.
     holder: str = ""
     holder_id: Hashable = None
-
-
-Event = SideEffect | GradientBreak | LargeConstant | Fallback | Creation
 
 
 class Compile(NamedTuple):
@@ -78,14 +45,3 @@ class Compile(NamedTuple):
     function: Hashable = None
     # Numbers the call of `fit`, `evaluate` or `predict`, if this came after its first batch.
     keras_run: int | None = None
-
-
-class UnsupportedOp(NamedTuple):
-    by: Literal["XLA", "TFLite"]
-    # "kernel": the op is unknown there. "constant": an input must be known when compiling.
-    # "list": a TensorList needs a fixed size. "flex": only TensorFlow's own kernel will do.
-    why: Literal["kernel", "constant", "list", "flex"]
-    op_type: str
-    op_name: str
-    # The graph that has the op, if it is known.
-    graph_key: str = ""

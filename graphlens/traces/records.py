@@ -6,14 +6,14 @@ import functools
 import textwrap
 from collections.abc import Callable, Hashable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Literal, NamedTuple, TypeVar
 
 from graphlens.formatting import counted
 from graphlens.ir.constants import TensorType
 from graphlens.location import Source
 from graphlens.source.patch import Patch
 from graphlens.traces.arguments import DIFFERENCES, Argument, Arguments, Difference, signature
-from graphlens.traces.events import Compile, Event, UnsupportedOp
+from graphlens.traces.events import Compile
 from graphlens.traces.executed_code import ExecutedCode
 from graphlens.traces.public import Finding, Place, Site, Trace
 from graphlens.traces.usage import Usage
@@ -24,22 +24,12 @@ UNAVOIDABLE = ("variable_creation", "context")
 # This many traces of one function are a finding.
 RETRACING_FROM = 5
 
-# Wrong results, then what explains a failure, then failures. All other kinds cost only time.
-_WORST_FIRST = (
-    "non_finite",
-    "no_gradient",
-    "runs_once",
-    "stale_value",
-    "batch_sized_variable",
-    "unsupported_op",
-    "failed_trace",
-)
-
 # How the traced function came to be, which decides the advice for it.
 FunctionOrigin = Literal["function", "method", "dataset", "keras", "loaded", "library"]
-
-
+# What a patch is meant to achieve.
+PatchGoal = Literal["call_runs", "fewer_traces"]
 SiteKey = tuple[str, str, int, int | None]
+_Event = TypeVar("_Event")
 
 
 class CallSite(NamedTuple):
@@ -117,7 +107,7 @@ class TraceRecord:
     is_compiled: bool
     ran: ExecutedCode
     usage: Usage
-    events: tuple[Event, ...]
+    events: tuple[object, ...]
     failure: Failure | None
     # Its own graph, and that of the nearest earlier trace. Empty for none.
     graph_key: str
@@ -126,6 +116,10 @@ class TraceRecord:
     function: FunctionRef = field(default_factory=FunctionRef)
     # Whether another function's trace called it.
     is_nested: bool = False
+
+    def events_of(self, kind: type[_Event]) -> list[_Event]:
+        """Return the events of one class that were collected during this trace."""
+        return [each for each in self.events if isinstance(each, kind)]
 
     @functools.cached_property
     def view(self) -> Trace:
@@ -176,7 +170,8 @@ class SiteRecord:
     compile_seconds: float | None = 0.0
     # The first and the latest of them.
     compiled: Sequence[Compile] = ()
-    refusals: Sequence[UnsupportedOp] = ()
+    # What rules collected at this site outside a trace.
+    events: Sequence[Hashable] = ()
     # A report has its traces in words only, and once merged the count of each worker.
     reported: tuple[Trace, ...] = ()
     workers: Mapping[str, int] = field(default_factory=dict)
@@ -229,11 +224,12 @@ class FindingRecord:
     related: tuple[Source, ...] = ()
     # The key of a graph and the path of the op in it that this is about.
     op: tuple[str, str] | None = None
+    patch_goal: PatchGoal | None = None
 
     @property
-    def severity(self) -> int:
-        """The worst has the lowest."""
-        return _WORST_FIRST.index(self.kind) if self.kind in _WORST_FIRST else len(_WORST_FIRST)
+    def heading(self) -> str:
+        """Return the kind and the line, as text output names a finding."""
+        return f"{self.kind} at {self.source}"
 
     @functools.cached_property
     def view(self) -> Finding:
@@ -259,17 +255,3 @@ class Fix(NamedTuple):
             before, after = self.forecast
             found.append(Paragraph("forecast", f"Expected: {counted(before, 'trace')} -> {after}"))
         return found
-
-
-def finding_at(
-    kind: str,
-    source: Source,
-    site: SiteRecord,
-    message: str,
-    fix: Fix | str,
-    related: Iterable[Source | None] = (),
-) -> FindingRecord:
-    fix = Fix([fix]) if isinstance(fix, str) else fix
-    others = tuple(dict.fromkeys(each for each in related if each and each != source))
-    own = kind, source, site.where.key, message, fix.paragraphs
-    return FindingRecord(*own, patch=fix.patch, related=others)

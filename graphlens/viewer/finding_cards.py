@@ -7,6 +7,7 @@ import textwrap
 from collections.abc import Container
 
 from graphlens.formatting import counted, duration
+from graphlens.rules.registry import title_of
 from graphlens.source.documents import Document
 from graphlens.source.patch import Patch
 from graphlens.traces.records import FindingRecord, SavedPatch, SiteRecord
@@ -24,11 +25,13 @@ def card_of(finding: FindingRecord, graphs: Container[str] = ()) -> catalog_sche
     others = [
         e for e in finding.related if not finding.site or (e.file, e.line) != finding.site[1:3]
     ]
-    related = [] if finding.restates_site else others[:_MOST_RELATED]
+    is_restated = finding.restates_site and finding.site is not None
+    related = [] if is_restated else others[:_MOST_RELATED]
     return {
         "kind": finding.kind,
+        "title": title_of(finding.kind),
         "place": str(finding.source),
-        "message": "" if finding.restates_site else finding.message,
+        "message": "" if is_restated else finding.message,
         "fix": finding.fix,
         "changes": _changes(finding.patch),
         "safety": (finding.patch.is_safe, finding.patch.why) if finding.patch else None,

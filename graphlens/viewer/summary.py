@@ -8,6 +8,7 @@ from dataclasses import replace
 
 from graphlens.formatting import counted, duration, named
 from graphlens.recording.store import TraceStore
+from graphlens.rules.registry import worst_first
 from graphlens.traces.records import UNAVOIDABLE, FindingRecord, SiteRecord
 from graphlens.viewer.finding_cards import card_of, compiles_in_words
 
@@ -23,7 +24,7 @@ _RAN_EAGERLY = (
 
 def summary(recording: TraceStore, folds: bool = False) -> str:
     """With `folds` the sites without a finding share one line."""
-    sites, findings = recording.sites, sorted(recording.findings, key=lambda each: each.severity)
+    sites, findings = recording.sites, worst_first(recording.findings)
     by_key = {site.where.key: site for site in (*recording.retired, *sites)}
     lines: list[str] = []
     for key in dict.fromkeys(each.site for each in findings):
@@ -31,7 +32,7 @@ def summary(recording: TraceStore, folds: bool = False) -> str:
         if key in by_key:
             lines += _site(by_key[key], own, recording.seconds)
         else:
-            lines += (line for each in own for line in _finding(each))
+            lines += (line for each in own for line in _finding(replace(each, site=None)))
         lines.append("")
     flagged = {each.site for each in findings}
     others = [s for s in sites if not s.where.is_helper and s.where.key not in flagged]
@@ -109,34 +110,33 @@ def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None
     yield f"{_name(site)}   {site.where.source}   {_count(site)}   {_time(site.seconds, run)}"
     if site.where.source.text:
         yield f"  | {site.where.source.text}"
-    yield from _wrapped("  ", site.note)
-    yield from _wrapped("  ", compiles_in_words(site))
+    yield from wrapped("  ", site.note)
+    yield from wrapped("  ", compiles_in_words(site))
     if site.workers:
         yield "  " + ", ".join(f"{task}: {count}" for task, count in sorted(site.workers.items()))
     for reason in site.reasons:
         if reason.cause != "first":
-            yield from _wrapped(f"  {reason.traces} x  ", str(reason))
+            yield from wrapped(f"  {reason.traces} x  ", str(reason))
     for finding in findings:
-        yield from _finding(finding, is_under_site=True)
+        yield from _finding(finding)
 
 
-def _finding(finding: FindingRecord, is_under_site: bool = False) -> Iterator[str]:
+def _finding(finding: FindingRecord) -> Iterator[str]:
     card = card_of(finding)
-    yield f"  {finding.kind} at {finding.source}"
-    if not (is_under_site and finding.restates_site):
-        yield from _wrapped(_INDENT, finding.message)
+    yield f"  {finding.heading}"
+    yield from wrapped(_INDENT, card["message"])
     yield from (f"  See:   {place}  | {text}" for place, text in card["related"])
-    for number, paragraph in enumerate(finding.fix):
+    for number, paragraph in enumerate(card["fix"]):
         lead, text = _INDENT if number else "  Fix:   ", str(paragraph)
         yield from (
-            [textwrap.indent(text, lead)] if paragraph.kind == "code" else _wrapped(lead, text)
+            [textwrap.indent(text, lead)] if paragraph.kind == "code" else wrapped(lead, text)
         )
     for change in card["changes"]:
         yield f"{_INDENT}{change['name']}:"
         yield from (f"{_INDENT}{mark} {text}".rstrip() for mark, text in change["lines"])
 
 
-def _wrapped(lead: str, text: str) -> list[str]:
+def wrapped(lead: str, text: str) -> list[str]:
     return textwrap.wrap(
         text,
         _WIDTH,

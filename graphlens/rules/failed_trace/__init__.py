@@ -3,10 +3,8 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Iterable
 
-from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.partial_graph import STOP
 from graphlens.location import Source
 from graphlens.rules.batch_sized_variable import oversized_state
@@ -18,8 +16,9 @@ from graphlens.rules.failed_trace import (
     unknown_sizes,
 )
 from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
-from graphlens.traces.events import GradientBreak
-from graphlens.traces.records import FindingRecord, Fix, SiteRecord, finding_at
+from graphlens.rules.no_gradient.event import GradientBreak
+from graphlens.rules.rule import FAILURE, Findings, Rule, RuleContext
+from graphlens.traces.records import Fix, SiteRecord
 
 _MOST_DIFFERENCES = 3
 _MOST_LINES = 20
@@ -48,20 +47,47 @@ _CURES = (
 )
 
 
-def lines_without_gradients(sites: Iterable[SiteRecord]) -> set[Source | None]:
-    """Where a trace raised that had a cut gradient. The traces around it raise there as well."""
-    return {
-        trace.failure.source
-        for site in sites
-        for trace in site.history
-        if trace.failure and any(isinstance(each, GradientBreak) for each in trace.events)
-    }
+class FailedTrace(Rule):
+    """Reports an error that was raised while tracing, with what it means and how to fix it."""
+
+    kind = "failed_trace"
+    title = "Failed trace"
+    severity = FAILURE
+    order = 80
+    patch_goal = "call_runs"
+
+    valid = (
+        """
+        @tf.function
+        def total(x):
+            return tf.reduce_sum(x)
+
+        total(tf.ones(2))
+        """,
+    )
+    invalid = (
+        """
+        @tf.function
+        def total(x):
+            return x.numpy().sum()  # finding
+
+        total(tf.ones(2))
+        """,
+    )
+
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
+        """Report the first failure at each line."""
+        return _findings(site, context)
 
 
-def at_site(
-    site: SiteRecord, graphs: Mapping[str, StoredGraph], without_gradients: set[Source | None]
-) -> Iterator[FindingRecord]:
-    # The first failure at each line; later ones repeat it.
+def _lines_without_gradients(sites: Iterable[SiteRecord]) -> set[Source | None]:
+    """Return where traces with a broken gradient raised. Their outer traces raise there too."""
+    traces = (trace for site in sites for trace in site.history)
+    return {e.failure.source for e in traces if e.failure and e.events_of(GradientBreak)}
+
+
+def _findings(site: SiteRecord, context: RuleContext) -> Findings:
+    graphs = context.graphs
     seen: set[Source | None] = set()
     for trace in site.history:
         failure = trace.failure
@@ -70,7 +96,8 @@ def at_site(
         if len(seen) == _MOST_LINES:
             return
         seen.add(failure.source)
-        if "No gradients provided" in failure.message and failure.source in without_gradients:
+        lacks_gradients = "No gradients provided" in failure.message
+        if lacks_gradients and failure.source in _lines_without_gradients(context.sites):
             continue  # `no_gradient` says it better.
         # Code from `exec` has no line to show.
         lines = (each for each in (failure.source, *failure.callers) if each and each.text)
@@ -86,8 +113,8 @@ def at_site(
             _briefly(str(failure).partition(" for '{{node ")[0], bool(cure.meaning)),
         ]
         message = " ".join(filter(None, parts))
-        finding = finding_at("failed_trace", case.source, site, message, cure.fix, cure.related)
-        yield replace(finding, op=(trace.graph_key, STOP) if trace.graph_key in graphs else None)
+        op = (trace.graph_key, STOP) if trace.graph_key in graphs else None
+        yield FailedTrace.finding(case.source, site, message, cure.fix, cure.related, op)
 
 
 def _briefly(error: str, is_explained: bool) -> str:

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator, Mapping
-from dataclasses import replace
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING
 
 from graphlens.autofix.context import FixContext
 from graphlens.autofix.edits import operand
@@ -12,10 +12,14 @@ from graphlens.formatting import named
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
 from graphlens.rules import ops
+from graphlens.rules.no_gradient.event import GradientBreak
+from graphlens.rules.rule import WRONG_RESULT, Findings, Rule, RuleContext, trace_events
 from graphlens.source.parsed_module import ParsedModule, every
 from graphlens.source.patch import NoPatch
-from graphlens.traces.events import GradientBreak
-from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord, finding_at
+from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
+
+if TYPE_CHECKING:
+    from graphlens.capture.active_traces import EventCollector
 
 _STEPS = ("Round", "Floor", "Ceil", "Rint")
 _WORDS = {
@@ -48,31 +52,77 @@ _SMOOTH = (
 _CALLBACK = "Write it with TensorFlow's ops, or use tf.py_function with such ops inside."
 
 
-def in_trace(
-    site: SiteRecord, trace: TraceRecord, graphs: Mapping[str, StoredGraph]
-) -> Iterator[FindingRecord]:
-    for cut in (each for each in trace.events if isinstance(each, GradientBreak)):
-        graph = graphs.get(trace.graph_key)
-        layer, made = ops.in_layer(cut.op_name, graph)
-        source = cut.source or made or cut.asked_at or site.where.source
-        callback = _CALLBACK if "PyFunc" in cut.op_type else _SMOOTH
-        own = (
-            f"the op {cut.op_type}{layer} has no gradient",
-            _STRAIGHT_THROUGH if cut.op_type in _STEPS else callback,
-        )
-        why, advice = _WORDS.get(cut.how, own)
-        is_all = len(cut.weights) == cut.asked
-        lead = (
-            "No weight gets a gradient"
-            if is_all
-            else f"There is no gradient for {len(cut.weights)} of {cut.asked} weights"
-        )
-        names = named(f"`{each}`" for each in cut.weights if each != "Variable")
-        message = f"{lead}{names and f' ({names})'}, because {why}."
-        fix = _fix(FixContext([trace], graphs), cut, source, advice)
-        finding = finding_at("no_gradient", source, site, message, fix, [made, cut.asked_at])
-        found = ops.locate([graph], cut.op_name, cut.op_type) if graph and cut.op_name else None
-        yield replace(finding, op=found.op if found else None)
+class NoGradient(Rule):
+    """Reports weights for which a tape in a traced function returns None."""
+
+    kind = "no_gradient"
+    title = "No gradient"
+    severity = WRONG_RESULT + 2
+    order = 30
+
+    valid = (
+        """
+        weight = tf.Variable(1.5)
+
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.square(weight)
+            return tape.gradient(loss, [weight])
+
+        step()
+        """,
+    )
+    invalid = (
+        """
+        weight = tf.Variable(1.5)
+
+        @tf.function
+        def step():
+            with tf.GradientTape() as tape:
+                loss = tf.round(weight)  # finding
+            return tape.gradient(loss, [weight])
+
+        step()
+        """,
+    )
+
+    def install_hooks(self, events: EventCollector) -> Callable[[], None]:
+        """Look for the cause each time that `tape.gradient` returns None for a weight."""
+        from graphlens.rules.no_gradient import gradient_breaks
+
+        return gradient_breaks.install(events)
+
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
+        """Report each place where a gradient stops."""
+        for trace, cut in trace_events(site, GradientBreak):
+            yield _finding(site, trace, cut, context.graphs)
+
+
+def _finding(
+    site: SiteRecord, trace: TraceRecord, cut: GradientBreak, graphs: Mapping[str, StoredGraph]
+) -> FindingRecord:
+    graph = graphs.get(trace.graph_key)
+    layer, made = ops.in_layer(cut.op_name, graph)
+    source = cut.source or made or cut.asked_at or site.where.source
+    callback = _CALLBACK if "PyFunc" in cut.op_type else _SMOOTH
+    own = (
+        f"the op {cut.op_type}{layer} has no gradient",
+        _STRAIGHT_THROUGH if cut.op_type in _STEPS else callback,
+    )
+    why, advice = _WORDS.get(cut.how, own)
+    is_all = len(cut.weights) == cut.asked
+    lead = (
+        "No weight gets a gradient"
+        if is_all
+        else f"There is no gradient for {len(cut.weights)} of {cut.asked} weights"
+    )
+    names = named(f"`{each}`" for each in cut.weights if each != "Variable")
+    message = f"{lead}{names and f' ({names})'}, because {why}."
+    fix = _fix(FixContext([trace], graphs), cut, source, advice)
+    related = [made, cut.asked_at]
+    found = ops.locate([graph], cut.op_name, cut.op_type) if graph and cut.op_name else None
+    return NoGradient.finding(source, site, message, fix, related, found.op if found else None)
 
 
 def _fix(ctx: FixContext, cut: GradientBreak, source: Source, advice: str) -> Fix:

@@ -9,11 +9,14 @@ from typing import Any
 
 import tensorflow as tf
 
+from graphlens.capture import active_traces
 from graphlens.capture.user_lines import current_line, line_of
+from graphlens.errors import optional
+from graphlens.rules.no_gradient.event import GradientBreak
+from graphlens.tf_internal import hooks
 from graphlens.tf_internal.differentiable import passes_gradients
 from graphlens.tf_internal.graphs import variable_handles
 from graphlens.tf_internal.wrappers import unwrapped
-from graphlens.traces.events import GradientBreak
 
 _ON_PURPOSE = ("StopGradient", "PreventGradient")
 # These take no values from their inputs.
@@ -23,13 +26,21 @@ _SIZES_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "Vari
 _switches: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
 
 
-def note_switch(tape: Any) -> None:
-    _switches.setdefault(tape, []).append(len(tf.compat.v1.get_default_graph().get_operations()))
+def install(events: active_traces.EventCollector) -> hooks.Undo:
+    """Hook `tf.GradientTape`, and return the function that removes the hooks."""
+    return hooks.on_gradient(
+        _note_switch, lambda *call: events.add_to_trace(lambda: _find_breaks(*call))
+    )
 
 
-def find_gradient_breaks(
-    tape: Any, target: Any, sources: Any, result: Any
-) -> Iterator[GradientBreak]:
+def _note_switch(tape: Any) -> None:
+    if active_traces.everywhere and not tf.executing_eagerly():
+        with optional("The check for no_gradient"):
+            ops = tf.compat.v1.get_default_graph().get_operations()
+            _switches.setdefault(tape, []).append(len(ops))
+
+
+def _find_breaks(tape: Any, target: Any, sources: Any, result: Any) -> Iterator[GradientBreak]:
     given, gradients = tf.nest.flatten(sources), tf.nest.flatten(result)
     if len(given) != len(gradients) or not any(each is None for each in gradients):
         return
