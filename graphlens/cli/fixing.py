@@ -7,7 +7,6 @@ import io
 import os
 import sys
 import tempfile
-import textwrap
 from collections.abc import Iterator
 from pathlib import Path
 from typing import TextIO
@@ -22,6 +21,7 @@ from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.source.patch import Patch
 from graphlens.traces.records import FindingRecord
+from graphlens.viewer.summary import wrapped
 
 _INDENT = " " * 9
 
@@ -97,7 +97,7 @@ def _report(
     positions = {id(each.finding): index for index, each in enumerate(candidates)}
     held_back = 0
     for finding in findings:
-        title, index = f"{finding.kind} at {finding.source}", positions.get(id(finding))
+        title, index = finding.heading, positions.get(id(finding))
         notes = [each.text for each in finding.fix if each.kind == "prose"]
         if index is None:
             yield from _entry(f"no patch {title}", notes)
@@ -127,7 +127,7 @@ def _report(
 def _entry(head: str, notes: list[str]) -> Iterator[str]:
     yield " ".join(head.splitlines())
     for note in notes:
-        yield from textwrap.wrap(note, 100, initial_indent=_INDENT, subsequent_indent=_INDENT)
+        yield from wrapped(_INDENT, note)
 
 
 def _print_diff(patch: Patch, out: TextIO) -> None:

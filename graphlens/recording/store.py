@@ -7,25 +7,23 @@ import os
 import threading
 import time
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Hashable, Iterable
 from dataclasses import replace
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from graphlens.analysis.run_times import RunTimes
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.rules.non_finite import BadStep
+from graphlens.rules.registry import cacheable_findings, collect
+from graphlens.rules.rule import RuleContext
 from graphlens.source import cells
 from graphlens.traces.cell_sites import sites_of_cell
-from graphlens.traces.events import Compile, UnsupportedOp
 from graphlens.traces.public import Finding, Site
 from graphlens.traces.records import CallSite, FindingRecord, SiteRecord, TraceRecord
 from graphlens.traces.report import Report, current_task, write_report
 from graphlens.traces.reruns import CellRun, Sites
 from graphlens.traces.site_stats import CallSiteStats
-
-if TYPE_CHECKING:
-    from graphlens.rules.registry import RuleContext
 
 MOST_GRAPHS = 500
 MOST_OPS = 200_000
@@ -75,9 +73,6 @@ class TraceStore:
 
     @property
     def findings(self) -> list[FindingRecord]:
-        # Opening a file needs none of this, and it takes 0.1 s to import.
-        from graphlens.rules.registry import cacheable_findings, collect
-
         with self._lock:
             found, traces = self._found, self._traces
             if found and _counts(found[0].sites) != _counts(self.sites):
@@ -103,8 +98,6 @@ class TraceStore:
         return Report(self.sites, self.findings, self.seconds, current_task())
 
     def _evidence(self) -> RuleContext:
-        from graphlens.rules.registry import RuleContext
-
         with self._lock:
             current, retired = self.tallies()
             sites = {key: tally.record() for key, tally in current.items()}
@@ -149,7 +142,7 @@ class TraceStore:
                 self._keep(graph, is_first=added.number == 1)
         self.tell_listeners()
 
-    def add_event(self, site: CallSite, event: Compile | UnsupportedOp | None) -> None:
+    def add_event(self, site: CallSite, event: Hashable) -> None:
         """None stands for compiles that cannot be counted."""
         with self._lock:
             self._traces, self._found = self._traces + 1, None
@@ -217,7 +210,7 @@ class CellTraceStore(TraceStore):
     def add(self, site: CallSite, trace: TraceRecord, graph: StoredGraph | None) -> None:
         """Do nothing: the whole recording takes each trace."""
 
-    def add_event(self, site: CallSite, event: Compile | UnsupportedOp | None) -> None:
+    def add_event(self, site: CallSite, event: Hashable) -> None:
         """Do nothing: the whole recording takes each event."""
 
     def graphs(self) -> dict[str, StoredGraph]:

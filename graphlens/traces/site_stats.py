@@ -7,7 +7,7 @@ import copy
 from collections.abc import Hashable, Iterable
 from dataclasses import replace
 
-from graphlens.traces.events import Compile, UnsupportedOp
+from graphlens.traces.events import Compile
 from graphlens.traces.records import CAUSES, UNAVOIDABLE, CallSite, Reason, SiteRecord, TraceRecord
 
 # Counts are always exact. A site keeps the details of this many first and as many latest traces.
@@ -64,16 +64,16 @@ class CallSiteStats:
         self._compile_seconds = 0.0
         self._compiled: list[Compile] = []
         self._are_compiles_known = True
-        self._refusals: dict[UnsupportedOp, None] = {}
+        self._events: dict[Hashable, None] = {}
 
-    def add_event(self, event: Compile | UnsupportedOp | None, run: int | None) -> None:
+    def add_event(self, event: Hashable, run: int | None) -> None:
         """None stands for compiles that cannot be counted."""
         self.runs.add(run)
         self.cells.add(run)
-        if isinstance(event, UnsupportedOp):
-            self._refusals.update({event: None} if len(self._refusals) < _MOST_REASONS else {})
-        elif event is None:
+        if event is None:
             self._are_compiles_known = False
+        elif not isinstance(event, Compile):
+            self._events.update({event: None} if len(self._events) < _MOST_REASONS else {})
         else:
             self._compiles += 1
             self._compile_seconds += event.seconds
@@ -120,7 +120,7 @@ class CallSiteStats:
 
     @property
     def has_events(self) -> bool:
-        return bool(self._compiles or self._refusals or not self._are_compiles_known)
+        return bool(self._compiles or self._events or not self._are_compiles_known)
 
     def copy(self) -> CallSiteStats:
         """Return a copy that can take other `cells`, `earlier` and `note`, and no more traces."""
@@ -150,13 +150,13 @@ class CallSiteStats:
         self.add_all(each for each in other._latest if with_failures or not each.failure)
 
     def take_events(self, other: CallSiteStats) -> None:
-        """Add another site's compiles and refusals."""
+        """Add another site's compiles and other events."""
         self._compiles += other._compiles
         self._compile_seconds += other._compile_seconds
         self._compiled += other._compiled
         del self._compiled[KEPT_AT_EACH_END:-KEPT_AT_EACH_END]
         self._are_compiles_known &= other._are_compiles_known
-        self._refusals |= other._refusals
+        self._events |= other._events
 
     def _add_reason(self, about: str, trace: TraceRecord) -> None:
         words = _NEW_FUNCTION[trace.origin] if about == "new_function" else _WORDS.get(about, "")
@@ -183,6 +183,6 @@ class CallSiteStats:
             compiles=self._compiles if is_known else None,
             compile_seconds=self._compile_seconds if is_known else None,
             compiled=tuple(self._compiled),
-            refusals=tuple(self._refusals),
+            events=tuple(self._events),
             note=self.note,
         )

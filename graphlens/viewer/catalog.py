@@ -12,6 +12,7 @@ from graphlens.ir.model import Program
 from graphlens.ir.model_file import ModelFile, ResolvedGraph
 from graphlens.recording.store import TraceStore
 from graphlens.rules.non_finite import BadStep
+from graphlens.rules.registry import worst_first
 from graphlens.source import cells
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 from graphlens.viewer import catalog_schema
@@ -65,7 +66,7 @@ class Catalog:
         """Looks again for the subject's traces and for findings. Slower than counting."""
         self.recording = self.recording or self._find_recording()
         found = self.recording.findings if self.recording else []
-        self._findings = sorted(found, key=lambda each: each.severity)
+        self._findings = worst_first(found)
         self._traces = {k: v for k, v in self._traces.items() if k in self._opened} | {
             trace.graph_key: (
                 f"{_title(site, trace)}  trace {trace.number} of {site.traces}",

@@ -42,6 +42,7 @@ class PatchChange(TypedDict):
 
 class FindingCard(TypedDict):
     kind: str
+    title: str
     place: str
     # Empty where it would only restate the site's causes.
     message: str

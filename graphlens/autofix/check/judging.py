@@ -35,7 +35,7 @@ def check(candidates: Sequence[Candidate], sites: Iterable[KeptSite]) -> Verdict
         f"no kept call runs line {file.old_line(node)} of {file.name}" for _, file, node in not_run
     ]
     is_safe = all(each.patch.is_safe for each in candidates)
-    failing = {each.finding.site for each in candidates if each.finding.kind == "failed_trace"}
+    failing = {each.finding.site for each in candidates if each.finding.patch_goal == "call_runs"}
     change = ""
     for before, after in usable:
         fault = ""
@@ -118,17 +118,17 @@ def _repeats(old: list[Outcome], edited: set[KeptSite]) -> bool:
 def _evidence(
     pairs: list[tuple[Outcome, Outcome]], change: str, candidates: Sequence[Candidate]
 ) -> Verdict:
-    kinds = {each.finding.kind for each in candidates}
+    goals = {each.finding.patch_goal for each in candidates}
     cured = [old for old, new in pairs if old.error and not new.error]
     compared = [old for old, _ in pairs if any(e.is_evidence for e in old.results.values())]
-    if "failed_trace" in kinds and not cured:
+    if "call_runs" in goals and not cured:
         return Verdict(Status.UNCHECKED, "the failure did not happen again on copies")
     if not (cured or compared):
         return Verdict(Status.UNCHECKED, "the calls give no finite result and change no variable")
     parts = ["the call that failed now runs"] * bool(cured)
     if compared:
         parts.append("results change" if change else f"{'other ' * bool(cured)}results agree")
-    if "retracing" in kinds:
+    if "fewer_traces" in goals:
         # A call that makes variables has traces that no patch can avoid.
         steady = [pair for pair in pairs if not pair[0].made_variables]
         before, after = (sum(pair[side].traces for pair in steady) for side in (0, 1))

@@ -17,14 +17,14 @@ import tensorflow as tf
 from graphlens.capture.registry import function_registry
 from graphlens.errors import optional
 from graphlens.recording import call_sites
-from graphlens.recording.events import unsupported_ops
 from graphlens.recording.events.xla_dumps import CompiledModule, dumps
 from graphlens.recording.store import TraceStore
+from graphlens.rules.registry import all_rules
 from graphlens.source.literals import shown_name
 from graphlens.source.user_code import is_keras
 from graphlens.tf_internal.calls import keras_run
 from graphlens.tf_internal.functions import is_compiled_whole, runs_compiled
-from graphlens.traces.events import Compile, UnsupportedOp
+from graphlens.traces.events import Compile
 from graphlens.traces.usage import Usage
 
 # No compile is quicker, so a quicker call need not look for one.
@@ -127,16 +127,16 @@ class CallHooks:
                 return
             modules = dumps.take(time.time() - seconds)
             run = self._keras_run() if modules else None
-            events: list[Compile | UnsupportedOp | None] = [
+            events: list[Hashable] = [
                 _compile(concrete, inputs, seconds / len(modules), each)._replace(
                     function=function, keras_run=run
                 )
                 for each, function in zip(modules, _functions(concrete, modules), strict=True)
             ]
             if isinstance(error, tf.errors.OpError):
-                events += unsupported_ops.by_xla(
-                    error, function_registry.store_trace(concrete.graph).key
-                )
+                key = function_registry.store_trace(concrete.graph).key
+                for rule in all_rules():
+                    events += rule.collect_from_xla_error(error.message, key)
             self.note(concrete.graph.name, events if dumps.are_on or error else [None])
 
     def _keras_run(self) -> int | None:
@@ -169,7 +169,7 @@ class CallHooks:
 
         return count_and_take
 
-    def note(self, name: str, events: Sequence[Compile | UnsupportedOp | None]) -> None:
+    def note(self, name: str, events: Sequence[Hashable]) -> None:
         if events and not self._is_ours():
             site = call_sites.of_a_call(name)
             for store, event in ((j, each) for j in self._active() for each in events):

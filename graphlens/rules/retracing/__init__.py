@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import replace
 
 from graphlens.autofix.context import refused
@@ -18,6 +18,7 @@ from graphlens.rules.retracing import (
     structures,
 )
 from graphlens.rules.retracing.plan import FixPlan, RecordedCall
+from graphlens.rules.rule import Findings, Rule, RuleContext
 from graphlens.traces.events import SideEffect
 from graphlens.traces.records import (
     RETRACING_FROM,
@@ -25,7 +26,6 @@ from graphlens.traces.records import (
     FindingRecord,
     Fix,
     SiteRecord,
-    finding_at,
     summed,
 )
 
@@ -45,6 +45,47 @@ _SEVERAL_FUNCTIONS = (
 )
 
 
+class Retracing(Rule):
+    """Reports a function that was traced five times or more."""
+
+    kind = "retracing"
+    title = "Retracing"
+    order = 10
+    patch_goal = "fewer_traces"
+
+    valid = (
+        """
+        double = tf.function(lambda x: 2 * x)
+        for number in range(6):
+            double(tf.constant(number))
+        """,
+    )
+    invalid = (
+        """
+        double = tf.function(lambda x: 2 * x)
+        for number in range(6):
+            double(number)  # finding
+        """,
+    )
+
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
+        """Report a call site that reaches the limit by itself."""
+        is_flagged = site.worst_run >= RETRACING_FROM
+        return at_site(site, context.sites, context.graphs) if is_flagged else ()
+
+    def check_recording(self, context: RuleContext) -> Findings:
+        """Report a function that reaches the limit only over several call sites."""
+        for function, counts in context.shared.items():
+            sites = [site for site, _ in counts]
+            is_covered = any(e.worst_run >= RETRACING_FROM or e.where.is_helper for e in sites)
+            if sum(count for _, count in counts) >= RETRACING_FROM and not is_covered:
+                yield from over_sites(function, sites, context.graphs)
+
+    def identity(self, finding: FindingRecord) -> Hashable:
+        """Return the fix, because one line can retrace several functions for different causes."""
+        return tuple(finding.fix)
+
+
 def at_site(
     site: SiteRecord, everywhere: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
 ) -> list[FindingRecord]:
@@ -62,8 +103,8 @@ def at_site(
     ]
     fix, related = _fix(site.where.function, calls, len(site.history) == site.traces, graphs)
     root = site.history[-1].ran.root
-    finding = finding_at(
-        "retracing", site.where.source, site, message, fix, [*related, root and root.source]
+    finding = Retracing.finding(
+        site.where.source, site, message, fix, [*related, root and root.source]
     )
     return [replace(finding, restates_site=True)]
 
@@ -87,7 +128,7 @@ def over_sites(
     )
     is_complete = all(len(site.history) == site.traces for site in sites)
     fix, related = _fix(last.where.function, calls, is_complete, graphs)
-    return [finding_at("retracing", last.where.source, last, message, fix, places + related)]
+    return [Retracing.finding(last.where.source, last, message, fix, places + related)]
 
 
 def _reasons(sites: Sequence[SiteRecord]) -> str:

@@ -4,21 +4,6 @@ import { copyButton } from "../../dom/copy.ts";
 import { button, h } from "../../dom/elements.ts";
 import type { FindingCard, PatchChange, SiteRow } from "../../protocol/schema.ts";
 
-const TITLES: Record<string, string> = {
-  retracing: "Retracing",
-  failed_trace: "Failed trace",
-  unrolled_loop: "Unrolled loop",
-  batch_sized_variable: "State sized for one batch",
-  stale_value: "Stale value",
-  runs_once: "Ran only while tracing",
-  recompiling: "Recompiling",
-  unsupported_op: "Unsupported op",
-  no_gradient: "No gradient",
-  large_constant: "Large constant",
-  not_vectorized: "Not vectorized",
-  non_finite: "NaN or Inf",
-};
-
 /** Backticks set off names. */
 function prose(text: string): (HTMLElement | string)[] {
   return text.split("`").map((part, index) => (index % 2 ? h("code", "", part) : part));
@@ -58,11 +43,11 @@ function link([key, path]: [string, string], choose: Choose): HTMLElement {
 }
 
 export function card(finding: FindingCard, choose: Choose): HTMLElement {
-  const { kind, place, message, fix: advice, changes, safety, related, op } = finding;
+  const { kind, title, place, message, fix: advice, changes, safety, related, op } = finding;
   return h(
     "div",
     { class: "finding", role: "note", "data-kind": kind },
-    message && h("p", "", h("b", "", TITLES[kind] ?? kind), h("span", "faint", ` ${place}`)),
+    message && h("p", "", h("b", "", title), h("span", "faint", ` ${place}`)),
     message && h("p", "", prose(message)),
     related.map(([at, text]) => h("p", "", h("span", "faint", `See ${at}: `), h("code", "", text))),
     op && link(op, choose),
