@@ -20,7 +20,7 @@ v1 = tf.compat.v1
 POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:4d7a\nsize 12345\n"
 
 
-def refusal(path, **choice):
+def error_message(path, **choice):
     with pytest.raises(InputError) as raised:
         graphlens.load(path, **choice)
     return str(raised.value)
@@ -53,7 +53,7 @@ def outline_of(text, tmp_path):
 )
 def test_a_file_that_holds_no_graph_gets_one_message(content, cause, tmp_path, capsys):
     (tmp_path / "saved_model.pb").write_bytes(content)
-    assert cause in refusal(tmp_path)
+    assert cause in error_message(tmp_path)
     for command in ("show", "info"):
         assert cli.main([command, str(tmp_path / "saved_model.pb")]) == 2
         output, errors = capsys.readouterr()
@@ -61,46 +61,46 @@ def test_a_file_that_holds_no_graph_gets_one_message(content, cause, tmp_path, c
 
 
 @pytest.mark.parametrize("name", ["lstm", "loops.meta", "lstm.tflite", "lstm.keras", "lstm.h5"])
-def test_a_cut_file_is_called_so(name, samples, tmp_path):
+def test_a_truncated_file_is_reported_as_damaged(name, samples, tmp_path):
     data = (samples[name] / "saved_model.pb" if name == "lstm" else samples[name]).read_bytes()
     (tmp_path / "cut").write_bytes(data[: len(data) // 2])
-    assert "cut short or damaged" in refusal(tmp_path / "cut")
+    assert "cut short or damaged" in error_message(tmp_path / "cut")
 
 
 def test_a_folder_with_no_model_lists_the_models_in_it(samples, tmp_path):
-    assert "holds no saved_model.pb. Pass a SavedModel" in refusal(tmp_path)
+    assert "holds no saved_model.pb. Pass a SavedModel" in error_message(tmp_path)
     shutil.copytree(samples["module"], tmp_path / "0001")
     shutil.copy(samples["loops.pb"], tmp_path)
-    assert refusal(tmp_path).endswith("Open one of the models in it: 0001, loops.pb.")
-    assert "No such file" in refusal(tmp_path / "absent")
+    assert error_message(tmp_path).endswith("Open one of the models in it: 0001, loops.pb.")
+    assert "No such file" in error_message(tmp_path / "absent")
     os.mkfifo(tmp_path / "pipe")
-    assert "pipe or a device" in refusal(tmp_path / "pipe")
+    assert "pipe or a device" in error_message(tmp_path / "pipe")
 
 
 def test_a_path_that_is_not_local_says_so():
-    assert "only local paths open" in refusal("gs://bucket/model")
-    assert "No such file" in refusal("~nobody_of_this_name/model")
+    assert "only local paths open" in error_message("gs://bucket/model")
+    assert "No such file" in error_message("~nobody_of_this_name/model")
 
 
-def test_a_checkpoint_alone_is_called_so_by_any_of_its_paths(samples, tmp_path):
+def test_a_checkpoint_is_recognised_by_any_of_its_paths(samples, tmp_path):
     prefix = tf.train.Checkpoint(v=tf.Variable(1.0)).save(str(tmp_path / "ckpt"))
     for path in (tmp_path, prefix, *tmp_path.iterdir()):
-        assert "is a checkpoint" in refusal(path) and "Build the model" in refusal(path)
+        assert "is a checkpoint" in error_message(path) and "Build the model" in error_message(path)
     shutil.copy(samples["loops.meta"], tmp_path)
-    assert refusal(prefix).endswith("Open the graph beside it: loops.meta.")
-    assert "Open the SavedModel" in refusal(samples["module"] / "variables")
+    assert error_message(prefix).endswith("Open the graph beside it: loops.meta.")
+    assert "Open the SavedModel" in error_message(samples["module"] / "variables")
     samples.lstm.save_weights(tmp_path / "lstm.weights.h5")
-    assert "weights or other data, but no model" in refusal(tmp_path / "lstm.weights.h5")
+    assert "weights or other data, but no model" in error_message(tmp_path / "lstm.weights.h5")
 
 
 def test_an_unknown_choice_lists_the_known_ones(samples):
-    assert refusal(samples["v1/model"], tags="train").endswith("['serve'], ['vocabulary'].")
-    assert refusal(samples["module"], signature="predict").endswith(
+    assert error_message(samples["v1/model"], tags="train").endswith("['serve'], ['vocabulary'].")
+    assert error_message(samples["module"], signature="predict").endswith(
         "Its signatures are: serving_default. Its functions are: look_up, scale."
     )
-    assert "has no tags" in refusal(samples["lstm.tflite"], tags="serve")
-    assert "has no signature" in refusal(samples["lstm.keras"], signature="serve")
-    assert "`tags` takes" in refusal(samples["module"], tags=3)
+    assert "has no tags" in error_message(samples["lstm.tflite"], tags="serve")
+    assert "has no signature" in error_message(samples["lstm.keras"], signature="serve")
+    assert "`tags` takes" in error_message(samples["module"], tags=3)
 
 
 def test_a_crash_or_a_hang_in_isolated_work_is_only_a_failure():
@@ -171,9 +171,9 @@ def test_what_is_past_a_limit_is_refused_with_the_limit(tmp_path):
         outline_of(nested_calls(60, 2), tmp_path)
     node = v1.GraphDef(node=[{"name": "n", "op": "NoOp"}]).SerializeToString()
     (tmp_path / "many.pb").write_bytes(node * (model_file.MOST_OPS + 1))
-    assert "reads up to 1,000,000" in refusal(tmp_path / "many.pb")
+    assert "reads up to 1,000,000" in error_message(tmp_path / "many.pb")
     os.truncate(tmp_path / "many.pb", 3 << 30)
-    assert "up to 2,048 MB" in refusal(tmp_path / "many.pb")
+    assert "up to 2,048 MB" in error_message(tmp_path / "many.pb")
 
 
 def damaged(data, choose):
@@ -181,15 +181,15 @@ def damaged(data, choose):
     # Weights fill most of a file, and its structure sits near one end or the other.
     places = [choose.randrange(len(data)), choose.randrange(min(len(data), 9000))]
     start = choose.choice([*places, len(data) - 1 - places[1]])
-    harm = choose.choice(["cut", "flip", "flip", "flip", "zero", "drop", "repeat"])
+    damage = choose.choice(["cut", "flip", "flip", "flip", "zero", "drop", "repeat"])
     span = slice(start, start + choose.randint(1, 200))
-    if harm == "flip":
+    if damage == "flip":
         for _ in range(choose.choice([1, 1, 3, 10])):
             data[(start + choose.randrange(2000)) % len(data)] ^= 1 << choose.randrange(7)
-    elif harm == "cut":
+    elif damage == "cut":
         del data[start:]
     else:
-        data[span] = {"zero": bytes(len(data[span])), "drop": b"", "repeat": data[span] * 2}[harm]
+        data[span] = {"zero": bytes(len(data[span])), "drop": b"", "repeat": data[span] * 2}[damage]
     return bytes(data)
 
 
@@ -204,8 +204,8 @@ def test_a_damaged_file_ends_in_a_picture_or_a_clear_error(name, samples, tmp_pa
         try:
             graph = graphlens.load(tmp_path / "damaged")
             assert repr(graphlens.show(graph)), seed
-            for offer in resolved_graph_of(graph).offers:
-                assert pack(offer.graph).parts(), seed
+            for entry in resolved_graph_of(graph).offers:
+                assert pack(entry.graph).parts(), seed
         except InputError as error:
             assert "damaged'" in str(error) and "\n" not in str(error), seed
             refused += 1

@@ -22,7 +22,7 @@ def info(path, capsys, status=0):
     return json.loads(capsys.readouterr().out)
 
 
-def offers(graph):
+def entry_titles(graph):
     return [f"{o['name']}{o['signature']} {o['note']}".strip() for o in catalog(graph)["offers"]]
 
 
@@ -39,7 +39,7 @@ def test_info_matches_the_index_of_public_files(row, capsys):
 
 
 @pytest.mark.parametrize("name", FORMATS)
-def test_a_format_is_told_by_content_under_any_name(name, samples, tmp_path, capsys):
+def test_a_format_is_detected_by_content_under_any_name(name, samples, tmp_path, capsys):
     source = samples[name]
     copy = tmp_path / "мой 模型 v2.txt"
     shutil.copy(next(source.glob("saved_model.*")) if source.is_dir() else source, copy)
@@ -58,7 +58,7 @@ def test_a_format_is_told_by_content_under_any_name(name, samples, tmp_path, cap
         ("cp1252", "\n\n"),
     ],
 )
-def test_text_reads_alike_however_it_was_saved(name, encoding, ending, samples, tmp_path):
+def test_text_reads_the_same_in_any_encoding(name, encoding, ending, samples, tmp_path):
     text = samples[name].read_text()
     if name.endswith("json"):
         text = "\n" + json.dumps(json.loads(text), indent=1, sort_keys=True)
@@ -78,7 +78,7 @@ def test_a_binary_graph_reads_whatever_its_first_bytes_spell(tmp_path):
 
 
 @pytest.mark.parametrize("name", ["lstm", "lstm.keras", "lstm.h5"])
-def test_the_lstm_reads_alike_live_and_from_a_file(name, samples):
+def test_the_lstm_is_the_same_live_and_from_a_file(name, samples):
     live, stored = graphlens.trace(samples.lstm), graphlens.load(samples[name])
     assert stored.find(in_loop=True) == live.find(in_loop=True)
     summary = graphlens.diff(live, stored).summary
@@ -133,7 +133,7 @@ def test_a_saved_model_opens_at_its_serving_signature_under_its_keys(samples):
 
 
 def test_saved_traces_are_listed_under_their_python_name(samples):
-    assert offers(graphlens.load(samples["module"])) == [
+    assert entry_titles(graphlens.load(samples["module"])) == [
         "serving_default(words: string[?])",
         "whole graph",
         "look_up(words: string[?])",
@@ -190,9 +190,9 @@ def test_a_loaded_model_gets_the_names_that_its_file_has(samples):
     outline = repr(graphlens.show(loaded))
     assert outline.startswith("signatures['serving_default'](words: string[?])")
     assert "table (words.txt)" in outline and "ids int64[?]" in outline
-    assert "scale(x: float32[3, 3], times=2) trace 2 of 2" in offers(loaded)
+    assert "scale(x: float32[3, 3], times=2) trace 2 of 2" in entry_titles(loaded)
     traces = graphlens.show(loaded)._content.offers
-    scale = next(offer for offer in traces if offer.name == "scale").graph.program()
+    scale = next(entry for entry in traces if entry.name == "scale").graph.program()
     assert [node.variable.path for node in scale.main.nodes if node.variable] == ["inner/factor"]
 
 
@@ -231,7 +231,7 @@ def test_reading_a_keras_file_leaves_pythons_random_numbers_alone(samples):
     assert random.getstate() == state
 
 
-def test_keras_operations_wrappers_and_preprocessing_pass_the_check(tmp_path):
+def test_keras_operations_wrappers_and_preprocessing_are_traced(tmp_path):
     x = keras.Input((5, 4))
     y = keras.layers.Bidirectional(keras.layers.GRU(2, kernel_regularizer="l2"))(x[:, 1:] * 2 + 1)
     y = keras.layers.Dense(2, activation=keras.activations.gelu)(keras.layers.Rescaling(2.0)(y))

@@ -136,7 +136,7 @@ def test_shapes_that_a_config_does_not_state_are_those_of_keras(library, tmp_pat
     assert found == [("float32", tuple(layer.output.shape)) for layer in stack]
 
 
-def test_shapes_resume_after_a_layer_that_hides_its_own(tmp_path):
+def test_shapes_resume_after_a_layer_with_an_unknown_output_shape(tmp_path):
     layers = keras.layers
     stack = [layers.Lambda(lambda x: x), layers.Conv2D(4, 3), layers.Flatten(), layers.Dense(2)]
     model = keras.Sequential([keras.Input((8, 8, 3)), *stack])
@@ -207,7 +207,7 @@ def test_a_layers_box_has_its_settings_shape_and_parameters(tmp_path):
     assert all(part in line for part in ("Dense 5, relu", "?×5", "25 params"))
 
 
-def test_like_layers_in_a_row_are_not_called_a_loop(tmp_path):
+def test_identical_layers_in_a_row_are_not_called_a_loop(tmp_path):
     model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in range(40))])
     assert "steps" not in repr(graphlens.show(saved(model, tmp_path / "m.json")))
 
@@ -240,8 +240,8 @@ def test_the_names_of_the_installed_keras_are_all_known():
     tools = "Layer Input InputSpec Wrapper AbstractRNNCell Initializer Regularizer Constraint"
     with_code = "Lambda TFSMLayer TorchModuleWrapper JaxLayer FlaxLayer"
     for library in (keras, tf_keras):
-        homes = (library.layers, library.initializers, library.regularizers, library.constraints)
-        classes = {name for home in homes for name in dir(home) if name[0].isupper()}
+        modules = (library.layers, library.initializers, library.regularizers, library.constraints)
+        classes = {name for module in modules for name in dir(module) if name[0].isupper()}
         unknown = {name for name in classes if not built_in.CLASSES.fullmatch(name)}
         assert unknown <= {*tools.split(), *with_code.split()}
         functions = {name for name in dir(library.activations) if name[0] != "_"}
@@ -315,7 +315,7 @@ def test_what_keeps_a_model_from_being_traced_is_named(change, cause, samples, t
         (b'{"class_name": "Sequential", "config": [3]}', "not a model's"),
     ],
 )
-def test_a_broken_config_is_called_so(content, cause, tmp_path):
+def test_a_broken_config_is_reported_with_its_cause(content, cause, tmp_path):
     (tmp_path / "m.json").write_bytes(content)
     with pytest.raises(InputError, match=cause):
         graphlens.load(tmp_path / "m.json")

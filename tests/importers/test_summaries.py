@@ -29,7 +29,7 @@ def model():
         ("integer", "int8 weights, int8 and float32 activations"),
     ],
 )
-def test_info_gives_the_ends_size_parameters_and_quantisation(
+def test_info_gives_the_signature_size_parameters_and_quantisation(
     model, kind, quantisation, tmp_path, capsys
 ):
     weights = model.get_weights()

@@ -27,7 +27,7 @@ PROGRAM = """
 """
 
 
-def test_files_show_alike_without_tensorflow_which_then_imports_as_ever(samples, tmp_path):
+def test_files_show_the_same_without_tensorflow_which_still_imports_afterwards(samples, tmp_path):
     paths = [samples[name] for name in NAMES]
     printed = json.loads(run_python(PROGRAM, *paths, XDG_CACHE_HOME=str(tmp_path)))
     assert printed == [repr(graphlens.show(path)).rstrip() for path in paths]

@@ -17,7 +17,7 @@ def lstm():
     return graphlens.trace(stories.text_lstm())
 
 
-def test_find_reaches_the_gates_and_leaves_out_the_decoy_cell(lstm):
+def test_find_reaches_the_gates_and_leaves_out_the_unused_cell_call(lstm):
     gates = lstm.find(type="Sigmoid")
     assert [gate.source.text[0] for gate in gates] == ["i", "f", "o"]
     assert gates == lstm.find(type="Sigmoid", in_loop=True)
@@ -58,7 +58,7 @@ def test_paths_are_unique_and_the_same_for_each_build(build):
     assert len(set(paths[0])) == len(paths[0])
 
 
-def test_bodies_go_by_their_roles():
+def test_bodies_are_named_by_their_roles():
     paths = {op.path for op in graphlens.trace(stories.nested_control_flow()).find()}
     assert "while > body > cond > then > while > cond > Less" in paths
     assert "while > body > cond > else > sub" in paths
@@ -85,7 +85,7 @@ def test_an_op_with_an_effect_is_alive_and_so_is_the_call_around_it():
     assert {"Sin", "RandomStandardNormal"} <= {op.type for op in graph.find(dead=True)} - alive
 
 
-def test_networkx_is_wired_into_and_out_of_the_body(lstm):
+def test_networkx_has_edges_into_and_out_of_the_body(lstm):
     network = lstm.to_networkx()
     assert isinstance(network, nx.MultiDiGraph)
     assert set(network) == {op.path for op in lstm.find(dead=True)}

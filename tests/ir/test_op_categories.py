@@ -2,7 +2,7 @@ import pytest
 
 from graphlens.graphdef.names import tensor_name
 from graphlens.ir import op_categories
-from graphlens.ir.order import in_order
+from graphlens.ir.order import in_order, shortest_paths
 
 
 @pytest.mark.parametrize(
@@ -17,7 +17,7 @@ from graphlens.ir.order import in_order
         ("ADD", "AddV2"),
     ],
 )
-def test_a_tflite_op_is_in_the_families_of_its_tensorflow_twin(lite, own):
+def test_a_tflite_op_is_in_the_same_categories_as_its_tensorflow_op(lite, own):
     def traits(op_type):
         tables = [
             each
@@ -30,7 +30,7 @@ def test_a_tflite_op_is_in_the_families_of_its_tensorflow_twin(lite, own):
     assert traits(lite) == traits(own)
 
 
-def test_each_form_of_a_tensors_name():
+def test_every_form_of_a_tensor_name_is_parsed():
     names = ["a/b", "a/b:2", "^a/b", "a/b:output:1", "a:b"]
     assert [tuple(tensor_name(name)) for name in names] == [
         ("a/b", 0, "", False),
@@ -41,6 +41,12 @@ def test_each_form_of_a_tensors_name():
     ]
 
 
-def test_the_order_puts_producers_first_and_passes_a_cycle():
+def test_each_object_is_found_once_by_its_shortest_path():
+    children = {0: [("a", 1), ("b", 2)], 1: [("c", 2), ("d", 3)], 2: [("back", 0)], 3: []}
+    found = shortest_paths(0, children.get, key=int)
+    assert found == [((), 0), (("a",), 1), (("b",), 2), (("a", "d"), 3)]
+
+
+def test_the_order_puts_producers_first_and_accepts_a_cycle():
     assert in_order(range(4), [[2], [], [3], []].__getitem__) == [3, 2, 0, 1]
     assert sorted(in_order(range(3), [[1], [2], [0]].__getitem__)) == [0, 1, 2]

@@ -127,10 +127,10 @@ def test_awkward_keys_and_nests_survive_conversion(tmp_path):
         "_pair": Pair(np.float32(7), (np.float32(8),)),
     }
     rows = [np.float32([number]) for number in range(11)]
-    twins = graphlens.spec_like({"old": {"k": 0}, "new": {"k": 0}})
+    same_keys = graphlens.spec_like({"old": {"k": 0}, "new": {"k": 0}})
 
     class Echo(tf.Module):
-        @tf.function(input_signature=[*map(graphlens.spec_like, (nest, rows)), *twins.values()])
+        @tf.function(input_signature=[*map(graphlens.spec_like, (nest, rows)), *same_keys.values()])
         def echo(self, nest, rows, old, new):
             flat = tf.stack(tf.nest.flatten(nest))
             return {"nest": flat, "rows": tf.concat(rows, 0), "change": new["k"] - old["k"]}

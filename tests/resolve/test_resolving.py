@@ -84,7 +84,7 @@ def test_a_graph_keeps_its_variables_alive():
     assert weight() is not None and graph.find(type="Sigmoid")
 
 
-def test_a_module_offers_each_function():
+def test_a_module_lists_each_function():
     counter = Counter()
     assert offers(graphlens.show(counter)) == [("shift", "")]
     counter.scale(1.0)
@@ -92,7 +92,7 @@ def test_a_module_offers_each_function():
 
 
 @LIBRARIES
-def test_a_keras_model_offers_its_forward_pass_and_each_step(library):
+def test_a_keras_model_lists_its_forward_pass_and_each_step(library):
     model = library.Sequential([library.Input((4,)), library.layers.Dense(1)])
     model.compile("sgd", "mse")
     x, y = np.ones((4, 4), "float32"), np.ones((4, 1), "float32")
