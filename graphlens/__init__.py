@@ -62,12 +62,14 @@ def __dir__() -> list[str]:
 
 
 def load_ipython_extension(shell: _typing.Any) -> None:
+    """Register the magics and start recording. IPython calls this for `%load_ext graphlens`."""
     from graphlens import magics
 
     magics.load(shell)
 
 
 def unload_ipython_extension(shell: _typing.Any) -> None:
+    """Stop recording. IPython calls this for `%unload_ext graphlens`."""
     from graphlens import magics
 
     magics.unload(shell)

@@ -1,4 +1,4 @@
-"""`python -m graphlens`."""
+"""Runs the command line as `python -m graphlens`."""
 
 import sys
 

@@ -1,4 +1,4 @@
-"""Writes a file whole or not at all."""
+"""Writes a file completely, or leaves the old file as it was."""
 
 import contextlib
 import errno
@@ -13,6 +13,7 @@ from graphlens.errors import InputError
 
 
 def writable(path: str | os.PathLike[str]) -> Path:
+    """Return the path with `~` expanded. Raise an error if it is a folder or has no folder."""
     target = Path(os.path.expanduser(path))
     if target.is_dir() or not target.parent.is_dir():
         cause = "it is a folder" if target.is_dir() else f"there is no folder '{target.parent}'"
@@ -21,63 +22,63 @@ def writable(path: str | os.PathLike[str]) -> Path:
 
 
 def check_room(target: Path) -> None:
-    """Tries what `write_whole` will do, so that a refusal does not come after a long job."""
+    """Raise an error now if the file cannot be written, and not after a long job."""
     if target.is_file() or not target.exists():
-        _with_a_draft(target, lambda draft: draft.touch())
+        _with_temporary_file(target, lambda temporary: temporary.touch())
 
 
 def write_atomically(target: Path, content: str | bytes) -> Path:
-    """Write so that a failure does not cost the old file, which keeps its mode, owner and links."""
+    """Write a file so that a failure leaves the old one whole. Keep its mode, owner and links."""
     data = content.encode(errors="replace") if isinstance(content, str) else content
     if target.exists() and not target.is_file():
         # A pipe or a device such as /dev/stdout must be written to, not replaced.
         target.write_bytes(data)
         return target
 
-    def write(draft: Path) -> None:
-        draft.touch()
-        is_like_the_old = not target.exists() or _copy_metadata(target, draft)
-        draft.write_bytes(data)
-        if is_like_the_old:
-            draft.replace(target.resolve())
+    def write(temporary: Path) -> None:
+        temporary.touch()
+        can_replace = not target.exists() or _copy_metadata(target, temporary)
+        temporary.write_bytes(data)
+        if can_replace:
+            temporary.replace(target.resolve())
         else:
-            # The draft has shown that the disk has room.
-            draft.unlink()
+            # Writing the temporary file has shown that the disk has enough space.
+            temporary.unlink()
             target.write_bytes(data)
 
-    _with_a_draft(target, write)
+    _with_temporary_file(target, write)
     return target
 
 
-def _copy_metadata(target: Path, draft: Path) -> bool:
-    """Return whether the draft can take the file's place without changing its owner or links."""
-    old, new = target.stat(), draft.stat()
+def _copy_metadata(target: Path, temporary: Path) -> bool:
+    """Copy the mode and owner. Return True if replacing the file keeps its owner and links."""
+    old, new = target.stat(), temporary.stat()
     try:
         if (old.st_uid, old.st_gid) != (new.st_uid, new.st_gid):
-            os.chown(draft, old.st_uid, old.st_gid)
+            os.chown(temporary, old.st_uid, old.st_gid)
     except PermissionError:
-        shutil.copymode(target, draft)
+        shutil.copymode(target, temporary)
         return False
-    shutil.copystat(target, draft)
+    shutil.copystat(target, temporary)
     return old.st_nlink == 1
 
 
 def _is_read_only(target: Path) -> bool:
-    """The superuser may write any file, so the mode counts too."""
+    """True if the file must not be written. The mode counts too, since root can write any file."""
     may_write = target.stat().st_mode & (stat.S_IWUSR | stat.S_IWGRP | stat.S_IWOTH)
     return not (may_write and os.access(target, os.W_OK))
 
 
-def _with_a_draft(target: Path, work: Callable[[Path], None]) -> None:
-    draft = target.resolve().with_name(f".graphlens-{uuid.uuid4().hex}.tmp")
+def _with_temporary_file(target: Path, work: Callable[[Path], None]) -> None:
+    temporary = target.resolve().with_name(f".graphlens-{uuid.uuid4().hex}.tmp")
     try:
         if target.is_file() and _is_read_only(target):
             raise PermissionError(errno.EACCES, "the file is read-only")
-        work(draft)
+        work(temporary)
     except OSError as error:
         raise type(error)(
             error.errno, f"Cannot write here ({error.strerror})", str(target)
         ) from None
     finally:
         with contextlib.suppress(OSError):
-            draft.unlink()
+            temporary.unlink()

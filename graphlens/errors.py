@@ -1,4 +1,4 @@
-"""What graphlens raises for input that it cannot use, and how it reports its own faults."""
+"""Defines the errors for input that graphlens cannot use, and reports graphlens's own faults."""
 
 import contextlib
 import sys
@@ -7,14 +7,15 @@ from collections.abc import Iterator
 
 
 class InputError(ValueError):
-    """The message names the thing, the cause and the next step."""
+    """Reports unusable input. The message names the thing, the cause and the next step."""
 
 
 class UntraceableError(InputError, TypeError):
-    """The object is of a kind that has no graph."""
+    """Reports an object of a kind that has no graph."""
 
 
 def explained(error: Exception) -> str:
+    """Return an error's message, with its type in front unless it is an `InputError`."""
     return str(error) if isinstance(error, InputError) else f"{type(error).__name__}: {error}"
 
 
@@ -29,7 +30,7 @@ def warn(message: str) -> None:
 
 @contextlib.contextmanager
 def optional(what: str) -> Iterator[None]:
-    """For work whose failure must not cost the rest. `what` names what is then missing."""
+    """Turn an error inside the block into a warning that `what` is left out, and carry on."""
     try:
         yield
     except RecursionError:

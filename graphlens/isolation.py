@@ -1,4 +1,4 @@
-"""Runs native code on untrusted bytes in a forked child, where a crash or a hang costs nothing."""
+"""Runs native code on untrusted bytes in a forked child, so that a crash or a hang does no harm."""
 
 from __future__ import annotations
 
@@ -14,11 +14,14 @@ from typing import Any, NoReturn
 
 
 class Failed(Exception):
-    """The work raised, crashed or ran out of time."""
+    """Reports that the work raised an error, crashed or ran out of time."""
 
 
 def isolated(work: Callable[[], Any], seconds: float) -> Any:
-    """The result must be made of Python's plain types. Without `fork` the work runs in place."""
+    """Run `work` in a child process with a time limit, and return its result.
+
+    The result must be made of Python's plain types. Without `fork` the work runs in this process.
+    """
     try:
         return _forked(work, seconds) if hasattr(os, "fork") else work()
     except Exception as error:
@@ -33,7 +36,7 @@ def _forked(work: Callable[[], Any], seconds: float) -> Any:
             warnings.simplefilter("ignore")
             child = os.fork()
         if child == 0:
-            _serve(work, writing, seconds)
+            _run_child(work, writing, seconds)
         writing.close()
         try:
             return marshal.loads(reading.recv_bytes() if reading.poll(seconds) else b"")
@@ -45,7 +48,7 @@ def _forked(work: Callable[[], Any], seconds: float) -> Any:
                     os.waitpid(child, 0)
 
 
-def _serve(work: Callable[[], Any], pipe: Connection, seconds: float) -> NoReturn:
+def _run_child(work: Callable[[], Any], pipe: Connection, seconds: float) -> NoReturn:
     try:
         import resource
 

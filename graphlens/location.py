@@ -1,4 +1,4 @@
-"""A line of the user's code."""
+"""Defines `Source`, which points to a line of Python code."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from pathlib import PurePath
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """A line of Python. `cell` is the notebook cell's execution count, if it is in one."""
+    """Points to a line of Python. `cell` is the execution count, if it is in a notebook cell."""
 
     file: str
     line: int
@@ -19,10 +19,12 @@ class Source:
 
     @property
     def file_line(self) -> int:
+        """Return the line number in the code that Python compiled."""
         return self.line - self.offset
 
     @property
     def in_words(self) -> str:
+        """Return the location for use in a sentence, such as `model.py line 3`."""
         return (
             str(self) if self.cell is not None else f"{PurePath(self.file).name} line {self.line}"
         )

@@ -1,4 +1,4 @@
-"""Says what takes long, in the notebook or on stderr, and takes the line back afterwards."""
+"""Shows a progress line for slow work, in the notebook or on stderr, and removes it afterwards."""
 
 from __future__ import annotations
 
@@ -16,7 +16,10 @@ _is_reporting = contextvars.ContextVar("is_reporting", default=False)
 
 @contextlib.contextmanager
 def progress(doing: str, is_long: bool = False) -> Iterator[None]:
-    """`is_long` speaks at once: a parser that holds the interpreter lets no thread speak later."""
+    """Show what the block is doing, and for how long, once it has run for a second.
+
+    `is_long` shows the line at once, because a parser that holds the GIL blocks the timer thread.
+    """
     if _is_reporting.get():
         yield
         return
@@ -29,18 +32,18 @@ def progress(doing: str, is_long: bool = False) -> Iterator[None]:
             _write(f"graphlens: {doing}…\n")
         yield
         return
-    started, done, has_spoken = time.monotonic(), threading.Event(), threading.Event()
+    started, done, was_shown = time.monotonic(), threading.Event(), threading.Event()
 
-    def say() -> None:
-        has_spoken.set()
+    def update() -> None:
+        was_shown.set()
         show(f"graphlens: {doing}… {time.monotonic() - started:.0f} s. {stop}")
 
     def tick() -> None:
         while not done.wait(_SECONDS_BETWEEN_LINES):
-            say()
+            update()
 
     if is_long:
-        say()
+        update()
     # The context tells the kernel which cell the output belongs to.
     ticker = threading.Thread(target=contextvars.copy_context().run, args=[tick], daemon=True)
     ticker.start()
@@ -51,12 +54,12 @@ def progress(doing: str, is_long: bool = False) -> Iterator[None]:
         _is_reporting.reset(token)
         done.set()
         ticker.join()
-        if has_spoken.is_set():
+        if was_shown.is_set():
             show("")
 
 
 def _in_notebook() -> Callable[[str], None]:
-    """A line on stderr would leave an empty red bar behind."""
+    """Return a function that updates one notebook output. Stderr would leave an empty red bar."""
     from IPython.display import display
 
     name, is_shown = uuid.uuid4().hex, False

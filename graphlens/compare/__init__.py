@@ -1,1 +1,1 @@
-"""What differs between two graphs."""
+"""Finds what differs between two graphs."""

@@ -16,7 +16,7 @@ from graphlens.ir.model import Body, Change, Function, Node, Ref
 
 # These follow from the op's types or inputs, whose changes are reported as such.
 _DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs")
-# What an op passes to its bodies and back, where a difference shows on the op that makes it.
+# The dtypes that an op passes to its bodies and back. A change shows on the op that produces them.
 _PASSED = ("T", "Tin", "Tout")
 _CUSTOM_GRADIENT = "CustomGradient-"
 _NUMBERED_OUTPUT = re.compile(r"output_(\d+)")
@@ -32,7 +32,7 @@ class _Result(NamedTuple):
 
 
 class Pairing:
-    """The matched nodes of two functions.
+    """Holds the matched nodes of two functions, and says how each pair differs.
 
     Attributes:
         old_of: For each matched node of `after`, its node in `before`.
@@ -58,19 +58,19 @@ class Pairing:
             if self._is_rewired(old, new):
                 index = new.node if new else self._new_of[old.node] if old else -1
                 self.at_boundary[index] = (
-                    Change("changed", "wiring", subject=name)
+                    Change("changed", "wiring", part=name)
                     if old and new
                     else Change("changed", "position", name if old else None, name if new else None)
                 )
 
     def change(self, index: int) -> Change | None:
-        """Return the main difference of a node of `after`. Structure goes ahead of values."""
+        """Return the main difference of a node of `after`. Structure comes before values."""
         if index not in self.old_of:
             return Change("added")
         old, new = self._before.nodes[self.old_of[index]], self._after.nodes[index]
         for position, (a, b) in enumerate(zip(old.inputs, new.inputs, strict=False)):
             if self._is_rewired(a, b):
-                return Change("changed", "wiring", subject=f"input {position}")
+                return Change("changed", "wiring", part=f"input {position}")
         if len(old.inputs) != len(new.inputs) and not new.bodies:
             extra = min(len(old.inputs), len(new.inputs))
             if any(itertools.starmap(self._is_rewired, _zipped(old.inputs, new.inputs)[extra:])):
@@ -80,11 +80,11 @@ class Pairing:
         return self.at_boundary.get(index) or _own_change(old, new)
 
     def change_of_caller(self) -> Change | None:
-        """Return a change at a body's parameter, which is no op and so cannot show it."""
+        """Return a change at a body's parameter. That is not an op, so the caller shows it."""
         return next((c for i, c in self.at_boundary.items() if i in self._parameters[1]), None)
 
     def _is_rewired(self, old: Ref | None, new: Ref | None) -> bool:
-        """True if the two are different values, and no added or removed op tells that already."""
+        """True if the two are different values, and no added or removed op shows that already."""
         is_removed = old and old.node not in self._new_of and old.node not in self._parameters[0]
         is_added = new and new.node not in self.old_of and new.node not in self._parameters[1]
         if is_removed or is_added:
@@ -100,7 +100,7 @@ class Pairing:
         return is_matched and {self.old_of[each] for each in new.controls} != set(old.controls)
 
     def note_swapped_variables(self, captured: tuple[Captured, Captured]) -> None:
-        """Mark each variable or captured value that stands where the other graph has another."""
+        """Mark each variable or captured value that is used where the other graph uses another."""
         pairs = {
             index: (self._before.nodes[old], self._after.nodes[index])
             for index, old in self.old_of.items()
@@ -160,7 +160,7 @@ def pair_bodies(
             positions[position] = position if is_in_place or wanted is None else fed[wanted]
     parameters = [(before.parameters[a], after.parameters[b]) for b, a in positions.items()]
     ends = before.results or (), after.results or ()
-    # A tape adds results to a body, which nothing reads unless there are other ops too.
+    # A tape adds results to a body. They matter only if other ops read them, which shows there.
     common = enumerate(zip(*ends, strict=False))
     results = [_Result(f"result {position}", a, b) for position, (a, b) in common]
     if other.kind == one.kind == "loop" and new_body.role == "body":
@@ -169,11 +169,12 @@ def pair_bodies(
 
 
 def has_custom_gradient(node: Node) -> bool:
+    """True if `tf.custom_gradient` gave the node its gradient."""
     return node.text_attribute("_gradient_op_type").startswith(_CUSTOM_GRADIENT)
 
 
 def _last_nodes(function: Function) -> set[int]:
-    """Return the nodes that only wait for the function's effects to end. Their order is free."""
+    """Return the nodes that only wait for the side effects to end. Their order does not matter."""
     nodes = function.nodes
     copies = {ref.node for ref in function.results or () if nodes[ref.node].is_copy}
     others = [node for index, node in enumerate(nodes) if index not in copies]
@@ -194,7 +195,7 @@ def _arguments(function: Function) -> list[int]:
         for index in function.parameters or range(len(nodes))
         if (node := nodes[index]).type == "Placeholder"
         and node.constant is None
-        # A variable that is passed goes by the name of its parameter.
+        # A variable that is passed as an argument has the name of its parameter.
         and (node.variable is None or node.variable.path == node.tensorflow_name)
     ]
 
@@ -236,7 +237,7 @@ def _unread_ops(function: Function) -> dict[str, Ref]:
 
 
 def _in_cycles(renamed: dict[str, str]) -> set[str]:
-    """Return the names that take each other's places, as in a swap."""
+    """Return the names that replace each other, as in a swap."""
     pending = {old: new for old, new in renamed.items() if old != new}
     found = set()
     while pending:

@@ -1,4 +1,4 @@
-"""What differs between two programs, as lists of ops and as one program with both in it."""
+"""Compares two programs. The result lists the ops that differ, and merges both into one program."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ _MOST_OUTPUTS_SHOWN = 6
 
 @dataclass(slots=True)
 class Comparison:
+    """Holds the added, removed and changed ops between two programs."""
+
     before: Program
     after: Program
     added: list[Op] = field(default_factory=list)
@@ -34,7 +36,7 @@ class Comparison:
     functions: tuple[Function, ...] = ()
 
     def titles(self, before: str, after: str) -> tuple[str, str]:
-        """Add each program's outputs to its name and inputs."""
+        """Return the two titles, each with its program's outputs appended."""
         return before + _outputs(self.before.main), after + _outputs(self.after.main)
 
     def program(self, before: str, after: str) -> Program:
@@ -43,6 +45,7 @@ class Comparison:
 
     @property
     def summary(self) -> str:
+        """Return one sentence that says what differs, and what was not compared."""
         aspects = dict.fromkeys(f"{change.aspect}s" for change in self.changes)
         is_in_values = aspects.keys() <= {"constants", "shapes", "dtypes", "weights"}
         if self.added or self.removed or not is_in_values:
@@ -93,8 +96,8 @@ def _outputs(function: Function) -> str:
     return f" -> {', '.join(shown + and_more(len(function.results) - len(shown)))}"
 
 
-def _hidden_part(node: Node) -> str:
-    """Name what the node depends on that is not in the graph, if anything."""
+def _outside_dependency(node: Node) -> str:
+    """Name what the node depends on that is not in the graph, or return ""."""
     if node.variable and not node.checksum:
         is_table = node.variable.type.dtype == "resource"
         return "the contents of tables" if is_table else "the values of weights"
@@ -106,14 +109,14 @@ def _hidden_part(node: Node) -> str:
 
 
 class _Side(NamedTuple):
-    """One function at one call."""
+    """Identifies one function at one call, in one of the two programs."""
 
     number: int
     prefix: str
     is_live: bool
 
 
-class _Found(NamedTuple):
+class _LocatedNode(NamedTuple):
     node: Node
     path: str
     is_live: bool
@@ -121,8 +124,8 @@ class _Found(NamedTuple):
     is_op: bool
 
 
-class _Call(NamedTuple):
-    """One body of an op in both programs. A side is None where that program lacks the body."""
+class _BodyPair(NamedTuple):
+    """Pairs one body of an op in both programs. A side is None if that program lacks the body."""
 
     old: _Side | None
     new: _Side | None
@@ -144,11 +147,11 @@ class _Comparer:
 
     def run(self, pairing: Pairing) -> Comparison:
         main = _Side(0, "", True)
-        self._merge(_Call(main, main, pairing))
+        self._merge(_BodyPair(main, main, pairing))
         self._result.functions = tuple(self._functions[n] for n in range(self._count))
         return self._result
 
-    def _merge(self, call: _Call) -> int:
+    def _merge(self, call: _BodyPair) -> int:
         """Add the new function with the nodes that only the old one has, and return its number."""
         old, new, pairing = call
         number, self._count = self._count, self._count + 1
@@ -182,7 +185,11 @@ class _Comparer:
         return number
 
     def _marked(
-        self, change: Change | None, old: _Found | None, new: _Found | None, outer: Pairing | None
+        self,
+        change: Change | None,
+        old: _LocatedNode | None,
+        new: _LocatedNode | None,
+        outer: Pairing | None,
     ) -> Node:
         shown = new or old
         assert shown is not None
@@ -194,7 +201,7 @@ class _Comparer:
         was_output = change and change.aspect == "position" and old and old.is_live
         if not shown.is_op or not (shown.is_live or was_output):
             change = None
-        elif hidden := _hidden_part(node):
+        elif hidden := _outside_dependency(node):
             self._result.not_compared[hidden] = None
         if change:
             op = Op(shown.path, node.name, node.type, node.user_source or node.source)
@@ -210,17 +217,17 @@ class _Comparer:
         )
         return replace(node, change=change, bodies=tuple(bodies)) if change or calls else node
 
-    def _find(self, which: int, side: _Side | None, index: int | None) -> _Found | None:
+    def _find(self, which: int, side: _Side | None, index: int | None) -> _LocatedNode | None:
         if side is None or index is None:
             return None
         node = self._programs[which].functions[side.number].nodes[index]
         is_live = side.is_live and index in self._live[which].live_nodes(side.number)
         is_parameter = bool(side.prefix) and node.type == "Placeholder"
-        return _Found(node, side.prefix + node.name, is_live, not is_parameter)
+        return _LocatedNode(node, side.prefix + node.name, is_live, not is_parameter)
 
     def _call(
-        self, body: Body, old: _Found | None, new: _Found | None, outer: Pairing | None
-    ) -> _Call:
+        self, body: Body, old: _LocatedNode | None, new: _LocatedNode | None, outer: Pairing | None
+    ) -> _BodyPair:
         sides: list[_Side | None] = [None, None]
         parts = []
         for which, found in enumerate((old, new)):
@@ -230,4 +237,4 @@ class _Comparer:
                 sides[which] = _Side(own.function, prefix, found.is_live)
                 parts.append((found.node, own, self._programs[which].functions[own.function]))
         pairing = pair_bodies(parts[0], parts[1], outer) if outer and len(parts) == 2 else None
-        return _Call(sides[0], sides[1], pairing)
+        return _BodyPair(sides[0], sides[1], pairing)

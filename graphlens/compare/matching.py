@@ -6,7 +6,7 @@ from collections.abc import Iterable
 
 from graphlens.ir.model import Function, Node, Ref
 
-# A node with more readers than this is a hub, and its nearest unpaired readers stand for all.
+# If a value has more unpaired readers than this, only the first ones are tried.
 _MOST_CANDIDATES = 32
 
 
@@ -16,13 +16,13 @@ def match(
     parameters: Iterable[tuple[int, int]],
     results: Iterable[tuple[Ref, Ref]],
 ) -> dict[int, int]:
-    """For each paired node of `after`, its node in `before`."""
+    """Return, for each paired node of `after`, its node in `before`."""
     matcher = _Matcher(before, after)
     for old, new in parameters:
         matcher.pair(old, new)
     if _has_same_wiring(before, after) and all(a == b for b, a in matcher.old_of.items()):
         return {index: index for index in range(len(after.nodes))}
-    if _is_spliced(before, after) or _is_spliced(after, before):
+    if _has_only_insertions(before, after) or _has_only_insertions(after, before):
         numbers = {node.name: index for index, node in enumerate(before.nodes)}
         for new, node in enumerate(after.nodes):
             if node.name in numbers:
@@ -30,44 +30,47 @@ def match(
     matcher.forwards(is_strict=True)
     for old_result, new_result in results:
         matcher.pair(old_result.node, new_result.node)
-    matcher.settle()
+    matcher.propagate()
     matcher.forwards(is_strict=False)
-    matcher.settle()
+    matcher.propagate()
     for by_name in (True, False):
-        matcher.leftovers(by_name)
-        matcher.settle()
+        matcher.pair_sources(by_name)
+        matcher.propagate()
     return matcher.old_of
 
 
 def _has_same_wiring(before: Function, after: Function) -> bool:
     """True if both list the same op types in the same order, with the same inputs."""
     return len(before.nodes) == len(after.nodes) and all(
-        (_family(one), one.inputs) == (_family(other), other.inputs)
+        (_base_type(one), one.inputs) == (_base_type(other), other.inputs)
         for one, other in zip(before.nodes, after.nodes, strict=True)
     )
 
 
-def _is_spliced(plain: Function, spliced: Function) -> bool:
-    """Whether the nodes that share a name differ only in reading from nodes with new names.
+def _has_only_insertions(plain: Function, edited: Function) -> bool:
+    """True if the nodes that share a name differ only in reading from nodes with new names.
 
-    That is what `edit` makes. With an edit after each op, no node has a paired neighbour to go by.
+    `edit` makes such graphs. With an edit after each op, no node has a paired neighbour.
     """
     known = {node.name: node for node in plain.nodes}
-    for node in spliced.nodes:
+    for node in edited.nodes:
         other = known.get(node.name)
         if other is None:
             continue
-        if (_family(node), node.checksum) != (_family(other), other.checksum):
+        if (_base_type(node), node.checksum) != (_base_type(other), other.checksum):
             return False
         for old, new in zip(other.inputs, node.inputs, strict=False):
-            name = spliced.nodes[new.node].name
+            name = edited.nodes[new.node].name
             if name in known and (name, new.port) != (plain.nodes[old.node].name, old.port):
                 return False
     return True
 
 
-def _family(node: Node) -> str:
-    """A StatelessWhile becomes a While, and is the same loop, when its body reads a variable."""
+def _base_type(node: Node) -> str:
+    """Return the op type without its `Stateless` or `Stateful` prefix.
+
+    A StatelessWhile becomes a While when its body reads a variable, but it is the same loop.
+    """
     return node.type.removeprefix("Stateless").removeprefix("Stateful") if node.kind else node.type
 
 
@@ -79,20 +82,22 @@ class _Matcher:
         self._readers: dict[tuple[Ref, str], dict[int, None]] = {}
         for index, node in enumerate(self._old):
             for ref in node.inputs:
-                self._readers.setdefault((ref, _family(node)), {})[index] = None
+                self._readers.setdefault((ref, _base_type(node)), {})[index] = None
         self._old_is_leaf, self._new_is_leaf = _leaves(before), _leaves(after)
 
     def pair(self, old: int, new: int) -> bool:
+        """Pair two nodes if both are free and have the same type. Return True if it did."""
         is_free = new not in self.old_of and old not in self._taken
-        if not is_free or _family(self._old[old]) != _family(self._new[new]):
+        if not is_free or _base_type(self._old[old]) != _base_type(self._new[new]):
             return False
         self.old_of[new] = old
         self._taken.add(old)
         for ref in self._old[old].inputs:
-            self._readers[ref, _family(self._old[old])].pop(old, None)
+            self._readers[ref, _base_type(self._old[old])].pop(old, None)
         return True
 
-    def settle(self) -> None:
+    def propagate(self) -> None:
+        """Pair the neighbours of paired nodes, in both directions, until nothing changes."""
         count = -1
         while count < len(self.old_of):
             count = len(self.old_of)
@@ -100,7 +105,7 @@ class _Matcher:
             self.forwards(is_strict=True)
 
     def forwards(self, is_strict: bool) -> None:
-        """Pairs nodes that read paired values: all of their inputs, or else the most."""
+        """Pair nodes that read paired values: in all inputs if strict, or else in the most."""
         for new, node in enumerate(self._new):
             if new in self.old_of:
                 continue
@@ -109,18 +114,18 @@ class _Matcher:
                 for ref in node.inputs
                 if ref.node in self.old_of
                 for old, _ in zip(
-                    self._readers.get((Ref(self.old_of[ref.node], ref.port), _family(node)), ()),
+                    self._readers.get((Ref(self.old_of[ref.node], ref.port), _base_type(node)), ()),
                     range(_MOST_CANDIDATES),
                     strict=False,
                 )
             ]
             if candidates:
-                best = max(candidates, key=lambda old: self._likeness(old, new))
-                if not is_strict or self._likeness(best, new)[0] == 0:
+                best = max(candidates, key=lambda old: self._similarity(old, new))
+                if not is_strict or self._similarity(best, new)[0] == 0:
                     self.pair(best, new)
 
-    def _likeness(self, old: int, new: int) -> tuple[int, bool, bool, bool, int]:
-        """Starts with minus the number of inputs that disagree."""
+    def _similarity(self, old: int, new: int) -> tuple[int, bool, bool, bool, int]:
+        """Return a score to maximise. Its first item is minus the number of unequal inputs."""
         one, other = self._old[old], self._new[new]
         pairs = list(zip(one.inputs, other.inputs, strict=False))
         wrong = abs(len(one.inputs) - len(other.inputs)) + sum(not self._agree(*p) for p in pairs)
@@ -147,8 +152,8 @@ class _Matcher:
                     if self._old[old].type == "NoOp":
                         self.pair(old, each)
 
-    def leftovers(self, by_name: bool) -> None:
-        """Pairs what starts from nothing, such as a random op, by name and then by attributes."""
+    def pair_sources(self, by_name: bool) -> None:
+        """Pair the remaining nodes that have no inputs, by attributes and optionally by name."""
         waiting: dict[object, list[int]] = {}
         for index in reversed(range(len(self._old))):
             node = self._old[index]
@@ -162,7 +167,7 @@ class _Matcher:
 
 
 def _leaves(function: Function) -> list[bool]:
-    """Whether each node comes from constants and weights alone."""
+    """Return, for each node, whether it is computed from constants and weights alone."""
     found: list[bool] = []
     for node in function.nodes:
         is_source = node.constant is not None or node.variable is not None or not node.inputs

@@ -12,14 +12,17 @@ __all__ = ["DetectedFile", "Tracer", "detect_format", "read"]
 
 
 class Tracer(NamedTuple):
-    """A Keras file holds no ops. It takes a Keras, by the package's name, and a trace."""
+    """Holds the callbacks that turn a Keras file, which stores no ops, into a graph.
+
+    `library` imports Keras by its package name, and `trace` traces a loaded model.
+    """
 
     library: Callable[[str], Any]
     trace: Callable[[Any], ResolvedGraph]
 
 
 def read(found: DetectedFile, name: str, tracer: Tracer) -> ModelFile:
-    """`name` is what messages call the file."""
+    """Read a file with the reader for its format. `name` is what messages call the file."""
     if found.kind in ("keras", "hdf5", "keras_json"):
         from graphlens.importers.keras.reader import read_keras
 

@@ -1,4 +1,4 @@
-"""Finds the file that a path means, and its reader. Where a format has no mark, parsers decide."""
+"""Finds the model file at a path, and detects its format from its content."""
 
 from __future__ import annotations
 
@@ -19,12 +19,15 @@ _HEAD_BYTES = 1 << 16
 
 
 class DetectedFile(NamedTuple):
+    """Holds a file's path and size, and the kind of reader that it needs."""
+
     kind: FileKind
     path: Path
     size: int
 
 
 def detect_format(given: str) -> DetectedFile:
+    """Return the model file at a path, which may be a folder. Raise an error if there is none."""
     if not given or "\0" in given:
         raise InputError(f"{given[:40]!r} is not a path. Pass the path of {FORMATS}.")
     if re.match(r"\w{2,}://", given):
@@ -67,7 +70,7 @@ def _file(path: Path, given: str) -> DetectedFile:
     if text.lstrip().startswith(("{", '"{')):
         from graphlens.importers import protos
 
-        # A GraphDef whose first op takes 123 bytes starts so too.
+        # A binary GraphDef whose first op takes 123 bytes also starts with a newline and `{`.
         if not protos.binary(path):
             return DetectedFile("keras_json" if _is_keras(path, text) else "report", path, size)
     return DetectedFile("proto", path, size)
@@ -77,5 +80,5 @@ def _is_keras(path: Path, head: str) -> bool:
     try:
         return "class_name" in json.loads(path.read_bytes())
     except (ValueError, RecursionError):
-        # Only chooses whose reader will say what is wrong.
+        # The JSON is broken. This only chooses which reader reports that.
         return "class_name" in head

@@ -25,7 +25,7 @@ _CONTAINERS = ("Sequential", "Functional")
 
 
 def layers_of(objects: ObjectGraph, folder: Path) -> tuple[Layer, ...]:
-    """Returns the outermost layers. A file with no such record, or a damaged one, gives none."""
+    """Return the outermost layers, or none if the file's Keras metadata is missing or damaged."""
     # Up to TensorFlow 2.4 the record is in the object graph itself.
     texts = objects.metadata() | dict(_stored_beside(folder / "keras_metadata.pb"))
     records = {number: record for number, text in texts.items() if (record := _record(text))}
@@ -74,7 +74,7 @@ def _record(text: str) -> dict[str, Any] | None:
 def _layer(
     record: Mapping[str, Any], weights: tuple[Variable, ...], inner: tuple[Layer, ...]
 ) -> Layer | None:
-    """Returns None for a metric, which has a record too."""
+    """Return the layer that a record describes, or None if it describes a metric."""
     if not record.keys() & {"trainable", "batch_input_shape"}:
         return None
     name, config = record["name"], record.get("config")

@@ -1,4 +1,4 @@
-"""Says what a path holds in place of a model, once no reader has taken it."""
+"""Builds the error for a path that no reader accepts, and says what the path holds."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ _TABLE_MAGIC = bytes.fromhex("57fb808b247547db")
 
 
 def file_without_graph(name: str, path: Path, first_word: str) -> InputError:
+    """Return the error for a file with no graph, naming what its bytes look like."""
     with path.open("rb") as file:
         head = file.read(4096)
         file.seek(max(0, path.stat().st_size - len(_TABLE_MAGIC)))
@@ -52,6 +53,7 @@ def file_without_graph(name: str, path: Path, first_word: str) -> InputError:
 
 
 def folder_without_model(name: str, folder: Path) -> NotAModel:
+    """Return the error for a folder that is not a model, listing any models inside it."""
     if any(each == "checkpoint" or each.endswith(".index") for each in _entries(folder)):
         return checkpoint(name, folder)
     models = _models_in(folder)
@@ -60,6 +62,7 @@ def folder_without_model(name: str, folder: Path) -> NotAModel:
 
 
 def checkpoint(name: str, folder: Path) -> NotAModel:
+    """Return the error for a checkpoint, pointing to a graph near it if there is one."""
     if any((folder.parent / each).is_file() for each in SAVED_MODEL_FILES):
         advice = f"Open the SavedModel that it belongs to: '{folder.parent}'."
     elif models := _models_in(folder):
@@ -70,6 +73,7 @@ def checkpoint(name: str, folder: Path) -> NotAModel:
 
 
 def too_large(name: str, size: int, limit: int, advice: str) -> InputError:
+    """Return the error for a file that is over a size limit."""
     return InputError(
         f"'{name}' has {size >> 20:,} MB, and graphlens reads such a file up to "
         f"{limit >> 20:,} MB. {advice}"

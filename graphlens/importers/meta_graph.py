@@ -1,4 +1,4 @@
-"""One meta graph: its signatures and functions as graphs to offer, and what it lists."""
+"""Reads one meta graph: the graphs of its signatures and functions, its variables and assets."""
 
 from __future__ import annotations
 
@@ -22,12 +22,14 @@ from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Layer, Program, Variable
 from graphlens.ir.model_file import Listing
 
-_MACHINERY_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
-_MACHINERY_FUNCTIONS = ("_traced_save", "_traced_restore", "_initializer", "_creator", "_destroyer")
+_INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
+_INTERNAL_FUNCTIONS = ("_traced_save", "_traced_restore", "_initializer", "_creator", "_destroyer")
 _ASSET_COLLECTION = "saved_model_assets"
 
 
 class MetaGraph:
+    """Lists the graphs of one MetaGraphDef. Each graph is converted only when it is shown."""
+
     def __init__(self, proto: Any, title: str, has_siblings: bool, folder: Path) -> None:
         self.tags = frozenset(proto.meta_info_def.tags)
         self._proto = proto
@@ -39,44 +41,47 @@ class MetaGraph:
 
     @property
     def tags_text(self) -> str:
+        """Return the tags as text, or "none"."""
         return ", ".join(sorted(self.tags)) or "none"
 
     # What can be shown
 
     @functools.cached_property
     def signatures(self) -> list[GraphEntry]:
-        offers = []
+        """Return an entry for each of the user's signatures, `serving_default` first."""
+        entries = []
         for key in sorted(self._proto.signature_def, key=lambda k: (k != "serving_default", k)):
             signature = self._proto.signature_def[key]
-            if key not in _MACHINERY_SIGNATURES and signature.outputs:
+            if key not in _INTERNAL_SIGNATURES and signature.outputs:
                 read = functools.partial(self._signature, signature)
                 text = signature_defs.text(signature)
-                offers.append(self._offer(key, text, read, "Signatures"))
-        return offers
+                entries.append(self._entry(key, text, read, "Signatures"))
+        return entries
 
     @functools.cached_property
     def functions(self) -> list[GraphEntry]:
-        """The saved traces under their Python names, then the functions that nothing calls."""
-        offers, listed = [], set()
+        """Return the saved traces under their Python names, then the functions nothing calls."""
+        entries, listed = [], set()
         for trace in self._objects.traces():
             if trace.function in self._definitions:
                 read = functools.partial(self._function, trace.function)
                 note = f"trace {trace.number} of {trace.traces}" if trace.traces > 1 else ""
-                offers.append(self._offer(trace.name, trace.signature, read, "Functions", note))
+                entries.append(self._entry(trace.name, trace.signature, read, "Functions", note))
                 listed.add(trace.function)
         for name in sorted(self._definitions.keys() - listed - self._called(), key=_by_number):
             plain = plain_name(name)
-            if plain not in _MACHINERY_FUNCTIONS:
+            if plain not in _INTERNAL_FUNCTIONS:
                 read = functools.partial(self._function, name)
-                offers.append(self._offer(plain, "", read, "Functions that nothing calls"))
-        return offers
+                entries.append(self._entry(plain, "", read, "Functions that nothing calls"))
+        return entries
 
     @functools.cached_property
     def whole(self) -> list[GraphEntry]:
+        """Return one entry for the whole top-level graph, or none if it has no ops."""
         has_ops = bool(self._proto.graph_def.node)
-        return [self._offer(self._title, "", self._whole, "As stored")] if has_ops else []
+        return [self._entry(self._title, "", self._whole, "As stored")] if has_ops else []
 
-    def _offer(
+    def _entry(
         self, name: str, signature: str, read: Callable[[], Program], group: str, note: str = ""
     ) -> GraphEntry:
         graph = StoredGraph(lambda: tf1_control_flow.rebuilt(self._with_layers(read())), size=None)
@@ -91,14 +96,14 @@ class MetaGraph:
         return replace(program, functions=(main, *program.functions[1:]))
 
     @functools.cached_property
-    def _telling(self) -> list[Any]:
-        """The few top-level ops that listings and offers are made from, found in one pass."""
-        return [node for node in self._proto.graph_def.node if _is_telling(node.op)]
+    def _resources_and_callers(self) -> list[Any]:
+        """Return the top-level ops that are variables or tables, or that can run functions."""
+        return [node for node in self._proto.graph_def.node if _is_resource_or_caller(node.op)]
 
     def _called(self) -> set[str]:
         called = set()
         bodies = (each.node_def for each in self._definitions.values())
-        for nodes in (self._telling, *bodies) if self._definitions else ():
+        for nodes in (self._resources_and_callers, *bodies) if self._definitions else ():
             for node in nodes:
                 if op_types.can_run_functions(node.op):
                     called |= {node.op, *(name for _, _, name in op_types.functions_of(node))}
@@ -137,11 +142,11 @@ class MetaGraph:
 
     @functools.cached_property
     def _named_resources(self) -> dict[str, Variable | None]:
-        """By the name of the top-level op that stands for each."""
+        """Return the variables and tables, each by the name of its top-level op."""
         found: dict[str, Variable | None] = {}
         if not self._objects:
             return {name: resources.table(name, files) for name, files in self._v1_tables.items()}
-        for node in self._telling:
+        for node in self._resources_and_callers:
             for _, _, function in op_types.functions_of(node):
                 inputs = [name for name in node.input if not tensor_name(name).is_control]
                 pairs = zip(
@@ -152,7 +157,7 @@ class MetaGraph:
 
     @functools.cached_property
     def _assets(self) -> dict[str, str]:
-        """For the op that takes each asset's path, the file's name."""
+        """Return each asset's file name, by the name of the op that takes its path."""
         records = list(self._proto.asset_file_def)
         if _ASSET_COLLECTION in self._proto.collection_def:
             for packed in self._proto.collection_def[_ASSET_COLLECTION].any_list.value:
@@ -167,7 +172,7 @@ class MetaGraph:
     @functools.cached_property
     def _v1_tables(self) -> dict[str, list[str]]:
         tables: dict[str, list[str]] = {
-            n.name: [] for n in self._telling if n.op in op_categories.TABLES
+            n.name: [] for n in self._resources_and_callers if n.op in op_categories.TABLES
         }
         by_name = {node.name: node for node in self._proto.graph_def.node} if tables else {}
         for node in by_name.values():
@@ -179,9 +184,10 @@ class MetaGraph:
         return tables
 
     def listings(self, folder: Path) -> Iterator[Listing]:
+        """Yield the lists of signatures, variables, tables and assets that are not empty."""
         signatures = [
             (key + self._suffix, signature_defs.summary(self._proto.signature_def[key]))
-            for key in (offer.name for offer in self.signatures)
+            for key in (entry.name for entry in self.signatures)
         ]
         tables = self._objects.tables() if self._objects else self._v1_tables.items()
         assets = [
@@ -202,13 +208,13 @@ class MetaGraph:
             own = "" if variable.path == key else f"{variable.path}: "
             yield key or variable.path, f"{own}{variable.type}"
         in_words = functools.cache(str)
-        for node in () if self._objects else self._telling:
+        for node in () if self._objects else self._resources_and_callers:
             if node.op in op_categories.VARIABLES:
                 yield node.name, in_words(convert.declared_type(node))
 
 
 @functools.lru_cache(maxsize=4096)
-def _is_telling(op_type: str) -> bool:
+def _is_resource_or_caller(op_type: str) -> bool:
     is_resource = op_type in op_categories.VARIABLES or op_type in op_categories.TABLES
     return is_resource or op_types.can_run_functions(op_type)
 

@@ -1,4 +1,4 @@
-"""A file of meta graphs: its counts, and the choice among its tags and signatures."""
+"""Describes a file of meta graphs, and chooses among its tags and signatures."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, c
 
 
 def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> ModelFile:
+    """Return the `ModelFile` for parsed meta graphs. `name` is what messages call the file."""
     for proto in protos:
         library = proto.graph_def.library.function
         ops = len(proto.graph_def.node) + sum(len(each.node_def) for each in library)
@@ -34,7 +35,7 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
     def open_file(tags: frozenset[str] | None, signature: str | None) -> ResolvedGraph:
         if format_name == "graphdef":
             model_file.refuse_choice(name, description, tags, None)
-        first = _first_offer(_meta_graph(graphs, tags, name), signature, name)
+        first = _first_entry(_meta_graph(graphs, tags, name), signature, name)
         return ResolvedGraph(
             first, offers=[e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)]
         )
@@ -50,7 +51,7 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
 
 
 def _merged(listings: Sequence[Listing]) -> list[Listing]:
-    """Meta graphs share their variables and assets."""
+    """Join the listings that have the same title, since meta graphs share variables and assets."""
     rows: dict[str, dict[str, str]] = {}
     for listing in listings:
         rows.setdefault(listing.title, {}).update(listing.rows)
@@ -87,20 +88,20 @@ def _meta_graph(graphs: Sequence[MetaGraph], tags: frozenset[str] | None, name: 
     )
 
 
-def _first_offer(graph: MetaGraph, signature: str | None, name: str) -> GraphEntry:
+def _first_entry(graph: MetaGraph, signature: str | None, name: str) -> GraphEntry:
     if signature is None:
         saved = [each for each in graph.functions if each.signature]
         called = [each for each in saved if each.name == "__call__"]
         return (graph.signatures or called or saved or graph.whole or graph.functions)[0]
-    # Of a function's traces the latest, as for a live function.
-    for offer in (*graph.signatures, *reversed(graph.functions)):
-        if offer.name == signature:
-            return offer
+    # Choose a function's latest trace, as for a live function.
+    for entry in (*graph.signatures, *reversed(graph.functions)):
+        if entry.name == signature:
+            return entry
     kinds = (("signatures", graph.signatures), ("functions", graph.functions))
     listed = [
-        f"Its {kind} are: {choices(list(dict.fromkeys(each.name for each in offers)))}."
-        for kind, offers in kinds
-        if offers
+        f"Its {kind} are: {choices(list(dict.fromkeys(each.name for each in entries)))}."
+        for kind, entries in kinds
+        if entries
     ]
     raise InputError(
         f"'{name}' has no signature '{signature}' under the tags {sorted(graph.tags)}. "

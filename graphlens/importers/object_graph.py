@@ -12,11 +12,13 @@ from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Variable
 from graphlens.ir.order import shortest_paths
 
-_MACHINERY = ("_create_resource", "_initialize", "_destroy_resource")
+_INTERNAL_METHODS = ("_create_resource", "_initialize", "_destroy_resource")
 _MOST_NESTING = 8
 
 
 class SavedTrace(NamedTuple):
+    """Describes one concrete function in a SavedModel: trace `number` of `traces`."""
+
     # The attribute that holds the function, as in `encoder.__call__`.
     name: str
     function: str
@@ -26,16 +28,18 @@ class SavedTrace(NamedTuple):
 
 
 def checkpoint_key(path: Sequence[str]) -> str:
-    """Without the `/.ATTRIBUTES/VARIABLE_VALUE` that ends each key."""
+    """Return an object's checkpoint key, without the final `/.ATTRIBUTES/VARIABLE_VALUE`."""
     return "/".join(part.replace(".", "..").replace("/", ".S") for part in path)
 
 
 def variable_name(own: str, key: str) -> str:
-    """A variable that was given no name goes by its checkpoint key."""
+    """Return a variable's own name, or its checkpoint key if the user gave it no name."""
     return key or own if not own or DEFAULT_NAME.fullmatch(own) else own
 
 
 class ObjectGraph:
+    """Answers questions about the saved objects, which it identifies by their numbers."""
+
     def __init__(self, meta_graph: Any) -> None:
         self._objects = meta_graph.object_graph_def.nodes[:]
         self._functions = meta_graph.object_graph_def.concrete_functions
@@ -54,26 +58,27 @@ class ObjectGraph:
         return bool(self._objects)
 
     def variables(self) -> Iterator[tuple[str, Variable]]:
-        """Each with its checkpoint key."""
+        """Yield each variable with its checkpoint key."""
         for number, saved in enumerate(self._objects):
             if saved.HasField("variable") and (variable := self._resource(number)):
                 yield self._keys.get(number, ""), variable
 
     def variable(self, number: int) -> Variable | None:
+        """Return the object as a variable, or None if it is not one."""
         return self._resource(number) if self._objects[number].HasField("variable") else None
 
     def variables_of(self, number: int) -> list[Variable]:
-        """Returns the variables that are attributes of the object."""
+        """Return the variables that are attributes of the object."""
         return [each for _, child in self._children(number) if (each := self.variable(child))]
 
     def metadata(self) -> dict[int, str]:
-        """Returns the text that a library has stored with each object, by its number."""
+        """Return the text that a library has stored with each object, by its number."""
         return {
             n: e.user_object.metadata for n, e in enumerate(self._objects) if e.user_object.metadata
         }
 
     def held_by(self, number: int, ends: Container[int]) -> list[int]:
-        """Returns the objects that this one leads to, without going past any of `ends`."""
+        """Return the objects that this one leads to, without going past any of `ends`."""
 
         def children(parent: int) -> list[tuple[str, int]]:
             if parent >= len(self._objects) or (parent != number and parent in ends):
@@ -83,17 +88,18 @@ class ObjectGraph:
         return [each for _, each in shortest_paths(number, children, key=int)[1:]]
 
     def tables(self) -> Iterator[tuple[str, list[str]]]:
-        """Each table, or other resource, with the assets that fill it."""
+        """Yield the name of each table, or other resource, with the asset files that fill it."""
         for number, saved in enumerate(self._objects):
             if saved.HasField("resource"):
                 yield self._attribute(number), self._assets_under(number)
 
     def captures(self, function: str) -> list[Variable | None]:
-        """What the last parameters of a function are bound to."""
+        """Return the variables and tables that are bound to a function's last parameters."""
         bound = self._functions[function].bound_inputs if function in self._functions else ()
         return [self._resource(number) for number in bound]
 
     def output_keys(self, function: str) -> tuple[str, ...]:
+        """Return the sorted keys if the function returns a flat dict of tensors, or else none."""
         if function not in self._functions:
             return ()
         outputs = self._functions[function].output_signature
@@ -102,10 +108,11 @@ class ObjectGraph:
         return tuple(keys) if is_flat else ()
 
     def traces(self) -> Iterator[SavedTrace]:
+        """Yield the saved traces of the user's functions."""
         for number, path in self._paths.items():
             saved = self._objects[number]
             own = path[-1] if path else "__call__"
-            if own in _MACHINERY or path[:1] == ("signatures",) or own.startswith("trace_"):
+            if own in _INTERNAL_METHODS or path[:1] == ("signatures",) or own.startswith("trace_"):
                 continue
             bare = saved.bare_concrete_function
             names = [*saved.function.concrete_functions, bare.concrete_function_name]
@@ -127,8 +134,12 @@ class ObjectGraph:
             return None
         saved = self._objects[number]
         if saved.HasField("variable"):
-            held = TensorType(dtype_name(saved.variable.dtype), shape_of(saved.variable.shape))
-            return Variable(variable_name(saved.variable.name, self._keys.get(number, "")), held)
+            value_type = TensorType(
+                dtype_name(saved.variable.dtype), shape_of(saved.variable.shape)
+            )
+            return Variable(
+                variable_name(saved.variable.name, self._keys.get(number, "")), value_type
+            )
         if saved.HasField("resource"):
             return resources.table(self._attribute(number), self._assets_under(number))
         return None

@@ -16,7 +16,7 @@ from graphlens.importers import load_errors
 from graphlens.ir.model_file import LARGEST_TEXT_FILE
 from graphlens.tf_internal.generated import proto
 
-# The format, and its meta graphs. A GraphDef comes as the only part of one.
+# The format, and its meta graphs. A GraphDef is wrapped in a meta graph.
 Parsed = tuple[str, list[Any]]
 
 DESCRIPTIONS = {"graphdef": "GraphDef", "metagraph": "MetaGraphDef", "saved_model": "SavedModel"}
@@ -26,6 +26,7 @@ _NODES_CHECKED = 200
 
 
 def parse(path: Path, name: str) -> Parsed:
+    """Parse a binary or text file. Raise an error that says what it holds if it has no graph."""
     if parsed := binary(path):
         return parsed
     with path.open("rb") as file:
@@ -35,7 +36,7 @@ def parse(path: Path, name: str) -> Parsed:
         first_word = tokens.token
         tokens.NextToken()
         is_field = tokens.token in (":", "{", "<")
-        for format_name, whole, target in _blanks():
+        for format_name, whole, target in _empty_messages():
             if is_field and first_word in target.DESCRIPTOR.fields_by_name:
                 if (size := path.stat().st_size) > LARGEST_TEXT_FILE:
                     raise load_errors.too_large(name, size, LARGEST_TEXT_FILE, "Save it as binary.")
@@ -47,8 +48,9 @@ def parse(path: Path, name: str) -> Parsed:
 
 
 def binary(path: Path) -> Parsed | None:
+    """Parse the file as each binary format in turn. Return None if none gives a graph."""
     data = path.read_bytes()
-    for format_name, whole, target in _blanks():
+    for format_name, whole, target in _empty_messages():
         with contextlib.suppress(message.DecodeError, UnicodeDecodeError, RecursionError):
             target.ParseFromString(data)
             if _has_graphs(whole):
@@ -56,7 +58,8 @@ def binary(path: Path) -> Parsed | None:
     return None
 
 
-def _blanks() -> Iterator[tuple[str, Any, Any]]:
+def _empty_messages() -> Iterator[tuple[str, Any, Any]]:
+    """Yield each format's name, an empty SavedModel, and the part of it to parse into."""
     for format_name in DESCRIPTIONS:
         target = whole = proto("SavedModel")()
         if format_name != "saved_model":
@@ -75,7 +78,7 @@ def _merge_text(text: TextIO, target: Any, name: str, format_name: str) -> None:
         problem = f"line {place.partition(':')[0]}: {rest.rpartition(chr(39) + ': ')[2][:120]}"
         raise InputError(
             f"'{name}' starts as a {DESCRIPTIONS[format_name]} in text, but is cut short or "
-            f"damaged ({problem if rest else type(error).__name__}). Mend it, or save it again."
+            f"damaged ({problem if rest else type(error).__name__}). Fix it, or save it again."
         ) from None
 
 
@@ -84,9 +87,9 @@ def _has_graphs(whole: Any) -> bool:
 
 
 def _is_graph(graph_def: Any) -> bool:
-    """A foreign proto often parses, as nodes without a name or a type."""
+    """True if it has real ops. Other protos often parse too, as nodes with no name or type."""
     nodes = graph_def.node[:_NODES_CHECKED]
     if not nodes:
         return any(each.signature.name and each.ret for each in graph_def.library.function)
-    sound = sum(bool(node.name and _OP_TYPE.fullmatch(node.op)) for node in nodes)
-    return 2 * sound > len(nodes)
+    valid = sum(bool(node.name and _OP_TYPE.fullmatch(node.op)) for node in nodes)
+    return 2 * valid > len(nodes)

@@ -1,4 +1,4 @@
-"""A SignatureDef's tensors under their keys, and the ops between them."""
+"""Reads the inputs and outputs of a SignatureDef, and finds the ops between them."""
 
 from __future__ import annotations
 
@@ -14,6 +14,8 @@ _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
 
 class KeyedTensor(NamedTuple):
+    """Holds a tensor's key in a signature, and its name in the graph."""
+
     key: str
     name: str
     # None for a part of a sparse tensor, whose type only its op knows.
@@ -21,6 +23,7 @@ class KeyedTensor(NamedTuple):
 
 
 def tensors(infos: Mapping[str, Any]) -> list[KeyedTensor]:
+    """Return the tensors in the order of their keys. A composite tensor gives all its parts."""
     return [each for key in sorted(infos) for each in _parts(key, infos[key]) if each.name]
 
 
@@ -33,10 +36,12 @@ def _parts(key: str, info: Any) -> Iterator[KeyedTensor]:
 
 
 def text(signature: Any) -> str:
+    """Return the inputs as text, such as `(x: float32[2])`."""
     return f"({_listed(signature.inputs)})"
 
 
 def summary(signature: Any) -> str:
+    """Return the inputs and the outputs as one line of text."""
     return f"{_listed(signature.inputs) or 'no inputs'} → {_listed(signature.outputs)}"
 
 
@@ -48,7 +53,7 @@ def _listed(infos: Mapping[str, Any]) -> str:
 
 
 def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
-    """The ops that the outputs need, in their stored order, and the key of each input's op."""
+    """Return the ops that the outputs need, in their stored order, and the key of each input op."""
     stored = {node.name: node for node in graph_def.node}
     nodes = dict(stored)
     keys: dict[str, str] = {}

@@ -1,1 +1,1 @@
-"""A graph as plain data, and the ways to walk it. Nothing here imports TensorFlow."""
+"""Defines a graph as plain data, and the ways to walk it. Nothing here imports TensorFlow."""

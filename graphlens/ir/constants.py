@@ -1,4 +1,4 @@
-"""Types, constants and attributes as values. `str` makes their text, and nothing reads it back."""
+"""Holds tensor types, constants and attributes as typed values, and formats them as text."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from typing import Any, NamedTuple
 
 
 class TensorType(NamedTuple):
+    """Holds a tensor's dtype and shape. None stands for an unknown size or an unknown rank."""
+
     dtype: str
     shape: tuple[int | None, ...] | None
 
@@ -20,7 +22,7 @@ class TensorType(NamedTuple):
     @property
     @functools.lru_cache(maxsize=4096)  # noqa: B019
     def brief(self) -> str:
-        """The form that fits beside an edge: `?×128`."""
+        """Return the short form that fits beside an edge, such as `?×128`."""
         if self.is_handle:
             return ""
         if self.shape is None:
@@ -31,7 +33,7 @@ class TensorType(NamedTuple):
 
     @property
     def is_handle(self) -> bool:
-        """A TensorList, a dataset or a variable's handle, which holds no array of its own."""
+        """True for a TensorList, a dataset or a variable's handle, which is not an array."""
         return self.dtype in ("variant", "resource")
 
     def _sizes(self) -> list[str]:
@@ -40,7 +42,7 @@ class TensorType(NamedTuple):
 
 UNKNOWN_TYPE = TensorType("unknown", None)
 
-# What is kept of a constant or an attribute. A checksum stands for the whole.
+# How much of a constant or an attribute is kept. A checksum covers the whole value.
 MOST_ELEMENTS = 8
 MOST_LIST_ITEMS = 40
 LONGEST_STRING = 200
@@ -50,20 +52,24 @@ _MOST_DIGITS = 17
 
 
 class Constant(NamedTuple):
+    """Holds a constant's type, and its value if that is small or is one repeated element."""
+
     type: TensorType
     # A small tensor's number or bytes, or nested tuples of them.
     value: Any = None
     # The one value that fills a large tensor.
     fill: Any = None
-    # What it is, where that is no tensor of the graph's own.
+    # The text to show for a value that comes from outside the graph.
     stands_for: str = ""
 
     @property
     def vector(self) -> tuple[Any, ...] | None:
+        """Return the elements if the constant is a small tensor of rank 1, and otherwise None."""
         return self.value if len(self.type.shape or ()) == 1 else None
 
     @property
     def is_zeros(self) -> bool:
+        """True if every element is known to be zero."""
         return _is_all_zero(self.fill if self.value is None else self.value)
 
     def __str__(self) -> str:
@@ -81,7 +87,10 @@ class Constant(NamedTuple):
 
 @dataclass(frozen=True, slots=True)
 class Attribute:
-    """Two are equal if all of their values are, the part that was not kept included."""
+    """Holds one attribute of an op.
+
+    Long values are truncated, so attributes are compared by the checksum of the whole value.
+    """
 
     name: str
     # A number, bytes, a word such as a dtype, a shape's TensorType, a Constant, or a tuple of them.
@@ -93,18 +102,20 @@ class Attribute:
 
 
 def attribute_of(name: str, value: Any) -> Attribute:
+    """Return an attribute with a truncated value and the checksum of the whole value."""
     checksum = zlib.crc32(repr(value).encode())
     return Attribute(name, cut_short(value), checksum)
 
 
 def cut_short(value: Any) -> Any:
-    """One more than is shown is kept, which tells that there was more."""
+    """Truncate a long list or string. One extra item is kept, to show that there were more."""
     if isinstance(value, list):
         return tuple(map(cut_short, value[: MOST_LIST_ITEMS + 1]))
     return value[: LONGEST_STRING + 1] if isinstance(value, bytes) else value
 
 
 def literal(value: Any, digits: int = _DIGITS) -> str:
+    """Return a value as display text, with this many significant digits for a float."""
     if isinstance(value, Constant):
         return value.text(digits)
     if isinstance(value, Attribute):

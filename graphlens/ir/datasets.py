@@ -8,7 +8,7 @@ from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Node
 
 CACHE_FILE = "caches to file"
-# The settings of a stage, by their names in `tf.data`. Each has the value that a box leaves out.
+# The settings of a stage, by their names in `tf.data`, each with the default that is not shown.
 SETTINGS: dict[str, object] = {
     **dict.fromkeys(("batch_size", "batch_sizes", "buffer_size", "size", "shift")),
     **{"stride": 1, "count": -1, "num_shards": None, "index": None},
@@ -22,9 +22,9 @@ SETTINGS: dict[str, object] = {
 
 
 class ElementPart(NamedTuple):
-    """One tensor of a dataset's elements."""
+    """Describes one tensor in a dataset's elements."""
 
-    # The way to it, if that passes a dict or a namedtuple.
+    # Its path in the element, if it is inside a dict or a namedtuple.
     key: str
     # "ragged", "sparse" or "dataset of"; empty for a plain tensor.
     kind: str
@@ -35,7 +35,7 @@ class ElementPart(NamedTuple):
 
 
 def elements_of(node: Node) -> list[ElementPart]:
-    """Returns the parts of the elements that a stage gives. An op in a graph has only types."""
+    """Return the tensors in a stage's elements. A dataset op in a graph has types but no keys."""
     if (parts := node.attribute("element_spec")) is not None:
         return list(parts)
     types = zip(*(node.attribute(n) or () for n in ("output_types", "output_shapes")), strict=False)

@@ -1,4 +1,4 @@
-"""`Graph` and `Op`: a traced program as users query it."""
+"""Defines `Graph` and `Op`, the public classes with which users query a traced graph."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 
 @dataclass(frozen=True, slots=True)
 class Op:
-    """One op at one place. Ops of two traces are equal if their paths and types are."""
+    """Identifies one op in a graph. Ops of two traces are equal if their paths and types are."""
 
     path: str
     name: str = field(repr=False)
@@ -26,11 +26,12 @@ class Op:
 
 
 def op_of(visit: Visit) -> Op:
+    """Return the public `Op` for an op that a walk of the program reached."""
     return Op(visit.path, visit.node.name, visit.node.type, _source(visit))
 
 
 def _source(visit: Visit) -> Source | None:
-    """Returns the line that made the op's layer, or else the line that made the op."""
+    """Return the line that made the op's layer, or else the line that made the op."""
     node, caller = visit.node, visit.call.caller
     while caller and not (caller.node.kind == "loop" and caller.node.library_source):
         caller = caller.call.caller
@@ -40,11 +41,11 @@ def _source(visit: Visit) -> Source | None:
 
 
 class Graph:
-    """A traced graph with all its bodies. `graphlens.trace` and `graphlens.load` make one."""
+    """Holds a traced graph with all its bodies. `graphlens.trace` and `graphlens.load` make one."""
 
-    def __init__(self, subject: ResolvedGraph) -> None:
-        self._subject = subject
-        self._program = subject.program
+    def __init__(self, resolved: ResolvedGraph) -> None:
+        self._resolved = resolved
+        self._program = resolved.program
 
     def find(
         self,
@@ -53,7 +54,7 @@ class Graph:
         in_loop: bool | None = None,
         dead: bool = False,
     ) -> list[Op]:
-        """The ops that match, through all bodies, producers before consumers.
+        """Return the matching ops from all bodies, producers before consumers.
 
         Args:
             type: An op type, such as "Sigmoid".
@@ -78,14 +79,18 @@ class Graph:
         ]
 
     def to_networkx(self) -> nx.MultiDiGraph[str]:
-        """Every op, dead ones too, keyed by `op.path`, with edges into and out of bodies."""
+        """Return a networkx graph of all ops, keyed by `op.path`.
+
+        It includes dead ops, and the edges into and out of bodies.
+        """
         from graphlens.ir.networkx_export import network
 
         return network(self._program)
 
     def __repr__(self) -> str:
-        return f"<Graph {self._subject.offer.name}{self._subject.offer.signature}>"
+        return f"<Graph {self._resolved.offer.name}{self._resolved.offer.signature}>"
 
 
 def resolved_graph_of(graph: Graph) -> ResolvedGraph:
-    return graph._subject  # noqa: SLF001
+    """Return the internal data behind a public `Graph`."""
+    return graph._resolved  # noqa: SLF001

@@ -1,4 +1,4 @@
-"""A graph that is kept now and read when someone looks at it."""
+"""Keeps a graph in TensorFlow's form, and converts it only when it is first needed."""
 
 from __future__ import annotations
 
@@ -19,7 +19,10 @@ _keys = itertools.count(1)
 
 @contextlib.contextmanager
 def gc_paused() -> Iterator[None]:
-    """A large graph is millions of objects and no garbage. Collecting took a third of the time."""
+    """Pause Python's garbage collector inside the block.
+
+    A large graph is millions of objects and no garbage. Collecting took a third of the time.
+    """
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -27,26 +30,29 @@ def gc_paused() -> Iterator[None]:
     finally:
         if was_on:
             if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
-                # Makes them old at once. Otherwise each younger generation would search them all.
+                # Move them to the oldest generation, or each younger one would scan them all.
                 gc.freeze()
                 gc.unfreeze()
             gc.enable()
 
 
 class StoredGraph:
+    """Converts a graph to a `Program` on first use, and caches what is computed from it."""
+
     def __init__(
         self, read: Callable[[], Program], size: int | None, key: str = "", snapshot: object = None
     ) -> None:
         # TensorFlow's own form of the graph, from which it can be run again.
         self.snapshot = snapshot
         self.key = key or f"g{next(_keys)}"
-        # The number of ops, or None where only reading it, or tracing the user's code, tells.
+        # The number of ops. None if that is unknown until the graph is converted or traced.
         self.size = size
         self._content: Callable[[], Program] | Program = read
         self._lock = threading.Lock()
         self._derived: dict[Hashable, Any] = {}
 
     def program(self) -> Program:
+        """Return the graph as a `Program`. The first call converts it."""
         with self._lock:
             if not isinstance(self._content, Program):
                 with gc_paused():
@@ -55,7 +61,7 @@ class StoredGraph:
             return self._content
 
     def derived(self, work: Callable[..., _T], *args: Hashable) -> _T:
-        """`work(self, *args)`, done once and kept for as long as this graph is."""
+        """Return `work(self, *args)`, computed once and cached on this graph."""
         if (work, args) not in self._derived:
             with gc_paused():
                 self._derived[work, args] = work(self, *args)
@@ -64,28 +70,31 @@ class StoredGraph:
 
 
 class GraphEntry(NamedTuple):
-    """A graph that an explorer lets the user choose."""
+    """Describes one graph in the list that an explorer lets the user choose from."""
 
     name: str
     signature: str
     graph: StoredGraph
     note: str = ""
-    # Stands for a function that has a signature but no trace yet.
+    # True if the graph is traced only when the user chooses it.
     is_on_request: bool = False
     # The heading that it is listed under.
     group: str = ""
 
 
 class RuntimeHandle(NamedTuple):
-    """What it takes to run a graph. A concrete function holds its variables only weakly."""
+    """Holds the objects that are needed to run a graph.
+
+    It keeps the variables alive, because a concrete function has only weak references to them.
+    """
 
     concrete: Any
     variables: tuple[Any, ...]
-    # Of a Keras forward pass: the arguments, such as `training`, that it was traced with but does
-    # not take, and the ids of the variables that were not to be trained.
+    # For a Keras forward pass: the Python arguments that it was traced with, such as `training`,
+    # and the ids of its non-trainable variables.
     options: Mapping[str, Any] = MappingProxyType({})
     frozen: frozenset[int] = frozenset()
-    # Where `concrete` is a loop form: the trace with cuDNN ops, which is the one that really runs.
+    # If `concrete` has loops in place of cuDNN ops: the trace with cuDNN ops, which really runs.
     with_cudnn: Any = None
     # Whether Keras's `predict` compiles this forward pass with XLA.
     is_compiled_by_keras: bool = False

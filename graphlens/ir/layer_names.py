@@ -12,16 +12,19 @@ from graphlens.ir.model import Program
 
 
 def unnumbered(scope: str) -> str:
+    """Return a name without the number that TensorFlow or Keras added: `dense_1` gives `dense`."""
     return re.sub(r"_\d+$", "", scope)
 
 
 def is_generated(name: str, class_name: str) -> bool:
-    """Returns whether Keras made the name up, as it does from the class and a number."""
+    """True if Keras generated the name, which it does from the class name and a number."""
     plain = unnumbered(name).replace("_", "").lower()
     return plain in (class_name.replace("_", "").lower(), "model")
 
 
 class LayerNames:
+    """Translates the name scopes of one program to the names of its layers."""
+
     def __init__(self, program: Program) -> None:
         layers = [each for root in program.main.layers for each in root.flattened()]
         nodes = [node for function in program.functions for node in function.nodes if layers]
@@ -29,13 +32,15 @@ class LayerNames:
         scopes = {scope for node in nodes for scope in node.tensorflow_name.split("/")[:-1]}
         self._names = {layer.name for layer in layers}
         called = (e.name for e in layers if any(w.path in read for w in e.all_weights()))
-        self._displaced = set(called) - scopes
+        self._without_own_scope = set(called) - scopes
 
     def of(self, path: str) -> str:
-        """`path` is of scopes, joined by slashes. Those that are no layers stay as they are."""
+        """Return a path of scopes, joined by slashes, with each layer's scope under its name."""
         return "/".join(map(self._name, path.split("/")))
 
     def _name(self, scope: str) -> str:
         stem = unnumbered(scope)
-        is_numbered = stem in self._displaced or (stem in self._names and scope not in self._names)
+        is_numbered = stem in self._without_own_scope or (
+            stem in self._names and scope not in self._names
+        )
         return stem if is_numbered else scope

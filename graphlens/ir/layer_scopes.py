@@ -14,7 +14,7 @@ Chain = tuple[Layer | None, ...]
 
 
 def made_layer(chain: Chain) -> Layer | None:
-    """Returns the layer whose line explains the ops at the end of the chain.
+    """Return the layer whose source line is shown for the ops at the end of the chain.
 
     A layer that Keras made for another, such as an LSTM's cell, counts as part of that one.
     """
@@ -56,12 +56,12 @@ class LayerScopes:
         self._variables: dict[int, dict[int, str]] = {}
 
     def chain(self, function: int, name: str) -> Chain:
-        """Returns the layers around the op of this name in the function of this number."""
+        """Return the layers around the named op of the numbered function, outermost first."""
         return self._chain(function, name.rpartition("/")[0])
 
     def _chain(self, function: int, scope: str) -> Chain:
         if (function, scope) not in self._chains:
-            # A function that calls itself finds this in place of its own result.
+            # Ends the search in a recursive function.
             self._chains[function, scope] = ()
             if scope:
                 outer = self.chain(function, scope)
@@ -73,7 +73,7 @@ class LayerScopes:
         return self._chains[function, scope]
 
     def _layer(self, function: int, scope: str, outer: Chain) -> Chain:
-        """Returns the scope's layer as a chain of one. It is empty for any other scope."""
+        """Return the scope's layer as a chain of one, or an empty chain if it is not a layer."""
         label = scope.rpartition("/")[2]
         stem = unnumbered(label)
         found = [each for name in {label, stem} for each in self._named.get(name, ())]
@@ -83,7 +83,7 @@ class LayerScopes:
             read = weights.get(scope, set())
             found = [each for each in found if read & self._contents(each)[2]] or found
             if scope not in renumbered:
-                # Had another layer taken this name, its owner's scope would have a number more.
+                # If this were a second call of `stem`, the layer `label` would be renumbered.
                 found = [each for each in found if each.name == label] or found
             elif unnumbered(scope) not in weights:
                 # Keras 3.12 numbers the scope of every layer.
@@ -97,18 +97,18 @@ class LayerScopes:
             return layers
         direct, below, _ = self._contents(around)
         inside = [e for e in layers if e in direct] or [e for e in layers if e in below]
-        # Only the user's code can call a layer that its own layer does not hold.
+        # Only a user's `call` can use a layer that is not one of its sublayers.
         return inside or [each for each in layers if around.has_user_call and each is not around]
 
     def _contents(self, layer: Layer) -> tuple[set[Layer], set[Layer], set[str]]:
-        """Returns its own layers, those at any depth, and the paths of all its weights."""
+        """Return a layer's direct sublayers, its sublayers at any depth, and its weight paths."""
         if layer not in self._inside:
             paths = {each.path for each in layer.all_weights()}
             self._inside[layer] = set(layer.sublayers), set(layer.flattened()) - {layer}, paths
         return self._inside[layer]
 
     def _scopes_of(self, function: int) -> tuple[dict[str, set[str]], set[str]]:
-        """Returns the weights read in each scope, and the scopes that recur with a number."""
+        """Return the weights read in each scope, and the scopes that also occur with a number."""
         if function not in self._scopes:
             variables = self._variables_of(function)
             weights: dict[str, set[str]] = {}
@@ -121,7 +121,7 @@ class LayerScopes:
         return self._scopes[function]
 
     def _variables_of(self, number: int) -> dict[int, str]:
-        """Returns the path of the variable that each node stands for, a body's parameters too."""
+        """Return the variable path of each node that is a variable, or a parameter fed by one."""
         if number not in self._variables:
             function = self._functions[number]
             nodes = enumerate(function.nodes)
@@ -141,7 +141,7 @@ def _prefixes(name: str) -> Iterable[str]:
 
 
 def _shared(chains: list[Chain]) -> Chain:
-    """Returns the layers that all callers of a function are in, and None where they part."""
+    """Return the layers that all callers of a function are in, then None if the callers differ."""
     if len(set(chains)) <= 1:
         return next(iter(chains), ())
     shared = itertools.takewhile(lambda each: len(set(each)) == 1, zip(*chains, strict=False))

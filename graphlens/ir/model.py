@@ -1,4 +1,4 @@
-"""A traced program as plain, frozen data. Every other part reads or writes these types."""
+"""Defines a traced program as plain, frozen data. Every other package uses these types."""
 
 from __future__ import annotations
 
@@ -13,10 +13,10 @@ from graphlens.ir.op_categories import BodyKind
 from graphlens.location import Source
 
 PATH_SEPARATOR = " > "
-# Fewer copies of a step cost little, and unrolling them is often meant, so they are no finding.
+# A loop with fewer steps costs little and is often unrolled on purpose, so it is not reported.
 LEAST_UNROLLED_REPEATS = 20
 
-# The piece of Keras's training machinery that made an op.
+# The part of Keras's training code that made an op.
 TrainingRole = Literal["", "loss", "optimizer", "metrics"]
 # What differs between two matched ops.
 Aspect = Literal[
@@ -34,19 +34,21 @@ Aspect = Literal[
 
 
 class Ref(NamedTuple):
-    """One output of a node, by the node's position in its function."""
+    """Points to one output of a node, by the node's position in its function."""
 
     node: int
     port: int
 
 
 class Variable(NamedTuple):
+    """Names a variable or a table, and gives its type."""
+
     path: str
     type: TensorType
 
 
 class Operation(NamedTuple):
-    """An op between the layers of a Keras 3 Functional model, such as `x + y`."""
+    """Describes an op between the layers of a Keras 3 Functional model, such as `x + y`."""
 
     class_name: str
     # Where Keras defines the method that runs it.
@@ -58,10 +60,10 @@ class Operation(NamedTuple):
 
 @dataclass(frozen=True, slots=True, eq=False)
 class Layer:
-    """A Keras layer, model or optimizer, as it was when the graph was traced."""
+    """Describes a Keras layer, model or optimizer, as it was when the graph was traced."""
 
     name: str
-    # The Python variable or attribute that holds it, where Keras made its name up.
+    # The Python variable or attribute that holds it, if Keras generated its name.
     title: str
     class_name: str
     config: tuple[tuple[str, Any], ...] = ()
@@ -82,7 +84,7 @@ class Layer:
     operations: tuple[Operation, ...] = ()
 
     def flattened(self) -> Iterator[Layer]:
-        """Itself, then each layer in it once."""
+        """Yield this layer, then each of its sublayers at any depth, once."""
         found, seen = [self], {self}
         for layer in found:
             yield layer
@@ -90,11 +92,12 @@ class Layer:
             seen.update(layer.sublayers)
 
     def all_weights(self) -> list[Variable]:
+        """Return the weights of this layer and of all its sublayers, each once."""
         return list(dict.fromkeys(each for layer in self.flattened() for each in layer.weights))
 
 
 class Body(NamedTuple):
-    """A function that a node runs."""
+    """Points to a function that a node runs, such as a loop's body or a branch."""
 
     role: str
     function: int
@@ -103,7 +106,7 @@ class Body(NamedTuple):
 
 
 class LoopSyntax(NamedTuple):
-    """What the Python source says about a While's variables."""
+    """Holds what the Python source says about the variables of a While."""
 
     # The parameters of a `tf.while_loop` body, by the While's input position.
     parameters: tuple[str, ...] = ()
@@ -117,30 +120,30 @@ class LoopSyntax(NamedTuple):
 
 
 class Change(NamedTuple):
-    """How a node differs from its counterpart in another graph."""
+    """Describes how a node differs from its counterpart in another graph."""
 
     kind: Literal["added", "removed", "changed"]
     aspect: Aspect = ""
     before: Constant | Attribute | TensorType | str | int | None = None
     after: Constant | Attribute | TensorType | str | int | None = None
     # What changed, such as an attribute's name or `input 0`.
-    subject: str = ""
+    part: str = ""
     # The output whose type changed.
     port: int | None = None
 
     def __str__(self) -> str:
         if self.aspect == "wiring":
-            return f"{self.subject} comes from another op"
+            return f"{self.part} comes from another op"
         if self.aspect == "order":
             return "runs after other ops"
         if self.aspect == "variable" and self.before == self.after:
             return "another variable or captured value"
         text = describe_change(self.before, self.after)
-        return self.aspect and (f"{self.subject}: {text}" if self.subject else text)
+        return self.aspect and (f"{self.part}: {text}" if self.part else text)
 
 
 class UnrolledLoop(NamedTuple):
-    """A Python loop that made the same ops in each of its steps."""
+    """Describes a Python loop that made the same ops in each of its steps."""
 
     source: Source
     repeats: int
@@ -150,9 +153,13 @@ class UnrolledLoop(NamedTuple):
     names: frozenset[str]
 
 
-# Never changed once it is made. Freezing it would make each five times slower to build.
 @dataclass(slots=True, unsafe_hash=True)
 class Node:
+    """Describes one op, or one parameter, of a function.
+
+    It is never changed after it is made. `frozen=True` would make it five times slower to build.
+    """
+
     # Unique in its function, and without the calling op's name as a prefix.
     name: str
     tensorflow_name: str
@@ -178,50 +185,55 @@ class Node:
     library_source: Source | None = None
     # The innermost line of the user's that was running.
     call_source: Source | None = None
-    # The functions that it runs and the file lacks.
+    # The names of the functions that it runs but that are not in the file.
     missing_functions: str = ""
     kind: BodyKind | None = None
     bodies: tuple[Body, ...] = ()
     loop_syntax: LoopSyntax = LoopSyntax()
     change: Change | None = None
-    # A While or If that stands for TF1 control flow, and one of the primitives that it stands for.
+    # A While or If that graphlens rebuilt from TF1 control flow.
     is_rebuilt: bool = False
+    # A TF1 primitive inside such an op, such as a Switch, which only passes a value on.
     only_routes: bool = False
     # A While that graphlens traced in place of the cuDNN op that really runs.
     replaces_cudnn: bool = False
-    # An input of a Keras model that kept its shape, and not its dtype.
+    # An input of a Keras model that stored the input's shape but not its dtype.
     has_guessed_dtype: bool = False
     # Whether `tensorflow_name` holds a string from the user's data, and must not be shown.
     has_hidden_name: bool = False
 
     def rewired(self, inputs: tuple[Ref, ...], controls: tuple[int, ...]) -> Node:
-        """Several times faster than `dataclasses.replace`, which counts in a large graph."""
+        """Return a copy with other inputs. This is several times faster than `replace`."""
         if inputs == self.inputs and controls == self.controls:
             return self
         return Node(self.name, self.tensorflow_name, self.type, inputs, controls, *_rest(self))
 
     def output(self, port: int) -> TensorType:
+        """Return the type of an output, or the unknown type if the node lists no such output."""
         return self.outputs[port] if port < len(self.outputs) else UNKNOWN_TYPE
 
     def assigned_to(self, port: int) -> str:
+        """Return the Python variable that an output was assigned to, or ""."""
         return self.assigned[port] if port < len(self.assigned) else ""
 
     def attribute(self, name: str) -> Any:
+        """Return the value of an attribute, or None if the node does not have it."""
         return next((each.value for each in self.attributes if each.name == name), None)
 
     def text_attribute(self, name: str) -> str:
+        """Return a string attribute as text, or "" if the node has no such string."""
         value = self.attribute(name)
         return value.decode(errors="replace") if isinstance(value, bytes) else ""
 
     @property
     def is_weight(self) -> bool:
-        """In a body a variable is a parameter like any other, which only its dtype gives away."""
+        """True for a variable. In a body, that is a parameter with the dtype `resource`."""
         is_handle = self.type == "Placeholder" and self.output(0).dtype == "resource"
         return is_handle or self.variable is not None
 
     @property
     def is_copy(self) -> bool:
-        """Whether each output is only the input at the same position."""
+        """True if each output only passes on the input at the same position."""
         return (self.only_routes or self.type in op_categories.IDENTITIES) and bool(self.inputs)
 
 
@@ -230,7 +242,7 @@ _rest = operator.attrgetter(*(each.name for each in fields(Node)[5:]))
 
 @dataclass(frozen=True, slots=True)
 class Function:
-    """Nodes come producers first. A body's parameters are nodes here, but are not ops."""
+    """Holds one function's nodes, producers first. A body's parameters are nodes, but not ops."""
 
     name: str
     nodes: tuple[Node, ...]
@@ -239,20 +251,21 @@ class Function:
     results: tuple[Ref, ...] | None
     result_names: tuple[str, ...] = ()
     unrolled: tuple[UnrolledLoop, ...] = ()
-    # Of the main function: the outermost layers and the optimizers that it can reach.
+    # For the main function: the outermost layers and the optimizers that it can reach.
     layers: tuple[Layer, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)
 class Program:
-    """Each function once; the first is the one that was traced."""
+    """Holds each function of a graph once. The first is the one that was traced."""
 
     functions: tuple[Function, ...]
-    # Where this is two programs in one: the title of each, and what differs in a sentence.
+    # For the result of `diff`: the titles of the two programs, and a summary of what differs.
     compared: tuple[str, str, str] | None = None
-    # Where TF1 control flow was rebuilt: the graph as it is stored.
+    # If TF1 control flow was rebuilt: the graph as it is stored.
     raw: Program | None = None
 
     @property
     def main(self) -> Function:
+        """Return the function that was traced."""
         return self.functions[0]

@@ -1,4 +1,4 @@
-"""What a model file holds, as plain data, and the limits on what is read."""
+"""Describes the contents of a model file as plain data, and sets limits on what is read."""
 
 from __future__ import annotations
 
@@ -11,7 +11,7 @@ from graphlens.formatting import named
 from graphlens.ir.graph_entry import GraphEntry, RuntimeHandle
 from graphlens.ir.model import Program
 
-# Protocol buffers and flatbuffers both end here.
+# Neither a protocol buffer nor a flatbuffer can be larger.
 LARGEST_FILE = 2 << 30
 LARGEST_TEXT_FILE = 256 << 20
 MOST_OPS = 1_000_000
@@ -20,11 +20,11 @@ MOST_NESTING = 100
 
 
 class NotAModel(InputError):
-    """The file can be read, but is of no format that holds a graph."""
+    """Says that a file is readable, but is not in any format that holds a graph."""
 
 
 class Counts(NamedTuple):
-    """What a file stores in its first meta graph, called or not. None where it stores no ops."""
+    """Counts what a file's first meta graph stores, called or not. None if it stores no ops."""
 
     top_ops: int | None = None
     total_ops: int | None = None
@@ -36,7 +36,7 @@ class Counts(NamedTuple):
 
 
 class Listing(NamedTuple):
-    """A titled list of names, each with what there is to say about it."""
+    """Holds a titled list of names, each with a short description."""
 
     title: str
     rows: Sequence[tuple[str, str]]
@@ -45,7 +45,7 @@ class Listing(NamedTuple):
 
 
 class ResolvedGraph(NamedTuple):
-    """The graph to show first, and what is behind it."""
+    """Holds the graph to show first, the objects that run it, and the other graphs to list."""
 
     offer: GraphEntry
     live: RuntimeHandle | None = None
@@ -55,13 +55,16 @@ class ResolvedGraph(NamedTuple):
 
     @property
     def program(self) -> Program:
+        """Return the program of the graph to show first."""
         return self.offer.graph.program()
 
 
 @dataclass(frozen=True, slots=True)
 class ModelFile:
+    """Describes a model file that has been read, and opens its graphs on request."""
+
     name: str
-    # As `graphlens info` names it, and in words.
+    # The format's id in `graphlens info --json`, and its name for people.
     format: str
     description: str
     # Counting looks at every op, so it waits until it is asked for.
@@ -72,16 +75,19 @@ class ModelFile:
 
 
 def choices(names: Sequence[str]) -> str:
+    """Return the first names as one text, for an error message that lists the choices."""
     return named(names, most=20)
 
 
 def refuse_choice(name: str, description: str, tags: object, signature: object) -> None:
+    """Raise an error if tags or a signature were given for a format that has none."""
     for argument, given in (("tags", tags), ("signature", signature)):
         if given is not None:
             raise InputError(f"'{name}' is a {description}, and has no {argument}. Leave it out.")
 
 
 def check_op_count(name: str, count: int) -> None:
+    """Raise an error if a file holds more ops than graphlens reads."""
     if count > MOST_OPS:
         raise InputError(
             f"'{name}' holds {count:,} ops, and graphlens reads up to {MOST_OPS:,}. "

@@ -8,6 +8,7 @@ from graphlens.ir.model_file import MOST_NESTING, MOST_OPS_THROUGH_CALLS
 
 
 def check_depth(depth: int) -> None:
+    """Raise an error if bodies are nested more deeply than the limit."""
     if depth > MOST_NESTING:
         raise InputError(
             f"This graph nests loops, branches and calls more than {MOST_NESTING} deep, which is "
@@ -16,6 +17,7 @@ def check_depth(depth: int) -> None:
 
 
 def checked(program: Program) -> Program:
+    """Return the program, or raise an error if it is too deep or too large with calls expanded."""
     # For each function: how deep its bodies go, and its ops with every call written out.
     known: dict[int, tuple[int, int]] = {}
 

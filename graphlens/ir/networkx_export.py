@@ -1,4 +1,4 @@
-"""The program as one flat networkx graph."""
+"""Exports a program as one flat networkx graph."""
 
 from __future__ import annotations
 
@@ -11,6 +11,7 @@ from graphlens.ir.walk import Call, calls, visits
 
 
 def network(program: Program) -> nx.MultiDiGraph[str]:
+    """Return a graph with one node for each op at each call, keyed by the op's path."""
     graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
 
     def connect(call: Call, ref: Ref, target: str, kind: str, input: int | None) -> None:
@@ -52,7 +53,10 @@ def network(program: Program) -> nx.MultiDiGraph[str]:
 def _producers(
     call: Call, ref: Ref, through_loops: bool = True
 ) -> Iterator[tuple[Call, Ref, str | None]]:
-    """The ops behind a value. A parameter leads outside, and in a loop also to the last step."""
+    """Yield the ops that produce a value, each with the kind of boundary that the value crosses.
+
+    A body's parameter comes from the caller, and in a loop also from the previous step.
+    """
     if call.caller is None or call.body is None or ref.node not in call.function.parameters:
         yield call, ref, None
         return

@@ -1,4 +1,4 @@
-"""The one table of op types: which belong together, in TensorFlow's and TFLite's spellings."""
+"""Groups op types by what they do, for both TensorFlow's and TFLite's names."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _LITE = {
 
 @functools.lru_cache(maxsize=4096)
 def in_tensorflow(op_type: str) -> str:
-    """TensorFlow's own type, or the nearest one to TFLite's."""
+    """Return TensorFlow's name for an op type. A TFLite type gives the closest TensorFlow type."""
     if re.match("Flex[A-Z]", op_type):
         return op_type.removeprefix("Flex")
     if not op_type.isupper():
@@ -32,7 +32,7 @@ def in_tensorflow(op_type: str) -> str:
 
 
 class OpPattern:
-    """The op types that match a pattern, as in `node.type in IDENTITIES`."""
+    """Matches op types against a regular expression, as in `node.type in IDENTITIES`."""
 
     def __init__(self, pattern: str) -> None:
         self._pattern = pattern
@@ -67,18 +67,18 @@ ASSIGNMENTS = OpPattern("Assign(Add|Sub)?VariableOp")
 SAVERS = OpPattern("Save(V2|Slices)?|Restore(V2|Slice)?")
 TABLES = OpPattern("(Mutable(Dense)?|Anonymous)?HashTable.*")
 TABLE_FILLERS = OpPattern("InitializeTableFromTextFile.*")
-# Stateful to TensorFlow, yet leaving one out changes no result.
+# TensorFlow marks these as stateful, but removing an unused one changes no result.
 WITHOUT_EFFECT = OpPattern(
     "ReadVariableOp|ResourceGather(Nd)?|Variable(Shape|V2)?|VarHandleOp|VarIsInitializedOp"
     "|Random(Uniform(Int)?|StandardNormal|Shuffle)|TruncatedNormal|LookupTable(Find|Size)(V2)?"
     "|(Mutable)?HashTable(V2)?|Ref(Identity|Switch|Merge|Enter|Exit|NextIteration)"
     "|TensorArray(Read|Gather|Size|Grad)?V3|StackV2"
 )
-# What these do to an iterator, a table or a queue cannot be put back.
+# What these do to an iterator, a table or a queue cannot be undone.
 ADVANCING = OpPattern("IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
 THREADED = OpPattern("(Legacy|Experimental)?(Parallel(Map|Interleave|Filter)|MapAndBatch).*")
 
-# Plumbing
+# Ops that only move or describe values
 IDENTITIES = OpPattern("IdentityN?")
 # A TF1 loop pushes the values that its gradient needs, one op for each.
 UNDRAWN = OpPattern("NoOp|StackPush(V2)?|ControlTrigger")
@@ -91,9 +91,9 @@ SHAPE_READS = OpPattern(
     "|TensorList(Length|ElementShape)|TensorArraySizeV3"
 )
 SHAPE_BUILDERS = OpPattern("Pack|ConcatV2|StridedSlice|Range|Prod|InvertPermutation")
-# These rearrange a tensor, which keeps its name.
+# These only rearrange a tensor, so their output is shown under the input's name.
 REARRANGING = OpPattern("Transpose|TensorListFromTensor|ReverseV2|Cast|Squeeze|ExpandDims")
-# TensorFlow makes rows of these by itself, one for each value of a loop, a branch or a gradient.
+# TensorFlow adds many of these in a row, one for each value of a loop, a branch or a gradient.
 BOOKKEEPING = OpPattern(
     "(Identity|Shape|NoOp|Optional|FakeParam|ZerosLike|Fill|Stack|EmptyTensorList"
     "|TensorList(Push|Pop|Element)|.*IsInitialized|IsVariable|Missing).*"
@@ -110,7 +110,7 @@ _OPERATORS = {
     **{"Equal": "==", "NotEqual": "!="},
 }
 
-# The picture's colours. The first that fits counts, and all the rest is "math".
+# The picture's colours. The first match wins, and any other type is "math".
 _CATEGORIES = {
     "constant": OpPattern("Const|Placeholder.*|NoOp|Identity.*|Fill|ZerosLike|OnesLike|Missing"),
     "variable": OpPattern(
@@ -139,15 +139,17 @@ _CATEGORIES = {
 
 
 def operator_of(op_type: str) -> str:
-    """Python's operator for it, if it has one."""
+    """Return the Python operator for an op type, or "" if it has none."""
     return _OPERATORS.get(in_tensorflow(op_type), "")
 
 
 def body_kind(op_type: str) -> BodyKind:
+    """Return how an op of this type runs its bodies: loop, choice, call or other function."""
     kinds: dict[BodyKind, OpPattern] = {"loop": LOOPS, "choice": CHOICES, "call": CALLS}
-    return next((kind for kind, family in kinds.items() if op_type in family), "function")
+    return next((kind for kind, pattern in kinds.items() if op_type in pattern), "function")
 
 
 @functools.lru_cache(maxsize=4096)
 def category_of(op_type: str) -> str:
-    return next((name for name, family in _CATEGORIES.items() if op_type in family), "math")
+    """Return the category that decides an op's colour."""
+    return next((name for name, pattern in _CATEGORIES.items() if op_type in pattern), "math")

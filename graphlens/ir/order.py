@@ -1,4 +1,4 @@
-"""The order of a function's nodes, and which of them matter."""
+"""Provides the shared graph walks, sorts a function's nodes, and finds the dead ones."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ _T = TypeVar("_T")
 
 
 def producers_first(function: Function) -> Function:
-    """Keeps the given order as far as the edges allow."""
+    """Sort the nodes so that producers come first. Other nodes keep their order if they can."""
     nodes = function.nodes
     # Nothing after the last producer that comes too late has to move.
     stop = 0
@@ -55,7 +55,10 @@ def producers_first(function: Function) -> Function:
 
 
 def in_order(roots: Iterable[int], producers: Callable[[int], Sequence[int]]) -> list[int]:
-    """Each root in turn, straight after all that it needs. Unlike networkx's, it passes a cycle."""
+    """Return the roots and all that they depend on, each directly after its producers.
+
+    Unlike the topological sort of networkx, this accepts a cycle.
+    """
     seen, found = set(), []
     for root in roots:
         pending = [root]
@@ -69,7 +72,7 @@ def in_order(roots: Iterable[int], producers: Callable[[int], Sequence[int]]) ->
     return found
 
 
-class _Op(Protocol):
+class _HasInputs(Protocol):
     @property
     def inputs(self) -> Sequence[Ref]: ...
 
@@ -77,21 +80,23 @@ class _Op(Protocol):
     def is_copy(self) -> bool: ...
 
 
-def through_copies(ops: Sequence[_Op], ref: Ref) -> list[Ref]:
-    """The output, each one that it is only a copy of, and last the one that was computed."""
-    way = [ref]
+def through_copies(ops: Sequence[_HasInputs], ref: Ref) -> list[Ref]:
+    """Return an output, then each output that it is a copy of. The last one was computed."""
+    chain = [ref]
     while (op := ops[ref.node]).is_copy and ref.port < len(op.inputs):
         if op.inputs[ref.port].node >= ref.node:
             break  # A cycle, in a damaged graph.
-        way.append(ref := op.inputs[ref.port])
-    return way
+        chain.append(ref := op.inputs[ref.port])
+    return chain
 
 
-def origin(ops: Sequence[_Op], ref: Ref) -> Ref:
+def origin(ops: Sequence[_HasInputs], ref: Ref) -> Ref:
+    """Return the computed output behind any number of copies, such as Identity ops."""
     return through_copies(ops, ref)[-1]
 
 
 def reach(roots: Iterable[_T], producers: Callable[[_T], Iterable[_T]]) -> set[_T]:
+    """Return the roots and everything that can be reached from them through `producers`."""
     reached = set(roots)
     pending = list(reached)
     while pending:
@@ -117,7 +122,7 @@ def shortest_paths(
 
 
 class Liveness:
-    """A node is dead if it reaches no result of its function and has no effect."""
+    """Finds dead nodes: those that reach no result of their function and have no side effect."""
 
     def __init__(self, program: Program) -> None:
         self._program = program
@@ -125,6 +130,7 @@ class Liveness:
         self._effects: dict[int, bool] = {}
 
     def live_nodes(self, number: int) -> set[int]:
+        """Return the positions of the nodes that are not dead in the function with this number."""
         if number not in self._live:
             function = self._program.functions[number]
             nodes = function.nodes
@@ -137,6 +143,7 @@ class Liveness:
         return self._live[number]
 
     def has_effect(self, node: Node) -> bool:
+        """True if the node, or any op in its loop body, branches or callee, has a side effect."""
         if node.kind in (None, "function"):
             return node.has_effect
         return any(self._function_has_effect(body.function) for body in node.bodies)

@@ -1,4 +1,4 @@
-"""The graph of a trace that raised, with a node for the place where it stopped."""
+"""Marks the place where tracing raised an error, in the graph that was built until then."""
 
 from __future__ import annotations
 
@@ -8,17 +8,17 @@ from graphlens.ir.model import Node, Program, Ref
 
 STOP = "(raised here)"
 
-_MOST_LOOSE_ENDS = 4
+_MOST_UNUSED_VALUES = 4
 
 
 def partial_program(program: Program) -> Program:
-    """The values that nothing has used yet lead to the stop."""
+    """Return the program with a stop node that reads the last values that nothing has used."""
     main = program.main
     used = {ref.node for node in main.nodes for ref in node.inputs}
-    loose = [
+    unused = [
         i for i, n in enumerate(main.nodes) if i not in used and n.outputs and n.type != "Const"
     ]
-    ends = tuple(Ref(index, 0) for index in loose[-_MOST_LOOSE_ENDS:])
+    ends = tuple(Ref(index, 0) for index in unused[-_MOST_UNUSED_VALUES:])
     stop = Node(STOP, STOP, "Tracing stopped", ends, has_effect=True)
     return replace(
         program,

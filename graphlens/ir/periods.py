@@ -1,4 +1,4 @@
-"""Searches one order of a function's ops for stretches that repeat, and checks their wiring."""
+"""Searches one order of a function's ops for repeated steps that are connected the same way."""
 
 from __future__ import annotations
 
@@ -14,21 +14,27 @@ LEAST_OPS = 12
 
 _MOST_PERIODS_TRIED = 16
 # The search gives up after this many comparisons for each op.
-_EFFORT = 40
+_COMPARISONS_PER_OP = 40
 
 
 class RepeatedSteps(NamedTuple):
-    # Step after step, each op in the same place. Constants and variable reads are left out.
+    """Holds consecutive steps that each have the same `period` ops."""
+
+    # The ops of all steps, one step after another. Constants and variable reads are left out.
     ops: Sequence[int]
     period: int
 
     @property
     def repeats(self) -> int:
+        """Return the number of steps."""
         return len(self.ops) // self.period
 
 
 class PeriodSearch:
-    """Positions are places in `order`."""
+    """Finds repeated steps in one order of ops. A position is an index into `order`.
+
+    Ops with the same token are of the same kind.
+    """
 
     def __init__(
         self,
@@ -42,12 +48,12 @@ class PeriodSearch:
         self._is_exact = is_exact
         self._tokens = [tokens[index] for index in order]
         self._position = {index: position for position, index in enumerate(order)}
-        self._effort = _EFFORT * len(order)
+        self._comparisons_left = _COMPARISONS_PER_OP * len(order)
         self._spans = list(self._repeatable_spans())
         self.repeatable = sum(map(len, self._spans))
 
     def _repeatable_spans(self) -> Iterator[range]:
-        """No run passes an op of a rare kind, or one that reads a rarely read weight."""
+        """Yield the ranges between ops of a rare kind and ops that read a rarely read weight."""
         nodes, leaves = self._nodes, self._leaves
         kinds = collections.Counter(self._tokens)
         readers: dict[int, list[int]] = {}
@@ -64,16 +70,17 @@ class PeriodSearch:
             start = end + 1
 
     def runs(self) -> list[RepeatedSteps]:
+        """Return each sequence of repeated steps, except those of only bookkeeping ops."""
         found, floor = [], 0
         for span in self._spans:
             following, rarest = self._recurrences(span)
             start = span.start
-            while span.stop - start >= LEAST_OPS and self._effort > 0:
+            while span.stop - start >= LEAST_OPS and self._comparisons_left > 0:
                 period, repeats = self._longest(start, span.stop, following, rarest)
                 if not repeats:
                     start += 1
                     continue
-                start, period, repeats = self._finest(start, period, repeats, span.stop)
+                start, period, repeats = self._shortest_period(start, period, repeats, span.stop)
                 # The first step may start from a variable, which ended the span before it.
                 earlier = start
                 while earlier > max(floor, start - period) and (
@@ -92,7 +99,7 @@ class PeriodSearch:
         return found
 
     def _recurrences(self, span: range) -> tuple[dict[int, int], int]:
-        """Where each op's kind comes next, and how far apart the rarest kind's ops are."""
+        """Return the next position of each op's kind, and the gap between the rarest kind's ops."""
         following: dict[int, int] = {}
         first: dict[int, int] = {}
         for position in reversed(span):
@@ -108,6 +115,7 @@ class PeriodSearch:
     def _longest(
         self, start: int, stop: int, following: dict[int, int], rarest: int
     ) -> tuple[int, int]:
+        """Return the period and the number of repeats that cover the most ops from `start`."""
         longest_period = (stop - start) // LEAST_REPEATS
         periods: list[int] = []
         other = following[start]
@@ -116,7 +124,7 @@ class PeriodSearch:
             other = following[other]
         best, covered, tokens = (0, 0), LEAST_OPS - 1, self._tokens
         for period in (*periods, *[rarest] * (rarest <= longest_period)):
-            self._effort -= 1
+            self._comparisons_left -= 1
             is_multiple = best[0] and 2 * period <= covered
             if is_multiple or tokens[start + (LEAST_REPEATS - 1) * period] != tokens[start]:
                 continue
@@ -125,8 +133,13 @@ class PeriodSearch:
                 best, covered = (period, repeats), repeats * period
         return best
 
-    def _finest(self, start: int, period: int, repeats: int, stop: int) -> tuple[int, int, int]:
-        """Pairs of steps can be alike from one step earlier than single steps are."""
+    def _shortest_period(
+        self, start: int, period: int, repeats: int, stop: int
+    ) -> tuple[int, int, int]:
+        """Return the start, period and repeats for the shortest period that covers the same ops.
+
+        Pairs of steps can start to repeat one step earlier than single steps do.
+        """
         for part in (each for each in range(1, period // 2 + 1) if period % each == 0):
             if (finer := self._repeats(start + part, part, stop)) * part >= period * repeats - part:
                 return start + part, part, finer
@@ -144,11 +157,14 @@ class PeriodSearch:
         return repeats
 
     def _wiring(self, start: int, step: int, period: int) -> list[bool] | None:
-        """For each input in a step, whether the step before read the same. None if they differ."""
+        """Return, for each input of a step, whether the previous step read the same value.
+
+        Return None if the two steps differ in their ops or connections.
+        """
         nodes, order, tokens, place = self._nodes, self._order, self._tokens, self._position
         same = []
         for position in range(step, step + period):
-            self._effort -= 1
+            self._comparisons_left -= 1
             if tokens[position] != tokens[position - period]:
                 return None
             pairs = zip(nodes[order[position]].inputs, nodes[order[position - period]].inputs)  # noqa: B905

@@ -1,4 +1,4 @@
-"""What an explorer may ask of a graph that has real example inputs, and what a run tells."""
+"""Defines the questions that an explorer can ask by running a graph, and their answers."""
 
 from __future__ import annotations
 
@@ -9,31 +9,31 @@ from graphlens.ir.model import Program
 from graphlens.ir.walk import Visit
 from graphlens.location import Source
 
-# One run of a body: for each op around it, outermost first, how often that had run it before.
+# Identifies one run of a body: the iteration number of each op around it, outermost first.
 IterationIndex = tuple[int, ...]
 
 
 class LoopStep(NamedTuple):
-    """Where one loop was."""
+    """Says which step one loop was at."""
 
     # None for an unrolled loop.
     loop: Visit | None
     # From 0, in the order in which the steps ran.
     number: int
     length: int
-    # Each of these makes a loop begin at the end.
+    # Each of these reverses the order in which the loop goes through the sequence.
     is_gradient: bool
     reads_backwards: bool
 
     @property
     def time(self) -> int:
-        """The position in the user's sequence."""
-        is_turned = self.is_gradient != self.reads_backwards
-        return self.length - 1 - self.number if is_turned else self.number
+        """Return the step's position in the user's sequence."""
+        is_reversed = self.is_gradient != self.reads_backwards
+        return self.length - 1 - self.number if is_reversed else self.number
 
 
 class RunSummary(NamedTuple):
-    """What every run tells, whatever was asked."""
+    """Holds the facts that every run reports, whatever the question was."""
 
     # For each loop and each choice, how often each of its bodies ran, by role.
     counts: list[tuple[Visit, dict[str, int]]]
@@ -44,9 +44,9 @@ class RunSummary(NamedTuple):
 
 
 class Series(NamedTuple):
-    """One output of one op, or its gradient, with an array for each time that the op ran.
+    """Holds one output of one op, or its gradient, with an array for each time that the op ran.
 
-    The rows are in the order of the user's sequence, and take in an unrolled loop's other steps.
+    The rows are in the order of the user's sequence, and include an unrolled loop's other steps.
     """
 
     visit: Visit
@@ -55,7 +55,7 @@ class Series(NamedTuple):
 
 
 class OpExecution(NamedTuple):
-    """One run of one op."""
+    """Identifies one execution of one op."""
 
     visit: Visit
     port: int
@@ -72,9 +72,11 @@ class OpExecution(NamedTuple):
 
 
 class NonFinite(NamedTuple):
+    """Describes one place where a NaN or an Inf appeared."""
+
     kind: Literal["NaN", "Inf"]
-    # "written" is a constant, such as a mask. "gradient" is the gradient of `place`'s op. An op
-    # that only "passed" it on is where it went into a loop, or where data went into a layer.
+    # "written" is a constant, such as a mask. "gradient" is the gradient of `place`'s op. "passed"
+    # is an op that only passed it on: where it entered a loop, or where data entered a layer.
     origin: Literal["op", "gradient", "data", "weight", "written", "passed"]
     place: OpExecution
     # The weight's path or the argument's name.
@@ -86,23 +88,24 @@ class NonFinite(NamedTuple):
 
 
 class NanTrace(NamedTuple):
-    """How a NaN or an Inf came to matter."""
+    """Describes where a NaN or an Inf started, and what it propagated to."""
 
-    # Where it began. Then, where they differ, where an Inf became a NaN and where it met a loop.
+    # Where it started; then, if elsewhere, where an Inf became a NaN and where it entered a loop.
     trail: tuple[NonFinite, ...]
     reaches_loss: bool = False
     reaches_output: bool = False
     weights: tuple[str, ...] = ()
-    # Whether a forward value that the loss drops came back through the gradient.
+    # True if the loss ignores the bad forward value, but the gradient still propagates it.
     skips_loss: bool = False
 
     @property
     def is_harmless(self) -> bool:
+        """True if it reached no loss, no output and no weight."""
         return not (self.reaches_loss or self.reaches_output or self.weights)
 
     @property
     def culprit(self) -> NonFinite:
-        """A mask is not at fault, but the op that made a NaN of it is."""
+        """Return the place to blame. For an Inf in a mask, that is the op that made a NaN of it."""
         made = (
             each
             for each in self.trail
@@ -112,7 +115,7 @@ class NanTrace(NamedTuple):
 
 
 class OpProfile(NamedTuple):
-    """Totals for one call. An op with bodies has only the time of its own bookkeeping."""
+    """Holds one op's totals for one call. An op's time leaves out the time of its bodies."""
 
     seconds: float
     runs: int | None
@@ -126,6 +129,8 @@ class OpProfile(NamedTuple):
 
 
 class Timing(NamedTuple):
+    """Holds the measured time of one call, in total and for each op."""
+
     # One warm call, with the profiler off.
     seconds: float
     by_op: Mapping[str, OpProfile]
@@ -135,37 +140,46 @@ class Timing(NamedTuple):
 
     @property
     def op_seconds(self) -> float:
-        """Ops run side by side, and slower under the profiler, so this differs from `seconds`."""
+        """Return the sum of all op times.
+
+        It differs from `seconds`, because ops run in parallel and are slower under the profiler.
+        """
         return self.unplaced_seconds + sum(each.seconds for each in self.by_op.values())
 
     @property
     def unplaced(self) -> float:
+        """Return the fraction of op time that belongs to no op in the picture."""
         return self.unplaced_seconds and self.unplaced_seconds / self.op_seconds
 
 
 class Probe(Protocol):
-    """Runs one graph on its example inputs, anew for each question. `is_over` ends a run early."""
+    """Runs one graph on its example inputs, once for each question. `is_over` ends a run early."""
 
     @property
-    def program(self) -> Program: ...
+    def program(self) -> Program:
+        """Return the program that is run."""
 
-    def count(self, is_over: Callable[[], bool] = ...) -> RunSummary: ...
+    def count(self, is_over: Callable[[], bool] = ...) -> RunSummary:
+        """Run the graph, and count how often each loop body and branch ran."""
 
     def series(
         self, path: str, port: int, of_gradient: bool, is_over: Callable[[], bool] = ...
     ) -> tuple[RunSummary, Series]:
-        """`path` is an op's, or that of a value that enters or leaves an op's bodies."""
+        """Run the graph, and return one output's values or gradients.
 
-    def non_finite(
-        self, is_over: Callable[[], bool] = ...
-    ) -> tuple[RunSummary, NanTrace | None]: ...
+        `path` names an op, or a value that enters or leaves an op's bodies.
+        """
+
+    def non_finite(self, is_over: Callable[[], bool] = ...) -> tuple[RunSummary, NanTrace | None]:
+        """Run the graph, and trace a NaN or an Inf to its start, if one occurs."""
 
     def gradient_sizes(
         self, is_over: Callable[[], bool] = ...
     ) -> tuple[RunSummary, dict[str, float]]:
-        """By path, for each forward op that gives floats: the gradient's mean absolute value."""
+        """Return the gradient's mean absolute value for each forward op with floats, by path."""
 
-    def timing(self, is_over: Callable[[], bool] = ...) -> Timing: ...
+    def timing(self, is_over: Callable[[], bool] = ...) -> Timing:
+        """Run the graph under the profiler, and return the time of each op."""
 
     def state(self) -> str:
-        """Returns a checksum of the weights."""
+        """Return a checksum of the weights."""

@@ -1,4 +1,4 @@
-"""Finds runs of steps with the same structure, as an unrolled loop leaves them. Names play no part.
+"""Finds repeated steps, such as those of an unrolled loop, by their structure and not by names.
 
 Steps are the same if they have the same ops, attributes, types and bodies, read the same weights,
 and are wired alike. A constant or an outside value is either the same in all steps or new in each.
@@ -18,7 +18,7 @@ _UNIQUE_ATTRIBUTES = ("_", "seed")
 
 
 class StepPosition(NamedTuple):
-    """Where an op is in one of its level's runs of unrolled steps."""
+    """Says where an op is in one of its subgraph's runs of unrolled steps."""
 
     run: int
     step: int
@@ -27,7 +27,11 @@ class StepPosition(NamedTuple):
 
 
 class Repetition:
-    """`is_exact=False` lets sizes and constants vary: such steps are one loop, but not one box."""
+    """Finds the repeated steps in each function of a program, and caches them.
+
+    `is_exact=False` lets sizes and constants vary. Such steps come from one loop, but cannot be
+    drawn as one box.
+    """
 
     def __init__(self, functions: Sequence[Function], is_exact: bool = True) -> None:
         self._is_exact = is_exact
@@ -39,6 +43,7 @@ class Repetition:
         self._runs: dict[int, list[RepeatedSteps]] = {}
 
     def runs(self, number: int) -> list[RepeatedSteps]:
+        """Return the runs of repeated steps in the function with this number."""
         if number not in self._runs:
             self._runs[number] = self._find(self._functions[number].nodes)
         return self._runs[number]
@@ -58,10 +63,13 @@ class Repetition:
                 nodes, leaves, _depth_first(nodes, order), tokens, self._is_exact
             ).runs()
             found = other if sum(len(run.ops) for run in other) > covered else found
-        return _without_mirages(nodes, found)
+        return _without_false_loops(nodes, found)
 
     def _token(self, node: Node) -> int:
-        """Like ops hold the very same attributes and outputs, so most are known by those."""
+        """Return a number that is equal for ops of the same kind.
+
+        Identical ops share their attribute and output objects, so most are found by identity.
+        """
         if node.bodies or node.change:
             return self._new_token(node)
         key = node.type, id(node.attributes), id(node.outputs), len(node.inputs)
@@ -90,7 +98,10 @@ class Repetition:
         return tuple((body.role, self._signature(body.function)) for body in node.bodies)
 
     def _signature(self, number: int) -> int:
-        """Each step of an unrolled `tf.cond` has branches of its own."""
+        """Return a number that is equal for functions with the same structure.
+
+        Each step of an unrolled `tf.cond` has its own copies of the branches.
+        """
         if number not in self._signatures:
             self._signatures[number] = -number  # Ends the search in a recursive function.
             function = self._functions[number]
@@ -102,8 +113,12 @@ class Repetition:
         return self._signatures[number]
 
 
-def _without_mirages(nodes: Sequence[Node], runs: list[RepeatedSteps]) -> list[RepeatedSteps]:
-    """Like layers have like gradients and updates, which need not read the weights that differ."""
+def _without_false_loops(nodes: Sequence[Node], runs: list[RepeatedSteps]) -> list[RepeatedSteps]:
+    """Remove the runs that only look like loops.
+
+    Identical layers have identical gradient and update ops, which may not read the weights that
+    would tell the layers apart.
+    """
     if not runs:
         return runs
     is_forward = [bool(e.inputs) and not (e.is_gradient or e.is_copy) for e in nodes]
@@ -121,7 +136,7 @@ def _without_mirages(nodes: Sequence[Node], runs: list[RepeatedSteps]) -> list[R
 
 
 def leaves_of(nodes: Sequence[Node]) -> dict[int, int]:
-    """The inputs, constants and variables, and the reads of them. Each leads to its source."""
+    """Map each input, constant and variable to itself, and each read of one to what it reads."""
     leaves: dict[int, int] = {}
     for index, node in enumerate(nodes):
         if not node.inputs:
@@ -137,6 +152,7 @@ def leaves_of(nodes: Sequence[Node]) -> dict[int, int]:
 def step_positions(
     nodes: Sequence[Node], runs: Sequence[RepeatedSteps], first_number: int
 ) -> dict[int, StepPosition]:
+    """Return the position of each node that is in a step. Runs count from `first_number`."""
     places: dict[int, StepPosition | None] = {
         index: StepPosition(number, *divmod(position, run.period))
         for number, run in enumerate(runs, first_number)
@@ -158,7 +174,7 @@ def step_positions(
 
 
 def _depth_first(nodes: Sequence[Node], order: list[int]) -> list[int]:
-    """Each op straight after what it needs, which is periodic wherever the graph is."""
+    """Return each op directly after its producers. This order repeats wherever the graph does."""
     ops = set(order)
 
     def needs(index: int) -> list[int]:

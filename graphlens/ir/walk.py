@@ -12,7 +12,7 @@ from graphlens.ir.order import Liveness
 
 @dataclass(frozen=True, slots=True)
 class Call:
-    """One function, reached by one chain of calls."""
+    """Identifies one function, as reached by one chain of calls."""
 
     function: Function
     number: int
@@ -22,30 +22,36 @@ class Call:
     in_loop: bool = False
 
     def path(self, index: int) -> str:
+        """Return the full path of the node at this position in the function."""
         return self.prefix + self.function.nodes[index].name
 
 
 @dataclass(frozen=True, slots=True)
 class Visit:
+    """Identifies one op, as reached by one chain of calls."""
+
     call: Call
     index: int
     is_dead: bool
 
     @property
     def node(self) -> Node:
+        """Return the op's node."""
         return self.call.function.nodes[self.index]
 
     @property
     def path(self) -> str:
+        """Return the op's full path, which is unique in the program."""
         return self.call.path(self.index)
 
 
 def visits(program: Program) -> Iterator[Visit]:
-    """Producers before consumers; an op before the ops in its bodies."""
+    """Yield every op: producers before consumers, and an op before the ops in its bodies."""
     return _visit(program, Liveness(program), Call(program.main, 0))
 
 
 def visit_at(program: Program, path: str) -> Visit | None:
+    """Return the op with this path, or None. It is not checked for being dead."""
     call, rest = Call(program.main, 0), path.split(PATH_SEPARATOR)
     while True:
         nodes = call.function.nodes
@@ -62,7 +68,7 @@ def visit_at(program: Program, path: str) -> Visit | None:
 
 
 def calls(program: Program, visit: Visit) -> Iterator[Call]:
-    """The op's bodies, less any that is already being visited."""
+    """Yield the op's bodies, except those that would call themselves again."""
     running = set()
     outer: Visit | None = visit if visit.node.bodies else None
     while outer:

@@ -1,4 +1,4 @@
-"""Names the tensors of a nested value after their keys, alike for `spec_like` and `lite_runner`."""
+"""Names the tensors of a nested value after their keys, for both `spec_like` and `lite_runner`."""
 
 from __future__ import annotations
 
@@ -12,12 +12,12 @@ from typing import Any
 from graphlens.errors import InputError
 from graphlens.source.literals import shown_name
 
-# The way to a tensor: an int for a place in a list, and text for a key or a field.
+# The path to a tensor: an int for a position in a list, and text for a key or a field.
 Path = tuple[str | int, ...]
 
 
 def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
-    """In TensorFlow's order, in which a dict goes by sorted key."""
+    """Yield each leaf with its path, in TensorFlow's order, which sorts a dict by its keys."""
     if isinstance(value, Mapping):
         try:
             parts: list[tuple[str | int, Any]] = [(str(key), value[key]) for key in sorted(value)]
@@ -36,11 +36,16 @@ def leaves(value: Any, path: Path = ()) -> Iterator[tuple[Path, Any]]:
 
 
 def has_keys(paths: Sequence[Path]) -> bool:
+    """True if any of the paths goes through a dict or a namedtuple."""
     return any(isinstance(key, str) for path in paths for key in path)
 
 
 def names(paths: Sequence[Path]) -> list[str]:
-    """Distinct identifiers. A `:0` breaks saving, and a slash makes it warn for each input."""
+    """Return a distinct identifier for each path.
+
+    The keys cannot be used as they are: `:0` breaks saving, and a slash causes a warning for each
+    input.
+    """
     plain = [identifier("/".join(str(key).removesuffix(":0") for key in path)) for path in paths]
     counts = collections.Counter(name.lower() for name in plain)
     return [
@@ -50,6 +55,7 @@ def names(paths: Sequence[Path]) -> list[str]:
 
 
 def identifier(text: str) -> str:
+    """Return the text as a valid Python identifier, with `__` for each slash."""
     name = re.sub(r"\W", "_", text.replace("/", "__"), flags=re.ASCII)
     if not name[:1].isalpha():
         return f"item_{name}"
@@ -57,13 +63,13 @@ def identifier(text: str) -> str:
 
 
 def likely_key(name: str, others: Sequence[Path]) -> str:
-    """The key that a name was made from, as far as the other keys of its dict tell."""
+    """Guess the key that a name was made from, using the other keys of the same dict."""
     is_suffixed = bool(others) and all(path and str(path[-1]).endswith(":0") for path in others)
     return name.replace("__", "/") + ":0" * is_suffixed
 
 
 def label(path: Path) -> str:
-    """`dense/bias:0` or `layers[2].bias`; empty for a tensor that has no key.
+    """Return a label such as `dense/bias:0` or `layers[2].bias`, or "" for a path with no key.
 
     It is for the picture, so a key that comes from data is hidden.
     """
@@ -72,5 +78,5 @@ def label(path: Path) -> str:
 
 
 def written(argument: str, path: Path) -> str:
-    """As in Python: `weights['dense'][0]`."""
+    """Return the path as Python code, such as `weights['dense'][0]`."""
     return argument + "".join(f"[{key!r}]" for key in path)

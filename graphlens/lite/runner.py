@@ -21,7 +21,7 @@ from graphlens.lite import keys
 _MOST_LISTED = 8
 
 
-class _Given(NamedTuple):
+class _InputValue(NamedTuple):
     argument: str
     path: keys.Path
     value: Any
@@ -33,7 +33,7 @@ class _Given(NamedTuple):
 
 
 class Runner:
-    """`graphlens.lite_runner` makes one."""
+    """Calls one TFLite signature with nested arguments. `graphlens.lite_runner` makes one."""
 
     def __init__(self, interpreter: Any, key: str | None) -> None:
         interpreter = _interpreter(interpreter)
@@ -60,8 +60,8 @@ class Runner:
         outputs: dict[str, Any] = self._run(**arrays)
         return outputs
 
-    def _named(self, argument: str, value: Any, others: Mapping[str, Any]) -> list[_Given]:
-        """Under whichever way of naming the model has."""
+    def _named(self, argument: str, value: Any, others: Mapping[str, Any]) -> list[_InputValue]:
+        """Give each tensor of an argument its input name, by the scheme that fits the model."""
         own = argument if argument in self._names else keys.identifier(argument)
         numbered = [
             name
@@ -72,17 +72,22 @@ class Runner:
         paths = [path for path, _ in found]
         is_numbers = all(isinstance(leaf, int | float | str | bytes) for _, leaf in found)
         if paths == [()] or (numbered == [own] and is_numbers and not keys.has_keys(paths)):
-            return [_Given(argument, (), value, own)]
+            return [_InputValue(argument, (), value, own)]
         by_number = [f"{own}_{index}" if index else own for index in range(len(found))]
         namings = [keys.names(paths), keys.names([(argument, *path) for path in paths]), by_number]
         names = max(namings, key=lambda each: sum(name in self._names for name in each))
-        given = [_Given(argument, *each, name) for each, name in zip(found, names, strict=True)]
+        given = [
+            _InputValue(argument, *each, name) for each, name in zip(found, names, strict=True)
+        ]
         if names is by_number and len(numbered) != len(given):
-            raise self._miscount(given, len(numbered))
+            raise self._count_error(given, len(numbered))
         return given
 
-    def _miscount(self, given: Sequence[_Given], count: int) -> InputError:
-        """Numbered inputs have lost their keys, so the shapes must tell where the fault is."""
+    def _count_error(self, given: Sequence[_InputValue], count: int) -> InputError:
+        """Return the error for a wrong number of tensors.
+
+        Numbered inputs have no keys, so the shapes are used to find the missing or extra one.
+        """
         shared = list(zip(given, range(count), strict=False))
         first = next(
             (i for each, i in shared if not _fits(np.shape(each.value), self._types[each.name])),
@@ -100,8 +105,8 @@ class Runner:
             f"{hint}. Pass the same keys that the model was converted with."
         )
 
-    def _check_names(self, given: Sequence[_Given]) -> None:
-        by_name: dict[str, _Given] = {}
+    def _check_names(self, given: Sequence[_InputValue]) -> None:
+        by_name: dict[str, _InputValue] = {}
         for each in given:
             first = by_name.setdefault(each.name, each)
             if first is not each and each.name in self._names:
@@ -181,7 +186,7 @@ def _fits(shape: Sequence[int], wanted: TensorType) -> bool:
     )
 
 
-def _array(given: _Given, wanted: TensorType) -> Any:
+def _array(given: _InputValue, wanted: TensorType) -> Any:
     value = given.value
     try:
         array = np.asarray(value.numpy() if hasattr(value, "numpy") else value)
@@ -205,7 +210,7 @@ def _array(given: _Given, wanted: TensorType) -> Any:
 
 
 def _converted(array: Any, dtype: str) -> Any:
-    """None where more than a float's precision would be lost."""
+    """Return the array in this dtype, or None if that loses more than a float's precision."""
     if "string" in (dtype, _dtype_name(array.dtype)):
         if dtype != _dtype_name(array.dtype):
             return None

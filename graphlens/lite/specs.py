@@ -18,6 +18,7 @@ from graphlens.tf_internal.wrappers import unwrapped
 
 
 def spec_like(value: Any) -> Any:
+    """Return the same structure with a `TensorSpec` for each tensor, named after its key."""
     __tracebackhide__ = True
     found = list(keys.leaves(value))
     paths = [path for path, _ in found]
@@ -28,7 +29,7 @@ def spec_like(value: Any) -> Any:
 
 
 def input_keys(graph: tf.Graph) -> dict[str, str]:
-    """By placeholder name, the key of each input that came in a dict, as the user wrote it."""
+    """Map each placeholder that came in a dict to its key, as the user wrote it."""
     positional, by_keyword = getattr(graph, "structured_input_signature", None) or ((), {})
     labels, is_from_file = [], functools.cache(lambda: is_imported(graph))
     for argument in (*positional, *(by_keyword[name] for name in sorted(by_keyword))):
@@ -45,7 +46,10 @@ def input_keys(graph: tf.Graph) -> dict[str, str]:
 
 
 def _packed(value: Any, specs: Iterator[Any]) -> Any:
-    """In plain containers: a `tf.Module` wraps those that are set on it, and would track these."""
+    """Return the specs in the structure of `value`, in plain containers.
+
+    A `tf.Module` wraps the containers that are set on it, and would track the specs in them.
+    """
     if isinstance(value, Mapping):
         parts = {key: _packed(value[key], specs) for key in sorted(value)}
         return {key: parts[key] for key in value}

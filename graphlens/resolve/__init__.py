@@ -1,1 +1,1 @@
-"""From any object that `show` takes to its graphs."""
+"""Finds the graphs of any object that `show` takes."""

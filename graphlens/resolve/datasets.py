@@ -40,6 +40,7 @@ class _Stage(NamedTuple):
 
 
 def dataset_entry(dataset: tf.data.Dataset) -> GraphEntry:
+    """Return a graph with one op for each stage, and the stages' functions as bodies."""
     datasets = {id(dataset): dataset}
 
     def sources(key: int) -> list[int]:
@@ -89,7 +90,7 @@ def _bodies(name: str, function: private.StageFunction) -> dict[str, Any]:
 
 
 def _described(program: Program, stages: Mapping[str, _Stage]) -> Program:
-    """Puts each stage's real settings in place of the defaults of the op type of the same name."""
+    """Replace the default attributes of each stage's op type with the stage's real settings."""
     functions = list(program.functions)
     for stage in program.main.nodes:
         for body, names in zip(stage.bodies, stages[stage.name].parameters, strict=False):
@@ -120,16 +121,18 @@ def _attributes(stage: tf.data.Dataset) -> tuple[Attribute, ...]:
     return tuple(found)
 
 
-def _element_parts(structure: Any, way: keys.Path = (), around: str = "") -> Iterator[ElementPart]:
-    for path, spec in keys.leaves(structure, way):
+def _element_parts(
+    structure: Any, prefix: keys.Path = (), outer_kind: str = ""
+) -> Iterator[ElementPart]:
+    for path, spec in keys.leaves(structure, prefix):
         if isinstance(spec, tf.data.DatasetSpec):
-            yield from _element_parts(spec.element_spec, path, f"{around}dataset of ")
+            yield from _element_parts(spec.element_spec, path, f"{outer_kind}dataset of ")
         elif (kind := _KINDS.get(type(spec))) is not None:
-            held = tensor_type(spec.dtype, spec.shape)
-            yield ElementPart(keys.label(path), (around + kind).strip(), held)
+            part_type = tensor_type(spec.dtype, spec.shape)
+            yield ElementPart(keys.label(path), (outer_kind + kind).strip(), part_type)
         elif private.tensor_count(spec):
             kind = type(spec).__name__.removesuffix("Spec")
-            yield ElementPart(keys.label(path), around + kind, UNKNOWN_TYPE)
+            yield ElementPart(keys.label(path), outer_kind + kind, UNKNOWN_TYPE)
 
 
 def _tensor_paths(structure: Any) -> list[keys.Path]:
@@ -138,7 +141,7 @@ def _tensor_paths(structure: Any) -> list[keys.Path]:
 
 
 def _parameter_names(function: private.StageFunction) -> list[str]:
-    """Names each tensor of an element by its key, or else by the parameter that takes it."""
+    """Name each tensor of an element by its key, or else by the parameter that takes it."""
     # `tf.data` spreads a plain tuple over the parameters, and passes anything else whole.
     arguments = function.takes if type(function.takes) is tuple else (function.takes,)
     declared = _positional_names(function.python_function)

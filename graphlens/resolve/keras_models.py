@@ -1,4 +1,4 @@
-"""What is particular to Keras 3 and tf_keras: the forward pass and the compiled steps."""
+"""Traces the forward pass of a Keras 3 or tf_keras model, and finds its compiled steps."""
 
 from __future__ import annotations
 
@@ -34,6 +34,7 @@ _STEPS = {"train_function": "train", "test_function": "test", "predict_function"
 
 
 def is_layer(candidate: Any) -> bool:
+    """True for a layer or a model of Keras 3 or tf_keras. This imports neither."""
     return _is_layer_of("keras", candidate) or _is_layer_of("tf_keras", candidate)
 
 
@@ -43,7 +44,7 @@ def _is_layer_of(package: str, candidate: Any) -> bool:
 
 
 def steps(model: Any) -> Iterator[tuple[str, Any]]:
-    """The `tf.function`s that `fit`, `evaluate` and `predict` have made."""
+    """Yield each `tf.function` that `fit`, `evaluate` or `predict` has made, with its title."""
     for attribute, verb in _STEPS.items():
         for each in _enclosed(getattr(model, attribute, None)):
             if tracing.is_tf_function(each):
@@ -51,7 +52,7 @@ def steps(model: Any) -> Iterator[tuple[str, Any]]:
 
 
 def is_step(candidate: Any) -> bool:
-    """Whether it is a plain function of Keras's trainer, as `model.train_function` is."""
+    """True for a plain function of Keras's trainer, such as `model.train_function`."""
     if not isinstance(candidate, FunctionType):
         return False
     file = candidate.__code__.co_filename
@@ -59,7 +60,7 @@ def is_step(candidate: Any) -> bool:
 
 
 def is_compiled_method(function: Any) -> bool:
-    """Return True for a model's `train_step`, or a sibling of it, that Keras runs under XLA."""
+    """True for a model's `train_step`, `test_step` or `predict_step`, if Keras uses XLA for it."""
     model = getattr(function, "__self__", None)
     return (
         is_layer(model)
@@ -69,13 +70,14 @@ def is_compiled_method(function: Any) -> bool:
 
 
 def functions_of_step(step: Any) -> Iterator[tuple[str, Any]]:
+    """Yield each `tf.function` inside one of Keras's step functions, with its title."""
     enclosed = list(_enclosed(step))
     names = {id(each): name for model in filter(is_layer, enclosed) for name, each in steps(model)}
     return ((names.get(id(e), "step"), e) for e in enclosed if tracing.is_tf_function(e))
 
 
 def _enclosed(function: Any) -> Iterator[Any]:
-    """Keras 3 keeps its `tf.function`s in the closures of plain functions."""
+    """Yield the function and all in its closures. Keras 3 keeps its `tf.function`s there."""
     pending, seen = [function], set()
     while pending:
         if id(each := pending.pop()) not in seen:
@@ -86,6 +88,7 @@ def _enclosed(function: Any) -> Iterator[Any]:
 
 
 def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tracing.TraceResult:
+    """Trace one call of a layer or model. With no example inputs, use those that Keras knows."""
     __tracebackhide__ = True
     _require_tensorflow_backend(layer)
     guessed = False
@@ -176,7 +179,7 @@ def _is_input(value: Any) -> bool:
 
 
 def _input_name(layer: Any, example: Any) -> str:
-    """That of the spec, else that of the model's one `Input`."""
+    """Return the name of the spec, or else that of the model's only `Input`, or ""."""
     if isinstance(example, tf.TensorSpec) and example.name:
         return str(example.name)
     symbolic = tf.nest.flatten(keras_input_structure(layer))
@@ -195,7 +198,7 @@ def _parameter_names(layer: Any, count: int) -> list[str]:
 
 
 def _known_inputs(layer: Any) -> tuple[Sequence[Any], dict[str, Any], bool]:
-    """Specs for a call, and whether their dtypes are a guess."""
+    """Return the argument and keyword specs for a call, and whether their dtypes are a guess."""
     symbolic = keras_input_structure(layer)
     if symbolic is not None:
         return [tf.nest.map_structure(_named_spec, symbolic)], {}, False
@@ -217,7 +220,7 @@ def _known_inputs(layer: Any) -> tuple[Sequence[Any], dict[str, Any], bool]:
 
 
 def _symbolic_input(layer: Any) -> Any:
-    """What a layer was called on in a Functional model."""
+    """Return what a layer was called on in a Functional model, or None."""
     try:
         return layer.input
     except (AttributeError, ValueError):
@@ -225,7 +228,7 @@ def _symbolic_input(layer: Any) -> Any:
 
 
 def _predicted_inputs(model: Any) -> Any:
-    """A compiled step has seen the real dtypes, which `build` does not keep."""
+    """Return input specs from a traced step, which has the dtypes that `build` does not keep."""
     for _, function in steps(model):
         for concrete in reversed(tracing.existing_traces(function)):
             data = concrete.structured_input_signature[0][0]
@@ -253,7 +256,7 @@ def _spec(tensor: Any, name: str | None = None) -> tf.TypeSpec:
 
 def _named_spec(tensor: Any) -> tf.TypeSpec:
     name = re.sub(r"[^A-Za-z0-9_]", "_", keras_input_name(tensor)).strip("_")
-    # A name that Keras made up says less than the parameter's.
+    # The parameter's name is more useful than a name that Keras generated.
     return _spec(tensor, None if re.fullmatch(r"(input(_layer)?(_\d+)?)?", name) else name)
 
 

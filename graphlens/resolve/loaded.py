@@ -1,4 +1,4 @@
-"""Names the inputs, variables and tables of what `tf.saved_model.load` gave, as its file would."""
+"""Gives the inputs, variables and tables of a loaded SavedModel the names that its file has."""
 
 from __future__ import annotations
 
@@ -24,7 +24,10 @@ from graphlens.tf_internal.graphs import variable_handles
 
 
 def with_saved_names(graph: StoredGraph, concrete: Any, model: Any) -> StoredGraph:
-    """`model` is what the function belongs to, or None. Any other graph comes back as it is."""
+    """Return a loaded function's graph with its saved names, and any other graph unchanged.
+
+    `model` is the object that the function belongs to, or None.
+    """
     has_model = private.is_loaded_model(model)
     is_wrapped = type(concrete).__name__ == "WrappedFunction"
     if not has_model and not is_wrapped:
@@ -56,24 +59,30 @@ def _named_copies(_graph: StoredGraph) -> dict[bool, StoredGraph]:
 
 
 def _resources(model: Any) -> Iterator[tuple[int, Variable]]:
-    for path, part in _parts(model):
+    for path, part in _tracked_objects(model):
         if isinstance(part, tf.Variable):
             name = variable_name(part.name.removesuffix(":0"), checkpoint_key(path))
             variable = Variable(name, tensor_type(part.dtype, part.shape))
             yield from ((id(handle), variable) for handle in variable_handles(part))
         elif (handle := private.resource_handle(part)) is not None:
-            assets = (each for _, each in _parts(part) if isinstance(each, tf.saved_model.Asset))
+            assets = (
+                each for _, each in _tracked_objects(part) if isinstance(each, tf.saved_model.Asset)
+            )
             names = [resources.file_name(each.asset_path.numpy()) for each in assets]
             yield id(handle), resources.table(".".join(path), names)
 
 
-def _parts(root: Any) -> list[tuple[tuple[str, ...], Any]]:
-    """Each tracked object with the shortest path to it, by which a checkpoint names it."""
+def _tracked_objects(root: Any) -> list[tuple[tuple[str, ...], Any]]:
+    """Return each tracked object with the shortest path to it, which is its checkpoint name."""
     return shortest_paths(root, private.tracked_children)
 
 
 def _v1_tables(model: Any, concrete: Any) -> dict[str, Variable]:
-    """A TF1 signature is cut from the whole graph, which alone has the tables' initialisers."""
+    """Return the tables of a TF1 model by op name.
+
+    A signature is pruned from the whole graph, and only the whole graph has the tables'
+    initialisers.
+    """
     whole = getattr(model, "graph", None)
     if not isinstance(whole, tf.Graph):
         return {}

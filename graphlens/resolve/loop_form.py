@@ -1,4 +1,7 @@
-"""Gives the loop form of a trace in which Keras made an LSTM or a GRU one cuDNN op."""
+"""Traces the loop form of a graph: the same model with loops in place of its cuDNN ops.
+
+On a GPU, Keras makes an LSTM or a GRU one cuDNN op, which hides the gates.
+"""
 
 from __future__ import annotations
 
@@ -17,7 +20,7 @@ from graphlens.recording.trace_hook import our_traces
 from graphlens.tf_internal.loop_form import Arguments, argument_specs, trace_again
 
 _CUDNN = "CudnnRNN"
-_offered: weakref.WeakKeyDictionary[StoredGraph, StoredGraph] = weakref.WeakKeyDictionary()
+_loop_forms: weakref.WeakKeyDictionary[StoredGraph, StoredGraph] = weakref.WeakKeyDictionary()
 
 
 def traced(
@@ -54,11 +57,11 @@ def traced(
     return live, StoredGraph(lambda: program, plain.size, snapshot=plain.snapshot)
 
 
-def loop_form_entries(offer: GraphEntry, concrete: Any, options: Any) -> Iterator[GraphEntry]:
+def loop_form_entries(entry: GraphEntry, concrete: Any, options: Any) -> Iterator[GraphEntry]:
     """Yield the loop form of an existing trace, if it may have one. It is traced when chosen."""
-    if concrete is None or options is None or not offer.graph.derived(_cudnn_layers):
+    if concrete is None or options is None or not entry.graph.derived(_cudnn_layers):
         return
-    name, references = offer.name, (weakref.ref(concrete), weakref.ref(options))
+    name, references = entry.name, (weakref.ref(concrete), weakref.ref(options))
 
     def read() -> Program:
         alive = [each() for each in references]
@@ -73,9 +76,9 @@ def loop_form_entries(offer: GraphEntry, concrete: Any, options: Any) -> Iterato
             )
         return found[1].program()
 
-    graph = _offered.setdefault(offer.graph, StoredGraph(read, size=None))
+    graph = _loop_forms.setdefault(entry.graph, StoredGraph(read, size=None))
     yield GraphEntry(
-        f"Loop form of {name}", offer.signature, graph, "traced when chosen", is_on_request=True
+        f"Loop form of {name}", entry.signature, graph, "traced when chosen", is_on_request=True
     )
 
 

@@ -26,12 +26,12 @@ from graphlens.tf_internal.loop_form import tracing_options
 from graphlens.traces import arguments
 
 _ACCEPTED = "a Keras model or layer, a tf.Module, a function, a dataset, a tf.Graph or a GraphDef"
-_MOST_TRACES_OFFERED = 100
+_MOST_TRACES_LISTED = 100
 _FIRST_CHOICES = ("signatures['serving_default']", "__call__")
 
 
 def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> ResolvedGraph:
-    """The graph to show first."""
+    """Return the graph to show first. The target is traced if it has no trace that fits."""
     __tracebackhide__ = True
     if isinstance(target, (tf.Graph, tf.compat.v1.GraphDef)) or tracing.is_concrete(target):
         if args or kwargs:
@@ -40,7 +40,7 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolve
                 "Leave them out, or pass the function or model that it came from."
             )
         if tracing.is_concrete(target):
-            return _traced(_name(target), tracing.as_it_is(target))
+            return _traced(_name(target), tracing.from_concrete(target))
         return ResolvedGraph(GraphEntry("graph", "", _whole_graph(target)))
     if isinstance(target, tf.data.Dataset):
         if args or kwargs:
@@ -59,7 +59,7 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolve
     name, function = _main_function(target, bool(args or kwargs))
     traces = [] if args or kwargs else tracing.existing_traces(function)
     if traces:
-        traced = tracing.as_it_is(traces[-1], getattr(function, "python_function", None))
+        traced = tracing.from_concrete(traces[-1], getattr(function, "python_function", None))
     else:
         use_xla = keras_models.is_compiled_method(function)
         traced = tracing.trace(function, name, args, kwargs, use_xla)
@@ -67,21 +67,21 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolve
 
 
 def other_entries(target: Any) -> Callable[[], list[GraphEntry]]:
-    """Lists the target's traces as they are when it is called. Does not keep the target alive."""
+    """Return a function that lists the target's current traces. It holds the target weakly."""
     try:
         reference = weakref.ref(target)
     except TypeError:
         return list
     on_request: dict[str, StoredGraph] = {}
 
-    def offers() -> list[GraphEntry]:
+    def entries() -> list[GraphEntry]:
         found = []
         for name, function in _functions(reference()):
             traces = tracing.existing_traces(function)
             python_function = getattr(function, "python_function", None)
-            for number, concrete in list(enumerate(traces, 1))[-_MOST_TRACES_OFFERED:]:
+            for number, concrete in list(enumerate(traces, 1))[-_MOST_TRACES_LISTED:]:
                 note = f"trace {number} of {len(traces)}" if len(traces) > 1 else ""
-                traced = tracing.as_it_is(concrete, python_function)
+                traced = tracing.from_concrete(concrete, python_function)
                 found.append(_traced(name, traced, note, reference()).offer)
             if traces:
                 options = tracing_options(function, traces[-1])
@@ -91,18 +91,18 @@ def other_entries(target: Any) -> Callable[[], list[GraphEntry]]:
                 found.append(GraphEntry(name, "", graph, "traced when chosen", is_on_request=True))
         return found
 
-    return offers
+    return entries
 
 
 def recorded_loop_forms(traces: TraceStore) -> list[GraphEntry]:
-    """List the loop form of each call site's latest trace, where that holds a cuDNN op."""
+    """List the loop form of each call site's latest trace, if that trace has a cuDNN op."""
     graphs = traces.graphs()
     found: list[GraphEntry] = []
     for site in traces.sites:
         kept = [each for each in site.history if each.graph_key in graphs]
         for trace in {each.step: each for each in kept}.values():
-            offer = GraphEntry(site.where.function, trace.view.signature, graphs[trace.graph_key])
-            found += loop_form.loop_form_entries(offer, *function_registry.origin(offer.graph))
+            entry = GraphEntry(site.where.function, trace.view.signature, graphs[trace.graph_key])
+            found += loop_form.loop_form_entries(entry, *function_registry.origin(entry.graph))
     return found
 
 
@@ -205,7 +205,7 @@ def _refuse_non_graphs(target: Any) -> None:
 
 
 def _functions(target: Any) -> Iterator[tuple[str, Any]]:
-    """An object's `tf.function`s by name, found without evaluating its properties."""
+    """Yield an object's `tf.function`s with their names, without evaluating its properties."""
     if target is None or tracing.is_concrete(target):
         return
     if tracing.is_tf_function(target):

@@ -1,4 +1,4 @@
-"""Traces a function on request, and leaves its own cache alone."""
+"""Traces a function on request, without adding to the function's own cache of traces."""
 
 from __future__ import annotations
 
@@ -27,25 +27,30 @@ from graphlens.tf_internal.loop_form import tracing_options
 
 
 class TraceResult(NamedTuple):
+    """Holds a traced graph, and the objects that are needed to run it."""
+
     live: RuntimeHandle
     graph: StoredGraph
 
 
-def as_it_is(concrete: Any, python_function: Any = None) -> TraceResult:
-    """Return an existing trace, unchanged."""
+def from_concrete(concrete: Any, python_function: Any = None) -> TraceResult:
+    """Return the result for a trace that exists already, without tracing again."""
     graph = function_registry.store_trace(concrete.graph, python_function)
     return TraceResult(RuntimeHandle(concrete, tuple(concrete.variables)), graph)
 
 
 def is_tf_function(candidate: Any) -> bool:
+    """True for a function that `tf.function` made."""
     return issubclass(type(candidate), tf.types.experimental.GenericFunction)
 
 
 def is_concrete(candidate: Any) -> bool:
+    """True for a concrete function, which is one trace of a `tf.function`."""
     return issubclass(type(candidate), tf.types.experimental.ConcreteFunction)
 
 
 def existing_traces(function: Any) -> list[Any]:
+    """Return the concrete functions that the function already has, oldest first."""
     if is_concrete(function):
         return [function]
     try:
@@ -55,6 +60,7 @@ def existing_traces(function: Any) -> list[Any]:
 
 
 def needs_no_examples(function: Any) -> bool:
+    """True if the function has an input_signature or can be called with no arguments."""
     if is_tf_function(function) and function.input_signature is not None:
         return True
     return _mismatch(function, (), {}) is None
@@ -65,7 +71,7 @@ def trace(
 ) -> TraceResult:
     """Return the function's own trace for these examples, or else a new one in loop form.
 
-    An error in the user's code passes unchanged. `use_xla` applies to a plain function.
+    An error in the user's code is raised unchanged. `use_xla` applies to a plain function.
     """
     __tracebackhide__ = True
     if not (args or kwargs):
@@ -83,27 +89,27 @@ def trace(
     if is_tf_function(function):
         existing = matching_trace(function, args, kwargs)
         if existing is not None:
-            return as_it_is(existing, function.python_function)
-        twin = twin_of(function)
-        share_parameters(function, twin)
+            return from_concrete(existing, function.python_function)
+        clone = twin_of(function)
+        share_parameters(function, clone)
     else:
-        twin = tf.function(_named(function), jit_compile=use_xla or None)
+        clone = tf.function(_wrapped(function), jit_compile=use_xla or None)
     with our_traces():
-        concrete = concrete_function(twin, args, kwargs)
+        concrete = concrete_function(clone, args, kwargs)
     if is_tf_function(function):
-        hand_over_variables(twin, function)
-    named = twin.python_function, _bound(function, args, kwargs)
+        hand_over_variables(clone, function)
+    named = clone.python_function, _bound(function, args, kwargs)
     function_registry.store_trace(concrete.graph, *named)
     with optional("The loop form of the cuDNN op"):
         if loops := loop_form.traced(
-            concrete, tracing_options(twin, concrete), (args, kwargs), *named
+            concrete, tracing_options(clone, concrete), (args, kwargs), *named
         ):
             return TraceResult(*loops)
-    return as_it_is(concrete)
+    return from_concrete(concrete)
 
 
-def _named(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`tf.function` rewires the wrappers of a decorated function, so it gets a layer of ours."""
+def _wrapped(function: Callable[..., Any]) -> Callable[..., Any]:
+    """Wrap a decorated function, because `tf.function` would modify its chain of decorators."""
     if not hasattr(function, "_tf_decorator"):
         return function
     return functools.partial(function)

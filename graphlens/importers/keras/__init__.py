@@ -1,1 +1,1 @@
-"""Keras files: traced to their ops where that needs none of their code, else drawn as layers."""
+"""Reads Keras files. A model is traced if that runs no code from the file, or else shows layers."""

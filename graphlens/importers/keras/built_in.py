@@ -1,4 +1,4 @@
-"""The names of Keras's own classes and functions, so that telling them imports nothing.
+"""Lists the names of Keras's own classes and functions, to recognise them without importing Keras.
 
 An .h5 file and an older config give only a class's name, without its module.
 """

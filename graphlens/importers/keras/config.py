@@ -24,14 +24,17 @@ _BYTES_A_SECOND = 10 << 20
 
 
 class StoredConfig(NamedTuple):
+    """Holds a parsed Keras config, and how it was stored."""
+
     config: dict[str, Any]
     # Keras 1, 2 or 3.
     major: int
-    # As `json.dump(model.to_json(), file)` writes it.
+    # True if the JSON is inside a JSON string, as `json.dump(model.to_json(), file)` writes it.
     is_quoted: bool
 
 
 def read(found: DetectedFile, name: str) -> StoredConfig:
+    """Return the file's config. Raise an error if it is missing or damaged."""
     if found.kind == "hdf5":
         text, version = _from_hdf5(found.path, name)
     elif found.kind == "keras":
@@ -60,6 +63,7 @@ def read(found: DetectedFile, name: str) -> StoredConfig:
 
 
 def damaged(name: str, cause: str = "") -> InputError:
+    """Return the error for a Keras file that is cut short or damaged."""
     return InputError(
         f"'{name}' is a Keras file that is cut short or damaged{cause and ': '}{cause}. "
         "Copy it again."
@@ -67,6 +71,7 @@ def damaged(name: str, cause: str = "") -> InputError:
 
 
 def seconds_for(size: int) -> float:
+    """Return the time limit for reading an HDF5 file of this many bytes."""
     return _SECONDS_FOR_HDF5 + size / _BYTES_A_SECOND
 
 
@@ -113,7 +118,10 @@ def _version(metadata: bytes) -> str:
 
 
 def _from_hdf5(path: Path, name: str) -> tuple[bytes, str]:
-    """HDF5 has no checksums, and its library can crash on damage, so a child reads it."""
+    """Return the config and the Keras version of an HDF5 file.
+
+    A child process reads it, because the HDF5 library can crash on a damaged file.
+    """
     work = functools.partial(_attributes, importlib.import_module("h5py"), path)
     try:
         config, version = isolation.isolated(work, _SECONDS_FOR_HDF5)

@@ -1,6 +1,6 @@
-"""Finds what in a Keras config would run code from the file, or needs code that it lacks.
+"""Finds the parts of a Keras config that would run code from the file, or that need other code.
 
-Only what is known to be harmless passes: Keras's own layers and their parts.
+Only Keras's own layers and their parts are accepted as harmless.
 """
 
 from __future__ import annotations
@@ -22,28 +22,39 @@ _TENSORFLOW_PARTS = re.compile(
 
 
 class CustomObject(NamedTuple):
+    """Describes something that a config needs, and that graphlens will not load."""
+
     # As in "the file needs …".
     text: str
-    # The code that makes the layer's inside unknown. "" if the config tells what the layer does.
+    # The name of the code that defines what the layer does. "" if the config alone defines that.
     code: str = ""
     # What Keras wants in `custom_objects`, and whether it also wants `safe_mode=False`.
     key: str = ""
     is_unsafe: bool = False
     # Keras itself cannot load it.
-    is_lost: bool = False
+    is_unloadable: bool = False
 
 
 def find_custom_objects(config: Any) -> list[CustomObject]:
-    return list(dict.fromkeys(need for record in records(config) for need in _needs(record)))
+    """Return each thing in the config that graphlens will not load, once."""
+    return list(
+        dict.fromkeys(custom for record in records(config) for custom in _custom_objects_in(record))
+    )
 
 
 def from_tensorflow(config: Any) -> set[str]:
-    """TensorFlow's own initialisers and activations, which Keras loads only if given them."""
+    """Return the names of TensorFlow's initialisers and activations that the config uses.
+
+    They are harmless, but Keras loads them only if they are passed in `custom_objects`.
+    """
     return {name for record in records(config) if (name := _tensorflow_part(record))}
 
 
 def is_operation(record: dict[str, Any]) -> bool:
-    """Keras 3 keeps `x + y` among the layers. In an .h5 file only its few settings give it away."""
+    """True for an op such as `x + y`, which Keras 3 stores among the layers.
+
+    An .h5 file names no modules, so there an op is recognised by having no `trainable` setting.
+    """
     if "module" in record:
         return str(record["module"]).startswith("keras.src.ops")
     config, calls = record.get("config"), record.get("inbound_nodes")
@@ -53,6 +64,7 @@ def is_operation(record: dict[str, Any]) -> bool:
 
 
 def records(config: Any) -> Iterator[dict[str, Any]]:
+    """Yield every dict in the config, at any depth, except those in `compile_config`."""
     pending = [config]
     for value in pending:
         if isinstance(value, dict):
@@ -63,7 +75,7 @@ def records(config: Any) -> Iterator[dict[str, Any]]:
             pending += value
 
 
-def _needs(record: dict[str, Any]) -> Iterator[CustomObject]:
+def _custom_objects_in(record: dict[str, Any]) -> Iterator[CustomObject]:
     if isinstance(record.get("vocabulary"), str):
         yield CustomObject(f"a vocabulary from another file, '{record['vocabulary'][:200]}'")
     for key in ("activation", "recurrent_activation", "inner_activation"):
@@ -71,11 +83,15 @@ def _needs(record: dict[str, Any]) -> Iterator[CustomObject]:
             yield _custom("activation", name, name)
     if record.get("function_type") == "function" and isinstance(record.get("function"), str):
         yield _custom("function", record["function"], record["function"])
-    if "class_name" in record and not _tensorflow_part(record) and (need := _class_need(record)):
-        yield need
+    if (
+        "class_name" in record
+        and not _tensorflow_part(record)
+        and (custom := _custom_class(record))
+    ):
+        yield custom
 
 
-def _class_need(record: dict[str, Any]) -> CustomObject | None:
+def _custom_class(record: dict[str, Any]) -> CustomObject | None:
     kind, module, config = str(record["class_name"]), record.get("module"), record.get("config")
     registered = record.get("registered_name")
     if kind == "__lambda__":
@@ -96,7 +112,7 @@ def _class_need(record: dict[str, Any]) -> CustomObject | None:
     if kind in _OTHER_CALLS:
         return CustomObject(f"the call in a {kind}", is_unsafe=True)
     if module is None and is_operation(record):
-        return CustomObject(f"the operation {kind[:100]}", is_lost=True)
+        return CustomObject(f"the operation {kind[:100]}", is_unloadable=True)
     if module is None:
         # A user's class can have the name of one of Keras's, and is then registered.
         is_own = built_in.PLAIN.fullmatch(kind) or (

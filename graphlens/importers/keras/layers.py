@@ -1,4 +1,4 @@
-"""A config of Keras 1, 2 or 3 as one tree of layers, each with the calls that wire it in."""
+"""Parses a config of Keras 1, 2 or 3 into a tree of layers, each with its recorded calls."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ _KERAS_1_SETTINGS = {
 
 
 class LayerOutput(NamedTuple):
-    """One output of one call of a layer. Only Keras 3 states its type."""
+    """Points to one output of one call of a layer. Only Keras 3 stores its type."""
 
     layer: str
     call: int
@@ -30,6 +30,8 @@ class LayerOutput(NamedTuple):
 
 
 class LayerCall(NamedTuple):
+    """Holds the arguments of one call of a layer."""
+
     tensors: list[LayerOutput]
     # What else it was given, such as the 2 in `x * 2`.
     arguments: list[Any]
@@ -37,22 +39,25 @@ class LayerCall(NamedTuple):
 
 @dataclass(slots=True)
 class StoredLayer:
+    """Describes a layer or a model, in the same form for every version of Keras."""
+
     name: str
     class_name: str
     settings: dict[str, Any]
     # The shapes that it was built for.
     built_for: list[Shape]
-    # The code that its inside depends on, if that is not Keras's own.
+    # The name of the code that defines what it does, if that is not Keras's own.
     unknown: str
     is_operation: bool
     calls: list[LayerCall]
-    # Of a model. A Sequential has no ends, since each layer feeds the next.
+    # For a model. A Sequential lists no inputs or outputs, since each layer feeds the next.
     layers: list[StoredLayer]
     inputs: list[LayerOutput]
     outputs: list[tuple[str, LayerOutput]]
 
 
 def parsed(record: Any, siblings: Container[str] = (), position: int = 0) -> StoredLayer:
+    """Parse a layer's record. `siblings` names the layers that its calls may read from."""
     kind, config = str(record["class_name"]), record.get("config") or {}
     # Before Keras 2.2 a Sequential's config is the list of its layers.
     settings = {"layers": config} if isinstance(config, list) else config
@@ -63,7 +68,7 @@ def parsed(record: Any, siblings: Container[str] = (), position: int = 0) -> Sto
         listed = settings.get("layers") or []
     names = {_name(each, number) for number, each in enumerate(listed)}
     own = {**record, "config": {k: v for k, v in settings.items() if k != "layers" or not listed}}
-    code = [need.code for need in custom_objects.find_custom_objects(own) if need.code]
+    code = [custom.code for custom in custom_objects.find_custom_objects(own) if custom.code]
     outputs = settings.get("output_layers")
     keyed = sorted(outputs.items()) if isinstance(outputs, dict) else [("", outputs)]
     return StoredLayer(
@@ -71,7 +76,7 @@ def parsed(record: Any, siblings: Container[str] = (), position: int = 0) -> Sto
         kind.rpartition(">")[2][:_LONGEST_NAME],
         own["config"] if code or "Embedding" in kind else _renamed(own["config"]),
         list(_shapes((record.get("build_config") or {}).get("input_shape"))),
-        # A subclass that keeps its layers' wiring has nothing to hide.
+        # A subclass that stores how its layers are connected can be drawn without its code.
         "" if listed else code[0] if code else "call" * is_model,
         custom_objects.is_operation(record),
         [_call(each, siblings) for each in record.get("inbound_nodes") or ()],
@@ -82,18 +87,20 @@ def parsed(record: Any, siblings: Container[str] = (), position: int = 0) -> Sto
 
 
 def shape_in(value: Any) -> Shape | None:
+    """Return the value as a shape, or None if it is not one."""
     value = untupled(value)
     is_shape = isinstance(value, list) and all(e is None or type(e) is int for e in value)
     return tuple(value) if is_shape else None
 
 
 def untupled(value: Any) -> Any:
+    """Return the items of a tuple or TensorShape that Keras stored as a dict, or the value."""
     is_tuple = isinstance(value, dict) and value.get("class_name") in ("__tuple__", "TensorShape")
     return value.get("items", value.get("config")) if is_tuple else value
 
 
 def _renamed(settings: dict[str, Any]) -> dict[str, Any]:
-    """Under the names that they have had since Keras 2."""
+    """Return the settings with Keras 1's names replaced by those of Keras 2."""
     found = {_KERAS_1_SETTINGS.get(key, key): value for key, value in settings.items()}
     if "nb_row" in found:
         found["kernel_size"] = [found.pop("nb_row"), found.pop("nb_col")]
@@ -121,9 +128,9 @@ def _call(node: Any, layers: Container[str]) -> LayerCall:
     def visit(value: Any, keyword: str) -> None:
         value = untupled(value)
         if isinstance(value, dict) and value.get("class_name") == "__keras_tensor__":
-            held = value["config"]
-            stated = TensorType(str(held["dtype"]), shape_in(held["shape"]))
-            call.tensors.append(_tensor(untupled(held["keras_history"]))._replace(type=stated))
+            tensor = value["config"]
+            stated = TensorType(str(tensor["dtype"]), shape_in(tensor["shape"]))
+            call.tensors.append(_tensor(untupled(tensor["keras_history"]))._replace(type=stated))
         elif isinstance(value, dict) and "class_name" not in value:
             # In the order in which Keras flattens a dict.
             for key, each in sorted(value.items()):

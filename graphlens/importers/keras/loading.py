@@ -1,4 +1,4 @@
-"""Has Keras build the model of a config that needs no code."""
+"""Loads a model with Keras, from a config that is known to run no code of its own."""
 
 from __future__ import annotations
 
@@ -17,12 +17,15 @@ from graphlens.importers.keras import custom_objects
 
 
 def with_weights(library: Any, found: DetectedFile, config: Any) -> Any:
+    """Load the model and its weights in Keras's safe mode, without compiling it."""
     given = _given_objects(library, config)
     with _under_suffix(found) as path:
         return library.saving.load_model(path, given, compile=False, safe_mode=True)
 
 
 def without_weights(library: Any, config: Any) -> Any:
+    """Build the model from its config alone, with new weights, without compiling it."""
+
     def uncompiled(record: dict[str, Any]) -> dict[str, Any]:
         return {key: value for key, value in record.items() if key != "compile_config"}
 
@@ -37,16 +40,18 @@ def without_weights(library: Any, config: Any) -> Any:
 def _given_objects(library: Any, config: Any) -> dict[str, Any]:
     import tensorflow as tf
 
-    homes = (library.initializers, tf.nn, tf.math, tf)
+    modules = (library.initializers, tf.nn, tf.math, tf)
     return {
-        name: next(getattr(home, name) for home in homes[name.islower() :] if hasattr(home, name))
+        name: next(
+            getattr(module, name) for module in modules[name.islower() :] if hasattr(module, name)
+        )
         for name in custom_objects.from_tensorflow(config)
     }
 
 
 @contextlib.contextmanager
 def _under_suffix(found: DetectedFile) -> Iterator[str]:
-    """Keras goes by the suffix, and takes a folder only if it has none of a file's."""
+    """Yield a path to the file with the suffix that Keras needs to recognise its format."""
     path = found.path
     suffix = "" if path.is_dir() else ".h5" if found.kind == "hdf5" else ".keras"
     if path.suffix == suffix:
@@ -62,8 +67,11 @@ def _under_suffix(found: DetectedFile) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def leaving_no_trace() -> Iterator[None]:
-    """Keras seeds each new layer from Python's generator, which the user's program relies on."""
+def without_side_effects() -> Iterator[None]:
+    """Silence warnings inside the block, and restore Python's random state afterwards.
+
+    Keras seeds each new layer from Python's generator, which the user's program also uses.
+    """
     state, silenced = random.getstate(), logging.root.manager.disable
     logging.disable(logging.WARNING)
     try:

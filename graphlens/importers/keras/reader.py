@@ -1,4 +1,4 @@
-"""Opens a Keras file at its traced ops, or else at its layers, with the way to get the ops."""
+"""Opens a Keras file as traced ops, or else as layers with advice on how to get the ops."""
 
 from __future__ import annotations
 
@@ -22,16 +22,17 @@ _FORMATS = {
     "hdf5": ("keras_h5", "model in HDF5"),
     "keras_json": ("keras_json", "config"),
 }
-_COMMAND = "For the ops"
+_COMMAND_ROW = "For the ops"
 # JSON that Keras did not write can hold anything anywhere.
-_MISSHAPEN = (LookupError, TypeError, AttributeError, RecursionError)
+_MALFORMED_CONFIG = (LookupError, TypeError, AttributeError, RecursionError)
 
 
-class _NoOps(Exception):
-    """Why the model is not traced, the command that gets its ops, and a note."""
+class _NotTraced(Exception):
+    """Carries the reason that the model is not traced, the command that traces it, and a note."""
 
 
 def read_keras(found: DetectedFile, name: str, tracer: Tracer) -> ModelFile:
+    """Read a Keras file's config. The model is loaded only when its graph is opened."""
     return _KerasFile(found, name, tracer).file
 
 
@@ -40,10 +41,10 @@ class _KerasFile:
         self._found, self._name, self._tracer = found, name, tracer
         self._config, self._major, self._is_quoted = config.read(found, name)
         self._package = "keras" if self._major == 3 else "tf_keras"
-        self._needs = custom_objects.find_custom_objects(self._config)
+        self._custom_objects = custom_objects.find_custom_objects(self._config)
         try:
             self._model = layers.parsed(self._config)
-        except _MISSHAPEN:
+        except _MALFORMED_CONFIG:
             raise config.damaged(name, "its config is not a model's") from None
         format_name, noun = _FORMATS[found.kind]
         rows = [
@@ -56,68 +57,74 @@ class _KerasFile:
 
     def _open(self, tags: frozenset[str] | None, signature: str | None) -> ResolvedGraph:
         model_file.refuse_choice(self._name, self.file.description, tags, signature)
-        held = None if self._found.kind == "keras_json" else weights.read(self._found)
+        stored_weights = None if self._found.kind == "keras_json" else weights.read(self._found)
         try:
-            return self._traced(held)
-        except _NoOps as reason:
-            rows = list(zip(("Why", _COMMAND, "Note"), reason.args, strict=False))
+            return self._traced(stored_weights)
+        except _NotTraced as reason:
+            rows = list(zip(("Why", _COMMAND_ROW, "Note"), reason.args, strict=False))
         try:
-            program = program_of(self._model, held, self._name)
-        except _MISSHAPEN:
+            program = program_of(self._model, stored_weights, self._name)
+        except _MALFORMED_CONFIG:
             raise config.damaged(self._name, "its layers are not wired as a model's") from None
         inputs = (program.main.nodes[each] for each in program.main.parameters)
         listed = ", ".join(f"{each.name}: {each.output(0)}" for each in inputs)
         graph = StoredGraph(lambda: program, len(program.main.nodes))
-        offer = GraphEntry(self._model.name, f"({listed})", graph, "layers only")
-        return ResolvedGraph(offer, file=self._saying("Layers only", rows), offers=[offer])
+        entry = GraphEntry(self._model.name, f"({listed})", graph, "layers only")
+        return ResolvedGraph(entry, file=self._with_listing("Layers only", rows), offers=[entry])
 
-    def _traced(self, held: weights.Weights | None) -> ResolvedGraph:
+    def _traced(self, stored_weights: weights.Weights | None) -> ResolvedGraph:
         if self._major == 1:
-            raise _NoOps("No Keras that runs on TensorFlow 2 loads a model of Keras 1.")
-        if lost := named(each.text for each in self._needs if each.is_lost):
-            raise _NoOps(f"Keras cannot load {lost} from HDF5. Save the model as a .keras file.")
-        if self._needs:
-            *first, last = dict.fromkeys(each.text for each in self._needs)
+            raise _NotTraced("No Keras that runs on TensorFlow 2 loads a model of Keras 1.")
+        if lost := named(each.text for each in self._custom_objects if each.is_unloadable):
+            raise _NotTraced(
+                f"Keras cannot load {lost} from HDF5. Save the model as a .keras file."
+            )
+        if self._custom_objects:
+            *first, last = dict.fromkeys(each.text for each in self._custom_objects)
             wanted = f"{named(first)} and {last}" if first else last
             why = f"graphlens runs no code for a file, and this one needs {wanted}."
-            raise _NoOps(why, self._command(held), *self._provisos())
-        if held is None:
-            raise _NoOps("A config holds no ops.", self._command(held), *self._provisos())
+            raise _NotTraced(why, self._command(stored_weights), *self._notes())
+        if stored_weights is None:
+            raise _NotTraced(
+                "A config holds no ops.", self._command(stored_weights), *self._notes()
+            )
         if not importlib.util.find_spec(self._package):
-            raise _NoOps("It needs the tf_keras package.", _install_command())
+            raise _NotTraced("It needs the tf_keras package.", _install_command())
         model, file = None, None
         try:
             library = self._tracer.library(self._package)
-            with loading.leaving_no_trace():
+            with loading.without_side_effects():
                 with contextlib.suppress(Exception):
-                    if held.is_loadable:
+                    if stored_weights.is_loadable:
                         model = loading.with_weights(library, self._found, self._config)
                 has_weights = model is not None
                 model = model if has_weights else loading.without_weights(library, self._config)
-                subject = self._tracer.trace(model)
+                resolved = self._tracer.trace(model)
         except Exception as error:
             cause = " ".join(explained(error).split())
             if not isinstance(error, InputError):
                 cause = f"This version of Keras cannot build it ({cause[:200]})."
-            raise _NoOps(cause) from None
+            raise _NotTraced(cause) from None
         if not has_weights:
             # Values from weights that are not the file's would mislead.
             text = "They are missing, or Keras cannot read them, so the graph cannot be run."
-            subject, file = (
-                subject._replace(live=None),
-                self._saying("Weights", [("Not read", text)]),
+            resolved, file = (
+                resolved._replace(live=None),
+                self._with_listing("Weights", [("Not read", text)]),
             )
-        return subject._replace(file=file, offers=[subject.offer])
+        return resolved._replace(file=file, offers=[resolved.offer])
 
-    def _saying(self, title: str, rows: Sequence[tuple[str, str]]) -> ModelFile:
-        return replace(self.file, listings=[Listing(title, rows, [_COMMAND]), *self.file.listings])
+    def _with_listing(self, title: str, rows: Sequence[tuple[str, str]]) -> ModelFile:
+        return replace(
+            self.file, listings=[Listing(title, rows, [_COMMAND_ROW]), *self.file.listings]
+        )
 
-    def _command(self, held: weights.Weights | None) -> str:
+    def _command(self, stored_weights: weights.Weights | None) -> str:
         package, path = self._package, str(self._found.path)
-        given = ", ".join(f"{each.key!r}: {each.code}" for each in self._needs if each.key)
+        given = ", ".join(f"{each.key!r}: {each.code}" for each in self._custom_objects if each.key)
         options = f", custom_objects={{{given}}}" if given else ""
-        is_unsafe = any(each.is_unsafe for each in self._needs)
-        if held is None:
+        is_unsafe = any(each.is_unsafe for each in self._custom_objects)
+        if stored_weights is None:
             home = "config" if self._major == 3 else "__internal__"
             unlock = f"{package}.{home}.enable_unsafe_deserialization(); " * is_unsafe
             text = f"pathlib.Path({path!r}).read_bytes()"
@@ -128,10 +135,10 @@ class _KerasFile:
         load = f"{package}.saving.load_model({path!r}, compile=False{options})"
         return f"import {package}; graphlens.show({load})"
 
-    def _provisos(self) -> list[str]:
-        own = named(each.code for each in self._needs if each.key)
+    def _notes(self) -> list[str]:
+        own = named(each.code for each in self._custom_objects if each.key)
         sentences = [f"Import or define {own} first."] if own else []
-        if any(each.is_unsafe for each in self._needs):
+        if any(each.is_unsafe for each in self._custom_objects):
             sentences.append("That runs the file's code, so do it only if you trust the file.")
         if not importlib.util.find_spec(self._package):
             sentences.append(f"It needs `{_install_command()}`.")
@@ -139,7 +146,10 @@ class _KerasFile:
 
 
 def _install_command() -> str:
-    """Any other tf_keras would replace the user's TensorFlow."""
+    """Return the command that installs the tf_keras that matches the user's TensorFlow.
+
+    Any other version would replace their TensorFlow.
+    """
     from importlib import metadata
 
     builds = ("tensorflow", "tensorflow-cpu", "tensorflow-macos", "tensorflow-intel", "tf-nightly")

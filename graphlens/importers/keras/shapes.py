@@ -1,4 +1,4 @@
-"""The output types of Keras's common layers, for configs that state only the model's inputs."""
+"""Computes the output types of Keras's common layers, for configs that store only input shapes."""
 
 from __future__ import annotations
 
@@ -22,8 +22,8 @@ _WINDOWS = re.compile(
 
 
 def output_types(layer: StoredLayer, inputs: Sequence[TensorType]) -> list[TensorType]:
-    """Empty where no rule applies, which includes settings that make no sense."""
-    known = (each.shape or _demanded(layer.class_name) for each in inputs)
+    """Return a layer's output types. Return none for an unknown layer or invalid settings."""
+    known = (each.shape or _required_shape(layer.class_name) for each in inputs)
     shapes = [each for each in known if each]
     if (layer.unknown and layer.class_name != "Lambda") or not shapes or len(shapes) < len(inputs):
         return []
@@ -35,6 +35,7 @@ def output_types(layer: StoredLayer, inputs: Sequence[TensorType]) -> list[Tenso
 
 
 def dtype_of(layer: StoredLayer) -> str:
+    """Return the dtype that a layer computes in, from its stored dtype policy."""
     policy = layer.settings.get("dtype") or layer.settings.get("input_dtype")
     if isinstance(policy, dict) and isinstance(policy.get("config"), dict):
         policy = policy["config"].get("name")
@@ -45,8 +46,8 @@ def dtype_of(layer: StoredLayer) -> str:
     return "float32" if is_stale else policy.removeprefix("mixed_").rpartition("_from_")[2][:20]
 
 
-def _demanded(kind: str) -> Shape:
-    """What a layer's class says of an input that nothing else is known of."""
+def _required_shape(kind: str) -> Shape:
+    """Return the shape, with unknown sizes, that this class of layer requires of its input."""
     if spatial := re.search(r"(?<!LSTM)([123])D", kind):
         return (None,) * (int(spatial[1]) + 2)
     return (
@@ -107,7 +108,7 @@ def _wrapped(kind: str, settings: Mapping[str, Any], shape: Shape) -> list[Shape
 
 
 def _spatial(kind: str, settings: Mapping[str, Any], shape: Shape) -> list[Shape]:
-    """With the channels last."""
+    """Return the output shape of an image or sequence layer, with the channels last."""
     batch, *sizes, channels = shape
 
     def each_axis(value: Any) -> Any:

@@ -20,14 +20,17 @@ _SUFFIX = ".weights.h5"
 
 
 class Weights(NamedTuple):
-    # By the parts of each dataset's path. Empty if the weights are missing or unfit to load.
+    """Lists the weights in a Keras file, without their values."""
+
+    # By the parts of each dataset's path. Empty if the weights are missing or unsafe to load.
     types: dict[tuple[str, ...], TensorType]
-    # An .h5 model goes by its layers' names, and an archive by their classes and order.
+    # An .h5 file stores weights by layer name. An archive stores them by class and order.
     is_by_name: bool
     is_loadable: bool
 
 
 def read(found: DetectedFile) -> Weights:
+    """Return the types of the file's weights, and whether Keras can load them safely."""
     h5py, is_by_name = importlib.import_module("h5py"), found.kind == "hdf5"
     types: dict[tuple[str, ...], TensorType] = {}
     files = 0
@@ -40,7 +43,7 @@ def read(found: DetectedFile) -> Weights:
     except (isolation.Failed, *ZIP_DAMAGE):
         return Weights({}, is_by_name, False)
     if is_by_name:
-        types = {key[1:]: held for key, held in types.items() if key[0] == "model_weights"}
+        types = {key[1:]: each for key, each in types.items() if key[0] == "model_weights"}
     return Weights(types, is_by_name, files > 0)
 
 
@@ -60,7 +63,11 @@ def _files(found: DetectedFile) -> Iterator[Path]:
 
 
 def _scan(h5py: Any, path: Path) -> list[tuple[str, tuple[str, tuple[int, ...]]]]:
-    """Reads all that Keras would, so that damage crashes this child and not the user's process."""
+    """Return each dataset's path and type.
+
+    It reads everything that Keras would, so that damage crashes this child process and not the
+    user's.
+    """
     found = []
     with h5py.File(path, "r") as file:
         pending = [file]

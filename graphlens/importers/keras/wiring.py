@@ -28,21 +28,22 @@ from graphlens.ir.model import PATH_SEPARATOR, Function, Layer, Node, Program, R
 from graphlens.ir.order import in_order
 
 # The weights under a layer, by the rest of their path.
-_Held = dict[tuple[str, ...], TensorType]
+_WeightTypes = dict[tuple[str, ...], TensorType]
 
 _UNSHOWN = ("name", "dtype", "module", "registered_name", "build_config")
 
 
 def program_of(model: StoredLayer, weights: Weights | None, file_name: str) -> Program:
-    wiring = _Wiring(model, bool(weights and weights.is_by_name), file_name)
-    results = wiring.call(model, None, weights.types if weights else {}, None)
+    """Return a program with one op for each layer call, and a node for each weight."""
+    builder = _ProgramBuilder(model, bool(weights and weights.is_by_name), file_name)
+    results = builder.call(model, None, weights.types if weights else {}, None)
     keys = [key or tensor.layer for key, tensor in model.outputs]
-    nodes, parameters = tuple(wiring.nodes), tuple(wiring.parameters)
+    nodes, parameters = tuple(builder.nodes), tuple(builder.parameters)
     main = Function(model.name, nodes, parameters, tuple(results), tuple(keys))
-    return Program((replace(main, layers=(wiring.described(model),)),))
+    return Program((replace(main, layers=(builder.described(model),)),))
 
 
-class _Wiring:
+class _ProgramBuilder:
     def __init__(self, model: StoredLayer, is_by_name: bool, file_name: str) -> None:
         self.nodes: list[Node] = []
         self.parameters: list[int] = []
@@ -53,7 +54,7 @@ class _Wiring:
         self._depth = 0
 
     def described(self, layer: StoredLayer) -> Layer:
-        """With the weights that its calls have read."""
+        """Return the layer as an IR `Layer`, with the weights that its calls have read."""
         weights = [self.nodes[ref.node].variable for ref in self._weights.get(id(layer), ())]
         wrapped = [layer.settings.get(key) for key in ("layer", "cell")]
         inner = [parsed(e) for e in wrapped if isinstance(e, dict) and "class_name" in e]
@@ -73,12 +74,16 @@ class _Wiring:
         self,
         layer: StoredLayer,
         inputs: Sequence[Ref] | None,
-        held: _Held,
+        weight_types: _WeightTypes,
         around: str | None,
         arguments: Sequence[Any] = (),
         stated: Sequence[TensorType | None] = (),
     ) -> list[Ref]:
-        """With no `inputs` the layer gets its own. `around` is None for the outermost model."""
+        """Add the nodes for one call of a layer, and return its outputs.
+
+        With no `inputs`, placeholders are added. `around` is the enclosing scope, or None for the
+        outermost model.
+        """
         is_top_model = around is None and bool(layer.layers)
         if layer.class_name == "InputLayer":
             return list(inputs or [self._input(layer, layer.name)])
@@ -91,24 +96,34 @@ class _Wiring:
             self._depth += 1
             nesting.check_depth(self._depth)
             run = self._functional if layer.outputs else self._sequential
-            outputs = run(layer, inputs, self._by_layer(layer, held), scope)
+            outputs = run(layer, inputs, self._by_layer(layer, weight_types), scope)
             self._depth -= 1
             return outputs
         if inputs is None:
             count = max(len(layer.built_for), 1)
             inputs = [self._input(layer, "input", number) for number in range(count)]
-        return self._op(layer, inputs, held, scope, arguments, stated)
+        return self._op(layer, inputs, weight_types, scope, arguments, stated)
 
     def _sequential(
-        self, model: StoredLayer, inputs: Sequence[Ref] | None, held: list[_Held], scope: str
+        self,
+        model: StoredLayer,
+        inputs: Sequence[Ref] | None,
+        weight_types: list[_WeightTypes],
+        scope: str,
     ) -> list[Ref]:
-        for layer, own, after in zip(model.layers, held, [*model.layers[1:], None], strict=True):
+        for layer, own, after in zip(
+            model.layers, weight_types, [*model.layers[1:], None], strict=True
+        ):
             stated = [TensorType(UNKNOWN_TYPE.dtype, s) for s in (after.built_for if after else ())]
             inputs = self.call(layer, inputs, own, scope, stated=stated)
         return list(inputs or ())
 
     def _functional(
-        self, model: StoredLayer, inputs: Sequence[Ref] | None, held: list[_Held], scope: str
+        self,
+        model: StoredLayer,
+        inputs: Sequence[Ref] | None,
+        weight_types: list[_WeightTypes],
+        scope: str,
     ) -> list[Ref]:
         by_name = {each.name: each for each in model.layers}
         calls = [(n, call) for n, layer in enumerate(model.layers) for call in layer.calls]
@@ -125,32 +140,38 @@ class _Wiring:
             number, call = calls[index]
             refs = [made[links.source(each)][each.port] for each in call.tensors]
             layer, stated = model.layers[number], links.stated(index)
-            made[index] = self.call(layer, refs, held[number], scope, call.arguments, stated)
+            made[index] = self.call(
+                layer, refs, weight_types[number], scope, call.arguments, stated
+            )
         return [made[links.source(tensor)][tensor.port] for _, tensor in model.outputs]
 
     def _op(
         self,
         layer: StoredLayer,
         inputs: Sequence[Ref],
-        held: _Held,
+        weight_types: _WeightTypes,
         scope: str,
         arguments: Sequence[Any],
         stated: Sequence[TensorType | None],
     ) -> list[Ref]:
-        ruled = shapes.output_types(layer, [self.nodes[n].output(port) for n, port in inputs])
-        outputs = ruled + [each or UNKNOWN_TYPE for each in stated[len(ruled) :]] or [UNKNOWN_TYPE]
+        inferred = shapes.output_types(layer, [self.nodes[n].output(port) for n, port in inputs])
+        outputs = inferred + [each or UNKNOWN_TYPE for each in stated[len(inferred) :]] or [
+            UNKNOWN_TYPE
+        ]
         for port, each in enumerate(stated):
             outputs[port] = each if each and each.dtype != UNKNOWN_TYPE.dtype else outputs[port]
         if id(layer) not in self._weights:
             # HDF5 sorts by name, which would put each bias before its kernel.
-            ordered = sorted(held, key=lambda key: (key[:-1], key[-1].startswith("bias")))
-            self._weights[id(layer)] = [self._weight(scope, key, held[key]) for key in ordered]
+            ordered = sorted(weight_types, key=lambda key: (key[:-1], key[-1].startswith("bias")))
+            self._weights[id(layer)] = [
+                self._weight(scope, key, weight_types[key]) for key in ordered
+            ]
         attributes = [
             *_settings(layer),
             *[attribute_of("arguments", list(arguments))] * bool(arguments),
         ]
-        if not held:
-            # Without weights to tell them apart, like layers in a row would be taken for a loop.
+        if not weight_types:
+            # Without weights to tell them apart, identical layers would look like a loop.
             attributes.append(attribute_of("name", layer.name))
         node = Node(
             scope + _plain(layer.class_name),
@@ -171,33 +192,35 @@ class _Wiring:
         shape = shape or next(iter(layer.built_for[number:]), None)
         is_stated = layer.class_name == "InputLayer" or "batch_input_shape" in settings
         dtype = settings.get("input_dtype") or (settings.get("dtype") if is_stated else None)
-        held = TensorType(dtype if isinstance(dtype, str) else UNKNOWN_TYPE.dtype, shape)
+        input_type = TensorType(dtype if isinstance(dtype, str) else UNKNOWN_TYPE.dtype, shape)
         name = self._unique(_plain(name))
-        self.parameters.append(self._add(Node(name, name, "Placeholder", outputs=(held,))))
+        self.parameters.append(self._add(Node(name, name, "Placeholder", outputs=(input_type,))))
         return Ref(self.parameters[-1], 0)
 
-    def _weight(self, scope: str, key: tuple[str, ...], held: TensorType) -> Ref:
+    def _weight(self, scope: str, key: tuple[str, ...], weight_type: TensorType) -> Ref:
         parts = [part.removesuffix(":0") for part in key if part != "vars"] or [""]
         if parts[-1].isdecimal():
             parts[-1] = f"weight {int(parts[-1]) + 1}"
         path = self._unique(scope + "/".join(map(_plain, parts)))
-        variable = Variable(path, held)
-        return Ref(self._add(Node(path, path, "Const", outputs=(held,), variable=variable)), 0)
+        variable = Variable(path, weight_type)
+        return Ref(
+            self._add(Node(path, path, "Const", outputs=(weight_type,), variable=variable)), 0
+        )
 
-    def _by_layer(self, model: StoredLayer, held: _Held) -> list[_Held]:
-        """Shares a model's weights out among its layers."""
-        groups: dict[str, _Held] = collections.defaultdict(dict)
+    def _by_layer(self, model: StoredLayer, weight_types: _WeightTypes) -> list[_WeightTypes]:
+        """Split a model's weights into one group for each of its layers."""
+        groups: dict[str, _WeightTypes] = collections.defaultdict(dict)
         if self._is_by_name:
             owners = {name: each.name for each in model.layers for name in _names_in(each)}
             owners |= {each.name: each.name for each in model.layers}
-            for key, each in held.items():
+            for key, each in weight_types.items():
                 start = next((i for i, part in enumerate(key[:-1]) if part in owners), len(key))
                 if rest := key[start:]:
                     while rest[0] == owners[key[start]] and len(rest) > 1:
                         rest = rest[1:]
                     groups[owners[key[start]]][rest] = each
             return [groups[each.name] for each in model.layers]
-        for key, each in held.items():
+        for key, each in weight_types.items():
             if key[0] in ("layers", "_layer_checkpoint_dependencies") and len(key) > 2:
                 groups[key[1]][key[2:]] = each
         return [groups[key] for key in _archive_keys(model.layers)]
@@ -208,7 +231,7 @@ class _Wiring:
         return len(self.nodes) - 1
 
     def _unique(self, name: str) -> str:
-        """A second call is numbered, as in a trace, but never takes another layer's name."""
+        """Return an unused name. A second call is numbered, but never takes a layer's name."""
         unique = name
         while unique in self._names or (
             unique != name and unique.rpartition("/")[2] in self._layer_names
@@ -220,7 +243,7 @@ class _Wiring:
 
 
 class _Links:
-    """Finds the call that made a tensor, and what its readers say of its type."""
+    """Finds the call that made a tensor, and the type that its readers recorded for it."""
 
     def __init__(self, model: StoredLayer) -> None:
         self._starts, count = {}, 0
@@ -229,7 +252,7 @@ class _Links:
             count += len(layer.calls)
         read = [(layer, call) for layer in model.layers for call in layer.calls]
         tensors = [*(t for _, call in read for t in call.tensors), *(t for _, t in model.outputs)]
-        # Some versions count a nested model's own making as its first call. Each stored call is
+        # Some versions count building a nested model as its first call. Each stored call is
         # read by something, so the lowest number that is read is that of the first.
         self._firsts: dict[str, int] = {}
         for each in tensors:
@@ -240,11 +263,12 @@ class _Links:
             ports[each.port] = ports.get(each.port) or each.type
 
     def source(self, tensor: LayerOutput) -> int | str:
-        """The call's number among all of the model's, or the name of an input."""
+        """Return the number of the call that made the tensor, or the name of the model's input."""
         start = self._starts[tensor.layer]
         return tensor.layer if start is None else start + tensor.call - self._firsts[tensor.layer]
 
     def stated(self, call: int) -> list[TensorType | None]:
+        """Return the type that the config states for each output of a call, if any."""
         ports = self._types[call]
         return [ports.get(port) for port in range(max(ports, default=-1) + 1)]
 
@@ -256,7 +280,7 @@ def _as_built(layer: StoredLayer, call: LayerCall) -> Iterator[LayerOutput]:
 
 
 def _archive_keys(layers: Sequence[StoredLayer]) -> Iterator[str]:
-    """An archive names a layer's weights after its class, in snake case, and numbers repeats."""
+    """Yield each layer's key in an archive: its class in snake case, numbered if it repeats."""
     counts: collections.Counter[str] = collections.Counter()
     for layer in layers:
         key = re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", layer.class_name).lower()

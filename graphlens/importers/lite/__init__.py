@@ -1,1 +1,1 @@
-"""TFLite models."""
+"""Reads TFLite models."""

@@ -1,4 +1,4 @@
-"""A TFLite flatbuffer's operators, options, types and buffers, as schema.fbs defines them."""
+"""Reads a TFLite flatbuffer's operators, options, types and buffers, as schema.fbs defines them."""
 
 from __future__ import annotations
 
@@ -52,15 +52,17 @@ _LARGEST_OPTIONS_READ = 1 << 14
 
 
 def text_of(raw: Any) -> str:
+    """Return a flatbuffer's string as text, or "" if it is absent."""
     return raw.decode(errors="replace") if isinstance(raw, bytes) else str(raw or "")
 
 
 def numbers(vector: Any) -> list[Any]:
+    """Return a flatbuffer's vector as a list, which is empty if the vector is absent."""
     return [] if vector is None else list(vector.tolist())
 
 
 def is_flex(op_type: str) -> bool:
-    """One of TensorFlow's own ops, which TFLite hands back to it."""
+    """True for a TensorFlow op that TFLite runs through the Flex delegate."""
     return op_type.startswith("Flex")
 
 
@@ -71,6 +73,8 @@ def _names(enumeration: str) -> dict[int, str]:
 
 
 class LiteModel:
+    """Wraps a parsed TFLite flatbuffer. Any method may raise one of `DAMAGE` for a bad file."""
+
     def __init__(self, data: bytes) -> None:
         self._data = data
         self.stored = lite_schema().ModelT.InitFromPackedBuf(data)
@@ -82,13 +86,14 @@ class LiteModel:
         )
 
     def buffer(self, number: int) -> memoryview:
+        """Return the bytes of the buffer with this number, without copying them."""
         if not number:
             return memoryview(b"")
         stored = self.stored.buffers[number]
         return self._bytes(stored.data, stored.offset, stored.size)
 
     def _bytes(self, inside: Any, offset: int, size: int) -> memoryview:
-        """Data may follow the flatbuffer. An offset of 0 or 1 says that it does not."""
+        """Return the data inside the flatbuffer, or after it if the offset is more than 1."""
         if offset <= 1:
             return memoryview(b"" if inside is None else inside)
         if offset + size > len(self._data):
@@ -96,6 +101,7 @@ class LiteModel:
         return memoryview(self._data)[offset : offset + size]
 
     def type_of(self, tensor: Any) -> TensorType:
+        """Return a tensor's dtype and shape."""
         dtype = _names("TensorType").get(tensor.type, "unknown").lower()
         sizes = numbers(tensor.shapeSignature) or numbers(tensor.shape)
         if not (sizes or tensor.hasRank or self.buffer(tensor.buffer)) and self._states_ranks:
@@ -104,7 +110,7 @@ class LiteModel:
 
     @functools.cached_property
     def layer_weights(self) -> set[Any]:
-        """The tensors that a layer takes as its kernel or its bias, as they are or dequantised."""
+        """Return the tensors that a layer takes as its kernel or bias, directly or dequantised."""
         found: set[Any] = set()
         for subgraph in self.subgraphs:
             for op in reversed(subgraph.operators or ()):
@@ -117,12 +123,15 @@ class LiteModel:
         return found
 
     def operators(self) -> Iterator[Any]:
+        """Yield the ops of all subgraphs."""
         return (op for subgraph in self.subgraphs for op in subgraph.operators or ())
 
     def op_type(self, op: Any) -> str:
+        """Return an op's type, whether it is built in or custom."""
         return self.custom_type(op) or self._built_in_type(op)
 
     def custom_type(self, op: Any) -> str:
+        """Return the name of a custom or Flex op, or "" for a built-in op."""
         name = text_of(self.stored.operatorCodes[op.opcodeIndex].customCode)
         return name if name and self._built_in_type(op) == "CUSTOM" else ""
 
@@ -132,14 +141,19 @@ class LiteModel:
         return _names("BuiltinOperator").get(number, f"BUILTIN_{number}")
 
     def kind_of(self, op: Any) -> BodyKind:
+        """Return how an op runs its subgraphs: loop, choice, call or other function."""
         return op_categories.body_kind(self.op_type(op))
 
     def options_of(self, op: Any) -> dict[str, Any]:
+        """Return an op's built-in options by their names in the schema."""
         options = op.builtinOptions or getattr(op, "builtinOptions2", None)
         return vars(options) if options else {}
 
     def bodies_of(self, op: Any) -> list[tuple[str, int]]:
-        """Found by the options' names, so that an op that is new to us opens too."""
+        """Return the role and number of each subgraph that an op runs.
+
+        They are found by the options' names, so that op types from newer versions open too.
+        """
         found = []
         for name, value in self.options_of(op).items():
             role, is_body, rest = name.partition("SubgraphInd")
@@ -151,6 +165,7 @@ class LiteModel:
         return sorted(found, key=lambda each: _ROLE_ORDER.get(each[0], 1))
 
     def attributes_of(self, op: Any) -> tuple[Attribute, ...]:
+        """Return an op's built-in and custom options as attributes."""
         described: list[Attribute] = []
         for name, value in self.options_of(op).items():
             is_unset = value is None or (name == "quantizedBiasType" and not value)
@@ -170,7 +185,7 @@ class LiteModel:
 
 
 def _packed_options(data: memoryview, holds_node: bool) -> tuple[Attribute, ...]:
-    """Most are a FlexBuffer, but a custom op may keep any bytes there."""
+    """Return custom options as attributes. Most are a FlexBuffer, but any bytes are allowed."""
     if not data:
         return ()
     with contextlib.suppress(*DAMAGE, DecodeError, RecursionError):

@@ -22,7 +22,7 @@ from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, c
 _DESCRIPTION = "TFLite model"
 
 
-class _Entry(NamedTuple):
+class _EntryPoint(NamedTuple):
     name: str
     subgraph: int
     # The key of each tensor that has one.
@@ -32,6 +32,7 @@ class _Entry(NamedTuple):
 
 
 def read_lite(path: Path, name: str) -> ModelFile:
+    """Read a .tflite file. `name` is what messages call the file."""
     damaged = InputError(f"'{name}' is a TFLite model that is cut short or damaged. Copy it again.")
     try:
         data = path.read_bytes()
@@ -39,19 +40,19 @@ def read_lite(path: Path, name: str) -> ModelFile:
         summary = summary_of(model, len(data))
         entries = list(_entries(model, path.name))
         texts = [_signature(model, entry) for entry in entries]
-        counts, needs = _counts(model), list(_needs(model))
+        counts, requirements = _counts(model), list(_requirements(model))
     except DAMAGE:
         raise damaged from None
     model_file.check_op_count(name, counts.total_ops or 0)
 
-    def program(entry: _Entry) -> Program:
+    def program(entry: _EntryPoint) -> Program:
         try:
             found = program_of(model, entry.subgraph, entry.inputs, entry.outputs)
         except DAMAGE:
             raise damaged from None
         return nesting.checked(found)
 
-    offers = [
+    graphs = [
         GraphEntry(
             e.name, f"({t[0]})", StoredGraph(functools.partial(program, e), None), group=e.group
         )
@@ -60,24 +61,24 @@ def read_lite(path: Path, name: str) -> ModelFile:
 
     def open_file(tags: frozenset[str] | None, signature: str | None) -> ResolvedGraph:
         model_file.refuse_choice(name, _DESCRIPTION, tags, None)
-        for offer in offers:
-            if signature in (None, offer.name):
-                return ResolvedGraph(offer, offers=offers)
-        names = choices([offer.name for offer in offers])
+        for graph in graphs:
+            if signature in (None, graph.name):
+                return ResolvedGraph(graph, offers=graphs)
+        names = choices([graph.name for graph in graphs])
         raise InputError(f"'{name}' has no signature '{signature}'. Pass one of: {names}.")
 
     groups = collections.defaultdict(list)
     for entry, (inputs, outputs) in zip(entries, texts, strict=True):
         groups[entry.group].append((entry.name, f"{inputs or 'no inputs'} → {outputs}"))
     ends = itertools.starmap(Listing, groups.items())
-    listings = [each for each in (summary, *ends, *needs) if each.rows]
+    listings = [each for each in (summary, *ends, *requirements) if each.rows]
     return ModelFile(path.name, "tflite", _DESCRIPTION, lambda: counts, listings, open_file)
 
 
-def _entries(model: LiteModel, file_name: str) -> Iterator[_Entry]:
-    """The signatures, then each subgraph that neither a signature nor an op reaches."""
+def _entries(model: LiteModel, file_name: str) -> Iterator[_EntryPoint]:
+    """Yield the signatures, then each subgraph that neither a signature nor an op reaches."""
     signatures = [
-        _Entry(
+        _EntryPoint(
             text_of(each.signatureKey),
             each.subgraphIndex,
             _keys(each.inputs),
@@ -91,19 +92,19 @@ def _entries(model: LiteModel, file_name: str) -> Iterator[_Entry]:
     for number, subgraph in enumerate(model.subgraphs):
         if number not in called and number not in {each.subgraph for each in signatures}:
             name = text_of(subgraph.name) or f"subgraph {number}" if number else file_name
-            yield _Entry(name, number, {}, {}, "Subgraphs")
+            yield _EntryPoint(name, number, {}, {}, "Subgraphs")
 
 
 def _keys(maps: Any) -> dict[int, str]:
-    """Several keys can name one tensor."""
+    """Return the key of each tensor. Several keys for one tensor are joined with commas."""
     keys = collections.defaultdict(list)
     for each in maps or ():
         keys[each.tensorIndex].append(text_of(each.name))
     return {tensor: ", ".join(names) for tensor, names in keys.items()}
 
 
-def _needs(model: LiteModel) -> Iterator[Listing]:
-    """What it takes to run the model, beyond the built-in ops."""
+def _requirements(model: LiteModel) -> Iterator[Listing]:
+    """Yield lists of what is needed to run the model, apart from the built-in ops."""
     counts = collections.Counter(map(model.custom_type, model.operators()))
     custom = {name: counted(count, "op") for name, count in sorted(counts.items()) if name}
     flex = [(n, f"{ops}; needs the Flex delegate") for n, ops in custom.items() if is_flex(n)]
@@ -119,7 +120,7 @@ def _needs(model: LiteModel) -> Iterator[Listing]:
     yield Listing("Runtime", [row for row in versions if row[1]])
 
 
-def _signature(model: LiteModel, entry: _Entry) -> tuple[str, str]:
+def _signature(model: LiteModel, entry: _EntryPoint) -> tuple[str, str]:
     subgraph = model.subgraphs[entry.subgraph]
 
     def listed(vector: Any, keys: dict[int, str]) -> str:

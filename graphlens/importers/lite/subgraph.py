@@ -28,19 +28,22 @@ from graphlens.ir.order import producers_first
 def program_of(
     model: LiteModel, entry: int, inputs: Mapping[int, str], outputs: Mapping[int, str]
 ) -> Program:
+    """Return the subgraph `entry` and all that it calls. The mappings give its tensors' keys."""
     reached = [entry]
-    functions = [_Subgraph(model, entry, reached).function(inputs, outputs)]
+    functions = [_SubgraphConverter(model, entry, reached).function(inputs, outputs)]
     while len(functions) < len(reached):
-        functions.append(_Subgraph(model, reached[len(functions)], reached).function(None, {}))
+        functions.append(
+            _SubgraphConverter(model, reached[len(functions)], reached).function(None, {})
+        )
     return Program(tuple(functions))
 
 
 def _present(tensors: Any) -> list[int]:
-    """A tensor that an op can do without is -1."""
+    """Return the tensor numbers without -1, which marks an optional tensor that is absent."""
     return [each for each in numbers(tensors) if each >= 0]
 
 
-class _Subgraph:
+class _SubgraphConverter:
     def __init__(self, model: LiteModel, number: int, reached: list[int]) -> None:
         self._model, self._reached = model, reached
         self._stored = model.subgraphs[number]
@@ -57,7 +60,7 @@ class _Subgraph:
         self._prefix = "".join(f"{part}/" for part in shared)
 
     def function(self, keys: Mapping[int, str] | None, outputs: Mapping[int, str]) -> Function:
-        """`keys` is None for a body."""
+        """Return the subgraph as a function. `keys` names its inputs, and is None for a body."""
         inputs, results = numbers(self._stored.inputs), numbers(self._stored.outputs)
         for index, op in enumerate(self._ops):
             self._made |= {
@@ -117,7 +120,7 @@ class _Subgraph:
             bodies=tuple(
                 Body(
                     role,
-                    self._reach(number),
+                    self._function_number(number),
                     tuple(i if i < len(inputs) else None for i in range(first, first + len(taken))),
                 )
                 for (role, number), (taken, _) in zip(bodies, ends, strict=True)
@@ -125,7 +128,7 @@ class _Subgraph:
             loop_syntax=LoopSyntax(has_bookkeeping=False),
         )
 
-    def _reach(self, number: int) -> int:
+    def _function_number(self, number: int) -> int:
         if number not in self._reached:
             self._reached.append(number)
         return self._reached.index(number)
@@ -139,7 +142,7 @@ class _Subgraph:
         return self._made[tensor]
 
     def _constant(self, number: int) -> Node:
-        tensor, held = self._tensors[number], self._type(number)
+        tensor, tensor_type = self._tensors[number], self._type(number)
         name = self._tensor_name([number]) or "constant"
         constant, checksum = constant_of(self._model, tensor)
         weight = re.sub(r"/ReadVariableOp\d*(/resource)?$", "", name)
@@ -150,18 +153,18 @@ class _Subgraph:
             self._unique(name.removeprefix(self._prefix)),
             text_of(tensor.name),
             "Const",
-            outputs=(held,),
+            outputs=(tensor_type,),
             attributes=(*value, *quantization_of(tensor)),
             constant=constant,
             checksum=checksum,
-            variable=None if constant else Variable(weight, held),
+            variable=None if constant else Variable(weight, tensor_type),
         )
 
     def _type(self, tensor: int) -> TensorType:
         return self._model.type_of(self._tensors[tensor])
 
     def _tensor_name(self, tensors: list[int]) -> str:
-        """A fused op's tensor lists the names of all its parts."""
+        """Return the first tensor's name. A fused op lists several names; the first is used."""
         name = text_of(self._tensors[tensors[0]].name).partition(";")[0] if tensors else ""
         return name.replace(PATH_SEPARATOR, ">").strip("#/").removesuffix(":0")
 

@@ -1,4 +1,4 @@
-"""The size, parameter count and quantisation of a TFLite model."""
+"""Summarises the size, parameter count and quantisation of a TFLite model."""
 
 from __future__ import annotations
 
@@ -16,11 +16,12 @@ _FLOATS = ("float", "bfloat", "complex")
 
 
 def summary_of(model: LiteModel, size: int) -> Listing:
+    """Return the model's size, parameter count and quantisation as a listing."""
     weights: collections.Counter[str] = collections.Counter()
     # Two signatures each list the weights that they share.
     for tensor in {(each.buffer, each.name): each for each in _weights(model)}.values():
-        held = model.type_of(tensor)
-        weights[held.dtype] += math.prod(filter(None, held.shape or ()))
+        tensor_type = model.type_of(tensor)
+        weights[tensor_type.dtype] += math.prod(filter(None, tensor_type.shape or ()))
     parameters = f"{weights.total():,}"
     if len(weights) > 1:
         parameters += f" ({', '.join(f'{n:,} {dtype}' for dtype, n in weights.most_common())})"
@@ -33,12 +34,12 @@ def summary_of(model: LiteModel, size: int) -> Listing:
 
 
 def _weights(model: LiteModel) -> Iterator[Any]:
-    """Yields the stored tensors that the picture shows as weights."""
+    """Yield the stored tensors that the picture shows as weights."""
     for subgraph in model.subgraphs:
         ops = (op for op in subgraph.operators or () if model.op_type(op) == "ASSIGN_VARIABLE")
         assigned = {number for op in ops for number in numbers(op.inputs)}
         for number, tensor in enumerate(subgraph.tensors or ()):
-            # A streaming model's state starts as zeros, which are another byte when quantised.
+            # A streaming model's state starts as zeros, which may be any one byte when quantised.
             if number in assigned and len(set(model.buffer(tensor.buffer))) == 1:
                 continue
             is_stored = len(model.buffer(tensor.buffer)) or getattr(tensor, "externalBuffer", 0)
@@ -48,12 +49,12 @@ def _weights(model: LiteModel) -> Iterator[Any]:
 
 
 def _holds_reals(model: LiteModel, tensor: Any) -> bool:
-    """Integers with no scale are sizes and indexes."""
+    """True for floats and quantised integers. Other integers are sizes and indexes."""
     return model.type_of(tensor).dtype.startswith(_FLOATS) or bool(quantization_of(tensor))
 
 
 def _quantisation(model: LiteModel, weights: collections.Counter[str]) -> str:
-    """Names the types of the weights and of the ops' results, the commonest first."""
+    """Name the dtypes of the weights and of the ops' results, the most common first."""
     results = (
         subgraph.tensors[number]
         for subgraph in model.subgraphs

@@ -1,4 +1,4 @@
-"""What a TFLite tensor holds: its real values, and how they are quantised."""
+"""Reads a TFLite tensor's real values, and how they are quantised."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ from graphlens.ir.constants import MOST_ELEMENTS, Attribute, Constant, attribute
 
 
 def quantization_of(tensor: Any) -> tuple[Attribute, ...]:
+    """Return a tensor's scale and zero point as attributes, or none if it is not quantised."""
     stored = tensor.quantization
     if stored and stored.detailsType:
         block = getattr(stored.details, "blockSize", 0)
@@ -31,30 +32,33 @@ def quantization_of(tensor: Any) -> tuple[Attribute, ...]:
 
 
 def constant_of(model: LiteModel, tensor: Any) -> tuple[Constant | None, int]:
-    """None for a weight or a state, whose values are not shown; and a checksum of either."""
-    data, held = model.buffer(tensor.buffer), model.type_of(tensor)
+    """Return a stored tensor as a constant, and its checksum.
+
+    The constant is None for a weight or a state, whose values are not shown.
+    """
+    data, tensor_type = model.buffer(tensor.buffer), model.type_of(tensor)
     quantization = quantization_of(tensor)
     meaning = [[each.checksum for each in quantization], _fields(tensor.sparsity)]
     if number := getattr(tensor, "externalBuffer", 0):
         meaning += [_fields(each) for each in model.stored.externalBuffers if each.id == number]
     checksum = zlib.crc32(data, zlib.crc32(repr(meaning).encode()))
-    sizes = [size or 0 for size in held.shape or ()]
+    sizes = [size or 0 for size in tensor_type.shape or ()]
     if tensor.isVariable or tensor.sparsity or (math.prod(sizes) and not data):
         return None, checksum
     if not math.prod(sizes):
-        return Constant(held, () if len(sizes) == 1 else None), checksum
-    is_plain = held.dtype in ("int32", "int64", "bool", "string") and not quantization
+        return Constant(tensor_type, () if len(sizes) == 1 else None), checksum
+    is_plain = tensor_type.dtype in ("int32", "int64", "bool", "string") and not quantization
     # The bias of a layer with one unit is a weight, although it is a single number.
     if math.prod(sizes) <= (MOST_ELEMENTS if is_plain else 1) and tensor not in model.layer_weights:
         with contextlib.suppress(*DAMAGE):
-            flat = _real_values(bytes(data), held.dtype, tensor.quantization)
-            return Constant(held, cut_short(elements.nested(flat, sizes))), checksum
-        return Constant(held), checksum
+            flat = _real_values(bytes(data), tensor_type.dtype, tensor.quantization)
+            return Constant(tensor_type, cut_short(elements.nested(flat, sizes))), checksum
+        return Constant(tensor_type), checksum
     is_shifted = quantization and (
         tensor.quantization.detailsType or any(numbers(tensor.quantization.zeroPoint))
     )
     is_zeros = not is_shifted and not np.frombuffer(data, np.uint8).any()
-    return Constant(held, fill=0) if is_zeros else None, checksum
+    return Constant(tensor_type, fill=0) if is_zeros else None, checksum
 
 
 def _real_values(data: bytes, dtype: str, quantization: Any) -> list[Any]:
@@ -72,7 +76,7 @@ def _real_values(data: bytes, dtype: str, quantization: Any) -> list[Any]:
 
 
 def _fields(table: Any) -> Any:
-    """A flatbuffer's table as plain data, to take a checksum of."""
+    """Return a flatbuffer's table as plain data, so that it can be part of a checksum."""
     if isinstance(table, np.ndarray):
         return zlib.crc32(table.tobytes())
     if isinstance(table, list):
