@@ -27,7 +27,12 @@ def counted(count: int, noun: str) -> str:
 
 
 def duration(seconds: float) -> str:
-    return f"{seconds * 1000:.0f} ms" if seconds < 1 else f"{seconds:.1f} s"
+    """Format a time, such as "4.2 ms", "42 ms" or "1.5 s". The page uses the same format."""
+    if not seconds:
+        return "0 ms"
+    units = (("µs", seconds * 1e6), ("ms", seconds * 1e3))
+    unit, size = next((each for each in units if each[1] < 999.5), ("s", seconds))
+    return f"{size:.{int(size < 9.95)}f} {unit}"
 
 
 def kind_of(value: object) -> str:

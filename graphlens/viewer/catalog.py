@@ -15,7 +15,7 @@ from graphlens.rules.non_finite import BadStep
 from graphlens.rules.registry import worst_first
 from graphlens.source import cells
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
-from graphlens.viewer import catalog_schema
+from graphlens.viewer import catalog_schema, metrics
 from graphlens.viewer.finding_cards import card_of, compiles_in_words
 
 _BEFORE_COMPARISONS = 12
@@ -205,7 +205,7 @@ class Catalog:
         comparisons = list(self.comparisons().values())[:_COMPARISONS_AHEAD]
         return [*likely[:_BEFORE_COMPARISONS], *comparisons, *likely[_BEFORE_COMPARISONS:]]
 
-    def describe(self) -> catalog_schema.Offerings:
+    def describe(self) -> catalog_schema.CatalogPayload:
         graphs, first = self.graphs(), self.first()
         return {
             "first": _offer(first) if first else None,
@@ -213,6 +213,7 @@ class Catalog:
             "sites": [_site(site, graphs, self._findings) for site in self.sites],
             "findings": [card_of(each, graphs) for each in self._findings if each.site is None],
             "message": self.message,
+            "metrics": metrics.describe(),
             "file": _file(self.file) if self.file else None,
         }
 

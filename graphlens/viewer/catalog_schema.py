@@ -7,6 +7,7 @@ from typing import TypedDict
 
 from graphlens.ir.model_file import Listing
 from graphlens.traces.records import Paragraph
+from graphlens.viewer.protocol import MetricInfo
 
 
 class OfferRow(TypedDict):
@@ -83,7 +84,7 @@ class FileContents(TypedDict):
     listings: Sequence[Listing]
 
 
-class Offerings(TypedDict):
+class CatalogPayload(TypedDict):
     file: FileContents | None
     first: OfferRow | None
     offers: list[OfferRow]
@@ -91,3 +92,4 @@ class Offerings(TypedDict):
     # Those that belong to no site.
     findings: list[FindingCard]
     message: str
+    metrics: list[MetricInfo]

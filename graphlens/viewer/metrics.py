@@ -1,11 +1,18 @@
-"""The numbers that the picture can be coloured by, for each op. The page sums them over boxes."""
+"""Defines the metrics: numbers for each op that the picture can be coloured by.
+
+Each subclass of `Metric` is an entry of the "Colour by" list. The page gets the metrics as data,
+and adds their values up over the boxes.
+"""
 
 from __future__ import annotations
 
+import functools
 import itertools
 import math
-from collections.abc import Iterator, Mapping, Sequence
-from typing import Any
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterator, Mapping
+from numbers import Integral
+from typing import Any, ClassVar, NamedTuple
 
 from graphlens.analysis import costs
 from graphlens.analysis.example_shapes import ExampleShapes
@@ -13,119 +20,282 @@ from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import InputError
 from graphlens.ir.model import Program
 from graphlens.ir.op_categories import OpPattern, in_tensorflow
-from graphlens.ir.probe import Timing
-from graphlens.ir.walk import visits
+from graphlens.ir.probe import Probe, Timing
+from graphlens.ir.walk import Visit, visits
 from graphlens.viewer import protocol
 
-# A function counts for each place that calls it, so a small file can come to any number.
+# A function counts once for each call, so even a small file can expand to any number of ops.
 _MOST_OPS = 500_000
-_MEMORY = "The new tensors that each op makes, over all its runs. It is not the peak."
-# These give a tensor that is already there.
-_MAKING_NOTHING = OpPattern(
+# These ops return a tensor that already exists.
+_ALLOCATING_NOTHING = OpPattern(
     "Const|Placeholder.*|Identity.*|ReadVariableOp|Var(iable|Handle).*|Reshape|Squeeze|ExpandDims"
     "|(Stop|Prevent)Gradient|EnsureShape|TensorList(GetItem|PopBack)|OptionalGetValue|FakeParam"
 )
+_PROFILED = "For one call on the example inputs."
+# JSON has no NaN or Inf, and no metric is negative.
 _NOT_FINITE = -1.0
 
 
-def of_shapes(program: Program) -> protocol.Amounts:
-    every = list(itertools.islice(visits(program), _MOST_OPS + 1))
-    if len(every) > _MOST_OPS:
-        raise InputError(f"Costs are counted for graphs of up to {_MOST_OPS:,} ops.")
-    example = ExampleShapes(program, [visit for visit in every if not visit.is_dead])
-    found = costs.costs(program, example.type_of)
-    basis = "For one example." if example.applies else "For one call."
-    return _amounts(
-        parameters=({p: e.parameters for p, e in found.items()}, "Each weight counts once."),
-        flops=({p: e.flops for p, e in found.items()}, f"{basis} A multiply-add is 2."),
-        memory=(_new(program, {p: e.total_bytes for p, e in found.items()}), f"{basis} {_MEMORY}"),
-    )
+class OpValues(NamedTuple):
+    """Holds one metric's values for one graph."""
+
+    # By op path: zero or more, or None if unknown. Ops that have no value can be left out.
+    by_path: Mapping[str, float | None]
+    # What the numbers mean. It is shown under the table.
+    note: str = ""
+    # The part of the total that belongs to no op.
+    rest: float = 0
+    # By op path: a word to show instead of a zero, such as "fused".
+    fates: Mapping[str, str] = {}
 
 
-def of_timing(program: Program, timing: Timing) -> protocol.Amounts:
-    """The run also tells the sizes and the step counts that the trace left open."""
-    ops, basis = timing.by_op, "For one call on the example inputs."
-    sizes = {path: costs.times(each.bytes, each.runs) for path, each in ops.items()}
-    note = f"{basis} {timing.unplaced:.1%} of op time belongs to no op."
-    found = _amounts(
-        time=(_seconds(timing), " ".join([note, *timing.notes])),
-        flops=({p: each.flops for p, each in ops.items()}, f"{basis} A multiply-add is 2."),
-        memory=(_new(program, sizes), f"{basis} {_MEMORY}"),
-    )
-    found["columns"]["time"]["rest"] = timing.unplaced_seconds
-    return _with_fates(found, program, timing)
+class MetricContext:
+    """Gives a metric the graph. What several metrics need is computed once."""
+
+    # These two are set only for a metric that needs a run. Pass `is_over` to the probe's methods,
+    # so that the user can stop the run.
+    probe: Probe
+    is_over: Callable[[], bool]
+
+    def __init__(self, program: Program) -> None:
+        self.program = program
+        self.timing: Timing | None = None
+
+    @functools.cached_property
+    def ops(self) -> list[Visit]:
+        """Return every op that is not dead, those in loops, branches and calls included."""
+        every = list(itertools.islice(visits(self.program), _MOST_OPS + 1))
+        if len(every) > _MOST_OPS:
+            raise InputError(f"Costs are counted for graphs of up to {_MOST_OPS:,} ops.")
+        return [visit for visit in every if not visit.is_dead]
+
+    @functools.cached_property
+    def shapes(self) -> ExampleShapes:
+        """Return the tensors' shapes. If only the batch size is unknown, it is taken as 1."""
+        return ExampleShapes(self.program, self.ops)
+
+    @functools.cached_property
+    def costs(self) -> dict[str, costs.Cost]:
+        """Return each op's parameters, FLOPs and bytes, by path."""
+        return costs.costs(self.program, self.shapes.type_of)
+
+    @property
+    def basis(self) -> str:
+        """Return the sentence that says what `costs` counts."""
+        return "For one example." if self.shapes.applies else "For one call."
+
+    def profile(self) -> Timing:
+        """Run the graph under the profiler, once."""
+        self.timing = self.timing or self.probe.timing(self.is_over)
+        return self.timing
 
 
-def of_gradients(sizes: Mapping[str, float], notes: Sequence[str]) -> protocol.Amounts:
-    listed = [_rounded(each) if math.isfinite(each) else _NOT_FINITE for each in sizes.values()]
-    note = "The gradient's mean absolute value at an op's output. A box has the largest in it."
-    note = " ".join([note, *notes])
-    return {"paths": list(sizes), "columns": {"gradient": {"amounts": [*listed], "note": note}}}
+class Metric(ABC):
+    """Describes one entry of the "Colour by" list. To add an entry, subclass it in this file."""
+
+    # The key in a saved view, and the text in the list.
+    name: ClassVar[str]
+    title: ClassVar[str]
+    # The legend's text before the total, if it is not the title.
+    total_title: ClassVar[str] = ""
+    # "count" is written as 1.2 k, "s" as 3.4 ms and "" as 1.2e-5. Any other unit gets a prefix
+    # such as k or M: "B" is written as 5.6 MB.
+    unit: ClassVar[str] = "count"
+    # A box shows the "sum" over all its ops, or the "max" over the ops that are drawn in it.
+    combine: ClassVar[protocol.Combine] = "sum"
+    # If true, it needs example inputs, and is computed when the user chooses it.
+    needs_run: ClassVar[bool] = False
+    # If true, the page says when the weights have changed since that run.
+    depends_on_weights: ClassVar[bool] = True
+
+    @abstractmethod
+    def compute(self, graph: MetricContext) -> OpValues:
+        """Return the value of each op."""
+
+    def from_profile(self, program: Program, timing: Timing) -> OpValues | None:
+        """Return the values that a profile measured, if any. They replace those of `compute`."""
+        return None
+
+
+class Parameters(Metric):
+    """Counts each weight's elements, at the first op that reads the weight."""
+
+    name, title = "parameters", "Parameters"
+
+    def compute(self, graph: MetricContext) -> OpValues:
+        counts = {path: cost.parameters for path, cost in graph.costs.items()}
+        return OpValues(counts, "Each weight counts once.")
+
+
+class Flops(Metric):
+    """Counts floating-point operations. A profile adds the sizes that the trace left unknown."""
+
+    name, title, unit = "flops", "FLOPs", "FLOPs"
+    _NOTE = "A multiply-add is 2."
+
+    def compute(self, graph: MetricContext) -> OpValues:
+        flops = {path: cost.flops for path, cost in graph.costs.items()}
+        return OpValues(flops, f"{graph.basis} {self._NOTE}")
+
+    def from_profile(self, program: Program, timing: Timing) -> OpValues:
+        flops = {path: op.flops for path, op in timing.by_op.items()}
+        return OpValues(flops, f"{_PROFILED} {self._NOTE}")
+
+
+class Memory(Metric):
+    """Counts the bytes of the tensors that each op allocates."""
+
+    name, title, unit = "memory", "Memory", "B"
+    _NOTE = "The new tensors that each op makes, over all its runs. It is not the peak."
+
+    def compute(self, graph: MetricContext) -> OpValues:
+        ops = graph.costs
+        sizes = {path: ops[path].total_bytes for path in _allocating(graph.program) if path in ops}
+        return OpValues(sizes, f"{graph.basis} {self._NOTE}")
+
+    def from_profile(self, program: Program, timing: Timing) -> OpValues:
+        ops = timing.by_op
+        sizes = {
+            p: costs.times(ops[p].bytes, ops[p].runs) for p in _allocating(program) if p in ops
+        }
+        return OpValues(sizes, f"{_PROFILED} {self._NOTE}")
+
+
+class Time(Metric):
+    """Measures each op's time in one call."""
+
+    name, title, total_title, unit = "time", "Time", "Op time", "s"
+    needs_run, depends_on_weights = True, False
+
+    def compute(self, graph: MetricContext) -> OpValues:
+        return self.from_profile(graph.program, graph.profile())
+
+    def from_profile(self, program: Program, timing: Timing) -> OpValues:
+        ops = timing.by_op
+        note = f"{_PROFILED} {timing.unplaced:.1%} of op time belongs to no op."
+        return OpValues(
+            {path: op.seconds for path, op in ops.items()},
+            " ".join([note, *timing.notes]),
+            timing.unplaced_seconds,
+            # Without these, an op that was fused or removed would seem to cost nothing.
+            {p: ops[p].fate for p in _allocating(program) if p in ops and ops[p].fate != "ran"},
+        )
+
+
+class GradientSize(Metric):
+    """Measures the mean absolute gradient at each op's output."""
+
+    name, title, unit = "gradient", "Gradient size", ""
+    combine, needs_run = "max", True
+
+    def compute(self, graph: MetricContext) -> OpValues:
+        run, sizes = graph.probe.gradient_sizes(graph.is_over)
+        note = "The gradient's mean absolute value at an op's output. A box has the largest in it."
+        return OpValues(sizes, " ".join([note, f"It is the gradient of {run.target}.", *run.notes]))
+
+
+def describe() -> list[protocol.MetricInfo]:
+    """Return what the page must know about each metric."""
+    return [
+        {
+            "name": metric.name,
+            "title": metric.title,
+            "totalTitle": metric.total_title or metric.title,
+            "unit": metric.unit,
+            "combine": metric.combine,
+            "needsRun": metric.needs_run,
+            "dependsOnWeights": metric.depends_on_weights,
+        }
+        for metric in _metrics(Metric).values()
+    ]
+
+
+def of_shapes(program: Program) -> protocol.MetricTable:
+    """Compute every metric that needs no run."""
+    graph = MetricContext(program)
+    return _table({m: m.compute(graph) for m in _metrics(Metric).values() if not m.needs_run})
+
+
+def of_run(name: str, probe: Probe, is_over: Callable[[], bool]) -> protocol.MetricTable:
+    """Compute the metric with this name. If it took a profile, add what else that measured."""
+    metric, graph = _metrics(Metric)[name], MetricContext(probe.program)
+    graph.probe, graph.is_over = probe, is_over
+    values = metric.compute(graph)
+    others = _of_profile(probe.program, graph.timing, skipped=name) if graph.timing else {}
+    return _table({metric: values, **others})
 
 
 def timed(shown: Mapping[str, Any], program: Program, timing: Timing) -> dict[str, Any]:
-    """`shown`, coloured by these times."""
-    return _by_time(shown, {shown["key"]: of_timing(program, timing)})
+    """Return the view `shown`, coloured by a profile's times."""
+    return _by_time(shown, {shown["key"]: _table(_of_profile(program, timing))})
 
 
 def sampled(shown: Mapping[str, Any], run: RunTimes, keys: Mapping[str, object]) -> dict[str, Any]:
-    """`shown` with a run's times. It opens on the slowest graph, unless an op is selected."""
-    found = dict(each for each in _samples(run) if each[0] in keys)
-    if not found:
-        return dict(shown)
-    return _by_time({**shown, "key": shown["key"] if shown["path"] else next(iter(found))}, found)
+    """Return the view `shown`, coloured by the times that were sampled while a script ran.
 
-
-def _samples(run: RunTimes) -> Iterator[tuple[str, protocol.Amounts]]:
+    It opens on the slowest of the graphs in `keys`, unless an op is selected.
+    """
     note = "For one call: the mean of those that were sampled while the script ran."
+    time, tables = Time(), {}
     for function in sorted(run.functions, key=lambda each: -each.seconds):
-        if function.offer and function.timing:
-            found = _amounts(time=(_seconds(function.timing), note))
-            yield (
-                function.offer.graph.key,
-                _with_fates(found, function.offer.graph.program(), function.timing),
-            )
+        if function.offer and function.timing and function.offer.graph.key in keys:
+            values = time.from_profile(function.offer.graph.program(), function.timing)
+            tables[function.offer.graph.key] = _table({time: values._replace(note=note, rest=0)})
+    if not tables:
+        return dict(shown)
+    return _by_time({**shown, "key": shown["key"] if shown["path"] else next(iter(tables))}, tables)
 
 
-def _by_time(shown: Mapping[str, Any], found: Mapping[str, protocol.Amounts]) -> dict[str, Any]:
-    kept: dict[str, protocol.Kept] = {key: {"amounts": [each]} for key, each in found.items()}
-    return {**shown, "view": protocol.ViewState(colouring="time", kept=kept)}
-
-
-def _seconds(timing: Timing) -> dict[str, float]:
-    return {path: _rounded(each.seconds) for path, each in timing.by_op.items()}
-
-
-def _makers(program: Program) -> Iterator[str]:
-    for visit in visits(program):
-        node = visit.node
-        if not (node.bodies or node.only_routes or in_tensorflow(node.type) in _MAKING_NOTHING):
-            yield visit.path
-
-
-def _new(program: Program, sizes: Mapping[str, int | None]) -> dict[str, int | None]:
-    return {path: sizes[path] for path in _makers(program) if path in sizes}
-
-
-def _with_fates(found: protocol.Amounts, program: Program, timing: Timing) -> protocol.Amounts:
-    """An op that did not run by itself would seem to be free."""
-    fates = ((path, timing.by_op[path].fate) for path in _makers(program) if path in timing.by_op)
-    found["fates"] = {path: fate for path, fate in fates if fate != "ran"}
+def _metrics(base: type[Any]) -> dict[str, Metric]:
+    """Return an instance of each subclass that has a name, in the order of definition."""
+    found: dict[str, Metric] = {}
+    for subclass in base.__subclasses__():
+        found |= {subclass.name: subclass()} if "name" in vars(subclass) else {}
+        found |= _metrics(subclass)
     return found
 
 
-def _rounded(amount: float) -> float:
-    return float(f"{amount:.4g}")
+def _of_profile(program: Program, timing: Timing, skipped: str = "") -> dict[Metric, OpValues]:
+    wanted = (metric for metric in _metrics(Metric).values() if metric.name != skipped)
+    return {each: values for each in wanted if (values := each.from_profile(program, timing))}
 
 
-def _amounts(**columns: tuple[Mapping[str, float | None], str]) -> protocol.Amounts:
-    """Leaves out the ops that have nothing of any."""
-    listed = (path for by_path, _ in columns.values() for path, e in by_path.items() if e != 0)
-    paths = list(dict.fromkeys(listed))
-    return {
-        "paths": paths,
-        "columns": {
-            name: {"amounts": [by_path.get(path, 0) for path in paths], "note": note}
-            for name, (by_path, note) in columns.items()
-        },
-    }
+def _by_time(
+    shown: Mapping[str, Any], tables: Mapping[str, protocol.MetricTable]
+) -> dict[str, Any]:
+    cached = {key: protocol.CachedResults(amounts=[table]) for key, table in tables.items()}
+    return {**shown, "view": protocol.ViewState(colouring=Time.name, kept=cached)}
+
+
+def _allocating(program: Program) -> Iterator[str]:
+    """Yield the path of each op that makes a new tensor."""
+    for visit in visits(program):
+        node = visit.node
+        if not (node.bodies or node.only_routes or in_tensorflow(node.type) in _ALLOCATING_NOTHING):
+            yield visit.path
+
+
+def _table(found: Mapping[Metric, OpValues]) -> protocol.MetricTable:
+    """Pack the values. The sums share one list of paths, without the ops that are zero in all."""
+    sums = (values.by_path for metric, values in found.items() if metric.combine == "sum")
+    shared = list(dict.fromkeys(path for each in sums for path in each if each[path] != 0))
+    table: protocol.MetricTable = {"paths": shared, "columns": {}}
+    for metric, (by_path, note, rest, fates) in found.items():
+        column = protocol.MetricColumn(note=note, rest=rest, fates=dict(fates))
+        if metric.combine == "max":
+            # Here a zero is a result, and differs from an op that has no value.
+            column["paths"] = list(by_path)
+        paths = column.get("paths", shared)
+        column["amounts"] = [_for_json(metric, by_path.get(path, 0)) for path in paths]
+        table["columns"][metric.name] = column
+    return table
+
+
+def _for_json(metric: Metric, value: float | None) -> float | None:
+    if value is None:
+        return None
+    if value < 0:
+        raise ValueError(f"The metric '{metric.name}' returned {value}. Use values of 0 or more.")
+    if isinstance(value, int | Integral):
+        return int(value)
+    return float(f"{value:.4g}") if math.isfinite(value) else _NOT_FINITE

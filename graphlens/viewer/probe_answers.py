@@ -108,15 +108,8 @@ def _answer(probe: Probe, question: dict[str, Any], is_over: Callable[[], bool])
         trail = found.trail if found else ()
         listed = list(map(_finding, trail))
         return _about(run._replace(notes=[*_verdict(found), *run.notes])) | {"found": listed}
-    if ask == "amounts" and question["colouring"] == "time":
-        return {"amounts": metrics.of_timing(probe.program, probe.timing(is_over))}
     if ask == "amounts":
-        run, sizes = probe.gradient_sizes(is_over)
-        return {
-            "amounts": metrics.of_gradients(
-                sizes, [f"It is the gradient of {run.target}.", *run.notes]
-            )
-        }
+        return {"amounts": metrics.of_run(question["colouring"], probe, is_over)}
     if ask in ("values", "gradient"):
         from graphlens.viewer.values import charts
 

@@ -8,7 +8,7 @@ from typing import Any
 
 from graphlens.analysis import costs
 from graphlens.analysis.run_times import FunctionTimes, RunTimes, by_layer
-from graphlens.formatting import counted
+from graphlens.formatting import counted, duration
 from graphlens.ir.model import Program
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Probe, Timing
@@ -89,7 +89,7 @@ def run_text(run: RunTimes, tracing: float) -> str:
         title = f"in {counted(len(rest), 'other function')}"
         blocks.append((seconds, [_row(seconds, run.seconds, title)]))
     rows = [row for _, block in sorted(blocks, key=lambda each: -each[0]) for row in block]
-    return "\n".join([f"Where the run's {_time(run.seconds)} went", *rows])
+    return "\n".join([f"Where the run's {duration(run.seconds)} went", *rows])
 
 
 def _by_name(functions: Sequence[FunctionTimes]) -> list[tuple[str, int, Any]]:
@@ -119,7 +119,7 @@ def _call_lines(name: str, program: Program, timing: Timing) -> Iterator[str]:
     live, whole, ops = _live(program), timing.op_seconds, timing.by_op
     flops = costs.total(each.flops for each in ops.values())
     unknown = f", and {counted(flops.unknown, 'op')} of unknown cost" * bool(flops.unknown)
-    yield f"{name}: {_time(timing.seconds)} for one warm call; {flops.known:,} FLOPs{unknown}."
+    yield f"{name}: {duration(timing.seconds)} for one warm call; {flops.known:,} FLOPs{unknown}."
     yield from timing.notes
     layers = by_layer(program, live, {path: each.seconds for path, each in ops.items()})
     if set(layers) != {""}:
@@ -141,8 +141,10 @@ def _call_lines(name: str, program: Program, timing: Timing) -> Iterator[str]:
         f"{fates['removed']:,}. {timing.unplaced:.1%} of op time belongs to no op."
     )
     idle = timing.seconds - whole
-    rest = f"; the other {_time(idle)} went to scheduling them" if idle > timing.seconds / 5 else ""
-    yield f"The ops add up to {_time(whole)} under the profiler{rest * (not timing.notes)}."
+    rest = (
+        f"; the other {duration(idle)} went to scheduling them" if idle > timing.seconds / 5 else ""
+    )
+    yield f"The ops add up to {duration(whole)} under the profiler{rest * (not timing.notes)}."
 
 
 def _live(program: Program) -> list[Visit]:
@@ -150,11 +152,4 @@ def _live(program: Program) -> list[Visit]:
 
 
 def _row(seconds: float, whole: float, what: str) -> str:
-    return f"{_time(seconds):>10} {seconds / whole if whole else 0:>4.0%}  {what}"
-
-
-def _time(seconds: float) -> str:
-    for unit, size in (("s", 1.0), ("ms", 1e-3)):
-        if seconds >= size:
-            return f"{seconds / size:,.{int(seconds < 100 * size)}f} {unit}"
-    return f"{seconds * 1e6:.0f} µs" if seconds else "0"
+    return f"{duration(seconds):>10} {seconds / whole if whole else 0:>4.0%}  {what}"

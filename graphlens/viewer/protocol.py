@@ -7,7 +7,7 @@ from typing import Any, Literal, NewType, TypedDict
 
 from graphlens.diagram.items import LOOK, EdgeKind, Item, Mode
 
-VERSION = 5
+VERSION = 6
 
 # A graph
 
@@ -97,24 +97,33 @@ PackedRow = tuple[str, int, str, Sequence[tuple[int, int]], Sequence[int], list[
 # A level's rows, or one of its diagrams: four entries for each item, and five for each edge.
 Line = tuple[int, Literal["rows"], list[PackedRow]] | tuple[int, Mode, list[str | int], list[int]]
 
-# Numbers to colour by
+# Metrics
 
-Colouring = Literal["kind", "parameters", "flops", "memory", "time", "gradient"]
+Combine = Literal["sum", "max"]
 
 
-class Column(TypedDict, total=False):
-    # One for each path. None is unknown, and a gradient that is not finite is -1.
+class MetricInfo(TypedDict):
+    """Describes a metric to the page. `metrics.Metric` explains the fields."""
+
+    name: str
+    title: str
+    totalTitle: str
+    unit: str
+    combine: Combine
+    needsRun: bool
+    dependsOnWeights: bool
+
+
+class MetricColumn(TypedDict, total=False):
+    """Holds one metric's values. `metrics.OpValues` explains the fields."""
+
+    # Only if they are not the table's paths.
+    paths: list[str]
+    # One for each path. None is unknown, and -1 is NaN or Inf.
     amounts: list[float | None]
     note: str
-    # What belongs to no op.
     rest: float
-
-
-class Columns(TypedDict):
-    # An op that is left out has nothing of any column.
-    paths: list[str]
-    # By colouring.
-    columns: dict[str, Column]
+    fates: dict[str, str]
 
 
 class Dated(TypedDict, total=False):
@@ -123,9 +132,12 @@ class Dated(TypedDict, total=False):
     isStale: bool
 
 
-class Amounts(Columns, Dated, total=False):
-    # By path, why an op has no time of its own.
-    fates: dict[str, str]
+class MetricTable(Dated):
+    """Holds the values of the metrics that were computed together."""
+
+    paths: list[str]
+    # By the metric's name.
+    columns: dict[str, MetricColumn]
 
 
 # Answers, each from one run of the graph
@@ -165,13 +177,13 @@ class Answer(Charts, Dated, total=False):
     counts: dict[str, str]
     notes: list[str]
     found: list[FirstNonFinite]
-    amounts: Amounts
+    amounts: MetricTable
 
 
 # What is in view
 
 
-class Sight(TypedDict):
+class Viewport(TypedDict):
     """The part of the picture that is on screen, and how large it is drawn."""
 
     x: float
@@ -191,10 +203,10 @@ class Place(TypedDict):
     # The step or copy that is drawn, where that is not the first.
     steps: dict[str, int]
     selected: str
-    camera: Sight
+    camera: Viewport
 
 
-class KeptChart(TypedDict):
+class CachedChart(TypedDict):
     ask: Literal["values", "gradient"]
     path: str
     port: int
@@ -203,25 +215,26 @@ class KeptChart(TypedDict):
     answer: Answer
 
 
-class Kept(TypedDict, total=False):
+class CachedResults(TypedDict, total=False):
     """What runs of one graph have told."""
 
-    amounts: list[Amounts]
+    amounts: list[MetricTable]
     counts: dict[str, str]
     # The search for a NaN and the chart, while they are open.
     search: Answer | None
-    chart: KeptChart | None
+    chart: CachedChart | None
 
 
 class ViewState(TypedDict, total=False):
     place: Place
-    colouring: Colouring
+    # A metric's name. Any other value colours the picture by kind.
+    colouring: str
     theme: Literal["light", "dark"]
     # Otherwise the theme is the notebook's, and holds only for what is saved.
     isThemeChosen: bool
     isSideHidden: bool
     # By the graph's key.
-    kept: dict[str, Kept]
+    kept: dict[str, CachedResults]
 
 
 class Chosen(TypedDict):

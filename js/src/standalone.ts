@@ -1,11 +1,11 @@
 // Starts the viewer in an exported page, from the data in that page.
 
 import type { Host } from "./protocol/host.ts";
-import type { Offerings, Part, Shown } from "./protocol/schema.ts";
+import type { CatalogPayload, Part, Shown } from "./protocol/schema.ts";
 import { gunzip, importViewer } from "./protocol/unpack.ts";
 
 interface Embedded {
-  catalog: Offerings;
+  catalog: CatalogPayload;
   shown: Shown;
   digests: Record<string, string>;
   graphs: Record<string, Partial<Record<Part, string>>>;

@@ -2,14 +2,14 @@
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
 import type { Host } from "./protocol/host.ts";
-import type { Offerings, Part, Shown } from "./protocol/schema.ts";
+import type { CatalogPayload, Part, Shown } from "./protocol/schema.ts";
 import { gunzip, importViewer } from "./protocol/unpack.ts";
 
 type Viewer = typeof import("./viewer.ts");
 type State = {
   _viewer_id: string;
   _viewer: DataView;
-  _catalog: Offerings;
+  _catalog: CatalogPayload;
   _graphs: {
     digests: Record<string, string>;
     data: Record<string, Partial<Record<Part, DataView>>>;

@@ -13,7 +13,7 @@ from typing import Any
 
 from graphlens.atomic_write import writable
 from graphlens.errors import InputError
-from graphlens.viewer import assets, protocol
+from graphlens.viewer import assets, metrics, protocol
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 
@@ -63,6 +63,7 @@ def draw(catalog: Catalog, shown: Mapping[str, Any], is_for_notebook: bool = Fal
             names.append("full")
     job = {
         "shown": shown,
+        "metrics": metrics.describe(),
         "isForNotebook": is_for_notebook,
         "parts": {name: gzip.decompress(packed.part(name)).decode() for name in names},
     }

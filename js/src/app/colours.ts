@@ -8,13 +8,14 @@ import { ask, onWeightsChanged } from "../panels/values/runs.ts";
 import { messageOf, running, staleWords } from "../panels/values/words.ts";
 import type { Palette } from "../plot/palette.ts";
 import type { Host } from "../protocol/host.ts";
-import type { Amounts, Colouring } from "../protocol/schema.ts";
-import { COLOURING_NAMES } from "../visible/amounts.ts";
-import { isMeasured, measureOf, needsRun } from "../visible/colouring.ts";
+import type { MetricInfo, MetricTable } from "../protocol/schema.ts";
+import { measuredTable, measureOf } from "../visible/colouring.ts";
 import type { View } from "../visible/tree.ts";
 import type { Memory } from "./memory.ts";
 import type { Navigator } from "./navigator.ts";
 import type { Parts } from "./parts.ts";
+
+const BY_KIND = "kind";
 
 export interface ColourActions {
   /** The key of the graph that is drawn. */
@@ -26,26 +27,27 @@ export class Colours {
   readonly legend = new Legend();
   readonly #select = h(
     "select",
-    { onchange: () => void this.#choose(this.#select.value as Colouring) },
-    Object.entries(COLOURING_NAMES).map(([value, name]) => h("option", { value }, name)),
+    { onchange: () => void this.#choose(this.#select.value) },
+    h("option", { value: BY_KIND }, "Kind"),
   );
   readonly control = h("label", "", "Colour by", this.#select);
   readonly #table = new CostTable((id) => this.actions.act((navigator) => navigator.reveal(id)));
   readonly #outcome = h("div", { role: "status" });
   readonly #stale = h("div", { role: "status" });
   readonly #again = button("Run again", { class: "link" }, () =>
-    this.#choose(this.#select.value as Colouring, true),
+    this.#choose(this.#select.value, true),
   );
   readonly panel = panel(
     "Top layers and ops",
     "costs",
     h("div", "", this.#outcome, this.#stale, this.#again, this.#table.element),
   );
-  /** Of the run under way. */
+  readonly #metrics: MetricInfo[];
+  /** Stops the run that is in progress. */
   #stop: AbortController | undefined;
   #shown: [View?, Palette?] = [];
-  /** The gradients whose weights are being watched. */
-  #watched: [Amounts | undefined, AbortController] = [undefined, new AbortController()];
+  /** The table whose weights are being watched. */
+  #watched: [MetricTable | undefined, AbortController] = [undefined, new AbortController()];
 
   constructor(
     readonly host: Host,
@@ -53,17 +55,21 @@ export class Colours {
     readonly actions: ColourActions,
     readonly signal: AbortSignal,
   ) {
+    this.#metrics = host.catalog().metrics;
+    this.#select.append(
+      ...this.#metrics.map((each) => h("option", { value: each.name }, each.title)),
+    );
     this.panel.hidden = this.legend.element.hidden = true;
   }
 
   /** Gives a graph the chosen measure. If that fails, the graph is drawn by kind. */
   async apply(key: string, parts: Parts): Promise<void> {
     const { graph } = parts;
-    const colouring = (!graph.compared && this.memory.state.colouring) || "kind";
     graph.measure = undefined;
     if (!this.#stop) fill(this.#outcome, []);
     try {
-      const measure = await measureOf(colouring, this.memory.kept(key), () => parts.costs());
+      const shown = { key, view: this.memory.state };
+      const measure = await measureOf(graph, shown, this.#metrics, () => parts.costs());
       if (measure) await parts.need("bodies");
       graph.measure = measure;
     } catch (error) {
@@ -77,45 +83,48 @@ export class Colours {
     const key = this.actions.key();
     const canProbe = this.host.canProbe(key);
     for (const option of this.#select.options) {
-      const colouring = option.value as Colouring;
-      option.disabled =
-        needsRun(colouring) && !canProbe && !isMeasured(this.memory.kept(key), colouring);
+      option.disabled = !canProbe && this.#lacksRun(key, option.value);
       option.title = option.disabled ? "Needs a run: graphlens.show(model, inputs)" : "";
     }
     this.#select.disabled = !graph || graph.compared !== null;
-    const colouring = graph?.measure?.colouring ?? "kind";
-    if (!this.#stop) this.#select.value = colouring;
-    this.#again.hidden = !canProbe || !needsRun(colouring) || Boolean(this.#stop);
+    const metric = graph?.measure?.metric;
+    if (!this.#stop) this.#select.value = metric?.name ?? BY_KIND;
+    this.#again.hidden = !canProbe || !metric?.needsRun || Boolean(this.#stop);
     this.panel.hidden = !graph?.measure && !this.#outcome.hasChildNodes();
     this.legend.show(graph?.measure, palette);
     this.#table.show(graph?.measure, view?.root.tree.root);
-    this.#showAge(key, colouring === "gradient" && !this.#stop);
+    const canGoStale = metric?.needsRun && metric.dependsOnWeights && !this.#stop;
+    this.#warnIfStale(key, canGoStale ? measuredTable(this.memory.kept(key), metric) : undefined);
   }
 
-  /** Gradients depend on the weights, so they say when those have changed. */
-  #showAge(key: string, isShown: boolean): void {
-    const kept = () => this.memory.kept(key).amounts ?? [];
-    const gradients = isShown ? kept().find(({ columns }) => columns.gradient) : undefined;
-    if (gradients === this.#watched[0]) return;
+  /** True if the metric with this name needs a run, and has had none. */
+  #lacksRun(key: string, name: string): boolean {
+    const metric = this.#metrics.find((each) => each.name === name);
+    return Boolean(metric?.needsRun && !measuredTable(this.memory.kept(key), metric));
+  }
+
+  /** Watches the weights, and says when they differ from those that `table` was computed with. */
+  #warnIfStale(key: string, table: MetricTable | undefined): void {
+    if (table === this.#watched[0]) return;
     this.#watched[1].abort();
-    this.#watched = [gradients, new AbortController()];
-    fill(this.#stale, staleWords(gradients ?? {}));
-    if (!gradients || !this.host.canProbe(key)) return;
+    this.#watched = [table, new AbortController()];
+    fill(this.#stale, staleWords(table ?? {}));
+    if (!table || !this.host.canProbe(key)) return;
     const signal = AbortSignal.any([this.#watched[1].signal, this.signal]);
     const probe = (question: object) => this.host.probe(question);
-    onWeightsChanged(probe, gradients, this.legend.element, signal, () => {
-      const amounts = kept().map((each) => ({ ...each, isStale: each === gradients }));
+    onWeightsChanged(probe, table, this.legend.element, signal, () => {
+      const tables = this.memory.kept(key).amounts;
+      const amounts = tables?.map((each) => (each === table ? { ...each, isStale: true } : each));
       this.memory.keep(key, { amounts });
       this.#refresh();
     });
   }
 
-  async #choose(colouring: Colouring, isAgain = false): Promise<void> {
+  async #choose(colouring: string, mustRun = false): Promise<void> {
     this.#stop?.abort();
     this.#stop = undefined;
     const key = this.actions.key();
-    const isDue = needsRun(colouring) && (isAgain || !isMeasured(this.memory.kept(key), colouring));
-    if (isDue && !(await this.#run(key, colouring))) return;
+    if ((mustRun || this.#lacksRun(key, colouring)) && !(await this.#run(key, colouring))) return;
     this.memory.note({ colouring });
     this.actions.act(async (navigator) => {
       await this.apply(this.actions.key(), navigator.parts);
@@ -124,7 +133,7 @@ export class Colours {
   }
 
   /** Whether the run gave its numbers, and they are still wanted. */
-  async #run(key: string, colouring: Colouring): Promise<boolean> {
+  async #run(key: string, colouring: string): Promise<boolean> {
     const stop = new AbortController();
     this.#stop = stop;
     fill(this.#outcome, [running(stop)]);

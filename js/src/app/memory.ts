@@ -1,6 +1,6 @@
 // Keeps the view with the host, so that it survives a reload and goes into what is saved.
 
-import type { Kept, ViewState } from "../protocol/schema.ts";
+import type { CachedResults, ViewState } from "../protocol/schema.ts";
 
 const QUIET_MS = 200;
 
@@ -33,11 +33,11 @@ export class Memory {
     this.#timer = this.#isTouched ? setTimeout(() => this.#flush(), QUIET_MS) : undefined;
   }
 
-  kept(key: string): Kept {
+  kept(key: string): CachedResults {
     return this.state.kept?.[key] ?? {};
   }
 
-  keep(key: string, change: Kept): void {
+  keep(key: string, change: CachedResults): void {
     this.note({ kept: { ...this.state.kept, [key]: { ...this.kept(key), ...change } } });
   }
 

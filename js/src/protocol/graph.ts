@@ -1,10 +1,10 @@
 // A graph as the viewer holds it, once packed.ts has unpacked what Python sent.
 
 import type {
-  Colouring,
   EdgeKind,
   LevelSummary,
   Look,
+  MetricInfo,
   Mode,
   OpKind,
   Part,
@@ -51,7 +51,7 @@ export interface Level extends LevelSummary, Partial<Record<Mode, Diagram>> {
 
 /** What the picture is coloured by. */
 export interface Measure {
-  colouring: Colouring;
+  metric: MetricInfo;
   note: string;
   /** Null is unknown. */
   byPath: Map<string, number | null>;

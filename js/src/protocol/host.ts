@@ -1,11 +1,11 @@
 // Where the viewer gets its data: a kernel, or the exported page itself.
 
 import type { DotWorkers } from "./dot-workers.ts";
-import type { Answer, Offerings, Part, Shown } from "./schema.ts";
+import type { Answer, CatalogPayload, Part, Shown } from "./schema.ts";
 
 export interface Host {
   readonly fillsPage: boolean;
-  catalog(): Offerings;
+  catalog(): CatalogPayload;
   shown(): Shown;
   setShown(shown: Shown): void;
   /** Resolves to a part of the graph as text. */

@@ -1,7 +1,7 @@
 // `make format` writes this from protocol.py and offerings.py in graphlens/viewer.
 import type { Data, Layout } from "plotly.js";
 
-export const VERSION = 5;
+export const VERSION = 6;
 export const PATH_SEPARATOR = " > ";
 
 export type Figure = { data: Data[]; layout: Partial<Layout> };
@@ -18,20 +18,20 @@ export type LayerFacts = { name: string; className: string; config: Array<[strin
 export type Start = { ops: Array<OpKind>; types: Array<ValueType>; looks: Array<Look>; styles: Array<[EdgeKind, string, number]>; sources: Array<SourceLine>; version: number; compared: [string, string, string] | null; roots: Record<Mode, number>; levels: Array<LevelSummary>; layers: Array<LayerFacts>; isWhole: boolean };
 export type PackedRow = [string, number, string, Array<[number, number]>, Array<number>, Array<string | number>];
 export type Line = [number, "rows", Array<PackedRow>] | [number, Mode, Array<string | number>, Array<number>];
-export type Colouring = "kind" | "parameters" | "flops" | "memory" | "time" | "gradient";
-export type Column = { amounts?: Array<number | null>; note?: string; rest?: number };
-export type Columns = { paths: Array<string>; columns: Record<string, Column> };
+export type Combine = "sum" | "max";
+export type MetricInfo = { name: string; title: string; totalTitle: string; unit: string; combine: Combine; needsRun: boolean; dependsOnWeights: boolean };
+export type MetricColumn = { paths?: Array<string>; amounts?: Array<number | null>; note?: string; rest?: number; fates?: Record<string, string> };
 export type Dated = { state?: string; isStale?: boolean };
-export type Amounts = { paths: Array<string>; columns: Record<string, Column>; state?: string; isStale?: boolean; fates?: Record<string, string> };
+export type MetricTable = { state?: string; isStale?: boolean; paths: Array<string>; columns: Record<string, MetricColumn> };
 export type ChartStep = { start: number; label: string; text: string };
 export type Charts = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number };
 export type FirstNonFinite = { title: string; path: string; name: string; port: number; row: number; when: string; source: SourceLine | null };
-export type Answer = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number; state?: string; isStale?: boolean; counts?: Record<string, string>; notes?: Array<string>; found?: Array<FirstNonFinite>; amounts?: Amounts };
-export type Sight = { x: number; y: number; width: number; height: number; scale: number };
-export type Place = { key: string; mode: Mode; root: string; open: Array<string>; steps: Record<string, number>; selected: string; camera: Sight };
-export type KeptChart = { ask: "values" | "gradient"; path: string; port: number; slice: number; step: number; answer: Answer };
-export type Kept = { amounts?: Array<Amounts>; counts?: Record<string, string>; search?: Answer | null; chart?: KeptChart | null };
-export type ViewState = { place?: Place; colouring?: Colouring; theme?: "light" | "dark"; isThemeChosen?: boolean; isSideHidden?: boolean; kept?: Record<string, Kept> };
+export type Answer = { summary?: string; steps?: Array<ChartStep>; figure?: Figure; profile?: Figure; slices?: number; slice?: number; start?: number; state?: string; isStale?: boolean; counts?: Record<string, string>; notes?: Array<string>; found?: Array<FirstNonFinite>; amounts?: MetricTable };
+export type Viewport = { x: number; y: number; width: number; height: number; scale: number };
+export type Place = { key: string; mode: Mode; root: string; open: Array<string>; steps: Record<string, number>; selected: string; camera: Viewport };
+export type CachedChart = { ask: "values" | "gradient"; path: string; port: number; slice: number; step: number; answer: Answer };
+export type CachedResults = { amounts?: Array<MetricTable>; counts?: Record<string, string>; search?: Answer | null; chart?: CachedChart | null };
+export type ViewState = { place?: Place; colouring?: string; theme?: "light" | "dark"; isThemeChosen?: boolean; isSideHidden?: boolean; kept?: Record<string, CachedResults> };
 export type Chosen = { key: string; path: string };
 export type Shown = { key: string; path: string; view?: ViewState };
 export type OfferRow = { key: string; name: string; signature: string; note: string; group: string };
@@ -40,5 +40,5 @@ export type PatchChange = { name: string; lines: Array<[string, string]>; copy: 
 export type FindingCard = { kind: string; title: string; place: string; message: string; fix: Array<["prose" | "code" | "forecast", string]>; changes: Array<PatchChange>; safety: [boolean, string] | null; related: Array<[string, string]>; op: [string, string] | null };
 export type SiteRow = { function: string; place: string; text: string; traces: number; earlier: number | null; note: string; failed: number; seconds: number; compiles: string; helper: boolean; through: string; workers: Record<string, number>; reasons: Array<[number, string]>; findings: Array<FindingCard>; history: Array<TraceRow> };
 export type FileContents = { name: string; description: string; listings: Array<[string, Array<[string, string]>, Array<string>]> };
-export type Offerings = { file: FileContents | null; first: OfferRow | null; offers: Array<OfferRow>; sites: Array<SiteRow>; findings: Array<FindingCard>; message: string };
+export type CatalogPayload = { file: FileContents | null; first: OfferRow | null; offers: Array<OfferRow>; sites: Array<SiteRow>; findings: Array<FindingCard>; message: string; metrics: Array<MetricInfo> };
 export type Look = { kind: "op" | "input" | "output" | "scope" | "section" | "loop" | "choice" | "call" | "function"; title?: string; label?: string; detail?: string; notes?: Array<string>; category?: string; ports?: Array<number>; small?: boolean; assigned?: boolean; hue?: number; change?: "" | "added" | "removed" | "changed" | "inside"; through?: Array<number>; steps?: number; role?: "" | "block" | "stage" | "group" | "repeat" | "statement" | "model" | "loss" | "gradients" | "optimizer" | "metrics"; copies?: number; copy_numbers?: Array<number>; layer?: number; shows_shape?: boolean; partner?: string };

@@ -21,9 +21,8 @@ async function draw(host: Host, shown: Shown): Promise<string> {
   const engine = dotEngine(lifetime.signal);
   const runDot = async (source: string) => recentLayout(source) ?? engine.run(source);
   const font = { family: FONT, measure: canvasMeasure() };
-  return drawStill({ shown, isForNotebook: true }, parts, runDot, font).finally(() =>
-    lifetime.abort(),
-  );
+  const order = { shown, metrics: host.catalog().metrics, isForNotebook: true };
+  return drawStill(order, parts, runDot, font).finally(() => lifetime.abort());
 }
 
 // One that waits for a dead kernel must not hold up the others for good.

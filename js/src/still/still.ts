@@ -13,8 +13,8 @@ import type { Canvas } from "../plot/canvas.ts";
 import { figureOf, LEGEND_HEIGHT } from "../plot/figure.ts";
 import { PALETTES } from "../plot/palette.ts";
 import { startOf } from "../protocol/packed.ts";
-import type { Part, Shown } from "../protocol/schema.ts";
-import { colourAsKept } from "../visible/colouring.ts";
+import type { MetricInfo, Part, Shown } from "../protocol/schema.ts";
+import { measureOf } from "../visible/colouring.ts";
 import type { Font } from "./svg.ts";
 import { stacked, svgOf } from "./svg.ts";
 
@@ -27,6 +27,7 @@ const MOST_BOXES_IN_A_NOTEBOOK = 200;
 
 export interface Order {
   shown: Shown;
+  metrics: MetricInfo[];
   isForNotebook: boolean;
 }
 
@@ -47,7 +48,7 @@ export async function partsOf(fetch: (part: Part) => Promise<string>): Promise<P
 }
 
 export async function drawStill(
-  { shown, isForNotebook }: Order,
+  { shown, metrics, isForNotebook }: Order,
   parts: Parts,
   runDot: RunDot,
   font: Font,
@@ -59,7 +60,8 @@ export async function drawStill(
   );
   const { graph } = parts;
   graph.overlay = new Map(Object.entries(shown.view?.kept?.[shown.key]?.counts ?? {}));
-  await colourAsKept(graph, shown, () => parts.costs());
+  graph.measure = await measureOf(graph, shown, metrics, () => parts.costs());
+  // Without the bodies, the sums would lack the ops in them.
   if (graph.measure) await parts.need("bodies");
   const tools = { solve: cachedSolver(runDot), measure: font.measure };
   const navigator = new Navigator(parts, canvas as unknown as Canvas, tools, () => {});

@@ -1,52 +1,50 @@
 // Amounts in words, and their places on the scale of colours.
 
 import type { Measure } from "../protocol/graph.ts";
-import type { Colouring } from "../protocol/schema.ts";
+import type { MetricInfo } from "../protocol/schema.ts";
 import type { Sum } from "./colouring.ts";
 import { NOT_FINITE, sumOf } from "./colouring.ts";
 import type { Box } from "./tree.ts";
 
-export const COLOURING_NAMES: Record<Colouring, string> = {
-  kind: "Kind",
-  parameters: "Parameters",
-  flops: "FLOPs",
-  memory: "Memory",
-  time: "Time",
-  gradient: "Gradient size",
-};
-
-// Each is 1,000 times the one before it.
-const UNITS: Partial<Record<Colouring, [first: number, names: string[]]>> = {
-  parameters: [1, ["", " k", " M", " B", " T"]],
-  flops: [1, [" FLOPs", " kFLOPs", " MFLOPs", " GFLOPs", " TFLOPs", " PFLOPs"]],
-  memory: [1, [" B", " kB", " MB", " GB", " TB"]],
-  time: [1e-9, [" ns", " µs", " ms", " s"]],
-};
 // The scale of shares runs from 0.1% to 100%.
 const DECADES = 3;
 
-function numberText(colouring: Colouring, amount: number): string {
+/** Writes `size` in the largest unit that fits. Each unit is 1,000 times the one before it. */
+function scaled(size: number, units: string[], isCount: boolean): string {
+  let index = 0;
+  for (; size >= 999.5 && index < units.length - 1; index++) size /= 1000;
+  const hasDecimal = size < 9.95 && (index > 0 || !isCount);
+  return `${size.toFixed(Number(hasDecimal))} ${units[index]}`.trim();
+}
+
+/** Formats a time, in the same way as `duration` in graphlens/formatting.py. */
+export function duration(seconds: number): string {
+  return seconds ? scaled(seconds * 1e6, ["µs", "ms", "s"], false) : "0 ms";
+}
+
+function numberText({ unit }: MetricInfo, amount: number): string {
   if (!amount) return "0";
-  const units = UNITS[colouring];
-  if (!units) {
+  if (unit === "s") return duration(amount);
+  if (!unit) {
     const isPlain = amount >= 0.01 && amount < 1000;
     return isPlain ? String(Number(amount.toPrecision(2))) : amount.toExponential(1);
   }
-  const [first, names] = units;
-  let [size, index] = [amount / first, 0];
-  for (; size >= 999.5 && index < names.length - 1; index++) size /= 1000;
-  return `${size.toFixed(index && size < 9.95 ? 1 : 0)}${names[index]}`;
+  const units =
+    unit === "count"
+      ? ["", "k", "M", "B", "T"]
+      : ["", "k", "M", "G", "T", "P"].map((prefix) => prefix + unit);
+  return scaled(amount, units, Number.isInteger(amount));
 }
 
-export function amountText({ colouring }: Measure, { known, unknown }: Sum): string {
+export function amountText({ metric }: Measure, { known, unknown }: Sum): string {
   if (known === NOT_FINITE) return "NaN or Inf";
-  if (!unknown) return numberText(colouring, known);
-  return known ? `≥ ${numberText(colouring, known)}` : "unknown";
+  if (!unknown) return numberText(metric, known);
+  return known ? `≥ ${numberText(metric, known)}` : "unknown";
 }
 
-/** Where some ops are unknown, it is the share of what is known. */
-export function shareText({ colouring, total }: Measure, { known }: Sum): string {
-  if (colouring === "gradient" || !known) return "";
+/** Formats a share of the total. If some ops are unknown, it is the share of what is known. */
+export function shareText({ metric, total }: Measure, { known }: Sum): string {
+  if (metric.combine === "max" || known <= 0) return "";
   const percent = (100 * known) / total;
   if (percent < 0.1) return "<0.1%";
   return `${percent.toFixed(percent < 9.95 || (percent > 99.5 && percent < 99.95) ? 1 : 0)}%`;
@@ -62,25 +60,28 @@ export function readingOf(box: Box): string {
   return amountText(measure, sum) + (share && ` (${share})`);
 }
 
-/** From 0 to 1, on a log scale. */
-export function heatOf({ colouring, total, least, most }: Measure, amount: number): number {
+/** Returns a position on the colour scale, which is logarithmic and runs from 0 to 1. */
+export function heatOf({ metric, total, least, most }: Measure, amount: number): number {
   if (amount === NOT_FINITE) return 1;
-  if (colouring !== "gradient") return Math.max(0, 1 + Math.log10(amount / total) / DECADES);
+  if (metric.combine === "sum") return Math.max(0, 1 + Math.log10(amount / total) / DECADES);
   return most > least ? Math.log(amount / least) / Math.log(most / least) : 1;
 }
 
-/** Evenly spaced along the scale. */
-export function ticksOf({ colouring, least, most }: Measure): string[] {
-  if (colouring !== "gradient") return ["0.1%", "1%", "10%", "100%"];
+/** Returns the legend's labels, which are evenly spaced along the scale. */
+export function ticksOf({ metric, least, most }: Measure): string[] {
+  if (metric.combine === "sum") return ["0.1%", "1%", "10%", "100%"];
   const ticks = most > least ? [least, Math.sqrt(least) * Math.sqrt(most), most] : [most];
-  return most ? ticks.map((each) => numberText(colouring, each)) : [];
+  return most ? ticks.map((each) => numberText(metric, each)) : [];
 }
 
+/** Returns the legend's title, with the total if the metric has one. */
 export function headline(measure: Measure): string {
-  const name = COLOURING_NAMES[measure.colouring];
-  if (measure.colouring === "gradient") return name;
-  const whole = amountText(measure, { known: measure.total, unknown: measure.unknown });
-  if (measure.colouring === "parameters" && !measure.unknown)
-    return `${name}: ${String(measure.total).replace(/\B(?=(\d{3})+$)/g, ",")}`;
-  return `${measure.colouring === "time" ? "Op time" : name}: ${whole.replace(/ ?FLOPs/, "")}`;
+  const { metric, total, unknown } = measure;
+  if (metric.combine === "max") return metric.title;
+  const isExact = metric.unit === "count" && !unknown && Number.isInteger(total);
+  const text = isExact
+    ? String(total).replace(/\B(?=(\d{3})+$)/g, ",")
+    : amountText(measure, { known: total, unknown });
+  // A unit that repeats the title is left out.
+  return `${metric.totalTitle}: ${text.replace(metric.title, "").trim()}`;
 }

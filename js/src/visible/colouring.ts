@@ -1,12 +1,12 @@
 // Adds up a number that each op has, such as its time, over the boxes that hold the ops.
 
 import type { Graph, Measure } from "../protocol/graph.ts";
-import type { Amounts, Colouring, Kept, Shown } from "../protocol/schema.ts";
+import type { CachedResults, MetricInfo, MetricTable, Shown } from "../protocol/schema.ts";
 import { PATH_SEPARATOR } from "../protocol/schema.ts";
 import { ownOps } from "./ops.ts";
 import type { Box } from "./tree.ts";
 
-/** In place of a gradient's size. */
+/** Stands for NaN or Inf, which JSON cannot hold. */
 export const NOT_FINITE = -1;
 
 export interface Sum {
@@ -15,26 +15,32 @@ export interface Sum {
   unknown: number;
 }
 
-export const needsRun = (colouring: Colouring) => colouring === "time" || colouring === "gradient";
+/** Returns the latest table that a run gave for this metric. */
+export const measuredTable = (kept: CachedResults | undefined, { name }: MetricInfo) =>
+  kept?.amounts?.findLast(({ columns }) => columns[name]);
 
-export const isMeasured = (kept: Kept | undefined, colouring: Colouring) =>
-  Boolean(kept?.amounts?.some(({ columns }) => columns[colouring]));
-
-/** What a run has measured goes before what shapes tell. Undefined where a run is lacking. */
+/**
+ * Returns the values of the metric that `view` has chosen: from a run if there was one, and else
+ * from shapes. Undefined means that the graph is coloured by kind.
+ */
 export async function measureOf(
-  colouring: Colouring,
-  kept: Kept | undefined,
+  graph: Graph,
+  { key, view }: Pick<Shown, "key" | "view">,
+  metrics: MetricInfo[],
   costs: () => Promise<string>,
 ): Promise<Measure | undefined> {
-  const measured = kept?.amounts?.findLast(({ columns }) => columns[colouring]);
-  if (colouring === "kind" || (!measured && needsRun(colouring))) return undefined;
-  const { paths, columns, fates = {} }: Amounts = measured ?? JSON.parse(await costs());
-  const { amounts = [], note = "", rest = 0 } = columns[colouring] ?? {};
+  const metric = metrics.find(({ name }) => name === view?.colouring);
+  if (!metric || graph.compared) return undefined;
+  const measured = measuredTable(view?.kept?.[key], metric);
+  if (!measured && metric.needsRun) return undefined;
+  const table: MetricTable = measured ?? JSON.parse(await costs());
+  const column = table.columns[metric.name] ?? {};
+  const { paths = table.paths, amounts = [], note = "", rest = 0, fates = {} } = column;
   const measure: Measure = {
-    colouring,
+    metric,
     note,
     byPath: new Map(paths.map((path, index) => [path, amounts[index] ?? null])),
-    fates: new Map(colouring === "time" ? Object.entries(fates) : []),
+    fates: new Map(Object.entries(fates)),
     total: rest,
     unknown: 0,
     least: Infinity,
@@ -50,26 +56,17 @@ export async function measureOf(
   return measure;
 }
 
-/** The graph must have its bodies before it is laid out, or the sums would lack them. */
-export async function colourAsKept(
-  graph: Graph,
-  { key, view }: Shown,
-  fetch: (part: "costs") => Promise<string>,
-): Promise<void> {
-  const colouring = (!graph.compared && view?.colouring) || "kind";
-  graph.measure = await measureOf(colouring, view?.kept?.[key], () => fetch("costs"));
-}
-
-/** Gradients' sizes do not add up, so the largest stands for them. */
-export function joined({ colouring }: Measure, a: Sum | undefined, b: Sum | undefined) {
+/** Combines two values by the metric's rule. A NaN or an Inf in either wins. */
+export function joined({ metric }: Measure, a: Sum | undefined, b: Sum | undefined) {
   if (!a || !b) return a ?? b;
-  if (colouring !== "gradient") return { known: a.known + b.known, unknown: a.unknown + b.unknown };
-  return b.known === NOT_FINITE || (b.known > a.known && a.known !== NOT_FINITE) ? b : a;
+  const known = metric.combine === "sum" ? a.known + b.known : Math.max(a.known, b.known);
+  const isBad = a.known === NOT_FINITE || b.known === NOT_FINITE;
+  return { known: isBad ? NOT_FINITE : known, unknown: a.unknown + b.unknown };
 }
 
 export function sumOfOp(measure: Measure, path: string): Sum | undefined {
   const amount = measure.byPath.get(path);
-  if (amount === undefined && measure.colouring === "gradient") return undefined;
+  if (amount === undefined && measure.metric.combine === "max") return undefined;
   return { known: amount ?? 0, unknown: Number(amount === null) };
 }
 
@@ -103,12 +100,12 @@ function addUp(measure: Measure, root: Box): Sums {
     for (const path of ownOps(box)) {
       if (measure.byPath.has(path)) sums.owners.set(path, box);
       // The plumbing that is folded into an op has gradients of other things.
-      if (measure.colouring !== "gradient" || path === box.id)
+      if (measure.metric.combine === "sum" || path === box.id)
         add(sums.own, box, sumOfOp(measure, path));
     }
   }
   // An op that no box stands for, such as one in a loop's condition, counts for the op around it.
-  for (const path of measure.colouring === "gradient" ? [] : measure.byPath.keys()) {
+  for (const path of measure.metric.combine === "max" ? [] : measure.byPath.keys()) {
     if (sums.owners.has(path)) continue;
     const parts = path.split(PATH_SEPARATOR);
     while (parts.length && !callers.has(parts.join(PATH_SEPARATOR))) parts.pop();
@@ -128,7 +125,7 @@ export function sumOf(box: Box): Sum | undefined {
   const { measure } = box.tree.graph;
   const sum = measure && sumsOf(measure, box.tree.root).whole.get(box);
   const isEnd = box.item.kind === "input" || box.item.kind === "output";
-  if (!sum || !isEnd || measure.colouring === "gradient") return sum;
+  if (!sum || !isEnd || measure.metric.combine === "max") return sum;
   // A pill is a value, and has only the plumbing that is folded into it.
   return sum.unknown || sum.known > measure.total / 1000 ? sum : undefined;
 }

@@ -67,7 +67,7 @@ export function byLayer(measure: Measure, root: Box): Ranked[] {
     if (row) row.sum = joined(measure, row.sum, sum) ?? sum;
     else rows.set(key, { name, detail: layer.layer?.className ?? "", id: layer.id, sum });
   }
-  return [...rows.values()].filter((row) => measure.colouring === "gradient" || counts(row));
+  return [...rows.values()].filter((row) => measure.metric.combine === "max" || counts(row));
 }
 
 export function byOp(measure: Measure, root: Box): Ranked[] {
@@ -79,5 +79,5 @@ export function byOp(measure: Measure, root: Box): Ranked[] {
     const detail = layer ? titleOf(layer) : id.replace(/^.* > /, "");
     return { name, detail, id, sum: sumOfOp(measure, id) as Sum };
   });
-  return rows.filter((row) => measure.colouring === "gradient" || counts(row));
+  return rows.filter((row) => measure.metric.combine === "max" || counts(row));
 }

@@ -2,7 +2,7 @@
 
 import { button, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";
-import type { Offerings, OfferRow } from "../../protocol/schema.ts";
+import type { CatalogPayload, OfferRow } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { nameOf } from "../../visible/tree.ts";
 
@@ -19,7 +19,7 @@ export interface ToolbarActions {
 }
 
 /** What a graph is called, whether it is on offer or was reached through a call site. */
-export function offerFor(catalog: Offerings, key: string): OfferRow | undefined {
+export function offerFor(catalog: CatalogPayload, key: string): OfferRow | undefined {
   const offered = catalog.offers.find((offer) => offer.key === key);
   if (offered) return offered;
   for (const site of catalog.sites) {
@@ -89,7 +89,7 @@ export class Toolbar {
     );
   }
 
-  showOffers(catalog: Offerings, current: OfferRow | undefined): void {
+  showOffers(catalog: CatalogPayload, current: OfferRow | undefined): void {
     const isListed = catalog.offers.some((offer) => offer.key === current?.key);
     const offers = isListed || !current ? catalog.offers : [...catalog.offers, current];
     const layout = JSON.stringify(offers.map(({ key, group }) => [key, group]));

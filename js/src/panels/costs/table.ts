@@ -3,8 +3,8 @@
 import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";
 import type { Measure } from "../../protocol/graph.ts";
-import { amountText, COLOURING_NAMES, shareText } from "../../visible/amounts.ts";
-import { NOT_FINITE } from "../../visible/colouring.ts";
+import { amountText, shareText } from "../../visible/amounts.ts";
+import { NOT_FINITE, sumOf } from "../../visible/colouring.ts";
 import type { Ranked } from "../../visible/ranking.ts";
 import { byLayer, byOp } from "../../visible/ranking.ts";
 import type { Box } from "../../visible/tree.ts";
@@ -53,10 +53,10 @@ export class CostTable {
         this.#draw(name);
       });
     });
-    const hasShares = measure.colouring !== "gradient";
+    const hasShares = measure.metric.combine === "sum";
     const head = [
       this.#heading("name", tab === "Ops" ? "Op" : "Layer"),
-      this.#heading("amount", COLOURING_NAMES[measure.colouring]),
+      this.#heading("amount", measure.metric.title),
       hasShares && h("th", { scope: "col" }, "Share"),
     ];
     const body = rows.slice(0, MOST_ROWS).map(({ name, detail, id, sum }) => {
@@ -68,12 +68,11 @@ export class CostTable {
       const share = hasShares && h("td", "", shareText(measure, sum));
       return h("tr", "", h("td", "", link), h("td", "", amountText(measure, sum)), share);
     });
-    const isTraining = root?.members.some(({ item }) => item.role === "gradients");
+    const gradients = root?.members.filter(({ item }) => item.role === "gradients").map(sumOf);
     const notes = [
       measure.note,
       hasShares &&
-        isTraining &&
-        measure.colouring !== "parameters" &&
+        gradients?.some((sum) => sum?.known || sum?.unknown) &&
         "A layer's row includes its gradient.",
       measure.unknown > 0 &&
         `Unknown for ${counted(measure.unknown, "op")}, with no formula or with open sizes or ` +

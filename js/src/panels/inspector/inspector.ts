@@ -7,7 +7,7 @@ import { CATEGORY_NAMES } from "../../plot/palette.ts";
 import type { Level, Row } from "../../protocol/graph.ts";
 import { at } from "../../protocol/graph.ts";
 import type { LayerFacts, LoopInput } from "../../protocol/schema.ts";
-import { COLOURING_NAMES, readingOf } from "../../visible/amounts.ts";
+import { readingOf } from "../../visible/amounts.ts";
 import { opsOf } from "../../visible/ops.ts";
 import type { Box, Instance } from "../../visible/tree.ts";
 import { nameOf, ownName } from "../../visible/tree.ts";
@@ -126,9 +126,7 @@ export class Inspector {
         h("b", "name", breakable(name)),
         box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1].text),
       ),
-      !!reading &&
-        !!measure &&
-        h("p", "", h("b", "", `${COLOURING_NAMES[measure.colouring]}: `), reading),
+      !!reading && !!measure && h("p", "", h("b", "", `${measure.metric.title}: `), reading),
       !!layer && h("p", "", breakable(layerLine(layer, name))),
       !op && h("p", "faint", about(box), box.canOpen && ` It stands for ${opCount(box)}.`),
       !!item.partner && h("p", "", this.#partner(box)),

@@ -3,7 +3,8 @@
 import { button, counted, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
-import type { Offerings, SiteRow, TraceRow } from "../../protocol/schema.ts";
+import type { CatalogPayload, SiteRow, TraceRow } from "../../protocol/schema.ts";
+import { duration } from "../../visible/amounts.ts";
 import { type Choose, card, explanation } from "./findings.ts";
 
 // A site with more traces than this starts folded.
@@ -26,10 +27,6 @@ function remark(key: string, text: string): Entry {
 
 function keyOf(site: SiteRow): string {
   return `${site.function} ${site.place} ${site.text}`;
-}
-
-function duration(seconds: number): string {
-  return seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${seconds.toFixed(1)} s`;
 }
 
 export class SitesPanel {
@@ -76,7 +73,7 @@ export class SitesPanel {
     return sorted;
   }
 
-  show(catalog: Offerings, currentKey: string): void {
+  show(catalog: CatalogPayload, currentKey: string): void {
     this.#redraw = () => {
       this.#isBehind = false;
       const sites = this.#inOrder(catalog.sites);

@@ -3,7 +3,7 @@
 import { button, fill, h } from "../../dom/elements.ts";
 import type { Palette } from "../../plot/palette.ts";
 import type { Graph } from "../../protocol/graph.ts";
-import type { Answer, FirstNonFinite, Kept, KeptChart } from "../../protocol/schema.ts";
+import type { Answer, CachedChart, CachedResults, FirstNonFinite } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { ValuesChart } from "./chart.ts";
 import { ask, onWeightsChanged } from "./runs.ts";
@@ -17,14 +17,14 @@ export interface ProbeActions {
   /** Hands the graph in view to `change`, then measures and draws its boxes again. */
   relabel(change: (graph: Graph) => void): void;
   /** What earlier runs of the graph in view have told. It outlives the page and the kernel. */
-  kept(): Kept;
-  keep(change: Kept): void;
+  kept(): CachedResults;
+  keep(change: CachedResults): void;
   /** Aborts when the explorer closes. */
   signal(): AbortSignal;
 }
 
-type Kind = KeptChart["ask"];
-type Wanted = Omit<KeptChart, "step" | "answer">;
+type Kind = CachedChart["ask"];
+type Wanted = Omit<CachedChart, "step" | "answer">;
 
 /** The outputs that are arrays. A TensorList or a handle has nothing to draw. */
 function arrayPorts(box: Box | undefined): number[] {
@@ -59,7 +59,7 @@ export class ValuesPanel {
     ),
   ];
   readonly #questions = h("div", "controls", this.#buttons);
-  #search: Kept["search"];
+  #search: CachedResults["search"];
   /** Aborts when the search in view is replaced or dismissed. */
   #searchInterest = new AbortController();
   #chart: ValuesChart | undefined;
@@ -109,7 +109,7 @@ export class ValuesPanel {
     }
   }
 
-  #restore({ answer, step, ...wanted }: KeptChart): void {
+  #restore({ answer, step, ...wanted }: CachedChart): void {
     this.#kind = this.actions.canProbe() ? wanted.ask : undefined;
     this.#wanted = wanted;
     this.own.toggleAttribute("data-open", true);
