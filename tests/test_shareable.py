@@ -3,6 +3,7 @@
 import base64
 import collections
 import dataclasses
+import functools
 import gzip
 import hashlib
 import json
@@ -19,6 +20,7 @@ import tensorflow as tf
 from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
 
 import graphlens
+from graphlens.ir.graph import resolved_graph_of
 
 
 def secret(number):
@@ -125,6 +127,23 @@ def names():
     step.get_concrete_function(tf.TensorSpec([2], name=secret(2)), secret(1))
 
 
+def names_that_are_no_keyword():
+    row = collections.namedtuple("row", [secret(3), "age"])
+    scope = functools.partial(tf.name_scope, secret(4))
+
+    @tf.function
+    def step(x, row):
+        features = {secret(1): tf.io.FixedLenFeature([], tf.float32, 0.0)}
+        parsed = tf.io.parse_single_example(b"", features)
+        with scope():
+            x = tf.sin(x)
+        _, (row,) = tf.while_loop(lambda i, _: i < 2, lambda i, r: (i + 1, r), (0, [row]))
+        return tf.add(x, 1.0, secret(0)), tf.nn.dropout(x, 0.5, None, None, secret(2)), parsed, row
+
+    for size in (1, 2):
+        step(tf.ones(1), row(tf.ones(size), tf.ones(1)))
+
+
 def stale_values():
     config = types.SimpleNamespace(token=secret(0), weights={secret(2): tf.Variable(1.0)})
 
@@ -157,7 +176,9 @@ def layers():
 
 
 @pytest.mark.parametrize(
-    "program", [arguments, dict_keys_and_shapes, constants, names, stale_values, datasets, layers]
+    "program",
+    [arguments, dict_keys_and_shapes, constants, names, names_that_are_no_keyword]
+    + [stale_values, datasets, layers],
 )
 def test_a_page_and_a_report_hold_no_data(program, tmp_path):
     with graphlens.watch() as recording:
@@ -303,6 +324,47 @@ def test_literals_and_sizes_stay_in_the_picture(tmp_path):
     text = unpacked(page.read_text(encoding="utf-8"))
     for each in ("[0.229, 0.224]", "[-1, 91, 2]", "block1/Reshape", '\\"left\\"', '\\"; \\"'):
         assert each in text
+
+
+def test_a_scalar_that_a_model_computes_from_its_settings_stays(tmp_path):
+    inputs = keras.Input((32,))
+    scale = keras.ops.cast(keras.ops.sqrt(32), "float32")
+    model = keras.Model(inputs, keras.layers.Dense(2)(inputs) * scale)
+    page = graphlens.show(model).save(tmp_path / "page.html").read_text(encoding="utf-8")
+    assert f"* {32**0.5:.6g}" in unpacked(page)
+
+
+def test_the_fields_of_a_librarys_named_tuple_stay():
+    step = tf.function(lambda result: result[0])
+    with graphlens.watch() as recording:
+        step(tf.math.top_k(tf.ones(3)))
+        step(tf.compat.v1.SparseTensorValue(1, 2, 3))
+    # Not written as one word, or this file would spell it out.
+    assert "dense" + "_shape: 3" in recording.sites[-1].history[-1].signature
+
+
+def test_names_that_tensorflow_makes_are_not_hidden():
+    class TwoHeadNet(tf.Module):
+        @tf.Module.with_name_scope
+        def __call__(self, x):
+            return tf.nn.moments(x, [0])[1] + tf.tensordot(x, x, 2)
+
+    net, weight = TwoHeadNet(), tf.Variable(1.0)
+
+    def step(x):
+        with tf.GradientTape() as tape:
+            y = tf.map_fn(lambda row: tf.cond(row[0] > 0, lambda: row, lambda: -row), x * weight)
+        weight.assign_sub(tape.gradient(y, weight))
+        tf.debugging.assert_near(x, x)
+        for _ in range(1100):
+            y = -y
+        rows = tf.RaggedTensor.from_tensor(x).to_sparse().values
+        image = tf.image.random_flip_left_right(tf.image.resize(x[..., None], (4, 4)))
+        return net(y), rows, image, tf.vectorized_map(tf.sort, x), tf.strings.split(["a b"])
+
+    program = resolved_graph_of(graphlens.trace(step, tf.ones((2, 2)))).program
+    nodes = [node for function in program.functions for node in function.nodes]
+    assert [node.tensorflow_name for node in nodes if node.has_hidden_name] == []
 
 
 def test_a_model_files_own_constants_stay(tmp_path):

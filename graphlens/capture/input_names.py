@@ -7,11 +7,7 @@ from __future__ import annotations
 
 import ast
 import functools
-import inspect
-import linecache
 import re
-import textwrap
-import tokenize
 from types import CodeType
 from typing import Any
 
@@ -19,6 +15,7 @@ import tensorflow as tf
 
 from graphlens.capture import python_objects
 from graphlens.lite import keys, specs
+from graphlens.source import syntax
 from graphlens.source.user_code import is_keras
 
 
@@ -64,17 +61,15 @@ def _code(python_function: Any) -> CodeType | None:
 @functools.lru_cache(maxsize=64)
 def _unpacked_names(code: CodeType, parameter: str, count: int) -> tuple[str, ...]:
     """Returns the names in a statement such as `images, labels = batch`, if there is one."""
-    lines = linecache.getlines(code.co_filename)[code.co_firstlineno - 1 :]
-    try:
-        tree = ast.parse(textwrap.dedent("".join(inspect.getblock(lines))))
-    except (SyntaxError, tokenize.TokenError, IndexError):
+    function = syntax.parse(code.co_filename).definition_of(code)
+    if function is None:
         return ()
     # An override of `train_step` may call Keras's `data` something else.
     own = [name for name in code.co_varnames[: code.co_argcount] if name != "self"]
     parameter = own[0] if len(own) == 1 else parameter
     # A file that was edited after it ran may hold other names than the code does.
     local = {*code.co_varnames, *code.co_cellvars} - {"_"}
-    for statement in ast.walk(tree):
+    for statement in ast.walk(function):
         match statement:
             case ast.Assign(targets=[ast.Tuple(elts=targets)], value=value):
                 # Keras's helper gives three values for a batch of one, two or three parts.

@@ -76,7 +76,7 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
         stacks,
         parameters=tuple(tensor.op.name for tensor in graph.inputs),
         results=tuple(tensor.name for tensor in outputs),
-        argument_keys=tuple(_keys(each, "", literals.shown_name) for each in positional),
+        argument_keys=tuple(_keys(each, "", hides_data=True) for each in positional),
         captured_constants=frozenset(
             inner.op.name for _, inner in getattr(graph, "captures", ()) if inner.op.type == "Const"
         ),
@@ -98,19 +98,22 @@ def _op(op: tf.Operation, types: _Types) -> RawOp:
     return RawOp(serialized, known)
 
 
-def _keys(structure: Any, key: str = "", shown: Callable[[str], str] = str) -> tuple[str, ...]:
+def _keys(structure: Any, key: str = "", hides_data: bool = False) -> tuple[str, ...]:
     """The way to each tensor, in the order in which TensorFlow flattens them."""
     if isinstance(structure, dict) and all(isinstance(each, str) for each in structure):
+        shown = literals.shown_name if hides_data else str
         parts = [(f".{shown(name)}", structure[name]) for name in sorted(structure)]
     elif isinstance(structure, tuple) and hasattr(structure, "_fields"):
-        parts = [(f".{name}", e) for name, e in zip(structure._fields, structure, strict=True)]
+        kind, fields = type(structure), structure._fields
+        names = [literals.shown_field(kind, e) if hides_data else e for e in fields]
+        parts = [(f".{name}", e) for name, e in zip(names, structure, strict=True)]
     elif isinstance(structure, (list, tuple)):
         parts = [(f"[{i}]" * (len(structure) > 1), each) for i, each in enumerate(structure)]
     else:
         leaves = tf.nest.flatten(structure, expand_composites=True)
         count = sum(leaf is not None for leaf in leaves)
         return tuple(key + f"[{i}]" * (count > 1) for i in range(count))
-    return tuple(each for step, part in parts for each in _keys(part, key + step, shown))
+    return tuple(each for step, part in parts for each in _keys(part, key + step, hides_data))
 
 
 def _result_names(structure: Any) -> tuple[str, ...]:

@@ -149,7 +149,8 @@ def _known_argument(kind: Any) -> Argument:
     if name in ("NamedTuple", "Attrs"):
         record = getattr(kind, "named_attributes", kind)
         fields = zip(record.attribute_names, record.attributes.components, strict=True)
-        return Argument("record", record.type_name, name, parts=_named(fields, _argument))
+        parts = _fields(getattr(kind, "_placeholder_type", None), fields, _argument)
+        return Argument("record", record.type_name, name, parts=parts)
     if name == "CustomNestTraceType":
         parts = _numbered(kind.components, _argument) + _named([("metadata", kind.metadata)], _nest)
         return Argument("record", kind.value_type.__name__, id(kind.value_type), parts=parts)
@@ -162,6 +163,12 @@ def _numbered(items: Iterable[Any], describe: Callable[[Any], Argument]) -> Argu
 
 def _named(fields: Iterable[tuple[str, Any]], describe: Callable[[Any], Argument]) -> Arguments:
     return tuple((Key("field", name), describe(each)) for name, each in fields)
+
+
+def _fields(
+    kind: object, fields: Iterable[tuple[str, Any]], describe: Callable[[Any], Argument]
+) -> Arguments:
+    return _named(((literals.shown_field(kind, name), each) for name, each in fields), describe)
 
 
 def _dict(mapping: Mapping[Any, Any], describe: Callable[[Any], Argument]) -> Argument:
@@ -188,7 +195,7 @@ def _nest(value: Any) -> Argument:
         return _dict(value, _nest)
     if isinstance(value, tuple) and hasattr(value, "_fields"):
         fields = zip(value._fields, value, strict=True)
-        return Argument("record", type(value).__name__, parts=_named(fields, _nest))
+        return Argument("record", type(value).__name__, parts=_fields(type(value), fields, _nest))
     if isinstance(value, list | tuple):
         kind = "list" if isinstance(value, list) else "tuple"
         return Argument(kind, parts=_numbered(value, _nest))  # type: ignore[arg-type]

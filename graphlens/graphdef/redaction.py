@@ -6,11 +6,9 @@ Checksums stay, so `diff` still tells two hidden values apart. They are never sa
 from __future__ import annotations
 
 import ast
-import contextlib
 import functools
-import linecache
+import itertools
 import re
-import warnings
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from typing import Any
@@ -19,7 +17,7 @@ from graphlens.graphdef import op_types
 from graphlens.graphdef.raw import RawFunction
 from graphlens.ir.constants import Attribute, Constant
 from graphlens.ir.model import Function, Node
-from graphlens.source import literals, user_code
+from graphlens.source import literals, syntax, user_code
 from graphlens.source.literals import SourceText
 from graphlens.tf_internal.stacks import Stack
 
@@ -76,7 +74,11 @@ class Redactor:
                 attributes = self._public_attributes(node)
             elif constant:
                 is_captured = node.tensorflow_name in raw.captured_constants
-                is_number = constant.type.shape == () and not is_captured
+                # An eager scalar may be one value of a dataset. In a layer it is a setting, as the
+                # `ops.sqrt(hidden_dim)` by which a model scales its embeddings.
+                is_number = constant.type.shape == () and (
+                    not is_captured or (bool(stacks) and _is_in_a_layer(stacks[index]))
+                )
                 is_size = constant.type.dtype in ("int32", "int64") and (
                     index in sizes
                     or (node.is_gradient and not is_captured)
@@ -188,6 +190,10 @@ class Redactor:
             if node.type != "Placeholder"
         }
         parts: dict[str, None] = {}
+        # No line says that these were named, but a name can also be passed by position, or be
+        # built by TensorFlow from a dict's key.
+        other_parts: dict[str, None] = {}
+        by_user = {key for key, stack in self._stacks.items() if _is_made_by_user(stack)}
         for number, (raw, function, stacks) in enumerate(self._functions):
             arguments = set(raw.parameters) - set(raw.captures) if number in called else ()
             for node, stack in zip(function.nodes, stacks, strict=False):
@@ -196,6 +202,14 @@ class Redactor:
                     parts["" if name in ops else name] = None
                 elif id(stack) in suspects and node.tensorflow_name not in raw.captures:
                     parts.update(dict.fromkeys(node.tensorflow_name.split("/")))
+                elif id(stack) in by_user and not (
+                    node.is_gradient
+                    or node.type == "Placeholder"
+                    or node.tensorflow_name in raw.captured_constants
+                ):
+                    other_parts.update(dict.fromkeys(node.tensorflow_name.split("/")))
+        stems = dict.fromkeys(_without_counter(each, len(ops)) for each in other_parts)
+        parts.update(dict.fromkeys(filter(self._has_unknown_word, stems)))
         for part in filter(None, parts):
             stem = _NUMBERED.sub("", part.removesuffix("_grad"))
             is_shown = (
@@ -205,6 +219,24 @@ class Redactor:
             )
             if not is_shown:
                 yield stem
+
+    def _has_unknown_word(self, name: str) -> bool:
+        """True if a word of the name is in neither the user's source nor a library's."""
+        if name in self._model_names:
+            return False
+        words = (re.sub(r"(?<!\d)\d{1,3}$", "", each) for each in re.split(r"[\W_]", name))
+        return not all(
+            word in self._model_names
+            or self._user.has_word_part(word)
+            or self._library.has_word_part(word)
+            for word in filter(None, words)
+        )
+
+
+def _without_counter(part: str, ops: int) -> str:
+    """Remove the number that TensorFlow adds to a repeated name. It is at most the op count."""
+    stem, _, number = part.rpartition("_")
+    return stem if number.isdecimal() and int(number) <= ops else part
 
 
 def _flat(value: Any) -> Iterator[Any]:
@@ -239,32 +271,36 @@ def _takes_a_size(op_type: str, port: int, count: int) -> bool:
 
 def _naming_lines(file: str) -> set[int]:
     """Return the user's lines whose ops get a name or a scope that is not a constant."""
-    return (
-        _naming_lines_in("".join(linecache.getlines(file))) if user_code.is_users(file) else set()
-    )
+    return _naming_lines_in(syntax.parse(file)) if user_code.is_users(file) else set()
 
 
 @functools.lru_cache(maxsize=32)
-def _naming_lines_in(text: str) -> set[int]:
+def _naming_lines_in(tree: syntax.SyntaxTree) -> set[int]:
     lines: set[int] = set()
-    with contextlib.suppress(SyntaxError, ValueError, RecursionError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        for node in ast.walk(ast.parse(text)):
-            if isinstance(node, ast.With | ast.Call):
-                calls = (
-                    [e.context_expr for e in node.items] if isinstance(node, ast.With) else [node]
-                )
-                if any(map(_computes_name, calls)):
-                    lines.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
+    for node in tree.nodes:
+        if isinstance(node, ast.With | ast.Call):
+            calls = [e.context_expr for e in node.items] if isinstance(node, ast.With) else [node]
+            if any(map(_computes_name, calls)):
+                lines.update(range(node.lineno, (node.end_lineno or node.lineno) + 1))
     return lines
+
+
+def _is_made_by_user(stack: Stack) -> bool:
+    """True if the user's own line called TensorFlow, with no library in between."""
+    callers = (each.file for each in reversed(stack) if user_code.explains_ops(each.file))
+    return any(map(user_code.is_users, itertools.islice(callers, 1)))
+
+
+def _is_in_a_layer(stack: Stack) -> bool:
+    tests = user_code.calls_layer, user_code.runs_operation
+    return any(test(frame.file, frame.function) for frame in stack for test in tests)
 
 
 def _computes_name(call: ast.expr) -> bool:
     if not isinstance(call, ast.Call):
         return False
     names = [each.value for each in call.keywords if each.arg == "name"]
-    callee = getattr(call.func, "attr", None) or getattr(call.func, "id", "")
-    names += call.args[:1] if str(callee).endswith("_scope") else []
+    names += call.args[:1] if syntax.last_name(call.func).endswith("_scope") else []
     return not all(isinstance(each, ast.Constant) for each in names)
 
 

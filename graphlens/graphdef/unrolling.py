@@ -78,7 +78,7 @@ def _loops(
         regular = [
             max(1, count // loops.copies_in_line(by_line.get(place(stack).line)))
             for (stack, _), count in counts.items()
-            if count >= least and loops.runs_every_round(chain[-1].loop, place(stack).line)
+            if count >= least and loops.runs_every_iteration(chain[-1].loop, place(stack).line)
         ]
         return min(regular, default=0)
 
@@ -90,11 +90,11 @@ def _loops(
             continue
         # In a loop over time around a loop over layers, it is the outer one that can change.
         blamed = next(
-            (each for each in reversed(chain) if loops.counts_rounds(each.loop)), chain[-1]
+            (each for each in reversed(chain) if loops.is_counting_loop(each.loop)), chain[-1]
         )
         repeats = total // outer
         # The first step often makes other ops, as when it adds to a Python 0.
-        literal = loops.literal_rounds(blamed.loop)
+        literal = loops.literal_iterations(blamed.loop)
         if literal and (blamed != chain[-1] or literal == repeats + 1):
             repeats = literal
         inside = [i for other, indexes in groups.items() if blamed in other for i in indexes]

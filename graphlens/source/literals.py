@@ -72,6 +72,12 @@ class SourceText:
         """Like `word in words`, and faster for a few questions to a long text."""
         return bool(re.search(rf"{re.escape(word)}(?<!\w{re.escape(word)})\b", self._text))
 
+    def has_word_part(self, word: str) -> bool:
+        """True for a word or a part of an identifier: "head" is in `head_size` and `TwoHeadNet`."""
+        forms = map(re.escape, dict.fromkeys((word, word.lower(), word.capitalize())))
+        patterns = (rf"{e}(?![a-z])" + rf"(?<![a-z]{e})" * (not e[0].isupper()) for e in forms)
+        return any(re.search(each, self._text) for each in patterns)
+
     def has_name(self, name: str) -> bool:
         """True for a string or an identifier, also with a counter in it, as in f"block{i}"."""
         if len(name) > _LONGEST_NAME:
@@ -175,6 +181,21 @@ def shown_name(name: str) -> str:
         is_shown = _is_written(name, users_source())
         _shown_names[hash(name)] = None if is_shown else f"<string {next(_hidden_name_numbers)}>"
     return _shown_names[hash(name)] or name
+
+
+def shown_field(kind: object, name: str) -> str:
+    """Return a named tuple's field like `shown_name`, or as it is if its library spells it out.
+
+    Fields can come from data, as the columns of a pandas `itertuples()` do.
+    """
+    is_from_library = _is_word_in_library(getattr(kind, "__module__", ""), name)
+    return name if is_from_library else shown_name(name)
+
+
+@functools.lru_cache(maxsize=1024)
+def _is_word_in_library(module: str, word: str) -> bool:
+    file = getattr(sys.modules.get(module), "__dict__", {}).get("__file__")
+    return type(file) is str and SourceText.of_libraries([file]).has_word(word)
 
 
 def _is_written(name: str, source: SourceText) -> bool:

@@ -46,7 +46,7 @@ def attribute_named(source: Source, fallback: str) -> str:
     return next((name for name in assigned_in_loops(source) if name in source.text), fallback)
 
 
-def runs_every_round(loop: syntax.Loop, line: int) -> bool:
+def runs_every_iteration(loop: syntax.Loop, line: int) -> bool:
     if isinstance(loop, syntax.Comprehension):
         return True
     return any(syntax.spans(each, line) and not isinstance(each, ast.If) for each in loop.body)
@@ -64,7 +64,7 @@ def copies_in_line(statement: ast.stmt | None) -> int:
     return math.gcd(*makers.values()) or 1
 
 
-def counts_rounds(loop: syntax.Loop) -> bool:
+def is_counting_loop(loop: syntax.Loop) -> bool:
     """Whether it steps through numbers or a tensor, rather than through layers or the like."""
     iterable = (
         loop.generators[0].iter
@@ -72,11 +72,11 @@ def counts_rounds(loop: syntax.Loop) -> bool:
         else getattr(loop, "iter", None)
     )
     calls = (e.func for e in ast.walk(iterable or loop) if isinstance(e, ast.Call))
-    names = {getattr(each, "attr", getattr(each, "id", "")) for each in calls}
+    names = set(map(syntax.last_name, calls))
     return iterable is None or bool(names & {"range", "arange", "trange", "unstack"})
 
 
-def literal_rounds(loop: syntax.Loop) -> int | None:
+def literal_iterations(loop: syntax.Loop) -> int | None:
     call = getattr(loop, "iter", None)
     if isinstance(call, ast.Call) and ast.unparse(call.func) == "range":
         bounds = [getattr(each, "value", None) for each in call.args]

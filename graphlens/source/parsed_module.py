@@ -1,13 +1,10 @@
-"""A document's syntax tree, with each node's parent, scope and span."""
+"""A parsed document, as a fix needs it: each node's exact text, and where values come from."""
 
 from __future__ import annotations
 
 import ast
 import functools
 import re
-import warnings
-from collections.abc import Iterator
-from typing import TypeVar
 
 import asttokens
 
@@ -16,33 +13,25 @@ from graphlens.source import syntax
 from graphlens.source.documents import Document
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import is_logging
-
-_N = TypeVar("_N", bound=ast.AST)
-
-Function = ast.FunctionDef | ast.AsyncFunctionDef | ast.Lambda
-Scope = Function | syntax.Comprehension | ast.ClassDef | ast.Module
-
-_TIMED = re.compile(r"^([ \t]*)%time(?= +\w)", re.MULTILINE)
-_MAGIC = re.compile(r"^([ \t]*)[%!][%\w]", re.MULTILINE)
+from graphlens.source.scopes import Function as Function
+from graphlens.source.scopes import Scope as Scope
+from graphlens.source.scopes import Scopes, bound_name
+from graphlens.source.syntax import every as every
+from graphlens.source.syntax import position as position
 
 
-class ParsedModule:
+class ParsedModule(Scopes):
+    """The syntax tree of one file or cell. Raises `NoPatch` if the text is not valid Python."""
+
     def __init__(self, document: Document) -> None:
-        self.document = document
         text = re.sub(r"\r(?!\n)", "\n", document.text)
-        if document.cell is not None:
-            # IPython's own lines become Python of the same length, so that all spans hold.
-            text = _MAGIC.sub(r"\g<1>0#", _TIMED.sub(r"\g<1>0;   ", text))
-        try:
-            with warnings.catch_warnings():
-                warnings.simplefilter("ignore")
-                self.tree = ast.parse(text)
-        except (SyntaxError, ValueError, RecursionError):
-            raise NoPatch(f"{document.name} cannot be read as Python.") from None
-        self._python = text
-        self._spans = asttokens.ASTText(text, self.tree)
-        self._parents = {c: n for n in ast.walk(self.tree) for c in ast.iter_child_nodes(n)}
-        self._bindings: dict[Scope, dict[str, list[ast.AST]]] = {}
+        result = syntax.parse_text(text, is_cell=document.cell is not None)
+        if result is None:
+            raise NoPatch(f"{document.name} cannot be read as Python.")
+        tree, self._python = result
+        super().__init__(tree)
+        self.document = document
+        self._spans = asttokens.ASTText(self._python, tree)
 
     # Text
 
@@ -52,9 +41,9 @@ class ParsedModule:
         if any(self.around(node, ast.JoinedStr)):
             raise NoPatch(f"{quoted(node)} is inside an f-string, which graphlens cannot edit.")
         start, end = self._spans.get_text_range(node, padded=False)
-        return self._python.rindex("@", 0, start) if getattr(
-            node, "decorator_list", 0
-        ) else start, end
+        if getattr(node, "decorator_list", None):
+            start = self._python.rindex("@", 0, start)
+        return start, end
 
     def text(self, node: ast.AST) -> str:
         start, end = self.span(node)
@@ -87,32 +76,11 @@ class ParsedModule:
 
     # Structure
 
-    def parent(self, node: ast.AST) -> ast.AST:
-        return self._parents.get(node, self.tree)
-
-    def ancestors(self, node: ast.AST) -> Iterator[ast.AST]:
-        while node in self._parents:
-            node = self._parents[node]
-            yield node
-
-    def around(self, node: ast.AST, *kinds: type[_N]) -> Iterator[_N]:
-        """Innermost first."""
-        return (each for each in self.ancestors(node) if isinstance(each, kinds))
-
-    def holds(self, outer: ast.AST, node: ast.AST) -> bool:
-        return outer is node or any(each is outer for each in self.ancestors(node))
-
-    def statement(self, node: ast.AST) -> ast.stmt:
-        return node if isinstance(node, ast.stmt) else next(self.around(node, ast.stmt))
-
     def statement_at(self, line: int) -> ast.stmt:
         here = [each for each in every(self.tree, ast.stmt) if syntax.spans(each, line)]
         if not here:
             raise NoPatch(f"Line {line} of {self.document.name} holds no statement.")
         return max(here, key=lambda each: (each.lineno, each.col_offset))
-
-    def outermost(self, node: ast.AST) -> ast.stmt:
-        return [self.statement(node), *self.around(node, ast.stmt)][-1]
 
     def loops(self, node: ast.AST) -> list[ast.For | ast.While]:
         """Those in its own function that run it again and again, innermost first."""
@@ -125,68 +93,7 @@ class ParsedModule:
             and not (isinstance(each, ast.For) and self.holds(each.iter, node))
         ]
 
-    def function(self, node: ast.AST) -> Function | None:
-        return next((each for each in self.scopes(node) if isinstance(each, Function)), None)
-
-    def block(self, statement: ast.AST) -> list[ast.stmt]:
-        """Return the list of statements that this one is in."""
-        fields = (value for _, value in ast.iter_fields(self.parent(statement)))
-        return next((each for each in fields if isinstance(each, list) and statement in each), [])
-
-    # Names
-
-    @functools.cached_property
-    def named(self) -> dict[str, list[ast.AST]]:
-        """Map each identifier to the nodes that use it, as a variable or as an attribute."""
-        found: dict[str, list[ast.AST]] = {}
-        for node in sorted(ast.walk(self.tree), key=position):
-            if name := getattr(node, "id", None) or getattr(node, "attr", None) or _bound(node):
-                found.setdefault(name, []).append(node)
-        return found
-
-    def scopes(self, node: ast.AST) -> Iterator[Scope]:
-        """Innermost first. Decorators and defaults belong to the scope around their function."""
-        child = node
-        for each in self.ancestors(node):
-            if isinstance(each, Function):
-                is_inside = child is each.body or isinstance(child, ast.stmt)
-                if is_inside or isinstance(node, ast.arg) and child is each.args:
-                    yield each
-            elif isinstance(each, Scope):
-                yield each
-            child = each
-
-    def bindings(self, scope: Scope) -> dict[str, list[ast.AST]]:
-        """What gives each name of this scope a value, in the order of the text."""
-        if not self._bindings:
-            named = [(each, name) for each in ast.walk(self.tree) if (name := _bound(each))]
-            for node, name in sorted(named, key=lambda each: position(each[0])):
-                scopes = list(self.scopes(node))
-                home = next(s for s in scopes if name not in _declared(s, ast.Nonlocal))
-                home = self.tree if name in _declared(scopes[0], ast.Global) else home
-                self._bindings.setdefault(home, {}).setdefault(name, []).append(node)
-        return self._bindings.get(scope, {})
-
-    def home(self, name: str, node: ast.AST) -> Scope:
-        """The scope whose variable `name` is, where `node` stands."""
-        for depth, scope in enumerate(self.scopes(node)):
-            if name in _declared(scope, ast.Global):
-                break
-            if name in self.bindings(scope) and not (depth and isinstance(scope, ast.ClassDef)):
-                return scope
-        return self.tree
-
-    def uses(self, name: str, scope: Scope) -> list[ast.Name]:
-        """Where this scope's variable is read, in the order of the text."""
-        named = (each for each in self.named.get(name, ()) if isinstance(each, ast.Name))
-        reads = (each for each in named if not isinstance(each.ctx, ast.Store))
-        return [each for each in reads if self.home(name, each) is scope]
-
-    def reads(self, name: str, scope: Scope) -> list[ast.Name]:
-        """Return the uses of a variable, and the targets of `name += ...`, which read it too."""
-        stores = (each for each in self.bindings(scope).get(name, ()) if isinstance(each, ast.Name))
-        updates = (each for each in stores if isinstance(self.parent(each), ast.AugAssign))
-        return sorted([*self.uses(name, scope), *updates], key=position)
+    # Values
 
     def reaching(self, use: ast.Name) -> list[ast.AST | None]:
         """Return the assignments whose value this read can get. None is for a path with none."""
@@ -241,22 +148,12 @@ class ParsedModule:
         is_method = isinstance(home, ast.FunctionDef) and takes_self(self, home)
         return is_method and syntax.parameters_of(home)[:1] == (node.id,)  # type: ignore[arg-type, attr-defined]
 
-    def free(self, node: ast.AST) -> list[ast.Name]:
-        """The reads in `node` of variables from outside it."""
-        reads = (each for each in every(node, ast.Name) if isinstance(each.ctx, ast.Load))
-        outside = (each for each in reads if not self.holds(node, self.home(each.id, each)))
-        return sorted(outside, key=position)
-
     def fresh(self, name: str, node: ast.AST) -> str:
         """Return a name like this one that nothing in `node` has."""
-        taken = {getattr(each, "id", None) or _bound(each) for each in ast.walk(node)}
+        taken = {getattr(each, "id", None) or bound_name(each) for each in ast.walk(node)}
         while name in taken:
             name += "_"
         return name
-
-
-def every(node: ast.AST, kind: type[_N]) -> Iterator[_N]:
-    return (each for each in ast.walk(node) if isinstance(each, kind))
 
 
 def changes_in_place(code: ParsedModule, use: ast.AST) -> bool:
@@ -284,10 +181,6 @@ def quoted(node: ast.AST) -> str:
     return f"`{text if len(text) <= 70 else text[:70] + '…'}`"
 
 
-def position(node: ast.AST) -> tuple[int, int]:
-    return getattr(node, "lineno", 0), getattr(node, "col_offset", 0)
-
-
 def argument(call: ast.Call, index: int, name: str) -> ast.expr | None:
     by_name = [each.value for each in call.keywords if each.arg == name]
     return next(iter(by_name + call.args[index : index + 1]), None)
@@ -298,29 +191,6 @@ def number(node: ast.AST | None) -> int | float | None:
         return None if (inner := number(node.operand)) is None else -inner
     value = node.value if isinstance(node, ast.Constant) else None
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
-
-
-def _bound(node: ast.AST) -> str | None:
-    if isinstance(node, ast.Name):
-        return node.id if isinstance(node.ctx, ast.Store) else None
-    if isinstance(node, ast.alias):
-        return node.asname or node.name.partition(".")[0]
-    if isinstance(node, ast.arg):
-        return node.arg
-    kinds = ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef, ast.ExceptHandler
-    return node.name if isinstance(node, kinds) else None
-
-
-@functools.lru_cache(maxsize=1024)
-def _declared(scope: Scope, kind: type[ast.Global | ast.Nonlocal]) -> frozenset[str]:
-    is_function = isinstance(scope, ast.FunctionDef | ast.AsyncFunctionDef)
-    pending, names = list(ast.iter_child_nodes(scope)) if is_function else [], set()
-    for node in pending:
-        if isinstance(node, kind):
-            names.update(node.names)
-        elif not isinstance(node, Scope | ast.expr):
-            pending += ast.iter_child_nodes(node)
-    return frozenset(names)
 
 
 @functools.lru_cache(maxsize=64)

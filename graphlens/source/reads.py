@@ -8,6 +8,7 @@ from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.source import syntax
+from graphlens.source.scopes import Scopes
 
 # What these are given never enters a graph.
 _LOGGING_METHODS = ("debug", "info", "warning", "warn", "error", "exception", "critical")
@@ -57,15 +58,21 @@ class FunctionReads(NamedTuple):
 @functools.lru_cache(maxsize=512)
 def reads_of(function: syntax.Definition) -> FunctionReads:
     parts = [part for statement in syntax.body_of(function) for part in ast.walk(statement)]
-    shared = {
-        n for part in parts if isinstance(part, ast.Global | ast.Nonlocal) for n in part.names
+    scopes = Scopes.of(function)
+    # An import gives a name to something from outside, so it does not count as a local.
+    own = {
+        name
+        for scope, bindings in scopes.all_bindings.items()
+        if scope is not scopes.tree
+        for name, nodes in bindings.items()
+        for node in nodes
+        if not (isinstance(node, ast.alias) or scopes.parent(node) is function.args)
     }
+    outer = scopes.bindings(scopes.tree).items()
+    stored = {name for name, nodes in outer if nodes != [function]}
     stores = [part for part in parts if isinstance(getattr(part, "ctx", None), ast.Store)]
-    own = {part.id for part in stores if isinstance(part, ast.Name)} - shared
-    own |= {part.arg for part in parts if isinstance(part, ast.arg)}
-    own |= {part.name for part in parts if isinstance(part, ast.FunctionDef)}
     chains = filter(None, (chain_of(part) for part in stores if not isinstance(part, ast.Name)))
-    stored = shared | {str(chain.steps[-1].key) for chain in chains}
+    stored |= {str(chain.steps[-1].key) for chain in chains}
     inner = {
         id(part.value)
         for part in parts

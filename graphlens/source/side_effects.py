@@ -9,6 +9,7 @@ from collections.abc import Container
 
 from graphlens.source import syntax
 from graphlens.source.reads import Chain, Condition, chain_of, guarded, reads_of
+from graphlens.source.syntax import last_name
 
 APPENDS = ("append", "appendleft", "extend", "insert", "add")
 
@@ -37,7 +38,7 @@ def candidates(
 
 def _runs_once_on_purpose(node: ast.AST) -> bool:
     return isinstance(node, ast.With) and any(
-        _last(getattr(each.context_expr, "func", each)) == "init_scope" for each in node.items
+        last_name(getattr(each.context_expr, "func", each)) == "init_scope" for each in node.items
     )
 
 
@@ -46,7 +47,9 @@ def _is_set_below(function: syntax.Definition, guard: Condition) -> bool:
     if isinstance(guard.test, syntax.Definition):
         return False
     tested = {
-        _last(each) for each in ast.walk(guard.test) if isinstance(each, ast.Name | ast.Attribute)
+        last_name(each)
+        for each in ast.walk(guard.test)
+        if isinstance(each, ast.Name | ast.Attribute)
     }
     tested |= {str(each.value) for each in ast.walk(guard.test) if isinstance(each, ast.Constant)}
     inside = (e for e in ast.walk(function) if getattr(e, "lineno", 0) in guard.lines)
@@ -56,17 +59,13 @@ def _is_set_below(function: syntax.Definition, guard: Condition) -> bool:
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in APPENDS:
             targets = [node.func.value]  # type: ignore[attr-defined]
         names = {
-            _last(getattr(e, "value", e) if isinstance(e, ast.Subscript) else e)
+            last_name(getattr(e, "value", e) if isinstance(e, ast.Subscript) else e)
             for e in targets
             if getattr(e, "id", None) not in own
         }
         if names & tested - {""}:
             return True
     return False
-
-
-def _last(node: ast.AST) -> str:
-    return str(getattr(node, "attr", getattr(node, "id", "")))
 
 
 def counter_of(statement: ast.stmt) -> Chain | None:
@@ -91,7 +90,7 @@ def made_in(function: syntax.Definition) -> frozenset[str]:
     """Its locals, less those that are only another name for something."""
     assignments = (each for each in ast.walk(function) if isinstance(each, ast.Assign))
     aliases = {
-        _last(each.targets[0])
+        last_name(each.targets[0])
         for each in assignments
         if chain_of(each.value) and isinstance(each.targets[0], ast.Name)
     }
@@ -101,7 +100,7 @@ def made_in(function: syntax.Definition) -> frozenset[str]:
     return (
         reads_of(function).own
         - aliases
-        - {_last(part) for each in loops for part in ast.walk(each)}
+        - {last_name(part) for each in loops for part in ast.walk(each)}
     )
 
 
@@ -113,7 +112,7 @@ def reset_in(function: syntax.Definition) -> frozenset[str]:
         if isinstance(node, ast.Assign) and not counter_of(node):
             parts = (part for each in node.targets for part in ast.walk(each))
             found |= {
-                _last(e)
+                last_name(e)
                 for e in parts
                 if isinstance(getattr(e, "ctx", None), ast.Store)
                 and getattr(e, "id", None) not in reads_of(function).own
@@ -123,14 +122,14 @@ def reset_in(function: syntax.Definition) -> frozenset[str]:
             and isinstance(node.func, ast.Attribute)
             and node.func.attr in _EMPTYING
         ):
-            found.add(_last(node.func.value))
+            found.add(last_name(node.func.value))
     return frozenset(found)
 
 
 @functools.lru_cache(maxsize=512)
 def seeds(function: syntax.Definition) -> bool:
     return any(
-        isinstance(each, ast.Call) and _last(each.func) == "seed" for each in ast.walk(function)
+        isinstance(each, ast.Call) and last_name(each.func) == "seed" for each in ast.walk(function)
     )
 
 
@@ -139,11 +138,11 @@ def starts_a_weight(function: syntax.Definition, draw: ast.Call) -> bool:
     holders = (
         e for e in ast.walk(function) if isinstance(e, ast.Assign) and draw in ast.walk(e.value)
     )
-    names = {_last(each.targets[0]) for each in holders}
+    names = {last_name(each.targets[0]) for each in holders}
     makers = (
         e
         for e in ast.walk(function)
-        if isinstance(e, ast.Call) and _WEIGHTS.fullmatch(_last(e.func))
+        if isinstance(e, ast.Call) and _WEIGHTS.fullmatch(last_name(e.func))
     )
     return any(
         part is draw or getattr(part, "id", None) in names

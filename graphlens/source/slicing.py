@@ -9,23 +9,21 @@ from __future__ import annotations
 import ast
 import bisect
 import collections
-import contextlib
 import linecache
 import re
 import sys
-import warnings
 from collections.abc import Container, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.location import Source
 from graphlens.source import cells, documents, locating, syntax, user_code
+from graphlens.source.scopes import Scopes, bound_name, names_bound
 
 _DEFINITIONS = (ast.FunctionDef, ast.AsyncFunctionDef, ast.ClassDef)
 _IMPORTS = (ast.Import, ast.ImportFrom)
 # Each of these runs its parts any number of times.
 _BRANCHING = (*_DEFINITIONS, ast.Lambda, ast.If, ast.IfExp, ast.Match, syntax.Loop)
 _OUR_MAGIC = re.compile(r"^([ \t]*)%graphlens[ \t]+(?=\w)", re.MULTILINE)
-_OTHER_MAGIC = re.compile(r"^([ \t]*)(%%?\w|!\w).*", re.MULTILINE)
 
 
 class SourceCall(NamedTuple):
@@ -53,7 +51,7 @@ class _Block:
         # For each name, the positions of the statements that may bind or change it.
         self.writers: dict[str, list[int]] = collections.defaultdict(list)
         for position, statement in enumerate(statements):
-            for name in set(_written(statement.node)):
+            for name in _written(statement.node):
                 self.writers[name].append(position)
         # How far it has run.
         self.end = len(statements)
@@ -112,7 +110,7 @@ class _Slice:
             self._pending.append((block.outer, block.outer.end, name, attribute))
 
     def _follow_import(self, node: ast.Import | ast.ImportFrom, name: str, attribute: str) -> None:
-        for alias in (each for each in node.names if _bound(each) == name):
+        for alias in (each for each in node.names if bound_name(each) == name):
             around = getattr(node, "module", None) or ""
             inner = f"{around}.{alias.name}".lstrip(".")
             for module, wanted in ((inner, attribute), (around, alias.name)):
@@ -144,51 +142,33 @@ def _file(file: str) -> list[_Statement]:
 
 def _notebook() -> Iterator[_Statement]:
     for number in range(1, (cells.running() or 0) + 1):
-        text = _OTHER_MAGIC.sub(r"\1pass", _OUR_MAGIC.sub(r"\1", cells.typed(number).text))
-        yield from (_Statement(each, f"<cell {number}>", number) for each in _parsed(text))
+        text = _OUR_MAGIC.sub(r"\1", cells.typed(number).text)
+        yield from (_Statement(each, f"<cell {number}>", number) for each in _parsed(text, True))
 
 
-def _parsed(text: str) -> list[ast.stmt]:
-    with contextlib.suppress(SyntaxError, ValueError), warnings.catch_warnings():
-        warnings.simplefilter("ignore")
-        if len(text) <= documents.LARGEST:
-            return ast.parse(text).body
-    return []
+def _parsed(text: str, is_cell: bool = False) -> list[ast.stmt]:
+    # Not the cached tree: nodes are keys here, and two cells can have the same text.
+    parsed = syntax.parse_text(text, is_cell) if len(text) <= documents.LARGEST else None
+    return parsed[0].body if parsed else []
 
 
-def _bound(alias: ast.alias) -> str:
-    return alias.asname or alias.name.partition(".")[0]
+def _written(statement: ast.stmt) -> set[str]:
+    """Return the names that a statement binds, and those that it changes, as `m.add(x)` does."""
+    names = names_bound(statement)
+    if not isinstance(statement, _DEFINITIONS):
+        scopes = Scopes.of(statement)
+        for node in scopes.nodes:
+            match node:
+                case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))):
+                    if next(scopes.scopes(node)) is scopes.tree:
+                        names.add(name)
+    return names
 
 
-def _written(node: ast.AST) -> Iterator[str]:
-    """Yields the names that a statement binds, and those that it changes, as `m.add(x)` does."""
-    if isinstance(node, _DEFINITIONS):
-        yield node.name
-    elif isinstance(node, ast.alias):
-        yield _bound(node)
-    elif isinstance(node, ast.Name) and isinstance(node.ctx, ast.Store):
-        yield node.id
-    else:
-        match node:
-            case ast.Expr(ast.Call(ast.Attribute(ast.Name(name)))):
-                yield name
-        for child in ast.iter_child_nodes(node):
-            yield from _written(child)
-
-
-def _read(node: ast.AST) -> set[tuple[str, str]]:
-    """Returns the outer names that a statement reads, each with the attribute read from it."""
-    match node:
-        case ast.Attribute(ast.Name(name), attribute):
-            return {(name, attribute)}
-        case ast.Name(name, ast.Load()):
-            return {(name, "")}
-    found = set().union(*map(_read, ast.iter_child_nodes(node)))
-    if isinstance(node, ast.FunctionDef):
-        stored = (e for e in ast.walk(node) if isinstance(getattr(e, "ctx", None), ast.Store))
-        own = {*syntax.parameters_of(node), *(getattr(each, "id", "") for each in stored)}
-        return {each for each in found if each[0] not in own}
-    return found
+def _read(statement: ast.stmt) -> set[tuple[str, str]]:
+    """Return the outer names that a statement reads, each with the attribute read from it."""
+    scopes = Scopes.of(statement)
+    return {(each.id, getattr(scopes.parent(each), "attr", "")) for each in scopes.free(statement)}
 
 
 def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[SourceCall]:
@@ -208,7 +188,7 @@ def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[So
                 if isinstance(child, ast.AST):
                     yield from walk(child, node, own, inner)
         if isinstance(node, ast.Call):
-            callee = getattr(node.func, "attr", None) or getattr(node.func, "id", "")
+            callee = syntax.last_name(node.func)
             held = getattr(parent.targets[0], "attr", "") if isinstance(parent, ast.Assign) else ""
             if callee in callees:
                 attribute = (owner, held) if held else None

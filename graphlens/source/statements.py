@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 from dataclasses import dataclass
 
-from graphlens.source.syntax import ParsedFile, parse
+from graphlens.source.syntax import SyntaxTree, last_name, parse
 
 _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.GeneratorExp)
 
@@ -27,7 +27,7 @@ class Statements:
     """Looks up statements. Make a new one for each graph, since files change."""
 
     def __init__(self) -> None:
-        self._files: dict[str, ParsedFile] = {}
+        self._files: dict[str, SyntaxTree] = {}
         self._found: dict[tuple[str, int], Statement] = {}
 
     def at(self, file: str, line: int) -> Statement:
@@ -40,7 +40,7 @@ class Statements:
         return self._found[file, line]
 
 
-def _describe(node: ast.stmt, parsed: ParsedFile) -> Statement:
+def _describe(node: ast.stmt, parsed: SyntaxTree) -> Statement:
     if isinstance(node, (ast.For, ast.While)):
         # AutoGraph turns a `break` into a variable.
         stored = (
@@ -83,11 +83,10 @@ def _targets(node: ast.stmt) -> tuple[str, ...]:
 
 
 def _name(node: ast.AST) -> str:
-    name = node.attr if isinstance(node, ast.Attribute) else getattr(node, "id", "")
-    return "" if name == "_" else name
+    return "" if (name := last_name(node)) == "_" else name
 
 
-def _body_parameters(parts: list[ast.AST], parsed: ParsedFile) -> tuple[str, ...]:
+def _body_parameters(parts: list[ast.AST], parsed: SyntaxTree) -> tuple[str, ...]:
     calls = [p for p in parts if isinstance(p, ast.Call) and _name(p.func) == "while_loop"]
     if len(calls) != 1:
         return ()
