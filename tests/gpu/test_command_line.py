@@ -5,6 +5,8 @@ import pytest
 
 from tests.fresh_python import run_python, start_graphlens
 
+pytestmark = pytest.mark.subprocess
+
 COMPILES_AND_WAITS = """
 import time
 import tensorflow as tf

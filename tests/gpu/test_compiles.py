@@ -2,7 +2,11 @@
 
 import json
 
+import pytest
+
 from tests.fresh_python import run_python
+
+pytestmark = pytest.mark.subprocess
 
 TRAINING = """
     import json, tests.pretend_gpu, keras, numpy as np, tensorflow as tf, graphlens

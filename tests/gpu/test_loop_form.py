@@ -13,7 +13,7 @@ from graphlens.ir.graph import resolved_graph_of
 from graphlens.ir.walk import visits
 from tests import pictures, stories
 
-pytestmark = pytest.mark.usefixtures("gpu")
+pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("gpu")]
 
 TOKENS = np.array([[5, 3, 9, 1], [2, 7, 0, 0]], "int32")
 LABELS = np.ones((2, 3), "float32")
@@ -82,7 +82,7 @@ def test_a_gate_can_be_edited_and_a_nan_in_the_loop_is_found():
     assert "recurrent_kernel" in graphlens.find_nan(graph, TOKENS).message
 
 
-def test_each_way_in_gives_the_loop(tmp_path):
+def test_each_entry_point_gives_the_loop(tmp_path):
     model = model_of(LSTM(4, use_cudnn=True))
     model.compile("adam", "mse")
     untraced = tf.function(lambda tokens: model(tokens))
@@ -185,7 +185,7 @@ def test_another_thread_keeps_cudnn_during_our_trace():
     assert traced and all(map(uses_cudnn, traced))
 
 
-def test_a_recorded_trace_is_shown_as_it_is_with_its_loop_form_on_offer():
+def test_a_recorded_trace_is_shown_as_it_is_and_its_loop_form_is_listed():
     model = model_of(LSTM(4))
     model.compile("adam", "mse")
     step = tf.function(lambda tokens, gain, options: model(tokens) * gain * options["scale"])
@@ -197,8 +197,8 @@ def test_a_recorded_trace_is_shown_as_it_is_with_its_loop_form_on_offer():
 
         traces = sum(site.traces for site in recording.sites)
 
-        for subject, count in ((step, 1), (model, 1), (recording, 2)):
-            offers = graphlens.show(subject)._content.offers
+        for obj, count in ((step, 1), (model, 1), (recording, 2)):
+            offers = graphlens.show(obj)._content.offers
             loops = [each for each in offers if each.name.startswith("Loop form of")]
             # Keras 3.12 has a second function around its step.
             assert len(loops) >= count and {form(e.graph.program()) for e in loops} == {(1, 0)}

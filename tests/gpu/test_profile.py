@@ -64,6 +64,7 @@ def test_each_timed_call_waits_for_the_device(monkeypatch):
     assert "cwcwcw" in "".join(order[3:])
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("gpu")
 def test_a_loop_form_is_timed_with_cudnn_and_its_loops_get_that_time():
     layers = [keras.layers.LSTM(2, return_sequences=True), keras.layers.GRU(2)]
@@ -71,16 +72,18 @@ def test_a_loop_form_is_timed_with_cudnn_and_its_loops_get_that_time():
     model.compile("sgd", "mse")
     batch = tf.ones((2, 3, 2)), tf.ones((2, 2))
     graph = graphlens.trace(model.train_step, batch)
-    subject = resolved_graph_of(graph)
+    resolved = resolved_graph_of(graph)
     # There is no cuDNN kernel here, so the profile is made up from the real graph's op names.
     with pytest.raises(tf.errors.OpError, match="Cudnn"):
         graphlens.profile(graph, batch)
-    real = graphlens.trace(subject.live.with_cudnn).find()
+    real = graphlens.trace(resolved.live.with_cudnn).find()
     kernels = {Kernel(op.name, op.type): 1000.0 if "Cudnn" in op.type else 1.0 for op in real}
-    live = [visit for visit in visits(subject.program) if not visit.is_dead]
-    parts = replacements(SourceLibrary(subject, "profiled"), live)
+    live = [visit for visit in visits(resolved.program) if not visit.is_dead]
+    parts = replacements(SourceLibrary(resolved, "profiled"), live)
 
-    timing = attribution.timing(live, counting.stored_work(subject.program), kernels, 1, 0.0, parts)
+    timing = attribution.timing(
+        live, counting.stored_work(resolved.program), kernels, 1, 0.0, parts
+    )
 
     loops = [visit.path for visit in live if visit.node.kind == "loop"]
     assert [timing.by_op[path].seconds // 1000 for path in loops] == [1] * 4
@@ -90,6 +93,7 @@ def test_a_loop_form_is_timed_with_cudnn_and_its_loops_get_that_time():
     assert timing.unplaced < 0.01 and "cuDNN" in timing.notes[0]
 
 
+@pytest.mark.slow
 def test_a_function_that_tensorflow_swaps_has_its_time_on_its_call():
     """This is how tf_keras gets cuDNN, with the two devices the other way round."""
 
@@ -115,6 +119,7 @@ def test_a_function_that_tensorflow_swaps_has_its_time_on_its_call():
     assert profile.by_op[cosine.path].fate == "ran"
 
 
+@pytest.mark.slow
 def test_tf_keras_keeps_its_gates_where_its_loop_runs():
     graph = graphlens.trace(stories.tf_keras_lstm())
 
@@ -123,6 +128,7 @@ def test_tf_keras_keeps_its_gates_where_its_loop_runs():
     assert {ops[op.path].fate for op in graph.find("Sigmoid", in_loop=True)} == {"ran"}
 
 
+@pytest.mark.slow
 @pytest.mark.usefixtures("gpu")
 def test_a_model_is_timed_under_xla_where_keras_would_use_it():
     model = keras.Sequential([keras.Input((2,)), keras.layers.Dense(2)])
@@ -135,6 +141,7 @@ def test_a_model_is_timed_under_xla_where_keras_would_use_it():
     assert "XLA" not in repr(graphlens.profile(model, x))
 
 
+@pytest.mark.slow
 def test_a_training_step_that_writes_summaries_keeps_the_swap(tmp_path):
     def implementation(function, device):
         attributes = {"api_implements": "swapped_in_training", "api_preferred_device": device}
@@ -163,6 +170,7 @@ def test_a_training_step_that_writes_summaries_keeps_the_swap(tmp_path):
     assert [profile.by_op[op.path].fate for op in swapped] == ["fused", "fused"]
 
 
+@pytest.mark.slow
 def test_a_tf_keras_step_that_writes_summaries_runs_its_loops(tmp_path):
     model, writer = stories.tf_keras_lstm(), tf.summary.create_file_writer(str(tmp_path))
 
@@ -182,6 +190,7 @@ def test_a_tf_keras_step_that_writes_summaries_runs_its_loops(tmp_path):
     assert {ops[op.path].fate for op in graph.find("Sigmoid", in_loop=True)} == {"ran"}
 
 
+@pytest.mark.slow
 def test_keras_s_train_function_is_refused_with_an_iterator():
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")

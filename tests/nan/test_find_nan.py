@@ -31,7 +31,7 @@ def test_a_nan_that_where_drops_does_not_hide_the_one_in_the_output():
         bad = tf.acos(safe + 2)
         return bad
 
-    def healthy(x):
+    def harmless(x):
         return tf.where(x > 0, tf.sqrt(x), 0.0), tf.where(x > 0, x, -np.inf)
 
     x = tf.constant([-1.0, 1.0])
@@ -39,7 +39,7 @@ def test_a_nan_that_where_drops_does_not_hide_the_one_in_the_output():
 
     assert (found.kind, line_of(found)) == ("non_finite", "bad = tf.acos(safe + 2)")
     assert found.message == "The op `bad = Acos` made a NaN. It propagated to the output."
-    assert find(healthy, x) is None
+    assert find(harmless, x) is None
 
 
 def test_a_dropped_nan_that_comes_back_through_the_gradient_is_explained():
@@ -93,6 +93,7 @@ def in_a_branch_of_a_call(weight, xs):
     return total
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loss", [in_a_loop, unrolled, in_a_branch_of_a_call])
 def test_a_gradient_is_blamed_on_its_forward_line_and_step(loss):
     xs = tf.constant([1.0, 1, 0, 1, 1, 1, 1, 1, 1, 1])
@@ -111,6 +112,7 @@ def test_a_loss_that_is_not_returned_is_still_looked_at():
     assert found.message == "The op `RealDiv` made an Inf. It propagated to the loss and `w`."
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("unroll", [False, True])
 def test_a_layer_that_goes_backwards_is_named_with_the_step_in_the_sequence(unroll):
     layer = keras.layers.LSTM(4, go_backwards=True, unroll=unroll, name="back")
@@ -125,7 +127,8 @@ def test_a_layer_that_goes_backwards_is_named_with_the_step_in_the_sequence(unro
     assert "at step 2 (the loop runs from the last step)" in found.message
 
 
-def test_a_spoilt_weight_is_named_and_the_op_that_reads_it_is_alive():
+@pytest.mark.slow
+def test_a_weight_that_holds_a_nan_is_named_and_the_op_that_reads_it_is_not_dead():
     model = keras.Sequential([keras.Input((5, 3)), keras.layers.LSTM(4, name="lstm")], name="net")
     kernel = model.layers[0].cell.recurrent_kernel
     kernel.assign(kernel * np.nan)
@@ -135,7 +138,7 @@ def test_a_spoilt_weight_is_named_and_the_op_that_reads_it_is_alive():
     assert found.message.startswith(f"The weight `{kernel.path}` already held a NaN.")
 
 
-def test_a_metric_that_is_nan_is_healthy_and_an_update_that_overflows_is_not():
+def test_a_metric_that_is_nan_is_harmless_and_an_update_that_overflows_is_not():
     weight, ratio = tf.Variable(3e38, name="w"), tf.Variable(0.0, trainable=False)
 
     def step(rate):
@@ -148,6 +151,7 @@ def test_a_metric_that_is_nan_is_healthy_and_an_update_that_overflows_is_not():
     assert "`AssignSubVariableOp` made an Inf" in find(step, tf.constant(3e38)).message
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("step", [0, 4_321, 4_999])
 def test_a_nan_is_placed_among_thousands_of_steps_that_each_hold_a_harmless_inf(step):
     scale = tf.Variable([1.0, 1.0])
@@ -166,7 +170,8 @@ def test_a_nan_is_placed_among_thousands_of_steps_that_each_hold_a_harmless_inf(
     assert "Sqrt" in found.message and f"at step {step} made" in found.message
 
 
-def test_a_weight_that_a_loop_spoils_is_not_taken_for_healthy_in_later_steps():
+@pytest.mark.slow
+def test_a_nan_that_a_loop_writes_to_a_weight_is_followed_in_later_steps():
     weight = tf.Variable(1.0, name="w")
 
     def run(count):

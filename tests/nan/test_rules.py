@@ -10,6 +10,7 @@ from tests.nan.test_find_nan import find, line_of, training
 from tests.viewer.test_probing import first
 
 
+@pytest.mark.slow
 def test_a_list_that_collects_an_inf_and_then_a_nan_is_not_blamed():
     def explode(x):
         steps = tf.TensorArray(tf.float32, 8)
@@ -24,6 +25,7 @@ def test_a_list_that_collects_an_inf_and_then_a_nan_is_not_blamed():
     ]
 
 
+@pytest.mark.slow
 def test_an_exploding_rnn_is_blamed_at_the_steps_where_its_values_go_bad():
     layer = keras.layers.SimpleRNN(2, activation=None, return_sequences=True)
     model = keras.Sequential([keras.Input((9, 1)), layer])

@@ -17,6 +17,7 @@ def planted(x, n):
     return x
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", [False, True])
 def test_a_slow_op_in_a_branch_in_a_loop_comes_first(jit_compile):
     function, inputs = tf.function(planted, jit_compile=jit_compile), (tf.eye(60), tf.constant(7))
@@ -32,6 +33,7 @@ def test_a_slow_op_in_a_branch_in_a_loop_comes_first(jit_compile):
     assert ("uncompiled run" in repr(profile)) == jit_compile
 
 
+@pytest.mark.slow
 def test_an_lstm_has_its_time_placed_and_a_fused_op_keeps_its_flops():
     model, tokens = stories.text_lstm(), np.ones((4, 20), "int32")
     graph = graphlens.trace(model)
@@ -50,6 +52,7 @@ def test_an_lstm_has_its_time_placed_and_a_fused_op_keeps_its_flops():
     assert "text/html" in profile._repr_mimebundle_()[0]
 
 
+@pytest.mark.slow
 def test_ops_are_placed_under_a_branch_that_inlining_has_renamed():
     graph = graphlens.trace(programs.random_nest(33))
 
@@ -71,6 +74,7 @@ def test_a_cheap_op_is_still_timed_once_tensorflow_knows_that_it_is_cheap():
     assert cosine.fate == "ran" and cosine.seconds > 0
 
 
+@pytest.mark.slow
 def test_a_training_step_trains_nothing():
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
     model.compile("adam", "mse")
@@ -93,7 +97,8 @@ def test_a_running_profiler_and_a_missing_input_are_explained(tmp_path):
         graphlens.profile(stories.gru())
 
 
-def test_a_run_is_shared_out_between_input_layers_and_python():
+@pytest.mark.slow
+def test_the_time_of_a_run_is_divided_between_input_layers_and_python():
     def slowly():
         for _ in range(10):
             time.sleep(0.01)

@@ -14,13 +14,13 @@ def test_an_iterator_a_queue_and_a_python_callback_are_refused_untouched():
     def count(x):
         return tf.numpy_function(lambda x: calls.append(1) or x, [x], x.dtype)
 
-    for function, args, way_round in (
+    for function, args, advice in (
         (lambda source: next(source), [iterator], "Take one batch"),
         (lambda: next(iterator), [], "Take one batch"),
         (lambda: queue.dequeue(), [], "Take one batch"),
         (count, [tf.ones(1)], "stateful=False"),
     ):
-        with pytest.raises(ValueError, match=way_round):
+        with pytest.raises(ValueError, match=advice):
             graphlens.profile(function, *args)
 
     assert (next(iterator), queue.size(), calls) == (0, 3, [])
@@ -46,8 +46,9 @@ def test_tables_files_and_summaries_stay_as_they_were(tmp_path):
     assert {path: path.read_bytes() for path in tmp_path.rglob("*.*")} == before
 
 
+@pytest.mark.slow
 def test_random_numbers_go_on_as_if_there_had_been_no_profile():
-    def draws(is_profiled):
+    def random_numbers(is_profiled):
         generator = tf.random.Generator.from_seed(1)
         inner = tf.function(lambda: tf.random.uniform([], seed=2))
 
@@ -62,4 +63,4 @@ def test_random_numbers_go_on_as_if_there_had_been_no_profile():
             graphlens.profile(step, tf.zeros([]))
         return list(map(float, step(tf.zeros([]))))
 
-    assert draws(is_profiled=True) == draws(is_profiled=False)
+    assert random_numbers(is_profiled=True) == random_numbers(is_profiled=False)

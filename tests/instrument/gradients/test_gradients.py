@@ -14,6 +14,7 @@ def gradient_at(graph, op_type, *args, index=0):
     return graphlens.tap_gradients(graph, op, *args)[op.path]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [*range(5), 21])
 def test_gradients_in_random_nests_are_those_of_an_eager_tape(seed, monkeypatch):
     graph = graphlens.trace(programs.random_nest(seed))
@@ -66,6 +67,7 @@ def test_rows_are_in_forward_order_and_have_their_steps():
     assert found.steps[op.path].tolist() == [[0, 0], [1, 0], [1, 1], [2, 0], [2, 1], [2, 2]]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_a_keras_train_step_gives_the_gradient_of_its_loss_and_trains_nothing(is_nested):
     cell = keras.layers.SimpleRNN(3, kernel_regularizer="l2")
@@ -144,7 +146,7 @@ def test_a_custom_gradient_and_a_stopped_one_count_as_written():
     assert gradient_at(graph, "Cos", X).tolist() == np.zeros((1, 2, 3)).tolist()
 
 
-def test_what_has_no_gradient_is_said():
+def test_a_missing_gradient_is_explained():
     counting = graphlens.trace(stories.nested_control_flow())
     with pytest.raises(ValueError, match="returns no floats"):
         graphlens.tap_gradients(counting, counting.find(type="Sub"), 3)

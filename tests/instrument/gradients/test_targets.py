@@ -39,7 +39,8 @@ def test_an_output_whose_sum_is_constant_gets_a_target_that_varies(head, loss, w
     np.testing.assert_allclose(found["Sin"][0], tape.gradient(total, hidden), rtol=1e-3, atol=1e-6)
 
 
-def test_a_classifier_of_tokens_names_its_target_and_the_way_to_its_loss():
+@pytest.mark.slow
+def test_a_classifier_of_tokens_names_its_target_and_says_how_to_get_its_loss():
     layers = [keras.layers.Embedding(5, 3), keras.layers.SimpleRNN(3)]
     head = keras.layers.Dense(4, activation="softmax")
     model = keras.Sequential([keras.Input((4,), dtype="int32"), *layers, head])
@@ -49,8 +50,8 @@ def test_a_classifier_of_tokens_names_its_target_and_the_way_to_its_loss():
         state = layers[1](layers[0](x))
         predicted, loss = log_of_largest(head(state)), model.compute_loss(x, y, head(state))
 
-    for subject, inputs, target in [(model, x, predicted), (model.train_step, (x, y), loss)]:
-        graph = graphlens.trace(subject, inputs)
+    for obj, inputs, target in [(model, x, predicted), (model.train_step, (x, y), loss)]:
+        graph = graphlens.trace(obj, inputs)
         (op,) = graph.find(type="Tanh", in_loop=True)
         found = graphlens.tap_gradients(graph, op, inputs)[op.path]
         np.testing.assert_allclose(found[-1], tape.gradient(target, state), rtol=1e-3, atol=1e-6)
@@ -77,6 +78,7 @@ def two_given(hidden, x):
     return [tf.exp(hidden), tf.sin(hidden)], [tf.cos(x), x + 1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("uses_tape", [True, False])
 @pytest.mark.parametrize("targets", [product, sum_on_top, scaled_loss, two_given])
 def test_output_gradients_are_followed(targets, uses_tape):

@@ -58,6 +58,7 @@ def small_lstm():
     return stories.recurrent_model(keras, keras.layers.LSTM(16))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [small_lstm, stories.tf_keras_lstm])
 def test_clipping_the_cell_state_matches_a_custom_cell_and_trains(build):
     model = build()
@@ -92,6 +93,7 @@ def test_clipping_the_cell_state_matches_a_custom_cell_and_trains(build):
     assert not np.allclose(model(TOKENS), untouched)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_an_edit_with_no_changes_gives_the_original_on_random_nests(seed):
     nest = programs.random_nest(seed)
@@ -110,6 +112,7 @@ def test_an_edit_with_no_changes_gives_the_original_on_random_nests(seed):
     assert_alike(nest, edited, [x, weight], x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", [2, 4])
 def test_a_new_variable_reaches_every_depth_and_gets_its_gradient(seed):
     nest = programs.random_nest(seed)
@@ -129,6 +132,7 @@ def test_a_new_variable_reaches_every_depth_and_gets_its_gradient(seed):
     assert float(slope) == pytest.approx((losses[0] - losses[1]) / 0.002, rel=0.05)
 
 
+@pytest.mark.slow
 def test_it_saves_loads_is_edited_again_and_converts_to_tflite(tmp_path):
     model = small_lstm()
     graph = graphlens.trace(model, tf.TensorSpec([1, None], tf.int32))
@@ -173,6 +177,7 @@ def test_the_signature_and_the_structure_of_the_outputs_are_kept():
         edited(batch, "test", tf.constant(3.0), shift=tf.constant(2.0))
 
 
+@pytest.mark.slow
 def test_like_its_keras_model_it_takes_tensors_of_another_width():
     model = small_lstm()
     graph, wide = graphlens.trace(model), tf.constant(TOKENS, tf.int64)
@@ -202,6 +207,7 @@ def test_it_replays_the_graph_that_was_shown():
     assert_alike(edited, powers, [x], x)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_loaded", [False, True])
 def test_a_custom_gradient_in_a_loop_is_kept(is_loaded, tmp_path):
     @tf.custom_gradient
@@ -254,6 +260,7 @@ def test_what_cannot_be_edited_is_refused_by_name():
         outputs_and_gradients(edited, [x], x)
 
 
+@pytest.mark.slow
 def test_an_edit_may_have_effects_control_flow_and_a_gradient_of_its_own():
     seen = tf.Variable(0)
 
@@ -282,6 +289,7 @@ def test_an_edit_may_have_effects_control_flow_and_a_gradient_of_its_own():
     assert float(slope) == pytest.approx(np.cos(3) * 1.5**3)
 
 
+@pytest.mark.slow
 def test_an_edit_after_every_op_shows_in_the_diff_and_nothing_else_does():
     graph = graphlens.trace(stories.tf_keras_lstm())
     scale = tf.Variable(1.0)
@@ -310,6 +318,7 @@ def test_an_op_can_be_taken_out_before_a_branch_that_reads_both_its_ends():
     assert_alike(edited, lambda x: tf.exp(2 * x), [x], x)
 
 
+@pytest.mark.slow
 def test_a_layer_may_be_the_edit_and_frozen_layers_stay_frozen():
     model, mixer = small_lstm(), keras.layers.Dense(16)
     model.layers[0].trainable = False
@@ -322,6 +331,7 @@ def test_a_layer_may_be_the_edit_and_frozen_layers_stay_frozen():
     assert len(edited.variables) == len(trainable) + 1
 
 
+@pytest.mark.slow
 def test_a_loaded_function_takes_example_inputs_and_keeps_its_defaults(tmp_path):
     module = tf.Module()
     module.f = tf.function(lambda x, twice=True: tf.exp(x) * (2 if twice else 1))
@@ -334,6 +344,7 @@ def test_a_loaded_function_takes_example_inputs_and_keeps_its_defaults(tmp_path)
     assert edited(x=tf.zeros(1), twice=True) == -2
 
 
+@pytest.mark.slow
 def test_tensorflow_1_control_flow_is_refused_by_name():
     tf.compat.v1.disable_control_flow_v2()
     try:
@@ -349,6 +360,7 @@ def test_tensorflow_1_control_flow_is_refused_by_name():
         graphlens.edit(graphlens.trace(tf.compat.v1.wrap_function(imported, [])))
 
 
+@pytest.mark.slow
 def test_tables_and_unread_variables_are_saved_with_it(tmp_path):
     table = tf.lookup.StaticHashTable(tf.lookup.KeyValueTensorInitializer(["a"], [4]), -1)
     calls = tf.Variable(0)
@@ -364,6 +376,7 @@ def test_tables_and_unread_variables_are_saved_with_it(tmp_path):
     assert tf.saved_model.load(str(tmp_path))("a") == 25
 
 
+@pytest.mark.slow
 def test_a_compiled_function_stays_compiled():
     compiled = tf.function(lambda x: tf.exp(x), jit_compile=True)
     graph = graphlens.trace(compiled, tf.constant(0.0))

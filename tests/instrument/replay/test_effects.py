@@ -18,6 +18,7 @@ def run_each(function, *args):
     return graphlens.tap(graph, op, *args)[op.path]
 
 
+@pytest.mark.slow
 def test_a_table_is_read_as_in_a_call_and_then_put_back():
     table = tf.lookup.experimental.MutableHashTable(tf.string, tf.float32, 0.0)
     table.insert(["kept", "gone"], [5.0, 7.0])
@@ -52,7 +53,7 @@ def test_writes_that_the_graph_never_reads_are_left_out(tmp_path):
     assert [each.name for each in tmp_path.iterdir()] == ["logs"]
 
 
-def test_what_cannot_be_undone_is_refused_with_the_way_round():
+def test_what_cannot_be_undone_is_refused_with_advice():
     numbers, queue = iter(tf.data.Dataset.range(5, 9)), tf.queue.FIFOQueue(9, tf.float32)
     queue.enqueue(X)
     shuffled = tf.data.Dataset.from_tensor_slices(X).shuffle(2, seed=0)
@@ -70,6 +71,7 @@ def test_what_cannot_be_undone_is_refused_with_the_way_round():
     assert (int(next(numbers)), int(queue.size())) == (5, 1)
 
 
+@pytest.mark.slow
 def test_a_dataset_without_state_and_a_stateless_callback_are_run():
     dataset = tf.data.Dataset.from_tensor_slices(X)
 
@@ -80,6 +82,7 @@ def test_a_dataset_without_state_and_a_stateless_callback_are_run():
     assert run_each(total, X).tolist() == [[-2, -4]]
 
 
+@pytest.mark.slow
 def test_each_run_calls_python_as_one_call_does_and_a_profile_never():
     calls = []
 
@@ -131,18 +134,19 @@ def test_a_gradient_passes_through_a_callback_that_is_called_once(head, target, 
 
 
 def test_a_seeded_random_op_keeps_its_sequence():
-    def draw(x):
+    def add_noise(x):
         return -(x * tf.random.uniform([2], seed=1))
 
-    plain, tapped = tf.function(draw), tf.function(draw)
+    plain, tapped = tf.function(add_noise), tf.function(add_noise)
     plain(X), tapped(X)
     run_each(tapped, X)
 
     assert np.array_equal(plain(X), tapped(X))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_nested", [False, True])
-def test_a_tap_draws_the_numbers_that_xla_will(is_nested):
+def test_a_tap_gets_the_same_random_numbers_as_xla(is_nested):
     dropout, generator = keras.layers.Dropout(0.5, seed=1), tf.random.Generator.from_seed(2)
 
     @tf.function(jit_compile=True)

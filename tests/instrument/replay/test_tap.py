@@ -34,6 +34,7 @@ def numpy_gates(inputs, kernel, recurrent_kernel, bias):
     return np.array(gates).swapaxes(0, 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [stories.text_lstm, stories.tf_keras_lstm])
 def test_tapped_gates_equal_a_numpy_lstm_at_every_step(build):
     model = build()
@@ -103,6 +104,7 @@ def test_rows_of_differing_shapes_come_as_a_list_and_several_outputs_as_a_tuple(
     np.testing.assert_allclose(high[2], np.exp(x[:, 1:]), rtol=1e-6)
 
 
+@pytest.mark.slow
 def test_every_op_can_be_tapped_at_once_and_those_without_arrays_say_so():
     graph = graphlens.trace(stories.gru())
     ops = graph.find(dead=True)
@@ -115,6 +117,7 @@ def test_every_op_can_be_tapped_at_once_and_those_without_arrays_say_so():
         assert len(rows) == (4 if "> body >" in op.path else 5 if "> cond >" in op.path else 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_no_row_is_missing_or_out_of_order_in_random_nests(seed):
     graph = graphlens.trace(programs.random_nest(seed))
@@ -165,6 +168,7 @@ def test_variables_keep_their_values_though_the_run_sees_its_own_assignments():
     assert [int(each) for each in (count, unread, passed)] == [10, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_variable_that_the_first_call_sets_is_still_unset_after_a_tap():
     made = []
 
@@ -180,6 +184,7 @@ def test_a_variable_that_the_first_call_sets_is_still_unset_after_a_tap():
     assert [since_first(tf.constant(x)) for x in (1.0, 4.0)] == [0, 3]
 
 
+@pytest.mark.slow
 def test_a_training_step_is_tapped_in_its_gradient_loop_and_trains_nothing():
     graph = graphlens.trace(stories.train_step())
     weights = resolved_graph_of(graph).live.variables
@@ -205,6 +210,7 @@ def test_dropout_gives_the_mask_of_the_next_call():
         graphlens.tap(graph, [], x, training=False)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_nested", [False, True])
 def test_under_xla_it_runs_without_compilation_and_says_so(is_nested):
     @tf.function(jit_compile=True)
@@ -219,6 +225,7 @@ def test_under_xla_it_runs_without_compilation_and_says_so(is_nested):
         assert tap_one(graph, *graph.find(type="Square"), 2.0).tolist() == [4, 16, 256]
 
 
+@pytest.mark.slow
 def test_the_functions_of_a_dataset_are_tapped_unless_they_run_in_parallel():
     graph = graphlens.trace(stories.pipeline())
     assert tap_one(graph, graph.find(type="Mul")[0], 4).tolist() == [0, 4, 8, 12]
@@ -272,6 +279,7 @@ def test_an_example_is_named_after_the_models_input():
     assert tap_one(graph, *graph.find(type="Relu"), point=point).tolist() == [[[0, 2]]]
 
 
+@pytest.mark.slow
 def test_bad_input_names_the_cause():
     model = stories.gru()
     graph = graphlens.trace(model)
@@ -294,6 +302,7 @@ def test_bad_input_names_the_cause():
             graphlens.tap(*arguments)
 
 
+@pytest.mark.slow
 def test_tapping_and_editing_count_at_no_call_site():
     graph = graphlens.trace(stories.nested_control_flow())
     with graphlens.watch() as recording:
@@ -321,7 +330,8 @@ def endless(x, on_step):
     return x
 
 
-def test_a_tap_that_passes_the_cap_is_ended_and_one_that_must_is_never_begun(monkeypatch):
+@pytest.mark.slow
+def test_a_tap_stops_at_the_cap_or_does_not_start_if_its_shapes_exceed_it(monkeypatch):
     monkeypatch.setattr(tapping, "MAX_BYTES", 2**20)
     x, runs = tf.zeros([2**16]), []
     graph = graphlens.trace(lambda x: endless(x, lambda: None), x)
@@ -340,6 +350,7 @@ def test_a_tap_that_passes_the_cap_is_ended_and_one_that_must_is_never_begun(mon
     assert runs == []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["tap", "tap_gradients", "find_nan", "profile"])
 def test_an_interrupt_ends_a_run_that_would_never_end(name):
     # A shell starts a background job with interrupts ignored.
@@ -368,6 +379,7 @@ def test_an_interrupt_ends_a_run_that_would_never_end(name):
             assert not thread.is_alive()
 
 
+@pytest.mark.slow
 def test_a_long_nest_keeps_its_order_and_rows_of_any_shape_or_dtype():
     @tf.function(input_signature=[tf.TensorSpec(None, tf.int32)])
     def count(start):

@@ -38,8 +38,9 @@ def fit(model, x, y):
     return model.fit(x, y, batch_size=4, epochs=2, shuffle=False, verbose=0).history
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("jit_compile", [False, True])
-def test_the_gradient_of_a_root_is_caught_once_at_its_line(jit_compile):
+def test_the_gradient_of_a_square_root_is_caught_once_at_its_line(jit_compile):
     def loss(points, shift):
         squares = tf.reduce_sum((points[:, None] - points[None]) ** 2, axis=-1)
         distances = tf.sqrt(squares + shift)
@@ -60,6 +61,7 @@ def test_the_gradient_of_a_root_is_caught_once_at_its_line(jit_compile):
     assert np.isnan(points.numpy()).all()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("options", [{}, {"steps_per_execution": 3}, {"jit_compile": True}, None])
 def test_a_nan_in_a_late_batch_of_fit_is_found_and_nothing_changes_before_it(options):
     library = keras if options is not None else pytest.importorskip("tf_keras")
@@ -83,6 +85,7 @@ def test_a_nan_in_a_late_batch_of_fit_is_found_and_nothing_changes_before_it(opt
     assert ("in `x` at [29, 4, 0]" in message) == is_argument
 
 
+@pytest.mark.slow
 def test_a_users_layer_is_named_with_its_line():
     model = keras.Sequential(
         [keras.Input((1,)), Root(name="root"), keras.layers.Dense(1)], name="m"
@@ -98,7 +101,7 @@ def test_a_users_layer_is_named_with_its_line():
     assert "batch 8 of epoch 0" in finding.message and "`Sqrt` in `m/root`" in finding.message
 
 
-def test_masks_and_metrics_are_healthy():
+def test_masks_and_metrics_are_not_reported():
     def loss(weight):
         masked = weight + tf.where([True, False], 0.0, -np.inf)
         return tf.nn.softmax(masked)[0]
@@ -135,6 +138,7 @@ def test_an_eager_nan_is_followed_through_an_identity_and_a_split():
     assert "the op `Log` made a NaN" in caught[0].finding.message
 
 
+@pytest.mark.slow
 def test_fit_with_run_eagerly_is_unchanged_and_its_bad_batch_is_found():
     plain, x, y = model_and_data(run_eagerly=True)
     history = fit(plain, x[:8], y[:8])
@@ -150,6 +154,7 @@ def test_fit_with_run_eagerly_is_unchanged_and_its_bad_batch_is_found():
     assert "in `x` at [5, 4, 0]." in message
 
 
+@pytest.mark.slow
 def test_the_guard_keeps_no_function_alive_and_ends_with_its_block():
     gradient = tf.GradientTape.gradient
     with guarded():

@@ -8,6 +8,8 @@ import tensorflow as tf
 from tests.nan.guard.test_guard import guarded
 from tests.nan.test_find_nan import line_of, training
 
+pytestmark = pytest.mark.slow
+
 
 def infinite_at_zero(weight, x):
     """The gradient stays finite, so the weights never show it."""
@@ -50,7 +52,7 @@ def test_a_bad_loss_that_is_not_returned_is_reported(hide, jit_compile):
     assert np.isclose(weight.numpy(), 0.8 ** (8 if hide is in_a_loop else 4))
 
 
-def test_a_loss_that_cannot_be_seen_is_said_once():
+def test_a_loss_that_cannot_be_seen_gives_one_warning():
     def loss(weight):
         return weight * tf.reshape(tf.numpy_function(lambda: np.float32(1), [], tf.float32), ())
 
@@ -112,7 +114,7 @@ def test_a_bad_validation_loss_is_reported_and_training_is_still_watched(options
 
 
 @pytest.mark.skipif(keras.version().startswith("3.12"), reason="Its step reads the iterator.")
-def test_a_place_in_a_shuffled_batch_is_given_in_the_users_array():
+def test_an_index_in_a_shuffled_batch_is_given_in_the_users_array():
     for has_array, place in [(True, "`y` at [17, 0]."), (False, "`y` at [1, 0] of this batch.")]:
         model, x, y = model_and_data()
         y[17] = np.nan
