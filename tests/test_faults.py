@@ -1,4 +1,4 @@
-"""Each script in tests/faults marks the line that its finding must name. Its twin has none."""
+"""Each script in tests/faults marks the line that its finding must name. Its fixed copy has none."""
 
 import json
 import re
@@ -18,7 +18,7 @@ FOLDER = Path(__file__).parent / "faults"
 # XLA's compiles are counted only where recording began before the first, and NaNs only if asked.
 ELSEWHERE = ("xla_recompiles_per_shape", "nan_gradient_of_sqrt")
 FAULTS = [e for e in sorted(FOLDER.glob("*.py")) if not e.stem.startswith(("ok_", *ELSEWHERE))]
-HEALTHY = [*sorted(FOLDER.glob("ok_*.py")), *sorted(FOLDER.glob("fixed/*.py"))]
+SOUND = [*sorted(FOLDER.glob("ok_*.py")), *sorted(FOLDER.glob("fixed/*.py"))]
 WITHOUT_A_PATCH = (
     "autograph_has_no_source",
     "py_function_loses_shape",
@@ -41,7 +41,8 @@ def marked(script):
 
 
 @pytest.mark.parametrize("script", FAULTS, ids=lambda script: script.stem)
-def test_a_fault_is_named_at_its_line_and_its_patch_cures_it(script, tmp_path):
+@pytest.mark.slow
+def test_a_fault_is_named_at_its_line_and_its_patch_fixes_it(script, tmp_path):
     skip_if_it_aborts(script)
     before, (line, kind) = Run(tmp_path, {"main.py": script.read_text()}), marked(script)
     finding = before.finding()
@@ -52,15 +53,15 @@ def test_a_fault_is_named_at_its_line_and_its_patch_cures_it(script, tmp_path):
         assert (after.error, after.findings) == (None, [])
 
 
-@pytest.mark.parametrize(
-    "script", HEALTHY, ids=lambda script: f"{script.parent.name}-{script.stem}"
-)
-def test_a_twin_or_a_look_alike_is_healthy(script, tmp_path):
+@pytest.mark.parametrize("script", SOUND, ids=lambda script: f"{script.parent.name}-{script.stem}")
+@pytest.mark.slow
+def test_a_fixed_copy_or_a_look_alike_raises_no_finding(script, tmp_path):
     skip_if_it_aborts(script)
     run = Run(tmp_path, {"main.py": script.read_text()})
     assert (run.error, run.findings) == (None, [])
 
 
+@pytest.mark.subprocess
 def test_compiles_are_counted_by_site_and_leave_nothing_behind(tmp_path):
     more = """
 import os, subprocess, sys, keras
@@ -90,6 +91,7 @@ assert os.environ["XLA_FLAGS"] == "--xla_cpu_enable_fast_math=false"
     assert not list((tmp_path / "tmp").glob("graphlens*"))
 
 
+@pytest.mark.subprocess
 def test_compiles_are_unknown_once_xla_has_compiled():
     printed = run_python("""
         import tensorflow as tf, graphlens
@@ -129,6 +131,7 @@ def test_the_explorer_opens_on_the_op_that_cuts_the_gradient():
     assert graphlens.show(recording).selected.type == "Round"
 
 
+@pytest.mark.slow
 def test_real_models_raise_no_alarm(tmp_path):
     with graphlens.watch() as recording:
         for make in real_models.ALL[2:]:
@@ -148,6 +151,7 @@ def test_real_models_raise_no_alarm(tmp_path):
     assert recording.findings == []
 
 
+@pytest.mark.slow
 def test_recording_changes_no_bit():
     def train():
         keras.utils.set_random_seed(0)

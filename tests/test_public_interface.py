@@ -70,6 +70,7 @@ def test_graphs(tmp_path):
     assert all(isinstance(graphlens.show(each), graphlens.Explorer) for each in (graph, found))
 
 
+@pytest.mark.subprocess
 def test_files(tmp_path):
     model = tf.Module()
     specs = graphlens.spec_like({"a": np.ones(2, "float32")})
@@ -117,6 +118,7 @@ def test_magics_and_the_mark():
         InteractiveShell.clear_instance()
 
 
+@pytest.mark.subprocess
 def test_the_run_command(tmp_path):
     (tmp_path / "job.py").write_text("import sys; print(sys.argv[1:])")
     flags = "--report", "r.json", "--html", "r.html", "--max-traces", "0"

@@ -2,6 +2,10 @@ import subprocess
 import sys
 import textwrap
 
+import pytest
+
+pytestmark = pytest.mark.subprocess
+
 
 def run_pytest(folder, text):
     (folder / "test_it.py").write_text(textwrap.dedent(text))

@@ -68,7 +68,7 @@ def test_an_unknown_is_not_zero_and_a_profile_tells_it(exported):
 
     picture = exported(graphlens.show(graphlens.profile(model, np.ones((2, 30), "int32"))))
     expect(picture.root.get_by_label("Colour by")).to_have_value("time")
-    assert picture.find(r"While.* · [\d.]+ .s \(\d+%\)") and names(picture)[0].startswith("lstm")
+    assert picture.find(r"While.* · [\d.]+ .s \([\d.]+%\)") and names(picture)[0].startswith("lstm")
     assert colour(picture, "flops").find(r"While.* · 12 MFLOPs")
 
 
