@@ -62,6 +62,7 @@ def test_ops_are_placed_under_a_branch_that_inlining_has_renamed():
     assert {each.fate for each in products if each.runs} == {"ran"}
 
 
+@pytest.mark.slow
 def test_a_cheap_op_is_still_timed_once_tensorflow_knows_that_it_is_cheap():
     def cheap(x):
         for _ in tf.range(500):

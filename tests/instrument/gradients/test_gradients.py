@@ -119,6 +119,7 @@ def in_a_function(y):
 @pytest.mark.parametrize(
     "losses", [with_a_metric, with_a_sum_on_top, with_a_penalty, for_each_example, in_a_function]
 )
+@pytest.mark.slow
 def test_the_loss_of_a_custom_step_is_found_though_it_is_not_returned(losses):
     weight = tf.Variable(tf.eye(3))
 

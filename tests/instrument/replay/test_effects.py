@@ -109,6 +109,7 @@ def _largest(y):
         (lambda z: z - tf.reduce_mean(z), _largest, "the largest value"),
     ],
 )
+@pytest.mark.slow
 def test_a_gradient_passes_through_a_callback_that_is_called_once(head, target, name):
     calls = []
 
@@ -133,6 +134,7 @@ def test_a_gradient_passes_through_a_callback_that_is_called_once(head, target, 
     assert calls == [1]
 
 
+@pytest.mark.slow
 def test_a_seeded_random_op_keeps_its_sequence():
     def add_noise(x):
         return -(x * tf.random.uniform([2], seed=1))

@@ -87,6 +87,7 @@ def test_a_tap_does_not_clash_with_the_function_of_an_earlier_one():
     assert tap_one(graph, graph.find()[0], 1.0).tolist() == [1] and kept
 
 
+@pytest.mark.slow
 def test_rows_of_differing_shapes_come_as_a_list_and_several_outputs_as_a_tuple():
     def prefixes(x):
         total = 0.0
@@ -148,6 +149,7 @@ def test_no_row_is_missing_or_out_of_order_in_random_nests(seed):
             assert sum(counts.values()) == runs(caller)
 
 
+@pytest.mark.slow
 def test_variables_keep_their_values_though_the_run_sees_its_own_assignments():
     count, unread = tf.Variable(10), tf.Variable(0)
 
@@ -254,6 +256,7 @@ def test_dicts_ragged_tensors_strings_and_large_constants():
     assert joined.tolist() == [f"{greeting}you".encode()]
 
 
+@pytest.mark.slow
 def test_values_over_the_cap_are_refused(monkeypatch):
     monkeypatch.setattr(tapping, "MAX_BYTES", 2**20)
 
@@ -311,6 +314,7 @@ def test_tapping_and_editing_count_at_no_call_site():
     assert recording.sites == []
 
 
+@pytest.mark.slow
 def test_each_row_has_the_step_of_each_loop_around_it():
     graph = graphlens.trace(stories.nested_control_flow())
     inner, (skipping,) = graph.find(type="AddV2", name="*cond/while/add"), graph.find(type="Sub")
