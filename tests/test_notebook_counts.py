@@ -76,6 +76,37 @@ def test_a_kept_finding_moves_with_its_line_and_patches_the_cell_as_it_is(notebo
     assert card["changes"][0]["copy"].startswith("print('start')")
 
 
+@pytest.mark.parametrize(
+    "typo",
+    [
+        FLOATS.format(8).replace("10)", "10"),
+        FLOATS.format(8).replace("step(", "stpe("),
+        "for i in range(8) y = step(tf.ones(2), i / 10)",
+    ],
+)
+@pytest.mark.parametrize("more", [0, 1])
+def test_a_typo_in_the_call_loses_no_finding(notebook, typo, more):
+    notebook.run(a=STEP, b=FLOATS.format(8))
+    notebook.fail(b=typo)
+    assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
+    notebook.run(b=FLOATS.format(8 + more))
+    assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
+    notebook.fail(b=typo)
+    notebook.run(b="y = 1")
+    assert rows(notebook.whole) == []
+
+
+def test_the_counts_of_a_helper_add_up_after_its_cell_is_edited(notebook):
+    train = "def train(count):\n    {}\n    for i in range(count):\n        step(tf.ones(2), i)"
+    notebook.run(a=STEP)
+    for count in (8, 9, 11):
+        notebook.run(b=train.format("pass\n    " * count), c=f"train({count})")
+        assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
+    notebook.run(b=train.format("pass"))
+    notebook.run(b=train.format("pass").replace(", i)", ", tf.constant(i + 0.5))"), c="train(11)")
+    assert rows(notebook.whole) == [(11, 1, [])]
+
+
 def test_a_few_traces_in_each_run_add_up(notebook):
     notebook.run(a=STEP)
     for rate in range(5):

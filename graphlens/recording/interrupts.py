@@ -12,27 +12,23 @@ import time
 from collections.abc import Callable
 from typing import Any
 
+from graphlens.tf_internal import hooks
+
 # Lets the main thread leave the hook, which would drop the interrupt too.
 _SECONDS_TO_WAIT = 0.01
 
 
-def install() -> Callable[[], None]:
-    """Return the function that undoes it."""
-    earlier = sys.unraisablehook
+def install() -> hooks.Undo:
+    """Start to deliver dropped interrupts, and return the function that stops it."""
+    return hooks.around(sys, "unraisablehook", _on_unraisable)
 
-    def hook(unraisable: Any) -> None:
-        if unraisable.exc_type is KeyboardInterrupt and not sys.is_finalizing():
-            # `threading` takes locks that the interrupted code may hold.
-            _thread.start_new_thread(_interrupt_soon, ())
-        else:
-            earlier(unraisable)
 
-    def uninstall() -> None:
-        if sys.unraisablehook is hook:
-            sys.unraisablehook = earlier
-
-    sys.unraisablehook = hook
-    return uninstall
+def _on_unraisable(report: Callable[[Any], None], unraisable: Any) -> None:
+    if unraisable.exc_type is KeyboardInterrupt and not sys.is_finalizing():
+        # `threading` takes locks that the interrupted code may hold.
+        _thread.start_new_thread(_interrupt_soon, ())
+    else:
+        report(unraisable)
 
 
 def _interrupt_soon() -> None:

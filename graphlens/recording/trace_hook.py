@@ -17,16 +17,13 @@ from graphlens.recording import interrupts
 from graphlens.recording.describe import describe
 from graphlens.recording.events import creations, install_hooks
 from graphlens.recording.store import TraceStore
-from graphlens.tf_internal import MOVED
-from graphlens.tf_internal.functions import (
-    TraceRequest,
-    set_trace_builder,
-    trace_builder,
-    trace_request,
-)
+from graphlens.tf_internal import hooks
+from graphlens.tf_internal.functions import TraceRequest, trace_request
 
 # Failed traces that are nested deeper are those of a function that calls itself.
 _DEEPEST_DRAWN = 8
+
+_Active = Callable[[], Sequence[TraceStore]]
 
 
 @contextlib.contextmanager
@@ -39,28 +36,32 @@ def our_traces() -> Iterator[None]:
         thread.is_ours = before
 
 
-def install(
-    active: Callable[[], Sequence[TraceStore]], give_up: Callable[[Exception], None]
-) -> Callable[[], None]:
-    """Returns the function that undoes it."""
-    build = trace_builder()
-    installed = True
+def install(active: _Active, give_up: Callable[[Exception], None]) -> hooks.Undo:
+    """Set all the hooks of a recording, and return the function that removes them."""
+    return hooks.together(
+        hooks.wrap_tracing(functools.partial(_recording_wrapper, active, give_up)),
+        install_hooks.start(active),
+        interrupts.install(),
+    )
 
-    @functools.wraps(build)
+
+def _recording_wrapper(
+    active: _Active, give_up: Callable[[Exception], None], hook: hooks.Hook
+) -> Callable[..., Any]:
     def build_and_record(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
-        if not installed:
-            return build(*args, **kwargs)
+        if not hook.is_on:
+            return hook.inner(*args, **kwargs)
         before, outer = thread.running, active_traces.innermost()
         running = thread.running = ActiveTrace(sys._getframe())  # noqa: SLF001
         active_traces.everywhere.append(running)
         concrete, failure = None, None
         try:
-            concrete = build(*args, **kwargs)
+            concrete = hook.inner(*args, **kwargs)
             return concrete
         except BaseException as error:
             failure = error
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            hooks.drop_own_frame(error)
             raise
         finally:
             seconds = time.perf_counter() - running.started - running.nested_seconds
@@ -80,20 +81,7 @@ def install(
             if outer:
                 outer.nested_seconds += time.perf_counter() - running.started
 
-    def uninstall() -> None:
-        nonlocal installed
-        installed = False
-        stop_listening()
-        stop_redelivering()
-        # If another tool has wrapped ours since, ours stays as a plain pass-through.
-        with contextlib.suppress(*MOVED):
-            if trace_builder() is build_and_record:
-                set_trace_builder(build)
-
-    stop_listening = install_hooks.start(active)
-    stop_redelivering = interrupts.install()
-    set_trace_builder(build_and_record)
-    return uninstall
+    return build_and_record
 
 
 def _record(

@@ -13,8 +13,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.tf_internal.functions import skip_autograph
-from graphlens.tf_internal.hooks import wrap
+from graphlens.tf_internal import hooks
 
 # Takes the concrete function, its arguments, its captures, and TensorFlow's own way to call it.
 Interceptor = Callable[[Any, Sequence[Any], Sequence[Any], Callable[..., Any]], Any]
@@ -115,24 +114,11 @@ def call_back_with_tensors(
 
 @contextlib.contextmanager
 def wrapping(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None]:
-    """Each call of the method goes to `around`, with the method as a first argument."""
-    is_on = True
-
-    def make(method: Callable[..., Any]) -> Callable[..., Any]:
-        def wrapper(*args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            return around(method, *args, **kwargs) if is_on else method(*args, **kwargs)
-
-        skip_autograph(wrapper)
-        return wrapper
-
-    skip_autograph(around)
-    undo = wrap(owner, name, make)
+    """Apply `hooks.around` for the length of a `with` block."""
+    undo = hooks.around(owner, name, around)
     try:
         yield
     finally:
-        # If another tool has wrapped ours since, ours stays as a plain pass-through.
-        is_on = False
         undo()
 
 

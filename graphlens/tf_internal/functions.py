@@ -7,7 +7,7 @@ import importlib
 import inspect
 import threading
 from collections.abc import Callable, Iterator, Sequence
-from types import FrameType
+from types import FrameType, ModuleType
 from typing import Any, NamedTuple
 
 import tensorflow as tf
@@ -35,17 +35,19 @@ class TraceRequest(NamedTuple):
     context: Any
 
 
-def trace_builder() -> Callable[..., Any]:
-    """The function that TensorFlow calls on a cache miss. Raises if it is not as we know it."""
+def function_class() -> type:
+    """Return the class of a `tf.function`."""
+    from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
+
+    return Function  # type: ignore[no-any-return]
+
+
+def tracing_module() -> ModuleType:
+    """Return the module whose function makes each trace. Raise if that function has changed."""
     module = importlib.import_module(_TRACING)
-    builder: Callable[..., Any] = module._create_concrete_function
-    if list(inspect.signature(builder).parameters) != _TRACE_PARAMETERS:
+    if list(inspect.signature(module._create_concrete_function).parameters) != _TRACE_PARAMETERS:
         raise TypeError("_create_concrete_function has other parameters")
-    return builder
-
-
-def set_trace_builder(builder: Callable[..., Any]) -> None:
-    vars(importlib.import_module(_TRACING))["_create_concrete_function"] = builder
+    return module
 
 
 def trace_request(args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType) -> TraceRequest:

@@ -1,108 +1,218 @@
-"""The methods of TensorFlow's that a recording listens at."""
+"""Puts hooks on TensorFlow's and Keras's functions, and removes them in any order.
+
+Every hook goes through `wrap`. `before`, `after` and `around` are its usual forms.
+"""
 
 from __future__ import annotations
 
 import functools
 import sys
+import threading
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import tensorflow as tf
 
 from graphlens.errors import optional
+from graphlens.tf_internal.functions import function_class, skip_autograph, tracing_module
 
 Undo = Callable[[], None]
 
 
-def wrap(owner: Any, name: str, make: Callable[[Any], Callable[..., Any]]) -> Undo:
-    """`make` takes the method and gives what stands in for it."""
-    return _replace(owner, name, lambda original: functools.wraps(original)(make(original)))
+@dataclass(eq=False, slots=True)
+class Hook:
+    """One wrapper in the chain around a function. The wrapper reads these fields at each call."""
+
+    owner: Any
+    name: str
+    # The next function in the chain. It changes when a hook below this one is removed.
+    inner: Any
+    # True if `inner` belongs to a base class of the owner.
+    is_inherited: bool
+    wrapper: Any = None
+    # If another tool has wrapped ours, ours cannot be taken out. It must then only call `inner`.
+    is_on: bool = True
+
+    def remove(self) -> None:
+        """Take the wrapper out of its chain, wherever it is. A second call does nothing."""
+        with _lock:
+            if not self.is_on:
+                return
+            self.is_on = False
+            _installed.remove(self)
+            for outer in _installed:
+                if outer.inner is self.wrapper:
+                    outer.inner = self.inner
+                    outer.is_inherited |= self.is_inherited
+            if vars(self.owner).get(self.name) is not self.wrapper:
+                return
+            if self.is_inherited:
+                delattr(self.owner, self.name)
+            else:
+                setattr(self.owner, self.name, self.inner)
 
 
-def _replace(owner: Any, name: str, make: Callable[[Any], Any]) -> Undo:
-    original, was_own = getattr(owner, name), name in vars(owner)
-    wrapper = make(original)
-    setattr(owner, name, wrapper)
+_installed: list[Hook] = []
+# A finalizer may remove a hook while the same thread adds one.
+_lock = threading.RLock()
+
+
+def wrap(owner: Any, name: str, make: Callable[[Hook], Any]) -> Undo:
+    """Replace a function or property of a class or module with `make(hook)`."""
+    with _lock:
+        hook = Hook(owner, name, getattr(owner, name), name not in vars(owner))
+        hook.wrapper = make(hook)
+        if callable(hook.wrapper):
+            functools.update_wrapper(hook.wrapper, hook.inner)
+        setattr(owner, name, hook.wrapper)
+        _installed.append(hook)
+    return hook.remove
+
+
+def before(owner: Any, name: str, listener: Callable[..., None]) -> Undo:
+    """Call the listener before each call of a function, with the call's positional arguments."""
+
+    def make(hook: Hook) -> Callable[..., Any]:
+        def notify_and_call(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if hook.is_on:
+                listener(*args)
+            try:
+                return hook.inner(*args, **kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+
+        return notify_and_call
+
+    return wrap(owner, name, make)
+
+
+def after(owner: Any, name: str, listener: Callable[..., None]) -> Undo:
+    """Call `listener(result, *args, **kwargs)` after each call of a function that returns."""
+
+    def make(hook: Hook) -> Callable[..., Any]:
+        def call_and_notify(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            try:
+                result = hook.inner(*args, **kwargs)
+            except BaseException as error:
+                drop_own_frame(error)
+                raise
+            if hook.is_on:
+                listener(result, *args, **kwargs)
+            return result
+
+        return call_and_notify
+
+    return wrap(owner, name, make)
+
+
+def around(owner: Any, name: str, replacement: Callable[..., Any]) -> Undo:
+    """Send each call of a function to `replacement(function, *args, **kwargs)`."""
+
+    def make(hook: Hook) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            if hook.is_on:
+                return replacement(hook.inner, *args, **kwargs)
+            return hook.inner(*args, **kwargs)
+
+        skip_autograph(wrapper)
+        return wrapper
+
+    skip_autograph(replacement)
+    return wrap(owner, name, make)
+
+
+def together(*undos: Undo) -> Undo:
+    """Return one function that removes all these hooks."""
 
     def undo() -> None:
-        # If another tool has wrapped ours since, ours has to stay.
-        if vars(owner).get(name) is wrapper:
-            setattr(owner, name, original) if was_own else delattr(owner, name)
+        for each in reversed(undos):
+            each()
 
     return undo
 
 
-def on_new_op(listener: Callable[[Any], None]) -> Undo:
-    """Calls it with each new op of a function. The op has its stack by then, without us in it."""
-    from tensorflow.python.framework.func_graph import FuncGraph
-
-    def make(finish: Any) -> Callable[..., Any]:
-        def finish_and_tell(graph: Any, op: Any, *args: Any, **kwargs: Any) -> None:
-            finish(graph, op, *args, **kwargs)
-            listener(op)
-
-        return finish_and_tell
-
-    return wrap(FuncGraph, "_create_op_helper", make)
+def drop_own_frame(error: BaseException) -> None:
+    """Remove the wrapper that caught this error from its traceback, which the user will read."""
+    error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
 
 
-def on_eager_call(listener: Callable[[], None]) -> Undo:
-    """Calls it when `run_functions_eagerly` keeps a function from being traced."""
-    from tensorflow.python.eager.polymorphic_function import eager_function_run
-    from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
-
-    def is_eager(_function: Any) -> bool:
-        if eager_function_run.RUN_FUNCTIONS_EAGERLY:
-            listener()
-            return True
-        return False
-
-    if not hasattr(eager_function_run, "RUN_FUNCTIONS_EAGERLY"):
-        raise AttributeError("RUN_FUNCTIONS_EAGERLY has moved")
-    return _replace(Function, "_run_functions_eagerly", lambda _: property(is_eager))
+def wrap_tracing(make: Callable[[Hook], Any]) -> Undo:
+    """Wrap the function that TensorFlow calls to make a trace, after a cache miss."""
+    return wrap(tracing_module(), "_create_concrete_function", make)
 
 
-def on_new_function(listener: Callable[[Any], None]) -> Undo:
-    """Call the listener with each new `tf.function`."""
-    from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
-
-    def make(init: Any) -> Callable[..., Any]:
-        def init_and_tell(function: Any, *args: Any, **kwargs: Any) -> None:
-            init(function, *args, **kwargs)
-            listener(function)
-
-        return init_and_tell
-
-    return wrap(Function, "__init__", make)
-
-
-def wrap_calls(make: Callable[[Any], Callable[..., Any]]) -> Undo:
-    """Every call of a graph goes through this method of its concrete function."""
+def wrap_calls(make: Callable[[Hook], Any]) -> Undo:
+    """Wrap the method of a concrete function that every call of a graph goes through."""
     from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 
     return wrap(ConcreteFunction, "_call_flat", make)
 
 
-def wrap_elements(make: Callable[[Any], Callable[..., Any]]) -> Undo:
-    """Every element of a dataset comes from this method of its iterator."""
+def on_new_op(listener: Callable[[Any], None]) -> Undo:
+    """Call the listener with each new op of a function, after the op has taken its stack."""
+    from tensorflow.python.framework.func_graph import FuncGraph
+
+    # This runs for every op, so it saves the extra call that `after` would need.
+    def make(hook: Hook) -> Callable[..., Any]:
+        def finish_and_notify(graph: Any, op: Any, *args: Any, **kwargs: Any) -> None:
+            hook.inner(graph, op, *args, **kwargs)
+            if hook.is_on:
+                listener(op)
+
+        return finish_and_notify
+
+    return wrap(FuncGraph, "_create_op_helper", make)
+
+
+def on_eager_call(listener: Callable[[], None]) -> Undo:
+    """Call the listener when `run_functions_eagerly` keeps a function from being traced."""
+    from tensorflow.python.eager.polymorphic_function import eager_function_run
+
+    def make(hook: Hook) -> property:
+        def is_eager(function: Any) -> bool:
+            if not eager_function_run.RUN_FUNCTIONS_EAGERLY:
+                return False
+            if hook.is_on:
+                listener()
+            return bool(hook.inner.__get__(function))
+
+        return property(is_eager)
+
+    if not hasattr(eager_function_run, "RUN_FUNCTIONS_EAGERLY"):
+        raise AttributeError("RUN_FUNCTIONS_EAGERLY has moved")
+    return wrap(function_class(), "_run_functions_eagerly", make)
+
+
+def on_new_function(listener: Callable[[Any], None]) -> Undo:
+    """Call the listener with each new `tf.function`."""
+    return _after_method(function_class(), "__init__", listener)
+
+
+def _after_method(owner: type, name: str, listener: Callable[[Any], None]) -> Undo:
+    return after(owner, name, lambda _result, instance, /, *_, **__: listener(instance))
+
+
+def on_element(listener: Callable[[Any], None]) -> Undo:
+    """Call the listener with a dataset's iterator, each time that it is asked for an element."""
     from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
-    return wrap(OwnedIterator, "_next_internal", make)
+    return before(OwnedIterator, "_next_internal", listener)
 
 
 def on_iterator(listener: Callable[[Any, list[Any]], None]) -> Undo:
-    """Calls it with each new iterator, and the graphs of its dataset's functions."""
+    """Call the listener with each new iterator, and the graphs of its dataset's functions."""
     from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
-    def make(create: Any) -> Callable[..., Any]:
-        def create_and_tell(iterator: Any, dataset: Any) -> None:
-            create(iterator, dataset)
-            with optional("The check of a dataset's functions"):
-                listener(iterator, _graphs_of(dataset))
+    def notify(_result: None, iterator: Any, dataset: Any) -> None:
+        with optional("The check of a dataset's functions"):
+            listener(iterator, _graphs_of(dataset))
 
-        return create_and_tell
-
-    return wrap(OwnedIterator, "_create_iterator", make)
+    return after(OwnedIterator, "_create_iterator", notify)
 
 
 def _graphs_of(dataset: Any) -> list[Any]:
@@ -114,111 +224,68 @@ def _graphs_of(dataset: Any) -> list[Any]:
 
 
 def on_gradient(on_switch: Callable[[Any], None], on_gradient: Callable[..., None]) -> Undo:
-    """`on_switch(tape)` as one starts or stops; `on_gradient(tape, target, sources, result)`."""
+    """Call `on_switch(tape)` when a tape starts or stops, and `on_gradient` after each gradient.
 
-    def switching(switch: Any) -> Callable[..., Any]:
-        def switch_and_tell(tape: Any) -> None:
-            switch(tape)
-            on_switch(tape)
+    `on_gradient` gets the tape, the target, the sources and the result.
+    """
 
-        return switch_and_tell
+    def notify(result: Any, tape: Any, target: Any, sources: Any, *_: Any, **__: Any) -> None:
+        on_gradient(tape, target, sources, result)
 
-    def asking(gradient: Any) -> Callable[..., Any]:
-        def ask_and_tell(self: Any, target: Any, sources: Any, *args: Any, **kwargs: Any) -> Any:
-            try:
-                result = gradient(self, target, sources, *args, **kwargs)
-            except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                raise
-            on_gradient(self, target, sources, result)
-            return result
-
-        return ask_and_tell
-
-    tape = tf.GradientTape
     return together(
-        wrap(tape, "_push_tape", switching),
-        wrap(tape, "_pop_tape", switching),
-        wrap(tape, "gradient", asking),
+        _after_method(tf.GradientTape, "_push_tape", on_switch),
+        _after_method(tf.GradientTape, "_pop_tape", on_switch),
+        after(tf.GradientTape, "gradient", notify),
     )
 
 
 def on_fallback(listener: Callable[[Any, str], None]) -> Undo:
-    """Calls it with each op that is vectorized by a While, and TensorFlow's reason."""
+    """Call the listener with each op that `vectorized_map` runs in a While, and the reason."""
     from tensorflow.python.ops.parallel_for import pfor
 
-    def make(fall_back: Any) -> Callable[..., Any]:
-        def tell_and_fall_back(
-            pfor_input: Any, root_cause: str = "", *args: Any, **kwargs: Any
-        ) -> Any:
-            listener(pfor_input.op, root_cause)
-            return fall_back(pfor_input, root_cause, *args, **kwargs)
+    def notify(convert: Any, pfor_input: Any, root_cause: str = "", *args: Any, **kw: Any) -> Any:
+        listener(pfor_input.op, root_cause)
+        return convert(pfor_input, root_cause, *args, **kw)
 
-        return tell_and_fall_back
-
-    return wrap(pfor, "_fallback_converter", make)
+    return around(pfor, "_fallback_converter", notify)
 
 
 def on_converter_error(listener: Callable[[Exception], None]) -> Undo:
+    """Call the listener with each error that the TFLite converter raises."""
     from tensorflow.lite.python.lite import TFLiteConverterBase
 
-    def make(convert: Any) -> Callable[..., Any]:
-        def convert_and_tell(*args: Any, **kwargs: Any) -> Any:
+    def make(hook: Hook) -> Callable[..., Any]:
+        def convert_and_notify(*args: Any, **kwargs: Any) -> Any:
             try:
-                return convert(*args, **kwargs)
+                return hook.inner(*args, **kwargs)
             except Exception as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                listener(error)
+                drop_own_frame(error)
+                if hook.is_on:
+                    listener(error)
                 raise
 
-        return convert_and_tell
+        return convert_and_notify
 
     return wrap(TFLiteConverterBase, "_convert_and_export_metrics", make)
 
 
 def on_new_layer(listener: Callable[[Any], None]) -> Undo:
-    """Calls it from within each Keras layer's `__init__`, once the layer has its name."""
-
-    def make(step: Any) -> Callable[..., Any]:
-        def step_and_tell(layer: Any, *args: Any, **kwargs: Any) -> None:
-            step(layer, *args, **kwargs)
-            listener(layer)
-
-        return step_and_tell
-
+    """Call the listener from inside each Keras layer's `__init__`, once the layer has its name."""
     modules = (sys.modules.get(name) for name in ("keras", "tf_keras"))
     bases = [each.layers.Layer for each in modules if hasattr(each, "layers")]  # type: ignore[union-attr]
     # Keras 3, Keras 3.0's spelling of the same method, and tf_keras.
-    steps = ("_initialize_tracker", "_initializer_tracker", "_init_set_name")
-    return together(
-        *(wrap(base, name, make) for base in bases for name in steps if hasattr(base, name))
-    )
+    names = ("_initialize_tracker", "_initializer_tracker", "_init_set_name")
+    methods = [(base, name) for base in bases for name in names if hasattr(base, name)]
+    return together(*(_after_method(base, name, listener) for base, name in methods))
 
 
 def hear_operations(listener: Callable[[Any], None]) -> Undo:
-    """Calls it with each step of a Keras 3 Functional model that is not a layer."""
+    """Call the listener with each step of a Keras 3 Functional model that is not a layer."""
     keras: Any = sys.modules.get("keras")
 
-    def make(call: Any) -> Callable[..., Any]:
-        def tell_and_call(operation: Any, *args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            if not isinstance(operation, keras.layers.Layer):
-                listener(operation)
-            try:
-                return call(operation, *args, **kwargs)
-            except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                raise
-
-        return tell_and_call
+    def notify(operation: Any, *_: Any) -> None:
+        if not isinstance(operation, keras.layers.Layer):
+            listener(operation)
 
     has_operations = hasattr(keras, "Operation")
-    return wrap(keras.Operation, "symbolic_call", make) if has_operations else together()
-
-
-def together(*undos: Undo) -> Undo:
-    def undo() -> None:
-        for each in reversed(undos):
-            each()
-
-    return undo
+    return before(keras.Operation, "symbolic_call", notify) if has_operations else together()

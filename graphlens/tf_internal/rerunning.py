@@ -10,6 +10,9 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.tf_internal import hooks
+from graphlens.tf_internal.functions import function_class as function_class
+from graphlens.tf_internal.hooks import before as before
+from graphlens.tf_internal.hooks import on_new_function as on_new_function
 
 _WRITES = re.compile(
     r"WriteFile|Save(V2|Slices)?|MergeV2Checkpoints|Write\w*Summary|CreateSummary\w+Writer"
@@ -33,12 +36,6 @@ _STATELESS = {
 }
 
 
-def function_class() -> type:
-    from tensorflow.python.eager.polymorphic_function.polymorphic_function import Function
-
-    return Function  # type: ignore[no-any-return]
-
-
 def variable_class() -> Any:
     """Return the class of variables that own their storage, and do not wrap other variables."""
     from tensorflow.python.ops.resource_variable_ops import BaseResourceVariable
@@ -50,26 +47,7 @@ def on_lookup(listener: Callable[[bool], None]) -> hooks.Undo:
     """Call `listener(will_trace)` whenever a function looks for a trace in its cache."""
     from tensorflow.core.function.polymorphism.function_cache import FunctionCache
 
-    def make(lookup: Any) -> Callable[..., Any]:
-        def lookup_and_tell(*args: Any, **kwargs: Any) -> Any:
-            found = lookup(*args, **kwargs)
-            listener(found is None)
-            return found
-
-        return lookup_and_tell
-
-    return hooks.wrap(FunctionCache, "lookup", make)
-
-
-def on_new_function(listener: Callable[[Any], None]) -> hooks.Undo:
-    def make(init: Any) -> Callable[..., Any]:
-        def init_and_tell(function: Any, *args: Any, **kwargs: Any) -> None:
-            init(function, *args, **kwargs)
-            listener(function)
-
-        return init_and_tell
-
-    return hooks.wrap(function_class(), "__init__", make)
+    return hooks.after(FunctionCache, "lookup", lambda found, *_, **__: listener(found is None))
 
 
 def is_call(frame: FrameType) -> bool:
@@ -112,14 +90,14 @@ def copy_variable(variable: Any) -> Any:
 def swap_variables(stand_in: Callable[[Any], Any]) -> hooks.Undo:
     """Run each graph with `stand_in(variable)` in place of each variable that it uses."""
 
-    def make(call: Any) -> Callable[..., Any]:
+    def make(hook: hooks.Hook) -> Callable[..., Any]:
         def call_with_stand_ins(concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
-            used = concrete.variables if tf.executing_eagerly() else ()
+            used = concrete.variables if hook.is_on and tf.executing_eagerly() else ()
             new = {
                 id(e.handle): stand_in(e).handle for e in used if isinstance(e, variable_class())
             }
             inputs = ([new.get(id(e), e) for e in own] for own in (tensor_inputs, captured_inputs))
-            return call(concrete, *inputs)
+            return hook.inner(concrete, *inputs)
 
         return call_with_stand_ins
 
@@ -200,19 +178,6 @@ def on_writes(listener: Callable[[str], None]) -> hooks.Undo:
     )
 
 
-def before(owner: Any, name: str, listener: Callable[..., None]) -> hooks.Undo:
-    """Call the listener with the positional arguments of each call of a function, before it."""
-
-    def make(function: Any) -> Callable[..., Any]:
-        def tell_and_call(*args: Any, **kwargs: Any) -> Any:
-            listener(*args)
-            return function(*args, **kwargs)
-
-        return tell_and_call
-
-    return hooks.wrap(owner, name, make)
-
-
 def draw_in_order(counter: Callable[[], Any]) -> hooks.Undo:
     """Make the n-th draw of `tf.random` depend only on n, whichever op of which graph makes it.
 
@@ -222,20 +187,17 @@ def draw_in_order(counter: Callable[[], Any]) -> hooks.Undo:
     from tensorflow.python.ops import gen_random_ops
 
     def replace(name: str, op: str, *parameters: str) -> hooks.Undo:
-        def make(draw: Any) -> Callable[..., Any]:
-            def draw_stateless(*args: Any, **kwargs: Any) -> Any:
-                if (count := counter()) is None:
-                    return draw(*args, **kwargs)
-                given = {k: v for k, v in kwargs.items() if k in parameters}
-                given.update(zip(parameters, args, strict=False))
-                # XLA takes only int32 seeds, and a GPU holds no int32 variables.
-                seed = tf.fill([2], tf.cast(count.assign_add(1), tf.int32))
-                stateless = getattr(tf.raw_ops, op, _stateless_shuffle)
-                return stateless(seed=seed, **given)
+        def call_stateless(stateful: Any, *args: Any, **kwargs: Any) -> Any:
+            if (count := counter()) is None:
+                return stateful(*args, **kwargs)
+            given = {k: v for k, v in kwargs.items() if k in parameters}
+            given.update(zip(parameters, args, strict=False))
+            # XLA takes only int32 seeds, and a GPU holds no int32 variables.
+            seed = tf.fill([2], tf.cast(count.assign_add(1), tf.int32))
+            stateless = getattr(tf.raw_ops, op, _stateless_shuffle)
+            return stateless(seed=seed, **given)
 
-            return draw_stateless
-
-        return hooks.wrap(gen_random_ops, name, make)
+        return hooks.around(gen_random_ops, name, call_stateless)
 
     return hooks.together(*(replace(name, *rest) for name, rest in _STATELESS.items()))
 

@@ -105,7 +105,7 @@ class _Update:
     def _successors(self, olds: Sequence[CallSiteStats]) -> dict[CallSite, CallSiteStats]:
         """Pair old and fresh sites: at the same place, with the same line, or by name alone."""
         tests: list[Callable[[CallSiteStats, CallSiteStats], bool]] = [
-            lambda old, new: old.site == new.site,
+            lambda old, new: _is_same_place(old.site, new.site),
             lambda old, new: self._is_rerun(old) and old.site.source.text == new.site.source.text,
             lambda old, new: self._is_rerun(old) and self._moved(old, is_exact=True) is None,
             lambda old, new: self._is_rerun(old) and _is_gone(old),
@@ -130,6 +130,9 @@ class _Update:
             self._replace(old, new)
             return
         site = new.site if new else self._moved(old, is_exact=not reused)
+        if site is None and not run.is_complete:
+            # A cell with a typo in that line has not shown that the call is gone.
+            site = old.site
         if site is None or not (new or reused or self._may_be_in_use(old)):
             self._retired.append(old)
             return
@@ -202,14 +205,15 @@ class _Update:
         if keeps_failures and not same_place:
             self._current.setdefault(old.site, old)
             return
-        kept = CallSiteStats(old.site, old.earlier)
+        site = (same_place or old).site
+        kept = CallSiteStats(site, old.earlier)
         kept.take_traces(old, keeps_failures)
         kept.take_events(old)
         if same_place:
-            kept.take_traces(self._current[old.site])
-            kept.take_events(self._current[old.site])
+            kept.take_traces(self._current[site])
+            kept.take_events(self._current[site])
         if kept.traces or kept.has_events:
-            self._current[old.site] = kept
+            self._current[site] = kept
 
     def _is_fixed_by(self, old: CallSiteStats, new: CallSiteStats) -> bool:
         if not (old.history and new.history):
@@ -281,6 +285,13 @@ class _Update:
 def name_of(tally: CallSiteStats) -> str:
     """Return the function's name, without the underscore that a fix may put before it."""
     return tally.site.function.strip("_")
+
+
+def _is_same_place(old: CallSite, new: CallSite) -> bool:
+    """True if both are at one line. A site that moved with its cell still has the old file name."""
+    source = old.source
+    is_same_line = (source.cell, source.line) == (new.source.cell, new.source.line)
+    return old == new or (source.cell is not None and is_same_line and old.function == new.function)
 
 
 def _words(cell: int | None) -> list[str]:

@@ -24,6 +24,7 @@ from graphlens.source.literals import shown_name
 from graphlens.source.user_code import is_keras
 from graphlens.tf_internal.calls import keras_run
 from graphlens.tf_internal.functions import is_compiled_whole, runs_compiled
+from graphlens.tf_internal.hooks import Hook, drop_own_frame
 from graphlens.traces.events import Compile
 from graphlens.traces.usage import Usage
 
@@ -45,12 +46,14 @@ class CallHooks:
         self._by_iterator: weakref.WeakKeyDictionary[Any, list[Usage]] = weakref.WeakKeyDictionary()
         self._keras_runs: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
 
-    def counting(self, call: Any) -> Callable[..., Any]:
-        """The wrapper is in the way of every call, so most of the time it calls nothing."""
+    def counting(self, hook: Hook) -> Callable[..., Any]:
+        """Return the wrapper for each call of a graph. To be fast, it mostly calls no helper."""
         watched = self._watched
 
         def count_and_call(concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
             __tracebackhide__ = True
+            if not hook.is_on:
+                return hook.inner(concrete, tensor_inputs, captured_inputs)
             usage, is_compiled, _ = watched.get(id(concrete)) or self._watch(concrete)
             if usage is not None:
                 usage.runs += 1
@@ -58,10 +61,10 @@ class CallHooks:
                     self._look(usage)
             try:
                 if is_compiled:
-                    return self._call_compiled(call, concrete, tensor_inputs, captured_inputs)
-                return call(concrete, tensor_inputs, captured_inputs)
+                    return self._call_compiled(hook.inner, concrete, tensor_inputs, captured_inputs)
+                return hook.inner(concrete, tensor_inputs, captured_inputs)
             except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+                drop_own_frame(error)
                 raise
 
         return count_and_call
@@ -75,7 +78,7 @@ class CallHooks:
             return call(concrete, inputs, captured)
         except BaseException as error:
             failure = error
-            error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
+            drop_own_frame(error)
             raise
         finally:
             seconds = time.perf_counter() - started
@@ -157,17 +160,9 @@ class CallHooks:
             if usage.runs >= usage.next_look:
                 self._look(usage)
 
-    def counting_elements(self, take: Any) -> Callable[..., Any]:
-        def count_and_take(iterator: Any) -> Any:
-            __tracebackhide__ = True
-            self._run_all(self._by_iterator.get(iterator, ()))
-            try:
-                return take(iterator)
-            except BaseException as error:
-                error.__traceback__ = error.__traceback__ and error.__traceback__.tb_next
-                raise
-
-        return count_and_take
+    def note_element(self, iterator: Any) -> None:
+        """Count one run of each function in the iterator's dataset."""
+        self._run_all(self._by_iterator.get(iterator, ()))
 
     def note(self, name: str, events: Sequence[Hashable]) -> None:
         if events and not self._is_ours():
