@@ -27,7 +27,7 @@ def start(active: Active) -> hooks.Undo:
         "What a trace's code does": lambda: hooks.on_new_op(_op_listener()),
         "The count of runs and compiles": lambda: hooks.wrap_calls(calls.counting),
         "The check of datasets": lambda: hooks.on_iterator(calls.note_iterator),
-        "The check of a dataset's elements": lambda: hooks.wrap_elements(calls.counting_elements),
+        "The check of a dataset's elements": lambda: hooks.on_element(calls.note_element),
         "The lines that make functions": lambda: hooks.on_new_function(creations.note),
         "The lines that make layers": lambda: hooks.on_new_layer(user_lines.note_layer),
         "The lines of ops between layers": lambda: hooks.hear_operations(user_lines.note_layer),
