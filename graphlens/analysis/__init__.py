@@ -1,1 +1,1 @@
-"""What a program costs and when its ops run, as plain data. None of it needs TensorFlow."""
+"""Works out what a program's ops mean, cost and run, as plain data and without TensorFlow."""

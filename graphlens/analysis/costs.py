@@ -1,4 +1,4 @@
-"""The parameters, FLOPs and bytes of each op, from shapes alone. None stands for unknown."""
+"""Counts the parameters, FLOPs and bytes of each op from shapes alone. None means unknown."""
 
 from __future__ import annotations
 
@@ -19,42 +19,50 @@ from graphlens.ir.walk import Call, Visit, visits
 
 LEARNT_DTYPES = ("float", "bfloat", "complex", "q", "int8", "uint8", "int4")
 
-# The picture folds these into the op that reads the weight.
+# The diagram folds these into the op that reads the weight.
 _READING = OpPattern("ReadVariableOp|Identity|Dequantize|Densify")
 # A weight passes through these on its way to the op that works with it.
-_HANDING_ON = OpPattern(
+_PASS_THROUGH = OpPattern(
     "ReadVariableOp|Identity|Dequantize|Densify|Cast|Reshape|ExpandDims|Squeeze|Transpose"
 )
 _NOT_USING = OpPattern("Assign.*|Save.*|.*IsInitialized.*|IsVariableInitialized|(Variable)?Shape")
 
 
 class Cost(NamedTuple):
-    """An op with bodies costs nothing itself, so a box's cost is the sum over what it holds."""
+    """The cost of one op.
+
+    An op with bodies costs nothing itself, so a box's cost is the sum over the ops in it.
+    """
 
     # Each weight counts once, at the first op that reads it.
     parameters: int | None
-    # In one call of the whole graph.
+    # How often the op runs in one call of the whole graph.
     runs: int | None
     flops_per_run: int | None
-    # Its outputs, in one run.
+    # The size of its outputs in one run.
     bytes: int | None
 
     @property
     def flops(self) -> int | None:
+        """Return the FLOPs of all the op's runs."""
         return times(self.flops_per_run, self.runs)
 
     @property
     def total_bytes(self) -> int | None:
+        """Return the size of the outputs of all the op's runs."""
         return times(self.bytes, self.runs)
 
 
 class Total(NamedTuple):
+    """A sum of amounts, some of which may be unknown."""
+
     known: int
     # How many ops would add an unknown amount.
     unknown: int
 
 
 def total(amounts: Iterable[int | None]) -> Total:
+    """Add up the known amounts, and count the unknown ones."""
     listed = list(amounts)
     return Total(sum(filter(None, listed)), listed.count(None))
 
@@ -66,7 +74,7 @@ def _stored_type(call: Call, ref: Ref) -> TensorType:
 def costs(
     program: Program, type_of: Callable[[Call, Ref], TensorType] = _stored_type
 ) -> dict[str, Cost]:
-    """By path, for each op that is not dead."""
+    """Return the cost of each op that is not dead, by its path."""
     live = [visit for visit in visits(program) if not visit.is_dead]
     runs, parameters = RunCounts(program), _parameters(program, live)
     return {
@@ -80,7 +88,7 @@ def costs(
 
 
 def work(visit: Visit, type_of: Callable[[Ref], TensorType]) -> tuple[int | None, int | None]:
-    """The FLOPs and the bytes of one run."""
+    """Return the FLOPs and the output bytes of one run of the op."""
     node = visit.node
     outputs = [type_of(Ref(visit.index, port)) for port in range(len(node.outputs))]
     sizes = total(() if node.bodies else map(size_in_bytes, outputs))
@@ -89,13 +97,17 @@ def work(visit: Visit, type_of: Callable[[Ref], TensorType]) -> tuple[int | None
 
 
 def times(amount: int | None, runs: int | None) -> int | None:
+    """Multiply two amounts that may be unknown. Zero times an unknown amount is zero."""
     if 0 in (amount, runs):
         return 0
     return None if amount is None or runs is None else amount * runs
 
 
 def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None]:
-    """In a training step, the optimizer's and the metrics' variables are no parameters."""
+    """Return how many parameters each op is the first to read, by its path.
+
+    In a training step, the variables of the optimizer and the metrics are not parameters.
+    """
     first: dict[tuple[str, int], tuple[str, Variable]] = {}
     counters = set()
     is_training = any(visit.node.is_gradient for visit in live)
@@ -129,7 +141,7 @@ def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None
 def _unread_weights(
     program: Program, live: Sequence[Visit], read: Iterable[tuple[str, Variable]]
 ) -> Iterator[tuple[str, Variable]]:
-    """Yields each weight that a layer holds and does not read, with the layer's first op.
+    """Yield each weight that a layer holds and does not read, with the layer's first op.
 
     Keras counts these too: `Normalization` copies its weights into constants.
     """
@@ -163,7 +175,7 @@ def is_parameter(node: Node) -> bool:
 
 
 def variable_behind(call: Call, ref: Ref) -> Iterator[tuple[tuple[str, int], Variable]]:
-    """The variable that a handle or a value stands for, if any, and a key that identifies it."""
+    """Yield the variable that a handle or a value comes from, if any, with a key for it."""
     while True:
         node: Node = call.function.nodes[ref.node]
         if call.caller and call.body and not node.inputs and ref.node in call.function.parameters:
@@ -175,7 +187,7 @@ def variable_behind(call: Call, ref: Ref) -> Iterator[tuple[tuple[str, int], Var
         elif node.variable:
             yield (call.prefix, ref.node), node.variable
             return
-        elif (node.type in _HANDING_ON or node.only_routes) and node.inputs:
+        elif (node.type in _PASS_THROUGH or node.only_routes) and node.inputs:
             if node.inputs[0].node >= ref.node:
                 return  # A cycle, in a damaged graph.
             ref = node.inputs[0]

@@ -1,4 +1,4 @@
-"""The shapes for one example, in a graph whose inputs leave only the batch size open."""
+"""Works out the shapes for one example, where the inputs leave only the batch size unknown."""
 
 from __future__ import annotations
 
@@ -11,22 +11,25 @@ from graphlens.ir.model import Node, Program, Ref
 from graphlens.ir.op_categories import OpPattern, in_tensorflow
 from graphlens.ir.walk import Call, Visit, calls
 
-# A tensor's one open size, for one example. A shape or a list hands on that of its tensor.
+# The one unknown size of a tensor, for one example. A shape or a list has the size of its tensor.
 _Size = int | None
+# The value does not depend on the batch size.
 _UNRELATED = -1
 
-_BY_VALUES = OpPattern(
+_SIZED_BY_VALUES = OpPattern(
     "Where|Unique.*|NonMax.*|.*Segment.*|Dynamic.*|Range|.*(SpaceToBatch|BatchToSpace).*|Sparse.*"
     "|Ragged.*|.*PyFunc.*|.*Bincount|TopK.*|ListDiff|Repeat.*|String.*|Decode.*|TensorListConcat.*"
 )
-# Where these change no known size, they change the open one.
+# If one of these changes no known size, it must change the unknown one.
 _RESIZING = OpPattern("Concat.*|.*Pad(V2)?|Tile|(Strided)?Slice|Split.*|Gather.*")
-_HANDING_ON = OpPattern(
+_PASS_THROUGH = OpPattern(
     "Shape.*|StridedSlice|Slice|Pack|Unpack|Concat.*|Cast|Identity.*|Gather.*|Tensor(List|Array).*"
 )
 
 
 class ExampleShapes:
+    """Follows a batch size of 1 through a program. `applies` is False if that cannot be done."""
+
     def __init__(self, program: Program, live: Sequence[Visit]) -> None:
         self._program = program
         self._sizes: dict[tuple[str, Ref], _Size] = {}
@@ -38,18 +41,23 @@ class ExampleShapes:
         for visit in live if self.applies else ():
             for port in range(0 if visit.node.bodies else len(visit.node.outputs)):
                 ref = Ref(visit.index, port)
-                self._sizes[visit.call.prefix, ref] = self._made(visit, self._held(visit.call, ref))
+                self._sizes[visit.call.prefix, ref] = self._output_size(
+                    visit, self._stored_type(visit.call, ref)
+                )
 
     def type_of(self, call: Call, ref: Ref) -> TensorType:
-        held = self._held(call, ref)
-        if not self.applies or held.shape is None or held.shape.count(None) != 1:
-            return held
+        """Return the tensor's type, with its unknown size filled in where possible."""
+        tensor_type = self._stored_type(call, ref)
+        if not self.applies or tensor_type.shape is None or tensor_type.shape.count(None) != 1:
+            return tensor_type
         size = self._size(call, ref)
         if size is None or size == _UNRELATED:
-            return held
-        return held._replace(shape=tuple(size if each is None else each for each in held.shape))
+            return tensor_type
+        return tensor_type._replace(
+            shape=tuple(size if each is None else each for each in tensor_type.shape)
+        )
 
-    def _held(self, call: Call, ref: Ref) -> TensorType:
+    def _stored_type(self, call: Call, ref: Ref) -> TensorType:
         stored = call.function.nodes[ref.node].output(ref.port)
         return self._flattened.get((call.prefix, ref), stored)
 
@@ -57,11 +65,11 @@ class ExampleShapes:
         key = call.prefix, ref
         if key not in self._sizes:
             self._sizes[key] = None
-            self._sizes[key] = self._passed(call, ref)
+            self._sizes[key] = self._size_across_call(call, ref)
         return self._sizes[key]
 
-    def _passed(self, call: Call, ref: Ref) -> _Size:
-        """Of a value that enters a body, or leaves one."""
+    def _size_across_call(self, call: Call, ref: Ref) -> _Size:
+        """Return the size of a value that enters or leaves a body."""
         parameters = call.function.parameters
         if call.caller and call.body and ref.node in parameters:
             fed_by = call.body.arguments[parameters.index(ref.node)]
@@ -75,34 +83,44 @@ class ExampleShapes:
         }
         return sizes.pop() if len(sizes) == 1 else None
 
-    def _made(self, visit: Visit, held: TensorType) -> _Size:
+    def _output_size(self, visit: Visit, tensor_type: TensorType) -> _Size:
         node, call = visit.node, visit.call
-        kind, is_open = in_tensorflow(node.type), held.shape is None or None in held.shape
+        kind, is_unknown = (
+            in_tensorflow(node.type),
+            tensor_type.shape is None or None in tensor_type.shape,
+        )
         if _is_input(node):
-            return 1 if is_open else _UNRELATED
-        if not held.is_handle and (held.shape is None or held.shape.count(None) > 1):
+            return 1 if is_unknown else _UNRELATED
+        if not tensor_type.is_handle and (
+            tensor_type.shape is None or tensor_type.shape.count(None) > 1
+        ):
             return None
         sizes = [self._size(call, ref) for ref in node.inputs]
         related = set(sizes) - {_UNRELATED}
         if not related:
-            return None if is_open and not held.is_handle else _UNRELATED
-        if not is_open and not held.is_handle:
-            if not held.dtype.startswith("int"):
+            return None if is_unknown and not tensor_type.is_handle else _UNRELATED
+        if not is_unknown and not tensor_type.is_handle:
+            if not tensor_type.dtype.startswith("int"):
                 return _UNRELATED
-            if kind not in _HANDING_ON:
+            if kind not in _PASS_THROUGH:
                 return None
-        if kind == "Reshape" and is_open:
+        if kind == "Reshape" and is_unknown:
             count = elements(self.type_of(call, node.inputs[0]))
-            known = math.prod(each for each in held.shape or () if each is not None)
+            known = math.prod(each for each in tensor_type.shape or () if each is not None)
             return count // known if count and known and not count % known else None
         shapes = (call.function.nodes[each.node].output(each.port).shape for each in node.inputs)
-        if is_open and (kind in _BY_VALUES or (kind in _RESIZING and held.shape in shapes)):
+        if is_unknown and (
+            kind in _SIZED_BY_VALUES or (kind in _RESIZING and tensor_type.shape in shapes)
+        ):
             return None
         return related.pop() if len(related) == 1 else None
 
 
 def _flattened(visit: Visit) -> Iterator[tuple[tuple[str, Ref], TensorType]]:
-    """`tensordot` leaves both sizes of its matrix open, but the other matrix tells one."""
+    """Yield a better type for the left input of a MatMul.
+
+    `tensordot` leaves both sizes of that matrix unknown, but the other matrix gives one of them.
+    """
     node, nodes = visit.node, visit.call.function.nodes
     if node.type == "MatMul" and len(node.inputs) == 2 and not node.attribute("transpose_a"):
         left, right = (nodes[ref.node].output(ref.port) for ref in node.inputs)

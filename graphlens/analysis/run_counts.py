@@ -1,4 +1,4 @@
-"""How often each body runs in one call, as far as constants and shapes tell."""
+"""Works out how often each body runs in one call, as far as constants and shapes show it."""
 
 from __future__ import annotations
 
@@ -23,22 +23,25 @@ _MIRRORED = {"<": ">", "<=": ">=", ">": "<", ">=": "<="}
 
 
 class RunCounts:
+    """Counts the runs of a program's bodies, and caches the answers."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._runs: dict[str, int | None] = {"": 1}
         self._values: dict[tuple[str, Ref], Any] = {}
 
     def of(self, call: Call) -> int | None:
+        """Return how often the body runs in one call of the program, or None if unknown."""
         if call.prefix not in self._runs:
             outer = self.of(call.caller.call) if call.caller else 1
             own = None
-            # A chain of thousands of sums is no size.
+            # A limit that comes from a chain of thousands of ops is treated as unknown.
             with contextlib.suppress(RecursionError):
-                own = self._for_each_start(call)
+                own = self._runs_per_call(call)
             self._runs[call.prefix] = None if outer is None or own is None else outer * own
         return self._runs[call.prefix]
 
-    def _for_each_start(self, call: Call) -> int | None:
+    def _runs_per_call(self, call: Call) -> int | None:
         caller = call.caller
         if caller is None or call.body is None or caller.node.kind == "call":
             return 1
@@ -52,7 +55,10 @@ class RunCounts:
         return None
 
     def _steps(self, loop: Visit) -> int | None:
-        """Each part of the condition must compare a counter with a value that stays as it is."""
+        """Return the number of steps that a loop makes, or None if unknown.
+
+        Each part of the condition must compare a counter with a value that does not change.
+        """
         bodies = list(calls(self._program, loop))
         if len(bodies) != 2 or not bodies[0].function.results:
             return None
@@ -66,15 +72,15 @@ class RunCounts:
             if sign not in _MIRRORED:
                 return None
             left, right = node.inputs
-            steps = self._until(loop, cond, body, left, sign, right)
+            steps = self._steps_to_limit(loop, cond, body, left, sign, right)
             if steps is None:
-                steps = self._until(loop, cond, body, right, _MIRRORED[sign], left)
+                steps = self._steps_to_limit(loop, cond, body, right, _MIRRORED[sign], left)
             if steps is None:
                 return None
             limits.append(steps)
         return min(limits, default=None)
 
-    def _until(
+    def _steps_to_limit(
         self, loop: Visit, cond: Call, body: Call, counter: Ref, sign: str, limit: Ref
     ) -> int | None:
         position = _position(cond, counter)
@@ -98,15 +104,15 @@ class RunCounts:
         return max(int(math.floor(strides) + 1 if "=" in sign else math.ceil(strides)), 0)
 
     def _value(self, call: Call, ref: Ref) -> Any:
-        """A number or a tuple of them, or None."""
+        """Return the tensor's value as a number or a tuple of numbers, or None if unknown."""
         key = call.prefix, origin(call.function.nodes, ref)
         if key not in self._values:
             self._values[key] = None
             with contextlib.suppress(TypeError, ValueError, IndexError, ArithmeticError):
-                self._values[key] = self._work_out(call, key[1])
+                self._values[key] = self._evaluate(call, key[1])
         return self._values[key]
 
-    def _work_out(self, call: Call, ref: Ref) -> Any:
+    def _evaluate(self, call: Call, ref: Ref) -> Any:
         nodes = call.function.nodes
         node = nodes[ref.node]
         if call.caller and (position := _position(call, ref)) is not None:
@@ -147,11 +153,13 @@ def _computed(node: Node, inputs: Iterator[Any]) -> Any:
 
 
 def _position(call: Call, ref: Ref) -> int | None:
+    """Return the position of the parameter that the tensor is a copy of, if any."""
     index, parameters = origin(call.function.nodes, ref).node, call.function.parameters
     return parameters.index(index) if index in parameters else None
 
 
 def _conjuncts(call: Call, ref: Ref) -> Iterator[Ref]:
+    """Yield the parts of a condition that are joined by `and`."""
     ref = origin(call.function.nodes, ref)
     node = call.function.nodes[ref.node]
     if op_categories.operator_of(node.type) == "and" or node.type == "Squeeze":

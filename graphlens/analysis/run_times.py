@@ -1,4 +1,4 @@
-"""Where a whole run's time went, and the sums of any measure by layer."""
+"""Holds the times of a whole run, and sums any measure of ops by layer."""
 
 from __future__ import annotations
 
@@ -19,11 +19,11 @@ _CONTROL_FLOW = re.compile(r"(while|cond|map|scan|switch_case)(_\d+)?|.*_grad(_\
 
 
 class FunctionTimes(NamedTuple):
-    """One trace of one function, over a run."""
+    """The time that one trace of one function took over a run."""
 
     name: str
     calls: int
-    # Without what its first calls and the sampled ones took over a warm one.
+    # This leaves out the extra time of its first calls and of the sampled calls.
     seconds: float
     # Both None if no call was sampled.
     offer: GraphEntry | None = None
@@ -32,12 +32,14 @@ class FunctionTimes(NamedTuple):
 
 
 class RunTimes(NamedTuple):
+    """The time of a whole run, and the parts that it is made of, in seconds."""
+
     seconds: float
-    # Until TensorFlow had been imported.
+    # The time until TensorFlow was imported.
     importing: float = 0.0
-    # What first calls took over warm ones: TensorFlow optimises a graph then, and XLA compiles it.
+    # The extra time of first calls, in which TensorFlow optimises a graph and XLA compiles it.
     compiling: float = 0.0
-    # For the next item of a dataset, in Python.
+    # The time that Python waited for the next item of a dataset.
     waiting: float = 0.0
     sampling: float = 0.0
     functions: Sequence[FunctionTimes] = ()
@@ -46,7 +48,7 @@ class RunTimes(NamedTuple):
 def by_layer(
     program: Program, ops: Sequence[Visit], amounts: Mapping[str, float]
 ) -> dict[str, float]:
-    """Sums amounts by path into layers, largest first. A gradient counts for its layer.
+    """Sum the amounts of ops by layer, largest first. A gradient counts for its layer.
 
     The key "" is for the ops outside any layer.
     """
@@ -56,7 +58,7 @@ def by_layer(
     with_own_ops = set(scopes)
     sums: dict[str, float] = collections.defaultdict(float)
     for visit, scope in zip(ops, scopes, strict=True):
-        # The first scope is the model. What a layer in it opens, such as `moments`, is its own.
+        # The first scope is the model. A scope inside a layer, such as `moments`, counts for it.
         parts = scope.split("/")
         outer = ("/".join(parts[:end]) for end in range(2, len(parts)))
         sums[next((each for each in outer if each in with_own_ops), scope)] += amounts.get(
@@ -66,20 +68,20 @@ def by_layer(
 
 
 def _layer(visit: Visit, ops: set[tuple[str, str]]) -> str:
-    """The op's name scope, without those that TensorFlow opens for itself."""
+    """Return the op's name scope, without the scopes that TensorFlow opens for itself."""
     caller = visit.call.caller
     outer = _layer(caller, ops) if caller else ""
     if caller and caller.node.kind != "call":
         # A body repeats its caller's name, except in a gradient, where it has the forward op's.
         own = _GRADIENT_PREFIX.sub("", visit.node.name).split("/")[:-1]
-        return outer or "/".join(each for each in own[:1] if not _is_tensorflows(each))
+        return outer or "/".join(each for each in own[:1] if not _is_internal_scope(each))
     kept: list[str] = []
     for scope in _GRADIENT_PREFIX.sub("", visit.node.tensorflow_name).split("/")[:-1]:
-        if _is_tensorflows(scope) or (visit.call.prefix, "/".join([*kept, scope])) in ops:
+        if _is_internal_scope(scope) or (visit.call.prefix, "/".join([*kept, scope])) in ops:
             break
         kept.append(scope)
     return "/".join(filter(None, [outer, *kept]))
 
 
-def _is_tensorflows(scope: str) -> bool:
+def _is_internal_scope(scope: str) -> bool:
     return scope[:1].isupper() or bool(_CONTROL_FLOW.fullmatch(scope))

@@ -1,4 +1,4 @@
-"""The loops around an op, unrolled ones included, and which way each of them goes through time."""
+"""Finds the loops around an op, unrolled ones included, and whether each runs backwards."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graphlens.ir.probe import IterationIndex, LoopStep
 from graphlens.ir.repetition import Repetition
 from graphlens.ir.walk import Call, Visit, calls
 
-# How many steps a loop made, given the loop and the moment at which it began.
+# Returns how many steps a loop made, given the loop and the iteration in which it began.
 Lengths = Callable[[Visit, IterationIndex], int]
 
 
@@ -26,6 +26,8 @@ class _Copies(NamedTuple):
 
 
 class Timeline:
+    """Tells which step of which loop an op ran in."""
+
     def __init__(self, program: Program) -> None:
         self._program = program
         self._repetition = Repetition(program.functions)
@@ -33,7 +35,7 @@ class Timeline:
         self._directions: dict[str, bool] = {}
 
     def copies(self, visit: Visit) -> list[Visit]:
-        """The op in each step of the unrolled loop around it; where there is none, itself."""
+        """Return the op in each step of the unrolled loop around it, or else only the op."""
         if found := self._unrolled(visit):
             return [Visit(visit.call, index, visit.is_dead) for index in found.indexes]
         if visit.call.caller is None:
@@ -44,19 +46,19 @@ class Timeline:
         return [Visit(bodies[position], visit.index, visit.is_dead) for bodies in inside]
 
     def numbers(self, visit: Visit, moments: Sequence[IterationIndex]) -> list[Sequence[int]]:
-        """For each loop around the op, outermost first, its step at each of these moments."""
+        """Return, for each loop around the op from the outermost, its step in each iteration."""
         columns: list[Sequence[int]] = []
-        for depth, each in enumerate(_chain(visit)):
+        for depth, each in enumerate(_call_chain(visit)):
             if found := self._unrolled(each):
                 columns.append([found.step] * len(moments))
-            if each is not visit and _repeats(each.node):
+            if each is not visit and _is_loop(each.node):
                 columns.append([moment[depth] for moment in moments])
         return columns
 
     def steps(self, visit: Visit, moment: IterationIndex, lengths: Lengths) -> tuple[LoopStep, ...]:
-        """Outermost first."""
+        """Return the step of each loop around the op in one iteration, outermost first."""
         steps = []
-        for depth, each in enumerate(_chain(visit)):
+        for depth, each in enumerate(_call_chain(visit)):
             node = each.node
             if found := self._unrolled(each):
                 steps.append(
@@ -68,7 +70,7 @@ class Timeline:
                         found.reads_backwards,
                     )
                 )
-            if each is not visit and _repeats(node):
+            if each is not visit and _is_loop(node):
                 length = lengths(each, moment[:depth])
                 steps.append(
                     LoopStep(
@@ -90,7 +92,10 @@ class Timeline:
         return self._copies[number].get(visit.index)
 
     def _reads_backwards(self, loop: Visit) -> bool:
-        """As under `go_backwards`. A gradient loop has its forward loop's count as an input."""
+        """True if the loop reads its sequence from the end, as with `go_backwards`.
+
+        A gradient loop is judged by its forward loop, whose step count is one of its inputs.
+        """
         if loop.path not in self._directions:
             nodes, inputs = loop.call.function.nodes, loop.node.inputs
             if loop.node.is_gradient and len(inputs) > 2:
@@ -99,16 +104,16 @@ class Timeline:
         return self._directions[loop.path]
 
 
-def _chain(visit: Visit) -> list[Visit]:
-    return [*_chain(visit.call.caller), visit] if visit.call.caller else [visit]
+def _call_chain(visit: Visit) -> list[Visit]:
+    return [*_call_chain(visit.call.caller), visit] if visit.call.caller else [visit]
 
 
-def _repeats(node: Node) -> bool:
+def _is_loop(node: Node) -> bool:
     return node.kind == "loop" or node.type in op_categories.DATASET_LOOPS
 
 
 def _unpacks_backwards(nodes: Sequence[Node], run: RepeatedSteps) -> bool:
-    """Whether a step reads the part of an unstacked tensor that lies before the last step's."""
+    """True if each step reads an earlier slice of an unstacked tensor than the step before."""
     pairs = zip(run.ops[: run.period], run.ops[run.period :], strict=False)
     return any(
         first.node == second.node
@@ -120,11 +125,11 @@ def _unpacks_backwards(nodes: Sequence[Node], run: RepeatedSteps) -> bool:
 
 
 def _is_reversed(call: Call, ref: Ref) -> bool:
-    """Whether this is a list of the steps of a tensor that was turned round."""
+    """True if this is a list of the steps of a reversed tensor."""
     nodes = call.function.nodes
     listed = nodes[origin(nodes, ref).node]
     if listed.type != "TensorListFromTensor":
         return False
-    turned = nodes[origin(nodes, listed.inputs[0]).node]
-    axes = nodes[turned.inputs[1].node].constant if turned.type == "ReverseV2" else None
+    reversing = nodes[origin(nodes, listed.inputs[0]).node]
+    axes = nodes[reversing.inputs[1].node].constant if reversing.type == "ReverseV2" else None
     return axes is not None and axes.vector == (0,)

@@ -1,1 +1,1 @@
-"""The boxes and edges of each level. `drawing` is the way in."""
+"""Turns each subgraph into boxes and edges. Start reading at `drawing`."""

@@ -14,11 +14,11 @@ _ONLY_IN_TRAINING = re.compile(
 
 
 def absent_layers(program: Program) -> dict[Layer, str]:
-    """Returns the reason for each innermost layer that no op is named after or reads from."""
+    """Return the reason for each innermost layer that no op is named after or reads from."""
     models = (root for root in program.main.layers if root.sublayers and not root.is_optimizer)
     layers = [each for model in models for each in model.flattened() if not each.sublayers]
     nodes = [node for function in program.functions for node in function.nodes if layers]
-    # In the picture of a config, a layer is itself an op.
+    # In the diagram of a Keras config, a layer is itself an op.
     scopes = {node.tensorflow_name.rpartition("/")[0] or node.tensorflow_name for node in nodes}
     names = {name for scope in scopes for name in scope.split("/")}
     # TensorFlow numbers a scope that it has seen before.

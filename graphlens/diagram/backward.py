@@ -1,4 +1,4 @@
-"""Ties the gradients to the forward pass, and keeps what passes between them out of the way."""
+"""Links gradient ops to their forward ops, and simplifies the edges between the two passes."""
 
 from __future__ import annotations
 
@@ -13,11 +13,14 @@ from graphlens.ir.model import Node, Ref
 
 _GRADIENT_PREFIX = re.compile(f"(.*?/)??{GRADIENT_SCOPE.pattern}")
 _MOST_NOTES = 3
-_PARTS = ("gradients", "optimizer", "metrics")
+_JOINED_AS_WHOLE = ("gradients", "optimizer", "metrics")
 
 
 def forward_loop_name(node: Node) -> list[str]:
-    """`a/while` for the gradient loop `gradient_tape/a/while/a/while_grad`."""
+    """Return the name scopes of a gradient loop's forward loop, or [] for any other op.
+
+    These are `a` and `while` for the gradient loop `gradient_tape/a/while/a/while_grad`.
+    """
     if node.kind != "loop" or not node.is_gradient:
         return []
     parts = node.name.removesuffix("_grad").split("/")
@@ -26,17 +29,20 @@ def forward_loop_name(node: Node) -> list[str]:
 
 
 class Backward:
-    """TensorFlow names a gradient op under its forward op, but leaves its sums outside."""
+    """Finds the forward op and the forward scope that each gradient op belongs to.
 
-    def __init__(self, level: Subgraph, training: TrainingParts) -> None:
-        self._level = level
+    TensorFlow names a gradient op after its forward op, but leaves its sums outside any scope.
+    """
+
+    def __init__(self, subgraph: Subgraph, training: TrainingParts) -> None:
+        self._subgraph = subgraph
         # The forward op that each gradient op comes from, and the forward scopes that it mirrors.
         self.origins: dict[int, int] = {}
         self.scopes: dict[int, list[str]] = {}
         own = [i for i, part in training.parts.items() if part.role == "gradients"]
         if not own:
             return
-        nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
+        nodes = {index: row.node for index, row in enumerate(subgraph.rows) if row.node}
         self._forward = {node.name: i for i, node in nodes.items() if not node.is_gradient}
         for index in own:
             self._read_name(index, nodes[index])
@@ -64,8 +70,8 @@ class Backward:
             self.scopes[index] = parts
 
     def _place_the_rest(self, own: Sequence[int], training: TrainingParts) -> None:
-        """A sum goes with the first op that reads it, or else with the last that feeds it."""
-        rows = self._level.rows
+        """Put each sum with the first op that reads it, or else with the last that feeds it."""
+        rows = self._subgraph.rows
         read_in: dict[int, list[str]] = {}
         has_loss = any(part.role == "loss" for part in training.parts.values())
         first = next((index for index in own if index in self.scopes), -1)
@@ -81,11 +87,11 @@ class Backward:
                 fed = [ref.node for ref in rows[index].inputs if ref.node in self.scopes]
                 self.scopes[index] = self.scopes[max(fed)] if fed else []
 
-    def linked(self, diagram: Diagram) -> Diagram:
-        """Each gradient op leads to its forward op, and a loop or a branch to its gradient."""
+    def with_partners(self, diagram: Diagram) -> Diagram:
+        """Link each gradient op to its forward op, and a loop or a branch to its gradient."""
         if not self.origins:
             return diagram
-        rows = self._level.rows
+        rows = self._subgraph.rows
         pairs = self.origins | {
             origin: index
             for index, origin in self.origins.items()
@@ -98,31 +104,33 @@ class Backward:
         return Diagram(items, diagram.edges)
 
 
-def untangled(level: Subgraph, diagram: Diagram) -> Diagram:
-    """Edges into and out of the gradients join whole parts, not the ops inside them."""
-    if not any(item.role in _PARTS for item in diagram.items):
+def simplify_gradient_edges(subgraph: Subgraph, diagram: Diagram) -> Diagram:
+    """Make edges into and out of the gradients join whole parts, not the ops inside them."""
+    if not any(item.role in _JOINED_AS_WHOLE for item in diagram.items):
         return diagram
     items = {item.id: item for item in diagram.items}
-    tops: dict[str, Item] = {}
+    top_boxes: dict[str, Item] = {}
     for item in diagram.items:
         is_top = not item.parent or items[item.parent].kind == "section"
-        tops[item.id] = item if is_top else tops[item.parent]
-    fed_back = {tops[e.source].id for e in diagram.edges if tops[e.target].role == "loss"}
+        top_boxes[item.id] = item if is_top else top_boxes[item.parent]
+    fed_back = {top_boxes[e.source].id for e in diagram.edges if top_boxes[e.target].role == "loss"}
     loss = next((item for item in diagram.items if item.role == "loss"), None)
     after_loss = [i.id for i in diagram.items if i.role == "gradients" and i.id not in fed_back]
     edges = [Edge(loss.id, 0, each, 0) for each in after_loss] if loss else []
     ordered = {edge.target for edge in edges}
-    # Tells apart the tensors that leave a box.
+    # A number for each tensor, so that the tensors that leave one box stay distinct.
     numbers: dict[tuple[str, int], int] = {}
     for edge in diagram.edges:
         number = numbers.setdefault((edge.source, edge.output), len(numbers))
-        source, target = tops[edge.source], tops[edge.target]
-        if source is target or not (source.role in _PARTS or target.role in _PARTS):
+        source, target = top_boxes[edge.source], top_boxes[edge.target]
+        if source is target or not (
+            source.role in _JOINED_AS_WHOLE or target.role in _JOINED_AS_WHOLE
+        ):
             edges.append(edge)
         elif edge.kind == "control":
             continue
         elif target.role == "gradients":
-            items[edge.target] = _with_saved(level, items[edge.source], items[edge.target], edge)
+            items[edge.target] = _with_saved(subgraph, items[edge.source], items[edge.target], edge)
             port = edge.output if source.id == edge.source else number
             if target.id not in ordered:
                 edges.append(Edge(source.id, port, target.id, 0))
@@ -135,8 +143,8 @@ def untangled(level: Subgraph, diagram: Diagram) -> Diagram:
     return Diagram(list(items.values()), list(dict.fromkeys(edges)))
 
 
-def _with_saved(level: Subgraph, source: Item, target: Item, edge: Edge) -> Item:
+def _with_saved(subgraph: Subgraph, source: Item, target: Item, edge: Edge) -> Item:
     if target.kind != "op" or source.row is None or len(target.notes) >= _MOST_NOTES:
         return target
-    note = f"saved {level.value(Ref(source.row, edge.output)).label.rpartition('/')[2]}"
+    note = f"saved {subgraph.value(Ref(source.row, edge.output)).label.rpartition('/')[2]}"
     return target._replace(notes=tuple(dict.fromkeys((*target.notes, note))))

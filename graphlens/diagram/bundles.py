@@ -1,4 +1,4 @@
-"""Draws like values that travel together, such as a cache for each block, as one pill."""
+"""Draws similar inputs or outputs, such as a cache for each block, as one box."""
 
 from __future__ import annotations
 
@@ -11,23 +11,24 @@ from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import Diagram, Item
 
 _LEAST_BUNDLED = 3
-# Numbers that only tell apart values with no name of their own say less about likeness.
+# Values that differ only in a generated number may be unrelated, so a bundle needs more of them.
 _LEAST_UNNAMED = 5
 _MOST_WIDE_ENDS = 4
 
 
-def bundled(level: Subgraph, diagram: Diagram) -> Diagram:
-    alike: dict[Hashable, list[Item]] = {}
+def bundle_similar(subgraph: Subgraph, diagram: Diagram) -> Diagram:
+    """Merge the inputs or outputs that have the same type and nearly the same name."""
+    similar: dict[Hashable, list[Item]] = {}
     for item in diagram.items:
         if item.kind in ("input", "output") and item.row is not None and not item.small:
-            row = level.rows[item.row]
-            role = level.slots[row.port].role if level.slots and row.port is not None else ""
+            row = subgraph.rows[item.row]
+            role = subgraph.slots[row.port].role if subgraph.slots and row.port is not None else ""
             stem = re.sub(r" \(\d+\)$|_\d+$|\d+", "", row.values[0].name)
             key = item.kind, row.section, role, stem, row.values[0].type, row.values[0].element
-            alike.setdefault(key, []).append(item)
+            similar.setdefault(key, []).append(item)
     bundles: dict[str, Item] = {}
-    for members in alike.values():
-        names = [level.rows[item.row or 0].values[0].name for item in members]
+    for members in similar.values():
+        names = [subgraph.rows[item.row or 0].values[0].name for item in members]
         is_keyed = all("." in name or "[" in name for name in names)
         if len(members) >= (_LEAST_BUNDLED if is_keyed else _LEAST_UNNAMED):
             bundles |= dict.fromkeys((item.id for item in members), _bundle(members, names))
@@ -50,9 +51,9 @@ def bundled(level: Subgraph, diagram: Diagram) -> Diagram:
     return Diagram(coloured, list(dict.fromkeys(edges)))
 
 
-def narrowed(level: Subgraph, diagram: Diagram) -> Diagram:
-    """A graph's inputs stand in one row, as do its outputs. Many fit with their types below."""
-    if level.caller:
+def stack_types(subgraph: Subgraph, diagram: Diagram) -> Diagram:
+    """Move the types of many graph inputs or outputs below their names, to fit in one row."""
+    if subgraph.caller:
         return diagram
     counts = collections.Counter(item.kind for item in diagram.items if item.row is not None)
     crowded = [kind for kind in ("input", "output") if counts[kind] > _MOST_WIDE_ENDS]

@@ -1,4 +1,4 @@
-"""The words on each box of the picture."""
+"""Writes the text on each box of the diagram."""
 
 from __future__ import annotations
 
@@ -25,11 +25,12 @@ _LONGEST_LIST = 34
 _LONGEST_STAGE_LINE = 48
 # `tf.data` puts the method's name ahead of the user's function's.
 _GIVEN_PREFIX = re.compile(r"^Dataset_((flat_)?map_|filter_|interleave_)?(classabc.ABCMeta$)?")
-_SPELT_KINDS = (Kind.CONSTANT, Kind.SHAPE)
+_INLINE_KINDS = (Kind.CONSTANT, Kind.SHAPE)
 _DETAILED = {"StridedSlice", "TensorListGetItem", "Fill", "Cast", "Maximum", "Minimum"}
 
 
 def hint_for(node: Node, is_openable: bool) -> str:
+    """Return the explanation that an unusual op gets in the side panel, or ""."""
     if node.type in op_categories.FUSED_RNNS:
         return (
             "On a GPU this recurrent layer runs as one cuDNN op, with no loop to open. To see its "
@@ -61,9 +62,9 @@ def hint_for(node: Node, is_openable: bool) -> str:
     return ""
 
 
-def op_box(level: Subgraph, index: int, node: Node, name: str, with_notes: bool = True) -> Item:
-    """`name` is the Python variable that took the op's value."""
-    row = level.rows[index]
+def op_box(subgraph: Subgraph, index: int, node: Node, name: str, with_notes: bool = True) -> Item:
+    """Return the box for an op. `name` is the Python variable that took the op's value."""
+    row = subgraph.rows[index]
     if row.inner:
         return _container(Item(row.id, node.kind or "function", row=index), node, row, row.inner)
     if node.type == "Placeholder" and row.values and row.values[0].kind == Kind.DATA:
@@ -72,10 +73,10 @@ def op_box(level: Subgraph, index: int, node: Node, name: str, with_notes: bool 
     notes: tuple[str, ...] = ()
     category, has_detail, is_stage, is_fused = _traits(node.type)
     if node.variable:
-        detail, category = _weight(level, row.values[0]), "variable"
+        detail, category = _weight(subgraph, row.values[0]), "variable"
     else:
         detail = _detail(node, row.incoming) if has_detail else str(node.constant or "")
-        notes = _folded_inputs(level, row.incoming) if with_notes else ()
+        notes = _folded_inputs(subgraph, row.incoming) if with_notes else ()
     if node.missing_functions:
         detail = "inside unknown"
     if with_notes and is_stage:
@@ -97,31 +98,33 @@ def _traits(op_type: str) -> tuple[str, bool, bool, bool]:
     return op_categories.category_of(op_type), has_detail, *kinds
 
 
-def end_box(level: Subgraph, index: int) -> Item:
-    """An input or output of the level."""
-    row, caller = level.rows[index], level.caller
+def end_box(subgraph: Subgraph, index: int) -> Item:
+    """Return the box for an input or an output of the subgraph."""
+    row, caller = subgraph.rows[index], subgraph.caller
     value = row.values[0]
-    title = level.weight_names.get(value.name, value.label) or "value"
+    title = subgraph.weight_names.get(value.name, value.label) or "value"
     if caller is None:
-        source = level.rows[level.origin(row.inputs[0]).node].node
+        source = subgraph.rows[subgraph.origin(row.inputs[0]).node].node
         detail = "" if source and source.type in op_categories.DATASETS else value.full_type
         return Item(row.id, row.kind, title, detail=detail, row=index)
     is_scalar = value.type.shape == () and not value.type.is_handle
     detail = value.type.dtype if is_scalar else value.brief_type
     ports = (0,) * (caller.kind == "function") if row.port is None else (row.port,)
     item = Item(row.id, row.kind, title, detail=detail, ports=ports, row=index)
-    if not level.slots or row.port is None:
+    if not subgraph.slots or row.port is None:
         return item
-    slot = level.slots[row.port]
-    if slot.role == "counter" or (is_scalar and slot.role == "read-only"):
+    loop_var = subgraph.slots[row.port]
+    if loop_var.role == "counter" or (is_scalar and loop_var.role == "read-only"):
         item = item._replace(small=True, detail="")
-    is_changing = slot.role in ("carried", "counter")
+    is_changing = loop_var.role in ("carried", "counter")
     if row.kind == "output" and is_changing:
         return item._replace(title=f"next {title}")
     # A constant start has no edge to show it.
-    start = "zeros" if slot.start.is_zeros and slot.start.type.shape else slot.start.text
-    start = f" from {start}" if is_changing and slot.start.kind == Kind.CONSTANT else ""
-    note = f"{slot.role}{start}{slot.step and ', ' + slot.step}"
+    start = (
+        "zeros" if loop_var.start.is_zeros and loop_var.start.type.shape else loop_var.start.text
+    )
+    start = f" from {start}" if is_changing and loop_var.start.kind == Kind.CONSTANT else ""
+    note = f"{loop_var.role}{start}{loop_var.step and ', ' + loop_var.step}"
     if item.detail and len(title + item.detail) > _LONGEST_END:
         # A loop's inputs stand in one row, which sets its width.
         return item._replace(detail="", notes=(item.detail, note))
@@ -129,7 +132,8 @@ def end_box(level: Subgraph, index: int) -> Item:
 
 
 def _container(item: Item, node: Node, row: Row, inner: Subgraph) -> Item:
-    carried = [slot.value.label for slot in inner.slots if slot.role == "carried"]
+    """Add the title and the notes to the box of an op that has bodies."""
+    carried = [loop_var.value.label for loop_var in inner.slots if loop_var.role == "carried"]
     weights = weights_note(each.name for each in row.incoming if each.kind == Kind.WEIGHT)
     item = item._replace(notes=(*carried_note(carried), *weights, *_stage_notes(node)))
     if node.replaces_cudnn:
@@ -139,14 +143,14 @@ def _container(item: Item, node: Node, row: Row, inner: Subgraph) -> Item:
     if node.kind == "function":
         return item._replace(title=node.type, detail=_GIVEN_PREFIX.sub("", inner.caption))
     own_name = node.name.rpartition("/")[2]
-    is_made_up = re.fullmatch(r"(while|cond|indexed_case|\w*(If|Case|While))(_\d+)?", own_name)
-    label = "(gradient)" if node.is_gradient else "" if is_made_up else f"({own_name})"
+    is_generated = re.fullmatch(r"(while|cond|indexed_case|\w*(If|Case|While))(_\d+)?", own_name)
+    label = "(gradient)" if node.is_gradient else "" if is_generated else f"({own_name})"
     title = re.sub("^(Stateless|Xla)", "", node.type).capitalize()
     return item._replace(title=title, label=label, detail=inner.caption)
 
 
 def _stage_notes(node: Node) -> tuple[str, ...]:
-    """The settings of one stage of a `tf.data` pipeline, and the elements that it gives."""
+    """Return the settings of one stage of a `tf.data` pipeline, and its element types."""
     if node.type not in op_categories.DATASETS:
         return ()
     settings = []
@@ -160,7 +164,7 @@ def _stage_notes(node: Node) -> tuple[str, ...]:
 
 
 def _in_lines(parts: Sequence[str]) -> list[str]:
-    """Joins the parts with commas, and starts a new line where one would grow too long."""
+    """Join the parts with commas, and start a new line where one would grow too long."""
     lines = list(parts[:1])
     for part in parts[1:]:
         if len(lines[-1] + part) > _LONGEST_STAGE_LINE:
@@ -170,11 +174,12 @@ def _in_lines(parts: Sequence[str]) -> list[str]:
     return lines
 
 
-def _folded_inputs(level: Subgraph, inputs: Sequence[Value]) -> tuple[str, ...]:
+def _folded_inputs(subgraph: Subgraph, inputs: Sequence[Value]) -> tuple[str, ...]:
+    """Return a note for each weight and each saved value that an op reads."""
     found = []
     for each in inputs:
         if each.kind is Kind.WEIGHT:
-            found.append(_weight(level, each))
+            found.append(_weight(subgraph, each))
         elif each.kind is Kind.SAVED and "int" not in each.type.dtype:
             found.append(each.label)
     notes = tuple(dict.fromkeys(found) if len(found) > 1 else found)
@@ -183,21 +188,22 @@ def _folded_inputs(level: Subgraph, inputs: Sequence[Value]) -> tuple[str, ...]:
     return notes
 
 
-def _weight(level: Subgraph, value: Value) -> str:
+def _weight(subgraph: Subgraph, value: Value) -> str:
     shape = value.type.brief if value.type.shape else ""
-    return f"{level.weight_names[value.name]} {shape}".strip()
+    return f"{subgraph.weight_names[value.name]} {shape}".strip()
 
 
 def carried_note(names: Sequence[str]) -> list[str]:
+    """Return the line that says which values a loop carries, if it carries any."""
     return [f"carries {_listed(tuple(names))}"] if names else []
 
 
 def weights_note(paths: Iterable[str]) -> list[str]:
-    """The line that says which weights a closed box reads, if it reads any."""
+    """Return the line that says which weights a closed box reads, if it reads any."""
     distinct = dict.fromkeys(paths)
     if len(distinct) > _MOST_WEIGHTS_NAMED:
         return [f"reads {len(distinct)} variables"]
-    # A deep model says `kernel and bias` thousands of times.
+    # Use only the ends of the paths, so that the cache hits for each layer of a deep model.
     ends = tuple([path.rpartition("/")[2] for path in distinct])
     if len(set(ends)) < len(ends):
         ends = tuple(map(shortest_suffixes(set(distinct)).__getitem__, distinct))
@@ -206,7 +212,7 @@ def weights_note(paths: Iterable[str]) -> list[str]:
 
 @functools.lru_cache(maxsize=256)
 def _weights_listed(names: tuple[str, ...]) -> str:
-    """`Variable_1, Variable_2` says no more than a count, and takes more room."""
+    """List the weights, or count them if they differ only in a number and that is shorter."""
     stems = {name.rstrip("0123456789_ ") for name in names}
     if len(names) > 1 and len(stems) == 1:
         return min(_listed(names), f"{len(names)} variables", key=len)
@@ -220,9 +226,9 @@ def _listed(distinct: tuple[str, ...]) -> str:
 
 
 def _detail(node: Node, inputs: Sequence[Value]) -> str:
-    """What the op does with the constants and sizes that are folded into it."""
+    """Describe what the op does with the constants and sizes that are folded into it."""
     op_type = op_categories.in_tensorflow(node.type)
-    folded = [each for each in inputs if each.kind in _SPELT_KINDS]
+    folded = [each for each in inputs if each.kind in _INLINE_KINDS]
     if folded and len(inputs) == 2 and (operator := op_categories.operator_of(op_type)):
         left, right = (
             each.operand if each in folded else Expression(each.name.rpartition("/")[2])

@@ -1,4 +1,4 @@
-"""Cuts a box with too many children to lay out into chunks, where few edges cross."""
+"""Splits a box with too many children to lay out into chunks, where few edges cross."""
 
 from __future__ import annotations
 
@@ -17,7 +17,8 @@ _TYPES_NAMED = 3
 _Siblings = tuple[str, int | None]
 
 
-def chunked(diagram: Diagram) -> Diagram:
+def split_large_boxes(diagram: Diagram) -> Diagram:
+    """Put the children of each box that has more than `MOST_CHILDREN` into chunks."""
     if len(diagram.items) <= MOST_CHILDREN:
         return diagram
     siblings: dict[_Siblings, list[Item]] = {}
@@ -25,28 +26,30 @@ def chunked(diagram: Diagram) -> Diagram:
         # Edges meet a box at its inputs and outputs, so those stay its own children.
         if not (item.kind in ("input", "output") and (item.ports or item.row is None)):
             siblings.setdefault((item.parent, item.step), []).append(item)
-    large = {key: family for key, family in siblings.items() if len(family) > MOST_CHILDREN}
+    large = {key: children for key, children in siblings.items() if len(children) > MOST_CHILDREN}
     if not large:
         return diagram
     # For each child, the chunks that start at it, and then itself.
     placed: dict[str, list[Item]] = {}
     for (parent, step), crossings in _crossings(diagram, large).items():
-        family = large[parent, step]
-        for start, item in _cut(family, crossings, range(len(family)), parent, f"{parent}#{step}"):
+        children = large[parent, step]
+        for start, item in _cut(
+            children, crossings, range(len(children)), parent, f"{parent}#{step}"
+        ):
             own = item.moved(item.parent, step if item.parent == parent else None)
-            placed.setdefault(family[start].id, []).append(own)
+            placed.setdefault(children[start].id, []).append(own)
     items = [each for item in diagram.items for each in placed.get(item.id, [item])]
     return Diagram(items, diagram.edges)
 
 
 def _crossings(diagram: Diagram, large: dict[_Siblings, list[Item]]) -> dict[_Siblings, list[int]]:
-    """For each child, how many edges a cut just before it would sever."""
-    own = {item.id: (key, i) for key, family in large.items() for i, item in enumerate(family)}
+    """Return, for each child, how many edges would cross a split just before it."""
+    own = {item.id: (key, i) for key, children in large.items() for i, item in enumerate(children)}
     places: dict[str, tuple[tuple[_Siblings, int], ...]] = {"": ()}
     for item in diagram.items:
         around = places[item.parent]
         places[item.id] = (*around, own[item.id]) if item.id in own else around
-    changes = {key: [0] * (len(family) + 1) for key, family in large.items()}
+    changes = {key: [0] * (len(children) + 1) for key, children in large.items()}
     for edge in diagram.edges:
         for (key, one), (other_key, other) in zip(
             places[edge.source], places[edge.target], strict=False
@@ -58,11 +61,11 @@ def _crossings(diagram: Diagram, large: dict[_Siblings, list[Item]]) -> dict[_Si
 
 
 def _cut(
-    family: Sequence[Item], crossings: Sequence[int], span: range, parent: str, name: str
+    children: Sequence[Item], crossings: Sequence[int], span: range, parent: str, name: str
 ) -> Iterator[tuple[int, Item]]:
-    """Each chunk or child after the chunk that holds it, with the position of its first box."""
+    """Yield each chunk and then its contents, each with the position of its first box."""
     if len(span) <= 1.5 * _BOXES_IN_A_CHUNK:
-        yield from ((position, family[position].moved(parent)) for position in span)
+        yield from ((position, children[position].moved(parent)) for position in span)
         return
     leaves = len(span) / _BOXES_IN_A_CHUNK
     depth = math.ceil(math.log(leaves, _CHUNKS_IN_A_BOX))
@@ -74,14 +77,14 @@ def _cut(
         near = range(even - size // 4, even + size // 4 + 1)
         cuts.append(min(near, key=lambda cut, even=even: (crossings[cut], abs(cut - even))))  # type: ignore[misc]
     for start, stop in itertools.pairwise((*cuts, span.stop)):
-        title, notes = f"{start + 1:,} to {stop:,}", (_contents(family[start:stop]),)
-        chunk = Item(f"{name}:{start}-{stop}", "scope", title, "", f"of {len(family):,}", notes)
+        title, notes = f"{start + 1:,} to {stop:,}", (_contents(children[start:stop]),)
+        chunk = Item(f"{name}:{start}-{stop}", "scope", title, "", f"of {len(children):,}", notes)
         yield start, chunk.moved(parent)
-        yield from _cut(family, crossings, range(start, stop), chunk.id, name)
+        yield from _cut(children, crossings, range(start, stop), chunk.id, name)
 
 
 def _contents(items: Sequence[Item]) -> str:
-    """The names at its two ends if it holds layers, else its commonest op types."""
+    """Return a chunk's first and last names if it holds layers, else its commonest op types."""
     types = collections.Counter(item.label for item in items if item.kind == "op")
     if 2 * types.total() < len(items) and items[0].title and items[-1].title:
         return f"{items[0].title} … {items[-1].title}"

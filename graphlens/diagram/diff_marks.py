@@ -1,4 +1,4 @@
-"""Marks in a diagram what a comparison found, folded ops included."""
+"""Marks the changes that a comparison found in a diagram, those in folded ops included."""
 
 from __future__ import annotations
 
@@ -9,20 +9,21 @@ from graphlens.ir.model import Change
 _MOST_NOTES = 2
 
 
-def marked(level: Subgraph, diagram: Diagram) -> Diagram:
-    if not level.has_changes:
+def mark_changes(subgraph: Subgraph, diagram: Diagram) -> Diagram:
+    """Mark each box that was added, removed or changed, and the boxes around it."""
+    if not subgraph.has_changes:
         return diagram
-    behind, holds_changes, items = rows_behind(level, diagram), set(), []
+    behind, holds_changes, items = rows_behind(subgraph, diagram), set(), []
     for item in reversed(diagram.items):
-        row = level.rows[item.row] if item.row is not None else None
+        row = subgraph.rows[item.row] if item.row is not None else None
         own = row.node.change if row and row.node else None
         if own and own.kind != "changed":
             item = item._replace(change=own.kind)
         elif row:
-            nodes = (level.rows[each].node for each in behind[item.id])
+            nodes = (subgraph.rows[each].node for each in behind[item.id])
             changes = [node.change for node in nodes if node and node.change]
-            told = dict.fromkeys(_note(each, row) for each in changes)
-            notes = tuple(filter(None, told))[:_MOST_NOTES]
+            texts = dict.fromkeys(_note(each, row) for each in changes)
+            notes = tuple(filter(None, texts))[:_MOST_NOTES]
             # Under a changed loop, a note such as `carries h` would read as what changed.
             kept = () if notes and row.inner else item.notes
             item = item._replace(notes=(*kept, *notes), change="changed" if changes else "")

@@ -1,4 +1,4 @@
-"""Chooses what to draw of a level: every op, or the ops that matter with plumbing folded in."""
+"""Chooses what to draw of a subgraph: every op, or only the ops that compute data."""
 
 from __future__ import annotations
 
@@ -16,42 +16,48 @@ from graphlens.ir.model import PATH_SEPARATOR, Ref
 from graphlens.ir.order import reach
 
 
-def every_op(level: Subgraph) -> Diagram:
+def every_op(subgraph: Subgraph) -> Diagram:
+    """Return a diagram with a box for every row."""
     items, edges = [], []
-    for index, row in enumerate(level.rows):
+    for index, row in enumerate(subgraph.rows):
         if row.node:
             name = row.node.assigned[0] if len(row.node.assigned) == 1 else ""
-            items.append(op_box(level, index, row.node, name, with_notes=False))
+            items.append(op_box(subgraph, index, row.node, name, with_notes=False))
         else:
-            items.append(end_box(level, index))
+            items.append(end_box(subgraph, index))
         for position, ref in enumerate(row.inputs):
-            label = level.value(ref).brief_type
-            edges.append(Edge(level.rows[ref.node].id, ref.port, row.id, position, "data", label))
-        edges += [Edge(level.rows[each].id, -1, row.id, -1, "control") for each in row.controls]
-    for port, slot in enumerate(level.slots):
-        if slot.role != "read-only":
+            label = subgraph.value(ref).brief_type
+            edges.append(
+                Edge(subgraph.rows[ref.node].id, ref.port, row.id, position, "data", label)
+            )
+        edges += [Edge(subgraph.rows[each].id, -1, row.id, -1, "control") for each in row.controls]
+    for port, loop_var in enumerate(subgraph.slots):
+        if loop_var.role != "read-only":
             edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back"))
     return Diagram(items, edges)
 
 
-def folded(level: Subgraph, also: Sequence[int]) -> Diagram:
-    """`also` has rows to draw although they are dead."""
-    return _Folding(level).diagram(also)
+def folded(subgraph: Subgraph, also: Sequence[int]) -> Diagram:
+    """Return a diagram in which plumbing is folded into the ops that read it.
+
+    `also` has rows to draw although they are dead.
+    """
+    return _Folding(subgraph).diagram(also)
 
 
 class _Folding:
-    def __init__(self, level: Subgraph) -> None:
-        self._level = level
-        self._rows = level.rows
-        self._readers = collections.Counter([ref[0] for row in level.rows for ref in row.inputs])
-        self._machinery = set() if level.has_results else find_saver_ops(level)
-        self._unfolded = self._plumbing_that_is_the_point()
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph = subgraph
+        self._rows = subgraph.rows
+        self._readers = collections.Counter([ref[0] for row in subgraph.rows for ref in row.inputs])
+        self._saver_ops = set() if subgraph.has_results else find_saver_ops(subgraph)
+        self._unfolded = self._plumbing_in_results()
         self._copies = {
-            index for index, row in enumerate(level.rows) if row.node and row.node.is_copy
+            index for index, row in enumerate(subgraph.rows) if row.node and row.node.is_copy
         } - self._unfolded
         # The rows that only pass a value on, or that make plumbing.
         self._passing = self._copies | (
-            {index for index, row in enumerate(level.rows) if row.is_plumbing} - self._unfolded
+            {index for index, row in enumerate(subgraph.rows) if row.is_plumbing} - self._unfolded
         )
         # For each drawn row and each of its inputs, the drawn output that it comes from.
         self._drawn: dict[int, list[Ref | None]] = {}
@@ -59,7 +65,7 @@ class _Folding:
         self._origins: dict[Ref, Ref] = {}
         # The drawn rows that a row waits for, directly or through rows that only pass on.
         self._waits: dict[int, list[int]] = {}
-        for index, row in enumerate(level.rows):
+        for index, row in enumerate(subgraph.rows):
             if row.controls or self._waits:
                 self._follow_controls(index, row)
             if index in self._copies or (row.inner and row.inner.slots):
@@ -70,38 +76,38 @@ class _Folding:
         drawn = sorted(reach([*roots, *also], self._drawn_producers))
         names = self._python_names()
         items = {
-            index: op_box(self._level, index, node, names.get(index, ""))
+            index: op_box(self._subgraph, index, node, names.get(index, ""))
             if (node := self._rows[index].node)
-            else end_box(self._level, index)
+            else end_box(self._subgraph, index)
             for index in drawn
         }
         hues = self._colour_carried_values(items)
-        stand_ins: list[Item] = []
+        placeholders: list[Item] = []
         edges: list[Edge] = []
         for index in drawn:
-            item = self._connect(index, items[index], hues, stand_ins, edges)
+            item = self._connect(index, items[index], hues, placeholders, edges)
             items[index] = (
                 _through_wrappers(item, inner) if (inner := self._rows[index].inner) else item
             )
-        for port in range(len(self._level.slots)):
+        for port in range(len(self._subgraph.slots)):
             if port in items and self._output_row(port) in items:
                 hue = items[port].hue
                 edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back", hue=hue))
-        return Diagram([*items.values(), *stand_ins, *self._saved_values()], edges)
+        return Diagram([*items.values(), *placeholders, *self._saved_values()], edges)
 
     # What is drawn
 
-    def _plumbing_that_is_the_point(self) -> set[int]:
-        """A shape or a constant is drawn where it is what the graph returns."""
-        if self._level.caller:
+    def _plumbing_in_results(self) -> set[int]:
+        """Return the shapes and constants that are drawn because the graph returns them."""
+        if self._subgraph.caller:
             return set()
-        if not self._level.has_results:
+        if not self._subgraph.has_results:
             ends = [
                 index
                 for index, row in enumerate(self._rows)
                 if index not in self._readers
                 and row.values
-                and index not in self._machinery
+                and index not in self._saver_ops
                 and not (row.node and row.node.only_routes)
                 and not (row.inputs and row.values[0].kind is Kind.WEIGHT)
                 # TensorFlow copies each output of a While, wanted or not.
@@ -120,12 +126,12 @@ class _Folding:
             return [
                 ref.node
                 for ref in row.inputs
-                if (value := self._level.value(ref)).is_plumbing
+                if (value := self._subgraph.value(ref)).is_plumbing
                 and (kinds is None or value.kind in kinds)
             ]
 
         found = reach(ends, folded_producers)
-        is_fetched = set() if self._level.has_results else set(ends)
+        is_fetched = set() if self._subgraph.has_results else set(ends)
         return {
             index
             for index in found
@@ -136,9 +142,11 @@ class _Folding:
         if row.kind == "output":
             return self._is_output_drawn(row)
         if row.kind == "input":
-            slot = self._level.slots[index] if index < len(self._level.slots) else None
-            return bool(slot and slot.role in ("carried", "counter") and not slot.is_bookkeeping)
-        if not row.node or row.node.type in op_categories.UNDRAWN or index in self._machinery:
+            loop_var = self._subgraph.slots[index] if index < len(self._subgraph.slots) else None
+            return bool(
+                loop_var and loop_var.role in ("carried", "counter") and not loop_var.is_bookkeeping
+            )
+        if not row.node or row.node.type in op_categories.UNDRAWN or index in self._saver_ops:
             return False
         is_removed = row.node.change is not None and row.node.change.kind == "removed"
         if is_removed and index not in self._passing:
@@ -146,22 +154,22 @@ class _Folding:
         if row.node.type == "Placeholder" and not row.is_plumbing:
             # Pruning a TF1 graph leaves one of these behind for each edge that closes a loop.
             return not row.node.name.startswith("unused_control_flow_input")
-        if self._level.has_results:
+        if self._subgraph.has_results:
             return row.has_effect and not row.is_plumbing
         return index in self._unfolded or row.has_effect or index not in self._passing
 
     def _is_output_drawn(self, row: Row) -> bool:
-        if row.port is None or self._level.caller is None:
+        if row.port is None or self._subgraph.caller is None:
             return True
-        is_used = row.port in self._level.used_outputs
-        if not self._level.slots:
+        is_used = row.port in self._subgraph.used_outputs
+        if not self._subgraph.slots:
             return is_used and not row.values[0].is_plumbing
-        slot = self._level.slots[row.port]
-        if slot.is_bookkeeping or slot.role in ("read-only", "saved"):
+        loop_var = self._subgraph.slots[row.port]
+        if loop_var.is_bookkeeping or loop_var.role in ("read-only", "saved"):
             return False
-        if slot.role == "counter":
-            # Its step is written on the counter itself, unless the user's code spells it out.
-            update = self._level.updates[row.port]
+        if loop_var.role == "counter":
+            # Its step is written on the counter itself, unless the user's code uses the result.
+            update = self._subgraph.updates[row.port]
             has_name = bool(self._rows[update].values[0].name)
             return is_used or has_name or self._readers[update] > 1
         return True
@@ -169,7 +177,7 @@ class _Folding:
     def _follow_controls(self, index: int, row: Row) -> None:
         waits: list[int] = []
         for each in row.controls:
-            waits += self._stands_for(each) if each < index else ()
+            waits += self._drawn_controls(each) if each < index else ()
         for source, _ in row.inputs:
             if source in self._waits and source in self._passing:
                 waits += self._waits[source]
@@ -181,39 +189,43 @@ class _Folding:
             if not row.inner or row.inner.slots[port].role == "read-only":
                 self._origins[Ref(index, port)] = self._origins.get(ref, ref)
 
-    def _stands_for(self, index: int) -> list[int]:
+    def _drawn_controls(self, index: int) -> list[int]:
         row = self._rows[index]
-        # TensorFlow gathers all of a function's effects in a NoOp; that orders nothing of interest.
-        if not row.node or row.node.type in op_categories.UNDRAWN or index in self._machinery:
+        # TensorFlow makes a NoOp wait for all of a function's effects, which is not worth an edge.
+        if not row.node or row.node.type in op_categories.UNDRAWN or index in self._saver_ops:
             return []
         if index in self._passing:
             return self._waits.get(index, [])
         return [index] if row.has_effect or not self._is_only_a_read(row) else []
 
     def _is_only_a_read(self, row: Row) -> bool:
-        return any(self._level.value(ref).kind == Kind.WEIGHT for ref in row.inputs)
+        return any(self._subgraph.value(ref).kind == Kind.WEIGHT for ref in row.inputs)
 
     def _drawn_source(self, ref: Ref, reader: Row) -> Ref | None:
         ref = self._origins.get(ref, ref)
-        value, level = self._level.value(ref), self._level
+        value, subgraph = self._subgraph.value(ref), self._subgraph
         if ref[0] in self._unfolded:
             return ref if value.kind != Kind.WEIGHT or not reader.inner else None
         if value.is_plumbing:
             return None
-        if not level.slots:
+        if not subgraph.slots:
             return ref
         producer = self._rows[ref.node]
         if value.kind == Kind.SAVED_LIST and not producer.inner:
             return None
-        if producer.kind == "input" and ref.node < len(level.slots):
-            slot = level.slots[ref.node]
-            # What starts empty and is only added to needs no way in.
-            if slot.role == "accumulator" and slot.start.is_plumbing and not slot.is_read:
+        if producer.kind == "input" and ref.node < len(subgraph.slots):
+            loop_var = subgraph.slots[ref.node]
+            # An accumulator that starts empty and is only added to needs no input box.
+            if (
+                loop_var.role == "accumulator"
+                and loop_var.start.is_plumbing
+                and not loop_var.is_read
+            ):
                 return None
         return ref
 
     def _drawn_producers(self, index: int) -> list[int]:
-        """Runs once for each drawn row, and notes where its inputs come from."""
+        """Return the drawn rows that a row depends on, and record them. It runs once per row."""
         row = self._rows[index]
         sources = self._drawn[index] = []
         producers = [*self._waits.get(index, ())]
@@ -226,7 +238,7 @@ class _Folding:
     # How it is drawn
 
     def _python_names(self) -> dict[int, str]:
-        """A name given to a folded Identity belongs to the op behind it."""
+        """Return each row's Python variable. The name of a folded Identity goes to its source."""
         names: dict[int, str] = {}
         for index, row in enumerate(self._rows):
             if row.node and len(row.node.assigned) == 1 and row.node.assigned[0]:
@@ -236,12 +248,12 @@ class _Folding:
         return names
 
     def _output_row(self, port: int) -> int:
-        return len(self._rows) - len(self._level.slots) + port
+        return len(self._rows) - len(self._subgraph.slots) + port
 
     def _colour_carried_values(self, items: dict[int, Item]) -> dict[Ref, int]:
         hues: dict[Ref, int] = {}
-        slots = enumerate(self._level.slots)
-        carried = [port for port, e in slots if e.role == "carried" and not e.is_bookkeeping]
+        loop_vars = enumerate(self._subgraph.slots)
+        carried = [port for port, e in loop_vars if e.role == "carried" and not e.is_bookkeeping]
         for hue, port in enumerate(carried, 1):
             output = self._output_row(port)
             items[port], items[output] = (items[each]._replace(hue=hue) for each in (port, output))
@@ -251,15 +263,20 @@ class _Folding:
         return hues
 
     def _connect(
-        self, index: int, item: Item, hues: dict[Ref, int], stand_ins: list[Item], edges: list[Edge]
+        self,
+        index: int,
+        item: Item,
+        hues: dict[Ref, int],
+        placeholders: list[Item],
+        edges: list[Edge],
     ) -> Item:
         row, drawn = self._rows[index], self._drawn[index]
         if row.kind == "output":
-            return self._connect_output(row, drawn, item, hues, stand_ins, edges)
+            return self._connect_output(row, drawn, item, hues, placeholders, edges)
         for position, ref in enumerate(drawn):
             if ref:
                 source = self._rows[ref[0]].id
-                label = self._level.value(row.inputs[position]).brief_type
+                label = self._subgraph.value(row.inputs[position]).brief_type
                 edges.append(
                     Edge(source, ref[1], row.id, position, "data", label, hues.get(ref, 0))
                 )
@@ -274,21 +291,26 @@ class _Folding:
         drawn: Sequence[Ref | None],
         item: Item,
         hues: dict[Ref, int],
-        stand_ins: list[Item],
+        placeholders: list[Item],
         edges: list[Edge],
     ) -> Item:
-        """Every output waits for every effect, which orders nothing of interest."""
-        caller = self._level.caller
+        """Add the data edges into an output.
+
+        Its control edges are left out, because every output waits for every effect.
+        """
+        caller = self._subgraph.caller
         for position, (original, ref) in enumerate(zip(row.inputs, drawn, strict=True)):
-            value, target = self._level.value(original), row.id
+            value, target = self._subgraph.value(original), row.id
             is_passed_on = ref is None or self._rows[ref.node].kind == "input"
             if caller and caller.kind == "choice" and is_passed_on:
                 # A branch that computes nothing still needs something to show.
                 role = caller.bodies[position].role
                 target = f"{role}{PATH_SEPARATOR}{row.id}"
                 detail = "unchanged" if ref else ""
-                stand_in = Item(target, "op", "", value.label, detail, (), "constant", small=True)
-                stand_ins.append(stand_in.moved(role))
+                placeholder = Item(
+                    target, "op", "", value.label, detail, (), "constant", small=True
+                )
+                placeholders.append(placeholder.moved(role))
                 edges.append(Edge(target, 0, row.id, 0, label=value.brief_type))
             elif ref is None:
                 item = item._replace(notes=(*item.notes, f"= {value.label}"))
@@ -298,11 +320,11 @@ class _Folding:
         return item
 
     def _saved_values(self) -> list[Item]:
-        """One item stands for all the lists that take values from a loop to its gradient."""
+        """Return one item for all the lists that take values from a loop to its gradient."""
         ports: dict[str, list[int]] = {}
-        for port, slot in enumerate(self._level.slots):
-            node = self._rows[self._level.updates[port]].node
-            if slot.role == "saved" and node:
+        for port, loop_var in enumerate(self._subgraph.slots):
+            node = self._rows[self._subgraph.updates[port]].node
+            if loop_var.role == "saved" and node:
                 ports.setdefault(node.type, []).append(port)
         items = []
         for op_type, saved in ports.items():
@@ -316,7 +338,7 @@ class _Folding:
 
 
 def _through_wrappers(item: Item, inner: Subgraph | None) -> Item:
-    """A call that only makes another call opens straight to the innermost one."""
+    """Make a call that only makes another call open straight to the innermost one."""
     through, titles = [], [item.title]
     while inner and (index := inner.sole_call()) is not None:
         inner = inner.rows[index].inner

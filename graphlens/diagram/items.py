@@ -1,4 +1,4 @@
-"""What the viewer draws for one level. Each stage takes a diagram and gives a new one."""
+"""Defines what the viewer draws for one subgraph. Each stage turns a diagram into a new one."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ Mode = Literal["folded", "full"]
 Mark = Literal["", "added", "removed", "changed", "inside"]
 # "saved" is what the gradients keep of the forward pass.
 EdgeKind = Literal["data", "control", "back", "saved"]
-# What a box is that was found for the reader, and is no name scope.
+# The meaning of a box that graphlens added, and that is not a name scope.
 Role = Literal[
     "", "block", "stage", "group", "repeat", "statement",
     "model", "loss", "gradients", "optimizer", "metrics",
@@ -32,7 +32,7 @@ class Item(NamedTuple):
     The fields in `LOOK` reach the page under these names, with no other edit.
     """
 
-    # Relative to the level. For an op, the end of its path.
+    # Relative to the subgraph. For an op, the end of its path.
     id: str
     kind: ItemKind
     title: str = ""
@@ -53,13 +53,13 @@ class Item(NamedTuple):
     # For a run of unrolled steps, how many.
     steps: int = 0
     role: Role = ""
-    # For like blocks that are folded into one, how many. Each child is one of them.
+    # For identical blocks that are folded into one, how many. Each child is one of them.
     copies: int = 0
     # The numbers in the names of the first and the last copy, if the names count up by one.
     copy_numbers: tuple[int, ...] = ()
-    # Its Keras layer, counted from 1 through the program's.
+    # The number of its Keras layer among all the program's layers, counted from 1.
     layer: int = 0
-    # Its notes give the shape of its output, which its edge then need not.
+    # Whether its notes give the shape of its output, so that its edge does not repeat it.
     shows_shape: bool = False
     # The id of a gradient op's forward op, or of a loop's gradient loop.
     partner: str = ""
@@ -69,15 +69,20 @@ class Item(NamedTuple):
     step: int | None = None
 
     def moved(self, parent: str, step: int | None = None) -> Item:
-        """Several times faster than `_replace`, which counts in a large graph."""
+        """Return the item with another parent.
+
+        This is several times faster than `_replace`, which matters in a large graph.
+        """
         return tuple.__new__(Item, (*self[:-3], parent, self.row, step))
 
 
-# The fields that like boxes share.
+# The fields that identical boxes share.
 LOOK = slice(1, -3)
 
 
 class Edge(NamedTuple):
+    """An arrow from an output of one item to an input of another."""
+
     source: str
     output: int
     target: str
@@ -88,19 +93,21 @@ class Edge(NamedTuple):
 
 
 class Diagram(NamedTuple):
+    """The boxes and edges of one subgraph."""
+
     items: Sequence[Item]
     edges: Sequence[Edge]
 
 
-def rows_behind(level: Subgraph, diagram: Diagram) -> dict[str, list[int]]:
-    """The ops that each box stands for: its own, and the plumbing that is folded into it.
+def rows_behind(subgraph: Subgraph, diagram: Diagram) -> dict[str, list[int]]:
+    """Return the rows that each box stands for: its own, and the plumbing folded into it.
 
-    A box that holds others stands for all of theirs.
+    A box that holds others stands for all of their rows.
     """
     drawn = {item.row for item in diagram.items}
 
     def folded_producers(index: int) -> list[int]:
-        return [ref.node for ref in level.rows[index].inputs if ref.node not in drawn]
+        return [each for each in subgraph.producers(index) if each not in drawn]
 
     behind: dict[str, set[int]] = collections.defaultdict(set)
     for item in reversed(diagram.items):

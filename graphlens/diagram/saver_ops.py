@@ -13,14 +13,14 @@ _LONGEST_NAME = 400
 _CHECKS = ("report_uninitialized_variables", "report_uninitialized_resources")
 
 
-def find_saver_ops(level: Subgraph) -> set[int]:
-    """Rows of a level in which any op may be fetched."""
-    nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
+def find_saver_ops(subgraph: Subgraph) -> set[int]:
+    """Return the rows of those ops, in a subgraph in which any op may be fetched."""
+    nodes = {index: row.node for index, row in enumerate(subgraph.rows) if row.node}
     variables = {n.name for n in nodes.values() if n.variable and n.type != "Const"}
     savers = {
         each for each in {node.type for node in nodes.values()} if each in op_categories.SAVERS
     }
-    # A variable brings its initialiser under its own name, and a saver has a scope of its own.
+    # A variable's initialiser is named under the variable, and a saver has a scope of its own.
     scopes = variables | {n.name.rpartition("/")[0] for n in nodes.values() if n.type in savers}
     if not scopes:
         return set()
@@ -38,7 +38,7 @@ def find_saver_ops(level: Subgraph) -> set[int]:
     if not found:
         return found
     # An initial value, such as `random_normal`, can be named outside the variable.
-    feeding = reach(found, level.producers)
-    needed = reach((index for index in nodes if index not in feeding), level.producers)
+    feeding = reach(found, subgraph.producers)
+    needed = reach((index for index in nodes if index not in feeding), subgraph.producers)
     only_feeding = (index for index in feeding - needed if nodes[index].type != "Placeholder")
     return found | {index for index in only_feeding if not nodes[index].variable}

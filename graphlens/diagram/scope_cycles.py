@@ -21,7 +21,7 @@ ScopePath = tuple[tuple[str, int], ...]
 def without_cycles(
     placed: Sequence[tuple[Item, ScopePath]], edges: Sequence[Edge], run_ends: Mapping[str, str]
 ) -> Sequence[tuple[Item, ScopePath]]:
-    """Returns the items with paths whose boxes make no cycle.
+    """Return the items with paths whose boxes make no cycle.
 
     `run_ends` gives the box of each input and output of an unrolled loop.
     """
@@ -36,7 +36,7 @@ def without_cycles(
         if source is not None and target is not None and source != target:
             sources[target].append(source)
     # The TFLite converter gives no scope to the ops that it adds, such as QUANTIZE.
-    strays = {
+    unscoped = {
         place
         for place, (item, path) in enumerate(placed)
         if not path and op_categories.in_tensorflow(item.label) != item.label
@@ -44,7 +44,7 @@ def without_cycles(
     pending = [(in_order(range(len(placed)), sources.__getitem__), 0)]
     for members, depth in pending:
         siblings = _Siblings(members, depth, paths, sources)
-        siblings.adopt(strays)
+        siblings.move_into_scopes(unscoped)
         siblings.split()
         pending += ((inner, depth + 1) for inner in siblings.scopes() if len(inner) > 2)
     return [(item, path) for (item, _), path in zip(placed, paths, strict=True)]
@@ -74,20 +74,21 @@ class _Siblings:
         self._edges = [(a, b) for b in members for a in sources[b] if a in inside]
 
     def _box(self, place: int) -> Hashable:
-        """Returns the child scope that holds the item, or the item's own place."""
+        """Return the child scope that holds the item, or the item's own place."""
         path = self._paths[place]
         return path[self._depth] if len(path) > self._depth else place
 
     def scopes(self) -> list[list[int]]:
+        """Return the items of each child scope."""
         found = collections.defaultdict(list)
         for place in self._members:
             if len(self._paths[place]) > self._depth:
                 found[self._box(place)].append(place)
         return list(found.values())
 
-    def adopt(self, strays: set[int]) -> None:
-        """Moves each stray op that lies between two ops of one child scope into that scope."""
-        loose = {e for e in self._members if e in strays and len(self._paths[e]) == self._depth}
+    def move_into_scopes(self, unscoped: set[int]) -> None:
+        """Move each unscoped op that lies between two ops of one child scope into that scope."""
+        loose = {e for e in self._members if e in unscoped and len(self._paths[e]) == self._depth}
         before: dict[int, set[ScopePath]] = {each: set() for each in loose}
         after: dict[int, set[ScopePath]] = {each: set() for each in loose}
         backwards = [(target, source) for source, target in reversed(self._edges)]
@@ -100,7 +101,7 @@ class _Siblings:
                 self._paths[place] = min(both)
 
     def split(self) -> None:
-        """Starts a new piece of a child scope wherever the flow comes back to it."""
+        """Start a new piece of a child scope wherever the flow comes back to it."""
         cycle_of = self._cycles()
         order = {box: n for n, box in enumerate(dict.fromkeys(map(self._box, self._members)))}
         rounds: dict[int, int] = collections.defaultdict(int)
@@ -117,7 +118,7 @@ class _Siblings:
                 self._paths[place] = (*path[:depth], piece, *path[depth + 1 :])
 
     def _cycles(self) -> dict[Hashable, int]:
-        """Numbers the sets of children that all reach each other, with Kosaraju's algorithm."""
+        """Number the sets of children that all reach each other, with Kosaraju's algorithm."""
         numbers = {box: n for n, box in enumerate(dict.fromkeys(map(self._box, self._members)))}
         sources: list[list[int]] = [[] for _ in numbers]
         targets: list[list[int]] = [[] for _ in numbers]

@@ -1,10 +1,10 @@
-"""Groups a level's items into boxes by name scope."""
+"""Groups a subgraph's items into boxes by name scope."""
 
 from __future__ import annotations
 
 import collections
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
@@ -14,12 +14,13 @@ from graphlens.diagram.scope_cycles import ScopePath, without_cycles
 from graphlens.diagram.structure.boxes import Scoped
 from graphlens.diagram.training import TrainingParts
 from graphlens.diagram.unrolled_steps import Steps
+from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import PATH_SEPARATOR, Node
 
 _DEEPEST_SCOPE = 40
 _FEW_OPS = 24
-_TELLING = ("layer", "variable", "activation")
-# Scopes that TensorFlow opens around the parts of one call. They say nothing that the op does not.
+_CATEGORY_PRIORITY = ("layer", "variable", "activation")
+# Scopes that TensorFlow opens around the parts of one call. They add no information.
 _INTERNAL = ("TensorArray",)
 
 
@@ -29,7 +30,7 @@ class _Scope:
     label: str = ""
     # The path without the part of a training step that it is in.
     plain_path: str = ""
-    # Counts from 0 the boxes of a scope that the flow leaves and enters again.
+    # Which box of the scope this is, from 0. There are several if the flow leaves and returns.
     piece: int = 0
     # In the order of first appearance, so that the outline follows the flow.
     children: list[_Scope | Item] = field(default_factory=list)
@@ -48,23 +49,26 @@ class _Scope:
         return inner
 
 
-def grouped(
-    level: Subgraph,
+def group_by_scope(
+    subgraph: Subgraph,
     diagram: Diagram,
     runs: Mapping[str, Steps],
     training: TrainingParts,
     backward: Backward,
 ) -> tuple[Diagram, dict[str, Scoped]]:
-    """Parents come before their children in the result."""
-    sections = _sections(level)
+    """Put each item into the box of its name scope, or of its part of a training step.
+
+    Parents come before their children in the result, which also gives the scopes of each box.
+    """
+    sections = _sections(subgraph)
     roots: dict[str, _Scope] = {}
     ends: dict[str, list[Item]] = {}
     parts: dict[str, dict[Item, _Scope]] = {}
-    sorter = _Sorter(level, training, backward)
+    sorter = _Sorter(subgraph, training, backward)
     inside_runs: dict[str, list[Item]] = {}
     forward: dict[str, list[tuple[Item, ScopePath]]] = {}
     for item in diagram.items:
-        row = level.rows[item.row] if item.row is not None else None
+        row = subgraph.rows[item.row] if item.row is not None else None
         role = row.section if row else runs[item.id].section if item.steps else item.parent
         if item.kind in ("input", "output") and not (row and row.node and "/" in row.id):
             is_inside = item.kind == "output" and role == "cond"
@@ -79,17 +83,18 @@ def grouped(
             names, inside_runs[item.id] = sorter.steps(runs[item.id], root.path)
         else:
             item, names = sorter.named(item)
-        way = sorter.path(names, root.path)
+        scope_path = sorter.path(names, root.path)
         if member.row is not None and (part := training.parts.get(member.row)):
             own = _Scope(f"{part.id}/", plain_path=root.path)
-            parts.setdefault(role, {}).setdefault(part, own).add(item, way)
+            parts.setdefault(role, {}).setdefault(part, own).add(item, scope_path)
         else:
-            forward.setdefault(role, []).append((item, way))
+            forward.setdefault(role, []).append((item, scope_path))
     run_ends = {end.id: run.box.id for run in runs.values() for end in run.ends}
     for role, placed in forward.items():
-        for item, way in without_cycles(placed, diagram.edges, run_ends):
-            roots[role].add(item, way)
+        for item, scope_path in without_cycles(placed, diagram.edges, run_ends):
+            roots[role].add(item, scope_path)
 
+    called_layers = _layers_without_outer_box(subgraph)
     outer_ends = ends.pop("", [])
     items = [item for item in outer_ends if item.kind == "input"]
     for role in dict.fromkeys((*sections, *roots)):
@@ -97,7 +102,7 @@ def grouped(
         if parent:
             items.append(sections[role])
         root = roots.get(role, _Scope())
-        sorter.flatten(root if role in parts else _unwrapped(root), parent, items)
+        sorter.flatten(root if role in parts else _unwrapped(root, called_layers), parent, items)
         for part, scope in parts.get(role, {}).items():
             items.append(part.moved(parent))
             is_mirror = part.role in ("gradients", "optimizer")
@@ -112,22 +117,22 @@ def grouped(
 class _Sorter:
     """Puts items into a tree of scopes."""
 
-    def __init__(self, level: Subgraph, training: TrainingParts, backward: Backward) -> None:
+    def __init__(self, subgraph: Subgraph, training: TrainingParts, backward: Backward) -> None:
         self.scopes: dict[str, Scoped] = {}
-        self._level, self._training, self._backward = level, training, backward
-        self._op_names = {row.id for row in level.rows if row.node}
+        self._subgraph, self._training, self._backward = subgraph, training, backward
+        self._op_names = {row.id for row in subgraph.rows if row.node}
         self._known: dict[tuple[str, tuple[str, ...]], ScopePath] = {}
 
     def named(self, item: Item) -> tuple[Item, list[str]]:
-        """The item, and the scopes that it is in."""
-        node = None if item.row is None else self._level.rows[item.row].node
+        """Return the item and the names of the scopes that it is in."""
+        node = None if item.row is None else self._subgraph.rows[item.row].node
         if item.row is not None and (part := self._training.parts.get(item.row)):
             if part.role == "gradients":
                 return item, self._backward.scopes[item.row][:_DEEPEST_SCOPE]
             if part.role == "optimizer":
                 return item, [*filter(None, [self._training.updates.get(item.row)])]
-        names = _scope_names(node, self._level.caller) if node else []
-        # The few ops that make one op's gradient need its name, not a box.
+        names = _scope_names(node, self._subgraph.caller) if node else []
+        # One op's gradient is only a few ops, so its scope becomes a note and not a box.
         if (
             node
             and node.is_gradient
@@ -139,7 +144,7 @@ class _Sorter:
         return item, names
 
     def path(self, names: list[str], prefix: str) -> ScopePath:
-        """Returns those of an item's scopes that get a box."""
+        """Return those of an item's scopes that get a box."""
         key = prefix, tuple(names)
         if (path := self._known.get(key)) is None:
             kept = []
@@ -153,7 +158,7 @@ class _Sorter:
         return path
 
     def steps(self, run: Steps, prefix: str) -> tuple[list[str], list[Item]]:
-        """The scope that all of a run's ops share, and the items in its box."""
+        """Return the scope that all the ops of an unrolled loop share, and its box's items."""
         named = {step: list(map(self.named, items)) for step, items in run.by_step.items()}
         shared = os.path.commonprefix([names for each in named.values() for _, names in each])
         prefix += "".join(f"{name}/" for name in shared)
@@ -169,6 +174,7 @@ class _Sorter:
     def flatten(
         self, scope: _Scope, parent: str, items: list[Item], step: int | None = None
     ) -> None:
+        """Append the contents of a scope to `items`. A scope with one child becomes a label."""
         for child in scope.children:
             path, labels = child.plain_path if isinstance(child, _Scope) else "", []
             is_continued = isinstance(child, _Scope) and child.piece > 0
@@ -192,7 +198,7 @@ class _Sorter:
 
 
 def _scope_names(node: Node, caller: Node | None) -> list[str]:
-    # In the raw picture of TF1 control flow an op goes by its path in the rebuilt one.
+    # In the raw diagram of TF1 control flow, an op's name is its path in the rebuilt one.
     names = (node.tensorflow_name if PATH_SEPARATOR in node.name else node.name).split("/")[:-1]
     # A gradient loop repeats the forward loop's whole name in its own.
     if forward := forward_loop_name(node):
@@ -203,9 +209,9 @@ def _scope_names(node: Node, caller: Node | None) -> list[str]:
     return names[:_DEEPEST_SCOPE]
 
 
-def _sections(level: Subgraph) -> dict[str, Item]:
-    """A box for each body, except one that is all there is to see."""
-    caller = level.caller
+def _sections(subgraph: Subgraph) -> dict[str, Item]:
+    """Return a box for each body, unless the body is the only content."""
+    caller = subgraph.caller
     if caller is None or (len(caller.bodies) == 1 and caller.kind != "choice"):
         return {}
     if caller.kind == "loop":
@@ -213,19 +219,37 @@ def _sections(level: Subgraph) -> dict[str, Item]:
     return {body.role: Item(body.role, "section", body.role) for body in caller.bodies}
 
 
-def _unwrapped(scope: _Scope) -> _Scope:
-    while len(scope.children) == 1 and isinstance(scope.children[0], _Scope):
-        scope = scope.children[0]
+def _layers_without_outer_box(subgraph: Subgraph) -> set[str]:
+    """Return the names of the inner layers that a call's body must draw a box for.
+
+    A call's box is named after its function. It does not say which layer the function runs.
+    """
+    caller = subgraph.caller
+    if caller is None or caller.kind != "call" or caller.is_gradient:
+        return set()
+    models = (each for each in subgraph.layers if not each.is_optimizer)
+    inner = (layer for model in models for layer in model.flattened() if layer is not model)
+    return {each.name for each in inner if not each.is_container} - {*caller.name.split("/")}
+
+
+def _unwrapped(scope: _Scope, layers: Container[str] = ()) -> _Scope:
+    """Skip the scopes that hold all of the content, but keep the scope of any of `layers`."""
+    while len(scope.children) == 1 and isinstance(inner := scope.children[0], _Scope):
+        if inner.label in layers or unnumbered(inner.label) in layers:
+            break
+        scope = inner
     return scope
 
 
 def _coloured(items: Sequence[Item]) -> list[Item]:
-    """A closed scope has the colour of its most telling op."""
+    """Give each scope the colour of its most important op, for when it is closed."""
     inside: dict[str, set[str]] = collections.defaultdict(set)
     coloured = []
     for item in reversed(items):
         if item.kind == "scope":
-            item = item._replace(category=next((c for c in _TELLING if c in inside[item.id]), ""))
+            item = item._replace(
+                category=next((c for c in _CATEGORY_PRIORITY if c in inside[item.id]), "")
+            )
         inside[item.parent].add(item.category)
         coloured.append(item)
     return coloured[::-1]

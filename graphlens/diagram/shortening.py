@@ -1,4 +1,4 @@
-"""Keeps the words on boxes short, and those of neighbours distinct."""
+"""Keeps the text on boxes short, and different from the text on their neighbours."""
 
 from __future__ import annotations
 
@@ -10,13 +10,14 @@ from graphlens.diagram.items import Diagram, Item
 _LONGEST = {"title": 36, "label": 32, "detail": 44}
 _LONGEST_NOTE = 64
 _BETWEEN_FACTS = " · "
-# A longer run of letters is data, such as a hash, and no word.
+# A longer run of letters is data, such as a hash, and not a word.
 _LONGEST_WORD = 64
 # The best place for a cut comes first. `0.5` and `1e-07` are each one word.
 _SEPARATORS = [re.compile(each) for each in (", ", "[ /]+", r"(?:[\s/_:;,]|[.-](?!\d))+")]
 
 
 def shortened(diagram: Diagram) -> Diagram:
+    """Shorten the long titles, labels and details of a diagram, and wrap its long notes."""
     title, label, detail = _LONGEST.values()
     too_long = {
         item.parent
@@ -28,9 +29,9 @@ def shortened(diagram: Diagram) -> Diagram:
         siblings.setdefault(item.parent, []).append(item)
     short = {
         parent: [
-            _distinct({getattr(item, name) for item in family}, n) for name, n in _LONGEST.items()
+            _distinct({getattr(item, name) for item in children}, n) for name, n in _LONGEST.items()
         ]
-        for parent, family in siblings.items()
+        for parent, children in siblings.items()
     }
 
     def cut(item: Item) -> Item:
@@ -48,7 +49,7 @@ def shortened(diagram: Diagram) -> Diagram:
 
 
 def _distinct(texts: set[str], longest: int) -> dict[str, str]:
-    """Cuts each text, and less deeply where two would then read the same."""
+    """Shorten each text, but less where two would then be the same."""
     short = {text: shorten(text, longest) for text in texts}
     while len(set(short.values())) < len(texts):
         longest += 8
@@ -58,7 +59,7 @@ def _distinct(texts: set[str], longest: int) -> dict[str, str]:
 
 
 def shorten(text: str, longest: int) -> str:
-    """Replaces whole words in the middle of a long text with an ellipsis.
+    """Replace whole words in the middle of a long text with an ellipsis.
 
     The first and the last word always stay, so the result can be longer than `longest`.
     """
@@ -73,7 +74,7 @@ def shorten(text: str, longest: int) -> str:
 
 
 def _without_middle(text: str, separator: re.Pattern[str], longest: int) -> str:
-    """Keeps as many parts at both ends as fit, each with the separator that shows it is whole."""
+    """Keep as many parts at both ends as fit, each with its separator."""
     gaps = [gap for gap in separator.finditer(text) if gap.start() and gap.end() < len(text)]
     if len(gaps) < 2:
         return text
@@ -92,7 +93,7 @@ def _without_middle(text: str, separator: re.Pattern[str], longest: int) -> str:
 
 
 def _wrapped(note: str) -> list[str]:
-    """Splits a long note into lines between its facts, so that none of them is lost."""
+    """Split a long note into lines between its facts, so that none of them is lost."""
     lines: list[str] = []
     for fact in note.split(_BETWEEN_FACTS):
         if lines and len(lines[-1] + _BETWEEN_FACTS + fact) <= _LONGEST_NOTE:

@@ -1,4 +1,4 @@
-"""Tells the parts of a training step apart: model, loss, gradients, optimizer and metrics."""
+"""Splits a training step into its parts: model, loss, gradients, optimizer and metrics."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ def _weights_read(row: Row) -> list[str]:
 
 
 def _weights_written(row: Row) -> set[str]:
-    """Returns the variables that an op writes, itself or in its bodies."""
+    """Return the variables that an op writes, itself or in its bodies."""
     if not row.has_effect:
         return set()
     if row.inner:
@@ -27,11 +27,14 @@ def _weights_written(row: Row) -> set[str]:
 
 
 class TrainingParts:
-    """Empty for a level that neither differentiates nor scores a model."""
+    """Assigns the ops of one subgraph to the parts of a training step.
 
-    def __init__(self, level: Subgraph) -> None:
-        self._level, self._rows, self._producers = level, level.rows, level.producers
-        # The box of each op that is not the model's.
+    It is empty for a subgraph that has no gradient, loss, optimizer or metric.
+    """
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph, self._rows, self._producers = subgraph, subgraph.rows, subgraph.producers
+        # The box of each op that does not belong to the model.
         self.parts: dict[int, Item] = {}
         # The weight whose update an op of the optimizer belongs to.
         self.updates: dict[int, str] = {}
@@ -39,9 +42,11 @@ class TrainingParts:
         self.unread_losses: list[int] = []
         self._nodes: dict[int, Node] = {}
         # The body of a gradient op or of an optimizer's op is inside one part already.
-        if is_training_op(level.caller) or not any(is_training_op(row.node) for row in level.rows):
+        if is_training_op(subgraph.caller) or not any(
+            is_training_op(row.node) for row in subgraph.rows
+        ):
             return
-        self._nodes = {index: row.node for index, row in enumerate(level.rows) if row.node}
+        self._nodes = {index: row.node for index, row in enumerate(subgraph.rows) if row.node}
         forward = [index for index, node in self._nodes.items() if not is_training_op(node)]
         if all(self._rows[index].is_plumbing or not self._rows[index].inputs for index in forward):
             return
@@ -69,29 +74,29 @@ class TrainingParts:
         return self._readers.get(index, [])
 
     def _layers(self, forward: list[int]) -> list[int]:
-        """Returns the ops in which a weight meets data.
+        """Return the ops that read both a weight and data.
 
-        A weight may be cast or reshaped on its way. A penalty reduces it to a number instead.
+        A weight may be cast or reshaped on its way there. A penalty reduces it to a scalar instead.
         """
         from_weights: set[int] = set()
         found = []
         for index in forward:
             row = self._rows[index]
             has_weight = bool(_weights_read(row))
-            data = [ref for ref in row.inputs if self._level.value(ref).kind is Kind.DATA]
+            data = [ref for ref in row.inputs if self._subgraph.value(ref).kind is Kind.DATA]
             prepared = [ref for ref in data if ref.node in from_weights]
             if len(prepared) == len(data):
                 from_weights.update([index] if has_weight or prepared else [])
             elif row.values and (
-                has_weight or any(self._level.value(ref).type.shape != () for ref in prepared)
+                has_weight or any(self._subgraph.value(ref).type.shape != () for ref in prepared)
             ):
                 found.append(index)
         return found
 
     def _trained(self, ends: list[int]) -> set[str]:
-        """Returns the weights that these ops depend on, without any optimizer's own state."""
+        """Return the weights that these ops depend on, without any optimizer's own state."""
         read = (_weights_read(self._rows[index]) for index in reach(ends, self._producers))
-        optimizers = (layer for layer in self._level.layers if layer.is_optimizer)
+        optimizers = (layer for layer in self._subgraph.layers if layer.is_optimizer)
         state = {each.path for layer in optimizers for each in layer.weights}
         return {name for names in read for name in names} - state
 
@@ -109,16 +114,19 @@ class TrainingParts:
             self.parts |= dict.fromkeys(members, self._box(role, members[0], title, detail))
 
     def _by_line(self, indexes: Iterable[int]) -> list[list[int]]:
-        """One list for each call that the user made. Their own gradient functions go along."""
+        """Group ops by the user's line that made them.
+
+        The ops of a custom gradient function join the group that feeds them.
+        """
         lines: dict[object, list[int]] = {}
-        homes: dict[int, list[int]] = {}
+        group_of: dict[int, list[int]] = {}
         for index in indexes:
             line = self._nodes[index].user_source
-            fed = (homes[each] for each in self._producers(index) if each in homes)
+            fed = (group_of[each] for each in self._producers(index) if each in group_of)
             if line not in lines and not self._rows[index].is_plumbing:
                 lines[line] = next(fed, [])
             if line in lines:
-                homes[index] = lines[line]
+                group_of[index] = lines[line]
                 lines[line].append(index)
         return list({id(each): each for each in lines.values()}.values())
 
@@ -135,55 +143,57 @@ class TrainingParts:
             self._put(whole, "gradients")
 
     def _add_losses(self, forward: list[int], layers: list[int], last_gradient: int) -> set[int]:
-        """Boxes Keras's losses, and the user's statements that reduce the output to a number.
+        """Make a box for Keras's losses and the user's lines that reduce the output to a scalar.
 
-        Returns the ops that lead from the model to a loss, whether they got a box or not.
+        Return the ops that lead from the model to a loss, whether they got a box or not.
         """
         if not layers:
             return set()
-        smooth = reach(layers, lambda index: [*filter(self._is_float, self._consumers(index))])
-        numbers = [
+        differentiable = reach(
+            layers, lambda index: [*filter(self._is_float, self._consumers(index))]
+        )
+        scalars = [
             index
             for index in forward
-            if index < last_gradient and index in smooth and index not in self._model
-            if self._is_number(index)
+            if index < last_gradient and index in differentiable and index not in self._model
+            if self._is_scalar(index)
         ]
-        lines = {self._nodes[index].user_source for index in numbers if self._is_users(index)}
-        found = {i for i in forward if self._is_users(i) and self._nodes[i].user_source in lines}
+        lines = {self._nodes[index].user_source for index in scalars if self._is_user_op(index)}
+        found = {i for i in forward if self._is_user_op(i) and self._nodes[i].user_source in lines}
         found |= {i for i, node in self._nodes.items() if node.duty == "loss"}
         found = {i for i in found if i not in self._model and i not in self.parts}
         found = self._with_earlier_lines(found)
-        ends = {*found, *numbers}
+        ends = {*found, *scalars}
         self.unread_losses = [
             index
             for index in sorted(ends)
             if index < last_gradient and self._rows[index].is_dead and not self._consumers(index)
-            if index in smooth and self._is_number(index)
+            if index in differentiable and self._is_scalar(index)
         ]
         # What lies between two pieces of the loss is a piece of it.
         found |= reach(found, self._consumers) & reach(found, self._producers)
         self._put(sorted(found - self.parts.keys()), "loss")
         return ends
 
-    def _is_number(self, index: int) -> bool:
-        held = [each.type for each in self._rows[index].values[:1]]
-        return any(each.shape == () and not each.is_handle for each in held)
+    def _is_scalar(self, index: int) -> bool:
+        types = [each.type for each in self._rows[index].values[:1]]
+        return any(each.shape == () and not each.is_handle for each in types)
 
     def _with_earlier_lines(self, found: set[int]) -> set[int]:
-        """A loss for each example can stand on a line of its own, outside the model's scopes."""
+        """Add the user's earlier lines outside the model, such as a loss for each example."""
         model = [self._nodes[index] for index in self._model if index in self._nodes]
         lines = {node.call_source for node in model}
         scopes = {node.name.partition("/")[0] for node in model}
 
         def belongs(index: int) -> bool:
             node = self._nodes.get(index)
-            if not node or not node.inputs or index in self.parts or not self._is_users(index):
+            if not node or not node.inputs or index in self.parts or not self._is_user_op(index):
                 return False
             return node.user_source not in lines and node.name.partition("/")[0] not in scopes
 
         return reach(found, lambda index: filter(belongs, self._producers(index)))
 
-    def _is_users(self, index: int) -> bool:
+    def _is_user_op(self, index: int) -> bool:
         node = self._nodes[index]
         return node.user_source is not None and node.library_source is None
 
@@ -192,7 +202,7 @@ class TrainingParts:
         return any("float" in each.type.dtype or each.type.is_handle for each in values)
 
     def _add_optimizers(self, trained: set[str]) -> None:
-        """Keras's own, and whatever takes a gradient into a variable."""
+        """Make a box for each Keras optimizer, or else for the ops that apply a gradient."""
         free = [i for i in self._nodes if i not in self.parts and i not in self._model]
         own = [index for index in free if self._nodes[index].duty == "optimizer"]
         after = {i for i in free if i in self._after_gradients and not self._nodes[i].duty}
@@ -209,14 +219,17 @@ class TrainingParts:
 
     def _optimizer_name(self, members: list[int]) -> str:
         read = {each for index in members for each in _weights_read(self._rows[index])}
-        for layer in self._level.layers:
+        for layer in self._subgraph.layers:
             if layer.is_optimizer and not read.isdisjoint(each.path for each in layer.weights):
                 is_plain = layer.title in ("optimizer", "opt", layer.name)
                 return layer.class_name if is_plain else f"{layer.title}: {layer.class_name}"
         return "optimizer" if any(self._nodes[index].duty for index in members) else "updates"
 
     def _sort_by_weight(self, members: list[int], trained: set[str]) -> int:
-        """An optimizer takes the weights in turn, and ends each turn by writing the weight."""
+        """Record which weight each op updates, and return the number of weights.
+
+        An optimizer handles one weight at a time, and writes the weight last.
+        """
         inside, current, written = set(members), "", set()
         for index in reversed(members):
             targets = trained & _weights_written(self._rows[index])

@@ -1,3 +1,5 @@
+"""With an unknown batch size, costs are those of one example."""
+
 import keras
 import pytest
 import tensorflow as tf
@@ -27,10 +29,11 @@ def convolutional():
     return keras.Sequential([keras.Input((8, 8, 3)), *stack, layers.Flatten(), layers.Dense(2)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build", [recurrent, convolutional, lambda: real_models.functional_transformer()[0]]
 )
-def test_an_open_batch_size_costs_what_one_example_does(build):
+def test_an_unknown_batch_size_costs_what_one_example_does(build):
     model = build()
     one = tf.TensorSpec([1, *model.input_shape[1:]], model.inputs[0].dtype)
     assert flops(model) == flops(model, one)
@@ -49,5 +52,5 @@ def test_an_open_batch_size_costs_what_one_example_does(build):
         (lambda x: tf.boolean_mask(x, tf.cast(x[:, 0], tf.bool)), (0, 1)),
     ],
 )
-def test_another_open_size_is_worked_out_or_stays_unknown(resize, expected):
+def test_another_unknown_size_is_worked_out_or_stays_unknown(resize, expected):
     assert flops(lambda x: tf.tanh(resize(x)), tf.TensorSpec([None, 6])) == expected

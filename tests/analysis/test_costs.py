@@ -1,3 +1,5 @@
+"""Parameters, FLOPs and run counts agree with arithmetic and with Keras."""
+
 import keras
 import pytest
 import tensorflow as tf
@@ -59,7 +61,7 @@ def test_flops_and_parameters_agree_with_arithmetic(build, products):
     assert summed(graph, "parameters") == (model.count_params(), 0)
 
 
-def test_what_hangs_on_an_open_size_stays_unknown():
+def test_what_depends_on_an_unknown_size_stays_unknown():
     model = stories.text_lstm()
     graph = graphlens.trace(model)
     found = costs_of(graph)
@@ -88,6 +90,7 @@ def test_runs_multiply_through_loops_and_are_unknown_in_a_branch():
     assert (cosine.runs, cosine.flops_per_run, cosine.flops, tangent.runs) == (None, 4, None, None)
 
 
+@pytest.mark.slow
 def test_a_training_step_counts_no_optimizer_state_and_knows_its_gradient_loop():
     model = keras.Sequential(
         [keras.Input((5, 2)), layers.LSTM(3), layers.BatchNormalization(), layers.Dropout(0.5)]
@@ -101,6 +104,7 @@ def test_a_training_step_counts_no_optimizer_state_and_knows_its_gradient_loop()
     assert costs_of(graph)[graph.find("TanhGrad")[0].path].runs == 5
 
 
+@pytest.mark.slow
 def test_files_have_costs(tmp_path):
     dense = [layers.Dense(16, bias_initializer="he_normal"), layers.Dense(12, use_bias=False)]
     model = keras.Sequential([keras.Input((8,)), *dense])

@@ -1,3 +1,5 @@
+"""The diagrams of loops, branches, names and scopes."""
+
 import copy
 
 import keras
@@ -36,6 +38,7 @@ def test_an_lstm_reads_like_its_equations(build):
     assert back == {("next h", "h"), ("next c", "c")}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
 def test_a_masked_lstm_still_carries_h_and_c(library):
     layers = [library.layers.Embedding(9, 4, mask_zero=True), library.layers.LSTM(4)]
@@ -43,7 +46,7 @@ def test_a_masked_lstm_still_carries_h_and_c(library):
     assert [s.value.name for s in loop.slots if s.role == "carried"] == ["output", "h", "c"]
 
 
-def test_values_with_no_name_go_by_their_role():
+def test_values_with_no_name_are_named_by_their_role():
     (loop,) = loops(lambda rows: tf.scan(tf.add, rows), tf.TensorSpec([None, 3]))
     assert roles(loop).items() >= {("step", "counter"), ("state", "carried")}
 
@@ -53,6 +56,7 @@ def test_a_variable_that_is_passed_in_is_a_weight():
     assert [item.notes for item in draw(main, "folded").items] == [(), ("weight [3]",), ()]
 
 
+@pytest.mark.slow
 def test_a_model_opens_at_its_layers_with_no_plumbing():
     keras.backend.clear_session()
     main = levels(stories.text_lstm())[0]
@@ -75,7 +79,9 @@ def test_a_gradient_loop_names_its_values_after_the_forward_loops():
 
 
 def test_autograph_loops_and_branches_keep_their_python_names():
-    captions = {level.caption: level for level in levels(stories.nested_control_flow())[1:]}
+    captions = {
+        subgraph.caption: subgraph for subgraph in levels(stories.nested_control_flow())[1:]
+    }
     assert set(captions) == {"i < n", "i % 2 == 0", "j < i + 1"}
     assert roles(captions["i < n"]).items() >= {("i", "counter"), ("total", "carried")}
     assert lines(captions["i % 2 == 0"], parent="else") == ["total = Sub total - 1"]
@@ -229,20 +235,24 @@ def test_a_fused_gpu_lstm_says_how_to_get_the_loop():
     assert "show(model)" in next(item for item in items if item.label == "CudnnRNN").notes[-1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(12))
 def test_the_full_picture_has_every_op_and_the_folded_one_loses_no_work(seed):
-    for level in levels(random_nest(seed)):
-        full, folded = draw(level, "full"), draw(level, "folded")
+    for subgraph in levels(random_nest(seed)):
+        full, folded = draw(subgraph, "full"), draw(subgraph, "folded")
         rows = [item.row for item in full.items if item.row is not None]
-        assert sorted(rows) == list(range(len(level.rows)))
-        assert sum(e.kind == "data" for e in full.edges) == sum(len(r.inputs) for r in level.rows)
+        assert sorted(rows) == list(range(len(subgraph.rows)))
+        assert sum(e.kind == "data" for e in full.edges) == sum(
+            len(r.inputs) for r in subgraph.rows
+        )
         ids = [item.id for item in folded.items]
         assert len(ids) == len(set(ids))
         assert {end for e in folded.edges for end in (e.source, e.target)} <= set(ids)
-        assert {row.id for row in level.rows if row.has_effect} <= set(ids)
-        assert not [row for row in level.rows if row.is_dead and row.id in ids]
+        assert {row.id for row in subgraph.rows if row.has_effect} <= set(ids)
+        assert not [row for row in subgraph.rows if row.is_dead and row.id in ids]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["conjugate_gradient", "gradients", "my_gradients", "no_grad"])
 @pytest.mark.parametrize("is_stored", [False, True])
 def test_a_name_does_not_make_a_loop_a_gradient(name, is_stored):
@@ -266,10 +276,10 @@ def test_a_string_constant_is_never_read_as_an_expression_or_a_list():
     assert levels(last, tf.TensorSpec([], tf.string))[1].caption == '"c or d" == x'
 
 
-def test_drawing_leaves_its_level_alone_and_each_box_knows_its_ops():
-    (level,) = levels(lambda x: tf.sin(x * 2.0), VECTOR)
-    before = copy.deepcopy(level.rows)
-    diagram = draw(level, "folded")
-    assert diagram == draw(level, "folded") and level.rows == before
-    behind = rows_behind(level, diagram)
-    assert [level.rows[row].node.type for row in behind["mul"]] == ["Const", "Mul"]
+def test_drawing_does_not_change_its_subgraph_and_each_box_knows_its_ops():
+    (subgraph,) = levels(lambda x: tf.sin(x * 2.0), VECTOR)
+    before = copy.deepcopy(subgraph.rows)
+    diagram = draw(subgraph, "folded")
+    assert diagram == draw(subgraph, "folded") and subgraph.rows == before
+    behind = rows_behind(subgraph, diagram)
+    assert [subgraph.rows[row].node.type for row in behind["mul"]] == ["Const", "Mul"]

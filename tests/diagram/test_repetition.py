@@ -16,8 +16,8 @@ from tests.importers.samples import PUBLIC_FILES
 KERNEL, OTHER_KERNEL = tf.Variable(tf.eye(4)), tf.Variable(tf.eye(4))
 
 
-def repeats(subject, *args):
-    return [run.repeats for level in pictures.levels(subject, *args) for run in level.runs]
+def repeats(obj, *args):
+    return [run.repeats for subgraph in pictures.levels(obj, *args) for run in subgraph.runs]
 
 
 def unrolled(step, rounds=21):
@@ -30,12 +30,12 @@ def unrolled(step, rounds=21):
     return graphlens.trace(tf.function(function, autograph=False), tf.TensorSpec([4, 4]))
 
 
-def test_a_run_is_one_box_with_its_count_line_and_carried_value():
+def test_an_unrolled_loop_is_one_box_with_its_count_line_and_carried_value():
     graph = graphlens.trace(stories.unrolled_rnn(100))
-    [level] = pictures.levels(graph)
+    [subgraph] = pictures.levels(graph)
     line = graph.find(type="ConcatV2")[0].source.line - 1
-    assert pictures.lines(level, "")[-2] == f"× 100, unrolled at stories.py line {line}"
-    items = draw(level, "folded").items
+    assert pictures.lines(subgraph, "")[-2] == f"× 100, unrolled at stories.py line {line}"
+    items = draw(subgraph, "folded").items
     [box] = [item for item in items if item.steps]
     assert box.notes == ("carries state", "reads kernel, bias")
     inside = [item for item in items if item.parent == box.id and item.step in (None, 41)]
@@ -45,6 +45,7 @@ def test_a_run_is_one_box_with_its_count_line_and_carried_value():
     assert len(graph.find(type="Tanh")) == 100
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "odd",
     [
@@ -62,10 +63,10 @@ def test_a_step_that_differs_is_not_merged_with_its_neighbours(odd):
         return tf.tanh(x @ KERNEL * 2.0 + y), x
 
     assert repeats(unrolled(lambda _, x, y: usual(x, y))) == [21]
-    [level] = pictures.levels(unrolled(lambda n, x, y: (odd if n == 10 else usual)(x, y)))
-    assert len(level.runs) == 2
-    # A step that only starts from other values is a fair first step of the next run.
-    assert level.runs[0].repeats == 10 and level.runs[1].repeats in (10, 11)
+    [subgraph] = pictures.levels(unrolled(lambda n, x, y: (odd if n == 10 else usual)(x, y)))
+    assert len(subgraph.runs) == 2
+    # A step that only starts from other values may be the first step of the next run.
+    assert subgraph.runs[0].repeats == 10 and subgraph.runs[1].repeats in (10, 11)
 
 
 def test_steps_whose_bodies_differ_are_not_merged():
@@ -80,7 +81,7 @@ def test_steps_whose_bodies_differ_are_not_merged():
     assert repeats(unrolled(step(10))) == [10, 10]
 
 
-def test_layers_with_their_own_weights_and_growing_shapes_are_no_run():
+def test_layers_with_their_own_weights_and_growing_shapes_are_not_an_unrolled_loop():
     model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in range(12))])
     assert repeats(model) == []
     assert repeats(unrolled(lambda _, x, y: (tf.concat([tf.sin(x), y], 0), y))) == []
@@ -98,7 +99,7 @@ def test_an_index_that_counts_up_and_a_start_from_a_variable_are_the_same_step()
     assert repeats(from_variable, tf.TensorSpec([4, 4])) == [9]
 
 
-def test_a_run_is_found_with_no_names_no_source_and_no_order():
+def test_an_unrolled_loop_is_found_with_no_names_no_source_and_no_order():
     stored = stories.unrolled_rnn(30).get_concrete_function().graph.as_graph_def()
     nodes = list(stored.node)
     random.Random(0).shuffle(nodes)
@@ -137,6 +138,7 @@ def flat_graph():
     return graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "build",
     [
@@ -147,29 +149,33 @@ def flat_graph():
     ],
 )
 def test_every_op_has_one_box_and_every_edge_is_drawn_or_passes_an_end(build):
-    [level] = pictures.levels(build())
-    diagram = draw(level, "full")
-    assert sorted(i.row for i in diagram.items if i.row is not None) == list(range(len(level.rows)))
+    [subgraph] = pictures.levels(build())
+    diagram = draw(subgraph, "full")
+    assert sorted(i.row for i in diagram.items if i.row is not None) == list(
+        range(len(subgraph.rows))
+    )
     assert len({item.id for item in diagram.items}) == len(diagram.items)
     ends = {item.id for item in diagram.items if item.row is None}
     drawn = nx.DiGraph((edge.source, edge.target) for edge in diagram.edges)
-    for row in level.rows:
-        for source in (level.rows[ref.node].id for ref in row.inputs):
+    for row in subgraph.rows:
+        for source in (subgraph.rows[ref.node].id for ref in row.inputs):
             assert nx.has_path(drawn.subgraph({source, row.id, *ends}), source, row.id)
 
 
-def test_a_flat_level_is_cut_into_small_chunks_in_the_order_of_its_flow():
-    [level] = pictures.levels(flat_graph())
-    items = draw(level, "folded").items
-    families = {}
+@pytest.mark.slow
+def test_a_flat_graph_is_cut_into_small_chunks_in_the_order_of_its_flow():
+    [subgraph] = pictures.levels(flat_graph())
+    items = draw(subgraph, "folded").items
+    by_parent = {}
     for item in items:
-        assert item.parent == "" or item.parent in families
-        families.setdefault(item.parent, []).append(item)
-        families.setdefault(item.id, [])
-    assert len(families[""]) <= 9 and max(map(len, families.values())) < chunks.MOST_CHILDREN / 4
-    assert families[""][0].title.startswith("1 to ") and families[""][-1].title.endswith("5,000")
+        assert item.parent == "" or item.parent in by_parent
+        by_parent.setdefault(item.parent, []).append(item)
+        by_parent.setdefault(item.id, [])
+    assert len(by_parent[""]) <= 9 and max(map(len, by_parent.values())) < chunks.MOST_CHILDREN / 4
+    assert by_parent[""][0].title.startswith("1 to ") and by_parent[""][-1].title.endswith("5,000")
 
 
+@pytest.mark.slow
 def test_a_large_graph_starts_without_its_large_body_and_its_raw_diagrams():
     graph = tf.compat.v1.GraphDef(node=[{"name": f"call{n}", "op": f"f{n}"} for n in (0, 1)])
     for name, nodes in (("f0", flat_graph().node), ("f1", flat_graph().node[:9])):

@@ -25,10 +25,10 @@ def test_the_cut_is_at_the_largest_parts_that_fit(text, longest, short):
 
 
 def test_every_word_that_stays_is_whole():
-    draw = random.Random(0)
+    choose = random.Random(0)
     for _ in range(500):
-        words = draw.choices(WORDS, k=draw.randint(1, 14))
-        text = "".join(word + draw.choice([" ", "_", "/", ", "]) for word in words).rstrip(" _/,")
+        words = choose.choices(WORDS, k=choose.randint(1, 14))
+        text = "".join(word + choose.choice([" ", "_", "/", ", "]) for word in words).rstrip(" _/,")
         short = shorten(text, 32)
         assert set(re.split("[ _/,]+", short)) <= {*words, "…"}
         assert len(short) <= max(32, len(words[0] + words[-1]) + 6)

@@ -24,11 +24,12 @@ def flow(diagram):
     return nx.DiGraph(pair for pair in joined if pair[0] != pair[1])
 
 
-def test_the_gradients_mirror_like_layers_and_nothing_is_called_a_loop():
-    (level,) = levels(*real_models.dense_stack_train_step())
-    diagram = draw(level, "folded")
+@pytest.mark.slow
+def test_the_gradients_mirror_identical_layers_and_nothing_is_called_a_loop():
+    (subgraph,) = levels(*real_models.dense_stack_train_step())
+    diagram = draw(subgraph, "folded")
     assert parts(diagram) == ["model", "loss", "gradients", "Adam", "metrics"]
-    assert (level.runs, level.loops) == ([], 0)
+    assert (subgraph.runs, subgraph.loops) == ([], 0)
     assert titles(diagram, "gradients") == ["loss", *titles(diagram, "model")]
     assert [item.copies for item in diagram.items if item.copies] == [8, 8, 32]
     assert nx.is_directed_acyclic_graph(flow(diagram))
@@ -52,6 +53,7 @@ def test_each_tape_and_each_optimizer_has_its_box():
     assert nx.is_directed_acyclic_graph(flow(diagram))
 
 
+@pytest.mark.slow
 def test_a_loop_and_its_gradient_loop_lead_to_each_other():
     forward, backward = (i for i in main_diagram(stories.train_step()).items if i.kind == "loop")
     assert (forward.partner, backward.partner) == (backward.id, forward.id)
@@ -75,6 +77,7 @@ def test_a_step_without_keras_has_its_parts_too():
     assert titles(diagram, "loss") == ["Sub", "errors", "loss"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
 def test_the_function_that_fit_made_shows_the_trained_step(library):
     model = library.Sequential([library.Input((2,)), *(library.layers.Dense(n) for n in (2, 1))])

@@ -1,7 +1,8 @@
-"""Carried structures keep their keys, and like values are one pill."""
+"""Carried structures keep their keys, and similar values share one box."""
 
 import collections
 
+import pytest
 import tensorflow as tf
 
 from tests import real_models, stories
@@ -10,7 +11,8 @@ from tests.pictures import levels, lines, loops, roles
 VECTOR = tf.TensorSpec([3])
 
 
-def test_a_cache_for_each_block_is_one_pill_and_the_blocks_are_no_loop():
+@pytest.mark.slow
+def test_a_cache_for_each_block_is_one_box_and_the_blocks_are_not_a_loop():
     (loop,) = loops(*real_models.generate())
     assert {f"cache.block_{number}" for number in range(6)} <= set(roles(loop))
     assert [line for line in lines(loop, "") if "cache" in line] == [
@@ -19,7 +21,7 @@ def test_a_cache_for_each_block_is_one_pill_and_the_blocks_are_no_loop():
     assert loop.runs == [] and any("block × 6" in line for line in lines(loop, ""))
 
 
-def test_fields_of_one_type_keep_a_pill_each():
+def test_fields_of_one_type_keep_a_box_each():
     body = collections.namedtuple("Body", "place speed force")
 
     def move(x):
@@ -45,7 +47,7 @@ def test_the_item_of_a_for_statement_has_its_name_in_a_condition():
                 total += 1
         return total
 
-    assert "x < 0" in [level.caption for level in levels(count, tf.TensorSpec([None]))]
+    assert "x < 0" in [subgraph.caption for subgraph in levels(count, tf.TensorSpec([None]))]
 
 
 def test_loops_in_loops_are_counted():

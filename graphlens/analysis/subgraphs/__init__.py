@@ -1,1 +1,1 @@
-"""What each tensor and each input of a loop means, and what to call it."""
+"""Flattens a program into subgraphs, and names each tensor and each loop variable."""

@@ -1,7 +1,7 @@
-"""Lays the inside of an op out flat: its inputs, the ops of all its bodies, and its outputs.
+"""Flattens the inside of each op with bodies into a subgraph: its inputs, ops and outputs.
 
-A level is what opens in the picture. It knows what its caller passes, so a body's parameter can
-be called `kernel`. Calls that pass the same weights to the same function share one level.
+A subgraph is what opens in the diagram. It knows what its caller passes, so a body's parameter can
+be called `kernel`. Calls that pass the same weights to the same function share one subgraph.
 """
 
 from __future__ import annotations
@@ -23,7 +23,7 @@ _BOOL = TensorType("bool", ())
 
 
 def build_subgraphs(program: Program) -> list[Subgraph]:
-    """The main level first."""
+    """Return all the subgraphs of a program, the main one first."""
     return _Builder(program).run()
 
 
@@ -32,31 +32,36 @@ class _Builder:
         self._program = program
         self._liveness = Liveness(program)
         self._repetition = Repetition(program.functions)
-        self._levels: dict[Hashable, Subgraph] = {}
+        self._subgraphs: dict[Hashable, Subgraph] = {}
         self._running: set[int] = set()
         self._layer_names = {each.name for root in program.main.layers for each in root.flattened()}
 
     def run(self) -> list[Subgraph]:
         main = self._program.main
-        level = Subgraph(has_results=main.results is not None, layers=main.layers)
-        results = self._add_ops(level, 0, "", {})
+        subgraph = Subgraph(has_results=main.results is not None, layers=main.layers)
+        results = self._add_ops(subgraph, 0, "", {})
         for port, ref in enumerate(results):
             key = main.result_names[port] if port < len(main.result_names) else ""
             numbered = f"output {port}" if len(results) > 1 else "output"
-            self._add_output(level, port, [ref], key or numbered)
-        return [level, *self._levels.values()]
+            self._add_output(subgraph, port, [ref], key or numbered)
+        return [subgraph, *self._subgraphs.values()]
 
-    def _add_ops(self, level: Subgraph, number: int, role: str, given: dict[int, int]) -> list[Ref]:
-        """`given` has the row of each parameter. Returns the function's results."""
+    def _add_ops(
+        self, subgraph: Subgraph, number: int, role: str, given: dict[int, int]
+    ) -> list[Ref]:
+        """Add a row for each op of a function, and return the function's results.
+
+        `given` has the row of each parameter.
+        """
         function = self._program.functions[number]
         live = self._liveness.live_nodes(number)
         own = [index for index in range(len(function.nodes)) if index not in given]
-        rows = given | {index: len(level.rows) + offset for offset, index in enumerate(own)}
+        rows = given | {index: len(subgraph.rows) + offset for offset, index in enumerate(own)}
         used = _used_outputs(function, live)
-        # In the main level rows and nodes have the same numbers.
-        is_moved = bool(level.rows)
+        # In the main subgraph rows and nodes have the same numbers.
+        is_moved = bool(subgraph.rows)
         self._running.add(number)
-        value, prefix = level.value, f"{role}{PATH_SEPARATOR}" if role else ""
+        value, prefix = subgraph.value, f"{role}{PATH_SEPARATOR}" if role else ""
         for index in own:
             node = function.nodes[index]
             inputs, controls = node.inputs, node.controls
@@ -68,24 +73,26 @@ class _Builder:
                 prefix + node.name, "op", values_of(node, incoming), node, role, inputs, controls
             )
             row.incoming = incoming
-            if level.slots and node.type == "TensorListGetItem":
-                _name_element(level, row)
+            if subgraph.slots and node.type == "TensorListGetItem":
+                _name_element(subgraph, row)
             row.is_dead = index not in live and not node.change
             row.has_effect = self._liveness.has_effect(node) if node.kind else node.has_effect
             if node.bodies and not any(body.function in self._running for body in node.bodies):
                 everything = range(len(node.outputs)) if function.results is None else ()
-                row.inner = self._inside(node, incoming, frozenset(used.get(index, everything)))
-                row.values = _seen_from_outside(row.inner, row.values)
-                level.has_changes |= row.inner.has_changes
-            level.has_changes |= node.change is not None
-            level.rows.append(row)
+                row.inner = self._subgraph_of(
+                    node, incoming, frozenset(used.get(index, everything))
+                )
+                row.values = _caller_values(row.inner, row.values)
+                subgraph.has_changes |= row.inner.has_changes
+            subgraph.has_changes |= node.change is not None
+            subgraph.rows.append(row)
         self._running.discard(number)
         if runs := [e for e in self._repetition.runs(number) if not self._is_layers(function, e)]:
-            _place_steps(level, role, function, runs, rows)
+            _place_steps(subgraph, role, function, runs, rows)
         return [Ref(rows[ref.node], ref.port) for ref in function.results or ()]
 
     def _is_layers(self, function: Function, run: RepeatedSteps) -> bool:
-        """Whether each step is another Keras layer, as with a Flatten for each of many inputs."""
+        """True if each step is another Keras layer, such as a Flatten for each of many inputs."""
         steps = [function.nodes[index].name.split("/")[:-1] for index in run.ops[:: run.period]]
         return any(
             len({frozenset(self._layer_names.intersection(map(read, e))) for e in steps})
@@ -93,45 +100,47 @@ class _Builder:
             for read in (str, unnumbered)
         )
 
-    def _inside(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Subgraph:
+    def _subgraph_of(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Subgraph:
         if node.kind == "call":
             incoming = [each if _crosses_calls(each) else Value(each.type) for each in incoming]
         key = (node.bodies, tuple(incoming), used)
-        if key not in self._levels:
-            level = Subgraph(node, used_outputs=used, layers=self._program.main.layers)
+        if key not in self._subgraphs:
+            subgraph = Subgraph(node, used_outputs=used, layers=self._program.main.layers)
             if node.kind == "loop":
-                self._fill_loop(level, node, incoming)
+                self._fill_loop(subgraph, node, incoming)
             else:
-                self._fill_bodies(level, node, incoming)
-            self._levels[key] = level
-        return self._levels[key]
+                self._fill_bodies(subgraph, node, incoming)
+            self._subgraphs[key] = subgraph
+        return self._subgraphs[key]
 
-    def _fill_loop(self, level: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
-        level.slots = loop_variables.loop_variables_of(self._program, node, incoming)
-        for port, slot in enumerate(level.slots):
-            level.rows.append(Row(f"#in{port}", "input", [slot.value], port=port))
-        verdicts, results = (self._add_body(level, body) for body in node.bodies)
-        level.caption = _condition(level, verdicts[0]) if verdicts else ""
-        self._add_output(level, None, verdicts[:1], "repeat?", section="cond")
-        for port, (slot, ref) in enumerate(zip(level.slots, results, strict=True)):
-            value = slot.value._replace(element=level.value(ref).element or slot.value.element)
-            update = level.origin(ref).node
-            pushed = level.rows[update].inputs[1:2]
-            if slot.role == "saved" and pushed:
-                item = level.value(pushed[0])
+    def _fill_loop(self, subgraph: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
+        subgraph.slots = loop_variables.loop_variables_of(self._program, node, incoming)
+        for port, loop_var in enumerate(subgraph.slots):
+            subgraph.rows.append(Row(f"#in{port}", "input", [loop_var.value], port=port))
+        conditions, results = (self._add_body(subgraph, body) for body in node.bodies)
+        subgraph.caption = _condition(subgraph, conditions[0]) if conditions else ""
+        self._add_output(subgraph, None, conditions[:1], "repeat?", section="cond")
+        for port, (loop_var, ref) in enumerate(zip(subgraph.slots, results, strict=True)):
+            value = loop_var.value._replace(
+                element=subgraph.value(ref).element or loop_var.value.element
+            )
+            update = subgraph.origin(ref).node
+            pushed = subgraph.rows[update].inputs[1:2]
+            if loop_var.role == "saved" and pushed:
+                item = subgraph.value(pushed[0])
                 prefix = "" if item.kind in (Kind.WEIGHT, Kind.SAVED) else "saved "
                 value = value._replace(name=prefix + item.label.rpartition("/")[2])
-            elif slot.role == "counter" and slot.is_bookkeeping:
-                inputs = loop_variables.differentiable(level.slots)
+            elif loop_var.role == "counter" and loop_var.is_bookkeeping:
+                inputs = loop_variables.differentiable(subgraph.slots)
                 value = Value(value.type, text="step count", differentiable=inputs)
-            level.updates.append(update)
-            level.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
-            level.results[port] = value
+            subgraph.updates.append(update)
+            subgraph.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
+            subgraph.results[port] = value
 
-    def _fill_bodies(self, level: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
+    def _fill_bodies(self, subgraph: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
         first = self._program.functions[node.bodies[0].function]
         names = dict(zip(node.bodies[0].arguments, first.parameters, strict=True))
-        # What a dataset op passes ahead of the element is its state, which only starts as given.
+        # A dataset op passes its state before the element. The input is only the first state.
         fed = node.bodies[0].arguments
         state = fed[: fed.index(None)] if node.kind == "function" and None in fed else ()
         for port, value in enumerate(incoming):
@@ -139,84 +148,84 @@ class _Builder:
                 value = value._replace(name=_parameter_name(first.nodes[names[port]]))
             elif port in state:
                 value = Value(value.type, name=value.name or "state")
-            level.rows.append(Row(f"#in{port}", "input", [value._replace(scope="")], port=port))
-        level.caption = incoming[0].label if node.kind == "choice" and incoming else first.name
-        by_body = [self._add_body(level, body) for body in node.bodies]
+            subgraph.rows.append(Row(f"#in{port}", "input", [value._replace(scope="")], port=port))
+        subgraph.caption = incoming[0].label if node.kind == "choice" and incoming else first.name
+        by_body = [self._add_body(subgraph, body) for body in node.bodies]
         if node.kind == "function":
             for body, results in zip(node.bodies, by_body, strict=True):
                 keys = dict(enumerate(self._program.functions[body.function].result_names))
                 for place, ref in enumerate(results):
                     name = keys.get(place) or "result"
-                    self._add_output(level, None, [ref], name, section=body.role)
+                    self._add_output(subgraph, None, [ref], name, section=body.role)
             return
         for port in range(min(len(node.outputs), *map(len, by_body))):
             refs = [results[port] for results in by_body]
-            values = [level.value(ref) for ref in refs]
+            values = [subgraph.value(ref) for ref in refs]
             computed = [
                 each
                 for each, ref in zip(values, refs, strict=True)
-                if level.rows[level.origin(ref).node].kind == "op"
+                if subgraph.rows[subgraph.origin(ref).node].kind == "op"
             ]
             name = node.assigned_to(port) or next((v.name for v in computed if v.name), "")
-            self._add_output(level, port, refs, name or "result")
+            self._add_output(subgraph, port, refs, name or "result")
             passes_on = len(values) == 1 and _crosses_calls(values[0])
             own = Value(node.output(port), name=name)
             own = own.written_as(_short_circuit(node, incoming, values))
-            level.results[port] = values[0] if passes_on else own
+            subgraph.results[port] = values[0] if passes_on else own
 
-    def _add_body(self, level: Subgraph, body: Body) -> list[Ref]:
+    def _add_body(self, subgraph: Subgraph, body: Body) -> list[Ref]:
         function = self._program.functions[body.function]
         given = {}
         for position, (index, port) in enumerate(
             zip(function.parameters, body.arguments, strict=True)
         ):
-            given[index] = len(level.rows) if port is None else port
+            given[index] = len(subgraph.rows) if port is None else port
             if port is None:
                 parameter = function.nodes[index]
                 value = Value(parameter.output(0), name=parameter.assigned_to(0) or "element")
                 row_id = f"{body.role}{PATH_SEPARATOR}#in{position}"
-                level.rows.append(Row(row_id, "input", [value], section=body.role))
-        return self._add_ops(level, body.function, body.role, given)
+                subgraph.rows.append(Row(row_id, "input", [value], section=body.role))
+        return self._add_ops(subgraph, body.function, body.role, given)
 
     def _add_output(
-        self, level: Subgraph, port: int | None, refs: list[Ref], name: str, section: str = ""
+        self, subgraph: Subgraph, port: int | None, refs: list[Ref], name: str, section: str = ""
     ) -> None:
         if refs:
-            first = level.value(refs[0])
+            first = subgraph.value(refs[0])
             declared = (
-                level.caller.output(port) if level.caller and port is not None else first.type
+                subgraph.caller.output(port) if subgraph.caller and port is not None else first.type
             )
             kind = first.kind if len(refs) == 1 and _crosses_calls(first) else Kind.DATA
             value = Value(declared, kind, name, element=first.element)
-            row_id = f"#out{port}" if port is not None else f"#result{len(level.rows)}"
-            level.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
+            row_id = f"#out{port}" if port is not None else f"#result{len(subgraph.rows)}"
+            subgraph.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
 
 
-def _name_element(level: Subgraph, row: Row) -> None:
-    """In `for x in xs`, the item at the loop's own index is `x`."""
-    target = level.caller.loop_syntax.target if level.caller else ""
-    position = level.origin(row.inputs[1]).node if len(row.inputs) > 1 else -1
-    if target and 0 <= position < len(level.slots) and level.slots[position].is_position:
+def _name_element(subgraph: Subgraph, row: Row) -> None:
+    """Name the item at the loop's own index `x`, in a loop `for x in xs`."""
+    target = subgraph.caller.loop_syntax.target if subgraph.caller else ""
+    position = subgraph.origin(row.inputs[1]).node if len(row.inputs) > 1 else -1
+    if target and 0 <= position < len(subgraph.slots) and subgraph.slots[position].is_position:
         row.values = [each._replace(name=each.name or target) for each in row.values]
 
 
 def _place_steps(
-    level: Subgraph,
+    subgraph: Subgraph,
     role: str,
     function: Function,
     runs: Sequence[RepeatedSteps],
     rows: dict[int, int],
 ) -> None:
-    for index, place in step_positions(function.nodes, runs, len(level.runs)).items():
-        level.rows[rows[index]].position = place
+    for index, place in step_positions(function.nodes, runs, len(subgraph.runs)).items():
+        subgraph.rows[rows[index]].position = place
     for run in runs:
         middle = function.nodes[run.ops[len(run.ops) // 2]].name
         loop = next((each for each in reversed(function.unrolled) if middle in each.names), None)
-        level.runs.append(Unrolled(role, run.repeats, loop.source if loop else None))
+        subgraph.runs.append(Unrolled(role, run.repeats, loop.source if loop else None))
 
 
 def _used_outputs(function: Function, live: set[int]) -> dict[int, set[int]]:
-    """Of the ops that have bodies."""
+    """Return the outputs that are read, for each op that has bodies."""
     nodes = function.nodes
     used: dict[int, set[int]] = {}
     for source, port in (*[r for i in live for r in nodes[i].inputs], *(function.results or ())):
@@ -226,16 +235,18 @@ def _used_outputs(function: Function, live: set[int]) -> dict[int, set[int]]:
 
 
 def _crosses_calls(value: Value) -> bool:
+    """True if the value keeps its name and kind when it enters or leaves a call."""
     return value.kind in (Kind.WEIGHT, Kind.SAVED_LIST) or bool(value.differentiable)
 
 
 def _parameter_name(node: Node) -> str:
     name = node.text_attribute("_user_specified_name") or node.name.rpartition("/")[2]
-    is_made_up = name.isdecimal() or name.startswith(("Placeholder", "unknown"))
-    return "input" if is_made_up else name
+    is_generated = name.isdecimal() or name.startswith(("Placeholder", "unknown"))
+    return "input" if is_generated else name
 
 
-def _seen_from_outside(inner: Subgraph, plain: list[Value]) -> list[Value]:
+def _caller_values(inner: Subgraph, plain: list[Value]) -> list[Value]:
+    """Return an op's output values, with the names and kinds that its bodies give them."""
     seen = []
     for port, outside in enumerate(plain):
         inside = inner.results.get(port, Value(outside.type))
@@ -245,14 +256,17 @@ def _seen_from_outside(inner: Subgraph, plain: list[Value]) -> list[Value]:
             seen.append(inside)
         else:
             name = outside.name or inside.name
-            spelt = inside if inside.text else outside
-            outside = outside.written_as(Expression(spelt.text, spelt.binding))
+            written = inside if inside.text else outside
+            outside = outside.written_as(Expression(written.text, written.binding))
             seen.append(outside._replace(kind=Kind.DATA, name=name, element=inside.element))
     return seen
 
 
 def _short_circuit(node: Node, incoming: Sequence[Value], branches: Sequence[Value]) -> Expression:
-    """AutoGraph builds `a and b` and `a or b` as an If, one branch of which gives `a`."""
+    """Return the `a and b` or `a or b` that an If stands for, or an empty expression.
+
+    AutoGraph builds both as an If in which one branch returns `a`.
+    """
     if node.type.endswith("If") and node.outputs == (_BOOL,) and len(branches) == 2 and incoming:
         test, (then, otherwise) = incoming[0].operand, branches
         if otherwise.operand == test or otherwise.is_constant(False):
@@ -262,24 +276,24 @@ def _short_circuit(node: Node, incoming: Sequence[Value], branches: Sequence[Val
     return Expression()
 
 
-def _condition(level: Subgraph, verdict: Ref) -> str:
-    """The user's own test, without TensorFlow's check of the most steps allowed."""
-    row = level.rows[level.origin(verdict).node]
+def _condition(subgraph: Subgraph, condition: Ref) -> str:
+    """Return the user's loop condition, without TensorFlow's check of the iteration limit."""
+    row = subgraph.rows[subgraph.origin(condition).node]
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
-        guard = level.rows[level.origin(row.inputs[0]).node]
-        compared = [level.origin(ref) for ref in guard.inputs]
-        slots = dict(enumerate(level.slots))
+        guard = subgraph.rows[subgraph.origin(row.inputs[0]).node]
+        compared = [subgraph.origin(ref) for ref in guard.inputs]
+        loop_vars = dict(enumerate(subgraph.slots))
         if (
             len(compared) == 2
-            and (counter := slots.get(compared[0].node))
+            and (counter := loop_vars.get(compared[0].node))
             and counter.is_bookkeeping
         ):
-            own = level.value(row.inputs[1])
-            bound = slots.get(compared[1].node)
-            limit = bound.start if bound else level.value(compared[1])
+            own = subgraph.value(row.inputs[1])
+            bound = loop_vars.get(compared[1].node)
+            limit = bound.start if bound else subgraph.value(compared[1])
             is_repeated = limit.kind == Kind.SHAPE or any(
-                slot.start == limit for slot in level.slots if slot is not bound
+                loop_var.start == limit for loop_var in subgraph.slots if loop_var is not bound
             )
             return own.text if is_repeated else f"{own.text}, at most {limit.label} steps"
-    value = level.value(verdict)
+    value = subgraph.value(condition)
     return value.text or value.name

@@ -1,7 +1,7 @@
-"""The role and best name of each input of a While.
+"""Finds the role and the best name of each input of a While.
 
-A While maps by position: TensorFlow's own counter, the most steps allowed, the loop variables,
-then what the body reads from outside.
+A While takes its inputs in this order: TensorFlow's own counter, the iteration limit, the user's
+loop variables, and then what the body reads from outside.
 """
 
 from __future__ import annotations
@@ -20,41 +20,46 @@ from graphlens.ir.order import origin, through_copies
 Role = Literal["counter", "carried", "read-only", "accumulator", "saved"]
 
 _BOOKKEEPING = ("counter", "limit")
-_MOST_NESTING = 20
-# Producers whose names say nothing of the value.
+_MAX_NESTING = 20
+# Ops whose names say nothing about the value.
 _NAMELESS = (
     *("Const", "Placeholder", "TensorList", "TensorArray", "strided_slice", "zeros"),
     *("arith.constant", "std.constant", "tfl.", "constant"),
 )
-_STAND_IN_NAMES = {"step", "state"}
+_FALLBACK_NAMES = {"step", "state"}
 
 
 @dataclass(frozen=True, slots=True)
 class LoopVariable:
+    """One input of a While, with its role in the loop."""
+
     role: Role
     # The input as the body sees it, and as the caller passes it.
     value: Value
     start: Value
     # Whether the body does more with it than make its next value.
     is_read: bool
+    # What a counter adds in each step, such as `+1`.
     step: str = ""
+    # Whether it is TensorFlow's own counter or iteration limit.
     is_bookkeeping: bool = False
-    # AutoGraph's place in the tensor that a `for` statement runs over.
+    # Whether it is AutoGraph's index into the tensor that a `for` statement runs over.
     is_position: bool = False
 
 
 def loop_variables_of(
     program: Program, node: Node, incoming: Sequence[Value]
 ) -> list[LoopVariable]:
-    return _Loop(program, node, incoming).slots()
+    """Return a loop variable for each input of a While."""
+    return _Loop(program, node, incoming).variables()
 
 
 def python_name(program: Program, function: Function, ref: Ref, depth: int = 0) -> str:
-    """The variable that a value was assigned to, here or in the body that made it."""
+    """Return the Python variable that took a value, here or in the body that made it."""
     *_, ref = way = through_copies(function.nodes, ref)
     name = next(filter(None, (function.nodes[i].assigned_to(port) for i, port in way)), "")
     node = function.nodes[ref.node]
-    if name or depth > _MOST_NESTING:
+    if name or depth > _MAX_NESTING:
         return name
     if node.type in op_categories.SELECTS and len(node.inputs) == 3:
         # Masking chooses between the new value and the old one.
@@ -90,65 +95,74 @@ class _Loop:
         self._bookkeeping = 2 if may_count and self._role(0) == "counter" else 0
         self._gradients = self._gradient_names()
 
-    def slots(self) -> list[LoopVariable]:
-        slots = []
+    def variables(self) -> list[LoopVariable]:
+        loop_vars = []
         for position, start in enumerate(self._incoming):
             role = self._role(position)
             # Freezing lowers a While to TF1's ops, in which TensorFlow's counter can be anywhere.
             is_lowered = self._node.is_rebuilt and start.producer == "loop_counter"
-            value = self._inside(position, role, start)
+            value = self._value_in_body(position, role, start)
             value = Value(value.type, Kind.SHAPE, _BOOKKEEPING[0]) if is_lowered else value
             step = self._step(position) if role == "counter" else ""
             is_read = bool({*self._readers(position)} - {self._updates[position].node})
             is_bookkeeping = is_lowered or position < self._bookkeeping
             is_position = self._is_position(position)
-            slots.append(
+            loop_vars.append(
                 LoopVariable(role, value, start, is_read, step, is_bookkeeping, is_position)
             )
-        self._name_parts(slots)
-        self._name_kept_output(slots)
-        # Of two values with one name, the one that the body works with keeps it plain.
+        self._name_parts(loop_vars)
+        self._name_kept_output(loop_vars)
+        # If two values have one name, the one that the body reads gets no number.
         uses: collections.Counter[str] = collections.Counter()
-        for position, slot in sorted(enumerate(slots), key=lambda each: not each[1].is_read):
-            if slot.role not in ("read-only", "saved"):
-                uses[name := slot.value.name] += 1
+        for position, loop_var in sorted(
+            enumerate(loop_vars), key=lambda each: not each[1].is_read
+        ):
+            if loop_var.role not in ("read-only", "saved"):
+                uses[name := loop_var.value.name] += 1
                 if uses[name] > 1:
-                    value = slot.value._replace(name=f"{name} ({uses[name]})")
-                    slots[position] = replace(slot, value=value)
-        for position, slot in enumerate(slots):
-            if slot.role == "read-only" and slot.value.name in uses.keys() & _STAND_IN_NAMES:
-                value = slot.value._replace(name=f"outer {slot.value.name}")
-                slots[position] = replace(slot, value=value)
-        return slots
+                    value = loop_var.value._replace(name=f"{name} ({uses[name]})")
+                    loop_vars[position] = replace(loop_var, value=value)
+        for position, loop_var in enumerate(loop_vars):
+            if (
+                loop_var.role == "read-only"
+                and loop_var.value.name in uses.keys() & _FALLBACK_NAMES
+            ):
+                value = loop_var.value._replace(name=f"outer {loop_var.value.name}")
+                loop_vars[position] = replace(loop_var, value=value)
+        return loop_vars
 
-    def _name_kept_output(self, slots: list[LoopVariable]) -> None:
-        """Names the output that a masked recurrent layer carries beside the state that it copies.
+    def _name_kept_output(self, loop_vars: list[LoopVariable]) -> None:
+        """Name the output that a masked recurrent layer carries beside its state.
 
         The loop only keeps that value, so that a masked step can repeat it.
         """
-        names = collections.Counter(slot.value.name for slot in slots)
+        names = collections.Counter(loop_var.value.name for loop_var in loop_vars)
         collected = {
             origin(self._body.nodes, self._update(position).inputs[-1])
-            for position, slot in enumerate(slots)
-            if slot.role == "accumulator"
+            for position, loop_var in enumerate(loop_vars)
+            if loop_var.role == "accumulator"
         }
-        for position, slot in enumerate(slots):
-            is_kept = slot.role == "carried" and not slot.is_read and names[slot.value.name] > 1
+        for position, loop_var in enumerate(loop_vars):
+            is_kept = (
+                loop_var.role == "carried"
+                and not loop_var.is_read
+                and names[loop_var.value.name] > 1
+            )
             is_masked = self._update(position).type in op_categories.SELECTS
             if is_kept and is_masked and self._updates[position] in collected:
-                value = slot.value._replace(name="kept output" if names["output"] else "output")
-                slots[position] = replace(slot, value=value)
+                value = loop_var.value._replace(name="kept output" if names["output"] else "output")
+                loop_vars[position] = replace(loop_var, value=value)
 
-    def _name_parts(self, slots: list[LoopVariable]) -> None:
-        """The parts of a carried dict or tuple go by their keys, after its name if that is sure."""
+    def _name_parts(self, loop_vars: list[LoopVariable]) -> None:
+        """Name the parts of a carried dict or tuple by its name, if known, and their keys."""
         syntax = self._node.loop_syntax
-        if syntax.parameters or len(syntax.keys) > len(slots):
+        if syntax.parameters or len(syntax.keys) > len(loop_vars):
             return
         # AutoGraph passes a statement's variables in alphabetical order, without their names.
         known = {
-            variable: slot.value.name
-            for (variable, key), slot in zip(syntax.keys, slots, strict=False)
-            if not key and slot.value.name in syntax.assigned
+            variable: loop_var.value.name
+            for (variable, key), loop_var in zip(syntax.keys, loop_vars, strict=False)
+            if not key and loop_var.value.name in syntax.assigned
         }
         nested = list(dict.fromkeys(variable for variable, key in syntax.keys if key))
         free = sorted(syntax.assigned - {*known.values(), "break"})
@@ -156,9 +170,9 @@ class _Loop:
         for position, (variable, key) in enumerate(syntax.keys):
             if key and (variable in names or not key.endswith("]")):
                 name = (names.get(variable, "") + key).removeprefix(".")
-                value = slots[position].value._replace(name=name)
+                value = loop_vars[position].value._replace(name=name)
                 if value.kind is not Kind.WEIGHT:
-                    slots[position] = replace(slots[position], value=value)
+                    loop_vars[position] = replace(loop_vars[position], value=value)
 
     def _update(self, position: int) -> Node:
         return self._body.nodes[self._updates[position].node]
@@ -190,7 +204,7 @@ class _Loop:
         return "counter" if is_whole_number and self._step(position) else "carried"
 
     def _step(self, position: int) -> str:
-        """What an update such as `i + 1` adds, or "" for any other update."""
+        """Return what an update such as `i + 1` adds, or "" for any other update."""
         update = self._update(position)
         sign = op_categories.operator_of(update.type)
         if sign not in ("+", "-") or len(update.inputs) != 2:
@@ -202,7 +216,7 @@ class _Loop:
             amount = self._incoming[other].constant
         return f"{sign}{amount}" if amount else ""
 
-    def _inside(self, position: int, role: Role, start: Value) -> Value:
+    def _value_in_body(self, position: int, role: Role, start: Value) -> Value:
         declared = self._body.nodes[self._body.parameters[position]].output(0)
         if position < self._bookkeeping:
             return Value(declared, Kind.SHAPE, _BOOKKEEPING[position])
@@ -229,14 +243,14 @@ class _Loop:
             return "mask"
         if layer := _other_layer(start.scope, self._node.name):
             return layer if start.kind == Kind.DATA else self._limit_name(position, start)
-        # What the layer prepared in a scope of its own, such as a dropout mask, goes by that.
+        # A value that the layer made in an inner scope, such as a dropout mask, takes its name.
         inner = start.scope.removeprefix(f"{self._node.name.rpartition('/')[0]}/")
         if start.kind == Kind.DATA and start.label == start.producer and inner != start.scope:
             return inner.partition("/")[0]
         return start.name or self._limit_name(position, start)
 
     def _limit_name(self, position: int, start: Value) -> str:
-        """An unnamed size that the condition compares with is the number of steps."""
+        """Return "steps" for an unnamed size that the condition compares with, else its label."""
         parameter = self._cond.parameters[position : position + 1]
         is_limit = any(
             node.type in op_categories.COMPARISONS
@@ -267,8 +281,8 @@ class _Loop:
             return "gradient"
         # TensorFlow names an op after its type, and `tf.range` its first value `start`.
         own = start.producer.rstrip("_0123456789").replace("_", "").lower()
-        is_made_up = start.producer_type.lower().startswith(own) or own == "start"
-        if not is_made_up and not start.producer.startswith(_NAMELESS):
+        is_generated = start.producer_type.lower().startswith(own) or own == "start"
+        if not is_generated and not start.producer.startswith(_NAMELESS):
             return start.producer
         return "step" if role == "counter" else "state"
 
@@ -282,7 +296,10 @@ class _Loop:
         return len(users) == 1 and not users[0].assigned and "Read" in users[0].name
 
     def _gradient_names(self) -> dict[int, str]:
-        """A gradient loop takes the forward loop's count, then a gradient for each input."""
+        """Name the variables of a gradient loop after those of its forward loop.
+
+        A gradient loop takes the forward loop's step count, and then a gradient for each input.
+        """
         forward = self._incoming[2].differentiable if len(self._incoming) > 2 else ()
         changing = [
             position
@@ -302,24 +319,25 @@ class _Loop:
         }
 
 
-def differentiable(slots: Sequence[LoopVariable]) -> tuple[tuple[str, TensorType], ...]:
+def differentiable(loop_vars: Sequence[LoopVariable]) -> tuple[tuple[str, TensorType], ...]:
+    """Return the name and type of each loop variable that can have a gradient."""
     return tuple(
-        (slot.value.label.rpartition("/")[2], slot.value.type)
-        for slot in slots
-        if slot.role != "saved"
-        and ("float" in slot.value.type.dtype or slot.value.element)
-        or slot.role == "accumulator"
+        (loop_var.value.label.rpartition("/")[2], loop_var.value.type)
+        for loop_var in loop_vars
+        if loop_var.role != "saved"
+        and ("float" in loop_var.value.type.dtype or loop_var.value.element)
+        or loop_var.role == "accumulator"
     )
 
 
 def _align(wanted: Sequence[TensorType], among: Sequence[TensorType]) -> list[int] | None:
-    """The earliest positions in `among` that match `wanted`, in order."""
+    """Return the earliest positions in `among` that match `wanted`, in order."""
     remaining = iter(enumerate(among))
-    found = [next((i for i, each in remaining if _agree(each, one)), -1) for one in wanted]
+    found = [next((i for i, each in remaining if _are_compatible(each, one)), -1) for one in wanted]
     return None if -1 in found else found
 
 
-def _agree(a: TensorType, b: TensorType) -> bool:
+def _are_compatible(a: TensorType, b: TensorType) -> bool:
     if a.dtype != b.dtype or a.shape is None or b.shape is None:
         return a.dtype == b.dtype
     sizes = zip(a.shape, b.shape, strict=False)
@@ -327,7 +345,7 @@ def _agree(a: TensorType, b: TensorType) -> bool:
 
 
 def _other_layer(scope: str, op_name: str) -> str:
-    """The first part of a producer's scope that the op is not in."""
+    """Return the first part of a producer's scope that the op is not in."""
     own = op_name.split("/")[:-1]
     for depth, part in enumerate(scope.split("/")[: len(own)]):
         if part != own[depth]:

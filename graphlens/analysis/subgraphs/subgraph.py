@@ -1,4 +1,4 @@
-"""A level: the inside of an op, laid out flat. It is what opens in the picture."""
+"""Defines a subgraph: the inside of an op as a flat list of rows."""
 
 from __future__ import annotations
 
@@ -18,6 +18,8 @@ from graphlens.location import Source
 
 
 class Unrolled(NamedTuple):
+    """A Python loop that was unrolled into repeated ops."""
+
     section: str
     repeats: int
     # The Python loop that made it.
@@ -26,7 +28,7 @@ class Unrolled(NamedTuple):
 
 @dataclass(slots=True)
 class Row:
-    """An op, or one of the level's inputs and outputs. Refs are to rows of the same level."""
+    """An op, or one of the subgraph's inputs and outputs. Refs are to rows of the same subgraph."""
 
     id: str
     kind: Literal["op", "input", "output"]
@@ -47,10 +49,12 @@ class Row:
 
     @property
     def is_copy(self) -> bool:
+        """True if the op only passes its inputs on."""
         return self.node is not None and self.node.is_copy
 
     @property
     def is_plumbing(self) -> bool:
+        """True if the row makes only plumbing, which is folded into the ops that read it."""
         if not self.values or self.inner or not self.values[0].is_plumbing:
             return False
         return len(self.values) == 1 or all(each.is_plumbing for each in self.values)
@@ -58,10 +62,12 @@ class Row:
 
 @dataclass(eq=False)
 class Subgraph:
+    """The main function, or the bodies of one op. It is what opens in the diagram."""
+
     caller: Node | None = None
     rows: list[Row] = field(default_factory=list)
     slots: list[loop_variables.LoopVariable] = field(default_factory=list)
-    # For each slot, the row that makes its next value.
+    # For each loop variable, the row that makes its next value.
     updates: list[int] = field(default_factory=list)
     results: dict[int, Value] = field(default_factory=dict)
     used_outputs: frozenset[int] = frozenset()
@@ -76,12 +82,14 @@ class Subgraph:
     layers: Sequence[Layer] = ()
 
     def value(self, ref: Ref) -> Value:
+        """Return the value of one output of a row."""
         try:
             return self.rows[ref[0]].values[ref[1]]
         except IndexError:
             return Value(UNKNOWN_TYPE)
 
     def origin(self, ref: Ref) -> Ref:
+        """Return the output that computed a value, looking back through any copies."""
         return order.origin(self.rows, ref)
 
     def producers(self, index: int) -> list[int]:
@@ -90,12 +98,13 @@ class Subgraph:
 
     @functools.cached_property
     def weight_names(self) -> dict[str, str]:
+        """Return a short, unique name for each weight, by its path."""
         weights = {v.name for row in self.rows for v in row.values if v.kind is Kind.WEIGHT}
         return shortest_suffixes(weights)
 
     @functools.cached_property
     def loops(self) -> int:
-        """Those in it at any depth."""
+        """Return the number of loops in it at any depth, unrolled ones included."""
         work = (row for row in self.rows if not row.is_dead and not row.is_plumbing)
         count = len({row.position.run for row in work if row.position}) if self.runs else 0
         for row in self.rows:
@@ -104,7 +113,7 @@ class Subgraph:
         return count
 
     def sole_call(self) -> int | None:
-        """The row of the call to which this function hands its inputs and outputs unchanged."""
+        """Return the row of a call, if this function does nothing but make that call."""
         work = [
             index
             for index, row in enumerate(self.rows)
@@ -122,7 +131,7 @@ class Subgraph:
 
 
 def shortest_suffixes(paths: set[str]) -> dict[str, str]:
-    """`kernel` where there is one, `dense/kernel` where there are several."""
+    """Return the shortest unique end of each path: `kernel`, or else `dense/kernel`."""
     short: dict[str, str] = {}
     unsettled = {path: path.split("/") for path in paths}
     for length in range(1, max(map(len, unsettled.values()), default=0)):

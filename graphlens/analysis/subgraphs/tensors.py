@@ -1,4 +1,8 @@
-"""What each tensor is to a reader: data to draw, or plumbing to fold, and what to call it."""
+"""Names each tensor, and tells data from plumbing.
+
+Plumbing means weights, constants, shapes and values saved for a gradient. The diagram gives these
+no box of their own, and writes them on the op that reads them.
+"""
 
 from __future__ import annotations
 
@@ -15,6 +19,8 @@ from graphlens.ir.model import Node
 
 
 class Kind(enum.IntEnum):
+    """What a tensor is to a reader of the diagram."""
+
     DATA = enum.auto()
     WEIGHT = enum.auto()
     CONSTANT = enum.auto()
@@ -28,6 +34,8 @@ _DRAWN_KINDS = (Kind.DATA, Kind.SAVED_LIST)
 
 
 class Value(NamedTuple):
+    """One tensor, with what is known about its name and its meaning."""
+
     type: TensorType
     kind: Kind = Kind.DATA
     # The Python variable, argument or weight path.
@@ -40,9 +48,9 @@ class Value(NamedTuple):
     scope: str = ""
     # What a TensorList holds.
     element: TensorType | None = None
-    # On a While's count of steps: its differentiable inputs, from which its gradient loop starts.
+    # Set on a While's step count: the loop's differentiable inputs, for its gradient loop's names.
     differentiable: tuple[tuple[str, TensorType], ...] = ()
-    # A loop's counter, or a fixed distance from it.
+    # Whether it is a loop's counter, or the counter plus a constant.
     is_index: bool = False
     constant: Constant | None = None
     # How tightly `text` binds, and the labels of the scalars that it packs.
@@ -51,32 +59,40 @@ class Value(NamedTuple):
 
     @property
     def operand(self) -> Expression:
+        """Return the label as a part of a larger expression."""
         return Expression(self.label, self.binding if self.name in ("", self.text) else TIGHT)
 
     def written_as(self, expression: Expression) -> Value:
+        """Return the value with this expression as its text."""
         return self._replace(text=expression.text, binding=expression.binding)
 
     def is_constant(self, value: object) -> bool:
+        """True if it is the given constant, such as `True`."""
         return self.constant is not None and self.constant.value is value
 
     @property
     def is_zeros(self) -> bool:
+        """True if it is a constant that holds only zeros."""
         return self.constant is not None and self.constant.is_zeros
 
     @property
     def label(self) -> str:
+        """Return its name, or else its expression."""
         return self.name or self.text
 
     @property
     def is_plumbing(self) -> bool:
+        """True if it gets no edge of its own in the folded diagram."""
         return self.kind not in _DRAWN_KINDS
 
     @property
     def brief_type(self) -> str:
+        """Return its type in the short form that is written on an edge."""
         return f"list of {self.element.brief}" if self.element else self.type.brief
 
     @property
     def full_type(self) -> str:
+        """Return its dtype and shape as text."""
         return f"list of {self.element}" if self.element else str(self.type)
 
 
@@ -89,7 +105,7 @@ _TENSOR_ARRAY_WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3")
 
 
 def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
-    """One for each output of an op that runs no body."""
+    """Return a value for each output of an op, without looking into its bodies."""
     if len(node.outputs) == 1 and not node.assigned:
         return [_value(node, inputs, 0, node.outputs[0])]
     found = []
@@ -140,7 +156,10 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
 
 @functools.lru_cache(maxsize=4096)
 def _traits(own_type: str) -> tuple[str, bool, bool, bool]:
-    """TensorFlow's type, and which tests apply to it. Most ops are spared them all."""
+    """Return TensorFlow's name for the op type, and which special cases can apply to it.
+
+    This is cached, so that most ops skip those cases quickly.
+    """
     op_type = op_categories.in_tensorflow(own_type)
     own = ("Placeholder", "ZerosLike", "Fill", "Pack")
     kinds = (own, op_categories.SHAPE_READS, op_categories.STACK_POPS, op_categories.EMPTY_LISTS)
@@ -163,7 +182,7 @@ def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Va
     if node.type in op_categories.EMPTY_LISTS and all(each.is_plumbing for each in inputs):
         return plain._replace(kind=Kind.CONSTANT, text="empty")
     if node.type == "Pack" and "strided_slice" in node.name and _are_indexes(inputs):
-        # `frames[:, t]` packs its bounds, which its own label spells out.
+        # `frames[:, t]` packs its bounds, and its label shows them.
         labels = tuple(each.label for each in inputs)
         return plain._replace(kind=Kind.SHAPE, text=f"[{', '.join(labels)}]", packed=labels)
     if _is_zero_gradient(node, inputs):
@@ -177,7 +196,7 @@ def _are_indexes(values: Sequence[Value]) -> bool:
 
 
 def _is_zero_gradient(node: Node, inputs: Sequence[Value]) -> bool:
-    """The zeros that gradients start from take only a shape from their input."""
+    """True for the zeros that a gradient starts from. They read only their input's shape."""
     if node.type == "ZerosLike":
         return not node.assigned
     is_zeros = node.type == "Fill" and len(inputs) == 2 and inputs[1].is_zeros
@@ -211,7 +230,7 @@ def _element(node: Node, inputs: Sequence[Value]) -> TensorType | None:
 
 
 def _expression(node: Node, op_type: str, inputs: Sequence[Value]) -> Expression | None:
-    """Only scalars and shapes are spelt out: they make up conditions and limits."""
+    """Return an expression for a scalar or a shape, which conditions and limits are made of."""
     dtype, shape = node.outputs[0]
     if not inputs or (shape and op_type != "Shape"):
         return None
@@ -234,7 +253,7 @@ def _expression(node: Node, op_type: str, inputs: Sequence[Value]) -> Expression
 
 
 def _picked(node: Node, inputs: Sequence[Value]) -> str:
-    """`[1000, 64][0]` reads better as `1000`."""
+    """Return the element that is picked from a constant: `1000` for `[1000, 64][0]`."""
     vectors = [each.constant and each.constant.vector for each in inputs[:2] if not each.name]
     match vectors:
         case [tuple(elements), (int(index),)] if -len(elements) <= index < len(elements):
@@ -247,7 +266,7 @@ def _bounds(value: Value) -> tuple[str, ...]:
 
 
 def subscript(node: Node, inputs: Sequence[Value]) -> str:
-    """A StridedSlice in Python's notation: `[:, 0]`."""
+    """Return a StridedSlice's index in Python's notation, such as `[:, 0]`."""
     bounds = list(filter(None, map(_bounds, inputs[1:4])))
     if len(bounds) != 3 or len(set(map(len, bounds))) != 1:
         return "[…]"

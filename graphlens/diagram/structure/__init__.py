@@ -1,1 +1,1 @@
-"""Finds what a model is made of: its layers, blocks and stages. `arranging` is the way in."""
+"""Finds a model's layers, blocks and stages. Start reading at `arranging`."""

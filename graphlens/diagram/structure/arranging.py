@@ -1,4 +1,4 @@
-"""From name scopes to the figure that a model's paper would print."""
+"""Rearranges name scopes into layers, blocks and stages, like the figure in a model's paper."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import TRAINING_PARTS, Diagram
 from graphlens.diagram.structure import layers, summaries
-from graphlens.diagram.structure.blocks import MOST_RANKS, Blocks, as_one, may_fold
+from graphlens.diagram.structure.blocks import MOST_RANKS, Blocks, fold_copies, may_fold
 from graphlens.diagram.structure.boxes import (
     Box,
     Scoped,
@@ -18,7 +18,7 @@ from graphlens.diagram.structure.boxes import (
     tree_of,
     without_cycles,
 )
-from graphlens.diagram.structure.parallel import calls_as_one
+from graphlens.diagram.structure.parallel import group_parallel_calls
 from graphlens.diagram.structure.structural_hash import StructuralHasher
 from graphlens.diagram.structure.titles import give_titles
 
@@ -27,29 +27,31 @@ _MOST_FORWARD_RANKS = MOST_RANKS - 4
 _LEAST_IN_A_STATEMENT = 3
 
 
-def arranged(level: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Diagram:
-    if not (level.weight_names or level.layers or any(item.role for item in diagram.items)):
+def arrange(subgraph: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Diagram:
+    """Name the layers of a diagram, group them into blocks, and summarise each box."""
+    if not (subgraph.weight_names or subgraph.layers or any(item.role for item in diagram.items)):
         return diagram
-    root = tree_of(level, diagram, scopes)
-    if level.layers:
-        layers.name_layers(root, layers.index_of(tuple(level.layers)))
+    root = tree_of(subgraph, diagram, scopes)
+    if subgraph.layers:
+        layers.name_layers(root, layers.index_of(tuple(subgraph.layers)))
     has_parts = any(item.role in TRAINING_PARTS for item in diagram.items)
-    _Arrangement(level, has_parts).arrange(root)
-    summaries.sum_up(level, root)
+    _Arrangement(subgraph, has_parts).arrange(root)
+    summaries.add_summaries(subgraph, root)
     return Diagram(items_of(root, []), diagram.edges)
 
 
 class _Arrangement:
-    def __init__(self, level: Subgraph, has_parts: bool) -> None:
-        self._level, self._has_parts = level, has_parts
-        self._likenesses = (
-            StructuralHasher(level, is_exact=True),
-            StructuralHasher(level, is_exact=False),
+    def __init__(self, subgraph: Subgraph, has_parts: bool) -> None:
+        self._subgraph, self._has_parts = subgraph, has_parts
+        self._hashers = (
+            StructuralHasher(subgraph, is_exact=True),
+            StructuralHasher(subgraph, is_exact=False),
         )
         # For each forward scope or op, the groups that it was put into, outermost first.
-        self._homes: dict[str, tuple[Box, ...]] = {}
+        self._forward_groups: dict[str, tuple[Box, ...]] = {}
 
     def arrange(self, box: Box) -> None:
+        """Group the children of a box, and of every box in it."""
         for child in box.children:
             if child.children and child.item.role not in ("gradients", "optimizer"):
                 self.arrange(child)
@@ -62,11 +64,11 @@ class _Arrangement:
             return
         units = self._by_statement(work, is_needed=bool(parts))
         flow = in_flow(units)
-        found = Blocks(*self._likenesses).arranged(calls_as_one(flow))
+        found = Blocks(*self._hashers).arrange(group_parallel_calls(flow))
         units = units if found == flow else found
         give_titles(units)
         if self._has_parts:
-            self._remember(units, ())
+            self._record_groups(units, ())
         if parts and units and max(ranks(units)) > _MOST_FORWARD_RANKS:
             units = [group("model", "model", units)]
         if units != work or parts:
@@ -76,12 +78,12 @@ class _Arrangement:
         for part in parts:
             if part.item.role == "gradients":
                 self._mirror(part)
-                _open_up(part)
+                _unwrap_model(part)
             elif part.item.role == "optimizer":
                 _fold_updates(part)
 
     def _by_statement(self, boxes: list[Box], is_needed: bool) -> list[Box]:
-        """Among layers, the loose ops of one line of the user's are one box."""
+        """Put the ops between layers that come from one line of the user's into one box."""
         if sum(bool(box.scope and box.weights) for box in boxes) < 2 - is_needed:
             return boxes
         if not is_needed and (len(boxes) <= MOST_RANKS or max(ranks(boxes)) <= MOST_RANKS):
@@ -99,7 +101,7 @@ class _Arrangement:
                 found += run
             else:
                 last = run[-1].item
-                node = None if last.row is None else self._level.rows[last.row].node
+                node = None if last.row is None else self._subgraph.rows[last.row].node
                 own = node.name.rpartition("/")[2] if node else ""
                 found.append(group("statement", last.title or own, run))
         return found
@@ -110,42 +112,47 @@ class _Arrangement:
             first = first.children[0]
         if first.item.kind != "op" or first.item.row is None or box.layer or box.weights:
             return None
-        node = self._level.rows[first.item.row].node
+        node = self._subgraph.rows[first.item.row].node
         return node and not node.library_source and node.user_source
 
-    def _remember(self, units: Sequence[Box], around: tuple[Box, ...]) -> None:
+    def _record_groups(self, units: Sequence[Box], around: tuple[Box, ...]) -> None:
         for box in units:
             if box.members:
-                self._remember(box.children, (*around, box))
+                self._record_groups(box.children, (*around, box))
             else:
-                self._homes[box.scope.path if box.scope else box.item.id] = (*around, box)
+                self._forward_groups[box.scope.path if box.scope else box.item.id] = (*around, box)
 
     def _mirror(self, box: Box) -> None:
-        """Gives the gradients the groups of the layers that they belong to, in reverse."""
+        """Group the gradients in the same way as their forward layers, in reverse."""
         for child in box.children:
             self._mirror(child)
-        homes = []
+        placed = []
         latest: tuple[Box, ...] = ()
         for child in box.children:
             key = child.scope.path if child.scope else child.item.partner
-            latest = self._homes.get(key) or (() if child.scope else latest)
-            homes.append((child, latest))
+            latest = self._forward_groups.get(key) or (() if child.scope else latest)
+            placed.append((child, latest))
         if not box.item.steps:
-            box.children = _in_groups(homes, 0)
+            box.children = _in_groups(placed, 0)
 
 
-def _in_groups(homes: Sequence[tuple[Box, tuple[Box, ...]]], depth: int) -> list[Box]:
-    """Each box comes with the way to its forward box: the groups around that, and itself."""
-    families: dict[Box, list[tuple[Box, tuple[Box, ...]]]] = {}
-    for box, way in homes:
-        families.setdefault(way[depth] if len(way) > depth + 1 else box, []).append((box, way))
+def _in_groups(placed: Sequence[tuple[Box, tuple[Box, ...]]], depth: int) -> list[Box]:
+    """Nest gradient boxes in copies of their forward groups.
+
+    Each box comes with a chain: the groups around its forward box, and then that box.
+    """
+    by_group: dict[Box, list[tuple[Box, tuple[Box, ...]]]] = {}
+    for box, chain in placed:
+        by_group.setdefault(chain[depth] if len(chain) > depth + 1 else box, []).append(
+            (box, chain)
+        )
     found = []
-    for model, family in families.items():
-        children = _in_groups(family, depth + 1) if model.members else [model]
+    for model, members in by_group.items():
+        children = _in_groups(members, depth + 1) if model.members else [model]
         if len(children) == 1:
             found += children
         elif model.item.copies == len(children):
-            found.append(as_one(model.item.title, children[::-1]))
+            found.append(fold_copies(model.item.title, children[::-1]))
             found[-1].item = found[-1].item._replace(copy_numbers=model.item.copy_numbers)
         else:
             role = "group" if model.item.copies else model.item.role
@@ -153,8 +160,8 @@ def _in_groups(homes: Sequence[tuple[Box, tuple[Box, ...]]], depth: int) -> list
     return without_cycles(found) if any(box.members for box in found) else found
 
 
-def _open_up(gradients: Box) -> None:
-    """The gradient of one whole model needs no box of its own around its layers."""
+def _unwrap_model(gradients: Box) -> None:
+    """Remove the box around the gradient of a whole model, if there is only one model."""
     models = [box for box in gradients.children if box.children and box.name != "loss"]
     if len(models) == 1 and models[0].layer and len(gradients.children) <= 2:
         at = gradients.children.index(models[0])
@@ -167,7 +174,7 @@ def _fold_updates(optimizer: Box) -> None:
         shared = [child for child in optimizer.children if not child.scope]
         if len(shared) > MOST_RANKS:
             shared = [group("group", "for all weights", shared)]
-        optimizer.children = [as_one("each weight", updates), *shared]
+        optimizer.children = [fold_copies("each weight", updates), *shared]
 
 
 def _position(part: Box) -> int:

@@ -1,4 +1,4 @@
-"""Groups a long run of layers into blocks and stages, and folds like blocks into one."""
+"""Groups a long run of layers into blocks and stages, and folds identical blocks into one."""
 
 from __future__ import annotations
 
@@ -9,9 +9,9 @@ from graphlens.diagram.structure.boxes import Box, block_count, feeders, group, 
 from graphlens.diagram.structure.names import named_spans
 from graphlens.diagram.structure.structural_hash import Repeat, StructuralHasher, repeats
 
-# What a small view holds at a size that can be read.
+# How many rows of boxes fit in a small view at a readable size.
 MOST_RANKS = 10
-# A box that the user opens may run on below the view, which beats one more click.
+# A box that the user opens may be taller than the view, because scrolling beats another click.
 _MOST_INNER_RANKS = 16
 _MOST_BOXES = 30
 _LEAST_LAYERS = 4
@@ -36,7 +36,7 @@ def _is_composite(box: Box) -> bool:
 
 
 def may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
-    """Spares most boxes the comparison of their children."""
+    """True if some of the boxes might fold. This quick test saves most comparisons."""
     weighted = [box for box in boxes if box.weights]
     if len(weighted) < 3 - is_needed:
         return False
@@ -46,16 +46,19 @@ def may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
 
 
 class Blocks:
-    """For the children of one box, which come in the order of the flow."""
+    """Groups the children of one box, which must be in the order of the data flow."""
 
     def __init__(
         self, exact: StructuralHasher, loose: StructuralHasher, is_in_block: bool = False
     ) -> None:
         self._exact, self._loose, self._is_in_block = exact, loose, is_in_block
 
-    def arranged(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:
-        """`prefix` is the part of their names that they are known to share."""
-        # Blocks that are layers of their own need no finding.
+    def arrange(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:
+        """Return the boxes grouped so that they take about `most` rows or fewer.
+
+        `prefix` is the part of their names that they are known to share.
+        """
+        # A block that is a Keras layer has its box already, and only needs folding.
         folded = self._folded(boxes, is_needed=False)
         are_layers = not any(box.item.copies and box.children[0].members for box in folded)
         if not _is_long(folded if are_layers else boxes, most):
@@ -63,7 +66,7 @@ class Blocks:
         spans = named_spans(boxes, prefix)
         while len(spans) == 1:
             spans = named_spans(boxes, spans[0][0])
-        pieces, stages = wiring.narrows(boxes), wiring.by_resolution(boxes)
+        pieces, stages = wiring.split_at_bottlenecks(boxes), wiring.by_resolution(boxes)
         has_long_shortcuts = wiring.has_long_shortcuts(pieces)
         is_u_net = has_long_shortcuts and wiring.is_u_shaped(stages)
         if spans:
@@ -74,10 +77,10 @@ class Blocks:
             units = [box for each in stages for box in self._stage(self._inside(each, prefix))]
         else:
             units = self._by_wiring(
-                wiring.segments(wiring.narrows(folded) if are_layers else pieces)
+                wiring.segments(wiring.split_at_bottlenecks(folded) if are_layers else pieces)
             )
         units = self._folded(units, is_needed=True)
-        # A few boxes too many are better merged than set a level deeper, away from their names.
+        # With only a few boxes too many, merge them: stages would hide their names.
         if _is_long(units, most) and (not spans or len(units) > 1.6 * most):
             stages = wiring.by_resolution(units)
             if _are_stages(stages):
@@ -87,7 +90,7 @@ class Blocks:
         return _merged(units, most, keeps_shortcuts=is_u_net)
 
     def _inside(self, boxes: Sequence[Box], prefix: str) -> list[Box]:
-        return self.arranged(boxes, prefix, _MOST_INNER_RANKS)
+        return self.arrange(boxes, prefix, _MOST_INNER_RANKS)
 
     def _named(self, key: str, boxes: Sequence[Box]) -> Box:
         children = self._inside(boxes, key)
@@ -102,7 +105,7 @@ class Blocks:
             children = _merged(boxes)
         else:
             inner = Blocks(self._exact, self._loose, is_in_block=True)
-            children = inner.arranged(boxes, most=_MOST_INNER_RANKS)
+            children = inner.arrange(boxes, most=_MOST_INNER_RANKS)
         return group("group" if self._is_in_block else "block", "", children)
 
     def _stage(self, boxes: Sequence[Box]) -> Sequence[Box]:
@@ -116,16 +119,16 @@ class Blocks:
     def _by_wiring(self, pieces: Sequence[Sequence[Box]]) -> list[Box]:
         whole = sum(map(len, pieces))
         has_matrix = [any(box.has_matrix for box in piece) for piece in pieces].__getitem__
-        motifs = repeats(
+        patterns = repeats(
             [self._loose.of(piece) for piece in pieces],
             has_matrix,
             lambda each: any(map(has_matrix, range(each.start, each.start + each.period))),
         )
-        starts = {span.start: span.stop for motif in motifs for span in motif.spans()}
+        starts = {span.start: span.stop for pattern in patterns for span in pattern.spans()}
         units, place = [], 0
         while place < len(pieces):
             stop = starts.get(place, place + 1)
-            # What only follows a block, such as its activation, is a part of it.
+            # A layer with no kernel after a block, such as its activation, joins the block.
             while (
                 place not in starts
                 and len(pieces[place]) > 1
@@ -136,13 +139,13 @@ class Blocks:
             ):
                 stop += 1
             boxes = [box for piece in pieces[place:stop] for box in piece]
-            # Folded blocks are the main part of a model, and stay in sight.
+            # Folded blocks are the main part of a model, and stay visible.
             units += boxes if any(b.item.copies for b in boxes) else [self._block(boxes, whole)]
             place = stop
         return units
 
     def _folded(self, boxes: Sequence[Box], is_needed: bool) -> list[Box]:
-        """Like neighbours with weights of their own become one box."""
+        """Fold identical neighbours that each have their own weights into one box."""
         if not may_fold(boxes, is_needed):
             return list(boxes)
 
@@ -165,7 +168,7 @@ class Blocks:
                 group("block", "", each) if len(each := boxes[span]) > 1 else each[0]
                 for span in repeat.spans()
             ]
-            folded += [*boxes[done : repeat.start], as_one("", copies)]
+            folded += [*boxes[done : repeat.start], fold_copies("", copies)]
             done = repeat.stop
         return [*folded, *boxes[done:]]
 
@@ -173,7 +176,7 @@ class Blocks:
 def _merged(
     boxes: Sequence[Box], most: int = _MOST_INNER_RANKS, keeps_shortcuts: bool = False
 ) -> list[Box]:
-    """With no more structure to go by: joins the smallest neighbours until the rest fits."""
+    """Join the smallest neighbours until the boxes fit. This is the last resort."""
     if not _is_long(boxes, most):
         return list(boxes)
     size = -(-len(boxes) // (10 * MOST_RANKS))
@@ -183,12 +186,12 @@ def _merged(
 
 
 def _joined(spans: list[list[Box]], keeps_shortcuts: bool) -> list[list[Box]]:
-    """Joins the smallest neighbours. With `keeps_shortcuts`, no span hides one if it need not."""
+    """Join the smallest neighbours. With `keeps_shortcuts`, avoid hiding a skip connection."""
     spans = [list(each) for each in spans]
     sizes = [sum(len(box.originals) + 2 * box.has_matrix for box in span) for span in spans]
 
     def cost(place: int) -> int:
-        """A group best begins at a layer with weights, and the last layer best stays in sight."""
+        """Rate a join. A group should begin at a kernel, and the last layer stay visible."""
         layers = sizes[place] + sizes[place + 1]
         if keeps_shortcuts and wiring.has_shortcut(spans[place], spans[place + 1]):
             return sum(sizes) + layers
@@ -205,7 +208,8 @@ def _joined(spans: list[list[Box]], keeps_shortcuts: bool) -> list[list[Box]]:
     return spans
 
 
-def as_one(title: str, copies: Sequence[Box]) -> Box:
+def fold_copies(title: str, copies: Sequence[Box]) -> Box:
+    """Return one box that stands for these identical boxes."""
     box = group("repeat", title, copies)
     box.item = box.item._replace(label=f"× {len(copies):,}", copies=len(copies))
     return box

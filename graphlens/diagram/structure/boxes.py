@@ -1,4 +1,4 @@
-"""A diagram's items as a tree, with the flow between each box's children."""
+"""Holds a diagram's items as a tree, with the data flow between each box's children."""
 
 from __future__ import annotations
 
@@ -18,12 +18,14 @@ class Scoped(NamedTuple):
     """The name scopes that an item stands for: one, or several that hold nothing else."""
 
     labels: tuple[str, ...]
-    # Of the outermost. A gradient has that of its forward scope.
+    # The path of the outermost scope. A gradient has the path of its forward scope.
     path: str
 
 
 @dataclass(eq=False, slots=True)
 class Box:
+    """One item in the tree, with what it holds, reads and returns."""
+
     item: Item
     children: list[Box] = field(default_factory=list)
     scope: Scoped | None = None
@@ -33,41 +35,45 @@ class Box:
     has_matrix: bool = False
     # The siblings that feed it, before any were grouped, and ops outside.
     sources: dict[Box, None] = field(default_factory=dict)
-    # What leaves it, by row and output.
+    # The tensors that leave it, by row and output.
     results: dict[Ref, TensorType] = field(default_factory=dict)
     # For a group: the boxes that it was made of, through any groups in it.
     members: Sequence[Box] = ()
     # A group that is titled by the names of its first and last boxes.
     is_span: bool = False
-    # A group of boxes that stand side by side, and have no one output.
+    # A group of boxes that stand side by side, and so have no single output.
     is_row: bool = False
-    # A U-Net's stage, which must leave room for the shortcuts beside it.
+    # A U-Net's stage, which must leave space for the skip connections beside it.
     is_narrow: bool = False
 
     @property
     def name(self) -> str:
+        """Return the name of its outermost scope, or ""."""
         return self.scope.labels[0] if self.scope else ""
 
     @property
     def originals(self) -> Sequence[Box]:
+        """Return the boxes that a group was made of, or else the box itself."""
         return self.members or (self,)
 
     @property
     def shape(self) -> tuple[int | None, ...] | None:
-        """Of the last tensor that leaves it."""
+        """Return the shape of the last tensor that leaves it."""
         results = self.originals[-1].results
         return results[max(results)].shape if results else None
 
     @property
     def is_end(self) -> bool:
+        """True if it is an input, an output or a section, which are never grouped."""
         return self.item.kind in ("input", "output", "section")
 
 
 _Place = tuple[Box, int, Any]
 
 
-def tree_of(level: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box:
-    root, rows = Box(Item("", "scope")), level.rows
+def tree_of(subgraph: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box:
+    """Build the tree of a diagram's items, and return its root."""
+    root, rows = Box(Item("", "scope")), subgraph.rows
     # Each box with its depth and its parent's entry.
     places: dict[str, _Place] = {"": (root, 0, None)}
     backward: set[str] = set()
@@ -93,32 +99,32 @@ def tree_of(level: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> 
     edges = [each for each in diagram.edges if each.kind == "data"]
     feeding = {each.target: each for each in edges}
     for edge in edges:
-        # An output of an unrolled loop is no op, and passes on what feeds it.
+        # An output of an unrolled loop is not an op, and passes on what feeds it.
         last = feeding.get(edge.source, edge) if places[edge.source][0].item.row is None else edge
         made, read = (places[each][0].item.row for each in (last.source, edge.target))
         reader = None if read is None else rows[read].node
         is_saved = edge.target in backward or bool(reader and reader.is_gradient)
         ref = None if made is None or is_saved else Ref(made, last.output)
-        _connect(level, places[edge.source], ref, places[edge.target])
+        _connect(subgraph, places[edge.source], ref, places[edge.target])
     return root
 
 
-def _connect(level: Subgraph, tail: _Place, ref: Ref | None, head: _Place) -> None:
-    """Climbs from both ends of an edge to the box that holds them both.
+def _connect(subgraph: Subgraph, tail: _Place, ref: Ref | None, head: _Place) -> None:
+    """Record an edge on the boxes around both its ends, up to the box that holds both.
 
-    `ref` is the value on the edge, or None if that is no result of the boxes it leaves.
+    `ref` is the value on the edge, or None if that is not a result of the boxes it leaves.
     """
     source, source_depth, above_source = tail
     target, target_depth, above_target = head
     first = source
-    held = value.type if ref and not (value := level.value(ref)).is_plumbing else None
+    data_type = value.type if ref and not (value := subgraph.value(ref)).is_plumbing else None
     while source is not target:
         if source_depth < target_depth:
             target.sources[first] = None
             target, target_depth, above_target = above_target
             continue
-        if ref and held:
-            source.results[ref] = held
+        if ref and data_type:
+            source.results[ref] = data_type
         if above_source is above_target:
             target.sources[source] = None
             return
@@ -126,7 +132,7 @@ def _connect(level: Subgraph, tail: _Place, ref: Ref | None, head: _Place) -> No
 
 
 def items_of(parent: Box, items: list[Item]) -> list[Item]:
-    """Adds all that is in the box."""
+    """Append the items of all the boxes inside `parent` to `items`, and return that list."""
     own, copies = parent.item.id, parent.item.copies
     for step, box in enumerate(parent.children):
         item = box.item
@@ -138,7 +144,7 @@ def items_of(parent: Box, items: list[Item]) -> list[Item]:
 
 
 def group(role: Role, title: str, children: Sequence[Box]) -> Box:
-    """Returns a box around the children. With an empty title, it gets one later."""
+    """Return a box around the children. With an empty title, it gets one later."""
     members: list[Box] = []
     weights: dict[str, TensorType] = {}
     sources: dict[Box, None] = {}
@@ -159,13 +165,14 @@ def group(role: Role, title: str, children: Sequence[Box]) -> Box:
 
 
 def block_count(boxes: Sequence[Box]) -> int:
+    """Return the number of blocks among these boxes and in their groups."""
     return sum(
         1 if box.item.role == "block" else block_count(box.children) for box in boxes if box.members
     )
 
 
 def feeders(boxes: Sequence[Box]) -> list[list[int]]:
-    """For each of these siblings, the positions of those that feed it."""
+    """Return, for each of these siblings, the positions of those that feed it."""
     places: dict[Box, int] = {}
     for place, box in enumerate(boxes):
         if box.members:
@@ -183,7 +190,7 @@ def feeders(boxes: Sequence[Box]) -> list[list[int]]:
 
 
 def ranks(boxes: Sequence[Box]) -> list[int]:
-    """The length of the longest way to each, itself included."""
+    """Return the length of the longest path to each box, the box included."""
     return _ranks(feeders(boxes))
 
 
@@ -200,7 +207,7 @@ def _ranks(fed: Sequence[Sequence[int]]) -> list[int]:
 
 
 def without_cycles(boxes: list[Box]) -> list[Box]:
-    """Takes apart the groups among these siblings that would feed each other."""
+    """Ungroup those groups among these siblings that would feed each other."""
     while True:
         fed = feeders(boxes)
         order = list(in_order(range(len(boxes)), fed.__getitem__))
@@ -218,7 +225,10 @@ def without_cycles(boxes: list[Box]) -> list[Box]:
 
 
 def in_flow(boxes: Sequence[Box]) -> list[Box]:
-    """Each branch in one piece, the longest first: an encoder, then the decoder that reads it."""
+    """Sort boxes by data flow, with each branch in one piece and the longest first.
+
+    So an encoder comes before the decoder that reads it.
+    """
     fed = feeders(boxes)
     depth = _ranks(fed)
     read = {each for sources in fed for each in sources}

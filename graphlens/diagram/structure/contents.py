@@ -16,49 +16,51 @@ LONGEST_TITLE = 36
 _LONGEST_LIST, _LONGEST_NARROW_LIST = 42, 26
 
 # For each kind of layer, how many there are and their size.
-_Tally = dict[str, tuple[int, int]]
+_Counts = dict[str, tuple[int, int]]
 
 
 def is_plain_model(layer: Layer) -> bool:
-    """Returns whether its class says nothing about what it does."""
+    """True for a Sequential or Functional model, whose class does not say what it does."""
     return layer.is_container and layer.class_name in ("Sequential", "Functional", "Model")
 
 
 def of_model(model: Layer) -> str:
-    """Lists the layers of a Sequential or Functional model, short enough for a title."""
+    """List the layers of a Sequential or Functional model, short enough for a title."""
 
-    def tally(layer: Layer) -> _Tally:
+    def count(layer: Layer) -> _Counts:
         if is_plain_model(layer):
-            return _sum(tally(each) for each in layer.sublayers if not each.is_implicit)
+            return _sum(count(each) for each in layer.sublayers if not each.is_implicit)
         return {layer.class_name: (1, _size(each.type for each in layer.all_weights()))}
 
-    return _listed(tally(model), LONGEST_TITLE)
+    return _listed(count(model), LONGEST_TITLE)
 
 
 class Contents:
-    def __init__(self, level: Subgraph) -> None:
-        self._level = level
-        self._known: dict[Box, _Tally] = {}
+    """Lists the layers in the boxes of one subgraph, and caches the counts."""
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph = subgraph
+        self._known: dict[Box, _Counts] = {}
 
     def of(self, box: Box, longest: int = _LONGEST_LIST) -> str:
-        """Lists the layers in the box, or in one part if its parts are copies or calls."""
+        """List the layers in the box, or in one part if its parts are copies or calls."""
         longest = _LONGEST_NARROW_LIST if box.is_narrow else longest
-        is_alike = box.item.copies or (box.is_row and len({e.layer for e in box.children}) == 1)
-        return _listed(self._tally(box.children[0] if is_alike else box), longest)
+        are_copies = box.item.copies or (box.is_row and len({e.layer for e in box.children}) == 1)
+        return _listed(self._count(box.children[0] if are_copies else box), longest)
 
-    def _tally(self, box: Box) -> _Tally:
+    def _count(self, box: Box) -> _Counts:
         if box not in self._known:
             item, layer = box.item, box.layer
             is_model = bool(layer and is_plain_model(layer))
-            name = layer.class_name if layer else kinds.kind_of(self._level, box)
-            # Where no layer is known, the ops that do a layer's work stand for one.
+            name = layer.class_name if layer else kinds.kind_of(self._subgraph, box)
+            # Where no layer is known, an op that does a layer's work counts as one.
             is_work = item.category in ("layer", "activation") and item.label != "BiasAdd"
             name = name or (item.label if item.kind == "op" and is_work else "")
             if name and not is_model:
                 size = _size(box.weights.values()) + (item.category == "layer")
                 self._known[box] = {name: (1, size)}
             else:
-                self._known[box] = _sum(map(self._tally, box.children))
+                self._known[box] = _sum(map(self._count, box.children))
         return self._known[box]
 
 
@@ -66,20 +68,20 @@ def _size(weights: Iterable[TensorType]) -> int:
     return sum(math.prod(filter(None, each.shape or ())) for each in weights)
 
 
-def _sum(tallies: Iterable[_Tally]) -> _Tally:
-    total: _Tally = {}
-    for tally in tallies:
-        for name, (count, size) in tally.items():
+def _sum(parts: Iterable[_Counts]) -> _Counts:
+    total: _Counts = {}
+    for counts in parts:
+        for name, (count, size) in counts.items():
             before = total.get(name, (0, 0))
             total[name] = before[0] + count, before[1] + size
     return total
 
 
-def _listed(tally: _Tally, longest: int) -> str:
-    """Puts the kinds with most parameters first, and leaves out those that do not fit."""
+def _listed(counts: _Counts, longest: int) -> str:
+    """Put the kinds with most parameters first, and leave out those that do not fit."""
     names = [
         name if count == 1 else counted(count, name) if name in kinds.KINDS else f"{count} {name}"
-        for name, (count, _) in sorted(tally.items(), key=lambda each: -each[1][1])
+        for name, (count, _) in sorted(counts.items(), key=lambda each: -each[1][1])
     ]
     for kept in range(len(names), 0, -1):
         text = ", ".join([*names[:kept], *["…"] * (kept < len(names))])

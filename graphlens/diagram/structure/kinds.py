@@ -30,16 +30,16 @@ _RESHAPING = OpPattern("Reshape|ExpandDims|Squeeze|Transpose|Cast|Dequantize|Den
 _MOST_OPS = 40
 
 
-def kind_of(level: Subgraph, box: Box) -> str:
-    """Returns the kind if the box does just one such thing with its weights, and otherwise ""."""
+def kind_of(subgraph: Subgraph, box: Box) -> str:
+    """Return the kind if the box does just one such thing with its weights, and otherwise ""."""
     if not (box.scope and box.weights):
         return ""
     rows = []
-    for row in _rows(level, box):
+    for row in _rows(subgraph, box):
         rows.append(row)
         if len(rows) > _MOST_OPS:
             return ""
-    found = [kind for row in rows if (kind := _kind(level, row))]
+    found = [kind for row in rows if (kind := _kind(subgraph, row))]
     if found:
         return found[0] if len(found) == 1 else ""
     # It divides by a standard deviation, and has only vectors to scale and shift with.
@@ -47,43 +47,45 @@ def kind_of(level: Subgraph, box: Box) -> str:
     return NORMALIZATION if is_scaled and not box.has_matrix else ""
 
 
-def _rows(level: Subgraph, box: Box) -> Iterator[Row]:
+def _rows(subgraph: Subgraph, box: Box) -> Iterator[Row]:
     if box.item.row is not None:
-        yield level.rows[box.item.row]
+        yield subgraph.rows[box.item.row]
     for child in box.children:
-        yield from _rows(level, child)
+        yield from _rows(subgraph, child)
 
 
-def _kind(level: Subgraph, row: Row) -> str:
-    if row.node is None or row.node.is_gradient or not _reads_matrix(level, row):
+def _kind(subgraph: Subgraph, row: Row) -> str:
+    if row.node is None or row.node.is_gradient or not _reads_matrix(subgraph, row):
         return ""
     if row.node.type.endswith(("LSTM", "RNN")) or _carries_state(row):
         return RECURRENT
-    return next((kind for kind, family in _BY_OP.items() if row.node.type in family), "other")
+    return next((kind for kind, pattern in _BY_OP.items() if row.node.type in pattern), "other")
 
 
-def _reads_matrix(level: Subgraph, row: Row) -> bool:
-    """Returns whether the op applies a kernel to data. Batch normalization has only vectors."""
+def _reads_matrix(subgraph: Subgraph, row: Row) -> bool:
+    """True if the op applies a kernel to data. For batch normalization, a vector counts."""
     assert row.node
     if row.node.type in _RESHAPING:
         return False
     least_rank = 1 if row.node.type in _BY_OP["batch normalization"] else 2
     for ref in row.inputs:
-        while (source := level.rows[ref.node]).node and source.inputs:
+        while (source := subgraph.rows[ref.node]).node and source.inputs:
             if source.node.type not in _RESHAPING and not source.is_copy:
                 break
             ref = source.inputs[0]
-        value = level.value(ref)
+        value = subgraph.value(ref)
         if value.kind is Kind.WEIGHT and len(value.type.shape or ()) >= least_rank:
             return True
     return False
 
 
 def _carries_state(row: Row) -> bool:
-    """Returns whether it is a loop that carries floats from step to step, or a call of one."""
+    """True for a loop that carries floats from step to step, or a call of such a loop."""
     if row.inner is None:
         return False
     if row.inner.slots:
-        slots = row.inner.slots
-        return any(each.role == "carried" and "float" in each.value.type.dtype for each in slots)
+        loop_vars = row.inner.slots
+        return any(
+            each.role == "carried" and "float" in each.value.type.dtype for each in loop_vars
+        )
     return any(map(_carries_state, row.inner.rows))

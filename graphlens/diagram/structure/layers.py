@@ -1,4 +1,4 @@
-"""Tells which Keras layer each name scope is, and gives its box the layer's name."""
+"""Finds the Keras layer for each name scope, and gives its box the layer's name."""
 
 from __future__ import annotations
 
@@ -11,6 +11,8 @@ from graphlens.ir.model import Layer
 
 
 class LayerIndex:
+    """Looks up a program's Keras layers by name and by the weights that they read."""
+
     def __init__(self, roots: tuple[Layer, ...]) -> None:
         every = dict.fromkeys(layer for root in roots for layer in root.flattened())
         self.numbers = {layer: number for number, layer in enumerate(every, 1)}
@@ -22,26 +24,31 @@ class LayerIndex:
                 self._named.setdefault(layer.name, []).append(layer)
 
     def find(self, label: str, box: Box, around: Layer | None) -> Layer | None:
-        """TensorFlow numbers a layer's second call, so `dense_1` can be either of two layers."""
+        """Return the layer that a scope stands for, if any. `around` is the layer outside it.
+
+        TensorFlow numbers a layer's second call, so `dense_1` can be either of two layers.
+        """
         read = box.weights.keys() & self._all_weights
         names = dict.fromkeys((label, unnumbered(label)))
-        fitting = [
+        matches = [
             layer
             for name in names
             for layer in self._named.get(name, ())
             if layer is not around
             and (read & self._weights[layer] if read else name == label or not self._weights[layer])
         ]
-        inside = [layer for layer in fitting if around and layer in around.sublayers]
-        return next(iter(inside or fitting), None)
+        inside = [layer for layer in matches if around and layer in around.sublayers]
+        return next(iter(inside or matches), None)
 
 
 @functools.lru_cache(maxsize=4)
 def index_of(roots: tuple[Layer, ...]) -> LayerIndex:
+    """Return the index of these layers and all the layers in them."""
     return LayerIndex(roots)
 
 
 def name_layers(root: Box, index: LayerIndex) -> None:
+    """Give each box in the tree its Keras layer and that layer's title."""
     known: dict[str, list[Layer | None]] = {}
     # The gradients come last, and take the layers of the scopes that they mirror.
     tops = sorted(root.children, key=lambda box: box.item.role != "gradients")
@@ -64,7 +71,7 @@ def name_layers(root: Box, index: LayerIndex) -> None:
 
 
 def _is_unnamed(layer: Layer) -> bool:
-    """Returns whether it is a model with only a name such as `sequential_1`."""
+    """True if it is a model with only a name such as `sequential_1`."""
     return contents.is_plain_model(layer) and layer.has_generated_name and layer.title == layer.name
 
 

@@ -13,18 +13,21 @@ _DIMENSIONS = r"(?<=conv|ling|ding|ping|pout|lstm)\dd"
 # Up to the first number, which the `2d` of `conv2d` is not; else the first word.
 _KEY = re.compile(r"[_.-]*(?:(?:\D|KIND)*(?!KIND)\d+|[^_.-]+)".replace("KIND", _DIMENSIONS), re.I)
 _LEAST_SHARE = 0.6
-# Layers with no name of their own can stand among a block's.
+# Layers with generated names can lie between the named layers of a block.
 _LONGEST_GAP = 8
 
 
 def named_spans(boxes: Sequence[Box], prefix: str) -> list[tuple[str, list[Box]]]:
-    """All the boxes in order, each span with its name or "". Empty if the names say too little."""
+    """Split the boxes into runs with a shared name, or "" for none.
+
+    Return [] if too few of the boxes share a name.
+    """
     if not any(box.scope for box in boxes):
         return []
     keys = [_key(box, prefix) for box in boxes]
     spans = _spans(keys)
     counts = collections.Counter(key for key, _ in spans)
-    # A name that comes back later, such as `left1`, is a role within each block and not a block.
+    # A name that comes back later, such as `left1`, names a part of each block, not a block.
     spans = [(key, span) for key, span in spans if counts[key] == 1]
     named = sum(keys[place] == key for key, span in spans for place in span)
     if named < _LEAST_SHARE * sum(bool(box.name) for box in boxes) or not spans:
@@ -33,7 +36,7 @@ def named_spans(boxes: Sequence[Box], prefix: str) -> list[tuple[str, list[Box]]
     for (key, span), limit in zip(
         spans, [*(s.start for _, s in spans[1:]), len(boxes)], strict=True
     ):
-        # A shortcut and its sum belong to the block that they go round.
+        # A skip connection and its sum belong to the block that they skip.
         ends = (p for p in range(span.stop, limit + 1) if p in free and not _joins(boxes, p, limit))
         stop = next(ends, span.stop)
         found += [("", [box]) for box in boxes[done : span.start]]
@@ -43,7 +46,7 @@ def named_spans(boxes: Sequence[Box], prefix: str) -> list[tuple[str, list[Box]]
 
 
 def _joins(boxes: Sequence[Box], place: int, limit: int) -> bool:
-    """Also where the shortcut comes from outside these boxes."""
+    """True if the box joins two branches, even if one comes from outside these boxes."""
     if place >= limit or boxes[place].members:
         return False
     return len(boxes[place].sources) > 1 and not boxes[place].weights
@@ -57,7 +60,7 @@ def _key(box: Box, prefix: str) -> str:
 def _spans(keys: Sequence[str]) -> list[tuple[str, range]]:
     counts = collections.Counter(keys)
     spans = _runs(keys, {key for key in counts if key and counts[key] > 1})
-    # A key that only ever stands alone, such as a sum's between blocks, must not split a run.
+    # A key that is always alone, such as that of a sum between blocks, must not split a run.
     return _runs(keys, {key for key, _ in spans})
 
 

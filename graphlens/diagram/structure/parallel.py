@@ -1,4 +1,4 @@
-"""Puts the calls of one layer that stand side by side into one box, as a detector's heads do."""
+"""Puts parallel calls of one layer, such as a detector's heads, into one box."""
 
 from __future__ import annotations
 
@@ -10,10 +10,10 @@ from graphlens.diagram.structure.boxes import Box, feeders, group, in_flow
 _LEAST_CALLS = 4
 
 
-def calls_as_one(boxes: list[Box]) -> list[Box]:
-    """Groups such calls, and the layers of one class that each take the result of one call.
+def group_parallel_calls(boxes: list[Box]) -> list[Box]:
+    """Group parallel calls, and the layers of one class that each read one call's result.
 
-    The boxes come in the order of the flow.
+    The boxes must be in the order of the data flow.
     """
     calls = collections.Counter(box.layer for box in boxes if box.layer)
     if max(calls.values(), default=0) < _LEAST_CALLS:
@@ -34,7 +34,7 @@ def calls_as_one(boxes: list[Box]) -> list[Box]:
         rows[key].append(box)
     if all(len(row) < _LEAST_CALLS for row in rows.values()):
         return boxes
-    return in_flow([each for row in rows.values() for each in _as_one(row)])
+    return in_flow([each for row in rows.values() for each in _group_row(row)])
 
 
 def _distances_to_end(fed: Sequence[Sequence[int]]) -> list[int]:
@@ -45,7 +45,7 @@ def _distances_to_end(fed: Sequence[Sequence[int]]) -> list[int]:
     return distances
 
 
-def _as_one(row: list[Box]) -> list[Box]:
+def _group_row(row: list[Box]) -> list[Box]:
     if len(row) < _LEAST_CALLS:
         return row
     box = group("group", "", row)

@@ -1,4 +1,4 @@
-"""Finds boxes that are built alike, and stretches of them that repeat."""
+"""Finds boxes that have the same structure, and sequences of them that repeat."""
 
 from __future__ import annotations
 
@@ -16,16 +16,16 @@ _UNIQUE_ATTRIBUTES = ("_", "seed", "shared_name")
 
 
 class StructuralHasher:
-    """Gives like boxes the same number. `is_exact=False` lets sizes and settings differ."""
+    """Gives identical boxes the same number. Unless `is_exact`, sizes and settings may differ."""
 
-    def __init__(self, level: Subgraph, is_exact: bool) -> None:
-        self._level, self._is_exact = level, is_exact
+    def __init__(self, subgraph: Subgraph, is_exact: bool) -> None:
+        self._subgraph, self._is_exact = subgraph, is_exact
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[Box | Subgraph, int] = {}
         self._attributes: dict[int, int] = {}
 
     def of(self, boxes: Sequence[Box]) -> int:
-        """Of siblings, with the wiring between them."""
+        """Return the number for these siblings and the edges between them."""
         if len(boxes) > 1:
             return self._wired([each for box in boxes for each in box.members or (box,)])
         if not boxes or not (box := boxes[0]).members:
@@ -48,7 +48,7 @@ class StructuralHasher:
             elif box.item.row is None:
                 own = self.of(box.children)
             else:
-                own = self._row(self._level.rows[box.item.row])
+                own = self._row(self._subgraph.rows[box.item.row])
             key = "box", own, box.layer and box.layer.class_name
             number = self._known[box] = self._numbers.setdefault(key, len(self._numbers))
         return number
@@ -59,7 +59,7 @@ class StructuralHasher:
             return node and node.type
         if row.inner and row.inner not in self._known:
             self._known[row.inner] = self._number(tuple(map(self._row, row.inner.rows)))
-        # Like ops hold the very same attributes.
+        # Identical ops share one attributes object, so its id is a quick key.
         attributes = () if node.bodies or node.constant else node.attributes
         if id(attributes) not in self._attributes:
             kept = (each for each in attributes if not each.name.startswith(_UNIQUE_ATTRIBUTES))
@@ -75,28 +75,35 @@ class StructuralHasher:
 
 
 class Repeat(NamedTuple):
+    """A sequence of `period` boxes that occurs several times in a row."""
+
     start: int
     period: int
     times: int
 
     @property
     def stop(self) -> int:
+        """Return the position after the last copy."""
         return self.start + self.period * self.times
 
     def spans(self) -> Iterator[slice]:
+        """Return the positions of each copy."""
         return (slice(at, at + self.period) for at in range(self.start, self.stop, self.period))
 
 
 def repeats(
     tokens: Sequence[int], may_start: Callable[[int], bool], is_wanted: Callable[[Repeat], bool]
 ) -> list[Repeat]:
-    """Stretches that do not overlap, in order. Those that cover most win, then the finest."""
+    """Return repeats that do not overlap, in order.
+
+    The repeat that covers most is chosen first, and then the one with the shortest period.
+    """
     regions = sorted(_periodic(tokens), key=lambda each: (each[1] - len(each[0]), each[1]))
-    # How many regions have a claim on each place.
-    claims = [0] * len(tokens)
+    # How many regions cover each position.
+    coverage = [0] * len(tokens)
     for region, period in regions:
         for place in region if len(region) >= 3 * period else ():
-            claims[place] += 1
+            coverage[place] += 1
     chosen, taken = [], [False] * len(tokens)
     for region, period in regions:
         gaps = [[*each] for is_taken, each in groupby(region, taken.__getitem__) if not is_taken]
@@ -104,10 +111,10 @@ def repeats(
         times, slack = divmod(len(free), period)
         if times < 2:
             continue
-        # With room to spare, begin where a block can, and leave most to the neighbours.
+        # If the start can move, begin where a block can, and overlap other regions least.
         first = min(
             free[: slack + 1],
-            key=lambda at: (not may_start(at), sum(claims[at : at + times * period])),
+            key=lambda at: (not may_start(at), sum(coverage[at : at + times * period])),
         )
         if is_wanted(repeat := Repeat(first, period, times)):
             chosen.append(repeat)
@@ -116,7 +123,7 @@ def repeats(
 
 
 def _periodic(tokens: Sequence[int]) -> Iterator[tuple[range, int]]:
-    """Each longest region that holds its period at least twice."""
+    """Yield each longest region that holds its period at least twice, with that period."""
     for period in range(1, min(_LONGEST_PERIOD, len(tokens) // 2) + 1):
         matches = bytes(map(operator.eq, tokens, tokens[period:])) + b"\0"
         stop = 0

@@ -1,4 +1,4 @@
-"""What a closed box says of its inside: classes, settings, output shape and parameters."""
+"""Writes the summary on a closed box: classes, settings, output shape and parameters."""
 
 from __future__ import annotations
 
@@ -27,10 +27,11 @@ _WRAPPERS = ("Bidirectional", "TimeDistributed", "RNN", "SpectralNormalization")
 _COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
 
 
-def sum_up(level: Subgraph, root: Box) -> None:
-    owned = {each.path for layer in level.layers for each in layer.all_weights()}
-    owned |= {row.values[0].name for row in level.rows if row.node and is_parameter(row.node)}
-    sharing, contents = Sharing(level, root), Contents(level)
+def add_summaries(subgraph: Subgraph, root: Box) -> None:
+    """Add a summary to each layer, scope and group in the tree."""
+    owned = {each.path for layer in subgraph.layers for each in layer.all_weights()}
+    owned |= {row.values[0].name for row in subgraph.rows if row.node and is_parameter(row.node)}
+    sharing, contents = Sharing(subgraph, root), Contents(subgraph)
     pending = [(root, False)]
     for around, is_backward in pending:
         for box in around.children:
@@ -41,25 +42,25 @@ def sum_up(level: Subgraph, root: Box) -> None:
             if item.steps:
                 box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
             elif item.kind in ("scope", "op") and item.role not in ("gradients", "metrics", "loss"):
-                _head(level, box, contents)
-                _describe(level, box, is_backward, box in sharing.repeats, owned)
-                if box.layer and _runs_cudnn(level, box):
+                _add_heading(subgraph, box, contents)
+                _describe(subgraph, box, is_backward, box in sharing.repeats, owned)
+                if box.layer and _runs_cudnn(subgraph, box):
                     box.item = box.item._replace(notes=(*box.item.notes, CUDNN_NOTE))
     sharing.mark()
 
 
-def _runs_cudnn(level: Subgraph, box: Box) -> bool:
-    """Return True if the layer, or one that it wraps, is a cuDNN op."""
+def _runs_cudnn(subgraph: Subgraph, box: Box) -> bool:
+    """True if the layer, or one that it wraps, is a cuDNN op."""
     near = (each.item for child in box.children for each in (child, *child.children))
-    nodes = (level.rows[item.row].node for item in near if item.row is not None)
+    nodes = (subgraph.rows[item.row].node for item in near if item.row is not None)
     return any(node and node.type in op_categories.FUSED_RNNS for node in nodes)
 
 
-def _head(level: Subgraph, box: Box, contents: Contents) -> None:
-    """Writes what a group holds into its first line, as its title if it has no other."""
+def _add_heading(subgraph: Subgraph, box: Box, contents: Contents) -> None:
+    """Write what a group holds into its first line, as its title if it has no other."""
     item = box.item
     if not box.members:
-        is_part = len(box.weights) < len(level.weight_names)
+        is_part = len(box.weights) < len(subgraph.weight_names)
         if is_part and not box.layer and _GENERATED_MODEL.fullmatch(item.title):
             box.item = item._replace(title=contents.of(box, LONGEST_TITLE) or item.title)
         return
@@ -79,23 +80,25 @@ def _head(level: Subgraph, box: Box, contents: Contents) -> None:
 
 
 def _describe(
-    level: Subgraph, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]
+    subgraph: Subgraph, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]
 ) -> None:
     item = box.item
     label, notes = item.label, item.notes
     if box.layer:
-        about = [_layer(box.layer)]
-        # In a config's picture an op's type is its layer's class.
+        about = [_describe_layer(box.layer)]
+        # In the diagram of a Keras config, an op's type is its layer's class.
         if label == box.layer.class_name:
             label = about.pop()
         weights = [each.type for each in box.layer.all_weights()]
     else:
-        about = [] if box.members or is_backward else _evidence(level, box)
-        weights = [e for p, e in box.weights.items() if _counts(p, e, owned)]
+        about = [] if box.members or is_backward else _describe_scope(subgraph, box)
+        weights = [e for p, e in box.weights.items() if _is_counted(p, e, owned)]
     shapes = _shapes(box) if (box.layer or box.members or weights) and not is_backward else ""
     size = "" if is_backward or is_repeat else parameters(weights)
     if size and item.copies:
-        each = parameters([e for p, e in box.children[0].weights.items() if _counts(p, e, owned)])
+        each = parameters(
+            [e for p, e in box.children[0].weights.items() if _is_counted(p, e, owned)]
+        )
         size = f"{each} each, {size.removesuffix(' params')} in all"
     if item.copy_numbers:
         about = ["numbered {} to {}".format(*item.copy_numbers)]
@@ -104,18 +107,18 @@ def _describe(
     box.item = item._replace(label=label, notes=notes, shows_shape=bool(shapes))
 
 
-def _evidence(level: Subgraph, box: Box) -> list[str]:
-    """Says what a scope with no known layer computes, or else which weights it reads."""
-    return [kind] if (kind := kind_of(level, box)) else weights_note(box.weights)
+def _describe_scope(subgraph: Subgraph, box: Box) -> list[str]:
+    """Say what a scope with no known layer computes, or else which weights it reads."""
+    return [kind] if (kind := kind_of(subgraph, box)) else weights_note(box.weights)
 
 
-def _counts(path: str, weight: TensorType, owned: set[str]) -> bool:
-    """Returns whether a variable is a parameter. A random layer's seed is a variable too."""
+def _is_counted(path: str, weight: TensorType, owned: set[str]) -> bool:
+    """True if a variable is a parameter. A random layer's seed is a variable too."""
     return path in owned or weight.dtype not in _COUNTERS
 
 
 def parameters(weights: Iterable[TensorType]) -> str:
-    """Nothing where a size is unknown."""
+    """Return the number of parameters as text, or "" if a size is unknown."""
     sizes = list(map(_size, weights))
     return "" if not sizes or -1 in sizes else _in_words(sum(sizes))
 
@@ -140,7 +143,7 @@ def _shapes(box: Box) -> str:
     # A mask or a penalty leaves a layer beside its output.
     results = {ref: e for ref, e in results.items() if e.dtype != "bool" and e.shape} or results
     if box.layer and all(each.shape == () for each in results.values()):
-        # ActivityRegularization hands its input on, and computes only its penalty.
+        # ActivityRegularization passes its input on, and computes only its penalty.
         return ""
     if len(results) == 1:
         (only,) = results.values()
@@ -150,14 +153,14 @@ def _shapes(box: Box) -> str:
     return ", ".join([*filter(None, shapes)][: 1 if box.members else _MOST_SHAPES])
 
 
-def _layer(layer: Layer) -> str:
+def _describe_layer(layer: Layer) -> str:
     if layer.class_name in _WRAPPERS and layer.sublayers:
-        return f"{layer.class_name} {_layer(layer.sublayers[0])}"
+        return f"{layer.class_name} {_describe_layer(layer.sublayers[0])}"
     return " ".join([layer.class_name, ", ".join(_settings(dict(layer.config)))]).strip()
 
 
 def _settings(config: dict[str, Any]) -> Iterator[str]:
-    """Those that a figure in a paper would give."""
+    """Yield the settings of a layer that a figure in a paper would show."""
 
     def sizes(name: str) -> tuple[Any, ...]:
         value = config.get(name, ())

@@ -15,7 +15,7 @@ _LONGEST_SPAN = 32
 
 
 def give_titles(boxes: Sequence[Box]) -> None:
-    """Titles each group without a name among these siblings and in them, in the order of flow."""
+    """Title each unnamed group among these siblings and in them, in the order of the flow."""
     _give(boxes, {"block": itertools.count(1), "stage": itertools.count(1)})
 
 
@@ -34,7 +34,7 @@ def _give(boxes: Sequence[Box], numbers: Mapping[str, Iterator[int]]) -> None:
 
 
 def _title_copies(box: Box) -> None:
-    """Titles identical blocks by what their names share, as `conv4_block` for `conv4_block2`."""
+    """Title identical blocks by what their names share, as `conv4_block` for `conv4_block2`."""
     titles = [each.item.title for each in box.children]
     first = box.children[0]
     # Keras gives the first layer of a class no number.
@@ -50,7 +50,7 @@ def _title_copies(box: Box) -> None:
 
 
 def _is_generated(box: Box) -> bool:
-    """Returns whether the box has no name that a person gave it."""
+    """True if the box has no name that a person gave it."""
     if box.members:
         return not box.item.title
     if box.layer:
@@ -66,7 +66,7 @@ def _end(box: Box, side: int) -> Box:
 
 
 def span(box: Box) -> str:
-    """Returns the first name and the last. Long ones lose the words that they both start with."""
+    """Return the first name and the last. Long ones lose the words that they both start with."""
     first, last = (each.item.title or each.item.label for each in (_end(box, 0), _end(box, -1)))
     if len(first + last) > _LONGEST_SPAN:
         cut = os.path.commonprefix([first, last]).rfind("_") + 1

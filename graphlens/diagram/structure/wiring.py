@@ -1,4 +1,4 @@
-"""Cuts a run of layers where little data passes, and where the resolution changes."""
+"""Splits a run of layers where little data passes, and where the resolution changes."""
 
 from __future__ import annotations
 
@@ -14,13 +14,13 @@ _LEAST_RESIZING = 1.45
 
 
 def _passing(boxes: Sequence[Box]) -> list[int]:
-    """Before each box, and after the last: how many earlier boxes are still to be read."""
+    """Count the earlier boxes that are still to be read, before each box and after the last."""
     places: dict[Box, int] = {}
     for place, box in enumerate(boxes):
         for each in box.members or (box,):
             places[each] = place
     last_reader: dict[int, int] = {}
-    # A shortcut round the first block starts outside.
+    # A skip connection around the first block starts outside these boxes.
     readers: dict[Box, list[int]] = {}
     for place, box in enumerate(boxes):
         for source in box.sources:
@@ -38,19 +38,19 @@ def _passing(boxes: Sequence[Box]) -> list[int]:
 
 
 def cuts(boxes: Sequence[Box], most: int = 1) -> list[int]:
-    """The places that at most so many boxes' outputs pass, with both ends."""
+    """Return the positions that the outputs of `most` boxes or fewer cross, ends included."""
     return [place for place, count in enumerate(_passing(boxes)) if count <= most]
 
 
-def narrows(boxes: Sequence[Box]) -> list[list[Box]]:
-    """The pieces between the places that all data passes through."""
+def split_at_bottlenecks(boxes: Sequence[Box]) -> list[list[Box]]:
+    """Split the boxes at the positions that all data passes through."""
     return _pieces(boxes, cuts(boxes))
 
 
 def segments(pieces: list[list[Box]]) -> list[list[Box]]:
-    """A mask or an encoder's output can run beside most of a model.
+    """Split each long piece again, where the least data passes.
 
-    Such a piece is cut again, where least passes.
+    A piece is long if a mask or an encoder's output runs beside most of the model.
     """
     found, pending, whole = [], pieces[::-1], sum(map(len, pieces))
     while pending:
@@ -65,11 +65,12 @@ def segments(pieces: list[list[Box]]) -> list[list[Box]]:
 
 
 def has_long_shortcuts(pieces: list[list[Box]]) -> bool:
+    """True if one piece holds more than half of the boxes, because of skip connections."""
     return 2 * max(map(len, pieces)) > sum(map(len, pieces))
 
 
 def has_shortcut(before: Sequence[Box], after: Sequence[Box]) -> bool:
-    """Returns whether an edge from the first run of boxes to the second goes past a box."""
+    """True if an edge from the first run of boxes to the second goes past a box."""
     fed = feeders([*before, *after])
     return any(
         each < min(len(before), place - 1)
@@ -79,7 +80,7 @@ def has_shortcut(before: Sequence[Box], after: Sequence[Box]) -> bool:
 
 
 def is_u_shaped(stages: Sequence[Sequence[Box]]) -> bool:
-    """Returns whether the resolution falls twice or more and then rises as often, as in a U-Net."""
+    """True if the resolution falls twice or more and then rises as often, as in a U-Net."""
     sizes = [next(filter(None, map(_resolution, stage)), 0) for stage in stages]
     steps = "".join("d" if after < size else "u" for size, after in itertools.pairwise(sizes))
     return bool(re.fullmatch("u?dd+uu+d?", steps))
@@ -90,7 +91,10 @@ def _pieces(boxes: Sequence[Box], places: Sequence[int]) -> list[list[Box]]:
 
 
 def by_resolution(boxes: Sequence[Box]) -> list[list[Box]]:
-    """Runs whose outputs have about one size. Where that is unknown, the channels stand in."""
+    """Split the boxes into runs whose outputs have about the same spatial size.
+
+    Where that size is unknown, the number of channels is used.
+    """
     stages: list[list[Box]] = []
     current = None
     waiting: list[Box] = []

@@ -25,8 +25,9 @@ def staged_network(name_of_sum=lambda stage, block: None):
     return keras.Model(image, layers.Dense(2, name="head")(x))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("is_stored", [False, True])
-def test_names_give_stages_and_like_blocks_fold_in_files_too(is_stored):
+def test_names_give_stages_and_identical_blocks_fold_in_files_too(is_stored):
     model = staged_network()
     traced = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([1, 16, 16, 4]))
     diagram = main_diagram(traced.graph.as_graph_def(add_shapes=True) if is_stored else traced)
@@ -39,12 +40,14 @@ def test_names_give_stages_and_like_blocks_fold_in_files_too(is_stored):
     assert stages[1].notes[0].startswith("1×4×4×16")
 
 
+@pytest.mark.slow
 def test_layers_that_share_another_name_do_not_split_a_stage():
     diagram = main_diagram(staged_network(lambda stage, block: f"sum{block}_of_{stage}"))
     stages = [item.title for item in diagram.items if item.role == "stage"]
     assert stages == ["stage1", "stage2", "stage3"]
 
 
+@pytest.mark.slow
 def test_wiring_alone_gives_a_transformers_blocks():
     diagram = main_diagram(*real_models.functional_transformer())
     _, _, blocks, logits, _ = children(diagram)
@@ -59,6 +62,7 @@ def test_a_u_net_is_cut_where_its_resolution_changes():
     assert [int(item.notes[0].split("×")[1]) for item in stages] == [32, 16, 8, 4, 8, 16, 32]
 
 
+@pytest.mark.slow
 def test_an_encoder_and_its_decoder_fold_apart():
     diagram = main_diagram(*real_models.encoder_decoder())
     assert [item.copies for item in children(diagram) if item.role] == [4, 3]
@@ -79,20 +83,21 @@ def test_blocks_that_differ_or_share_their_weights_are_not_folded():
     assert chain([conv(1)] * 8) == []
 
 
-def test_like_branches_side_by_side_fold_and_are_no_loop():
+def test_identical_parallel_branches_fold_and_are_not_a_loop():
     columns = [keras.Input((1,), dtype="int32") for _ in range(12)]
     branches = [layers.Flatten()(layers.Embedding(9, 4)(each)) for each in columns]
-    (level,) = levels(keras.Model(columns, layers.Concatenate()(branches)))
-    assert level.runs == []
-    assert [item.copies for item in draw(level, "folded").items if item.copies] == [12]
+    (subgraph,) = levels(keras.Model(columns, layers.Concatenate()(branches)))
+    assert subgraph.runs == []
+    assert [item.copies for item in draw(subgraph, "folded").items if item.copies] == [12]
 
 
-def test_a_short_model_keeps_all_its_layers_in_sight():
+def test_a_short_model_keeps_all_its_layers_visible():
     names = [f"layer_{number}" for number in range(5)]
     model = keras.Sequential([keras.Input((4,)), *(layers.Dense(4, name=n) for n in names)])
     assert titles(main_diagram(model))[1:-1] == names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(6))
 def test_grouping_any_model_loses_no_op_makes_no_cycle_and_keeps_the_top_short(seed):
     choose = random.Random(seed)
@@ -103,9 +108,9 @@ def test_grouping_any_model_loses_no_op_makes_no_cycle_and_keeps_the_top_short(s
             made.append(layers.Add(name=name)([made[-1], choose.choice(made[-20:-1])]))
         else:
             made.append(layers.Dense(4, choose.choice([None, "relu"]), name=name)(made[-1]))
-    (level,) = levels(keras.Model(made[0], made[-1]))
-    full, folded = draw(level, "full"), draw(level, "folded")
-    assert sorted(i.row for i in full.items if i.row is not None) == list(range(len(level.rows)))
+    (subgraph,) = levels(keras.Model(made[0], made[-1]))
+    full, folded = draw(subgraph, "full"), draw(subgraph, "folded")
+    assert sorted(i.row for i in full.items if i.row is not None) == list(range(len(subgraph.rows)))
     ways = {"": ()}
     for item in folded.items:
         assert item.id not in ways

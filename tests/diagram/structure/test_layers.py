@@ -5,6 +5,7 @@ import pytest
 import tensorflow as tf
 import tf_keras
 
+from graphlens.diagram.drawing import draw
 from tests import pictures, real_models
 from tests.pictures import children, main_diagram, titles
 
@@ -31,13 +32,36 @@ def test_a_second_call_is_not_taken_for_the_layer_with_that_number():
     ]
 
 
-def test_nested_layers_go_by_their_attributes_and_weights_by_their_keras_paths():
+def test_nested_layers_are_named_by_their_attributes_and_weights_by_their_keras_paths():
     block = real_models.Block(name="block")
     x = tf.ones((1, 1, 32))
     block(x, x)
-    (level,) = pictures.levels(block, x, x)
+    (subgraph,) = pictures.levels(block, x, x)
     assert {"entry", "query", "output_layer", "norm"} <= set(titles(main_diagram(block, x, x)))
-    assert set(level.weight_names) == {weight.path for weight in block.weights}
+    assert set(subgraph.weight_names) == {weight.path for weight in block.weights}
+
+
+def test_a_layer_that_is_all_of_a_nested_function_has_its_box():
+    class Encoder(keras.Model):
+        def __init__(self):
+            super().__init__()
+            self.gru = keras.layers.GRU(3)
+
+        def build(self, shape):
+            self.gru.build(shape)
+
+        @tf.function
+        def encode(self, x):
+            return self.gru(x)
+
+        def call(self, x):
+            return tf.sin(self.encode(x))
+
+    model, x = Encoder(), tf.ones((2, 5, 4))
+    model(x)
+    (body,) = (each for each in pictures.levels(model, x) if each.caption == "encode")
+    _, box, _ = children(draw(body, "folded"))
+    assert (box.title, box.notes) == ("gru", (f"GRU 3 · 2×3 · {model.count_params()} params",))
 
 
 def test_two_models_with_the_same_layer_names_keep_their_weights_apart():
@@ -45,8 +69,8 @@ def test_two_models_with_the_same_layer_names_keep_their_weights_apart():
         return keras.Sequential([keras.Input((2,)), keras.layers.Dense(2, name="d")], name="net")
 
     teacher, student = build(), build()
-    (level,) = pictures.levels(lambda x: teacher(x) - student(x), tf.ones((1, 2)))
-    assert len(level.weight_names) == 4
+    (subgraph,) = pictures.levels(lambda x: teacher(x) - student(x), tf.ones((1, 2)))
+    assert len(subgraph.weight_names) == 4
 
 
 def test_describing_a_layer_runs_none_of_its_code():

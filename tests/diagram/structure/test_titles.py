@@ -38,6 +38,7 @@ def test_copies_whose_names_do_not_count_up_claim_no_numbers():
     assert (folded.title, folded.copy_numbers) == ("fc0 … fc22", ())
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("depth", [4, 7])
 def test_a_u_net_of_sequentials_shows_every_skip_and_no_generated_name(depth):
     def part(kind):
@@ -62,10 +63,10 @@ def test_a_u_net_of_sequentials_shows_every_skip_and_no_generated_name(depth):
 
 def test_a_layer_that_is_called_side_by_side_is_one_box():
     head = layers.Dense(2, name="head")
-    x, levels = keras.Input((4,)), []
+    x, scales = keras.Input((4,)), []
     for _ in range(5):
-        levels.append(layers.Dense(4)(levels[-1] if levels else x))
-    model = keras.Model(x, layers.Concatenate()([head(each) for each in levels]))
+        scales.append(layers.Dense(4)(scales[-1] if scales else x))
+    model = keras.Model(x, layers.Concatenate()([head(each) for each in scales]))
     (box,) = [item for item in main_diagram(model).items if item.label == "(called 5 times)"]
     assert box.title == "head" and box.notes[0] == f"{head.count_params()} params"
 
@@ -91,6 +92,7 @@ def saved(tmp_path_factory):
     return model, folder
 
 
+@pytest.mark.slow
 def test_a_saved_model_gives_the_classes_and_counts_that_keras_does(saved):
     model, folder = saved
     facts = first_facts(file_diagram(folder))
@@ -106,6 +108,7 @@ def test_a_saved_model_gives_the_classes_and_counts_that_keras_does(saved):
     assert all(counts[layer.name] == layer.count_params() for layer in (model, *model.layers))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("metadata", [None, b"\x0a\x7fcut short", b"\x0a\x05\x10\x01\x2a\x01{"])
 def test_without_metadata_a_layer_is_described_by_its_ops(saved, metadata, tmp_path):
     (tmp_path / "saved_model.pb").write_bytes((saved[1] / "saved_model.pb").read_bytes())

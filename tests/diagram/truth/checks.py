@@ -21,12 +21,14 @@ _UNITS = {None: 1, "k": 1e3, "M": 1e6, "B": 1e9}
 
 
 class Drawn:
-    """A traced graph with the folded diagram of each of its levels."""
+    """A traced graph with the folded diagram of each of its subgraphs."""
 
     def __init__(self, graph):
-        subject = resolved_graph_of(graph)
-        self.program, self.live = subject.program, subject.live
-        self.diagrams = {level: draw(level, "folded") for level in build_subgraphs(self.program)}
+        resolved = resolved_graph_of(graph)
+        self.program, self.live = resolved.program, resolved.live
+        self.diagrams = {
+            subgraph: draw(subgraph, "folded") for subgraph in build_subgraphs(self.program)
+        }
         self.main = next(iter(self.diagrams))
 
     def items(self):
@@ -41,9 +43,9 @@ def check_drawing(drawn):
     """Runs the checks that need no model."""
     if drawn.live:
         check_rows_are_tensorflows_ops(drawn.main, drawn.live.concrete.graph)
-    for level, diagram in drawn.diagrams.items():
-        check_each_op_is_in_one_box(level, diagram)
-        check_edges_are_data_flow(level, diagram)
+    for subgraph, diagram in drawn.diagrams.items():
+        check_each_op_is_in_one_box(subgraph, diagram)
+        check_edges_are_data_flow(subgraph, diagram)
         check_boxes_make_no_cycle(diagram)
     labels = (text for item in drawn.items() for text in texts(item))
     assert [text for text in labels if re.search(r"[^\W_]…|…[^\W_]", text)] == []
@@ -53,13 +55,13 @@ def texts(item):
     return (item.title, item.label, item.detail, *item.notes)
 
 
-def check_rows_are_tensorflows_ops(level, graph):
+def check_rows_are_tensorflows_ops(subgraph, graph):
     """The other checks read the rows, so the rows must be the live graph's own ops and tensors."""
-    rows = {row.node.tensorflow_name: row for row in level.rows if row.node}
+    rows = {row.node.tensorflow_name: row for row in subgraph.rows if row.node}
     assert rows.keys() == {op.name for op in graph.get_operations()}
     for op in graph.get_operations():
         row = rows[op.name]
-        read = [f"{level.rows[node].node.tensorflow_name}:{port}" for node, port in row.inputs]
+        read = [f"{subgraph.rows[node].node.tensorflow_name}:{port}" for node, port in row.inputs]
         assert read == [tensor.name for tensor in op.inputs]
         for value, tensor in zip(row.values, op.outputs, strict=True):
             if not value.is_plumbing and not value.type.is_handle:
@@ -67,37 +69,37 @@ def check_rows_are_tensorflows_ops(level, graph):
                 assert tensor.shape.is_compatible_with(value.type.shape)
 
 
-def check_each_op_is_in_one_box(level, diagram):
+def check_each_op_is_in_one_box(subgraph, diagram):
     seen = {""}
     for item in diagram.items:
         assert item.id not in seen and item.parent in seen, item
         seen.add(item.id)
-    every = [item.row for item in draw(level, "full").items if item.row is not None]
-    assert sorted(every) == list(range(len(level.rows)))
+    every = [item.row for item in draw(subgraph, "full").items if item.row is not None]
+    assert sorted(every) == list(range(len(subgraph.rows)))
     boxes = collections.Counter(item.row for item in diagram.items if item.row is not None)
     assert set(boxes.values()) <= {1}
-    boxes = _rows_in_boxes(level, diagram)[""]
+    boxes = _rows_in_boxes(subgraph, diagram)[""]
 
     def data_sources(index):
-        inputs = level.rows[index].inputs
-        return [ref.node for ref in inputs if not level.value(ref).is_plumbing]
+        inputs = subgraph.rows[index].inputs
+        return [ref.node for ref in inputs if not subgraph.value(ref).is_plumbing]
 
-    rows = list(enumerate(level.rows))
+    rows = list(enumerate(subgraph.rows))
     results = [index for index, row in rows if row.kind == "output" and index in boxes]
     results += [index for index, row in rows if row.has_effect and not row.is_plumbing]
     for index in reach(results, data_sources):
-        row = level.rows[index]
+        row = subgraph.rows[index]
         # An op that computes data has a box of its own. The rest is folded into its reader.
-        assert index in boxes or not row.node or row.is_copy or _only_saves(level, row), row.id
-    if level.caller is None:
-        inside = set().union(*rows_behind(level, diagram).values())
+        assert index in boxes or not row.node or row.is_copy or _only_saves(subgraph, row), row.id
+    if subgraph.caller is None:
+        inside = set().union(*rows_behind(subgraph, diagram).values())
         live = (index for index, row in rows if row.node and not row.is_dead)
-        left = [level.rows[index] for index in live if index not in inside]
+        left = [subgraph.rows[index] for index in live if index not in inside]
         assert [row.id for row in left if not _only_orders(row)] == []
 
 
-def _only_saves(level, row):
-    return bool(level.slots) and row.node.type.startswith(("TensorListP", "EmptyTensorList"))
+def _only_saves(subgraph, row):
+    return bool(subgraph.slots) and row.node.type.startswith(("TensorListP", "EmptyTensorList"))
 
 
 def _only_orders(row):
@@ -105,33 +107,33 @@ def _only_orders(row):
     return row.node.type == "NoOp" or row.is_plumbing or row.is_copy
 
 
-def _rows_in_boxes(level, diagram):
+def _rows_in_boxes(subgraph, diagram):
     """Returns the rows that each item stands for."""
     rows = collections.defaultdict(set)
     for item in reversed(diagram.items):
         rows[item.id] |= {item.row} - {None}
         if item.kind in ("input", "output") and item.label:
-            # One pill stands for several values of one type.
-            like = level.rows[item.row]
+            # One box stands for several values of one type.
+            first = subgraph.rows[item.row]
             rows[item.id] |= {
                 index
-                for index, row in enumerate(level.rows)
-                if row.kind == like.kind and not (row.node and row.inputs)
-                if row.values and row.values[0].type == like.values[0].type
+                for index, row in enumerate(subgraph.rows)
+                if row.kind == first.kind and not (row.node and row.inputs)
+                if row.values and row.values[0].type == first.values[0].type
             }
         rows[item.parent] |= rows[item.id]
     return rows
 
 
-def check_edges_are_data_flow(level, diagram):
-    rows, items = _rows_in_boxes(level, diagram), {item.id: item for item in diagram.items}
+def check_edges_are_data_flow(subgraph, diagram):
+    rows, items = _rows_in_boxes(subgraph, diagram), {item.id: item for item in diagram.items}
     drawn = rows[""]
 
     def passed_through(index):
-        inputs = level.rows[index].inputs
+        inputs = subgraph.rows[index].inputs
         # A loop hands its read-only inputs on as they are.
-        handed_on = [ref for ref in inputs if level.rows[ref.node].inner]
-        behind = [e for ref in handed_on for e in level.rows[ref.node].inputs[ref.port :][:1]]
+        handed_on = [ref for ref in inputs if subgraph.rows[ref.node].inner]
+        behind = [e for ref in handed_on for e in subgraph.rows[ref.node].inputs[ref.port :][:1]]
         return [ref.node for ref in (*inputs, *behind)]
 
     def sources(box):
@@ -147,7 +149,7 @@ def check_edges_are_data_flow(level, diagram):
         flow.add_edge(edge.source, edge.target)
         source, target = items[edge.source], items[edge.target]
         if source.row is not None and edge.label and not source.label.startswith("×"):
-            value = level.rows[source.row].values[edge.output]
+            value = subgraph.rows[source.row].values[edge.output]
             assert value.type.is_handle or _agree(edge.label, value.type.shape), edge
         if rows[edge.source] and rows[edge.target]:
             if edge.target not in known:
@@ -158,15 +160,18 @@ def check_edges_are_data_flow(level, diagram):
     # The other way round: data that passes between two drawn ops has an edge.
     boxes = {item.row: item for item in diagram.items if item.row is not None}
     for index, target in boxes.items():
-        for ref in level.rows[index].inputs:
+        for ref in subgraph.rows[index].inputs:
             source = boxes.get(ref.node)
-            if source and not level.value(ref).is_plumbing and not level.rows[ref.node].inner:
+            if source and not subgraph.value(ref).is_plumbing and not subgraph.rows[ref.node].inner:
                 tails, heads = _around(items, source), _around(items, target)
                 is_joined = any(flow.has_edge(a, b) for a in tails for b in heads)
                 is_unrolled = any(items[each].steps for each in (*tails, *heads))
-                is_stand_in = target.kind == "output" and source.kind == "input"
+                is_passed_through = target.kind == "output" and source.kind == "input"
                 is_empty_start = source.kind == "input" and "accumulator" in source.notes
-                assert is_joined or is_unrolled or is_stand_in or is_empty_start, (source, target)
+                assert is_joined or is_unrolled or is_passed_through or is_empty_start, (
+                    source,
+                    target,
+                )
 
 
 def _around(items, item):
@@ -226,11 +231,11 @@ def check_layers(drawn, model, weights):
     """Each layer's box gives Keras's count of parameters, and a shape that the layer returns."""
     layers, facts = _keras_layers(drawn, model), layer_facts(drawn.program)
     own = {id(weight) for weight in weights}
-    for level, diagram in drawn.diagrams.items():
+    for subgraph, diagram in drawn.diagrams.items():
         items, counted = {item.id: item for item in diagram.items}, set()
         for item in diagram.items:
             roles = {items[each].role for each in _around(items, item)}
-            is_backward = "gradients" in roles or (level.caller and level.caller.is_gradient)
+            is_backward = "gradients" in roles or (subgraph.caller and subgraph.caller.is_gradient)
             if item.layer and item.kind in ("op", "scope") and not is_backward:
                 layer = layers[item.layer]
                 count = _count(weight for weight in layer.weights if id(weight) in own)
@@ -271,8 +276,8 @@ def check_step(drawn, updated):
 def loop_bodies(drawn):
     """Returns what is drawn in each forward loop, without the values saved for a gradient."""
     bodies = []
-    for level, diagram in drawn.diagrams.items():
-        if level.slots and not level.caller.is_gradient:
+    for subgraph, diagram in drawn.diagrams.items():
+        if subgraph.slots and not subgraph.caller.is_gradient:
             items = [item for item in diagram.items if item.id != "#saved-out"]
             places = {item.id: place for place, item in enumerate(items)}
             boxes = [(item.kind, *texts(item), places.get(item.parent)) for item in items]

@@ -69,6 +69,7 @@ def generated(seed):
     return stages, names
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(300 if models.WHOLE_RANGE else 20))
 def test_a_generated_pipeline(seed):
     tf.random.set_seed(None)
@@ -154,6 +155,7 @@ def test_a_padded_batch_gives_its_padding(element, padding, shown):
     assert ", ".join(note for note in notes if "32[" not in note) == f"batch_size 2{shown}"
 
 
+@pytest.mark.slow
 def test_a_stage_with_several_functions_names_each():
     dataset = Dataset.range(4).group_by_window(lambda n: n % 2, lambda _, rows: rows.batch(2), 2)
     outline = repr(graphlens.show(dataset))

@@ -62,6 +62,7 @@ def test_a_masked_layer_carries_its_state_under_its_own_name(make, carried):
     assert roles(loop)["mask"] == "read-only"
 
 
+@pytest.mark.slow
 def test_the_parts_of_a_batch_have_the_names_that_the_step_gives_them():
     def own_step(batch):
         images, labels = batch
@@ -162,6 +163,7 @@ def small_cnn():
     return keras.Sequential([keras.Input((8, 8, 1), batch_size=1), *parts])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["float16", "int8", "16x8"])
 def test_a_quantised_model_has_keras_counts_and_no_cycle(kind, small_cnn, tmp_path):
     converter = tf.lite.TFLiteConverter.from_keras_model(small_cnn)

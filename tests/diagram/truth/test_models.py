@@ -7,6 +7,8 @@ import tensorflow as tf
 import graphlens
 from tests.diagram.truth import checks, models
 
+pytestmark = pytest.mark.slow
+
 
 def check_model(model, optimizer="adam"):
     weights = list(model.weights)
