@@ -1,4 +1,4 @@
-"""The notebook extension: `%graphlens` and `%%graphlens`."""
+"""Defines the notebook extension: `%graphlens` and `%%graphlens`."""
 
 from __future__ import annotations
 
@@ -46,6 +46,8 @@ _stopped: weakref.WeakKeyDictionary[Any, tuple[TraceStore, int | None]] = (
 
 @magics_class
 class GraphlensMagics(Magics):
+    """Holds the magic, and tells the recording when each cell starts and ends."""
+
     shell: Any
 
     def __init__(self, shell: Any, store: TraceStore) -> None:
@@ -92,6 +94,7 @@ class GraphlensMagics(Magics):
             raise UsageError(str(error)) from None
 
     def before_cell(self, info: Any) -> None:
+        """Tell the recording which cell is about to run."""
         cell_id, last = getattr(info, "cell_id", None), cells.running()
         # The cell enters the history after this hook.
         number = last + 1 if info.store_history and last is not None else None
@@ -104,6 +107,7 @@ class GraphlensMagics(Magics):
             self._awaiting = _WatchedCell(self.store, number, _catches_nan(own))
 
     def after_cell(self, result: Any = None) -> None:
+        """End the cell's recording, and display each explorer that it made and did not display."""
         # An interrupted cell may end without a result.
         if result is None or result.info is self._running:
             self._running = None
@@ -138,7 +142,10 @@ class GraphlensMagics(Magics):
         return args, kwargs
 
     def _run_and_show(self, cell: str, catch_nan: bool) -> Explorer | None:
-        """Runs the cell so that its error is the magic's, which stops Run All as usual."""
+        """Run the cell and return its explorer.
+
+        An error in the cell is raised from the magic, so it stops Run All as usual.
+        """
         __tracebackhide__ = True
         source = self.shell.transform_cell(cell)
         file = self.shell.compile.cache(source, cells.running() or 0, raw_code=cell)
@@ -165,7 +172,7 @@ class GraphlensMagics(Magics):
 
 
 class _WatchedCell:
-    """The recording of one `%%graphlens` cell. A long cell shows it while it runs."""
+    """Records one `%%graphlens` cell. A long cell shows its explorer while it runs."""
 
     def __init__(self, whole: TraceStore, number: int | None, catch_nan: bool) -> None:
         self._store = CellTraceStore(whole, number)
@@ -195,7 +202,7 @@ class _WatchedCell:
                 self._is_shown = True
 
     def end(self) -> Explorer | None:
-        """None if it is on show already."""
+        """Stop recording and return the explorer, or None if it is already displayed."""
         self._recording.close()
         self._timer.cancel()
         for value in list(cells.running_shell().user_ns.values()):
@@ -211,7 +218,7 @@ def _catches_nan(line: str) -> bool:
 
 
 def _awaits(lines: list[str]) -> bool:
-    """Whether it is a `%%graphlens` cell with `await` at its top level, which no magic can run."""
+    """True for a `%%graphlens` cell with `await` at its top level, which no magic can run."""
     if not lines or lines[0].split()[:1] != ["%%graphlens"]:
         return False
     body = "".join(line for line in lines[1:] if not line.lstrip().startswith(("%", "!")))
@@ -225,11 +232,12 @@ def _awaits(lines: list[str]) -> bool:
 
 
 def _leave_to_ipython(lines: list[str]) -> list[str]:
-    """IPython runs such a cell itself, and the cell hooks record it."""
+    """Remove the magic from a cell with `await`. IPython runs it, and our hooks record it."""
     return lines[1:] if _awaits(lines) else lines
 
 
 def load(shell: Any) -> None:
+    """Register the magic and the cell hooks, and start recording."""
     unload(shell)
     store, last_cell = _stopped.pop(shell, (None, None))
     # After `%reload_ext` no trace has been missed, so the counts and the open explorers go on.
@@ -251,6 +259,7 @@ def load(shell: Any) -> None:
 
 
 def unload(shell: Any) -> None:
+    """Stop recording, and remove all that `load` registered."""
     magics = shell.magics_manager.registry.pop(GraphlensMagics.__name__, None)
     if magics is None:
         return

@@ -1,4 +1,4 @@
-"""`@pytest.mark.max_traces(n)`. Tests without the mark import nothing and run as they did."""
+"""Provides `@pytest.mark.max_traces(n)`. Tests without the mark import nothing more."""
 
 from __future__ import annotations
 
@@ -13,6 +13,7 @@ import pytest
 
 
 def pytest_configure(config: pytest.Config) -> None:
+    """Register the `max_traces` mark."""
     config.addinivalue_line(
         "markers", "max_traces(n): fail if any one call site makes more than n tf.function traces"
     )
@@ -20,6 +21,7 @@ def pytest_configure(config: pytest.Config) -> None:
 
 @pytest.hookimpl(hookwrapper=True)
 def pytest_runtest_call(item: Any) -> Generator[None, Any, None]:
+    """Count the traces of a marked test, and fail it if a call site makes too many."""
     marker = item.get_closest_marker("max_traces")
     if marker is None:
         yield

@@ -139,7 +139,7 @@ for i in range(6):
 
 
 @pytest.mark.parametrize("head", ["", "\n%%graphlens\n"])
-def test_a_mended_cell_runs_as_pasted_and_its_old_row_gives_way(shell, head):
+def test_a_patched_cell_runs_as_pasted_and_replaces_its_old_row(shell, head):
     run(shell, head + RETRACES, "a")
     explorer = run(shell, "%graphlens")
     ((change,),) = [card["changes"] for card in cards(explorer)]
@@ -157,7 +157,7 @@ def test_a_cell_that_traces_nothing_when_it_runs_again_keeps_its_row(shell):
     assert [card["kind"] for card in cards(run(shell, "%graphlens"))] == ["retracing"]
 
 
-def test_a_mended_failure_leaves_no_card(shell):
+def test_a_fixed_failure_leaves_no_card(shell):
     with pytest.raises(TypeError):
         run(shell, "@tf.function\ndef add(x):\n    return x + None\nadd(1)", "a")
     assert "1 failed" in repr(run(shell, "%graphlens add"))
@@ -229,7 +229,7 @@ def test_help(shell):
 
 
 @pytest.mark.parametrize("cell_id", ["a", None])
-def test_a_rerun_cells_explorer_lets_go_of_its_model(shell, cell_id):
+def test_a_rerun_cells_explorer_releases_its_model(shell, cell_id):
     cell = "import keras\nmodel = keras.layers.Dense(1)\n%graphlens model, tf.ones((1, 2))"
     models, hooks = [], set()
     for _ in range(4):

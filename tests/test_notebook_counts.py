@@ -133,7 +133,7 @@ def test_counts_stay_exact_beyond_the_kept_traces(notebook, monkeypatch):
         (LENGTHS.format("n"), {"a": SIGNATURE, "b": LENGTHS.format("n")}),
     ],
 )
-def test_a_fix_shows_its_fall_in_all_explorers(notebook, slow, fix, is_new_cell):
+def test_a_fix_shows_the_lower_count_in_all_explorers(notebook, slow, fix, is_new_cell):
     notebook.run(a=STEP)
     own = notebook.run(b="%%graphlens\n" + slow)
     assert rows(own) == rows(notebook.whole) == [(None, 8, ["retracing"])]

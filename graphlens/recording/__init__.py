@@ -1,1 +1,1 @@
-"""Hears each trace. `switch` and `on_import` wait for the user to import TensorFlow."""
+"""Records each trace of a `tf.function`. Its hooks wait until the user imports TensorFlow."""

@@ -1,4 +1,4 @@
-"""Finds the line of the user's own code that set off the current trace, and through what."""
+"""Finds the user's line that caused the current trace, and the library call in between."""
 
 from __future__ import annotations
 
@@ -26,6 +26,8 @@ _WRAPPERS = re.compile(r"[_<].*|.*(wrap|handler|decorate|concrete).*")
 
 
 class Caller(NamedTuple):
+    """Describes who caused a trace: the user's line, and any library call in between."""
+
     site: CallSite
     origin: FunctionOrigin
     through: str
@@ -35,16 +37,17 @@ class Caller(NamedTuple):
 
 
 def is_keras_step(name: str) -> bool:
+    """True if this is the name of one of Keras's train, test or predict functions."""
     return bool(_KERAS_STEPS.fullmatch(name))
 
 
 def of_a_call(name: str) -> CallSite:
-    """For what a run sets off. The site need not have traced."""
+    """Return the call site of a running graph. That site may never have traced."""
     return CallSite(name, _users_line()[0] or Source("<unknown>", 0))
 
 
 def _users_line() -> tuple[Source | None, list[Frame]]:
-    """With the frames between it and here, innermost first."""
+    """Return the user's current line, and the frames between it and here, innermost first."""
     between: list[Frame] = []
     in_magic: Frame | None = None
     source = None
@@ -62,6 +65,7 @@ def _users_line() -> tuple[Source | None, list[Frame]]:
 
 
 def current(name: str, target: UnwrappedCallable) -> Caller:
+    """Describe the caller of the trace that has just ended on this thread."""
     source, between = _users_line()
     source = source or _definition(target)
     file = target.function.__code__.co_filename if target.function else ""
@@ -88,7 +92,7 @@ def current(name: str, target: UnwrappedCallable) -> Caller:
 
 
 def _through(line: str, between: Sequence[Frame]) -> str:
-    """The library call as the user's line writes it: `tape.jacobian`."""
+    """Return the library call as the user's line writes it, such as `tape.jacobian`."""
     names = [f.function for f in reversed(between) if not _WRAPPERS.fullmatch(f.function)]
     for name in names:
         if written := re.search(rf"(?<![\w.])((?:[A-Za-z_]\w*\.)*{re.escape(name)})\(", line):
@@ -97,7 +101,7 @@ def _through(line: str, between: Sequence[Frame]) -> str:
 
 
 def _definition(target: UnwrappedCallable) -> Source:
-    """Work handed to a thread has no user frame, so the function's own line stands in."""
+    """Return the function's own line. It is used on a thread that has no frame of the user's."""
     if target.function is None:
         return Source("<unknown>", 0)
     code = target.function.__code__

@@ -1,4 +1,4 @@
-"""Gathers all that a recording keeps of one trace."""
+"""Collects all that a recording keeps about one trace."""
 
 from __future__ import annotations
 
@@ -30,10 +30,12 @@ from graphlens.traces.records import CallSite, FunctionRef, TraceRecord
 from graphlens.traces.usage import Usage
 
 _MOST_DIFFERENCES = 12
-_MOST_ROUTINES = 40
+_MOST_FUNCTIONS = 40
 
 
 class TraceDescription(NamedTuple):
+    """Holds one trace's record, with its call site and the copy of its graph."""
+
     site: CallSite
     trace: TraceRecord
     graph: StoredGraph | None
@@ -47,19 +49,20 @@ def describe(
     seconds: float,
     running: ActiveTrace,
 ) -> TraceDescription:
+    """Describe a trace that has just ended. `concrete` is None if it raised `error`."""
     target = python_objects.users_callable(request.python_function)
     state = function_registry.function(request.owner)
     called = trace_types.arguments_of(request.called_type)
     is_relaxed = request.function_type is not request.called_type
     traced = trace_types.arguments_of(request.function_type) if is_relaxed else called
     cause = function_registry.cause(request, state, called)
-    ran, usage, activations = ExecutedCode(), Usage(), None
+    ran, usage, call_frames = ExecutedCode(), Usage(), None
     with optional("What a function's source reads"):
         for frame, line in traceback.walk_tb(error.__traceback__ if error else None):
             running.frames.add(frame, line)
-        activations = CallFrames(target, request, running.frames)
-        ran, usage = _ran(activations, request, traced), Usage(frozen_values_of(activations))
-        running.events += effects_in(activations)
+        call_frames = CallFrames(target, request, running.frames)
+        ran, usage = _ran(call_frames, request, traced), Usage(frozen_values_of(call_frames))
+        running.events += effects_in(call_frames)
     caller = call_sites.current(request.name, target)
     if concrete is not None:
         usage.is_alive = weakref.ref(concrete.graph)
@@ -82,7 +85,7 @@ def describe(
         ran=ran,
         usage=usage,
         events=tuple(running.events),
-        failure=failure_of(error, activations) if error is not None else None,
+        failure=failure_of(error, call_frames) if error is not None else None,
         graph_key=graph.key if graph else "",
         nearest_key=cause.nearest.key if cause.nearest else "",
         function=_function_ref(request, target),
@@ -109,7 +112,7 @@ def _function_ref(request: TraceRequest, target: python_objects.UnwrappedCallabl
 
 
 def _named_values(variables: Mapping[str, Any]) -> list[Any]:
-    """IPython keeps the results of cells under names such as `_` and `_3`."""
+    """Return the notebook's variables, without IPython's cell results such as `_` and `_3`."""
     return [value for name, value in list(variables.items()) if name.strip("_0123456789")]
 
 
@@ -119,28 +122,28 @@ def _has_lost_its_name(holder: weakref.ref[Any]) -> bool:
 
 
 def _code(target: python_objects.UnwrappedCallable) -> Hashable:
-    """A code object would do, but holding one keeps the constants of the user's function."""
+    """Return a key for the function's code. The code object would keep its constants alive."""
     code = target.function.__code__ if target.function else None
     return (code.co_filename, code.co_firstlineno, hash(code)) if code else None
 
 
-def _ran(activations: CallFrames, request: TraceRequest, traced: Arguments) -> ExecutedCode:
+def _ran(call_frames: CallFrames, request: TraceRequest, traced: Arguments) -> ExecutedCode:
     passed = {
-        name: activations.of(python_objects.unwrap(value))
+        name: call_frames.of(python_objects.unwrap(value))
         for name, value in request.arguments.items()
         if inspect.isfunction(value)
     }
     # Of a method that ran for several objects, the first stands for all.
     described: dict[syntax.Definition, ExecutedFunction] = {}
-    for each in activations:
-        if each.node not in described and len(described) < _MOST_ROUTINES:
+    for each in call_frames:
+        if each.node not in described and len(described) < _MOST_FUNCTIONS:
             described[each.node] = describe_call_frame(each)
-    root = described.get(activations.root.node) if activations.root else None
-    if root and activations.root:
+    root = described.get(call_frames.root.node) if call_frames.root else None
+    if root and call_frames.root:
         # Inside, an array is a tensor, and a size may have been left open.
         inside = {str(path): ObservedValue(leaf) for path, leaf in leaves(traced) if leaf.tensor}
         values = {text: inside.get(text, seen) for text, seen in root.values.items()}
-        root = described[activations.root.node] = root._replace(values=values)
+        root = described[call_frames.root.node] = root._replace(values=values)
     return ExecutedCode(
         root,
         tuple(described.values()),

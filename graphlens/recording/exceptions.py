@@ -1,4 +1,4 @@
-"""Reads from a trace's exception the user's line that raised. Keeps no part of the exception."""
+"""Describes the exception of a failed trace as plain data, and keeps no reference to it."""
 
 from __future__ import annotations
 
@@ -23,7 +23,8 @@ _MOST_CALLERS = 8
 _COLOUR = re.compile(r"\x1b\[\d+m")
 
 
-def failure_of(error: BaseException, activations: CallFrames | None) -> Failure:
+def failure_of(error: BaseException, call_frames: CallFrames | None) -> Failure:
+    """Return the error's message without data, and the user's lines that led to it."""
     name = type(error).__name__
     try:
         message = _COLOUR.sub("", str(error))
@@ -44,7 +45,7 @@ def failure_of(error: BaseException, activations: CallFrames | None) -> Failure:
     sources = list(itertools.islice(own, _MOST_CALLERS))
     # The op that fails may be in a function that the loop calls.
     loop_line, state = next(
-        ((each, found) for each in sources if (found := _loop_state(each, activations))), (None, ())
+        ((each, found) for each in sources if (found := _loop_state(each, call_frames))), (None, ())
     )
     whole = "\n".join([name, *lines])[:_LONGEST_MESSAGE]
     place, culprit = next(iter(sources), None), next(_culprits(error), None)
@@ -54,7 +55,7 @@ def failure_of(error: BaseException, activations: CallFrames | None) -> Failure:
 
 
 def _start(lines: list[str], name: str) -> int:
-    """AutoGraph puts the user's stack in front of the message."""
+    """Return the index of the message's first line. AutoGraph puts the user's stack before it."""
     named = (index for index, line in enumerate(lines) if line.startswith(f"{name}: "))
     places = [index for index, line in enumerate(lines) if line.startswith('File "')]
     after_stack = places[-1] + 2 if places and lines[0] == "in user code:" else 0
@@ -71,10 +72,10 @@ def _culprits(error: BaseException) -> Iterator[Culprit]:
         yield Culprit(each.name, known, next(places, None), each.among)
 
 
-def _loop_state(line: Source, activations: CallFrames | None) -> tuple[tuple[str, Argument], ...]:
+def _loop_state(line: Source, call_frames: CallFrames | None) -> tuple[tuple[str, Argument], ...]:
     state = {}
     if assigned := loops.assigned_in_loops(line):
-        for each in (found for activation in activations or () for found in activation.found):
+        for each in (found for call_frame in call_frames or () for found in call_frame.found):
             variable = trace_types.of_tensor(each.value)
             if variable and each.text in assigned:
                 state[each.text] = variable

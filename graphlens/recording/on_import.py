@@ -1,4 +1,4 @@
-"""Runs a callback when the user imports TensorFlow, whose import fixes settings that are theirs."""
+"""Waits for the user to import TensorFlow, because the import fixes settings that they choose."""
 
 from __future__ import annotations
 
@@ -12,18 +12,20 @@ from typing import Any
 
 
 class ImportWatch:
-    """A finder that leaves the import to the real ones and reports its end."""
+    """Calls back after a module's import. As a finder, it leaves the work to the real finders."""
 
     def __init__(self, callback: Callable[[], None], module: str = "tensorflow") -> None:
         self._callback, self._module = callback, module
 
     def start(self) -> None:
+        """Call back now if the module is imported, or else wait for its import."""
         if sys.modules.get(self._module) is not None:
             self._callback()
         elif self not in sys.meta_path:
             sys.meta_path.insert(0, self)
 
     def stop(self) -> None:
+        """Stop waiting for the import."""
         if self in sys.meta_path:
             # A new list, as an import may be walking the old one.
             sys.meta_path = [finder for finder in sys.meta_path if finder is not self]
@@ -31,6 +33,7 @@ class ImportWatch:
     def find_spec(
         self, name: str, path: Sequence[str] | None, target: ModuleType | None = None
     ) -> ModuleSpec | None:
+        """Return the real finder's spec, with a loader that reports the end of the import."""
         if name != self._module or self not in sys.meta_path:
             return None
         for finder in sys.meta_path[sys.meta_path.index(self) + 1 :]:
@@ -67,7 +70,7 @@ def hide_gpus() -> None:
 
 
 def import_quietly() -> None:
-    """Its native code writes notes on CPUs and GPUs to stderr, which is for our one message."""
+    """Import TensorFlow without its notes on CPUs and GPUs, which would hide our own message."""
     os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
     with open(os.devnull, "w") as nowhere:
         kept = os.dup(2)

@@ -1,4 +1,4 @@
-"""Puts off what needs TensorFlow until the user has imported it, with their own settings."""
+"""Delays work that needs TensorFlow until the user has imported it, with their own settings."""
 
 import contextlib
 from collections.abc import Callable, Iterator
@@ -10,6 +10,7 @@ from graphlens.recording.on_import import ImportWatch
 
 @contextlib.contextmanager
 def once_imported(make: Callable[[], AbstractContextManager[None]]) -> Iterator[None]:
+    """Enter the context `make()` as soon as TensorFlow is imported inside this block."""
     with contextlib.ExitStack() as stack:
 
         def enter() -> None:

@@ -1,4 +1,4 @@
-"""Keeps TensorFlow hooked for exactly as long as a recording is active."""
+"""Keeps the hooks on TensorFlow for exactly as long as a recording is active."""
 
 from __future__ import annotations
 
@@ -19,12 +19,14 @@ class _Recorder:
         self._fault = ""
 
     def start(self, recording: TraceStore) -> None:
+        """Send traces to this store too. The first store installs the hooks."""
         with self._lock:
             self.active += (recording,)
             recording.fault = self._fault
             self._import_watch.start()
 
     def stop(self, recording: TraceStore) -> None:
+        """Stop sending traces to this store. The last store removes the hooks."""
         with self._lock:
             recording.end()
             self.active = tuple(each for each in self.active if each is not recording)

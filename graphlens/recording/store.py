@@ -1,4 +1,4 @@
-"""Traces, counted by call site."""
+"""Stores a recording's traces and counts them by call site."""
 
 from __future__ import annotations
 
@@ -30,19 +30,19 @@ MOST_OPS = 200_000
 
 
 class TraceStore:
-    """All that is known of the traces that were made while it was on."""
+    """Holds all that is known about the traces that were made while it was recording."""
 
     def __init__(self) -> None:
         self._lock = threading.RLock()
         # In a notebook these have only what was traced since the latest cell began.
-        self._tallies: dict[CallSite, CallSiteStats] = {}
+        self._stats: dict[CallSite, CallSiteStats] = {}
         self._cell: CellRun | None = None
-        # Oldest first. A site's first graph outlasts its repeats.
+        # Oldest first. A site's first graph is kept longer than its later ones.
         self._first_graphs: dict[str, tuple[StoredGraph, int]] = {}
         self._later_graphs: dict[str, tuple[StoredGraph, int]] = {}
         self._ops = 0
         self._traces = 0
-        # What was last found, and from what. The next trace drops it.
+        # The cached findings and their context. The next trace clears them.
         self._found: tuple[RuleContext, list[FindingRecord]] | None = None
         self._listeners: weakref.WeakKeyDictionary[Any, Callable[[Any], None]]
         self._listeners = weakref.WeakKeyDictionary()
@@ -62,25 +62,27 @@ class TraceStore:
 
     @property
     def sites(self) -> list[SiteRecord]:
-        """The one that cost most time first."""
+        """Return the call sites, the one that cost most time first."""
         with self._lock:
-            sites = [tally.record() for tally in self.tallies().current.values()]
+            sites = [stats.record() for stats in self.all_stats().current.values()]
         return sorted(sites, key=lambda site: -site.seconds)
 
-    def tallies(self) -> Sites:
+    def all_stats(self) -> Sites:
+        """Return the counts of the current call sites, and of those that a cell replaced."""
         with self._lock:
-            return self._cell.sites(self._tallies) if self._cell else Sites(self._tallies)
+            return self._cell.sites(self._stats) if self._cell else Sites(self._stats)
 
     @property
     def findings(self) -> list[FindingRecord]:
+        """Return the findings. Those that depend only on the traces are cached."""
         with self._lock:
             found, traces = self._found, self._traces
             if found and _counts(found[0].sites) != _counts(self.sites):
                 found = None  # A cell can replace a site without a trace.
-            evidence = found[0] if found else self._evidence()
+            context = found[0] if found else self._rule_context()
         if found is None:
             # Reading graphs is slow, and must not hold up a trace on another thread.
-            found = evidence, cacheable_findings(evidence)
+            found = context, cacheable_findings(context)
             with self._lock:
                 if traces == self._traces:
                     self._found = found
@@ -88,71 +90,78 @@ class TraceStore:
         return caught + collect(*found, self.has_ended)
 
     def note_times(self, times: RunTimes) -> None:
+        """Keep the profile of the run."""
         self.times = times
 
     def catch(self, caught: BadStep) -> None:
+        """Keep a training step that gave a NaN or an Inf."""
         self.caught.append(caught)
         self.tell_listeners()
 
     def report(self) -> Report:
+        """Return what a report file holds."""
         return Report(self.sites, self.findings, self.seconds, current_task())
 
-    def _evidence(self) -> RuleContext:
+    def _rule_context(self) -> RuleContext:
         with self._lock:
-            current, retired = self.tallies()
-            sites = {key: tally.record() for key, tally in current.items()}
+            current, retired = self.all_stats()
+            sites = {key: stats.record() for key, stats in current.items()}
             by_function: dict[int, list[tuple[SiteRecord, int]]] = collections.defaultdict(list)
-            for key, tally in current.items():
-                for function, count in tally.functions.items():
+            for key, stats in current.items():
+                for function, count in stats.functions.items():
                     by_function[function] += [(sites[key], count)] if count else []
             return RuleContext(
                 sites=list(sites.values()),
                 shared={function: at for function, at in by_function.items() if len(at) > 1},
                 graphs=self.graphs(),
-                retired=[tally.record() for tally in retired],
+                retired=[stats.record() for stats in retired],
             )
 
     def end(self) -> None:
+        """Note how long the recording ran."""
         self.seconds = time.perf_counter() - self._started
 
     @property
     def retired(self) -> list[SiteRecord]:
-        """The sites of a notebook that were fixed or replaced."""
+        """Return the sites of a notebook that were fixed or replaced."""
         with self._lock:
-            return [tally.record() for tally in self.tallies().retired]
+            return [stats.record() for stats in self.all_stats().retired]
 
     def begin_cell(self, number: int | None, earlier: int | None) -> None:
         """Note that a cell starts. `earlier` is the count of its last run, if it has had one."""
         with self._lock:
-            current, retired = self.tallies()
-            self._cell, self._tallies = CellRun(Sites(dict(current), retired), number, earlier), {}
+            current, retired = self.all_stats()
+            self._cell, self._stats = CellRun(Sites(dict(current), retired), number, earlier), {}
 
     def end_cell(self, has_failed: bool) -> None:
+        """Note that the running cell has ended, and decide which earlier sites remain."""
         with self._lock:
             if self._cell:
                 self._cell.has_ended, self._cell.has_failed = True, has_failed
                 self.begin_cell(self._cell.number, None)
 
     def add(self, site: CallSite, trace: TraceRecord, graph: StoredGraph | None) -> None:
+        """Count one trace at a call site, and keep its graph."""
         with self._lock:
             self._traces += 1
             self._found = None
-            added = self._tally(site).add(trace)
+            added = self._stats_at(site).add(trace)
             if graph:
                 self._keep(graph, is_first=added.number == 1)
         self.tell_listeners()
 
     def add_event(self, site: CallSite, event: Hashable) -> None:
-        """None stands for compiles that cannot be counted."""
+        """Count an event from outside a trace. None stands for compiles that cannot be counted."""
         with self._lock:
             self._traces, self._found = self._traces + 1, None
-            self._tally(site).add_event(event, cells.running())
+            self._stats_at(site).add_event(event, cells.running())
         self.tell_listeners()
 
-    def _tally(self, site: CallSite) -> CallSiteStats:
-        return self._tallies.get(site) or self._tallies.setdefault(site, CallSiteStats(site))
+    def _stats_at(self, site: CallSite) -> CallSiteStats:
+        return self._stats.get(site) or self._stats.setdefault(site, CallSiteStats(site))
 
     def tell_listeners(self) -> None:
+        """Tell each listener that the recording has changed."""
         with self._lock:
             listeners = list(self._listeners.items()) if self._listeners else []
         for listener, notify in listeners:
@@ -169,12 +178,13 @@ class TraceStore:
         self._ops += size
 
     def graphs(self) -> dict[str, StoredGraph]:
+        """Return the graphs that are still kept, by key."""
         with self._lock:
             kept = self._first_graphs | self._later_graphs
         return {key: graph for key, (graph, _) in kept.items()}
 
     def listen(self, listener: Any, notify: Callable[[Any], None]) -> None:
-        """Calls `notify(listener)` after each trace, for as long as the listener lives."""
+        """Call `notify(listener)` after each change, for as long as the listener lives."""
         with self._lock:
             self._listeners[listener] = notify
 
@@ -190,7 +200,7 @@ def _placed(caught: BadStep, sites: Iterable[SiteRecord]) -> FindingRecord:
 
 
 class CellTraceStore(TraceStore):
-    """The part of a notebook's recording that concerns one cell.
+    """Shows the part of a notebook's recording that concerns one cell.
 
     That is what the cell traced, and what its functions have done since. It counts nothing itself,
     so all explorers agree.
@@ -214,16 +224,19 @@ class CellTraceStore(TraceStore):
         """Do nothing: the whole recording takes each event."""
 
     def graphs(self) -> dict[str, StoredGraph]:
-        current, retired = self.tallies()
+        """Return the graphs of this cell's sites, by key."""
+        current, retired = self.all_stats()
         own = {trace.graph_key for each in (*current.values(), *retired) for trace in each.history}
         return {key: graph for key, graph in self._whole.graphs().items() if key in own}
 
-    def tallies(self) -> Sites:
+    def all_stats(self) -> Sites:
+        """Return the counts of this cell's sites."""
         with self._lock:
-            return sites_of_cell(self._whole.tallies(), self._number, self.assigned)
+            return sites_of_cell(self._whole.all_stats(), self._number, self.assigned)
 
     @property
     def findings(self) -> list[FindingRecord]:
+        """Return the findings at this cell's sites, also at those that are out of date."""
         sites = self.sites
         keys = {site.where.key for site in (*sites, *self.retired) if not site.note}
         found = [each for each in self._whole.findings if each.site in keys]
@@ -234,7 +247,7 @@ class CellTraceStore(TraceStore):
 
 
 class SavedTraceStore(TraceStore):
-    """A recording that was read from reports. It has counts and findings, and no graphs."""
+    """Holds a recording that was read from reports. It has counts and findings, and no graphs."""
 
     def __init__(self, stored: Report) -> None:
         super().__init__()
@@ -243,34 +256,37 @@ class SavedTraceStore(TraceStore):
 
     @property
     def sites(self) -> list[SiteRecord]:
+        """Return the report's call sites."""
         return list(self._stored.sites)
 
     @property
     def findings(self) -> list[FindingRecord]:
+        """Return the report's findings."""
         return list(self._stored.findings)
 
     def report(self) -> Report:
+        """Return the report as it was read."""
         return self._stored
 
 
 class Recording:
-    """What was traced while `graphlens.watch()` or the notebook extension was on."""
+    """Holds what was traced while `graphlens.watch()` or the notebook extension was on."""
 
     def __init__(self, store: TraceStore | None = None) -> None:
         self._store = store or TraceStore()
 
     @property
     def sites(self) -> list[Site]:
-        """Each call site so far, the one that cost most time first."""
+        """Return each call site so far, the one that cost most time first."""
         return [site.view for site in self._store.sites]
 
     @property
     def findings(self) -> list[Finding]:
-        """What is wrong, each with a fix. Stale values are checked now, against their variables."""
+        """Return the problems found, each with a fix. Stale values are checked again now."""
         return [finding.view for finding in self._store.findings]
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
+        """Write a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
         return write_report(self._store.report(), path)
 
     def __repr__(self) -> str:
@@ -279,4 +295,5 @@ class Recording:
 
 
 def store_of(recording: Recording) -> TraceStore:
+    """Return the store behind a public `Recording`."""
     return recording._store  # noqa: SLF001

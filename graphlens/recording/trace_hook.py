@@ -21,14 +21,14 @@ from graphlens.tf_internal import hooks
 from graphlens.tf_internal.functions import TraceRequest, trace_request
 
 # Failed traces that are nested deeper are those of a function that calls itself.
-_DEEPEST_DRAWN = 8
+_DEEPEST_KEPT = 8
 
 _Active = Callable[[], Sequence[TraceStore]]
 
 
 @contextlib.contextmanager
 def our_traces() -> Iterator[None]:
-    """Traces that graphlens asks for, nested ones too, count at no call site."""
+    """Keep the traces of this block, nested ones too, out of all counts. They are graphlens's."""
     before, thread.is_ours = thread.is_ours, True
     try:
         yield
@@ -102,7 +102,7 @@ def _record(
     elif (
         request.graph is not None
         and not isinstance(error, RecursionError)
-        and len(active_traces.everywhere) < _DEEPEST_DRAWN
+        and len(active_traces.everywhere) < _DEEPEST_KEPT
     ):
         with optional("A failed trace's graph"):
             graph = function_registry.store_unfinished(request.graph)

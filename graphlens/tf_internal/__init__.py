@@ -1,6 +1,6 @@
-"""The only room that touches TensorFlow's and Keras's private API.
+"""Holds all use of TensorFlow's and Keras's private API.
 
-Private modules are imported inside the functions, so that one moved name costs one feature.
+Private modules are imported inside the functions, so that a moved name breaks only one feature.
 """
 
 MOVED = (ImportError, AttributeError, TypeError, KeyError)

@@ -1,4 +1,4 @@
-"""Calls a traced function with flat inputs, hears such calls, and lets a graph call Python."""
+"""Calls a traced function with flat inputs, intercepts such calls, and lets a graph call Python."""
 
 from __future__ import annotations
 
@@ -28,6 +28,7 @@ class Cancellable:
         self._manager = cancellation.CancellationManager()
 
     def __call__(self, entry: Any, inputs: Sequence[tf.Tensor]) -> Sequence[tf.Tensor]:
+        """Run a library function on flat inputs, and return its flat outputs."""
         from tensorflow.python.eager import context, execute
         from tensorflow.python.eager.polymorphic_function import atomic_function
 
@@ -41,6 +42,7 @@ class Cancellable:
         return outputs or ()
 
     def cancel(self) -> None:
+        """Stop the running call, and all later ones."""
         self._manager.start_cancel()
 
 
@@ -82,11 +84,12 @@ def other_implementations(graph: tf.Graph) -> dict[str, frozenset[str]]:
 def call_back(
     function: Callable[..., Any], inputs: Sequence[tf.Tensor], results: Sequence[tf.DType] = ()
 ) -> tf.Operation:
-    """Like `tf.numpy_function`, but the caller keeps `function` alive, not the global graph."""
+    """Add an op like `tf.numpy_function`. The caller keeps `function` alive, not the graph."""
     return call_token(token_of(function), inputs, results)
 
 
 def token_of(function: Callable[..., Any]) -> str:
+    """Register a Python function, weakly, and return the token by which an op calls it."""
     from tensorflow.python.ops import script_ops
 
     return str(script_ops._py_funcs.insert(function))
@@ -95,6 +98,7 @@ def token_of(function: Callable[..., Any]) -> str:
 def call_token(
     token: str, inputs: Sequence[tf.Tensor], results: Sequence[tf.DType] = ()
 ) -> tf.Operation:
+    """Add an op that calls the Python function with this token on NumPy arrays."""
     made = tf.raw_ops.PyFunc(input=inputs, token=token, Tout=list(results), name="graphlens")
     return made[0].op if results else made
 
@@ -102,7 +106,7 @@ def call_token(
 def call_back_with_tensors(
     function: Callable[..., Any], inputs: Sequence[tf.Tensor], results: Sequence[tf.DType] = ()
 ) -> tuple[tf.Operation, object]:
-    """Like `tf.py_function`. It works for as long as the second result is kept."""
+    """Add an op like `tf.py_function`. It works for as long as the second result is kept."""
     from tensorflow.python.ops import script_ops
 
     kept = script_ops.EagerFunc(function, list(results), is_grad_func=False)
@@ -123,7 +127,7 @@ def wrapping(owner: Any, name: str, around: Callable[..., Any]) -> Iterator[None
 
 
 def intercepting(intercept: Interceptor) -> AbstractContextManager[None]:
-    """Hands over each eager call of a traced function, on any thread."""
+    """Send each eager call of a traced function, on any thread, to `intercept`."""
     from tensorflow.python.eager.polymorphic_function.concrete_function import ConcreteFunction
 
     def around(method: Any, concrete: Any, tensor_inputs: Any, captured_inputs: Any) -> Any:
@@ -142,7 +146,7 @@ def intercepting(intercept: Interceptor) -> AbstractContextManager[None]:
 
 @contextlib.contextmanager
 def around_eager_draws(around: Callable[..., Any]) -> Iterator[None]:
-    """The ways in which Python waits for the next item of a dataset."""
+    """Send each call in which Python waits for a dataset's next element to `around`."""
     from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 
     with (
@@ -153,40 +157,44 @@ def around_eager_draws(around: Callable[..., Any]) -> Iterator[None]:
 
 
 def is_recorded_by_a_tape() -> bool:
+    """True if a tape may be recording on this thread."""
     from tensorflow.python.eager import record
 
     return bool(record.could_possibly_record())
 
 
 def tensor_id(tensor: tf.Tensor) -> int:
-    """Of an eager tensor. Unlike `id`, it is never used again."""
+    """Return the id of an eager tensor. Unlike Python's `id`, it is never used again."""
     return int(tensor._id)
 
 
 def keras_run(frame: FrameType) -> tuple[object, int] | None:
-    """If this frame of Keras's loops over batches, return an object for the call and the batch."""
+    """Return an object for the running `fit`, `evaluate` or `predict`, and its batch number.
+
+    Return None if the frame is not that of Keras's loop over batches.
+    """
     names = frame.f_locals if frame.f_code.co_name in ("fit", "evaluate", "predict") else {}
     batch, callbacks = names.get("begin_step", names.get("step")), names.get("callbacks")
     return None if batch is None or callbacks is None else (callbacks, int(batch))
 
 
 def parse_profile(serialized: bytes) -> Any:
-    """The XSpace that `tf.profiler.experimental` writes."""
+    """Parse the XSpace that `tf.profiler.experimental` writes."""
     from tensorflow.tsl.profiler.protobuf import xplane_pb2
 
     return xplane_pb2.XSpace.FromString(serialized)
 
 
 @contextlib.contextmanager
-def hook_op_creation(hear: Callable[[str, Sequence[Any], Sequence[Any]], None]) -> Iterator[None]:
-    """`hear` gets the type, inputs and outputs of each op that this thread runs eagerly."""
+def hook_op_creation(listener: Callable[[str, Any, Any], None]) -> Iterator[None]:
+    """Call the listener with the type, inputs and outputs of each eager op on this thread."""
     from tensorflow.python.framework import op_callbacks
 
     def callback(
         op_type: Any, inputs: Any, _attrs: Any, outputs: Any, op_name: Any = None, graph: Any = None
     ) -> None:
         if graph is None and tf.executing_eagerly():
-            hear(tf.compat.as_str(op_type), inputs, outputs or ())
+            listener(tf.compat.as_str(op_type), inputs, outputs or ())
 
     op_callbacks.add_op_callback(callback)
     try:
@@ -196,7 +204,7 @@ def hook_op_creation(hear: Callable[[str, Sequence[Any], Sequence[Any]], None]) 
 
 
 def differentiated_op(frame: FrameType) -> tuple[str, list[Any]] | None:
-    """If a tape runs a gradient function in this frame: the op's type and what is kept of it."""
+    """Return the forward op's type and saved tensors, if the frame runs its gradient for a tape."""
     if frame.f_code.co_name != "_gradient_function":
         return None
     names = frame.f_locals
@@ -204,4 +212,5 @@ def differentiated_op(frame: FrameType) -> tuple[str, list[Any]] | None:
 
 
 def is_persistent(tape: tf.GradientTape) -> bool:
+    """True if the tape can give more than one gradient."""
     return bool(tape._persistent)

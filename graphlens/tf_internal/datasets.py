@@ -13,6 +13,8 @@ _ZERO_SEED = (0, 2**31 - 1)
 
 
 class StageFunction(NamedTuple):
+    """Describes a function that a dataset stage runs, such as that of a `map`."""
+
     graph: tf.Graph
     python_function: Any
     # The structures of specs that it takes and returns.
@@ -23,11 +25,12 @@ class StageFunction(NamedTuple):
 
 
 def inputs_of(dataset: tf.data.Dataset) -> list[tf.data.Dataset]:
+    """Return the datasets that this stage reads from."""
     return list(dataset._inputs())
 
 
 def functions_of(dataset: tf.data.Dataset) -> list[StageFunction]:
-    """Returns the stage's functions in the order of their roles, as an op's attributes are."""
+    """Return the stage's functions in the order of their roles, as an op's attributes are."""
     roles = {id(value): name.lstrip("_") for name, value in vars(dataset).items()}
     functions = [
         StageFunction(
@@ -43,7 +46,7 @@ def functions_of(dataset: tf.data.Dataset) -> list[StageFunction]:
 
 
 def settings_of(dataset: tf.data.Dataset, names: Iterable[str]) -> dict[str, Any]:
-    """Returns those of the named settings that the stage has, as Python values."""
+    """Return those of the named settings that the stage has, as Python values."""
     kept = vars(dataset)
     found = {name: _value(kept.get(f"_{_STORED_AS.get(name, name)}")) for name in names}
     # The first seed is the global one, and the second is the stage's own.
@@ -57,7 +60,7 @@ def settings_of(dataset: tf.data.Dataset, names: Iterable[str]) -> dict[str, Any
 
 
 def tensor_count(spec: tf.TypeSpec) -> int:
-    """Returns how many tensors a stage's function takes for one part of an element."""
+    """Return how many tensors a stage's function takes for one part of an element."""
     return len(spec._flat_tensor_specs)
 
 

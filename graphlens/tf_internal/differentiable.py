@@ -1,4 +1,4 @@
-"""What TensorFlow knows of an op's gradient."""
+"""Asks TensorFlow whether an op has a gradient."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ _GIVES_NONE = ("Round", "Floor", "Ceil", "Rint", "FloorDiv", "TruncateDiv")
 
 
 def passes_gradients(op: tf.Operation) -> bool:
+    """True if a gradient can flow back through the op."""
     from tensorflow.python.framework import ops
 
     try:

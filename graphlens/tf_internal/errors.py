@@ -15,6 +15,8 @@ _MOST_CAUSES = 50
 
 
 class RawCulprit(NamedTuple):
+    """Holds the live value that an error is about."""
+
     # The Python variable, where TensorFlow knows it.
     name: str
     # The value; for a loop's variable, as it enters a step and as it leaves.
@@ -26,7 +28,10 @@ class RawCulprit(NamedTuple):
 
 
 def frames_of(error: BaseException | None) -> Iterator[FrameType]:
-    """Innermost first. TensorFlow and Keras raise anew, and the first error has the most frames."""
+    """Yield the frames of an error and its causes, innermost first.
+
+    TensorFlow and Keras raise new errors, and the first error has the most frames.
+    """
     chain: list[BaseException] = []
     while error is not None and len(chain) < _MOST_CAUSES:
         chain.append(error)
@@ -36,6 +41,7 @@ def frames_of(error: BaseException | None) -> Iterator[FrameType]:
 
 
 def culprits(error: BaseException) -> Iterator[RawCulprit]:
+    """Yield the values that TensorFlow's checks of captures, loops and branches refused."""
     frames = {frame.f_code.co_name: frame for frame in reversed(list(frames_of(error)))}
     if frame := frames.get("capture_by_value"):
         tensor = frame.f_locals["tensor"]
@@ -59,7 +65,7 @@ def culprits(error: BaseException) -> Iterator[RawCulprit]:
 
 
 def saved_signatures(error: BaseException) -> list[dict[str, Any]]:
-    """If a loaded function refused a call: its arguments by name, and then each saved signature."""
+    """Return the arguments of a call that a loaded function refused, then each saved signature."""
     frame = next(
         (f for f in frames_of(error) if f.f_code.co_name == "restored_function_body"), None
     )
@@ -82,7 +88,7 @@ def saved_signatures(error: BaseException) -> list[dict[str, Any]]:
 
 
 def stack_of(op: tf.Operation | None) -> tuple[Frame, ...]:
-    """Innermost first."""
+    """Return the Python stack that made the op, innermost frame first."""
     stack = op and op.traceback
     frames = (stack[index] for index in reversed(range(len(stack)))) if stack else ()
     return tuple(Frame(each.filename, each.lineno, each.name) for each in frames)

@@ -1,4 +1,4 @@
-"""Hears a `tf.function` trace, and reads and copies its cache."""
+"""Reads the details of a trace, and reads and copies the cache of a `tf.function`."""
 
 from __future__ import annotations
 
@@ -19,6 +19,8 @@ _TRACE_PARAMETERS = ["function_type", "type_context", "func_graph", "tracing_opt
 
 
 class TraceRequest(NamedTuple):
+    """Describes what TensorFlow was asked to trace."""
+
     name: str
     # The types that are traced, which `reduce_retracing` may have relaxed, and those of the call.
     function_type: Any
@@ -51,7 +53,7 @@ def tracing_module() -> ModuleType:
 
 
 def trace_request(args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType) -> TraceRequest:
-    """Reads the arguments of a call to the trace builder."""
+    """Read the arguments of a call to TensorFlow's function that makes a trace."""
     given = dict(zip(_TRACE_PARAMETERS, args, strict=False), **kwargs)
     options = given["tracing_options"]
     names = caller.f_locals
@@ -72,20 +74,20 @@ def trace_request(args: Sequence[Any], kwargs: dict[str, Any], caller: FrameType
 
 
 def latest_traces(request: TraceRequest) -> Iterator[Any]:
-    """The concrete functions in the function's cache, newest first."""
+    """Return the concrete functions in the function's cache, newest first."""
     cache = request.options.function_cache
     # An OrderedDict's own iterator hashes each key again, and these keys hash slowly.
     return reversed(dict.values(cache._primary)) if cache is not None else iter(())
 
 
 def has_one_context(request: TraceRequest) -> bool:
-    """If so, TensorFlow has tried every earlier trace for this call, and none of them fits."""
+    """True if all traces share this call's context, so that TensorFlow has tried each of them."""
     tables = request.options.function_cache._dispatch_dict
     return len(tables) == 1 and request.context in tables
 
 
 def fits_another_context(request: TraceRequest) -> bool:
-    """Whether a trace under another replica, device scope or the like would take this call."""
+    """True if a trace under another replica, device scope or save context would take this call."""
     cache = request.options.function_cache
     tables = cache._dispatch_dict.items() if cache is not None else ()
     others = (table for context, table in tables if context != request.context)
@@ -93,7 +95,7 @@ def fits_another_context(request: TraceRequest) -> bool:
 
 
 def unfit_parameters(request: TraceRequest, concrete: Any) -> list[str]:
-    """Those that this trace does not take, as TensorFlow judges it."""
+    """Return the names of the arguments that this trace does not take, as TensorFlow judges it."""
     traced = concrete.function_type.parameters
     return [
         name
@@ -103,19 +105,19 @@ def unfit_parameters(request: TraceRequest, concrete: Any) -> list[str]:
 
 
 def is_second_pass(request: TraceRequest) -> bool:
-    """Whether this is the function's first trace in which it may not make variables."""
+    """True for the function's first trace in which it may not make variables."""
     scope = request.options.scope_type
     earlier = (context.scope_type for context in request.options.function_cache._dispatch_dict)
     return scope.name == "NO_VARIABLE_CREATION" and scope not in earlier
 
 
 def is_replica_thread() -> bool:
-    """A strategy runs each replica on a thread, while the thread that called it waits."""
+    """True on a thread that runs one replica, while the thread that called the strategy waits."""
     return type(threading.current_thread()).__name__ == "_MirroredReplicaThread"
 
 
 def cached_traces(function: Any) -> list[Any]:
-    """A `tf.function`'s concrete functions, oldest first. Never traces."""
+    """Return a `tf.function`'s concrete functions, oldest first, without tracing."""
     restored = vars(function).get("concrete_functions")
     if restored:
         return list(restored)
@@ -124,17 +126,18 @@ def cached_traces(function: Any) -> list[Any]:
 
 
 def owner_of(function: Any) -> Any:
-    """What `TraceRequest.owner` is for a `tf.function`. None for any other object."""
+    """Return what `TraceRequest.owner` is for a `tf.function`, or None for any other object."""
     is_function = isinstance(function, tf.types.experimental.GenericFunction)
     return vars(function).get("_function_captures") if is_function else None
 
 
 def is_compiled_whole(concrete: Any) -> bool:
+    """True if the function itself has `jit_compile=True`."""
     return _must_compile(concrete._attrs)
 
 
 def runs_compiled(concrete: Any) -> bool:
-    """Whether XLA compiles it, or a function that it calls."""
+    """True if XLA compiles the function, or a function that it calls."""
     called = (each.cached_definition.attr for each in concrete.graph._functions.values())
     return is_compiled_whole(concrete) or any(map(_must_compile, called))
 
@@ -144,11 +147,12 @@ def _must_compile(attributes: Any) -> bool:
 
 
 def function_name(function: Any) -> str:
+    """Return TensorFlow's name for a `tf.function`."""
     return str(getattr(function, "_name", "") or getattr(function, "__name__", "function"))
 
 
 def matching_trace(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """The trace that was made for exactly these argument types, or None."""
+    """Return the trace that was made for exactly these argument types, or None."""
     with contextlib.suppress(*MOVED, ValueError):
         from tensorflow.python.eager.polymorphic_function import function_type_utils as types
 
@@ -164,7 +168,7 @@ def matching_trace(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
 
 
 def twin_of(function: Any) -> Any:
-    """A `tf.function` with the same code and options, and a cache of its own."""
+    """Return a `tf.function` with the same code and options, and a cache of its own."""
     try:
         return function._clone(function.python_function)
     except MOVED:
@@ -172,7 +176,7 @@ def twin_of(function: Any) -> Any:
 
 
 def concrete_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Any:
-    """Like `get_concrete_function`, but also where a new variable starts from an argument."""
+    """Call `get_concrete_function`, but also allow a new variable that starts from an argument."""
     try:
         return function.get_concrete_function(*args, **kwargs)
     except Exception as error:
@@ -184,9 +188,9 @@ def concrete_function(function: Any, args: Sequence[Any], kwargs: dict[str, Any]
     return function._concrete_variable_creation_fn
 
 
-def hand_over_variables(traced_twin: Any, function: Any) -> None:
-    """If the twin's trace made variables, it becomes the first trace of the function itself."""
-    state = vars(traced_twin)
+def hand_over_variables(traced_copy: Any, function: Any) -> None:
+    """Make the copy's trace the function's own first trace, if it created variables."""
+    state = vars(traced_copy)
     made_variables = state.get("_created_variables") or state.get("_initialises_on_call")
     if not made_variables or getattr(function, "_variable_creation_config", True) is not None:
         return
@@ -202,5 +206,8 @@ def hand_over_variables(traced_twin: Any, function: Any) -> None:
 
 
 def skip_autograph(function: Callable[..., Any]) -> None:
-    """Unlike `do_not_convert`, leaves AutoGraph on for the layers that the function calls."""
+    """Keep AutoGraph from converting this function.
+
+    Unlike `do_not_convert`, this leaves AutoGraph on for the layers that the function calls.
+    """
     vars(function)["autograph_info__"] = None

@@ -1,4 +1,4 @@
-"""TensorFlow's generated parsers, loaded in milliseconds since its `__init__` is not run."""
+"""Loads TensorFlow's generated parsers in milliseconds, without importing TensorFlow."""
 
 from __future__ import annotations
 
@@ -23,16 +23,18 @@ _PROTOS = {
 
 @functools.cache
 def proto(name: str) -> Any:
-    """The same class that TensorFlow has, or will have: protobuf keeps one for each message."""
+    """Return a protobuf class. It is TensorFlow's own, as protobuf keeps one for each message."""
     return getattr(_module(f"tensorflow.core.{_PROTOS[name]}_pb2"), name)
 
 
 def lite_schema() -> Any:
+    """Return the module that parses TFLite files."""
     return _module("tensorflow.lite.python.schema_py_generated")
 
 
 @functools.cache
 def package_folder() -> Path:
+    """Return the folder in which TensorFlow is installed."""
     origin = getattr(sys.modules.get("tensorflow"), "__file__", None)
     origin = origin or getattr(importlib.util.find_spec("tensorflow"), "origin", None)
     if origin is None:
@@ -42,7 +44,7 @@ def package_folder() -> Path:
 
 @functools.cache
 def _module(name: str) -> ModuleType:
-    """Nothing enters `sys.modules`, so a later `import tensorflow` starts afresh."""
+    """Load a module without adding it to `sys.modules`, so `import tensorflow` still works."""
     if name in sys.modules:
         return sys.modules[name]
     path = package_folder().joinpath(*name.split(".")[1:]).with_suffix(".py")

@@ -1,4 +1,4 @@
-"""What TensorFlow's own frames in the stack of a gradient op mean. Outermost frame first."""
+"""Interprets TensorFlow's frames in the stack of a gradient op. Stacks are outermost first."""
 
 from __future__ import annotations
 
@@ -8,13 +8,13 @@ from graphlens.tf_internal.stacks import Frame, Stack, differentiates
 
 
 def gradient_request(frames: Sequence[Frame]) -> Stack:
-    """The frames that called `tape.gradient` or `tf.gradients`; none for a forward op."""
+    """Return the frames that called `tape.gradient` or `tf.gradients`; none for a forward op."""
     start = next((i for i, frame in enumerate(frames) if differentiates(frame)), 0)
     return tuple(frames[:start])
 
 
 def gradient_function_in(frames: Sequence[Frame]) -> str:
-    """The name of the gradient function that a tape was running; "" under `tf.gradients`."""
+    """Return the name of the gradient function that a tape ran; "" under `tf.gradients`."""
     inside = [frame.function for frame in frames[len(gradient_request(frames)) :]]
     if inside[:1] != ["imperative_grad"]:
         return ""
@@ -22,7 +22,7 @@ def gradient_function_in(frames: Sequence[Frame]) -> str:
 
 
 def seeds_gradient(frames: Sequence[Frame]) -> bool:
-    """Whether this made the ones from which the gradient starts, shaped like the loss."""
+    """True if this stack made the tensor of ones from which the gradient starts."""
     inside = [frame.function for frame in frames[len(gradient_request(frames)) :]]
     if inside[:1] == ["_GradientsHelper"]:
         return inside[1:2] == ["_DefaultGradYs"]

@@ -11,12 +11,13 @@ from graphlens.tf_internal import MOVED
 
 
 def serialized_node(op: tf.Operation) -> bytes:
+    """Return the op's NodeDef as bytes, without parsing it."""
     serialized = getattr(op, "_node_def", None)
     return serialized if isinstance(serialized, bytes) else op.node_def.SerializeToString()
 
 
 def type_key(tensors: Sequence[tf.Tensor]) -> Hashable:
-    """Equal for tensors of the same dtypes and shapes, and quicker to get than those."""
+    """Return a key for the dtypes and shapes of tensors. It is quicker to get than they are."""
     try:
         return tuple([(each._dtype._type_enum, each.shape._dims) for each in tensors])
     except MOVED:
@@ -24,7 +25,7 @@ def type_key(tensors: Sequence[tf.Tensor]) -> Hashable:
 
 
 def functions_in_reach(graph: tf.Graph) -> dict[str, Any]:
-    """Each function in reach: its live graph if it has one, else its FunctionDef."""
+    """Return each function that the graph can call: its live graph, or else its FunctionDef."""
     found = {}
     for name, function in list(graph._functions.items()):
         body = getattr(function, "_cached_graph", None)
@@ -40,7 +41,7 @@ def is_imported(graph: tf.Graph) -> bool:
 
 
 def op_definition(op_type: str) -> Any:
-    """The OpDef of a registered op type, or None."""
+    """Return the OpDef of a registered op type, or None."""
     try:
         from tensorflow.python.framework import op_def_registry
 
@@ -49,18 +50,13 @@ def op_definition(op_type: str) -> Any:
         return None
 
 
-def function_graph(definition: Any) -> tf.Graph:
-    from tensorflow.python.framework import function_def_to_graph
-
-    return function_def_to_graph.function_def_to_graph(definition)
-
-
 def handle_name(handle: tf.Tensor) -> str:
+    """Return the name of an eager resource handle, or ""."""
     return str(getattr(handle, "_name", "") or "")
 
 
 def handle_contents(handle: tf.Tensor) -> Any:
-    """The dtype and shape behind a variable's handle, or None for any other resource."""
+    """Return the dtype and shape behind a variable's handle, or None for any other resource."""
     try:
         from tensorflow.python.ops import handle_data_util
 
@@ -70,16 +66,7 @@ def handle_contents(handle: tf.Tensor) -> Any:
     return contents[0] if len(contents) == 1 else None
 
 
-def element_spec(spec: tf.TypeSpec) -> Any:
-    """What a dataset, an iterator or an optional yields."""
-    return getattr(spec, "_element_spec", None)
-
-
-def component_specs(spec: tf.TypeSpec) -> list[Any]:
-    return list(tf.nest.flatten(spec._component_specs))
-
-
 def variable_handles(variable: Any) -> list[Any]:
-    """A distributed variable has a handle on each device."""
+    """Return a variable's handles. A distributed variable has one on each device."""
     parts = getattr(variable, "_values", None) or [variable]
     return [handle for part in parts if (handle := getattr(part, "_handle", None)) is not None]

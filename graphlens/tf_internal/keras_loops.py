@@ -12,6 +12,8 @@ DATA_ARGUMENTS = ("x", "y", "sample_weight")
 
 
 class KerasLoop(NamedTuple):
+    """Describes a running `fit` or `evaluate`."""
+
     model: Any
     callbacks: Any
     # What was passed for each of `DATA_ARGUMENTS`.
@@ -23,7 +25,7 @@ class KerasLoop(NamedTuple):
 
 
 def running_loop() -> KerasLoop | None:
-    """Returns the innermost `fit` or `evaluate` on this thread that has begun its batches."""
+    """Return the innermost `fit` or `evaluate` on this thread that has begun its batches."""
     frames = _frames()
     for name, local in frames:
         batch, epoch = local.get("begin_step", local.get("step")), local.get("epoch")
@@ -47,7 +49,7 @@ def _frames() -> Iterator[tuple[str, dict[str, Any]]]:
 
 
 def leaves_with_paths(structure: Any) -> list[tuple[tuple[Any, ...], Any]]:
-    """Returns each tensor or spec of a nest with its keys, which the parts of a composite share."""
+    """Return each tensor or spec of a nest with its keys, which the parts of a composite share."""
     paths = tf.__internal__.nest.yield_flat_paths(structure)
     return [
         (path, part)

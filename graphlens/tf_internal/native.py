@@ -1,7 +1,7 @@
-"""The op registry and the shape functions, through TensorFlow's C API.
+"""Reads the op registry and infers shapes, through TensorFlow's C API.
 
 Its library loads in a tenth of the time that `import tensorflow` takes. Loading it fixes settings
-that are the user's, such as the log level, so call these in a child process.
+that the user chooses, such as the log level, so call these in a child process.
 """
 
 from __future__ import annotations
@@ -54,6 +54,7 @@ _FUNCTIONS: dict[str, tuple[Any, ...]] = {
 
 
 def library_path() -> Path:
+    """Return the path of TensorFlow's C library."""
     for pattern in _LIBRARIES:
         for path in package_folder().glob(pattern):
             return path
@@ -72,13 +73,13 @@ def _library() -> ctypes.CDLL:
 
 
 def op_list() -> bytes:
-    """A serialized OpList."""
+    """Return all registered op types as a serialized OpList."""
     buffer = _library().TF_GetAllOpList().contents
     return ctypes.string_at(buffer.data, buffer.length)
 
 
 def outputs_in(graph_def: bytes) -> Outputs:
-    """Empty if TensorFlow refuses the graph."""
+    """Return the dtype and shape of each op's outputs; nothing if TensorFlow refuses the graph."""
     c = _library()
     graph, status = c.TF_NewGraph(), c.TF_NewStatus()
     buffer = c.TF_NewBufferFromString(graph_def, len(graph_def))

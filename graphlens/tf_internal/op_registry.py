@@ -1,4 +1,4 @@
-"""TensorFlow's built-in op types without importing it, kept in the user's cache between runs."""
+"""Lists TensorFlow's op types without importing it, and caches the list between runs."""
 
 from __future__ import annotations
 
@@ -18,7 +18,7 @@ _SECONDS = 60
 
 @functools.cache
 def built_in_ops() -> dict[str, Any]:
-    """Each OpDef by name. Empty if this build of TensorFlow has no C library that we can find."""
+    """Return each OpDef by name; nothing if TensorFlow's C library cannot be found."""
     try:
         return {each.name: each for each in proto("OpList").FromString(_op_list()).op}
     except (isolation.Failed, FileNotFoundError):
@@ -30,7 +30,7 @@ def _op_list() -> bytes:
     build = zlib.crc32(repr((library, library.stat().st_size, library.stat().st_mtime)).encode())
     folder = os.environ.get("XDG_CACHE_HOME") or os.path.expanduser("~/.cache")
     kept = Path(folder, "graphlens", f"op-types-{build:08x}")
-    # zlib's checksum turns down a file that is half written.
+    # zlib's checksum rejects a file that is half written.
     with contextlib.suppress(OSError, zlib.error):
         return zlib.decompress(kept.read_bytes())
     listed: bytes = isolation.isolated(native.op_list, _SECONDS)

@@ -1,4 +1,4 @@
-"""The private API that is needed to keep a call of a `tf.function`, and to run it on copies."""
+"""Wraps the private API that is needed to save a call of a `tf.function` and run it on copies."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ def on_lookup(listener: Callable[[bool], None]) -> hooks.Undo:
 
 
 def is_call(frame: FrameType) -> bool:
-    """Tell whether the frame is that of a call of a `tf.function`."""
+    """True if the frame is that of a call of a `tf.function`."""
     code = frame.f_code
     return code.co_name == "__call__" and code.co_filename.endswith("polymorphic_function.py")
 
@@ -80,6 +80,7 @@ def instance_of(function: Any) -> Any:
 
 
 def copy_variable(variable: Any) -> Any:
+    """Return a copy of a variable that optimizers and Keras take for the original."""
     copy = tf.Variable(variable.read_value(), variable.trainable, shape=variable.shape)
     # Optimizers find a variable's state by its id or name. Keras adds attributes of its own.
     kept = ("_unique_id", "_handle_name", "_constraint", "_aggregation", "_synchronization")
@@ -111,6 +112,7 @@ def _stages(dataset: Any) -> Iterator[Any]:
 
 
 def dataset_tensors(dataset: Any) -> list[Any]:
+    """Return the tensors that all the stages of a dataset hold."""
     return [each for stage in _stages(dataset) for each in getattr(stage, "_tensors", ())]
 
 
@@ -179,10 +181,10 @@ def on_writes(listener: Callable[[str], None]) -> hooks.Undo:
 
 
 def draw_in_order(counter: Callable[[], Any]) -> hooks.Undo:
-    """Make the n-th draw of `tf.random` depend only on n, whichever op of which graph makes it.
+    """Make the n-th call of `tf.random` depend only on n, whichever op or graph makes it.
 
-    `counter()` gives an int64 variable that counts the draws, or None to draw as usual. A seed
-    would not do: each op has its own stream, and a patch may change which op makes a draw.
+    `counter()` gives an int64 variable that counts the calls, or None to leave them as they are. A
+    seed is not enough: each op has its own stream, and a patch may change which op is used.
     """
     from tensorflow.python.ops import gen_random_ops
 

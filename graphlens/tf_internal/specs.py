@@ -1,4 +1,4 @@
-"""What a `tf.TypeSpec` is made of."""
+"""Reads the fields of a `tf.TypeSpec`."""
 
 from __future__ import annotations
 
@@ -8,11 +8,11 @@ import tensorflow as tf
 
 
 def fields_of(spec: tf.TypeSpec) -> dict[str, Any] | tuple[Any, ...]:
-    """All that TensorFlow compares: by name for an extension type, else in order."""
+    """Return all that TensorFlow compares: by name for an extension type, else in order."""
     fields = spec._serialize()
     return dict(fields) if isinstance(spec, tf.experimental.ExtensionTypeSpec) else tuple(fields)
 
 
 def elements_of(spec: tf.TypeSpec) -> Any:
-    """What a dataset, an iterator or an optional yields."""
+    """Return the spec of what a dataset, an iterator or an optional yields."""
     return getattr(spec, "_element_spec", None)

@@ -1,4 +1,4 @@
-"""Python stacks as TensorFlow keeps them, and what its own frames in them mean."""
+"""Keeps the Python stack of each op, and interprets TensorFlow's own frames in a stack."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ if TYPE_CHECKING:
 _HOUSEKEEPING = re.compile(r"tensorflow.python.(saved_model.save|checkpoint.|distribute.)")
 _PASSING_ON = re.compile(r"tensorflow.python.(eager.polymorphic_function|autograph|util.traceback)")
 _MAKES_AN_OP = "_create_op_internal"
-# Only in these does a spare stack differ from the op's own.
+# Only in these does our copy of a stack differ from the op's own.
 _LEFT_OUT = (_MAKES_AN_OP, "from_node_def")
 # A frame with one of these flags can go on under another caller.
 _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENERATOR
@@ -27,12 +27,14 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 # collector busy.
 _Link = tuple["_Link | None", int, tuple[CodeType, ...], tuple[int, ...]]
 # The innermost link, AutoGraph's map back to the source, and the files that TensorFlow hides.
-_Spare = tuple[_Link, Mapping[tuple[str, int], tuple[str, int, str | None]], Container[str]]
+_CopiedStack = tuple[_Link, Mapping[tuple[str, int], tuple[str, int, str | None]], Container[str]]
 
-_spares: MutableMapping[tf.Graph, dict[str, _Spare]] = weakref.WeakKeyDictionary()
+_copied_stacks: MutableMapping[tf.Graph, dict[str, _CopiedStack]] = weakref.WeakKeyDictionary()
 
 
 class Frame(NamedTuple):
+    """Describes one frame of a Python stack."""
+
     file: str
     line: int
     function: str
@@ -43,7 +45,7 @@ Stack = tuple[Frame, ...]
 
 
 def current_stack() -> Iterator[Frame]:
-    """Innermost first, with AutoGraph's generated files mapped back to their source."""
+    """Yield the frames, innermost first, with AutoGraph's files mapped back to their source."""
     from tensorflow.python.util import tf_stack
 
     mappers = getattr(tf_stack, "_source_mapper_stacks", {})
@@ -61,6 +63,8 @@ def current_stack() -> Iterator[Frame]:
 
 
 class Conversion(NamedTuple):
+    """Maps the code that AutoGraph generated for a function back to its source."""
+
     # The file of the function that AutoGraph was asked to convert.
     file: str
     # For each generated line, where it came from. AutoGraph reuses its work for equal code, as in a
@@ -69,7 +73,7 @@ class Conversion(NamedTuple):
 
 
 def conversion_of(frame: FrameType) -> Conversion | None:
-    """For a frame of generated code."""
+    """Return the conversion that made this frame's generated code, or None."""
     generated, outer = frame.f_code.co_filename, frame.f_back
     while outer:
         names = outer.f_locals if outer.f_code.co_name == "converted_call" else {}
@@ -83,11 +87,12 @@ def conversion_of(frame: FrameType) -> Conversion | None:
 
 
 class OpStackRecorder:
-    """Notes a second stack for each op of one trace. It holds live frames until `end`.
+    """Copies the stack of each op of one trace. It holds live frames until `end`.
 
-    Once read, an op's own stack holds some 10 kB of text for as long as the op lives. Having
-    TensorFlow take another would add a twelfth to a trace, as it looks up the line of every frame.
-    Ours shares its outer part with the op before, and its lines are found when it is read.
+    Once read, an op's own stack holds some 10 kB of text for as long as the op lives. Asking
+    TensorFlow for a second stack would add a twelfth to a trace, as it looks up the line of every
+    frame. Our copy shares its outer part with the op before, and its lines are found when it is
+    read.
     """
 
     def __init__(self) -> None:
@@ -97,16 +102,16 @@ class OpStackRecorder:
         self._held: set[FrameType] = set()
         self._unmoved = 0
         self._graph: tf.Graph | None = None
-        self._by_name: dict[str, _Spare] = {}
+        self._by_name: dict[str, _CopiedStack] = {}
 
     def keep(self, op: tf.Operation, frame: FrameType) -> None:
-        """`frame` has added the op to its graph."""
+        """Copy the stack of a new op. `frame` is the one that added the op to its graph."""
         link = self._follow(frame.f_back)
         # An imported op has the stack of its file, or none.
         if frame.f_code.co_name != _MAKES_AN_OP:
             return
         if op.graph is not self._graph:
-            self._graph, self._by_name = op.graph, _spares.setdefault(op.graph, {})
+            self._graph, self._by_name = op.graph, _copied_stacks.setdefault(op.graph, {})
         tf_stack, thread = sys.modules["tensorflow.python.util.tf_stack"], threading.get_ident()
         self._by_name[op.name] = (
             link,
@@ -141,33 +146,35 @@ class OpStackRecorder:
         return link
 
     def moved_frames(self) -> Iterator[FrameType]:
-        """Those of the last op that have run since this was last asked, innermost first."""
+        """Return the last op's frames that have run since the previous call, innermost first."""
         first, self._unmoved = self._unmoved, len(self._frames)
         return reversed(self._frames[first:])
 
     def end(self) -> None:
+        """Release the live frames."""
         self._frames, self._held, self._graph = [], set(), None
 
 
-def drop_spare(op: tf.Operation) -> None:
-    _spares.get(op.graph, {}).pop(op.name, None)
+def drop_copied_stack(op: tf.Operation) -> None:
+    """Forget our copy of an op's stack, so that the op's own stack is used."""
+    _copied_stacks.get(op.graph, {}).pop(op.name, None)
 
 
 def take_stacks(graph: tf.Graph, ops: Sequence[tf.Operation]) -> Callable[[], list[Stack]]:
-    """Gives what reads the stack of each op, also when the graph is gone."""
-    by_name = _spares.pop(graph, {})
-    spares = [by_name.get(op.name) for op in ops]
-    packed = _pack({number: op for number, op in enumerate(ops) if spares[number] is None})
+    """Return a function that reads the stack of each op, even after the graph is freed."""
+    by_name = _copied_stacks.pop(graph, {})
+    copies = [by_name.get(op.name) for op in ops]
+    packed = _pack({number: op for number, op in enumerate(ops) if copies[number] is None})
 
     def read() -> list[Stack]:
-        own, reader = _unpack(packed), _SpareReader()
-        return [reader.stack(*each) if each else own.get(n, ()) for n, each in enumerate(spares)]
+        own, reader = _unpack(packed), _StackReader()
+        return [reader.stack(*each) if each else own.get(n, ()) for n, each in enumerate(copies)]
 
     return read
 
 
-class _SpareReader:
-    """Goes by ids, as code objects and nested tuples are slow to hash."""
+class _StackReader:
+    """Reads copied stacks. It caches by id, as code objects and nested tuples are slow to hash."""
 
     def __init__(self) -> None:
         self._frames: dict[tuple[int, int], Frame] = {}
@@ -201,7 +208,7 @@ class _SpareReader:
 
 
 def _pack(ops: Mapping[int, tf.Operation]) -> bytes:
-    """The ops' own stacks. Interning them in C++ is far faster than reading each frame.
+    """Serialize the ops' own stacks. Interning them in C++ is far faster than reading each frame.
 
     `op.traceback` must not be kept: it points into the graph without owning it, and once the graph
     is freed it makes a later, unrelated trace fail. A function's `graph_debug_info` is quicker, but
@@ -235,7 +242,7 @@ def _unpack(packed: bytes) -> dict[int, Stack]:
 
 
 def for_new_ops(stacks: Sequence[Stack]) -> dict[int, Any]:
-    """By op number, in a form that a new op can own."""
+    """Return the stacks by op number, in a form that a new op can own."""
     from tensorflow.core.framework import graph_debug_info_pb2
     from tensorflow.python.util import _tf_stack
 
@@ -255,37 +262,41 @@ def for_new_ops(stacks: Sequence[Stack]) -> dict[int, Any]:
 
 
 def starts_function(frame: Frame) -> bool:
-    """Frames inside this one ran while a function or a body was being built."""
+    """True if the frames inside this one ran while a function or a body was being built."""
     return frame.function == "func_graph_from_py_func"
 
 
 def is_loop_body(graph: object) -> bool:
+    """True for the graph of a While's body."""
     return type(graph).__name__ == "WhileBodyFuncGraph"
 
 
 def differentiates(frame: Frame) -> bool:
-    """A tape and `tf.gradients` make all their ops inside these."""
+    """True for the frame inside which a tape or `tf.gradients` makes all its ops."""
     return frame.function in ("imperative_grad", "_GradientsHelper")
 
 
 def builds_dataset_function(frame: Frame) -> bool:
+    """True for a frame in which `tf.data` traces a function."""
     return frame.file.endswith("structured_function.py")
 
 
 def does_housekeeping(frame: Frame) -> bool:
-    """Saving and distributing trace small functions of TensorFlow's, which no user can avoid."""
+    """True for a frame of saving or distributing, whose small traces no user can avoid."""
     return bool(_HOUSEKEEPING.search(frame.file))
 
 
 def calls_function(frame: Frame) -> bool:
+    """True for a frame of `tf.function` itself."""
     return frame.file.endswith("polymorphic_function.py")
 
 
 def passes_a_call_on(frame: Frame) -> bool:
+    """True for a frame of TensorFlow's wrappers between a caller and its `tf.function`."""
     return bool(_PASSING_ON.search(frame.file))
 
 
 def autograph_frames(error: BaseException) -> list[tuple[str, int]]:
-    """Where an error was raised in converted code, innermost first."""
+    """Return the files and lines where an error was raised in converted code, innermost first."""
     frames = getattr(getattr(error, "ag_error_metadata", None), "translated_stack", ())
     return [(frame.filename, frame.lineno) for frame in frames]

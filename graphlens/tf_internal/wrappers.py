@@ -1,4 +1,4 @@
-"""Sees through the objects that TensorFlow and Keras put around the user's."""
+"""Reads Keras layers, and unwraps the objects that TensorFlow and Keras put around the user's."""
 
 from __future__ import annotations
 
@@ -12,18 +12,18 @@ _KERAS_BASES = {
 
 
 def dataset_function(closure: dict[str, Any]) -> Any:
-    """The user's function, if this is the closure of `tf.data`'s wrapper around one."""
+    """Return the user's function, if this is the closure of `tf.data`'s wrapper around one."""
     wrapper: Any = closure.get("self")
     return wrapper._func if type(wrapper).__name__ == "StructuredFunctionWrapper" else None
 
 
 def method_owner(target: Any) -> Any:
-    """A decorated method is bound to a weak stand-in for its instance."""
+    """Return the instance of a decorated method, which TensorFlow binds to a weak proxy."""
     return target.target if type(target).__name__ == "TfMethodTarget" else target
 
 
 def unwrapped(value: Any) -> Any:
-    """A `tf.Module` wraps the containers that are set on it, and Keras 3 wraps its variables."""
+    """Return the container inside a `tf.Module`'s wrapper, or the variable inside Keras 3's."""
     if type(value).__name__ == "Variable" and type(value).__module__.startswith("keras."):
         return value._value
     if type(value).__name__ == "ListWrapper":
@@ -32,11 +32,12 @@ def unwrapped(value: Any) -> Any:
 
 
 def is_keras_class(kind: type) -> bool:
+    """True for a class that Keras 3 or tf_keras defines."""
     return str(kind.__module__).startswith(("keras.", "tf_keras."))
 
 
 def keras_base(kind: type) -> str:
-    """Whether it is a "layer", an "optimizer" or a "setting" of either Keras; else ""."""
+    """Return "layer", "optimizer" or "setting" for such a class of either Keras; else ""."""
     for base in kind.__mro__:
         if base.__name__ in _KERAS_BASES and is_keras_class(base):
             return _KERAS_BASES[base.__name__]
@@ -44,7 +45,7 @@ def keras_base(kind: type) -> str:
 
 
 def keras_setting(layer: Any, name: str) -> Any:
-    """What a layer kept of an argument. A recurrent layer keeps most of its own in its cell."""
+    """Return a constructor argument of a layer. A recurrent layer keeps most in its cell."""
     own = vars(layer)
     if name in own or f"_{name}" in own:
         return own.get(name, own.get(f"_{name}"))
@@ -52,12 +53,13 @@ def keras_setting(layer: Any, name: str) -> Any:
 
 
 def keras_sublayers(layer: Any) -> list[Any]:
+    """Return the layers that are directly inside this one."""
     flatten = getattr(type(layer), "_flatten_layers", None)
     return list(flatten(layer, include_self=False, recursive=False)) if flatten else []
 
 
 def keras_operations(model: Any) -> list[Any]:
-    """Returns the steps of a Keras 3 Functional model that are not layers, in running order."""
+    """Return the steps of a Keras 3 Functional model that are not layers, in running order."""
     by_depth = vars(model).get("_nodes_by_depth", {})
     nodes = (node for depth in sorted(by_depth, reverse=True) for node in by_depth[depth])
     steps = (vars(node).get("operation") for node in nodes)
@@ -65,7 +67,7 @@ def keras_operations(model: Any) -> list[Any]:
 
 
 def keras_weights(layer: Any) -> list[tuple[str, Any]]:
-    """The path and the TensorFlow variable of each weight that is the layer's own."""
+    """Return the path and the TensorFlow variable of each weight that is the layer's own."""
     lists = ("_trainable_variables", "_non_trainable_variables")
     if keras_base(type(layer)) == "optimizer":
         lists = ("_variables", "_weights")
@@ -80,12 +82,12 @@ def keras_weights(layer: Any) -> list[tuple[str, Any]]:
 
 
 def keras_build_shapes(layer: Any) -> dict[str, Any]:
-    """The shapes that a Keras 3 layer was built with, by `<argument>_shape`."""
+    """Return the shapes that a Keras 3 layer was built with, by `<argument>_shape`."""
     return dict(getattr(layer, "_build_shapes_dict", None) or {})
 
 
 def keras_input_structure(model: Any) -> Any:
-    """The symbolic inputs of a Functional or Sequential model, nested as it takes them."""
+    """Return the symbolic inputs of a Functional or Sequential model, nested as it takes them."""
     model = getattr(model, "_functional", None) or model
     for name in ("_inputs_struct", "_nested_inputs"):
         if (inputs := getattr(model, name, None)) is not None:
@@ -94,6 +96,7 @@ def keras_input_structure(model: Any) -> Any:
 
 
 def keras_input_name(tensor: Any) -> str:
+    """Return the name of the input layer that made a symbolic tensor."""
     history = getattr(tensor, "_keras_history", None)
     return str(history[0].name if history else tensor.name)
 
@@ -107,5 +110,5 @@ def keras_compiles(model: Any) -> bool:
 
 
 def tf_keras_call_spec(layer: Any) -> Any:
-    """The `(args, kwargs)` specs of a tf_keras layer's first call, or None."""
+    """Return the `(args, kwargs)` specs of a tf_keras layer's first call, or None."""
     return layer._get_save_spec(dynamic_batch=True, inputs_only=False)

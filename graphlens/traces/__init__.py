@@ -1,1 +1,1 @@
-"""What is known of each trace and call site, as plain data, and the report file."""
+"""Defines the plain data about each trace and call site, and the report file."""

@@ -1,4 +1,4 @@
-"""A call's argument types as plain data, and how two calls differ."""
+"""Describes a call's argument types as plain data, and finds how two calls differ."""
 
 from __future__ import annotations
 
@@ -17,12 +17,12 @@ _BRACKETS = {"list": ("[", "]"), "tuple": ("(", ")"), "dict": ("{", "}")}
 
 
 class Key(NamedTuple):
-    """What reaches an argument, or a part of one."""
+    """Names one step to an argument or to a part of it: a parameter, an item or a field."""
 
     kind: Literal["parameter", "item", "field"]
     # As Python writes it.
     name: str
-    # Tells apart dict keys that read alike, such as two `variable.ref()`.
+    # Tells apart dict keys that print the same, such as two `variable.ref()`.
     identity: Hashable = None
 
     def __str__(self) -> str:
@@ -30,7 +30,7 @@ class Key(NamedTuple):
 
 
 class KeyPath(tuple[Key, ...]):
-    """The way to a part of an argument, such as `batch['x'][0]`."""
+    """Names a part of an argument, such as `batch['x'][0]`."""
 
     def __truediv__(self, key: Key) -> KeyPath:
         return KeyPath((*self, key))
@@ -43,6 +43,8 @@ _ROOT = KeyPath()
 
 
 class Argument(NamedTuple):
+    """Describes an argument's type as TensorFlow sees it, with its parts if it is nested."""
+
     kind: Literal["tensor", "value", "object", "list", "tuple", "dict", "record", "other"]
     # A value's text; else the class name, which is "" for a plain tensor.
     label: str = ""
@@ -71,20 +73,24 @@ class Argument(NamedTuple):
 
     @property
     def is_plain_tensor(self) -> bool:
+        """True for a dense tensor, and not for a variable or a ragged or sparse tensor."""
         return self.kind == "tensor" and not self.label
 
     @property
     def traits(self) -> tuple[tuple[str, Hashable], ...]:
+        """Return the other fields of a tensor's type, such as `ragged_rank`, as name and value."""
         return self.identity if self.tensor and isinstance(self.identity, tuple) else ()
 
     @property
     def is_text(self) -> bool:
+        """True for a Python string."""
         return (
             self.kind == "value" and isinstance(self.identity, tuple) and self.identity[0] == "str"
         )
 
     @property
     def is_number(self) -> bool:
+        """True for a Python number."""
         return self.kind == "value" and isinstance(self.identity, int | float)
 
 
@@ -94,6 +100,8 @@ DELETED = Argument("object", "deleted")
 
 
 class Difference(NamedTuple):
+    """Describes how one part of an argument changed between two calls."""
+
     cause: str
     path: KeyPath
     before: Argument | None
@@ -140,13 +148,13 @@ class Difference(NamedTuple):
 
 
 def signature(arguments: Arguments) -> str:
-    """For example `(x: float32[?, 3], training=False)`."""
+    """Format the arguments, as in `(x: float32[?, 3], training=False)`."""
     parts = (f"{name}{'=' if each.kind == 'value' else ': '}{each}" for name, each in arguments)
     return f"({_cut(', '.join(parts), _LONGEST)})"
 
 
 def differences(traced: Arguments, called: Arguments) -> list[Difference]:
-    """Why a call does not fit a trace. A size that the trace leaves open fits any."""
+    """Return why a call does not fit a trace. An unknown size in the trace fits any size."""
     before, after = dict(traced), dict(called)
     found: list[Difference] = []
     for name in before | after:
@@ -157,6 +165,7 @@ def differences(traced: Arguments, called: Arguments) -> list[Difference]:
 
 
 def leaves(arguments: Arguments, prefix: KeyPath = _ROOT) -> Iterator[tuple[KeyPath, Argument]]:
+    """Yield each part of the arguments that is not nested, with its path."""
     for key, argument in arguments:
         if argument.parts:
             yield from leaves(argument.parts, prefix / key)
@@ -165,11 +174,13 @@ def leaves(arguments: Arguments, prefix: KeyPath = _ROOT) -> Iterator[tuple[KeyP
 
 
 def argument_at(arguments: Arguments, path: Sequence[Key]) -> Argument | None:
+    """Return the part of the arguments at this path, or None."""
     found = dict(arguments).get(path[0])
     return argument_at(found.parts, path[1:]) if found and path[1:] else found
 
 
 def fits(shape: tuple[int | None, ...] | None, into: tuple[int | None, ...] | None) -> bool:
+    """True if a tensor with the first shape can be passed for the second. None means unknown."""
     if into is None or shape is None:
         return into is None
     if len(shape) != len(into) or (None not in into and shape != into):

@@ -1,4 +1,4 @@
-"""Why TensorFlow traced: how a call differs from the nearest earlier trace."""
+"""Finds why TensorFlow traced: how a call differs from the nearest earlier trace."""
 
 from __future__ import annotations
 
@@ -13,7 +13,10 @@ _T = TypeVar("_T")
 def nearest(
     called: Arguments, earlier: Iterable[tuple[Arguments, _T]], none_fits: bool
 ) -> tuple[list[Difference], _T] | None:
-    """If it is known that `none_fits`, the search ends at a trace that none can be nearer than."""
+    """Return the differences to the nearest earlier trace, and that trace.
+
+    If it is known that `none_fits`, the search stops as soon as no other trace can be nearer.
+    """
     best = None
     for traced, which in earlier:
         found = differences(traced, called)
@@ -25,7 +28,7 @@ def nearest(
 
 
 def _is_least(found: list[Difference], called: Arguments) -> bool:
-    """Whether no trace that these arguments do not fit could differ from them less."""
+    """True if no trace that refuses these arguments could differ from them less."""
     if len(found) != 1:
         return False
     if found[0].cause == "shape":
@@ -34,6 +37,9 @@ def _is_least(found: list[Difference], called: Arguments) -> bool:
 
 
 def _distance(found: list[Difference]) -> tuple[int, int]:
-    """Fewer differences are nearer, and then slighter ones. A change of structure hides many."""
+    """Return a sort key: fewer differences first, then smaller ones.
+
+    A change of structure counts twice, because it hides other differences.
+    """
     weight = sum(1 + (each.cause == "structure") for each in found)
     return weight, -DIFFERENCES.index(found[0].cause) if found else 0

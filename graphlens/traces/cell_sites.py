@@ -15,11 +15,11 @@ def sites_of_cell(sites: Sites, cell: int | None, assigned: Container[int]) -> S
     `assigned` has the ids of the values that the cell assigned to variables.
     """
 
-    def is_made_here(tally: CallSiteStats) -> bool:
+    def is_made_here(stats: CallSiteStats) -> bool:
         return any(
             (trace.ran.root and trace.ran.root.source.cell == cell)
             or id(trace.function.holder()) in assigned
-            for trace in tally.history[-1:]
+            for trace in stats.history[-1:]
         )
 
     every = [*sites.current.values(), *sites.retired]

@@ -123,7 +123,7 @@ def _is_users_raise(file: str, line: int) -> bool:
 
 
 def _frames(error: BaseException | None) -> Iterator[tuple[FrameType, int]]:
-    """TensorFlow and Keras raise a new error, and only the first one has the inner frames."""
+    """Yield the frames of an error and its causes, since TensorFlow and Keras raise new errors."""
     for _ in range(_MOST_CAUSES):
         if error is None:
             return

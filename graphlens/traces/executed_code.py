@@ -1,4 +1,4 @@
-"""The user's functions that ran during a trace, and what their names stood for."""
+"""Describes the user's functions that ran during a trace, and the values that they read."""
 
 from __future__ import annotations
 
@@ -11,12 +11,16 @@ from graphlens.traces.arguments import Argument
 
 
 class ObservedValue(NamedTuple):
+    """Holds the type and identity of a value that a function read."""
+
     type: Argument
     # Equal in two traces if it was the same value or object. None for what the trace made.
     identity: Hashable = None
 
 
 class ExecutedFunction(NamedTuple):
+    """Describes one function of the user's that ran during a trace."""
+
     # Its first line, which is that of its first decorator.
     source: Source
     name: str
@@ -28,15 +32,17 @@ class ExecutedFunction(NamedTuple):
 
 
 class ExecutedCode(NamedTuple):
+    """Lists the user's functions that ran during one trace."""
+
     # The function that was traced, if it is the user's and has source.
     root: ExecutedFunction | None = None
     all: tuple[ExecutedFunction, ...] = ()
-    # Those that it was passed, by parameter.
+    # The functions that it was passed, by parameter.
     passed: Mapping[str, ExecutedFunction] = MappingProxyType({})
 
 
 def as_argument(seen: ObservedValue) -> Argument | None:
-    """Its type if it were passed to a `tf.function`. None for a nest with objects in it."""
+    """Return the value's type as an argument of a `tf.function`. None if it contains objects."""
     return _passed(seen.type)
 
 

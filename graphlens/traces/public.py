@@ -1,4 +1,4 @@
-"""What `recording.sites` and `recording.findings` give. docs/reference.md describes them."""
+"""Defines the results of `recording.sites` and `recording.findings`. See docs/reference.md."""
 
 from __future__ import annotations
 
@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 
 @dataclass(frozen=True, slots=True)
 class Trace:
-    """One run of a function's Python to build a graph. `seconds` leaves out nested traces."""
+    """Describes one run of a function to build a graph. `seconds` leaves out nested traces."""
 
     signature: str
     seconds: float
@@ -20,7 +20,7 @@ class Trace:
 
 @dataclass(frozen=True, slots=True)
 class Site:
-    """One function, traced from one line of the user's code."""
+    """Describes the traces of one function from one line of the user's code."""
 
     function: str
     file: str
@@ -42,7 +42,7 @@ class Site:
 
 @dataclass(frozen=True, slots=True)
 class Place:
-    """Another line that matters to a finding."""
+    """Points to another line that matters to a finding."""
 
     file: str
     line: int
@@ -52,7 +52,7 @@ class Place:
 
 @dataclass(frozen=True, slots=True)
 class Finding:
-    """A problem at a line. In `fix`, lines of code are indented by four spaces."""
+    """Describes a problem at a line. In `fix`, lines of code are indented by four spaces."""
 
     kind: str
     file: str

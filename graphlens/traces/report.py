@@ -1,4 +1,4 @@
-"""The report file: writing, reading and merging. docs/reports.md describes the format."""
+"""Writes, reads and merges report files. docs/reports.md describes the format."""
 
 from __future__ import annotations
 
@@ -38,6 +38,8 @@ _WRITE_AGAIN = "Write it again with `graphlens run --report` or recording.save(.
 
 
 class Report(NamedTuple):
+    """Holds the content of a report file."""
+
     sites: list[SiteRecord]
     findings: list[FindingRecord]
     seconds: float | None
@@ -47,7 +49,7 @@ class Report(NamedTuple):
 
 
 def current_task() -> str | None:
-    """`worker-0`, from the `TF_CONFIG` of a cluster."""
+    """Return this worker's name from `TF_CONFIG`, such as `worker-0`, or None."""
     try:
         task = json.loads(os.environ["TF_CONFIG"])["task"]
         return re.sub(r"[^\w-]", "_", f"{task['type']}-{task.get('index', 0)}")
@@ -56,11 +58,15 @@ def current_task() -> str | None:
 
 
 def for_this_task(path: str | os.PathLike[str]) -> str:
+    """Replace `{task}` in a path with this worker's name."""
     return os.fspath(path).replace("{task}", current_task() or "local")
 
 
 def report_path(path: str | os.PathLike[str]) -> Path:
-    """Only a report is replaced, or a `.json` file that may be a damaged one."""
+    """Return the path to write. Refuse to replace a file that is not a report.
+
+    A damaged `.json` file may be an old report, so it can be replaced.
+    """
     target = writable(for_this_task(path))
     if target.is_file() and target.stat().st_size:
         try:
@@ -76,6 +82,7 @@ def report_path(path: str | os.PathLike[str]) -> Path:
 
 
 def write_report(report: Report, path: str | os.PathLike[str]) -> Path:
+    """Write the report as JSON in one atomic step, and return its path."""
     positions = {site.where.key: position for position, site in enumerate(report.sites)}
     content = report.content or {
         "format": FORMAT,
@@ -103,6 +110,7 @@ def _finding_json(finding: FindingRecord, positions: dict[SiteKey, int]) -> dict
 
 
 def read(path: str | os.PathLike[str]) -> Report:
+    """Read a report. Raise an `InputError` if it is damaged or has a newer format."""
     content = _parse(Path(os.path.expanduser(path)))
     if not isinstance(content, dict) or type(content.get("format")) not in (int, float):
         raise InputError(f"'{path}' is JSON, but not a graphlens report. {_WRITE_AGAIN}")
@@ -227,7 +235,7 @@ def _patch(record: Any) -> SavedPatch | None:
 
 
 def _paragraphs(fix: str) -> list[Paragraph]:
-    """Format 1 stores a fix as one text."""
+    """Split a fix into paragraphs. Format 1 stores it as one text."""
     found = []
     for is_code, lines in itertools.groupby(fix.split("\n"), lambda line: line.startswith("    ")):
         if is_code:
@@ -240,7 +248,7 @@ def _paragraphs(fix: str) -> list[Paragraph]:
 
 
 def merge(named: Sequence[tuple[str, Report]]) -> Report:
-    """Adds up the sites. A report with no task goes by the name that it is given here."""
+    """Add up the sites of several reports. One that has no task gets the name given here."""
     if len(named) == 1:
         return named[0][1]
     sites: dict[SiteKey, SiteRecord] = {}

@@ -1,4 +1,4 @@
-"""Decides what becomes of a notebook's call sites when another cell has run.
+"""Decides which of a notebook's call sites remain after a cell has run.
 
 A site stays until its cause is gone. TensorFlow keeps its traces when a cell runs again, so a run
 that traces little proves nothing: it may have used all the old graphs.
@@ -25,25 +25,28 @@ _MOST_WORDS_COMPARED = 2_000
 
 
 class Sites(NamedTuple):
+    """Holds the counts of the current call sites, and of those that were fixed or replaced."""
+
     current: Mapping[CallSite, CallSiteStats]
     # Those that were fixed or replaced, oldest first. Their graphs may still be in use.
     retired: Sequence[CallSiteStats] = ()
 
 
 class CellRun:
-    """One run of a cell, and the sites as they were before it."""
+    """Holds one run of a cell, and the sites as they were before it."""
 
     def __init__(self, before: Sites, number: int | None, earlier: int | None) -> None:
-        """`earlier` is the execution count of the same cell's last run, where that is known."""
+        """Start a run. `earlier` is the execution count of the cell's last run, if known."""
         self.before, self.number, self.earlier = before, number, earlier
         self.has_ended = self.has_failed = False
-        tallies = (*before.current.values(), *before.retired)
-        self._runs_before = {id(t.usage): t.usage.runs for each in tallies for t in each.history}
+        sites = (*before.current.values(), *before.retired)
+        self._runs_before = {id(t.usage): t.usage.runs for each in sites for t in each.history}
         self._copies: dict[int | None, bool] = {}
         self._has_collected = False
 
     @property
     def is_complete(self) -> bool:
+        """True if the cell ran to its end without an error."""
         return self.has_ended and not self.has_failed
 
     def sites(self, fresh: Mapping[CallSite, CallSiteStats]) -> Sites:
@@ -63,6 +66,7 @@ class CellRun:
         return self._copies[cell]
 
     def collect_garbage(self) -> None:
+        """Free unreachable functions, at most once, after the cell has ended."""
         if self.has_ended and not self._has_collected:
             self._has_collected = True
             gc.collect()
@@ -74,8 +78,8 @@ class _Update:
         self._current = dict(fresh)
         self._retired: list[CallSiteStats] = []
         self._by_name: dict[str, list[CallSiteStats]] = {}
-        for tally in fresh.values():
-            self._by_name.setdefault(name_of(tally), []).append(tally)
+        for stats in fresh.values():
+            self._by_name.setdefault(name_of(stats), []).append(stats)
         # The fresh sites that stand for an old one of the same cell, or at the same line.
         self._matched: set[CallSite] = set()
 
@@ -157,7 +161,10 @@ class _Update:
             self._current[site] = kept
 
     def _may_be_in_use(self, old: CallSiteStats) -> bool:
-        """For a site of whose graphs the cell ran none. A nested function's runs are not seen."""
+        """True if a site may still be used, although the cell was not seen to run its graphs.
+
+        The runs of a nested function are not seen.
+        """
         run = self._run
         if _is_gone(old):
             return False
@@ -169,7 +176,10 @@ class _Update:
         return not is_taken or all(each.function.has_a_name for each in old.history)
 
     def _has_other_arguments(self, old: CallSiteStats) -> bool:
-        """XLA's cache cannot be read, so only a changed call tells that its compiles are past."""
+        """True if the call's arguments were edited.
+
+        XLA's cache cannot be read, so only an edit shows that the call's compiles are out of date.
+        """
         arguments = old.site.source.text.partition("  #")[0].partition("(")[2].rstrip(")")
         text = "".join(cells.typed(self._run.number or 0).text.split())
         is_here = old.site.source.cell == self._run.earlier
@@ -264,7 +274,7 @@ class _Update:
             successor.earlier = max(successor.earlier or 0, old.traces)
 
     def _inherit(self, new: CallSiteStats, old: CallSiteStats) -> None:
-        """The explorers of the old site's cells follow the new one."""
+        """Make the explorers that showed the old site show the new one."""
         if self._current[new.site] is new:
             self._current[new.site] = new.copy()
         self._current[new.site].cells |= old.cells
@@ -282,9 +292,9 @@ class _Update:
                         self._current[new.site].earlier = old.traces
 
 
-def name_of(tally: CallSiteStats) -> str:
+def name_of(stats: CallSiteStats) -> str:
     """Return the function's name, without the underscore that a fix may put before it."""
-    return tally.site.function.strip("_")
+    return stats.site.function.strip("_")
 
 
 def _is_same_place(old: CallSite, new: CallSite) -> bool:
@@ -303,7 +313,7 @@ def _is_current(cell: int | None) -> bool:
 
 
 def _share_a_function(old: CallSiteStats, new: CallSiteStats) -> bool:
-    """A site that has only compiles has no function of its own."""
+    """True if both sites traced one function, or if the new site has only compiles."""
     return not new.traces or not old.functions.keys().isdisjoint(new.functions)
 
 

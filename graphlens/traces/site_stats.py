@@ -31,18 +31,23 @@ _NEW_FUNCTION = {
 
 
 def is_retrace(trace: TraceRecord) -> bool:
-    """Keras relaxes its steps' shapes itself, so those traces stop of their own accord."""
+    """True if the user could have avoided this trace.
+
+    Keras relaxes the shapes of its steps itself, so those traces stop without a fix.
+    """
     if trace.cause == "shape" and trace.origin == "keras":
         return False
     return trace.cause != "first" and trace.cause not in UNAVOIDABLE
 
 
 class CallSiteStats:
+    """Counts the traces and events at one call site, and keeps its first and latest traces."""
+
     def __init__(self, site: CallSite, earlier: int | None = None) -> None:
         self.site, self.earlier, self.note = site, earlier, ""
         # The cells that were running at its traces.
         self.runs: set[int | None] = set()
-        # Those, and the cells of the sites that it has taken the place of.
+        # Those cells, and the cells of the sites that this one replaced.
         self.cells: set[int | None] = set()
         # The function objects that traced here last, each with its avoidable traces.
         self.functions: dict[int, int] = {}
@@ -54,7 +59,7 @@ class CallSiteStats:
         self._reasons: dict[tuple[str, str], Reason] = {}
         self._first: list[TraceRecord] = []
         self._latest: collections.deque[TraceRecord] = collections.deque(maxlen=KEPT_AT_EACH_END)
-        # These start afresh when a cell is run again with other functions.
+        # These start again when a cell is run again with other functions.
         self._run: int | None = None
         self._by_code: dict[Hashable, int] = {}
         self._in_run: collections.Counter[str] = collections.Counter()
@@ -67,7 +72,7 @@ class CallSiteStats:
         self._events: dict[Hashable, None] = {}
 
     def add_event(self, event: Hashable, run: int | None) -> None:
-        """None stands for compiles that cannot be counted."""
+        """Count an event from outside a trace. None stands for compiles that cannot be counted."""
         self.runs.add(run)
         self.cells.add(run)
         if event is None:
@@ -82,7 +87,7 @@ class CallSiteStats:
                 del self._compiled[KEPT_AT_EACH_END]
 
     def add(self, trace: TraceRecord) -> TraceRecord:
-        """Returns the trace with its number and its final cause."""
+        """Count a trace, and return it with its number and its final cause."""
         if trace.run != self._run:
             if trace.function_id not in self.functions:
                 self._by_code, self._in_run = {}, collections.Counter()
@@ -116,10 +121,12 @@ class CallSiteStats:
 
     @property
     def history(self) -> list[TraceRecord]:
+        """Return the first and the latest traces, in order."""
         return [*self._first, *self._latest]
 
     @property
     def has_events(self) -> bool:
+        """True if the site has compiles or other events."""
         return bool(self._compiles or self._events or not self._are_compiles_known)
 
     def copy(self) -> CallSiteStats:
@@ -129,6 +136,7 @@ class CallSiteStats:
         return other
 
     def add_all(self, traces: Iterable[TraceRecord]) -> None:
+        """Count each of these traces."""
         for trace in traces:
             self.add(trace)
 
@@ -168,6 +176,7 @@ class CallSiteStats:
         self._reasons[key] = Reason(trace.cause, count, words or trace.differences[0], key[1])
 
     def record(self) -> SiteRecord:
+        """Return the counts so far as a `SiteRecord`."""
         causes = {cause: self._causes[cause] for cause in CAUSES if self._causes[cause]}
         reasons = sorted(self._reasons.values(), key=lambda reason: -reason.traces)
         counts = self.traces, self.failed, self._seconds, causes, reasons

@@ -1,4 +1,4 @@
-"""How one trace's graph is used: its runs, and the Python values that it holds."""
+"""Tracks how a trace's graph is used: its runs, and the Python values that it holds."""
 
 from __future__ import annotations
 
@@ -13,7 +13,7 @@ from graphlens.location import Source
 
 @dataclass(frozen=True)
 class CapturedObject:
-    """A tensor, a variable or an array, which is told from others by a serial number."""
+    """Identifies a tensor, a variable or an array by a serial number."""
 
     serial: Hashable
     noun: str = field(compare=False)
@@ -24,7 +24,7 @@ class CapturedObject:
 
 @dataclass(frozen=True)
 class Text:
-    """A string, which is compared by its hash and shown only if it is a literal."""
+    """Stands for a string, which is compared by its hash and shown only if it is a literal."""
 
     hash: int
     shown: str = field(compare=False)
@@ -40,10 +40,12 @@ Plain = bool | int | float | Text | CapturedObject
 _ALWAYS_CHECKED = 32
 _SHARE_OF_TIME = 0.001
 
-_moments = itertools.count()
+_use_order = itertools.count()
 
 
 class PlainRead(NamedTuple):
+    """Describes a Python value that a trace read, and that its graph now holds."""
+
     # The expression as it is written, such as `self.rate`.
     text: str
     value: Plain
@@ -55,52 +57,62 @@ class PlainRead(NamedTuple):
 
 
 class CurrentValue(NamedTuple):
-    """What a name stands for now."""
+    """Holds the value that an expression has now."""
 
     value: Plain
 
 
 class Usage:
+    """Counts the runs of one graph, and notes the Python values that changed after its trace."""
+
     def __init__(
         self, held: Sequence[tuple[PlainRead, Callable[[], CurrentValue | None]]] = ()
     ) -> None:
-        """Each read comes with a way to read it again, which holds none of the user's objects."""
+        """Take each read with a function that repeats it and holds none of the user's objects."""
         self._held = held
         self.runs = 0
         # Orders a function's graphs by their last use.
-        self.last_used = next(_moments)
+        self.last_used = next(_use_order)
         # The values that had changed when the graph ran.
         self.stale: dict[PlainRead, CurrentValue] = {}
         self.is_alive: Callable[[], object] = lambda: True
-        # The cell in which it last outlived a collection; None outside a notebook.
+        # The cell in which it last survived a garbage collection; None outside a notebook.
         self.seen_alive_in: int | None = -1
-        # The run at which `look` is next wanted, and the run and time of the last.
-        self.next_look = 1
-        self._looked = 0, 0.0
+        # The run at which `check` is next due, and the run and time of the last check.
+        self.next_check = 1
+        self._last_check = 0, 0.0
 
     @property
     def reads(self) -> list[PlainRead]:
+        """Return the Python values that the trace read."""
         return [read for read, _ in self._held]
 
     @property
     def is_last_run_checked(self) -> bool:
-        return self._looked[0] == self.runs or not self._held
+        """True if the values were checked at the graph's latest run, or if there are none."""
+        return self._last_check[0] == self.runs or not self._held
 
-    def look(self) -> bool:
-        """At a run. Whether there may be news, as at the second, for Python that ran once."""
+    def check(self) -> bool:
+        """Check the values at a run. Return True if there may be a new finding.
+
+        That is always so at the second run, which is the first to skip the function's Python.
+        """
         if not self._held:
-            self.next_look = 2 * self.runs
+            self.next_check = 2 * self.runs
             return self.runs == 2
-        known, started, (runs, last) = len(self.stale), time.perf_counter(), self._looked
+        known, started, (runs, last) = len(self.stale), time.perf_counter(), self._last_check
         self.stale.update(self.changed())
-        self.last_used, ended = next(_moments), time.perf_counter()
+        self.last_used, ended = next(_use_order), time.perf_counter()
         per_run = (started - last) / max(self.runs - runs, 1)
         skipped = int((ended - started) / _SHARE_OF_TIME / max(per_run, 1e-6)) + 1
-        self.next_look = self.runs + (1 if self.runs < _ALWAYS_CHECKED else min(skipped, self.runs))
-        self._looked = self.runs, ended
+        self.next_check = self.runs + (
+            1 if self.runs < _ALWAYS_CHECKED else min(skipped, self.runs)
+        )
+        self._last_check = self.runs, ended
         return len(self.stale) > known or self.runs == 2
 
     def changed(self) -> Iterator[tuple[PlainRead, CurrentValue]]:
+        """Yield each read whose value is different now, with the new value."""
         for read, again in self._held:
             now = again()
             is_nan = now and now.value != now.value and read.value != read.value

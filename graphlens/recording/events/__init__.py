@@ -1,1 +1,1 @@
-"""What is heard beside the traces: runs, compiles, refusals, cut gradients and the like."""
+"""Records what happens besides traces: runs of graphs, XLA compiles and new functions."""

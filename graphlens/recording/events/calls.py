@@ -1,4 +1,4 @@
-"""Hears each run of a graph, and the compiles that it sets off."""
+"""Counts each run of a graph, and the XLA compiles that it causes."""
 
 from __future__ import annotations
 
@@ -33,12 +33,14 @@ _QUICKEST_COMPILE = 0.002
 _MOST_CONSTANT_ELEMENTS = 16
 _run_numbers = itertools.count(1)
 
-# A function's usage, whether XLA compiles any of it, and the reference that tells of its end.
+# A function's usage, whether XLA compiles any of it, and a weak reference that reports its end.
 _Watched = tuple[Usage | None, bool, object]
 Active = Callable[[], Sequence[TraceStore]]
 
 
 class CallHooks:
+    """Holds the listeners for calls of graphs and for dataset iterators."""
+
     def __init__(self, active: Active, is_ours: Callable[[], bool]) -> None:
         self._active, self._is_ours = active, is_ours
         self._watched: dict[int, _Watched] = {}
@@ -57,8 +59,8 @@ class CallHooks:
             usage, is_compiled, _ = watched.get(id(concrete)) or self._watch(concrete)
             if usage is not None:
                 usage.runs += 1
-                if usage.runs >= usage.next_look:
-                    self._look(usage)
+                if usage.runs >= usage.next_check:
+                    self._check_values(usage)
             try:
                 if is_compiled:
                     return self._call_compiled(hook.inner, concrete, tensor_inputs, captured_inputs)
@@ -101,14 +103,14 @@ class CallHooks:
             )
         return entry
 
-    def _look(self, usage: Usage) -> None:
+    def _check_values(self, usage: Usage) -> None:
         with optional("The check for stale values"):
-            if usage.look():
+            if usage.check():
                 for store in self._active():
                     store.tell_listeners()
 
     def _ask_for_dumps(self, concrete: Any) -> contextlib.ExitStack | None:
-        """If XLA has not read its flags yet, nothing has been compiled, so this is a first call."""
+        """Ask for dumps in a function's first call. XLA reads its flags at its first compile."""
         if not tf.executing_eagerly() or concrete in self._called:
             return None
         self._called.add(concrete)
@@ -149,6 +151,7 @@ class CallHooks:
         return self._keras_runs.setdefault(run, next(_run_numbers)) if batch else None
 
     def note_iterator(self, iterator: Any, graphs: list[Any]) -> None:
+        """Remember the functions of a new iterator's dataset, and count one run of each."""
         usages = [usage for graph in graphs if (usage := function_registry.usage(graph))]
         if usages:
             self._by_iterator[iterator] = usages
@@ -157,14 +160,15 @@ class CallHooks:
     def _run_all(self, usages: Sequence[Usage]) -> None:
         for usage in usages:
             usage.runs += 1
-            if usage.runs >= usage.next_look:
-                self._look(usage)
+            if usage.runs >= usage.next_check:
+                self._check_values(usage)
 
     def note_element(self, iterator: Any) -> None:
         """Count one run of each function in the iterator's dataset."""
         self._run_all(self._by_iterator.get(iterator, ()))
 
     def note(self, name: str, events: Sequence[Hashable]) -> None:
+        """Add events to each active recording, at the user's current line."""
         if events and not self._is_ours():
             site = call_sites.of_a_call(name)
             for store, event in ((j, each) for j in self._active() for each in events):

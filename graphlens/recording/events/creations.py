@@ -1,4 +1,4 @@
-"""Notes which of the user's lines had a library make each `tf.function`."""
+"""Notes which of the user's lines caused a library to create each `tf.function`."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _creations: MutableMapping[Any, Creation] = weakref.WeakKeyDictionary()
 
 
 def note(function: Any) -> None:
+    """Remember the user's current line, if a library other than Keras creates this function."""
     with optional("The line that made a function"):
         inside: list[FrameType] = []
         frame: FrameType | None = sys._getframe(1)  # noqa: SLF001
@@ -39,4 +40,5 @@ def note(function: Any) -> None:
 
 
 def of(owner: Any) -> list[Creation]:
+    """Return a list with the creation of this function, or an empty list if none was noted."""
     return [_creations[owner]] if owner is not None and owner in _creations else []

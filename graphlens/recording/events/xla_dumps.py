@@ -27,7 +27,7 @@ _SHAPE = re.compile(r"\w+\[([\d,<=]*)\]")
 
 
 class CompiledModule(NamedTuple):
-    """One compile. Its name is that of the traced function, with the trace's own number."""
+    """Describes one compile. Its name is the traced function's, with the trace's number."""
 
     name: str
     input_shapes: tuple[tuple[int, ...], ...]
@@ -45,7 +45,7 @@ class _Dumps:
 
     @contextlib.contextmanager
     def asked_for(self) -> Iterator[None]:
-        """The flags are set for this block only, so that child processes do not get them."""
+        """Set XLA's dump flags for this block only, so that child processes do not get them."""
         theirs = os.environ.get("XLA_FLAGS")
         if "xla_dump" in (theirs or "") or os.path.isfile(theirs or ""):
             yield
@@ -85,7 +85,7 @@ class _Dumps:
         return []
 
     def _sweep(self) -> None:
-        """For the compiles that no recording takes."""
+        """Keep deleting the dumps that no recording takes."""
         while True:
             time.sleep(_SECONDS_BETWEEN_SWEEPS)
             with self._lock:

@@ -1,1 +1,1 @@
-"""Which of the user's code ran during a trace, what it read, and what it did outside the graph."""
+"""Finds which of the user's code ran during a trace, what it read, and its side effects."""

@@ -1,6 +1,7 @@
-"""The calls of the user's functions during a trace, with their live names. Kept only briefly.
+"""Finds the calls of the user's functions during a trace, with the live values of their names.
 
-They are those whose frames made ops, and those that these call by name, which may make none.
+These are the calls whose frames made ops, and the functions that those call by name, which may make
+no op. They hold the user's objects, so they are dropped once the trace is described.
 """
 
 from __future__ import annotations
@@ -25,29 +26,37 @@ from graphlens.tf_internal.functions import TraceRequest
 PLAIN = (bool, int, float, str)
 
 # The search runs while the user waits for a trace.
-_MOST_ACTIVATIONS = 200
+_MOST_CALLS = 200
 _BUILTINS = vars(builtins)
 _SETTING_UP = ("__init__", "build", "compute_output_shape", "add_weight")
 
 
 class ResolvedChain(NamedTuple):
-    """A chain, followed as far as it goes without running code or entering a tensor or library."""
+    """Holds the values along a chain such as `self.cell.rate`.
+
+    The chain is followed only as far as is possible without running code, and stops at a tensor or
+    a library.
+    """
 
     read: Read
-    # What its root and each step that was taken stand for.
+    # The value of its root, and of each step that was followed.
     values: tuple[Any, ...]
 
     @property
     def value(self) -> Any:
+        """Return the last value that was reached."""
         return self.values[-1]
 
     @property
     def text(self) -> str:
+        """Return the source text of the part that was followed."""
         return self.read.chain.text(len(self.values) - 1)
 
 
 @dataclass(eq=False)
 class CallFrame:
+    """Holds one call of a function of the user's, with its live variables."""
+
     file: str
     node: syntax.Definition
     is_converted: bool
@@ -63,12 +72,14 @@ class CallFrame:
     called: Container[ast.AST] = ()
 
     def named(self, name: str) -> Any:
+        """Return the value of a name in this call, or UNKNOWN."""
         source = reads_of(self.node)
         if name in self.locals or name in source.own or name in source.parameters:
             return self.locals.get(name, UNKNOWN)
         return self.globals.get(name, _BUILTINS.get(name, UNKNOWN))
 
     def follow(self, chain: Chain, into_libraries: bool = False) -> tuple[Any, ...]:
+        """Return the value of the chain's root and of each step that can be followed."""
         values = [self.named(chain.root)]
         for step in chain.steps:
             if values[-1] is UNKNOWN or (_is_end(values[-1]) and not into_libraries):
@@ -78,12 +89,12 @@ class CallFrame:
 
     @functools.cached_property
     def found(self) -> list[ResolvedChain]:
-        """Less the reads in branches that were not taken."""
+        """Return what the function reads, without the branches that were not taken."""
         reads = (read for read in reads_of(self.node).reads if self.ran(read.guards) is not False)
         return [ResolvedChain(read, self.follow(read.chain)) for read in reads]
 
     def passed(self, call: ast.Call, callee: FunctionType, is_bound: bool) -> dict[str, Any]:
-        """The arguments of a call that left no frame, as far as they are names or literals."""
+        """Return the arguments of a call that left no frame, where they are names or literals."""
         names = callee.__code__.co_varnames[is_bound : callee.__code__.co_argcount]
         defaults = dict(zip(names[::-1], (callee.__defaults__ or ())[::-1], strict=False))
         given = dict(zip(names, call.args, strict=False)) | {k.arg: k.value for k in call.keywords}
@@ -92,12 +103,12 @@ class CallFrame:
         return defaults | {str(name): self._whole(node) for name, node in given.items()}
 
     def ran(self, guards: tuple[Condition, ...]) -> bool | None:
-        """None where the evidence does not tell."""
+        """True if the code under these conditions ran, False if it did not, and None if unknown."""
         verdicts = [self._passed(guard) for guard in guards]
         return False if False in verdicts else None if None in verdicts else True
 
     def is_idle(self, guards: tuple[Condition, ...]) -> bool:
-        """Whether it is in a function that was only handed on, as to `tf.numpy_function`."""
+        """True for code in a function that was only passed on, as to `tf.numpy_function`."""
         return any(
             isinstance(each.test, syntax.Definition) and not self._passed(each) for each in guards
         )
@@ -152,6 +163,8 @@ def _is_under_set_up(frame: Any) -> bool:
 
 
 class CallFrames:
+    """Holds all the calls of the user's functions during one trace."""
+
     def __init__(self, target: UnwrappedCallable, request: TraceRequest, frames: Frames) -> None:
         self._lines, self.in_loops = frames.lines, frames.in_loops
         self._nodes: set[ast.AST] = set()
@@ -164,7 +177,7 @@ class CallFrames:
         if self.root:
             # A parameter that the body assigns again stands for what was passed.
             self.root.locals.update(request.arguments)
-            # With no op of its own it has left no frame to tell by.
+            # With no op of its own it has left no frame that shows whether it was converted.
             converts = (
                 request.uses_autograph
                 or python_objects.unwrap(request.python_function).function is not target.function
@@ -193,6 +206,7 @@ class CallFrames:
         caller: CallFrame | None = None,
         call: ResolvedChain | None = None,
     ) -> CallFrame | None:
+        """Return the call of this function, added if it is new. None if it is not the user's."""
         function = target.function
         if function is None or not user_code.is_users(file := function.__code__.co_filename):
             return None
@@ -246,7 +260,7 @@ class CallFrames:
         self, file: str, node: syntax.Definition, owner: Any, names: dict[str, Any]
     ) -> CallFrame | None:
         key = node, id(owner)
-        if key not in self._all and len(self._all) < _MOST_ACTIVATIONS:
+        if key not in self._all and len(self._all) < _MOST_CALLS:
             self._all[key] = CallFrame(file, node, False, names, self._lines, called=self._nodes)
             self._all[key].sets_up = syntax.name_of(node) in _SETTING_UP
             self._nodes.add(node)

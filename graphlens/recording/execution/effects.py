@@ -1,4 +1,4 @@
-"""Finds the draws, clocks, counters and the like in the code that ran during a trace.
+"""Finds random calls, clocks, counters and other side effects in the code that a trace ran.
 
 Names are followed to the live objects, so an alias makes no difference.
 """
@@ -26,8 +26,8 @@ from graphlens.tf_internal.wrappers import unwrapped
 from graphlens.traces.events import SideEffect
 
 _GENERATORS = {"numpy": (np.random.RandomState, np.random.Generator), "random": (random.Random,)}
-_NOT_DRAWS = ("seed", "get_state", "set_state", "getstate", "setstate", "spawn")
-_FRESH = (os.urandom, uuid.uuid4, uuid.uuid1)
+_NOT_RANDOM = ("seed", "get_state", "set_state", "getstate", "setstate", "spawn")
+_ALWAYS_RANDOM = (os.urandom, uuid.uuid4, uuid.uuid1)
 _SEEDABLE = (np.random.default_rng, np.random.RandomState, random.Random)
 _CLOCKS = tuple(
     getattr(time, name + end)
@@ -38,31 +38,32 @@ _DATES = ("now", "utcnow", "today")
 _CONTAINERS = (list, collections.deque, set)
 
 
-def effects_in(activations: CallFrames) -> list[SideEffect]:
-    finder = _Finder(activations)
+def effects_in(call_frames: CallFrames) -> list[SideEffect]:
+    """Return the side effects in these calls, except in code that sets up a layer or object."""
+    finder = _Finder(call_frames)
     found = (
         each
-        for activation in activations
-        if not activation.sets_up
-        for each in finder.within(activation)
+        for call_frame in call_frames
+        if not call_frame.sets_up
+        for each in finder.within(call_frame)
     )
     return list(dict.fromkeys(found))
 
 
 class _Finder:
-    def __init__(self, activations: CallFrames) -> None:
-        self._in_loops = activations.in_loops
-        # What the trace made for itself, by id, and what its code sets afresh or empties.
+    def __init__(self, call_frames: CallFrames) -> None:
+        self._in_loops = call_frames.in_loops
+        # What the trace made for itself, by id, and what its code sets again or empties.
         self._made = {
             id(each.locals[name])
-            for each in activations
+            for each in call_frames
             for name in side_effects.made_in(each.node)
             if name in each.locals
         }
-        self._reset = {name for each in activations for name in side_effects.reset_in(each.node)}
+        self._reset = {name for each in call_frames for name in side_effects.reset_in(each.node)}
 
-        chains = ((a, f) for a in activations for f in a.found)
-        root = activations.root
+        chains = ((a, f) for a in call_frames for f in a.found)
+        root = call_frames.root
         # What was there before: what is reached from a global, and the objects that were passed.
         self._outer = {
             id(v) for a, f in chains if f.read.chain.root not in a.locals for v in f.values
@@ -72,71 +73,71 @@ class _Finder:
             id(each) for each in passed if not issubclass(type(each), dict | list | tuple)
         }
 
-    def within(self, activation: CallFrame) -> Iterator[SideEffect]:
-        for node, guards in side_effects.candidates(activation.node):
-            if not activation.ran(guards):
+    def within(self, call_frame: CallFrame) -> Iterator[SideEffect]:
+        for node, guards in side_effects.candidates(call_frame.node):
+            if not call_frame.ran(guards):
                 continue
             found = (
-                self._call(activation, node)
+                self._call(call_frame, node)
                 if isinstance(node, ast.Call)
-                else self._counter(activation, node)
+                else self._counter(call_frame, node)
             )
             if found:
                 kind, text, detail, dtype = found
-                loops = syntax.parse(activation.file).loops_around(node.lineno)
+                loops = syntax.parse(call_frame.file).loops_around(node.lineno)
                 repeats = any(
-                    f == activation.file and syntax.spans(e, n)
+                    f == call_frame.file and syntax.spans(e, n)
                     for f, n in self._in_loops
                     for e in loops
                 )
                 yield SideEffect(
                     kind,
-                    locating.locate(activation.file, node.lineno),
+                    locating.locate(call_frame.file, node.lineno),
                     text,
                     detail,
                     repeats,
                     dtype,
                 )
 
-    def _call(self, activation: CallFrame, call: ast.Call) -> tuple[Any, str, str, str] | None:
+    def _call(self, call_frame: CallFrame, call: ast.Call) -> tuple[Any, str, str, str] | None:
         chain = chain_of(call.func)
-        values = activation.follow(chain, into_libraries=True) if chain else ()
+        values = call_frame.follow(chain, into_libraries=True) if chain else ()
         if chain is None or len(values) <= len(chain.steps) - 1:
             return None
         callee = values[-1] if len(values) > len(chain.steps) else UNKNOWN
         holder = values[len(chain.steps) - 1] if chain.steps else None
         name = str(chain.steps[-1].key) if chain.steps else chain.root
-        if drawn := self._draw(activation, call, callee, holder, name):
+        if random_name := self._random_call(call_frame, call, callee, holder, name):
             return (
                 None
-                if side_effects.starts_a_weight(activation.node, call)
-                else ("draw", chain.text(), drawn, "")
+                if side_effects.starts_a_weight(call_frame.node, call)
+                else ("draw", chain.text(), random_name, "")
             )
         if any(callee is each for each in _CLOCKS):
             return "clock", chain.text(), callee.__name__, ""
         if name in _DATES and any(holder is each for each in (datetime.datetime, datetime.date)):
             return "clock", chain.text(), name, ""
         if callee is next and call.args and (given := chain_of(call.args[0])):
-            value = activation.follow(given)[-1]
+            value = call_frame.follow(given)[-1]
             is_python = (
                 not type(value).__module__.startswith("tensorflow")
                 or "Numpy" in type(value).__name__
             )
-            if value is not UNKNOWN and is_python and self._is_outer(activation, given):
+            if value is not UNKNOWN and is_python and self._is_outer(call_frame, given):
                 return "next", given.text(), "", ""
         if name in side_effects.APPENDS and issubclass(type(unwrapped(holder)), _CONTAINERS):
             container = Chain(chain.root, chain.steps[:-1])
             return (
                 ("append", container.text(), "", "")
-                if self._is_outer(activation, container)
+                if self._is_outer(call_frame, container)
                 else None
             )
         return None
 
-    def _draw(
-        self, activation: CallFrame, call: ast.Call, callee: Any, holder: Any, name: str
+    def _random_call(
+        self, call_frame: CallFrame, call: ast.Call, callee: Any, holder: Any, name: str
     ) -> str:
-        if any(callee is each for each in _FRESH) or (
+        if any(callee is each for each in _ALWAYS_RANDOM) or (
             name == "rvs" and type(holder).__module__.startswith("scipy")
         ):
             return name
@@ -149,15 +150,15 @@ class _Finder:
         )
         name = callee.__name__ if is_bound else name
         # One that the function makes or seeds itself gives the same numbers in eager calls too.
-        is_fixed = id(generator) in self._made or side_effects.seeds(activation.node)
-        return f"{library}.{name}" if library and name not in _NOT_DRAWS and not is_fixed else ""
+        is_fixed = id(generator) in self._made or side_effects.seeds(call_frame.node)
+        return f"{library}.{name}" if library and name not in _NOT_RANDOM and not is_fixed else ""
 
     def _counter(
-        self, activation: CallFrame, statement: ast.stmt
+        self, call_frame: CallFrame, statement: ast.stmt
     ) -> tuple[Any, str, str, str] | None:
         chain = side_effects.counter_of(statement)
-        values = activation.follow(chain) if chain else ()
-        if chain is None or not self._is_outer(activation, chain) or values[-1] is UNKNOWN:
+        values = call_frame.follow(chain) if chain else ()
+        if chain is None or not self._is_outer(call_frame, chain) or values[-1] is UNKNOWN:
             return None
         value, tensor = values[-1], trace_types.of_tensor(values[-1])
         if issubclass(type(unwrapped(value)), _CONTAINERS):
@@ -165,7 +166,7 @@ class _Finder:
         if (
             not chain.steps
             and chain.root
-            in (*reads_of(activation.node).own, *reads_of(activation.node).parameters)
+            in (*reads_of(call_frame.node).own, *reads_of(call_frame.node).parameters)
             and not issubclass(type(value), dict)
         ):
             return None
@@ -182,14 +183,14 @@ class _Finder:
         )
         return "counter", chain.text(), type(values[-2]).__name__ if len(values) > 1 else "", dtype
 
-    def _is_outer(self, activation: CallFrame, chain: Chain) -> bool:
-        """Whether it was there before the trace, and outlives it as it is."""
-        values = activation.follow(chain)
+    def _is_outer(self, call_frame: CallFrame, chain: Chain) -> bool:
+        """True if the object existed before the trace, and the trace does not reset it."""
+        values = call_frame.follow(chain)
         last = str(chain.steps[-1].key) if chain.steps else chain.root
         holders = [each for each in values if type(each) not in (int, float)]
         if last in self._reset or any(id(each) in self._made for each in holders):
             return False
-        source = reads_of(activation.node)
+        source = reads_of(call_frame.node)
         if chain.root in source.parameters or chain.root in source.own:
             # A bare list may be a library's or a copy; an attribute belongs to its object.
             is_attribute = bool(chain.steps) and not issubclass(
@@ -198,5 +199,5 @@ class _Finder:
             is_shared = id(values[0]) in self._outer and type(values[0]) not in (int, float)
             return is_attribute or is_shared
         return not side_effects.is_local_of_the_trace(
-            activation.file, activation.node, chain.root, activation.called
+            call_frame.file, call_frame.node, chain.root, call_frame.called
         )

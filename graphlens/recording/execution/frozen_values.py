@@ -1,4 +1,4 @@
-"""The Python numbers and strings that a trace read, each with a way to read it again later."""
+"""Finds the Python values that a trace read, each with a function that reads it again later."""
 
 from __future__ import annotations
 
@@ -26,8 +26,8 @@ _MOST_READS = 200
 
 
 @dataclasses.dataclass(frozen=True, slots=True)
-class _Way:
-    """To a value from something that is held weakly."""
+class _ValuePath:
+    """Reads a value again, along a path from an object that is held weakly."""
 
     start: weakref.ref[Any]
     # Where the start is a function: the part of it that has the first step.
@@ -68,50 +68,53 @@ def _globals(function: Any) -> Mapping[str, Any]:
 
 
 def frozen_values_of(
-    activations: CallFrames,
+    call_frames: CallFrames,
 ) -> list[tuple[PlainRead, Callable[[], CurrentValue | None]]]:
-    own = [each for each in activations if not each.sets_up]
+    """Return each value that the graph now holds as a constant, and how to read it again."""
+    own = [each for each in call_frames if not each.sets_up]
     # What the code sets itself, such as a count of its runs, is meant to change.
-    stored = {name for each in activations for name in reads_of(each.node).stored}
-    ways: dict[int, _Way] = {}
+    stored = {name for each in call_frames for name in reads_of(each.node).stored}
+    paths: dict[int, _ValuePath] = {}
     held: dict[tuple[Any, ...], tuple[PlainRead, Callable[[], CurrentValue | None]]] = {}
     locate = functools.cache(locating.locate)
-    for activation, found in ((a, f) for a in own for f in a.found if not a.is_idle(f.read.guards)):
+    for call_frame, found in ((a, f) for a in own for f in a.found if not a.is_idle(f.read.guards)):
         chain = found.read.chain
-        way = next(_ways(activation, found, ways), None)
-        if way is None or stored & {chain.root, *(str(step.key) for step in chain.steps)}:
+        path = next(_paths(call_frame, found, paths), None)
+        if path is None or stored & {chain.root, *(str(step.key) for step in chain.steps)}:
             continue
         value = _plain(found.value)
         if value is None:
-            ways.setdefault(id(found.value), way)
+            paths.setdefault(id(found.value), path)
         elif len(held) < _MOST_READS:
             holder = found.values[-2] if len(found.values) > 1 else None
-            key = id(activation.globals if holder is None else holder), way.steps[-1]
-            place = locate(activation.file, found.read.line)
+            key = id(call_frame.globals if holder is None else holder), path.steps[-1]
+            place = locate(call_frame.file, found.read.line)
             read = PlainRead(found.text, value, place, _class_of(holder), _is_fixed(holder))
-            held.setdefault(key, (read, way))
+            held.setdefault(key, (read, path))
     return list(held.values())
 
 
-def _ways(activation: CallFrame, found: ResolvedChain, known: Mapping[int, _Way]) -> Iterator[_Way]:
-    root, source = found.read.chain.root, reads_of(activation.node)
+def _paths(
+    call_frame: CallFrame, found: ResolvedChain, known: Mapping[int, _ValuePath]
+) -> Iterator[_ValuePath]:
+    root, source = found.read.chain.root, reads_of(call_frame.node)
     steps = found.read.chain.steps[: len(found.values) - 1]
     named = (Access(root, False), *steps)
-    function, first = activation.function, found.values[0]
+    function, first = call_frame.function, found.values[0]
     is_local = root in source.own or root in source.parameters
-    if not is_local and root in activation.locals:
+    if not is_local and root in call_frame.locals:
         if function:
-            yield _Way(weakref.ref(function), python_objects.closure, named)
-    elif not is_local and root in activation.globals:
-        module = sys.modules.get(activation.globals.get("__name__", ""))
-        if type(module) is ModuleType and vars(module) is activation.globals:
-            yield _Way(weakref.ref(module), vars, named)
+            yield _ValuePath(weakref.ref(function), python_objects.closure, named)
+    elif not is_local and root in call_frame.globals:
+        module = sys.modules.get(call_frame.globals.get("__name__", ""))
+        if type(module) is ModuleType and vars(module) is call_frame.globals:
+            yield _ValuePath(weakref.ref(module), vars, named)
         elif function:
-            yield _Way(weakref.ref(function), _globals, named)
+            yield _ValuePath(weakref.ref(function), _globals, named)
     if steps and type(first).__weakrefoffset__ and not issubclass(type(first), dict | list):
-        yield _Way(weakref.ref(first), None, steps)
-    elif steps and (way := known.get(id(first))):
-        yield dataclasses.replace(way, steps=(*way.steps, *steps))
+        yield _ValuePath(weakref.ref(first), None, steps)
+    elif steps and (path := known.get(id(first))):
+        yield dataclasses.replace(path, steps=(*path.steps, *steps))
 
 
 def _class_of(holder: Any) -> str:

@@ -1,4 +1,4 @@
-"""Describes an activation as plain data, which holds none of the user's objects."""
+"""Describes a function call as plain data, which holds none of the user's objects."""
 
 from __future__ import annotations
 
@@ -29,22 +29,23 @@ _serials: dict[int, tuple[weakref.ref[Any], int]] = {}
 _next_serial = itertools.count(1)
 
 
-def describe_call_frame(activation: CallFrame) -> ExecutedFunction:
-    source = reads_of(activation.node)
+def describe_call_frame(call_frame: CallFrame) -> ExecutedFunction:
+    """Return the function's place, and the type and identity of each value that it read."""
+    source = reads_of(call_frame.node)
     values: dict[str, ObservedValue] = {}
-    for found in activation.found:
+    for found in call_frame.found:
         root = found.read.chain.root
         for text, value in ((root, found.values[0]), (found.text, found.value)):
             is_new = text not in values and len(values) < _MOST_VALUES
             if is_new and value is not UNKNOWN and not issubclass(type(value), ModuleType):
-                seen = _seen(value, 2)
+                seen = _observe(value, 2)
                 values[text] = ObservedValue(seen.type) if root in source.own else seen
-    place = locating.locate(activation.file, syntax.first_line(activation.node))
-    name = syntax.name_of(activation.node)
-    return ExecutedFunction(place, name, source.parameters, activation.is_converted, values)
+    place = locating.locate(call_frame.file, syntax.first_line(call_frame.node))
+    name = syntax.name_of(call_frame.node)
+    return ExecutedFunction(place, name, source.parameters, call_frame.is_converted, values)
 
 
-def _seen(wrapped: Any, depth: int) -> ObservedValue:
+def _observe(wrapped: Any, depth: int) -> ObservedValue:
     value = unwrapped(wrapped)
     kind = type(value)
     if tensor := trace_types.of_tensor(value):
@@ -54,7 +55,9 @@ def _seen(wrapped: Any, depth: int) -> ObservedValue:
         return ObservedValue(plain := trace_types.of_python(value), plain)
     if kind in (list, tuple, dict) and depth and len(value) <= _MOST_PARTS:
         items = value.items() if kind is dict else enumerate(value)
-        parts = {trace_types.key_of(k): _seen(v, depth - 1) for k, v in items if type(k) in PLAIN}
+        parts = {
+            trace_types.key_of(k): _observe(v, depth - 1) for k, v in items if type(k) in PLAIN
+        }
         types = tuple((key, each.type) for key, each in parts.items())
         identity = tuple(each.identity for each in parts.values())
         return ObservedValue(Argument(kind.__name__, parts=types), identity)  # type: ignore[arg-type]
@@ -65,6 +68,7 @@ def _seen(wrapped: Any, depth: int) -> ObservedValue:
 
 
 def serial_of(value: Any) -> Hashable:
+    """Return a number that identifies an object. Unlike an `id`, it is not used again."""
     key = id(value)
     if key not in _serials:
         try:

@@ -1,3 +1,5 @@
+"""Our copy of an op's stack equals the stack that TensorFlow keeps."""
+
 import gc
 import weakref
 
@@ -51,25 +53,25 @@ def unrolled_steps():
 @pytest.mark.parametrize(
     "trace", [a_training_step, a_generator_with_two_callers, nested_functions, unrolled_steps]
 )
-def test_a_spare_stack_is_the_same_as_the_ops_own(trace, monkeypatch):
+def test_a_copied_stack_is_the_same_as_the_ops_own(trace, monkeypatch):
     pairs = []
 
     def take_both(graph, ops):
-        had_spares = graph in stacks._spares
-        spare = stacks.take_stacks(graph, ops)
-        assert graph not in stacks._spares
-        if had_spares:
-            pairs.append((spare, stacks.take_stacks(graph, ops)))
-        return spare
+        had_copies = graph in stacks._copied_stacks
+        copied = stacks.take_stacks(graph, ops)
+        assert graph not in stacks._copied_stacks
+        if had_copies:
+            pairs.append((copied, stacks.take_stacks(graph, ops)))
+        return copied
 
     monkeypatch.setattr(snapshot, "take_stacks", take_both)
     with graphlens.watch():
         trace()
     gc.collect()
     assert pairs
-    for spare, own in pairs:
-        assert spare() == own()
-        assert any(frame.file == __file__ for stack in spare() for frame in stack)
+    for copied, own in pairs:
+        assert copied() == own()
+        assert any(frame.file == __file__ for stack in copied() for frame in stack)
 
 
 def test_a_stack_is_the_same_on_a_new_op():
@@ -88,7 +90,7 @@ def test_an_edited_op_keeps_its_line_under_a_recording():
     assert "tf.tanh(x)" in after.source.text
 
 
-def test_spare_stacks_hold_no_frame_and_no_graph():
+def test_copied_stacks_hold_no_frame_and_no_graph():
     class Local:
         pass
 
