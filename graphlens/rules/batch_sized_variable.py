@@ -1,4 +1,4 @@
-"""`batch_sized_variable`: a loop keeps its state in a variable that fits one batch size only."""
+"""Finds loops that keep their state in a variable that fits only one batch size."""
 
 from __future__ import annotations
 
@@ -74,7 +74,7 @@ class BatchSizedVariable(Rule):
 
 
 def oversized_state(trace: TraceRecord) -> tuple[str, TensorType] | None:
-    """The variable that made a trace fail, if the error sets its rows against the batch's."""
+    """Return the loop variable whose row count, by the error, clashes with the batch size."""
     if not trace.failure:
         return None
     numbers = {int(each) for each in re.findall(r"\b\d{1,18}\b", trace.failure.gist)}
@@ -97,47 +97,49 @@ def _states(graph: StoredGraph) -> list[_State]:
     ):
         return []
     found: list[_State] = []
-    for level in build_subgraphs(program):
+    for subgraph in build_subgraphs(program):
         assigned = collections.Counter(
-            level.value(row.inputs[0]).name
-            for row in level.rows
+            subgraph.value(row.inputs[0]).name
+            for row in subgraph.rows
             if row.node and row.node.type in op_categories.ASSIGNMENTS and row.inputs
         )
         # An unrolled loop assigns its state many times in one function.
-        for name in (name for name, count in assigned.items() if level.slots or count > 2):
-            found += _meets_any_batch(level, name)
+        for name in (name for name, count in assigned.items() if subgraph.slots or count > 2):
+            found += _combined_with_batch(subgraph, name)
     return found
 
 
-def _meets_any_batch(level: Subgraph, name: str) -> Iterator[_State]:
-    """Follows the variable's rows until they are joined with rows of unknown number."""
-    carriers: dict[int, tuple[TensorType, Source | None]] = {}
-    for index, row in enumerate(level.rows):
-        node, inputs = row.node, [level.value(ref) for ref in row.inputs]
+def _combined_with_batch(subgraph: Subgraph, name: str) -> Iterator[_State]:
+    """Yield the variable if its rows are combined with a tensor of unknown batch size."""
+    derived_rows: dict[int, tuple[TensorType, Source | None]] = {}
+    for index, row in enumerate(subgraph.rows):
+        node, inputs = row.node, [subgraph.value(ref) for ref in row.inputs]
         if not node or not inputs:
             continue
         if node.type == "ReadVariableOp" and inputs[0].name == name:
             shape = node.output(0).shape
             if shape and (shape[0] or 0) > 1:
-                carriers[index] = node.output(0), node.source
+                derived_rows[index] = node.output(0), node.source
             continue
         reached = [ref.node for ref in row.inputs[: 1 if "MatMul" in node.type else None]]
-        found = next((carriers[each] for each in reached if each in carriers), None)
+        found = next((derived_rows[each] for each in reached if each in derived_rows), None)
         if found is None:
             continue
-        held, source = found
+        state_type, source = found
         own = next(
-            level.rows[each].values[0].type.shape or () for each in reached if each in carriers
+            subgraph.rows[each].values[0].type.shape or ()
+            for each in reached
+            if each in derived_rows
         )
         others = [each.type.shape for each in inputs if each.kind == Kind.DATA and each.type.shape]
         is_along_rows = node.type == "ConcatV2" and inputs[-1].is_zeros
         is_joined = any(shape[0] is None and len(shape) == len(own) for shape in others)
         is_join = node.type in _JOINS or op_categories.operator_of(node.type)
         if is_join and is_joined and not is_along_rows and source:
-            yield attribute_named(source, name.rpartition("/")[2]), held, source
+            yield attribute_named(source, name.rpartition("/")[2]), state_type, source
             return
         if len(node.outputs) == 1 and (node.output(0).shape or ())[:1] == own[:1]:
-            carriers[index] = found
+            derived_rows[index] = found
 
 
 def _finding(site: SiteRecord, trace: TraceRecord, state: _State, outcome: str) -> FindingRecord:
@@ -149,21 +151,21 @@ def _finding(site: SiteRecord, trace: TraceRecord, state: _State, outcome: str) 
     batch = _batch_of(trace)
     sizes = ", ".join([f"tf.shape({batch})[0]", *map(str, rest)])
     message = (
-        f"The loop keeps its state in `{name}`, a variable with room for exactly {rows} rows. "
+        f"The loop keeps its state in `{name}`, a variable with exactly {rows} rows. "
         f"A batch of any other size {outcome}."
     )
     start = f"`{local} = tf.zeros([{sizes}], tf.{dtype})`" if batch else "zeros for this batch"
     fix = (
         f"Carry the state as a loop variable, starting from {start} before the loop. Read "
         f"`{local}` in place of `{name}`, and write `{local} = ...` in place of "
-        f"`{name}.assign(...)`. If it must last from call to call, return it and pass it back in. "
+        f"`{name}.assign(...)`. If it must be kept between calls, return it and pass it back in. "
         "Keep the tf.range loop; tf.unstack would copy the step for every frame."
     )
     return BatchSizedVariable.finding(source, site, message, fix)
 
 
 def _batch_of(trace: TraceRecord) -> str:
-    """The argument whose number of rows is open, has changed, or is named in the error."""
+    """Return the argument whose batch size is None, has changed, or is named in the error."""
     rows = {
         str(path): leaf.tensor.shape[0]
         for path, leaf in leaves(trace.traced)

@@ -1,4 +1,4 @@
-"""`large_constant`: arrays that were copied into a graph."""
+"""Finds large arrays that were copied into a graph as constants."""
 
 from __future__ import annotations
 
@@ -103,7 +103,7 @@ def _finding(
     for each in constants:
         line = each.source or ops.in_layer(each.op_name, graph)[1]
         by_line[line or site.where.source] += each.bytes
-    # The first of the heavy lines, as some ops copy their array twice.
+    # Take the first line with a large share, not the largest: some ops copy their array twice.
     source = next(line for line, size in by_line.items() if 3 * size >= max(by_line.values()))
     others = [line for line, _ in by_line.most_common()]
     largest = max(
@@ -124,6 +124,7 @@ def _finding(
 def _as_a_tensor(
     ctx: FixContext, source: Source, largest: Constant, constants: list[Constant]
 ) -> None:
+    """Write a patch that converts the array to a tensor once, where the array is made."""
     code = ctx.project.code(source)
     texts = {
         chain.text()
@@ -142,19 +143,19 @@ def _as_a_tensor(
         raise NoPatch(
             f"`{text}` may change after it is made, and a tensor would keep its first values."
         )
-    making = start.code.statement(start.node)
+    assignment = start.code.statement(start.node)
     if (
-        not isinstance(making, ast.Assign)
-        or making.value is not start.node
-        or start.code.function(making) in ctx.functions
+        not isinstance(assignment, ast.Assign)
+        or assignment.value is not start.node
+        or start.code.function(assignment) in ctx.functions
     ):
         raise NoPatch(f"`{text}` is not made by a statement of its own, outside the function.")
-    own = start.code.text(making.targets[0])
+    own = start.code.text(assignment.targets[0])
     last = own.rpartition(".")[2]
     suffix = ctx.project.fresh(code, f"{last}_tensor").removeprefix(last)
     tf = ctx.draft.tf(*start)
     ctx.draft.after(
-        start.code, making, [f"{own}{suffix} = {tf}.constant({own}, {tf}.{dtypes.pop()})"]
+        start.code, assignment, [f"{own}{suffix} = {tf}.constant({own}, {tf}.{dtypes.pop()})"]
     )
     for at, node in (each for each in reads if any(ctx.around(*each))):
         if arrays.is_converted(ctx, at, node):

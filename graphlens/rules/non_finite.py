@@ -1,4 +1,4 @@
-"""`non_finite`: a NaN or an Inf that reached the loss, a weight or an output."""
+"""Writes the finding for a NaN or an Inf that reached the loss, a weight or an output."""
 
 from __future__ import annotations
 
@@ -78,6 +78,8 @@ class NonFiniteValue(Rule):
 
 
 class TrainingPosition(NamedTuple):
+    """Says which call, batch and epoch a step belongs to."""
+
     # Empty for an eager step.
     function: str
     # The user's line that made the call.
@@ -90,7 +92,7 @@ class TrainingPosition(NamedTuple):
 
 
 class BadValues(NamedTuple):
-    """What the guard saw after a step, before any replay."""
+    """Says which values were not finite after a step, before any replay."""
 
     loss: bool = False
     output: bool = False
@@ -99,7 +101,7 @@ class BadValues(NamedTuple):
 
 
 class BadStep(NamedTuple):
-    """The first bad step of a training function."""
+    """Holds the first step of a training function that gave a NaN or an Inf."""
 
     finding: FindingRecord
     # The step's graph, and the op to open it on; "" if the replay stayed finite.
@@ -112,69 +114,75 @@ class BadStep(NamedTuple):
 def explained(
     found: NanTrace, position: TrainingPosition, is_redrawn: bool = False
 ) -> FindingRecord:
-    """`is_redrawn` is for a replay whose random numbers were not those of the real step."""
+    """Return the finding for a NaN or an Inf whose first op is known.
+
+    `is_redrawn` is True if the replay had other random numbers than the real step.
+    """
     culprit = found.culprit
     source = position.call if culprit.origin == "data" else culprit.place.source or position.call
     reached = _reached(position, found.reaches_loss, found.reaches_output, found.weights)
     sentences = [
-        _beginning(culprit, position),
-        *_way(found),
+        _first_cause(culprit, position),
+        *_propagation(found),
         f"It propagated to {reached}.",
     ]
     if is_redrawn and culprit.origin not in ("data", "weight"):
-        sentences.append("This was seen in a replay, which drew its own numbers from tf.random.")
+        sentences.append("This was seen in a replay, which got other numbers from tf.random.")
     places = [each for one in found.trail for each in _sources(one)]
-    message = _dated(position, " ".join(sentences))
+    message = _with_position(position, " ".join(sentences))
     return NonFiniteValue.finding(source, None, message, _advice(found), places)
 
 
-def not_replayed(position: TrainingPosition, damage: BadValues, obstacle: str) -> FindingRecord:
+def not_replayed(position: TrainingPosition, bad_values: BadValues, obstacle: str) -> FindingRecord:
+    """Return the finding for a bad step that could not be run again."""
     reason = f"The step {obstacle}, so graphlens did not replay it to find the op."
     fix = (
         "To have the op named, leave that part out of the step, or run it eagerly under the guard: "
         "compile(..., run_eagerly=True) or tf.config.run_functions_eagerly(True)."
     )
-    return _unexplained(position, damage, reason, fix)
+    return _unexplained(position, bad_values, reason, fix)
 
 
 def not_reproduced(
-    position: TrainingPosition, damage: BadValues, has_failed: bool, is_redrawn: bool
+    position: TrainingPosition, bad_values: BadValues, has_failed: bool, is_redrawn: bool
 ) -> FindingRecord:
+    """Return the finding for a bad step whose replay raised or stayed finite."""
     outcome = "raised an error" if has_failed else "stayed finite"
     reason = f"A replay of that batch on the weights from before it {outcome}, so no op is named."
     fix = (
-        "The replay draws its own numbers from tf.random. To make it exact, draw from a "
+        "The replay gets other numbers from tf.random. To make it exact, use a "
         "tf.random.Generator or a keras.random.SeedGenerator."
         if is_redrawn
         else "The replay is not compiled, and may round differently. Set jit_compile=False, or run "
         "the step eagerly under the guard."
     )
-    return _unexplained(position, damage, reason, fix)
+    return _unexplained(position, bad_values, reason, fix)
 
 
 def _unexplained(
-    position: TrainingPosition, damage: BadValues, reason: str, fix: str
+    position: TrainingPosition, bad_values: BadValues, reason: str, fix: str
 ) -> FindingRecord:
-    is_only_output = not (damage.loss or damage.weights)
-    reached = _reached(position, damage.loss, is_only_output, damage.weights)
-    given = " The step's inputs already held a NaN." * damage.has_nan_input
+    is_only_output = not (bad_values.loss or bad_values.weights)
+    reached = _reached(position, bad_values.loss, is_only_output, bad_values.weights)
+    given = " The step's inputs already held a NaN." * bad_values.has_nan_input
     message = f"A NaN or an Inf reached {reached}.{given} {reason}"
-    return NonFiniteValue.finding(position.call, None, _dated(position, message), fix)
+    return NonFiniteValue.finding(position.call, None, _with_position(position, message), fix)
 
 
 def op_name(place: OpExecution) -> str:
+    """Return the op's type, with the Python variable that it is assigned to if there is one."""
     node = place.visit.node
     target = node.assigned_to(place.port)
     return f"{target} = {node.type}" if target else node.type
 
 
 def when(steps: Sequence[LoopStep]) -> str:
-    """Innermost first, and in the time of the user's sequence."""
+    """Describe the loop steps, innermost first, by their position in the user's sequence."""
     parts = []
     for depth, step in enumerate(steps):
         name = _loop_name(step, depth, len(steps)) if len(steps) > 1 else ""
-        turned = "" if step.time == step.number else " (the loop runs from the last step)"
-        parts.append(f"step {step.time}{name}{turned}")
+        reverse_note = "" if step.time == step.number else " (the loop runs from the last step)"
+        parts.append(f"step {step.time}{name}{reverse_note}")
     return ", in ".join(reversed(parts))
 
 
@@ -186,7 +194,7 @@ def _loop_name(step: LoopStep, depth: int, count: int) -> str:
     return f" of the {['outer', *['middle'] * (count - 2), 'inner'][depth]} loop"
 
 
-def _dated(position: TrainingPosition, text: str) -> str:
+def _with_position(position: TrainingPosition, text: str) -> str:
     if position.batch is None:
         return text[0].upper() + text[1:]
     batch = f"batch {position.batch}"
@@ -198,7 +206,7 @@ def _dated(position: TrainingPosition, text: str) -> str:
 
 
 def _sources(found: NonFinite) -> tuple[Source | None, ...]:
-    """An argument's line is only the one that asked for the trace."""
+    """Return the lines of an op. An argument has none: its line only asked for the trace."""
     place = found.place
     return () if found.origin == "data" else (place.source, place.caller, place.library_source)
 
@@ -221,7 +229,7 @@ def _is_validation(position: TrainingPosition) -> bool:
     return position.is_evaluation and position.epoch is not None
 
 
-def _beginning(found: NonFinite, position: TrainingPosition) -> str:
+def _first_cause(found: NonFinite, position: TrainingPosition) -> str:
     if found.origin == "data":
         index = f" at {list(found.element)}" if found.element else ""
         index += " of this batch" * found.is_in_batch
@@ -236,7 +244,7 @@ def _beginning(found: NonFinite, position: TrainingPosition) -> str:
     return f"{_op(found)} made {_article(found)}.{finite}"
 
 
-def _way(found: NanTrace) -> Iterator[str]:
+def _propagation(found: NanTrace) -> Iterator[str]:
     culprit, position = found.culprit, found.trail.index(found.culprit)
     if position:
         yield f"It came from the Inf that {_op(found.trail[0])} uses."
@@ -260,7 +268,7 @@ def _advice(found: NanTrace) -> str:
         return "Fix or drop such examples before they reach the model; np.isfinite finds them."
     if culprit.origin == "weight":
         return (
-            "The damage was done earlier. Start from sound weights, and train under "
+            "An earlier step caused this. Start from finite weights, and train under "
             "graphlens.watch(catch_nan=True), which keeps the first bad step."
         )
     if culprit.origin == "written":

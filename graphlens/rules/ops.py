@@ -14,6 +14,8 @@ _MOST_GRAPHS = 12
 
 
 class LocatedOp(NamedTuple):
+    """Holds an op that was found in a recorded graph."""
+
     # The graph's key and the op's path.
     op: tuple[str, str]
     visit: Visit
@@ -21,12 +23,12 @@ class LocatedOp(NamedTuple):
 
     @property
     def line(self) -> Source | None:
-        """The user's line that explains the op, unless it only started the trace."""
+        """Return the user's line that explains the op, unless it only started the trace."""
         return self.visit.node.user_source
 
     @property
     def layer(self) -> tuple[str, Source | None]:
-        """Words that name the op's layer, and the line that made that layer."""
+        """Return a phrase that names the op's layer, and the line that made that layer."""
         chain = self.graph.derived(_layer_scopes).chain(
             self.visit.call.number, self.visit.node.name
         )
@@ -37,9 +39,9 @@ class LocatedOp(NamedTuple):
 
 
 def locate(graphs: Iterable[StoredGraph], name: str, op_type: str = "") -> LocatedOp | None:
-    """Finds an op by its name in TensorFlow, or else by its type if one line made all of those.
+    """Find an op by its TensorFlow name, or else by its type if one line made all such ops.
 
-    Of several graphs that have it, the first that knows its line is taken.
+    If several graphs have the op, the first graph that knows its line is used.
     """
     best: tuple[tuple[bool, bool], LocatedOp] | None = None
     for graph in graphs:
@@ -57,15 +59,15 @@ def locate(graphs: Iterable[StoredGraph], name: str, op_type: str = "") -> Locat
 
 
 def own_and_latest(graphs: Mapping[str, StoredGraph], key: str) -> list[StoredGraph]:
-    """Returns the graph of this key, then the latest ones, which it may call."""
+    """Return the graph with this key, and then the latest graphs, which it may call."""
     latest = list(graphs.values())[::-1][:_MOST_GRAPHS]
     return list(dict.fromkeys([graphs[key], *latest])) if key in graphs else latest
 
 
 def _match(name: str, visit: Visit) -> int:
-    """Returns how much of the name is that of the op and of the calls around it.
+    """Return how many characters of `name` match the op and the calls around it.
 
-    An error message may put the names of those calls in front of the op's own.
+    An error message may put the names of those calls in front of the op's own name.
     """
     own = visit.node.tensorflow_name
     if f"/{own}".endswith(f"/{name}"):
@@ -77,7 +79,7 @@ def _match(name: str, visit: Visit) -> int:
 
 
 def in_layer(op_name: str, graph: StoredGraph | None) -> tuple[str, Source | None]:
-    """Returns words that name the op's layer, and the line that made that layer."""
+    """Return a phrase that names the op's layer, and the line that made that layer."""
     found = locate([graph], op_name) if graph and op_name else None
     return found.layer if found else ("", None)
 

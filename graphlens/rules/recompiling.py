@@ -1,4 +1,4 @@
-"""`recompiling`: XLA compiled one function again and again at one site."""
+"""Finds functions that XLA compiled again and again at one call site."""
 
 from __future__ import annotations
 
@@ -76,7 +76,7 @@ def _findings(site: SiteRecord) -> Iterator[FindingRecord]:
     )
     if not differed and site.traces >= count:
         differed, advice = (
-            ["each new trace is compiled anew"],
+            ["each new trace is compiled again"],
             ["Stop the retraces, and these stop too."],
         )
     elif not differed:
@@ -93,7 +93,7 @@ def _findings(site: SiteRecord) -> Iterator[FindingRecord]:
 
 
 def _avoidable(compiled: Sequence[Compile]) -> int:
-    """Count the compiles, less the one that each `fit` or the like needs for a short last batch."""
+    """Count the compiles, except one for the short last batch of each Keras run."""
     seen, runs, count = set(), set(), 0
     for each in compiled:
         example = tuple((name, shape[1:]) for name, shape in each.shapes)
@@ -106,7 +106,7 @@ def _avoidable(compiled: Sequence[Compile]) -> int:
 
 
 def _sizes(compiled: Sequence[Compile]) -> list[tuple[str, list[int]]]:
-    """Each axis that varied, with its sizes. Axes that went together count once."""
+    """Return each axis that varied, with its sizes. Axes that varied together count once."""
     by_axis = collections.defaultdict(list)
     for name, shape in (each for one in compiled for each in one.shapes):
         for axis, size in enumerate(shape):
@@ -117,7 +117,7 @@ def _sizes(compiled: Sequence[Compile]) -> list[tuple[str, list[int]]]:
 
 
 def _values(compiled: Sequence[Compile]) -> list[str]:
-    """The arguments that differ between two compiles for the same shapes."""
+    """Return the arguments whose values differ between two compiles for the same shapes."""
     first: dict[object, dict[str, int]] = {}
     found = [
         name
@@ -147,6 +147,6 @@ def _padding(axis: str, sizes: Sequence[int], is_keras: bool) -> str:
 
 
 def _buckets(sizes: Sequence[int]) -> list[int]:
-    """Powers of two, which at most double the work, from the largest size down."""
+    """Return the largest powers of two that cover the sizes. They at most double the work."""
     powers = sorted({1 << max(size - 1, 0).bit_length() for size in sizes})
     return powers[-(_MOST_BUCKETS - 1) :]

@@ -1,4 +1,4 @@
-"""`runs_once`: Python that was meant for every call, and ran only while tracing."""
+"""Finds Python code that was meant for every call, but ran only while tracing."""
 
 from __future__ import annotations
 
@@ -14,8 +14,8 @@ from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
 
 _WORDS = {
     "draw": (
-        "`{}` drew only while {} was traced, so each {} gets the same numbers.",
-        "Draw with tf.random or keras.random, whose ops draw each time that the graph runs.",
+        "`{}` ran only while {} was traced, so each {} gets the same numbers.",
+        "Use tf.random or keras.random, whose ops give new numbers each time the graph runs.",
     ),
     "clock": (
         "`{}` was read only while {} was traced, so each {} gets the same time.",
@@ -80,7 +80,7 @@ class RunsOnce(Rule):
 
 
 def _is_missed(site: SiteRecord, trace: TraceRecord, effect: SideEffect) -> bool:
-    """Whether the graph has run more often than its Python, or is made to."""
+    """True if the graph has run more often than its Python code, or is meant to."""
     if trace.failure:
         return False
     if trace.usage.runs > 1 or (trace.usage.runs and effect.is_in_a_loop):
@@ -124,7 +124,7 @@ def _fix(ctx: FixContext, effect: SideEffect, advice: str) -> Fix:
         return ctx.fix(advice, count, why, is_safe=False)
     if effect.kind != "draw":
         return Fix([advice])
-    # One patch for all the function's random calls, since a copy of a cell would undo another.
+    # One patch for all the function's random calls, or one pasted cell would undo another.
     # If one of them has no patch, the others still get theirs.
     events = ctx.traces[-1].events_of(SideEffect)
     others = [each for each in events if each.kind == "draw" and each != effect]
@@ -133,8 +133,8 @@ def _fix(ctx: FixContext, effect: SideEffect, advice: str) -> Fix:
     return fix if fix.patch else _random_calls(ctx, [effect], advice)
 
 
-def _random_calls(evidence: FixContext, effects: Sequence[SideEffect], advice: str) -> Fix:
-    ctx = evidence.another()
+def _random_calls(base: FixContext, effects: Sequence[SideEffect], advice: str) -> Fix:
+    ctx = base.another()
 
     def write() -> None:
         calls = [
@@ -146,5 +146,5 @@ def _random_calls(evidence: FixContext, effects: Sequence[SideEffect], advice: s
         ]
         random_calls.rewrite_as_tf_random(ctx, calls)
 
-    why = "Each call will draw new random numbers, where all got the same."
+    why = "Each call will get new random numbers, where all got the same."
     return ctx.fix(advice, write, why, is_safe=False)

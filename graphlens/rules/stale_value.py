@@ -1,4 +1,4 @@
-"""`stale_value`: a Python value has changed since the trace, which holds the old one."""
+"""Finds Python values that changed after a trace, while the graph still holds the old ones."""
 
 from __future__ import annotations
 
@@ -63,7 +63,7 @@ class StaleValue(Rule):
 def _findings(context: RuleContext) -> Findings:
     sites = *context.sites, *context.retired
     traces = [(site, each) for site in sites for each in site.history if not each.failure]
-    # A notebook goes on, and a function that has been defined again is of no more interest.
+    # In a notebook, a function that was defined again matters only if the old one still exists.
     last_run = {
         site.where.function: each.run for site, each in sorted(traces, key=lambda e: e[1].run or 0)
     }
@@ -95,12 +95,18 @@ def _findings(context: RuleContext) -> Findings:
 
 
 def _numbers_changed(trace: TraceRecord) -> Iterator[tuple[PlainRead, CurrentValue]]:
-    """A name such as `x` is given to other tensors all the time, so for those it takes a call."""
+    """Yield the plain values that have changed, without tensors and other objects.
+
+    A name such as `x` is often given to another tensor, so that counts only after a call.
+    """
     return (each for each in trace.usage.changed() if not isinstance(each[0].value, CapturedObject))
 
 
 def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
-    """Of each function, the graph that ran last, if one of its values has changed since."""
+    """Return each function's last used trace, if one of its values has changed since.
+
+    Once the program has ended, a function that was not called after a change never will be.
+    """
     latest = {
         each[1].function_id: each for each in sorted(traces, key=lambda e: e[1].usage.last_used)
     }
@@ -116,8 +122,9 @@ def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
 
 
 def _alive(suspects: Sequence[_Traced]) -> list[_Traced]:
+    """Return the traces whose graphs still exist after a garbage collection."""
     if any(e.usage.is_alive() and e.usage.seen_alive_in != cells.running() for _, e in suspects):
-        # A function that is only waiting for the collector will never be called again.
+        # A function that is only waiting for garbage collection will never be called again.
         gc.collect()
     for _, trace in suspects:
         trace.usage.seen_alive_in = cells.running()

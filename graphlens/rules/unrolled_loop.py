@@ -1,4 +1,4 @@
-"""`unrolled_loop`: a Python loop that left a copy of its step in the graph for each step."""
+"""Finds Python loops that left a copy of their body in the graph for each step."""
 
 from __future__ import annotations
 
@@ -94,7 +94,7 @@ class UnrolledLoop(Rule):
 
 
 def _in_a_layer(ctx: FixContext, site: SiteRecord) -> tuple[Source, Fix]:
-    """A built-in layer leaves no line of the user's in its ops, so the option is looked for."""
+    """Find `unroll=True` in the source, since a built-in layer's ops have no user's line."""
     with contextlib.suppress(NoPatch):
         here = ctx.project.code(site.where.source)
         documents = {

@@ -1,4 +1,4 @@
-"""`unsupported_op`: XLA or the TFLite converter refused an op."""
+"""Finds ops that XLA or the TFLite converter refused."""
 
 from __future__ import annotations
 
@@ -33,15 +33,15 @@ _FLEX = (
     "add tf.lite.OpsSet.SELECT_TF_OPS to converter.target_spec.supported_ops, which needs the Flex "
     "runtime on the device."
 )
-_WAYS = {
+_CAUSE_AND_ADVICE = {
     ("XLA", "kernel"): (
         "XLA has no kernel for it, or none for its dtype",
         "Do this step before or after the compiled function, or write it with other ops, "
         f"{_UNCOMPILED}",
     ),
     ("XLA", "constant"): (
-        "XLA must know one of its inputs, such as a size, when it compiles, and this one is worked "
-        "out as the graph runs",
+        "XLA must know one of its inputs, such as a size, when it compiles, and this one is "
+        "known only when the graph runs",
         "Use the largest size and a mask in place of a size that depends on the data, "
         f"{_UNCOMPILED}",
     ),
@@ -141,7 +141,9 @@ class UnsupportedOp(Rule):
             found = ops.locate(latest, refusal.op_name, refusal.op_type)
             op_type = found.visit.node.type if found else refusal.op_type
             layer, made = found.layer if found else ("", None)
-            why, advice = _CALLBACK if op_type in _CALLBACKS else _WAYS[refusal.by, refusal.why]
+            why, advice = (
+                _CALLBACK if op_type in _CALLBACKS else _CAUSE_AND_ADVICE[refusal.by, refusal.why]
+            )
             who = "XLA" if refusal.by == "XLA" else "The TFLite converter"
             message = f"{who} refused the op {op_type or refusal.op_name}{layer}: {why}."
             source = (found and found.line) or made or site.where.source
@@ -162,7 +164,7 @@ def _refused_by_converter(error: Exception) -> Iterator[RefusedOp]:
 
 
 def _fix(site: SiteRecord, refusal: RefusedOp, advice: str) -> Fix:
-    """A fixed batch changes what a model takes, so it is offered only for one that is not run."""
+    """Return the fix. A fixed batch size is patched in only if the script never runs the model."""
     if refusal[:2] != ("TFLite", "list"):
         return Fix([advice])
     ctx = FixContext([], {})

@@ -9,23 +9,23 @@ from graphlens.location import Source
 
 
 class SideEffect(NamedTuple):
-    """Python that did something while tracing, which no run of the graph does again."""
+    """Describes Python code that did something while tracing, which the graph never repeats."""
 
     kind: Literal["draw", "clock", "next", "counter", "append"]
     source: Source
     # What was called, or the counter or list, as it is written.
     text: str
-    # For a draw or the clock its real name, such as `numpy.uniform`. For a counter, the class of
-    # the object that has it.
+    # For a random call or a clock, its real name, such as `numpy.uniform`. For a counter, the
+    # class of the object that has it.
     detail: str = ""
-    # Whether it stands in a loop of the graph, so that one call repeats it.
+    # Whether it is in a loop of the graph, so that one call repeats it.
     is_in_a_loop: bool = False
     # The dtype that `tf.constant` would give a counter.
     dtype: str = ""
 
 
 class Creation(NamedTuple):
-    """The user's call of a library that made the traced `tf.function`."""
+    """Describes the user's call of a library that made the traced `tf.function`."""
 
     source: Source
     function: str
@@ -35,6 +35,8 @@ class Creation(NamedTuple):
 
 
 class Compile(NamedTuple):
+    """Describes one compilation by XLA."""
+
     seconds: float
     # Each tensor argument's shape by name. For values that came from inside the graph, XLA's own.
     shapes: tuple[tuple[str, tuple[int, ...]], ...]

@@ -1,4 +1,4 @@
-"""What a recording knows, as typed data: traces, call sites and findings."""
+"""Defines the records that a recording holds: traces, call sites and findings."""
 
 from __future__ import annotations
 
@@ -24,7 +24,7 @@ UNAVOIDABLE = ("variable_creation", "context")
 # This many traces of one function are a finding.
 RETRACING_FROM = 5
 
-# How the traced function came to be, which decides the advice for it.
+# Where the traced function came from, which decides the advice for it.
 FunctionOrigin = Literal["function", "method", "dataset", "keras", "loaded", "library"]
 # What a patch is meant to achieve.
 PatchGoal = Literal["call_runs", "fewer_traces"]
@@ -33,6 +33,8 @@ _Event = TypeVar("_Event")
 
 
 class CallSite(NamedTuple):
+    """Names a function, and the user's line that made it trace."""
+
     function: str
     source: Source
     # Traced by Keras or TensorFlow for its own purposes.
@@ -40,11 +42,12 @@ class CallSite(NamedTuple):
 
     @property
     def key(self) -> SiteKey:
+        """Return what identifies the site, without the text of its line."""
         return self.function, self.source.file, self.source.line, self.source.cell
 
 
 class Culprit(NamedTuple):
-    """The value that an error is about."""
+    """Describes the value that an error is about."""
 
     # The Python variable, where TensorFlow knows it.
     name: str
@@ -56,6 +59,8 @@ class Culprit(NamedTuple):
 
 
 class Failure(NamedTuple):
+    """Describes an error that was raised while tracing."""
+
     error_type: str
     gist: str
     message: str
@@ -74,7 +79,7 @@ class Failure(NamedTuple):
 
 
 class FunctionRef(NamedTuple):
-    """Tells a notebook whether a `tf.function` has been defined again. It holds nothing alive."""
+    """Tells a notebook whether a `tf.function` was defined again. It keeps nothing alive."""
 
     # The qualified name of the user's `def`; empty for a lambda or a library's function.
     name: str = ""
@@ -87,6 +92,8 @@ class FunctionRef(NamedTuple):
 
 @dataclass(frozen=True)
 class TraceRecord:
+    """Holds all that is known about one trace."""
+
     function_id: int
     code: Hashable
     origin: FunctionOrigin
@@ -123,13 +130,14 @@ class TraceRecord:
 
     @functools.cached_property
     def view(self) -> Trace:
+        """Return the public form of this trace."""
         differences, error = tuple(map(str, self.differences)), self.failure and str(self.failure)
         text = signature(self.traced)
         return Trace(text, self.seconds, self.cause, differences, error or None, self.number)
 
 
 class Reason(NamedTuple):
-    """Traces with one cause at one argument, and the latest of them."""
+    """Counts the traces with one cause at one argument, and keeps the latest difference."""
 
     cause: str
     traces: int
@@ -142,7 +150,7 @@ class Reason(NamedTuple):
 
 
 def summed(reasons: Iterable[Reason]) -> list[Reason]:
-    """Adds up those with one cause at one argument, whatever the sizes were. The largest first."""
+    """Add up the reasons with the same cause and argument. Return the most frequent first."""
     sums: dict[Hashable, Reason] = {}
     for reason in reasons:
         key = reason.cause, reason.argument or reason.latest
@@ -153,6 +161,8 @@ def summed(reasons: Iterable[Reason]) -> list[Reason]:
 
 @dataclass(frozen=True)
 class SiteRecord:
+    """Holds the counts, traces and events of one call site."""
+
     where: CallSite
     through: str
     traces: int
@@ -161,7 +171,7 @@ class SiteRecord:
     causes: Mapping[str, int]
     reasons: Sequence[Reason]
     history: Sequence[TraceRecord] = ()
-    # The most traces in one run that a fix could bring down, the first included.
+    # The most traces in one run that a fix could reduce, the first included.
     worst_run: int = 0
     # How many traces the same call took before its code was changed, if that is known.
     earlier: int | None = None
@@ -172,7 +182,7 @@ class SiteRecord:
     compiled: Sequence[Compile] = ()
     # What rules collected at this site outside a trace.
     events: Sequence[Hashable] = ()
-    # A report has its traces in words only, and once merged the count of each worker.
+    # For a site read from reports: its traces as text, and after a merge each worker's count.
     reported: tuple[Trace, ...] = ()
     workers: Mapping[str, int] = field(default_factory=dict)
     # Why the site is out of date, if it is.
@@ -180,12 +190,13 @@ class SiteRecord:
 
     @property
     def avoidable(self) -> int:
-        """What a trace budget counts."""
+        """Return the number of traces that count against a trace budget."""
         unavoidable = sum(self.causes.get(cause, 0) for cause in UNAVOIDABLE)
         return 0 if self.where.is_helper else self.traces - unavoidable
 
     @functools.cached_property
     def view(self) -> Site:
+        """Return the public form of this site."""
         history = self.reported or tuple(trace.view for trace in self.history)
         function, file, line, cell = self.where.key
         counts = self.traces, self.failed, self.seconds, dict(self.causes), dict(self.workers)
@@ -194,6 +205,8 @@ class SiteRecord:
 
 
 class Paragraph(NamedTuple):
+    """Holds one paragraph of a fix."""
+
     kind: Literal["prose", "code", "forecast"]
     text: str
 
@@ -202,7 +215,7 @@ class Paragraph(NamedTuple):
 
 
 class SavedPatch(NamedTuple):
-    """A patch as a report stores it: the diff and its safety, without the source."""
+    """Holds a patch as a report stores it: the diff and its safety, without the source."""
 
     diff: str
     is_safe: bool
@@ -211,6 +224,8 @@ class SavedPatch(NamedTuple):
 
 @dataclass(frozen=True)
 class FindingRecord:
+    """Holds one problem at one line, with its fix."""
+
     kind: str
     source: Source
     # The call site that it is shown under.
@@ -233,6 +248,7 @@ class FindingRecord:
 
     @functools.cached_property
     def view(self) -> Finding:
+        """Return the public form of this finding."""
         place, fix = self.source, "\n".join(map(str, self.fix))
         diff, is_safe = (self.patch.diff, self.patch.is_safe) if self.patch else (None, None)
         related = tuple(Place(each.file, each.line, each.text, each.cell) for each in self.related)
@@ -241,15 +257,16 @@ class FindingRecord:
 
 
 class Fix(NamedTuple):
-    """One paragraph of advice for each thing to change, and the code that does it all."""
+    """Holds one paragraph of advice for each change, and the patch that makes all the changes."""
 
     advice: Sequence[str]
     patch: Patch | None = None
-    # The traces before and after, where the recorded calls decide that.
+    # The traces before and after, if the recorded calls are enough to know them.
     forecast: tuple[int, int] | None = None
 
     @property
     def paragraphs(self) -> list[Paragraph]:
+        """Return the advice, followed by the expected number of traces if it is known."""
         found = [Paragraph("prose", each) for each in self.advice]
         if self.forecast:
             before, after = self.forecast

@@ -1,4 +1,4 @@
-"""A finding as the page shows it, with its patch as a small diff."""
+"""Turns a finding into the card that both the page and the text summary show."""
 
 from __future__ import annotations
 
@@ -21,7 +21,8 @@ _UNCOUNTED = (
 
 
 def card_of(finding: FindingRecord, graphs: Container[str] = ()) -> catalog_schema.FindingCard:
-    # The site's own line stands above the card.
+    """Return the card of a finding. It links to an op only if that op's graph is in `graphs`."""
+    # The site's own line is shown above the card.
     others = [
         e for e in finding.related if not finding.site or (e.file, e.line) != finding.site[1:3]
     ]
@@ -41,8 +42,9 @@ def card_of(finding: FindingRecord, graphs: Container[str] = ()) -> catalog_sche
 
 
 def compiles_in_words(site: SiteRecord) -> str:
+    """Describe the site's XLA compiles, or why they were not counted."""
     if site.compiles is None:
-        # A report of an earlier release has no counts, and nothing to say of them.
+        # A report of an earlier release has no counts, which needs no explanation.
         return _UNCOUNTED if site.history or not site.traces else ""
     took = duration(site.compile_seconds or 0)
     return f"{counted(site.compiles, 'XLA compile')}, {took}" if site.compiles else ""

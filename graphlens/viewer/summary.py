@@ -1,4 +1,4 @@
-"""A recording as text: the findings, worst first, and then the other call sites."""
+"""Writes a recording as text: the findings, worst first, and then the other call sites."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _RAN_EAGERLY = (
 
 
 def summary(recording: TraceStore, folds: bool = False) -> str:
-    """With `folds` the sites without a finding share one line."""
+    """Return the text for a recording. With `folds`, the sites without a finding share a line."""
     sites, findings = recording.sites, worst_first(recording.findings)
     by_key = {site.where.key: site for site in (*recording.retired, *sites)}
     lines: list[str] = []
@@ -54,6 +54,7 @@ def summary(recording: TraceStore, folds: bool = False) -> str:
 
 
 def headline(recording: TraceStore) -> str:
+    """Return one line with the numbers of traces, call sites and findings."""
     sites = [site for site in recording.sites if not site.where.is_helper]
     traces = counted(sum(site.traces for site in sites), "trace")
     findings = counted(len(recording.findings), "finding")
@@ -61,7 +62,7 @@ def headline(recording: TraceStore) -> str:
 
 
 def over_budget(recording: TraceStore, most: int) -> str:
-    """Each site that traced more than `most` times, with its cause and fix; "" if none did."""
+    """Describe each site with more than `most` traces, with its fix. Return "" for none."""
     from graphlens.rules import retracing
 
     if recording.fault or recording.ran_eagerly:
@@ -73,7 +74,7 @@ def over_budget(recording: TraceStore, most: int) -> str:
             f"`{site.where.function}` at {site.where.source} made "
             f"{counted(site.avoidable, 'trace')}, and the budget is {most}."
         )
-        # The log has one count: what the budget leaves out is not shown.
+        # Show only the traces that the budget counts, so that the numbers agree.
         reasons = [each for each in site.reasons if each.cause not in UNAVOIDABLE]
         shown = replace(site, traces=site.avoidable, reasons=reasons)
         findings = [
@@ -137,6 +138,7 @@ def _finding(finding: FindingRecord) -> Iterator[str]:
 
 
 def wrapped(lead: str, text: str) -> list[str]:
+    """Wrap the text. The first line starts with `lead`, and the others are indented to match."""
     return textwrap.wrap(
         text,
         _WIDTH,

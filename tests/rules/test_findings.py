@@ -1,3 +1,5 @@
+"""Checks counts, causes and findings on small functions that run in this process."""
+
 import collections
 import contextlib
 import random
@@ -27,7 +29,9 @@ def kinds(action):
     return [finding.kind for finding in findings_of(action)]
 
 
-@pytest.mark.parametrize("seed", range(10))
+@pytest.mark.parametrize(
+    "seed", [0, *(pytest.param(each, marks=pytest.mark.slow) for each in range(1, 10))]
+)
 def test_counts_equal_the_runs_of_the_python_body(seed):
     choose, runs, line = random.Random(seed), collections.Counter(), 0
 
@@ -113,7 +117,7 @@ def test_the_cause_comes_from_the_nearest_trace_even_one_made_before_recording()
     assert recording.sites[0].history[0].differences == ("n: 1 -> 3",)
 
 
-def test_a_size_that_was_relaxed_is_no_difference():
+def test_a_size_that_was_relaxed_is_not_a_difference():
     function = tf.function(lambda x, n: x, reduce_retracing=True)
     with graphlens.watch() as recording:
         for size, number in [(1, 0), (2, 0), (3, 1)]:
@@ -134,14 +138,14 @@ def test_one_function_over_many_lines_is_one_finding():
     assert "5 times from 5 lines" in finding.message and finding.fix.endswith("5 traces -> 1")
 
 
-def test_there_is_no_proof_once_traces_are_only_counted(monkeypatch):
+def test_there_is_no_forecast_once_traces_are_only_counted(monkeypatch):
     monkeypatch.setattr(site_stats, "KEPT_AT_EACH_END", 2)
     double = tf.function(lambda x: 2 * x)
     (finding,) = findings_of(lambda: [double(tf.ones(size)) for size in range(9)])
     assert "input_signature" in finding.fix and "traces ->" not in finding.fix
 
 
-def test_ctrl_c_during_a_trace_is_no_finding():
+def test_ctrl_c_during_a_trace_is_not_a_finding():
     def interrupted():
         raise KeyboardInterrupt
 
@@ -157,8 +161,9 @@ def test_time_in_a_nested_trace_is_counted_once():
     assert sum(site.seconds for site in recording.sites) <= recording._store.seconds
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras], ids=["keras", "tf_keras"])
-def test_ordinary_keras_raises_nothing(library, tmp_path):
+def test_ordinary_keras_has_no_findings(library, tmp_path):
     def use():
         layers = library.layers
         stack = [layers.LSTM(2, return_sequences=True) for _ in range(2)]
@@ -175,13 +180,14 @@ def test_ordinary_keras_raises_nothing(library, tmp_path):
     assert kinds(use) == []
 
 
-def test_saving_again_and_again_raises_nothing(tmp_path):
+def test_saving_again_and_again_has_no_findings(tmp_path):
     module = tf.Module()
     module.run = stories.nested_control_flow()
     assert kinds(lambda: [tf.saved_model.save(module, tmp_path) for _ in range(6)]) == []
 
 
-def test_replicas_and_distributed_datasets_raise_nothing():
+@pytest.mark.subprocess
+def test_replicas_and_distributed_datasets_have_no_findings():
     run_python("""
         import tensorflow as tf, graphlens
         cpu = tf.config.list_physical_devices("CPU")[0]
@@ -275,7 +281,7 @@ def test_an_unrolled_loop_is_found_inside_a_body_and_through_a_layer():
     ] == [33]
 
 
-def test_loops_over_layers_weights_and_gradients_are_healthy():
+def test_loops_over_layers_weights_and_gradients_have_no_findings():
     layers = [keras.layers.Dense(2) for _ in range(24)]
     for layer in layers:
         layer.build((None, 2))

@@ -1,4 +1,4 @@
-"""A library makes its tf.function again. These stand-ins do so as GPflow and DeepXDE do."""
+"""Checks the advice for a library that makes its tf.function again, as GPflow and DeepXDE do."""
 
 import sys
 
@@ -54,6 +54,6 @@ def test_the_line_to_move_is_named_and_moving_it_helps(run, before, inside, word
         ("solving.descend(1.0)", "`solving.descend` at main.py:3 makes a new tf.function"),
     ],
 )
-def test_one_line_that_makes_and_calls_it(run, call, words):
+def test_a_line_that_makes_and_calls_the_function_is_not_to_be_moved(run, call, words):
     fix = run(f"for _ in range(5):\n    {call}").finding().fix
     assert words in fix and "Move" not in fix

@@ -73,11 +73,12 @@ def test_rules_load_without_tensorflow():
 NEW_RULE = '''
 """Finds `tf.print` calls that are left in a graph."""
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphlens.capture.user_lines import line_of
 from graphlens.location import Source
-from graphlens.rules.rule import Rule, trace_events
+from graphlens.rules.rule import Findings, Rule, RuleContext, trace_events
+from graphlens.traces.records import SiteRecord
 
 
 class Print(NamedTuple):
@@ -91,10 +92,10 @@ class GraphPrint(Rule):
     valid = ("tf.function(lambda x: 2 * x)(tf.ones(2))",)
     invalid = ("@tf.function\\ndef f(x):\\n    tf.print(x)  # finding\\nf(1)",)
 
-    def collect_from_op(self, op):
+    def collect_from_op(self, op: Any) -> list[Print]:
         return [Print(line_of(op))]
 
-    def check_site(self, site, context):
+    def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
         for _, event in trace_events(site, Print):
             if event.line:
                 yield self.finding(event.line, site, "This prints at each call.", "Remove it.")

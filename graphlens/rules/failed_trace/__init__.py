@@ -1,4 +1,4 @@
-"""`failed_trace`: the line that raised, what the error means, and its cure."""
+"""Explains errors that were raised while tracing: the line, the meaning and the fix."""
 
 from __future__ import annotations
 
@@ -23,18 +23,18 @@ from graphlens.traces.records import Fix, SiteRecord
 _MOST_DIFFERENCES = 3
 _MOST_LINES = 20
 _UNKNOWN = (
-    "This error is not one of graph mode's known ones. To stop on it with real values in a "
+    "This is not one of graph mode's usual errors. To stop on it with real values in a "
     "debugger, run once after `tf.config.run_functions_eagerly(True)`."
 )
-# Each gives None for an error that is not its own. The first that knows it has the word.
-_CURES = (
+# Each returns None for an error that it does not know. The first diagnosis is used.
+_DIAGNOSERS = (
     late_variables.diagnose,
     saved_models.diagnose,
     loop_variables.leak,
     loop_variables.changing_shape,
     loop_variables.changing_dtype,
     loop_variables.missing_value,
-    loop_variables.unlike_branches,
+    loop_variables.mismatched_branches,
     python_on_tensors.changed_argument,
     unknown_sizes.none_size,
     unknown_sizes.lost_shape,
@@ -98,33 +98,33 @@ def _findings(site: SiteRecord, context: RuleContext) -> Findings:
         seen.add(failure.source)
         lacks_gradients = "No gradients provided" in failure.message
         if lacks_gradients and failure.source in _lines_without_gradients(context.sites):
-            continue  # `no_gradient` says it better.
+            continue  # `no_gradient` reports the cause.
         # Code from `exec` has no line to show.
         lines = (each for each in (failure.source, *failure.callers) if each and each.text)
         case = FailureContext(site, trace, failure, next(lines, site.where.source), graphs)
-        cure = _cure(case)
+        diagnosis = _diagnose(case)
         differed = "; ".join(map(str, trace.differences[:_MOST_DIFFERENCES]))
         parts = [
             f"Tracing `{site.through or site.where.function}`, called at {site.where.source}, "
             f"raised at `{case.source.text.partition('  #')[0]}`.",
-            cure.meaning,
+            diagnosis.meaning,
             differed and f"Unlike the last good trace, {differed}.",
-            # The rest spells out the op's attributes and inputs by their internal names.
-            _briefly(str(failure).partition(" for '{{node ")[0], bool(cure.meaning)),
+            # The rest lists the op's attributes and inputs by their internal names.
+            _briefly(str(failure).partition(" for '{{node ")[0], bool(diagnosis.meaning)),
         ]
         message = " ".join(filter(None, parts))
         op = (trace.graph_key, STOP) if trace.graph_key in graphs else None
-        yield FailedTrace.finding(case.source, site, message, cure.fix, cure.related, op)
+        yield FailedTrace.finding(case.source, site, message, diagnosis.fix, diagnosis.related, op)
 
 
 def _briefly(error: str, is_explained: bool) -> str:
-    """What follows an error's first sentence is TensorFlow's general advice."""
+    """Shorten an explained error to its first sentence. The rest is general advice."""
     error = re.sub(r"Exception encountered when calling \S+ ", "", error)
     return error.partition(". ")[0].removesuffix(".") + "." if is_explained else error
 
 
-def _cure(case: FailureContext) -> Diagnosis:
-    if known := next(filter(None, (each(case) for each in _CURES)), None):
+def _diagnose(case: FailureContext) -> Diagnosis:
+    if known := next(filter(None, (each(case) for each in _DIAGNOSERS)), None):
         return known
     if oversized_state(case.trace):
         return Diagnosis(

@@ -1,4 +1,4 @@
-"""A variable that is made on every call, or on a later trace."""
+"""Diagnoses a variable that is created on every call, or on a later trace."""
 
 from __future__ import annotations
 
@@ -12,17 +12,18 @@ from graphlens.source.parsed_module import ParsedModule, argument, every, positi
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Fix
 
-_STEPS = ("apply_gradients", "apply", "minimize")
+_UPDATE_METHODS = ("apply_gradients", "apply", "minimize")
 
 
 def diagnose(case: FailureContext) -> Diagnosis | None:
+    """Explain TensorFlow's error about "singleton tf.Variables"."""
     if not case.says("singleton tf.Variables"):
         return None
     if case.trace.cause == "variable_creation":
         advice = (
             "Make the variable, layer or optimizer that this line creates once, outside the "
             "function or in __init__, and only use or assign it here. For values that never "
-            "change, tf.constant will do."
+            "change, use tf.constant."
         )
         meaning = "It makes a variable on every call, and only a first call may."
         return Diagnosis(meaning, case.fix(advice, lambda: _move_out(case)))
@@ -48,6 +49,7 @@ def diagnose(case: FailureContext) -> Diagnosis | None:
 
 
 def _move_out(case: FailureContext) -> None:
+    """Write a patch that creates the variable outside the function, or makes it a constant."""
     code, statement = case.statement()
     ctx, draft, function = case.ctx, case.ctx.draft, code.function(statement)
     target = statement.targets[0] if isinstance(statement, ast.Assign) else None
@@ -81,24 +83,27 @@ def _move_out(case: FailureContext) -> None:
         name += "_"
     for use in uses if name != target.id else ():
         draft.replace(code, use, name)
-    # Each call began with a new variable, so each sets it again.
+    # Each call used to start with a new variable, so each must now reset it.
     draft.replace(code, statement, f"{name}.assign({code.text(start)})")
     return draft.before(code, outer, draft.set_off(code, outer, [f"{name} = {code.text(call)}"]))
 
 
 def _only_reads(case: FailureContext, code: ParsedModule, use: ast.Name) -> bool:
-    """Return True where a constant does as well as a variable."""
-    up = code.parent(use)
-    is_read = isinstance(up, ast.Subscript) and not isinstance(code.parent(up), ast.Attribute)
-    is_op = case.ctx.called(code, up).startswith(("tensorflow.", "keras.ops."))
+    """True if a constant could replace the variable at this use."""
+    parent = code.parent(use)
+    is_read = isinstance(parent, ast.Subscript) and not isinstance(
+        code.parent(parent), ast.Attribute
+    )
+    is_op = case.ctx.called(code, parent).startswith(("tensorflow.", "keras.ops."))
     return (
         is_read
-        or isinstance(up, ast.BinOp | ast.UnaryOp)
-        or (is_op and "assign" not in case.ctx.called(code, up))
+        or isinstance(parent, ast.BinOp | ast.UnaryOp)
+        or (is_op and "assign" not in case.ctx.called(code, parent))
     )
 
 
 def _build(case: FailureContext, optimizer: str) -> None:
+    """Write a patch that builds the optimizer before each call of the function."""
     code, statement = case.statement()
     traced = TracedDefinition(
         case.ctx, case.trace.ran.root, [(case.site.where.source, case.trace.is_direct)]
@@ -106,7 +111,7 @@ def _build(case: FailureContext, optimizer: str) -> None:
     steps = [
         c
         for c in every(statement, ast.Call)
-        if ast.unparse(c.func) in [f"{optimizer}.{s}" for s in _STEPS]
+        if ast.unparse(c.func) in [f"{optimizer}.{s}" for s in _UPDATE_METHODS]
     ]
     if len(steps) != 1 or code.function(statement) is not traced.node:
         raise NoPatch(
@@ -123,7 +128,7 @@ def _build(case: FailureContext, optimizer: str) -> None:
             raise NoPatch(
                 f"{quoted(call)} does not pass `{optimizer}` by a name, or is traced itself."
             )
-        texts = [_as_the_caller_sees_it(case, code, each, given, at, call) for each in trained]
+        texts = [_text_at_call(case, code, each, given, at, call) for each in trained]
         variables = (
             texts[0]
             if len(trained) == 1 and not isinstance(code.parent(trained[0]), ast.Tuple)
@@ -135,7 +140,7 @@ def _build(case: FailureContext, optimizer: str) -> None:
 
 
 def _trained(code: ParsedModule, step: ast.Call) -> list[ast.expr]:
-    """The list of variables, or each of them."""
+    """Return the expression for the list of trained variables, or one for each variable."""
     if getattr(step.func, "attr", "") != "apply_gradients":
         listed = argument(step, 1, "trainable_variables") or argument(step, 1, "var_list")
         if listed:
@@ -148,7 +153,7 @@ def _trained(code: ParsedModule, step: ast.Call) -> list[ast.expr]:
     raise NoPatch(f"graphlens cannot tell which variables {quoted(step)} trains.")
 
 
-def _as_the_caller_sees_it(
+def _text_at_call(
     case: FailureContext,
     code: ParsedModule,
     node: ast.expr,
@@ -156,6 +161,7 @@ def _as_the_caller_sees_it(
     at: ParsedModule,
     call: ast.Call,
 ) -> str:
+    """Return the expression's text, with parameters replaced by the call's arguments."""
     function = code.function(node)
     stores = code.bindings(function).get(getattr(node, "id", ""), []) if function else []
     if len(stores) == 1 and isinstance(alias := code.parent(stores[0]), ast.Assign):

@@ -1,4 +1,4 @@
-"""What a graph's loop or branch demands of the values that go through it."""
+"""Diagnoses values that break the rules of a graph's loop or branch."""
 
 from __future__ import annotations
 
@@ -17,6 +17,7 @@ _UNKNOWN = Culprit("", (), None)
 
 
 def leak(case: FailureContext) -> Diagnosis | None:
+    """Explain a tensor that is used outside the loop, branch or trace that made it."""
     if not case.says("InaccessibleTensorError|is out of scope|cannot be accessed from"):
         return None
     culprit = case.failure.culprit or _UNKNOWN
@@ -67,6 +68,7 @@ def leak(case: FailureContext) -> Diagnosis | None:
 
 
 def changing_shape(case: FailureContext) -> Diagnosis | None:
+    """Explain a loop variable whose shape changes between steps."""
     if not case.says("shape invariant|enters the loop with shape|has shape .* before the loop"):
         return None
     culprit = case.failure.culprit or _UNKNOWN
@@ -105,8 +107,8 @@ def changing_shape(case: FailureContext) -> Diagnosis | None:
         ]
         given = argument(calls[0], 2, "loop_vars") if len(calls) == 1 else None
         if not isinstance(given, ast.List | ast.Tuple) or len(given.elts) != len(culprit.among):
-            raise NoPatch("The call of tf.while_loop does not spell out its loop variables.")
-        # None leaves a variable the shape that it comes with.
+            raise NoPatch("The call of tf.while_loop does not list its loop variables.")
+        # With None, a variable keeps the shape that it has before the loop.
         entries = ", ".join(relaxed if each else "None" for each in culprit.among)
         listed = (
             f"[{entries}]"
@@ -120,6 +122,7 @@ def changing_shape(case: FailureContext) -> Diagnosis | None:
 
 
 def changing_dtype(case: FailureContext) -> Diagnosis | None:
+    """Explain a loop variable whose dtype changes between steps."""
     culprit = case.failure.culprit
     clash = case.says(r"has type (\w+) that does not match type (\w+)")
     if culprit and case.says("has dtype .* before the loop"):
@@ -149,6 +152,7 @@ def changing_dtype(case: FailureContext) -> Diagnosis | None:
 
 
 def missing_value(case: FailureContext) -> Diagnosis | None:
+    """Explain a variable or a return value that only some paths set."""
     if case.says("must also have a return"):
         meaning = "Only one branch of an `if` on a tensor returns, and a graph runs either."
         return Diagnosis(
@@ -177,13 +181,14 @@ def missing_value(case: FailureContext) -> Diagnosis | None:
 
     advice = (
         f"Give `{name}` a value before it, with the dtype and shape that it gets there{held}. The "
-        "other path then goes on with that value, so see that it suits."
+        "other path then uses that value, so check that it is right there."
     )
     meaning = f"`{name}` is set only in {where}, and a graph needs it on every path."
     return Diagnosis(meaning, case.fix(advice, write), _stores_in(case, name))
 
 
-def unlike_branches(case: FailureContext) -> Diagnosis | None:
+def mismatched_branches(case: FailureContext) -> Diagnosis | None:
+    """Explain branches whose results differ in dtype or structure."""
     found = case.says(
         r"'([\w.\[\]]+)' (has dtype \w+ in the main|is None|must have the same|may not be None)"
     )
@@ -213,7 +218,7 @@ def _start_as(case: FailureContext, culprit: Culprit) -> None:
 
 
 def _start_of(case: FailureContext, name: str) -> tuple[ParsedModule, ast.expr] | None:
-    """The value that a variable is given before the loop that failed."""
+    """Return the expression that is assigned to a variable before the failing loop."""
     if not (name and case.has_source()):
         return None
     code, statement = case.statement()
@@ -228,7 +233,7 @@ def _start_of(case: FailureContext, name: str) -> tuple[ParsedModule, ast.expr] 
 
 
 def _counter_in(case: FailureContext) -> str:
-    """The variable that the failing statement updates, if a Python number starts it."""
+    """Return the variable that the failing statement updates, if it starts as a number."""
     statement = case.statement()[1] if case.has_source() else None
     targets = (
         [statement.target]

@@ -1,4 +1,4 @@
-"""Python, or a library, asks a tensor for a value that it does not have while tracing."""
+"""Diagnoses Python code that needs a tensor's value, which does not exist while tracing."""
 
 from __future__ import annotations
 
@@ -45,6 +45,7 @@ _FROM_NUMPY = {
 
 
 def recursion(case: FailureContext) -> Diagnosis | None:
+    """Explain a function that calls itself without end while tracing."""
     # With the stack used up, the innermost trace may raise anything.
     calls_itself = f"{case.site.where.function}(" in case.site.where.source.text
     is_within = case.source.line == case.site.where.source.line and case.site.failed >= _DEEP
@@ -57,6 +58,7 @@ def recursion(case: FailureContext) -> Diagnosis | None:
 
 
 def lost_instance(case: FailureContext) -> Diagnosis | None:
+    """Explain a decorated method whose object was freed before the call."""
     is_on_self = case.says("'NoneType' object has no attribute")
     if not (
         is_on_self
@@ -77,6 +79,7 @@ def lost_instance(case: FailureContext) -> Diagnosis | None:
 
 
 def changed_argument(case: FailureContext) -> Diagnosis | None:
+    """Explain a function that changes a list or a dict that was passed to it."""
     if not case.says("should not modify its Python input arguments"):
         return None
     meaning = "It changes a list or a dict that it was passed, which no run of the graph would do."
@@ -84,6 +87,7 @@ def changed_argument(case: FailureContext) -> Diagnosis | None:
 
 
 def unpacking(case: FailureContext) -> Diagnosis | None:
+    """Explain an assignment that unpacks a tensor, as in `a, b = x`."""
     if not (case.says("Iterating over a symbolic") and case.has_source()):
         return None
     code, statement = case.statement()
@@ -103,11 +107,12 @@ def unpacking(case: FailureContext) -> Diagnosis | None:
 
     meaning = "Unpacking iterates over a tensor in Python, which AutoGraph does not convert."
     return Diagnosis(
-        meaning, case.fix("Split it with tf.unstack.", write), _beginnings(code, value)
+        meaning, case.fix("Split it with tf.unstack.", write), _last_assignments(code, value)
     )
 
 
 def control_flow(case: FailureContext) -> Diagnosis | None:
+    """Explain an `if` or a `for` on a tensor that AutoGraph did not convert."""
     if not case.says("Iterating over a symbolic|symbolic .* as a Python `?bool"):
         return None
     ops = "Or write it with tf.cond, tf.where or tf.while_loop."
@@ -125,7 +130,9 @@ def control_flow(case: FailureContext) -> Diagnosis | None:
     if not case.has_source():
         return None
     code, statement = case.statement()
-    related = _beginnings(code, getattr(statement, "test", getattr(statement, "iter", statement)))
+    related = _last_assignments(
+        code, getattr(statement, "test", getattr(statement, "iter", statement))
+    )
     if not case.ctx.is_converted(code, statement):
         meaning = (
             "AutoGraph did not rewrite this function, so its `if` or `for` stays Python. It does "
@@ -140,7 +147,7 @@ def control_flow(case: FailureContext) -> Diagnosis | None:
         "Python needs a tensor's value here. AutoGraph converts `if`, `while` and `for` "
         "statements, but not comprehensions, `assert`, or builtins such as min, max and sum."
     )
-    advice = "Use TensorFlow's own: tf.map_fn, tf.debugging.Assert, tf.minimum, tf.reduce_sum."
+    advice = "Use TensorFlow's ops: tf.map_fn, tf.debugging.Assert, tf.minimum, tf.reduce_sum."
     return Diagnosis(meaning, Fix([advice]), related)
 
 
@@ -156,6 +163,7 @@ def _decorated(case: FailureContext, step: TracedFunctionInfo, otherwise: str) -
 
 
 def python_index(case: FailureContext) -> Diagnosis | None:
+    """Explain a tensor that is used to index a list or a NumPy array."""
     if not (case.says(f"{_ASKS_FOR_A_VALUE}|valid indices|indices must be") and case.has_source()):
         return None
     (code, statement), ctx = case.statement(), case.ctx
@@ -183,6 +191,7 @@ def python_index(case: FailureContext) -> Diagnosis | None:
 
 
 def library(case: FailureContext) -> Diagnosis | None:
+    """Explain any other request for a tensor's value, such as `.numpy()` or a NumPy call."""
     if not case.says(_ASKS_FOR_A_VALUE):
         return None
     meaning = "Python asked for a tensor's value, and while tracing it has none yet."
@@ -190,12 +199,15 @@ def library(case: FailureContext) -> Diagnosis | None:
         "Use TensorFlow's ops here, or return the tensor and read it outside the function. To "
         "print it use tf.print, and to call a Python library, tf.numpy_function."
     )
-    related = _beginnings(*case.statement()) if case.has_source() else []
+    related = _last_assignments(*case.statement()) if case.has_source() else []
     return Diagnosis(meaning, case.fix(advice, lambda: _in_tensorflow(case)), related)
 
 
 def _in_tensorflow(case: FailureContext) -> None:
-    """From the failing statement to the function's end, all calls must have a twin."""
+    """Write a patch that replaces NumPy with TensorFlow from the failing statement on.
+
+    Every call up to the end of the function must have a TensorFlow equivalent.
+    """
     code, statement = case.statement()
     ctx, function = case.ctx, code.function(statement)
     if not isinstance(function, ast.FunctionDef):
@@ -215,16 +227,18 @@ def _in_tensorflow(case: FailureContext) -> None:
             end = code.span(call)[1]
             ctx.draft.change(code, code.document.text.rindex(".", 0, end), end, "")
         elif callee.startswith("numpy.") and not is_on_numbers:
-            twin = _FROM_NUMPY.get(callee.removeprefix("numpy."))
-            if not twin or any(each.arg not in ("axis", "keepdims") for each in call.keywords):
+            equivalent = _FROM_NUMPY.get(callee.removeprefix("numpy."))
+            if not equivalent or any(
+                each.arg not in ("axis", "keepdims") for each in call.keywords
+            ):
                 raise NoPatch(f"graphlens knows no op that does the same as {quoted(call)}.")
-            ctx.draft.replace(code, call.func, f"{ctx.draft.tf(code, call)}.{twin}")
+            ctx.draft.replace(code, call.func, f"{ctx.draft.tf(code, call)}.{equivalent}")
         elif not callee.startswith(("tensorflow.", "keras.ops.", "numpy.")):
             raise NoPatch(f"graphlens cannot tell whether {quoted(call)} takes a tensor.")
 
 
-def _beginnings(code: ParsedModule, node: ast.AST) -> list[Source]:
-    """Where the function's own variables in `node` were last set."""
+def _last_assignments(code: ParsedModule, node: ast.AST) -> list[Source]:
+    """Return the lines that last set the local variables in `node`."""
     found = []
     for name in code.free(node):
         home = code.home(name.id, name)

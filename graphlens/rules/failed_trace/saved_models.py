@@ -1,4 +1,4 @@
-"""A loaded function that has no saved trace for a call."""
+"""Diagnoses a call of a loaded function that matches none of its saved traces."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from graphlens.traces.causes import nearest
 
 
 def diagnose(case: FailureContext) -> Diagnosis | None:
+    """Explain how the call differs from the nearest saved signature."""
     called, *saved = case.failure.signatures or [()]
     best = nearest(called, ((each, each) for each in saved), none_fits=False)
     if best is None:
@@ -31,7 +32,7 @@ def diagnose(case: FailureContext) -> Diagnosis | None:
 
 
 def _cast(case: FailureContext, called: Arguments, differences: list[Difference]) -> None:
-    """Between floats nothing but precision is at stake. An integer image may need scaling."""
+    """Write a patch that casts between floats. An integer image may also need scaling."""
     code, statement = case.statement()
     names = [key for key, _ in called]
     calls = [

@@ -1,4 +1,4 @@
-"""A size or a whole shape that the code needs, and the trace does not know."""
+"""Diagnoses code that needs a size or a shape that the trace does not know."""
 
 from __future__ import annotations
 
@@ -20,6 +20,7 @@ _NEEDS_A_SHAPE = (
 
 
 def none_size(case: FailureContext) -> Diagnosis | None:
+    """Explain a static size that is None, such as `x.shape[0]` for a batch."""
     if not case.says(r"\bNone\b|NoneType|partially known|not well defined for a? ?symbolic"):
         return None
 
@@ -46,6 +47,7 @@ def none_size(case: FailureContext) -> Diagnosis | None:
 
 
 def lost_shape(case: FailureContext) -> Diagnosis | None:
+    """Explain a tensor that has no shape because a Python callback returned it."""
     if not case.says(_NEEDS_A_SHAPE):
         return None
     callbacks = _shapeless_callbacks(case)
@@ -57,13 +59,16 @@ def lost_shape(case: FailureContext) -> Diagnosis | None:
     )
     advice = (
         "Say what shape the callback returns: wrap each result in tf.ensure_shape, with None for a "
-        "size that varies. Only running it would show the shape, so no code is offered."
+        "size that varies. Only running it would show the shape, so there is no automatic fix."
     )
     return Diagnosis(meaning, Fix([advice]), callbacks)
 
 
 def _shapeless_callbacks(case: FailureContext) -> list[Source]:
-    """In the latest graphs, as it is often an earlier step of a pipeline that lost the shape."""
+    """Return the lines of the callbacks whose results have no shape.
+
+    It searches the latest graphs, since an earlier step of a pipeline often lost the shape.
+    """
     found: list[Source] = []
     for graph in list(case.graphs.values())[::-1][:_MOST_GRAPHS]:
         for function in graph.program().functions:

@@ -1,4 +1,4 @@
-"""`no_gradient`: some or all weights are cut off from the loss."""
+"""Finds weights that get no gradient, because their path to the loss is broken."""
 
 from __future__ import annotations
 
@@ -21,11 +21,11 @@ from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
 if TYPE_CHECKING:
     from graphlens.capture.active_traces import EventCollector
 
-_STEPS = ("Round", "Floor", "Ceil", "Rint")
-_WORDS = {
+_ROUNDING_OPS = ("Round", "Floor", "Ceil", "Rint")
+_CAUSE_AND_ADVICE = {
     "after_tape": (
         "this line ran after the tape's `with` block had ended, so the tape did not record it",
-        "Work out all of the loss inside the `with` block.",
+        "Compute the whole loss inside the `with` block.",
     ),
     "before_tape": (
         "this line ran before the tape's `with` block began, so the tape did not record it",
@@ -36,14 +36,14 @@ _WORDS = {
         "Make them trainable, or call tape.watch on them at the start of the `with` block.",
     ),
     "unused": (
-        "the loss is not worked out from them in this function",
-        "Work out the loss inside the tape's `with` block, and ask for the weights of the model "
+        "the loss does not depend on them in this function",
+        "Compute the loss inside the tape's `with` block, and ask for the weights of the model "
         "that it uses. A value that has gone through NumPy or `assign` carries no gradient.",
     ),
 }
 _STRAIGHT_THROUGH = (
-    "Train on the value before it. Or keep its result and let the gradient pass as if it were not "
-    "there, by adding the difference under tf.stop_gradient."
+    "Train on the value before this op. Or keep the op and let the gradient skip it, by adding "
+    "the difference under tf.stop_gradient."
 )
 _SMOOTH = (
     "Train on a smooth value, such as the softmax or sigmoid before it, and keep this step for "
@@ -95,46 +95,48 @@ class NoGradient(Rule):
 
     def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
         """Report each place where a gradient stops."""
-        for trace, cut in trace_events(site, GradientBreak):
-            yield _finding(site, trace, cut, context.graphs)
+        for trace, event in trace_events(site, GradientBreak):
+            yield _finding(site, trace, event, context.graphs)
 
 
 def _finding(
-    site: SiteRecord, trace: TraceRecord, cut: GradientBreak, graphs: Mapping[str, StoredGraph]
+    site: SiteRecord, trace: TraceRecord, event: GradientBreak, graphs: Mapping[str, StoredGraph]
 ) -> FindingRecord:
     graph = graphs.get(trace.graph_key)
-    layer, made = ops.in_layer(cut.op_name, graph)
-    source = cut.source or made or cut.asked_at or site.where.source
-    callback = _CALLBACK if "PyFunc" in cut.op_type else _SMOOTH
+    layer, made = ops.in_layer(event.op_name, graph)
+    source = event.source or made or event.asked_at or site.where.source
+    callback = _CALLBACK if "PyFunc" in event.op_type else _SMOOTH
     own = (
-        f"the op {cut.op_type}{layer} has no gradient",
-        _STRAIGHT_THROUGH if cut.op_type in _STEPS else callback,
+        f"the op {event.op_type}{layer} has no gradient",
+        _STRAIGHT_THROUGH if event.op_type in _ROUNDING_OPS else callback,
     )
-    why, advice = _WORDS.get(cut.how, own)
-    is_all = len(cut.weights) == cut.asked
+    why, advice = _CAUSE_AND_ADVICE.get(event.how, own)
+    is_all = len(event.weights) == event.asked
     lead = (
         "No weight gets a gradient"
         if is_all
-        else f"There is no gradient for {len(cut.weights)} of {cut.asked} weights"
+        else f"There is no gradient for {len(event.weights)} of {event.asked} weights"
     )
-    names = named(f"`{each}`" for each in cut.weights if each != "Variable")
+    names = named(f"`{each}`" for each in event.weights if each != "Variable")
     message = f"{lead}{names and f' ({names})'}, because {why}."
-    fix = _fix(FixContext([trace], graphs), cut, source, advice)
-    related = [made, cut.asked_at]
-    found = ops.locate([graph], cut.op_name, cut.op_type) if graph and cut.op_name else None
+    fix = _fix(FixContext([trace], graphs), event, source, advice)
+    related = [made, event.asked_at]
+    found = ops.locate([graph], event.op_name, event.op_type) if graph and event.op_name else None
     return NoGradient.finding(source, site, message, fix, related, found.op if found else None)
 
 
-def _fix(ctx: FixContext, cut: GradientBreak, source: Source, advice: str) -> Fix:
+def _fix(ctx: FixContext, event: GradientBreak, source: Source, advice: str) -> Fix:
     def write() -> None:
         code = ctx.project.code(source)
         statement = code.statement_at(source.line)
-        if cut.how == "after_tape" and cut.asked_at:
-            _into_the_tape(ctx, code, statement, cut.asked_at)
-        elif cut.how == "op" and cut.op_type in _STEPS:
-            _straight_through(ctx, code, statement, cut.op_type.lower())
+        if event.how == "after_tape" and event.asked_at:
+            _into_the_tape(ctx, code, statement, event.asked_at)
+        elif event.how == "op" and event.op_type in _ROUNDING_OPS:
+            _straight_through(ctx, code, statement, event.op_type.lower())
         else:
-            raise NoPatch("The cure is a choice about the model, which the code does not show.")
+            raise NoPatch(
+                "The fix depends on what the model should do, which the code does not show."
+            )
 
     why = "Weights that got no gradient will now be trained."
     return ctx.fix(advice, write, why, is_safe=False)
@@ -143,10 +145,10 @@ def _fix(ctx: FixContext, cut: GradientBreak, source: Source, advice: str) -> Fi
 def _into_the_tape(
     ctx: FixContext, code: ParsedModule, statement: ast.stmt, asked_at: Source
 ) -> None:
-    """The statements between the block and the gradient move into the block."""
+    """Move the statements between the `with` block and `tape.gradient` into the block."""
     block: list[ast.stmt] = getattr(code.parent(statement), "body", [])
-    asking = ctx.project.code(asked_at).statement_at(asked_at.line)
-    if statement not in block or asking not in block or asking is statement:
+    gradient_call = ctx.project.code(asked_at).statement_at(asked_at.line)
+    if statement not in block or gradient_call not in block or gradient_call is statement:
         raise NoPatch("The loss and the call of `gradient` are not in the same block as the tape.")
     tapes = [
         e
@@ -154,20 +156,21 @@ def _into_the_tape(
         if isinstance(e, ast.With)
         and ctx.called(code, e.items[0].context_expr).endswith(".GradientTape")
     ]
-    moved = block[block.index(tapes[-1]) + 1 : block.index(asking)] if tapes else []
+    moved = block[block.index(tapes[-1]) + 1 : block.index(gradient_call)] if tapes else []
     if not moved or any(
         not isinstance(each, ast.Assign | ast.AugAssign)
         or any(e.attr == "gradient" for e in every(each, ast.Attribute))
         for each in moved
     ):
         raise NoPatch(
-            "More than assignments stand between the tape's block and the call of `gradient`."
+            "The code between the tape's block and the call of `gradient` is not only assignments."
         )
     lines = [line for each in moved for line in ctx.draft.take(code, each)]
     ctx.draft.after(code, tapes[-1].body[-1], lines)
 
 
 def _straight_through(ctx: FixContext, code: ParsedModule, statement: ast.stmt, name: str) -> None:
+    """Rewrite `round(x)` as `x + stop_gradient(round(x) - x)`, which passes the gradient."""
     calls = [
         e
         for e in every(statement, ast.Call)
@@ -175,11 +178,11 @@ def _straight_through(ctx: FixContext, code: ParsedModule, statement: ast.stmt, 
     ]
     if len(calls) != 1 or len(calls[0].args) != 1 or any(every(calls[0].args[0], ast.Call)):
         raise NoPatch(f"graphlens rewrites only a single `{name}` of a named tensor.")
-    call, up = calls[0], code.parent(calls[0])
+    call, parent = calls[0], code.parent(calls[0])
     value = operand(code, call.args[0])
     opening, closing = (
         ("(", ")")
-        if isinstance(up, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript)
+        if isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript)
         else ("", "")
     )
     before = f"{opening}{value} + {ctx.draft.tf(code, call)}.stop_gradient("

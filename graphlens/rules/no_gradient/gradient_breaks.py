@@ -1,4 +1,4 @@
-"""Finds what keeps a tape's gradient from a weight, by walking the graph back from the loss."""
+"""Finds why a tape gives a weight no gradient, by walking the graph back from the loss."""
 
 from __future__ import annotations
 
@@ -19,7 +19,7 @@ from graphlens.tf_internal.graphs import variable_handles
 from graphlens.tf_internal.wrappers import unwrapped
 
 _ON_PURPOSE = ("StopGradient", "PreventGradient")
-# These take no values from their inputs.
+# These read only the shape of their inputs.
 _SIZES_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape")
 
 # How many ops the graph had each time that a tape started or stopped in it.
@@ -53,33 +53,35 @@ def _find_breaks(tape: Any, target: Any, sources: Any, result: Any) -> Iterator[
     ends = [each for each in tf.nest.flatten(target) if tf.is_symbolic_tensor(each)]
     if not lacking or not ends:
         return
-    walk = _Walk(ends, _switches.get(tape, []))
+    walk = _BackwardWalk(ends, _switches.get(tape, []))
     groups: dict[tuple[Any, tf.Operation | None], list[str]] = {}
     for weight in lacking:
-        if verdict := walk.verdict(unwrapped(weight)):
-            groups.setdefault(verdict, []).append(
+        if found := walk.find_break(unwrapped(weight)):
+            groups.setdefault(found, []).append(
                 str(getattr(weight, "path", weight.name)).removesuffix(":0")
             )
     for (how, op), names in groups.items():
-        # A head that this loss does not use is as it should be.
+        # It is normal for a loss to use only some heads of a model.
         if how != "unused" or len(names) == len(asked):
             place = (op.type, op.name, line_of(op)) if op else ("", "", None)
             yield GradientBreak(how, tuple(names), len(asked), current_line(), *place)
 
 
-class _Walk:
+class _BackwardWalk:
+    """Walks back from the loss, as far as a gradient can flow."""
+
     def __init__(self, ends: Sequence[tf.Tensor], switches: Sequence[int]) -> None:
         self._switches = switches
         self._graph = ends[0].graph
         self._positions = {op: index for index, op in enumerate(self._graph.get_operations())}
         self._inner = {id(outer): inner for outer, inner in self._graph.captures}
-        # The ops at which the gradient stops, nearest to the loss first, with how.
+        # The ops at which the gradient stops, nearest to the loss first, each with the cause.
         self._frontier: dict[tf.Operation, str] = {}
-        self._reached = set(_back((each.op for each in ends), self._lets_through))
-        self._behind: dict[tf.Operation, set[tf.Operation]] = {}
+        self._reached = set(_walk_back((each.op for each in ends), self._lets_through))
+        self._upstream_cache: dict[tf.Operation, set[tf.Operation]] = {}
 
-    def verdict(self, weight: tf.Variable) -> tuple[Any, tf.Operation | None] | None:
-        """None where the cut is deliberate, or cannot be told."""
+    def find_break(self, weight: tf.Variable) -> tuple[Any, tf.Operation | None] | None:
+        """Return the cause and the op that stop the gradient. None if deliberate or unknown."""
         handles = [self._inner.get(id(each), each) for each in variable_handles(weight)]
         own = {each.op for each in handles if tf.is_symbolic_tensor(each)}
         if own & self._reached:
@@ -92,7 +94,9 @@ class _Walk:
             return None
         if cutting:
             return cutting[0][0], self._first_of(*cutting[0], own)
-        is_stopped = any(own & set(_back([op], lambda _: True)) for op in self._frontier if own)
+        is_stopped = any(
+            own & set(_walk_back([op], lambda _: True)) for op in self._frontier if own
+        )
         return None if is_stopped else ("unused", None)
 
     def _lets_through(self, op: tf.Operation) -> bool:
@@ -103,6 +107,7 @@ class _Walk:
         return not how
 
     def _obstacle(self, op: tf.Operation) -> str:
+        """Return why no gradient passes through this op, or an empty string."""
         if op.type in _ON_PURPOSE:
             return "on_purpose"
         passed = sum(each <= self._positions[op] for each in self._switches)
@@ -118,13 +123,15 @@ class _Walk:
         return "" if has_floats and passes_gradients(op) else "op"
 
     def _upstream(self, op: tf.Operation) -> set[tf.Operation]:
-        if op not in self._behind:
+        if op not in self._upstream_cache:
             stops = (*_SIZES_ONLY, *_ON_PURPOSE)
-            self._behind[op] = set(_back([op], lambda each: each is op or each.type not in stops))
-        return self._behind[op]
+            self._upstream_cache[op] = set(
+                _walk_back([op], lambda each: each is op or each.type not in stops)
+            )
+        return self._upstream_cache[op]
 
     def _first_of(self, how: str, op: tf.Operation, own: set[tf.Operation]) -> tf.Operation:
-        """Of several ops in a row that pass nothing, the first is to blame."""
+        """Return the first of several ops in a row that all stop the gradient."""
         while how != "before_tape":
             inputs = (each.op for each in op.inputs)
             earlier = (
@@ -142,9 +149,10 @@ def _is_differentiable(dtype: tf.DType) -> bool:
     return bool(dtype.is_floating or dtype.is_complex or dtype in (tf.resource, tf.variant))
 
 
-def _back(
+def _walk_back(
     starts: Iterable[tf.Operation], goes_on: Callable[[tf.Operation], bool]
 ) -> Iterator[tf.Operation]:
+    """Yield the ops upstream of `starts`, nearest first. Stop where `goes_on` returns False."""
     pending = collections.deque(starts)
     seen = set(pending)
     while pending:

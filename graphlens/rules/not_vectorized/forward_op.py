@@ -19,7 +19,7 @@ _GRADIENT_OF = re.compile(r"(?:^|/)gradients(?:_\d+)?/(.+?)_grad(?:_\d+)?/")
 
 
 def name_and_line(op: tf.Operation) -> tuple[str, Source | None]:
-    """Returns the op's name and line, or for a gradient op those of its forward op.
+    """Return the op's name and line, or for a gradient op those of its forward op.
 
     If the forward pass ran eagerly, its ops have no line.
     """
@@ -59,7 +59,7 @@ def _gradient_function(op: tf.Operation) -> str:
 
 
 def _forward_tensors(op: tf.Operation, function: str) -> Iterator[tf.Tensor]:
-    """Yields the tensors of the forward pass that the gradient function reads, nearest first."""
+    """Yield the forward tensors that the gradient function reads, nearest first."""
     pending = [op]
     for reader in pending:
         for tensor in reader.inputs:
