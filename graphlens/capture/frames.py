@@ -13,13 +13,15 @@ from typing import NamedTuple
 from graphlens.source import locating, user_code
 from graphlens.tf_internal.stacks import Conversion, conversion_of, is_loop_body
 
-# An unrolled loop makes new frames in each step, and they teach nothing new.
+# An unrolled loop makes new frames in each step, and they add no information.
 _MOST_FRAMES = 2_000
 
 Line = tuple[str, int]
 
 
 class UsersFrame(NamedTuple):
+    """Holds a frame that runs the user's code."""
+
     frame: FrameType
     # A line of the source that it runs, and whether it runs AutoGraph's version of that.
     line: Line
@@ -32,6 +34,8 @@ def _may_be_users(file: str) -> bool:
 
 
 class Frames:
+    """Collects the user's frames during one trace."""
+
     def __init__(self, start: FrameType | None) -> None:
         self._start = start
         self._frames: dict[FrameType, UsersFrame] = {}
@@ -42,13 +46,14 @@ class Frames:
 
     @property
     def lines(self) -> set[Line]:
+        """Return the user's lines that were running when an op was made."""
         return set(filter(None, self._origins.values()))
 
     def __iter__(self) -> Iterator[UsersFrame]:
         return iter(self._frames.values())
 
     def note(self, moved: Iterable[FrameType], graph: object) -> None:
-        """An op has been made in this graph. The frames come innermost first."""
+        """Keep the user's frames for a new op in `graph`. The frames come innermost first."""
         for frame in moved:
             if frame is self._start:
                 break
@@ -57,6 +62,7 @@ class Frames:
                 self.in_loops.update([line] if line and is_loop_body(graph) else ())
 
     def add(self, frame: FrameType, number: int) -> Line | None:
+        """Keep a frame at this line. Return the line in the user's source, or None."""
         line = frame.f_code.co_filename, number
         if line not in self._origins:
             origin = self._origin(frame, line) if user_code.is_generated(line[0]) else line
@@ -76,7 +82,7 @@ class Frames:
         return (conversion.file, origin[1]) if conversion and origin else line
 
     def hand_over(self, outer: Frames | None) -> None:
-        """What ran in a nested trace ran in the outer one too. Lets go of all frames."""
+        """Pass the frames to the outer trace, in which they ran too, and release them."""
         if outer is not None:
             outer.take_in(self._origins, self._frames)
         self._frames, self._start = {}, None
@@ -84,5 +90,6 @@ class Frames:
     def take_in(
         self, origins: dict[Line, Line | None], frames: dict[FrameType, UsersFrame]
     ) -> None:
+        """Add the lines and frames of a nested trace."""
         self._origins.update(origins)
         self._frames.update(frames)

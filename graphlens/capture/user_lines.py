@@ -1,4 +1,4 @@
-"""The user's line behind an op or a layer."""
+"""Finds the user's line that made an op or a layer."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ if TYPE_CHECKING:
 
 
 def line_of(op: tf.Operation) -> Source | None:
-    """Returns the user's line that made the op, or None if a library's layer made it."""
+    """Return the user's line that made the op, or None if a library's layer made it."""
     # Rules import this module, and must load without TensorFlow.
     from graphlens.tf_internal.errors import stack_of
 
@@ -35,6 +35,7 @@ def line_of(op: tf.Operation) -> Source | None:
 
 
 def current_line() -> Source | None:
+    """Return the innermost line of the user's code that is running now."""
     frame: Frame | None = next(
         (each for each in current_stack() if user_code.is_users(each.file)), None
     )
@@ -42,13 +43,14 @@ def current_line() -> Source | None:
 
 
 def note_layer(layer: Any) -> None:
+    """Remember the user's line that is creating this layer."""
     with optional("The line that made a layer"):
         if line := _creating_line():
             layer_lines.note(layer, line)
 
 
 def _creating_line() -> Source | None:
-    """Returns None for a layer that another makes when it is built, or that graphlens loads."""
+    """Return None for a layer that another layer builds, or that graphlens loads."""
     for frame in current_stack():
         if user_code.is_users(frame.file):
             return locating.locate(frame.file, frame.line)
