@@ -17,6 +17,7 @@ def types(ops):
     return [op.type for op in ops]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [stories.text_lstm, stories.train_step, stories.pipeline])
 def test_two_builds_of_one_model_are_the_same_whatever_their_names(build):
     found = graphlens.diff(build(), build())
@@ -24,6 +25,7 @@ def test_two_builds_of_one_model_are_the_same_whatever_their_names(build):
     assert ("weights were not compared" in found.summary) == (build is not stories.pipeline)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(8))
 def test_a_random_nest_equals_itself_and_differs_from_the_next(seed):
     assert not graphlens.diff(random_nest(seed), random_nest(seed))

@@ -172,6 +172,7 @@ def traced(program, variables):
     return tf.function(function, autograph=False).get_concrete_function(*[VECTOR] * VALUES)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(4))
 def test_a_change_in_one_place_that_changes_results_is_a_difference(seed):
     choose, numbers = random.Random(seed), np.random.default_rng(seed)

@@ -60,6 +60,7 @@ def test_a_file_that_holds_no_graph_gets_one_message(content, cause, tmp_path, c
         assert (output, errors.count("\n")) == ("", 1) and cause in errors
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lstm", "loops.meta", "lstm.tflite", "lstm.keras", "lstm.h5"])
 def test_a_truncated_file_is_reported_as_damaged(name, samples, tmp_path):
     data = (samples[name] / "saved_model.pb" if name == "lstm" else samples[name]).read_bytes()
@@ -82,6 +83,7 @@ def test_a_path_that_is_not_local_says_so():
     assert "No such file" in error_message("~nobody_of_this_name/model")
 
 
+@pytest.mark.slow
 def test_a_checkpoint_is_recognised_by_any_of_its_paths(samples, tmp_path):
     prefix = tf.train.Checkpoint(v=tf.Variable(1.0)).save(str(tmp_path / "ckpt"))
     for path in (tmp_path, prefix, *tmp_path.iterdir()):
@@ -93,6 +95,7 @@ def test_a_checkpoint_is_recognised_by_any_of_its_paths(samples, tmp_path):
     assert "weights or other data, but no model" in error_message(tmp_path / "lstm.weights.h5")
 
 
+@pytest.mark.slow
 def test_an_unknown_choice_lists_the_known_ones(samples):
     assert error_message(samples["v1/model"], tags="train").endswith("['serve'], ['vocabulary'].")
     assert error_message(samples["module"], signature="predict").endswith(
@@ -103,6 +106,7 @@ def test_an_unknown_choice_lists_the_known_ones(samples):
     assert "`tags` takes" in error_message(samples["module"], tags=3)
 
 
+@pytest.mark.subprocess
 def test_a_crash_or_a_hang_in_isolated_work_is_only_a_failure():
     assert isolation.isolated(lambda: {"a": (1, None)}, 60) == {"a": (1, None)}
     for work, seconds in ((os.abort, 60), (lambda: 1 / 0, 60), (lambda: sum(iter(int, 1)), 0.2)):
@@ -140,6 +144,7 @@ def test_missing_and_recursive_functions_still_show(tmp_path):
     assert "does not hold" in lost and "already open" in again
 
 
+@pytest.mark.slow
 def test_a_chain_of_100_000_ops_in_reverse_order_shows(tmp_path):
     graph = v1.GraphDef()
     for number in range(100_000, 0, -1):
@@ -161,6 +166,7 @@ def nested_calls(depth, calls):
     return text_format.MessageToString(graph)
 
 
+@pytest.mark.slow
 def test_what_is_past_a_limit_is_refused_with_the_limit(tmp_path):
     assert "f0 call" in outline_of(nested_calls(model_file.MOST_NESTING, 1), tmp_path).replace(
         " › f99", ""
@@ -193,6 +199,7 @@ def damaged(data, choose):
     return bytes(data)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_damaged_file_ends_in_a_picture_or_a_clear_error(name, samples, tmp_path):
     source = samples[name]

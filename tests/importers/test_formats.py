@@ -30,6 +30,7 @@ def catalog(graph):
     return graphlens.show(graph)._catalog
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("row", public_rows())
 def test_info_matches_the_index_of_public_files(row, capsys):
     found = info(PUBLIC_FILES / row["name"], capsys, 2 if row["format"] == "not_a_graph" else 0)
@@ -38,6 +39,7 @@ def test_info_matches_the_index_of_public_files(row, capsys):
         assert found[column] == (int(row[column]) if row[column] else None), column
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", FORMATS)
 def test_a_format_is_detected_by_content_under_any_name(name, samples, tmp_path, capsys):
     source = samples[name]
@@ -47,6 +49,7 @@ def test_a_format_is_detected_by_content_under_any_name(name, samples, tmp_path,
     assert graphlens.load(copy).find() == graphlens.load(source).find() != []
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["loops.pbtxt", "lstm.json"])
 @pytest.mark.parametrize(
     ("encoding", "ending"),
@@ -69,6 +72,7 @@ def test_text_reads_the_same_in_any_encoding(name, encoding, ending, samples, tm
     assert copy.find() == clean.find() and not graphlens.diff(copy, clean)
 
 
+@pytest.mark.slow
 def test_a_binary_graph_reads_whatever_its_first_bytes_spell(tmp_path):
     for length in range(1, 140):
         for letter in "a" + '"' * (length in (34, 115)):
@@ -77,6 +81,7 @@ def test_a_binary_graph_reads_whatever_its_first_bytes_spell(tmp_path):
             assert len(graphlens.load(tmp_path / "graph").find(dead=True)) == 1, length
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["lstm", "lstm.keras", "lstm.h5"])
 def test_the_lstm_is_the_same_live_and_from_a_file(name, samples):
     live, stored = graphlens.trace(samples.lstm), graphlens.load(samples[name])
@@ -91,6 +96,7 @@ def test_the_lstm_is_the_same_live_and_from_a_file(name, samples):
     assert {"kernel", "recurrent_kernel", "bias", "time"} <= set(pictures.roles(other))
 
 
+@pytest.mark.slow
 def test_the_lstm_shows_its_loop_in_tflite(samples):
     graph = graphlens.load(samples["lstm.tflite"])
     assert len(graph.find(type="LOGISTIC", in_loop=True)) == 3
@@ -100,6 +106,7 @@ def test_the_lstm_shows_its_loop_in_tflite(samples):
     assert "<" in loop.caption and "constant" not in loop.caption
 
 
+@pytest.mark.slow
 def test_tflite_opens_an_if_and_the_initialiser_of_its_variables(tmp_path):
     class Counter(tf.Module):
         def __init__(self):
@@ -145,6 +152,7 @@ def test_saved_traces_are_listed_under_their_python_name(samples):
     assert "Mul  (factor)" in repr(graphlens.show(scale))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", ["module", "lstm", "v1/model"])
 def test_variables_are_listed_under_their_checkpoint_names(name, samples, capsys):
     stored = tf.train.list_variables(str(samples[name] / "variables/variables"))
@@ -196,6 +204,7 @@ def test_a_loaded_model_gets_the_names_that_its_file_has(samples):
     assert [node.variable.path for node in scale.main.nodes if node.variable] == ["inner/factor"]
 
 
+@pytest.mark.slow
 def test_a_loaded_v1_model_has_its_loops_keys_and_tables(samples):
     loaded = tf.saved_model.load(str(samples["v1/model"]), tags="serve")
     for shown in (loaded, loaded.signatures["serving_default"]):
@@ -207,6 +216,7 @@ def test_a_loaded_v1_model_has_its_loops_keys_and_tables(samples):
     assert "hash_table (words.txt)" in repr(graphlens.show(vocabulary))
 
 
+@pytest.mark.slow
 def test_frozen_weights_show_by_name_and_never_enter_the_page(tmp_path, capsys):
     with tf.Graph().as_default() as graph:
         x = tf.compat.v1.placeholder(tf.float32, [None, 6000], name="x")
@@ -224,6 +234,7 @@ def test_frozen_weights_show_by_name_and_never_enter_the_page(tmp_path, capsys):
     assert "0.123456" not in repr(ops)
 
 
+@pytest.mark.slow
 def test_reading_a_keras_file_leaves_pythons_random_numbers_alone(samples):
     path = samples["lstm.keras"]
     state = random.getstate()
@@ -231,6 +242,7 @@ def test_reading_a_keras_file_leaves_pythons_random_numbers_alone(samples):
     assert random.getstate() == state
 
 
+@pytest.mark.slow
 def test_keras_operations_wrappers_and_preprocessing_are_traced(tmp_path):
     x = keras.Input((5, 4))
     y = keras.layers.Bidirectional(keras.layers.GRU(2, kernel_regularizer="l2"))(x[:, 1:] * 2 + 1)
@@ -241,6 +253,7 @@ def test_keras_operations_wrappers_and_preprocessing_are_traced(tmp_path):
     assert len(graphlens.load(tmp_path / "model.keras").find(type="While")) == 2
 
 
+@pytest.mark.subprocess
 def test_the_commands_show_a_file_with_nothing_on_stderr(samples, tmp_path):
     arguments = ("show", samples["v1/model"], "--tags", "vocabulary", "--html", "out.html")
     shown = run_graphlens(*arguments, cwd=tmp_path, TF_CPP_MIN_LOG_LEVEL="0")
@@ -259,6 +272,7 @@ def test_info_counts_in_words(samples, capsys):
     assert "  hash_table  words.txt" in rest
 
 
+@pytest.mark.slow
 def test_a_traced_graphs_nameless_weights_are_counted_and_sized(tmp_path, capsys):
     model = keras.Sequential([keras.Input((None, 3)), keras.layers.LSTM(4, name="memory")])
     traced = tf.function(lambda x: model(x)).get_concrete_function(tf.TensorSpec([2, None, 3]))

@@ -61,6 +61,7 @@ def listing(path, title):
     return dict(next(each.rows for each in listings if each.title == title))
 
 
+@pytest.mark.slow
 @EVERY_SAVE
 def test_layers_and_wiring_come_from_the_config_and_the_advice_runs(library, suffix, tmp_path):
     layers, gate = library.layers, gate_of(library)
@@ -100,6 +101,7 @@ def test_layers_and_wiring_come_from_the_config_and_the_advice_runs(library, suf
         assert "While" in repr(eval(shown, names))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("suffix", ["keras", "h5", "json"])
 def test_a_lambda_is_drawn_and_not_run(suffix, tmp_path):
     marker = tmp_path / "ran"
@@ -110,6 +112,7 @@ def test_a_lambda_is_drawn_and_not_run(suffix, tmp_path):
     assert not marker.exists()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras])
 def test_shapes_that_a_config_does_not_state_are_those_of_keras(library, tmp_path):
     layers = library.layers
@@ -172,12 +175,14 @@ def test_a_sequential_of_keras_1_draws_with_its_merged_branches(tmp_path):
     assert not any(op.missing_functions for op in ops.values())
 
 
+@pytest.mark.slow
 def test_a_config_that_was_dumped_as_a_string_opens(samples, tmp_path):
     (tmp_path / "m.json").write_text(json.dumps(samples["lstm.json"].read_text()))
     assert layers_of(tmp_path / "m.json") == layers_of(samples["lstm.json"])
     exec(listing(tmp_path / "m.json", "Layers only")["For the ops"], {"graphlens": graphlens})
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("library", [keras, tf_keras])
 def test_any_value_in_any_place_ends_in_a_picture_or_a_clear_error(library, tmp_path):
     layers, x = library.layers, library.Input((6, 4))
@@ -207,11 +212,13 @@ def test_a_layers_box_has_its_settings_shape_and_parameters(tmp_path):
     assert all(part in line for part in ("Dense 5, relu", "?×5", "25 params"))
 
 
+@pytest.mark.slow
 def test_identical_layers_in_a_row_are_not_called_a_loop(tmp_path):
     model = keras.Sequential([keras.Input((4,)), *(keras.layers.Dense(4) for _ in range(40))])
     assert "steps" not in repr(graphlens.show(saved(model, tmp_path / "m.json")))
 
 
+@pytest.mark.slow
 def test_a_subclassed_model_is_one_box_with_its_weights(tmp_path):
     model = keras.Sequential([keras.Input((3,)), keras.layers.Dense(2)])
     subclass = type("Own", (keras.Model,), {"call": lambda self, x: self.inner(x)})(name="own")
@@ -221,6 +228,7 @@ def test_a_subclassed_model_is_one_box_with_its_weights(tmp_path):
     assert (ops["own"].missing_functions, weights["own"]) == ("Own", [(3, 2), (2,)])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("library", "suffix"), [(keras, "keras"), (keras, "h5"), (tf_keras, "keras"), (tf_keras, "h5")]
 )
@@ -249,6 +257,7 @@ def test_the_names_of_the_installed_keras_are_all_known():
         assert unknown == {"get", "serialize", "deserialize"}
 
 
+@pytest.mark.slow
 def test_a_folder_opens_under_any_name_and_with_any_weights(samples, tmp_path):
     folder, whole = tmp_path / "x.keras", graphlens.load(samples["lstm.keras"]).find()
     with zipfile.ZipFile(samples["lstm.keras"]) as archive:
@@ -269,6 +278,7 @@ def test_a_folder_opens_under_any_name_and_with_any_weights(samples, tmp_path):
     opened(folder)
 
 
+@pytest.mark.slow
 def test_an_h5_file_that_points_to_other_files_is_traced_without_weights(samples, tmp_path):
     shutil.copy(samples["lstm.h5"], tmp_path / "m.h5")
     with h5py.File(tmp_path / "m.h5", "a") as file:
@@ -277,6 +287,7 @@ def test_an_h5_file_that_points_to_other_files_is_traced_without_weights(samples
     assert graph.find(type="While") and resolved_graph_of(graph).live is None
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("change", "cause"),
     [

@@ -20,6 +20,7 @@ def model():
     return keras.Sequential([keras.Input((64,)), *layers])
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("kind", "quantisation"),
     [

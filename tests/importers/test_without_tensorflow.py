@@ -1,7 +1,11 @@
 import json
 
+import pytest
+
 import graphlens
 from tests.fresh_python import run_python
+
+pytestmark = pytest.mark.subprocess
 
 NAMES = ("lstm", "v1/model", "loops.pb", "loops.pbtxt", "lstm.tflite", "lstm.json")
 PROGRAM = """

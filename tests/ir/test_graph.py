@@ -33,6 +33,7 @@ def test_a_path_is_the_chain_of_calls_then_the_ops_own_name(lstm):
     assert gate.source.file.endswith("lstm.py") and gate.source.line > 0
 
 
+@pytest.mark.slow
 def test_name_is_a_glob_on_the_own_name_and_the_full_one():
     graph = graphlens.trace(stories.bidirectional_lstm())
     assert len(graph.find(name="lstm_cell*/Sigmoid*")) == 6
@@ -45,6 +46,7 @@ def test_find_refuses_a_type_that_is_not_text(lstm):
         lstm.find(type=tf.sigmoid)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("build", [stories.tf_keras_lstm, stories.pipeline, stories.train_step])
 def test_paths_are_unique_and_the_same_for_each_build(build):
     import tf_keras
@@ -119,6 +121,7 @@ def expected_ops(graph_def):
     return walk(graph_def.node)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", ["live", "GraphDef"])
 @pytest.mark.parametrize("seed", range(12))
 def test_every_op_and_edge_of_a_random_nest_is_there_exactly_once(seed, form):

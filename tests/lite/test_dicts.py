@@ -62,6 +62,7 @@ def fresh_values(served):
     return {key: numbers.normal(size=weight.shape) for key, weight in served.weights.items()}
 
 
+@pytest.mark.slow
 def test_every_weight_lands_where_it_belongs(served):
     interpreter = Interpreter(model_content=served.content)
     inputs = interpreter.get_signature_list()["set_weights"]["inputs"]
@@ -77,6 +78,7 @@ def test_every_weight_lands_where_it_belongs(served):
     np.testing.assert_allclose(outputs["y"], served.model(x), atol=1e-5)
 
 
+@pytest.mark.slow
 def test_bad_weights_are_refused_by_key_before_any_is_set(served):
     interpreter = Interpreter(model_content=served.content)
     run = graphlens.lite_runner(interpreter, "set_weights")
@@ -101,6 +103,7 @@ def test_bad_weights_are_refused_by_key_before_any_is_set(served):
     np.testing.assert_array_equal(predict(x=[[1.0] * 8])["y"], before)
 
 
+@pytest.mark.slow
 def test_the_model_and_the_signature_are_checked(served, tmp_path):
     (tmp_path / "model.tflite").write_bytes(served.content)
     assert "'predict'" in repr(graphlens.lite_runner(tmp_path / "model.tflite", "predict"))

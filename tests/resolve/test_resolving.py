@@ -73,6 +73,7 @@ def test_a_function_that_makes_variables_still_works_afterwards(start):
     assert [total.add(tf.ones(3)).numpy()[0] for _ in range(2)] == [1, 2]
 
 
+@pytest.mark.slow
 def test_a_graph_keeps_its_variables_alive():
     import gc
     import weakref
@@ -91,6 +92,7 @@ def test_a_module_lists_each_function():
     assert offers(graphlens.show(counter)) == [("scale", ""), ("shift", "traced when chosen")]
 
 
+@pytest.mark.slow
 @LIBRARIES
 def test_a_keras_model_lists_its_forward_pass_and_each_step(library):
     model = library.Sequential([library.Input((4,)), library.layers.Dense(1)])
@@ -118,6 +120,7 @@ def test_named_and_nested_inputs_are_known(library):
     assert [op.name for op in found] == ["left", "right"]
 
 
+@pytest.mark.slow
 @LIBRARIES
 def test_example_inputs_build_a_model_or_layer_which_then_needs_none(library):
     class Tagger(library.Model):
@@ -138,6 +141,7 @@ def test_example_inputs_build_a_model_or_layer_which_then_needs_none(library):
     assert "Tanh" in types(layer, tf.TensorSpec([None, None, 3]), mask=tf.ones((1, 4), tf.bool))
 
 
+@pytest.mark.slow
 def test_a_subclassed_model_takes_its_dtype_from_predict():
     class Lookup(keras.Model):
         def call(self, ids):
@@ -151,6 +155,7 @@ def test_a_subclassed_model_takes_its_dtype_from_predict():
     assert "ids: int32[?, 3]" in repr(graphlens.trace(model))
 
 
+@pytest.mark.slow
 def test_plain_callables_concrete_functions_and_graphs():
     class Callable:
         def __call__(self, x):
@@ -254,6 +259,7 @@ def test_an_error_in_the_users_code_comes_through_unchanged():
     assert messages[0] == messages[1]
 
 
+@pytest.mark.subprocess
 def test_a_model_on_another_backend_is_told_how_to_switch():
     code = """
         import keras, graphlens
