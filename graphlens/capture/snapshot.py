@@ -7,6 +7,7 @@ the copy is made at trace time. It refers to no object of the user's. Reading it
 
 from __future__ import annotations
 
+import time
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
@@ -41,7 +42,8 @@ def take(graph: tf.Graph, variables: dict[str, Variable | None], earlier: _Earli
         library = functions_in_reach(graph)
     except MOVED:
         library = {each.signature.name: each for each in graph.as_graph_def().library.function}
-    return Snapshot(main, {name: _body(body, earlier) for name, body in library.items()})
+    bodies = {name: _body(body, earlier) for name, body in library.items()}
+    return Snapshot(main, bodies, time.time())
 
 
 def _body(body: Any, earlier: _Earlier) -> Any:

@@ -20,6 +20,7 @@ from graphlens.ir.model import Body, Function, LoopSyntax, Node, Program, Variab
 from graphlens.ir.op_categories import BodyKind
 from graphlens.ir.order import producers_first
 from graphlens.ir.repetition import Repetition
+from graphlens.source import documents
 from graphlens.source.statements import Statement
 from graphlens.tf_internal import MOVED, generated
 from graphlens.tf_internal.stacks import Stack
@@ -27,7 +28,9 @@ from graphlens.tf_internal.stacks import Stack
 
 def program(snapshot: Snapshot, is_from_file: bool = False) -> Program:
     """Convert a graph in memory. Its data is left out, unless the graph came from a model file."""
-    return tf1_control_flow.rebuilt(_Conversion(snapshot, ConversionCache()).run(not is_from_file))
+    with documents.as_traced_at(snapshot.taken_at):
+        converted = _Conversion(snapshot, ConversionCache()).run(hides_data=not is_from_file)
+    return tf1_control_flow.rebuilt(converted)
 
 
 def stored_program(snapshot: Snapshot, shared: ConversionCache | None = None) -> Program:

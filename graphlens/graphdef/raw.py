@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -50,6 +51,8 @@ class Snapshot:
     main: RawFunction
     # A function that has no live graph stays a FunctionDef until it is needed.
     library: dict[str, RawFunction | Any]
+    # The `time.time()` at which a live graph was copied.
+    taken_at: float = math.inf
 
     @property
     def size(self) -> int:

@@ -9,7 +9,8 @@ import ast
 import functools
 import itertools
 import re
-from collections.abc import Iterator, Sequence
+import sys
+from collections.abc import Container, Iterator, Sequence
 from dataclasses import replace
 from typing import Any
 
@@ -17,7 +18,7 @@ from graphlens.graphdef import op_types
 from graphlens.graphdef.raw import RawFunction
 from graphlens.ir.constants import Attribute, Constant
 from graphlens.ir.model import Function, Node
-from graphlens.source import literals, syntax, user_code
+from graphlens.source import documents, literals, syntax, user_code
 from graphlens.source.literals import SourceText
 from graphlens.tf_internal.stacks import Stack
 
@@ -269,9 +270,12 @@ def _takes_a_size(op_type: str, port: int, count: int) -> bool:
     return bool(_SIZE_INPUT.fullmatch(declared[port].name))
 
 
-def _naming_lines(file: str) -> set[int]:
+def _naming_lines(file: str) -> Container[int]:
     """Return the user's lines whose ops get a name or a scope that is not a constant."""
-    return _naming_lines_in(syntax.parse(file)) if user_code.is_users(file) else set()
+    if not user_code.is_users(file):
+        return ()
+    # Nothing is known about the lines of an edited file, so any of them may have made a name.
+    return range(sys.maxsize) if documents.was_edited(file) else _naming_lines_in(syntax.parse(file))
 
 
 @functools.lru_cache(maxsize=32)

@@ -2,9 +2,15 @@
 
 from __future__ import annotations
 
+import contextlib
+import contextvars
 import io
+import linecache
+import math
 import os
+import time
 import tokenize
+from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,6 +19,7 @@ LARGEST = 2 << 20
 
 # Files as they ran, by their real paths. The user may edit them during a long run.
 overlays: dict[str, bytes] = {}
+_traced_at = contextvars.ContextVar("traced_at", default=math.inf)
 
 
 class Document(NamedTuple):
@@ -63,3 +70,29 @@ def read(file: str) -> Document | None:
         return decoded(path, overlays.get(path) or Path(path).read_bytes())
     except (OSError, SyntaxError, ValueError):
         return None
+
+
+@contextlib.contextmanager
+def as_traced_at(seconds: float) -> Iterator[None]:
+    """Inside the block, do not trust a file that was edited after this `time.time()`."""
+    token = _traced_at.set(seconds)
+    try:
+        yield
+    finally:
+        _traced_at.reset(token)
+
+
+def lines_of(file: str) -> list[str]:
+    """Return the lines of a file or a compiled cell, or none if it is not what was traced."""
+    if not was_edited(file):
+        return linecache.getlines(file)
+    kept = overlays.get(os.path.realpath(file))
+    return decoded(file, kept).lines if kept else []
+
+
+def was_edited(file: str) -> bool:
+    """True inside `as_traced_at` for a file that has changed since then."""
+    linecache.checkcache(file)
+    entry = linecache.cache.get(file, ()) if linecache.getlines(file) else ()
+    # A cell has no time. A time in the future comes from another machine's clock.
+    return len(entry) > 1 and _traced_at.get() < (entry[1] or 0) <= time.time()

@@ -7,23 +7,15 @@ from collections.abc import Iterable
 from typing import Any
 
 from graphlens.location import Source
-from graphlens.source import cells
-from graphlens.source.cells import running_shell
-
-__all__ = [
-    "is_magic_code",
-    "locate",
-    "locate_in_magic",
-    "note_twins",
-    "running_shell",
-    "whole_call",
-]
+from graphlens.source import cells, documents
+from graphlens.source.cells import running_shell as running_shell
 
 _LONGEST_LINE = 300
 _MOST_LINES_OF_A_CALL = 20
 
 
-# The file that now has each line for which AutoGraph still names an earlier one.
+# AutoGraph reuses its work for equal code, and then names the lines of an earlier file or cell.
+# This maps each such line to the file that has it now.
 _twins: dict[tuple[str, int], str] = {}
 
 
@@ -38,13 +30,13 @@ def note_twins(lines: Iterable[tuple[str, int]], file: str) -> None:
 def locate(file: str, line: int) -> Source:
     """Call it while the line runs: cells with the same text share a file name."""
     file = _twins.get((file, line), file)
-    linecache.checkcache(file)
-    text = _tidy(linecache.getline(file, line))
+    lines = documents.lines_of(file)
+    text = _tidy(lines[line - 1]) if 0 < line <= len(lines) else ""
     shell = running_shell()
     number = _cell_number(shell, file) if shell else None
     if number is None:
         return Source(file, line, text)
-    compiled = [each.strip() for each in linecache.getlines(file)]
+    compiled = [each.strip() for each in lines]
     # Inside a cell magic the shell's count may already be the next cell's.
     candidates = {each: _typed_lines(each) for each in (number, number - 1)}
     for candidate in sorted(candidates, key=lambda each: _unlike(compiled, candidates[each])):

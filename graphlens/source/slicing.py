@@ -9,7 +9,6 @@ from __future__ import annotations
 import ast
 import bisect
 import collections
-import linecache
 import re
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -136,7 +135,7 @@ class _Slice:
 
 
 def _file(file: str) -> list[_Statement]:
-    text = "".join(linecache.getlines(file))
+    text = "".join(documents.lines_of(file))
     return [_Statement(each, file) for each in _parsed(text)]
 
 

@@ -8,12 +8,13 @@ from __future__ import annotations
 import ast
 import contextlib
 import functools
-import linecache
 import re
 import warnings
 from collections.abc import Iterator
 from types import CodeType
 from typing import TypeVar
+
+from graphlens.source import documents
 
 _N = TypeVar("_N", bound=ast.AST)
 
@@ -161,8 +162,7 @@ def parse_text(text: str, is_cell: bool = False) -> tuple[ast.Module, str] | Non
 
 def parse(file: str) -> SyntaxTree:
     """Return the tree of a file or a compiled cell. It is empty if the source cannot be read."""
-    linecache.checkcache(file)
-    return _tree_of("".join(linecache.getlines(file)))
+    return _tree_of("".join(documents.lines_of(file)))
 
 
 @functools.lru_cache(maxsize=32)
