@@ -31,13 +31,13 @@ def maybe_recording(request):
 
 
 def mark(source):
-    """Returns the comment on the line of a source or a finding, or else all of the line."""
+    """Return the comment on the line of a source or a finding, or else all of the line."""
     text = source and linecache.getline(source.file, source.line).strip()
     return text and text.rpartition("  # ")[2]
 
 
 def marks(graph, *types):
-    """Returns the mark on the user's line of each live op of these types."""
+    """Return the mark on the user's line of each live op of these types."""
     every = visits(resolved_graph_of(graph).program)
     return [mark(e.node.user_source) for e in every if e.node.type in types and not e.is_dead]
 
@@ -55,6 +55,7 @@ def test_each_layer_of_a_sequential_model_has_its_own_line(k, maybe_recording):
     assert [mark(op.source) for op in graph.find("MatMul")] == ["first", "second", "third"]
 
 
+@pytest.mark.slow
 def test_a_second_call_is_not_taken_for_the_layer_with_that_number(k, maybe_recording):
     k.backend.clear_session()
     twice = k.layers.Activation("tanh")  # twice
@@ -69,6 +70,7 @@ def test_a_second_call_is_not_taken_for_the_layer_with_that_number(k, maybe_reco
     assert (first, third) == ("twice", "once") and second in ("twice", None)
 
 
+@pytest.mark.slow
 def test_a_subclassed_model_has_lines_for_its_layers_and_for_its_own_ops(k, maybe_recording):
     class Block(k.layers.Layer):
         def __init__(self):
@@ -95,6 +97,7 @@ def test_a_subclassed_model_has_lines_for_its_layers_and_for_its_own_ops(k, mayb
     assert set(marks(graph, "Einsum", "Softmax")) == {"attention"}
 
 
+@pytest.mark.slow
 def test_the_gates_have_the_line_of_their_lstm(k, maybe_recording):
     inputs = k.Input((3, 2))
     x = k.layers.LSTM(2, return_sequences=True)(inputs)  # lower
@@ -133,6 +136,7 @@ def test_no_line_is_given_where_two_could_have_made_the_layer():
     assert marks(graphlens.trace(keras.Sequential(layers), X), "MatMul") == [None, None]
 
 
+@pytest.mark.slow
 def test_a_model_from_elsewhere_does_not_take_the_line_of_a_similar_layer(tmp_path):
     saved = keras.Sequential([keras.Input((4,)), keras.layers.Dense(4), keras.layers.Dense(3)])
     saved.save(tmp_path / "m.keras")
@@ -141,6 +145,7 @@ def test_a_model_from_elsewhere_does_not_take_the_line_of_a_similar_layer(tmp_pa
     assert marks(graphlens.trace(model, X), "MatMul") == [None, None, "head"]
 
 
+@pytest.mark.slow
 def test_no_op_has_the_call_of_graphlens_as_its_line(maybe_recording):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
@@ -151,6 +156,7 @@ def test_no_op_has_the_call_of_graphlens_as_its_line(maybe_recording):
         assert not any("_pytest" in each.file for each in lines if each)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("loaded_at", [0, 3])
 def test_in_a_notebook_the_line_is_in_the_cell_that_last_made_the_model(loaded_at):
     cells = [
@@ -188,8 +194,9 @@ def only_finding(recording, kind):
     return found
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("in_function", [False, True])
-def test_a_refusal_of_xla_names_the_layer_and_its_line(k, in_function):
+def test_an_op_that_xla_rejects_names_the_layer_and_its_line(k, in_function):
     model = k.Sequential(
         [
             k.layers.UpSampling2D(),
@@ -205,7 +212,8 @@ def test_a_refusal_of_xla_names_the_layer_and_its_line(k, in_function):
     assert mark(found) == "bicubic" and "layer `smooth`" in found.message
 
 
-def test_a_refusal_of_the_converter_names_the_layer_and_its_line():
+@pytest.mark.slow
+def test_an_op_that_the_converter_rejects_names_the_layer_and_its_line():
     with graphlens.watch() as recording:
         inputs = keras.Input((5, 3))
         summary = keras.layers.LSTM(4, name="reader")(inputs)  # lstm
@@ -221,6 +229,7 @@ def resized(x):
     return tf.image.resize(tf.sin(x), (4, 4))  # large
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("forward", [resized, tf.function(resized)], ids=["inline", "called"])
 def test_a_gradient_that_is_not_vectorized_has_the_line_of_its_forward_op(forward):
     @tf.function
@@ -236,6 +245,7 @@ def test_a_gradient_that_is_not_vectorized_has_the_line_of_its_forward_op(forwar
     assert sorted(found) == ["large", "small"]
 
 
+@pytest.mark.slow
 def test_the_gradient_of_a_built_in_layer_has_the_line_that_made_the_layer():
     layer = keras.layers.UpSampling2D(interpolation="bilinear", name="smooth")  # layer
 

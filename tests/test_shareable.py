@@ -127,7 +127,7 @@ def names():
     step.get_concrete_function(tf.TensorSpec([2], name=secret(2)), secret(1))
 
 
-def names_that_are_no_keyword():
+def names_without_a_name_keyword():
     row = collections.namedtuple("row", [secret(3), "age"])
     scope = functools.partial(tf.name_scope, secret(4))
 
@@ -177,7 +177,7 @@ def layers():
 
 @pytest.mark.parametrize(
     "program",
-    [arguments, dict_keys_and_shapes, constants, names, names_that_are_no_keyword]
+    [arguments, dict_keys_and_shapes, constants, names, names_without_a_name_keyword]
     + [stale_values, datasets, layers],
 )
 def test_a_page_and_a_report_hold_no_data(program, tmp_path):
@@ -186,6 +186,7 @@ def test_a_page_and_a_report_hold_no_data(program, tmp_path):
     assert leaks(saved(recording, tmp_path)) == []
 
 
+@pytest.mark.slow
 def test_a_pipeline_holds_no_data(tmp_path):
     rows = tf.data.Dataset.from_tensor_slices({secret(0): FLOATS, "age": INTS})
     rows = rows.map(lambda row: {secret(1): row[secret(0)] * FLOATS})
@@ -233,6 +234,7 @@ FAILURES = [
 ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("body", FAILURES)
 def test_an_error_brings_no_data(body, tmp_path):
     with graphlens.watch() as recording, pytest.raises(Exception):  # noqa: B017
@@ -241,6 +243,7 @@ def test_an_error_brings_no_data(body, tmp_path):
     assert leaks(saved(recording, tmp_path)) == []
 
 
+@pytest.mark.slow
 def test_a_loaded_function_that_refuses_a_call_brings_no_data(tmp_path):
     module = tf.Module()
     module.f = tf.function(lambda x, mode: x)
@@ -343,6 +346,7 @@ def test_the_fields_of_a_librarys_named_tuple_stay():
     assert "dense" + "_shape: 3" in recording.sites[-1].history[-1].signature
 
 
+@pytest.mark.slow
 def test_names_that_tensorflow_makes_are_not_hidden():
     class TwoHeadNet(tf.Module):
         @tf.Module.with_name_scope
@@ -367,6 +371,7 @@ def test_names_that_tensorflow_makes_are_not_hidden():
     assert [node.tensorflow_name for node in nodes if node.has_hidden_name] == []
 
 
+@pytest.mark.slow
 def test_a_model_files_own_constants_stay(tmp_path):
     module = tf.Module()
     module.f = tf.function(
@@ -378,6 +383,7 @@ def test_a_model_files_own_constants_stay(tmp_path):
         assert secret(0) in unpacked(page) and NUMBERS[0] in unpacked(page)
 
 
+@pytest.mark.slow
 def test_a_keras_files_own_constants_stay_and_a_live_models_do_not(tmp_path):
     scale = keras.layers.Normalization(mean=FLOATS.tolist(), variance=[1.0] * 3)
     model = keras.Sequential([keras.Input((3,)), scale])
@@ -387,6 +393,7 @@ def test_a_keras_files_own_constants_stay_and_a_live_models_do_not(tmp_path):
         assert bool(leaks(unpacked(page))) == is_shown
 
 
+@pytest.mark.slow
 def test_copies_of_a_graph_hold_no_data(tmp_path):
     eager = tf.constant(FLOATS)
 
@@ -405,6 +412,7 @@ def test_copies_of_a_graph_hold_no_data(tmp_path):
         assert leaks(unpacked(page)) == [], copy
 
 
+@pytest.mark.subprocess
 def test_a_notebook_and_its_picture_hold_no_data(tmp_path, monkeypatch):
     monkeypatch.setenv("GRAPHLENS_TEST_TOKEN", secret(0))
     cells = [

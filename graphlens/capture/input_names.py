@@ -20,7 +20,7 @@ from graphlens.source.user_code import is_keras
 
 
 def input_names(graph: tf.Graph, python_function: Any) -> dict[str, str]:
-    """Returns a name for each placeholder that is one part of an argument."""
+    """Return a name for each placeholder that is one part of an argument."""
     positional = (getattr(graph, "structured_input_signature", None) or ((), {}))[0]
     names = specs.input_keys(graph)
     if not any(isinstance(argument, list | tuple) for argument in positional):
@@ -60,7 +60,7 @@ def _code(python_function: Any) -> CodeType | None:
 
 @functools.lru_cache(maxsize=64)
 def _unpacked_names(code: CodeType, parameter: str, count: int) -> tuple[str, ...]:
-    """Returns the names in a statement such as `images, labels = batch`, if there is one."""
+    """Return the names in a statement such as `images, labels = batch`, if there is one."""
     function = syntax.parse(code.co_filename).definition_of(code)
     if function is None:
         return ()

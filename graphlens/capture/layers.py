@@ -32,7 +32,10 @@ _IMPLICIT = ("InputLayer", "TFOpLambda", "SlicingOpLambda", "InstanceMethod", "I
 
 
 class LayerDescription:
-    """`roots` has the outermost layers and optimizers, each with the Python name that holds it."""
+    """Describes layers and optimizers, and gives each of their variables a unique path.
+
+    `roots` has the outermost layers and optimizers, each with the Python name that holds it.
+    """
 
     def __init__(self, roots: Iterable[tuple[str, Any]]) -> None:
         # By the id of the TensorFlow variable.
@@ -125,7 +128,7 @@ def _has_user_call(kind: type) -> bool:
 
 
 def _parameters(kind: type) -> tuple[tuple[str, ...], tuple[str, ...]]:
-    """Returns the names of the constructor's positional and keyword-only parameters."""
+    """Return the names of the constructor's positional and keyword-only parameters."""
     if (code := _code(kind, "__init__")) is None:
         return (), ()
     names, count = code.co_varnames, code.co_argcount
@@ -133,7 +136,7 @@ def _parameters(kind: type) -> tuple[tuple[str, ...], tuple[str, ...]]:
 
 
 def _config(layer: Any, names: Iterable[str]) -> Iterator[tuple[str, Any]]:
-    """Yields the arguments that the layer kept. `get_config` may be the user's code."""
+    """Yield the arguments that the layer kept. Calling `get_config` could run user code."""
     for name in names:
         if name != "name" and (value := _plain(keras_setting(layer, name))) is not None:
             yield name, value

@@ -26,6 +26,8 @@ _COMPARISONS: dict[type, Any] = {
 
 
 class UnwrappedCallable(NamedTuple):
+    """The Python function behind a callable, and the object that it is bound to."""
+
     # A plain Python function, or None.
     function: Any
     # The instance, for a method or a callable object.
@@ -35,7 +37,7 @@ class UnwrappedCallable(NamedTuple):
 
 
 def unwrap(function: Any) -> UnwrappedCallable:
-    """TensorFlow's decorators keep the function that they wrap, bound methods included."""
+    """Find the Python function behind decorators, bound methods and callable objects."""
     owner, is_decorated = None, False
     for _ in range(_MOST_WRAPPERS):
         kind = type(function)
@@ -57,7 +59,7 @@ def unwrap(function: Any) -> UnwrappedCallable:
 
 
 def users_callable(python_function: Any) -> UnwrappedCallable:
-    """What TensorFlow is tracing, without its own wrappers or those of `tf.data`."""
+    """Return what TensorFlow is tracing, without its own wrappers or those of `tf.data`."""
     target = unwrap(python_function)
     function = target.function
     mapped = dataset_function(closure(function)) if function else None
@@ -65,13 +67,14 @@ def users_callable(python_function: Any) -> UnwrappedCallable:
 
 
 def runs_later(function: Any) -> bool:
-    """Whether `@tf.py_function` or `@tf.numpy_function` keeps it for the graph's runs."""
+    """True for a `@tf.py_function` or `@tf.numpy_function`, which runs with the graph."""
     return type(function) is FunctionType and function.__code__.co_filename.endswith(
         "script_ops.py"
     )
 
 
 def closure(function: FunctionType) -> dict[str, Any]:
+    """Return the variables that a function takes from the functions around it, by name."""
     found = {}
     for name, cell in zip(function.__code__.co_freevars, function.__closure__ or (), strict=True):
         # The enclosing function may not have set the name yet.
@@ -81,7 +84,7 @@ def closure(function: FunctionType) -> dict[str, Any]:
 
 
 def compared(how: ast.cmpop, left: Any, right: Any) -> bool | None:
-    """None where comparing would run code."""
+    """Evaluate a comparison. Return None if that could run the user's code."""
     if left is UNKNOWN or right is UNKNOWN:
         return None
     if isinstance(how, ast.Is | ast.IsNot):
@@ -92,7 +95,7 @@ def compared(how: ast.cmpop, left: Any, right: Any) -> bool | None:
 
 
 def take(value: Any, step: Access) -> Any:
-    """One attribute or item, or UNKNOWN where getting it would run code."""
+    """Return one attribute or item, or UNKNOWN if getting it would run the user's code."""
     try:
         if step.is_item:
             value = unwrapped(value)

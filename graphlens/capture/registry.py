@@ -1,6 +1,6 @@
-"""The one owner of what is known of live functions: their traces, causes and copied graphs.
+"""Keeps what is known of live functions: their traces, the causes of those, and their graphs.
 
-All is held weakly, and goes when TensorFlow lets go of the function or the graph.
+Everything is held weakly, and is dropped when TensorFlow frees the function or the graph.
 """
 
 from __future__ import annotations
@@ -43,6 +43,8 @@ _MOST_COMPARED = 16
 
 
 class Cause(NamedTuple):
+    """Why a function was traced, and how the call differs from the nearest earlier one."""
+
     name: str
     differences: tuple[Difference, ...] = ()
     # The copy of the nearest earlier trace's graph.
@@ -51,6 +53,8 @@ class Cause(NamedTuple):
 
 @dataclass(slots=True)
 class TracedFunction:
+    """What is remembered about the traces of one `tf.function`."""
+
     id: int = field(default_factory=itertools.count(1).__next__)
     # Finds a trace with the same arguments, however long ago it was.
     hashes: set[int] = field(default_factory=set)
@@ -71,23 +75,27 @@ class _TracedGraph:
 
 
 class FunctionRegistry:
+    """Maps live functions and graphs to what graphlens knows about them."""
+
     def __init__(self) -> None:
         self._functions: MutableMapping[Any, TracedFunction] = weakref.WeakKeyDictionary()
         self._graphs: MutableMapping[tf.Graph, _TracedGraph] = weakref.WeakKeyDictionary()
         self._origins: MutableMapping[StoredGraph, tuple[Any, Any]] = weakref.WeakKeyDictionary()
 
     def function(self, owner: Any) -> TracedFunction:
+        """Return the record of a function, which is made on first use."""
         if owner is None:
             return TracedFunction()
         return self._functions.get(owner) or self._functions.setdefault(owner, TracedFunction())
 
     def only_failed(self, function: Any) -> int | None:
-        """The id of a `tf.function` that was traced, and never with success."""
+        """Return the id of a `tf.function` if all its traces failed, or else None."""
         owner = owner_of(function)
         state = None if owner is None else self._functions.get(owner)
         return state.id if state and not cached_traces(function) else None
 
     def cause(self, request: TraceRequest, function: TracedFunction, called: Arguments) -> Cause:
+        """Explain a new trace by comparing its arguments with those of the latest traces."""
         is_new = hash(called) not in function.hashes
         latest = list(itertools.islice(latest_traces(request), _MOST_COMPARED))
         earlier = ((self._arguments(concrete), concrete) for concrete in latest)
@@ -99,7 +107,7 @@ class FunctionRegistry:
             name = "variable_creation" if is_second_pass(request) else "context"
             return Cause(name, (), None if found else graph)
         if not found:
-            # What we cannot name is a difference all the same.
+            # TensorFlow saw a difference, even though our comparison found none.
             names = unfit_parameters(request, best[1]) or ["a captured value"]
             found = [
                 Difference("structure", KeyPath([Key("parameter", n)]), None, None) for n in names
@@ -109,7 +117,7 @@ class FunctionRegistry:
     def add(
         self, function: TracedFunction, graph: tf.Graph, traced: Arguments, usage: Usage
     ) -> None:
-        """Types are read now, while the objects among the arguments are alive."""
+        """Record a finished trace, with its arguments and the Python values that it used."""
         entry = self._entry(graph)
         entry.arguments, entry.usage, entry.function_id = traced, usage, function.id
         function.hashes.add(hash(traced))
@@ -123,6 +131,7 @@ class FunctionRegistry:
             self._graphs.pop(old, None)
 
     def usage(self, graph: tf.Graph) -> Usage | None:
+        """Return the Python values that a graph's trace used, if a recording saw it."""
         entry = self._graphs.get(graph)
         return entry.usage if entry else None
 
@@ -140,17 +149,21 @@ class FunctionRegistry:
         return [each() for each in self._origins.get(stored, ())] or [None, None]
 
     def store_unfinished(self, graph: tf.Graph) -> StoredGraph:
-        """As far as a trace got before it raised."""
+        """Copy the part of a graph that was built before its trace raised an error."""
         copy = self.copy(graph, variables.captured(graph))
         return StoredGraph(lambda: partial_program(convert.program(copy)), copy.size)
 
     def stored(self, graph: tf.Graph) -> StoredGraph | None:
+        """Return the copy of a graph, if one is kept."""
         return self._graphs[graph].stored if graph in self._graphs else None
 
     def store_trace(
         self, graph: tf.Graph, function: Any = None, arguments: Mapping[str, Any] | None = None
     ) -> StoredGraph:
-        """The Python `function` and its `arguments` name the variables that have no name."""
+        """Copy a traced graph once, and keep the copy.
+
+        The Python `function` and its `arguments` give names to the variables that have none.
+        """
         entry = self._entry(graph)
         if entry.stored is None:
             copy = self.copy(graph, variables.captured(graph, function, arguments))
@@ -158,10 +171,11 @@ class FunctionRegistry:
         return entry.stored
 
     def store_graph(self, graph: tf.Graph) -> StoredGraph:
-        """For a graph that may still grow, so its copy is not kept."""
+        """Copy a graph that may still grow. The copy is not kept."""
         return self.stored(graph) or store(self.copy(graph, variables.captured(graph)))
 
     def copy(self, graph: tf.Graph, captures: dict[str, Variable | None]) -> Snapshot:
+        """Take a snapshot of a graph. Functions that have not changed are not copied again."""
         return snapshot.take(graph, captures, lambda body: self._entry(body).by_version)
 
     def _entry(self, graph: tf.Graph) -> _TracedGraph:
@@ -178,6 +192,7 @@ function_registry = FunctionRegistry()
 
 
 def store(copy: Snapshot, keys: Mapping[str, str] | None = None) -> StoredGraph:
+    """Wrap a snapshot in a `StoredGraph`, which converts it when it is first needed."""
     is_from_file = literals.is_in_a_model_file()
     return StoredGraph(
         lambda: with_input_keys(convert.program(copy, is_from_file), keys or {}),

@@ -31,6 +31,7 @@ _Earlier = Callable[[tf.Graph], dict[int, RawFunction]]
 
 
 def take(graph: tf.Graph, variables: dict[str, Variable | None], earlier: _Earlier) -> Snapshot:
+    """Copy a graph and all the functions that it can call."""
     literals.note_running_files()
     layers = variables.layers if isinstance(variables, Captures) else ()
     main = replace(_function(graph, earlier(graph)), captures=variables, layers=layers)
@@ -101,7 +102,7 @@ def _op(op: tf.Operation, types: _Types) -> RawOp:
 
 
 def _keys(structure: Any, key: str = "", hides_data: bool = False) -> tuple[str, ...]:
-    """The way to each tensor, in the order in which TensorFlow flattens them."""
+    """Return the path to each tensor, in the order in which TensorFlow flattens them."""
     if isinstance(structure, dict) and all(isinstance(each, str) for each in structure):
         shown = literals.shown_name if hides_data else str
         parts = [(f".{shown(name)}", structure[name]) for name in sorted(structure)]
@@ -119,5 +120,5 @@ def _keys(structure: Any, key: str = "", hides_data: bool = False) -> tuple[str,
 
 
 def _result_names(structure: Any) -> tuple[str, ...]:
-    """The way to each returned tensor from its first key, or "" where it has none."""
+    """Return the path to each returned tensor from its first key, or "" if it has no key."""
     return tuple(key.partition(".")[2] for key in _keys(structure))

@@ -23,7 +23,7 @@ from graphlens.tf_internal.wrappers import unwrapped
 from graphlens.traces.arguments import DELETED, Argument, Arguments, Key
 
 _TEXTS = (complex, str, bytes, type(None), range)
-_ROUTINES = (FunctionType, MethodType, BuiltinFunctionType)
+_FUNCTIONS = (FunctionType, MethodType, BuiltinFunctionType)
 _TENSOR_SPECS = (tf.TensorSpec, tf.RaggedTensorSpec, tf.SparseTensorSpec)
 _TRAITS = ("trainable", "alias_id", "ragged_rank", "row_splits_dtype")
 _LONGEST_NUMBER_BITS = 256
@@ -35,6 +35,7 @@ _serials = itertools.count(1)
 
 
 def arguments_of(function_type: Any) -> Arguments:
+    """Describe the parameters of a trace's `FunctionType`."""
     # The keys of `**kwargs` become keyword-only parameters.
     return tuple(
         (
@@ -46,7 +47,7 @@ def arguments_of(function_type: Any) -> Arguments:
 
 
 def of_call(arguments: Mapping[str, Any]) -> Arguments:
-    """They may be specs or tensors."""
+    """Describe the arguments of a call, which may be specs or tensors."""
     names = (n if n.startswith("argument ") else literals.shown_name(n) for n in arguments)
     return tuple(
         (Key("parameter", name), _nest(each))
@@ -55,7 +56,7 @@ def of_call(arguments: Mapping[str, Any]) -> Arguments:
 
 
 def of_tensor(value: Any) -> Argument | None:
-    """What a tensor, variable or array would be as an argument. None for any other value."""
+    """Describe a tensor, a variable or an array as an argument. Return None for other values."""
     value = unwrapped(value)
     kind = type(value)
     if issubclass(kind, np.ndarray | np.generic):
@@ -69,7 +70,11 @@ def of_tensor(value: Any) -> Argument | None:
 
 
 def of_python(value: Any, is_held: bool = True) -> Argument:
-    """Unless it `is_held`, an equal value that comes after this one's end is another."""
+    """Describe a Python value as an argument.
+
+    `is_held` is False if TensorFlow refers to the value weakly. Once it is freed, an equal value
+    counts as a different one.
+    """
     kind = type(value)
     if kind is int and value.bit_length() > _LONGEST_NUMBER_BITS:
         return Argument("value", "<huge int>", ("int", hash(value)))
@@ -77,7 +82,7 @@ def of_python(value: Any, is_held: bool = True) -> Argument:
         return Argument("value", repr(value), value)
     if kind in _TEXTS:
         return Argument("value", _text(value), (kind.__name__, hash(value)))
-    if kind in _ROUTINES:
+    if kind in _FUNCTIONS:
         name, is_bound = value.__name__.strip("<>"), kind is MethodType
         return Argument(
             "object", name, _identity(value), None, "method" if is_bound else "function"
@@ -89,7 +94,7 @@ def of_python(value: Any, is_held: bool = True) -> Argument:
 
 
 def _text(value: Any) -> str:
-    """For what is compared with `==`."""
+    """Return the text for a value that TensorFlow compares with `==`."""
     kind = type(value)
     if kind in (str, bytes):
         return literals.shown_string(value)
@@ -123,7 +128,7 @@ def _identity(value: Any) -> Hashable:
 
 
 def _argument(kind: Any) -> Argument:
-    """Anyone can define a trace type, and one that we cannot read must not cost the trace."""
+    """Describe a trace type. A custom one that cannot be read must not fail the trace."""
     try:
         return _known_argument(kind)
     except Exception:
@@ -188,7 +193,7 @@ def key_of(key: Any) -> Key:
 
 
 def _nest(value: Any) -> Argument:
-    """Specs and Python values, as a spec or a `__tf_flatten__` holds them."""
+    """Describe nested specs and Python values, as a spec or a `__tf_flatten__` holds them."""
     if isinstance(value, tf.TypeSpec):
         return _spec(value)
     if isinstance(value, Mapping):

@@ -25,20 +25,23 @@ from graphlens.tf_internal.wrappers import keras_base, keras_setting, unwrapped
 # The search runs while the user waits for a trace.
 _MOST_OBJECTS = 500
 _MOST_PARTS = 64
-_INTRODUCED = "_graphlens_names"
+_START_NAMES = "_graphlens_names"
 
 
 def captured(
     graph: tf.Graph, python_function: Any = None, arguments: Mapping[str, Any] | None = None
 ) -> Captures:
-    """By placeholder name. A variable goes by its Keras path, its own name or its Python name."""
+    """Describe what a graph takes from outside, by the name of each placeholder.
+
+    A variable is called by its Keras path, its own name or its Python name.
+    """
     variables = getattr(graph, "variables", ())
     by_handle = {id(h): each for each in variables for h in variable_handles(each)}
     unnamed = {id(each) for each in variables if DEFAULT_NAME.fullmatch(_path(each.name))}
     names = _python_names(unnamed, python_function, arguments or {}) if unnamed else {}
     found = Captures()
     roots = _keras_objects(python_function, arguments or {})
-    if roots and not variables and _INTRODUCED not in getattr(python_function, "__dict__", ()):
+    if roots and not variables and _START_NAMES not in getattr(python_function, "__dict__", ()):
         roots = _called(roots, graph)
     description = LayerDescription(roots)
     found.layers, names = description.layers, description.paths | names
@@ -62,8 +65,8 @@ def captured(
 
 
 def introduce(function: Any, names: Sequence[tuple[str, Any]]) -> None:
-    """Names for the search to start from, for a function of ours whose own names say nothing."""
-    vars(function)[_INTRODUCED] = names
+    """Set the names from which the search for variables starts, for a wrapper of our own."""
+    vars(function)[_START_NAMES] = names
 
 
 def _path(name: str) -> str:
@@ -71,7 +74,7 @@ def _path(name: str) -> str:
 
 
 def _keras_objects(function: Any, arguments: Mapping[str, Any]) -> list[tuple[str, Any]]:
-    """The outermost layers and the optimizers in the function's reach, with their Python names."""
+    """Return the outermost layers and optimizers that the function can reach, with their names."""
     pending = collections.deque(itertools.chain(arguments.items(), _visible_names(function)))
     found = []
     seen: set[int] = set()
@@ -93,7 +96,7 @@ def _keras_objects(function: Any, arguments: Mapping[str, Any]) -> list[tuple[st
 
 
 def _called(roots: list[tuple[str, Any]], graph: tf.Graph) -> list[tuple[str, Any]]:
-    """Returns the layers that left a name scope in the graph, or may have in one that it calls."""
+    """Return the layers that left a name scope in the graph, or may have in one that it calls."""
     ops = graph.get_operations()
     if any(op.type.endswith("PartitionedCall") for op in ops):
         return roots
@@ -103,7 +106,7 @@ def _called(roots: list[tuple[str, Any]], graph: tf.Graph) -> list[tuple[str, An
 
 
 def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any]) -> dict[int, str]:
-    """Searches outwards from the function's own names, through plain attributes only."""
+    """Find a Python name for each wanted object, from the function's names through attributes."""
     pending = collections.deque(itertools.chain(arguments.items(), _visible_names(function)))
     names: dict[int, str] = {}
     seen: set[int] = set()
@@ -122,8 +125,8 @@ def _python_names(wanted: set[int], function: Any, arguments: Mapping[str, Any])
 def _visible_names(callable_object: Any) -> Iterator[tuple[str, Any]]:
     function, owner, _ = python_objects.unwrap(callable_object)
     yield "self", owner
-    if function is not None and _INTRODUCED in vars(function):
-        yield from vars(function)[_INTRODUCED]
+    if function is not None and _START_NAMES in vars(function):
+        yield from vars(function)[_START_NAMES]
     elif function is not None:
         yield from python_objects.closure(function).items()
         names = function.__globals__
@@ -131,7 +134,7 @@ def _visible_names(callable_object: Any) -> Iterator[tuple[str, Any]]:
 
 
 def _used(code: CodeType) -> Iterator[str]:
-    """The global names of a function, and of the functions and comprehensions in it."""
+    """Yield the global names of a function, and of the functions and comprehensions in it."""
     yield from code.co_names
     for constant in code.co_consts:
         if type(constant) is CodeType:

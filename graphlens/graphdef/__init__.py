@@ -1,1 +1,1 @@
-"""From TensorFlow's NodeDefs, live or in a file, to a `Program`."""
+"""Converts TensorFlow's NodeDefs, live or from a file, to a `Program`."""

@@ -31,7 +31,7 @@ _DTYPE_NAMES = {"float": "float32", "double": "float64", "half": "float16"}
 
 
 def without_tensor_data(node: Any) -> Any:
-    """Empties a NodeDef's large constant in place, and cuts its long strings."""
+    """Empty a NodeDef's large constant in place, cut its long strings, and return it."""
     if "value" in node.attr and node.attr["value"].HasField("tensor"):
         tensor = node.attr["value"].tensor
         # An unused field holds the checksum, so that `diff` can still tell two constants apart.
@@ -44,7 +44,7 @@ def without_tensor_data(node: Any) -> Any:
 
 
 def settings_of(node: Any) -> bytes:
-    """Takes a NodeDef's name and inputs from it, and gives what like ops have in common."""
+    """Clear a NodeDef's name and inputs, and serialize the rest, which similar ops share."""
     if node.op == "VarHandleOp" and "shared_name" in (stored := node.attr):
         shared = stored["shared_name"]
         if shared.s == node.name.encode():
@@ -60,14 +60,17 @@ def _tensor_checksum(tensor: Any) -> int:
 
 
 def is_weight(node: Any) -> bool:
-    """Whether a constant holds many different numbers, as a frozen variable does."""
+    """True if a constant holds many different numbers, as a frozen variable does."""
     tensor = node.attr["value"].tensor
     is_number = dtype_name(tensor.dtype).startswith(("float", "bfloat", "q", "int8", "uint8"))
     return is_number and _is_large(tensor) and not _is_uniform(tensor)
 
 
 def attributes_of(node: Any) -> tuple[Attribute, ...]:
-    """Function attributes are left out: their generated names change from run to run."""
+    """Return a NodeDef's attributes, sorted by name.
+
+    Function attributes are left out, because their generated names change from run to run.
+    """
     found = []
     for name in sorted(name for name in node.attr if name not in _HIDDEN):
         serialized = node.attr[name].SerializeToString()
@@ -79,6 +82,7 @@ def attributes_of(node: Any) -> tuple[Attribute, ...]:
 
 @functools.lru_cache(maxsize=256)
 def dtype_name(enum: int) -> str:
+    """Return the name of a `DataType` value, such as "float32"."""
     names = proto("DataType")
     if not enum or enum not in names.values():
         return "unknown"
@@ -87,6 +91,7 @@ def dtype_name(enum: int) -> str:
 
 
 def shape_of(shape: Any) -> tuple[int | None, ...] | None:
+    """Return the sizes in a TensorShapeProto, with None for an unknown size or rank."""
     if shape.unknown_rank:
         return None
     return tuple([size if (size := dim.size) >= 0 else None for dim in shape.dim[:]])
@@ -134,10 +139,10 @@ def _is_large(tensor: Any) -> bool:
 
 
 def _is_uniform(tensor: Any) -> bool:
-    """TensorFlow stores `zeros` and the like as one value and a shape."""
+    """True for a tensor that is stored as one value and a shape, as `zeros` is."""
     return any(f.name.endswith("_val") and len(value) == 1 for f, value in tensor.ListFields())
 
 
 def tensor_type(dtype: Any, shape: Any) -> TensorType:
-    """Of a live `tf.DType` and `tf.TensorShape`."""
+    """Return the type for a live `tf.DType` and `tf.TensorShape`."""
     return TensorType(dtype.base_dtype.name, None if shape.rank is None else tuple(shape.as_list()))

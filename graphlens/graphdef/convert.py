@@ -1,4 +1,4 @@
-"""Turns a snapshot into the plain model."""
+"""Converts a snapshot of a graph to a `Program`."""
 
 from __future__ import annotations
 
@@ -34,7 +34,7 @@ def program(snapshot: Snapshot, is_from_file: bool = False) -> Program:
 
 
 def stored_program(snapshot: Snapshot, shared: ConversionCache | None = None) -> Program:
-    """With TF1 control flow left as it is."""
+    """Convert a graph from a file. Its data is kept, and its TF1 control flow is not rebuilt."""
     return _Conversion(snapshot, shared or ConversionCache()).run()
 
 
@@ -49,13 +49,13 @@ class _Settings(NamedTuple):
     has_effect: bool
     # `(role, attribute, function name)`
     functions: list[tuple[str, str, str]]
-    # Of the variable that it is.
+    # Set only if the op is a variable.
     variable_type: TensorType | None
 
 
 @dataclass(frozen=True, slots=True)
 class ConversionCache:
-    """What the graphs of one file have in common, and is read once for all."""
+    """Holds the functions and op settings that the graphs of one file share."""
 
     functions: dict[str, RawFunction] = field(default_factory=dict)
     settings: dict[bytes, _Settings] = field(default_factory=dict)
@@ -74,6 +74,7 @@ class _Conversion:
         self._reached: list[tuple[RawFunction, str]] = [(snapshot.main, "")]
 
     def run(self, hides_data: bool = False) -> Program:
+        """Convert the functions, and add their layers' lines and their unrolled loops."""
         converted = [self._function(raw, prefix) for raw, prefix in self._reached]
         program = nesting.checked(Program(tuple(each[0] for each in converted)))
         with optional("The line that made each layer"):
@@ -209,7 +210,7 @@ class _Conversion:
             variable if op.outputs else None,
             settings.has_effect,
             origin.is_gradient,
-            origin.duty,
+            origin.role,
             origin.user_source,
             origin.library_source,
             origin.call_source,
@@ -240,13 +241,14 @@ class _Conversion:
 
 
 def declared_type(variable: Any) -> TensorType:
+    """Return the dtype and the shape that a variable's NodeDef declares."""
     stored = variable.attr
     dtype, shape = stored["dtype"].type, stored["shape"].shape
     return TensorType(attributes.dtype_name(dtype), attributes.shape_of(shape))
 
 
 def _loop_syntax(statement: Statement, arguments: Sequence[Sequence[str]]) -> LoopSyntax:
-    """Spreads a body's parameter names over the While's inputs, after its counter and limit."""
+    """Match a body's parameter names to the While's inputs, after its counter and limit."""
     names = ["", ""] if statement.body_parameters else []
     for name, own in zip(statement.body_parameters, arguments[2:], strict=False):
         names += [name and name + key for key in own]

@@ -1,4 +1,4 @@
-"""A small tensor's elements as nested lists, from its bytes or from a TensorProto."""
+"""Reads a small tensor's elements as nested lists, from its bytes or from a TensorProto."""
 
 from __future__ import annotations
 
@@ -22,7 +22,7 @@ _ZEROS = {"string": b"", "bool": False, "complex64": 0j, "complex128": 0j}
 
 
 def of_bytes(data: bytes, dtype: str) -> list[Any]:
-    """Flat. A dtype that has no plain elements is a KeyError."""
+    """Return the elements as a flat list. Raise KeyError for a dtype such as `resource`."""
     if dtype == "bfloat16":
         # It is the upper half of a float32.
         return of_bytes(b"".join(b"\0\0" + h for (h,) in struct.iter_unpack("2s", data)), "float32")
@@ -31,6 +31,7 @@ def of_bytes(data: bytes, dtype: str) -> list[Any]:
 
 
 def of_proto(tensor: Any, dtype: str, sizes: Sequence[int]) -> Any:
+    """Return the elements of a TensorProto as nested lists of these sizes."""
     if tensor.tensor_content:
         return nested(of_bytes(tensor.tensor_content, dtype), sizes)
     if dtype.endswith("float16"):
@@ -46,6 +47,7 @@ def of_proto(tensor: Any, dtype: str, sizes: Sequence[int]) -> Any:
 
 
 def nested(flat: Sequence[Any], sizes: Sequence[int]) -> Any:
+    """Reshape a flat list to nested lists. Raise ValueError if the sizes do not fit."""
     if len(flat) != math.prod(sizes) or min(sizes, default=0) < 0 or len(sizes) > _MOST_AXES:
         raise ValueError("The elements do not fit the shape.")
     if not sizes:

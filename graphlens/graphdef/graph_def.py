@@ -35,15 +35,20 @@ class _Ports(NamedTuple):
 
 
 def definitions_of(graph_def: Any) -> dict[str, Any]:
+    """Return a GraphDef's FunctionDefs by name."""
     return {each.signature.name: each for each in graph_def.library.function}
 
 
 def read_graph(graph_def: Any) -> Snapshot:
+    """Read a whole GraphDef."""
     return read_nodes(graph_def.node[:], definitions_of(graph_def))
 
 
 def read_nodes(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> Snapshot:
-    """A function that states its shapes stays a FunctionDef until it is needed."""
+    """Read a graph's nodes, with the functions that they can call.
+
+    A function that states its shapes stays a FunctionDef until it is needed.
+    """
     main_types, body_types = inference.inferred(nodes, definitions)
     reader = _Reader(definitions)
     ops = tuple([reader.split(node, main_types) for node in nodes])
@@ -54,11 +59,12 @@ def read_nodes(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> Snapshot
 
 
 def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -> RawFunction:
+    """Read a FunctionDef. Each of its parameters becomes a Placeholder."""
     nodes = {node.name: node for node in function.node_def}
     reader = _Reader(library)
 
     def by_port(name: str) -> str:
-        """`node:argument:index` becomes `node:port`."""
+        """Turn `node:argument:index` into `node:port`."""
         op, index, argument, _ = tensor_name(name)
         if not argument or op not in nodes:
             return name
@@ -99,7 +105,7 @@ def _copy(node: Any) -> Any:
 
 
 def _weights(ops: Sequence[RawOp]) -> dict[str, Variable | None]:
-    """The variables that were frozen, and those that a traced function takes as inputs."""
+    """Find the variables that were frozen, and those that a traced function takes as inputs."""
     found: dict[str, Variable | None] = {}
     parsed = {each: generated.proto("NodeDef").FromString(each) for each in {e[0] for e in ops}}
     types = {settings: node.op for settings, node in parsed.items()}
@@ -145,12 +151,15 @@ def _weights(ops: Sequence[RawOp]) -> dict[str, Variable | None]:
 
 
 class _Reader:
+    """Turns NodeDefs into raw ops, and reads the output types of similar ops only once."""
+
     def __init__(self, library: Mapping[str, Any]) -> None:
         self._library = library
         self._known: dict[bytes, _Ports] = {}
         self._trimmed: dict[bytes, tuple[bytes, tuple[TensorType, ...]]] = {}
 
     def split(self, original: Any, inferred: _Types) -> RawOp:
+        """Return the op with its name and inputs apart from its settings."""
         node = type(original)()
         node.CopyFrom(original)
         name, inputs, whole = node.name, node.input[:], settings_of(node)
@@ -161,12 +170,12 @@ class _Reader:
         return RawOp(known[0], inferred.get(name, known[1]), name, inputs)
 
     def op(self, node: Any, inferred: _Types) -> RawOp:
-        """Uses up `node`."""
+        """Return the op with its whole NodeDef. This may clear the name and inputs of `node`."""
         serialized, types = node.SerializeToString(), inferred.get(node.name)
         return RawOp(serialized, self.ports(node).types if types is None else types)
 
     def ports(self, node: Any) -> _Ports:
-        """Uses up `node`. Ops with the same attributes have the same ports."""
+        """Return the op's output names and types. This clears the name and inputs of `node`."""
         key = settings_of(node)
         if key not in self._known:
             self._known[key] = self._read_ports(node)

@@ -25,7 +25,7 @@ Types = dict[str, tuple[TensorType, ...]]
 MOST_OPS_INFERRED = 30_000
 _SECONDS = 20
 # A larger constant holds weights, not sizes or axes.
-_LARGEST_TELLING_CONSTANT = 256
+_LARGEST_SHAPE_CONSTANT = 256
 # Without a recent version, shape functions keep to the rules of TF 1.0.
 _GRAPH_VERSION = 1700
 
@@ -33,7 +33,10 @@ _GRAPH_VERSION = 1700
 def inferred(
     nodes: Sequence[Any], definitions: Mapping[str, Any]
 ) -> tuple[Types, dict[str, Types]]:
-    """The types in the graph, and in each function. Empty for what states its own, or fails."""
+    """Infer the output types in the graph, and in each function.
+
+    There are none for a graph or function that states its own shapes, or where inference fails.
+    """
     wanted = nodes if _lacks_shapes(nodes) else ()
     bodies = [n for n in _reached(nodes, definitions) if _lacks_shapes(definitions[n].node_def)]
     count = len(wanted) + sum(len(definitions[name].node_def) for name in bodies)
@@ -86,7 +89,7 @@ def _infer(nodes: Sequence[Any], bodies: Sequence[str], definitions: Mapping[str
 
 
 def _as_graph(function: Any, definitions: Mapping[str, Any]) -> Iterator[Any]:
-    """A Placeholder for each parameter, and the ops with their inputs as `op:port`."""
+    """Yield a Placeholder for each parameter, then the ops with their inputs as `op:port`."""
     shapes = function.attr["_input_shapes"].list.shape if "_input_shapes" in function.attr else ()
     for index, argument in enumerate(function.signature.input_arg):
         node = proto("NodeDef")(name=argument.name, op="Placeholder")
@@ -110,9 +113,10 @@ def _as_graph(function: Any, definitions: Mapping[str, Any]) -> Iterator[Any]:
 
 
 def _through_loops(graph_def: Any) -> native.Outputs:
-    """An import knows nothing of a TF1 loop's variables.
+    """Infer shapes also inside TF1 loops, whose variables an import knows nothing about.
 
-    So each is given its starting shape, and loses the sizes that a step changes until none does.
+    Each variable starts with its initial shape. Sizes that an iteration changes become unknown,
+    until no more change.
     """
     nodes = {node.name: node for node in graph_def.node}
     updates = {}
@@ -148,7 +152,7 @@ def _common_shape(one: native.Shape, other: native.Shape) -> native.Shape:
 
 
 def _importable(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[Any]:
-    """One unknown op or broken edge fails an import, so leave out all that follows from it."""
+    """Leave out what would fail an import: unknown ops, broken edges and all that follows them."""
     numbers = {node.name: number for number, node in enumerate(nodes)}
     readers: dict[int, list[int]] = {-1: []}
     for number, node in enumerate(nodes):
@@ -164,7 +168,7 @@ def _importable(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[An
 def _without_weights(node: Any) -> Any:
     copy = type(node)(name=node.name, op=node.op, input=node.input)
     tensor = node.attr["value"].tensor if node.op == "Const" else None
-    if tensor and math.prod(d.size for d in tensor.tensor_shape.dim) > _LARGEST_TELLING_CONSTANT:
+    if tensor and math.prod(d.size for d in tensor.tensor_shape.dim) > _LARGEST_SHAPE_CONSTANT:
         copy.op = "Placeholder"
         copy.attr["dtype"].type = tensor.dtype
         copy.attr["shape"].shape.CopyFrom(tensor.tensor_shape)

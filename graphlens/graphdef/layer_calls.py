@@ -18,7 +18,7 @@ _CONVERTED = ("initializer", "regularizer", "constraint", "dtype")
 
 
 def with_lines(roots: tuple[Layer, ...], lines: Iterable[Source]) -> tuple[Layer, ...]:
-    """Gives each layer the one call that can have made it, among those that lead to `lines`."""
+    """Give each layer the one call that can have made it, among those that lead to `lines`."""
     layers = [each for each in _written_by_users(roots) if not each.is_container]
     if all(each.source for each in layers):
         return roots
@@ -62,7 +62,7 @@ def with_lines(roots: tuple[Layer, ...], lines: Iterable[Source]) -> tuple[Layer
 
 
 def _written_by_users(roots: Sequence[Layer]) -> list[Layer]:
-    """Returns the layers, less those that Keras makes for a model or as parts of another layer."""
+    """Return the layers, without those that Keras makes for a model or inside another layer."""
     found = dict.fromkeys(each for each in roots if not each.is_optimizer)
     for layer in (pending := list(found)):
         if layer.is_container or layer.has_user_call:
@@ -73,7 +73,7 @@ def _written_by_users(roots: Sequence[Layer]) -> list[Layer]:
 
 
 def _fits(site: SourceCall, layer: Layer, parent: Layer | None) -> bool:
-    """Returns whether the call's literal arguments, and the attribute it sets, are the layer's."""
+    """True if the call's literal arguments, and the attribute that it sets, match the layer."""
     if site.attribute and parent and site.attribute[0] == parent.class_name:
         is_held = layer.title != layer.name
         if is_held and site.attribute[1] != layer.title:
@@ -103,7 +103,7 @@ def _agrees(node: ast.expr, kept: object) -> bool:
 
 
 def _in_order(layers: list[Layer], sites: list[SourceCall]) -> Iterable[tuple[Layer, SourceCall]]:
-    """Pairs calls that each ran once with their layers, which Keras numbers as they are made."""
+    """Pair calls that each ran once with their layers, which Keras numbers as they are made."""
     layers = [each for each in layers if each.has_generated_name]
     sites = [each for each in sites if all(k.arg != "name" for k in each.call.keywords)]
     numbers = {int(each.name[len(unnumbered(each.name)) + 1 :] or 0): each for each in layers}

@@ -20,6 +20,8 @@ _TENSOR_NAME = re.compile(r"(\^?)(.*?)(?:(?::(\w+))?:([0-9]{1,9}))?", re.DOTALL)
 
 
 class TensorName(NamedTuple):
+    """The parts of a name in a NodeDef's list of inputs."""
+
     op: str
     port: int
     # In a FunctionDef, the output argument within which `port` counts.
@@ -28,13 +30,13 @@ class TensorName(NamedTuple):
 
 
 def tensor_name(text: str) -> TensorName:
-    """Reads `op`, `op:port`, `op:argument:port` and `^op`."""
+    """Parse `op`, `op:port`, `op:argument:port` or `^op`."""
     caret, op, argument, port = _TENSOR_NAME.fullmatch(text).groups("")  # type: ignore[union-attr]
     return TensorName(op, int(port or 0), argument, bool(caret))
 
 
 class Wiring:
-    """Resolves the names in a node's inputs. A name that no node has gets a stand-in."""
+    """Resolves the names in a node's inputs. A name that no node has is added to `missing`."""
 
     def __init__(self, names: Sequence[str]) -> None:
         self._numbers = {name: number for number, name in enumerate(names)}
@@ -43,7 +45,7 @@ class Wiring:
         self.missing: list[str] = []
 
     def inputs(self, names: Sequence[str]) -> tuple[tuple[Ref, ...], tuple[int, ...]]:
-        """The data inputs and the control inputs."""
+        """Return the data inputs and the control inputs."""
         data, controls = [], []
         for name in names:
             if ref := self._first_outputs.get(name):
@@ -56,18 +58,20 @@ class Wiring:
         return tuple(data), tuple(sorted(controls)) if controls else ()
 
     def node(self, name: str) -> int:
+        """Return the number of the node with this name."""
         if name not in self._numbers:
             self._numbers[name] = self._count + len(self.missing)
             self.missing.append(name)
         return self._numbers[name]
 
     def tensor(self, name: str) -> Ref:
+        """Return the node and the port for a tensor's name."""
         op, port, *_ = tensor_name(name)
         return self._first_outputs.get(name) or Ref(self.node(op), port)
 
 
 def own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]:
-    """Unique names that are the same in every run."""
+    """Return a unique name for each op that is the same in every run."""
     taken: set[str] = set()
     reserved = set(names)
     own = []
@@ -89,16 +93,17 @@ def own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]:
 
 
 def plain_name(function_name: str) -> str:
-    """Without the parts that TensorFlow generates."""
+    """Return a function's name without the parts that TensorFlow generates."""
     name = _GENERATED_PARTS.sub("", function_name) or function_name
     is_backward = function_name.startswith("__backward_")
     return "gradient of " + re.sub(r"_\d+$", "", name) if is_backward else name
 
 
 def gradient_scopes(names: Iterable[str]) -> tuple[str, ...]:
-    """The name scopes that TensorFlow opened to differentiate, for ops whose stacks do not tell.
+    """Return the name scopes that TensorFlow opened to compute gradients.
 
-    A user may well call a scope `gradients`, but only TensorFlow's holds the ops that it names.
+    They mark gradient ops that have no stack. A user can also call a scope `gradients`, so the
+    names of the ops inside are checked too.
     """
     found = (_GRADIENT_SCOPE.match(name) for name in names if "grad" in name)
     return tuple({each["tape"] or each["tf1"] for each in found if each})

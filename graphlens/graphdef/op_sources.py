@@ -19,18 +19,20 @@ from graphlens.source.statements import Statement, Statements
 from graphlens.tf_internal.stacks import Frame, Stack, differentiates, starts_function
 
 _KERAS_PACKAGE = re.compile(r"keras[\\/]src[\\/](optimizers|metrics|losses)\b")
-_DUTIES: dict[str, TrainingRole] = {
+_ROLES: dict[str, TrainingRole] = {
     **{"optimizers": "optimizer", "metrics": "metrics", "losses": "loss"},
     **{"compute_loss": "loss", "compute_metrics": "metrics"},
 }
 
 
 class OpSource(NamedTuple):
+    """What an op's stack says about it: its lines, its Python names and its role in training."""
+
     source: Source | None = None
     statement: Statement | None = None
     targets: tuple[str, ...] = ()
     is_gradient: bool = False
-    duty: TrainingRole = ""
+    role: TrainingRole = ""
     user_source: Source | None = None
     library_source: Source | None = None
     call_source: Source | None = None
@@ -52,6 +54,8 @@ class _StackSummary(NamedTuple):
 
 
 class OpSources:
+    """Reads the stacks of one program's ops."""
+
     def __init__(self) -> None:
         self._statements = Statements()
         self._locate = functools.cache(locating.locate)
@@ -59,7 +63,11 @@ class OpSources:
         self._layer_callers: dict[Frame, None] = {}
 
     def of(self, stacks: Sequence[Stack], nodes: Sequence[tuple[bool, str]]) -> list[OpSource]:
-        """`nodes` has whether each op's name marks a gradient, and its type, as they were made."""
+        """Return the source of each op of a function.
+
+        `nodes` is in creation order. For each op it has whether its name marks a gradient, and its
+        type.
+        """
         # Equal stacks are one object, and hashing them is slow.
         read = {key: self._stack(frames) for key, frames in {id(f): f for f in stacks}.items()}
         known: dict[tuple[int, int, bool, str], OpSource] = {}
@@ -81,7 +89,7 @@ class OpSources:
     def with_layer_lines(
         self, functions: Sequence[Function], origins: Sequence[Sequence[OpSource]]
     ) -> list[Function]:
-        """Gives each op of a library's layer the line that made that layer."""
+        """Give each op of a library's layer the line that made that layer."""
         if not (functions[0].layers and any(e.is_in_layer for each in origins for e in each)):
             return list(functions)
         lines = (self._locate(*each[:2]) for each in self._layer_callers)
@@ -132,13 +140,13 @@ class OpSources:
         call = self._locate(*own[:2]) if own else None
         # A line such as `model.fit(x, y)` says nothing about one layer's op.
         user = None if is_in_layer and own not in useful[untraced:] else call
-        # A frame outside the function, such as IPython's, only set the trace off.
+        # A frame outside the function, such as IPython's, only started the trace.
         library = source if (running or is_in_layer) and own is not useful[-1] else None
-        duty: TrainingRole = next(filter(None, map(_duty, useful[outside:])), "")
+        role: TrainingRole = next(filter(None, map(_training_role, useful[outside:])), "")
         is_gradient = any(map(differentiates, frames))
         inner = frames[operation:] if is_in_layer and operation is not None else ()
         origin = OpSource(
-            source, None, (), is_gradient, duty, user, library, call, is_in_layer, inner
+            source, None, (), is_gradient, role, user, library, call, is_in_layer, inner
         )
         return _StackSummary(origin, (*running,))
 
@@ -146,15 +154,15 @@ class OpSources:
 def _operation_lines(
     ops: Sequence[tuple[Node, OpSource | None]], chain_of: Callable[[str], Chain]
 ) -> Iterator[tuple[int, Source | None]]:
-    """Yields the line of each op that a Functional model runs between its layers, by position.
+    """Yield the position and the line of each op that a Functional model runs between layers.
 
     Such ops have no name scope, so they are matched by Keras's frames and by their order.
     """
-    alike: dict[tuple[Layer, Stack, str], list[int]] = collections.defaultdict(list)
+    similar: dict[tuple[Layer, Stack, str], list[int]] = collections.defaultdict(list)
     for index, (node, origin) in enumerate(ops):
         if origin and origin.operation_frames and (chain := chain_of(node.name)) and chain[-1]:
-            alike[chain[-1], origin.operation_frames, node.type].append(index)
-    for (model, frames, op_type), indexes in alike.items():
+            similar[chain[-1], origin.operation_frames, node.type].append(index)
+    for (model, frames, op_type), indexes in similar.items():
         made = [each.source for each in _operations_of(model, frames)]
         # One step can make any number of constants and casts.
         is_in_order = len(made) == len(indexes) and op_type not in ("Const", "Cast")
@@ -163,7 +171,7 @@ def _operation_lines(
 
 
 def _operations_of(model: Layer, frames: Stack) -> list[Operation]:
-    """Returns the model's steps of the class that these frames run."""
+    """Return the model's steps of the class that these frames run."""
     call, *inner = frames
     found = [
         each for each in model.operations if each.file == call.file and call.line in each.lines
@@ -176,19 +184,20 @@ def _operations_of(model: Layer, frames: Stack) -> list[Operation]:
 
 
 @functools.lru_cache(maxsize=4096)
-def _duty(frame: Frame) -> TrainingRole:
+def _training_role(frame: Frame) -> TrainingRole:
     if not user_code.is_keras(frame.file):
         return ""
     package = _KERAS_PACKAGE.search(frame.file)
-    return _DUTIES.get(package[1] if package else frame.function.lstrip("_"), "")
+    return _ROLES.get(package[1] if package else frame.function.lstrip("_"), "")
 
 
 def _targets(
     running: Sequence[_Running], following: Sequence[_Running], op_type: str
 ) -> tuple[str, ...]:
-    """An op ends each statement that the next op is no longer in.
+    """Return the Python names that take an op's value.
 
-    The user's own name wins over a library's, so `y = dense(x)` reads `y`.
+    An op is the last of each statement that the next op is no longer in. The user's own name wins
+    over a library's, so the result of `y = dense(x)` is called `y`.
     """
     shared = 0
     while shared < min(len(running), len(following)) and running[shared] == following[shared]:

@@ -1,4 +1,4 @@
-"""What TensorFlow's op registry says about a node: its ports, its functions and its effects."""
+"""Looks up an op's ports, functions and side effects in TensorFlow's op registry."""
 
 from __future__ import annotations
 
@@ -26,7 +26,7 @@ _ROLE_ORDER = {"cond": 0, "then": 0}
 
 @functools.cache
 def definition(op_type: str) -> Any:
-    """The OpDef, or None. A live TensorFlow also knows the custom ops that the user loaded."""
+    """Return the OpDef, or None. A live TensorFlow also knows the user's custom ops."""
     if "tensorflow" not in sys.modules and (built_in := built_in_ops()):
         return built_in.get(op_type)
     from graphlens.tf_internal.graphs import op_definition
@@ -36,6 +36,7 @@ def definition(op_type: str) -> Any:
 
 @functools.lru_cache(maxsize=4096)
 def has_effect(op_type: str) -> bool:
+    """True if running the op can change state. An unknown op is assumed to."""
     op = definition(op_type)
     if op is None:
         return True
@@ -45,12 +46,13 @@ def has_effect(op_type: str) -> bool:
 
 @functools.lru_cache(maxsize=4096)
 def can_run_functions(op_type: str) -> bool:
+    """True if the op type has a function attribute, or is unknown."""
     op = definition(op_type)
     return op is None or any("func" in attribute.type for attribute in op.attr)
 
 
 def add_defaults(node: Any) -> None:
-    """Saving leaves out the attributes that have their default value."""
+    """Add the attributes that saving left out because they have their default value."""
     for name, value in _defaults(node.op):
         if name not in node.attr:
             node.attr[name].CopyFrom(value)
@@ -63,7 +65,10 @@ def _defaults(op_type: str) -> list[tuple[str, Any]]:
 
 
 def functions_of(node: Any) -> list[tuple[str, str, str]]:
-    """`(role, attribute, function name)`, found by attribute type: 81 op types have functions."""
+    """Return `(role, attribute, function name)` for each function that the op can run.
+
+    They are found by the attribute's type, because more than 80 op types have functions.
+    """
     found = []
     for attribute, value in sorted(node.attr.items()) if can_run_functions(node.op) else ():
         role = _ROLES.get(attribute, attribute)
@@ -76,7 +81,7 @@ def functions_of(node: Any) -> list[tuple[str, str, str]]:
 
 
 def ports(arguments: Iterable[Any], node: Any) -> list[tuple[str, int]]:
-    """The argument name and dtype enum of each port. One argument can stand for many ports."""
+    """Return the argument name and dtype enum of each port. One argument can have many ports."""
 
     def attribute(name: str) -> Any:
         if name in node.attr:
@@ -99,11 +104,11 @@ def ports(arguments: Iterable[Any], node: Any) -> list[tuple[str, int]]:
 def arguments(
     node: Any, kind: BodyKind, attribute: str, inputs: int, parameters: int
 ) -> tuple[int | None, ...]:
-    """For each parameter of a body, the node's input that feeds it."""
+    """Return the node's input that feeds each parameter of a body, or None if there is none."""
     if kind != "function":
         first = 1 if kind == "choice" else 0
         return tuple(i if i < inputs else None for i in range(first, first + parameters))
-    # `tf.data` and its like pass their state first, then elements, then what the function captured.
+    # Ops such as those of `tf.data` pass their state, then elements, then the captured values.
     names = [name for name, _ in ports(getattr(definition(node.op), "input_arg", ()), node)]
     captures = [
         index

@@ -1,4 +1,4 @@
-"""A graph as TensorFlow's own NodeDefs, whether it was live or in a file."""
+"""Holds a graph as TensorFlow's own NodeDefs, whether it was live or in a file."""
 
 from __future__ import annotations
 
@@ -19,16 +19,18 @@ class Captures(dict[str, Variable | None]):
 
 
 class RawOp(NamedTuple):
+    """One op as a serialized NodeDef, with the types of its outputs."""
+
     node_def: bytes
     outputs: tuple[TensorType, ...]
-    # In a GraphDef's top level these two are split off, so that like ops share one `node_def`.
+    # In a GraphDef's top level these two are split off, so that similar ops share a `node_def`.
     name: str | None = None
     inputs: Sequence[str] = ()
 
 
 @dataclass(frozen=True, slots=True)
 class RawFunction:
-    """Tensors go by their GraphDef names, `op:port`."""
+    """The ops of one graph or function. Tensors have their GraphDef names, `op:port`."""
 
     name: str
     ops: tuple[RawOp, ...]
@@ -48,6 +50,8 @@ class RawFunction:
 
 @dataclass(frozen=True, slots=True)
 class Snapshot:
+    """A copy of a graph, with all the functions that it can call."""
+
     main: RawFunction
     # A function that has no live graph stays a FunctionDef until it is needed.
     library: dict[str, RawFunction | Any]
@@ -56,6 +60,7 @@ class Snapshot:
 
     @property
     def size(self) -> int:
+        """Return the number of ops in the graph and in its functions."""
         bodies = self.library.values()
         return len(self.main.ops) + sum(
             len(body.ops if isinstance(body, RawFunction) else body.node_def) for body in bodies

@@ -46,6 +46,7 @@ class Redactor:
         self._attributes: dict[int, tuple[Attribute, ...]] = {}
 
     def run(self) -> list[Function]:
+        """Return the functions without the values and names that come from data."""
         names = sorted(set(self._data_names()), key=lambda each: (-len(each), each))
         functions = [self._without_values(*each) for each in self._functions]
         return [_renamed(each, names) for each in functions] if names else functions
@@ -159,7 +160,7 @@ class Redactor:
 
     @functools.cached_property
     def _model_names(self) -> set[str]:
-        """The names of op types, layers and variables, which TensorFlow makes scopes of."""
+        """Return the names of op types, layers and variables. TensorFlow uses them as scopes."""
         functions = [function for _, function, _ in self._functions]
         nodes = [node for function in functions for node in function.nodes]
         layers = [layer for root in functions[0].layers for layer in root.flattened()]
@@ -275,7 +276,9 @@ def _naming_lines(file: str) -> Container[int]:
     if not user_code.is_users(file):
         return ()
     # Nothing is known about the lines of an edited file, so any of them may have made a name.
-    return range(sys.maxsize) if documents.was_edited(file) else _naming_lines_in(syntax.parse(file))
+    return (
+        range(sys.maxsize) if documents.was_edited(file) else _naming_lines_in(syntax.parse(file))
+    )
 
 
 @functools.lru_cache(maxsize=32)

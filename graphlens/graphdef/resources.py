@@ -15,15 +15,17 @@ DEFAULT_NAME = re.compile(r"(.*/)?[Vv]ariable(_\d+)?")
 
 
 def table(name: str, assets: Sequence[str]) -> Variable:
+    """Describe a lookup table as a variable, with the files that fill it in its name."""
     return Variable(f"{name} ({', '.join(assets)})" if assets else name, TensorType("resource", ()))
 
 
 def file_name(path: bytes) -> str:
+    """Return the last part of a path."""
     return PurePosixPath(path.decode(errors="replace")).name
 
 
 def with_input_keys(program: Program, keys: Mapping[str, str]) -> Program:
-    """`keys` has the key for TensorFlow's name of each input."""
+    """Name the program's inputs. `keys` maps TensorFlow's name of each input to its new name."""
     if not keys:
         return program
     nodes = tuple(
@@ -38,7 +40,7 @@ def with_input_keys(program: Program, keys: Mapping[str, str]) -> Program:
 
 
 def with_tables(function: Function) -> Function:
-    """Names each unnamed table after its op, and the file that the graph fills it from."""
+    """Name each unnamed table after its op, and the file that the graph fills it from."""
     nodes = function.nodes
     files: dict[int, list[str]] = {
         index: []

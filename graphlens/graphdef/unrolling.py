@@ -32,10 +32,11 @@ class _Nest(NamedTuple):
 def unrolled_loops(
     stacks: Sequence[Stack], nodes: Sequence[Node], runs: Sequence[RepeatedSteps]
 ) -> tuple[UnrolledLoop, ...]:
+    """Return the Python loops that made these runs of repeated ops."""
     repeated = {index for run in runs for index in run.ops}
     if not repeated:
         return ()
-    # Of nested loops the long one is to blame. A short one is found only to name its box.
+    # Of nested loops the long one is reported. A short one is found only to name its box.
     long = _loops(stacks, nodes, repeated, LEAST_UNROLLED_REPEATS)
     short = () if long else _loops(stacks, nodes, repeated, LEAST_REPEATS)
     return long or tuple(each for each in short if each.repeats < LEAST_UNROLLED_REPEATS)
@@ -48,7 +49,7 @@ def _loops(
     parse = functools.cache(syntax.parse)
 
     @functools.cache
-    def place(stack: Stack) -> _Nest:
+    def loops_of(stack: Stack) -> _Nest:
         start = max((i for i, frame in enumerate(stack) if starts_function(frame)), default=0)
         own = tuple(frame for frame in stack[start:] if _may_unroll(frame))
         running: dict[syntax.Loop, _Loop] = {}
@@ -68,49 +69,49 @@ def _loops(
 
     groups: dict[tuple[_Loop, ...], list[int]] = {}
     for index, stack in enumerate(stacks):
-        if chain := place(stack).loops:
+        if chain := loops_of(stack).loops:
             groups.setdefault(chain, []).append(index)
 
-    def rounds(chain: tuple[_Loop, ...]) -> int:
-        """How often the innermost loop's body ran in all: as often as its rarest regular op."""
+    def iterations(chain: tuple[_Loop, ...]) -> int:
+        """Return how often the innermost loop's body ran: as often as its rarest regular op."""
         counts = collections.Counter((stacks[i], nodes[i].type) for i in groups.get(chain, ()))
         by_line = parse(chain[-1].file).by_line
         regular = [
-            max(1, count // loops.copies_in_line(by_line.get(place(stack).line)))
+            max(1, count // loops.copies_in_line(by_line.get(loops_of(stack).line)))
             for (stack, _), count in counts.items()
-            if count >= least and loops.runs_every_iteration(chain[-1].loop, place(stack).line)
+            if count >= least and loops.runs_every_iteration(chain[-1].loop, loops_of(stack).line)
         ]
         return min(regular, default=0)
 
     found: dict[_Loop, UnrolledLoop] = {}
     for chain in sorted(groups, key=len):
-        total = rounds(chain)
+        total = iterations(chain)
         outer = max((found[each].repeats for each in chain if each in found), default=1)
         if total // outer < least:
             continue
         # In a loop over time around a loop over layers, it is the outer one that can change.
-        blamed = next(
+        reported = next(
             (each for each in reversed(chain) if loops.is_counting_loop(each.loop)), chain[-1]
         )
         repeats = total // outer
         # The first step often makes other ops, as when it adds to a Python 0.
-        literal = loops.literal_iterations(blamed.loop)
-        if literal and (blamed != chain[-1] or literal == repeats + 1):
+        literal = loops.literal_iterations(reported.loop)
+        if literal and (reported != chain[-1] or literal == repeats + 1):
             repeats = literal
-        inside = [i for other, indexes in groups.items() if blamed in other for i in indexes]
+        inside = [i for other, indexes in groups.items() if reported in other for i in indexes]
         work = [i for i in inside if i not in leaves]
         # A loop over layers, weights or gradients builds something new in each step.
         if repeats >= least and work and 2 * len(repeated.intersection(work)) >= len(work):
             dtypes = collections.Counter(_float_dtypes(nodes[i] for i in inside))
-            source = locating.locate(blamed.file, blamed.loop.lineno)
+            source = locating.locate(reported.file, reported.loop.lineno)
             dtype = dtypes.most_common(1)[0][0] if dtypes else "int32"
             names = frozenset(nodes[i].name for i in work)
-            found.setdefault(blamed, UnrolledLoop(source, repeats, len(inside), dtype, names))
+            found.setdefault(reported, UnrolledLoop(source, repeats, len(inside), dtype, names))
     return tuple(found.values())
 
 
 def _may_unroll(frame: Frame) -> bool:
-    """Keras's `rnn` has the loop behind `unroll=True`."""
+    """True for the user's frames, and for Keras's `rnn`, which has the loop of `unroll=True`."""
     return user_code.is_users(frame.file) or (
         frame.function == "rnn" and user_code.is_keras(frame.file)
     )

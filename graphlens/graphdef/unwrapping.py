@@ -1,4 +1,4 @@
-"""Takes off the calls that saving wraps around a function, so that it reads as it did when live."""
+"""Removes the calls that saving wraps around a function, so that it looks as it did when live."""
 
 from __future__ import annotations
 
@@ -9,6 +9,7 @@ from graphlens.ir.order import origin
 
 
 def without_saving_calls(program: Program) -> Program:
+    """Replace a main function that only calls another with that other function."""
     functions = list(program.functions)
     opened = {0}
     while (index := _sole_call(functions[0], functions)) is not None:
@@ -37,7 +38,7 @@ def _sole_call(outer: Function, functions: list[Function]) -> int | None:
 
 
 def _in_place_of(outer: Function, index: int, inner: Function) -> Function:
-    """The called function, with the caller's inputs, variables and constants as its parameters."""
+    """Return the called function, with the caller's inputs and variables as its parameters."""
     nodes = list(inner.nodes)
     taken = {node.name for node in nodes}
     for parameter, ref in zip(inner.parameters, outer.nodes[index].inputs, strict=True):

@@ -1,1 +1,1 @@
-"""Reading Python source: where a line is, and what it assigns."""
+"""Reads and analyses the user's Python source, in files and in notebook cells."""

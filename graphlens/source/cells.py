@@ -1,4 +1,4 @@
-"""The notebook's cells, by execution count: what was typed, and which runs are out of date."""
+"""Tracks notebook cells by execution count: what was typed, and which runs are out of date."""
 
 from __future__ import annotations
 
@@ -11,12 +11,12 @@ from graphlens.source.documents import Document
 # The front end's id of the cell behind each count, and each cell's latest count.
 _ids: dict[int, str] = {}
 _latest: dict[str, int] = {}
-# For each finding, the cells that its patch has offered to paste, with the cell that each replaces.
+# For each finding, the cells that its patch tells the user to paste, and what each replaces.
 offered: dict[Hashable, dict[str, Document]] = {}
 
 
 def running_shell() -> Any:
-    """The IPython shell, if there is one. Never imports IPython."""
+    """Return the IPython shell, or None. This never imports IPython."""
     ipython = sys.modules.get("IPython")
     return getattr(ipython, "get_ipython", lambda: None)()
 
@@ -26,29 +26,35 @@ def _history() -> list[str]:
 
 
 def running() -> int | None:
-    """The shell's own count may already be the next cell's."""
+    """Return the execution count of the cell that is running, or None outside IPython.
+
+    It comes from the history, because the shell's own count may already be the next cell's.
+    """
     return len(history) - 1 if (history := _history()) else None
 
 
 def typed(number: int) -> Document:
+    """Return the cell with this execution count, as the user typed it."""
     history = _history()
     return Document("", history[number] if 0 < number < len(history) else "", number)
 
 
 def begin(cell_id: str, number: int) -> int | None:
-    """Notes a run. Returns the count of the same cell's last run."""
+    """Record that a cell starts to run, and return the count of its previous run."""
     before = _latest.get(cell_id)
     _ids[number], _latest[cell_id] = cell_id, number
     return before
 
 
 def forget() -> None:
+    """Forget all cells and their runs."""
     _ids.clear()
     _latest.clear()
     offered.clear()
 
 
 def identity(number: int | None) -> str | None:
+    """Return the front end's id of the cell with this execution count, if it is known."""
     return None if number is None else _ids.get(number)
 
 
@@ -58,7 +64,7 @@ def is_current(number: int) -> bool:
 
 
 def current() -> list[Document]:
-    """Each cell as it last ran, in the order of those runs."""
+    """Return each cell as it last ran, in the order of those runs."""
     numbers = filter(is_current, range(1, len(_history())))
     by_text = {cell.text: cell for cell in map(typed, numbers)}
     return sorted(by_text.values(), key=lambda cell: cell.cell or 0)

@@ -1,4 +1,4 @@
-"""The user's source as they saved or typed it: a file, or a notebook cell."""
+"""Reads the user's source as they saved or typed it: a file, or a notebook cell."""
 
 from __future__ import annotations
 
@@ -14,7 +14,7 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import NamedTuple
 
-# Parsing and searching a larger file would hold up the findings; no script comes near it.
+# Parsing and searching a larger file would delay the findings. Real scripts are far smaller.
 LARGEST = 2 << 20
 
 # Files as they ran, by their real paths. The user may edit them during a long run.
@@ -23,7 +23,7 @@ _traced_at = contextvars.ContextVar("traced_at", default=math.inf)
 
 
 class Document(NamedTuple):
-    """`text` has the file's own line endings. A cell's `file` is empty."""
+    """The text of a file, with its own line endings, or of a cell, whose `file` is empty."""
 
     file: str
     text: str
@@ -32,16 +32,18 @@ class Document(NamedTuple):
 
     @property
     def lines(self) -> list[str]:
-        """Split where Python splits them, which a form feed does not."""
+        """Return the lines as Python counts them. A form feed does not end a line."""
         return list(io.StringIO(self.text, newline=""))
 
     @property
     def newline(self) -> str:
+        """Return the line ending of the first line."""
         first = next(io.StringIO(self.text, newline=""), "")
         return first[len(first.rstrip("\r\n")) :] or "\n"
 
     @property
     def name(self) -> str:
+        """Return the name to show: `Cell [3]`, or the path from the working directory."""
         if self.cell is not None:
             return f"Cell [{self.cell}]"
         path, here = Path(self.file), Path(os.path.realpath(os.curdir))
@@ -49,7 +51,10 @@ class Document(NamedTuple):
 
 
 def as_it_runs(file: str) -> bytes:
-    """The first read stands, so that a patch is for the code that ran and not for a later edit."""
+    """Return a file's bytes as they were first read.
+
+    A patch must be for the code that ran, and not for a later edit.
+    """
     path = os.path.realpath(file)
     if path not in overlays:
         overlays[path] = Path(file).read_bytes()
@@ -57,12 +62,13 @@ def as_it_runs(file: str) -> bytes:
 
 
 def decoded(path: str, content: bytes) -> Document:
+    """Decode a file's bytes in the encoding that Python would use."""
     encoding, _ = tokenize.detect_encoding(io.BytesIO(content).readline)
     return Document(path, content.decode(encoding), None, encoding)
 
 
 def read(file: str) -> Document | None:
-    """None if it cannot be read as Python, or is too large."""
+    """Read a file. Return None if it cannot be decoded, or is too large."""
     path = os.path.realpath(file)
     try:
         if os.path.getsize(path) > LARGEST:

@@ -11,11 +11,11 @@ _lines: dict[int, Source] = {}
 
 
 def note(layer: object, line: Source) -> None:
-    """Records the line. The layer itself is neither changed nor kept alive."""
+    """Record the line that made a layer. The layer is neither changed nor kept alive."""
     weakref.finalize(layer, _lines.pop, id(layer), None)
     _lines[id(layer)] = line
 
 
 def of(layer: object) -> Source | None:
-    """Returns the line that made this layer, if it was recorded."""
+    """Return the line that made this layer, if it was recorded."""
     return _lines.get(id(layer))

@@ -56,6 +56,7 @@ class SourceText:
         return cls("".join(linecache.getlines(each)) for each in libraries)
 
     def has_string(self, value: str | bytes) -> bool:
+        """True if the source has this string as a whole literal."""
         if hash(value) not in self._quoted:
             text = value.decode(errors="replace") if isinstance(value, bytes) else value
             forms = {text, repr(value).removeprefix("b")[1:-1]}
@@ -66,10 +67,11 @@ class SourceText:
 
     @functools.cached_property
     def words(self) -> frozenset[str]:
+        """Return all words of the source."""
         return frozenset(re.findall(r"\w+", self._text))
 
     def has_word(self, word: str) -> bool:
-        """Like `word in words`, and faster for a few questions to a long text."""
+        """True if the word is in `words`. This is faster for a few look-ups in a long text."""
         return bool(re.search(rf"{re.escape(word)}(?<!\w{re.escape(word)})\b", self._text))
 
     def has_word_part(self, word: str) -> bool:
@@ -95,19 +97,19 @@ class SourceText:
     @functools.cached_property
     def _number_runs(self) -> str:
         runs = (re.findall(_NUMBER, run) for run in _NUMBER_RUN.findall(self._text))
-        return "\n".join(_spelt(map(_parsed, run)) for run in runs)
+        return "\n".join(_formatted(map(_parsed, run)) for run in runs)
 
     def has_numbers(self, numbers: Sequence[float]) -> bool:
         """True if they are written next to each other, in this order, as in a list."""
-        return _spelt(numbers) in self._number_runs
+        return _formatted(numbers) in self._number_runs
 
 
 def _parsed(number: str) -> float:
     return float(number == "True" if number.isalpha() else number.replace("_", ""))
 
 
-def _spelt(numbers: Iterable[float]) -> str:
-    """Six digits are all that is shown, and all that a float32 keeps of a literal."""
+def _formatted(numbers: Iterable[float]) -> str:
+    """Format numbers with six digits: all that is shown, and all that a float32 keeps."""
     return f" {' '.join(f'{each:.6g}' for each in numbers)} "
 
 
@@ -161,10 +163,12 @@ def from_a_model_file(is_true: bool) -> Iterator[None]:
 
 
 def is_in_a_model_file() -> bool:
+    """True inside `from_a_model_file`, where all values are shown."""
     return _is_from_file.get()
 
 
 def is_literal(value: str | bytes) -> bool:
+    """True if the string may be shown: it is in the user's source or in a model file."""
     return _is_from_file.get() or users_source().has_string(value)
 
 
@@ -199,7 +203,7 @@ def _is_word_in_library(module: str, word: str) -> bool:
 
 
 def _is_written(name: str, source: SourceText) -> bool:
-    """A name may be a path of keys, such as `layers[2].bias`."""
+    """True if the source spells the name, or each key of a path such as `layers[2].bias`."""
     name = re.sub(r"\[\d+\]|<string \d+>", "", name)
     if _KERAS_NAME.fullmatch(name) or source.has_name(name):
         return True

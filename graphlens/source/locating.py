@@ -16,22 +16,26 @@ _MOST_LINES_OF_A_CALL = 20
 
 # AutoGraph reuses its work for equal code, and then names the lines of an earlier file or cell.
 # This maps each such line to the file that has it now.
-_twins: dict[tuple[str, int], str] = {}
+_moved_lines: dict[tuple[str, int], str] = {}
 
 
 def note_twins(lines: Iterable[tuple[str, int]], file: str) -> None:
+    """Record that these lines, which AutoGraph took from an earlier file, are now in `file`."""
     for each in lines:
         if each[0] == file:
-            _twins.pop(each, None)
+            _moved_lines.pop(each, None)
         else:
-            _twins[each] = file
+            _moved_lines[each] = file
 
 
 def locate(file: str, line: int) -> Source:
-    """Call it while the line runs: cells with the same text share a file name."""
-    file = _twins.get((file, line), file)
+    """Return the cell or file, the line number and the text of a line that is running.
+
+    Call it while the line runs, because cells with the same text share a file name.
+    """
+    file = _moved_lines.get((file, line), file)
     lines = documents.lines_of(file)
-    text = _tidy(lines[line - 1]) if 0 < line <= len(lines) else ""
+    text = _shortened(lines[line - 1]) if 0 < line <= len(lines) else ""
     shell = running_shell()
     number = _cell_number(shell, file) if shell else None
     if number is None:
@@ -39,16 +43,20 @@ def locate(file: str, line: int) -> Source:
     compiled = [each.strip() for each in lines]
     # Inside a cell magic the shell's count may already be the next cell's.
     candidates = {each: _typed_lines(each) for each in (number, number - 1)}
-    for candidate in sorted(candidates, key=lambda each: _unlike(compiled, candidates[each])):
+    for candidate in sorted(
+        candidates, key=lambda each: _differing_lines(compiled, candidates[each])
+    ):
         typed = candidates[candidate]
         offset = _offset(compiled, typed)
         if offset is not None and 0 < line + offset <= len(typed):
-            return Source(file, line + offset, _tidy(typed[line + offset - 1]), candidate, offset)
+            return Source(
+                file, line + offset, _shortened(typed[line + offset - 1]), candidate, offset
+            )
     return Source(file, line, text, number)
 
 
 def whole_call(source: Source) -> Source:
-    """With the following lines, where the line ends inside brackets."""
+    """Extend a line that ends inside brackets with the lines that follow it."""
     text, line = source.text, source.file_line
     while text.endswith(("(", "[", "{", ",")) or text.count("(") > text.count(")"):
         line += 1
@@ -57,23 +65,23 @@ def whole_call(source: Source) -> Source:
             break
         is_tight = text.endswith(("(", "[", "{")) or following.startswith((")", "]", "}"))
         text = f"{text.partition('  #')[0]}{'' if is_tight else ' '}{following}"
-    return Source(source.file, source.line, _tidy(text), source.cell, source.offset)
+    return Source(source.file, source.line, _shortened(text), source.cell, source.offset)
 
 
 def is_magic_code(file: str) -> bool:
-    """These magics compile their code under names that have no source."""
+    """True for the file names under which magics compile code. They have no source."""
     return file in ("<timed exec>", "<timed eval>", "<magic-timeit>", "<graphlens>")
 
 
 def locate_in_magic(file: str, line: int, magic: Source) -> Source:
-    """A line of such code, given the line of the magic that runs it."""
+    """Locate a line of code that a magic compiled, given the line of that magic."""
     if magic.cell is None or file == "<magic-timeit>" or not magic.text.startswith("%%"):
         return magic
     typed = _typed_lines(magic.cell)
     first = magic.line + _leading_blanks(typed[magic.line :])
     if first + line > len(typed):
         return magic
-    return Source(magic.file, first + line, _tidy(typed[first + line - 1]), magic.cell)
+    return Source(magic.file, first + line, _shortened(typed[first + line - 1]), magic.cell)
 
 
 def _cell_number(shell: Any, file: str) -> int | None:
@@ -87,26 +95,26 @@ def _cell_number(shell: Any, file: str) -> int | None:
 
 @functools.lru_cache(256)
 def _cell_with_the_text_of(file: str, latest: int) -> int | None:
-    """IPython 7, which Colab has, knows which files are cells but not their numbers."""
+    """Find a cell by its text. IPython 7, which Colab has, does not know a file's cell number."""
     if file not in getattr(linecache, "_ipython_cache", ()):
         return None
     compiled = [each.strip() for each in linecache.getlines(file)]
     typed = {number: _typed_lines(number) for number in range(latest, 0, -1)}
-    alike = (number for number, lines in typed.items() if _offset(compiled, lines) is not None)
-    return min(alike, key=lambda number: _unlike(compiled, typed[number]), default=None)
+    matching = (number for number, lines in typed.items() if _offset(compiled, lines) is not None)
+    return min(matching, key=lambda number: _differing_lines(compiled, typed[number]), default=None)
 
 
 def _typed_lines(number: int) -> list[str]:
     return [line.strip() for line in cells.typed(number).lines]
 
 
-def _unlike(compiled: list[str], typed: list[str]) -> int:
+def _differing_lines(compiled: list[str], typed: list[str]) -> int:
     differing = set(compiled) ^ set(typed)
     return sum(bool(line) and not line.startswith(("%", "get_ipython()")) for line in differing)
 
 
 def _offset(compiled: list[str], typed: list[str]) -> int | None:
-    """How many lines IPython took off the top of a cell, or None if these are different cells."""
+    """Return how many lines IPython took off the top of a cell, or None for another cell."""
     start = _leading_blanks(compiled)
     if start == len(compiled):
         return None
@@ -122,6 +130,6 @@ def _leading_blanks(lines: list[str]) -> int:
     return next((index for index, each in enumerate(lines) if each.strip()), len(lines))
 
 
-def _tidy(text: str) -> str:
+def _shortened(text: str) -> str:
     text = text.strip()
     return text if len(text) <= _LONGEST_LINE else text[:_LONGEST_LINE] + "…"

@@ -1,4 +1,4 @@
-"""What the Python loops near a line do."""
+"""Describes the Python loops around a line."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphlens.source import syntax
 
 
 def _method_calls(node: ast.AST, *methods: str) -> Iterator[tuple[str, ast.Call]]:
-    """Each call such as `history.append(x)`, with the text before the dot."""
+    """Yield each call such as `history.append(x)`, with the text before the dot."""
     for part in ast.walk(node):
         method = part.func if isinstance(part, ast.Call) else None
         if (
@@ -24,7 +24,7 @@ def _method_calls(node: ast.AST, *methods: str) -> Iterator[tuple[str, ast.Call]
 
 
 def assigned_in_loops(source: Source) -> list[str]:
-    """The variables that the loops around a line call `assign` on."""
+    """Return the variables on which the loops around a line call `assign`."""
     parsed = syntax.parse(source.file)
     # The body of a `tf.while_loop` is a function, which then stands for the loop.
     function = parsed.function_around(source.file_line)
@@ -42,18 +42,22 @@ def assigned_in_loops(source: Source) -> list[str]:
 
 
 def attribute_named(source: Source, fallback: str) -> str:
-    """How the line writes a variable that its loop assigns."""
+    """Return how the line spells a variable that its loop assigns, or else `fallback`."""
     return next((name for name in assigned_in_loops(source) if name in source.text), fallback)
 
 
 def runs_every_iteration(loop: syntax.Loop, line: int) -> bool:
+    """True if the line is in the loop's body and not under an `if`."""
     if isinstance(loop, syntax.Comprehension):
         return True
     return any(syntax.spans(each, line) and not isinstance(each, ast.If) for each in loop.body)
 
 
 def copies_in_line(statement: ast.stmt | None) -> int:
-    """2 for `x * x * x`: a stack has no columns, so those two ops look like two steps."""
+    """Return how often a statement repeats its ops: 2 for `x * x * x`.
+
+    A stack has no columns, so those two ops look like two iterations.
+    """
     makers = collections.Counter(
         type(part.op).__name__
         if isinstance(part, ast.BinOp | ast.AugAssign)
@@ -65,7 +69,7 @@ def copies_in_line(statement: ast.stmt | None) -> int:
 
 
 def is_counting_loop(loop: syntax.Loop) -> bool:
-    """Whether it steps through numbers or a tensor, rather than through layers or the like."""
+    """True if the loop steps through numbers or a tensor, and not through objects like layers."""
     iterable = (
         loop.generators[0].iter
         if isinstance(loop, syntax.Comprehension)
@@ -77,6 +81,7 @@ def is_counting_loop(loop: syntax.Loop) -> bool:
 
 
 def literal_iterations(loop: syntax.Loop) -> int | None:
+    """Return the number of iterations of a loop over a `range` of literals, or None."""
     call = getattr(loop, "iter", None)
     if isinstance(call, ast.Call) and ast.unparse(call.func) == "range":
         bounds = [getattr(each, "value", None) for each in call.args]

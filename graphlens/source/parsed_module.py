@@ -1,4 +1,4 @@
-"""A parsed document, as a fix needs it: each node's exact text, and where values come from."""
+"""Parses a document for a fix, which needs each node's exact text and the origin of each value."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ class ParsedModule(Scopes):
     # Text
 
     def span(self, node: ast.AST) -> tuple[int, int]:
-        """With its decorators."""
+        """Return the offsets at which a node starts and ends, including its decorators."""
         # Before Python 3.12 the parts of an f-string have no positions.
         if any(self.around(node, ast.JoinedStr)):
             raise NoPatch(f"{quoted(node)} is inside an f-string, which graphlens cannot edit.")
@@ -46,11 +46,12 @@ class ParsedModule(Scopes):
         return start, end
 
     def text(self, node: ast.AST) -> str:
+        """Return the node's text as the user wrote it."""
         start, end = self.span(node)
         return self.document.text[start:end]
 
     def lines(self, statement: ast.AST) -> tuple[int, int]:
-        """The span of a statement's whole lines, which it must have to itself."""
+        """Return the span of a statement's whole lines, which no other statement may share."""
         start, end = self.span(statement)
         first = self._python.rfind("\n", 0, start) + 1
         last = self._python.find("\n", end) + 1 or len(self._python)
@@ -59,13 +60,16 @@ class ParsedModule(Scopes):
         return first, last
 
     def indent(self, statement: ast.AST) -> str:
+        """Return the white space in front of a statement."""
         return self.document.text[self.lines(statement)[0] : self.span(statement)[0]]
 
     @functools.cached_property
     def tokens(self) -> asttokens.ASTTokens:
+        """Return the document's tokens."""
         return asttokens.ASTTokens(self._python)
 
     def place(self, node: ast.AST) -> Source:
+        """Return the line on which a node starts."""
         line, cell = position(node)[0], self.document.cell
         return Source(
             self.document.file or self.document.name,
@@ -77,13 +81,14 @@ class ParsedModule(Scopes):
     # Structure
 
     def statement_at(self, line: int) -> ast.stmt:
+        """Return the innermost statement that contains the line."""
         here = [each for each in every(self.tree, ast.stmt) if syntax.spans(each, line)]
         if not here:
             raise NoPatch(f"Line {line} of {self.document.name} holds no statement.")
         return max(here, key=lambda each: (each.lineno, each.col_offset))
 
     def loops(self, node: ast.AST) -> list[ast.For | ast.While]:
-        """Those in its own function that run it again and again, innermost first."""
+        """Return the loops of the node's own function that repeat it, innermost first."""
         function = self.function(node)
         return [
             each
@@ -171,6 +176,7 @@ def changes_in_place(code: ParsedModule, use: ast.AST) -> bool:
 
 
 def takes_self(code: ParsedModule, function: Function) -> bool:
+    """True for a method that is not static."""
     decorators = [ast.unparse(each) for each in getattr(function, "decorator_list", ())]
     return isinstance(code.parent(function), ast.ClassDef) and "staticmethod" not in decorators
 
@@ -182,11 +188,13 @@ def quoted(node: ast.AST) -> str:
 
 
 def argument(call: ast.Call, index: int, name: str) -> ast.expr | None:
+    """Return the argument that a call passes under this name or at this position."""
     by_name = [each.value for each in call.keywords if each.arg == name]
     return next(iter(by_name + call.args[index : index + 1]), None)
 
 
 def number(node: ast.AST | None) -> int | float | None:
+    """Return the value of a number literal, which may be negative, or None."""
     if isinstance(node, ast.UnaryOp) and isinstance(node.op, ast.USub):
         return None if (inner := number(node.operand)) is None else -inner
     value = node.value if isinstance(node, ast.Constant) else None
@@ -195,4 +203,5 @@ def number(node: ast.AST | None) -> int | float | None:
 
 @functools.lru_cache(maxsize=64)
 def parsed(document: Document) -> ParsedModule:
+    """Return the parsed document, from a cache."""
     return ParsedModule(document)

@@ -1,4 +1,4 @@
-"""A fix as edits to spans of the user's source. All else keeps its layout and comments."""
+"""Represents a fix as edits to spans of the user's source. Other text and comments stay as is."""
 
 from __future__ import annotations
 
@@ -22,6 +22,8 @@ class NoPatch(Exception):
 
 
 class Edit(NamedTuple):
+    """The new text for one span of a document."""
+
     document: Document
     start: int
     end: int
@@ -49,6 +51,8 @@ def applied(text: str, edits: Iterable[Edit], offset: int = 0) -> str:
 
 @dataclass(frozen=True)
 class Patch:
+    """All edits of one fix, with the documents that they give."""
+
     # Each document before and after.
     changes: tuple[tuple[Document, Document], ...]
     # True if it keeps the program's results. False if it changes them on purpose, or may.
@@ -60,6 +64,7 @@ class Patch:
 
     @classmethod
     def of(cls, edits: Iterable[Edit], is_safe: bool, why: str) -> Patch:
+        """Apply the edits and return the patch. Raise `NoPatch` for none, or an overlap."""
         unique = tuple(dict.fromkeys(edits))
         by_document: dict[Document, list[Edit]] = {}
         for edit in unique:
@@ -71,6 +76,7 @@ class Patch:
 
     @functools.cached_property
     def diff(self) -> str:
+        """Return the patch as a unified diff."""
         return "".join(line for change in self.changes for line in _unified(*change))
 
 

@@ -1,4 +1,4 @@
-"""The names and attribute chains that a function reads, and the tests that each read is under."""
+"""Finds the names and attribute chains that a function reads, and the conditions around each."""
 
 from __future__ import annotations
 
@@ -10,11 +10,13 @@ from typing import NamedTuple
 from graphlens.source import syntax
 from graphlens.source.scopes import Scopes
 
-# What these are given never enters a graph.
+# The arguments of these methods never enter a graph.
 _LOGGING_METHODS = ("debug", "info", "warning", "warn", "error", "exception", "critical")
 
 
 class Access(NamedTuple):
+    """One step of a chain: `.key` or `[key]`."""
+
     key: str | int
     is_item: bool
 
@@ -23,15 +25,21 @@ class Access(NamedTuple):
 
 
 class Chain(NamedTuple):
+    """A name with the attributes and constant keys that follow it, such as `self.rates["a"]`."""
+
     root: str
     steps: tuple[Access, ...]
 
     def text(self, length: int | None = None) -> str:
+        """Return the chain as Python, with only its first `length` steps."""
         return self.root + "".join(map(str, self.steps[:length]))
 
 
 class Condition(NamedTuple):
-    """The code on `lines` runs only if `test` comes out as `wanted`, or is called if a function."""
+    """A condition for the code on `lines` to run.
+
+    The expression `test` must evaluate to `wanted`. If `test` is a function, it must be called.
+    """
 
     test: ast.expr | ast.FunctionDef
     wanted: bool
@@ -39,14 +47,18 @@ class Condition(NamedTuple):
 
 
 class Read(NamedTuple):
+    """One place where a function reads a chain."""
+
     chain: Chain
     line: int
-    # The call, where it is called.
+    # The call, if the chain is called here.
     call: ast.Call | None
     guards: tuple[Condition, ...]
 
 
 class FunctionReads(NamedTuple):
+    """What a function takes, assigns and reads."""
+
     parameters: tuple[str, ...]
     # The names that it, or a function inside it, assigns for itself.
     own: frozenset[str]
@@ -57,6 +69,7 @@ class FunctionReads(NamedTuple):
 
 @functools.lru_cache(maxsize=512)
 def reads_of(function: syntax.Definition) -> FunctionReads:
+    """Return what a function, and the functions inside it, assign and read."""
     parts = [part for statement in syntax.body_of(function) for part in ast.walk(statement)]
     scopes = Scopes.of(function)
     # An import gives a name to something from outside, so it does not count as a local.
@@ -88,7 +101,7 @@ def reads_of(function: syntax.Definition) -> FunctionReads:
 
 
 def guarded(function: syntax.Definition) -> Iterator[tuple[ast.AST, tuple[Condition, ...]]]:
-    """Each node that can bear on the graph, with the tests that it is under."""
+    """Yield each node that can affect the graph, with the conditions under which it runs."""
     return _block(syntax.body_of(function), ())
 
 
@@ -97,8 +110,8 @@ def _block(
 ) -> Iterator[tuple[ast.AST, tuple[Condition, ...]]]:
     for index, node in enumerate(nodes):
         yield from _walk(node, guards)
-        leaves = ast.Return, ast.Raise, ast.Continue
-        if isinstance(node, ast.If) and isinstance(node.body[-1], leaves) and nodes[index + 1 :]:
+        exits = ast.Return, ast.Raise, ast.Continue
+        if isinstance(node, ast.If) and isinstance(node.body[-1], exits) and nodes[index + 1 :]:
             guards = (*guards, _guard(node.test, False, nodes[index + 1 :]))
 
 
@@ -141,6 +154,7 @@ def is_logging(node: ast.AST) -> bool:
 
 
 def chain_of(node: ast.AST) -> Chain | None:
+    """Return the chain that an expression spells, or None for any other expression."""
     steps = []
     while not isinstance(node, ast.Name):
         if isinstance(node, ast.Attribute):

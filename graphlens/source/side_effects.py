@@ -1,4 +1,4 @@
-"""Which statements of a function may be meant for every call, and which clearly are not."""
+"""Finds the statements of a function that may be meant to run on every call."""
 
 from __future__ import annotations
 
@@ -21,7 +21,10 @@ _WEIGHTS = re.compile(r"Variable|add_weight|add_variable|Constant|constant_initi
 def candidates(
     function: syntax.Definition,
 ) -> list[tuple[ast.Call | ast.stmt, tuple[Condition, ...]]]:
-    """Its calls and updates, less those behind a one-time guard or in an `init_scope`."""
+    """Return the function's calls and updates, with the conditions under which they run.
+
+    Those behind a one-time check or in an `init_scope` are left out.
+    """
     exempt = {
         id(part)
         for node in ast.walk(function)
@@ -43,7 +46,7 @@ def _runs_once_on_purpose(node: ast.AST) -> bool:
 
 
 def _is_set_below(function: syntax.Definition, guard: Condition) -> bool:
-    """As in `if self.mask is None: self.mask = ...`."""
+    """True if the guarded code sets what the guard tests: `if self.m is None: self.m = ...`."""
     if isinstance(guard.test, syntax.Definition):
         return False
     tested = {
@@ -69,7 +72,7 @@ def _is_set_below(function: syntax.Definition, guard: Condition) -> bool:
 
 
 def counter_of(statement: ast.stmt) -> Chain | None:
-    """What `x += 1` or `x = x + 1` updates. For `counts[key] += 1`, the dict."""
+    """Return what `x += 1` or `x = x + 1` updates. For `counts[key] += 1` that is the dict."""
     if isinstance(statement, ast.AugAssign):
         target: ast.expr = statement.target
         return chain_of(target) or (
@@ -87,7 +90,7 @@ def counter_of(statement: ast.stmt) -> Chain | None:
 
 @functools.lru_cache(maxsize=512)
 def made_in(function: syntax.Definition) -> frozenset[str]:
-    """Its locals, less those that are only another name for something."""
+    """Return the function's locals, without those that are aliases or loop variables."""
     assignments = (each for each in ast.walk(function) if isinstance(each, ast.Assign))
     aliases = {
         last_name(each.targets[0])
@@ -106,7 +109,7 @@ def made_in(function: syntax.Definition) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=512)
 def reset_in(function: syntax.Definition) -> frozenset[str]:
-    """The attributes and globals that it sets afresh or empties."""
+    """Return the attributes and globals that the function assigns anew or empties."""
     found = set()
     for node in ast.walk(function):
         if isinstance(node, ast.Assign) and not counter_of(node):
@@ -128,15 +131,18 @@ def reset_in(function: syntax.Definition) -> frozenset[str]:
 
 @functools.lru_cache(maxsize=512)
 def seeds(function: syntax.Definition) -> bool:
+    """True if the function calls `seed`."""
     return any(
         isinstance(each, ast.Call) and last_name(each.func) == "seed" for each in ast.walk(function)
     )
 
 
-def starts_a_weight(function: syntax.Definition, draw: ast.Call) -> bool:
-    """Whether it goes into a variable's first value, by itself or through one local."""
+def starts_a_weight(function: syntax.Definition, random_call: ast.Call) -> bool:
+    """True if a random call gives a variable its first value, directly or through one local."""
     holders = (
-        e for e in ast.walk(function) if isinstance(e, ast.Assign) and draw in ast.walk(e.value)
+        e
+        for e in ast.walk(function)
+        if isinstance(e, ast.Assign) and random_call in ast.walk(e.value)
     )
     names = {last_name(each.targets[0]) for each in holders}
     makers = (
@@ -145,7 +151,7 @@ def starts_a_weight(function: syntax.Definition, draw: ast.Call) -> bool:
         if isinstance(e, ast.Call) and _WEIGHTS.fullmatch(last_name(e.func))
     )
     return any(
-        part is draw or getattr(part, "id", None) in names
+        part is random_call or getattr(part, "id", None) in names
         for each in makers
         for part in ast.walk(each)
     )
@@ -154,7 +160,7 @@ def starts_a_weight(function: syntax.Definition, draw: ast.Call) -> bool:
 def is_local_of_the_trace(
     file: str, function: syntax.Definition, name: str, ran: Container[ast.AST]
 ) -> bool:
-    """Whether a name in a nested function is a local of a function around it that the trace ran."""
+    """True if a nested function's name is a local of an outer function that the trace ran."""
     around = (
         f
         for f in syntax.parse(file).functions

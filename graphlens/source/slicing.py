@@ -26,6 +26,8 @@ _OUR_MAGIC = re.compile(r"^([ \t]*)%graphlens[ \t]+(?=\w)", re.MULTILINE)
 
 
 class SourceCall(NamedTuple):
+    """A call in the user's source that may have made a layer."""
+
     call: ast.Call
     # The last part of the called name: `Dense` for `keras.layers.Dense(4)`.
     callee: str
@@ -57,12 +59,17 @@ class _Block:
 
 
 def calls_behind(lines: Iterable[Source], callees: Container[str]) -> list[SourceCall]:
-    """Returns the calls of these names, in the order written. `lines` come outermost first."""
+    """Return the calls of `callees` that lead to `lines`, in source order.
+
+    `lines` come outermost first.
+    """
     taken = sorted(_Slice().run(lines), key=lambda each: each[1])
     return [site for block, position in taken for site in _calls(block, position, callees)]
 
 
 class _Slice:
+    """Collects the statements that some lines depend on."""
+
     def __init__(self) -> None:
         self._modules: dict[str | None, _Block] = {}
         self._functions: dict[ast.stmt, _Block] = {}
@@ -72,6 +79,7 @@ class _Slice:
         self._pending: list[tuple[_Block, int, str, str]] = []
 
     def run(self, lines: Iterable[Source]) -> Iterable[tuple[_Block, int]]:
+        """Return the block and the position of each statement that the lines depend on."""
         for line in lines:
             self._start(self._module(line.file if line.cell is None else None), line)
         while self._pending:
@@ -128,7 +136,7 @@ class _Slice:
         self._pending += ((block, before, *each) for each in _read(node))
 
     def _module(self, file: str | None) -> _Block:
-        """Returns the block of a file, or that of the notebook for None."""
+        """Return the block of a file, or that of the notebook for None."""
         if file not in self._modules:
             self._modules[file] = _Block(list(_notebook() if file is None else _file(file)))
         return self._modules[file]

@@ -1,4 +1,4 @@
-"""What the statement at a line of Python assigns, returns or loops over."""
+"""Describes what the statement at a line of Python assigns, returns or loops over."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ _CONTAINERS = (ast.List, ast.Dict, ast.Set, ast.ListComp, ast.DictComp, ast.Gene
 
 @dataclass(frozen=True, slots=True)
 class Statement:
+    """The facts about one statement that give its ops their Python names."""
+
     first_line: int
     # The names that take the statement's last computed value: several if it is unpacked.
     targets: tuple[str, ...] = ()
@@ -31,6 +33,7 @@ class Statements:
         self._found: dict[tuple[str, int], Statement] = {}
 
     def at(self, file: str, line: int) -> Statement:
+        """Describe the statement at a line. The result is empty if there is not exactly one."""
         if (file, line) not in self._found:
             if file not in self._files:
                 self._files[file] = parse(file)

@@ -12,14 +12,14 @@ _INSTALLED = re.compile(r"[\\/](site|dist)-packages[\\/]")
 _TENSORFLOW = re.compile(r"[\\/]tensorflow[\\/](python|core|_api|lite|compiler)[\\/]")
 _KERAS = re.compile(r"[\\/](tf_)?keras[\\/]src[\\/]")
 _KERAS_OPS = re.compile(_KERAS.pattern + r"ops[\\/]")
-_KERAS_PLUMBING = re.compile(
+_KERAS_LOW_LEVEL = re.compile(
     _KERAS.pattern
     + r"(backend|ops|activations|tree|random|utils[\\/](traceback|control_flow)_util)"
 )
 _TREE_LIBRARIES = re.compile(r"-packages[\\/](optree|tree|wrapt)[\\/]")
 
 
-def _is_machinery(file: str) -> bool:
+def _is_infrastructure(file: str) -> bool:
     return (
         file.startswith((_OWN, "<frozen ", "<decorator-gen"))
         or is_generated(file)
@@ -29,38 +29,47 @@ def _is_machinery(file: str) -> bool:
 
 
 def is_ours(file: str) -> bool:
+    """True for a file of graphlens."""
     return file.startswith(_OWN)
 
 
 def is_entry_point(file: str) -> bool:
-    """Returns whether the frames outside one in this file only called graphlens."""
+    """True for a file where the user calls graphlens. Frames further out made no ops."""
     return file.startswith(_ENTRY_POINTS)
 
 
 def calls_layer(file: str, function: str) -> bool:
-    """Returns whether this is the frame in which Keras calls a layer."""
+    """True for the frame in which Keras calls a layer."""
     return function == "__call__" and file.endswith("layer.py") and is_keras(file)
 
 
 def runs_operation(file: str, function: str) -> bool:
-    """Returns whether this frame runs one of `keras.ops` as a step of a Functional model."""
+    """True for a frame that runs one of `keras.ops` as a step of a Functional model."""
     return function == "call" and bool(_KERAS_OPS.search(file))
 
 
 def is_generated(file: str) -> bool:
+    """True for a file that AutoGraph wrote."""
     return "__autograph_generated_file" in file
 
 
 def is_keras(file: str) -> bool:
+    """True for a file of Keras or tf_keras."""
     return bool(_KERAS.search(file))
 
 
 @functools.lru_cache(maxsize=4096)
 def is_users(file: str) -> bool:
-    return not (_is_machinery(file) or _INSTALLED.search(file) or is_keras(file))
+    """True for a file or cell that is not part of Python or of an installed library."""
+    return not (_is_infrastructure(file) or _INSTALLED.search(file) or is_keras(file))
 
 
 @functools.lru_cache(maxsize=4096)
 def explains_ops(file: str) -> bool:
-    """Whether a line here says what an op is for: a layer's `call` does, `ops.matmul` does not."""
-    return not (_is_machinery(file) or _KERAS_PLUMBING.search(file) or _TREE_LIBRARIES.search(file))
+    """True if a line of this file says what an op is for.
+
+    A layer's `call` does, and `ops.matmul` does not.
+    """
+    return not (
+        _is_infrastructure(file) or _KERAS_LOW_LEVEL.search(file) or _TREE_LIBRARIES.search(file)
+    )

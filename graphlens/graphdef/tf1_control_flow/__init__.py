@@ -15,6 +15,7 @@ from graphlens.ir.op_categories import SWITCHES
 
 
 def rebuilt(program: Program) -> Program:
+    """Return the program with While and If ops. Its `raw` keeps the graph as it was stored."""
     stored = program.functions
     numbers = [n for n, f in enumerate(stored) if any(node.type in SWITCHES for node in f.nodes)]
     functions = list(stored)
@@ -44,7 +45,7 @@ def rebuilt(program: Program) -> Program:
 def _under_new_paths(
     raw: Function, new: Function, functions: list[Function], first_new: int
 ) -> Function:
-    """An op has one path, whichever of the two pictures it is selected in."""
+    """Rename the stored ops, so that an op has the same path in the raw and the rebuilt graph."""
     paths: dict[tuple[str, str], str] = {}
     pending = [(new, "")]
     for function, prefix in pending:

@@ -33,11 +33,14 @@ class _Region:
 
 
 def with_branches(function: Function, functions: list[Function]) -> Function:
-    """Appends the branches to `functions`; they may hold conditionals of their own."""
-    shop = FunctionBuilder(function, functions)
+    """Return the function with If ops, and append their branches to `functions`.
+
+    The branches may hold conditionals of their own.
+    """
+    builder = FunctionBuilder(function, functions)
     regions = [
         part
-        for region in _regions(shop)
+        for region in _regions(builder)
         for part in _stages(function, region)
         if part.members or part.merges
     ]
@@ -55,31 +58,31 @@ def with_branches(function: Function, functions: list[Function]) -> Function:
         if number is not None and is_inside and region_of.get(reader) != number:
             exported[number][ref] = None
     for index in {each for region in regions for each in region.switches}:
-        shop.route(index, shop.nodes[index].inputs[0], shop.nodes[index].inputs[0])
+        builder.route(index, builder.nodes[index].inputs[0], builder.nodes[index].inputs[0])
     outputs: dict[Ref, Ref] = {}
     owners: dict[int, int] = {}
     kept = []
     for region, extra in zip(regions, exported, strict=True):
-        choice = _build(shop, region, list(extra))
+        choice = _build(builder, region, list(extra))
         outputs |= {ref: Ref(choice, port) for port, ref in enumerate(extra, len(region.merges))}
         owners |= dict.fromkeys(region.members, choice)
         kept.append(choice)
     outside = (index for index in range(len(function.nodes)) if index not in owners)
-    return shop.finished([*outside, *kept], outputs, owners)
+    return builder.finished([*outside, *kept], outputs, owners)
 
 
-def _regions(shop: FunctionBuilder) -> list[_Region]:
+def _regions(builder: FunctionBuilder) -> list[_Region]:
     regions: dict[Ref, _Region] = {}
     guards: dict[int, _Guard] = {}
     entries: dict[int, Ref] = {}
-    predicates = _predicates(shop)
+    predicates = _predicates(builder)
 
     def guard_of(ref: Ref) -> _Guard | None:
         if ref.node in entries:
             return _Guard(entries[ref.node], min(ref.port, 1))
         return guards.get(ref.node)
 
-    for index, node in enumerate(shop.nodes):
+    for index, node in enumerate(builder.nodes):
         # A ControlTrigger fires whether or not its inputs ran.
         if (not entries and index not in predicates) or node.type == "ControlTrigger":
             continue
@@ -98,36 +101,36 @@ def _regions(shop: FunctionBuilder) -> list[_Region]:
             regions[guard.predicate].members[index] = guard.port
             if predicates.get(index) == guard.predicate:
                 # A gradient switches again on what the branch has settled already.
-                shop.route(index, node.inputs[0], node.inputs[0])
+                builder.route(index, node.inputs[0], node.inputs[0])
         elif index in predicates:
             predicate = entries[index] = predicates[index]
             regions.setdefault(predicate, _Region(predicate)).switches.append(index)
     return list(regions.values())
 
 
-def _predicates(shop: FunctionBuilder) -> dict[int, Ref]:
-    """For each Switch, a value that stands for its conditional.
+def _predicates(builder: FunctionBuilder) -> dict[int, Ref]:
+    """Map each Switch to a value that identifies its conditional.
 
     TensorFlow copies the predicate to a `pred_id` for each conditional, and every Switch but the
     first reads that copy. The first feeds the pivots, which are named beside the copy.
     """
-    by_name = {node.name: index for index, node in enumerate(shop.nodes)}
+    by_name = {node.name: index for index, node in enumerate(builder.nodes)}
     found = {}
-    for index, node in enumerate(shop.nodes):
+    for index, node in enumerate(builder.nodes):
         if node.type in SWITCHES and len(node.inputs) == 2 and not node.only_routes:
             given = node.inputs[1]
             copy = by_name.get(node.name.removesuffix("Switch") + "pred_id")
-            if copy is not None and shop.nodes[copy].inputs == (given,):
+            if copy is not None and builder.nodes[copy].inputs == (given,):
                 found[index] = Ref(copy, 0)
-            elif shop.nodes[given.node].name.endswith("pred_id"):
+            elif builder.nodes[given.node].name.endswith("pred_id"):
                 found[index] = given
-            elif shop.nodes[shop.origin(given).node].type != "LoopCond":
-                found[index] = shop.origin(given)
+            elif builder.nodes[builder.origin(given).node].type != "LoopCond":
+                found[index] = builder.origin(given)
     return found
 
 
 def _stages(function: Function, region: _Region) -> list[_Region]:
-    """One predicate can choose again after its own Merge, as a gradient does."""
+    """Split a region whose predicate is used again after its own Merge, as a gradient does."""
     own = [*region.switches, *region.members, *region.merges]
     inside = region.members.keys() | region.merges.keys()
     stage: dict[int, int] = {}
@@ -157,10 +160,10 @@ def _stages(function: Function, region: _Region) -> list[_Region]:
     return list(parts.values())
 
 
-def _build(shop: FunctionBuilder, region: _Region, exported: list[Ref]) -> int:
-    nodes, members = shop.nodes, region.members
+def _build(builder: FunctionBuilder, region: _Region, exported: list[Ref]) -> int:
+    nodes, members = builder.nodes, region.members
     first = nodes[next(iter(region.merges or members))]
-    name = _name(shop, first, nodes[region.predicate.node])
+    name = _name(builder, first, nodes[region.predicate.node])
     inputs: list[Ref] = []
     parameter_of: dict[Ref, int] = {}
     by_value: dict[Ref, int] = {}
@@ -173,7 +176,7 @@ def _build(shop: FunctionBuilder, region: _Region, exported: list[Ref]) -> int:
             parameter_of[ref] = by_value.setdefault(value, len(inputs))
             if parameter_of[ref] == len(inputs):
                 inputs.append(ref)
-    types = [shop.type_of(ref) for ref in inputs]
+    types = [builder.type_of(ref) for ref in inputs]
     bodies = []
     for port, role in _ROLES.items():
         own = [index for index, branch in members.items() if branch == port]
@@ -181,25 +184,25 @@ def _build(shop: FunctionBuilder, region: _Region, exported: list[Ref]) -> int:
         read = [ref for index in own for ref in nodes[index].inputs] + results
         # What only the other branch computes has no value in this one.
         if absent := {ref for ref in read if members.get(ref.node, port) != port}:
-            stand_in = shop.free_name(f"{name}/no_value")
+            stand_in = builder.free_name(f"{name}/no_value")
             nothing = Constant(UNKNOWN_TYPE, stands_for="no value")
-            own.append(shop.add(Node(stand_in, stand_in, "FakeParam", constant=nothing)))
+            own.append(builder.add(Node(stand_in, stand_in, "FakeParam", constant=nothing)))
             none = Ref(own[-1], 0)
             results = [none if ref in absent else ref for ref in results]
             for index in own:
                 kept = tuple(none if ref in absent else ref for ref in nodes[index].inputs)
                 nodes[index] = replace(nodes[index], inputs=kept)
-        number = shop.body(name, own, types, parameter_of, results)
+        number = builder.body(name, own, types, parameter_of, results)
         bodies.append(Body(role, number, tuple(range(1, len(inputs) + 1))))
     waits = {each for index in members for each in nodes[index].controls if each not in members}
-    choice = shop.add(
+    choice = builder.add(
         Node(
             name,
             name,
             "If",
             inputs=(region.predicate, *inputs),
             controls=tuple(sorted(waits | switches - {ref.node for ref in inputs})),
-            outputs=(*(nodes[i].output(0) for i in region.merges), *map(shop.type_of, exported)),
+            outputs=(*(nodes[i].output(0) for i in region.merges), *map(builder.type_of, exported)),
             source=first.source,
             is_gradient=first.is_gradient,
             kind="choice",
@@ -208,15 +211,15 @@ def _build(shop: FunctionBuilder, region: _Region, exported: list[Ref]) -> int:
         )
     )
     for port, merge in enumerate(region.merges):
-        shop.route(merge, Ref(choice, port))
+        builder.route(merge, Ref(choice, port))
     return choice
 
 
-def _name(shop: FunctionBuilder, first: Node, predicate: Node) -> str:
+def _name(builder: FunctionBuilder, first: Node, predicate: Node) -> str:
     scope, _, own = predicate.name.rpartition("/")
     if not scope or own != "pred_id":
         scope = first.name.rpartition("/")[0].removesuffix("/output") or "cond"
     elif first.is_gradient and not predicate.is_gradient:
         outer, gradients, _ = first.name.rpartition("gradients/")
         scope = f"{outer}{gradients}{scope.removesuffix('_grad')}_grad"
-    return shop.free_name(scope)
+    return builder.free_name(scope)

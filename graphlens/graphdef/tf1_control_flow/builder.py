@@ -1,4 +1,4 @@
-"""A function that is being cut into bodies. Nodes keep their numbers until it is put together."""
+"""Splits a function into an outer part and the bodies of its loops and branches."""
 
 from __future__ import annotations
 
@@ -12,6 +12,8 @@ from graphlens.ir.order import producers_first
 
 
 class FunctionBuilder:
+    """A function that is being split. Its nodes keep their numbers until `finished`."""
+
     def __init__(self, function: Function, functions: list[Function]) -> None:
         self.nodes = list(function.nodes)
         self._function = function
@@ -19,10 +21,12 @@ class FunctionBuilder:
         self._names = {node.name for node in function.nodes}
 
     def add(self, node: Node) -> int:
+        """Add a node, and return its number."""
         self.nodes.append(node)
         return len(self.nodes) - 1
 
     def free_name(self, wanted: str) -> str:
+        """Reserve and return this name, with a number after it if it is taken."""
         name, attempt = wanted, 0
         while name in self._names:
             attempt += 1
@@ -31,14 +35,16 @@ class FunctionBuilder:
         return name
 
     def type_of(self, ref: Ref) -> TensorType:
+        """Return the type of a tensor."""
         return self.nodes[ref.node].output(ref.port)
 
     def route(self, index: int, *inputs: Ref) -> None:
-        """Makes a primitive a plain copy of its inputs."""
+        """Turn a control flow op, such as a Switch, into a plain copy of these inputs."""
         node = self.nodes[index]
         self.nodes[index] = replace(node, inputs=inputs, only_routes=True, has_effect=False)
 
     def origin(self, ref: Ref) -> Ref:
+        """Return the tensor that this one is a copy of."""
         return order.origin(self.nodes, ref)
 
     def body(
@@ -49,7 +55,7 @@ class FunctionBuilder:
         parameter_of: Mapping[Ref, int],
         results: Sequence[Ref],
     ) -> int:
-        """Makes a function of some nodes, and returns its number. Other control edges are cut."""
+        """Make a function of some nodes, and return its number. Other control edges are cut."""
         position = {old: len(types) + new for new, old in enumerate(members)}
 
         def moved(ref: Ref) -> Ref:
@@ -78,7 +84,11 @@ class FunctionBuilder:
     def finished(
         self, members: Iterable[int], outputs: Mapping[Ref, Ref], owners: Mapping[int, int]
     ) -> Function:
-        """What is left outside. `outputs` and `owners` lead from a node that moved to its op."""
+        """Return the outer function, which has only `members`.
+
+        `outputs` and `owners` lead from a node that moved into a body to the op that runs that
+        body.
+        """
         position = {old: new for new, old in enumerate(members)}
 
         def moved(ref: Ref) -> Ref:

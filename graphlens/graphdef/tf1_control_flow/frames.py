@@ -1,4 +1,4 @@
-"""Turns each frame into a While. Names do not give frames: only the edges from an Enter do."""
+"""Turns each TF1 frame into a While. Frames are found by the edges from an Enter, not by names."""
 
 from __future__ import annotations
 
@@ -25,11 +25,14 @@ class _Frame:
 
 
 def with_loops(function: Function, functions: list[Function]) -> Function:
-    """Appends the bodies to `functions`. A frame that is not shaped like a loop stays raw."""
+    """Return the function with While ops, and append their bodies to `functions`.
+
+    A frame that is not shaped like a loop stays as it is.
+    """
     top, frames = _frames(function)
     if not frames:
         return function
-    shop = FunctionBuilder(function, functions)
+    builder = FunctionBuilder(function, functions)
     readers: dict[int, list[int]] = {}
     for index, node in enumerate(function.nodes):
         for ref in node.inputs:
@@ -38,14 +41,14 @@ def with_loops(function: Function, functions: list[Function]) -> Function:
         readers.setdefault(ref.node, []).append(-1)
     for frame in sorted(frames, key=lambda each: -each.depth):
         assert frame.parent is not None
-        loop = _Loop(shop, frame, readers)
-        if not loop.is_sound():
+        loop = _Loop(builder, frame, readers)
+        if not loop.is_valid():
             frame.parent.members += frame.members
             continue
         frame.parent.members.append(loop.build())
         for enter in frame.enters:
             readers[enter] = [frame.parent.members[-1]]
-    return shop.finished(sorted(top.members), {}, {})
+    return builder.finished(sorted(top.members), {}, {})
 
 
 def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
@@ -72,9 +75,13 @@ def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
 
 
 class _Loop:
-    def __init__(self, shop: FunctionBuilder, frame: _Frame, readers: dict[int, list[int]]) -> None:
-        self._shop, self._frame, self._readers = shop, frame, readers
-        nodes = self._nodes = shop.nodes
+    """Builds the While for one frame."""
+
+    def __init__(
+        self, builder: FunctionBuilder, frame: _Frame, readers: dict[int, list[int]]
+    ) -> None:
+        self._builder, self._frame, self._readers = builder, frame, readers
+        nodes = self._nodes = builder.nodes
         self._members = members = sorted(frame.members)
         self._enters = set(frame.enters)
         self._tests = [i for i in members if nodes[i].type == "LoopCond" and nodes[i].inputs]
@@ -91,15 +98,15 @@ class _Loop:
                 ):
                     self._variables[index] = start, update
         self._switches = {
-            index: shop.origin(node.inputs[0])
+            index: builder.origin(node.inputs[0])
             for index in members
             if (node := nodes[index]).type in SWITCHES
             and len(node.inputs) == 2
-            and shop.origin(node.inputs[1]).node in self._tests
+            and builder.origin(node.inputs[1]).node in self._tests
         }
 
-    def is_sound(self) -> bool:
-        """One condition, and no way in or out but Enter and Exit."""
+    def is_valid(self) -> bool:
+        """True if the frame has one condition, and no way in or out but Enter and Exit."""
         members, exits = set(self._members), set(self._frame.exits)
         read = (ref for index in members for ref in self._nodes[index].inputs)
         return (
@@ -112,16 +119,17 @@ class _Loop:
 
     def _merge_behind(self, exit_op: int) -> int | None:
         inputs = self._nodes[exit_op].inputs
-        value = self._switches.get(self._shop.origin(inputs[0]).node) if inputs else None
+        value = self._switches.get(self._builder.origin(inputs[0]).node) if inputs else None
         return value.node if value else None
 
     def build(self) -> int:
-        shop, nodes = self._shop, self._nodes
+        """Add the While, and return its number."""
+        builder, nodes = self._builder, self._nodes
         inputs = [start for start, _ in self._variables.values()]
         results = [update for _, update in self._variables.values()]
         types = [nodes[merge].output(0) for merge in self._variables]
-        parameter_of = {start: slot for slot, start in enumerate(inputs)}
-        slot_of = {merge: slot for slot, merge in enumerate(self._variables)}
+        parameter_of = {start: position for position, start in enumerate(inputs)}
+        position_of = {merge: position for position, merge in enumerate(self._variables)}
         # Each op that reads an outside value has an Enter of its own.
         read_only: dict[Ref, int] = {}
         for enter in (Ref(index, 0) for index in self._frame.enters):
@@ -131,20 +139,22 @@ class _Loop:
                     read_only[outside] = len(inputs)
                     inputs.append(enter)
                     results.append(enter)
-                    types.append(shop.type_of(outside))
+                    types.append(builder.type_of(outside))
                 parameter_of[enter] = read_only[outside]
 
         name = self._name()
-        leaving = {index: slot_of[self._merge_behind(index) or 0] for index in self._frame.exits}
+        leaving = {
+            index: position_of[self._merge_behind(index) or 0] for index in self._frame.exits
+        }
         self._route_primitives()
         in_condition, in_body = self._split(results)
-        merges = {Ref(m, port): slot for m, slot in slot_of.items() for port in (0, 1)}
-        verdict = [Ref(self._tests[0], 0)]
-        cond = shop.body(name, in_condition, types, parameter_of | merges, verdict)
-        body = shop.body(name, in_body, types, parameter_of, results)
+        merges = {Ref(m, port): position for m, position in position_of.items() for port in (0, 1)}
+        predicate = [Ref(self._tests[0], 0)]
+        cond = builder.body(name, in_condition, types, parameter_of | merges, predicate)
+        body = builder.body(name, in_body, types, parameter_of, results)
         fed = tuple(range(len(inputs)))
         connected = {ref.node for ref in inputs}
-        loop = shop.add(
+        loop = builder.add(
             Node(
                 name,
                 name,
@@ -161,22 +171,22 @@ class _Loop:
                 is_rebuilt=True,
             )
         )
-        for index, slot in leaving.items():
-            shop.route(index, Ref(loop, slot))
+        for index, position in leaving.items():
+            builder.route(index, Ref(loop, position))
         return loop
 
     def _route_primitives(self) -> None:
-        shop, nodes = self._shop, self._nodes
+        builder, nodes = self._builder, self._nodes
         for index in (*self._frame.enters, *self._tests):
-            shop.route(index, nodes[index].inputs[0])
+            builder.route(index, nodes[index].inputs[0])
         for merge, (start, update) in self._variables.items():
-            shop.route(merge, start)
-            shop.route(update.node, *nodes[update.node].inputs[:1])
+            builder.route(merge, start)
+            builder.route(update.node, *nodes[update.node].inputs[:1])
         for index in self._switches:
-            shop.route(index, nodes[index].inputs[0], nodes[index].inputs[0])
+            builder.route(index, nodes[index].inputs[0], nodes[index].inputs[0])
 
     def _split(self, results: list[Ref]) -> tuple[list[int], list[int]]:
-        """The condition's ops and the body's. An op that both need is in both."""
+        """Return the condition's ops and the body's. An op that both need is in both."""
         members = set(self._members)
 
         def producers(index: int) -> list[int]:
@@ -195,4 +205,4 @@ class _Loop:
         if not scope or own != "LoopCond":
             scope = self._frame.name.removesuffix("/while_context").strip("/") or "while"
             scope += "_grad" if self._nodes[self._tests[0]].is_gradient else ""
-        return self._shop.free_name(scope)
+        return self._builder.free_name(scope)
