@@ -8,6 +8,7 @@ import tensorflow as tf
 
 import graphlens
 from graphlens.ir.walk import visits
+from graphlens.source import literals
 from tests import pictures, stories
 from tests.importers.samples import v1, v1_control_flow
 
@@ -146,13 +147,16 @@ def random_v1_nest(seed):
     return graph
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("seed", range(24))
 def test_random_nests_are_rebuilt_with_every_op_in_its_place(seed):
     graph = random_v1_nest(seed)
     stored = graph.as_graph_def()
     shuffled = list(stored.node)
     random.Random(seed).shuffle(shuffled)
-    traced = graphlens.trace(v1.GraphDef(node=shuffled) if seed % 3 == 0 else graph)
+    # The names of the Tanh ops are computed, so they would be hidden as data.
+    with literals.from_a_model_file(True):
+        traced = graphlens.trace(v1.GraphDef(node=shuffled) if seed % 3 == 0 else graph)
     seen = [visit.node for visit in visits(traced._program)]
     own = (node for node in seen if not node.is_rebuilt and node.type != "FakeParam")
     assert collections.Counter(node.tensorflow_name for node in own) == collections.Counter(

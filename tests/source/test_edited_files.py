@@ -11,7 +11,7 @@ from graphlens.ir.graph import resolved_graph_of
 
 PROGRAM = """\
 import tensorflow as tf
-@tf.function
+@tf.function(autograph=False)
 def step(x):
     waves = tf.sin(x)
     return waves + 1
