@@ -6,6 +6,7 @@ import ast
 from collections.abc import Sequence
 
 from graphlens.autofix.context import FixContext, is_tensor
+from graphlens.formatting import named
 from graphlens.source.parsed_module import ParsedModule, quoted
 from graphlens.source.patch import NoPatch
 
@@ -35,13 +36,19 @@ def dtype_to_pass(ctx: FixContext, code: ParsedModule, reads: Sequence[ast.expr]
 
 
 def is_converted(ctx: FixContext, code: ParsedModule, node: ast.AST) -> bool:
-    """Whether TensorFlow makes a tensor of it here anyway."""
+    """True if TensorFlow makes a tensor of the array here anyway.
+
+    An array gets the dtype of a tensor beside it, and a tensor does not. That is noted as a risk.
+    """
     up = code.parent(node)
     up = code.parent(up) if isinstance(up, ast.keyword) else up
-    if isinstance(up, ast.BinOp):
-        other = up.left if up.right is node else up.right
-        return is_tensor(ctx.kind(code, other))
     callee = ctx.called(code, up)
+    parts = [*ast.iter_child_nodes(up)] if isinstance(up, ast.BinOp | ast.Call) else []
+    meets_a_tensor = any(is_tensor(ctx.kind(code, each)) for each in parts if each is not node)
+    if meets_a_tensor and not callee.endswith((".gather", ".embedding_lookup")):
+        ctx.note_recorded_dtype(up, named(sorted(ctx.array_dtypes(code, node))) or "one dtype")
+    if isinstance(up, ast.BinOp):
+        return meets_a_tensor
     if callee == "tensorflow.constant" and isinstance(up, ast.Call):
         ctx.draft.replace(code, up.func, f"{ctx.draft.tf(code, up)}.convert_to_tensor")
     return callee.startswith(("tensorflow.", "keras.ops."))

@@ -11,6 +11,8 @@ import re
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
+from graphlens.autofix import call_types
+from graphlens.autofix.call_types import bound as bound
 from graphlens.autofix.edits import EditBuilder
 from graphlens.compare.comparison import compare
 from graphlens.ir.graph_entry import StoredGraph
@@ -18,12 +20,10 @@ from graphlens.ir.model import Node
 from graphlens.location import Source
 from graphlens.source import syntax, user_code
 from graphlens.source.parsed_module import (
-    Function,
     ParsedModule,
     argument,
     every,
     quoted,
-    takes_self,
 )
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
@@ -45,7 +45,8 @@ _GIVES = {
 }
 _KEEPS_DTYPE = re.compile(
     r"tensorflow\.(math\.|nn\.)?(reduce_(sum|mean|max|min|prod)|square|r?sqrt|exp|log|sin|cos|tanh"
-    r"|sigmoid|relu|softmax|reshape|transpose|gather|matmul|maximum|minimum|identity|roll)"
+    r"|sigmoid|relu|softmax|reshape|transpose|gather|matmul|maximum|minimum|identity|roll"
+    r"|(ones|zeros)_like|clip_by_value|expand_dims|squeeze|cumsum|dropout|softplus|log_softmax)"
 )
 
 
@@ -199,9 +200,28 @@ class FixContext:
 
     def dtype_named(self, code: ParsedModule, node: ast.expr | None) -> str | None:
         """Return the dtype that `tf.float32`, `np.float32` or `"float32"` names."""
-        name = getattr(node, "value", None) if isinstance(node, ast.Constant) else None
-        name = name or (node and self.project.dotted(code, node).rpartition(".")[2])
-        return str(name) if re.fullmatch(r"(b?float|u?int)\d+", str(name)) else None
+        return call_types.dtype_named(self.project, code, node)
+
+    def is_fixed(self, aspect: call_types.Aspect) -> bool:
+        """True if the source shows that no call brings tensors of another dtype, or rank."""
+        trace = self.traces[-1]
+        if trace.origin in ("dataset", "keras"):
+            return True  # These are the elements of one dataset, or the inputs of one model.
+        names = {key.name for e in self.traces for key, held in e.arguments if _has_tensors(held)}
+        try:
+            code, node, _ = self.known(trace.ran.root)
+        except NoPatch:
+            return not names
+        return call_types.are_fixed(self.project, code, node, names, aspect)
+
+    def note_recorded_dtype(self, node: ast.AST, dtype: str) -> None:
+        """Make the patch unsafe if it writes a dtype of this run that a later call may not have."""
+        # Where the trace failed, the original takes no call that the patch could break.
+        if not (self.traces[-1].failure or self.is_fixed("dtype")):
+            self.draft.risks.append(
+                f"{quoted(node)} now works only in {dtype}, as in this run, and the source does "
+                "not show that every call passes the same dtypes."
+            )
 
     def same_dtype(self, code: ParsedModule, node: ast.AST, is_early: bool = False) -> str | None:
         """Return code such as `x.dtype` for a tensor's dtype, so that a patch suits any dtype.
@@ -322,6 +342,10 @@ def refused(advice: str, reason: str) -> str:
     return f"{advice} No automatic fix: {reason}"
 
 
+def _has_tensors(value: Argument) -> bool:
+    return bool(value.tensor) or any(_has_tensors(part) for _, part in value.parts)
+
+
 def kind_of(value: Argument) -> str | None:
     if value.tensor:
         return ARRAY if value.label == "ndarray" else value.tensor.dtype
@@ -352,15 +376,3 @@ def returned(known: TracedFunctionInfo) -> list[ast.expr]:
         return [known.node.body]
     returns = (e for e in every(known.node, ast.Return) if known.code.function(e) is known.node)
     return [each.value for each in returns if each.value]
-
-
-def bound(call: ast.Call, code: ParsedModule, function: Function) -> dict[str, ast.expr]:
-    """The call's arguments by the function's parameters. `code` holds the function."""
-    names = [each.arg for each in (*function.args.posonlyargs, *function.args.args)]
-    names = names[1:] if takes_self(code, function) else names
-    is_spread = any(isinstance(each, ast.Starred) for each in call.args)
-    if is_spread or len(call.args) > len(names) or any(each.arg is None for each in call.keywords):
-        raise NoPatch(
-            f"graphlens cannot tell which argument of {quoted(call)} goes to which parameter."
-        )
-    return dict(zip(names, call.args, strict=False)) | {k.arg or "": k.value for k in call.keywords}

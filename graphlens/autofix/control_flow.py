@@ -124,6 +124,8 @@ def start_as_a_tensor(ctx: FixContext, code: ParsedModule, use: ast.Name) -> Ite
             )
         later = (ctx.same_dtype(code, each, is_early=True) for each in values if each)
         dtype = next(filter(None, later), None) or held.pop().dtype
+        if "." not in dtype:
+            ctx.note_recorded_dtype(use, dtype)
         text = dtype if "." in dtype else f"{ctx.draft.tf(code, start)}.{dtype}"
         ctx.draft.replace(
             code, start, f"{ctx.draft.tf(code, start)}.constant({code.text(start)}, {text})"

@@ -11,15 +11,16 @@ from collections.abc import Hashable, Iterable, Sequence
 from typing import NamedTuple, NoReturn
 
 from graphlens.autofix import control_flow, tensor_parameters
+from graphlens.autofix.call_types import bound
 from graphlens.autofix.context import (
     BOOL,
     FLOAT,
     INT,
     NUMBERS,
+    TENSOR,
     TEXT,
     FixContext,
     TracedFunctionInfo,
-    bound,
     is_tensor,
     returned,
 )
@@ -72,6 +73,8 @@ class TensorPromotion:
         self._helpers: dict[ast.AST, TracedFunctionInfo] = {}
         self._followed: set[ast.AST] = set()
         self._risks: list[str] = []
+        # The operations where no `x.dtype` can be written, with the dtype that they had.
+        self._recorded_dtypes: dict[ast.AST, str] = {}
         self.is_used = self.gives_a_size = self.may_be_none = self._needs_64_bits = False
 
     @property
@@ -197,6 +200,8 @@ class TensorPromotion:
             and number(divisor) not in (2, 4, 8)
         )
         draft.risks += self._risks
+        for node, dtype in self._recorded_dtypes.items():
+            self._ctx.note_recorded_dtype(node, dtype)
 
     # Dtypes
 
@@ -572,11 +577,19 @@ class TensorPromotion:
         is_whole = bool(dtypes) and all("int" in each for each in dtypes)
         if (len(dtypes) != 1 and not (same_as and self._is_exact)) or (is_whole and kind == FLOAT):
             raise NoPatch(f"graphlens cannot tell which dtype {quoted(node)} gets in {quoted(at)}.")
+        if self._is_exact and not same_as and not _is_cast(ctx, code, tensor):
+            self._recorded_dtypes[at] = next(iter(dtypes))
         if len(dtypes) == 1:
             self._casts[node] = _Cast(code, dtypes.pop(), same_as)
         else:
             self._casts[node] = _Cast(code, str(same_as), same_as)
         self._dtypes.keep_whole(node, WHOLE * is_whole)
+
+
+def _is_cast(ctx: FixContext, code: ParsedModule, node: ast.expr) -> bool:
+    """True for `tf.cast(x, tf.float32)`, which has that dtype in every call."""
+    is_cast = isinstance(node, ast.Call) and ctx.called(code, node) == "tensorflow.cast"
+    return is_cast and ctx.kind(code, node) != TENSOR
 
 
 def _stop(node: ast.AST) -> NoReturn:

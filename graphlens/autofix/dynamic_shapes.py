@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import functools
 import itertools
+import re
 from collections.abc import Callable, Iterator
 
 from graphlens.autofix import tensor_parameters
@@ -19,6 +20,13 @@ from graphlens.source.reads import chain_of, is_logging
 IsOpen = Callable[[ParsedModule, ast.expr, int | None], bool]
 
 _RANK = ("rank", "ndims")
+# Many other functions, and all Keras layers, read the rank while they are traced.
+_TAKES_ANY_RANK = re.compile(
+    r"builtins\.(len|int|float|min|max|abs)|tensorflow\.(math\.|nn\.)?(reduce_(sum|mean|max|min|prod)"
+    r"|abs|square|r?sqrt|exp|log|sin|cos|tanh|sigmoid|relu|add|subtract|multiply|divide|maximum"
+    r"|minimum|pow|(not_)?equal|where|clip_by_value|cast|constant|identity|shape|size|range|reshape"
+    r"|transpose|expand_dims|concat|gather|matmul|argmax|cumsum|norm|(ones|zeros)(_like)?)"
+)
 
 
 def read_at_run_time(ctx: FixContext, flow: TensorPromotion, is_open: IsOpen | None = None) -> None:
@@ -29,14 +37,11 @@ def read_at_run_time(ctx: FixContext, flow: TensorPromotion, is_open: IsOpen | N
             _follow(ctx, flow, code, whole, tensor, is_open)()
 
 
-def read_all_at_run_time(ctx: FixContext, flow: TensorPromotion, may_lose_rank: bool) -> None:
+def read_all_at_run_time(ctx: FixContext, flow: TensorPromotion) -> None:
     """Also rewrite the sizes that did not vary, since a later call can open any of them."""
     for code, whole, tensor in _shape_reads(ctx):
-        if _is_captured(ctx, code, tensor):
-            continue
-        if _is_rank(up := code.parent(whole)):
-            risk = f"{quoted(up)} would be None once the function gets inputs of two ranks."
-            ctx.draft.risks += [risk] * may_lose_rank
+        up = code.parent(whole)
+        if _is_captured(ctx, code, tensor) or _is_rank(up):
             continue
         try:
             _follow(ctx, TensorPromotion(ctx), code, whole, tensor, lambda *_: True)
@@ -48,6 +53,23 @@ def read_all_at_run_time(ctx: FixContext, flow: TensorPromotion, may_lose_rank: 
                 _follow(ctx, flow, code, whole, tensor, varies)()
         else:
             _follow(ctx, flow, code, whole, tensor, lambda *_: True)()
+
+
+def uses_of_the_rank(ctx: FixContext) -> Iterator[ast.AST]:
+    """Yield the traced code that may fail, or act differently, on a tensor of unknown rank."""
+    for code, whole, tensor in _shape_reads(ctx):
+        if _is_rank(up := code.parent(whole)) and not _is_captured(ctx, code, tensor):
+            yield up
+    for code, function, _ in ctx.functions.values():
+        for node in (each for part in syntax.body_of(function) for each in ast.walk(part)):
+            # A loop's variables must keep their shapes, and an unknown rank is another shape.
+            if isinstance(node, ast.For | ast.While) or getattr(node, "attr", "") == "ndim":
+                yield node
+            elif isinstance(node, ast.Call) and not (ctx.callee(code, node) or is_logging(node)):
+                callee, count = ctx.called(code, node), len(node.args) + len(node.keywords)
+                is_plain_softmax = callee == "tensorflow.nn.softmax" and count == 1
+                if not (is_plain_softmax or _TAKES_ANY_RANK.fullmatch(callee)):
+                    yield node
 
 
 def open_reads(ctx: FixContext, is_open: IsOpen) -> list[tuple[ParsedModule, ast.expr]]:

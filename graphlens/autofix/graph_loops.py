@@ -51,6 +51,8 @@ def rewrite_as_graph_loop(ctx: FixContext, unrolled: UnrolledLoop, graph: Functi
         counted = (size, index) if is_each_step and _is_known_early(code, loop, name) else ("", "")
         rank = None if held.shape is None else len(held.shape)
         dtype = ctx.same_dtype(code, calls[0].args[0], is_early=True) or held.dtype
+        if "." not in dtype:
+            ctx.note_recorded_dtype(calls[0], dtype)
         array = tensor_arrays.TensorArrayInfo(name, dtype, rank, *counted, may_be_empty)
         tensor_arrays.collect(ctx, code, loop, array)
 

@@ -311,3 +311,16 @@ def test_a_loaded_model_trains_on_copies_and_a_new_attribute_reaches_its_object(
     changes = "2.0\n<        self.gain = tf.constant(self.rate)\n>", "(self.<rate|gain> * n"
     assert script.verdict(*changes, f"trainer.step({AS_TENSOR})") == passed(5, "5 traces -> 1")
     assert script.module.trainer.loaded.total.numpy() == 20
+
+
+def test_a_call_inside_a_lambda_is_checked(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        double = tf.function(lambda n: n * 2.0)
+        for n in range(5):
+            job = lambda: double(n)
+            job()
+        """,
+    )
+    assert script.verdict(f": double({AS_TENSOR})") == passed(5, "5 traces -> 1")

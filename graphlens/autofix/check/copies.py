@@ -7,7 +7,7 @@ import io
 import pickle
 import types
 from collections.abc import Callable
-from typing import TYPE_CHECKING, Any, NoReturn
+from typing import Any, NamedTuple, NoReturn
 
 import numpy as np
 import tensorflow as tf
@@ -17,10 +17,15 @@ from graphlens.autofix.check.patched import ExpressionSpan, PatchedSource
 from graphlens.source import user_code
 from graphlens.tf_internal import functions, rerunning
 
-if TYPE_CHECKING:
-    from graphlens.autofix.check.snapshots import ObjectSnapshot
-
 Namespace = dict[str, Any]
+
+
+class ObjectSnapshot(NamedTuple):
+    """The objects that one call can reach, as they were at that call."""
+
+    data: bytes
+    # For each object that is referred to and not copied, a function that gives it.
+    shared: list[Callable[[], Any]]
 
 
 def is_users_namespace(names: Namespace) -> bool:

@@ -17,8 +17,9 @@ from typing import Any, NamedTuple
 import executing
 import tensorflow as tf
 
+from graphlens.autofix.check.copies import ObjectSnapshot
 from graphlens.autofix.check.patched import ExpressionSpan, place_of
-from graphlens.autofix.check.snapshots import ObjectSnapshot, SnapshotStore, TooLarge
+from graphlens.autofix.check.snapshots import SnapshotStore, TooLarge
 from graphlens.source import documents, user_code
 from graphlens.tf_internal import hooks, rerunning
 from graphlens.traces.records import SiteKey, TraceRecord

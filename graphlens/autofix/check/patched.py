@@ -329,9 +329,10 @@ class PatchedSource:
 
     def _was_evaluated(self, file: PatchedFile, statement: ast.AST) -> bool:
         """Tell whether all changes to a statement are inside calls that were evaluated alone."""
-        own = (e for e in self.evaluated if next(file.new.around(e, ast.stmt), None) is statement)
+        kinds = ast.stmt, ast.Lambda
+        own = (e for e in self.evaluated if next(file.new.around(e, *kinds), None) is statement)
         pairs = {new: self.evaluated[new] for new in own}
-        olds = [next(file.old.around(each, ast.stmt)) for each in pairs.values()]
+        olds = [next(file.old.around(each, *kinds)) for each in pairs.values()]
         return bool(olds) and _own_text(statement, pairs) == _own_text(olds[0], pairs.values())
 
 

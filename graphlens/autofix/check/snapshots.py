@@ -24,7 +24,12 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
-from graphlens.autofix.check.copies import MissingObject, ObjectCopies, is_users_namespace
+from graphlens.autofix.check.copies import (
+    MissingObject,
+    ObjectCopies,
+    ObjectSnapshot,
+    is_users_namespace,
+)
 from graphlens.source import documents
 from graphlens.tf_internal import rerunning
 
@@ -70,12 +75,6 @@ _NOT_COPIED = "__dict__", "__weakref__", "__del__", "_abc_impl"
 
 class TooLarge(Exception):
     """The call does not fit within the bound on memory."""
-
-
-class ObjectSnapshot(NamedTuple):
-    data: bytes
-    # For each object that is referred to and not copied, a function that gives it.
-    shared: list[Callable[[], Any]]
 
 
 class SnapshotStore:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import ast
 
-from graphlens.autofix.context import bound
+from graphlens.autofix.call_types import bound
 from graphlens.rules.retracing import hoisting
 from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import quoted, takes_self

@@ -6,7 +6,7 @@ import ast
 import functools
 from collections.abc import Sequence
 
-from graphlens.autofix.context import bound
+from graphlens.autofix.call_types import bound
 from graphlens.autofix.edits import operand
 from graphlens.formatting import named
 from graphlens.rules.retracing import lambdas

@@ -22,8 +22,16 @@ from graphlens.location import Source
 from graphlens.rules.retracing import captures, forecast
 from graphlens.rules.retracing.traced import TracedDefinition
 from graphlens.source import cells
+from graphlens.source.parsed_module import quoted
 from graphlens.source.patch import NoPatch, Patch
-from graphlens.traces.arguments import Argument, Arguments, KeyPath, argument_at, differences
+from graphlens.traces.arguments import (
+    Argument,
+    Arguments,
+    KeyPath,
+    argument_at,
+    differences,
+    leaves,
+)
 from graphlens.traces.records import UNAVOIDABLE, TraceRecord
 
 # Which sizes a trace leaves open: those that varied, all, or all and perhaps the rank.
@@ -92,11 +100,14 @@ class FixPlan:
     @functools.cached_property
     def has_fixed_types(self) -> bool:
         """True if the source shows that no call can pass a tensor of another dtype or rank."""
-        tensors = {key.name for key, each in self.last.arguments if each.kind != "value"}
         try:
-            return self.traced.has_fixed_types(tensors)
+            traced, calls = self.traced, self.traced.all_calls()
         except NoPatch:
             return False
+        # A function in a file of its own, or in another cell, can get new callers at any time.
+        is_local = all(code.document.file == traced.code.document.file for code, _ in calls)
+        is_fixed = self.ctx.is_fixed("dtype") and self.ctx.is_fixed("rank")
+        return is_local and is_fixed and not traced.added
 
     def step(self, advice: str, write: Callable[[], object] | None = None) -> None:
         """Add advice and draft its edits. Without `write`, the whole fix is in words only."""
@@ -146,8 +157,9 @@ class FixPlan:
         if self._open == "varied":
             dynamic_shapes.read_at_run_time(ctx, self.flow)
         else:
-            may_lose_rank = self._open == "shapes" and not self.has_fixed_types
-            dynamic_shapes.read_all_at_run_time(ctx, self.flow, may_lose_rank)
+            dynamic_shapes.read_all_at_run_time(ctx, self.flow)
+        if self._open == "shapes":
+            self._check_rank()
         if dynamic_shapes.unstacks(ctx):
             ctx.draft.risks.append("tf.unstack raises once its size differs between calls.")
         is_explained = self.flow.decides_what_is_built or len(self.advice) > 1
@@ -156,6 +168,27 @@ class FixPlan:
                 "The function builds other ops for each shape, so it cannot take an open size as "
                 "it is. First replace tf.unstack or a Python loop over a size with tf.range; or "
                 "pad to a few fixed sizes."
+            )
+
+    def _check_rank(self) -> None:
+        """With `reduce_retracing`, a call of a second rank is traced for an unknown rank."""
+        tensors = [
+            (path, leaf)
+            for call in self.calls
+            for path, leaf in leaves(call.arguments)
+            if leaf.tensor
+        ]
+        # What the patch passes in place of an object is in no call of the source.
+        recorded = {path for call in self.calls for path, _ in leaves(call.trace.arguments)}
+        is_new = any(leaf.tensor and leaf.tensor.shape and p not in recorded for p, leaf in tensors)
+        if not (is_new and self.traced.added) and self.ctx.is_fixed("rank in a run"):
+            return
+        use = next(dynamic_shapes.uses_of_the_rank(self.ctx), None)
+        if use or any(leaf.label not in ("", "Variable") for _, leaf in tensors):
+            self.ctx.draft.risks.append(
+                "The source does not show that every call passes the same rank. After a call with "
+                "another, TensorFlow would trace for an unknown rank, and "
+                f"{quoted(use) if use else 'a ragged or sparse tensor'} may need to know it."
             )
 
     def paths(self, cause: str) -> list[KeyPath]:

@@ -8,12 +8,13 @@ from collections.abc import Callable, Collection, Sequence
 from dataclasses import dataclass
 
 from graphlens.autofix import arrays
-from graphlens.autofix.context import BOOL, FLOAT, INT, NUMBERS, TEXT, FixContext, bound, is_tensor
+from graphlens.autofix.call_types import bound
+from graphlens.autofix.context import BOOL, FLOAT, NUMBERS, TEXT, FixContext, is_tensor
 from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.autofix.project import NodeRef
 from graphlens.location import Source
 from graphlens.source import syntax
-from graphlens.source.parsed_module import ParsedModule, argument, every, number, quoted, takes_self
+from graphlens.source.parsed_module import ParsedModule, argument, every, quoted, takes_self
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 from graphlens.traces.arguments import Argument, KeyPath
@@ -22,9 +23,6 @@ from graphlens.traces.executed_code import ExecutedFunction
 # From the name of TensorFlow to what goes before and after an argument.
 Wrap = Callable[[str], tuple[str, str]]
 
-_MAKERS = tuple(
-    f"tensorflow.{each}" for each in ("ones", "zeros", "random.normal", "random.uniform")
-)
 _ASKS_ONLY = ("experimental_get_tracing_count", "pretty_printed_concrete_signatures", "__name__")
 
 
@@ -241,19 +239,6 @@ class TracedDefinition:
             )
         return None
 
-    def has_fixed_types(self, tensors: Collection[str]) -> bool:
-        """Return True if each call is in sight, has run, and always passes one dtype and rank."""
-        calls = self.all_calls()
-        given = [(code, bound(call, self.code, self.node)) for code, call in calls]
-        is_all = set(calls) == set(self.recorded_calls) and not self.added
-        return is_all and all(
-            code.document.file == self.code.document.file
-            and all(
-                name in values and _has_one_type(self._ctx, code, values[name]) for name in tensors
-            )
-            for code, values in given
-        )
-
     def add(self, name: str, reads: Sequence[ast.expr], code: ParsedModule | None = None) -> None:
         """A new parameter, for what the code took from around it at these reads."""
         dtype = arrays.dtype_to_pass(self._ctx, code or self.code, reads)
@@ -291,28 +276,6 @@ class TracedDefinition:
 
     def _is_tf_function(self, code: ParsedModule, node: ast.AST) -> bool:
         return self._project.dotted(code, node) == "tensorflow.function"
-
-
-def _has_one_type(ctx: FixContext, code: ParsedModule, node: ast.expr) -> bool:
-    """Return True if the source shows that a tensor's dtype and rank are the same each time."""
-    if isinstance(node, ast.Name):
-        stores = ctx.project.bindings(code, node.id, node)
-        if len(stores) != 1 or isinstance(stores[0].node, ast.arg):
-            return False
-        at, store = stores[0]
-        value, is_once = at.value_of(store), not (at.loops(store) or at.function(store))
-        return value is not None and (
-            is_once or (not at.holds(value, node) and _has_one_type(ctx, at, value))
-        )
-    if isinstance(node, ast.Subscript):
-        parts = getattr(node.slice, "elts", [node.slice])
-        return all(isinstance(e, ast.Slice) for e in parts) and _has_one_type(ctx, code, node.value)
-    if not (isinstance(node, ast.Call) and node.args and ctx.called(code, node) in _MAKERS):
-        return False
-    shape, *others = *node.args, *(each.value for each in node.keywords)
-    has_rank = isinstance(shape, ast.List | ast.Tuple) or ctx.kind(code, shape) == INT
-    is_literal = all(ctx.dtype_named(code, each) or number(each) is not None for each in others)
-    return has_rank and is_literal and not any(every(shape, ast.Starred))
 
 
 def _is_none(node: ast.expr) -> bool:
