@@ -1,1 +1,1 @@
-"""Works out how to mend what was found, in the user's own code."""
+"""Builds patches for findings in the user's own code, and checks them."""

@@ -1,4 +1,4 @@
-"""Whether code that reads a NumPy array, or a tensor's value, can take a graph's tensor instead."""
+"""Tells whether code that reads a NumPy array can take a graph's tensor in its place."""
 
 from __future__ import annotations
 
@@ -12,7 +12,7 @@ from graphlens.source.patch import NoPatch
 
 
 def dtype_to_pass(ctx: FixContext, code: ParsedModule, reads: Sequence[ast.expr]) -> str | None:
-    """For what a function took from around it and is now passed. None to pass it as it is."""
+    """Return the dtype in which to pass a captured value, or None to pass it as it is."""
     seen = [each for read in reads[:1] for each in ctx.types(code, read) if each.tensor]
     is_array = any(each.label == "ndarray" for each in seen)
     dtypes: set[str] = set()

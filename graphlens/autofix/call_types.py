@@ -98,6 +98,7 @@ class _Reader:
         self._keys: dict[ast.AST, Hashable] = {}
 
     def parameter(self, code: ParsedModule, function: Function, name: str) -> Hashable:
+        """Return the key that all calls of a function give one of its parameters."""
         calls = self._calls(code, function)
         return _one(self._key(at, bound(call, code, function).get(name)) for at, call in calls)
 

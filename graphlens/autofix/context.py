@@ -1,4 +1,4 @@
-"""What a fix works from: the user's code, what its names stood for, and how its graphs differed."""
+"""Holds the evidence for a fix: the user's code, its recorded values, and its graphs."""
 
 from __future__ import annotations
 
@@ -51,7 +51,7 @@ _KEEPS_DTYPE = re.compile(
 
 
 class TracedFunctionInfo(NamedTuple):
-    """One of the user's functions, with what each trace saw of it."""
+    """Holds one of the user's functions, with what each trace recorded about it."""
 
     code: ParsedModule
     node: syntax.Definition
@@ -59,9 +59,11 @@ class TracedFunctionInfo(NamedTuple):
 
 
 class FixContext:
+    """Answers questions about the traced code, and collects the edits of one fix."""
+
     def __init__(self, traces: Sequence[TraceRecord], graphs: Mapping[str, StoredGraph]) -> None:
         self.traces = traces
-        # Those of one function, which can be compared.
+        # Only graphs of the same function can be compared.
         keys = (
             each.graph_key for each in traces if each.code == traces[-1].code and not each.failure
         )
@@ -73,14 +75,14 @@ class FixContext:
         self._asked: set[ast.AST] = set()
 
     def another(self) -> FixContext:
-        """Return one with the same evidence and an empty draft."""
-        twin = copy.copy(self)
-        twin.draft, twin.kinds = EditBuilder(), {}
-        return twin
+        """Return a context with the same evidence and no edits."""
+        other = copy.copy(self)
+        other.draft, other.kinds = EditBuilder(), {}
+        return other
 
     @functools.cached_property
     def functions(self) -> dict[ast.AST, TracedFunctionInfo]:
-        """All that ran, where their source is as it was."""
+        """Map each of the user's functions that ran to its record, if its source is unchanged."""
         by_place: dict[tuple[Source, str, tuple[str, ...]], list[ExecutedFunction]] = {}
         for routine in (each for trace in self.traces for each in trace.ran.all):
             by_place.setdefault(routine[:3], []).append(routine)
@@ -92,20 +94,22 @@ class FixContext:
         return found
 
     def known(self, routine: ExecutedFunction | None) -> TracedFunctionInfo:
+        """Return the record of a function that ran. Raise `NoPatch` if it has no source."""
         if routine is None:
             raise NoPatch("The function's source is not in your files or cells.")
         return self.functions[self.project.function(*routine[:3])[1]]
 
     def around(self, code: ParsedModule, node: ast.AST) -> Iterator[TracedFunctionInfo]:
-        """Innermost first."""
+        """Yield the traced functions that contain a node, innermost first."""
         return (self.functions[each] for each in code.scopes(node) if each in self.functions)
 
     def is_converted(self, code: ParsedModule, node: ast.AST) -> bool:
+        """True if AutoGraph rewrote the function that contains this node."""
         known = next(self.around(code, node), None)
         return bool(known and all(each.is_converted for each in known.routines))
 
     def types(self, code: ParsedModule, node: ast.AST) -> list[Argument]:
-        """What a name or a chain stood for in each trace. For a local, that is its last value."""
+        """Return the type of a name or attribute in each trace. A local gives its last value."""
         chain = chain_of(node)
         for known in self.around(code, node) if chain else ():
             text = chain.text() if chain else ""
@@ -266,7 +270,7 @@ class FixContext:
         return list(dict.fromkeys(each for each in calls if self.callee(*each) is known))
 
     def callee(self, code: ParsedModule, call: ast.Call) -> TracedFunctionInfo | None:
-        """The user's function that this calls, if its name leaves no doubt."""
+        """Return the user's function that this calls, if its name matches exactly one."""
         dotted = self.project.dotted(code, call.func)
         name = dotted.rpartition(".")[2] or getattr(call.func, "attr", getattr(call.func, "id", ""))
         is_method = isinstance(call.func, ast.Attribute) and not dotted
@@ -280,7 +284,7 @@ class FixContext:
 
     @functools.cached_property
     def changes(self) -> list[Node]:
-        """The ops that differ between the first graph and a few others."""
+        """Return the ops that differ between the first graph and a few others."""
         others = {1, len(self.graphs) // 2, len(self.graphs) - 1}
         return [
             node
@@ -295,17 +299,18 @@ class FixContext:
 
     @property
     def builds_other_ops(self) -> bool:
+        """True if the user's code added or removed ops from one graph to another."""
         own = (
             each for each in self.changes if each.source and user_code.is_users(each.source.file)
         )
         return any(each.change and each.change.kind != "changed" for each in own)
 
     def changed_constants(self, code: ParsedModule, node: ast.AST) -> set[str]:
-        """The dtypes of the constants that differ, of those made by this node's statement."""
+        """Return the dtypes of this statement's constants that differ between the graphs."""
         return self._constants.get((code, code.statement(node)), set())
 
     def array_dtypes(self, code: ParsedModule, read: ast.AST) -> set[str]:
-        """Those of the constants that an array became in this node's statement."""
+        """Return the dtypes of the constants that an array became in this statement."""
         shapes = {each.tensor.shape for each in self.types(code, read) if each.tensor}
         nodes = (n for g in self.graphs[-1:] for f in g.program().functions for n in f.nodes)
         here = (n for n in nodes if n.source and syntax.spans(code.statement(read), n.source.line))
@@ -339,6 +344,7 @@ class FixContext:
 
 
 def refused(advice: str, reason: str) -> str:
+    """Return the advice, followed by the reason why it has no patch."""
     return f"{advice} No automatic fix: {reason}"
 
 
@@ -347,6 +353,7 @@ def _has_tensors(value: Argument) -> bool:
 
 
 def kind_of(value: Argument) -> str | None:
+    """Return the kind of a recorded value: a dtype, or one of the constants above."""
     if value.tensor:
         return ARRAY if value.label == "ndarray" else value.tensor.dtype
     return (
@@ -368,10 +375,12 @@ def _joined(kinds: Iterable[str | None]) -> str | None:
 
 
 def is_tensor(kind: str | None) -> bool:
+    """True if this kind is that of a tensor, and not of a Python or NumPy value."""
     return kind not in (None, ARRAY, *_PYTHON_KINDS.values())
 
 
 def returned(known: TracedFunctionInfo) -> list[ast.expr]:
+    """Return the expressions that a function returns."""
     if isinstance(known.node, ast.Lambda):
         return [known.node.body]
     returns = (e for e in every(known.node, ast.Return) if known.code.function(e) is known.node)

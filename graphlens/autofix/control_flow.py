@@ -83,7 +83,7 @@ def reads_of(code: ParsedModule, store: ast.AST) -> list[ast.Name]:
 
 
 def carried(ctx: FixContext, code: ParsedModule, node: Control) -> Iterator[ast.Name]:
-    """Yield the reads of what a branch or loop hands on, to the code after it or its next step."""
+    """Yield the reads of what a branch or loop sets for the code after it, or for its next step."""
     stores = (each for each in every(node, ast.Name) if isinstance(each.ctx, ast.Store))
     for store, use in ((each, use) for each in stores for use in reads_of(code, each)):
         reaching = code.reaching(use)
@@ -98,6 +98,7 @@ def carried(ctx: FixContext, code: ParsedModule, node: Control) -> Iterator[ast.
 
 
 def check_choice(ctx: FixContext, code: ParsedModule, values: Iterable[ast.expr]) -> None:
+    """Raise `NoPatch` unless a graph's branch can choose between these values."""
     for value in values:
         parts = value.elts if isinstance(value, ast.List) and value.elts else [value]
         for part in parts:
@@ -105,7 +106,7 @@ def check_choice(ctx: FixContext, code: ParsedModule, values: Iterable[ast.expr]
             is_object = any(each.kind == "object" for each in ctx.types(code, part))
             if is_text or is_object or isinstance(part, ast.JoinedStr | ast.Lambda | ast.List):
                 raise NoPatch(
-                    f"A graph can choose only between tensors, and {quoted(value)} is none."
+                    f"A graph can choose only between tensors, and {quoted(value)} is not one."
                 )
 
 

@@ -34,7 +34,7 @@ _SMALL = 2**16
 
 
 class NeedsPython(NoPatch):
-    """The code at `node` does something with a Python value that it may not do with a tensor."""
+    """Says that the code at `node` works with a Python value, but maybe not with a tensor."""
 
     def __init__(self, node: ast.AST, reason: str, is_recursion: bool = False) -> None:
         super().__init__(reason)
@@ -53,13 +53,13 @@ class TensorPromotion:
     """Finds the expressions that become tensors. `write` then gives each a dtype, and edits."""
 
     def __init__(self, ctx: FixContext, is_exact: bool = True) -> None:
-        """Unless it `is_exact`, floats have 32 bits, and casts are for the recorded dtypes only."""
+        """Start empty. Without `is_exact`, floats have 32 bits and casts use recorded dtypes."""
         self._ctx, self._is_exact = ctx, is_exact
         self._float = "float64" if is_exact else "float32"
         self._dtypes = Dtypes()
         # The numbers that callers pass, whose dtype is free to choose.
         self._passed: dict[Hashable, str] = {}
-        # Each gets the key's dtype. If it is flagged, a Python number does too.
+        # Each operand gets its key's dtype. With the flag set, even a Python number is converted.
         self._operands: dict[ast.AST, tuple[ParsedModule, Hashable, bool]] = {}
         self._casts: dict[ast.AST, _Cast] = {}
         self._products: dict[ast.AST, tuple[ParsedModule, ast.operator, Sequence[ast.expr]]] = {}
@@ -79,10 +79,12 @@ class TensorPromotion:
 
     @property
     def decides_what_is_built(self) -> bool:
+        """True if a followed value controls a branch or a loop."""
         return bool(self._controls)
 
     @property
     def does_arithmetic(self) -> bool:
+        """True if Python computed with a followed value before it met a tensor."""
         return bool(self._operands or self._calls or self._controls)
 
     @property
@@ -103,7 +105,7 @@ class TensorPromotion:
             if isinstance(getattr(node, "ctx", None), ast.Store):
                 self._bind(code, node)
             else:
-                self._climb(code, node)
+                self._follow_use(code, node)
 
     def follow_argument(
         self,
@@ -153,6 +155,7 @@ class TensorPromotion:
             self._return(code, node)
 
     def dtype(self, key: Hashable) -> str:
+        """Return the dtype that `write` chose for a key, or an empty string."""
         return self._dtypes.of.get(key, "")
 
     def write(self, has_fixed_dtypes: bool = False) -> None:
@@ -288,7 +291,7 @@ class TensorPromotion:
                     f"`{use.id}` holds a Python number before {quoted(up)}, and a tensor after."
                 )
         else:
-            self._climb(code, use)
+            self._follow_use(code, use)
 
     def _assigned(self, code: ParsedModule, store: ast.AST) -> None:
         value = code.value_of(store)
@@ -329,7 +332,7 @@ class TensorPromotion:
         self._join(code, key, values, must_be_tensors=True)
         for at, result in results:
             self._dtypes.equal(key, result)
-            self._climb(at, result)
+            self._follow_use(at, result)
         return None
 
     def _return(self, code: ParsedModule, node: ast.AST) -> None:
@@ -343,7 +346,7 @@ class TensorPromotion:
             self._helpers[known.node] = known
         return self._choice(code, known.node, returned(known), callers)
 
-    def _into(
+    def _follow_into(
         self, code: ParsedModule, call: ast.Call, node: ast.AST, known: TracedFunctionInfo
     ) -> None:
         """Follow a number into one of the user's functions."""
@@ -351,7 +354,7 @@ class TensorPromotion:
             raise NeedsPython(call, f"{quoted(call)} is a recursion.", is_recursion=True)
         name = next(k for k, v in bound(call, known.code, known.node).items() if v is node)
         if name not in known.code.bindings(known.node):
-            _stop(call)
+            _needs_python(call)
         parameter = known.code.bindings(known.node)[name][0]
         self._ctx.kinds[parameter] = self._ctx.kind(code, node)
         self._ctx.kind(code, call)  # It notes the kinds of the other parameters.
@@ -367,15 +370,15 @@ class TensorPromotion:
 
     # Expressions
 
-    def _climb(self, code: ParsedModule, node: ast.AST) -> None:
-        """Look at what the code does with an expression that is now a tensor."""
+    def _follow_use(self, code: ParsedModule, node: ast.AST) -> None:
+        """Follow an expression that is now a tensor into the code that uses it."""
         if node in self._followed:
             return
         self._followed.add(node)
         up, kind = code.parent(node), self._ctx.kind(code, node)
         if printed := next(filter(is_logging, code.ancestors(node)), None):
             if any(each.format_spec for each in code.around(node, ast.FormattedValue)):
-                _stop(next(code.around(node, ast.JoinedStr)))
+                _needs_python(next(code.around(node, ast.JoinedStr)))
             self._risks.append(f"{quoted(printed)} would print a tensor, once, and not each value.")
             return
         self.is_used = True
@@ -386,15 +389,15 @@ class TensorPromotion:
         elif isinstance(up, ast.Compare):
             self._comparison(code, node, up)
         elif kind == TEXT:
-            _stop(up)
+            _needs_python(up)
         elif isinstance(up, ast.BinOp | ast.AugAssign) and kind != BOOL:
             self._arithmetic(code, node, up)
         elif isinstance(getattr(up, "op", None), ast.USub | ast.UAdd) and kind != BOOL:
             self._join(code, up, [node])  # type: ignore[list-item]
-            self._climb(code, up)
+            self._follow_use(code, up)
         elif isinstance(getattr(up, "op", None), ast.Not | ast.And | ast.Or) and kind == BOOL:
             if not self._ctx.is_converted(code, up) or self._ctx.kind(code, up) != BOOL:
-                _stop(up)
+                _needs_python(up)
             self.follow(code, [up], BOOL, "bool")
         elif isinstance(up, ast.If | ast.IfExp | ast.While) and node is up.test:
             if kind != BOOL:
@@ -419,7 +422,7 @@ class TensorPromotion:
             self._assigned(code, store)
         elif isinstance(up, ast.Subscript) and up.slice is whole:
             if not is_tensor(self._ctx.kind(code, up.value)):
-                _stop(up)
+                _needs_python(up)
             self._cast(code, node, "int", SIZE)
         elif isinstance(up, ast.Call | ast.keyword) and not isinstance(whole, ast.Dict):
             self._argument(code, node, whole)
@@ -428,17 +431,17 @@ class TensorPromotion:
         elif isinstance(up, ast.Return) and isinstance(whole, ast.Dict) and known:
             self._convert(code, node)  # The logs of a Keras step.
         else:
-            _stop(up)
+            _needs_python(up)
 
     def _arithmetic(self, code: ParsedModule, node: ast.AST, up: ast.BinOp | ast.AugAssign) -> bool:
         """Return whether the result is still a number. Once it is a tensor, all is as before."""
         sides = (up.left, up.right) if isinstance(up, ast.BinOp) else (up.target, up.value)
         other = sides[sides[0] is node]
         if is_tensor(self._ctx.kind(code, other)):
-            self._meet(code, node, other, up)
+            self._cast_to_match(code, node, other, up)
             return False
         if not isinstance(up.op, _ARITHMETIC):
-            _stop(up)
+            _needs_python(up)
         self._check_numbers(code, sides, up)
         key = up if isinstance(up, ast.BinOp) else up.target
         is_float = any(self._ctx.kind(code, each) == FLOAT for each in sides)
@@ -455,12 +458,12 @@ class TensorPromotion:
         elif isinstance(up.op, ast.FloorDiv) and is_float:
             self._risks.append(f"TensorFlow can round {quoted(up)} in another way than Python.")
         if isinstance(up, ast.BinOp):
-            self._climb(code, up)
+            self._follow_use(code, up)
         elif isinstance(key, ast.Name) and code.home(key.id, key) is not code.tree:
             self._use(code, key)
             self._bind(code, key)
         else:
-            _stop(up)
+            _needs_python(up)
         return True
 
     def _check_numbers(self, code: ParsedModule, nodes: Iterable[ast.expr], at: ast.AST) -> None:
@@ -470,7 +473,7 @@ class TensorPromotion:
                     at, f"graphlens cannot tell what {quoted(each)} is in {quoted(at)}."
                 )
             if kind not in NUMBERS:
-                _stop(at)
+                _needs_python(at)
 
     def _comparison(self, code: ParsedModule, node: ast.AST, up: ast.Compare) -> None:
         sides = [up.left, *up.comparators]
@@ -478,9 +481,9 @@ class TensorPromotion:
         if isinstance(up.ops[0], ast.Is | ast.IsNot) and ast.unparse(other) == "None":
             self.may_be_none = True
         elif any(isinstance(each, ast.In | ast.NotIn | ast.Is | ast.IsNot) for each in up.ops):
-            _stop(up)
+            _needs_python(up)
         elif len(sides) == 2 and is_tensor(self._ctx.kind(code, other)):
-            self._meet(code, node, other, up)
+            self._cast_to_match(code, node, other, up)
         else:
             self._check_numbers(code, sides, up)
             self._join(code, (up, "sides"), sides)
@@ -494,7 +497,7 @@ class TensorPromotion:
         builtin = callee.removeprefix("builtins.") if not whole and kind in NUMBERS else ""
         role = tensor_parameters.role(ctx, code, call, whole or node)
         if (known := ctx.callee(code, call)) and not whole and kind != TEXT:
-            self._into(code, call, node, known)
+            self._follow_into(code, call, node, known)
         elif builtin == "range" and isinstance(loop := code.parent(call), ast.For):
             self.enter(code, loop)
         elif builtin in ("min", "max", "abs") and len(call.args) == 1 + (builtin != "abs"):
@@ -503,7 +506,7 @@ class TensorPromotion:
             # The op takes its dtype from its first argument.
             self._join(code, call, call.args[:1], must_be_tensors=True)
             self._join(code, call, call.args[1:])
-            self._climb(code, call)
+            self._follow_use(code, call)
         elif builtin in ("int", "float"):
             self._calls[call] = code, "cast"
             self._thresholds += [node] * (builtin == "int")
@@ -513,7 +516,7 @@ class TensorPromotion:
         elif kind == TEXT and callee == "builtins.getattr":
             raise NeedsPython(call, f"The text decides what is built, in {quoted(call)}.")
         elif role is None or (kind == TEXT) != (role == "text") and role != "print":
-            _stop(call)
+            _needs_python(call)
         elif role == "size":
             self.gives_a_size = True
             self._cast(code, node, "int32", SIZE)
@@ -531,7 +534,7 @@ class TensorPromotion:
             if isinstance(beside, str):
                 self._cast(code, node, beside)
             elif beside:
-                self._meet(code, node, beside, call)
+                self._cast_to_match(code, node, beside, call)
             else:
                 others = [e for e in getattr(whole, "elts", call.args[:1]) if e is not node]
                 self._convert(code, node, any(ctx.kind(code, e) == FLOAT for e in others))
@@ -544,7 +547,7 @@ class TensorPromotion:
         dtype = self._ctx.dtype_named(code, given)
         if name != "cast":
             if is_listed or len(call.args) + len(call.keywords) > 1 + bool(given):
-                _stop(call)
+                _needs_python(call)
             self._calls[call] = code, "cast" if given else "identity"
         self._needs_64_bits = True
         is_float = self._ctx.kind(code, node) == FLOAT
@@ -568,8 +571,10 @@ class TensorPromotion:
             if INT in self._passed.values():
                 self._risks.append(f"{quoted(node)} becomes an int32, which stops at 2**31.")
 
-    def _meet(self, code: ParsedModule, node: ast.AST, tensor: ast.expr, at: ast.AST) -> None:
-        """Give a number the dtype of the tensor beside it."""
+    def _cast_to_match(
+        self, code: ParsedModule, node: ast.AST, tensor: ast.expr, at: ast.AST
+    ) -> None:
+        """Give a number the dtype of the other operand, which is a tensor."""
         ctx, kind = self._ctx, self._ctx.kind(code, node)
         dtypes = tensor_parameters.dtypes_of(ctx, code, tensor, kind == FLOAT)
         # Keras promotes dtypes by rules of its own.
@@ -592,7 +597,7 @@ def _is_cast(ctx: FixContext, code: ParsedModule, node: ast.expr) -> bool:
     return is_cast and ctx.kind(code, node) != TENSOR
 
 
-def _stop(node: ast.AST) -> NoReturn:
+def _needs_python(node: ast.AST) -> NoReturn:
     is_call = isinstance(node, ast.Call)
     raise NeedsPython(
         node,

@@ -15,7 +15,7 @@ _ORDER = ("", "bool", "string", "int32", "int64", "float32", "float64")
 
 
 class Dtypes:
-    """A key is an expression, a variable's assignment, or anything else that has one dtype."""
+    """Solves for one dtype per key. A key is an expression, an assignment or an argument."""
 
     def __init__(self) -> None:
         self.of: dict[Hashable, str] = {}
@@ -23,19 +23,23 @@ class Dtypes:
         self._edges: list[tuple[Hashable, Hashable]] = []
 
     def widen(self, key: Hashable, dtype: str) -> bool:
+        """Make a key's dtype at least this wide. Return whether it changed."""
         before = self.of.get(key, "")
         self.of[key] = max(before, dtype, key=_ORDER.index)
         return self.of[key] != before
 
     def keep_whole(self, key: Hashable, why: int) -> bool:
+        """Note why a key must stay an integer. Return whether that is new."""
         before = self.whole.get(key, 0)
         self.whole[key] = max(before, why)
         return why > before
 
     def depends(self, result: Hashable, operand: Hashable) -> None:
+        """Note that a result is computed from an operand."""
         self._edges.append((result, operand))
 
     def equal(self, one: Hashable, other: Hashable) -> None:
+        """Note that two keys must have the same dtype."""
         self._edges += (one, other), (other, one)
 
     def inputs(self, keys: Iterable[Hashable]) -> set[Hashable]:
@@ -46,7 +50,7 @@ class Dtypes:
         return found
 
     def spread_whole(self) -> None:
-        """Keep all that an integer is worked out from an integer too."""
+        """Keep the operands of each integer result as integers too."""
         while sum(self.keep_whole(b, self.whole.get(a, 0)) for a, b in self._edges):
             pass
 

@@ -105,6 +105,7 @@ def _is_rank(up: ast.AST) -> bool:
 
 
 def unstacks(ctx: FixContext) -> bool:
+    """True if the traced code calls `unstack`, which needs a known size."""
     calls = ((c, call) for c, f, _ in ctx.functions.values() for call in every(f, ast.Call))
     return any(ctx.called(code, call).endswith(".unstack") for code, call in calls)
 

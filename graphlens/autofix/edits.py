@@ -11,12 +11,15 @@ from graphlens.source import cells
 from graphlens.source.parsed_module import ParsedModule, every, parsed, quoted
 from graphlens.source.patch import Edit, NoPatch, Patch, applied
 
-# At one place come closing brackets, inner first; then new lines; then opening ones, outer first.
+# The order of insertions at one offset: closing brackets (inner first), new lines, and then
+# opening brackets (outer first).
 _CLOSING, _IMPORT, _LINES_AFTER, _LINES_BEFORE = (-n * 10**8 for n in (5, 3, 2, 1))
 _ATOMS = ast.Name, ast.Attribute, ast.Subscript, ast.Call, ast.Constant, ast.List, ast.Dict
 
 
 class EditBuilder:
+    """Collects text edits to the user's code, and makes a patch of them."""
+
     def __init__(self) -> None:
         self.project = Project()
         self._edits: list[Edit] = []
@@ -39,11 +42,12 @@ class EditBuilder:
         return patch
 
     def touches(self, code: ParsedModule, node: ast.AST) -> bool:
+        """True if an edit so far lies inside this node."""
         start, end = code.span(node)
         return any(e.document == code.document and start < e.start <= end for e in self._edits)
 
     def name_for(self, module: str, code: ParsedModule, node: ast.AST) -> str:
-        """Imports the module if the code does not."""
+        """Return the name of a module at this node. Add an import if the code has none."""
         if known := self.project.name_for(module, code, node):
             return known
         usual = {"tensorflow": "tf"}.get(module, module)
@@ -56,20 +60,24 @@ class EditBuilder:
         return name
 
     def tf(self, code: ParsedModule, node: ast.AST) -> str:
+        """Return the name of TensorFlow at this node, usually `tf`."""
         return self.name_for("tensorflow", code, node)
 
     def insert(self, code: ParsedModule, at: int, text: str, rank: int = 0) -> None:
+        """Insert text at an offset. Of several insertions there, the lowest rank comes first."""
         self.change(code, at, at, text, rank)
 
     def change(self, code: ParsedModule, start: int, end: int, text: str, rank: int = 1) -> None:
+        """Replace the text between two offsets, using the document's own line endings."""
         own = re.sub(r"\r\n?|\n", code.document.newline, text)
         self._edits.append(Edit(code.document, start, end, own, rank))
 
     def replace(self, code: ParsedModule, node: ast.AST, text: str) -> None:
+        """Replace a node with text."""
         self.change(code, *code.span(node), text)
 
     def wrap(self, code: ParsedModule, node: ast.AST, before: str, after: str) -> None:
-        """Of two wraps of one node, the later goes around the earlier."""
+        """Put text before and after a node. A later wrap goes around an earlier one."""
         if isinstance(node, ast.GeneratorExp | ast.Starred):
             raise NoPatch(f"graphlens cannot edit {quoted(node)}.")
         start, end = code.span(node)
@@ -85,13 +93,13 @@ class EditBuilder:
     def keep_only(
         self, code: ParsedModule, outer: ast.AST, inner: ast.AST, before: str, after: str
     ) -> None:
-        """Replaces what `outer` has on either side of `inner`."""
+        """Replace the text that `outer` has on each side of `inner`."""
         (start, end), (first, last) = code.span(outer), code.span(inner)
         self.change(code, start, first, before, 0)
         self.change(code, last, end, after)
 
     def add_argument(self, code: ParsedModule, call: ast.Call, text: str) -> None:
-        """As the last."""
+        """Append an argument to the call."""
         last = code.tokens.prev_token(code.tokens.get_token_from_offset(code.span(call)[1] - 1))
         added = {"(": text, ",": f" {text},"}.get(last.string, f", {text}")
         closing = code.tokens.next_token(last)
@@ -104,7 +112,7 @@ class EditBuilder:
     def add_first(
         self, code: ParsedModule, node: ast.Call | ast.FunctionDef | ast.Lambda, text: str
     ) -> None:
-        """As the first argument or parameter."""
+        """Add a first argument to a call, or a first parameter to a function."""
         tokens, mark = code.tokens, "lambda" if isinstance(node, ast.Lambda) else "("
         if isinstance(node, ast.Call):
             start = code.span(node.func)[1]
@@ -119,6 +127,7 @@ class EditBuilder:
             self.insert(code, following.startpos, f"{text}, ", _LINES_BEFORE)
 
     def before(self, code: ParsedModule, statement: ast.stmt, lines: Sequence[str]) -> None:
+        """Insert lines before a statement and its comment, with its indentation."""
         text = _indented(lines, code.indent(statement))
         if code.text(statement).startswith("elif"):
             raise NoPatch(
@@ -127,12 +136,13 @@ class EditBuilder:
         self.insert(code, self._above(code, statement), text, _LINES_BEFORE)
 
     def after(self, code: ParsedModule, statement: ast.stmt, lines: Sequence[str]) -> None:
+        """Insert lines after a statement, with its indentation."""
         end = code.lines(statement)[1]
         lead = "" if code.document.text[:end].endswith(("\n", "\r")) else "\n"
         self.insert(code, end, lead + _indented(lines, code.indent(statement)), _LINES_AFTER)
 
     def take(self, code: ParsedModule, statement: ast.stmt) -> list[str]:
-        """Removes a statement. Gives its lines unindented, with its comments and its edits."""
+        """Remove a statement. Return its lines unindented, with its comments and its edits."""
         start, end = self._above(code, statement), code.lines(statement)[1]
         for part in every(statement, ast.Constant):
             is_docstring = isinstance(code.parent(part), ast.Expr)
@@ -145,7 +155,7 @@ class EditBuilder:
         return [line.removeprefix(indent) for line in re.split(r"\r\n?|\n", text.rstrip())]
 
     def swap(self, code: ParsedModule, node: ast.expr, text: str) -> str:
-        """Replaces an expression. Gives its text, with its edits, fit to stand by itself."""
+        """Replace an expression. Return its old text with its edits, in brackets if needed."""
         own = self._cut(code, *code.span(node))
         self.replace(code, node, text)
         is_whole = node.lineno == node.end_lineno or (
@@ -154,11 +164,11 @@ class EditBuilder:
         return own if is_whole else f"({own})"
 
     def forget(self, code: ParsedModule, node: ast.AST) -> None:
-        """Drops the edits inside a node that is to be replaced."""
+        """Drop the edits inside a node that will be replaced."""
         self._cut(code, *code.span(node))
 
     def set_off(self, code: ParsedModule, outer: ast.stmt, lines: Sequence[str]) -> list[str]:
-        """A definition that goes before `outer`, with the blank lines that are usual around it."""
+        """Add the usual blank lines around a definition that goes before `outer`."""
         blank = [""] * (2 if code.parent(outer) is code.tree else 1)
         above = code.document.text[: self._above(code, outer)].splitlines()[-1:]
         is_free = (
@@ -182,7 +192,7 @@ class EditBuilder:
         return applied(code.document.text[start:end], inside, start)
 
     def _above(self, code: ParsedModule, statement: ast.stmt) -> int:
-        """Where its lines begin, with the comment that stands right above it."""
+        """Return the offset where a statement begins, including the comment right above it."""
         start = code.lines(statement)[0]
         comment = rf"(?m)(^{code.indent(statement)}#(?![!%]|.*coding[:=]).*\n)+\Z"
         found = re.search(comment, code.document.text[max(0, start - 2_000) : start])
@@ -190,7 +200,7 @@ class EditBuilder:
 
 
 def operand(code: ParsedModule, node: ast.AST) -> str:
-    """Its text, fit to stand before a dot or beside an operator."""
+    """Return a node's text, in brackets if it needs them before a dot or beside an operator."""
     return code.text(node) if isinstance(node, _ATOMS) else f"({code.text(node)})"
 
 

@@ -19,6 +19,7 @@ _OTHER_LOOP = "graphlens rewrites a `for` over range or over tf.unstack of a var
 
 
 def rewrite_as_graph_loop(ctx: FixContext, unrolled: UnrolledLoop, graph: Function) -> None:
+    """Draft the edits that turn an unrolled loop into one loop of the graph."""
     code = ctx.project.code(unrolled.source)
     loop = code.statement_at(unrolled.source.line)
     if not isinstance(loop, ast.For) or not isinstance(loop.iter, ast.Call):
@@ -34,7 +35,7 @@ def rewrite_as_graph_loop(ctx: FixContext, unrolled: UnrolledLoop, graph: Functi
     )
     flow.write()
     if any(each.arg == "seed" for each in every(loop, ast.keyword)):
-        ctx.draft.risks.append("A random op with its own `seed` draws other numbers in a loop.")
+        ctx.draft.risks.append("A random op with its own `seed` gives other numbers in a loop.")
     gathers = any("Gather" in each.type for each in graph.nodes if each.name in unrolled.names)
     if gathers and any(each.is_gradient for each in graph.nodes):
         ctx.draft.risks.append(
@@ -60,7 +61,7 @@ def rewrite_as_graph_loop(ctx: FixContext, unrolled: UnrolledLoop, graph: Functi
 def _over_range(
     ctx: FixContext, code: ParsedModule, loop: ast.For, call: ast.Call, needs_index: bool
 ) -> tuple[str, str]:
-    """Gives the number of steps and the counter, where that runs from 0."""
+    """Return the number of steps and the counter's name, if the counter starts at 0."""
     if len(call.args) != 1 or not isinstance(loop.target, ast.Name):
         return "", ""
     index = loop.target.id
@@ -74,7 +75,7 @@ def _over_range(
 def _over_slices(
     ctx: FixContext, code: ParsedModule, loop: ast.For, call: ast.Call, flow: TensorPromotion
 ) -> tuple[str, str]:
-    """For `tf.unstack(x, axis=1)`, also inside `enumerate`."""
+    """Rewrite a loop over `tf.unstack(x, axis=1)`, also inside `enumerate`."""
     target, index, inner = loop.target, code.fresh("step", code.outermost(loop)), call
     if ctx.project.dotted(code, call.func) == "builtins.enumerate":
         if not (
@@ -111,7 +112,7 @@ def _over_slices(
 
 
 def _is_known_early(code: ParsedModule, loop: ast.For, name: str) -> bool:
-    """Whether the number of steps can be written where the list is made."""
+    """True if the number of steps is already known where the list is made."""
     made = code.bindings(code.home(name, loop))[name][0]
     reads = (each for each in code.free(loop.iter) if code.home(each.id, each) is not code.tree)
     stores = (e for read in reads for e in code.bindings(code.home(read.id, read))[read.id])
@@ -133,7 +134,7 @@ def _named_types(graph: Function, name: str, names: frozenset[str]) -> set[Tenso
 def _check_steps_are_alike(
     ctx: FixContext, code: ParsedModule, loop: ast.For, unrolled: UnrolledLoop, graph: Function
 ) -> None:
-    """A While's variables must keep their shapes."""
+    """Raise `NoPatch` if a variable changes its shape or dtype, which a While does not allow."""
     for name in {each.id for each in every(loop, ast.Name) if isinstance(each.ctx, ast.Store)}:
         stores = code.bindings(code.home(name, loop))[name]
         earlier = [each for each in stores if position(each) < position(loop)]
@@ -150,7 +151,7 @@ def _check_steps_are_alike(
 
 
 def _element(item: ast.expr, unrolled: UnrolledLoop, graph: Function) -> TensorType:
-    """The type of what the loop appends: by its name, or by what the list's reader takes."""
+    """Return the type of what the loop appends, from its name or from the op that reads it."""
     taken = [
         (graph.nodes[ref.node].source, graph.nodes[ref.node].output(ref.port))
         for node in graph.nodes

@@ -1,4 +1,4 @@
-"""All of the user's code that a fix may have to look at, and what its names refer to."""
+"""Reads the user's files and cells for a fix, and finds what their names refer to."""
 
 from __future__ import annotations
 
@@ -24,22 +24,25 @@ _COMPARED_LETTERS = 200
 
 
 class NodeRef(NamedTuple):
+    """Points to a syntax node in one of the user's files or cells."""
+
     code: ParsedModule
     node: ast.AST
 
 
 class Project:
-    """Make a new one for each fix, since files change."""
+    """Looks up names across the user's code. Each fix needs a new one, since files change."""
 
     def __init__(self) -> None:
         self._read = functools.cache(documents.read)
-        # The documents that recorded lines have led to.
+        # The documents that hold a recorded line.
         self._met: dict[Document, None] = {}
-        # The cells that this same patch has offered before, with the cell that each replaces. One
-        # that has been pasted is read as it was, or it would be patched twice.
+        # Maps the text of each patched cell that was shown before to the cell that it replaces.
+        # A cell that the user has pasted is read in its old form, or it would be patched twice.
         self.offered: dict[str, Document] = {}
 
     def code(self, source: Source) -> ParsedModule:
+        """Return the parsed file or cell of a line. Raise `NoPatch` if that line has changed."""
         document = self._read(source.file) if source.cell is None else cells.typed(source.cell)
         lines = document.lines if document else []
         if document is None or not 0 < source.line <= len(lines):
@@ -53,6 +56,7 @@ class Project:
     def function(
         self, source: Source, name: str, parameters: tuple[str, ...]
     ) -> tuple[ParsedModule, syntax.Definition]:
+        """Find the definition of a function that ran, by its line, name and parameters."""
         code = self.code(source)
         found = [
             each
@@ -66,7 +70,7 @@ class Project:
         return code, found[0]
 
     def module(self, code: ParsedModule, word: str) -> list[ParsedModule]:
-        """The documents that share its globals and have this word, in the order that they ran."""
+        """Return the documents that share these globals and contain a word, in running order."""
         if code.document.cell is None:
             return [code]
         current = (self.offered.get(each.text, each) for each in cells.current())
@@ -75,7 +79,7 @@ class Project:
         return list(_readable(ordered))
 
     def importers(self, code: ParsedModule, word: str) -> list[ParsedModule]:
-        """The other documents with this word that can reach its globals."""
+        """Return the other documents that contain a word and can reach these globals."""
         if code.document.cell is not None:
             return []
         stem = _module_name(code.document)
@@ -94,7 +98,7 @@ class Project:
         ]
 
     def globals_named(self, code: ParsedModule, name: str) -> list[NodeRef]:
-        """Each read of one of this document's globals, wherever it is."""
+        """Return each read of one of this document's globals, in any document."""
         found = [
             NodeRef(each, node)
             for each in self.module(code, name)
@@ -115,7 +119,7 @@ class Project:
         return found
 
     def attributes_named(self, code: ParsedModule, name: str) -> list[NodeRef]:
-        """Each `anything.name`, since whose attribute it is cannot be told."""
+        """Return each `anything.name`, since the source does not show whose attribute it is."""
         return [
             NodeRef(each, node)
             for each in (*self.module(code, name), *self.importers(code, name))
@@ -130,8 +134,8 @@ class Project:
         )
         home = None if isinstance(binding, ast.Attribute) else code.home(name, binding)
         if home is None or isinstance(home, ast.ClassDef):
-            spots = self.attributes_named(code, name)
-            return [e for e in spots if e.node is not binding and not self.dotted(*e)]
+            found = self.attributes_named(code, name)
+            return [e for e in found if e.node is not binding and not self.dotted(*e)]
         if home is not code.tree:
             return [NodeRef(code, each) for each in code.uses(name, home)]
         # From the cell that defines the name again, it means the new definition.
@@ -156,6 +160,7 @@ class Project:
         return name
 
     def bindings(self, code: ParsedModule, name: str, node: ast.AST) -> list[NodeRef]:
+        """Return each place that gives a value to the variable that `name` means at `node`."""
         home = code.home(name, node)
         if home is not code.tree:
             return [NodeRef(code, each) for each in code.bindings(home)[name]]
@@ -163,7 +168,7 @@ class Project:
         return [NodeRef(c, each) for c in module for each in c.bindings(c.tree).get(name, ())]
 
     def dotted(self, code: ParsedModule, node: ast.AST) -> str:
-        """`tensorflow.range` or `builtins.len`, under whatever name; "" for the user's own."""
+        """Return a library's full name, such as `tensorflow.range`, or "" for the user's own."""
         chain = chain_of(node)
         if chain is None or any(step.is_item for step in chain.steps):
             return ""
@@ -178,7 +183,7 @@ class Project:
         return name.replace("tensorflow.keras", "keras")
 
     def name_for(self, module: str, code: ParsedModule, node: ast.AST) -> str | None:
-        """What a module is called where `node` stands, if it is imported."""
+        """Return the name under which a module is imported at `node`, or None."""
         for each in (code, *reversed(self.module(code, module))):
             for alias in every(each.tree, ast.alias):
                 name = alias.asname or alias.name.partition(".")[0]

@@ -12,7 +12,7 @@ from graphlens.source.parsed_module import ParsedModule, every, number, quoted
 from graphlens.source.patch import NoPatch
 
 # The op, and the function's parameters in order. `*` takes all the arguments as sizes.
-_DRAWS = {
+_RANDOM_CALLS = {
     "numpy.uniform": ("uniform", "low high size"),
     "numpy.normal": ("normal", "loc scale size"),
     "numpy.rand": ("uniform", "*"),
@@ -34,14 +34,14 @@ _DRAWS = {
 def rewrite_as_tf_random(
     ctx: FixContext, calls: Sequence[tuple[ParsedModule, ast.Call, str]]
 ) -> None:
-    """Each call comes with the real name of what it calls."""
+    """Replace random calls with `tf.random`. Each comes with the full name of its function."""
     flow = TensorPromotion(ctx, is_exact=False)
     for _, call, name in calls:
-        if name not in _DRAWS:
-            raise NoPatch(f"graphlens knows no op that draws as {quoted(call.func)} does.")
-        ctx.kinds[call] = INT if _DRAWS[name][0] == "integers" else FLOAT
+        if name not in _RANDOM_CALLS:
+            raise NoPatch(f"graphlens knows no op in tf.random that matches {quoted(call.func)}.")
+        ctx.kinds[call] = INT if _RANDOM_CALLS[name][0] == "integers" else FLOAT
     for code, call, name in calls:
-        op, tf = _DRAWS[name][0], ctx.draft.tf(code, call)
+        op, tf = _RANDOM_CALLS[name][0], ctx.draft.tf(code, call)
         given, dtype = _arguments(ctx, code, call, name), "float32"
         if op == "integers":
             op, dtype = "uniform", "int32"
@@ -66,7 +66,7 @@ def _astype(ctx: FixContext, code: ParsedModule, call: ast.Call) -> str:
 
 
 def _arguments(ctx: FixContext, code: ParsedModule, call: ast.Call, name: str) -> list[str]:
-    op, parameters = _DRAWS[name][0], _DRAWS[name][1].split()
+    op, parameters = _RANDOM_CALLS[name][0], _RANDOM_CALLS[name][1].split()
     if parameters == ["*"]:
         return [f"[{', '.join(map(code.text, call.args))}]"]
     given = dict(zip(parameters, call.args, strict=False)) | {
@@ -75,7 +75,7 @@ def _arguments(ctx: FixContext, code: ParsedModule, call: ast.Call, name: str) -
     if len(given) != len(call.args) + len(call.keywords) or not set(given) <= set(parameters):
         raise NoPatch(f"tf.random has no match for all the arguments of {quoted(call)}.")
     size, tf = given.pop("size", None), ctx.draft.tf(code, call)
-    # Without a size, NumPy draws a number for each element of its parameters.
+    # Without a size, NumPy makes a number for each element of its parameters.
     arrays = [e for e in given.values() if "numpy" in name and ctx.kind(code, e) not in NUMBERS]
     if arrays and op == "integers":
         raise NoPatch(f"tf.random takes only single numbers as the bounds in {quoted(call)}.")

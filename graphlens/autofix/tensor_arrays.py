@@ -13,6 +13,8 @@ _STACKS = ("tensorflow.stack", "keras.ops.stack", "tensorflow.convert_to_tensor"
 
 
 class TensorArrayInfo(NamedTuple):
+    """Describes the TensorArray that replaces a list."""
+
     name: str
     # The dtype's name, or code that gives it.
     dtype: str
@@ -25,7 +27,7 @@ class TensorArrayInfo(NamedTuple):
 
 
 def appends(code: ParsedModule, loop: ast.AST) -> dict[str, list[ast.Call]]:
-    """By the local list that they fill."""
+    """Return the loop's `append` calls, by the name of the local list that they fill."""
     found: dict[str, list[ast.Call]] = {}
     for call in every(loop, ast.Call):
         method = call.func
@@ -45,7 +47,7 @@ def collect(
     array: TensorArrayInfo,
     may_return: bool = False,
 ) -> None:
-    """With `may_return`, a list that is returned as it is may become one tensor."""
+    """Replace a list with a TensorArray. With `may_return`, a returned list becomes a tensor."""
     name, draft = array.name, ctx.draft
     scope, tf = code.home(name, loop), draft.tf(code, loop)
     stores = code.bindings(scope)[name]

@@ -1,4 +1,4 @@
-"""TensorFlow's functions that are known to take a tensor wherever they take a number.
+"""Lists TensorFlow's functions that are known to take a tensor wherever they take a number.
 
 Many do not: `tf.split` makes an attribute of its count, and `tf.image.random_brightness` tests its
 limit in Python. So nothing is assumed of a function that is not listed.

@@ -22,7 +22,7 @@ _READ_BACK = ".numpy().item()"
 
 
 class VariableUses(NamedTuple):
-    """All that the source does with one variable, attribute or item."""
+    """Lists the places that set and read one variable, attribute or item."""
 
     # The expression that gives it its first value, where one does.
     start: NodeRef | None
@@ -31,7 +31,7 @@ class VariableUses(NamedTuple):
 
 
 def find_uses(project: Project, source: Source, text: str, holder: str) -> VariableUses:
-    """`text` is how the line at `source` reads it, and `holder` the class that has it."""
+    """Find all uses of the value that `source` reads as `text`. `holder` names its class."""
     code = project.code(source)
     here = (
         e
@@ -70,12 +70,12 @@ def find_uses(project: Project, source: Source, text: str, holder: str) -> Varia
         return VariableUses(start, [e for e in stores if not (start and e is first)], reads)
     if node is None:
         raise NoPatch(f"graphlens cannot find `{text}` at {source}.")
-    spots = list(
+    found = list(
         _attributes(project, code, node, holder)
         if isinstance(node, ast.Attribute)
         else _items(project, code, node)
     )
-    stores = [each for each in spots if isinstance(getattr(each.node, "ctx", None), ast.Store)]
+    stores = [each for each in found if isinstance(getattr(each.node, "ctx", None), ast.Store)]
     made = [
         e
         for e in stores
@@ -90,7 +90,7 @@ def find_uses(project: Project, source: Source, text: str, holder: str) -> Varia
         else _in_the_container(project, code, node)
     )
     return VariableUses(
-        start, [e for e in stores if e not in made], [e for e in spots if e not in stores]
+        start, [e for e in stores if e not in made], [e for e in found if e not in stores]
     )
 
 
@@ -127,7 +127,7 @@ def _items(project: Project, code: ParsedModule, node: ast.AST) -> Iterator[Node
 
 
 def _in_the_container(project: Project, code: ParsedModule, node: ast.AST) -> NodeRef | None:
-    """As in `config = {"rate": 0.1}` and `config = Config(rate=0.1)`."""
+    """Return the first value in `config = {"rate": 0.1}` or `config = Config(rate=0.1)`."""
     chain = chain_of(node)
     made = project.bindings(code, chain.root, node) if chain and len(chain.steps) == 1 else []
     whole = _assigned(made[0]) if len(made) == 1 else None
@@ -147,7 +147,10 @@ def _in_the_container(project: Project, code: ParsedModule, node: ast.AST) -> No
 
 
 def keep_in_a_variable(ctx: FixContext, places: VariableUses, dtype: str) -> None:
-    """A Python number needs 64 bits, so that the code around the graph reads back what it set."""
+    """Draft the edits that keep a Python number in a `tf.Variable`.
+
+    It needs 64 bits if the code outside the graph must read back exactly what it set.
+    """
     draft, flow = ctx.draft, TensorPromotion(ctx, is_exact=dtype != "float32")
     kind = BOOL if dtype == "bool" else INT if "int" in dtype else FLOAT
     statements = {each.code.statement(each.node) for each in places.stores}
@@ -224,7 +227,7 @@ def _assign(ctx: FixContext, code: ParsedModule, target: ast.AST, reads: Sequenc
 
 
 def _in_a_format(ctx: FixContext, code: ParsedModule, node: ast.AST) -> None:
-    """Its place is found in the string's text, since the parser does not give it."""
+    """Read a variable back inside an f-string, where the parser gives no positions."""
     outer = list(code.around(node, ast.JoinedStr))[-1]
     start, text, field = code.span(outer)[0], code.text(outer), "{" + ast.unparse(node)
     ends = [at + len(field) for at in range(len(text)) if text.startswith(field, at)]

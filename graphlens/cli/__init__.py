@@ -1,4 +1,4 @@
-"""The `graphlens` command."""
+"""Parses and runs the `graphlens` command."""
 
 from __future__ import annotations
 
@@ -81,6 +81,7 @@ def _parser() -> _Parser:
 
 
 def main(argv: Sequence[str] | None = None) -> int:
+    """Run the command, and return its exit status."""
     given = list(sys.argv[1:] if argv is None else argv)
     runs_a_script = given[:1] in (["run"], ["fix"])
     split = given.index("--") if runs_a_script and "--" in given else len(given)

@@ -17,11 +17,13 @@ if TYPE_CHECKING:
 
 
 class FixSession(TraceStore):
-    """A recording that also keeps calls. It leaves it to the script to import TensorFlow."""
+    """Records a run and also keeps calls. It does not import TensorFlow before the script does."""
 
     _keeper: CallKeeper | None = None
 
     def keeping_calls(self) -> contextlib.AbstractContextManager[None]:
+        """Keep calls while the block runs, from the moment that TensorFlow is imported."""
+
         def watch() -> contextlib.AbstractContextManager[None]:
             from graphlens.autofix.check.kept_calls import CallKeeper
 
@@ -31,6 +33,7 @@ class FixSession(TraceStore):
         return once_imported(watch)
 
     def add(self, site: CallSite, trace: TraceRecord, *args: Any) -> None:
+        """Store a trace, and link it to the call that is being kept."""
         super().add(site, trace, *args)
         if self._keeper:
             self._keeper.on_trace(site.key, trace)

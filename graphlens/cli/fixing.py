@@ -1,4 +1,4 @@
-"""`graphlens fix`: runs a script once, checks its patches, and prints or writes them."""
+"""Implements `graphlens fix`: runs a script once, checks its patches, and prints or writes them."""
 
 from __future__ import annotations
 
@@ -27,6 +27,7 @@ _INDENT = " " * 9
 
 
 def fix(program: scripts.ScriptCommand, may_write: bool, takes_unsafe: bool) -> int:
+    """Run `graphlens fix`, and return its exit status."""
     program.check()
     with scripts.on_termination(scripts.end_children):
         return _fix(program, may_write, takes_unsafe)
@@ -79,7 +80,10 @@ def _take_stdout() -> TextIO:
 
 @contextlib.contextmanager
 def _working_in(folder: str) -> Iterator[None]:
-    """A diff's paths are relative to where the command began, and the script may have moved."""
+    """Work in this folder for a while.
+
+    A diff's paths are relative to where the command began, and the script may have moved.
+    """
     with contextlib.ExitStack() as stack:
         with contextlib.suppress(OSError):  # The script's folder may be gone.
             stack.callback(os.chdir, os.getcwd())
@@ -131,7 +135,7 @@ def _entry(head: str, notes: list[str]) -> Iterator[str]:
 
 
 def _print_diff(patch: Patch, out: TextIO) -> None:
-    """Use each file's own encoding and line endings, so that `git apply` finds its lines."""
+    """Print the diff in each file's own encoding and line endings, as `git apply` needs."""
     for change in patch.changes:
         diff = Patch((change,)).diff
         if out.isatty():
@@ -144,7 +148,7 @@ def _print_diff(patch: Patch, out: TextIO) -> None:
 
 
 def _write(patch: Patch, errors: TextIO) -> None:
-    """The patches were checked together, so either all files are written or none is."""
+    """Write all patched files or none, since the patches were checked together."""
     for old, _ in patch.changes:
         path = Path(old.file)
         if not path.is_file() or path.read_bytes() != old.text.encode(old.encoding):

@@ -1,4 +1,4 @@
-"""`graphlens run`: a script under a recording, and what is printed and written after it."""
+"""Implements `graphlens run`: records a script, and then prints and writes the results."""
 
 from __future__ import annotations
 
@@ -22,6 +22,7 @@ from graphlens.viewer.profile import run_text
 
 
 def run(program: scripts.ScriptCommand, options: argparse.Namespace) -> int:
+    """Run `graphlens run`, and return its exit status."""
     program.check()
     # The script may change the working folder, and a bad path should not cost a whole run.
     options.report, options.html = (
@@ -82,4 +83,5 @@ def _finish(recording: TraceStore, options: argparse.Namespace, out: TextIO, err
 
 
 def write_page(catalog: Catalog, path: str) -> None:
+    """Write the explorer as one HTML page."""
     export.save(catalog, path, catalog.start())

@@ -23,6 +23,8 @@ from graphlens.source import documents, user_code
 
 
 class ScriptCommand(NamedTuple):
+    """Names the script or module to run, with its arguments."""
+
     script: str | None
     module: str | None
     arguments: tuple[str, ...]
@@ -31,6 +33,7 @@ class ScriptCommand(NamedTuple):
         return self.script or self.module or ""
 
     def check(self) -> None:
+        """Raise `InputError` if the script cannot be read."""
         try:
             if self.script is not None:
                 Path(self.script).read_bytes()
@@ -41,6 +44,8 @@ class ScriptCommand(NamedTuple):
 
 
 class ScriptExit(NamedTuple):
+    """Says how a script ended."""
+
     status: int
     # What it raised, if it did.
     error: BaseException | None = None
@@ -51,6 +56,7 @@ class _NoModule(InputError):
 
 
 def execute(program: ScriptCommand) -> ScriptExit:
+    """Run the program as `__main__`, and wait for its threads."""
     module = ModuleType("__main__")
     vars(module).update(__cached__=None, __builtins__=builtins)
     sys.modules["__main__"], sys.argv = module, [program.script or "-m", *program.arguments]
@@ -115,7 +121,7 @@ def end_children() -> None:
 
 
 def _remove_temporary_files() -> None:
-    """They are removed at exit, but a signal skips that."""
+    """Remove the files that are normally removed at exit, which a signal skips."""
     dumps.remove()
     for module in [each for name, each in sys.modules.items() if user_code.is_generated(name)]:
         with contextlib.suppress(OSError):

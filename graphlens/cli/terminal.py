@@ -1,4 +1,4 @@
-"""What the command prints, and the statuses that it ends with."""
+"""Prints the command's output, and names its exit statuses."""
 
 from __future__ import annotations
 
@@ -16,10 +16,12 @@ _CONTROL = re.compile(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]")
 
 
 def escape_controls(text: str) -> str:
+    """Return the text with its control characters written as escapes."""
     return _CONTROL.sub(lambda found: repr(found.group())[1:-1], text.replace("\r\n", "\n"))
 
 
 def print_output(*parts: str, to: TextIO | None = None) -> None:
+    """Print the parts, one to a line, in a form that is safe for any terminal."""
     stream, text = to or sys.stdout, escape_controls("\n".join(parts).rstrip())
     encoding = getattr(stream, "encoding", None) or "utf-8"
     # The script may have closed its output, and a terminal may not know every character.
@@ -28,4 +30,5 @@ def print_output(*parts: str, to: TextIO | None = None) -> None:
 
 
 def print_error(text: str, to: TextIO | None = None) -> None:
+    """Print a message from graphlens itself, by default to stderr."""
     print_output(f"graphlens: {text}", to=to or sys.stderr)

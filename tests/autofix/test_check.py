@@ -62,7 +62,8 @@ def passed(calls, traces):
     return Status.PASSED, f"checked on {calls} calls: results agree, {traces}"
 
 
-def test_a_training_step_is_checked_with_the_same_draws_and_changes_nothing(tmp_path):
+@pytest.mark.slow
+def test_a_training_step_is_checked_with_the_same_random_numbers_and_changes_nothing(tmp_path):
     script = Script(
         tmp_path,
         """
@@ -114,6 +115,7 @@ def scaled(tmp_path_factory):
 IN_WORK = "ones(2, tf.float64), <tf.constant(>n<, tf.float64)>)"
 
 
+@pytest.mark.slow
 def test_calls_on_a_thread_pass_a_right_patch_and_drop_wrong_ones(scaled):
     assert scaled.verdict(IN_WORK) == passed(6, "6 traces -> 1")
     rounded = "ones(2, tf.float64), <tf.cast(tf.constant(float(>n<)), tf.float64)>)"
@@ -137,6 +139,7 @@ def test_a_patch_with_a_line_that_never_ran_is_not_checked_and_needs_unsafe(scal
     assert scaled.review(candidate, takes_unsafe=True).combined.diff == candidate.patch.diff
 
 
+@pytest.mark.slow
 def test_a_patch_that_never_ends_is_stopped(scaled, monkeypatch):
     monkeypatch.setattr(replay, "_MOST_SECONDS", 2)
     endless = "return <tf.while_loop(lambda _: True, lambda v: [v + 1], [>x * n<])[0]>"
@@ -163,6 +166,7 @@ def test_a_global_that_each_trace_reads_anew_is_kept_for_each_call(tmp_path):
     assert script.verdict(f"settings.apply({AS_TENSOR})").status is Status.DROPPED
 
 
+@pytest.mark.slow
 def test_the_first_call_is_checked_before_its_layers_are_built(tmp_path):
     script = Script(
         tmp_path,
@@ -180,6 +184,7 @@ def test_the_first_call_is_checked_before_its_layers_are_built(tmp_path):
     assert script.verdict(signature, "(<x.shape[0], -1|-1, 4>)") == passed(6, "5 traces -> 1")
 
 
+@pytest.mark.slow
 def test_nothing_is_written_started_or_opened_and_such_calls_are_not_checked(tmp_path):
     script = Script(
         tmp_path,
@@ -244,6 +249,7 @@ def test_calls_without_a_result_or_beyond_the_bound_on_memory_are_not_checked(
     assert status is Status.UNCHECKED and "too large to keep" in words
 
 
+@pytest.mark.slow
 def test_a_failure_in_a_later_step_of_fit_passes_only_if_that_step_now_runs(tmp_path):
     script = Script(
         tmp_path,
@@ -289,6 +295,7 @@ def test_patches_are_combined_unless_they_conflict(tmp_path):
     assert text.count("import math") == 1 and text.count("(tf.constant(n, tf.float32))") == 2
 
 
+@pytest.mark.slow
 def test_a_loaded_model_trains_on_copies_and_a_new_attribute_reaches_its_object(tmp_path):
     script = Script(
         tmp_path,

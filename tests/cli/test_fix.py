@@ -56,6 +56,7 @@ def fix(*arguments, cwd):
     return subprocess.run(command, cwd=cwd, capture_output=True)
 
 
+@pytest.mark.subprocess
 def test_it_runs_once_prints_a_diff_of_the_safe_patches_and_writes_when_asked(tmp_path):
     main, content = tmp_path / "main.py", MAIN.replace("\n", "\r\n").encode("latin-1")
     main.write_bytes(content)
@@ -93,6 +94,7 @@ def signalled(number, *arguments, cwd, start=""):
     return process.returncode, output, errors
 
 
+@pytest.mark.subprocess
 def test_ctrl_c_goes_on_to_the_check_and_a_file_that_changed_is_not_written(tmp_path):
     status, output, errors = signalled(signal.SIGINT, "--write", cwd=tmp_path)
     assert "checked on 6 calls: results agree" in output
@@ -100,6 +102,7 @@ def test_ctrl_c_goes_on_to_the_check_and_a_file_that_changed_is_not_written(tmp_
     assert (tmp_path / "s.py").read_text() == f"{ENDLESS}# edited\n"
 
 
+@pytest.mark.subprocess
 def test_sigterm_leaves_no_process_and_no_files(tmp_path):
     # The child holds stderr open, so the output ends only when the child does.
     start = "import subprocess\nsubprocess.Popen(['sleep', '700'])\n"
@@ -107,6 +110,7 @@ def test_sigterm_leaves_no_process_and_no_files(tmp_path):
     assert list((tmp_path / "temporary").iterdir()) == []
 
 
+@pytest.mark.subprocess
 def test_scripts_with_nothing_to_fix(tmp_path):
     (tmp_path / "fine.py").write_text("print('hello')")
     (tmp_path / "broken.py").write_text("def (")
@@ -120,16 +124,16 @@ def test_scripts_with_nothing_to_fix(tmp_path):
         assert done.returncode == 2 and words in done.stderr and "Traceback" not in done.stderr
 
 
-@pytest.mark.parametrize("has_twin", [False, True])
-def test_a_written_file_keeps_its_mode_owner_and_links(tmp_path, has_twin):
-    file, link, twin = (tmp_path / name for name in ("file", "link", "twin"))
+@pytest.mark.parametrize("has_hard_link", [False, True])
+def test_a_written_file_keeps_its_mode_owner_and_links(tmp_path, has_hard_link):
+    file, link, hard_link = (tmp_path / name for name in ("file", "link", "hard_link"))
     file.write_text("old")
     file.chmod(0o750)
     link.symlink_to(file)
     if os.geteuid() == 0:
         os.chown(file, 1234, 5678)
-    if has_twin:
-        twin.hardlink_to(file)
+    if has_hard_link:
+        hard_link.hardlink_to(file)
     before = file.stat()
     write_atomically(link, "new")
     after = file.stat()

@@ -119,6 +119,7 @@ def check(seed, folder):
     return True
 
 
+@pytest.mark.slow
 @pytest.mark.filterwarnings("ignore:overflow encountered")
 def test_a_safe_patch_holds_for_other_inputs_and_other_names(tmp_path):
     are_safe = [check(seed, tmp_path) for seed in range(12)]

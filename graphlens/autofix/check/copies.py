@@ -29,6 +29,7 @@ class ObjectSnapshot(NamedTuple):
 
 
 def is_users_namespace(names: Namespace) -> bool:
+    """True if these are the globals of one of the user's own modules."""
     file, package = names.get("__file__"), str(names.get("__name__")).partition(".")[0]
     # With `pip install --target`, their paths do not show that they are libraries.
     is_library = package in ("tensorflow", "keras", "tf_keras", "numpy")
@@ -54,7 +55,7 @@ class MissingObject:
 
 
 class ObjectCopies:
-    """One set of copies. An object in several snapshots gets one copy, which each load updates.
+    """Holds one set of copies. An object in several snapshots gets one, which each load updates.
 
     So a copied `tf.function` keeps its traces from call to call, as the real one did.
     """
@@ -120,6 +121,7 @@ class ObjectCopies:
     # Snapshots call the methods below while they are loaded.
 
     def module(self, real: Namespace) -> types.ModuleType:
+        """Return the copy of a module, given its real globals."""
         if id(real) not in self._modules:
             module = self._modules[id(real)] = types.ModuleType(real["__name__"])
             # New code may use imports and constants that the old code did not.
@@ -128,14 +130,18 @@ class ObjectCopies:
         return self._modules[id(real)]
 
     def set_global(self, module: Namespace, name: str, value: Any) -> None:
+        """Set a global variable in the copy of a module."""
         vars(self.module(module))[name] = value
 
     def set_local(self, name: str, value: Any) -> None:
+        """Set a local variable of the frame that made the call."""
         self._locals[name] = value
 
     def new_function(
         self, key: int, code: types.CodeType, module: Namespace, cells: tuple[Any, ...]
     ) -> Any:
+        """Return the copy of a function, with the patched code if it has any."""
+
         def make() -> types.FunctionType:
             names = vars(self.module(module)) if is_users_namespace(module) else module
             new, by_name = (
@@ -148,10 +154,12 @@ class ObjectCopies:
 
     @staticmethod
     def new_cell() -> types.CellType:
+        """Return an empty closure cell."""
         return types.CellType()
 
     @staticmethod
     def fill_cells(function: types.FunctionType, values: Namespace) -> None:
+        """Set the variables in a copied function's closure."""
         for name, cell in zip(
             function.__code__.co_freevars, function.__closure__ or (), strict=True
         ):
@@ -161,6 +169,8 @@ class ObjectCopies:
     def new_tf_function(
         self, key: int, function: Any, options: Namespace, made_at: ExpressionSpan | None
     ) -> Any:
+        """Return the copy of a `tf.function`, with the options that the patch gives it."""
+
         def make() -> Any:
             changed = self._source.options_at(made_at) if made_at else {}
             return function if changed is None else tf.function(function, **options | changed)
@@ -168,24 +178,30 @@ class ObjectCopies:
         return self._once(key, make)
 
     def new_cache(self, key: int, function: Any) -> Any:
+        """Return the copy of a `functools.cache` function, with an empty cache."""
         return self._once(key, lambda: functools.cache(function))
 
     @staticmethod
     def bind(instance: Any, name: str) -> Any:
+        """Return a decorated method, bound to a copied instance."""
         return getattr(type(instance), name).__get__(instance, type(instance))
 
     def new_class(self, key: int, meta: type, name: str, bases: Any, names: Namespace) -> Any:
+        """Return the copy of a class, still without its members."""
         return self._once(key, lambda: meta(name, bases, names))
 
     @staticmethod
     def fill_class(owner: Any, members: Namespace) -> None:
+        """Set the attributes of a copied class or function."""
         for name, value in members.items():
             setattr(owner, name, value)
 
     def add_members(self, cls: type, module: Namespace) -> None:
+        """Give a copied class the methods that the patch adds."""
         self._source.extend_class(cls, vars(self.module(module)))
 
     def new_instance(self, key: int, cls: type, base: Any) -> Any:
+        """Return the copy of an instance, still without its state."""
         self._instances.append(self._once(key, lambda: base.__new__(cls)))
         return self._instances[-1]
 

@@ -14,7 +14,7 @@ from graphlens.autofix.check.verdicts import Candidate, Status, Verdict
 from graphlens.formatting import counted
 from graphlens.source import syntax
 
-# With fewer traces than this, the kept calls cannot show that a patch fails to cure retracing.
+# With fewer traces than this, the kept calls cannot show that a patch fails to stop retracing.
 _ENOUGH_TRACES = 5
 
 
@@ -40,7 +40,8 @@ def check(candidates: Sequence[Candidate], sites: Iterable[KeptSite]) -> Verdict
     for before, after in usable:
         fault = ""
         if after.error and (not before.error or failing & before.call.site.traced):
-            fault = f"the {'call still' if before.error else 'patched call'} raises {_gist(after)}"
+            which = "call still" if before.error else "patched call"
+            fault = f"the {which} raises {_error_of(after)}"
         elif not (before.error or change):
             change = results.difference(before.results, after.results)
             if change and not _repeats(old, edited):
@@ -93,9 +94,11 @@ def _obstacle(old: Outcome, new: Outcome) -> str:
     if reason := old.obstacle or new.obstacle:
         return reason
     if old.error and old.call is not old.call.site.failed_call:
-        return f"on copies, even the unpatched call raises {_gist(old)}"
+        return f"on copies, even the unpatched call raises {_error_of(old)}"
     # The patch may read a value that the old code did not, and that was therefore not kept.
-    missing = re.search(r"NameError: name '(\w+)'|\bMissing\b", _gist(new)) if new.error else None
+    missing = (
+        re.search(r"NameError: name '(\w+)'|\bMissing\b", _error_of(new)) if new.error else None
+    )
     if missing and missing[1] in (None, *old.call.site.names):
         return "the patched call needs a value that was not kept"
     return ""
@@ -119,15 +122,15 @@ def _evidence(
     pairs: list[tuple[Outcome, Outcome]], change: str, candidates: Sequence[Candidate]
 ) -> Verdict:
     goals = {each.finding.patch_goal for each in candidates}
-    cured = [old for old, new in pairs if old.error and not new.error]
+    fixed = [old for old, new in pairs if old.error and not new.error]
     compared = [old for old, _ in pairs if any(e.is_evidence for e in old.results.values())]
-    if "call_runs" in goals and not cured:
+    if "call_runs" in goals and not fixed:
         return Verdict(Status.UNCHECKED, "the failure did not happen again on copies")
-    if not (cured or compared):
+    if not (fixed or compared):
         return Verdict(Status.UNCHECKED, "the calls give no finite result and change no variable")
-    parts = ["the call that failed now runs"] * bool(cured)
+    parts = ["the call that failed now runs"] * bool(fixed)
     if compared:
-        parts.append("results change" if change else f"{'other ' * bool(cured)}results agree")
+        parts.append("results change" if change else f"{'other ' * bool(fixed)}results agree")
     if "fewer_traces" in goals:
         # A call that makes variables has traces that no patch can avoid.
         steady = [pair for pair in pairs if not pair[0].made_variables]
@@ -141,7 +144,7 @@ def _evidence(
     return Verdict(Status.PASSED, f"checked on {calls}: {', '.join(parts)}")
 
 
-def _gist(outcome: Outcome) -> str:
+def _error_of(outcome: Outcome) -> str:
     """Return the error's type and first line. AutoGraph puts a stack before them."""
     name, lines = type(outcome.error).__name__, str(outcome.error).strip().splitlines() or [""]
     own = (each.strip() for each in reversed(lines) if each.strip().startswith(f"{name}: "))

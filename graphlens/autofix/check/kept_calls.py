@@ -31,6 +31,8 @@ _MARK = "<graphlens kept>"
 
 
 class KeptCall(NamedTuple):
+    """Holds one call of the script, saved so that it can be run again."""
+
     # Its place in the order of the run.
     number: int
     site: KeptSite
@@ -41,7 +43,7 @@ class KeptCall(NamedTuple):
 
 @dataclass(eq=False)
 class KeptSite:
-    """One call expression in the user's code, or one function that is called from no such line."""
+    """Holds the kept calls of one call expression, or of a function that no user's line calls."""
 
     place: ExpressionSpan | None
     module: dict[str, Any]
@@ -61,6 +63,8 @@ class KeptSite:
 
 
 class CallKeeper:
+    """Saves a few calls at each call site while the script runs."""
+
     def __init__(self) -> None:
         self.sites: dict[Hashable, KeptSite] = {}
         self._store = SnapshotStore()
@@ -70,6 +74,7 @@ class CallKeeper:
 
     @contextlib.contextmanager
     def watching(self) -> Iterator[None]:
+        """Keep calls while the block runs."""
         stop = hooks.together(
             rerunning.on_lookup(self._on_lookup), rerunning.on_new_function(self._on_new_function)
         )
@@ -79,6 +84,7 @@ class CallKeeper:
             stop()
 
     def on_trace(self, key: SiteKey, trace: TraceRecord) -> None:
+        """Note what the current call traced, and keep the call if its trace failed."""
         site: KeptSite | None = getattr(self._thread, "site", None)
         if site is None:
             return

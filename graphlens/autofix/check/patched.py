@@ -28,13 +28,14 @@ _file_numbers = itertools.count()
 
 
 class ExpressionSpan(NamedTuple):
-    """An expression in a file as it ran."""
+    """Locates an expression in a file, as the file was when it ran."""
 
     file: str
     span: tuple[int, ...]
 
 
 def place_of(file: str, node: Any) -> ExpressionSpan:
+    """Return the location of a node in a file."""
     span = node.lineno, node.col_offset, node.end_lineno, node.end_col_offset
     return ExpressionSpan(os.path.realpath(file), span)
 
@@ -49,6 +50,8 @@ def compiled(node: ast.AST | str, mode: str = "exec") -> types.CodeType:
 
 
 class Tree:
+    """Holds one version of a file, with its functions by their qualified names."""
+
     def __init__(self, document: Document) -> None:
         self.root = ast.parse(document.text)
         self.nodes = list(ast.walk(self.root))
@@ -68,10 +71,12 @@ class Tree:
                 yield node
 
     def path(self, node: ast.AST) -> tuple[str, ...]:
+        """Return the names of the classes and functions that lead to a definition."""
         scopes = [node, *self.around(node, ast.ClassDef, *_FUNCTIONS)]
         return tuple(getattr(each, "name", "<lambda>") for each in reversed(scopes))
 
     def scope(self, node: ast.AST) -> ast.AST:
+        """Return the class, function or module whose body has this node."""
         return next(self.around(node, ast.ClassDef, ast.FunctionDef), self.root)
 
     def span(self, node: Any) -> tuple[int, int]:
@@ -86,12 +91,13 @@ class Tree:
         return start, end
 
     def at(self, place: ExpressionSpan) -> Any:
+        """Return the expression at a location, or None."""
         found = (e for e in self.nodes if isinstance(e, ast.expr))
         return next((e for e in found if place_of("", e).span == place.span), None)
 
 
 class PatchedFile:
-    """One file before and after its edits, of which there may be none."""
+    """Holds one file before and after its edits, of which there may be none."""
 
     def __init__(self, document: Document, edits: list[Edit], numbers: Iterator[int]) -> None:
         self.name = PurePath(document.file).name
@@ -153,6 +159,7 @@ class PatchedFile:
         return next((each for each in calls if self.new.span(each)[1] == end), None)
 
     def old_line(self, node: ast.AST) -> int:
+        """Return the line of the old source that a node of the new source comes from."""
         start = old = self.new.span(node)[0]
         for edit, at in self._edits:
             if at <= start:
@@ -187,6 +194,7 @@ class PatchedFile:
         return result
 
     def run(self, statement: ast.stmt, names: dict[str, Any], replaced: Any = None) -> None:
+        """Run one statement of the new source with these globals."""
         exec(compiled(ast.unparse(self.marked(statement, replaced))), names)
 
     def setup_for(self, call: ast.AST | None) -> Iterator[tuple[ast.stmt, bool]]:
@@ -206,6 +214,7 @@ class PatchedFile:
 
 
 def names_bound(statement: ast.AST) -> set[str]:
+    """Return the names that a statement defines, imports or assigns."""
     if isinstance(statement, ast.FunctionDef | ast.ClassDef):
         return {statement.name}
     return {
@@ -228,7 +237,7 @@ def _own_text(node: Any, left_out: Container[ast.AST] = (), is_inner: bool = Fal
 
 
 class PatchedSource:
-    """All of the user's files with the given edits. With none, it is the source as it ran."""
+    """Holds the user's files with some edits applied. With none, it is the source as it ran."""
 
     def __init__(self, edits: Iterable[Edit] = ()) -> None:
         by_file: dict[Document, list[Edit]] = collections.defaultdict(list)
@@ -244,6 +253,7 @@ class PatchedSource:
         self.evaluated: dict[ast.AST, ast.AST] = {}
 
     def file(self, path: str) -> PatchedFile:
+        """Return one file, whether or not it has edits."""
         if path not in self._files:
             document = documents.decoded(path, documents.as_it_runs(path))
             self._files[path] = PatchedFile(document, [], self._numbers)

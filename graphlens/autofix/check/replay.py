@@ -31,7 +31,7 @@ _MOST_SECONDS = 60
 
 @dataclass(eq=False)
 class Outcome:
-    """What one call did. At most one of `error` and `obstacle` is set."""
+    """Records what one call did. At most one of `error` and `obstacle` is set."""
 
     call: KeptCall
     results: results.Results = field(default_factory=dict)
@@ -67,7 +67,10 @@ def repeat(
 def _run_on_a_thread(
     planned: list[Outcome], runner: _Runner, earlier: Sequence[Outcome] | None
 ) -> list[Outcome]:
-    """A new thread can be abandoned, and has none of the script's scopes, tapes or writers."""
+    """Run the calls on a new thread.
+
+    It can be abandoned, and has none of the script's scopes, tapes or writers.
+    """
     done: queue.SimpleQueue[Outcome | None] = queue.SimpleQueue()
     cancellable, cancel = rerunning.cancellation()
 
@@ -89,7 +92,7 @@ def _run_on_a_thread(
                 # Later snapshots hold the script's own new variables, and the traces hold ours.
                 # But a call may have failed only because it was not the function's first.
                 if is_stale and outcome.call is not outcome.call.site.failed_call:
-                    runner.start_afresh()
+                    runner.reset()
                     is_stale = False
                 runner.run(outcome)
                 done.put(outcome)
@@ -126,11 +129,12 @@ class _Runner:
         # `decides` is for the first replay, which works out how each call is to be made.
         self._source, self._edited, self._decides = source, edited, decides
         self._outcome: Outcome | None = None
-        self._draws = tf.Variable(0, trainable=False, dtype=tf.int64)
+        self._random_counter = tf.Variable(0, trainable=False, dtype=tf.int64)
         self._stops_early = self.is_over = False
-        self.start_afresh()
+        self.reset()
 
-    def start_afresh(self) -> None:
+    def reset(self) -> None:
+        """Drop all copies, so that the next call makes new ones."""
         self._copies = ObjectCopies(self._source)
         self._source.namespaces.clear()
         # By module or function: the variables of its frame, and those that no snapshot overrides.
@@ -140,7 +144,8 @@ class _Runner:
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
-        own = weakref.WeakValueDictionary({id(self._draws): self._draws})
+        """Count traces, fix the random numbers, and redirect the script's variables to copies."""
+        own = weakref.WeakValueDictionary({id(self._random_counter): self._random_counter})
 
         def on_lookup(will_trace: bool) -> None:
             if self._outcome and sandbox.is_checking():
@@ -169,7 +174,9 @@ class _Runner:
         undo = hooks.together(
             rerunning.on_lookup(on_lookup),
             rerunning.before(rerunning.variable_class(), "__init__", on_variable),
-            rerunning.draw_in_order(lambda: self._draws if sandbox.is_checking() else None),
+            rerunning.draw_in_order(
+                lambda: self._random_counter if sandbox.is_checking() else None
+            ),
             rerunning.swap_variables(stand_in),
         )
         try:
@@ -179,16 +186,17 @@ class _Runner:
             undo()
 
     def run(self, outcome: Outcome) -> None:
+        """Run one call, and fill in its outcome."""
         call, is_loaded = outcome.call, False
         try:
             names = vars(self._copies.module(call.site.module))
             values, local = self._copies.load(call.snapshot)
             is_loaded, self._outcome = True, outcome
-            # A draw in Python is frozen by a trace, so it must differ from call to call to show.
+            # A trace freezes a Python random number. That shows only if each call gets another.
             random.seed(call.number)
             np.random.seed(call.number)
             tf.random.set_seed(0)
-            self._draws.assign(call.number << 16)
+            self._random_counter.assign(call.number << 16)
             try:
                 result = self._call(outcome, values, names, local)
             except _FirstGraphRan as stop:

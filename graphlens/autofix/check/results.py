@@ -21,6 +21,8 @@ _UPDATE_TOLERANCE = 1e-2
 
 
 class ResultValue(NamedTuple):
+    """Holds one tensor that a call returned, or one variable after the call."""
+
     label: str
     shape: tuple[int, ...]
     # Flat.
@@ -30,7 +32,7 @@ class ResultValue(NamedTuple):
 
     @property
     def is_evidence(self) -> bool:
-        """A NaN equals a NaN whatever the code does, and so does a variable that nothing set."""
+        """True if equal values would show something. All NaNs, or an unchanged variable, do not."""
         if self.start is not None and np.array_equal(self.array, self.start):
             return False
         return bool(np.isfinite(self.array).any() if _is_float(self.array) else self.array.size)
@@ -40,6 +42,7 @@ Results = Mapping[Hashable, ResultValue]
 
 
 def read(result: Any, copies: ObjectCopies) -> Results:
+    """Return the values in a call's result, and those of the copied variables."""
     found: dict[Hashable, ResultValue] = {
         each.label: each for each in _leaves(result, "the result")
     }

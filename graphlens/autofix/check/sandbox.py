@@ -34,7 +34,7 @@ _EVENTS = {
 
 
 class Refused(PermissionError):
-    """The code under check did what cannot be done on copies."""
+    """Says that the checked code tried something that cannot be done on copies."""
 
 
 @dataclass
@@ -90,7 +90,7 @@ def active(folder: str) -> Iterator[None]:
 
 
 def _is_python_thread(thread: threading.Thread) -> bool:
-    """TensorFlow's own threads run `tf.numpy_function` for the check too."""
+    """True unless it is TensorFlow's own thread, which also runs callbacks for the check."""
     return type(thread).__name__ != "_DummyThread"
 
 

@@ -74,14 +74,14 @@ _NOT_COPIED = "__dict__", "__weakref__", "__del__", "_abc_impl"
 
 
 class TooLarge(Exception):
-    """The call does not fit within the bound on memory."""
+    """Says that a call does not fit within the memory limit."""
 
 
 class SnapshotStore:
-    """Takes snapshots within the bound on memory, and knows an object again in a later one."""
+    """Takes snapshots within the memory limit, and recognizes an object in a later one."""
 
     def __init__(self) -> None:
-        self._room = dict(MOST_BYTES)
+        self._bytes_left = dict(MOST_BYTES)
         self._held: dict[int, Any] = {}
         self._keys: dict[int, tuple[weakref.ref[Any], int]] = {}
         self._numbers = itertools.count()
@@ -142,8 +142,8 @@ class SnapshotStore:
         return lambda: value
 
     def _spend(self, kind: str, size: int) -> bool:
-        fits = size <= self._room[kind]
-        self._room[kind] -= size * fits
+        fits = size <= self._bytes_left[kind]
+        self._bytes_left[kind] -= size * fits
         return fits
 
 
@@ -160,13 +160,13 @@ def _bytes_in(value: Any) -> int:
 
 
 class _Module(NamedTuple):
-    """The globals of one of the user's modules, which are referred to and never pickled."""
+    """Marks the globals of one of the user's modules, which are referred to and never pickled."""
 
     names: dict[str, Any]
 
 
 class _Saver(pickle.Pickler):
-    """In what it saves, the class `ObjectCopies` stands for the instance that will load it."""
+    """Pickles a snapshot. In it, the class `ObjectCopies` stands for the instance that loads it."""
 
     def __init__(
         self, stream: io.BytesIO, store: SnapshotStore, names: set[str], module: dict[str, Any]
@@ -183,6 +183,7 @@ class _Saver(pickle.Pickler):
         self.later: collections.deque[tuple[Any, ...]] = collections.deque()
 
     def persistent_id(self, value: Any) -> int | None:
+        """Return the index of an object that is referred to, or None for one that is copied."""
         if type(value) in _SCALARS or (type(value) in (str, bytes) and len(value) < _LARGE_BYTES):
             return None
         if id(value) not in self._places:
@@ -200,6 +201,7 @@ class _Saver(pickle.Pickler):
         return self._places[id(value)]
 
     def reducer_override(self, value: Any) -> Any:
+        """Take apart the objects that pickle would refuse, or would save only by name."""
         kind: Any = type(value)
         if kind is types.FunctionType:
             return self._function(value)

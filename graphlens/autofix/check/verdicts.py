@@ -15,6 +15,8 @@ from graphlens.traces.records import FindingRecord
 
 
 class Status(enum.Enum):
+    """Says how the check of a patch ended."""
+
     PASSED = enum.auto()
     UNCHECKED = enum.auto()
     DROPPED = enum.auto()
@@ -23,17 +25,23 @@ class Status(enum.Enum):
 
 
 class Verdict(NamedTuple):
+    """Holds the status of one patch, with its explanation."""
+
     status: Status
     # The evidence, or the reason.
     words: str
 
 
 class Candidate(NamedTuple):
+    """Pairs a finding with the patch to check."""
+
     finding: FindingRecord
     patch: Patch
 
 
 class Review(NamedTuple):
+    """Holds the verdicts of all patches, and the diff of those that were chosen."""
+
     # In the order of the candidates.
     verdicts: list[Verdict]
     # The positions of the candidates that go into the diff, and that diff.
@@ -42,6 +50,7 @@ class Review(NamedTuple):
 
 
 def is_safe(candidate: Candidate, verdict: Verdict) -> bool:
+    """True if the patch is marked safe and passed its check."""
     return candidate.patch.is_safe and verdict.status is Status.PASSED
 
 
@@ -50,6 +59,7 @@ def review(
     check: Callable[[Sequence[Candidate]], Verdict],
     takes_unsafe: bool,
 ) -> Review:
+    """Check each patch alone, and then choose those that can be applied together."""
     verdicts = [check([each]) for each in candidates]
     safe = [i for i, each in enumerate(candidates) if is_safe(each, verdicts[i])]
 

@@ -1,4 +1,4 @@
-"""`retracing`: one function, traced again and again."""
+"""Reports `retracing`: one function that is traced again and again."""
 
 from __future__ import annotations
 
@@ -89,9 +89,10 @@ class Retracing(Rule):
 def at_site(
     site: SiteRecord, everywhere: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
 ) -> list[FindingRecord]:
-    subject = f"{site.through} traced `{site.where.function}`" if site.through else ""
+    """Return the finding for one call site with too many traces."""
+    opening = f"{site.through} traced `{site.where.function}`" if site.through else ""
     message = (
-        f"{subject or f'`{site.where.function}` was traced'} {counted(site.traces, 'time')} here, "
+        f"{opening or f'`{site.where.function}` was traced'} {counted(site.traces, 'time')} here, "
         f"which took {duration(site.seconds)}.{_reasons([site])}"
     )
     functions = {trace.function_id for trace in site.history}
@@ -112,6 +113,7 @@ def at_site(
 def over_sites(
     function_id: int, sites: Sequence[SiteRecord], graphs: Mapping[str, StoredGraph]
 ) -> list[FindingRecord]:
+    """Return the finding for one function whose traces are spread over several call sites."""
     calls = [
         RecordedCall(site.where.source, trace, trace.arguments, True)
         for site in sites
@@ -153,14 +155,16 @@ def _fix(
 
 
 def _planned(plan: FixPlan, own: Sequence[RecordedCall], is_complete: bool) -> Fix:
-    is_made_anew = any(each.trace.cause == "new_function" for each in own)
-    if is_made_anew:
+    is_new_function = any(each.trace.cause == "new_function" for each in own)
+    if is_new_function:
         new_functions.advise(plan)
-    if is_made_anew and libraries.creations(plan):
+    if is_new_function and libraries.creations(plan):
         return Fix(plan.advice)
-    if plan.last.origin not in ("function", "method") or (is_made_anew and not plan.last.ran.root):
+    if plan.last.origin not in ("function", "method") or (
+        is_new_function and not plan.last.ran.root
+    ):
         shapes.advise_on_a_library(plan)
-    elif is_made_anew or len({each.trace.function_id for each in own}) == 1:
+    elif is_new_function or len({each.trace.function_id for each in own}) == 1:
         _advise_on_arguments(plan)
     if not plan.advice:
         return Fix([_SEVERAL_FUNCTIONS])
@@ -185,18 +189,18 @@ def _planned(plan: FixPlan, own: Sequence[RecordedCall], is_complete: bool) -> F
 
 def _advise_on_arguments(plan: FixPlan) -> None:
     python_values.replace_records(plan)
-    slight = []
+    minor = []
     for cause, advise in _STEPS.items():
         for path in plan.paths(cause)[:_MOST_PATHS]:
             forms = {each.tensor.dtype if each.tensor else each for each in plan.seen(path)}
             if len(forms) <= _FEW and not (
                 cause == "python_value" and python_values.is_only_data(plan, path)
             ):
-                slight.append((advise, path))
+                minor.append((advise, path))
             elif path in plan.paths(cause):
                 advise(plan, path)
     shapes.advise(plan)
     for advise, path in (
-        slight[:_MOST_PATHS] if not plan.advice or plan.needed >= RETRACING_FROM else ()
+        minor[:_MOST_PATHS] if not plan.advice or plan.needed >= RETRACING_FROM else ()
     ):
         advise(plan, path)

@@ -1,4 +1,4 @@
-"""Checks what a function reads from outside: a new trace picks up a change, an old one not."""
+"""Checks the outer values that a function reads, since only a new trace sees them change."""
 
 from __future__ import annotations
 

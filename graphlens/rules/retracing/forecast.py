@@ -1,4 +1,4 @@
-"""What a fix would do, worked out from recorded calls and graphs. No user code runs."""
+"""Predicts how many traces a fix leaves, from the recorded calls. No user code runs."""
 
 from __future__ import annotations
 
@@ -13,6 +13,8 @@ Shape = tuple[int | None, ...] | None
 def replaced(
     arguments: Arguments, path: Sequence[Key], change: Callable[[Argument], Argument]
 ) -> Arguments:
+    """Return the arguments with `change` applied to the one at `path`."""
+
     def inside(argument: Argument) -> Argument:
         if not path[1:]:
             return change(argument)
@@ -22,10 +24,12 @@ def replaced(
 
 
 def tensor(dtype: str, shape: Shape) -> Argument:
+    """Return the type of a plain tensor argument."""
     return Argument("tensor", tensor=TensorType(dtype, shape))
 
 
 def common_shape(shapes: Iterable[Shape]) -> Shape:
+    """Return the shape that covers all of these, with None for what differs."""
     distinct = set(shapes)
     known = [shape for shape in distinct if shape is not None]
     if len(known) < len(distinct) or len(set(map(len, known))) != 1:
@@ -34,7 +38,7 @@ def common_shape(shapes: Iterable[Shape]) -> Shape:
 
 
 def covering(calls: Sequence[Arguments]) -> Arguments | None:
-    """The narrowest types that fit every call, or None if the calls differ in more than shape."""
+    """Return the narrowest types that fit every call, or None if more than shapes differ."""
     result = calls[0]
     for call in calls[1:]:
         for difference in differences(result, call):
@@ -50,6 +54,7 @@ def covering(calls: Sequence[Arguments]) -> Arguments | None:
 
 
 def traces_needed(calls: Sequence[Arguments], reduce_retracing: bool = False) -> int:
+    """Return how many traces TensorFlow would make for these calls."""
     if not reduce_retracing:
         return len(set(calls))
     cache: list[Arguments] = []

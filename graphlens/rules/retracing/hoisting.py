@@ -12,7 +12,7 @@ from graphlens.source.patch import NoPatch
 
 
 def destination(plan: FixPlan, code: ParsedModule, node: ast.AST) -> ast.stmt:
-    """The statement that it must go before, to be run only once."""
+    """Return the statement that a definition must go before, so that it runs only once."""
     loops, function = code.loops(node), code.function(node)
     if function is None and loops:
         return loops[-1]
@@ -27,10 +27,10 @@ def destination(plan: FixPlan, code: ParsedModule, node: ast.AST) -> ast.stmt:
     return code.outermost(node)
 
 
-def left_behind(
+def captured_variables(
     code: ParsedModule, moved: Sequence[ast.AST], outer: ast.stmt
 ) -> dict[str, list[ast.Name]]:
-    """What the moved code reads of the variables that `outer` sets."""
+    """Return the moved code's reads of the variables that `outer` sets, by name."""
     found: dict[str, list[ast.Name]] = {}
     for name in (each for node in moved for each in code.free(node)):
         stores = code.bindings(code.home(name.id, name)).get(name.id, ())
@@ -40,8 +40,18 @@ def left_behind(
     return found
 
 
+def check_name(
+    plan: FixPlan, code: ParsedModule, name: str, node: ast.AST, outer: ast.stmt
+) -> None:
+    """Raise `NoPatch` if the name of a moved definition also means something else."""
+    is_to_the_top = code.function(node) is not code.function(outer)
+    is_taken = is_to_the_top and plan.ctx.project.fresh(code, name, is_moved=True) != name
+    if is_taken or len(code.bindings(code.home(name, node))[name]) > 1:
+        raise NoPatch(f"The name `{name}` is also used for something else where it would go.")
+
+
 def check_ready(code: ParsedModule, moved: Sequence[ast.AST], outer: ast.stmt) -> None:
-    """What the moved code needs at once, such as a default value, must exist at its new place."""
+    """Raise `NoPatch` if the moved code needs a value, such as a default, that is not set yet."""
     for node in moved:
         for name in (e for e in code.free(node) if code.function(e) is code.function(node)):
             stores = code.bindings(code.home(name.id, name)).get(name.id, ())

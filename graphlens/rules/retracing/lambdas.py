@@ -1,22 +1,23 @@
-"""A function that is defined anew for each call that it is passed to."""
+"""Fixes retracing that comes from passing a newly defined function in each call."""
 
 from __future__ import annotations
 
 import ast
 
 from graphlens.autofix.call_types import bound
-from graphlens.rules.retracing import hoisting
+from graphlens.rules.retracing import hoisting, objects
 from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import quoted, takes_self
 from graphlens.source.patch import NoPatch
-from graphlens.traces.arguments import Argument, Key, KeyPath
+from graphlens.traces.arguments import Argument, KeyPath
 from graphlens.traces.executed_code import as_argument
 
 
 def advise(plan: FixPlan, path: KeyPath) -> None:
+    """Add the step that defines the passed function only once."""
     plan.step(
         f"Define the function that you pass as `{path}` once, outside the loop. Give it what it "
-        f"takes from around it as arguments, handed on by `{plan.name}`.",
+        f"takes from around it as arguments, passed on by `{plan.name}`.",
         lambda: _write(plan, path),
     )
 
@@ -29,19 +30,15 @@ def _write(plan: FixPlan, path: KeyPath) -> None:
     code, function, _ = plan.ctx.known(routines[0])
     outer = hoisting.destination(plan, code, function)
     hoisting.check_ready(code, [function], outer)
-    captured = hoisting.left_behind(code, [function], outer)
+    captured = hoisting.captured_variables(code, [function], outer)
     plan.passed.update(captured)
     if captured:
-        _hand_on(plan, path, captured, function)
+        _pass_captured(plan, path, captured, function)
     plan.apply(path, lambda _: Argument("object", "function"))
 
     def move() -> None:
         if isinstance(function, ast.FunctionDef):
-            if len(code.bindings(code.home(function.name, function))[function.name]) > 1 or (
-                code.function(outer) is not code.function(function)
-                and draft.project.fresh(code, function.name, is_moved=True) != function.name
-            ):
-                raise NoPatch(f"The name `{function.name}` is also used for something else.")
+            hoisting.check_name(plan, code, function.name, function, outer)
             if captured:
                 draft.add_first(code, function, ", ".join(captured))
             lines = draft.take(code, function)
@@ -58,10 +55,10 @@ def _write(plan: FixPlan, path: KeyPath) -> None:
     plan.later(move)
 
 
-def _hand_on(
+def _pass_captured(
     plan: FixPlan, path: KeyPath, captured: dict[str, list[ast.Name]], function: ast.AST
 ) -> None:
-    """The traced function takes the captured values as arguments, and passes them on."""
+    """Make the traced function take the captured values as arguments, and pass them on."""
     traced, draft, parameter = plan.traced, plan.ctx.draft, str(path)
     calls = traced.all_calls()
     code = plan.ctx.functions[function].code
@@ -73,7 +70,7 @@ def _hand_on(
     )
     if len(calls) != 1 or [given] != uses or takes_self(traced.code, traced.node):
         raise NoPatch(
-            f"`{path}` takes values from around it, which graphlens hands on only where a plain "
+            f"`{path}` takes values from around it, which graphlens passes on only where a plain "
             "function has one call."
         )
     names = {each: traced.new_name(each) for each in captured}
@@ -92,12 +89,7 @@ def _hand_on(
             raise NoPatch(
                 f"`{path}` takes an object from around it, which cannot be passed as a tensor."
             )
-        new_ones = [
-            (Key("parameter", n), traced.as_passed(n, t))
-            for n, t in zip(names.values(), types, strict=True)
-            if t
-        ]
-        each.arguments = (*new_ones, *each.arguments)
+    objects.note_parameters(plan, {new: old for old, new in names.items()}, read_by=parameter)
     at, call = calls[0]
     plan.later(
         lambda: draft.add_first(

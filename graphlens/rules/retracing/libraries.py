@@ -1,4 +1,4 @@
-"""Advice for a function that a library makes again: which line causes it, and what to reuse."""
+"""Gives advice for a function that a library makes again: which line, and what to reuse."""
 
 from __future__ import annotations
 
@@ -22,17 +22,19 @@ _REBUILT = {
 }
 _TRAINS = (
     "Each new model, or new `compile`, needs its own trace of the training step. If these are "
-    "separate runs, as in a search or cross-validation, that is their price. If one run is meant, "
+    "separate runs, as in a search or cross-validation, that is expected. If one run is meant, "
     "build and compile the model once, before the loop."
 )
 _NOT_MOVED = "Only a whole run could show that moving it keeps the results."
 
 
 def creations(plan: FixPlan) -> list[Creation]:
+    """Return the recorded library calls that made these functions."""
     return [e for call in plan.own for e in call.trace.events if isinstance(e, Creation)]
 
 
 def advise(plan: FixPlan) -> None:
+    """Add advice on what to build once and reuse. There is no patch."""
     origin, through = plan.last.origin, plan.last.through or plan.name
     if plan.last.step in ("fit", "train_on_batch"):
         plan.step(_TRAINS)
@@ -62,7 +64,7 @@ def _reuse(plan: FixPlan, made: list[Creation]) -> str:
         return (
             f"Each `{last.holder}` object makes its own tf.function, and {making} makes a new "
             f"object each time. Make {holder} once, before the loop, and reuse it. If these are "
-            "separate runs, the traces are their price."
+            "separate runs, each needs its own trace."
         )
     cause = f"{call} at {last.source} makes a new tf.function each time it runs."
     if last.function != plan.last.through.rpartition(".")[2]:

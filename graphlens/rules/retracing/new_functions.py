@@ -1,4 +1,4 @@
-"""A site that keeps making new function objects, each with an empty cache."""
+"""Fixes a call site that keeps making new function objects, each with an empty cache."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from graphlens.source.patch import NoPatch
 
 
 def advise(plan: FixPlan) -> None:
+    """Add the step that makes the function only once."""
     origin = plan.last.origin
     if (
         origin not in ("function", "method")
@@ -22,7 +23,7 @@ def advise(plan: FixPlan) -> None:
     elif plan.makes_variables or _reads_other_objects(plan):
         plan.step(
             "Each new tf.function here works on a model or variables of its own, and needs its own "
-            "trace for that. If these are separate runs, that is their price. If one run is meant, "
+            "trace for that. If these are separate runs, that is expected. If one run is meant, "
             "make the model and the tf.function once; set_weights resets it with no new trace."
         )
     elif origin == "method":
@@ -40,7 +41,7 @@ def advise(plan: FixPlan) -> None:
 
 
 def _reads_other_objects(plan: FixPlan) -> bool:
-    """Such as layers, which cannot be passed as tensors."""
+    """True if the traces read different objects, such as layers, that cannot be passed in."""
     root = plan.last.ran.root
     if root is None or plan.last.origin == "method":
         return False
@@ -56,7 +57,7 @@ def _reads_other_objects(plan: FixPlan) -> bool:
 
 
 def _share_the_method(plan: FixPlan) -> None:
-    """The method calls a static one, which all instances share."""
+    """Make the method call a static one, which all instances share."""
     traced, draft = plan.traced, plan.ctx.draft
     code, method, given = traced.code, traced.node, traced.node.args
     is_exported = any(
@@ -117,7 +118,7 @@ def _hoist(plan: FixPlan) -> None:
     if any(every(traced.node, ast.Nonlocal)):
         raise NoPatch("The function sets a `nonlocal` variable of the function around it.")
     hoisting.check_ready(code, moved, outer)
-    captured = hoisting.left_behind(code, moved, outer)
+    captured = hoisting.captured_variables(code, moved, outer)
     if not objects.can_be_passed(plan, list(captured)):
         raise NoPatch("It reads objects that differ from one to the next.")
     plan.passed.update(captured)
@@ -152,8 +153,5 @@ def _taken(plan: FixPlan, node: ast.AST, outer: ast.stmt) -> list[str]:
         return [f"{name} = {draft.swap(code, node, name)}"]
     assert isinstance(node, ast.FunctionDef | ast.Assign)
     name = node.name if isinstance(node, ast.FunctionDef) else ast.unparse(node.targets[0])
-    is_to_the_top = code.function(node) is not code.function(outer)
-    is_taken = is_to_the_top and draft.project.fresh(code, name, is_moved=True) != name
-    if is_taken or len(code.bindings(code.home(name, node))[name]) > 1:
-        raise NoPatch(f"The name `{name}` is also used for something else where it would go.")
+    hoisting.check_name(plan, code, name, node, outer)
     return draft.take(code, node)

@@ -1,4 +1,4 @@
-"""An argument that is another object each time: pass what the function reads from it."""
+"""Fixes an argument that is a new object each time, by passing what the function reads of it."""
 
 from __future__ import annotations
 
@@ -21,7 +21,7 @@ from graphlens.traces.records import TraceRecord
 
 
 def attributes(trace: TraceRecord, path: KeyPath) -> list[str]:
-    """What the body reads from an argument, such as `cell.kernel`."""
+    """Return what the body reads from an argument, such as `cell.kernel`."""
     root = trace.ran.root
     return (
         [text for text in root.values if text.startswith(f"{path}.")]
@@ -31,6 +31,7 @@ def attributes(trace: TraceRecord, path: KeyPath) -> list[str]:
 
 
 def advise(plan: FixPlan, path: KeyPath) -> None:
+    """Add the step for an argument that is compared by identity."""
     first = next((each for each in reversed(plan.seen(path)) if each.kind == "object"), None)
     if first and first.routine == "method":
         plan.step(
@@ -50,7 +51,7 @@ def advise(plan: FixPlan, path: KeyPath) -> None:
 
 
 def can_be_passed(plan: FixPlan, texts: Sequence[str]) -> bool:
-    """Whether each is a tensor, a Python value, a nest of them, or always the same object."""
+    """True if each is a tensor, a Python value, a nest of them, or always the same object."""
     for text in texts:
         seen = [root.values.get(text) if (root := e.trace.ran.root) else None for e in plan.calls]
         types = [as_argument(each) for each in seen if each]
@@ -64,7 +65,7 @@ def can_be_passed(plan: FixPlan, texts: Sequence[str]) -> bool:
 
 
 def take_apart(plan: FixPlan, name: str) -> dict[str, str]:
-    """Makes a new parameter of each thing that the body reads from this one. Gives them by name."""
+    """Add a parameter for each thing that the body reads of `name`. Map each to its old text."""
     traced, root = plan.traced, plan.last.ran.root
     reads: dict[str, list[ast.expr]] = {}
     if root is None or len(traced.code.bindings(traced.node)[name]) > 1:
@@ -102,10 +103,16 @@ def take_apart(plan: FixPlan, name: str) -> dict[str, str]:
     return found
 
 
-def note_parameters(plan: FixPlan, texts: dict[str, str], in_place_of: str = "") -> None:
-    """Changes the recorded calls. New parameters come first, unless they replace one."""
+def note_parameters(
+    plan: FixPlan, texts: dict[str, str], in_place_of: str = "", read_by: str = ""
+) -> None:
+    """Add the new parameters to the recorded calls: first, or in place of an old one.
+
+    `read_by` names a passed function that read the values, if the traced one did not.
+    """
     for call in plan.calls:
-        values = call.trace.ran.root.values if call.trace.ran.root else {}
+        reader = call.trace.ran.passed[read_by] if read_by else call.trace.ran.root
+        values = reader.values if reader else {}
         types = ((name, as_argument(values[text])) for name, text in texts.items())
         new = [
             (Key("parameter", name), plan.traced.as_passed(name, each))
@@ -158,7 +165,7 @@ def _replace(plan: FixPlan, name: str) -> None:
 def _made_before(
     plan: FixPlan, code: ParsedModule, call: ast.Call, passed: ast.expr, name: str
 ) -> str:
-    """An object that is made in the call gets a line of its own, so that it is made once."""
+    """Move an object that is made in the call to a line of its own, and return its name."""
     statement = code.statement(call)
     is_lazy = any(code.holds(statement, scope) for scope in code.scopes(call))
     if is_lazy or isinstance(statement, ast.While) or any(code.around(call, ast.IfExp, ast.BoolOp)):

@@ -1,4 +1,4 @@
-"""The fix for one function's retraces, as it is built up step by step.
+"""Builds the fix for one function's retraces, step by step.
 
 Each step gives advice, drafts its edits, and makes the same change to the recorded calls. The
 traces that the changed calls would need are the forecast.
@@ -41,15 +41,19 @@ _WHY = "The function computes the same values from the same inputs, in fewer tra
 
 @dataclass
 class RecordedCall:
+    """Holds one call that made a trace."""
+
     source: Source
     trace: TraceRecord
     # As they are after the steps so far.
     arguments: Arguments
-    # Calls from other lines are not to be mended, but must not break.
+    # Calls from other lines are not what the fix is for, but must not break.
     is_own: bool
 
 
 class FixPlan:
+    """Collects the advice and the edits that stop one function's retraces."""
+
     def __init__(
         self, name: str, calls: Sequence[RecordedCall], graphs: Mapping[str, StoredGraph]
     ) -> None:
@@ -67,7 +71,7 @@ class FixPlan:
         making = {each.function_id for each in traces if each.cause == "variable_creation"}
         self.makes_variables = bool(making)
         # The trace that made the variables has ops for that, which no other has.
-        alike = [
+        comparable = [
             each
             for each in traces
             if each.differences
@@ -78,7 +82,7 @@ class FixPlan:
         self.name, self.calls = name, calls
         self.own = [each for each in calls if each.is_own]
         self.last = self.own[-1].trace
-        self.ctx = FixContext(alike, graphs)
+        self.ctx = FixContext(comparable, graphs)
         self.ctx.project.offered = offered
         self.flow = TensorPromotion(self.ctx)
         self.advice: list[str] = []
@@ -94,6 +98,7 @@ class FixPlan:
 
     @functools.cached_property
     def traced(self) -> TracedDefinition:
+        """Return the function's definition and calls in the source."""
         lines = {each.source: each.trace.is_direct for each in self.calls}
         return TracedDefinition(self.ctx, self.last.ran.root, list(lines.items()))
 
@@ -120,6 +125,7 @@ class FixPlan:
         return self.advice.append(advice)
 
     def refuse(self, advice: str, reason: str) -> None:
+        """Add advice that has no patch, with the reason."""
         self.step(refused(advice, reason))
 
     def open_the_sizes(self, which: _Open = "varied") -> None:
@@ -127,10 +133,11 @@ class FixPlan:
         self._open = self._open if which == "varied" and self._open else which
 
     def later(self, write: Callable[[], object]) -> None:
-        """For edits that copy or move text which later steps may change. The last runs first."""
+        """Put off edits that move text which later steps may change. The last runs first."""
         self._later.append(write)
 
     def patch(self) -> Patch | None:
+        """Finish the edits and return the patch, or add to the advice why there is none."""
         if self._is_blocked:
             return None
         draft = self.ctx.draft
@@ -171,7 +178,10 @@ class FixPlan:
             )
 
     def _check_rank(self) -> None:
-        """With `reduce_retracing`, a call of a second rank is traced for an unknown rank."""
+        """Note a risk if a call of a second rank can come, and the code may need the rank.
+
+        With `reduce_retracing`, TensorFlow traces such a call for an unknown rank.
+        """
         tensors = [
             (path, leaf)
             for call in self.calls
@@ -192,7 +202,7 @@ class FixPlan:
             )
 
     def paths(self, cause: str) -> list[KeyPath]:
-        """Where the calls still differ in this way, the most frequent first."""
+        """Return the arguments that still differ for this cause, the most frequent first."""
         first = self.own[0].arguments
         found = [d for each in self.own[1:] for d in differences(first, each.arguments)]
         # A site's first trace differs from a call that came from elsewhere, or before recording.
@@ -203,7 +213,7 @@ class FixPlan:
         ]
 
     def seen(self, path: KeyPath) -> list[Argument]:
-        """In each call, and in the one that the first differs from."""
+        """Return an argument's type in each call, and in the call that the first differs from."""
         earlier = [d.before for d in self.own[0].trace.differences if d.path == path and d.before]
         now = [found for each in self.calls if (found := argument_at(each.arguments, path))]
         return [
@@ -216,10 +226,12 @@ class FixPlan:
         ]
 
     def apply(self, path: KeyPath, change: Callable[[Argument], Argument]) -> None:
+        """Change an argument in all recorded calls, as the patch would."""
         for call in self.calls:
             call.arguments = forecast.replaced(call.arguments, path, change)
 
     @property
     def needed(self) -> int:
+        """Return how many traces the calls would need after the steps so far."""
         calls = [each.arguments for each in self.own]
         return 1 if self.has_signature else forecast.traces_needed(calls, self.reduces_retracing)

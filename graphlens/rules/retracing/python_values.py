@@ -1,4 +1,4 @@
-"""A Python argument whose value changes: pass a tensor, where the code can take one."""
+"""Fixes a Python argument whose value changes, by passing a tensor where the code can take one."""
 
 from __future__ import annotations
 
@@ -15,7 +15,7 @@ _NONE = Argument("value", "None", ("NoneType", hash(None)))
 
 
 def replace_records(plan: FixPlan) -> None:
-    """A frozen dataclass is compared with `==`, but is fixed as any other object is."""
+    """Treat a frozen dataclass as any other object, although it is compared with `==`."""
     for path in plan.paths("python_value"):
         if all(each.trace.ran.root and objects.attributes(each.trace, path) for each in plan.own):
             objects.advise(plan, path)
@@ -47,6 +47,7 @@ def _follow(plan: FixPlan, flow: TensorPromotion, path: KeyPath) -> str | None:
 
 
 def advise(plan: FixPlan, path: KeyPath) -> None:
+    """Add the step that passes a Python value as a tensor."""
     advice = f"Pass `{path}` as a tensor, since each Python value gets its own trace."
     alone = TensorPromotion(plan.ctx)
     try:

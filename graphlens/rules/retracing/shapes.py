@@ -1,4 +1,4 @@
-"""Tensors whose shapes change from call to call: leave those sizes open."""
+"""Fixes tensors whose shapes change from call to call, by leaving those sizes open."""
 
 from __future__ import annotations
 
@@ -21,6 +21,7 @@ _COMPILES = (
 
 
 def advise(plan: FixPlan) -> None:
+    """Add the step that leaves the changing sizes open."""
     varying = plan.paths("shape")
     if not varying:
         return
@@ -58,7 +59,7 @@ def advise(plan: FixPlan) -> None:
 
 
 def advise_on_a_library(plan: FixPlan) -> None:
-    """The arguments are a library's, so only what is passed to that library can change."""
+    """Add advice on the inputs of a library's function, whose own code cannot be changed."""
     found = [each for call in plan.own for each in call.trace.differences]
     causes = named(each.cause.replace("_", " ") for each in found)
     is_batch = all(each.cause == "shape" for each in found) and plan.last.origin == "keras"

@@ -1,4 +1,4 @@
-"""An argument whose length, keys or dtype change."""
+"""Fixes an argument whose length, keys or dtype change."""
 
 from __future__ import annotations
 
@@ -18,6 +18,7 @@ _CONVERTING = ("reduce_", "convert_to_tensor", "cast", "gather", "size", "shape"
 
 
 def advise(plan: FixPlan, path: KeyPath) -> None:
+    """Add the step for an argument whose structure changes."""
     seen = plan.seen(path)
     elements = [part for each in seen for _, part in each.parts]
     kinds = {each.kind for each in seen}
@@ -41,12 +42,12 @@ def advise(plan: FixPlan, path: KeyPath) -> None:
         )
     else:
         plan.step(
-            f"Pass the tensors that `{path}` holds in its place; their types are plain to see."
+            f"Pass the tensors that `{path}` holds in its place, which TensorFlow can compare."
         )
 
 
 def _as_one_tensor(plan: FixPlan, path: KeyPath, kind: str, shape: forecast.Shape) -> None:
-    """`kind` is that of the list's elements."""
+    """Add the step that passes a list as one tensor. `kind` is that of its elements."""
 
     def write() -> None:
         uses = [_along_the_first_axis(plan, read, kind) for read in plan.traced.reads(path)]
@@ -101,6 +102,7 @@ def _along_the_first_axis(plan: FixPlan, read: ast.expr, kind: str) -> str:
 
 
 def advise_on_dtype(plan: FixPlan, path: KeyPath) -> None:
+    """Add the step that casts an argument before the call."""
     seen = plan.seen(path)
     dtypes = [each.tensor.dtype for each in seen if each.tensor]
 
@@ -122,7 +124,7 @@ def _with_dtype(each: Argument, dtype: str) -> Argument:
 
 
 def _cast_at_once(plan: FixPlan, path: KeyPath) -> str:
-    """The dtype that the body casts it to before all else. Any other would change the results."""
+    """Return the dtype that the body first casts it to. Any other would change the results."""
     code, dotted, found = plan.traced.code, plan.ctx.project.dotted, set()
     for read in plan.traced.reads(path):
         call = code.parent(read)

@@ -1,4 +1,4 @@
-"""A traced function in the user's source: its definition, its `tf.function` and its calls."""
+"""Finds a traced function in the user's source: its definition, its `tf.function` and its calls."""
 
 from __future__ import annotations
 
@@ -28,7 +28,7 @@ _ASKS_ONLY = ("experimental_get_tracing_count", "pretty_printed_concrete_signatu
 
 @dataclass
 class AddedParameter:
-    """A parameter that a fix adds."""
+    """Describes a parameter that a fix adds."""
 
     reads: Sequence[ast.expr]
     wrap: Wrap | None = None
@@ -39,13 +39,15 @@ class AddedParameter:
 
 
 class TracedDefinition:
+    """Finds and edits the definition and the calls of one traced function."""
+
     def __init__(
         self,
         ctx: FixContext,
         routine: ExecutedFunction | None,
         lines: Sequence[tuple[Source, bool]],
     ) -> None:
-        """`lines` are the recorded call sites, each with whether it calls the function itself."""
+        """Find the definition. `lines` are the call sites, each with whether it calls directly."""
         self._ctx, self._lines = ctx, lines
         self._draft, self._project = ctx.draft, ctx.project
         self.code, self.node, _ = ctx.known(routine)
@@ -55,7 +57,7 @@ class TracedDefinition:
 
     @functools.cached_property
     def wrapper(self) -> NodeRef:
-        """Its decorator, or the one call `tf.function(it)`."""
+        """Return its `tf.function` decorator, or the one call `tf.function(it)`."""
         for each in getattr(self.node, "decorator_list", ()):
             if self._is_tf_function(self.code, getattr(each, "func", each)):
                 return NodeRef(self.code, each)
@@ -75,15 +77,18 @@ class TracedDefinition:
 
     @property
     def is_decorated(self) -> bool:
+        """True if `tf.function` is applied as a decorator."""
         return self.wrapper.node in getattr(self.node, "decorator_list", ())
 
     def option(self, name: str) -> ast.expr | None:
+        """Return the expression of one of `tf.function`'s keyword arguments, or None."""
         given = getattr(self.wrapper.node, "keywords", ())
         if any(each.arg is None for each in given):
             raise NoPatch("tf.function gets its options through `**`.")
         return next((each.value for each in given if each.arg == name), None)
 
     def set_option(self, name: str, text: str) -> None:
+        """Set one of `tf.function`'s keyword arguments."""
         code, node = self.wrapper
         if old := self.option(name):
             self._draft.replace(code, old, text)
@@ -94,7 +99,7 @@ class TracedDefinition:
 
     @functools.cached_property
     def references(self) -> list[NodeRef]:
-        """Each expression that stands for the `tf.function` object."""
+        """Return each expression that stands for the `tf.function` object."""
         if self.is_decorated:
             return self._named
         code, call = self.wrapper
@@ -104,7 +109,7 @@ class TracedDefinition:
         return [self.wrapper]
 
     def check_only_called(self) -> list[tuple[ParsedModule, ast.Call]]:
-        """Raises if the function goes anywhere that cannot be seen. Else gives its calls."""
+        """Return its calls. Raise `NoPatch` if the function is also used in another way."""
         if self.option("input_signature") or getattr(self.node, "decorator_list", [])[1:]:
             raise NoPatch(
                 "The function has an input_signature or a second decorator, which fixes its "
@@ -120,7 +125,10 @@ class TracedDefinition:
         return calls
 
     def all_calls(self) -> list[tuple[ParsedModule, ast.Call]]:
-        """For a change that every caller must follow. A cached call is not recorded."""
+        """Return every call, for a change that all callers must follow, or raise `NoPatch`.
+
+        The recorded calls are not enough, because a cached call is not recorded.
+        """
         calls = self.check_only_called()
         is_also_plain = not self.is_decorated and len(self._named) > 1
         if is_also_plain or not set(self.recorded_calls) <= set(calls):
@@ -131,6 +139,7 @@ class TracedDefinition:
 
     @functools.cached_property
     def recorded_calls(self) -> list[tuple[ParsedModule, ast.Call]]:
+        """Return the call expressions on the recorded lines."""
         known, found = {node for _, node in self.references}, []
         for source, is_direct in self._lines:
             code = self._project.code(source)
@@ -146,7 +155,7 @@ class TracedDefinition:
         return list(dict.fromkeys(found))
 
     def calls(self) -> list[tuple[ParsedModule, ast.Call]]:
-        """Those that were recorded, and the others in their files and cells."""
+        """Return the recorded calls, and the other calls in their files and cells."""
         documents = {code for code, _ in self.recorded_calls}
         named = ((c, c.parent(n), n) for c, n in self.references if c in documents)
         others = [(c, up) for c, up, n in named if isinstance(up, ast.Call) and up.func is n]
@@ -154,12 +163,12 @@ class TracedDefinition:
         return list(dict.fromkeys([*self.recorded_calls, *(others if is_sure else ())]))
 
     def code_of(self, path: KeyPath) -> ParsedModule:
-        """The document that has the reads."""
+        """Return the document in which an argument is read."""
         added = self.added.get(path[0].name)
         return added.code if added and added.code else self.code
 
     def reads(self, path: KeyPath) -> list[ast.expr]:
-        """Where the body reads an argument, or a part of one."""
+        """Return where the body reads an argument, or a part of one."""
         root = path[0].name
         if root in self.added and len(path) == 1:
             return list(self.added[root].reads)
@@ -177,6 +186,7 @@ class TracedDefinition:
         return found
 
     def wrap_argument(self, path: KeyPath, wrap: Wrap) -> None:
+        """Put text around an argument in each call."""
         if path[0].name in self.added:
             self.added[path[0].name].wrap = wrap
             return
@@ -194,7 +204,11 @@ class TracedDefinition:
         numbers: Collection[Source],
         others: Collection[Source],
     ) -> None:
-        """Convert a Python argument in each call. The lines are by what they were seen to pass."""
+        """Convert a Python argument in each call.
+
+        `numbers` are the lines that passed a Python value, and `others` those that passed None or a
+        tensor.
+        """
         dtype, risks = flow.dtype(path), self._draft.risks
         if path[0].name in self.added:
             if others or flow.may_be_none:
@@ -240,12 +254,13 @@ class TracedDefinition:
         return None
 
     def add(self, name: str, reads: Sequence[ast.expr], code: ParsedModule | None = None) -> None:
-        """A new parameter, for what the code took from around it at these reads."""
+        """Add a parameter for the outer value that the code uses at these reads."""
         dtype = arrays.dtype_to_pass(self._ctx, code or self.code, reads)
         wrap: Wrap | None = (lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})")) if dtype else None
         self.added[name] = AddedParameter(reads, wrap, code, dtype)
 
     def as_passed(self, name: str, held: Argument) -> Argument:
+        """Return the type that an added parameter has after its conversion."""
         dtype = self.added[name].dtype
         return (
             held._replace(tensor=held.tensor._replace(dtype=dtype))
@@ -254,12 +269,13 @@ class TracedDefinition:
         )
 
     def passed(self, name: str, text: str, code: ParsedModule, at: ast.AST) -> str:
-        """The argument for a parameter that was added, once all steps have had their say."""
+        """Return the argument text for an added parameter. Call this after all steps."""
         wrap = self.added[name].wrap
         before, after = wrap(self._draft.tf(code, at)) if wrap else ("", "")
         return f"{before}{text}{after}"
 
     def new_name(self, wanted: str) -> str:
+        """Return a free parameter name like this one."""
         while (name := self.code.fresh(wanted, self.node)) in self.added:
             wanted += "_"
         return name
@@ -283,7 +299,7 @@ def _is_none(node: ast.expr) -> bool:
 
 
 def _part(given: ast.expr, path: KeyPath) -> ast.expr:
-    """The call must spell out the containers on the way."""
+    """Return the part of an argument at `path`. The call must write out its containers."""
     for key in path[1:]:
         parts: dict[str, ast.expr] = {}
         if isinstance(given, ast.Dict):
