@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from graphlens.autofix import call_types
-from graphlens.autofix.call_types import bound as bound
+from graphlens.autofix.call_types import bound
 from graphlens.autofix.edits import EditBuilder
 from graphlens.compare.comparison import compare
 from graphlens.ir.graph_entry import StoredGraph
@@ -72,12 +72,14 @@ class FixContext:
         self.project = self.draft.project
         # The kinds of expressions that a fix knows better than `kind` can tell.
         self.kinds: dict[ast.AST, str | None] = {}
+        # Code for the dtypes of expressions that a fix rewrites, such as `votes.dtype`.
+        self.dtype_code: dict[ast.AST, str] = {}
         self._asked: set[ast.AST] = set()
 
     def another(self) -> FixContext:
         """Return a context with the same evidence and no edits."""
         other = copy.copy(self)
-        other.draft, other.kinds = EditBuilder(), {}
+        other.draft, other.kinds, other.dtype_code = EditBuilder(), {}, {}
         return other
 
     @functools.cached_property
@@ -211,7 +213,9 @@ class FixContext:
         trace = self.traces[-1]
         if trace.origin in ("dataset", "keras"):
             return True  # These are the elements of one dataset, or the inputs of one model.
-        names = {key.name for e in self.traces for key, held in e.arguments if _has_tensors(held)}
+        names = {
+            key.name for e in self.traces for key, held in e.arguments if held.tensor or held.parts
+        }
         try:
             code, node, _ = self.known(trace.ran.root)
         except NoPatch:
@@ -232,6 +236,8 @@ class FixContext:
 
         If it `is_early`, the code must work before the function's own variables are set.
         """
+        if node in self.dtype_code:
+            return self.dtype_code[node]
         if (chain := chain_of(node)) and is_tensor(self.kind(code, node)):
             stores = code.reaching(node) if isinstance(node, ast.Name) else []
             values = [code.value_of(each) for each in stores]
@@ -346,10 +352,6 @@ class FixContext:
 def refused(advice: str, reason: str) -> str:
     """Return the advice, followed by the reason why it has no patch."""
     return f"{advice} No automatic fix: {reason}"
-
-
-def _has_tensors(value: Argument) -> bool:
-    return bool(value.tensor) or any(_has_tensors(part) for _, part in value.parts)
 
 
 def kind_of(value: Argument) -> str | None:

@@ -25,7 +25,8 @@ _TAKES_ANY_RANK = re.compile(
     r"builtins\.(len|int|float|min|max|abs)|tensorflow\.(math\.|nn\.)?(reduce_(sum|mean|max|min|prod)"
     r"|abs|square|r?sqrt|exp|log|sin|cos|tanh|sigmoid|relu|add|subtract|multiply|divide|maximum"
     r"|minimum|pow|(not_)?equal|where|clip_by_value|cast|constant|identity|shape|size|range|reshape"
-    r"|transpose|expand_dims|concat|gather|matmul|argmax|cumsum|norm|(ones|zeros)(_like)?)"
+    r"|transpose|expand_dims|concat|stack|add_n|gather|matmul|argmax|cumsum|norm"
+    r"|(ones|zeros)(_like)?)"
 )
 
 

@@ -55,6 +55,7 @@ def test_the_ops_that_count_as_taking_any_rank_do():
     def ops(x):
         found = [getattr(tf, name)(x) for name in names.split()]
         found += tf.nn.softmax(x), tf.matmul(x, tf.eye(2)), tf.gather(x, [0], axis=-1)
+        found += tf.stack([x, x], 1), tf.add_n([x, x])
         found += tf.concat([x, x], -1), tf.expand_dims(x, -1), tf.where(x > 1, x, 0), x[:, -1]
         return [
             *found,

@@ -112,7 +112,8 @@ class FixPlan:
         # A function in a file of its own, or in another cell, can get new callers at any time.
         is_local = all(code.document.file == traced.code.document.file for code, _ in calls)
         is_fixed = self.ctx.is_fixed("dtype") and self.ctx.is_fixed("rank")
-        return is_local and is_fixed and not traced.added
+        has_nests = any(each.parts for _, each in self.last.arguments)
+        return is_local and is_fixed and not (traced.added or has_nests)
 
     def step(self, advice: str, write: Callable[[], object] | None = None) -> None:
         """Add advice and draft its edits. Without `write`, the whole fix is in words only."""

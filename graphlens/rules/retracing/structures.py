@@ -76,6 +76,8 @@ def _along_the_first_axis(plan: FixPlan, read: ast.expr, kind: str) -> str:
     up, tf = code.parent(read), draft.tf(code, read)
     callee = ctx.called(code, up) if getattr(up, "args", [])[:1] == [read] else ""
     is_alone = isinstance(up, ast.Call) and len(up.args) + len(up.keywords) == 1
+    if kind not in NUMBERS and callee.endswith((".stack", ".add_n", ".sum")):
+        ctx.dtype_code[up] = f"{code.text(read)}.dtype"
     if callee == "builtins.len":
         draft.keep_only(code, up, read, f"{tf}.shape(", ")[0]")
         plan.flow.follow(code, [up], INT, "int32")
