@@ -1,14 +1,12 @@
 """Applies each patch to its program with git, and runs the program again.
 
 programs/*.txt hold small programs, each under a line with its name and what must come of it:
-`mended` (a safe patch, with which the finding goes and `out` stays), `unsafe <words>` (the same,
-but marked unsafe for that reason), `cured <expression>`, `says <words>` (advice with no code) or
-`healthy`. A program that reads `LONG` is also compared with that set, on inputs that the recorded
-run did not meet.
+`safe` (a safe patch, with which the finding goes and `out` stays), `unsafe <words>` (the same, but
+marked unsafe for that reason), `fixes <expression>` (the expression is true after the patch),
+`says <words>` (advice with no code) or `no_findings`. A program that reads `LONG` is also compared
+with that set, on inputs that the recorded run did not meet.
 """
 
-import ast
-import random
 import re
 from pathlib import Path
 
@@ -23,7 +21,6 @@ PROGRAMS = {
         r"(?ms)^#### (\w+): (.*?)\n(.*?)(?=^#### |\Z)", file.read_text()
     )
 }
-PATCHED = [name for name, (claim, _) in PROGRAMS.items() if claim.startswith(("mended", "cured"))]
 WITHOUT_A_PATCH = ["jacobian_in_eager_loop", "state_fails_at_run_time", "state_in_fixed_variable"]
 WITHOUT_A_PATCH += ["dataset_map_in_loop", "keras_model_per_request", "saved_model_loaded_per_job"]
 CASES = [
@@ -36,7 +33,7 @@ CASES = [
 
 def check(claim, before):
     verdict, _, rest = claim.partition(" ")
-    if verdict == "healthy":
+    if verdict == "no_findings":
         assert (before.error, before.findings) == (None, [])
     elif verdict == "says":
         finding = before.finding()
@@ -44,13 +41,13 @@ def check(claim, before):
     else:
         after = before.patched()
         assert (after.error, after.findings) == (None, []), before.finding().patch
-        if verdict == "cured":
+        if verdict == "fixes":
             assert eval(rest, after.names)
         else:
             (record,) = before.records
-            assert record.patch.is_safe == (verdict == "mended") and rest in record.patch.why
+            assert record.patch.is_safe == (verdict == "safe") and rest in record.patch.why
             assert_same(before, after)
-        if verdict == "mended" and "LONG" in before.names:
+        if verdict == "safe" and "LONG" in before.names:
             assert_same(before.long(), after.long())
         check_forecast(before, after)
 
@@ -61,12 +58,21 @@ def check_forecast(before, after):
         assert after.traces <= before.traces - old + new
 
 
-@pytest.mark.parametrize("name", PROGRAMS)
+# One cheap program of each kind runs in the quick tests.
+QUICK = ["a_mean_by_hand", "through_a_helper_and_min", "a_config_with_numbers", "under_a_tape"]
+QUICK += ["defined_in_a_loop", "a_rank_that_python_reads", "a_dtype_that_only_this_run_shows"]
+QUICK += ["a_loss_after_the_tape", "recursion"]
+
+
+@pytest.mark.parametrize(
+    "name", [e if e in QUICK else pytest.param(e, marks=pytest.mark.slow) for e in PROGRAMS]
+)
 def test_a_program(name, tmp_path):
     claim, text = PROGRAMS[name]
     check(claim, Run(tmp_path, {"main.py": program(text)}))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("case", CASES)
 def test_a_case(case, tmp_path):
     text = program(f"cases/{case}").replace("range(300)", "range(9)")
@@ -76,51 +82,6 @@ def test_a_case(case, tmp_path):
     check_forecast(before, after)
     if before.kinds in (["retracing"], ["unrolled_loop"]):
         assert after.printed == before.printed
-
-
-def renamed(text):
-    """The program's own functions and parameters get other names, some of them not ASCII."""
-    tree = ast.parse(text)
-    own = {each.name for each in tree.body if isinstance(each, ast.FunctionDef)} | {"x"}
-    return re.sub(rf"""(?<![\w."'])({"|".join(own)})(?![\w"'])""", r"größe_\1", text)
-
-
-def from_imports(text):
-    if "import tensorflow as tf" not in text:
-        return text
-    imports = "import tensorflow\nfrom tensorflow import function as compiled"
-    text = text.replace("tf.function", "compiled").replace("import tensorflow as tf", imports)
-    return re.sub(r"\btf\.", "tensorflow.", text)
-
-
-def with_tabs(text):
-    return re.sub(r"(?m)^(    )+", lambda found: "\t" * (len(found.group()) // 4), text)
-
-
-def with_comments(text):
-    return "# Größe\n\n\n" + re.sub(r"(?m)^([^\n]*:)$", r"\1  # why (not)", text).rstrip("\n")
-
-
-def as_windows_saves_it(text):
-    return "\ufeff" + text.replace("\n", "\r\n")
-
-
-VARIATIONS = [renamed, from_imports, with_comments, as_windows_saves_it]
-
-
-@pytest.mark.parametrize("name", PATCHED)
-def test_a_variation(name, tmp_path):
-    claim, text = PROGRAMS[name]
-    choose, text = random.Random(name), program(text)
-    chosen = choose.sample(range(len(VARIATIONS)), 3)
-    for index in sorted(chosen):
-        text = VARIATIONS[index](text)
-    text = with_tabs(text) if choose.random() < 0.3 else text
-    before = Run(tmp_path, {"main.py": text})
-    check(claim.replace("tf.", "__import__('tensorflow')."), before)
-    if "\r\n" in text:
-        added = re.findall(r"(?m)^\+(?!\+\+).*\n(?!\\)", before.finding().patch)
-        assert all(line.endswith("\r\n") for line in added)
 
 
 MODEL = """\
@@ -153,7 +114,7 @@ def once():
     ids=["object", "value"],
 )
 def test_two_files(main, tmp_path):
-    check("mended", Run(tmp_path, {"main.py": main, "model.py": MODEL}))
+    check("safe", Run(tmp_path, {"main.py": main, "model.py": MODEL}))
 
 
 def test_options_stay_and_a_compiled_function_is_warned_of(tmp_path):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 import re
 
-from graphlens.autofix.context import bound
+from graphlens.autofix.call_types import bound
 from graphlens.rules.failed_trace.diagnosis import Diagnosis, FailureContext
 from graphlens.rules.retracing.traced import TracedDefinition
 from graphlens.source.parsed_module import ParsedModule, argument, every, position, quoted
