@@ -99,7 +99,7 @@ def _cudnn_layers(graph: StoredGraph) -> frozenset[tuple[str, str]]:
 
 
 def _mentions_cudnn(snapshot: Snapshot) -> bool:
-    """Check without parsing any op, so that graphs with no cuDNN op cost almost nothing."""
+    """True if the graph may have a cuDNN op. No op is parsed, so this costs almost nothing."""
     wanted = _CUDNN.encode()
     return any(
         any(wanted in op.node_def for op in each.ops)
