@@ -100,7 +100,7 @@ const viewer = await bundle("src/viewer.ts", {
 const files = {
   "widget.js": await bundle("src/widget.ts"),
   "standalone.js": await bundle("src/standalone.ts"),
-  "still.js": await bundle("src/still/headless.ts", { ...script, globalName: "still" }),
+  "still.js": await bundle("src/svg-export/headless.ts", { ...script, globalName: "still" }),
   "viewer.gz": packed(await graphvizWasm(), worker, viewer),
 };
 const notices = [await readFile(join(here, "GRAPHVIZ_NOTICE.txt"), "utf8")];

@@ -3,7 +3,7 @@
 import { dotEngine, useWorkers } from "./layout/engine.ts";
 import type { Viewer } from "./protocol/host.ts";
 
-export { stillOf as still } from "./still/in-page.ts";
+export { stillOf as still } from "./svg-export/in-page.ts";
 
 // With no graph by then, there is time to run Plotly once.
 const REHEARSAL_MS = 100;
@@ -15,7 +15,7 @@ export const start: Viewer["start"] = (workers) => {
   useWorkers(workers);
   app = workers.started.then(() => import("./app/app.ts"));
   void app.then(async () => {
-    const { rehearse } = await import("./plot/rehearsal.ts");
+    const { rehearse } = await import("./plot/warmup.ts");
     setTimeout(() => isWanted || rehearse(), REHEARSAL_MS);
   });
 };

@@ -7,7 +7,7 @@ import { layOut } from "../src/layout/scene.ts";
 import { cachedSolver } from "../src/layout/solver.ts";
 import { addPart, startOf } from "../src/protocol/packed.ts";
 import { Tree, visibleBoxes } from "../src/visible/tree.ts";
-import { wiresOf } from "../src/visible/wires.ts";
+import { wiresOf } from "../src/visible/edges.ts";
 
 const { parts, seed, states } = JSON.parse(readFileSync(0, "utf8"));
 const graph = await startOf(parts[0]);

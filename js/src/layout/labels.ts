@@ -1,6 +1,6 @@
 // Puts each tensor's shape beside one of its edges, where there is room.
 
-import { labelOf } from "../visible/wires.ts";
+import { labelOf } from "../visible/edges.ts";
 import type { Curve, Point, Rect } from "./geometry.ts";
 import { grown, overlaps, sample } from "./geometry.ts";
 import type { Leg } from "./routes.ts";

@@ -1,7 +1,7 @@
 // Cuts each wire into legs, one inside each open box that it passes through.
 
 import type { Box, View } from "../visible/tree.ts";
-import type { Wire } from "../visible/wires.ts";
+import type { Wire } from "../visible/edges.ts";
 
 /** A child of the box, through one of its ports if it is open; or a port on the box's own border. */
 export interface End {

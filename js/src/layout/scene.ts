@@ -2,7 +2,7 @@
 
 import type { Box, View } from "../visible/tree.ts";
 import { isOpen } from "../visible/tree.ts";
-import { wiresOf } from "../visible/wires.ts";
+import { wiresOf } from "../visible/edges.ts";
 import type { Block, DrawnLeg, Tools } from "./block.ts";
 import { openBlock } from "./block.ts";
 import type { Point, Rect } from "./geometry.ts";

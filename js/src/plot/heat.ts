@@ -1,8 +1,8 @@
 // The colours of a picture that is coloured by a number.
 
 import { at } from "../protocol/graph.ts";
-import { heatOf } from "../visible/amounts.ts";
-import { sumOf } from "../visible/colouring.ts";
+import { heatOf } from "../visible/metric-text.ts";
+import { sumOf } from "../visible/metric-sums.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Paint, Palette } from "./palette.ts";
 import { mix, paintOf } from "./palette.ts";

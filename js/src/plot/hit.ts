@@ -5,7 +5,7 @@ import { distance, grown, holds, sample } from "../layout/geometry.ts";
 import type { PlacedBox, Scene } from "../layout/scene.ts";
 import { HEADER_HEIGHT } from "../layout/text.ts";
 import type { Box } from "../visible/tree.ts";
-import type { Wire } from "../visible/wires.ts";
+import type { Wire } from "../visible/edges.ts";
 import { focusIcon } from "./figure.ts";
 
 export interface Hit {

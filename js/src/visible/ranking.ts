@@ -1,8 +1,8 @@
 // A measure for each layer and each op, for the table beside the picture.
 
 import type { Measure } from "../protocol/graph.ts";
-import type { Sum } from "./colouring.ts";
-import { joined, sumOfOp, sumsOf } from "./colouring.ts";
+import type { Sum } from "./metric-sums.ts";
+import { joined, sumOfOp, sumsOf } from "./metric-sums.ts";
 import type { Box } from "./tree.ts";
 import { nameOf } from "./tree.ts";
 

@@ -4,7 +4,7 @@ import type { Diagram, Edge, Graph, Item, Level, Row } from "../protocol/graph.t
 import { at } from "../protocol/graph.ts";
 import type { LayerFacts, Mode } from "../protocol/schema.ts";
 import { PATH_SEPARATOR } from "../protocol/schema.ts";
-import { readingOf } from "./amounts.ts";
+import { readingOf } from "./metric-text.ts";
 
 /** One level's boxes, at one place in the graph. */
 export interface Instance {

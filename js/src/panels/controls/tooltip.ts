@@ -5,8 +5,8 @@ import { breakable } from "../../dom/words.ts";
 import type { Point } from "../../layout/geometry.ts";
 import type { Hit } from "../../plot/hit.ts";
 import { nameOf } from "../../visible/tree.ts";
-import type { Wire } from "../../visible/wires.ts";
-import { labelOf } from "../../visible/wires.ts";
+import type { Wire } from "../../visible/edges.ts";
+import { labelOf } from "../../visible/edges.ts";
 
 const OFFSET = 14;
 

@@ -4,7 +4,7 @@ import { fill, h } from "../../dom/elements.ts";
 import { unknownPaint } from "../../plot/heat.ts";
 import type { Palette } from "../../plot/palette.ts";
 import type { Measure } from "../../protocol/graph.ts";
-import { headline, ticksOf } from "../../visible/amounts.ts";
+import { headline, ticksOf } from "../../visible/metric-text.ts";
 
 export class Legend {
   readonly element = h("div", { class: "scale", role: "group", "aria-label": "Legend" });

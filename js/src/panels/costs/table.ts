@@ -3,8 +3,8 @@
 import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";
 import type { Measure } from "../../protocol/graph.ts";
-import { amountText, shareText } from "../../visible/amounts.ts";
-import { NOT_FINITE, sumOf } from "../../visible/colouring.ts";
+import { amountText, shareText } from "../../visible/metric-text.ts";
+import { NOT_FINITE, sumOf } from "../../visible/metric-sums.ts";
 import type { Ranked } from "../../visible/ranking.ts";
 import { byLayer, byOp } from "../../visible/ranking.ts";
 import type { Box } from "../../visible/tree.ts";

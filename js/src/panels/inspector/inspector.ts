@@ -7,7 +7,7 @@ import { CATEGORY_NAMES } from "../../plot/palette.ts";
 import type { Level, Row } from "../../protocol/graph.ts";
 import { at } from "../../protocol/graph.ts";
 import type { LayerFacts, LoopInput } from "../../protocol/schema.ts";
-import { readingOf } from "../../visible/amounts.ts";
+import { readingOf } from "../../visible/metric-text.ts";
 import { opsOf } from "../../visible/ops.ts";
 import type { Box, Instance } from "../../visible/tree.ts";
 import { nameOf, ownName } from "../../visible/tree.ts";

@@ -3,7 +3,7 @@
 import { h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
-import { readingOf } from "../../visible/amounts.ts";
+import { readingOf } from "../../visible/metric-text.ts";
 import type { Box, View } from "../../visible/tree.ts";
 import { isOpen, nameOf, ownName, visibleBoxes } from "../../visible/tree.ts";
 

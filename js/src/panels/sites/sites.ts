@@ -4,7 +4,7 @@ import { button, counted, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
 import type { CatalogPayload, SiteRow, TraceRow } from "../../protocol/schema.ts";
-import { duration } from "../../visible/amounts.ts";
+import { duration } from "../../visible/metric-text.ts";
 import { type Choose, card, explanation } from "./findings.ts";
 
 // A site with more traces than this starts folded.

@@ -7,7 +7,7 @@ import type { Answer, CachedChart, CachedResults, FirstNonFinite } from "../../p
 import type { Box } from "../../visible/tree.ts";
 import { ValuesChart } from "./chart.ts";
 import { ask, onWeightsChanged } from "./runs.ts";
-import { countedWords, foundWords, messageOf, notesOf, running, staleWords } from "./words.ts";
+import { countedWords, foundWords, messageOf, notesOf, running, staleWords } from "./messages.ts";
 
 export interface ProbeActions {
   reveal(id: string): void;

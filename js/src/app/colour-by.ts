@@ -5,13 +5,13 @@ import { Cancelled } from "../layout/solver.ts";
 import { Legend } from "../panels/costs/legend.ts";
 import { CostTable } from "../panels/costs/table.ts";
 import { ask, onWeightsChanged } from "../panels/values/runs.ts";
-import { messageOf, running, staleWords } from "../panels/values/words.ts";
+import { messageOf, running, staleWords } from "../panels/values/messages.ts";
 import type { Palette } from "../plot/palette.ts";
 import type { Host } from "../protocol/host.ts";
 import type { MetricInfo, MetricTable } from "../protocol/schema.ts";
-import { measuredTable, measureOf } from "../visible/colouring.ts";
+import { measuredTable, measureOf } from "../visible/metric-sums.ts";
 import type { View } from "../visible/tree.ts";
-import type { Memory } from "./memory.ts";
+import type { Memory } from "./view-state.ts";
 import type { Navigator } from "./navigator.ts";
 import type { Parts } from "./parts.ts";
 

@@ -14,7 +14,7 @@ import { figureOf, LEGEND_HEIGHT } from "../plot/figure.ts";
 import { PALETTES } from "../plot/palette.ts";
 import { startOf } from "../protocol/packed.ts";
 import type { MetricInfo, Part, Shown } from "../protocol/schema.ts";
-import { measureOf } from "../visible/colouring.ts";
+import { measureOf } from "../visible/metric-sums.ts";
 import type { Font } from "./svg.ts";
 import { stacked, svgOf } from "./svg.ts";
 

@@ -2,8 +2,8 @@
 
 import { runDot } from "../layout/graphviz.ts";
 import type { Part } from "../protocol/schema.ts";
-import type { Order } from "./still.ts";
-import { drawStill, partsOf } from "./still.ts";
+import type { Order } from "./draw.ts";
+import { drawStill, partsOf } from "./draw.ts";
 
 interface Job extends Order {
   parts: Record<Part, string>;

@@ -2,8 +2,8 @@
 
 import type { Measure } from "../protocol/graph.ts";
 import type { MetricInfo } from "../protocol/schema.ts";
-import type { Sum } from "./colouring.ts";
-import { NOT_FINITE, sumOf } from "./colouring.ts";
+import type { Sum } from "./metric-sums.ts";
+import { NOT_FINITE, sumOf } from "./metric-sums.ts";
 import type { Box } from "./tree.ts";
 
 // The scale of shares runs from 0.1% to 100%.

@@ -5,7 +5,7 @@ import { dotEngine, recentLayout } from "../layout/engine.ts";
 import { canvasMeasure, FONT } from "../layout/text.ts";
 import type { Host } from "../protocol/host.ts";
 import type { Shown } from "../protocol/schema.ts";
-import { drawStill, partsOf } from "./still.ts";
+import { drawStill, partsOf } from "./draw.ts";
 
 let queue: Promise<unknown> = Promise.resolve();
 // A pan asks for the same graph again, which may be slow to unpack.
