@@ -1,28 +1,31 @@
-"""Small pieces that messages share."""
+"""Formats counts, lists, durations and code for messages."""
 
 from collections.abc import Iterable, Sequence
 
 
 def code(*lines: str) -> str:
-    """Lines to paste, set off from the sentence before them."""
+    """Return the lines as an indented code block, to follow a sentence."""
     return "".join(f"\n    {line}" for each in lines for line in each.splitlines())
 
 
 def and_more(rest: int) -> list[str]:
-    """The last entry of a list that leaves so many out."""
+    """Return ["and 3 more"], to end a list that leaves out `rest` items, or [] if none."""
     return [f"and {rest:,} more"] if rest > 0 else []
 
 
 def named(names: Iterable[str], most: int = 6) -> str:
+    """Join the distinct names with commas, and count those beyond the first `most`."""
     distinct = list(dict.fromkeys(names))
     return " ".join([", ".join(distinct[:most]), *and_more(len(distinct) - most)])
 
 
 def first_lines(lines: Sequence[str], most: int, indent: str = "") -> list[str]:
+    """Return the first `most` lines, and a last line that counts the others."""
     return [*lines[:most], *(f"{indent}… {each}" for each in and_more(len(lines) - most))]
 
 
 def counted(count: int, noun: str) -> str:
+    """Return a count with its noun, such as "1 op" or "1,200 ops"."""
     return f"{count:,} {noun}{'' if count == 1 else 's'}"
 
 
@@ -36,4 +39,5 @@ def duration(seconds: float) -> str:
 
 
 def kind_of(value: object) -> str:
+    """Name a value's type for an error message, such as "a list"."""
     return "None" if value is None else f"a {type(value).__name__}"

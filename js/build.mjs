@@ -100,7 +100,10 @@ const viewer = await bundle("src/viewer.ts", {
 const files = {
   "widget.js": await bundle("src/widget.ts"),
   "standalone.js": await bundle("src/standalone.ts"),
-  "still.js": await bundle("src/svg-export/headless.ts", { ...script, globalName: "still" }),
+  "svg-export.js": await bundle("src/svg-export/headless.ts", {
+    ...script,
+    globalName: "svgExport",
+  }),
   "viewer.gz": packed(await graphvizWasm(), worker, viewer),
 };
 const notices = [await readFile(join(here, "GRAPHVIZ_NOTICE.txt"), "utf8")];

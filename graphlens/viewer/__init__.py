@@ -1,1 +1,1 @@
-"""Rendering: the widget, the exported page and the static outline."""
+"""Shows graphs and call sites: as a widget, a saved page, an SVG or plain text."""

@@ -1,4 +1,4 @@
-"""The built viewer, which the build hook puts into `static/`."""
+"""Reads the built viewer, which the build hook puts into `static/`."""
 
 import functools
 import hashlib
@@ -19,13 +19,16 @@ def _read(name: str) -> bytes:
 
 
 def text(name: str) -> str:
+    """Return a built file as text."""
     return _read(name).decode()
 
 
 def packed_viewer() -> bytes:
+    """Return the compressed bundle that draws graphs in the browser."""
     return _read("viewer.gz")
 
 
 @functools.cache
 def viewer_id() -> str:
+    """Return the bundle's hash, so that explorers of one version can share it in a page."""
     return hashlib.sha256(packed_viewer()).hexdigest()[:16]

@@ -1,4 +1,4 @@
-"""What an explorer has to offer: its subject's graphs, and the call sites with their traces."""
+"""Lists what an explorer can show: graphs, comparisons, and call sites with their traces."""
 
 from __future__ import annotations
 
@@ -31,6 +31,8 @@ _NO_TRACES = (
 
 
 class Catalog:
+    """Holds one explorer's graphs, call sites and findings, and updates them on request."""
+
     def __init__(
         self,
         first: GraphEntry | None,
@@ -39,14 +41,14 @@ class Catalog:
         file: ModelFile | None = None,
         function_id: int | None = None,
     ) -> None:
-        """The sites of the function with `function_id` come first."""
+        """List `first` and `others`. The call sites of `function_id` come first."""
         self._function_id = function_id
         self.file = file
         self._first = first
         self._others = others
         self._find_recording = recording
         self.recording = recording()
-        self.offers: list[GraphEntry] = []
+        self.entries: list[GraphEntry] = []
         # A graph that was opened stays, even after the recording has dropped it.
         self._opened: dict[str, StoredGraph] = {}
         self._comparisons: dict[str, StoredGraph] = {}
@@ -58,12 +60,15 @@ class Catalog:
 
     @classmethod
     def of(cls, subject: ResolvedGraph, recording: Callable[[], TraceStore | None]) -> Catalog:
-        """A file's contents take the place of the call sites, which have nothing to do with it."""
+        """Return the catalog of a model, function or file.
+
+        A file's contents replace the call sites, which have nothing to do with that file.
+        """
         store = (lambda: None) if subject.file else recording
         return cls(subject.offer, lambda: list(subject.offers), store, subject.file)
 
     def refresh(self) -> None:
-        """Looks again for the subject's traces and for findings. Slower than counting."""
+        """Look again for traces and findings. This is slower than reading the counts."""
         self.recording = self.recording or self._find_recording()
         found = self.recording.findings if self.recording else []
         self._findings = worst_first(found)
@@ -76,17 +81,19 @@ class Catalog:
             for trace in site.history
         }
         others = self._others()
-        listed = {offer.graph.key for offer in others}
-        # The subject may be gone, or rebuilt; what was on offer stays so.
-        earlier = self.offers or ([self._first] if self._first else [])
-        offers = [offer for offer in earlier if offer.graph.key not in listed] + others
-        traced = {offer.name for offer in offers if not offer.is_on_request}
-        self.offers = [each for each in offers if not (each.is_on_request and each.name in traced)]
+        listed = {entry.graph.key for entry in others}
+        # The model may be deleted or rebuilt. Entries that were listed before stay listed.
+        earlier = self.entries or ([self._first] if self._first else [])
+        entries = [entry for entry in earlier if entry.graph.key not in listed] + others
+        traced = {entry.name for entry in entries if not entry.is_on_request}
+        self.entries = [
+            each for each in entries if not (each.is_on_request and each.name in traced)
+        ]
 
     @property
     def sites(self) -> list[SiteRecord]:
-        """Those that traced the object in view come first, and then those with findings."""
-        own = {offer.graph.key for offer in self.offers}
+        """Return the call sites: first those that traced the shown object, then by severity."""
+        own = {entry.graph.key for entry in self.entries}
         sites = self.recording.sites if self.recording else []
         worst = {each.site: rank for rank, each in reversed(list(enumerate(self._findings)))}
         # A rerun cell's old graph may still be called, with values that have gone stale.
@@ -107,40 +114,45 @@ class Catalog:
         return self._traces[key][0] if key in self._traces else "Two traces compared"
 
     def is_outdated(self, key: str) -> bool:
-        """True for the graph of a failure that is fixed, or of a cell that has traced anew."""
-        if key not in self._traces or any(offer.graph.key == key for offer in self.offers):
+        """True if the graph is from a failure that is fixed, or from a cell that ran again."""
+        if key not in self._traces or any(entry.graph.key == key for entry in self.entries):
             return False
         if any(each.graph_key == key for site in self.sites for each in site.history):
             return False
         trace = self._traces[key][1]
         return bool(trace.failure) or (trace.run is not None and not cells.is_current(trace.run))
 
-    def let_go(self) -> None:
-        """Of the subject. The graphs that were copied stay."""
+    def release_model(self) -> None:
+        """Drop the references to the user's model. Graphs that were already copied stay."""
         self._others = list
-        self.offers = [each for each in self.offers if not each.is_on_request]
+        self.entries = [each for each in self.entries if not each.is_on_request]
 
     @property
     def message(self) -> str:
-        """Why there are no call sites, or why they are incomplete."""
+        """Return why there are no call sites, or why they are incomplete."""
         if self.recording is None:
             return _RECORDING_IS_OFF
         return self.recording.fault or ("" if self.sites else _NO_TRACES)
 
     @property
     def caught(self) -> BadStep | None:
+        """Return the step at which the NaN guard stopped, unless a model was given to show."""
         every = self.recording.caught if self.recording and self._first is None else ()
         return next((each for each in every if each.offer), None)
 
     def start(self) -> dict[str, str]:
-        """The graph that the explorer opens on, and the op that is selected in it."""
+        """Return the key of the graph to open first, and the path of the op to select."""
         first = self.first()
         key = first.graph.key if first else ""
         marked = (each.op[1] for each in self._findings if each.op and each.op[0] == key)
         return {"key": key, "path": self.caught.path if self.caught else next(marked, "")}
 
     def first(self) -> GraphEntry | None:
-        """With no subject: a step that made a NaN, or else the latest trace at the first site."""
+        """Return the graph to open first.
+
+        If no model was given, it is a step that made a NaN, or else the latest trace of the first
+        call site.
+        """
         if self.caught:
             return self.caught.offer
         if self._first is None:
@@ -158,14 +170,20 @@ class Catalog:
         return self._first
 
     def graphs(self) -> dict[str, StoredGraph]:
+        """Return every graph that can be opened, by key, without the comparisons."""
         recorded = self.recording.graphs() if self.recording else {}
         if self.caught and self.caught.offer:
             recorded[self.caught.offer.graph.key] = self.caught.offer.graph
         with self._lock:
-            return {offer.graph.key: offer.graph for offer in self.offers} | recorded | self._opened
+            return (
+                {entry.graph.key: entry.graph for entry in self.entries} | recorded | self._opened
+            )
 
     def comparisons(self) -> dict[str, StoredGraph]:
-        """Each trace against the nearest earlier one; those at the ends of a site come first."""
+        """Return a comparison of each trace with the nearest earlier one, by key.
+
+        A call site's first and last traces come first.
+        """
         graphs, ranked = self.graphs(), []
         traces = {trace.graph_key: (site, trace) for site in self.sites for trace in site.history}
         for site, trace in traces.values():
@@ -183,6 +201,7 @@ class Catalog:
         return self._comparisons
 
     def open(self, key: str) -> StoredGraph | None:
+        """Return the graph or comparison with this key, and keep it from being dropped."""
         graph = self.graphs().get(key) or self.comparisons().get(key)
         if graph:
             with self._lock:
@@ -190,11 +209,11 @@ class Catalog:
         return graph
 
     def by_priority(self) -> list[StoredGraph]:
-        """The graphs in the order that a user is likely to ask for them."""
+        """Return the graphs in the order in which a user is likely to ask for them."""
         graphs, first = self.graphs(), self.first()
-        offered = self.offers if self.file else self.offers[::-1]
+        own = self.entries if self.file else self.entries[::-1]
         ranked = [(-2.0, first.graph.key)] if first else []
-        ranked += [(rank / 2, offer.graph.key) for rank, offer in enumerate(offered)]
+        ranked += [(rank / 2, entry.graph.key) for rank, entry in enumerate(own)]
         for site in self.sites:
             last = len(site.history) - 1
             for position, trace in enumerate(site.history):
@@ -206,29 +225,30 @@ class Catalog:
         return [*likely[:_BEFORE_COMPARISONS], *comparisons, *likely[_BEFORE_COMPARISONS:]]
 
     def describe(self) -> catalog_schema.CatalogPayload:
+        """Return the catalog as the page gets it."""
         graphs, first = self.graphs(), self.first()
         return {
-            "first": _offer(first) if first else None,
-            "offers": [_offer(offer) for offer in self.offers],
-            "sites": [_site(site, graphs, self._findings) for site in self.sites],
+            "first": _graph_row(first) if first else None,
+            "entries": [_graph_row(entry) for entry in self.entries],
+            "sites": [_site_row(site, graphs, self._findings) for site in self.sites],
             "findings": [card_of(each, graphs) for each in self._findings if each.site is None],
             "message": self.message,
             "metrics": metrics.describe(),
-            "file": _file(self.file) if self.file else None,
+            "file": _file_contents(self.file) if self.file else None,
         }
 
 
-def _offer(offer: GraphEntry) -> catalog_schema.OfferRow:
+def _graph_row(entry: GraphEntry) -> catalog_schema.GraphRow:
     return {
-        "key": offer.graph.key,
-        "name": offer.name,
-        "signature": offer.signature,
-        "note": offer.note,
-        "group": offer.group,
+        "key": entry.graph.key,
+        "name": entry.name,
+        "signature": entry.signature,
+        "note": entry.note,
+        "group": entry.group,
     }
 
 
-def _file(file: ModelFile) -> catalog_schema.FileContents:
+def _file_contents(file: ModelFile) -> catalog_schema.FileContents:
     return {"name": file.name, "description": file.description, "listings": file.listings}
 
 
@@ -250,7 +270,7 @@ def _comparison(
     return StoredGraph(read, (before.size or 0) + (after.size or 0), key)
 
 
-def _site(
+def _site_row(
     site: SiteRecord, graphs: dict[str, StoredGraph], findings: list[FindingRecord]
 ) -> catalog_schema.SiteRow:
     return {

@@ -1,4 +1,4 @@
-"""The graphs, call sites and findings that the page lists. schema.ts has these types too."""
+"""Defines the catalog as the page gets it. schema.ts is generated from these types too."""
 
 from __future__ import annotations
 
@@ -10,7 +10,9 @@ from graphlens.traces.records import Paragraph
 from graphlens.viewer.protocol import MetricInfo
 
 
-class OfferRow(TypedDict):
+class GraphRow(TypedDict):
+    """Describes one entry in the list of graphs."""
+
     key: str
     name: str
     signature: str
@@ -19,6 +21,8 @@ class OfferRow(TypedDict):
 
 
 class TraceRow(TypedDict):
+    """Describes one trace of a call site."""
+
     number: int
     signature: str
     seconds: float
@@ -31,17 +35,19 @@ class TraceRow(TypedDict):
 
 
 class PatchChange(TypedDict):
-    """What a patch does to one file or cell."""
+    """Describes what a patch does to one file or cell."""
 
     name: str
     # Each line with its mark: "+", "-", " ", or "…" for lines left out.
     lines: list[tuple[str, str]]
-    # What Copy gives: the whole mended cell, or for a file the patch.
+    # What the Copy button copies: the whole fixed cell, or for a file the patch.
     copy: str
     is_cell: bool
 
 
 class FindingCard(TypedDict):
+    """Describes one finding, with its fix."""
+
     kind: str
     title: str
     place: str
@@ -58,11 +64,13 @@ class FindingCard(TypedDict):
 
 
 class SiteRow(TypedDict):
+    """Describes one call site, with its traces and findings."""
+
     function: str
     place: str
     text: str
     traces: int
-    # What the same call took before its code was changed.
+    # How many traces the same call had before its code was changed.
     earlier: int | None
     # Why the row is out of date; "" if it is not.
     note: str
@@ -79,17 +87,21 @@ class SiteRow(TypedDict):
 
 
 class FileContents(TypedDict):
+    """Describes what a model file holds besides its graphs."""
+
     name: str
     description: str
     listings: Sequence[Listing]
 
 
 class CatalogPayload(TypedDict):
+    """Holds everything that the page lists."""
+
     file: FileContents | None
-    first: OfferRow | None
-    offers: list[OfferRow]
+    first: GraphRow | None
+    entries: list[GraphRow]
     sites: list[SiteRow]
-    # Those that belong to no site.
+    # The findings that belong to no call site.
     findings: list[FindingCard]
     message: str
     metrics: list[MetricInfo]

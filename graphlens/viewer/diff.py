@@ -1,4 +1,4 @@
-"""`Diff`: what differs between two graphs, for code and for the eye."""
+"""Defines `Diff`, which lists and draws the differences between two graphs."""
 
 from __future__ import annotations
 
@@ -17,7 +17,7 @@ _MOST_LISTED = 30
 
 
 class Diff:
-    """What `graphlens.diff` returns. It is false if the graphs are the same.
+    """Holds the result of `graphlens.diff`. It is false if the graphs are the same.
 
     Attributes:
         added: The ops that only the second graph has.
@@ -92,4 +92,5 @@ def _nesting(value: Any) -> str:
 
 
 def catalog_of(diff: Diff) -> Catalog:
+    """Return a catalog whose one graph is the comparison."""
     return diff._catalog()  # noqa: SLF001

@@ -1,4 +1,4 @@
-"""`Explorer`: the widget, and its side of the conversation with the page."""
+"""Defines `Explorer`, the widget, and answers the requests that its page sends."""
 
 from __future__ import annotations
 
@@ -31,13 +31,13 @@ from graphlens.viewer.static_output.output import StaticOutput
 _MOST_GRAPHS_AHEAD = 32
 _MOST_OPS_AHEAD = 6_000
 _SECONDS_BETWEEN_UPDATES = 1.0
-# While a cell trains, updates take no more than this share of its time.
+# While a cell trains, updates use no more than this share of its time.
 _SHARE_OF_TIME = 0.1
 _WIDGET = "application/vnd.jupyter.widget-view+json"
 
 
 class Explorer(anywidget.AnyWidget):
-    """A graph with its call sites. `graphlens.show` makes one.
+    """Shows a graph with its call sites. `graphlens.show` makes one.
 
     Attributes:
         selected: The clicked `Op`, or None. Set it to open the way to an op.
@@ -47,7 +47,7 @@ class Explorer(anywidget.AnyWidget):
 
     _esm = assets.text("widget.js")
     _viewer_id = traitlets.Unicode(assets.viewer_id()).tag(sync=True)
-    # Without a head start, one explorer carries the viewer until the page has it.
+    # If the viewer was not preloaded, one explorer carries it until the page has it.
     _viewer = traitlets.Bytes().tag(sync=True)
     _catalog: Any = traitlets.Dict().tag(sync=True)
     _graphs = traitlets.Dict().tag(sync=True)
@@ -57,25 +57,25 @@ class Explorer(anywidget.AnyWidget):
     # The key of the graph that has real example inputs, if any has.
     _probed = traitlets.Unicode().tag(sync=True)
 
-    # Whether the page is to draw the picture that the notebook keeps.
-    _wants_still = traitlets.Bool().tag(sync=True)
+    # True if the page should draw the SVG that is saved in the notebook.
+    _wants_snapshot = traitlets.Bool().tag(sync=True)
 
     _carrier: Explorer | None = None
 
     def __init__(self, catalog: Catalog, probe: Probe | None = None) -> None:
         self._content = catalog
-        self._kept = StaticOutput(catalog)
+        self._static_output = StaticOutput(catalog)
         self._caught = catalog.caught
         probe = self._probe = self._caught.probe if self._caught else probe
         self._timer: threading.Timer | None = None
         self._updating = threading.RLock()
         self._was_displayed = False
-        self._took = 0.0
+        self._update_seconds = 0.0
         self._has_parts_to_come = False
         if first := catalog.first():
             with progress(f"drawing {first.name}"):
                 pack(first.graph)
-        self._is_unattended = runs_unattended()
+        self._is_unattended = front_ends.runs_unattended()
         self._may_use_threads = front_ends.takes_output_from_threads()
         is_alone = Explorer._carrier is None or front_ends.has_a_frame_for_each_output()
         is_carrier = is_alone and not self._is_unattended and not preload.was_preloaded()
@@ -91,10 +91,10 @@ class Explorer(anywidget.AnyWidget):
         self.selected = self._op_at(self._shown["path"])
         self.on_msg(self._answer)
         self._listen()
-        cell_hooks.follow(self, Explorer._update, Explorer._let_go)
+        cell_hooks.follow(self, Explorer._update, Explorer._release_model)
 
     def save(self, path: str | os.PathLike[str]) -> Path:
-        """Writes the picture as it is now (`.svg`), or a page with the whole viewer (`.html`).
+        """Write the current picture (`.svg`), or a page with the whole viewer (`.html`).
 
         The page works offline and without a kernel.
         """
@@ -102,7 +102,9 @@ class Explorer(anywidget.AnyWidget):
         if suffix == ".svg":
             target, shown = svg_export.svg_path(path), self._shown
             with progress("drawing the picture"):
-                svg = self._kept.framed(shown) or svg_export.draw(self._content, shown)
+                svg = self._static_output.framed_snapshot(shown) or svg_export.draw(
+                    self._content, shown
+                )
             return write_atomically(target, svg)
         if suffix not in (".html", ".htm"):
             raise InputError(
@@ -114,14 +116,18 @@ class Explorer(anywidget.AnyWidget):
             return export.save(self._content, path, self._shown)
 
     def close(self) -> None:
+        """Close the widget, and stop updating its output."""
         cell_hooks.drop(self)
-        self._kept.close()
+        self._static_output.close()
         if Explorer._carrier is self:
             Explorer._carrier = None
         super().close()
 
     def get_state(self, *args: Any, **kwargs: Any) -> Any:
-        """nbconvert stores each widget's state in the notebook, where nothing would read this."""
+        """Return the widget's state, without the graphs if no user is present.
+
+        nbconvert stores each widget's state in the notebook, where nothing would read the graphs.
+        """
         state = super().get_state(*args, **kwargs)
         unread = ("_catalog", "_graphs", "_shown") if self._is_unattended else ()
         return {name: {} if name in unread else value for name, value in state.items()}
@@ -130,14 +136,14 @@ class Explorer(anywidget.AnyWidget):
         return outline.as_text(self._content)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        return {**self._begin_showing(), **self._kept.bundle(self._shown)}, {}
+        return {**self._widget_bundle(), **self._static_output.bundle(self._shown)}, {}
 
     def _ipython_display_(self, words: str | None = None, **_: Any) -> None:
-        self._kept.display(self._begin_showing(), self._shown, words)
-        self._wants_still = self._kept.is_drawn_by_page
+        self._static_output.display(self._widget_bundle(), self._shown, words)
+        self._wants_snapshot = self._static_output.is_drawn_by_page
 
-    def _begin_showing(self) -> dict[str, Any]:
-        """The widget's part of an output."""
+    def _widget_bundle(self) -> dict[str, Any]:
+        """Mark the explorer as displayed, and return the widget's part of the output."""
         self._was_displayed = True
         self._update(is_first=True)
         if self._has_parts_to_come:
@@ -188,20 +194,20 @@ class Explorer(anywidget.AnyWidget):
             self._content.recording.listen(self, Explorer._update_soon)
 
     def _update_soon(self) -> None:
-        """May run inside the user's trace, so it only sets a timer."""
+        """Schedule an update. This may run inside the user's trace, so it only sets a timer."""
         if self._timer is None and self.comm is not None and self._may_use_threads:
-            wait = max(_SECONDS_BETWEEN_UPDATES, self._took / _SHARE_OF_TIME)
+            wait = max(_SECONDS_BETWEEN_UPDATES, self._update_seconds / _SHARE_OF_TIME)
             timer = self._timer = threading.Timer(wait, self._update, [True])
             timer.daemon = True
             # No thread can start while Python shuts down.
             with contextlib.suppress(RuntimeError):
                 timer.start()
 
-    def _let_go(self) -> None:
+    def _release_model(self) -> None:
         self._probe, self._probed = None, ""
-        self._content.let_go()
+        self._content.release_model()
 
-    def _update(self, is_beside_a_cell: bool = False, is_first: bool = False) -> None:
+    def _update(self, is_in_background: bool = False, is_first: bool = False) -> None:
         if timer := self._timer:
             self._timer = None
             timer.cancel()
@@ -227,16 +233,19 @@ class Explorer(anywidget.AnyWidget):
                     self._probed = self._shown["key"] if caught.probe else ""
                 elif is_outdated or not self._shown["key"]:
                     self._shown = self._content.start()
-                if not is_beside_a_cell:
-                    self._kept.update(self._shown)
+                if not is_in_background:
+                    self._static_output.update(self._shown)
         except Exception as error:
-            # The cell may have changed what was being read. Its end brings another update.
-            if not is_beside_a_cell:
+            # The running cell may have changed what was being read. Another update follows it.
+            if not is_in_background:
                 warn(f"An explorer could not be updated ({type(error).__name__}: {error}).")
-        self._took = time.perf_counter() - started
+        self._update_seconds = time.perf_counter() - started
 
     def _graphs_ahead(self, shown: str, is_first: bool) -> dict[str, Any]:
-        """The first picture waits for no part but its own."""
+        """Pack the graphs to send before they are requested.
+
+        The first message has only each graph's first part, so that the first picture comes sooner.
+        """
         digests, graphs = {}, {}
         ops = 0
         for graph in self._content.by_priority()[:_MOST_GRAPHS_AHEAD]:
@@ -260,10 +269,10 @@ class Explorer(anywidget.AnyWidget):
         if request["request"] == "forget viewer":
             self._viewer = b""
             return
-        if request["request"] == "keep":
-            self._kept.take(request["svg"], request["shown"])
-            with optional("The picture that the notebook keeps"):
-                self._kept.update(self._shown)
+        if request["request"] == "snapshot":
+            self._static_output.set_snapshot(request["svg"], request["shown"])
+            with optional("The picture that is saved in the notebook"):
+                self._static_output.update(self._shown)
             return
         reply = {"reply": request["request"], "key": request.get("key", "")}
         try:
@@ -284,4 +293,5 @@ class Explorer(anywidget.AnyWidget):
 
 
 def was_displayed(explorer: Explorer) -> bool:
+    """True if the explorer has appeared in an output."""
     return explorer._was_displayed  # noqa: SLF001

@@ -19,7 +19,7 @@ from graphlens.viewer import assets, metrics, outline
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 
-# Comparisons can be as many as traces, so a page holds only as many as this allows.
+# There can be one comparison for each trace, so their total size is limited.
 _MOST_OPS_COMPARED = 30_000
 # A SavedModel can hold hundreds of functions that call the same few.
 _MOST_OPS_OF_A_FILE = 100_000
@@ -32,6 +32,7 @@ _POLICY = (
 
 
 def page_path(path: str | os.PathLike[str]) -> Path:
+    """Return `path`, after checking that it ends in .html and can be written."""
     if Path(path).suffix.lower() not in (".html", ".htm"):
         raise InputError(
             f"The explorer is saved as an HTML page, and '{Path(path).name}' is not named as one. "
@@ -41,16 +42,18 @@ def page_path(path: str | os.PathLike[str]) -> Path:
 
 
 def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, Any]) -> Path:
+    """Write the page to `path`, and return that path."""
     return write_atomically(page_path(path), page(catalog, shown))
 
 
-def _first_like(graph: StoredGraph, earlier: dict[Hashable, StoredGraph]) -> StoredGraph:
-    """A SavedModel holds the same function under many names."""
+def _first_identical(graph: StoredGraph, earlier: dict[Hashable, StoredGraph]) -> StoredGraph:
+    """Return the first graph equal to this one. A SavedModel repeats its functions."""
     program = graph.program()
     return earlier.setdefault((program, program.main.layers), graph)
 
 
 def page(catalog: Catalog, shown: dict[str, Any]) -> str:
+    """Return the HTML of a page that opens on the view `shown`."""
     digests, errors = {}, {}
     graphs: dict[str, Any] = {}
     wanted, ops = catalog.graphs(), 0
@@ -61,13 +64,13 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
         if ops <= _MOST_OPS_COMPARED:
             wanted[key] = graph
     ops = 0
-    alike: dict[Hashable, StoredGraph] = {}
+    identical: dict[Hashable, StoredGraph] = {}
     for key, graph in sorted(wanted.items(), key=lambda each: each[0] != shown["key"]):
         if catalog.file and ops > _MOST_OPS_OF_A_FILE:
-            errors[key] = "It did not fit into this page. Open the file at it, with `signature`."
+            errors[key] = "It did not fit into this page. Open it from the file, with `signature`."
             continue
         try:
-            packed = pack(_first_like(graph, alike) if catalog.file else graph)
+            packed = pack(_first_identical(graph, identical) if catalog.file else graph)
             parts = packed.parts()
         except Exception as error:
             is_ours = isinstance(error, InputError)

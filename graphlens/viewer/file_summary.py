@@ -1,4 +1,4 @@
-"""What a model file holds, as text and as JSON."""
+"""Summarises a model file, as text and as JSON."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ _WIDEST_NAME = 48
 
 
 def as_json(file: ModelFile) -> dict[str, Any]:
+    """Return the file's format, op counts and listings as JSON data."""
     return {
         "format": file.format,
         **file.counts()._asdict(),
@@ -21,6 +22,7 @@ def as_json(file: ModelFile) -> dict[str, Any]:
 
 
 def as_text(file: ModelFile, with_counts: bool = True) -> str:
+    """Return the file's description, op counts and listings as text."""
     lines = [f"{file.name}: {file.description}"]
     lines += _count_lines(file.counts()) if with_counts else []
     for title, rows, _ in file.listings:

@@ -1,4 +1,4 @@
-"""A graph's boxes as indented lines, as many levels deep as fit."""
+"""Writes a graph's boxes as indented lines, as many levels deep as fit."""
 
 from __future__ import annotations
 
@@ -15,23 +15,23 @@ _Entry = tuple[Subgraph, Item]
 
 
 def outline_lines(main: Subgraph, diagrams: Mapping[Subgraph, Diagram]) -> list[str]:
-    """A body that has no diagram stays closed, and a run shows its first step."""
+    """Return the lines. A body without a diagram stays closed; unrolled steps show the first."""
 
     @functools.cache
-    def families(level: Subgraph) -> dict[str, list[_Entry]]:
+    def by_parent(subgraph: Subgraph) -> dict[str, list[_Entry]]:
         found: dict[str, list[_Entry]] = {}
-        for item in diagrams[level].items if level in diagrams else ():
+        for item in diagrams[subgraph].items if subgraph in diagrams else ():
             if not item.step:
-                found.setdefault(item.parent, []).append((level, item))
+                found.setdefault(item.parent, []).append((subgraph, item))
         return found
 
-    def children(level: Subgraph, item: Item) -> list[_Entry]:
-        inner = None if item.row is None else level.rows[item.row].inner
+    def children(subgraph: Subgraph, item: Item) -> list[_Entry]:
+        inner = None if item.row is None else subgraph.rows[item.row].inner
         for row in item.through:
             inner = inner and inner.rows[row].inner
-        return families(inner).get("", []) if inner else families(level).get(item.id, [])
+        return by_parent(inner).get("", []) if inner else by_parent(subgraph).get(item.id, [])
 
-    top = layer = families(main).get("", [])
+    top = layer = by_parent(main).get("", [])
     count, deepest = len(top), 1
     while count <= _MOST_LINES and layer:
         layer = [child for entry in layer for child in children(*entry)]
@@ -40,9 +40,9 @@ def outline_lines(main: Subgraph, diagrams: Mapping[Subgraph, Diagram]) -> list[
 
     def lines(entries: list[_Entry], depth: int) -> list[str]:
         found = []
-        for level, item in entries:
+        for subgraph, item in entries:
             found.append("  " * depth + _line(item))
-            found += lines(children(level, item), depth + 1) if depth < deepest else []
+            found += lines(children(subgraph, item), depth + 1) if depth < deepest else []
         return found
 
     rest = [f"  … {each}" for each in and_more(len(top) - _MOST_LINES)]

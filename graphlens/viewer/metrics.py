@@ -264,7 +264,7 @@ def _by_time(
     shown: Mapping[str, Any], tables: Mapping[str, protocol.MetricTable]
 ) -> dict[str, Any]:
     cached = {key: protocol.CachedResults(amounts=[table]) for key, table in tables.items()}
-    return {**shown, "view": protocol.ViewState(colouring=Time.name, kept=cached)}
+    return {**shown, "view": protocol.ViewState(colouring=Time.name, cached=cached)}
 
 
 def _allocating(program: Program) -> Iterator[str]:

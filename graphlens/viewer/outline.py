@@ -1,4 +1,4 @@
-"""The explorer as text, for places where widgets do not run."""
+"""Writes the explorer as text, for places where widgets do not run."""
 
 from __future__ import annotations
 
@@ -12,6 +12,7 @@ from graphlens.viewer.summary import summary
 
 
 def as_text(catalog: Catalog) -> str:
+    """Return the first graph's outline, followed by the call sites or the file's contents."""
     first = catalog.first()
     lines = []
     if first:
@@ -25,4 +26,5 @@ def as_text(catalog: Catalog) -> str:
 
 
 def as_html(text: str) -> str:
+    """Escape the text, and wrap it in a `pre` element."""
     return f'<pre class="graphlens-outline">{html.escape(text)}</pre>'

@@ -25,6 +25,8 @@ _MOST_OPS_IN_ONE_PART = 600
 
 
 class Packed:
+    """Holds one graph's compressed parts. Later parts are built when they are first requested."""
+
     def __init__(self, graph: StoredGraph) -> None:
         self._lock = threading.Lock()
         program = self._program = graph.program()
@@ -39,7 +41,7 @@ class Packed:
             version=protocol.VERSION,
             compared=program.compared,
             roots={"folded": 0, "full": tables.numbers[picture.full[0]]},
-            levels=tables.summaries(),
+            subgraphs=tables.summaries(),
             layers=layer_facts(program),
             isWhole=self.is_whole,
             **head,
@@ -48,11 +50,12 @@ class Packed:
         # Traces that built the same small graph have the same digest, and are sent once.
         self.digest = hashlib.sha256(self._parts["start"]).hexdigest()[:20]
         self.digest += "" if self.is_whole else graph.key
-        later = [level for level in picture.folded if level not in first]
-        # What is still to be drawn. Letting go of it frees the levels.
+        later = [subgraph for subgraph in picture.folded if subgraph not in first]
+        # What is still to be drawn. Dropping it frees the subgraphs.
         self._rest = None if self.is_whole else (tables, later, picture.full)
 
     def part(self, name: protocol.Part = "start") -> bytes:
+        """Return one part as gzipped lines of JSON."""
         with self._lock, gc_paused():
             if name == "costs" and name not in self._parts:
                 self._parts[name] = _compressed(metrics.of_shapes(self._program), ())
@@ -66,25 +69,27 @@ class Packed:
             return self._parts[name]
 
     def parts(self) -> dict[protocol.Part, bytes]:
+        """Return all the parts of the picture. The costs are not among them."""
         return {
             name: self.part(name) for name in get_args(protocol.Part)[: 1 if self.is_whole else 3]
         }
 
     def parts_ahead(self) -> dict[protocol.Part, bytes]:
-        """Those that the page gets unasked, once it has its first picture."""
+        """Return the parts to send without a request, once the page has its first picture."""
         return self.parts() if self._is_small else {"start": self.part()}
 
 
 def pack(graph: StoredGraph) -> Packed:
+    """Return the graph's packed form, which is built once."""
     return graph.derived(Packed)
 
 
-def _drawn(levels: Iterable[Subgraph], mode: Mode) -> dict[Subgraph, Diagram]:
-    return {level: draw(level, mode) for level in levels}
+def _drawn(subgraphs: Iterable[Subgraph], mode: Mode) -> dict[Subgraph, Diagram]:
+    return {subgraph: draw(subgraph, mode) for subgraph in subgraphs}
 
 
 def _compressed(tables: Mapping[str, object], lines: Sequence[protocol.Line]) -> bytes:
-    """Lines of JSON, the tables first, so that the page can breathe between them."""
+    """Gzip lines of JSON, the tables first. The page handles events between lines."""
     encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
     text = "\n".join(map(encode, (tables, *lines))).encode()
     return gzip.compress(text, 5 if len(text) < 1 << 20 else 1, mtime=0)

@@ -10,6 +10,7 @@ _clients: set[str] = set()
 
 
 def preload_viewer() -> None:
+    """Send the viewer to the JupyterLab page, unless that page already has it."""
     if front_ends.is_jupyterlab() and not front_ends.runs_unattended() and not was_preloaded():
         with optional("Starting the viewer early"):
             from graphlens.viewer.preload_widget import PreloadWidget
@@ -19,4 +20,5 @@ def preload_viewer() -> None:
 
 
 def was_preloaded() -> bool:
+    """True if the page that runs this cell was already sent the viewer."""
     return front_ends.is_jupyterlab() and front_ends.client() in _clients

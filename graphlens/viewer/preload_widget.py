@@ -1,4 +1,4 @@
-"""A widget that is never shown: it takes the viewer to the page, and closes."""
+"""Defines the preloading widget, apart from preload.py because anywidget is slow to import."""
 
 from __future__ import annotations
 
@@ -9,6 +9,8 @@ from graphlens.viewer import assets
 
 
 class PreloadWidget(anywidget.AnyWidget):
+    """Takes the viewer to the page, and then closes. It is never displayed."""
+
     _esm = assets.text("widget.js")
     _viewer_id = traitlets.Unicode(assets.viewer_id()).tag(sync=True)
     _viewer = traitlets.Bytes().tag(sync=True)

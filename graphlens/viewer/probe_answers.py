@@ -20,8 +20,8 @@ from graphlens.rules.non_finite import op_name, when
 from graphlens.source.locating import running_shell
 from graphlens.viewer import metrics, protocol
 
-# A question with a ticket is answered within this time, if only with {} for "ask me again". So the
-# page can stop a run, also where the kernel's interrupt does not reach a widget's messages.
+# A question with a ticket gets an answer within this time, even if only {} for "ask again". So the
+# page can stop a run, even where the kernel's interrupt does not reach a widget's messages.
 _SECONDS_TO_ANSWER = 0.5
 # A page that has stopped asking was closed or reloaded.
 _SECONDS_UNASKED = 60
@@ -38,25 +38,26 @@ class _Run:
 
 
 @dataclass(slots=True)
-class _Conversation:
+class _Session:
     runs: dict[str, _Run] = field(default_factory=dict)
     # The latest checksum of the weights, and the notebook's count of cells when it was taken.
     state: str = ""
     cell: int | None = None
 
 
-_conversations: MutableMapping[Probe, _Conversation] = weakref.WeakKeyDictionary()
+_sessions: MutableMapping[Probe, _Session] = weakref.WeakKeyDictionary()
 
 
 def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
-    conversation = _conversations.setdefault(probe, _Conversation())
+    """Answer one question. {} means that the run is not finished, and the page must ask again."""
+    session = _sessions.setdefault(probe, _Session())
     ticket = question.get("ticket")
     if question.get("ask") == "changed":
-        return _changes(probe, conversation, question.get("state"))
+        return _check_weights(probe, session, question.get("state"))
     if question.get("ask") == "stop":
-        conversation.runs.pop(ticket or "", _Run()).stop.set()
+        session.runs.pop(ticket or "", _Run()).stop.set()
         return {}
-    run = conversation.runs.pop(ticket or "", None) or _started(probe, conversation, question)
+    run = session.runs.pop(ticket or "", None) or _start_run(probe, session, question)
     try:
         if futures.wait([run.outcome], _SECONDS_TO_ANSWER if ticket else None).done:
             return run.outcome.result()
@@ -64,16 +65,16 @@ def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
         run.stop.set()
         raise InputError("The run was interrupted.") from None
     run.deadline = time.monotonic() + _SECONDS_UNASKED
-    conversation.runs[ticket or ""] = run
+    session.runs[ticket or ""] = run
     return {}
 
 
-def _started(probe: Probe, conversation: _Conversation, question: dict[str, Any]) -> _Run:
+def _start_run(probe: Probe, session: _Session, question: dict[str, Any]) -> _Run:
     run = _Run()
 
     def work() -> None:
         try:
-            state = _read_state(probe, conversation)
+            state = _read_state(probe, session)
             run.outcome.set_result(_answer(probe, question, run.is_over) | {"state": state})
         except Exception as error:
             run.outcome.set_exception(error)
@@ -82,32 +83,34 @@ def _started(probe: Probe, conversation: _Conversation, question: dict[str, Any]
     return run
 
 
-def _cell() -> int | None:
+def _execution_count() -> int | None:
     return getattr(running_shell(), "execution_count", None)
 
 
-def _read_state(probe: Probe, conversation: _Conversation) -> str:
-    conversation.state, conversation.cell = probe.state(), _cell()
-    return conversation.state
+def _read_state(probe: Probe, session: _Session) -> str:
+    session.state, session.cell = probe.state(), _execution_count()
+    return session.state
 
 
-def _changes(probe: Probe, conversation: _Conversation, earlier: str | None) -> protocol.Answer:
-    """The page keeps each result's checksum, so this still holds after a reload."""
+def _check_weights(probe: Probe, session: _Session, earlier: str | None) -> protocol.Answer:
+    """Compare the weights with the page's checksum, which survives a reload of the page."""
     # Reading every weight is slow, so it waits until a cell has run.
-    if conversation.cell is None or conversation.cell != _cell():
-        _read_state(probe, conversation)
-    return {"isStale": earlier != conversation.state}
+    if session.cell is None or session.cell != _execution_count():
+        _read_state(probe, session)
+    return {"isStale": earlier != session.state}
 
 
 def _answer(probe: Probe, question: dict[str, Any], is_over: Callable[[], bool]) -> protocol.Answer:
     ask = question.get("ask")
     if ask == "count":
-        return _about(probe.count(is_over))
+        return _run_summary(probe.count(is_over))
     if ask == "non-finite":
         run, found = probe.non_finite(is_over)
         trail = found.trail if found else ()
         listed = list(map(_finding, trail))
-        return _about(run._replace(notes=[*_verdict(found), *run.notes])) | {"found": listed}
+        return _run_summary(run._replace(notes=[*_harmless_note(found), *run.notes])) | {
+            "found": listed
+        }
     if ask == "amounts":
         return {"amounts": metrics.of_run(question["colouring"], probe, is_over)}
     if ask in ("values", "gradient"):
@@ -115,32 +118,35 @@ def _answer(probe: Probe, question: dict[str, Any], is_over: Callable[[], bool])
 
         run, series = probe.series(question["path"], question["port"], ask == "gradient", is_over)
         described = charts.describe(series.rows, _noun(series), question["slice"], run.target)
-        return {**_about(run._replace(notes=[*_direction(series), *run.notes])), **described}
+        return {
+            **_run_summary(run._replace(notes=[*_direction_note(series), *run.notes])),
+            **described,
+        }
     raise InputError("Reload the page: its viewer is of another version.")
 
 
 def _noun(series: Series) -> str:
-    """What one row is called. Under a branch or a second loop it is not the loop's own step."""
+    """Return the word for one row: "step", or "run" under a branch or a second loop."""
     if not series.steps or not series.steps[0]:
         return ""
     times = [[step.time for step in steps] for steps in series.steps]
     return "step" if times == [[row] for row in range(len(times))] else "run"
 
 
-def _direction(series: Series) -> Iterator[str]:
+def _direction_note(series: Series) -> Iterator[str]:
     steps = series.steps[0] if series.steps else ()
     if any(step.is_gradient != step.reads_backwards for step in steps):
         why = "is a gradient" if any(step.is_gradient for step in steps) else "goes backwards"
         yield f"This loop {why}, so it ran from the last step. The charts are in forward time."
 
 
-def _about(run: RunSummary) -> protocol.Answer:
+def _run_summary(run: RunSummary) -> protocol.Answer:
     counts = dict(each for visit, runs in run.counts for each in _counts(visit, runs))
     return {"counts": counts, "notes": run.notes}
 
 
 def _counts(visit: Visit, runs: Mapping[str, int]) -> Iterator[tuple[str, str]]:
-    """Words for the op's box, and for those of its branches."""
+    """Yield the path and the label of the op's box, and of each of its branches."""
     total = sum(runs.values())
     if not total:
         yield visit.path, "never reached"
@@ -161,7 +167,7 @@ def _times(count: int) -> str:
     return "once" if count == 1 else counted(count, "time")
 
 
-def _verdict(found: NanTrace | None) -> Iterator[str]:
+def _harmless_note(found: NanTrace | None) -> Iterator[str]:
     if found and found.is_harmless:
         is_mask = found.culprit.origin == "written"
         yield (

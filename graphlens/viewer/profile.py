@@ -1,4 +1,4 @@
-"""`Profile`: where one call spends its time. Also the text on where a whole run spent it."""
+"""Defines `Profile`, and writes where one call or a whole script spent its time."""
 
 from __future__ import annotations
 
@@ -23,7 +23,7 @@ _WAITING = "waiting for input"
 
 
 class Profile:
-    """What `graphlens.profile` returns. It displays as an explorer, and prints as tables.
+    """Holds the result of `graphlens.profile`. It displays as an explorer, and prints as tables.
 
     Attributes:
         seconds: One warm call.
@@ -59,11 +59,12 @@ class Profile:
 
 
 def parts_of(profile: Profile) -> tuple[ResolvedGraph, Probe | None, Timing]:
+    """Return the graph, the probe and the timing that a profile was made from."""
     return profile._parts  # noqa: SLF001
 
 
 def run_text(run: RunTimes, tracing: float) -> str:
-    """`tracing` is the recording's seconds, over all its sites."""
+    """Return a table of where a script's time went. `tracing` is its total seconds of tracing."""
     functions = _by_name(run.functions)
     waiting = run.waiting + sum(layers.pop(_WAITING, 0) for *_, layers in functions)
     inside = [(name, calls, sum(layers.values()), layers) for name, calls, layers in functions]
@@ -93,13 +94,13 @@ def run_text(run: RunTimes, tracing: float) -> str:
 
 
 def _by_name(functions: Sequence[FunctionTimes]) -> list[tuple[str, int, Any]]:
-    """A function's traces count together, each shared out as its samples were."""
+    """Merge each function's traces, and split their time over layers as the samples did."""
     calls: collections.Counter[str] = collections.Counter()
     layers: dict[str, Any] = collections.defaultdict(collections.Counter)
     for function in functions:
         calls[function.name] += function.calls
         timing, own = function.timing, layers[function.name]
-        # An input pipeline runs its own ops meanwhile, so only the placed ones count.
+        # An input pipeline runs its own ops at the same time, so only this graph's ops count.
         placed = sum(op.seconds for op in timing.by_op.values()) if timing else 0
         if not function.offer or not timing or not placed:
             block = "one XLA block; graphlens.profile splits it"

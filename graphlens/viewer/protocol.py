@@ -1,4 +1,4 @@
-"""Graphs and values, as the page gets them. `make format` writes schema.ts from this."""
+"""Defines the graphs and values that the page gets. `make format` writes schema.ts from it."""
 
 from __future__ import annotations
 
@@ -13,37 +13,43 @@ VERSION = 6
 
 Part = Literal["start", "bodies", "full", "costs"]
 LOOK_FIELDS = Item._fields[LOOK]
-# These of an `Item`, less the blank ones; and a Plotly figure.
+# The `LOOK_FIELDS` of an `Item`, without the blank ones; and a Plotly figure.
 Look = NewType("Look", dict[str, Any])
 Figure = NewType("Figure", dict[str, Any])
 
 
 class SourceLine(TypedDict):
+    """Holds one line of code, and its file and line number."""
+
     place: str
     text: str
 
 
 class OpKind(TypedDict, total=False):
-    """What like ops share. Blank fields are left out."""
+    """Holds the fields that similar ops share. Blank fields are left out."""
 
     type: str
     attributes: list[tuple[str, str]]
     # The user's own line, and the library's line under it.
     source: int
     librarySource: int
-    level: int
+    subgraph: int
     dead: bool
     hint: str
     change: str
 
 
 class ValueType(TypedDict):
+    """Describes a tensor's type."""
+
     text: str
     dtype: str
     isArray: bool
 
 
 class Tables(TypedDict):
+    """Holds the shared entries that one part's rows and diagrams refer to by index."""
+
     ops: list[OpKind]
     types: list[ValueType]
     looks: list[Look]
@@ -52,6 +58,8 @@ class Tables(TypedDict):
 
 
 class LoopInput(TypedDict):
+    """Describes one loop variable."""
+
     name: str
     # A weight's whole path.
     path: str
@@ -61,15 +69,17 @@ class LoopInput(TypedDict):
     internal: bool
 
 
-class LevelSummary(TypedDict):
-    """What the page must know of a level before it has its ops."""
+class SubgraphSummary(TypedDict):
+    """Holds what the page must know about a subgraph before it has its ops."""
 
-    slots: list[LoopInput]
+    loopInputs: list[LoopInput]
     caption: str
     loops: int
 
 
 class LayerFacts(TypedDict):
+    """Describes one Keras layer."""
+
     name: str
     className: str
     config: list[tuple[str, str]]
@@ -82,11 +92,13 @@ class LayerFacts(TypedDict):
 
 
 class Start(Tables):
+    """Holds the first line of a graph's first part."""
+
     version: int
     # The two titles, and what differs.
     compared: tuple[str, str, str] | None
     roots: dict[Mode, int]
-    levels: list[LevelSummary]
+    subgraphs: list[SubgraphSummary]
     layers: list[LayerFacts]
     isWhole: bool
 
@@ -94,7 +106,7 @@ class Start(Tables):
 # Id, op kind, TensorFlow's name if that is another, inputs, controls, and each output's label and
 # type.
 PackedRow = tuple[str, int, str, Sequence[tuple[int, int]], Sequence[int], list[str | int]]
-# A level's rows, or one of its diagrams: four entries for each item, and five for each edge.
+# A subgraph's rows, or one of its diagrams: four entries for each item, and five for each edge.
 Line = tuple[int, Literal["rows"], list[PackedRow]] | tuple[int, Mode, list[str | int], list[int]]
 
 # Metrics
@@ -127,6 +139,8 @@ class MetricColumn(TypedDict, total=False):
 
 
 class Dated(TypedDict, total=False):
+    """Records which weights a result was computed with."""
+
     # A checksum of the weights that a result was computed with, and whether they changed since.
     state: str
     isStale: bool
@@ -144,6 +158,8 @@ class MetricTable(Dated):
 
 
 class ChartStep(TypedDict):
+    """Describes one position of a chart's slider."""
+
     # A long loop's steps come in groups.
     start: int
     label: str
@@ -151,6 +167,8 @@ class ChartStep(TypedDict):
 
 
 class Charts(TypedDict, total=False):
+    """Holds the charts of one op's values or gradients."""
+
     summary: str
     steps: list[ChartStep]
     figure: Figure
@@ -163,6 +181,8 @@ class Charts(TypedDict, total=False):
 
 
 class FirstNonFinite(TypedDict):
+    """Describes where a NaN or an Inf first appears."""
+
     title: str
     path: str
     name: str
@@ -173,7 +193,9 @@ class FirstNonFinite(TypedDict):
 
 
 class Answer(Charts, Dated, total=False):
-    # Words to lay over the picture, by the path of a loop, a choice or a branch.
+    """Holds the result of one run of the graph."""
+
+    # Run counts to show on the boxes, by the path of a loop, a conditional or a branch.
     counts: dict[str, str]
     notes: list[str]
     found: list[FirstNonFinite]
@@ -184,7 +206,7 @@ class Answer(Charts, Dated, total=False):
 
 
 class Viewport(TypedDict):
-    """The part of the picture that is on screen, and how large it is drawn."""
+    """Describes the part of the picture that is on screen, and its zoom."""
 
     x: float
     y: float
@@ -194,7 +216,7 @@ class Viewport(TypedDict):
 
 
 class Place(TypedDict):
-    """What is open in the graph with this key. Boxes go by their ids."""
+    """Describes what is open in the graph with this key. Boxes are given by their ids."""
 
     key: str
     mode: Mode
@@ -207,6 +229,8 @@ class Place(TypedDict):
 
 
 class CachedChart(TypedDict):
+    """Holds the open chart, with the question that it answers."""
+
     ask: Literal["values", "gradient"]
     path: str
     port: int
@@ -216,7 +240,7 @@ class CachedChart(TypedDict):
 
 
 class CachedResults(TypedDict, total=False):
-    """What runs of one graph have told."""
+    """Holds the results of one graph's runs, so that they survive a reload and can be saved."""
 
     amounts: list[MetricTable]
     counts: dict[str, str]
@@ -226,21 +250,27 @@ class CachedResults(TypedDict, total=False):
 
 
 class ViewState(TypedDict, total=False):
+    """Holds all that the user has changed in the view."""
+
     place: Place
     # A metric's name. Any other value colours the picture by kind.
     colouring: str
     theme: Literal["light", "dark"]
-    # Otherwise the theme is the notebook's, and holds only for what is saved.
+    # If false, the theme follows the notebook, and `theme` applies only to saved files.
     isThemeChosen: bool
     isSideHidden: bool
     # By the graph's key.
-    kept: dict[str, CachedResults]
+    cached: dict[str, CachedResults]
 
 
 class Chosen(TypedDict):
+    """Names a graph, and the op that is selected in it."""
+
     key: str
     path: str
 
 
 class Shown(Chosen, total=False):
+    """Holds the chosen graph and op, with the state of the view."""
+
     view: ViewState

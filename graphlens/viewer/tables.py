@@ -21,29 +21,42 @@ _ROWS_IN_A_LINE = 5_000
 
 
 class Tables:
-    def __init__(self, levels: Sequence[Subgraph]) -> None:
-        self.numbers = {level: number for number, level in enumerate(dict.fromkeys(levels))}
-        # All parts of a graph count their sources together, and send each level's rows once.
+    """Writes one graph's parts. Subgraphs and source lines keep their numbers across parts."""
+
+    def __init__(self, subgraphs: Sequence[Subgraph]) -> None:
+        self.numbers = {
+            subgraph: number for number, subgraph in enumerate(dict.fromkeys(subgraphs))
+        }
+        # All parts of a graph count their sources together, and send each subgraph's rows once.
         self._sources: dict[Source, int] = {}
         self._sent: set[Subgraph] = set()
 
-    def summaries(self) -> list[protocol.LevelSummary]:
-        return [{"slots": _slots(e), "caption": e.caption, "loops": e.loops} for e in self.numbers]
+    def summaries(self) -> list[protocol.SubgraphSummary]:
+        """Return a summary of each subgraph, in the order of their numbers."""
+        return [
+            {"loopInputs": _loop_inputs(e), "caption": e.caption, "loops": e.loops}
+            for e in self.numbers
+        ]
 
     def part(
         self, folded: Mapping[Subgraph, Diagram], full: Mapping[Subgraph, Diagram]
     ) -> tuple[protocol.Tables, list[protocol.Line]]:
+        """Return the tables and the lines of these diagrams, with any rows not yet sent."""
         writer = _Writer(self.numbers, self._sources)
         lines: list[protocol.Line] = []
-        for level in (level for level in {**folded, **full} if level not in self._sent):
-            self._sent.add(level)
-            rows = writer.rows(level)
+        for subgraph in (subgraph for subgraph in {**folded, **full} if subgraph not in self._sent):
+            self._sent.add(subgraph)
+            rows = writer.rows(subgraph)
             for start in range(0, len(rows), _ROWS_IN_A_LINE):
-                lines.append((self.numbers[level], "rows", rows[start : start + _ROWS_IN_A_LINE]))
+                lines.append(
+                    (self.numbers[subgraph], "rows", rows[start : start + _ROWS_IN_A_LINE])
+                )
         lines += (
-            (self.numbers[level], "folded", *writer.diagram(d)) for level, d in folded.items()
+            (self.numbers[subgraph], "folded", *writer.diagram(d)) for subgraph, d in folded.items()
         )
-        lines += ((self.numbers[level], "full", *writer.diagram(d)) for level, d in full.items())
+        lines += (
+            (self.numbers[subgraph], "full", *writer.diagram(d)) for subgraph, d in full.items()
+        )
         looks = (zip(protocol.LOOK_FIELDS, look, strict=True) for look in writer.looks)
         return {
             "ops": writer.ops,
@@ -55,8 +68,10 @@ class Tables:
 
 
 class _Writer:
-    def __init__(self, levels: Mapping[Subgraph, int], sources: dict[Source, int]) -> None:
-        self._levels, self._sources = levels, sources
+    """Collects the shared tables of one part, while it packs rows and diagrams."""
+
+    def __init__(self, subgraphs: Mapping[Subgraph, int], sources: dict[Source, int]) -> None:
+        self._subgraphs, self._sources = subgraphs, sources
         self.ops: list[protocol.OpKind] = []
         self.types: list[protocol.ValueType] = []
         self.looks: dict[Any, int] = {}
@@ -64,10 +79,11 @@ class _Writer:
         self._op_numbers: dict[Hashable, int] = {}
         self._type_numbers: dict[tuple[TensorType, TensorType | None], int] = {}
 
-    def rows(self, level: Subgraph) -> list[protocol.PackedRow]:
+    def rows(self, subgraph: Subgraph) -> list[protocol.PackedRow]:
+        """Pack the rows of a subgraph."""
         written: list[protocol.PackedRow] = []
         types = self._type_numbers
-        for row in level.rows:
+        for row in subgraph.rows:
             values: list[str | int] = []
             for value in row.values:
                 key = value.type, value.element
@@ -102,13 +118,14 @@ class _Writer:
             numbers = {
                 "source": own,
                 "librarySource": library,
-                "level": row.inner and self._levels[row.inner],
+                "subgraph": row.inner and self._subgraphs[row.inner],
             }
             known = {name: each for name, each in numbers.items() if each is not None}
             self.ops.append(_without_blanks(described) | known)
         return self._op_numbers[key]
 
     def diagram(self, diagram: Diagram) -> tuple[list[Any], list[int]]:
+        """Pack a diagram as two flat lists: its items and its edges."""
         numbers = {item.id: number for number, item in enumerate(diagram.items)}
         numbers[""] = -1
         items: list[Any] = []
@@ -127,6 +144,7 @@ class _Writer:
 
 
 def layer_facts(program: Program) -> list[protocol.LayerFacts]:
+    """Describe each Keras layer of the program, in the order of their numbers."""
     numbers, absent = layer_numbers(program.main.layers), absent_layers(program)
     return [
         {
@@ -144,18 +162,20 @@ def layer_facts(program: Program) -> list[protocol.LayerFacts]:
     ]
 
 
-def _slots(level: Subgraph) -> list[protocol.LoopInput]:
+def _loop_inputs(subgraph: Subgraph) -> list[protocol.LoopInput]:
     return [
         {
-            "name": slot.value.label.rpartition("/")[2] if is_path else slot.value.label,
-            "path": slot.value.label if is_path else "",
-            "role": f"counter, {slot.step}" if slot.role == "counter" else slot.role,
-            "type": level.results[port].full_type,
-            "start": slot.start.label,
-            "internal": slot.is_bookkeeping or slot.role == "saved" or not slot.value.name,
+            "name": variable.value.label.rpartition("/")[2] if is_path else variable.value.label,
+            "path": variable.value.label if is_path else "",
+            "role": f"counter, {variable.step}" if variable.role == "counter" else variable.role,
+            "type": subgraph.results[port].full_type,
+            "start": variable.start.label,
+            "internal": variable.is_bookkeeping
+            or variable.role == "saved"
+            or not variable.value.name,
         }
-        for port, slot in enumerate(level.slots)
-        for is_path in [slot.value.kind is Kind.WEIGHT and "/" in slot.value.name]
+        for port, variable in enumerate(subgraph.slots)
+        for is_path in [variable.value.kind is Kind.WEIGHT and "/" in variable.value.name]
     ]
 
 

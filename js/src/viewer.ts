@@ -3,10 +3,10 @@
 import { dotEngine, useWorkers } from "./layout/engine.ts";
 import type { Viewer } from "./protocol/host.ts";
 
-export { stillOf as still } from "./svg-export/in-page.ts";
+export { drawSnapshot as snapshot } from "./svg-export/in-page.ts";
 
-// With no graph by then, there is time to run Plotly once.
-const REHEARSAL_MS = 100;
+// If no graph has arrived after this long, there is time to warm up Plotly.
+const WARM_UP_MS = 100;
 
 let app: Promise<typeof import("./app/app.ts")>;
 let isWanted = false;
@@ -15,8 +15,8 @@ export const start: Viewer["start"] = (workers) => {
   useWorkers(workers);
   app = workers.started.then(() => import("./app/app.ts"));
   void app.then(async () => {
-    const { rehearse } = await import("./plot/warmup.ts");
-    setTimeout(() => isWanted || rehearse(), REHEARSAL_MS);
+    const { warmUp } = await import("./plot/warmup.ts");
+    setTimeout(() => isWanted || warmUp(), WARM_UP_MS);
   });
 };
 

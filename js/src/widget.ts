@@ -16,7 +16,7 @@ type State = {
   };
   _shown: Shown;
   _probed: string;
-  _wants_still: boolean;
+  _wants_snapshot: boolean;
 };
 type Model = AnyModel<State>;
 type Reply = { reply: string; key?: string; error?: string };
@@ -29,8 +29,8 @@ interface SharedViewer {
 
 // After a reload, the explorer that carries the viewer may start a moment later than this one.
 const WAIT_FOR_CARRIER_MS = 500;
-const FIRST_STILL_MS = 400;
-const NEXT_STILL_MS = 30;
+const FIRST_SNAPSHOT_MS = 400;
+const NEXT_SNAPSHOT_MS = 30;
 const LONGEST_WAIT_MS = 5000;
 const KERNEL_IS_GONE = "The kernel has restarted or stopped. Run this cell again.";
 
@@ -56,7 +56,7 @@ function sharedViewer(model: Model): SharedViewer {
 }
 
 /** Returns false if the kernel that made this widget is gone, as after a restart. */
-function tell(send: () => void): boolean {
+function trySend(send: () => void): boolean {
   try {
     send();
     return true;
@@ -76,7 +76,7 @@ function ask(model: Model, request: string, signal: AbortSignal, key = ""): Prom
     };
     model.on("msg:custom", listen);
     signal.addEventListener("abort", stop);
-    if (tell(() => model.send({ request, key }))) return;
+    if (trySend(() => model.send({ request, key }))) return;
     stop();
     reject(new Error(KERNEL_IS_GONE));
   });
@@ -89,7 +89,7 @@ function kernelHost(model: Model, signal: AbortSignal): Host {
     shown: () => model.get("_shown"),
     setShown(shown) {
       model.set("_shown", shown);
-      tell(() => model.save_changes());
+      trySend(() => model.save_changes());
     },
     async graph(key, part) {
       const { digests, data } = model.get("_graphs");
@@ -116,47 +116,47 @@ async function loadedViewer(model: Model, signal: AbortSignal, onWait = () => {}
   return shared.loaded.finally(() => clearTimeout(timer));
 }
 
-/** The live picture goes first, unless it has no size, for which it would wait for good. */
-function isOnItsWay(view: HTMLElement): boolean {
+/** True while the live picture is still drawing. One with no size would never finish. */
+function isStillDrawing(view: HTMLElement): boolean {
   const isSettled = view.querySelector("[data-state=ready], [data-state=error], .textpoint");
   return view.clientWidth > 0 && !isSettled;
 }
 
-/** Gives the kernel a picture for the notebook to keep, even of an output that is out of sight. */
-function sendStills(model: Model, views: Set<HTMLElement>, signal: AbortSignal): void {
+/** Sends the kernel an SVG to save in the notebook, even for an output that is off screen. */
+function sendSnapshots(model: Model, views: Set<HTMLElement>, signal: AbortSignal): void {
   let timer: ReturnType<typeof setTimeout> | undefined;
   let isDrawing = false;
   const host = kernelHost(model, signal);
   async function send(): Promise<void> {
     const shown = host.shown();
-    if (isDrawing || signal.aborted || !shown.key || !model.get("_wants_still")) return;
+    if (isDrawing || signal.aborted || !shown.key || !model.get("_wants_snapshot")) return;
     isDrawing = true;
     // Without a picture, the notebook keeps the outline.
     const svg = await loadedViewer(model, signal)
       .then(async (viewer) => {
         const deadline = Date.now() + LONGEST_WAIT_MS;
-        do await new Promise((resume) => setTimeout(resume, NEXT_STILL_MS));
-        while ([...views].some(isOnItsWay) && Date.now() < deadline);
-        return viewer.still(host, shown);
+        do await new Promise((resume) => setTimeout(resume, NEXT_SNAPSHOT_MS));
+        while ([...views].some(isStillDrawing) && Date.now() < deadline);
+        return viewer.snapshot(host, shown);
       })
       .catch(() => "");
     isDrawing = false;
     if (signal.aborted) return;
-    tell(() => model.send({ request: "keep", svg, shown }));
-    if (shown !== host.shown()) sendIn(NEXT_STILL_MS);
+    trySend(() => model.send({ request: "snapshot", svg, shown }));
+    if (shown !== host.shown()) sendIn(NEXT_SNAPSHOT_MS);
   }
   function sendIn(delay: number): void {
     clearTimeout(timer);
     timer = setTimeout(send, delay);
   }
-  model.on("change:_wants_still", () => sendIn(FIRST_STILL_MS));
-  host.onChange("shown", () => sendIn(NEXT_STILL_MS));
-  sendIn(FIRST_STILL_MS);
+  model.on("change:_wants_snapshot", () => sendIn(FIRST_SNAPSHOT_MS));
+  host.onChange("shown", () => sendIn(NEXT_SNAPSHOT_MS));
+  sendIn(FIRST_SNAPSHOT_MS);
 }
 
 async function start(model: Model, element: HTMLElement, signal: AbortSignal): Promise<void> {
   element.textContent = "graphlens is loading…";
-  // It hides the output that the notebook keeps.
+  // This class hides the static output that is saved in the notebook.
   element.classList.add("graphlens-live");
   try {
     const viewer = await loadedViewer(model, signal, () => {
@@ -176,10 +176,10 @@ const widget: AnyWidget<State> = () => {
       sharedViewer(model);
       // The page has it now, and a notebook that saves its widgets' state must not.
       if (model.get("_viewer")?.byteLength) model.send({ request: "forget viewer" });
-      // A courier brings the viewer and nothing else.
+      // A preload widget brings the viewer and nothing else.
       if (!model.get("_shown")) return;
       const lifetime = new AbortController();
-      sendStills(model, views, lifetime.signal);
+      sendSnapshots(model, views, lifetime.signal);
       return () => lifetime.abort();
     },
     render({ model, el }) {

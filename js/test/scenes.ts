@@ -6,8 +6,8 @@ import { runDot } from "../src/layout/graphviz.ts";
 import { layOut } from "../src/layout/scene.ts";
 import { cachedSolver } from "../src/layout/solver.ts";
 import { addPart, startOf } from "../src/protocol/packed.ts";
+import { visibleEdges } from "../src/visible/edges.ts";
 import { Tree, visibleBoxes } from "../src/visible/tree.ts";
-import { wiresOf } from "../src/visible/edges.ts";
 
 const { parts, seed, states } = JSON.parse(readFileSync(0, "utf8"));
 const graph = await startOf(parts[0]);
@@ -44,20 +44,20 @@ for (const { mode, share, usesDot, isFocused } of states) {
   const opened = pending.filter((box) => open.has(box.id));
   if (isFocused) view.root = opened[Math.floor(random() * opened.length)] ?? view.root;
   const scene = await layOut(view, { solve: usesDot ? withDot : withoutDot, measure });
-  const wires = new Map(scene.legs.flatMap(({ leg }) => leg.wires.map((wire) => [wire, []])));
+  const edges = new Map(scene.legs.flatMap(({ leg }) => leg.edges.map((edge) => [edge, []])));
   for (const { leg, curve, isAside } of scene.legs) {
     const parent = (leg.tail.child ?? leg.head.child).parent.id;
-    for (const wire of leg.wires)
-      wires.get(wire).push({ points: sample(curve, 20), parent, isAside });
+    for (const edge of leg.edges)
+      edges.get(edge).push({ points: sample(curve, 20), parent, isAside });
   }
   scenes.push({
-    expected: { boxes: visibleBoxes(view).map((box) => box.id), wires: wiresOf(view).length },
+    expected: { boxes: visibleBoxes(view).map((box) => box.id), edges: visibleEdges(view).length },
     boxes: [...scene.boxes.values()].map(({ box, x, y, width, height }) => ({
       id: box.id,
       parent: box.parent.id,
       rect: [x, y, x + width, y + height],
     })),
-    wires: [...wires].map(([{ from, to }, legs]) => ({ from: from.id, to: to.id, legs })),
+    edges: [...edges].map(([{ from, to }, legs]) => ({ from: from.id, to: to.id, legs })),
     root: view.root.id,
   });
 }

@@ -1,3 +1,5 @@
+"""Tests the widget's Python side, without a browser."""
+
 import pytest
 import tensorflow as tf
 import traitlets

@@ -1,4 +1,4 @@
-"""The viewer's own layout code and real Graphviz, run in Node on random nests."""
+"""Runs the viewer's layout code and real Graphviz in Node, on random nested graphs."""
 
 import collections
 import json
@@ -12,6 +12,8 @@ import tensorflow as tf
 
 from tests import pictures, stories
 from tests.programs import random_nest
+
+pytestmark = pytest.mark.subprocess
 
 JS = Path(__file__).parents[2] / "js"
 SLACK = 1.5
@@ -75,16 +77,16 @@ def check_boxes(scene, rects):
             above.append(child)
 
 
-def check_wires(scene, rects):
-    assert len(scene["wires"]) == scene["expected"]["wires"]
-    for wire in scene["wires"]:
-        name = f"{wire['from']} to {wire['to']}"
-        legs = [leg["points"] for leg in wire["legs"]]
+def check_edges(scene, rects):
+    assert len(scene["edges"]) == scene["expected"]["edges"]
+    for edge in scene["edges"]:
+        name = f"{edge['from']} to {edge['to']}"
+        legs = [leg["points"] for leg in edge["legs"]]
         chain = nx.DiGraph()
         for index, leg in enumerate(legs):
-            if abs(depth_in(leg[0], rects[wire["from"]])) < SLACK:
+            if abs(depth_in(leg[0], rects[edge["from"]])) < SLACK:
                 chain.add_edge("from", index)
-            if abs(depth_in(leg[-1], rects[wire["to"]])) < SLACK:
+            if abs(depth_in(leg[-1], rects[edge["to"]])) < SLACK:
                 chain.add_edge(index, "to")
             for following, other in enumerate(legs):
                 if math.dist(leg[-1].values(), other[0].values()) < SLACK:
@@ -98,11 +100,11 @@ def check(scenes):
         rects = {box["id"]: box["rect"] for box in scene["boxes"]}
         assert len(rects) == len(scene["boxes"])
         check_boxes(scene, rects)
-        check_wires(scene, rects)
+        check_edges(scene, rects)
 
 
 def tall_chain():
-    """Of ops that all differ, so that it is cut into chunks and not folded."""
+    """Return a chain of ops that all differ, so that it is cut into chunks and not folded."""
     graph_def = tf.compat.v1.GraphDef()
     for number in range(2400):
         graph_def.node.add(name=f"n{number}", op=f"Step{number}", input=[f"n{number - 1}"])

@@ -1,4 +1,4 @@
-"""What the explorer is told about values, without a browser."""
+"""Tests the answers to the explorer's questions about values, without a browser."""
 
 import json
 
@@ -100,7 +100,7 @@ def test_a_nan_in_the_input_is_followed_to_its_step():
     assert (chart["slice"], chart["start"]) == (1, 7)
 
 
-def test_a_deliberate_inf_does_not_hide_the_nan_nor_does_a_check_stop_the_search():
+def test_a_deliberate_inf_or_a_numerics_check_does_not_stop_the_nan_search():
     def attend(scores):
         masked = tf.where(scores > 0, tf.clip_by_value(scores, 0, np.inf), -np.inf)
         weights = tf.nn.softmax(tf.debugging.check_numerics(masked, "masked"))

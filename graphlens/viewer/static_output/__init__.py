@@ -1,1 +1,1 @@
-"""What outlasts the kernel: the picture as SVG, and the output that a notebook keeps."""
+"""Makes the outputs that need no kernel: the SVG, and what is saved in a notebook."""

@@ -1,4 +1,4 @@
-"""What the request that is running says about the program that shows its output."""
+"""Recognises the front end, such as JupyterLab or Colab, from the kernel's current request."""
 
 import os
 from typing import Any
@@ -11,35 +11,41 @@ def _request() -> Any:
 
 
 def client() -> str:
+    """Return the id of the page that sent the current request."""
     return str(_request().get("header", {}).get("session", ""))
 
 
 def has_kernel() -> bool:
+    """True if the code runs in a Jupyter kernel."""
     return bool(_request())
 
 
 def is_voila() -> bool:
+    """True if the notebook runs under Voilà."""
     return "VOILA_REQUEST_URL" in os.environ
 
 
 def runs_unattended() -> bool:
-    """As under nbconvert, whose page would fetch the widget's code from a CDN, or stay blank."""
+    """True in a batch run such as nbconvert.
+
+    There a widget would fetch its code from a CDN, or stay blank.
+    """
     is_batch = _request().get("content", {}).get("allow_stdin") is False
     return is_batch and not is_voila() and not has_a_frame_for_each_output()
 
 
 def is_jupyterlab() -> bool:
-    """Or Notebook 7, which is made of its parts."""
+    """True in JupyterLab, and in Notebook 7, which is built from its parts."""
     return {"cellId", "deletedCells"} <= set(_request().get("metadata", {}))
 
 
 def has_a_frame_for_each_output() -> bool:
-    """As Colab has, where explorers cannot share a viewer."""
+    """True in Colab, where each output has its own frame and needs its own viewer."""
     return "colab" in _request().get("metadata", {}) or type(running_shell()).__module__ == (
         "google.colab._shell"
     )
 
 
 def takes_output_from_threads() -> bool:
-    """False in Colab, which drops the widget updates that a background thread sends."""
+    """True except in Colab, which drops widget updates from a background thread."""
     return not has_a_frame_for_each_output()

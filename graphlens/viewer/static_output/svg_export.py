@@ -1,4 +1,4 @@
-"""An explorer's picture as SVG, drawn by the viewer's own code with no browser."""
+"""Draws an explorer's picture as SVG, with the viewer's own code but no browser."""
 
 from __future__ import annotations
 
@@ -24,13 +24,14 @@ from py_mini_racer import MiniRacer
 code, job = json.load(sys.stdin)
 with MiniRacer() as engine:
     engine.eval(code)
-    svg = engine.eval(f"still.draw({json.dumps(job)})").get()
+    svg = engine.eval(f"svgExport.draw({json.dumps(job)})").get()
     sys.stdout.buffer.write(svg.encode())
 """
-_SECONDS_OF_PATIENCE = 30
+_TIMEOUT_SECONDS = 30
 
 
 def svg_path(path: str | os.PathLike[str]) -> Path:
+    """Return `path`, after checking that it ends in .svg and can be written."""
     if Path(path).suffix.lower() != ".svg":
         raise InputError(
             f"The picture is saved as SVG, and '{Path(path).name}' is not named as one. "
@@ -40,12 +41,13 @@ def svg_path(path: str | os.PathLike[str]) -> Path:
 
 
 def place_of(shown: Mapping[str, Any]) -> Mapping[str, Any] | None:
-    """What the user has opened and framed in the graph that is in view."""
+    """Return the open boxes and the camera of the graph in view, if the page has sent them."""
     place = shown.get("view", {}).get("place")
     return place if place and place["key"] == shown["key"] else None
 
 
 def draw(catalog: Catalog, shown: Mapping[str, Any], is_for_notebook: bool = False) -> str:
+    """Return the SVG of the view `shown`. For a notebook, a large picture is cut to one screen."""
     graph = catalog.open(shown["key"])
     if graph is None:
         raise InputError(
@@ -77,17 +79,17 @@ def draw(catalog: Catalog, shown: Mapping[str, Any], is_for_notebook: bool = Fal
 def _run(job: dict[str, Any]) -> str:
     done = subprocess.run(
         [sys.executable, "-c", _PROGRAM],
-        input=json.dumps([assets.text("still.js"), job]).encode(),
+        input=json.dumps([assets.text("svg-export.js"), job]).encode(),
         capture_output=True,
         # A user's own json.py or random.py must not be imported.
         cwd=assets.STATIC,
-        timeout=_SECONDS_OF_PATIENCE if job["usesDot"] else None,
+        timeout=_TIMEOUT_SECONDS if job["usesDot"] else None,
         check=False,
     )
     if done.returncode:
-        said = done.stderr.decode(errors="replace").strip()[-400:]
+        message = done.stderr.decode(errors="replace").strip()[-400:]
         raise OSError(
             f"The picture could not be drawn by mini-racer (exit code {done.returncode}). Check "
-            f"that it is installed, or save an .html page. {said}"
+            f"that it is installed, or save an .html page. {message}"
         )
     return done.stdout.decode()

@@ -1,1 +1,1 @@
-"""The charts of one op's values or gradients."""
+"""Draws the charts of one op's values or gradients."""

@@ -18,7 +18,7 @@ from graphlens.viewer.values.readings import digits_for, listing, reading, stati
 _MOST_STEPS = 400
 _MOST_UNITS = 256
 
-# Each of these reads on a light and on a dark ground. The page colours the text.
+# Each colour is readable on a light and on a dark background. The page colours the text.
 _LINE = "#3d8bfd"
 _BAND = "rgba(61, 139, 253, 0.25)"
 _GRID = "rgba(128, 138, 152, 0.25)"
@@ -30,7 +30,7 @@ _AXIS |= {"automargin": True}
 
 
 class _Frames(NamedTuple):
-    """The values as a sequence: the runs of an op in a loop, else slices of its one value."""
+    """Holds the values as a sequence: the runs of an op in a loop, else slices of its one value."""
 
     frames: Sequence[Any]
     step: str
@@ -41,16 +41,18 @@ class _Frames(NamedTuple):
     is_sliced: bool
 
     def units(self, frame: Any) -> Any:
+        """Return the values that one frame has in the heat map."""
         if not self.is_sliced:
             return frame.ravel()
         return frame[self.chosen : self.chosen + 1].ravel()
 
 
 def describe(rows: Sequence[Any], noun: str, index: int, target: str = "") -> protocol.Charts:
-    """`noun` is the word for one row, and is empty outside loops.
+    """Return the charts of an op's values, given one array for each run of the op.
 
-    An `index` below 0 asks for the example in which a NaN or an Inf first appears. With a
-    `target` the rows are its gradients, whose sizes are drawn on a log scale.
+    `noun` is the word for one row, and is empty outside loops. An `index` below 0 asks for the
+    example in which a NaN or an Inf first appears. With a `target`, the rows are its gradients, and
+    their sizes are drawn on a log scale.
     """
     if not len(rows):
         return {"summary": "It never ran on these inputs."}
@@ -72,7 +74,7 @@ def describe(rows: Sequence[Any], noun: str, index: int, target: str = "") -> pr
     with np.errstate(all="ignore"):
         described = _charts(frames, summary, bool(target))
     if index < 0 and frames.frames is not rows:
-        described["start"] = _first_spoilt(frames.frames)[0]
+        described["start"] = _first_non_finite(frames.frames)[0]
     return described
 
 
@@ -87,14 +89,14 @@ def _frames(rows: Sequence[Any], noun: str, index: int) -> _Frames:
     is_sliced = all(row.ndim > 1 for row in rows)
     slices = max(len(row) for row in rows) if is_sliced else 1
     if index < 0 and is_sliced:
-        index = _first_spoilt(rows)[1]
+        index = _first_non_finite(rows)[1]
     return _Frames(rows, step, unit, slices, min(max(index, 0), slices - 1), is_sliced)
 
 
-def _first_spoilt(rows: Sequence[Any]) -> tuple[int, int]:
-    """The first row with a NaN or an Inf, and where on its first axis that is."""
-    spoilt = (np.nonzero(~np.isfinite(np.atleast_1d(_numbers(row))))[0] for row in rows)
-    return next(((row, int(at[0])) for row, at in enumerate(spoilt) if at.size), (0, 0))
+def _first_non_finite(rows: Sequence[Any]) -> tuple[int, int]:
+    """Return the first row with a NaN or an Inf, and its index on that row's first axis."""
+    non_finite = (np.nonzero(~np.isfinite(np.atleast_1d(_numbers(row))))[0] for row in rows)
+    return next(((row, int(at[0])) for row, at in enumerate(non_finite) if at.size), (0, 0))
 
 
 def _bins(count: int, most: int = _MOST_STEPS) -> list[range]:
@@ -110,19 +112,19 @@ def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
     steps = _bins(len(frames.frames))
     width = max(len(frames.units(frame)) for frame in frames.frames)
     units = _bins(width, _MOST_UNITS)
-    columns, spoilt, ranges, texts = [], [], [], []
+    columns, non_finite, ranges, texts = [], [], [], []
 
     def drawn(array: Any) -> Any:
         return np.abs(_numbers(array)) if is_log else _numbers(array)
 
     for step in steps:
         part = [frames.frames[each] for each in step]
-        column, is_spoilt = _column([drawn(frames.units(frame)) for frame in part], units)
+        column, is_non_finite = _column([drawn(frames.units(frame)) for frame in part], units)
         numbers = np.concatenate([drawn(frame).ravel() for frame in part])
         finite = numbers[np.isfinite(numbers)]
         spread = (finite.min(), finite.mean(), finite.max()) if finite.size else (np.nan,) * 3
         columns.append(column)
-        spoilt.append(is_spoilt)
+        non_finite.append(is_non_finite)
         ranges.append((*spread, finite.size < numbers.size))
         is_whole = part[0].dtype.kind in "iub"
         text = statistics(numbers, spread, is_whole)
@@ -131,8 +133,8 @@ def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
         texts.append(reading(frames.step, step, text))
     x = [step.start for step in steps]
     y = [unit.start for unit in units]
-    is_plain = all(frame.size <= 1 for frame in frames.frames)
-    figure = go.Figure(layout=_layout(frames, x, is_plain, is_log))
+    is_scalar = all(frame.size <= 1 for frame in frames.frames)
+    figure = go.Figure(layout=_layout(frames, x, is_scalar, is_log))
     spreads, z = np.array(ranges, dtype=float).T, np.array(columns).T
     if is_log:
         # The smallest size is near zero by chance, so the band runs up from the mean.
@@ -140,10 +142,10 @@ def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
         spreads[:3, spreads[1] == 0], z[z == 0] = np.nan, np.nan
         ticks = _log_ticks(np.log10(spreads[:3]))
         figure.update_yaxes(type="log", tickvals=list(ticks), ticktext=list(ticks.values()))
-    _add_ranges(figure, x, spreads, is_plain)
+    _add_ranges(figure, x, spreads, is_scalar)
     described: protocol.Charts = {"steps": texts, "slices": frames.slices, "slice": frames.chosen}
-    if not is_plain:
-        _add_heat_map(figure, frames, x, y, z, np.array(spoilt).T, is_log)
+    if not is_scalar:
+        _add_heat_map(figure, frames, x, y, z, np.array(non_finite).T, is_log)
         if not is_log:
             described["profile"] = _profile(frames, y).to_dict()
     sizes = [(len(steps[0]), "steps"), (len(units[0]), "units")]
@@ -157,19 +159,19 @@ def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
 
 
 def _column(vectors: Sequence[Any], units: Sequence[range]) -> tuple[Any, Any]:
-    """The mean of each group of units, and whether a NaN or an Inf is among them."""
+    """Return the mean of each group of units, and whether the group has a NaN or an Inf."""
     size = len(units[0])
-    sums, counts, spoilt = np.zeros((3, len(units)))
+    sums, counts, non_finite = np.zeros((3, len(units)))
     for vector in vectors:
         groups, is_finite = np.arange(len(vector)) // size, np.isfinite(vector)
         sums += np.bincount(groups[is_finite], vector[is_finite], len(units))
         counts += np.bincount(groups[is_finite], minlength=len(units))
-        spoilt += np.bincount(groups[~is_finite], minlength=len(units))
-    return sums / counts, spoilt > 0
+        non_finite += np.bincount(groups[~is_finite], minlength=len(units))
+    return sums / counts, non_finite > 0
 
 
-def _plain(array: Any) -> Any:
-    """JSON has no NaN. Few digits keep the message small, but must tell the values apart."""
+def _for_json(array: Any) -> Any:
+    """Return nested lists with None for NaN, and just enough digits to tell values apart."""
     finite = array[np.isfinite(array)]
     digits = digits_for(finite.min(), finite.max(), 5) if finite.size else 0
 
@@ -200,7 +202,7 @@ def _base(height: int) -> dict[str, Any]:
 
 
 def _counting_axis(title: str, values: Sequence[int]) -> dict[str, Any]:
-    """With ticks at whole numbers only."""
+    """Return an axis that has ticks at whole numbers only."""
     half = (values[1] - values[0]) / 2 if len(values) > 1 else 0.5
     return _AXIS | {
         "title": {"text": title, "standoff": 2, "font": {"size": 11}},
@@ -210,20 +212,20 @@ def _counting_axis(title: str, values: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _layout(frames: _Frames, x: Sequence[int], is_plain: bool, is_log: bool) -> dict[str, Any]:
+def _layout(frames: _Frames, x: Sequence[int], is_scalar: bool, is_log: bool) -> dict[str, Any]:
     whole = ", all examples" if frames.slices > 1 else ""
-    title = "Value" if is_plain else f"Range and mean{whole}"
-    top = 1.0 if is_plain else 0.45 if is_log else 0.27
-    return _base(160 if is_plain else 270) | {
+    title = "Value" if is_scalar else f"Range and mean{whole}"
+    top = 1.0 if is_scalar else 0.45 if is_log else 0.27
+    return _base(160 if is_scalar else 270) | {
         "xaxis": _counting_axis(frames.step, x),
-        "yaxis": _AXIS | {"domain": [0, top], "nticks": 5 if is_plain else 3},
+        "yaxis": _AXIS | {"domain": [0, top], "nticks": 5 if is_scalar else 3},
         "annotations": [_title("Mean to largest, log scale" if is_log else title, top)],
     }
 
 
-def _add_ranges(figure: Any, x: Sequence[int], ranges: Any, is_plain: bool) -> None:
-    low, mean, high = _plain(ranges[:3])
-    if not is_plain or x[1:2] not in ([1], []):
+def _add_ranges(figure: Any, x: Sequence[int], ranges: Any, is_scalar: bool) -> None:
+    low, mean, high = _for_json(ranges[:3])
+    if not is_scalar or x[1:2] not in ([1], []):
         # A filled band would be drawn across the steps that have no finite value.
         for is_gap, group in itertools.groupby(range(len(x)), lambda i: low[i] is None):
             if not is_gap:
@@ -248,8 +250,8 @@ def _add_ranges(figure: Any, x: Sequence[int], ranges: Any, is_plain: bool) -> N
         hovertemplate="%{x}: %{y}<extra></extra>",
     )
     half = (x[1] - x[0]) / 2 if len(x) > 1 else 0.5
-    for is_spoilt, group in itertools.groupby(range(len(x)), lambda i: ranges[3][i]):
-        if is_spoilt:
+    for is_non_finite, group in itertools.groupby(range(len(x)), lambda i: ranges[3][i]):
+        if is_non_finite:
             part = list(group)
             span = {"x0": x[part[0]] - half, "x1": x[part[-1]] + half, "y0": 0, "y1": 1}
             # The outline shows even a step that is narrower than a pixel.
@@ -263,7 +265,7 @@ def _add_heat_map(
     x: Sequence[int],
     y: Sequence[int],
     z: Any,
-    spoilt: Any,
+    non_finite: Any,
     is_log: bool,
 ) -> None:
     z, bottom = (np.log10(z), 0.55) if is_log else (z, 0.37)
@@ -274,7 +276,7 @@ def _add_heat_map(
     common = {"x": x, "y": y, "yaxis": "y2", "hoverongaps": False}
     figure.add_heatmap(
         name="values",
-        z=_plain(z),
+        z=_for_json(z),
         colorscale="RdBu_r" if has_both_signs else "Viridis",
         zmid=0 if has_both_signs else None,
         showscale=bool(finite.size),
@@ -288,10 +290,10 @@ def _add_heat_map(
         hovertemplate=where + ("10^%{z:.2f}" if is_log else "%{z}") + "<extra></extra>",
         **common,
     )
-    if spoilt.any():
+    if non_finite.any():
         figure.add_heatmap(
             name="non-finite",
-            z=_plain(np.where(spoilt, 1.0, np.nan)),
+            z=_for_json(np.where(non_finite, 1.0, np.nan)),
             colorscale=[_NON_FINITE] * 2,
             showscale=False,
             hovertemplate=where + "NaN or Inf<extra></extra>",
@@ -303,7 +305,7 @@ def _add_heat_map(
 
 
 def _log_ticks(exponents: Any) -> dict[float, str]:
-    """Returns up to three labelled sizes, far enough apart on a log scale not to overlap."""
+    """Return up to three labelled sizes, far enough apart on a log scale not to overlap."""
     finite = exponents[np.isfinite(exponents)]
     if not finite.size:
         return {}
@@ -319,7 +321,7 @@ def _log_ticks(exponents: Any) -> dict[float, str]:
 
 
 def _profile(frames: _Frames, y: Sequence[int]) -> Any:
-    """The page fills it with the heat map's column at the slider's step."""
+    """Return an empty chart, which the page fills with the heat map's column at the slider."""
     figure = go.Figure(
         layout=_base(112)
         | {

@@ -1,4 +1,4 @@
-"""The line of text above a chart, for the step that the slider is at."""
+"""Writes the line of text above a chart, for the step that the slider is at."""
 
 from __future__ import annotations
 
@@ -16,7 +16,7 @@ _MOST_DIGITS = 17
 
 
 def digits_for(low: float, high: float, least: int) -> int:
-    """Enough significant digits to tell apart the values between these two."""
+    """Return enough significant digits to tell apart the values between these two."""
     if low == high:
         return max(least, 7)
     shared = math.log10(max(abs(low), abs(high))) - math.log10(min(high - low, 1e308))
@@ -24,6 +24,7 @@ def digits_for(low: float, high: float, least: int) -> int:
 
 
 def statistics(numbers: Any, spread: Sequence[float], is_whole: bool) -> str:
+    """Describe the numbers by their range and mean, and count the NaNs and Infs."""
     low, mean, high = spread
     counts = {"NaN": int(np.isnan(numbers).sum()), "Inf": int(np.isinf(numbers).sum())}
     if numbers.size == 1 and not np.isfinite(low):
@@ -39,12 +40,14 @@ def statistics(numbers: Any, spread: Sequence[float], is_whole: bool) -> str:
 
 
 def reading(noun: str, step: range, text: str) -> protocol.ChartStep:
+    """Return one position of the slider, with its label and text."""
     span = f"{step.start}–{step[-1]}" if len(step) > 1 else str(step.start)
     label = f"{noun} = {span}" if noun.startswith("axis") else f"{noun} {span}"
     return {"start": step.start, "label": label, "text": text}
 
 
 def listing(noun: str, step: range, rows: Sequence[Any]) -> protocol.ChartStep:
+    """Return a position of the slider that lists the values, for those that have no chart."""
     row = np.asarray(rows[step.start])
     items = itertools.islice(row.flat, _MOST_LISTED)
     texts = [

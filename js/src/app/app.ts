@@ -8,7 +8,7 @@ import { canvasMeasure } from "../layout/text.ts";
 import controlsStyle from "../panels/controls/controls.css";
 import { SearchBox } from "../panels/controls/search-box.ts";
 import { Stepper } from "../panels/controls/stepper.ts";
-import { offerFor, Toolbar } from "../panels/controls/toolbar.ts";
+import { graphRowFor, Toolbar } from "../panels/controls/toolbar.ts";
 import { Tooltip } from "../panels/controls/tooltip.ts";
 import costsStyle from "../panels/costs/costs.css";
 import fileStyle from "../panels/file/file.css";
@@ -28,18 +28,18 @@ import type { Theme } from "../plot/palette.ts";
 import { PALETTES } from "../plot/palette.ts";
 import type { Host } from "../protocol/host.ts";
 import { startOf } from "../protocol/packed.ts";
-import type { Chosen, OfferRow } from "../protocol/schema.ts";
+import type { Chosen, GraphRow } from "../protocol/schema.ts";
 import { runInView } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
-import { Colours } from "./colour-by.ts";
+import { ColourBy } from "./colour-by.ts";
 import { asOneTabStop, isForNotebook, keepingFocus, shareKeys } from "./keyboard.ts";
-import { Memory } from "./view-state.ts";
 import { Navigator } from "./navigator.ts";
 import { Parts } from "./parts.ts";
 import { Side } from "./side.ts";
 import { Status } from "./status.ts";
 import style from "./style.css";
 import { onThemeChange, pageTheme } from "./theme.ts";
+import { ViewStateStore } from "./view-state.ts";
 
 export class App {
   readonly #root = h("div");
@@ -70,8 +70,8 @@ export class App {
         change(navigator.view.root.tree.graph);
         return navigator.layOutAgain();
       }),
-    kept: () => this.#memory.kept(this.#drawn.key),
-    keep: (change) => this.#memory.keep(this.#drawn.key, change),
+    cached: () => this.#viewState.cached(this.#drawn.key),
+    cache: (change) => this.#viewState.cache(this.#drawn.key, change),
     signal: () => this.signal,
   });
   readonly #outline = new Outline({
@@ -113,11 +113,11 @@ export class App {
   readonly #side: Side;
   readonly #canvas: Canvas;
   readonly #tools: Tools;
-  readonly #memory: Memory;
-  readonly #colours: Colours;
+  readonly #viewState: ViewStateStore;
+  readonly #colourBy: ColourBy;
   #navigator: Navigator | undefined;
-  #offer: OfferRow | undefined;
-  /** What the host and this view last agreed on. */
+  #entry: GraphRow | undefined;
+  /** The graph and op that the host and this view last agreed on. */
   #shown: Chosen = { key: "", path: "" };
   /** The graph that is drawn, which the title names. It lags while another is on its way. */
   #drawn: Chosen = this.#shown;
@@ -133,14 +133,14 @@ export class App {
     const view = host.shown().view ?? {};
     this.#side = new Side(
       this.#root,
-      (isShown) => this.#memory.note({ isSideHidden: !isShown }),
+      (isShown) => this.#viewState.update({ isSideHidden: !isShown }),
       signal,
     );
     this.#side.setShown(!view.isSideHidden);
-    this.#memory = new Memory(view, this.#root, () => this.#send(), signal);
-    this.#colours = new Colours(
+    this.#viewState = new ViewStateStore(view, this.#root, () => this.#send(), signal);
+    this.#colourBy = new ColourBy(
       host,
-      this.#memory,
+      this.#viewState,
       { key: () => this.#drawn.key, act: (change) => this.#act(change) },
       signal,
     );
@@ -155,7 +155,7 @@ export class App {
           this.#tooltip.show(hit, point);
         },
         busy: (isBusy) => this.#status.setDrawing(isBusy),
-        moved: () => this.#notePlace(),
+        moved: () => this.#savePlace(),
         failed: (error) => this.#status.fail(error),
       },
       signal,
@@ -172,8 +172,8 @@ export class App {
     signal.addEventListener("abort", () => this.#root.remove());
     this.#showCatalog(host.shown());
     void this.#load(host.shown());
-    const kept = (view.isThemeChosen || host.fillsPage) && view.theme;
-    this.#setTheme(kept || pageTheme(), Boolean(view.isThemeChosen));
+    const saved = (view.isThemeChosen || host.fillsPage) && view.theme;
+    this.#setTheme(saved || pageTheme(), Boolean(view.isThemeChosen));
   }
 
   #assemble(element: HTMLElement): void {
@@ -181,15 +181,15 @@ export class App {
     this.#root.className = this.host.fillsPage ? "graphlens graphlens-fills" : "graphlens";
     this.#toolbar.tools.append(this.#side.toggle);
     for (const group of [this.#toolbar.tools, this.#toolbar.zoomButtons]) asOneTabStop(group);
-    this.#search.element.after(this.#colours.control);
-    this.#bar.prepend(this.#colours.legend.element);
+    this.#search.element.after(this.#colourBy.control);
+    this.#bar.prepend(this.#colourBy.legend.element);
     this.#side.element.append(
-      // First for the keyboard, though it is drawn last.
+      // It is first in tab order, though it is drawn last.
       panel("Outline", "outline", this.#outline.element),
       file
         ? panel("File", "file", fileContents(file))
         : panel("Call sites", "sites", this.#sites.element),
-      this.#colours.panel,
+      this.#colourBy.panel,
       panel("Selected", "inspector", this.#inspector.element),
     );
     this.#root.append(
@@ -198,7 +198,7 @@ export class App {
       this.#comparison.element,
       h(
         "div",
-        "room",
+        "picture-area",
         h("div", "rail", this.#toolbar.zoomButtons, this.#canvas.minimap.element),
         h("div", "stage", this.#surface, this.#status.element, this.#tooltip.element),
         this.#bar,
@@ -229,7 +229,7 @@ export class App {
   }
 
   #setTheme(theme: Theme, isThemeChosen: boolean): void {
-    this.#memory.note({ theme, isThemeChosen });
+    this.#viewState.update({ theme, isThemeChosen });
     this.#root.dataset.theme = theme;
     this.#canvas.palette = PALETTES[theme];
     this.#canvas.redraw();
@@ -244,8 +244,8 @@ export class App {
 
   #showTitle(): void {
     const catalog = this.host.catalog();
-    this.#offer = offerFor(catalog, this.#drawn.key) ?? this.#offer;
-    this.#toolbar.showOffers(catalog, this.#offer);
+    this.#entry = graphRowFor(catalog, this.#drawn.key) ?? this.#entry;
+    this.#toolbar.showEntries(catalog, this.#entry);
     this.#root.toggleAttribute("data-sites-only", !this.#shown.key && catalog.sites.length > 0);
   }
 
@@ -255,10 +255,10 @@ export class App {
     );
   }
 
-  /** Python, or another view of the same widget, has chosen a graph or an op. */
+  /** Follows a graph or an op that Python, or another view of the same widget, has chosen. */
   #follow(shown: Chosen): void {
     if (shown.key === this.#shown.key && shown.path === this.#shown.path) return;
-    this.#memory.yieldToHost();
+    this.#viewState.deferToHost();
     if (shown.key !== this.#shown.key) {
       void this.#load(shown);
     } else {
@@ -275,8 +275,8 @@ export class App {
 
   async #load(shown: Chosen): Promise<void> {
     const turn = ++this.#latestLoad;
-    this.#tell(shown);
-    // The list has jumped to the user's choice, but must name what is drawn.
+    this.#setShown(shown);
+    // The list already shows the user's choice, but it must name the graph that is drawn.
     this.#showTitle();
     if (!shown.key) {
       const hasSites = this.host.catalog().sites.length > 0;
@@ -316,16 +316,16 @@ export class App {
       (arrival) => this.#status.waitFor(arrival),
     );
     this.#comparison.show(graph.compared);
-    graph.overlay = new Map(Object.entries(this.#memory.kept(shown.key).counts ?? {}));
-    await this.#colours.apply(shown.key, parts);
+    graph.overlay = new Map(Object.entries(this.#viewState.cached(shown.key).counts ?? {}));
+    await this.#colourBy.apply(shown.key, parts);
     await this.#canvas.sized;
     this.#side.measure();
     const navigator = new Navigator(parts, this.#canvas, this.#tools, (view) =>
-      this.#makeRoom(view),
+      this.#updateBar(view),
     );
-    const { place } = this.#memory.state;
-    const isKept = !this.#navigator && place?.key === shown.key;
-    await (isKept ? navigator.restore(place) : navigator.start(this.#navigator));
+    const { place } = this.#viewState.state;
+    const isRestored = !this.#navigator && place?.key === shown.key;
+    await (isRestored ? navigator.restore(place) : navigator.start(this.#navigator));
     this.#navigator = navigator;
     this.#showCatalog(shown);
     const path = this.#shown.key === shown.key && this.#shown.path;
@@ -335,10 +335,10 @@ export class App {
 
   #keepPicture(turn: number): void {
     this.#comparison.show(this.#navigator?.parts.graph.compared ?? null);
-    if (turn === this.#latestLoad) this.#tell(this.#drawn);
+    if (turn === this.#latestLoad) this.#setShown(this.#drawn);
   }
 
-  /** Gives the hits in what is here, and looks again once the rest of a large graph has come. */
+  /** Searches the parts that are loaded, and again when the rest of a large graph arrives. */
   #find(query: string): Box[] {
     const navigator = this.#navigator;
     if (navigator && query.trim() && !navigator.parts.has("full") && !this.#isFetchingForSearch) {
@@ -362,20 +362,20 @@ export class App {
       try {
         await change(navigator);
       } catch (error) {
-        // The switch for all ops, for one, must go back to what is drawn.
+        // Controls such as the "All ops" switch must go back to matching the picture.
         this.#showPanels();
         throw error;
       }
-      // If the host has asked for something else meanwhile, that comes next and has the last word.
+      // If the host has asked for something else meanwhile, that request comes next and wins.
       const { selected } = navigator;
       this.#drawn = { key: this.#drawn.key, path: selected?.row?.op ? selected.id : "" };
-      this.#notePlace();
-      if (this.#shown === asked && asked.key === this.#drawn.key) this.#tell(this.#drawn);
+      this.#savePlace();
+      if (this.#shown === asked && asked.key === this.#drawn.key) this.#setShown(this.#drawn);
       this.#showPanels();
     });
   }
 
-  #tell({ key, path }: Chosen): void {
+  #setShown({ key, path }: Chosen): void {
     this.#shown = { key, path };
     const known = this.host.shown();
     if (known.key !== key || known.path !== path) this.#send();
@@ -383,11 +383,11 @@ export class App {
 
   #send(): void {
     const { key, path } = this.#shown;
-    this.host.setShown({ key, path, view: this.#memory.state });
+    this.host.setShown({ key, path, view: this.#viewState.state });
   }
 
-  #notePlace(): void {
-    if (this.#navigator) this.#memory.note({ place: this.#navigator.place(this.#drawn.key) });
+  #savePlace(): void {
+    if (this.#navigator) this.#viewState.update({ place: this.#navigator.place(this.#drawn.key) });
   }
 
   #showPanels(): void {
@@ -398,22 +398,23 @@ export class App {
       this.#showSelected();
       this.#outline.show(view, selected);
       this.#stepper.show(view && runInView(view, selected));
-      this.#makeRoom(view);
+      this.#updateBar(view);
     });
-    this.#notePlace();
+    this.#savePlace();
   }
 
   #showSelected(): void {
     const { view, selected } = this.#navigator ?? {};
     const graph = view?.root.tree.graph;
-    this.#colours.show(view, this.#canvas.palette);
-    this.#inspector.show(selected, this.#canvas.palette, !graph?.compared && !graph?.measure);
+    this.#colourBy.show(view, this.#canvas.palette);
+    this.#inspector.show(selected, this.#canvas.palette, !graph?.compared && !graph?.colouring);
   }
 
-  #makeRoom(view: View | undefined): void {
+  #updateBar(view: View | undefined): void {
     keepingFocus(this.#root, this.#surface, () => {
       this.#bar.hidden =
-        !view || !(view.root.tree.graph.measure || view.root.parent || runInView(view, undefined));
+        !view ||
+        !(view.root.tree.graph.colouring || view.root.parent || runInView(view, undefined));
     });
     this.#canvas.measure();
   }
@@ -448,7 +449,7 @@ export class App {
   }
 
   async #saveImage(format: "svg" | "png"): Promise<void> {
-    const name = (this.#offer?.name ?? "graph").replace(/[^\p{L}\p{N}_-]+/gu, "_");
+    const name = (this.#entry?.name ?? "graph").replace(/[^\p{L}\p{N}_-]+/gu, "_");
     h("a", { href: await this.#canvas.image(format), download: `${name}.${format}` }).click();
   }
 }

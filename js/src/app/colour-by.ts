@@ -1,29 +1,29 @@
-// "Colour by": gets the numbers, from shapes or from a run, and lays them on the picture.
+// The "Colour by" control. It gets a metric's values, from shapes or from a run, for the picture.
 
 import { button, fill, h, panel } from "../dom/elements.ts";
 import { Cancelled } from "../layout/solver.ts";
 import { Legend } from "../panels/costs/legend.ts";
 import { CostTable } from "../panels/costs/table.ts";
+import { messageOf, running, staleMessage } from "../panels/values/messages.ts";
 import { ask, onWeightsChanged } from "../panels/values/runs.ts";
-import { messageOf, running, staleWords } from "../panels/values/messages.ts";
 import type { Palette } from "../plot/palette.ts";
 import type { Host } from "../protocol/host.ts";
 import type { MetricInfo, MetricTable } from "../protocol/schema.ts";
-import { measuredTable, measureOf } from "../visible/metric-sums.ts";
+import { colouringOf, measuredTable } from "../visible/metric-sums.ts";
 import type { View } from "../visible/tree.ts";
-import type { Memory } from "./view-state.ts";
 import type { Navigator } from "./navigator.ts";
 import type { Parts } from "./parts.ts";
+import type { ViewStateStore } from "./view-state.ts";
 
 const BY_KIND = "kind";
 
-export interface ColourActions {
+export interface ColourByActions {
   /** The key of the graph that is drawn. */
   key(): string;
   act(change: (navigator: Navigator) => Promise<void>): void;
 }
 
-export class Colours {
+export class ColourBy {
   readonly legend = new Legend();
   readonly #select = h(
     "select",
@@ -51,8 +51,8 @@ export class Colours {
 
   constructor(
     readonly host: Host,
-    readonly memory: Memory,
-    readonly actions: ColourActions,
+    readonly viewState: ViewStateStore,
+    readonly actions: ColourByActions,
     readonly signal: AbortSignal,
   ) {
     this.#metrics = host.catalog().metrics;
@@ -62,16 +62,16 @@ export class Colours {
     this.panel.hidden = this.legend.element.hidden = true;
   }
 
-  /** Gives a graph the chosen measure. If that fails, the graph is drawn by kind. */
+  /** Colours a graph by the chosen metric. If that fails, the graph is coloured by kind. */
   async apply(key: string, parts: Parts): Promise<void> {
     const { graph } = parts;
-    graph.measure = undefined;
+    graph.colouring = undefined;
     if (!this.#stop) fill(this.#outcome, []);
     try {
-      const shown = { key, view: this.memory.state };
-      const measure = await measureOf(graph, shown, this.#metrics, () => parts.costs());
-      if (measure) await parts.need("bodies");
-      graph.measure = measure;
+      const shown = { key, view: this.viewState.state };
+      const colouring = await colouringOf(graph, shown, this.#metrics, () => parts.costs());
+      if (colouring) await parts.need("bodies");
+      graph.colouring = colouring;
     } catch (error) {
       this.#fail(error);
     }
@@ -87,20 +87,23 @@ export class Colours {
       option.title = option.disabled ? "Needs a run: graphlens.show(model, inputs)" : "";
     }
     this.#select.disabled = !graph || graph.compared !== null;
-    const metric = graph?.measure?.metric;
+    const metric = graph?.colouring?.metric;
     if (!this.#stop) this.#select.value = metric?.name ?? BY_KIND;
     this.#again.hidden = !canProbe || !metric?.needsRun || Boolean(this.#stop);
-    this.panel.hidden = !graph?.measure && !this.#outcome.hasChildNodes();
-    this.legend.show(graph?.measure, palette);
-    this.#table.show(graph?.measure, view?.root.tree.root);
+    this.panel.hidden = !graph?.colouring && !this.#outcome.hasChildNodes();
+    this.legend.show(graph?.colouring, palette);
+    this.#table.show(graph?.colouring, view?.root.tree.root);
     const canGoStale = metric?.needsRun && metric.dependsOnWeights && !this.#stop;
-    this.#warnIfStale(key, canGoStale ? measuredTable(this.memory.kept(key), metric) : undefined);
+    this.#warnIfStale(
+      key,
+      canGoStale ? measuredTable(this.viewState.cached(key), metric) : undefined,
+    );
   }
 
   /** True if the metric with this name needs a run, and has had none. */
   #lacksRun(key: string, name: string): boolean {
     const metric = this.#metrics.find((each) => each.name === name);
-    return Boolean(metric?.needsRun && !measuredTable(this.memory.kept(key), metric));
+    return Boolean(metric?.needsRun && !measuredTable(this.viewState.cached(key), metric));
   }
 
   /** Watches the weights, and says when they differ from those that `table` was computed with. */
@@ -108,32 +111,32 @@ export class Colours {
     if (table === this.#watched[0]) return;
     this.#watched[1].abort();
     this.#watched = [table, new AbortController()];
-    fill(this.#stale, staleWords(table ?? {}));
+    fill(this.#stale, staleMessage(table ?? {}));
     if (!table || !this.host.canProbe(key)) return;
     const signal = AbortSignal.any([this.#watched[1].signal, this.signal]);
     const probe = (question: object) => this.host.probe(question);
     onWeightsChanged(probe, table, this.legend.element, signal, () => {
-      const tables = this.memory.kept(key).amounts;
+      const tables = this.viewState.cached(key).amounts;
       const amounts = tables?.map((each) => (each === table ? { ...each, isStale: true } : each));
-      this.memory.keep(key, { amounts });
+      this.viewState.cache(key, { amounts });
       this.#refresh();
     });
   }
 
-  async #choose(colouring: string, mustRun = false): Promise<void> {
+  async #choose(name: string, mustRun = false): Promise<void> {
     this.#stop?.abort();
     this.#stop = undefined;
     const key = this.actions.key();
-    if ((mustRun || this.#lacksRun(key, colouring)) && !(await this.#run(key, colouring))) return;
-    this.memory.note({ colouring });
+    if ((mustRun || this.#lacksRun(key, name)) && !(await this.#run(key, name))) return;
+    this.viewState.update({ colouring: name });
     this.actions.act(async (navigator) => {
       await this.apply(this.actions.key(), navigator.parts);
       await navigator.layOutInPlace();
     });
   }
 
-  /** Whether the run gave its numbers, and they are still wanted. */
-  async #run(key: string, colouring: string): Promise<boolean> {
+  /** Runs the graph. True if the run succeeded and its result is still wanted. */
+  async #run(key: string, name: string): Promise<boolean> {
     const stop = new AbortController();
     this.#stop = stop;
     fill(this.#outcome, [running(stop)]);
@@ -141,7 +144,7 @@ export class Colours {
     const signal = AbortSignal.any([stop.signal, this.signal]);
     const asked = ask(
       (question) => this.host.probe(question),
-      { ask: "amounts", colouring },
+      { ask: "amounts", colouring: name },
       signal,
     );
     const [outcome] = await Promise.allSettled([asked]);
@@ -152,9 +155,11 @@ export class Colours {
       this.#refresh();
       return false;
     }
-    const others = this.memory.kept(key).amounts?.filter(({ columns }) => !columns[colouring]);
+    const others = this.viewState.cached(key).amounts?.filter(({ columns }) => !columns[name]);
     const { amounts, state } = outcome.value;
-    this.memory.keep(key, { amounts: [others ?? [], amounts ? { ...amounts, state } : []].flat() });
+    this.viewState.cache(key, {
+      amounts: [others ?? [], amounts ? { ...amounts, state } : []].flat(),
+    });
     return true;
   }
 

@@ -1,8 +1,8 @@
-// How the explorer shares the keyboard with the notebook, and keeps out of the user's way.
+// Shares the keyboard with the notebook, and manages the focus.
 
 const SUPPRESS = "data-lm-suppress-shortcuts";
 
-/** Saving, running the cell and the like. In a list, Shift+Enter has a meaning of its own. */
+/** True for notebook keys, such as save or run. In a list, Shift+Enter is the explorer's. */
 export function isForNotebook({ key, ctrlKey, metaKey, altKey, shiftKey, target }: KeyboardEvent) {
   const isInList = (target as Element).closest?.("[role=tree], [role=searchbox]");
   return ctrlKey || metaKey || (key === "Enter" && (altKey || (shiftKey && !isInList)));
@@ -15,7 +15,7 @@ export function shareKeys(root: HTMLElement, signal: AbortSignal): void {
   addEventListener("keydown", decide, { capture: true, signal });
 }
 
-/** Where `change` removes or hides the element that had the focus, `fallback` takes it. */
+/** Runs `change`. If that removes or hides the focused element, `fallback` gets the focus. */
 export function keepingFocus(root: HTMLElement, fallback: HTMLElement, change: () => void): void {
   const hadFocus = root.contains(document.activeElement);
   change();
@@ -24,7 +24,7 @@ export function keepingFocus(root: HTMLElement, fallback: HTMLElement, change: (
     fallback.focus({ preventScroll: true });
 }
 
-/** Tab stops once in a group of buttons, and the arrow keys move within it. */
+/** Makes a group of buttons one Tab stop. The arrow keys move within it. */
 export function asOneTabStop(group: HTMLElement): void {
   const buttons = [...group.querySelectorAll("button")];
   const stopAt = (stop: unknown) => {

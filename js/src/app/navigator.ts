@@ -1,4 +1,4 @@
-// What is open and selected in one graph, and each way that the user changes it.
+// Tracks what is open and selected in one graph, and handles each way to change that.
 
 import type { Tools } from "../layout/block.ts";
 import { closedView, firstScene } from "../layout/first-view.ts";
@@ -18,7 +18,7 @@ import type { Mode, Place } from "../protocol/schema.ts";
 import { openWithContents, withOpened } from "../visible/opening.ts";
 import { placeOf, viewAt } from "../visible/place.ts";
 import { search } from "../visible/search.ts";
-import { turnTo, withStep } from "../visible/steps.ts";
+import { showStepOf, withStep } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
 import { isOpen, Tree, visibleBoxes } from "../visible/tree.ts";
 import type { Parts } from "./parts.ts";
@@ -35,8 +35,8 @@ export class Navigator {
     readonly parts: Parts,
     readonly canvas: Canvas,
     readonly tools: Tools,
-    /** Shows or hides the controls that a view needs, which changes the room for the picture. */
-    readonly makeRoom: (view: View) => void,
+    /** Shows or hides the controls that a view needs, which changes the space for the picture. */
+    readonly updateBar: (view: View) => void,
   ) {
     const { graph } = parts;
     this.#trees = { folded: new Tree(graph, "folded"), full: new Tree(graph, "full") };
@@ -47,12 +47,12 @@ export class Navigator {
     return this.view.root.tree;
   }
 
-  /** Another trace of the same code opens as the last one was, so that the two can be compared. */
+  /** Shows the first view. Another trace of the same code opens like the last, for comparing. */
   async start(previous?: Navigator): Promise<void> {
     const mode = previous ? previous.#tree.mode : "folded";
     if (mode === "full") await this.parts.need("full");
     const { root } = this.#trees[mode];
-    this.makeRoom({ root, open: new Set() });
+    this.updateBar({ root, open: new Set() });
     const wanted = [...(previous?.view.open ?? [])];
     const isAlike =
       !root.tree.graph.compared && wanted.length > 0 && wanted.every((id) => root.tree.find(id));
@@ -65,8 +65,8 @@ export class Navigator {
 
   place(key: string): Place {
     const { camera, screen } = this.canvas;
-    const sight = { ...viewport(camera, screen), scale: camera.scale };
-    return { key, ...placeOf(this.view), selected: this.selected?.id ?? "", camera: sight };
+    const seen = { ...viewport(camera, screen), scale: camera.scale };
+    return { key, ...placeOf(this.view), selected: this.selected?.id ?? "", camera: seen };
   }
 
   async restore(place: Place): Promise<void> {
@@ -78,7 +78,7 @@ export class Navigator {
     if (view.root.isMissing) await this.parts.need("bodies");
     const scene = await this.#layOut(view);
     this.selected = tree.find(place.selected);
-    this.makeRoom(view);
+    this.updateBar(view);
     this.#show(scene, centred(place.camera, this.canvas.screen, place.camera.scale));
   }
 
@@ -86,7 +86,7 @@ export class Navigator {
     return search([...new Set([this.#tree, this.#trees.full])], query);
   }
 
-  /** Selects a box that is in sight, and leaves the camera alone. */
+  /** Selects a box that is in view, and leaves the camera alone. */
   select(box: Box | undefined): void {
     this.selected = box && this.#tree.find(box.id);
     this.canvas.show(this.canvas.scene, this.canvas.camera, this.selected);
@@ -107,17 +107,17 @@ export class Navigator {
     return this.#change({ ...this.view, open }, box, afterClosing);
   }
 
-  /** Opens the way to a box and selects it. One that is folded away switches all ops on. */
+  /** Opens a box's ancestors and selects it. If the box is folded away, turns on "All ops". */
   async reveal(id: string): Promise<void> {
     if (id && !this.#tree.find(id)) await this.parts.need("bodies");
     if (id && !this.#tree.find(id)) await this.parts.need("full");
     const box = this.#tree.find(id) ?? this.#trees.full.find(id) ?? this.#trees.folded.find(id);
     this.selected = box;
     if (!box) return this.select(undefined);
-    turnTo(box);
+    showStepOf(box);
     const root = this.view.root.contains(box) ? this.view.root : box.tree.root;
-    const isInSight = root === this.view.root && this.canvas.scene?.boxes.has(box);
-    const view = isInSight
+    const isVisible = root === this.view.root && this.canvas.scene?.boxes.has(box);
+    const view = isVisible
       ? this.view
       : withOpened({ root, open: this.view.open }, box.ancestors.slice(1));
     return this.#change(view, box, afterRevealing);
@@ -143,10 +143,10 @@ export class Navigator {
     const tree = this.#trees[mode];
     const root = tree.find(this.view.root.id) ?? tree.root;
     this.selected = this.selected && tree.find(this.selected.id);
-    // A scope that held one op, and so was no box, must not hide what was in sight.
-    const inSight = [...(this.canvas.scene?.boxes.keys() ?? [])].map((box) => tree.find(box.id));
-    for (const box of inSight) if (box) turnTo(box);
-    const around = inSight.flatMap((box) => box?.ancestors.slice(1) ?? []);
+    // A scope that held one op, and so was no box, must not hide what was in view.
+    const visible = [...(this.canvas.scene?.boxes.keys() ?? [])].map((box) => tree.find(box.id));
+    for (const box of visible) if (box) showStepOf(box);
+    const around = visible.flatMap((box) => box?.ancestors.slice(1) ?? []);
     const view = withOpened({ root, open: this.view.open }, around);
     if (this.selected && root.contains(this.selected)) {
       return this.#change(view, this.selected, afterRevealing);
@@ -158,11 +158,11 @@ export class Navigator {
     this.#show(await this.#layOut({ ...this.view }), this.canvas.camera);
   }
 
-  /** For a change to the words on every box. */
+  /** Lays out again after the text on every box has changed, and keeps the same part in view. */
   async layOutInPlace(): Promise<void> {
     const { scene: before, camera } = this.canvas;
     const after = await this.#layOut({ ...this.view });
-    this.makeRoom(after.view);
+    this.updateBar(after.view);
     this.#show(after, before && afterResizing(camera, this.canvas.screen, before, after));
   }
 
@@ -182,14 +182,14 @@ export class Navigator {
   async #change(view: View, box: Box, frame: Framing): Promise<void> {
     const before = this.canvas.scene;
     const after = before?.view === view ? before : await this.#layOut(view);
-    this.makeRoom(after.view);
+    this.updateBar(after.view);
     const { camera, screen } = this.canvas;
     this.#show(after, frame({ camera, screen, before, after, box }));
   }
 
   #show(scene: Scene, camera?: Camera): void {
     this.view = scene.view;
-    this.makeRoom(scene.view);
+    this.updateBar(scene.view);
     this.canvas.show(scene, camera ?? firstCamera(scene, this.canvas.screen), this.selected);
   }
 }

@@ -11,7 +11,7 @@ export class Parts {
   constructor(
     readonly graph: Graph,
     readonly fetch: (part: Part) => Promise<string>,
-    /** Shows that it is waiting, and lets the user give up. */
+    /** Shows a waiting message, and lets the user cancel. */
     readonly wait: (arrival: Promise<void>) => Promise<void>,
   ) {}
 
@@ -23,7 +23,7 @@ export class Parts {
     if (!this.has(part)) await this.wait(this.arrival(part));
   }
 
-  /** Each op's parameters, FLOPs and bytes, as text. */
+  /** Returns the metrics that need no run, as JSON text. */
   async costs(): Promise<string> {
     if (this.#costs === undefined) {
       await this.wait(
@@ -35,7 +35,7 @@ export class Parts {
     return this.#costs as string;
   }
 
-  /** A part that comes after the user has given up is still taken in. */
+  /** Loads a part once. It is still added if it arrives after the user has cancelled. */
   arrival(part: Part): Promise<void> {
     let arrival = this.#asked.get(part);
     if (!arrival) {

@@ -9,7 +9,7 @@ export class Status {
   readonly element = h("div", { class: "status", role: "status", hidden: true });
   #queue: Promise<void> = Promise.resolve();
   #jobs = 0;
-  /** For each wait, what ends it early. */
+  /** A function to cancel each pending wait. */
   readonly #waits = new Set<() => void>();
   #isDrawing = false;
   #message = "";
@@ -98,7 +98,7 @@ export class Status {
     }
     const progress = this.#waits.size ? this.waitsFor() : "Laying out…";
     const text = this.#isSlow ? progress : this.#message;
-    // Building the button anew would take it from under the user's pointer.
+    // Rebuilding the button would remove it from under the user's pointer.
     if (text !== this.#shown) {
       this.#shown = text;
       const again = this.#again && button("Try again", { class: "tool" }, this.#again);

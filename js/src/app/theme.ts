@@ -14,16 +14,16 @@ export function pageTheme(): Theme {
 
 export function onThemeChange(listener: (theme: Theme) => void, signal: AbortSignal): void {
   let known = pageTheme();
-  // A notebook sets its theme anew as it starts, which must not undo the user's choice.
-  const tell = () => {
+  // A notebook sets its theme again as it starts, which must not undo the user's choice.
+  const notify = () => {
     if (pageTheme() === known) return;
     known = pageTheme();
     listener(known);
   };
-  const observer = new MutationObserver(tell);
+  const observer = new MutationObserver(notify);
   const attributeFilter = ["data-jp-theme-light", "data-vscode-theme-kind", "theme"];
   for (const each of [document.body, document.documentElement])
     observer.observe(each, { attributeFilter });
-  systemPrefersDark().addEventListener("change", tell, { signal });
+  systemPrefersDark().addEventListener("change", notify, { signal });
   signal.addEventListener("abort", () => observer.disconnect());
 }

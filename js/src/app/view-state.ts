@@ -1,10 +1,10 @@
-// Keeps the view with the host, so that it survives a reload and goes into what is saved.
+// Stores the view's state with the host, so that it survives a reload and goes into saved files.
 
 import type { CachedResults, ViewState } from "../protocol/schema.ts";
 
 const QUIET_MS = 200;
 
-export class Memory {
+export class ViewStateStore {
   #isTouched = false;
   #timer: ReturnType<typeof setTimeout> | undefined;
 
@@ -19,32 +19,35 @@ export class Memory {
     };
     for (const name of ["pointerdown", "click", "keydown", "wheel", "input"])
       root.addEventListener(name, touch, { capture: true, passive: true, signal });
-    // The user may be on the way to a cell that saves the explorer.
+    // Send it now, because the user may next run a cell that saves the explorer.
     for (const name of ["pointerleave", "focusout"])
       root.addEventListener(name, () => this.#flush(), { signal });
     addEventListener("beforeunload", () => this.#flush(), { signal });
     signal.addEventListener("abort", () => clearTimeout(this.#timer));
   }
 
-  /** Only the user's doing is sent: it waits behind queued cells, and would undo what they select. */
-  note(change: ViewState): void {
+  /**
+   * Changes the state, and sends it only after user input. A message waits behind queued cells, and
+   * would undo a selection that they make.
+   */
+  update(change: ViewState): void {
     this.state = { ...this.state, ...change };
     clearTimeout(this.#timer);
     this.#timer = this.#isTouched ? setTimeout(() => this.#flush(), QUIET_MS) : undefined;
   }
 
-  kept(key: string): CachedResults {
-    return this.state.kept?.[key] ?? {};
+  cached(key: string): CachedResults {
+    return this.state.cached?.[key] ?? {};
   }
 
-  keep(key: string, change: CachedResults): void {
-    this.note({ kept: { ...this.state.kept, [key]: { ...this.kept(key), ...change } } });
+  cache(key: string, change: CachedResults): void {
+    this.update({ cached: { ...this.state.cached, [key]: { ...this.cached(key), ...change } } });
   }
 
-  /** The host has spoken, and has the last word until the user does something. */
-  yieldToHost(): void {
+  /** Stops sending changes until the next user input, so that the host's choice is not undone. */
+  deferToHost(): void {
     this.#isTouched = false;
-    this.note({});
+    this.update({});
   }
 
   #flush(): void {

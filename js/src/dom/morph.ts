@@ -1,6 +1,6 @@
-// Brings an element up to date in place, so that a selection or a press in it lasts.
+// Updates an element in place, so that a text selection or a mouse press in it is not lost.
 
-/** Listeners stay as they are, so the two must do the same. */
+/** Makes `old` look like `wanted`. Listeners are not copied, so both must have the same ones. */
 export function morph(old: Element, wanted: Element): void {
   for (const { name } of [...old.attributes])
     if (!wanted.hasAttribute(name)) old.removeAttribute(name);

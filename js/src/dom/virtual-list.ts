@@ -9,7 +9,7 @@ const SPARE_PIXELS = 400;
 
 export interface Rows {
   count: number;
-  /** Stands for the height of a row until it has been drawn. */
+  /** The assumed height of a row that has not been drawn yet. */
   usualHeight: number;
   draw(index: number): HTMLElement;
   /** A row with the same key in the next `show` keeps its measured height. */
@@ -40,7 +40,7 @@ export class VirtualList {
     return this.#rows.count >= LONG;
   }
 
-  /** Replaces every row, and stays scrolled as far. */
+  /** Replaces every row, and keeps the scroll position. */
   show(rows: Rows): void {
     const { scrollTop, clientHeight } = this.element;
     this.#reuse(rows);
@@ -59,7 +59,7 @@ export class VirtualList {
     }
   }
 
-  /** This row's element, which stays in the page at any scroll until another is held. */
+  /** Returns this row's element. It stays in the page at any scroll, until another is held. */
   hold(index: number): HTMLElement | undefined {
     this.#held = index;
     if (this.#isLong) this.#update();
@@ -139,7 +139,7 @@ export class VirtualList {
     return [focused, from(focused, 1), from(focused, -1), from(-1, 1), from(count, -1)];
   }
 
-  /** Takes rising indexes. A row that stays is never moved, which would cost it the focus. */
+  /** Draws only these rows, given in rising order. A row is never moved: it would lose focus. */
   #keepOnly(indexes: number[]): void {
     const earlier = this.#drawn;
     this.#drawn = new Map(
@@ -153,7 +153,7 @@ export class VirtualList {
     }
   }
 
-  /** Whether any row turned out to have another height. */
+  /** Measures the drawn rows. True if any height differs from the assumed one. */
   #measure(): boolean {
     let hasChanged = false;
     for (const [index, row] of this.#drawn) {

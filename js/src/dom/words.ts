@@ -1,4 +1,4 @@
-// Where a label may be cut or wrapped: between words, also those of `a_name/with.parts`.
+// Splits labels into words, also inside `a_name/with.parts`, for cutting and wrapping.
 
 /** Each word with the separators after it. `0.5` and `1e-07` are each one word. */
 export function wordsOf(text: string): string[] {

@@ -3,7 +3,7 @@
 import { at } from "../protocol/graph.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Curve, Point, Rect, Size } from "./geometry.ts";
-import { boundsOf, last, moved, sample, swoop } from "./geometry.ts";
+import { boundsOf, last, moved, sample, sCurve } from "./geometry.ts";
 import type { Label } from "./labels.ts";
 import { placeLabels } from "./labels.ts";
 import { loopBack } from "./lanes.ts";
@@ -17,7 +17,7 @@ import { HEADER_HEIGHT, ICON_WIDTH, PADDING, widthOf } from "./text.ts";
 export interface DrawnLeg {
   leg: Leg;
   curve: Curve;
-  /** Left out of the layout: only its two ends are drawn, until one of them is selected. */
+  /** If true, it is not laid out: only its two ends are drawn, until one of them is selected. */
   isAside: boolean;
 }
 
@@ -62,14 +62,14 @@ export async function openBlock(
     return [borderNodes.get(port) as number, undefined];
   }
 
-  const isBack = (leg: Leg) => leg.wires[0]?.kind === "back";
+  const isBack = (leg: Leg) => leg.edges[0]?.kind === "back";
   // An op's inputs and outputs sit at its top and bottom, straight under or over its ports.
   const isStraight = (leg: Leg) => isOp && !(leg.tail.child && leg.head.child);
   const routed = legs.filter((leg) => !isBack(leg) && !isStraight(leg));
   const edges = routed.map((leg): ProblemEdge => {
     const [tail, tailX] = endOf(leg.tail, "source");
     const [head, headX] = endOf(leg.head, "sink");
-    return { tail, head, tailX, headX, isAside: leg.wires[0]?.kind === "saved" };
+    return { tail, head, tailX, headX, isAside: leg.edges[0]?.kind === "saved" };
   });
   const { rects, curves, aside } = await place({ nodes, edges }, solve);
   const rectOf = (end: End) => at(rects, numbers.get(end.child as Box) as number);
@@ -158,19 +158,19 @@ async function place(problem: Problem, solve: Solve) {
     };
     const to = { x: head.x + (edge.headX ?? head.width * (0.5 - offset)), y: head.y };
     const curve = solved.get(edge);
-    if (!curve) return swoop(from, to);
+    if (!curve) return sCurve(from, to);
     // dot meets a port only to within a point or two.
     const start = edge.tailX !== undefined || tail.width === 2 ? from : at(curve, 0);
     const end = edge.headX !== undefined || head.width === 2 ? to : last(curve);
     const isShortHop = curve.length === 4 && end === to && to.y > from.y && to.y - from.y < 45;
     return isShortHop && start.y >= from.y - 1
-      ? swoop(start, end)
+      ? sCurve(start, end)
       : [start, ...curve.slice(1, -1), end];
   });
   return { rects, curves, aside };
 }
 
-/** Finds the title a place where no edge enters, by moving it or else the contents to the right. */
+/** Places the title where no edge enters, by moving it or the contents to the right. */
 function horizontalFrame(content: number, title: number, entries: number[]) {
   const least = title + ICON_WIDTH + PADDING;
   let left = Math.max(MARGIN, (least - content) / 2);
@@ -187,13 +187,15 @@ function toBorders(drawn: DrawnLeg, offset: Point, height: number): DrawnLeg {
   let curve = drawn.curve.map((point) => moved(point, offset));
   if (!drawn.leg.tail.child) {
     const start = at(curve, 0);
-    curve = [...swoop({ x: start.x, y: 0 }, start), ...curve.slice(1)];
+    curve = [...sCurve({ x: start.x, y: 0 }, start), ...curve.slice(1)];
   }
   if (!drawn.leg.head.child) {
     const end = last(curve);
     const border = { x: end.x, y: height };
     curve =
-      end.y < height ? [...curve, ...swoop(end, border).slice(1)] : [...curve.slice(0, -1), border];
+      end.y < height
+        ? [...curve, ...sCurve(end, border).slice(1)]
+        : [...curve.slice(0, -1), border];
   }
   return { ...drawn, curve };
 }

@@ -1,4 +1,4 @@
-// Speaks Graphviz's language. It sees generated ids and measured sizes, never the user's names.
+// Writes and reads Graphviz's dot language, with generated ids only and never the user's names.
 
 import { at } from "../protocol/graph.ts";
 import type { Point } from "./geometry.ts";
@@ -23,7 +23,7 @@ function table(node: ProblemNode, ports: Set<number>): string {
   return `<<table border="0" cellspacing="0" cellpadding="0"><tr>${cells}</tr></table>>`;
 }
 
-/** The order of the input is all that varies dot's result. Variant 0 keeps it. */
+/** Reorders the lines, which is the only way to vary dot's result. Variant 0 keeps the order. */
 function shuffled(lines: string[], variant: number): string[] {
   if (!variant) return lines;
   const rank = (index: number) => (Math.sin((index + 1) * 12.9898 * variant) * 43758.5453) % 1;
@@ -67,7 +67,7 @@ interface Drawn {
   _draw_?: { points?: [number, number][] }[];
 }
 
-/** `pos` has five digits in all, too few for a tall graph. The drawing has two decimals. */
+/** Reads the points from the drawing commands. `pos` has five digits, too few for a tall graph. */
 function pointsOf(drawn: Drawn | undefined): Point[] | undefined {
   return drawn?._draw_?.find((step) => step.points)?.points?.map(([x, y]) => ({ x, y: -y }));
 }

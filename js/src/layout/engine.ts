@@ -9,7 +9,7 @@ const MOST_RECENT_LETTERS = 10_000_000;
 
 class WorkerUnavailable extends Error {}
 
-// What dot has lately answered on this page. A notebook's kept picture asks the same again.
+// dot's recent results on this page. The SVG that is saved in a notebook needs the same layouts.
 const recent = new Map<string, string>();
 let recentLength = 0;
 

@@ -1,6 +1,6 @@
 // Chooses what is open at first: the way to the loops, then as much as stays whole and readable.
 
-import { closedWrappings, soleWrapping, withOpened } from "../visible/opening.ts";
+import { closedContainers, soleContainer, withOpened } from "../visible/opening.ts";
 import { runInView } from "../visible/steps.ts";
 import type { Box, View } from "../visible/tree.ts";
 import { isOpen, visibleBoxes } from "../visible/tree.ts";
@@ -12,22 +12,22 @@ import { layOut } from "./scene.ts";
 import { BAR_HEIGHT, READABLE_SCALE } from "./text.ts";
 
 const COMFORTABLE_SCALE = 1.05;
-// A loop is worth a closer look than the rest, and small text is enlarged where it has room.
+// A loop is worth a closer look than the rest, and small text is enlarged where it has space.
 const LEAST_SCALE_FOR_LOOPS = 0.7;
 const MARGIN = 10;
 const MOST_BOXES = 120;
 const TRAINING = ["loss", "gradients", "optimizer", "metrics"];
 
-/** Nothing is open but what has no sibling. */
+/** Returns a view in which only boxes without siblings are open. */
 export function closedView(root: Box): View {
   let view: View = { root, open: new Set() };
-  for (let only = soleWrapping(view, root); only; only = soleWrapping(view, only)) {
+  for (let only = soleContainer(view, root); only; only = soleContainer(view, only)) {
     view = withOpened(view, [only]);
   }
   return view;
 }
 
-/** `screen` is without the bar under the picture. */
+/** Lays out the first view. `screen` does not include the bar under the picture. */
 export async function firstScene(root: Box, screen: Size, tools: Tools): Promise<Scene> {
   let scene = await layOut(closedView(root), tools);
 
@@ -35,13 +35,13 @@ export async function firstScene(root: Box, screen: Size, tools: Tools): Promise
     let next = withOpened(scene.view, boxes);
     next = withOpened(
       next,
-      boxes.flatMap((box) => soleWrapping(next, box) ?? []),
+      boxes.flatMap((box) => soleContainer(next, box) ?? []),
     );
     if (!boxes.length || visibleBoxes(next).length > MOST_BOXES) return false;
     const tried = await layOut(next, tools);
     const { width, height } = grown(tried.bounds, MARGIN);
-    const room = screen.height - (runInView(next, undefined) ? BAR_HEIGHT : 0);
-    if (Math.min(screen.width / width, room / height) < leastScale) return false;
+    const space = screen.height - (runInView(next, undefined) ? BAR_HEIGHT : 0);
+    if (Math.min(screen.width / width, space / height) < leastScale) return false;
     scene = tried;
     return true;
   }
@@ -55,7 +55,7 @@ export async function firstScene(root: Box, screen: Size, tools: Tools): Promise
     return scene;
   }
   const closed = () =>
-    closedWrappings(scene.view).filter(({ item }) => !TRAINING.includes(item.role ?? ""));
+    closedContainers(scene.view).filter(({ item }) => !TRAINING.includes(item.role ?? ""));
   const isTraining = visibleBoxes(scene.view).some(({ item }) => item.role === "gradients");
   const forLoops = isTraining ? READABLE_SCALE : LEAST_SCALE_FOR_LOOPS;
   const holdsLayers = (box: Box) => Boolean(box.item.role || box.layer?.sublayers.length);
@@ -63,9 +63,9 @@ export async function firstScene(root: Box, screen: Size, tools: Tools): Promise
   const towardLoops = () => closed().filter((box) => box.loopsInside);
   while (await open(towardLoops(), forLoops));
   // Where not all loops fit, the first one may.
-  const isLoopInSight = () => visibleBoxes(scene.view).some(({ item }) => item.kind === "loop");
-  while (!isLoopInSight() && (await open(towardLoops().slice(0, 1), forLoops)));
-  // A paper draws one of its like blocks in full, and no layer's own ops.
+  const isLoopVisible = () => visibleBoxes(scene.view).some(({ item }) => item.kind === "loop");
+  while (!isLoopVisible() && (await open(towardLoops().slice(0, 1), forLoops)));
+  // As in a paper's figure, open one of several identical blocks, but no layer's own ops.
   while (
     await open(
       closed().filter((box) => box.item.copies),

@@ -63,8 +63,8 @@ export function between(a: Point, b: Point, share: number): Point {
 
 export const distance = (a: Point, b: Point): number => Math.hypot(a.x - b.x, a.y - b.y);
 
-/** Leaves downwards and arrives downwards. */
-export function swoop(from: Point, to: Point): Curve {
+/** Returns an S-shaped curve that leaves downwards and arrives downwards. */
+export function sCurve(from: Point, to: Point): Curve {
   const bend = to.y > from.y ? (to.y - from.y) / 2 : 30;
   return [from, { x: from.x, y: from.y + bend }, { x: to.x, y: to.y - bend }, to];
 }

@@ -1,4 +1,4 @@
-// Puts each tensor's shape beside one of its edges, where there is room.
+// Puts each tensor's shape beside one of its edges, where there is space.
 
 import { labelOf } from "../visible/edges.ts";
 import type { Curve, Point, Rect } from "./geometry.ts";
@@ -37,7 +37,7 @@ class Obstacles {
     return false;
   }
 
-  /** Cells that are far apart may share a key, which only costs a few more tests. */
+  /** Returns the grid cells under a rectangle. Distant cells may share a key, which is harmless. */
   #keys({ x, y, width, height }: Rect): number[] {
     const keys = [];
     for (let column = Math.floor(x / CELL); column * CELL <= x + width; column++) {
@@ -73,11 +73,11 @@ export function placeLabels(
   const labels: Label[] = [];
   const labelled = new Set<string>();
   for (const { leg, points } of sampled) {
-    const wire = leg.wires[0];
-    // An input shows its own shape, and a wire is labelled where it starts.
-    if (!wire || leg.tail.child !== wire.from || wire.from.item.kind === "input") continue;
-    const text = wire.from.item.shows_shape ? "" : printable(labelOf(wire));
-    const tensor = `${wire.from.id}\n${text}`;
+    const edge = leg.edges[0];
+    // An input shows its own shape, and an edge is labelled where it starts.
+    if (!edge || leg.tail.child !== edge.from || edge.from.item.kind === "input") continue;
+    const text = edge.from.item.shows_shape ? "" : printable(labelOf(edge));
+    const tensor = `${edge.from.id}\n${text}`;
     if (!text || labelled.has(tensor)) continue;
     const width = measure(text, EDGE_FONT_SIZE, false);
     const place = obstacles.beside(points, width, GAP) ?? obstacles.beside(points, width, 3 * GAP);

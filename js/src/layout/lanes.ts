@@ -4,14 +4,14 @@ import type { Curve, Rect } from "./geometry.ts";
 import { rounded } from "./geometry.ts";
 
 const LANE = 7;
-const MOST_ROOM = 56;
+const MOST_SPACE = 56;
 const CLEARANCE = 12;
 
 /** One curve for each pair of a next value and the input that it becomes. */
 export function loopBack(pairs: [next: Rect, input: Rect][], body: Rect): Curve[] {
   const middle = (rect: Rect) => rect.x + rect.width / 2;
   const lean = ([next, input]: [Rect, Rect]) => (middle(next) + middle(input)) / 2 - middle(body);
-  const lane = Math.min(LANE, MOST_ROOM / pairs.length);
+  const lane = Math.min(LANE, MOST_SPACE / pairs.length);
   const curves: Curve[] = [];
   for (const side of [-1, 1]) {
     // The value nearest to a side takes the innermost lane, so that lanes do not cross.

@@ -1,4 +1,4 @@
-// One box's children as a layout problem, and which edges to leave out of it.
+// Describes one box's children as a layout problem, and chooses the edges to leave out of it.
 
 import type { Curve, Point, Size } from "./geometry.ts";
 

@@ -1,8 +1,8 @@
 // Lays out a whole view from the inside out, one box at a time, and flattens the result.
 
+import { visibleEdges } from "../visible/edges.ts";
 import type { Box, View } from "../visible/tree.ts";
 import { isOpen } from "../visible/tree.ts";
-import { wiresOf } from "../visible/edges.ts";
 import type { Block, DrawnLeg, Tools } from "./block.ts";
 import { openBlock } from "./block.ts";
 import type { Point, Rect } from "./geometry.ts";
@@ -16,7 +16,7 @@ export interface PlacedBox extends Rect {
   box: Box;
   lines: Line[];
   titleX: number;
-  /** Of each line. */
+  /** The width of each line. */
   widths: number[];
   isOpen: boolean;
   /** How many open boxes it is in. */
@@ -37,7 +37,7 @@ export interface Scene {
 }
 
 export async function layOut(view: View, tools: Tools): Promise<Scene> {
-  const legs = legsByBox(view, wiresOf(view));
+  const legs = legsByBox(view, visibleEdges(view));
 
   async function blockOf(box: Box): Promise<Block> {
     const lines = linesOf(box);

@@ -9,12 +9,12 @@ import { solveInRows } from "./problem.ts";
 export type RunDot = (source: string) => Promise<string>;
 export type Solve = (problem: Problem) => Promise<Solution>;
 
-const MOST_KEPT = 2000;
+const MOST_CACHED = 2000;
 const VARIANTS = 12;
 const MOST_EDGES_TO_VARY = 50;
 const COST_OF_CROSSING = 250;
 
-/** The user has given up waiting. */
+/** Thrown when the user cancels a wait. */
 export class Cancelled extends Error {}
 
 export function cachedSolver(runDot: RunDot): Solve {
@@ -23,8 +23,8 @@ export function cachedSolver(runDot: RunDot): Solve {
     const source = toDot(problem);
     let solution = solved.get(source);
     if (!solution) {
-      if (solved.size >= MOST_KEPT) solved.clear();
-      solution = tidiest(problem, runDot).catch((error) => {
+      if (solved.size >= MOST_CACHED) solved.clear();
+      solution = bestLayout(problem, runDot).catch((error) => {
         if (!(error instanceof Cancelled)) return solveInRows(problem);
         solved.delete(source);
         throw error;
@@ -36,7 +36,7 @@ export function cachedSolver(runDot: RunDot): Solve {
 }
 
 /** dot gives the ports of an open box little weight, so try small problems in several orders. */
-async function tidiest(problem: Problem, runDot: RunDot): Promise<Solution> {
+async function bestLayout(problem: Problem, runDot: RunDot): Promise<Solution> {
   const solve = async (variant: number) => fromDot(problem, await runDot(toDot(problem, variant)));
   let best = await solve(0);
   const { edges } = problem;

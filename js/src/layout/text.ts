@@ -1,4 +1,4 @@
-// The text on a box, and the room that it needs.
+// Builds the text on a box, and measures the space that it needs.
 
 import type { Box } from "../visible/tree.ts";
 import type { Size } from "./geometry.ts";
@@ -10,11 +10,11 @@ export const READABLE_SCALE = 0.75;
 /** The bar under the picture, which shows with breadcrumbs or the step control. */
 export const BAR_HEIGHT = 30;
 export const HEADER_HEIGHT = 24;
-/** The room for the + or − at the left of a box that opens, and for the icon at its right. */
+/** The space for the + or − at the left of a box that opens, and for the icon at its right. */
 export const ICON_WIDTH = 18;
 export const PADDING = 9;
 
-// So that a change can be told without its colour.
+// These signs show a change to readers who cannot see its colour.
 const SIGNS = { added: "+", removed: "−", changed: "~", inside: "" };
 
 export interface Run {

@@ -66,7 +66,7 @@ export function including(camera: Camera, rect: Rect, screen: Size): Camera {
   };
 }
 
-/** Shows no empty space beyond a side of the picture while another part of it is cut off. */
+/** Pans so that no empty space shows on one side while the picture is cut off on the other. */
 export function within(camera: Camera, picture: Rect, screen: Size): Camera {
   const all = grown(picture, MARGIN);
   const seen = viewport(camera, screen);

@@ -18,7 +18,7 @@ import type { Palette } from "./palette.ts";
 export interface CanvasEvents {
   click(hit: Hit): void;
   hover(hit: Hit, point: Point): void;
-  /** The drawing has fallen behind, or caught up with, what it should show. */
+  /** Called when the drawing starts or stops lagging behind what it should show. */
   busy(isBusy: boolean): void;
   /** The camera has moved. */
   moved(): void;
@@ -82,7 +82,7 @@ export class Canvas {
     return this.#screen;
   }
 
-  /** Takes up the element's present size. False while it has none. */
+  /** Reads the element's current size. False while it has none. */
   measure(): boolean {
     const { clientWidth: width, clientHeight: height } = this.element;
     if (width < 10 || height < 10) return false;
@@ -97,7 +97,7 @@ export class Canvas {
     this.redraw();
   }
 
-  /** Moves the last drawing at once, text and all, and draws it anew a moment later. */
+  /** Moves the last drawing at once with a CSS transform, and redraws it a moment later. */
   move(camera: Camera): void {
     this.camera = camera;
     const drawn = this.#drawnWith;
@@ -124,7 +124,7 @@ export class Canvas {
     clearTimeout(this.#timer);
     this.#timer = undefined;
     if (this.signal.aborted) return;
-    // Plotly measures text on the page, so the stand-in transform must be gone first.
+    // Plotly measures text on the page, so the temporary transform must be removed first.
     this.#plot.style.transform = "";
     this.#drawnWith = this.camera;
     this.minimap.show(this.scene, this.camera, this.#screen, this.palette);
@@ -150,7 +150,7 @@ export class Canvas {
   /** The whole picture as it is opened, whatever part is on screen, as a data URL. */
   image(format: "svg" | "png"): Promise<string> {
     const whole = grown((this.scene as Scene).bounds, 12);
-    const legend = this.scene?.view.root.tree.graph.measure ? LEGEND_HEIGHT : 0;
+    const legend = this.scene?.view.root.tree.graph.colouring ? LEGEND_HEIGHT : 0;
     const size = { width: Math.ceil(whole.width), height: Math.ceil(whole.height) + legend };
     const figure = figureOf(
       this.scene as Scene,

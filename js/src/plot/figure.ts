@@ -5,15 +5,15 @@ import type { Point, Rect, Size } from "../layout/geometry.ts";
 import { grown, overlaps } from "../layout/geometry.ts";
 import type { PlacedBox, PlacedLeg, Scene } from "../layout/scene.ts";
 import { EDGE_FONT_SIZE, FONT, HEADER_HEIGHT, ICON_WIDTH } from "../layout/text.ts";
-import type { Measure } from "../protocol/graph.ts";
+import type { Colouring } from "../protocol/graph.ts";
+import type { VisibleEdge } from "../visible/edges.ts";
 import { headline, ticksOf } from "../visible/metric-text.ts";
 import type { Box } from "../visible/tree.ts";
-import type { Wire } from "../visible/edges.ts";
 import type { Camera } from "./camera.ts";
 import { viewport } from "./camera.ts";
 import { heatColour, paintOfBox, SHADES } from "./heat.ts";
-import type { Lettering } from "./label-size.ts";
-import { closedLettering, LEAST_PIXELS, openLettering, pixelsFor } from "./label-size.ts";
+import type { SizedLabel } from "./label-size.ts";
+import { closedBoxLabels, LEAST_PIXELS, openBoxLabels, pixelsFor } from "./label-size.ts";
 import type { Palette } from "./palette.ts";
 import { hueColour, mix } from "./palette.ts";
 import { arrowPath, boxPath, cornersPath, curvePath, signPath, stubs } from "./paths.ts";
@@ -31,7 +31,7 @@ interface Style {
   isDashed?: boolean;
 }
 
-// The most that a shape beside an edge is enlarged, before it is left out.
+// A shape label beside an edge is enlarged by at most this factor, and then left out.
 const MOST_LABEL_GROWTH = 1.35;
 export const LEGEND_HEIGHT = 44;
 const LEGEND_WIDTH = 130;
@@ -54,7 +54,7 @@ class Drawing {
     { size: number; isCentred: boolean; points: (Point & { text: string })[] }
   >();
 
-  /** The room of the titles that are drawn larger than their boxes' headers. */
+  /** The space of the titles that are drawn larger than their boxes' headers. */
   readonly titles: Rect[] = [];
 
   constructor(
@@ -68,7 +68,7 @@ class Drawing {
     this.#shapes.get(key)?.paths.push(path);
   }
 
-  text({ runs, pixels: size, isCentred, x, y }: Lettering): void {
+  text({ runs, pixels: size, isCentred, x, y }: SizedLabel): void {
     const text = runs
       .map(({ text, style }) => {
         if (style === "plain") return escaped(text);
@@ -139,7 +139,7 @@ function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void
   // Edges that enter at the top pass under the title.
   const ribbon = { x: x - 17, y: y - 8, width: (placed.widths[0] ?? 0) + 21, height: 16 };
   drawing.path(LAYERS.titles, { name: "title", fill }, boxPath(ribbon, 3));
-  for (const each of openLettering(placed, drawing.scale, drawing.titles)) drawing.text(each);
+  for (const each of openBoxLabels(placed, drawing.scale, drawing.titles)) drawing.text(each);
   const icons = signPath({ x: x - 10, y }, "minus") + cornersPath(focusIcon(placed));
   if (!isRoot) drawing.path(LAYERS.marks, { name: "icon", stroke, width: 1.4 }, icons);
 }
@@ -147,7 +147,7 @@ function drawOpenBox(drawing: Drawing, placed: PlacedBox, isRoot: boolean): void
 function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
   const { box } = placed;
   const paint = paintOfBox(drawing.palette, box);
-  // A loss that nothing reads is dead, yet it is what the step is about.
+  // Dead ops are marked only with "All ops": a loss that nothing reads is dead, but it matters.
   const isDead = box.row?.op?.dead && box.tree.mode === "full";
   const fill = isDead ? drawing.palette.background : paint.fill;
   const width = box.item.hue || box.item.change || (box.canOpen && !box.item.small) ? 1.6 : 1;
@@ -164,7 +164,7 @@ function drawClosedBox(drawing: Drawing, placed: PlacedBox): void {
     const plus = signPath({ x: placed.x + 13, y: middle }, "plus");
     drawing.path(LAYERS.marks, { name: "icon", stroke: paint.stroke, width: 1.6 }, plus);
   }
-  for (const each of closedLettering(placed, drawing.scale)) {
+  for (const each of closedBoxLabels(placed, drawing.scale)) {
     const spot = { x: placed.x, y: each.y, width: placed.width, height: 1 };
     if (!drawing.titles.some((title) => overlaps(title, spot))) drawing.text(each);
   }
@@ -176,10 +176,10 @@ function radiusOf({ item, canOpen }: Box): number {
 
 function drawLeg(drawing: Drawing, { leg, curve, isAside }: PlacedLeg, isLit: boolean): void {
   const { palette } = drawing;
-  const wire = leg.wires[0] as Wire;
-  const { kind } = wire;
+  const edge = leg.edges[0] as VisibleEdge;
+  const { kind } = edge;
   if (kind === "saved" && !isLit) return;
-  const hue = isCompared(wire.from) ? 0 : wire.hue;
+  const hue = isCompared(edge.from) ? 0 : edge.hue;
   const plain = kind === "back" ? (palette.paints.loop?.stroke ?? "") : palette.edge;
   const colour = hue ? hueColour(palette, hue) : isLit ? palette.accent : plain;
   const width = isLit ? 2.4 : hue ? 1.7 : 1.1;
@@ -197,23 +197,23 @@ function drawLeg(drawing: Drawing, { leg, curve, isAside }: PlacedLeg, isLit: bo
   }
 }
 
-/** At the bottom left of what is seen, at one size whatever the scale. */
-function drawLegend(drawing: Drawing, measure: Measure, seen: Rect): void {
+/** Draws the legend at the bottom left of the viewport, at a fixed size. */
+function drawLegend(drawing: Drawing, colouring: Colouring, seen: Rect): void {
   const pixel = 1 / drawing.scale;
   const [x, y] = [seen.x + 20 * pixel, seen.y + seen.height - LEGEND_HEIGHT * pixel];
   const write = (text: string, across: number, down: number, style: "bold" | "faint") => {
     const point = { x: x + across * pixel, y: y + down * pixel };
     drawing.text({ ...point, runs: [{ text, style }], pixels: 11, isCentred: style === "faint" });
   };
-  write(headline(measure), 0, 8, "bold");
-  if (!measure.most) return;
+  write(headline(colouring), 0, 8, "bold");
+  if (!colouring.most) return;
   const width = (LEGEND_WIDTH / (SHADES + 1)) * pixel;
   for (let shade = 0; shade <= SHADES; shade++) {
     const style = { name: "legend", fill: heatColour(drawing.palette, shade / SHADES) };
     const rect = { x: x + shade * width, y: y + 17 * pixel, width, height: 8 * pixel };
     drawing.path(LAYERS.marks, style, boxPath(rect, 0));
   }
-  const ticks = ticksOf(measure);
+  const ticks = ticksOf(colouring);
   for (const [index, tick] of ticks.entries())
     write(tick, (LEGEND_WIDTH * index) / (ticks.length - 1 || 1), 34, "faint");
 }
@@ -227,19 +227,19 @@ export function figureOf(
   selected?: Box,
   hasLegend = true,
 ): Figure {
-  const { measure } = scene.view.root.tree.graph;
+  const { colouring } = scene.view.root.tree.graph;
   // Faint words would be lost on the strongest colours.
-  const faint = measure ? mix(palette.faint, palette.text, 0.65) : palette.faint;
+  const faint = colouring ? mix(palette.faint, palette.text, 0.65) : palette.faint;
   const drawing = new Drawing({ ...palette, faint }, camera.scale);
   const seen = viewport(camera, screen);
   const nearby = grown(seen, 30);
-  const crosses = (wire: Wire) =>
-    !!selected && selected.contains(wire.from) !== selected.contains(wire.to);
+  const crosses = (edge: VisibleEdge) =>
+    !!selected && selected.contains(edge.from) !== selected.contains(edge.to);
   const neighbours = new Set<Box>();
 
   for (const placed of scene.legs) {
-    const lit = placed.leg.wires.filter(crosses);
-    for (const wire of lit) neighbours.add(selected?.contains(wire.from) ? wire.to : wire.from);
+    const lit = placed.leg.edges.filter(crosses);
+    for (const edge of lit) neighbours.add(selected?.contains(edge.from) ? edge.to : edge.from);
     if (overlaps(grown(placed.bounds, 1), nearby)) drawLeg(drawing, placed, lit.length > 0);
   }
   for (const placed of scene.boxes.values()) {
@@ -267,7 +267,7 @@ export function figureOf(
       isCentred: true,
     });
   }
-  if (measure && hasLegend) drawLegend(drawing, measure, seen);
+  if (colouring && hasLegend) drawLegend(drawing, colouring, seen);
 
   return {
     data: drawing.traces(),

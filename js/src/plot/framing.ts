@@ -1,4 +1,4 @@
-// Where the camera goes when the picture changes.
+// Decides where the camera goes when the picture changes.
 
 import { changeBounds, loopBounds } from "../layout/first-view.ts";
 import type { Rect, Size } from "../layout/geometry.ts";
@@ -13,7 +13,7 @@ const READING_SCALE = 0.85;
 // A loop is read as a whole, and at this scale its titles are still enlarged to 9 px.
 const LEAST_LOOP_SCALE = 0.58;
 const LEAST_WHOLE_SCALE = 0.7;
-// Room for the ops just above and below a box, which show what it is wired to.
+// Space for the ops just above and below a box, which show what it is wired to.
 const SURROUNDINGS = { above: 48, below: 14 };
 
 const isControl = ({ item }: Box) => item.kind === "loop" || item.kind === "choice";
@@ -25,7 +25,7 @@ function leastScaleFor(box: Box): number {
   return isControl(box) && !hasLayers && !isGradient ? LEAST_LOOP_SCALE : READABLE_SCALE;
 }
 
-/** The whole picture if it can be read; else its changes or its loops; else its beginning. */
+/** Frames the whole picture if it is readable; else its changes or loops; else its beginning. */
 export function firstCamera(scene: Scene, screen: Size): Camera {
   const whole = scaleToFit(scene.bounds, screen);
   const least = Math.min(LEAST_WHOLE_SCALE, leastScaleFor(scene.view.root));
@@ -113,7 +113,7 @@ export function afterOpening({ camera, screen, before, after, box }: Change): Ca
   return within(including(steady, shown, screen), after.bounds, screen);
 }
 
-/** The boxes have changed their sizes. What was whole stays so; else the middle stays in sight. */
+/** The boxes have changed their sizes. What was whole stays so; else the middle stays in view. */
 export function afterResizing(camera: Camera, screen: Size, before: Scene, after: Scene): Camera {
   const seen = viewport(camera, screen);
   if (holds(grown(seen, BAR_HEIGHT), before.bounds)) return firstCamera(after, screen);
@@ -122,17 +122,17 @@ export function afterResizing(camera: Camera, screen: Size, before: Scene, after
   return within({ scale: camera.scale, x: x - seen.width / 2, y }, after.bounds, screen);
 }
 
-/** Takes back the zoom that the open box needed. */
+/** Undoes the zoom that the open box needed. */
 export function afterClosing({ camera, screen, before, after, box }: Change): Camera {
   if (scaleToFit(after.bounds, screen) > camera.scale) return centred(after.bounds, screen);
   const steady = within(anchored(camera, before, after, box), after.bounds, screen);
   return including(steady, after.boxes.get(box) ?? after.bounds, screen);
 }
 
-/** Brings a box into sight at a size that can be read, with what is around it if that fits. */
+/** Brings a box into view at a size that can be read, with what is around it if that fits. */
 export function afterRevealing({ camera, screen, before, after, box }: Change): Camera {
   const placed = after.boxes.get(box) ?? after.bounds;
-  // Of an open box that is too large to read whole, the start will do.
+  // If an open box is too large to read whole, show its start.
   const { width, height } = viewport({ x: 0, y: 0, scale: READING_SCALE }, screen);
   const start = {
     ...placed,

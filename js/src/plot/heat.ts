@@ -1,8 +1,8 @@
 // The colours of a picture that is coloured by a number.
 
 import { at } from "../protocol/graph.ts";
-import { heatOf } from "../visible/metric-text.ts";
 import { sumOf } from "../visible/metric-sums.ts";
+import { heatOf } from "../visible/metric-text.ts";
 import type { Box } from "../visible/tree.ts";
 import type { Paint, Palette } from "./palette.ts";
 import { mix, paintOf } from "./palette.ts";
@@ -20,13 +20,13 @@ export function unknownPaint({ background, edge }: Palette): Paint {
   return { fill: mix(background, edge, 0.22), stroke: edge, isDashed: true };
 }
 
-/** By the graph's measure if it has one, and else by kind. */
+/** Returns a box's colours: by the chosen metric if there is one, and else by kind. */
 export function paintOfBox(palette: Palette, box: Box, item = box.item): Paint {
-  const { measure, compared } = box.tree.graph;
-  if (!measure) return paintOf(palette, item, compared !== null);
+  const { colouring, compared } = box.tree.graph;
+  if (!colouring) return paintOf(palette, item, compared !== null);
   const sum = sumOf(box);
   if (sum?.unknown && !sum.known) return unknownPaint(palette);
   if (!sum?.known) return { fill: palette.background, stroke: palette.edge };
-  const fill = heatColour(palette, heatOf(measure, sum.known));
+  const fill = heatColour(palette, heatOf(colouring, sum.known));
   return { fill, stroke: mix(fill, palette.text, 0.4), isDashed: sum.unknown > 0 };
 }

@@ -4,14 +4,14 @@ import type { Point } from "../layout/geometry.ts";
 import { distance, grown, holds, sample } from "../layout/geometry.ts";
 import type { PlacedBox, Scene } from "../layout/scene.ts";
 import { HEADER_HEIGHT } from "../layout/text.ts";
+import type { VisibleEdge } from "../visible/edges.ts";
 import type { Box } from "../visible/tree.ts";
-import type { Wire } from "../visible/edges.ts";
 import { focusIcon } from "./figure.ts";
 
 export interface Hit {
   box?: Box;
   part?: "closed" | "header" | "focus" | "inside";
-  wire?: Wire;
+  edge?: VisibleEdge;
 }
 
 const REACH = 5;
@@ -30,5 +30,5 @@ export function hitTest(scene: Scene, point: Point): Hit {
       holds(grown(bounds, REACH), point) &&
       sample(curve, REACH).some((each) => distance(each, point) < REACH),
   );
-  return { box, part: box && "inside", wire: near?.leg.wires[0] };
+  return { box, part: box && "inside", edge: near?.leg.edges[0] };
 }

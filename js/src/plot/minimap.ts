@@ -12,7 +12,7 @@ import type { Palette } from "./palette.ts";
 const WIDTH = 34;
 // A wide picture is stretched to this, so that there is something to point at.
 const LEAST_HEIGHT = 40;
-const ROOM_FOR_BUTTONS = 130;
+const BUTTONS_SPACE = 130;
 
 export class Minimap {
   readonly #map = h("canvas");
@@ -46,7 +46,7 @@ export class Minimap {
     this.element.hidden = !scene || holds(grown(seen, 12), scene.bounds);
     if (!scene || this.element.hidden) return;
     const { width, height } = scene.bounds;
-    const tall = Math.min(screen.height - ROOM_FOR_BUTTONS, (3 * WIDTH * height) / width);
+    const tall = Math.min(screen.height - BUTTONS_SPACE, (3 * WIDTH * height) / width);
     const state: [Scene, Palette, number] = [scene, palette, Math.max(LEAST_HEIGHT, tall)];
     if (state.some((each, index) => each !== this.#drawn[index])) this.#draw(...state);
     this.#drawn = state;

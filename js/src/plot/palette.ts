@@ -108,7 +108,7 @@ export function paintOf(palette: Palette, item: Item, isCompared: boolean): Pain
     const stroke = palette.changes[item.change];
     return { fill: mix(palette.background, stroke, 0.24), stroke };
   }
-  // In a comparison colour means change, so what is the same has none.
+  // In a comparison, colour marks a change, so unchanged boxes have none.
   if (isCompared)
     return {
       fill: palette.background,

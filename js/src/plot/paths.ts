@@ -53,7 +53,7 @@ export function signPath({ x, y }: Point, sign: "plus" | "minus"): string {
   return sign === "plus" ? `${across}M${xy(x, y - 4)}L${xy(x, y + 4)}` : across;
 }
 
-/** Four corners: "take the whole view". */
+/** Draws four corners: the icon that gives a box the whole view. */
 export function cornersPath({ x, y }: Point): string {
   const corner = (dx: number, dy: number) =>
     `M${xy(x + 2 * dx, y + 5 * dy)}L${xy(x + 5 * dx, y + 5 * dy)}L${xy(x + 5 * dx, y + 2 * dy)}`;

@@ -1,8 +1,8 @@
-// Draws a small figure out of sight, so that Plotly's code is compiled when the first graph comes.
+// Draws a small hidden figure, so that Plotly's code is compiled before the first graph arrives.
 
 import Plotly from "plotly.js/lib/core";
 
-export async function rehearse(): Promise<void> {
+export async function warmUp(): Promise<void> {
   const plot = document.createElement("div");
   const axis = { visible: false, type: "linear", range: [0, 9] as number[] } as const;
   await Plotly.react(

@@ -18,7 +18,7 @@ export class DotWorkers {
       const worker = this.borrow();
       this.giveBack(worker);
       worker.onmessage = done;
-      // Where there can be none, the first layout finds that out again.
+      // If workers are not available, the first layout fails in the same way and handles it.
     }).catch(() => {});
   }
 

@@ -2,13 +2,13 @@
 
 import type {
   EdgeKind,
-  LevelSummary,
   Look,
   MetricInfo,
   Mode,
   OpKind,
   Part,
   Start,
+  SubgraphSummary,
   ValueType,
 } from "./schema.ts";
 
@@ -45,12 +45,12 @@ export interface Row {
 }
 
 /** In a large graph, it has no rows and no diagrams until their part has come. */
-export interface Level extends LevelSummary, Partial<Record<Mode, Diagram>> {
+export interface Subgraph extends SubgraphSummary, Partial<Record<Mode, Diagram>> {
   rows: Row[];
 }
 
-/** What the picture is coloured by. */
-export interface Measure {
+/** The values of the metric that the picture is coloured by. */
+export interface Colouring {
   metric: MetricInfo;
   note: string;
   /** Null is unknown. */
@@ -59,20 +59,20 @@ export interface Measure {
   total: number;
   /** How many ops are unknown. */
   unknown: number;
-  /** Of the amounts above zero. */
+  /** The smallest and the largest value above zero. */
   least: number;
   most: number;
 }
 
 export interface Graph extends Pick<Start, "roots" | "sources" | "compared" | "layers"> {
   missing: Part[];
-  levels: Level[];
-  /** What is laid over the boxes, by path: a function that is called twice shares its items. */
+  subgraphs: Subgraph[];
+  /** Run counts to show on boxes. They are by path, as two calls of a function share its items. */
   overlay: Map<string, string>;
-  measure?: Measure;
+  colouring?: Colouring;
 }
 
-/** Indexing where the index is known to be in range. */
+/** Returns `list[index]`, for an index that is known to be in range. */
 export function at<T>(list: readonly T[], index: number): T {
   const found = list[index];
   if (found === undefined) throw new Error(`No element ${index} among ${list.length}.`);

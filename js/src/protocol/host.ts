@@ -12,7 +12,7 @@ export interface Host {
   graph(key: string, part: Part): Promise<string>;
   /** Whether this graph has real example inputs, and a kernel to run it on them. */
   canProbe(key: string): boolean;
-  /** Puts a question to graphlens/viewer/probe_answers.py. */
+  /** Sends a question to graphlens/viewer/probe_answers.py. */
   probe(question: object): Promise<Answer>;
   onChange(what: "catalog" | "shown", listener: () => void): void;
 }

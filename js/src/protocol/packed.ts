@@ -1,6 +1,6 @@
 // Turns the tables that graphlens/viewer/tables.py writes into a graph, one part at a time.
 
-import type { Diagram, Edge, Graph, Item, Level, Row } from "./graph.ts";
+import type { Diagram, Edge, Graph, Item, Row, Subgraph } from "./graph.ts";
 import { at } from "./graph.ts";
 import type { Line, PackedRow, Start, Tables } from "./schema.ts";
 import { VERSION } from "./schema.ts";
@@ -16,7 +16,7 @@ export async function startOf(text: string): Promise<Graph> {
     compared: start.compared,
     roots: start.roots,
     layers: start.layers,
-    levels: start.levels.map((level) => ({ ...level, rows: [] })),
+    subgraphs: start.subgraphs.map((subgraph) => ({ ...subgraph, rows: [] })),
     sources: [],
     overlay: new Map(),
     missing: start.isWhole ? [] : ["bodies", "full"],
@@ -35,9 +35,9 @@ async function addLines(graph: Graph, tables: Tables, lines: string[]): Promise<
   let turnStarted = performance.now();
   for (const text of lines) {
     const line: Line = JSON.parse(text);
-    const level = at(graph.levels, line[0]);
-    if (line[1] === "rows") level.rows.push(...line[2].map((row) => rowOf(row, tables)));
-    else level[line[1]] = diagramOf(level, line[2], line[3], tables);
+    const subgraph = at(graph.subgraphs, line[0]);
+    if (line[1] === "rows") subgraph.rows.push(...line[2].map((row) => rowOf(row, tables)));
+    else subgraph[line[1]] = diagramOf(subgraph, line[2], line[3], tables);
     if (performance.now() - turnStarted < LONGEST_TURN_MS) continue;
     await new Promise((resume) => setTimeout(resume));
     turnStarted = performance.now();
@@ -54,7 +54,7 @@ function rowOf([id, op, name, inputs, controls, flat]: PackedRow, tables: Tables
 }
 
 function diagramOf(
-  level: Level,
+  subgraph: Subgraph,
   flat: (string | number)[],
   ends: number[],
   tables: Tables,
@@ -64,7 +64,7 @@ function diagramOf(
     const own = flat[index] as string | number;
     const [parent, look, step] = flat.slice(index + 1, index + 4) as [number, number, number];
     const place = {
-      id: typeof own === "string" ? own : at(level.rows, own).id,
+      id: typeof own === "string" ? own : at(subgraph.rows, own).id,
       row: typeof own === "string" ? undefined : own,
       parent,
       step: step < 0 ? undefined : step,

@@ -14,18 +14,18 @@ import { figureOf, LEGEND_HEIGHT } from "../plot/figure.ts";
 import { PALETTES } from "../plot/palette.ts";
 import { startOf } from "../protocol/packed.ts";
 import type { MetricInfo, Part, Shown } from "../protocol/schema.ts";
-import { measureOf } from "../visible/metric-sums.ts";
+import { colouringOf } from "../visible/metric-sums.ts";
 import type { Font } from "./svg.ts";
 import { stacked, svgOf } from "./svg.ts";
 
-// Stands in for the explorer's room in a notebook, which decides what is open at first.
+// The assumed size of an explorer in a notebook, which decides what is open at first.
 const SCREEN: Size = { width: 900, height: 600 };
 const MARGIN = 12;
 const LEGEND_SIZE: Size = { width: 420, height: LEGEND_HEIGHT };
-// A notebook keeps only the first screen of a picture with more.
+// Of a picture with more boxes than this, a notebook saves only the first screen.
 const MOST_BOXES_IN_A_NOTEBOOK = 200;
 
-export interface Order {
+export interface SvgRequest {
   shown: Shown;
   metrics: MetricInfo[];
   isForNotebook: boolean;
@@ -47,22 +47,22 @@ export async function partsOf(fetch: (part: Part) => Promise<string>): Promise<P
   return new Parts(await startOf(await fetch("start")), fetch, (arrival) => arrival);
 }
 
-export async function drawStill(
-  { shown, metrics, isForNotebook }: Order,
+export async function drawSvg(
+  { shown, metrics, isForNotebook }: SvgRequest,
   parts: Parts,
   runDot: RunDot,
   font: Font,
 ): Promise<string> {
   const place = shown.view?.place?.key === shown.key ? shown.view.place : undefined;
-  const sight = place?.camera;
+  const seen = place?.camera;
   const canvas = new Offscreen(
-    sight ? { width: sight.width * sight.scale, height: sight.height * sight.scale } : SCREEN,
+    seen ? { width: seen.width * seen.scale, height: seen.height * seen.scale } : SCREEN,
   );
   const { graph } = parts;
-  graph.overlay = new Map(Object.entries(shown.view?.kept?.[shown.key]?.counts ?? {}));
-  graph.measure = await measureOf(graph, shown, metrics, () => parts.costs());
+  graph.overlay = new Map(Object.entries(shown.view?.cached?.[shown.key]?.counts ?? {}));
+  graph.colouring = await colouringOf(graph, shown, metrics, () => parts.costs());
   // Without the bodies, the sums would lack the ops in them.
-  if (graph.measure) await parts.need("bodies");
+  if (graph.colouring) await parts.need("bodies");
   const tools = { solve: cachedSolver(runDot), measure: font.measure };
   const navigator = new Navigator(parts, canvas as unknown as Canvas, tools, () => {});
   await (place ? navigator.restore(place) : navigator.start());
@@ -70,17 +70,17 @@ export async function drawStill(
 
   const scene = canvas.scene as Scene;
   const whole = grown(scene.bounds, MARGIN);
-  const inSight = viewport(canvas.camera, canvas.screen);
+  const visible = viewport(canvas.camera, canvas.screen);
   const isTooLarge = isForNotebook && scene.boxes.size > MOST_BOXES_IN_A_NOTEBOOK;
-  const isFramed = isTooLarge || (place && !holds(grown(inSight, 1), scene.bounds));
-  const framed = isFramed ? shared(whole, inSight) : undefined;
+  const isFramed = isTooLarge || (place && !holds(grown(visible, 1), scene.bounds));
+  const framed = isFramed ? shared(whole, visible) : undefined;
   const { x, y, width, height } = framed ?? whole;
   const camera = { x, y, scale: framed ? canvas.camera.scale : 1 };
   const size = { width: Math.ceil(width * camera.scale), height: Math.ceil(height * camera.scale) };
   const palette = PALETTES[shown.view?.theme ?? "light"];
   const figure = figureOf(scene, camera, size, palette, navigator.selected, false);
   const picture = svgOf(figure, viewport(camera, size), size, font);
-  if (!graph.measure) return picture;
+  if (!graph.colouring) return picture;
   // The legend gets a strip of its own, where it covers no box.
   const strip = { ...LEGEND_SIZE, width: Math.max(size.width, LEGEND_SIZE.width) };
   const bare = { ...scene, boxes: new Map(), legs: [], labels: [] };

@@ -1,16 +1,16 @@
-// What graphlens/viewer/static_output/svg_export.py runs in a bare V8, which has no fonts and no web APIs.
+// Runs in a bare V8 engine, which has no fonts and no web APIs. svg_export.py starts it.
 
 import { runDot } from "../layout/graphviz.ts";
 import type { Part } from "../protocol/schema.ts";
-import type { Order } from "./draw.ts";
-import { drawStill, partsOf } from "./draw.ts";
+import type { SvgRequest } from "./draw.ts";
+import { drawSvg, partsOf } from "./draw.ts";
 
-interface Job extends Order {
+interface Job extends SvgRequest {
   parts: Record<Part, string>;
   usesDot: boolean;
 }
 
-// Near enough to Helvetica's, as shares of the font's size. The SVG fits its text to them.
+// Helvetica's approximate letter widths, relative to the font size. The SVG fits text to them.
 const WIDTHS: [RegExp, number][] = [
   [/[ijl|']/, 0.23],
   [/[ftI .,:;!/\\[\]·\u00a0]/, 0.28],
@@ -35,5 +35,5 @@ globalThis.performance ??= { now: Date.now } as Performance;
 export async function draw(job: Job): Promise<string> {
   const parts = await partsOf(async (part) => job.parts[part]);
   const dot = job.usesDot ? runDot : () => Promise.reject(new Error("dot took too long."));
-  return drawStill(job, parts, dot, { family: "Helvetica, Arial, sans-serif", measure });
+  return drawSvg(job, parts, dot, { family: "Helvetica, Arial, sans-serif", measure });
 }

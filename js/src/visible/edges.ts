@@ -1,11 +1,11 @@
-// The edges between the boxes that are in sight.
+// The edges between the boxes that are in view.
 
 import { at } from "../protocol/graph.ts";
 import type { EdgeKind } from "../protocol/schema.ts";
 import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";
 
-export interface Wire {
+export interface VisibleEdge {
   from: Box;
   to: Box;
   kind: EdgeKind;
@@ -25,14 +25,14 @@ function inShownCopy(box: Box, top: Box): Box {
   return same?.item.kind === box.item.kind ? same : around;
 }
 
-export function wiresOf(view: View): Wire[] {
+export function visibleEdges(view: View): VisibleEdge[] {
   const boxes = visibleBoxes(view);
-  const inSight = new Set(boxes);
-  const wires = new Map<string, Wire>();
+  const visible = new Set(boxes);
+  const edges = new Map<string, VisibleEdge>();
 
   function ends(box: Box, side: "input" | "output", port: number): Box[] {
     let shown: Box | null = box;
-    while (shown && !inSight.has(shown) && shown !== view.root) shown = shown.parent;
+    while (shown && !visible.has(shown) && shown !== view.root) shown = shown.parent;
     if (!shown || shown === view.root) return [];
     // It is in a step that is not shown.
     if (shown !== box && isOpen(view, shown)) return [];
@@ -44,35 +44,35 @@ export function wiresOf(view: View): Wire[] {
   }
 
   for (const holder of [view.root, ...boxes.filter((box) => isOpen(view, box))]) {
-    const instance = holder.innerLevel === undefined ? holder.home : holder.inner;
+    const instance = holder.innerSubgraph === undefined ? holder.home : holder.inner;
     const all = instance?.boxes ?? [];
     // These edges go from one copy to the next. What enters or leaves any copy meets the one shown.
     if (holder.item.copies) continue;
-    for (const edge of instance?.edges.get(holder) ?? []) {
-      const [source, output, target, input, kind, label, hue] = edge;
+    for (const stored of instance?.edges.get(holder) ?? []) {
+      const [source, output, target, input, kind, label, hue] = stored;
       const producer = at(all, source);
       const [tail, head] = [producer, at(all, target)].map((box) => inShownCopy(box, holder));
       for (const from of ends(tail as Box, "output", output)) {
         for (const to of ends(head as Box, "input", input)) {
           if (from.contains(to) || to.contains(from)) continue;
           const key = `${from.id}\n${to.id}\n${kind}`;
-          const wire = wires.get(key) ?? { from, to, kind, hue, tensors: new Map() };
-          wire.tensors.set(`${(from === tail ? (tail as Box) : producer).id}:${output}`, label);
-          wire.hue ||= hue;
-          wires.set(key, wire);
+          const edge = edges.get(key) ?? { from, to, kind, hue, tensors: new Map() };
+          edge.tensors.set(`${(from === tail ? (tail as Box) : producer).id}:${output}`, label);
+          edge.hue ||= hue;
+          edges.set(key, edge);
         }
       }
     }
   }
   // An order that the data already imposes needs no second line.
-  return [...wires.values()].filter(
-    ({ from, to, kind }) => kind !== "control" || !wires.has(`${from.id}\n${to.id}\ndata`),
+  return [...edges.values()].filter(
+    ({ from, to, kind }) => kind !== "control" || !edges.has(`${from.id}\n${to.id}\ndata`),
   );
 }
 
-export function labelOf(wire: Wire): string {
-  if (wire.kind !== "data") return "";
-  return wire.tensors.size > 1
-    ? `${wire.tensors.size} tensors`
-    : ([...wire.tensors.values()][0] ?? "");
+export function labelOf(edge: VisibleEdge): string {
+  if (edge.kind !== "data") return "";
+  return edge.tensors.size > 1
+    ? `${edge.tensors.size} tensors`
+    : ([...edge.tensors.values()][0] ?? "");
 }

@@ -1,6 +1,6 @@
-// Amounts in words, and their places on the scale of colours.
+// Formats a metric's values, and places them on the colour scale.
 
-import type { Measure } from "../protocol/graph.ts";
+import type { Colouring } from "../protocol/graph.ts";
 import type { MetricInfo } from "../protocol/schema.ts";
 import type { Sum } from "./metric-sums.ts";
 import { NOT_FINITE, sumOf } from "./metric-sums.ts";
@@ -36,14 +36,14 @@ function numberText({ unit }: MetricInfo, amount: number): string {
   return scaled(amount, units, Number.isInteger(amount));
 }
 
-export function amountText({ metric }: Measure, { known, unknown }: Sum): string {
+export function amountText({ metric }: Colouring, { known, unknown }: Sum): string {
   if (known === NOT_FINITE) return "NaN or Inf";
   if (!unknown) return numberText(metric, known);
   return known ? `≥ ${numberText(metric, known)}` : "unknown";
 }
 
 /** Formats a share of the total. If some ops are unknown, it is the share of what is known. */
-export function shareText({ metric, total }: Measure, { known }: Sum): string {
+export function shareText({ metric, total }: Colouring, { known }: Sum): string {
   if (metric.combine === "max" || known <= 0) return "";
   const percent = (100 * known) / total;
   if (percent < 0.1) return "<0.1%";
@@ -51,37 +51,37 @@ export function shareText({ metric, total }: Measure, { known }: Sum): string {
 }
 
 export function readingOf(box: Box): string {
-  const { measure } = box.tree.graph;
+  const { colouring } = box.tree.graph;
   const sum = sumOf(box);
-  if (!measure || !sum) return "";
-  const fate = measure.fates.get(box.id);
+  if (!colouring || !sum) return "";
+  const fate = colouring.fates.get(box.id);
   if (fate && !sum.known) return fate;
-  const share = shareText(measure, sum);
-  return amountText(measure, sum) + (share && ` (${share})`);
+  const share = shareText(colouring, sum);
+  return amountText(colouring, sum) + (share && ` (${share})`);
 }
 
 /** Returns a position on the colour scale, which is logarithmic and runs from 0 to 1. */
-export function heatOf({ metric, total, least, most }: Measure, amount: number): number {
+export function heatOf({ metric, total, least, most }: Colouring, amount: number): number {
   if (amount === NOT_FINITE) return 1;
   if (metric.combine === "sum") return Math.max(0, 1 + Math.log10(amount / total) / DECADES);
   return most > least ? Math.log(amount / least) / Math.log(most / least) : 1;
 }
 
 /** Returns the legend's labels, which are evenly spaced along the scale. */
-export function ticksOf({ metric, least, most }: Measure): string[] {
+export function ticksOf({ metric, least, most }: Colouring): string[] {
   if (metric.combine === "sum") return ["0.1%", "1%", "10%", "100%"];
   const ticks = most > least ? [least, Math.sqrt(least) * Math.sqrt(most), most] : [most];
   return most ? ticks.map((each) => numberText(metric, each)) : [];
 }
 
 /** Returns the legend's title, with the total if the metric has one. */
-export function headline(measure: Measure): string {
-  const { metric, total, unknown } = measure;
+export function headline(colouring: Colouring): string {
+  const { metric, total, unknown } = colouring;
   if (metric.combine === "max") return metric.title;
   const isExact = metric.unit === "count" && !unknown && Number.isInteger(total);
   const text = isExact
     ? String(total).replace(/\B(?=(\d{3})+$)/g, ",")
-    : amountText(measure, { known: total, unknown });
+    : amountText(colouring, { known: total, unknown });
   // A unit that repeats the title is left out.
   return `${metric.totalTitle}: ${text.replace(metric.title, "").trim()}`;
 }

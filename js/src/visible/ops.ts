@@ -7,7 +7,7 @@ const owned = new WeakMap<Instance, Map<Box, number[]>>();
 
 /** Gives each row to one box: its own, else that of its first reader, else that of its source. */
 function rowsByBox(instance: Instance): Map<Box, number[]> {
-  const { rows } = instance.level;
+  const { rows } = instance.subgraph;
   const owners: (Box | undefined)[] = rows.map(() => undefined);
   for (const box of instance.boxes) if (box.item.row !== undefined) owners[box.item.row] = box;
   const isDrawn = owners.map(Boolean);
@@ -28,19 +28,21 @@ function rowsByBox(instance: Instance): Map<Box, number[]> {
 }
 
 /**
- * The paths of a box's own op, the plumbing folded into it, and all that it holds: bodies, and
+ * The paths of a box's own op, the helper ops folded into it, and all that it holds: bodies, and
  * every step and copy, shown or not. No op belongs to two siblings, so their sums add up.
- * In a large graph, a body counts once its part has come.
+ * In a large graph, a body counts once its part has arrived.
  */
 export function* opsOf(box: Box): Generator<string> {
   yield* ownOps(box);
   for (const member of box.members) yield* opsOf(member);
 }
 
-/** The paths of a box's own op and of the plumbing folded into it. */
+/** Returns the paths of a box's own op and of the helper ops folded into it. */
 export function ownOps(box: Box): string[] {
   const { home } = box;
   if (!home) return [];
   if (!owned.has(home)) owned.set(home, rowsByBox(home));
-  return (owned.get(home)?.get(box) ?? []).map((row) => home.prefix + at(home.level.rows, row).id);
+  return (owned.get(home)?.get(box) ?? []).map(
+    (row) => home.prefix + at(home.subgraph.rows, row).id,
+  );
 }

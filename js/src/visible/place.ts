@@ -1,4 +1,4 @@
-// What is open, as plain data that outlives the page.
+// Converts the open boxes to and from plain data, which survives a reload.
 
 import type { Place } from "../protocol/schema.ts";
 import type { Tree, View } from "./tree.ts";
@@ -17,7 +17,7 @@ export function placeOf(view: View): Opened {
   };
 }
 
-/** `tree` is that of the place's mode. A box that it lacks is passed over. */
+/** Restores a view. `tree` must be in the place's mode. Boxes that it lacks are skipped. */
 export function viewAt(tree: Tree, place: Opened): View {
   for (const [id, step] of Object.entries(place.steps)) {
     const run = tree.find(id);

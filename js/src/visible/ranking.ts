@@ -1,8 +1,8 @@
-// A measure for each layer and each op, for the table beside the picture.
+// Computes a metric for each layer and each op, for the table beside the picture.
 
-import type { Measure } from "../protocol/graph.ts";
+import type { Colouring } from "../protocol/graph.ts";
 import type { Sum } from "./metric-sums.ts";
-import { joined, sumOfOp, sumsOf } from "./metric-sums.ts";
+import { combined, sumOfOp, sumsOf } from "./metric-sums.ts";
 import type { Box } from "./tree.ts";
 import { nameOf } from "./tree.ts";
 
@@ -36,7 +36,7 @@ function layersAround(root: Box): Map<Box, Box | undefined> {
   return found;
 }
 
-/** The one layer around all the others, in a training step. Its gradient has no box to add. */
+/** Finds the layer around all others in a training step. It has no gradient box to add. */
 function wholeModel(around: Map<Box, Box | undefined>): Box | undefined {
   const layers = [...around].filter(([box, layer]) => box === layer && box.item.layer);
   const forward = layers.map(([box]) => box).filter((box) => !isGradient(box));
@@ -48,9 +48,9 @@ function wholeModel(around: Map<Box, Box | undefined>): Box | undefined {
 
 const isGradient = (box: Box) => box.ancestors.some(({ item }) => item.role === "gradients");
 
-/** A layer's row has what its box has, the layers in it included, and also its gradient. */
-export function byLayer(measure: Measure, root: Box): Ranked[] {
-  const { whole } = sumsOf(measure, root);
+/** Returns a row for each layer, which includes its sublayers and its gradient. */
+export function byLayer(colouring: Colouring, root: Box): Ranked[] {
+  const { whole } = sumsOf(colouring, root);
   const around = layersAround(root);
   const model = wholeModel(around);
   const rows = new Map<string | number, Ranked>();
@@ -64,20 +64,20 @@ export function byLayer(measure: Measure, root: Box): Ranked[] {
     const name = isPart ? `${titleOf(outer)} › ${titleOf(layer)}` : titleOf(layer);
     const key = layer.item.layer || (root.tree.graph.layers.length ? layer.id : name);
     const row = rows.get(key);
-    if (row) row.sum = joined(measure, row.sum, sum) ?? sum;
+    if (row) row.sum = combined(colouring, row.sum, sum) ?? sum;
     else rows.set(key, { name, detail: layer.layer?.className ?? "", id: layer.id, sum });
   }
-  return [...rows.values()].filter((row) => measure.metric.combine === "max" || counts(row));
+  return [...rows.values()].filter((row) => colouring.metric.combine === "max" || counts(row));
 }
 
-export function byOp(measure: Measure, root: Box): Ranked[] {
+export function byOp(colouring: Colouring, root: Box): Ranked[] {
   const around = layersAround(root);
-  const rows = [...sumsOf(measure, root).owners].map(([id, box]): Ranked => {
+  const rows = [...sumsOf(colouring, root).owners].map(([id, box]): Ranked => {
     const layer = around.get(box);
     const name = (id === box.id && box.row?.op?.type) || id.replace(/^.*(\/| > )/, "");
     // With no layer around it, its own name tells an op from the others of its type.
     const detail = layer ? titleOf(layer) : id.replace(/^.* > /, "");
-    return { name, detail, id, sum: sumOfOp(measure, id) as Sum };
+    return { name, detail, id, sum: sumOfOp(colouring, id) as Sum };
   });
-  return rows.filter((row) => measure.metric.combine === "max" || counts(row));
+  return rows.filter((row) => colouring.metric.combine === "max" || counts(row));
 }

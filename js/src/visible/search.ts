@@ -1,6 +1,6 @@
 // Finds ops and boxes by text, inside closed bodies too.
 
-import type { Diagram, Graph, Item, Level } from "../protocol/graph.ts";
+import type { Diagram, Graph, Item, Subgraph } from "../protocol/graph.ts";
 import { at } from "../protocol/graph.ts";
 import type { LayerFacts } from "../protocol/schema.ts";
 import type { Box, Tree } from "./tree.ts";
@@ -9,13 +9,15 @@ export const MOST_HITS = 5000;
 
 const texts = new WeakMap<Diagram, string[]>();
 
-/** An item's names, each between tabs; then what else it says; then TensorFlow's name for it. */
-function textOf(item: Item, level: Level, graph: Graph): string {
-  const row = level.rows[item.row ?? -1];
+/** Returns an item's search text: its names between tabs, its other text, its TensorFlow name. */
+function textOf(item: Item, subgraph: Subgraph, graph: Graph): string {
+  const row = subgraph.rows[item.row ?? -1];
   const op = row?.op;
   const layer = graph.layers[(item.layer ?? 0) - 1];
   // A label with a slash is a weight's whole path, of which the notes have only the end.
-  const read = (row?.inputs ?? []).map(([source, port]) => level.rows[source]?.values[port]?.[0]);
+  const read = (row?.inputs ?? []).map(
+    ([source, port]) => subgraph.rows[source]?.values[port]?.[0],
+  );
   const paths = read.filter((label) => label?.includes("/"));
   const own = layer ? [layer.name, layer.className, ...layer.weights.map(([path]) => path)] : [];
   // A box's notes repeat what its ops say, and it is the ops that are wanted.
@@ -26,11 +28,11 @@ function textOf(item: Item, level: Level, graph: Graph): string {
   return `\t${names}\t${detail} ${notes.join(" ")}\n${rest}`.toLowerCase();
 }
 
-function scores(graph: Graph, level: Level, diagram: Diagram, words: string[]): number[] {
+function scores(graph: Graph, subgraph: Subgraph, diagram: Diagram, words: string[]): number[] {
   if (!texts.has(diagram))
     texts.set(
       diagram,
-      diagram.items.map((item) => textOf(item, level, graph)),
+      diagram.items.map((item) => textOf(item, subgraph, graph)),
     );
   return (texts.get(diagram) ?? []).map((text) => {
     if (!words.every((word) => text.includes(word))) return 0;
@@ -40,34 +42,34 @@ function scores(graph: Graph, level: Level, diagram: Diagram, words: string[]): 
 }
 
 function hitsIn(tree: Tree, words: string[], found: Map<string, Box>): void {
-  const scored = new Map<Level, number[]>();
-  const scoresOf = (level: Level) => {
-    const diagram = level[tree.mode];
-    if (!scored.has(level))
-      scored.set(level, diagram ? scores(tree.graph, level, diagram, words) : []);
-    return scored.get(level) ?? [];
+  const scored = new Map<Subgraph, number[]>();
+  const scoresOf = (subgraph: Subgraph) => {
+    const diagram = subgraph[tree.mode];
+    if (!scored.has(subgraph))
+      scored.set(subgraph, diagram ? scores(tree.graph, subgraph, diagram, words) : []);
+    return scored.get(subgraph) ?? [];
   };
   for (const wanted of [3, 2, 1]) {
-    // Levels without a hit are never instantiated, however often they are called.
+    // Subgraphs without a hit are never instantiated, however often they are called.
     const known = new Map<number, boolean>();
     const hasHit = (number: number | undefined): boolean => {
       if (number === undefined) return false;
       if (!known.has(number)) {
-        const level = at(tree.graph.levels, number);
-        const isHere = scoresOf(level).includes(wanted);
-        known.set(number, isHere || level.rows.some((row) => hasHit(row.op?.level)));
+        const subgraph = at(tree.graph.subgraphs, number);
+        const isHere = scoresOf(subgraph).includes(wanted);
+        known.set(number, isHere || subgraph.rows.some((row) => hasHit(row.op?.subgraph)));
       }
       return known.get(number) === true;
     };
     const visit = ({ inner }: Box) => {
-      const own = inner ? scoresOf(inner.level) : [];
+      const own = inner ? scoresOf(inner.subgraph) : [];
       for (const [index, box] of inner?.boxes.entries() ?? []) {
         if (found.size >= MOST_HITS) return;
         if (own[index] === wanted && !found.has(box.id)) found.set(box.id, box);
-        if (hasHit(box.innerLevel)) visit(box);
+        if (hasHit(box.innerSubgraph)) visit(box);
       }
     };
-    if (hasHit(tree.root.innerLevel)) visit(tree.root);
+    if (hasHit(tree.root.innerSubgraph)) visit(tree.root);
   }
 }
 

@@ -3,8 +3,8 @@
 import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";
 
-/** Turns each run around a box to the step that holds it. */
-export function turnTo(box: Box): void {
+/** Makes each unrolled run around a box show the step that holds it. */
+export function showStepOf(box: Box): void {
   for (let each = box; each.parent; each = each.parent) {
     each.parent.step = each.item.step ?? each.parent.step;
   }

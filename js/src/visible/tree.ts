@@ -1,14 +1,14 @@
 // The boxes of one graph. A function is stored once, so its boxes are made when it is opened.
 
-import type { Diagram, Edge, Graph, Item, Level, Row } from "../protocol/graph.ts";
+import type { Diagram, Edge, Graph, Item, Row, Subgraph } from "../protocol/graph.ts";
 import { at } from "../protocol/graph.ts";
 import type { LayerFacts, Mode } from "../protocol/schema.ts";
 import { PATH_SEPARATOR } from "../protocol/schema.ts";
 import { readingOf } from "./metric-text.ts";
 
-/** One level's boxes, at one place in the graph. */
+/** One subgraph's boxes, at one place in the graph. */
 export interface Instance {
-  level: Level;
+  subgraph: Subgraph;
   diagram: Diagram;
   prefix: string;
   boxes: Box[];
@@ -38,45 +38,45 @@ export class Box {
   ) {
     this.id = (home?.prefix ?? "") + item.id;
     this.depth = parent ? parent.depth + 1 : 0;
-    this.row = item.row === undefined ? undefined : home?.level.rows[item.row];
+    this.row = item.row === undefined ? undefined : home?.subgraph.rows[item.row];
     if (!parent) return;
     if (parent.#members === NONE) parent.#members = [];
     parent.#members.push(this);
   }
 
-  /** The level that opens inside this op; the root has the main level. */
-  get innerLevel(): number | undefined {
-    return this.parent ? this.row?.op?.level : this.tree.graph.roots[this.tree.mode];
+  /** The subgraph that opens inside this op; the root has the main subgraph. */
+  get innerSubgraph(): number | undefined {
+    return this.parent ? this.row?.op?.subgraph : this.tree.graph.roots[this.tree.mode];
   }
 
-  /** Undefined also while its level is still with the kernel. */
+  /** The boxes inside this op. Also undefined until its subgraph has arrived from the kernel. */
   get inner(): Instance | undefined {
-    if (this.innerLevel !== undefined) this.#inner ??= this.#instantiate(this.innerLevel);
+    if (this.innerSubgraph !== undefined) this.#inner ??= this.#instantiate(this.innerSubgraph);
     return this.#inner;
   }
 
-  /** How often it ran, if a run of the graph has told. */
+  /** How often it ran, if a run of the graph has counted that. */
   get count(): string | undefined {
     return this.tree.graph.overlay.get(this.id);
   }
 
-  /** What follows its title: its count, and its amount of what the picture is coloured by. */
+  /** The text after its title: its run count, and its value of the chosen metric. */
   get overlay(): string | undefined {
-    if (!this.tree.graph.measure) return this.count;
+    if (!this.tree.graph.colouring) return this.count;
     return [this.count, readingOf(this)].filter(Boolean).join(" · ");
   }
 
   get isMissing(): boolean {
-    return !this.#inner && this.innerLevel !== undefined && !this.#contents(this.innerLevel);
+    return !this.#inner && this.innerSubgraph !== undefined && !this.#contents(this.innerSubgraph);
   }
 
   get canOpen(): boolean {
-    return this.innerLevel !== undefined || this.#members.length > 0;
+    return this.innerSubgraph !== undefined || this.#members.length > 0;
   }
 
   /** Whether edges enter and leave it through inputs and outputs of its own. */
   get hasEnds(): boolean {
-    return this.parent !== null && (this.innerLevel !== undefined || Boolean(this.item.steps));
+    return this.parent !== null && (this.innerSubgraph !== undefined || Boolean(this.item.steps));
   }
 
   /** How many steps or copies it has, of which one is shown. */
@@ -113,7 +113,8 @@ export class Box {
 
   /** The loops in this box at any depth, not counting itself. */
   get loopsInside(): number {
-    if (this.innerLevel !== undefined) return at(this.tree.graph.levels, this.innerLevel).loops;
+    if (this.innerSubgraph !== undefined)
+      return at(this.tree.graph.subgraphs, this.innerSubgraph).loops;
     this.#loops ??= (this.item.copies ? this.members : this.children).reduce(
       (count, each) => count + Number(each.item.kind === "loop") + each.loopsInside,
       0,
@@ -121,18 +122,18 @@ export class Box {
     return this.#loops;
   }
 
-  #contents(number: number): Pick<Instance, "level" | "diagram" | "prefix"> | undefined {
-    const { levels } = this.tree.graph;
-    let level = at(levels, number);
+  #contents(number: number): Pick<Instance, "subgraph" | "diagram" | "prefix"> | undefined {
+    const { subgraphs } = this.tree.graph;
+    let subgraph = at(subgraphs, number);
     let prefix = this.parent ? this.id + PATH_SEPARATOR : "";
     for (const index of this.item.through ?? []) {
-      const call = level.rows[index];
+      const call = subgraph.rows[index];
       if (!call) return undefined;
       prefix += call.id + PATH_SEPARATOR;
-      level = at(levels, call.op?.level ?? -1);
+      subgraph = at(subgraphs, call.op?.subgraph ?? -1);
     }
-    const diagram = level[this.tree.mode];
-    return diagram && { level, diagram, prefix };
+    const diagram = subgraph[this.tree.mode];
+    return diagram && { subgraph, diagram, prefix };
   }
 
   #instantiate(number: number): Instance | undefined {
@@ -176,7 +177,7 @@ export class Tree {
       const { byId }: Instance = instance;
       const named = parts.map((_, end) => byId.get(parts.slice(0, end + 1).join(PATH_SEPARATOR)));
       if (named.at(-1)) return named.at(-1);
-      instance = named.find((box) => box?.innerLevel !== undefined)?.inner;
+      instance = named.find((box) => box?.innerSubgraph !== undefined)?.inner;
     }
     return undefined;
   }
@@ -192,7 +193,7 @@ export function isOpen(view: View, box: Box): boolean {
   return box === view.root || (view.open.has(box.id) && box.canOpen);
 }
 
-/** The boxes in sight below `from`, parents first. */
+/** The boxes in view below `from`, parents first. */
 export function visibleBoxes(view: View, from: Box = view.root, found: Box[] = []): Box[] {
   for (const box of from.children) {
     found.push(box);

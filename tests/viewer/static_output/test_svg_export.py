@@ -1,3 +1,5 @@
+"""Tests the SVG that is drawn without a browser."""
+
 import re
 import sys
 from xml.etree import ElementTree
@@ -8,6 +10,8 @@ import tensorflow as tf
 import graphlens
 from graphlens.cli import main
 from tests import stories
+
+pytestmark = pytest.mark.subprocess
 
 
 def words_of(path):

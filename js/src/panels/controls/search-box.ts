@@ -34,7 +34,7 @@ function where(box: Box): string {
   const boxes = [...box.ancestors.slice(1), box];
   const names = boxes.slice(0, -1).flatMap((each, index) => {
     const step = boxes[index + 1]?.item.step;
-    // Folded copies go unnamed, since the one that holds the hit comes next.
+    // A box of folded copies is not named, because the copy that holds the hit comes next.
     if (each.item.copies) return [];
     return each.item.steps && step !== undefined
       ? `step ${step + 1} of ${each.item.steps}`

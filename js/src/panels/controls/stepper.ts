@@ -18,7 +18,7 @@ export class Stepper {
   );
   #run: Box | undefined;
 
-  /** `choose` asks for the step when its turn comes, so a drag skips those that it has passed. */
+  /** `choose` reads the step only when it runs, so a drag skips the steps that it has passed. */
   constructor(choose: (run: Box, step: () => number) => void) {
     for (const input of [this.#slider, this.#number]) {
       input.oninput = () => {

@@ -2,7 +2,7 @@
 
 import { button, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";
-import type { CatalogPayload, OfferRow } from "../../protocol/schema.ts";
+import type { CatalogPayload, GraphRow } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { nameOf } from "../../visible/tree.ts";
 
@@ -18,9 +18,9 @@ export interface ToolbarActions {
   fullScreen(): void;
 }
 
-/** What a graph is called, whether it is on offer or was reached through a call site. */
-export function offerFor(catalog: CatalogPayload, key: string): OfferRow | undefined {
-  const offered = catalog.offers.find((offer) => offer.key === key);
+/** Returns a graph's name, whether it is in the list or was reached through a call site. */
+export function graphRowFor(catalog: CatalogPayload, key: string): GraphRow | undefined {
+  const offered = catalog.entries.find((entry) => entry.key === key);
   if (offered) return offered;
   for (const site of catalog.sites) {
     const compared = site.history.find((each) => each.comparison === key);
@@ -35,7 +35,7 @@ export function offerFor(catalog: CatalogPayload, key: string): OfferRow | undef
   return undefined;
 }
 
-const titleOf = ({ name, signature, note }: OfferRow) =>
+const titleOf = ({ name, signature, note }: GraphRow) =>
   `${name}${signature}${note && ` · ${note}`}`;
 
 export class Toolbar {
@@ -89,24 +89,24 @@ export class Toolbar {
     );
   }
 
-  showOffers(catalog: CatalogPayload, current: OfferRow | undefined): void {
-    const isListed = catalog.offers.some((offer) => offer.key === current?.key);
-    const offers = isListed || !current ? catalog.offers : [...catalog.offers, current];
-    const layout = JSON.stringify(offers.map(({ key, group }) => [key, group]));
+  showEntries(catalog: CatalogPayload, current: GraphRow | undefined): void {
+    const isListed = catalog.entries.some((entry) => entry.key === current?.key);
+    const entries = isListed || !current ? catalog.entries : [...catalog.entries, current];
+    const layout = JSON.stringify(entries.map(({ key, group }) => [key, group]));
     const options = [...this.#chooser.options];
-    const isPlain = offers.every((offer) => !offer.group);
+    const isPlain = entries.every((entry) => !entry.group);
     // Rebuilding the list would close it under the user's pointer, so new traces are added to it.
-    if (isPlain && options.length && options.every(({ value }, i) => value === offers[i]?.key)) {
-      offers.forEach((offer, index) => {
+    if (isPlain && options.length && options.every(({ value }, i) => value === entries[i]?.key)) {
+      entries.forEach((entry, index) => {
         const option =
-          options[index] ?? this.#chooser.appendChild(h("option", { value: offer.key }));
-        if (option.textContent !== titleOf(offer)) option.textContent = titleOf(offer);
+          options[index] ?? this.#chooser.appendChild(h("option", { value: entry.key }));
+        if (option.textContent !== titleOf(entry)) option.textContent = titleOf(entry);
       });
     } else if (layout !== this.#listed) {
-      const options = [...new Set(offers.map((offer) => offer.group))].flatMap((label) => {
-        const own = offers
-          .filter((offer) => offer.group === label)
-          .map((offer): HTMLElement => h("option", { value: offer.key }, titleOf(offer)));
+      const options = [...new Set(entries.map((entry) => entry.group))].flatMap((label) => {
+        const own = entries
+          .filter((entry) => entry.group === label)
+          .map((entry): HTMLElement => h("option", { value: entry.key }, titleOf(entry)));
         return label ? [h("optgroup", { label }, own)] : own;
       });
       fill(this.#chooser, options.length ? options : [h("option", { value: "" }, "No graph yet")]);

@@ -4,24 +4,24 @@ import { fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";
 import type { Point } from "../../layout/geometry.ts";
 import type { Hit } from "../../plot/hit.ts";
-import { nameOf } from "../../visible/tree.ts";
-import type { Wire } from "../../visible/edges.ts";
+import type { VisibleEdge } from "../../visible/edges.ts";
 import { labelOf } from "../../visible/edges.ts";
+import { nameOf } from "../../visible/tree.ts";
 
 const OFFSET = 14;
 
-function aboutWire(wire: Wire): HTMLElement[] {
+function aboutEdge(edge: VisibleEdge): HTMLElement[] {
   const meaning = {
-    data: labelOf(wire),
+    data: labelOf(edge),
     control: "Runs before it; passes no value.",
     saved: "Values that the gradients keep from the forward pass.",
     back: "Carried into the next step.",
-  }[wire.kind];
-  return [h("b", "", `${nameOf(wire.from)} → ${nameOf(wire.to)}`), h("div", "faint", meaning)];
+  }[edge.kind];
+  return [h("b", "", `${nameOf(edge.from)} → ${nameOf(edge.to)}`), h("div", "faint", meaning)];
 }
 
-function about({ box, part, wire }: Hit): (HTMLElement | false)[] {
-  if (wire) return aboutWire(wire);
+function about({ box, part, edge }: Hit): (HTMLElement | false)[] {
+  if (edge) return aboutEdge(edge);
   if (!box || part === "inside") return [];
   if (part === "focus") return [h("div", "", "Give this box the whole view")];
   const op = box.row?.op;

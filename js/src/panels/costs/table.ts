@@ -2,9 +2,9 @@
 
 import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";
-import type { Measure } from "../../protocol/graph.ts";
-import { amountText, shareText } from "../../visible/metric-text.ts";
+import type { Colouring } from "../../protocol/graph.ts";
 import { NOT_FINITE, sumOf } from "../../visible/metric-sums.ts";
+import { amountText, shareText } from "../../visible/metric-text.ts";
 import type { Ranked } from "../../visible/ranking.ts";
 import { byLayer, byOp } from "../../visible/ranking.ts";
 import type { Box } from "../../visible/tree.ts";
@@ -19,7 +19,7 @@ const byName = new Intl.Collator("en", { numeric: true }).compare;
 
 export class CostTable {
   readonly element = h("div", "amounts");
-  #shown: [Measure?, Box?] = [];
+  #shown: [Colouring?, Box?] = [];
   #rows = { Layers: [] as Ranked[], Ops: [] as Ranked[] };
   #tab: "Layers" | "Ops" = "Layers";
   #column: Column = "amount";
@@ -27,16 +27,17 @@ export class CostTable {
 
   constructor(readonly reveal: (id: string) => void) {}
 
-  show(measure: Measure | undefined, root: Box | undefined): void {
-    if (measure === this.#shown[0] && root === this.#shown[1]) return;
-    this.#shown = [measure, root];
-    if (measure && root) this.#rows = { Layers: byLayer(measure, root), Ops: byOp(measure, root) };
+  show(colouring: Colouring | undefined, root: Box | undefined): void {
+    if (colouring === this.#shown[0] && root === this.#shown[1]) return;
+    this.#shown = [colouring, root];
+    if (colouring && root)
+      this.#rows = { Layers: byLayer(colouring, root), Ops: byOp(colouring, root) };
     this.#draw();
   }
 
   #draw(focused = ""): void {
-    const [measure, root] = this.#shown;
-    if (!measure) {
+    const [colouring, root] = this.#shown;
+    if (!colouring) {
       fill(this.element, []);
       return;
     }
@@ -53,10 +54,10 @@ export class CostTable {
         this.#draw(name);
       });
     });
-    const hasShares = measure.metric.combine === "sum";
+    const hasShares = colouring.metric.combine === "sum";
     const head = [
       this.#heading("name", tab === "Ops" ? "Op" : "Layer"),
-      this.#heading("amount", measure.metric.title),
+      this.#heading("amount", colouring.metric.title),
       hasShares && h("th", { scope: "col" }, "Share"),
     ];
     const body = rows.slice(0, MOST_ROWS).map(({ name, detail, id, sum }) => {
@@ -65,18 +66,18 @@ export class CostTable {
         detail !== name && h("span", "faint", breakable(` ${detail}`)),
       ];
       const link = button(words, { class: "link", title: id }, () => this.reveal(id));
-      const share = hasShares && h("td", "", shareText(measure, sum));
-      return h("tr", "", h("td", "", link), h("td", "", amountText(measure, sum)), share);
+      const share = hasShares && h("td", "", shareText(colouring, sum));
+      return h("tr", "", h("td", "", link), h("td", "", amountText(colouring, sum)), share);
     });
     const gradients = root?.members.filter(({ item }) => item.role === "gradients").map(sumOf);
     const notes = [
-      measure.note,
+      colouring.note,
       hasShares &&
         gradients?.some((sum) => sum?.known || sum?.unknown) &&
         "A layer's row includes its gradient.",
-      measure.unknown > 0 &&
-        `Unknown for ${counted(measure.unknown, "op")}, with no formula or with open sizes or ` +
-          "steps; a run on example inputs tells those. Shares are of what is known.",
+      colouring.unknown > 0 &&
+        `Unknown for ${counted(colouring.unknown, "op")}: there is no formula, or a size or a ` +
+          "step count is unknown until a run on example inputs. Shares are of the known total.",
     ];
     fill(this.element, [
       h("div", "controls", tabs),

@@ -1,4 +1,4 @@
-// What a box is, in a sentence, where it is no op.
+// Explains in one sentence a box that is not an op.
 
 import { counted } from "../../dom/elements.ts";
 import type { Box } from "../../visible/tree.ts";
@@ -31,6 +31,6 @@ export function about({ item, parent }: Box): string {
     return `The updates of ${counted(item.copies, "weight")}. ${pick}`;
   }
   if (item.copies)
-    return `${counted(item.copies, "like block")}, each with its own weights. ${pick}`;
+    return `${counted(item.copies, "identical block")}, each with its own weights. ${pick}`;
   return item.layer ? "" : (ROLES[item.role ?? ""] ?? KINDS[item.kind] ?? "");
 }

@@ -1,10 +1,10 @@
-// All that is known about the selected box.
+// Shows everything that is known about the selected box.
 
 import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";
 import type { Palette } from "../../plot/palette.ts";
 import { CATEGORY_NAMES } from "../../plot/palette.ts";
-import type { Level, Row } from "../../protocol/graph.ts";
+import type { Row, Subgraph } from "../../protocol/graph.ts";
 import { at } from "../../protocol/graph.ts";
 import type { LayerFacts, LoopInput } from "../../protocol/schema.ts";
 import { readingOf } from "../../visible/metric-text.ts";
@@ -35,9 +35,9 @@ function table(title: string, rows: (HTMLElement | string)[][]): HTMLElement[] {
   return [h("div", "subheading", title), ...cells, ...andMore(rows.length - cells.length)];
 }
 
-function slotRows(slots: LoopInput[]): (HTMLElement | string)[][] {
+function loopInputRows(loopInputs: LoopInput[]): (HTMLElement | string)[][] {
   // TensorFlow's own bookkeeping goes last.
-  return slots
+  return loopInputs
     .toSorted((a, b) => Number(a.internal) - Number(b.internal))
     .map(({ name, path, role, type, start }) => {
       const title = start && start !== (path || name) ? `Starts as ${start}` : undefined;
@@ -100,7 +100,7 @@ export class Inspector {
         "guide",
         "Click a box with a + to open it, or an op to inspect it. Drag to pan; Ctrl or ⌘ with the wheel zooms.",
       ),
-      // A comparison and a measure each have their key in a bar.
+      // A comparison and a metric have their legends in a bar instead.
       isByKind && h("div", "legend", swatches),
     ];
   }
@@ -112,7 +112,7 @@ export class Inspector {
       (each) => box.tree.graph.sources[each ?? -1] ?? [],
     );
     const { count } = box;
-    const [{ measure }, reading] = [box.tree.graph, readingOf(box)];
+    const [{ colouring }, reading] = [box.tree.graph, readingOf(box)];
     const name = (item.kind !== "op" && op?.type) || nameOf(box);
     const whole = button(
       "Whole view",
@@ -126,7 +126,7 @@ export class Inspector {
         h("b", "name", breakable(name)),
         box.canOpen ? whole : h("span", "faint", row?.values[0]?.[1].text),
       ),
-      !!reading && !!measure && h("p", "", h("b", "", `${measure.metric.title}: `), reading),
+      !!reading && !!colouring && h("p", "", h("b", "", `${colouring.metric.title}: `), reading),
       !!layer && h("p", "", breakable(layerLine(layer, name))),
       !op && h("p", "faint", about(box), box.canOpen && ` It stands for ${opCount(box)}.`),
       !!item.partner && h("p", "", this.#partner(box)),
@@ -153,18 +153,18 @@ export class Inspector {
   #describe(box: Box, home: Instance): HTMLElement[] {
     const { row, item, layer } = box;
     const op = row?.op;
-    const inner = box.tree.graph.levels[op?.level ?? -1];
-    const slot = home.level.slots[item.ports?.length === 1 ? at(item.ports, 0) : -1];
+    const inner = box.tree.graph.subgraphs[op?.subgraph ?? -1];
+    const loopInput = home.subgraph.loopInputs[item.ports?.length === 1 ? at(item.ports, 0) : -1];
     return [
       ...table("Config", layer?.config ?? []),
       ...table("Weights", layer ? weightsOf(layer, box.tree.graph.layers) : []),
       ...this.#control(box, inner),
-      ...table("In the loop", slotRows(slot ? [slot] : [])),
-      ...(row && !inner?.slots.length ? table("Inputs", this.#inputs(row, home)) : []),
+      ...table("In the loop", loopInputRows(loopInput ? [loopInput] : [])),
+      ...(row && !inner?.loopInputs.length ? table("Inputs", this.#inputs(row, home)) : []),
       ...(row ? table("Outputs", this.#outputs(row, home, inner)) : []),
       ...table(
         "Runs after",
-        (row?.controls ?? []).map((each) => [this.#link(at(home.level.rows, each), home)]),
+        (row?.controls ?? []).map((each) => [this.#link(at(home.subgraph.rows, each), home)]),
       ),
       ...table("Attributes", op?.attributes ?? []),
       ...table("Path", op ? [[h("code", "", breakable(box.id))]] : []),
@@ -172,12 +172,12 @@ export class Inspector {
     ];
   }
 
-  #control(box: Box, inner: Level | undefined): HTMLElement[] {
+  #control(box: Box, inner: Subgraph | undefined): HTMLElement[] {
     const title = { loop: "Repeats while", choice: "Chooses by" }[box.item.kind as string];
     if (!inner || !title) return [];
     return [
       ...table(title, [[h("code", "", inner.caption)]]),
-      ...table("Inputs", slotRows(inner.slots)),
+      ...table("Inputs", loopInputRows(inner.loopInputs)),
     ];
   }
 
@@ -190,7 +190,7 @@ export class Inspector {
 
   #inputs(row: Row, home: Instance): (HTMLElement | string)[][] {
     return row.inputs.map(([number, port]) => {
-      const producer = at(home.level.rows, number);
+      const producer = at(home.subgraph.rows, number);
       const [label = "", type] = producer.values[port] ?? [];
       return [
         this.#link(
@@ -203,8 +203,8 @@ export class Inspector {
     });
   }
 
-  #outputs(row: Row, home: Instance, inner: Level | undefined): (HTMLElement | string)[][] {
-    const { rows } = home.level;
+  #outputs(row: Row, home: Instance, inner: Subgraph | undefined): (HTMLElement | string)[][] {
+    const { rows } = home.subgraph;
     const own = rows.indexOf(row);
     const readers = row.values.map((): Row[] => []);
     for (const other of rows) {
@@ -214,8 +214,8 @@ export class Inspector {
       const links = at(readers, port)
         .slice(0, MOST_ROWS)
         .flatMap((reader, index) => [index ? ", " : " → ", this.#link(reader, home)]);
-      // A loop hands back all of its inputs; only those that are read say anything.
-      if (inner?.slots.length && !links.length) return [];
+      // A loop returns all of its inputs, so list only the outputs that something reads.
+      if (inner?.loopInputs.length && !links.length) return [];
       return [
         [
           h("span", "", row.values.length > 1 && !inner ? `${label}:${port}` : label, links),

@@ -5,7 +5,7 @@ import type { Graph } from "../../protocol/graph.ts";
 
 const words = (text: string) => text.match(/[\w.?]+|./gs) ?? [];
 
-/** Marks the words that differ: in place if the two are as long, else all between their ends. */
+/** Marks the words that differ: one by one at equal length, else all between the common ends. */
 function marked(text: string, other: string): (HTMLElement | string)[] {
   const [own, theirs] = [words(text), words(other)];
   const first = own.findIndex((word, index) => word !== theirs[index]);

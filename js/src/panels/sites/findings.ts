@@ -4,7 +4,7 @@ import { copyButton } from "../../dom/copy.ts";
 import { button, h } from "../../dom/elements.ts";
 import type { FindingCard, PatchChange, SiteRow } from "../../protocol/schema.ts";
 
-/** Backticks set off names. */
+/** Renders text in which backticks mark code. */
 function prose(text: string): (HTMLElement | string)[] {
   return text.split("`").map((part, index) => (index % 2 ? h("code", "", part) : part));
 }
@@ -18,7 +18,7 @@ function fix(paragraphs: FindingCard["fix"]): HTMLElement[] {
 }
 
 function diff({ name, lines, copy, is_cell }: PatchChange): HTMLElement {
-  const label = is_cell ? `Copy all of ${name}, mended` : `Copy the patch for ${name}`;
+  const label = is_cell ? `Copy all of ${name}, with the fix` : `Copy the patch for ${name}`;
   const rows = lines.map(([mark, text]) => h("div", { "data-mark": mark }, text));
   const head = h("div", "diff-head", h("span", "faint cut", name), copyButton(copy, label));
   return h("div", "diff", head, h("pre", "", rows));
@@ -57,7 +57,7 @@ export function card(finding: FindingCard, choose: Choose): HTMLElement {
   );
 }
 
-/** An unfolded site gives each trace's own cause, and needs no sum of them. */
+/** Explains a call site. An unfolded one lists each trace's cause, so it needs no summary. */
 export function explanation(site: SiteRow, isUnfolded: boolean, choose: Choose): HTMLElement[] {
   const workers = Object.entries(site.workers).map(([task, count]) => `${task}: ${count}`);
   const reasons = isUnfolded && site.history.length && !site.findings.length ? [] : site.reasons;

@@ -191,7 +191,7 @@ export class SitesPanel {
       button(label, { class: name, title, "aria-current": target === currentKey }, () =>
         this.choose(target),
       );
-    const why = error ? "It raised, and its graph is not kept." : "Its graph is not kept.";
+    const why = error ? "It raised an error, and its graph is not kept." : "Its graph is not kept.";
     return h(
       "div",
       "",

@@ -33,7 +33,7 @@ export class ValuesChart {
     const { clientWidth } = this.element;
     if (clientWidth && (clientWidth !== this.#width || this.#fittingShare() !== this.#share)) {
       this.#draw();
-      this.#bringIntoSight();
+      this.#scrollToCharts();
     }
   });
 
@@ -58,7 +58,7 @@ export class ValuesChart {
     for (const each of [this.#plot, this.#profile]) Plotly.purge(each);
     const steps = values?.steps ?? [];
     this.element.hidden = !steps.length;
-    // Room for a second line, which would otherwise move the chart while the slider is dragged.
+    // Space for a second line, which would otherwise move the chart while the slider is dragged.
     this.#reading.style.minHeight = values?.figure ? "calc(2lh + 3px)" : "";
     this.#plot.hidden = !values?.figure;
     this.#profile.hidden = !values?.profile;
@@ -67,7 +67,7 @@ export class ValuesChart {
     this.#slider.valueAsNumber = steps.findLastIndex((each) => each.start <= step);
     this.#draw();
     if (this.#panel) this.#observer.observe(this.#panel);
-    this.#bringIntoSight();
+    this.#scrollToCharts();
   }
 
   paint(palette: Palette): void {
@@ -81,7 +81,7 @@ export class ValuesChart {
   }
 
   /** The height that the panel has for the charts, with their controls and the op's name. */
-  #room(): number {
+  #space(): number {
     const title = this.#panel?.querySelector(".graphlens-title")?.clientHeight ?? 0;
     return (this.#panel?.clientHeight ?? 0) - title - 4;
   }
@@ -92,16 +92,16 @@ export class ValuesChart {
     const wanted = (figure.layout.height ?? 0) + (profile?.layout.height ?? 0);
     const controls = (this.element.parentElement as Element).getBoundingClientRect().top;
     const above = this.#plot.getBoundingClientRect().top - controls;
-    return Math.max(LEAST_SHARE, Math.min(1, Math.floor(this.#room() - above) / wanted));
+    return Math.max(LEAST_SHARE, Math.min(1, Math.floor(this.#space() - above) / wanted));
   }
 
   /** Scrolls the panel to the end of the charts, unless the user is reading about a NaN above. */
-  #bringIntoSight(): void {
+  #scrollToCharts(): void {
     const panel = this.#panel;
     if (!panel || !this.#values?.figure || panel.querySelector(".graphlens-non-finite")) return;
     const { top, bottom } = this.element.getBoundingClientRect();
     // Where not all of them fit, the first is the one to keep.
-    const end = Math.min(bottom, top + this.#room());
+    const end = Math.min(bottom, top + this.#space());
     panel.scrollTop += Math.ceil(end - panel.getBoundingClientRect().bottom) + 2;
   }
 
@@ -136,7 +136,7 @@ export class ValuesChart {
     void this.#react(this.#profile, profile, [{ ...profile.data[0], y } as Data], { annotations });
   }
 
-  /** Dots over a line of the ground's colour, so that it shows on any part of a heat map. */
+  /** Draws the cursor as dots on a background-coloured line, so that it shows on a heat map. */
   #cursor(x: number, { layout }: Figure): Partial<Shape>[] {
     const lines = [
       { width: 1.5, color: this.#palette?.background },

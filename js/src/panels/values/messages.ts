@@ -1,4 +1,4 @@
-// What a run has told, in words.
+// Builds the messages about a run's progress and results.
 
 import { button, h } from "../../dom/elements.ts";
 import type { Answer, Dated, FirstNonFinite } from "../../protocol/schema.ts";
@@ -12,7 +12,7 @@ export function messageOf(error: unknown): HTMLElement {
   return h("p", "failed", error instanceof Error ? error.message : String(error));
 }
 
-export function staleWords({ isStale }: Dated, again?: HTMLElement | false): HTMLElement[] {
+export function staleMessage({ isStale }: Dated, again?: HTMLElement | false): HTMLElement[] {
   const words = h("b", "", "The weights have changed since this was run. ");
   return isStale ? [h("p", "", words, again)] : [];
 }
@@ -21,14 +21,14 @@ export function notesOf({ notes = [] }: Answer): HTMLElement[] {
   return notes.map((note) => h("p", "faint", note));
 }
 
-export function countedWords({ counts = {} }: Answer): HTMLElement[] {
+export function countedMessage({ counts = {} }: Answer): HTMLElement[] {
   const text = Object.keys(counts).length
     ? "Each loop and branch in the picture now says how often it ran."
     : "This graph has no While and no branch. An unrolled loop has its count on its box.";
   return [h("p", "", text)];
 }
 
-export function foundWords(
+export function foundMessage(
   { found = [] }: Answer,
   seek: (found: FirstNonFinite) => void,
 ): HTMLElement[] {

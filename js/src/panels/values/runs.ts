@@ -1,4 +1,4 @@
-// Puts questions to the kernel so that a long run can be stopped.
+// Sends questions to the kernel in a way that lets the user stop a long run.
 
 import type { Answer, Dated } from "../../protocol/schema.ts";
 
@@ -22,27 +22,27 @@ export async function ask(probe: Probe, question: object, stop: AbortSignal): Pr
 }
 
 /**
- * Tells once if the weights are no longer those of `result`, for as long as `element` is in sight
- * and `signal` holds. The result carries their checksum, so this also works after a reload.
+ * Calls `notify` once when the weights differ from a result's, checking while `element` is in view
+ * and until `signal` aborts. The result has their checksum, so this also works after a reload.
  */
 export function onWeightsChanged(
   probe: Probe,
   { state, isStale }: Dated,
   element: HTMLElement,
   signal: AbortSignal,
-  tell: () => void,
+  notify: () => void,
 ): void {
   if (!state || isStale) return;
-  let isInSight = false;
+  let isVisible = false;
   const observer = new IntersectionObserver((entries) => {
-    isInSight = Boolean(entries.at(-1)?.isIntersecting);
+    isVisible = Boolean(entries.at(-1)?.isIntersecting);
   });
   observer.observe(element);
   const check = async () => {
-    const isDue = isInSight && !document.hidden && !signal.aborted;
+    const shouldAsk = isVisible && !document.hidden && !signal.aborted;
     const hasChanged =
-      isDue && (await probe({ ask: "changed", state }).catch((): Answer => ({}))).isStale;
-    if (hasChanged && !signal.aborted) tell();
+      shouldAsk && (await probe({ ask: "changed", state }).catch((): Answer => ({}))).isStale;
+    if (hasChanged && !signal.aborted) notify();
     if (hasChanged || signal.aborted) observer.disconnect();
     else setTimeout(check, MS_BETWEEN_CHECKS);
   };

@@ -6,8 +6,15 @@ import type { Graph } from "../../protocol/graph.ts";
 import type { Answer, CachedChart, CachedResults, FirstNonFinite } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 import { ValuesChart } from "./chart.ts";
+import {
+  countedMessage,
+  foundMessage,
+  messageOf,
+  notesOf,
+  running,
+  staleMessage,
+} from "./messages.ts";
 import { ask, onWeightsChanged } from "./runs.ts";
-import { countedWords, foundWords, messageOf, notesOf, running, staleWords } from "./messages.ts";
 
 export interface ProbeActions {
   reveal(id: string): void;
@@ -16,9 +23,9 @@ export interface ProbeActions {
   probe(question: object): Promise<Answer>;
   /** Hands the graph in view to `change`, then measures and draws its boxes again. */
   relabel(change: (graph: Graph) => void): void;
-  /** What earlier runs of the graph in view have told. It outlives the page and the kernel. */
-  kept(): CachedResults;
-  keep(change: CachedResults): void;
+  /** The results of earlier runs of this graph. They survive a reload and a kernel restart. */
+  cached(): CachedResults;
+  cache(change: CachedResults): void;
   /** Aborts when the explorer closes. */
   signal(): AbortSignal;
 }
@@ -33,14 +40,14 @@ function arrayPorts(box: Box | undefined): number[] {
   return values.flatMap(([, type], port) => (type.isArray ? [port] : []));
 }
 
-/** That of an op, or of a value that enters or leaves an op's box. */
+/** Returns the path of an op, or of a value that enters or leaves an op's box. */
 function pathOf(box: Box | undefined): string | undefined {
   return box?.row && (box.home?.prefix ?? "") + box.row.id;
 }
 
 export class ValuesPanel {
   readonly #outcome = h("div", { class: "outcome", role: "status" });
-  /** What can be asked of the whole graph. */
+  /** The controls that run the whole graph. */
   readonly whole = h("div", { class: "run", role: "group", "aria-label": "Example inputs" });
   readonly #controls = h("div", "controls");
   readonly #summary = h("div", { role: "status" });
@@ -50,7 +57,7 @@ export class ValuesPanel {
     button(
       "Count steps",
       { class: "tool", title: "Run the example inputs, and count steps and branches taken" },
-      () => this.#askOfWhole("count", (ran) => this.#tell(countedWords(ran), ran)),
+      () => this.#askOfWhole("count", (ran) => this.#tell(countedMessage(ran), ran)),
     ),
     button(
       "Find NaN or Inf",
@@ -61,19 +68,19 @@ export class ValuesPanel {
   readonly #questions = h("div", "controls", this.#buttons);
   #search: CachedResults["search"];
   /** Aborts when the search in view is replaced or dismissed. */
-  #searchInterest = new AbortController();
+  #searchLifetime = new AbortController();
   #chart: ValuesChart | undefined;
   #box: Box | undefined;
   #values: Answer | undefined;
   /** Once values are asked for they follow the selection, until they are hidden. */
   #kind: Kind | undefined;
   #wanted: Wanted | undefined;
-  /** Aborts when what was wanted is wanted no more. */
-  #interest = new AbortController();
+  /** Aborts when the requested values are no longer needed. */
+  #lifetime = new AbortController();
   #isAsking = false;
   #step = 0;
-  /** A finding on its way to being selected. */
-  #sought: FirstNonFinite | undefined;
+  /** The NaN or Inf whose op is about to be selected. */
+  #pendingFinding: FirstNonFinite | undefined;
 
   constructor(readonly actions: ProbeActions) {
     fill(this.whole, [this.#questions, this.#outcome]);
@@ -81,29 +88,30 @@ export class ValuesPanel {
 
   show(box: Box | undefined, palette: Palette): void {
     const canProbe = this.actions.canProbe();
-    const { search, chart } = this.actions.kept();
-    const kept = chart && chart.path === pathOf(box) ? chart : undefined;
-    this.#box = canProbe || kept ? box : undefined;
+    const { search, chart } = this.actions.cached();
+    const cached = chart && chart.path === pathOf(box) ? chart : undefined;
+    this.#box = canProbe || cached ? box : undefined;
     this.whole.hidden = !canProbe && !search;
     this.#questions.hidden = this.#controls.hidden = !canProbe;
     this.own.hidden = !arrayPorts(this.#box).length;
     if (!canProbe) this.#kind = undefined;
     if (search && search !== this.#search) this.#showSearch(search);
-    if (!search) this.#searchInterest.abort();
+    if (!search) this.#searchLifetime.abort();
     if (!search && (this.#search || !canProbe)) fill(this.#outcome, []);
     this.#search = search;
-    if ((canProbe || kept) && !this.#chart) {
-      this.#chart = new ValuesChart(this.actions.signal(), () => this.#keepChart());
+    if ((canProbe || cached) && !this.#chart) {
+      this.#chart = new ValuesChart(this.actions.signal(), () => this.#cacheChart());
       fill(this.own, [this.#controls, this.#summary, this.#chart.element]);
     }
     this.#chart?.paint(palette);
-    const sought = this.#sought?.path === box?.id ? this.#sought : undefined;
-    if (sought) {
-      this.#sought = undefined;
+    const pendingFinding =
+      this.#pendingFinding?.path === box?.id ? this.#pendingFinding : undefined;
+    if (pendingFinding) {
+      this.#pendingFinding = undefined;
       this.#kind = "values";
-      this.#want({ port: sought.port, slice: -1 }, sought.row);
-    } else if (kept && !this.#kind) {
-      if (kept.answer !== this.#values) this.#restore(kept);
+      this.#want({ port: pendingFinding.port, slice: -1 }, pendingFinding.row);
+    } else if (cached && !this.#kind) {
+      if (cached.answer !== this.#values) this.#restore(cached);
     } else if (this.#wanted?.path !== pathOf(box) || !this.#kind) {
       this.#want({});
     }
@@ -121,9 +129,9 @@ export class ValuesPanel {
     this.#showSummary(values);
     this.#showControls();
     this.#chart?.show(values, step);
-    this.#watchWeights(values, this.own, this.#interest, (stale) => {
+    this.#watchWeights(values, this.own, this.#lifetime, (stale) => {
       this.#values = stale;
-      this.#keepChart();
+      this.#cacheChart();
       this.#showSummary(stale);
     });
   }
@@ -132,15 +140,15 @@ export class ValuesPanel {
     const again = this.actions.canProbe() && this.#wanted && this.#again(this.#wanted);
     this.own.toggleAttribute("data-stale", Boolean(values.isStale));
     fill(this.#summary, [
-      ...staleWords(values, again),
+      ...staleMessage(values, again),
       h("p", "", values.summary),
       ...notesOf(values),
     ]);
   }
 
-  #keepChart(): void {
+  #cacheChart(): void {
     const [wanted, answer, step] = [this.#wanted, this.#values, this.#chart?.step ?? 0];
-    if (wanted && answer) this.actions.keep({ chart: { ...wanted, answer, step } });
+    if (wanted && answer) this.actions.cache({ chart: { ...wanted, answer, step } });
   }
 
   #turn(kind: Kind | undefined): void {
@@ -158,10 +166,10 @@ export class ValuesPanel {
     const [kind, path] = [this.#kind, pathOf(box)];
     const isWanted = kind && path && port !== undefined;
     this.#wanted = isWanted ? { ask: kind, path, port, slice, ...choice } : undefined;
-    // Without a kernel, a chart that is let go could not be had again.
-    if (this.#values && this.actions.canProbe()) this.actions.keep({ chart: null });
-    this.#interest.abort();
-    this.#interest = new AbortController();
+    // Without a kernel, a chart that is dropped could not be computed again.
+    if (this.#values && this.actions.canProbe()) this.actions.cache({ chart: null });
+    this.#lifetime.abort();
+    this.#lifetime = new AbortController();
     this.#step = step ?? 0;
     // Another example of the same values takes the chart's place when it comes.
     if ((choice.slice ?? -1) < 0) {
@@ -170,7 +178,7 @@ export class ValuesPanel {
     }
     this.own.toggleAttribute("data-open", Boolean(this.#wanted));
     this.own.toggleAttribute("data-stale", false);
-    fill(this.#summary, [this.#wanted && running(this.#interest)]);
+    fill(this.#summary, [this.#wanted && running(this.#lifetime)]);
     this.#showControls();
     void this.#fetch();
   }
@@ -181,11 +189,11 @@ export class ValuesPanel {
     if (!wanted || this.#isAsking) return;
     this.#isAsking = true;
     try {
-      const values = await this.#ask(wanted, this.#interest);
+      const values = await this.#ask(wanted, this.#lifetime);
       if (wanted === this.#wanted) {
         wanted.slice = values.slice ?? 0;
         this.#showChart(values, values.start ?? this.#step);
-        this.#keepChart();
+        this.#cacheChart();
       }
     } catch (error) {
       if (wanted === this.#wanted) fill(this.#summary, [messageOf(error), this.#again(wanted)]);
@@ -201,11 +209,11 @@ export class ValuesPanel {
   #watchWeights(
     result: Answer,
     element: HTMLElement,
-    interest: AbortController,
+    lifetime: AbortController,
     tell: (stale: Answer) => void,
   ): void {
     if (!this.actions.canProbe()) return;
-    const signal = AbortSignal.any([interest.signal, this.actions.signal()]);
+    const signal = AbortSignal.any([lifetime.signal, this.actions.signal()]);
     onWeightsChanged(this.actions.probe, result, element, signal, () =>
       tell({ ...result, isStale: true }),
     );
@@ -220,7 +228,7 @@ export class ValuesPanel {
         // The user may have gone to another trace meanwhile.
         if (!this.actions.canProbe()) return;
         graph.overlay = counts;
-        this.actions.keep({ counts: answer.counts });
+        this.actions.cache({ counts: answer.counts });
       });
     }
     return answer;
@@ -291,7 +299,7 @@ export class ValuesPanel {
 
   #findNonFinite(): Promise<void> {
     return this.#askOfWhole("non-finite", (search) => {
-      this.actions.keep({ search });
+      this.actions.cache({ search });
       this.#showSearch(search);
       if (search.found?.[0]) this.#seek(search.found[0]);
     });
@@ -302,19 +310,19 @@ export class ValuesPanel {
     const again =
       this.actions.canProbe() &&
       button("Run again", { class: "link" }, () => this.#findNonFinite());
-    const words = foundWords(search, (each) => this.#seek(each));
-    this.#tell([...staleWords(search, again), ...words], search);
-    this.#searchInterest.abort();
-    this.#searchInterest = new AbortController();
-    this.#watchWeights(search, this.whole, this.#searchInterest, (stale) => {
-      this.actions.keep({ search: stale });
+    const words = foundMessage(search, (each) => this.#seek(each));
+    this.#tell([...staleMessage(search, again), ...words], search);
+    this.#searchLifetime.abort();
+    this.#searchLifetime = new AbortController();
+    this.#watchWeights(search, this.whole, this.#searchLifetime, (stale) => {
+      this.actions.cache({ search: stale });
       this.#showSearch(stale);
     });
   }
 
   #forgetSearch(): void {
-    this.#searchInterest.abort();
-    if (this.#search) this.actions.keep({ search: null });
+    this.#searchLifetime.abort();
+    if (this.#search) this.actions.cache({ search: null });
     this.#search = undefined;
     fill(this.#outcome, []);
   }
@@ -326,7 +334,7 @@ export class ValuesPanel {
   }
 
   #seek(found: FirstNonFinite): void {
-    if (this.actions.canProbe()) this.#sought = found;
+    if (this.actions.canProbe()) this.#pendingFinding = found;
     this.actions.reveal(found.path);
   }
 }
