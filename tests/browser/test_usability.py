@@ -100,7 +100,7 @@ def test_in_a_low_window_the_charts_and_the_table_are_in_sight(
     chart = {"ask": "values", "path": path, "port": 0, "slice": 0, "step": 0}
     kept = {"chart": {**chart, "answer": describe(rows, "step", 0, target)}}
     key = explorer._shown["key"]
-    view = {"colouring": "parameters", "kept": {key: kept}}
+    view = {"colouring": "parameters", "cached": {key: kept}}
     explorer._shown = {"key": key, "path": path, "view": view}
     picture = exported(explorer)
     charts = picture.inspector.get_by_role("img", name="Chart")

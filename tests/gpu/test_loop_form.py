@@ -152,7 +152,7 @@ def test_a_method_with_a_signature_gives_the_loop_inside_its_own_loop():
 
     assert form_of(reader) == form_of(reader.read, tf.ones((1, 2, 3))) == (1, 0)
     assert uses_cudnn(reader.read.get_concrete_function())
-    offers = graphlens.show(reader)._content.offers
+    offers = graphlens.show(reader)._content.entries
     assert [form(each.graph.program()) for each in offers] == [(0, 1), (1, 0)]
 
 
@@ -198,7 +198,7 @@ def test_a_recorded_trace_is_shown_as_it_is_and_its_loop_form_is_listed():
         traces = sum(site.traces for site in recording.sites)
 
         for obj, count in ((step, 1), (model, 1), (recording, 2)):
-            offers = graphlens.show(obj)._content.offers
+            offers = graphlens.show(obj)._content.entries
             loops = [each for each in offers if each.name.startswith("Loop form of")]
             # Keras 3.12 has a second function around its step.
             assert len(loops) >= count and {form(e.graph.program()) for e in loops} == {(1, 0)}

@@ -173,4 +173,4 @@ def test_random_nests_are_rebuilt_with_every_op_in_its_place(seed):
         assert op.path.split(" > ")[1::2] == way
     for function in traced._program.functions:
         assert all(r.node < i for i, node in enumerate(function.nodes) for r in node.inputs)
-    assert pictures.parts(traced)[0]["levels"]
+    assert pictures.parts(traced)[0]["subgraphs"]

@@ -23,7 +23,7 @@ def info(path, capsys, status=0):
 
 
 def entry_titles(graph):
-    return [f"{o['name']}{o['signature']} {o['note']}".strip() for o in catalog(graph)["offers"]]
+    return [f"{o['name']}{o['signature']} {o['note']}".strip() for o in catalog(graph)["entries"]]
 
 
 def catalog(graph):
@@ -199,7 +199,7 @@ def test_a_loaded_model_gets_the_names_that_its_file_has(samples):
     assert outline.startswith("signatures['serving_default'](words: string[?])")
     assert "table (words.txt)" in outline and "ids int64[?]" in outline
     assert "scale(x: float32[3, 3], times=2) trace 2 of 2" in entry_titles(loaded)
-    traces = graphlens.show(loaded)._content.offers
+    traces = graphlens.show(loaded)._content.entries
     scale = next(entry for entry in traces if entry.name == "scale").graph.program()
     assert [node.variable.path for node in scale.main.nodes if node.variable] == ["inner/factor"]
 

@@ -19,7 +19,7 @@ def types(obj, /, *args, **kwargs):
 
 
 def offers(explorer):
-    return [(offer["name"], offer["note"]) for offer in explorer._catalog["offers"]]
+    return [(offer["name"], offer["note"]) for offer in explorer._catalog["entries"]]
 
 
 class Counter(tf.Module):
