@@ -59,13 +59,13 @@ class Catalog:
         self.refresh()
 
     @classmethod
-    def of(cls, subject: ResolvedGraph, recording: Callable[[], TraceStore | None]) -> Catalog:
+    def of(cls, resolved: ResolvedGraph, recording: Callable[[], TraceStore | None]) -> Catalog:
         """Return the catalog of a model, function or file.
 
         A file's contents replace the call sites, which have nothing to do with that file.
         """
-        store = (lambda: None) if subject.file else recording
-        return cls(subject.offer, lambda: list(subject.offers), store, subject.file)
+        store = (lambda: None) if resolved.file else recording
+        return cls(resolved.offer, lambda: list(resolved.offers), store, resolved.file)
 
     def refresh(self) -> None:
         """Look again for traces and findings. This is slower than reading the counts."""

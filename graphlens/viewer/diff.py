@@ -41,8 +41,8 @@ class Diff:
         names = [f"{each.offer.name}{each.offer.signature}" for each in (before, after)]
         self._titles = found.titles(*names)
         graph = StoredGraph(lambda: found.program(*names), size=0)
-        offer = GraphEntry(after.offer.name, "", graph, "comparison")
-        self._catalog = lambda: Catalog(offer, list, recording)
+        entry = GraphEntry(after.offer.name, "", graph, "comparison")
+        self._catalog = lambda: Catalog(entry, list, recording)
 
     def __bool__(self) -> bool:
         return bool(self.added or self.removed or self.changed)
@@ -74,14 +74,14 @@ class Diff:
         Explorer(self._catalog())._ipython_display_(repr(self))
 
 
-def _captured(subject: ResolvedGraph) -> Captured:
-    captures = subject.live.concrete.graph.captures if subject.live else ()
+def _captured(resolved: ResolvedGraph) -> Captured:
+    captures = resolved.live.concrete.graph.captures if resolved.live else ()
     return {inner.op.name: id(outer) for outer, inner in captures}
 
 
-def _layout(subject: ResolvedGraph) -> str:
+def _layout(resolved: ResolvedGraph) -> str:
     """Return how a live function nests its outputs. A dict's are compared by their keys instead."""
-    outputs = subject.live.concrete.structured_outputs if subject.live else None
+    outputs = resolved.live.concrete.structured_outputs if resolved.live else None
     return "" if outputs is None or isinstance(outputs, Mapping) else _nesting(outputs)
 
 

@@ -35,17 +35,17 @@ class Profile:
     def __init__(
         self,
         timing: Timing,
-        subject: ResolvedGraph,
+        resolved: ResolvedGraph,
         probe: Probe | None,
         show: Callable[[Profile], Any],
     ) -> None:
         self.seconds, self.by_op, self.unplaced = timing.seconds, timing.by_op, timing.unplaced
-        self._parts = subject, probe, timing
+        self._parts = resolved, probe, timing
         self._show = show
 
     def __repr__(self) -> str:
-        subject, _, timing = self._parts
-        return "\n".join(_call_lines(subject.offer.name, subject.program, timing))
+        resolved, _, timing = self._parts
+        return "\n".join(_call_lines(resolved.offer.name, resolved.program, timing))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from graphlens.viewer import outline

@@ -37,6 +37,7 @@ def chart_of(value, steps=0):
     return answer | {each["name"]: each for each in answer.get("figure", {}).get("data", ())}
 
 
+@pytest.mark.slow
 def test_only_real_example_inputs_can_be_run():
     model = stories.gru()
     numbers = iter(tf.data.Dataset.range(3))
@@ -86,6 +87,7 @@ def test_the_first_nan_is_first_in_time_though_not_in_the_source():
     ]
 
 
+@pytest.mark.slow
 def test_a_nan_in_the_input_is_followed_to_its_step():
     model = keras.Sequential([keras.Input((None, 3)), keras.layers.LSTM(4, name="b")], name="a")
     x = np.ones((2, 10, 3), "float32")
@@ -115,6 +117,7 @@ def test_a_deliberate_inf_or_a_numerics_check_does_not_stop_the_nan_search():
         ask(graphlens.show(attend, scores), "count")
 
 
+@pytest.mark.slow
 def test_values_of_any_rank_and_kind_are_drawn_or_listed():
     cube = np.arange(24, dtype="float32").reshape(2, 3, 4)
 
@@ -131,6 +134,7 @@ def test_values_of_any_rank_and_kind_are_drawn_or_listed():
     assert spoilt["non-finite"]["z"] == [[1] * 3] * 2
 
 
+@pytest.mark.slow
 def test_a_long_wide_loop_is_averaged_and_its_range_stays_exact():
     chart = chart_of(tf.range(1024.0), steps=1000)
 

@@ -20,8 +20,8 @@ export interface ToolbarActions {
 
 /** Returns a graph's name, whether it is in the list or was reached through a call site. */
 export function graphRowFor(catalog: CatalogPayload, key: string): GraphRow | undefined {
-  const offered = catalog.entries.find((entry) => entry.key === key);
-  if (offered) return offered;
+  const listed = catalog.entries.find((entry) => entry.key === key);
+  if (listed) return listed;
   for (const site of catalog.sites) {
     const compared = site.history.find((each) => each.comparison === key);
     if (compared) {
