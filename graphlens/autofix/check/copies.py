@@ -105,7 +105,7 @@ class ObjectCopies:
             value.flags.writeable = False
         # These were traced by the script, so they still refer to its variables and its code.
         is_graph = isinstance(value, tf.data.Dataset | tf.types.experimental.ConcreteFunction)
-        is_loaded = isinstance(value, rerunning.function_class())
+        is_loaded = isinstance(value, functions.function_class())
         for traced in functions.cached_traces(value) if is_loaded else [value] * is_graph:
             if op := rerunning.side_effect_of(traced):
                 return MissingObject(

@@ -76,7 +76,7 @@ class CallKeeper:
     def watching(self) -> Iterator[None]:
         """Keep calls while the block runs."""
         stop = hooks.together(
-            rerunning.on_lookup(self._on_lookup), rerunning.on_new_function(self._on_new_function)
+            rerunning.on_lookup(self._on_lookup), hooks.on_new_function(self._on_new_function)
         )
         try:
             yield

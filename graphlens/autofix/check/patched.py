@@ -20,6 +20,7 @@ from typing import Any, NamedTuple
 from graphlens.source import documents, syntax
 from graphlens.source.documents import Document
 from graphlens.source.patch import Edit, applied, in_order
+from graphlens.source.scopes import names_bound
 
 _MARKER = "__graphlens_ran__"
 _FUNCTIONS = ast.FunctionDef, ast.AsyncFunctionDef, ast.Lambda
@@ -49,26 +50,17 @@ def compiled(node: ast.AST | str, mode: str = "exec") -> types.CodeType:
     return code
 
 
-class Tree:
+class Tree(syntax.SyntaxTree):
     """Holds one version of a file, with its functions by their qualified names."""
 
     def __init__(self, document: Document) -> None:
-        self.root = ast.parse(document.text)
-        self.nodes = list(ast.walk(self.root))
-        self._parents = {c: n for n in self.nodes for c in ast.iter_child_nodes(n)}
+        super().__init__(ast.parse(document.text))
         self._lines = document.lines
         self._starts = [0, *itertools.accumulate(map(len, self._lines))]
-        self.functions: dict[tuple[str, ...], list[Any]] = collections.defaultdict(list)
+        self.by_path: dict[tuple[str, ...], list[Any]] = collections.defaultdict(list)
         for each in self.nodes:
             if isinstance(each, _FUNCTIONS):
-                self.functions[self.path(each)].append(each)
-
-    def around(self, node: ast.AST, *kinds: type) -> Iterator[Any]:
-        """Yield the nodes of these kinds that hold the node, innermost first."""
-        while node in self._parents:
-            node = self._parents[node]
-            if isinstance(node, kinds):
-                yield node
+                self.by_path[self.path(each)].append(each)
 
     def path(self, node: ast.AST) -> tuple[str, ...]:
         """Return the names of the classes and functions that lead to a definition."""
@@ -77,7 +69,7 @@ class Tree:
 
     def scope(self, node: ast.AST) -> ast.AST:
         """Return the class, function or module whose body has this node."""
-        return next(self.around(node, ast.ClassDef, ast.FunctionDef), self.root)
+        return next(self.around(node, ast.ClassDef, ast.FunctionDef), self.tree)
 
     def span(self, node: Any) -> tuple[int, int]:
         """Return offsets in the text. Python counts a column in bytes."""
@@ -114,13 +106,13 @@ class PatchedFile:
         # The functions that are in both versions, from old to new.
         self.pairs = {
             old: new
-            for path, olds in self.old.functions.items()
-            if len(olds) == len(self.new.functions.get(path, ()))
-            for old, new in zip(olds, self.new.functions[path], strict=True)
+            for path, olds in self.old.by_path.items()
+            if len(olds) == len(self.new.by_path.get(path, ()))
+            for old, new in zip(olds, self.new.by_path[path], strict=True)
         }
         self.changed = {
             old
-            for old in itertools.chain(*self.old.functions.values())
+            for old in itertools.chain(*self.old.by_path.values())
             if edits and (old not in self.pairs or ast.dump(old) != ast.dump(self.pairs[old]))
         }
         statements = [e for e in self.new.nodes if isinstance(e, ast.stmt) and self._is_inserted(e)]
@@ -138,7 +130,7 @@ class PatchedFile:
         }
 
     def _is_inserted(self, node: ast.stmt) -> bool:
-        if isinstance(node, ast.FunctionDef) and self.new.path(node) not in self.old.functions:
+        if isinstance(node, ast.FunctionDef) and self.new.path(node) not in self.old.by_path:
             return True
         start, end = self.new.span(node)
         return any(
@@ -199,7 +191,7 @@ class PatchedFile:
 
     def setup_for(self, call: ast.AST | None) -> Iterator[tuple[ast.stmt, bool]]:
         """Yield each new statement that runs before the call, and whether it does so each time."""
-        holders = [*self.new.around(call, ast.AST)] if call else [self.new.root]
+        holders = [*self.new.around(call, ast.AST)] if call else [self.new.tree]
         for statement in self.inserted:
             scope, loop = self.new.scope(statement), next(self.new.around(statement, *_LOOPS), None)
             is_beside = bool(call and scope is self.new.scope(call))
@@ -208,20 +200,9 @@ class PatchedFile:
                 is_in_loop = any(
                     isinstance(e, _LOOPS) and self.new.scope(e) is scope for e in holders
                 )
-                is_local = scope is not self.new.root and not is_in_loop
+                is_local = scope is not self.new.tree and not is_in_loop
                 if not isinstance(scope, ast.ClassDef):
                     yield statement, bool(loop) or is_local or not names_bound(statement)
-
-
-def names_bound(statement: ast.AST) -> set[str]:
-    """Return the names that a statement defines, imports or assigns."""
-    if isinstance(statement, ast.FunctionDef | ast.ClassDef):
-        return {statement.name}
-    return {
-        each.id if isinstance(each, ast.Name) else each.asname or each.name
-        for each in ast.walk(statement)
-        if isinstance(each, ast.alias) or isinstance(each, ast.Name) and type(each.ctx) is ast.Store
-    }
 
 
 def _own_text(node: Any, left_out: Container[ast.AST] = (), is_inner: bool = False) -> str:
@@ -289,7 +270,7 @@ class PatchedSource:
         old = file.old.at(place) if file else None
         if file is None or old is None:
             return {}
-        function = next(file.old.around(old, ast.AST))
+        function: Any = file.old.parent(old)
         if old in getattr(function, "decorator_list", ()):
             decorators = file.pairs.get(function, function).decorator_list
             if len(decorators) < len(function.decorator_list):

@@ -20,8 +20,9 @@ import tensorflow as tf
 from graphlens.autofix.check import results, sandbox
 from graphlens.autofix.check.copies import Namespace, ObjectCopies
 from graphlens.autofix.check.kept_calls import KeptCall, KeptSite
-from graphlens.autofix.check.patched import PatchedFile, PatchedSource, compiled, names_bound
-from graphlens.tf_internal import calls, hooks, rerunning
+from graphlens.autofix.check.patched import PatchedFile, PatchedSource, compiled
+from graphlens.source.scopes import names_bound
+from graphlens.tf_internal import calls, functions, hooks, rerunning
 
 # After so long, call sites that have had so many calls get no more.
 _ENOUGH_SECONDS, _ENOUGH_CALLS = 15, 4
@@ -173,14 +174,14 @@ class _Runner:
 
         undo = hooks.together(
             rerunning.on_lookup(on_lookup),
-            rerunning.before(rerunning.variable_class(), "__init__", on_variable),
+            hooks.before(rerunning.variable_class(), "__init__", on_variable),
             rerunning.draw_in_order(
                 lambda: self._random_counter if sandbox.is_checking() else None
             ),
             rerunning.swap_variables(stand_in),
         )
         try:
-            with calls.wrapping(rerunning.function_class(), "__call__", call):
+            with calls.wrapping(functions.function_class(), "__call__", call):
                 yield
         finally:
             undo()
@@ -229,7 +230,7 @@ class _Runner:
         if self._decides and values and new:
             with contextlib.suppress(Exception):
                 callee = eval(compiled(new.func, "eval"), frame)
-                outcome.is_direct = isinstance(callee, rerunning.function_class())
+                outcome.is_direct = isinstance(callee, functions.function_class())
         if values and not outcome.is_direct and outcome.call.site not in self._edited:
             return values[0](*values[1], **values[2])
         assert file and old and new
@@ -251,7 +252,7 @@ class _Runner:
         def run(file: PatchedFile, names: Namespace, is_global: bool, call: ast.AST | None) -> None:
             for statement, is_repeated in file.setup_for(call):
                 scope = file.new.scope(statement)
-                if (scope is file.new.root) != is_global or statement in self._done:
+                if (scope is file.new.tree) != is_global or statement in self._done:
                     continue
                 # It may be meant for another call site, whose snapshot has the names that it reads.
                 with contextlib.suppress(NameError):
@@ -264,7 +265,7 @@ class _Runner:
         for path, own in self._source.namespaces.items():
             each = self._source.edited.get(path) or (file if own is names else None)
             if each:
-                own |= self._pinned.get(each.new.root, {})
+                own |= self._pinned.get(each.new.tree, {})
                 own |= {k: local[k] for k in replaced.values()}
                 run(each, own, True, call if each is file else None)
         if not (file and call):
@@ -273,7 +274,7 @@ class _Runner:
         # A function that the patch moved to the top is no longer a local variable.
         inner = (e for scope in scopes[-1:] for e in ast.walk(scope) if isinstance(e, ast.stmt))
         bound = {name for each in inner for name in names_bound(each)}
-        moved = self._pinned.get(file.new.root, {}).keys() - bound
+        moved = self._pinned.get(file.new.tree, {}).keys() - bound
         frame = self._frames.setdefault(file.new.scope(call), {})
         frame |= names | {k: v for k, v in local.items() if k not in moved}
         for scope in scopes:

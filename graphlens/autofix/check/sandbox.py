@@ -17,7 +17,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any, NoReturn
 
-from graphlens.tf_internal import rerunning
+from graphlens.tf_internal import hooks, rerunning
 
 _WRITE_FLAGS = os.O_WRONLY | os.O_RDWR | os.O_CREAT | os.O_TRUNC | os.O_APPEND
 _FILE_EVENTS = "remove rename mkdir rmdir link symlink truncate chmod chown utime setxattr"
@@ -75,9 +75,9 @@ def active(folder: str) -> Iterator[None]:
         stack.callback(rerunning.on_writes(lambda op: _guard(f"has side effects ({op})")))
         # These do their work in C, where the audit hook sees nothing.
         process = multiprocessing.process.BaseProcess
-        stack.callback(rerunning.before(process, "start", lambda *_: _guard("starts a process")))
+        stack.callback(hooks.before(process, "start", lambda *_: _guard("starts a process")))
         if h5py := sys.modules.get("h5py"):
-            stack.callback(rerunning.before(h5py.File, "__init__", lambda *_: _guard("uses HDF5")))
+            stack.callback(hooks.before(h5py.File, "__init__", lambda *_: _guard("uses HDF5")))
         for owner, name, value in (
             (tempfile, "tempdir", folder),
             (sys, "dont_write_bytecode", True),

@@ -31,7 +31,7 @@ from graphlens.autofix.check.copies import (
     is_users_namespace,
 )
 from graphlens.source import documents
-from graphlens.tf_internal import rerunning
+from graphlens.tf_internal import functions, rerunning
 
 # The bound on memory. Variables get more, since the script mostly keeps them alive anyway.
 MOST_BYTES = {"variables": 1 << 30, "data": 256 << 20}
@@ -205,7 +205,7 @@ class _Saver(pickle.Pickler):
         kind: Any = type(value)
         if kind is types.FunctionType:
             return self._function(value)
-        if kind is rerunning.function_class():
+        if kind is functions.function_class():
             return self._tf_function(value)
         if issubclass(kind, type):
             members = {k: v for k, v in vars(value).items() if k not in _NOT_COPIED}
@@ -358,8 +358,8 @@ def _is_shared(value: Any) -> bool:
         return bool(value.nbytes > _LARGE_BYTES)
     if issubclass(kind, weakref.ref):
         return value() is None
-    if issubclass(kind, rerunning.function_class()):
-        return kind is not rerunning.function_class()  # A loaded function has no Python code.
+    if issubclass(kind, functions.function_class()):
+        return kind is not functions.function_class()  # A loaded function has no Python code.
     return (
         issubclass(kind, (*_PYTHON_TYPES, *_TENSORFLOW_TYPES, rerunning.variable_class()))
         or kind is object
@@ -379,7 +379,7 @@ def _why_missing(value: Any) -> str:
         return f"a {kind.__name__} that was too large to keep" if is_large else ""
     is_stream = issubclass(kind, tf.data.Iterator | tf.distribute.DistributedIterator | io.IOBase)
     is_taken_apart = (
-        issubclass(kind, type | weakref.ref | rerunning.function_class())
+        issubclass(kind, type | weakref.ref | functions.function_class())
         or kind in (types.FunctionType, types.MethodType, types.ModuleType, types.CellType)
         or kind in (property, staticmethod, classmethod, _CACHED)
         or (_is_plain(kind) and _is_users_class(kind))

@@ -9,8 +9,9 @@ import textwrap
 from collections.abc import Callable, Iterable, Sequence
 from typing import NamedTuple
 
-from graphlens.autofix.check.patched import PatchedSource, names_bound
+from graphlens.autofix.check.patched import PatchedSource
 from graphlens.source.patch import Edit, NoPatch, Patch
+from graphlens.source.scopes import names_bound
 from graphlens.traces.records import FindingRecord
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import ast
 
 from graphlens.autofix.call_types import bound
-from graphlens.rules.retracing import hoisting, objects
+from graphlens.rules.retracing import hoisting
 from graphlens.rules.retracing.plan import FixPlan
 from graphlens.source.parsed_module import quoted, takes_self
 from graphlens.source.patch import NoPatch
@@ -89,7 +89,7 @@ def _pass_captured(
             raise NoPatch(
                 f"`{path}` takes an object from around it, which cannot be passed as a tensor."
             )
-    objects.note_parameters(plan, {new: old for old, new in names.items()}, read_by=parameter)
+    plan.note_parameters({new: old for old, new in names.items()}, read_by=parameter)
     at, call = calls[0]
     plan.later(
         lambda: draft.add_first(

@@ -81,7 +81,7 @@ def _share_the_method(plan: FixPlan) -> None:
         raise NoPatch("The method calls `super`, so it needs its instance.")
     own, *others = syntax.parameters_of(method)
     texts = objects.take_apart(plan, own)
-    objects.note_parameters(plan, texts)
+    plan.note_parameters(texts)
     name = f"_{method.name.strip('_')}"
     while name in code.named:
         name += "_"
@@ -128,7 +128,7 @@ def _hoist(plan: FixPlan) -> None:
     calls = traced.all_calls() if captured else []
     for name, reads in captured.items():
         traced.add(name, reads)
-    objects.note_parameters(plan, {name: name for name in captured})
+    plan.note_parameters({name: name for name in captured})
 
     def write() -> None:
         if captured:

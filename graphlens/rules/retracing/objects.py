@@ -15,7 +15,7 @@ from graphlens.source import syntax
 from graphlens.source.parsed_module import ParsedModule, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
-from graphlens.traces.arguments import Key, KeyPath
+from graphlens.traces.arguments import KeyPath
 from graphlens.traces.executed_code import as_argument
 from graphlens.traces.records import TraceRecord
 
@@ -103,27 +103,6 @@ def take_apart(plan: FixPlan, name: str) -> dict[str, str]:
     return found
 
 
-def note_parameters(
-    plan: FixPlan, texts: dict[str, str], in_place_of: str = "", read_by: str = ""
-) -> None:
-    """Add the new parameters to the recorded calls: first, or in place of an old one.
-
-    `read_by` names a passed function that read the values, if the traced one did not.
-    """
-    for call in plan.calls:
-        reader = call.trace.ran.passed[read_by] if read_by else call.trace.ran.root
-        values = reader.values if reader else {}
-        types = ((name, as_argument(values[text])) for name, text in texts.items())
-        new = [
-            (Key("parameter", name), plan.traced.as_passed(name, each))
-            for name, each in types
-            if each
-        ]
-        names = [key.name for key, _ in call.arguments]
-        at = names.index(in_place_of) if in_place_of else 0
-        call.arguments = (*call.arguments[:at], *new, *call.arguments[at + bool(in_place_of) :])
-
-
 def _replace(plan: FixPlan, name: str) -> None:
     traced, draft = plan.traced, plan.ctx.draft
     calls = traced.all_calls()
@@ -140,7 +119,7 @@ def _replace(plan: FixPlan, name: str) -> None:
             f"The function reads nothing from `{name}` that could be passed in its place."
         )
     draft.replace(traced.code, next(e for e in required if e.arg == name), ", ".join(texts))
-    note_parameters(plan, texts, name)
+    plan.note_parameters(texts, name)
 
     def write(code: ParsedModule, call: ast.Call) -> None:
         passed = bound(call, traced.code, traced.node).get(name)

@@ -27,11 +27,13 @@ from graphlens.source.patch import NoPatch, Patch
 from graphlens.traces.arguments import (
     Argument,
     Arguments,
+    Key,
     KeyPath,
     argument_at,
     differences,
     leaves,
 )
+from graphlens.traces.executed_code import as_argument
 from graphlens.traces.records import UNAVOIDABLE, TraceRecord
 
 # Which sizes a trace leaves open: those that varied, all, or all and perhaps the rank.
@@ -230,6 +232,26 @@ class FixPlan:
         """Change an argument in all recorded calls, as the patch would."""
         for call in self.calls:
             call.arguments = forecast.replaced(call.arguments, path, change)
+
+    def note_parameters(
+        self, texts: dict[str, str], in_place_of: str = "", read_by: str = ""
+    ) -> None:
+        """Add the new parameters to the recorded calls: first, or in place of an old one.
+
+        `read_by` names a passed function that read the values, if the traced one did not.
+        """
+        for call in self.calls:
+            reader = call.trace.ran.passed[read_by] if read_by else call.trace.ran.root
+            values = reader.values if reader else {}
+            types = ((name, as_argument(values[text])) for name, text in texts.items())
+            new = [
+                (Key("parameter", name), self.traced.as_passed(name, each))
+                for name, each in types
+                if each
+            ]
+            names = [key.name for key, _ in call.arguments]
+            at = names.index(in_place_of) if in_place_of else 0
+            call.arguments = (*call.arguments[:at], *new, *call.arguments[at + bool(in_place_of) :])
 
     @property
     def needed(self) -> int:
