@@ -194,10 +194,8 @@ class _WatchedCell:
             self._timer.start()
 
     def _show_early(self) -> None:
-        from graphlens.viewer.explorer import runs_unattended
-
         with self._lock, optional("The early view of a cell"):
-            if not self._is_over and not runs_unattended():
+            if not self._is_over and not front_ends.runs_unattended():
                 display(showing.show(Recording(self._store)))
                 self._is_shown = True
 

@@ -175,6 +175,7 @@ def test_a_patch_is_for_the_cell_as_it_is_now_when_autograph_reuses_its_work(she
     assert card["place"] == "Cell [4] line 3" and "tf.ones(2)" in card["changes"][0]["copy"]
 
 
+@pytest.mark.slow
 def test_a_stale_value_stays_until_the_function_is_defined_again(shell):
     definition = "@tf.function\ndef step(x):\n    return x * rate"
     cells = ["rate = 0.5", definition, "step(tf.ones(1))", "rate = 0.25"]
@@ -229,6 +230,7 @@ def test_help(shell):
 
 
 @pytest.mark.parametrize("cell_id", ["a", None])
+@pytest.mark.slow
 def test_a_rerun_cells_explorer_releases_its_model(shell, cell_id):
     cell = "import keras\nmodel = keras.layers.Dense(1)\n%graphlens model, tf.ones((1, 2))"
     models, hooks = [], set()
@@ -241,6 +243,7 @@ def test_a_rerun_cells_explorer_releases_its_model(shell, cell_id):
     assert len(hooks) == 1
 
 
+@pytest.mark.slow
 def test_the_cell_magic_catches_a_nan_and_opens_on_its_op(shell):
     cell = """%%graphlens --catch-nan
 w = tf.Variable([0.0, 1.0])

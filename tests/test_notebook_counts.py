@@ -51,6 +51,7 @@ def rows(explorer):
     ]
 
 
+@pytest.mark.slow
 def test_a_finding_stays_through_edits_that_fix_nothing(notebook):
     notebook.run(a=STEP, b=FLOATS.format(8))
     edits = [
@@ -84,13 +85,14 @@ def test_a_kept_finding_moves_with_its_line_and_patches_the_cell_as_it_is(notebo
         "for i in range(8) y = step(tf.ones(2), i / 10)",
     ],
 )
-@pytest.mark.parametrize("more", [0, 1])
-def test_a_typo_in_the_call_loses_no_finding(notebook, typo, more):
+@pytest.mark.slow
+def test_a_typo_in_the_call_loses_no_finding(notebook, typo):
     notebook.run(a=STEP, b=FLOATS.format(8))
-    notebook.fail(b=typo)
-    assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
-    notebook.run(b=FLOATS.format(8 + more))
-    assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
+    for count in (8, 9):
+        notebook.fail(b=typo)
+        assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
+        notebook.run(b=FLOATS.format(count))
+        assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
     notebook.fail(b=typo)
     notebook.run(b="y = 1")
     assert rows(notebook.whole) == []
@@ -107,6 +109,23 @@ def test_the_counts_of_a_helper_add_up_after_its_cell_is_edited(notebook):
     assert rows(notebook.whole) == [(11, 1, [])]
 
 
+def test_a_helpers_row_follows_the_cell_that_calls_it(notebook):
+    train = "def train():\n    for i in range(8):\n        step(tf.ones(2), i)"
+    notebook.run(a=STEP, b=train, c="train()")
+    for edited in ("# A comment\n" + train, train.replace("step", "y = step")):
+        notebook.run(b=edited, c="train()")
+        assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
+    notebook.run(b="\n" + edited, c="y = 1")
+    assert rows(notebook.whole) == []
+
+
+def test_a_fix_after_a_typo_shows_the_lower_count(notebook):
+    notebook.run(a=STEP, b=FLOATS.format(8))
+    notebook.fail(b=TENSORS[:-1])
+    notebook.run(b=TENSORS)
+    assert rows(notebook.whole) == [(8, 1, [])]
+
+
 def test_a_few_traces_in_each_run_add_up(notebook):
     notebook.run(a=STEP)
     for rate in range(5):
@@ -114,6 +133,7 @@ def test_a_few_traces_in_each_run_add_up(notebook):
     assert rows(notebook.whole) == [(None, notebook.traces(), ["retracing"])]
 
 
+@pytest.mark.slow
 def test_counts_stay_exact_beyond_the_kept_traces(notebook, monkeypatch):
     monkeypatch.setattr("graphlens.traces.site_stats.KEPT_AT_EACH_END", 5)
     for count in (14, 30):
@@ -133,6 +153,7 @@ def test_counts_stay_exact_beyond_the_kept_traces(notebook, monkeypatch):
         (LENGTHS.format("n"), {"a": SIGNATURE, "b": LENGTHS.format("n")}),
     ],
 )
+@pytest.mark.slow
 def test_a_fix_shows_the_lower_count_in_all_explorers(notebook, slow, fix, is_new_cell):
     notebook.run(a=STEP)
     own = notebook.run(b="%%graphlens\n" + slow)
@@ -169,6 +190,7 @@ def test_a_finding_comes_back_when_the_fix_is_undone(notebook):
         "slow = step\n" + STEP + "\n" + TENSORS,
     ],
 )
+@pytest.mark.slow
 def test_a_new_cell_that_is_no_fix_leaves_the_finding(notebook, other):
     notebook.run(a=STEP, b=FLOATS.format(8), c=other)
     assert rows(notebook.whole) == [(None, 8, ["retracing"]), (None, 1, [])]
@@ -183,6 +205,7 @@ def test_a_fix_is_seen_through_a_helper_in_another_cell(notebook):
     assert rows(notebook.whole) == [(8, 1, [])]
 
 
+@pytest.mark.slow
 def test_a_nested_function_is_not_taken_for_fixed(notebook):
     outer = "@tf.function\ndef outer(x, rate):\n    return [step(x, rate) for _ in range(3)]"
     notebook.run(a=STEP, b=outer, c=FLOATS.format(8).replace("step", "outer"))
@@ -214,6 +237,7 @@ def test_the_cell_magic_follows_a_later_failure_and_its_fix(notebook):
     assert cards(own) == cards(notebook.whole) == []
 
 
+@pytest.mark.slow
 def test_the_cell_magic_follows_a_function_that_it_only_wrapped(notebook):
     notebook.run(a="def plain(x, rate):\n    return x * rate")
     own = notebook.run(b="%%graphlens\nstep = tf.function(plain)")
@@ -255,6 +279,7 @@ def test_an_interrupt_in_a_finalizer_is_not_lost():
     assert sys.unraisablehook is hook
 
 
+@pytest.mark.subprocess
 def test_compiles_stay_and_add_up_in_all_explorers():
     """In a new process, because XLA's compiles are counted only from its first one."""
     script = """

@@ -155,7 +155,9 @@ class _Update:
         if new:
             kept.take_traces(new)
             kept.take_events(new)
-        kept.runs = {run.number} | {each for each in old.runs if _is_current(each)}
+        # A cell that only defines the function around the call again is not one that runs it.
+        callers = {each for each in old.runs if _is_current(each)}
+        kept.runs = callers if callers and not (new or reused) else callers | {run.number}
         kept.cells |= old.cells | {run.number}
         if kept.traces or kept.has_events:
             self._current[site] = kept
@@ -187,19 +189,13 @@ class _Update:
 
     def _moved(self, old: CallSiteStats, is_exact: bool) -> CallSite | None:
         """Return the site at its line in the cell's new text, or None if that line is gone."""
-        source, number = old.site.source, self._run.number or 0
-        if source.cell is None or _is_current(source.cell):
+        cell, running = old.site.source.cell, self._run.number or 0
+        if cell is None or _is_current(cell):
             return old.site
-        was = "".join(cells.typed(source.cell).lines[source.line - 1 : source.line]).strip()
-        lines = [each.strip() for each in cells.typed(number).lines]
-        close = [was] if is_exact else difflib.get_close_matches(was, lines, 1, 0.3)
-        places = [index + 1 for index, each in enumerate(lines) if each in close]
-        if not places:
-            return None
-        line = min(places, key=lambda each: abs(each - source.line))
-        text = source.text if close == [was] else close[0]
-        moved = replace(source, line=line, text=text, cell=number, offset=line - source.file_line)
-        return old.site._replace(source=moved)
+        # The line may be in a function whose own cell was edited before this one ran.
+        runs = (n for n in range(running, cell, -1) if cells.identity(n) == cells.identity(cell))
+        found = (_site_in(n, old.site, is_exact) for n in (next(runs, running), running))
+        return next(filter(None, found), None)
 
     # Another cell has run
 
@@ -295,6 +291,21 @@ class _Update:
 def name_of(stats: CallSiteStats) -> str:
     """Return the function's name, without the underscore that a fix may put before it."""
     return stats.site.function.strip("_")
+
+
+def _site_in(cell: int, site: CallSite, is_exact: bool) -> CallSite | None:
+    """Return the site at the same line, or the most similar one, in another run of a cell."""
+    source = site.source
+    was = "".join(cells.typed(source.cell or 0).lines[source.line - 1 : source.line]).strip()
+    lines = [each.strip() for each in cells.typed(cell).lines]
+    close = [was] if is_exact else difflib.get_close_matches(was, lines, 1, 0.3)
+    places = [index + 1 for index, each in enumerate(lines) if each in close]
+    if not places:
+        return None
+    line = min(places, key=lambda each: abs(each - source.line))
+    text = source.text if close == [was] else close[0]
+    moved = replace(source, line=line, text=text, cell=cell, offset=line - source.file_line)
+    return site._replace(source=moved)
 
 
 def _is_same_place(old: CallSite, new: CallSite) -> bool:

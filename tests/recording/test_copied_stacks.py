@@ -53,6 +53,7 @@ def unrolled_steps():
 @pytest.mark.parametrize(
     "trace", [a_training_step, a_generator_with_two_callers, nested_functions, unrolled_steps]
 )
+@pytest.mark.slow
 def test_a_copied_stack_is_the_same_as_the_ops_own(trace, monkeypatch):
     pairs = []
 
@@ -90,6 +91,7 @@ def test_an_edited_op_keeps_its_line_under_a_recording():
     assert "tf.tanh(x)" in after.source.text
 
 
+@pytest.mark.slow
 def test_copied_stacks_hold_no_frame_and_no_graph():
     class Local:
         pass

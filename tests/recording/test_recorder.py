@@ -136,6 +136,7 @@ def test_a_failed_trace_raises_the_same_error_as_without_recording():
     assert recording.sites[0].history[0].error.startswith("ValueError: Dimensions must be equal")
 
 
+@pytest.mark.slow
 def test_recording_keeps_no_owner_argument_or_variable_alive():
     class Owner(tf.Module):
         def __init__(self):
@@ -162,7 +163,11 @@ def test_recording_keeps_no_owner_argument_or_variable_alive():
     assert graphlens.trace(recording).find(in_loop=True)
 
 
-def test_graphs_that_were_recorded_and_freed_do_not_break_later_traces():
+@pytest.mark.slow
+def test_graphs_that_were_recorded_and_freed_do_not_break_later_traces(request):
+    # Each collection then looks only at new objects, and not at all of TensorFlow's modules.
+    gc.freeze()
+    request.addfinalizer(gc.unfreeze)
     with graphlens.watch() as recording:
         for _ in range(15):
             assert stories.nested_control_flow()(3) == 2
@@ -238,6 +243,7 @@ def test_the_nearest_trace_is_found_behind_a_later_one_that_differs_as_little(do
     assert recording.sites[0].history[-1].differences == ("label: 'a' -> 'b'",)
 
 
+@pytest.mark.slow
 def test_findings_last_until_the_next_trace_but_stale_values_are_checked_each_time():
     rate = 2.0
     scale = tf.function(lambda x: rate * x)
@@ -272,6 +278,7 @@ def test_state_sized_for_one_batch_is_found_when_the_op_that_fails_is_in_a_helpe
     assert finding.line == line and "exactly 8 rows" in finding.message
 
 
+@pytest.mark.subprocess
 def test_nothing_imports_tensorflow_before_the_user_does():
     run_python("""
         import sys
@@ -305,6 +312,7 @@ def test_nothing_imports_tensorflow_before_the_user_does():
     ],
     ids=["found at the start", "found at a trace"],
 )
+@pytest.mark.subprocess
 def test_a_moved_private_api_turns_recording_off_with_one_warning(change):
     run_python(f"""
         import warnings

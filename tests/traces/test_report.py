@@ -73,6 +73,7 @@ def test_a_cut_foreign_or_newer_report_is_refused(tmp_path, content, message):
         graphlens.load(tmp_path / "r.json")
 
 
+@pytest.mark.subprocess
 def test_a_failed_write_leaves_the_old_report(tmp_path):
     (tmp_path / "r.json").write_text("old")
     code = """
