@@ -24,7 +24,6 @@ from graphlens.viewer import assets, cell_hooks, export, outline, preload, probe
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 from graphlens.viewer.static_output import front_ends, svg_export
-from graphlens.viewer.static_output.front_ends import runs_unattended as runs_unattended
 from graphlens.viewer.static_output.output import StaticOutput
 
 # Graphs are sent ahead, so that a click need not wait for a busy kernel. The rest go on request.
