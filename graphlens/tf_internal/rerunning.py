@@ -10,9 +10,6 @@ from typing import Any
 import tensorflow as tf
 
 from graphlens.tf_internal import hooks
-from graphlens.tf_internal.functions import function_class as function_class
-from graphlens.tf_internal.hooks import before as before
-from graphlens.tf_internal.hooks import on_new_function as on_new_function
 
 _WRITES = re.compile(
     r"WriteFile|Save(V2|Slices)?|MergeV2Checkpoints|Write\w*Summary|CreateSummary\w+Writer"
@@ -172,11 +169,11 @@ def on_writes(listener: Callable[[str], None]) -> hooks.Undo:
 
     return hooks.together(
         hooks.on_new_op(on_op),
-        before(pywrap_tfe, "TFE_Py_FastPathExecute", on_eager_op),
-        before(pywrap_tfe, "TFE_Py_Execute", on_slow_eager_op),
-        before(CacheDataset, "__init__", on_cache),
-        before(tf.io.TFRecordWriter, "__init__", on_file),
-        *(before(_pywrap_file_io, name, on_file) for name in _FILE_CHANGES.split()),
+        hooks.before(pywrap_tfe, "TFE_Py_FastPathExecute", on_eager_op),
+        hooks.before(pywrap_tfe, "TFE_Py_Execute", on_slow_eager_op),
+        hooks.before(CacheDataset, "__init__", on_cache),
+        hooks.before(tf.io.TFRecordWriter, "__init__", on_file),
+        *(hooks.before(_pywrap_file_io, name, on_file) for name in _FILE_CHANGES.split()),
     )
 
 
