@@ -12,7 +12,7 @@ from pathlib import Path
 from graphlens.errors import InputError
 
 
-def writable(path: str | os.PathLike[str]) -> Path:
+def output_path(path: str | os.PathLike[str]) -> Path:
     """Return the path with `~` expanded. Raise an error if it is a folder or has no folder."""
     target = Path(os.path.expanduser(path))
     if target.is_dir() or not target.parent.is_dir():
@@ -21,7 +21,7 @@ def writable(path: str | os.PathLike[str]) -> Path:
     return target
 
 
-def check_room(target: Path) -> None:
+def check_can_write(target: Path) -> None:
     """Raise an error now if the file cannot be written, and not after a long job."""
     if target.is_file() or not target.exists():
         _with_temporary_file(target, lambda temporary: temporary.touch())

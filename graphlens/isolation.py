@@ -13,11 +13,11 @@ from multiprocessing.connection import Connection, Pipe
 from typing import Any, NoReturn
 
 
-class Failed(Exception):
+class IsolatedWorkFailed(Exception):
     """Reports that the work raised an error, crashed or ran out of time."""
 
 
-def isolated(work: Callable[[], Any], seconds: float) -> Any:
+def run_isolated(work: Callable[[], Any], seconds: float) -> Any:
     """Run `work` in a child process with a time limit, and return its result.
 
     The result must be made of Python's plain types. Without `fork` the work runs in this process.
@@ -25,7 +25,7 @@ def isolated(work: Callable[[], Any], seconds: float) -> Any:
     try:
         return _forked(work, seconds) if hasattr(os, "fork") else work()
     except Exception as error:
-        raise Failed from error
+        raise IsolatedWorkFailed from error
 
 
 def _forked(work: Callable[[], Any], seconds: float) -> Any:

@@ -30,7 +30,7 @@ from graphlens.ir import op_categories
 from graphlens.ir.model import Program
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import NanTrace, NonFinite, RunSummary, Series, Timing
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.nan import search
 from graphlens.nan.numeric_checks import NumericCheckRun, first_bad_element
 from graphlens.profiling.timing import timing_of
@@ -43,14 +43,16 @@ def probe_of(
     resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> ReplayProbe | None:
     """Return a probe for these inputs, or None if the graph cannot be run on them repeatedly."""
-    if not resolved.live or not tf.executing_eagerly():
+    if not resolved.runtime or not tf.executing_eagerly():
         return None
     try:
         example = call_of(resolved, args, kwargs)
     except InputError:
         return None
     # Each question would take the next item from an iterator.
-    arguments = example.inputs[: len(example.inputs) - len(resolved.live.concrete.captured_inputs)]
+    arguments = example.inputs[
+        : len(example.inputs) - len(resolved.runtime.concrete.captured_inputs)
+    ]
     handles = [tensor for tensor in arguments if tensor.dtype == tf.resource]
     return ReplayProbe(resolved, example) if all(map(private.is_variable, handles)) else None
 
@@ -113,7 +115,7 @@ class ReplayProbe:
         try:
             with _as_input_errors():
                 notes = checks.run(self._example, is_over)
-        except _Failed:
+        except _RunFailed:
             # A NaN is a likely reason for the failure.
             if (found := search.trace_nan(checks, focus)) is None:
                 raise
@@ -162,7 +164,7 @@ class ReplayProbe:
     def state(self) -> str:
         """Return a checksum of the weights, to tell whether an earlier answer is out of date."""
         # The guard's replay runs on its own copies, which never change.
-        live = self._resolved.live if self._example.batches is None else None
+        live = self._resolved.runtime if self._example.batches is None else None
         checksum = 0
         for variable in live.variables if live else ():
             value = np.asarray(variable)
@@ -170,10 +172,10 @@ class ReplayProbe:
             checksum = zlib.crc32(held, checksum)
         return f"{checksum:08x}"
 
-    def _watchable(self) -> Iterator[Visit]:
-        return (v for v in visits(self._resolved.program) if not v.is_dead and is_watchable(v))
+    def _watchable(self) -> Iterator[OpInstance]:
+        return (v for v in walk_ops(self._resolved.program) if not v.is_dead and is_watchable(v))
 
-    def _counted(self) -> Iterator[tuple[Visit, dict[str, Address]]]:
+    def _counted(self) -> Iterator[tuple[OpInstance, dict[str, Address]]]:
         for visit in self._watchable():
             if visit.node.kind in ("loop", "choice"):
                 address = addresses.address_of(visit)
@@ -195,7 +197,7 @@ class ReplayProbe:
         return RunSummary(counts, notes)
 
 
-def _from_inputs(live: list[Visit]) -> list[Visit]:
+def _from_inputs(live: list[OpInstance]) -> list[OpInstance]:
     """Return the ops that depend on the inputs.
 
     The gradient at a weight or a constant is a sum over the batch, so it would be far larger than
@@ -208,19 +210,23 @@ def _from_inputs(live: list[Visit]) -> list[Visit]:
             (call.prefix, ref.node) in fixed or call.function.nodes[ref.node].is_weight
             for ref in node.inputs
         ]
-        is_made = all(is_fixed) and node.type not in op_categories.ADVANCING and not node.bodies
+        is_made = (
+            all(is_fixed)
+            and node.type not in op_categories.IRREVERSIBLE_EFFECTS
+            and not node.bodies
+        )
         if is_made if node.inputs else node.is_weight or node.constant is not None:
             fixed.add((call.prefix, visit.index))
     flowing = [visit for visit in live if (visit.call.prefix, visit.index) not in fixed]
     return flowing if any(map(float_ports, flowing)) else live
 
 
-def _can_be_differentiated(visit: Visit) -> bool:
+def _can_be_differentiated(visit: OpInstance) -> bool:
     is_in_dataset = any(each.node.kind == "function" for each in addresses.callers(visit))
     return bool(float_ports(visit)) and visit.node.type != "FakeParam" and not is_in_dataset
 
 
-class _Failed(InputError):
+class _RunFailed(InputError):
     """The user's graph raised an error."""
 
 
@@ -235,4 +241,4 @@ def _as_input_errors() -> Iterator[None]:
         # Leave out TensorFlow's stacks and node tags.
         last = error.message.rpartition("\n\n")[2].partition("\n\t [[")[0]
         reason = _NOISE.sub("", last).strip()
-        raise _Failed(f"The run failed on the example inputs: {reason}") from None
+        raise _RunFailed(f"The run failed on the example inputs: {reason}") from None

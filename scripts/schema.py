@@ -1,4 +1,4 @@
-"""Writes the viewer's TypeScript types from protocol.py and offerings.py. --check only compares."""
+"""Writes the TypeScript types from protocol.py and catalog_schema.py. --check only compares."""
 
 import json
 import sys
@@ -13,7 +13,7 @@ from graphlens.viewer import catalog_schema, protocol
 
 TARGET = Path(__file__).parents[1] / "js/src/protocol/schema.ts"
 _PLAIN = {str: "string", int: "number", float: "number", bool: "boolean", type(None): "null"}
-_HEAD = f"""// `make format` writes this from protocol.py and offerings.py in graphlens/viewer.
+_HEAD = f"""// `make format` writes this from protocol.py and catalog_schema.py in graphlens/viewer.
 import type {{ Data, Layout }} from "plotly.js";
 
 export const VERSION = {protocol.VERSION};

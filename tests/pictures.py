@@ -16,7 +16,7 @@ def levels(obj, *args):
 
 def texts(obj):
     """What the page is sent."""
-    packed = pack(resolved_graph_of(graphlens.trace(obj)).offer.graph)
+    packed = pack(resolved_graph_of(graphlens.trace(obj)).entry.graph)
     return [gzip.decompress(part).decode() for part in packed.parts().values()]
 
 
@@ -32,7 +32,7 @@ def parts(obj):
 
 
 def loops(obj, *args):
-    return [level for level in levels(obj, *args) if level.slots]
+    return [level for level in levels(obj, *args) if level.loop_vars]
 
 
 def lines(level, parent=None):
@@ -45,7 +45,9 @@ def lines(level, parent=None):
 
 
 def roles(level):
-    return {s.value.label.rpartition("/")[2]: s.role for s in level.slots if not s.is_bookkeeping}
+    return {
+        s.value.label.rpartition("/")[2]: s.role for s in level.loop_vars if not s.is_bookkeeping
+    }
 
 
 def children(diagram, *titles):

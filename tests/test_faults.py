@@ -1,4 +1,4 @@
-"""Each script in tests/faults marks the line that its finding must name. Its fixed copy has none."""
+"""Each script in tests/faults marks the line that its finding names. Its fixed copy has none."""
 
 import json
 import re

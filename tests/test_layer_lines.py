@@ -13,7 +13,7 @@ from traitlets.config import Config
 
 import graphlens
 from graphlens.ir.graph import resolved_graph_of
-from graphlens.ir.walk import visits
+from graphlens.ir.walk import walk_ops
 from graphlens.tf_internal.errors import culprits
 
 X = np.ones((2, 4), "float32")
@@ -38,7 +38,7 @@ def mark(source):
 
 def marks(graph, *types):
     """Return the mark on the user's line of each live op of these types."""
-    every = visits(resolved_graph_of(graph).program)
+    every = walk_ops(resolved_graph_of(graph).program)
     return [mark(e.node.user_source) for e in every if e.node.type in types and not e.is_dead]
 
 
@@ -150,7 +150,7 @@ def test_no_op_has_the_call_of_graphlens_as_its_line(maybe_recording):
     model = keras.Sequential([keras.Input((4,)), keras.layers.Dense(1)])
     model.compile("sgd", "mse")
     for graph in graphlens.trace(model), graphlens.trace(model.train_step, (X, X[:, :1])):
-        nodes = [each.node for each in visits(resolved_graph_of(graph).program)]
+        nodes = [each.node for each in walk_ops(resolved_graph_of(graph).program)]
         lines = [*(op.source for op in graph.find(dead=True)), *(n.user_source for n in nodes)]
         assert {each.text[:5] for each in lines if each and each.file == __file__} == {"model"}
         assert not any("_pytest" in each.file for each in lines if each)

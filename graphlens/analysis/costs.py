@@ -15,7 +15,7 @@ from graphlens.ir.constants import TensorType
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Node, Program, Ref, Variable
 from graphlens.ir.op_categories import OpPattern
-from graphlens.ir.walk import Call, Visit, visits
+from graphlens.ir.walk import FunctionInstance, OpInstance, walk_ops
 
 LEARNT_DTYPES = ("float", "bfloat", "complex", "q", "int8", "uint8", "int4")
 
@@ -67,15 +67,15 @@ def total(amounts: Iterable[int | None]) -> Total:
     return Total(sum(filter(None, listed)), listed.count(None))
 
 
-def _stored_type(call: Call, ref: Ref) -> TensorType:
+def _stored_type(call: FunctionInstance, ref: Ref) -> TensorType:
     return call.function.nodes[ref.node].output(ref.port)
 
 
 def costs(
-    program: Program, type_of: Callable[[Call, Ref], TensorType] = _stored_type
+    program: Program, type_of: Callable[[FunctionInstance, Ref], TensorType] = _stored_type
 ) -> dict[str, Cost]:
     """Return the cost of each op that is not dead, by its path."""
-    live = [visit for visit in visits(program) if not visit.is_dead]
+    live = [visit for visit in walk_ops(program) if not visit.is_dead]
     runs, parameters = RunCounts(program), _parameters(program, live)
     return {
         visit.path: Cost(
@@ -87,7 +87,7 @@ def costs(
     }
 
 
-def work(visit: Visit, type_of: Callable[[Ref], TensorType]) -> tuple[int | None, int | None]:
+def work(visit: OpInstance, type_of: Callable[[Ref], TensorType]) -> tuple[int | None, int | None]:
     """Return the FLOPs and the output bytes of one run of the op."""
     node = visit.node
     outputs = [type_of(Ref(visit.index, port)) for port in range(len(node.outputs))]
@@ -103,7 +103,7 @@ def times(amount: int | None, runs: int | None) -> int | None:
     return None if amount is None or runs is None else amount * runs
 
 
-def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None]:
+def _parameters(program: Program, live: Sequence[OpInstance]) -> dict[str, int | None]:
     """Return how many parameters each op is the first to read, by its path.
 
     In a training step, the variables of the optimizer and the metrics are not parameters.
@@ -139,7 +139,7 @@ def _parameters(program: Program, live: Sequence[Visit]) -> dict[str, int | None
 
 
 def _unread_weights(
-    program: Program, live: Sequence[Visit], read: Iterable[tuple[str, Variable]]
+    program: Program, live: Sequence[OpInstance], read: Iterable[tuple[str, Variable]]
 ) -> Iterator[tuple[str, Variable]]:
     """Yield each weight that a layer holds and does not read, with the layer's first op.
 
@@ -174,7 +174,7 @@ def is_parameter(node: Node) -> bool:
     return node.variable.type.dtype.startswith(LEARNT_DTYPES) or bool(node.attribute("scale"))
 
 
-def variable_behind(call: Call, ref: Ref) -> Iterator[tuple[tuple[str, int], Variable]]:
+def variable_behind(call: FunctionInstance, ref: Ref) -> Iterator[tuple[tuple[str, int], Variable]]:
     """Yield the variable that a handle or a value comes from, if any, with a key for it."""
     while True:
         node: Node = call.function.nodes[ref.node]

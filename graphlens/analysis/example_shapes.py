@@ -8,8 +8,8 @@ from collections.abc import Iterator, Sequence
 from graphlens.analysis.flops import elements
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Node, Program, Ref
-from graphlens.ir.op_categories import OpPattern, in_tensorflow
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.op_categories import OpPattern, tensorflow_op_type
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances
 
 # The one unknown size of a tensor, for one example. A shape or a list has the size of its tensor.
 _Size = int | None
@@ -30,7 +30,7 @@ _PASS_THROUGH = OpPattern(
 class ExampleShapes:
     """Follows a batch size of 1 through a program. `applies` is False if that cannot be done."""
 
-    def __init__(self, program: Program, live: Sequence[Visit]) -> None:
+    def __init__(self, program: Program, live: Sequence[OpInstance]) -> None:
         self._program = program
         self._sizes: dict[tuple[str, Ref], _Size] = {}
         inputs = [v for v in live if not v.call.caller and _is_input(v.node)]
@@ -45,7 +45,7 @@ class ExampleShapes:
                     visit, self._stored_type(visit.call, ref)
                 )
 
-    def type_of(self, call: Call, ref: Ref) -> TensorType:
+    def type_of(self, call: FunctionInstance, ref: Ref) -> TensorType:
         """Return the tensor's type, with its unknown size filled in where possible."""
         tensor_type = self._stored_type(call, ref)
         if not self.applies or tensor_type.shape is None or tensor_type.shape.count(None) != 1:
@@ -57,36 +57,38 @@ class ExampleShapes:
             shape=tuple(size if each is None else each for each in tensor_type.shape)
         )
 
-    def _stored_type(self, call: Call, ref: Ref) -> TensorType:
+    def _stored_type(self, call: FunctionInstance, ref: Ref) -> TensorType:
         stored = call.function.nodes[ref.node].output(ref.port)
         return self._flattened.get((call.prefix, ref), stored)
 
-    def _size(self, call: Call, ref: Ref) -> _Size:
+    def _size(self, call: FunctionInstance, ref: Ref) -> _Size:
         key = call.prefix, ref
         if key not in self._sizes:
             self._sizes[key] = None
             self._sizes[key] = self._size_across_call(call, ref)
         return self._sizes[key]
 
-    def _size_across_call(self, call: Call, ref: Ref) -> _Size:
+    def _size_across_call(self, call: FunctionInstance, ref: Ref) -> _Size:
         """Return the size of a value that enters or leaves a body."""
         parameters = call.function.parameters
         if call.caller and call.body and ref.node in parameters:
             fed_by = call.body.arguments[parameters.index(ref.node)]
             caller = call.caller
             return None if fed_by is None else self._size(caller.call, caller.node.inputs[fed_by])
-        visit = Visit(call, ref.node, False)
-        bodies = list(calls(self._program, visit))[-1 if visit.node.kind == "loop" else 0 :]
+        visit = OpInstance(call, ref.node, False)
+        bodies = list(body_instances(self._program, visit))[
+            -1 if visit.node.kind == "loop" else 0 :
+        ]
         results = [(each, each.function.results or ()) for each in bodies]
         sizes = {
             self._size(e, own[ref.port]) if ref.port < len(own) else None for e, own in results
         }
         return sizes.pop() if len(sizes) == 1 else None
 
-    def _output_size(self, visit: Visit, tensor_type: TensorType) -> _Size:
+    def _output_size(self, visit: OpInstance, tensor_type: TensorType) -> _Size:
         node, call = visit.node, visit.call
         kind, is_unknown = (
-            in_tensorflow(node.type),
+            tensorflow_op_type(node.type),
             tensor_type.shape is None or None in tensor_type.shape,
         )
         if _is_input(node):
@@ -116,7 +118,7 @@ class ExampleShapes:
         return related.pop() if len(related) == 1 else None
 
 
-def _flattened(visit: Visit) -> Iterator[tuple[tuple[str, Ref], TensorType]]:
+def _flattened(visit: OpInstance) -> Iterator[tuple[tuple[str, Ref], TensorType]]:
     """Yield a better type for the left input of a MatMul.
 
     `tensordot` leaves both sizes of that matrix unknown, but the other matrix gives one of them.

@@ -10,8 +10,8 @@ from typing import Any
 
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Program, Ref
-from graphlens.ir.order import origin
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.order import skip_copies
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances
 
 _OPERATIONS: dict[str, Callable[[Any, Any], Any]] = {
     **{"+": operator.add, "-": operator.sub, "*": operator.mul, "//": operator.floordiv},
@@ -30,7 +30,7 @@ class RunCounts:
         self._runs: dict[str, int | None] = {"": 1}
         self._values: dict[tuple[str, Ref], Any] = {}
 
-    def of(self, call: Call) -> int | None:
+    def of(self, call: FunctionInstance) -> int | None:
         """Return how often the body runs in one call of the program, or None if unknown."""
         if call.prefix not in self._runs:
             outer = self.of(call.caller.call) if call.caller else 1
@@ -41,7 +41,7 @@ class RunCounts:
             self._runs[call.prefix] = None if outer is None or own is None else outer * own
         return self._runs[call.prefix]
 
-    def _runs_per_call(self, call: Call) -> int | None:
+    def _runs_per_call(self, call: FunctionInstance) -> int | None:
         caller = call.caller
         if caller is None or call.body is None or caller.node.kind == "call":
             return 1
@@ -54,12 +54,12 @@ class RunCounts:
                 return int(call.body.role == ("then" if chosen else "else"))
         return None
 
-    def _steps(self, loop: Visit) -> int | None:
+    def _steps(self, loop: OpInstance) -> int | None:
         """Return the number of steps that a loop makes, or None if unknown.
 
         Each part of the condition must compare a counter with a value that does not change.
         """
-        bodies = list(calls(self._program, loop))
+        bodies = list(body_instances(self._program, loop))
         if len(bodies) != 2 or not bodies[0].function.results:
             return None
         cond, body = bodies
@@ -81,13 +81,19 @@ class RunCounts:
         return min(limits, default=None)
 
     def _steps_to_limit(
-        self, loop: Visit, cond: Call, body: Call, counter: Ref, sign: str, limit: Ref
+        self,
+        loop: OpInstance,
+        cond: FunctionInstance,
+        body: FunctionInstance,
+        counter: Ref,
+        sign: str,
+        limit: Ref,
     ) -> int | None:
         position = _position(cond, counter)
         if position is None:
             return None
         nodes = body.function.nodes
-        update = nodes[origin(nodes, (body.function.results or ())[position]).node]
+        update = nodes[skip_copies(nodes, (body.function.results or ())[position]).node]
         change = op_categories.operator_of(update.type)
         if change not in ("+", "-") or _position(body, update.inputs[0]) != position:
             return None
@@ -103,16 +109,16 @@ class RunCounts:
             return None
         return max(int(math.floor(strides) + 1 if "=" in sign else math.ceil(strides)), 0)
 
-    def _value(self, call: Call, ref: Ref) -> Any:
+    def _value(self, call: FunctionInstance, ref: Ref) -> Any:
         """Return the tensor's value as a number or a tuple of numbers, or None if unknown."""
-        key = call.prefix, origin(call.function.nodes, ref)
+        key = call.prefix, skip_copies(call.function.nodes, ref)
         if key not in self._values:
             self._values[key] = None
             with contextlib.suppress(TypeError, ValueError, IndexError, ArithmeticError):
                 self._values[key] = self._evaluate(call, key[1])
         return self._values[key]
 
-    def _evaluate(self, call: Call, ref: Ref) -> Any:
+    def _evaluate(self, call: FunctionInstance, ref: Ref) -> Any:
         nodes = call.function.nodes
         node = nodes[ref.node]
         if call.caller and (position := _position(call, ref)) is not None:
@@ -122,22 +128,22 @@ class RunCounts:
         if node.kind == "loop":
             # TensorFlow's own counter, from which a gradient loop takes its length.
             is_counter = ref.port == 0 and node.loop_syntax.has_bookkeeping and not node.is_rebuilt
-            return self._steps(Visit(call, ref.node, False)) if is_counter else None
-        if op_categories.in_tensorflow(node.type) == "Shape":
+            return self._steps(OpInstance(call, ref.node, False)) if is_counter else None
+        if op_categories.tensorflow_op_type(node.type) == "Shape":
             return nodes[node.inputs[0].node].output(node.inputs[0].port).shape
         return _computed(node, (self._value(call, each) for each in node.inputs))
 
-    def _argument(self, call: Call, caller: Visit, position: int) -> Any:
+    def _argument(self, call: FunctionInstance, caller: OpInstance, position: int) -> Any:
         fed_by = call.body and call.body.arguments[position]
         if caller.node.kind == "loop":
-            *_, body = calls(self._program, caller)
+            *_, body = body_instances(self._program, caller)
             if _position(body, (body.function.results or ())[position]) != position:
                 return None
         return None if fed_by is None else self._value(caller.call, caller.node.inputs[fed_by])
 
 
 def _computed(node: Node, inputs: Iterator[Any]) -> Any:
-    kind = op_categories.in_tensorflow(node.type)
+    kind = op_categories.tensorflow_op_type(node.type)
     if operation := _OPERATIONS.get(op_categories.operator_of(kind) or kind):
         a, b = inputs
         return operation(a, b) if {type(a), type(b)} <= {bool, int, float} else None
@@ -152,15 +158,15 @@ def _computed(node: Node, inputs: Iterator[Any]) -> Any:
     return None
 
 
-def _position(call: Call, ref: Ref) -> int | None:
+def _position(call: FunctionInstance, ref: Ref) -> int | None:
     """Return the position of the parameter that the tensor is a copy of, if any."""
-    index, parameters = origin(call.function.nodes, ref).node, call.function.parameters
+    index, parameters = skip_copies(call.function.nodes, ref).node, call.function.parameters
     return parameters.index(index) if index in parameters else None
 
 
-def _conjuncts(call: Call, ref: Ref) -> Iterator[Ref]:
+def _conjuncts(call: FunctionInstance, ref: Ref) -> Iterator[Ref]:
     """Yield the parts of a condition that are joined by `and`."""
-    ref = origin(call.function.nodes, ref)
+    ref = skip_copies(call.function.nodes, ref)
     node = call.function.nodes[ref.node]
     if op_categories.operator_of(node.type) == "and" or node.type == "Squeeze":
         for each in node.inputs:

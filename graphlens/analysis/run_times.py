@@ -12,7 +12,7 @@ from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Program
 from graphlens.ir.probe import Timing
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 
 _GRADIENT_PREFIX = re.compile(f"(.*/)?{GRADIENT_SCOPE.pattern}")
 _CONTROL_FLOW = re.compile(r"(while|cond|map|scan|switch_case)(_\d+)?|.*_grad(_\d+)?")
@@ -26,7 +26,7 @@ class FunctionTimes(NamedTuple):
     # This leaves out the extra time of its first calls and of the sampled calls.
     seconds: float
     # Both None if no call was sampled.
-    offer: GraphEntry | None = None
+    entry: GraphEntry | None = None
     timing: Timing | None = None
     is_compiled: bool = False
 
@@ -46,7 +46,7 @@ class RunTimes(NamedTuple):
 
 
 def by_layer(
-    program: Program, ops: Sequence[Visit], amounts: Mapping[str, float]
+    program: Program, ops: Sequence[OpInstance], amounts: Mapping[str, float]
 ) -> dict[str, float]:
     """Sum the amounts of ops by layer, largest first. A gradient counts for its layer.
 
@@ -67,7 +67,7 @@ def by_layer(
     return dict(sorted(sums.items(), key=lambda each: -each[1]))
 
 
-def _layer(visit: Visit, ops: set[tuple[str, str]]) -> str:
+def _layer(visit: OpInstance, ops: set[tuple[str, str]]) -> str:
     """Return the op's name scope, without the scopes that TensorFlow opens for itself."""
     caller = visit.call.caller
     outer = _layer(caller, ops) if caller else ""

@@ -7,14 +7,14 @@ from typing import NamedTuple
 
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Program, Ref
-from graphlens.ir.order import origin
+from graphlens.ir.order import skip_copies
 from graphlens.ir.periods import RepeatedSteps
 from graphlens.ir.probe import IterationIndex, LoopStep
-from graphlens.ir.repetition import Repetition
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.repetition import RepetitionFinder
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances
 
 # Returns how many steps a loop made, given the loop and the iteration in which it began.
-Lengths = Callable[[Visit, IterationIndex], int]
+Lengths = Callable[[OpInstance, IterationIndex], int]
 
 
 class _Copies(NamedTuple):
@@ -30,22 +30,24 @@ class Timeline:
 
     def __init__(self, program: Program) -> None:
         self._program = program
-        self._repetition = Repetition(program.functions)
+        self._repetition = RepetitionFinder(program.functions)
         self._copies: dict[int, dict[int, _Copies]] = {}
         self._directions: dict[str, bool] = {}
 
-    def copies(self, visit: Visit) -> list[Visit]:
+    def copies(self, visit: OpInstance) -> list[OpInstance]:
         """Return the op in each step of the unrolled loop around it, or else only the op."""
         if found := self._unrolled(visit):
-            return [Visit(visit.call, index, visit.is_dead) for index in found.indexes]
+            return [OpInstance(visit.call, index, visit.is_dead) for index in found.indexes]
         if visit.call.caller is None:
             return [visit]
         # Each step has bodies of its own, with their ops in the same places.
         position = visit.call.caller.node.bodies.index(visit.call.body)
-        inside = (list(calls(self._program, each)) for each in self.copies(visit.call.caller))
-        return [Visit(bodies[position], visit.index, visit.is_dead) for bodies in inside]
+        inside = (
+            list(body_instances(self._program, each)) for each in self.copies(visit.call.caller)
+        )
+        return [OpInstance(bodies[position], visit.index, visit.is_dead) for bodies in inside]
 
-    def numbers(self, visit: Visit, moments: Sequence[IterationIndex]) -> list[Sequence[int]]:
+    def numbers(self, visit: OpInstance, moments: Sequence[IterationIndex]) -> list[Sequence[int]]:
         """Return, for each loop around the op from the outermost, its step in each iteration."""
         columns: list[Sequence[int]] = []
         for depth, each in enumerate(_call_chain(visit)):
@@ -55,7 +57,9 @@ class Timeline:
                 columns.append([moment[depth] for moment in moments])
         return columns
 
-    def steps(self, visit: Visit, moment: IterationIndex, lengths: Lengths) -> tuple[LoopStep, ...]:
+    def steps(
+        self, visit: OpInstance, moment: IterationIndex, lengths: Lengths
+    ) -> tuple[LoopStep, ...]:
         """Return the step of each loop around the op in one iteration, outermost first."""
         steps = []
         for depth, each in enumerate(_call_chain(visit)):
@@ -79,7 +83,7 @@ class Timeline:
                 )
         return tuple(steps)
 
-    def _unrolled(self, visit: Visit) -> _Copies | None:
+    def _unrolled(self, visit: OpInstance) -> _Copies | None:
         number = visit.call.number
         if number not in self._copies:
             self._copies[number] = {
@@ -91,7 +95,7 @@ class Timeline:
             }
         return self._copies[number].get(visit.index)
 
-    def _reads_backwards(self, loop: Visit) -> bool:
+    def _reads_backwards(self, loop: OpInstance) -> bool:
         """True if the loop reads its sequence from the end, as with `go_backwards`.
 
         A gradient loop is judged by its forward loop, whose step count is one of its inputs.
@@ -99,12 +103,12 @@ class Timeline:
         if loop.path not in self._directions:
             nodes, inputs = loop.call.function.nodes, loop.node.inputs
             if loop.node.is_gradient and len(inputs) > 2:
-                inputs = nodes[origin(nodes, inputs[2]).node].inputs
+                inputs = nodes[skip_copies(nodes, inputs[2]).node].inputs
             self._directions[loop.path] = any(_is_reversed(loop.call, ref) for ref in inputs)
         return self._directions[loop.path]
 
 
-def _call_chain(visit: Visit) -> list[Visit]:
+def _call_chain(visit: OpInstance) -> list[OpInstance]:
     return [*_call_chain(visit.call.caller), visit] if visit.call.caller else [visit]
 
 
@@ -124,12 +128,12 @@ def _unpacks_backwards(nodes: Sequence[Node], run: RepeatedSteps) -> bool:
     )
 
 
-def _is_reversed(call: Call, ref: Ref) -> bool:
+def _is_reversed(call: FunctionInstance, ref: Ref) -> bool:
     """True if this is a list of the steps of a reversed tensor."""
     nodes = call.function.nodes
-    listed = nodes[origin(nodes, ref).node]
+    listed = nodes[skip_copies(nodes, ref).node]
     if listed.type != "TensorListFromTensor":
         return False
-    reversing = nodes[origin(nodes, listed.inputs[0]).node]
+    reversing = nodes[skip_copies(nodes, listed.inputs[0]).node]
     axes = nodes[reversing.inputs[1].node].constant if reversing.type == "ReverseV2" else None
     return axes is not None and axes.vector == (0,)

@@ -7,7 +7,7 @@ from collections.abc import Collection
 
 from graphlens.ir.model import Node, Program, Ref
 from graphlens.ir.op_categories import OpPattern
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances
 
 # The ops that write to a variable.
 WRITES = OpPattern(
@@ -29,12 +29,12 @@ def computes_gradient(node: Node) -> bool:
 
 def is_training_op(node: Node | None) -> bool:
     """True if the op was made by differentiation, or by a Keras loss, optimizer or metric."""
-    return node is not None and (node.is_gradient or node.duty != "")
+    return node is not None and (node.is_gradient or node.training_role != "")
 
 
 def is_optimizer_or_metric(node: Node) -> bool:
     """True if a Keras optimizer or metric made the op. Their variables are not the model's."""
-    return node.duty in ("optimizer", "metrics")
+    return node.training_role in ("optimizer", "metrics")
 
 
 class GradientFlow:
@@ -43,12 +43,12 @@ class GradientFlow:
     def __init__(self, program: Program) -> None:
         self._program = program
         # The main function and every body, except those inside a gradient op.
-        self.calls: list[Call] = []
+        self.calls: list[FunctionInstance] = []
         # The paths of the ops that write a value that comes from a gradient.
         self.updates: set[str] = set()
-        self._follow(Call(program.main, 0), set())
+        self._follow(FunctionInstance(program.main, 0), set())
 
-    def _follow(self, call: Call, derived: set[Ref]) -> set[int]:
+    def _follow(self, call: FunctionInstance, derived: set[Ref]) -> set[int]:
         """Return the positions of the results that come from a gradient.
 
         `derived` starts with the parameters that come from one.
@@ -59,7 +59,7 @@ class GradientFlow:
             is_fed = not derived.isdisjoint(node.inputs)
             if node.bodies and not node.is_gradient:
                 ports = set(range(len(node.outputs)) if is_fed and node.kind != "call" else ())
-                for inner in calls(self._program, Visit(call, index, False)):
+                for inner in body_instances(self._program, OpInstance(call, index, False)):
                     assert inner.body
                     fed = zip(inner.function.parameters, inner.body.arguments, strict=False)
                     given = {

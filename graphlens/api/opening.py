@@ -69,7 +69,7 @@ def load(
     with reading(found, name), gc_paused():
         file = importers.read(found, name, importers.Tracer(library, trace))
         resolved = file.open(wanted, signature)
-    if any(examples) and resolved.live is None:
+    if any(examples) and resolved.runtime is None:
         # The reader falls back to the layers, which would hide that the inputs do not fit.
         raise next(iter(failures), None) or InputError(
             f"'{name}' cannot be run on example inputs, because its code or its weights are "

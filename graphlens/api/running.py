@@ -83,7 +83,7 @@ def find_nan(graph: Graph, /, *args: Any, **kwargs: Any) -> Finding | None:
         return None
     caller = sys._getframe(1)  # noqa: SLF001
     call = locate(caller.f_code.co_filename, caller.f_lineno)
-    return non_finite.explained(found, non_finite.TrainingPosition(resolved.offer.name, call)).view
+    return non_finite.explained(found, non_finite.TrainingPosition(resolved.entry.name, call)).view
 
 
 def noting_eager_calls(store: TraceStore) -> AbstractContextManager[None]:

@@ -72,8 +72,8 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     ):
         return Explorer(Catalog(None, list, _outermost_recording, function_id=failed))
     resolved = resolving.resolve(obj, args, kwargs)
-    with progress(f"drawing {resolved.offer.name}"):
-        catalog = Catalog(resolved.offer, resolving.other_entries(obj), _outermost_recording)
+    with progress(f"drawing {resolved.entry.name}"):
+        catalog = Catalog(resolved.entry, resolving.other_entries(obj), _outermost_recording)
         return Explorer(catalog, running.probe_of(resolved, args, kwargs))
 
 
@@ -120,7 +120,7 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
     is_traced = isinstance(obj, Graph) or tracing.is_concrete(obj)
     graph = trace(obj) if is_traced else trace(obj, *args, **kwargs)
     resolved = resolved_graph_of(graph)
-    with progress(f"timing {resolved.offer.name}"):
+    with progress(f"timing {resolved.entry.name}"):
         measured = timing.measure(resolved, args, kwargs)
     probe = running.probe_of(resolved, args, kwargs)
     return Profile(measured, resolved, probe, show)

@@ -76,7 +76,7 @@ class Frames:
         if line[0] not in self._conversions:
             found = self._conversions[line[0]] = conversion_of(frame)
             if found:
-                locating.note_twins(found.origins.values(), found.file)
+                locating.note_moved_lines(found.origins.values(), found.file)
         conversion = self._conversions[line[0]]
         origin = conversion and conversion.origins.get(line[1])
         return (conversion.file, origin[1]) if conversion and origin else line

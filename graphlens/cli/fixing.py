@@ -12,7 +12,7 @@ from pathlib import Path
 from typing import TextIO
 
 from graphlens.api import showing
-from graphlens.atomic_write import check_room, write_atomically
+from graphlens.atomic_write import check_can_write, write_atomically
 from graphlens.autofix.check.verdicts import Candidate, Review, Status, is_safe
 from graphlens.cli import scripts
 from graphlens.cli.fix_session import FixSession
@@ -155,7 +155,7 @@ def _write(patch: Patch, errors: TextIO) -> None:
             raise InputError(
                 f"'{path}' has changed since it ran, so nothing was written. Run the command again."
             )
-        check_room(path)
+        check_can_write(path)
     contents = {new.file: new.text.encode(new.encoding) for _, new in patch.changes}
     for name, content in contents.items():
         write_atomically(Path(name), content)

@@ -10,7 +10,7 @@ from typing import TextIO
 
 from graphlens.api import showing
 from graphlens.api.running import noting_eager_calls
-from graphlens.atomic_write import check_room
+from graphlens.atomic_write import check_can_write
 from graphlens.cli import scripts
 from graphlens.cli.terminal import BAD_INPUT, FOUND, print_error, print_output
 from graphlens.errors import InputError
@@ -35,9 +35,9 @@ def run(program: scripts.ScriptCommand, options: argparse.Namespace) -> int:
     ):
         raise InputError("The report would overwrite the script. Give --report another name.")
     if options.report:
-        check_room(report.report_path(options.report))
+        check_can_write(report.report_path(options.report))
     if options.html:
-        check_room(export.page_path(report.for_this_task(options.html)))
+        check_can_write(export.page_path(report.for_this_task(options.html)))
     # The script may put files of its own in their place.
     streams, process = (sys.stdout, sys.stderr), os.getpid()
     recording = TraceStore()

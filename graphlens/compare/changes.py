@@ -22,7 +22,7 @@ _CUSTOM_GRADIENT = "CustomGradient-"
 _NUMBERED_OUTPUT = re.compile(r"output_(\d+)")
 
 # For each placeholder's name in TensorFlow, the live object that the graph captured there.
-Captured = Mapping[str, Hashable]
+CapturedByPlaceholder = Mapping[str, Hashable]
 
 
 class _Result(NamedTuple):
@@ -99,7 +99,9 @@ class Pairing:
         )
         return is_matched and {self.old_of[each] for each in new.controls} != set(old.controls)
 
-    def note_swapped_variables(self, captured: tuple[Captured, Captured]) -> None:
+    def note_swapped_variables(
+        self, captured: tuple[CapturedByPlaceholder, CapturedByPlaceholder]
+    ) -> None:
         """Mark each variable or captured value that is used where the other graph uses another."""
         pairs = {
             index: (self._before.nodes[old], self._after.nodes[index])
@@ -120,7 +122,9 @@ class Pairing:
                 self.at_boundary[index] = Change("changed", "variable", paths[0], paths[1])
 
 
-def pair_mains(before: Function, after: Function, captured: tuple[Captured, Captured]) -> Pairing:
+def pair_mains(
+    before: Function, after: Function, captured: tuple[CapturedByPlaceholder, CapturedByPlaceholder]
+) -> Pairing:
     """Match two traced functions: arguments by name and then by position, outputs by position."""
     old, new = _arguments(before), _arguments(after)
     by_name = {before.nodes[index].name: index for index in old}

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field, replace
 from typing import NamedTuple
 
 from graphlens.compare.changes import (
-    Captured,
+    CapturedByPlaceholder,
     Pairing,
     has_custom_gradient,
     pair_bodies,
@@ -69,7 +69,7 @@ class Comparison:
 def compare(
     before: Program,
     after: Program,
-    captured: tuple[Captured, Captured] = ({}, {}),
+    captured: tuple[CapturedByPlaceholder, CapturedByPlaceholder] = ({}, {}),
     layouts: tuple[str, str] = ("", ""),
 ) -> Comparison:
     """Compare two programs.

@@ -22,7 +22,11 @@ def bundle_similar(subgraph: Subgraph, diagram: Diagram) -> Diagram:
     for item in diagram.items:
         if item.kind in ("input", "output") and item.row is not None and not item.small:
             row = subgraph.rows[item.row]
-            role = subgraph.slots[row.port].role if subgraph.slots and row.port is not None else ""
+            role = (
+                subgraph.loop_vars[row.port].role
+                if subgraph.loop_vars and row.port is not None
+                else ""
+            )
             stem = re.sub(r" \(\d+\)$|_\d+$|\d+", "", row.values[0].name)
             key = item.kind, row.section, role, stem, row.values[0].type, row.values[0].element
             similar.setdefault(key, []).append(item)

@@ -12,7 +12,7 @@ from graphlens.analysis.subgraphs.tensors import Kind, Value, subscript
 from graphlens.diagram.items import Item
 from graphlens.formatting import and_more, named
 from graphlens.ir import datasets, op_categories
-from graphlens.ir.constants import literal
+from graphlens.ir.constants import format_value
 from graphlens.ir.model import Node
 
 CUDNN_NOTE = "one cuDNN op; for its loop: graphlens.show(model)"
@@ -91,7 +91,7 @@ def op_box(subgraph: Subgraph, index: int, node: Node, name: str, with_notes: bo
 @functools.lru_cache(maxsize=4096)
 def _traits(op_type: str) -> tuple[str, bool, bool, bool]:
     has_detail = (
-        op_categories.in_tensorflow(op_type) in _DETAILED
+        op_categories.tensorflow_op_type(op_type) in _DETAILED
         or op_categories.operator_of(op_type) != ""
     )
     kinds = op_type in op_categories.DATASETS, op_type in op_categories.FUSED_RNNS
@@ -111,9 +111,9 @@ def end_box(subgraph: Subgraph, index: int) -> Item:
     detail = value.type.dtype if is_scalar else value.brief_type
     ports = (0,) * (caller.kind == "function") if row.port is None else (row.port,)
     item = Item(row.id, row.kind, title, detail=detail, ports=ports, row=index)
-    if not subgraph.slots or row.port is None:
+    if not subgraph.loop_vars or row.port is None:
         return item
-    loop_var = subgraph.slots[row.port]
+    loop_var = subgraph.loop_vars[row.port]
     if loop_var.role == "counter" or (is_scalar and loop_var.role == "read-only"):
         item = item._replace(small=True, detail="")
     is_changing = loop_var.role in ("carried", "counter")
@@ -133,7 +133,7 @@ def end_box(subgraph: Subgraph, index: int) -> Item:
 
 def _container(item: Item, node: Node, row: Row, inner: Subgraph) -> Item:
     """Add the title and the notes to the box of an op that has bodies."""
-    carried = [loop_var.value.label for loop_var in inner.slots if loop_var.role == "carried"]
+    carried = [loop_var.value.label for loop_var in inner.loop_vars if loop_var.role == "carried"]
     weights = weights_note(each.name for each in row.incoming if each.kind == Kind.WEIGHT)
     item = item._replace(notes=(*carried_note(carried), *weights, *_stage_notes(node)))
     if node.replaces_cudnn:
@@ -157,7 +157,7 @@ def _stage_notes(node: Node) -> tuple[str, ...]:
     for name, default in datasets.SETTINGS.items():
         value = node.text_attribute(name) or node.attribute(name)
         if value not in (None, b"", default):
-            settings.append(name if value is True else f"{name} {literal(value)}")
+            settings.append(name if value is True else f"{name} {format_value(value)}")
     elements = list(map(str, datasets.elements_of(node)))
     more = and_more(len(elements) - _MOST_ELEMENTS)
     return (*_in_lines(settings), *_in_lines(elements[:_MOST_ELEMENTS] + more))
@@ -227,7 +227,7 @@ def _listed(distinct: tuple[str, ...]) -> str:
 
 def _detail(node: Node, inputs: Sequence[Value]) -> str:
     """Describe what the op does with the constants and sizes that are folded into it."""
-    op_type = op_categories.in_tensorflow(node.type)
+    op_type = op_categories.tensorflow_op_type(node.type)
     folded = [each for each in inputs if each.kind in _INLINE_KINDS]
     if folded and len(inputs) == 2 and (operator := op_categories.operator_of(op_type)):
         left, right = (

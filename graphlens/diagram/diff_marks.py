@@ -41,6 +41,6 @@ def _note(change: Change, row: Row) -> str:
         return str(change)
     if not row.inner or not row.node or change is not row.node.change:
         return ""
-    if change.port is None or change.port >= len(row.inner.slots):
+    if change.port is None or change.port >= len(row.inner.loop_vars):
         return str(change)
-    return f"{row.inner.slots[change.port].value.label}: {change}"
+    return f"{row.inner.loop_vars[change.port].value.label}: {change}"

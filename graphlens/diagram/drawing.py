@@ -66,7 +66,7 @@ class Picture(NamedTuple):
         """True if the whole graph can be sent to the viewer at once."""
         return self.size <= MOST_OPS_AT_ONCE
 
-    def first_levels(self) -> list[Subgraph]:
+    def first_subgraphs(self) -> list[Subgraph]:
         """Return the subgraphs that the viewer gets before it asks for any."""
         return self.folded if self.is_small else _first_subgraphs(self.folded[0])
 

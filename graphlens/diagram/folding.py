@@ -13,7 +13,7 @@ from graphlens.diagram.saver_ops import find_saver_ops
 from graphlens.formatting import counted
 from graphlens.ir import op_categories
 from graphlens.ir.model import PATH_SEPARATOR, Ref
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 
 
 def every_op(subgraph: Subgraph) -> Diagram:
@@ -31,7 +31,7 @@ def every_op(subgraph: Subgraph) -> Diagram:
                 Edge(subgraph.rows[ref.node].id, ref.port, row.id, position, "data", label)
             )
         edges += [Edge(subgraph.rows[each].id, -1, row.id, -1, "control") for each in row.controls]
-    for port, loop_var in enumerate(subgraph.slots):
+    for port, loop_var in enumerate(subgraph.loop_vars):
         if loop_var.role != "read-only":
             edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back"))
     return Diagram(items, edges)
@@ -68,12 +68,12 @@ class _Folding:
         for index, row in enumerate(subgraph.rows):
             if row.controls or self._waits:
                 self._follow_controls(index, row)
-            if index in self._copies or (row.inner and row.inner.slots):
+            if index in self._copies or (row.inner and row.inner.loop_vars):
                 self._follow_copies(index, row)
 
     def diagram(self, also: Sequence[int]) -> Diagram:
         roots = [index for index, row in enumerate(self._rows) if self._is_root(index, row)]
-        drawn = sorted(reach([*roots, *also], self._drawn_producers))
+        drawn = sorted(reachable_from([*roots, *also], self._drawn_producers))
         names = self._python_names()
         items = {
             index: op_box(self._subgraph, index, node, names.get(index, ""))
@@ -89,7 +89,7 @@ class _Folding:
             items[index] = (
                 _through_wrappers(item, inner) if (inner := self._rows[index].inner) else item
             )
-        for port in range(len(self._subgraph.slots)):
+        for port in range(len(self._subgraph.loop_vars)):
             if port in items and self._output_row(port) in items:
                 hue = items[port].hue
                 edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back", hue=hue))
@@ -130,7 +130,7 @@ class _Folding:
                 and (kinds is None or value.kind in kinds)
             ]
 
-        found = reach(ends, folded_producers)
+        found = reachable_from(ends, folded_producers)
         is_fetched = set() if self._subgraph.has_results else set(ends)
         return {
             index
@@ -142,7 +142,9 @@ class _Folding:
         if row.kind == "output":
             return self._is_output_drawn(row)
         if row.kind == "input":
-            loop_var = self._subgraph.slots[index] if index < len(self._subgraph.slots) else None
+            loop_var = (
+                self._subgraph.loop_vars[index] if index < len(self._subgraph.loop_vars) else None
+            )
             return bool(
                 loop_var and loop_var.role in ("carried", "counter") and not loop_var.is_bookkeeping
             )
@@ -162,9 +164,9 @@ class _Folding:
         if row.port is None or self._subgraph.caller is None:
             return True
         is_used = row.port in self._subgraph.used_outputs
-        if not self._subgraph.slots:
+        if not self._subgraph.loop_vars:
             return is_used and not row.values[0].is_plumbing
-        loop_var = self._subgraph.slots[row.port]
+        loop_var = self._subgraph.loop_vars[row.port]
         if loop_var.is_bookkeeping or loop_var.role in ("read-only", "saved"):
             return False
         if loop_var.role == "counter":
@@ -186,7 +188,7 @@ class _Folding:
 
     def _follow_copies(self, index: int, row: Row) -> None:
         for port, ref in enumerate(row.inputs):
-            if not row.inner or row.inner.slots[port].role == "read-only":
+            if not row.inner or row.inner.loop_vars[port].role == "read-only":
                 self._origins[Ref(index, port)] = self._origins.get(ref, ref)
 
     def _drawn_controls(self, index: int) -> list[int]:
@@ -208,13 +210,13 @@ class _Folding:
             return ref if value.kind != Kind.WEIGHT or not reader.inner else None
         if value.is_plumbing:
             return None
-        if not subgraph.slots:
+        if not subgraph.loop_vars:
             return ref
         producer = self._rows[ref.node]
         if value.kind == Kind.SAVED_LIST and not producer.inner:
             return None
-        if producer.kind == "input" and ref.node < len(subgraph.slots):
-            loop_var = subgraph.slots[ref.node]
+        if producer.kind == "input" and ref.node < len(subgraph.loop_vars):
+            loop_var = subgraph.loop_vars[ref.node]
             # An accumulator that starts empty and is only added to needs no input box.
             if (
                 loop_var.role == "accumulator"
@@ -248,11 +250,11 @@ class _Folding:
         return names
 
     def _output_row(self, port: int) -> int:
-        return len(self._rows) - len(self._subgraph.slots) + port
+        return len(self._rows) - len(self._subgraph.loop_vars) + port
 
     def _colour_carried_values(self, items: dict[int, Item]) -> dict[Ref, int]:
         hues: dict[Ref, int] = {}
-        loop_vars = enumerate(self._subgraph.slots)
+        loop_vars = enumerate(self._subgraph.loop_vars)
         carried = [port for port, e in loop_vars if e.role == "carried" and not e.is_bookkeeping]
         for hue, port in enumerate(carried, 1):
             output = self._output_row(port)
@@ -322,7 +324,7 @@ class _Folding:
     def _saved_values(self) -> list[Item]:
         """Return one item for all the lists that take values from a loop to its gradient."""
         ports: dict[str, list[int]] = {}
-        for port, loop_var in enumerate(self._subgraph.slots):
+        for port, loop_var in enumerate(self._subgraph.loop_vars):
             node = self._rows[self._subgraph.updates[port]].node
             if loop_var.role == "saved" and node:
                 ports.setdefault(node.type, []).append(port)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 
 ItemKind = Literal[
     "op", "input", "output", "scope", "section", "loop", "choice", "call", "function"
@@ -111,6 +111,6 @@ def rows_behind(subgraph: Subgraph, diagram: Diagram) -> dict[str, list[int]]:
 
     behind: dict[str, set[int]] = collections.defaultdict(set)
     for item in reversed(diagram.items):
-        behind[item.id] |= reach(() if item.row is None else [item.row], folded_producers)
+        behind[item.id] |= reachable_from(() if item.row is None else [item.row], folded_producers)
         behind[item.parent] |= behind[item.id]
     return {item.id: sorted(behind[item.id]) for item in diagram.items}

@@ -6,7 +6,7 @@ import functools
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.ir import op_categories
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 
 # Keeps the search through a name's scopes shallow.
 _LONGEST_NAME = 400
@@ -38,7 +38,7 @@ def find_saver_ops(subgraph: Subgraph) -> set[int]:
     if not found:
         return found
     # An initial value, such as `random_normal`, can be named outside the variable.
-    feeding = reach(found, subgraph.producers)
-    needed = reach((index for index in nodes if index not in feeding), subgraph.producers)
+    feeding = reachable_from(found, subgraph.producers)
+    needed = reachable_from((index for index in nodes if index not in feeding), subgraph.producers)
     only_feeding = (index for index in feeding - needed if nodes[index].type != "Placeholder")
     return found | {index for index in only_feeding if not nodes[index].variable}

@@ -12,7 +12,7 @@ from collections.abc import Hashable, Mapping, Sequence
 
 from graphlens.diagram.items import Edge, Item
 from graphlens.ir import op_categories
-from graphlens.ir.order import in_order, reach
+from graphlens.ir.order import dependency_order, reachable_from
 
 # The scopes around an item, outermost first. Each has its name, and the number of its piece.
 ScopePath = tuple[tuple[str, int], ...]
@@ -39,9 +39,9 @@ def without_cycles(
     unscoped = {
         place
         for place, (item, path) in enumerate(placed)
-        if not path and op_categories.in_tensorflow(item.label) != item.label
+        if not path and op_categories.tensorflow_op_type(item.label) != item.label
     }
-    pending = [(in_order(range(len(placed)), sources.__getitem__), 0)]
+    pending = [(dependency_order(range(len(placed)), sources.__getitem__), 0)]
     for members, depth in pending:
         siblings = _Siblings(members, depth, paths, sources)
         siblings.move_into_scopes(unscoped)
@@ -127,9 +127,11 @@ class _Siblings:
             sources[head].append(tail)
             targets[tail].append(head)
         cycles: dict[int, int] = {}
-        for first in reversed(in_order(range(len(numbers)), sources.__getitem__)):
+        for first in reversed(dependency_order(range(len(numbers)), sources.__getitem__)):
             if first not in cycles:
-                members = reach([first], lambda n: [e for e in targets[n] if e not in cycles])
+                members = reachable_from(
+                    [first], lambda n: [e for e in targets[n] if e not in cycles]
+                )
                 cycles.update(dict.fromkeys(members, first))
         sizes = collections.Counter(cycles.values())
         return {box: cycles[n] for box, n in numbers.items() if sizes[cycles[n]] > 1}

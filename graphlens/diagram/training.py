@@ -10,7 +10,7 @@ from graphlens.analysis.training import computes_gradient, is_training_op
 from graphlens.diagram.items import Item, Role
 from graphlens.formatting import counted
 from graphlens.ir.model import PATH_SEPARATOR, Node
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 
 
 def _weights_read(row: Row) -> list[str]:
@@ -58,13 +58,13 @@ class TrainingParts:
         if not any(computes_gradient(self._nodes[index]) for index in gradients):
             # A tape also adds ops to a forward loop, branch or call. They only save values.
             gradients = []
-        self._after_gradients = reach(
+        self._after_gradients = reachable_from(
             # A tape gives a forward loop empty lists, in which to save values.
             (index for index in gradients if not self._rows[index].is_plumbing),
             self._consumers,
         )
         layers = self._layers([i for i in forward if i not in self._after_gradients])
-        self._model = reach(layers, self._producers)
+        self._model = reachable_from(layers, self._producers)
         self._add_gradients(gradients)
         losses = self._add_losses(forward, layers, max(gradients, default=-1))
         self._add_optimizers(self._trained([*layers, *losses, *gradients]))
@@ -95,7 +95,7 @@ class TrainingParts:
 
     def _trained(self, ends: list[int]) -> set[str]:
         """Return the weights that these ops depend on, without any optimizer's own state."""
-        read = (_weights_read(self._rows[index]) for index in reach(ends, self._producers))
+        read = (_weights_read(self._rows[index]) for index in reachable_from(ends, self._producers))
         optimizers = (layer for layer in self._subgraph.layers if layer.is_optimizer)
         state = {each.path for layer in optimizers for each in layer.weights}
         return {name for names in read for name in names} - state
@@ -135,7 +135,7 @@ class TrainingParts:
             free = (e for e in self._producers(index) if e in self._nodes and e not in self.parts)
             return [each for each in free if self._rows[each].is_plumbing and belongs(each)]
 
-        return sorted(reach(members, producers))
+        return sorted(reachable_from(members, producers))
 
     def _add_gradients(self, gradients: list[int]) -> None:
         for members in self._by_line(gradients):
@@ -149,7 +149,7 @@ class TrainingParts:
         """
         if not layers:
             return set()
-        differentiable = reach(
+        differentiable = reachable_from(
             layers, lambda index: [*filter(self._is_float, self._consumers(index))]
         )
         scalars = [
@@ -160,7 +160,7 @@ class TrainingParts:
         ]
         lines = {self._nodes[index].user_source for index in scalars if self._is_user_op(index)}
         found = {i for i in forward if self._is_user_op(i) and self._nodes[i].user_source in lines}
-        found |= {i for i, node in self._nodes.items() if node.duty == "loss"}
+        found |= {i for i, node in self._nodes.items() if node.training_role == "loss"}
         found = {i for i in found if i not in self._model and i not in self.parts}
         found = self._with_earlier_lines(found)
         ends = {*found, *scalars}
@@ -171,7 +171,7 @@ class TrainingParts:
             if index in differentiable and self._is_scalar(index)
         ]
         # What lies between two pieces of the loss is a piece of it.
-        found |= reach(found, self._consumers) & reach(found, self._producers)
+        found |= reachable_from(found, self._consumers) & reachable_from(found, self._producers)
         self._put(sorted(found - self.parts.keys()), "loss")
         return ends
 
@@ -191,7 +191,7 @@ class TrainingParts:
                 return False
             return node.user_source not in lines and node.name.partition("/")[0] not in scopes
 
-        return reach(found, lambda index: filter(belongs, self._producers(index)))
+        return reachable_from(found, lambda index: filter(belongs, self._producers(index)))
 
     def _is_user_op(self, index: int) -> bool:
         node = self._nodes[index]
@@ -204,11 +204,11 @@ class TrainingParts:
     def _add_optimizers(self, trained: set[str]) -> None:
         """Make a box for each Keras optimizer, or else for the ops that apply a gradient."""
         free = [i for i in self._nodes if i not in self.parts and i not in self._model]
-        own = [index for index in free if self._nodes[index].duty == "optimizer"]
-        after = {i for i in free if i in self._after_gradients and not self._nodes[i].duty}
+        own = [index for index in free if self._nodes[index].training_role == "optimizer"]
+        after = {i for i in free if i in self._after_gradients and not self._nodes[i].training_role}
         writes = [i for i in after if self._rows[i].has_effect and _weights_read(self._rows[i])]
         for members in self._by_line(own) or [sorted(writes)] * bool(writes):
-            leading = reach(
+            leading = reachable_from(
                 members,
                 lambda i: [e for e in self._producers(i) if e in after and e not in self.parts],
             )
@@ -223,7 +223,9 @@ class TrainingParts:
             if layer.is_optimizer and not read.isdisjoint(each.path for each in layer.weights):
                 is_plain = layer.title in ("optimizer", "opt", layer.name)
                 return layer.class_name if is_plain else f"{layer.title}: {layer.class_name}"
-        return "optimizer" if any(self._nodes[index].duty for index in members) else "updates"
+        return (
+            "optimizer" if any(self._nodes[index].training_role for index in members) else "updates"
+        )
 
     def _sort_by_weight(self, members: list[int], trained: set[str]) -> int:
         """Record which weight each op updates, and return the number of weights.
@@ -244,7 +246,7 @@ class TrainingParts:
 
     def _add_metrics(self) -> None:
         free = (i for i in self._nodes if i not in self.parts and i not in self._model)
-        found = {index for index in free if self._nodes[index].duty == "metrics"}
+        found = {index for index in free if self._nodes[index].training_role == "metrics"}
         if self._model and found:
-            found |= reach(found, self._consumers) & reach(found, self._producers)
+            found |= reachable_from(found, self._consumers) & reachable_from(found, self._producers)
             self._put(sorted(found - self.parts.keys()), "metrics")

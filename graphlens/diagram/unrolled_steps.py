@@ -28,7 +28,7 @@ def fold_steps(subgraph: Subgraph, diagram: Diagram) -> tuple[Diagram, dict[str,
     """Replace the ops of each unrolled loop with one box, and return those ops separately."""
     if not subgraph.runs:
         return diagram, {}
-    runs: dict[int, _Run] = {}
+    runs: dict[int, _UnrolledSteps] = {}
     items, positions = [], {}
     for item in diagram.items:
         position = None if item.row is None else subgraph.rows[item.row].position
@@ -36,7 +36,7 @@ def fold_steps(subgraph: Subgraph, diagram: Diagram) -> tuple[Diagram, dict[str,
             items.append(item)
             continue
         if position.run not in runs:
-            runs[position.run] = _Run(subgraph, position.run)
+            runs[position.run] = _UnrolledSteps(subgraph, position.run)
             items.append(runs[position.run].box)
         runs[position.run].add(item, position)
         positions[item.id] = position
@@ -45,7 +45,10 @@ def fold_steps(subgraph: Subgraph, diagram: Diagram) -> tuple[Diagram, dict[str,
 
 
 def _through_ends(
-    subgraph: Subgraph, diagram: Diagram, runs: dict[int, _Run], positions: dict[str, StepPosition]
+    subgraph: Subgraph,
+    diagram: Diagram,
+    runs: dict[int, _UnrolledSteps],
+    positions: dict[str, StepPosition],
 ) -> list[Edge]:
     """Route each edge into, out of or along an unrolled loop through its inputs and outputs."""
     rows = {item.id: item.row for item in diagram.items}
@@ -90,7 +93,7 @@ def _name_of(subgraph: Subgraph, index: int | None, value: Value) -> str:
     return subgraph.value(row.inputs[-1]).label if row and is_sliced else value.label
 
 
-class _Run:
+class _UnrolledSteps:
     """Collects the items and edges of one unrolled loop."""
 
     def __init__(self, subgraph: Subgraph, number: int) -> None:

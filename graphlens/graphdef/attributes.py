@@ -17,7 +17,7 @@ from graphlens.ir.constants import (
     Constant,
     TensorType,
     attribute_of,
-    cut_short,
+    truncated,
 )
 from graphlens.tf_internal.generated import proto
 
@@ -39,7 +39,7 @@ def without_tensor_data(node: Any) -> Any:
         if _is_large(tensor) and not _is_uniform(tensor):
             kept = {name: getattr(tensor, name) for name in _KEPT_OF_A_TENSOR}
             tensor.CopyFrom(type(tensor)(**kept))
-        tensor.string_val[:] = list(map(cut_short, tensor.string_val))
+        tensor.string_val[:] = list(map(truncated, tensor.string_val))
     return node
 
 
@@ -111,7 +111,7 @@ def _attribute(name: str, serialized: bytes) -> Attribute | None:
         value = [_item(kind, item) for item in getattr(stored.list, kind)[: MOST_LIST_ITEMS + 1]]
     else:
         value = _item(kind, getattr(stored, kind)) if kind else ""
-    return Attribute(name, cut_short(value), zlib.crc32(serialized))
+    return Attribute(name, truncated(value), zlib.crc32(serialized))
 
 
 def _item(kind: str, item: Any) -> Any:
@@ -128,9 +128,9 @@ def _constant(tensor: Any) -> Constant:
     with contextlib.suppress(ValueError, KeyError, struct.error):
         if not _is_large(tensor):
             sizes = [dim.size for dim in tensor.tensor_shape.dim]
-            return Constant(held, cut_short(elements.of_proto(tensor, held.dtype, sizes)))
+            return Constant(held, truncated(elements.of_proto(tensor, held.dtype, sizes)))
         if _is_uniform(tensor):
-            return Constant(held, fill=cut_short(elements.of_proto(tensor, held.dtype, [])))
+            return Constant(held, fill=truncated(elements.of_proto(tensor, held.dtype, [])))
     return Constant(held)
 
 

@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 
 from graphlens.errors import optional
 from graphlens.graphdef import attributes, graph_def, op_types, resources, tf1_control_flow
-from graphlens.graphdef.names import Wiring, gradient_scopes, own_names, plain_name
+from graphlens.graphdef.names import InputResolver, gradient_scopes, own_names, plain_name
 from graphlens.graphdef.op_sources import OpSource, OpSources
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
 from graphlens.graphdef.redaction import Redactor
@@ -19,7 +19,7 @@ from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType
 from graphlens.ir.model import Body, Function, LoopSyntax, Node, Program, Variable
 from graphlens.ir.op_categories import BodyKind
 from graphlens.ir.order import producers_first
-from graphlens.ir.repetition import Repetition
+from graphlens.ir.repetition import RepetitionFinder
 from graphlens.source import documents
 from graphlens.source.statements import Statement
 from graphlens.tf_internal import MOVED, generated
@@ -29,13 +29,13 @@ from graphlens.tf_internal.stacks import Stack
 def program(snapshot: Snapshot, is_from_file: bool = False) -> Program:
     """Convert a graph in memory. Its data is left out, unless the graph came from a model file."""
     with documents.as_traced_at(snapshot.taken_at):
-        converted = _Conversion(snapshot, ConversionCache()).run(hides_data=not is_from_file)
+        converted = _ProgramConverter(snapshot, ConversionCache()).run(hides_data=not is_from_file)
     return tf1_control_flow.rebuilt(converted)
 
 
 def stored_program(snapshot: Snapshot, shared: ConversionCache | None = None) -> Program:
     """Convert a graph from a file. Its data is kept, and its TF1 control flow is not rebuilt."""
-    return _Conversion(snapshot, shared or ConversionCache()).run()
+    return _ProgramConverter(snapshot, shared or ConversionCache()).run()
 
 
 class _Settings(NamedTuple):
@@ -61,7 +61,7 @@ class ConversionCache:
     settings: dict[bytes, _Settings] = field(default_factory=dict)
 
 
-class _Conversion:
+class _ProgramConverter:
     """Converts the functions that the main one reaches, each once."""
 
     def __init__(self, snapshot: Snapshot, shared: ConversionCache) -> None:
@@ -84,7 +84,7 @@ class _Conversion:
             raws, all_stacks = (each[0] for each in self._reached), (e[1] for e in converted)
             known = list(zip(raws, program.functions, all_stacks, strict=True))
             program = Program(tuple(Redactor(known).run()))
-        repetition = Repetition(program.functions, is_exact=False)
+        repetition = RepetitionFinder(program.functions, is_exact=False)
         functions = []
         for number, function in enumerate(program.functions):
             if stacks := converted[number][1]:
@@ -150,7 +150,7 @@ class _Conversion:
                 types = (each.type for each in settings)
                 origins = self._origins.of(stacks, list(zip(marks, types, strict=True)))
         names = own_names(full_names, prefix, raw)
-        wiring = Wiring(full_names)
+        wiring = InputResolver(full_names)
         nodes = [
             self._node(raw, wiring, *each)
             for each in zip(names, full_names, inputs, settings, raw.ops, origins, strict=True)
@@ -173,7 +173,7 @@ class _Conversion:
     def _node(
         self,
         raw: RawFunction,
-        wiring: Wiring,
+        wiring: InputResolver,
         name: str,
         full_name: str,
         inputs: Sequence[str],

@@ -15,7 +15,7 @@ from graphlens.graphdef import op_types
 from graphlens.graphdef.attributes import dtype_name
 from graphlens.graphdef.names import tensor_name
 from graphlens.ir.constants import TensorType
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 from graphlens.tf_internal import native
 from graphlens.tf_internal.generated import proto
 
@@ -43,8 +43,8 @@ def inferred(
     if not 0 < count <= MOST_OPS_INFERRED:
         return {}, {}
     try:
-        main, inner = isolation.isolated(lambda: _infer(wanted, bodies, definitions), _SECONDS)
-    except isolation.Failed:
+        main, inner = isolation.run_isolated(lambda: _infer(wanted, bodies, definitions), _SECONDS)
+    except isolation.IsolatedWorkFailed:
         return {}, {}
     typed = functools.cache(lambda ports: tuple(TensorType(dtype_name(d), s) for d, s in ports))
     return {name: typed(outputs) for name, outputs in main.items()}, {
@@ -161,7 +161,7 @@ def _importable(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[An
         for name in node.input:
             producer = numbers.get(tensor_name(name).op, -1)
             readers.setdefault(producer, []).append(number)
-    broken = reach([-1], lambda number: readers.get(number, ()))
+    broken = reachable_from([-1], lambda number: readers.get(number, ()))
     return [node for number, node in enumerate(nodes) if number not in broken]
 
 

@@ -35,7 +35,7 @@ def tensor_name(text: str) -> TensorName:
     return TensorName(op, int(port or 0), argument, bool(caret))
 
 
-class Wiring:
+class InputResolver:
     """Resolves the names in a node's inputs. A name that no node has is added to `missing`."""
 
     def __init__(self, names: Sequence[str]) -> None:

@@ -11,7 +11,7 @@ from dataclasses import replace
 from typing import NamedTuple
 
 from graphlens.graphdef import layer_calls
-from graphlens.ir.layer_scopes import Chain, LayerScopes, made_layer
+from graphlens.ir.layer_scopes import LayerChain, LayerScopes, explaining_layer
 from graphlens.ir.model import Function, Layer, Node, Operation, TrainingRole
 from graphlens.location import Source
 from graphlens.source import locating, user_code
@@ -95,7 +95,7 @@ class OpSources:
         lines = (self._locate(*each[:2]) for each in self._layer_callers)
         layers = layer_calls.with_lines(functions[0].layers, lines)
         functions = [replace(functions[0], layers=layers), *functions[1:]]
-        scopes, find = LayerScopes(functions), functools.cache(made_layer)
+        scopes, find = LayerScopes(functions), functools.cache(explaining_layer)
 
         def nodes(number: int) -> Iterator[Node]:
             pairs = list(itertools.zip_longest(functions[number].nodes, origins[number]))
@@ -152,7 +152,7 @@ class OpSources:
 
 
 def _operation_lines(
-    ops: Sequence[tuple[Node, OpSource | None]], chain_of: Callable[[str], Chain]
+    ops: Sequence[tuple[Node, OpSource | None]], chain_of: Callable[[str], LayerChain]
 ) -> Iterator[tuple[int, Source | None]]:
     """Yield the position and the line of each op that a Functional model runs between layers.
 

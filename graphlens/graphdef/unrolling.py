@@ -14,7 +14,7 @@ from graphlens.source import locating, loops, syntax, user_code
 from graphlens.tf_internal.stacks import Frame, Stack, starts_function
 
 
-class _Loop(NamedTuple):
+class _PythonLoop(NamedTuple):
     """One loop, as reached by one chain of calls."""
 
     callers: Stack
@@ -24,7 +24,7 @@ class _Loop(NamedTuple):
 
 class _Nest(NamedTuple):
     # Outermost first.
-    loops: tuple[_Loop, ...]
+    loops: tuple[_PythonLoop, ...]
     # The line that was running in the innermost loop.
     line: int
 
@@ -52,7 +52,7 @@ def _loops(
     def loops_of(stack: Stack) -> _Nest:
         start = max((i for i, frame in enumerate(stack) if starts_function(frame)), default=0)
         own = tuple(frame for frame in stack[start:] if _may_unroll(frame))
-        running: dict[syntax.Loop, _Loop] = {}
+        running: dict[syntax.Loop, _PythonLoop] = {}
         line = 0
         for depth, frame in enumerate(own):
             for loop in parse(frame.file).loops_around(frame.line):
@@ -63,16 +63,16 @@ def _loops(
                     for f in own[:depth]
                     if not (function and f.file == frame.file and syntax.spans(function, f.line))
                 )
-                running.setdefault(loop, _Loop(tuple(callers), frame.file, loop))
+                running.setdefault(loop, _PythonLoop(tuple(callers), frame.file, loop))
                 line = frame.line
         return _Nest(tuple(running.values()), line)
 
-    groups: dict[tuple[_Loop, ...], list[int]] = {}
+    groups: dict[tuple[_PythonLoop, ...], list[int]] = {}
     for index, stack in enumerate(stacks):
         if chain := loops_of(stack).loops:
             groups.setdefault(chain, []).append(index)
 
-    def iterations(chain: tuple[_Loop, ...]) -> int:
+    def iterations(chain: tuple[_PythonLoop, ...]) -> int:
         """Return how often the innermost loop's body ran: as often as its rarest regular op."""
         counts = collections.Counter((stacks[i], nodes[i].type) for i in groups.get(chain, ()))
         by_line = parse(chain[-1].file).by_line
@@ -83,7 +83,7 @@ def _loops(
         ]
         return min(regular, default=0)
 
-    found: dict[_Loop, UnrolledLoop] = {}
+    found: dict[_PythonLoop, UnrolledLoop] = {}
     for chain in sorted(groups, key=len):
         total = iterations(chain)
         outer = max((found[each].repeats for each in chain if each in found), default=1)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 
 from graphlens.ir.model import Function, Node, Program, Ref
-from graphlens.ir.order import origin
+from graphlens.ir.order import skip_copies
 
 
 def without_saving_calls(program: Program) -> Program:
@@ -27,8 +27,8 @@ def _sole_call(outer: Function, functions: list[Function]) -> int | None:
         return None
     call = outer.nodes[work[0]]
     inner = functions[call.bodies[0].function]
-    results = [origin(outer.nodes, ref) for ref in outer.results]
-    sources = [origin(outer.nodes, ref).node for ref in call.inputs]
+    results = [skip_copies(outer.nodes, ref) for ref in outer.results]
+    sources = [skip_copies(outer.nodes, ref).node for ref in call.inputs]
     is_plain = (
         len(set(sources)) == len(sources) == len(inner.parameters)
         and not any(outer.nodes[each].inputs or outer.nodes[each].bodies for each in sources)
@@ -42,13 +42,13 @@ def _in_place_of(outer: Function, index: int, inner: Function) -> Function:
     nodes = list(inner.nodes)
     taken = {node.name for node in nodes}
     for parameter, ref in zip(inner.parameters, outer.nodes[index].inputs, strict=True):
-        given: Node = outer.nodes[origin(outer.nodes, ref).node]
+        given: Node = outer.nodes[skip_copies(outer.nodes, ref).node]
         if given.variable and given.type != "Const":
             nodes[parameter] = replace(nodes[parameter], variable=given.variable)
             continue
         name = nodes[parameter].name if given.name in taken else given.name
         taken.add(name)
         nodes[parameter] = replace(given, name=name, controls=())
-    ports = (origin(outer.nodes, ref).port for ref in outer.results or ())
+    ports = (skip_copies(outer.nodes, ref).port for ref in outer.results or ())
     results: tuple[Ref, ...] = tuple((inner.results or ())[port] for port in ports)
     return replace(inner, nodes=tuple(nodes), results=results, result_names=outer.result_names)

@@ -7,7 +7,7 @@ import re
 from pathlib import Path
 
 from graphlens.errors import InputError
-from graphlens.ir.model_file import NotAModel, choices
+from graphlens.ir.model_file import NotAModel, list_choices
 
 FORMATS = (
     "a SavedModel, a GraphDef, a .meta, .tflite, .keras or .h5 file, a Keras config, "
@@ -57,7 +57,9 @@ def folder_without_model(name: str, folder: Path) -> NotAModel:
     if any(each == "checkpoint" or each.endswith(".index") for each in _entries(folder)):
         return checkpoint(name, folder)
     models = _models_in(folder)
-    advice = f"Open one of the models in it: {choices(models)}." if models else f"Pass {FORMATS}."
+    advice = (
+        f"Open one of the models in it: {list_choices(models)}." if models else f"Pass {FORMATS}."
+    )
     return NotAModel(f"The folder '{name}' holds no saved_model.pb. {advice}")
 
 
@@ -66,7 +68,7 @@ def checkpoint(name: str, folder: Path) -> NotAModel:
     if any((folder.parent / each).is_file() for each in SAVED_MODEL_FILES):
         advice = f"Open the SavedModel that it belongs to: '{folder.parent}'."
     elif models := _models_in(folder):
-        advice = f"Open the graph beside it: {choices(models)}."
+        advice = f"Open the graph beside it: {list_choices(models)}."
     else:
         advice = "Build the model in Python and pass it to graphlens.show, or export a SavedModel."
     return NotAModel(f"'{name}' is a checkpoint, which holds weights but no graph. {advice}")

@@ -13,7 +13,7 @@ from graphlens.importers.meta_graph import MetaGraph
 from graphlens.importers.protos import DESCRIPTIONS
 from graphlens.ir import model_file, op_categories
 from graphlens.ir.graph_entry import GraphEntry
-from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, choices
+from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, list_choices
 
 
 def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> ModelFile:
@@ -84,7 +84,7 @@ def _meta_graph(graphs: Sequence[MetaGraph], tags: frozenset[str] | None, name: 
         return graphs[0]
     raise InputError(
         f"'{name}' has no meta graph with the tags {sorted(tags)}. "
-        f"Pass one of: {choices([str(sorted(each.tags)) for each in graphs])}."
+        f"Pass one of: {list_choices([str(sorted(each.tags)) for each in graphs])}."
     )
 
 
@@ -99,7 +99,7 @@ def _first_entry(graph: MetaGraph, signature: str | None, name: str) -> GraphEnt
             return entry
     kinds = (("signatures", graph.signatures), ("functions", graph.functions))
     listed = [
-        f"Its {kind} are: {choices(list(dict.fromkeys(each.name for each in entries)))}."
+        f"Its {kind} are: {list_choices(list(dict.fromkeys(each.name for each in entries)))}."
         for kind, entries in kinds
         if entries
     ]

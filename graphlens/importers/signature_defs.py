@@ -8,7 +8,7 @@ from typing import Any, NamedTuple
 from graphlens.graphdef.attributes import dtype_name, shape_of
 from graphlens.graphdef.names import tensor_name
 from graphlens.ir.constants import TensorType
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -79,5 +79,5 @@ def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
         return [tensor_name(each).op for each in nodes[name].input[:]] if name in nodes else []
 
     outputs = (tensor_name(each.name).op for each in tensors(signature.outputs))
-    needed = reach([*keys, *outputs], producers)
+    needed = reachable_from([*keys, *outputs], producers)
     return [node for name, node in nodes.items() if name in needed], keys

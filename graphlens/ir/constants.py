@@ -78,11 +78,11 @@ class Constant(NamedTuple):
     def text(self, digits: int) -> str:
         """Return the value as text, with this many significant digits for a float."""
         if self.value is not None:
-            return literal(self.value, digits)
+            return format_value(self.value, digits)
         if self.fill is None:
             return self.stands_for or str(self.type)
         named = {} if isinstance(self.fill, bool) else {0: "zeros", 1: "ones"}
-        return named.get(self.fill) or f"all {literal(self.fill, digits)}"
+        return named.get(self.fill) or f"all {format_value(self.fill, digits)}"
 
 
 @dataclass(frozen=True, slots=True)
@@ -98,31 +98,32 @@ class Attribute:
     checksum: int
 
     def __str__(self) -> str:
-        return literal(self.value)
+        return format_value(self.value)
 
 
 def attribute_of(name: str, value: Any) -> Attribute:
     """Return an attribute with a truncated value and the checksum of the whole value."""
     checksum = zlib.crc32(repr(value).encode())
-    return Attribute(name, cut_short(value), checksum)
+    return Attribute(name, truncated(value), checksum)
 
 
-def cut_short(value: Any) -> Any:
+def truncated(value: Any) -> Any:
     """Truncate a long list or string. One extra item is kept, to show that there were more."""
     if isinstance(value, list):
-        return tuple(map(cut_short, value[: MOST_LIST_ITEMS + 1]))
+        return tuple(map(truncated, value[: MOST_LIST_ITEMS + 1]))
     return value[: LONGEST_STRING + 1] if isinstance(value, bytes) else value
 
 
-def literal(value: Any, digits: int = _DIGITS) -> str:
+def format_value(value: Any, digits: int = _DIGITS) -> str:
     """Return a value as display text, with this many significant digits for a float."""
     if isinstance(value, Constant):
         return value.text(digits)
     if isinstance(value, Attribute):
-        return literal(value.value, digits)
+        return format_value(value.value, digits)
     if type(value) is tuple:
         rest = ["…"] * (len(value) > MOST_LIST_ITEMS)
-        return f"[{', '.join([literal(each, digits) for each in value[:MOST_LIST_ITEMS]] + rest)}]"
+        items = [format_value(each, digits) for each in value[:MOST_LIST_ITEMS]]
+        return f"[{', '.join(items + rest)}]"
     if isinstance(value, bytes):
         text = value[:LONGEST_STRING].decode(errors="replace")
         if not text.isprintable():
@@ -135,11 +136,11 @@ def describe_change(before: Any, after: Any) -> str:
     """Return `before -> after`, with as many digits as it takes to tell the two apart."""
     values = ["unset" if each is None else each for each in (before, after)]
     for digits in range(_DIGITS, _MOST_DIGITS + 1):
-        old, new = (literal(each, digits) for each in values)
+        old, new = (format_value(each, digits) for each in values)
         if old != new:
             return f"{old} -> {new}"
     # They differ in a part that was not kept.
-    return f"other values in {literal(values[1])}"
+    return f"other values in {format_value(values[1])}"
 
 
 def _is_all_zero(value: Any) -> bool:

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from graphlens.errors import InputError
 from graphlens.ir.model_file import ResolvedGraph
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.location import Source
 
 if TYPE_CHECKING:
@@ -25,12 +25,12 @@ class Op:
     source: Source | None = field(repr=False, compare=False)
 
 
-def op_of(visit: Visit) -> Op:
+def op_of(visit: OpInstance) -> Op:
     """Return the public `Op` for an op that a walk of the program reached."""
     return Op(visit.path, visit.node.name, visit.node.type, _source(visit))
 
 
-def _source(visit: Visit) -> Source | None:
+def _source(visit: OpInstance) -> Source | None:
     """Return the line that made the op's layer, or else the line that made the op."""
     node, caller = visit.node, visit.call.caller
     while caller and not (caller.node.kind == "loop" and caller.node.library_source):
@@ -67,7 +67,7 @@ class Graph:
                 raise InputError(f'find() takes text for `{argument}`, as in {argument}="MatMul".')
         return [
             op_of(visit)
-            for visit in visits(self._program)
+            for visit in walk_ops(self._program)
             if (dead or not visit.is_dead)
             and (type is None or visit.node.type == type)
             and (in_loop is None or visit.call.in_loop == in_loop)
@@ -88,7 +88,7 @@ class Graph:
         return network(self._program)
 
     def __repr__(self) -> str:
-        return f"<Graph {self._resolved.offer.name}{self._resolved.offer.signature}>"
+        return f"<Graph {self._resolved.entry.name}{self._resolved.entry.signature}>"
 
 
 def resolved_graph_of(graph: Graph) -> ResolvedGraph:

@@ -10,10 +10,10 @@ from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import Function, Layer, Node
 
 # Outermost first. None stands for a scope that fits several layers.
-Chain = tuple[Layer | None, ...]
+LayerChain = tuple[Layer | None, ...]
 
 
-def made_layer(chain: Chain) -> Layer | None:
+def explaining_layer(chain: LayerChain) -> Layer | None:
     """Return the layer whose source line is shown for the ops at the end of the chain.
 
     A layer that Keras made for another, such as an LSTM's cell, counts as part of that one.
@@ -50,16 +50,16 @@ class LayerScopes:
             for node in function.nodes:
                 for body in node.bodies:
                     self._callers[body.function].append((number, node))
-        self._chains: dict[tuple[int, str], Chain] = {}
+        self._chains: dict[tuple[int, str], LayerChain] = {}
         self._inside: dict[Layer, tuple[set[Layer], set[Layer], set[str]]] = {}
         self._scopes: dict[int, tuple[dict[str, set[str]], set[str]]] = {}
         self._variables: dict[int, dict[int, str]] = {}
 
-    def chain(self, function: int, name: str) -> Chain:
+    def chain(self, function: int, name: str) -> LayerChain:
         """Return the layers around the named op of the numbered function, outermost first."""
         return self._chain(function, name.rpartition("/")[0])
 
-    def _chain(self, function: int, scope: str) -> Chain:
+    def _chain(self, function: int, scope: str) -> LayerChain:
         if (function, scope) not in self._chains:
             # Ends the search in a recursive function.
             self._chains[function, scope] = ()
@@ -72,7 +72,7 @@ class LayerScopes:
             self._chains[function, scope] = chain
         return self._chains[function, scope]
 
-    def _layer(self, function: int, scope: str, outer: Chain) -> Chain:
+    def _layer(self, function: int, scope: str, outer: LayerChain) -> LayerChain:
         """Return the scope's layer as a chain of one, or an empty chain if it is not a layer."""
         label = scope.rpartition("/")[2]
         stem = unnumbered(label)
@@ -140,7 +140,7 @@ def _prefixes(name: str) -> Iterable[str]:
         yield name
 
 
-def _shared(chains: list[Chain]) -> Chain:
+def _shared(chains: list[LayerChain]) -> LayerChain:
     """Return the layers that all callers of a function are in, then None if the callers differ."""
     if len(set(chains)) <= 1:
         return next(iter(chains), ())

@@ -178,7 +178,7 @@ class Node:
     has_effect: bool = False
     # Whether TensorFlow made it while differentiating.
     is_gradient: bool = False
-    duty: TrainingRole = ""
+    training_role: TrainingRole = ""
     # The user's line that explains the op: for a library's layer, the line that made the layer.
     user_source: Source | None = None
     # The library's line that made the op, if the user's own line did not.

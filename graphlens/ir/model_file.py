@@ -47,8 +47,8 @@ class Listing(NamedTuple):
 class ResolvedGraph(NamedTuple):
     """Holds the graph to show first, the objects that run it, and the other graphs to list."""
 
-    offer: GraphEntry
-    live: RuntimeHandle | None = None
+    entry: GraphEntry
+    runtime: RuntimeHandle | None = None
     # The file that it was read from, with all of that file's graphs.
     file: ModelFile | None = None
     offers: Sequence[GraphEntry] = ()
@@ -56,7 +56,7 @@ class ResolvedGraph(NamedTuple):
     @property
     def program(self) -> Program:
         """Return the program of the graph to show first."""
-        return self.offer.graph.program()
+        return self.entry.graph.program()
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +74,7 @@ class ModelFile:
     open: Callable[[frozenset[str] | None, str | None], ResolvedGraph]
 
 
-def choices(names: Sequence[str]) -> str:
+def list_choices(names: Sequence[str]) -> str:
     """Return the first names as one text, for an error message that lists the choices."""
     return named(names, most=20)
 

@@ -7,14 +7,16 @@ from collections.abc import Iterator
 import networkx as nx
 
 from graphlens.ir.model import Program, Ref
-from graphlens.ir.walk import Call, calls, visits
+from graphlens.ir.walk import FunctionInstance, body_instances, walk_ops
 
 
 def network(program: Program) -> nx.MultiDiGraph[str]:
     """Return a graph with one node for each op at each call, keyed by the op's path."""
     graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
 
-    def connect(call: Call, ref: Ref, target: str, kind: str, input: int | None) -> None:
+    def connect(
+        call: FunctionInstance, ref: Ref, target: str, kind: str, input: int | None
+    ) -> None:
         for owner, (index, port), crossing in _producers(call, ref):
             dtype, shape = owner.function.nodes[index].output(port)
             graph.add_edge(
@@ -27,7 +29,7 @@ def network(program: Program) -> nx.MultiDiGraph[str]:
                 shape=shape,
             )
 
-    every = list(visits(program))
+    every = list(walk_ops(program))
     for visit in every:
         node = visit.node
         graph.add_node(
@@ -43,7 +45,7 @@ def network(program: Program) -> nx.MultiDiGraph[str]:
         for index in visit.node.controls:
             for owner, ref, _ in _producers(visit.call, Ref(index, 0), through_loops=False):
                 graph.add_edge(owner.path(ref.node), visit.path, kind="control")
-        for inner in calls(program, visit):
+        for inner in body_instances(program, visit):
             for ref in inner.function.results or ():
                 if ref.node not in inner.function.parameters:
                     connect(inner, ref, visit.path, "exit", None)
@@ -51,8 +53,8 @@ def network(program: Program) -> nx.MultiDiGraph[str]:
 
 
 def _producers(
-    call: Call, ref: Ref, through_loops: bool = True
-) -> Iterator[tuple[Call, Ref, str | None]]:
+    call: FunctionInstance, ref: Ref, through_loops: bool = True
+) -> Iterator[tuple[FunctionInstance, Ref, str | None]]:
     """Yield the ops that produce a value, each with the kind of boundary that the value crosses.
 
     A body's parameter comes from the caller, and in a loop also from the previous step.

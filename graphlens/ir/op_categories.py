@@ -21,7 +21,7 @@ _LITE = {
 
 
 @functools.lru_cache(maxsize=4096)
-def in_tensorflow(op_type: str) -> str:
+def tensorflow_op_type(op_type: str) -> str:
     """Return TensorFlow's name for an op type. A TFLite type gives the closest TensorFlow type."""
     if re.match("Flex[A-Z]", op_type):
         return op_type.removeprefix("Flex")
@@ -42,7 +42,7 @@ class OpPattern:
         try:
             return self._answers[op_type]
         except KeyError:
-            answer = bool(re.fullmatch(self._pattern, in_tensorflow(op_type)))
+            answer = bool(re.fullmatch(self._pattern, tensorflow_op_type(op_type)))
             if len(self._answers) < _MOST_TYPES_KEPT:
                 self._answers[op_type] = answer
             return answer
@@ -50,7 +50,7 @@ class OpPattern:
 
 # Control flow
 LOOPS = OpPattern("(Stateless|Xla)?While")
-CHOICES = OpPattern("(Stateless|Xla)?If|(Stateless)?Case")
+CONDITIONALS = OpPattern("(Stateless|Xla)?If|(Stateless)?Case")
 CALLS = OpPattern("(Stateful|TPU)?PartitionedCall")
 # AutoGraph turns a `for` over a dataset into these.
 DATASET_LOOPS = OpPattern("ReduceDataset|ScanDataset")
@@ -75,7 +75,9 @@ WITHOUT_EFFECT = OpPattern(
     "|TensorArray(Read|Gather|Size|Grad)?V3|StackV2"
 )
 # What these do to an iterator, a table or a queue cannot be undone.
-ADVANCING = OpPattern("IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*")
+IRREVERSIBLE_EFFECTS = OpPattern(
+    "IteratorGetNext.*|LookupTable(Insert|Remove|Import).*|Queue(En|De)queue.*"
+)
 THREADED = OpPattern("(Legacy|Experimental)?(Parallel(Map|Interleave|Filter)|MapAndBatch).*")
 
 # Ops that only move or describe values
@@ -140,12 +142,12 @@ _CATEGORIES = {
 
 def operator_of(op_type: str) -> str:
     """Return the Python operator for an op type, or "" if it has none."""
-    return _OPERATORS.get(in_tensorflow(op_type), "")
+    return _OPERATORS.get(tensorflow_op_type(op_type), "")
 
 
 def body_kind(op_type: str) -> BodyKind:
     """Return how an op of this type runs its bodies: loop, choice, call or other function."""
-    kinds: dict[BodyKind, OpPattern] = {"loop": LOOPS, "choice": CHOICES, "call": CALLS}
+    kinds: dict[BodyKind, OpPattern] = {"loop": LOOPS, "choice": CONDITIONALS, "call": CALLS}
     return next((kind for kind, pattern in kinds.items() if op_type in pattern), "function")
 
 

@@ -33,7 +33,7 @@ def producers_first(function: Function) -> Function:
         # A TF1 loop is a cycle, closed by its NextIteration ops.
         return [each for each in found if nodes[each].type not in op_categories.NEXT_ITERATIONS]
 
-    order = in_order(range(stop), needs)
+    order = dependency_order(range(stop), needs)
     position = list(range(len(nodes)))
     for new, old in enumerate(order):
         position[old] = new
@@ -54,7 +54,7 @@ def producers_first(function: Function) -> Function:
     )
 
 
-def in_order(roots: Iterable[int], producers: Callable[[int], Sequence[int]]) -> list[int]:
+def dependency_order(roots: Iterable[int], producers: Callable[[int], Sequence[int]]) -> list[int]:
     """Return the roots and all that they depend on, each directly after its producers.
 
     Unlike the topological sort of networkx, this accepts a cycle.
@@ -80,7 +80,7 @@ class _HasInputs(Protocol):
     def is_copy(self) -> bool: ...
 
 
-def through_copies(ops: Sequence[_HasInputs], ref: Ref) -> list[Ref]:
+def copy_chain(ops: Sequence[_HasInputs], ref: Ref) -> list[Ref]:
     """Return an output, then each output that it is a copy of. The last one was computed."""
     chain = [ref]
     while (op := ops[ref.node]).is_copy and ref.port < len(op.inputs):
@@ -90,12 +90,12 @@ def through_copies(ops: Sequence[_HasInputs], ref: Ref) -> list[Ref]:
     return chain
 
 
-def origin(ops: Sequence[_HasInputs], ref: Ref) -> Ref:
+def skip_copies(ops: Sequence[_HasInputs], ref: Ref) -> Ref:
     """Return the computed output behind any number of copies, such as Identity ops."""
-    return through_copies(ops, ref)[-1]
+    return copy_chain(ops, ref)[-1]
 
 
-def reach(roots: Iterable[_T], producers: Callable[[_T], Iterable[_T]]) -> set[_T]:
+def reachable_from(roots: Iterable[_T], producers: Callable[[_T], Iterable[_T]]) -> set[_T]:
     """Return the roots and everything that can be reached from them through `producers`."""
     reached = set(roots)
     pending = list(reached)
@@ -139,7 +139,7 @@ class Liveness:
             else:
                 roots = [index for index, node in enumerate(nodes) if self.has_effect(node)]
                 roots += [ref.node for ref in function.results]
-                self._live[number] = reach(roots, lambda index: _producers(nodes[index]))
+                self._live[number] = reachable_from(roots, lambda index: _producers(nodes[index]))
         return self._live[number]
 
     def has_effect(self, node: Node) -> bool:

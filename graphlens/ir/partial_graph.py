@@ -6,7 +6,7 @@ from dataclasses import replace
 
 from graphlens.ir.model import Node, Program, Ref
 
-STOP = "(raised here)"
+STOP_NODE_NAME = "(raised here)"
 
 _MOST_UNUSED_VALUES = 4
 
@@ -19,7 +19,7 @@ def partial_program(program: Program) -> Program:
         i for i, n in enumerate(main.nodes) if i not in used and n.outputs and n.type != "Const"
     ]
     ends = tuple(Ref(index, 0) for index in unused[-_MOST_UNUSED_VALUES:])
-    stop = Node(STOP, STOP, "Tracing stopped", ends, has_effect=True)
+    stop = Node(STOP_NODE_NAME, STOP_NODE_NAME, "Tracing stopped", ends, has_effect=True)
     return replace(
         program,
         functions=(replace(main, nodes=(*main.nodes, stop), results=None), *program.functions[1:]),

@@ -6,7 +6,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Literal, NamedTuple, Protocol
 
 from graphlens.ir.model import Program
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.location import Source
 
 # Identifies one run of a body: the iteration number of each op around it, outermost first.
@@ -17,7 +17,7 @@ class LoopStep(NamedTuple):
     """Says which step one loop was at."""
 
     # None for an unrolled loop.
-    loop: Visit | None
+    loop: OpInstance | None
     # From 0, in the order in which the steps ran.
     number: int
     length: int
@@ -36,7 +36,7 @@ class RunSummary(NamedTuple):
     """Holds the facts that every run reports, whatever the question was."""
 
     # For each loop and each choice, how often each of its bodies ran, by role.
-    counts: list[tuple[Visit, dict[str, int]]]
+    counts: list[tuple[OpInstance, dict[str, int]]]
     # How the run differed from a plain call, in sentences.
     notes: list[str]
     # For a gradient, in words, what was differentiated.
@@ -49,7 +49,7 @@ class Series(NamedTuple):
     The rows are in the order of the user's sequence, and include an unrolled loop's other steps.
     """
 
-    visit: Visit
+    visit: OpInstance
     rows: Sequence[Any]
     steps: Sequence[tuple[LoopStep, ...]]
 
@@ -57,7 +57,7 @@ class Series(NamedTuple):
 class OpExecution(NamedTuple):
     """Identifies one execution of one op."""
 
-    visit: Visit
+    visit: OpInstance
     port: int
     # Its place in the op's `Series`.
     row: int

@@ -11,7 +11,7 @@ from typing import NamedTuple
 
 from graphlens.ir import op_categories
 from graphlens.ir.model import Function, Node
-from graphlens.ir.order import in_order
+from graphlens.ir.order import dependency_order
 from graphlens.ir.periods import LEAST_OPS, LEAST_REPEATS, PeriodSearch, RepeatedSteps
 
 _UNIQUE_ATTRIBUTES = ("_", "seed")
@@ -26,7 +26,7 @@ class StepPosition(NamedTuple):
     op: int
 
 
-class Repetition:
+class RepetitionFinder:
     """Finds the repeated steps in each function of a program, and caches them.
 
     `is_exact=False` lets sizes and constants vary. Such steps come from one loop, but cannot be
@@ -124,14 +124,15 @@ def _without_false_loops(nodes: Sequence[Node], runs: list[RepeatedSteps]) -> li
     is_forward = [bool(e.inputs) and not (e.is_gradient or e.is_copy) for e in nodes]
     # A training loop's step has a forward pass beside its gradients and updates.
     is_loop = [
-        sum(is_forward[i] and not nodes[i].duty for i in run.ops) >= LEAST_REPEATS for run in runs
+        sum(is_forward[i] and not nodes[i].training_role for i in run.ops) >= LEAST_REPEATS
+        for run in runs
     ]
     has_loop = any(is_loop) or not any(is_forward)
     middles = (nodes[run.ops[len(run.ops) // 2]] for run in runs)
     return [
         run
         for run, middle, is_sure in zip(runs, middles, is_loop, strict=True)
-        if is_sure or (middle.duty != "optimizer" and (has_loop or not middle.is_gradient))
+        if is_sure or (middle.training_role != "optimizer" and (has_loop or not middle.is_gradient))
     ]
 
 
@@ -182,4 +183,4 @@ def _depth_first(nodes: Sequence[Node], order: list[int]) -> list[int]:
         before = [each for each, _ in node.inputs if each in ops]
         return before + [e for e in node.controls[::-1] if e in ops] if node.controls else before
 
-    return in_order(reversed(order), needs)
+    return dependency_order(reversed(order), needs)

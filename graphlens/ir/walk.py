@@ -11,13 +11,13 @@ from graphlens.ir.order import Liveness
 
 
 @dataclass(frozen=True, slots=True)
-class Call:
+class FunctionInstance:
     """Identifies one function, as reached by one chain of calls."""
 
     function: Function
     number: int
     prefix: str = ""
-    caller: Visit | None = None
+    caller: OpInstance | None = None
     body: Body | None = None
     in_loop: bool = False
 
@@ -27,10 +27,10 @@ class Call:
 
 
 @dataclass(frozen=True, slots=True)
-class Visit:
+class OpInstance:
     """Identifies one op, as reached by one chain of calls."""
 
-    call: Call
+    call: FunctionInstance
     index: int
     is_dead: bool
 
@@ -45,32 +45,36 @@ class Visit:
         return self.call.path(self.index)
 
 
-def visits(program: Program) -> Iterator[Visit]:
+def walk_ops(program: Program) -> Iterator[OpInstance]:
     """Yield every op: producers before consumers, and an op before the ops in its bodies."""
-    return _visit(program, Liveness(program), Call(program.main, 0))
+    return _visit(program, Liveness(program), FunctionInstance(program.main, 0))
 
 
-def visit_at(program: Program, path: str) -> Visit | None:
+def op_at_path(program: Program, path: str) -> OpInstance | None:
     """Return the op with this path, or None. It is not checked for being dead."""
-    call, rest = Call(program.main, 0), path.split(PATH_SEPARATOR)
+    call, rest = FunctionInstance(program.main, 0), path.split(PATH_SEPARATOR)
     while True:
         nodes = call.function.nodes
         index = next((i for i in _op_indexes(call) if nodes[i].name == rest[0]), None)
         if index is None:
             return None
-        visit = Visit(call, index, is_dead=False)
+        visit = OpInstance(call, index, is_dead=False)
         if len(rest) == 1:
             return visit
-        inner = [each for each in calls(program, visit) if each.body and each.body.role == rest[1]]
+        inner = [
+            each
+            for each in body_instances(program, visit)
+            if each.body and each.body.role == rest[1]
+        ]
         if not inner or len(rest) == 2:
             return None
         call, rest = inner[0], rest[2:]
 
 
-def calls(program: Program, visit: Visit) -> Iterator[Call]:
+def body_instances(program: Program, visit: OpInstance) -> Iterator[FunctionInstance]:
     """Yield the op's bodies, except those that would call themselves again."""
     running = set()
-    outer: Visit | None = visit if visit.node.bodies else None
+    outer: OpInstance | None = visit if visit.node.bodies else None
     while outer:
         running.add(outer.call.number)
         outer = outer.call.caller
@@ -79,18 +83,22 @@ def calls(program: Program, visit: Visit) -> Iterator[Call]:
         if body.function not in running:
             prefix = PATH_SEPARATOR.join((visit.path, body.role, ""))
             function = program.functions[body.function]
-            yield Call(function, body.function, prefix, visit, body, visit.call.in_loop or repeats)
+            yield FunctionInstance(
+                function, body.function, prefix, visit, body, visit.call.in_loop or repeats
+            )
 
 
-def _op_indexes(call: Call) -> Iterator[int]:
+def _op_indexes(call: FunctionInstance) -> Iterator[int]:
     parameters = set(call.function.parameters) if call.caller else set()
     return (index for index in range(len(call.function.nodes)) if index not in parameters)
 
 
-def _visit(program: Program, liveness: Liveness, call: Call) -> Iterator[Visit]:
+def _visit(program: Program, liveness: Liveness, call: FunctionInstance) -> Iterator[OpInstance]:
     live = liveness.live_nodes(call.number)
     for index in _op_indexes(call):
-        visit = Visit(call, index, index not in live or bool(call.caller and call.caller.is_dead))
+        visit = OpInstance(
+            call, index, index not in live or bool(call.caller and call.caller.is_dead)
+        )
         yield visit
-        for inner in calls(program, visit):
+        for inner in body_instances(program, visit):
             yield from _visit(program, liveness, inner)

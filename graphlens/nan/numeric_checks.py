@@ -20,7 +20,7 @@ from graphlens.instrument.replay.instrumented_run import InstrumentedRun, Watch,
 from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.ir import op_categories
 from graphlens.ir.probe import IterationIndex
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 
 # A value's mark is the sum of these flags, or 0 if it is finite.
 INF, NAN = 1, 2
@@ -40,12 +40,12 @@ class NumericCheckRun(InstrumentedRun):
     """
 
     def __init__(self, library: SourceLibrary) -> None:
-        self._ops: dict[Address, list[Visit]] = collections.defaultdict(list)
+        self._ops: dict[Address, list[OpInstance]] = collections.defaultdict(list)
         self.training = TrainingStep(library)
         for_losses = {path for each in self.training.objectives for path in each.paths}
         # The bodies that may change a variable.
         self._writing: set[Address] = set()
-        for visit in visits(library.program):
+        for visit in walk_ops(library.program):
             if visit.node.has_effect and not visit.node.bodies:
                 self._writing |= addresses.enclosing_bodies([addresses.address_of(visit)])
             is_for_loss = visit.is_dead and not for_losses.isdisjoint(

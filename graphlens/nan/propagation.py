@@ -16,7 +16,7 @@ from graphlens.instrument.replay.addresses import Address
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Program, Ref
 from graphlens.ir.probe import IterationIndex, OpExecution
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances
 from graphlens.nan import numeric_checks
 
 _LITERALS = ("Const", "Fill")
@@ -34,15 +34,15 @@ class MarkedRun(Protocol):
     def length(self, body: Address, start: IterationIndex) -> int:
         """Return how often the body ran within one run of the body around it."""
 
-    def loops(self, visit: Visit) -> int:
+    def loops(self, visit: OpInstance) -> int:
         """Return the number of loops around the op."""
 
-    def place(self, visit: Visit, port: int, iteration: IterationIndex) -> OpExecution:
+    def place(self, visit: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
         """Return the user's line, the layer and the loop steps for one run of an op."""
 
     def forward(
-        self, visit: Visit, iteration: IterationIndex
-    ) -> tuple[Visit, IterationIndex] | None:
+        self, visit: OpInstance, iteration: IterationIndex
+    ) -> tuple[OpInstance, IterationIndex] | None:
         """Return the run of the forward op that a run of a gradient op belongs to."""
 
 
@@ -51,7 +51,7 @@ class NanEvent(NamedTuple):
 
     # Events are numbered in the order of the program.
     time: int
-    visit: Visit
+    visit: OpInstance
     port: int
     iteration: IterationIndex
     loops: int
@@ -90,7 +90,7 @@ class _Stack:
     rest: _Taint | None
 
 
-def mark_at(run: MarkedRun, visit: Visit, port: int, iteration: IterationIndex) -> int:
+def mark_at(run: MarkedRun, visit: OpInstance, port: int, iteration: IterationIndex) -> int:
     """Return the mark of one output in one run of an op."""
     address = addresses.address_of_call(visit.call)
     found = run.marks.get((address, iteration))
@@ -117,11 +117,11 @@ class Propagation:
         self.reaches_gradient = False
         self.at_losses: list[NanCause] = []
         # By the path of the op that wrote it to a variable, and its mark.
-        self.at_writes: dict[tuple[str, int], tuple[Visit, NanCause]] = {}
-        self.at_outputs = _worst(self._body(Call(run.program.main, 0), (), ()))
+        self.at_writes: dict[tuple[str, int], tuple[OpInstance, NanCause]] = {}
+        self.at_outputs = _worst(self._body(FunctionInstance(run.program.main, 0), (), ()))
 
     def _body(
-        self, call: Call, iteration: IterationIndex, arguments: Sequence[_Taint | None]
+        self, call: FunctionInstance, iteration: IterationIndex, arguments: Sequence[_Taint | None]
     ) -> list[_Taint | None]:
         function, address = call.function, addresses.address_of_call(call)
         if (address, iteration) not in self._marked and not any(arguments):
@@ -146,7 +146,7 @@ class Propagation:
                 sides = (numeric_checks.TAKEN_IF_TRUE, numeric_checks.TAKEN_IF_FALSE)
                 inputs = [_only(v, mark(index, s)) for v, s in zip(inputs[1:], sides, strict=True)]
             if node.bodies:
-                results = self._inside(Visit(call, index, False), iteration, inputs)
+                results = self._inside(OpInstance(call, index, False), iteration, inputs)
                 if node.kind != "function":
                     values |= {(index, port): each for port, each in enumerate(results) if each}
                     continue
@@ -157,10 +157,10 @@ class Propagation:
                     inputs = [inputs[0].stack.top]
             if written := mark(index, numeric_checks.WRITTEN):
                 kept = mark(index, numeric_checks.OVERWRITTEN)
-                self._write(Visit(call, index, False), iteration, written, kept, inputs)
+                self._write(OpInstance(call, index, False), iteration, written, kept, inputs)
             for port in range(len(node.outputs)) if found else ():
                 if marked := mark(index, port):
-                    visit = Visit(call, index, False)
+                    visit = OpInstance(call, index, False)
                     read = [self._in_variables.get(_variable(visit))] if _is_read(node) else []
                     values[index, port] = self._taint(visit, port, iteration, marked, inputs + read)
         self.at_losses += _worst(values.get(ref) for ref in self._losses.get(call.prefix, ()))
@@ -168,7 +168,7 @@ class Propagation:
 
     def _write(
         self,
-        visit: Visit,
+        visit: OpInstance,
         iteration: IterationIndex,
         mark: int,
         kept: int,
@@ -188,10 +188,10 @@ class Propagation:
             self.at_writes.setdefault((visit.path, cause.mark), (visit, cause))
 
     def _inside(
-        self, visit: Visit, iteration: IterationIndex, inputs: list[_Taint | None]
+        self, visit: OpInstance, iteration: IterationIndex, inputs: list[_Taint | None]
     ) -> list[_Taint | None]:
         results = inputs if visit.node.kind == "loop" else []
-        for call in calls(self._run.program, visit):
+        for call in body_instances(self._run.program, visit):
             assert call.body
             address = addresses.address_of_call(call)
             length = self._run.length(address, iteration)
@@ -210,7 +210,11 @@ class Propagation:
         return results
 
     def _loop(
-        self, body: Call, start: IterationIndex, length: int, carried: list[_Taint | None]
+        self,
+        body: FunctionInstance,
+        start: IterationIndex,
+        length: int,
+        carried: list[_Taint | None],
     ) -> list[_Taint | None]:
         """Follow a loop. After a step that changes nothing, skip steps with the same marks."""
         address = addresses.address_of_call(body)
@@ -226,7 +230,7 @@ class Propagation:
 
     def _taint(
         self,
-        visit: Visit,
+        visit: OpInstance,
         port: int,
         iteration: IterationIndex,
         mark: int,
@@ -307,7 +311,7 @@ def _key(taint: _Taint | None) -> object:
     return times, taint and taint.stack
 
 
-def _variable(visit: Visit) -> str:
+def _variable(visit: OpInstance) -> str:
     handle = effects.handle_of(visit)
     return str((handle.call.prefix, handle.index)) if handle else ""
 

@@ -16,7 +16,7 @@ from graphlens.ir import op_categories
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Ref
 from graphlens.ir.probe import IterationIndex, NanTrace, OpExecution
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.nan import verdict
 from graphlens.nan.numeric_checks import NumericCheckRun
 from graphlens.source import user_code
@@ -49,7 +49,7 @@ def _targets(checks: NumericCheckRun, focus: Focus) -> verdict.Targets:
         losses[""].append((program.main.results or ())[position])
     loss_writes = {
         visit.path
-        for visit in (visits(program) if focus.sinks.variables else ())
+        for visit in (walk_ops(program) if focus.sinks.variables else ())
         if visit.node.type in op_categories.ASSIGNMENTS
         and effects.input_position(visit) in focus.sinks.variables
     }
@@ -75,12 +75,12 @@ class _GraphRun:
     def length(self, body: Address, start: IterationIndex) -> int:
         return self._checks.counter.lengths[body].get(start, 0)
 
-    def loops(self, visit: Visit) -> int:
+    def loops(self, visit: OpInstance) -> int:
         return len(self._timeline.numbers(visit, ()))
 
     def forward(
-        self, visit: Visit, iteration: IterationIndex
-    ) -> tuple[Visit, IterationIndex] | None:
+        self, visit: OpInstance, iteration: IterationIndex
+    ) -> tuple[OpInstance, IterationIndex] | None:
         forward = self._checks.training.forward_ops.of(visit)
         if forward is None:
             return None
@@ -92,7 +92,7 @@ class _GraphRun:
             steps.append(step)
         return forward, tuple(steps)
 
-    def place(self, visit: Visit, port: int, iteration: IterationIndex) -> OpExecution:
+    def place(self, visit: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
         node, counter, frames = visit.node, self._checks.counter, self._library.frames(visit)
         steps = self._timeline.steps(visit, iteration, counter.length)
         row = row_in_time(self._timeline, counter, visit, steps)

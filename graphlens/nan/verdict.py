@@ -8,7 +8,7 @@ from typing import Literal, NamedTuple
 from graphlens.analysis.costs import variable_behind
 from graphlens.ir.model import Ref
 from graphlens.ir.probe import NanTrace, NonFinite
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.nan import numeric_checks
 from graphlens.nan.propagation import MarkedRun, NanCause, Propagation, earliest, mark_at
 
@@ -81,6 +81,6 @@ def _is_fault(cause: NanCause) -> bool:
     return cause.origin != "written" or cause.mark == numeric_checks.NAN
 
 
-def _variable(visit: Visit) -> str:
+def _variable(visit: OpInstance) -> str:
     found = (each for ref in visit.node.inputs[:1] for _, each in variable_behind(visit.call, ref))
     return next((each.path for each in found), "a variable")

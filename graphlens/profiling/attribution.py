@@ -10,7 +10,7 @@ from typing import NamedTuple
 from graphlens.ir.model import Program
 from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.probe import OpProfile, Timing
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.profiling.events import Kernel
 from graphlens.profiling.replacements import Replacement
 
@@ -40,13 +40,13 @@ class OpWork(NamedTuple):
     bytes: int | None
 
 
-def live_ops(program: Program) -> list[Visit]:
+def live_ops(program: Program) -> list[OpInstance]:
     """Return the ops, in all bodies, that reach a result or have an effect."""
-    return [visit for visit in visits(program) if not visit.is_dead]
+    return [visit for visit in walk_ops(program) if not visit.is_dead]
 
 
 def timing(
-    live: Sequence[Visit],
+    live: Sequence[OpInstance],
     work: Mapping[str, OpWork],
     kernels: Mapping[Kernel, float],
     profiled_calls: int,
@@ -136,7 +136,7 @@ def _plain(name: str) -> str:
     return _RENAMED.sub(r"\1", _REWRITTEN.sub("", name))
 
 
-def _index(live: Sequence[Visit]) -> dict[str, list[Visit]]:
+def _index(live: Sequence[OpInstance]) -> dict[str, list[OpInstance]]:
     """Map each name that an op can have, after full or partial inlining, to the ops."""
     whole, partial = collections.defaultdict(list), collections.defaultdict(list)
     for visit in live:
@@ -147,7 +147,7 @@ def _index(live: Sequence[Visit]) -> dict[str, list[Visit]]:
     return {**partial, **whole}
 
 
-def _names(visit: Visit) -> Iterator[str]:
+def _names(visit: OpInstance) -> Iterator[str]:
     name, call = visit.node.tensorflow_name, visit.call
     yield name
     while call.caller and call.body:
@@ -156,7 +156,7 @@ def _names(visit: Visit) -> Iterator[str]:
         yield name
 
 
-def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]:
+def _owners(kernel: Kernel, index: Mapping[str, list[OpInstance]]) -> Sequence[OpInstance]:
     """Return the traced ops that a kernel may have come from."""
     name = _without_body_numbers(kernel.name)
     if found := index.get(name):
@@ -175,7 +175,10 @@ def _owners(kernel: Kernel, index: Mapping[str, list[Visit]]) -> Sequence[Visit]
 
 
 def _fused(
-    live: Sequence[Visit], work: Mapping[str, OpWork], placed: Mapping[str, float], fusing: set[str]
+    live: Sequence[OpInstance],
+    work: Mapping[str, OpWork],
+    placed: Mapping[str, float],
+    fusing: set[str],
 ) -> dict[str, str]:
     """Map each fused op to the op that has its time.
 

@@ -18,7 +18,7 @@ from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Program, Ref
 from graphlens.ir.probe import IterationIndex
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.profiling.attribution import OpWork
 
 
@@ -29,13 +29,13 @@ def stored_work(program: Program) -> dict[str, OpWork]:
 
 def counted_work(
     library: SourceLibrary,
-    live: Sequence[Visit],
+    live: Sequence[OpInstance],
     example: ExampleInputs,
     is_over: Callable[[], bool],
 ) -> dict[str, OpWork]:
     """Return each op's work. Run the graph once if a shape or a loop's length is unknown."""
     work = stored_work(library.program)
-    unknown: dict[Address, list[Visit]] = collections.defaultdict(list)
+    unknown: dict[Address, list[OpInstance]] = collections.defaultdict(list)
     for visit in live:
         if None in work[visit.path] and is_watchable(visit):
             unknown[addresses.address_of_call(visit.call)].append(visit)
@@ -50,7 +50,7 @@ def counted_work(
 class _Shapes:
     """Counts how often one body ran with each combination of the shapes that were unknown."""
 
-    def __init__(self, visits: Sequence[Visit]) -> None:
+    def __init__(self, visits: Sequence[OpInstance]) -> None:
         self.visits = visits
         self._nodes = visits[0].call.function.nodes
         used = {
@@ -77,7 +77,7 @@ class _Shapes:
     def receive(self, _iteration: IterationIndex, *shapes: Any) -> None:
         self._seen[tuple([tuple(shape.tolist()) for shape in shapes])] += 1
 
-    def work(self, visit: Visit) -> OpWork:
+    def work(self, visit: OpInstance) -> OpWork:
         flops: list[int | None] = []
         sizes = []
         for shapes, runs in self._seen.items():

@@ -10,7 +10,7 @@ from typing import NamedTuple
 
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.model import PATH_SEPARATOR
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.tf_internal.calls import other_implementations
 
 
@@ -18,21 +18,21 @@ class Replacement(NamedTuple):
     """Describes a part of a graph that may have run as another implementation."""
 
     # The loop or the call that gets the time.
-    owner: Visit
+    owner: OpInstance
     # The other ops that did not run as they were traced.
-    replaced: list[Visit]
+    replaced: list[OpInstance]
     # The names of the ops that ran in their place, or of the scopes around those.
     names: frozenset[str]
     # If False, only a profile can tell whether it was replaced.
     is_certain: bool
 
 
-def replacements(library: SourceLibrary, live: Sequence[Visit]) -> list[Replacement]:
+def replacements(library: SourceLibrary, live: Sequence[OpInstance]) -> list[Replacement]:
     """Return the parts that run with cuDNN, and the calls that TensorFlow may swap."""
     return [*_cudnn_layers(live), *_swappable_calls(library, live)]
 
 
-def _cudnn_layers(live: Sequence[Visit]) -> Iterator[Replacement]:
+def _cudnn_layers(live: Sequence[OpInstance]) -> Iterator[Replacement]:
     """Yield the layers of a loop form. Their cuDNN ops have the same name scopes."""
     loops = [visit for visit in live if visit.node.kind == "loop"]
     for name in dict.fromkeys(v.node.tensorflow_name for v in loops if v.node.replaces_cudnn):
@@ -50,7 +50,7 @@ def _cudnn_layers(live: Sequence[Visit]) -> Iterator[Replacement]:
                 yield Replacement(loop, [*beside, *_inside(loop, live)], frozenset([scope]), True)
 
 
-def _swappable_calls(library: SourceLibrary, live: Sequence[Visit]) -> Iterator[Replacement]:
+def _swappable_calls(library: SourceLibrary, live: Sequence[OpInstance]) -> Iterator[Replacement]:
     """Yield the calls whose function TensorFlow may swap for another, as for tf_keras's LSTM."""
     others = other_implementations(library.concrete.graph)
     for visit in live if others else ():
@@ -60,6 +60,6 @@ def _swappable_calls(library: SourceLibrary, live: Sequence[Visit]) -> Iterator[
                 yield Replacement(visit, _inside(visit, live), names, False)
 
 
-def _inside(outer: Visit, live: Sequence[Visit]) -> list[Visit]:
+def _inside(outer: OpInstance, live: Sequence[OpInstance]) -> list[OpInstance]:
     prefix = outer.path + PATH_SEPARATOR
     return [visit for visit in live if visit.call.prefix.startswith(prefix)]

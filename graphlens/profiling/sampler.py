@@ -30,7 +30,7 @@ _MAX_SAMPLED_FUNCTIONS = 50
 
 
 @dataclass(slots=True)
-class _Function:
+class _SampledFunction:
     """Holds the times of one traced function. A cold call also optimises or compiles it."""
 
     name: str
@@ -64,8 +64,8 @@ class Sampler:
 
     def __init__(self, importing: float) -> None:
         self._importing = importing
-        self._known: MutableMapping[Any, _Function] = weakref.WeakKeyDictionary()
-        self._functions: list[_Function] = []
+        self._known: MutableMapping[Any, _SampledFunction] = weakref.WeakKeyDictionary()
+        self._functions: list[_SampledFunction] = []
         self._sampled_functions = 0
         self._waiting = self._sampling = 0.0
         self._thread = _ThreadState()
@@ -73,7 +73,7 @@ class Sampler:
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Hook calls of traced functions, and reads of iterators, during the block."""
-        with calls.intercepting(self._call), calls.around_eager_draws(self._next_batch):
+        with calls.intercepting(self._call), calls.around_dataset_reads(self._next_batch):
             yield
 
     def times(self, seconds: float) -> RunTimes:
@@ -132,11 +132,11 @@ class Sampler:
                 function.warm_calls += 1
                 function.warm_seconds += spent
 
-    def _function(self, concrete: Any) -> _Function:
+    def _function(self, concrete: Any) -> _SampledFunction:
         if concrete not in self._known:
             attributes = private.entry_attributes(private.entry_of(concrete))
             is_compiled = asks_for_xla(attributes)
-            self._known[concrete] = _Function(str(concrete.graph.name), is_compiled)
+            self._known[concrete] = _SampledFunction(str(concrete.graph.name), is_compiled)
             self._functions.append(self._known[concrete])
         return self._known[concrete]
 
@@ -154,7 +154,7 @@ class Sampler:
             if function.entry is None:
                 self._sampled_functions += 1
                 resolved = resolving.resolve(concrete, (), {})
-                function.entry = resolved.offer
+                function.entry = resolved.entry
                 library = SourceLibrary(resolved, "profiled")
                 function.replacements = replacements(
                     library, attribution.live_ops(resolved.program)
@@ -164,7 +164,7 @@ class Sampler:
         return False
 
 
-def _times(function: _Function) -> FunctionTimes:
+def _times(function: _SampledFunction) -> FunctionTimes:
     others = [*function.cold, *function.sampled]
     seconds = function.warm_seconds + sum(others) - function.extra_seconds(others)
     times = FunctionTimes(function.name, function.warm_calls + len(others), seconds)
@@ -179,5 +179,5 @@ def _times(function: _Function) -> FunctionTimes:
             function.warm_mean or 0.0,
             function.replacements,
         )
-        return times._replace(offer=function.entry, timing=timing)
+        return times._replace(entry=function.entry, timing=timing)
     return times._replace(is_compiled=function.is_compiled)

@@ -21,7 +21,7 @@ from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.uncompiled import COMPILING, asks_for_xla
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Timing
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.profiling import attribution, counting, events
 from graphlens.profiling.replacements import replacements
 from graphlens.recording.events.xla_dumps import dumps
@@ -78,7 +78,7 @@ def timing_of(
         if uncompiled := _uncompiled(real, inputs):
             entry, durations = uncompiled, timed(uncompiled)
             notes.append(_COMPILED)
-        elif library.live.is_compiled_by_keras:
+        elif library.runtime.is_compiled_by_keras:
             # If XLA refuses the model, `predict` fails too, and only the plain graph can run.
             with contextlib.suppress(tf.errors.OpError):
                 whole = timed(independent_copy(entry, _MUST_COMPILE))
@@ -99,7 +99,7 @@ def _real_graph(
     library: SourceLibrary, example: ExampleInputs
 ) -> tuple[SourceLibrary, list[tf.Tensor]]:
     """Return the graph that really runs (with cuDNN, not its loop form), and copied inputs."""
-    if (concrete := library.live.with_cudnn) is not None:
+    if (concrete := library.runtime.with_cudnn) is not None:
         arguments = example.inputs[: len(example.inputs) - len(library.concrete.captured_inputs)]
         example = example._replace(inputs=[*arguments, *concrete.captured_inputs])
         library = SourceLibrary(resolving.resolve(concrete, (), {}), "profiled")
@@ -111,7 +111,7 @@ def _keeping_compiles_countable() -> AbstractContextManager[None]:
     return dumps.asked_for() if recorder.active else contextlib.nullcontext()
 
 
-def _is_compiled(visit: Visit) -> bool:
+def _is_compiled(visit: OpInstance) -> bool:
     """True if XLA compiles this op or its bodies."""
     return any(visit.node.attribute(name) is True for name in COMPILING)
 
@@ -134,7 +134,7 @@ def _uncompiled(library: SourceLibrary, inputs: Sequence[tf.Tensor]) -> Any:
     if not compiled and not asks_for_xla(attributes):
         return None
     inside = [(*addresses.address_of(v), body.role) for v in compiled for body in v.node.bodies]
-    return copy_of_main(_Uncompiled(library, addresses.enclosing_bodies(inside)), inputs, {})
+    return copy_of_main(_WithoutXla(library, addresses.enclosing_bodies(inside)), inputs, {})
 
 
 class _KeepSwappableCalls(effects.Isolated):
@@ -160,7 +160,7 @@ class _KeepSwappableCalls(effects.Isolated):
         return super().make(copy, old, inputs)
 
 
-class _Uncompiled(_KeepSwappableCalls):
+class _WithoutXla(_KeepSwappableCalls):
     def adjust_attributes(self, attributes: Any, address: Address) -> None:
         for name in COMPILING:
             attributes.pop(name, None)

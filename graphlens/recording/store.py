@@ -194,7 +194,7 @@ def _counts(sites: Iterable[SiteRecord]) -> set[tuple[CallSite, int, int | None]
 
 
 def _placed(caught: BadStep, sites: Iterable[SiteRecord]) -> FindingRecord:
-    key = caught.offer.graph.key if caught.offer else None
+    key = caught.entry.graph.key if caught.entry else None
     own = (site for site in sites if any(each.graph_key == key for each in site.history))
     return replace(caught.finding, site=next((each.where.key for each in own), None))
 

@@ -23,7 +23,7 @@ from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, TensorType, attribut
 from graphlens.ir.datasets import CACHE_FILE, SETTINGS, ElementPart
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Layer, Program
-from graphlens.ir.order import in_order
+from graphlens.ir.order import dependency_order
 from graphlens.lite import keys
 from graphlens.source import literals
 from graphlens.tf_internal import datasets as private
@@ -54,7 +54,7 @@ def dataset_entry(dataset: tf.data.Dataset) -> GraphEntry:
     layers: list[Layer] = []
     stages: dict[str, _Stage] = {}
     library: dict[str, Any] = {}
-    for key in in_order([id(dataset)], sources):
+    for key in dependency_order([id(dataset)], sources):
         stage, functions = datasets[key], private.functions_of(datasets[key])
         op_type = re.sub(r"^_|V\d$", "", type(stage).__name__)
         names[key] = f"{op_type}_{counts[op_type]}" if counts[op_type] else op_type

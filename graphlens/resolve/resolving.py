@@ -82,7 +82,7 @@ def other_entries(target: Any) -> Callable[[], list[GraphEntry]]:
             for number, concrete in list(enumerate(traces, 1))[-_MOST_TRACES_LISTED:]:
                 note = f"trace {number} of {len(traces)}" if len(traces) > 1 else ""
                 traced = tracing.from_concrete(concrete, python_function)
-                found.append(_traced(name, traced, note, reference()).offer)
+                found.append(_traced(name, traced, note, reference()).entry)
             if traces:
                 options = tracing_options(function, traces[-1])
                 found += loop_form.loop_form_entries(found[-1], traces[-1], options)
@@ -109,16 +109,16 @@ def recorded_loop_forms(traces: TraceStore) -> list[GraphEntry]:
 def _traced(
     name: str, traced: tracing.TraceResult, note: str = "", owner: Any = None
 ) -> ResolvedGraph:
-    concrete = traced.live.concrete
+    concrete = traced.runtime.concrete
     try:
         with literals.from_a_model_file(is_imported(concrete.graph)):
             signature = arguments.signature(trace_types.arguments_of(concrete.function_type))
     except MOVED:
         signature = ""
-    if traced.live.with_cudnn is not None:
+    if traced.runtime.with_cudnn is not None:
         note = f"{note}, loop form".removeprefix(", ")
     graph = loaded.with_saved_names(traced.graph, concrete, owner)
-    return ResolvedGraph(GraphEntry(name, signature, graph, note), traced.live)
+    return ResolvedGraph(GraphEntry(name, signature, graph, note), traced.runtime)
 
 
 def _traced_on_request(name: str, function: Any) -> StoredGraph:

@@ -18,9 +18,9 @@ from graphlens.tf_internal import MOVED
 from graphlens.tf_internal.functions import (
     cached_traces,
     concrete_function,
+    copy_of_function,
     hand_over_variables,
     matching_trace,
-    twin_of,
 )
 from graphlens.tf_internal.graph_building import share_parameters
 from graphlens.tf_internal.loop_form import tracing_options
@@ -29,7 +29,7 @@ from graphlens.tf_internal.loop_form import tracing_options
 class TraceResult(NamedTuple):
     """Holds a traced graph, and the objects that are needed to run it."""
 
-    live: RuntimeHandle
+    runtime: RuntimeHandle
     graph: StoredGraph
 
 
@@ -90,7 +90,7 @@ def trace(
         existing = matching_trace(function, args, kwargs)
         if existing is not None:
             return from_concrete(existing, function.python_function)
-        clone = twin_of(function)
+        clone = copy_of_function(function)
         share_parameters(function, clone)
     else:
         clone = tf.function(_wrapped(function), jit_compile=use_xla or None)

@@ -104,7 +104,7 @@ def _states(graph: StoredGraph) -> list[_State]:
             if row.node and row.node.type in op_categories.ASSIGNMENTS and row.inputs
         )
         # An unrolled loop assigns its state many times in one function.
-        for name in (name for name, count in assigned.items() if subgraph.slots or count > 2):
+        for name in (name for name, count in assigned.items() if subgraph.loop_vars or count > 2):
             found += _combined_with_batch(subgraph, name)
     return found
 

@@ -105,7 +105,7 @@ class BadStep(NamedTuple):
 
     finding: FindingRecord
     # The step's graph, and the op to open it on; "" if the replay stayed finite.
-    offer: GraphEntry | None = None
+    entry: GraphEntry | None = None
     path: str = ""
     # Runs the graph on that batch, and on the weights from before it.
     probe: Probe | None = None

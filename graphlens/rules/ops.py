@@ -6,8 +6,8 @@ from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 
 from graphlens.ir.graph_entry import StoredGraph
-from graphlens.ir.layer_scopes import LayerScopes, made_layer
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.layer_scopes import LayerScopes, explaining_layer
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.location import Source
 
 _MOST_GRAPHS = 12
@@ -18,7 +18,7 @@ class LocatedOp(NamedTuple):
 
     # The graph's key and the op's path.
     op: tuple[str, str]
-    visit: Visit
+    visit: OpInstance
     graph: StoredGraph
 
     @property
@@ -32,7 +32,7 @@ class LocatedOp(NamedTuple):
         chain = self.graph.derived(_layer_scopes).chain(
             self.visit.call.number, self.visit.node.name
         )
-        layer = made_layer(chain) or (chain[-1] if chain else None)
+        layer = explaining_layer(chain) or (chain[-1] if chain else None)
         if layer is None or layer.is_container:
             return "", None
         return f" in the layer `{layer.name}`", layer.source
@@ -45,7 +45,7 @@ def locate(graphs: Iterable[StoredGraph], name: str, op_type: str = "") -> Locat
     """
     best: tuple[tuple[bool, bool], LocatedOp] | None = None
     for graph in graphs:
-        every = (each for each in visits(graph.program()) if op_type in ("", each.node.type))
+        every = (each for each in walk_ops(graph.program()) if op_type in ("", each.node.type))
         scored = [(_match(name, each), each) for each in every]
         score = max((each for each, _ in scored), default=0)
         equals = [visit for each, visit in scored if each == score and (score or op_type)]
@@ -64,7 +64,7 @@ def own_and_latest(graphs: Mapping[str, StoredGraph], key: str) -> list[StoredGr
     return list(dict.fromkeys([graphs[key], *latest])) if key in graphs else latest
 
 
-def _match(name: str, visit: Visit) -> int:
+def _match(name: str, visit: OpInstance) -> int:
     """Return how many characters of `name` match the op and the calls around it.
 
     An error message may put the names of those calls in front of the op's own name.

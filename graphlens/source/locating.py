@@ -19,7 +19,7 @@ _MOST_LINES_OF_A_CALL = 20
 _moved_lines: dict[tuple[str, int], str] = {}
 
 
-def note_twins(lines: Iterable[tuple[str, int]], file: str) -> None:
+def note_moved_lines(lines: Iterable[tuple[str, int]], file: str) -> None:
     """Record that these lines, which AutoGraph took from an earlier file, are now in `file`."""
     for each in lines:
         if each[0] == file:

@@ -38,7 +38,7 @@ class SourceCall(NamedTuple):
     attribute: tuple[str, str] | None
 
 
-class _Statement(NamedTuple):
+class _LocatedStatement(NamedTuple):
     node: ast.stmt
     file: str
     cell: int | None = None
@@ -47,7 +47,9 @@ class _Statement(NamedTuple):
 class _Block:
     """The statements of a module, of a function or of a whole notebook."""
 
-    def __init__(self, statements: Sequence[_Statement], outer: _Block | None = None) -> None:
+    def __init__(
+        self, statements: Sequence[_LocatedStatement], outer: _Block | None = None
+    ) -> None:
         self.statements, self.outer = statements, outer
         # For each name, the positions of the statements that may bind or change it.
         self.writers: dict[str, list[int]] = collections.defaultdict(list)
@@ -94,7 +96,7 @@ class _Slice:
                 continue
             if isinstance(node, ast.FunctionDef):
                 if node not in self._functions:
-                    body = [_Statement(each, file, cell) for each in node.body]
+                    body = [_LocatedStatement(each, file, cell) for each in node.body]
                     self._functions[node] = _Block(body, block)
                 self._start(self._functions[node], line)
                 return
@@ -142,15 +144,17 @@ class _Slice:
         return self._modules[file]
 
 
-def _file(file: str) -> list[_Statement]:
+def _file(file: str) -> list[_LocatedStatement]:
     text = "".join(documents.lines_of(file))
-    return [_Statement(each, file) for each in _parsed(text)]
+    return [_LocatedStatement(each, file) for each in _parsed(text)]
 
 
-def _notebook() -> Iterator[_Statement]:
+def _notebook() -> Iterator[_LocatedStatement]:
     for number in range(1, (cells.running() or 0) + 1):
         text = _OUR_MAGIC.sub(r"\1", cells.typed(number).text)
-        yield from (_Statement(each, f"<cell {number}>", number) for each in _parsed(text, True))
+        yield from (
+            _LocatedStatement(each, f"<cell {number}>", number) for each in _parsed(text, True)
+        )
 
 
 def _parsed(text: str, is_cell: bool = False) -> list[ast.stmt]:

@@ -145,7 +145,7 @@ def intercepting(intercept: Interceptor) -> AbstractContextManager[None]:
 
 
 @contextlib.contextmanager
-def around_eager_draws(around: Callable[..., Any]) -> Iterator[None]:
+def around_dataset_reads(around: Callable[..., Any]) -> Iterator[None]:
     """Send each call in which Python waits for a dataset's next element to `around`."""
     from tensorflow.python.data.ops.iterator_ops import OwnedIterator
 

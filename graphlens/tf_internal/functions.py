@@ -167,7 +167,7 @@ def matching_trace(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
     return None
 
 
-def twin_of(function: Any) -> Any:
+def copy_of_function(function: Any) -> Any:
     """Return a `tf.function` with the same code and options, and a cache of its own."""
     try:
         return function._clone(function.python_function)

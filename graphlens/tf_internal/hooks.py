@@ -279,7 +279,7 @@ def on_new_layer(listener: Callable[[Any], None]) -> Undo:
     return together(*(_after_method(base, name, listener) for base, name in methods))
 
 
-def hear_operations(listener: Callable[[Any], None]) -> Undo:
+def on_symbolic_call(listener: Callable[[Any], None]) -> Undo:
     """Call the listener with each step of a Keras 3 Functional model that is not a layer."""
     keras: Any = sys.modules.get("keras")
 

@@ -21,7 +21,7 @@ def built_in_ops() -> dict[str, Any]:
     """Return each OpDef by name; nothing if TensorFlow's C library cannot be found."""
     try:
         return {each.name: each for each in proto("OpList").FromString(_op_list()).op}
-    except (isolation.Failed, FileNotFoundError):
+    except (isolation.IsolatedWorkFailed, FileNotFoundError):
         return {}
 
 
@@ -33,7 +33,7 @@ def _op_list() -> bytes:
     # zlib's checksum rejects a file that is half written.
     with contextlib.suppress(OSError, zlib.error):
         return zlib.decompress(kept.read_bytes())
-    listed: bytes = isolation.isolated(native.op_list, _SECONDS)
+    listed: bytes = isolation.run_isolated(native.op_list, _SECONDS)
     with contextlib.suppress(OSError):
         if kept.is_absolute():
             kept.parent.mkdir(parents=True, exist_ok=True)

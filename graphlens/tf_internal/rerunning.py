@@ -177,7 +177,7 @@ def on_writes(listener: Callable[[str], None]) -> hooks.Undo:
     )
 
 
-def draw_in_order(counter: Callable[[], Any]) -> hooks.Undo:
+def make_random_repeatable(counter: Callable[[], Any]) -> hooks.Undo:
     """Make the n-th call of `tf.random` depend only on n, whichever op or graph makes it.
 
     `counter()` gives an int64 variable that counts the calls, or None to leave them as they are. A

@@ -41,7 +41,7 @@ class Site:
 
 
 @dataclass(frozen=True, slots=True)
-class Place:
+class RelatedLine:
     """Points to another line that matters to a finding."""
 
     file: str
@@ -62,6 +62,6 @@ class Finding:
     cell: int | None = None
     repeats: int | None = None
     patch: str | None = None
-    related: tuple[Place, ...] = ()
+    related: tuple[RelatedLine, ...] = ()
     # None without a patch.
     patch_is_safe: bool | None = None

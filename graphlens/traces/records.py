@@ -15,7 +15,7 @@ from graphlens.source.patch import Patch
 from graphlens.traces.arguments import DIFFERENCES, Argument, Arguments, Difference, signature
 from graphlens.traces.events import Compile
 from graphlens.traces.executed_code import ExecutedCode
-from graphlens.traces.public import Finding, Place, Site, Trace
+from graphlens.traces.public import Finding, RelatedLine, Site, Trace
 from graphlens.traces.usage import Usage
 
 CAUSES = ("variable_creation", "new_function", "first", *DIFFERENCES, "context")
@@ -251,7 +251,9 @@ class FindingRecord:
         """Return the public form of this finding."""
         place, fix = self.source, "\n".join(map(str, self.fix))
         diff, is_safe = (self.patch.diff, self.patch.is_safe) if self.patch else (None, None)
-        related = tuple(Place(each.file, each.line, each.text, each.cell) for each in self.related)
+        related = tuple(
+            RelatedLine(each.file, each.line, each.text, each.cell) for each in self.related
+        )
         own = self.kind, place.file, place.line, self.message, fix, place.cell, self.repeats
         return Finding(*own, diff, related, is_safe)
 

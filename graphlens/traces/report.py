@@ -14,7 +14,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, NamedTuple
 
-from graphlens.atomic_write import writable, write_atomically
+from graphlens.atomic_write import output_path, write_atomically
 from graphlens.errors import InputError
 from graphlens.location import Source
 from graphlens.traces.public import Trace
@@ -67,7 +67,7 @@ def report_path(path: str | os.PathLike[str]) -> Path:
 
     A damaged `.json` file may be an old report, so it can be replaced.
     """
-    target = writable(for_this_task(path))
+    target = output_path(for_this_task(path))
     if target.is_file() and target.stat().st_size:
         try:
             content = _parse(target)

@@ -65,7 +65,7 @@ class Catalog:
         A file's contents replace the call sites, which have nothing to do with that file.
         """
         store = (lambda: None) if resolved.file else recording
-        return cls(resolved.offer, lambda: list(resolved.offers), store, resolved.file)
+        return cls(resolved.entry, lambda: list(resolved.offers), store, resolved.file)
 
     def refresh(self) -> None:
         """Look again for traces and findings. This is slower than reading the counts."""
@@ -138,7 +138,7 @@ class Catalog:
     def caught(self) -> BadStep | None:
         """Return the step at which the NaN guard stopped, unless a model was given to show."""
         every = self.recording.caught if self.recording and self._first is None else ()
-        return next((each for each in every if each.offer), None)
+        return next((each for each in every if each.entry), None)
 
     def start(self) -> dict[str, str]:
         """Return the key of the graph to open first, and the path of the op to select."""
@@ -154,7 +154,7 @@ class Catalog:
         call site.
         """
         if self.caught:
-            return self.caught.offer
+            return self.caught.entry
         if self._first is None:
             graphs = self.graphs()
             sites = sorted(self.sites, key=lambda site: site.where.is_helper)
@@ -172,8 +172,8 @@ class Catalog:
     def graphs(self) -> dict[str, StoredGraph]:
         """Return every graph that can be opened, by key, without the comparisons."""
         recorded = self.recording.graphs() if self.recording else {}
-        if self.caught and self.caught.offer:
-            recorded[self.caught.offer.graph.key] = self.caught.offer.graph
+        if self.caught and self.caught.entry:
+            recorded[self.caught.entry.graph.key] = self.caught.entry.graph
         with self._lock:
             return (
                 {entry.graph.key: entry.graph for entry in self.entries} | recorded | self._opened

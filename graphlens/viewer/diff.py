@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Mapping
 from typing import Any
 
-from graphlens.compare.changes import Captured
+from graphlens.compare.changes import CapturedByPlaceholder
 from graphlens.compare.comparison import compare
 from graphlens.formatting import first_lines
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
@@ -38,10 +38,10 @@ class Diff:
         self.added, self.removed, self.changed = found.added, found.removed, found.changed
         self.summary = found.summary
         self._changes = [str(change) for change in found.changes]
-        names = [f"{each.offer.name}{each.offer.signature}" for each in (before, after)]
+        names = [f"{each.entry.name}{each.entry.signature}" for each in (before, after)]
         self._titles = found.titles(*names)
         graph = StoredGraph(lambda: found.program(*names), size=0)
-        entry = GraphEntry(after.offer.name, "", graph, "comparison")
+        entry = GraphEntry(after.entry.name, "", graph, "comparison")
         self._catalog = lambda: Catalog(entry, list, recording)
 
     def __bool__(self) -> bool:
@@ -74,14 +74,14 @@ class Diff:
         Explorer(self._catalog())._ipython_display_(repr(self))
 
 
-def _captured(resolved: ResolvedGraph) -> Captured:
-    captures = resolved.live.concrete.graph.captures if resolved.live else ()
+def _captured(resolved: ResolvedGraph) -> CapturedByPlaceholder:
+    captures = resolved.runtime.concrete.graph.captures if resolved.runtime else ()
     return {inner.op.name: id(outer) for outer, inner in captures}
 
 
 def _layout(resolved: ResolvedGraph) -> str:
     """Return how a live function nests its outputs. A dict's are compared by their keys instead."""
-    outputs = resolved.live.concrete.structured_outputs if resolved.live else None
+    outputs = resolved.runtime.concrete.structured_outputs if resolved.runtime else None
     return "" if outputs is None or isinstance(outputs, Mapping) else _nesting(outputs)
 
 

@@ -18,7 +18,7 @@ from graphlens.atomic_write import write_atomically
 from graphlens.errors import InputError, explained, optional, warn
 from graphlens.ir.graph import Op, op_of
 from graphlens.ir.probe import Probe
-from graphlens.ir.walk import visit_at
+from graphlens.ir.walk import op_at_path
 from graphlens.progress import progress
 from graphlens.viewer import assets, cell_hooks, export, outline, preload, probe_answers
 from graphlens.viewer.catalog import Catalog
@@ -183,7 +183,7 @@ class Explorer(anywidget.AnyWidget):
 
     def _op_at(self, path: str) -> Op | None:
         graph = self._content.open(self._shown.get("key", "")) if path else None
-        visit = visit_at(graph.program(), path) if graph else None
+        visit = op_at_path(graph.program(), path) if graph else None
         return op_of(visit) if visit else None
 
     # Keeping the page up to date

@@ -11,7 +11,7 @@ from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
-from graphlens.atomic_write import writable, write_atomically
+from graphlens.atomic_write import output_path, write_atomically
 from graphlens.errors import InputError, explained
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.traces.error_text import without_data
@@ -38,7 +38,7 @@ def page_path(path: str | os.PathLike[str]) -> Path:
             f"The explorer is saved as an HTML page, and '{Path(path).name}' is not named as one. "
             "Use a name that ends in .html."
         )
-    return writable(path)
+    return output_path(path)
 
 
 def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, Any]) -> Path:

@@ -19,9 +19,9 @@ from graphlens.analysis.example_shapes import ExampleShapes
 from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import InputError
 from graphlens.ir.model import Program
-from graphlens.ir.op_categories import OpPattern, in_tensorflow
+from graphlens.ir.op_categories import OpPattern, tensorflow_op_type
 from graphlens.ir.probe import Probe, Timing
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.viewer import protocol
 
 # A function counts once for each call, so even a small file can expand to any number of ops.
@@ -62,9 +62,9 @@ class MetricContext:
         self.timing: Timing | None = None
 
     @functools.cached_property
-    def ops(self) -> list[Visit]:
+    def ops(self) -> list[OpInstance]:
         """Return every op that is not dead, those in loops, branches and calls included."""
-        every = list(itertools.islice(visits(self.program), _MOST_OPS + 1))
+        every = list(itertools.islice(walk_ops(self.program), _MOST_OPS + 1))
         if len(every) > _MOST_OPS:
             raise InputError(f"Costs are counted for graphs of up to {_MOST_OPS:,} ops.")
         return [visit for visit in every if not visit.is_dead]
@@ -238,9 +238,9 @@ def sampled(shown: Mapping[str, Any], run: RunTimes, keys: Mapping[str, object])
     note = "For one call: the mean of those that were sampled while the script ran."
     time, tables = Time(), {}
     for function in sorted(run.functions, key=lambda each: -each.seconds):
-        if function.offer and function.timing and function.offer.graph.key in keys:
-            values = time.from_profile(function.offer.graph.program(), function.timing)
-            tables[function.offer.graph.key] = _table({time: values._replace(note=note, rest=0)})
+        if function.entry and function.timing and function.entry.graph.key in keys:
+            values = time.from_profile(function.entry.graph.program(), function.timing)
+            tables[function.entry.graph.key] = _table({time: values._replace(note=note, rest=0)})
     if not tables:
         return dict(shown)
     return _by_time({**shown, "key": shown["key"] if shown["path"] else next(iter(tables))}, tables)
@@ -269,9 +269,11 @@ def _by_time(
 
 def _allocating(program: Program) -> Iterator[str]:
     """Yield the path of each op that makes a new tensor."""
-    for visit in visits(program):
+    for visit in walk_ops(program):
         node = visit.node
-        if not (node.bodies or node.only_routes or in_tensorflow(node.type) in _ALLOCATING_NOTHING):
+        if not (
+            node.bodies or node.only_routes or tensorflow_op_type(node.type) in _ALLOCATING_NOTHING
+        ):
             yield visit.path
 
 

@@ -19,7 +19,7 @@ from graphlens.diagram.items import Diagram, Mode
 from graphlens.ir.graph_entry import StoredGraph, gc_paused
 from graphlens.viewer import metrics, protocol
 from graphlens.viewer.graph_outline import outline_lines
-from graphlens.viewer.tables import Tables, layer_facts
+from graphlens.viewer.tables import TableBuilder, layer_facts
 
 _MOST_OPS_IN_ONE_PART = 600
 
@@ -31,8 +31,8 @@ class Packed:
         self._lock = threading.Lock()
         program = self._program = graph.program()
         picture = picture_of(program)
-        tables = Tables([*picture.folded, *picture.full])
-        first = _drawn(picture.first_levels(), "folded")
+        tables = TableBuilder([*picture.folded, *picture.full])
+        first = _drawn(picture.first_subgraphs(), "folded")
         self.is_whole = picture.size <= _MOST_OPS_IN_ONE_PART
         self._is_small = picture.is_small
         self.outline = outline_lines(picture.folded[0], first)

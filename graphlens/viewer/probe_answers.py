@@ -15,7 +15,7 @@ from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.ir.model import PATH_SEPARATOR
 from graphlens.ir.probe import NanTrace, NonFinite, Probe, RunSummary, Series
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.rules.non_finite import op_name, when
 from graphlens.source.locating import running_shell
 from graphlens.viewer import metrics, protocol
@@ -28,7 +28,7 @@ _SECONDS_UNASKED = 60
 
 
 @dataclass(slots=True)
-class _Run:
+class _PendingAnswer:
     outcome: futures.Future[protocol.Answer] = field(default_factory=futures.Future)
     stop: threading.Event = field(default_factory=threading.Event)
     deadline: float = math.inf
@@ -39,7 +39,7 @@ class _Run:
 
 @dataclass(slots=True)
 class _Session:
-    runs: dict[str, _Run] = field(default_factory=dict)
+    runs: dict[str, _PendingAnswer] = field(default_factory=dict)
     # The latest checksum of the weights, and the notebook's count of cells when it was taken.
     state: str = ""
     cell: int | None = None
@@ -55,7 +55,7 @@ def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
     if question.get("ask") == "changed":
         return _check_weights(probe, session, question.get("state"))
     if question.get("ask") == "stop":
-        session.runs.pop(ticket or "", _Run()).stop.set()
+        session.runs.pop(ticket or "", _PendingAnswer()).stop.set()
         return {}
     run = session.runs.pop(ticket or "", None) or _start_run(probe, session, question)
     try:
@@ -69,8 +69,8 @@ def answer(probe: Probe, question: dict[str, Any]) -> protocol.Answer:
     return {}
 
 
-def _start_run(probe: Probe, session: _Session, question: dict[str, Any]) -> _Run:
-    run = _Run()
+def _start_run(probe: Probe, session: _Session, question: dict[str, Any]) -> _PendingAnswer:
+    run = _PendingAnswer()
 
     def work() -> None:
         try:
@@ -145,7 +145,7 @@ def _run_summary(run: RunSummary) -> protocol.Answer:
     return {"counts": counts, "notes": run.notes}
 
 
-def _counts(visit: Visit, runs: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+def _counts(visit: OpInstance, runs: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     """Yield the path and the label of the op's box, and of each of its branches."""
     total = sum(runs.values())
     if not total:

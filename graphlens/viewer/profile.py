@@ -12,7 +12,7 @@ from graphlens.formatting import counted, duration
 from graphlens.ir.model import Program
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Probe, Timing
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 
 _MOST_LISTED = 8
 _MOST_FUNCTIONS = 5
@@ -45,7 +45,7 @@ class Profile:
 
     def __repr__(self) -> str:
         resolved, _, timing = self._parts
-        return "\n".join(_call_lines(resolved.offer.name, resolved.program, timing))
+        return "\n".join(_call_lines(resolved.entry.name, resolved.program, timing))
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from graphlens.viewer import outline
@@ -102,11 +102,11 @@ def _by_name(functions: Sequence[FunctionTimes]) -> list[tuple[str, int, Any]]:
         timing, own = function.timing, layers[function.name]
         # An input pipeline runs its own ops at the same time, so only this graph's ops count.
         placed = sum(op.seconds for op in timing.by_op.values()) if timing else 0
-        if not function.offer or not timing or not placed:
+        if not function.entry or not timing or not placed:
             block = "one XLA block; graphlens.profile splits it"
             own[block if function.is_compiled else ""] += function.seconds
             continue
-        program = function.offer.graph.program()
+        program = function.entry.graph.program()
         live = _live(program)
         scale = function.seconds / placed
         spent = {path: op.seconds * scale for path, op in timing.by_op.items()}
@@ -148,8 +148,8 @@ def _call_lines(name: str, program: Program, timing: Timing) -> Iterator[str]:
     yield f"The ops add up to {duration(whole)} under the profiler{rest * (not timing.notes)}."
 
 
-def _live(program: Program) -> list[Visit]:
-    return [visit for visit in visits(program) if not visit.is_dead]
+def _live(program: Program) -> list[OpInstance]:
+    return [visit for visit in walk_ops(program) if not visit.is_dead]
 
 
 def _row(seconds: float, whole: float, what: str) -> str:

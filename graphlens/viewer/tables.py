@@ -12,7 +12,7 @@ from graphlens.diagram.absent_layers import absent_layers
 from graphlens.diagram.captions import hint_for
 from graphlens.diagram.drawing import layer_numbers
 from graphlens.diagram.items import LOOK, Diagram
-from graphlens.ir.constants import TensorType, literal
+from graphlens.ir.constants import TensorType, format_value
 from graphlens.ir.model import Node, Program
 from graphlens.location import Source
 from graphlens.viewer import protocol
@@ -20,7 +20,7 @@ from graphlens.viewer import protocol
 _ROWS_IN_A_LINE = 5_000
 
 
-class Tables:
+class TableBuilder:
     """Writes one graph's parts. Subgraphs and source lines keep their numbers across parts."""
 
     def __init__(self, subgraphs: Sequence[Subgraph]) -> None:
@@ -150,7 +150,7 @@ def layer_facts(program: Program) -> list[protocol.LayerFacts]:
         {
             "name": layer.name,
             "className": layer.class_name,
-            "config": [(name, literal(value)) for name, value in layer.config],
+            "config": [(name, format_value(value)) for name, value in layer.config],
             "weights": [(each.path, str(each.type)) for each in layer.weights],
             "sublayers": [numbers[each] for each in layer.sublayers],
             "parameters": sum(
@@ -174,7 +174,7 @@ def _loop_inputs(subgraph: Subgraph) -> list[protocol.LoopInput]:
             or variable.role == "saved"
             or not variable.value.name,
         }
-        for port, variable in enumerate(subgraph.slots)
+        for port, variable in enumerate(subgraph.loop_vars)
         for is_path in [variable.value.kind is Kind.WEIGHT and "/" in variable.value.name]
     ]
 

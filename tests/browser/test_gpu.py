@@ -37,7 +37,7 @@ def test_one_click_shows_the_gates_of_a_model_a_file_and_a_recorded_trace(notebo
 
     picture = notebook.picture(5)
     assert picture.find(r"one cuDNN op; for its loop: graphlens\.show\(model\)")
-    offer = picture.chooser.get_by_role("option", name="Loop form of")
-    picture.chooser.select_option(offer.get_attribute("value"))
+    entry = picture.chooser.get_by_role("option", name="Loop form of")
+    picture.chooser.select_option(entry.get_attribute("value"))
     expect(picture.entries("While")).to_be_attached()
     assert set(picture.ready().click("While").words()) >= GATES

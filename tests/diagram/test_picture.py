@@ -43,7 +43,7 @@ def test_an_lstm_reads_like_its_equations(build):
 def test_a_masked_lstm_still_carries_h_and_c(library):
     layers = [library.layers.Embedding(9, 4, mask_zero=True), library.layers.LSTM(4)]
     (loop,) = loops(library.Sequential([library.Input((None,), dtype="int32"), *layers]))
-    assert [s.value.name for s in loop.slots if s.role == "carried"] == ["output", "h", "c"]
+    assert [s.value.name for s in loop.loop_vars if s.role == "carried"] == ["output", "h", "c"]
 
 
 def test_values_with_no_name_are_named_by_their_role():

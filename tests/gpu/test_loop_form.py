@@ -10,7 +10,7 @@ from keras.layers import GRU, LSTM, Bidirectional
 
 import graphlens
 from graphlens.ir.graph import resolved_graph_of
-from graphlens.ir.walk import visits
+from graphlens.ir.walk import walk_ops
 from tests import pictures, stories
 
 pytestmark = [pytest.mark.slow, pytest.mark.usefixtures("gpu")]
@@ -34,7 +34,7 @@ def model_of(layer, mask_zero=False):
 
 def form(program):
     """Count the loops that are marked as a loop form, and the cuDNN ops."""
-    nodes = [visit.node for visit in visits(program)]
+    nodes = [visit.node for visit in walk_ops(program)]
     return sum(n.replaces_cudnn for n in nodes), sum(n.type == "CudnnRNNV3" for n in nodes)
 
 
@@ -225,5 +225,5 @@ def test_a_step_is_traced_for_xla_where_keras_would_compile_it():
     for jit_compile in ("auto", False):
         model.compile("sgd", "mse", jit_compile=jit_compile)
         graph = graphlens.trace(model.train_step, (tf.ones((2, 2)), LABELS))
-        attributes = resolved_graph_of(graph).live.concrete.function_def.attr
+        attributes = resolved_graph_of(graph).runtime.concrete.function_def.attr
         assert attributes["_XlaMustCompile"].b == bool(jit_compile)

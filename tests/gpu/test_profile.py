@@ -9,7 +9,7 @@ from graphlens.api.running import sampling
 from graphlens.errors import InputError
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.graph import resolved_graph_of
-from graphlens.ir.walk import visits
+from graphlens.ir.walk import walk_ops
 from graphlens.profiling import attribution, counting, events
 from graphlens.profiling.events import Kernel
 from graphlens.profiling.replacements import replacements
@@ -76,9 +76,9 @@ def test_a_loop_form_is_timed_with_cudnn_and_its_loops_get_that_time():
     # There is no cuDNN kernel here, so the profile is made up from the real graph's op names.
     with pytest.raises(tf.errors.OpError, match="Cudnn"):
         graphlens.profile(graph, batch)
-    real = graphlens.trace(resolved.live.with_cudnn).find()
+    real = graphlens.trace(resolved.runtime.with_cudnn).find()
     kernels = {Kernel(op.name, op.type): 1000.0 if "Cudnn" in op.type else 1.0 for op in real}
-    live = [visit for visit in visits(resolved.program) if not visit.is_dead]
+    live = [visit for visit in walk_ops(resolved.program) if not visit.is_dead]
     parts = replacements(SourceLibrary(resolved, "profiled"), live)
 
     timing = attribution.timing(

@@ -7,7 +7,7 @@ import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.ir.walk import visits
+from graphlens.ir.walk import walk_ops
 from graphlens.source import literals
 from tests import pictures, stories
 from tests.importers.samples import v1, v1_control_flow
@@ -55,7 +55,7 @@ def test_shapes_are_inferred_through_a_loop_but_not_where_a_round_changes_them()
             shape_invariants=(x.shape, tf.TensorShape([None, 4])),
         )
     [loop] = pictures.loops(graph.as_graph_def())
-    assert [str(slot.value.type) for slot in loop.slots] == ["float32[2, 4]", "float32[?, 4]"]
+    assert [str(slot.value.type) for slot in loop.loop_vars] == ["float32[2, 4]", "float32[?, 4]"]
 
 
 def test_a_conditional_becomes_an_if_with_each_op_in_its_branch():
@@ -88,7 +88,7 @@ def test_wrap_function_gets_its_loop_rebuilt():
         count(v1.placeholder(tf.int32, [], name="n"))
     wrapped = v1.wrap_function(lambda: tf.import_graph_def(graph.as_graph_def(), name=""), [])
     [loop] = pictures.loops(wrapped.prune("n:0", "while/Exit:0"))
-    assert (loop.caption, loop.slots[0].step) == ("step < n", "+2")
+    assert (loop.caption, loop.loop_vars[0].step) == ("step < n", "+2")
 
 
 def test_a_while_that_freezing_has_lowered_reads_as_it_did():
@@ -157,7 +157,7 @@ def test_random_nests_are_rebuilt_with_every_op_in_its_place(seed):
     # The names of the Tanh ops are computed, so they would be hidden as data.
     with literals.from_a_model_file(True):
         traced = graphlens.trace(v1.GraphDef(node=shuffled) if seed % 3 == 0 else graph)
-    seen = [visit.node for visit in visits(traced._program)]
+    seen = [visit.node for visit in walk_ops(traced._program)]
     own = (node for node in seen if not node.is_rebuilt and node.type != "FakeParam")
     assert collections.Counter(node.tensorflow_name for node in own) == collections.Counter(
         node.name for node in stored.node

@@ -108,10 +108,10 @@ def test_an_unknown_choice_lists_the_known_ones(samples):
 
 @pytest.mark.subprocess
 def test_a_crash_or_a_hang_in_isolated_work_is_only_a_failure():
-    assert isolation.isolated(lambda: {"a": (1, None)}, 60) == {"a": (1, None)}
+    assert isolation.run_isolated(lambda: {"a": (1, None)}, 60) == {"a": (1, None)}
     for work, seconds in ((os.abort, 60), (lambda: 1 / 0, 60), (lambda: sum(iter(int, 1)), 0.2)):
-        with pytest.raises(isolation.Failed):
-            isolation.isolated(work, seconds)
+        with pytest.raises(isolation.IsolatedWorkFailed):
+            isolation.run_isolated(work, seconds)
 
 
 def test_odd_names_edges_and_shapes_still_show(tmp_path):

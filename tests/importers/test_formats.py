@@ -90,8 +90,8 @@ def test_the_lstm_is_the_same_live_and_from_a_file(name, samples):
     assert summary == "Same graph; the values of weights were not compared."
     [one], [other] = pictures.loops(live), pictures.loops(stored)
     assert other.caption == one.caption == "time < steps"
-    assert [(s.role, s.value.type) for s in other.slots] == [
-        (s.role, s.value.type) for s in one.slots
+    assert [(s.role, s.value.type) for s in other.loop_vars] == [
+        (s.role, s.value.type) for s in one.loop_vars
     ]
     assert {"kernel", "recurrent_kernel", "bias", "time"} <= set(pictures.roles(other))
 
@@ -101,7 +101,7 @@ def test_the_lstm_shows_its_loop_in_tflite(samples):
     graph = graphlens.load(samples["lstm.tflite"])
     assert len(graph.find(type="LOGISTIC", in_loop=True)) == 3
     [loop] = pictures.loops(graph)
-    carried = [str(slot.value.type) for slot in loop.slots if slot.role == "carried"]
+    carried = [str(slot.value.type) for slot in loop.loop_vars if slot.role == "carried"]
     assert carried.count("float32[1, 128]") == 2
     assert "<" in loop.caption and "constant" not in loop.caption
 

@@ -200,7 +200,7 @@ def test_any_value_in_any_place_ends_in_a_picture_or_a_clear_error(library, tmp_
         (tmp_path / "m.json").write_text(json.dumps(config))
         with contextlib.suppress(InputError):
             drawn += bool(
-                pack(resolved_graph_of(graphlens.load(tmp_path / "m.json")).offer.graph).parts()
+                pack(resolved_graph_of(graphlens.load(tmp_path / "m.json")).entry.graph).parts()
             )
     assert drawn > 50
 
@@ -241,7 +241,7 @@ def test_parts_of_keras_and_tensorflow_are_not_called_custom(library, suffix, tm
         model.add_loss(tf.reduce_mean(y))
     graph = graphlens.load(saved(model, tmp_path / f"m.{suffix}"))
     assert len(graph.find(type="Tanh")) == len(graph.find(type="LeakyRelu")) == 1
-    assert resolved_graph_of(graph).live
+    assert resolved_graph_of(graph).runtime
 
 
 def test_the_names_of_the_installed_keras_are_all_known():
@@ -268,10 +268,10 @@ def test_a_folder_opens_under_any_name_and_with_any_weights(samples, tmp_path):
         assert graph.find() == whole
         return resolved_graph_of(graph)
 
-    assert opened(folder).live
+    assert opened(folder).runtime
     opened(shutil.make_archive(tmp_path / "again", "zip", tmp_path, "x.keras"))
     (folder / "model.weights.h5").unlink()
-    assert opened(folder).live is None and "missing" in listing(folder, "Weights")["Not read"]
+    assert opened(folder).runtime is None and "missing" in listing(folder, "Weights")["Not read"]
     samples.lstm.save_weights(folder / "model.weights.json", max_shard_size=0.002)
     opened(folder)
     (folder / "metadata.json").unlink()
@@ -284,7 +284,7 @@ def test_an_h5_file_that_points_to_other_files_is_traced_without_weights(samples
     with h5py.File(tmp_path / "m.h5", "a") as file:
         file["model_weights/more"] = h5py.ExternalLink("other.h5", "/")
     graph = graphlens.load(tmp_path / "m.h5")
-    assert graph.find(type="While") and resolved_graph_of(graph).live is None
+    assert graph.find(type="While") and resolved_graph_of(graph).runtime is None
 
 
 @pytest.mark.slow

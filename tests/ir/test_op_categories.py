@@ -2,7 +2,7 @@ import pytest
 
 from graphlens.graphdef.names import tensor_name
 from graphlens.ir import op_categories
-from graphlens.ir.order import in_order, shortest_paths
+from graphlens.ir.order import dependency_order, shortest_paths
 
 
 @pytest.mark.parametrize(
@@ -48,5 +48,5 @@ def test_each_object_is_found_once_by_its_shortest_path():
 
 
 def test_the_order_puts_producers_first_and_accepts_a_cycle():
-    assert in_order(range(4), [[2], [], [3], []].__getitem__) == [3, 2, 0, 1]
-    assert sorted(in_order(range(3), [[1], [2], [0]].__getitem__)) == [0, 1, 2]
+    assert dependency_order(range(4), [[2], [], [3], []].__getitem__) == [3, 2, 0, 1]
+    assert sorted(dependency_order(range(3), [[1], [2], [0]].__getitem__)) == [0, 1, 2]

@@ -17,7 +17,7 @@ from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import PATH_SEPARATOR, Body, Function, Node, Program, Ref
 from graphlens.ir.order import Liveness
 from graphlens.ir.periods import RepeatedSteps
-from graphlens.ir.repetition import Repetition, step_positions
+from graphlens.ir.repetition import RepetitionFinder, step_positions
 
 _BOOL = TensorType("bool", ())
 
@@ -31,7 +31,7 @@ class _Builder:
     def __init__(self, program: Program) -> None:
         self._program = program
         self._liveness = Liveness(program)
-        self._repetition = Repetition(program.functions)
+        self._repetition = RepetitionFinder(program.functions)
         self._subgraphs: dict[Hashable, Subgraph] = {}
         self._running: set[int] = set()
         self._layer_names = {each.name for root in program.main.layers for each in root.flattened()}
@@ -73,7 +73,7 @@ class _Builder:
                 prefix + node.name, "op", values_of(node, incoming), node, role, inputs, controls
             )
             row.incoming = incoming
-            if subgraph.slots and node.type == "TensorListGetItem":
+            if subgraph.loop_vars and node.type == "TensorListGetItem":
                 _name_element(subgraph, row)
             row.is_dead = index not in live and not node.change
             row.has_effect = self._liveness.has_effect(node) if node.kind else node.has_effect
@@ -114,13 +114,13 @@ class _Builder:
         return self._subgraphs[key]
 
     def _fill_loop(self, subgraph: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
-        subgraph.slots = loop_variables.loop_variables_of(self._program, node, incoming)
-        for port, loop_var in enumerate(subgraph.slots):
+        subgraph.loop_vars = loop_variables.loop_variables_of(self._program, node, incoming)
+        for port, loop_var in enumerate(subgraph.loop_vars):
             subgraph.rows.append(Row(f"#in{port}", "input", [loop_var.value], port=port))
         conditions, results = (self._add_body(subgraph, body) for body in node.bodies)
         subgraph.caption = _condition(subgraph, conditions[0]) if conditions else ""
         self._add_output(subgraph, None, conditions[:1], "repeat?", section="cond")
-        for port, (loop_var, ref) in enumerate(zip(subgraph.slots, results, strict=True)):
+        for port, (loop_var, ref) in enumerate(zip(subgraph.loop_vars, results, strict=True)):
             value = loop_var.value._replace(
                 element=subgraph.value(ref).element or loop_var.value.element
             )
@@ -131,7 +131,7 @@ class _Builder:
                 prefix = "" if item.kind in (Kind.WEIGHT, Kind.SAVED) else "saved "
                 value = value._replace(name=prefix + item.label.rpartition("/")[2])
             elif loop_var.role == "counter" and loop_var.is_bookkeeping:
-                inputs = loop_variables.differentiable(subgraph.slots)
+                inputs = loop_variables.differentiable(subgraph.loop_vars)
                 value = Value(value.type, text="step count", differentiable=inputs)
             subgraph.updates.append(update)
             subgraph.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
@@ -205,7 +205,11 @@ def _name_element(subgraph: Subgraph, row: Row) -> None:
     """Name the item at the loop's own index `x`, in a loop `for x in xs`."""
     target = subgraph.caller.loop_syntax.target if subgraph.caller else ""
     position = subgraph.origin(row.inputs[1]).node if len(row.inputs) > 1 else -1
-    if target and 0 <= position < len(subgraph.slots) and subgraph.slots[position].is_position:
+    if (
+        target
+        and 0 <= position < len(subgraph.loop_vars)
+        and subgraph.loop_vars[position].is_position
+    ):
         row.values = [each._replace(name=each.name or target) for each in row.values]
 
 
@@ -250,8 +254,8 @@ def _caller_values(inner: Subgraph, plain: list[Value]) -> list[Value]:
     seen = []
     for port, outside in enumerate(plain):
         inside = inner.results.get(port, Value(outside.type))
-        if port < len(inner.slots) and inner.slots[port].role == "read-only":
-            seen.append(inner.slots[port].start)
+        if port < len(inner.loop_vars) and inner.loop_vars[port].role == "read-only":
+            seen.append(inner.loop_vars[port].start)
         elif _crosses_calls(inside):
             seen.append(inside)
         else:
@@ -282,7 +286,7 @@ def _condition(subgraph: Subgraph, condition: Ref) -> str:
     if row.node and row.node.type == "LogicalAnd" and len(row.inputs) == 2:
         guard = subgraph.rows[subgraph.origin(row.inputs[0]).node]
         compared = [subgraph.origin(ref) for ref in guard.inputs]
-        loop_vars = dict(enumerate(subgraph.slots))
+        loop_vars = dict(enumerate(subgraph.loop_vars))
         if (
             len(compared) == 2
             and (counter := loop_vars.get(compared[0].node))
@@ -292,7 +296,7 @@ def _condition(subgraph: Subgraph, condition: Ref) -> str:
             bound = loop_vars.get(compared[1].node)
             limit = bound.start if bound else subgraph.value(compared[1])
             is_repeated = limit.kind == Kind.SHAPE or any(
-                loop_var.start == limit for loop_var in subgraph.slots if loop_var is not bound
+                loop_var.start == limit for loop_var in subgraph.loop_vars if loop_var is not bound
             )
             return own.text if is_repeated else f"{own.text}, at most {limit.label} steps"
     value = subgraph.value(condition)

@@ -15,7 +15,7 @@ from graphlens.analysis.subgraphs.tensors import Kind, Value
 from graphlens.ir import op_categories
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Function, Node, Program, Ref
-from graphlens.ir.order import origin, through_copies
+from graphlens.ir.order import copy_chain, skip_copies
 
 Role = Literal["counter", "carried", "read-only", "accumulator", "saved"]
 
@@ -51,12 +51,12 @@ def loop_variables_of(
     program: Program, node: Node, incoming: Sequence[Value]
 ) -> list[LoopVariable]:
     """Return a loop variable for each input of a While."""
-    return _Loop(program, node, incoming).variables()
+    return _LoopAnalysis(program, node, incoming).variables()
 
 
 def python_name(program: Program, function: Function, ref: Ref, depth: int = 0) -> str:
     """Return the Python variable that took a value, here or in the body that made it."""
-    *_, ref = way = through_copies(function.nodes, ref)
+    *_, ref = way = copy_chain(function.nodes, ref)
     name = next(filter(None, (function.nodes[i].assigned_to(port) for i, port in way)), "")
     node = function.nodes[ref.node]
     if name or depth > _MAX_NESTING:
@@ -74,14 +74,14 @@ def python_name(program: Program, function: Function, ref: Ref, depth: int = 0) 
     return name
 
 
-class _Loop:
+class _LoopAnalysis:
     def __init__(self, program: Program, node: Node, incoming: Sequence[Value]) -> None:
         self._program = program
         self._node = node
         self._incoming = incoming
         self._cond, self._body = (program.functions[each.function] for each in node.bodies)
         self._results = self._body.results or ()
-        self._updates = [origin(self._body.nodes, ref) for ref in self._results]
+        self._updates = [skip_copies(self._body.nodes, ref) for ref in self._results]
         self._positions = {index: i for i, index in enumerate(self._body.parameters)}
         self._all_readers: dict[int | None, list[int]] = {}
         for index, reader in enumerate(self._body.nodes):
@@ -138,7 +138,7 @@ class _Loop:
         """
         names = collections.Counter(loop_var.value.name for loop_var in loop_vars)
         collected = {
-            origin(self._body.nodes, self._update(position).inputs[-1])
+            skip_copies(self._body.nodes, self._update(position).inputs[-1])
             for position, loop_var in enumerate(loop_vars)
             if loop_var.role == "accumulator"
         }
@@ -178,7 +178,7 @@ class _Loop:
         return self._body.nodes[self._updates[position].node]
 
     def _position(self, ref: Ref) -> int | None:
-        return self._positions.get(origin(self._body.nodes, ref).node)
+        return self._positions.get(skip_copies(self._body.nodes, ref).node)
 
     def _readers(self, position: int) -> list[int]:
         return self._all_readers.get(position, [])
@@ -209,7 +209,7 @@ class _Loop:
         sign = op_categories.operator_of(update.type)
         if sign not in ("+", "-") or len(update.inputs) != 2:
             return ""
-        amount = self._body.nodes[origin(self._body.nodes, update.inputs[1]).node].constant
+        amount = self._body.nodes[skip_copies(self._body.nodes, update.inputs[1]).node].constant
         other = self._position(update.inputs[1])
         is_fixed = other is not None and self._position(self._updates[other]) == other
         if other is not None and is_fixed and self._incoming[other].kind == Kind.CONSTANT:

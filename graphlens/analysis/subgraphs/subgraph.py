@@ -66,7 +66,7 @@ class Subgraph:
 
     caller: Node | None = None
     rows: list[Row] = field(default_factory=list)
-    slots: list[loop_variables.LoopVariable] = field(default_factory=list)
+    loop_vars: list[loop_variables.LoopVariable] = field(default_factory=list)
     # For each loop variable, the row that makes its next value.
     updates: list[int] = field(default_factory=list)
     results: dict[int, Value] = field(default_factory=dict)
@@ -90,7 +90,7 @@ class Subgraph:
 
     def origin(self, ref: Ref) -> Ref:
         """Return the output that computed a value, looking back through any copies."""
-        return order.origin(self.rows, ref)
+        return order.skip_copies(self.rows, ref)
 
     def producers(self, index: int) -> list[int]:
         """Return the rows whose outputs this row reads."""

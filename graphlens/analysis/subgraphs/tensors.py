@@ -14,7 +14,7 @@ from typing import NamedTuple
 
 from graphlens.analysis.subgraphs.expressions import TIGHT, Expression, infix, negated
 from graphlens.ir import op_categories
-from graphlens.ir.constants import Constant, TensorType, literal
+from graphlens.ir.constants import Constant, TensorType, format_value
 from graphlens.ir.model import Node
 
 
@@ -160,7 +160,7 @@ def _traits(own_type: str) -> tuple[str, bool, bool, bool]:
 
     This is cached, so that most ops skip those cases quickly.
     """
-    op_type = op_categories.in_tensorflow(own_type)
+    op_type = op_categories.tensorflow_op_type(own_type)
     own = ("Placeholder", "ZerosLike", "Fill", "Pack")
     kinds = (own, op_categories.SHAPE_READS, op_categories.STACK_POPS, op_categories.EMPTY_LISTS)
     is_special = op_type.startswith("Tensor") or any(op_type in each for each in kinds)
@@ -257,12 +257,12 @@ def _picked(node: Node, inputs: Sequence[Value]) -> str:
     vectors = [each.constant and each.constant.vector for each in inputs[:2] if not each.name]
     match vectors:
         case [tuple(elements), (int(index),)] if -len(elements) <= index < len(elements):
-            return literal(elements[index]) if node.attribute("shrink_axis_mask") == 1 else ""
+            return format_value(elements[index]) if node.attribute("shrink_axis_mask") == 1 else ""
     return ""
 
 
 def _bounds(value: Value) -> tuple[str, ...]:
-    return tuple(map(literal, value.constant.vector or ())) if value.constant else value.packed
+    return tuple(map(format_value, value.constant.vector or ())) if value.constant else value.packed
 
 
 def subscript(node: Node, inputs: Sequence[Value]) -> str:

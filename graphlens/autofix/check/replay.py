@@ -54,7 +54,7 @@ class _FirstGraphRan(BaseException):
 def replay(kept: Sequence[KeptCall], source: PatchedSource, edited: set[KeptSite]) -> list[Outcome]:
     """Run the calls in order, for as long as time allows. `edited` are the patched call sites."""
     planned = [Outcome(each) for each in kept]
-    return _run_on_a_thread(planned, _Runner(source, edited, decides=True), None)
+    return _run_on_a_thread(planned, _CallReplayer(source, edited, decides=True), None)
 
 
 def repeat(
@@ -62,11 +62,11 @@ def repeat(
 ) -> list[Outcome]:
     """Run the same calls as an earlier replay, in the same way."""
     planned = [Outcome(each.call, is_direct=each.is_direct) for each in earlier]
-    return _run_on_a_thread(planned, _Runner(source, edited, decides=False), earlier)
+    return _run_on_a_thread(planned, _CallReplayer(source, edited, decides=False), earlier)
 
 
 def _run_on_a_thread(
-    planned: list[Outcome], runner: _Runner, earlier: Sequence[Outcome] | None
+    planned: list[Outcome], runner: _CallReplayer, earlier: Sequence[Outcome] | None
 ) -> list[Outcome]:
     """Run the calls on a new thread.
 
@@ -125,7 +125,7 @@ def _run_on_a_thread(
                 thread.join(5)
 
 
-class _Runner:
+class _CallReplayer:
     def __init__(self, source: PatchedSource, edited: set[KeptSite], decides: bool) -> None:
         # `decides` is for the first replay, which works out how each call is to be made.
         self._source, self._edited, self._decides = source, edited, decides
@@ -175,7 +175,7 @@ class _Runner:
         undo = hooks.together(
             rerunning.on_lookup(on_lookup),
             hooks.before(rerunning.variable_class(), "__init__", on_variable),
-            rerunning.draw_in_order(
+            rerunning.make_random_repeatable(
                 lambda: self._random_counter if sandbox.is_checking() else None
             ),
             rerunning.swap_variables(stand_in),

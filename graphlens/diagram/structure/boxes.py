@@ -11,7 +11,7 @@ from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.items import Diagram, Item, Role
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Layer, Ref
-from graphlens.ir.order import in_order
+from graphlens.ir.order import dependency_order
 
 
 class Scoped(NamedTuple):
@@ -197,7 +197,9 @@ def ranks(boxes: Sequence[Box]) -> list[int]:
 def _ranks(fed: Sequence[Sequence[int]]) -> list[int]:
     found = [0] * len(fed)
     is_sorted = all(not own or max(own) < place for place, own in enumerate(fed))
-    for place in range(len(fed)) if is_sorted else in_order(range(len(fed)), fed.__getitem__):
+    for place in (
+        range(len(fed)) if is_sorted else dependency_order(range(len(fed)), fed.__getitem__)
+    ):
         longest = 0
         for each in fed[place]:
             if found[each] > longest:
@@ -210,7 +212,7 @@ def without_cycles(boxes: list[Box]) -> list[Box]:
     """Ungroup those groups among these siblings that would feed each other."""
     while True:
         fed = feeders(boxes)
-        order = list(in_order(range(len(boxes)), fed.__getitem__))
+        order = list(dependency_order(range(len(boxes)), fed.__getitem__))
         places = {each: place for place, each in enumerate(order)}
         spans = (
             order[places[n] : places[each] + 1]
@@ -236,4 +238,4 @@ def in_flow(boxes: Sequence[Box]) -> list[Box]:
     for sources in fed:
         if len(sources) > 1:
             sources.sort(key=depth.__getitem__, reverse=True)
-    return [boxes[place] for place in in_order([*ends, *read], fed.__getitem__)]
+    return [boxes[place] for place in dependency_order([*ends, *read], fed.__getitem__)]

@@ -83,8 +83,8 @@ def _carries_state(row: Row) -> bool:
     """True for a loop that carries floats from step to step, or a call of such a loop."""
     if row.inner is None:
         return False
-    if row.inner.slots:
-        loop_vars = row.inner.slots
+    if row.inner.loop_vars:
+        loop_vars = row.inner.loop_vars
         return any(
             each.role == "carried" and "float" in each.value.type.dtype for each in loop_vars
         )

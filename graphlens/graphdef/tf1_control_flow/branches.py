@@ -15,7 +15,7 @@ from graphlens.ir.op_categories import MERGES, SWITCHES
 _ROLES = {1: "then", 0: "else"}
 
 
-class _Guard(NamedTuple):
+class _BranchCondition(NamedTuple):
     """What must hold for a value to be computed."""
 
     predicate: Ref
@@ -73,13 +73,13 @@ def with_branches(function: Function, functions: list[Function]) -> Function:
 
 def _regions(builder: FunctionBuilder) -> list[_Region]:
     regions: dict[Ref, _Region] = {}
-    guards: dict[int, _Guard] = {}
+    guards: dict[int, _BranchCondition] = {}
     entries: dict[int, Ref] = {}
     predicates = _predicates(builder)
 
-    def guard_of(ref: Ref) -> _Guard | None:
+    def guard_of(ref: Ref) -> _BranchCondition | None:
         if ref.node in entries:
-            return _Guard(entries[ref.node], min(ref.port, 1))
+            return _BranchCondition(entries[ref.node], min(ref.port, 1))
         return guards.get(ref.node)
 
     for index, node in enumerate(builder.nodes):

@@ -45,7 +45,7 @@ class FunctionBuilder:
 
     def origin(self, ref: Ref) -> Ref:
         """Return the tensor that this one is a copy of."""
-        return order.origin(self.nodes, ref)
+        return order.skip_copies(self.nodes, ref)
 
     def body(
         self,

@@ -10,13 +10,13 @@ from graphlens.ir.constants import Attribute, attribute_of
 from graphlens.ir.model import Body, Function, LoopSyntax, Node, Ref
 from graphlens.ir.nesting import check_depth
 from graphlens.ir.op_categories import MERGES, SWITCHES
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 
 
 @dataclass(eq=False, slots=True)
-class _Frame:
+class _LoopFrame:
     name: str = ""
-    parent: _Frame | None = None
+    parent: _LoopFrame | None = None
     depth: int = 0
     # Its Enter and Exit ops are members of its parent.
     members: list[int] = field(default_factory=list)
@@ -41,7 +41,7 @@ def with_loops(function: Function, functions: list[Function]) -> Function:
         readers.setdefault(ref.node, []).append(-1)
     for frame in sorted(frames, key=lambda each: -each.depth):
         assert frame.parent is not None
-        loop = _Loop(builder, frame, readers)
+        loop = _LoopRebuilder(builder, frame, readers)
         if not loop.is_valid():
             frame.parent.members += frame.members
             continue
@@ -51,11 +51,11 @@ def with_loops(function: Function, functions: list[Function]) -> Function:
     return builder.finished(sorted(top.members), {}, {})
 
 
-def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
-    top = _Frame()
-    frames: dict[tuple[_Frame, tuple[Attribute, ...]], _Frame] = {}
+def _frames(function: Function) -> tuple[_LoopFrame, list[_LoopFrame]]:
+    top = _LoopFrame()
+    frames: dict[tuple[_LoopFrame, tuple[Attribute, ...]], _LoopFrame] = {}
     # The frame that each node's outputs are in.
-    lands_in: list[_Frame] = []
+    lands_in: list[_LoopFrame] = []
     for index, node in enumerate(function.nodes):
         producers = (*(ref.node for ref in node.inputs), *node.controls)
         inner = (lands_in[each] for each in producers if each < index)
@@ -66,7 +66,7 @@ def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
         frame.members.append(index)
         if node.type in op_categories.ENTERS and node.inputs:
             named = tuple(each for each in node.attributes if each.name == "frame_name")
-            entered = _Frame(node.text_attribute("frame_name"), frame, frame.depth + 1)
+            entered = _LoopFrame(node.text_attribute("frame_name"), frame, frame.depth + 1)
             frame = frames.setdefault((frame, named), entered)
             frame.enters.append(index)
             check_depth(frame.depth)
@@ -74,11 +74,11 @@ def _frames(function: Function) -> tuple[_Frame, list[_Frame]]:
     return top, list(frames.values())
 
 
-class _Loop:
+class _LoopRebuilder:
     """Builds the While for one frame."""
 
     def __init__(
-        self, builder: FunctionBuilder, frame: _Frame, readers: dict[int, list[int]]
+        self, builder: FunctionBuilder, frame: _LoopFrame, readers: dict[int, list[int]]
     ) -> None:
         self._builder, self._frame, self._readers = builder, frame, readers
         nodes = self._nodes = builder.nodes
@@ -196,9 +196,9 @@ class _Loop:
             before = (*producers(index), *self._nodes[index].controls)
             return [each for each in before if each in members and each not in self._variables]
 
-        condition = reach(self._tests, tested)
+        condition = reachable_from(self._tests, tested)
         updates = {ref.node for ref in results} & members
-        return sorted(condition), sorted(reach(members - condition | updates, producers))
+        return sorted(condition), sorted(reachable_from(members - condition | updates, producers))
 
     def _name(self) -> str:
         scope, _, own = self._nodes[self._tests[0]].name.rpartition("/")

@@ -124,8 +124,8 @@ def _from_hdf5(path: Path, name: str) -> tuple[bytes, str]:
     """
     work = functools.partial(_attributes, importlib.import_module("h5py"), path)
     try:
-        config, version = isolation.isolated(work, _SECONDS_FOR_HDF5)
-    except isolation.Failed:
+        config, version = isolation.run_isolated(work, _SECONDS_FOR_HDF5)
+    except isolation.IsolatedWorkFailed:
         raise damaged(name) from None
     if not config:
         raise NotAModel(

@@ -109,10 +109,10 @@ class _KerasFile:
             # Values from weights that are not the file's would mislead.
             text = "They are missing, or Keras cannot read them, so the graph cannot be run."
             resolved, file = (
-                resolved._replace(live=None),
+                resolved._replace(runtime=None),
                 self._with_listing("Weights", [("Not read", text)]),
             )
-        return resolved._replace(file=file, offers=[resolved.offer])
+        return resolved._replace(file=file, offers=[resolved.entry])
 
     def _with_listing(self, title: str, rows: Sequence[tuple[str, str]]) -> ModelFile:
         return replace(

@@ -37,10 +37,10 @@ def read(found: DetectedFile) -> Weights:
     try:
         for path in _files(found):
             scan = functools.partial(_scan, h5py, path)
-            listed = isolation.isolated(scan, seconds_for(path.stat().st_size))
+            listed = isolation.run_isolated(scan, seconds_for(path.stat().st_size))
             types |= {tuple(k.replace("\\", "/").split("/")): TensorType(*v) for k, v in listed}
             files += 1
-    except (isolation.Failed, *ZIP_DAMAGE):
+    except (isolation.IsolatedWorkFailed, *ZIP_DAMAGE):
         return Weights({}, is_by_name, False)
     if is_by_name:
         types = {key[1:]: each for key, each in types.items() if key[0] == "model_weights"}

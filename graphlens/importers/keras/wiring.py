@@ -25,7 +25,7 @@ from graphlens.ir import model_file, nesting
 from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
 from graphlens.ir.layer_names import is_generated
 from graphlens.ir.model import PATH_SEPARATOR, Function, Layer, Node, Program, Ref, Variable
-from graphlens.ir.order import in_order
+from graphlens.ir.order import dependency_order
 
 # The weights under a layer, by the rest of their path.
 _WeightTypes = dict[tuple[str, ...], TensorType]
@@ -136,7 +136,7 @@ class _ProgramBuilder:
         def producers(index: int) -> list[int]:
             return [s for s in map(links.source, calls[index][1].tensors) if isinstance(s, int)]
 
-        for index in in_order(range(len(calls)), producers):
+        for index in dependency_order(range(len(calls)), producers):
             number, call = calls[index]
             refs = [made[links.source(each)][each.port] for each in call.tensors]
             layer, stated = model.layers[number], links.stated(index)

@@ -17,7 +17,7 @@ from graphlens.importers.lite.summary import summary_of
 from graphlens.ir import model_file, nesting
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Program
-from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, choices
+from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, list_choices
 
 _DESCRIPTION = "TFLite model"
 
@@ -64,7 +64,7 @@ def read_lite(path: Path, name: str) -> ModelFile:
         for graph in graphs:
             if signature in (None, graph.name):
                 return ResolvedGraph(graph, offers=graphs)
-        names = choices([graph.name for graph in graphs])
+        names = list_choices([graph.name for graph in graphs])
         raise InputError(f"'{name}' has no signature '{signature}'. Pass one of: {names}.")
 
     groups = collections.defaultdict(list)

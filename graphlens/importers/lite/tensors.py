@@ -13,7 +13,7 @@ import numpy as np
 
 from graphlens.graphdef import elements
 from graphlens.importers.lite.model import DAMAGE, LiteModel, numbers
-from graphlens.ir.constants import MOST_ELEMENTS, Attribute, Constant, attribute_of, cut_short
+from graphlens.ir.constants import MOST_ELEMENTS, Attribute, Constant, attribute_of, truncated
 
 
 def quantization_of(tensor: Any) -> tuple[Attribute, ...]:
@@ -52,7 +52,7 @@ def constant_of(model: LiteModel, tensor: Any) -> tuple[Constant | None, int]:
     if math.prod(sizes) <= (MOST_ELEMENTS if is_plain else 1) and tensor not in model.layer_weights:
         with contextlib.suppress(*DAMAGE):
             flat = _real_values(bytes(data), tensor_type.dtype, tensor.quantization)
-            return Constant(tensor_type, cut_short(elements.nested(flat, sizes))), checksum
+            return Constant(tensor_type, truncated(elements.nested(flat, sizes))), checksum
         return Constant(tensor_type), checksum
     is_shifted = quantization and (
         tensor.quantization.detailsType or any(numbers(tensor.quantization.zeroPoint))

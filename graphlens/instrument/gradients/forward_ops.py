@@ -9,8 +9,8 @@ from collections.abc import Iterator, Sequence
 
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.model import Ref
-from graphlens.ir.order import origin
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.order import skip_copies
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.gradients import gradient_function_in
 
@@ -30,21 +30,21 @@ class ForwardOps:
         self._keyed: dict[int, dict[_Key, tuple[int, ...]]] = {}
         self._named: dict[int, dict[str, int]] = {}
 
-    def of(self, visit: Visit) -> Visit | None:
+    def of(self, visit: OpInstance) -> OpInstance | None:
         """Return the forward op of a gradient op at any depth, or None if it is not found."""
         caller = visit.call.caller
         if caller and caller.node.is_gradient:
             forward = self.of(caller)
-            for call in calls(self._library.program, forward) if forward else ():
+            for call in body_instances(self._library.program, forward) if forward else ():
                 if found := self._by_name(call, visit):
-                    return Visit(call, found[0], False)
+                    return OpInstance(call, found[0], False)
             return None
         candidates = self.candidates(visit)
         for read in self._read_forward(visit) if len(candidates) > 1 else ():
             candidates = [i for i in candidates if _touches(visit.call, i, read)] or candidates
-        return Visit(visit.call, candidates[-1], False) if candidates else None
+        return OpInstance(visit.call, candidates[-1], False) if candidates else None
 
-    def candidates(self, visit: Visit) -> Sequence[int]:
+    def candidates(self, visit: OpInstance) -> Sequence[int]:
         """Return the ops of the same function that match the gradient op's name and stack."""
         call, node = visit.call, visit.node
         nodes = call.function.nodes
@@ -61,7 +61,7 @@ class ForwardOps:
                 return tuple(i for i in found if i < visit.index and nodes[i].outputs)
         return ()
 
-    def _by_name(self, call: Call, visit: Visit) -> Sequence[int]:
+    def _by_name(self, call: FunctionInstance, visit: OpInstance) -> Sequence[int]:
         """Match the name `gradients/<op>_grad/...`, given by `tf.gradients` and inside bodies."""
         if call.number not in self._named:
             nodes = enumerate(call.function.nodes)
@@ -73,7 +73,7 @@ class ForwardOps:
                     return (index,)
         return ()
 
-    def _by_key(self, call: Call) -> dict[_Key, tuple[int, ...]]:
+    def _by_key(self, call: FunctionInstance) -> dict[_Key, tuple[int, ...]]:
         if call.number not in self._keyed:
             keyed = collections.defaultdict(list)
             for index, node in enumerate(call.function.nodes):
@@ -83,16 +83,16 @@ class ForwardOps:
             self._keyed[call.number] = {key: tuple(each) for key, each in keyed.items()}
         return self._keyed[call.number]
 
-    def _read_forward(self, visit: Visit) -> Iterator[Ref]:
+    def _read_forward(self, visit: OpInstance) -> Iterator[Ref]:
         """Yield the forward values that the op's gradient function reads, nearest first."""
         nodes = visit.call.function.nodes
         function = gradient_function_in(self._library.frames(visit))
         pending, seen = [visit.index], {visit.index}
         for index in pending:
             for ref in nodes[index].inputs:
-                frames = self._library.frames(Visit(visit.call, ref.node, False))
+                frames = self._library.frames(OpInstance(visit.call, ref.node, False))
                 if not nodes[ref.node].is_gradient:
-                    yield origin(nodes, ref)
+                    yield skip_copies(nodes, ref)
                 elif ref.node not in seen and gradient_function_in(frames) == function:
                     seen.add(ref.node)
                     pending.append(ref.node)
@@ -103,11 +103,13 @@ def _gradient_function(op_type: str) -> str:
     return getattr(private.registered_gradient(op_type), "__name__", "")
 
 
-def _is_forward_call(call: Call, index: int) -> bool:
+def _is_forward_call(call: FunctionInstance, index: int) -> bool:
     node = call.function.nodes[index]
     return node.kind == "call" and not node.is_gradient
 
 
-def _touches(call: Call, index: int, value: Ref) -> bool:
+def _touches(call: FunctionInstance, index: int, value: Ref) -> bool:
     nodes = call.function.nodes
-    return value.node == index or any(origin(nodes, ref) == value for ref in nodes[index].inputs)
+    return value.node == index or any(
+        skip_copies(nodes, ref) == value for ref in nodes[index].inputs
+    )

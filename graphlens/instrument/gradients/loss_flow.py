@@ -9,8 +9,8 @@ from graphlens.instrument.replay import effects
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Program, Ref
 from graphlens.ir.op_categories import OpPattern
-from graphlens.ir.order import origin
-from graphlens.ir.walk import Call, Visit, calls
+from graphlens.ir.order import skip_copies
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances
 
 # A NaN or an Inf in an input of these is still one in the output.
 _KEEPING = OpPattern(
@@ -33,7 +33,7 @@ class LossSinks(NamedTuple):
         return LossSinks(self.outputs | other.outputs, self.variables | other.variables)
 
 
-def sinks_of(program: Program, call: Call, loss: Ref) -> LossSinks:
+def sinks_of(program: Program, call: FunctionInstance, loss: Ref) -> LossSinks:
     """Return the outputs and variables that are sure to be NaN or Inf if this loss is."""
     variables: set[int] = set()
     ports = _follow(program, call, [_unscaled(call, loss)], variables)
@@ -45,38 +45,40 @@ def sinks_of(program: Program, call: Call, loss: Ref) -> LossSinks:
     return LossSinks(frozenset(() if call.caller else ports), frozenset(variables))
 
 
-def _unscaled(call: Call, loss: Ref) -> Ref:
+def _unscaled(call: FunctionInstance, loss: Ref) -> Ref:
     """Return the loss before scaling. With loss scaling, a step differentiates a multiple of it."""
     nodes = call.function.nodes
-    loss = origin(nodes, loss)
+    loss = skip_copies(nodes, loss)
     node = nodes[loss.node]
     if (node.type == "Mul" or node.type in _DIVISIONS) and _is_factor(call, node.inputs[1]):
         return _unscaled(call, node.inputs[0])
     return loss
 
 
-def _is_factor(call: Call, ref: Ref) -> bool:
-    node = call.function.nodes[origin(call.function.nodes, ref).node]
+def _is_factor(call: FunctionInstance, ref: Ref) -> bool:
+    node = call.function.nodes[skip_copies(call.function.nodes, ref).node]
     if node.type == "Cast":
         return _is_factor(call, node.inputs[0])
     return node.type == "Const" or (node.type in op_categories.READS and node.output(0).shape == ())
 
 
-def _follow(program: Program, call: Call, given: Collection[Ref], variables: set[int]) -> list[int]:
+def _follow(
+    program: Program, call: FunctionInstance, given: Collection[Ref], variables: set[int]
+) -> list[int]:
     """Return the results that hold one of the given values, and add to `variables`."""
     held, nodes = set(given), call.function.nodes
     for index, node in enumerate(nodes):
         fed = [position for position, ref in enumerate(node.inputs) if ref in held]
         if not fed:
             continue
-        visit = Visit(call, index, False)
+        visit = OpInstance(call, index, False)
         if node.type in op_categories.ASSIGNMENTS:
             adds = node.type != "AssignVariableOp" or _is_sum(call, node.inputs[1])
             position = effects.input_position(visit)
             if position is not None and (adds or not call.in_loop):
                 variables.add(position)
         elif node.kind == "call":
-            for inner in calls(program, visit):
+            for inner in body_instances(program, visit):
                 passed = [Ref(inner.function.parameters[each], 0) for each in fed]
                 held.update(Ref(index, p) for p in _follow(program, inner, passed, variables))
         else:
@@ -84,7 +86,7 @@ def _follow(program: Program, call: Call, given: Collection[Ref], variables: set
     return [port for port, ref in enumerate(call.function.results or ()) if ref in held]
 
 
-def _kept(call: Call, node: Node, fed: list[int]) -> Iterator[int]:
+def _kept(call: FunctionInstance, node: Node, fed: list[int]) -> Iterator[int]:
     """Yield the op's outputs that are NaN or Inf whenever one of the `fed` inputs is."""
     if node.is_copy:
         yield from fed
@@ -94,6 +96,6 @@ def _kept(call: Call, node: Node, fed: list[int]) -> Iterator[int]:
         yield 0
 
 
-def _is_sum(call: Call, ref: Ref) -> bool:
+def _is_sum(call: FunctionInstance, ref: Ref) -> bool:
     nodes = call.function.nodes
-    return nodes[origin(nodes, ref).node].type in op_categories.SUMS
+    return nodes[skip_copies(nodes, ref).node].type in op_categories.SUMS

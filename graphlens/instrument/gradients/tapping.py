@@ -20,7 +20,7 @@ from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.tapping import Rows, Tapped, name_ops
 from graphlens.ir.model import Ref
 from graphlens.ir.model_file import ResolvedGraph
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.tf_internal import calls
 from graphlens.tf_internal import graph_building as private
 
@@ -49,7 +49,7 @@ def tap_gradients(
     return tapped, notes
 
 
-def float_ports(visit: Visit) -> list[int]:
+def float_ports(visit: OpInstance) -> list[int]:
     """Return the op's outputs that hold floats or complex numbers."""
     outputs = enumerate(visit.node.outputs)
     return [port for port, held in outputs if "float" in held.dtype or "complex" in held.dtype]
@@ -78,7 +78,7 @@ class GradientRows:
 class GradientSizes:
     """Keeps only two sums for each op, so it can take in a whole model."""
 
-    def __init__(self, visits: Iterable[Visit]) -> None:
+    def __init__(self, visits: Iterable[OpInstance]) -> None:
         self.ports = {visit.path: (visit, float_ports(visit)) for visit in visits}
         self._counts = dict.fromkeys(self.ports, 0)
         self._sums = dict.fromkeys(self.ports, 0.0)

@@ -16,8 +16,8 @@ from graphlens.instrument.replay.instrumented_run import InstrumentedRun, Watch
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.model import Function, Node, Ref
 from graphlens.ir.op_categories import OpPattern
-from graphlens.ir.order import through_copies
-from graphlens.ir.walk import Call, visits
+from graphlens.ir.order import copy_chain
+from graphlens.ir.walk import FunctionInstance, walk_ops
 from graphlens.tf_internal import calls
 
 _Outputs = Mapping[str, Sequence[tf.Tensor]]
@@ -66,11 +66,11 @@ def choose(
             "gradient of. Trace a function that returns the value that you want differentiated."
         )
     which = "first float output" if len(main.results or ()) > 1 else "output"
-    target = GradientTarget(Objective(Call(main, 0), (ref,)), f"the sum of the {which}")
-    target.hints = [_REAL_LOSS] * bool(library.live.options)
+    target = GradientTarget(Objective(FunctionInstance(main, 0), (ref,)), f"the sum of the {which}")
+    target.hints = [_REAL_LOSS] * bool(library.runtime.options)
     if main.nodes[ref.node].output(ref.port).shape == () or _producer(main, ref).type in _LINEAR:
         return target
-    if any("PyFunc" in visit.node.type for visit in visits(library.program)):
+    if any("PyFunc" in visit.node.type for visit in walk_ops(library.program)):
         target.prepare = _LateChoice(library, target, which).prepare
         return target
     received: list[Any] = []
@@ -148,7 +148,7 @@ def _class_axis(value: Any) -> int | None:
 def _loss(first: Objective, *others: Objective) -> GradientTarget:
     """Return the first loss as the target, with a warning if there are others."""
     nodes = first.call.function.nodes
-    named = ((nodes[i].assigned_to(p) for i, p in through_copies(nodes, r)) for r in first.values)
+    named = ((nodes[i].assigned_to(p) for i, p in copy_chain(nodes, r)) for r in first.values)
     names = " + ".join(filter(None, (next(filter(None, each), "") for each in named)))
     name = f"the loss `{names}`" if names and names != "loss" else "the loss"
     if first.weights:

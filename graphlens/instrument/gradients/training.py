@@ -21,15 +21,15 @@ from graphlens.instrument.gradients.forward_ops import ForwardOps
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories
 from graphlens.ir.model import Node, Ref
-from graphlens.ir.order import origin, reach
-from graphlens.ir.walk import Call, Visit
+from graphlens.ir.order import reachable_from, skip_copies
+from graphlens.ir.walk import FunctionInstance, OpInstance
 from graphlens.tf_internal.gradients import gradient_request, seeds_gradient
 
 
 class Objective(NamedTuple):
     """Holds what one call of `tape.gradient` differentiates: the sum of these values."""
 
-    call: Call
+    call: FunctionInstance
     values: tuple[Ref, ...]
     # By value, the tensor that was given for it as `output_gradients`.
     weights: Mapping[Ref, Ref] = MappingProxyType({})
@@ -69,7 +69,7 @@ class TrainingStep:
         """True if the stacks show a call of `tape.gradient`. A loaded function has no stacks."""
         return any(next(self._requests(call), None) for call in self._calls)
 
-    def _requests(self, call: Call) -> Iterator[list[int]]:
+    def _requests(self, call: FunctionInstance) -> Iterator[list[int]]:
         """Yield the ops that each call of `tape.gradient` made in this function."""
         nodes = call.function.nodes
         if not any(node.is_gradient for node in nodes):
@@ -83,7 +83,7 @@ class TrainingStep:
         ops = (index for index, node in enumerate(nodes) if node.type != "Placeholder")
         yield from (list(group) for key, group in itertools.groupby(ops, request) if key)
 
-    def _objective(self, call: Call, ops: Sequence[int]) -> Objective:
+    def _objective(self, call: FunctionInstance, ops: Sequence[int]) -> Objective:
         nodes, frames = call.function.nodes, self._library.original_of(call).frames
         # Under `tf.gradients`, an Identity among the seeds passes on a given gradient.
         seeding = [
@@ -92,7 +92,7 @@ class TrainingStep:
             if seeds_gradient(frames[nodes[i].tensorflow_name]) and not nodes[i].is_copy
         ]
         end = min(seeding, default=ops[0])
-        candidates = {i: self.forward_ops.candidates(Visit(call, i, False)) for i in ops}
+        candidates = {i: self.forward_ops.candidates(OpInstance(call, i, False)) for i in ops}
         # Each group of forward ops, with how many of them were differentiated.
         made = collections.Counter(
             (tuple(candidates[i]), id(frames[nodes[i].tensorflow_name]), nodes[i].type) for i in ops
@@ -104,7 +104,9 @@ class TrainingStep:
         parts = {ref.node for index in seeding for ref in nodes[index].inputs}
         losses: list[Ref] = []
         for seed in (index for index in seeding if index not in parts):
-            own = reach([seed], lambda i: [r.node for r in nodes[i].inputs if r.node in seeding])
+            own = reachable_from(
+                [seed], lambda i: [r.node for r in nodes[i].inputs if r.node in seeding]
+            )
             shaped_like = [r for i in own for r in nodes[i].inputs if r.node not in seeding]
             losses += shaped_like[:1] or _find_loss(nodes, seed, end, wanted, losses)
         weights = _given_gradients(nodes, candidates, seeding, wanted, losses)
@@ -130,7 +132,7 @@ def _given_gradients(
     while True:
         for index in candidates:
             inputs = nodes[index].inputs
-            if any(r.node in explained or origin(nodes, r) in found.values() for r in inputs):
+            if any(r.node in explained or skip_copies(nodes, r) in found.values() for r in inputs):
                 explained.add(index)
         targets = [*losses, *found]
         so_far = _score(nodes, targets[0], start, wanted, targets)[0][0] if targets else 0
@@ -157,7 +159,9 @@ def _given_gradients(
 
 def _added_in(nodes: Sequence[Node], request: Collection[int]) -> set[Ref]:
     """Return the tensors from elsewhere that a call of `tape.gradient` adds to its gradients."""
-    added = (origin(nodes, r) for i in request if nodes[i].type == "AddN" for r in nodes[i].inputs)
+    added = (
+        skip_copies(nodes, r) for i in request if nodes[i].type == "AddN" for r in nodes[i].inputs
+    )
     return {ref for ref in added if ref.node not in request}
 
 
@@ -165,8 +169,8 @@ def _unrelated_input(
     nodes: Sequence[Node], index: int, forward: int, request: Container[int]
 ) -> list[tuple[Ref, Ref]]:
     """Pair the forward op's outputs with the one other tensor that a gradient op reads."""
-    own = {origin(nodes, ref) for ref in nodes[forward].inputs}
-    sources = {origin(nodes, ref) for ref in nodes[index].inputs if _is_float(nodes, ref)}
+    own = {skip_copies(nodes, ref) for ref in nodes[forward].inputs}
+    sources = {skip_copies(nodes, ref) for ref in nodes[index].inputs if _is_float(nodes, ref)}
     others = [r for r in sources - own if r.node != forward and r.node not in request]
     if len(others) != 1:
         return []
@@ -244,4 +248,4 @@ def _adds_no_gradient(nodes: Sequence[Node], total: Node, known: set[int]) -> bo
 
 
 def _ancestors(nodes: Sequence[Node], roots: Sequence[int]) -> set[int]:
-    return reach(roots, lambda index: [ref.node for ref in nodes[index].inputs])
+    return reachable_from(roots, lambda index: [ref.node for ref in nodes[index].inputs])

@@ -9,24 +9,24 @@ from typing import Any
 from graphlens.errors import InputError
 from graphlens.ir.graph import Op
 from graphlens.ir.model import PATH_SEPARATOR, Program
-from graphlens.ir.walk import Call, Visit, calls, visit_at, visits
+from graphlens.ir.walk import FunctionInstance, OpInstance, body_instances, op_at_path, walk_ops
 
 # The name of each calling op and the role of its body, in turn: ("while", "body").
 # The address of an op ends with its own name: ("while", "body", "Tanh").
 Address = tuple[str, ...]
 
 
-def address_of_call(call: Call) -> Address:
+def address_of_call(call: FunctionInstance) -> Address:
     """Return the address of a function body. That of the main function is empty."""
     return (*address_of(call.caller), call.body.role) if call.caller and call.body else ()
 
 
-def address_of(visit: Visit) -> Address:
+def address_of(visit: OpInstance) -> Address:
     """Return the address of an op."""
     return (*address_of_call(visit.call), visit.node.tensorflow_name)
 
 
-def callers(visit: Visit) -> list[Visit]:
+def callers(visit: OpInstance) -> list[OpInstance]:
     """Return the ops whose bodies contain this op, outermost first."""
     caller = visit.call.caller
     return [*callers(caller), caller] if caller else []
@@ -37,9 +37,9 @@ def enclosing_bodies(wanted: Iterable[Address]) -> set[Address]:
     return {address[:end] for address in wanted for end in range(0, len(address) + 1, 2)}
 
 
-def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:
+def locate(program: Program, ops: Iterable[Any]) -> list[OpInstance]:
     """Find each op, which is given as an `Op` or as its path."""
-    by_path = {visit.path: visit for visit in visits(program)}
+    by_path = {visit.path: visit for visit in walk_ops(program)}
     found = []
     for op in ops:
         if not isinstance(op, Op | str):
@@ -58,19 +58,19 @@ def locate(program: Program, ops: Iterable[Any]) -> list[Visit]:
     return found
 
 
-def locate_value(program: Program, path: str, port: int) -> tuple[Visit, int]:
+def locate_value(program: Program, path: str, port: int) -> tuple[OpInstance, int]:
     """Find an op's output, or the value behind `#in3` or `#out3` in an op's box."""
     outer, _, last = path.rpartition(PATH_SEPARATOR)
     end = re.fullmatch(r"#(in|out)(\d+)", last)
-    caller = visit_at(program, outer) if end else None
+    caller = op_at_path(program, outer) if end else None
     if not end or not caller:
         return locate(program, [path])[0], port
     position = int(end[2])
     if caller.node.kind != "loop":
         index, port = caller.node.inputs[position] if end[1] == "in" else (caller.index, position)
-        return Visit(caller.call, index, False), port
-    *_, body = calls(program, caller)
+        return OpInstance(caller.call, index, False), port
+    *_, body = body_instances(program, caller)
     if end[1] == "in":
-        return Visit(body, body.function.parameters[position], False), 0
+        return OpInstance(body, body.function.parameters[position], False), 0
     index, port = (body.function.results or ())[position]
-    return Visit(body, index, False), port
+    return OpInstance(body, index, False), port

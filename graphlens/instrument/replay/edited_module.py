@@ -62,7 +62,7 @@ def edit(resolved: ResolvedGraph, after: Any, replace: Any) -> EditedModule:
     __tracebackhide__ = True
     library = SourceLibrary(resolved, "edited")
     changes = editing.changes(resolved.program, after, replace)
-    signature = Signature(library.live, resolved.offer.name)
+    signature = Signature(library.runtime, resolved.entry.name)
 
     def edited(*args: Any, **kwargs: Any) -> Any:
         __tracebackhide__ = True
@@ -70,7 +70,7 @@ def edit(resolved: ResolvedGraph, after: Any, replace: Any) -> EditedModule:
             return concrete(*args, **kwargs)  # Under `tf.config.run_functions_eagerly`.
         return _build(library, changes, signature.flat_inputs(args, kwargs))
 
-    edited.__name__ = re.sub(r"\W", "_", f"edited_{resolved.offer.name}")
+    edited.__name__ = re.sub(r"\W", "_", f"edited_{resolved.entry.name}")
     edited.__signature__ = signature.python  # type: ignore[attr-defined]
     variables.introduce(edited, [*library.named_variables(), *_functions(after, replace)])
     compiled = library.main.attributes.get("_XlaMustCompile")
@@ -81,7 +81,7 @@ def edit(resolved: ResolvedGraph, after: Any, replace: Any) -> EditedModule:
     with our_traces():
         concrete = function.get_concrete_function(*(signature.examples if specs is None else ()))
     function_registry.store_trace(concrete.graph, edited)
-    return EditedModule(function, concrete, signature, library.live.frozen)
+    return EditedModule(function, concrete, signature, library.runtime.frozen)
 
 
 def _functions(*edits: Any) -> Iterator[tuple[str, Any]]:
@@ -91,7 +91,7 @@ def _functions(*edits: Any) -> Iterator[tuple[str, Any]]:
 def _build(library: SourceLibrary, changes: editing.Rewrites, arguments: list[tf.Tensor]) -> Any:
     __tracebackhide__ = True
     main, graph = library.main, tf.compat.v1.get_default_graph()
-    for variable in library.live.variables:
+    for variable in library.runtime.variables:
         private.watch(variable)
     # A variable argument comes as its own handle, which the graph has captured.
     parameters = list(map(graph.capture, arguments))

@@ -21,8 +21,8 @@ from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.ir import op_categories
 from graphlens.ir.model import Program, Ref
 from graphlens.ir.op_categories import OpPattern
-from graphlens.ir.order import origin
-from graphlens.ir.walk import Call, Visit, visits
+from graphlens.ir.order import skip_copies
+from graphlens.ir.walk import FunctionInstance, OpInstance, walk_ops
 
 ITERATOR_READS = OpPattern("IteratorGetNext(Sync|AsOptional)?|MultiDeviceIteratorGetNextFromShard")
 # Each holds its generator's state itself, so a copy of the op has a sequence of its own.
@@ -55,11 +55,11 @@ class Effects(NamedTuple):
     """Lists the ops, in all bodies, that change something other than a variable."""
 
     # Nothing in the graph reads what these write, so a copy can leave them out.
-    skippable: list[Visit]
+    skippable: list[OpInstance]
     # Writes to a table that the graph also reads. The table can be put back afterwards.
-    on_tables: list[Visit]
+    on_tables: list[OpInstance]
     # What these do cannot be undone.
-    irreversible: list[Visit]
+    irreversible: list[OpInstance]
 
     def without_callbacks(self) -> Effects:
         """Return the same lists without the Python callbacks."""
@@ -68,7 +68,7 @@ class Effects(NamedTuple):
 
 def effects_of(library: SourceLibrary) -> Effects:
     """Find the ops with side effects, and sort them by whether an extra run can avoid them."""
-    ops = [visit for visit in visits(library.program) if not visit.node.is_copy]
+    ops = [visit for visit in walk_ops(library.program) if not visit.node.is_copy]
     read = {
         source_of(visit.call, ref).path
         for visit in ops
@@ -96,7 +96,7 @@ def effects_of(library: SourceLibrary) -> Effects:
     return found
 
 
-def _changes_state(library: SourceLibrary, visit: Visit) -> bool:
+def _changes_state(library: SourceLibrary, visit: OpInstance) -> bool:
     node = visit.node
     if node.type in _CALLBACKS or node.type in _FILE_WRITES:
         return True
@@ -113,13 +113,13 @@ def _changes_state(library: SourceLibrary, visit: Visit) -> bool:
     return not source_type.startswith("Anonymous")
 
 
-def _is_handle(call: Call, ref: Ref) -> bool:
+def _is_handle(call: FunctionInstance, ref: Ref) -> bool:
     return call.function.nodes[ref.node].output(ref.port).dtype == "resource"
 
 
-def source_of(call: Call, ref: Ref) -> Visit:
+def source_of(call: FunctionInstance, ref: Ref) -> OpInstance:
     """Follow a handle out of bodies, to the function's input or the op that made it."""
-    index, port = origin(call.function.nodes, ref)
+    index, port = skip_copies(call.function.nodes, ref)
     node = call.function.nodes[index]
     if node.kind == "loop":
         return source_of(call, node.inputs[port])
@@ -127,16 +127,16 @@ def source_of(call: Call, ref: Ref) -> Visit:
         position = call.body.arguments[call.function.parameters.index(index)]
         if position is not None:
             return source_of(call.caller.call, call.caller.node.inputs[position])
-    return Visit(call, index, False)
+    return OpInstance(call, index, False)
 
 
-def handle_of(visit: Visit) -> Visit | None:
+def handle_of(visit: OpInstance) -> OpInstance | None:
     """Return the source of the variable, table, queue or iterator that the op works on."""
     refs = (ref for ref in visit.node.inputs if _is_handle(visit.call, ref))
     return next((source_of(visit.call, ref) for ref in refs), None)
 
 
-def input_position(visit: Visit) -> int | None:
+def input_position(visit: OpInstance) -> int | None:
     """Return which of the traced function's flat inputs the op works on, if any."""
     handle = handle_of(visit)
     if handle is None or handle.call.caller or handle.index not in handle.call.function.parameters:
@@ -197,9 +197,9 @@ def _export(table: tf.Tensor, types: Sequence[str]) -> Any:
     return tf.raw_ops.LookupTableExportV2(table_handle=table, Tkeys=types[0], Tvalues=last)
 
 
-def stateful_dataset_reader(program: Program, inputs: Sequence[tf.Tensor]) -> Visit | None:
+def stateful_dataset_reader(program: Program, inputs: Sequence[tf.Tensor]) -> OpInstance | None:
     """Return an op that reads a dataset from outside, if a pass over it changes the next one."""
-    readers = (visit for visit in visits(program) if visit.node.type in _DATASET_READS)
+    readers = (visit for visit in walk_ops(program) if visit.node.type in _DATASET_READS)
     reader = next(readers, None)
     datasets = (each for each in inputs if each.dtype == tf.variant)
     return reader if reader and any(map(_has_state, datasets)) else None
@@ -219,7 +219,7 @@ def _has_state(dataset: tf.Tensor) -> bool:
     return any(node.attr[flag].b for node in nodes for flag in flags if flag in node.attr)
 
 
-def describe(visit: Visit) -> str:
+def describe(visit: OpInstance) -> str:
     """Describe an op's side effect, in words that follow "This graph" or "The step"."""
     kind = visit.node.type
     if kind in _CALLBACKS:
@@ -232,7 +232,7 @@ def describe(visit: Visit) -> str:
     return f"changes {next((things[e] for e in things if e in kind), 'state outside the graph')}"
 
 
-def _irreversible_error(visit: Visit) -> InputError:
+def _irreversible_error(visit: OpInstance) -> InputError:
     kind = visit.node.type
     if kind in _CALLBACKS:
         advice = (

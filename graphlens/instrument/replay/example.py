@@ -53,9 +53,9 @@ def example_of(
     resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
 ) -> ExampleInputs:
     """Check the user's arguments against the traced signature, and flatten them."""
-    assert resolved.live
-    arguments = Signature(resolved.live, resolved.offer.name).flat_inputs(args, kwargs)
-    return ExampleInputs([*arguments, *resolved.live.concrete.captured_inputs], (args, kwargs))
+    assert resolved.runtime
+    arguments = Signature(resolved.runtime, resolved.entry.name).flat_inputs(args, kwargs)
+    return ExampleInputs([*arguments, *resolved.runtime.concrete.captured_inputs], (args, kwargs))
 
 
 def call_of(

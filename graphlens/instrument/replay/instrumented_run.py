@@ -18,7 +18,7 @@ from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.uncompiled import Uncompiled
 from graphlens.ir import op_categories
 from graphlens.ir.probe import IterationIndex, LoopStep
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.tf_internal import calls
 
 
@@ -61,7 +61,7 @@ class IterationCounter:
         starts = self.lengths[address].items()
         return [(*outer, n) for outer, count in starts for n in range(count)] if address else [()]
 
-    def length(self, loop: Visit, start: IterationIndex) -> int:
+    def length(self, loop: OpInstance, start: IterationIndex) -> int:
         """Return how many steps the loop ran, in one iteration of the body around it."""
         body = (*addresses.address_of(loop), loop.node.bodies[-1].role)
         return self.lengths[body].get(start, 0)
@@ -187,14 +187,14 @@ class InstrumentedRun(Uncompiled):
                 outputs[port] = tf.identity(outputs[port])
 
 
-def is_watchable(visit: Visit) -> bool:
+def is_watchable(visit: OpInstance) -> bool:
     """True unless the op is in a function that runs on several threads at once."""
     return not any(each.node.type in op_categories.THREADED for each in addresses.callers(visit))
 
 
 def rows_in_time(
-    timeline: Timeline, counter: IterationCounter, visit: Visit
-) -> list[tuple[Visit, int, tuple[LoopStep, ...]]]:
+    timeline: Timeline, counter: IterationCounter, visit: OpInstance
+) -> list[tuple[OpInstance, int, tuple[LoopStep, ...]]]:
     """Return each run of the op or its unrolled copies, in the order of the user's sequence.
 
     Each item has the op, the number of that run, and the step of each loop around it.
@@ -208,7 +208,7 @@ def rows_in_time(
 
 
 def row_in_time(
-    timeline: Timeline, counter: IterationCounter, visit: Visit, steps: tuple[LoopStep, ...]
+    timeline: Timeline, counter: IterationCounter, visit: OpInstance, steps: tuple[LoopStep, ...]
 ) -> int:
     """Return the position of one run in `rows_in_time`."""
     counts = counter.lengths[addresses.address_of_call(visit.call)].values()

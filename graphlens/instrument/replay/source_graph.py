@@ -15,8 +15,8 @@ from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, Snapshot
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model_file import ResolvedGraph
-from graphlens.ir.order import in_order
-from graphlens.ir.walk import Call, Visit
+from graphlens.ir.order import dependency_order
+from graphlens.ir.walk import FunctionInstance, OpInstance
 from graphlens.tf_internal import MOVED
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.graphs import variable_handles
@@ -55,7 +55,7 @@ class SourceFunction:
         ops = list(self._read(raw))
         numbers = {op.node.name: number for number, op in enumerate(ops)}
         needs = [[numbers[tensor_name(name).op] for name in op.node.input] for op in ops]
-        ordered = in_order(range(len(ops)), needs.__getitem__)
+        ordered = dependency_order(range(len(ops)), needs.__getitem__)
         self.ops = {ops[number].node.name: ops[number] for number in ordered}
 
     @functools.cached_property
@@ -117,15 +117,15 @@ class SourceLibrary:
     """Holds the traced function and every function that it can call."""
 
     def __init__(self, resolved: ResolvedGraph, verb: str) -> None:
-        live = resolved.live
-        copy = resolved.offer.graph.snapshot
+        live = resolved.runtime
+        copy = resolved.entry.graph.snapshot
         if not live or not isinstance(copy, Snapshot):
             raise InputError(
                 f"This graph cannot be {verb}: it comes from a file, a recording or a tf.Graph, "
                 "and has no function and weights behind it. Pass the model or function itself "
                 "to graphlens.trace; for a SavedModel, graphlens.trace(tf.saved_model.load(path))."
             )
-        self.live, self.concrete = live, live.concrete
+        self.runtime, self.concrete = live, live.concrete
         self.program = resolved.program
         self.main = SourceFunction(copy.main, private.entry_of(self.concrete))
         self.captures = copy.main.captures
@@ -159,7 +159,7 @@ class SourceLibrary:
             self._read[name] = SourceFunction(raw, entry)
         return self._read[name]
 
-    def original_of(self, call: Call) -> SourceFunction:
+    def original_of(self, call: FunctionInstance) -> SourceFunction:
         """Return the function that this call runs."""
         if call.caller is None or call.body is None:
             return self.main
@@ -167,13 +167,13 @@ class SourceLibrary:
         names = {role: name for role, _, name in op_types.functions_of(node)}
         return self.function(names.get(call.body.role, node.op))
 
-    def frames(self, visit: Visit) -> Stack:
+    def frames(self, visit: OpInstance) -> Stack:
         """Return the Python stack that made the op, outermost first."""
         return self.original_of(visit.call).frames.get(visit.node.tensorflow_name, ())
 
     def named_variables(self) -> Iterator[tuple[str, tf.Variable]]:
         """Yield each captured variable with the name that the diagram shows for it."""
-        held = {id(h): each for each in self.live.variables for h in variable_handles(each)}
+        held = {id(h): each for each in self.runtime.variables for h in variable_handles(each)}
         for outer, inner in self.concrete.graph.captures:
             if (named := self.captures.get(inner.op.name)) and id(outer) in held:
                 yield named.path, held[id(outer)]

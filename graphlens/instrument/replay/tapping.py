@@ -24,7 +24,7 @@ from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import IterationIndex
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 
 MAX_BYTES = 2**30
 # The memory that NumPy needs for an array, apart from its data.
@@ -44,7 +44,7 @@ class Tapped(dict[str, Any]):
 class Rows:
     """Collects the arrays of one run, by path, row and port. Over the cap it only counts bytes."""
 
-    def __init__(self, ports: Iterable[tuple[Visit, list[int]]]) -> None:
+    def __init__(self, ports: Iterable[tuple[OpInstance, list[int]]]) -> None:
         self.ports = {visit.path: (visit, kept) for visit, kept in ports}
         self.arrays: dict[str, list[list[Any]]] = {path: [] for path in self.ports}
         self._bytes = dict.fromkeys(self.ports, 0)
@@ -117,13 +117,13 @@ def tap(
 
 def watches_for(rows: Rows) -> dict[Address, Watch]:
     """Return a `Watch` for each body that contains a tapped op."""
-    by_body: dict[Address, list[tuple[Visit, list[int]]]] = {}
+    by_body: dict[Address, list[tuple[OpInstance, list[int]]]] = {}
     for visit, kept in rows.ports.values():
         by_body.setdefault(addresses.address_of_call(visit.call), []).append((visit, kept))
     return {address: _watch(rows, ports) for address, ports in by_body.items()}
 
 
-def _watch(rows: Rows, ports: Sequence[tuple[Visit, list[int]]]) -> Watch:
+def _watch(rows: Rows, ports: Sequence[tuple[OpInstance, list[int]]]) -> Watch:
     named = [(visit.path, visit.node.tensorflow_name, kept) for visit, kept in ports]
     ends = itertools.pairwise(itertools.accumulate((len(kept) for _, kept in ports), initial=0))
     spans = [(visit.path, slice(*each)) for (visit, _), each in zip(ports, ends, strict=True)]
@@ -141,7 +141,7 @@ def _watch(rows: Rows, ports: Sequence[tuple[Visit, list[int]]]) -> Watch:
     return Watch(pick, receive)
 
 
-def array_ports(visit: Visit) -> list[int]:
+def array_ports(visit: OpInstance) -> list[int]:
     """Return the op's outputs that hold arrays, and not handles."""
     return [port for port, held in enumerate(visit.node.outputs) if not held.is_handle]
 
@@ -178,7 +178,7 @@ def _gibibytes(count: int) -> str:
     return f"{count / 2**30:.3g} GiB"
 
 
-def _arranged(visit: Visit, kept: list[int], rows: list[list[Any]]) -> Any:
+def _arranged(visit: OpInstance, kept: list[int], rows: list[list[Any]]) -> Any:
     """Stack an op's rows. An op with several outputs gives a tuple, with one item for each."""
     if not kept:
         return [None] * len(rows)

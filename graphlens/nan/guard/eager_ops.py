@@ -18,7 +18,7 @@ from graphlens.ir import op_categories
 from graphlens.ir.constants import UNKNOWN_TYPE, TensorType
 from graphlens.ir.model import Function, Node, Program, Ref, Variable
 from graphlens.ir.probe import IterationIndex, LoopStep, NanTrace, OpExecution
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.location import Source
 from graphlens.nan import numeric_checks, verdict
 from graphlens.nan.guard.training_position import locate_eager_example
@@ -28,7 +28,7 @@ from graphlens.tf_internal import calls
 from graphlens.tf_internal.graphs import handle_name
 
 
-class _Op(NamedTuple):
+class _EagerOp(NamedTuple):
     type: str
     inputs: Sequence[Any]
     outputs: Sequence[Any]
@@ -41,18 +41,18 @@ class _Op(NamedTuple):
     forward: tuple[str, list[Any]] | None = None
 
 
-class _Recording(threading.local):
+class _ActiveEagerOps(threading.local):
     ops: EagerOps | None = None
 
 
-_recording = _Recording()
+_recording = _ActiveEagerOps()
 
 
 class EagerOps:
     """Keeps the ops and tensors of a step. They are read only if the loss or a gradient is bad."""
 
     def __init__(self) -> None:
-        self._ops: list[_Op] = []
+        self._ops: list[_EagerOp] = []
 
     @staticmethod
     def current() -> EagerOps:
@@ -85,7 +85,7 @@ class EagerOps:
         key = hash((op_type, layer, *stack_key))
         # An op such as Unpack or Split gives its outputs as one list.
         outputs = [e for each in outputs for e in (each if isinstance(each, list) else [each])]
-        self._ops.append(_Op(op_type, inputs, outputs, line, key, layer, forward))
+        self._ops.append(_EagerOp(op_type, inputs, outputs, line, key, layer, forward))
 
     def has_half_precision(self) -> bool:
         """True if any op gave a float16 tensor."""
@@ -112,11 +112,11 @@ class _EagerRun:
 
     def __init__(
         self,
-        ops: Sequence[_Op],
+        ops: Sequence[_EagerOp],
         losses: Sequence[tf.Tensor],
         gradients: Sequence[tuple[str, tf.Tensor]],
     ) -> None:
-        self._ops: list[_Op] = []
+        self._ops: list[_EagerOp] = []
         self._nodes: list[Node] = []
         self._refs: dict[int, Ref] = {}
         self._bad: dict[Hashable, Ref] = {}
@@ -142,12 +142,12 @@ class _EagerRun:
             is_mask = (
                 mark_of(value) == numeric_checks.INF and np.isin(value, (0, np.inf, -np.inf)).all()
             )
-            node = self._add(_Op("Const" if is_mask else "Placeholder", (), [value]), [])
+            node = self._add(_EagerOp("Const" if is_mask else "Placeholder", (), [value]), [])
             if name := isinstance(value, tf.Tensor) and handle_name(value):
                 node.variable = Variable(name.removesuffix(":0"), UNKNOWN_TYPE)
         return self._refs[id(value)]
 
-    def _add(self, op: _Op, inputs: Sequence[Ref]) -> Node:
+    def _add(self, op: _EagerOp, inputs: Sequence[Ref]) -> Node:
         index = len(self._nodes)
         kind = plain_name(op.type) if op.type.startswith("__") else op.type
         dtypes = (each.dtype.name if isinstance(each, tf.Tensor) else "" for each in op.outputs)
@@ -170,9 +170,9 @@ class _EagerRun:
         return node
 
     def _add_update(self, weight: str, gradient: tf.Tensor) -> str:
-        self._add(_Op("Placeholder", (), ()), []).variable = Variable(weight, UNKNOWN_TYPE)
+        self._add(_EagerOp("Placeholder", (), ()), []).variable = Variable(weight, UNKNOWN_TYPE)
         inputs = [Ref(len(self._nodes) - 1, 0), self._ref(gradient)]
-        return self._add(_Op("AssignSubVariableOp", (None, gradient), ()), inputs).name
+        return self._add(_EagerOp("AssignSubVariableOp", (None, gradient), ()), inputs).name
 
     def value_at(self, place: OpExecution) -> Any:
         return dict(enumerate(self._ops[place.visit.index].outputs)).get(place.port)
@@ -180,11 +180,11 @@ class _EagerRun:
     def length(self, body: Address, start: IterationIndex) -> int:
         return 0
 
-    def loops(self, visit: Visit) -> int:
+    def loops(self, visit: OpInstance) -> int:
         stack_key = self._ops[visit.index].stack_key
         return int(stack_key is not None and len(self._runs[stack_key]) > 1)
 
-    def place(self, visit: Visit, port: int, iteration: IterationIndex) -> OpExecution:
+    def place(self, visit: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
         op = self._ops[visit.index]
         runs = self._runs[op.stack_key]
         steps = (LoopStep(None, runs.index(visit.index), len(runs), False, False),) * self.loops(
@@ -194,8 +194,8 @@ class _EagerRun:
         return OpExecution(visit, port, 0, steps, source, None, op.layer)
 
     def forward(
-        self, visit: Visit, iteration: IterationIndex
-    ) -> tuple[Visit, IterationIndex] | None:
+        self, visit: OpInstance, iteration: IterationIndex
+    ) -> tuple[OpInstance, IterationIndex] | None:
         op_type, tensors = self._ops[visit.index].forward or ("", [])
         kept = set(map(id, tensors))
         shared = [
@@ -203,7 +203,7 @@ class _EagerRun:
             for index, each in enumerate(self._ops[: visit.index])
             if each.type == op_type
         ]
-        return (Visit(visit.call, max(shared)[1], False), ()) if shared else None
+        return (OpInstance(visit.call, max(shared)[1], False), ()) if shared else None
 
 
 def _contents_if_bad(value: Any) -> Hashable:

@@ -41,12 +41,12 @@ NewProbe = Callable[[ResolvedGraph, ExampleInputs], _StepProbe]
 @contextlib.contextmanager
 def guarding(on_catch: Callable[[BadStep], None], new_probe: NewProbe) -> Iterator[None]:
     """Pass each model's first bad step in the block to `on_catch`. Training is not changed."""
-    guard = _Guard(on_catch, new_probe)
+    guard = _GraphGuard(on_catch, new_probe)
     with calls.intercepting(guard.call), eager_guard.guarding(on_catch, guard.reported):
         yield
 
 
-class _Call(NamedTuple):
+class _StepCall(NamedTuple):
     """Holds one call of a step, with all that is needed to repeat it."""
 
     step: GuardedStep
@@ -57,7 +57,7 @@ class _Call(NamedTuple):
     number: int
 
 
-class _Guard:
+class _GraphGuard:
     def __init__(self, on_catch: Callable[[BadStep], None], new_probe: NewProbe) -> None:
         self._on_catch, self._new_probe = on_catch, new_probe
         self._steps: MutableMapping[Any, tuple[GuardedStep, Hashable] | None] = (
@@ -97,13 +97,13 @@ class _Guard:
             # The user's own function runs, so that its random ops keep their sequences.
             result = plain(fed[:count], fed[count:])
         except BaseException as error:
-            call = _Call(step, concrete, inputs, before, step.take_batches(inputs), number)
+            call = _StepCall(step, concrete, inputs, before, step.take_batches(inputs), number)
             if step.checks_itself and isinstance(error, tf.errors.InvalidArgumentError):
                 with optional("The search for a NaN"):
                     self._explain(call, BadValues(), LossSinks())
             raise
         with optional("The search for a NaN"):
-            call = _Call(step, concrete, inputs, before, step.take_batches(inputs), number)
+            call = _StepCall(step, concrete, inputs, before, step.take_batches(inputs), number)
             self._check(call, result)
         return result
 
@@ -113,7 +113,7 @@ class _Guard:
         keys = {*_variables(inputs), *_keys(step, inputs)}
         return not self.reported.isdisjoint(keys)
 
-    def _check(self, call: _Call, result: Any) -> None:
+    def _check(self, call: _StepCall, result: Any) -> None:
         step, concrete, inputs, before, batches, _ = call
         leaves = tf.nest.flatten(result, expand_composites=True)
         outputs = [each for each in leaves if isinstance(each, tf.Tensor)]
@@ -131,11 +131,11 @@ class _Guard:
             is_in_inputs = any(numeric_checks.mark_of(each) & numeric_checks.NAN for each in inputs)
             self._explain(call, BadValues(is_loss_bad, bool(others), names, is_in_inputs), sinks)
 
-    def _explain(self, call: _Call, bad_values: BadValues, sinks: LossSinks) -> None:
+    def _explain(self, call: _StepCall, bad_values: BadValues, sinks: LossSinks) -> None:
         """Replay a bad step if that is safe, and report what the replay finds."""
         step, concrete, inputs, before, batches, number = call
         resolved = resolving.resolve(concrete, (), {})
-        position = current_position(resolved.offer.name, number)
+        position = current_position(resolved.entry.name, number)
         obstacle = step.obstacle(inputs)
         probe = (
             None
@@ -164,7 +164,7 @@ class _Guard:
         else:
             return
         self.reported.update(_keys(step, inputs))
-        self._on_catch(BadStep(finding, resolved.offer, path, probe))
+        self._on_catch(BadStep(finding, resolved.entry, path, probe))
 
 
 def _watched(

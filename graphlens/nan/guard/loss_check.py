@@ -13,7 +13,7 @@ from graphlens.instrument.replay.copying import Copy, copy_of_main
 from graphlens.instrument.replay.effects import skip
 from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.uncompiled import Uncompiled
-from graphlens.ir.walk import Visit, visits
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.tf_internal import calls
 from graphlens.tf_internal import graph_building as private
 
@@ -26,7 +26,7 @@ class LossCheck(Uncompiled):
     def __init__(self, library: SourceLibrary, inputs: Sequence[tf.Tensor], written: Sequence[int]):
         training = TrainingStep(library)
         self._losses = {
-            (addresses.address_of(Visit(each.call, index, False)), port)
+            (addresses.address_of(OpInstance(each.call, index, False)), port)
             for each in training.objectives
             for index, port in each.values
         }
@@ -34,7 +34,7 @@ class LossCheck(Uncompiled):
         is_single = len(training.objectives) == 1 and not training.objectives[0].call.in_loop
         updates = {
             addresses.address_of(visit)
-            for visit in visits(library.program)
+            for visit in walk_ops(library.program)
             if is_single and visit.path in training.updates
         }
         super().__init__(

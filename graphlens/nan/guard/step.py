@@ -18,7 +18,7 @@ from graphlens.instrument.replay import effects
 from graphlens.instrument.replay.iterators import Batches, RecordingIterator
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories
-from graphlens.ir.walk import visits
+from graphlens.ir.walk import walk_ops
 from graphlens.nan.guard.loss_check import LossCheck
 from graphlens.nan.guard.training_position import loss_handles
 from graphlens.resolve import resolving
@@ -81,7 +81,7 @@ class GuardedStep:
         self._program = program = library.program
         self._written, self.weights, self.is_evaluation = written, weights, is_evaluation
         self._name = concrete.graph.name
-        ops = list(visits(program))
+        ops = list(walk_ops(program))
         self.checks_itself = any(each.node.type.startswith("CheckNumerics") for each in ops)
         self.has_random_ops = any(
             each.node.type in effects.STATEFUL_RANDOM and not each.is_dead for each in ops

@@ -9,7 +9,7 @@ import tensorflow as tf
 
 from graphlens.instrument.replay.addresses import address_of
 from graphlens.ir.probe import NanTrace, NonFinite
-from graphlens.ir.walk import Visit
+from graphlens.ir.walk import OpInstance
 from graphlens.location import Source
 from graphlens.nan.numeric_checks import first_bad_element
 from graphlens.rules.non_finite import TrainingPosition
@@ -45,7 +45,7 @@ def with_keras_position(
     position: TrainingPosition,
     concrete: Any,
     inputs: Sequence[tf.Tensor],
-    reads: Sequence[Visit],
+    reads: Sequence[OpInstance],
 ) -> tuple[NanTrace, TrainingPosition]:
     """Restate a result with Keras's batch number and the user's own arrays.
 

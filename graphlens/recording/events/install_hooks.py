@@ -30,7 +30,7 @@ def start(active: Active) -> hooks.Undo:
         "The check of a dataset's elements": lambda: hooks.on_element(calls.note_element),
         "The lines that make functions": lambda: hooks.on_new_function(creations.note),
         "The lines that make layers": lambda: hooks.on_new_layer(user_lines.note_layer),
-        "The lines of ops between layers": lambda: hooks.hear_operations(user_lines.note_layer),
+        "The lines of ops between layers": lambda: hooks.on_symbolic_call(user_lines.note_layer),
     }
     for rule in all_rules():
         what = f"The check for {rule.kind}"

@@ -5,7 +5,7 @@ from __future__ import annotations
 import re
 from collections.abc import Iterable
 
-from graphlens.ir.partial_graph import STOP
+from graphlens.ir.partial_graph import STOP_NODE_NAME
 from graphlens.location import Source
 from graphlens.rules.batch_sized_variable import oversized_state
 from graphlens.rules.failed_trace import (
@@ -113,7 +113,7 @@ def _findings(site: SiteRecord, context: RuleContext) -> Findings:
             _briefly(str(failure).partition(" for '{{node ")[0], bool(diagnosis.meaning)),
         ]
         message = " ".join(filter(None, parts))
-        op = (trace.graph_key, STOP) if trace.graph_key in graphs else None
+        op = (trace.graph_key, STOP_NODE_NAME) if trace.graph_key in graphs else None
         yield FailedTrace.finding(case.source, site, message, diagnosis.fix, diagnosis.related, op)
 
 

@@ -11,7 +11,7 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
-from graphlens.atomic_write import writable
+from graphlens.atomic_write import output_path
 from graphlens.errors import InputError
 from graphlens.viewer import assets, metrics, protocol
 from graphlens.viewer.catalog import Catalog
@@ -37,7 +37,7 @@ def svg_path(path: str | os.PathLike[str]) -> Path:
             f"The picture is saved as SVG, and '{Path(path).name}' is not named as one. "
             "Use a name that ends in .svg."
         )
-    return writable(path)
+    return output_path(path)
 
 
 def place_of(shown: Mapping[str, Any]) -> Mapping[str, Any] | None:

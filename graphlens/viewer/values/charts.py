@@ -29,7 +29,7 @@ _AXIS = {"fixedrange": True, "gridcolor": _GRID, "zeroline": False, "exponentfor
 _AXIS |= {"automargin": True}
 
 
-class _Frames(NamedTuple):
+class _ValueSequence(NamedTuple):
     """Holds the values as a sequence: the runs of an op in a loop, else slices of its one value."""
 
     frames: Sequence[Any]
@@ -78,7 +78,7 @@ def describe(rows: Sequence[Any], noun: str, index: int, target: str = "") -> pr
     return described
 
 
-def _frames(rows: Sequence[Any], noun: str, index: int) -> _Frames:
+def _frames(rows: Sequence[Any], noun: str, index: int) -> _ValueSequence:
     step, unit = noun or "run", "unit"
     if len(rows) == 1 and (not noun or rows[0].ndim < 2):
         # Batch, time and features is the commonest order of three axes.
@@ -90,7 +90,7 @@ def _frames(rows: Sequence[Any], noun: str, index: int) -> _Frames:
     slices = max(len(row) for row in rows) if is_sliced else 1
     if index < 0 and is_sliced:
         index = _first_non_finite(rows)[1]
-    return _Frames(rows, step, unit, slices, min(max(index, 0), slices - 1), is_sliced)
+    return _ValueSequence(rows, step, unit, slices, min(max(index, 0), slices - 1), is_sliced)
 
 
 def _first_non_finite(rows: Sequence[Any]) -> tuple[int, int]:
@@ -108,7 +108,7 @@ def _numbers(array: Any) -> Any:
     return np.asarray(np.abs(array) if array.dtype.kind == "c" else array, dtype=np.float64)
 
 
-def _charts(frames: _Frames, summary: str, is_log: bool) -> protocol.Charts:
+def _charts(frames: _ValueSequence, summary: str, is_log: bool) -> protocol.Charts:
     steps = _bins(len(frames.frames))
     width = max(len(frames.units(frame)) for frame in frames.frames)
     units = _bins(width, _MOST_UNITS)
@@ -212,7 +212,9 @@ def _counting_axis(title: str, values: Sequence[int]) -> dict[str, Any]:
     }
 
 
-def _layout(frames: _Frames, x: Sequence[int], is_scalar: bool, is_log: bool) -> dict[str, Any]:
+def _layout(
+    frames: _ValueSequence, x: Sequence[int], is_scalar: bool, is_log: bool
+) -> dict[str, Any]:
     whole = ", all examples" if frames.slices > 1 else ""
     title = "Value" if is_scalar else f"Range and mean{whole}"
     top = 1.0 if is_scalar else 0.45 if is_log else 0.27
@@ -261,7 +263,7 @@ def _add_ranges(figure: Any, x: Sequence[int], ranges: Any, is_scalar: bool) -> 
 
 def _add_heat_map(
     figure: Any,
-    frames: _Frames,
+    frames: _ValueSequence,
     x: Sequence[int],
     y: Sequence[int],
     z: Any,
@@ -320,7 +322,7 @@ def _log_ticks(exponents: Any) -> dict[float, str]:
     return {float(text): text for text in (f"{size:.{digits}g}" for size in sizes)}
 
 
-def _profile(frames: _Frames, y: Sequence[int]) -> Any:
+def _profile(frames: _ValueSequence, y: Sequence[int]) -> Any:
     """Return an empty chart, which the page fills with the heat map's column at the slider."""
     figure = go.Figure(
         layout=_base(112)

@@ -1,4 +1,4 @@
-// `make format` writes this from protocol.py and offerings.py in graphlens/viewer.
+// `make format` writes this from protocol.py and catalog_schema.py in graphlens/viewer.
 import type { Data, Layout } from "plotly.js";
 
 export const VERSION = 6;

@@ -12,7 +12,7 @@ from graphlens.analysis.subgraphs.flattening import build_subgraphs
 from graphlens.diagram.drawing import draw, layer_numbers
 from graphlens.diagram.items import rows_behind
 from graphlens.ir.graph import resolved_graph_of
-from graphlens.ir.order import reach
+from graphlens.ir.order import reachable_from
 from graphlens.viewer.tables import layer_facts
 
 _SHAPE = re.compile(r"scalar|\[[\d?]+\]|[\d?]+(×[\d?]+)+")
@@ -25,7 +25,7 @@ class Drawn:
 
     def __init__(self, graph):
         resolved = resolved_graph_of(graph)
-        self.program, self.live = resolved.program, resolved.live
+        self.program, self.runtime = resolved.program, resolved.runtime
         self.diagrams = {
             subgraph: draw(subgraph, "folded") for subgraph in build_subgraphs(self.program)
         }
@@ -41,8 +41,8 @@ class Drawn:
 
 def check_drawing(drawn):
     """Runs the checks that need no model."""
-    if drawn.live:
-        check_rows_are_tensorflows_ops(drawn.main, drawn.live.concrete.graph)
+    if drawn.runtime:
+        check_rows_are_tensorflows_ops(drawn.main, drawn.runtime.concrete.graph)
     for subgraph, diagram in drawn.diagrams.items():
         check_each_op_is_in_one_box(subgraph, diagram)
         check_edges_are_data_flow(subgraph, diagram)
@@ -87,7 +87,7 @@ def check_each_op_is_in_one_box(subgraph, diagram):
     rows = list(enumerate(subgraph.rows))
     results = [index for index, row in rows if row.kind == "output" and index in boxes]
     results += [index for index, row in rows if row.has_effect and not row.is_plumbing]
-    for index in reach(results, data_sources):
+    for index in reachable_from(results, data_sources):
         row = subgraph.rows[index]
         # An op that computes data has a box of its own. The rest is folded into its reader.
         assert index in boxes or not row.node or row.is_copy or _only_saves(subgraph, row), row.id
@@ -99,7 +99,7 @@ def check_each_op_is_in_one_box(subgraph, diagram):
 
 
 def _only_saves(subgraph, row):
-    return bool(subgraph.slots) and row.node.type.startswith(("TensorListP", "EmptyTensorList"))
+    return bool(subgraph.loop_vars) and row.node.type.startswith(("TensorListP", "EmptyTensorList"))
 
 
 def _only_orders(row):
@@ -138,7 +138,7 @@ def check_edges_are_data_flow(subgraph, diagram):
 
     def sources(box):
         first = [each for index in rows[box] for each in passed_through(index)]
-        return reach(first, lambda index: () if index in drawn else passed_through(index))
+        return reachable_from(first, lambda index: () if index in drawn else passed_through(index))
 
     known = {}
     flow = nx.DiGraph()
@@ -277,7 +277,7 @@ def loop_bodies(drawn):
     """Returns what is drawn in each forward loop, without the values saved for a gradient."""
     bodies = []
     for subgraph, diagram in drawn.diagrams.items():
-        if subgraph.slots and not subgraph.caller.is_gradient:
+        if subgraph.loop_vars and not subgraph.caller.is_gradient:
             items = [item for item in diagram.items if item.id != "#saved-out"]
             places = {item.id: place for place, item in enumerate(items)}
             boxes = [(item.kind, *texts(item), places.get(item.parent)) for item in items]

@@ -189,7 +189,7 @@ def test_a_variable_that_the_first_call_sets_is_still_unset_after_a_tap():
 @pytest.mark.slow
 def test_a_training_step_is_tapped_in_its_gradient_loop_and_trains_nothing():
     graph = graphlens.trace(stories.train_step())
-    weights = resolved_graph_of(graph).live.variables
+    weights = resolved_graph_of(graph).runtime.variables
     before = [each.numpy() for each in weights]
     ops = graph.find(type="SigmoidGrad", in_loop=True)
 
