@@ -17,10 +17,10 @@ def _lstm():
     model = stories.text_lstm()
     table = model.layers[0].embeddings
     table[2].assign(tf.fill(table.shape[1:], np.nan))
-    healthy = np.ones((1, _STEPS), "int32")
-    spoilt = healthy.copy()
-    spoilt[0, _STEPS // 2] = 2
-    return tf.function(lambda tokens: model(tokens)), "Sigmoid", healthy, spoilt
+    finite = np.ones((1, _STEPS), "int32")
+    with_nan = finite.copy()
+    with_nan[0, _STEPS // 2] = 2
+    return tf.function(lambda tokens: model(tokens)), "Sigmoid", finite, with_nan
 
 
 def _tiny():
@@ -33,10 +33,10 @@ def _tiny():
             state = tf.tanh(state @ kernel + frame)
         return state
 
-    healthy = np.ones((_STEPS, 4, 16), "float32")
-    spoilt = healthy.copy()
-    spoilt[_STEPS // 2] = np.nan
-    return run, "Tanh", healthy, spoilt
+    finite = np.ones((_STEPS, 4, 16), "float32")
+    with_nan = finite.copy()
+    with_nan[_STEPS // 2] = np.nan
+    return run, "Tanh", finite, with_nan
 
 
 def measure(run):
@@ -45,17 +45,17 @@ def measure(run):
     return [table(RATIO_HEADS, rows)]
 
 
-def _rows(name, function, op_type, healthy, spoilt, rounds):
-    healthy, spoilt = tf.constant(healthy), tf.constant(spoilt)
-    function(healthy)
+def _rows(name, function, op_type, finite, with_nan, rounds):
+    finite, with_nan = tf.constant(finite), tf.constant(with_nan)
+    function(finite)
     graph = graphlens.trace(function)
     op = graph.find(type=op_type, in_loop=True)[0]
     for what, most, work in (
-        ("`tap` of one op", 3, lambda: graphlens.tap(graph, op, healthy)),
-        ("`find_nan`, with none to find", 5, lambda: graphlens.find_nan(graph, healthy)),
-        ("`find_nan`, with one halfway", 5, lambda: graphlens.find_nan(graph, spoilt)),
+        ("`tap` of one op", 3, lambda: graphlens.tap(graph, op, finite)),
+        ("`find_nan`, with none to find", 5, lambda: graphlens.find_nan(graph, finite)),
+        ("`find_nan`, with one halfway", 5, lambda: graphlens.find_nan(graph, with_nan)),
     ):
-        pairs = [(_seconds(work), _seconds(lambda: function(healthy))) for _ in range(rounds)]
+        pairs = [(_seconds(work), _seconds(lambda: function(finite))) for _ in range(rounds)]
         medians = map(statistics.median, zip(*pairs, strict=True))
         ratio = statistics.median(ours / plain for ours, plain in pairs)
         yield ratio_row(f"{name}: {what}", *medians, most, ratio=ratio)

@@ -69,7 +69,7 @@ def are_fixed(
     """True if the source fixes this aspect of these parameters, in all calls of the function."""
     try:
         for name in names:
-            _Reader(project, aspect).parameter(code, function, name)
+            _CallTypeReader(project, aspect).parameter(code, function, name)
     except (NoPatch, RecursionError):
         return False
     return True
@@ -87,7 +87,7 @@ def _one(keys: Iterable[Hashable]) -> Hashable:
     return distinct.pop()
 
 
-class _Reader:
+class _CallTypeReader:
     """Gives each expression a key, such that equal keys mean an equal dtype, or an equal rank.
 
     It raises `NoPatch` for an expression that can have several.

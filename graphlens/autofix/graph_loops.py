@@ -9,7 +9,7 @@ from graphlens.autofix.context import INT, FixContext
 from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.autofix.edits import operand
 from graphlens.ir.constants import TensorType
-from graphlens.ir.model import Function, UnrolledLoop
+from graphlens.ir.model import Function, UnrolledLoopInfo
 from graphlens.source import user_code
 from graphlens.source.parsed_module import ParsedModule, argument, every, number, position, quoted
 from graphlens.source.patch import NoPatch
@@ -18,7 +18,7 @@ _GATHERING = ("Pack", "ConcatV2", "AddN")
 _OTHER_LOOP = "graphlens rewrites a `for` over range or over tf.unstack of a variable, and not {}."
 
 
-def rewrite_as_graph_loop(ctx: FixContext, unrolled: UnrolledLoop, graph: Function) -> None:
+def rewrite_as_graph_loop(ctx: FixContext, unrolled: UnrolledLoopInfo, graph: Function) -> None:
     """Draft the edits that turn an unrolled loop into one loop of the graph."""
     code = ctx.project.code(unrolled.source)
     loop = code.statement_at(unrolled.source.line)
@@ -132,7 +132,7 @@ def _named_types(graph: Function, name: str, names: frozenset[str]) -> set[Tenso
 
 
 def _check_steps_are_alike(
-    ctx: FixContext, code: ParsedModule, loop: ast.For, unrolled: UnrolledLoop, graph: Function
+    ctx: FixContext, code: ParsedModule, loop: ast.For, unrolled: UnrolledLoopInfo, graph: Function
 ) -> None:
     """Raise `NoPatch` if a variable changes its shape or dtype, which a While does not allow."""
     for name in {each.id for each in every(loop, ast.Name) if isinstance(each.ctx, ast.Store)}:
@@ -150,7 +150,7 @@ def _check_steps_are_alike(
             raise NoPatch(f"`{name}` changes its shape or dtype between the steps.")
 
 
-def _element(item: ast.expr, unrolled: UnrolledLoop, graph: Function) -> TensorType:
+def _element(item: ast.expr, unrolled: UnrolledLoopInfo, graph: Function) -> TensorType:
     """Return the type of what the loop appends, from its name or from the op that reads it."""
     taken = [
         (graph.nodes[ref.node].source, graph.nodes[ref.node].output(ref.port))

@@ -7,7 +7,7 @@ import functools
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.ir.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoop
+from graphlens.ir.model import LEAST_UNROLLED_REPEATS, Node, UnrolledLoopInfo
 from graphlens.ir.periods import LEAST_REPEATS, RepeatedSteps
 from graphlens.ir.repetition import leaves_of
 from graphlens.source import locating, loops, syntax, user_code
@@ -31,7 +31,7 @@ class _Nest(NamedTuple):
 
 def unrolled_loops(
     stacks: Sequence[Stack], nodes: Sequence[Node], runs: Sequence[RepeatedSteps]
-) -> tuple[UnrolledLoop, ...]:
+) -> tuple[UnrolledLoopInfo, ...]:
     """Return the Python loops that made these runs of repeated ops."""
     repeated = {index for run in runs for index in run.ops}
     if not repeated:
@@ -44,7 +44,7 @@ def unrolled_loops(
 
 def _loops(
     stacks: Sequence[Stack], nodes: Sequence[Node], repeated: set[int], least: int
-) -> tuple[UnrolledLoop, ...]:
+) -> tuple[UnrolledLoopInfo, ...]:
     leaves = leaves_of(nodes)
     parse = functools.cache(syntax.parse)
 
@@ -83,7 +83,7 @@ def _loops(
         ]
         return min(regular, default=0)
 
-    found: dict[_PythonLoop, UnrolledLoop] = {}
+    found: dict[_PythonLoop, UnrolledLoopInfo] = {}
     for chain in sorted(groups, key=len):
         total = iterations(chain)
         outer = max((found[each].repeats for each in chain if each in found), default=1)
@@ -106,7 +106,7 @@ def _loops(
             source = locating.locate(reported.file, reported.loop.lineno)
             dtype = dtypes.most_common(1)[0][0] if dtypes else "int32"
             names = frozenset(nodes[i].name for i in work)
-            found.setdefault(reported, UnrolledLoop(source, repeats, len(inside), dtype, names))
+            found.setdefault(reported, UnrolledLoopInfo(source, repeats, len(inside), dtype, names))
     return tuple(found.values())
 
 

@@ -142,7 +142,7 @@ class Change(NamedTuple):
         return self.aspect and (f"{self.part}: {text}" if self.part else text)
 
 
-class UnrolledLoop(NamedTuple):
+class UnrolledLoopInfo(NamedTuple):
     """Describes a Python loop that made the same ops in each of its steps."""
 
     source: Source
@@ -250,7 +250,7 @@ class Function:
     # None for a `tf.Graph`, in which any op may be fetched.
     results: tuple[Ref, ...] | None
     result_names: tuple[str, ...] = ()
-    unrolled: tuple[UnrolledLoop, ...] = ()
+    unrolled: tuple[UnrolledLoopInfo, ...] = ()
     # For the main function: the outermost layers and the optimizers that it can reach.
     layers: tuple[Layer, ...] = field(default=(), compare=False)
 

@@ -55,7 +55,7 @@ class _SampledFunction:
         return 0.0 if warm_mean is None else sum(max(each - warm_mean, 0) for each in durations)
 
 
-class _ThreadState(threading.local):
+class _SamplerThreadState(threading.local):
     is_in_call = False
 
 
@@ -68,7 +68,7 @@ class Sampler:
         self._functions: list[_SampledFunction] = []
         self._sampled_functions = 0
         self._waiting = self._sampling = 0.0
-        self._thread = _ThreadState()
+        self._thread = _SamplerThreadState()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:

@@ -33,7 +33,7 @@ _ADVICE = (
 )
 
 
-class Constant(NamedTuple):
+class CopiedArray(NamedTuple):
     """Describes a big constant that a trace made."""
 
     bytes: int
@@ -68,7 +68,7 @@ class LargeConstant(Rule):
         """,
     )
 
-    def collect_from_op(self, op: tf.Operation) -> list[Constant]:
+    def collect_from_op(self, op: tf.Operation) -> list[CopiedArray]:
         """Return an event for a constant that is big enough to count."""
         from graphlens.graphdef.attributes import tensor_type
         from graphlens.tf_internal.graphs import serialized_node
@@ -77,7 +77,7 @@ class LargeConstant(Rule):
         if size < _SMALLEST_COUNTED:
             return []
         held = tensor_type(op.outputs[0].dtype, op.outputs[0].shape)
-        return [Constant(size, held, op.name, user_lines.line_of(op))]
+        return [CopiedArray(size, held, op.name, user_lines.line_of(op))]
 
     def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
         """Report the site's first trace whose constants add up to the limit."""
@@ -86,7 +86,7 @@ class LargeConstant(Rule):
         creating = {each.function_id for each in site.history if each.cause == "variable_creation"}
         for trace in site.history:
             is_kept = trace.cause == "variable_creation" or trace.function_id not in creating
-            constants = trace.events_of(Constant) if trace.differences or is_kept else []
+            constants = trace.events_of(CopiedArray) if trace.differences or is_kept else []
             if sum(each.bytes for each in constants) >= LARGE:
                 return [_finding(site, trace, constants, context.graphs)]
         return []
@@ -95,7 +95,7 @@ class LargeConstant(Rule):
 def _finding(
     site: SiteRecord,
     trace: TraceRecord,
-    constants: list[Constant],
+    constants: list[CopiedArray],
     graphs: Mapping[str, StoredGraph],
 ) -> FindingRecord:
     by_line: collections.Counter[Source] = collections.Counter()
@@ -122,7 +122,7 @@ def _finding(
 
 
 def _as_a_tensor(
-    ctx: FixContext, source: Source, largest: Constant, constants: list[Constant]
+    ctx: FixContext, source: Source, largest: CopiedArray, constants: list[CopiedArray]
 ) -> None:
     """Write a patch that converts the array to a tensor once, where the array is made."""
     code = ctx.project.code(source)

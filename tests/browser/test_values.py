@@ -26,8 +26,7 @@ print(json.dumps([each.tolist() for each in gates.values()]))"""
 PLANTED = """runs = []
 
 def decay(x):
-    note = lambda: runs.append(1) or np.float32(0)
-    x += tf.reshape(tf.numpy_function(note, [], tf.float32, stateful=False), ())
+    tf.numpy_function(lambda: runs.append(1), [], [])
     for i in tf.range(10):
         if i % 3 == 0:
             x = x - 0.25
@@ -115,7 +114,7 @@ def test_one_action_finds_a_nan_planted_at_step_7_and_nothing_runs_before(notebo
 
     picture.inspector.get_by_role("button", name="Find NaN or Inf").click()
 
-    for words in ("First NaN: root = Sqrt, at step 7", "line 11 root = tf.sqrt(x)"):
+    for words in ("First NaN: root = Sqrt, at step 7", "line 10 root = tf.sqrt(x)"):
         expect(picture.inspector).to_contain_text(words)
     values = picture.inspector.get_by_role("group", name="Values")
     expect(values.get_by_role("slider", name="Step")).to_have_value("7")

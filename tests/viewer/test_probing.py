@@ -129,9 +129,9 @@ def test_values_of_any_rank_and_kind_are_drawn_or_listed():
     assert chart_of(tf.constant(2.5))["steps"][0]["text"] == "2.5"
     assert chart_of(tf.constant(["<b>", "é"]), steps=2)["steps"][1]["text"] == "'<b>', 'é'"
     assert "no numbers" in chart_of(tf.zeros([0, 3]))["summary"]
-    spoilt = chart_of(tf.constant([np.nan, np.inf], tf.bfloat16), steps=3)
-    assert spoilt["steps"][0]["text"] == "1 NaN, 1 Inf"
-    assert spoilt["non-finite"]["z"] == [[1] * 3] * 2
+    with_nan = chart_of(tf.constant([np.nan, np.inf], tf.bfloat16), steps=3)
+    assert with_nan["steps"][0]["text"] == "1 NaN, 1 Inf"
+    assert with_nan["non-finite"]["z"] == [[1] * 3] * 2
 
 
 @pytest.mark.slow
