@@ -14,7 +14,7 @@ def resnet50():
 
 
 def functional_transformer():
-    """Six identical blocks with Keras's own layer names, so only the wiring tells where each begins."""
+    """Six identical blocks with Keras's own layer names, so only the wiring separates them."""
     tokens = keras.Input((12,), dtype="int32")
     x = layers.Embedding(100, 32)(tokens)
     for _ in range(6):
