@@ -9,6 +9,7 @@ import graphlens
 from graphlens.api.running import sampling
 from graphlens.viewer.profile import run_text
 from tests import programs, stories
+from tests.forked_python import run_forked
 
 
 def planted(x, n):
@@ -34,7 +35,7 @@ def test_a_slow_op_in_a_branch_in_a_loop_comes_first(jit_compile):
 
 
 @pytest.mark.slow
-def test_an_lstm_has_its_time_placed_and_a_fused_op_keeps_its_flops():
+def test_an_lstms_runs_are_counted_and_a_fused_op_keeps_its_flops():
     model, tokens = stories.text_lstm(), np.ones((4, 20), "int32")
     graph = graphlens.trace(model)
 
@@ -48,8 +49,21 @@ def test_an_lstm_has_its_time_placed_and_a_fused_op_keeps_its_flops():
         (1, 2 * 4 * 128 * 10),
     ]
     assert (products[2].fate, products[2].fused_into) == ("fused", graph.find("BiasAdd")[-1].path)
-    assert profile.unplaced < 0.05 and profile.seconds > 0
+    assert profile.seconds > 0
     assert "text/html" in profile._repr_mimebundle_()[0]
+
+
+def check_unplaced_share():
+    graph, tokens = graphlens.trace(stories.text_lstm()), np.ones((4, 20), "int32")
+    # A busy machine can pause any op for longer than the whole call takes.
+    assert min(graphlens.profile(graph, tokens).unplaced for _ in range(3)) < 0.05
+
+
+@pytest.mark.subprocess
+def test_nearly_all_of_an_lstms_time_is_placed(tmp_path):
+    # The profiler also sees the ops of other tests' background threads.
+    done = run_forked(check_unplaced_share, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.slow

@@ -9,7 +9,8 @@ from graphlens import rules
 from graphlens.location import Source
 from graphlens.rules.registry import all_rules, title_of, worst_first
 from graphlens.traces.records import FindingRecord
-from tests.fresh_python import run_graphlens, run_python
+from tests.forked_python import run_graphlens_forked
+from tests.fresh_python import run_python
 from tests.patching import Run, program
 
 EXAMPLES = [
@@ -32,7 +33,8 @@ def run_example(rule, text, folder):
         run = Run(folder, {"main.py": text})
         return [(each.kind, each.line) for each in run.findings], run.error is not None
     (folder / "main.py").write_text(text)
-    done = run_graphlens(*rule.example_command.split(), "main.py", "--report", "r.json", cwd=folder)
+    command = [*rule.example_command.split(), "main.py", "--report", "r.json"]
+    done = run_graphlens_forked(*command, cwd=folder)
     findings = json.loads((folder / "r.json").read_text())["findings"]
     return [(each["kind"], each["line"]) for each in findings], done.returncode != 0
 

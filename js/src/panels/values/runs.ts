@@ -21,9 +21,15 @@ export async function ask(probe: Probe, question: object, stop: AbortSignal): Pr
   throw new Error("The run was stopped.");
 }
 
+/** A result that is scrolled out of its panel is still saved, so the whole explorer counts. */
+function isExplorerInView(element: HTMLElement): boolean {
+  const bounds = element.closest(".graphlens")?.getBoundingClientRect();
+  return Boolean(bounds && bounds.bottom > 0 && bounds.top < innerHeight);
+}
+
 /**
- * Calls `notify` once when the weights differ from a result's, checking while `element` is in view
- * and until `signal` aborts. The result has their checksum, so this also works after a reload.
+ * Calls `notify` once when the weights differ from a result's. It checks while the explorer is in
+ * view, until `signal` aborts. The result has their checksum, so this also works after a reload.
  */
 export function onWeightsChanged(
   probe: Probe,
@@ -33,18 +39,12 @@ export function onWeightsChanged(
   notify: () => void,
 ): void {
   if (!state || isStale) return;
-  let isVisible = false;
-  const observer = new IntersectionObserver((entries) => {
-    isVisible = Boolean(entries.at(-1)?.isIntersecting);
-  });
-  observer.observe(element);
   const check = async () => {
-    const shouldAsk = isVisible && !document.hidden && !signal.aborted;
+    const shouldAsk = isExplorerInView(element) && !document.hidden && !signal.aborted;
     const hasChanged =
       shouldAsk && (await probe({ ask: "changed", state }).catch((): Answer => ({}))).isStale;
     if (hasChanged && !signal.aborted) notify();
-    if (hasChanged || signal.aborted) observer.disconnect();
-    else setTimeout(check, MS_BETWEEN_CHECKS);
+    if (!hasChanged && !signal.aborted) setTimeout(check, MS_BETWEEN_CHECKS);
   };
   setTimeout(check, MS_BETWEEN_CHECKS);
 }
