@@ -331,3 +331,28 @@ def test_a_call_inside_a_lambda_is_checked(tmp_path):
         """,
     )
     assert script.verdict(f": double({AS_TENSOR})") == passed(5, "5 traces -> 1")
+
+
+@pytest.mark.slow
+def test_a_decorator_that_a_patch_adds_to_a_method_is_applied(tmp_path):
+    script = Script(
+        tmp_path,
+        """
+        class Model(keras.Model):
+            def call(self, x):
+                return x
+            def train_step(self, data):
+                loss = tf.reduce_sum(data[0])
+                if loss > 1:
+                    loss *= 2
+                return {"loss": loss}
+        model = Model()
+        model.compile("sgd")
+        try:
+            model.fit(np.ones((2, 1)), np.ones(2), verbose=0)
+        except TypeError:
+            pass
+        """,
+    )
+    verdict = script.verdict("<@tf.function\n    >def train_step")
+    assert verdict == (Status.PASSED, "checked on 1 call: the call that failed now runs")

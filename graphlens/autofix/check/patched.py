@@ -259,6 +259,11 @@ class PatchedSource:
         outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass").body[0]
         if isinstance(new, ast.Lambda):
             outer.body = [ast.Expr(new)]
+        elif _gains_decorator(file, found[0]):
+            # Keras holds the undecorated method, so its copy must call the decorated one.
+            caller: Any = ast.parse(f"def caller(*a, **k): return {new.name}(*a, **k)").body[0]
+            caller.body.insert(0, new)
+            outer.body = [caller]
         else:
             new.decorator_list, new.args.defaults = [], []
             outer.body = [ast.Global([new.name])] * (new.name not in code.co_freevars) + [new]
@@ -325,6 +330,16 @@ class PatchedSource:
         pairs = {new: self.evaluated[new] for new in own}
         olds = [next(file.old.around(each, *kinds)) for each in pairs.values()]
         return bool(olds) and _own_text(statement, pairs) == _own_text(olds[0], pairs.values())
+
+
+def _gains_decorator(file: PatchedFile, old: Any) -> bool:
+    """True if the patch wraps a method that had no decorator, as with `@tf.function`."""
+    new: Any = file.pairs[old]
+    wrappers = [each for each in new.decorator_list if ast.unparse(each) != "staticmethod"]
+    is_method = isinstance(file.old.parent(old), ast.ClassDef)
+    return (
+        is_method and not old.decorator_list and bool(wrappers) and wrappers == new.decorator_list
+    )
 
 
 def _path_of(cls: type) -> tuple[str, ...]:
