@@ -49,7 +49,7 @@ def test_a_broken_budget_fails_with_the_cause_and_the_fix(tmp_path):
         """,
     )
     assert "PASSED test_it.py::test_within" in printed and "3 failed, 1 passed" in printed
-    for words in ("x: shape (1,) -> (2,)", "tf.TensorSpec([None]", "my own", "one whole number"):
+    for words in ("x: shape (1,) -> (2,)", "reduce_retracing=True", "my own", "one whole number"):
         assert words in printed
 
 
