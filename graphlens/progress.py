@@ -4,58 +4,86 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import os
 import sys
 import threading
 import time
 import uuid
 from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
 
 _SECONDS_BETWEEN_LINES = 1.0
-_is_reporting = contextvars.ContextVar("is_reporting", default=False)
+
+
+@dataclass(slots=True)
+class _Line:
+    show: Callable[[str], None]
+    how_to_stop: str
+    # What each open block is doing, outermost first.
+    steps: list[str]
+    started: float = field(default_factory=time.monotonic)
+    was_shown: bool = False
+
+    def update(self) -> None:
+        self.was_shown = True
+        seconds = time.monotonic() - self.started
+        self.show(f"graphlens: {self.steps[-1]}… {seconds:.0f} s. {self.how_to_stop}")
+
+
+_line: contextvars.ContextVar[_Line | None] = contextvars.ContextVar("line", default=None)
 
 
 @contextlib.contextmanager
 def progress(doing: str, is_long: bool = False) -> Iterator[None]:
     """Show what the block is doing, and for how long, once it has run for a second.
 
+    A block inside another names a step of it: the line has the inner words while that step lasts.
     `is_long` shows the line at once, because a parser that holds the GIL blocks the timer thread.
+    Where stderr is a file or a pipe, only such a block writes anything.
     """
-    if _is_reporting.get():
+    # A file's or a function's name may hold control characters.
+    doing = "".join(each if each.isprintable() else " " for each in doing)
+    with contextlib.ExitStack() as stack:
+        if line := _line.get() or _start(doing, stack):
+            line.steps.append(doing)
+            stack.callback(line.steps.pop)
+            if is_long:
+                line.update()
+        elif is_long and sys.stderr:
+            with contextlib.suppress(OSError, ValueError):
+                print(f"graphlens: {doing}…", file=sys.stderr, flush=True)
         yield
-        return
-    if type(sys.stderr).__module__.startswith("ipykernel"):
-        show, stop = _in_notebook(), "Interrupt the kernel to cancel."
-    elif sys.stderr and sys.stderr.isatty():
-        show, stop = _in_terminal, "Ctrl-C cancels."
-    else:
-        if is_long:
-            _write(f"graphlens: {doing}…\n")
-        yield
-        return
-    started, done, was_shown = time.monotonic(), threading.Event(), threading.Event()
 
-    def update() -> None:
-        was_shown.set()
-        show(f"graphlens: {doing}… {time.monotonic() - started:.0f} s. {stop}")
+
+def _start(doing: str, stack: contextlib.ExitStack) -> _Line | None:
+    """Keep a line up to date until `stack` closes. Return None if there is nowhere to show one."""
+    if type(sys.stderr).__module__.startswith("ipykernel"):
+        line = _Line(_in_notebook(), "Interrupt the kernel to cancel.", [doing])
+    elif show := _in_terminal(stack):
+        line = _Line(show, "Ctrl-C cancels.", [doing])
+    else:
+        return None
+    done = threading.Event()
 
     def tick() -> None:
         while not done.wait(_SECONDS_BETWEEN_LINES):
-            update()
+            line.update()
 
-    if is_long:
-        update()
-    # The context tells the kernel which cell the output belongs to.
-    ticker = threading.Thread(target=contextvars.copy_context().run, args=[tick], daemon=True)
-    ticker.start()
-    token = _is_reporting.set(True)
-    try:
-        yield
-    finally:
-        _is_reporting.reset(token)
+    def end() -> None:
         done.set()
         ticker.join()
-        if was_shown.is_set():
-            show("")
+        if line.was_shown:
+            line.show("")
+
+    # The context tells the kernel which cell the output belongs to.
+    ticker = threading.Thread(target=contextvars.copy_context().run, args=[tick], daemon=True)
+    try:
+        ticker.start()
+    except RuntimeError:  # No thread can start while Python shuts down.
+        return None
+    stack.callback(end)
+    stack.callback(_line.reset, _line.set(line))
+    return line
 
 
 def _in_notebook() -> Callable[[str], None]:
@@ -73,10 +101,23 @@ def _in_notebook() -> Callable[[str], None]:
     return show
 
 
-def _in_terminal(text: str) -> None:
-    _write(f"\r{text}\x1b[K")
+def _in_terminal(stack: contextlib.ExitStack) -> Callable[[str], None] | None:
+    """Return a function that rewrites one line of stderr, or None if that is not a terminal."""
+    try:
+        if not sys.stderr.isatty():
+            return None
+        # A copy, because the work may silence stderr, as the check of a patch does.
+        encoding, terminal = sys.stderr.encoding, os.dup(sys.stderr.fileno())
+    except (AttributeError, OSError, ValueError):
+        return None
+    stack.callback(os.close, terminal)
 
+    def show(text: str) -> None:
+        with contextlib.suppress(OSError):
+            # A line that wraps could not be rewritten. Its middle is what matters least.
+            room = (os.get_terminal_size(terminal).columns or 80) - 1
+            if len(text) > room:
+                text = f"{text[: room // 2 - 1]}…{text[-(room // 2) :]}"
+            os.write(terminal, f"\r{text}\x1b[K".encode(encoding, "replace"))
 
-def _write(text: str) -> None:
-    with contextlib.suppress(OSError, ValueError):
-        print(text, end="", file=sys.stderr, flush=True)
+    return show
