@@ -35,7 +35,7 @@ def without_tensor_data(node: Any) -> Any:
     if "value" in node.attr and node.attr["value"].HasField("tensor"):
         tensor = node.attr["value"].tensor
         # An unused field holds the checksum, so that `diff` can still tell two constants apart.
-        tensor.version_number = _tensor_checksum(tensor)
+        tensor.version_number = tensor_checksum(tensor)
         if _is_large(tensor) and not _is_uniform(tensor):
             kept = {name: getattr(tensor, name) for name in _KEPT_OF_A_TENSOR}
             tensor.CopyFrom(type(tensor)(**kept))
@@ -55,7 +55,8 @@ def settings_of(node: Any) -> bytes:
     return settings
 
 
-def _tensor_checksum(tensor: Any) -> int:
+def tensor_checksum(tensor: Any) -> int:
+    """Return the checksum of a TensorProto's whole value. It is never 0."""
     return int(tensor.version_number or zlib.crc32(tensor.SerializeToString()) >> 1 | 1)
 
 
@@ -104,7 +105,7 @@ def _attribute(name: str, serialized: bytes) -> Attribute | None:
     if kind == "func" or stored.list.func:
         return None
     if kind == "tensor":
-        return Attribute(name, _constant(stored.tensor), _tensor_checksum(stored.tensor))
+        return Attribute(name, _constant(stored.tensor), tensor_checksum(stored.tensor))
     value: Any
     if kind == "list":
         kind = next((each for each in _LIST_FIELDS if getattr(stored.list, each)), "i")

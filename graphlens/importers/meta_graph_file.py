@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +13,14 @@ from graphlens.importers.meta_graph import MetaGraph
 from graphlens.importers.protos import DESCRIPTIONS
 from graphlens.ir import model_file, op_categories
 from graphlens.ir.graph_entry import GraphEntry
-from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, list_choices
+from graphlens.ir.model_file import (
+    Counts,
+    Listing,
+    ModelFile,
+    ResolvedGraph,
+    StoredWeight,
+    list_choices,
+)
 
 
 def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> ModelFile:
@@ -40,6 +47,16 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
             first, offers=[e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)]
         )
 
+    def signatures() -> dict[str, GraphEntry]:
+        graph = _meta_graph(graphs, None, name)
+        saved = (each for each in graph.functions if each.signature)
+        return {each.name: each for each in graph.signatures or saved}
+
+    def weights() -> Iterable[StoredWeight]:
+        from graphlens.importers.stored_weights import weights_of
+
+        return weights_of(protos, path, is_saved_model)
+
     return ModelFile(
         shown_name,
         format_name,
@@ -47,6 +64,8 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
         functools.partial(_counts, protos[0].graph_def, (format_name != "graphdef") * len(protos)),
         _merged([listing for graph in graphs for listing in graph.listings(path.parent)]),
         open_file,
+        signatures,
+        weights,
     )
 
 

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from graphlens.errors import InputError
 from graphlens.formatting import named
@@ -17,6 +17,9 @@ LARGEST_TEXT_FILE = 256 << 20
 MOST_OPS = 1_000_000
 MOST_OPS_THROUGH_CALLS = 20_000_000
 MOST_NESTING = 100
+
+# A constant's checksum or a variable's path, and its values as an array. Paths may repeat.
+StoredWeight = tuple[int | str, Any]
 
 
 class NotAModel(InputError):
@@ -72,6 +75,9 @@ class ModelFile:
     listings: Sequence[Listing]
     # Takes the tags and the signature that the user asked for.
     open: Callable[[frozenset[str] | None, str | None], ResolvedGraph]
+    # The graphs that callers reach by name, and the values of the weights. Only `diff` asks.
+    signatures: Callable[[], Mapping[str, GraphEntry]] = dict
+    weights: Callable[[], Iterable[StoredWeight]] = tuple
 
 
 def list_choices(names: Sequence[str]) -> str:
