@@ -32,6 +32,7 @@ from graphlens.viewer.static_output import front_ends
 if TYPE_CHECKING:
     from graphlens.viewer.explorer import Explorer
 
+_FLAGS = {"--catch-nan", "--profile"}
 _SECONDS_TO_EARLY_SHOW = 3.0
 _STOPPED = (
     "These counts are out of date: the extension was unloaded. Run %load_ext graphlens, and then "
@@ -71,6 +72,7 @@ class GraphlensMagics(Magics):
         %graphlens              everything traced so far
         %%graphlens             run the cell, then explore what it traced
         %%graphlens --catch-nan the same, and explain the first NaN in training
+        %%graphlens --profile   the same, and show where the cell's time went
         """
         __tracebackhide__ = True
         if line.strip() in ("-h", "--help"):
@@ -78,13 +80,13 @@ class GraphlensMagics(Magics):
             return None
         is_blank = not line.partition("#")[0].strip()
         if cell is not None:
-            if not is_blank and not _catches_nan(line):
+            if _flags(line) - _FLAGS:
                 raise UsageError(
-                    "%%graphlens takes nothing on its own line but --catch-nan; it shows what the "
-                    "cell traces. "
+                    "%%graphlens takes nothing on its own line but --catch-nan and --profile; it "
+                    "shows what the cell traces. "
                     f"To show one object, use %graphlens {line.strip()}"
                 )
-            return self._run_and_show(cell, _catches_nan(line))
+            return self._run_and_show(cell, _flags(line))
         args, kwargs = (
             ((Recording(self.store),), {}) if is_blank else self._evaluate(line, local_ns)
         )
@@ -104,7 +106,7 @@ class GraphlensMagics(Magics):
             self.store.begin_cell(number or last, earlier)
         if _awaits(info.raw_cell.lstrip().splitlines(keepends=True)):
             own = info.raw_cell.lstrip().partition("\n")[0].removeprefix("%%graphlens")
-            self._awaiting = _WatchedCell(self.store, number, _catches_nan(own))
+            self._awaiting = _WatchedCell(self.store, number, _flags(own))
 
     def after_cell(self, result: Any = None) -> None:
         """End the cell's recording, and display each explorer that it made and did not display."""
@@ -141,7 +143,7 @@ class GraphlensMagics(Magics):
             raise UsageError("Name the model or function first, as in %graphlens model, x=x.")
         return args, kwargs
 
-    def _run_and_show(self, cell: str, catch_nan: bool) -> Explorer | None:
+    def _run_and_show(self, cell: str, flags: set[str]) -> Explorer | None:
         """Run the cell and return its explorer.
 
         An error in the cell is raised from the magic, so it stops Run All as usual.
@@ -152,7 +154,7 @@ class GraphlensMagics(Magics):
         statements = self.shell.compile.ast_parse(source, filename=file).body
         last = statements.pop() if statements and isinstance(statements[-1], ast.Expr) else None
         scopes = self.shell.user_global_ns, self.shell.user_ns
-        watched, has_failed = _WatchedCell(self.store, cells.running(), catch_nan), True
+        watched, has_failed = _WatchedCell(self.store, cells.running(), flags), True
         try:
             exec(self.shell.compile(ast.Module(statements, []), file, "exec"), *scopes)
             if last:
@@ -174,7 +176,7 @@ class GraphlensMagics(Magics):
 class _WatchedCell:
     """Records one `%%graphlens` cell. A long cell shows its explorer while it runs."""
 
-    def __init__(self, whole: TraceStore, number: int | None, catch_nan: bool) -> None:
+    def __init__(self, whole: TraceStore, number: int | None, flags: set[str]) -> None:
         self._store = CellTraceStore(whole, number)
         self._ids_before = set(map(id, cells.running_shell().user_ns.values()))
         self._lock = threading.Lock()
@@ -184,10 +186,14 @@ class _WatchedCell:
             _SECONDS_TO_EARLY_SHOW, contextvars.copy_context().run, [self._show_early]
         )
         self._timer.daemon = True
-        if hasattr(cells.running_shell(), "kernel") and front_ends.takes_output_from_threads():
+        # Drawing an explorer meanwhile would add to the time that is measured.
+        may_show_early = "--profile" not in flags and hasattr(cells.running_shell(), "kernel")
+        if may_show_early and front_ends.takes_output_from_threads():
             self._store.listen(self, _WatchedCell._traced)
         self._recording = contextlib.ExitStack()
-        self._recording.enter_context(showing.recording_into(self._store, catch_nan))
+        self._recording.enter_context(
+            showing.recording_into(self._store, "--catch-nan" in flags, "--profile" in flags)
+        )
 
     def _traced(self) -> None:
         with contextlib.suppress(RuntimeError):  # It has been started.
@@ -211,8 +217,8 @@ class _WatchedCell:
         return None if self._is_shown else showing.show(Recording(self._store))
 
 
-def _catches_nan(line: str) -> bool:
-    return line.partition("#")[0].strip() == "--catch-nan"
+def _flags(line: str) -> set[str]:
+    return set(line.partition("#")[0].split())
 
 
 def _awaits(lines: list[str]) -> bool:

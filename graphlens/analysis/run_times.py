@@ -5,7 +5,7 @@ from __future__ import annotations
 import collections
 import re
 from collections.abc import Mapping, Sequence
-from typing import NamedTuple
+from typing import Literal, NamedTuple, TypeVar, get_args
 
 from graphlens.analysis.training import GRADIENT_SCOPE
 from graphlens.ir.graph_entry import GraphEntry
@@ -13,6 +13,14 @@ from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Program
 from graphlens.ir.probe import Timing
 from graphlens.ir.walk import OpInstance
+from graphlens.location import Source
+
+# "compiling" is the extra time of first calls, in which TensorFlow optimises a graph and XLA
+# compiles it. "eager" includes the Python that TensorFlow and Keras run for each op.
+Part = Literal[
+    "starting", "tracing", "compiling", "waiting", "graphs", "eager", "python", "graphlens"
+]
+_Event = TypeVar("_Event")
 
 _GRADIENT_PREFIX = re.compile(f"(.*/)?{GRADIENT_SCOPE.pattern}")
 _CONTROL_FLOW = re.compile(r"(while|cond|map|scan|switch_case)(_\d+)?|.*_grad(_\d+)?")
@@ -31,6 +39,14 @@ class FunctionTimes(NamedTuple):
     is_compiled: bool = False
 
 
+class UserFrame(NamedTuple):
+    """Names a running line of the user's code, and the function that it is in."""
+
+    source: Source
+    function: str
+    first_line: int
+
+
 class RunTimes(NamedTuple):
     """The time of a whole run, and the parts that it is made of, in seconds."""
 
@@ -43,6 +59,19 @@ class RunTimes(NamedTuple):
     waiting: float = 0.0
     sampling: float = 0.0
     functions: Sequence[FunctionTimes] = ()
+    # The time under each stack of the user's frames, outermost first. It adds up to `seconds`.
+    stacks: Mapping[tuple[UserFrame, ...], Mapping[Part, float]] = {}
+    # What the rules collected.
+    events: Sequence[object] = ()
+
+    @property
+    def parts(self) -> dict[Part, float]:
+        """Return the seconds of each part of the run."""
+        return {p: sum(each.get(p, 0) for each in self.stacks.values()) for p in get_args(Part)}
+
+    def events_of(self, kind: type[_Event]) -> list[_Event]:
+        """Return the events of one class that a rule kept."""
+        return [each for each in self.events if isinstance(each, kind)]
 
 
 def by_layer(

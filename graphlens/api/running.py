@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import contextlib
 import sys
-import time
 import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager
@@ -117,24 +116,11 @@ def catching_nan(on_catch: Callable[[non_finite.BadStep], None]) -> AbstractCont
     return once_imported(guarding)
 
 
-@contextlib.contextmanager
-def sampling(on_end: Callable[[RunTimes], None]) -> Iterator[None]:
-    """Time each call of a traced function in the block, and profile a few warm ones of each."""
-    started, samplers = time.perf_counter(), []
+def sampling(on_end: Callable[[RunTimes], None]) -> AbstractContextManager[None]:
+    """Measure where the time of the block goes."""
+    from graphlens.profiling.whole_run import measuring
 
-    def begin() -> AbstractContextManager[None]:
-        from graphlens.profiling.sampler import Sampler
-
-        samplers.append(Sampler(importing=time.perf_counter() - started))
-        return samplers[0].installed()
-
-    try:
-        with once_imported(begin):
-            yield
-    finally:
-        seconds = time.perf_counter() - started
-        with optional("The profile of the run"):
-            on_end(samplers[0].times(seconds) if samplers else RunTimes(seconds))
+    return measuring(on_end)
 
 
 def edit(graph: Graph, after: _Edits | None = None, replace: _Edits | None = None) -> Any:

@@ -127,13 +127,14 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
 
 
 @contextlib.contextmanager
-def watch(catch_nan: bool = False) -> Iterator[Recording]:
+def watch(catch_nan: bool = False, profile: bool = False) -> Iterator[Recording]:
     """Record every trace, on any thread, until the block ends. Blocks may nest.
 
     Args:
         catch_nan: Also keeps the first training step that makes a NaN or an Inf.
+        profile: Also measures where the block's time goes. The result is ready when it ends.
     """
-    with recording_into(TraceStore(), catch_nan) as store:
+    with recording_into(TraceStore(), catch_nan, profile) as store:
         yield Recording(store)
 
 

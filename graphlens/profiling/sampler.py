@@ -62,7 +62,8 @@ class _SamplerThreadState(threading.local):
 class Sampler:
     """Times a program's traced functions, and its waits for input."""
 
-    def __init__(self, importing: float) -> None:
+    def __init__(self, importing: float, doing: dict[int, Hashable]) -> None:
+        self._doing = doing
         self._importing = importing
         self._known: MutableMapping[Any, _SampledFunction] = weakref.WeakKeyDictionary()
         self._functions: list[_SampledFunction] = []
@@ -93,9 +94,11 @@ class Sampler:
         if self._thread.is_in_call or not tf.executing_eagerly():
             return method(*args)
         started = time.perf_counter()
+        self._doing[threading.get_ident()] = "waiting"
         try:
             return method(*args)
         finally:
+            self._doing.pop(threading.get_ident(), None)
             self._waiting += time.perf_counter() - started
 
     def _call(

@@ -1,0 +1,141 @@
+"""Looks at the program's Python stack every few milliseconds, to give its time to its lines."""
+
+from __future__ import annotations
+
+import collections
+import contextlib
+import functools
+import random
+import sys
+import threading
+import time
+import traceback
+from collections.abc import Hashable, Iterator, Mapping
+from types import FrameType
+from typing import Literal, NamedTuple
+
+from graphlens.analysis.run_times import Part
+from graphlens.errors import optional
+from graphlens.source import user_code
+from graphlens.tf_internal.activities import Activity, activity_of
+
+_MEAN_INTERVAL = 0.004
+# Python hands its lock to a waiting thread at the next op, or else after the switch interval. With
+# the usual 5 ms, the plain Python between two ops would count for the second op.
+_SWITCH_INTERVAL = 1e-6
+
+
+class RawFrame(NamedTuple):
+    """Names a running line of the user's code."""
+
+    file: str
+    line: int
+    function: str
+    first_line: int
+
+
+# The user's frames, outermost first, and a `Part` or what a hook said that the thread was doing.
+Sample = tuple[tuple[RawFrame, ...], Hashable]
+
+
+class StackSampler:
+    """Splits the time of the thread that made it. While that thread waits for others, theirs count.
+
+    Attributes:
+        seconds: The time of each kind of sample. They add up to the time of the block.
+    """
+
+    def __init__(self) -> None:
+        self.seconds: dict[Sample, float] = collections.defaultdict(float)
+        # What each thread is doing, by its id, where a hook knows more than the stack shows.
+        self.doing: dict[int, Hashable] = {}
+        self._owner = threading.get_ident()
+
+    @contextlib.contextmanager
+    def running(self) -> Iterator[None]:
+        """Take samples during the block."""
+        has_ended, usual = threading.Event(), sys.getswitchinterval()
+        arguments = has_ended, usual, time.perf_counter()
+        thread = threading.Thread(target=self._run, args=arguments, name="graphlens", daemon=True)
+        thread.start()
+        try:
+            yield
+        finally:
+            has_ended.set()
+            thread.join()
+            sys.setswitchinterval(usual)
+
+    def _run(self, has_ended: threading.Event, usual: float, last: float) -> None:
+        # Uneven intervals cannot keep step with a loop. The user's own generator is left alone.
+        draw = random.Random(0).uniform
+        samples: list[Sample] = [((), "python")]
+        is_over = False
+        with optional("The time of each line"):
+            while not is_over:
+                is_over = has_ended.wait(draw(0.5, 1.5) * _MEAN_INTERVAL)
+                if not is_over:
+                    samples, threads = self._look()
+                    # Threads that compete for the lock would lose time by frequent switches.
+                    sys.setswitchinterval(usual if threads > 1 else _SWITCH_INTERVAL)
+                now = time.perf_counter()
+                for sample in samples:
+                    self.seconds[sample] += (now - last) / len(samples)
+                last = now
+
+    def _look(self) -> tuple[list[Sample], int]:
+        """Return the samples that share this moment, and how many threads run the user's code."""
+        frames, doing = sys._current_frames(), self.doing.copy()  # noqa: SLF001
+        del frames[threading.get_ident()]
+        own = frames.pop(self._owner, None)
+        sample = _sample(own, doing.get(self._owner))
+        others = [_sample(f, doing.get(key)) for key, f in frames.items() if not _is_blocked(f)]
+        others = [each for each in others if each[0]]
+        is_idle = sample[1] == "python" and (own is None or _is_blocked(own))
+        return others if is_idle and others else [sample], 1 + len(others)
+
+
+def _is_blocked(frame: FrameType) -> bool:
+    return frame.f_code.co_filename == threading.__file__
+
+
+def _sample(innermost: FrameType | None, doing: Hashable) -> Sample:
+    frames: list[RawFrame] = []
+    # What the libraries are doing for the user's innermost line, innermost first.
+    below: list[Activity | Part] = []
+    for frame, line in traceback.walk_stack(innermost) if innermost else ():
+        code = frame.f_code
+        kind = _kind(code.co_filename, code.co_name)
+        if kind == "user":
+            frames.append(RawFrame(code.co_filename, line or 0, code.co_name, code.co_firstlineno))
+        elif kind == "entry":
+            below += ["graphlens"] * (not frames)
+            break
+        elif kind == "tracing":
+            frames, below = [], [kind]
+        elif kind and not frames:
+            below.append(kind)
+    # A function that calls itself would give a new stack at each depth.
+    return tuple(reversed(dict.fromkeys(frames))), doing or _part(below)
+
+
+def _part(below: list[Activity | Part]) -> Part:
+    for part in ("tracing", "starting"):
+        if part in below:
+            return part
+    if below[:1] == ["graphlens"]:
+        return "graphlens"
+    # The outermost decides: the ops that build a dataset or save a model are not the model's work.
+    outermost = next((each for each in reversed(below) if each != "graphlens"), "python")
+    return _PARTS[outermost]
+
+
+_PARTS: Mapping[str, Part] = {"eager": "eager", "graphs": "graphs", "python": "python"}
+
+
+@functools.lru_cache(maxsize=16384)
+def _kind(file: str, function: str) -> Activity | Part | Literal["user", "entry"] | None:
+    if user_code.is_users(file):
+        return "user"
+    if user_code.is_ours(file):
+        return "entry" if user_code.is_entry_point(file) else "graphlens"
+    return "starting" if file.startswith("<frozen importlib") else activity_of(file, function)
