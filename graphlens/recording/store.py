@@ -15,7 +15,7 @@ from typing import Any
 from graphlens.analysis.run_times import RunTimes
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.rules.non_finite import BadStep
-from graphlens.rules.registry import cacheable_findings, collect
+from graphlens.rules.registry import cacheable_findings, collect, profile_findings
 from graphlens.rules.rule import RuleContext
 from graphlens.source import cells
 from graphlens.traces.cell_sites import sites_of_cell
@@ -59,6 +59,7 @@ class TraceStore:
         self.caught: list[BadStep] = []
         # Where the run's time went, if it was profiled.
         self.times: RunTimes | None = None
+        self._slow: list[FindingRecord] = []
 
     @property
     def sites(self) -> list[SiteRecord]:
@@ -87,11 +88,12 @@ class TraceStore:
                 if traces == self._traces:
                     self._found = found
         caught = [_placed(each, found[0].sites) for each in self.caught]
-        return caught + collect(*found, self.has_ended)
+        return caught + self._slow + collect(*found, self.has_ended)
 
     def note_times(self, times: RunTimes) -> None:
-        """Keep the profile of the run."""
-        self.times = times
+        """Keep the profile of the run, and its findings."""
+        self.times, self._slow = times, profile_findings(times, self._rule_context())
+        self.tell_listeners()
 
     def catch(self, caught: BadStep) -> None:
         """Keep a training step that gave a NaN or an Inf."""
@@ -243,7 +245,7 @@ class CellTraceStore(TraceStore):
         if replaced := {site.where.key for site in sites if site.note}:
             found += (each for each in super().findings if each.site in replaced)
         caught = [_placed(each, sites) for each in self.caught]
-        return caught + [each for each in found if each not in caught]
+        return caught + self._slow + [each for each in found if each not in caught]
 
 
 class SavedTraceStore(TraceStore):

@@ -9,6 +9,7 @@ from collections.abc import Callable, Hashable, Iterable, Iterator
 from functools import partial
 
 from graphlens import rules
+from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import optional
 from graphlens.rules.rule import SLOW, Findings, Rule, RuleContext, last_and_first
 from graphlens.traces.records import FindingRecord
@@ -45,6 +46,12 @@ def worst_first(findings: Iterable[FindingRecord]) -> list[FindingRecord]:
 def cacheable_findings(context: RuleContext) -> list[FindingRecord]:
     """Return the findings that only another trace can change."""
     return _run(_cacheable_checks(_without_helpers(context)))
+
+
+def profile_findings(times: RunTimes, context: RuleContext) -> list[FindingRecord]:
+    """Return the findings of a profiled run."""
+    context = _without_helpers(context)
+    return _run((rule, partial(rule.check_profile, times, context)) for rule in all_rules())
 
 
 def collect(

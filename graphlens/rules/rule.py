@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import TYPE_CHECKING, ClassVar, NamedTuple, TypeVar
 
+from graphlens.analysis.run_times import RunTimes
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
 from graphlens.traces.records import FindingRecord, Fix, PatchGoal, SiteRecord, TraceRecord
@@ -77,6 +78,14 @@ class Rule:
     def install_hooks(self, events: EventCollector) -> Callable[[], None] | None:
         """Install other hooks on TensorFlow, and return the function that removes them."""
         return None
+
+    def install_profile_hooks(self, keep: Callable[[object], None]) -> Callable[[], None] | None:
+        """Install hooks for a profiled run only. What they `keep` arrives in `times.events`."""
+        return None
+
+    def check_profile(self, times: RunTimes, context: RuleContext) -> Findings:
+        """Return the findings of a profiled run. It is called once, after the run."""
+        return ()
 
     def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
         """Return the findings of one call site, from its traces and events."""
