@@ -6,7 +6,14 @@ import subprocess
 import sys
 from pathlib import Path
 
-_NAMES = ("chromium", "chromium-browser", "google-chrome", "google-chrome-stable")
+# The first is Chromium without the browser's own interface, which loads a page with less work.
+_NAMES = (
+    "chromium-headless-shell",
+    "chromium",
+    "chromium-browser",
+    "google-chrome",
+    "google-chrome-stable",
+)
 
 
 def on_this_machine() -> str | None:
@@ -30,7 +37,7 @@ def main() -> None:
     if on_this_machine() or _playwright_has_one():
         return
     if shutil.which("apt-get") and os.geteuid() == 0 and _succeeds("apt-get", "update", "-qq"):
-        _succeeds("apt-get", "install", "-y", "-qq", "chromium", "fonts-dejavu-core")
+        _succeeds("apt-get", "install", "-y", "-qq", _NAMES[0], "fonts-dejavu-core")
     if not on_this_machine() and not _succeeds(
         sys.executable, "-m", "playwright", "install", "chromium"
     ):

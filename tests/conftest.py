@@ -1,3 +1,4 @@
+import gc
 import os
 
 import pytest
@@ -19,6 +20,13 @@ def graphlens_has_no_fault(recwarn):
     """graphlens turns its own faults into warnings, which must not pass unseen."""
     yield
     assert [str(each.message) for each in recwarn if "graphlens:" in str(each.message)] == []
+
+
+@pytest.fixture(autouse=True, scope="module")
+def earlier_objects_are_frozen():
+    """Spares each garbage collection a walk over TensorFlow and the earlier files' models."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture(scope="session")

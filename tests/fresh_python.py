@@ -20,9 +20,9 @@ def run_python(code, *args, **environment):
     return finished.stdout
 
 
-def start_graphlens(*args, cwd, **environment):
+def start_graphlens(*args, cwd, folder=Path(sys.executable).parent, **environment):
     return subprocess.Popen(
-        [Path(sys.executable).with_name("graphlens"), *map(str, args)],
+        [folder / "graphlens", *map(str, args)],
         cwd=cwd,
         env={**os.environ, **environment},
         # A job that a shell put in the background inherits Ctrl-C as ignored.

@@ -9,7 +9,7 @@ import nbclient
 import nbformat
 import pytest
 
-from tests.forked_python import run_graphlens_forked
+from tests.forked_python import forked_kernel, run_graphlens_forked
 from tests.fresh_python import run_graphlens
 
 pytestmark = pytest.mark.subprocess
@@ -62,7 +62,8 @@ def test_through_graphlens_run(script, tmp_path):
 def notebook_reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kernel")
     first, second = (next(c for c in CASES if c.stem == name) for name in NEED_NEW_KERNEL)
-    for scripts in ([first], [second, *(c for c in CASES if c.stem not in NEED_NEW_KERNEL)]):
+    others = [case for case in CASES if case.stem not in NEED_NEW_KERNEL]
+    for kernel, scripts in (("python3", [first]), (forked_kernel(), [second, *others])):
         cells = []
         for script in scripts:
             cells += [
@@ -72,7 +73,7 @@ def notebook_reports(tmp_path_factory):
                 f"recording.save('{script.stem}.json')\nblock.__exit__(None, None, None)",
             ]
         notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, cells)))
-        nbclient.execute(notebook, cwd=folder, kernel_name="python3", timeout=600)
+        nbclient.execute(notebook, cwd=folder, kernel_name=kernel, timeout=600)
     return folder
 
 

@@ -11,7 +11,7 @@ import pytest
 from IPython.core.interactiveshell import InteractiveShell
 
 import graphlens
-from tests.forked_python import run_forked, run_graphlens_forked
+from tests.forked_python import forked_commands, run_forked, run_graphlens_forked
 
 REPOSITORY = Path(__file__).parents[1]
 PAGES = [REPOSITORY / "README.md", *sorted((REPOSITORY / "docs").glob("*.md"))]
@@ -92,7 +92,7 @@ def test_the_samples_run(page, tmp_path):
         run_samples,
         steps,
         cwd=tmp_path,
-        PATH=f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}",
+        PATH=f"{forked_commands()}{os.pathsep}{os.environ['PATH']}",
         PYTHONPATH=str(REPOSITORY),
         IPYTHONDIR=str(tmp_path / "ipython"),
     )

@@ -11,7 +11,7 @@ import tensorflow as tf
 
 import graphlens
 from tests import real_models
-from tests.fresh_python import run_graphlens, run_python
+from tests.forked_python import run_graphlens_forked, run_python_forked
 from tests.patching import Run
 
 FOLDER = Path(__file__).parent / "faults"
@@ -80,7 +80,7 @@ assert os.environ["XLA_FLAGS"] == "--xla_cpu_enable_fast_math=false"
     (tmp_path / "s.py").write_text(script.read_text() + more)
     (tmp_path / "tmp").mkdir()
     environment = {"TMPDIR": str(tmp_path / "tmp"), "XLA_FLAGS": "--xla_cpu_enable_fast_math=false"}
-    done = run_graphlens("run", "s.py", "--report", "r.json", cwd=tmp_path, **environment)
+    done = run_graphlens_forked("run", "s.py", "--report", "r.json", cwd=tmp_path, **environment)
     assert done.returncode == 0, done.stderr
     report = json.loads((tmp_path / "r.json").read_text())
     assert sorted(each["compiles"] for each in report["sites"] if each["compiles"]) == [1, 5, 6, 30]
@@ -93,7 +93,7 @@ assert os.environ["XLA_FLAGS"] == "--xla_cpu_enable_fast_math=false"
 
 @pytest.mark.subprocess
 def test_compiles_are_unknown_once_xla_has_compiled():
-    printed = run_python("""
+    printed = run_python_forked("""
         import tensorflow as tf, graphlens
         double = tf.function(lambda x: 2 * x, jit_compile=True)
         double(tf.ones(1))

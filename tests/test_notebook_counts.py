@@ -7,7 +7,7 @@ import pytest
 import tensorflow  # noqa: F401
 
 import graphlens
-from tests.fresh_python import run_python
+from tests.forked_python import run_python_forked
 from tests.test_magics import cards, run, shell  # noqa: F401
 
 STEP = "@tf.function\ndef step(x, rate):\n    return x * rate"
@@ -301,5 +301,5 @@ def test_compiles_stay_and_add_up_in_all_explorers():
             compiles = sum(site.compiles for site in own._content.sites)
             print("seen", compiles, [kind for row in rows(own) for kind in row[2]])
     """
-    lines = [each for each in run_python(script).splitlines() if each.startswith("seen")]
+    lines = [each for each in run_python_forked(script).splitlines() if each.startswith("seen")]
     assert lines == [*(f"seen {n} ['recompiling']" for n in (8, 8, 9)), "seen 1 []"]

@@ -4,12 +4,21 @@ import textwrap
 
 import pytest
 
+from tests.forked_python import forked_commands
+
 pytestmark = pytest.mark.subprocess
 
 
-def run_pytest(folder, text):
+def run_pytest(folder, text, python=None):
     (folder / "test_it.py").write_text(textwrap.dedent(text))
-    command = [sys.executable, "-m", "pytest", "--strict-markers", "-q", "-rA"]
+    command = [
+        python or forked_commands() / "python",
+        "-m",
+        "pytest",
+        "--strict-markers",
+        "-q",
+        "-rA",
+    ]
     return subprocess.run(command, cwd=folder, capture_output=True, text=True).stdout
 
 
@@ -100,4 +109,4 @@ def test_other_suites_pay_nothing(tmp_path):
             loaded = {name for name in sys.modules if name.startswith(("graphlens", "tensorflow"))}
             assert loaded == {"graphlens", "graphlens.pytest_plugin"}
     """
-    assert "1 passed" in run_pytest(tmp_path, test)
+    assert "1 passed" in run_pytest(tmp_path, test, sys.executable)

@@ -5,6 +5,7 @@ from playwright.sync_api import expect
 
 from tests.browser.lab import Lab, chromium
 from tests.browser.picture import Picture
+from tests.forked_python import forked_kernel
 
 expect.set_options(timeout=60_000)
 
@@ -48,7 +49,7 @@ def exported(page, tmp_path):
 
 @pytest.fixture(scope="package")
 def lab(tmp_path_factory):
-    with Lab(tmp_path_factory.mktemp("lab")) as lab:
+    with Lab(tmp_path_factory.mktemp("lab"), kernel=forked_kernel()) as lab:
         yield lab
 
 
@@ -56,8 +57,8 @@ def lab(tmp_path_factory):
 def notebook_of(lab, page):
     opened = []
 
-    def notebook_of(*cells, app="lab"):
-        opened.append(lab.open(page, cells, app))
+    def notebook_of(*cells, **options):
+        opened.append(lab.open(page, cells, **options))
         return opened[-1]
 
     yield notebook_of

@@ -22,6 +22,14 @@ REPOSITORY = Path(__file__).parents[2]
 _SETTINGS = {
     "apputils-extension/notification": {"fetchNews": "false", "checkForUpdates": False},
 }
+# The splash screen's animation, the build check and the list of exporters take seconds to start.
+_PAGE_CONFIG = {
+    "buildCheck": False,
+    "disabledExtensions": {
+        "@jupyterlab/apputils-extension:splash": True,
+        "@jupyterlab/notebook-extension:export": True,
+    },
+}
 _RUN = "([command, args]) => void jupyterapp.commands.execute(command, args)"
 _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 
@@ -50,7 +58,8 @@ def kept_words(within):
 class Lab:
     """It runs the checkout at `source`. Another `python` with no `source` runs what it has."""
 
-    def __init__(self, folder, python=None, source=None):
+    def __init__(self, folder, python=None, source=None, kernel="python3"):
+        self.kernel = kernel
         self.folder = folder
         self.python = python or sys.executable
         self._source = str(source or ("" if python else REPOSITORY))
@@ -60,6 +69,8 @@ class Lab:
             file.parent.mkdir(parents=True, exist_ok=True)
             file.write_text(json.dumps(values))
         (folder / "work").mkdir(exist_ok=True)
+        (folder / "config/labconfig").mkdir(parents=True, exist_ok=True)
+        (folder / "config/labconfig/page_config.json").write_text(json.dumps(_PAGE_CONFIG))
 
     def __enter__(self):
         environment = {
@@ -77,6 +88,7 @@ class Lab:
         options = [
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
             *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
+            "--LanguageServerManager.autodetect=False",
             "--JupyterNotebookApp.expose_app_in_browser=True",
         ]
         log = self.folder / "lab.log"
@@ -101,12 +113,12 @@ class Lab:
         self.server.terminate()
         self.server.wait(60)
 
-    def open(self, page, cells, app="lab"):
+    def open(self, page, cells, app="lab", kernel=None):
         """A cell may be given as its code. `app` is "lab", or "notebook" for Notebook 7."""
         name = uuid.uuid4().hex[:8]
         notebook = nbformat.v4.new_notebook(
             cells=[nbformat.v4.new_code_cell(c) if isinstance(c, str) else c for c in cells],
-            metadata={"kernelspec": {"name": "python3", "display_name": "Python 3"}},
+            metadata={"kernelspec": {"name": kernel or self.kernel, "display_name": "Python 3"}},
         )
         nbformat.write(notebook, self.folder / "work" / f"{name}.ipynb")
         return self.reopen(page, f"{name}.ipynb", app)

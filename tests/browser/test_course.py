@@ -13,8 +13,8 @@ GATES = {"i = Sigmoid", "f = Sigmoid", "o = Sigmoid"}
 
 @pytest.fixture
 def run_lesson(notebook_of):
-    def run_lesson(number):
-        notebook = notebook_of(*course.with_answers(number))
+    def run_lesson(number, **options):
+        notebook = notebook_of(*course.with_answers(number), **options)
         printed = notebook.run_all()
         assert "graphlens:" not in printed["stderr"]
         return notebook, printed["stdout"]
@@ -28,7 +28,8 @@ def assert_reads(panel, *phrases):
 
 
 def test_inside_an_lstm(run_lesson):
-    notebook, printed = run_lesson(1)
+    """In an ordinary kernel, where the extension loads before TensorFlow does."""
+    notebook, printed = run_lesson(1, kernel="python3")
     assert "Same as Keras: True" in printed and "o = self.recurrent_activation" in printed
 
     picture = notebook.picture("%graphlens model").click("While")

@@ -14,6 +14,7 @@ from playwright.sync_api import expect
 import graphlens
 from tests import course
 from tests.browser.lab import REPOSITORY, kept_words
+from tests.forked_python import forked_kernel
 
 GATES = {"i = Sigmoid", "f = Sigmoid", "o = Sigmoid"}
 CELLS = (
@@ -50,7 +51,8 @@ def test_a_notebook_run_with_no_browser_keeps_pictures_and_findings(browser, lab
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
     nbformat.write(notebook, tmp_path / "run.ipynb")
     environment = {"PYTHONPATH": str(REPOSITORY), "IPYTHONDIR": str(tmp_path), "PATH": ""}
-    for options in (["--execute", "--inplace"], ["--to", "html"]):
+    kernel = f"--ExecutePreprocessor.kernel_name={forked_kernel()}"
+    for options in (["--execute", "--inplace", kernel], ["--to", "html"]):
         command = [sys.executable, "-m", "nbconvert", *options, "run.ipynb"]
         subprocess.run(command, cwd=tmp_path, env={**os.environ, **environment}, check=True)
     ran = nbformat.read(tmp_path / "run.ipynb", 4)

@@ -3,12 +3,12 @@
 import os
 import signal
 import subprocess
-import sys
 
 import pytest
 
 from graphlens.atomic_write import write_atomically
-from tests.fresh_python import run_graphlens, start_graphlens
+from tests.forked_python import forked_commands, run_graphlens_forked, start_graphlens_forked
+from tests.fresh_python import run_graphlens
 
 SCALE = """\
 import tensorflow as tf
@@ -52,7 +52,7 @@ time.sleep(600)
 
 
 def fix(*arguments, cwd):
-    command = [sys.executable, "-m", "graphlens", "fix", *arguments]
+    command = [forked_commands() / "python", "-m", "graphlens", "fix", *arguments]
     return subprocess.run(command, cwd=cwd, capture_output=True)
 
 
@@ -79,13 +79,18 @@ def test_it_runs_once_prints_a_diff_of_the_safe_patches_and_writes_when_asked(tm
     written = main.read_bytes()
     assert b"tf.Variable" in written and written.count(b"\n") == written.count(b"\r\n")
     assert set(by_git.splitlines()) - set(content.splitlines()) < set(written.splitlines())
-    assert run_graphlens("run", "--strict", "-m", "main", "--", "7", cwd=tmp_path).returncode == 0
+    assert (
+        run_graphlens_forked("run", "--strict", "-m", "main", "--", "7", cwd=tmp_path).returncode
+        == 0
+    )
 
 
 def signalled(number, *arguments, cwd, start=""):
     (cwd / "s.py").write_text(start + ENDLESS)
     (cwd / "temporary").mkdir()
-    process = start_graphlens("fix", "s.py", *arguments, cwd=cwd, TMPDIR=str(cwd / "temporary"))
+    process = start_graphlens_forked(
+        "fix", "s.py", *arguments, cwd=cwd, TMPDIR=str(cwd / "temporary")
+    )
     assert any(line == "waiting\n" for line in process.stderr)
     if "--write" in arguments:
         (cwd / "s.py").write_text(f"{ENDLESS}# edited\n")

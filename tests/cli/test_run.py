@@ -7,7 +7,8 @@ import textwrap
 
 import pytest
 
-from tests.fresh_python import run_graphlens, start_graphlens
+from tests.forked_python import run_graphlens_forked, start_graphlens_forked
+from tests.fresh_python import run_graphlens
 
 pytestmark = pytest.mark.subprocess
 
@@ -61,7 +62,9 @@ def test_a_script_runs_as_under_python(tmp_path, ending):
 
 def test_ctrl_c_still_writes_the_report_and_the_page(tmp_path):
     script = write(tmp_path, TRACES + "import time\nprint('waiting', flush=True)\ntime.sleep(600)")
-    process = start_graphlens("run", script, "--report", "r.json", "--html", "r.html", cwd=tmp_path)
+    process = start_graphlens_forked(
+        "run", script, "--report", "r.json", "--html", "r.html", cwd=tmp_path
+    )
     assert process.stdout.readline() == "waiting\n"
     process.send_signal(signal.SIGINT)
     output, errors = process.communicate(timeout=120)
@@ -74,7 +77,7 @@ def test_ctrl_c_still_writes_the_report_and_the_page(tmp_path):
     ("budget", "ending", "status"), [(3, "", 0), (2, "", 1), (2, "exit(9)", 9)]
 )
 def test_a_trace_budget(tmp_path, budget, ending, status):
-    done = run_graphlens(
+    done = run_graphlens_forked(
         "run", write(tmp_path, TRACES + ending), "--max-traces", budget, cwd=tmp_path
     )
     assert done.returncode == status
@@ -124,7 +127,7 @@ def test_two_workers_write_their_own_reports_and_show_merges_them(tmp_path):
     with socket.create_server(("127.0.0.1", 0)) as a, socket.create_server(("127.0.0.1", 0)) as b:
         cluster = {"worker": [f"127.0.0.1:{each.getsockname()[1]}" for each in (a, b)]}
     workers = [
-        start_graphlens(
+        start_graphlens_forked(
             *("run", script, "--report", "{task}.json"),
             cwd=tmp_path,
             TF_CONFIG=json.dumps({"cluster": cluster, "task": {"type": "worker", "index": index}}),
@@ -153,7 +156,7 @@ def test_a_terminated_run_keeps_its_report_and_dies_by_the_signal(tmp_path):
     (tmp_path / "s.py").write_text(
         RETRACES + "import time\nprint('waiting', flush=True)\ntime.sleep(600)"
     )
-    process = start_graphlens("run", "s.py", "--report", "r.json", cwd=tmp_path)
+    process = start_graphlens_forked("run", "s.py", "--report", "r.json", cwd=tmp_path)
     assert process.stdout.readline() == "waiting\n"
     process.terminate()
     process.communicate(timeout=600)
@@ -169,7 +172,7 @@ print("mine")
 threading.Thread(target=threading.main_thread().join).start()
 """
     (tmp_path / "s.py").write_text(RETRACES + ending)
-    done = run_graphlens("run", "s.py", "--strict", cwd=tmp_path)
+    done = run_graphlens_forked("run", "s.py", "--strict", cwd=tmp_path)
     assert done.returncode == 1 and "1 finding" in done.stdout
     assert (tmp_path / "log.txt").read_text() == "mine\n"
 
@@ -197,7 +200,7 @@ for _ in range(9):
     step()
 """
     (tmp_path / "s.py").write_text(script)
-    done = run_graphlens(
+    done = run_graphlens_forked(
         "run", "s.py", "--catch-nan", "--profile", "--html", "r.html", cwd=tmp_path
     )
     assert done.returncode == 0 and "non_finite at s.py:7" in done.stdout, done.stderr

@@ -3,7 +3,8 @@ import signal
 import keras
 import pytest
 
-from tests.fresh_python import run_python, start_graphlens
+from tests.forked_python import start_graphlens_forked
+from tests.fresh_python import run_python
 
 pytestmark = pytest.mark.subprocess
 
@@ -36,7 +37,7 @@ def test_the_gpus_are_hidden_before_a_keras_file_imports_tensorflow(tmp_path):
 @pytest.mark.parametrize("command", ["run", "fix"])
 def test_sigterm_leaves_no_dump_folder(command, tmp_path):
     (tmp_path / "job.py").write_text(COMPILES_AND_WAITS)
-    process = start_graphlens(command, "job.py", cwd=tmp_path, TMPDIR=str(tmp_path))
+    process = start_graphlens_forked(command, "job.py", cwd=tmp_path, TMPDIR=str(tmp_path))
     # `fix` keeps stdout for its diff.
     assert "waiting\n" in (process.stdout if command == "run" else process.stderr)
     assert list(tmp_path.glob("graphlens-xla-*"))

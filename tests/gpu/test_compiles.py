@@ -4,7 +4,7 @@ import json
 
 import pytest
 
-from tests.fresh_python import run_python
+from tests.forked_python import run_python_forked
 
 pytestmark = pytest.mark.subprocess
 
@@ -62,7 +62,7 @@ def test_compiles_count_for_each_function_and_a_backslash_is_no_escape(tmp_path)
     folder = tmp_path / r"Users\new 'x'\temp"
     folder.mkdir()
 
-    found = json.loads(run_python(TRAINING, TMPDIR=str(folder)).splitlines()[-1])
+    found = json.loads(run_python_forked(TRAINING, TMPDIR=str(folder)).splitlines()[-1])
 
     compiles, (message,) = found.pop("new_lengths")
     assert compiles == 6 and "5 times here" in message and "from 1 to 5" in message

@@ -13,7 +13,7 @@ import tf_keras
 import graphlens
 from graphlens.traces import site_stats
 from tests import stories
-from tests.fresh_python import run_python
+from tests.forked_python import run_python_forked
 
 RATE = 0.5
 SETTINGS = {"scale": 2}
@@ -188,7 +188,7 @@ def test_saving_again_and_again_has_no_findings(tmp_path):
 
 @pytest.mark.subprocess
 def test_replicas_and_distributed_datasets_have_no_findings():
-    run_python("""
+    run_python_forked("""
         import tensorflow as tf, graphlens
         cpu = tf.config.list_physical_devices("CPU")[0]
         devices = [tf.config.LogicalDeviceConfiguration()] * 6
