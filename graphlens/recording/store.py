@@ -88,7 +88,7 @@ class TraceStore:
                 if traces == self._traces:
                     self._found = found
         caught = [_placed(each, found[0].sites) for each in self.caught]
-        return caught + self._slow + collect(*found, self.has_ended)
+        return caught + self._slow + collect(*found, self.has_ended, self.seconds)
 
     def note_times(self, times: RunTimes) -> None:
         """Keep the profile of the run, and its findings."""

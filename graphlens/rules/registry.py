@@ -55,10 +55,10 @@ def profile_findings(times: RunTimes, context: RuleContext) -> list[FindingRecor
 
 
 def collect(
-    context: RuleContext, cached: list[FindingRecord], has_ended: bool
+    context: RuleContext, cached: list[FindingRecord], has_ended: bool, seconds: float | None
 ) -> list[FindingRecord]:
     """Return the cached findings and the live ones, those of the slowest site first."""
-    context = _without_helpers(context)._replace(has_ended=has_ended)
+    context = _without_helpers(context)._replace(has_ended=has_ended, seconds=seconds)
     found = cached + _run((rule, partial(rule.check_live_state, context)) for rule in all_rules())
     cost = {site.where.key: site.seconds for site in context.sites} if found else {}
     return sorted(found, key=lambda each: -cost.get(each.site, 0) if each.site else 0)
@@ -67,6 +67,7 @@ def collect(
 def _without_helpers(context: RuleContext) -> RuleContext:
     return context._replace(
         sites=[site for site in context.sites if not site.where.is_helper],
+        helpers=[site for site in context.sites if site.where.is_helper],
         retired=[site for site in context.retired if not site.where.is_helper],
     )
 

@@ -36,6 +36,10 @@ class RuleContext(NamedTuple):
     retired: list[SiteRecord]
     # True if the program is over. Only `check_live_state` is told.
     has_ended: bool = False
+    # How long the recording ran, if it is over. Only `check_live_state` is told.
+    seconds: float | None = None
+    # The sites of the helper functions.
+    helpers: Sequence[SiteRecord] = ()
 
 
 class Rule:

@@ -27,7 +27,7 @@ RETRACING_FROM = 5
 # Where the traced function came from, which decides the advice for it.
 FunctionOrigin = Literal["function", "method", "dataset", "keras", "loaded", "library"]
 # What a patch is meant to achieve.
-PatchGoal = Literal["call_runs", "fewer_traces"]
+PatchGoal = Literal["call_runs", "fewer_traces", "faster"]
 SiteKey = tuple[str, str, int, int | None]
 _Event = TypeVar("_Event")
 
