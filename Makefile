@@ -2,8 +2,9 @@ PYTHON ?= python3
 BIN := .venv/bin
 VIEWER := graphlens/viewer/static/viewer.gz
 PACKAGES := js/node_modules/.package-lock.json
-# A file's tests share their models and servers, so each file stays with one worker.
-WORKERS ?= -n 2 --dist loadfile
+# A file's tests share their models and servers, so each file stays with one worker. In their own
+# order the long browser files come early, and the two workers end together.
+WORKERS ?= -n 2 --dist loadfile --no-loadscope-reorder
 TENSORFLOW ?= 2.16
 OTHER := .venv-$(notdir $(PYTHON))-tf$(TENSORFLOW)
 COLAB := .venv-colab

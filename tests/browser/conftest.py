@@ -47,7 +47,7 @@ def exported(page, tmp_path):
     assert len({url for url in page.requests if url.startswith("file:")}) == 1
 
 
-@pytest.fixture(scope="package")
+@pytest.fixture(scope="session")
 def lab(tmp_path_factory):
     with Lab(tmp_path_factory.mktemp("lab"), kernel=forked_kernel()) as lab:
         yield lab

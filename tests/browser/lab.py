@@ -139,7 +139,7 @@ class Notebook:
 
     def wait_until_idle(self):
         is_idle = f"() => window.jupyterapp && {_KERNEL}?.status === 'idle'"
-        self.page.wait_for_function(is_idle, timeout=120_000)
+        self.page.wait_for_function(is_idle, polling=100, timeout=120_000)
 
     def wait_for(self, condition):
         for _ in range(1200):
@@ -161,7 +161,7 @@ class Notebook:
         """Runs cells to their end, and returns the last one's printed output."""
         self.start(*indexes)
         model = f"jupyterapp.shell.currentWidget.content.model.cells.get({indexes[-1]})"
-        self.page.wait_for_function(f"() => {model}.executionCount", timeout=180_000)
+        self.page.wait_for_function(f"() => {model}.executionCount", polling=100, timeout=180_000)
         outputs = self.page.evaluate(f"() => {model}.outputs.toJSON()")
         assert not [each for each in outputs if each["output_type"] == "error"], outputs
         return "".join("".join(each["text"]) for each in outputs if each.get("name") == "stdout")

@@ -1,7 +1,6 @@
 """The "Colour by" control, in saved pages."""
 
 import subprocess
-import sys
 from types import SimpleNamespace
 
 import keras
@@ -11,6 +10,7 @@ from playwright.sync_api import expect
 
 import graphlens
 from tests import stories
+from tests.forked_python import forked_commands
 
 SCRIPT = """import tensorflow as tf
 
@@ -88,7 +88,7 @@ def test_a_body_that_comes_later_and_steps_out_of_sight_are_in_the_sums(exported
 def test_the_page_of_a_profiled_run_opens_on_the_slowest_function(exported, tmp_path):
     script, saved = tmp_path / "train.py", tmp_path / "run.html"
     script.write_text(SCRIPT)
-    command = [sys.executable, "-m", "graphlens", "run", "--profile", "--html", saved, script]
+    command = [forked_commands() / "graphlens", "run", "--profile", "--html", saved, script]
     subprocess.run(command, check=True, capture_output=True)
     picture = exported(SimpleNamespace(save=lambda _: saved))
     assert picture.find(r"MatMul · [\d.]+ .s \(\d") and names(picture)[0] == "MatMul"
