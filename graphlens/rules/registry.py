@@ -12,6 +12,7 @@ from graphlens import rules
 from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import optional
 from graphlens.rules.rule import SLOW, Findings, Rule, RuleContext, last_and_first
+from graphlens.source.caching import source_frozen
 from graphlens.traces.records import FindingRecord
 
 _Check = tuple[Rule, Callable[[], Findings]]
@@ -83,6 +84,7 @@ def _cacheable_checks(context: RuleContext) -> Iterator[_Check]:
     yield from ((rule, partial(rule.check_recording, context)) for rule in all_rules())
 
 
+@source_frozen()
 def _run(checks: Iterable[_Check]) -> list[FindingRecord]:
     """Run the checks. A problem that nested traces show twice counts once."""
     found: dict[Hashable, FindingRecord] = {}

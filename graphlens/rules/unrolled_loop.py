@@ -15,7 +15,6 @@ from graphlens.ir.model import LEAST_UNROLLED_REPEATS
 from graphlens.location import Source
 from graphlens.rules.rule import Findings, Rule
 from graphlens.source import user_code
-from graphlens.source.parsed_module import every
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Fix, SiteRecord, TraceRecord
 
@@ -104,7 +103,7 @@ def _in_a_layer(ctx: FixContext, site: SiteRecord) -> tuple[Source, Fix]:
         found = [
             (code, each)
             for code in documents
-            for each in every(code.tree, ast.keyword)
+            for each in code.all(ast.keyword)
             if each.arg == "unroll" and ast.unparse(each.value) == "True"
         ]
         if len(found) == 1:

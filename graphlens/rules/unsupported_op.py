@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Literal, NamedTuple
 from graphlens.autofix.context import FixContext
 from graphlens.rules import ops
 from graphlens.rules.rule import FAILURE, Findings, Rule, RuleContext
-from graphlens.source.parsed_module import every
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import Fix, SiteRecord
 
@@ -171,7 +170,7 @@ def _fix(site: SiteRecord, refusal: RefusedOp, advice: str) -> Fix:
 
     def write() -> None:
         code = ctx.project.code(site.where.source)
-        calls = list(every(code.tree, ast.Call))
+        calls = code.all(ast.Call)
         inputs = [
             each
             for each in calls

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Hashable
 from typing import Any
 
+from graphlens.source.caching import cached_while_frozen
 from graphlens.source.documents import Document
 
 # The front end's id of the cell behind each count, and each cell's latest count.
@@ -63,6 +64,7 @@ def is_current(number: int) -> bool:
     return _latest.get(_ids.get(number, ""), number) == number
 
 
+@cached_while_frozen
 def current() -> list[Document]:
     """Return each cell as it last ran, in the order of those runs."""
     numbers = filter(is_current, range(1, len(_history())))

@@ -4,15 +4,19 @@ from __future__ import annotations
 
 import contextlib
 import contextvars
+import functools
 import io
+import itertools
 import linecache
 import math
 import os
 import time
 import tokenize
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
+
+from graphlens.source.caching import cached_while_frozen
 
 # Parsing and searching a larger file would delay the findings. Real scripts are far smaller.
 LARGEST = 2 << 20
@@ -32,13 +36,21 @@ class Document(NamedTuple):
 
     @property
     def lines(self) -> list[str]:
-        """Return the lines as Python counts them. A form feed does not end a line."""
-        return list(io.StringIO(self.text, newline=""))
+        """Return the lines as Python counts them. A form feed does not end a line.
+
+        All callers get the same list, so none may change it.
+        """
+        return _split(self.text)[0]
+
+    @property
+    def starts(self) -> Sequence[int]:
+        """Return the offset at which each line starts, and then the length of the text."""
+        return _split(self.text)[1]
 
     @property
     def newline(self) -> str:
         """Return the line ending of the first line."""
-        first = next(io.StringIO(self.text, newline=""), "")
+        first = next(iter(self.lines), "")
         return first[len(first.rstrip("\r\n")) :] or "\n"
 
     @property
@@ -48,6 +60,12 @@ class Document(NamedTuple):
             return f"Cell [{self.cell}]"
         path, here = Path(self.file), Path(os.path.realpath(os.curdir))
         return (path.relative_to(here) if path.is_relative_to(here) else path).as_posix()
+
+
+@functools.lru_cache(maxsize=64)
+def _split(text: str) -> tuple[list[str], list[int]]:
+    lines = list(io.StringIO(text, newline=""))
+    return lines, [0, *itertools.accumulate(map(len, lines))]
 
 
 def as_it_runs(file: str) -> bytes:
@@ -67,6 +85,7 @@ def decoded(path: str, content: bytes) -> Document:
     return Document(path, content.decode(encoding), None, encoding)
 
 
+@cached_while_frozen
 def read(file: str) -> Document | None:
     """Read a file. Return None if it cannot be decoded, or is too large."""
     path = os.path.realpath(file)

@@ -28,12 +28,7 @@ def assigned_in_loops(source: Source) -> list[str]:
     parsed = syntax.parse(source.file)
     # The body of a `tf.while_loop` is a function, which then stands for the loop.
     function = parsed.function_around(source.file_line)
-    is_body = function and any(
-        isinstance(outer, ast.FunctionDef)
-        and outer.lineno < function.lineno
-        and syntax.spans(outer, function.lineno)
-        for outer in parsed.functions
-    )
+    is_body = len(parsed.on_line(source.file_line, ast.FunctionDef)) > 1
     around: list[ast.AST] = [*parsed.loops_around(source.file_line)]
     if function and is_body and not around:
         around = [function]

@@ -3,15 +3,17 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import functools
 import re
+from collections.abc import Iterable, Iterator
 
 import asttokens
 
 from graphlens.location import Source
 from graphlens.source import syntax
 from graphlens.source.documents import Document
-from graphlens.source.patch import NoPatch
+from graphlens.source.patch import Edit, NoPatch, applied, in_order
 from graphlens.source.reads import is_logging
 from graphlens.source.scopes import Function as Function
 from graphlens.source.scopes import Scope as Scope
@@ -32,6 +34,7 @@ class ParsedModule(Scopes):
         super().__init__(tree)
         self.document = document
         self._spans = asttokens.ASTText(self._python, tree)
+        self._stores: dict[tuple[Scope, str], _Stores] = {}
 
     # Text
 
@@ -78,11 +81,41 @@ class ParsedModule(Scopes):
             cell,
         )
 
+    def check_syntax(self, edits: Iterable[Edit]) -> None:
+        """Raise `NoPatch` unless the text is valid Python after those edits that are for it."""
+        document = self.document
+        own = in_order(each for each in edits if each.document == document)
+        # Parsing all of a long file for each of its findings would take their product.
+        cuts = [Edit(document, *each, "pass") for each in self._far_from(own, self.tree)]
+        for attempt in (own + cuts, own):
+            text = re.sub(r"\r(?!\n)", "\n", applied(document.text, attempt))
+            if syntax.parse_text(text, is_cell=document.cell is not None):
+                return
+        raise NoPatch(f"{document.name} cannot be read as Python.")
+
+    def _far_from(self, edits: list[Edit], node: ast.AST) -> Iterator[tuple[int, int]]:
+        """Yield the spans of runs of statements that have no edit in them or next to them."""
+        for block in (getattr(node, each, []) for each in ("body", "orelse", "finalbody")):
+            near: dict[int, list[Edit]] = {}
+            for edit in edits:
+                first = bisect.bisect_left(block, edit.start, key=lambda e: self.span(e)[0])
+                end = bisect.bisect_right(block, edit.end, key=lambda e: self.span(e)[0])
+                for index in range(max(first - 1, 0), min(end + 1, len(block))):
+                    near.setdefault(index, []).append(edit)
+            done = 0
+            for index in (*sorted(near), len(block)):
+                # One statement alone may be an `elif`.
+                if index - done > 1:
+                    yield self.span(block[done])[0], self.span(block[index - 1])[1]
+                if index in near:
+                    yield from self._far_from(near[index], block[index])
+                done = index + 1
+
     # Structure
 
     def statement_at(self, line: int) -> ast.stmt:
         """Return the innermost statement that contains the line."""
-        here = [each for each in every(self.tree, ast.stmt) if syntax.spans(each, line)]
+        here = self.on_line(line, ast.stmt)
         if not here:
             raise NoPatch(f"Line {line} of {self.document.name} holds no statement.")
         return max(here, key=lambda each: (each.lineno, each.col_offset))
@@ -103,40 +136,23 @@ class ParsedModule(Scopes):
     def reaching(self, use: ast.Name) -> list[ast.AST | None]:
         """Return the assignments whose value this read can get. None is for a path with none."""
         scope = self.home(use.id, use)
-        stores = self.bindings(scope).get(use.id, [])
         if isinstance(scope, ast.Lambda) or (self.function(use) or self.tree) is not scope:
-            return list(stores) or [None]
-        # A function that declares the name global or nonlocal can set it at any time.
-        found: list[ast.AST | None] = [e for e in stores if next(self.scopes(e)) is not scope]
+            return list(self.bindings(scope).get(use.id, ())) or [None]
+        key = scope, use.id
+        stores = self._stores.get(key) or self._stores.setdefault(key, _Stores(self, *key))
+        found: list[ast.AST | None] = [*stores.from_elsewhere]
         node: ast.AST = self.statement(use)
-        found += (e for e in stores if isinstance(node, ast.While) and self.holds(node, e))
+        found += stores.inside.get(node, ()) if isinstance(node, ast.While) else ()
         while node is not scope:
-            block = self.block(node)
-            last, is_sure = self._last_set(block[: block.index(node)] if block else [], stores)  # type: ignore[arg-type]
+            last, is_sure = stores.last_set(self.block(node), before=node)
             node = self.parent(node)
-            targets = [e for e in stores if self.statement(e) is node and node is not scope]
+            targets = stores.own.get(node, []) if node is not scope else []
             if is_sure or targets:
                 return list(dict.fromkeys([*found, *last, *([] if is_sure else targets)]))
             repeats = isinstance(node, ast.For | ast.While | ast.Try)
-            found += [*last, *(each for each in stores if repeats and self.holds(node, each))]
-        parameter = next((each for each in stores if isinstance(each, ast.arg)), None)
+            found += [*last, *(stores.inside.get(node, ()) if repeats else ())]
+        parameter = next((e for e in stores.own.get(scope, ()) if isinstance(e, ast.arg)), None)
         return list(dict.fromkeys([*found, parameter]))
-
-    def _last_set(self, block: list[ast.stmt], stores: list[ast.AST]) -> tuple[list[ast.AST], bool]:
-        """Return the stores that can run last in a block, and whether every path has one."""
-        found: list[ast.AST] = []
-        for statement in reversed(block):
-            inside = [each for each in stores if self.holds(statement, each)]
-            is_sure = bool(inside) and not hasattr(statement, "orelse")
-            own = [each for each in inside if self.statement(each) is statement]
-            if isinstance(statement, ast.If | ast.With) and not own:
-                blocks = statement.body, getattr(statement, "orelse", statement.body)
-                paths = [self._last_set(each, stores) for each in blocks]
-                inside, is_sure = [e for last, _ in paths for e in last], all(s for _, s in paths)
-            found += inside
-            if is_sure or isinstance(statement, ast.Return | ast.Raise):
-                return found, True
-        return found, False
 
     def value_of(self, store: ast.AST | None) -> ast.expr | None:
         """Return the expression that `name = ...` assigns, also in `a, b = 1, 2`."""
@@ -159,6 +175,52 @@ class ParsedModule(Scopes):
         while name in taken:
             name += "_"
         return name
+
+
+class _Stores:
+    """Indexes the assignments of one variable by the statements that hold them."""
+
+    def __init__(self, code: ParsedModule, scope: Scope, name: str) -> None:
+        stores = code.bindings(scope).get(name, [])
+        # A function that declares the name global or nonlocal can set it at any time.
+        self.from_elsewhere = [each for each in stores if next(code.scopes(each)) is not scope]
+        # By each node around them, and by their innermost statement.
+        self.inside: dict[ast.AST, list[ast.AST]] = {}
+        self.own: dict[ast.AST, list[ast.AST]] = {}
+        for each in stores:
+            self.own.setdefault(code.statement(each), []).append(each)
+            for node in (each, *code.ancestors(each)):
+                self.inside.setdefault(node, []).append(each)
+        # For each block, by its id, the statements that assign the variable or may leave.
+        self._deciding: dict[int, list[ast.stmt]] = {}
+
+    def last_set(
+        self, block: list[ast.stmt], before: ast.AST | None = None
+    ) -> tuple[list[ast.AST], bool]:
+        """Return the stores that can run last in a block, and whether every path has one."""
+        if block and id(block) not in self._deciding:
+            self._deciding[id(block)] = [e for e in block if e in self.inside or _leaves(e)]
+        deciding = self._deciding[id(block)] if block else []
+        end = bisect.bisect_left(deciding, position(before), key=position) if before else None
+        found: list[ast.AST] = []
+        for statement in reversed(deciding[:end]):
+            inside = self.inside.get(statement, [])
+            is_sure = bool(inside) and not hasattr(statement, "orelse")
+            if isinstance(statement, ast.If | ast.With) and statement not in self.own:
+                blocks = statement.body, getattr(statement, "orelse", statement.body)
+                paths = [self.last_set(each) for each in blocks]
+                inside, is_sure = [e for last, _ in paths for e in last], all(s for _, s in paths)
+            found += inside
+            if is_sure or isinstance(statement, ast.Return | ast.Raise):
+                return found, True
+        return found, False
+
+
+def _leaves(statement: ast.stmt) -> bool:
+    """True if the statement returns or raises, or may be an `if` or a `with` that always does."""
+    if isinstance(statement, ast.If | ast.With):
+        return any(map(_leaves, statement.body))
+    return isinstance(statement, ast.Return | ast.Raise)
 
 
 def changes_in_place(code: ParsedModule, use: ast.AST) -> bool:
@@ -201,7 +263,7 @@ def number(node: ast.AST | None) -> int | float | None:
     return value if isinstance(value, int | float) and not isinstance(value, bool) else None
 
 
-@functools.lru_cache(maxsize=64)
+@functools.lru_cache(maxsize=512)
 def parsed(document: Document) -> ParsedModule:
     """Return the parsed document, from a cache."""
     return ParsedModule(document)

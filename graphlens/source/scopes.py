@@ -15,6 +15,10 @@ Scope = Function | Comprehension | ast.ClassDef | ast.Module
 class Scopes(SyntaxTree):
     """A syntax tree that also resolves names, by Python's rules."""
 
+    def __init__(self, tree: ast.Module) -> None:
+        super().__init__(tree)
+        self._uses: dict[str, dict[Scope, list[ast.Name]]] = {}
+
     @staticmethod
     def of(node: ast.stmt | ast.expr) -> Scopes:
         """Analyse one statement or function alone. Names from outside it count as globals."""
@@ -75,9 +79,13 @@ class Scopes(SyntaxTree):
 
     def uses(self, name: str, scope: Scope) -> list[ast.Name]:
         """Return the places that read this scope's variable, in source order."""
-        named = (each for each in self.named.get(name, ()) if isinstance(each, ast.Name))
-        reads = (each for each in named if not isinstance(each.ctx, ast.Store))
-        return [each for each in reads if self.home(name, each) is scope]
+        if name not in self._uses:
+            by_home: dict[Scope, list[ast.Name]] = {}
+            for each in self.named.get(name, ()):
+                if isinstance(each, ast.Name) and not isinstance(each.ctx, ast.Store):
+                    by_home.setdefault(self.home(name, each), []).append(each)
+            self._uses[name] = by_home
+        return list(self._uses[name].get(scope, ()))
 
     def reads(self, name: str, scope: Scope) -> list[ast.Name]:
         """Return the uses of a variable, and the targets of `name += ...`, which read it too."""

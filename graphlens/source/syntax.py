@@ -12,7 +12,7 @@ import re
 import warnings
 from collections.abc import Iterator
 from types import CodeType
-from typing import TypeVar
+from typing import Any, TypeVar
 
 from graphlens.source import documents
 
@@ -31,6 +31,9 @@ class SyntaxTree:
 
     def __init__(self, tree: ast.Module) -> None:
         self.tree = tree
+        # A file may have a finding on every line, so no question may search the whole tree again.
+        self._by_kind: dict[object, list[Any]] = {}
+        self._by_kind_and_line: dict[object, dict[int, list[Any]]] = {}
 
     # By node
 
@@ -38,6 +41,12 @@ class SyntaxTree:
     def nodes(self) -> list[ast.AST]:
         """Return all nodes, each after its parent."""
         return list(ast.walk(self.tree))
+
+    def all(self, *kinds: type[_N]) -> list[_N]:
+        """Return all nodes of these kinds, each after its parent."""
+        if kinds not in self._by_kind:
+            self._by_kind[kinds] = [each for each in self.nodes if isinstance(each, kinds)]
+        return self._by_kind[kinds]
 
     @functools.cached_property
     def _parents(self) -> dict[ast.AST, ast.AST]:
@@ -74,15 +83,15 @@ class SyntaxTree:
         fields = (value for _, value in ast.iter_fields(self.parent(statement)))
         return next((each for each in fields if isinstance(each, list) and statement in each), [])
 
-    @functools.cached_property
+    @property
     def functions(self) -> list[Definition]:
         """Return all functions and lambdas."""
-        return [each for each in self.nodes if isinstance(each, Definition)]
+        return self.all(*Definition.__args__)
 
     @functools.cached_property
     def methods(self) -> set[ast.AST]:
         """Return the functions whose first parameter is an instance of their class."""
-        members = (each for n in self.nodes if isinstance(n, ast.ClassDef) for each in n.body)
+        members = (each for n in self.all(ast.ClassDef) for each in n.body)
         return {
             each
             for each in members
@@ -93,11 +102,32 @@ class SyntaxTree:
 
     # By line
 
+    def on_line(self, line: int, *kinds: type[_N]) -> list[_N]:
+        """Return the nodes of these kinds that contain the line, each after its parent."""
+        if kinds not in self._by_kind_and_line:
+            found: dict[int, list[Any]] = {}
+            for node in self.all(*kinds):
+                for each in range(position(node)[0], getattr(node, "end_lineno", 0) + 1):
+                    found.setdefault(each, []).append(node)
+            self._by_kind_and_line[kinds] = found
+        return self._by_kind_and_line[kinds].get(line, [])
+
+    def functions_from(self, line: int) -> list[Definition]:
+        """Return the functions and lambdas whose `first_line` this is."""
+        return self._by_first_line.get(line, [])
+
+    @functools.cached_property
+    def _by_first_line(self) -> dict[int, list[Definition]]:
+        found: dict[int, list[Definition]] = {}
+        for each in self.functions:
+            found.setdefault(first_line(each), []).append(each)
+        return found
+
     @functools.cached_property
     def by_line(self) -> dict[int, ast.stmt | None]:
         """Map each line to its statement, or to None where two statements share the line."""
         found: dict[int, ast.stmt | None] = {}
-        for node in (each for each in self.nodes if isinstance(each, ast.stmt)):
+        for node in self.all(ast.stmt):
             inner = getattr(node, "body", None) or getattr(node, "cases", None)
             last = getattr(inner[0], "lineno", 0) - 1 if inner else node.end_lineno or 0
             for line in range(node.lineno, max(last, node.lineno) + 1):
@@ -106,8 +136,7 @@ class SyntaxTree:
 
     def function_around(self, line: int) -> ast.FunctionDef | None:
         """Return the innermost `def` that contains the line."""
-        around = [f for f in self.functions if isinstance(f, ast.FunctionDef) and spans(f, line)]
-        return max(around, key=lambda function: function.lineno, default=None)
+        return max(self.on_line(line, ast.FunctionDef), key=position, default=None)
 
     def definition_of(self, code: CodeType) -> Definition | None:
         """Return the function that was compiled to this code object.
@@ -117,25 +146,19 @@ class SyntaxTree:
         parameters = code.co_varnames[: code.co_argcount]
         found = [
             node
-            for node in self.functions
-            if first_line(node) == code.co_firstlineno
-            and name_of(node) == code.co_name
+            for node in self.functions_from(code.co_firstlineno)
+            if name_of(node) == code.co_name
             and parameters_of(node)[: code.co_argcount] == parameters
         ]
         return found[0] if len(found) == 1 else None
-
-    @functools.cached_property
-    def _all_loops(self) -> list[Loop]:
-        return sorted((each for each in self.nodes if isinstance(each, Loop)), key=position)
 
     def loops_around(self, line: int) -> list[Loop]:
         """Return the loops of the line's own function that repeat the line, outermost first."""
         function = self.function_around(line)
         return [
             loop
-            for loop in self._all_loops
-            if spans(loop, line)
-            and (function is None or loop.lineno > function.lineno)
+            for loop in sorted(self.on_line(line, *Loop.__args__), key=position)
+            if (function is None or loop.lineno > function.lineno)
             and (isinstance(loop, Comprehension) or line >= loop.body[0].lineno)
         ]
 

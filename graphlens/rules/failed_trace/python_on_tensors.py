@@ -254,6 +254,6 @@ def _execs(case: FailureContext) -> list[Source]:
     return [
         each.place(call)
         for each in case.ctx.project.module(code, "(")
-        for call in every(each.tree, ast.Call)
+        for call in each.all(ast.Call)
         if case.ctx.project.dotted(each, call.func) in ("builtins.exec", "builtins.eval")
     ][:3]
