@@ -169,8 +169,10 @@ class _CallTypeReader:
 
     def _stores(self, code: ParsedModule, name: ast.Name) -> list[NodeRef]:
         """Return the assignments whose value this read can get."""
-        stores, reaching = self._project.bindings(code, name.id, name), code.reaching(name)
-        return [each for each in stores if None in reaching or each.node in reaching]
+        reaching = code.reaching(name)
+        if None in reaching:
+            return self._project.bindings(code, name.id, name)
+        return [NodeRef(code, each) for each in sorted(filter(None, reaching), key=syntax.position)]
 
     def _stored(self, code: ParsedModule, store: ast.AST) -> Hashable:
         if store not in self._keys:

@@ -37,8 +37,8 @@ class EditBuilder:
             raise NoPatch("You have pasted the patch. Run the cell that makes the calls again.")
         patch = Patch.of((e for e in edits if e.document not in pasted), is_safe, why)
         offered.update((after.text, before) for before, after in patch.changes if before.cell)
-        for _, after in patch.changes:
-            parsed(after)  # It raises for what is not Python.
+        for before, _ in patch.changes:
+            parsed(before).check_syntax(patch.edits)
         return patch
 
     def touches(self, code: ParsedModule, node: ast.AST) -> bool:

@@ -14,8 +14,9 @@ from typing import NamedTuple
 
 from graphlens.location import Source
 from graphlens.source import cells, documents, syntax, user_code
+from graphlens.source.caching import cached_while_frozen
 from graphlens.source.documents import Document
-from graphlens.source.parsed_module import ParsedModule, every, parsed
+from graphlens.source.parsed_module import ParsedModule, parsed
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
 
@@ -60,10 +61,8 @@ class Project:
         code = self.code(source)
         found = [
             each
-            for each in ast.walk(code.tree)
-            if isinstance(each, syntax.Definition)
-            and syntax.first_line(each) == source.line
-            and (syntax.name_of(each), syntax.parameters_of(each)) == (name, parameters)
+            for each in code.functions_from(source.line)
+            if (syntax.name_of(each), syntax.parameters_of(each)) == (name, parameters)
         ]
         if len(found) != 1:
             raise NoPatch(f"graphlens cannot tell which function at {source} is `{name}`.")
@@ -73,28 +72,20 @@ class Project:
         """Return the documents that share these globals and contain a word, in running order."""
         if code.document.cell is None:
             return [code]
-        current = (self.offered.get(each.text, each) for each in cells.current())
-        others = [each for each in current if word in each.text]
-        ordered = sorted({*others, code.document}, key=lambda each: each.cell or 0)
-        return list(_readable(ordered))
+        return _in_order(code, _cells_with(word, *self.offered.items()))
 
     def importers(self, code: ParsedModule, word: str) -> list[ParsedModule]:
         """Return the other documents that contain a word and can reach these globals."""
         if code.document.cell is not None:
             return []
         stem = _module_name(code.document)
-        loaded = [m for m in list(sys.modules.values()) if type(m) is ModuleType]
-        files = filter(None, (vars(module).get("__file__") for module in loaded))
-        own = (self._read(f) for f in files if user_code.is_users(f) and f.endswith(".py"))
-        known = dict.fromkeys([*self._met, *filter(None, own), *cells.current()])
+        known = dict.fromkeys([*self._met, *_documents_with(word)])
         others = [d for d in known if d != code.document and word in d.text]
         return [
             each
             for each in _readable([d for d in others if stem in d.text or d in self._met])
             if each.document in self._met
-            or any(
-                stem in _imported(each, alias).split(".") for alias in every(each.tree, ast.alias)
-            )
+            or any(stem in _imported(each, alias).split(".") for alias in each.all(ast.alias))
         ]
 
     def globals_named(self, code: ParsedModule, name: str) -> list[NodeRef]:
@@ -108,8 +99,8 @@ class Project:
         ]
         wanted = f".{_module_name(code.document)}.{name}"
         for other in self.importers(code, name):
-            nodes = (n for n in ast.walk(other.tree) if isinstance(n, ast.Name | ast.Attribute))
-            has_all = any(each.name == "*" for each in every(other.tree, ast.alias))
+            nodes = other.all(ast.Name, ast.Attribute)
+            has_all = any(each.name == "*" for each in other.all(ast.alias))
             found += (
                 NodeRef(other, node)
                 for node in nodes
@@ -164,8 +155,9 @@ class Project:
         home = code.home(name, node)
         if home is not code.tree:
             return [NodeRef(code, each) for each in code.bindings(home)[name]]
-        module = self.module(code, name)
-        return [NodeRef(c, each) for c in module for each in c.bindings(c.tree).get(name, ())]
+        is_cell = code.document.cell is not None
+        ordered = _in_order(code, _cells_that_set(name, *self.offered.items()) if is_cell else [])
+        return [NodeRef(c, each) for c in ordered for each in c.bindings(c.tree).get(name, ())]
 
     def dotted(self, code: ParsedModule, node: ast.AST) -> str:
         """Return a library's full name, such as `tensorflow.range`, or "" for the user's own."""
@@ -185,7 +177,7 @@ class Project:
     def name_for(self, module: str, code: ParsedModule, node: ast.AST) -> str | None:
         """Return the name under which a module is imported at `node`, or None."""
         for each in (code, *reversed(self.module(code, module))):
-            for alias in every(each.tree, ast.alias):
+            for alias in each.all(ast.alias):
                 name = alias.asname or alias.name.partition(".")[0]
                 found = self.bindings(code, name, node)
                 is_it = _imported(each, alias) in (
@@ -195,6 +187,36 @@ class Project:
                 if is_it and found and found[-1].node is alias:
                     return name
         return None
+
+
+@cached_while_frozen
+def _imported_documents() -> list[Document]:
+    loaded = [m for m in list(sys.modules.values()) if type(m) is ModuleType]
+    files = filter(None, (vars(module).get("__file__") for module in loaded))
+    own = (documents.read(f) for f in files if user_code.is_users(f) and f.endswith(".py"))
+    return list(filter(None, own))
+
+
+@cached_while_frozen
+def _documents_with(word: str) -> list[Document]:
+    return [each for each in (*_imported_documents(), *cells.current()) if word in each.text]
+
+
+@cached_while_frozen
+def _cells_with(word: str, *offered: tuple[str, Document]) -> list[ParsedModule]:
+    originals = dict(offered)
+    current = (originals.get(each.text, each) for each in cells.current())
+    return list(_readable([each for each in current if word in each.text]))
+
+
+@cached_while_frozen
+def _cells_that_set(name: str, *offered: tuple[str, Document]) -> list[ParsedModule]:
+    return [each for each in _cells_with(name, *offered) if name in each.bindings(each.tree)]
+
+
+def _in_order(code: ParsedModule, others: list[ParsedModule]) -> list[ParsedModule]:
+    by_document = {each.document: each for each in (*others, code)}
+    return sorted(by_document.values(), key=lambda each: each.document.cell or 0)
 
 
 def _readable(found: list[Document]) -> Iterator[ParsedModule]:

@@ -136,13 +136,13 @@ def _entry(head: str, notes: list[str]) -> Iterator[str]:
 
 def _print_diff(patch: Patch, out: TextIO) -> None:
     """Print the diff in each file's own encoding and line endings, as `git apply` needs."""
-    for change in patch.changes:
-        diff = Patch((change,)).diff
+    for before, _ in patch.changes:
+        diff = patch.diff_of(before)
         if out.isatty():
             print_output("", diff, to=out)
         else:
             with contextlib.suppress(BrokenPipeError):
-                encoding = change[0].encoding.removesuffix("-sig")
+                encoding = before.encoding.removesuffix("-sig")
                 out.buffer.write(b"\n" + diff.encode(encoding, "replace"))
                 out.buffer.flush()
 

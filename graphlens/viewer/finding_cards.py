@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import difflib
 import textwrap
 from collections.abc import Container
 
@@ -52,7 +51,7 @@ def compiles_in_words(site: SiteRecord) -> str:
 
 def _changes(patch: Patch | SavedPatch | None) -> list[catalog_schema.PatchChange]:
     if isinstance(patch, Patch):
-        return [_change(before, after) for before, after in patch.changes]
+        return [_change(patch, before, after) for before, after in patch.changes]
     # A report has the unified diff only, whose lines begin with their marks.
     if patch is None:
         return []
@@ -60,18 +59,15 @@ def _changes(patch: Patch | SavedPatch | None) -> list[catalog_schema.PatchChang
     return [{"name": "Patch", "lines": lines, "copy": patch.diff, "is_cell": False}]
 
 
-def _change(before: Document, after: Document) -> catalog_schema.PatchChange:
-    old, new = ([line.rstrip() for line in each.lines] for each in (before, after))
+def _change(patch: Patch, before: Document, after: Document) -> catalog_schema.PatchChange:
     lines: list[tuple[str, str]] = []
-    for group in difflib.SequenceMatcher(None, old, new, autojunk=False).get_grouped_opcodes(1):
+    for hunk in patch.hunks(before, context=1):
         lines += [("…", "")] * bool(lines)
-        for kind, start, end, first, last in group:
-            lines += ((" " if kind == "equal" else "-", each) for each in old[start:end])
-            lines += (("+", each) for each in new[first:last] if kind != "equal")
+        lines += ((mark, text.rstrip()) for mark, text in hunk.lines)
     texts = textwrap.dedent("\n".join(text for _, text in lines)).split("\n")
     shown = [
         (mark, text) for (mark, _), text in zip(lines, texts, strict=True) if text or mark == "…"
     ]
     is_cell = before.cell is not None
-    copy = after.text if is_cell else Patch(((before, after),)).diff
+    copy = after.text if is_cell else patch.diff_of(before)
     return {"name": before.name, "lines": shown, "copy": copy, "is_cell": is_cell}

@@ -6,9 +6,11 @@ Each changed statement gets a marker, so that a check knows which of them really
 from __future__ import annotations
 
 import ast
+import bisect
 import collections
 import contextlib
 import copy
+import functools
 import itertools
 import linecache
 import os
@@ -55,12 +57,15 @@ class Tree(syntax.SyntaxTree):
 
     def __init__(self, document: Document) -> None:
         super().__init__(ast.parse(document.text))
-        self._lines = document.lines
-        self._starts = [0, *itertools.accumulate(map(len, self._lines))]
+        self._lines, self._starts = document.lines, document.starts
         self.by_path: dict[tuple[str, ...], list[Any]] = collections.defaultdict(list)
-        for each in self.nodes:
-            if isinstance(each, _FUNCTIONS):
-                self.by_path[self.path(each)].append(each)
+        for each in self.all(*_FUNCTIONS):
+            self.by_path[self.path(each)].append(each)
+
+    @functools.cached_property
+    def own_texts(self) -> set[str]:
+        """Describe each statement and lambda."""
+        return set(map(_own_text, self.all(ast.stmt, ast.Lambda)))
 
     def path(self, node: ast.AST) -> tuple[str, ...]:
         """Return the names of the classes and functions that lead to a definition."""
@@ -82,10 +87,22 @@ class Tree(syntax.SyntaxTree):
         )
         return start, end
 
+    def near(self, spans: Iterable[tuple[int, int]]) -> set[ast.AST]:
+        """Return the nodes on the lines of these spans, and all nodes around those."""
+        ends = ([bisect.bisect_right(self._starts, at) for at in span] for span in spans)
+        lines = {line for first, last in ends for line in range(first, last + 1)}
+        # A decorator's line is not one of its function's.
+        nodes = (e for line in lines for e in self.on_line(line, ast.stmt, ast.expr))
+        return {each for node in nodes for each in (node, *self.ancestors(node))}
+
     def at(self, place: ExpressionSpan) -> Any:
         """Return the expression at a location, or None."""
-        found = (e for e in self.nodes if isinstance(e, ast.expr))
+        found = self.on_line(place.span[0], ast.expr)
         return next((e for e in found if place_of("", e).span == place.span), None)
+
+
+# Each patch is checked against the same old file.
+_tree_of = functools.lru_cache(maxsize=16)(Tree)
 
 
 class PatchedFile:
@@ -93,16 +110,18 @@ class PatchedFile:
 
     def __init__(self, document: Document, edits: list[Edit], numbers: Iterator[int]) -> None:
         self.name = PurePath(document.file).name
-        self.old, self.new = (
-            Tree(document),
-            Tree(document._replace(text=applied(document.text, edits))),
-        )
+        self.old = _tree_of(document)
+        new = document._replace(text=applied(document.text, edits))
+        self.new = Tree(new) if edits else self.old
         # Each edit with the place where its text begins in the new source.
         ordered = in_order(edits)
         growth = itertools.accumulate((len(e.text) - e.end + e.start for e in ordered), initial=0)
         self._edits = [
             (edit, edit.start + more) for edit, more in zip(ordered, growth, strict=False)
         ]
+        # Only these can differ. Comparing all of a file for each patch would be slow.
+        touched = self.old.near((e.start, e.end) for e in edits)
+        touched |= self.new.near((at, at + len(e.text)) for e, at in self._edits)
         # The functions that are in both versions, from old to new.
         self.pairs = {
             old: new
@@ -113,20 +132,22 @@ class PatchedFile:
         self.changed = {
             old
             for old in itertools.chain(*self.old.by_path.values())
-            if edits and (old not in self.pairs or ast.dump(old) != ast.dump(self.pairs[old]))
+            if old not in self.pairs
+            or (touched & {old, self.pairs[old]} and ast.dump(old) != ast.dump(self.pairs[old]))
         }
-        statements = [e for e in self.new.nodes if isinstance(e, ast.stmt) and self._is_inserted(e)]
+        statements = dict.fromkeys(
+            e for e in self.new.all(ast.stmt) if e in touched and self._is_inserted(e)
+        )
         self.inserted = sorted(
             (e for e in statements if next(self.new.around(e, ast.stmt), None) not in statements),
             key=lambda each: each.lineno,
         )
-        known = {_own_text(e) for e in self.old.nodes if isinstance(e, ast.stmt | ast.Lambda)}
         self.markers = {
             node: next(numbers)
-            for node in self.new.nodes
-            if isinstance(node, ast.stmt | ast.Lambda)
+            for node in self.new.all(ast.stmt, ast.Lambda)
+            if node in touched
             and not isinstance(node, ast.Pass | ast.Global | ast.Nonlocal)
-            and (node in self.inserted or _own_text(node) not in known)
+            and (node in self.inserted or _own_text(node) not in self.old.own_texts)
         }
 
     def _is_inserted(self, node: ast.stmt) -> bool:

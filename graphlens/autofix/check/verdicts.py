@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ast
+import bisect
 import contextlib
 import enum
 import textwrap
@@ -92,7 +93,8 @@ def _can_combine(one: Patch, other: Patch) -> bool:
         return True
     own = [set(a.edits) - set(b.edits) for a, b in ((one, other), (other, one))]
     try:
-        PatchedSource(one.edits + other.edits)
+        if _lines_near(one.edits) & _lines_near(other.edits):
+            PatchedSource(one.edits + other.edits)
     except (NoPatch, SyntaxError):
         return False
     lines, names = ([found(edits) for edits in own] for found in (_lines, _new_names))
@@ -102,9 +104,21 @@ def _can_combine(one: Patch, other: Patch) -> bool:
 def _lines(edits: Iterable[Edit]) -> set[tuple[str, int]]:
     """Return the lines that the edits rewrite, not counting whole lines that they insert."""
     return {
-        (edit.document.file, edit.document.text.count("\n", 0, edit.start))
+        (edit.document.file, bisect.bisect_right(edit.document.starts, edit.start))
         for edit in edits
         if edit.start < edit.end or not edit.text.endswith(("\n", "\r"))
+    }
+
+
+def _lines_near(edits: Iterable[Edit]) -> set[tuple[str, int]]:
+    """Return the lines of the edits, and the line before each."""
+    return {
+        (document.file, line)
+        for document, start, end, *_ in edits
+        for line in range(
+            bisect.bisect_right(document.starts, start) - 1,
+            bisect.bisect_right(document.starts, end) + 1,
+        )
     }
 
 

@@ -60,9 +60,7 @@ def _share_the_method(plan: FixPlan) -> None:
     """Make the method call a static one, which all instances share."""
     traced, draft = plan.traced, plan.ctx.draft
     code, method, given = traced.code, traced.node, traced.node.args
-    is_exported = any(
-        getattr(e.func, "attr", "") in ("save", "export") for e in every(code.tree, ast.Call)
-    )
+    is_exported = any(getattr(e.func, "attr", "") in ("save", "export") for e in code.all(ast.Call))
     is_plain = not (
         given.vararg or given.kwarg or given.kwonlyargs or given.posonlyargs or is_exported
     )

@@ -143,7 +143,7 @@ class TracedDefinition:
         known, found = {node for _, node in self.references}, []
         for source, is_direct in self._lines:
             code = self._project.code(source)
-            here = [c for c in every(code.tree, ast.Call) if syntax.spans(c, source.line)]
+            here = code.on_line(source.line, ast.Call)
             calls = [each for each in here if each.func in known]
             # Under another name, it can only be the line's one call of something of the user's.
             unknown = [each for each in here if not self._project.dotted(code, each.func)]
@@ -215,7 +215,9 @@ class TracedDefinition:
                 raise NoPatch(f"`{path}` is not always a Python number.")
             return self.wrap_argument(path, lambda tf: (f"{tf}.constant(", f", {tf}.{dtype})"))
         calls = self.calls()
-        left = [NodeRef(c, n) for c, n in self.references if (c, c.parent(n)) not in calls]
+        known = set(calls)
+        left = [NodeRef(c, n) for c, n in self.references if (c, c.parent(n)) not in known]
+        with_number, with_other = map(self._calls_on, (numbers, others))
         left = [e for e in left if getattr(e.code.parent(e.node), "attr", "") not in _ASKS_ONLY]
         if not self.is_decorated:
             left += (e for e in self._named if e.code.parent(e.node) is not self.wrapper.node)
@@ -223,10 +225,7 @@ class TracedDefinition:
             given = bound(call, self.code, self.node).get(path[0].name)
             part = given and _part(given, path)
             kind = self._ctx.kind(code, part) if part else None
-            is_number, is_other = (
-                any(syntax.spans(call, e.line) and self._project.code(e) is code for e in lines)
-                for lines in (numbers, others)
-            )
+            is_number, is_other = call in with_number, call in with_other
             is_python = kind in (*NUMBERS, BOOL, TEXT)
             if part and _is_none(part) or (not part and flow.may_be_none and is_other):
                 continue
@@ -283,6 +282,9 @@ class TracedDefinition:
     @functools.cached_property
     def _named(self) -> list[NodeRef]:
         return [] if isinstance(self.node, ast.Lambda) else self._uses_of(self.code, self.node)
+
+    def _calls_on(self, lines: Collection[Source]) -> set[ast.Call]:
+        return {call for e in lines for call in self._project.code(e).on_line(e.line, ast.Call)}
 
     def _uses_of(self, code: ParsedModule, binding: ast.AST) -> list[NodeRef]:
         name = getattr(binding, "name", None) or getattr(binding, "id", "")
