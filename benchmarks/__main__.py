@@ -19,11 +19,12 @@ import tensorflow as tf
 
 import graphlens
 from benchmarks import (
+    growth,
+    lessons,
     long_loops,
     notebook,
     peers,
     recording,
-    release,
     scaling,
     showing,
     tools,
@@ -38,9 +39,9 @@ _PARTS = {
     "cold": ("Cold start", peers.measure_cold),
     "show": ("`show` against tracing", showing.measure),
     "scaling": ("Growth with the graph", scaling.measure),
-    "release": ("100,000 ops, against the release", release.measure_largest),
+    "growth": ("Ten times the work, in CPU time", growth.measure),
     "loops": ("Watching a loop of 20,000 steps", long_loops.measure),
-    "lessons": ("Peak memory of each lesson, with the server", release.measure_lessons),
+    "lessons": ("Peak memory of each lesson, with the server", lessons.measure),
     "recording": ("The cost of recording", recording.measure),
     "training": ("Watching and profiling training", training.measure),
     "notebook": ("Ten explorers in one notebook", notebook.measure),
@@ -64,7 +65,7 @@ def _options():
         help="compare the tools on this file only; may be repeated, and implies --part peers",
     )
     add("--rounds", type=_positive, default=3, help="rounds behind each median (default: 3)")
-    add("--timeout", type=_positive, default=20, help="seconds that a peer gets (default: 20)")
+    add("--timeout", type=_positive, default=15, help="seconds that a peer gets (default: 15)")
     add("--screenshots", type=Path, metavar="FOLDER", help="save each tool's first view there")
     add("--public", type=Path, metavar="FOLDER", help="a folder that holds tf2_dtln_lstm_large")
     return parser.parse_args()

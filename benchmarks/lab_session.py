@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from benchmarks import tools
-from tests.browser.lab import REPOSITORY, Lab
+from tests.browser.lab import Lab
 
 _PANEL = "jupyterapp.shell.currentWidget"
 _TYPE = f"code => {_PANEL}.content.model.cells.get(0).sharedModel.setSource(code)"
@@ -31,9 +31,9 @@ _SECONDS_TO_SETTLE = 1
 class LabSession:
     """Stands in for a `tools.Session`."""
 
-    def __init__(self, tool, browser, folder, source=REPOSITORY):
+    def __init__(self, tool, browser, folder):
         with contextlib.ExitStack() as stack:
-            lab = stack.enter_context(Lab(Path(tempfile.mkdtemp(dir=folder)), source=source))
+            lab = stack.enter_context(Lab(Path(tempfile.mkdtemp(dir=folder))))
             profile = stack.enter_context(contextlib.closing(tools.profile_for(tool, browser)))
             self._notebook = lab.open(profile.new_page(), [""])
             self._loads_extension = tool == tools.EXTENSION_LOADED

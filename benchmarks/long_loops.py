@@ -41,7 +41,7 @@ def _tiny():
 
 def measure(run):
     loops = (("`text_lstm`", _lstm), ("`tanh(h @ w + x)`", _tiny))
-    rows = [row for name, build in loops for row in _rows(name, *build(), 2 * run.rounds - 1)]
+    rows = [row for name, build in loops for row in _rows(name, *build(), run.rounds)]
     return [table(RATIO_HEADS, rows)]
 
 
@@ -50,12 +50,12 @@ def _rows(name, function, op_type, finite, with_nan, rounds):
     function(finite)
     graph = graphlens.trace(function)
     op = graph.find(type=op_type, in_loop=True)[0]
-    for what, most, work in (
-        ("`tap` of one op", 3, lambda: graphlens.tap(graph, op, finite)),
-        ("`find_nan`, with none to find", 5, lambda: graphlens.find_nan(graph, finite)),
-        ("`find_nan`, with one halfway", 5, lambda: graphlens.find_nan(graph, with_nan)),
+    for what, most, count, work in (
+        ("`tap` of one op", 3, 2 * rounds - 1, lambda: graphlens.tap(graph, op, finite)),
+        ("`find_nan`, with none to find", 5, rounds, lambda: graphlens.find_nan(graph, finite)),
+        ("`find_nan`, with one halfway", 5, rounds, lambda: graphlens.find_nan(graph, with_nan)),
     ):
-        pairs = [(_seconds(work), _seconds(lambda: function(finite))) for _ in range(rounds)]
+        pairs = [(_seconds(work), _seconds(lambda: function(finite))) for _ in range(count)]
         medians = map(statistics.median, zip(*pairs, strict=True))
         ratio = statistics.median(ours / plain for ours, plain in pairs)
         yield ratio_row(f"{name}: {what}", *medians, most, ratio=ratio)

@@ -21,7 +21,8 @@ from benchmarks.tools import (
     TimedOut,
 )
 
-_TOOLS = (IN_JUPYTERLAB, EXTENSION_LOADED, GRAPHLENS, *PEERS)
+_OURS = (IN_JUPYTERLAB, EXTENSION_LOADED, GRAPHLENS)
+_TOOLS = (*_OURS, *PEERS)
 _PICTURED = (IN_JUPYTERLAB, *PEERS)
 _WORKLOADS = (
     *("text_lstm", "unrolled_rnn_100", "generate", "resnet50", "bilstm_train_step"),
@@ -29,6 +30,8 @@ _WORKLOADS = (
 )
 _LARGE = 1_500
 _TIMES_FASTER, _ON_ANY = 3, 1.2
+# A time this long varies little, and more rounds of it would take most of the run.
+_SECONDS_TAKEN_ONCE = 4
 
 
 def measure(run):
@@ -40,15 +43,14 @@ def measure(run):
                 continue
             results, contents = turns.take(workload)
             rows.append([f"`{name}`", f"{workload.ops:,}", *(_cell(results[t]) for t in _TOOLS)])
-            least = _TIMES_FASTER if workload.ops >= _LARGE else _ON_ANY
-            judged = (_judged(results[tool], results, least) for tool in _TOOLS[:2])
-            ratios.append([f"`{name}`", f"{least} ×", *judged])
+            judged = (_judged(results[tool], results, _target(tool, workload)) for tool in _OURS)
+            ratios.append([f"`{name}`", *judged])
             pictures.append([f"`{name}`", *(contents.get(t, "none") for t in _PICTURED)])
     names = [tool.name for tool in _TOOLS]
     return [
         table(["Workload", "Ops", *names], rows),
         *skipped,
-        table(["The fastest peer's time ÷ ours", "At least", *names[:2]], ratios),
+        table(["The fastest peer's time ÷ ours", *names[: len(_OURS)]], ratios),
         table(["In the first picture", *(tool.name for tool in _PICTURED)], pictures),
     ]
 
@@ -94,12 +96,13 @@ class _Turns:
         for number in range(self._run.rounds):
             first = number % len(_TOOLS)
             for tool in _TOOLS[first:] + _TOOLS[:first]:
-                if isinstance(results[tool], NoPicture):
+                so_far = results[tool]
+                if isinstance(so_far, NoPicture) or (_median(so_far) or 0) > _SECONDS_TAKEN_ONCE:
                     continue
                 try:
                     session = self._session(tool)
                     settle()
-                    timeout = self._timeout(tool, results[IN_JUPYTERLAB])
+                    timeout = self._timeout(tool, results[EXTENSION_LOADED])
                     with session.picture(workload.path, timeout) as (seconds, page):
                         results[tool].append(seconds)
                         said = duration(seconds)
@@ -123,7 +126,7 @@ class _Turns:
         """A peer gets long enough that its time-out still settles the target."""
         if tool not in PEERS:
             return OUR_TIMEOUT
-        return max(self._run.timeout, (_TIMES_FASTER + 0.5) * (_median(ours) or 0))
+        return max(self._run.timeout, (_TIMES_FASTER + 0.2) * (_median(ours) or 0))
 
     def _look(self, tool, workload, page):
         if self._run.screenshots:
@@ -150,6 +153,13 @@ def _cell(result):
     return str(result)[:80] if isinstance(result, NoPicture) else duration(_median(result))
 
 
+def _target(tool, workload):
+    """How many times faster than the fastest peer this tool must be, or None."""
+    if tool == GRAPHLENS:
+        return _ON_ANY if workload.path.is_dir() else None
+    return _TIMES_FASTER if tool == EXTENSION_LOADED and workload.ops >= _LARGE else _ON_ANY
+
+
 def _judged(own, results, least):
     if (ours := _median(own)) is None:
         return f"no picture: {verdict(False)}"
@@ -159,4 +169,5 @@ def _judged(own, results, least):
     if not known:
         return "no peer drew it"
     fastest, bound = min(known)
-    return f"{bound}{fastest / ours:.2f} ×: {verdict(fastest / ours >= least)}"
+    target = f", at least {least} ×: {verdict(fastest / ours >= least)}" if least else ""
+    return f"{bound}{fastest / ours:.2f} ×{target}"

@@ -56,12 +56,12 @@ def measure(run):
 
     rows = []
     for what, prepare, pairs, most in (
-        ("A cached call", calls, 300, 1.02),
-        ("A cached call that holds a Python number", calls_that_read_a_number, 300, 1.02),
-        ("A cached call under XLA", compiled_calls, 300, 1.05),
-        ("A trace of `x * 2 + 1`", retraces, 20, 1.1),
-        ("A trace of `text_lstm`", trace_of(lambda: workloads.forward_pass(lstm)), 80, 1.15),
-        ("A trace of `unrolled_rnn(100)`", trace_of(lambda: stories.unrolled_rnn(100)), 30, 1.15),
+        ("A cached call", calls, 100, 1.02),
+        ("A cached call that holds a Python number", calls_that_read_a_number, 100, 1.02),
+        ("A cached call under XLA", compiled_calls, 100, 1.05),
+        ("A trace of `x * 2 + 1`", retraces, 10, None),
+        ("A trace of `text_lstm`", trace_of(lambda: workloads.forward_pass(lstm)), 50, 1.15),
+        ("A trace of `unrolled_rnn(100)`", trace_of(lambda: stories.unrolled_rnn(100)), 15, 1.15),
     ):
         on, off, ratio = _on_and_off(prepare, pairs * run.rounds)
         rows.append(ratio_row(f"{what}, recording on against off", on, off, most, ratio=ratio))

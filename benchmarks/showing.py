@@ -24,7 +24,7 @@ def measure(run):
             *(_trace_and_show(build()) for _ in range(run.rounds)), strict=True
         )
         medians = statistics.median(shown), statistics.median(traced)
-        rows.append(ratio_row(f"`{name}`, {ops[0]:,} ops", *medians, 0.2))
+        rows.append(ratio_row(f"`{name}`, {ops[0]:,} ops", *medians, 0.15))
     return [table(["Function", "`show`", "Tracing", *RATIO_HEADS[3:]], rows)]
 
 

@@ -26,5 +26,5 @@ RATIO_HEADS = ["Measure", "Measured", "Against", "Ratio", "At most", "Target"]
 
 def ratio_row(measure, measured, against, most, unit=duration, ratio=None):
     ratio = ratio or measured / against
-    figures = unit(measured), unit(against), f"{ratio:.2f} ×", f"{most:g} ×"
-    return [measure, *figures, verdict(ratio <= most)]
+    target = ["none", ""] if most is None else [f"{most:g} ×", verdict(ratio <= most)]
+    return [measure, unit(measured), unit(against), f"{ratio:.2f} ×", *target]
