@@ -3,12 +3,16 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 from collections.abc import Sequence
 
 from graphlens.autofix import random_calls, variables
 from graphlens.autofix.context import FixContext
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.rules.line_ops import op_of
 from graphlens.rules.rule import WRONG_RESULT, Findings, Rule, RuleContext
 from graphlens.source.parsed_module import every
+from graphlens.source.patch import NoPatch
 from graphlens.traces.events import SideEffect
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
 
@@ -27,7 +31,7 @@ _WORDS = {
     ),
     "counter": (
         "`{}` changed only while {} was traced, and not at each {}.",
-        "Keep it in a tf.Variable and change it with assign_add, which the graph does at each run.",
+        "Keep it in a tf.Variable and change it with assign, which the graph does at each run.",
     ),
     "append": (
         "`{}` was added to only while {} was traced, and not at each {}.",
@@ -76,7 +80,7 @@ class RunsOnce(Rule):
                     seen.add(effect.source)
                     others = [each for _, each in traces if each is not trace]
                     ctx = FixContext([*others, trace], context.graphs)
-                    yield _finding(site, trace, effect, ctx)
+                    yield _finding(site, trace, effect, ctx, context.graphs.get(trace.graph_key))
 
 
 def _is_missed(site: SiteRecord, trace: TraceRecord, effect: SideEffect) -> bool:
@@ -94,7 +98,11 @@ def _is_missed(site: SiteRecord, trace: TraceRecord, effect: SideEffect) -> bool
 
 
 def _finding(
-    site: SiteRecord, trace: TraceRecord, effect: SideEffect, ctx: FixContext
+    site: SiteRecord,
+    trace: TraceRecord,
+    effect: SideEffect,
+    ctx: FixContext,
+    graph: StoredGraph | None,
 ) -> FindingRecord:
     what, advice = _WORDS[effect.kind]
     unit = {"dataset": "element", "keras": "batch"}.get(
@@ -109,9 +117,14 @@ def _finding(
         else f"`{site.where.function}`"
     )
     message = what.format(effect.text, name, unit)
-    return RunsOnce.finding(
-        effect.source, site, message, _fix(ctx, effect, advice), [site.where.source]
-    )
+    lines = [effect.source]
+    if effect.kind == "counter":
+        # The op that holds the frozen value is often on another line.
+        with contextlib.suppress(NoPatch):
+            uses = variables.find_uses(ctx.project, effect.source, effect.text, effect.detail)
+            lines += (code.place(node) for code, node in uses.reads)
+    fix, op = _fix(ctx, effect, advice), op_of(graph, *lines)
+    return RunsOnce.finding(effect.source, site, message, fix, [site.where.source], op)
 
 
 def _fix(ctx: FixContext, effect: SideEffect, advice: str) -> Fix:

@@ -8,8 +8,9 @@ import re
 from collections.abc import Container
 
 from graphlens.source import syntax
-from graphlens.source.reads import Chain, Condition, chain_of, guarded, reads_of
+from graphlens.source.reads import Condition, chain_of, guarded, reads_of
 from graphlens.source.syntax import last_name
+from graphlens.source.updates import updates_in
 
 APPENDS = ("append", "appendleft", "extend", "insert", "add")
 
@@ -34,7 +35,8 @@ def candidates(
     return [
         (node, guards)
         for node, guards in guarded(function)
-        if isinstance(node, ast.Call) or (isinstance(node, ast.stmt) and counter_of(node))
+        if isinstance(node, ast.Call)
+        or (isinstance(node, ast.stmt) and node in updates_in(function))
         if id(node) not in exempt and not any(_is_set_below(function, each) for each in guards)
     ]
 
@@ -57,10 +59,14 @@ def _is_set_below(function: syntax.Definition, guard: Condition) -> bool:
     tested |= {str(each.value) for each in ast.walk(guard.test) if isinstance(each, ast.Constant)}
     inside = (e for e in ast.walk(function) if getattr(e, "lineno", 0) in guard.lines)
     own = reads_of(function).own
+    # `if rate > 0.01: rate = rate * 0.9` is meant to pass its test many times.
+    is_limit = any(isinstance(e, ast.Lt | ast.LtE | ast.Gt | ast.GtE) for e in ast.walk(guard.test))
     for node in inside:
         targets = [node.target] if isinstance(node, ast.AnnAssign) else getattr(node, "targets", [])
         if isinstance(node, ast.Call) and getattr(node.func, "attr", "") in APPENDS:
             targets = [node.func.value]  # type: ignore[attr-defined]
+        if is_limit and node in updates_in(function):
+            continue
         names = {
             last_name(getattr(e, "value", e) if isinstance(e, ast.Subscript) else e)
             for e in targets
@@ -69,23 +75,6 @@ def _is_set_below(function: syntax.Definition, guard: Condition) -> bool:
         if names & tested - {""}:
             return True
     return False
-
-
-def counter_of(statement: ast.stmt) -> Chain | None:
-    """Return what `x += 1` or `x = x + 1` updates. For `counts[key] += 1` that is the dict."""
-    if isinstance(statement, ast.AugAssign):
-        target: ast.expr = statement.target
-        return chain_of(target) or (
-            chain_of(target.value) if isinstance(target, ast.Subscript) else None
-        )
-    if not (isinstance(statement, ast.Assign) and isinstance(statement.value, ast.BinOp)):
-        return None
-    chain = chain_of(statement.targets[0])
-    return (
-        chain
-        if chain and any(chain_of(each) == chain for each in ast.walk(statement.value))
-        else None
-    )
 
 
 @functools.lru_cache(maxsize=512)
@@ -108,25 +97,27 @@ def made_in(function: syntax.Definition) -> frozenset[str]:
 
 
 @functools.lru_cache(maxsize=512)
-def reset_in(function: syntax.Definition) -> frozenset[str]:
-    """Return the attributes and globals that the function assigns anew or empties."""
-    found = set()
-    for node in ast.walk(function):
-        if isinstance(node, ast.Assign) and not counter_of(node):
-            parts = (part for each in node.targets for part in ast.walk(each))
-            found |= {
-                last_name(e)
-                for e in parts
+def reset_in(function: syntax.Definition) -> list[tuple[str, tuple[Condition, ...]]]:
+    """Return the attributes and globals that the function assigns anew or empties, and when."""
+    found = []
+    for node, guards in guarded(function):
+        if isinstance(node, ast.Assign):
+            updated = [each.target for each in updates_in(function).get(node, ())]
+            found += [
+                (last_name(e), guards)
+                for each in node.targets
+                for e in ast.walk(each)
                 if isinstance(getattr(e, "ctx", None), ast.Store)
                 and getattr(e, "id", None) not in reads_of(function).own
-            }
+                and e not in updated
+            ]
         elif (
             isinstance(node, ast.Call)
             and isinstance(node.func, ast.Attribute)
             and node.func.attr in _EMPTYING
         ):
-            found.add(last_name(node.func.value))
-    return frozenset(found)
+            found.append((last_name(node.func.value), guards))
+    return found
 
 
 @functools.lru_cache(maxsize=512)

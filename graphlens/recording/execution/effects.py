@@ -16,11 +16,12 @@ from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
+import tensorflow as tf
 
-from graphlens.capture import trace_types
+from graphlens.capture import python_objects, trace_types
 from graphlens.capture.python_objects import UNKNOWN
 from graphlens.recording.execution.call_frames import CallFrame, CallFrames
-from graphlens.source import locating, side_effects, syntax
+from graphlens.source import locating, side_effects, syntax, updates, user_code
 from graphlens.source.reads import Chain, chain_of, reads_of
 from graphlens.tf_internal.wrappers import unwrapped
 from graphlens.traces.events import SideEffect
@@ -60,7 +61,12 @@ class _Finder:
             for name in side_effects.made_in(each.node)
             if name in each.locals
         }
-        self._reset = {name for each in call_frames for name in side_effects.reset_in(each.node)}
+        self._reset = {
+            name
+            for each in call_frames
+            for name, guards in side_effects.reset_in(each.node)
+            if each.ran(guards) is not False
+        }
 
         chains = ((a, f) for a in call_frames for f in a.found)
         root = call_frames.root
@@ -80,7 +86,7 @@ class _Finder:
             found = (
                 self._call(call_frame, node)
                 if isinstance(node, ast.Call)
-                else self._counter(call_frame, node)
+                else self._update(call_frame, node)
             )
             if found:
                 kind, text, detail, dtype = found
@@ -153,16 +159,27 @@ class _Finder:
         is_fixed = id(generator) in self._made or side_effects.seeds(call_frame.node)
         return f"{library}.{name}" if library and name not in _NOT_RANDOM and not is_fixed else ""
 
-    def _counter(
+    def _update(
         self, call_frame: CallFrame, statement: ast.stmt
     ) -> tuple[Any, str, str, str] | None:
-        chain = side_effects.counter_of(statement)
-        values = call_frame.follow(chain) if chain else ()
-        if chain is None or not self._is_outer(call_frame, chain) or values[-1] is UNKNOWN:
+        every = updates.updates_in(call_frame.node)[statement]
+        return next(filter(None, (self._counter(call_frame, each) for each in every)), None)
+
+    def _counter(
+        self, call_frame: CallFrame, update: updates.Update
+    ) -> tuple[Any, str, str, str] | None:
+        chain = update.chain
+        values = call_frame.follow(chain)
+        if not self._is_outer(call_frame, chain) or values[-1] is UNKNOWN:
+            return None
+        if not any(_changes(call_frame, each) for each in update.routes):
             return None
         value, tensor = values[-1], trace_types.of_tensor(values[-1])
-        if issubclass(type(unwrapped(value)), _CONTAINERS):
-            return "append", chain.text(), "", ""
+        if issubclass(type(unwrapped(value)), (*_CONTAINERS, tuple)):
+            is_added = any(
+                isinstance(e.steps[-1], ast.BinOp | ast.AugAssign) for e in update.routes if e.steps
+            )
+            return "append" if is_added else "counter", chain.text(), "", ""
         if (
             not chain.steps
             and chain.root
@@ -171,15 +188,15 @@ class _Finder:
         ):
             return None
         if not (
-            type(value) in (int, float)
-            or issubclass(type(value), dict)
+            type(value) in (bool, int, float)
+            or issubclass(type(unwrapped(value)), dict)
             or (tensor and tensor.is_plain_tensor)
         ):
             return None
         dtype = (
             tensor.tensor.dtype
             if tensor and tensor.tensor and tensor.tensor.shape == ()
-            else {int: "int64", float: "float64"}.get(type(value), "")
+            else {bool: "bool", int: "int64", float: "float64"}.get(type(value), "")
         )
         return "counter", chain.text(), type(values[-2]).__name__ if len(values) > 1 else "", dtype
 
@@ -187,7 +204,7 @@ class _Finder:
         """True if the object existed before the trace, and the trace does not reset it."""
         values = call_frame.follow(chain)
         last = str(chain.steps[-1].key) if chain.steps else chain.root
-        holders = [each for each in values if type(each) not in (int, float)]
+        holders = [each for each in values if type(each) not in (bool, int, float)]
         if last in self._reset or any(id(each) in self._made for each in holders):
             return False
         source = reads_of(call_frame.node)
@@ -201,3 +218,28 @@ class _Finder:
         return not side_effects.is_local_of_the_trace(
             call_frame.file, call_frame.node, chain.root, call_frame.called
         )
+
+
+def _changes(call_frame: CallFrame, route: updates.Route) -> bool:
+    """True if this code would give yet another value if it ran again, as a cast would not."""
+    return call_frame.ran(route.guards) is not False and any(
+        updates.is_arithmetic(step)
+        or (isinstance(step, ast.Call) and _call_changes(call_frame, step, given))
+        for given, step in zip((route.read, *route.steps), route.steps, strict=False)
+    )
+
+
+def _call_changes(call_frame: CallFrame, call: ast.Call, given: ast.AST) -> bool:
+    """True if the call mixes its argument `given` with the graph's data, or computes with it."""
+    for chain in filter(None, map(chain_of, updates.other_inputs(call, given))):
+        values = call_frame.follow(chain)
+        # The traced function's parameters stand for what was passed to it.
+        is_input = chain.root in reads_of(call_frame.node).parameters and tf.is_tensor(values[-1])
+        if len(values) > len(chain.steps) and (is_input or tf.is_symbolic_tensor(values[-1])):
+            return True
+    name = chain_of(call.func)
+    function, owner, _ = python_objects.unwrap(call_frame.follow(name)[-1] if name else None)
+    if function is None or not user_code.is_users(file := function.__code__.co_filename):
+        return False
+    callee = syntax.parse(file).definition_of(function.__code__)
+    return callee is not None and updates.computes_with(callee, call, given, owner is not None)

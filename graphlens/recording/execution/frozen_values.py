@@ -41,11 +41,12 @@ class _ValuePath:
             value, steps = self.scope(value).get(str(steps[0].key), UNKNOWN), steps[1:]
         for step in steps:
             value = python_objects.take(value, step)
-        plain = _plain(value)
+        plain = plain_value(value)
         return None if plain is None else CurrentValue(plain)
 
 
-def _plain(wrapped: Any) -> Plain | None:
+def plain_value(wrapped: Any) -> Plain | None:
+    """Describe a number, a string, a tensor or a variable. Return None for any other value."""
     if type(wrapped) is str:
         shown = literals.shown_string(wrapped)
         return Text(hash(wrapped), "a string" if shown == literals.HIDDEN_STRING else shown)
@@ -82,7 +83,7 @@ def frozen_values_of(
         path = next(_paths(call_frame, found, paths), None)
         if path is None or stored & {chain.root, *(str(step.key) for step in chain.steps)}:
             continue
-        value = _plain(found.value)
+        value = plain_value(found.value)
         if value is None:
             paths.setdefault(id(found.value), path)
         elif len(held) < _MOST_READS:

@@ -2,19 +2,17 @@
 
 from __future__ import annotations
 
-import ast
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING
 
 from graphlens.autofix.context import FixContext
-from graphlens.autofix.edits import operand
 from graphlens.formatting import named
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.location import Source
 from graphlens.rules import ops
-from graphlens.rules.no_gradient.event import GradientBreak
+from graphlens.rules.no_gradient import patches
+from graphlens.rules.no_gradient.event import Differentiated, GradientBreak
 from graphlens.rules.rule import WRONG_RESULT, Findings, Rule, RuleContext, trace_events
-from graphlens.source.parsed_module import ParsedModule, every
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
 
@@ -23,6 +21,17 @@ if TYPE_CHECKING:
 
 _ROUNDING_OPS = ("Round", "Floor", "Ceil", "Rint")
 _CAUSE_AND_ADVICE = {
+    "assign": (
+        "their result reaches the loss only through the variable that this line assigns to, and "
+        "no gradient passes through an assignment",
+        "Use the new tensor itself on the way to the loss, and assign it to the variable as well.",
+    ),
+    "computed_once": (
+        "this line computed a tensor from them once, before the trace, and the loss uses that "
+        "fixed tensor",
+        "Compute it from the weights at each step: in the layer's `call`, or inside the tape's "
+        "`with` block.",
+    ),
     "after_tape": (
         "this line ran after the tape's `with` block had ended, so the tape did not record it",
         "Compute the whole loss inside the `with` block.",
@@ -53,7 +62,7 @@ _CALLBACK = "Write it with TensorFlow's ops, or use tf.py_function with such ops
 
 
 class NoGradient(Rule):
-    """Reports weights for which a tape in a traced function returns None."""
+    """Reports weights to which a tape in a traced function gives no gradient."""
 
     kind = "no_gradient"
     title = "No gradient"
@@ -88,7 +97,7 @@ class NoGradient(Rule):
     )
 
     def install_hooks(self, events: EventCollector) -> Callable[[], None]:
-        """Look for the cause each time that `tape.gradient` returns None for a weight."""
+        """Look for weights that are cut off, after each call of `tape.gradient`."""
         from graphlens.rules.no_gradient import gradient_breaks
 
         return gradient_breaks.install(events)
@@ -96,7 +105,10 @@ class NoGradient(Rule):
     def check_site(self, site: SiteRecord, context: RuleContext) -> Findings:
         """Report each place where a gradient stops."""
         for trace, event in trace_events(site, GradientBreak):
-            yield _finding(site, trace, event, context.graphs)
+            # With one list of weights for several losses, each loss trains only its own part.
+            trained = (each.ids for each in trace.events_of(Differentiated))
+            if len(event.weights) == event.asked or event.ids.difference(*trained):
+                yield _finding(site, trace, event, context.graphs)
 
 
 def _finding(
@@ -130,9 +142,13 @@ def _fix(ctx: FixContext, event: GradientBreak, source: Source, advice: str) -> 
         code = ctx.project.code(source)
         statement = code.statement_at(source.line)
         if event.how == "after_tape" and event.asked_at:
-            _into_the_tape(ctx, code, statement, event.asked_at)
+            patches.into_the_tape(ctx, code, statement, event.asked_at)
         elif event.how == "op" and event.op_type in _ROUNDING_OPS:
-            _straight_through(ctx, code, statement, event.op_type.lower())
+            patches.straight_through(ctx, code, statement, event.op_type.lower())
+        elif event.how == "assign":
+            patches.use_the_new_value(ctx, code, statement)
+        elif event.how == "computed_once":
+            patches.compute_at_each_call(ctx, code, statement, event.name)
         else:
             raise NoPatch(
                 "The fix depends on what the model should do, which the code does not show."
@@ -140,50 +156,3 @@ def _fix(ctx: FixContext, event: GradientBreak, source: Source, advice: str) -> 
 
     why = "Weights that got no gradient will now be trained."
     return ctx.fix(advice, write, why, is_safe=False)
-
-
-def _into_the_tape(
-    ctx: FixContext, code: ParsedModule, statement: ast.stmt, asked_at: Source
-) -> None:
-    """Move the statements between the `with` block and `tape.gradient` into the block."""
-    block: list[ast.stmt] = getattr(code.parent(statement), "body", [])
-    gradient_call = ctx.project.code(asked_at).statement_at(asked_at.line)
-    if statement not in block or gradient_call not in block or gradient_call is statement:
-        raise NoPatch("The loss and the call of `gradient` are not in the same block as the tape.")
-    tapes = [
-        e
-        for e in block[: block.index(statement)]
-        if isinstance(e, ast.With)
-        and ctx.called(code, e.items[0].context_expr).endswith(".GradientTape")
-    ]
-    moved = block[block.index(tapes[-1]) + 1 : block.index(gradient_call)] if tapes else []
-    if not moved or any(
-        not isinstance(each, ast.Assign | ast.AugAssign)
-        or any(e.attr == "gradient" for e in every(each, ast.Attribute))
-        for each in moved
-    ):
-        raise NoPatch(
-            "The code between the tape's block and the call of `gradient` is not only assignments."
-        )
-    lines = [line for each in moved for line in ctx.draft.take(code, each)]
-    ctx.draft.after(code, tapes[-1].body[-1], lines)
-
-
-def _straight_through(ctx: FixContext, code: ParsedModule, statement: ast.stmt, name: str) -> None:
-    """Rewrite `round(x)` as `x + stop_gradient(round(x) - x)`, which passes the gradient."""
-    calls = [
-        e
-        for e in every(statement, ast.Call)
-        if ctx.project.dotted(code, e.func).endswith(f".{name}")
-    ]
-    if len(calls) != 1 or len(calls[0].args) != 1 or any(every(calls[0].args[0], ast.Call)):
-        raise NoPatch(f"graphlens rewrites only a single `{name}` of a named tensor.")
-    call, parent = calls[0], code.parent(calls[0])
-    value = operand(code, call.args[0])
-    opening, closing = (
-        ("(", ")")
-        if isinstance(parent, ast.BinOp | ast.UnaryOp | ast.Attribute | ast.Subscript)
-        else ("", "")
-    )
-    before = f"{opening}{value} + {ctx.draft.tf(code, call)}.stop_gradient("
-    ctx.draft.wrap(code, call, before, f" - {value}){closing}")

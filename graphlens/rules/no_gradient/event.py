@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Hashable
 from typing import Literal, NamedTuple
 
 from graphlens.location import Source
@@ -10,7 +11,9 @@ from graphlens.location import Source
 class GradientBreak(NamedTuple):
     """Describes where the path from a loss back to some weights ends."""
 
-    how: Literal["op", "after_tape", "before_tape", "unwatched", "unused"]
+    how: Literal[
+        "op", "assign", "computed_once", "after_tape", "before_tape", "unwatched", "unused"
+    ]
     weights: tuple[str, ...]
     # How many weights the gradient was asked for, and the line that asked.
     asked: int
@@ -18,3 +21,13 @@ class GradientBreak(NamedTuple):
     op_type: str = ""
     op_name: str = ""
     source: Source | None = None
+    # For "computed_once": the name or attribute that holds the tensor.
+    name: str = ""
+    # The weights' ids, to compare with `Differentiated`.
+    ids: frozenset[Hashable] = frozenset()
+
+
+class Differentiated(NamedTuple):
+    """Lists the ids of the weights that one call of `tape.gradient` gave a gradient."""
+
+    ids: frozenset[Hashable]

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
-import collections
+import functools
+import itertools
+import re
 import weakref
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 import tensorflow as tf
@@ -12,8 +14,10 @@ import tensorflow as tf
 from graphlens.capture import active_traces
 from graphlens.capture.user_lines import current_line, line_of
 from graphlens.errors import optional
-from graphlens.rules.no_gradient.event import GradientBreak
+from graphlens.rules.no_gradient import computed_once
+from graphlens.rules.no_gradient.event import Differentiated, GradientBreak
 from graphlens.tf_internal import hooks
+from graphlens.tf_internal.dependencies import Dependencies, Value, has_loop, has_own_gradient
 from graphlens.tf_internal.differentiable import passes_gradients
 from graphlens.tf_internal.graphs import variable_handles
 from graphlens.tf_internal.wrappers import unwrapped
@@ -21,6 +25,10 @@ from graphlens.tf_internal.wrappers import unwrapped
 _ON_PURPOSE = ("StopGradient", "PreventGradient")
 # These read only the shape of their inputs.
 _SIZES_ONLY = ("Shape", "ShapeN", "Size", "Rank", "ZerosLike", "OnesLike", "VariableShape")
+_STOPS = (*_SIZES_ONLY, *_ON_PURPOSE)
+_ASSIGNS = re.compile(r"Assign\w*VariableOp|ResourceScatter\w+|ResourceStridedSliceAssign")
+# The walk runs while the user waits for a trace, and enters a function again for each call of it.
+_MOST_VALUES = 200_000
 
 # How many ops the graph had each time that a tape started or stopped in it.
 _switches: weakref.WeakKeyDictionary[Any, list[int]] = weakref.WeakKeyDictionary()
@@ -40,31 +48,52 @@ def _note_switch(tape: Any) -> None:
             _switches.setdefault(tape, []).append(len(ops))
 
 
-def _find_breaks(tape: Any, target: Any, sources: Any, result: Any) -> Iterator[GradientBreak]:
+def _find_breaks(
+    tape: Any, target: Any, sources: Any, result: Any
+) -> Iterator[GradientBreak | Differentiated]:
     given, gradients = tf.nest.flatten(sources), tf.nest.flatten(result)
-    if len(given) != len(gradients) or not any(each is None for each in gradients):
+    ends = [each for each in tf.nest.flatten(target) if tf.is_symbolic_tensor(each)]
+    if len(given) != len(gradients) or not ends:
         return
     asked = [
-        (each, g)
-        for each, g in zip(given, gradients, strict=True)
+        (each, gradient is None)
+        for each, gradient in zip(given, gradients, strict=True)
         if isinstance(unwrapped(each), tf.Variable)
     ]
-    lacking = [each for each, gradient in asked if gradient is None]
-    ends = [each for each in tf.nest.flatten(target) if tf.is_symbolic_tensor(each)]
-    if not lacking or not ends:
-        return
-    walk = _BackwardWalk(ends, _switches.get(tape, []))
-    groups: dict[tuple[Any, tf.Operation | None], list[str]] = {}
-    for weight in lacking:
-        if found := walk.find_break(unwrapped(weight)):
-            groups.setdefault(found, []).append(
-                str(getattr(weight, "path", weight.name)).removesuffix(":0")
+    groups: dict[tuple[Any, ...], list[Any]] = {}
+    # A loop gives zeros, and not None, for a weight that is cut off inside it.
+    if any(is_none for _, is_none in asked) or (asked and has_loop(ends[0].graph)):
+        walk = _BackwardWalk(ends, _switches.get(tape, []))
+        for weight, is_none in asked if walk.is_whole else ():
+            how, value = walk.find_break(unwrapped(weight))
+            if how and (is_none or how in ("op", "assign")):
+                groups.setdefault((how, *_place(value)), []).append(weight)
+        unused = groups.pop(("unused",), [])
+        origins = computed_once.origins(walk.eager_tensors()) if unused else {}
+        for weight in unused:
+            origin = origins.get(id(unwrapped(weight)))
+            key = (
+                ("computed_once", *_place(origin.value)[:2], *origin[1:]) if origin else ("unused",)
             )
-    for (how, op), names in groups.items():
+            groups.setdefault(key, []).append(weight)
+    lacking = {id(unwrapped(each)) for weights in groups.values() for each in weights}
+    yield Differentiated(
+        frozenset(id(unwrapped(e)) for e, is_none in asked if not is_none) - lacking
+    )
+    for (how, *place), weights in groups.items():
         # It is normal for a loss to use only some heads of a model.
-        if how != "unused" or len(names) == len(asked):
-            place = (op.type, op.name, line_of(op)) if op else ("", "", None)
-            yield GradientBreak(how, tuple(names), len(asked), current_line(), *place)
+        if how != "unused" or len(weights) == len(asked):
+            names = (str(getattr(each, "path", each.name)).removesuffix(":0") for each in weights)
+            event = GradientBreak(how, tuple(names), len(asked), current_line(), *place)
+            yield event._replace(ids=frozenset(id(unwrapped(each)) for each in weights))
+
+
+def _place(value: Value | None) -> tuple[Any, ...]:
+    """Return the op's type, its name with those of the calls around it, and the user's line."""
+    if value is None:
+        return ()
+    ops = *value.calls, value.op
+    return value.op.type, "/".join(each.name for each in ops), line_of(value.op)
 
 
 class _BackwardWalk:
@@ -72,93 +101,123 @@ class _BackwardWalk:
 
     def __init__(self, ends: Sequence[tf.Tensor], switches: Sequence[int]) -> None:
         self._switches = switches
-        self._graph = ends[0].graph
+        self._graph, self._flow = ends[0].graph, Dependencies()
         self._positions = {op: index for index, op in enumerate(self._graph.get_operations())}
         self._inner = {id(outer): inner for outer, inner in self._graph.captures}
-        # The ops at which the gradient stops, nearest to the loss first, each with the cause.
-        self._frontier: dict[tf.Operation, str] = {}
-        self._reached = set(_walk_back((each.op for each in ends), self._lets_through))
-        self._upstream_cache: dict[tf.Operation, set[tf.Operation]] = {}
+        # The values at which the gradient stops, nearest to the loss first, each with the cause.
+        self._frontier: dict[Value, str] = {}
+        found = self._flow.walk_back(map(Value.of, ends), self._lets_through)
+        self._reached = dict.fromkeys(itertools.islice(found, _MOST_VALUES))
+        self.is_whole = len(self._reached) < _MOST_VALUES
+        self._upstream_cache: dict[Value, set[Value]] = {}
 
-    def find_break(self, weight: tf.Variable) -> tuple[Any, tf.Operation | None] | None:
-        """Return the cause and the op that stop the gradient. None if deliberate or unknown."""
+    def find_break(self, weight: tf.Variable) -> tuple[str, Value | None]:
+        """Return the cause and the op that stop the gradient. No cause if deliberate or unknown."""
         handles = [self._inner.get(id(each), each) for each in variable_handles(weight)]
-        own = {each.op for each in handles if tf.is_symbolic_tensor(each)}
-        if own & self._reached:
-            is_plain = not any(
-                each.type.endswith(("Call", "While", "If", "Case")) for each in self._reached
+        own = {Value.of(each) for each in handles if tf.is_symbolic_tensor(each)}
+        if own & self._reached.keys():
+            is_unwatched = not weight.trainable and not any(
+                each.op.type.endswith(("Call", "While", "If", "Case")) for each in self._reached
             )
-            return ("unwatched", None) if is_plain and not weight.trainable else None
-        cutting = [(how, op) for op, how in self._frontier.items() if own & self._upstream(op)]
+            return "unwatched" if is_unwatched else "", None
+        cutting = [
+            (how, each) for each, how in self._frontier.items() if own & self._upstream(each)
+        ]
         if any(how == "on_purpose" for how, _ in cutting):
-            return None
+            return "", None
         if cutting:
             return cutting[0][0], self._first_of(*cutting[0], own)
-        is_stopped = any(
-            own & set(_walk_back([op], lambda _: True)) for op in self._frontier if own
-        )
-        return None if is_stopped else ("unused", None)
+        for assign in self._assigns if own else ():
+            stored = self._flow.inputs(assign)[-1]
+            # A copy or an average of the weight, as in a target network, is meant to be one-way.
+            is_copy = assign.op.inputs[-1].shape == weight.shape and self._outside_tape(assign)
+            if not is_copy and stored.op.type not in _STOPS and own & self._upstream(stored):
+                return "assign", assign
+        return "" if own & self._behind_frontier else "unused", None
 
-    def _lets_through(self, op: tf.Operation) -> bool:
-        if op.type in _SIZES_ONLY or not op.inputs:
+    def eager_tensors(self) -> dict[int, Value]:
+        """Return the values that were computed before the trace and reach the loss, by their id."""
+        graphs = {each.op.graph for each in self._reached}
+        outer = {
+            inner.op: id(each)
+            for graph in graphs
+            for each, inner in graph.captures
+            if each.dtype.is_floating and not tf.is_symbolic_tensor(each)
+        }
+        # The op that uses the tensor is in the picture, where the tensor itself may not be.
+        return {
+            outer[each.op]: user
+            for user in self._reached
+            if user not in self._frontier and user.op.type not in _SIZES_ONLY
+            for each in self._flow.inputs(user)
+            if each.op in outer
+        }
+
+    @functools.cached_property
+    def _behind_frontier(self) -> set[Value]:
+        return set(self._flow.walk_back(self._frontier))
+
+    @functools.cached_property
+    def _assigns(self) -> list[Value]:
+        """Return the ops that write to a variable that the loss reads."""
+        ops = itertools.islice(self._flow.all_ops(self._graph), _MOST_VALUES)
+        return [
+            each
+            for each in ops
+            if _ASSIGNS.fullmatch(each.op.type)
+            and any(e in self._reached for e in self._flow.walk_back(self._flow.inputs(each)[:1]))
+        ]
+
+    def _lets_through(self, value: Value) -> bool:
+        if value.op.type in _SIZES_ONLY or not (value.op.inputs or value.calls):
             return False
-        if how := self._obstacle(op):
-            self._frontier[op] = how
+        if how := self._obstacle(value):
+            self._frontier[value] = how
         return not how
 
-    def _obstacle(self, op: tf.Operation) -> str:
-        """Return why no gradient passes through this op, or an empty string."""
+    def _obstacle(self, value: Value) -> str:
+        """Return why no gradient passes from this value to its inputs, or an empty string."""
+        op = value.op
         if op.type in _ON_PURPOSE:
             return "on_purpose"
-        passed = sum(each <= self._positions[op] for each in self._switches)
-        if self._switches and passed % 2 == 0:
-            return (
-                "before_tape"
-                if not passed
-                else "after_tape"
-                if passed == len(self._switches)
-                else "on_purpose"
-            )
-        has_floats = any(_is_differentiable(each.dtype) for each in op.outputs)
-        return "" if has_floats and passes_gradients(op) else "op"
+        if how := self._outside_tape(value):
+            return how
+        if not _is_differentiable(op.outputs[value.output].dtype):
+            return "op"
+        return "" if not op.inputs or passes_gradients(op) or has_own_gradient(op) else "op"
 
-    def _upstream(self, op: tf.Operation) -> set[tf.Operation]:
-        if op not in self._upstream_cache:
-            stops = (*_SIZES_ONLY, *_ON_PURPOSE)
-            self._upstream_cache[op] = set(
-                _walk_back([op], lambda each: each is op or each.type not in stops)
-            )
-        return self._upstream_cache[op]
+    def _outside_tape(self, value: Value) -> str:
+        """Return why the tape did not record this op, or an empty string if it did."""
+        position = self._positions[value.calls[0] if value.calls else value.op]
+        passed = sum(each <= position for each in self._switches)
+        if not self._switches or passed % 2:
+            return ""
+        return {0: "before_tape", len(self._switches): "after_tape"}.get(passed, "on_purpose")
 
-    def _first_of(self, how: str, op: tf.Operation, own: set[tf.Operation]) -> tf.Operation:
+    def _upstream(self, start: Value) -> set[Value]:
+        if start not in self._upstream_cache:
+            found = self._flow.walk_back([start], lambda e: e == start or e.op.type not in _STOPS)
+            self._upstream_cache[start] = set(found)
+        return self._upstream_cache[start]
+
+    def _first_of(self, how: str, last: Value, own: set[Value]) -> Value:
         """Return the first of several ops in a row that all stop the gradient."""
-        while how != "before_tape":
-            inputs = (each.op for each in op.inputs)
-            earlier = (
-                e
-                for e in inputs
-                if e.inputs and self._obstacle(e) == how and own & self._upstream(e)
+
+        def stops(value: Value) -> bool:
+            is_computed = value.op.inputs or value.calls
+            return (
+                bool(is_computed) and value.op.type not in _STOPS and self._obstacle(value) == how
             )
-            if (found := next(earlier, None)) is None:
-                break
-            op = found
-        return op
+
+        firsts = (
+            value
+            for value in self._flow.walk_back([last], stops)
+            if stops(value)
+            for each in self._flow.inputs(value)
+            if not stops(each) and each.op.type not in _STOPS and own & self._upstream(each)
+        )
+        return last if how == "before_tape" else next(firsts, last)
 
 
 def _is_differentiable(dtype: tf.DType) -> bool:
     return bool(dtype.is_floating or dtype.is_complex or dtype in (tf.resource, tf.variant))
-
-
-def _walk_back(
-    starts: Iterable[tf.Operation], goes_on: Callable[[tf.Operation], bool]
-) -> Iterator[tf.Operation]:
-    """Yield the ops upstream of `starts`, nearest first. Stop where `goes_on` returns False."""
-    pending = collections.deque(starts)
-    seen = set(pending)
-    while pending:
-        op = pending.popleft()
-        yield op
-        if goes_on(op):
-            fresh = {each.op: None for each in op.inputs if each.op not in seen}
-            seen.update(fresh)
-            pending += fresh

@@ -11,7 +11,9 @@ from graphlens.autofix import variables
 from graphlens.autofix.context import FixContext
 from graphlens.autofix.dtypes import DTYPE_OF, common_kind
 from graphlens.location import Source
+from graphlens.rules.line_ops import op_of
 from graphlens.rules.rule import WRONG_RESULT, Findings, Rule, RuleContext
+from graphlens.rules.stale_value import settings
 from graphlens.source import cells
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import FindingRecord, Fix, SiteRecord, TraceRecord
@@ -91,15 +93,23 @@ def _findings(context: RuleContext) -> Findings:
             found[read.source, read.text] = traced, read, now
     for (site, trace), read, now in found.values():
         others = [each for _, each in traces if each is not trace]
-        yield _finding(site, FixContext([*others, trace], context.graphs), read, now)
+        if not settings.is_for_another_model(trace, read, now, others):
+            ctx = FixContext([*others, trace], context.graphs)
+            place = read.setting.layer if read.setting else read.source
+            yield _finding(site, ctx, read, now, op_of(context.graphs.get(trace.graph_key), place))
 
 
 def _numbers_changed(trace: TraceRecord) -> Iterator[tuple[PlainRead, CurrentValue]]:
     """Yield the plain values that have changed, without tensors and other objects.
 
-    A name such as `x` is often given to another tensor, so that counts only after a call.
+    A name such as `x` is often given to another tensor, so that counts only after a call. So
+    does a setting of Keras, which may be switched back before the next one.
     """
-    return (each for each in trace.usage.changed() if not isinstance(each[0].value, CapturedObject))
+    return (
+        (read, now)
+        for read, now in trace.usage.changed()
+        if not (read.setting or isinstance(read.value, CapturedObject))
+    )
 
 
 def _still_in_use(traces: Sequence[_Traced], has_ended: bool) -> list[_Traced]:
@@ -132,8 +142,18 @@ def _alive(suspects: Sequence[_Traced]) -> list[_Traced]:
 
 
 def _finding(
-    site: SiteRecord, ctx: FixContext, read: PlainRead, now: CurrentValue
+    site: SiteRecord,
+    ctx: FixContext,
+    read: PlainRead,
+    now: CurrentValue,
+    op: tuple[str, str] | None,
 ) -> FindingRecord:
+    if read.setting:
+        message, fix = (
+            settings.message(site, ctx, read, now),
+            settings.fix(site, ctx, read, read.setting),
+        )
+        return StaleValue.finding(read.source, site, message, fix, [site.where.source], op)
     traced = site.through or site.where.function
     is_now = "another one" if repr(now.value) == repr(read.value) else reprlib.repr(now.value)
     message = (
@@ -146,7 +166,7 @@ def _finding(
         places = variables.find_uses(ctx.project, read.source, read.text, read.holder)
     related = [code.place(node) for code, node in places.stores] if places else []
     fix = _fix(site, ctx, read, now, places)
-    return StaleValue.finding(read.source, site, message, fix, related)
+    return StaleValue.finding(read.source, site, message, fix, related, op)
 
 
 def _fix(
