@@ -46,6 +46,7 @@ class Run:
                     self.error = error
             store = store_of(recording)
             store.has_ended = True
+            self.graphs = store.graphs()
             with _in(self.folder):
                 self.findings, self.records = recording.findings, store.findings
         finally:

@@ -72,6 +72,8 @@ class TensorPromotion:
         self._starts: dict[ast.Name, ParsedModule] = {}
         self._helpers: dict[ast.AST, TracedFunctionInfo] = {}
         self._followed: set[ast.AST] = set()
+        # The expressions that are assigned to a `tf.Variable`, each with that variable's dtype.
+        self.stored: dict[ast.AST, str] = {}
         self._risks: list[str] = []
         # The operations where no `x.dtype` can be written, with the dtype that they had.
         self._recorded_dtypes: dict[ast.AST, str] = {}
@@ -375,6 +377,9 @@ class TensorPromotion:
         if node in self._followed:
             return
         self._followed.add(node)
+        if node in self.stored:
+            self._cast(code, node, self.stored[node])
+            return
         up, kind = code.parent(node), self._ctx.kind(code, node)
         if printed := next(filter(is_logging, code.ancestors(node)), None):
             if any(each.format_spec for each in code.around(node, ast.FormattedValue)):

@@ -160,6 +160,12 @@ def keep_in_a_variable(ctx: FixContext, places: VariableUses, dtype: str) -> Non
     is_updated = (
         any(isinstance(each, ast.AugAssign) for each in statements) or reads != places.reads
     )
+    for code, node in places.stores:
+        # Python computed the new value, as with `max`, and now the graph must.
+        value = code.value_of(node)
+        if value and any(ctx.around(code, node)) and ctx.kind(code, value) in (BOOL, FLOAT, INT):
+            flow.stored[value] = dtype
+            reads += (e for e in places.reads if e.code is code and code.holds(value, e.node))
     for code, node in (each for each in reads if each not in outside):
         if outside or is_updated:
             flow.follow(code, [node], kind, dtype)

@@ -18,6 +18,7 @@ from graphlens.errors import optional
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.recording import call_sites
 from graphlens.recording.exceptions import failure_of
+from graphlens.recording.execution import keras_settings
 from graphlens.recording.execution.call_frames import CallFrames
 from graphlens.recording.execution.effects import effects_in
 from graphlens.recording.execution.frozen_values import frozen_values_of
@@ -63,6 +64,7 @@ def describe(
         call_frames = CallFrames(target, request, running.frames)
         ran, usage = _ran(call_frames, request, traced), Usage(frozen_values_of(call_frames))
         running.events += effects_in(call_frames)
+        keras_settings.note_trace(usage, call_frames, call_sites.is_keras_step(request.name))
     caller = call_sites.current(request.name, target)
     if concrete is not None:
         usage.is_alive = weakref.ref(concrete.graph)

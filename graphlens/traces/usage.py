@@ -43,6 +43,16 @@ _SHARE_OF_TIME = 0.001
 _use_order = itertools.count()
 
 
+class Setting(NamedTuple):
+    """Describes the Keras object whose attribute Keras's own code read in a trace."""
+
+    # Its name, if it is a layer.
+    layer: str
+    serial: Hashable
+    # "train", "test" or "predict" if the graph is a step of Keras, and else "".
+    step: str
+
+
 class PlainRead(NamedTuple):
     """Describes a Python value that a trace read, and that its graph now holds."""
 
@@ -54,6 +64,8 @@ class PlainRead(NamedTuple):
     holder: str = ""
     # Whether the holder is a tuple or is frozen, so that only all of it can be replaced.
     is_fixed: bool = False
+    # For a setting of Keras, `text` is the attribute and `source` is the line that changed it.
+    setting: Setting | None = None
 
 
 class CurrentValue(NamedTuple):
@@ -75,12 +87,18 @@ class Usage:
         self.last_used = next(_use_order)
         # The values that had changed when the graph ran.
         self.stale: dict[PlainRead, CurrentValue] = {}
+        # Whether each layer whose weights the trace listed was trainable, by its serial number.
+        self.trainable: dict[Hashable, bool] = {}
         self.is_alive: Callable[[], object] = lambda: True
         # The cell in which it last survived a garbage collection; None outside a notebook.
         self.seen_alive_in: int | None = -1
         # The run at which `check` is next due, and the run and time of the last check.
         self.next_check = 1
         self._last_check = 0, 0.0
+
+    def hold(self, read: PlainRead, again: Callable[[], CurrentValue | None]) -> None:
+        """Add a value to those that are checked."""
+        self._held = [*self._held, (read, again)]
 
     @property
     def reads(self) -> list[PlainRead]:

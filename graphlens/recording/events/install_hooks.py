@@ -12,6 +12,7 @@ from graphlens.capture import active_traces, user_lines
 from graphlens.errors import optional
 from graphlens.recording.events import creations
 from graphlens.recording.events.calls import Active, CallHooks
+from graphlens.recording.execution import keras_settings
 from graphlens.rules.registry import all_rules
 from graphlens.rules.rule import Rule
 from graphlens.tf_internal import hooks
@@ -29,6 +30,7 @@ def start(active: Active) -> hooks.Undo:
         "The check of datasets": lambda: hooks.on_iterator(calls.note_iterator),
         "The check of a dataset's elements": lambda: hooks.on_element(calls.note_element),
         "The lines that make functions": lambda: hooks.on_new_function(creations.note),
+        "The check of Keras's settings": keras_settings.install,
         "The lines that make layers": lambda: hooks.on_new_layer(user_lines.note_layer),
         "The lines of ops between layers": lambda: hooks.on_symbolic_call(user_lines.note_layer),
     }
