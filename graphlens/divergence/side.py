@@ -37,7 +37,8 @@ class Reading(NamedTuple):
     precision: Precision = Precision()
     # The side's own object for the tensor. It comes back in `Suspect.reading`.
     origin: Any = None
-    # What the side's op read, by the position of the reference's input, if the side knows.
+    # What the side's op read, by the position of the reference's input, if the side knows. For an
+    # output of the model: its value in the watched run.
     inputs: Sequence[Reading | None] = ()
 
 
@@ -51,6 +52,8 @@ class OpRun(NamedTuple):
     inputs: Sequence[Any]
     # What the reference's op gives for these inputs, by port.
     expected: Sequence[Any]
+    # What it gave in the reference's own run.
+    plain: Sequence[Any] = ()
 
 
 class Suspect(NamedTuple):
@@ -58,7 +61,7 @@ class Suspect(NamedTuple):
 
     # "op": its result is further from `expected` than its precision allows.
     # "clipped": the same, because `expected` lies outside the quantised range.
-    # "input": the side's op read another value, at `position`.
+    # "input": the side's op read another weight, constant or argument, at `position`.
     # "lost": a small part of the tensor is rounded away beside a large one.
     # "drift": the rounding of each step adds up. "grown": the op magnifies earlier rounding.
     # "branch": the side takes another branch, or another number of steps.
@@ -69,6 +72,8 @@ class Suspect(NamedTuple):
     # The ops since the last tensors that were read, producers first. More than one if fused.
     part: Sequence[OpInstance] = ()
     position: int = 0
+    # The op that was given this tensor, if only that op's inputs showed the difference.
+    reader: OpInstance | None = None
 
 
 class Reason(NamedTuple):

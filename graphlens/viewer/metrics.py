@@ -107,6 +107,8 @@ class Metric(ABC):
     needs_run: ClassVar[bool] = False
     # If true, the page says when the weights have changed since that run.
     depends_on_weights: ClassVar[bool] = True
+    # If true, the page cannot ask for it, and lists it only where it has been given its values.
+    is_given: ClassVar[bool] = False
 
     @abstractmethod
     def compute(self, graph: MetricContext) -> OpValues:
@@ -194,6 +196,16 @@ class GradientSize(Metric):
         return OpValues(sizes, " ".join([note, f"It is the gradient of {run.target}.", *run.notes]))
 
 
+class Error(Metric):
+    """Shows how far the other side of a comparison is from the reference at each op."""
+
+    name, title, unit = "error", "Error", ""
+    combine, needs_run, depends_on_weights, is_given = "max", True, False, True
+
+    def compute(self, graph: MetricContext) -> OpValues:
+        raise InputError("An error needs two sides. Use graphlens.compare_values(a, b, inputs).")
+
+
 def describe() -> list[protocol.MetricInfo]:
     """Return what the page must know about each metric."""
     return [
@@ -205,6 +217,7 @@ def describe() -> list[protocol.MetricInfo]:
             "combine": metric.combine,
             "needsRun": metric.needs_run,
             "dependsOnWeights": metric.depends_on_weights,
+            "isGiven": metric.is_given,
         }
         for metric in _metrics(Metric).values()
     ]
@@ -223,6 +236,15 @@ def of_run(name: str, probe: Probe, is_over: Callable[[], bool]) -> protocol.Met
     values = metric.compute(graph)
     others = _of_profile(probe.program, graph.timing, skipped=name) if graph.timing else {}
     return _table({metric: values, **others})
+
+
+def of_errors(errors: Mapping[str, float]) -> protocol.MetricTable:
+    """Return the table of a comparison's errors, by op path."""
+    note = (
+        "The difference between the sides, relative to the op's values: 1 is as large as they are. "
+        "A box has the largest in it. An op without a number was not compared."
+    )
+    return _table({Error(): OpValues(errors, note)})
 
 
 def timed(shown: Mapping[str, Any], program: Program, timing: Timing) -> dict[str, Any]:

@@ -1,0 +1,116 @@
+"""Says why two sides differ, where the numbers and their precision show it."""
+
+from __future__ import annotations
+
+from typing import Any
+
+import numpy as np
+
+from graphlens.divergence import measures
+from graphlens.divergence.side import Reason, Side, Suspect
+from graphlens.ir.op_categories import OpPattern
+
+_DISCRETE = OpPattern(
+    "ArgM(ax|in)|TopK.*|Round|Rint|Floor.*|Ceil|Sign|Cast|(Less|Greater|(Not)?Equal).*"
+)
+_FLOAT16 = np.finfo(np.float16)
+_IN_FLOAT32 = 'Keep this part in float32: pass dtype="float32" to its layer, or cast its inputs.'
+_UNQUANTISED = "Leave this part in float, or quantise with 16-bit activations."
+
+
+def reason_for(suspect: Suspect, side: Side, grade: measures.Grade) -> Reason:
+    """Return the best reason that the evidence gives. `grade` is the coarsest format on the way."""
+    return _outside_float16(suspect) or side.explain(suspect) or _by_kind(suspect, side.name, grade)
+
+
+def _outside_float16(suspect: Suspect) -> Reason | None:
+    wanted, got = measures.widened(suspect.expected), measures.widened(suspect.reading.values)
+    is_half = suspect.reading.precision.dtype == "float16" and wanted.shape == got.shape
+    if not is_half or suspect.kind not in ("op", "input") or not measures.is_real(wanted):
+        return None
+    sizes, what = np.abs(wanted), "An input of it" if suspect.kind == "input" else "Its result"
+    if (over := (sizes > _FLOAT16.max) & np.isfinite(wanted) & np.isinf(got)).any():
+        return Reason(
+            f"{what} reaches {wanted[over].flat[sizes[over].argmax()]:.3g}, and float16 overflows "
+            "to Inf beyond 65504.",
+            f"{_IN_FLOAT32} Or scale the values down, or use bfloat16. For a mask, use -1e4.",
+        )
+    if np.isinf(got[np.isfinite(wanted)]).any():
+        return Reason("A sum inside it overflows float16, which ends at 65504.", _IN_FLOAT32)
+    is_lost = (got == 0) & (sizes > 0)
+    if is_lost.any() and sizes[is_lost].max() < _FLOAT16.smallest_subnormal:
+        return Reason(
+            f"{what} is as small as {sizes[is_lost].max():.3g}, which float16 rounds to 0.",
+            f"{_IN_FLOAT32} For an epsilon, use 1e-4 or more.",
+        )
+    return None
+
+
+def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
+    held, wanted, node = suspect.reading.precision, suspect.expected, suspect.run.visit.node
+    wider = _UNQUANTISED if held.step or held.weights else _IN_FLOAT32
+    if not grade.is_coarse:
+        wider = "Compute this part in float64, or use a form that is less sensitive to rounding."
+    rounding = f"rounding in {grade.name}" if grade.name else "rounding"
+    if suspect.kind == "clipped":
+        outside = np.mean((wanted < held.low - held.step) | (wanted > held.high + held.step))
+        return Reason(
+            f"Its values run from {_span(wanted)}, outside the calibrated range of {held.low:.3g} "
+            f"to {held.high:.3g}, so {_share(outside)} of them are clipped.",
+            "Calibrate again, with a representative dataset that is like the real inputs and is "
+            "prepared in the same way.",
+        )
+    if suspect.kind == "lost":
+        small, large = measures.lost_part(list(suspect.run.inputs), held.step) or (0, 0)
+        return Reason(
+            f"The tensor has one scale for unlike parts: steps of {held.step:.3g} fit a part that "
+            f"reaches {large:.3g}, and round away a part that stays below {small:.3g}.",
+            "Keep the parts in separate tensors, such as separate outputs, or scale them to the "
+            "same range before they are joined.",
+        )
+    if suspect.kind == "drift":
+        return Reason(
+            f"No single step is off by more than rounding, but its {rounding} goes the same way in "
+            "each step, and the drift adds up.",
+            f"{wider} A running total needs more digits than what is added to it.",
+        )
+    if suspect.kind == "branch":
+        is_loop = suspect.reader is not None and suspect.reader.node.kind == "loop"
+        way = "makes another number of steps" if is_loop else "takes another branch"
+        return Reason(
+            f"Its inputs are so near the threshold that {rounding} decides it, so {name} {way}.",
+            f"Leave a margin around the threshold. {wider}",
+        )
+    if suspect.kind == "grown" and node.type in _DISCRETE:
+        return Reason(
+            f"Its inputs are so near a tie or a threshold that {rounding} decides the result.",
+            f"Compare the values before this op. If the choice matters: {wider[0].lower()}{wider[1:]}",
+        )
+    if suspect.kind == "grown":
+        return Reason(
+            f"No op is wrong by itself. Earlier {rounding} is magnified, most of all here"
+            f"{', where large values cancel' * _cancels(suspect)}.",
+            wider,
+        )
+    if held.step and held.step > measures.size_of(wanted):
+        return Reason(f"Its steps of {held.step:.3g} are too coarse for its values.", wider)
+    if wanted.shape != suspect.reading.values.shape:
+        shapes = f"{suspect.reading.values.shape} in {name}, not {wanted.shape}"
+        return Reason(f"Its result has the shape {shapes}.", "Check what decides this shape.")
+    cure = wider if grade.is_coarse else f"Check that {name} was made from this model and weights."
+    return Reason(f"From the same inputs, {name} is further off than {rounding} explains.", cure)
+
+
+def _cancels(suspect: Suspect) -> bool:
+    given = [each for each in suspect.run.inputs if each is not None and measures.is_real(each)]
+    is_sum = suspect.run.visit.node.type in ("Sub", "AddV2", "Sum", "Mean", "SquaredDifference")
+    largest = max(map(measures.size_of, given), default=0)
+    return is_sum and largest > 10 * measures.size_of(suspect.expected)
+
+
+def _span(array: Any) -> str:
+    return f"{array.min():.3g} to {array.max():.3g}"
+
+
+def _share(fraction: float) -> str:
+    return f"{fraction:.0%}" if fraction >= 0.01 else "under 1%"

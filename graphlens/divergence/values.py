@@ -1,0 +1,110 @@
+"""Defines `Value`, one tensor of the reference with what is known about its error."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Sequence
+from dataclasses import dataclass
+from typing import Any, NamedTuple
+
+import numpy as np
+import tensorflow as tf
+
+from graphlens.divergence import measures
+from graphlens.divergence.measures import Grade
+from graphlens.divergence.side import Suspect
+from graphlens.ir.probe import IterationIndex
+from graphlens.ir.walk import OpInstance
+from graphlens.tf_internal.single_ops import Kernel, array_of
+
+_TRIALS = 3
+
+
+class Recipe(NamedTuple):
+    """Says how a value was computed, back to the last values that the side gave."""
+
+    kernel: Kernel
+    inputs: Sequence[Value]
+    port: int
+    depth: int
+
+
+class Blame(NamedTuple):
+    """Holds what could explain a value's error, from the strongest evidence to the weakest."""
+
+    # An op whose own error was too large.
+    cause: Suspect | None = None
+    # A tensor that lost a small part, which may matter later.
+    lost: Suspect | None = None
+    # The op that magnified the error most, and by how many times.
+    grown: Suspect | None = None
+    growth: float = 0.0
+
+
+@dataclass(slots=True, eq=False)
+class Value:
+    """Holds one tensor as the reference and as the other side have it."""
+
+    plain: tf.Tensor
+    # If the side gave no value, this is what the reference's ops make of the last that it gave.
+    other: tf.Tensor
+    visit: OpInstance
+    iteration: IterationIndex = ()
+    # True if it comes from weights and constants alone.
+    is_fixed: bool = False
+    # True if it comes from a branch or a step that the other side did not run.
+    is_unknown: bool = False
+    # The ops since the last values that the side gave. Empty if it gave this one.
+    part: tuple[OpInstance, ...] = ()
+    recipe: Recipe | None = None
+    # The coarsest format on the way here, and the step of the last quantised tensor.
+    grade: Grade = measures.EXACT
+    step: float = 0.0
+    # The latest error that was measured. After a concatenation, that of the worst part.
+    error: float = 0.0
+    # The size of the values, and that of the inputs of the last op that computed.
+    size: float = 0.0
+    terms: float = 0.0
+    blame: Blame = Blame()
+
+
+def like(tensor: tf.Tensor, array: Any) -> tf.Tensor:
+    """Return the array as a tensor of this tensor's dtype."""
+    if array.dtype.kind not in "OSU":
+        array = array.astype(tensor.dtype.as_numpy_dtype, copy=False)
+    return tf.convert_to_tensor(array, tensor.dtype)
+
+
+def noise_of(value: Value, grade: Grade) -> Any:
+    """Return how far each element moves if the inputs of the value's part are rounded otherwise.
+
+    A sum whose terms cancel is far from exact on any side, and must not be blamed for it.
+    """
+    random = np.random.default_rng(0)
+
+    def shaken(each: Value) -> tf.Tensor:
+        array = array_of(each.other)
+        if array is None or array.dtype.kind not in "fV":
+            return each.other
+        array = measures.widened(array)
+        reach = grade.slack * np.abs(array) + 2 * each.step
+        return like(each.other, array + reach * random.uniform(-1, 1, array.shape))
+
+    def trial() -> Any:
+        @functools.cache
+        def computed(each: Value) -> tf.Tensor:
+            if not each.recipe:
+                return each.other if each is value else shaken(each)
+            kernel, inputs, port, _ = each.recipe
+            return kernel([computed(one) for one in inputs])[port]
+
+        try:
+            moved = array_of(computed(value))
+        except tf.errors.OpError:
+            return 0.0
+        if moved.shape != wanted.shape:
+            return 0.0
+        return np.nan_to_num(measures.distance(wanted, moved), posinf=0)
+
+    wanted = array_of(value.other)
+    return functools.reduce(np.maximum, (trial() for _ in range(_TRIALS)))

@@ -1,0 +1,204 @@
+"""Writes the outcome of a comparison: its summary, its finding and its notes."""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable
+
+from graphlens.capture.user_lines import current_line
+from graphlens.divergence import reasons
+from graphlens.divergence.judging import Judge
+from graphlens.divergence.measures import Grade
+from graphlens.divergence.outcome import Outcome
+from graphlens.divergence.recorded_reasons import computing
+from graphlens.divergence.side import Reason, Side, Suspect
+from graphlens.formatting import counted, named
+from graphlens.ir.graph import op_of
+from graphlens.ir.layer_names import LayerNames
+from graphlens.ir.model_file import ResolvedGraph
+from graphlens.ir.probe import IterationIndex
+from graphlens.ir.walk import OpInstance
+from graphlens.location import Source
+from graphlens.rules.non_finite import when
+from graphlens.traces.records import FindingRecord, Fix
+
+# The picture holds a sample of each op's values, so a large graph gets fewer for each.
+_POINTS_IN_ALL, _LEAST_POINTS, _MOST_POINTS = 20_000, 8, 200
+_LONGEST_ERROR = 300
+_MOST_RELATED = 12
+
+_Place = tuple[OpInstance, IterationIndex]
+
+
+class Writer:
+    """Turns what the judge saw into an `Outcome`."""
+
+    def __init__(
+        self, resolved: ResolvedGraph, judge: Judge, side: Side, names: tuple[str, str]
+    ) -> None:
+        self._resolved, self._judge, self._side, self.names = resolved, judge, side, names
+        self.notes: list[str] = []
+
+    def agreed(self, grade: Grade, error: float) -> Outcome:
+        """Return the outcome for outputs that agree."""
+        rounding = f"{grade.name} rounding".strip()
+        how = f"to {rounding}, with an error of {_amount(error)}" if error else "exactly"
+        if paths := list(self._judge.suspects):
+            self.notes.append(
+                f"More than rounding differs at {named(paths, 3)}, but little or none of it "
+                "reaches an output."
+            )
+        both = " and ".join(self.names)
+        return self._outcome(f"The outputs of {both} agree {how}; {self._coverage()}.")
+
+    def blamed(
+        self, suspect: Suspect, grade: Grade, error: float, is_written: bool = False
+    ) -> Outcome:
+        """Return the outcome for a difference that has been placed."""
+        visit, iteration = suspect.run.visit, suspect.run.iteration
+        part = [each for each in suspect.part if computing([each.node.type])]
+        is_unit = len(part) > 1 and suspect.kind == "op"
+        nearby = [*part, visit]
+        # Where the other side runs other ops, the difference begins with the first of them.
+        first = next((each for each in part if each.call.prefix == visit.call.prefix), visit)
+        if suspect.kind == "op" and visit.path not in self._judge.matched:
+            self._judge.samples[first.path] = self._judge.samples[visit.path]
+            visit = first
+        if suspect.kind in ("grown", "branch", "clipped"):
+            nearby += (OpInstance(visit.call, ref.node, False) for ref in visit.node.inputs)
+        if not visit.node.inputs:
+            nearby += self._readers(visit)
+        reason = reasons.reason_for(suspect, self._side, grade)
+        effect = "a variable is given other values" if is_written else _effect(error)
+        summary = (
+            f"{' and '.join(self.names)} part at {self._where(visit, iteration)}, and {effect}."
+        )
+        unit = (
+            f"The smallest part that both sides have is {counted(len(part), 'op')} "
+            f"({named(each.node.type for each in part)}), so the cause may be any of them."
+        )
+        reason = reason._replace(why=" ".join([_capital(reason.why), *[unit] * is_unit]))
+        lines = [line for each in (*nearby, suspect.reader) if each for line in _lines(each)]
+        if others := [p for p, e in self._judge.suspects.items() if p != suspect.run.visit.path]:
+            self.notes.append(f"More than rounding also differs at {named(others, 3)}.")
+        return self._outcome(summary, reason, (visit, iteration), lines)
+
+    def not_placed(self, output: OpInstance, error: float, is_seen: bool) -> Outcome:
+        """Return the outcome for outputs that differ, where no op can be blamed."""
+        start = f"The outputs of {' and '.join(self.names)} differ{_by(error)}"
+        if is_seen:
+            reason = Reason(
+                "No op that was compared is wrong by itself.",
+                "Return values from inside the model as outputs, and compare again.",
+            )
+            return self._outcome(
+                f"{start}, and no single op explains it.", reason, None, _lines(output)
+            )
+        reason = Reason(
+            "Run op by op, they agree. So it comes from how a whole graph is optimised or "
+            "compiled, or from something that changes between runs.",
+            "Compare smaller parts of the model. If XLA is on, turn jit_compile off for the part "
+            "that differs.",
+        )
+        summary = f"{start}, but the difference goes away when the ops are watched."
+        return self._outcome(summary, reason, None, _lines(output))
+
+    def failed(self, name: str, message: str, place: _Place | None) -> Outcome:
+        """Return the outcome for one side that raised an error."""
+        at = f" at {self._where(*place)}" if place else ""
+        (other,) = set(self.names) - {name}
+        reason = Reason(
+            f"The error: {gist(message)}", "Remove the cause of that error, and compare again."
+        )
+        summary = f"{name} raised an error{at} and {other} did not, so no outputs were compared."
+        return self._outcome(summary, reason, place)
+
+    def _outcome(
+        self,
+        summary: str,
+        reason: Reason | None = None,
+        place: _Place | None = None,
+        lines: Iterable[Source] = (),
+    ) -> Outcome:
+        judge, (visit, iteration) = self._judge, place or (None, None)
+        most = min(max(_POINTS_IN_ALL // (len(judge.samples) or 1), _LEAST_POINTS), _MOST_POINTS)
+        by_op = {
+            path: samples.result(_MOST_POINTS, iteration)
+            if visit and path == visit.path
+            else samples.result(most, None)
+            for path, samples in judge.samples.items()
+        }
+        summary = _capital(summary)
+        outcome = Outcome(self._resolved, self.names, summary, by_op, self.notes)
+        if reason is None:
+            return outcome
+        lines = [*(_lines(visit) if visit else ()), *lines, *(e for e, _ in reason.related)]
+        source, *related = dict.fromkeys(lines or [current_line() or Source("", 0)])
+        coverage = [f"{_capital(self._coverage())}."] if judge.ran else []
+        finding = FindingRecord(
+            "diverges",
+            source,
+            None,
+            " ".join([summary, reason.why, *coverage]),
+            Fix([reason.cure]).paragraphs,
+            related=tuple(related[:_MOST_RELATED]),
+        )
+        if place is None:
+            return outcome._replace(finding=finding)
+        steps = tuple(column[0] for column in judge.timeline.numbers(place[0], [place[1]]))
+        return outcome._replace(finding=finding, op=op_of(place[0]), steps=steps)
+
+    def _coverage(self) -> str:
+        ran = [path for path, (_, is_fixed) in self._judge.ran.items() if not is_fixed]
+        compared = sum(path in self._judge.samples for path in ran)
+        return f"{compared:,} of {counted(len(ran), 'op')} could be compared"
+
+    def _where(self, visit: OpInstance, iteration: IterationIndex) -> str:
+        node, lengths = visit.node, self._judge.lengths
+        target = node.assigned_to(0)
+        if node.type == "Placeholder":
+            return f"the input `{target or node.name}`"
+        what = f"`{target} = {node.type}`" if target else f"the {node.type}"
+        path = LayerNames(self._resolved.program).of(node.tensorflow_name)
+        steps = self._judge.timeline.steps(visit, iteration, lambda e, at: lengths[e.path, at])
+        return f"{what} '{path}'" + (f" in {when(steps)} (counted from 0)" if steps else "")
+
+    def _readers(self, visit: OpInstance) -> list[OpInstance]:
+        nodes = enumerate(visit.call.function.nodes)
+        found = (i for i, node in nodes if any(ref.node == visit.index for ref in node.inputs))
+        return [OpInstance(visit.call, index, False) for index in found]
+
+
+def gist(message: str) -> str:
+    """Return the cause in one of TensorFlow's errors, without its stack and its node names."""
+    lines = [each.strip() for each in message.splitlines() if each.strip()]
+    last = max((n for n, each in enumerate(lines) if each.startswith('File "')), default=-1)
+    text = re.sub(r"\{\{function_node \S+\}\}|\[\[.*?\]\]|\[Op:.*", "", " ".join(lines[last + 1 :]))
+    text = " ".join(text.split())
+    return text[:_LONGEST_ERROR].rstrip(".") + ("…" if len(text) > _LONGEST_ERROR else ".")
+
+
+def _lines(visit: OpInstance) -> list[Source]:
+    """Return the user's lines that explain an op, or else the library's."""
+    node = visit.node
+    own = [each for each in (node.user_source, node.call_source) if each]
+    return own or ([node.source] if node.source else [])
+
+
+def _effect(error: float) -> str:
+    return f"their outputs differ{_by(error)}"
+
+
+def _by(error: float) -> str:
+    return f" by {_amount(error)}" if math.isfinite(error) else " in a NaN, an Inf or a shape"
+
+
+def _amount(error: float) -> str:
+    if error < 1e-3 or error >= 10:
+        return f"{error:.1e}" if error < 1 else f"{error:.3g} times their size"
+    return f"{error:.{int(error < 0.1)}%}"
+
+
+def _capital(text: str) -> str:
+    return text[0].upper() + text[1:]
