@@ -74,13 +74,13 @@ def _compare(reference: Reference, side: Side) -> Outcome:
             real = [
                 array_of(each) for each in run_whole(reference.library, reference.example, use_xla)
             ]
-    except tf.errors.OpError as error:
-        return _reference_failed(reference, side, judge, writer, error)
+    except tf.errors.OpError as failure:
+        return _reference_failed(reference, side, judge, writer, failure)
     try:
         with progress(f"running {side.name.strip('`')}"):
             readings = side.run(reference, real)
-    except SideFailed as error:
-        return writer.failed(names[1], str(error), None)
+    except SideFailed as failure:
+        return writer.failed(names[1], str(failure), None)
     with progress("comparing the ops"):
         values = judge.run()
     triples = zip(values, real, readings, strict=True)

@@ -84,7 +84,7 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
     if suspect.kind == "grown" and node.type in _DISCRETE:
         return Reason(
             f"Its inputs are so near a tie or a threshold that {rounding} decides the result.",
-            f"Compare the values before this op. If the choice matters: {wider[0].lower()}{wider[1:]}",
+            f"Compare the values before this op, to see whether the choice matters. {wider}",
         )
     if suspect.kind == "grown":
         return Reason(

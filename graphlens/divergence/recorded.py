@@ -150,7 +150,7 @@ class Record:
 
 def reading_of(held: Held | None, inputs: Sequence[Reading | None] = ()) -> Reading | None:
     """Return a tensor of the side in the form that the judge takes."""
-    return held and Reading(held.array, Precision(held.dtype), held, inputs)
+    return Reading(held.array, Precision(held.dtype), held, inputs) if held else None
 
 
 def place_of(node: Node) -> tuple[str, int] | None:

@@ -68,7 +68,7 @@ def _random(
         return None
     if way == "model" and not all(draws) and not is_same_op:
         return Reason(
-            f"Only {names[draws[1]]} draws random numbers here, as dropout or noise does in training.",
+            f"Only {names[draws[1]]} draws random numbers here, as dropout does in training.",
             "That is expected between training and inference. To compare the rest, pass the same "
             "`training` to both, or set the rate to 0.",
         )
@@ -80,7 +80,7 @@ def _random(
         )
     return Reason(
         "Each side draws random numbers of its own.",
-        "Pass the random numbers as an argument, or draw them with tf.random.stateless_* and a seed.",
+        "Pass the random numbers as an argument, or use a tf.random.stateless_* function.",
     )
 
 
@@ -136,7 +136,7 @@ def other_weights(paths: Sequence[str], way: Way, name: str) -> Reason:
     return Reason(
         f"{name} has other weights{which}.",
         "If both should be the same model, load or copy the weights again, as with "
-        "b.set_weights(a.get_weights()), and check that this layer's weights are tracked and saved.",
+        "b.set_weights(a.get_weights()), and check that this layer's weights are saved.",
     )
 
 
@@ -156,7 +156,8 @@ def _other_ops(
     elif own:
         why = f"Only {names[0]} runs {named(own)}."
     else:
-        why = f"{names[1]} also runs {named(theirs)} {'before' if suspect.kind == 'input' else 'after'} it."
+        order = "before" if suspect.kind == "input" else "after"
+        why = f"{names[1]} also runs {named(theirs)} {order} it."
     if way == "eager":
         return Reason(f"{why} So the Python code took another branch when it was traced.", _FROZEN)
     return Reason(why, f"If that change is not meant: {_OTHER_MODEL[0].lower()}{_OTHER_MODEL[1:]}")
@@ -202,7 +203,7 @@ def _same_op(
 def _other_settings(one: OpInstance, other: OpInstance, names: tuple[str, str]) -> str:
     theirs = {each.name: each for each in other.node.attributes}
     return "; ".join(
-        f"{each.name} is {each.value!r} in {names[0]}, and {theirs[each.name].value!r} in {names[1]}"
+        f"{each.name} is {each.value!r} in {names[0]}, {theirs[each.name].value!r} in {names[1]}"
         for each in one.node.attributes
         if theirs.get(each.name, each) != each and each.name[0].islower()
     )

@@ -71,7 +71,8 @@ class Samples:
         apart = measures.distance(*table)
         if len(self._rows) == 1:
             kept = _thinned(apart.shape[1], most, int(apart[-1].argmax()))
-            return OpError(self.error, Pairs(*table[:, -1, kept].tolist(), range=limits))
+            wanted, got = table[:, -1, kept].tolist()
+            return OpError(self.error, Pairs(wanted, got, range=limits))
         mark = list(self._rows).index(blamed) if blamed in self._rows else None
         # The element that is furthest off when the op is blamed, or else in any run.
         column = int((apart.max(axis=0) if mark is None else apart[mark]).argmax())

@@ -56,7 +56,8 @@ class _RecordedSide:
 class GraphSide(_RecordedSide):
     """Runs a second model or graph."""
 
-    name, way = "`b`", "model"
+    name = "`b`"
+    way: recorded_reasons.Way = "model"
 
     def __init__(self, own: Reference) -> None:
         super().__init__()
@@ -89,7 +90,7 @@ class GraphSide(_RecordedSide):
 class XlaSide(GraphSide):
     """Runs the reference's own graph under XLA. To watch it, each op is compiled by itself."""
 
-    name, way = "XLA", "xla"
+    name = "XLA"
 
     def __init__(self, own: Reference, is_fused: bool = False) -> None:
         """If `is_fused`, each op is compiled with the ops just before it, which XLA may rewrite."""
