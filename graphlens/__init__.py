@@ -4,6 +4,7 @@ import importlib as _importlib
 import typing as _typing
 
 if _typing.TYPE_CHECKING:
+    from graphlens.api.comparing import compare_values
     from graphlens.api.running import (
         edit,
         find_nan,
@@ -25,6 +26,7 @@ __all__ = [
     "Op",
     "Profile",
     "Recording",
+    "compare_values",
     "diff",
     "edit",
     "find_nan",
@@ -45,6 +47,7 @@ _MODULES = {
     "Op": "ir.graph",
     "Profile": "viewer.profile",
     "Recording": "recording.store",
+    "compare_values": "api.comparing",
     **dict.fromkeys(("edit", "lite_runner", "spec_like"), "api.running"),
     **dict.fromkeys(("find_nan", "tap", "tap_gradients"), "api.running"),
 }

@@ -19,6 +19,7 @@ from graphlens.viewer import metrics, preload
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.diff import Diff, catalog_of
 from graphlens.viewer.profile import Profile, parts_of
+from graphlens.viewer.values.difference import Difference, view_of
 
 if TYPE_CHECKING:
     from graphlens.viewer.explorer import Explorer
@@ -57,6 +58,12 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
         return Explorer(catalog_of(obj))
+    if isinstance(obj, Difference):
+        _refuse_examples(obj, args, kwargs)
+        resolved, shown = view_of(obj)
+        explorer = Explorer(Catalog(resolved.entry, list, lambda: None))
+        explorer.set_trait("_shown", shown)
+        return explorer
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
         with progress("reading the traces"):

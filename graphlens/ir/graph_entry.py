@@ -98,3 +98,5 @@ class RuntimeHandle(NamedTuple):
     with_cudnn: Any = None
     # Whether Keras's `predict` compiles this forward pass with XLA.
     is_compiled_by_keras: bool = False
+    # The Python function that was traced, if it is known.
+    python: Any = None

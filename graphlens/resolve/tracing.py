@@ -36,7 +36,8 @@ class TraceResult(NamedTuple):
 def from_concrete(concrete: Any, python_function: Any = None) -> TraceResult:
     """Return the result for a trace that exists already, without tracing again."""
     graph = function_registry.store_trace(concrete.graph, python_function)
-    return TraceResult(RuntimeHandle(concrete, tuple(concrete.variables)), graph)
+    live = RuntimeHandle(concrete, tuple(concrete.variables), python=python_function)
+    return TraceResult(live, graph)
 
 
 def is_tf_function(candidate: Any) -> bool:
@@ -104,8 +105,8 @@ def trace(
         if loops := loop_form.traced(
             concrete, tracing_options(clone, concrete), (args, kwargs), *named
         ):
-            return TraceResult(*loops)
-    return from_concrete(concrete)
+            return TraceResult(loops[0]._replace(python=named[0]), loops[1])
+    return from_concrete(concrete, named[0])
 
 
 def _wrapped(function: Callable[..., Any]) -> Callable[..., Any]:

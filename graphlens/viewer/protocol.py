@@ -124,6 +124,7 @@ class MetricInfo(TypedDict):
     combine: Combine
     needsRun: bool
     dependsOnWeights: bool
+    isGiven: bool
 
 
 class MetricColumn(TypedDict, total=False):
@@ -239,6 +240,30 @@ class CachedChart(TypedDict):
     answer: Answer
 
 
+class ValuePairs(TypedDict, total=False):
+    """Holds a sample of one op's values on both sides. `outcome.Pairs` explains the fields."""
+
+    # None is a NaN or an Inf.
+    reference: list[float | None]
+    other: list[float | None]
+    runs: list[int]
+    element: list[int]
+    range: tuple[float, float, float]
+    mark: int
+
+
+class Compared(TypedDict):
+    """Holds what `compare_values` found."""
+
+    names: tuple[str, str]
+    summary: str
+    details: list[str]
+    cure: str
+    # The blamed op, or "".
+    path: str
+    pairs: dict[str, ValuePairs]
+
+
 class CachedResults(TypedDict, total=False):
     """Holds the results of one graph's runs, so that they survive a reload and can be saved."""
 
@@ -247,6 +272,7 @@ class CachedResults(TypedDict, total=False):
     # The search for a NaN and the chart, while they are open.
     search: Answer | None
     chart: CachedChart | None
+    compared: Compared
 
 
 class ViewState(TypedDict, total=False):
