@@ -14,8 +14,8 @@ from typing import NamedTuple
 from graphlens.compare.matching import match
 from graphlens.ir.model import Body, Change, Function, Node, Ref
 
-# These follow from the op's types or inputs, whose changes are reported as such.
-_DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs")
+# These follow from the op's types or inputs, whose changes are reported as such, or are names.
+_DERIVED = ("shape", "output_shapes", "_user_specified_name", "_num_original_outputs", "name")
 # The dtypes that an op passes to its bodies and back. A change shows on the op that produces them.
 _PASSED = ("T", "Tin", "Tout")
 _CUSTOM_GRADIENT = "CustomGradient-"
@@ -126,7 +126,7 @@ def pair_mains(
     before: Function, after: Function, captured: tuple[CapturedByPlaceholder, CapturedByPlaceholder]
 ) -> Pairing:
     """Match two traced functions: arguments by name and then by position, outputs by position."""
-    old, new = _arguments(before), _arguments(after)
+    old, new = arguments_of(before), arguments_of(after)
     by_name = {before.nodes[index].name: index for index in old}
     named = [(by_name[name], i) for i in new if (name := after.nodes[i].name) in by_name]
     parameters = [*named, *zip(old, new, strict=False)]
@@ -191,7 +191,7 @@ def _zipped(old: tuple[Ref, ...], new: tuple[Ref, ...]) -> list[tuple[Ref | None
     return list(itertools.zip_longest(old, new))
 
 
-def _arguments(function: Function) -> list[int]:
+def arguments_of(function: Function) -> list[int]:
     """Return the main function's own inputs, without what it captured."""
     nodes = function.nodes
     return [

@@ -12,12 +12,13 @@ from graphlens.compare.changes import (
     pair_bodies,
     pair_mains,
 )
-from graphlens.formatting import and_more, counted
+from graphlens.compare.interfaces import Interface
+from graphlens.formatting import counted
 from graphlens.ir.graph import Op
 from graphlens.ir.model import PATH_SEPARATOR, Body, Change, Function, Node, Program, Ref
 from graphlens.ir.order import Liveness, producers_first
 
-_MOST_OUTPUTS_SHOWN = 6
+_WEIGHTS = "the values of weights"
 
 
 @dataclass(slots=True)
@@ -33,18 +34,21 @@ class Comparison:
     changes: list[Change] = field(default_factory=list)
     # What the results depend on and the graphs do not hold, such as "the values of weights".
     not_compared: dict[str, None] = field(default_factory=dict)
+    # The weights that have the same place in both.
+    weights: list[tuple[Node, Node]] = field(default_factory=list)
     functions: tuple[Function, ...] = ()
 
-    def titles(self, before: str, after: str) -> tuple[str, str]:
-        """Return the two titles, each with its program's outputs appended."""
-        return before + _outputs(self.before.main), after + _outputs(self.after.main)
-
-    def program(self, before: str, after: str) -> Program:
+    def program(self, before: str, after: str, summary: str = "") -> Program:
         """Return both programs in one, with each difference marked, under these two titles."""
-        return Program(self.functions, (*self.titles(before, after), self.summary))
+        old, new = (Interface.of(each.main).outputs_text for each in (self.before, self.after))
+        return Program(self.functions, (before + old, after + new, summary or self.described()))
 
     @property
-    def summary(self) -> str:
+    def has_variables(self) -> bool:
+        """True if the results depend on weights whose values the graphs do not hold."""
+        return _WEIGHTS in self.not_compared
+
+    def described(self, has_read_weights: bool = False) -> str:
         """Return one sentence that says what differs, and what was not compared."""
         aspects = dict.fromkeys(f"{change.aspect}s" for change in self.changes)
         is_in_values = aspects.keys() <= {"constants", "shapes", "dtypes", "weights"}
@@ -62,7 +66,7 @@ class Comparison:
             text = f"Same graph, only the constant differs: {self.changes[0]}"
         else:
             text = f"Same graph, only {len(self.changes)} constants differ"
-        left = " and ".join(self.not_compared)
+        left = " and ".join(e for e in self.not_compared if e != _WEIGHTS or not has_read_weights)
         return f"{text}; {left} were not compared." if left else f"{text}."
 
 
@@ -85,22 +89,15 @@ def compare(
     return _Comparer(before, after).run(pairing)
 
 
-def _outputs(function: Function) -> str:
-    if not function.results:
-        return ""
-    keys = dict(enumerate(function.result_names))
-    shown = [
-        f"{f'{keys[position]}: ' if keys.get(position) else ''}{function.nodes[node].output(port)}"
-        for position, (node, port) in enumerate(function.results[:_MOST_OUTPUTS_SHOWN])
-    ]
-    return f" -> {', '.join(shown + and_more(len(function.results) - len(shown)))}"
+def _holds_weight(node: Node) -> bool:
+    return node.variable is not None and node.variable.type.dtype != "resource"
 
 
 def _outside_dependency(node: Node) -> str:
     """Name what the node depends on that is not in the graph, or return ""."""
     if node.variable and not node.checksum:
         is_table = node.variable.type.dtype == "resource"
-        return "the contents of tables" if is_table else "the values of weights"
+        return "the contents of tables" if is_table else _WEIGHTS
     if node.type == "Placeholder" and node.constant:
         return "the values of captured tensors"
     if node.missing_functions:
@@ -203,6 +200,8 @@ class _Comparer:
             change = None
         elif hidden := _outside_dependency(node):
             self._result.not_compared[hidden] = None
+        if old and new and new.is_live and _holds_weight(old.node) and _holds_weight(new.node):
+            self._result.weights.append((old.node, new.node))
         if change:
             op = Op(shown.path, node.name, node.type, node.user_source or node.source)
             getattr(self._result, change.kind).append(op)

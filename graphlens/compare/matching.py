@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import collections
+import itertools
+from collections.abc import Iterable, Sequence
 
 from graphlens.ir.model import Function, Node, Ref
 
@@ -27,6 +29,7 @@ def match(
         for new, node in enumerate(after.nodes):
             if node.name in numbers:
                 matcher.pair(numbers[node.name], new)
+    matcher.forwards(is_strict=True, only_twins=True)
     matcher.forwards(is_strict=True)
     for old_result, new_result in results:
         matcher.pair(old_result.node, new_result.node)
@@ -74,15 +77,24 @@ def _base_type(node: Node) -> str:
     return node.type.removeprefix("Stateless").removeprefix("Stateful") if node.kind else node.type
 
 
+def _kinds(nodes: Sequence[Node], node: Node) -> tuple[str, int]:
+    """Return the node's type, and a hash of that type with the constants that the node reads."""
+    kind = _base_type(node)
+    return kind, hash((kind, *[nodes[ref.node].checksum for ref in node.inputs]))
+
+
 class _Matcher:
     def __init__(self, before: Function, after: Function) -> None:
         self._old, self._new = before.nodes, after.nodes
         self.old_of: dict[int, int] = {}
         self._taken: set[int] = set()
-        self._readers: dict[tuple[Ref, str], dict[int, None]] = {}
+        # A plain dict would step over all of its removed entries to reach the first one.
+        self._readers: dict[tuple[Ref, object], dict[int, None]] = collections.defaultdict(
+            collections.OrderedDict
+        )
         for index, node in enumerate(self._old):
-            for ref in node.inputs:
-                self._readers.setdefault((ref, _base_type(node)), {})[index] = None
+            for key in itertools.product(node.inputs, _kinds(self._old, node)):
+                self._readers[key][index] = None
         self._old_is_leaf, self._new_is_leaf = _leaves(before), _leaves(after)
 
     def pair(self, old: int, new: int) -> bool:
@@ -92,8 +104,8 @@ class _Matcher:
             return False
         self.old_of[new] = old
         self._taken.add(old)
-        for ref in self._old[old].inputs:
-            self._readers[ref, _base_type(self._old[old])].pop(old, None)
+        for key in itertools.product(self._old[old].inputs, _kinds(self._old, self._old[old])):
+            self._readers[key].pop(old, None)
         return True
 
     def propagate(self) -> None:
@@ -104,24 +116,25 @@ class _Matcher:
             self._backwards()
             self.forwards(is_strict=True)
 
-    def forwards(self, is_strict: bool) -> None:
-        """Pair nodes that read paired values: in all inputs if strict, or else in the most."""
+    def forwards(self, is_strict: bool, only_twins: bool = False) -> None:
+        """Pair nodes that read paired values: in all inputs if strict, or else in the most.
+
+        A twin also reads the same constants.
+        """
         for new, node in enumerate(self._new):
             if new in self.old_of:
                 continue
-            candidates = [
+            kind = _kinds(self._new, node)[only_twins]
+            refs = (Ref(self.old_of[n], port) for n, port in node.inputs if n in self.old_of)
+            # A set, because an op with many inputs is found through each of them.
+            candidates = {
                 old
-                for ref in node.inputs
-                if ref.node in self.old_of
-                for old, _ in zip(
-                    self._readers.get((Ref(self.old_of[ref.node], ref.port), _base_type(node)), ()),
-                    range(_MOST_CANDIDATES),
-                    strict=False,
-                )
-            ]
+                for ref in refs
+                for old in itertools.islice(self._readers.get((ref, kind), ()), _MOST_CANDIDATES)
+            }
             if candidates:
-                best = max(candidates, key=lambda old: self._similarity(old, new))
-                if not is_strict or self._similarity(best, new)[0] == 0:
+                score, best = max((self._similarity(old, new), old) for old in candidates)
+                if not is_strict or (score[0] == 0 and (score[1] or not only_twins)):
                     self.pair(best, new)
 
     def _similarity(self, old: int, new: int) -> tuple[int, bool, bool, bool, int]:

@@ -36,7 +36,7 @@ class Runner:
     """Calls one TFLite signature with nested arguments. `graphlens.lite_runner` makes one."""
 
     def __init__(self, interpreter: Any, key: str | None) -> None:
-        interpreter = _interpreter(interpreter)
+        interpreter = interpreter_of(interpreter)
         self._key = _signature_key(list(interpreter.get_signature_list()), key)
         self._run = interpreter.get_signature_runner(self._key)
         details = self._run.get_input_details()
@@ -90,7 +90,7 @@ class Runner:
         """
         shared = list(zip(given, range(count), strict=False))
         first = next(
-            (i for each, i in shared if not _fits(np.shape(each.value), self._types[each.name])),
+            (i for each, i in shared if not fits(np.shape(each.value), self._types[each.name])),
             len(shared),
         )
         argument = given[0].argument
@@ -133,7 +133,8 @@ class Runner:
             )
 
 
-def _interpreter(given: Any) -> Any:
+def interpreter_of(given: Any, **options: Any) -> Any:
+    """Return an interpreter as it is, or a new one for the bytes or the path of a model."""
     if hasattr(given, "get_signature_runner"):
         return given
     if not isinstance(given, bytes | str | os.PathLike):
@@ -150,8 +151,8 @@ def _interpreter(given: Any) -> Any:
         ) from None
     try:
         if isinstance(given, bytes):
-            return Interpreter(model_content=given)
-        return Interpreter(model_path=os.fspath(given))
+            return Interpreter(model_content=given, **options)
+        return Interpreter(model_path=os.fspath(given), **options)
     except ValueError as error:
         raise InputError(f"LiteRT cannot open this model ({error}). Pass a .tflite file.") from None
 
@@ -179,7 +180,8 @@ def _dtype_name(dtype: np.dtype[Any]) -> str:
     return "string" if dtype.kind in "OSU" else dtype.name
 
 
-def _fits(shape: Sequence[int], wanted: TensorType) -> bool:
+def fits(shape: Sequence[int], wanted: TensorType) -> bool:
+    """True if an input of this type takes an array of this shape."""
     sizes = wanted.shape or ()
     return len(shape) == len(sizes) and all(
         b in (a, None) for a, b in zip(shape, sizes, strict=True)
@@ -195,21 +197,21 @@ def _array(given: _InputValue, wanted: TensorType) -> Any:
     if array.dtype == object and not all(isinstance(item, str | bytes) for item in array.flat):
         kind = "None" if value is None else f"a {type(value).__name__} that makes no array"
         raise InputError(f"{given} is {kind}, but the model takes {wanted} there.")
-    if not _fits(array.shape, wanted):
+    if not fits(array.shape, wanted):
         raise InputError(
             f"{given} has shape {TensorType('', array.shape)}, but the model takes "
             f"{TensorType('', wanted.shape)} there. Pass a value of that shape."
         )
-    converted = _converted(array, wanted.dtype)
-    if converted is None:
+    held = converted(array, wanted.dtype)
+    if held is None:
         raise InputError(
             f"{given} is {_dtype_name(array.dtype)}, but the model takes {wanted.dtype} there, "
             "which cannot hold its values. Convert it first."
         )
-    return converted
+    return held
 
 
-def _converted(array: Any, dtype: str) -> Any:
+def converted(array: Any, dtype: str) -> Any:
     """Return the array in this dtype, or None if that loses more than a float's precision."""
     if "string" in (dtype, _dtype_name(array.dtype)):
         if dtype != _dtype_name(array.dtype):
@@ -217,8 +219,8 @@ def _converted(array: Any, dtype: str) -> Any:
         texts = [item.encode() if isinstance(item, str) else item for item in array.flat]
         return np.array(texts, dtype=bytes).reshape(array.shape)
     if array.dtype.kind in "iu" and np.dtype(dtype).kind in "iu":
-        converted = array.astype(dtype, order="C", copy=False)
-        return converted if np.array_equal(converted, array) else None
+        cast = array.astype(dtype, order="C", copy=False)
+        return cast if np.array_equal(cast, array) else None
     is_castable = np.can_cast(array.dtype, dtype, "same_kind")
     return array.astype(dtype, order="C", copy=False) if is_castable else None
 

@@ -2,29 +2,29 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import contextlib
+from collections.abc import Callable, Iterator, Mapping
+from dataclasses import replace
 from typing import Any
 
 from graphlens.compare.changes import CapturedByPlaceholder
-from graphlens.compare.comparison import compare
-from graphlens.formatting import first_lines
-from graphlens.ir.graph_entry import GraphEntry, StoredGraph
-from graphlens.ir.model_file import ResolvedGraph
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph, gc_paused
+from graphlens.ir.model import Program
+from graphlens.ir.model_file import ResolvedGraph, StoredWeight
 from graphlens.recording.store import TraceStore
 from graphlens.viewer.catalog import Catalog
 
-_MOST_LISTED = 30
-
 
 class Diff:
-    """Holds the result of `graphlens.diff`. It is false if the graphs are the same.
+    """Holds the result of `graphlens.diff`. It is false if the two are the same.
 
     Attributes:
         added: The ops that only the second graph has.
         removed: The ops that only the first graph has.
         changed: The second graph's ops whose constant, attributes, types, inputs, order or
             variable differ.
-        summary: One sentence on the whole.
+        summary: A sentence on the ops, and one each on the signatures, layers and weights that
+            differ.
     """
 
     def __init__(
@@ -32,29 +32,55 @@ class Diff:
         before: ResolvedGraph,
         after: ResolvedGraph,
         recording: Callable[[], TraceStore | None],
+        is_whole: bool = False,
     ) -> None:
-        captured, layouts = (_captured(before), _captured(after)), (_layout(before), _layout(after))
-        found = compare(before.program, after.program, captured, layouts)
-        self.added, self.removed, self.changed = found.added, found.removed, found.changed
-        self.summary = found.summary
-        self._changes = [str(change) for change in found.changes]
-        names = [f"{each.entry.name}{each.entry.signature}" for each in (before, after)]
-        self._titles = found.titles(*names)
-        graph = StoredGraph(lambda: found.program(*names), size=0)
-        entry = GraphEntry(after.entry.name, "", graph, "comparison")
+        """Compare two graphs or, if `is_whole`, all the signatures of their files."""
+        # These import NumPy, which the other commands do not need.
+        from graphlens.compare.interfaces import Interface
+        from graphlens.compare.models import Model, ModelComparison
+
+        def model(resolved: ResolvedGraph) -> Model:
+            file = resolved.file
+            kind = file.format if file else ""
+            is_layers = kind.startswith("keras") and resolved.entry.graph.snapshot is None
+            return Model(
+                resolved.entry,
+                "tflite" if kind == "tflite" else "layers" if is_layers else "tensorflow",
+                kind,
+                file.signatures() if file and is_whole else {},
+                _live_weights(resolved) if resolved.runtime or not file else file.weights(),
+                _captured(resolved),
+                _layout(resolved),
+            )
+
+        with gc_paused():
+            found = ModelComparison(model(before), model(after))
+        self.added = [op for each in found.ops.values() for op in each.added]
+        self.removed = [op for each in found.ops.values() for op in each.removed]
+        self.changed = [op for each in found.ops.values() for op in each.changed]
+        self.summary = summary = found.summary
+        self._is_different = bool(found)
+        names = [_title(each) for each in (before, after)]
+        old, new = (
+            name + Interface.of(each.program.main).outputs_text
+            for name, each in zip(names, (before, after), strict=True)
+        )
+        self._lines = [f"a: {old}", f"b: {new}", summary, *found.sections()]
+        main, second = found.main, after.program
+
+        def program() -> Program:
+            if main:
+                return main.program(names[0], names[1], summary)
+            return replace(second, compared=(old, new, summary))
+
+        entry = GraphEntry(after.entry.name, "", StoredGraph(program, size=0), "comparison")
         self._catalog = lambda: Catalog(entry, list, recording)
 
     def __bool__(self) -> bool:
-        return bool(self.added or self.removed or self.changed)
+        return self._is_different
 
     def __repr__(self) -> str:
-        lines = [f"- {op.path} ({op.type})" for op in self.removed]
-        lines += [f"+ {op.path} ({op.type})" for op in self.added]
-        lines += [
-            f"~ {op.path}: {text}" for op, text in zip(self.changed, self._changes, strict=True)
-        ]
-        heads = [f"a: {self._titles[0]}", f"b: {self._titles[1]}", self.summary]
-        return "\n".join([*heads, *first_lines(lines, _MOST_LISTED)])
+        return "\n".join(self._lines)
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
         from graphlens.viewer import outline
@@ -72,6 +98,24 @@ class Diff:
         from graphlens.viewer.explorer import Explorer
 
         Explorer(self._catalog())._ipython_display_(repr(self))
+
+
+def _title(resolved: ResolvedGraph) -> str:
+    file, entry = resolved.file, resolved.entry
+    place = f"{file.name}: " if file and file.name != entry.name else ""
+    return place + entry.name + entry.signature
+
+
+def _live_weights(resolved: ResolvedGraph) -> Iterator[StoredWeight]:
+    if resolved.runtime and resolved.runtime.variables:
+        import numpy as np
+
+        from graphlens.instrument.replay.source_graph import SourceLibrary
+
+        for path, variable in SourceLibrary(resolved, "compared").named_variables():
+            # Inside a trace, or in a TF1 graph, a variable has no value to read.
+            with contextlib.suppress(NotImplementedError):
+                yield path, np.asarray(variable.numpy())
 
 
 def _captured(resolved: ResolvedGraph) -> CapturedByPlaceholder:

@@ -22,7 +22,7 @@ def types(ops):
 def test_two_builds_of_one_model_are_the_same_whatever_their_names(build):
     found = graphlens.diff(build(), build())
     assert not found and found.summary.startswith("Same graph")
-    assert ("weights were not compared" in found.summary) == (build is not stories.pipeline)
+    assert ("Weights that differ" in found.summary) == (build is not stories.pipeline)
 
 
 @pytest.mark.slow

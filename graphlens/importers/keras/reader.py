@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import importlib.util
 from collections.abc import Sequence
 from dataclasses import replace
@@ -63,14 +64,16 @@ class _KerasFile:
         except _NotTraced as reason:
             rows = list(zip(("Why", _COMMAND_ROW, "Note"), reason.args, strict=False))
         try:
-            program = program_of(self._model, stored_weights, self._name)
+            program, names = program_of(self._model, stored_weights, self._name)
         except _MALFORMED_CONFIG:
             raise config.damaged(self._name, "its layers are not wired as a model's") from None
         inputs = (program.main.nodes[each] for each in program.main.parameters)
         listed = ", ".join(f"{each.name}: {each.output(0)}" for each in inputs)
         graph = StoredGraph(lambda: program, len(program.main.nodes))
         entry = GraphEntry(self._model.name, f"({listed})", graph, "layers only")
-        return ResolvedGraph(entry, file=self._with_listing("Layers only", rows), offers=[entry])
+        values = functools.partial(weights.values, self._found, names)
+        file = replace(self._with_listing("Layers only", rows), weights=values)
+        return ResolvedGraph(entry, file=file, offers=[entry])
 
     def _traced(self, stored_weights: weights.Weights | None) -> ResolvedGraph:
         if self._major == 1:

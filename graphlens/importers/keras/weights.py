@@ -1,4 +1,4 @@
-"""Reads the names and shapes of a Keras file's weights, and tells whether Keras may load them."""
+"""Reads the weights of a Keras file, and tells whether Keras may load them."""
 
 from __future__ import annotations
 
@@ -7,7 +7,7 @@ import importlib
 import shutil
 import tempfile
 import zipfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -19,11 +19,18 @@ from graphlens.ir.constants import TensorType
 _SUFFIX = ".weights.h5"
 
 
+class Dataset(NamedTuple):
+    """Holds the path of a weight in its HDF5 file, and its type."""
+
+    path: str
+    type: TensorType
+
+
 class Weights(NamedTuple):
     """Lists the weights in a Keras file, without their values."""
 
     # By the parts of each dataset's path. Empty if the weights are missing or unsafe to load.
-    types: dict[tuple[str, ...], TensorType]
+    types: dict[tuple[str, ...], Dataset]
     # An .h5 file stores weights by layer name. An archive stores them by class and order.
     is_by_name: bool
     is_loadable: bool
@@ -32,19 +39,29 @@ class Weights(NamedTuple):
 def read(found: DetectedFile) -> Weights:
     """Return the types of the file's weights, and whether Keras can load them safely."""
     h5py, is_by_name = importlib.import_module("h5py"), found.kind == "hdf5"
-    types: dict[tuple[str, ...], TensorType] = {}
+    types: dict[tuple[str, ...], Dataset] = {}
     files = 0
     try:
         for path in _files(found):
             scan = functools.partial(_scan, h5py, path)
             listed = isolation.run_isolated(scan, seconds_for(path.stat().st_size))
-            types |= {tuple(k.replace("\\", "/").split("/")): TensorType(*v) for k, v in listed}
+            types |= {
+                tuple(k.replace("\\", "/").split("/")): Dataset(k, TensorType(*v))
+                for k, v in listed
+            }
             files += 1
     except (isolation.IsolatedWorkFailed, *ZIP_DAMAGE):
         return Weights({}, is_by_name, False)
     if is_by_name:
         types = {key[1:]: each for key, each in types.items() if key[0] == "model_weights"}
     return Weights(types, is_by_name, files > 0)
+
+
+def values(found: DetectedFile, names: Mapping[str, str]) -> Iterator[tuple[str, Any]]:
+    """Yield the values of datasets that `read` has checked. `names` names each dataset's path."""
+    for path in _files(found) if names else ():
+        with importlib.import_module("h5py").File(path, "r") as file:
+            yield from ((name, file[key][...]) for key, name in names.items() if key in file)
 
 
 def _files(found: DetectedFile) -> Iterator[Path]:

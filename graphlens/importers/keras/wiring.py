@@ -20,7 +20,7 @@ from graphlens.importers.keras.layers import (
     shape_in,
     untupled,
 )
-from graphlens.importers.keras.weights import Weights
+from graphlens.importers.keras.weights import Dataset, Weights
 from graphlens.ir import model_file, nesting
 from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
 from graphlens.ir.layer_names import is_generated
@@ -28,25 +28,28 @@ from graphlens.ir.model import PATH_SEPARATOR, Function, Layer, Node, Program, R
 from graphlens.ir.order import dependency_order
 
 # The weights under a layer, by the rest of their path.
-_WeightTypes = dict[tuple[str, ...], TensorType]
+_WeightTypes = dict[tuple[str, ...], Dataset]
 
 _UNSHOWN = ("name", "dtype", "module", "registered_name", "build_config")
 
 
-def program_of(model: StoredLayer, weights: Weights | None, file_name: str) -> Program:
-    """Return a program with one op for each layer call, and a node for each weight."""
+def program_of(
+    model: StoredLayer, weights: Weights | None, file_name: str
+) -> tuple[Program, dict[str, str]]:
+    """Return a program with one op for each layer call, and the name of each dataset's weight."""
     builder = _ProgramBuilder(model, bool(weights and weights.is_by_name), file_name)
     results = builder.call(model, None, weights.types if weights else {}, None)
     keys = [key or tensor.layer for key, tensor in model.outputs]
     nodes, parameters = tuple(builder.nodes), tuple(builder.parameters)
     main = Function(model.name, nodes, parameters, tuple(results), tuple(keys))
-    return Program((replace(main, layers=(builder.described(model),)),))
+    return Program((replace(main, layers=(builder.described(model),)),)), builder.weight_names
 
 
 class _ProgramBuilder:
     def __init__(self, model: StoredLayer, is_by_name: bool, file_name: str) -> None:
         self.nodes: list[Node] = []
         self.parameters: list[int] = []
+        self.weight_names: dict[str, str] = {}
         self._is_by_name, self._file_name = is_by_name, file_name
         self._names: collections.Counter[str] = collections.Counter()
         self._weights: dict[int, list[Ref]] = {}
@@ -197,14 +200,15 @@ class _ProgramBuilder:
         self.parameters.append(self._add(Node(name, name, "Placeholder", outputs=(input_type,))))
         return Ref(self.parameters[-1], 0)
 
-    def _weight(self, scope: str, key: tuple[str, ...], weight_type: TensorType) -> Ref:
+    def _weight(self, scope: str, key: tuple[str, ...], dataset: Dataset) -> Ref:
         parts = [part.removesuffix(":0") for part in key if part != "vars"] or [""]
         if parts[-1].isdecimal():
             parts[-1] = f"weight {int(parts[-1]) + 1}"
         path = self._unique(scope + "/".join(map(_plain, parts)))
-        variable = Variable(path, weight_type)
+        self.weight_names[dataset.path] = path
+        variable = Variable(path, dataset.type)
         return Ref(
-            self._add(Node(path, path, "Const", outputs=(weight_type,), variable=variable)), 0
+            self._add(Node(path, path, "Const", outputs=(dataset.type,), variable=variable)), 0
         )
 
     def _by_layer(self, model: StoredLayer, weight_types: _WeightTypes) -> list[_WeightTypes]:

@@ -14,6 +14,7 @@ from graphlens.formatting import counted
 from graphlens.importers.lite.model import DAMAGE, LiteModel, is_flex, numbers, text_of
 from graphlens.importers.lite.subgraph import program_of
 from graphlens.importers.lite.summary import summary_of
+from graphlens.importers.lite.tensors import weights_of
 from graphlens.ir import model_file, nesting
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Program
@@ -72,7 +73,18 @@ def read_lite(path: Path, name: str) -> ModelFile:
         groups[entry.group].append((entry.name, f"{inputs or 'no inputs'} → {outputs}"))
     ends = itertools.starmap(Listing, groups.items())
     listings = [each for each in (summary, *ends, *requirements) if each.rows]
-    return ModelFile(path.name, "tflite", _DESCRIPTION, lambda: counts, listings, open_file)
+    signatures = {g.name: g for e, g in zip(entries, graphs, strict=True) if e.outputs}
+    weights = functools.partial(weights_of, model)
+    return ModelFile(
+        path.name,
+        "tflite",
+        _DESCRIPTION,
+        lambda: counts,
+        listings,
+        open_file,
+        signatures.copy,
+        weights,
+    )
 
 
 def _entries(model: LiteModel, file_name: str) -> Iterator[_EntryPoint]:

@@ -5,8 +5,10 @@ from __future__ import annotations
 import contextlib
 import itertools
 import math
+import re
 import struct
 import zlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
@@ -14,6 +16,7 @@ import numpy as np
 from graphlens.graphdef import elements
 from graphlens.importers.lite.model import DAMAGE, LiteModel, numbers
 from graphlens.ir.constants import MOST_ELEMENTS, Attribute, Constant, attribute_of, truncated
+from graphlens.ir.model_file import StoredWeight
 
 
 def quantization_of(tensor: Any) -> tuple[Attribute, ...]:
@@ -59,6 +62,38 @@ def constant_of(model: LiteModel, tensor: Any) -> tuple[Constant | None, int]:
     )
     is_zeros = not is_shifted and not np.frombuffer(data, np.uint8).any()
     return Constant(tensor_type, fill=0) if is_zeros else None, checksum
+
+
+def weights_of(model: LiteModel) -> Iterator[StoredWeight]:
+    """Yield the real values of each stored tensor that has a plain layout, by its checksum."""
+    for tensor in (each for subgraph in model.subgraphs for each in subgraph.tensors or ()):
+        with contextlib.suppress(*DAMAGE):
+            values = np.zeros(0) if tensor.isVariable else stored_values(model, tensor)
+            if values is not None:
+                yield constant_of(model, tensor)[1], values
+
+
+def stored_values(model: LiteModel, tensor: Any) -> Any:
+    """Return a stored tensor's real values, or None if it has none or they are packed."""
+    data, dtype = model.buffer(tensor.buffer), model.type_of(tensor).dtype
+    is_packed = tensor.sparsity or (tensor.quantization and tensor.quantization.detailsType)
+    if not data or is_packed or not re.fullmatch(r"(float|u?int)(8|16|32|64)", dtype):
+        return None
+    return dequantized(np.frombuffer(data, dtype).reshape(numbers(tensor.shape)), tensor)
+
+
+def dequantized(values: Any, tensor: Any) -> Any:
+    """Return the real numbers that a tensor's values stand for."""
+    stored = tensor.quantization
+    if values.dtype.kind not in "iu" or not (scales := numbers(stored and stored.scale)):
+        return values
+    # A bias may name the axis of its kernel.
+    axis = min(stored.quantizedDimension, values.ndim - 1)
+    along = [-1 if each == axis else 1 for each in range(values.ndim)]
+    real = values.astype(np.float32)
+    real -= np.array(numbers(stored.zeroPoint) or [0], np.float32).reshape(along)
+    real *= np.array(scales, np.float32).reshape(along)
+    return real
 
 
 def _real_values(data: bytes, dtype: str, quantization: Any) -> list[Any]:

@@ -1,0 +1,128 @@
+"""Names the layers that were added, removed or changed between two programs."""
+
+from __future__ import annotations
+
+import collections
+import difflib
+from collections.abc import Iterator, Sequence
+
+from graphlens.compare.comparison import Comparison
+from graphlens.formatting import counted, named
+from graphlens.ir.constants import describe_change
+from graphlens.ir.layer_names import LayerNames
+from graphlens.ir.model import Layer, Program
+from graphlens.ir.walk import OpInstance, walk_ops
+
+# For each layer's name: "+", "-" or "~", and what changed.
+LayerChanges = dict[str, tuple[str, str]]
+
+
+def changed_settings(before: Program, after: Program, is_same_kind: bool) -> LayerChanges:
+    """Compare the layers that both programs describe. Return nothing if one describes none.
+
+    Two kinds of file store different settings, so only those that both have are compared.
+    """
+    old, new = (list(_layers(each.main.layers, "")) for each in (before, after))
+    found: LayerChanges = {}
+    for one, other in _pairs(old, new) if old and new else ():
+        if one and other:
+            settings = dict(one[1].config), dict(other[1].config)
+            texts = [
+                f"{key}: {describe_change(settings[0].get(key), settings[1].get(key))}"
+                for key in settings[0] | settings[1]
+                if settings[0].get(key) != settings[1].get(key) and key != "name"
+                if is_same_kind or all(isinstance(e.get(key), int | float) for e in settings)
+            ]
+            if one[1].class_name != other[1].class_name:
+                texts = [f"{one[1].class_name} -> {other[1].class_name}"]
+            if texts:
+                found[other[0]] = "~", "; ".join(texts)
+        elif other:
+            found[other[0]] = "+", other[1].class_name
+        elif one:
+            found.setdefault(one[0], ("-", one[1].class_name))
+    return found
+
+
+def _layers(layers: Sequence[Layer], around: str) -> Iterator[tuple[str, Layer]]:
+    """Yield the layers that the user made, each with its name. The outermost adds no prefix."""
+    for layer in layers:
+        if layer.is_optimizer or layer.is_implicit:
+            continue
+        if layer.is_container or layer.has_user_call:
+            yield from _layers(layer.sublayers, f"{around}{layer.name}/")
+        if not layer.is_container:
+            yield (around + layer.name).split("/", 1)[-1], layer
+
+
+_Named = tuple[str, Layer]
+
+
+def _pairs(old: list[_Named], new: list[_Named]) -> Iterator[tuple[_Named | None, _Named | None]]:
+    """Pair layers by the names that the user gave, and the others by their order."""
+
+    def key(layer: Layer) -> object:
+        return (layer.class_name, layer.config) if layer.has_generated_name else layer.name
+
+    keys = [[key(layer) for _, layer in each] for each in (old, new)]
+    left: list[_Named] = []
+    for tag, i, j, k, m in difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
+        if tag == "equal":
+            yield from zip(old[i:j], new[k:m], strict=True)
+            continue
+        waiting = collections.defaultdict(collections.deque)
+        for each in old[i:j]:
+            waiting[each[1].class_name].append(each)
+        for each in new[k:m]:
+            same_class = waiting[each[1].class_name]
+            if same_class and each[1].has_generated_name and same_class[0][1].has_generated_name:
+                yield same_class.popleft(), each
+            else:
+                yield None, each
+        left += (each for rest in waiting.values() for each in rest)
+    yield from ((each, None) for each in left)
+
+
+def changed_scopes(comparison: Comparison) -> LayerChanges:
+    """Group the ops that differ by their name scopes, which are the layers of a Keras model."""
+    names = LayerNames(comparison.after)
+    ops: dict[str, list[str]] = collections.defaultdict(list)
+    nodes = [node for each in comparison.functions for node in each.nodes if node.inputs]
+    op_names = {node.tensorflow_name for node in nodes}
+    scopes = {name.partition(";")[0].rpartition("/")[0] for name in op_names}
+    for visit in walk_ops(Program(comparison.functions)):
+        scope = _scope(visit)
+        # The constant `add/y` belongs to the op `add`, which is no layer.
+        while scope and (scope in op_names or scope not in scopes):
+            scope = scope.rpartition("/")[0]
+        change = visit.node.change
+        # The types of all later ops follow from one changed layer, and weights are listed apart.
+        is_own = change and change.aspect not in ("shape", "dtype", "position", "wiring")
+        is_values = change and change.aspect == "constant" and visit.node.variable
+        if change and is_own and not is_values:
+            what = change.kind if change.kind != "changed" else f"{visit.node.type}: {change}"
+            ops[scope].append(what)
+        elif not visit.is_dead and visit.node.inputs:
+            ops[scope].append("")
+    found: LayerChanges = {}
+    for scope, texts in ops.items():
+        counts = collections.Counter(texts)
+        if scope and counts.keys() != {""}:
+            sign = {("added",): "+", ("removed",): "-"}.get(tuple(counts), "~")
+            parts = (
+                f"{counted(count, 'op')} {text}" if text in ("added", "removed") else text
+                for text, count in counts.items()
+                if text
+            )
+            found[names.of(scope)] = sign, named(parts, 3)
+    return found
+
+
+def _scope(visit: OpInstance) -> str:
+    """Return the op's name scope. All of a loop or a branch is in the scope of the op itself."""
+    shown, outer = visit.node, visit.call.caller
+    while outer:
+        shown = shown if outer.node.kind == "call" else outer.node
+        outer = outer.call.caller
+    name = shown.variable.path if shown.variable else shown.tensorflow_name
+    return "" if shown.has_hidden_name else name.partition(";")[0].rpartition("/")[0]

@@ -1,0 +1,183 @@
+"""Compares two models as a whole: their signatures, ops, layers and weights."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Literal, NamedTuple
+
+from graphlens.compare import converted, layers
+from graphlens.compare.changes import CapturedByPlaceholder
+from graphlens.compare.comparison import Comparison, compare
+from graphlens.compare.interfaces import Interface
+from graphlens.compare.weights import WeightChanges, WeightValues
+from graphlens.formatting import counted, first_lines, named
+from graphlens.ir.graph_entry import GraphEntry
+from graphlens.ir.model import Program
+from graphlens.ir.model_file import StoredWeight
+
+_MOST_LISTED = 30
+
+
+class Model(NamedTuple):
+    """Holds one side of a comparison."""
+
+    entry: GraphEntry
+    # What its ops are. Those of two kinds cannot be matched.
+    kind: Literal["tensorflow", "tflite", "layers"]
+    # The file's format, or "" for a live object.
+    format: str
+    # Every signature by its name, if the whole file is compared.
+    signatures: Mapping[str, GraphEntry]
+    weights: Iterable[StoredWeight]
+    captured: CapturedByPlaceholder
+    # How it nests its outputs, where that is known.
+    layout: str
+
+
+class ModelComparison:
+    """Holds all that differs between two models.
+
+    Attributes:
+        ops: The comparison of each pair of graphs, by the signature's name. It is empty if the
+            two have ops of different kinds.
+        signatures, layers: For each name that differs, a sign and what changed.
+    """
+
+    def __init__(self, before: Model, after: Model) -> None:
+        self._sides = before, after
+        self._values = WeightValues(before.weights), WeightValues(after.weights)
+        self.ops: dict[str, Comparison] = {}
+        self.signatures: dict[str, tuple[str, str]] = {}
+        self.layers: layers.LayerChanges = {}
+        self.weights = WeightChanges()
+        old, new = before.signatures, after.signatures
+        if not (old and new):
+            old, new = {after.entry.name: before.entry}, {after.entry.name: after.entry}
+        elif not old.keys() & new.keys():
+            self._compare(after.entry.name, before.entry, after.entry)
+        for name, entry in {**old, **new}.items():
+            if name in old and name in new:
+                self._compare(name, old[name], new[name])
+            else:
+                interface = Interface.of(entry.graph.program().main)
+                self.signatures[name] = "+" if name in new else "-", str(interface)
+
+    def _compare(self, name: str, old: GraphEntry, new: GraphEntry) -> None:
+        before, after = self._sides
+        programs = old.graph.program(), new.graph.program()
+        one, other = (Interface.of(each.main) for each in programs)
+        if not self._has_same_interface(one, other):
+            self.signatures[name] = "~", f"{one}\n      becomes {other}"
+        is_same_kind = before.kind == after.kind
+        read = [list(v.in_program(p)) for v, p in zip(self._values, programs, strict=True)]
+        is_alike = is_same_kind and ("saved_model" in (before.format, after.format)) == (
+            before.format == after.format == "saved_model"
+        )
+        changed = layers.changed_settings(*programs, is_alike)
+        if is_same_kind:
+            sides = zip(*((each.captured, each.layout) for each in self._sides), strict=True)
+            found = self.ops[name] = compare(*programs, *sides)
+            self.weights.compare_pairs(found, *self._values)
+            if found.added or found.removed or found.changed:
+                changed |= _not_named(layers.changed_scopes(found), changed)
+        elif "tflite" in (before.kind, after.kind):
+            both = list(zip(programs, self._values, strict=True))
+            model, lite = both if after.kind == "tflite" else both[::-1]
+            converted.compare_kernels(self.weights, model, lite)
+        else:
+            self.weights.compare_values(*read)
+        self.layers |= changed
+        for side, weights in zip("ab", read, strict=True):
+            self.weights.check_finite(side, weights)
+        if before.format and after.format:
+            self._note_missing_weights(programs, (bool(read[0]), bool(read[1])))
+
+    def _has_same_interface(self, one: Interface, other: Interface) -> bool:
+        before, after = self._sides
+        if before.signatures and after.signatures and before.format == after.format:
+            return one.has_keys_of(other)
+        are_keras = all(each.format.startswith("keras") for each in self._sides)
+        is_renamed = are_keras and before.kind == after.kind
+        return one.has_types_of(other) and not (
+            is_renamed and one.chosen_names != other.chosen_names
+        )
+
+    def _note_missing_weights(
+        self, programs: tuple[Program, Program], has_values: tuple[bool, bool]
+    ) -> None:
+        """Count it as a change if only one file has lost the values of its weights."""
+        for side, program, own, other in zip(
+            "ab", programs, has_values, has_values[::-1], strict=True
+        ):
+            variables = (node.variable for node in program.main.nodes if not node.checksum)
+            if other and not own and any(e and e.type.dtype != "resource" for e in variables):
+                self.weights.changed[f"all of {side}"] = "missing from the file, or damaged"
+
+    def __bool__(self) -> bool:
+        if any(each.added or each.removed or each.changed for each in self.ops.values()):
+            return True
+        # Two live objects are compared as graphs, so that two builds of one model are the same.
+        has_file = any(each.format for each in self._sides)
+        return has_file and bool(self.signatures or self.layers or self.weights.changed)
+
+    @property
+    def main(self) -> Comparison | None:
+        """Return the comparison of the first pair of graphs that differ, or of the first pair."""
+        differing = (e for e in self.ops.values() if e.added or e.removed or e.changed)
+        return next(differing, next(iter(self.ops.values()), None))
+
+    @property
+    def summary(self) -> str:
+        """Return a sentence on the ops, and one for each other part that differs."""
+        weights, main = self.weights, self.main
+        is_read = bool(weights.compared) and not weights.unread
+        sentences = [main.described(is_read) if main else self._across_kinds()]
+        for title, names in (
+            (
+                "Signatures that differ",
+                self.signatures if any(s.format for s in self._sides) else (),
+            ),
+            ("Layers that differ", self.layers),
+            ("Weights that differ", weights.changed),
+            ("Weights that are not finite", weights.not_finite),
+        ):
+            sentences += [f"{title}: {named(names)}."] if names else []
+        if main and is_read and not weights.changed and main.has_variables and not self:
+            sentences.append("The weights are the same.")
+        return " ".join(sentences)
+
+    def _across_kinds(self) -> str:
+        is_lite = any(each.kind == "tflite" for each in self._sides)
+        why = "TFLite has ops of its own" if is_lite else "One file opens as layers only"
+        same = [] if self.signatures else ["the types of the inputs and outputs"]
+        if (count := len(self.weights.compared)) and not self.weights.changed:
+            same.append(f"{counted(count, 'kernel')}, to rounding" if is_lite else "the weights")
+        left = "biases" if self.weights.compared else "weights"
+        left = f"ops and {left}" if is_lite or not self.weights.compared else "ops"
+        text = f"{why}, so the {left} were not compared."
+        return f"{text} Both have the same: {'; '.join(same)}." if same else text
+
+    def sections(self) -> Iterator[str]:
+        """Yield the lines that list each difference, under headings."""
+        weights = {name: ("~", text) for name, text in self.weights.changed.items()}
+        weights |= {name: ("!", text) for name, text in self.weights.not_finite.items()}
+        parts = {"Signatures": self.signatures, "Layers": self.layers, "Weights": weights}
+        listed = {
+            title: [f"{sign} {name}: {text}" for name, (sign, text) in rows.items()]
+            for title, rows in parts.items()
+        }
+        for name, found in self.ops.items():
+            listed[f"Ops of {name}" if len(self.ops) > 1 else "Ops"] = [
+                *(f"- {op.path} ({op.type})" for op in found.removed),
+                *(f"+ {op.path} ({op.type})" for op in found.added),
+                *(f"~ {op.path}: {e}" for op, e in zip(found.changed, found.changes, strict=True)),
+            ]
+        for title, lines in listed.items():
+            yield from [title] * bool(lines)
+            yield from (f"  {line}" for line in first_lines(lines, _MOST_LISTED))
+
+
+def _not_named(scopes: layers.LayerChanges, known: layers.LayerChanges) -> layers.LayerChanges:
+    """Return the scopes that lie in none of the known layers."""
+    names = {name.rpartition("/")[2] for name in known}
+    return {scope: each for scope, each in scopes.items() if names.isdisjoint(scope.split("/"))}

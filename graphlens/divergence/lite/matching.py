@@ -1,0 +1,269 @@
+"""Finds the TFLite tensor that holds the result of each of the reference's ops.
+
+Names mislead: a fused op lists others' too, and an output has none. So the search follows the
+wiring from the tensors that are known. A tensor that has the expected values is a match. One that
+has other values is a match only if both sides ran the same ops to get there.
+"""
+
+from __future__ import annotations
+
+import math
+import re
+from collections.abc import Iterable, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphlens.divergence.lite import reasons
+from graphlens.divergence.lite.flat_graph import FlatGraph, Role
+from graphlens.divergence.lite.running import Entry
+from graphlens.divergence.lite.subgraphs import LiteOp, Subgraph, Values
+from graphlens.divergence.side import OpRun, Precision, Reading
+from graphlens.importers.lite.model import numbers
+from graphlens.instrument.replay import addresses
+from graphlens.ir.op_categories import OpPattern, tensorflow_op_type
+from graphlens.ir.probe import IterationIndex
+from graphlens.ir.walk import OpInstance
+from graphlens.tf_internal import litert
+
+# How far a tensor may be from the expected values and still be known by them, by its weights.
+_NEAR = {"": 1e-4, "float16": 3e-3, "int8": 0.04}
+_MOST_SAMPLED = 4096
+_MOST_OPS_IN_A_PART = 64
+# The converter makes these part of the convolution beside them.
+_ABSORBED = OpPattern("Pad|SpaceToBatchN[Dd]|BatchToSpaceN[Dd]")
+_SAME_OP = {"RealDiv": "Div", "AvgPool": "AveragePool", "ResourceGather": "Gather"}
+
+
+def distance(expected: Any, found: Any, held: Precision = Precision()) -> tuple[float, float]:  # noqa: B008
+    """Return the typical error and the typical size of some elements, within the held range."""
+    # An odd stride does not keep to one channel.
+    stride = (expected.size // _MOST_SAMPLED) | 1
+    one, other = expected.reshape(-1)[::stride], found.reshape(-1)[::stride]
+    if not one.size or one.dtype.kind in "OSUc" or other.dtype.kind in "OSUc":
+        return (0.0 if np.array_equal(one, other) else math.inf), 1.0
+    with np.errstate(all="ignore"):
+        one = np.clip(one.astype(float), held.low, held.high)
+        is_equal = (one == other) | (np.isnan(one) & np.isnan(other))
+        error = math.sqrt(np.square(np.where(is_equal, 0, one - other)).mean())
+        size = math.sqrt(np.square(np.where(np.isfinite(one), one, 0)).mean())
+    return (math.inf if math.isnan(error) else error), size
+
+
+class _Part(NamedTuple):
+    """Describes what the reference did to a value since the tensors that were last matched."""
+
+    sources: frozenset[int] = frozenset()
+    ops: tuple[str, ...] = ()
+    # The constants that those ops read.
+    constants: tuple[Any, ...] = ()
+
+
+class _Frame:
+    """Holds one run of a subgraph: the whole model, or one step of a loop."""
+
+    def __init__(self, values: Values | None, iteration: IterationIndex) -> None:
+        self.values, self.iteration = values, iteration
+        # For each matched tensor, those that it was computed from.
+        self.known: dict[int, frozenset[int]] = {}
+        # How near each tensor came to an op that it was not matched with.
+        self.nearest: dict[int, float] = {}
+        self.parts: dict[tuple[str, int], _Part] = {}
+
+
+class Matcher:
+    """Matches tensors as the reference's ops run."""
+
+    def __init__(
+        self, flat: FlatGraph, entry: Entry, values: Values, inputs: Sequence[int]
+    ) -> None:
+        self._flat, self._entry = flat, entry
+        self._arguments = dict(zip(flat.arguments, inputs, strict=True))
+        self._main = _Frame(values, ())
+        self._steps: dict[str, _Frame] = {}
+        self._loops: dict[str, tuple[LiteOp, Values] | None] = {}
+        self._names = {visit.node.tensorflow_name for visit in flat.ops.values()}
+
+    def read(self, run: OpRun) -> list[Reading | None]:
+        """Return the watched value of each output of the op, with None where there is none."""
+        path = run.visit.path
+        frame = self._frame(run.visit, run.iteration) if path in self._flat.ops else None
+        if not frame or not frame.values:
+            return []
+        part, found = self._part(frame, path, run.inputs), []
+        for port, expected in enumerate(run.expected):
+            if path in self._arguments:
+                tensor: int | None = self._arguments[path]
+            else:
+                tensor = None if expected is None else self._match(frame, path, part, expected)
+            if tensor is None or expected is None:
+                frame.parts[path, port] = part
+                found.append(None)
+            else:
+                found.append(self._reading(frame, tensor, part, expected))
+                frame.parts[path, port] = _Part(frozenset([frame.values.graph.as_read(tensor)]))
+        return found
+
+    def _part(self, frame: _Frame, path: str, inputs: Sequence[Any]) -> _Part:
+        assert frame.values
+        varying, before = self._flat.inputs[path], []
+        for source in varying.values():
+            if not source[0]:
+                before.append(_Part(frozenset(frame.values.graph.inputs)))
+            elif source in frame.parts:
+                before.append(frame.parts[source])
+            elif self._flat.ops[source[0]].node.bodies:
+                before.append(self._part(frame, source[0], ()))
+        ops = (*dict.fromkeys(op for each in before for op in each.ops), path)
+        own = (e for position, e in enumerate(inputs) if position not in varying and e is not None)
+        constants = (*(constant for each in before for constant in each.constants), *own)
+        sources = frozenset().union(*(each.sources for each in before))
+        return _Part(sources, ops[-_MOST_OPS_IN_A_PART:], constants[-_MOST_OPS_IN_A_PART:])
+
+    def _match(self, frame: _Frame, path: str, part: _Part, expected: Any) -> int | None:
+        values, flat = frame.values, self._flat
+        assert values
+        graph, roles = values.graph, [flat.role(each) for each in part.ops]
+        # The converter may compute a value again, from what came before the last match.
+        earlier = (each for source in part.sources for each in frame.known.get(source, ()))
+        role = next((each for each in reversed(roles) if each != "moves"), "moves")
+        following, follower = flat.next_role(path)
+        goes_on = following == "clamp" or (following == "affine" and role != "clamp")
+        near, same = [], []
+        for tensor in graph.after({*part.sources, *earlier}, frame.known):
+            if values.size(tensor) not in (None, expected.size):
+                continue
+            ops, sources = graph.part(tensor, frame.known)
+            last = next((op.role for op in ops if op.role != "moves"), "moves")
+            if (last == "moves") != (role == "moves") or ("linear" in (op.role for op in ops)) != (
+                "linear" in roles
+            ):
+                continue
+            if (found := values.real(tensor)) is None or found.size != expected.size:
+                continue
+            held = graph.precision(tensor, ops)
+            error, size = distance(expected, found, held)
+            next_role, reader = graph.next_role(tensor)
+            is_kept_apart = next_role in ("affine", "clamp")
+            is_near = error <= held.step + _NEAR[held.weights] * size
+            is_same = (
+                (sources == part.sources or sources <= part.sources >= set(graph.inputs) != sources)
+                and role != "moves"
+                and self._work(part.ops) == _work((op.type, op.role) for op in ops)
+            )
+            if goes_on and not is_kept_apart and (following == "clamp" or last != "other"):
+                # The tensor may include the next op too.
+                frame.nearest[tensor] = min(error, frame.nearest.get(tensor, math.inf))
+            elif error > 2 * frame.nearest.get(tensor, math.inf) + 1e-6 * size:
+                continue
+            elif is_near and (is_same or error <= size / 4):
+                near.append((error / (size or 1.0), not is_same, len(near), tensor))
+            elif is_same and not self._is_another_ops(graph.name(tensor), part.ops):
+                ours = flat.ops[follower].node.type if follower else ""
+                theirs = "" if reader is None else graph.producer[reader].type
+                # Both sides must stop at the same place, with their axes in the same order.
+                is_cut = is_kept_apart == (following in ("affine", "clamp")) or role == "clamp"
+                is_whole = not (goes_on and roles[-1] == "linear" and ours == "BiasAdd")
+                if is_cut and is_whole and (theirs != "TRANSPOSE" or ours == "Transpose"):
+                    same.append((error, tensor))
+        if near:
+            # A copy with another scale may be nearer by chance, so the first good one is taken.
+            best = min(near)[0]
+            return min((each for each in near if each[0] <= 2 * best), key=lambda e: e[1:])[-1]
+        return min(same)[1] if same else None
+
+    def _work(self, paths: Iterable[str]) -> list[str]:
+        return _work((self._flat.ops[each].node.type, self._flat.role(each)) for each in paths)
+
+    def _is_another_ops(self, name: str, paths: Sequence[str]) -> bool:
+        """True if a tensor is named after ops of the reference, and after none of these."""
+        *names, last = name.split(";")
+        # The converter makes a name unique by appending digits.
+        spellings = {*names, last, last[:-1] if last[-1:].isdigit() else last}
+        own = {self._flat.ops[each].node.tensorflow_name for each in paths}
+        return spellings.isdisjoint(own) and not spellings.isdisjoint(self._names)
+
+    def _reading(self, frame: _Frame, tensor: int, part: _Part, expected: Any) -> Reading:
+        assert frame.values
+        graph = frame.values.graph
+        ops, sources = graph.part(tensor, frame.known)
+        read = graph.as_read(tensor)
+        frame.known[tensor] = frame.known[read] = frozenset(sources)
+        held, found = graph.precision(read, ops), frame.values.real(read)
+        error, size = distance(expected, found, held)
+        reason = None
+        if error > held.step + _NEAR[held.weights] * size / 2:
+            types = [self._flat.ops[each].node.type for each in part.ops]
+            reason = reasons.reason(frame.values, ops, types, part.constants, expected, found)
+        return Reading(found.reshape(expected.shape), held, reason)
+
+    # Loops
+
+    def _frame(self, visit: OpInstance, iteration: IterationIndex) -> _Frame | None:
+        """Return the run of a subgraph that holds this run of the op, if there is one."""
+        call, depth = visit.call, len(iteration)
+        while call.caller and call.caller.node.kind == "call":
+            call, depth = call.caller.call, depth - 1
+        if not call.caller or not call.body:
+            return self._main
+        if call.caller.node.kind != "loop" or call.body.role != "body":
+            return None
+        loop, now = call.caller, iteration[:depth]
+        frame = self._steps.get(loop.path)
+        if frame is None or frame.iteration != now:
+            frame = self._steps[loop.path] = _Frame(self._step(loop, now, frame), now)
+        return frame
+
+    def _step(self, loop: OpInstance, now: IterationIndex, before: _Frame | None) -> Values | None:
+        """Run one step of a WHILE by itself, since LiteRT keeps only the values of the last."""
+        outer = self._frame(loop, now[:-1])
+        if not outer or not outer.values or not (found := self._loop(loop, outer.values.graph)):
+            return None
+        op, body = found
+        try:
+            if now[-1] == 0:
+                inputs = [outer.values.raw(each) for each in numbers(op.stored.inputs)]
+            elif before and before.values and before.iteration == (*now[:-1], now[-1] - 1):
+                inputs = [body.raw(each) for each in body.graph.outputs]
+            else:
+                return None
+            given = dict(zip(body.graph.inputs, inputs, strict=True))
+            litert.invoke(body.interpreter, body.graph.number, given)
+        except (RuntimeError, ValueError):
+            return None  # It carries a list, or TFLite's loop has ended by now.
+        return Values(body.graph, body.interpreter)
+
+    def _loop(self, loop: OpInstance, outer: Subgraph) -> tuple[LiteOp, Values] | None:
+        if loop.path not in self._loops:
+            taken = {each[0].outputs for each in self._loops.values() if each}
+            scopes = [each.node.tensorflow_name for each in (loop, *addresses.callers(loop))]
+
+            def rank(op: LiteOp) -> int:
+                names = [outer.name(each) for each in op.outputs]
+                if any(name.rstrip("0123456789").endswith(scopes[0]) for name in names):
+                    return 0
+                return 1 if _layer_kind(scopes[0]) in map(_layer_kind, names) else 2
+
+            free = [op for op in outer.loops if op.outputs not in taken]
+            op = min(free, key=rank, default=None)
+            self._loops[loop.path] = None
+            if op and (rank(op) < 2 or len(outer.loops) == 1):
+                body = Subgraph(outer.model, dict(outer.model.bodies_of(op.stored))["body"])
+                if not body.has_state:
+                    self._loops[loop.path] = op, Values(body, self._entry.interpreter(True))
+        return self._loops[loop.path]
+
+
+def _layer_kind(name: str) -> list[str]:
+    """Return the end of a loop's name without the numbers, which differ between two builds."""
+    return re.sub(r"_?\d+", "", name).split("/")[-2:]
+
+
+def _work(ops: Iterable[tuple[str, Role]]) -> list[str]:
+    """Return the ops that the converter cannot fuse away, under names that both sides share."""
+    found = []
+    for op_type, role in ops:
+        if role == "linear" or (role == "other" and op_type not in _ABSORBED):
+            name = re.sub(r"V\d$|2[dD]$", "", tensorflow_op_type(op_type))
+            found.append("linear" if role == "linear" else _SAME_OP.get(name, name))
+    return sorted(found)

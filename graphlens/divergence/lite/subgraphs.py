@@ -1,0 +1,150 @@
+"""Holds the wiring of a TFLite subgraph, and reads its tensors after a run."""
+
+from __future__ import annotations
+
+import collections
+import functools
+from collections.abc import Container, Iterable
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from graphlens.divergence.lite.flat_graph import Role, next_role, role_of
+from graphlens.divergence.side import Precision
+from graphlens.importers.lite.model import LiteModel, numbers, text_of
+from graphlens.importers.lite.tensors import dequantized
+from graphlens.ir import op_categories
+
+# How many tensors are tried for one op of the reference.
+_MOST_CANDIDATES = 64
+
+
+class LiteOp(NamedTuple):
+    """Describes one op. Tensors are given by their numbers."""
+
+    type: str
+    role: Role
+    # Without the constants, which are apart.
+    inputs: tuple[int, ...]
+    constants: tuple[int, ...]
+    outputs: tuple[int, ...]
+    stored: Any
+
+
+class Subgraph:
+    """Describes the ops of one subgraph that depend on its inputs."""
+
+    def __init__(self, model: LiteModel, number: int) -> None:
+        self.model, self.number = model, number
+        stored = model.subgraphs[number]
+        self.tensors = stored.tensors
+        self.inputs, self.outputs = numbers(stored.inputs), numbers(stored.outputs)
+        self.producer: dict[int, LiteOp] = {}
+        self.readers: dict[int, list[int]] = collections.defaultdict(list)
+        self.loops: list[LiteOp] = []
+        self.has_state = False
+        # A float16 constant is read through a DEQUANTIZE.
+        stored_as: dict[int, int] = {}
+        varying = set(self.inputs)
+        for op in stored.operators or ():
+            kind, outputs = model.op_type(op), tuple(numbers(op.outputs))
+            given = [each for each in numbers(op.inputs) if each >= 0]
+            inputs = tuple(each for each in given if each in varying)
+            self.has_state |= kind == "VAR_HANDLE" or any(self.tensors[e].isVariable for e in given)
+            if kind == "DEQUANTIZE" and not inputs:
+                stored_as[outputs[0]] = given[0]
+            if (inputs or kind == "WHILE") and kind not in op_categories.SHAPE_READS:
+                constants = tuple(stored_as.get(e, e) for e in given if e not in varying)
+                made = LiteOp(kind, role_of(kind, len(inputs)), inputs, constants, outputs, op)
+                self.producer |= dict.fromkeys(outputs, made)
+                self.loops += [made] * (kind == "WHILE")
+                varying.update(outputs)
+                for each in inputs:
+                    self.readers[each] += outputs
+
+    def name(self, tensor: int) -> str:
+        """Return a tensor's name. That of a fused op is several, with semicolons between."""
+        return text_of(self.tensors[tensor].name)
+
+    def dtype(self, tensor: int) -> str:
+        """Return a tensor's dtype."""
+        return self.model.type_of(self.tensors[tensor]).dtype
+
+    def next_role(self, tensor: int) -> tuple[Role, int | None]:
+        """Return the role and the result of the one op that reads a tensor, past any reshapes."""
+        return next_role(tensor, self.readers.__getitem__, lambda each: self.producer[each].role)
+
+    def as_read(self, tensor: int) -> int:
+        """Return the quantised copy of a float tensor, if the later ops read nothing else."""
+        readers = self.readers[tensor]
+        is_quantised = readers and all(self.producer[e].type == "QUANTIZE" for e in readers)
+        is_float = self.dtype(tensor).startswith("float") and tensor not in self.outputs
+        return readers[0] if is_quantised and is_float else tensor
+
+    def after(self, sources: Iterable[int], known: Container[int]) -> list[int]:
+        """Return the tensors that follow `sources` without passing a known one, nearest first."""
+        found = dict.fromkeys(sorted(sources))
+        pending, start = list(found), len(found)
+        for tensor in pending:
+            fresh = [e for e in self.readers[tensor] if e not in found and e not in known]
+            found |= dict.fromkeys(fresh)
+            pending += dict.fromkeys(fresh)
+            if len(pending) > start + _MOST_CANDIDATES:
+                break
+        return pending[start:]
+
+    def part(self, tensor: int, known: Container[int]) -> tuple[list[LiteOp], set[int]]:
+        """Return the ops from known tensors to this one, last first, and those known tensors."""
+        ops, sources, pending = {}, set(), [tensor]
+        for each in pending:
+            op = self.producer.get(each)
+            if op is None or (each != tensor and each in known):
+                sources.add(each)
+            elif op.outputs not in ops:
+                ops[op.outputs] = op
+                pending += op.inputs if len(ops) < _MOST_CANDIDATES else ()
+        return list(ops.values()), sources
+
+    def precision(self, tensor: int, ops: Iterable[LiteOp] = ()) -> Precision:
+        """Return how exactly a tensor is held, and how coarse the constants of `ops` are."""
+        kinds = {
+            "float16" if self.dtype(each) == "float16" else "int8"
+            for op in ops
+            for each in op.constants
+            if self.dtype(each) == "float16" or self._scales(each)
+        }
+        found = Precision(self.dtype(tensor), weights=max(kinds, default=""))
+        if not (scales := self._scales(tensor)) or "int" not in found.dtype:
+            return found
+        zero = (numbers(self.tensors[tensor].quantization.zeroPoint) or [0])[0]
+        held, step = np.iinfo(found.dtype), max(scales)
+        return found._replace(
+            step=step, low=(held.min - zero) * step, high=(held.max - zero) * step
+        )
+
+    def _scales(self, tensor: int) -> list[float]:
+        stored = self.tensors[tensor].quantization
+        return numbers(stored and stored.scale)
+
+
+class Values:
+    """Reads the real values of one subgraph's tensors from an interpreter that has kept them."""
+
+    def __init__(self, graph: Subgraph, interpreter: Any) -> None:
+        self.graph, self.interpreter = graph, interpreter
+        self.real = functools.lru_cache(maxsize=2)(self._real)
+
+    def raw(self, tensor: int) -> Any:
+        """Return a copy of the tensor as it is held."""
+        return self.interpreter.get_tensor(tensor, self.graph.number)
+
+    def _real(self, tensor: int) -> Any:
+        try:
+            return dequantized(self.raw(tensor), self.graph.tensors[tensor])
+        except ValueError:
+            return None  # It holds a handle or a list, or nothing.
+
+    def size(self, tensor: int) -> int | None:
+        """Return the number of elements, if that is known without reading the tensor."""
+        shape = self.graph.model.type_of(self.graph.tensors[tensor]).shape
+        return None if shape is None or None in shape else int(np.prod(np.array(shape, int)))
