@@ -12,12 +12,13 @@ from typing import NoReturn
 from graphlens import importers
 from graphlens.api import opening
 from graphlens.atomic_write import write_atomically
-from graphlens.cli import fixing, running
+from graphlens.cli import diffing, fixing, running
 from graphlens.cli.scripts import ScriptCommand
 from graphlens.cli.terminal import BAD_INPUT, INTERRUPTED, print_error, print_output
 from graphlens.errors import InputError
 from graphlens.ir.graph import Graph, resolved_graph_of
 from graphlens.ir.model_file import Counts, NotAModel, refuse_choice
+from graphlens.progress import progress
 from graphlens.recording.on_import import hide_gpus, import_quietly
 from graphlens.recording.store import SavedTraceStore
 from graphlens.traces import report
@@ -75,7 +76,15 @@ def _parser() -> _Parser:
     info = commands.add_parser("info", help="count and list what a model file holds")
     info.add_argument("path", metavar="PATH")
     info.add_argument("--json", action="store_true", help="print it as JSON")
-    for command in (run, show):
+    diff = commands.add_parser(
+        "diff",
+        help="compare two model files",
+        epilog="The exit status is 0 if they are the same, 1 if not, and 2 for bad input.",
+    )
+    diff.add_argument("a", metavar="A")
+    diff.add_argument("b", metavar="B")
+    diff.add_argument("--inputs", metavar="FILE.npz", help="also run both on these arrays")
+    for command in (run, show, diff):
         command.add_argument("--html", metavar="OUT.html", help="write the explorer as one page")
     return parser
 
@@ -96,6 +105,8 @@ def main(argv: Sequence[str] | None = None) -> int:
                 return fixing.fix(program, options.write, options.unsafe)
             return running.run(program, options)
         hide_gpus()
+        if options.command == "diff":
+            return diffing.diff(options.a, options.b, options.inputs, options.html)
         return _show(options) if options.command == "show" else _info(options)
     except (InputError, OSError) as error:
         print_error(str(error))
@@ -115,20 +126,21 @@ def _show(options: argparse.Namespace) -> int:
         raise InputError(
             f"'{models[0]}' is not a report, and only reports can be merged. Show it by itself."
         )
-    if models:
-        graph = opening.load(models[0], options.tags, options.signature, import_quietly)
-        assert isinstance(graph, Graph)
-        catalog = Catalog.of(resolved_graph_of(graph), lambda: None)
-        text = outline.as_text(catalog)
-    else:
-        refuse_choice(paths[0], "report", options.tags, options.signature)
-        recording = SavedTraceStore(report.merge([(path, report.read(path)) for path in paths]))
-        catalog = Catalog(None, list, lambda: recording)
-        text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
-    if picture:
-        write_atomically(picture, svg_export.draw(catalog, catalog.start()))
-    if options.html:
-        running.write_page(catalog, options.html)
+    with progress(f"drawing {paths[0]}"):
+        if models:
+            graph = opening.load(models[0], options.tags, options.signature, import_quietly)
+            assert isinstance(graph, Graph)
+            catalog = Catalog.of(resolved_graph_of(graph), lambda: None)
+            text = outline.as_text(catalog)
+        else:
+            refuse_choice(paths[0], "report", options.tags, options.signature)
+            recording = SavedTraceStore(report.merge([(path, report.read(path)) for path in paths]))
+            catalog = Catalog(None, list, lambda: recording)
+            text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
+        if picture:
+            write_atomically(picture, svg_export.draw(catalog, catalog.start()))
+        if options.html:
+            running.write_page(catalog, options.html)
     print_output(text)
     return 0
 
