@@ -179,12 +179,15 @@ def load(
 
 
 def diff(a: Any, b: Any) -> Diff:
-    """Compare two graphs by their structure. The result displays itself in a notebook.
+    """Compare two models' signatures, ops, layers and weights. The result displays itself.
 
     Each of `a` and `b` is a `Graph`, or anything that `trace` takes without example inputs.
     """
     __tracebackhide__ = True
-    return Diff(resolved_graph_of(trace(a)), resolved_graph_of(trace(b)), _outermost_recording)
+    before, after = resolved_graph_of(trace(a)), resolved_graph_of(trace(b))
+    are_paths = all(isinstance(each, str | os.PathLike) for each in (a, b))
+    with progress("comparing the models"):
+        return Diff(before, after, _outermost_recording, are_paths)
 
 
 def _load_path(path: Any, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Graph | Recording:
