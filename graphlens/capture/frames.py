@@ -61,6 +61,10 @@ class Frames:
                 line = self.add(frame, frame.f_lineno)
                 self.in_loops.update([line] if line and is_loop_body(graph) else ())
 
+    def line_of(self, frame: FrameType) -> Line | None:
+        """Return the line of the user's source that a frame is running, or None for a library."""
+        return self.add(frame, frame.f_lineno) if _may_be_users(frame.f_code.co_filename) else None
+
     def add(self, frame: FrameType, number: int) -> Line | None:
         """Keep a frame at this line. Return the line in the user's source, or None."""
         line = frame.f_code.co_filename, number

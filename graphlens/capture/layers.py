@@ -18,6 +18,7 @@ from graphlens.tf_internal.wrappers import (
     is_keras_class,
     keras_base,
     keras_operations,
+    keras_regularized_weights,
     keras_setting,
     keras_sublayers,
     keras_weights,
@@ -74,6 +75,10 @@ class LayerDescription:
                 is_container=not has_user_call and _derives_from(kind, _CONTAINERS),
                 is_implicit=_derives_from(kind, _IMPLICIT),
                 operations=tuple(_operations(layer)),
+                regularized=tuple(
+                    self.paths.get(id(unwrapped(each)), "")
+                    for each in keras_regularized_weights(layer)
+                ),
             )
             self._open.discard(id(layer))
         return self._layers[id(layer)]

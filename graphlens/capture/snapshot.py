@@ -8,6 +8,7 @@ the copy is made at trace time. It refers to no object of the user's. Reading it
 from __future__ import annotations
 
 import time
+import weakref
 from collections.abc import Callable, Hashable
 from dataclasses import replace
 from typing import Any
@@ -18,6 +19,7 @@ from graphlens.graphdef.attributes import LARGEST_PLAIN_NODE, tensor_type, witho
 from graphlens.graphdef.raw import Captures, RawFunction, RawOp, Snapshot
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Variable
+from graphlens.ir.notes import Note
 from graphlens.source import literals
 from graphlens.tf_internal import MOVED
 from graphlens.tf_internal.graphs import functions_in_reach, serialized_node, type_key
@@ -28,6 +30,9 @@ _Types = dict[Hashable, tuple[TensorType, ...]]
 
 # Gives a graph's earlier copy, by the version that the graph had then.
 _Earlier = Callable[[tf.Graph], dict[int, RawFunction]]
+
+# What a recording has noted about each graph, to be copied with it.
+notes: weakref.WeakKeyDictionary[tf.Graph, list[Note]] = weakref.WeakKeyDictionary()
 
 
 def take(graph: tf.Graph, variables: dict[str, Variable | None], earlier: _Earlier) -> Snapshot:
@@ -83,6 +88,7 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
         captured_constants=frozenset(
             inner.op.name for _, inner in getattr(graph, "captures", ()) if inner.op.type == "Const"
         ),
+        notes=tuple(notes.get(graph, ())),
     )
     known.clear()
     known[version] = function

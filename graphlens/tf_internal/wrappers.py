@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import inspect
 from typing import Any
 
 _KERAS_BASES = {
@@ -79,6 +80,27 @@ def keras_weights(layer: Any) -> list[tuple[str, Any]]:
         for weight in vars(layer).get(name, ())
         if hasattr(variable := unwrapped(weight), "assign")
     ]
+
+
+def keras_regularized_weights(layer: Any) -> list[Any]:
+    """Return the layer's own weights that have a regularizer whose factors are not all zero."""
+    own = vars(layer) if keras_base(type(layer)) == "layer" else {}
+    pairs = [
+        (each, getattr(each, "regularizer", None)) for each in own.get("_trainable_variables", ())
+    ]
+    for loss in own.get("_callable_losses", ()):
+        # tf_keras binds the weight to a function that has the regularizer in its closure.
+        bound = loss.args[0]
+        if getattr(getattr(bound, "func", None), "__name__", "") == "_loss_for_variable":
+            pairs += [(bound.args[0], inspect.getclosurevars(bound.func).nonlocals["regularizer"])]
+    return [weight for weight, penalty in pairs if penalty is not None and not _is_off(penalty)]
+
+
+def _is_off(regularizer: Any) -> bool:
+    own = getattr(regularizer, "__dict__", {})
+    return type(regularizer).__name__ in ("L1", "L2", "L1L2") and not any(
+        own.get(name) for name in ("l1", "l2")
+    )
 
 
 def keras_build_shapes(layer: Any) -> dict[str, Any]:

@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis.training import GradientFlow
+from graphlens.analysis.training import TrainingStep as GradientFlow
 from graphlens.instrument.gradients.forward_ops import ForwardOps
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories

@@ -1,0 +1,159 @@
+"""Finds probabilities that go into a loss that takes logits."""
+
+from __future__ import annotations
+
+import ast
+import contextlib
+from collections.abc import Iterator
+
+from graphlens.analysis.dataflow import Tensor
+from graphlens.analysis.training import Loss
+from graphlens.autofix.context import FixContext
+from graphlens.ir.graph_entry import StoredGraph
+from graphlens.ir.op_categories import OpPattern
+from graphlens.ir.order import reachable_from
+from graphlens.location import Source
+from graphlens.rules.learning import line_of, losses_of, replace_activation
+from graphlens.rules.rule import WRONG_RESULT, Findings, Rule
+from graphlens.source.parsed_module import every
+from graphlens.source.patch import NoPatch
+from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
+
+_ACTIVATIONS = OpPattern("Softmax|Sigmoid")
+_TAKES_LOGITS = OpPattern("(Sparse)?SoftmaxCrossEntropyWithLogits|LogSoftmax|Log1p")
+# The result holds elements of the first input, or of the values that are joined.
+_MOVES = OpPattern(
+    "Reshape|Squeeze|ExpandDims|Transpose|Cast|(Strided)?Slice|SplitV|Unpack|Gather(V2|Nd)?|Tile"
+    "|Reverse.*|EnsureShape|CheckNumerics.*|ClipByValue|Resize(Bilinear|NearestNeighbor)"
+    "|TensorList(Stack|GetItem|FromTensor|Gather)"
+)
+_JOINS = OpPattern("Split|Pack|ConcatV2|TensorListSetItem")
+
+
+class DoubleActivation(Rule):
+    """Reports a softmax or sigmoid whose output a cross-entropy takes for logits."""
+
+    kind = "double_activation"
+    title = "Activation applied twice"
+    severity = WRONG_RESULT + 2
+    order = 34
+
+    _EXAMPLE = """
+        weight = tf.Variable(tf.ones((3, 4)))
+
+        @tf.function
+        def step(x, y):
+            with tf.GradientTape() as tape:
+                out = {}(x @ weight)
+                loss = tf.nn.sparse_softmax_cross_entropy_with_logits(y, out){}
+            weight.assign_sub(tape.gradient(loss, weight))
+
+        step(tf.ones((2, 3)), tf.constant([0, 1]))
+        """
+    valid = (_EXAMPLE.format("tf.identity", ""),)
+    invalid = (_EXAMPLE.format("tf.nn.softmax", "  # finding"),)
+
+    def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
+        """Report each loss whose logits all come from such an activation."""
+        for _, loss in losses_of(graph):
+            takers = list(_logits_taken(loss))
+            origins = _activations_behind(loss, [logits for _, logits in takers])
+            reported = set()
+            for taker, logits in takers:
+                activation = origins.get(logits)
+                if activation and (lines := (line_of(taker), line_of(activation))) not in reported:
+                    reported.add(lines)
+                    yield _finding(site, trace, graph, taker, activation)
+
+    def identity(self, finding: FindingRecord) -> tuple[Source, ...]:
+        """Tell apart the outputs of one model, which may share a loss's line."""
+        return finding.related[:1]
+
+
+def _logits_taken(loss: Loss) -> Iterator[tuple[Tensor, Tensor]]:
+    """Yield each op of a cross-entropy that applies its own activation, with its logits."""
+    for taker in loss.forward(_TAKES_LOGITS):
+        logits: Tensor | None = loss.inputs(taker)[0]
+        if taker.node.type == "Log1p":
+            logits = _logits_of_sigmoid_loss(loss, taker)
+        if logits and logits in loss.learned:
+            yield taker, logits
+
+
+def _logits_of_sigmoid_loss(loss: Loss, log: Tensor) -> Tensor | None:
+    """Return x in `log1p(exp(-abs(x)))`. TensorFlow has no single op for this loss."""
+    exponential = loss.inputs(log)[0]
+    if exponential.node.type != "Exp":
+        return None
+    negative = loss.inputs(exponential)[0]
+    parts = loss.inputs(negative)
+    if negative.node.type == "Neg" and parts[0].node.type == "Abs":
+        return loss.inputs(parts[0])[0]
+    is_choice = negative.node.type.startswith("Select") and parts[1].node.type == "Neg"
+    return parts[2] if is_choice and loss.inputs(parts[1]) == parts[2:] else None
+
+
+def _moved(loss: Loss, tensor: Tensor) -> list[Tensor]:
+    """Return the tensors whose elements this one holds unchanged."""
+    node, inputs = tensor.node, loss.inputs(tensor)
+    if node.type in _MOVES:
+        return inputs[:1]
+    if node.type in _JOINS or node.type == "Placeholder" or node.kind in ("loop", "choice"):
+        return [each for each in inputs if not each.dtype.startswith("int")]
+    return []
+
+
+def _activations_behind(loss: Loss, ends: list[Tensor]) -> dict[Tensor, Tensor]:
+    """Map each tensor that holds nothing but probabilities to an activation that made them."""
+    moved = reachable_from(ends, lambda each: _moved(loss, each))
+    starts = [each for each in loss.readers if each in moved and not _moved(loss, each)]
+
+    def onward(tensor: Tensor) -> Iterator[Tensor]:
+        return (each for each in loss.readers[tensor] if each in moved and _moved(loss, each))
+
+    others = (e for e in starts if e.node.type not in _ACTIVATIONS and e.dtype != "variant")
+    mixed = reachable_from(others, onward)
+    origins = {each: each for each in starts if each.node.type in _ACTIVATIONS}
+    for tensor in (pending := list(origins)):
+        new = [each for each in onward(tensor) if each not in origins and each not in mixed]
+        origins |= dict.fromkeys(new, origins[tensor])
+        pending += new
+    return origins
+
+
+def _finding(
+    site: SiteRecord, trace: TraceRecord, graph: StoredGraph, taker: Tensor, activation: Tensor
+) -> FindingRecord:
+    ctx, name = FixContext([trace], {graph.key: graph}), activation.node.type.lower()
+    second = "sigmoid" if taker.node.type == "Log1p" else "softmax"
+    made, line = line_of(activation), line_of(taker) or site.where.source
+    option = _from_logits_line(ctx, line) if taker.node.training_role == "loss" else None
+    # The line that calls `fit` says nothing about the loss.
+    source = option if option and line == site.where.source else line
+    message = (
+        f"This loss takes logits and applies a {second} itself, but it gets the output of a {name}"
+        f"{f' from {made.in_words}' if made and made != source else ''}. Those values lie between "
+        "0 and 1, so the loss stays high and its gradients are small."
+    )
+    fix = ctx.fix(
+        f"Pass the loss the values from before the {name}. Apply the {name} only where you need "
+        "probabilities.",
+        lambda: replace_activation(ctx, activation.node.user_source, name, None),
+        "The result of that line is now logits, also for any other code that uses it.",
+        is_safe=False,
+    )
+    op = graph.key, activation.path
+    return DoubleActivation.finding(source, site, message, fix, [made, option, line], op)
+
+
+def _from_logits_line(ctx: FixContext, near: Source) -> Source | None:
+    """Return the line with `from_logits=True`, if the program around a line has only one."""
+    with contextlib.suppress(NoPatch):
+        found = [
+            code.place(each)
+            for code in ctx.project.module(ctx.project.code(near), "from_logits")
+            for each in every(code.tree, ast.keyword)
+            if each.arg == "from_logits" and getattr(each.value, "value", True) is not False
+        ]
+        return found[0] if len(found) == 1 else None
+    return None
