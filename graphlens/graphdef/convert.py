@@ -167,6 +167,7 @@ class _ProgramConverter:
             raw.result_names,
             (),
             raw.layers,
+            raw.notes,
         )
         return resources.with_tables(function), stacks, origins
 

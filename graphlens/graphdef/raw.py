@@ -9,6 +9,7 @@ from typing import Any, NamedTuple
 
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Layer, Variable
+from graphlens.ir.notes import Note
 from graphlens.tf_internal.stacks import Stack
 
 
@@ -46,6 +47,7 @@ class RawFunction:
     layers: tuple[Layer, ...] = ()
     # The Const ops that hold a copy of an eager tensor.
     captured_constants: frozenset[str] = frozenset()
+    notes: tuple[Note, ...] = ()
 
 
 @dataclass(frozen=True, slots=True)

@@ -9,6 +9,7 @@ from typing import Any, Literal, NamedTuple
 
 from graphlens.ir import op_categories
 from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType, describe_change
+from graphlens.ir.notes import Note
 from graphlens.ir.op_categories import BodyKind
 from graphlens.location import Source
 
@@ -82,6 +83,8 @@ class Layer:
     is_implicit: bool = False
     # In the order in which they run.
     operations: tuple[Operation, ...] = ()
+    # The paths of its own weights that have a regularizer.
+    regularized: tuple[str, ...] = ()
 
     def flattened(self) -> Iterator[Layer]:
         """Yield this layer, then each of its sublayers at any depth, once."""
@@ -253,6 +256,7 @@ class Function:
     unrolled: tuple[UnrolledLoopInfo, ...] = ()
     # For the main function: the outermost layers and the optimizers that it can reach.
     layers: tuple[Layer, ...] = field(default=(), compare=False)
+    notes: tuple[Note, ...] = field(default=(), compare=False)
 
 
 @dataclass(frozen=True, slots=True)

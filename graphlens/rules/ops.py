@@ -29,9 +29,7 @@ class LocatedOp(NamedTuple):
     @property
     def layer(self) -> tuple[str, Source | None]:
         """Return a phrase that names the op's layer, and the line that made that layer."""
-        chain = self.graph.derived(_layer_scopes).chain(
-            self.visit.call.number, self.visit.node.name
-        )
+        chain = self.graph.derived(layer_scopes).chain(self.visit.call.number, self.visit.node.name)
         layer = explaining_layer(chain) or (chain[-1] if chain else None)
         if layer is None or layer.is_container:
             return "", None
@@ -84,5 +82,6 @@ def in_layer(op_name: str, graph: StoredGraph | None) -> tuple[str, Source | Non
     return found.layer if found else ("", None)
 
 
-def _layer_scopes(graph: StoredGraph) -> LayerScopes:
+def layer_scopes(graph: StoredGraph) -> LayerScopes:
+    """Return the layers of a graph's ops. Pass this to `graph.derived`, to build it once."""
     return LayerScopes(graph.program().functions)

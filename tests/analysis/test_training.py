@@ -3,7 +3,7 @@
 import tensorflow as tf
 
 import graphlens
-from graphlens.analysis.training import GradientFlow
+from graphlens.analysis.training import TrainingStep
 from graphlens.ir.graph import resolved_graph_of
 
 
@@ -18,5 +18,5 @@ def test_a_write_is_an_update_only_if_a_gradient_feeds_it_also_through_a_call():
         descend(tape.gradient(loss, weight))
 
     program = resolved_graph_of(graphlens.trace(step, tf.ones(()))).program
-    (update,) = GradientFlow(program).updates
+    (update,) = TrainingStep(program).updates
     assert update.endswith(" > AssignSubVariableOp")

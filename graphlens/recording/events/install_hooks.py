@@ -10,7 +10,7 @@ import tensorflow as tf
 
 from graphlens.capture import active_traces, user_lines
 from graphlens.errors import optional
-from graphlens.recording.events import creations
+from graphlens.recording.events import creations, training
 from graphlens.recording.events.calls import Active, CallHooks
 from graphlens.recording.execution import keras_settings
 from graphlens.rules.registry import all_rules
@@ -33,6 +33,7 @@ def start(active: Active) -> hooks.Undo:
         "The check of Keras's settings": keras_settings.install,
         "The lines that make layers": lambda: hooks.on_new_layer(user_lines.note_layer),
         "The lines of ops between layers": lambda: hooks.on_symbolic_call(user_lines.note_layer),
+        "The checks of a training step": training.install,
     }
     for rule in all_rules():
         what = f"The check for {rule.kind}"
