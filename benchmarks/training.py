@@ -38,6 +38,8 @@ def measure(run):
             (", `--profile` on against off", sampler, 1.1, {}),
         )
     ]
+    eager = "An eager step of the same, `--profile` on against off"
+    rows.append(_row(eager, tokens[:, :10], sampler, 1.2, run.rounds, {"run_eagerly": True}))
     placed = []
     for name, model, inputs in (
         ("text_lstm", stories.text_lstm(), tokens[:_BATCH]),

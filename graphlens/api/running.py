@@ -14,6 +14,7 @@ from graphlens.errors import InputError, optional
 from graphlens.ir.graph import Graph, Op, resolved_graph_of
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Probe
+from graphlens.progress import progress
 from graphlens.recording.once_imported import once_imported
 from graphlens.recording.store import TraceStore
 from graphlens.rules import non_finite
@@ -43,7 +44,8 @@ def tap(graph: Graph, ops: Op | str | Iterable[Op | str], /, *args: Any, **kwarg
     resolved = _resolved("tap", graph)
     from graphlens.instrument.replay import tapping
 
-    values, notes = tapping.tap(resolved, _listed(ops), args, kwargs)
+    with progress(f"tapping {resolved.entry.name}"):
+        values, notes = tapping.tap(resolved, _listed(ops), args, kwargs)
     _warn(notes)
     return values
 
@@ -61,7 +63,8 @@ def tap_gradients(
     resolved = _resolved("tap_gradients", graph)
     from graphlens.instrument.gradients import tapping
 
-    values, notes = tapping.tap_gradients(resolved, _listed(ops), args, kwargs)
+    with progress(f"tapping the gradients of {resolved.entry.name}"):
+        values, notes = tapping.tap_gradients(resolved, _listed(ops), args, kwargs)
     _warn(notes)
     return values
 
@@ -76,7 +79,8 @@ def find_nan(graph: Graph, /, *args: Any, **kwargs: Any) -> Finding | None:
     resolved = _resolved("find_nan", graph)
     from graphlens import probing
 
-    ran, found = probing.required_probe(resolved, args, kwargs).non_finite()
+    with progress(f"looking for a NaN in {resolved.entry.name}"):
+        ran, found = probing.required_probe(resolved, args, kwargs).non_finite()
     _warn(ran.notes)
     if found is None or found.is_harmless:
         return None
@@ -138,7 +142,8 @@ def edit(graph: Graph, after: _Edits | None = None, replace: _Edits | None = Non
     resolved = _resolved("edit", graph)
     from graphlens.instrument.replay import edited_module
 
-    return edited_module.edit(resolved, after, replace)
+    with progress(f"editing {resolved.entry.name}"):
+        return edited_module.edit(resolved, after, replace)
 
 
 def spec_like(value: Any) -> Any:

@@ -53,7 +53,12 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         resolved, probe, timing = parts_of(obj)
         catalog = Catalog.of(resolved, _outermost_recording)
         explorer = Explorer(catalog, probe)
-        explorer.set_trait("_shown", metrics.timed(catalog.start(), resolved.program, timing))
+        shown = (
+            metrics.timed(catalog.start(), resolved.program, timing)
+            if resolved.runtime
+            else metrics.sampled(catalog.start(), [(resolved.entry, timing)])
+        )
+        explorer.set_trait("_shown", shown)
         return explorer
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
@@ -116,14 +121,19 @@ def profile(obj: Any, /, *args: Any, **kwargs: Any) -> Profile:
     The calls run on copies of your variables, so weights and optimizer state stay as they are.
 
     Args:
-        obj: Anything that `trace` takes and that can run, or a `Graph` of it.
+        obj: Anything that `trace` takes and that can run, or a `Graph` of it. A dataset is read
+            for a second, and each stage gets its time.
         *args: Real inputs, as in a call.
         **kwargs: The inputs that are passed by keyword.
     """
     __tracebackhide__ = True
-    from graphlens.profiling import timing
+    from graphlens.profiling import pipelines, timing
     from graphlens.resolve import tracing
 
+    if pipelines.is_dataset(obj) and not (args or kwargs):
+        with progress("timing the dataset"):
+            pipeline = pipelines.measure(obj)
+        return Profile(pipeline.timing, ResolvedGraph(pipeline.entry), None, show)
     is_traced = isinstance(obj, Graph) or tracing.is_concrete(obj)
     graph = trace(obj) if is_traced else trace(obj, *args, **kwargs)
     resolved = resolved_graph_of(graph)

@@ -14,11 +14,11 @@ from graphlens.atomic_write import check_can_write
 from graphlens.cli import scripts
 from graphlens.cli.terminal import BAD_INPUT, FOUND, print_error, print_output
 from graphlens.errors import InputError
+from graphlens.progress import progress
 from graphlens.recording.store import SavedTraceStore, TraceStore
 from graphlens.traces import report
-from graphlens.viewer import export, summary
+from graphlens.viewer import export, run_profile, summary
 from graphlens.viewer.catalog import Catalog
-from graphlens.viewer.profile import run_text
 
 
 def run(program: scripts.ScriptCommand, options: argparse.Namespace) -> int:
@@ -43,10 +43,12 @@ def run(program: scripts.ScriptCommand, options: argparse.Namespace) -> int:
     recording = TraceStore()
     has_budget = options.max_traces is not None
     budget = noting_eager_calls(recording) if has_budget else contextlib.nullcontext()
-    with showing.recording_into(recording, options.catch_nan, options.profile), budget:
+    with contextlib.ExitStack() as hooks:
+        hooks.enter_context(showing.recording_into(recording, options.catch_nan, options.profile))
+        hooks.enter_context(budget)
 
         def finish_early() -> None:
-            recording.end()
+            hooks.close()
             _finish(recording, options, *streams)
 
         with scripts.on_termination(finish_early):
@@ -60,7 +62,8 @@ def run(program: scripts.ScriptCommand, options: argparse.Namespace) -> int:
 def _finish(recording: TraceStore, options: argparse.Namespace, out: TextIO, errors: TextIO) -> int:
     recording.has_ended, status = True, 0
     # A live recording works its findings out anew each time they are asked for.
-    finished = SavedTraceStore(recording.report())
+    with progress("working out the findings"):
+        finished = SavedTraceStore(recording.report())
     try:
         if options.report:
             report.write_report(finished.report(), options.report)
@@ -70,10 +73,7 @@ def _finish(recording: TraceStore, options: argparse.Namespace, out: TextIO, err
         print_error(str(error), errors)
         status = BAD_INPUT
     print_output("", summary.headline(finished), summary.summary(finished, folds=True), to=out)
-    if recording.times:
-        print_output(
-            "", run_text(recording.times, sum(each.seconds for each in finished.sites)), to=out
-        )
+    print_output("", run_profile.as_text(recording.times), to=out)
     if options.max_traces is not None and (
         broken := summary.over_budget(recording, options.max_traces)
     ):
@@ -84,4 +84,5 @@ def _finish(recording: TraceStore, options: argparse.Namespace, out: TextIO, err
 
 def write_page(catalog: Catalog, path: str) -> None:
     """Write the explorer as one HTML page."""
-    export.save(catalog, path, catalog.start())
+    with progress("writing the page"):
+        export.save(catalog, path, catalog.start())

@@ -4,21 +4,24 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import threading
 import time
 import weakref
 from collections.abc import Callable, Hashable, Iterator, MutableMapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Literal, NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis.run_times import FunctionTimes, RunTimes
+from graphlens.analysis.run_times import Part
 from graphlens.errors import optional
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.instrument.replay.uncompiled import asks_for_xla
 from graphlens.ir.graph_entry import GraphEntry
+from graphlens.ir.probe import Timing
 from graphlens.profiling import attribution, counting, events
+from graphlens.profiling.pipelines import Pipeline, Pipelines
 from graphlens.profiling.replacements import Replacement, replacements
 from graphlens.resolve import resolving
 from graphlens.tf_internal import calls
@@ -27,10 +30,11 @@ from graphlens.tf_internal import graph_building as private
 # Counting from 1. The first warm call is left alone, to have a time without the profiler.
 _SAMPLED_CALLS = (2, 4, 8)
 _MAX_SAMPLED_FUNCTIONS = 50
+_SAMPLED = "For one call: the mean of those that were sampled during the run."
 
 
-@dataclass(slots=True)
-class _SampledFunction:
+@dataclass(eq=False)
+class SampledFunction:
     """Holds the times of one traced function. A cold call also optimises or compiles it."""
 
     name: str
@@ -44,9 +48,52 @@ class _SampledFunction:
     kernels: collections.Counter[events.Kernel] = field(default_factory=collections.Counter)
     entry: GraphEntry | None = None
     replacements: Sequence[Replacement] = ()
+    # What it reads inside its graph.
+    pipeline: Pipeline | None = None
+
+    def add(self, phase: str, seconds: float) -> None:
+        """Count one call."""
+        if phase == "warm":
+            self.warm_calls += 1
+            self.warm_seconds += seconds
+        else:
+            (self.cold if phase == "cold" else self.sampled).append(seconds)
+
+    @property
+    def calls(self) -> int:
+        """Return how often it was called."""
+        return self.warm_calls + len(self.cold) + len(self.sampled)
+
+    @functools.cached_property
+    def timing(self) -> Timing | None:
+        """Return its ops' times in the sampled calls. Ask when the run is over."""
+        if not (self.entry and self.sampled):
+            return None
+        program, samples = self.entry.graph.program(), len(self.sampled)
+        ops, work = attribution.live_ops(program), counting.stored_work(program)
+        timing = attribution.timing(
+            ops, work, self.kernels, samples, self.warm_mean or 0.0, self.replacements
+        )
+        # An input pipeline runs its own ops at the same time, and they are not this graph's.
+        return timing._replace(unplaced_seconds=0.0, notes=[_SAMPLED, *timing.notes])
+
+    @functools.cached_property
+    def reads(self) -> set[str]:
+        """Return the paths of its ops that wait for a dataset. Ask when the run is over."""
+        ops = attribution.live_ops(self.entry.graph.program()) if self.entry else ()
+        return {each.path for each in ops if "GetNext" in each.node.type}
+
+    @functools.cached_property
+    def waiting_share(self) -> float:
+        """Return the part of a warm call in which it waits for input. Ask when the run is over."""
+        if self.pipeline and self.pipeline.looked_at:
+            return self.pipeline.waiting_share
+        waits = sum(self.timing.by_op[path].seconds for path in self.reads) if self.timing else 0
+        return waits and min(waits * len(self.sampled) / sum(self.sampled), 1.0)
 
     @property
     def warm_mean(self) -> float | None:
+        """Return the time of a warm call, if there was one."""
         return self.warm_seconds / self.warm_calls if self.warm_calls else None
 
     def extra_seconds(self, durations: Sequence[float]) -> float:
@@ -55,104 +102,123 @@ class _SampledFunction:
         return 0.0 if warm_mean is None else sum(max(each - warm_mean, 0) for each in durations)
 
 
-class _SamplerThreadState(threading.local):
-    is_in_call = False
+class Call(NamedTuple):
+    """Says that a thread is in a call of a graph."""
+
+    function: SampledFunction
+    phase: Literal["cold", "sampled", "warm"]
+
+    @property
+    def shares(self) -> dict[Part, float]:
+        """Return how the time of such calls is divided."""
+        function = self.function
+        durations = {"cold": function.cold, "sampled": function.sampled}.get(self.phase)
+        extra = function.extra_seconds(durations) / sum(durations) if durations else 0.0
+        waiting = (1 - extra) * function.waiting_share
+        cause: Part = "compiling" if self.phase == "cold" else "graphlens"
+        return {cause: extra, "waiting": waiting, "graphs": 1 - extra - waiting}
 
 
 class Sampler:
     """Times a program's traced functions, and its waits for input."""
 
-    def __init__(self, importing: float, doing: dict[int, Hashable]) -> None:
+    def __init__(self, doing: dict[int, Hashable]) -> None:
+        """`doing` gets a `Call`, or the `Pipeline` that is waited for, by the thread's id."""
         self._doing = doing
-        self._importing = importing
-        self._known: MutableMapping[Any, _SampledFunction] = weakref.WeakKeyDictionary()
-        self._functions: list[_SampledFunction] = []
+        self._known: MutableMapping[Any, SampledFunction] = weakref.WeakKeyDictionary()
         self._sampled_functions = 0
-        self._waiting = self._sampling = 0.0
-        self._thread = _SamplerThreadState()
+        self.functions: list[SampledFunction] = []
+        self.pipelines = Pipelines()
 
     @contextlib.contextmanager
     def installed(self) -> Iterator[None]:
         """Hook calls of traced functions, and reads of iterators, during the block."""
-        with calls.intercepting(self._call), calls.around_dataset_reads(self._next_batch):
+        with (
+            calls.intercepting(self._call),
+            calls.around_dataset_reads(self._next_batch),
+            self.pipelines.installed(),
+        ):
             yield
 
-    def times(self, seconds: float) -> RunTimes:
-        """Return how a run of this many seconds was spent."""
-        functions = self._functions
-        return RunTimes(
-            seconds,
-            self._importing,
-            compiling=sum(each.extra_seconds(each.cold) for each in functions),
-            waiting=self._waiting,
-            sampling=self._sampling + sum(each.extra_seconds(each.sampled) for each in functions),
-            functions=sorted(map(_times, functions), key=lambda each: -each.seconds),
-        )
-
-    def _next_batch(self, method: Callable[..., Any], *args: Any) -> Any:
+    def _next_batch(self, method: Callable[..., Any], iterator: Any) -> Any:
         __tracebackhide__ = True
-        if self._thread.is_in_call or not tf.executing_eagerly():
-            return method(*args)
-        started = time.perf_counter()
-        self._doing[threading.get_ident()] = "waiting"
+        thread = threading.get_ident()
+        if thread in self._doing or not tf.executing_eagerly():
+            return method(iterator)
+        reading = self.pipelines.reading(iterator)
+        self._doing[thread] = reading.pipeline if reading else "waiting"
+        started, cpu = time.perf_counter(), time.process_time()
         try:
-            return method(*args)
+            return method(iterator)
         finally:
-            self._doing.pop(threading.get_ident(), None)
-            self._waiting += time.perf_counter() - started
+            self._doing[thread] = "graphlens"
+            try:
+                if reading:
+                    self.pipelines.add(reading, started, cpu, None)
+            finally:
+                del self._doing[thread]
 
     def _call(
-        self, concrete: Any, arguments: Sequence[Any], _: Sequence[Any], plain: Callable[[], Any]
+        self,
+        concrete: Any,
+        arguments: Sequence[Any],
+        captures: Sequence[Any],
+        plain: Callable[[], Any],
     ) -> Any:
         __tracebackhide__ = True
-        if self._thread.is_in_call:
+        thread = threading.get_ident()
+        if thread in self._doing:
             return plain()
-        function = self._function(concrete)
+        function = self._known.get(concrete) or self._function(concrete)
         shapes = function.is_compiled and tuple(tuple(each.shape) for each in arguments)
         is_cold = shapes not in function.shapes
         function.shapes.add(shapes)
         number = function.warm_calls + len(function.sampled) + 1
+        reading = self.pipelines.read_by((*arguments, *captures))
         # What eager code has left for the device is not this function's work.
         events.wait_for_devices()
-        entered, spent = time.perf_counter(), 0.0
-        profiler = contextlib.ExitStack()
-        is_sampled = not is_cold and number in _SAMPLED_CALLS and self._begin(concrete, profiler)
-        self._thread.is_in_call, started = True, time.perf_counter()
+        self._doing[thread] = "graphlens"
         try:
-            result = plain()
-            events.wait_for_devices()
-            return result
+            profiler = None if is_cold or number not in _SAMPLED_CALLS else self._begin(concrete)
+            call = Call(function, "cold" if is_cold else "sampled" if profiler else "warm")
+            self._doing[thread] = call
+            started, cpu = time.perf_counter(), time.process_time() if reading else 0.0
+            try:
+                result = plain()
+                events.wait_for_devices()
+                return result
+            finally:
+                function.add(call.phase, time.perf_counter() - started)
+                self._doing[thread] = "graphlens"
+                if reading:
+                    function.pipeline = reading.pipeline
+                    self.pipelines.add(reading, started, cpu, call.phase == "warm")
+                if profiler:
+                    with optional("A sample of a call"):
+                        profiler.close()
+                if call.phase != "warm":
+                    self.pipelines.unusual_until = time.perf_counter()
         finally:
-            self._thread.is_in_call, spent = False, time.perf_counter() - started
-            if is_sampled:
-                function.sampled.append(spent)
-                with optional("A sample of a call"):
-                    profiler.close()
-                self._sampling += time.perf_counter() - entered - spent
-            elif is_cold:
-                function.cold.append(spent)
-            else:
-                function.warm_calls += 1
-                function.warm_seconds += spent
+            del self._doing[thread]
 
-    def _function(self, concrete: Any) -> _SampledFunction:
-        if concrete not in self._known:
-            attributes = private.entry_attributes(private.entry_of(concrete))
-            is_compiled = asks_for_xla(attributes)
-            self._known[concrete] = _SampledFunction(str(concrete.graph.name), is_compiled)
-            self._functions.append(self._known[concrete])
-        return self._known[concrete]
+    def _function(self, concrete: Any) -> SampledFunction:
+        entry = private.entry_of(concrete)
+        function = SampledFunction(
+            str(concrete.graph.name), asks_for_xla(private.entry_attributes(entry))
+        )
+        self._known[concrete] = function
+        self.functions.append(function)
+        return function
 
-    def _begin(self, concrete: Any, profiler: contextlib.ExitStack) -> bool:
-        """Start the profiler for one call, and return True if it started.
+    def _begin(self, concrete: Any) -> contextlib.ExitStack | None:
+        """Start the profiler for one call, and return what ends it.
 
         A compiled function is not profiled, because it is a single event. Nor is any while the
         user's own profiler is running.
         """
         function = self._known[concrete]
-        is_full = function.entry is None and self._sampled_functions >= _MAX_SAMPLED_FUNCTIONS
-        if function.is_compiled or is_full:
-            return False
+        if function.entry is None and self._sampled_functions >= _MAX_SAMPLED_FUNCTIONS:
+            return None
         with optional("A sample of a call"), contextlib.suppress(events.ProfilerBusy):
             if function.entry is None:
                 self._sampled_functions += 1
@@ -162,25 +228,8 @@ class Sampler:
                 function.replacements = replacements(
                     library, attribution.live_ops(resolved.program)
                 )
-            profiler.enter_context(events.profiling(function.kernels))
-            return True
-        return False
-
-
-def _times(function: _SampledFunction) -> FunctionTimes:
-    others = [*function.cold, *function.sampled]
-    seconds = function.warm_seconds + sum(others) - function.extra_seconds(others)
-    times = FunctionTimes(function.name, function.warm_calls + len(others), seconds)
-    if function.entry and function.sampled:
-        program = function.entry.graph.program()
-        work, samples = counting.stored_work(program), len(function.sampled)
-        timing = attribution.timing(
-            attribution.live_ops(program),
-            work,
-            function.kernels,
-            samples,
-            function.warm_mean or 0.0,
-            function.replacements,
-        )
-        return times._replace(entry=function.entry, timing=timing)
-    return times._replace(is_compiled=function.is_compiled)
+            if not function.is_compiled:
+                profiler = contextlib.ExitStack()
+                profiler.enter_context(events.profiling(function.kernels))
+                return profiler
+        return None

@@ -10,7 +10,7 @@ import sys
 import threading
 import time
 import traceback
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Iterator
 from types import FrameType
 from typing import Literal, NamedTuple
 
@@ -119,17 +119,13 @@ def _sample(innermost: FrameType | None, doing: Hashable) -> Sample:
 
 
 def _part(below: list[Activity | Part]) -> Part:
-    for part in ("tracing", "starting"):
-        if part in below:
-            return part
+    if "tracing" in below or "starting" in below:
+        return "tracing" if "tracing" in below else "starting"
     if below[:1] == ["graphlens"]:
         return "graphlens"
     # The outermost decides: the ops that build a dataset or save a model are not the model's work.
-    outermost = next((each for each in reversed(below) if each != "graphlens"), "python")
-    return _PARTS[outermost]
-
-
-_PARTS: Mapping[str, Part] = {"eager": "eager", "graphs": "graphs", "python": "python"}
+    others = [each for each in below if each != "graphlens"]
+    return others[-1] if others else "python"
 
 
 @functools.lru_cache(maxsize=16384)
@@ -137,5 +133,7 @@ def _kind(file: str, function: str) -> Activity | Part | Literal["user", "entry"
     if user_code.is_users(file):
         return "user"
     if user_code.is_ours(file):
+        if function == "run_and_count":  # It is the innermost frame while an eager op runs.
+            return None
         return "entry" if user_code.is_entry_point(file) else "graphlens"
     return "starting" if file.startswith("<frozen importlib") else activity_of(file, function)

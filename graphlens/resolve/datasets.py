@@ -39,8 +39,8 @@ class _Stage(NamedTuple):
     parameters: list[list[str]]
 
 
-def dataset_entry(dataset: tf.data.Dataset) -> GraphEntry:
-    """Return a graph with one op for each stage, and the stages' functions as bodies."""
+def stages_of(dataset: tf.data.Dataset) -> dict[str, tf.data.Dataset]:
+    """Return the stages by their paths in the dataset's graph. Each comes after its inputs."""
     datasets = {id(dataset): dataset}
 
     def sources(key: int) -> list[int]:
@@ -48,19 +48,30 @@ def dataset_entry(dataset: tf.data.Dataset) -> GraphEntry:
         datasets.update(found)
         return list(found)
 
-    names: dict[int, str] = {}
     counts: collections.Counter[str] = collections.Counter()
+    stages = {}
+    for key in dependency_order([id(dataset)], sources):
+        op_type = _op_type(datasets[key])
+        stages[f"{op_type}_{counts[op_type]}" if counts[op_type] else op_type] = datasets[key]
+        counts[op_type] += 1
+    return stages
+
+
+def _op_type(stage: tf.data.Dataset) -> str:
+    return re.sub(r"^_|V\d$", "", type(stage).__name__)
+
+
+def dataset_entry(dataset: tf.data.Dataset) -> GraphEntry:
+    """Return a graph with one op for each stage, and the stages' functions as bodies."""
+    names: dict[int, str] = {}
     ops = []
     layers: list[Layer] = []
     stages: dict[str, _Stage] = {}
     library: dict[str, Any] = {}
-    for key in dependency_order([id(dataset)], sources):
-        stage, functions = datasets[key], private.functions_of(datasets[key])
-        op_type = re.sub(r"^_|V\d$", "", type(stage).__name__)
-        names[key] = f"{op_type}_{counts[op_type]}" if counts[op_type] else op_type
-        counts[op_type] += 1
+    for path, stage in stages_of(dataset).items():
+        names[id(stage)], functions = path, private.functions_of(stage)
         inputs = [names[id(each)] for each in private.inputs_of(stage)]
-        node = tf.compat.v1.NodeDef(name=names[key], op=op_type, input=inputs)
+        node = tf.compat.v1.NodeDef(name=path, op=_op_type(stage), input=inputs)
         for number, function in enumerate(functions):
             role = function.role if len(functions) > 1 else "f"
             node.attr[role].func.name = name = f"{node.name}/{number}"

@@ -2,10 +2,13 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Iterable
 from typing import Any, NamedTuple
 
 import tensorflow as tf
+
+from graphlens.tf_internal import hooks
 
 _STORED_AS = {"rerandomize_each_iteration": "rerandomize"}
 # What TensorFlow stores for the seed 0 where the global seed is 0 too. Two zeros mean no seed.
@@ -62,6 +65,49 @@ def settings_of(dataset: tf.data.Dataset, names: Iterable[str]) -> dict[str, Any
 def tensor_count(spec: tf.TypeSpec) -> int:
     """Return how many tensors a stage's function takes for one part of an element."""
     return len(spec._flat_tensor_specs)
+
+
+def is_wrapper(dataset: tf.data.Dataset) -> bool:
+    """True for a stage that exists only in Python."""
+    return any(each._variant_tensor is dataset._variant_tensor for each in dataset._inputs())
+
+
+def generator_of(dataset: tf.data.Dataset) -> Any:
+    """Return the function that `from_generator` was given, if it made this stage, or else None."""
+    for function in (each._func for each in dataset._functions()):
+        if getattr(function, "__qualname__", "") == "_from_generator.<locals>.flat_map_fn":
+            ending = inspect.getclosurevars(function).nonlocals["finalize_fn"]
+            return inspect.getclosurevars(ending).nonlocals["generator_state"]._generator
+    return None
+
+
+def callback_of(token: str) -> Any:
+    """Return the function that an op of `tf.numpy_function` or `tf.py_function` calls."""
+    from tensorflow.python.ops import script_ops
+
+    function = script_ops._py_funcs._funcs.get(token, object())
+    function = function._func if isinstance(function, script_ops.EagerFunc) else function
+    # TensorFlow's own wrappers turn AutoGraph off. A decorator of the user's may keep state.
+    return inspect.unwrap(function, stop=lambda each: not hasattr(each, "autograph_info__"))
+
+
+def is_stateful(op_type: str) -> bool:
+    """True if TensorFlow marks this type of op as having state. A function's name is no type."""
+    from tensorflow.python.framework import op_def_registry
+
+    return bool(getattr(op_def_registry.get(op_type), "is_stateful", False))
+
+
+def parts_of_iterator(iterator: Any) -> tuple[tf.data.Dataset | None, Any]:
+    """Return an iterator's dataset, and the tensor that stands for it in a call of a graph."""
+    return getattr(iterator, "_dataset", None), iterator._iterator_resource
+
+
+def on_new_stage(listener: Callable[[Any], None]) -> hooks.Undo:
+    """Call the listener with each new dataset."""
+    from tensorflow.python.data.ops.dataset_ops import DatasetV2
+
+    return hooks.after(DatasetV2, "__init__", lambda _, stage, *_args, **_kwargs: listener(stage))
 
 
 def _value(setting: Any) -> Any:

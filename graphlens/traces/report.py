@@ -12,8 +12,9 @@ import re
 from collections.abc import Sequence
 from dataclasses import replace
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, get_args
 
+from graphlens.analysis.run_times import FunctionTimes, LineTimes, Part, RunTimes, added
 from graphlens.atomic_write import output_path, write_atomically
 from graphlens.errors import InputError
 from graphlens.location import Source
@@ -46,6 +47,8 @@ class Report(NamedTuple):
     task: str | None
     # The JSON that it was read from, which is saved again as it is, unknown keys included.
     content: Any = None
+    # Where the time went, if the run was profiled.
+    times: RunTimes | None = None
 
 
 def current_task() -> str | None:
@@ -90,6 +93,7 @@ def write_report(report: Report, path: str | os.PathLike[str]) -> Path:
         "seconds": report.seconds,
         "sites": [_site_json(site) for site in report.sites],
         "findings": [_finding_json(finding, positions) for finding in report.findings],
+        **({"profile": _times_json(report.times)} if report.times else {}),
     }
     return write_atomically(report_path(path), json.dumps(content, indent=1) + "\n")
 
@@ -109,6 +113,21 @@ def _finding_json(finding: FindingRecord, positions: dict[SiteKey, int]) -> dict
     return own | {"restates_site": finding.restates_site, "site": site}
 
 
+def _times_json(times: RunTimes) -> dict[str, Any]:
+    def place(source: Source) -> dict[str, Any]:
+        return {name: getattr(source, name) for name in ("file", "line", "text", "cell")}
+
+    lines = [
+        place(each.source) | {"parts": each.parts, "callers": list(map(place, each.callers))}
+        for each in times.lines
+    ]
+    functions = [
+        {"name": name, "calls": calls, "seconds": seconds, "layers": layers, "compiled": compiled}
+        for name, calls, seconds, layers, compiled, _ in times.functions
+    ]
+    return {"parts": times.parts, "lines": lines, "functions": functions}
+
+
 def read(path: str | os.PathLike[str]) -> Report:
     """Read a report. Raise an `InputError` if it is damaged or has a newer format."""
     content = _parse(Path(os.path.expanduser(path)))
@@ -125,7 +144,8 @@ def read(path: str | os.PathLike[str]) -> Report:
         sites = [_site(each) for each in _field(content, "sites", list)]
         findings = [_finding(each, sites) for each in _field(content, "findings", list)]
         seconds = _field(content, "seconds", float, None)
-        return Report(sites, findings, seconds, _field(content, "task", str, None), content)
+        task, profile = _field(content, "task", str, None), _field(content, "profile", dict, None)
+        return Report(sites, findings, seconds, task, content, _times(profile) if profile else None)
     except _Damaged as error:
         raise InputError(
             f"'{path}' is not a whole graphlens report: {error}. {_WRITE_AGAIN}"
@@ -165,9 +185,31 @@ def _field(record: Any, name: str, kind: type, default: Any = _REQUIRED) -> Any:
     raise _Damaged(f"`{name}` holds {json.dumps(value)[:40]}")
 
 
-def _counts(record: Any, name: str, default: Any = _REQUIRED) -> dict[str, int]:
+def _counts(record: Any, name: str, default: Any = _REQUIRED, kind: type = int) -> dict[str, Any]:
     counts = _field(record, name, dict, default)
-    return {key: _field(counts, key, int) for key in counts}
+    return {key: _field(counts, key, kind) for key in counts}
+
+
+def _times(profile: Any) -> RunTimes:
+    def parts(record: Any) -> dict[Part, float]:
+        stored = _counts(record, "parts", kind=float)
+        return {part: stored[part] for part in get_args(Part) if part in stored}
+
+    lines = [
+        LineTimes(_source(e), parts(e), list(map(_source, _field(e, "callers", list, []))))
+        for e in _field(profile, "lines", list, [])
+    ]
+    functions = [
+        FunctionTimes(
+            _field(each, "name", str),
+            _field(each, "calls", int),
+            _field(each, "seconds", float),
+            _counts(each, "layers", {}, float),
+            _field(each, "compiled", bool, False),
+        )
+        for each in _field(profile, "functions", list, [])
+    ]
+    return RunTimes(sum(parts(profile).values()), parts(profile), lines, functions)
 
 
 def _source(record: Any) -> Source:
@@ -266,7 +308,8 @@ def merge(named: Sequence[tuple[str, Report]]) -> Report:
     times = [report.seconds for _, report in named]
     seconds = None if None in times else sum(filter(None, times))
     by_time = sorted(sites.values(), key=lambda site: -site.seconds)
-    return Report(by_time, findings, seconds, None)
+    profiles = [report.times for _, report in named if report.times]
+    return Report(by_time, findings, seconds, None, times=added(profiles) if profiles else None)
 
 
 def _known_sum(one: Any, other: Any) -> Any:

@@ -5,7 +5,7 @@ from __future__ import annotations
 import html
 import textwrap
 
-from graphlens.viewer import file_summary
+from graphlens.viewer import file_summary, run_profile
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 from graphlens.viewer.summary import summary
@@ -22,7 +22,8 @@ def as_text(catalog: Catalog) -> str:
     if catalog.file:
         return "\n".join([*lines, file_summary.as_text(catalog.file, with_counts=False)])
     sites = [catalog.message, summary(catalog.recording) if catalog.recording else ""]
-    return "\n".join([*lines, "Call sites", textwrap.indent("\n".join(filter(None, sites)), "  ")])
+    lines += "Call sites", textwrap.indent("\n".join(filter(None, sites)), "  ")
+    return "\n".join([*lines, *["", run_profile.as_text(catalog.run)] * catalog.is_of_a_recording])
 
 
 def as_html(text: str) -> str:

@@ -155,6 +155,48 @@ class MetricTable(Dated):
     columns: dict[str, MetricColumn]
 
 
+# A profiled run
+
+
+class RunPart(TypedDict):
+    """Describes one part of the bar."""
+
+    name: str
+    title: str
+    meaning: str
+    seconds: float
+
+
+class RunLine(SourceLine):
+    """Describes one of the user's costliest lines."""
+
+    seconds: float
+    # The seconds of each part, by its name, and the largest in words.
+    parts: list[tuple[str, float]]
+    cause: str
+    # The kind and the place of its finding, and the key of its graph or "".
+    finding: tuple[str, str] | None
+    key: str
+
+
+class RunGraph(TypedDict):
+    """Describes a function or a dataset that took time. The key is "" if its graph is not kept."""
+
+    name: str
+    note: str
+    seconds: float
+    key: str
+
+
+class RunProfile(TypedDict):
+    """Describes where a run's time went."""
+
+    seconds: float
+    parts: list[RunPart]
+    lines: list[RunLine]
+    graphs: list[RunGraph]
+
+
 # Answers, each from one run of the graph
 
 
@@ -285,6 +327,8 @@ class ViewState(TypedDict, total=False):
     # If false, the theme follows the notebook, and `theme` applies only to saved files.
     isThemeChosen: bool
     isSideHidden: bool
+    # After a profiled run: whether the graphs are in view, and not the whole run.
+    isRunHidden: bool
     # By the graph's key.
     cached: dict[str, CachedResults]
 

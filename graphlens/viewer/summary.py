@@ -26,11 +26,19 @@ def summary(recording: TraceStore, folds: bool = False) -> str:
     """Return the text for a recording. With `folds`, the sites without a finding share a line."""
     sites, findings = recording.sites, worst_first(recording.findings)
     by_key = {site.where.key: site for site in (*recording.retired, *sites)}
+    helpers = [site for site in sites if site.where.is_helper]
     lines: list[str] = []
     for key in dict.fromkeys(each.site for each in findings):
         own = [each for each in findings if each.site == key]
         if key in by_key:
-            lines += _site(by_key[key], own, recording.seconds)
+            site, unit = by_key[key], ""
+            if not (site.traces or site.compiles):
+                # A line that calls Keras in a loop traces only helpers.
+                here = [each for each in helpers if each.where.source == site.where.source]
+                helpers = [each for each in helpers if each.where.source != site.where.source]
+                traces, seconds = sum(e.traces for e in here), sum(e.seconds for e in here)
+                site, unit = replace(site, traces=traces, seconds=seconds), " of Keras's helpers"
+            lines += _site(site, own, recording.seconds, unit * bool(site.traces))
         else:
             lines += (line for each in own for line in _finding(replace(each, site=None)))
         lines.append("")
@@ -48,8 +56,8 @@ def summary(recording: TraceStore, folds: bool = False) -> str:
             f"{counted(len(rest), 'call site')} with no retracing, "
             f"{_time(seconds, recording.seconds)}: {names}"
         )
-    if helpers := sum(site.traces for site in sites if site.where.is_helper):
-        lines.append(f"Keras's and TensorFlow's own helpers: {counted(helpers, 'trace')}")
+    if traces := sum(site.traces for site in helpers):
+        lines.append(f"Keras's and TensorFlow's own helpers: {counted(traces, 'trace')}")
     return "\n".join(lines).rstrip()
 
 
@@ -107,8 +115,10 @@ def _time(seconds: float, run: float | None) -> str:
     return duration(seconds) + (f", {seconds / run:.0%} of the run" if run else "")
 
 
-def _site(site: SiteRecord, findings: Sequence[FindingRecord], run: float | None) -> Iterator[str]:
-    yield f"{_name(site)}   {site.where.source}   {_count(site)}   {_time(site.seconds, run)}"
+def _site(
+    site: SiteRecord, findings: Sequence[FindingRecord], run: float | None, unit: str = ""
+) -> Iterator[str]:
+    yield f"{_name(site)}   {site.where.source}   {_count(site)}{unit}   {_time(site.seconds, run)}"
     if site.where.source.text:
         yield f"  | {site.where.source.text}"
     yield from wrapped("  ", site.note)

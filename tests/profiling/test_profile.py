@@ -1,13 +1,9 @@
-import time
-
 import keras
 import numpy as np
 import pytest
 import tensorflow as tf
 
 import graphlens
-from graphlens.api.running import sampling
-from graphlens.viewer.profile import run_text
 from tests import programs, stories
 from tests.forked_python import run_forked
 
@@ -110,27 +106,3 @@ def test_a_running_profiler_and_a_missing_input_are_explained(tmp_path):
     assert list(tmp_path.rglob("*.xplane.pb"))
     with pytest.raises(ValueError, match="no value is given for `inputs`"):
         graphlens.profile(stories.gru())
-
-
-@pytest.mark.slow
-def test_the_time_of_a_run_is_divided_between_input_layers_and_python():
-    def slowly():
-        for _ in range(10):
-            time.sleep(0.01)
-            yield np.ones((2, 4), "int32"), np.ones((2, 3), "float32")
-
-    specs = tf.TensorSpec([2, 4], tf.int32), tf.TensorSpec([2, 3])
-    model, runs = stories.gru(), []
-    model.compile("sgd", "mse")
-    data = tf.data.Dataset.from_generator(slowly, output_signature=specs).take(10).repeat()
-    with sampling(runs.append), graphlens.watch():
-        model.fit(data, steps_per_epoch=10, verbose=0)
-
-    (run,) = runs
-    (step,) = [each for each in run.functions if "_step_on_" in each.name]
-    assert step.calls == 10 and run.compiling > 0
-    # Keras 3.12 takes each batch inside the graph, where the wait is an op.
-    assert run.waiting > 0 or step.name == "multi_step_on_iterator"
-    text = run_text(run, tracing=0.0)
-    for words in ("waiting for input", "Python outside any graph", f"/{model.layers[1].name}\n"):
-        assert words in text + "\n"

@@ -14,7 +14,7 @@ from xml.etree import ElementTree
 from IPython.display import display
 
 from graphlens.errors import optional
-from graphlens.viewer import file_summary, outline
+from graphlens.viewer import file_summary, outline, run_profile
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 from graphlens.viewer.static_output import front_ends, svg_export
@@ -149,7 +149,8 @@ class StaticOutput:
     def _details(self) -> str:
         if self._catalog.file:
             return file_summary.as_text(self._catalog.file, with_counts=False)
-        return self._sites.text()
+        run = [run_profile.as_text(self._catalog.run)] * self._catalog.is_of_a_recording
+        return "\n\n".join(filter(None, [self._sites.text(), *run]))
 
 
 def _image(svg: str) -> str:

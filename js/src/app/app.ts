@@ -11,6 +11,7 @@ import { Stepper } from "../panels/controls/stepper.ts";
 import { graphRowFor, Toolbar } from "../panels/controls/toolbar.ts";
 import { Tooltip } from "../panels/controls/tooltip.ts";
 import costsStyle from "../panels/costs/costs.css";
+import { RunPanel } from "../panels/costs/run.ts";
 import fileStyle from "../panels/file/file.css";
 import { fileContents } from "../panels/file/file.ts";
 import inspectorStyle from "../panels/inspector/inspector.css";
@@ -110,6 +111,8 @@ export class App {
     this.#toolbar.breadcrumbs,
     this.#stepper.element,
   );
+  readonly #toRun = button("Whole run", { class: "tool" }, () => this.#showRun(true));
+  readonly #run: RunPanel;
   readonly #side: Side;
   readonly #canvas: Canvas;
   readonly #tools: Tools;
@@ -144,6 +147,12 @@ export class App {
       { key: () => this.#drawn.key, act: (change) => this.#act(change) },
       signal,
     );
+    this.#run = new RunPanel((key, path = "") => {
+      this.#showRun(false);
+      if (!key) return;
+      this.#viewState.update({ colouring: "time" });
+      void this.#load({ key, path });
+    }, signal);
     this.#tools = { solve: cachedSolver(engine.run), measure: canvasMeasure() };
     this.#canvas = new Canvas(
       this.#surface,
@@ -205,6 +214,7 @@ export class App {
       ),
       this.#side.element,
       this.#side.divider,
+      this.#run.element,
     );
     element.replaceChildren(
       h(
@@ -221,6 +231,13 @@ export class App {
       ),
       this.#root,
     );
+  }
+
+  /** Switches between the whole run and the graphs. */
+  #showRun(isShown: boolean): void {
+    this.#viewState.update({ isRunHidden: !isShown });
+    this.#showTitle();
+    (isShown ? this.#run.element : this.#toRun).focus({ preventScroll: true });
   }
 
   #goToOutline(): void {
@@ -246,7 +263,16 @@ export class App {
     const catalog = this.host.catalog();
     this.#entry = graphRowFor(catalog, this.#drawn.key) ?? this.#entry;
     this.#toolbar.showEntries(catalog, this.#entry);
-    this.#root.toggleAttribute("data-sites-only", !this.#shown.key && catalog.sites.length > 0);
+    const hasList = catalog.sites.length > 0 || Boolean(catalog.run);
+    this.#root.toggleAttribute("data-sites-only", !this.#shown.key && hasList);
+    // Without a graph there is no toolbar.
+    const home = this.#shown.key ? this.#toolbar.element : this.#side.element;
+    if (catalog.run && this.#toRun.parentElement !== home) home.prepend(this.#toRun);
+    this.#root.toggleAttribute(
+      "data-run",
+      Boolean(catalog.run) && !this.#viewState.state.isRunHidden,
+    );
+    this.#run.show(catalog);
   }
 
   #showSites(): void {
@@ -259,6 +285,8 @@ export class App {
   #follow(shown: Chosen): void {
     if (shown.key === this.#shown.key && shown.path === this.#shown.path) return;
     this.#viewState.deferToHost();
+    if (shown.path) this.#viewState.update({ isRunHidden: true });
+    this.#showTitle();
     if (shown.key !== this.#shown.key) {
       void this.#load(shown);
     } else {

@@ -84,7 +84,9 @@ export class ColourBy {
     const canProbe = this.host.canProbe(key);
     for (const option of this.#select.options) {
       option.disabled = !canProbe && this.#lacksRun(key, option.value);
-      option.title = option.disabled ? "Needs a run: graphlens.show(model, inputs)" : "";
+      option.title = option.disabled
+        ? "Needs a run: graphlens.show(model, inputs), or graphlens.profile(dataset)"
+        : "";
     }
     this.#select.disabled = !graph || graph.compared !== null;
     const metric = graph?.colouring?.metric;

@@ -32,7 +32,8 @@ export function graphRowFor(catalog: CatalogPayload, key: string): GraphRow | un
     const note = `trace ${trace?.number} of ${site.traces} at ${site.place}`;
     if (trace) return { key, name: site.function, signature: trace.signature, note, group: "" };
   }
-  return undefined;
+  const timed = catalog.run?.graphs.find((each) => each.key === key);
+  return timed && { key, name: timed.name, signature: "", note: timed.note, group: "" };
 }
 
 const titleOf = ({ name, signature, note }: GraphRow) =>

@@ -88,6 +88,7 @@ export class SitesPanel {
         })),
         ...own.flatMap((site) => this.#site(site, currentKey, site.traces < MANY_TRACES)),
         ...(helpers.length ? this.#helpers(helpers, currentKey) : []),
+        ...(catalog.untimed ? [remark("untimed", catalog.untimed.replaceAll("`", ""))] : []),
       ]);
     };
     if (this.#isPressed) this.#isBehind = true;

@@ -1,0 +1,121 @@
+"""Runs programs that wait for their data, their patched copies, and sound ones that look alike."""
+
+import gc
+import runpy
+import time
+from pathlib import Path
+
+import numpy as np
+import pytest
+import tensorflow as tf
+
+import graphlens
+from graphlens.recording.store import store_of
+from graphlens.source.purity import is_pure
+from graphlens.viewer.profile import parts_of
+
+START = """import time
+import keras, numpy as np, tensorflow as tf
+tf.random.set_seed(0)
+SCALAR = tf.TensorSpec([], tf.int64)
+def read(index):
+    time.sleep(0.01)
+    return index
+def load(index):
+    return tf.ensure_shape(tf.numpy_function(read, [index], tf.int64), [])
+def small_model(keras):
+    model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, True, "zeros")])
+    model.compile("sgd", "mse")
+    return model
+"""
+_, *CASES = Path(__file__).with_name("slow_inputs.txt").read_text().split("=== ")
+
+
+@pytest.fixture(autouse=True)
+def no_collection():
+    """A full collection in a long test process takes seconds, which would count as Python."""
+    gc.disable()
+    yield
+    gc.enable()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("case", CASES, ids=lambda case: case.split("\n")[0].split(" | ")[0])
+def test_the_slow_stage_is_named_and_a_patch_keeps_the_elements(case, tmp_path):
+    heading, _, body = case.partition("\n")
+    if "tf_keras" in body:
+        pytest.importorskip("tf_keras")
+    script = tmp_path / "main.py"
+    script.write_text(START + body)
+    with graphlens.watch(profile=True) as recording:
+        before = runpy.run_path(str(script)).get("kept")
+    found = [each for each in store_of(recording).findings if each.kind == "slow_input"]
+    marked = [n for n, line in enumerate((START + body).split("\n"), 1) if "# finding" in line]
+    assert [each.source.line for each in found] == marked
+    for finding in found:
+        _, words, safety = heading.split(" | ")
+        assert words in finding.view.fix
+        assert finding.view.patch_is_safe == {"safe": True, "unsafe": False, "none": None}[safety]
+        if finding.patch:
+            patched = tmp_path / "patched.py"
+            patched.write_text(finding.patch.changes[0][1].text)
+            np.testing.assert_allclose(runpy.run_path(str(patched))["kept"], before, atol=1e-6)
+
+
+def wait(index):
+    time.sleep(0.02)
+    return index
+
+
+def slowly(index):
+    return tf.numpy_function(wait, [index], tf.int64)
+
+
+def test_a_dataset_made_before_the_profile_still_has_its_line():
+    data = tf.data.Dataset.range(24).map(slowly)
+    with graphlens.watch(profile=True) as recording:
+        list(data.batch(4))
+    (finding,) = store_of(recording).findings
+    assert finding.source.text == "data = tf.data.Dataset.range(24).map(slowly)"
+    assert finding.op[1] == "MapDataset"
+
+
+def test_a_dataset_is_profiled_stage_by_stage():
+    data = tf.data.Dataset.range(12).map(tf.square).map(slowly).map(tf.square).batch(3)
+    profile = graphlens.profile(data)
+    path, slowest = next(iter(profile.by_op.items()))
+    assert path == "MapDataset_1" and slowest.seconds >= 3 * 0.02 * 0.99
+    assert path in repr(profile) and parts_of(profile)[1] is None
+    (cached,) = graphlens.show(profile)._shown["view"]["cached"].values()
+    assert path in cached["amounts"][0]["paths"]
+
+
+def test_a_dataset_that_reading_would_change_is_not_profiled():
+    numbers = tf.data.Dataset.range(9)
+    drawn = numbers.map(lambda _: tf.numpy_function(lambda: np.random.rand(), [], tf.float64))
+    for data in (numbers.shuffle(9, seed=1), drawn, numbers.cache("never written")):
+        with pytest.raises(ValueError, match="may keep state.*read it yourself"):
+            graphlens.profile(data)
+
+
+ROWS, SEEN, DRAWS = np.ones((3, 2)), [], np.random.default_rng(0)
+
+
+def scales_in_place(index):
+    row = ROWS[index]
+    row *= 2
+
+
+def test_only_a_function_that_shows_no_state_is_pure():
+    assert all(map(is_pure, (wait, lambda i: np.sqrt(ROWS[i]).sum(), lambda p: open(p).read())))  # noqa: SIM115
+    impure = (
+        scales_in_place,
+        lambda i: SEEN.append(i),
+        lambda i: np.random.normal(),
+        lambda i: DRAWS.normal(),
+        lambda i: np.sqrt(ROWS, out=ROWS),
+        lambda i: time.time(),
+        lambda i: next(SEEN),
+        lambda i: scales_in_place(i),
+    )
+    assert not any(map(is_pure, impure))
