@@ -132,6 +132,7 @@ def test_a_findings_example_raises_it_and_the_fix_removes_it(kind, tmp_path):
         script = "\n".join(["import numpy as np", "import tensorflow as tf", *lines])
         (tmp_path / "main.py").write_text(script)
         flags = ["--report", "r.json", *["--catch-nan"] * (kind == "non_finite")]
+        flags += ["--profile"] * (kind in ("slow_input", "eager_loop"))
         done = run_graphlens_forked("run", "main.py", *flags, cwd=tmp_path)
         findings = json.loads((tmp_path / "r.json").read_text())["findings"]
         assert [each["kind"] for each in findings] == expected, done.stderr

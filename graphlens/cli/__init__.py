@@ -22,7 +22,7 @@ from graphlens.progress import progress
 from graphlens.recording.on_import import hide_gpus, import_quietly
 from graphlens.recording.store import SavedTraceStore
 from graphlens.traces import report
-from graphlens.viewer import export, file_summary, outline, summary
+from graphlens.viewer import export, file_summary, outline, run_profile, summary
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.static_output import svg_export
 
@@ -137,6 +137,7 @@ def _show(options: argparse.Namespace) -> int:
             recording = SavedTraceStore(report.merge([(path, report.read(path)) for path in paths]))
             catalog = Catalog(None, list, lambda: recording)
             text = f"{summary.headline(recording)}\n{summary.summary(recording)}"
+            text += f"\n\n{run_profile.as_text(recording.times)}"
         if picture:
             write_atomically(picture, svg_export.draw(catalog, catalog.start()))
         if options.html:

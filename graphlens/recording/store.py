@@ -102,7 +102,7 @@ class TraceStore:
 
     def report(self) -> Report:
         """Return what a report file holds."""
-        return Report(self.sites, self.findings, self.seconds, current_task())
+        return Report(self.sites, self.findings, self.seconds, current_task(), times=self.times)
 
     def _rule_context(self) -> RuleContext:
         with self._lock:
@@ -254,7 +254,7 @@ class SavedTraceStore(TraceStore):
     def __init__(self, stored: Report) -> None:
         super().__init__()
         self._stored = stored
-        self.seconds = stored.seconds
+        self.seconds, self.times = stored.seconds, stored.times
 
     @property
     def sites(self) -> list[SiteRecord]:

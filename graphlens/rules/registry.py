@@ -11,7 +11,7 @@ from functools import partial
 from graphlens import rules
 from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import optional
-from graphlens.rules.rule import SLOW, Findings, Rule, RuleContext, last_and_first
+from graphlens.rules.rule import FAILURE, SLOW, Findings, Rule, RuleContext, last_and_first
 from graphlens.source.caching import source_frozen
 from graphlens.traces.records import FindingRecord
 
@@ -37,11 +37,16 @@ def title_of(kind: str) -> str:
 
 def worst_first(findings: Iterable[FindingRecord]) -> list[FindingRecord]:
     """Return the findings sorted by the severity of their rules."""
+    return sorted(findings, key=_severity, reverse=True)
 
-    def severity(finding: FindingRecord) -> int:
-        return next((rule.severity for rule in all_rules() if rule.kind == finding.kind), SLOW)
 
-    return sorted(findings, key=severity, reverse=True)
+def is_about_time(finding: FindingRecord) -> bool:
+    """True if the finding says why something is slow, and not why it fails or is wrong."""
+    return _severity(finding) < FAILURE
+
+
+def _severity(finding: FindingRecord) -> int:
+    return next((rule.severity for rule in all_rules() if rule.kind == finding.kind), SLOW)
 
 
 def cacheable_findings(context: RuleContext) -> list[FindingRecord]:

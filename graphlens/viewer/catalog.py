@@ -5,17 +5,19 @@ from __future__ import annotations
 import itertools
 import threading
 from collections.abc import Callable
+from typing import Any
 
+from graphlens.analysis.run_times import RunTimes
 from graphlens.compare.comparison import compare
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Program
 from graphlens.ir.model_file import ModelFile, ResolvedGraph
 from graphlens.recording.store import TraceStore
 from graphlens.rules.non_finite import BadStep
-from graphlens.rules.registry import worst_first
+from graphlens.rules.registry import is_about_time, worst_first
 from graphlens.source import cells
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
-from graphlens.viewer import catalog_schema, metrics
+from graphlens.viewer import catalog_schema, metrics, run_profile
 from graphlens.viewer.finding_cards import card_of, compiles_in_words
 
 _BEFORE_COMPARISONS = 12
@@ -140,12 +142,23 @@ class Catalog:
         every = self.recording.caught if self.recording and self._first is None else ()
         return next((each for each in every if each.entry), None)
 
-    def start(self) -> dict[str, str]:
-        """Return the key of the graph to open first, and the path of the op to select."""
+    @property
+    def is_of_a_recording(self) -> bool:
+        """True if a recording was given to show, and not a model."""
+        return self.recording is not None and self._first is None and self._function_id is None
+
+    @property
+    def run(self) -> RunTimes | None:
+        """Return where the time went, if a profiled recording was given to show."""
+        return self.recording.times if self.recording and self.is_of_a_recording else None
+
+    def start(self) -> dict[str, Any]:
+        """Return the key of the graph to open first, the path of the op to select, and the view."""
         first = self.first()
         key = first.graph.key if first else ""
         marked = (each.op[1] for each in self._findings if each.op and each.op[0] == key)
-        return {"key": key, "path": self.caught.path if self.caught else next(marked, "")}
+        shown = {"key": key, "path": self.caught.path if self.caught else next(marked, "")}
+        return metrics.sampled(shown, self.run.graphs, bool(self.caught)) if self.run else shown
 
     def first(self) -> GraphEntry | None:
         """Return the graph to open first.
@@ -160,6 +173,9 @@ class Catalog:
             sites = sorted(self.sites, key=lambda site: site.where.is_helper)
             traces = [(s, t) for s in sites for t in reversed(s.history)]
             marked = next((each.op[0] for each in self._findings[:1] if each.op), None)
+            for entry, _ in self.run.graphs if self.run else ():
+                if marked in (None, entry.graph.key):
+                    return entry
             # The graph that has the op of the worst finding.
             for site, trace in sorted(traces, key=lambda each: each[1].graph_key != marked):
                 if trace.graph_key in graphs:
@@ -172,6 +188,10 @@ class Catalog:
     def graphs(self) -> dict[str, StoredGraph]:
         """Return every graph that can be opened, by key, without the comparisons."""
         recorded = self.recording.graphs() if self.recording else {}
+        for entry, _ in (
+            self.recording.times.graphs if self.recording and self.recording.times else ()
+        ):
+            recorded.setdefault(entry.graph.key, entry.graph)
         if self.caught and self.caught.entry:
             recorded[self.caught.entry.graph.key] = self.caught.entry.graph
         with self._lock:
@@ -227,6 +247,7 @@ class Catalog:
     def describe(self) -> catalog_schema.CatalogPayload:
         """Return the catalog as the page gets it."""
         graphs, first = self.graphs(), self.first()
+        slow = [each for each in self._findings if is_about_time(each)]
         return {
             "first": _graph_row(first) if first else None,
             "entries": [_graph_row(entry) for entry in self.entries],
@@ -234,6 +255,8 @@ class Catalog:
             "findings": [card_of(each, graphs) for each in self._findings if each.site is None],
             "message": self.message,
             "metrics": metrics.describe(),
+            "run": run_profile.describe(self.run, slow, graphs) if self.run else None,
+            "untimed": run_profile.NOT_MEASURED if self.is_of_a_recording and not self.run else "",
             "file": _file_contents(self.file) if self.file else None,
         }
 

@@ -7,7 +7,7 @@ from typing import TypedDict
 
 from graphlens.ir.model_file import Listing
 from graphlens.traces.records import Paragraph
-from graphlens.viewer.protocol import MetricInfo
+from graphlens.viewer.protocol import MetricInfo, RunProfile
 
 
 class GraphRow(TypedDict):
@@ -105,3 +105,6 @@ class CatalogPayload(TypedDict):
     findings: list[FindingCard]
     message: str
     metrics: list[MetricInfo]
+    run: RunProfile | None
+    # For a recording with no profile: how to get one.
+    untimed: str

@@ -15,7 +15,7 @@ from graphlens.atomic_write import output_path, write_atomically
 from graphlens.errors import InputError, explained
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.traces.error_text import without_data
-from graphlens.viewer import assets, metrics, outline
+from graphlens.viewer import assets, outline
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 
@@ -57,8 +57,6 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
     digests, errors = {}, {}
     graphs: dict[str, Any] = {}
     wanted, ops = catalog.graphs(), 0
-    if catalog.recording and catalog.recording.times and "view" not in shown:
-        shown = metrics.sampled(shown, catalog.recording.times, wanted)
     for key, graph in catalog.comparisons().items():
         ops += graph.size or 0
         if ops <= _MOST_OPS_COMPARED:

@@ -10,14 +10,14 @@ import functools
 import itertools
 import math
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from numbers import Integral
 from typing import Any, ClassVar, NamedTuple
 
 from graphlens.analysis import costs
 from graphlens.analysis.example_shapes import ExampleShapes
-from graphlens.analysis.run_times import RunTimes
 from graphlens.errors import InputError
+from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.model import Program
 from graphlens.ir.op_categories import OpPattern, tensorflow_op_type
 from graphlens.ir.probe import Probe, Timing
@@ -252,20 +252,20 @@ def timed(shown: Mapping[str, Any], program: Program, timing: Timing) -> dict[st
     return _by_time(shown, {shown["key"]: _table(_of_profile(program, timing))})
 
 
-def sampled(shown: Mapping[str, Any], run: RunTimes, keys: Mapping[str, object]) -> dict[str, Any]:
-    """Return the view `shown`, coloured by the times that were sampled while a script ran.
-
-    It opens on the slowest of the graphs in `keys`, unless an op is selected.
-    """
-    note = "For one call: the mean of those that were sampled while the script ran."
+def sampled(
+    shown: Mapping[str, Any],
+    graphs: Iterable[tuple[GraphEntry, Timing | None]],
+    is_run_hidden: bool = False,
+) -> dict[str, Any]:
+    """Return the view `shown`, with the times of a run's graphs. Their notes say what they are."""
     time, tables = Time(), {}
-    for function in sorted(run.functions, key=lambda each: -each.seconds):
-        if function.entry and function.timing and function.entry.graph.key in keys:
-            values = time.from_profile(function.entry.graph.program(), function.timing)
-            tables[function.entry.graph.key] = _table({time: values._replace(note=note, rest=0)})
-    if not tables:
-        return dict(shown)
-    return _by_time({**shown, "key": shown["key"] if shown["path"] else next(iter(tables))}, tables)
+    for entry, timing in graphs:
+        if timing:
+            values = time.from_profile(entry.graph.program(), timing)
+            tables[entry.graph.key] = _table({time: values._replace(note=" ".join(timing.notes))})
+    timed = _by_time(shown, tables)
+    timed["view"]["isRunHidden"] = is_run_hidden
+    return timed
 
 
 def _metrics(base: type[Any]) -> dict[str, Metric]:

@@ -85,10 +85,11 @@ def test_a_body_that_comes_later_and_steps_out_of_sight_are_in_the_sums(exported
     assert picture.find(r"If.* · 9.0 kFLOPs \(100%\)")
 
 
-def test_the_page_of_a_profiled_run_opens_on_the_slowest_function(exported, tmp_path):
+def test_the_page_of_a_profiled_run_leads_to_the_slowest_function(exported, tmp_path):
     script, saved = tmp_path / "train.py", tmp_path / "run.html"
     script.write_text(SCRIPT)
     command = [forked_commands() / "graphlens", "run", "--profile", "--html", saved, script]
     subprocess.run(command, check=True, capture_output=True)
     picture = exported(SimpleNamespace(save=lambda _: saved))
-    assert picture.find(r"MatMul · [\d.]+ .s \(\d") and names(picture)[0] == "MatMul"
+    picture.root.get_by_role("button", name="Graphs and call sites").click()
+    assert picture.ready().find(r"MatMul · [\d.]+ .s \(\d") and names(picture)[0] == "MatMul"
