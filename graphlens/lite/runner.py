@@ -133,7 +133,7 @@ class Runner:
             )
 
 
-def interpreter_of(given: Any, **options: Any) -> Any:
+def interpreter_of(given: Any, keeps_tensors: bool = False) -> Any:
     """Return an interpreter as it is, or a new one for the bytes or the path of a model."""
     if hasattr(given, "get_signature_runner"):
         return given
@@ -143,12 +143,16 @@ def interpreter_of(given: Any, **options: Any) -> Any:
             f"model, not a {type(given).__name__}. Convert it with tf.lite.TFLiteConverter first."
         )
     try:
-        from ai_edge_litert.interpreter import Interpreter
+        from ai_edge_litert.interpreter import Interpreter, OpResolverType
     except ImportError:
         raise InputError(
             "Running a .tflite model needs LiteRT. Install graphlens's `lite` extra, or run "
             "pip install ai-edge-litert."
         ) from None
+    # A delegate would run many ops as one.
+    resolver = OpResolverType.BUILTIN_WITHOUT_DEFAULT_DELEGATES
+    watched = {"experimental_preserve_all_tensors": True, "experimental_op_resolver_type": resolver}
+    options = watched if keeps_tensors else {}
     try:
         if isinstance(given, bytes):
             return Interpreter(model_content=given, **options)

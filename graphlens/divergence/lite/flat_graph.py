@@ -18,7 +18,8 @@ Role = Literal["moves", "affine", "clamp", "linear", "other"]
 _T = TypeVar("_T", bound=Hashable)
 
 _MOVES = OpPattern("Reshape|Squeeze|ExpandDims|StopGradient|EnsureShape|Quantize|Dequantize")
-_AFFINE = OpPattern(r"BiasAdd|Add(V2)?|Sub|Mul|(Real)?Div|FusedBatchNorm(V\d)?")
+# A BatchToSpace ends a dilated convolution, and is fused as a bias is.
+_AFFINE = OpPattern(r"BiasAdd|Add(V2)?|Sub|Mul|(Real)?Div|FusedBatchNorm(V\d)?|BatchToSpaceN[Dd]")
 _CLAMPS = OpPattern("Relu6?|ReluN1To1|Relu0To1|Maximum|Minimum|ClipByValue")
 _LINEAR = OpPattern(r"(Batch)?MatMul(V\d)?|Einsum|.*Conv([23][dD].*)?")
 # `tensorflow_op_type` gives these the type of a simpler op.

@@ -21,7 +21,7 @@ from graphlens.divergence.lite.subgraphs import LiteOp, Subgraph, Values
 from graphlens.divergence.side import OpRun, Precision, Reading
 from graphlens.importers.lite.model import numbers
 from graphlens.instrument.replay import addresses
-from graphlens.ir.op_categories import OpPattern, tensorflow_op_type
+from graphlens.ir.op_categories import LOOPS, OpPattern, tensorflow_op_type
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import OpInstance
 from graphlens.tf_internal import litert
@@ -31,7 +31,7 @@ _NEAR = {"": 1e-4, "float16": 3e-3, "int8": 0.04}
 _MOST_SAMPLED = 4096
 _MOST_OPS_IN_A_PART = 64
 # The converter makes these part of the convolution beside them.
-_ABSORBED = OpPattern("Pad|SpaceToBatchN[Dd]|BatchToSpaceN[Dd]")
+_ABSORBED = OpPattern("Pad|SpaceToBatchN[Dd]")
 _SAME_OP = {"RealDiv": "Div", "AvgPool": "AveragePool", "ResourceGather": "Gather"}
 
 
@@ -110,10 +110,11 @@ class Matcher:
         for source in varying.values():
             if not source[0]:
                 before.append(_Part(frozenset(frame.values.graph.inputs)))
-            elif source in frame.parts:
-                before.append(frame.parts[source])
-            elif self._flat.ops[source[0]].node.bodies:
-                before.append(self._part(frame, source[0], ()))
+                continue
+            if source not in frame.parts:
+                # Nobody asks about a loop or a TensorList.
+                frame.parts[source] = self._part(frame, source[0], ())
+            before.append(frame.parts[source])
         ops = (*dict.fromkeys(op for each in before for op in each.ops), path)
         own = (e for position, e in enumerate(inputs) if position not in varying and e is not None)
         constants = (*(constant for each in before for constant in each.constants), *own)
@@ -129,6 +130,7 @@ class Matcher:
         role = next((each for each in reversed(roles) if each != "moves"), "moves")
         following, follower = flat.next_role(path)
         goes_on = following == "clamp" or (following == "affine" and role != "clamp")
+        has_einsum = any(flat.ops[each].node.type == "Einsum" for each in part.ops)
         near, same = [], []
         for tensor in graph.after({*part.sources, *earlier}, frame.known):
             if values.size(tensor) not in (None, expected.size):
@@ -149,7 +151,7 @@ class Matcher:
             is_same = (
                 (sources == part.sources or sources <= part.sources >= set(graph.inputs) != sources)
                 and role != "moves"
-                and self._work(part.ops) == _work((op.type, op.role) for op in ops)
+                and self._work(part.ops) == _work([(op.type, op.role) for op in reversed(ops)])
             )
             if goes_on and not is_kept_apart and (following == "clamp" or last != "other"):
                 # The tensor may include the next op too.
@@ -164,7 +166,7 @@ class Matcher:
                 # Both sides must stop at the same place, with their axes in the same order.
                 is_cut = is_kept_apart == (following in ("affine", "clamp")) or role == "clamp"
                 is_whole = not (goes_on and roles[-1] == "linear" and ours == "BiasAdd")
-                if is_cut and is_whole and (theirs != "TRANSPOSE" or ours == "Transpose"):
+                if is_cut and is_whole and not (theirs == "TRANSPOSE" and has_einsum):
                     same.append((error, tensor))
         if near:
             # A copy with another scale may be nearer by chance, so the first good one is taken.
@@ -173,7 +175,7 @@ class Matcher:
         return min(same)[1] if same else None
 
     def _work(self, paths: Iterable[str]) -> list[str]:
-        return _work((self._flat.ops[each].node.type, self._flat.role(each)) for each in paths)
+        return _work([(self._flat.ops[each].node.type, self._flat.role(each)) for each in paths])
 
     def _is_another_ops(self, name: str, paths: Sequence[str]) -> bool:
         """True if a tensor is named after ops of the reference, and after none of these."""
@@ -259,8 +261,12 @@ def _layer_kind(name: str) -> list[str]:
     return re.sub(r"_?\d+", "", name).split("/")[-2:]
 
 
-def _work(ops: Iterable[tuple[str, Role]]) -> list[str]:
+def _work(ops: Sequence[tuple[str, Role]]) -> list[str]:
     """Return the ops that the converter cannot fuse away, under names that both sides share."""
+    if any(op_type in LOOPS or op_type.endswith("LSTM") for op_type, _ in ops):
+        # The ops around a loop are rewritten. A fused LSTM includes the last Transpose.
+        last = ops[-1][0]
+        return ["loop", "Transpose" if last.endswith("LSTM") else tensorflow_op_type(last)]
     found = []
     for op_type, role in ops:
         if role == "linear" or (role == "other" and op_type not in _ABSORBED):

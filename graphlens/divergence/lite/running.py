@@ -104,7 +104,7 @@ class Entry:
 
     def interpreter(self, keeps_tensors: bool) -> Any:
         """Return a new interpreter, so that the user's own keeps its state."""
-        return interpreter_of(self._data, experimental_preserve_all_tensors=keeps_tensors)
+        return interpreter_of(self._data, keeps_tensors)
 
     def run(self, tensors: Sequence[int], values: Sequence[Any], keeps_tensors: bool) -> Values:
         """Run on a value for each input tensor. Raise `SideFailed` if LiteRT raises an error."""
