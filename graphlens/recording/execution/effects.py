@@ -222,7 +222,7 @@ class _Finder:
 
 def _changes(call_frame: CallFrame, route: updates.Route) -> bool:
     """True if this code would give yet another value if it ran again, as a cast would not."""
-    return call_frame.ran(route.guards) is not False and any(
+    return bool(call_frame.ran(route.guards)) and any(
         updates.is_arithmetic(step)
         or (isinstance(step, ast.Call) and _call_changes(call_frame, step, given))
         for given, step in zip((route.read, *route.steps), route.steps, strict=False)

@@ -17,11 +17,11 @@ from typing import Any
 from graphlens.capture import active_traces
 from graphlens.errors import optional
 from graphlens.location import Source
-from graphlens.recording.execution.call_frames import CallFrames
+from graphlens.recording.execution.call_frames import CallFrame, CallFrames
 from graphlens.recording.execution.frozen_values import plain_value
 from graphlens.recording.execution.routines import serial_of
 from graphlens.source import locating, user_code
-from graphlens.source.reads import reads_of
+from graphlens.source.reads import Condition, reads_of
 from graphlens.tf_internal import hooks, keras_state
 from graphlens.tf_internal.wrappers import keras_base, keras_setting
 from graphlens.traces.usage import CapturedObject, CurrentValue, Plain, PlainRead, Setting, Usage
@@ -45,7 +45,7 @@ class _Frozen:
     objects: set[Hashable]
     # "train", "test" or "predict" for a step of Keras, and else "".
     step: str
-    takes_gradients: bool
+    is_training: bool
     # The attributes that the traced code sets itself.
     stored: set[str]
     changes: dict[tuple[Hashable, str], _Change] = dataclasses.field(default_factory=dict)
@@ -74,11 +74,23 @@ def note_trace(usage: Usage, call_frames: CallFrames, is_keras_step: bool) -> No
     trained = _with_sublayers(listed.values())
     usage.trainable = {serial_of(each): keras_setting(each, "trainable") for each in trained}
     objects = [*trained, *_with_sublayers(used[key] for key in used.keys() - listed.keys())]
-    takes_gradients = bool(listed) or any(keras_base(type(e)) == "optimizer" for e in used.values())
-    if takes_gradients:
+    trains = bool(listed) or any(keras_base(type(e)) == "optimizer" for e in used.values())
+    if trains:
         objects += [each for owner in objects for each in keras_state.settings_objects(owner)]
     stored = {name for each in call_frames for name in reads_of(each.node).stored}
-    _graphs[usage] = _Frozen(set(map(serial_of, objects)), step, takes_gradients, stored)
+    is_training = trains or _passes_training(call_frames.root)
+    _graphs[usage] = _Frozen(set(map(serial_of, objects)), step, is_training, stored)
+
+
+def _passes_training(root: CallFrame | None) -> bool:
+    """True if the traced function calls something with `training=True`."""
+    if root is None:
+        return False
+    flags = (e for found in root.found if found.read.call for e in found.read.call.keywords)
+    return any(
+        each.arg == "training" and root.ran((Condition(each.value, True, range(0)),))
+        for each in flags
+    )
 
 
 def _with_sublayers(roots: Iterable[Any]) -> list[Any]:
@@ -134,9 +146,7 @@ def _affected(usage: Usage, frozen: _Frozen, owner: Any, name: str) -> list[tupl
     if name == "optimizer":
         is_used = frozen.step == "train"
     else:
-        is_used = frozen.takes_gradients or not (
-            is_layer and keras_state.depends_on_training(owner)
-        )
+        is_used = frozen.is_training or not (is_layer and keras_state.depends_on_training(owner))
     # The graph checks it already if the user's own code read it.
     is_read = any(
         each.holder == type(owner).__name__ and each.text.endswith(f".{name}") and not each.setting
@@ -180,5 +190,5 @@ def _described(value: Any) -> Plain:
         return plain
     if value is None or type(value) in (tuple, list):
         return CapturedObject(repr(value), "None" if value is None else "a list")
-    noun = value.__name__ if type(value) is FunctionType else f"a {type(value).__name__}"
-    return CapturedObject(serial_of(value), noun)
+    named = value if type(value) is FunctionType else type(value)
+    return CapturedObject(serial_of(value), named.__name__)

@@ -147,7 +147,7 @@ def _fix(ctx: FixContext, event: GradientBreak, source: Source, advice: str) -> 
             patches.straight_through(ctx, code, statement, event.op_type.lower())
         elif event.how == "assign":
             patches.use_the_new_value(ctx, code, statement)
-        elif event.how == "computed_once":
+        elif event.how == "computed_once" and event.is_direct:
             patches.compute_at_each_call(ctx, code, statement, event.name)
         else:
             raise NoPatch(

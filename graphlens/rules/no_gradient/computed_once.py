@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import ast
 import contextlib
+import functools
 import inspect
 from collections.abc import Iterator, Mapping
 from typing import Any, NamedTuple
@@ -34,6 +35,8 @@ class Origin(NamedTuple):
     value: Value
     source: Source
     name: str
+    # False if that line gets the weight only through another such tensor.
+    is_direct: bool
 
 
 def origins(tensors: Mapping[int, Value]) -> dict[int, Origin]:
@@ -50,9 +53,10 @@ def origins(tensors: Mapping[int, Value]) -> dict[int, Origin]:
                 continue
             with contextlib.suppress(NoPatch):
                 for code, store in _stores(project, locating.locate(*line), holder, name):
-                    origin = Origin(tensors[id(tensor)], code.place(store), name)
-                    for weight in _weights(code, code.value_of(store), holder, names, set()):
-                        found.setdefault(id(weight), origin)
+                    value = code.value_of(store)
+                    for weight, node in _weights(code, value, holder, names, set()):
+                        place = code.place(store), name, code.holds(value or store, node)
+                        found.setdefault(id(weight), Origin(tensors[id(tensor)], *place))
     return found
 
 
@@ -84,8 +88,8 @@ def _weights(
     holder: Any,
     names: Mapping[str, Any],
     seen: set[ast.AST],
-) -> Iterator[tf.Variable]:
-    """Yield the variables that an expression computes with. `holder` is its `self`."""
+) -> Iterator[tuple[tf.Variable, ast.AST]]:
+    """Yield each variable that an expression computes with, and its read. `holder` is `self`."""
     if node is None or node in seen or last_name(getattr(node, "func", node)) == "stop_gradient":
         return
     seen.add(node)
@@ -94,11 +98,21 @@ def _weights(
         if chain := chain_of(node):
             root = next(each for each in ast.walk(node) if isinstance(each, ast.Name))
             is_self = code.is_self(root)
-            yield from _named(holder if is_self else names.get(root.id), chain)
+            value = holder if is_self else names.get(root.id)
+            yield from ((each, node) for each in _named(value, chain))
+            value = functools.reduce(python_objects.take, chain.steps, value)
             is_local = not is_self and code.home(root.id, root) is not code.tree
             parts = [code.value_of(each) for each in code.reaching(root)] if is_local else []
+            # It may be another tensor that was computed once, in the same function.
+            if not is_local and type(value).__name__ == "EagerTensor":
+                nodes = ast.walk(code.function(node) or code.tree)
+                parts = [code.value_of(each) for each in nodes if _sets(each, chain)]
         for each in parts:
             yield from _weights(code, each, holder, names, seen)
+
+
+def _sets(node: ast.AST, chain: Chain) -> bool:
+    return isinstance(getattr(node, "ctx", None), ast.Store) and chain_of(node) == chain
 
 
 def _named(value: Any, chain: Chain) -> list[tf.Variable]:

@@ -21,8 +21,10 @@ class GradientBreak(NamedTuple):
     op_type: str = ""
     op_name: str = ""
     source: Source | None = None
-    # For "computed_once": the name or attribute that holds the tensor.
+    # For "computed_once": the name or attribute that holds the tensor, and whether its line
+    # reads the weights themselves.
     name: str = ""
+    is_direct: bool = False
     # The weights' ids, to compare with `Differentiated`.
     ids: frozenset[Hashable] = frozenset()
 

@@ -50,7 +50,6 @@ def fix(site: SiteRecord, ctx: FixContext, read: PlainRead, setting: Setting) ->
     """Return the advice to trace again after the change, with a patch that does so."""
     # An optimizer that has run takes no weights that it did not have then.
     needs_optimizer = read.text == "trainable" and not read.value
-    needs_compile = read.text in ("trainable", "optimizer")
     rebuild = f"make_{setting.step}_function(force=True)"
 
     def write() -> None:
@@ -75,7 +74,7 @@ def fix(site: SiteRecord, ctx: FixContext, read: PlainRead, setting: Setting) ->
         advice = f"Define `{site.where.function}` again after this line, so that it is traced anew."
     else:
         advice = "Compile the model again after this line."
-        if not needs_compile:
+        if read.text != "trainable":
             advice += f" In a callback, or to keep the optimizer's state, call its `{rebuild}`."
     if needs_optimizer:
         advice += " Give it a new optimizer, since the old one knows only the weights that it had."
