@@ -6,7 +6,7 @@ import ast
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from graphlens.autofix.context import BOOL, FLOAT, INT, FixContext
+from graphlens.autofix.context import BOOL, FLOAT, INT, FixContext, is_tensor
 from graphlens.autofix.dataflow import TensorPromotion
 from graphlens.autofix.edits import operand
 from graphlens.autofix.project import NodeRef, Project
@@ -163,7 +163,7 @@ def keep_in_a_variable(ctx: FixContext, places: VariableUses, dtype: str) -> Non
     for code, node in places.stores:
         # Python computed the new value, as with `max`, and now the graph must.
         value = code.value_of(node)
-        if value and any(ctx.around(code, node)) and ctx.kind(code, value) in (BOOL, FLOAT, INT):
+        if value and any(ctx.around(code, node)) and not is_tensor(ctx.kind(code, value)):
             flow.stored[value] = dtype
             reads += (e for e in places.reads if e.code is code and code.holds(value, e.node))
     for code, node in (each for each in reads if each not in outside):
