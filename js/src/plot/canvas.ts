@@ -12,6 +12,7 @@ import { figureOf, LEGEND_HEIGHT } from "./figure.ts";
 import { listenForGestures } from "./gestures.ts";
 import type { Hit } from "./hit.ts";
 import { hitTest } from "./hit.ts";
+import type { Mark } from "./marks.ts";
 import { Minimap } from "./minimap.ts";
 import type { Palette } from "./palette.ts";
 
@@ -38,6 +39,7 @@ export class Canvas {
     this.move(centred({ ...point, width: 0, height: 0 }, this.#screen, this.camera.scale)),
   );
   #selected: Box | undefined;
+  #marks: Mark[] = [];
   #drawnWith = this.camera;
   #screen: Size = { width: 0, height: 0 };
   #timer: ReturnType<typeof setTimeout> | undefined;
@@ -60,7 +62,9 @@ export class Canvas {
       signal.addEventListener("abort", () => observer.disconnect());
     });
     const hit = (point: Point) =>
-      this.scene ? hitTest(this.scene, toPicture(this.camera, point)) : {};
+      this.scene
+        ? hitTest(this.scene, toPicture(this.camera, point), this.#marks, this.camera.scale)
+        : {};
     listenForGestures(
       element,
       {
@@ -95,6 +99,12 @@ export class Canvas {
     this.camera = camera;
     this.#selected = selected;
     this.redraw();
+  }
+
+  mark(marks: Mark[]): void {
+    if (JSON.stringify(marks) === JSON.stringify(this.#marks)) return;
+    this.#marks = marks;
+    if (this.scene) this.redraw();
   }
 
   /** Moves the last drawing at once with a CSS transform, and redraws it a moment later. */
@@ -141,6 +151,7 @@ export class Canvas {
       this.palette,
       this.#selected,
       false,
+      this.#marks,
     );
     Plotly.react(this.#plot, data, layout, CONFIG)
       .then(() => this.events.busy(this.#timer !== undefined))
@@ -157,6 +168,9 @@ export class Canvas {
       { x: whole.x, y: whole.y, scale: 1 },
       size,
       this.palette,
+      undefined,
+      true,
+      this.#marks,
     );
     const largest = Math.min(
       LARGEST_PNG_SIDE / Math.max(size.width, size.height),

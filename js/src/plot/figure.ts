@@ -2,7 +2,7 @@
 
 import type { Data, Layout, Shape } from "plotly.js";
 import type { Point, Rect, Size } from "../layout/geometry.ts";
-import { grown, overlaps } from "../layout/geometry.ts";
+import { grown, holds, overlaps } from "../layout/geometry.ts";
 import type { PlacedBox, PlacedLeg, Scene } from "../layout/scene.ts";
 import { EDGE_FONT_SIZE, FONT, HEADER_HEIGHT, ICON_WIDTH } from "../layout/text.ts";
 import type { Colouring } from "../protocol/graph.ts";
@@ -14,6 +14,15 @@ import { viewport } from "./camera.ts";
 import { heatColour, paintOfBox, SHADES } from "./heat.ts";
 import type { SizedLabel } from "./label-size.ts";
 import { closedBoxLabels, LEAST_PIXELS, openBoxLabels, pixelsFor } from "./label-size.ts";
+import type { Mark, PlacedMark } from "./marks.ts";
+import {
+  BADGE_RADIUS,
+  NOTE_FONT_SIZE,
+  NOTE_LINE_HEIGHT,
+  noteBeside,
+  placeMarks,
+  shapesOf,
+} from "./marks.ts";
 import type { Palette } from "./palette.ts";
 import { hueColour, mix } from "./palette.ts";
 import { arrowPath, boxPath, cornersPath, curvePath, signPath, stubs } from "./paths.ts";
@@ -36,7 +45,7 @@ const MOST_LABEL_GROWTH = 1.35;
 export const LEGEND_HEIGHT = 44;
 const LEGEND_WIDTH = 130;
 // Open boxes take the layers below these, one for each depth.
-const LAYERS = { edges: 1000, titles: 1001, boxes: 1002, marks: 1003 };
+const LAYERS = { edges: 1000, titles: 1001, boxes: 1002, marks: 1003, findings: 1004 };
 
 /** Plotly reads tags and entities in text. */
 function escaped(text: string): string {
@@ -79,6 +88,12 @@ class Drawing {
     const key = `${size} ${isCentred}`;
     if (!this.#texts.has(key)) this.#texts.set(key, { size, isCentred, points: [] });
     this.#texts.get(key)?.points.push({ x, y, text });
+  }
+
+  /** Removes the text in a rectangle. Plotly draws all text above all shapes. */
+  clear(rect: Rect): void {
+    for (const texts of this.#texts.values())
+      texts.points = texts.points.filter((point) => !holds(rect, point));
   }
 
   shapes(): Partial<Shape>[] {
@@ -197,6 +212,47 @@ function drawLeg(drawing: Drawing, { leg, curve, isAside }: PlacedLeg, isLit: bo
   }
 }
 
+function drawMark(drawing: Drawing, { placed, badge }: PlacedMark): void {
+  const { alert, background } = drawing.palette;
+  const pixel = 1 / drawing.scale;
+  const around = (left: number, top: number, width: number, height: number) => {
+    const corner = { x: badge.x + left * pixel, y: badge.y + top * pixel };
+    return boxPath(
+      { ...corner, width: width * pixel, height: height * pixel },
+      (width / 2) * pixel,
+    );
+  };
+  const ring = { name: "marked", stroke: alert, width: 2.6 };
+  drawing.path(LAYERS.findings, ring, boxPath(grown(placed, 2.5), radiusOf(placed.box) + 2));
+  const disc = around(-BADGE_RADIUS, -BADGE_RADIUS, 2 * BADGE_RADIUS, 2 * BADGE_RADIUS);
+  drawing.path(LAYERS.findings + 1, { name: "badge", fill: alert }, disc);
+  const sign = around(-1.2, -5, 2.4, 6.5) + around(-1.2, 2.8, 2.4, 2.4);
+  drawing.path(LAYERS.findings + 2, { name: "badge sign", fill: background }, sign);
+}
+
+/** Names the findings of the selected op beside it, with its shapes. */
+function drawNote(drawing: Drawing, own: PlacedMark[], scene: Scene, seen: Rect): void {
+  const placed = own[0]?.placed;
+  if (!placed || !overlaps(placed, seen)) return;
+  const { palette, scale } = drawing;
+  const titles = [...new Set(own.map((each) => each.title))];
+  const lines = [...titles, shapesOf(placed.box)].filter(Boolean);
+  const note = noteBeside(placed, lines, scene, seen, scale);
+  const fill = mix(palette.background, palette.alert, 0.1);
+  const style = { name: "note", fill, stroke: palette.alert };
+  drawing.path(LAYERS.findings, style, boxPath(note, 4 / scale));
+  drawing.clear(grown(note, 8 / scale));
+  for (const [index, text] of lines.entries()) {
+    drawing.text({
+      x: note.x + note.width / 2,
+      y: note.y + (5 + (index + 0.5) * NOTE_LINE_HEIGHT) / scale,
+      runs: [{ text, style: index < titles.length ? "bold" : "plain" }],
+      pixels: NOTE_FONT_SIZE,
+      isCentred: true,
+    });
+  }
+}
+
 /** Draws the legend at the bottom left of the viewport, at a fixed size. */
 function drawLegend(drawing: Drawing, colouring: Colouring, seen: Rect): void {
   const pixel = 1 / drawing.scale;
@@ -226,6 +282,7 @@ export function figureOf(
   palette: Palette,
   selected?: Box,
   hasLegend = true,
+  marks: Mark[] = [],
 ): Figure {
   const { colouring } = scene.view.root.tree.graph;
   // Faint words would be lost on the strongest colours.
@@ -267,6 +324,10 @@ export function figureOf(
       isCentred: true,
     });
   }
+  const marked = placeMarks(scene, marks);
+  for (const each of marked) drawMark(drawing, each);
+  const own = marked.filter(({ path, placed }) => path === selected?.id && placed.box === selected);
+  drawNote(drawing, own, scene, seen);
   if (colouring && hasLegend) drawLegend(drawing, colouring, seen);
 
   return {

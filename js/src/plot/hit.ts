@@ -7,16 +7,22 @@ import { HEADER_HEIGHT } from "../layout/text.ts";
 import type { VisibleEdge } from "../visible/edges.ts";
 import type { Box } from "../visible/tree.ts";
 import { focusIcon } from "./figure.ts";
+import type { Mark } from "./marks.ts";
+import { BADGE_RADIUS, placeMarks } from "./marks.ts";
 
 export interface Hit {
   box?: Box;
   part?: "closed" | "header" | "focus" | "inside";
   edge?: VisibleEdge;
+  mark?: Mark;
 }
 
 const REACH = 5;
 
-export function hitTest(scene: Scene, point: Point): Hit {
+export function hitTest(scene: Scene, point: Point, marks: Mark[], scale: number): Hit {
+  const reach = (BADGE_RADIUS + 3) / scale;
+  const mark = placeMarks(scene, marks).find(({ badge }) => distance(point, badge) < reach);
+  if (mark) return { box: mark.placed.box, mark };
   let innermost: PlacedBox | undefined;
   for (const placed of scene.boxes.values()) if (holds(placed, point)) innermost = placed;
   const box = innermost?.box;

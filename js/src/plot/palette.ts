@@ -16,6 +16,8 @@ export interface Palette {
   faint: string;
   edge: string;
   accent: string;
+  /** Marks an op that a finding is about. */
+  alert: string;
   paints: Record<string, Paint>;
   /** One for each value that a loop carries. */
   hues: string[];
@@ -81,6 +83,7 @@ export const PALETTES: Record<Theme, Palette> = {
     faint: "#515c6d",
     edge: "#7b8696",
     accent: "#0b57d0",
+    alert: "#cf222e",
     paints: paints("#ffffff", 0, 0.17),
     hues: ["#d6246e", "#00897b", "#d95f02", "#5c6bc0", "#7a8b00", "#8e44ad"],
     heat: ["#fffbe3", "#ffe79a", "#ffb866", "#f8806c"],
@@ -92,6 +95,7 @@ export const PALETTES: Record<Theme, Palette> = {
     faint: "#b4bdcb",
     edge: "#8791a0",
     accent: "#8ab8ff",
+    alert: "#ff7b72",
     paints: paints("#14171c", 1, 0.24),
     hues: ["#ff7eb0", "#3fd6c2", "#ffa45c", "#a3adf5", "#c3d35a", "#d59cf0"],
     heat: ["#1f2238", "#45296b", "#8a2c62", "#b93a14"],

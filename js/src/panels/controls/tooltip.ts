@@ -20,7 +20,8 @@ function aboutEdge(edge: VisibleEdge): HTMLElement[] {
   return [h("b", "", `${nameOf(edge.from)} → ${nameOf(edge.to)}`), h("div", "faint", meaning)];
 }
 
-function about({ box, part, edge }: Hit): (HTMLElement | false)[] {
+function about({ box, part, edge, mark }: Hit): (HTMLElement | false)[] {
+  if (mark) return [h("b", "", mark.title), h("div", "faint", "Click to go to the op")];
   if (edge) return aboutEdge(edge);
   if (!box || part === "inside") return [];
   if (part === "focus") return [h("div", "", "Give this box the whole view")];

@@ -1,0 +1,85 @@
+// Places the marks that lead to the ops that findings are about.
+
+import type { Point, Rect } from "../layout/geometry.ts";
+import { grown, holds, overlaps } from "../layout/geometry.ts";
+import type { PlacedBox, Scene } from "../layout/scene.ts";
+import type { CatalogPayload } from "../protocol/schema.ts";
+import { PATH_SEPARATOR } from "../protocol/schema.ts";
+import type { Box, Tree } from "../visible/tree.ts";
+
+export interface Mark {
+  path: string;
+  title: string;
+}
+
+export interface PlacedMark extends Mark {
+  /** The op, or the closed box that holds it. */
+  placed: PlacedBox;
+  badge: Point;
+}
+
+// These are in pixels, as a mark keeps its size at any zoom.
+export const BADGE_RADIUS = 8;
+export const NOTE_FONT_SIZE = 12;
+export const NOTE_LINE_HEIGHT = 16;
+const LETTER_WIDTH = 6.9;
+const GAP = 13;
+const MOST_INPUTS = 3;
+
+export function marksOf({ sites, findings }: CatalogPayload, key: string): Mark[] {
+  return [...sites.flatMap((site) => site.findings), ...findings].flatMap(({ op, title }) =>
+    op?.[0] === key ? [{ path: op[1], title }] : [],
+  );
+}
+
+/** The op's box. If that has not arrived or is folded away, the nearest op around it. */
+function nearestBox(tree: Tree, path: string): Box | undefined {
+  const end = path.lastIndexOf(PATH_SEPARATOR);
+  return tree.find(path) ?? (end < 0 ? undefined : nearestBox(tree, path.slice(0, end)));
+}
+
+export function placeMarks(scene: Scene, marks: Mark[]): PlacedMark[] {
+  return marks.flatMap((mark) => {
+    const box = nearestBox(scene.view.root.tree, mark.path);
+    const shown = box && [...box.ancestors, box].filter((each) => scene.boxes.has(each)).at(-1);
+    const placed = shown && shown !== scene.view.root && scene.boxes.get(shown);
+    return placed ? [{ ...mark, placed, badge: { x: placed.x + placed.width, y: placed.y } }] : [];
+  });
+}
+
+/** The shapes that go into an op and come out of it. Edges show them only where there is space. */
+export function shapesOf({ row, home }: Box): string {
+  const shape = ({ text, dtype }: { text: string; dtype: string }) => text.slice(dtype.length);
+  const inputs = (row?.inputs ?? []).flatMap(([number, port]) => {
+    const type = home?.subgraph.rows[number]?.values[port]?.[1];
+    return type?.isArray ? [shape(type)] : [];
+  });
+  const output = row?.values[0]?.[1];
+  if (!output?.isArray) return "";
+  const isShort = inputs.length > 0 && inputs.length <= MOST_INPUTS;
+  return isShort ? `${inputs.join(" and ")} → ${shape(output)}` : shape(output);
+}
+
+/** A place beside a box for lines of text: on screen, and over no other box if that can be. */
+export function noteBeside(
+  box: Rect,
+  lines: string[],
+  scene: Scene,
+  seen: Rect,
+  scale: number,
+): Rect {
+  const width = (Math.max(...lines.map((each) => each.length)) * LETTER_WIDTH + 14) / scale;
+  const height = (lines.length * NOTE_LINE_HEIGHT + 8) / scale;
+  const [gap, y] = [GAP / scale, box.y + (box.height - height) / 2];
+  const x = Math.max(seen.x, Math.min(box.x, seen.x + seen.width - width));
+  const below = { x, y: box.y + box.height + gap, width, height };
+  const places = [
+    { ...below, x: box.x + box.width + gap, y },
+    { ...below, x: box.x - gap - width, y },
+    below,
+    { ...below, y: box.y - gap - height },
+  ].filter((each) => holds(seen, each));
+  const closed = [...scene.boxes.values()].filter((each) => !each.isOpen);
+  const isFree = (place: Rect) => !closed.some((each) => overlaps(grown(place, 2), each));
+  return places.find(isFree) ?? places[0] ?? below;
+}
