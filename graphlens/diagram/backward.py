@@ -97,11 +97,10 @@ class Backward:
             for index, origin in self.origins.items()
             if rows[index].inner and rows[origin].inner
         }
-        items = [
-            item._replace(partner=rows[pairs[item.row]].id) if item.row in pairs else item
-            for item in diagram.items
-        ]
-        return Diagram(items, diagram.edges)
+        for item in diagram.items:
+            if item.row in pairs:
+                item.partner = rows[pairs[item.row]].id
+        return diagram
 
 
 def simplify_gradient_edges(subgraph: Subgraph, diagram: Diagram) -> Diagram:
@@ -130,7 +129,7 @@ def simplify_gradient_edges(subgraph: Subgraph, diagram: Diagram) -> Diagram:
         elif edge.kind == "control":
             continue
         elif target.role == "gradients":
-            items[edge.target] = _with_saved(subgraph, items[edge.source], items[edge.target], edge)
+            _note_saved(subgraph, items[edge.source], items[edge.target], edge)
             port = edge.output if source.id == edge.source else number
             if target.id not in ordered:
                 edges.append(Edge(source.id, port, target.id, 0))
@@ -140,11 +139,10 @@ def simplify_gradient_edges(subgraph: Subgraph, diagram: Diagram) -> Diagram:
             edges.append(Edge(source.id, number, target.id, 0, "data", edge.label))
         else:
             edges.append(edge)
-    return Diagram(list(items.values()), list(dict.fromkeys(edges)))
+    return Diagram(diagram.items, list(dict.fromkeys(edges)))
 
 
-def _with_saved(subgraph: Subgraph, source: Item, target: Item, edge: Edge) -> Item:
-    if target.kind != "op" or source.row is None or len(target.notes) >= _MOST_NOTES:
-        return target
-    note = f"saved {subgraph.value(Ref(source.row, edge.output)).label.rpartition('/')[2]}"
-    return target._replace(notes=tuple(dict.fromkeys((*target.notes, note))))
+def _note_saved(subgraph: Subgraph, source: Item, target: Item, edge: Edge) -> None:
+    if target.kind == "op" and source.row is not None and len(target.notes) < _MOST_NOTES:
+        note = f"saved {subgraph.value(Ref(source.row, edge.output)).label.rpartition('/')[2]}"
+        target.notes = tuple(dict.fromkeys((*target.notes, note)))

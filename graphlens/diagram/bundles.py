@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-import collections
 import os
 import re
 from collections.abc import Hashable
+from dataclasses import replace
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import Diagram, Item
@@ -51,23 +51,21 @@ def bundle_similar(subgraph: Subgraph, diagram: Diagram) -> Diagram:
         for edge in diagram.edges
     ]
     items = {(each := bundles.get(item.id, item)).id: each for item in diagram.items}
-    coloured = [item._replace(hue=hues.get(item.hue, 0)) for item in items.values()]
-    return Diagram(coloured, list(dict.fromkeys(edges)))
+    for item in items.values():
+        item.hue = hues.get(item.hue, 0)
+    return Diagram(list(items.values()), list(dict.fromkeys(edges)))
 
 
 def stack_types(subgraph: Subgraph, diagram: Diagram) -> Diagram:
     """Move the types of many graph inputs or outputs below their names, to fit in one row."""
     if subgraph.caller:
         return diagram
-    counts = collections.Counter(item.kind for item in diagram.items if item.row is not None)
-    crowded = [kind for kind in ("input", "output") if counts[kind] > _MOST_WIDE_ENDS]
-    items = [
-        item._replace(detail="", notes=(item.detail, *item.notes))
-        if item.kind in crowded and item.detail
-        else item
-        for item in diagram.items
-    ]
-    return Diagram(items, diagram.edges)
+    for kind in ("input", "output"):
+        ends = [item for item in diagram.items if item.kind == kind]
+        if sum(item.row is not None for item in ends) > _MOST_WIDE_ENDS:
+            for item in (each for each in ends if each.detail):
+                item.detail, item.notes = "", (item.detail, *item.notes)
+    return diagram
 
 
 def _bundle(members: list[Item], names: list[str]) -> Item:
@@ -77,7 +75,8 @@ def _bundle(members: list[Item], names: list[str]) -> Item:
     stem = shared[:cut] if cut > 0 else shared.rstrip("_ (")
     keys = sorted(names, key=lambda name: (len(name), name))
     span = " … ".join(each.removeprefix(stem).lstrip(".") for each in (keys[0], keys[-1]))
-    return first._replace(
+    return replace(
+        first,
         title=first.title.replace(names[0], stem or "values"),
         label=f"× {len(members)}",
         notes=(span, *first.notes) if cut > 0 else first.notes,

@@ -5,10 +5,11 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Sequence
+from dataclasses import replace
 
 from graphlens.analysis.subgraphs.expressions import Expression, infix
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph, shortest_suffixes
-from graphlens.analysis.subgraphs.tensors import Kind, Value, subscript
+from graphlens.analysis.subgraphs.tensors import SAVED, WEIGHT, Kind, Value, subscript
 from graphlens.diagram.items import Item
 from graphlens.formatting import and_more, named
 from graphlens.ir import datasets, op_categories
@@ -83,9 +84,9 @@ def op_box(subgraph: Subgraph, index: int, node: Node, name: str, with_notes: bo
         notes += _stage_notes(node)
     if with_notes and is_fused:
         notes += (CUDNN_NOTE,)
-    return Item(
-        row.id, "op", name, node.type, detail, notes, category, assigned=bool(name), row=index
-    )
+    item = Item(row.id, "op", name, node.type, detail, notes, category)
+    item.assigned, item.row = name != "", index
+    return item
 
 
 @functools.lru_cache(maxsize=4096)
@@ -115,10 +116,10 @@ def end_box(subgraph: Subgraph, index: int) -> Item:
         return item
     loop_var = subgraph.loop_vars[row.port]
     if loop_var.role == "counter" or (is_scalar and loop_var.role == "read-only"):
-        item = item._replace(small=True, detail="")
+        item.small, item.detail = True, ""
     is_changing = loop_var.role in ("carried", "counter")
     if row.kind == "output" and is_changing:
-        return item._replace(title=f"next {title}")
+        return replace(item, title=f"next {title}")
     # A constant start has no edge to show it.
     start = (
         "zeros" if loop_var.start.is_zeros and loop_var.start.type.shape else loop_var.start.text
@@ -127,26 +128,26 @@ def end_box(subgraph: Subgraph, index: int) -> Item:
     note = f"{loop_var.role}{start}{loop_var.step and ', ' + loop_var.step}"
     if item.detail and len(title + item.detail) > _LONGEST_END:
         # A loop's inputs stand in one row, which sets its width.
-        return item._replace(detail="", notes=(item.detail, note))
-    return item._replace(notes=(note,))
+        return replace(item, detail="", notes=(item.detail, note))
+    return replace(item, notes=(note,))
 
 
 def _container(item: Item, node: Node, row: Row, inner: Subgraph) -> Item:
     """Add the title and the notes to the box of an op that has bodies."""
     carried = [loop_var.value.label for loop_var in inner.loop_vars if loop_var.role == "carried"]
-    weights = weights_note(each.name for each in row.incoming if each.kind == Kind.WEIGHT)
-    item = item._replace(notes=(*carried_note(carried), *weights, *_stage_notes(node)))
+    weights = weights_note(each.name for each in row.weights)
+    item.notes = (*carried_note(carried), *weights, *_stage_notes(node))
     if node.replaces_cudnn:
-        item = item._replace(notes=(*item.notes, "loop form of one cuDNN op"))
+        item.notes += ("loop form of one cuDNN op",)
     if node.kind == "call":
-        return item._replace(title=inner.caption, detail="call")
+        return replace(item, title=inner.caption, detail="call")
     if node.kind == "function":
-        return item._replace(title=node.type, detail=_GIVEN_PREFIX.sub("", inner.caption))
+        return replace(item, title=node.type, detail=_GIVEN_PREFIX.sub("", inner.caption))
     own_name = node.name.rpartition("/")[2]
     is_generated = re.fullmatch(r"(while|cond|indexed_case|\w*(If|Case|While))(_\d+)?", own_name)
     label = "(gradient)" if node.is_gradient else "" if is_generated else f"({own_name})"
     title = re.sub("^(Stateless|Xla)", "", node.type).capitalize()
-    return item._replace(title=title, label=label, detail=inner.caption)
+    return replace(item, title=title, label=label, detail=inner.caption)
 
 
 def _stage_notes(node: Node) -> tuple[str, ...]:
@@ -178,9 +179,9 @@ def _folded_inputs(subgraph: Subgraph, inputs: Sequence[Value]) -> tuple[str, ..
     """Return a note for each weight and each saved value that an op reads."""
     found = []
     for each in inputs:
-        if each.kind is Kind.WEIGHT:
+        if each.kind is WEIGHT:
             found.append(_weight(subgraph, each))
-        elif each.kind is Kind.SAVED and "int" not in each.type.dtype:
+        elif each.kind is SAVED and "int" not in each.type.dtype:
             found.append(each.label)
     notes = tuple(dict.fromkeys(found) if len(found) > 1 else found)
     if len(notes) > _MOST_NOTES:
@@ -227,8 +228,10 @@ def _listed(distinct: tuple[str, ...]) -> str:
 
 def _detail(node: Node, inputs: Sequence[Value]) -> str:
     """Describe what the op does with the constants and sizes that are folded into it."""
-    op_type = op_categories.tensorflow_op_type(node.type)
     folded = [each for each in inputs if each.kind in _INLINE_KINDS]
+    if not folded and op_categories.operator_of(node.type):
+        return ""
+    op_type = op_categories.tensorflow_op_type(node.type)
     if folded and len(inputs) == 2 and (operator := op_categories.operator_of(op_type)):
         left, right = (
             each.operand if each in folded else Expression(each.name.rpartition("/")[2])

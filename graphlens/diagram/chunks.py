@@ -19,7 +19,8 @@ _Siblings = tuple[str, int | None]
 
 def split_large_boxes(diagram: Diagram) -> Diagram:
     """Put the children of each box that has more than `MOST_CHILDREN` into chunks."""
-    if len(diagram.items) <= MOST_CHILDREN:
+    counts = collections.Counter([item.parent for item in diagram.items])
+    if max(counts.values(), default=0) <= MOST_CHILDREN:
         return diagram
     siblings: dict[_Siblings, list[Item]] = {}
     for item in diagram.items:
@@ -36,8 +37,8 @@ def split_large_boxes(diagram: Diagram) -> Diagram:
         for start, item in _cut(
             children, crossings, range(len(children)), parent, f"{parent}#{step}"
         ):
-            own = item.moved(item.parent, step if item.parent == parent else None)
-            placed.setdefault(children[start].id, []).append(own)
+            item.step = step if item.parent == parent else None
+            placed.setdefault(children[start].id, []).append(item)
     items = [each for item in diagram.items for each in placed.get(item.id, [item])]
     return Diagram(items, diagram.edges)
 
@@ -65,7 +66,7 @@ def _cut(
 ) -> Iterator[tuple[int, Item]]:
     """Yield each chunk and then its contents, each with the position of its first box."""
     if len(span) <= 1.5 * _BOXES_IN_A_CHUNK:
-        yield from ((position, children[position].moved(parent)) for position in span)
+        yield from ((position, children[position].put_in(parent)) for position in span)
         return
     leaves = len(span) / _BOXES_IN_A_CHUNK
     depth = math.ceil(math.log(leaves, _CHUNKS_IN_A_BOX))
@@ -79,7 +80,7 @@ def _cut(
     for start, stop in itertools.pairwise((*cuts, span.stop)):
         title, notes = f"{start + 1:,} to {stop:,}", (_contents(children[start:stop]),)
         chunk = Item(f"{name}:{start}-{stop}", "scope", title, "", f"of {len(children):,}", notes)
-        yield start, chunk.moved(parent)
+        yield start, chunk.put_in(parent)
         yield from _cut(children, crossings, range(start, stop), chunk.id, name)
 
 

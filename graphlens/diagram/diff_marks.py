@@ -13,12 +13,12 @@ def mark_changes(subgraph: Subgraph, diagram: Diagram) -> Diagram:
     """Mark each box that was added, removed or changed, and the boxes around it."""
     if not subgraph.has_changes:
         return diagram
-    behind, holds_changes, items = rows_behind(subgraph, diagram), set(), []
+    behind, holds_changes = rows_behind(subgraph, diagram), set()
     for item in reversed(diagram.items):
         row = subgraph.rows[item.row] if item.row is not None else None
         own = row.node.change if row and row.node else None
         if own and own.kind != "changed":
-            item = item._replace(change=own.kind)
+            item.change = own.kind
         elif row:
             nodes = (subgraph.rows[each].node for each in behind[item.id])
             changes = [node.change for node in nodes if node and node.change]
@@ -26,13 +26,12 @@ def mark_changes(subgraph: Subgraph, diagram: Diagram) -> Diagram:
             notes = tuple(filter(None, texts))[:_MOST_NOTES]
             # Under a changed loop, a note such as `carries h` would read as what changed.
             kept = () if notes and row.inner else item.notes
-            item = item._replace(notes=(*kept, *notes), change="changed" if changes else "")
+            item.notes, item.change = (*kept, *notes), "changed" if changes else ""
         if item.id in holds_changes or (row and row.inner and row.inner.has_changes):
-            item = item._replace(change=item.change or "inside")
+            item.change = item.change or "inside"
         if item.change:
             holds_changes.add(item.parent)
-        items.append(item)
-    return Diagram(items[::-1], diagram.edges)
+    return diagram
 
 
 def _note(change: Change, row: Row) -> str:

@@ -18,8 +18,8 @@ from graphlens.ir.order import reachable_from
 
 def every_op(subgraph: Subgraph) -> Diagram:
     """Return a diagram with a box for every row."""
-    items, edges = [], []
-    for index, row in enumerate(subgraph.rows):
+    rows, items, edges = subgraph.rows, [], []
+    for index, row in enumerate(rows):
         if row.node:
             name = row.node.assigned[0] if len(row.node.assigned) == 1 else ""
             items.append(op_box(subgraph, index, row.node, name, with_notes=False))
@@ -27,10 +27,9 @@ def every_op(subgraph: Subgraph) -> Diagram:
             items.append(end_box(subgraph, index))
         for position, ref in enumerate(row.inputs):
             label = subgraph.value(ref).brief_type
-            edges.append(
-                Edge(subgraph.rows[ref.node].id, ref.port, row.id, position, "data", label)
-            )
-        edges += [Edge(subgraph.rows[each].id, -1, row.id, -1, "control") for each in row.controls]
+            edges.append(Edge(rows[ref[0]].id, ref[1], row.id, position, "data", label))
+        for each in row.controls:
+            edges.append(Edge(rows[each].id, -1, row.id, -1, "control"))
     for port, loop_var in enumerate(subgraph.loop_vars):
         if loop_var.role != "read-only":
             edges.append(Edge(f"#out{port}", 0, f"#in{port}", 0, "back"))
@@ -85,10 +84,13 @@ class _Folding:
         placeholders: list[Item] = []
         edges: list[Edge] = []
         for index in drawn:
-            item = self._connect(index, items[index], hues, placeholders, edges)
-            items[index] = (
-                _through_wrappers(item, inner) if (inner := self._rows[index].inner) else item
-            )
+            row = self._rows[index]
+            if row.kind == "output":
+                self._connect_output(index, items[index], hues, placeholders, edges)
+            else:
+                self._connect(index, hues, edges)
+            if row.inner:
+                _open_through_wrappers(items[index], row.inner)
         for port in range(len(self._subgraph.loop_vars)):
             if port in items and self._output_row(port) in items:
                 hue = items[port].hue
@@ -258,49 +260,38 @@ class _Folding:
         carried = [port for port, e in loop_vars if e.role == "carried" and not e.is_bookkeeping]
         for hue, port in enumerate(carried, 1):
             output = self._output_row(port)
-            items[port], items[output] = (items[each]._replace(hue=hue) for each in (port, output))
+            items[port].hue = items[output].hue = hue
             hues[Ref(port, 0)] = hue
             for ref in filter(None, self._drawn[output]):
                 hues.setdefault(ref, hue)
         return hues
 
-    def _connect(
-        self,
-        index: int,
-        item: Item,
-        hues: dict[Ref, int],
-        placeholders: list[Item],
-        edges: list[Edge],
-    ) -> Item:
+    def _connect(self, index: int, hues: dict[Ref, int], edges: list[Edge]) -> None:
         row, drawn = self._rows[index], self._drawn[index]
-        if row.kind == "output":
-            return self._connect_output(row, drawn, item, hues, placeholders, edges)
         for position, ref in enumerate(drawn):
             if ref:
                 source = self._rows[ref[0]].id
-                label = self._subgraph.value(row.inputs[position]).brief_type
+                label = row.incoming[position].brief_type
                 edges.append(
                     Edge(source, ref[1], row.id, position, "data", label, hues.get(ref, 0))
                 )
         for waited in self._waits.get(index, ()):
             if all(ref.node != waited for ref in drawn if ref):
                 edges.append(Edge(self._rows[waited].id, -1, row.id, -1, "control"))
-        return item
 
     def _connect_output(
         self,
-        row: Row,
-        drawn: Sequence[Ref | None],
+        index: int,
         item: Item,
         hues: dict[Ref, int],
         placeholders: list[Item],
         edges: list[Edge],
-    ) -> Item:
+    ) -> None:
         """Add the data edges into an output.
 
         Its control edges are left out, because every output waits for every effect.
         """
-        caller = self._subgraph.caller
+        row, drawn, caller = self._rows[index], self._drawn[index], self._subgraph.caller
         for position, (original, ref) in enumerate(zip(row.inputs, drawn, strict=True)):
             value, target = self._subgraph.value(original), row.id
             is_passed_on = ref is None or self._rows[ref.node].kind == "input"
@@ -312,14 +303,13 @@ class _Folding:
                 placeholder = Item(
                     target, "op", "", value.label, detail, (), "constant", small=True
                 )
-                placeholders.append(placeholder.moved(role))
+                placeholders.append(placeholder.put_in(role))
                 edges.append(Edge(target, 0, row.id, 0, label=value.brief_type))
             elif ref is None:
-                item = item._replace(notes=(*item.notes, f"= {value.label}"))
+                item.notes += (f"= {value.label}",)
             if ref is not None:
                 source, hue = self._rows[ref.node].id, hues.get(ref, 0)
                 edges.append(Edge(source, ref.port, target, 0, "data", value.brief_type, hue))
-        return item
 
     def _saved_values(self) -> list[Item]:
         """Return one item for all the lists that take values from a loop to its gradient."""
@@ -335,11 +325,12 @@ class _Folding:
                 item = Item("#saved-in", "input", title, notes=("from the forward loop",))
             else:
                 item = Item("#saved-out", "output", title, notes=("for the gradient",))
-            items.append(item._replace(ports=tuple(saved), small=True))
+            item.ports, item.small = tuple(saved), True
+            items.append(item)
         return items
 
 
-def _through_wrappers(item: Item, inner: Subgraph | None) -> Item:
+def _open_through_wrappers(item: Item, inner: Subgraph | None) -> None:
     """Make a call that only makes another call open straight to the innermost one."""
     through, titles = [], [item.title]
     while inner and (index := inner.sole_call()) is not None:
@@ -347,4 +338,4 @@ def _through_wrappers(item: Item, inner: Subgraph | None) -> Item:
         through.append(index)
         if inner and inner.caption not in titles:
             titles[1:] = [inner.caption]
-    return item._replace(title=" › ".join(titles), through=tuple(through))
+    item.title, item.through = " › ".join(titles), tuple(through)

@@ -1,9 +1,11 @@
-"""Defines what the viewer draws for one subgraph. Each stage turns a diagram into a new one."""
+"""Defines what the viewer draws for one subgraph. Each stage turns a diagram into the next."""
 
 from __future__ import annotations
 
 import collections
+import operator
 from collections.abc import Sequence
+from dataclasses import dataclass, fields
 from typing import Literal, NamedTuple
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
@@ -26,10 +28,12 @@ Role = Literal[
 TRAINING_PARTS = ("loss", "gradients", "optimizer", "metrics")
 
 
-class Item(NamedTuple):
+@dataclass(slots=True)
+class Item:
     """A box. Its first line reads: title (bold), label, detail (faint).
 
-    The fields in `LOOK` reach the page under these names, with no other edit.
+    It belongs to one diagram, whose stages change it in place: copies took a tenth of the time.
+    The `LOOK_FIELDS` reach the page under these names, with no other edit.
     """
 
     # Relative to the subgraph. For an op, the end of its path.
@@ -68,16 +72,15 @@ class Item(NamedTuple):
     row: int | None = None
     step: int | None = None
 
-    def moved(self, parent: str, step: int | None = None) -> Item:
-        """Return the item with another parent.
-
-        This is several times faster than `_replace`, which matters in a large graph.
-        """
-        return tuple.__new__(Item, (*self[:-3], parent, self.row, step))
+    def put_in(self, parent: str, step: int | None = None) -> Item:
+        """Give the item another parent, and return it."""
+        self.parent, self.step = parent, step
+        return self
 
 
-# The fields that identical boxes share.
-LOOK = slice(1, -3)
+# The fields that identical boxes share, and the function that reads them from an item.
+LOOK_FIELDS = tuple(each.name for each in fields(Item)[1:-3])
+look_of = operator.attrgetter(*LOOK_FIELDS)
 
 
 class Edge(NamedTuple):

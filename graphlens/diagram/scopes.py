@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import collections
+import itertools
+import operator
 import os
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -19,7 +20,7 @@ from graphlens.ir.model import PATH_SEPARATOR, Node
 
 _DEEPEST_SCOPE = 40
 _FEW_OPS = 24
-_CATEGORY_PRIORITY = ("layer", "variable", "activation")
+_CATEGORY_RANKS = {"layer": 3, "variable": 2, "activation": 1, "": 0}
 # Scopes that TensorFlow opens around the parts of one call. They add no information.
 _INTERNAL = ("TensorArray",)
 
@@ -37,10 +38,13 @@ class _Scope:
     by_name: dict[tuple[str, int], _Scope] = field(default_factory=dict)
 
     def add(self, item: Item, path: ScopePath) -> None:
+        self.at(path).children.append(item)
+
+    def at(self, path: ScopePath) -> _Scope:
         scope = self
         for step in path:
             scope = scope.by_name.get(step) or scope.new_inner(*step)
-        scope.children.append(item)
+        return scope
 
     def new_inner(self, name: str, piece: int) -> _Scope:
         own = f"{self.path}{name}{f'#{piece}' if piece else ''}/"
@@ -63,7 +67,7 @@ def group_by_scope(
     sections = _sections(subgraph)
     roots: dict[str, _Scope] = {}
     ends: dict[str, list[Item]] = {}
-    parts: dict[str, dict[Item, _Scope]] = {}
+    parts: dict[str, dict[str, tuple[Item, _Scope]]] = {}
     sorter = _Sorter(subgraph, training, backward)
     inside_runs: dict[str, list[Item]] = {}
     forward: dict[str, list[tuple[Item, ScopePath]]] = {}
@@ -79,20 +83,21 @@ def group_by_scope(
             roots[role] = _Scope(path, plain_path=path)
         root, member = roots[role], item
         if item.steps:
-            item, member = runs[item.id].box, next(iter(runs[item.id].by_step.values()))[-1]
+            member = next(iter(runs[item.id].by_step.values()))[-1]
             names, inside_runs[item.id] = sorter.steps(runs[item.id], root.path)
+            scope_path = sorter.path(names, root.path)
         else:
-            item, names = sorter.named(item)
-        scope_path = sorter.path(names, root.path)
+            scope_path = sorter.path_of(item, root.path)
         if member.row is not None and (part := training.parts.get(member.row)):
-            own = _Scope(f"{part.id}/", plain_path=root.path)
-            parts.setdefault(role, {}).setdefault(part, own).add(item, scope_path)
+            own = part, _Scope(f"{part.id}/", plain_path=root.path)
+            parts.setdefault(role, {}).setdefault(part.id, own)[1].add(item, scope_path)
         else:
             forward.setdefault(role, []).append((item, scope_path))
     run_ends = {end.id: run.box.id for run in runs.values() for end in run.ends}
     for role, placed in forward.items():
-        for item, scope_path in without_cycles(placed, diagram.edges, run_ends):
-            roots[role].add(item, scope_path)
+        placed_well = without_cycles(placed, diagram.edges, run_ends)
+        for scope_path, neighbours in itertools.groupby(placed_well, operator.itemgetter(1)):
+            roots[role].at(scope_path).children += [item for item, _ in neighbours]
 
     called_layers = _layers_without_outer_box(subgraph)
     outer_ends = ends.pop("", [])
@@ -103,15 +108,16 @@ def group_by_scope(
             items.append(sections[role])
         root = roots.get(role, _Scope())
         sorter.flatten(root if role in parts else _unwrapped(root, called_layers), parent, items)
-        for part, scope in parts.get(role, {}).items():
-            items.append(part.moved(parent))
+        for part, scope in parts.get(role, {}).values():
+            items.append(part.put_in(parent))
             is_mirror = part.role in ("gradients", "optimizer")
             sorter.flatten(scope if is_mirror else _unwrapped(scope), part.id, items)
-        items += (item.moved(parent) for item in ends.get(role, ()))
+        items += (item.put_in(parent) for item in ends.get(role, ()))
     items += [item for item in outer_ends if item.kind == "output"]
     if inside_runs:
         items = [each for item in items for each in (item, *inside_runs.get(item.id, ()))]
-    return Diagram(_coloured(items), diagram.edges), sorter.scopes
+    _colour_scopes(items)
+    return Diagram(items, diagram.edges), sorter.scopes
 
 
 class _Sorter:
@@ -122,15 +128,27 @@ class _Sorter:
         self._subgraph, self._training, self._backward = subgraph, training, backward
         self._op_names = {row.id for row in subgraph.rows if row.node}
         self._known: dict[tuple[str, tuple[str, ...]], ScopePath] = {}
+        self._by_scope: dict[tuple[str, str], ScopePath] = {}
 
-    def named(self, item: Item) -> tuple[Item, list[str]]:
-        """Return the item and the names of the scopes that it is in."""
+    def path_of(self, item: Item, prefix: str) -> ScopePath:
+        """Return the scopes around an item that get a box."""
+        node = None if item.row is None else self._subgraph.rows[item.row].node
+        if not node or node.is_gradient or item.row in self._training.parts:
+            return self.path(self.names(item), prefix)
+        # The other ops of its scope have the same path.
+        key = prefix, _full_name(node).rpartition("/")[0]
+        if (path := self._by_scope.get(key)) is None:
+            path = self._by_scope[key] = self.path(self.names(item), prefix)
+        return path
+
+    def names(self, item: Item) -> list[str]:
+        """Return the names of the scopes that an item is in."""
         node = None if item.row is None else self._subgraph.rows[item.row].node
         if item.row is not None and (part := self._training.parts.get(item.row)):
             if part.role == "gradients":
-                return item, self._backward.scopes[item.row][:_DEEPEST_SCOPE]
+                return self._backward.scopes[item.row][:_DEEPEST_SCOPE]
             if part.role == "optimizer":
-                return item, [*filter(None, [self._training.updates.get(item.row)])]
+                return [*filter(None, [self._training.updates.get(item.row)])]
         names = _scope_names(node, self._subgraph.caller) if node else []
         # One op's gradient is only a few ops, so its scope becomes a note and not a box.
         if (
@@ -140,8 +158,8 @@ class _Sorter:
             and names[-1].endswith("_grad")
             and item.kind == "op"
         ):
-            item = item._replace(notes=(names.pop(), *item.notes))
-        return item, names
+            item.notes = (names.pop(), *item.notes)
+        return names
 
     def path(self, names: list[str], prefix: str) -> ScopePath:
         """Return those of an item's scopes that get a box."""
@@ -159,7 +177,7 @@ class _Sorter:
 
     def steps(self, run: Steps, prefix: str) -> tuple[list[str], list[Item]]:
         """Return the scope that all the ops of an unrolled loop share, and its box's items."""
-        named = {step: list(map(self.named, items)) for step, items in run.by_step.items()}
+        named = {step: [(e, self.names(e)) for e in items] for step, items in run.by_step.items()}
         shared = os.path.commonprefix([names for each in named.values() for _, names in each])
         prefix += "".join(f"{name}/" for name in shared)
         items = [end for end in run.ends if end.kind == "input"]
@@ -176,30 +194,33 @@ class _Sorter:
     ) -> None:
         """Append the contents of a scope to `items`. A scope with one child becomes a label."""
         for child in scope.children:
-            path, labels = child.plain_path if isinstance(child, _Scope) else "", []
-            is_continued = isinstance(child, _Scope) and child.piece > 0
+            if isinstance(child, Item):
+                items.append(child.put_in(parent, step))
+                continue
+            path, labels, is_continued = child.plain_path, [], child.piece > 0
             while isinstance(child, _Scope) and len(child.children) == 1:
                 labels.append(child.label)
                 child = child.children[0]
             if isinstance(child, _Scope):
                 labels.append(child.label)
                 item = Item(child.path, "scope", _joined(labels), "(continued)" * is_continued)
-            elif labels and child.kind in ("op", "input"):
-                item = child._replace(title=_joined(labels), assigned=False)
-            elif labels:
-                item = child._replace(title=f"{_joined(labels)} · {child.title}")
+            elif (item := child).kind in ("op", "input"):
+                item.title, item.assigned = _joined(labels), False
             else:
-                item = child
-            items.append(item.moved(parent, step))
-            if labels:
-                self.scopes[item.id] = Scoped(tuple(labels), path)
+                item.title = f"{_joined(labels)} · {item.title}"
+            items.append(item.put_in(parent, step))
+            self.scopes[item.id] = Scoped(tuple(labels), path)
             if isinstance(child, _Scope):
                 self.flatten(child, child.path, items)
 
 
-def _scope_names(node: Node, caller: Node | None) -> list[str]:
+def _full_name(node: Node) -> str:
     # In the raw diagram of TF1 control flow, an op's name is its path in the rebuilt one.
-    names = (node.tensorflow_name if PATH_SEPARATOR in node.name else node.name).split("/")[:-1]
+    return node.tensorflow_name if PATH_SEPARATOR in node.name else node.name
+
+
+def _scope_names(node: Node, caller: Node | None) -> list[str]:
+    names = _full_name(node).split("/")[:-1]
     # A gradient loop repeats the forward loop's whole name in its own.
     if forward := forward_loop_name(node):
         names = names[: -len(forward)]
@@ -241,18 +262,15 @@ def _unwrapped(scope: _Scope, layers: Container[str] = ()) -> _Scope:
     return scope
 
 
-def _coloured(items: Sequence[Item]) -> list[Item]:
+def _colour_scopes(items: Sequence[Item]) -> None:
     """Give each scope the colour of its most important op, for when it is closed."""
-    inside: dict[str, set[str]] = collections.defaultdict(set)
-    coloured = []
+    inside: dict[str, str] = {}
     for item in reversed(items):
         if item.kind == "scope":
-            item = item._replace(
-                category=next((c for c in _CATEGORY_PRIORITY if c in inside[item.id]), "")
-            )
-        inside[item.parent].add(item.category)
-        coloured.append(item)
-    return coloured[::-1]
+            item.category = inside.get(item.id, "")
+        rank = _CATEGORY_RANKS.get(item.category)
+        if rank and rank > _CATEGORY_RANKS[inside.get(item.parent, "")]:
+            inside[item.parent] = item.category
 
 
 def _joined(labels: list[str]) -> str:

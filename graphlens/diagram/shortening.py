@@ -7,7 +7,7 @@ import re
 
 from graphlens.diagram.items import Diagram, Item
 
-_LONGEST = {"title": 36, "label": 32, "detail": 44}
+_LONGEST_TITLE, _LONGEST_LABEL, _LONGEST_DETAIL = 36, 32, 44
 _LONGEST_NOTE = 64
 _BETWEEN_FACTS = " · "
 # A longer run of letters is data, such as a hash, and not a word.
@@ -18,34 +18,28 @@ _SEPARATORS = [re.compile(each) for each in (", ", "[ /]+", r"(?:[\s/_:;,]|[.-](
 
 def shortened(diagram: Diagram) -> Diagram:
     """Shorten the long titles, labels and details of a diagram, and wrap its long notes."""
-    title, label, detail = _LONGEST.values()
+    title, label, detail = _LONGEST_TITLE, _LONGEST_LABEL, _LONGEST_DETAIL
     too_long = {
         item.parent
         for item in diagram.items
         if len(item.title) > title or len(item.label) > label or len(item.detail) > detail
     }
     siblings: dict[str, list[Item]] = {}
-    for item in [item for item in diagram.items if item.parent in too_long]:
-        siblings.setdefault(item.parent, []).append(item)
-    short = {
-        parent: [
-            _distinct({getattr(item, name) for item in children}, n) for name, n in _LONGEST.items()
-        ]
-        for parent, children in siblings.items()
-    }
-
-    def cut(item: Item) -> Item:
-        if item.notes and max(map(len, item.notes)) > _LONGEST_NOTE:
-            item = item._replace(notes=tuple([line for e in item.notes for line in _wrapped(e)]))
-        if item.parent not in short:
-            return item
-        titles, labels, details = short[item.parent]
-        return item._replace(
-            title=titles[item.title], label=labels[item.label], detail=details[item.detail]
-        )
-
-    items = [cut(each) if each.notes or each.parent in short else each for each in diagram.items]
-    return Diagram(items, diagram.edges)
+    for item in diagram.items:
+        if item.parent in too_long:
+            siblings.setdefault(item.parent, []).append(item)
+        for note in item.notes:
+            if len(note) > _LONGEST_NOTE:
+                item.notes = tuple([line for each in item.notes for line in _wrapped(each)])
+                break
+    for children in siblings.values():
+        titles = _distinct({item.title for item in children}, _LONGEST_TITLE)
+        labels = _distinct({item.label for item in children}, _LONGEST_LABEL)
+        details = _distinct({item.detail for item in children}, _LONGEST_DETAIL)
+        for item in children:
+            item.title, item.label = titles[item.title], labels[item.label]
+            item.detail = details[item.detail]
+    return diagram
 
 
 def _distinct(texts: set[str], longest: int) -> dict[str, str]:

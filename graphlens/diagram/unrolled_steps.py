@@ -119,8 +119,8 @@ class _UnrolledSteps:
 
     def steps(self) -> Steps:
         """Return the finished box and its contents."""
-        box = self.box._replace(notes=tuple(carried_note(list(self._carried.values()))))
-        return Steps(box, self._section, self._by_step, list(self._ends.values()))
+        self.box.notes = tuple(carried_note(list(self._carried.values())))
+        return Steps(self.box, self._section, self._by_step, list(self._ends.values()))
 
     def add(self, item: Item, position: StepPosition) -> None:
         """Add an op to its step."""
@@ -132,9 +132,8 @@ class _UnrolledSteps:
     ) -> Item:
         if key not in self._ends:
             end_id, notes = f"{self.box.id}#{len(self._ends)}", (note,) if note else ()
-            self._ends[key] = Item(end_id, kind, title, "", edge.label, notes, hue=hue).moved(
-                self.box.id
-            )
+            self._ends[key] = Item(end_id, kind, title, "", edge.label, notes, hue=hue)
+            self._ends[key].put_in(self.box.id)
         return self._ends[key]
 
     def carry(self, edge: Edge, tail: StepPosition, head: StepPosition, value: Value) -> None:

@@ -140,6 +140,7 @@ _CATEGORIES = {
 }
 
 
+@functools.lru_cache(maxsize=4096)
 def operator_of(op_type: str) -> str:
     """Return the Python operator for an op type, or "" if it has none."""
     return _OPERATORS.get(tensorflow_op_type(op_type), "")

@@ -57,15 +57,18 @@ class PeriodSearch:
         nodes, leaves = self._nodes, self._leaves
         kinds = collections.Counter(self._tokens)
         readers: dict[int, list[int]] = {}
+        weights = {index for index in set(leaves.values()) if nodes[index].is_weight}
         for position, index in enumerate(self._order):
             for source, _ in nodes[index].inputs:
-                if source in leaves and nodes[leaves[source]].is_weight:
+                if leaves.get(source) in weights:
                     readers.setdefault(leaves[source], []).append(position)
         ends = {p for each in readers.values() if len(each) < LEAST_REPEATS for p in each}
-        ends.update(p for p, token in enumerate(self._tokens) if kinds[token] < LEAST_REPEATS)
+        rare = {token for token, count in kinds.items() if count < LEAST_REPEATS}
+        ends.update([position for position, token in enumerate(self._tokens) if token in rare])
         start = 0
         for end in (*sorted(ends), len(self._order)):
-            if end - start >= LEAST_OPS:
+            span = self._tokens[start:end]
+            if len(span) >= LEAST_OPS and max(collections.Counter(span).values()) >= LEAST_REPEATS:
                 yield range(start, end)
             start = end + 1
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 import functools
 from collections.abc import Mapping
 
@@ -18,35 +19,32 @@ def outline_lines(main: Subgraph, diagrams: Mapping[Subgraph, Diagram]) -> list[
     """Return the lines. A body without a diagram stays closed; unrolled steps show the first."""
 
     @functools.cache
-    def by_parent(subgraph: Subgraph) -> dict[str, list[_Entry]]:
-        found: dict[str, list[_Entry]] = {}
+    def inside(subgraph: Subgraph) -> dict[str, list[Item]]:
+        found = collections.defaultdict(list)
         for item in diagrams[subgraph].items if subgraph in diagrams else ():
             if not item.step:
-                found.setdefault(item.parent, []).append((subgraph, item))
+                found[item.parent].append(item)
         return found
 
     def children(subgraph: Subgraph, item: Item) -> list[_Entry]:
         inner = None if item.row is None else subgraph.rows[item.row].inner
         for row in item.through:
             inner = inner and inner.rows[row].inner
-        return by_parent(inner).get("", []) if inner else by_parent(subgraph).get(item.id, [])
+        home, parent = (inner, "") if inner else (subgraph, item.id)
+        return [(home, each) for each in inside(home).get(parent, ())]
 
-    top = layer = by_parent(main).get("", [])
+    top = layer = [(main, item) for item in inside(main).get("", ())]
     count, deepest = len(top), 1
     while count <= _MOST_LINES and layer:
         layer = [child for entry in layer for child in children(*entry)]
         count += len(layer)
         deepest += count <= _MOST_LINES
-
-    def lines(entries: list[_Entry], depth: int) -> list[str]:
-        found = []
-        for subgraph, item in entries:
-            found.append("  " * depth + _line(item))
-            found += lines(children(subgraph, item), depth + 1) if depth < deepest else []
-        return found
-
-    rest = [f"  … {each}" for each in and_more(len(top) - _MOST_LINES)]
-    return lines(top[:_MOST_LINES], 1) + rest
+    lines, pending = [], [(1, entry) for entry in reversed(top[:_MOST_LINES])]
+    while pending:
+        depth, entry = pending.pop()
+        lines.append("  " * depth + _line(entry[1]))
+        pending += [(depth + 1, e) for e in reversed(children(*entry))] if depth < deepest else []
+    return lines + [f"  … {each}" for each in and_more(len(top) - _MOST_LINES)]
 
 
 def _line(item: Item) -> str:

@@ -8,18 +8,17 @@ from __future__ import annotations
 
 import gzip
 import hashlib
-import json
 import threading
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.drawing import draw, picture_of
-from graphlens.diagram.items import Diagram, Mode
+from graphlens.diagram.items import Mode
 from graphlens.ir.graph_entry import StoredGraph, gc_paused
 from graphlens.viewer import metrics, protocol
 from graphlens.viewer.graph_outline import outline_lines
-from graphlens.viewer.tables import TableBuilder, layer_facts
+from graphlens.viewer.tables import Drawn, TableBuilder, as_json, layer_facts
 
 _MOST_OPS_IN_ONE_PART = 600
 
@@ -32,11 +31,12 @@ class Packed:
         program = self._program = graph.program()
         picture = picture_of(program)
         tables = TableBuilder([*picture.folded, *picture.full])
-        first = _drawn(picture.first_subgraphs(), "folded")
+        first = {each: draw(each, "folded") for each in picture.first_subgraphs()}
         self.is_whole = picture.size <= _MOST_OPS_IN_ONE_PART
         self._is_small = picture.is_small
         self.outline = outline_lines(picture.folded[0], first)
-        head, lines = tables.part(first, _drawn(picture.full * self.is_whole, "full"))
+        folded: list[Drawn] = [(each, "folded", diagram) for each, diagram in first.items()]
+        head, lines = tables.part([*folded, *_drawn(picture.full * self.is_whole, "full")])
         start = protocol.Start(
             version=protocol.VERSION,
             compared=program.compared,
@@ -62,9 +62,9 @@ class Packed:
             if self._rest and name not in self._parts:
                 tables, later, full = self._rest
                 if "bodies" not in self._parts:
-                    self._parts["bodies"] = _compressed(*tables.part(_drawn(later, "folded"), {}))
+                    self._parts["bodies"] = _compressed(*tables.part(_drawn(later, "folded")))
                 if name == "full":
-                    self._parts["full"] = _compressed(*tables.part({}, _drawn(full, "full")))
+                    self._parts["full"] = _compressed(*tables.part(_drawn(full, "full")))
                     self._rest = None
             return self._parts[name]
 
@@ -84,12 +84,11 @@ def pack(graph: StoredGraph) -> Packed:
     return graph.derived(Packed)
 
 
-def _drawn(subgraphs: Iterable[Subgraph], mode: Mode) -> dict[Subgraph, Diagram]:
-    return {subgraph: draw(subgraph, mode) for subgraph in subgraphs}
+def _drawn(subgraphs: Iterable[Subgraph], mode: Mode) -> Iterator[Drawn]:
+    return ((subgraph, mode, draw(subgraph, mode)) for subgraph in subgraphs)
 
 
-def _compressed(tables: Mapping[str, object], lines: Sequence[protocol.Line]) -> bytes:
+def _compressed(tables: Mapping[str, object], lines: Sequence[str]) -> bytes:
     """Gzip lines of JSON, the tables first. The page handles events between lines."""
-    encode = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
-    text = "\n".join(map(encode, (tables, *lines))).encode()
-    return gzip.compress(text, 5 if len(text) < 1 << 20 else 1, mtime=0)
+    text = "\n".join((as_json(tables), *lines)).encode()
+    return gzip.compress(text, 5 if len(text) < 1 << 18 else 1, mtime=0)

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import json
 import math
-from collections.abc import Hashable, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
 
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
@@ -11,13 +12,16 @@ from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.diagram.absent_layers import absent_layers
 from graphlens.diagram.captions import hint_for
 from graphlens.diagram.drawing import layer_numbers
-from graphlens.diagram.items import LOOK, Diagram
+from graphlens.diagram.items import LOOK_FIELDS, Diagram, Mode, look_of
 from graphlens.ir.constants import TensorType, format_value
 from graphlens.ir.model import Node, Program
 from graphlens.location import Source
 from graphlens.viewer import protocol
 
 _ROWS_IN_A_LINE = 5_000
+
+Drawn = tuple[Subgraph, Mode, Diagram]
+as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class TableBuilder:
@@ -38,30 +42,25 @@ class TableBuilder:
             for e in self.numbers
         ]
 
-    def part(
-        self, folded: Mapping[Subgraph, Diagram], full: Mapping[Subgraph, Diagram]
-    ) -> tuple[protocol.Tables, list[protocol.Line]]:
-        """Return the tables and the lines of these diagrams, with any rows not yet sent."""
+    def part(self, diagrams: Iterable[Drawn]) -> tuple[protocol.Tables, list[str]]:
+        """Return the tables of these diagrams, and their lines of JSON with any rows not yet sent.
+
+        Each line becomes text at once, which takes a tenth of the memory.
+        """
         writer = _Writer(self.numbers, self._sources)
-        lines: list[protocol.Line] = []
-        for subgraph in (subgraph for subgraph in {**folded, **full} if subgraph not in self._sent):
+        lines = []
+        for subgraph, mode, diagram in diagrams:
+            number, rows = self.numbers[subgraph], subgraph.rows
+            for start in range(0, len(rows) * (subgraph not in self._sent), _ROWS_IN_A_LINE):
+                packed = writer.rows(rows[start : start + _ROWS_IN_A_LINE])
+                lines.append(as_json((number, "rows", packed)))
             self._sent.add(subgraph)
-            rows = writer.rows(subgraph)
-            for start in range(0, len(rows), _ROWS_IN_A_LINE):
-                lines.append(
-                    (self.numbers[subgraph], "rows", rows[start : start + _ROWS_IN_A_LINE])
-                )
-        lines += (
-            (self.numbers[subgraph], "folded", *writer.diagram(d)) for subgraph, d in folded.items()
-        )
-        lines += (
-            (self.numbers[subgraph], "full", *writer.diagram(d)) for subgraph, d in full.items()
-        )
-        looks = (zip(protocol.LOOK_FIELDS, look, strict=True) for look in writer.looks)
+            lines.append(as_json((number, mode, *writer.diagram(diagram))))
+        looks = (zip(LOOK_FIELDS, look, strict=True) for look in writer.looks)
         return {
             "ops": writer.ops,
             "types": writer.types,
-            "looks": [_without_blanks(dict(look)) for look in looks],
+            "looks": [protocol.Look({key: each for key, each in look if each}) for look in looks],
             "styles": list(writer.styles),
             "sources": [{"place": str(source), "text": source.text} for source in self._sources],
         }, lines
@@ -79,21 +78,21 @@ class _Writer:
         self._op_numbers: dict[Hashable, int] = {}
         self._type_numbers: dict[tuple[TensorType, TensorType | None], int] = {}
 
-    def rows(self, subgraph: Subgraph) -> list[protocol.PackedRow]:
-        """Pack the rows of a subgraph."""
+    def rows(self, part: Sequence[Row]) -> list[protocol.PackedRow]:
+        """Pack some rows of a subgraph."""
         written: list[protocol.PackedRow] = []
         types = self._type_numbers
-        for row in subgraph.rows:
+        for row in part:
             values: list[str | int] = []
             for value in row.values:
                 key = value.type, value.element
-                if key not in types:
-                    types[key] = len(self.types)
+                if (number := types.get(key)) is None:
+                    number = types[key] = len(self.types)
                     dtype, is_array = value.type.dtype, not (value.type.is_handle or value.element)
                     self.types.append(
                         {"text": value.full_type, "dtype": dtype, "isArray": is_array}
                     )
-                values += (value.name or value.text, types[key])
+                values += (value.name or value.text, number)
             node = row.node
             name = node.tensorflow_name if node and not node.has_hidden_name else ""
             name = "" if name == row.id else name
@@ -103,10 +102,12 @@ class _Writer:
 
     def _op(self, row: Row, node: Node) -> int:
         # Ops with equal attributes, or from one line, hold the very same object.
+        key: Hashable = node.type, id(node.attributes)
         lines = node.user_source, node.library_source
-        key = node.type, id(node.attributes), *map(id, lines), row.inner, row.is_dead, node.change
-        if key not in self._op_numbers:
-            self._op_numbers[key] = len(self.ops)
+        if lines[0] or lines[1] or row.inner or row.is_dead or node.change:
+            key = key, *map(id, lines), row.inner, row.is_dead, node.change
+        if (number := self._op_numbers.get(key)) is None:
+            number = self._op_numbers[key] = len(self.ops)
             own, library = (e and self._sources.setdefault(e, len(self._sources)) for e in lines)
             described: protocol.OpKind = {
                 "type": node.type,
@@ -122,7 +123,7 @@ class _Writer:
             }
             known = {name: each for name, each in numbers.items() if each is not None}
             self.ops.append(_without_blanks(described) | known)
-        return self._op_numbers[key]
+        return number
 
     def diagram(self, diagram: Diagram) -> tuple[list[Any], list[int]]:
         """Pack a diagram as two flat lists: its items and its edges."""
@@ -132,13 +133,12 @@ class _Writer:
         for item in diagram.items:
             step = -1 if item.step is None else item.step
             own = item.id if item.row is None else item.row
-            look = self.looks.setdefault(item[LOOK], len(self.looks))
+            look = self.looks.setdefault(look_of(item), len(self.looks))
             items += (own, numbers[item.parent], look, step)
         edges: list[int] = []
         styles = self.styles
-        for edge in diagram.edges:
-            source, output, target, port = edge[:4]
-            style = styles.setdefault(edge[4:], len(styles))
+        for source, output, target, port, kind, label, hue in diagram.edges:
+            style = styles.setdefault((kind, label, hue), len(styles))
             edges += (numbers[source], output, numbers[target], port, style)
         return items, edges
 

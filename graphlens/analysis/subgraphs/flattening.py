@@ -6,12 +6,13 @@ be called `kernel`. Calls that pass the same weights to the same function share 
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Hashable, Sequence
 
 from graphlens.analysis.subgraphs import loop_variables
 from graphlens.analysis.subgraphs.expressions import Expression, infix
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph, Unrolled
-from graphlens.analysis.subgraphs.tensors import Kind, Value, values_of
+from graphlens.analysis.subgraphs.tensors import WEIGHT, Kind, Value, values_of
 from graphlens.ir.constants import TensorType
 from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import PATH_SEPARATOR, Body, Function, Node, Program, Ref
@@ -56,7 +57,7 @@ class _Builder:
         function = self._program.functions[number]
         live = self._liveness.live_nodes(number)
         own = [index for index in range(len(function.nodes)) if index not in given]
-        rows = given | {index: len(subgraph.rows) + offset for offset, index in enumerate(own)}
+        rows = given | dict(zip(own, itertools.count(len(subgraph.rows))))
         used = _used_outputs(function, live)
         # In the main subgraph rows and nodes have the same numbers.
         is_moved = bool(subgraph.rows)
@@ -68,20 +69,22 @@ class _Builder:
             if is_moved:
                 inputs = tuple([Ref(rows[source], port) for source, port in inputs])
                 controls = tuple([rows[each] for each in controls])
-            incoming = list(map(value, inputs)) if inputs else ()
+            incoming = tuple(map(value, inputs)) if inputs else ()
             row = Row(
                 prefix + node.name, "op", values_of(node, incoming), node, role, inputs, controls
             )
             row.incoming = incoming
+            for each in incoming:
+                if each.kind is WEIGHT:
+                    row.weights = [each for each in incoming if each.kind is WEIGHT]
+                    break
             if subgraph.loop_vars and node.type == "TensorListGetItem":
                 _name_element(subgraph, row)
             row.is_dead = index not in live and not node.change
             row.has_effect = self._liveness.has_effect(node) if node.kind else node.has_effect
             if node.bodies and not any(body.function in self._running for body in node.bodies):
                 everything = range(len(node.outputs)) if function.results is None else ()
-                row.inner = self._subgraph_of(
-                    node, incoming, frozenset(used.get(index, everything))
-                )
+                row.inner = self._subgraph_of(node, incoming, frozenset(used[index] or everything))
                 row.values = _caller_values(row.inner, row.values)
                 subgraph.has_changes |= row.inner.has_changes
             subgraph.has_changes |= node.change is not None
@@ -148,7 +151,7 @@ class _Builder:
                 value = value._replace(name=_parameter_name(first.nodes[names[port]]))
             elif port in state:
                 value = Value(value.type, name=value.name or "state")
-            subgraph.rows.append(Row(f"#in{port}", "input", [value._replace(scope="")], port=port))
+            subgraph.rows.append(Row(f"#in{port}", "input", [value._replace(origin="")], port=port))
         subgraph.caption = incoming[0].label if node.kind == "choice" and incoming else first.name
         by_body = [self._add_body(subgraph, body) for body in node.bodies]
         if node.kind == "function":
@@ -231,10 +234,10 @@ def _place_steps(
 def _used_outputs(function: Function, live: set[int]) -> dict[int, set[int]]:
     """Return the outputs that are read, for each op that has bodies."""
     nodes = function.nodes
-    used: dict[int, set[int]] = {}
-    for source, port in (*[r for i in live for r in nodes[i].inputs], *(function.results or ())):
-        if nodes[source].bodies:
-            used.setdefault(source, set()).add(port)
+    used: dict[int, set[int]] = {index: set() for index, node in enumerate(nodes) if node.bodies}
+    read = [ref for index in live for ref in nodes[index].inputs if ref[0] in used] if used else []
+    for source, port in (*read, *(function.results or ())):
+        used.setdefault(source, set()).add(port)
     return used
 
 

@@ -228,7 +228,7 @@ class _LoopAnalysis:
             name = (
                 start.name if start.kind == Kind.WEIGHT else self._read_only_name(position, start)
             )
-            return start._replace(name=name, scope="")
+            return start._replace(name=name, origin="")
         name = self._changing_name(position, role, start)
         return Value(declared, name=name, is_index=role == "counter")
 

@@ -9,7 +9,7 @@ from dataclasses import dataclass, field
 from typing import Literal, NamedTuple
 
 from graphlens.analysis.subgraphs import loop_variables
-from graphlens.analysis.subgraphs.tensors import Kind, Value
+from graphlens.analysis.subgraphs.tensors import WEIGHT, Value
 from graphlens.ir import order
 from graphlens.ir.constants import UNKNOWN_TYPE
 from graphlens.ir.model import Layer, Node, Ref
@@ -46,6 +46,8 @@ class Row:
     position: StepPosition | None = None
     # The values of an op's inputs.
     incoming: Sequence[Value] = ()
+    # The weights among them.
+    weights: Sequence[Value] = ()
 
     @property
     def is_copy(self) -> bool:
@@ -81,7 +83,7 @@ class Subgraph:
     # The outermost layers and the optimizers of the whole program.
     layers: Sequence[Layer] = ()
 
-    def value(self, ref: Ref) -> Value:
+    def value(self, ref: tuple[int, int]) -> Value:
         """Return the value of one output of a row."""
         try:
             return self.rows[ref[0]].values[ref[1]]
@@ -99,7 +101,7 @@ class Subgraph:
     @functools.cached_property
     def weight_names(self) -> dict[str, str]:
         """Return a short, unique name for each weight, by its path."""
-        weights = {v.name for row in self.rows for v in row.values if v.kind is Kind.WEIGHT}
+        weights = {v.name for row in self.rows for v in row.values if v.kind is WEIGHT}
         return shortest_suffixes(weights)
 
     @functools.cached_property
@@ -114,12 +116,14 @@ class Subgraph:
 
     def sole_call(self) -> int | None:
         """Return the row of a call, if this function does nothing but make that call."""
+        if not self.caller or self.caller.kind != "call":
+            return None
         work = [
             index
             for index, row in enumerate(self.rows)
             if row.node and row.node.type not in ("Identity", "NoOp")
         ]
-        if not self.caller or self.caller.kind != "call" or len(work) != 1:
+        if len(work) != 1:
             return None
         call = self.rows[work[0]]
         outputs = [row for row in self.rows if row.kind == "output"]

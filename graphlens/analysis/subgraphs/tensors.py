@@ -30,6 +30,8 @@ class Kind(enum.IntEnum):
     SAVED = enum.auto()
 
 
+# Reading a member from the enum is slow, which matters in code that runs for every op.
+DATA, WEIGHT, CONSTANT, SAVED = Kind.DATA, Kind.WEIGHT, Kind.CONSTANT, Kind.SAVED
 _DRAWN_KINDS = (Kind.DATA, Kind.SAVED_LIST)
 
 
@@ -42,10 +44,10 @@ class Value(NamedTuple):
     name: str = ""
     # An expression, or else the producer's name.
     text: str = ""
-    # The op that made it, that op's type, and the name scope that it was made in.
+    # The op that made it, that op's type, and the full name of the op whose scope it belongs to.
     producer: str = ""
     producer_type: str = ""
-    scope: str = ""
+    origin: str = ""
     # What a TensorList holds.
     element: TensorType | None = None
     # Set on a While's step count: the loop's differentiable inputs, for its gradient loop's names.
@@ -56,6 +58,11 @@ class Value(NamedTuple):
     # How tightly `text` binds, and the labels of the scalars that it packs.
     binding: int = TIGHT
     packed: tuple[str, ...] = ()
+
+    @property
+    def scope(self) -> str:
+        """Return the name scope that it was made in."""
+        return self.origin.rpartition("/")[0]
 
     @property
     def operand(self) -> Expression:
@@ -119,30 +126,30 @@ def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
 
 def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -> Value:
     if node.variable:
-        return Value(node.variable.type, Kind.WEIGHT, node.variable.path)
-    if port < len(inputs) and node.constant is None and node.is_copy:
+        return Value(node.variable.type, WEIGHT, node.variable.path)
+    op_type, is_read, is_special, is_rearranging, is_identity = _traits(node.type)
+    if (is_identity or node.only_routes) and port < len(inputs) and node.constant is None:
         return inputs[port]
-    op_type, is_read, is_special, is_rearranging = _traits(node.type)
-    if node.type in _UNPACKING and inputs and inputs[0].kind in (Kind.WEIGHT, Kind.CONSTANT):
+    if node.type in _UNPACKING and inputs and inputs[0].kind in (WEIGHT, CONSTANT):
         return inputs[0]._replace(type=output)
-    if is_read and inputs and (first := inputs[0]).kind is Kind.WEIGHT and node.constant is None:
+    if is_read and inputs and (first := inputs[0]).kind is WEIGHT and node.constant is None:
         is_same = output.shape is None or output == first.type
         return first if is_same else first._replace(type=output)
-    scope, _, own_name = node.name.rpartition("/")
+    own_name = node.name.rpartition("/")[2]
     if node.constant is not None:
         text = str(node.constant)
         return Value(
-            output, Kind.CONSTANT, "", text, own_name, node.type, scope, constant=node.constant
+            output, CONSTANT, "", text, own_name, node.type, node.name, constant=node.constant
         )
-    plain = Value(output, Kind.DATA, "", own_name, own_name, node.type, scope)
+    plain = Value(output, DATA, "", own_name, own_name, node.type, node.name)
     if is_special and (special := _special(node, inputs, port, plain)):
         return special
     if is_rearranging and inputs and inputs[0].label and inputs[0].kind is Kind.DATA:
-        plain = plain.written_as(inputs[0].operand)._replace(scope=inputs[0].scope)
+        plain = plain.written_as(inputs[0].operand)._replace(origin=inputs[0].origin)
     elif output.shape and output.dtype not in _SIZE_DTYPES and not is_special:
         return plain
     elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
-        plain = plain._replace(text=inputs[2].label, scope=inputs[2].scope)
+        plain = plain._replace(text=inputs[2].label, origin=inputs[2].origin)
     elif len(node.outputs) == 1 and (expression := _expression(node, op_type, inputs)):
         is_shifted = op_categories.operator_of(op_type) in ("+", "-") and _are_indexes(inputs)
         plain = plain._replace(
@@ -155,7 +162,7 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
 
 
 @functools.lru_cache(maxsize=4096)
-def _traits(own_type: str) -> tuple[str, bool, bool, bool]:
+def _traits(own_type: str) -> tuple[str, bool, bool, bool, bool]:
     """Return TensorFlow's name for the op type, and which special cases can apply to it.
 
     This is cached, so that most ops skip those cases quickly.
@@ -164,7 +171,8 @@ def _traits(own_type: str) -> tuple[str, bool, bool, bool]:
     own = ("Placeholder", "ZerosLike", "Fill", "Pack")
     kinds = (own, op_categories.SHAPE_READS, op_categories.STACK_POPS, op_categories.EMPTY_LISTS)
     is_special = op_type.startswith("Tensor") or any(op_type in each for each in kinds)
-    return op_type, op_type in op_categories.READS, is_special, op_type in op_categories.REARRANGING
+    is_read, is_rearranging = op_type in op_categories.READS, op_type in op_categories.REARRANGING
+    return op_type, is_read, is_special, is_rearranging, own_type in op_categories.IDENTITIES
 
 
 def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Value | None:

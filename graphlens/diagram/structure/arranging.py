@@ -43,10 +43,8 @@ def arrange(subgraph: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) 
 class _Arrangement:
     def __init__(self, subgraph: Subgraph, has_parts: bool) -> None:
         self._subgraph, self._has_parts = subgraph, has_parts
-        self._hashers = (
-            StructuralHasher(subgraph, is_exact=True),
-            StructuralHasher(subgraph, is_exact=False),
-        )
+        exact = StructuralHasher(subgraph)
+        self._hashers = exact, StructuralHasher(subgraph, exact)
         # For each forward scope or op, the groups that it was put into, outermost first.
         self._forward_groups: dict[str, tuple[Box, ...]] = {}
 
@@ -153,7 +151,7 @@ def _in_groups(placed: Sequence[tuple[Box, tuple[Box, ...]]], depth: int) -> lis
             found += children
         elif model.item.copies == len(children):
             found.append(fold_copies(model.item.title, children[::-1]))
-            found[-1].item = found[-1].item._replace(copy_numbers=model.item.copy_numbers)
+            found[-1].item.copy_numbers = model.item.copy_numbers
         else:
             role = "group" if model.item.copies else model.item.role
             found.append(group(role, model.item.title, children))

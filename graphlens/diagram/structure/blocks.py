@@ -211,7 +211,7 @@ def _joined(spans: list[list[Box]], keeps_shortcuts: bool) -> list[list[Box]]:
 def fold_copies(title: str, copies: Sequence[Box]) -> Box:
     """Return one box that stands for these identical boxes."""
     box = group("repeat", title, copies)
-    box.item = box.item._replace(label=f"× {len(copies):,}", copies=len(copies))
+    box.item.label, box.item.copies = f"× {len(copies):,}", len(copies)
     return box
 
 

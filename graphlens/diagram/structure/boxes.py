@@ -2,16 +2,18 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+import collections
+from collections.abc import Container, Mapping, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
-from graphlens.analysis.subgraphs.tensors import Kind
-from graphlens.diagram.items import Diagram, Item, Role
+from graphlens.diagram.items import Diagram, Edge, Item, Role
 from graphlens.ir.constants import TensorType
-from graphlens.ir.model import Layer, Ref
+from graphlens.ir.model import Layer
 from graphlens.ir.order import dependency_order
+
+_NO_WEIGHTS: Mapping[str, TensorType] = {}
 
 
 class Scoped(NamedTuple):
@@ -27,16 +29,16 @@ class Box:
     """One item in the tree, with what it holds, reads and returns."""
 
     item: Item
-    children: list[Box] = field(default_factory=list)
-    scope: Scoped | None = None
-    layer: Layer | None = None
-    # All the weights that are read in it, by path.
-    weights: dict[str, TensorType] = field(default_factory=dict)
-    has_matrix: bool = False
+    children: list[Box]
+    scope: Scoped | None
+    # All the weights that are read in it, by path. Boxes may share this, so it is never changed.
+    weights: Mapping[str, TensorType]
     # The siblings that feed it, before any were grouped, and ops outside.
-    sources: dict[Box, None] = field(default_factory=dict)
-    # The tensors that leave it, by row and output.
-    results: dict[Ref, TensorType] = field(default_factory=dict)
+    sources: list[Box]
+    has_matrix: bool = False
+    layer: Layer | None = None
+    # The tensors that leave it, in order, each after its row and output.
+    results: tuple[tuple[int, int, TensorType], ...] = ()
     # For a group: the boxes that it was made of, through any groups in it.
     members: Sequence[Box] = ()
     # A group that is titled by the names of its first and last boxes.
@@ -59,8 +61,8 @@ class Box:
     @property
     def shape(self) -> tuple[int | None, ...] | None:
         """Return the shape of the last tensor that leaves it."""
-        results = self.originals[-1].results
-        return results[max(results)].shape if results else None
+        results = (self.members[-1] if self.members else self).results
+        return results[-1][2].shape if results else None
 
     @property
     def is_end(self) -> bool:
@@ -68,67 +70,78 @@ class Box:
         return self.item.kind in ("input", "output", "section")
 
 
-_Place = tuple[Box, int, Any]
-
-
 def tree_of(subgraph: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box:
     """Build the tree of a diagram's items, and return its root."""
-    root, rows = Box(Item("", "scope")), subgraph.rows
-    # Each box with its depth and its parent's entry.
-    places: dict[str, _Place] = {"": (root, 0, None)}
-    backward: set[str] = set()
+    root, rows = Box(Item("", "scope"), [], None, _NO_WEIGHTS, []), subgraph.rows
+    boxes, backward = {"": root}, set()
     for item in diagram.items:
         if item.role in ("gradients", "optimizer") or item.parent in backward:
             backward.add(item.id)
-        box, around = (
-            Box(item, [], scopes.get(item.id), None, {}, False, {}, {}),
-            places[item.parent],
-        )
-        around[0].children.append(box)
-        places[item.id] = box, around[1] + 1, around
-    for box, depth, _ in reversed(places.values()):
-        if (row := box.item.row) is not None:
-            for each in rows[row].incoming:
-                if each.kind is Kind.WEIGHT:
-                    box.weights[each.name] = each.type
-                    box.has_matrix |= len(each.type.shape or ()) > 1
-        for child in box.children if depth else ():
-            if child.weights:
-                box.weights |= child.weights
-                box.has_matrix |= child.has_matrix
-    edges = [each for each in diagram.edges if each.kind == "data"]
-    feeding = {each.target: each for each in edges}
-    for edge in edges:
-        # An output of an unrolled loop is not an op, and passes on what feeds it.
-        last = feeding.get(edge.source, edge) if places[edge.source][0].item.row is None else edge
-        made, read = (places[each][0].item.row for each in (last.source, edge.target))
-        reader = None if read is None else rows[read].node
-        is_saved = edge.target in backward or bool(reader and reader.is_gradient)
-        ref = None if made is None or is_saved else Ref(made, last.output)
-        _connect(subgraph, places[edge.source], ref, places[edge.target])
+        box = boxes[item.id] = Box(item, [], scopes.get(item.id), _NO_WEIGHTS, [])
+        boxes[item.parent].children.append(box)
+        if item.row is not None and (read := rows[item.row].weights):
+            box.weights = {each.name: each.type for each in read}
+            box.has_matrix = max([len(each.type.shape or ()) for each in read]) > 1
+    for box in reversed(boxes.values()):
+        if box.children and box is not root:
+            box.weights, box.has_matrix = _weights_in([box, *box.children])
+    _connect(subgraph, [each for each in diagram.edges if each.kind == "data"], boxes, backward)
     return root
 
 
-def _connect(subgraph: Subgraph, tail: _Place, ref: Ref | None, head: _Place) -> None:
-    """Record an edge on the boxes around both its ends, up to the box that holds both.
+def _weights_in(boxes: Sequence[Box]) -> tuple[Mapping[str, TensorType], bool]:
+    """Return the weights of all these boxes, and whether any of them is a matrix."""
+    weights: dict[str, TensorType] = {}
+    has_matrix = False
+    for box in boxes:
+        if box.weights:
+            weights.update(box.weights)
+            has_matrix |= box.has_matrix
+    return weights, has_matrix
 
-    `ref` is the value on the edge, or None if that is not a result of the boxes it leaves.
-    """
-    source, source_depth, above_source = tail
-    target, target_depth, above_target = head
-    first = source
-    data_type = value.type if ref and not (value := subgraph.value(ref)).is_plumbing else None
-    while source is not target:
-        if source_depth < target_depth:
-            target.sources[first] = None
-            target, target_depth, above_target = above_target
-            continue
-        if ref and data_type:
-            source.results[ref] = data_type
-        if above_source is above_target:
-            target.sources[source] = None
-            return
-        source, source_depth, above_source = above_source
+
+def _connect(
+    subgraph: Subgraph, edges: Sequence[Edge], boxes: Mapping[str, Box], backward: Container[str]
+) -> None:
+    """Record each edge on the boxes around both its ends, up to the box that holds both."""
+    depths = {"": 0}
+    for own, box in boxes.items():
+        if box.children and own:
+            depths[own] = depths[box.item.parent] + 1
+    feeding = {each.target: each for each in edges} if subgraph.runs else {}
+    results: dict[Box, set[tuple[int, int, TensorType]]] = collections.defaultdict(set)
+    for edge in edges:
+        first = source = boxes[edge.source]
+        target = boxes[edge.target]
+        made, port, read = source.item.row, edge.output, target.item.row
+        if made is None and (last := feeding.get(edge.source)):
+            # An output of an unrolled loop is not an op, and passes on what feeds it.
+            made, port = boxes[last.source].item.row, last.output
+        reader = None if read is None else subgraph.rows[read].node
+        result = None
+        # A value that is saved for a gradient is not a result of the boxes that it leaves.
+        if made is not None and edge.target not in backward and not (reader and reader.is_gradient):
+            value = subgraph.value((made, port))
+            result = None if value.is_plumbing else (made, port, value.type)
+        while source is not target:
+            above_source, above_target = source.item.parent, target.item.parent
+            if above_source != above_target and depths[above_source] < depths[above_target]:
+                target.sources.append(first)
+                target = boxes[above_target]
+                continue
+            if result and not source.results:
+                source.results = (result,)
+            elif result and result != source.results[0]:
+                results[source].add(result)
+            if above_source == above_target:
+                target.sources.append(source)
+                break
+            source = boxes[above_source]
+    for box, others in results.items():
+        box.results = tuple(sorted((*box.results, *others)))
+    for box in boxes.values():
+        if len(box.sources) > 1:
+            box.sources = list(dict.fromkeys(box.sources))
 
 
 def items_of(parent: Box, items: list[Item]) -> list[Item]:
@@ -136,8 +149,10 @@ def items_of(parent: Box, items: list[Item]) -> list[Item]:
     own, copies = parent.item.id, parent.item.copies
     for step, box in enumerate(parent.children):
         item = box.item
-        is_in_place = item.parent == own and not copies
-        items.append(item if is_in_place else item.moved(own, step if copies else item.step))
+        item.parent = own
+        if copies:
+            item.step = step
+        items.append(item)
         if box.children:
             items_of(box, items)
     return items
@@ -146,22 +161,19 @@ def items_of(parent: Box, items: list[Item]) -> list[Item]:
 def group(role: Role, title: str, children: Sequence[Box]) -> Box:
     """Return a box around the children. With an empty title, it gets one later."""
     members: list[Box] = []
-    weights: dict[str, TensorType] = {}
-    sources: dict[Box, None] = {}
-    category, has_matrix = "", False
+    sources: list[Box] = []
+    category = ""
     for child in children:
         members += child.members or (child,)
-        sources |= child.sources
-        if child.weights:
-            weights |= child.weights
-            has_matrix |= child.has_matrix
+        sources += child.sources
         if child.item.category == "layer":
             category = "layer"
     inside = set(members)
-    sources = {source: None for source in sources if source not in inside}
-    own = f"{children[0].item.id}#{role}{len(members)}"
-    item = Item(own, "scope", title, category=category, role=role)
-    return Box(item, [*children], None, None, weights, has_matrix, sources, {}, members)
+    sources = list(dict.fromkeys([source for source in sources if source not in inside]))
+    item = Item(f"{children[0].item.id}#{role}{len(members)}", "scope", title)
+    item.category, item.role = category, role
+    weights, has_matrix = _weights_in(children)
+    return Box(item, [*children], None, weights, sources, has_matrix, members=members)
 
 
 def block_count(boxes: Sequence[Box]) -> int:

@@ -2,17 +2,18 @@
 
 from __future__ import annotations
 
+import functools
 import math
 from collections.abc import Iterable
 
-from graphlens.analysis.subgraphs.subgraph import Subgraph
-from graphlens.diagram.structure import kinds
 from graphlens.diagram.structure.boxes import Box
+from graphlens.diagram.structure.kinds import KINDS, Kinds
 from graphlens.formatting import counted
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Layer
 
 LONGEST_TITLE = 36
+_WORK = ("layer", "activation")
 _LONGEST_LIST, _LONGEST_NARROW_LIST = 42, 26
 
 # For each kind of layer, how many there are and their size.
@@ -38,8 +39,8 @@ def of_model(model: Layer) -> str:
 class Contents:
     """Lists the layers in the boxes of one subgraph, and caches the counts."""
 
-    def __init__(self, subgraph: Subgraph) -> None:
-        self._subgraph = subgraph
+    def __init__(self, kinds: Kinds) -> None:
+        self._kinds = kinds
         self._known: dict[Box, _Counts] = {}
 
     def of(self, box: Box, longest: int = _LONGEST_LIST) -> str:
@@ -52,20 +53,31 @@ class Contents:
         if box not in self._known:
             item, layer = box.item, box.layer
             is_model = bool(layer and is_plain_model(layer))
-            name = layer.class_name if layer else kinds.kind_of(self._subgraph, box)
+            name = layer.class_name if layer else self._kinds.of(box)
             # Where no layer is known, an op that does a layer's work counts as one.
-            is_work = item.category in ("layer", "activation") and item.label != "BiasAdd"
+            is_work = item.category in _WORK and item.label != "BiasAdd"
             name = name or (item.label if item.kind == "op" and is_work else "")
             if name and not is_model:
                 size = _size(box.weights.values()) + (item.category == "layer")
                 self._known[box] = {name: (1, size)}
             else:
-                self._known[box] = _sum(map(self._count, box.children))
+                self._known[box] = _sum(
+                    [
+                        self._count(e)
+                        for e in box.children
+                        if e.scope or e.item.category in _WORK or e.children
+                    ]
+                )
         return self._known[box]
 
 
 def _size(weights: Iterable[TensorType]) -> int:
-    return sum(math.prod(filter(None, each.shape or ())) for each in weights)
+    return sum(map(_elements, weights))
+
+
+@functools.lru_cache(maxsize=4096)
+def _elements(weight: TensorType) -> int:
+    return math.prod(filter(None, weight.shape or ()))
 
 
 def _sum(parts: Iterable[_Counts]) -> _Counts:
@@ -80,7 +92,7 @@ def _sum(parts: Iterable[_Counts]) -> _Counts:
 def _listed(counts: _Counts, longest: int) -> str:
     """Put the kinds with most parameters first, and leave out those that do not fit."""
     names = [
-        name if count == 1 else counted(count, name) if name in kinds.KINDS else f"{count} {name}"
+        name if count == 1 else counted(count, name) if name in KINDS else f"{count} {name}"
         for name, (count, _) in sorted(counts.items(), key=lambda each: -each[1][1])
     ]
     for kept in range(len(names), 0, -1):

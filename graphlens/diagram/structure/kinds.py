@@ -5,10 +5,10 @@ The words are in lower case and describe the ops, so they cannot be taken for a 
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import functools
 
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
-from graphlens.analysis.subgraphs.tensors import Kind
+from graphlens.analysis.subgraphs.tensors import WEIGHT
 from graphlens.diagram.structure.boxes import Box
 from graphlens.ir.op_categories import OpPattern
 
@@ -30,53 +30,68 @@ _RESHAPING = OpPattern("Reshape|ExpandDims|Squeeze|Transpose|Cast|Dequantize|Den
 _MOST_OPS = 40
 
 
-def kind_of(subgraph: Subgraph, box: Box) -> str:
-    """Return the kind if the box does just one such thing with its weights, and otherwise ""."""
-    if not (box.scope and box.weights):
-        return ""
-    rows = []
-    for row in _rows(subgraph, box):
-        rows.append(row)
-        if len(rows) > _MOST_OPS:
+class Kinds:
+    """Says what the boxes of one subgraph compute."""
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._rows = subgraph.rows
+        self._known: dict[Box, str] = {}
+        # The kind of each op that applies a kernel to data.
+        self._of_row: dict[int, str] = {}
+        # The rank of the weight behind each op that only changes a weight's form.
+        reshaped: dict[int, int] = {}
+        for index, row in enumerate(subgraph.rows):
+            node = row.node
+            if node is None or not row.inputs:
+                continue
+            ranks = [len(each.type.shape or ()) for each in row.weights] if row.weights else []
+            for source, _ in row.inputs:
+                if source in reshaped:
+                    ranks.append(reshaped[source])
+            if not ranks:
+                continue
+            is_reshaping = node.type in _RESHAPING
+            if is_reshaping or node.is_copy:
+                if row.incoming[0].kind is WEIGHT:
+                    reshaped[index] = ranks[0]
+                elif row.inputs[0].node in reshaped:
+                    reshaped[index] = reshaped[row.inputs[0].node]
+            kind = RECURRENT if _carries_state(row) else _by_type(node.type)
+            # For batch normalization, a vector counts.
+            least_rank = 1 if kind == "batch normalization" else 2
+            if max(ranks) >= least_rank and not (is_reshaping or node.is_gradient):
+                self._of_row[index] = kind
+
+    def of(self, box: Box) -> str:
+        """Return the kind if the box does just one such thing with its weights, or else ""."""
+        if not (box.scope and box.weights):
             return ""
-    found = [kind for row in rows if (kind := _kind(subgraph, row))]
-    if found:
-        return found[0] if len(found) == 1 else ""
-    # It divides by a standard deviation, and has only vectors to scale and shift with.
-    is_scaled = any(row.node and row.node.type.lower() == "rsqrt" for row in rows)
-    return NORMALIZATION if is_scaled and not box.has_matrix else ""
+        if box not in self._known:
+            self._known[box] = self._find(box)
+        return self._known[box]
+
+    def _find(self, box: Box) -> str:
+        boxes, ops, found = [box], [], ""
+        for each in boxes:
+            if each.children:
+                boxes += each.children
+            if (row := each.item.row) is not None:
+                ops.append(row)
+                if len(ops) > _MOST_OPS or (found and row in self._of_row):
+                    return ""
+                found = found or self._of_row.get(row, "")
+        if found or box.has_matrix:
+            return found
+        # It divides by a standard deviation, and has only vectors to scale and shift with.
+        nodes = [self._rows[row].node for row in ops]
+        return NORMALIZATION * any(node and node.type.lower() == "rsqrt" for node in nodes)
 
 
-def _rows(subgraph: Subgraph, box: Box) -> Iterator[Row]:
-    if box.item.row is not None:
-        yield subgraph.rows[box.item.row]
-    for child in box.children:
-        yield from _rows(subgraph, child)
-
-
-def _kind(subgraph: Subgraph, row: Row) -> str:
-    if row.node is None or row.node.is_gradient or not _reads_matrix(subgraph, row):
-        return ""
-    if row.node.type.endswith(("LSTM", "RNN")) or _carries_state(row):
+@functools.lru_cache(maxsize=4096)
+def _by_type(op_type: str) -> str:
+    if op_type.endswith(("LSTM", "RNN")):
         return RECURRENT
-    return next((kind for kind, pattern in _BY_OP.items() if row.node.type in pattern), "other")
-
-
-def _reads_matrix(subgraph: Subgraph, row: Row) -> bool:
-    """True if the op applies a kernel to data. For batch normalization, a vector counts."""
-    assert row.node
-    if row.node.type in _RESHAPING:
-        return False
-    least_rank = 1 if row.node.type in _BY_OP["batch normalization"] else 2
-    for ref in row.inputs:
-        while (source := subgraph.rows[ref.node]).node and source.inputs:
-            if source.node.type not in _RESHAPING and not source.is_copy:
-                break
-            ref = source.inputs[0]
-        value = subgraph.value(ref)
-        if value.kind is Kind.WEIGHT and len(value.type.shape or ()) >= least_rank:
-            return True
-    return False
+    return next((kind for kind, pattern in _BY_OP.items() if op_type in pattern), "other")
 
 
 def _carries_state(row: Row) -> bool:

@@ -85,6 +85,6 @@ def _name(box: Box, found: list[Layer | None], index: LayerIndex) -> None:
     # A model that nobody named is left out, or else titled by what it holds.
     title = "/".join(n for n, e in zip(names, found, strict=False) if not (e and _is_unnamed(e)))
     title = title or contents.of_model(box.layer) or box.layer.name
-    if box.item.kind not in ("op", "scope"):
-        title = box.item.title
-    box.item = box.item._replace(title=title, layer=index.numbers[box.layer])
+    if box.item.kind in ("op", "scope"):
+        box.item.title = title
+    box.item.layer = index.numbers[box.layer]

@@ -51,5 +51,5 @@ def _group_row(row: list[Box]) -> list[Box]:
     box = group("group", "", row)
     box.is_row = True
     if len({each.layer for each in row}) == 1:
-        box.item = box.item._replace(title=row[0].item.title, label=f"(called {len(row)} times)")
+        box.item.title, box.item.label = row[0].item.title, f"(called {len(row)} times)"
     return [box]

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import collections
-from collections.abc import Hashable
+from collections.abc import Hashable, Iterable
 
 from graphlens.analysis.costs import LEARNT_DTYPES
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import TRAINING_PARTS
 from graphlens.diagram.structure.boxes import Box
 from graphlens.formatting import named
+from graphlens.ir.order import reachable_from
 
 _MOST_NAMED = 2
 
@@ -23,25 +24,28 @@ class Sharing:
         self._notes: dict[Box, str] = {}
         self._parents: dict[Box, Box] = {}
         # For each weight, the ops that read it.
-        self._readers: dict[str, list[Box]] = collections.defaultdict(list)
+        readers: dict[str, list[Box]] = collections.defaultdict(list)
         boxes = [] if subgraph.caller and subgraph.caller.is_gradient else [root]
         for box in boxes:
-            inner = [e for e in box.children if e.weights and e.item.role not in TRAINING_PARTS]
-            self._parents |= dict.fromkeys(inner, box)
             # An unrolled loop reads its weights in every step, as any loop does.
-            boxes += [] if box.item.steps else inner
-            if box is not root and (box.item.steps or not box.children):
+            if box.children and not box.item.steps:
+                for each in box.children:
+                    if each.weights and each.item.role not in TRAINING_PARTS:
+                        self._parents[each] = box
+                        boxes.append(each)
+            elif box is not root and not _only_fetches(subgraph, box):
                 for path in _learnt_weights(box):
-                    self._readers[path].append(box)
-        if any(len(readers) > 1 for readers in self._readers.values()):
-            self._find_repeats(boxes[1:])
+                    readers[path].append(box)
+        self._shared = {path: ops for path, ops in readers.items() if len(ops) > 1}
+        if self._shared:
+            self._find_repeats(readers.values())
             self._number_uses(boxes[1:])
             self._find_ties()
 
     def mark(self) -> None:
         """Add a note to each box that shares weights."""
         for box, note in self._notes.items():
-            box.item = box.item._replace(notes=(*box.item.notes, note))
+            box.item.notes += (note,)
 
     def _around(self, box: Box) -> list[Box]:
         """Return the box and those around it, innermost first, without the root."""
@@ -50,22 +54,26 @@ class Sharing:
             found.append(parent)
         return found
 
-    def _find_repeats(self, boxes: list[Box]) -> None:
-        firsts = {min(readers, key=_first_row) for readers in self._readers.values()}
-        counting = {box for first in firsts for box in self._around(first)}
-        self.repeats = {box for box in boxes if box not in counting and _learnt_weights(box)}
+    def _find_repeats(self, readers: Iterable[list[Box]]) -> None:
+        def with_parents(ops: Iterable[Box]) -> set[Box]:
+            return reachable_from(ops, lambda box: [self._parents.get(box, box)])
+
+        counting = with_parents(min(ops, key=_first_row) for ops in readers)
+        self.repeats = with_parents(op for ops in self._shared.values() for op in ops) - counting
         self._notes = {box: "shared weights" for box in self.repeats if box.layer or box.members}
 
     def _number_uses(self, boxes: list[Box]) -> None:
         """Number the uses of one layer, or of boxes that run the same ops on the same weights."""
         work: dict[Box, set[tuple[str, str]]] = collections.defaultdict(set)
-        for path, readers in self._readers.items():
+        for path, readers in self._shared.items():
             for reader in readers:
                 for box in self._around(reader):
                     work[box].add((path, reader.item.label))
         uses: dict[Hashable, set[Box]] = collections.defaultdict(set)
         for box in boxes:
-            if box in work and (box.scope or box.item.kind == "call"):
+            if box not in work or not (box.scope or box.item.kind == "call"):
+                continue
+            if box.layer or all(path in self._shared for path in _learnt_weights(box)):
                 own = uses[box.layer or frozenset(work[box])]
                 if not any(each in own for each in self._around(box)):
                     own.add(box)
@@ -76,12 +84,17 @@ class Sharing:
     def _find_ties(self) -> None:
         """Mark different layers that have a weight in common, as an embedding and a head may."""
         tied: dict[Box, list[str]] = collections.defaultdict(list)
-        for path, readers in self._readers.items():
+        for path, readers in self._shared.items():
             layers = [next((e for e in self._around(op) if e.layer), None) for op in readers]
             if len({box.layer for box in layers if box}) > 1:
                 for box in filter(None, layers):
                     tied[box].append("/".join(path.split("/")[-2:]))
         self._notes |= {box: f"shares {named(each, _MOST_NAMED)}" for box, each in tied.items()}
+
+
+def _only_fetches(subgraph: Subgraph, box: Box) -> bool:
+    """True for an op such as ReadVariableOp, which hands a weight to the op that uses it."""
+    return box.item.row is not None and subgraph.rows[box.item.row].is_plumbing
 
 
 def _learnt_weights(box: Box) -> list[str]:

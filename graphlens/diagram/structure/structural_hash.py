@@ -4,22 +4,25 @@ from __future__ import annotations
 
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
-from itertools import groupby
+from itertools import count, groupby
 from typing import NamedTuple
 
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
-from graphlens.analysis.subgraphs.tensors import Kind
-from graphlens.diagram.structure.boxes import Box, feeders
+from graphlens.diagram.structure.boxes import Box
 
 _LONGEST_PERIOD = 16
 _UNIQUE_ATTRIBUTES = ("_", "seed", "shared_name")
 
 
 class StructuralHasher:
-    """Gives identical boxes the same number. Unless `is_exact`, sizes and settings may differ."""
+    """Gives identical boxes the same number."""
 
-    def __init__(self, subgraph: Subgraph, is_exact: bool) -> None:
-        self._subgraph, self._is_exact = subgraph, is_exact
+    def __init__(self, subgraph: Subgraph, exact: StructuralHasher | None = None) -> None:
+        """Given an `exact` hasher, make a loose one, for which sizes and settings may differ."""
+        self._subgraph, self._is_exact = subgraph, exact is None
+        # Boxes that are exactly the same are loosely the same too, so one of them is enough.
+        self._exact_numbers = exact._known if exact else {}  # noqa: SLF001
+        self._by_exact_number: dict[int, int] = {}
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[Box | Subgraph, int] = {}
         self._attributes: dict[int, int] = {}
@@ -35,10 +38,18 @@ class StructuralHasher:
         return self._known[box]
 
     def _wired(self, originals: Sequence[Box]) -> int:
-        return self._number((*map(self._box, originals), *map(tuple, feeders(originals))))
+        """Return the number for these boxes, each followed by the positions of its sources."""
+        places = dict(zip(originals, count(-1, -1)))
+        key = []
+        for box in originals:
+            key.append(self._known.get(box) or self._box(box))
+            for source in box.sources:
+                if source in places:
+                    key.append(places[source])
+        return self._number(tuple(key))
 
     def _number(self, key: Hashable) -> int:
-        return self._numbers.setdefault(key, len(self._numbers))
+        return self._numbers.setdefault(key, len(self._numbers) + 1)
 
     def _box(self, box: Box) -> int:
         if (number := self._known.get(box)) is None:
@@ -46,11 +57,14 @@ class StructuralHasher:
             if box.layer and not self._is_exact:
                 own = box.layer.class_name
             elif box.item.row is None:
-                own = self.of(box.children)
+                exact = self._exact_numbers.get(box)
+                own = (exact and self._by_exact_number.get(exact)) or self.of(box.children)
+                self._by_exact_number[exact or 0] = own
             else:
                 own = self._row(self._subgraph.rows[box.item.row])
-            key = "box", own, box.layer and box.layer.class_name
-            number = self._known[box] = self._numbers.setdefault(key, len(self._numbers))
+            number = self._known[box] = self._number(
+                ("box", own, box.layer and box.layer.class_name)
+            )
         return number
 
     def _row(self, row: Row) -> Hashable:
@@ -61,16 +75,16 @@ class StructuralHasher:
             self._known[row.inner] = self._number(tuple(map(self._row, row.inner.rows)))
         # Identical ops share one attributes object, so its id is a quick key.
         attributes = () if node.bodies or node.constant else node.attributes
-        if id(attributes) not in self._attributes:
+        if (settings := self._attributes.get(id(attributes))) is None:
             kept = (each for each in attributes if not each.name.startswith(_UNIQUE_ATTRIBUTES))
-            self._attributes[id(attributes)] = self._number(("attributes", *kept))
+            settings = self._attributes[id(attributes)] = self._number(("attributes", *kept))
         return (
             node.type,
             node.outputs,
             node.change and node.change.kind,
             row.inner and self._known[row.inner],
-            self._attributes[id(attributes)],
-            *[each.type for each in row.incoming if each.kind is Kind.WEIGHT],
+            settings,
+            tuple([each.type for each in row.weights]) if row.weights else (),
         )
 
 

@@ -13,7 +13,7 @@ from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.captions import CUDNN_NOTE, weights_note
 from graphlens.diagram.structure.boxes import Box, block_count
 from graphlens.diagram.structure.contents import LONGEST_TITLE, Contents
-from graphlens.diagram.structure.kinds import kind_of
+from graphlens.diagram.structure.kinds import Kinds
 from graphlens.diagram.structure.sharing import Sharing
 from graphlens.diagram.structure.titles import span
 from graphlens.formatting import counted
@@ -30,22 +30,25 @@ _COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
 def add_summaries(subgraph: Subgraph, root: Box) -> None:
     """Add a summary to each layer, scope and group in the tree."""
     owned = {each.path for layer in subgraph.layers for each in layer.all_weights()}
-    owned |= {row.values[0].name for row in subgraph.rows if row.node and is_parameter(row.node)}
-    sharing, contents = Sharing(subgraph, root), Contents(subgraph)
+    variables = [(row, row.node) for row in subgraph.rows if row.node and row.node.variable]
+    owned |= {row.values[0].name for row, node in variables if is_parameter(node)}
+    sharing, kinds = Sharing(subgraph, root), Kinds(subgraph)
+    contents = Contents(kinds)
     pending = [(root, False)]
     for around, is_backward in pending:
         for box in around.children:
             item = box.item
-            if item.role == "optimizer" or (item.kind == "op" and not box.layer):
+            if (item.kind == "op" and not box.layer) or item.role == "optimizer":
                 continue
             pending.append((box, is_backward or item.role == "gradients"))
             if item.steps:
-                box.item = item._replace(notes=(*item.notes, *weights_note(box.weights)))
+                item.notes += tuple(weights_note(box.weights))
             elif item.kind in ("scope", "op") and item.role not in ("gradients", "metrics", "loss"):
                 _add_heading(subgraph, box, contents)
-                _describe(subgraph, box, is_backward, box in sharing.repeats, owned)
+                if box.weights or box.layer or box.members:
+                    _describe(kinds, box, is_backward, box in sharing.repeats, owned)
                 if box.layer and _runs_cudnn(subgraph, box):
-                    box.item = box.item._replace(notes=(*box.item.notes, CUDNN_NOTE))
+                    item.notes += (CUDNN_NOTE,)
     sharing.mark()
 
 
@@ -62,59 +65,53 @@ def _add_heading(subgraph: Subgraph, box: Box, contents: Contents) -> None:
     if not box.members:
         is_part = len(box.weights) < len(subgraph.weight_names)
         if is_part and not box.layer and _GENERATED_MODEL.fullmatch(item.title):
-            box.item = item._replace(title=contents.of(box, LONGEST_TITLE) or item.title)
+            item.title = contents.of(box, LONGEST_TITLE) or item.title
         return
     count = 0 if item.role == "block" else block_count(box.children)
     # Without the brackets and the dot, `stage 2`, `3 blocks` and `6 Conv2D` would run together.
-    item = item._replace(label=item.label or f"({count} blocks)" * (count > 1))
+    item.label = item.label or f"({count} blocks)" * (count > 1)
     if not item.title:
-        item = item._replace(title=contents.of(box, LONGEST_TITLE) or span(box))
+        item.title = contents.of(box, LONGEST_TITLE) or span(box)
     elif (listed := contents.of(box)) and item.copies:
-        item = item._replace(detail=f"each: {listed}")
+        item.detail = f"each: {listed}"
     elif listed and box.is_span:
         # Its title is long already, and such groups often stand side by side.
-        item = item._replace(notes=(listed,))
+        item.notes = (listed,)
     elif listed and listed != item.title:
-        item = item._replace(detail=f"· {listed}")
-    box.item = item
+        item.detail = f"· {listed}"
 
 
-def _describe(
-    subgraph: Subgraph, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]
-) -> None:
+def _describe(kinds: Kinds, box: Box, is_backward: bool, is_repeat: bool, owned: set[str]) -> None:
     item = box.item
-    label, notes = item.label, item.notes
     if box.layer:
         about = [_describe_layer(box.layer)]
         # In the diagram of a Keras config, an op's type is its layer's class.
-        if label == box.layer.class_name:
-            label = about.pop()
+        if item.label == box.layer.class_name:
+            item.label = about.pop()
         weights = [each.type for each in box.layer.all_weights()]
     else:
-        about = [] if box.members or is_backward else _describe_scope(subgraph, box)
-        weights = [e for p, e in box.weights.items() if _is_counted(p, e, owned)]
+        about = [] if box.members or is_backward else _describe_scope(kinds, box)
+        weights = _counted(box, owned)
     shapes = _shapes(box) if (box.layer or box.members or weights) and not is_backward else ""
     size = "" if is_backward or is_repeat else parameters(weights)
     if size and item.copies:
-        each = parameters(
-            [e for p, e in box.children[0].weights.items() if _is_counted(p, e, owned)]
-        )
+        each = parameters(_counted(box.children[0], owned))
         size = f"{each} each, {size.removesuffix(' params')} in all"
     if item.copy_numbers:
         about = ["numbered {} to {}".format(*item.copy_numbers)]
     note = " · ".join(filter(None, (*about, shapes, size)))
-    notes = tuple(filter(None, (note,) if box.layer and box.weights else (note, *notes)))
-    box.item = item._replace(label=label, notes=notes, shows_shape=bool(shapes))
+    item.notes = tuple(filter(None, (note,) if box.layer and box.weights else (note, *item.notes)))
+    item.shows_shape = bool(shapes)
 
 
-def _describe_scope(subgraph: Subgraph, box: Box) -> list[str]:
+def _describe_scope(kinds: Kinds, box: Box) -> list[str]:
     """Say what a scope with no known layer computes, or else which weights it reads."""
-    return [kind] if (kind := kind_of(subgraph, box)) else weights_note(box.weights)
+    return [kind] if (kind := kinds.of(box)) else weights_note(box.weights)
 
 
-def _is_counted(path: str, weight: TensorType, owned: set[str]) -> bool:
-    """True if a variable is a parameter. A random layer's seed is a variable too."""
-    return path in owned or weight.dtype not in _COUNTERS
+def _counted(box: Box, owned: set[str]) -> list[TensorType]:
+    """Return the box's variables that are parameters. A random layer's seed is a variable too."""
+    return [e for path, e in box.weights.items() if e.dtype not in _COUNTERS or path in owned]
 
 
 def parameters(weights: Iterable[TensorType]) -> str:
@@ -139,17 +136,17 @@ def _in_words(count: int) -> str:
 
 
 def _shapes(box: Box) -> str:
-    results = {} if box.is_row else box.originals[-1].results
-    # A mask or a penalty leaves a layer beside its output.
-    results = {ref: e for ref, e in results.items() if e.dtype != "bool" and e.shape} or results
-    if box.layer and all(each.shape == () for each in results.values()):
+    results = () if box.is_row else box.originals[-1].results
+    types = [each[2] for each in reversed(results)]
+    if len(types) > 1:
+        # A mask or a penalty leaves a layer beside its output.
+        types = [each for each in types if each.dtype != "bool" and each.shape] or types
+    if box.layer and all(each.shape == () for each in types):
         # ActivityRegularization passes its input on, and computes only its penalty.
         return ""
-    if len(results) == 1:
-        (only,) = results.values()
-        return "" if only.shape is None else only.brief
-    known = (results[ref] for ref in sorted(results, reverse=True))
-    shapes = dict.fromkeys(each.brief for each in known if each.shape is not None)
+    if len(types) == 1:
+        return "" if types[0].shape is None else types[0].brief
+    shapes = dict.fromkeys(each.brief for each in types if each.shape is not None)
     return ", ".join([*filter(None, shapes)][: 1 if box.members else _MOST_SHAPES])
 
 

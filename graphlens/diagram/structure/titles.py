@@ -23,14 +23,14 @@ def _give(boxes: Sequence[Box], numbers: Mapping[str, Iterator[int]]) -> None:
     for box in (each for each in boxes if each.members):
         role = box.item.role
         if not box.item.title and role in numbers:
-            box.item = box.item._replace(title=f"{role} {next(numbers[role])}")
+            box.item.title = f"{role} {next(numbers[role])}"
         _give(box.children, numbers)
         if box.item.title:
             continue
         if box.item.copies:
             _title_copies(box)
         elif not any(_is_generated(_end(box, side)) for side in (0, -1)):
-            box.item, box.is_span = box.item._replace(title=span(box)), True
+            box.item.title, box.is_span = span(box), True
 
 
 def _title_copies(box: Box) -> None:
@@ -44,9 +44,9 @@ def _title_copies(box: Box) -> None:
     stem, start, rest = parts[0] if parts else ("", 0, "")
     if parts == [(stem, start + n, rest) for n in range(len(titles))] and stem.strip("_ ["):
         title = stem.rstrip("_ -.[") + rest.lstrip("]")
-        box.item = box.item._replace(title=title, copy_numbers=(start, parts[-1][1]))
+        box.item.title, box.item.copy_numbers = title, (start, parts[-1][1])
     elif not _is_generated(first):
-        box.item = box.item._replace(title=span(box))
+        box.item.title = span(box)
 
 
 def _is_generated(box: Box) -> bool:
