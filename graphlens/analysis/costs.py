@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.analysis.flops import elements, flops, size_in_bytes
@@ -67,24 +67,30 @@ def total(amounts: Iterable[int | None]) -> Total:
     return Total(sum(filter(None, listed)), listed.count(None))
 
 
-def _stored_type(call: FunctionInstance, ref: Ref) -> TensorType:
-    return call.function.nodes[ref.node].output(ref.port)
+def _stored_type(call: FunctionInstance, ref: tuple[int, int]) -> TensorType:
+    return call.function.nodes[ref[0]].output(ref[1])
 
 
 def costs(
-    program: Program, type_of: Callable[[FunctionInstance, Ref], TensorType] = _stored_type
+    program: Program,
+    type_of: Callable[[FunctionInstance, tuple[int, int]], TensorType] = _stored_type,
 ) -> dict[str, Cost]:
     """Return the cost of each op that is not dead, by its path."""
     live = [visit for visit in walk_ops(program) if not visit.is_dead]
     runs, parameters = RunCounts(program), _parameters(program, live)
-    return {
-        visit.path: Cost(
-            parameters.get(visit.path, 0),
-            runs.of(visit.call),
-            *work(visit, functools.partial(type_of, visit.call)),
-        )
-        for visit in live
-    }
+    found: dict[str, Cost] = {}
+    # Most ops have the same settings and types as an earlier one, and so the same cost.
+    known: dict[Hashable, Cost] = {}
+    for visit in live:
+        call, node, path = visit.call, visit.node, visit.path
+        refs = (*node.inputs, *[(visit.index, port) for port in range(len(node.outputs))])
+        settings = node.type, id(node.attributes), node.kind, node.only_routes, len(node.outputs)
+        key = parameters.get(path), call.prefix, settings, *[type_of(call, ref) for ref in refs]
+        if (cost := known.get(key)) is None:
+            amounts = work(visit, functools.partial(type_of, call))
+            cost = known[key] = Cost(parameters.get(path, 0), runs.of(call), *amounts)
+        found[path] = cost
+    return found
 
 
 def work(visit: OpInstance, type_of: Callable[[Ref], TensorType]) -> tuple[int | None, int | None]:
@@ -115,7 +121,7 @@ def _parameters(program: Program, live: Sequence[OpInstance]) -> dict[str, int |
         node = visit.node
         if computes_gradient(node):
             break
-        if is_optimizer_or_metric(node):
+        if not node.inputs or is_optimizer_or_metric(node):
             continue
         if node.bodies or node.only_routes or node.type in _READING:
             continue

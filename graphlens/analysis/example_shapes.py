@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Hashable, Iterator, Sequence
 
 from graphlens.analysis.flops import elements
 from graphlens.ir.constants import TensorType
@@ -37,7 +37,10 @@ class ExampleShapes:
         shapes = [visit.node.output(0).shape for visit in inputs]
         is_known = all(shape is not None and None not in shape[1:] for shape in shapes)
         self.applies = is_known and any(None in (shape or ()) for shape in shapes)
-        self._flattened = dict(each for visit in live for each in _flattened(visit))
+        products = [visit for visit in live if visit.node.type == "MatMul"]
+        self._flattened: dict[Hashable, TensorType] = dict(
+            e for v in products for e in _flattened(v)
+        )
         for visit in live if self.applies else ():
             for port in range(0 if visit.node.bodies else len(visit.node.outputs)):
                 ref = Ref(visit.index, port)
@@ -45,21 +48,21 @@ class ExampleShapes:
                     visit, self._stored_type(visit.call, ref)
                 )
 
-    def type_of(self, call: FunctionInstance, ref: Ref) -> TensorType:
+    def type_of(self, call: FunctionInstance, ref: tuple[int, int]) -> TensorType:
         """Return the tensor's type, with its unknown size filled in where possible."""
         tensor_type = self._stored_type(call, ref)
         if not self.applies or tensor_type.shape is None or tensor_type.shape.count(None) != 1:
             return tensor_type
-        size = self._size(call, ref)
+        size = self._size(call, Ref(*ref))
         if size is None or size == _UNRELATED:
             return tensor_type
         return tensor_type._replace(
             shape=tuple(size if each is None else each for each in tensor_type.shape)
         )
 
-    def _stored_type(self, call: FunctionInstance, ref: Ref) -> TensorType:
-        stored = call.function.nodes[ref.node].output(ref.port)
-        return self._flattened.get((call.prefix, ref), stored)
+    def _stored_type(self, call: FunctionInstance, ref: tuple[int, int]) -> TensorType:
+        stored = call.function.nodes[ref[0]].output(ref[1])
+        return self._flattened.get((call.prefix, ref), stored) if self._flattened else stored
 
     def _size(self, call: FunctionInstance, ref: Ref) -> _Size:
         key = call.prefix, ref
@@ -124,7 +127,7 @@ def _flattened(visit: OpInstance) -> Iterator[tuple[tuple[str, Ref], TensorType]
     `tensordot` leaves both sizes of that matrix unknown, but the other matrix gives one of them.
     """
     node, nodes = visit.node, visit.call.function.nodes
-    if node.type == "MatMul" and len(node.inputs) == 2 and not node.attribute("transpose_a"):
+    if len(node.inputs) == 2 and not node.attribute("transpose_a"):
         left, right = (nodes[ref.node].output(ref.port) for ref in node.inputs)
         if left.shape == (None, None) and right.shape:
             inner = right.shape[-1 if node.attribute("transpose_b") else 0]

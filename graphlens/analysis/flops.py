@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Callable, Sequence
@@ -61,6 +62,7 @@ def flops(node: Node, inputs: _Types, outputs: _Types) -> int | None:
         return None
 
 
+@functools.lru_cache(maxsize=4096)
 def elements(tensor_type: TensorType) -> int | None:
     """Return the number of elements, or None if a size is unknown."""
     if tensor_type.shape is None or None in tensor_type.shape:
@@ -68,6 +70,7 @@ def elements(tensor_type: TensorType) -> int | None:
     return math.prod(size or 0 for size in tensor_type.shape)
 
 
+@functools.lru_cache(maxsize=4096)
 def size_in_bytes(tensor_type: TensorType) -> int | None:
     """Return the size of a tensor, or None if it is unknown.
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
@@ -26,9 +27,9 @@ class FunctionInstance:
         return self.prefix + self.function.nodes[index].name
 
 
-@dataclass(frozen=True, slots=True)
+@dataclass(slots=True, unsafe_hash=True)
 class OpInstance:
-    """Identifies one op, as reached by one chain of calls."""
+    """Identifies one op, as reached by one chain of calls. Like a `Node`, it is never changed."""
 
     call: FunctionInstance
     index: int
@@ -42,7 +43,7 @@ class OpInstance:
     @property
     def path(self) -> str:
         """Return the op's full path, which is unique in the program."""
-        return self.call.path(self.index)
+        return self.call.prefix + self.call.function.nodes[self.index].name
 
 
 def walk_ops(program: Program) -> Iterator[OpInstance]:
@@ -89,16 +90,15 @@ def body_instances(program: Program, visit: OpInstance) -> Iterator[FunctionInst
 
 
 def _op_indexes(call: FunctionInstance) -> Iterator[int]:
-    parameters = set(call.function.parameters) if call.caller else set()
-    return (index for index in range(len(call.function.nodes)) if index not in parameters)
+    parameters = set(call.function.parameters if call.caller else ())
+    return itertools.filterfalse(parameters.__contains__, range(len(call.function.nodes)))
 
 
 def _visit(program: Program, liveness: Liveness, call: FunctionInstance) -> Iterator[OpInstance]:
-    live = liveness.live_nodes(call.number)
+    live = () if call.caller and call.caller.is_dead else liveness.live_nodes(call.number)
+    nodes = call.function.nodes
     for index in _op_indexes(call):
-        visit = OpInstance(
-            call, index, index not in live or bool(call.caller and call.caller.is_dead)
-        )
+        visit = OpInstance(call, index, index not in live)
         yield visit
-        for inner in body_instances(program, visit):
+        for inner in body_instances(program, visit) if nodes[index].bodies else ():
             yield from _visit(program, liveness, inner)
