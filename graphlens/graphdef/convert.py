@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Sequence
+import functools
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field, replace
-from typing import Any, NamedTuple
+from typing import Any
 
 from graphlens.errors import optional
 from graphlens.graphdef import attributes, graph_def, op_types, resources, tf1_control_flow
@@ -38,7 +39,8 @@ def stored_program(snapshot: Snapshot, shared: ConversionCache | None = None) ->
     return _ProgramConverter(snapshot, shared or ConversionCache()).run()
 
 
-class _Settings(NamedTuple):
+@dataclass(frozen=True, slots=True)
+class _Settings:
     """A NodeDef without its name and inputs. Most of a graph's ops share theirs with others."""
 
     proto: Any
@@ -57,15 +59,23 @@ class _Settings(NamedTuple):
 class ConversionCache:
     """Holds the functions and op settings that the graphs of one file share."""
 
+    # Gives one name for all the copies of a function.
+    first_twin: Callable[[str], str] = str
     functions: dict[str, RawFunction] = field(default_factory=dict)
     settings: dict[bytes, _Settings] = field(default_factory=dict)
+
+    def read(self, name: str, library: Mapping[str, Any]) -> RawFunction:
+        """Return the ops of the FunctionDef with this name."""
+        if (first := self.first_twin(name)) not in self.functions:
+            self.functions[first] = graph_def.read_function(library[name], library, {})
+        return self.functions[first]
 
 
 class _ProgramConverter:
     """Converts the functions that the main one reaches, each once."""
 
     def __init__(self, snapshot: Snapshot, shared: ConversionCache) -> None:
-        self._read = shared.functions
+        self._shared = shared
         self._library = snapshot.library
         self._origins = OpSources()
         self._numbers: dict[str, int] = {}
@@ -98,9 +108,7 @@ class _ProgramConverter:
         if name not in self._numbers:
             raw = self._library[name]
             if not isinstance(raw, RawFunction):
-                if name not in self._read:
-                    self._read[name] = graph_def.read_function(raw, self._library, {})
-                raw = self._read[name]
+                raw = self._shared.read(name, self._library)
             self._numbers[name] = len(self._reached)
             self._reached.append((raw, prefix))
         return self._numbers[name]
@@ -132,14 +140,14 @@ class _ProgramConverter:
         self, raw: RawFunction, prefix: str
     ) -> tuple[Function, Sequence[Stack], Sequence[OpSource]]:
         full_names, inputs, settings = [], [], []
-        parse = generated.proto("NodeDef").FromString
+        parse, known = generated.proto("NodeDef").FromString, self._known_settings
         for key, _, name, own_inputs in raw.ops:
             if name is None:
                 proto = parse(key)
                 name, own_inputs, key = proto.name, proto.input[:], attributes.settings_of(proto)
             full_names.append(name)
             inputs.append(own_inputs)
-            settings.append(self._settings(key))
+            settings.append(known.get(key) or self._settings(key))
         stacks: list[Stack] = []
         scopes = gradient_scopes(full_names)
         marks = [name.startswith(scopes) for name in full_names]
@@ -151,10 +159,8 @@ class _ProgramConverter:
                 origins = self._origins.of(stacks, list(zip(marks, types, strict=True)))
         names = own_names(full_names, prefix, raw)
         wiring = InputResolver(full_names)
-        nodes = [
-            self._node(raw, wiring, *each)
-            for each in zip(names, full_names, inputs, settings, raw.ops, origins, strict=True)
-        ]
+        node = functools.partial(self._node, raw, wiring)
+        nodes = list(map(node, names, full_names, inputs, settings, raw.ops, origins))
         results = None if raw.results is None else tuple(map(wiring.tensor, raw.results))
         parameters = tuple(wiring.tensor(name).node for name in raw.parameters)
         absent = own_names([*names, *wiring.missing], "", raw) if wiring.missing else names

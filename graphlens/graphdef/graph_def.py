@@ -17,14 +17,13 @@ from graphlens.graphdef.attributes import (
 )
 from graphlens.graphdef.names import tensor_name
 from graphlens.graphdef.raw import RawFunction, RawOp, Snapshot
+from graphlens.graphdef.stored_ops import StoredOp, stored_ops
 from graphlens.ir.constants import UNKNOWN_TYPE, TensorType
 from graphlens.ir.model import Variable
 from graphlens.tf_internal import generated
 
 _Types = Mapping[str, tuple[TensorType, ...]]
 _RESOURCE = generated.proto("DataType").Value("DT_RESOURCE")
-# A larger node holds weights, and no other is like it.
-_LARGEST_SHARED = 1024
 # What freezing leaves of a variable's read, in TF2.
 _FROZEN_READ = re.compile(r"/(Read/)?ReadVariableOp(_\d+)?(/resource)?$")
 
@@ -41,21 +40,32 @@ def definitions_of(graph_def: Any) -> dict[str, Any]:
 
 def read_graph(graph_def: Any) -> Snapshot:
     """Read a whole GraphDef."""
-    return read_nodes(graph_def.node[:], definitions_of(graph_def))
+    return read_nodes(stored_ops(map(_whole_copy, graph_def.node)), definitions_of(graph_def))
 
 
-def read_nodes(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> Snapshot:
+def read_nodes(nodes: Sequence[StoredOp], definitions: Mapping[str, Any]) -> Snapshot:
     """Read a graph's nodes, with the functions that they can call.
 
     A function that states its shapes stays a FunctionDef until it is needed.
     """
     main_types, body_types = inference.inferred(nodes, definitions)
     reader = _Reader(definitions)
-    ops = tuple([reader.split(node, main_types) for node in nodes])
+    distinct = {id(node.settings): node.settings for node in nodes}
+    trimmed = {key: reader.op(_copy(each), {}) for key, each in distinct.items()}
+    ops = tuple(
+        [
+            RawOp(serialized, main_types.get(node.name, types), node.name, node.input)
+            for node in nodes
+            for serialized, types, _, _ in [trimmed[id(node.settings)]]
+        ]
+    )
     library = dict(definitions)
     for name, types in body_types.items():
         library[name] = read_function(definitions[name], definitions, types)
-    return Snapshot(RawFunction("graph", ops, captures=_weights(ops)), library)
+    return Snapshot(
+        RawFunction("graph", ops, captures=_weights(ops, {e.node_def for e in trimmed.values()})),
+        library,
+    )
 
 
 def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -> RawFunction:
@@ -98,16 +108,20 @@ def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -
     )
 
 
-def _copy(node: Any) -> Any:
+def _whole_copy(node: Any) -> Any:
     copy = type(node)()
     copy.CopyFrom(node)
-    return without_tensor_data(copy)
+    return copy
 
 
-def _weights(ops: Sequence[RawOp]) -> dict[str, Variable | None]:
+def _copy(node: Any) -> Any:
+    return without_tensor_data(_whole_copy(node))
+
+
+def _weights(ops: Sequence[RawOp], distinct: set[bytes]) -> dict[str, Variable | None]:
     """Find the variables that were frozen, and those that a traced function takes as inputs."""
     found: dict[str, Variable | None] = {}
-    parsed = {each: generated.proto("NodeDef").FromString(each) for each in {e[0] for e in ops}}
+    parsed = {each: generated.proto("NodeDef").FromString(each) for each in distinct}
     types = {settings: node.op for settings, node in parsed.items()}
     reads = {op.name for op in ops if types[op.node_def] == "Identity"}
     counts: collections.Counter[str] = collections.Counter()
@@ -137,14 +151,11 @@ def _weights(ops: Sequence[RawOp]) -> dict[str, Variable | None]:
         for op in (ops if inputs else ())
         if types[op.node_def] == "ReadVariableOp" and op.inputs and op.outputs
     }
-    for settings, _, name, _ in ops:
-        if name is None:
-            continue
+    for settings, _, name, _ in [op for op in ops if op[0] in constants or op[0] in inputs]:
+        assert name is not None
         if settings in inputs:
             add(name, held.get(name, UNKNOWN_TYPE))
-        elif settings in constants and (
-            settings in sure or f"{name}/read" in reads or _FROZEN_READ.search(name)
-        ):
+        elif settings in sure or f"{name}/read" in reads or _FROZEN_READ.search(name):
             tensor = constants[settings].attr["value"].tensor
             add(name, TensorType(dtype_name(tensor.dtype), shape_of(tensor.tensor_shape)))
     return found
@@ -156,22 +167,10 @@ class _Reader:
     def __init__(self, library: Mapping[str, Any]) -> None:
         self._library = library
         self._known: dict[bytes, _Ports] = {}
-        self._trimmed: dict[bytes, tuple[bytes, tuple[TensorType, ...]]] = {}
-
-    def split(self, original: Any, inferred: _Types) -> RawOp:
-        """Return the op with its name and inputs apart from its settings."""
-        node = type(original)()
-        node.CopyFrom(original)
-        name, inputs, whole = node.name, node.input[:], settings_of(node)
-        if (known := self._trimmed.get(whole)) is None:
-            known = without_tensor_data(node).SerializeToString(), self.ports(node).types
-            if len(whole) < _LARGEST_SHARED:
-                self._trimmed[whole] = known
-        return RawOp(known[0], inferred.get(name, known[1]), name, inputs)
 
     def op(self, node: Any, inferred: _Types) -> RawOp:
         """Return the op with its whole NodeDef. This may clear the name and inputs of `node`."""
-        serialized, types = node.SerializeToString(), inferred.get(node.name)
+        serialized, types = node.SerializeToString(deterministic=True), inferred.get(node.name)
         return RawOp(serialized, self.ports(node).types if types is None else types)
 
     def ports(self, node: Any) -> _Ports:

@@ -166,7 +166,7 @@ def _importable(nodes: Sequence[Any], definitions: Mapping[str, Any]) -> list[An
 
 
 def _without_weights(node: Any) -> Any:
-    copy = type(node)(name=node.name, op=node.op, input=node.input)
+    copy = proto("NodeDef")(name=node.name, op=node.op, input=node.input)
     tensor = node.attr["value"].tensor if node.op == "Const" else None
     if tensor and math.prod(d.size for d in tensor.tensor_shape.dim) > _LARGEST_SHAPE_CONSTANT:
         copy.op = "Placeholder"

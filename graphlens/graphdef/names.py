@@ -10,8 +10,9 @@ from graphlens.graphdef.raw import RawFunction
 from graphlens.ir.model import PATH_SEPARATOR, Ref
 
 _GENERATED_PARTS = re.compile(r"^(__(inference|forward|backward)_)+|(_\d+)?(_rewritten)*$")
-
-
+_CAPTURE_NUMBER = re.compile(r"(^|/)\d+$")
+# What a name must not hold, begin with or end with. A newline stands for either end.
+_ODD = (PATH_SEPARATOR, "\n#", "\n/", "/\n", "\n\n")
 _GRADIENT_SCOPE = re.compile(
     r"(?P<tape>(.*?/)??gradient_tape/)"
     r"|(?P<tf1>(.*?/)??gradients(_\d+)?/)(grad_ys_\d|.*_grad(_\d+)?/)"
@@ -31,6 +32,8 @@ class TensorName(NamedTuple):
 
 def tensor_name(text: str) -> TensorName:
     """Parse `op`, `op:port`, `op:argument:port` or `^op`."""
+    if ":" not in text:
+        return TensorName(text.removeprefix("^"), 0, "", text.startswith("^"))
     caret, op, argument, port = _TENSOR_NAME.fullmatch(text).groups("")  # type: ignore[union-attr]
     return TensorName(op, int(port or 0), argument, bool(caret))
 
@@ -39,13 +42,14 @@ class InputResolver:
     """Resolves the names in a node's inputs. A name that no node has is added to `missing`."""
 
     def __init__(self, names: Sequence[str]) -> None:
-        self._numbers = {name: number for number, name in enumerate(names)}
-        self._first_outputs = {name: Ref(number, 0) for name, number in self._numbers.items()}
+        self._first_outputs = {name: Ref(number, 0) for number, name in enumerate(names)}
         self._count = len(names)
         self.missing: list[str] = []
 
     def inputs(self, names: Sequence[str]) -> tuple[tuple[Ref, ...], tuple[int, ...]]:
         """Return the data inputs and the control inputs."""
+        if all(found := tuple(map(self._first_outputs.get, names))):
+            return found, ()  # type: ignore[return-value]
         data, controls = [], []
         for name in names:
             if ref := self._first_outputs.get(name):
@@ -59,10 +63,10 @@ class InputResolver:
 
     def node(self, name: str) -> int:
         """Return the number of the node with this name."""
-        if name not in self._numbers:
-            self._numbers[name] = self._count + len(self.missing)
+        if name not in self._first_outputs:
+            self._first_outputs[name] = Ref(self._count + len(self.missing), 0)
             self.missing.append(name)
-        return self._numbers[name]
+        return self._first_outputs[name].node
 
     def tensor(self, name: str) -> Ref:
         """Return the node and the port for a tensor's name."""
@@ -72,8 +76,11 @@ class InputResolver:
 
 def own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]:
     """Return a unique name for each op that is the same in every run."""
+    reserved, joined = set(names), "\n".join(("", *names, ""))
+    is_odd = any(each in joined for each in _ODD) or any(map(_CAPTURE_NUMBER.search, raw.captures))
+    if not (prefix or is_odd or len(reserved) < len(names)):
+        return list(names)
     taken: set[str] = set()
-    reserved = set(names)
     own = []
     for name in names:
         short = name.removeprefix(prefix) or name
@@ -82,7 +89,7 @@ def own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]:
             short = short.replace(PATH_SEPARATOR, ">").strip("#/") or "unnamed"
         if name in raw.captures:
             # A capture may be named after a number that counts all tensors in the process.
-            short = re.sub(r"(^|/)\d+$", r"\1resource", short)
+            short = _CAPTURE_NUMBER.sub(r"\1resource", short)
         candidate, attempt = short, 0
         while candidate in taken or (candidate != name and candidate in reserved):
             attempt += 1
@@ -95,7 +102,7 @@ def own_names(names: Sequence[str], prefix: str, raw: RawFunction) -> list[str]:
 def plain_name(function_name: str) -> str:
     """Return a function's name without the parts that TensorFlow generates."""
     name = _GENERATED_PARTS.sub("", function_name) or function_name
-    is_backward = function_name.startswith("__backward_")
+    is_backward = function_name.removeprefix("__inference_").startswith("__backward_")
     return "gradient of " + re.sub(r"_\d+$", "", name) if is_backward else name
 
 

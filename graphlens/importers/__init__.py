@@ -10,6 +10,8 @@ from graphlens.ir.model_file import ModelFile, ResolvedGraph
 
 __all__ = ["DetectedFile", "Tracer", "detect_format", "read"]
 
+_LARGE_FILE_BYTES = 4 << 20
+
 
 class Tracer(NamedTuple):
     """Holds the callbacks that turn a Keras file, which stores no ops, into a graph.
@@ -33,4 +35,7 @@ def read(found: DetectedFile, name: str, tracer: Tracer) -> ModelFile:
         return read_lite(found.path, name)
     from graphlens.importers import meta_graph_file, protos
 
-    return meta_graph_file.describe(*protos.parse(found.path, name), found.path, name)
+    file = meta_graph_file.describe(*protos.parse(found.path, name), found.path, name)
+    if found.size > _LARGE_FILE_BYTES:
+        protos.return_freed_memory()
+    return file

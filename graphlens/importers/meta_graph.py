@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -14,6 +15,8 @@ from google.protobuf.message import DecodeError
 from graphlens.graphdef import convert, graph_def, op_types, resources, tf1_control_flow
 from graphlens.graphdef.names import plain_name, tensor_name
 from graphlens.graphdef.raw import Snapshot
+from graphlens.graphdef.stored_ops import StoredOp, stored_ops
+from graphlens.graphdef.twins import Twins
 from graphlens.graphdef.unwrapping import without_saving_calls
 from graphlens.importers import keras_metadata, signature_defs
 from graphlens.importers.object_graph import ObjectGraph
@@ -25,6 +28,7 @@ from graphlens.ir.model_file import Listing
 _INTERNAL_SIGNATURES = ("__saved_model_init_op", "__saved_model_train_op")
 _INTERNAL_FUNCTIONS = ("_traced_save", "_traced_restore", "_initializer", "_creator", "_destroyer")
 _ASSET_COLLECTION = "saved_model_assets"
+_MANY_OPS = 5_000
 
 
 class MetaGraph:
@@ -32,12 +36,19 @@ class MetaGraph:
 
     def __init__(self, proto: Any, title: str, has_siblings: bool, folder: Path) -> None:
         self.tags = frozenset(proto.meta_info_def.tags)
+        self.ops = stored_ops(proto.graph_def.node)
+        proto.graph_def.ClearField("node")
+        if len(self.ops) > _MANY_OPS:
+            # Protobuf frees a message's memory only as a whole.
+            proto = copy.deepcopy(proto)
         self._proto = proto
         self._title, self._folder = title, folder
         self._suffix = f" · tags: {self.tags_text}" if has_siblings else ""
         self._objects = ObjectGraph(proto)
-        self._shared = convert.ConversionCache()
-        self._definitions = graph_def.definitions_of(proto.graph_def)
+        self.definitions = graph_def.definitions_of(proto.graph_def)
+        self._twins = Twins(self.definitions)
+        self._shared = convert.ConversionCache(self._twins.first)
+        self._programs: dict[Hashable, Program] = {}
 
     @property
     def tags_text(self) -> str:
@@ -63,12 +74,12 @@ class MetaGraph:
         """Return the saved traces under their Python names, then the functions nothing calls."""
         entries, listed = [], set()
         for trace in self._objects.traces():
-            if trace.function in self._definitions:
+            if trace.function in self.definitions:
                 read = functools.partial(self._function, trace.function)
                 note = f"trace {trace.number} of {trace.traces}" if trace.traces > 1 else ""
                 entries.append(self._entry(trace.name, trace.signature, read, "Functions", note))
                 listed.add(trace.function)
-        for name in sorted(self._definitions.keys() - listed - self._called(), key=_by_number):
+        for name in sorted(self.definitions.keys() - listed - self._called(), key=_by_number):
             plain = plain_name(name)
             if plain not in _INTERNAL_FUNCTIONS:
                 read = functools.partial(self._function, name)
@@ -78,65 +89,70 @@ class MetaGraph:
     @functools.cached_property
     def whole(self) -> list[GraphEntry]:
         """Return one entry for the whole top-level graph, or none if it has no ops."""
-        has_ops = bool(self._proto.graph_def.node)
-        return [self._entry(self._title, "", self._whole, "As stored")] if has_ops else []
+        return [self._entry(self._title, "", self._whole, "As stored")] if self.ops else []
 
     def _entry(
         self, name: str, signature: str, read: Callable[[], Program], group: str, note: str = ""
     ) -> GraphEntry:
-        graph = StoredGraph(lambda: tf1_control_flow.rebuilt(self._with_layers(read())), size=None)
+        graph = StoredGraph(read, size=None)
         return GraphEntry(name, signature, graph, note, group=group + self._suffix)
 
     @functools.cached_property
     def _layers(self) -> tuple[Layer, ...]:
         return keras_metadata.layers_of(self._objects, self._folder) if self._objects else ()
 
-    def _with_layers(self, program: Program) -> Program:
+    def _finished(self, program: Program) -> Program:
+        """Add the Keras layers, and rebuild any TF1 control flow."""
         main = replace(program.main, layers=self._layers)
-        return replace(program, functions=(main, *program.functions[1:]))
+        return tf1_control_flow.rebuilt(replace(program, functions=(main, *program.functions[1:])))
 
     @functools.cached_property
-    def _resources_and_callers(self) -> list[Any]:
+    def _resources_and_callers(self) -> list[StoredOp]:
         """Return the top-level ops that are variables or tables, or that can run functions."""
-        return [node for node in self._proto.graph_def.node if _is_resource_or_caller(node.op)]
+        return [node for node in self.ops if _is_resource_or_caller(node.op)]
 
     def _called(self) -> set[str]:
         called = set()
-        bodies = (each.node_def for each in self._definitions.values())
-        for nodes in (self._resources_and_callers, *bodies) if self._definitions else ():
+        bodies = (each.node_def for each in self.definitions.values())
+        for nodes in (self._resources_and_callers, *bodies) if self.definitions else ():
             for node in nodes:
                 if op_types.can_run_functions(node.op):
                     called |= {node.op, *(name for _, _, name in op_types.functions_of(node))}
         return called
 
     def _whole(self) -> Program:
-        return self._top(self._proto.graph_def.node[:])
+        return self._finished(self._top(self.ops))
 
     def _signature(self, signature: Any) -> Program:
-        nodes, keys = signature_defs.pruned(self._proto.graph_def, signature)
+        nodes, keys = signature_defs.pruned(self.ops, signature)
         outputs = signature_defs.tensors(signature.outputs)
         program = self._top(nodes, tuple(e.name for e in outputs), tuple(e.key for e in outputs))
-        return without_saving_calls(resources.with_input_keys(program, keys))
+        return self._finished(without_saving_calls(resources.with_input_keys(program, keys)))
 
     def _top(
-        self, nodes: list[Any], results: tuple[str, ...] | None = None, keys: tuple[str, ...] = ()
+        self,
+        nodes: Sequence[StoredOp],
+        results: tuple[str, ...] | None = None,
+        keys: tuple[str, ...] = (),
     ) -> Program:
-        read = graph_def.read_nodes(nodes, self._definitions)
+        read = graph_def.read_nodes(nodes, self.definitions)
         captures = read.main.captures | self._named_resources
         main = replace(read.main, results=results, result_names=keys, captures=captures)
         return convert.stored_program(Snapshot(main, read.library), self._shared)
 
     def _function(self, name: str) -> Program:
-        raw = graph_def.read_function(self._definitions[name], self._definitions, {})
-        bound = self._objects.captures(name)
-        raw = replace(
-            raw,
-            captures=dict(zip(reversed(raw.parameters), reversed(bound), strict=False)),
-            result_names=self._objects.output_keys(name),
-        )
-        return without_saving_calls(
-            convert.stored_program(Snapshot(raw, self._definitions), self._shared)
-        )
+        """Return a function's program. Copies of one function get the very same object."""
+        bound, keys = self._objects.captures(name), self._objects.output_keys(name)
+        key = self._twins.first(name), keys, *bound
+        if key not in self._programs:
+            raw = self._shared.read(name, self.definitions)
+            captures = dict(zip(reversed(raw.parameters), reversed(bound), strict=False))
+            snapshot = Snapshot(
+                replace(raw, captures=captures, result_names=keys), self.definitions
+            )
+            program = without_saving_calls(convert.stored_program(snapshot, self._shared))
+            self._programs[key] = self._finished(program)
+        return self._programs[key]
 
     # Variables, tables and assets
 
@@ -174,7 +190,7 @@ class MetaGraph:
         tables: dict[str, list[str]] = {
             n.name: [] for n in self._resources_and_callers if n.op in op_categories.TABLES
         }
-        by_name = {node.name: node for node in self._proto.graph_def.node} if tables else {}
+        by_name = {node.name: node for node in self.ops} if tables else {}
         for node in by_name.values():
             if node.op in op_categories.TABLE_FILLERS and len(node.input) > 1:
                 table, source = (tensor_name(name).op for name in node.input[:2])
@@ -207,10 +223,12 @@ class MetaGraph:
         for key, variable in self._objects.variables():
             own = "" if variable.path == key else f"{variable.path}: "
             yield key or variable.path, f"{own}{variable.type}"
-        in_words = functools.cache(str)
+        in_words: dict[int, str] = {}
         for node in () if self._objects else self._resources_and_callers:
             if node.op in op_categories.VARIABLES:
-                yield node.name, in_words(convert.declared_type(node))
+                if (same := id(node.settings)) not in in_words:
+                    in_words[same] = str(convert.declared_type(node))
+                yield node.name, in_words[same]
 
 
 @functools.lru_cache(maxsize=4096)

@@ -61,7 +61,7 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
         shown_name,
         format_name,
         description,
-        functools.partial(_counts, protos[0].graph_def, (format_name != "graphdef") * len(protos)),
+        functools.partial(_counts, graphs[0], (format_name != "graphdef") * len(protos)),
         _merged([listing for graph in graphs for listing in graph.listings(path.parent)]),
         open_file,
         signatures,
@@ -77,13 +77,13 @@ def _merged(listings: Sequence[Listing]) -> list[Listing]:
     return [Listing(title, list(each.items())) for title, each in rows.items()]
 
 
-def _counts(graph_def: Any, meta_graphs: int) -> Counts:
-    functions = graph_def.library.function
-    nodes = [*graph_def.node, *(node for each in functions for node in each.node_def)]
+def _counts(graph: MetaGraph, meta_graphs: int) -> Counts:
+    functions = graph.definitions.values()
+    nodes = [*graph.ops, *(node for each in functions for node in each.node_def)]
     kinds = collections.Counter(op_categories.body_kind(node.op) for node in nodes)
     frames = {node.attr["frame_name"].s for node in nodes if node.op in op_categories.ENTERS}
     return Counts(
-        top_ops=len(graph_def.node),
+        top_ops=len(graph.ops),
         total_ops=len(nodes),
         functions=len(functions),
         functional_loops=kinds["loop"],

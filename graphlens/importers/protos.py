@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import json
 import re
+import sys
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, TextIO
@@ -56,6 +58,15 @@ def binary(path: Path) -> Parsed | None:
             if _has_graphs(whole):
                 return format_name, whole.meta_graphs[:]
     return None
+
+
+def return_freed_memory() -> None:
+    """Give the memory of freed protos back to the system.
+
+    They took six times the file's size. glibc would keep that, and Python's objects cannot use it.
+    """
+    if sys.platform == "linux" and (trim := getattr(ctypes.CDLL(None), "malloc_trim", None)):
+        trim(0)
 
 
 def _empty_messages() -> Iterator[tuple[str, Any, Any]]:

@@ -2,13 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple
 
 from graphlens.graphdef.attributes import dtype_name, shape_of
 from graphlens.graphdef.names import tensor_name
+from graphlens.graphdef.stored_ops import StoredOp, stored_ops
 from graphlens.ir.constants import TensorType
 from graphlens.ir.order import reachable_from
+from graphlens.tf_internal.generated import proto
 
 _SPARSE_PARTS = ("indices", "values", "dense_shape")
 
@@ -52,9 +55,9 @@ def _listed(infos: Mapping[str, Any]) -> str:
     )
 
 
-def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
+def pruned(ops: Sequence[StoredOp], signature: Any) -> tuple[list[StoredOp], dict[str, str]]:
     """Return the ops that the outputs need, in their stored order, and the key of each input op."""
-    stored = {node.name: node for node in graph_def.node}
+    stored = {node.name: node for node in ops}
     nodes = dict(stored)
     keys: dict[str, str] = {}
     renamed: dict[str, str] = {}
@@ -62,21 +65,21 @@ def pruned(graph_def: Any, signature: Any) -> tuple[list[Any], dict[str, str]]:
         owner = tensor_name(name).op
         if owner not in stored or (stored[owner].op != "Placeholder" and info is not None):
             # A signature may feed a tensor in the middle of the graph, which cuts it there.
-            feed = type(graph_def)().node.add(name=f"{owner}/fed_{len(keys)}", op="Placeholder")
+            feed = proto("NodeDef")(name=f"{owner}/fed_{len(keys)}", op="Placeholder")
             if info is not None:
                 feed.attr["dtype"].type = info.dtype
                 feed.attr["shape"].shape.CopyFrom(info.tensor_shape)
             feed.name = key if key not in nodes else feed.name
             renamed |= dict.fromkeys((name, name.removesuffix(":0")), feed.name)
-            owner, nodes = feed.name, {feed.name: feed, **nodes}
+            owner = feed.name
+            nodes = {owner: stored_ops([feed])[0], **nodes}
         keys[owner] = key
     for name, node in nodes.items() if renamed else ():
         if any(each in renamed for each in node.input):
-            nodes[name] = type(node).FromString(node.SerializeToString())
-            nodes[name].input[:] = [renamed.get(each, each) for each in node.input]
+            nodes[name] = replace(node, input=[renamed.get(each, each) for each in node.input])
 
     def producers(name: str) -> list[str]:
-        return [tensor_name(each).op for each in nodes[name].input[:]] if name in nodes else []
+        return [tensor_name(each).op for each in nodes[name].input] if name in nodes else []
 
     outputs = (tensor_name(each.name).op for each in tensors(signature.outputs))
     needed = reachable_from([*keys, *outputs], producers)

@@ -7,13 +7,12 @@ import contextlib
 import html
 import json
 import os
-from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
 from graphlens.atomic_write import output_path, write_atomically
 from graphlens.errors import InputError, explained
-from graphlens.ir.graph_entry import StoredGraph
+from graphlens.ir.graph_entry import StoredGraph, gc_paused
 from graphlens.traces.error_text import without_data
 from graphlens.viewer import assets, outline
 from graphlens.viewer.catalog import Catalog
@@ -46,12 +45,7 @@ def save(catalog: Catalog, path: str | os.PathLike[str], shown: dict[str, Any]) 
     return write_atomically(page_path(path), page(catalog, shown))
 
 
-def _first_identical(graph: StoredGraph, earlier: dict[Hashable, StoredGraph]) -> StoredGraph:
-    """Return the first graph equal to this one. A SavedModel repeats its functions."""
-    program = graph.program()
-    return earlier.setdefault((program, program.main.layers), graph)
-
-
+@gc_paused()
 def page(catalog: Catalog, shown: dict[str, Any]) -> str:
     """Return the HTML of a page that opens on the view `shown`."""
     digests, errors = {}, {}
@@ -62,13 +56,14 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
         if ops <= _MOST_OPS_COMPARED:
             wanted[key] = graph
     ops = 0
-    identical: dict[Hashable, StoredGraph] = {}
+    # The copies of a function in a SavedModel have one program.
+    identical: dict[int, StoredGraph] = {}
     for key, graph in sorted(wanted.items(), key=lambda each: each[0] != shown["key"]):
         if catalog.file and ops > _MOST_OPS_OF_A_FILE:
             errors[key] = "It did not fit into this page. Open it from the file, with `signature`."
             continue
         try:
-            packed = pack(_first_identical(graph, identical) if catalog.file else graph)
+            packed = pack(identical.setdefault(id(graph.program()), graph))
             parts = packed.parts()
         except Exception as error:
             is_ours = isinstance(error, InputError)
@@ -80,8 +75,8 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
                 parts["costs"] = packed.part("costs")
         ops += graph.size or 0
         digests[key] = packed.digest
-        encoded = {name: base64.b64encode(each).decode() for name, each in parts.items()}
-        graphs.setdefault(packed.digest, encoded)
+        if packed.digest not in graphs:
+            graphs[packed.digest] = {k: base64.b64encode(e).decode() for k, e in parts.items()}
     data = {
         "catalog": catalog.describe(),
         "shown": shown,
