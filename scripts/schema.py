@@ -7,7 +7,7 @@ import typing
 from collections.abc import Sequence
 from pathlib import Path
 
-from graphlens.diagram.items import Item
+from graphlens.diagram.items import LOOK_FIELDS, Item
 from graphlens.ir.model import PATH_SEPARATOR
 from graphlens.viewer import catalog_schema, protocol
 
@@ -53,9 +53,9 @@ def _object(fields: dict[str, typing.Any], optional: typing.Container[str]) -> s
 
 
 def schema() -> str:
-    look = {k: v for k, v in typing.get_type_hints(Item).items() if k in protocol.LOOK_FIELDS}
+    look = {k: v for k, v in typing.get_type_hints(Item).items() if k in LOOK_FIELDS}
     written = {name: _type(hint, is_definition=True) for name, hint in _NAMED.items()}
-    written["Look"] = _object(look, Item._field_defaults)
+    written["Look"] = _object(look, look.keys() - {"kind"})
     return _HEAD + "".join(f"export type {name} = {text};\n" for name, text in written.items())
 
 

@@ -5,14 +5,13 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, Literal, NewType, TypedDict
 
-from graphlens.diagram.items import LOOK, EdgeKind, Item, Mode
+from graphlens.diagram.items import EdgeKind, Mode
 
 VERSION = 6
 
 # A graph
 
 Part = Literal["start", "bodies", "full", "costs"]
-LOOK_FIELDS = Item._fields[LOOK]
 # The `LOOK_FIELDS` of an `Item`, without the blank ones; and a Plotly figure.
 Look = NewType("Look", dict[str, Any])
 Figure = NewType("Figure", dict[str, Any])
