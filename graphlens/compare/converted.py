@@ -46,8 +46,15 @@ class StoredKernel:
         if kernel.size != self._values.size:
             return False
         with np.errstate(all="ignore"):
+            # A matrix of one row fits anything, once its columns are scaled.
+            is_vector = max(kernel.shape, default=1) == kernel.size
             return any(
-                _fits(fitted, wanted, self._limit, may_be_scaled)
+                _fits(
+                    fitted,
+                    wanted,
+                    self._limit,
+                    may_be_scaled and (is_vector or 1 not in fitted.shape),
+                )
                 for fitted, wanted in _layouts(np.atleast_2d(kernel), self._values)
             )
 

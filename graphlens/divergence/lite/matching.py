@@ -9,7 +9,7 @@ from __future__ import annotations
 
 import math
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -59,6 +59,18 @@ class _Part(NamedTuple):
     constants: tuple[Any, ...] = ()
 
 
+class _Candidate(NamedTuple):
+    """Describes a tensor that may hold an op's result."""
+
+    tensor: int
+    # Of the last op that made it, reshapes aside.
+    role: Role
+    error: float
+    size: float
+    is_near: bool
+    has_same_ops: bool
+
+
 class _Frame:
     """Holds one run of a subgraph: the whole model, or one step of a loop."""
 
@@ -95,7 +107,7 @@ class Matcher:
             if path in self._arguments:
                 tensor: int | None = self._arguments[path]
             else:
-                tensor = None if expected is None else self._match(frame, path, part, expected)
+                tensor = None if expected is None else self._match(frame, part, expected)
             if tensor is None or expected is None:
                 frame.parts[path, port] = part
                 found.append(None)
@@ -121,61 +133,65 @@ class Matcher:
         sources = frozenset().union(*(each.sources for each in before))
         return _Part(sources, ops[-_MOST_OPS_IN_A_PART:], constants[-_MOST_OPS_IN_A_PART:])
 
-    def _match(self, frame: _Frame, path: str, part: _Part, expected: Any) -> int | None:
-        values, flat = frame.values, self._flat
-        assert values
-        graph, roles = values.graph, [flat.role(each) for each in part.ops]
+    def _match(self, frame: _Frame, part: _Part, expected: Any) -> int | None:
+        """Return the tensor that holds the result of the part's last op, if one does."""
+        assert frame.values
+        graph, flat = frame.values.graph, self._flat
+        role = _last_role(map(flat.role, reversed(part.ops)))
+        following, follower = flat.next_role(part.ops[-1])
+        goes_on = following == "clamp" or (following == "affine" and role != "clamp")
+        types = [flat.ops[each].node.type for each in part.ops]
+        # A bias is always fused, so a tensor before it is no match unless it is near.
+        awaits_bias = role == "linear" and follower and flat.ops[follower].node.type == "BiasAdd"
+        near, far = [], []
+        for each in self._candidates(frame, part, expected):
+            next_role, reader = graph.next_role(each.tensor)
+            is_kept_apart = next_role in ("affine", "clamp")
+            nearest = frame.nearest.get(each.tensor, math.inf)
+            if goes_on and not is_kept_apart and (following == "clamp" or each.role != "other"):
+                # The tensor may include the next op too, which will tell.
+                frame.nearest[each.tensor] = min(each.error, nearest) if each.is_near else nearest
+            elif each.error > 2 * nearest + 1e-6 * each.size:
+                continue
+            elif each.is_near and (each.has_same_ops or each.error <= each.size / 4):
+                near.append(each)
+            elif each.has_same_ops and not self._is_another_ops(graph.name(each.tensor), part.ops):
+                ends_alike = is_kept_apart == goes_on or role == "clamp"
+                # An Einsum ends with the Transpose that puts its axes in order.
+                is_turned = reader and graph.producer[reader].type == "TRANSPOSE"
+                if ends_alike and not awaits_bias and not (is_turned and "Einsum" in types):
+                    far.append(each)
+        least = min((each.error for each in near or far), default=0.0)
+        # A later copy with another scale may be a little nearer by chance.
+        best = (each for each in near or far if each.error <= least * (2 if near else 1))
+        return next((each.tensor for each in sorted(best, key=lambda e: not e.has_same_ops)), None)
+
+    def _candidates(self, frame: _Frame, part: _Part, expected: Any) -> Iterator[_Candidate]:
+        """Yield the tensors of the right size that follow the part's sources, nearest first."""
+        assert frame.values
+        values, graph = frame.values, frame.values.graph
+        ours = [(self._flat.ops[each].node.type, self._flat.role(each)) for each in part.ops]
+        roles = [role for _, role in reversed(ours)]
         # The converter may compute a value again, from what came before the last match.
         earlier = (each for source in part.sources for each in frame.known.get(source, ()))
-        role = next((each for each in reversed(roles) if each != "moves"), "moves")
-        following, follower = flat.next_role(path)
-        goes_on = following == "clamp" or (following == "affine" and role != "clamp")
-        has_einsum = any(flat.ops[each].node.type == "Einsum" for each in part.ops)
-        near, same = [], []
         for tensor in graph.after({*part.sources, *earlier}, frame.known):
             if values.size(tensor) not in (None, expected.size):
                 continue
             ops, sources = graph.part(tensor, frame.known)
-            last = next((op.role for op in ops if op.role != "moves"), "moves")
-            if (last == "moves") != (role == "moves") or ("linear" in (op.role for op in ops)) != (
-                "linear" in roles
-            ):
+            their_roles = [op.role for op in ops]
+            role, only_moves = _last_role(their_roles), _last_role(roles) == "moves"
+            if (role == "moves") != only_moves or ("linear" in their_roles) != ("linear" in roles):
                 continue
             if (found := values.real(tensor)) is None or found.size != expected.size:
                 continue
             held = graph.precision(tensor, ops)
             error, size = distance(expected, found, held)
-            next_role, reader = graph.next_role(tensor)
-            is_kept_apart = next_role in ("affine", "clamp")
+            # A loop's variable stands for all inputs of the body.
+            has_same_sources = sources - {*graph.inputs} == part.sources - {*graph.inputs}
+            has_same_ops = has_same_sources and sources <= part.sources and not only_moves
+            has_same_ops &= _work(ours) == _work([(op.type, op.role) for op in reversed(ops)])
             is_near = error <= held.step + _NEAR[held.weights] * size
-            is_same = (
-                (sources == part.sources or sources <= part.sources >= set(graph.inputs) != sources)
-                and role != "moves"
-                and self._work(part.ops) == _work([(op.type, op.role) for op in reversed(ops)])
-            )
-            if goes_on and not is_kept_apart and (following == "clamp" or last != "other"):
-                # The tensor may include the next op too.
-                frame.nearest[tensor] = min(error, frame.nearest.get(tensor, math.inf))
-            elif error > 2 * frame.nearest.get(tensor, math.inf) + 1e-6 * size:
-                continue
-            elif is_near and (is_same or error <= size / 4):
-                near.append((error / (size or 1.0), not is_same, len(near), tensor))
-            elif is_same and not self._is_another_ops(graph.name(tensor), part.ops):
-                ours = flat.ops[follower].node.type if follower else ""
-                theirs = "" if reader is None else graph.producer[reader].type
-                # Both sides must stop at the same place, with their axes in the same order.
-                is_cut = is_kept_apart == (following in ("affine", "clamp")) or role == "clamp"
-                is_whole = not (goes_on and roles[-1] == "linear" and ours == "BiasAdd")
-                if is_cut and is_whole and not (theirs == "TRANSPOSE" and has_einsum):
-                    same.append((error, tensor))
-        if near:
-            # A copy with another scale may be nearer by chance, so the first good one is taken.
-            best = min(near)[0]
-            return min((each for each in near if each[0] <= 2 * best), key=lambda e: e[1:])[-1]
-        return min(same)[1] if same else None
-
-    def _work(self, paths: Iterable[str]) -> list[str]:
-        return _work([(self._flat.ops[each].node.type, self._flat.role(each)) for each in paths])
+            yield _Candidate(tensor, role, error, size, is_near, has_same_ops)
 
     def _is_another_ops(self, name: str, paths: Sequence[str]) -> bool:
         """True if a tensor is named after ops of the reference, and after none of these."""
@@ -254,6 +270,11 @@ class Matcher:
                 if not body.has_state:
                     self._loops[loop.path] = op, Values(body, self._entry.interpreter(True))
         return self._loops[loop.path]
+
+
+def _last_role(roles: Iterable[Role]) -> Role:
+    """Return the first role that does more than move values. The last op comes first."""
+    return next((each for each in roles if each != "moves"), "moves")
 
 
 def _layer_kind(name: str) -> list[str]:

@@ -8,6 +8,7 @@ from typing import Any
 import numpy as np
 
 from graphlens.compare.converted import SCALING, StoredKernel
+from graphlens.divergence.lite.flat_graph import role_of
 from graphlens.divergence.lite.subgraphs import LiteOp, Values
 from graphlens.divergence.side import Reason
 from graphlens.importers.lite.tensors import stored_values
@@ -48,9 +49,8 @@ def reason(
         return cut
     linear = [op for op in ops if op.role == "linear"]
     if len(linear) == 1:
-        is_scaled = any(each in SCALING for each in types)
         return _of_layer(
-            values, linear[0], stored, ours, is_scaled, expected - found.reshape(expected.shape)
+            values, linear[0], stored, ours, types, expected - found.reshape(expected.shape)
         )
     if len(stored) != 1 or len(ours) != 1 or any(op.role == "linear" for op in ops):
         return None
@@ -94,23 +94,34 @@ def _of_layer(
     op: LiteOp,
     stored: Sequence[tuple[str, Any]],
     ours: Sequence[Any],
-    is_scaled: bool,
+    types: Sequence[str],
     error: Any,
 ) -> Reason | None:
     dtype, theirs = max(stored, key=lambda each: (each[1].ndim, each[1].size), default=("", None))
     kernels = [each for each in ours if each.ndim > 1]
+    is_scaled = any(each in SCALING for each in types)
     if theirs is None or theirs.ndim < 2 or not kernels:
         return None
     if not any(StoredKernel(theirs, dtype).holds(each, is_scaled) for each in kernels):
         return Reason("The TFLite file holds other weights for this layer.", _CONVERT_AGAIN)
-    rows = error.reshape(-1, error.shape[-1]) if error.ndim else error
+    fused = values.graph.model.options_of(op.stored).get("fusedActivationFunction", 0)
     is_float = not values.graph.precision(op.outputs[0]).step
-    if dtype.startswith("float") or (len(rows) > 3 and rows.std(0).max() < np.abs(rows).max() / 20):
+    if is_float and fused and not any(role_of(each, 1) == "clamp" for each in types):
+        return Reason("The TFLite file has another activation after this layer.", _CONVERT_AGAIN)
+    # Where no activation cuts them off, another bias moves all values of a channel alike.
+    rows = error.reshape(-1, error.shape[-1] if error.ndim else 1)
+    is_shifted = len(rows) > 3 and rows.std(0).max() < np.abs(rows).max() / 20
+    biases = [each for _, each in stored if each.ndim == 1], [e for e in ours if e.ndim == 1]
+    if not is_scaled and len(biases[0]) == len(biases[1]) == 1:
+        is_shifted = not StoredKernel(biases[0][0], "int8").holds(biases[1][0])
+    if is_shifted or (is_scaled and dtype.startswith("float")):
         return Reason(
-            "The kernel is the same, but the TFLite file holds another bias or scale for this "
-            "layer. Its other weights or its statistics have changed.",
+            "The kernel is the same, but the TFLite file holds another bias, factor or other "
+            "statistics for this layer.",
             _CONVERT_AGAIN,
         )
+    if dtype.startswith("float"):
+        return None
     if (given := values.real(op.inputs[0])) is not None and is_float:
         largest, usual = np.abs(given).max(), np.median(np.abs(given[given != 0]))
         if largest > 30 * usual:

@@ -1,0 +1,202 @@
+"""`graphlens diff` on model files: what it prints, and its exit status."""
+
+import shutil
+
+import keras
+import numpy as np
+import pytest
+import tensorflow as tf
+from tensorflow.python.framework.convert_to_constants import convert_variables_to_constants_v2
+
+import graphlens
+from graphlens import cli
+from tests.lite.conversions import converted, samples, seeded, uniform
+
+slow = pytest.mark.slow
+
+
+def classifier(units=8, classes=3, activation="relu", extra=(), batch=None):
+    hidden = keras.layers.Dense(units, activation, name="hidden")
+    head = keras.layers.Dense(classes, name="head")
+    return keras.Sequential(
+        [keras.Input((6,), batch), hidden, keras.layers.Dropout(0.1), *extra, head]
+    )
+
+
+def built(**options):
+    return seeded(lambda: classifier(**options))
+
+
+def changed(model, name, change):
+    kernel = model.get_layer(name).kernel
+    kernel.assign(change(kernel.numpy()))
+    return model
+
+
+def with_nan(kernel):
+    kernel[0, :2] = np.nan
+    return kernel
+
+
+@pytest.fixture
+def diff(tmp_path, capsys, monkeypatch):
+    """Save two models in the formats that the suffixes name, and run the command on them."""
+    monkeypatch.chdir(tmp_path)
+    # The command sets this, and it must not outlast the test.
+    monkeypatch.setenv("CUDA_VISIBLE_DEVICES", "-1")
+    np.savez("x.npz", uniform((2, 6)))
+
+    def run(*arguments):
+        capsys.readouterr()
+        status = cli.main(["diff", *map(str, arguments)])
+        return status, "".join(capsys.readouterr())
+
+    return run
+
+
+def saved(model, path):
+    if path.endswith((".keras", ".h5")):
+        model.save(path)
+    elif path.endswith(".tflite"):
+        kind = "int8" if "int8" in path else "float"
+        with open(path, "wb") as file:
+            file.write(converted(model, kind, samples(model) if kind == "int8" else ()))
+    else:
+        function = tf.function(lambda features: {"scores": model(features)})
+        concrete = function.get_concrete_function(tf.TensorSpec([None, 6]))
+        if path.endswith(".pb"):
+            frozen = convert_variables_to_constants_v2(concrete).graph
+            tf.io.write_graph(frozen, ".", path, as_text=False)
+        else:
+            module = tf.Module()
+            module.weights = [each.value for each in model.weights]
+            tf.saved_model.save(module, path, concrete)
+    return path
+
+
+@pytest.mark.parametrize(
+    "suffix", [".keras", *(pytest.param(e, marks=slow) for e in (".h5", "", ".pb", ".tflite"))]
+)
+def test_weights_that_changed_or_are_not_finite_are_named(diff, suffix):
+    model = built()
+    a = saved(model, f"a{suffix}")
+    assert diff(a, saved(built() if suffix in (".keras", ".h5") else model, f"b{suffix}"))[0] == 0
+    status, text = diff(a, c := saved(changed(model, "hidden", lambda k: 2 * k), f"c{suffix}"))
+    (line,) = [each for each in text.splitlines() if "changed by" in each]
+    assert status == 1 and "hidden" in line and line.endswith("50%")
+    assert graphlens.diff(a, c) and graphlens.diff(a, c).summary in text
+    status, text = diff(a, saved(changed(model, "hidden", with_nan), f"d{suffix}"))
+    assert status == 1 and "in b: NaN or Inf in 2 of 48" in text
+
+
+def test_changed_layers_and_outputs_are_named(diff):
+    a = saved(built(), "a.keras")
+    extra = [keras.layers.LayerNormalization(name="norm")]
+    status, text = diff(a, saved(built(classes=5, activation="tanh", extra=extra), "b.keras"))
+    assert status == 1
+    layers = text.partition("\nLayers\n")[2].partition("\nWeights")[0]
+    assert layers.split("\n  ") == [
+        "  ~ hidden: activation: relu -> tanh",
+        "+ norm: LayerNormalization",
+        "~ head: units: 3 -> 5",
+    ]
+    assert "-> float32[?, 3]\n      becomes" in text and "-> float32[?, 5]" in text
+
+
+@slow
+def test_every_signature_of_a_saved_model_is_compared(diff):
+    def export(path, **functions):
+        specs = [tf.TensorSpec([None], name="x")]
+        signatures = {key: tf.function(each, specs) for key, each in functions.items()}
+        tf.saved_model.save(tf.Module(), path, signatures)
+        return path
+
+    def keyed(key):
+        return lambda x: {key: x + 1}
+
+    a = export("a", serving_default=keyed("y"), encode=keyed("code"), old=keyed("y"))
+    status, text = diff(a, export("b", serving_default=keyed("y"), encode=keyed("vector")))
+    assert status == 1 and "Signatures that differ: encode, old." in text
+    assert "-> code: float32[?]" in text and "-> vector: float32[?]" in text and "- old:" in text
+
+
+@slow
+def test_a_saved_model_that_lost_its_weights_is_not_the_same(diff):
+    shutil.copytree(saved(built(), "a"), "b", ignore=shutil.ignore_patterns("*.data-*"))
+    status, text = diff("a", "b", "--inputs", "x.npz")
+    assert status == 1 and "missing from the file" in text and "Values were not compared" in text
+
+
+@slow
+def test_a_model_and_its_tflite_file_are_compared_by_kernels_and_by_values(diff, tmp_path):
+    model = built(batch=2)
+    a, b, c = (saved(model, each) for each in ("a.keras", "b.tflite", "int8.tflite"))
+    status, text = diff(a, b)
+    assert status == 0 and "2 kernels, to rounding" in text and "added" not in text
+    for pair in ((a, b), (c, a)):
+        status, text = diff(*pair, "--inputs", "x.npz")
+        assert status == 0 and "agree" in text
+    assert "which is rounding" in diff(b, c, "--inputs", "x.npz")[1]
+    np.savez("large.npz", features=uniform((2, 6), size=9))
+    status, text = diff(a, c, "--inputs", "large.npz", "--html", "values.html")
+    assert status == 1 and "calibrated range" in text and (tmp_path / "values.html").exists()
+    assert "more than rounding" in diff(b, c, "--inputs", "large.npz")[1]
+    status, text = diff(saved(changed(model, "head", np.flipud), "d.keras"), c, "--html", "d.html")
+    assert status == 1 and "head/kernel: the TFLite file does not hold" in text
+    assert (tmp_path / "d.html").exists()
+
+
+@slow
+def test_values_are_compared_across_calling_conventions(diff):
+    model = built()
+    a, b = saved(model, "a.keras"), saved(model, "b")
+    assert diff(a, b, "--inputs", "x.npz")[0] == 0
+    c = saved(changed(model, "head", np.flipud), "c")
+    for first in (a, b):
+        status, text = diff(first, c, "--inputs", "x.npz")
+        assert status == 1 and "head" in text.partition("\nValues\n")[2]
+
+
+@slow
+def test_no_code_from_a_file_runs(diff, tmp_path):
+    def build():
+        mark = keras.layers.Lambda(lambda x: open("ran", "w").close() or x, output_shape=(8,))
+        return classifier(extra=[mark])
+
+    model = seeded(build)
+    a, b = saved(model, "a.keras"), saved(changed(model, "head", np.flipud), "b.keras")
+    (tmp_path / "ran").unlink(missing_ok=True)
+    status, text = diff(a, b, "--inputs", "x.npz")
+    assert status == 1 and "~ head/weight 1" in text and "needs code of its own" in text
+    assert diff(a, a)[0] == 0 and not (tmp_path / "ran").exists()
+
+
+def test_bad_input_has_status_2(diff, tmp_path):
+    a = saved(built(), "a.keras")
+    np.savez("objects.npz", np.array([{}], object))
+    np.savez("wide.npz", uniform((2, 7)))
+    np.savez("two.npz", one=uniform((2, 6)), other=uniform((2, 6)))
+    (tmp_path / "notes.txt").write_text("no model")
+    for arguments in (
+        [a],
+        [a, "missing"],
+        [a, "notes.txt"],
+        [a, a, "--html", "out.txt"],
+        *([a, a, "--inputs", each] for each in ("missing", "notes.txt", "objects.npz", a)),
+        *([a, a, "--inputs", each] for each in ("wide.npz", "two.npz")),
+    ):
+        status, text = diff(*arguments)
+        assert status == 2 and text.startswith("graphlens: "), arguments
+
+
+def test_many_parallel_branches_are_matched_by_their_constants():
+    def branches(is_edited):
+        def function(x):
+            plain = [tf.tanh(x * float(n)) for n in range(120) if not (is_edited and n % 2)]
+            return tf.add_n([tf.add_n(plain), x])
+
+        return graphlens.trace(function, tf.TensorSpec([3]))
+
+    found = graphlens.diff(branches(False), branches(True))
+    assert (len(found.removed), found.added) == (180, [])
+    assert {op.type for op in found.changed} <= {"AddN"}
