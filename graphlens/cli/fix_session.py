@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from graphlens.autofix.check.verdicts import Candidate, Review, Status, Verdict, review
 from graphlens.errors import explained
+from graphlens.progress import progress
 from graphlens.recording.once_imported import once_imported
 from graphlens.recording.store import TraceStore
 from graphlens.traces.records import CallSite, TraceRecord
@@ -21,14 +22,16 @@ class FixSession(TraceStore):
 
     _keeper: CallKeeper | None = None
 
-    def keeping_calls(self) -> contextlib.AbstractContextManager[None]:
+    def keeping_calls(
+        self, keeps_datasets: bool = False
+    ) -> contextlib.AbstractContextManager[None]:
         """Keep calls while the block runs, from the moment that TensorFlow is imported."""
 
         def watch() -> contextlib.AbstractContextManager[None]:
             from graphlens.autofix.check.kept_calls import CallKeeper
 
             self._keeper = CallKeeper()
-            return self._keeper.watching()
+            return self._keeper.watching(keeps_datasets)
 
         return once_imported(watch)
 
@@ -47,10 +50,13 @@ class FixSession(TraceStore):
         sites = list(self._keeper.sites.values()) if self._keeper else []
 
         def checked(together: Sequence[Candidate]) -> Verdict:
+            number = next(n for n, each in enumerate(candidates, 1) if each is together[0])
+            doing = f"checking patch {number} of {len(candidates)}"
             try:
-                return judging.check(together, sites)
+                with progress(doing if len(together) == 1 else "checking the patches together"):
+                    return judging.check(together, sites)
             except Exception as fault:
                 return Verdict(Status.UNCHECKED, f"graphlens has a fault ({explained(fault)})")
 
-        with sandbox.active(folder):
+        with progress("checking the patches"), sandbox.active(folder):
             return review(candidates, checked, takes_unsafe)

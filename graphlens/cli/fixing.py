@@ -26,17 +26,17 @@ from graphlens.viewer.summary import wrapped
 _INDENT = " " * 9
 
 
-def fix(program: scripts.ScriptCommand, may_write: bool, takes_unsafe: bool) -> int:
+def fix(program: scripts.ScriptCommand, may_write: bool, takes_unsafe: bool, profile: bool) -> int:
     """Run `graphlens fix`, and return its exit status."""
     program.check()
     with scripts.on_termination(scripts.end_children):
-        return _fix(program, may_write, takes_unsafe)
+        return _fix(program, may_write, takes_unsafe, profile)
 
 
-def _fix(program: scripts.ScriptCommand, may_write: bool, takes_unsafe: bool) -> int:
+def _fix(program: scripts.ScriptCommand, may_write: bool, takes_unsafe: bool, profile: bool) -> int:
     start, process, errors = os.getcwd(), os.getpid(), sys.stderr
     out, store = _take_stdout(), FixSession()
-    with showing.recording_into(store, catch_nan=False), store.keeping_calls():
+    with showing.recording_into(store, False, profile), store.keeping_calls(profile):
         ending = scripts.execute(program)
     if os.getpid() != process:
         return ending.status  # A child that the script forked.

@@ -13,9 +13,9 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.autofix.check import sandbox
-from graphlens.autofix.check.patched import ExpressionSpan, PatchedSource
+from graphlens.autofix.check.patched import ExpressionSpan, PatchedSource, compiled
 from graphlens.source import user_code
-from graphlens.tf_internal import functions, rerunning
+from graphlens.tf_internal import functions, keras_runs, rerunning
 
 Namespace = dict[str, Any]
 
@@ -68,8 +68,12 @@ class ObjectCopies:
         self._shared: dict[int, tuple[Any, Any]] = {}
         self._locals: Namespace = {}
         self._instances: list[Any] = []
+        # Each copied function, inside the decorators that the patch adds.
+        self._decorated: dict[types.FunctionType, Any] = {}
         # The real variables with their copies, by the `id` of the real one.
         self.variables: dict[int, tuple[Any, Any]] = {}
+        # The ids of those copies that only count Keras's steps, and are no result.
+        self.step_counters: set[int] = set()
 
     def load(self, snapshot: ObjectSnapshot) -> tuple[Any, Namespace]:
         """Return copies of the snapshot's values and of its local variables."""
@@ -84,7 +88,9 @@ class ObjectCopies:
         while step := loader.load():
             step[0](*step[1:])
         while self._instances:
-            self._source.extend_instance(self._instances.pop())
+            instance = self._instances.pop()
+            self._source.extend_instance(instance)
+            self.step_counters.update(map(id, keras_runs.step_counters(instance)))
         return values, self._locals
 
     def share(self, value: Any) -> Any:
@@ -151,6 +157,24 @@ class ObjectCopies:
             return types.FunctionType(new, names, closure=tuple(map(by_name.get, new.co_freevars)))  # type: ignore[arg-type]
 
         return self._once(key, make)
+
+    def decorate(self, function: types.FunctionType, code: types.CodeType) -> Any:
+        """Return a copied function inside the decorators that the patch adds to its old `code`."""
+        if function not in self._decorated:
+            added, result = self._source.added_decorators(code), function
+            if added is None:
+                sandbox.refuse("the patch adds a decorator around another one")
+            for each in added:
+                result = eval(compiled(each, "eval"), function.__globals__)(result)
+            self._decorated[function] = result
+        return self._decorated[function]
+
+    def new_method(self, function: Any, instance: Any) -> Any:
+        """Return a bound method. One that has gained a decorator is bound as its class would."""
+        is_decorated = any(e is function and e is not k for k, e in self._decorated.items())
+        if is_decorated and hasattr(function, "__get__"):
+            return function.__get__(instance, type(instance))
+        return types.MethodType(function, instance)
 
     @staticmethod
     def new_cell() -> types.CellType:

@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import ast
+import itertools
+import os
 import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from graphlens.autofix.check import replay, results
 from graphlens.autofix.check.kept_calls import KeptCall, KeptSite
 from graphlens.autofix.check.patched import PatchedFile, PatchedSource
 from graphlens.autofix.check.replay import Outcome
 from graphlens.autofix.check.verdicts import Candidate, Status, Verdict
-from graphlens.formatting import counted
+from graphlens.formatting import counted, duration
 from graphlens.source import syntax
 
 # With fewer traces than this, the kept calls cannot show that a patch fails to stop retracing.
 _ENOUGH_TRACES = 5
+# A smaller ratio of two times may be noise.
+_CLEAR_GAIN = 1.2
 
 
-def check(candidates: Sequence[Candidate], sites: Iterable[KeptSite]) -> Verdict:
+def check(candidates: Sequence[Candidate], sites: Sequence[KeptSite]) -> Verdict:
     """Check the patches, applied together. The sandbox must be active."""
-    source = PatchedSource(edit for each in candidates for edit in each.patch.edits)
-    own: set[object] = {each.finding.site for each in candidates}
-    affected, edited = _affected(list(sites), source, own)
-    if not any(own & site.traced for site in affected):
+    # A setting is not run again. The steps that it kept eager are run as graphs instead.
+    steps = [site for site in sites if site.step_line]
+    settings = [each for each in candidates if _changes_a_setting(each, steps)]
+    edits = (edit for each in candidates if each not in settings for edit in each.patch.edits)
+    source = PatchedSource(edits, compiles_steps=bool(settings))
+    own: set[object] = {e.finding.site for e in candidates if e.finding.patch_goal != "faster"}
+    is_timed = any(each.finding.patch_goal == "faster" for each in candidates)
+    wanted = [e for e in sites if not e.step_line and (is_timed or not e.slow_calls)]
+    affected, edited = _affected(wanted, source, own)
+    affected += steps * bool(settings)
+    if not any(own & site.traced or site.slow_calls for site in affected):
         return Verdict(Status.UNCHECKED, "no call at this line was kept")
     kept = sorted((call for site in affected for call in _calls(site)), key=lambda e: e.number)
     old = replay.replay(kept, PatchedSource(), edited)
@@ -63,6 +74,12 @@ def check(candidates: Sequence[Candidate], sites: Iterable[KeptSite]) -> Verdict
     return _evidence(usable, change, candidates)
 
 
+def _changes_a_setting(candidate: Candidate, steps: list[KeptSite]) -> bool:
+    finding = candidate.finding
+    line = os.path.realpath(finding.source.file), finding.source.line
+    return finding.kind == "eager_loop" and any(e.step_line == line for e in steps)
+
+
 def _affected(
     sites: list[KeptSite], source: PatchedSource, own: set[object]
 ) -> tuple[list[KeptSite], set[KeptSite]]:
@@ -72,6 +89,7 @@ def _affected(
         if site.place and (file := source.edited.get(site.place.file)):
             old = file.old.at(site.place)
             new = old and file.new_call(old)
+            new = file.extended(new) if new and site.slow_calls else new
             if old and not (new and ast.dump(new) == ast.dump(old)):
                 edited.add(site)
     functions = {e for site in sites if own & site.traced for e in site.traced if type(e) is int}
@@ -81,7 +99,11 @@ def _affected(
         for each in file.changed
     }
     wanted = own | functions | changed
-    return [site for site in sites if site in edited or wanted & site.traced], edited
+    affected = [site for site in sites if site in edited or wanted & site.traced]
+    # A slow call is run whole, which covers the graphs that it calls.
+    whole = {site.place for site in affected if site.slow_calls}
+    is_needed = (e.slow_calls or e.place not in whole or own & e.traced for e in affected)
+    return list(itertools.compress(affected, is_needed)), edited
 
 
 def _calls(site: KeptSite) -> list[KeptCall]:
@@ -140,8 +162,28 @@ def _evidence(
                 Status.DROPPED, f"the patched calls still need {counted(after, 'trace')}"
             )
         parts += [f"{counted(before, 'trace')} -> {after}"] * (before > after)
+    timed = [pair for pair in pairs if pair[0].seconds and pair[1].seconds]
+    if timed and len(candidates) == 1:
+        # The quickest call of each side is free of tracing, and suffers least from other programs.
+        slowest = max((old.call.site for old, _ in timed), key=lambda e: _quickest(timed, e)[0])
+        slow, fast = _quickest(timed, slowest)
+        is_dataset = any(old.is_dataset for old, _ in timed)
+        times = f"{duration(slow)} -> {duration(fast)}"
+        if slow > _CLEAR_GAIN * fast:
+            what = "its first elements take" if is_dataset else "a call takes"
+            parts.append(f"{what} {times} ({slow / fast:.1f} times as fast)")
+        elif not is_dataset:
+            # A cache or a prefetch gains only in later epochs, or beside the model's step.
+            if len(timed) < 2:
+                return Verdict(Status.UNCHECKED, "too few calls were kept to measure a gain")
+            return Verdict(Status.DROPPED, f"a call is no faster: {times}")
     calls = counted(sum(not new.error for _, new in pairs), "call")
     return Verdict(Status.PASSED, f"checked on {calls}: {', '.join(parts)}")
+
+
+def _quickest(pairs: list[tuple[Outcome, Outcome]], site: KeptSite) -> tuple[float, float]:
+    own = [pair for pair in pairs if pair[0].call.site is site]
+    return min(old.seconds for old, _ in own), min(new.seconds for _, new in own)
 
 
 def _error_of(outcome: Outcome) -> str:

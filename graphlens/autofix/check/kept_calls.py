@@ -17,6 +17,7 @@ from typing import Any, NamedTuple
 import executing
 import tensorflow as tf
 
+from graphlens.autofix import slow_calls
 from graphlens.autofix.check.copies import ObjectSnapshot
 from graphlens.autofix.check.patched import ExpressionSpan, place_of
 from graphlens.autofix.check.snapshots import SnapshotStore, TooLarge
@@ -26,6 +27,8 @@ from graphlens.traces.records import SiteKey, TraceRecord
 
 # Which of a site's calls that traced are kept. The later ones bring other sizes and values.
 _KEPT_TRACES = frozenset([*range(1, 9), 32, 128, 512, 2048])
+# Which of a site's slow calls are kept.
+_KEPT_SLOW_CALLS = frozenset([1, 2, 3, 4, 16, 64, 256])
 # Set among the local variables of a call, because one call may trace several times.
 _MARK = "<graphlens kept>"
 
@@ -60,6 +63,10 @@ class KeptSite:
     names: set[str] = field(default_factory=set)
     # What was traced under it: call sites, `tf.function`s, and the user's functions by first line.
     traced: set[SiteKey | int | tuple[str, int]] = field(default_factory=set)
+    # How many calls were offered as slow. These are run whole and timed, and need no trace.
+    slow_calls: int = 0
+    # The file and line of its calls, if they are steps that only a setting keeps out of a graph.
+    step_line: tuple[str, int] | None = None
 
 
 class CallKeeper:
@@ -73,14 +80,20 @@ class CallKeeper:
         self._thread = threading.local()
 
     @contextlib.contextmanager
-    def watching(self) -> Iterator[None]:
-        """Keep calls while the block runs."""
+    def watching(self, keeps_datasets: bool = False) -> Iterator[None]:
+        """Keep calls while the block runs. `keeps_datasets` adds those that build a dataset."""
         stop = hooks.together(
-            rerunning.on_lookup(self._on_lookup), hooks.on_new_function(self._on_new_function)
+            rerunning.on_lookup(self._on_lookup),
+            hooks.on_new_function(self._on_new_function),
+            hooks.before(tf.data.Dataset, "__init__", self._on_dataset)
+            if keeps_datasets
+            else hooks.together(),
         )
+        slow_calls.listeners.append(self._on_slow_call)
         try:
             yield
         finally:
+            slow_calls.listeners.remove(self._on_slow_call)
             stop()
 
     def on_trace(self, key: SiteKey, trace: TraceRecord) -> None:
@@ -95,6 +108,27 @@ class CallKeeper:
             site.has_failed = True
             self._on_lookup(will_trace=True, has_failed=True)
             site.failed_call = site.calls[-1] if site.calls else None
+
+    def _on_slow_call(self, call: slow_calls.SlowCall, is_once: bool = False) -> None:
+        user = call.frame
+        with contextlib.suppress(Exception), self._lock:
+            key = "slow", getattr(call.step, "__name__", ""), *_key_of(user)
+            site = self.sites.get(key) or self.sites.setdefault(key, _new_site(user))
+            site.slow_calls += 1
+            if call.callee:
+                site.traced.add((os.path.realpath(call.callee[0]), call.callee[1]))
+            if call.step:
+                site.place = None
+                site.step_line = os.path.realpath(user.f_code.co_filename), user.f_lineno
+            is_wanted = site.slow_calls in ((1,) if is_once else _KEPT_SLOW_CALLS)
+            if is_wanted and (site.place or call.step):
+                self._take(site, user, (call.step, call.args, call.kwargs))
+
+    def _on_dataset(self, *_: Any) -> None:
+        user, between = _users_frame()
+        is_direct = not any(user_code.is_keras(each.f_code.co_filename) for each in between)
+        if user and is_direct and tf.executing_eagerly():
+            self._on_slow_call(slow_calls.SlowCall(user, (), {}), is_once=True)
 
     def _on_new_function(self, function: Any) -> None:
         with contextlib.suppress(Exception):
@@ -112,12 +146,7 @@ class CallKeeper:
             user, between = _users_frame()
             call = next(filter(rerunning.is_call, reversed(between)), None)
             if user:
-                key: Hashable = (
-                    user.f_code.co_filename,
-                    user.f_lineno,
-                    user.f_code.co_name,
-                    user.f_lasti,
-                )
+                key: Hashable = _key_of(user)
             elif call:
                 key = rerunning.call_in(call)[0].__name__
             else:
@@ -147,8 +176,10 @@ class CallKeeper:
         site.traces += will_trace
         is_wanted = not site.has_run or has_failed or (values and site.traces in _KEPT_TRACES)
         site.has_run, call.f_locals[_MARK] = True, bool(is_wanted)
-        if not is_wanted or not (values or site.place):
-            return
+        if is_wanted and (values or site.place):
+            self._take(site, user, values)
+
+    def _take(self, site: KeptSite, user: FrameType | None, values: Any) -> None:
         try:
             names = _names_at(user) if user and site.place else []
             local = _locals_of(user)
@@ -161,6 +192,10 @@ class CallKeeper:
             site.problem = (
                 f"the call's values could not be copied ({type(error).__name__}: {error})"
             )
+
+
+def _key_of(frame: FrameType) -> tuple[str, int, str, int]:
+    return frame.f_code.co_filename, frame.f_lineno, frame.f_code.co_name, frame.f_lasti
 
 
 def _users_frame() -> tuple[FrameType | None, list[FrameType]]:

@@ -171,6 +171,16 @@ class PatchedFile:
                 end = last + 1 + at + len(edit.text) - edit.end
         return next((each for each in calls if self.new.span(each)[1] == end), None)
 
+    def extended(self, call: ast.Call) -> ast.Call:
+        """Return a call of the new source with the methods that the patch appends to it."""
+        method = self.new.parent(call)
+        outer = self.new.parent(method)
+        if isinstance(method, ast.Attribute) and isinstance(outer, ast.Call):
+            end = self.new.span(outer)[1]
+            if any(at < end <= at + len(e.text) and e.start == e.end for e, at in self._edits):
+                return self.extended(outer)
+        return call
+
     def old_line(self, node: ast.AST) -> int:
         """Return the line of the old source that a node of the new source comes from."""
         start = old = self.new.span(node)[0]
@@ -241,7 +251,9 @@ def _own_text(node: Any, left_out: Container[ast.AST] = (), is_inner: bool = Fal
 class PatchedSource:
     """Holds the user's files with some edits applied. With none, it is the source as it ran."""
 
-    def __init__(self, edits: Iterable[Edit] = ()) -> None:
+    def __init__(self, edits: Iterable[Edit] = (), compiles_steps: bool = False) -> None:
+        # Whether the patch turns off a setting that makes steps run eagerly.
+        self.compiles_steps = compiles_steps
         by_file: dict[Document, list[Edit]] = collections.defaultdict(list)
         for edit in edits:
             by_file[edit.document].append(edit)
@@ -271,24 +283,34 @@ class PatchedSource:
 
     def code_for(self, code: types.CodeType) -> types.CodeType:
         """Return the patched version of a function's code, which uses the same closure."""
-        file = self.edited.get(os.path.realpath(code.co_filename))
-        own = code.co_firstlineno, code.co_name, code.co_varnames[: code.co_argcount]
-        found = [old for old in file.changed if _identity(old) == own] if file else []
-        if not (file and len(found) == 1 and found[0] in file.pairs):
+        if not (found := self._changed(code)):
             return code
-        new = file.marked(file.pairs[found[0]])
+        file, old = found
+        new = file.marked(file.pairs[old])
         outer: Any = ast.parse(f"def outer({', '.join(code.co_freevars)}): pass").body[0]
         if isinstance(new, ast.Lambda):
             outer.body = [ast.Expr(new)]
-        elif _gains_decorator(file, found[0]):
-            # Keras holds the undecorated method, so its copy must call the decorated one.
-            caller: Any = ast.parse(f"def caller(*a, **k): return {new.name}(*a, **k)").body[0]
-            caller.body.insert(0, new)
-            outer.body = [caller]
         else:
             new.decorator_list, new.args.defaults = [], []
             outer.body = [ast.Global([new.name])] * (new.name not in code.co_freevars) + [new]
         return _inner_code(_inner_code(compiled(outer)))
+
+    def added_decorators(self, code: types.CodeType) -> list[ast.expr] | None:
+        """Return the decorators that the patch puts directly on a function, innermost first.
+
+        Return None if it puts one around a decorator that was there before.
+        """
+        found = self._changed(code)
+        versions = (found[1], found[0].pairs[found[1]]) if found else (None, None)
+        old, new = (getattr(each, "decorator_list", []) for each in versions)
+        is_below = list(map(ast.dump, old)) == list(map(ast.dump, new[: len(old)]))
+        return new[len(old) :][::-1] if is_below or len(new) <= len(old) else None
+
+    def _changed(self, code: types.CodeType) -> tuple[PatchedFile, Any] | None:
+        file = self.edited.get(os.path.realpath(code.co_filename))
+        own = code.co_firstlineno, code.co_name, code.co_varnames[: code.co_argcount]
+        found = [old for old in file.changed if _identity(old) == own] if file else []
+        return (file, found[0]) if file and len(found) == 1 and found[0] in file.pairs else None
 
     def options_at(self, place: ExpressionSpan) -> dict[str, Any] | None:
         """Evaluate the keywords that the patch gives a `tf.function`. None if it removes it."""
@@ -351,16 +373,6 @@ class PatchedSource:
         pairs = {new: self.evaluated[new] for new in own}
         olds = [next(file.old.around(each, *kinds)) for each in pairs.values()]
         return bool(olds) and _own_text(statement, pairs) == _own_text(olds[0], pairs.values())
-
-
-def _gains_decorator(file: PatchedFile, old: Any) -> bool:
-    """True if the patch wraps a method that had no decorator, as with `@tf.function`."""
-    new: Any = file.pairs[old]
-    wrappers = [each for each in new.decorator_list if ast.unparse(each) != "staticmethod"]
-    is_method = isinstance(file.old.parent(old), ast.ClassDef)
-    return (
-        is_method and not old.decorator_list and bool(wrappers) and wrappers == new.decorator_list
-    )
 
 
 def _path_of(cls: type) -> tuple[str, ...]:

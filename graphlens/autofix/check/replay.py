@@ -5,6 +5,7 @@ from __future__ import annotations
 import ast
 import contextlib
 import ctypes
+import itertools
 import queue
 import random
 import threading
@@ -28,6 +29,8 @@ from graphlens.tf_internal import calls, functions, hooks, rerunning
 _ENOUGH_SECONDS, _ENOUGH_CALLS = 15, 4
 # A call is stopped after so long, plus five times what its trace took in the script.
 _MOST_SECONDS = 60
+# So many elements of a slow dataset are read and timed.
+_TIMED_ELEMENTS = 8
 
 
 @dataclass(eq=False)
@@ -45,6 +48,9 @@ class Outcome:
     is_direct: bool = False
     # The markers of the changed statements that ran.
     ran: frozenset[int] = frozenset()
+    # For a slow call: how long it took. If it built a dataset, how long its first elements took.
+    seconds: float = 0.0
+    is_dataset: bool = False
 
 
 class _FirstGraphRan(BaseException):
@@ -142,6 +148,7 @@ class _CallReplayer:
         self._frames: dict[ast.AST, Namespace] = {}
         self._pinned: dict[ast.AST, Namespace] = {}
         self._done: set[ast.AST] = set()
+        self._steps: dict[Any, Any] = {}
 
     @contextlib.contextmanager
     def hooked(self) -> Iterator[None]:
@@ -196,7 +203,9 @@ class _CallReplayer:
             # A trace freezes a Python random number. That shows only if each call gets another.
             random.seed(call.number)
             np.random.seed(call.number)
-            tf.random.set_seed(0)
+            # This also drops all kernels, so a call that is timed would be a cold one.
+            if not (call.site.slow_calls and call is not call.site.calls[0]):
+                tf.random.set_seed(0)
             self._random_counter.assign(call.number << 16)
             try:
                 result = self._call(outcome, values, names, local)
@@ -217,7 +226,9 @@ class _CallReplayer:
         self._source.ran.clear()
 
     def _call(self, outcome: Outcome, values: Any, names: Namespace, local: Namespace) -> Any:
-        place = outcome.call.site.place
+        site, place = outcome.call.site, outcome.call.site.place
+        if site.step_line:
+            return self._step(outcome, *values)
         file = self._source.file(place.file) if place else None
         old = file.old.at(place) if file and place else None
         new = file.new_call(old) if file and old else None
@@ -226,17 +237,35 @@ class _CallReplayer:
         known = _arguments(old, *values[1:]) if old and values else {}
         replaced = {text: f"__argument{n}__" for n, text in enumerate(known)}
         local |= {replaced[text]: value for text, value in known.items()}
-        frame = self._set_up(outcome.call.site, file, new, names, local, replaced)
+        frame = self._set_up(site, file, new, names, local, replaced)
+        if site.slow_calls:
+            assert file and old and new
+            self._source.evaluated[whole := file.extended(new)] = old
+            result = _timed(outcome, eval, compiled(file.marked(whole, replaced), "eval"), frame)
+            is_unused = isinstance(file.old.parent(old), ast.Expr) and not site.traced
+            return None if is_unused else result
         if self._decides and values and new:
             with contextlib.suppress(Exception):
                 callee = eval(compiled(new.func, "eval"), frame)
                 outcome.is_direct = isinstance(callee, functions.function_class())
-        if values and not outcome.is_direct and outcome.call.site not in self._edited:
+        if values and not outcome.is_direct and site not in self._edited:
             return values[0](*values[1], **values[2])
         assert file and old and new
         self._stops_early, self._source.evaluated[new] = not outcome.is_direct, old
         expression = file.marked(new, replaced if outcome.is_direct else None)
         return eval(compiled(expression, "eval"), frame)
+
+    def _step(self, outcome: Outcome, step: Any, args: Any, kwargs: Namespace) -> Any:
+        """Run a step eagerly as the script did, or as a graph if the patch lets it."""
+        if not isinstance(step, functions.function_class()):
+            key = id(getattr(step, "__self__", step)), step.__name__
+            step = self._steps.get(key) or self._steps.setdefault(key, tf.function(step))
+        before = tf.config.functions_run_eagerly()
+        tf.config.run_functions_eagerly(not self._source.compiles_steps)
+        try:
+            return _timed(outcome, lambda: step(*args, **kwargs))
+        finally:
+            tf.config.run_functions_eagerly(before)
 
     def _set_up(
         self,
@@ -284,6 +313,17 @@ class _CallReplayer:
         added = {name for each in file.inserted for name in names_bound(each)}
         names |= {name: frame[name] for name in (added & frame.keys()) - site.module.keys()}
         return frame
+
+
+def _timed(outcome: Outcome, function: Callable[..., Any], *args: Any) -> Any:
+    started, result = time.perf_counter(), function(*args)
+    if isinstance(result, tf.data.Dataset):
+        outcome.is_dataset, elements = True, iter(result)
+        started, result = time.perf_counter(), list(itertools.islice(elements, _TIMED_ELEMENTS))
+    if tf.config.list_logical_devices("GPU"):
+        tf.test.experimental.sync_devices()
+    outcome.seconds = time.perf_counter() - started
+    return result
 
 
 def _arguments(call: ast.Call, args: Sequence[Any], kwargs: Namespace) -> Namespace:

@@ -47,6 +47,8 @@ def read(result: Any, copies: ObjectCopies) -> Results:
         each.label: each for each in _leaves(result, "the result")
     }
     for key, (real, copy) in copies.variables.items():
+        if id(copy) in copies.step_counters:
+            continue
         name = f"the variable `{real.name.removesuffix(':0')}`"
         now_and_before = (_sample(each, _MOST_VARIABLE_ELEMENTS) for each in (copy, real))
         found[key] = ResultValue(name, tuple(tf.shape(copy).numpy().tolist()), *now_and_before)

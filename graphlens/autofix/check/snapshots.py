@@ -165,6 +165,13 @@ class _Module(NamedTuple):
     names: dict[str, Any]
 
 
+class _Undecorated:
+    """Stands for one of the user's functions without the decorators that a patch may add."""
+
+    def __init__(self, function: types.FunctionType) -> None:
+        self.function = function
+
+
 class _Saver(pickle.Pickler):
     """Pickles a snapshot. In it, the class `ObjectCopies` stands for the instance that loads it."""
 
@@ -184,6 +191,8 @@ class _Saver(pickle.Pickler):
 
     def persistent_id(self, value: Any) -> int | None:
         """Return the index of an object that is referred to, or None for one that is copied."""
+        if type(value) is _Undecorated:
+            return None
         if type(value) in _SCALARS or (type(value) in (str, bytes) and len(value) < _LARGE_BYTES):
             return None
         if id(value) not in self._places:
@@ -203,7 +212,9 @@ class _Saver(pickle.Pickler):
     def reducer_override(self, value: Any) -> Any:
         """Take apart the objects that pickle would refuse, or would save only by name."""
         kind: Any = type(value)
-        if kind is types.FunctionType:
+        if kind is types.FunctionType and is_users_namespace(value.__globals__):
+            return ObjectCopies.decorate, (ObjectCopies, _Undecorated(value), value.__code__)
+        if kind in (types.FunctionType, _Undecorated):
             return self._function(value)
         if kind is functions.function_class():
             return self._tf_function(value)
@@ -230,7 +241,7 @@ class _Saver(pickle.Pickler):
         if kind is types.CellType:
             return ObjectCopies.new_cell, ()
         if kind is types.MethodType:
-            return kind, (value.__func__, value.__self__)
+            return ObjectCopies.new_method, (ObjectCopies, value.__func__, value.__self__)
         if kind is property:
             return kind, (value.fget, value.fset, value.fdel)
         if kind in (staticmethod, classmethod):
@@ -247,7 +258,8 @@ class _Saver(pickle.Pickler):
     def _module_of(self, cls: type) -> _Module:
         return self._module(vars(sys.modules[cls.__module__]))
 
-    def _function(self, function: types.FunctionType) -> Any:
+    def _function(self, saved: types.FunctionType | _Undecorated) -> Any:
+        function = saved.function if isinstance(saved, _Undecorated) else saved
         code, cells = function.__code__, function.__closure__ or ()
         if is_users_namespace(function.__globals__):
             module = self._module(function.__globals__)
@@ -257,7 +269,7 @@ class _Saver(pickle.Pickler):
                 documents.as_it_runs(code.co_filename)
         else:
             module = _Module(function.__globals__)
-        self.later.append((ObjectCopies.fill_cells, function, _closure(function)))
+        self.later.append((ObjectCopies.fill_cells, saved, _closure(function)))
         extras = "__defaults__", "__kwdefaults__", "__name__", "__qualname__", "__module__"
         state = {name: getattr(function, name) for name in extras} | vars(function)
         head = ObjectCopies, self._store.key(function), code, module, cells

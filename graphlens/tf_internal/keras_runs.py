@@ -1,0 +1,79 @@
+"""Hooks the methods that run a Keras model on data, and reads the model's settings."""
+
+from __future__ import annotations
+
+import functools
+import sys
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import tensorflow as tf
+
+from graphlens.tf_internal import hooks
+
+# For each method, the word that Keras uses for its step.
+STEPS = {"predict": "predict", "fit": "train", "evaluate": "test"}
+
+
+def on_keras_runs(around: Callable[..., Any], on_batch: Callable[[bool], None]) -> hooks.Undo:
+    """Send each `predict`, `fit` and `evaluate` to `around(name, method, model, *args, **kwargs)`.
+
+    `on_batch(has_ended)` is called before and after each batch.
+    """
+    from tensorflow.python.ops.resource_variable_ops import ResourceVariable
+
+    waiting, undos = {"keras", "tf_keras"}, []
+
+    def hook_imported(*_: Any) -> None:
+        for name in waiting & sys.modules.keys():
+            keras: Any = sys.modules[name]
+            if keras is None or getattr(keras.__spec__, "_initializing", False):
+                continue
+            waiting.discard(name)
+            for verb, step in STEPS.items():
+                undos.append(hooks.around(keras.Model, verb, functools.partial(around, verb)))
+                for edge, listener in (("begin", begin), ("end", end)):
+                    method = f"on_{step}_batch_{edge}"
+                    undos.append(hooks.before(keras.callbacks.CallbackList, method, listener))
+
+    def begin(*_: Any) -> None:
+        on_batch(False)
+
+    def end(*_: Any) -> None:
+        on_batch(True)
+
+    hook_imported()
+    # Either Keras may be imported later. A model makes variables before it runs.
+    undos.append(hooks.before(ResourceVariable, "__init__", hook_imported))
+    return lambda: hooks.together(*undos)()
+
+
+def has_step(model: Any, verb: str) -> bool:
+    """True if the model has already made the function that this method runs for each batch."""
+    return getattr(model, f"{STEPS[verb]}_function", None) is not None
+
+
+def step_counters(instance: Any) -> list[Any]:
+    """Return the variables in which a tf_keras model counts the steps of its current run."""
+    names = (f"_{step}_counter" for step in STEPS.values())
+    return [vars(instance)[name] for name in names if name in vars(instance)]
+
+
+def is_distributed(model: Any) -> bool:
+    """True if the model splits each batch between devices, or runs several batches in one step."""
+    strategy = type(model.distribute_strategy).__name__
+    steps = getattr(model, "steps_per_execution", None)
+    return strategy != "_DefaultDistributionStrategy" or int(1 if steps is None else steps) != 1
+
+
+def all_layers(layer: Any) -> list[Any]:
+    """Return a layer and all the layers inside it."""
+    return list(layer._flatten_layers())
+
+
+def rows_in(data: Any) -> int | None:
+    """Return the length of a nest of arrays or tensors, or None for any other kind of data."""
+    leaves = tf.nest.flatten(data)
+    is_plain = all(type(each) is np.ndarray or isinstance(each, tf.Tensor) for each in leaves)
+    return int(leaves[0].shape[0]) if leaves and is_plain and len(leaves[0].shape) else None
