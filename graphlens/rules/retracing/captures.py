@@ -100,13 +100,15 @@ def _is_set(node: ast.AST) -> bool:
 
 def _is_before(change: NodeRef, known: TracedFunctionInfo, calls: Sequence[NodeRef]) -> bool:
     """Return True if it runs only before the function is defined, or before all of its calls."""
+    is_before_calls = bool(calls) and all(precedes(change, *each) for each in calls)
+    return precedes(change, known.code, known.node) or is_before_calls
 
-    def precedes(code: ParsedModule, node: ast.AST) -> bool:
-        if code.document.cell != change.code.document.cell:
-            is_earlier = (change.code.document.cell or 0) < (code.document.cell or 0)
-            return is_earlier and change.code.function(change.node) is None
-        first = [node, *code.loops(node)][-1]
-        is_same_scope = code is change.code and code.function(node) is code.function(change.node)
-        return is_same_scope and position(change.node) < position(first)
 
-    return precedes(known.code, known.node) or (bool(calls) and all(precedes(*e) for e in calls))
+def precedes(change: NodeRef, code: ParsedModule, node: ast.AST) -> bool:
+    """Return True if the change runs only before the node, and not in a loop with it."""
+    if code.document.cell != change.code.document.cell:
+        is_earlier = (change.code.document.cell or 0) < (code.document.cell or 0)
+        return is_earlier and change.code.function(change.node) is None
+    first = [node, *code.loops(node)][-1]
+    is_same_scope = code is change.code and code.function(node) is code.function(change.node)
+    return is_same_scope and position(change.node) < position(first)

@@ -1,0 +1,139 @@
+"""Counts eager ops and calls by the user's stack, from a sample of the ops."""
+
+from __future__ import annotations
+
+import functools
+import random
+import sys
+from collections.abc import Callable
+from types import FrameType
+from typing import Any
+
+import tensorflow as tf
+
+from graphlens.capture import active_traces
+from graphlens.errors import optional
+from graphlens.rules.eager_loop.evidence import Calls, EagerCode, Function, Line, Setting, Stack
+from graphlens.rules.eager_loop.next_calls import NextCalls
+from graphlens.source import user_code
+from graphlens.tf_internal import eager_ops, hooks, rerunning
+
+# The stack is read at one op in so many, and at each op that is large or notable.
+_SAMPLED = 8
+# Starting an op takes less than this. The rest of a longer one is its real work.
+_SMALL_SECONDS = 1e-4
+# These draw other numbers in a graph, also with a seed.
+_RANDOM = frozenset(
+    f"Random{each}"
+    for each in ("Uniform", "UniformInt", "StandardNormal", "Shuffle", "Gamma", "PoissonV2")
+) | {"Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal"}
+_NOTABLE = _RANDOM | {"VarHandleOp"}
+_MOST_STACKS = 10_000
+
+
+class _Mark:
+    """Marks a frame as counted, in the place of its trace function, and reports the frame's end.
+
+    Holding the frame would keep its variables alive, and its id is soon used again.
+    """
+
+    on_end: Callable[[], None] | None = None
+
+    def __call__(self, *_: Any) -> None:
+        """Do nothing, for a debugger that starts later."""
+
+    def __del__(self) -> None:
+        if self.on_end:
+            self.on_end()
+
+
+class OpCounter:
+    """Fills an `EagerCode` while the program runs."""
+
+    def __init__(self, found: EagerCode) -> None:
+        self._found, self._next_calls = found, NextCalls()
+        # Uneven gaps cannot keep step with a loop. The user's own generator is left alone.
+        self._gap = functools.partial(random.Random(0).randrange, 1, 2 * _SAMPLED)
+        self._ops_left = 1
+
+    def install(self) -> hooks.Undo:
+        """Set the hook, and return the function that removes it."""
+        return hooks.together(eager_ops.on_eager_op(self._on_op), self._next_calls.stop)
+
+    def _on_op(self, op_type: str, seconds: float, result: Any) -> None:
+        self._ops_left -= 1
+        if self._ops_left > 0 and seconds < _SMALL_SECONDS and op_type not in _NOTABLE:
+            return
+        count = _SAMPLED * (self._ops_left <= 0)
+        self._ops_left = self._gap() if count else self._ops_left
+        if active_traces.thread.is_ours or active_traces.thread.running:
+            return
+        try:
+            self._note(sys._getframe(2), op_type, count, seconds, result)  # noqa: SLF001
+        except Exception:
+            # Entering `optional` each time would cost as much as the work.
+            with optional("The count of eager ops"):
+                raise
+
+    def _note(self, top: FrameType, op_type: str, count: int, seconds: float, result: Any) -> None:
+        users, called, step = _frames(top)
+        lines = tuple(_line_of(each) for each in users)
+        setting: Setting = ""
+        if step:
+            setting = (
+                "run_functions_eagerly" if tf.config.functions_run_eagerly() else "run_eagerly"
+            )
+        # A function that calls itself would give a new stack at each depth.
+        stack = Stack(tuple(dict.fromkeys(lines)), setting)
+        if not lines or (
+            len(self._found.stacks) > _MOST_STACKS and stack not in self._found.stacks
+        ):
+            return
+        ops = self._found.stacks[stack]
+        ops.count += count
+        ops.work += max(seconds - _SMALL_SECONDS, 0)
+        ops.is_random |= op_type in _RANDOM
+        ops.dtypes.add(eager_ops.dtype_of(result))
+        if called and called is not step and called.f_trace is None:
+            ops.visits, called.f_trace = ops.visits + 1, _Mark()
+        watched: Any = [(lines[-1], step)] if step else zip((e.function for e in lines), users)  # noqa: B905
+        for key, frame in watched:
+            calls = self._found.calls[key]
+            calls.ops += count
+            if frame.f_trace is None:
+                self._count_call(calls, frame, is_step=frame is step)
+            calls.makes_variables_again |= op_type == "VarHandleOp" and calls.count > 1
+
+    def _count_call(self, calls: Calls, frame: FrameType, is_step: bool) -> None:
+        calls.count += 1
+        mark = frame.f_trace = _Mark()
+        if self._next_calls.is_due(calls):
+            mark.on_end = self._next_calls.expecter(calls, frame.f_code, is_step)
+
+
+def _line_of(frame: FrameType) -> Line:
+    code = frame.f_code
+    return Line(Function(code.co_filename, code.co_firstlineno, code.co_name), frame.f_lineno)
+
+
+def _frames(top: FrameType) -> tuple[list[FrameType], FrameType | None, FrameType | None]:
+    """Return the user's frames, outermost first, the library's frame next to them, and a step's.
+
+    If there is a step that would run as a graph but for a setting, the frames inside are left out.
+    """
+    users: list[FrameType] = []
+    frame: FrameType | None = top
+    inner = called = step = None
+    while frame:
+        code = frame.f_code
+        if user_code.is_users(code.co_filename):
+            called = called if users else inner
+            users.append(frame)
+        elif code.co_name == "__call__":
+            is_in_keras = step is not None and eager_ops.is_keras_step(step.f_code) and not users
+            if rerunning.is_call(frame) and tf.config.functions_run_eagerly() and not is_in_keras:
+                users, step = [], frame
+        elif eager_ops.is_keras_step(code):
+            users, step = [], frame
+        inner, frame = frame, frame.f_back
+    return users[::-1], called, step
