@@ -57,6 +57,7 @@ def _parser() -> _Parser:
     fix.add_argument(
         "--unsafe", action="store_true", help="add patches that change results or were not checked"
     )
+    fix.add_argument("--profile", action="store_true", help="also find and patch slow code")
     for command in (run, fix):
         target = command.add_mutually_exclusive_group(required=True)
         target.add_argument("script", nargs="?")
@@ -102,7 +103,7 @@ def main(argv: Sequence[str] | None = None) -> int:
         if runs_a_script:
             program = ScriptCommand(options.script, options.module, tuple(given[split + 1 :]))
             if options.command == "fix":
-                return fixing.fix(program, options.write, options.unsafe)
+                return fixing.fix(program, options.write, options.unsafe, options.profile)
             return running.run(program, options)
         hide_gpus()
         if options.command == "diff":
