@@ -128,6 +128,10 @@ class PipelineTimes(NamedTuple):
         count = max(self.elements, 1)
         stages = sorted(self.stages, key=lambda each: -each.seconds)
         ops = {each.path: OpProfile(each.seconds / count, None, None, None) for each in stages}
+        for stage in stages:
+            has_input = any(each.passes for each in stage.up_to(stages))
+            if stage.kind in ("batch", "repeat") and has_input and not stage.passes:
+                ops[stage.path] = ops[stage.path]._replace(fate="fused")
         return Timing(self.waiting / count, ops, 0.0, [_STAGE_NOTE])
 
 

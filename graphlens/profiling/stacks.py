@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import math
 import random
 import sys
 import threading
@@ -23,6 +24,9 @@ _MEAN_INTERVAL = 0.004
 # Python hands its lock to a waiting thread at the next op, or else after the switch interval. With
 # the usual 5 ms, the plain Python between two ops would count for the second op.
 _SWITCH_INTERVAL = 1e-6
+# But threads that compete for the lock would lose much time by such switches. So the usual interval
+# holds for this long after another thread was seen at work, as one of `tf.data` may be.
+_SECONDS_OF_COMPANY = 2.0
 
 
 class RawFrame(NamedTuple):
@@ -50,6 +54,9 @@ class StackSampler:
         # What each thread is doing, by its id, where a hook knows more than the stack shows.
         self.doing: dict[int, Hashable] = {}
         self._owner = threading.get_ident()
+        # Where each of the other threads was at the last look, and when one had last moved.
+        self._places: set[tuple[int, int, int]] | None = None
+        self._last_moved = -math.inf
 
     @contextlib.contextmanager
     def running(self) -> Iterator[None]:
@@ -74,24 +81,29 @@ class StackSampler:
             while not is_over:
                 is_over = has_ended.wait(draw(0.5, 1.5) * _MEAN_INTERVAL)
                 if not is_over:
-                    samples, threads = self._look()
-                    # Threads that compete for the lock would lose time by frequent switches.
-                    sys.setswitchinterval(usual if threads > 1 else _SWITCH_INTERVAL)
+                    samples = self._look()
+                    is_alone = last - self._last_moved > _SECONDS_OF_COMPANY
+                    sys.setswitchinterval(_SWITCH_INTERVAL if is_alone else usual)
                 now = time.perf_counter()
                 for sample in samples:
                     self.seconds[sample] += (now - last) / len(samples)
                 last = now
 
-    def _look(self) -> tuple[list[Sample], int]:
-        """Return the samples that share this moment, and how many threads run the user's code."""
+    def _look(self) -> list[Sample]:
+        """Return the samples that share this moment."""
         frames, doing = sys._current_frames(), self.doing.copy()  # noqa: SLF001
         del frames[threading.get_ident()]
         own = frames.pop(self._owner, None)
         sample = _sample(own, doing.get(self._owner))
-        others = [_sample(f, doing.get(key)) for key, f in frames.items() if not _is_blocked(f)]
-        others = [each for each in others if each[0]]
-        is_idle = sample[1] == "python" and (own is None or _is_blocked(own))
-        return others if is_idle and others else [sample], 1 + len(others)
+        running = {key: frame for key, frame in frames.items() if not _is_blocked(frame)}
+        places = {(key, id(frame.f_code), frame.f_lasti) for key, frame in running.items()}
+        if self._places is not None and places - self._places:
+            self._last_moved = time.perf_counter()
+        self._places = places
+        if sample[1] != "python" or not (own is None or _is_blocked(own)):
+            return [sample]
+        others = (_sample(frame, doing.get(key)) for key, frame in running.items())
+        return [each for each in others if each[0]] or [sample]
 
 
 def _is_blocked(frame: FrameType) -> bool:
