@@ -278,7 +278,7 @@ class Interpreter:
         found: Any = python_objects.take(holder, Access(name, False))
         if isinstance(found, classmethod):
             return values.live(MethodType(found.__func__, holder))
-        if type(found) is function_class() and name not in getattr(holder, "__dict__", ()):
+        if _is_compiled(found) and name not in getattr(holder, "__dict__", ()):
             return values.live(MethodType(found, holder))
         if values.module_of(type(holder)) == "numpy":
             return Made.PYTHON
@@ -409,7 +409,7 @@ def _users_function(callee: Any) -> FunctionType | MethodType | None:
     owner, function = (
         (callee.__self__, callee.__func__) if type(callee) is MethodType else (None, callee)
     )
-    if type(function) is function_class():
+    if _is_compiled(function):
         if not tf.config.functions_run_eagerly():
             return None
         function = function.python_function
@@ -418,3 +418,7 @@ def _users_function(callee: Any) -> FunctionType | MethodType | None:
     if type(function) is not FunctionType or not user_code.is_users(function.__code__.co_filename):
         return None
     return function if owner is None else MethodType(function, owner)
+
+
+def _is_compiled(value: Any) -> bool:
+    return type(value) is function_class()
