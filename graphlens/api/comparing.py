@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import os
 import random
+import re
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -17,6 +18,9 @@ from graphlens.viewer.values.difference import Difference
 
 if TYPE_CHECKING:
     from graphlens.divergence.side import Reference, Side
+
+# Keras marks parts of its errors for a terminal.
+_BOLD = r"\x1b\[\d+m"
 
 
 def compare_values(a: Any, b: Any, /, *args: Any, **kwargs: Any) -> Difference:
@@ -59,7 +63,7 @@ def _reference(name: str, target: Any, args: Any, kwargs: Any) -> Reference:
     except Exception as error:
         raise InputError(
             f"`{name}` cannot be traced on these inputs. Check their number, shapes and dtypes. "
-            f"{explained(error)}"
+            f"{re.sub(_BOLD, '', explained(error))}"
         ) from error
     return Reference(resolved_graph_of(graph), args, kwargs)
 

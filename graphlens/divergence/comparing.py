@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import contextlib
-import math
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
@@ -13,10 +12,9 @@ import tensorflow as tf
 from graphlens.divergence import measures, wording
 from graphlens.divergence.judging import Judge
 from graphlens.divergence.outcome import Outcome
-from graphlens.divergence.recorded_reasons import computing
 from graphlens.divergence.side import Precision, Reading, Reference, Side, SideFailed, Suspect
-from graphlens.divergence.sides import GraphSide, XlaSide
-from graphlens.divergence.stepping import run_whole
+from graphlens.divergence.sides import EagerSide, FusedSide, GraphSide, XlaSide
+from graphlens.divergence.stepping import computing, run_whole
 from graphlens.divergence.values import Value
 from graphlens.errors import InputError
 from graphlens.ir import op_categories
@@ -31,8 +29,13 @@ _WITHOUT_CAUSE = 3
 _WITHOUT_CAUSE_IN_FLOAT32 = 30
 # So few values may be near zero by chance, and are judged by the size of what they came from.
 _FEW = 8
-_SQUASHING = OpPattern("(Log)?Softmax|Sigmoid|Relu.*|Exp")
 _FEW_OPS = 8
+# The columns that these give differ in size by their nature.
+_UNEVEN = OpPattern("(Log)?Softmax|Sigmoid|Relu.*|Exp")
+_ONLY_OP_BY_OP = (
+    "This shows when the ops run one by one, as in eager code. As whole graphs the two agree, "
+    "because TensorFlow rewrites these ops."
+)
 
 
 class _Output(NamedTuple):
@@ -43,6 +46,8 @@ class _Output(NamedTuple):
     # True if the watched runs differ too.
     is_seen: bool
     suspect: Suspect | None
+    # The error of the part that differs, if that is small beside the rest.
+    part_error: float = 0.0
 
 
 def compare(reference: Reference, side: Side) -> Outcome:
@@ -63,16 +68,18 @@ def compare(reference: Reference, side: Side) -> Outcome:
         return _compare(reference, side)
 
 
-def _compare(reference: Reference, side: Side) -> Outcome:
+def _compare(reference: Reference, side: Side, real: Sequence[Any] = ()) -> Outcome:
+    """Compare once. `real` has the reference's outputs, if they are known."""
     __tracebackhide__ = True
-    use_xla = False if isinstance(side, XlaSide) else None
+    use_xla = False if isinstance(side, XlaSide | FusedSide) else None
     judge = Judge(reference, side, use_xla)
-    names = "`a`" if type(side) is GraphSide else "the graph", side.name
+    own = "the eager run" if side.name == "the graph" else "the graph"
+    names = "`a`" if type(side) is GraphSide else own, side.name
     writer = wording.Writer(reference.resolved, judge, side, names)
     try:
         with progress("running the reference"):
-            real = [
-                array_of(each) for each in run_whole(reference.library, reference.example, use_xla)
+            real = real or [
+                *map(array_of, run_whole(reference.library, reference.example, use_xla))
             ]
     except tf.errors.OpError as failure:
         return _reference_failed(reference, side, judge, writer, failure)
@@ -83,34 +90,50 @@ def _compare(reference: Reference, side: Side) -> Outcome:
         return writer.failed(names[1], str(failure), None)
     with progress("comparing the ops"):
         values = judge.run()
-    triples = zip(values, real, readings, strict=True)
-    outputs = [_judged(judge, *each) for each in triples if each[1] is not None and each[2]]  # type: ignore[arg-type]
+    paired = [
+        (value, wanted, reading)
+        for value, wanted, reading in zip(values, real, readings, strict=True)
+        if wanted is not None and reading
+    ]
+    outputs = [_judged(judge, *each) for each in paired]
+    writer.has_other_shapes = any(wanted.shape != got.values.shape for _, wanted, got in paired)
     if not outputs:
         raise InputError(f"No output of {names[0]} could be paired with one of {names[1]}.")
     if len(outputs) < len(real):
         writer.notes.append(f"Only {len(outputs)} of {len(real)} outputs could be compared.")
     differing = [each for each in outputs if each.differs]
+    if not differing and type(side) is GraphSide:
+        # A Keras model is as often called eagerly, so that must agree too.
+        differing = [e._replace(error=e.value.error) for e in outputs if e.is_seen and e.suspect]
+        writer.notes += [_ONLY_OP_BY_OP] * bool(differing)
     error = max(each.error for each in differing or outputs)
-    if differing and isinstance(side, GraphSide):
-        _refuse_unrelated(judge, side, error)
+    is_second_model = not isinstance(side, XlaSide | FusedSide | EagerSide)
+    if differing and is_second_model:
+        _refuse_unrelated(judge, side, error, writer.has_other_shapes)
     seen = [each for each in differing if each.is_seen and each.suspect]
     if seen:
         worst = max(seen, key=lambda each: (each.value.blame.cause is not None, each.error))
         assert worst.suspect
-        return writer.blamed(worst.suspect, worst.value.grade, error)
-    if differing and isinstance(side, XlaSide) and not side.is_fused:
-        return _compare(reference, XlaSide(reference, is_fused=True))
+        if worst.part_error > error:
+            return writer.blamed(worst.suspect, worst.value.grade, worst.part_error, "part")
+        return writer.blamed(worst.suspect, worst.value.grade, error, "outputs")
+    # An op that is right alone may be wrong once it is rewritten together with its neighbours.
+    if differing and isinstance(side, XlaSide | EagerSide):
+        fused = FusedSide(reference, use_xla=isinstance(side, XlaSide) or None)
+        again = _compare(reference, fused, [array_of(each.plain) for each in values])
+        if again.op:
+            return again
     if differing:
         return writer.not_placed(differing[0].value.visit, error, differing[0].is_seen)
     written = judge.written
     if written and written.blame.cause and written.error > written.grade.limit:
-        return writer.blamed(written.blame.cause, written.grade, error, is_written=True)
-    return writer.agreed(max(each.value.grade for each in outputs), error)
+        return writer.blamed(written.blame.cause, written.grade, error, "variable")
+    return writer.agreed(max(each.value.grade for each in outputs), error, is_second_model)
 
 
 def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Output:
     watched = next(iter(reading.inputs), None) or reading
-    is_squashed = any(each.node.type in _SQUASHING for each in (value.visit, *value.part))
+    is_squashed = any(each.node.type in _UNEVEN for each in (value.visit, *value.part))
     value = judge.settle(value, watched._replace(inputs=()))
     blame, step = value.blame, reading.precision.step or value.step
     grade = max(value.grade, measures.grade_of(reading.precision))
@@ -118,15 +141,17 @@ def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Outpu
     is_lost = not is_squashed and step and measures.is_real(wanted)
     is_lost = bool(is_lost and blame.lost and measures.lost_part(measures.channels(wanted), step))
 
+    whole = measures.error_of(array_of(value.plain), watched.values)
+    is_small_part = value.error > 4 * max(whole, grade.limit)
+
     def differs(one: Any, other: Any) -> bool:
         if one.shape != other.shape or is_lost:
             return True
         if blame.cause:
-            error = measures.error_of(one, other, step)
-            is_small_part = error < value.error and not measures.is_same(one, other)
-            if grade.is_coarse:
-                return error > grade.limit or (is_small_part and value.error > 4 * grade.limit)
-            return error > grade.limit or measures.exceeds(one, other, Precision(), grade)
+            error = measures.error_of(one, other, step * (blame.cause.kind != "wide"))
+            if error > grade.limit or (is_small_part and not measures.is_same(one, other)):
+                return True
+            return not grade.is_coarse and measures.exceeds(one, other, Precision(), grade)
         limit = grade.limit * (_WITHOUT_CAUSE if grade.is_coarse else _WITHOUT_CAUSE_IN_FLOAT32)
         if not measures.is_real(one):
             return measures.error_of(one, other) > limit * grade.is_coarse
@@ -134,20 +159,25 @@ def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Outpu
         return measures.error_of(one, other, 3 * step + floor) > limit
 
     is_seen = differs(array_of(value.plain), watched.values)
-    suspect = blame.cause or blame.lost or blame.grown
+    suspect = blame.cause or (blame.lost if step else None) or blame.grown
     error = measures.error_of(wanted, reading.values)
-    return _Output(value, error, differs(wanted, reading.values), is_seen, suspect)
+    part_error = 1.0 if is_lost else value.error * is_small_part
+    return _Output(value, error, differs(wanted, reading.values), is_seen, suspect, part_error)
 
 
-def _refuse_unrelated(judge: Judge, side: Side, error: float) -> None:
+def _refuse_unrelated(judge: Judge, side: Side, error: float, has_other_shapes: bool) -> None:
     """Raise an error for two models that share no op that matters."""
     ran = [visit.node.type for visit, is_fixed in judge.ran.values() if not is_fixed]
     shared = [v.node.type for path, (v, _) in judge.ran.items() if path in judge.matched]
-    if layers := _layers(ran):
+    layers = _layers(ran)
+    if not isinstance(side, GraphSide):
+        # A converter fuses a layer's ops, and then only the last of them has a counterpart.
+        is_unrelated = len(layers) > 1 and not computing(shared) and error > 0.5
+    elif layers:
         is_unrelated = not _layers(shared) and (len(layers) > 1 or not computing(shared))
     else:
         is_unrelated = not computing(shared) and len(computing(ran)) > _FEW_OPS
-    if is_unrelated or (error == math.inf and not computing(shared) and _has_other_shape(judge)):
+    if is_unrelated or (has_other_shapes and not computing(shared)):
         raise InputError(
             f"`a` and {side.name} have nothing in common: their outputs differ, and no op of one "
             "has a counterpart in the other. Compare two versions of one model, or use "
@@ -157,10 +187,6 @@ def _refuse_unrelated(judge: Judge, side: Side, error: float) -> None:
 
 def _layers(types: Sequence[str]) -> list[str]:
     return [e for e in types if op_categories.category_of(e) == "layer" and e != "BiasAdd"]
-
-
-def _has_other_shape(judge: Judge) -> bool:
-    return any(e.expected.shape != e.reading.values.shape for e in judge.suspects.values())
 
 
 def _reference_failed(

@@ -127,7 +127,10 @@ def exceeds(wanted: Any, got: Any, precision: Precision, grade: Grade, noise: An
     if precision.step or precision.weights:
         # Rounded weights move single elements far, so only the whole tensor can be judged.
         return size_of(apart) > precision.step + grade.slack * size_of(wanted) + size_of(noise)
-    sizes = np.nan_to_num(np.abs(widened(wanted)), nan=0, posinf=0)
+    sizes = np.abs(widened(wanted))
+    if (apart <= grade.slack * sizes).all():
+        return False
+    sizes = np.nan_to_num(sizes, nan=0, posinf=0)
     sample = sizes.ravel()[:: sizes.size // _MOST_SAMPLED + 1]
     # The median is not raised by a mask of -1e9, or by a large part of the tensor.
     usual = np.median(sample[sample > 0]) if sample.any() else 0.0
@@ -136,6 +139,12 @@ def exceeds(wanted: Any, got: Any, precision: Precision, grade: Grade, noise: An
     return bool(
         (apart > allowed).any() or (usual and error_of(wanted, got) >= 1 and not noise.any())
     )
+
+
+def underflows(wanted: Any, got: Any) -> Any:
+    """Return which elements are too small for float16, and have become zero."""
+    sizes = np.abs(widened(wanted))
+    return (got == 0) & (sizes > 0) & (sizes < np.finfo(np.float16).smallest_subnormal)
 
 
 def is_clipped(wanted: Any, got: Any, precision: Precision) -> bool:

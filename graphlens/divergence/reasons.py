@@ -28,7 +28,9 @@ def _outside_float16(suspect: Suspect) -> Reason | None:
     is_half = suspect.reading.precision.dtype == "float16" and wanted.shape == got.shape
     if not is_half or suspect.kind not in ("op", "input") or not measures.is_real(wanted):
         return None
-    sizes, what = np.abs(wanted), "An input of it" if suspect.kind == "input" else "Its result"
+    sizes, what = np.abs(wanted), "Its result"
+    if suspect.kind == "input" or not suspect.run.visit.node.inputs:
+        what = "A value that it reads" if suspect.kind == "input" else "It"
     if (over := (sizes > _FLOAT16.max) & np.isfinite(wanted) & np.isinf(got)).any():
         return Reason(
             f"{what} reaches {wanted[over].flat[sizes[over].argmax()]:.3g}, and float16 overflows "
@@ -37,8 +39,8 @@ def _outside_float16(suspect: Suspect) -> Reason | None:
         )
     if np.isinf(got[np.isfinite(wanted)]).any():
         return Reason("A sum inside it overflows float16, which ends at 65504.", _IN_FLOAT32)
-    is_lost = (got == 0) & (sizes > 0)
-    if is_lost.any() and sizes[is_lost].max() < _FLOAT16.smallest_subnormal:
+    is_lost = measures.underflows(wanted, got)
+    if is_lost.any() and measures.error_of(wanted[~is_lost], got[~is_lost]) < 0.01:
         return Reason(
             f"{what} is as small as {sizes[is_lost].max():.3g}, which float16 rounds to 0.",
             f"{_IN_FLOAT32} For an epsilon, use 1e-4 or more.",
@@ -60,6 +62,14 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
             "Calibrate again, with a representative dataset that is like the real inputs and is "
             "prepared in the same way.",
         )
+    if suspect.kind == "wide":
+        used = round(float(wanted.max() - wanted.min()) / held.step) + 1
+        return Reason(
+            f"Its values run from {_span(wanted)}, and the calibrated range of {held.low:.3g} to "
+            f"{held.high:.3g} is much wider, so they use only {used:,} of its steps.",
+            "Calibrate again, with a representative dataset that is like the real inputs, is "
+            "prepared in the same way, and has no outliers.",
+        )
     if suspect.kind == "lost":
         small, large = measures.lost_part(list(suspect.run.inputs), held.step) or (0, 0)
         return Reason(
@@ -75,10 +85,8 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
             f"{wider} A running total needs more digits than what is added to it.",
         )
     if suspect.kind == "branch":
-        is_loop = suspect.reader is not None and suspect.reader.node.kind == "loop"
-        way = "makes another number of steps" if is_loop else "takes another branch"
         return Reason(
-            f"Its inputs are so near the threshold that {rounding} decides it, so {name} {way}.",
+            f"Its inputs are so near the threshold that {rounding} decides it.",
             f"Leave a margin around the threshold. {wider}",
         )
     if suspect.kind == "grown" and node.type in _DISCRETE:
@@ -87,8 +95,9 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
             f"Compare the values before this op, to see whether the choice matters. {wider}",
         )
     if suspect.kind == "grown":
+        steps = " from step to step" * suspect.run.visit.call.in_loop
         return Reason(
-            f"No op is wrong by itself. Earlier {rounding} is magnified, most of all here"
+            f"No op is wrong by itself. Earlier {rounding} is magnified{steps}, most of all here"
             f"{', where large values cancel' * _cancels(suspect)}.",
             wider,
         )

@@ -7,8 +7,9 @@ or be eager code with no graph at all.
 from __future__ import annotations
 
 import collections
+import functools
 import itertools
-from collections.abc import Hashable, Iterator, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -83,7 +84,7 @@ class Record:
             return
         keys = {key for each in ran.inputs if each for key in each.keys}
         keys |= {first.array.shape, (first.array.shape, ran.place)}
-        for key in keys | ({_name(visit.node)} if visit else set()):
+        for key in keys | ({_name(visit.node.tensorflow_name)} if visit else set()):
             self._waiting[op_type, key].append(ran)
 
     def held(self, tensor: Any, maker: Ran | None = None) -> Held | None:
@@ -107,16 +108,16 @@ class Record:
         if not node.inputs:
             return ()
         keys = [None if each is None else _key(each) for each in run.inputs]
-        lookups = (*filter(None, keys), _name(node), (wanted.shape, place_of(node)), wanted.shape)
-        ranked = sorted(
-            (
-                (_likeness(run, keys, ran), ran)
-                for ran in {each for key in lookups for each in self._unpaired(node.type, key)}
+
+        def ranked(lookups: Iterable[Hashable], is_whole: bool) -> list[Ran]:
+            found = {each for key in lookups for each in self._unpaired(node.type, key)}
+            fitting = (
+                ran
+                for ran in found
+                if not is_whole or all(_equal_inputs(keys, ran))
                 if len(ran.outputs) == len(run.expected) and _fits(wanted, ran.outputs[port])
-            ),
-            key=lambda each: (each[0], -each[1].number),
-            reverse=True,
-        )
+            )
+            return sorted(fitting, key=lambda ran: _likeness(node, keys, ran), reverse=True)
 
         def gives_the_same(ran: Ran) -> bool:
             held = ran.outputs[port]
@@ -125,15 +126,18 @@ class Record:
             values = wanted, *run.plain[port : port + 1]
             return any(measures.error_of(each, held.array) <= grade.slack for each in values)
 
-        whole = [ran for likeness, ran in ranked if likeness[0]]
-        if whole:
+        known = list(filter(None, keys))
+        rarest = sorted(known, key=lambda key: len(self._waiting.get((node.type, key), ())))[:1]
+        if whole := ranked(rarest or [_name(node.tensorflow_name)], is_whole=True):
             chosen = next(filter(gives_the_same, whole), whole[0]) if whole[1:] else whole[0]
             return _paired(chosen, has_inputs=True)
+        by_place = _name(node.tensorflow_name), (wanted.shape, place_of(node)), wanted.shape
+        others = ranked((*known, *by_place), is_whole=False)
         # An integer or a boolean is too often the same by chance.
-        same = (ran for _, ran in ranked if measures.is_real(wanted) and gives_the_same(ran))
+        same = (ran for ran in others if measures.is_real(wanted) and gives_the_same(ran))
         if alike := next(same, None):
             return _paired(alike, has_inputs=False)
-        likely = next((ran for _, ran in ranked if _is_counterpart(run, keys, ran)), None)
+        likely = next((ran for ran in others if _is_counterpart(run, keys, ran)), None)
         return _paired(likely, has_inputs=True) if likely else ()
 
     def _unpaired(self, op_type: str, key: Hashable) -> Iterator[Ran]:
@@ -189,9 +193,10 @@ def _key(array: Any) -> Hashable:
     return array.shape, hash(sample.astype(np.float64).tobytes())
 
 
-def _name(node: Node) -> tuple[str, ...]:
+@functools.lru_cache(maxsize=4096)
+def _name(name: str) -> tuple[str, ...]:
     """Return the op's name in its layer. Two builds of one model number their layers otherwise."""
-    *scopes, own = node.tensorflow_name.split("/")
+    *scopes, own = name.split("/")
     return *map(unnumbered, scopes[-1:]), own
 
 
@@ -206,14 +211,13 @@ def _equal_inputs(keys: Sequence[Hashable], ran: Ran) -> list[bool]:
     return [key in held.keys if held else key is None for key, held in pairs]
 
 
-def _likeness(run: OpRun, keys: Sequence[Hashable], ran: Ran) -> tuple[int, ...]:
-    """Return a score to maximise. Its first item says whether all inputs are equal."""
-    node, equal = run.visit.node, _equal_inputs(keys, ran)
-    other = ran.visit.node if ran.visit else None
-    is_named_alike = bool(other and _name(other) == _name(node))
-    scopes = [each.tensorflow_name.split("/")[1:] for each in (node, other) if each]
-    has_same_scopes = bool(other) and scopes[0] == scopes[1]
-    return all(equal), sum(equal), has_same_scopes, is_named_alike, ran.place == place_of(node)
+def _likeness(node: Node, keys: Sequence[Hashable], ran: Ran) -> tuple[int, ...]:
+    """Return a score to maximise: equal inputs count most, then name, line and order."""
+    own, other = node.tensorflow_name, ran.visit.node.tensorflow_name if ran.visit else ""
+    # The first scope is the model's own name.
+    is_same_name = bool(other) and own.split("/", 1)[-1] == other.split("/", 1)[-1]
+    names = is_same_name, _name(own) == _name(other)
+    return sum(_equal_inputs(keys, ran)), *names, ran.place == place_of(node), -ran.number
 
 
 def _is_counterpart(run: OpRun, keys: Sequence[Hashable], ran: Ran) -> bool:
@@ -225,16 +229,18 @@ def _is_counterpart(run: OpRun, keys: Sequence[Hashable], ran: Ran) -> bool:
     ):
         return False
     shared = [own for own, is_equal in zip(run.inputs, equal, strict=True) if is_equal]
-    if any(each is not None and each.size > 3 and (each != each.flat[0]).any() for each in shared):
-        return True
+    is_telling = any(e is not None and e.size > 3 and (e != e.flat[0]).any() for e in shared)
     is_same_line = ran.place is not None and ran.place == place_of(node)
     if ran.visit:
         is_in_layer = "/" in node.tensorflow_name
-        return _name(ran.visit.node) == _name(node) and (is_in_layer or is_same_line or any(equal))
+        is_named_alike = _name(ran.visit.node.tensorflow_name) == _name(node.tensorflow_name)
+        return is_telling or (is_named_alike and (is_in_layer or is_same_line or any(equal)))
     # A graph's loop has a counter of its own, at the line of the user's loop.
     nodes = run.visit.call.function.nodes
     is_counter = all(
         each is None or (not each.ndim and not measures.is_real(each)) for each in run.inputs
     )
     others = (nodes[ref.node] for ref, same in zip(node.inputs, equal, strict=False) if not same)
-    return is_same_line and (not is_counter or all(each.type == "Const" for each in others))
+    if all(each.type == "Const" or each.constant for each in others):
+        return is_same_line or is_telling
+    return is_same_line and any(equal) and not is_counter

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+import re
+from collections.abc import Sequence
 from typing import Any, Literal
 
 import numpy as np
@@ -11,7 +12,7 @@ from graphlens.analysis.costs import variable_behind
 from graphlens.divergence import measures
 from graphlens.divergence.recorded import Held, Ran, unpaired_before
 from graphlens.divergence.side import Reason, Suspect
-from graphlens.divergence.stepping import MOVING
+from graphlens.divergence.stepping import MOVING, RANDOM, computing
 from graphlens.formatting import named
 from graphlens.ir.model import Ref
 from graphlens.ir.op_categories import OpPattern
@@ -20,8 +21,9 @@ from graphlens.source import locating
 
 Way = Literal["model", "eager", "xla", "fused"]
 
-_RANDOM = OpPattern("(?!.*Get(Key|Alg)).*(Random|TruncatedNormal|Multinomial|Shuffle|Dropout).*")
 _CHOOSING = OpPattern("ArgM(ax|in)|TopK.*")
+# The scopes that TensorFlow opens for its own losses.
+_TAKES_LOGITS = re.compile("logistic_loss|softmax_cross_entropy_with_logits|SoftmaxCrossEntropy")
 _MOST_LISTED = 4
 _FROZEN = (
     "Python code runs only while the graph is traced, and a loop's body is traced once. Keep "
@@ -36,6 +38,12 @@ _OTHER_MODEL = (
 def explain(suspect: Suspect, way: Way, name: str) -> Reason | None:
     """Return the reason for a suspect op or input, or None for any other suspect."""
     held: Held = suspect.reading.origin
+    if way == "fused" and suspect.kind in ("op", "grown"):
+        return Reason(
+            f"{name} rewrites this op together with the ops before it, into a formula that is "
+            "equal on paper but not in floating point.",
+            "Use a form that does not depend on overflow, on a NaN or on the last digits.",
+        )
     if suspect.kind not in ("op", "input") or held is None:
         return None
     theirs = unpaired_before(held)
@@ -48,7 +56,7 @@ def explain(suspect: Suspect, way: Way, name: str) -> Reason | None:
         _random(
             own_types,
             their_types,
-            bool(held.maker and held.maker.type in _RANDOM),
+            bool(held.maker and held.maker.type in RANDOM),
             way,
             (reference, name),
         )
@@ -63,7 +71,7 @@ def explain(suspect: Suspect, way: Way, name: str) -> Reason | None:
 def _random(
     own: list[str], theirs: list[str], is_same_op: bool, way: Way, names: tuple[str, str]
 ) -> Reason | None:
-    draws = [any(each in _RANDOM for each in types) for types in (own, theirs)]
+    draws = [any(each in RANDOM for each in types) for types in (own, theirs)]
     if not any(draws):
         return None
     if way == "model" and not all(draws) and not is_same_op:
@@ -72,11 +80,11 @@ def _random(
             "That is expected between training and inference. To compare the rest, pass the same "
             "`training` to both, or set the rate to 0.",
         )
-    if way in ("xla", "fused"):
+    if way == "xla":
         return Reason(
             "XLA draws other random numbers, even from the same seed.",
-            'Pass the random numbers as an argument, or draw them with alg="philox" in a '
-            "tf.random.stateless_* function.",
+            "That does no harm in training. To get equal results, pass the random numbers in as "
+            "an argument.",
         )
     return Reason(
         "Each side draws random numbers of its own.",
@@ -149,7 +157,7 @@ def _other_ops(
         computing(own[: -1 if is_paired and suspect.reading.inputs else None]),
         computing(theirs),
     )
-    if not theirs and (not own or way in ("xla", "fused")):
+    if not theirs and (not own or way == "xla"):
         return None
     if own and theirs:
         why = f"{names[0]} runs {named(own)} where {names[1]} runs {named(theirs)}."
@@ -158,6 +166,11 @@ def _other_ops(
     else:
         order = "before" if suspect.kind == "input" else "after"
         why = f"{names[1]} also runs {named(theirs)} {order} it."
+    if way == "eager" and any(_TAKES_LOGITS.search(e.node.tensorflow_name) for e in suspect.part):
+        return Reason(
+            f"{why} Only in a graph can Keras's loss take the logits from behind their activation.",
+            "Leave the last activation out, and pass from_logits=True to the loss.",
+        )
     if way == "eager":
         return Reason(f"{why} So the Python code took another branch when it was traced.", _FROZEN)
     return Reason(why, f"If that change is not meant: {_OTHER_MODEL[0].lower()}{_OTHER_MODEL[1:]}")
@@ -171,13 +184,6 @@ def _same_op(
         return None
     if maker.visit and (settings := _other_settings(visit, maker.visit, names)):
         return Reason(f"The op has other settings: {settings}.", _OTHER_MODEL)
-    if way == "fused":
-        return Reason(
-            "XLA rewrites this op together with the ops before it, into a formula that is equal "
-            "on paper but not in floating point.",
-            "Use a form that does not depend on overflow or on the last digit, or keep this part "
-            "out of jit_compile.",
-        )
     floats = [e for e in suspect.run.inputs if e is not None and measures.is_real(e)]
     if not all(np.isfinite(measures.widened(each)).all() for each in floats):
         return Reason(
@@ -203,16 +209,18 @@ def _same_op(
 def _other_settings(one: OpInstance, other: OpInstance, names: tuple[str, str]) -> str:
     theirs = {each.name: each for each in other.node.attributes}
     return "; ".join(
-        f"{each.name} is {each.value!r} in {names[0]}, {theirs[each.name].value!r} in {names[1]}"
+        f"{each.name} is {_setting(each.value)} in {names[0]}, "
+        f"{_setting(theirs[each.name].value)} in {names[1]}"
         for each in one.node.attributes
         if theirs.get(each.name, each) != each and each.name[0].islower()
     )
 
 
-def computing(types: Iterable[str]) -> list[str]:
-    """Return the op types that do more than move or cast values."""
-    return [each for each in types if each not in MOVING and each != "Cast"]
-
-
 def _listed(array: Any) -> str:
     return ", ".join(f"{each:.7g}" for each in measures.widened(array).ravel().tolist())
+
+
+def _setting(value: Any) -> str:
+    if isinstance(value, float):
+        return f"{value:.7g}"
+    return value.decode(errors="replace") if isinstance(value, bytes) else str(value)

@@ -62,10 +62,11 @@ class Suspect(NamedTuple):
     # "op": its result is further from `expected` than its precision allows.
     # "clipped": the same, because `expected` lies outside the quantised range.
     # "input": the side's op read another weight, constant or argument, at `position`.
+    # "wide": the quantised range is so wide that few of its steps are used.
     # "lost": a small part of the tensor is rounded away beside a large one.
     # "drift": the rounding of each step adds up. "grown": the op magnifies earlier rounding.
     # "branch": the side takes another branch, or another number of steps.
-    kind: Literal["op", "clipped", "input", "lost", "drift", "grown", "branch"]
+    kind: Literal["op", "clipped", "input", "wide", "lost", "drift", "grown", "branch"]
     run: OpRun
     expected: Any
     reading: Reading
@@ -74,6 +75,8 @@ class Suspect(NamedTuple):
     position: int = 0
     # The op that was given this tensor, if only that op's inputs showed the difference.
     reader: OpInstance | None = None
+    # The loop or the branch that goes another way because of it.
+    decides: OpInstance | None = None
 
 
 class Reason(NamedTuple):

@@ -13,7 +13,7 @@ import tensorflow as tf
 from graphlens.divergence import recorded_reasons
 from graphlens.divergence.recorded import Record, place_of, reading_of
 from graphlens.divergence.side import OpRun, Reading, Reason, Reference, SideFailed, Suspect
-from graphlens.divergence.stepping import Step, Stepper, function_kernel, run_whole, truth
+from graphlens.divergence.stepping import RANDOM, Step, Stepper, function_kernel, run_whole, truth
 from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.instrument.replay.signature import Signature
@@ -91,16 +91,28 @@ class XlaSide(GraphSide):
     """Runs the reference's own graph under XLA. To watch it, each op is compiled by itself."""
 
     name = "XLA"
-
-    def __init__(self, own: Reference, is_fused: bool = False) -> None:
-        """If `is_fused`, each op is compiled with the ops just before it, which XLA may rewrite."""
-        super().__init__(own)
-        self.is_fused = is_fused
-        self.way = "fused" if is_fused else "xla"
+    way: recorded_reasons.Way = "xla"
 
     def run(self, reference: Reference, outputs: Sequence[Any]) -> Sequence[Reading | None]:
         """Run the graph compiled, and then op by op."""
-        return self._run(True, _FUSED_DEPTH * self.is_fused)
+        return self._run(True, 0)
+
+
+class FusedSide(GraphSide):
+    """Runs each op of the reference in one graph with the ops just before it.
+
+    So XLA, or else TensorFlow's own optimizer, can rewrite them as it does in the whole graph.
+    """
+
+    way: recorded_reasons.Way = "fused"
+
+    def __init__(self, own: Reference, use_xla: bool | None) -> None:
+        super().__init__(own)
+        self._use_xla, self.name = use_xla, "XLA" if use_xla else "the graph"
+
+    def run(self, reference: Reference, outputs: Sequence[Any]) -> Sequence[Reading | None]:
+        """Run the graph whole, and then each op with its neighbours."""
+        return self._run(self._use_xla, _FUSED_DEPTH)
 
 
 class _Made(NamedTuple):
@@ -124,7 +136,7 @@ class _Recorder(Stepper[_Made]):
     ) -> Sequence[_Made]:
         tensors, node = [each.tensor for each in inputs], step.visit.node
         outputs = self.kernel(step)(tensors)
-        is_pure = self._depth and not (node.has_effect or node.bodies or "Random" in node.type)
+        is_pure = self._depth and not (node.has_effect or node.bodies or node.type in RANDOM)
         is_pure = is_pure and all(each.dtype.is_numpy_compatible for each in (*tensors, *outputs))
         if is_pure and inputs:
             with contextlib.suppress(tf.errors.OpError):
@@ -151,7 +163,7 @@ class _Recorder(Stepper[_Made]):
 
         add(step, inputs, self._depth)
         if step not in self._fused:
-            self._fused[step] = function_kernel([each.old for each in steps.values()], True)
+            self._fused[step] = function_kernel([e.old for e in steps.values()], step.is_compiled)
         return self._fused[step](fed)
 
 

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Hashable, Iterator, Mapping, Sequence
+from collections.abc import Hashable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Generic, TypeVar
 
@@ -30,6 +30,7 @@ MOVING = OpPattern(
     "|(Strided)?Slice|ExpandDims|Tile|Shape.*|Size|Rank|Reverse.*|BroadcastTo|EnsureShape|Fill"
     "|StopGradient|(Empty)?TensorList.*|Optional.*|(Zeros|Ones)Like|Range|FakeParam"
 )
+RANDOM = OpPattern("(?!.*Get(Key|Alg)).*(Random|TruncatedNormal|Multinomial|Shuffle|Dropout).*")
 _SILENT = OpPattern("NoOp|PrintV2")
 _MUST_COMPILE = "_XlaMustCompile"
 
@@ -166,6 +167,11 @@ class Stepper(Generic[V]):
             # Compiling is slow, and only matters for these where the plain kernel refuses.
             return _first_that_works(plain, compiled)
         return _first_that_works(compiled, plain)
+
+
+def computing(types: Iterable[str]) -> list[str]:
+    """Return the op types that do more than move or cast values."""
+    return [each for each in types if each not in MOVING and each != "Cast"]
 
 
 def truth(tensor: tf.Tensor) -> int:

@@ -13,11 +13,15 @@ import tensorflow as tf
 from graphlens.divergence import measures
 from graphlens.divergence.measures import Grade
 from graphlens.divergence.side import Suspect
+from graphlens.divergence.stepping import RANDOM, computing
+from graphlens.ir import op_categories
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import OpInstance
 from graphlens.tf_internal.single_ops import Kernel, array_of
 
 _TRIALS = 3
+_MOST_IN_A_PART = 64
+_DEEPEST_RECIPE = 12
 
 
 class Recipe(NamedTuple):
@@ -66,6 +70,29 @@ class Value:
     size: float = 0.0
     terms: float = 0.0
     blame: Blame = Blame()
+
+
+def inherit(value: Value, inputs: Sequence[Value], kernel: Kernel | None, port: int) -> None:
+    """Give an op's output what follows from its inputs. `kernel` is None if it has side effects."""
+    kind = value.visit.node.type
+    value.is_fixed = bool(kernel) and kind not in RANDOM and all(e.is_fixed for e in inputs)
+    parts = (e.part for e in inputs if value.is_fixed or (not e.is_fixed and e.visit.node.inputs))
+    ops = {(each.call.prefix, each.index): each for part in parts for each in part}
+    value.part = (*list(ops.values())[-_MOST_IN_A_PART:], value.visit)
+    if not inputs:
+        return
+    worst = max(inputs, key=lambda each: (each.blame.cause is not None, each.error))
+    value.error, value.blame = worst.error, worst.blame
+    if not worst.blame.lost and (
+        lost := next((e.blame.lost for e in inputs if e.blame.lost), None)
+    ):
+        value.blame = worst.blame._replace(lost=lost)
+    value.grade, value.size = max(e.grade for e in inputs), max(e.size for e in inputs)
+    keeps_terms = not computing([kind]) or op_categories.category_of(kind) == "activation"
+    value.terms = max(each.terms for each in inputs) if keeps_terms else value.size
+    depth = 1 + max((each.recipe.depth for each in inputs if each.recipe), default=0)
+    if kernel and depth <= _DEEPEST_RECIPE and kind not in op_categories.READS:
+        value.recipe = Recipe(kernel, inputs, port, depth)
 
 
 def like(tensor: tf.Tensor, array: Any) -> tf.Tensor:

@@ -5,28 +5,35 @@ from __future__ import annotations
 import math
 import re
 from collections.abc import Iterable
+from typing import Literal
 
 from graphlens.capture.user_lines import current_line
 from graphlens.divergence import reasons
 from graphlens.divergence.judging import Judge
 from graphlens.divergence.measures import Grade
 from graphlens.divergence.outcome import Outcome
-from graphlens.divergence.recorded_reasons import computing
 from graphlens.divergence.side import Reason, Side, Suspect
+from graphlens.divergence.stepping import computing
 from graphlens.formatting import counted, named
 from graphlens.ir.graph import op_of
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model_file import ResolvedGraph
+from graphlens.ir.op_categories import category_of
 from graphlens.ir.probe import IterationIndex
-from graphlens.ir.walk import OpInstance
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.location import Source
 from graphlens.rules.non_finite import when
+from graphlens.source import user_code
 from graphlens.traces.records import FindingRecord, Fix
 
 # The picture holds a sample of each op's values, so a large graph gets fewer for each.
 _POINTS_IN_ALL, _LEAST_POINTS, _MOST_POINTS = 20_000, 8, 200
 _LONGEST_ERROR = 300
 _MOST_RELATED = 12
+_NOISE = re.compile(
+    r"\{\{function_node \S+\}\}|\[\[.*?\]\]|\[_Xla.*?\]|\x1b\[\d+m|\[Op:.*"
+    r"|(\{\{node \S+ )?The op is created at.*"
+)
 
 _Place = tuple[OpInstance, IterationIndex]
 
@@ -39,12 +46,16 @@ class Writer:
     ) -> None:
         self._resolved, self._judge, self._side, self.names = resolved, judge, side, names
         self.notes: list[str] = []
+        self.has_other_shapes = False
 
-    def agreed(self, grade: Grade, error: float) -> Outcome:
+    def agreed(self, grade: Grade, error: float, is_second_model: bool) -> Outcome:
         """Return the outcome for outputs that agree."""
         rounding = f"{grade.name} rounding".strip()
         how = f"to {rounding}, with an error of {_amount(error)}" if error else "exactly"
-        if paths := list(self._judge.suspects):
+        if error > 3 * grade.limit and not grade.is_coarse:
+            how = f"to {rounding}, as both are near zero"
+        # Eager code and XLA may reach the same result by other ops, which says nothing.
+        if (paths := list(self._judge.suspected)) and is_second_model:
             self.notes.append(
                 f"More than rounding differs at {named(paths, 3)}, but little or none of it "
                 "reaches an output."
@@ -53,40 +64,63 @@ class Writer:
         return self._outcome(f"The outputs of {both} agree {how}; {self._coverage()}.")
 
     def blamed(
-        self, suspect: Suspect, grade: Grade, error: float, is_written: bool = False
+        self,
+        suspect: Suspect,
+        grade: Grade,
+        error: float,
+        reached: Literal["outputs", "part", "variable"],
     ) -> Outcome:
         """Return the outcome for a difference that has been placed."""
         visit, iteration = suspect.run.visit, suspect.run.iteration
         part = [each for each in suspect.part if computing([each.node.type])]
         is_unit = len(part) > 1 and suspect.kind == "op"
         nearby = [*part, visit]
-        # Where the other side runs other ops, the difference begins with the first of them.
-        first = next((each for each in part if each.call.prefix == visit.call.prefix), visit)
-        if suspect.kind == "op" and visit.path not in self._judge.matched:
-            self._judge.samples[first.path] = self._judge.samples[visit.path]
-            visit = first
-        if suspect.kind in ("grown", "branch", "clipped"):
+        judge, end = self._judge, visit
+        if suspect.kind == "op" and not suspect.part:
+            judge.samples[visit.path] = judge.changed_later[visit.path]
+        elif suspect.kind == "op" and (visit := _most_likely(part, end)) is not end:
+            judge.samples[visit.path] = judge.samples[end.path]
+            self.notes.append(f"Its error and values are those of the part's end, '{end.path}'.")
+        elif suspect.kind == "lost":
+            # The error of the part that is lost.
+            judge.samples[visit.path].error = 1.0
+        if visit.node.type == "Const":
+            visit = next(iter(self._readers(visit)), visit)
+        if suspect.kind in ("grown", "branch", "clipped", "wide"):
             nearby += (OpInstance(visit.call, ref.node, False) for ref in visit.node.inputs)
         if not visit.node.inputs:
             nearby += self._readers(visit)
         reason = reasons.reason_for(suspect, self._side, grade)
-        effect = "a variable is given other values" if is_written else _effect(error)
-        summary = (
-            f"{' and '.join(self.names)} part at {self._where(visit, iteration)}, and {effect}."
-        )
+        effect = {
+            "outputs": f"their outputs differ{self._by(error)}",
+            "part": f"a small part of their outputs differs{self._by(error)}",
+            "variable": "a variable is given other values",
+        }[reached]
+        both, where = " and ".join(self.names), self._where(visit, iteration)
+        summary = f"{both} begin to differ at {where}, and {effect}."
         unit = (
             f"The smallest part that both sides have is {counted(len(part), 'op')} "
             f"({named(each.node.type for each in part)}), so the cause may be any of them."
         )
-        reason = reason._replace(why=" ".join([_capital(reason.why), *[unit] * is_unit]))
-        lines = [line for each in (*nearby, suspect.reader) if each for line in _lines(each)]
-        if others := [p for p, e in self._judge.suspects.items() if p != suspect.run.visit.path]:
+        sentences = [_capital(reason.why), *[unit] * is_unit]
+        if suspect.decides:
+            is_loop = suspect.decides.node.kind == "loop"
+            way = "makes another number of steps" if is_loop else "takes another branch"
+            sentences.append(f"So {self.names[1]} {way}.")
+        reason = reason._replace(why=" ".join(sentences))
+        lines = [
+            line
+            for each in (*nearby, suspect.reader, suspect.decides)
+            if each
+            for line in _lines(each)
+        ]
+        if others := [p for p in judge.suspected if p != suspect.run.visit.path]:
             self.notes.append(f"More than rounding also differs at {named(others, 3)}.")
         return self._outcome(summary, reason, (visit, iteration), lines)
 
     def not_placed(self, output: OpInstance, error: float, is_seen: bool) -> Outcome:
         """Return the outcome for outputs that differ, where no op can be blamed."""
-        start = f"The outputs of {' and '.join(self.names)} differ{_by(error)}"
+        start = f"The outputs of {' and '.join(self.names)} differ{self._by(error)}"
         if is_seen:
             reason = Reason(
                 "No op that was compared is wrong by itself.",
@@ -106,6 +140,11 @@ class Writer:
 
     def failed(self, name: str, message: str, place: _Place | None) -> Outcome:
         """Return the outcome for one side that raised an error."""
+        named_in_it = re.search(r"\{\{node ([^}]+)\}\}", message)
+        if named_in_it and not place:
+            ops = (each for each in walk_ops(self._resolved.program) if not each.call.in_loop)
+            found = (each for each in ops if each.node.tensorflow_name == named_in_it[1])
+            place = next(((each, ()) for each in found), None)
         at = f" at {self._where(*place)}" if place else ""
         (other,) = set(self.names) - {name}
         reason = Reason(
@@ -134,8 +173,13 @@ class Writer:
         if reason is None:
             return outcome
         lines = [*(_lines(visit) if visit else ()), *lines, *(e for e, _ in reason.related)]
+        if visit and lines and not any(user_code.is_users(e.file) for e in lines):
+            self.notes.append(
+                "To see the line that made this layer, build the model while graphlens records: "
+                "after %load_ext graphlens, or inside graphlens.watch()."
+            )
         source, *related = dict.fromkeys(lines or [current_line() or Source("", 0)])
-        coverage = [f"{_capital(self._coverage())}."] if judge.ran else []
+        coverage = [f"{_capital(self._coverage())}."] if judge.samples else []
         finding = FindingRecord(
             "diverges",
             source,
@@ -153,6 +197,11 @@ class Writer:
         ran = [path for path, (_, is_fixed) in self._judge.ran.items() if not is_fixed]
         compared = sum(path in self._judge.samples for path in ran)
         return f"{compared:,} of {counted(len(ran), 'op')} could be compared"
+
+    def _by(self, error: float) -> str:
+        if math.isfinite(error):
+            return f" by {_amount(error)}"
+        return " in shape" if self.has_other_shapes else " by a NaN or an Inf"
 
     def _where(self, visit: OpInstance, iteration: IterationIndex) -> str:
         node, lengths = visit.node, self._judge.lengths
@@ -174,7 +223,7 @@ def gist(message: str) -> str:
     """Return the cause in one of TensorFlow's errors, without its stack and its node names."""
     lines = [each.strip() for each in message.splitlines() if each.strip()]
     last = max((n for n, each in enumerate(lines) if each.startswith('File "')), default=-1)
-    text = re.sub(r"\{\{function_node \S+\}\}|\[\[.*?\]\]|\[Op:.*", "", " ".join(lines[last + 1 :]))
+    text = _NOISE.sub("", " ".join(lines[last + 1 :]))
     text = " ".join(text.split())
     return text[:_LONGEST_ERROR].rstrip(".") + ("…" if len(text) > _LONGEST_ERROR else ".")
 
@@ -186,12 +235,17 @@ def _lines(visit: OpInstance) -> list[Source]:
     return own or ([node.source] if node.source else [])
 
 
-def _effect(error: float) -> str:
-    return f"their outputs differ{_by(error)}"
+def _most_likely(part: list[OpInstance], end: OpInstance) -> OpInstance:
+    """Return the op to name for a part: its layer's main op, or else where it begins."""
+    ops = [each for each in part if each.call.prefix == end.call.prefix] or [end]
+    first = end if _layer(ops[0]) == _layer(end) else ops[0]
+    main = next((each for each in ops if category_of(each.node.type) == "layer"), first)
+    return end if main.index == end.index else main
 
 
-def _by(error: float) -> str:
-    return f" by {_amount(error)}" if math.isfinite(error) else " in a NaN, an Inf or a shape"
+def _layer(visit: OpInstance) -> object:
+    """Return what the ops of one line, or of one built-in layer, have in common."""
+    return visit.node.user_source or visit.node.tensorflow_name.split("/")[:2]
 
 
 def _amount(error: float) -> str:

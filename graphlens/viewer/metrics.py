@@ -244,7 +244,10 @@ def of_errors(errors: Mapping[str, float]) -> protocol.MetricTable:
         "The difference between the sides, relative to the op's values: 1 is as large as they are. "
         "A box has the largest in it. An op without a number was not compared."
     )
-    return _table({Error(): OpValues(errors, note)})
+    table = _table({Error(): OpValues(errors, note)})
+    # Otherwise the largest of many tiny errors would be red, and the least of many large ones pale.
+    table["columns"][Error.name]["span"] = (0.01, 1)
+    return table
 
 
 def timed(shown: Mapping[str, Any], program: Program, timing: Timing) -> dict[str, Any]:

@@ -12,6 +12,7 @@ import { opsOf } from "../../visible/ops.ts";
 import type { Box, Instance } from "../../visible/tree.ts";
 import { nameOf, ownName } from "../../visible/tree.ts";
 import { codeFor } from "../values/code.ts";
+import { SidesPanel } from "../values/sides.ts";
 import { type ProbeActions, ValuesPanel } from "../values/values.ts";
 import { about } from "./about.ts";
 
@@ -69,11 +70,14 @@ export class Inspector {
   readonly #head = h("div", { class: "head", "aria-live": "polite" });
   readonly #details = h("div");
   readonly #values: ValuesPanel;
+  readonly #sides: SidesPanel;
   #shown: string | undefined;
 
   constructor(readonly actions: InspectorActions) {
     this.#values = new ValuesPanel(actions);
-    fill(this.element, [this.#values.whole, this.#head, this.#values.own, this.#details]);
+    this.#sides = new SidesPanel(actions);
+    const [values, sides] = [this.#values, this.#sides];
+    fill(this.element, [values.whole, this.#head, sides.element, values.own, this.#details]);
   }
 
   show(box: Box | undefined, palette: Palette, isByKind: boolean): void {
@@ -81,6 +85,7 @@ export class Inspector {
     fill(this.#details, box?.home ? this.#describe(box, box.home) : []);
     if (box?.id !== this.#shown) this.element.scrollTop = 0;
     this.#values.show(box, palette);
+    this.#sides.show(box, palette);
     this.#shown = box?.id;
   }
 

@@ -40,6 +40,8 @@ export class ValuesChart {
   constructor(
     signal: AbortSignal,
     readonly onStep: () => void,
+    /** Whether the panel scrolls to the charts when they appear. */
+    readonly scrolls = true,
   ) {
     this.#observer.observe(this.element);
     signal.addEventListener("abort", () => {
@@ -59,7 +61,7 @@ export class ValuesChart {
     const steps = values?.steps ?? [];
     this.element.hidden = !steps.length;
     // Space for a second line, which would otherwise move the chart while the slider is dragged.
-    this.#reading.style.minHeight = values?.figure ? "calc(2lh + 3px)" : "";
+    this.#reading.style.minHeight = values?.figure && steps.length > 1 ? "calc(2lh + 3px)" : "";
     this.#plot.hidden = !values?.figure;
     this.#profile.hidden = !values?.profile;
     this.#slider.hidden = steps.length < 2;
@@ -98,7 +100,8 @@ export class ValuesChart {
   /** Scrolls the panel to the end of the charts, unless the user is reading about a NaN above. */
   #scrollToCharts(): void {
     const panel = this.#panel;
-    if (!panel || !this.#values?.figure || panel.querySelector(".graphlens-non-finite")) return;
+    if (!panel || !this.scrolls || !this.#values?.figure) return;
+    if (panel.querySelector(".graphlens-non-finite")) return;
     const { top, bottom } = this.element.getBoundingClientRect();
     // Where not all of them fit, the first is the one to keep.
     const end = Math.min(bottom, top + this.#space());
@@ -145,7 +148,7 @@ export class ValuesChart {
     return [layout.yaxis, layout.yaxis2].flatMap((axis) => {
       const [y0, y1] = axis?.domain ?? [];
       const place = { type: "line", x0: x, x1: x, yref: "paper", y0, y1 } as const;
-      return axis ? lines.map((line) => ({ ...place, line })) : [];
+      return axis?.domain ? lines.map((line) => ({ ...place, line })) : [];
     });
   }
 

@@ -41,7 +41,7 @@ function arrayPorts(box: Box | undefined): number[] {
 }
 
 /** Returns the path of an op, or of a value that enters or leaves an op's box. */
-function pathOf(box: Box | undefined): string | undefined {
+export function pathOf(box: Box | undefined): string | undefined {
   return box?.row && (box.home?.prefix ?? "") + box.row.id;
 }
 
