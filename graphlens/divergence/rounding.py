@@ -107,7 +107,8 @@ def _is_too_wide(value: Value, reading: Reading) -> bool:
     # The range of a probability is fixed, and a few values may be near zero by chance.
     if expected.size < _LEAST_VALUES or any(each.node.type in _SQUASHING for each in value.part):
         return False
-    span = max(expected.max(), 0) - min(expected.min(), 0)
+    both = expected, array_of(value.plain)
+    span = max(each.max(initial=0) - each.min(initial=0) for each in both)
     is_narrow = 0 < _TOO_WIDE * span < precision.high - precision.low
     return bool(is_narrow and measures.error_of(expected, got) > _LARGE_ROUNDING)
 

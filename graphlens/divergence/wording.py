@@ -186,7 +186,7 @@ class Writer:
             None,
             " ".join([summary, reason.why, *coverage]),
             Fix([reason.cure]).paragraphs,
-            related=tuple(related[:_MOST_RELATED]),
+            related=tuple(e for e in related if user_code.is_users(e.file))[:_MOST_RELATED],
         )
         if place is None:
             return outcome._replace(finding=finding)
@@ -238,7 +238,7 @@ def _lines(visit: OpInstance) -> list[Source]:
 def _most_likely(part: list[OpInstance], end: OpInstance) -> OpInstance:
     """Return the op to name for a part: its layer's main op, or else where it begins."""
     ops = [each for each in part if each.call.prefix == end.call.prefix] or [end]
-    first = end if _layer(ops[0]) == _layer(end) else ops[0]
+    first = end if end.node.library_source and _layer(ops[0]) == _layer(end) else ops[0]
     main = next((each for each in ops if category_of(each.node.type) == "layer"), first)
     return end if main.index == end.index else main
 
