@@ -136,6 +136,8 @@ class MetricColumn(TypedDict, total=False):
     note: str
     rest: float
     fates: dict[str, str]
+    # For a maximum: the colour scale reaches at least from the first of these to the second.
+    span: tuple[float, float]
 
 
 class Dated(TypedDict, total=False):

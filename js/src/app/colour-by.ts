@@ -87,6 +87,8 @@ export class ColourBy {
       option.title = option.disabled
         ? "Needs a run: graphlens.show(model, inputs), or graphlens.profile(dataset)"
         : "";
+      const isGiven = this.#metrics.some(({ name, isGiven }) => isGiven && name === option.value);
+      option.hidden = isGiven && this.#lacksRun(key, option.value);
     }
     this.#select.disabled = !graph || graph.compared !== null;
     const metric = graph?.colouring?.metric;

@@ -43,8 +43,8 @@ export async function colouringOf(
     fates: new Map(Object.entries(fates)),
     total: rest,
     unknown: 0,
-    least: Infinity,
-    most: 0,
+    least: column.span?.[0] ?? Infinity,
+    most: column.span?.[1] ?? 0,
   };
   for (const amount of amounts) {
     if (amount === null) colouring.unknown++;
