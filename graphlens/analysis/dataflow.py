@@ -44,12 +44,16 @@ class Dataflow:
         self._names: dict[int, dict[str, int]] = {}
 
     def named(self, call: FunctionInstance, names: tuple[str, ...]) -> list[Tensor]:
-        """Return the tensors of a function that have these TensorFlow names, `op:port`."""
+        """Return the tensors behind the outputs that have these TensorFlow names."""
+        return [self.at(call, ref) for ref in self.refs(call, names)]
+
+    def refs(self, call: FunctionInstance, names: tuple[str, ...]) -> list[Ref]:
+        """Return the outputs of a function that have these TensorFlow names, `op:port`."""
         if call.number not in self._names:
             nodes = enumerate(call.function.nodes)
             self._names[call.number] = {node.tensorflow_name: index for index, node in nodes}
         known, parts = self._names[call.number], (name.rpartition(":") for name in names)
-        return [self.at(call, Ref(known[op], int(port))) for op, _, port in parts if op in known]
+        return [Ref(known[op], int(port)) for op, _, port in parts if op in known]
 
     def at(self, call: FunctionInstance, ref: Ref) -> Tensor:
         """Return the tensor behind an output, which may only pass on another."""

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterable, Iterator
 from typing import TypeVar
 
 from graphlens.analysis.dataflow import Dataflow, Tensor
+from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
+from graphlens.analysis.subgraphs.tensors import Kind
 from graphlens.ir import op_categories
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.model import Node, Program, Ref
@@ -104,6 +106,11 @@ class TrainingStep:
         self.written: set[Tensor] = set()
         self._follow(FunctionInstance(program.main, 0), set())
 
+    @property
+    def differentiates(self) -> bool:
+        """True if the program computes a gradient, in any of its functions."""
+        return any(node.is_gradient for each in self.program.functions for node in each.nodes)
+
     @functools.cached_property
     def losses(self) -> list[Loss]:
         """Return the losses that train weights. Only a recording sees what a tape was asked for.
@@ -121,6 +128,13 @@ class TrainingStep:
     def notes(self, kind: type[_Note]) -> Iterator[tuple[FunctionInstance, _Note]]:
         """Yield the recording's notes of one class, each with its function."""
         return ((c, note) for c in self.calls for note in c.function.notes if type(note) is kind)
+
+    def noted_targets(self, call: FunctionInstance, ops: Collection[int]) -> list[Ref]:
+        """Return what was differentiated by the recorded call of a tape that made these ops."""
+        for note in (each for each in call.function.notes if isinstance(each, GradientCall)):
+            if any(ref.node in ops for ref in self.flow.refs(call, note.gradients)):
+                return self.flow.refs(call, note.targets)
+        return []
 
     def _hands_on(self, call: FunctionInstance, asked: GradientCall) -> bool:
         """True if the function returns or stores a gradient, which it may have scaled or added."""
@@ -170,3 +184,97 @@ def recorded_step(graph: StoredGraph) -> TrainingStep | None:
     program = graph.program()
     notes = (note for function in program.functions for note in function.notes)
     return TrainingStep(program) if any(type(each) is GradientCall for each in notes) else None
+
+
+def weights_read(row: Row) -> list[str]:
+    """Return the names of the weights that an op reads."""
+    return [each.name for each in row.incoming if each.kind is Kind.WEIGHT]
+
+
+class StepOps:
+    """Sorts the rows of one subgraph into the parts of a training step.
+
+    It is empty for a subgraph that has no gradient, loss, optimizer or metric.
+    """
+
+    def __init__(self, subgraph: Subgraph) -> None:
+        self._subgraph, self._rows = subgraph, subgraph.rows
+        self.nodes: dict[int, Node] = {}
+        # The ops up to the last layer.
+        self.model: set[int] = set()
+        # The body of a gradient op or of an optimizer's op is inside one part already.
+        if is_training_op(subgraph.caller) or not any(is_training_op(e.node) for e in self._rows):
+            return
+        nodes = {index: row.node for index, row in enumerate(self._rows) if row.node}
+        self.forward = [index for index, node in nodes.items() if not is_training_op(node)]
+        if all(self._rows[i].is_plumbing or not self._rows[i].inputs for i in self.forward):
+            return
+        self.nodes = nodes
+        self._readers: dict[int, list[int]] = {}
+        for index in nodes:
+            for ref in self._rows[index].inputs:
+                self._readers.setdefault(ref.node, []).append(index)
+        self.gradients = [index for index, node in nodes.items() if node.is_gradient]
+        if not any(computes_gradient(nodes[index]) for index in self.gradients):
+            # A tape also adds ops to a forward loop, branch or call. They only save values.
+            self.gradients = []
+        self.after_gradients = reachable_from(
+            # A tape gives a forward loop empty lists, in which to save values.
+            (index for index in self.gradients if not self._rows[index].is_plumbing),
+            self.consumers,
+        )
+        layers = self._layers([i for i in self.forward if i not in self.after_gradients])
+        self.model = reachable_from(layers, subgraph.producers)
+        self._differentiable = reachable_from(
+            layers, lambda index: [*filter(self._is_float, self.consumers(index))]
+        )
+        asked = (note for note in subgraph.notes if isinstance(note, GradientCall))
+        names = {name.rpartition(":")[0] for note in asked for name in note.targets}
+        self._targets = {i for i, node in nodes.items() if node.tensorflow_name in names}
+        # The losses, and the terms that they are made of.
+        self.losses = [i for i in self.forward if i not in self.model and self.may_be_loss(i)]
+
+    def consumers(self, index: int) -> list[int]:
+        """Return the ops that read a row."""
+        return self._readers.get(index, [])
+
+    def may_be_loss(self, index: int) -> bool:
+        """True for what a recording saw differentiated, or a scalar from before the gradients."""
+        is_early = bool(self.gradients) and index < self.gradients[-1]
+        is_scalar = is_early and index in self._differentiable and self._is_scalar(index)
+        return is_scalar or index in self._targets
+
+    def trained(self, losses: Iterable[int]) -> set[str]:
+        """Return the weights behind the model and these ops, without an optimizer's own state."""
+        behind = reachable_from([*self.model, *losses, *self.gradients], self._subgraph.producers)
+        optimizers = (layer for layer in self._subgraph.layers if layer.is_optimizer)
+        state = {each.path for layer in optimizers for each in layer.weights}
+        return {name for index in behind for name in weights_read(self._rows[index])} - state
+
+    def _layers(self, forward: list[int]) -> list[int]:
+        """Return the ops that read both a weight and data.
+
+        A weight may be cast or reshaped on its way there. A penalty reduces it to a scalar instead.
+        """
+        from_weights: set[int] = set()
+        found = []
+        for index in forward:
+            row = self._rows[index]
+            has_weight = bool(weights_read(row))
+            data = [ref for ref in row.inputs if self._subgraph.value(ref).kind is Kind.DATA]
+            prepared = [ref for ref in data if ref.node in from_weights]
+            if len(prepared) == len(data):
+                from_weights.update([index] if has_weight or prepared else [])
+            elif row.values and (
+                has_weight or any(self._subgraph.value(ref).type.shape != () for ref in prepared)
+            ):
+                found.append(index)
+        return found
+
+    def _is_scalar(self, index: int) -> bool:
+        types = [each.type for each in self._rows[index].values[:1]]
+        return any(each.shape == () and not each.is_handle for each in types)
+
+    def _is_float(self, index: int) -> bool:
+        values = self._rows[index].values
+        return any("float" in each.type.dtype or each.type.is_handle for each in values)

@@ -1,4 +1,4 @@
-"""Splits a training step into its parts: model, loss, gradients, optimizer and metrics."""
+"""Draws a box for each part of a training step: model, loss, gradients, optimizer and metrics."""
 
 from __future__ import annotations
 
@@ -6,15 +6,11 @@ from collections.abc import Callable, Iterable
 
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
-from graphlens.analysis.training import computes_gradient, is_training_op
+from graphlens.analysis.training import StepOps, weights_read
 from graphlens.diagram.items import Item, Role
 from graphlens.formatting import counted
-from graphlens.ir.model import PATH_SEPARATOR, Node
+from graphlens.ir.model import PATH_SEPARATOR
 from graphlens.ir.order import reachable_from
-
-
-def _weights_read(row: Row) -> list[str]:
-    return [each.name for each in row.incoming if each.kind is Kind.WEIGHT]
 
 
 def _weights_written(row: Row) -> set[str]:
@@ -40,65 +36,13 @@ class TrainingParts:
         self.updates: dict[int, str] = {}
         # The last op of each loss that nothing reads: a gradient starts from ones, not from it.
         self.unread_losses: list[int] = []
-        self._nodes: dict[int, Node] = {}
-        # The body of a gradient op or of an optimizer's op is inside one part already.
-        if is_training_op(subgraph.caller) or not any(
-            is_training_op(row.node) for row in subgraph.rows
-        ):
-            return
-        self._nodes = {index: row.node for index, row in enumerate(subgraph.rows) if row.node}
-        forward = [index for index, node in self._nodes.items() if not is_training_op(node)]
-        if all(self._rows[index].is_plumbing or not self._rows[index].inputs for index in forward):
-            return
-        self._readers: dict[int, list[int]] = {}
-        for index in self._nodes:
-            for ref in self._rows[index].inputs:
-                self._readers.setdefault(ref.node, []).append(index)
-        gradients = [index for index, node in self._nodes.items() if node.is_gradient]
-        if not any(computes_gradient(self._nodes[index]) for index in gradients):
-            # A tape also adds ops to a forward loop, branch or call. They only save values.
-            gradients = []
-        self._after_gradients = reachable_from(
-            # A tape gives a forward loop empty lists, in which to save values.
-            (index for index in gradients if not self._rows[index].is_plumbing),
-            self._consumers,
-        )
-        layers = self._layers([i for i in forward if i not in self._after_gradients])
-        self._model = reachable_from(layers, self._producers)
-        self._add_gradients(gradients)
-        losses = self._add_losses(forward, layers, max(gradients, default=-1))
-        self._add_optimizers(self._trained([*layers, *losses, *gradients]))
-        self._add_metrics()
-
-    def _consumers(self, index: int) -> list[int]:
-        return self._readers.get(index, [])
-
-    def _layers(self, forward: list[int]) -> list[int]:
-        """Return the ops that read both a weight and data.
-
-        A weight may be cast or reshaped on its way there. A penalty reduces it to a scalar instead.
-        """
-        from_weights: set[int] = set()
-        found = []
-        for index in forward:
-            row = self._rows[index]
-            has_weight = bool(_weights_read(row))
-            data = [ref for ref in row.inputs if self._subgraph.value(ref).kind is Kind.DATA]
-            prepared = [ref for ref in data if ref.node in from_weights]
-            if len(prepared) == len(data):
-                from_weights.update([index] if has_weight or prepared else [])
-            elif row.values and (
-                has_weight or any(self._subgraph.value(ref).type.shape != () for ref in prepared)
-            ):
-                found.append(index)
-        return found
-
-    def _trained(self, ends: list[int]) -> set[str]:
-        """Return the weights that these ops depend on, without any optimizer's own state."""
-        read = (_weights_read(self._rows[index]) for index in reachable_from(ends, self._producers))
-        optimizers = (layer for layer in self._subgraph.layers if layer.is_optimizer)
-        state = {each.path for layer in optimizers for each in layer.weights}
-        return {name for names in read for name in names} - state
+        step = self._step = StepOps(subgraph)
+        self._nodes, self._consumers, self._model = step.nodes, step.consumers, step.model
+        if step.nodes:
+            self._add_gradients(step.gradients)
+            losses = self._add_losses()
+            self._add_optimizers(step.trained(losses))
+            self._add_metrics()
 
     def _box(self, role: Role, first: int, title: str = "", detail: str = "") -> Item:
         section = self._rows[first].section
@@ -142,42 +86,29 @@ class TrainingParts:
             whole = self._with_plumbing(members, lambda index: self._nodes[index].is_gradient)
             self._put(whole, "gradients")
 
-    def _add_losses(self, forward: list[int], layers: list[int], last_gradient: int) -> set[int]:
-        """Make a box for Keras's losses and the user's lines that reduce the output to a scalar.
+    def _add_losses(self) -> set[int]:
+        """Make a box for Keras's losses and the user's lines that compute a loss.
 
         Return the ops that lead from the model to a loss, whether they got a box or not.
         """
-        if not layers:
+        step, nodes = self._step, self._nodes
+        if not (step.model or step.losses):
             return set()
-        differentiable = reachable_from(
-            layers, lambda index: [*filter(self._is_float, self._consumers(index))]
-        )
-        scalars = [
-            index
-            for index in forward
-            if index < last_gradient and index in differentiable and index not in self._model
-            if self._is_scalar(index)
-        ]
-        lines = {self._nodes[index].user_source for index in scalars if self._is_user_op(index)}
-        found = {i for i in forward if self._is_user_op(i) and self._nodes[i].user_source in lines}
-        found |= {i for i, node in self._nodes.items() if node.training_role == "loss"}
+        lines = {nodes[index].user_source for index in step.losses if self._is_user_op(index)}
+        found = {i for i in step.forward if self._is_user_op(i) and nodes[i].user_source in lines}
+        found |= {i for i, node in nodes.items() if node.training_role == "loss"}
         found = {i for i in found if i not in self._model and i not in self.parts}
         found = self._with_earlier_lines(found)
-        ends = {*found, *scalars}
+        ends = {*found, *step.losses}
         self.unread_losses = [
             index
             for index in sorted(ends)
-            if index < last_gradient and self._rows[index].is_dead and not self._consumers(index)
-            if index in differentiable and self._is_scalar(index)
+            if self._rows[index].is_dead and not self._consumers(index) and step.may_be_loss(index)
         ]
         # What lies between two pieces of the loss is a piece of it.
         found |= reachable_from(found, self._consumers) & reachable_from(found, self._producers)
         self._put(sorted(found - self.parts.keys()), "loss")
         return ends
-
-    def _is_scalar(self, index: int) -> bool:
-        types = [each.type for each in self._rows[index].values[:1]]
-        return any(each.shape == () and not each.is_handle for each in types)
 
     def _with_earlier_lines(self, found: set[int]) -> set[int]:
         """Add the user's earlier lines outside the model, such as a loss for each example."""
@@ -197,16 +128,14 @@ class TrainingParts:
         node = self._nodes[index]
         return node.user_source is not None and node.library_source is None
 
-    def _is_float(self, index: int) -> bool:
-        values = self._rows[index].values
-        return any("float" in each.type.dtype or each.type.is_handle for each in values)
-
     def _add_optimizers(self, trained: set[str]) -> None:
         """Make a box for each Keras optimizer, or else for the ops that apply a gradient."""
         free = [i for i in self._nodes if i not in self.parts and i not in self._model]
         own = [index for index in free if self._nodes[index].training_role == "optimizer"]
-        after = {i for i in free if i in self._after_gradients and not self._nodes[i].training_role}
-        writes = [i for i in after if self._rows[i].has_effect and _weights_read(self._rows[i])]
+        after = {
+            i for i in free if i in self._step.after_gradients and not self._nodes[i].training_role
+        }
+        writes = [i for i in after if self._rows[i].has_effect and weights_read(self._rows[i])]
         for members in self._by_line(own) or [sorted(writes)] * bool(writes):
             leading = reachable_from(
                 members,
@@ -218,7 +147,7 @@ class TrainingParts:
             self._put(members, "optimizer", self._optimizer_name(members), count)
 
     def _optimizer_name(self, members: list[int]) -> str:
-        read = {each for index in members for each in _weights_read(self._rows[index])}
+        read = {each for index in members for each in weights_read(self._rows[index])}
         for layer in self._subgraph.layers:
             if layer.is_optimizer and not read.isdisjoint(each.path for each in layer.weights):
                 is_plain = layer.title in ("optimizer", "opt", layer.name)

@@ -12,7 +12,7 @@ import tensorflow as tf
 
 from graphlens.analysis.training import WRITES
 from graphlens.instrument.gradients.tapping import float_ports
-from graphlens.instrument.gradients.training import TrainingStep
+from graphlens.instrument.gradients.training import LiveStep
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.addresses import Address
 from graphlens.instrument.replay.copying import Copy
@@ -41,7 +41,7 @@ class NumericCheckRun(InstrumentedRun):
 
     def __init__(self, library: SourceLibrary) -> None:
         self._ops: dict[Address, list[OpInstance]] = collections.defaultdict(list)
-        self.training = TrainingStep(library)
+        self.training = LiveStep(library)
         for_losses = {path for each in self.training.objectives for path in each.paths}
         # The bodies that may change a variable.
         self._writing: set[Address] = set()

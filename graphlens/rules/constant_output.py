@@ -161,4 +161,6 @@ def _finding(
     shape = unit.node.output(0).brief
     message = f"{cause}, whatever the input and the weights are. The layer's output is {shape}."
     source = next(filter(None, lines), site.where.source)
-    return ConstantOutput.finding(source, site, message, fix, lines, (graph.key, op.path))
+    # The picture leaves out a softmax that nothing reads.
+    shown = op if op in loss.readers else unit
+    return ConstantOutput.finding(source, site, message, fix, lines, (graph.key, shown.path))

@@ -10,11 +10,10 @@ from collections.abc import Callable, Iterator, Sequence
 from graphlens.analysis.dataflow import Tensor
 from graphlens.analysis.training import Loss, TrainingStep
 from graphlens.autofix.context import FixContext
-from graphlens.formatting import named
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.notes import LayerCall, ModalCall
 from graphlens.location import Source
-from graphlens.rules.learning import expressions_at, losses_of
+from graphlens.rules.learning import expressions_at, layer_titles, losses_of
 from graphlens.rules.rule import WRONG_RESULT, Findings, Rule
 from graphlens.source import syntax
 from graphlens.source.patch import NoPatch
@@ -118,7 +117,7 @@ def _finding(
 ) -> FindingRecord:
     notes = [note for note, _ in ran]
     effects = [
-        f"{effect} ({named((f'`{each.name}`' for each in notes if each.normalizes == kind), 3)})"
+        f"{effect} ({layer_titles(graph, (e.name for e in notes if e.normalizes == kind))})"
         for kind, effect in (
             (True, "batch normalization never updates its mean and variance"),
             (False, "dropout is off"),

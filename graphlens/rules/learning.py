@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from graphlens.analysis.dataflow import Tensor
 from graphlens.analysis.training import Loss, TrainingStep, recorded_step
 from graphlens.autofix.context import FixContext
+from graphlens.formatting import named
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.op_categories import OpPattern
 from graphlens.location import Source
@@ -32,6 +33,13 @@ def losses_of(graph: StoredGraph) -> Iterator[tuple[TrainingStep, Loss]]:
 def line_of(tensor: Tensor) -> Source | None:
     """Return the user's line that explains a tensor, or else the one that was running."""
     return tensor.node.user_source or tensor.node.call_source
+
+
+def layer_titles(graph: StoredGraph, names: Iterable[str]) -> str:
+    """List a few layers, given by their Keras names, as the picture calls them."""
+    roots = graph.program().main.layers
+    titles = {each.name: each.title for root in roots for each in root.flattened()}
+    return named((f"`{titles.get(name, name)}`" for name in names), 3)
 
 
 def reduced_axes(loss: Loss, reduction: Tensor) -> set[int] | None:

@@ -10,14 +10,13 @@ from graphlens.analysis.dataflow import Tensor
 from graphlens.analysis.training import Loss, TrainingStep, recorded_step
 from graphlens.autofix.context import FixContext
 from graphlens.autofix.edits import operand
-from graphlens.formatting import named
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.layer_scopes import LayerScopes
 from graphlens.ir.model import Layer
 from graphlens.ir.notes import AddedLoss
 from graphlens.location import Source
 from graphlens.rules import ops
-from graphlens.rules.learning import expressions_at
+from graphlens.rules.learning import expressions_at, layer_titles
 from graphlens.rules.rule import WRONG_RESULT, Findings, Rule
 from graphlens.source.parsed_module import ParsedModule, argument
 from graphlens.source.patch import NoPatch
@@ -92,7 +91,7 @@ def _regularizers(step: TrainingStep, graph: StoredGraph) -> Iterator[_Term]:
         is_used = not all(_is_in_layer(scopes, each, owner) for each in reads[weight])
         read = reads[weight][0]
         op = next(iter(loss.readers.get(read, ())), read)
-        yield _Term(loss, is_used, True, owner.title, owner.source or op.node.user_source, op)
+        yield _Term(loss, is_used, True, owner.name, owner.source or op.node.user_source, op)
 
 
 def _is_in_layer(scopes: LayerScopes, read: Tensor, owner: Layer) -> bool:
@@ -134,7 +133,7 @@ def _finding(
     ctx, loss = FixContext([trace], {graph.key: graph}), terms[0].loss
     unused = [each for each in terms if not each.is_used]
     parts = [
-        f"{what} of {named((f'`{e.layer}`' for e in unused if e.is_regularizer == kind), 3)}"
+        f"{what} of {layer_titles(graph, (e.layer for e in unused if e.is_regularizer == kind))}"
         for kind, what in ((True, "the regularizer"), (False, "the `add_loss` term"))
         if any(each.is_regularizer == kind for each in unused)
     ]

@@ -9,8 +9,11 @@ import re
 from pathlib import Path
 
 import pytest
+import tensorflow as tf
 
+import graphlens
 from tests.patching import Run
+from tests.pictures import main_diagram, titles
 
 HEAD = """\
 import numpy as np
@@ -68,3 +71,18 @@ def test_a_program(kind, claim, text, tmp_path):
         assert (after.error, after.findings, finding.patch_is_safe) == (None, [], False)
         assert eval(after.names.get("AFTER_THE_PATCH", "True"), after.names)
         assert not eval(run.names.get("AFTER_THE_PATCH", "False"), run.names)
+
+
+def test_the_picture_has_the_loss_that_the_recording_saw():
+    """With constants for data, nothing in the graph tells the model from the loss."""
+    weight, data = tf.Variable(tf.ones((3, 1))), tf.ones((8, 3))
+
+    @tf.function
+    def step():
+        with tf.GradientTape() as tape:
+            loss = tf.reduce_mean(tf.square(data @ weight))
+        weight.assign_sub(tape.gradient(loss, weight))
+
+    with graphlens.watch():
+        step()
+    assert "loss" in titles(main_diagram(step), "loss")

@@ -10,7 +10,7 @@ import numpy as np
 import tensorflow as tf
 
 from graphlens.errors import InputError
-from graphlens.instrument.gradients.training import Objective, TrainingStep
+from graphlens.instrument.gradients.training import LiveStep, Objective
 from graphlens.instrument.replay.example import ExampleInputs
 from graphlens.instrument.replay.instrumented_run import InstrumentedRun, Watch
 from graphlens.instrument.replay.source_graph import SourceLibrary
@@ -51,7 +51,7 @@ def choose(
     library: SourceLibrary, example: ExampleInputs, is_over: Callable[[], bool] = bool
 ) -> GradientTarget:
     """Choose the target. This may run the graph once, to see if its output has a constant sum."""
-    training, main = TrainingStep(library), library.program.main
+    training, main = LiveStep(library), library.program.main
     if training.updates and training.objectives:
         return _loss(*training.objectives)
     if training.updates and training.has_requests:

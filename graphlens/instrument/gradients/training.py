@@ -1,7 +1,7 @@
 """Finds the losses that a training step differentiates.
 
-A gradient starts from a constant, which has no edge to the loss. So the loss is taken to be the
-first value of that constant's type that depends on all the ops whose gradients were built.
+A gradient starts from a constant, which has no edge to the loss. Unless a recording noted it, the
+loss is the first value of that constant's type that depends on all the differentiated ops.
 """
 
 from __future__ import annotations
@@ -16,7 +16,7 @@ from typing import NamedTuple
 
 import tensorflow as tf
 
-from graphlens.analysis.training import TrainingStep as GradientFlow
+from graphlens.analysis.training import TrainingStep
 from graphlens.instrument.gradients.forward_ops import ForwardOps
 from graphlens.instrument.replay.source_graph import SourceLibrary
 from graphlens.ir import op_categories
@@ -41,22 +41,19 @@ class Objective(NamedTuple):
         return set(map(self.call.path, behind))
 
 
-class TrainingStep:
-    """Finds the weight updates and the losses of a traced function, if it has any."""
+class LiveStep(TrainingStep):
+    """Finds the losses of a step that still has its stacks, also if no recording saw it."""
 
     def __init__(self, library: SourceLibrary) -> None:
-        self._library = library
+        super().__init__(library.program)
+        self.library = library
         self.forward_ops = ForwardOps(library)
-        flow = GradientFlow(library.program)
-        self._calls = flow.calls
-        # The paths of the ops that write something that comes from a gradient.
-        self.updates = flow.updates
 
     @functools.cached_property
     def objectives(self) -> list[Objective]:
         """Return the losses in order, but not one whose gradient is part of a later loss."""
         found = []
-        for call in self._calls:
+        for call in self.calls:
             nodes, requests = call.function.nodes, list(self._requests(call))
             for number, ops in enumerate(requests):
                 later = [index for each in requests[number + 1 :] for index in each]
@@ -67,14 +64,14 @@ class TrainingStep:
     @property
     def has_requests(self) -> bool:
         """True if the stacks show a call of `tape.gradient`. A loaded function has no stacks."""
-        return any(next(self._requests(call), None) for call in self._calls)
+        return any(next(self._requests(call), None) for call in self.calls)
 
     def _requests(self, call: FunctionInstance) -> Iterator[list[int]]:
         """Yield the ops that each call of `tape.gradient` made in this function."""
         nodes = call.function.nodes
         if not any(node.is_gradient for node in nodes):
             return
-        frames = self._library.original_of(call).frames
+        frames = self.library.original_of(call).frames
 
         def request(index: int) -> object:
             node = nodes[index]
@@ -84,13 +81,18 @@ class TrainingStep:
         yield from (list(group) for key, group in itertools.groupby(ops, request) if key)
 
     def _objective(self, call: FunctionInstance, ops: Sequence[int]) -> Objective:
-        nodes, frames = call.function.nodes, self._library.original_of(call).frames
+        nodes, frames = call.function.nodes, self.library.original_of(call).frames
         # Under `tf.gradients`, an Identity among the seeds passes on a given gradient.
         seeding = [
             i
             for i in ops
             if seeds_gradient(frames[nodes[i].tensorflow_name]) and not nodes[i].is_copy
         ]
+        parts = {ref.node for index in seeding for ref in nodes[index].inputs}
+        seeds = [index for index in seeding if index not in parts]
+        # A target without a seed was given its gradient, which a recording does not note.
+        if seeds and len(noted := self.noted_targets(call, set(ops))) == len(seeds):
+            return Objective(call, tuple(noted))
         end = min(seeding, default=ops[0])
         candidates = {i: self.forward_ops.candidates(OpInstance(call, i, False)) for i in ops}
         # Each group of forward ops, with how many of them were differentiated.
@@ -101,9 +103,8 @@ class TrainingStep:
         for (group, *_), count in made.items():
             forward = frozenset(index for index in group if index < end)
             wanted[forward] = max(wanted.get(forward, 0), count)
-        parts = {ref.node for index in seeding for ref in nodes[index].inputs}
         losses: list[Ref] = []
-        for seed in (index for index in seeding if index not in parts):
+        for seed in seeds:
             own = reachable_from(
                 [seed], lambda i: [r.node for r in nodes[i].inputs if r.node in seeding]
             )

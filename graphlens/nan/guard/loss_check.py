@@ -7,7 +7,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.instrument.gradients.training import TrainingStep
+from graphlens.instrument.gradients.training import LiveStep
 from graphlens.instrument.replay import addresses
 from graphlens.instrument.replay.copying import Copy, copy_of_main
 from graphlens.instrument.replay.effects import skip
@@ -24,7 +24,7 @@ class LossCheck(Uncompiled):
     has_gradients = False
 
     def __init__(self, library: SourceLibrary, inputs: Sequence[tf.Tensor], written: Sequence[int]):
-        training = TrainingStep(library)
+        training = LiveStep(library)
         self._losses = {
             (addresses.address_of(OpInstance(each.call, index, False)), port)
             for each in training.objectives

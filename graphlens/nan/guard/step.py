@@ -13,7 +13,7 @@ import tensorflow as tf
 
 from graphlens.errors import warn
 from graphlens.instrument.gradients.loss_flow import LossSinks, sinks_of
-from graphlens.instrument.gradients.training import TrainingStep
+from graphlens.instrument.gradients.training import LiveStep
 from graphlens.instrument.replay import effects
 from graphlens.instrument.replay.iterators import Batches, RecordingIterator
 from graphlens.instrument.replay.source_graph import SourceLibrary
@@ -38,11 +38,14 @@ def step_of(concrete: Any, inputs: Sequence[tf.Tensor], arguments: int) -> Guard
         if tensor.dtype == tf.resource and position not in read_only
         if (dtype := private.variable_dtype(tensor))
     }
-    entries = [private.entry_of(concrete), *private.library_entries(concrete.graph).values()]
-    nodes = [node for entry in entries for node in entry.cached_definition.node_def]
     trainable = {id(h) for v in concrete.variables if v.trainable for h in variable_handles(v)}
     floats = [position for position, dtype in written.items() if dtype.is_floating]
-    differentiates = any("gradient_tape/" in node.name for node in nodes)
+    if not (floats or trainable):
+        return None
+    step = LiveStep(_library(concrete))
+    differentiates = step.differentiates
+    entries = [private.entry_of(concrete), *private.library_entries(concrete.graph).values()]
+    nodes = [node for entry in entries for node in entry.cached_definition.node_def]
     weights = [p for p in floats if p < arguments or id(inputs[p]) in trainable]
     weights = weights or floats * differentiates
     # One worker alone must not repeat or reorder what all of them do together.
@@ -56,11 +59,11 @@ def step_of(concrete: Any, inputs: Sequence[tf.Tensor], arguments: int) -> Guard
             frozenset(position for position in floats if id(inputs[position]) in tracked),
         )
         if loop.is_evaluation and logged:
-            return GuardedStep(concrete, inputs, written, [], logged, is_local, is_evaluation=True)
+            return GuardedStep(step, inputs, written, [], logged, is_local, is_evaluation=True)
     is_training = weights or (differentiates and trainable)
     if not is_training or any(node.op in op_categories.SAVERS for node in nodes) > differentiates:
         return None
-    return GuardedStep(concrete, inputs, written, weights, logged, is_local, is_evaluation=False)
+    return GuardedStep(step, inputs, written, weights, logged, is_local, is_evaluation=False)
 
 
 class GuardedStep:
@@ -68,7 +71,7 @@ class GuardedStep:
 
     def __init__(
         self,
-        concrete: Any,
+        step: LiveStep,
         inputs: Sequence[tf.Tensor],
         written: Mapping[int, tf.DType],
         weights: Sequence[int],
@@ -77,16 +80,16 @@ class GuardedStep:
         is_evaluation: bool,
     ) -> None:
         """Analyse the step. `logged` is where Keras keeps the loss in `fit` or `evaluate`."""
-        library = _library(concrete)
+        library = step.library
         self._program = program = library.program
         self._written, self.weights, self.is_evaluation = written, weights, is_evaluation
-        self._name = concrete.graph.name
+        self._name = library.concrete.graph.name
         ops = list(walk_ops(program))
         self.checks_itself = any(each.node.type.startswith("CheckNumerics") for each in ops)
         self.has_random_ops = any(
             each.node.type in effects.STATEFUL_RANDOM and not each.is_dead for each in ops
         )
-        objectives = [] if is_evaluation else TrainingStep(library).objectives
+        objectives = [] if is_evaluation else step.objectives
         sinks = [sinks_of(program, each.call, ref) for each in objectives for ref in each.values]
         self._sinks = functools.reduce(operator.or_, sinks, logged)
         self._has_hidden_loss = not (all(sinks) or (logged and len(sinks) == 1))
