@@ -55,6 +55,7 @@ class _Builder:
         `given` has the row of each parameter.
         """
         function = self._program.functions[number]
+        subgraph.notes += function.notes
         live = self._liveness.live_nodes(number)
         own = [index for index in range(len(function.nodes)) if index not in given]
         rows = given | dict(zip(own, itertools.count(len(subgraph.rows))))

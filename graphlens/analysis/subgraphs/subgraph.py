@@ -13,6 +13,7 @@ from graphlens.analysis.subgraphs.tensors import WEIGHT, Value
 from graphlens.ir import order
 from graphlens.ir.constants import UNKNOWN_TYPE
 from graphlens.ir.model import Layer, Node, Ref
+from graphlens.ir.notes import Note
 from graphlens.ir.repetition import StepPosition
 from graphlens.location import Source
 
@@ -82,6 +83,7 @@ class Subgraph:
     runs: list[Unrolled] = field(default_factory=list)
     # The outermost layers and the optimizers of the whole program.
     layers: Sequence[Layer] = ()
+    notes: tuple[Note, ...] = ()
 
     def value(self, ref: tuple[int, int]) -> Value:
         """Return the value of one output of a row."""

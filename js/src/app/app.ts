@@ -25,6 +25,7 @@ import valuesStyle from "../panels/values/values.css";
 import { Canvas } from "../plot/canvas.ts";
 import { ZOOM_STEP } from "../plot/gestures.ts";
 import type { Hit } from "../plot/hit.ts";
+import { marksOf } from "../plot/marks.ts";
 import type { Theme } from "../plot/palette.ts";
 import { PALETTES } from "../plot/palette.ts";
 import type { Host } from "../protocol/host.ts";
@@ -276,6 +277,7 @@ export class App {
   }
 
   #showSites(): void {
+    this.#canvas.mark(marksOf(this.host.catalog(), this.#drawn.key));
     keepingFocus(this.#root, this.#surface, () =>
       this.#sites.show(this.host.catalog(), this.#drawn.key),
     );
@@ -451,9 +453,10 @@ export class App {
     this.#act((navigator) => navigator.focus(box));
   }
 
-  #click({ box, part }: Hit): void {
+  #click({ box, part, mark }: Hit): void {
     this.#tooltip.show({}, { x: 0, y: 0 });
-    if (box && part === "focus") this.#focus(box);
+    if (mark) this.#act((navigator) => navigator.reveal(mark.path));
+    else if (box && part === "focus") this.#focus(box);
     else if (box?.canOpen && part !== "inside") this.#act((navigator) => navigator.toggle(box));
     else this.#act((navigator) => navigator.select(box));
   }
