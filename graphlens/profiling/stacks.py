@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import functools
+import gc
 import math
 import random
 import sys
@@ -81,7 +82,9 @@ class StackSampler:
             while not is_over:
                 is_over = has_ended.wait(draw(0.5, 1.5) * _MEAN_INTERVAL)
                 if not is_over:
-                    samples = self._look()
+                    sys.setswitchinterval(usual)
+                    with _without_collection():
+                        samples = self._look()
                     is_alone = last - self._last_moved > _SECONDS_OF_COMPANY
                     sys.setswitchinterval(_SWITCH_INTERVAL if is_alone else usual)
                 now = time.perf_counter()
@@ -104,6 +107,22 @@ class StackSampler:
             return [sample]
         others = (_sample(frame, doing.get(key)) for key, frame in running.items())
         return [each for each in others if each[0]] or [sample]
+
+
+@contextlib.contextmanager
+def _without_collection() -> Iterator[None]:
+    """Keep the garbage collector from starting, and leave the user's `gc.disable` alone.
+
+    Python 3.11 can start it while it makes an object for another thread's frame. That thread may
+    then run on and free the frame, which corrupts memory.
+    """
+    thresholds = gc.get_threshold()
+    gc.set_threshold(0)
+    try:
+        yield
+    finally:
+        if not gc.get_threshold()[0]:
+            gc.set_threshold(*thresholds)
 
 
 def _is_blocked(frame: FrameType) -> bool:
