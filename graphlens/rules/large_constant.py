@@ -19,6 +19,7 @@ from graphlens.rules.rule import Findings, Rule, RuleContext
 from graphlens.source.parsed_module import changes_in_place, quoted
 from graphlens.source.patch import NoPatch
 from graphlens.source.reads import chain_of
+from graphlens.tf_internal.graphs import serialized_node
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 
 if TYPE_CHECKING:
@@ -70,12 +71,11 @@ class LargeConstant(Rule):
 
     def collect_from_op(self, op: tf.Operation) -> list[CopiedArray]:
         """Return an event for a constant that is big enough to count."""
-        from graphlens.graphdef.attributes import tensor_type
-        from graphlens.tf_internal.graphs import serialized_node
-
         size = len(serialized_node(op))
         if size < _SMALLEST_COUNTED:
             return []
+        from graphlens.graphdef.attributes import tensor_type
+
         held = tensor_type(op.outputs[0].dtype, op.outputs[0].shape)
         return [CopiedArray(size, held, op.name, user_lines.line_of(op))]
 

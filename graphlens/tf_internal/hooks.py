@@ -153,8 +153,8 @@ def wrap_calls(make: Callable[[Hook], Any]) -> Undo:
     return wrap(ConcreteFunction, "_call_flat", make)
 
 
-def on_new_op(listener: Callable[[Any], None]) -> Undo:
-    """Call the listener with each new op of a function, after the op has taken its stack."""
+def on_new_op(listener: Callable[[Any, Any], None]) -> Undo:
+    """Call the listener with each new op of a function and its graph, once the op has its stack."""
     from tensorflow.python.framework.func_graph import FuncGraph
 
     # This runs for every op, so it saves the extra call that `after` would need.
@@ -162,7 +162,7 @@ def on_new_op(listener: Callable[[Any], None]) -> Undo:
         def finish_and_notify(graph: Any, op: Any, *args: Any, **kwargs: Any) -> None:
             hook.inner(graph, op, *args, **kwargs)
             if hook.is_on:
-                listener(op)
+                listener(op, graph)
 
         return finish_and_notify
 

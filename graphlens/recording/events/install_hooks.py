@@ -45,24 +45,26 @@ def start(active: Active) -> hooks.Undo:
     return hooks.together(*filter(None, undos))
 
 
-def _op_listener() -> Callable[[tf.Operation], None]:
+def _op_listener() -> Callable[[tf.Operation, tf.Graph], None]:
     rules_by_type: dict[str, list[Rule]] = {}
     for rule in all_rules():
         for op_type in rule.op_types:
             rules_by_type.setdefault(op_type, []).append(rule)
 
-    def on_op(op: tf.Operation) -> None:
-        running = active_traces.innermost()
+    thread = active_traces.thread
+
+    def on_op(op: tf.Operation, graph: tf.Graph) -> None:
+        running = thread.running or active_traces.innermost()
         if running is None:
             return
         try:
             # The two innermost frames are graphlens's own.
-            running.spares.keep(op, sys._getframe(2))  # noqa: SLF001
-            if active_traces.thread.is_ours:
+            running.spares.keep(op, graph, sys._getframe(2))  # noqa: SLF001
+            if thread.is_ours:
                 return
             op_type = op.type
             if op_type not in _PLUMBING:
-                running.frames.note(running.spares.moved_frames(), op.graph)
+                running.frames.note(running.spares.moved_frames(), graph)
             for rule in rules_by_type.get(op_type, ()):
                 if running.takes_events:
                     running.events += rule.collect_from_op(op)
