@@ -10,7 +10,7 @@ from types import FrameType
 from graphlens.capture.frames import Frames
 from graphlens.errors import optional
 from graphlens.tf_internal.functions import is_replica_thread
-from graphlens.tf_internal.stacks import OpStackRecorder
+from graphlens.tf_internal.op_stacks import OpStackRecorder
 
 _MOST_EVENTS = 500
 

@@ -59,7 +59,8 @@ class Frames:
                 break
             if _may_be_users(frame.f_code.co_filename):
                 line = self.add(frame, frame.f_lineno)
-                self.in_loops.update([line] if line and is_loop_body(graph) else ())
+                if line and is_loop_body(graph):
+                    self.in_loops.add(line)
 
     def line_of(self, frame: FrameType) -> Line | None:
         """Return the line of the user's source that a frame is running, or None for a library."""

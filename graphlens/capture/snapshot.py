@@ -23,7 +23,7 @@ from graphlens.ir.notes import Note
 from graphlens.source import literals
 from graphlens.tf_internal import MOVED
 from graphlens.tf_internal.graphs import functions_in_reach, serialized_node, type_key
-from graphlens.tf_internal.stacks import take_stacks
+from graphlens.tf_internal.op_stacks import take_stacks
 
 # Most ops of a graph share the types of their outputs with others.
 _Types = dict[Hashable, tuple[TensorType, ...]]

@@ -10,7 +10,7 @@ from typing import Any
 
 import tensorflow as tf
 
-from graphlens.tf_internal import MOVED, stacks
+from graphlens.tf_internal import MOVED, op_stacks
 
 # What TensorFlow adds to a function's name.
 _GENERATED = re.compile(r"^(__inference_)+|(_\d+)?(_rewritten)*$")
@@ -87,7 +87,7 @@ def make_op(
             from tensorflow.python.client import pywrap_tf_session
 
             pywrap_tf_session.TF_SetOpStackTrace(op._c_op, stack)
-            stacks.drop_copied_stack(op)
+            op_stacks.drop_copied_stack(op)
     return op
 
 

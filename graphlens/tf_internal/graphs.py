@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections.abc import Hashable, Sequence
-from typing import Any
-
-import tensorflow as tf
+from typing import TYPE_CHECKING, Any
 
 from graphlens.tf_internal import MOVED
+
+if TYPE_CHECKING:
+    import tensorflow as tf
 
 
 def serialized_node(op: tf.Operation) -> bytes:

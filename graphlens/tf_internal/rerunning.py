@@ -168,7 +168,7 @@ def on_writes(listener: Callable[[str], None]) -> hooks.Undo:
         listener("tf.io.gfile")
 
     return hooks.together(
-        hooks.on_new_op(on_op),
+        hooks.on_new_op(lambda op, _graph: on_op(op)),
         hooks.before(pywrap_tfe, "TFE_Py_FastPathExecute", on_eager_op),
         hooks.before(pywrap_tfe, "TFE_Py_Execute", on_slow_eager_op),
         hooks.before(CacheDataset, "__init__", on_cache),

@@ -8,7 +8,7 @@ import tensorflow as tf
 
 import graphlens
 from graphlens.capture import snapshot
-from graphlens.tf_internal import stacks
+from graphlens.tf_internal import op_stacks
 from tests import stories
 
 
@@ -58,11 +58,11 @@ def test_a_copied_stack_is_the_same_as_the_ops_own(trace, monkeypatch):
     pairs = []
 
     def take_both(graph, ops):
-        had_copies = graph in stacks._copied_stacks
-        copied = stacks.take_stacks(graph, ops)
-        assert graph not in stacks._copied_stacks
+        had_copies = graph in op_stacks._copied_stacks
+        copied = op_stacks.take_stacks(graph, ops)
+        assert graph not in op_stacks._copied_stacks
         if had_copies:
-            pairs.append((copied, stacks.take_stacks(graph, ops)))
+            pairs.append((copied, op_stacks.take_stacks(graph, ops)))
         return copied
 
     monkeypatch.setattr(snapshot, "take_stacks", take_both)
@@ -77,8 +77,8 @@ def test_a_copied_stack_is_the_same_as_the_ops_own(trace, monkeypatch):
 
 def test_a_stack_is_the_same_on_a_new_op():
     graph = a_training_step().graph
-    read = stacks.take_stacks(graph, graph.get_operations())()
-    given = stacks.for_new_ops(read)
+    read = op_stacks.take_stacks(graph, graph.get_operations())()
+    given = op_stacks.for_new_ops(read)
     assert [tuple((f.filename, f.lineno, f.name) for f in given[n]) for n in sorted(given)] == read
 
 

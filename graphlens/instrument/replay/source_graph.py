@@ -20,7 +20,8 @@ from graphlens.ir.walk import FunctionInstance, OpInstance
 from graphlens.tf_internal import MOVED
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.graphs import variable_handles
-from graphlens.tf_internal.stacks import Stack, for_new_ops
+from graphlens.tf_internal.op_stacks import for_new_ops
+from graphlens.tf_internal.stacks import Stack
 
 _TF1_ONLY = {
     **dict.fromkeys(
