@@ -14,6 +14,9 @@ interface Embedded {
 }
 
 function decode(base64: string): Uint8Array {
+  // Where the browser has it, this is ten times faster.
+  const { fromBase64 } = Uint8Array as { fromBase64?: (text: string) => Uint8Array };
+  if (fromBase64) return fromBase64(base64);
   const text = atob(base64);
   const bytes = new Uint8Array(text.length);
   for (let index = 0; index < text.length; index++) bytes[index] = text.charCodeAt(index);
