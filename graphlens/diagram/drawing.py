@@ -5,6 +5,7 @@ from __future__ import annotations
 from typing import NamedTuple
 
 from graphlens.analysis.subgraphs.flattening import build_subgraphs
+from graphlens.analysis.subgraphs.shared import SharedSubgraphs
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram import folding
 from graphlens.diagram.backward import Backward, simplify_gradient_edges
@@ -71,9 +72,9 @@ class Picture(NamedTuple):
         return self.folded if self.is_small else _first_subgraphs(self.folded[0])
 
 
-def picture_of(program: Program) -> Picture:
+def picture_of(program: Program, shared: SharedSubgraphs | None = None) -> Picture:
     """Build the subgraphs of a program for both modes."""
-    subgraphs = build_subgraphs(program)
+    subgraphs = build_subgraphs(program, shared)
     return Picture(subgraphs, build_subgraphs(program.raw) if program.raw else subgraphs)
 
 

@@ -67,7 +67,8 @@ class ConversionCache:
     def read(self, name: str, library: Mapping[str, Any]) -> RawFunction:
         """Return the ops of the FunctionDef with this name."""
         if (first := self.first_twin(name)) not in self.functions:
-            self.functions[first] = graph_def.read_function(library[name], library, {})
+            raw = graph_def.read_function(library[name], library, {})
+            self.functions[first] = replace(raw, ops=tuple(map(_split, raw.ops)))
         return self.functions[first]
 
 
@@ -139,15 +140,9 @@ class _ProgramConverter:
     def _function(
         self, raw: RawFunction, prefix: str
     ) -> tuple[Function, Sequence[Stack], Sequence[OpSource]]:
-        full_names, inputs, settings = [], [], []
-        parse, known = generated.proto("NodeDef").FromString, self._known_settings
-        for key, _, name, own_inputs in raw.ops:
-            if name is None:
-                proto = parse(key)
-                name, own_inputs, key = proto.name, proto.input[:], attributes.settings_of(proto)
-            full_names.append(name)
-            inputs.append(own_inputs)
-            settings.append(known.get(key) or self._settings(key))
+        ops = [op if op.name is not None else _split(op) for op in raw.ops]
+        full_names, inputs = [op.name or "" for op in ops], [op.inputs for op in ops]
+        settings = [self._known_settings.get(op[0]) or self._settings(op[0]) for op in ops]
         stacks: list[Stack] = []
         scopes = gradient_scopes(full_names)
         marks = [name.startswith(scopes) for name in full_names]
@@ -228,7 +223,7 @@ class _ProgramConverter:
         proto, functions = settings.proto, settings.functions
         kind: BodyKind = op_categories.body_kind(node.type) if functions[0][1] else "call"
         if missing := [name for _, _, name in functions if name not in self._library]:
-            return replace(node, missing_functions=", ".join(missing))
+            return node.replaced(missing_functions=", ".join(missing))
         bodies = []
         for role, attribute, name in functions:
             number = self._reach(name, f"{node.tensorflow_name}/")
@@ -244,7 +239,14 @@ class _ProgramConverter:
                 kind = "function"
             elif origin.statement:
                 syntax = _loop_syntax(origin.statement, body.argument_keys)
-        return replace(node, kind=kind, bodies=tuple(bodies), loop_syntax=syntax)
+        return node.replaced(kind=kind, bodies=tuple(bodies), loop_syntax=syntax)
+
+
+def _split(op: RawOp) -> RawOp:
+    """Take an op's name and inputs out of its NodeDef."""
+    proto = generated.proto("NodeDef").FromString(op.node_def)
+    name, inputs = proto.name, proto.input[:]
+    return RawOp(attributes.settings_of(proto), op.outputs, name, inputs)
 
 
 def declared_type(variable: Any) -> TensorType:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import re
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -30,6 +31,7 @@ class TensorName(NamedTuple):
     is_control: bool
 
 
+@functools.lru_cache(maxsize=4096)
 def tensor_name(text: str) -> TensorName:
     """Parse `op`, `op:port`, `op:argument:port` or `^op`."""
     if ":" not in text:

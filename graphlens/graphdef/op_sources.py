@@ -104,9 +104,9 @@ class OpSources:
                 is_in_layer = origin is not None and origin.is_in_layer
                 layer = find(scopes.chain(number, node.name)) if is_in_layer else None
                 if layer and not layer.has_user_call:
-                    yield replace(node, user_source=layer.source)
+                    yield node.replaced(user_source=layer.source)
                 elif line := between_layers.get(index):
-                    yield replace(node, user_source=line)
+                    yield node.replaced(user_source=line)
                 else:
                     yield node
 

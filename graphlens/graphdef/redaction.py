@@ -91,7 +91,7 @@ class Redactor:
                 if constant is not node.constant:
                     attributes = self._public_attributes(node)
             if attributes is not node.attributes:
-                nodes[index] = replace(node, constant=constant, attributes=attributes)
+                nodes[index] = node.replaced(constant=constant, attributes=attributes)
         keys = tuple(map(self._key, function.result_names))
         return replace(function, nodes=tuple(nodes), result_names=keys)
 

@@ -12,11 +12,11 @@ from typing import Any
 
 from graphlens.atomic_write import output_path, write_atomically
 from graphlens.errors import InputError, explained
-from graphlens.ir.graph_entry import StoredGraph, gc_paused
+from graphlens.ir.graph_entry import gc_paused
 from graphlens.traces.error_text import without_data
 from graphlens.viewer import assets, outline
 from graphlens.viewer.catalog import Catalog
-from graphlens.viewer.payload import pack
+from graphlens.viewer.payload import Packed, Shared, pack
 
 # There can be one comparison for each trace, so their total size is limited.
 _MOST_OPS_COMPARED = 30_000
@@ -57,13 +57,17 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
             wanted[key] = graph
     ops = 0
     # The copies of a function in a SavedModel have one program.
-    identical: dict[int, StoredGraph] = {}
+    by_program: dict[int, Packed] = {}
+    shared = Shared()
     for key, graph in sorted(wanted.items(), key=lambda each: each[0] != shown["key"]):
         if catalog.file and ops > _MOST_OPS_OF_A_FILE:
             errors[key] = "It did not fit into this page. Open it from the file, with `signature`."
             continue
         try:
-            packed = pack(identical.setdefault(id(graph.program()), graph))
+            if (same := id(graph.program())) not in by_program:
+                is_extra = catalog.file and key != shown["key"]
+                by_program[same] = Packed(graph, shared) if is_extra else pack(graph)
+            packed = by_program[same]
             parts = packed.parts()
         except Exception as error:
             is_ours = isinstance(error, InputError)

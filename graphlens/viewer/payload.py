@@ -6,12 +6,14 @@ the bodies that did not fit into it, and the diagrams that show every op.
 
 from __future__ import annotations
 
+import functools
 import gzip
 import hashlib
 import threading
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
+from graphlens.analysis.subgraphs.shared import SharedSubgraphs
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.drawing import draw, picture_of
 from graphlens.diagram.items import Mode
@@ -23,20 +25,29 @@ from graphlens.viewer.tables import Drawn, TableBuilder, as_json, layer_facts
 _MOST_OPS_IN_ONE_PART = 600
 
 
+class Shared:
+    """Holds the subgraphs and diagrams of a file's graphs, so that equal ones are made once."""
+
+    def __init__(self) -> None:
+        self.subgraphs = SharedSubgraphs()
+        self.draw = functools.cache(draw)
+
+
 class Packed:
     """Holds one graph's compressed parts. Later parts are built when they are first requested."""
 
-    def __init__(self, graph: StoredGraph) -> None:
+    def __init__(self, graph: StoredGraph, shared: Shared | None = None) -> None:
         self._lock = threading.Lock()
         program = self._program = graph.program()
-        picture = picture_of(program)
+        picture = picture_of(program, shared.subgraphs if shared else None)
+        self._draw = shared.draw if shared else draw
         tables = TableBuilder([*picture.folded, *picture.full])
-        first = {each: draw(each, "folded") for each in picture.first_subgraphs()}
+        first = {each: self._draw(each, "folded") for each in picture.first_subgraphs()}
         self.is_whole = picture.size <= _MOST_OPS_IN_ONE_PART
         self._is_small = picture.is_small
         self.outline = outline_lines(picture.folded[0], first)
         folded: list[Drawn] = [(each, "folded", diagram) for each, diagram in first.items()]
-        head, lines = tables.part([*folded, *_drawn(picture.full * self.is_whole, "full")])
+        head, lines = tables.part([*folded, *self._drawn(picture.full * self.is_whole, "full")])
         start = protocol.Start(
             version=protocol.VERSION,
             compared=program.compared,
@@ -62,9 +73,9 @@ class Packed:
             if self._rest and name not in self._parts:
                 tables, later, full = self._rest
                 if "bodies" not in self._parts:
-                    self._parts["bodies"] = _compressed(*tables.part(_drawn(later, "folded")))
+                    self._parts["bodies"] = _compressed(*tables.part(self._drawn(later, "folded")))
                 if name == "full":
-                    self._parts["full"] = _compressed(*tables.part(_drawn(full, "full")))
+                    self._parts["full"] = _compressed(*tables.part(self._drawn(full, "full")))
                     self._rest = None
             return self._parts[name]
 
@@ -78,17 +89,16 @@ class Packed:
         """Return the parts to send without a request, once the page has its first picture."""
         return self.parts() if self._is_small else {"start": self.part()}
 
+    def _drawn(self, subgraphs: Iterable[Subgraph], mode: Mode) -> Iterator[Drawn]:
+        return ((subgraph, mode, self._draw(subgraph, mode)) for subgraph in subgraphs)
+
 
 def pack(graph: StoredGraph) -> Packed:
     """Return the graph's packed form, which is built once."""
     return graph.derived(Packed)
 
 
-def _drawn(subgraphs: Iterable[Subgraph], mode: Mode) -> Iterator[Drawn]:
-    return ((subgraph, mode, draw(subgraph, mode)) for subgraph in subgraphs)
-
-
 def _compressed(tables: Mapping[str, object], lines: Sequence[str]) -> bytes:
     """Gzip lines of JSON, the tables first. The page handles events between lines."""
     text = "\n".join((as_json(tables), *lines)).encode()
-    return gzip.compress(text, 5 if len(text) < 1 << 18 else 1, mtime=0)
+    return gzip.compress(text, 3 if len(text) < 1 << 20 else 1, mtime=0)

@@ -6,11 +6,13 @@ be called `kernel`. Calls that pass the same weights to the same function share 
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Hashable, Sequence
 
 from graphlens.analysis.subgraphs import loop_variables
 from graphlens.analysis.subgraphs.expressions import Expression, infix
+from graphlens.analysis.subgraphs.shared import SharedSubgraphs
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph, Unrolled
 from graphlens.analysis.subgraphs.tensors import WEIGHT, Kind, Value, values_of
 from graphlens.ir.constants import TensorType
@@ -23,14 +25,15 @@ from graphlens.ir.repetition import RepetitionFinder, step_positions
 _BOOL = TensorType("bool", ())
 
 
-def build_subgraphs(program: Program) -> list[Subgraph]:
+def build_subgraphs(program: Program, shared: SharedSubgraphs | None = None) -> list[Subgraph]:
     """Return all the subgraphs of a program, the main one first."""
-    return _Builder(program).run()
+    return _Builder(program, shared).run()
 
 
 class _Builder:
-    def __init__(self, program: Program) -> None:
+    def __init__(self, program: Program, shared: SharedSubgraphs | None) -> None:
         self._program = program
+        self._shared = shared
         self._liveness = Liveness(program)
         self._repetition = RepetitionFinder(program.functions)
         self._subgraphs: dict[Hashable, Subgraph] = {}
@@ -45,7 +48,7 @@ class _Builder:
             key = main.result_names[port] if port < len(main.result_names) else ""
             numbered = f"output {port}" if len(results) > 1 else "output"
             self._add_output(subgraph, port, [ref], key or numbered)
-        return [subgraph, *self._subgraphs.values()]
+        return [subgraph, *_inside(subgraph, {})]
 
     def _add_ops(
         self, subgraph: Subgraph, number: int, role: str, given: dict[int, int]
@@ -109,13 +112,21 @@ class _Builder:
             incoming = [each if _crosses_calls(each) else Value(each.type) for each in incoming]
         key = (node.bodies, tuple(incoming), used)
         if key not in self._subgraphs:
-            subgraph = Subgraph(node, used_outputs=used, layers=self._program.main.layers)
-            if node.kind == "loop":
-                self._fill_loop(subgraph, node, incoming)
-            else:
-                self._fill_bodies(subgraph, node, incoming)
-            self._subgraphs[key] = subgraph
+            build = functools.partial(self._build, node, incoming, used)
+            self._subgraphs[key] = (
+                self._shared.subgraph(self._program, node, key[1:], build)
+                if self._shared
+                else build()
+            )
         return self._subgraphs[key]
+
+    def _build(self, node: Node, incoming: Sequence[Value], used: frozenset[int]) -> Subgraph:
+        subgraph = Subgraph(node, used_outputs=used, layers=self._program.main.layers)
+        if node.kind == "loop":
+            self._fill_loop(subgraph, node, incoming)
+        else:
+            self._fill_bodies(subgraph, node, incoming)
+        return subgraph
 
     def _fill_loop(self, subgraph: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
         subgraph.loop_vars = loop_variables.loop_variables_of(self._program, node, incoming)
@@ -203,6 +214,14 @@ class _Builder:
             value = Value(declared, kind, name, element=first.element)
             row_id = f"#out{port}" if port is not None else f"#result{len(subgraph.rows)}"
             subgraph.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
+
+
+def _inside(subgraph: Subgraph, found: dict[Subgraph, None]) -> dict[Subgraph, None]:
+    """Add the subgraphs in this one to `found`, each after those in it."""
+    for inner in [row.inner for row in subgraph.rows if row.inner]:
+        if inner not in found:
+            _inside(inner, found)[inner] = None
+    return found
 
 
 def _name_element(subgraph: Subgraph, row: Row) -> None:
