@@ -17,6 +17,7 @@ from graphlens.recording.recorder import recorder
 from graphlens.recording.store import Recording, TraceStore, store_of
 from graphlens.viewer import metrics, preload
 from graphlens.viewer.catalog import Catalog
+from graphlens.viewer.deferred import explorer_of
 from graphlens.viewer.diff import Diff, catalog_of
 from graphlens.viewer.profile import Profile, parts_of
 from graphlens.viewer.values.difference import Difference, view_of
@@ -37,22 +38,20 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     """
     __tracebackhide__ = True
     preload.preload_viewer()
-    from graphlens.viewer.explorer import Explorer
-
     if isinstance(obj, str | os.PathLike):
         obj = _load_path(obj, args, kwargs)
         if isinstance(obj, Graph) and (args or kwargs):
             resolved = resolved_graph_of(obj)
             probe = running.probe_of(resolved, args, kwargs)
-            return Explorer(Catalog.of(resolved, _outermost_recording), probe)
+            return explorer_of(Catalog.of(resolved, _outermost_recording), probe)
     if isinstance(obj, Graph):
         _refuse_examples(obj, args, kwargs)
-        return Explorer(Catalog.of(resolved_graph_of(obj), _outermost_recording))
+        return explorer_of(Catalog.of(resolved_graph_of(obj), _outermost_recording))
     if isinstance(obj, Profile):
         _refuse_examples(obj, args, kwargs)
         resolved, probe, timing = parts_of(obj)
         catalog = Catalog.of(resolved, _outermost_recording)
-        explorer = Explorer(catalog, probe)
+        explorer = explorer_of(catalog, probe)
         shown = (
             metrics.timed(catalog.start(), resolved.program, timing)
             if resolved.runtime
@@ -62,18 +61,18 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         return explorer
     if isinstance(obj, Diff):
         _refuse_examples(obj, args, kwargs)
-        return Explorer(catalog_of(obj))
+        return explorer_of(catalog_of(obj))
     if isinstance(obj, Difference):
         _refuse_examples(obj, args, kwargs)
         resolved, shown = view_of(obj)
-        explorer = Explorer(Catalog(resolved.entry, list, lambda: None))
+        explorer = explorer_of(Catalog(resolved.entry, list, lambda: None))
         explorer.set_trait("_shown", shown)
         return explorer
     if isinstance(obj, Recording):
         _refuse_examples(obj, args, kwargs)
         with progress("reading the traces"):
             store = store_of(obj)
-            return Explorer(Catalog(None, lambda: _loop_forms(store), lambda: store))
+            return explorer_of(Catalog(None, lambda: _loop_forms(store), lambda: store))
     from graphlens.capture.registry import function_registry
     from graphlens.resolve import resolving
 
@@ -82,11 +81,11 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
         and _outermost_recording()
         and (failed := function_registry.only_failed(obj))
     ):
-        return Explorer(Catalog(None, list, _outermost_recording, function_id=failed))
+        return explorer_of(Catalog(None, list, _outermost_recording, function_id=failed))
     resolved = resolving.resolve(obj, args, kwargs)
     with progress(f"drawing {resolved.entry.name}"):
         catalog = Catalog(resolved.entry, resolving.other_entries(obj), _outermost_recording)
-        return Explorer(catalog, running.probe_of(resolved, args, kwargs))
+        return explorer_of(catalog, running.probe_of(resolved, args, kwargs))
 
 
 def trace(obj: Any, /, *args: Any, **kwargs: Any) -> Graph:
