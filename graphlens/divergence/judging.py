@@ -16,16 +16,13 @@ from graphlens.divergence.rounding import Rounding, note_loss
 from graphlens.divergence.samples import Samples
 from graphlens.divergence.side import OpRun, Precision, Reading, Reference, Side, Suspect
 from graphlens.divergence.stepping import MOVING, Step, Stepper, computing, truth
-from graphlens.divergence.values import Blame, Value, inherit, like, noise_of
+from graphlens.divergence.values import OUTWEIGHS, Blame, Value, inherit, like, noise_of
 from graphlens.instrument.replay import effects
 from graphlens.ir import op_categories
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import FunctionInstance, OpInstance
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.single_ops import array_of
-
-# An op takes the blame from an earlier one if its own error is this many times what it was given.
-_OUTWEIGHS = 4
 
 
 class Judge(Stepper[Value]):
@@ -48,6 +45,7 @@ class Judge(Stepper[Value]):
         self.written: Value | None = None
         # Set while a branch or a step runs that the other side did not run.
         self._fork: Suspect | None = None
+        self._causes = itertools.count(1)
         self._rounding = Rounding(self.timeline)
 
     def run(self) -> Sequence[Value]:
@@ -127,7 +125,17 @@ class Judge(Stepper[Value]):
             read = [self.settle(e, own, run, place) if own else e for place, (e, own) in pairs]
             is_same = all(a.other is b.other for a, b in zip(read, inputs, strict=True))
             other = [each.other for each in values] if is_same else None
-            values, inputs = self._computed(step, read, plain, iteration, other), read
+            earlier, values = values, self._computed(step, read, plain, iteration, other)
+            new = [
+                b for a, b in zip(inputs, read, strict=True) if b.blame.cause is not a.blame.cause
+            ]
+            for old, value in zip(earlier, values, strict=True):
+                # An input's own error says little: a wrong epsilon is far off, and does no harm.
+                if old.blame.cause and (cause := next((e for e in new if e.blame.cause), None)):
+                    value.blame = (
+                        cause.blame if _outweighs(old, array_of(value.other)) else old.blame
+                    )
+            inputs = read
         for port, (value, reading) in enumerate(zip(values, readings, strict=False)):
             if reading and expected[port] is not None:
                 values[port] = settled = self.settle(value, reading)
@@ -171,12 +179,9 @@ class Judge(Stepper[Value]):
             suspect, earlier = _suspect(value, reading, reader, position), value.blame.cause
             if suspect.reader is None:
                 self.suspected[suspect.run.visit.path] = None
-            if not earlier or (
-                earlier.run.visit.path != suspect.run.visit.path
-                and measures.error_of(expected, got)
-                > _OUTWEIGHS * measures.error_of(wanted, expected)
-            ):
-                settled.blame = Blame(suspect)
+            is_repeated = earlier and earlier.run.visit.path == suspect.run.visit.path
+            if not earlier or (not is_repeated and _outweighs(value, got)):
+                settled.blame = Blame(suspect, order=next(self._causes))
         if not is_expected:
             note_loss(settled, value, reading)
         if settled.error < settled.grade.limit / 4 and settled.blame.grown:
@@ -213,6 +218,14 @@ class Judge(Stepper[Value]):
             inherit(value, inputs, None if has_effect else kernel, port)
             values.append(value)
         return values
+
+
+def _outweighs(value: Value, got: Any) -> bool:
+    """True if `got` is much further from what was expected than that is from the reference."""
+    wanted, expected = array_of(value.plain), array_of(value.other)
+    if got is None:
+        return False
+    return measures.error_of(expected, got) > OUTWEIGHS * measures.error_of(wanted, expected)
 
 
 def _is_gone(value: Value, got: Any) -> bool:

@@ -19,6 +19,8 @@ from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import OpInstance
 from graphlens.tf_internal.single_ops import Kernel, array_of
 
+# A cause takes the blame from an earlier one if its effect is this many times as large.
+OUTWEIGHS = 4
 _TRIALS = 3
 _MOST_IN_A_PART = 64
 _DEEPEST_RECIPE = 12
@@ -43,6 +45,8 @@ class Blame(NamedTuple):
     # The op that magnified the error most, and by how many times.
     grown: Suspect | None = None
     growth: float = 0.0
+    # How many causes had been found before this one.
+    order: int = 0
 
 
 @dataclass(slots=True, eq=False)
@@ -81,8 +85,8 @@ def inherit(value: Value, inputs: Sequence[Value], kernel: Kernel | None, port: 
     value.part = (*list(ops.values())[-_MOST_IN_A_PART:], value.visit)
     if not inputs:
         return
-    worst = max(inputs, key=lambda each: (each.blame.cause is not None, each.error))
-    value.error, value.blame = worst.error, worst.blame
+    worst = _most_to_blame(inputs, is_sum=kind in op_categories.SUMS)
+    value.error, value.blame = max(each.error for each in inputs), worst.blame
     if not worst.blame.lost and (
         lost := next((e.blame.lost for e in inputs if e.blame.lost), None)
     ):
@@ -93,6 +97,17 @@ def inherit(value: Value, inputs: Sequence[Value], kernel: Kernel | None, port: 
     depth = 1 + max((each.recipe.depth for each in inputs if each.recipe), default=0)
     if kernel and depth <= _DEEPEST_RECIPE and kind not in op_categories.READS:
         value.recipe = Recipe(kernel, inputs, port, depth)
+
+
+def _most_to_blame(inputs: Sequence[Value], is_sum: bool) -> Value:
+    """Return the input with the earliest cause, of those whose error is not outweighed."""
+    caused = [each for each in inputs if each.blame.cause]
+    if not caused:
+        return max(inputs, key=lambda each: each.error)
+    effects = [each.error * (each.size or 1.0 if is_sum else 1.0) for each in caused]
+    pairs = zip(caused, effects, strict=True)
+    large = (each for each, effect in pairs if OUTWEIGHS * effect >= max(effects))
+    return min(large, key=lambda each: each.blame.order)
 
 
 def like(tensor: tf.Tensor, array: Any) -> tf.Tensor:

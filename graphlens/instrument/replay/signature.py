@@ -82,7 +82,7 @@ class Signature:
         if missing := [key for key in self._types if key not in given]:
             raise self._mismatch(f"no value is given for `{missing[0]}`")
         for key, value in self._options.items():
-            if given[key] is not value and given[key] != value:
+            if given[key] is not value and not np.array_equal(given[key], value):
                 raise self._mismatch(f"`{key}` was {value!r} in the trace, and cannot change")
         arguments = {key: self._cast(key, given[key]) for key in self._types}
         return private.flat_inputs(self._concrete, arguments)
