@@ -191,7 +191,9 @@ class Matcher:
             has_same_ops = has_same_sources and sources <= part.sources and not only_moves
             has_same_ops &= _work(ours) == _work([(op.type, op.role) for op in reversed(ops)])
             is_near = error <= held.step + _NEAR[held.weights] * size
-            yield _Candidate(tensor, role, error, size, is_near, has_same_ops)
+            # The converter computes once what the reference computes twice.
+            if tensor not in frame.known or (is_near and has_same_ops):
+                yield _Candidate(tensor, role, error, size, is_near, has_same_ops)
 
     def _is_another_ops(self, name: str, paths: Sequence[str]) -> bool:
         """True if a tensor is named after ops of the reference, and after none of these."""

@@ -82,11 +82,12 @@ class Subgraph:
         return readers[0] if is_quantised and is_float else tensor
 
     def after(self, sources: Iterable[int], known: Container[int]) -> list[int]:
-        """Return the tensors that follow `sources` without passing a known one, nearest first."""
+        """Return the tensors that follow `sources`, up to the next known ones, nearest first."""
         found = dict.fromkeys(sorted(sources))
         pending, start = list(found), len(found)
         for tensor in pending:
-            fresh = [e for e in self.readers[tensor] if e not in found and e not in known]
+            goes_on = tensor not in known or tensor in pending[:start]
+            fresh = [each for each in self.readers[tensor] if goes_on and each not in found]
             found |= dict.fromkeys(fresh)
             pending += dict.fromkeys(fresh)
             if len(pending) > start + _MOST_CANDIDATES:
