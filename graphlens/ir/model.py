@@ -96,6 +96,8 @@ class Layer:
 
     def all_weights(self) -> list[Variable]:
         """Return the weights of this layer and of all its sublayers, each once."""
+        if not self.sublayers:
+            return list(dict.fromkeys(self.weights))
         return list(dict.fromkeys(each for layer in self.flattened() for each in layer.weights))
 
 

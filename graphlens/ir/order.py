@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import replace
 from typing import Protocol, TypeVar
@@ -10,6 +11,7 @@ from graphlens.ir import op_categories
 from graphlens.ir.model import Function, Node, Program, Ref
 
 _T = TypeVar("_T")
+_NODE = operator.itemgetter(0)
 
 
 def producers_first(function: Function) -> Function:
@@ -156,4 +158,4 @@ class Liveness:
 
 
 def _producers(node: Node) -> list[int]:
-    return [*[ref[0] for ref in node.inputs], *node.controls]
+    return [*map(_NODE, node.inputs), *node.controls]
