@@ -9,6 +9,7 @@ from __future__ import annotations
 import ast
 import bisect
 import collections
+import functools
 import re
 import sys
 from collections.abc import Container, Iterable, Iterator, Sequence
@@ -110,9 +111,8 @@ class _Slice:
             position = writers[earlier - 1]
             node = block.statements[position].node
             self._take(block, position)
-            for each in ast.walk(node):
-                if isinstance(each, _IMPORTS):
-                    self._follow_import(each, name, attribute)
+            for each in _imports(node):
+                self._follow_import(each, name, attribute)
             if not isinstance(node, (ast.Assign, *_DEFINITIONS, *_IMPORTS)):
                 self._pending.append((block, position, name, attribute))
         elif block.outer:
@@ -146,23 +146,31 @@ class _Slice:
 
 def _file(file: str) -> list[_LocatedStatement]:
     text = "".join(documents.lines_of(file))
-    return [_LocatedStatement(each, file) for each in _parsed(text)]
+    return [_LocatedStatement(each, file) for each in _parsed(text, file)]
 
 
 def _notebook() -> Iterator[_LocatedStatement]:
     for number in range(1, (cells.running() or 0) + 1):
         text = _OUR_MAGIC.sub(r"\1", cells.typed(number).text)
         yield from (
-            _LocatedStatement(each, f"<cell {number}>", number) for each in _parsed(text, True)
+            _LocatedStatement(each, f"<cell {number}>", number) for each in _parsed(text, number)
         )
 
 
-def _parsed(text: str, is_cell: bool = False) -> list[ast.stmt]:
-    # Not the cached tree: nodes are keys here, and two cells can have the same text.
+@functools.lru_cache(maxsize=64)
+def _parsed(text: str, file_or_cell: str | int) -> list[ast.stmt]:
+    # Not the tree that others use: nodes are keys here, and two cells can have the same text.
+    is_cell = isinstance(file_or_cell, int)
     parsed = syntax.parse_text(text, is_cell) if len(text) <= documents.LARGEST else None
     return parsed[0].body if parsed else []
 
 
+@functools.lru_cache(maxsize=1024)
+def _imports(statement: ast.stmt) -> list[ast.Import | ast.ImportFrom]:
+    return [each for each in ast.walk(statement) if isinstance(each, _IMPORTS)]
+
+
+@functools.lru_cache(maxsize=1024)
 def _written(statement: ast.stmt) -> set[str]:
     """Return the names that a statement binds, and those that it changes, as `m.add(x)` does."""
     names = names_bound(statement)
@@ -176,6 +184,7 @@ def _written(statement: ast.stmt) -> set[str]:
     return names
 
 
+@functools.lru_cache(maxsize=1024)
 def _read(statement: ast.stmt) -> set[tuple[str, str]]:
     """Return the outer names that a statement reads, each with the attribute read from it."""
     scopes = Scopes.of(statement)

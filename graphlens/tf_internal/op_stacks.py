@@ -7,7 +7,7 @@ import os
 import sys
 import threading
 import weakref
-from collections.abc import Callable, Mapping, MutableMapping, Sequence
+from collections.abc import Callable, Hashable, Mapping, MutableMapping, Sequence
 from types import CodeType, FrameType
 from typing import TYPE_CHECKING, Any
 
@@ -126,7 +126,7 @@ class _StackReader:
     def __init__(self) -> None:
         self._frames: dict[tuple[int, int], Frame] = {}
         # For each frame of a link, the stack that ends there.
-        self._by_link: dict[tuple[int, int], dict[int, list[Stack]]] = {}
+        self._by_link: dict[tuple[int, int], dict[Hashable, list[Stack]]] = {}
         # Equal stacks are one object, as in each step of an unrolled loop.
         self._longer: dict[tuple[int, Frame], Stack] = {}
 
@@ -138,7 +138,11 @@ class _StackReader:
         for each in reversed(unread):
             caller, depth = each[:2]
             stack = known[id(caller)][depth - 1 - caller[1]] if caller else ()
-            stacks = known[id(each)] = []
+            # Most links hold the same frames as an earlier one, under the same caller.
+            content = id(stack), each[5::2], *map(id, each[4::2])
+            stacks = known[id(each)] = known.setdefault(content, [])
+            if stacks:
+                continue
             for frame in map(self._frame, each[-2:3:-2], each[-1:3:-2]):
                 if frame.file not in hidden and frame.function not in _LEFT_OUT:
                     if origin := source_map.get(frame[:2]):
@@ -146,7 +150,7 @@ class _StackReader:
                     key = id(stack), frame
                     stack = self._longer.get(key) or self._longer.setdefault(key, (*stack, frame))
                 stacks.append(stack)
-        return stack
+        return stacks[-1]
 
     def _frame(self, code: CodeType, instruction: int) -> Frame:
         if (id(code), instruction) not in self._frames:
