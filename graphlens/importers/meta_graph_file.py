@@ -55,7 +55,7 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
     def weights() -> Iterable[StoredWeight]:
         from graphlens.importers.stored_weights import weights_of
 
-        return weights_of(protos, path, is_saved_model)
+        return weights_of(path, name)
 
     return ModelFile(
         shown_name,

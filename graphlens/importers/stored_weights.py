@@ -3,29 +3,33 @@
 from __future__ import annotations
 
 import importlib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from graphlens.graphdef import attributes, elements
+from graphlens.importers import protos
 from graphlens.importers.object_graph import ObjectGraph
 from graphlens.ir.model_file import StoredWeight
 
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
-def weights_of(protos: Sequence[Any], path: Path, is_saved_model: bool) -> Iterator[StoredWeight]:
+def weights_of(path: Path, name: str) -> Iterator[StoredWeight]:
     """Yield the frozen weights, then the variables of the checkpoint that belongs to the file."""
-    for node in (node for proto in protos for node in proto.graph_def.node):
+    # The file is parsed again, since its graphs keep no large constants.
+    format_name, graphs = protos.parse(path, name)
+    is_saved_model = format_name == "saved_model"
+    for node in (node for proto in graphs for node in proto.graph_def.node):
         if node.op == "Const" and "value" in node.attr and (frozen := _frozen(node)):
             yield frozen
     prefix = path.parent / "variables" / "variables" if is_saved_model else path.with_suffix("")
     if not Path(f"{prefix}.index").is_file():
         return
     tf = importlib.import_module("tensorflow")
-    keys = {key + _VALUE: each.path for key, each in ObjectGraph(protos[0]).variables()}
+    keys = {key + _VALUE: each.path for key, each in ObjectGraph(graphs[0]).variables()}
     try:
         reader = tf.train.load_checkpoint(str(prefix))
         for key in keys or sorted(reader.get_variable_to_shape_map()):
