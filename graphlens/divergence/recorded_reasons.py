@@ -21,6 +21,7 @@ from graphlens.source import locating
 
 Way = Literal["model", "eager", "xla", "fused"]
 
+_REORDERING = OpPattern("Reverse.*|Transpose")
 _CHOOSING = OpPattern("ArgM(ax|in)|TopK.*")
 # The scopes that TensorFlow opens for its own losses.
 _TAKES_LOGITS = re.compile("logistic_loss|softmax_cross_entropy_with_logits|SoftmaxCrossEntropy")
@@ -153,10 +154,10 @@ def _other_ops(
 ) -> Reason | None:
     maker = suspect.reading.origin.maker
     is_paired = suspect.reader is None and suspect.kind == "op" and maker and maker.is_paired
-    own, theirs = (
-        computing(own[: -1 if is_paired and suspect.reading.inputs else None]),
-        computing(theirs),
-    )
+    own = own[:-1] if is_paired and suspect.reading.inputs else own
+    # An op that only moves values matters where it changes their order on one side.
+    moves = {each for each in {*own} ^ {*theirs} if each in _REORDERING}
+    own, theirs = ([e for e in types if e in moves or computing([e])] for types in (own, theirs))
     if not theirs and (not own or way == "xla"):
         return None
     if own and theirs:
@@ -173,7 +174,11 @@ def _other_ops(
         )
     if way == "eager":
         return Reason(f"{why} So the Python code took another branch when it was traced.", _FROZEN)
-    return Reason(why, f"If that change is not meant: {_OTHER_MODEL[0].lower()}{_OTHER_MODEL[1:]}")
+    return Reason(
+        why,
+        "If this change is meant, train or calibrate the model with it in place. If not, build "
+        "both with the same code and arguments, and check get_config if `b` was loaded.",
+    )
 
 
 def _same_op(

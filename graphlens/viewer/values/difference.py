@@ -60,7 +60,7 @@ class Difference:
         self._show(self)._ipython_display_(repr(self))  # noqa: SLF001
 
 
-def view_of(difference: Difference) -> tuple[ResolvedGraph, protocol.Shown]:
+def view_of(difference: Difference) -> tuple[ResolvedGraph, dict[str, Any]]:
     """Return the reference's graph, and the view that opens on the blamed op, coloured by error."""
     outcome = difference._outcome  # noqa: SLF001
     key, path = outcome.resolved.entry.graph.key, outcome.op.path if outcome.op else ""
