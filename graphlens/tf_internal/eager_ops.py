@@ -61,7 +61,7 @@ def step_in(frame: FrameType) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
     return getattr(names["model" if "model" in names else "self"], method), (names["data"],), {}
 
 
-def dtype_of(result: Any) -> str:
-    """Return the dtype of an op's first output, or "" if it has none."""
+def first_output(result: Any) -> tuple[str, str]:
+    """Return the dtype and the device of an op's first output. They are empty if it has none."""
     first = result[0] if isinstance(result, list) and result else result
-    return str(first.dtype.name) if isinstance(first, tf.Tensor) else ""
+    return (first.dtype.name, first.device) if isinstance(first, tf.Tensor) else ("", "")

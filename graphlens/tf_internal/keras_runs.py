@@ -2,28 +2,48 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import sys
 from collections.abc import Callable
+from contextlib import AbstractContextManager
 from typing import Any
 
 import numpy as np
 import tensorflow as tf
 
 from graphlens.tf_internal import hooks
+from graphlens.tf_internal.functions import skip_autograph
+from graphlens.tf_internal.wrappers import is_keras_class, keras_base
 
 # For each method, the word that Keras uses for its step.
 STEPS = {"predict": "predict", "fit": "train", "evaluate": "test"}
 
 
-def on_keras_runs(around: Callable[..., Any], on_batch: Callable[[bool], None]) -> hooks.Undo:
-    """Send each `predict`, `fit` and `evaluate` to `around(name, method, model, *args, **kwargs)`.
+def on_keras_runs(
+    during: Callable[[str, tuple[Any, ...], dict[str, Any]], AbstractContextManager[None]],
+    on_batch: Callable[[bool], None],
+) -> hooks.Undo:
+    """Run each `predict`, `fit` and `evaluate` inside the context `during(name, args, kwargs)`.
 
     `on_batch(has_ended)` is called before and after each batch.
     """
     from tensorflow.python.ops.resource_variable_ops import ResourceVariable
 
     waiting, undos = {"keras", "tf_keras"}, []
+
+    def make(verb: str, hook: hooks.Hook) -> Callable[..., Any]:
+        def wrapper(*args: Any, **kwargs: Any) -> Any:
+            __tracebackhide__ = True
+            try:
+                with during(verb, args, kwargs) if hook.is_on else contextlib.nullcontext():
+                    return hook.inner(*args, **kwargs)
+            except BaseException as error:
+                hooks.drop_own_frame(error)
+                raise
+
+        skip_autograph(wrapper)
+        return wrapper
 
     def hook_imported(*_: Any) -> None:
         for name in waiting & sys.modules.keys():
@@ -32,7 +52,7 @@ def on_keras_runs(around: Callable[..., Any], on_batch: Callable[[bool], None]) 
                 continue
             waiting.discard(name)
             for verb, step in STEPS.items():
-                undos.append(hooks.around(keras.Model, verb, functools.partial(around, verb)))
+                undos.append(hooks.wrap(keras.Model, verb, functools.partial(make, verb)))
                 for edge, listener in (("begin", begin), ("end", end)):
                     method = f"on_{step}_batch_{edge}"
                     undos.append(hooks.before(keras.callbacks.CallbackList, method, listener))
@@ -70,6 +90,16 @@ def is_distributed(model: Any) -> bool:
 def all_layers(layer: Any) -> list[Any]:
     """Return a layer and all the layers inside it."""
     return list(layer._flatten_layers())
+
+
+def settings_of(value: Any) -> set[str]:
+    """Return the names of the Python numbers that a Keras object, or a layer inside it, holds."""
+    kind = type(value)
+    if not any(map(is_keras_class, kind.__mro__)):
+        return set()
+    parts = all_layers(value) if keras_base(kind) == "layer" else [value]
+    found = (item for each in parts for item in getattr(each, "__dict__", {}).items())
+    return {name.lstrip("_") for name, held in found if type(held) in (bool, int, float)}
 
 
 def rows_in(data: Any) -> int | None:

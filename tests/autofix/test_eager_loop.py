@@ -152,7 +152,8 @@ state, feed = State(), iter(range(99))
 class Noisy(keras.layers.Layer):
     def call(self, x):
         return x + np.random.rand()
-net = keras.Sequential([Noisy()])
+net, drop = keras.Sequential([Noisy()]), keras.layers.Dropout(0.5)
+blocks = [drop]
 def helper(x):
     return x * float(x[0])
 def step(x, n):
@@ -204,7 +205,8 @@ def test_code_that_would_differ_in_a_graph_gets_advice_only(text, reason, tmp_pa
     [
         (loop(outside="if n == 500: rate = 0.01"), "can change `rate`"),
         (loop(outside="if n == 500: state.scale = 2.0"), "can change `state.scale`"),
-        (loop(outside="if n == 500: net.layers[0].trainable = False"), "sets `trainable`"),
+        (loop("x = drop(x)", "if n == 500: drop.trainable = False"), "`drop`"),
+        (loop("x = blocks[0](x)", "for e in blocks: e.rate = 0.1"), "sets `rate`"),
         (loop("x += tf.random.normal([4])"), "other numbers"),
         (loop("if x[0] > 0: x = -x"), "may be a tensor"),
         (loop("if rate > 1: return 0.5"), "becomes a tensor"),

@@ -167,12 +167,12 @@ def _evidence(
         # The quickest call of each side is free of tracing, and suffers least from other programs.
         slowest = max((old.call.site for old, _ in timed), key=lambda e: _quickest(timed, e)[0])
         slow, fast = _quickest(timed, slowest)
-        is_dataset = any(old.is_dataset for old, _ in timed)
         times = f"{duration(slow)} -> {duration(fast)}"
         if slow > _CLEAR_GAIN * fast:
-            what = "its first elements take" if is_dataset else "a call takes"
-            parts.append(f"{what} {times} ({slow / fast:.1f} times as fast)")
-        elif not is_dataset:
+            read = f"reading {counted(slowest.elements, 'element')}"
+            what = read if slowest.elements else "a call"
+            parts.append(f"{what} takes {times} ({slow / fast:.1f} times as fast)")
+        elif not slowest.elements:
             # A cache or a prefetch gains only in later epochs, or beside the model's step.
             if len(timed) < 2:
                 return Verdict(Status.UNCHECKED, "too few calls were kept to measure a gain")

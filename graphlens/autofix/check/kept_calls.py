@@ -65,6 +65,8 @@ class KeptSite:
     traced: set[SiteKey | int | tuple[str, int]] = field(default_factory=set)
     # How many calls were offered as slow. These are run whole and timed, and need no trace.
     slow_calls: int = 0
+    # If they build a dataset, how many elements its first replay read. The others read as many.
+    elements: int = 0
     # The file and line of its calls, if they are steps that only a setting keeps out of a graph.
     step_line: tuple[str, int] | None = None
 

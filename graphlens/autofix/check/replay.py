@@ -29,8 +29,8 @@ from graphlens.tf_internal import calls, functions, hooks, rerunning
 _ENOUGH_SECONDS, _ENOUGH_CALLS = 15, 4
 # A call is stopped after so long, plus five times what its trace took in the script.
 _MOST_SECONDS = 60
-# So many elements of a slow dataset are read and timed.
-_TIMED_ELEMENTS = 8
+# Of a slow dataset, so many elements are read and timed, or as many as come in so many seconds.
+_TIMED_ELEMENTS, _TIMED_SECONDS = 64, 1.0
 
 
 @dataclass(eq=False)
@@ -50,7 +50,6 @@ class Outcome:
     ran: frozenset[int] = frozenset()
     # For a slow call: how long it took. If it built a dataset, how long its first elements took.
     seconds: float = 0.0
-    is_dataset: bool = False
 
 
 class _FirstGraphRan(BaseException):
@@ -318,8 +317,13 @@ class _CallReplayer:
 def _timed(outcome: Outcome, function: Callable[..., Any], *args: Any) -> Any:
     started, result = time.perf_counter(), function(*args)
     if isinstance(result, tf.data.Dataset):
-        outcome.is_dataset, elements = True, iter(result)
-        started, result = time.perf_counter(), list(itertools.islice(elements, _TIMED_ELEMENTS))
+        site, elements, result = outcome.call.site, iter(result), []
+        started = time.perf_counter()
+        for each in itertools.islice(elements, site.elements or _TIMED_ELEMENTS):
+            result.append(each)
+            if not site.elements and time.perf_counter() - started > _TIMED_SECONDS:
+                break
+        site.elements = site.elements or len(result)
     if tf.config.list_logical_devices("GPU"):
         tf.test.experimental.sync_devices()
     outcome.seconds = time.perf_counter() - started

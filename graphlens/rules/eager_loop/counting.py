@@ -19,7 +19,7 @@ from graphlens.source import user_code
 from graphlens.tf_internal import eager_ops, hooks, rerunning
 
 # The stack is read at one op in so many, and at each op that is large or notable.
-_SAMPLED = 8
+_SAMPLED, _LARGE_SECONDS = 8, 3e-3
 # Starting an op takes less than this. The rest of a longer one is its real work.
 _SMALL_SECONDS = 1e-4
 # These draw other numbers in a graph, also with a seed.
@@ -28,6 +28,8 @@ _RANDOM = frozenset(
     for each in ("Uniform", "UniformInt", "StandardNormal", "Shuffle", "Gamma", "PoissonV2")
 ) | {"Multinomial", "TruncatedNormal", "ParameterizedTruncatedNormal"}
 _NOTABLE = _RANDOM | {"VarHandleOp"}
+# Reading the stack at each random op would slow a loop that has little else.
+_MOST_NOTABLE = 2_000
 _MOST_STACKS = 10_000
 
 
@@ -54,7 +56,7 @@ class OpCounter:
         self._found, self._next_calls = found, NextCalls()
         # Uneven gaps cannot keep step with a loop. The user's own generator is left alone.
         self._gap = functools.partial(random.Random(0).randrange, 1, 2 * _SAMPLED)
-        self._ops_left = 1
+        self._ops_left, self._notable_left = 1, _MOST_NOTABLE
 
     def install(self) -> hooks.Undo:
         """Set the hook, and return the function that removes it."""
@@ -62,8 +64,10 @@ class OpCounter:
 
     def _on_op(self, op_type: str, seconds: float, result: Any) -> None:
         self._ops_left -= 1
-        if self._ops_left > 0 and seconds < _SMALL_SECONDS and op_type not in _NOTABLE:
-            return
+        if self._ops_left > 0 and seconds < _LARGE_SECONDS:
+            if op_type not in _NOTABLE or (op_type in _RANDOM and self._notable_left <= 0):
+                return
+            self._notable_left -= op_type in _RANDOM
         count = _SAMPLED * (self._ops_left <= 0)
         self._ops_left = self._gap() if count else self._ops_left
         if active_traces.thread.is_ours or active_traces.thread.running:
@@ -91,9 +95,11 @@ class OpCounter:
             return
         ops = self._found.stacks[stack]
         ops.count += count
-        ops.work += max(seconds - _SMALL_SECONDS, 0)
+        ops.work += max(seconds - _SMALL_SECONDS, 0) * (count if seconds < _LARGE_SECONDS else 1)
         ops.is_random |= op_type in _RANDOM
-        ops.dtypes.add(eager_ops.dtype_of(result))
+        dtype, device = eager_ops.first_output(result)
+        ops.dtypes.add(dtype)
+        self._found.has_gpu |= "GPU" in device
         if called and called is not step and called.f_trace is None:
             ops.visits, called.f_trace = ops.visits + 1, _Mark()
         watched: Any = [(lines[-1], step)] if step else zip((e.function for e in lines), users)  # noqa: B905

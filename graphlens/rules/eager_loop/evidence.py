@@ -79,6 +79,8 @@ class Review:
     # The line and `ast.dump` of each call that must become `tf.cast`.
     casts: list[tuple[Source, str]] = field(default_factory=list)
     reads_shapes: bool = False
+    # The attributes, such as `trainable`, that the Keras objects in use read from Python.
+    settings: set[str] = field(default_factory=set)
 
 
 @dataclass(eq=False)
@@ -96,6 +98,7 @@ class Calls:
 class EagerCode:
     """Holds all that was collected in one profiled run."""
 
+    has_gpu: bool = False
     stacks: dict[Stack, Ops] = field(default_factory=lambda: collections.defaultdict(Ops))
     # A step is known by the line that runs it.
     calls: dict[Function | Line, Calls] = field(

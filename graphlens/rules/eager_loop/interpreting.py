@@ -24,6 +24,7 @@ from graphlens.rules.eager_loop.values import Array, Live, Made, Value, is_pytho
 from graphlens.source import locating, syntax, user_code
 from graphlens.source.parsed_module import argument, quoted
 from graphlens.source.reads import Access, chain_of
+from graphlens.tf_internal import keras_runs
 from graphlens.tf_internal.functions import function_class
 from graphlens.traces.executed_code import ExecutedFunction, ObservedValue
 
@@ -255,6 +256,8 @@ class Interpreter:
         chain = chain_of(node)
         if chain and isinstance(value, Live) and len(value.objects) == 1:
             found, root = value.objects[0], self._names.get(chain.root)
+            if chain.text() not in self._seen:
+                self._review.settings |= keras_runs.settings_of(found)
             self._seen[chain.text()] = ObservedValue(values.described(found))
             is_own = isinstance(root, Live) and id(root.objects[0]) == self._owner
             if root is None or is_own:

@@ -18,7 +18,7 @@ from graphlens.errors import optional
 from graphlens.rules.eager_loop.evidence import Calls
 from graphlens.rules.eager_loop.reviewing import Reviewer
 from graphlens.source import user_code
-from graphlens.tf_internal import eager_ops
+from graphlens.tf_internal import eager_ops, keras_runs
 
 # The calls after these are reviewed. The later ones show what changes in the course of a run.
 _DUE = frozenset([2, 3, 4, 8, *(32 * 4**n for n in range(10))])
@@ -107,6 +107,7 @@ class NextCalls:
         caller = next((e for e in outer if user_code.is_users(e.f_code.co_filename)), None)
         if expected.is_step:
             step, args, kwargs = eager_ops.step_in(frame)
+            reviewer.review.settings = keras_runs.settings_of(getattr(step, "__self__", None))
             call = caller and slow_calls.SlowCall(caller, args, kwargs, step=step)
         else:
             args, kwargs = reviewer.begin(frame)

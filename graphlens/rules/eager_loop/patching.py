@@ -144,12 +144,24 @@ def _check(ctx: FixContext, calls: Calls, ops: Ops, stack: Sequence[Source], sub
     lines = [NodeRef(c := ctx.project.code(e), c.statement_at(e.line)) for e in stack]
     changes = [dict.fromkeys(captures.risks(ctx, [each], ())) for each in lines]
     ctx.draft.risks += (e for e in changes[0] if all(e in others for others in changes))
-    for own, use in (
-        e for line in lines for e in ctx.project.attributes_named(line.code, "trainable")
-    ):
-        is_set_up = getattr(own.function(use), "name", "") in ("__init__", "build")
-        is_before = any(captures.precedes(NodeRef(own, use), *each) for each in lines)
-        if isinstance(getattr(use, "ctx", None), ast.Store) and not (is_set_up or is_before):
-            ctx.draft.risks.append(
-                f"{own.place(use)} sets `trainable`, and a graph would not follow that change."
+    ctx.draft.risks += _changed_settings(ctx, {name for e in reviews for name in e.settings}, lines)
+
+
+def _changed_settings(ctx: FixContext, names: set[str], lines: Sequence[NodeRef]) -> Iterator[str]:
+    """Yield a sentence for each line that may set a Keras object's attribute between the calls."""
+    for name in sorted(names):
+        uses = (
+            e for code in {e.code for e in lines} for e in ctx.project.attributes_named(code, name)
+        )
+        stores = [e for e in uses if isinstance(getattr(e.node, "ctx", None), ast.Store)]
+        # An attribute that a class of the user's sets on itself only shares the name.
+        if name != "trainable" and any(c.is_self(getattr(e, "value", e)) for c, e in stores):
+            continue
+        for store in stores:
+            is_set_up = getattr(store.code.function(store.node), "name", "") in (
+                "__init__",
+                "build",
             )
+            if not (is_set_up or any(captures.precedes(store, *each) for each in lines)):
+                place = store.code.place(store.node)
+                yield f"{place} sets `{name}`, and a graph would not follow that change."

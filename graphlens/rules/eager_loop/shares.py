@@ -13,8 +13,8 @@ Lines = tuple[Line, ...]
 
 # Less than this would not pay for the trace.
 _FEWEST_OPS, _FEWEST_SECONDS = 1_000, 0.2
-# Where an op takes longer on average, the time is work that was not seen, as on a GPU.
-_MOST_SECONDS_TO_START = 1e-3
+# A GPU works after an op has returned. So there, time beyond this for each op counts as work.
+_MOST_SECONDS_TO_START = 4e-4
 
 
 class Share(NamedTuple):
@@ -23,27 +23,23 @@ class Share(NamedTuple):
     ops: Ops
     # The stack with most ops.
     busiest: Stack
-    seconds: float
     eager: float
-
-    @property
-    def overhead(self) -> float:
-        """Return the time that went into starting ops, which a graph would mostly save."""
-        return min(self.eager - self.ops.work, self.ops.count * _MOST_SECONDS_TO_START)
+    # The time that went into starting ops, which a graph would mostly save.
+    overhead: float
 
 
 class Shares:
     """Hands out the parts of a run. What one finding has taken, no other gets."""
 
     def __init__(self, code: EagerCode, times: RunTimes) -> None:
-        self.stacks = dict(code.stacks)
-        self._seconds: dict[Lines, collections.Counter[str]] = {}
+        self.stacks, self._has_gpu = dict(code.stacks), code.has_gpu
+        self._eager: dict[Lines, float] = collections.defaultdict(float)
         for frames, parts in times.stacks.items():
             lines = tuple(
                 Line(Function(e.source.file, e.first_line, e.function), e.source.file_line)
                 for e in frames
             )
-            self._seconds.setdefault(lines, collections.Counter()).update(parts)
+            self._eager[lines] += parts.get("eager", 0)
         self._busy = times.seconds - times.parts["starting"] - times.parts["graphlens"]
 
     def of(self, belongs: Callable[[Lines], bool]) -> Share | None:
@@ -51,10 +47,11 @@ class Shares:
         own = {stack: ops for stack, ops in self.stacks.items() if belongs(stack.lines)}
         if not own:
             return None
-        parts = [each for lines, each in self._seconds.items() if belongs(lines)]
-        seconds = sum(sum(each.values()) - each["graphlens"] for each in parts)
+        ops = _summed(own.values())
+        eager = sum(each for lines, each in self._eager.items() if belongs(lines))
+        most = ops.count * _MOST_SECONDS_TO_START if self._has_gpu else eager
         busiest = max(own, key=lambda stack: own[stack].count)
-        return Share(_summed(own.values()), busiest, seconds, sum(e["eager"] for e in parts))
+        return Share(ops, busiest, eager, min(eager - ops.work, most))
 
     def is_slow(self, share: Share, of_the_run: float) -> bool:
         """True if starting ops took most of this part's eager time, and this share of the run."""
@@ -64,7 +61,7 @@ class Shares:
     def take(self, belongs: Callable[[Lines], bool]) -> None:
         """Leave a part out of all later sums."""
         self.stacks = {stack: e for stack, e in self.stacks.items() if not belongs(stack.lines)}
-        self._seconds = {lines: e for lines, e in self._seconds.items() if not belongs(lines)}
+        self._eager = {lines: e for lines, e in self._eager.items() if not belongs(lines)}
 
 
 def _summed(parts: Iterable[Ops]) -> Ops:

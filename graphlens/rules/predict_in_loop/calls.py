@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 import ast
+import contextlib
 import inspect
 import threading
 import time
 import traceback
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Iterator
 from dataclasses import dataclass, field
 from types import FrameType
 from typing import Any
@@ -50,25 +51,22 @@ class KerasCalls:
 
     def install(self) -> hooks.Undo:
         """Set the hooks, and return the function that removes them."""
+        return keras_runs.on_keras_runs(self._during, self._on_batch)
 
-        def _wrapper(verb: str, method: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
-            __tracebackhide__ = True
-            finish = None
-            with optional("The count of Keras's calls"):
-                finish = self._begin(verb, args, kwargs)
-            if finish is None:
-                return method(*args, **kwargs)
-            outer, run = self._thread.run, _Run()
-            self._thread.run = run
-            try:
-                result = method(*args, **kwargs)
-            finally:
-                self._thread.run = outer
+    @contextlib.contextmanager
+    def _during(self, verb: str, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Iterator[None]:
+        finish, outer = None, self._thread.run
+        with optional("The count of Keras's calls"):
+            finish = self._begin(verb, args, kwargs)
+        # The batches of a call that Keras makes itself count for the call around it.
+        run = self._thread.run = _Run() if finish else outer
+        try:
+            yield
+        finally:
+            self._thread.run = outer
+        if finish and run:
             with optional("The count of Keras's calls"):
                 finish(run)
-            return result
-
-        return keras_runs.on_keras_runs(_wrapper, self._on_batch)
 
     def _on_batch(self, has_ended: bool) -> None:
         if run := self._thread.run:
@@ -82,7 +80,8 @@ class KerasCalls:
     ) -> Callable[[_Run], None] | None:
         """Return what to do after the call, or None if no line of the user's makes it."""
         frames = (each for each, _ in traceback.walk_stack(inspect.currentframe()))
-        frame = next(each for each in frames if not user_code.is_ours(each.f_code.co_filename))
+        others = (each for each in frames if each.f_code.co_filename != contextlib.__file__)
+        frame = next(each for each in others if not user_code.is_ours(each.f_code.co_filename))
         if thread.is_ours or not (args and user_code.is_users(frame.f_code.co_filename)):
             return None
         key = frame.f_code.co_filename, frame.f_lineno, verb, cells.running()
