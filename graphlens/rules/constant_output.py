@@ -74,14 +74,13 @@ class ConstantOutput(Rule):
 
     def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
         """Report the first such op behind each layer."""
-        softmaxes = None
+        softmaxes, reported = None, set()
         for step, loss in losses_of(graph):
             softmaxes = dict(_softmaxes(step)) if softmaxes is None else softmaxes
             # Keras's cross-entropy goes around a softmax, which then leads only to the output.
             found = [(softmaxes[each], each) for each in loss.readers if each in softmaxes]
             found += reversed(list(_constant_ops(loss)))
             units: dict[Tensor, Tensor | None] = {}
-            reported = set()
             for op, value in found:
                 is_learned = value in loss.learned and (value.shape or ())[-1:] == (1,)
                 unit = _single_unit(loss, value, units) if is_learned else None
@@ -151,7 +150,8 @@ def _finding(
     cause, advice = _CAUSE_AND_ADVICE[op.node.type]
 
     def write() -> None:
-        is_output = op not in loss.readers or len(op.shape or ()) == 2
+        # Scores for the steps of a sequence are attention, which needs another axis instead.
+        is_output = op not in loss.readers or len(op.shape or ()) != 3
         is_categorical = any(loss.forward(_CROSS_ENTROPIES))
         if op.node.type != "Softmax" or is_categorical or not is_output:
             raise NoPatch("The fix depends on what the model should predict.")

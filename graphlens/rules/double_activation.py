@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import ast
+import collections
 import contextlib
+import itertools
 from collections.abc import Iterator
 
 from graphlens.analysis.dataflow import Tensor
@@ -55,10 +57,10 @@ class DoubleActivation(Rule):
 
     def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
         """Report each loss whose logits all come from such an activation."""
+        reported = set()
         for _, loss in losses_of(graph):
             takers = list(_logits_taken(loss))
             origins = _activations_behind(loss, [logits for _, logits in takers])
-            reported = set()
             for taker, logits in takers:
                 activation = origins.get(logits)
                 if activation and (lines := (line_of(taker), line_of(activation))) not in reported:
@@ -96,6 +98,8 @@ def _logits_of_sigmoid_loss(loss: Loss, log: Tensor) -> Tensor | None:
 def _moved(loss: Loss, tensor: Tensor) -> list[Tensor]:
     """Return the tensors whose elements this one holds unchanged."""
     node, inputs = tensor.node, loss.inputs(tensor)
+    if parts := _parts_taken(loss, tensor):
+        return parts
     if node.type in _MOVES:
         return inputs[:1]
     if node.type in _JOINS or node.type == "Placeholder" or node.kind in ("loop", "choice"):
@@ -103,19 +107,58 @@ def _moved(loss: Loss, tensor: Tensor) -> list[Tensor]:
     return []
 
 
+def _parts_taken(loss: Loss, piece: Tensor) -> list[Tensor]:
+    """Return the joined tensors that a slice or a split of the last axis overlaps, if known."""
+    if piece.node.type not in ("Split", "SplitV", "StridedSlice"):
+        return []
+    joined = loss.inputs(piece)[piece.node.type == "Split"]
+    if joined.node.type != "ConcatV2" or not joined.shape or joined.shape[-1] is None:
+        return []
+    parts = loss.inputs(joined)[:-1]
+    widths = [(each.shape or (0,))[-1] or 0 for each in parts]
+    taken = _columns(loss, piece, joined.shape) if sum(widths) == joined.shape[-1] else None
+    if not taken:
+        return []
+    places = zip(parts, widths, itertools.accumulate(widths), strict=True)
+    return [part for part, width, end in places if end - width <= max(taken) and min(taken) < end]
+
+
+def _columns(loss: Loss, piece: Tensor, shape: tuple[int | None, ...]) -> range | None:
+    """Return the positions along the last axis that a slice or a split takes, if they are known."""
+    node, columns = piece.node, range(shape[-1] or 0)
+    if node.type != "StridedSlice":
+        widths = [(each.shape or (0,))[-1] or 0 for each in node.outputs]
+        start = sum(widths[: piece.ref.port])
+        return columns[start:][: widths[piece.ref.port]] if sum(widths) == len(columns) else None
+    bounds = [each.node.constant and each.node.constant.vector for each in loss.inputs(piece)[1:]]
+    begin, end, stride = bounds
+    if not (begin and end and stride) or node.attribute("new_axis_mask"):
+        return None
+    # Bit i of each mask is about the i-th index between the brackets.
+    last, ellipsis = 1 << len(begin) - 1, node.attribute("ellipsis_mask")
+    if ellipsis & last or not (ellipsis or len(begin) == len(shape)):
+        return None
+    if node.attribute("shrink_axis_mask") & last:
+        return columns[begin[-1] :][:1]
+    first = None if node.attribute("begin_mask") & last else begin[-1]
+    return columns[first : None if node.attribute("end_mask") & last else end[-1] : stride[-1]]
+
+
 def _activations_behind(loss: Loss, ends: list[Tensor]) -> dict[Tensor, Tensor]:
     """Map each tensor that holds nothing but probabilities to an activation that made them."""
     moved = reachable_from(ends, lambda each: _moved(loss, each))
     starts = [each for each in loss.readers if each in moved and not _moved(loss, each)]
 
-    def onward(tensor: Tensor) -> Iterator[Tensor]:
-        return (each for each in loss.readers[tensor] if each in moved and _moved(loss, each))
+    holders: dict[Tensor, list[Tensor]] = collections.defaultdict(list)
+    for tensor in filter(moved.__contains__, loss.readers):
+        for each in _moved(loss, tensor):
+            holders[each].append(tensor)
 
     others = (e for e in starts if e.node.type not in _ACTIVATIONS and e.dtype != "variant")
-    mixed = reachable_from(others, onward)
+    mixed = reachable_from(others, holders.__getitem__)
     origins = {each: each for each in starts if each.node.type in _ACTIVATIONS}
     for tensor in (pending := list(origins)):
-        new = [each for each in onward(tensor) if each not in origins and each not in mixed]
+        new = [each for each in holders[tensor] if each not in origins and each not in mixed]
         origins |= dict.fromkeys(new, origins[tensor])
         pending += new
     return origins
@@ -127,7 +170,8 @@ def _finding(
     ctx, name = FixContext([trace], {graph.key: graph}), activation.node.type.lower()
     second = "sigmoid" if taker.node.type == "Log1p" else "softmax"
     made, line = line_of(activation), line_of(taker) or site.where.source
-    option = _from_logits_line(ctx, line) if taker.node.training_role == "loss" else None
+    is_keras_own = taker.node.training_role == "loss" and taker.node.library_source
+    option = _from_logits_line(ctx, line) if is_keras_own else None
     # The line that calls `fit` says nothing about the loss.
     source = option if option and line == site.where.source else line
     message = (

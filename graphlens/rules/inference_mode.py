@@ -125,10 +125,11 @@ def _finding(
         if any(each.normalizes == kind for each in notes)
     ]
     models = list(dict.fromkeys(note.calls[0] for note in notes))
+    related = [] if models[0].line else [site.where.source]
     if models[0].line:
         cause = "This step trains the model that this line calls without `training=True`"
         advice = "Pass `training=True`. If you want inference mode, pass `training=False`."
-        write = functools.partial(_pass_the_flag, ctx, models)
+        write = functools.partial(_pass_the_flag, ctx, models, related)
     else:
         cause = "`fit` passes no `training=True` to a model whose `call` has no such parameter"
         advice = "Give the model's `call` the parameter `training=None`."
@@ -137,24 +138,25 @@ def _finding(
     message = f"{cause}. So {', and '.join(effects)}."
     # A Dropout that is off has no op of its own.
     output = next((each for note, each in ran if note.normalizes), ran[0][1])
-    related = [] if models[0].line else [site.where.source]
     return InferenceMode.finding(line, site, message, fix, related, (graph.key, output.path))
 
 
-def _pass_the_flag(ctx: FixContext, models: Sequence[LayerCall]) -> None:
-    for model in models:
-        code, expressions = expressions_at(ctx, model.line)
-        calls = [
-            each
-            for each in expressions
-            if isinstance(each, ast.Call)
-            and [seen.identity for seen in ctx.types(code, each.func)] == [model.layer]
-            and not {keyword.arg for keyword in each.keywords} & {"training", None}
-        ]
-        if not calls:
-            raise NoPatch("graphlens cannot tell which call on this line is the model's.")
-        for call in calls:
-            ctx.draft.add_argument(code, call, "training=True")
+def _pass_the_flag(ctx: FixContext, models: Sequence[LayerCall], edited: list[Source]) -> None:
+    """Edit the calls, and list their lines. AutoGraph knows only where their statement starts."""
+    code, expressions = expressions_at(ctx, models[0].line)
+    calls = [each for each in expressions if isinstance(each, ast.Call)]
+    calls = [each for each in calls if not (ctx.called(code, each) or ctx.callee(code, each))]
+    called = {each: seen.identity for each in calls for seen in ctx.types(code, each.func)}
+    # A loop's variable is known only by its last value, so a single call needs no proof.
+    if len(calls) > 1 or not all(isinstance(e.func, ast.Name | ast.Subscript) for e in calls):
+        wanted = {model.layer for model in models}
+        calls = [e for e in called if called[e] in wanted] if wanted <= {*called.values()} else []
+    calls = [each for each in calls if not {k.arg for k in each.keywords} & {"training", None}]
+    if not calls:
+        raise NoPatch("graphlens cannot tell which call on this line is the model's.")
+    for call in calls:
+        ctx.draft.add_argument(code, call, "training=True")
+        edited.append(code.place(call))
 
 
 def _take_the_flag(ctx: FixContext, line: Source, models: Sequence[LayerCall]) -> None:

@@ -14,6 +14,7 @@ from graphlens.ir import op_categories
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.order import reachable_from
+from graphlens.location import Source
 from graphlens.rules.learning import ELEMENTWISE, expressions_at, line_of, losses_of, reduced_axes
 from graphlens.rules.rule import WRONG_RESULT, Findings, Rule
 from graphlens.source import syntax
@@ -22,7 +23,7 @@ from graphlens.source.patch import NoPatch
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 
 _MOST_EDITS = 12
-_AVERAGES = OpPattern("Sum|Mean")
+_AVERAGES = OpPattern("Sum|Mean|L2Loss")
 _REDUCTIONS = OpPattern("Sum|Mean|Max|Min|Prod")
 # The mean of a result is the same, however their inputs are paired.
 _LINEAR = OpPattern("Add(N|V2)?|Sub|Neg|Cast")
@@ -64,8 +65,8 @@ class LossBroadcast(Rule):
 
     def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
         """Report the first op of each group of tensors that hold all pairs by accident."""
+        lines = set()
         for _, loss in losses_of(graph):
-            lines = set()
             for first, group in _Pairs(loss).accidents():
                 if line_of(first.op) not in lines:
                     lines.add(line_of(first.op))
@@ -169,8 +170,10 @@ class _Pairs:
         )
 
     def _is_only_added_up(self, group: set[Tensor]) -> bool:
-        """True if the pairs meet no other pairs, and are only summed after a step that pairs."""
+        """True if the pairs train the weights, meet no other pairs, and are only added up."""
         loss = self._loss
+        if group.isdisjoint(loss.learned):
+            return False
         for tensor in group:
             others = (each.shape for each in loss.inputs(tensor) if each not in group)
             if any(shape is None or _has_pairs(shape, tensor) for shape in others):
@@ -178,16 +181,22 @@ class _Pairs:
         exits = [e for tensor in group for e in loss.readers[tensor] if e not in group]
         if not all(each.node.type in _AVERAGES for each in exits):
             return False
-        partial = reachable_from(exits, lambda each: () if each.shape == () else loss.readers[each])
+        partial = reachable_from(exits, lambda each: () if _is_number(each) else loss.readers[each])
         kinds = (_AVERAGES, _LINEAR, _SCALING, OpPattern("Reshape|Squeeze|ExpandDims"))
         if not all(any(each.node.type in kind for kind in kinds) for each in partial):
             return False
+        if any(each.node.type == "L2Loss" for each in exits):
+            return True
         return not all(each.node.type in _LINEAR or _is_scaled(loss, each) for each in group)
 
 
 def _has_pairs(shape: tuple[int | None, ...], square: Tensor) -> bool:
     """True if an input of an op over pairs already has both axes, or is a row made for them."""
     return len(shape) == len(square.shape or ()) and len(shape) > 1 and shape[1] != 1
+
+
+def _is_number(tensor: Tensor) -> bool:
+    return tensor.shape is not None and set(tensor.shape) <= {1}
 
 
 def _is_scaled(loss: Loss, op: Tensor) -> bool:
@@ -215,6 +224,9 @@ def _finding(
         "paired with every example of the batch, and the loss adds up all the pairs."
     )
 
+    # AutoGraph gives the first line of a statement for all its ops.
+    edited: list[Source] = []
+
     def write() -> None:
         if len(op.shape or ()) != 2:
             raise NoPatch("graphlens cannot tell which axis is the extra one.")
@@ -229,13 +241,14 @@ def _finding(
             raise NoPatch("Too many ops would have to change.")
         for code, node in dict.fromkeys(e for place in places for e in _operands(ctx, *place)):
             ctx.draft.wrap(code, node, f"{ctx.draft.tf(code, node)}.reshape(", ", (-1, 1))")
+            edited.append(code.place(node))
 
     advice = (
         "Give both sides the same shape, by adding the axis to one or removing it from the other."
     )
     fix = ctx.fix(advice, write, "Each example now meets only its own values.", is_safe=False)
     source = line_of(op) or site.where.source
-    return LossBroadcast.finding(source, site, message, fix, op=(graph.key, op.path))
+    return LossBroadcast.finding(source, site, message, fix, edited, (graph.key, op.path))
 
 
 def _operands(ctx: FixContext, op: Tensor, position: int) -> list[tuple[ParsedModule, ast.expr]]:

@@ -126,6 +126,9 @@ class Rule:
     ) -> FindingRecord:
         """Return a finding of this kind at the line `source`. `op` is a graph's key and a path."""
         fix = Fix([fix]) if isinstance(fix, str) else fix
+        # A line that is read from the source can differ in its text from one that was recorded.
+        lines = {(each.cell or each.file, each.line): each for each in related if each}
+        lines.pop((source.cell or source.file, source.line), None)
         return FindingRecord(
             cls.kind,
             source,
@@ -134,7 +137,7 @@ class Rule:
             fix.paragraphs,
             patch=fix.patch,
             patch_goal=cls.patch_goal,
-            related=tuple(dict.fromkeys(each for each in related if each and each != source)),
+            related=tuple(lines.values()),
             op=op,
         )
 
