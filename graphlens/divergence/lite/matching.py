@@ -174,8 +174,8 @@ class Matcher:
         roles = [role for _, role in reversed(ours)]
         # The converter may compute a value again, from what came before the last match.
         earlier = (each for source in part.sources for each in frame.known.get(source, ()))
-        for tensor in graph.after({*part.sources, *earlier}, frame.known):
-            if values.size(tensor) not in (None, expected.size):
+        for tensor in graph.after({*part.sources, *earlier}, frame.known, roles.count("linear")):
+            if not values.may_have_size(tensor, expected.size):
                 continue
             ops, sources = graph.part(tensor, frame.known)
             their_roles = [op.role for op in ops]

@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import collections
 import functools
-from collections.abc import Container, Iterable
+import math
+from collections.abc import Container, Iterable, Set
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -81,18 +82,22 @@ class Subgraph:
         is_float = self.dtype(tensor).startswith("float") and tensor not in self.outputs
         return readers[0] if is_quantised and is_float else tensor
 
-    def after(self, sources: Iterable[int], known: Container[int]) -> list[int]:
-        """Return the tensors that follow `sources`, up to the next known ones, nearest first."""
-        found = dict.fromkeys(sorted(sources))
-        pending, start = list(found), len(found)
+    def after(self, sources: Set[int], known: Container[int], most_linear: int) -> list[int]:
+        """Return the tensors that follow `sources`, nearest first.
+
+        The search ends at known tensors, and after `most_linear` convolutions or products.
+        """
+        depths = dict.fromkeys(sorted(sources), 0)
+        pending = list(depths)
         for tensor in pending:
-            goes_on = tensor not in known or tensor in pending[:start]
-            fresh = [each for each in self.readers[tensor] if goes_on and each not in found]
-            found |= dict.fromkeys(fresh)
-            pending += dict.fromkeys(fresh)
-            if len(pending) > start + _MOST_CANDIDATES:
+            for each in self.readers[tensor] if tensor in sources or tensor not in known else ():
+                depth = depths[tensor] + (self.producer[each].role == "linear")
+                if each not in depths and depth <= most_linear:
+                    depths[each] = depth
+                    pending.append(each)
+            if len(pending) > len(sources) + _MOST_CANDIDATES:
                 break
-        return pending[start:]
+        return pending[len(sources) :]
 
     def part(self, tensor: int, known: Container[int]) -> tuple[list[LiteOp], set[int]]:
         """Return the ops from known tensors to this one, last first, and those known tensors."""
@@ -145,7 +150,8 @@ class Values:
         except ValueError:
             return None  # It holds a handle or a list, or nothing.
 
-    def size(self, tensor: int) -> int | None:
-        """Return the number of elements, if that is known without reading the tensor."""
-        shape = self.graph.model.type_of(self.graph.tensors[tensor]).shape
-        return None if shape is None or None in shape else int(np.prod(np.array(shape, int)))
+    def may_have_size(self, tensor: int, size: int) -> bool:
+        """False if the tensor's stated shape rules out this number of elements."""
+        shape = self.graph.model.type_of(self.graph.tensors[tensor]).shape or (None,)
+        stated = math.prod(each for each in shape if each is not None)
+        return size == stated or (None in shape and size % max(stated, 1) == 0)
