@@ -16,6 +16,9 @@ class _Recorder:
         self._lock = threading.RLock()
         self._import_watch = ImportWatch(self._attach)
         self._detach: Callable[[], None] | None = None
+        # Either Keras may be imported later, or may be the one that imports TensorFlow.
+        self._keras_watches = [ImportWatch(self._hook_keras, e) for e in ("keras", "tf_keras")]
+        self._unhook_keras: Callable[[], None] = lambda: None
         self._fault = ""
 
     def start(self, recording: TraceStore) -> None:
@@ -23,7 +26,8 @@ class _Recorder:
         with self._lock:
             self.active += (recording,)
             recording.fault = self._fault
-            self._import_watch.start()
+            for watch in (*self._keras_watches, self._import_watch):
+                watch.start()
 
     def stop(self, recording: TraceStore) -> None:
         """Stop sending traces to this store. The last store removes the hooks."""
@@ -43,9 +47,20 @@ class _Recorder:
                 self._detach = trace_hook.install(lambda: self.active, self._give_up)
             except Exception as error:
                 self._give_up(error)
+            self._hook_keras()
+
+    def _hook_keras(self) -> None:
+        with self._lock:
+            if self._detach:
+                from graphlens.recording.events import install_hooks
+
+                self._unhook_keras()
+                self._unhook_keras = install_hooks.start_keras()
 
     def _release(self) -> None:
-        self._import_watch.stop()
+        for watch in (*self._keras_watches, self._import_watch):
+            watch.stop()
+        self._unhook_keras()
         if self._detach:
             self._detach()
             self._detach = None

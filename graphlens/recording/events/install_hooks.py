@@ -30,14 +30,25 @@ def start(active: Active) -> hooks.Undo:
         "The check of datasets": lambda: hooks.on_iterator(calls.note_iterator),
         "The check of a dataset's elements": lambda: hooks.on_element(calls.note_element),
         "The lines that make functions": lambda: hooks.on_new_function(creations.note),
-        "The check of Keras's settings": keras_settings.install,
-        "The lines that make layers": lambda: hooks.on_new_layer(user_lines.note_layer),
-        "The lines of ops between layers": lambda: hooks.on_symbolic_call(user_lines.note_layer),
         "The checks of a training step": training.install,
     }
     for rule in all_rules():
         what = f"The check for {rule.kind}"
         wanted[what] = partial(rule.install_hooks, active_traces.EventCollector(what, calls.note))
+    return _install(wanted)
+
+
+def start_keras() -> hooks.Undo:
+    """Hook the versions of Keras that are imported. Return a function that removes the hooks."""
+    wanted: dict[str, Callable[[], hooks.Undo | None]] = {
+        "The check of Keras's settings": keras_settings.install,
+        "The lines that make layers": lambda: hooks.on_new_layer(user_lines.note_layer),
+        "The lines of ops between layers": lambda: hooks.on_symbolic_call(user_lines.note_layer),
+    }
+    return _install(wanted)
+
+
+def _install(wanted: dict[str, Callable[[], hooks.Undo | None]]) -> hooks.Undo:
     undos = []
     for what, install in wanted.items():
         with optional(what):
