@@ -17,6 +17,7 @@ import { closedBoxLabels, LEAST_PIXELS, openBoxLabels, pixelsFor } from "./label
 import type { Mark, PlacedMark } from "./marks.ts";
 import {
   BADGE_RADIUS,
+  leaderBetween,
   NOTE_FONT_SIZE,
   NOTE_LINE_HEIGHT,
   noteBeside,
@@ -241,6 +242,8 @@ function drawNote(drawing: Drawing, own: PlacedMark[], scene: Scene, seen: Rect)
   const fill = mix(palette.background, palette.alert, 0.1);
   const style = { name: "note", fill, stroke: palette.alert };
   drawing.path(LAYERS.findings, style, boxPath(note, 4 / scale));
+  const ends = leaderBetween(note, placed).map(({ x, y }) => `${x.toFixed(1)},${y.toFixed(1)}`);
+  drawing.path(LAYERS.findings, { name: "leader", stroke: palette.alert }, `M${ends.join("L")}`);
   drawing.clear(grown(note, 8 / scale));
   for (const [index, text] of lines.entries()) {
     drawing.text({

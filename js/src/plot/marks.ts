@@ -1,7 +1,7 @@
 // Places the marks that lead to the ops that findings are about.
 
 import type { Point, Rect } from "../layout/geometry.ts";
-import { grown, holds, overlaps } from "../layout/geometry.ts";
+import { distance, grown, holds, overlaps } from "../layout/geometry.ts";
 import type { PlacedBox, Scene } from "../layout/scene.ts";
 import type { CatalogPayload } from "../protocol/schema.ts";
 import { PATH_SEPARATOR } from "../protocol/schema.ts";
@@ -22,8 +22,8 @@ export interface PlacedMark extends Mark {
 export const BADGE_RADIUS = 8;
 export const NOTE_FONT_SIZE = 12;
 export const NOTE_LINE_HEIGHT = 16;
-const LETTER_WIDTH = 6.9;
 const GAP = 13;
+const STEP = 16;
 const MOST_INPUTS = 3;
 
 export function marksOf({ sites, findings }: CatalogPayload, key: string): Mark[] {
@@ -60,7 +60,7 @@ export function shapesOf({ row, home }: Box): string {
   return isShort ? `${inputs.join(" and ")} → ${shape(output)}` : shape(output);
 }
 
-/** A place beside a box for lines of text: on screen, and over no other box if that can be. */
+/** The nearest place to a box for lines of text that is on screen and covers no other box. */
 export function noteBeside(
   box: Rect,
   lines: string[],
@@ -68,18 +68,39 @@ export function noteBeside(
   seen: Rect,
   scale: number,
 ): Rect {
-  const width = (Math.max(...lines.map((each) => each.length)) * LETTER_WIDTH + 14) / scale;
+  const width = (Math.max(...lines.map(pixelsWide)) + 10) / scale;
   const height = (lines.length * NOTE_LINE_HEIGHT + 8) / scale;
-  const [gap, y] = [GAP / scale, box.y + (box.height - height) / 2];
-  const x = Math.max(seen.x, Math.min(box.x, seen.x + seen.width - width));
-  const below = { x, y: box.y + box.height + gap, width, height };
-  const places = [
-    { ...below, x: box.x + box.width + gap, y },
-    { ...below, x: box.x - gap - width, y },
-    below,
-    { ...below, y: box.y - gap - height },
-  ].filter((each) => holds(seen, each));
-  const closed = [...scene.boxes.values()].filter((each) => !each.isOpen);
-  const isFree = (place: Rect) => !closed.some((each) => overlaps(grown(place, 2), each));
-  return places.find(isFree) ?? places[0] ?? below;
+  const [gap, step] = [GAP / scale, STEP / scale];
+  const beside = {
+    x: box.x + box.width + gap,
+    y: box.y + (box.height - height) / 2,
+    width,
+    height,
+  };
+  const places = [beside, { ...beside, x: box.x - gap - width }];
+  const grid: Rect[] = [];
+  for (let x = seen.x + step / 2; x + width < seen.x + seen.width; x += step) {
+    for (let y = seen.y + step / 2; y + height < seen.y + seen.height; y += step)
+      grid.push({ x, y, width, height });
+  }
+  const far = (place: Rect) => distance(middleOf(place), middleOf(box));
+  const closed = [...scene.boxes.values()].filter((each) => !each.isOpen && overlaps(each, seen));
+  const isFree = (place: Rect) =>
+    holds(seen, place) && !closed.some((each) => overlaps(grown(place, gap / 2), each));
+  return places.find(isFree) ?? grid.sort((a, b) => far(a) - far(b)).find(isFree) ?? beside;
+}
+
+/** An estimate for the widest usual font, in which spaces and punctuation take half a letter. */
+const pixelsWide = (text: string) => 4.2 * (text.length + text.replace(/[ ,[\]il]/g, "").length);
+
+const middleOf = ({ x, y, width, height }: Rect) => ({ x: x + width / 2, y: y + height / 2 });
+
+/** The shortest line between two rectangles, near enough. */
+export function leaderBetween(a: Rect, b: Rect): [Point, Point] {
+  const nearest = ({ x, y, width, height }: Rect, to: Point) => ({
+    x: Math.max(x, Math.min(to.x, x + width)),
+    y: Math.max(y, Math.min(to.y, y + height)),
+  });
+  const start = nearest(a, middleOf(b));
+  return [start, nearest(b, start)];
 }
