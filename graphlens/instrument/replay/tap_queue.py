@@ -79,16 +79,24 @@ class _Values:
                 parts.append(tensor)
         self.queue = _Queue(parts)
         self.enqueue_op = self.queue.put(parts)
-        self._waiting: collections.deque[tuple[Any, ...]] = collections.deque()
+        self.waiting: collections.deque[tuple[Any, ...]] = collections.deque()
         self._rows_at_once = 1
 
     def next(self) -> tuple[Any, ...]:
-        if not self._waiting:
-            taken = self.queue.take(self._rows_at_once)
-            row_size = sum(each.nbytes for each in taken) // len(taken[0])
-            self._rows_at_once = min(_MAX_BYTES_AT_ONCE // (row_size + 1) + 1, 8 * len(taken[0]))
-            self._waiting += zip(*self._columns(iter(taken)), strict=True)
-        return self._waiting.popleft()
+        if not self.waiting:
+            self.fetch()
+        return self.waiting.popleft()
+
+    def fetch(self) -> bool:
+        """Move rows from the queue to `waiting`, and return True if more may be left."""
+        most = self._rows_at_once
+        if not (taken := self.queue.take(most)):
+            return False
+        count = len(taken[0])
+        fitting = _MAX_BYTES_AT_ONCE // (sum(each.nbytes for each in taken) // count + 1) + 1
+        self._rows_at_once = min(fitting, 8 * count, _MAX_REPORTS_AT_ONCE)
+        self.waiting += zip(*self._columns(iter(taken)), strict=True)
+        return count == most
 
     def _columns(self, parts: Iterator[Any]) -> Iterator[Any]:
         for is_open in self._is_open:
@@ -107,12 +115,23 @@ class TapQueue:
     def __init__(self) -> None:
         self._order: _Queue | None = None
         self._readers: list[tuple[Callable[..., None], _Values | None]] = []
+        self._first: tuple[Callable[..., None], _Values] | None = None
+        self._due: list[int] = []
 
-    def enqueue(self, receive: Callable[..., None], tensors: Sequence[tf.Tensor]) -> tf.Operation:
-        """Add an op to the default graph. Each run of it later calls `receive` with arrays."""
+    def enqueue(
+        self, receive: Callable[..., None], tensors: Sequence[tf.Tensor], is_first: bool
+    ) -> tf.Operation:
+        """Add an op to the default graph. Each run of it later calls `receive` with arrays.
+
+        `is_first` says that all its runs come before any other report. They then need no place in
+        the order, which halves what a step of a loop pays.
+        """
         values = _Values(tensors) if tensors else None
         number = [tf.constant(len(self._readers))]
         self._readers.append((receive, values))
+        if values and is_first:
+            self._first = receive, values
+            return values.enqueue_op
         self._order = self._order or _Queue(number)
         with tf.control_dependencies([values.enqueue_op] if values else []):
             return self._order.put(number)
@@ -120,10 +139,19 @@ class TapQueue:
     def deliver(self) -> bool:
         """Pass waiting reports to their receivers, and return True if more may be waiting."""
         taken = self._order.take(_MAX_REPORTS_AT_ONCE) if self._order else []
-        numbers = taken[0].tolist() if taken else []
+        self._due += taken[0].tolist() if taken else []
+        # After the order is read, since a report there means that these are all in their queue.
+        if self._first:
+            receive_first, first = self._first
+            has_more = first.fetch()
+            while first.waiting:
+                receive_first(*first.waiting.popleft())
+            if has_more:
+                return True
+        numbers, self._due = self._due, []
         for receive, values in map(self._readers.__getitem__, numbers):
             receive(*values.next()) if values else receive()
-        return len(numbers) == _MAX_REPORTS_AT_ONCE
+        return len(numbers) >= _MAX_REPORTS_AT_ONCE
 
     def close(self) -> None:
         """Free the queues."""

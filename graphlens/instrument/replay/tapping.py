@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import itertools
+import operator
 import time
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -53,7 +54,7 @@ class Rows:
 
     def reserve(self, path: str, size: int) -> bool:
         """Count the bytes of one more row, and return True if it still fits under the cap."""
-        size += _BYTES_FOR_A_ROW * max(len(self.ports[path][1]), 1)
+        size += _BYTES_FOR_A_ROW * (len(self.ports[path][1]) or 1)
         self._bytes[path] += size
         self._total += size
         if self._total > MAX_BYTES and self._full_since is None:
@@ -127,6 +128,9 @@ def _watch(rows: Rows, ports: Sequence[tuple[OpInstance, list[int]]]) -> Watch:
     named = [(visit.path, visit.node.tensorflow_name, kept) for visit, kept in ports]
     ends = itertools.pairwise(itertools.accumulate((len(kept) for _, kept in ports), initial=0))
     spans = [(visit.path, slice(*each)) for (visit, _), each in zip(ports, ends, strict=True)]
+    # A loop's every step pays for these, and numbers need no function of ours.
+    has_text = any(each.dtype == "string" for visit, _ in ports for each in visit.node.outputs)
+    size, copy = (_size, _copy_array) if has_text else (operator.attrgetter("nbytes"), np.array)
 
     def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
         return [outputs[name][port] for _, name, kept in named for port in kept]
@@ -134,9 +138,9 @@ def _watch(rows: Rows, ports: Sequence[tuple[OpInstance, list[int]]]) -> Watch:
     def receive(_iteration: IterationIndex, *arrays: Any) -> None:
         for path, span in spans:
             values = arrays[span]
-            if rows.reserve(path, sum(map(_size, values))):
+            if rows.reserve(path, sum(map(size, values))):
                 # These arrays are TensorFlow's own memory, which it may use again.
-                rows.arrays[path].append(list(map(_copy_array, values)))
+                rows.arrays[path].append(list(map(copy, values)))
 
     return Watch(pick, receive)
 
