@@ -18,7 +18,7 @@ from graphlens.instrument.replay.source_graph import SourceLibrary, SourceOp
 from graphlens.instrument.replay.uncompiled import Uncompiled
 from graphlens.ir import op_categories
 from graphlens.ir.probe import IterationIndex, LoopStep
-from graphlens.ir.walk import OpInstance
+from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.tf_internal import calls
 
 
@@ -49,12 +49,14 @@ class IterationCounter:
 
     def count_run(self, address: Address) -> IterationIndex:
         """Count one finished run of the body, and return its iteration."""
-        iteration = self.now(address)
-        if address:
-            count = self._runs[address[:-2]][address] = iteration[-1] + 1
-            self.lengths[address][iteration[:-1]] = count
         self._runs.pop(address, None)
-        return iteration
+        if not address:
+            return ()
+        outer = address[:-2]
+        start, runs = self.now(outer) if outer else (), self._runs[outer]
+        count = runs.get(address, 0)
+        runs[address] = self.lengths[address][start] = count + 1
+        return (*start, count)
 
     def iterations(self, address: Address) -> list[IterationIndex]:
         """Return the iteration of each run of a body, in order."""
@@ -176,7 +178,7 @@ class InstrumentedRun(Uncompiled):
         picked = watch.pick(copy.outputs) if watch else []
         with copy.graph.control_dependencies([op for name in inner for op in copy.ops[name]]):
             if self._tap_queue:
-                reported = self._tap_queue.enqueue(report, picked)
+                reported = self._tap_queue.enqueue(report, picked, self._reports_first(address))
             else:
                 reported = calls.call_back(self.keep(report), picked)
         if address[-1:] == ("cond",):
@@ -185,6 +187,14 @@ class InstrumentedRun(Uncompiled):
             outputs = copy.outputs[name] = list(copy.outputs[name])
             with copy.graph.control_dependencies([reported]):
                 outputs[port] = tf.identity(outputs[port])
+
+    def _reports_first(self, address: Address) -> bool:
+        """True if all other bodies that report are around this one, and each runs at most once."""
+        if any(each != address[: len(each)] for each in self.entered):
+            return False
+        around = {address[:end] for end in range(1, len(address) - 1, 2)}
+        loops = (each for each in walk_ops(self.library.program) if each.node.kind == "loop")
+        return around.isdisjoint(map(addresses.address_of, loops)) if around else True
 
 
 def is_watchable(visit: OpInstance) -> bool:
