@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 
 from graphlens.diagram.structure import wiring
@@ -19,7 +20,8 @@ _LEAST_SIDE_BY_SIDE = 5
 
 
 def _is_long(boxes: Sequence[Box], most: int) -> bool:
-    if len(boxes) <= most or sum(map(_is_layer, boxes)) < _LEAST_LAYERS:
+    layers = itertools.islice(filter(_is_layer, boxes), _LEAST_LAYERS)
+    if len(boxes) <= most or len(list(layers)) < _LEAST_LAYERS:
         return False
     return len(boxes) > _MOST_BOXES or max(ranks(boxes)) > most
 
@@ -66,8 +68,9 @@ class Blocks:
         spans = named_spans(boxes, prefix)
         while len(spans) == 1:
             spans = named_spans(boxes, spans[0][0])
-        pieces, stages = wiring.split_at_bottlenecks(boxes), wiring.by_resolution(boxes)
+        pieces = wiring.split_at_bottlenecks(boxes)
         has_long_shortcuts = wiring.has_long_shortcuts(pieces)
+        stages = wiring.by_resolution(boxes) if has_long_shortcuts else []
         is_u_net = has_long_shortcuts and wiring.is_u_shaped(stages)
         if spans:
             units = [self._named(key, span) if key else span[0] for key, span in spans]
@@ -76,9 +79,9 @@ class Blocks:
                 stages = _joined(stages, keeps_shortcuts=True)
             units = [box for each in stages for box in self._stage(self._inside(each, prefix))]
         else:
-            units = self._by_wiring(
-                wiring.segments(wiring.split_at_bottlenecks(folded) if are_layers else pieces)
-            )
+            if are_layers and len(folded) < len(boxes):
+                pieces = wiring.split_at_bottlenecks(folded)
+            units = self._by_wiring(wiring.segments(pieces))
         units = self._folded(units, is_needed=True)
         # With only a few boxes too many, merge them: stages would hide their names.
         if _is_long(units, most) and (not spans or len(units) > 1.6 * most):

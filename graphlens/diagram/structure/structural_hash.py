@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import operator
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from itertools import count, groupby
@@ -112,12 +113,7 @@ def repeats(
 
     The repeat that covers most is chosen first, and then the one with the shortest period.
     """
-    regions = sorted(_periodic(tokens), key=lambda each: (each[1] - len(each[0]), each[1]))
-    # How many regions cover each position.
-    coverage = [0] * len(tokens)
-    for region, period in regions:
-        for place in region if len(region) >= 3 * period else ():
-            coverage[place] += 1
+    regions, coverage = _regions(tuple(tokens))
     chosen, taken = [], [False] * len(tokens)
     for region, period in regions:
         gaps = [[*each] for is_taken, each in groupby(region, taken.__getitem__) if not is_taken]
@@ -134,6 +130,20 @@ def repeats(
             chosen.append(repeat)
             taken[first : repeat.stop] = [True] * (times * period)
     return sorted(chosen)
+
+
+@functools.lru_cache(maxsize=32)
+def _regions(tokens: tuple[int, ...]) -> tuple[Sequence[tuple[range, int]], Sequence[int]]:
+    """Return the periodic regions, best first, and how many of them cover each position.
+
+    It is cached, because a model's blocks ask this for the same few sequences.
+    """
+    regions = sorted(_periodic(tokens), key=lambda each: (each[1] - len(each[0]), each[1]))
+    coverage = [0] * len(tokens)
+    for region, period in regions:
+        for place in region if len(region) >= 3 * period else ():
+            coverage[place] += 1
+    return regions, coverage
 
 
 def _periodic(tokens: Sequence[int]) -> Iterator[tuple[range, int]]:
