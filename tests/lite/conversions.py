@@ -32,7 +32,7 @@ def converted(model, kind, calibration=(), edit=lambda converter: None):
 
 
 def samples(model, count=60):
-    return [uniform(model.input_shape, seed) for seed in range(1, count)]
+    return [uniform([size or 2 for size in model.input_shape], seed) for seed in range(1, count)]
 
 
 def seeded(build):
