@@ -29,6 +29,7 @@ from benchmarks import (
     showing,
     tools,
     training,
+    values,
     workloads,
 )
 from benchmarks.run import Run, progress
@@ -41,6 +42,7 @@ _PARTS = {
     "scaling": ("Growth with the graph", scaling.measure),
     "growth": ("Ten times the work, in CPU time", growth.measure),
     "loops": ("Watching a loop of 20,000 steps", long_loops.measure),
+    "values": ("Comparing MobileNetV2 with its int8 file", values.measure),
     "lessons": ("Peak memory of each lesson, with the server", lessons.measure),
     "recording": ("The cost of recording", recording.measure),
     "training": ("Watching and profiling training", training.measure),

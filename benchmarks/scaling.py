@@ -57,7 +57,7 @@ def _costs(run, name):
     with run.warm(GRAPHLENS) as session:
         for _ in range(run.rounds):
             with (
-                _growth(session.process.pid) as grown,
+                growth_of(session.process.pid) as grown,
                 session.picture(path, OUR_TIMEOUT) as (seconds, page),
             ):
                 rounds.append(_Costs(seconds, grown(), _heap(page), _open_the_loop(page)))
@@ -67,7 +67,7 @@ def _costs(run, name):
 
 
 @contextlib.contextmanager
-def _growth(pid):
+def growth_of(pid):
     """Gives a function that tells the most resident memory that the process has gained so far."""
     process, done = psutil.Process(pid), threading.Event()
     samples = [process.memory_info().rss]

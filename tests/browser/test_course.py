@@ -96,6 +96,8 @@ def test_watch_and_change_a_loop(run_lesson):
     assert min(percent["Accuracy"], percent["4-bit gates"]) >= 98
     assert percent["1-bit gates"] < percent["Accuracy"]
     assert percent["Memory kept at a dot"] > 70 and percent["Memory kept at a letter"] < 50
+    assert percent["Good chip"] >= 98 and percent["Bad chip"] < 70
+    assert "They part in step 3" in printed
     assert max(percent["Keeps nothing"], percent["Drops nothing"]) < 70
 
     picture = notebook.picture("%graphlens model").click("While").click("f = Sigmoid")
@@ -109,6 +111,7 @@ def test_watch_and_change_a_loop(run_lesson):
     picture = notebook.picture("graphlens.diff")
     assert picture.words().count("+ Round") == 3
     assert_reads(picture.root.get_by_role("region", name="Comparison"), "15 ops added")
+    assert_reads(notebook.picture("compare_values").inspector, "clip_by_value")
 
 
 def test_models_on_disk(run_lesson):
