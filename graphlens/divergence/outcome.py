@@ -16,12 +16,12 @@ class Pairs(NamedTuple):
 
     reference: Sequence[float]
     other: Sequence[float]
-    # In a loop, the pairs are those of one element, in these runs of the op.
+    # In a loop, the pairs are those of one element, in these steps.
     runs: Sequence[int] = ()
     element: tuple[int, ...] = ()
     # The lowest and highest value and the step of a quantised tensor.
     range: tuple[float, float, float] | None = None
-    # The run in which the op is blamed.
+    # The step in which the op is blamed.
     mark: int | None = None
 
 

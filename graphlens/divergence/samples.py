@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from graphlens.divergence import measures
 from graphlens.divergence.outcome import OpError, Pairs
 from graphlens.divergence.side import Precision
 from graphlens.ir.probe import IterationIndex
+
+# Returns, for each loop around the op, its step in each of these iterations.
+_Steps = Callable[[Sequence[IterationIndex]], Sequence[Sequence[int]]]
 
 _MOST_POINTS = 200
 # In a loop these elements are followed from the start, and a few more from their first large error.
@@ -56,7 +60,7 @@ class Samples:
         pair = (each.flat[np.minimum(self._places, got.size - 1)] for each in arrays)
         self._rows[iteration] = error, *pair  # type: ignore[assignment]
 
-    def result(self, most: int, blamed: IterationIndex | None) -> OpError:
+    def result(self, most: int, blamed: IterationIndex | None, steps: _Steps) -> OpError:
         """Return the error with at most `most` pairs. `blamed` is a run to keep and mark."""
         held = self._precision
         limits = (held.low, held.high, held.step) if held.step else None
@@ -80,6 +84,10 @@ class Samples:
         place = min(self._places[column], math.prod(self._shape) - 1)
         element = tuple(map(int, np.unravel_index(place, self._shape)))
         wanted, got = table[:, runs, column].tolist()
+        # The side may lack some steps. Under several loops the runs are only counted.
+        loops = steps(list(self._rows))
+        numbers = loops[0] if len(loops) == 1 else range(len(self._rows))
+        runs, mark = [numbers[run] for run in runs], None if mark is None else numbers[mark]
         return OpError(self.error, Pairs(wanted, got, runs, element, limits, mark))
 
 

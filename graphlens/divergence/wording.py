@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import math
 import re
 from collections.abc import Iterable
@@ -162,12 +163,15 @@ class Writer:
     ) -> Outcome:
         judge, (visit, iteration) = self._judge, place or (None, None)
         most = min(max(_POINTS_IN_ALL // (len(judge.samples) or 1), _LEAST_POINTS), _MOST_POINTS)
-        by_op = {
-            path: samples.result(_MOST_POINTS, iteration)
-            if visit and path == visit.path
-            else samples.result(most, None)
-            for path, samples in judge.samples.items()
-        }
+        by_op = {}
+        for path, samples in judge.samples.items():
+            is_blamed = visit is not None and path == visit.path
+            # An op that is not listed is an argument, a weight or a constant.
+            own = judge.ran[path][0] if path in judge.ran else None
+            steps = functools.partial(judge.timeline.numbers, own) if own else lambda _: ()
+            by_op[path] = samples.result(
+                _MOST_POINTS if is_blamed else most, iteration if is_blamed else None, steps
+            )
         summary = _capital(summary)
         outcome = Outcome(self._resolved, self.names, summary, by_op, self.notes)
         if reason is None:

@@ -65,6 +65,7 @@ def test_each_error_is_what_a_tap_of_both_sides_gives():
     keras.utils.set_random_seed(0)
     a, b, x = cases.rounded_gate()
     result = graphlens.compare_values(a, b, x)
+    assert result.by_op[result.op.path].pairs.mark == 1
     ops = a.find(type="Tanh", in_loop=True)
     ours = graphlens.tap(a, ops, x)
     edited = graphlens.trace(b, x)

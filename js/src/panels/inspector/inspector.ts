@@ -70,13 +70,13 @@ export class Inspector {
   readonly #head = h("div", { class: "head", "aria-live": "polite" });
   readonly #details = h("div");
   readonly #values: ValuesPanel;
-  readonly #sides: SidesPanel;
+  readonly sides: SidesPanel;
   #shown: string | undefined;
 
   constructor(readonly actions: InspectorActions) {
     this.#values = new ValuesPanel(actions);
-    this.#sides = new SidesPanel(actions);
-    const [values, sides] = [this.#values, this.#sides];
+    this.sides = new SidesPanel(actions);
+    const [values, sides] = [this.#values, this.sides];
     fill(this.element, [values.whole, this.#head, sides.element, values.own, this.#details]);
   }
 
@@ -85,7 +85,7 @@ export class Inspector {
     fill(this.#details, box?.home ? this.#describe(box, box.home) : []);
     if (box?.id !== this.#shown) this.element.scrollTop = 0;
     this.#values.show(box, palette);
-    this.#sides.show(box, palette);
+    this.sides.show(box, palette);
     this.#shown = box?.id;
   }
 

@@ -24,38 +24,45 @@ const withCode = (text: string) =>
 
 export class SidesPanel {
   readonly element = h("div", { class: "values sides", role: "group", "aria-label": "Both sides" });
-  readonly #words = h("div", "verdict");
+  /** The finding, in a bar above the picture. */
+  readonly bar = h("div", {
+    class: "difference",
+    role: "region",
+    tabindex: 0,
+    "aria-label": "Difference",
+  });
+  readonly #missing = h("p", "faint", "This op was not compared by itself.");
   #chart: ValuesChart | undefined;
   #shown: [Compared?, string?] = [];
 
   constructor(readonly actions: ProbeActions) {
-    this.element.hidden = true;
+    this.element.hidden = this.bar.hidden = true;
   }
 
   show(box: Box | undefined, palette: Palette): void {
     const { compared } = this.actions.cached();
     const path = pathOf(box) ?? "";
-    this.element.hidden = !compared;
+    this.element.hidden = this.bar.hidden = !compared;
     this.element.toggleAttribute("data-open", Boolean(compared));
     if (!compared) return;
     if (!this.#chart) {
       this.#chart = new ValuesChart(this.actions.signal(), () => {}, false);
-      fill(this.element, [this.#chart.element, this.#words]);
+      fill(this.element, [this.#chart.element, this.#missing]);
     }
     this.#chart.paint(palette);
     if (compared === this.#shown[0] && path === this.#shown[1]) return;
+    if (compared !== this.#shown[0]) this.#showFinding(compared);
     this.#shown = [compared, path];
     const pairs = compared.pairs[path];
-    this.#chart.show(pairs && chartsOf(pairs, compared), pairs?.mark);
-    const isBlamed = path === compared.path;
-    const back = () => this.actions.reveal(compared.path);
-    fill(this.#words, [
-      Boolean(box?.row?.op && !box.canOpen && !pairs) &&
-        h("p", "faint", "This op was not compared by itself."),
-      h("p", "", h("b", "", withCode(compared.summary))),
-      ...(isBlamed || !compared.path
-        ? [...compared.details, compared.cure].map((each) => h("p", "", withCode(each)))
-        : [button("Go to that op", { class: "link" }, back)]),
+    this.#chart.show(pairs && chartsOf(pairs, compared));
+    this.#missing.hidden = Boolean(!box?.row?.op || box.canOpen || pairs);
+  }
+
+  #showFinding({ summary, details, cure, path }: Compared): void {
+    const back = path && button("Go to the op", { class: "link" }, () => this.actions.reveal(path));
+    fill(this.bar, [
+      h("p", "", h("b", "", withCode(summary)), " ", back),
+      ...[details.join(" "), cure].filter(Boolean).map((each) => h("p", "", withCode(each))),
     ]);
   }
 }
@@ -86,7 +93,7 @@ function chartsOf(pairs: ValuePairs, compared: Compared): Charts | undefined {
     if (mark !== undefined)
       shapes.push({ type: "line", x0: mark, x1: mark, yref: "paper", y0: 0, y1: 1, line: dotted });
     text = element.length ? `Element [${element.join(", ")}] in each step.` : "In each step.";
-    if (mark !== undefined) text += " The dotted line marks the step that is named below.";
+    if (mark !== undefined) text += " Dotted: the step of the finding.";
   } else {
     const known = reference.filter(isNumber);
     const ends = [Math.min(...known), Math.max(...known)];
