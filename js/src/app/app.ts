@@ -206,6 +206,7 @@ export class App {
       button("Go to the outline", { class: "tool skip", role: "link" }, () => this.#goToOutline()),
       this.#toolbar.element,
       this.#comparison.element,
+      this.#inspector.sides.bar,
       h(
         "div",
         "picture-area",
