@@ -168,9 +168,9 @@ class Writer:
             is_blamed = visit is not None and path == visit.path
             # An op that is not listed is an argument, a weight or a constant.
             own = judge.ran[path][0] if path in judge.ran else None
-            steps = functools.partial(judge.timeline.numbers, own) if own else lambda _: ()
+            numbers = functools.partial(judge.timeline.numbers, own) if own else lambda _: ()
             by_op[path] = samples.result(
-                _MOST_POINTS if is_blamed else most, iteration if is_blamed else None, steps
+                _MOST_POINTS if is_blamed else most, iteration if is_blamed else None, numbers
             )
         summary = _capital(summary)
         outcome = Outcome(self._resolved, self.names, summary, by_op, self.notes)
