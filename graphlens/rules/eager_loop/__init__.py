@@ -122,7 +122,8 @@ class _Search:
     def _is_busy(self, function: Function) -> bool:
         calls = self._code.calls[function]
         is_named = not function.name.startswith("<")
-        return is_named and _FEWEST_CALLS <= calls.count <= calls.ops / _FEWEST_OPS_IN_A_CALL
+        is_long = calls.ops_in_a_call >= _FEWEST_OPS_IN_A_CALL
+        return is_named and is_long and calls.count >= _FEWEST_CALLS
 
     def _choice(self, function: Function) -> _Choice | None:
         share, calls = self._shares.of(_inside(function)), self._code.calls[function]

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import functools
 import random
 import sys
 from collections.abc import Callable
@@ -18,8 +17,10 @@ from graphlens.rules.eager_loop.next_calls import NextCalls
 from graphlens.source import user_code
 from graphlens.tf_internal import eager_ops, hooks, rerunning
 
-# The stack is read at one op in so many, and at each op that is large or notable.
-_SAMPLED, _LARGE_SECONDS = 8, 3e-3
+# The stack is read at one op in so many: densely for a while after each new stack, then sparsely.
+_DENSE, _SPARSE, _DENSE_SAMPLES = 8, 96, 400
+# It is also read at each op that is notable, or that takes this long.
+_LARGE_SECONDS = 3e-3
 # Starting an op takes less than this. The rest of a longer one is its real work.
 _SMALL_SECONDS = 1e-4
 # These draw other numbers in a graph, also with a seed.
@@ -55,7 +56,8 @@ class OpCounter:
     def __init__(self, found: EagerCode) -> None:
         self._found, self._next_calls = found, NextCalls()
         # Uneven gaps cannot keep step with a loop. The user's own generator is left alone.
-        self._gap = functools.partial(random.Random(0).randrange, 1, 2 * _SAMPLED)
+        self._draw = random.Random(0).randrange
+        self._gap, self._dense_left = _DENSE, _DENSE_SAMPLES
         self._ops_left, self._notable_left = 1, _MOST_NOTABLE
 
     def install(self) -> hooks.Undo:
@@ -68,8 +70,12 @@ class OpCounter:
             if op_type not in _NOTABLE or (op_type in _RANDOM and self._notable_left <= 0):
                 return
             self._notable_left -= op_type in _RANDOM
-        count = _SAMPLED * (self._ops_left <= 0)
-        self._ops_left = self._gap() if count else self._ops_left
+        # How many ops this one stands for.
+        count = self._gap * (self._ops_left <= 0)
+        if count:
+            self._dense_left -= 1
+            self._gap = _DENSE if self._dense_left > 0 else _SPARSE
+            self._ops_left = self._draw(1, 2 * self._gap)
         if active_traces.thread.is_ours or active_traces.thread.running:
             return
         try:
@@ -93,6 +99,8 @@ class OpCounter:
             len(self._found.stacks) > _MOST_STACKS and stack not in self._found.stacks
         ):
             return
+        if stack not in self._found.stacks:
+            self._dense_left = _DENSE_SAMPLES
         ops = self._found.stacks[stack]
         ops.count += count
         ops.work += max(seconds - _SMALL_SECONDS, 0) * (count if seconds < _LARGE_SECONDS else 1)
@@ -106,7 +114,9 @@ class OpCounter:
         for key, frame in watched:
             calls = self._found.calls[key]
             calls.ops += count
+            calls.dense_ops += count * (count == _DENSE)
             if frame.f_trace is None:
+                calls.dense_count += self._gap == _DENSE
                 self._count_call(calls, frame, is_step=frame is step)
             calls.makes_variables_again |= op_type == "VarHandleOp" and calls.count > 1
 

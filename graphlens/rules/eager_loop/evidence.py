@@ -90,8 +90,16 @@ class Calls:
     # A call of few ops may be missed.
     count: int = 0
     ops: int = 0
+    # The same for the time in which ops were sampled densely, and so few calls were missed.
+    dense_count: int = 0
+    dense_ops: int = 0
     makes_variables_again: bool = False
     reviews: list[Review] = field(default_factory=list)
+
+    @property
+    def ops_in_a_call(self) -> float:
+        """Return an estimate that is good for short calls, and too low for very long ones."""
+        return self.dense_ops / max(self.dense_count, 1)
 
 
 @dataclass(eq=False)

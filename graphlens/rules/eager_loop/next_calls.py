@@ -24,7 +24,7 @@ from graphlens.tf_internal import eager_ops, keras_runs
 _DUE = frozenset([2, 3, 4, 8, *(32 * 4**n for n in range(10))])
 # So many reviews also follow the call, to meet the user's code that a library calls.
 _FOLLOWED = (0, 3)
-_FEWEST_OPS_IN_A_CALL = 8
+_FEWEST_OPS_IN_A_CALL = 6
 # A call that does not come is waited for twice as long as the run has taken for each, plus this.
 _SPARE_SECONDS = 0.05
 
@@ -54,7 +54,7 @@ class NextCalls:
         """True if the call after this one should be reviewed."""
         return (
             calls.count in _DUE
-            and calls.ops >= _FEWEST_OPS_IN_A_CALL * (calls.count - 1)
+            and calls.ops_in_a_call >= _FEWEST_OPS_IN_A_CALL
             and not any(each.obstacle for each in calls.reviews)
         )
 

@@ -126,7 +126,8 @@ def _describe(tally: Tally, frame: FrameType, model: Any) -> None:
 
     node = executing.Source.executing(frame).node
     tally.expressions[frame.f_lasti] = ast.dump(node) if node else ""
-    outer = (each for each, _ in traceback.walk_stack(frame.f_back)) if frame.f_back else ()
+    is_called = frame.f_back and frame.f_code.co_name != "<module>"
+    outer = (each for each, _ in traceback.walk_stack(frame.f_back)) if is_called else ()
     if caller := next((e for e in outer if user_code.is_users(e.f_code.co_filename)), None):
         tally.caller = locating.locate(caller.f_code.co_filename, caller.f_lineno)
     layers = keras_runs.all_layers(model)
