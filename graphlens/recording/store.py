@@ -14,6 +14,7 @@ from typing import Any
 
 from graphlens.analysis.run_times import RunTimes
 from graphlens.ir.graph_entry import StoredGraph
+from graphlens.progress import progress
 from graphlens.rules.non_finite import BadStep
 from graphlens.rules.registry import cacheable_findings, collect, profile_findings
 from graphlens.rules.rule import RuleContext
@@ -285,11 +286,13 @@ class Recording:
     @property
     def findings(self) -> list[Finding]:
         """Return the problems found, each with a fix. Stale values are checked again now."""
-        return [finding.view for finding in self._store.findings]
+        with progress("working out the findings"):
+            return [finding.view for finding in self._store.findings]
 
     def save(self, path: str | os.PathLike[str]) -> Path:
         """Write a JSON report. `{task}` in the name becomes this worker's, from `TF_CONFIG`."""
-        return write_report(self._store.report(), path)
+        with progress("writing the report"):
+            return write_report(self._store.report(), path)
 
     def __repr__(self) -> str:
         sites = self._store.sites

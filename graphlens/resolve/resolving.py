@@ -16,6 +16,7 @@ from graphlens.graphdef import graph_def
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.order import shortest_paths
+from graphlens.progress import progress
 from graphlens.recording.store import TraceStore
 from graphlens.resolve import datasets, keras_models, loaded, loop_form, tracing
 from graphlens.source import literals
@@ -47,7 +48,9 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolve
             raise InputError("A dataset takes no example inputs. Pass graphlens.show(dataset).")
         return ResolvedGraph(datasets.dataset_entry(target))
     if keras_models.is_layer(target):
-        return _traced(target.name, keras_models.forward_pass(target, args, kwargs), "forward pass")
+        with progress(f"tracing {target.name}"):
+            traced = keras_models.forward_pass(target, args, kwargs)
+        return _traced(target.name, traced, "forward pass")
     if keras_models.is_step(target) and any(
         isinstance(each, tf.data.Iterator) for each in (*args, *kwargs.values())
     ):
@@ -62,7 +65,8 @@ def resolve(target: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> Resolve
         traced = tracing.from_concrete(traces[-1], getattr(function, "python_function", None))
     else:
         use_xla = keras_models.is_compiled_method(function)
-        traced = tracing.trace(function, name, args, kwargs, use_xla)
+        with progress(f"tracing {name}"):
+            traced = tracing.trace(function, name, args, kwargs, use_xla)
     return _traced(name, traced, "", target)
 
 
