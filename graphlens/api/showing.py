@@ -74,6 +74,7 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
             store = store_of(obj)
             return explorer_of(Catalog(None, lambda: _loop_forms(store), lambda: store))
     from graphlens.capture.registry import function_registry
+    from graphlens.profiling import pipelines
     from graphlens.resolve import resolving
 
     if (
@@ -85,6 +86,10 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     resolved = resolving.resolve(obj, args, kwargs)
     with progress(f"drawing {resolved.entry.name}"):
         catalog = Catalog(resolved.entry, resolving.other_entries(obj), _outermost_recording)
+        if pipelines.is_dataset(obj):
+            from graphlens.viewer.explorer import Explorer
+
+            return Explorer(catalog, None, lambda: pipelines.measure(obj).timing)
         return explorer_of(catalog, running.probe_of(resolved, args, kwargs))
 
 

@@ -6,7 +6,7 @@ import collections
 import contextlib
 import re
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -42,8 +42,10 @@ class Kernel(NamedTuple):
 
 
 @contextlib.contextmanager
-def profiling(into: collections.Counter[Kernel]) -> Iterator[None]:
-    """Add the seconds of each op that runs in the block to `into`."""
+def profiling(
+    into: collections.Counter[Kernel], on_space: Callable[[Any], object] = bool
+) -> Iterator[None]:
+    """Add the seconds of each op that runs in the block to `into`. `on_space` gets all events."""
     # The levels of the host, Python and devices, and the delay.
     options = tf.profiler.experimental.ProfilerOptions(*map(_Option, (_ALL_OPS, 0, 1, 0)))
     with tempfile.TemporaryDirectory(prefix="graphlens-") as folder:
@@ -63,7 +65,8 @@ def profiling(into: collections.Counter[Kernel]) -> Iterator[None]:
         finally:
             tf.profiler.experimental.stop(save=has_finished)
         for file in Path(folder).rglob("*.xplane.pb"):
-            into.update(kernel_times(parse_profile(file.read_bytes())))
+            into.update(kernel_times(space := parse_profile(file.read_bytes())))
+            on_space(space)
 
 
 def wait_for_devices() -> None:

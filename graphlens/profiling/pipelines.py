@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import collections
 import contextlib
+import functools
 import time
 import weakref
 from collections.abc import Hashable, Iterable, Iterator, MutableMapping
@@ -20,7 +21,8 @@ from graphlens.capture import user_lines
 from graphlens.errors import InputError, optional
 from graphlens.ir.graph_entry import GraphEntry
 from graphlens.location import Source
-from graphlens.profiling import stages
+from graphlens.profiling import events, stages
+from graphlens.profiling.sampled_model import model_of
 from graphlens.resolve.datasets import dataset_entry, stages_of
 from graphlens.source import user_code
 from graphlens.tf_internal import datasets as private
@@ -33,6 +35,7 @@ _SHARE_OF_TIME = 0.01
 _LONGEST_GAP = 10.0
 # A pipeline that is read for less time than this is not described.
 _LEAST_SECONDS = 0.05
+_MOST_SAMPLES = 4
 _SECONDS_PROFILED = 1.0
 _NANOSECONDS, _MICROSECONDS = 1e9, 1e6
 
@@ -58,6 +61,11 @@ class Pipeline:
     # Of the time in graphs: the part that was looked at, and the waits in that part.
     looked_at: float = 0.0
     waits: float = 0.0
+    # Without TensorFlow's counters, a few reads under the profiler stand for all.
+    has_counters: bool = True
+    reads: int = 0
+    tries: int = 0
+    samples: int = 0
 
     @property
     def waiting_share(self) -> float:
@@ -70,13 +78,15 @@ class Pipeline:
             return None
         busy = self.in_reads + self.in_graphs
         waiting = self.in_reads + self.in_graphs * self.waiting_share
-        own = self.entry, list(map(self._counted, self.stages)), self.reader, self.elements
+        scale = 1 if self.has_counters else self.reads / max(self.samples, 1)
+        counted = [self._counted(each, scale) for each in self.stages]
+        own = self.entry, counted, self.reader, round(self.elements * scale)
         working = self.between + busy - waiting
         return PipelineTimes(*own, waiting, working, self.cpu / busy, self.works_ahead)
 
-    def _counted(self, stage: StageTimes) -> StageTimes:
+    def _counted(self, stage: StageTimes, scale: float) -> StageTimes:
         def count(name: str) -> float:
-            return self.counts[stage.path, name]
+            return self.counts[stage.path, name] * (1 if name in ("threads", "passes") else scale)
 
         # An inner dataset's counters go when it ends, so those that were seen stand for all.
         inner = count("inner") * max(count("elements") / max(count("inner elements"), 1), 1)
@@ -170,6 +180,7 @@ class Pipelines:
     def add(self, reading: Reading, started: float, cpu: float, is_warm_graph: bool | None) -> None:
         """Count a read that has just ended. `is_warm_graph` is None for a read from Python."""
         pipeline, ended = reading.pipeline, time.perf_counter()
+        pipeline.reads += 1
         if is_warm_graph is None:
             pipeline.in_reads += ended - started
         elif is_warm_graph:
@@ -190,14 +201,35 @@ class Pipelines:
         pipeline, iterator = reading.pipeline, reading.iterator()
         with optional("The time of a dataset's stages"):
             dataset = private.parts_of_iterator(iterator)[0]
-            # There is no model where autotuning is off.
-            with contextlib.suppress(tf.errors.OpError):
-                self._count(reading, tf.data.experimental.get_model_proto(iterator), dataset, now)
+            if model := private.model_of(iterator) if pipeline.has_counters else None:
+                self._count(reading, model, dataset, now)
+            pipeline.has_counters = model is not None
             wait = min((time.perf_counter() - now) / _SHARE_OF_TIME, 10 * _SECONDS_BETWEEN_LOOKS)
             pipeline.next_look = now + max(wait, _SECONDS_BETWEEN_LOOKS)
             if not pipeline.entry and pipeline.in_reads + pipeline.in_graphs > _LEAST_SECONDS:
                 self.describe(pipeline, dataset)
         reading.calls, reading.in_calls = 0, 0.0
+
+    def sample_of_a_read(self, reading: Reading) -> contextlib.ExitStack | None:
+        """Start the profiler if a read from Python needs it, and return what ends it."""
+        pipeline, profiler = reading.pipeline, contextlib.ExitStack()
+        is_due = pipeline.in_reads > max(_LEAST_SECONDS * 2**pipeline.tries, pipeline.between / 4)
+        if pipeline.has_counters or pipeline.tries >= _MOST_SAMPLES or not is_due:
+            return None
+        pipeline.tries += 1
+        with optional("A sample of a dataset"), contextlib.suppress(events.ProfilerBusy):
+            on_space = functools.partial(self.add_sample, reading)
+            profiler.enter_context(events.profiling(collections.Counter(), on_space))
+        return profiler
+
+    def add_sample(self, reading: Reading, space: Any, in_graph: float = 0.0) -> None:
+        """Count the profiler's events of one read. `in_graph` is the time of its graph."""
+        pipeline = reading.pipeline
+        if not pipeline.has_counters and (found := model_of(space)):
+            self._count(reading, found[0], private.parts_of_iterator(reading.iterator())[0], 0)
+            reading.seen, pipeline.samples = {}, pipeline.samples + 1
+            pipeline.looked_at += in_graph
+            pipeline.waits += min(found[1], in_graph)
 
     def _count(self, reading: Reading, model: Any, dataset: Any, now: float) -> None:
         """Add what the counters have gained since the last look."""
@@ -221,7 +253,7 @@ class Pipelines:
         for node, stage, inner in stages.matched(model, dataset):
             path = paths[id(stage)]
             if (node.id, "processing_time") not in before:
-                self._passes[stage] = self._passes.get(stage, 0) + 1
+                self._passes[stage] = self._passes.get(stage, 0) * pipeline.has_counters + 1
                 counts[path, "passes"] = max(counts[path, "passes"], self._passes[stage])
             # A map that is fused with a batch counts batches.
             is_fused = node.name == "MapAndBatch" and node.inputs
@@ -290,7 +322,8 @@ def measure(dataset: tf.data.Dataset) -> PipelineTimes:
     pipelines.describe(reading.pipeline, dataset)
     has_more = True
     while has_more and reading.pipeline.in_reads + reading.pipeline.between < _SECONDS_PROFILED:
-        started, cpu = time.perf_counter(), time.process_time()
-        has_more = next(iterator, pipelines) is not pipelines
-        pipelines.add(reading, started, cpu, None)
+        with pipelines.sample_of_a_read(reading) or contextlib.nullcontext():
+            started, cpu = time.perf_counter(), time.process_time()
+            has_more = next(iterator, pipelines) is not pipelines
+            pipelines.add(reading, started, cpu, None)
     return pipelines.times()[0]

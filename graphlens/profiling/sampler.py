@@ -21,7 +21,7 @@ from graphlens.instrument.replay.uncompiled import asks_for_xla
 from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.probe import Timing
 from graphlens.profiling import attribution, counting, events
-from graphlens.profiling.pipelines import Pipeline, Pipelines
+from graphlens.profiling.pipelines import Pipeline, Pipelines, Reading
 from graphlens.profiling.replacements import Replacement, replacements
 from graphlens.resolve import resolving
 from graphlens.tf_internal import calls
@@ -146,6 +146,7 @@ class Sampler:
         if thread in self._doing or not tf.executing_eagerly():
             return method(iterator)
         reading = self.pipelines.reading(iterator)
+        profiler = reading and self.pipelines.sample_of_a_read(reading)
         self._doing[thread] = reading.pipeline if reading else "waiting"
         started, cpu = time.perf_counter(), time.process_time()
         try:
@@ -155,6 +156,7 @@ class Sampler:
             try:
                 if reading:
                     self.pipelines.add(reading, started, cpu, None)
+                self._end(profiler)
             finally:
                 del self._doing[thread]
 
@@ -179,7 +181,8 @@ class Sampler:
         events.wait_for_devices()
         self._doing[thread] = "graphlens"
         try:
-            profiler = None if is_cold or number not in _SAMPLED_CALLS else self._begin(concrete)
+            is_due = not is_cold and number in _SAMPLED_CALLS
+            profiler = self._begin(concrete, reading) if is_due else None
             call = Call(function, "cold" if is_cold else "sampled" if profiler else "warm")
             self._doing[thread] = call
             started, cpu = time.perf_counter(), time.process_time() if reading else 0.0
@@ -193,10 +196,8 @@ class Sampler:
                 if reading:
                     function.pipeline = reading.pipeline
                     self.pipelines.add(reading, started, cpu, call.phase == "warm")
-                if profiler:
-                    with optional("A sample of a call"):
-                        profiler.close()
-                if call.phase != "warm":
+                self._end(profiler)
+                if is_cold:
                     self.pipelines.unusual_until = time.perf_counter()
         finally:
             del self._doing[thread]
@@ -210,7 +211,13 @@ class Sampler:
         self.functions.append(function)
         return function
 
-    def _begin(self, concrete: Any) -> contextlib.ExitStack | None:
+    def _end(self, profiler: contextlib.ExitStack | None) -> None:
+        if profiler:
+            with optional("A sample of a call"):
+                profiler.close()
+            self.pipelines.unusual_until = time.perf_counter()
+
+    def _begin(self, concrete: Any, reading: Reading | None) -> contextlib.ExitStack | None:
         """Start the profiler for one call, and return what ends it.
 
         A compiled function is not profiled, because it is a single event. Nor is any while the
@@ -229,7 +236,12 @@ class Sampler:
                     library, attribution.live_ops(resolved.program)
                 )
             if not function.is_compiled:
+
+                def on_space(space: Any) -> None:
+                    if reading:
+                        self.pipelines.add_sample(reading, space, function.sampled[-1])
+
                 profiler = contextlib.ExitStack()
-                profiler.enter_context(events.profiling(function.kernels))
+                profiler.enter_context(events.profiling(function.kernels, on_space))
                 return profiler
         return None

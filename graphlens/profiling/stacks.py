@@ -21,7 +21,10 @@ from graphlens.errors import optional
 from graphlens.source import user_code
 from graphlens.tf_internal.activities import Activity, activity_of
 
-_MEAN_INTERVAL = 0.004
+_MEAN_INTERVAL = 0.005
+# Where a look costs more than this share of the interval, as on a deep stack, the interval grows.
+_SHARE_OF_TIME = 0.015
+_LONGEST_INTERVAL = 0.025
 # Python hands its lock to a waiting thread at the next op, or else after the switch interval. With
 # the usual 5 ms, the plain Python between two ops would count for the second op.
 _SWITCH_INTERVAL = 1e-6
@@ -77,10 +80,12 @@ class StackSampler:
         # Uneven intervals cannot keep step with a loop. The user's own generator is left alone.
         draw = random.Random(0).uniform
         samples: list[Sample] = [((), "python")]
-        is_over = False
+        is_over, looks = False, 1
         with optional("The time of each line"):
             while not is_over:
-                is_over = has_ended.wait(draw(0.5, 1.5) * _MEAN_INTERVAL)
+                affordable = min(time.thread_time() / looks / _SHARE_OF_TIME, _LONGEST_INTERVAL)
+                is_over = has_ended.wait(draw(0.5, 1.5) * max(affordable, _MEAN_INTERVAL))
+                looks += 1
                 if not is_over:
                     sys.setswitchinterval(usual)
                     with _without_collection():
@@ -161,6 +166,8 @@ def _part(below: list[Activity | Part]) -> Part:
 
 @functools.lru_cache(maxsize=16384)
 def _kind(file: str, function: str) -> Activity | Part | Literal["user", "entry"] | None:
+    if file == "<string>":  # Generated code, such as a named tuple's `__new__`.
+        return None
     if user_code.is_users(file):
         return "user"
     if user_code.is_ours(file):

@@ -103,6 +103,14 @@ def parts_of_iterator(iterator: Any) -> tuple[tf.data.Dataset | None, Any]:
     return getattr(iterator, "_dataset", None), iterator._iterator_resource
 
 
+def model_of(iterator: Any) -> Any:
+    """Return an iterator's counters. None in TensorFlow 2.16, or without autotuning."""
+    try:
+        return tf.data.experimental.get_model_proto(iterator)
+    except (AttributeError, tf.errors.OpError):
+        return None
+
+
 def on_new_stage(listener: Callable[[Any], None]) -> hooks.Undo:
     """Call the listener with each new dataset."""
     from tensorflow.python.data.ops.dataset_ops import DatasetV2

@@ -8,6 +8,7 @@ import json
 import os
 import threading
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
@@ -17,10 +18,10 @@ import traitlets
 from graphlens.atomic_write import write_atomically
 from graphlens.errors import InputError, explained, optional, warn
 from graphlens.ir.graph import Op, op_of
-from graphlens.ir.probe import Probe
+from graphlens.ir.probe import Probe, Timing
 from graphlens.ir.walk import op_at_path
 from graphlens.progress import progress
-from graphlens.viewer import assets, cell_hooks, export, outline, preload, probe_answers
+from graphlens.viewer import assets, cell_hooks, export, metrics, outline, preload, probe_answers
 from graphlens.viewer.catalog import Catalog
 from graphlens.viewer.payload import pack
 from graphlens.viewer.static_output import front_ends, svg_export
@@ -61,7 +62,14 @@ class Explorer(anywidget.AnyWidget):
 
     _carrier: Explorer | None = None
 
-    def __init__(self, catalog: Catalog, probe: Probe | None = None) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        probe: Probe | None = None,
+        time_stages: Callable[[], Timing] | None = None,
+    ) -> None:
+        """`probe` runs the first graph. If that is a dataset's, `time_stages` reads the dataset."""
+        self._time_stages = time_stages
         self._content = catalog
         self._static_output = StaticOutput(catalog)
         self._caught = catalog.caught
@@ -85,6 +93,9 @@ class Explorer(anywidget.AnyWidget):
             _graphs=self._graphs_ahead(first.graph.key if first else "", is_first=True),
             _shown=catalog.start(),
         )
+        if first and time_stages:
+            view = {"cached": {first.graph.key: {"canTime": True}}}
+            self._shown = {**self._shown, "view": view}
         if is_carrier:
             Explorer._carrier = self
         self.selected = self._op_at(self._shown["path"])
@@ -203,7 +214,7 @@ class Explorer(anywidget.AnyWidget):
                 timer.start()
 
     def _release_model(self) -> None:
-        self._probe, self._probed = None, ""
+        self._probe, self._probed, self._time_stages = None, "", None
         self._content.release_model()
 
     def _update(self, is_in_background: bool = False, is_first: bool = False) -> None:
@@ -285,6 +296,13 @@ class Explorer(anywidget.AnyWidget):
         if kind == "values" and self._probe:
             answer = probe_answers.answer(self._probe, json.loads(key))
             return gzip.compress(json.dumps(answer, allow_nan=False).encode(), 1)
+        if kind == "values":
+            first = self._content.first()
+            if not (first and self._time_stages):
+                raise InputError("What this explorer showed is gone. Run its cell again.")
+            is_stop = json.loads(key)["ask"] == "stop"
+            table = None if is_stop else metrics.sampled_table(first, self._time_stages())
+            return gzip.compress(json.dumps({"amounts": table}).encode(), 1)
         graph = self._content.open(key)
         if graph is None:
             raise InputError("This trace's graph was dropped to save memory.")

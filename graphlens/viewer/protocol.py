@@ -311,6 +311,8 @@ class CachedResults(TypedDict, total=False):
     """Holds the results of one graph's runs, so that they survive a reload and can be saved."""
 
     amounts: list[MetricTable]
+    # True for a dataset that the kernel can read, to time its stages.
+    canTime: bool
     counts: dict[str, str]
     # The search for a NaN and the chart, while they are open.
     search: Answer | None

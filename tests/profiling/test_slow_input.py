@@ -45,6 +45,8 @@ def test_the_slow_stage_is_named_and_a_patch_keeps_the_elements(case, tmp_path):
     heading, _, body = case.partition("\n")
     if "tf_keras" in body:
         pytest.importorskip("tf_keras")
+    if ".cache()" in case and not hasattr(tf.data.experimental, "get_model_proto"):
+        pytest.skip("This TensorFlow does not tell the passes over a dataset.")
     script = tmp_path / "main.py"
     script.write_text(START + body)
     with graphlens.watch(profile=True) as recording:

@@ -18,6 +18,7 @@ from graphlens.recording.store import store_of
 from graphlens.traces import report
 from graphlens.viewer import run_profile
 from tests import stories
+from tests.fresh_python import run_python
 
 PAUSE = 0.3
 
@@ -157,3 +158,30 @@ def test_a_profile_changes_no_result_and_splits_fit_by_layer():
     assert results == train()[1]
     (step,) = [each for each in store_of(recording).times.functions if "step" in each.name]
     assert step.calls == 24 and any(model.layers[1].name in each for each in step.layers)
+
+
+@pytest.mark.subprocess
+def test_a_collection_during_a_look_at_the_stack_does_not_crash():
+    """Without the sampler's guard, Python 3.11 reads a frame that the main thread has freed."""
+    names = ", ".join(f"v{number}='text'" for number in range(900))
+    run_python(f"""
+        import gc, threading, time
+        from graphlens.profiling.stacks import StackSampler
+
+        def deep(depth):
+            return deep(depth - 1) if depth else sum(1 for _ in range(100_000))
+
+        def wide({names}):
+            time.sleep(0.008)
+
+        def pause(*_):
+            if threading.current_thread() is not threading.main_thread():
+                time.sleep(0.01)
+
+        gc.set_threshold(30)
+        gc.callbacks.append(pause)
+        with StackSampler().running():
+            for _ in range(100):
+                deep(80), wide()
+        assert gc.get_threshold()[0] == 30
+    """)

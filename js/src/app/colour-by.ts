@@ -81,19 +81,18 @@ export class ColourBy {
     this.#shown = [view, palette];
     const graph = view?.root.tree.graph;
     const key = this.actions.key();
-    const canProbe = this.host.canProbe(key);
+    const canTime = !this.host.fillsPage && this.viewState.cached(key).canTime;
+    const canRun = (name?: string) => this.host.canProbe(key) || (canTime && name === "time");
     for (const option of this.#select.options) {
-      option.disabled = !canProbe && this.#lacksRun(key, option.value);
-      option.title = option.disabled
-        ? "Needs a run: graphlens.show(model, inputs), or graphlens.profile(dataset)"
-        : "";
+      option.disabled = !canRun(option.value) && this.#lacksRun(key, option.value);
+      option.title = option.disabled ? "Needs a run: graphlens.show(model, inputs)" : "";
       const isGiven = this.#metrics.some(({ name, isGiven }) => isGiven && name === option.value);
       option.hidden = isGiven && this.#lacksRun(key, option.value);
     }
     this.#select.disabled = !graph || graph.compared !== null;
     const metric = graph?.colouring?.metric;
     if (!this.#stop) this.#select.value = metric?.name ?? BY_KIND;
-    this.#again.hidden = !canProbe || !metric?.needsRun || Boolean(this.#stop);
+    this.#again.hidden = !canRun(metric?.name) || !metric?.needsRun || Boolean(this.#stop);
     this.panel.hidden = !graph?.colouring && !this.#outcome.hasChildNodes();
     this.legend.show(graph?.colouring, palette);
     this.#table.show(graph?.colouring, view?.root.tree.root);
