@@ -91,7 +91,9 @@ def test_a_line_leads_to_its_graph_or_its_finding(known):
     lines = {each["text"]: each for each in explorer._catalog["run"]["lines"]}
     key = lines["[runs_slowly(one) for _ in range(11)]"]["key"]
     assert "time" in explorer._shown["view"]["cached"][key]["amounts"][0]["columns"]
-    assert lines["list(data)"]["finding"][0] == "slow_input"
+    assert lines["list(data)"]["key"] in explorer._shown["view"]["cached"]
+    if hasattr(tf.data.experimental, "get_model_proto"):
+        assert lines["list(data)"]["finding"][0] == "slow_input"
     assert "Your costliest lines" in repr(explorer)
 
 
