@@ -260,15 +260,17 @@ def sampled(
     graphs: Iterable[tuple[GraphEntry, Timing | None]],
     is_run_hidden: bool = False,
 ) -> dict[str, Any]:
-    """Return the view `shown`, with the times of a run's graphs. Their notes say what they are."""
-    time, tables = Time(), {}
-    for entry, timing in graphs:
-        if timing:
-            values = time.from_profile(entry.graph.program(), timing)
-            tables[entry.graph.key] = _table({time: values._replace(note=" ".join(timing.notes))})
+    """Return the view `shown`, with the times of a run's graphs."""
+    tables = {entry.graph.key: sampled_table(entry, timing) for entry, timing in graphs if timing}
     timed = _by_time(shown, tables)
     timed["view"]["isRunHidden"] = is_run_hidden
     return timed
+
+
+def sampled_table(entry: GraphEntry, timing: Timing) -> protocol.MetricTable:
+    """Return times that were not taken on example inputs. Their notes say what they are."""
+    values = Time().from_profile(entry.graph.program(), timing)
+    return _table({Time(): values._replace(note=" ".join(timing.notes))})
 
 
 def _metrics(base: type[Any]) -> dict[str, Metric]:
