@@ -9,8 +9,9 @@ from collections.abc import Iterator, Sequence
 from graphlens.compare.comparison import Comparison
 from graphlens.formatting import counted, named
 from graphlens.ir.constants import describe_change
-from graphlens.ir.layer_names import LayerNames
+from graphlens.ir.layer_names import LayerNames, unnumbered
 from graphlens.ir.model import Layer, Program
+from graphlens.ir.op_categories import READS
 from graphlens.ir.walk import OpInstance, walk_ops
 
 # For each layer's name: "+", "-" or "~", and what changed.
@@ -70,7 +71,7 @@ def _pairs(old: list[_Named], new: list[_Named]) -> Iterator[tuple[_Named | None
         if tag == "equal":
             yield from zip(old[i:j], new[k:m], strict=True)
             continue
-        waiting = collections.defaultdict(collections.deque)
+        waiting: dict[str, collections.deque[_Named]] = collections.defaultdict(collections.deque)
         for each in old[i:j]:
             waiting[each[1].class_name].append(each)
         for each in new[k:m]:
@@ -88,19 +89,23 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
     names = LayerNames(comparison.after)
     ops: dict[str, list[str]] = collections.defaultdict(list)
     nodes = [node for each in comparison.functions for node in each.nodes if node.inputs]
-    op_names = {node.tensorflow_name for node in nodes}
+    op_names = {node.tensorflow_name for node in nodes if node.type not in READS}
     scopes = {name.partition(";")[0].rpartition("/")[0] for name in op_names}
+    # The outermost scope is the model's own, whose number differs between two builds.
+    has_root = len({unnumbered(each.partition("/")[0]) for each in scopes if each}) == 1
     for visit in walk_ops(Program(comparison.functions)):
         scope = _scope(visit)
         # The constant `add/y` belongs to the op `add`, which is no layer.
         while scope and (scope in op_names or scope not in scopes):
             scope = scope.rpartition("/")[0]
-        change = visit.node.change
+        scope = (has_root and scope.partition("/")[2]) or scope
+        change, weight = visit.node.change, visit.node.variable
         # The types of all later ops follow from one changed layer, and weights are listed apart.
         is_own = change and change.aspect not in ("shape", "dtype", "position", "wiring")
-        is_values = change and change.aspect == "constant" and visit.node.variable
+        is_values = change and change.aspect == "constant" and weight
         if change and is_own and not is_values:
-            what = change.kind if change.kind != "changed" else f"{visit.node.type}: {change}"
+            label = weight.path.rpartition("/")[2] if weight else visit.node.type
+            what = change.kind if change.kind != "changed" else f"{label}: {change}"
             ops[scope].append(what)
         elif not visit.is_dead and visit.node.inputs:
             ops[scope].append("")
@@ -108,7 +113,7 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
     for scope, texts in ops.items():
         counts = collections.Counter(texts)
         if scope and counts.keys() != {""}:
-            sign = {("added",): "+", ("removed",): "-"}.get(tuple(counts), "~")
+            sign = "+" if [*counts] == ["added"] else "-" if [*counts] == ["removed"] else "~"
             parts = (
                 f"{counted(count, 'op')} {text}" if text in ("added", "removed") else text
                 for text, count in counts.items()

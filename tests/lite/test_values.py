@@ -175,6 +175,24 @@ def test_the_reason_comes_from_the_files_constants(source, reference, kind, op, 
 
 
 @slow
+def test_a_constant_that_the_converter_moves_into_a_bias_is_no_difference():
+    def twice(x):
+        return 2 * tf.nn.relu(x @ FIRST + 1), tf.sin(tf.nn.relu((x + 1) @ FIRST + 1))
+
+    found = graphlens.compare_values(twice, lite(twice, "float"), X)
+    assert not found and max(each.error for each in found.by_op.values()) < 1e-5
+
+
+@slow
+def test_a_side_that_litert_cannot_run_is_not_said_to_agree():
+    def with_flex(converter):
+        converter.target_spec.supported_ops = [tf.lite.OpsSet.SELECT_TF_OPS]
+
+    found = graphlens.compare_values(tf.math.erf, lite(tf.math.erf, "float", edit=with_flex), X)
+    assert found and "Flex" in str(found)
+
+
+@slow
 def test_a_clamped_mask_that_changes_no_output_is_no_finding():
     assert not graphlens.compare_values(masked, lite(masked, "float16"), X)
 

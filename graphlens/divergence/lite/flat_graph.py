@@ -24,6 +24,7 @@ _CLAMPS = OpPattern("Relu6?|ReluN1To1|Relu0To1|Maximum|Minimum|ClipByValue")
 _LINEAR = OpPattern(r"(Batch)?MatMul(V\d)?|Einsum|.*Conv([23][dD].*)?")
 # `tensorflow_op_type` gives these the type of a simpler op.
 _COMPOUND = ("HARD_SWISH", "GELU", "PRELU", "LSTM", "RNN")
+_LONGEST_LINE = 16
 
 
 def role_of(op_type: str, varying_inputs: int) -> Role:
@@ -39,15 +40,17 @@ def role_of(op_type: str, varying_inputs: int) -> Role:
     return "clamp" if varying_inputs == 1 and op_type in _CLAMPS else "other"
 
 
-def next_role(
+def fusable_after(
     start: _T, readers: Callable[[_T], Sequence[_T]], role: Callable[[_T], Role]
-) -> tuple[Role, _T | None]:
-    """Return the one op that goes on from `start`, past any reshapes, with its role."""
-    while len(found := readers(start)) == 1:
+) -> list[Role]:
+    """Return the roles of the affine ops and clamps that follow `start` in a line, in order."""
+    roles: list[Role] = []
+    while len(found := readers(start)) == 1 and len(roles) < _LONGEST_LINE:
         start = found[0]
-        if role(start) != "moves":
-            return role(start), start
-    return "other", None
+        if (own := role(start)) in ("linear", "other"):
+            break
+        roles += [own] * (own != "moves")
+    return roles
 
 
 class FlatGraph:
@@ -83,9 +86,9 @@ class FlatGraph:
         """Return the op's role."""
         return role_of(self.ops[path].node.type, len(self.inputs[path]))
 
-    def next_role(self, path: str) -> tuple[Role, str | None]:
-        """Return the one op that reads this op's result, past any reshapes, with its role."""
-        return next_role(path, self.readers.__getitem__, self.role)
+    def fusable_after(self, path: str) -> list[Role]:
+        """Return the roles of the ops that the converter might fuse into this one."""
+        return fusable_after(path, self.readers.__getitem__, self.role)
 
     def _source(self, call: FunctionInstance, ref: Ref) -> tuple[str, int] | None:
         """Return the op behind a value, or None for a constant. A loop's variable gives ""."""

@@ -102,7 +102,8 @@ class Matcher:
         frame = self._frame(run.visit, run.iteration) if path in self._flat.ops else None
         if not frame or not frame.values:
             return []
-        part, found = self._part(frame, path, run.inputs), []
+        part = self._part(frame, path, run.inputs)
+        found: list[Reading | None] = []
         for port, expected in enumerate(run.expected):
             if path in self._arguments:
                 tensor: int | None = self._arguments[path]
@@ -138,17 +139,15 @@ class Matcher:
         assert frame.values
         graph, flat = frame.values.graph, self._flat
         role = _last_role(map(flat.role, reversed(part.ops)))
-        following, follower = flat.next_role(part.ops[-1])
-        goes_on = following == "clamp" or (following == "affine" and role != "clamp")
-        types = [flat.ops[each].node.type for each in part.ops]
-        # A bias is always fused, so a tensor before it is no match unless it is near.
-        awaits_bias = role == "linear" and follower and flat.ops[follower].node.type == "BiasAdd"
+        ours = flat.fusable_after(part.ops[-1])
+        # After an activation, only another clamp can be fused.
+        goes_on = ours[:1] == ["clamp"] or (bool(ours) and role != "clamp")
+        has_einsum = any(flat.ops[each].node.type == "Einsum" for each in part.ops)
         near, far = [], []
         for each in self._candidates(frame, part, expected):
-            next_role, reader = graph.next_role(each.tensor)
-            is_kept_apart = next_role in ("affine", "clamp")
+            theirs = graph.fusable_after(each.tensor)
             nearest = frame.nearest.get(each.tensor, math.inf)
-            if goes_on and not is_kept_apart and (following == "clamp" or each.role != "other"):
+            if goes_on and len(ours) > len(theirs) and (ours[0] == "clamp" or each.role != "other"):
                 # The tensor may include the next op too, which will tell.
                 frame.nearest[each.tensor] = min(each.error, nearest) if each.is_near else nearest
             elif each.error > 2 * nearest + 1e-6 * each.size:
@@ -156,10 +155,10 @@ class Matcher:
             elif each.is_near and (each.has_same_ops or each.error <= each.size / 4):
                 near.append(each)
             elif each.has_same_ops and not self._is_another_ops(graph.name(each.tensor), part.ops):
-                ends_alike = is_kept_apart == goes_on or role == "clamp"
                 # An Einsum ends with the Transpose that puts its axes in order.
-                is_turned = reader and graph.producer[reader].type == "TRANSPOSE"
-                if ends_alike and not awaits_bias and not (is_turned and "Einsum" in types):
+                later = graph.after({each.tensor}, (), 0)[:2] if has_einsum else ()
+                is_turned = any(graph.producer[tensor].type == "TRANSPOSE" for tensor in later)
+                if (ours == theirs or not (goes_on or theirs)) and not is_turned:
                     far.append(each)
         least = min((each.error for each in near or far), default=0.0)
         # A later copy with another scale may be a little nearer by chance.

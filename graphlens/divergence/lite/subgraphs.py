@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from graphlens.divergence.lite.flat_graph import Role, next_role, role_of
+from graphlens.divergence.lite.flat_graph import Role, fusable_after, role_of
 from graphlens.divergence.side import Precision
 from graphlens.importers.lite.model import LiteModel, numbers, text_of
 from graphlens.importers.lite.tensors import dequantized
@@ -71,9 +71,9 @@ class Subgraph:
         """Return a tensor's dtype."""
         return self.model.type_of(self.tensors[tensor]).dtype
 
-    def next_role(self, tensor: int) -> tuple[Role, int | None]:
-        """Return the role and the result of the one op that reads a tensor, past any reshapes."""
-        return next_role(tensor, self.readers.__getitem__, lambda each: self.producer[each].role)
+    def fusable_after(self, tensor: int) -> list[Role]:
+        """Return the roles of the ops after a tensor that the converter has left unfused."""
+        return fusable_after(tensor, self.readers.__getitem__, lambda e: self.producer[e].role)
 
     def as_read(self, tensor: int) -> int:
         """Return the quantised copy of a float tensor, if the later ops read nothing else."""

@@ -24,8 +24,8 @@ def compare_outputs(a: bytes, b: bytes, arrays: Mapping[str, Any]) -> tuple[bool
             raise misfit(entry, values)
         try:
             results.append(entry.results(orders[0], values))
-        except SideFailed as error:
-            return True, f"Values were not compared, because {name} raised an error: {error}"
+        except SideFailed as failure:
+            return True, f"Values were not compared, because {name} raised an error: {failure}"
     outputs = [each.values for each in results[0].values()]
     paired = outputs_in_order(results[1], list(results[0]), outputs)
     differs, lines = False, []
