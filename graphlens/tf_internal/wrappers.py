@@ -90,17 +90,18 @@ def keras_regularized_weights(layer: Any) -> list[Any]:
     ]
     for loss in own.get("_callable_losses", ()):
         # tf_keras binds the weight to a function that has the regularizer in its closure.
-        bound = loss.args[0]
+        bound = getattr(loss, "args", [None])[0]
         if getattr(getattr(bound, "func", None), "__name__", "") == "_loss_for_variable":
             pairs += [(bound.args[0], inspect.getclosurevars(bound.func).nonlocals["regularizer"])]
     return [weight for weight, penalty in pairs if penalty is not None and not _is_off(penalty)]
 
 
 def _is_off(regularizer: Any) -> bool:
-    own = getattr(regularizer, "__dict__", {})
-    return type(regularizer).__name__ in ("L1", "L2", "L1L2") and not any(
-        own.get(name) for name in ("l1", "l2")
-    )
+    if type(regularizer).__name__ not in ("L1", "L2", "L1L2"):
+        return False
+    factors = [vars(regularizer).get(name, 0) for name in ("l1", "l2")]
+    # A factor that a schedule changes is a variable, which cannot be read during a trace.
+    return not any(hasattr(each, "assign") or each for each in factors)
 
 
 def keras_build_shapes(layer: Any) -> dict[str, Any]:
