@@ -9,9 +9,11 @@ import types
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 
 from graphlens.api import showing
+from graphlens.autofix.check import judging
 from graphlens.autofix.check.verdicts import Candidate
 from graphlens.cli.fix_session import FixSession
 
@@ -62,7 +64,10 @@ class Fixing:
 
     def review(self):
         (self.folder / "temporary").mkdir(exist_ok=True)
-        return self.session.review(self.candidates, False, str(self.folder / "temporary"))
+        with pytest.MonkeyPatch.context() as patch:
+            # No verdict may depend on how busy the machine is.
+            patch.setattr(judging, "_CLEAR_GAIN", 0)
+            return self.session.review(self.candidates, False, str(self.folder / "temporary"))
 
     def assert_same_result(self, patch):
         """Run the whole patched program, and return its text."""

@@ -247,3 +247,21 @@ def test_the_users_own_profiler_keeps_its_place():
             step(tf.ones(2))
     kept, _ = sys.getprofile(), sys.setprofile(None)
     assert kept is own
+
+
+@pytest.mark.parametrize(
+    ("work", "size"), [("sum(range(600_000))", 2), ("m @ m", 700)], ids=["python", "one large op"]
+)
+def test_small_ops_beside_real_work_are_no_finding(work, size, tmp_path, monkeypatch):
+    monkeypatch.undo()
+    text = f"""
+        m, x = tf.ones(({size}, {size})), tf.ones(2)
+        def step(x):
+            {work}
+            for _ in range(20):
+                x = tf.sin(x)
+            return x
+        for _ in range(60):
+            x = step(x)
+    """
+    assert run(tmp_path, text).findings == []

@@ -164,26 +164,32 @@ def _evidence(
         parts += [f"{counted(before, 'trace')} -> {after}"] * (before > after)
     timed = [pair for pair in pairs if pair[0].seconds and pair[1].seconds]
     if timed and len(candidates) == 1:
-        # The quickest call of each side is free of tracing, and suffers least from other programs.
-        slowest = max((old.call.site for old, _ in timed), key=lambda e: _quickest(timed, e)[0])
-        slow, fast = _quickest(timed, slowest)
-        times = f"{duration(slow)} -> {duration(fast)}"
-        if slow > _CLEAR_GAIN * fast:
-            read = f"reading {counted(slowest.elements, 'element')}"
-            what = read if slowest.elements else "a call"
-            parts.append(f"{what} takes {times} ({slow / fast:.1f} times as fast)")
-        elif not slowest.elements:
-            # A cache or a prefetch gains only in later epochs, or beside the model's step.
-            if len(timed) < 2:
-                return Verdict(Status.UNCHECKED, "too few calls were kept to measure a gain")
-            return Verdict(Status.DROPPED, f"a call is no faster: {times}")
+        gain = _gain(timed)
+        if gain.status is not Status.PASSED:
+            return gain
+        parts += filter(None, [gain.words])
     calls = counted(sum(not new.error for _, new in pairs), "call")
     return Verdict(Status.PASSED, f"checked on {calls}: {', '.join(parts)}")
 
 
-def _quickest(pairs: list[tuple[Outcome, Outcome]], site: KeptSite) -> tuple[float, float]:
-    own = [pair for pair in pairs if pair[0].call.site is site]
-    return min(old.seconds for old, _ in own), min(new.seconds for _, new in own)
+def _gain(pairs: list[tuple[Outcome, Outcome]]) -> Verdict:
+    """Compare the quickest calls at the slowest site, which hold no tracing and little noise."""
+    site = max(pairs, key=lambda pair: pair[0].seconds)[0].call.site
+    sides = list(zip(*(pair for pair in pairs if pair[0].call.site is site), strict=True))
+    clock = [min(each.seconds for each in side) for side in sides]
+    # On a busy machine, the clock mostly shows how long threads wait for a core.
+    cpu = [min(each.cpu_seconds for each in side) for side in sides]
+    what = f"reading {counted(site.elements, 'element')}" if site.elements else "a call"
+    for (slow, fast), unit in [(clock, ""), (cpu, " of CPU time")][: 1 if site.elements else 2]:
+        if fast and slow > _CLEAR_GAIN * fast:
+            times = f"{duration(slow)} -> {duration(fast)}{unit}"
+            return Verdict(Status.PASSED, f"{what} takes {times} ({slow / fast:.1f} times as fast)")
+    if site.elements:
+        # A cache or a prefetch gains only in later epochs, or beside the model's step.
+        return Verdict(Status.PASSED, "")
+    if len(sides[0]) < 2:
+        return Verdict(Status.UNCHECKED, "too few calls were kept to measure a gain")
+    return Verdict(Status.DROPPED, f"a call is no faster: {' -> '.join(map(duration, clock))}")
 
 
 def _error_of(outcome: Outcome) -> str:

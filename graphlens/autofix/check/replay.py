@@ -50,6 +50,7 @@ class Outcome:
     ran: frozenset[int] = frozenset()
     # For a slow call: how long it took. If it built a dataset, how long its first elements took.
     seconds: float = 0.0
+    cpu_seconds: float = 0.0
 
 
 class _FirstGraphRan(BaseException):
@@ -315,7 +316,7 @@ class _CallReplayer:
 
 
 def _timed(outcome: Outcome, function: Callable[..., Any], *args: Any) -> Any:
-    started, result = time.perf_counter(), function(*args)
+    started, cpu, result = time.perf_counter(), time.process_time(), function(*args)
     if isinstance(result, tf.data.Dataset):
         site, elements, result = outcome.call.site, iter(result), []
         started = time.perf_counter()
@@ -326,7 +327,7 @@ def _timed(outcome: Outcome, function: Callable[..., Any], *args: Any) -> Any:
         site.elements = site.elements or len(result)
     if tf.config.list_logical_devices("GPU"):
         tf.test.experimental.sync_devices()
-    outcome.seconds = time.perf_counter() - started
+    outcome.seconds, outcome.cpu_seconds = time.perf_counter() - started, time.process_time() - cpu
     return result
 
 

@@ -17,7 +17,7 @@ import tensorflow as tf
 from graphlens.capture import python_objects
 from graphlens.capture.python_objects import UNKNOWN
 from graphlens.location import Source
-from graphlens.rules.eager_loop import libraries, values
+from graphlens.rules.eager_loop import callees, libraries, values
 from graphlens.rules.eager_loop.evidence import Conversion, Review
 from graphlens.rules.eager_loop.libraries import HAS_EFFECT, NEEDS_VALUES, Outcome
 from graphlens.rules.eager_loop.values import Array, Live, Made, Value, is_python, is_tensor
@@ -25,7 +25,6 @@ from graphlens.source import locating, syntax, user_code
 from graphlens.source.parsed_module import argument, quoted
 from graphlens.source.reads import Access, chain_of
 from graphlens.tf_internal import keras_runs
-from graphlens.tf_internal.functions import function_class
 from graphlens.traces.executed_code import ExecutedFunction, ObservedValue
 
 _MOST_FUNCTIONS = 500
@@ -281,7 +280,7 @@ class Interpreter:
         found: Any = python_objects.take(holder, Access(name, False))
         if isinstance(found, classmethod):
             return values.live(MethodType(found.__func__, holder))
-        if _is_compiled(found) and name not in getattr(holder, "__dict__", ()):
+        if callees.is_compiled(found) and name not in getattr(holder, "__dict__", ()):
             return values.live(MethodType(found, holder))
         if values.module_of(type(holder)) == "numpy":
             return Made.PYTHON
@@ -348,7 +347,7 @@ class Interpreter:
             return Made.PYTHON if callee is Made.PYTHON else libraries.result_of(name)
         results = []
         for each in callee.objects:
-            if users := _users_function(each):
+            if users := callees.users_function(each):
                 is_spread = None in kwargs or any(type(e) is ast.Starred for e in node.args)
                 rest = values.joined(map(values.item_of, given)) if is_spread else None
                 own = {str(k): v for k, v in kwargs.items() if k}
@@ -395,33 +394,8 @@ class Interpreter:
         if node is None:
             self._refuse(call, "has no source")
         self._reached.add(node)
-        names = [each.arg for each in (*node.args.posonlyargs, *node.args.args)]
-        defaults = dict(zip(names[::-1], (function.__defaults__ or ())[::-1], strict=False))
-        defaults |= function.__kwdefaults__ or {}
-        given = {each.arg: rest or Made.OTHER for each in syntax.every(node.args, ast.arg)}
-        given |= {} if rest else {k: values.live(v) for k, v in defaults.items()}
-        given |= zip(names, args, strict=False)
+        given = callees.bound(function, node, args, rest)
         closure = python_objects.closure(function)
         about = self._review, self._reached, file, function.__globals__, closure, self._depth + 1
         results = Interpreter(*about).run(node, given | kwargs)
         return values.joined(results) if results else Made.OTHER
-
-
-def _users_function(callee: Any) -> FunctionType | MethodType | None:
-    """Return the user's function or method that this call runs at once, if there is one."""
-    owner, function = (
-        (callee.__self__, callee.__func__) if type(callee) is MethodType else (None, callee)
-    )
-    if _is_compiled(function):
-        if not tf.config.functions_run_eagerly():
-            return None
-        function = function.python_function
-    elif not (inspect.isroutine(function) or isinstance(function, type)):
-        owner, function = function, inspect.getattr_static(type(function), "__call__", None)
-    if type(function) is not FunctionType or not user_code.is_users(function.__code__.co_filename):
-        return None
-    return function if owner is None else MethodType(function, owner)
-
-
-def _is_compiled(value: Any) -> bool:
-    return type(value) is function_class()
