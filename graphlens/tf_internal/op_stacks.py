@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import bisect
 import inspect
 import os
 import sys
@@ -29,6 +30,8 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 _Link = tuple[Any, ...]
 
 _copied_stacks: MutableMapping[tf.Graph, dict[str, _Link]] = weakref.WeakKeyDictionary()
+# By the id of a live code object: where each range of its instructions ends, and that range's line.
+_line_tables: dict[int, tuple[list[int], list[int]]] = {}
 
 
 class OpStackRecorder:
@@ -154,9 +157,19 @@ class _StackReader:
 
     def _frame(self, code: CodeType, instruction: int) -> Frame:
         if (id(code), instruction) not in self._frames:
-            line = next((line for _, end, line in code.co_lines() if instruction < end), None)
-            self._frames[id(code), instruction] = Frame(code.co_filename, line or 0, code.co_name)
+            line = _line_at(code, instruction)
+            self._frames[id(code), instruction] = Frame(code.co_filename, line, code.co_name)
         return self._frames[id(code), instruction]
+
+
+def _line_at(code: CodeType, instruction: int) -> int:
+    """Return an instruction's line. A script's code is long, and is in the stack of every trace."""
+    if id(code) not in _line_tables:
+        ranges = list(code.co_lines())
+        _line_tables[id(code)] = [e[1] for e in ranges], [*(e[2] or 0 for e in ranges), 0]
+        weakref.finalize(code, _line_tables.pop, id(code), None)
+    ends, lines = _line_tables[id(code)]
+    return lines[bisect.bisect_right(ends, instruction)]
 
 
 def _pack(ops: Mapping[int, tf.Operation]) -> bytes:
