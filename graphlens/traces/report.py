@@ -324,7 +324,7 @@ def _sum(one: SiteRecord, other: SiteRecord) -> SiteRecord:
         failed=one.failed + other.failed,
         seconds=one.seconds + other.seconds,
         causes=dict(collections.Counter(one.causes) + collections.Counter(other.causes)),
-        workers=dict(collections.Counter(one.workers) + collections.Counter(other.workers)),
+        workers={**one.workers, **{k: one.workers.get(k, 0) + n for k, n in other.workers.items()}},
         reported=(*one.reported, *later),
         compiles=_known_sum(one.compiles, other.compiles),
         compile_seconds=_known_sum(one.compile_seconds, other.compile_seconds),
