@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import collections
-import functools
 import math
 from collections.abc import Container, Iterable, Set
 from typing import Any, NamedTuple
@@ -138,13 +137,13 @@ class Values:
 
     def __init__(self, graph: Subgraph, interpreter: Any) -> None:
         self.graph, self.interpreter = graph, interpreter
-        self.real = functools.lru_cache(maxsize=2)(self._real)
 
     def raw(self, tensor: int) -> Any:
         """Return a copy of the tensor as it is held."""
         return self.interpreter.get_tensor(tensor, self.graph.number)
 
-    def _real(self, tensor: int) -> Any:
+    def real(self, tensor: int) -> Any:
+        """Return the real numbers that the tensor stands for, or None if it is no array."""
         try:
             return dequantized(self.raw(tensor), self.graph.tensors[tensor])
         except ValueError:
