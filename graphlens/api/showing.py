@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
+from graphlens.analysis.run_times import RunTimes
 from graphlens.api import opening, running
 from graphlens.errors import InputError
 from graphlens.ir.graph import Graph, resolved_graph_of
@@ -167,11 +168,17 @@ def recording_into(
 
     The NaN guard may change the inputs of a call, so it goes on first and the other hooks wrap it.
     """
+
+    def note_times(times: RunTimes) -> None:
+        # Every share is of the same whole, which leaves out setting the hooks.
+        store.seconds = times.seconds
+        store.note_times(times)
+
     with contextlib.ExitStack() as stack:
         if catch_nan:
             stack.enter_context(running.catching_nan(store.catch))
         if profile:
-            stack.enter_context(running.sampling(store.note_times))
+            stack.enter_context(running.sampling(note_times))
         recorder.start(store)
         stack.callback(recorder.stop, store)
         yield store

@@ -146,7 +146,7 @@ class Sampler:
         if thread in self._doing or not tf.executing_eagerly():
             return method(iterator)
         reading = self.pipelines.reading(iterator)
-        profiler = reading and self.pipelines.sample_of_a_read(reading)
+        profiler = self.pipelines.sample_of_a_read(reading) if reading else None
         self._doing[thread] = reading.pipeline if reading else "waiting"
         started, cpu = time.perf_counter(), time.process_time()
         try:

@@ -48,6 +48,7 @@ def known(tmp_path_factory):
 
     one, data = tf.constant(1), tf.data.Dataset.range(3).map(lambda i: sleep(i, PAUSE / 3))
     with graphlens.watch(profile=True) as recording:
+        started = time.perf_counter()
         traces_slowly(one)
         starts_slowly(one), starts_slowly(one)
         [runs_slowly(one) for _ in range(11)]
@@ -56,7 +57,8 @@ def known(tmp_path_factory):
         ends = time.perf_counter() + PAUSE
         while time.perf_counter() < ends:
             tf.add(one, one)
-    return recording, folder
+        seconds = time.perf_counter() - started
+    return recording, folder, seconds
 
 
 def line_with(times, text):
@@ -82,7 +84,7 @@ def test_each_pause_is_in_its_part_and_at_its_line(known, part, text):
 def test_the_parts_add_up_to_the_run(known):
     store = store_of(known[0])
     assert sum(store.times.parts.values()) == pytest.approx(store.times.seconds)
-    assert 6 * PAUSE < store.times.seconds == pytest.approx(store.seconds, rel=0.2)
+    assert 6 * PAUSE < known[2] <= store.times.seconds == store.seconds
     assert {each.name: each.calls for each in store.times.functions}["runs_slowly"] == 11
 
 
@@ -98,7 +100,7 @@ def test_a_line_leads_to_its_graph_or_its_finding(known):
 
 
 def test_a_report_keeps_the_run_and_reports_add_up(known):
-    recording, folder = known
+    recording, folder, _ = known
     path, text = recording.save(folder / "run.json"), run_profile.as_text(store_of(recording).times)
     assert run_profile.as_text(store_of(graphlens.load(path)).times) == text
     both = report.merge([(name, report.read(path)) for name in "ab"]).times

@@ -1,6 +1,6 @@
 // Where a profiled run's time went: one bar, the user's costliest lines, the graphs and the findings.
 
-import type { Data } from "plotly.js";
+import type { Data, Layout } from "plotly.js";
 import bar from "plotly.js/lib/bar";
 import Plotly from "plotly.js/lib/core";
 import { button, fill, h, scrollTo } from "../../dom/elements.ts";
@@ -184,7 +184,7 @@ export class RunPanel {
         uniformtext: { minsize: 12, mode: "hide" },
         paper_bgcolor: "transparent",
         plot_bgcolor: "transparent",
-      },
+      } as Partial<Layout>,
       CONFIG,
     );
   }
