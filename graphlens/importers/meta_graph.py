@@ -48,6 +48,8 @@ class MetaGraph:
         self.definitions = graph_def.definitions_of(proto.graph_def)
         self._twins = Twins(self.definitions)
         self._shared = convert.ConversionCache(self._twins.first)
+        # The top graph reaches few functions, so it is not worth comparing them.
+        self._shared_by_top = convert.ConversionCache(settings=self._shared.settings)
         self._programs: dict[Hashable, Program] = {}
 
     @property
@@ -138,7 +140,7 @@ class MetaGraph:
         read = graph_def.read_nodes(nodes, self.definitions)
         captures = read.main.captures | self._named_resources
         main = replace(read.main, results=results, result_names=keys, captures=captures)
-        return convert.stored_program(Snapshot(main, read.library), self._shared)
+        return convert.stored_program(Snapshot(main, read.library), self._shared_by_top)
 
     def _function(self, name: str) -> Program:
         """Return a function's program. Copies of one function get the very same object."""
