@@ -17,7 +17,7 @@ import numpy as np
 from graphlens.divergence.lite import reasons
 from graphlens.divergence.lite.flat_graph import FlatGraph, Role
 from graphlens.divergence.lite.running import Entry
-from graphlens.divergence.lite.subgraphs import LiteOp, Subgraph, Values
+from graphlens.divergence.lite.subgraphs import LiteOp, Subgraph, Values, sampled
 from graphlens.divergence.side import OpRun, Precision, Reading
 from graphlens.importers.lite.model import numbers
 from graphlens.instrument.replay import addresses
@@ -28,7 +28,6 @@ from graphlens.tf_internal import litert
 
 # How far a tensor may be from the expected values and still be known by them, by its weights.
 _NEAR = {"": 1e-4, "float16": 3e-3, "int8": 0.04}
-_MOST_SAMPLED = 4096
 _MOST_OPS_IN_A_PART = 64
 # The converter makes these part of the convolution beside them.
 _ABSORBED = OpPattern("Pad|SpaceToBatchN[Dd]")
@@ -37,9 +36,7 @@ _SAME_OP = {"RealDiv": "Div", "AvgPool": "AveragePool", "ResourceGather": "Gathe
 
 def distance(expected: Any, found: Any, held: Precision = Precision()) -> tuple[float, float]:  # noqa: B008
     """Return the typical error and the typical size of some elements, within the held range."""
-    # An odd stride does not keep to one channel.
-    stride = (expected.size // _MOST_SAMPLED) | 1
-    one, other = expected.reshape(-1)[::stride], found.reshape(-1)[::stride]
+    one, other = sampled(expected), sampled(found)
     if not one.size or one.dtype.kind in "OSUc" or other.dtype.kind in "OSUc":
         return (0.0 if np.array_equal(one, other) else math.inf), 1.0
     with np.errstate(all="ignore"):
@@ -174,17 +171,15 @@ class Matcher:
         # The converter may compute a value again, from what came before the last match.
         earlier = (each for source in part.sources for each in frame.known.get(source, ()))
         for tensor in graph.after({*part.sources, *earlier}, frame.known, roles.count("linear")):
-            if not values.may_have_size(tensor, expected.size):
+            if (found := values.sample(tensor, expected.size)) is None:
                 continue
             ops, sources = graph.part(tensor, frame.known)
             their_roles = [op.role for op in ops]
             role, only_moves = _last_role(their_roles), _last_role(roles) == "moves"
             if (role == "moves") != only_moves or ("linear" in their_roles) != ("linear" in roles):
                 continue
-            if (found := values.real(tensor)) is None or found.size != expected.size:
-                continue
             held = graph.precision(tensor, ops)
-            error, size = distance(expected, found, held)
+            error, size = distance(sampled(expected), found, held)
             # A loop's variable stands for all inputs of the body.
             has_same_sources = sources - {*graph.inputs} == part.sources - {*graph.inputs}
             has_same_ops = has_same_sources and sources <= part.sources and not only_moves

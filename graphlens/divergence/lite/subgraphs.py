@@ -17,6 +17,12 @@ from graphlens.ir import op_categories
 
 # How many tensors are tried for one op of the reference.
 _MOST_CANDIDATES = 64
+_MOST_SAMPLED = 4096
+
+
+def sampled(array: Any) -> Any:
+    """Return a few thousand of an array's elements. An odd stride does not keep to one channel."""
+    return array.reshape(-1)[:: (array.size // _MOST_SAMPLED) | 1]
 
 
 class LiteOp(NamedTuple):
@@ -149,8 +155,19 @@ class Values:
         except ValueError:
             return None  # It holds a handle or a list, or nothing.
 
-    def may_have_size(self, tensor: int, size: int) -> bool:
-        """False if the tensor's stated shape rules out this number of elements."""
+    def sample(self, tensor: int, size: int) -> Any:
+        """Return `sampled` real values, or None if the tensor does not have `size` elements."""
+        if not self._may_have_size(tensor, size):
+            return None
+        try:
+            raw = self.raw(tensor)
+            return (
+                dequantized(sampled(raw), self.graph.tensors[tensor]) if raw.size == size else None
+            )
+        except ValueError:
+            return None
+
+    def _may_have_size(self, tensor: int, size: int) -> bool:
         shape = self.graph.model.type_of(self.graph.tensors[tensor]).shape or (None,)
         stated = math.prod(each for each in shape if each is not None)
         return size == stated or (None in shape and size % max(stated, 1) == 0)
