@@ -87,7 +87,7 @@ def test_the_lstm_is_the_same_live_and_from_a_file(name, samples):
     live, stored = graphlens.trace(samples.lstm), graphlens.load(samples[name])
     assert stored.find(in_loop=True) == live.find(in_loop=True)
     summary = graphlens.diff(live, stored).summary
-    assert summary == "Same graph; the values of weights were not compared."
+    assert summary == "Same graph. The weights are the same."
     [one], [other] = pictures.loops(live), pictures.loops(stored)
     assert other.caption == one.caption == "time < steps"
     assert [(s.role, s.value.type) for s in other.loop_vars] == [
