@@ -48,7 +48,7 @@ export function pathOf(box: Box | undefined): string | undefined {
 export class ValuesPanel {
   readonly #outcome = h("div", { class: "outcome", role: "status" });
   /** The controls that run the whole graph. */
-  readonly whole = h("div", { class: "run", role: "group", "aria-label": "Example inputs" });
+  readonly whole = h("div", { class: "inputs", role: "group", "aria-label": "Example inputs" });
   readonly #controls = h("div", "controls");
   readonly #summary = h("div", { role: "status" });
   /** The selected op's values. */
