@@ -46,7 +46,9 @@ def write(ctx: FixContext, source: Source, tally: Tally) -> None:
         given = _arguments(call, tally.verb)
         if tally.verb == "fit":
             _check_fit(ctx, code, call, given, tally)
-        may_be_split = (len(tally.rows) > 1 or tally.most_batches > 1) and not _is_whole(given)
+        # A longer run may bring more rows, and `fit` then makes more updates.
+        may_grow = len(tally.rows) > 1 or (tally.verb == "fit" and tally.rows != {1})
+        may_be_split = (may_grow or tally.most_batches > 1) and not _is_whole(given)
         if may_be_split and (tally.verb != "predict" or tally.has_own_code):
             ctx.draft.risks.append(
                 f"`{tally.verb}` splits more rows than `batch_size` into batches, and "
