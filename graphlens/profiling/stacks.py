@@ -6,7 +6,6 @@ import collections
 import contextlib
 import functools
 import gc
-import gc
 import math
 import random
 import sys
@@ -100,7 +99,7 @@ class StackSampler:
 
     def _look(self) -> list[Sample]:
         """Return the samples that share this moment."""
-        frames, doing = _current_frames(), self.doing.copy()
+        frames, doing = sys._current_frames(), self.doing.copy()  # noqa: SLF001
         del frames[threading.get_ident()]
         own = frames.pop(self._owner, None)
         sample = _sample(own, doing.get(self._owner))
@@ -129,20 +128,6 @@ def _without_collection() -> Iterator[None]:
     finally:
         if not gc.get_threshold()[0]:
             gc.set_threshold(*thresholds)
-
-
-def _current_frames() -> dict[int, FrameType]:
-    """Return each thread's innermost frame.
-
-    Python 3.11 can collect garbage in there, and then hangs if that frees a `threading.local`.
-    """
-    collects = gc.isenabled()
-    gc.disable()
-    try:
-        return sys._current_frames()  # noqa: SLF001
-    finally:
-        if collects:
-            gc.enable()
 
 
 def _is_blocked(frame: FrameType) -> bool:
