@@ -32,6 +32,7 @@ _FEW = 8
 _FEW_OPS = 8
 # The columns that these give differ in size by their nature.
 _UNEVEN = OpPattern("(Log)?Softmax|Sigmoid|Relu.*|Exp")
+_SCALING = OpPattern("Mul|RealDiv|Square")
 _ONLY_OP_BY_OP = (
     "This shows when the ops run one by one, as in eager code. As whole graphs the two agree, "
     "because TensorFlow rewrites these ops."
@@ -138,9 +139,12 @@ def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Outpu
     blame, step = value.blame, reading.precision.step or value.step
     grade = max(value.grade, measures.grade_of(reading.precision))
     # The columns of an output may be unlike things, each of which matters.
-    is_lost = not is_squashed and step and measures.is_real(wanted)
-    is_lost = bool(is_lost and blame.lost and measures.lost_part(measures.channels(wanted), step))
-
+    is_lost = False
+    if blame.lost and not is_squashed and measures.is_real(wanted):
+        if step:
+            is_lost = bool(measures.lost_part(measures.channels(wanted), step))
+        elif blame.lost.run.visit.node.type in _SCALING:
+            is_lost = measures.loses_a_channel(wanted, reading.values)
     whole = measures.error_of(array_of(value.plain), watched.values)
     is_small_part = value.error > 4 * max(whole, grade.limit)
 
@@ -149,7 +153,9 @@ def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Outpu
             return True
         if blame.cause:
             error = measures.error_of(one, other, step * (blame.cause.kind != "wide"))
-            if error > grade.limit or (is_small_part and not measures.is_same(one, other)):
+            # Other weights are never the work of rounding.
+            limit = grade.limit / (4 if blame.cause.reads_other_weights and not step else 1)
+            if error > limit or (is_small_part and not measures.is_same(one, other)):
                 return True
             return not grade.is_coarse and measures.exceeds(one, other, Precision(), grade)
         limit = grade.limit * (_WITHOUT_CAUSE if grade.is_coarse else _WITHOUT_CAUSE_IN_FLOAT32)
@@ -159,7 +165,7 @@ def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Outpu
         return measures.error_of(one, other, 3 * step + floor) > limit
 
     is_seen = differs(array_of(value.plain), watched.values)
-    suspect = blame.cause or (blame.lost if step else None) or blame.grown
+    suspect = blame.cause or (blame.lost if step or is_lost else None) or blame.grown
     error = measures.error_of(wanted, reading.values)
     part_error = 1.0 if is_lost else value.error * is_small_part
     return _Output(value, error, differs(wanted, reading.values), is_seen, suspect, part_error)

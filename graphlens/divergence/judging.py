@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import collections
 import itertools
+import math
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import Any
@@ -23,6 +24,11 @@ from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import FunctionInstance, OpInstance
 from graphlens.tf_internal import graph_building as private
 from graphlens.tf_internal.single_ops import array_of
+
+# A sum that is this much smaller than its terms is zero but for rounding.
+_CANCELLED = 3e-5
+_TINY = 1e-4
+_CUTTING = op_categories.OpPattern("(Strided)?Slice|Split.*|Unpack|TensorListGetItem")
 
 
 class Judge(Stepper[Value]):
@@ -161,19 +167,22 @@ class Judge(Stepper[Value]):
         grade = max(measures.grade_of(precision), measures.grade_of(Precision(wanted.dtype.name)))
         is_exact = is_expected and value.other is value.plain
         error = 0.0 if is_exact else measures.error_of(wanted, got)
-        samples = (self.samples if value.part else self.changed_later)[visit.path]
-        samples.add(value.iteration, (wanted, got), error, precision, visit.call.in_loop)
         settled = Value(value.plain, value.plain, visit, value.iteration, value.is_fixed)
         settled.grade, settled.step = max(grade, value.grade), precision.step
         settled.size = measures.size_of(wanted) if measures.is_real(wanted) else 0.0
         settled.terms = value.terms
+        settled.cancels = value.cancels and settled.size <= _CANCELLED * value.terms
+        samples = (self.samples if value.part else self.changed_later)[visit.path]
+        terms = value.terms if settled.cancels else None
+        samples.add(value.iteration, (wanted, got), error, precision, visit.call.in_loop, terms)
         if not error:
             return settled
         settled.other = value.other if is_expected else like(value.plain, got)
         # The error of a small part must not vanish when it is joined with a large one.
-        is_carried = value.blame.cause and all(each.node.type in MOVING for each in value.part)
+        types = (each.node.type for each in value.part)
+        is_carried = value.blame.cause and all(e in MOVING and e not in _CUTTING for e in types)
         settled.error, settled.blame = max(error, value.error) if is_carried else error, value.blame
-        if value.blame.cause and not is_carried and _is_gone(settled, got):
+        if value.blame.cause and not is_carried and _is_gone(settled, reading, value.error):
             settled.blame = Blame(lost=value.blame.lost)
         elif not (is_expected or value.is_unknown) and _is_wrong(value, reading, grade):
             suspect, earlier = _suspect(value, reading, reader, position), value.blame.cause
@@ -228,13 +237,18 @@ def _outweighs(value: Value, got: Any) -> bool:
     return measures.error_of(expected, got) > OUTWEIGHS * measures.error_of(wanted, expected)
 
 
-def _is_gone(value: Value, got: Any) -> bool:
+def _is_gone(value: Value, reading: Reading, earlier_error: float) -> bool:
     """True if the difference is back within rounding, as after a softmax over a mask."""
-    grade = value.grade
-    if grade.is_coarse:
-        return value.error < grade.limit / 4
-    wanted = array_of(value.plain)
-    return value.error < grade.limit and not measures.exceeds(wanted, got, Precision(), grade)
+    grade, wanted, (got, precision, *_) = value.grade, array_of(value.plain), reading
+    if not grade.is_coarse:
+        return value.error < grade.limit and not measures.exceeds(wanted, got, Precision(), grade)
+    is_small = value.error < grade.limit / 4
+    if not is_small or precision.step or precision.weights or not measures.is_real(wanted):
+        return is_small
+    # Large elements can hide the error of the others. Dividing by an Inf leaves only a zero.
+    floor = _TINY if earlier_error == math.inf else measures.usual_size(wanted)
+    allowed = grade.limit * (abs(measures.widened(wanted)) + floor)
+    return not (measures.distance(wanted, got) > allowed).any()
 
 
 def _is_wrong(value: Value, reading: Reading, grade: measures.Grade) -> bool:

@@ -36,6 +36,8 @@ _GRADES = {
 }
 _QUANTISED = Grade(0.08, 0.06, "quantised")
 _MOST_SAMPLED = 1024
+# Masks put -1e4 or less in place of a logit.
+_MASKED = -9e3
 # A part is lost if it is this much smaller than the largest, and spans at most this many steps.
 _SMALL_PART = 30
 _STEPS_IN_A_LOST_PART = 3
@@ -131,14 +133,20 @@ def exceeds(wanted: Any, got: Any, precision: Precision, grade: Grade, noise: An
     if (apart <= grade.slack * sizes).all():
         return False
     sizes = np.nan_to_num(sizes, nan=0, posinf=0)
-    sample = sizes.ravel()[:: sizes.size // _MOST_SAMPLED + 1]
-    # The median is not raised by a mask of -1e9, or by a large part of the tensor.
-    usual = np.median(sample[sample > 0]) if sample.any() else 0.0
+    usual = usual_size(wanted)
     smallest = np.finfo(np.float16).smallest_subnormal if grade.name == "float16" else 1e-37
     allowed = grade.slack * (sizes + usual) + noise + size_of(noise) + float(smallest)
     return bool(
         (apart > allowed).any() or (usual and error_of(wanted, got) >= 1 and not noise.any())
     )
+
+
+def usual_size(array: Any) -> float:
+    """Return the median size of the elements that are finite, not zero and not masked out."""
+    sample = widened(array.ravel()[:: array.size // _MOST_SAMPLED + 1 | 1])
+    sample = sample[np.isfinite(sample) & (sample != 0)]
+    unmasked = sample[sample.real > _MASKED]
+    return float(np.median(np.abs(unmasked if unmasked.size else sample))) if sample.size else 0.0
 
 
 def underflows(wanted: Any, got: Any) -> Any:
@@ -162,6 +170,13 @@ def lost_part(parts: list[Any], step: float) -> tuple[float, float] | None:
         top for top in tops if 0 < top < min(max(tops) / _SMALL_PART, _STEPS_IN_A_LOST_PART * step)
     ]
     return (max(small), max(tops)) if small else None
+
+
+def loses_a_channel(wanted: Any, got: Any) -> bool:
+    """True if a channel that is seldom zero has become all zeros."""
+    return wanted.shape == got.shape and bool(
+        channels(np.where(got.any(axis=tuple(range(got.ndim - 1))), 0, widened(wanted)))
+    )
 
 
 def channels(array: Any) -> list[Any]:

@@ -8,6 +8,7 @@ import numpy as np
 
 from graphlens.divergence import measures
 from graphlens.divergence.side import Reason, Side, Suspect
+from graphlens.divergence.values import CANCELLING
 from graphlens.ir.op_categories import OpPattern
 
 _DISCRETE = OpPattern(
@@ -43,7 +44,9 @@ def _outside_float16(suspect: Suspect) -> Reason | None:
     if is_lost.any() and measures.error_of(wanted[~is_lost], got[~is_lost]) < 0.01:
         return Reason(
             f"{what} is as small as {sizes[is_lost].max():.3g}, which float16 rounds to 0.",
-            f"{_IN_FLOAT32} For an epsilon, use 1e-4 or more.",
+            "Scale the loss, with keras.optimizers.LossScaleOptimizer, or use bfloat16."
+            if suspect.run.visit.node.is_gradient
+            else f"{_IN_FLOAT32} For an epsilon, use 1e-4 or more.",
         )
     return None
 
@@ -112,9 +115,10 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
 
 def _cancels(suspect: Suspect) -> bool:
     given = [each for each in suspect.run.inputs if each is not None and measures.is_real(each)]
-    is_sum = suspect.run.visit.node.type in ("Sub", "AddV2", "Sum", "Mean", "SquaredDifference")
     largest = max(map(measures.size_of, given), default=0)
-    return is_sum and largest > 10 * measures.size_of(suspect.expected)
+    return suspect.run.visit.node.type in CANCELLING and largest > 10 * measures.size_of(
+        suspect.expected
+    )
 
 
 def _span(array: Any) -> str:

@@ -17,6 +17,7 @@ import numpy as np
 
 from graphlens.divergence import measures
 from graphlens.divergence.side import OpRun, Precision, Reading
+from graphlens.divergence.stepping import JOINING
 from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import Node
 from graphlens.ir.walk import OpInstance
@@ -135,10 +136,24 @@ class Record:
         others = ranked((*known, *by_place), is_whole=False)
         # An integer or a boolean is too often the same by chance.
         same = (ran for ran in others if measures.is_real(wanted) and gives_the_same(ran))
+        likely = (ran for ran in others if _is_counterpart(run, keys, ran))
         if alike := next(same, None):
-            return _paired(alike, has_inputs=False)
-        likely = next((ran for ran in others if _is_counterpart(run, keys, ran)), None)
-        return _paired(likely, has_inputs=True) if likely else ()
+            # A result that is the same on the whole may still differ in a small part.
+            held = alike.outputs[port]
+            assert held
+            grade = max(_grade(held.dtype), _grade(wanted.dtype.name))
+            is_unsure = node.type in JOINING or measures.exceeds(
+                wanted, held.array, Precision(), grade
+            )
+            return _paired(alike, has_inputs=is_unsure and alike in likely)
+        if counterpart := next(likely, None):
+            return _paired(counterpart, has_inputs=True)
+        # Another padding or stride gives another shape.
+        sliding = (ran for key in known for ran in self._unpaired(node.type, key))
+        resized = (
+            ran for ran in sliding if node.attribute("padding") and all(_equal_inputs(keys, ran))
+        )
+        return next((_paired(ran, has_inputs=True) for ran in resized), ())
 
     def _unpaired(self, op_type: str, key: Hashable) -> Iterator[Ran]:
         waiting = self._waiting.get((op_type, key)) or collections.deque()

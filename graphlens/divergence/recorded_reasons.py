@@ -31,8 +31,12 @@ _FROZEN = (
     "whatever changes in a tensor or a tf.Variable, or pass it as an argument."
 )
 _OTHER_MODEL = (
-    "If `b` was saved and loaded, check that get_config returns every argument of the layer. "
-    "Otherwise check that both were built with the same code and arguments."
+    "Check that both were built with the same code and arguments. If `b` was saved and loaded, "
+    "check that get_config returns every argument of the layer."
+)
+_OWN_DRAWS = Reason(
+    "Each side draws random numbers of its own.",
+    "Pass the random numbers as an argument, or use a tf.random.stateless_* function.",
 )
 
 
@@ -87,10 +91,7 @@ def _random(
             "That does no harm in training. To get equal results, pass the random numbers in as "
             "an argument.",
         )
-    return Reason(
-        "Each side draws random numbers of its own.",
-        "Pass the random numbers as an argument, or use a tf.random.stateless_* function.",
-    )
+    return _OWN_DRAWS
 
 
 def _statistics(
@@ -121,10 +122,9 @@ def _statistics(
 def _other_input(
     suspect: Suspect, theirs: list[Ran], way: Way, names: tuple[str, str]
 ) -> Reason | None:
-    types = [each.node.type for each in suspect.part]
     if suspect.kind != "input" or computing(each.type for each in theirs):
         return None
-    if "ReadVariableOp" in types:
+    if suspect.reads_other_weights:
         read = (each for each in suspect.part if each.node.type == "ReadVariableOp")
         paths = [v.path for e in read for _, v in variable_behind(e.call, Ref(e.index, 0))]
         return other_weights(paths, way, names[1])
@@ -134,11 +134,16 @@ def _other_input(
         values = f": {_listed(wanted)} in {names[0]}, and {_listed(got)} in {names[1]}"
     is_argument = suspect.part[-1].node.type == "Placeholder" and not suspect.part[-1].node.constant
     cure = _FROZEN if way == "eager" else _OTHER_MODEL
+    if is_argument and (changes := [each.type for each in theirs if each.type != "Const"]):
+        return Reason(f"{names[1]} first changes the input with {named(changes)}{values}.", cure)
     return Reason(f"It reads another {'input' if is_argument else 'constant'}{values}.", cure)
 
 
 def other_weights(paths: Sequence[str], way: Way, name: str) -> Reason:
     """Return the reason for an op that reads these weights, which have other values."""
+    # Keras keeps the state of a layer's random numbers in a variable of this name.
+    if any(each.endswith("/seed_generator_state") for each in paths):
+        return _OWN_DRAWS
     which = f" for {named(paths)}" if paths else ""
     if way != "model":
         return Reason(f"{name} has other values{which} at this point.", _FROZEN)
@@ -154,13 +159,17 @@ def _other_ops(
 ) -> Reason | None:
     maker = suspect.reading.origin.maker
     is_paired = suspect.reader is None and suspect.kind == "op" and maker and maker.is_paired
-    own = own[:-1] if is_paired and suspect.reading.inputs else own
+    if is_paired and suspect.part and not suspect.reading.inputs:
+        return None
+    own = own[:-1] if is_paired else own
     # An op that only moves values matters where it changes their order on one side.
     moves = {each for each in {*own} ^ {*theirs} if each in _REORDERING}
     own, theirs = ([e for e in types if e in moves or computing([e])] for types in (own, theirs))
     if not theirs and (not own or way == "xla"):
         return None
-    if own and theirs:
+    if own == theirs:
+        why = f"Both run {named(own)}, but on other inputs or with other settings."
+    elif own and theirs:
         why = f"{names[0]} runs {named(own)} where {names[1]} runs {named(theirs)}."
     elif own:
         why = f"Only {names[0]} runs {named(own)}."
@@ -185,10 +194,22 @@ def _same_op(
     suspect: Suspect, maker: Ran | None, way: Way, names: tuple[str, str]
 ) -> Reason | None:
     visit = suspect.run.visit
+    if way == "model" and suspect.kind == "op" and not suspect.part:
+        other = f"another result of {maker.type}" if maker else "an input"
+        return Reason(
+            f"Its own result is right, but {names[1]} goes on with {other} in its place.",
+            "Check the order of the arguments, of the outputs and of the parts of a split.",
+        )
     if maker is None or not maker.is_paired:
         return None
     if maker.visit and (settings := _other_settings(visit, maker.visit, names)):
         return Reason(f"The op has other settings: {settings}.", _OTHER_MODEL)
+    if way == "model" and any(each is None for each in suspect.run.inputs):
+        return Reason(
+            f"It reads from a table, a list or a variable that holds other values in {names[1]}, "
+            "or holds them in another order.",
+            _OTHER_MODEL,
+        )
     floats = [e for e in suspect.run.inputs if e is not None and measures.is_real(e)]
     if not all(np.isfinite(measures.widened(each)).all() for each in floats):
         return Reason(
@@ -222,7 +243,7 @@ def _other_settings(one: OpInstance, other: OpInstance, names: tuple[str, str]) 
 
 
 def _listed(array: Any) -> str:
-    return ", ".join(f"{each:.7g}" for each in measures.widened(array).ravel().tolist())
+    return ", ".join(map(_setting, measures.widened(array).ravel().tolist()))
 
 
 def _setting(value: Any) -> str:

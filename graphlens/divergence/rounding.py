@@ -10,7 +10,7 @@ import numpy as np
 from graphlens.analysis.timeline import Timeline
 from graphlens.divergence import measures
 from graphlens.divergence.side import OpRun, Reading, Suspect
-from graphlens.divergence.stepping import MOVING
+from graphlens.divergence.stepping import JOINING, MOVING
 from graphlens.divergence.values import Blame, Value
 from graphlens.ir import op_categories
 from graphlens.ir.layer_names import unnumbered
@@ -19,7 +19,6 @@ from graphlens.tf_internal.single_ops import array_of
 
 _ACCUMULATING = OpPattern("Add(N|V2)?|Sub|Mul")
 _SQUASHING = OpPattern("(Log)?Softmax|Sigmoid|Tanh")
-_JOINING = OpPattern("ConcatV2|Pack")
 _DIVIDING = OpPattern("(Real)?Div.*|Reciprocal|Rsqrt|Log|Xlogy|Pow")
 # A layer whose error grows less than this did not depend on a part that was lost before it.
 _HARMLESS_GROWTH = 4
@@ -124,7 +123,7 @@ def _underflow_among(inputs: Sequence[Value]) -> Suspect | None:
 def _joined_with_a_lost_part(value: Value, suspect: Suspect) -> Suspect | None:
     """Return the concatenation, if any, whose small part the quantised tensor cannot hold."""
     while value.recipe and value.visit.node.type in MOVING:
-        if value.visit.node.type in _JOINING:
+        if value.visit.node.type in JOINING:
             inputs = (array_of(each.plain) for each in value.recipe.inputs)
             parts = list(filter(measures.is_real, inputs))
             if measures.lost_part(parts, suspect.reading.precision.step):

@@ -27,6 +27,8 @@ class Samples:
 
     def __init__(self) -> None:
         self.error = 0.0
+        # The same, but a sum that is zero on paper is measured against its terms.
+        self._fair_error = 0.0
         self._shape: tuple[int, ...] = ()
         self._places: Any = None
         self._rows: dict[IterationIndex, tuple[float, Any, Any]] = {}
@@ -39,9 +41,14 @@ class Samples:
         error: float,
         precision: Precision,
         in_loop: bool,
+        terms: float | None,
     ) -> None:
-        """Note one output of one run."""
+        """Note one output of one run. `terms` is the size of what cancelled in it, if any did."""
         wanted, got = arrays
+        fair = error = error if wanted.shape == got.shape else 1.0
+        if terms is not None and wanted.shape == got.shape and 0 < error < math.inf:
+            fair = min(error, terms and measures.size_of(measures.distance(wanted, got)) / terms)
+        self._fair_error = max(self._fair_error, fair)
         is_new_worst, self.error = error > 4 * self.error, max(self.error, error)
         is_kept = self._rows.get(iteration, (-1.0,))[0] < error
         if not is_kept or wanted.shape != got.shape or wanted.dtype.kind in "OSU" or not got.size:
@@ -62,10 +69,10 @@ class Samples:
 
     def result(self, most: int, blamed: IterationIndex | None, steps: _Steps) -> OpError:
         """Return the error with at most `most` pairs. `blamed` is a run to keep and mark."""
-        held = self._precision
+        held, error = self._precision, self._fair_error if blamed is None else self.error
         limits = (held.low, held.high, held.step) if held.step else None
         if not self._rows:
-            return OpError(self.error, Pairs((), ()))
+            return OpError(error, Pairs((), ()))
         table = np.full((2, len(self._rows), len(self._places)), math.nan)
         for number, (_, *pair) in enumerate(self._rows.values()):
             values = (
@@ -76,7 +83,7 @@ class Samples:
         if len(self._rows) == 1:
             kept = _thinned(apart.shape[1], most, int(apart[-1].argmax()))
             wanted, got = table[:, -1, kept].tolist()
-            return OpError(self.error, Pairs(wanted, got, range=limits))
+            return OpError(error, Pairs(wanted, got, range=limits))
         mark = list(self._rows).index(blamed) if blamed in self._rows else None
         # The element that is furthest off when the op is blamed, or else in any run.
         column = int((apart.max(axis=0) if mark is None else apart[mark]).argmax())
@@ -88,7 +95,7 @@ class Samples:
         loops = steps(list(self._rows))
         numbers = loops[0] if len(loops) == 1 else range(len(self._rows))
         runs, mark = [numbers[run] for run in runs], None if mark is None else numbers[mark]
-        return OpError(self.error, Pairs(wanted, got, runs, element, limits, mark))
+        return OpError(error, Pairs(wanted, got, runs, element, limits, mark))
 
 
 def _thinned(count: int, most: int, *kept: int) -> list[int]:

@@ -78,6 +78,11 @@ class Suspect(NamedTuple):
     # The loop or the branch that goes another way because of it.
     decides: OpInstance | None = None
 
+    @property
+    def reads_other_weights(self) -> bool:
+        """True if the side's op read other values of a variable."""
+        return self.kind == "input" and any(e.node.type == "ReadVariableOp" for e in self.part)
+
 
 class Reason(NamedTuple):
     """Says why two sides differ, and what usually cures it, in whole sentences."""

@@ -30,6 +30,7 @@ MOVING = OpPattern(
     "|(Strided)?Slice|ExpandDims|Tile|Shape.*|Size|Rank|Reverse.*|BroadcastTo|EnsureShape|Fill"
     "|StopGradient|(Empty)?TensorList.*|Optional.*|(Zeros|Ones)Like|Range|FakeParam"
 )
+JOINING = OpPattern("ConcatV2|Pack")
 RANDOM = OpPattern("(?!.*Get(Key|Alg)).*(Random|TruncatedNormal|Multinomial|Shuffle|Dropout).*")
 _SILENT = OpPattern("NoOp|PrintV2")
 _MUST_COMPILE = "_XlaMustCompile"
@@ -153,7 +154,8 @@ class Stepper(Generic[V]):
         old = step.old
         if old.node.op in effects.STATEFUL_RANDOM:
             # Run eagerly, it would share its sequence with the user's ops of the same seed.
-            return function_kernel([old], is_compiled=False)
+            alone = function_kernel([old], step.is_compiled)
+            return _first_that_works(alone, function_kernel([old], is_compiled=False))
         if old.node.op in ("Const", "HostConst"):
             value = old.node.attr["value"].tensor
             constant = [tf.io.parse_tensor(value.SerializeToString(), value.dtype)]

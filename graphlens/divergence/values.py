@@ -21,6 +21,7 @@ from graphlens.tf_internal.single_ops import Kernel, array_of
 
 # A cause takes the blame from an earlier one if its effect is this many times as large.
 OUTWEIGHS = 4
+CANCELLING = op_categories.OpPattern("Sub|AddV2|Sum|Mean|SquaredDifference|BiasAddGrad")
 _TRIALS = 3
 _MOST_IN_A_PART = 64
 _DEEPEST_RECIPE = 12
@@ -73,6 +74,8 @@ class Value:
     # The size of the values, and that of the inputs of the last op that computed.
     size: float = 0.0
     terms: float = 0.0
+    # True if it may be zero but for rounding: a sum, or what is computed from such a one alone.
+    cancels: bool = False
     blame: Blame = Blame()
 
 
@@ -94,6 +97,8 @@ def inherit(value: Value, inputs: Sequence[Value], kernel: Kernel | None, port: 
     value.grade, value.size = max(e.grade for e in inputs), max(e.size for e in inputs)
     keeps_terms = not computing([kind]) or op_categories.category_of(kind) == "activation"
     value.terms = max(each.terms for each in inputs) if keeps_terms else value.size
+    is_from_cancelled = all(each.cancels for each in inputs if not each.is_fixed)
+    value.cancels = kind in CANCELLING or (is_from_cancelled and not value.is_fixed)
     depth = 1 + max((each.recipe.depth for each in inputs if each.recipe), default=0)
     if kernel and depth <= _DEEPEST_RECIPE and kind not in op_categories.READS:
         value.recipe = Recipe(kernel, inputs, port, depth)
@@ -106,8 +111,13 @@ def _most_to_blame(inputs: Sequence[Value], is_sum: bool) -> Value:
         return max(inputs, key=lambda each: each.error)
     effects = [each.error * (each.size or 1.0 if is_sum else 1.0) for each in caused]
     pairs = zip(caused, effects, strict=True)
-    large = (each for each, effect in pairs if OUTWEIGHS * effect >= max(effects))
-    return min(large, key=lambda each: each.blame.order)
+    large = {_blamed(each) for each, effect in pairs if OUTWEIGHS * effect >= max(effects)}
+    # An op that is wrong in many steps is blamed in the first of them.
+    return min((e for e in caused if _blamed(e) in large), key=lambda each: each.blame.order)
+
+
+def _blamed(value: Value) -> str | None:
+    return value.blame.cause and value.blame.cause.run.visit.path
 
 
 def like(tensor: tf.Tensor, array: Any) -> tf.Tensor:

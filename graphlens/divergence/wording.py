@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import math
 import re
-from collections.abc import Iterable
+from collections.abc import Sequence
 from typing import Literal
 
 from graphlens.capture.user_lines import current_line
@@ -34,6 +34,7 @@ _MOST_RELATED = 12
 _NOISE = re.compile(
     r"\{\{function_node \S+\}\}|\[\[.*?\]\]|\[_Xla.*?\]|\x1b\[\d+m|\[Op:.*"
     r"|(\{\{node \S+ )?The op is created at.*"
+    r"|Graph execution error:|Detected at node .*?<stack traces unavailable>"
 )
 
 _Place = tuple[OpInstance, IterationIndex]
@@ -53,7 +54,7 @@ class Writer:
         """Return the outcome for outputs that agree."""
         rounding = f"{grade.name} rounding".strip()
         how = f"to {rounding}, with an error of {_amount(error)}" if error else "exactly"
-        if error > 3 * grade.limit and not grade.is_coarse:
+        if error > 3 * grade.limit and (error > 1 or not grade.is_coarse):
             how = f"to {rounding}, as both are near zero"
         # Eager code and XLA may reach the same result by other ops, which says nothing.
         if (paths := list(self._judge.suspected)) and is_second_model:
@@ -98,7 +99,9 @@ class Writer:
             "variable": "a variable is given other values",
         }[reached]
         both, where = " and ".join(self.names), self._where(visit, iteration)
-        summary = f"{both} begin to differ at {where}, and {effect}."
+        is_after = suspect.kind == "op" and not suspect.part
+        at = "just after" if is_after else "at"
+        summary = f"{both} begin to differ {at} {where}, and {effect}."
         unit = (
             f"The smallest part that both sides have is {counted(len(part), 'op')} "
             f"({named(each.node.type for each in part)}), so the cause may be any of them."
@@ -109,9 +112,10 @@ class Writer:
             way = "makes another number of steps" if is_loop else "takes another branch"
             sentences.append(f"So {self.names[1]} {way}.")
         reason = reason._replace(why=" ".join(sentences))
-        lines = [
+        theirs = [line for line, _ in reason.related if user_code.is_users(line.file)]
+        lines = theirs * is_after + [
             line
-            for each in (*nearby, suspect.reader, suspect.decides)
+            for each in (visit, *nearby, suspect.reader, suspect.decides)
             if each
             for line in _lines(each)
         ]
@@ -159,7 +163,7 @@ class Writer:
         summary: str,
         reason: Reason | None = None,
         place: _Place | None = None,
-        lines: Iterable[Source] = (),
+        lines: Sequence[Source] = (),
     ) -> Outcome:
         judge, (visit, iteration) = self._judge, place or (None, None)
         most = min(max(_POINTS_IN_ALL // (len(judge.samples) or 1), _LEAST_POINTS), _MOST_POINTS)
@@ -176,7 +180,7 @@ class Writer:
         outcome = Outcome(self._resolved, self.names, summary, by_op, self.notes)
         if reason is None:
             return outcome
-        lines = [*(_lines(visit) if visit else ()), *lines, *(e for e, _ in reason.related)]
+        lines = [*(lines or (_lines(visit) if visit else ())), *(e for e, _ in reason.related)]
         if visit and lines and not any(user_code.is_users(e.file) for e in lines):
             self.notes.append(
                 "To see the line that made this layer, build the model while graphlens records: "

@@ -207,6 +207,13 @@ def dropout():
     return graphlens.trace(model, normal(4, 6), training=True), model, normal(4, 6)
 
 
+def dropout_in_b():
+    """Only `b` draws random numbers"""
+    layer = layers.Dropout(0.5)  # at fault
+    model = around(layer)
+    return model, graphlens.trace(model, normal(4, 6), training=True), normal(4, 6)
+
+
 def lagging_statistics():
     """`a` uses moving statistics, which lag"""
     layer = layers.BatchNormalization()  # at fault
@@ -281,7 +288,105 @@ def harmless_epsilon_after_a_change():
     return with_constants(1.0, 1e-5), with_constants(1.2, 1e-3), normal(4)
 
 
+def overflow_in_one_row():
+    """float16 overflows"""
+
+    def rms_norm(x):
+        squares = tf.square(x)  # at fault
+        return x * tf.math.rsqrt(tf.reduce_mean(squares, -1, keepdims=True))
+
+    x = normal(32, 16)
+    x[3, 2] = 400
+    return *in_dtypes(rms_norm), x
+
+
+def change_under_a_mask():
+    """another constant: 1 in `a`, and 2 in `b`"""
+
+    def with_scale(scale):
+        def attend(x):
+            logits = x * scale  # at fault
+            return tf.nn.softmax(tf.where(tf.range(8) < 2, logits, -1e30))
+
+        return attend
+
+    return with_scale(1.0), with_scale(2.0), normal(4, 8)
+
+
+def lost_column():
+    """which float16 rounds to 0"""
+
+    def scaled(x):
+        x = x * [1, 1e-4]
+        return x * [1, 1e-4]  # at fault
+
+    return *in_dtypes(scaled), normal(6, 2)
+
+
+def other_op_in_a_small_part():
+    """`a` runs Sigmoid where `b` runs Tanh"""
+
+    def with_activation(activation):
+        def detect(x):
+            scores = activation(x)  # at fault
+            return tf.concat([x * 1e6, scores], 1)
+
+        return detect
+
+    return with_activation(tf.sigmoid), with_activation(tf.tanh), normal(6, 2)
+
+
+def other_padding():
+    """padding is SAME in `a`, VALID in `b`"""
+
+    def with_padding(padding):
+        def pooled(x):
+            x = tf.nn.max_pool2d(x, 3, 1, padding)  # at fault
+            return tf.reduce_mean(tf.tanh(x), [1, 2])
+
+        return pooled
+
+    return with_padding("SAME"), with_padding("VALID"), normal(2, 5, 5, 2)
+
+
+def swapped_gates():
+    """goes on with another result of Split"""
+
+    def with_order(first):
+        def gated(x):
+            parts = tf.split(x, 2, 1)  # at fault
+            return tf.sigmoid(parts[first]) * tf.tanh(parts[1 - first])
+
+        return gated
+
+    return with_order(0), with_order(1), normal(3, 4)
+
+
+def wrong_in_every_step():
+    """1 in the graph, and 2 in the eager run | 1"""
+
+    def weighted(rows):
+        total, seen = tf.zeros(2), []
+        for row in rows:
+            seen.append(None)
+            total += row / len(seen)  # at fault
+        return total
+
+    return weighted, "eager", np.float32([[1, 1], [1, 1], [90, 90]])
+
+
+def dropout_under_xla():
+    """XLA draws other random numbers"""
+
+    def dropped(x):
+        return tf.nn.dropout(x, 0.5, seed=1)  # at fault
+
+    return dropped, "xla", normal(4, 8)
+
+
 DIFFERENT = [
+    *(overflow_in_one_row, change_under_a_mask, lost_column, other_op_in_a_small_part),
+    *(other_padding, swapped_gates, wrong_in_every_step, dropout_under_xla, dropout_in_b),
     *(frozen_direction, stale_flag, own_draws, rewritten_by_the_optimizer, saturated_probabilities),
     *(argmax_of_nan, index_out_of_range, refused_by_xla),
     *(overflow, lost_epsilon, cancellation, stalled_total),
@@ -345,7 +450,23 @@ def strings_tables_and_datasets():
     return encode, "eager", tf.constant(["A", "b"])
 
 
+def class_that_is_never_likely():
+    return *in_dtypes(lambda x: 2 * tf.nn.softmax(x)), normal(8, 3) - np.float32([40, 0, 0])
+
+
+def change_that_is_cut_off():
+    def with_gain(gain, dtype):
+        def first_half(x):
+            x = tf.cast(x, dtype)
+            return tf.cast(tf.concat([tf.tanh(x), x * gain], 0)[:4], "float32")
+
+        return first_half
+
+    return with_gain(1, "float32"), with_gain(2, "float16"), normal(4)
+
+
 ALIKE = [
+    *(class_that_is_never_likely, change_that_is_cut_off),
     *(attention_in_half, attention_eagerly, dense_in_bfloat16, mask_that_overflows_harmlessly),
     *(zero_but_for_rounding, other_ops_for_the_same_loss, strings_tables_and_datasets),
 ]

@@ -61,6 +61,13 @@ def test_sound_models_agree_and_say_how_many_ops_were_compared(case):
 
 
 @pytest.mark.slow
+def test_a_mean_that_is_zero_but_for_rounding_has_no_large_error():
+    models = cases.with_half(lambda: around(keras.layers.LayerNormalization()))
+    result = graphlens.compare_values(*models, normal(4, 6))
+    assert 0 < max(each.error for each in result.by_op.values()) < 0.01
+
+
+@pytest.mark.slow
 def test_each_error_is_what_a_tap_of_both_sides_gives():
     keras.utils.set_random_seed(0)
     a, b, x = cases.rounded_gate()

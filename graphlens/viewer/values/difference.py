@@ -46,7 +46,8 @@ class Difference:
         found, notes = self._outcome.finding, self._outcome.notes
         if found is None:
             return "\n".join([self.summary, *notes])
-        lines = [found.source.text, found.message, *notes, *map(str, found.fix)]
+        related = (f"see also {each}: {each.text}" for each in found.related)
+        lines = [found.source.text, found.message, *notes, *related, *map(str, found.fix)]
         return "\n".join([found.heading, textwrap.indent("\n".join(filter(None, lines)), "  ")])
 
     def _repr_mimebundle_(self, **kwargs: Any) -> Any:
