@@ -126,9 +126,18 @@ def _run_on_a_thread(
             runner.is_over = True
             if thread.is_alive():
                 cancel()
-                ident, stop = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
-                ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, stop)
+                _raise_exit_in(thread)
                 thread.join(5)
+                # While no thread has taken such an exception, Python 3.11 hangs in `setprofile`.
+                with contextlib.suppress(SystemExit):
+                    _raise_exit_in(threading.current_thread())
+                    for _ in range(100):
+                        time.sleep(0.001)
+
+
+def _raise_exit_in(thread: threading.Thread) -> None:
+    ident, stop = ctypes.c_ulong(thread.ident or 0), ctypes.py_object(SystemExit)
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ident, stop)
 
 
 class _CallReplayer:
