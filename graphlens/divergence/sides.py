@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 import numpy as np
 import tensorflow as tf
 
+from graphlens.capture.frames import Frames
 from graphlens.divergence import recorded_reasons
 from graphlens.divergence.recorded import Record, place_of, reading_of
 from graphlens.divergence.side import OpRun, Reading, Reason, Reference, SideFailed, Suspect
@@ -172,6 +173,10 @@ class EagerSide(_RecordedSide):
 
     name, way = "the eager run", "eager"
 
+    def __init__(self) -> None:
+        super().__init__()
+        self._frames = Frames(None)
+
     def run(self, reference: Reference, outputs: Sequence[Any]) -> Sequence[Reading | None]:
         """Call the function once. Noting its ops changes no value, so one run serves as both."""
         live = reference.library.runtime
@@ -208,7 +213,7 @@ class EagerSide(_RecordedSide):
         # An op such as Unpack or Split gives its outputs as one list.
         outputs = [e for each in outputs for e in (each if isinstance(each, list) else [each])]
         if all(isinstance(each, tf.Tensor) for each in inputs):
-            self.record.add(op_type, inputs, outputs, _running_lines())
+            self.record.add(op_type, inputs, outputs, _running_lines(self._frames))
 
 
 def _is_loaded(function: Any) -> bool:
@@ -230,14 +235,15 @@ def _eagerly() -> Iterator[None]:
         tf.config.run_functions_eagerly(was_on)
 
 
-def _running_lines() -> tuple[tuple[str, int] | None, Source | None]:
+def _running_lines(frames: Frames) -> tuple[tuple[str, int] | None, Source | None]:
     """Return the innermost line that says what an op is for, and the user's line."""
     frame, place = inspect.currentframe(), None
     while frame and not user_code.is_entry_point(file := frame.f_code.co_filename):
         if place is None and user_code.explains_ops(file):
             place = file, frame.f_lineno
-        if user_code.is_users(file):
-            return place, Source(file, frame.f_lineno)
+        # A method with @tf.function runs as AutoGraph rewrote it, even eagerly.
+        if line := frames.line_of(frame):
+            return place or line, Source(*line)
         if user_code.calls_layer(file, frame.f_code.co_name):
             return place, layer_lines.of(frame.f_locals.get("self"))
         frame = frame.f_back

@@ -75,6 +75,25 @@ def stale_flag():
     return graph, "eager", normal(5)
 
 
+def stale_flag_in_a_method():
+    """The eager run also runs Abs after it"""
+
+    class Rectify(tf.Module):
+        is_on = False
+
+        @tf.function
+        def __call__(self, x):
+            x = tf.tanh(x)
+            if self.is_on:
+                x = tf.abs(x)  # at fault
+            return x * 3
+
+    rectify = Rectify()
+    rectify(normal(4))
+    rectify.is_on = True
+    return rectify, "eager", normal(4)
+
+
 def own_draws():
     """random numbers of its own"""
 
@@ -385,6 +404,7 @@ def dropout_under_xla():
 
 
 DIFFERENT = [
+    stale_flag_in_a_method,
     *(overflow_in_one_row, change_under_a_mask, lost_column, other_op_in_a_small_part),
     *(other_padding, swapped_gates, wrong_in_every_step, dropout_under_xla, dropout_in_b),
     *(frozen_direction, stale_flag, own_draws, rewritten_by_the_optimizer, saturated_probabilities),
