@@ -68,32 +68,43 @@ const withoutWasm = {
   },
 };
 
-// Plotly's core asks for the map styles even when it has no maps.
-const withoutMaps = {
-  name: "without-maps",
+const UNUSED_COMPONENTS =
+  /^\.\/components\/(annotations3d|errorbars|grid|images|range\w+|sliders|updatemenus)$/;
+
+// Plotly's core asks for the map styles even when it has no maps, and for every component.
+const withoutUnused = {
+  name: "without-unused",
   setup(plugin) {
-    plugin.onResolve({ filter: /maplibre-gl\.css$/ }, ({ path }) => ({ path, namespace: "empty" }));
-    plugin.onLoad({ filter: /./, namespace: "empty" }, () => ({ contents: "", loader: "text" }));
+    const empty = ({ path }) => ({ path, namespace: "empty" });
+    plugin.onResolve({ filter: /maplibre-gl\.css$/ }, empty);
+    plugin.onResolve({ filter: UNUSED_COMPONENTS }, empty);
+    const contents = 'module.exports = { moduleType: "component", name: "unused" }';
+    plugin.onLoad({ filter: /./, namespace: "empty" }, () => ({ contents }));
   },
 };
 
 /** As src/protocol/unpack.ts reads it. Python sends it as it is. */
-function packed(wasm, worker, viewer) {
-  const header = Buffer.alloc(8);
-  header.writeUInt32BE(header.length + wasm.length, 0);
-  header.writeUInt32BE(header.length + wasm.length + Buffer.byteLength(worker), 4);
-  return gzipSync(Buffer.concat([header, wasm, Buffer.from(worker + viewer)]), { level: 9 });
+function packed(...parts) {
+  const sized = parts.flatMap((part) => {
+    const size = Buffer.alloc(4);
+    size.writeUInt32BE(Buffer.byteLength(part));
+    return [size, Buffer.from(part)];
+  });
+  return gzipSync(Buffer.concat(sized), { level: 9 });
 }
 
+// Chromium then compiles the whole script in another thread, not each function at its first call.
+const compiledAhead = { banner: { js: "//# allFunctionsCalledOnLoad" } };
 const script = { format: "iife", charset: "utf8", define: { "import.meta.url": '""' } };
 const worker = await bundle("src/layout/worker.ts", {
   ...script,
   globalName: "dotWorker",
   plugins: [withoutWasm],
 });
-const viewer = await bundle("src/viewer.ts", {
-  plugins: [withoutMaps],
-  loader: { ".css": "text" },
+const viewer = await bundle("src/viewer.ts", { ...compiledAhead, loader: { ".css": "text" } });
+const plotly = await bundle("src/plotly.ts", {
+  ...compiledAhead,
+  plugins: [withoutUnused],
   // A page with require.js must not be offered Plotly's dependencies as AMD modules.
   define: { global: "globalThis", "define.amd": "false", "process.env.NODE_DEBUG": "false" },
 });
@@ -104,7 +115,7 @@ const files = {
     ...script,
     globalName: "svgExport",
   }),
-  "viewer.gz": packed(await graphvizWasm(), worker, viewer),
+  "viewer.gz": packed(await graphvizWasm(), worker, viewer, plotly),
 };
 const notices = [await readFile(join(here, "GRAPHVIZ_NOTICE.txt"), "utf8")];
 notices.push(...(await Promise.all([...packages].sort().map(licenceOf))));

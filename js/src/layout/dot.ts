@@ -61,28 +61,30 @@ ${[...shuffled(nodeLines, variant), ...rankLines, ...shuffled(edgeLines, variant
 }`;
 }
 
-interface Drawn {
-  name?: string;
-  id?: string;
-  _draw_?: { points?: [number, number][] }[];
+const NODE = /<title>n(\d+)<\/title>\s*<polygon [^>]*points="([^"]*)"/g;
+const EDGE = /<g id="(\d+)" class="edge">\s*<title>[^<]*<\/title>\s*<path [^>]* d="M([^"]*)"/g;
+
+/** Reads the points of each node's outline, or of each edge's curve, by its number. */
+function pointsIn(svg: string, shape: RegExp): Point[][] {
+  const found: Point[][] = [];
+  for (const [, number, points = ""] of svg.matchAll(shape)) {
+    found[Number(number)] = points.split(/[C ]/).map((point) => {
+      const [x, y] = point.split(",");
+      return { x: Number(x), y: Number(y) };
+    });
+  }
+  return found;
 }
 
-/** Reads the points from the drawing commands. `pos` has five digits, too few for a tall graph. */
-function pointsOf(drawn: Drawn | undefined): Point[] | undefined {
-  return drawn?._draw_?.find((step) => step.points)?.points?.map(([x, y]) => ({ x, y: -y }));
-}
-
-export function fromDot(problem: Problem, json: string): Solution {
-  const result: { objects?: Drawn[]; edges?: Drawn[] } = JSON.parse(json);
-  const nodes = new Map(result.objects?.map((node) => [node.name, node]));
-  const edges = new Map(result.edges?.map((edge) => [edge.id, edge]));
+export function fromDot(problem: Problem, svg: string): Solution {
+  const [nodes, edges] = [pointsIn(svg, NODE), pointsIn(svg, EDGE)];
   return {
     nodes: problem.nodes.map(({ width, height }, index) => {
-      const corners = pointsOf(nodes.get(`n${index}`));
+      const corners = nodes[index];
       if (!corners) throw new Error("dot left a node out.");
       const drawn = boundsOf(corners);
       return { x: drawn.x + (drawn.width - width) / 2, y: drawn.y + (drawn.height - height) / 2 };
     }),
-    edges: problem.edges.map((_, index) => pointsOf(edges.get(`${index}`))),
+    edges: problem.edges.map((_, index) => edges[index]),
   };
 }

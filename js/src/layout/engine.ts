@@ -17,14 +17,14 @@ export function recentLayout(source: string): string | undefined {
   return recent.get(source);
 }
 
-function noted(source: string, json: string): string {
+function noted(source: string, svg: string): string {
   if (recentLength > MOST_RECENT_LETTERS) {
     recent.clear();
     recentLength = 0;
   }
-  recent.set(source, json);
-  recentLength += source.length + json.length;
-  return json;
+  recent.set(source, svg);
+  recentLength += source.length + svg.length;
+  return svg;
 }
 
 export interface Engine {
@@ -70,10 +70,8 @@ export function dotEngine(signal: AbortSignal): Engine {
       abandon = () => end(new Cancelled());
       worker.onerror = () => end(new WorkerUnavailable());
       worker.onmessage = ({ data }) => {
-        // A new worker first says that it has started.
-        if (!data.json && !data.error) return;
         workers.giveBack(worker);
-        if (data.json) resolve(data.json);
+        if (data.svg) resolve(data.svg);
         else reject(new Error(data.error));
       };
       worker.postMessage(source);
@@ -104,7 +102,7 @@ export function dotEngine(signal: AbortSignal): Engine {
         before === cancellations ? run(source) : Promise.reject(new Cancelled()),
       );
       queue = result.catch(() => {});
-      return result.then((json) => noted(source, json));
+      return result.then((svg) => noted(source, svg));
     },
     cancel() {
       cancellations++;

@@ -5,7 +5,8 @@ import { Graphviz } from "@hpcc-js/wasm-graphviz";
 export async function runDot(source: string): Promise<string> {
   const graphviz = await Graphviz.load();
   try {
-    return graphviz.layout(source, "json", "dot");
+    // Its JSON takes as long to write as a small layout takes, and "plain" has too few digits.
+    return graphviz.layout(source, "svg", "dot");
   } catch (error) {
     // A failed layout can leave the module's memory in any state.
     Graphviz.unload();

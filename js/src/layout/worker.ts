@@ -11,12 +11,11 @@ b [label=<<table><tr><td port="p" fixedsize="true" width="9" height="9"></td></t
 
 if ("WorkerGlobalScope" in globalThis) {
   globalThis.onmessage = (first: MessageEvent<Uint8Array>) => {
-    postMessage({});
     supplyWasm(first.data);
     runDot(WARM_UP).catch(() => {});
     globalThis.onmessage = ({ data }: MessageEvent<string>) => {
       runDot(data).then(
-        (json) => postMessage({ json }),
+        (svg) => postMessage({ svg }),
         (error) => postMessage({ error: String(error) }),
       );
     };

@@ -1,6 +1,5 @@
 // The Plotly drawing on screen, and its camera.
 
-import Plotly from "plotly.js/lib/core";
 import type { Point, Size } from "../layout/geometry.ts";
 import { grown } from "../layout/geometry.ts";
 import type { Scene } from "../layout/scene.ts";
@@ -12,6 +11,7 @@ import { figureOf, LEGEND_HEIGHT } from "./figure.ts";
 import { listenForGestures } from "./gestures.ts";
 import type { Hit } from "./hit.ts";
 import { hitTest } from "./hit.ts";
+import { purge, withPlotly } from "./library.ts";
 import type { Mark } from "./marks.ts";
 import { Minimap } from "./minimap.ts";
 import type { Palette } from "./palette.ts";
@@ -78,7 +78,7 @@ export class Canvas {
     );
     signal.addEventListener("abort", () => {
       clearTimeout(this.#timer);
-      Plotly.purge(this.#plot);
+      void purge(this.#plot);
     });
   }
 
@@ -138,22 +138,13 @@ export class Canvas {
     this.#plot.style.transform = "";
     this.#drawnWith = this.camera;
     this.minimap.show(this.scene, this.camera, this.#screen, this.palette);
-    if (!this.scene) {
-      Plotly.purge(this.#plot);
-      this.events.busy(false);
-      return;
-    }
     this.events.busy(true);
-    const { data, layout } = figureOf(
-      this.scene,
-      this.camera,
-      this.#screen,
-      this.palette,
-      this.#selected,
-      false,
-      this.#marks,
-    );
-    Plotly.react(this.#plot, data, layout, CONFIG)
+    const { scene, camera, palette } = this;
+    const figure =
+      scene && figureOf(scene, camera, this.#screen, palette, this.#selected, false, this.#marks);
+    withPlotly<unknown>((plotly) =>
+      figure ? plotly.react(this.#plot, figure.data, figure.layout, CONFIG) : purge(this.#plot),
+    )
       .then(() => this.events.busy(this.#timer !== undefined))
       .catch(this.events.failed);
   }
@@ -177,7 +168,9 @@ export class Canvas {
       Math.sqrt(LARGEST_PNG_AREA / (size.width * size.height)),
     );
     const scale = format === "png" ? Math.min(2, largest) : 1;
-    return Plotly.toImage({ ...figure, config: CONFIG }, { format, ...size, scale });
+    return withPlotly((plotly) =>
+      plotly.toImage({ ...figure, config: CONFIG }, { format, ...size, scale }),
+    );
   }
 
   #resize(screen: Size): void {

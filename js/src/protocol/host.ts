@@ -17,7 +17,9 @@ export interface Host {
   onChange(what: "catalog" | "shown", listener: () => void): void;
 }
 
+export type PlotlyLibrary = typeof import("plotly.js");
+
 export interface Viewer {
-  start(workers: DotWorkers): void;
+  start(workers: DotWorkers, plotly: Promise<PlotlyLibrary>): void;
   mount(element: HTMLElement, host: Host, signal: AbortSignal): Promise<void>;
 }

@@ -12,22 +12,27 @@ export function gunzip(bytes: ArrayBufferView): Promise<string> {
   return unzipped(bytes).text();
 }
 
-/** Reads what build.mjs packs: where the first two parts end, Graphviz, its worker, the viewer. */
+function importScript(script: Blob) {
+  const url = URL.createObjectURL(script);
+  return import(url).finally(() => URL.revokeObjectURL(url));
+}
+
+/** Reads what build.mjs packs: Graphviz, its worker, the viewer and Plotly, each after its size. */
 export async function importViewer(bytes: ArrayBufferView): Promise<Viewer> {
-  const whole = await unzipped(bytes).arrayBuffer();
-  const header = new DataView(whole);
-  const [wasmEnd, workerEnd] = [header.getUint32(0), header.getUint32(4)];
-  const script = (start: number, end?: number) =>
-    new Blob([new Uint8Array(whole).subarray(start, end)], { type: "text/javascript" });
-  // Graphviz and Plotly start side by side.
-  const wasm = new Uint8Array(whole.slice(8, wasmEnd));
-  const workers = new DotWorkers(script(wasmEnd, workerEnd), wasm);
-  const url = URL.createObjectURL(script(workerEnd));
-  try {
-    const viewer: Viewer = await import(url);
-    viewer.start(workers);
-    return viewer;
-  } finally {
-    URL.revokeObjectURL(url);
-  }
+  const whole = new DataView(await unzipped(bytes).arrayBuffer());
+  let end = 0;
+  const next = () => {
+    const start = end + 4;
+    end = start + whole.getUint32(end);
+    return new Uint8Array(whole.buffer.slice(start, end));
+  };
+  const script = () => new Blob([next()], { type: "text/javascript" });
+  // All three start side by side.
+  const wasm = next();
+  const workers = new DotWorkers(script(), wasm);
+  const starting = importScript(script());
+  const plotly = importScript(script()).then((module) => module.default);
+  const viewer: Viewer = await starting;
+  viewer.start(workers, plotly);
+  return viewer;
 }

@@ -1,0 +1,9 @@
+// Plotly's bundle. It is apart from the viewer's, so that layout can begin while this is compiled.
+
+import bar from "plotly.js/lib/bar";
+import Plotly from "plotly.js/lib/core";
+import heatmap from "plotly.js/lib/heatmap";
+
+Plotly.register([bar, heatmap]);
+
+export default Plotly;
