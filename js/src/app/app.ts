@@ -349,7 +349,7 @@ export class App {
     this.#comparison.show(graph.compared);
     graph.overlay = new Map(Object.entries(this.#viewState.cached(shown.key).counts ?? {}));
     await this.#colourBy.apply(shown.key, parts);
-    await this.#canvas.sized;
+    if (!this.#canvas.measure()) await this.#canvas.sized;
     this.#side.measure();
     const navigator = new Navigator(parts, this.#canvas, this.#tools, (view) =>
       this.#updateBar(view),

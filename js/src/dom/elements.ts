@@ -56,10 +56,15 @@ export function scrollTo(list: HTMLElement, element: Element): void {
   else if (inner.bottom > outer.bottom) list.scrollTop += inner.bottom - outer.bottom;
 }
 
+/** Writes a count with commas. `toLocaleString` takes 10 ms at its first call. */
+export function grouped(count: number): string {
+  return String(count).replace(/\B(?=(\d{3})+$)/g, ",");
+}
+
 export function counted(count: number, noun: string): string {
-  return `${count.toLocaleString("en")} ${noun}${count === 1 ? "" : "s"}`;
+  return `${grouped(count)} ${noun}${count === 1 ? "" : "s"}`;
 }
 
 export function andMore(rest: number, hint = ""): HTMLElement[] {
-  return rest > 0 ? [h("p", "faint", `and ${rest.toLocaleString("en")} more${hint}`)] : [];
+  return rest > 0 ? [h("p", "faint", `and ${grouped(rest)} more${hint}`)] : [];
 }

@@ -1,6 +1,6 @@
 // The control that picks which step of an unrolled run, or which folded copy, is drawn.
 
-import { h } from "../../dom/elements.ts";
+import { grouped, h } from "../../dom/elements.ts";
 import type { Box } from "../../visible/tree.ts";
 
 export class Stepper {
@@ -52,7 +52,7 @@ export class Stepper {
     // Steps count from 0, as in Python and in the charts. Blocks count as their titles do.
     const first = run.item.steps ? 0 : (run.item.copy_numbers?.[0] ?? 1);
     const last = steps - 1 + first;
-    this.#total.textContent = `of ${first === 1 ? "" : `${first} to `}${last.toLocaleString("en")}`;
+    this.#total.textContent = `of ${first === 1 ? "" : `${first} to `}${grouped(last)}`;
     for (const input of [this.#slider, this.#number]) {
       input.min = String(first);
       input.max = String(last);

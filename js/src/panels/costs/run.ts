@@ -1,15 +1,12 @@
 // Where a profiled run's time went: one bar, the user's costliest lines, the graphs and the findings.
 
 import type { Data, Layout } from "plotly.js";
-import bar from "plotly.js/lib/bar";
-import Plotly from "plotly.js/lib/core";
 import { button, fill, h, scrollTo } from "../../dom/elements.ts";
 import { FONT } from "../../layout/text.ts";
+import { purge, withPlotly } from "../../plot/library.ts";
 import type { CatalogPayload, RunLine, RunProfile } from "../../protocol/schema.ts";
 import { duration } from "../../visible/metric-text.ts";
 import { type Choose, card, explanation } from "../sites/findings.ts";
-
-Plotly.register([bar]);
 
 // White text can be read on each, so they serve both themes.
 const COLOURS: Record<string, string> = {
@@ -51,7 +48,7 @@ export class RunPanel {
     observer.observe(this.#plot);
     signal.addEventListener("abort", () => {
       observer.disconnect();
-      Plotly.purge(this.#plot);
+      void purge(this.#plot);
     });
   }
 
@@ -170,22 +167,18 @@ export class RunPanel {
       hoverinfo: "text",
     };
     const axis = { visible: false, fixedrange: true };
-    void Plotly.react(
-      this.#plot,
-      [trace as Data],
-      {
-        width,
-        height: HEIGHT,
-        barmode: "stack",
-        margin: { l: 0, r: 0, t: 0, b: 0 },
-        xaxis: { ...axis, range: [0, run.seconds] },
-        yaxis: { ...axis, range: [-0.5, 0.5] },
-        font: { family: FONT, size: 12, color: "#ffffff" },
-        uniformtext: { minsize: 12, mode: "hide" },
-        paper_bgcolor: "transparent",
-        plot_bgcolor: "transparent",
-      } as Partial<Layout>,
-      CONFIG,
-    );
+    const layout = {
+      width,
+      height: HEIGHT,
+      barmode: "stack",
+      margin: { l: 0, r: 0, t: 0, b: 0 },
+      xaxis: { ...axis, range: [0, run.seconds] },
+      yaxis: { ...axis, range: [-0.5, 0.5] },
+      font: { family: FONT, size: 12, color: "#ffffff" },
+      uniformtext: { minsize: 12, mode: "hide" },
+      paper_bgcolor: "transparent",
+      plot_bgcolor: "transparent",
+    } as Partial<Layout>;
+    void withPlotly((plotly) => plotly.react(this.#plot, [trace as Data], layout, CONFIG));
   }
 }

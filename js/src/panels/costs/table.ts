@@ -15,7 +15,7 @@ type Column = "name" | "amount";
 
 const sizeOf = ({ sum }: Ranked) => (sum.known === NOT_FINITE ? Number.MAX_VALUE : sum.known);
 const isUnknown = ({ sum }: Ranked) => Number(sum.unknown > 0 && !sum.known);
-const byName = new Intl.Collator("en", { numeric: true }).compare;
+const byName = (a: string, b: string) => a.localeCompare(b, "en", { numeric: true });
 
 export class CostTable {
   readonly element = h("div", "amounts");

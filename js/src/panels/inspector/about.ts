@@ -1,6 +1,6 @@
 // Explains in one sentence a box that is not an op.
 
-import { counted } from "../../dom/elements.ts";
+import { counted, grouped } from "../../dom/elements.ts";
 import type { Box } from "../../visible/tree.ts";
 
 const KINDS: Record<string, string> = {
@@ -25,7 +25,7 @@ const ROLES: Record<string, string> = {
 export function about({ item, parent }: Box): string {
   const pick = "Open it to see one, and pick which under the picture.";
   if (item.steps) {
-    return `${item.steps.toLocaleString("en")} copies of one step, left in the graph by a Python loop. ${pick}`;
+    return `${grouped(item.steps)} copies of one step, left in the graph by a Python loop. ${pick}`;
   }
   if (item.copies && parent?.item.role === "optimizer") {
     return `The updates of ${counted(item.copies, "weight")}. ${pick}`;

@@ -1,6 +1,6 @@
 // The call sites, each with its traces.
 
-import { button, counted, h } from "../../dom/elements.ts";
+import { button, counted, grouped, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
 import { at } from "../../protocol/graph.ts";
 import type { CatalogPayload, SiteRow, TraceRow } from "../../protocol/schema.ts";
@@ -160,7 +160,7 @@ export class SitesPanel {
     const hasChanged = earlier !== null && earlier !== traces;
     const tone = site.findings.length ? "many" : hasChanged && traces < earlier ? "fewer" : "";
     const title = hasChanged ? "Measured: before the code was changed, and now" : undefined;
-    const text = `${hasChanged ? `${earlier.toLocaleString("en")} → ` : ""}${counted(traces, "trace")}`;
+    const text = `${hasChanged ? `${grouped(earlier)} → ` : ""}${counted(traces, "trace")}`;
     const count = h("span", { class: `count ${tone}`, title }, text);
     return [
       h(

@@ -1,14 +1,11 @@
 // The charts of one op's values, and the slider over its steps.
 
 import type { Data, Layout, PlotData, Shape } from "plotly.js";
-import Plotly from "plotly.js/lib/core";
-import heatmap from "plotly.js/lib/heatmap";
 import { fill, h } from "../../dom/elements.ts";
 import { FONT } from "../../layout/text.ts";
+import { purge, withPlotly } from "../../plot/library.ts";
 import type { Palette } from "../../plot/palette.ts";
 import type { Charts, Figure } from "../../protocol/schema.ts";
-
-Plotly.register([heatmap]);
 
 const CONFIG = { displayModeBar: false, typesetMath: false, showTips: false };
 // In a low panel the charts shrink, to no less than this share of their height.
@@ -57,7 +54,7 @@ export class ValuesChart {
 
   show(values: Charts | undefined, step = 0): void {
     this.#values = values;
-    for (const each of [this.#plot, this.#profile]) Plotly.purge(each);
+    for (const each of [this.#plot, this.#profile]) void purge(each);
     const steps = values?.steps ?? [];
     this.element.hidden = !steps.length;
     // Space for a second line, which would otherwise move the chart while the slider is dragged.
@@ -158,6 +155,7 @@ export class ValuesChart {
     const font = { ...layout.font, family: FONT, color: this.#palette?.faint };
     const size = { width: this.#width, height: Math.floor((layout.height ?? 0) * this.#share) };
     element.style.height = `${size.height}px`;
-    return Plotly.react(element, data, { ...layout, ...more, font, ...size }, CONFIG);
+    const whole = { ...layout, ...more, font, ...size };
+    return withPlotly((plotly) => plotly.react(element, data, whole, CONFIG));
   }
 }
