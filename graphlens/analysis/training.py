@@ -61,18 +61,19 @@ class Loss:
         # All that the loss is computed from, nearest first, each with the tensors that read it.
         self.readers: dict[Tensor, list[Tensor]] = {each: [] for each in self.values}
         for tensor in (pending := list(self.readers)):
-            for each in self._values_read(tensor):
+            for each in self.values_read(tensor):
                 pending += [] if each in self.readers else [each]
                 self.readers.setdefault(each, []).append(tensor)
 
-    def _values_read(self, tensor: Tensor) -> list[Tensor]:
+    def values_read(self, tensor: Tensor) -> list[Tensor]:
+        """Return the inputs of a tensor's op, unless it reads only their shapes."""
         return [] if tensor.node.type in op_categories.SHAPE_READS else self.inputs(tensor)
 
     @functools.cached_property
     def differentiated(self) -> set[Tensor]:
         """Return the tensors that the gradient can reach from the loss."""
         return reachable_from(
-            self.values, lambda each: self._values_read(each) if _passes_gradient(each) else ()
+            self.values, lambda each: self.values_read(each) if _passes_gradient(each) else ()
         )
 
     @functools.cached_property

@@ -22,6 +22,8 @@ class GradientCall(NamedTuple):
     gradients: tuple[str, ...]
     tape_line: Source | None
     line: Source | None
+    # The first size of each array that the traced call got. The graph may leave them open.
+    lengths: frozenset[int]
 
 
 class LayerCall(NamedTuple):
@@ -57,6 +59,8 @@ class AddedLoss(NamedTuple):
     line: Source | None
     # As in `ModalCall`.
     variables: frozenset[int]
+    # True if Keras made the call, for the layer's `activity_regularizer`.
+    is_regularizer: bool
 
 
 Note = GradientCall | ModalCall | AddedLoss

@@ -25,7 +25,7 @@ _CROSS_ENTROPIES = OpPattern("(Sparse)?SoftmaxCrossEntropyWithLogits")
 _OVER_LAST_AXIS = OpPattern("(Sparse)?SoftmaxCrossEntropyWithLogits|LogSoftmax|Softmax")
 _NORMALIZING = OpPattern("SquaredDifference|Sub|RealDiv")
 _WEIGHTED = OpPattern("BiasAdd|Add(V2)?|(Batch)?MatMul(V[23])?|Conv[23]?D?")
-_RESHAPING = OpPattern("Reshape|Squeeze|ExpandDims|BiasAdd")
+_RESHAPING = OpPattern("Reshape|Squeeze|ExpandDims|Transpose")
 
 _ADVICE = (
     "For two classes, use one unit with a sigmoid and binary cross-entropy. Otherwise give the "
@@ -122,16 +122,16 @@ def _single_unit(loss: Loss, value: Tensor, known: dict[Tensor, Tensor | None]) 
         node, inputs = value.node, loss.inputs(value)
         if node.type in _WEIGHTED and _is_weight_of_one_unit(loss, inputs[1]):
             known[value] = value
-        elif node.type in ELEMENTWISE or node.type in _RESHAPING or _keeps_last_axis(value):
+        elif node.type in ELEMENTWISE or node.type == "BiasAdd" or _keeps_the_unit(value, inputs):
             same = (e for e in inputs if e in loss.learned and (e.shape or ())[-1:] == (1,))
             value = next(same, value)
     known.update(dict.fromkeys(passed, known[value]))
     return known[value]
 
 
-def _keeps_last_axis(op: Tensor) -> bool:
-    """True for a Transpose whose last axis must be the one that had size 1."""
-    return op.node.type == "Transpose" and (op.shape or ())[1:].count(1) == 1
+def _keeps_the_unit(op: Tensor, inputs: list[Tensor]) -> bool:
+    """True for a reshape that cannot have put a batch or a sequence of one in the unit's place."""
+    return op.node.type in _RESHAPING and 1 not in (inputs[0].shape or ())[:-1]
 
 
 def _is_weight_of_one_unit(loss: Loss, tensor: Tensor) -> bool:
@@ -149,11 +149,13 @@ def _finding(
     lines = [line_of(unit), line_of(op)] if is_in_loss else [line_of(op), line_of(unit)]
     cause, advice = _CAUSE_AND_ADVICE[op.node.type]
 
+    # Scores for the steps of a sequence are attention, which needs another axis instead.
+    is_attention = op.node.type == "Softmax" and op in loss.readers and len(op.shape or ()) == 3
+    if is_attention:
+        advice = "To weigh the steps of a sequence, use `axis=1`. For yes or no, use a sigmoid."
+
     def write() -> None:
-        # Scores for the steps of a sequence are attention, which needs another axis instead.
-        is_output = op not in loss.readers or len(op.shape or ()) != 3
-        is_categorical = any(loss.forward(_CROSS_ENTROPIES))
-        if op.node.type != "Softmax" or is_categorical or not is_output:
+        if op.node.type != "Softmax" or is_attention or any(loss.forward(_CROSS_ENTROPIES)):
             raise NoPatch("The fix depends on what the model should predict.")
         replace_activation(ctx, op.node.user_source, "softmax", "sigmoid")
 

@@ -23,11 +23,11 @@ from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 
 _ACTIVATIONS = OpPattern("Softmax|Sigmoid")
 _TAKES_LOGITS = OpPattern("(Sparse)?SoftmaxCrossEntropyWithLogits|LogSoftmax|Log1p")
-# The result holds elements of the first input, or of the values that are joined.
+# The result holds elements or averages of the first input, or the values that are joined.
 _MOVES = OpPattern(
     "Reshape|Squeeze|ExpandDims|Transpose|Cast|(Strided)?Slice|SplitV|Unpack|Gather(V2|Nd)?|Tile"
     "|Reverse.*|EnsureShape|CheckNumerics.*|ClipByValue|Resize(Bilinear|NearestNeighbor)"
-    "|TensorList(Stack|GetItem|FromTensor|Gather)"
+    "|TensorList(Stack|GetItem|FromTensor|Gather)|Mean|Max|(Avg|Max)Pool(3D)?"
 )
 _JOINS = OpPattern("Split|Pack|ConcatV2|TensorListSetItem")
 
@@ -56,16 +56,15 @@ class DoubleActivation(Rule):
     invalid = (_EXAMPLE.format("tf.nn.softmax", "  # finding"),)
 
     def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
-        """Report each loss whose logits all come from such an activation."""
-        reported = set()
+        """Report each activation whose output is all that some loss gets as logits."""
+        found: dict[Source | None, tuple[Tensor, list[Tensor]]] = {}
         for _, loss in losses_of(graph):
             takers = list(_logits_taken(loss))
             origins = _activations_behind(loss, [logits for _, logits in takers])
             for taker, logits in takers:
-                activation = origins.get(logits)
-                if activation and (lines := (line_of(taker), line_of(activation))) not in reported:
-                    reported.add(lines)
-                    yield _finding(site, trace, graph, taker, activation)
+                if activation := origins.get(logits):
+                    found.setdefault(line_of(activation), (activation, []))[1].append(taker)
+        return [_finding(site, trace, graph, *each) for each in found.values()]
 
     def identity(self, finding: FindingRecord) -> tuple[Source, ...]:
         """Tell apart the outputs of one model, which may share a loss's line."""
@@ -96,15 +95,25 @@ def _logits_of_sigmoid_loss(loss: Loss, log: Tensor) -> Tensor | None:
 
 
 def _moved(loss: Loss, tensor: Tensor) -> list[Tensor]:
-    """Return the tensors whose elements this one holds unchanged."""
+    """Return the tensors that, if they hold probabilities, keep this one between 0 and 1."""
     node, inputs = tensor.node, loss.inputs(tensor)
     if parts := _parts_taken(loss, tensor):
         return parts
-    if node.type in _MOVES:
+    if node.type in _MOVES or _only_shrinks(node.type, inputs):
         return inputs[:1]
     if node.type in _JOINS or node.type == "Placeholder" or node.kind in ("loop", "choice"):
         return [each for each in inputs if not each.dtype.startswith("int")]
     return []
+
+
+def _only_shrinks(op_type: str, inputs: list[Tensor]) -> bool:
+    """True for a clip, or a division by a temperature. A factor above 1 can make good logits."""
+    constant = inputs[1].node.constant if len(inputs) == 2 else None
+    if not (constant and isinstance(constant.value, float)):
+        return False
+    if op_type == "RealDiv":
+        return constant.value >= 1
+    return op_type in ("Minimum", "Maximum") and 0 <= constant.value <= 1
 
 
 def _parts_taken(loss: Loss, piece: Tensor) -> list[Tensor]:
@@ -165,8 +174,13 @@ def _activations_behind(loss: Loss, ends: list[Tensor]) -> dict[Tensor, Tensor]:
 
 
 def _finding(
-    site: SiteRecord, trace: TraceRecord, graph: StoredGraph, taker: Tensor, activation: Tensor
+    site: SiteRecord,
+    trace: TraceRecord,
+    graph: StoredGraph,
+    activation: Tensor,
+    takers: list[Tensor],
 ) -> FindingRecord:
+    taker = min(takers, key=lambda each: each.ref)
     ctx, name = FixContext([trace], {graph.key: graph}), activation.node.type.lower()
     second = "sigmoid" if taker.node.type == "Log1p" else "softmax"
     made, line = line_of(activation), line_of(taker) or site.where.source
@@ -186,8 +200,8 @@ def _finding(
         "The result of that line is now logits, also for any other code that uses it.",
         is_safe=False,
     )
-    op = graph.key, activation.path
-    return DoubleActivation.finding(source, site, message, fix, [made, option, line], op)
+    related, op = [made, option, line, *map(line_of, takers)], (graph.key, activation.path)
+    return DoubleActivation.finding(source, site, message, fix, related, op)
 
 
 def _from_logits_line(ctx: FixContext, near: Source) -> Source | None:

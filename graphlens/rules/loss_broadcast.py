@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 import ast
+import collections
 import functools
-from collections.abc import Iterator
+from collections.abc import Hashable, Iterator
 from typing import NamedTuple
 
 from graphlens.analysis.dataflow import Tensor
@@ -29,6 +30,9 @@ _REDUCTIONS = OpPattern("Sum|Mean|Max|Min|Prod")
 _LINEAR = OpPattern("Add(N|V2)?|Sub|Neg|Cast")
 _SCALING = OpPattern("Mul|(Real)?Div(NoNan)?")
 _RESHAPING = OpPattern("Reshape|Squeeze|ExpandDims|Transpose|StridedSlice|Cast|StopGradient")
+# These treat too high and too low alike, which a ranking loss does not.
+_DISTANCES = OpPattern("Square|SquaredDifference|Abs|Pow")
+_RANDOM = OpPattern("(Stateless)?Random.*")
 _OPERATORS = {"Sub": ast.Sub, "AddV2": ast.Add, "Mul": ast.Mult, "RealDiv": ast.Div}
 _FUNCTIONS = {"Sub": "subtract", "AddV2": "add", "Mul": "multiply", "RealDiv": "divide"}
 
@@ -66,8 +70,10 @@ class LossBroadcast(Rule):
     def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
         """Report the first op of each group of tensors that hold all pairs by accident."""
         lines = set()
-        for _, loss in losses_of(graph):
-            for first, group in _Pairs(loss).accidents():
+        for step, loss in losses_of(graph):
+            main = step.program.main
+            known = {(main.nodes[each].output(0).shape or (0,))[0] for each in main.parameters}
+            for first, group in _Pairs(loss, len(loss.asked.lengths - known) > 1).accidents():
                 if line_of(first.op) not in lines:
                     lines.add(line_of(first.op))
                     yield _finding(site, trace, graph, loss, first, group)
@@ -90,8 +96,8 @@ class _Pairs:
     purpose, or treats the pairs in any other way than by adding them all up.
     """
 
-    def __init__(self, loss: Loss) -> None:
-        self._loss = loss
+    def __init__(self, loss: Loss, open_sizes_differ: bool) -> None:
+        self._loss, self._open_sizes_differ = loss, open_sizes_differ
         found = (_spread(loss, op) for op in loss.forward(ELEMENTWISE))
         self._spreads = {each.op: each for each in found if each}
 
@@ -108,25 +114,39 @@ class _Pairs:
             if op not in seen:
                 seen |= (group := reachable_from([op], neighbours))
                 spreads = [self._spreads[each] for each in group if each in self._spreads]
-                if all(map(self._is_accident, spreads)) and self._is_only_added_up(group):
+                if self._is_only_added_up(group) and all(
+                    self._is_accident(each, group) for each in spreads
+                ):
                     yield min(spreads, key=lambda e: (e.op.call.prefix, e.op.ref)), group
 
     def _elementwise_readers(self, tensor: Tensor) -> list[Tensor]:
         return [each for each in self._loss.readers[tensor] if each.node.type in ELEMENTWISE]
 
-    def _is_accident(self, spread: _Spread) -> bool:
+    def _is_accident(self, spread: _Spread, group: set[Tensor]) -> bool:
         op, column, flat = spread
         loss = self._loss
         if not self._has_examples(flat, column) or self._origin(column) is self._origin(flat):
             return False
         # Scores of one kind less scores of another are a ranking loss.
-        if column in loss.learned and flat in loss.learned and op.node.type not in _SCALING:
+        are_scores = {column, flat} <= loss.learned and op.node.type not in _SCALING
+        if are_scores and not self._is_distance_to_labels(group):
             return False
         adds_axis = column.node.type in ("ExpandDims", "StridedSlice", "Reshape") and (
             len(loss.inputs(column)[0].shape or ()) < len(column.shape or ())
             and column.node.library_source is None
         )
         return not (adds_axis and (line_of(column) == line_of(op) or column in loss.learned))
+
+    def _is_distance_to_labels(self, group: set[Tensor]) -> bool:
+        """True if a sum with a term from the data is squared, or the like."""
+        loss = self._loss
+
+        def terms(tensor: Tensor) -> list[Tensor]:
+            is_sum = tensor.node.type in _LINEAR or tensor.node.type == "SquaredDifference"
+            return loss.inputs(tensor) if is_sum and tensor in loss.learned else []
+
+        distances = (e for op in group if op.node.type in _DISTANCES for e in loss.inputs(op))
+        return not self._from_inputs.isdisjoint(reachable_from(distances, terms) - loss.learned)
 
     def _origin(self, tensor: Tensor) -> Tensor:
         while tensor.node.type in _RESHAPING:
@@ -137,9 +157,39 @@ class _Pairs:
         """True if `flat` runs over the batch, and not over bins or units of the same number."""
         if flat in self._summaries:
             return False
+        if (flat.shape or (0,))[0] is None and (
+            self._open_sizes_differ or any((flat in e) != (column in e) for e in self._selected)
+        ):
+            return False
         if column in self._from_inputs:
-            return flat in self._from_inputs
-        return flat not in self._from_inputs and flat in self._from_arrays
+            is_data = flat in self._from_inputs
+        else:
+            is_data = flat not in self._from_inputs and flat in self._from_arrays
+        return is_data or self._is_drawn(flat, column)
+
+    def _is_drawn(self, flat: Tensor, column: Tensor) -> bool:
+        """True if a random number for each example goes into both, as a noise level does."""
+        one, other = (reachable_from([each], self._loss.values_read) for each in (flat, column))
+        draws = (each.shape for each in one & other if each.node.type in _RANDOM)
+        return any(each and each[:1] == (flat.shape or ())[:1] for each in draws)
+
+    @functools.cached_property
+    def _selected(self) -> list[set[Tensor]]:
+        """Return what follows from each mask, and from rows of an input. It has its own length."""
+        starts = collections.defaultdict(list)
+        for op in self._loss.forward(OpPattern("Where|Unique|StridedSlice")):
+            starts[self._selection(op)].append(op)
+        return [self._downstream(iter(ops)) for key, ops in starts.items() if key]
+
+    def _selection(self, op: Tensor) -> Hashable:
+        """Return a key that is equal for ops that select alike; None if an op keeps the batch."""
+        inputs = self._loss.inputs(op)
+        if op.node.type != "StridedSlice":
+            test = self._origin(inputs[0])
+            parts = (e.node.constant or e for e in self._loss.inputs(test))
+            return test.node.type, *(parts if test.node.type in ELEMENTWISE else [test])
+        is_row = op.shape and op.node.attribute("shrink_axis_mask") & 1
+        return "row" if is_row and inputs[0].node.type == "Placeholder" else None
 
     def _downstream(self, starts: Iterator[Tensor]) -> set[Tensor]:
         return reachable_from(starts, self._loss.readers.__getitem__)

@@ -18,7 +18,7 @@ from graphlens.location import Source
 from graphlens.rules import ops
 from graphlens.rules.learning import expressions_at, layer_titles
 from graphlens.rules.rule import WRONG_RESULT, Findings, Rule
-from graphlens.source.parsed_module import ParsedModule, argument
+from graphlens.source.parsed_module import ParsedModule, argument, every
 from graphlens.source.patch import NoPatch
 from graphlens.traces.records import FindingRecord, SiteRecord, TraceRecord
 
@@ -59,8 +59,9 @@ class UnusedLoss(Rule):
 
     def check_graph(self, site: SiteRecord, trace: TraceRecord, graph: StoredGraph) -> Findings:
         """Report each loss that lacks such terms. A term counts as used if any loss has it."""
-        step = graph.derived(recorded_step)
-        if step is None:
+        # The function around a nested one is checked too, and may add the terms with another tape.
+        is_part = trace.is_nested and trace.origin in ("function", "method")
+        if is_part or not (step := graph.derived(recorded_step)):
             return
         by_loss: dict[Loss, list[_Term]] = {}
         for term in (*_regularizers(step, graph), *_added_losses(step)):
@@ -124,7 +125,7 @@ def _added_losses(step: TrainingStep) -> Iterator[_Term]:
         if loss and outputs and outputs[0].node.type != "Const":
             is_used = not used.isdisjoint(outputs)
             line = note.line or outputs[0].node.user_source
-            yield _Term(loss, is_used, False, note.name, line, outputs[0])
+            yield _Term(loss, is_used, note.is_regularizer, note.name, line, outputs[0])
 
 
 def _finding(
@@ -145,10 +146,14 @@ def _finding(
     def write() -> None:
         if len(unused) < len(terms):
             raise NoPatch("The loss already has some of these terms, which would then count twice.")
-        _add_losses(ctx, loss)
+        if [(each.shape, each.dtype) for each in loss.values] != [((), "float32")]:
+            raise NoPatch("The loss is not one float32 number, as each of the terms is.")
+        (_add_losses if loss.asked.tape_line else _return_losses)(ctx, loss)
 
     advice = (
         "Add `sum(model.losses)` to the loss, inside the tape's block and after the model's call."
+        if loss.asked.tape_line
+        else "Add `sum(self.losses)` to what the model's `compute_loss` returns."
     )
     fix = ctx.fix(advice, write, "The loss now includes these terms.", is_safe=False)
     lines = [each.line for each in unused if each.line]
@@ -157,17 +162,28 @@ def _finding(
     return UnusedLoss.finding(source, site, message, fix, [loss.asked.tape_line, *lines], op)
 
 
+def _return_losses(ctx: FixContext, loss: Loss) -> None:
+    """Add the model's losses to the result of its own `compute_loss`."""
+    code, expressions = expressions_at(ctx, loss.values[0].node.call_source)
+    method = code.function(expressions[0])
+    if not isinstance(method, ast.FunctionDef) or method.name != "compute_loss":
+        raise NoPatch("The loss is not computed in a `compute_loss` of yours.")
+    results = [each.value for each in every(method, ast.Return) if code.function(each) is method]
+    for each in filter(None, results):
+        added = f"{operand(code, each)} + sum({method.args.args[0].arg}.losses)"
+        ctx.draft.replace(code, each, added)
+
+
 def _add_losses(ctx: FixContext, loss: Loss) -> None:
     """Add the models' losses to the tape's target, at the end of the tape's block."""
     code, expressions = expressions_at(ctx, loss.asked.line)
-    calls = [e for e in expressions if isinstance(e, ast.Call) and _attribute(e.func) == "gradient"]
+    calls = [each for each in expressions if isinstance(each, ast.Call)]
+    calls = [each for each in calls if getattr(each.func, "attr", "") in ("gradient", "minimize")]
     if len(calls) != 1 or not loss.asked.tape_line:
-        raise NoPatch(
-            "The call of `gradient` is not in your code, or shares its line with another."
-        )
+        raise NoPatch("graphlens cannot tell which call asks the tape for the gradient.")
     target, sources = argument(calls[0], 0, "target"), argument(calls[0], 1, "sources")
-    if not isinstance(target, ast.Name) or [each.shape for each in loss.values] != [()]:
-        raise NoPatch("The loss is not one number in a variable.")
+    if not isinstance(target, ast.Name):
+        raise NoPatch("The loss is not in a variable.")
     stores = code.reaching(target)
     block = code.statement_at(loss.asked.tape_line.line)
     store = code.statement(stores[0]) if len(stores) == 1 and stores[0] else None
@@ -175,29 +191,16 @@ def _add_losses(ctx: FixContext, loss: Loss) -> None:
         store and isinstance(block, ast.With) and store in block.body
     ):
         raise NoPatch("The loss is not assigned once, directly in the tape's block.")
-    if loss.values[0].dtype != "float32":
-        raise NoPatch("The loss is not in float32, as the terms are.")
     added = " + ".join(f"sum({each}.losses)" for each in _models(code, sources))
     ctx.draft.after(code, store, [f"{target.id} += {added}"])
-
-
-def _attribute(node: ast.AST | None) -> str:
-    return node.attr if isinstance(node, ast.Attribute) else ""
 
 
 def _models(code: ParsedModule, weights: ast.expr | None) -> list[str]:
     """Return the code for each model in an expression such as `model.trainable_weights`."""
     if isinstance(weights, ast.Name) and len(stores := code.reaching(weights)) == 1:
         value = code.value_of(stores[0])
-        if (
-            value
-            and not isinstance(value, ast.Name)
-            and code.function(value)
-            in (
-                None,
-                code.function(weights),
-            )
-        ):
+        scopes = None, code.function(weights)
+        if value and not isinstance(value, ast.Name) and code.function(value) in scopes:
             return _models(code, value)
     if isinstance(weights, ast.BinOp) and isinstance(weights.op, ast.Add):
         return _models(code, weights.left) + _models(code, weights.right)

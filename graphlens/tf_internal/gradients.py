@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from types import FrameType
+from typing import Any
 
 from graphlens.tf_internal.stacks import Frame, Stack, differentiates
 
@@ -19,6 +21,12 @@ def gradient_function_in(frames: Sequence[Frame]) -> str:
     if inside[:1] != ["imperative_grad"]:
         return ""
     return next((name for name in inside[1:] if name != "_gradient_function"), "")
+
+
+def call_arguments(frames: Iterator[FrameType]) -> list[Any]:
+    """Return the real arguments of the calls that are being traced in these running frames."""
+    tracing = (each for each in frames if each.f_code.co_name == "_maybe_define_function")
+    return [getattr(each.f_locals.get("bound_args"), "arguments", {}) for each in tracing]
 
 
 def seeds_gradient(frames: Sequence[Frame]) -> bool:

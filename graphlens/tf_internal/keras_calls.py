@@ -10,14 +10,16 @@ from typing import Any
 
 from graphlens.tf_internal import hooks
 
+_LAST_IN_A_CALL = ("_maybe_reset_call_context", "_set_mask_metadata")
+
 
 def on_layer_events(
-    on_return: Callable[[Any, Any], None], on_loss: Callable[[Any, Any], None]
+    on_return: Callable[[Any], None], on_loss: Callable[[Any, Any], None]
 ) -> hooks.Undo:
-    """Call `on_return(layer, outputs)` at the end of a layer's call, and `on_loss(layer, loss)`.
+    """Call `on_return(layer)` at the end of a layer's call, and `on_loss(layer, loss)`.
 
-    Only layers that support masking are seen to return. A wrapper around `__call__` would see all,
-    but would be in the stack of each op and of each error.
+    In tf_keras, only layers that support masking are seen to return. A wrapper around `__call__`
+    would see all, but would be in the stack of each op and of each error.
     """
 
     def add_loss(add: Any, layer: Any, *args: Any, **kwargs: Any) -> Any:
@@ -26,15 +28,20 @@ def on_layer_events(
         on_loss(layer, [args, kwargs])
         return result
 
-    def returned(layer: Any, _inputs: Any, outputs: Any, *_: Any) -> None:
-        on_return(layer, outputs)
+    def hook_the_end(base: type) -> hooks.Undo:
+        last = next(filter(vars(base).__contains__, _LAST_IN_A_CALL))
+        return hooks.before(base, last, lambda layer, *_: on_return(layer))
 
     modules: list[Any] = [sys.modules.get(name) for name in ("keras", "tf_keras")]
     bases = [each.layers.Layer for each in modules if hasattr(each, "layers")]
     return hooks.together(
-        *(hooks.before(base, "_set_mask_metadata", returned) for base in bases),
-        *(hooks.around(base, "add_loss", add_loss) for base in bases),
+        *map(hook_the_end, bases), *(hooks.around(base, "add_loss", add_loss) for base in bases)
     )
+
+
+def outputs_of(frame: FrameType) -> Any:
+    """Return what `call` gave to a frame of a layer's `__call__`, or None if it raised."""
+    return frame.f_locals.get("outputs")
 
 
 def training_used(frame: FrameType) -> bool | None:

@@ -11,6 +11,7 @@ from collections.abc import Iterator, Sequence
 from types import FrameType
 from typing import Any
 
+import numpy as np
 import tensorflow as tf
 
 from graphlens.capture import active_traces, snapshot
@@ -20,6 +21,7 @@ from graphlens.location import Source
 from graphlens.recording.execution.routines import serial_of
 from graphlens.source import layer_lines, locating, user_code
 from graphlens.tf_internal import hooks, keras_calls
+from graphlens.tf_internal.gradients import call_arguments
 from graphlens.tf_internal.graphs import variable_handles
 from graphlens.tf_internal.stacks import Frame, starts_function
 from graphlens.tf_internal.wrappers import (
@@ -90,7 +92,14 @@ class _Tapes:
                     inner.get(id(h), h) for each in variables for h in variable_handles(each)
                 ]
                 trained = frozenset(map(id, variables)), _names(handles), _names(result)
-                _add(GradientCall(_names(target), *trained, self._lines.get(tape), _own_line()))
+                lines = self._lines.get(tape), _own_line()
+                _add(GradientCall(_names(target), *trained, *lines, _lengths()))
+
+
+def _lengths() -> frozenset[int]:
+    given = tf.nest.flatten(call_arguments(_frames()))
+    shapes = (each.shape for each in given if isinstance(each, tf.Tensor | np.ndarray))
+    return frozenset(size for each in shapes if each != () and (size := each[0]))
 
 
 class _Layers:
@@ -99,7 +108,7 @@ class _Layers:
     def __init__(self) -> None:
         self._variables: dict[int, frozenset[int]] = {}
 
-    def returned(self, layer: Any, outputs: Any) -> None:
+    def returned(self, layer: Any) -> None:
         with optional(_WHAT):
             owner = next(each for each in type(layer).__mro__ if "call" in vars(each))
             normalizes = owner.__name__ in _NORMALIZING
@@ -108,8 +117,9 @@ class _Layers:
                 return
             if not (_is_tracing() and keras_setting(layer, "trainable")):
                 return
-            note = ModalCall(serial_of(layer), layer.name, normalizes, _names(outputs))
-            own = next((frame for frame in _frames() if _calls_layer(frame)), None)
+            own = next(filter(_calls_layer, _frames()), None)
+            outputs = _names(own and keras_calls.outputs_of(own))
+            note = ModalCall(serial_of(layer), layer.name, normalizes, outputs)
             if own and not keras_calls.training_used(own):
                 layers, calls = zip(*_running_calls(), strict=True)
                 note = note._replace(calls=calls[::-1], variables=self._nearest_variables(layers))
@@ -119,8 +129,10 @@ class _Layers:
         with optional(_WHAT):
             if _is_tracing() and (names := _names(losses)):
                 around = [layer, *(each for each, _ in _running_calls())]
-                made = _own_line() or layer_lines.of(layer), self._nearest_variables(around)
-                _add(AddedLoss(serial_of(layer), layer.name, names, *made))
+                line = _own_line()
+                made = line or layer_lines.of(layer), self._nearest_variables(around)
+                is_regularizer = not line and bool(keras_setting(layer, "activity_regularizer"))
+                _add(AddedLoss(serial_of(layer), layer.name, names, *made, is_regularizer))
 
     def _nearest_variables(self, layers: Sequence[Any]) -> frozenset[int]:
         return next(filter(None, map(self._variables_of, layers)), frozenset())

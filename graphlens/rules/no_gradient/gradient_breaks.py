@@ -205,6 +205,9 @@ class _BackwardWalk:
 
         def stops(value: Value) -> bool:
             is_computed = value.op.inputs or value.calls
+            # A list of integers, as from `map_fn`, only carries what another op has cut off.
+            if how == "op" and value.op.outputs[value.output].dtype == tf.variant:
+                return bool(last.op.type != "TensorListLength")
             return (
                 bool(is_computed) and value.op.type not in _STOPS and self._obstacle(value) == how
             )

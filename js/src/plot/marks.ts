@@ -55,7 +55,7 @@ export function shapesOf({ row, home }: Box): string {
     return type?.isArray ? [shape(type)] : [];
   });
   const output = row?.values[0]?.[1];
-  if (!output?.isArray) return "";
+  if (!output?.isArray || shape(output) === "[]") return "";
   const isShort = inputs.length > 0 && inputs.length <= MOST_INPUTS;
   return isShort ? `${inputs.join(" and ")} → ${shape(output)}` : shape(output);
 }
