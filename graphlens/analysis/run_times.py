@@ -76,6 +76,8 @@ class StageWork(NamedTuple):
     # Whether it has only arithmetic, and whether that gives the same on a whole batch.
     is_arithmetic: bool = False
     is_elementwise: bool = False
+    # Whether its functions could draw random numbers in another run, as under a flag.
+    may_draw: bool = False
 
 
 class StageTimes(NamedTuple):

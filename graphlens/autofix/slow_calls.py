@@ -2,9 +2,12 @@
 
 from __future__ import annotations
 
+import ast
 from collections.abc import Callable
 from types import FrameType
 from typing import Any, NamedTuple
+
+from graphlens.source.syntax import SyntaxTree
 
 
 class SlowCall(NamedTuple):
@@ -29,3 +32,23 @@ def offer(call: SlowCall) -> None:
     """Let `graphlens fix` keep this call, if it is running."""
     for listener in listeners:
         listener(call)
+
+
+def next_method_call(tree: SyntaxTree, call: ast.Call) -> ast.Call | None:
+    """Return the call of a method on this call's result, if nothing else can use that result.
+
+    It is the next in a chain, or in the next statement if that replaces the variable.
+    """
+    use: ast.AST = call
+    statement = tree.statement(call)
+    if isinstance(statement, ast.Assign) and statement.value is call:
+        block = tree.block(statement)
+        following = next(iter(block[block.index(statement) + 1 :]), tree.tree)
+        old, new = ([*map(ast.unparse, getattr(e, "targets", ()))] for e in (statement, following))
+        parts = ast.walk(following.value) if old == new else ()  # type: ignore[attr-defined]
+        uses = [each for each in parts if [getattr(each, "id", "")] == old]
+        use = uses[0] if len(uses) == 1 else call
+    method = tree.parent(use)
+    outer = tree.parent(method)
+    is_called = isinstance(method, ast.Attribute) and getattr(outer, "func", None) is method
+    return outer if is_called and isinstance(outer, ast.Call) else None

@@ -90,8 +90,12 @@ class Pipeline:
 
         # An inner dataset's counters go when it ends, so those that were seen stand for all.
         inner = count("inner") * max(count("elements") / max(count("inner elements"), 1), 1)
+        seconds = (count("own") + inner) / _NANOSECONDS
+        if count("threads") == 1:
+            # TensorFlow counts a function twice where it runs on the stage's only thread.
+            seconds = min(seconds, self.in_reads + self.in_graphs + self.between)
         return stage._replace(
-            seconds=(count("own") + inner) / _NANOSECONDS,
+            seconds=seconds,
             threads=count("threads"),
             **{name: int(count(name)) for name in ("elements", "bytes", "passes")},  # type: ignore[arg-type]
         )

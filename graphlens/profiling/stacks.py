@@ -7,6 +7,7 @@ import contextlib
 import functools
 import gc
 import math
+import os
 import random
 import sys
 import threading
@@ -31,6 +32,7 @@ _SWITCH_INTERVAL = 1e-6
 # But threads that compete for the lock would lose much time by such switches. So the usual interval
 # holds for this long after another thread was seen at work, as one of `tf.data` may be.
 _SECONDS_OF_COMPANY = 2.0
+_HOOKS = f"{os.sep}tf_internal{os.sep}"
 
 
 class RawFrame(NamedTuple):
@@ -119,7 +121,8 @@ def _without_collection() -> Iterator[None]:
     """Keep the garbage collector from starting, and leave the user's `gc.disable` alone.
 
     Python 3.11 can start it while it makes an object for another thread's frame. That thread may
-    then run on and free the frame, which corrupts memory.
+    then run on and free the frame, which corrupts memory. It also hangs if the collector frees a
+    `threading.local` inside `sys._current_frames`.
     """
     thresholds = gc.get_threshold()
     gc.set_threshold(0)
@@ -171,7 +174,7 @@ def _kind(file: str, function: str) -> Activity | Part | Literal["user", "entry"
     if user_code.is_users(file):
         return "user"
     if user_code.is_ours(file):
-        if function == "run_and_count":  # It is the innermost frame while an eager op runs.
+        if _HOOKS in file:  # A hook stays on the stack while the library does its own work.
             return None
         return "entry" if user_code.is_entry_point(file) else "graphlens"
     return "starting" if file.startswith("<frozen importlib") else activity_of(file, function)

@@ -11,7 +11,7 @@ import tensorflow as tf
 from graphlens.analysis.run_times import StageWork
 from graphlens.ir import op_categories
 from graphlens.ir.op_categories import OpPattern
-from graphlens.source.purity import is_pure
+from graphlens.source.purity import is_pure, traces_alike
 from graphlens.tf_internal import datasets as private
 
 _DECORATION = re.compile(r"^_|Dataset|V\d$|Legacy|Parallel|Finite|Forever|Memory|File(?=Cache)")
@@ -117,11 +117,13 @@ def work_of(stage: tf.data.Dataset) -> StageWork:
     types = {each.op for each in nodes if each.op not in _CALLBACKS}
     if any(private.is_stateful(each) and each not in _REPEATABLE for each in types):
         return StageWork("some", bool(callbacks))
+    may_draw = not all(traces_alike(each.python_function) for each in functions)
     if callbacks:
         is_known = all(is_pure(private.callback_of(each)) for each in callbacks)
-        return StageWork("none" if is_known else "unknown", calls_python=True)
+        return StageWork("none" if is_known else "unknown", calls_python=True, may_draw=may_draw)
     is_arithmetic = kind == "map" and not any(each in _FOR_ONE_EXAMPLE for each in types)
-    return StageWork("none", False, is_arithmetic, is_arithmetic and _is_elementwise(functions[0]))
+    is_elementwise = is_arithmetic and _is_elementwise(functions[0])
+    return StageWork("none", False, is_arithmetic, is_elementwise, may_draw)
 
 
 def _is_elementwise(function: private.StageFunction) -> bool:
@@ -139,5 +141,5 @@ def _is_elementwise(function: private.StageFunction) -> bool:
     return (
         not graph.internal_captures
         and all(each.ref() in varying for each in graph.outputs)
-        and is_pure(function.python_function, _READS_OF_SHAPES)
+        and is_pure(function.python_function, _READS_OF_SHAPES, may_branch=False)
     )

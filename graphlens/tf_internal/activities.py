@@ -3,8 +3,9 @@
 import re
 from typing import Literal
 
-Activity = Literal["tracing", "graphs", "eager", "python"]
+Activity = Literal["starting", "tracing", "graphs", "eager", "python"]
 
+_STARTING = ("ensure_initialized", "_initialize_physical_devices")
 _TRACING = ("_create_concrete_function", "func_graph_from_py_func")
 # The steps from a call of a `tf.function` to its graph. `__call__` may also run it eagerly.
 _CALLING = ("_call", "_call_impl", "_call_flat")
@@ -25,6 +26,8 @@ def activity_of(file: str, function: str) -> Activity | None:
     file = file.replace("\\", "/")
     if function in _TRACING and "/tensorflow/python/" in file:
         return "tracing"
+    if function in _STARTING and file.endswith("/tensorflow/python/eager/context.py"):
+        return "starting"
     if _FUNCTIONS.search(file):
         return "graphs" if function in _CALLING else None
     if _SETTING_UP.search(file):

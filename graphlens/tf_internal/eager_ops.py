@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 import time
 from collections.abc import Callable
 from types import CodeType, FrameType
@@ -15,8 +16,8 @@ from graphlens.tf_internal import hooks
 _KERAS_STEPS = ("one_step_on_data", "run_step")
 
 
-def on_eager_op(listener: Callable[[str, float, Any], None]) -> hooks.Undo:
-    """Call `listener(op_type, seconds, result)` after each eager op, on any thread.
+def on_eager_op(listener: Callable[[str, float, Any, Any], None]) -> hooks.Undo:
+    """Call `listener(op_type, seconds, inputs, result)` after each eager op, on any thread.
 
     TensorFlow's op callbacks give no time, work on one thread, and change how graphs are built.
     """
@@ -35,7 +36,7 @@ def on_eager_op(listener: Callable[[str, float, Any], None]) -> hooks.Undo:
                 op_type = op_type if type(op_type) is str else op_type.decode()
                 # The others are calls of graphs.
                 if hook.is_on and op_type[0] != "_":
-                    listener(op_type, seconds, result)
+                    listener(op_type, seconds, args, result)
                 return result
 
             return run_and_count
@@ -59,6 +60,16 @@ def step_in(frame: FrameType) -> tuple[Any, tuple[Any, ...], dict[str, Any]]:
         return names["step_function"], (names["data"],), {}
     method = next(each for each in frame.f_code.co_names if each.endswith("_step"))
     return getattr(names["model" if "model" in names else "self"], method), (names["data"],), {}
+
+
+def has_only_few_numbers(values: Any, most: int) -> bool:
+    """True if each tensor among an op's inputs and results is at most this large, and no text."""
+    if isinstance(values, list | tuple):
+        return len(values) <= most and all(has_only_few_numbers(each, most) for each in values)
+    shape = getattr(values, "shape", ())
+    sizes = shape.as_list() if isinstance(shape, tf.TensorShape) and shape else shape or ()
+    is_text = isinstance(values, tf.Tensor) and values.dtype in (tf.string, tf.variant)
+    return not is_text and math.prod(each or 1 for each in sizes) <= most
 
 
 def first_output(result: Any) -> tuple[str, str]:

@@ -13,6 +13,7 @@ import graphlens
 from graphlens.recording.store import store_of
 from graphlens.source.purity import is_pure
 from graphlens.viewer.profile import parts_of
+from tests.autofix.fixing import Fixing
 
 START = """import time
 import keras, numpy as np, tensorflow as tf
@@ -23,6 +24,8 @@ def read(index):
     return index
 def load(index):
     return tf.ensure_shape(tf.numpy_function(read, [index], tf.int64), [])
+def heavy(i):
+    return tf.reduce_sum(tf.sort(tf.sin(tf.range(40000.0) + tf.cast(i, tf.float32))))
 def small_model(keras):
     model = keras.Sequential([keras.Input((1,)), keras.layers.Dense(1, None, True, "zeros")])
     model.compile("sgd", "mse")
@@ -63,6 +66,15 @@ def test_the_slow_stage_is_named_and_a_patch_keeps_the_elements(case, tmp_path):
             patched = tmp_path / "patched.py"
             patched.write_text(finding.patch.changes[0][1].text)
             np.testing.assert_allclose(runpy.run_path(str(patched))["kept"], before, atol=1e-6)
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("between", ["", "\ndata = data"], ids=["a chain", "two statements"])
+def test_a_map_and_a_batch_that_are_swapped_are_checked_together(between, tmp_path):
+    text = f"size = 500\ndata = tf.data.Dataset.range(20000).map(lambda i: i / 2){between}"
+    fixing = Fixing(tmp_path, f"{text}.batch(size).prefetch(2)\nout = list(data)", profile=True)
+    (verdict,) = fixing.review().verdicts
+    assert "results agree, reading" in verdict.words
 
 
 def wait(index):
@@ -109,9 +121,27 @@ def scales_in_place(index):
     row *= 2
 
 
+class Loader:
+    def __init__(self):
+        self.rows, self.draws = ROWS, DRAWS
+
+    def row(self, index):
+        return self.rows[index]
+
+    def noisy_row(self, index):
+        return self.row(index) + self.draws.normal()
+
+    def doubled(self, index):
+        return np.multiply(index, 2, self.rows)
+
+
 def test_only_a_function_that_shows_no_state_is_pure():
     assert all(map(is_pure, (wait, lambda i: np.sqrt(ROWS[i]).sum(), lambda p: open(p).read())))  # noqa: SIM115
+    assert is_pure(Loader().row)
     impure = (
+        Loader().noisy_row,
+        Loader().doubled,
+        lambda i: np.add(i, 1, ROWS),
         scales_in_place,
         lambda i: SEEN.append(i),
         lambda i: np.random.normal(),

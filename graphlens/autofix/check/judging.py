@@ -10,7 +10,7 @@ from collections.abc import Sequence
 
 from graphlens.autofix.check import replay, results
 from graphlens.autofix.check.kept_calls import KeptCall, KeptSite
-from graphlens.autofix.check.patched import PatchedFile, PatchedSource
+from graphlens.autofix.check.patched import PatchedFile, PatchedSource, place_of
 from graphlens.autofix.check.replay import Outcome
 from graphlens.autofix.check.verdicts import Candidate, Status, Verdict
 from graphlens.formatting import counted, duration
@@ -84,14 +84,21 @@ def _affected(
     sites: list[KeptSite], source: PatchedSource, own: set[object]
 ) -> tuple[list[KeptSite], set[KeptSite]]:
     """Return the sites whose calls the patch may change, and those whose own text it changes."""
-    edited = set()
+    edited, covered = set(), set()
     for site in sites:
+        site.is_swapped = False
         if site.place and (file := source.edited.get(site.place.file)):
             old = file.old.at(site.place)
             new = old and file.new_call(old)
             new = file.extended(new) if new and site.slow_calls else new
             if old and not (new and ast.dump(new) == ast.dump(old)):
                 edited.add(site)
+            if old and not new and site.slow_calls and (pair := file.with_next_method(old)):
+                # The two calls are run as one. Alone, the second would get another dataset.
+                site.is_swapped, second = True, [*pair.values()][1]
+                calls = second, *file.old.around(second, ast.Call)
+                covered.update(place_of(site.place.file, each) for each in calls)
+    sites = [site for site in sites if site.place not in covered]
     functions = {e for site in sites if own & site.traced for e in site.traced if type(e) is int}
     changed = {
         (path, syntax.first_line(each))

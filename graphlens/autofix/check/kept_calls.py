@@ -67,6 +67,8 @@ class KeptSite:
     slow_calls: int = 0
     # If they build a dataset, how many elements its first replay read. The others read as many.
     elements: int = 0
+    # Whether the patch that is being checked swaps the call with the next method of its result.
+    is_swapped: bool = False
     # The file and line of its calls, if they are steps that only a setting keeps out of a graph.
     step_line: tuple[str, int] | None = None
 
@@ -111,7 +113,7 @@ class CallKeeper:
             self._on_lookup(will_trace=True, has_failed=True)
             site.failed_call = site.calls[-1] if site.calls else None
 
-    def _on_slow_call(self, call: slow_calls.SlowCall, is_once: bool = False) -> None:
+    def _on_slow_call(self, call: slow_calls.SlowCall, is_dataset: bool = False) -> None:
         user = call.frame
         with contextlib.suppress(Exception), self._lock:
             key = "slow", getattr(call.step, "__name__", ""), *_key_of(user)
@@ -122,15 +124,15 @@ class CallKeeper:
             if call.step:
                 site.place = None
                 site.step_line = os.path.realpath(user.f_code.co_filename), user.f_lineno
-            is_wanted = site.slow_calls in ((1,) if is_once else _KEPT_SLOW_CALLS)
+            is_wanted = site.slow_calls in ((1,) if is_dataset else _KEPT_SLOW_CALLS)
             if is_wanted and (site.place or call.step):
-                self._take(site, user, (call.step, call.args, call.kwargs))
+                self._take(site, user, (call.step, call.args, call.kwargs), is_dataset)
 
     def _on_dataset(self, *_: Any) -> None:
         user, between = _users_frame()
         is_direct = not any(user_code.is_keras(each.f_code.co_filename) for each in between)
         if user and is_direct and tf.executing_eagerly():
-            self._on_slow_call(slow_calls.SlowCall(user, (), {}), is_once=True)
+            self._on_slow_call(slow_calls.SlowCall(user, (), {}), is_dataset=True)
 
     def _on_new_function(self, function: Any) -> None:
         with contextlib.suppress(Exception):
@@ -181,9 +183,11 @@ class CallKeeper:
         if is_wanted and (values or site.place):
             self._take(site, user, values)
 
-    def _take(self, site: KeptSite, user: FrameType | None, values: Any) -> None:
+    def _take(
+        self, site: KeptSite, user: FrameType | None, values: Any, is_dataset: bool = False
+    ) -> None:
         try:
-            names = _names_at(user) if user and site.place else []
+            names = _names_at(user, is_dataset) if user and site.place else []
             local = _locals_of(user)
             site.names.update(local, site.module)
             snapshot = self._store.take(values, names, site.module, local)
@@ -228,8 +232,11 @@ def _new_site(user: FrameType | None) -> KeptSite:
     return KeptSite(place_of(user.f_code.co_filename, node), user.f_globals)
 
 
-def _names_at(user: FrameType) -> list[str]:
-    statements = executing.Source.executing(user).statements
+def _names_at(user: FrameType, adds_next_line: bool) -> list[str]:
+    running = executing.Source.executing(user)
+    after = max((each.end_lineno or 0 for each in running.statements), default=0) + 1
+    following = running.source.statements_at_line(after) if adds_next_line else ()
+    statements = *running.statements, *following
     parts = (part for statement in statements for part in _own_parts(statement))
     return [getattr(each, "id", None) or getattr(each, "attr", "") for each in parts]
 

@@ -19,6 +19,7 @@ from collections.abc import Container, Iterable, Iterator, Mapping
 from pathlib import PurePath
 from typing import Any, NamedTuple
 
+from graphlens.autofix.slow_calls import next_method_call
 from graphlens.source import documents, syntax
 from graphlens.source.documents import Document
 from graphlens.source.patch import Edit, applied, in_order
@@ -170,6 +171,17 @@ class PatchedFile:
             if edit.end <= last:
                 end = last + 1 + at + len(edit.text) - edit.end
         return next((each for each in calls if self.new.span(each)[1] == end), None)
+
+    def with_next_method(self, old: ast.Call) -> dict[ast.AST, ast.AST]:
+        """Return the calls that stand where `old` and the next method stood, each with the old one.
+
+        It is empty unless there are two. A patch may have swapped them.
+        """
+        end = self.old.span(old)[1]
+        end += sum(len(e.text) - e.end + e.start for e, _ in self._edits if e.end <= end)
+        first = next((e for e in self.new.all(ast.Call) if self.new.span(e)[1] == end), None)
+        second, was = first and next_method_call(self.new, first), next_method_call(self.old, old)
+        return {first: old, second: was} if first and second and was else {}
 
     def extended(self, call: ast.Call) -> ast.Call:
         """Return a call of the new source with the methods that the patch appends to it."""

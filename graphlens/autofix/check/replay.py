@@ -13,7 +13,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import tensorflow as tf
@@ -241,6 +241,12 @@ class _CallReplayer:
         file = self._source.file(place.file) if place else None
         old = file.old.at(place) if file and place else None
         new = file.new_call(old) if file and old else None
+        if file and old and site.is_swapped:
+            self._source.evaluated |= (pair := file.with_next_method(old))
+            first, second = cast("list[Any]", [*pair])
+            joined = ast.Call(ast.Attribute(first, second.func.attr), second.args, second.keywords)
+            frame = self._set_up(site, file, first, names, local, {})
+            return _timed(outcome, eval, compiled(file.marked(joined), "eval"), frame)
         if place and not new:
             sandbox.refuse("the call was not found in the patched code")
         known = _arguments(old, *values[1:]) if old and values else {}

@@ -23,6 +23,7 @@ _DENSE, _SPARSE, _DENSE_SAMPLES = 8, 96, 400
 _LARGE_SECONDS = 3e-3
 # Starting an op takes less than this. The rest of a longer one is its real work.
 _SMALL_SECONDS = 1e-4
+_FEW_NUMBERS = 1024
 # These draw other numbers in a graph, also with a seed.
 _RANDOM = frozenset(
     f"Random{each}"
@@ -64,7 +65,7 @@ class OpCounter:
         """Set the hook, and return the function that removes it."""
         return hooks.together(eager_ops.on_eager_op(self._on_op), self._next_calls.stop)
 
-    def _on_op(self, op_type: str, seconds: float, result: Any) -> None:
+    def _on_op(self, op_type: str, seconds: float, inputs: Any, result: Any) -> None:
         self._ops_left -= 1
         if self._ops_left > 0 and seconds < _LARGE_SECONDS:
             if op_type not in _NOTABLE or (op_type in _RANDOM and self._notable_left <= 0):
@@ -79,6 +80,13 @@ class OpCounter:
         if active_traces.thread.is_ours or active_traces.thread.running:
             return
         try:
+            # Such an op has no work to do. If it took long, the machine was busy.
+            if (
+                seconds > _SMALL_SECONDS
+                and "PyFunc" not in op_type
+                and eager_ops.has_only_few_numbers((inputs, result), _FEW_NUMBERS)
+            ):
+                seconds = 0.0
             self._note(sys._getframe(2), op_type, count, seconds, result)  # noqa: SLF001
         except Exception:
             # Entering `optional` each time would cost as much as the work.

@@ -46,10 +46,11 @@ def write(ctx: FixContext, source: Source, tally: Tally) -> None:
         given = _arguments(call, tally.verb)
         if tally.verb == "fit":
             _check_fit(ctx, code, call, given, tally)
-        # A longer run may bring more rows, and `fit` then makes more updates.
-        may_grow = len(tally.rows) > 1 or (tally.verb == "fit" and tally.rows != {1})
-        may_be_split = (may_grow or tally.most_batches > 1) and not _is_whole(given)
-        if may_be_split and (tally.verb != "predict" or tally.has_own_code):
+        # Another run may bring more rows. `fit` then makes more updates, and a layer of the
+        # user's may mix the rows of a batch.
+        is_split = tally.verb == "evaluate" and len(tally.rows) > 1
+        would_matter = is_split or tally.verb == "fit" or tally.has_own_code
+        if would_matter and tally.rows != {1} and not _is_whole(given):
             ctx.draft.risks.append(
                 f"`{tally.verb}` splits more rows than `batch_size` into batches, and "
                 f"`{ON_BATCH[tally.verb]}` does not. That can change this model's results."

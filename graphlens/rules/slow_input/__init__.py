@@ -6,7 +6,7 @@ from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
 from graphlens.analysis.run_times import PipelineTimes, RunTimes, StageTimes
-from graphlens.formatting import counted, duration
+from graphlens.formatting import duration
 from graphlens.rules.rule import Findings, Rule, RuleContext
 from graphlens.rules.slow_input import patches
 from graphlens.source.patch import NoPatch, Patch
@@ -59,7 +59,7 @@ class SlowInput(Rule):
             if pipeline.waiting < max(_LEAST_SECONDS, _LEAST_SHARE_OF_RUN * steady, in_loop):
                 continue
             stage = max(pipeline.stages, key=_delay)
-            is_cause = _delay(stage) >= _LEAST_EXPLAINED * pipeline.waiting
+            is_cause = _is_cause(stage, pipeline)
             cures = list(_cures(pipeline, stage)) if is_cause else []
             own = [each for each in pipeline.stages if each.source and not each.is_made_by_keras]
             if _would_overlap(pipeline) and own:
@@ -79,11 +79,18 @@ def _delay(stage: StageTimes) -> float:
     return stage.seconds / max(stage.threads, 1)
 
 
+def _is_cause(stage: StageTimes, pipeline: PipelineTimes) -> bool:
+    """True if the stage explains the wait. Before a `prefetch`, a longer step would hide it."""
+    is_ahead = any(e.kind == "prefetch" and stage.path in e.upstream for e in pipeline.stages)
+    is_hidden = is_ahead and _delay(stage) < pipeline.working / 2
+    return not is_hidden and _delay(stage) >= _LEAST_EXPLAINED * pipeline.waiting
+
+
 def _cause(stage: StageTimes) -> str:
     name = "The generator" if stage.kind == "from_generator" else f"Its `{stage.kind}` stage"
     each = duration(stage.seconds / max(stage.elements, 1))
     how = "" if stage.asks_for_threads or stage.threads > 1 else ", one after another"
-    return f"{name} took {each} for each of about {counted(stage.elements, 'element')}{how}."
+    return f"{name} took {each} for each element{how}."
 
 
 def _fix(cures: list[_Cure]) -> Fix:
@@ -190,7 +197,7 @@ def _cache(
         return None
     is_shuffled = any(each.work.state == "order" for each in stage.up_to(stages))
     is_large = stage.bytes / passes > _MOST_BYTES_CACHED
-    advice = f"The stage ran {passes:,} times over the data. "
+    advice = "The stage runs again in each pass over the data. "
     if any(each.work.calls_python for each in stage.up_to(stages)):
         advice += "If it gives the same each time, add"
     else:

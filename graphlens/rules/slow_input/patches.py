@@ -7,8 +7,11 @@ from collections.abc import Sequence
 
 from graphlens.analysis.run_times import StageTimes
 from graphlens.autofix.edits import EditBuilder
+from graphlens.autofix.slow_calls import next_method_call
 from graphlens.source.parsed_module import ParsedModule, argument, every, quoted
 from graphlens.source.patch import NoPatch, Patch
+
+_MAY_DRAW = "With other settings, a function of the dataset may draw random numbers."
 
 
 def in_parallel(stage: StageTimes, stages: Sequence[StageTimes], calls: int | None) -> Patch:
@@ -33,6 +36,7 @@ def in_parallel(stage: StageTimes, stages: Sequence[StageTimes], calls: int | No
             "A Python function of the dataset may keep state or draw random numbers, and its calls "
             "would come in another order."
         )
+    draft.risks += [_MAY_DRAW] * stage.work.may_draw
     return draft.patch("The function keeps no state, and the elements stay in order.")
 
 
@@ -43,6 +47,13 @@ def cached(stage: StageTimes, stages: Sequence[StageTimes]) -> Patch:
     if any(each.work.calls_python for each in stage.up_to(stages)):
         draft.risks.append(
             "A Python function would no longer see data that changes between passes."
+        )
+    draft.risks += [_MAY_DRAW] * any(each.work.may_draw for each in stage.up_to(stages))
+    lines = _lines_always_before(code, call)
+    if not all(each.source and each.source.line in lines for each in stage.up_to(stages)):
+        draft.risks.append(
+            "Another run could put other stages before this one, such as a `shuffle`, and the "
+            "cache would repeat their first pass."
         )
     return draft.patch("The stage gives the same elements in each pass, unless its files change.")
 
@@ -59,26 +70,34 @@ def prefetched(last: StageTimes, stages: Sequence[StageTimes]) -> Patch:
 def batch_first(stage: StageTimes, stages: Sequence[StageTimes]) -> Patch:
     """Swap a `map` with the `batch` that follows it, in one chain or in the next statement."""
     draft, code, first = _call_of(stage, stages)
-    use: ast.AST | None = first
-    statement = code.statement(first)
-    if isinstance(statement, ast.Assign) and statement.value is first:
-        block = code.block(statement)
-        following = next(iter(block[block.index(statement) + 1 :]), None)
-        # The next statement must replace the variable, or other code would get batches.
-        names = [
-            [ast.unparse(t) for t in getattr(s, "targets", ())] for s in (statement, following)
-        ]
-        reads = every(following, ast.Name) if following and names[0] == names[1] else ()
-        uses = [each for each in reads if [each.id] == names[0] and isinstance(each.ctx, ast.Load)]
-        use = uses[0] if len(uses) == 1 else None
-    method = code.parent(use) if use else None
-    second = code.parent(method) if getattr(method, "attr", "") == "batch" else None  # type: ignore[arg-type]
-    if not isinstance(second, ast.Call):
+    second = next_method_call(code, first)
+    if second is None or second.func.attr != "batch":  # type: ignore[attr-defined]
         raise NoPatch("`batch` does not follow `map` directly in the source.")
     spans = [(code.span(e.func)[1] - len(e.func.attr), code.span(e)[1]) for e in (first, second)]  # type: ignore[attr-defined]
     for span, (start, end) in zip(spans, reversed(spans), strict=True):
         draft.change(code, *span, code.document.text[start:end])
     return draft.patch("The function treats each number alone, so a batch gives the same values.")
+
+
+def _lines_always_before(code: ParsedModule, call: ast.Call) -> set[int]:
+    """Return the lines of the calls that build this dataset, or none if that depends on the run."""
+    lines: set[int] = set()
+    node: ast.AST | None = call
+    seen = set()
+    while isinstance(node, ast.Call | ast.Name | ast.Attribute) and node not in seen:
+        seen.add(node)
+        if isinstance(node, ast.Call):
+            lines.update(range(node.lineno, (node.end_lineno or 0) + 1))
+            node = node.func
+        elif isinstance(node, ast.Attribute):
+            node = node.value
+        elif len(stores := code.reaching(node)) != 1:
+            break
+        elif isinstance(stores[0], ast.alias):
+            return lines
+        else:
+            node = code.value_of(stores[0])
+    return set()
 
 
 def _call_of(
