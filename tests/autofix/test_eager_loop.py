@@ -205,6 +205,9 @@ def test_code_that_would_differ_in_a_graph_gets_advice_only(text, reason, tmp_pa
     [
         (loop(outside="if n == 500: rate = 0.01"), "can change `rate`"),
         (loop(outside="if n == 500: state.scale = 2.0"), "can change `state.scale`"),
+        (loop(outside="if n == 500: setattr(state, 'SCALE'.lower(), 2)"), "`state.scale`"),
+        (loop(outside="if n == 500: vars(state).update(scale=2)"), "`state.scale`"),
+        (loop(outside="part = table[:2]\n    if n == 500: part *= 2"), "can change `table`"),
         (loop("x = drop(x)", "if n == 500: drop.trainable = False"), "`drop`"),
         (loop("x = blocks[0](x)", "for e in blocks: e.rate = 0.1"), "sets `rate`"),
         (loop("x += tf.random.normal([4])"), "other numbers"),

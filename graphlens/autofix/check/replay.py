@@ -6,6 +6,7 @@ import ast
 import contextlib
 import ctypes
 import itertools
+import math
 import queue
 import random
 import threading
@@ -31,6 +32,7 @@ _ENOUGH_SECONDS, _ENOUGH_CALLS = 15, 4
 _MOST_SECONDS = 60
 # Of a slow dataset, so many elements are read and timed, or as many as come in so many seconds.
 _TIMED_ELEMENTS, _TIMED_SECONDS = 64, 1.0
+_SECONDS_OF_REPEATS = 0.1
 
 
 @dataclass(eq=False)
@@ -48,7 +50,7 @@ class Outcome:
     is_direct: bool = False
     # The markers of the changed statements that ran.
     ran: frozenset[int] = frozenset()
-    # For a slow call: how long it took. If it built a dataset, how long its first elements took.
+    # For a slow call: its least time. If it built a dataset, how long its first elements took.
     seconds: float = 0.0
     cpu_seconds: float = 0.0
 
@@ -101,7 +103,7 @@ def _run_on_a_thread(
                 if is_stale and outcome.call is not outcome.call.site.failed_call:
                     runner.reset()
                     is_stale = False
-                runner.run(outcome)
+                runner.run(outcome, is_last=outcome is planned[-1])
                 done.put(outcome)
                 is_stale |= (earlier[index] if earlier else outcome).made_variables
 
@@ -202,7 +204,7 @@ class _CallReplayer:
         finally:
             undo()
 
-    def run(self, outcome: Outcome) -> None:
+    def run(self, outcome: Outcome, is_last: bool) -> None:
         """Run one call, and fill in its outcome."""
         call, is_loaded = outcome.call, False
         try:
@@ -222,6 +224,12 @@ class _CallReplayer:
                 result = stop.args[0]
             self._outcome, self._stops_early = None, False
             outcome.results = results.read(result, self._copies)
+            # One short call is mostly noise. After the last, more of them change no result.
+            if is_last and outcome.seconds and not call.site.elements:
+                until = time.perf_counter() + _SECONDS_OF_REPEATS
+                with contextlib.suppress(Exception):
+                    while time.perf_counter() + outcome.seconds < until:
+                        self._call(outcome, values, names, local)
         except BaseException as error:
             outcome.error = error
         self._outcome, self._stops_early = None, False
@@ -342,7 +350,8 @@ def _timed(outcome: Outcome, function: Callable[..., Any], *args: Any) -> Any:
         site.elements = site.elements or len(result)
     if tf.config.list_logical_devices("GPU"):
         tf.test.experimental.sync_devices()
-    outcome.seconds, outcome.cpu_seconds = time.perf_counter() - started, time.process_time() - cpu
+    outcome.seconds = min(outcome.seconds or math.inf, time.perf_counter() - started)
+    outcome.cpu_seconds = min(outcome.cpu_seconds or math.inf, time.process_time() - cpu)
     return result
 
 

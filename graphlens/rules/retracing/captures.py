@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import ast
 from collections.abc import Collection, Iterator, Sequence
+from typing import Any
 
 from graphlens.autofix.context import FixContext, TracedFunctionInfo
 from graphlens.autofix.project import NodeRef
@@ -76,11 +77,13 @@ def _changes(ctx: FixContext, known: TracedFunctionInfo, chain: Chain) -> Iterat
         if length and not chain.steps[length - 1].is_item:
             uses = project.attributes_named(code, str(chain.steps[length - 1].key))
             yield from (each for each in uses if _is_set(each.node))
+            yield from _set_by_text(ctx, code, str(chain.steps[length - 1].key))
         text = chain.text(length)
         types = [each.values[text].type for each in known.routines if text in each.values]
         if any(each.tensor and each.label != "ndarray" for each in types):
             return
         is_data = any(each.label == "ndarray" or each.kind in ("list", "dict") for each in types)
+        yield from _through_aliases(uses) if is_data else ()
         # For an object, as in `layer.trainable = False`, only a new attribute is a change.
         yield from (
             NodeRef(c, use)
@@ -92,6 +95,38 @@ def _changes(ctx: FixContext, known: TracedFunctionInfo, chain: Chain) -> Iterat
                 and _is_set(up)
             )
         )
+
+
+def _set_by_text(ctx: FixContext, code: ParsedModule, name: str) -> Iterator[NodeRef]:
+    """Yield each `setattr`, and each change of an object's dict, that may set this attribute."""
+    for word in ("setattr", "vars", "__dict__"):
+        for own in ctx.project.module(code, word):
+            for node in own.named.get(word, ()):
+                use: Any = node if word == "__dict__" else own.parent(node)
+                is_change = changes_in_place(own, use)
+                if word == "setattr":
+                    given = getattr(use, "args", ())[1:2]
+                    is_change = any(type(e) is not ast.Constant or e.value == name for e in given)
+                elif getattr(own.parent(use), "value", None) is not use:
+                    continue  # It is only passed on, as to a log.
+                yield from [NodeRef(own, node)] * is_change
+
+
+def _through_aliases(uses: Sequence[NodeRef]) -> Iterator[NodeRef]:
+    """Yield the changes to another name for the same data, as after `row = table[0]`."""
+    for code in dict.fromkeys(each.code for each in uses):
+        own = {ast.unparse(each.node) for each in uses if each.code is code}
+        for each in code.all(ast.Assign):
+            target, value = each.targets[0], each.value
+            while isinstance(value, ast.Subscript):
+                value = value.value
+            sides = [e for e in (target, value) if isinstance(e, ast.Name | ast.Attribute)]
+            others = [e for e in sides if ast.unparse(e) not in own]
+            if len(sides) == 2 and len(others) == 1:
+                for use in code.named.get(syntax.last_name(others[0]), ()):
+                    is_updated = _is_set(use) and isinstance(code.parent(use), ast.AugAssign)
+                    if is_updated or changes_in_place(code, use):
+                        yield NodeRef(code, use)
 
 
 def _is_set(node: ast.AST) -> bool:
