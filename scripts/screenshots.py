@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 
 from tests import course
 from tests.browser.lab import REPOSITORY, Lab, chromium
+from tests.forked_python import forked_kernel
 
 RESNET = "import graphlens, keras\ngraphlens.show(keras.applications.ResNet50(weights=None))"
 THEMES = {"dark": "JupyterLab Dark", "light": "JupyterLab Light"}
@@ -27,14 +28,17 @@ def save(picture, name) -> None:
 
 
 def main() -> None:
-    with tempfile.TemporaryDirectory() as folder, Lab(Path(folder)) as lab, chromium() as browser:
+    with (
+        tempfile.TemporaryDirectory() as folder,
+        Lab(Path(folder), kernel=forked_kernel()) as lab,
+        chromium() as browser,
+    ):
         page = browser.new_page(viewport={"width": 1440, "height": 900}, device_scale_factor=1.5)
         notebook, picture = explorer(lab, page, 1, "%graphlens model")
         picture.click("While").click("f = Sigmoid")
         for name, theme in THEMES.items():
             notebook.command("apputils:change-theme", theme=theme)
             page.wait_for_selector(f'.graphlens[data-theme="{name}"][data-state="ready"]')
-            page.wait_for_selector("#jupyterlab-splash", state="detached")
             save(picture, f"lstm-{name}")
 
         _, picture = explorer(lab, page, 4, "%graphlens model")
@@ -45,6 +49,10 @@ def main() -> None:
         notebook = lab.open(page, [RESNET])
         notebook.run_all()
         save(notebook.picture(0).click("^conv3"), "resnet50")
+
+        save(explorer(lab, page, 4, "compare_values")[1], "difference")
+        save(explorer(lab, page, 7, "def choose(")[1], "whole-run")
+        save(explorer(lab, page, 8, "def fit_line")[1], "broadcast")
 
         page.set_viewport_size({"width": 1440, "height": 640})
         _, picture = explorer(lab, page, 2, "class Cell")

@@ -8,10 +8,8 @@ import nbformat
 NOTEBOOKS = sorted((Path(__file__).parents[1] / "notebooks").glob("*.ipynb"))
 
 
-def lesson(number, root=None):
-    """`root` names another checkout."""
-    paths = sorted(root.glob("notebooks/*.ipynb")) if root else NOTEBOOKS
-    return nbformat.read(paths[number - 1], as_version=4)
+def lesson(number):
+    return nbformat.read(NOTEBOOKS[number - 1], as_version=4)
 
 
 def answers(notebook):
@@ -20,6 +18,6 @@ def answers(notebook):
     return re.findall(r"```python\n(.*?)\n```", "".join(folded), re.DOTALL)
 
 
-def with_answers(number, root=None):
-    notebook = lesson(number, root)
+def with_answers(number):
+    notebook = lesson(number)
     return [*notebook.cells, *map(nbformat.v4.new_code_cell, answers(notebook))]
