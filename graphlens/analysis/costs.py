@@ -11,7 +11,7 @@ from graphlens.analysis.flops import elements, flops, size_in_bytes
 from graphlens.analysis.run_counts import RunCounts
 from graphlens.analysis.training import computes_gradient, is_optimizer_or_metric, is_training_op
 from graphlens.ir import op_categories
-from graphlens.ir.constants import TensorType
+from graphlens.ir.constants import UNKNOWN_TYPE, TensorType
 from graphlens.ir.layer_names import LayerNames
 from graphlens.ir.model import Node, Program, Ref, Variable
 from graphlens.ir.op_categories import OpPattern
@@ -67,30 +67,42 @@ def total(amounts: Iterable[int | None]) -> Total:
     return Total(sum(filter(None, listed)), listed.count(None))
 
 
-def _stored_type(call: FunctionInstance, ref: tuple[int, int]) -> TensorType:
-    return call.function.nodes[ref[0]].output(ref[1])
+def _stored_types(call: FunctionInstance) -> list[tuple[TensorType, ...]]:
+    return [node.outputs for node in call.function.nodes]
 
 
 def costs(
     program: Program,
-    type_of: Callable[[FunctionInstance, tuple[int, int]], TensorType] = _stored_type,
+    live: Sequence[OpInstance] = (),
+    types_in: Callable[[FunctionInstance], Sequence[tuple[TensorType, ...]]] = _stored_types,
 ) -> dict[str, Cost]:
-    """Return the cost of each op that is not dead, by its path."""
-    live = [visit for visit in walk_ops(program) if not visit.is_dead]
+    """Return the cost of each op that is not dead, by its path.
+
+    `live` has those ops if they are known already. `types_in` gives each node's output types.
+    """
+    live = live or [visit for visit in walk_ops(program) if not visit.is_dead]
     runs, parameters = RunCounts(program), _parameters(program, live)
     found: dict[str, Cost] = {}
+    types: dict[str, Sequence[tuple[TensorType, ...]]] = {}
     # Most ops have the same settings and types as an earlier one, and so the same cost.
     known: dict[Hashable, Cost] = {}
     for visit in live:
-        call, node, path = visit.call, visit.node, visit.path
-        refs = (*node.inputs, *[(visit.index, port) for port in range(len(node.outputs))])
-        settings = node.type, id(node.attributes), node.kind, node.only_routes, len(node.outputs)
-        key = parameters.get(path), call.prefix, settings, *[type_of(call, ref) for ref in refs]
-        if (cost := known.get(key)) is None:
-            amounts = work(visit, functools.partial(type_of, call))
-            cost = known[key] = Cost(parameters.get(path, 0), runs.of(call), *amounts)
+        call, node = visit.call, visit.node
+        own = types.get(call.prefix) or types.setdefault(call.prefix, types_in(call))
+        count = parameters.get(path := call.prefix + node.name, 0)
+        parts = [count, call.prefix, node.type, id(node.attributes), node.kind, node.only_routes]
+        for ref in node.inputs:
+            parts += id(own[ref[0]]), ref[1]
+        if (cost := known.get(key := (*parts, id(own[visit.index])))) is None:
+            amounts = work(visit, functools.partial(_type_at, own))
+            cost = known[key] = Cost(count, runs.of(call), *amounts)
         found[path] = cost
     return found
+
+
+def _type_at(types: Sequence[tuple[TensorType, ...]], ref: Ref) -> TensorType:
+    outputs = types[ref.node]
+    return outputs[ref.port] if ref.port < len(outputs) else UNKNOWN_TYPE
 
 
 def work(visit: OpInstance, type_of: Callable[[Ref], TensorType]) -> tuple[int | None, int | None]:
@@ -119,7 +131,7 @@ def _parameters(program: Program, live: Sequence[OpInstance]) -> dict[str, int |
     is_training = any(visit.node.is_gradient for visit in live)
     for visit in live:
         node = visit.node
-        if computes_gradient(node):
+        if is_training and computes_gradient(node):
             break
         if not node.inputs or is_optimizer_or_metric(node):
             continue

@@ -33,11 +33,12 @@ class ExampleShapes:
     def __init__(self, program: Program, live: Sequence[OpInstance]) -> None:
         self._program = program
         self._sizes: dict[tuple[str, Ref], _Size] = {}
-        inputs = [v for v in live if not v.call.caller and _is_input(v.node)]
+        wanted = [visit for visit in live if visit.node.type in ("Placeholder", "MatMul")]
+        inputs = [v for v in wanted if not v.call.caller and _is_input(v.node)]
         shapes = [visit.node.output(0).shape for visit in inputs]
         is_known = all(shape is not None and None not in shape[1:] for shape in shapes)
         self.applies = is_known and any(None in (shape or ()) for shape in shapes)
-        products = [visit for visit in live if visit.node.type == "MatMul"]
+        products = [visit for visit in wanted if visit.node.type == "MatMul"]
         self._flattened: dict[Hashable, TensorType] = dict(
             e for v in products for e in _flattened(v)
         )
@@ -47,6 +48,16 @@ class ExampleShapes:
                 self._sizes[visit.call.prefix, ref] = self._output_size(
                     visit, self._stored_type(visit.call, ref)
                 )
+
+    def types_in(self, call: FunctionInstance) -> list[tuple[TensorType, ...]]:
+        """Return the output types of each of a function's nodes. Equal ones are one object."""
+        stored = [node.outputs for node in call.function.nodes]
+        known: dict[Hashable, tuple[TensorType, ...]] = {}
+        for index, outputs in enumerate(stored):
+            if self.applies or self._flattened:
+                outputs = tuple([self.type_of(call, (index, e)) for e in range(len(outputs))])
+            stored[index] = known.setdefault(outputs, outputs)
+        return stored
 
     def type_of(self, call: FunctionInstance, ref: tuple[int, int]) -> TensorType:
         """Return the tensor's type, with its unknown size filled in where possible."""

@@ -20,9 +20,9 @@ def every_op(subgraph: Subgraph) -> Diagram:
     """Return a diagram with a box for every row."""
     rows, items, edges = subgraph.rows, [], []
     for index, row in enumerate(rows):
-        if row.node:
-            name = row.node.assigned[0] if len(row.node.assigned) == 1 else ""
-            items.append(op_box(subgraph, index, row.node, name, with_notes=False))
+        if node := row.node:
+            name = node.assigned[0] if len(node.assigned) == 1 else ""
+            items.append(op_box(subgraph, index, node, name, False))
         else:
             items.append(end_box(subgraph, index))
         for position, ref in enumerate(row.inputs):
@@ -51,9 +51,7 @@ class _Folding:
         self._readers = collections.Counter([ref[0] for row in subgraph.rows for ref in row.inputs])
         self._saver_ops = set() if subgraph.has_results else find_saver_ops(subgraph)
         self._unfolded = self._plumbing_in_results()
-        self._copies = {
-            index for index, row in enumerate(subgraph.rows) if row.node and row.node.is_copy
-        } - self._unfolded
+        self._copies = {i for i, row in enumerate(subgraph.rows) if row.is_copy} - self._unfolded
         # The rows that only pass a value on, or that make plumbing.
         self._passing = self._copies | (
             {index for index, row in enumerate(subgraph.rows) if row.is_plumbing} - self._unfolded

@@ -18,17 +18,19 @@ from graphlens.ir.order import dependency_order, reachable_from
 ScopePath = tuple[tuple[str, int], ...]
 
 
-def without_cycles(
-    placed: Sequence[tuple[Item, ScopePath]], edges: Sequence[Edge], run_ends: Mapping[str, str]
-) -> Sequence[tuple[Item, ScopePath]]:
-    """Return the items with paths whose boxes make no cycle.
+def remove_cycles(
+    placed: Sequence[Item],
+    paths: list[ScopePath],
+    edges: Sequence[Edge],
+    run_ends: Mapping[str, str],
+) -> None:
+    """Change the paths of the items, so that their boxes make no cycle.
 
     `run_ends` gives the box of each input and output of an unrolled loop.
     """
-    paths = [path for _, path in placed]
     if _is_contiguous(paths):
-        return placed
-    places = {item.id: place for place, (item, _) in enumerate(placed)}
+        return
+    places = {item.id: place for place, item in enumerate(placed)}
     places |= {end: places[box] for end, box in run_ends.items() if box in places}
     sources: list[list[int]] = [[] for _ in placed]
     for edge in edges:
@@ -38,7 +40,7 @@ def without_cycles(
     # The TFLite converter gives no scope to the ops that it adds, such as QUANTIZE.
     unscoped = {
         place
-        for place, (item, path) in enumerate(placed)
+        for place, (item, path) in enumerate(zip(placed, paths, strict=True))
         if not path and op_categories.tensorflow_op_type(item.label) != item.label
     }
     pending = [(dependency_order(range(len(placed)), sources.__getitem__), 0)]
@@ -47,14 +49,13 @@ def without_cycles(
         siblings.move_into_scopes(unscoped)
         siblings.split()
         pending += ((inner, depth + 1) for inner in siblings.scopes() if len(inner) > 2)
-    return [(item, path) for (item, _), path in zip(placed, paths, strict=True)]
 
 
 def _is_contiguous(paths: Sequence[ScopePath]) -> bool:
     """True if each scope's items follow one another. Producers come first, so there is no cycle."""
     entered: set[ScopePath] = set()
-    for before, path in itertools.pairwise([(), *paths]):
-        for length in range(len(path) if path != before else 0, 0, -1):
+    for before, path in itertools.pairwise([(), *(each for each, _ in itertools.groupby(paths))]):
+        for length in range(len(path), 0, -1):
             if (scope := path[:length]) == before[:length]:
                 break
             if scope in entered:

@@ -5,13 +5,14 @@ from __future__ import annotations
 import itertools
 import operator
 import os
+from collections import defaultdict
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass, field
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.backward import Backward, forward_loop_name
 from graphlens.diagram.items import Diagram, Item
-from graphlens.diagram.scope_cycles import ScopePath, without_cycles
+from graphlens.diagram.scope_cycles import ScopePath, remove_cycles
 from graphlens.diagram.structure.boxes import Scoped
 from graphlens.diagram.training import TrainingParts
 from graphlens.diagram.unrolled_steps import Steps
@@ -70,7 +71,7 @@ def group_by_scope(
     parts: dict[str, dict[str, tuple[Item, _Scope]]] = {}
     sorter = _Sorter(subgraph, training, backward)
     inside_runs: dict[str, list[Item]] = {}
-    forward: dict[str, list[tuple[Item, ScopePath]]] = {}
+    forward: dict[str, tuple[list[Item], list[ScopePath]]] = defaultdict(lambda: ([], []))
     for item in diagram.items:
         row = subgraph.rows[item.row] if item.row is not None else None
         role = row.section if row else runs[item.id].section if item.steps else item.parent
@@ -92,10 +93,13 @@ def group_by_scope(
             own = part, _Scope(f"{part.id}/", plain_path=root.path)
             parts.setdefault(role, {}).setdefault(part.id, own)[1].add(item, scope_path)
         else:
-            forward.setdefault(role, []).append((item, scope_path))
+            placed, paths = forward[role]
+            placed.append(item)
+            paths.append(scope_path)
     run_ends = {end.id: run.box.id for run in runs.values() for end in run.ends}
-    for role, placed in forward.items():
-        placed_well = without_cycles(placed, diagram.edges, run_ends)
+    for role, (placed, paths) in forward.items():
+        remove_cycles(placed, paths, diagram.edges, run_ends)
+        placed_well = zip(placed, paths, strict=True)
         for scope_path, neighbours in itertools.groupby(placed_well, operator.itemgetter(1)):
             roots[role].at(scope_path).children += [item for item, _ in neighbours]
 
@@ -127,7 +131,7 @@ class _Sorter:
         self.scopes: dict[str, Scoped] = {}
         self._subgraph, self._training, self._backward = subgraph, training, backward
         self._op_names = {row.id for row in subgraph.rows if row.node}
-        self._known: dict[tuple[str, tuple[str, ...]], ScopePath] = {}
+        self._known: dict[tuple[str, int, int], ScopePath] = {}
         self._by_scope: dict[tuple[str, str], ScopePath] = {}
 
     def path_of(self, item: Item, prefix: str) -> ScopePath:
@@ -163,16 +167,15 @@ class _Sorter:
 
     def path(self, names: list[str], prefix: str) -> ScopePath:
         """Return those of an item's scopes that get a box."""
-        key = prefix, tuple(names)
-        if (path := self._known.get(key)) is None:
-            kept = []
-            for name in names:
-                prefix += name
-                # An op's constants and copies are named under the op: `zeros` and `zeros/packed`.
-                if name and prefix not in self._op_names and not name.startswith(_INTERNAL):
-                    kept.append((name, 0))
-                prefix += "/"
-            path = self._known[key] = tuple(kept)
+        if not names:
+            return ()
+        whole, name = prefix + "/".join(names), names[-1]
+        if (path := self._known.get(key := (whole, len(prefix), len(names)))) is None:
+            path = self.path(names[:-1], prefix)
+            # An op's constants and copies are named under the op: `zeros` and `zeros/packed`.
+            if name and whole not in self._op_names and not name.startswith(_INTERNAL):
+                path += ((name, 0),)
+            self._known[key] = path
         return path
 
     def steps(self, run: Steps, prefix: str) -> tuple[list[str], list[Item]]:

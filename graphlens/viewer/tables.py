@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import collections
+import itertools
 import json
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
@@ -56,11 +58,14 @@ class TableBuilder:
                 lines.append(as_json((number, "rows", packed)))
             self._sent.add(subgraph)
             lines.append(as_json((number, mode, *writer.diagram(diagram))))
-        looks = (zip(LOOK_FIELDS, look, strict=True) for look in writer.looks)
+        looks = (
+            zip(itertools.compress(LOOK_FIELDS, e), filter(None, e), strict=True)
+            for e in writer.looks
+        )
         return {
             "ops": writer.ops,
             "types": writer.types,
-            "looks": [protocol.Look({key: each for key, each in look if each}) for look in looks],
+            "looks": [protocol.Look(dict(look)) for look in looks],
             "styles": list(writer.styles),
             "sources": [{"place": str(source), "text": source.text} for source in self._sources],
         }, lines
@@ -73,8 +78,7 @@ class _Writer:
         self._subgraphs, self._sources = subgraphs, sources
         self.ops: list[protocol.OpKind] = []
         self.types: list[protocol.ValueType] = []
-        self.looks: dict[Any, int] = {}
-        self.styles: dict[tuple[Any, ...], int] = {}
+        self.looks, self.styles = _numbering(), _numbering()
         self._op_numbers: dict[Hashable, int] = {}
         self._type_numbers: dict[tuple[TensorType, TensorType | None], int] = {}
 
@@ -130,17 +134,20 @@ class _Writer:
         numbers = {item.id: number for number, item in enumerate(diagram.items)}
         numbers[""] = -1
         items: list[Any] = []
+        looks, styles = self.looks, self.styles
         for item in diagram.items:
             step = -1 if item.step is None else item.step
             own = item.id if item.row is None else item.row
-            look = self.looks.setdefault(look_of(item), len(self.looks))
-            items += (own, numbers[item.parent], look, step)
+            items += (own, numbers[item.parent], looks[look_of(item)], step)
         edges: list[int] = []
-        styles = self.styles
-        for source, output, target, port, kind, label, hue in diagram.edges:
-            style = styles.setdefault((kind, label, hue), len(styles))
-            edges += (numbers[source], output, numbers[target], port, style)
+        for edge in diagram.edges:
+            edges += (numbers[edge[0]], edge[1], numbers[edge[2]], edge[3], styles[edge[4:]])
         return items, edges
+
+
+def _numbering() -> dict[Any, int]:
+    """Return a dict that gives each new key the next number."""
+    return collections.defaultdict(itertools.count().__next__)
 
 
 def layer_facts(program: Program) -> list[protocol.LayerFacts]:

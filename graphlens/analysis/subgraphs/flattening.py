@@ -77,10 +77,11 @@ class _Builder:
             row = Row(
                 prefix + node.name, "op", values_of(node, incoming), node, role, inputs, controls
             )
-            row.incoming = incoming
+            row.incoming, row.is_copy = incoming, bool(inputs) and node.is_copy
             for each in incoming:
                 if each.kind is WEIGHT:
-                    row.weights = [each for each in incoming if each.kind is WEIGHT]
+                    weights = tuple([each for each in incoming if each.kind is WEIGHT])
+                    row.weights = incoming if len(weights) == len(incoming) else weights
                     break
             if subgraph.loop_vars and node.type == "TensorListGetItem":
                 _name_element(subgraph, row)
@@ -91,8 +92,9 @@ class _Builder:
                 row.inner = self._subgraph_of(node, incoming, frozenset(used[index] or everything))
                 row.values = _caller_values(row.inner, row.values)
                 subgraph.has_changes |= row.inner.has_changes
-            subgraph.has_changes |= node.change is not None
-            subgraph.rows.append(row)
+            if node.change:
+                subgraph.has_changes = True
+            subgraph.add(row)
         self._running.discard(number)
         if runs := [e for e in self._repetition.runs(number) if not self._is_layers(function, e)]:
             _place_steps(subgraph, role, function, runs, rows)
@@ -131,7 +133,7 @@ class _Builder:
     def _fill_loop(self, subgraph: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
         subgraph.loop_vars = loop_variables.loop_variables_of(self._program, node, incoming)
         for port, loop_var in enumerate(subgraph.loop_vars):
-            subgraph.rows.append(Row(f"#in{port}", "input", [loop_var.value], port=port))
+            subgraph.add(Row(f"#in{port}", "input", [loop_var.value], port=port))
         conditions, results = (self._add_body(subgraph, body) for body in node.bodies)
         subgraph.caption = _condition(subgraph, conditions[0]) if conditions else ""
         self._add_output(subgraph, None, conditions[:1], "repeat?", section="cond")
@@ -149,7 +151,7 @@ class _Builder:
                 inputs = loop_variables.differentiable(subgraph.loop_vars)
                 value = Value(value.type, text="step count", differentiable=inputs)
             subgraph.updates.append(update)
-            subgraph.rows.append(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
+            subgraph.add(Row(f"#out{port}", "output", [value], inputs=[ref], port=port))
             subgraph.results[port] = value
 
     def _fill_bodies(self, subgraph: Subgraph, node: Node, incoming: Sequence[Value]) -> None:
@@ -163,7 +165,7 @@ class _Builder:
                 value = value._replace(name=_parameter_name(first.nodes[names[port]]))
             elif port in state:
                 value = Value(value.type, name=value.name or "state")
-            subgraph.rows.append(Row(f"#in{port}", "input", [value._replace(origin="")], port=port))
+            subgraph.add(Row(f"#in{port}", "input", [value._replace(origin="")], port=port))
         subgraph.caption = incoming[0].label if node.kind == "choice" and incoming else first.name
         by_body = [self._add_body(subgraph, body) for body in node.bodies]
         if node.kind == "function":
@@ -199,7 +201,7 @@ class _Builder:
                 parameter = function.nodes[index]
                 value = Value(parameter.output(0), name=parameter.assigned_to(0) or "element")
                 row_id = f"{body.role}{PATH_SEPARATOR}#in{position}"
-                subgraph.rows.append(Row(row_id, "input", [value], section=body.role))
+                subgraph.add(Row(row_id, "input", [value], section=body.role))
         return self._add_ops(subgraph, body.function, body.role, given)
 
     def _add_output(
@@ -213,7 +215,7 @@ class _Builder:
             kind = first.kind if len(refs) == 1 and _crosses_calls(first) else Kind.DATA
             value = Value(declared, kind, name, element=first.element)
             row_id = f"#out{port}" if port is not None else f"#result{len(subgraph.rows)}"
-            subgraph.rows.append(Row(row_id, "output", [value], None, section, refs, port=port))
+            subgraph.add(Row(row_id, "output", [value], None, section, refs, port=port))
 
 
 def _inside(subgraph: Subgraph, found: dict[Subgraph, None]) -> dict[Subgraph, None]:
@@ -272,7 +274,7 @@ def _parameter_name(node: Node) -> str:
     return "input" if is_generated else name
 
 
-def _caller_values(inner: Subgraph, plain: list[Value]) -> list[Value]:
+def _caller_values(inner: Subgraph, plain: Sequence[Value]) -> list[Value]:
     """Return an op's output values, with the names and kinds that its bodies give them."""
     seen = []
     for port, outside in enumerate(plain):

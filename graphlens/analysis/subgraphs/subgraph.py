@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
-import collections
 import functools
-from collections.abc import Sequence
+import itertools
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal, NamedTuple
+from typing import Any, Literal, NamedTuple, TypeVar
 
 from graphlens.analysis.subgraphs import loop_variables
 from graphlens.analysis.subgraphs.tensors import WEIGHT, Value
@@ -16,6 +16,8 @@ from graphlens.ir.model import Layer, Node, Ref
 from graphlens.ir.notes import Note
 from graphlens.ir.repetition import StepPosition
 from graphlens.location import Source
+
+_T = TypeVar("_T")
 
 
 class Unrolled(NamedTuple):
@@ -33,7 +35,7 @@ class Row:
 
     id: str
     kind: Literal["op", "input", "output"]
-    values: list[Value]
+    values: Sequence[Value]
     node: Node | None = None
     # The role of the body that it is in.
     section: str = ""
@@ -48,19 +50,11 @@ class Row:
     # The values of an op's inputs.
     incoming: Sequence[Value] = ()
     # The weights among them.
-    weights: Sequence[Value] = ()
-
-    @property
-    def is_copy(self) -> bool:
-        """True if the op only passes its inputs on."""
-        return self.node is not None and self.node.is_copy
-
-    @property
-    def is_plumbing(self) -> bool:
-        """True if the row makes only plumbing, which is folded into the ops that read it."""
-        if not self.values or self.inner or not self.values[0].is_plumbing:
-            return False
-        return len(self.values) == 1 or all(each.is_plumbing for each in self.values)
+    weights: tuple[Value, ...] = ()
+    # Whether the op only passes its inputs on.
+    is_copy: bool = False
+    # Whether the row makes only plumbing, which is folded into the ops that read it.
+    is_plumbing: bool = False
 
 
 @dataclass(eq=False)
@@ -84,6 +78,20 @@ class Subgraph:
     # The outermost layers and the optimizers of the whole program.
     layers: Sequence[Layer] = ()
     notes: tuple[Note, ...] = ()
+    _derived: dict[Hashable, Any] = field(default_factory=dict)
+
+    def add(self, row: Row) -> None:
+        """Append a row whose values are final."""
+        if (values := row.values) and not row.inner and values[0].is_plumbing:
+            row.is_plumbing = len(values) == 1 or all(each.is_plumbing for each in values)
+        self.rows.append(row)
+
+    def derived(self, work: Callable[[Subgraph], _T]) -> _T:
+        """Return `work(self)`, computed once for both of the subgraph's diagrams."""
+        if work not in self._derived:
+            self._derived[work] = work(self)
+        found: _T = self._derived[work]
+        return found
 
     def value(self, ref: tuple[int, int]) -> Value:
         """Return the value of one output of a row."""
@@ -138,13 +146,18 @@ class Subgraph:
 
 def shortest_suffixes(paths: set[str]) -> dict[str, str]:
     """Return the shortest unique end of each path: `kernel`, or else `dense/kernel`."""
-    short: dict[str, str] = {}
-    unsettled = {path: path.split("/") for path in paths}
-    for length in range(1, max(map(len, unsettled.values()), default=0)):
-        suffixes = {path: "/".join(parts[-length:]) for path, parts in unsettled.items()}
-        counts = collections.Counter(suffixes.values())
-        for path, suffix in suffixes.items():
-            if counts[suffix] == 1:
-                short[path] = suffix
-                del unsettled[path]
-    return short | {path: path for path in unsettled}
+    # Sorted by their ends, the path that shares most with another is next to it.
+    ordered = sorted(paths, key=lambda path: f"/{path}"[::-1])
+    split = [path.split("/") for path in ordered]
+    shared = [0, *itertools.starmap(_shared_end, itertools.pairwise(split)), 0]
+    return {
+        path: "/".join(parts[-1 - max(before, after) :])
+        for path, parts, before, after in zip(ordered, split, shared, shared[1:], strict=False)
+    }
+
+
+def _shared_end(one: list[str], other: list[str]) -> int:
+    count, most = 0, min(len(one), len(other))
+    while count < most and one[~count] == other[~count]:
+        count += 1
+    return count

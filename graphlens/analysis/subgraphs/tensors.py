@@ -9,6 +9,7 @@ from __future__ import annotations
 import enum
 import functools
 import re
+import sys
 from collections.abc import Sequence
 from typing import NamedTuple
 
@@ -111,10 +112,10 @@ _SIZE_DTYPES = ("int32", "int64")
 _TENSOR_ARRAY_WRITES = ("TensorArrayWriteV3", "TensorArrayScatterV3")
 
 
-def values_of(node: Node, inputs: Sequence[Value]) -> list[Value]:
+def values_of(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     """Return a value for each output of an op, without looking into its bodies."""
     if len(node.outputs) == 1 and not node.assigned:
-        return [_value(node, inputs, 0, node.outputs[0])]
+        return (_value(node, inputs, 0, node.outputs[0]),)
     found = []
     for port, output in enumerate(node.outputs):
         value = _value(node, inputs, port, output)
@@ -135,7 +136,7 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
     if is_read and inputs and (first := inputs[0]).kind is WEIGHT and node.constant is None:
         is_same = output.shape is None or output == first.type
         return first if is_same else first._replace(type=output)
-    own_name = node.name.rpartition("/")[2]
+    own_name = sys.intern(node.name.rpartition("/")[2]) if "/" in node.name else node.name
     if node.constant is not None:
         text = str(node.constant)
         return Value(

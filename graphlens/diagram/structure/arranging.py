@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import TRAINING_PARTS, Diagram
 from graphlens.diagram.structure import layers, summaries
-from graphlens.diagram.structure.blocks import MOST_RANKS, Blocks, fold_copies, may_fold
+from graphlens.diagram.structure.blocks import MOST_RANKS, Blocks, fold_copies, may_group
 from graphlens.diagram.structure.boxes import (
     Box,
     Scoped,
@@ -53,8 +53,7 @@ class _Arrangement:
         for child in box.children:
             if child.children and child.item.role not in ("gradients", "optimizer"):
                 self.arrange(child)
-        is_small = len(box.children) <= MOST_RANKS and not may_fold(box.children, is_needed=False)
-        if is_small and not self._has_parts:
+        if not self._has_parts and not may_group(box.children):
             return
         parts = [child for child in box.children if child.item.role in TRAINING_PARTS]
         work = [child for child in box.children if not child.is_end and child not in parts]

@@ -2,8 +2,9 @@
 
 from __future__ import annotations
 
+import collections
 import itertools
-from collections.abc import Sequence
+from collections.abc import Hashable, Mapping, Sequence
 
 from graphlens.diagram.structure import wiring
 from graphlens.diagram.structure.boxes import Box, block_count, feeders, group, ranks
@@ -37,14 +38,23 @@ def _is_composite(box: Box) -> bool:
     return sum(bool(each.weights) for each in inside if each.scope) > 1
 
 
-def may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
-    """True if some of the boxes might fold. This quick test saves most comparisons."""
-    weighted = [box for box in boxes if box.weights]
-    if len(weighted) < 3 - is_needed:
+def may_group(boxes: Sequence[Box]) -> bool:
+    """True if some of the boxes might be grouped. This quick test spares most layers' insides."""
+    if len(boxes) > MOST_RANKS:
+        weighted = [box for box in boxes if box.weights or box.layer]
+        if (
+            sum(map(_is_layer, weighted)) >= _LEAST_LAYERS
+            or sum([bool(e.scope) for e in weighted]) > 1
+        ):
+            return True
+    return _may_fold(boxes, is_needed=False)
+
+
+def _may_fold(boxes: Sequence[Box], is_needed: bool) -> bool:
+    weighted = len([box for box in boxes if box.weights])
+    if weighted < 3 - is_needed:
         return False
-    if is_needed or any(map(_is_composite, boxes)):
-        return True
-    return len(weighted) >= _LEAST_SIDE_BY_SIDE
+    return is_needed or weighted >= _LEAST_SIDE_BY_SIDE or any(map(_is_composite, boxes))
 
 
 class Blocks:
@@ -54,6 +64,8 @@ class Blocks:
         self, exact: StructuralHasher, loose: StructuralHasher, is_in_block: bool = False
     ) -> None:
         self._exact, self._loose, self._is_in_block = exact, loose, is_in_block
+        # For each distinct block, the ops of its first copy and the box that they were put into.
+        self._blocks: dict[Hashable, tuple[Sequence[Box], Box]] = {}
 
     def arrange(self, boxes: Sequence[Box], prefix: str = "", most: int = MOST_RANKS) -> list[Box]:
         """Return the boxes grouped so that they take about `most` rows or fewer.
@@ -62,7 +74,7 @@ class Blocks:
         """
         # A block that is a Keras layer has its box already, and only needs folding.
         folded = self._folded(boxes, is_needed=False)
-        are_layers = not any(box.item.copies and box.children[0].members for box in folded)
+        are_layers = not any([box.children[0].members for box in folded if box.item.copies])  # noqa: C419
         if not _is_long(folded if are_layers else boxes, most):
             return folded
         spans = named_spans(boxes, prefix)
@@ -104,6 +116,24 @@ class Blocks:
     def _block(self, boxes: Sequence[Box], whole: int) -> Box:
         if len(boxes) == 1:
             return boxes[0]
+        if not _MOST_INNER_RANKS < len(boxes) < whole or not (key := self._block_key(boxes)):
+            return self._new_block(boxes, whole)
+        if key not in self._blocks:
+            self._blocks[key] = boxes, self._new_block(boxes, whole)
+            return self._blocks[key][1]
+        first, block = self._blocks[key]
+        return _grouped_like(block, dict(zip(first, boxes, strict=True)))
+
+    def _block_key(self, boxes: Sequence[Box]) -> Hashable:
+        """Return all that decides how these ops are grouped. None if any has a name or contents."""
+        if any([box.scope or box.children or box.layer for box in boxes]):  # noqa: C419
+            return None
+        places: dict[object, int] = collections.defaultdict(itertools.count().__next__)
+        read = [each for box in boxes for each in (box, *box.sources, None, *box.weights, None)]
+        shapes = [box.shape for box in boxes]
+        return *map(self._exact.one, boxes), *map(places.__getitem__, read), *shapes
+
+    def _new_block(self, boxes: Sequence[Box], whole: int) -> Box:
         if len(boxes) == whole or not _is_long(boxes, _MOST_INNER_RANKS):
             children = _merged(boxes)
         else:
@@ -149,7 +179,7 @@ class Blocks:
 
     def _folded(self, boxes: Sequence[Box], is_needed: bool) -> list[Box]:
         """Fold identical neighbours that each have their own weights into one box."""
-        if not may_fold(boxes, is_needed):
+        if not _may_fold(boxes, is_needed):
             return list(boxes)
 
         def is_wanted(repeat: Repeat) -> bool:
@@ -164,7 +194,7 @@ class Blocks:
             is_block = any(map(_is_composite, copies[0]))
             return (is_needed and is_block) or (repeat.times > 2 and (is_needed or is_block))
 
-        tokens = [self._exact.of((box,)) for box in boxes]
+        tokens = list(map(self._exact.one, boxes))
         folded, done = [], 0
         for repeat in repeats(tokens, lambda place: boxes[place].has_matrix, is_wanted):
             copies = [
@@ -174,6 +204,18 @@ class Blocks:
             folded += [*boxes[done : repeat.start], fold_copies("", copies)]
             done = repeat.stop
         return [*folded, *boxes[done:]]
+
+
+def _grouped_like(model: Box, twins: Mapping[Box, Box]) -> Box:
+    """Group the twins of a block's ops in the same way as those ops."""
+    if model.members:
+        children = [_grouped_like(each, twins) for each in model.children]
+        item = model.item
+        box = fold_copies("", children) if item.copies else group(item.role, item.title, children)
+    else:
+        box = twins[model]
+    box.is_narrow = model.is_narrow
+    return box
 
 
 def _merged(

@@ -3,17 +3,22 @@
 from __future__ import annotations
 
 import collections
+import functools
 from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from typing import NamedTuple
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
+from graphlens.analysis.subgraphs.tensors import Value
 from graphlens.diagram.items import Diagram, Edge, Item, Role
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Layer
 from graphlens.ir.order import dependency_order
 
 _NO_WEIGHTS: Mapping[str, TensorType] = {}
+# Most boxes hold nothing and share this list, which is never changed.
+_NO_BOXES: list[Box] = []
+_FEW_SOURCES = 8
 
 
 class Scoped(NamedTuple):
@@ -34,7 +39,7 @@ class Box:
     # All the weights that are read in it, by path. Boxes may share this, so it is never changed.
     weights: Mapping[str, TensorType]
     # The siblings that feed it, before any were grouped, and ops outside.
-    sources: list[Box]
+    sources: tuple[Box, ...]
     has_matrix: bool = False
     layer: Layer | None = None
     # The tensors that leave it, in order, each after its row and output.
@@ -72,21 +77,37 @@ class Box:
 
 def tree_of(subgraph: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Box:
     """Build the tree of a diagram's items, and return its root."""
-    root, rows = Box(Item("", "scope"), [], None, _NO_WEIGHTS, []), subgraph.rows
+    root, rows = Box(Item("", "scope"), [], None, _NO_WEIGHTS, ()), subgraph.rows
     boxes, backward = {"": root}, set()
+    # A value that is saved for a gradient is not a result of the boxes that it leaves.
+    saving = set()
+    # In the diagram of all ops, a weight's read and the op that uses it are close together.
+    weights_of = functools.lru_cache(maxsize=64)(_weights_read)
     for item in diagram.items:
         if item.role in ("gradients", "optimizer") or item.parent in backward:
             backward.add(item.id)
-        box = boxes[item.id] = Box(item, [], scopes.get(item.id), _NO_WEIGHTS, [])
-        boxes[item.parent].children.append(box)
-        if item.row is not None and (read := rows[item.row].weights):
-            box.weights = {each.name: each.type for each in read}
-            box.has_matrix = max([len(each.type.shape or ()) for each in read]) > 1
+        box = boxes[item.id] = Box(item, _NO_BOXES, scopes.get(item.id), _NO_WEIGHTS, ())
+        if (parent := boxes[item.parent]).children:
+            parent.children.append(box)
+        else:
+            parent.children = [box]
+        if item.row is not None:
+            row = rows[item.row]
+            if row.node and row.node.is_gradient:
+                saving.add(item.id)
+            if row.weights:
+                box.weights, box.has_matrix = weights_of(row.weights)
     for box in reversed(boxes.values()):
         if box.children and box is not root:
             box.weights, box.has_matrix = _weights_in([box, *box.children])
-    _connect(subgraph, [each for each in diagram.edges if each.kind == "data"], boxes, backward)
+    edges = [each for each in diagram.edges if each.kind == "data"]
+    _connect(subgraph, edges, boxes, backward | saving)
     return root
+
+
+def _weights_read(read: Sequence[Value]) -> tuple[Mapping[str, TensorType], bool]:
+    weights = {each.name: each.type for each in read}
+    return weights, max([len(each.type.shape or ()) for each in read]) > 1
 
 
 def _weights_in(boxes: Sequence[Box]) -> tuple[Mapping[str, TensorType], bool]:
@@ -104,29 +125,28 @@ def _connect(
     subgraph: Subgraph, edges: Sequence[Edge], boxes: Mapping[str, Box], backward: Container[str]
 ) -> None:
     """Record each edge on the boxes around both its ends, up to the box that holds both."""
-    depths = {"": 0}
+    depths, rows = {"": 0}, subgraph.rows
     for own, box in boxes.items():
         if box.children and own:
             depths[own] = depths[box.item.parent] + 1
     feeding = {each.target: each for each in edges} if subgraph.runs else {}
     results: dict[Box, set[tuple[int, int, TensorType]]] = collections.defaultdict(set)
+    many: dict[Box, dict[Box, None]] = {}
     for edge in edges:
         first = source = boxes[edge.source]
         target = boxes[edge.target]
-        made, port, read = source.item.row, edge.output, target.item.row
+        made, port = source.item.row, edge.output
         if made is None and (last := feeding.get(edge.source)):
             # An output of an unrolled loop is not an op, and passes on what feeds it.
             made, port = boxes[last.source].item.row, last.output
-        reader = None if read is None else subgraph.rows[read].node
         result = None
-        # A value that is saved for a gradient is not a result of the boxes that it leaves.
-        if made is not None and edge.target not in backward and not (reader and reader.is_gradient):
+        if made is not None and not rows[made].is_plumbing and edge.target not in backward:
             value = subgraph.value((made, port))
             result = None if value.is_plumbing else (made, port, value.type)
         while source is not target:
             above_source, above_target = source.item.parent, target.item.parent
             if above_source != above_target and depths[above_source] < depths[above_target]:
-                target.sources.append(first)
+                _add_source(target, first, many)
                 target = boxes[above_target]
                 continue
             if result and not source.results:
@@ -134,14 +154,21 @@ def _connect(
             elif result and result != source.results[0]:
                 results[source].add(result)
             if above_source == above_target:
-                target.sources.append(source)
+                _add_source(target, source, many)
                 break
             source = boxes[above_source]
     for box, others in results.items():
         box.results = tuple(sorted((*box.results, *others)))
-    for box in boxes.values():
-        if len(box.sources) > 1:
-            box.sources = list(dict.fromkeys(box.sources))
+    for box, sources in many.items():
+        box.sources = tuple(sources)
+
+
+def _add_source(box: Box, source: Box, many: dict[Box, dict[Box, None]]) -> None:
+    """Add a source to the box. One with many collects them in `many`, where adding is quick."""
+    if len(box.sources) >= _FEW_SOURCES:
+        (many.get(box) or many.setdefault(box, dict.fromkeys(box.sources)))[source] = None
+    elif source not in box.sources:
+        box.sources += (source,)
 
 
 def items_of(parent: Box, items: list[Item]) -> list[Item]:
@@ -169,11 +196,11 @@ def group(role: Role, title: str, children: Sequence[Box]) -> Box:
         if child.item.category == "layer":
             category = "layer"
     inside = set(members)
-    sources = list(dict.fromkeys([source for source in sources if source not in inside]))
+    outside = tuple(dict.fromkeys([source for source in sources if source not in inside]))
     item = Item(f"{children[0].item.id}#{role}{len(members)}", "scope", title)
     item.category, item.role = category, role
     weights, has_matrix = _weights_in(children)
-    return Box(item, [*children], None, weights, sources, has_matrix, members=members)
+    return Box(item, [*children], None, weights, outside, has_matrix, members=members)
 
 
 def block_count(boxes: Sequence[Box]) -> int:

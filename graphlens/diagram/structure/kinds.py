@@ -36,31 +36,7 @@ class Kinds:
     def __init__(self, subgraph: Subgraph) -> None:
         self._rows = subgraph.rows
         self._known: dict[Box, str] = {}
-        # The kind of each op that applies a kernel to data.
-        self._of_row: dict[int, str] = {}
-        # The rank of the weight behind each op that only changes a weight's form.
-        reshaped: dict[int, int] = {}
-        for index, row in enumerate(subgraph.rows):
-            node = row.node
-            if node is None or not row.inputs:
-                continue
-            ranks = [len(each.type.shape or ()) for each in row.weights] if row.weights else []
-            for source, _ in row.inputs:
-                if source in reshaped:
-                    ranks.append(reshaped[source])
-            if not ranks:
-                continue
-            is_reshaping = node.type in _RESHAPING
-            if is_reshaping or node.is_copy:
-                if row.incoming[0].kind is WEIGHT:
-                    reshaped[index] = ranks[0]
-                elif row.inputs[0].node in reshaped:
-                    reshaped[index] = reshaped[row.inputs[0].node]
-            kind = RECURRENT if _carries_state(row) else _by_type(node.type)
-            # For batch normalization, a vector counts.
-            least_rank = 1 if kind == "batch normalization" else 2
-            if max(ranks) >= least_rank and not (is_reshaping or node.is_gradient):
-                self._of_row[index] = kind
+        self._of_row = subgraph.derived(_kernel_ops)
 
     def of(self, box: Box) -> str:
         """Return the kind if the box does just one such thing with its weights, or else ""."""
@@ -85,6 +61,35 @@ class Kinds:
         # It divides by a standard deviation, and has only vectors to scale and shift with.
         nodes = [self._rows[row].node for row in ops]
         return NORMALIZATION * any(node and node.type.lower() == "rsqrt" for node in nodes)
+
+
+def _kernel_ops(subgraph: Subgraph) -> dict[int, str]:
+    """Return the kind of each op that applies a kernel to data, by its row."""
+    found = {}
+    # The rank of the weight behind each op that only changes a weight's form.
+    reshaped: dict[int, int] = {}
+    for index, row in enumerate(subgraph.rows):
+        node = row.node
+        if node is None or not row.inputs:
+            continue
+        ranks = [len(each.type.shape or ()) for each in row.weights] if row.weights else []
+        for ref in row.inputs:
+            if ref[0] in reshaped:
+                ranks.append(reshaped[ref[0]])
+        if not ranks:
+            continue
+        is_reshaping = node.type in _RESHAPING
+        if is_reshaping or row.is_copy:
+            if row.incoming[0].kind is WEIGHT:
+                reshaped[index] = ranks[0]
+            elif row.inputs[0].node in reshaped:
+                reshaped[index] = reshaped[row.inputs[0].node]
+        kind = RECURRENT if row.inner and _carries_state(row) else _by_type(node.type)
+        # For batch normalization, a vector counts.
+        least_rank = 1 if kind == "batch normalization" else 2
+        if max(ranks) >= least_rank and not (is_reshaping or node.is_gradient):
+            found[index] = kind
+    return found
 
 
 @functools.lru_cache(maxsize=4096)

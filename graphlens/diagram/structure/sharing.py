@@ -25,20 +25,23 @@ class Sharing:
         self._parents: dict[Box, Box] = {}
         # For each weight, the ops that read it.
         readers: dict[str, list[Box]] = collections.defaultdict(list)
-        boxes = [] if subgraph.caller and subgraph.caller.is_gradient else [root]
+        reread = subgraph.derived(_reread_weights)
+        is_gradient = subgraph.caller and subgraph.caller.is_gradient
+        boxes = [root] if reread and not is_gradient else []
+        # The boxes that read weights and share none. They need not be searched.
+        alone = []
         for box in boxes:
-            # An unrolled loop reads its weights in every step, as any loop does.
-            if box.children and not box.item.steps:
-                for each in box.children:
-                    if each.weights and each.item.role not in TRAINING_PARTS:
-                        self._parents[each] = box
-                        boxes.append(each)
+            if box is not root and box.weights.keys().isdisjoint(reread):
+                alone.append(box)
+            elif _has_parts(box):
+                self._parents |= dict.fromkeys(parts := _parts(box), box)
+                boxes += parts
             elif box is not root and not _only_fetches(subgraph, box):
                 for path in _learnt_weights(box):
                     readers[path].append(box)
         self._shared = {path: ops for path, ops in readers.items() if len(ops) > 1}
         if self._shared:
-            self._find_repeats(readers.values())
+            self._find_repeats([*readers.values(), *([e] for e in alone if _learns(subgraph, e))])
             self._number_uses(boxes[1:])
             self._find_ties()
 
@@ -90,6 +93,29 @@ class Sharing:
                 for box in filter(None, layers):
                     tied[box].append("/".join(path.split("/")[-2:]))
         self._notes |= {box: f"shares {named(each, _MOST_NAMED)}" for box, each in tied.items()}
+
+
+def _reread_weights(subgraph: Subgraph) -> set[str]:
+    """Return the paths of the weights that more than one op works with."""
+    work = [row for row in subgraph.rows if row.weights and (row.position or not row.is_plumbing)]
+    counts = collections.Counter([each.name for row in work for each in row.weights])
+    return {path for path, count in counts.items() if count > 1}
+
+
+def _has_parts(box: Box) -> bool:
+    # An unrolled loop reads its weights in every step, as any loop does.
+    return bool(box.children) and not box.item.steps
+
+
+def _parts(box: Box) -> list[Box]:
+    return [e for e in box.children if e.weights and e.item.role not in TRAINING_PARTS]
+
+
+def _learns(subgraph: Subgraph, box: Box) -> bool:
+    """True if an op in the box works with a learnt weight."""
+    if _has_parts(box):
+        return any(_learns(subgraph, each) for each in _parts(box))
+    return not _only_fetches(subgraph, box) and bool(_learnt_weights(box))
 
 
 def _only_fetches(subgraph: Subgraph, box: Box) -> bool:

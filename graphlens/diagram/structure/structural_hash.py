@@ -10,9 +10,11 @@ from typing import NamedTuple
 
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.diagram.structure.boxes import Box
+from graphlens.ir.model import Node
 
 _LONGEST_PERIOD = 16
 _UNIQUE_ATTRIBUTES = ("_", "seed", "shared_name")
+_TYPE = operator.attrgetter("type")
 
 
 class StructuralHasher:
@@ -26,24 +28,31 @@ class StructuralHasher:
         self._by_exact_number: dict[int, int] = {}
         self._numbers: dict[Hashable, int] = {}
         self._known: dict[Box | Subgraph, int] = {}
-        self._attributes: dict[int, int] = {}
+        self._plain_ops: dict[Hashable, int] = {}
 
     def of(self, boxes: Sequence[Box]) -> int:
         """Return the number for these siblings and the edges between them."""
         if len(boxes) > 1:
             return self._wired([each for box in boxes for each in box.members or (box,)])
-        if not boxes or not (box := boxes[0]).members:
-            return self._box(box) if boxes else -1
-        if box not in self._known:
-            self._known[box] = self.of(box.members)
-        return self._known[box]
+        return self.one(boxes[0]) if boxes else -1
+
+    def one(self, box: Box) -> int:
+        """Return the number for one box."""
+        if (number := self._known.get(box)) is None:
+            if (row := box.item.row) is not None and not box.layer:
+                number = self._row(self._subgraph.rows[row])
+            elif not (number := self._by_exact_number.get(self._exact_numbers.get(box, -1))):
+                number = self.of(box.members) if box.members else self._box(box)
+                self._by_exact_number[self._exact_numbers.get(box, 0)] = number
+            self._known[box] = number
+        return number
 
     def _wired(self, originals: Sequence[Box]) -> int:
         """Return the number for these boxes, each followed by the positions of its sources."""
         places = dict(zip(originals, count(-1, -1)))
         key = []
         for box in originals:
-            key.append(self._known.get(box) or self._box(box))
+            key.append(self._known.get(box) or self.one(box))
             for source in box.sources:
                 if source in places:
                     key.append(places[source])
@@ -53,40 +62,37 @@ class StructuralHasher:
         return self._numbers.setdefault(key, len(self._numbers) + 1)
 
     def _box(self, box: Box) -> int:
-        if (number := self._known.get(box)) is None:
-            own: Hashable
-            if box.layer and not self._is_exact:
-                own = box.layer.class_name
-            elif box.item.row is None:
-                exact = self._exact_numbers.get(box)
-                own = (exact and self._by_exact_number.get(exact)) or self.of(box.children)
-                self._by_exact_number[exact or 0] = own
-            else:
-                own = self._row(self._subgraph.rows[box.item.row])
-            number = self._known[box] = self._number(
-                ("box", own, box.layer and box.layer.class_name)
-            )
-        return number
+        if box.layer and not self._is_exact:
+            return self._number(("layer", box.layer.class_name))
+        row = box.item.row
+        own = self.of(box.children) if row is None else self._row(self._subgraph.rows[row])
+        return self._number(("box", row is None, own, box.layer and box.layer.class_name))
 
-    def _row(self, row: Row) -> Hashable:
+    def _row(self, row: Row) -> int:
         node = row.node
         if node is None or not self._is_exact:
-            return node and node.type
+            return self._number(node and node.type)
+        if node.bodies or node.change:
+            return self._op(row, node)
+        # Identical ops share their attributes and outputs, so most are found by identity.
+        weights = tuple(map(_TYPE, row.weights)) if row.weights else ()
+        key = node.type, id(node.attributes), id(node.outputs), not node.constant, weights
+        return self._plain_ops.get(key) or self._plain_ops.setdefault(key, self._op(row, node))
+
+    def _op(self, row: Row, node: Node) -> int:
         if row.inner and row.inner not in self._known:
-            self._known[row.inner] = self._number(tuple(map(self._row, row.inner.rows)))
-        # Identical ops share one attributes object, so its id is a quick key.
+            self._known[row.inner] = self._number(("rows", *map(self._row, row.inner.rows)))
         attributes = () if node.bodies or node.constant else node.attributes
-        if (settings := self._attributes.get(id(attributes))) is None:
-            kept = (each for each in attributes if not each.name.startswith(_UNIQUE_ATTRIBUTES))
-            settings = self._attributes[id(attributes)] = self._number(("attributes", *kept))
-        return (
+        key = (
+            "op",
             node.type,
             node.outputs,
             node.change and node.change.kind,
             row.inner and self._known[row.inner],
-            settings,
-            tuple([each.type for each in row.weights]) if row.weights else (),
+            tuple([each for each in attributes if not each.name.startswith(_UNIQUE_ATTRIBUTES)]),
+            tuple(map(_TYPE, row.weights)),
         )
+        return self._number(key)
 
 
 class Repeat(NamedTuple):

@@ -29,9 +29,7 @@ _COUNTERS = ("uint32", "int32", "int64", "resource", "string", "bool")
 
 def add_summaries(subgraph: Subgraph, root: Box) -> None:
     """Add a summary to each layer, scope and group in the tree."""
-    owned = {each.path for layer in subgraph.layers for each in layer.all_weights()}
-    variables = [(row, row.node) for row in subgraph.rows if row.node and row.node.variable]
-    owned |= {row.values[0].name for row, node in variables if is_parameter(node)}
+    owned = subgraph.derived(_parameter_paths)
     sharing, kinds = Sharing(subgraph, root), Kinds(subgraph)
     contents = Contents(kinds)
     pending = [(root, False)]
@@ -50,6 +48,12 @@ def add_summaries(subgraph: Subgraph, root: Box) -> None:
                 if box.layer and _runs_cudnn(subgraph, box):
                     item.notes += (CUDNN_NOTE,)
     sharing.mark()
+
+
+def _parameter_paths(subgraph: Subgraph) -> set[str]:
+    owned = {each.path for layer in subgraph.layers for each in layer.all_weights()}
+    variables = [(row, row.node) for row in subgraph.rows if row.node and row.node.variable]
+    return owned | {row.values[0].name for row, node in variables if is_parameter(node)}
 
 
 def _runs_cudnn(subgraph: Subgraph, box: Box) -> bool:
