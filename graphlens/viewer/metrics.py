@@ -19,7 +19,7 @@ from graphlens.analysis.example_shapes import ExampleShapes
 from graphlens.errors import InputError
 from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.model import Program
-from graphlens.ir.op_categories import OpPattern, tensorflow_op_type
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.probe import Probe, Timing
 from graphlens.ir.walk import OpInstance, walk_ops
 from graphlens.viewer import protocol
@@ -77,7 +77,7 @@ class MetricContext:
     @functools.cached_property
     def costs(self) -> dict[str, costs.Cost]:
         """Return each op's parameters, FLOPs and bytes, by path."""
-        return costs.costs(self.program, self.shapes.type_of)
+        return costs.costs(self.program, self.ops, self.shapes.types_in)
 
     @property
     def basis(self) -> str:
@@ -152,14 +152,13 @@ class Memory(Metric):
 
     def compute(self, graph: MetricContext) -> OpValues:
         ops = graph.costs
-        sizes = {path: ops[path].total_bytes for path in _allocating(graph.program) if path in ops}
+        sizes = {path: ops[path].total_bytes for path in _allocating(graph.ops)}
         return OpValues(sizes, f"{graph.basis} {self._NOTE}")
 
     def from_profile(self, program: Program, timing: Timing) -> OpValues:
         ops = timing.by_op
-        sizes = {
-            p: costs.times(ops[p].bytes, ops[p].runs) for p in _allocating(program) if p in ops
-        }
+        paths = _allocating(walk_ops(program))
+        sizes = {p: costs.times(ops[p].bytes, ops[p].runs) for p in paths if p in ops}
         return OpValues(sizes, f"{_PROFILED} {self._NOTE}")
 
 
@@ -175,12 +174,13 @@ class Time(Metric):
     def from_profile(self, program: Program, timing: Timing) -> OpValues:
         ops = timing.by_op
         note = f"{_PROFILED} {timing.unplaced:.1%} of op time belongs to no op."
+        paths = _allocating(walk_ops(program))
         return OpValues(
             {path: op.seconds for path, op in ops.items()},
             " ".join([note, *timing.notes]),
             timing.unplaced_seconds,
             # Without these, an op that was fused or removed would seem to cost nothing.
-            {p: ops[p].fate for p in _allocating(program) if p in ops and ops[p].fate != "ran"},
+            {p: ops[p].fate for p in paths if p in ops and ops[p].fate != "ran"},
         )
 
 
@@ -294,20 +294,18 @@ def _by_time(
     return {**shown, "view": protocol.ViewState(colouring=Time.name, cached=cached)}
 
 
-def _allocating(program: Program) -> Iterator[str]:
+def _allocating(ops: Iterable[OpInstance]) -> Iterator[str]:
     """Yield the path of each op that makes a new tensor."""
-    for visit in walk_ops(program):
+    for visit in ops:
         node = visit.node
-        if not (
-            node.bodies or node.only_routes or tensorflow_op_type(node.type) in _ALLOCATING_NOTHING
-        ):
+        if not (node.bodies or node.only_routes or node.type in _ALLOCATING_NOTHING):
             yield visit.path
 
 
 def _table(found: Mapping[Metric, OpValues]) -> protocol.MetricTable:
     """Pack the values. The sums share one list of paths, without the ops that are zero in all."""
     sums = (values.by_path for metric, values in found.items() if metric.combine == "sum")
-    shared = list(dict.fromkeys(path for each in sums for path in each if each[path] != 0))
+    shared = list(dict.fromkeys([path for each in sums for path, e in each.items() if e != 0]))
     table: protocol.MetricTable = {"paths": shared, "columns": {}}
     for metric, (by_path, note, rest, fates) in found.items():
         column = protocol.MetricColumn(note=note, rest=rest, fates=dict(fates))
@@ -315,14 +313,15 @@ def _table(found: Mapping[Metric, OpValues]) -> protocol.MetricTable:
             # Here a zero is a result, and differs from an op that has no value.
             column["paths"] = list(by_path)
         paths = column.get("paths", shared)
-        column["amounts"] = [_for_json(metric, by_path.get(path, 0)) for path in paths]
+        column["amounts"] = [
+            each if each is None or (type(each) is int and each >= 0) else _for_json(metric, each)
+            for each in map(by_path.get, paths, itertools.repeat(0))
+        ]
         table["columns"][metric.name] = column
     return table
 
 
-def _for_json(metric: Metric, value: float | None) -> float | None:
-    if value is None:
-        return None
+def _for_json(metric: Metric, value: float) -> float:
     if value < 0:
         raise ValueError(f"The metric '{metric.name}' returned {value}. Use values of 0 or more.")
     if isinstance(value, int | Integral):

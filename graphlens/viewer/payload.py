@@ -7,9 +7,9 @@ the bodies that did not fit into it, and the diagrams that show every op.
 from __future__ import annotations
 
 import functools
-import gzip
 import hashlib
 import threading
+import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
 
@@ -23,6 +23,7 @@ from graphlens.viewer.graph_outline import outline_lines
 from graphlens.viewer.tables import Drawn, TableBuilder, as_json, layer_facts
 
 _MOST_OPS_IN_ONE_PART = 600
+_GZIP = 16 + zlib.MAX_WBITS
 
 
 class Shared:
@@ -100,5 +101,8 @@ def pack(graph: StoredGraph) -> Packed:
 
 def _compressed(tables: Mapping[str, object], lines: Sequence[str]) -> bytes:
     """Gzip lines of JSON, the tables first. The page handles events between lines."""
-    text = "\n".join((as_json(tables), *lines)).encode()
-    return gzip.compress(text, 3 if len(text) < 1 << 20 else 1, mtime=0)
+    # Joining the lines first would take three times their memory.
+    packer = zlib.compressobj(3 if sum(map(len, lines)) < 1 << 20 else 1, wbits=_GZIP)
+    pieces = [packer.compress(as_json(tables).encode())]
+    pieces += [packer.compress(each) for line in lines for each in (b"\n", line.encode())]
+    return b"".join((*pieces, packer.flush()))
