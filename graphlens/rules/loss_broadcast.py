@@ -161,11 +161,9 @@ class _Pairs:
             self._open_sizes_differ or any((flat in e) != (column in e) for e in self._selected)
         ):
             return False
-        if column in self._from_inputs:
-            is_data = flat in self._from_inputs
-        else:
-            is_data = flat not in self._from_inputs and flat in self._from_arrays
-        return is_data or self._is_drawn(flat, column)
+        both = {flat, column}
+        data = self._from_arrays if both.isdisjoint(self._from_inputs) else self._from_inputs
+        return both <= data or self._is_drawn(flat, column)
 
     def _is_drawn(self, flat: Tensor, column: Tensor) -> bool:
         """True if a random number for each example goes into both, as a noise level does."""
@@ -207,7 +205,8 @@ class _Pairs:
     @functools.cached_property
     def _from_arrays(self) -> set[Tensor]:
         """Return the tensors that depend on an array that the step took from outside."""
-        return self._downstream(e for e in self._loss.readers if e.node.constant and e.shape)
+        constants = (each for each in self._loss.readers if each.node.constant)
+        return self._downstream(e for e in constants if e.shape and not _may_be_a_shape(e))
 
     @functools.cached_property
     def _summaries(self) -> set[Tensor]:
@@ -243,6 +242,10 @@ class _Pairs:
 def _has_pairs(shape: tuple[int | None, ...], square: Tensor) -> bool:
     """True if an input of an op over pairs already has both axes, or is a row made for them."""
     return len(shape) == len(square.shape or ()) and len(shape) > 1 and shape[1] != 1
+
+
+def _may_be_a_shape(tensor: Tensor) -> bool:
+    return tensor.dtype.startswith("int") and tensor.shape in {(rank,) for rank in range(6)}
 
 
 def _is_number(tensor: Tensor) -> bool:
