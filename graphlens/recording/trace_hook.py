@@ -22,6 +22,10 @@ from graphlens.tf_internal.functions import TraceRequest, trace_request
 
 # Failed traces that are nested deeper are those of a function that calls itself.
 _DEEPEST_KEPT = 8
+# Python 3.11 and later keep frames in blocks of 16 kB, and map and unmap a block at each call that
+# crosses the end of one. A trace can do that thousands of times, and more often with our hooks on
+# its stack. A frame of this size gets a block of 128 kB, whose free half holds the trace's frames.
+_FRAME_SLOTS = 8192
 
 _Active = Callable[[], Sequence[TraceStore]]
 
@@ -81,6 +85,7 @@ def _recording_wrapper(
             if outer:
                 outer.nested_seconds += time.perf_counter() - running.started
 
+    build_and_record.__code__ = build_and_record.__code__.replace(co_stacksize=_FRAME_SLOTS)
     return build_and_record
 
 
