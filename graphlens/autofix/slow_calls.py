@@ -45,7 +45,7 @@ def next_method_call(tree: SyntaxTree, call: ast.Call) -> ast.Call | None:
         block = tree.block(statement)
         following = next(iter(block[block.index(statement) + 1 :]), tree.tree)
         old, new = ([*map(ast.unparse, getattr(e, "targets", ()))] for e in (statement, following))
-        parts = ast.walk(following.value) if old == new else ()  # type: ignore[attr-defined]
+        parts = ast.walk(following.value) if old == new else ()  # type: ignore[union-attr]
         uses = [each for each in parts if [getattr(each, "id", "")] == old]
         use = uses[0] if len(uses) == 1 else call
     method = tree.parent(use)

@@ -70,6 +70,16 @@ class StackSampler:
         has_ended, usual = threading.Event(), sys.getswitchinterval()
         arguments = has_ended, usual, time.perf_counter()
         thread = threading.Thread(target=self._run, args=arguments, name="graphlens", daemon=True)
+        thresholds = gc.get_threshold()
+
+        def restore_in_child() -> None:
+            if not has_ended.is_set():
+                sys.setswitchinterval(usual)
+                gc.set_threshold(*(gc.get_threshold() if gc.get_threshold()[0] else thresholds))
+
+        # A forked process has no sampler to undo its settings.
+        if hasattr(os, "register_at_fork"):
+            os.register_at_fork(after_in_child=restore_in_child)
         thread.start()
         try:
             yield

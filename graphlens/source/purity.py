@@ -6,7 +6,6 @@ import argparse
 import builtins
 import dis
 import inspect
-import itertools
 import re
 from collections.abc import Iterator
 from pathlib import PurePath
@@ -137,7 +136,8 @@ def _shows_state(function: FunctionType, arrays: set[str], refused: tuple[str, .
     constants = (each for code in _with_inner(function.__code__) for each in code.co_consts)
     if any(type(each) is tuple and {"out", "dst"} & set(each) for each in constants):
         return True
-    for before, step in itertools.pairwise(_steps(function)):
+    steps = list(_steps(function))
+    for index, step in enumerate(steps):
         name, value = step.opname, step.argval
         if (
             _WRITES.fullmatch(name)
@@ -146,7 +146,7 @@ def _shows_state(function: FunctionType, arrays: set[str], refused: tuple[str, .
             or (name in _ATTRIBUTES and _HAS_STATE.fullmatch(value))
             or (name in (*_ATTRIBUTES, "LOAD_GLOBAL") and value in refused)
             # A last argument may be `out` too, as in `np.add(a, b, shared)`.
-            or (_CALLS.fullmatch(name) and value > 1 and before.argrepr in arrays)
+            or (_CALLS.fullmatch(name) and value > 1 and steps[index - 1].argrepr in arrays)
         ):
             return True
     return False

@@ -4,6 +4,7 @@ A sleep takes at least as long as asked, so these tests set lower bounds only.
 """
 
 import json
+import os
 import random
 import sys
 import threading
@@ -189,3 +190,12 @@ def test_a_collection_during_a_look_at_the_stack_does_not_crash():
                 deep(80), wide()
         assert gc.get_threshold()[0] == 30
     """)
+
+
+def test_a_forked_process_gets_the_usual_switch_interval():
+    usual = sys.getswitchinterval()
+    with graphlens.watch(profile=True):
+        time.sleep(0.1)
+        if not (child := os.fork()):
+            os._exit(sys.getswitchinterval() != usual)
+    assert os.waitpid(child, 0)[1] == 0

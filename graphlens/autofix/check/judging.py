@@ -84,7 +84,8 @@ def _affected(
     sites: list[KeptSite], source: PatchedSource, own: set[object]
 ) -> tuple[list[KeptSite], set[KeptSite]]:
     """Return the sites whose calls the patch may change, and those whose own text it changes."""
-    edited, covered = set(), set()
+    edited = set()
+    covered: set[object] = set()
     for site in sites:
         site.is_swapped = False
         if site.place and (file := source.edited.get(site.place.file)):

@@ -14,7 +14,7 @@ import time
 import weakref
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import Any, cast
+from typing import Any
 
 import numpy as np
 import tensorflow as tf
@@ -251,7 +251,7 @@ class _CallReplayer:
         new = file.new_call(old) if file and old else None
         if file and old and site.is_swapped:
             self._source.evaluated |= (pair := file.with_next_method(old))
-            first, second = cast("list[Any]", [*pair])
+            first, second = pair
             joined = ast.Call(ast.Attribute(first, second.func.attr), second.args, second.keywords)
             frame = self._set_up(site, file, first, names, local, {})
             return _timed(outcome, eval, compiled(file.marked(joined), "eval"), frame)
