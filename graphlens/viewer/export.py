@@ -7,6 +7,7 @@ import contextlib
 import html
 import json
 import os
+from collections.abc import Hashable
 from pathlib import Path
 from typing import Any
 
@@ -56,16 +57,17 @@ def page(catalog: Catalog, shown: dict[str, Any]) -> str:
         if ops <= _MOST_OPS_COMPARED:
             wanted[key] = graph
     ops = 0
-    # The copies of a function in a SavedModel have one program.
-    by_program: dict[int, Packed] = {}
+    # A SavedModel holds many equal functions, often under other names.
+    by_program: dict[Hashable, Packed] = {}
     shared = Shared()
     for key, graph in sorted(wanted.items(), key=lambda each: each[0] != shown["key"]):
         if catalog.file and ops > _MOST_OPS_OF_A_FILE:
             errors[key] = "It did not fit into this page. Open it from the file, with `signature`."
             continue
         try:
-            if (same := id(graph.program())) not in by_program:
-                is_extra = catalog.file and key != shown["key"]
+            is_extra = catalog.file and key != shown["key"]
+            same = shared.subgraphs.content(graph.program()) if is_extra else id(graph.program())
+            if same not in by_program:
                 by_program[same] = Packed(graph, shared) if is_extra else pack(graph)
             packed = by_program[same]
             parts = packed.parts()
