@@ -30,6 +30,13 @@ class SharedSubgraphs:
             found = self._subgraphs[key] = build()
         return found
 
+    def content(self, program: Program) -> Hashable:
+        """Return a key that is equal only for programs with the same content."""
+        self._programs[id(program)] = program
+        if program.raw or program.compared or program.main.notes:
+            return id(program)
+        return self._function(program, 0), program.main.layers
+
     def _node(self, program: Program, node: Node) -> Hashable:
         bodies = [(e.role, self._function(program, e.function), e.arguments) for e in node.bodies]
         return node.replaced(bodies=()), *bodies
