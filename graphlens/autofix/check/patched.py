@@ -172,7 +172,7 @@ class PatchedFile:
                 end = last + 1 + at + len(edit.text) - edit.end
         return next((each for each in calls if self.new.span(each)[1] == end), None)
 
-    def with_next_method(self, old: ast.Call) -> dict[ast.AST, ast.AST]:
+    def with_next_method(self, old: ast.Call) -> dict[Any, Any]:
         """Return the calls that stand where `old` and the next method stood, each with the old one.
 
         It is empty unless there are two. A patch may have swapped them.

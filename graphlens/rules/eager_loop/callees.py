@@ -23,7 +23,7 @@ def users_function(callee: Any) -> FunctionType | MethodType | None:
     if is_compiled(function):
         if not tf.config.functions_run_eagerly():
             return None
-        function = function.python_function
+        function = function.python_function  # type: ignore[union-attr]
     elif not (inspect.isroutine(function) or isinstance(function, type)):
         owner, function = function, inspect.getattr_static(type(function), "__call__", None)
     if type(function) is not FunctionType or not user_code.is_users(function.__code__.co_filename):

@@ -83,7 +83,9 @@ def _is_cause(stage: StageTimes, pipeline: PipelineTimes) -> bool:
     """True if the stage explains the wait. Before a `prefetch`, a longer step would hide it."""
     is_ahead = any(e.kind == "prefetch" and stage.path in e.upstream for e in pipeline.stages)
     is_hidden = is_ahead and _delay(stage) < pipeline.working / 2
-    return not is_hidden and _delay(stage) >= _LEAST_EXPLAINED * pipeline.waiting
+    # On a busy machine, much of the wait is for a core, and no stage counts that.
+    waiting = pipeline.waiting * min(max(pipeline.busy_cores, 0.3), 1)
+    return not is_hidden and _delay(stage) >= _LEAST_EXPLAINED * waiting
 
 
 def _cause(stage: StageTimes) -> str:
