@@ -23,6 +23,7 @@ from graphlens.tf_internal.functions import (
     matching_trace,
 )
 from graphlens.tf_internal.graph_building import share_parameters
+from graphlens.tf_internal.graphs import live_variables
 from graphlens.tf_internal.loop_form import tracing_options
 
 
@@ -36,7 +37,7 @@ class TraceResult(NamedTuple):
 def from_concrete(concrete: Any, python_function: Any = None) -> TraceResult:
     """Return the result for a trace that exists already, without tracing again."""
     graph = function_registry.store_trace(concrete.graph, python_function)
-    live = RuntimeHandle(concrete, tuple(concrete.variables), python=python_function)
+    live = RuntimeHandle(concrete, live_variables(concrete.graph), python=python_function)
     return TraceResult(live, graph)
 
 

@@ -23,7 +23,7 @@ LARGEST = 2 << 20
 
 # Files as they ran, by their real paths. The user may edit them during a long run.
 overlays: dict[str, bytes] = {}
-_traced_at = contextvars.ContextVar("traced_at", default=math.inf)
+traced_at = contextvars.ContextVar("traced_at", default=math.inf)
 
 
 class Document(NamedTuple):
@@ -100,11 +100,11 @@ def read(file: str) -> Document | None:
 @contextlib.contextmanager
 def as_traced_at(seconds: float) -> Iterator[None]:
     """Inside the block, do not trust a file that was edited after this `time.time()`."""
-    token = _traced_at.set(seconds)
+    token = traced_at.set(seconds)
     try:
         yield
     finally:
-        _traced_at.reset(token)
+        traced_at.reset(token)
 
 
 def lines_of(file: str) -> list[str]:
@@ -120,4 +120,4 @@ def was_edited(file: str) -> bool:
     linecache.checkcache(file)
     entry = linecache.cache.get(file, ()) if linecache.getlines(file) else ()
     # A cell has no time. A time in the future comes from another machine's clock.
-    return len(entry) > 1 and _traced_at.get() < (entry[1] or 0) <= time.time()
+    return len(entry) > 1 and traced_at.get() < (entry[1] or 0) <= time.time()

@@ -3,6 +3,7 @@
 import functools
 import linecache
 import re
+import time
 from collections.abc import Iterable
 from typing import Any
 
@@ -15,17 +16,23 @@ _MOST_LINES_OF_A_CALL = 20
 
 
 # AutoGraph reuses its work for equal code, and then names the lines of an earlier file or cell.
-# This maps each such line to the file that has it now.
-_moved_lines: dict[tuple[str, int], str] = {}
+# For each such line, this lists the files that have had it since, with the time of each change.
+_moved_lines: dict[tuple[str, int], list[tuple[float, str]]] = {}
 
 
 def note_moved_lines(lines: Iterable[tuple[str, int]], file: str) -> None:
-    """Record that these lines, which AutoGraph took from an earlier file, are now in `file`."""
+    """Record that these lines, which AutoGraph may have from an earlier file, are now in `file`."""
     for each in lines:
-        if each[0] == file:
-            _moved_lines.pop(each, None)
-        else:
-            _moved_lines[each] = file
+        if _file_with(*each) != file:
+            _moved_lines.setdefault(each, []).append((time.time(), file))
+
+
+def _file_with(file: str, line: int) -> str:
+    """Return the file that had this line when the graph in hand was traced, or else has it now."""
+    for since, later in reversed(_moved_lines.get((file, line), ())):
+        if since <= documents.traced_at.get():
+            return later
+    return file
 
 
 def locate(file: str, line: int) -> Source:
@@ -33,7 +40,7 @@ def locate(file: str, line: int) -> Source:
 
     Call it while the line runs, because cells with the same text share a file name.
     """
-    file = _moved_lines.get((file, line), file)
+    file = _file_with(file, line)
     lines = documents.lines_of(file)
     text = _shortened(lines[line - 1]) if 0 < line <= len(lines) else ""
     shell = running_shell()

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-from collections.abc import Hashable, Sequence
 from typing import TYPE_CHECKING, Any
 
 from graphlens.tf_internal import MOVED
@@ -17,12 +16,17 @@ def serialized_node(op: tf.Operation) -> bytes:
     return serialized if isinstance(serialized, bytes) else op.node_def.SerializeToString()
 
 
-def type_key(tensors: Sequence[tf.Tensor]) -> Hashable:
-    """Return a key for the dtypes and shapes of tensors. It is quicker to get than they are."""
-    try:
-        return tuple([(each._dtype._type_enum, each.shape._dims) for each in tensors])
-    except MOVED:
-        return object()
+def output_types(op: tf.Operation) -> tuple[tuple[int, tuple[int | None, ...] | None], ...]:
+    """Return the dtype's number and the sizes of each output, without making a `TensorShape`."""
+    found = []
+    for each in op.outputs:
+        if (shape := each._shape_val) is not None:
+            sizes = shape._dims
+        else:
+            listed, is_unknown = each._shape
+            sizes = None if is_unknown else tuple(listed)
+        found.append((each._dtype._type_enum, sizes))
+    return tuple(found)
 
 
 def functions_in_reach(graph: tf.Graph) -> dict[str, Any]:
@@ -34,6 +38,12 @@ def functions_in_reach(graph: tf.Graph) -> dict[str, Any]:
         is_whole = body is not None and body.num_operations() > 0
         found[name] = body if is_whole else function.definition
     return found
+
+
+def live_variables(graph: tf.Graph) -> tuple[Any, ...]:
+    """Return the graph's variables that still exist. `graph.variables` raises if any is gone."""
+    found = (reference() for reference in getattr(graph, "_weak_variables", ()))
+    return tuple(each for each in found if each is not None)
 
 
 def is_imported(graph: tf.Graph) -> bool:

@@ -169,6 +169,18 @@ def on_new_op(listener: Callable[[Any, Any], None]) -> Undo:
     return wrap(FuncGraph, "_create_op_helper", make)
 
 
+def on_conversion(listener: Callable[[set[tuple[str, int]], str], None]) -> Undo:
+    """Call the listener before converted code runs, with the lines that it names and its file."""
+    from tensorflow.python.autograph.impl import api
+
+    def notify(converted: Any, function: Any, *_: Any) -> None:
+        with optional("The lines of converted code"):
+            lines = {origin.loc[:2] for origin in converted.ag_source_map.values()}
+            listener(lines, function.__code__.co_filename)
+
+    return after(api, "_convert_actual", notify)
+
+
 def on_eager_call(listener: Callable[[], None]) -> Undo:
     """Call the listener when `run_functions_eagerly` keeps a function from being traced."""
     from tensorflow.python.eager.polymorphic_function import eager_function_run

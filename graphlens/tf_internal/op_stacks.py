@@ -29,7 +29,8 @@ _RESUMABLE = inspect.CO_GENERATOR | inspect.CO_COROUTINE | inspect.CO_ASYNC_GENE
 # instruction of each frame, innermost first.
 _Link = tuple[Any, ...]
 
-_copied_stacks: MutableMapping[tf.Graph, dict[str, _Link]] = weakref.WeakKeyDictionary()
+# By the id of the op, which lives as long as its graph, and whose name is slow to get.
+_copied_stacks: MutableMapping[tf.Graph, dict[int, _Link]] = weakref.WeakKeyDictionary()
 # By the id of a live code object: where each range of its instructions ends, and that range's line.
 _line_tables: dict[int, tuple[list[int], list[int]]] = {}
 
@@ -52,7 +53,7 @@ class OpStackRecorder:
         self._library = os.path.dirname(sys.modules["tensorflow"].__file__ or "") + os.sep
         self._unmoved = 0
         self._graph: tf.Graph | None = None
-        self._by_name: dict[str, _Link] = {}
+        self._by_op: dict[int, _Link] = {}
 
     def keep(self, op: tf.Operation, graph: tf.Graph, maker: FrameType) -> None:
         """Copy the stack of a new op. `maker` is the frame that added the op to its graph.
@@ -90,10 +91,10 @@ class OpStackRecorder:
         if depth < self._unmoved:
             self._unmoved = depth
         if graph is not self._graph:
-            self._graph, self._by_name = graph, _copied_stacks.setdefault(graph, {})
+            self._graph, self._by_op = graph, _copied_stacks.setdefault(graph, {})
         # An imported op has the stack of its file, or none.
         if maker.f_code.co_name == _MAKES_AN_OP:
-            self._by_name[op.name] = link
+            self._by_op[id(op)] = link
 
     def moved_frames(self) -> list[FrameType]:
         """Return the last op's frames that have run since the previous call, innermost first."""
@@ -107,14 +108,14 @@ class OpStackRecorder:
 
 def drop_copied_stack(op: tf.Operation) -> None:
     """Forget our copy of an op's stack, so that the op's own stack is used."""
-    _copied_stacks.get(op.graph, {}).pop(op.name, None)
+    _copied_stacks.get(op.graph, {}).pop(id(op), None)
 
 
 def take_stacks(graph: tf.Graph, ops: Sequence[tf.Operation]) -> Callable[[], list[Stack]]:
     """Return a function that reads the stack of each op, even after the graph is freed."""
-    by_name = _copied_stacks.pop(graph, {})
-    copies = [by_name.get(op.name) for op in ops]
-    packed = _pack({number: op for number, op in enumerate(ops) if copies[number] is None})
+    copies = list(map(_copied_stacks.pop(graph, {}).get, map(id, ops)))
+    missing = {number: op for number, op in enumerate(ops) if copies[number] is None}
+    packed = _pack(missing) if missing else b""
 
     def read() -> list[Stack]:
         own, reader = _unpack(packed), _StackReader()

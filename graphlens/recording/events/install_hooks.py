@@ -15,6 +15,7 @@ from graphlens.recording.events.calls import Active, CallHooks
 from graphlens.recording.execution import keras_settings
 from graphlens.rules.registry import all_rules
 from graphlens.rules.rule import Rule
+from graphlens.source import locating
 from graphlens.tf_internal import hooks
 
 # Most ops are of these types. Each comes with another op that has the same frames.
@@ -26,6 +27,7 @@ def start(active: Active) -> hooks.Undo:
     calls = CallHooks(active, lambda: active_traces.thread.is_ours)
     wanted: dict[str, Callable[[], hooks.Undo | None]] = {
         "What a trace's code does": lambda: hooks.on_new_op(_op_listener()),
+        "The lines of converted code": lambda: hooks.on_conversion(locating.note_moved_lines),
         "The count of runs and compiles": lambda: hooks.wrap_calls(calls.counting),
         "The check of datasets": lambda: hooks.on_iterator(calls.note_iterator),
         "The check of a dataset's elements": lambda: hooks.on_element(calls.note_element),
