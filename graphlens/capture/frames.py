@@ -10,7 +10,7 @@ from collections.abc import Iterable, Iterator
 from types import FrameType
 from typing import NamedTuple
 
-from graphlens.source import locating, user_code
+from graphlens.source import user_code
 from graphlens.tf_internal.stacks import Conversion, conversion_of, is_loop_body
 
 # An unrolled loop makes new frames in each step, and they add no information.
@@ -79,9 +79,7 @@ class Frames:
 
     def _origin(self, frame: FrameType, line: Line) -> Line:
         if line[0] not in self._conversions:
-            found = self._conversions[line[0]] = conversion_of(frame)
-            if found:
-                locating.note_moved_lines(found.origins.values(), found.file)
+            self._conversions[line[0]] = conversion_of(frame)
         conversion = self._conversions[line[0]]
         origin = conversion and conversion.origins.get(line[1])
         return (conversion.file, origin[1]) if conversion and origin else line

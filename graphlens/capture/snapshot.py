@@ -7,9 +7,10 @@ the copy is made at trace time. It refers to no object of the user's. Reading it
 
 from __future__ import annotations
 
+import functools
 import time
 import weakref
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
@@ -22,11 +23,8 @@ from graphlens.ir.model import Variable
 from graphlens.ir.notes import Note
 from graphlens.source import literals
 from graphlens.tf_internal import MOVED
-from graphlens.tf_internal.graphs import functions_in_reach, serialized_node, type_key
+from graphlens.tf_internal.graphs import functions_in_reach, output_types, serialized_node
 from graphlens.tf_internal.op_stacks import take_stacks
-
-# Most ops of a graph share the types of their outputs with others.
-_Types = dict[Hashable, tuple[TensorType, ...]]
 
 # Gives a graph's earlier copy, by the version that the graph had then.
 _Earlier = Callable[[tf.Graph], dict[int, RawFunction]]
@@ -68,9 +66,8 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
     version = graph.version + len(outputs or ())
     if version in known:
         return known[version]
-    types: _Types = {}
     live = graph.get_operations()
-    ops = tuple([_op(op, types) for op in live])
+    ops = tuple(map(_op, live))
     try:
         stacks = take_stacks(graph, live)
     except MOVED:
@@ -95,16 +92,21 @@ def _function(graph: tf.Graph, known: dict[int, RawFunction]) -> RawFunction:
     return function
 
 
-def _op(op: tf.Operation, types: _Types) -> RawOp:
+def _op(op: tf.Operation) -> RawOp:
     serialized = serialized_node(op)
     if len(serialized) > LARGEST_PLAIN_NODE and op.type == "Const":
         node = tf.compat.v1.NodeDef.FromString(serialized)
         serialized = without_tensor_data(node).SerializeToString()
-    outputs = op.outputs
-    key = type_key(outputs)
-    if (known := types.get(key)) is None:
-        known = types[key] = tuple([tensor_type(each.dtype, each.shape) for each in outputs])
-    return RawOp(serialized, known)
+    try:
+        return RawOp(serialized, _shared_types(output_types(op)))
+    except MOVED:
+        return RawOp(serialized, tuple(tensor_type(each.dtype, each.shape) for each in op.outputs))
+
+
+@functools.lru_cache(maxsize=1024)
+def _shared_types(outputs: tuple[tuple[int, Any], ...]) -> tuple[TensorType, ...]:
+    """Return the types for the outputs of an op. Most ops have the same as some other."""
+    return tuple(tensor_type(tf.as_dtype(dtype), tf.TensorShape(sizes)) for dtype, sizes in outputs)
 
 
 def _keys(structure: Any, key: str = "", hides_data: bool = False) -> tuple[str, ...]:

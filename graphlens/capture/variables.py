@@ -19,7 +19,12 @@ from graphlens.ir.constants import UNKNOWN_TYPE, TensorType
 from graphlens.ir.layer_names import unnumbered
 from graphlens.ir.model import Variable
 from graphlens.source import literals
-from graphlens.tf_internal.graphs import handle_contents, handle_name, variable_handles
+from graphlens.tf_internal.graphs import (
+    handle_contents,
+    handle_name,
+    live_variables,
+    variable_handles,
+)
 from graphlens.tf_internal.wrappers import keras_base, keras_setting, unwrapped
 
 # The search runs while the user waits for a trace.
@@ -35,7 +40,7 @@ def captured(
 
     A variable is called by its Keras path, its own name or its Python name.
     """
-    variables = getattr(graph, "variables", ())
+    variables = live_variables(graph)
     by_handle = {id(h): each for each in variables for h in variable_handles(each)}
     unnamed = {id(each) for each in variables if DEFAULT_NAME.fullmatch(_path(each.name))}
     names = _python_names(unnamed, python_function, arguments or {}) if unnamed else {}
@@ -53,15 +58,19 @@ def captured(
             path = names.get(id(variable), _path(variable.name))
             found[inner.op.name] = Variable(path, tensor_type(variable.dtype, variable.shape))
         elif outer.dtype == tf.resource and (name := handle_name(outer)):
-            found[inner.op.name] = Variable(_path(name), UNKNOWN_TYPE)
+            found[inner.op.name] = Variable(_path(name), _held_type(inner) or UNKNOWN_TYPE)
         else:
             found[inner.op.name] = None
     for argument in getattr(graph, "inputs", ()):
         is_passed = argument.dtype == tf.resource and argument.op.name not in found
-        if is_passed and (held := handle_contents(argument)):
-            held_type = TensorType(dtype_name(held.dtype), shape_of(held.shape))
-            found[argument.op.name] = Variable(argument.op.name, held_type)
+        if is_passed and (held := _held_type(argument)):
+            found[argument.op.name] = Variable(argument.op.name, held)
     return found
+
+
+def _held_type(handle: tf.Tensor) -> TensorType | None:
+    held = handle_contents(handle)
+    return TensorType(dtype_name(held.dtype), shape_of(held.shape)) if held else None
 
 
 def introduce(function: Any, names: Sequence[tuple[str, Any]]) -> None:
