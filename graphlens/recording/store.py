@@ -77,6 +77,10 @@ class TraceStore:
     @property
     def findings(self) -> list[FindingRecord]:
         """Return the findings. Those that depend only on the traces are cached."""
+        return self.findings_for(self.times)
+
+    def findings_for(self, times: RunTimes | None) -> list[FindingRecord]:
+        """Return the findings, with the figures of the profile that is shown beside them."""
         with self._lock:
             found, traces = self._found, self._traces
             if found and _counts(found[0].sites) != _counts(self.sites):
@@ -89,7 +93,8 @@ class TraceStore:
                 if traces == self._traces:
                     self._found = found
         caught = [_placed(each, found[0].sites) for each in self.caught]
-        return caught + self._slow + collect(*found, self.has_ended, self.seconds)
+        context = found[0]._replace(times=times)
+        return caught + self._slow + collect(context, found[1], self.has_ended, self.seconds)
 
     def note_times(self, times: RunTimes) -> None:
         """Keep the profile of the run, and its findings."""
@@ -242,7 +247,7 @@ class CellTraceStore(TraceStore):
         """Return the findings at this cell's sites, also at those that are out of date."""
         sites = self.sites
         keys = {site.where.key for site in (*sites, *self.retired) if not site.note}
-        found = [each for each in self._whole.findings if each.site in keys]
+        found = [each for each in self._whole.findings_for(self.times) if each.site in keys]
         if replaced := {site.where.key for site in sites if site.note}:
             found += (each for each in super().findings if each.site in replaced)
         caught = [_placed(each, sites) for each in self.caught]

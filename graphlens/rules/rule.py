@@ -40,6 +40,8 @@ class RuleContext(NamedTuple):
     seconds: float | None = None
     # The sites of the helper functions.
     helpers: Sequence[SiteRecord] = ()
+    # The profile of the run, if there is one. Only `check_live_state` is told.
+    times: RunTimes | None = None
 
 
 class Rule:

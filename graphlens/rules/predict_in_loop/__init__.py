@@ -59,10 +59,15 @@ def _message(tally: Tally, site: SiteRecord, context: RuleContext) -> str:
     # A notebook has no end, and mostly waits for its user.
     is_whole = context.seconds is not None and context.seconds >= tally.seconds
     whole = (is_whole and context.seconds) or tally.ended - tally.started
+    seconds, times = tally.seconds, context.times
+    # A profile is shown beside the finding, and leaves out the time that graphlens added.
+    for line in times.lines if times and times.seconds >= seconds else ():
+        if times and line.source == site.where.source:
+            seconds, whole, is_whole = min(seconds, line.seconds), times.seconds, True
     traces = sum(each.traces for each in context.helpers if each.where.source == site.where.source)
     return (
         f"`{tally.verb}` was called {tally.small_calls:,} times on {data}, and took "
-        f"{duration(tally.seconds)}, {tally.seconds / whole:.0%} of the "
+        f"{duration(seconds)}, {seconds / whole:.0%} of the "
         f"{'run' if is_whole else 'time from its first call to its last'}. It is made for whole "
         "data sets, and sets up an input pipeline and callbacks at each call. That was "
         f"{tally.set_up / tally.warm_seconds:.0%} of a call's time"
