@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 from graphlens.api.comparing import compare_values
 from graphlens.divergence import model_files
 from graphlens.divergence.lite.two_files import compare_outputs
+from graphlens.divergence.side import Reference
+from graphlens.errors import InputError
 from graphlens.ir.graph import Graph, resolved_graph_of
 
 
@@ -36,8 +38,18 @@ def compare_files(
     assert isinstance(reference, Graph)
     resolved = resolved_graph_of(reference)
     flat = model_files.in_order(resolved, arrays)
-    second = (
-        other if isinstance(other, bytes) else model_files.called_like(resolved, other, len(flat))
+    args = model_files.packed(resolved, flat)
+    # Arrays that do not fit the reference are bad input. If they fit only that, the files differ.
+    Reference(resolved, args, {})
+    try:
+        second = other if isinstance(other, bytes) else model_files.called_like(resolved, other)
+        result = compare_values(reference, second, *args)
+    except InputError as error:
+        if model_files.fails_on_both(error):
+            raise
+        return FileValues(f"Values were not compared: {error}", True)
+    # A file holds no source, so the finding's line says nothing.
+    found = result.finding
+    return FileValues(
+        f"{found.message}\n{found.fix}" if found else repr(result), bool(found), result
     )
-    result = compare_values(reference, second, *model_files.packed(resolved, flat))
-    return FileValues(str(result.finding or result.summary), bool(result), result)

@@ -12,6 +12,7 @@ from collections.abc import Hashable, Mapping
 from typing import NamedTuple
 
 from graphlens.compare.matching import match
+from graphlens.ir.constants import UNKNOWN_TYPE
 from graphlens.ir.model import Body, Change, Function, Node, Ref
 
 # These follow from the op's types or inputs, whose changes are reported as such, or are names.
@@ -283,7 +284,7 @@ def _own_change(old: Node, new: Node) -> Change | None:
     types = [
         Change("changed", "shape" if a.dtype == b.dtype else "dtype", a, b, port=port)
         for port, (a, b) in outputs
-        if a != b
+        if a != b and UNKNOWN_TYPE.dtype not in (a.dtype, b.dtype)
     ]
     if retyped := next((each for each in types if each.aspect == "dtype"), retyped):
         return retyped

@@ -1,4 +1,4 @@
-"""Looks for a model's kernels among the weights of a TFLite file.
+"""Looks for a model's layers in a TFLite file, by their kernels.
 
 The converter renames and transposes a kernel, rounds it, and multiplies it by the batch
 normalisation or the factors beside it. Its ops cannot be matched with the model's one by one.
@@ -9,10 +9,11 @@ from __future__ import annotations
 import collections
 import math
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphlens.compare.layers import LayerChanges
 from graphlens.compare.weights import WeightChanges, WeightValues
 from graphlens.ir.constants import MOST_ELEMENTS
 from graphlens.ir.model import Function, Node, Program
@@ -25,9 +26,15 @@ _LINEAR = OpPattern(
     r"MatMul|BatchMatMulV\d|Einsum|Conv[23]D(BackpropInput)?|DepthwiseConv2dNative|ResourceGather"
     r"|GatherV2|Dense|Conv1D|DepthwiseConv2D|Embedding"
 )
-_REARRANGING = OpPattern("ReadVariableOp|Identity|Cast|Reshape|ExpandDims|Squeeze|Transpose")
+_REARRANGING = OpPattern(
+    "ReadVariableOp|Identity|Cast|Reshape|ExpandDims|Squeeze|Transpose|Quantize|Dequantize"
+)
 _SHIFTING = OpPattern("BiasAdd|Add(V2)?|Pad|BatchToSpaceND|SpaceToBatchND")
 SCALING = OpPattern(r"Mul|RealDiv|Sub|Neg|FusedBatchNorm.*|.*Normalization|Rescaling|Multiply")
+_ACTIVATIONS = OpPattern("Relu6?|Tanh|Sigmoid|Softmax")
+_MERGING = OpPattern("Relu6?|Minimum|Maximum|ClipByValue|Log|ArgM..")
+_WITH_BIAS = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D")
+_NOT_HELD = "the TFLite file does not hold these values"
 # The largest mean error of a stored kernel, as a share of its largest value.
 _ROUNDING = {"float32": 1e-5, "float16": 5e-4, "int8": 1 / 254, "uint8": 1 / 254, "int16": 1e-4}
 _FITTING_ROUNDS = 12
@@ -59,44 +66,73 @@ class StoredKernel:
             )
 
 
-def compare_kernels(
+class _Layer(NamedTuple):
+    """Describes an op that applies a kernel, on either side."""
+
+    visit: OpInstance
+    readers: list[list[int]]
+    is_varying: list[bool]
+    name: str
+    kernel: Any
+
+
+def compare_layers(
     found: WeightChanges, model: tuple[Program, WeightValues], lite: tuple[Program, WeightValues]
-) -> None:
-    """Note in `found` which of the model's kernels the TFLite program holds, and which not."""
-    stored: dict[int, list[StoredKernel]] = collections.defaultdict(list)
-    nodes = (node for function in lite[0].functions for node in function.nodes)
-    for node in (each for each in nodes if each.variable and each.type == "Const"):
-        if not (values := lite[1].of(node)):
-            if len(node.output(0).shape or ()) > 1 and node.output(0).dtype not in (
-                "int32",
-                "bool",
-            ):
-                return  # It is packed in a way that graphlens cannot read, and may be any kernel.
-        else:
-            stored[values[0].size].append(StoredKernel(values[0], node.output(0).dtype))
-    matched: set[StoredKernel] = set()
-    missing: list[tuple[OpInstance, str, Any]] = []
-    for visit, name, kernel, may_be_scaled in _kernels(*model):
-        candidates = stored[kernel.size]
-        if match := next((each for each in candidates if each.holds(kernel, may_be_scaled)), None):
-            # The next kernel is most likely one that has not been found yet.
-            candidates.remove(match)
-            candidates.append(match)
-            matched.add(match)
-            found.compared.add(name)
-        else:
-            missing.append((visit, name, kernel))
-    for visit, name, kernel in missing:
+) -> LayerChanges:
+    """Note in `found` which kernels and biases the file holds. Return what else differs."""
+    stored: dict[int, list[tuple[int, StoredKernel]]] = collections.defaultdict(list)
+    for node in (e for function in lite[0].functions for e in function.nodes if e.checksum):
+        kind = node.output(0)
+        if values := lite[1].of(node):
+            stored[values[0].size].append((node.checksum, StoredKernel(values[0], kind.dtype)))
+        elif node.variable and len(kind.shape or ()) > 1 and kind.dtype not in ("int32", "bool"):
+            return {}  # It is packed in a way that graphlens cannot read, and may be any kernel.
+    ours, theirs = list(_layers(*model)), list(_layers(*lite))
+    changed: LayerChanges = {}
+    users = collections.defaultdict(list)
+    for each in filter(None, theirs):
+        users[_kernel_of(each.visit).checksum].append(each)
+    matched, missing = set(), []
+    for layer in filter(None, ours):
+        candidates, beside = stored[layer.kernel.size], _beside(layer)
+        is_scaled = bool(layer.visit.call.caller) or any(
+            e.type in SCALING or e.kind == "call" for e in beside
+        )
+        match = next((each for each in candidates if each[1].holds(layer.kernel, is_scaled)), None)
+        if not match:
+            missing.append(layer)
+            continue
+        # The next kernel is most likely one that has not been found yet.
+        candidates.remove(match)
+        candidates.append(match)
+        matched.add(match[0])
+        found.compared.add(layer.name)
+        if len(users[match[0]]) == 1 and sum(e[1].holds(layer.kernel) for e in candidates) < 2:
+            (other,) = users[match[0]]
+            old, new = _activation(layer), _activation(other)
+            if old and new and old != new:
+                text = f"activation: {old} in the model, {new} in the TFLite file"
+                changed[layer.name.rpartition("/")[0] or layer.name] = "~", text
+            added = (ref for each in beside if each.type in ("Add", "AddV2") for ref in each.inputs)
+            # The converter moves a constant, or the bias before it, into a product's bias.
+            is_moved = sum("MatMul" in each.type for each in beside) > 1
+            if not (is_scaled or is_moved) and all(layer.is_varying[ref.node] for ref in added):
+                _compare_biases(found, (layer, model[1]), (other, lite[1]))
+    for visit, *_, name, kernel in missing:
         # The converter may cut up an LSTM's kernel, or a batch of matrices.
         may_be_cut = visit.call.in_loop or (kernel.ndim > 2 and "MatMul" in visit.node.type)
-        others = (each for each in stored[kernel.size] if each not in matched)
+        others = (each for key, each in stored[kernel.size] if key not in matched)
         if not may_be_cut or any(sorted(each.shape) == sorted(kernel.shape) for each in others):
             found.compared.add(name)
-            found.changed[name] = "the TFLite file does not hold these values"
+            found.changed[name] = _NOT_HELD
+    if all(ours) and not missing and len(theirs) > len(ours):
+        for each in (each for key in users.keys() - matched for each in users[key]):
+            changed[each.visit.node.name] = "~", "only the TFLite file has this layer"
+    return changed
 
 
-def _kernels(program: Program, values: WeightValues) -> Iterator[tuple[OpInstance, str, Any, bool]]:
-    """Yield each op that applies a weight as it is, the weight, and whether it may be scaled."""
+def _layers(program: Program, values: WeightValues) -> Iterator[_Layer | None]:
+    """Yield each product or convolution of the inputs, or None if it has no plain kernel."""
     facts: dict[int, tuple[list[bool], list[list[int]]]] = {}
     for visit in walk_ops(program):
         if visit.is_dead or visit.node.type not in _LINEAR:
@@ -105,16 +141,73 @@ def _kernels(program: Program, values: WeightValues) -> Iterator[tuple[OpInstanc
         if visit.call.number not in facts:
             facts[visit.call.number] = _varying(function), _readers(function)
         is_varying, readers = facts[visit.call.number]
+        weight = _kernel_of(visit)
         # An op on constants alone is replaced by its result.
-        if not is_varying[visit.index]:
-            continue
-        for ref in visit.node.inputs:
-            weight = _weight_behind(visit.call, ref.node)
-            for value in values.of(weight) if weight.variable else ():
-                is_kernel = value.ndim > 1 and value.size > MOST_ELEMENTS and value.any()
-                if weight.variable and is_kernel and value.dtype.kind == "f":
-                    is_scaled = _may_be_scaled(visit, readers)
-                    yield visit, weight.variable.path, value.astype(np.float32), is_scaled
+        for value in (weight.variable and values.of(weight)) or [None] * is_varying[visit.index]:
+            if value is None or value.ndim < 2 or value.size <= MOST_ELEMENTS or not value.any():
+                yield None
+            elif weight.variable and is_varying[visit.index] and value.dtype.kind == "f":
+                yield _Layer(
+                    visit, readers, is_varying, weight.variable.path, value.astype(np.float32)
+                )
+
+
+def _kernel_of(visit: OpInstance) -> Node:
+    behind = [_weight_behind(visit.call, ref.node) for ref in visit.node.inputs]
+    return next((each for each in behind if each.variable), visit.node)
+
+
+def _next_op(layer: _Layer, index: int) -> int | None:
+    """Return the one op that reads this op's values, if there is just one."""
+    function = layer.visit.call.function
+    readers = [e for e in layer.readers[index] if function.nodes[e].type not in SHAPE_READS]
+    is_output = any(ref.node == index for ref in function.results or ())
+    return readers[0] if len(readers) == 1 and not is_output else None
+
+
+def _activation(layer: _Layer) -> str | None:
+    """Return the activation after a layer, or "none". Return None if the ops do not show it."""
+    nodes, index = layer.visit.call.function.nodes, layer.visit.index
+    while True:
+        node, following, is_own = nodes[index], _next_op(layer, index), index == layer.visit.index
+        if node.type in _LINEAR and not is_own:
+            return "none"
+        fused = node.attribute("fused_activation_function")
+        kind = node.type if fused in (None, "NONE") else str(fused)
+        if kind in _ACTIVATIONS:
+            # The converter merges two activations, or one and a clamp.
+            if following is not None and nodes[following].type in _MERGING:
+                return None
+            return "sigmoid" if kind == "LOGISTIC" else kind.lower()
+        if not (kind in _LINEAR or kind in _REARRANGING or kind in _SHIFTING or kind in SCALING):
+            return None
+        if following is None:
+            return None if layer.readers[index] or layer.visit.call.caller else "none"
+        index = following
+
+
+def _compare_biases(
+    found: WeightChanges, model: tuple[_Layer, WeightValues], lite: tuple[_Layer, WeightValues]
+) -> None:
+    """Compare the bias of a layer into which the converter can have folded nothing else."""
+    (layer, values), (other, stored) = model, lite
+    call, following = layer.visit.call, _next_op(layer, layer.visit.index)
+    added = call.function.nodes[following] if following is not None else None
+    if not added or added.type != "BiasAdd" or other.visit.node.type not in _WITH_BIAS:
+        return
+    ours = _weight_behind(call, added.inputs[1].node)
+    if not ours.variable or len(wanted := values.of(ours)) != 1:
+        return
+    inputs = other.visit.node.inputs
+    theirs = _weight_behind(other.visit.call, inputs[2].node) if len(inputs) > 2 else None
+    held = stored.of(theirs) if theirs else [np.zeros_like(wanted[0])]
+    after = _next_op(other, other.visit.index)
+    is_apart = after is not None and other.visit.call.function.nodes[after].type in _SHIFTING
+    if held and held[0].shape == wanted[0].shape and (held[0].any() or not is_apart):
+        step = np.max((theirs and theirs.attribute("scale")) or 0)
+        found.compared.add(ours.variable.path)
+        if not np.allclose(held[0], wanted[0], 2e-3, step + 1e-6, equal_nan=True):
+            found.changed[ours.variable.path] = _NOT_HELD
 
 
 def _varying(function: Function) -> list[bool]:
@@ -147,17 +240,16 @@ def _weight_behind(call: FunctionInstance, index: int) -> Node:
     return node
 
 
-def _may_be_scaled(visit: OpInstance, readers: list[list[int]]) -> bool:
-    """True if an op beside this one multiplies, or may do so in another function."""
-    nodes = visit.call.function.nodes
+def _beside(layer: _Layer) -> list[Node]:
+    """Return the ops that the converter may fold into a layer, and those next to them."""
+    nodes, start = layer.visit.call.function.nodes, layer.visit.index
 
     def beside(index: int) -> list[int]:
         node = nodes[index]
-        is_passed = index == visit.index or node.type in _REARRANGING or node.type in _SHIFTING
-        return [*readers[index], *(ref.node for ref in node.inputs)] if is_passed else []
+        is_passed = index == start or node.type in _REARRANGING or node.type in _SHIFTING
+        return [*layer.readers[index], *(ref.node for ref in node.inputs)] if is_passed else []
 
-    near = (nodes[each] for each in reachable_from([visit.index], beside))
-    return bool(visit.call.caller) or any(e.type in SCALING or e.kind == "call" for e in near)
+    return [nodes[each] for each in reachable_from([start], beside)]
 
 
 def _layouts(kernel: Any, stored: Any) -> Iterator[tuple[Any, Any]]:

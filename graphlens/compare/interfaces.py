@@ -9,7 +9,7 @@ from typing import NamedTuple
 from graphlens.compare.changes import arguments_of
 from graphlens.formatting import and_more
 from graphlens.ir.constants import UNKNOWN_TYPE, TensorType
-from graphlens.ir.model import Function
+from graphlens.ir.model import Function, Ref
 
 _MOST_SHOWN = 6
 # Keras numbers these anew for each model that is built.
@@ -33,7 +33,7 @@ class Interface(NamedTuple):
             tuple((node.assigned_to(0) or node.name, node.output(0)) for node in nodes),
             tuple(
                 (keys.get(position, ""), main.nodes[node].output(port))
-                for position, (node, port) in enumerate(main.results or ())
+                for position, (node, port) in enumerate(ends_of(main))
             ),
         )
 
@@ -47,7 +47,8 @@ class Interface(NamedTuple):
 
     def has_types_of(self, other: Interface) -> bool:
         """True if both have the same types in any order. Exporting renames and reorders them."""
-        return all(map(_have_same_types, self, other))
+        has_outputs = self.outputs and other.outputs
+        return all(map(_have_same_types, self if has_outputs else self[:1], other))
 
     def has_keys_of(self, other: Interface) -> bool:
         """True if both have the same types under the same names."""
@@ -57,6 +58,18 @@ class Interface(NamedTuple):
     def chosen_names(self) -> set[str]:
         """Return the names of the inputs, without those that Keras generated."""
         return {name for name, _ in self.inputs if not _GENERATED.fullmatch(name)}
+
+
+def ends_of(main: Function) -> tuple[Ref, ...]:
+    """Return a graph's outputs. A frozen graph lists none, so its last ops count as such."""
+    if main.results is not None:
+        return main.results
+    if any(node.has_effect or (node.variable and not node.checksum) for node in main.nodes):
+        return ()
+    read = {ref.node for node in main.nodes for ref in node.inputs}
+    read |= {index for node in main.nodes for index in node.controls}
+    ends = (i for i, node in enumerate(main.nodes) if node.inputs and node.outputs)
+    return tuple(Ref(index, 0) for index in ends if index not in read)
 
 
 def _listed(tensors: _Tensors) -> str:

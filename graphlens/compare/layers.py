@@ -109,6 +109,11 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
             ops[scope].append(what)
         elif not visit.is_dead and visit.node.inputs:
             ops[scope].append("")
+    # A scope such as `norm/moments` is part of a layer that is new or gone as a whole.
+    for scope in sorted(ops, reverse=True):
+        around = ops.get(scope.rpartition("/")[0] or "/", [])
+        if {*around, *ops[scope]} in ({"added"}, {"removed"}) and around:
+            around += ops.pop(scope)
     found: LayerChanges = {}
     for scope, texts in ops.items():
         counts = collections.Counter(texts)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import collections
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Literal, NamedTuple
 
@@ -14,6 +15,8 @@ from graphlens.formatting import counted, first_lines, named
 from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.model import Program
 from graphlens.ir.model_file import StoredWeight
+from graphlens.ir.op_categories import category_of
+from graphlens.ir.walk import walk_ops
 
 _MOST_LISTED = 30
 
@@ -58,9 +61,14 @@ class ModelComparison:
         for name, entry in {**old, **new}.items():
             if name in old and name in new:
                 self._compare(name, old[name], new[name])
-            else:
-                interface = Interface.of(entry.graph.program().main)
-                self.signatures[name] = "+" if name in new else "-", str(interface)
+            elif not self._is_alias(name, new if name in new else old):
+                self.signatures[name] = "+" if name in new else "-", str(_interface(entry))
+
+    def _is_alias(self, name: str, own: Mapping[str, GraphEntry]) -> bool:
+        """True for a second name, such as Keras's `serve`, which the converter leaves out."""
+        lite = [each.signatures for each in self._sides if each.kind == "tflite"]
+        kept = lite[0].keys() & own.keys() if len(lite) == 1 and own is not lite[0] else ()
+        return any(_interface(own[each]) == _interface(own[name]) for each in kept)
 
     def _compare(self, name: str, old: GraphEntry, new: GraphEntry) -> None:
         before, after = self._sides
@@ -68,7 +76,14 @@ class ModelComparison:
         one, other = (Interface.of(each.main) for each in programs)
         if not self._has_same_interface(one, other):
             self.signatures[name] = "~", f"{one}\n      becomes {other}"
-        is_same_kind = before.kind == after.kind
+        has_variables = [any(e.variable and not e.checksum for e in p.main.nodes) for p in programs]
+        is_frozen = before.kind == after.kind and any(
+            each.format == "graphdef" and not own and others
+            for each, own, others in zip(
+                self._sides, has_variables, has_variables[::-1], strict=True
+            )
+        )
+        is_same_kind = before.kind == after.kind and not is_frozen
         read = [list(v.in_program(p)) for v, p in zip(self._values, programs, strict=True)]
         is_alike = is_same_kind and ("saved_model" in (before.format, after.format)) == (
             before.format == after.format == "saved_model"
@@ -83,13 +98,20 @@ class ModelComparison:
         elif "tflite" in (before.kind, after.kind):
             both = list(zip(programs, self._values, strict=True))
             model, lite = both if after.kind == "tflite" else both[::-1]
-            converted.compare_kernels(self.weights, model, lite)
+            changed |= converted.compare_layers(self.weights, model, lite)
+        elif is_frozen:
+            frozen = has_variables.index(False)
+            for weight, value in read[1 - frozen]:
+                self.weights.compared.add(weight)
+                if value.dtype.kind == "f" and not self._values[frozen].has(value):
+                    self.weights.changed[weight] = "the frozen graph does not hold these values"
+            changed |= _changed_counts(*programs)
         else:
             self.weights.compare_values(*read)
         self.layers |= changed
         for side, weights in zip("ab", read, strict=True):
             self.weights.check_finite(side, weights)
-        if before.format and after.format:
+        if before.format and after.format and not is_frozen:
             self._note_missing_weights(programs, (bool(read[0]), bool(read[1])))
 
     def _has_same_interface(self, one: Interface, other: Interface) -> bool:
@@ -147,14 +169,20 @@ class ModelComparison:
         return " ".join(sentences)
 
     def _across_kinds(self) -> str:
-        is_lite = any(each.kind == "tflite" for each in self._sides)
-        why = "TFLite has ops of its own" if is_lite else "One file opens as layers only"
+        kinds = {each.kind for each in self._sides}
+        is_lite = "tflite" in kinds
         same = [] if self.signatures else ["the types of the inputs and outputs"]
         if (count := len(self.weights.compared)) and not self.weights.changed:
-            same.append(f"{counted(count, 'kernel')}, to rounding" if is_lite else "the weights")
-        left = "biases" if self.weights.compared else "weights"
-        left = f"ops and {left}" if is_lite or not self.weights.compared else "ops"
-        text = f"{why}, so the {left} were not compared."
+            same.append(f"{counted(count, 'weight')}, to rounding" if is_lite else "the weights")
+        if is_lite and not self.weights.compared:
+            text = "TFLite has ops of its own, so the ops and weights were not compared."
+        elif is_lite:
+            text = "TFLite has ops of its own, so only layers with a kernel were compared."
+        elif "layers" in kinds:
+            left = "ops" if self.weights.compared else "ops and weights"
+            text = f"One file opens as layers only, so the {left} were not compared."
+        else:
+            text = "One graph is frozen, so its layers and activations were only counted."
         return f"{text} Both have the same: {'; '.join(same)}." if same else text
 
     def sections(self) -> Iterator[str]:
@@ -172,9 +200,35 @@ class ModelComparison:
                 *(f"+ {op.path} ({op.type})" for op in found.added),
                 *(f"~ {op.path}: {e}" for op, e in zip(found.changed, found.changes, strict=True)),
             ]
+        # Two signatures often run the same function.
+        titles = {tuple(lines): title for title, lines in reversed(listed.items())}
         for title, lines in listed.items():
-            yield from [title] * bool(lines)
-            yield from (f"  {line}" for line in first_lines(lines, _MOST_LISTED))
+            if lines and titles[tuple(lines)] == title:
+                yield title
+                yield from (f"  {line}" for line in first_lines(lines, _MOST_LISTED))
+
+
+def _interface(entry: GraphEntry) -> Interface:
+    return Interface.of(entry.graph.program().main)
+
+
+def _changed_counts(before: Program, after: Program) -> layers.LayerChanges:
+    """Return the layers and activations of which the two programs run other numbers."""
+    old, new = (
+        collections.Counter(
+            each.node.type
+            for each in walk_ops(program)
+            if not each.is_dead
+            and "Gather" not in each.node.type
+            and category_of(each.node.type) in ("layer", "activation")
+        )
+        for program in (before, after)
+    )
+    return {
+        kind: ("~", f"{old[kind]} -> {counted(new[kind], 'op')}")
+        for kind in old | new
+        if old[kind] != new[kind]
+    }
 
 
 def _not_named(scopes: layers.LayerChanges, known: layers.LayerChanges) -> layers.LayerChanges:

@@ -31,6 +31,11 @@ class WeightValues:
         """Return the node's values. There are several if variables share a name, or none."""
         return self._values.get(node.checksum or (node.variable.path if node.variable else ""), [])
 
+    def has(self, wanted: Any) -> bool:
+        """True if any stored tensor has exactly these values."""
+        stored = (each for values in self._values.values() for each in values)
+        return any(e.shape == wanted.shape and not _change(e, wanted) for e in stored)
+
     def in_program(self, program: Program) -> Iterator[tuple[str, Any]]:
         """Yield the name and the values of each weight that the program reads."""
         nodes = (visit.node for visit in walk_ops(program) if not visit.is_dead)

@@ -76,7 +76,7 @@ def _compare(reference: Reference, side: Side, real: Sequence[Any] = ()) -> Outc
     judge = Judge(reference, side, use_xla)
     own = "the eager run" if side.name == "the graph" else "the graph"
     names = "`a`" if type(side) is GraphSide else own, side.name
-    writer = wording.Writer(reference.resolved, judge, side, names)
+    writer = wording.Writer(reference, judge, side, names)
     try:
         with progress("running the reference"):
             real = real or [
@@ -129,6 +129,8 @@ def _compare(reference: Reference, side: Side, real: Sequence[Any] = ()) -> Outc
     written = judge.written
     if written and written.blame.cause and written.error > written.grade.limit:
         return writer.blamed(written.blame.cause, written.grade, error, "variable")
+    if any(measures.is_real(e) and np.isnan(measures.widened(e)).any() for _, e, _ in paired):
+        writer.notes.append("Both have NaN in their outputs, at the same places.")
     return writer.agreed(max(each.value.grade for each in outputs), error, is_second_model)
 
 

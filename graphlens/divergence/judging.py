@@ -143,7 +143,7 @@ class Judge(Stepper[Value]):
                     )
             inputs = read
         for port, (value, reading) in enumerate(zip(values, readings, strict=False)):
-            if reading and expected[port] is not None:
+            if reading and reading.values is not None and expected[port] is not None:
                 values[port] = settled = self.settle(value, reading)
                 if settled.error and not settled.blame.cause:
                     suspect = Suspect("grown", run, expected[port], reading, value.part)

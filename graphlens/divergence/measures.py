@@ -37,7 +37,7 @@ _GRADES = {
 _QUANTISED = Grade(0.08, 0.06, "quantised")
 _MOST_SAMPLED = 1024
 # Masks put -1e4 or less in place of a logit.
-_MASKED = -9e3
+MASKED = -9e3
 # A part is lost if it is this much smaller than the largest, and spans at most this many steps.
 _SMALL_PART = 30
 _STEPS_IN_A_LOST_PART = 3
@@ -145,7 +145,7 @@ def usual_size(array: Any) -> float:
     """Return the median size of the elements that are finite, not zero and not masked out."""
     sample = widened(array.ravel()[:: array.size // _MOST_SAMPLED + 1 | 1])
     sample = sample[np.isfinite(sample) & (sample != 0)]
-    unmasked = sample[sample.real > _MASKED]
+    unmasked = sample[sample.real > MASKED]
     return float(np.median(np.abs(unmasked if unmasked.size else sample))) if sample.size else 0.0
 
 

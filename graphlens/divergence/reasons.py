@@ -54,7 +54,9 @@ def _outside_float16(suspect: Suspect) -> Reason | None:
 def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
     held, wanted, node = suspect.reading.precision, suspect.expected, suspect.run.visit.node
     wider = _UNQUANTISED if held.step or held.weights else _IN_FLOAT32
-    if not grade.is_coarse:
+    if held.dtype == "int16":
+        wider = "Leave this part in float."
+    elif not grade.is_coarse:
         wider = "Compute this part in float64, or use a form that is less sensitive to rounding."
     rounding = f"rounding in {grade.name}" if grade.name else "rounding"
     if suspect.kind == "clipped":
@@ -70,7 +72,9 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
         return Reason(
             f"Its values run from {_span(wanted)}, and the calibrated range of {held.low:.3g} to "
             f"{held.high:.3g} is much wider, so they use only {used:,} of its steps.",
-            "Calibrate again, with a representative dataset that is like the real inputs, is "
+            "A mask such as -1e9 gives such a range. Mask with a small value, such as -30."
+            if held.low < min(measures.MASKED, -100 * held.high)
+            else "Calibrate again, with a representative dataset that is like the real inputs, is "
             "prepared in the same way, and has no outliers.",
         )
     if suspect.kind == "lost":
@@ -103,6 +107,13 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
             f"No op is wrong by itself. Earlier {rounding} is magnified{steps}, most of all here"
             f"{', where large values cancel' * _cancels(suspect)}.",
             wider,
+        )
+    has_zero = any(each is not None and not each.all() for each in suspect.run.inputs if held.step)
+    if has_zero and np.isinf(wanted).any():
+        return Reason(
+            "Its input is 0 in places, where its result is infinite. Quantising turns every value "
+            "below half a step into 0, and that includes an epsilon.",
+            "Leave this op in float, with the ops that make its input.",
         )
     if held.step and held.step > measures.size_of(wanted):
         return Reason(f"Its steps of {held.step:.3g} are too coarse for its values.", wider)

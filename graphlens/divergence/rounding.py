@@ -55,7 +55,10 @@ class Rounding:
         ):
             blame = Blame(suspect._replace(kind="drift")) if is_large else blame
         elif is_large and (growth > blame.growth or not blame.grown):
-            blame = blame._replace(grown=suspect, growth=growth)
+            # A factor for each column brings a part that was lost back to the size of the others.
+            is_restored = kind in ("Mul", "RealDiv") and growth >= _HARMLESS_GROWTH
+            lost = blame.lost if is_restored and is_quantised else None
+            blame = blame._replace(grown=lost or suspect, growth=growth)
         is_inherited = blame.lost and blame.lost is before.blame.lost
         if (
             is_inherited

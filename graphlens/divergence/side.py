@@ -32,7 +32,8 @@ class Precision(NamedTuple):
 class Reading(NamedTuple):
     """Holds the other side's value of one of the reference's tensors."""
 
-    # An array of real numbers, so not quantised, in the reference's shape.
+    # An array of real numbers, so not quantised, in the reference's shape. It is None if the side
+    # knows only the op's inputs.
     values: Any
     precision: Precision = Precision()
     # The side's own object for the tensor. It comes back in `Suspect.reading`.
@@ -101,8 +102,14 @@ class Reference:
     """Holds the graph that is taken to be right, and the inputs of the comparison."""
 
     def __init__(
-        self, resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
+        self,
+        resolved: ResolvedGraph,
+        args: Sequence[Any],
+        kwargs: Mapping[str, Any],
+        files: Sequence[str] = (),
     ) -> None:
+        """`files` are the user's files that may have made the layers."""
+        self.files = files
         self.resolved, self.program = resolved, resolved.program
         self.library = SourceLibrary(resolved, "run")
         self.args, self.kwargs = args, kwargs

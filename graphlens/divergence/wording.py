@@ -9,16 +9,15 @@ from collections.abc import Sequence
 from typing import Literal
 
 from graphlens.capture.user_lines import current_line
-from graphlens.divergence import reasons
+from graphlens.divergence import layer_search, reasons
 from graphlens.divergence.judging import Judge
 from graphlens.divergence.measures import Grade
 from graphlens.divergence.outcome import Outcome
-from graphlens.divergence.side import Reason, Side, Suspect
+from graphlens.divergence.side import Reason, Reference, Side, Suspect
 from graphlens.divergence.stepping import computing
 from graphlens.formatting import counted, named
 from graphlens.ir.graph import op_of
 from graphlens.ir.layer_names import LayerNames
-from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.op_categories import category_of
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import OpInstance, walk_ops
@@ -44,9 +43,10 @@ class Writer:
     """Turns what the judge saw into an `Outcome`."""
 
     def __init__(
-        self, resolved: ResolvedGraph, judge: Judge, side: Side, names: tuple[str, str]
+        self, reference: Reference, judge: Judge, side: Side, names: tuple[str, str]
     ) -> None:
-        self._resolved, self._judge, self._side, self.names = resolved, judge, side, names
+        self._resolved, self._files = reference.resolved, reference.files
+        self._judge, self._side, self.names = judge, side, names
         self.notes: list[str] = []
         self.has_other_shapes = False
 
@@ -54,8 +54,13 @@ class Writer:
         """Return the outcome for outputs that agree."""
         rounding = f"{grade.name} rounding".strip()
         how = f"to {rounding}, with an error of {_amount(error)}" if error else "exactly"
-        if error > 3 * grade.limit and (error > 1 or not grade.is_coarse):
-            how = f"to {rounding}, as both are near zero"
+        verdict = f"agree {how}"
+        if error > 3 * grade.limit:
+            verdict = (
+                f"differ by {_amount(error)}, but are so near zero that {rounding} explains it"
+                if grade.is_coarse
+                else f"agree to {rounding}, as both are near zero"
+            )
         # Eager code and XLA may reach the same result by other ops, which says nothing.
         if (paths := list(self._judge.suspected)) and is_second_model:
             self.notes.append(
@@ -63,7 +68,7 @@ class Writer:
                 "reaches an output."
             )
         both = " and ".join(self.names)
-        return self._outcome(f"The outputs of {both} agree {how}; {self._coverage()}.")
+        return self._outcome(f"The outputs of {both} {verdict}; {self._coverage()}.")
 
     def blamed(
         self,
@@ -119,6 +124,11 @@ class Writer:
             if each
             for line in _lines(each)
         ]
+        if not any(user_code.is_users(each.file) for each in lines) and (
+            found := layer_search.lines_of([visit, *nearby], self._resolved.program, self._files)
+        ):
+            lines = found
+            self.notes.append("This line is the only one in your loaded code that fits the layer.")
         if others := [p for p in judge.suspected if p != suspect.run.visit.path]:
             self.notes.append(f"More than rounding also differs at {named(others, 3)}.")
         return self._outcome(summary, reason, (visit, iteration), lines)
@@ -203,8 +213,11 @@ class Writer:
 
     def _coverage(self) -> str:
         ran = [path for path, (_, is_fixed) in self._judge.ran.items() if not is_fixed]
+        # A function without arguments computes from its variables alone.
+        ran = ran or list(self._judge.ran)
         compared = sum(path in self._judge.samples for path in ran)
-        return f"{compared:,} of {counted(len(ran), 'op')} could be compared"
+        count = f"{compared:,} of {counted(len(ran), 'op')}" if compared else "no op"
+        return f"{count} could be compared"
 
     def _by(self, error: float) -> str:
         if math.isfinite(error):

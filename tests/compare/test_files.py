@@ -132,7 +132,7 @@ def test_a_model_and_its_tflite_file_are_compared_by_kernels_and_by_values(diff,
     model = built(batch=2)
     a, b, c = (saved(model, each) for each in ("a.keras", "b.tflite", "int8.tflite"))
     status, text = diff(a, b)
-    assert status == 0 and "2 kernels, to rounding" in text and "added" not in text
+    assert status == 0 and "4 weights, to rounding" in text and "added" not in text
     for pair in ((a, b), (c, a)):
         status, text = diff(*pair, "--inputs", "x.npz")
         assert status == 0 and "agree" in text
@@ -144,6 +144,34 @@ def test_a_model_and_its_tflite_file_are_compared_by_kernels_and_by_values(diff,
     status, text = diff(saved(changed(model, "head", np.flipud), "d.keras"), c, "--html", "d.html")
     assert status == 1 and "head/kernel: the TFLite file does not hold" in text
     assert (tmp_path / "d.html").exists()
+
+
+@slow
+def test_a_tflite_file_with_another_bias_activation_or_layer_is_not_the_same(diff):
+    model, extra = built(), keras.layers.Dense(8, name="extra")
+    a, b = saved(model, "a.keras"), saved(model, "b.tflite")
+    model.export("exported")
+    assert diff("exported", b)[0] == 0
+    status, text = diff(saved(built(activation="tanh"), "c.keras"), b, "--inputs", "x.npz")
+    assert status == 1 and "hidden: activation: tanh in the model, relu in the TFLite" in text
+    assert "Values\n  The graph and TFLite begin to differ" in text
+    status, text = diff(a, saved(keras.Sequential([keras.Input((6,)), *model.layers, extra]), b))
+    assert status == 1 and "only the TFLite file has this layer" in text
+    model.get_layer("head").bias.assign([0, 1, 0])
+    assert "head/bias: the TFLite" in diff(saved(model, "d.keras"), b)[1]
+
+
+@slow
+def test_a_frozen_graph_is_compared_with_its_model_and_runs(diff):
+    model = built()
+    a, b = saved(model, "a.keras"), saved(model, "b.pb")
+    status, text = diff(a, b, "--inputs", "x.npz")
+    assert status == 0 and "agree exactly" in text
+    assert "~ Tanh: 0 -> 1 op" in diff(a, saved(built(activation="tanh"), "c.pb"))[1]
+    assert "-> float32[?, 5]" in diff(b, saved(built(classes=5), "d.pb"))[1].split("becomes")[1]
+    status, text = diff(b, saved(changed(model, "head", np.flipud), "e.pb"), "--inputs", "x.npz")
+    assert status == 1 and "head/MatMul" in text.partition("\nValues\n")[2]
+    assert "head/kernel: the frozen graph does not hold" in diff(a, "e.pb")[1]
 
 
 @slow

@@ -72,6 +72,8 @@ def signal():
             layers.BatchNormalization(),
             layers.Activation("relu"),
             layers.Flatten(),
+            # The converter moves this bias into the next.
+            layers.Dense(8),
             layers.Dense(6),
         ]
     )

@@ -1,6 +1,7 @@
 """`compare_values` against real LiteRT: sound files give no finding, and bad ones their op."""
 
 import functools
+import runpy
 
 import keras
 import numpy as np
@@ -133,6 +134,59 @@ def test_a_loop_is_compared_in_each_step():
     assert not graphlens.compare_values(repeat(1.5), data, X)
     found = graphlens.compare_values(repeat(1.2), data, X)
     assert (found.op.type, found.steps) == ("GatherV2", (3,))
+
+
+@slow
+def test_ops_that_only_one_side_has_are_placed_between_their_layers():
+    def between(change):
+        return lambda x: change(x @ FIRST + 1) @ SECOND
+
+    def loop(change):
+        def run(x):
+            for step in tf.range(5):
+                x = change(tf.tanh(x @ uniform((64, 64), 3, 0.2)), step)
+            return x
+
+        return run
+
+    found = graphlens.compare_values(between(tf.nn.relu), lite(between(tf.tanh), "float"), X)
+    assert found.op.type == "Relu" and "runs TANH, where the model runs Relu" in str(found)
+    halved = lite(loop(lambda x, step: x * tf.where(step >= 2, 0.5, 1.0)), "float")
+    found = graphlens.compare_values(loop(lambda x, _: x), halved, X)
+    assert (found.op.type, found.steps) == ("Tanh", (2,)) and "just after" in found.summary
+
+
+@slow
+def test_features_of_unlike_size_are_lost_at_the_input_and_not_where_they_are_scaled():
+    def normalised(x):
+        return tf.tanh(x / SIZES) @ FIRST
+
+    data = lite(normalised, "int8", [each * SIZES for each in CALIBRATION])
+    found = graphlens.compare_values(normalised, data, X * SIZES)
+    assert found.op.path == "x" and "one scale for unlike parts" in found.finding.message
+
+
+@slow
+def test_outputs_that_are_rounded_to_zero_are_not_said_to_agree():
+    def flat(x):
+        return tf.nn.softmax(x @ uniform((64, 1000), 4, 0.01))
+
+    summary = graphlens.compare_values(flat, lite(flat, "int8"), X).summary
+    assert "differ by 100%" in summary and "agree" not in summary
+
+
+@slow
+def test_the_line_is_found_in_a_script_that_was_run_and_not_imported(tmp_path):
+    (script := tmp_path / "script.py").write_text(
+        "import keras\n"
+        "def build():\n"
+        "    x = keras.layers.Rescaling(0.125)(image := keras.Input((4, 4, 2), 2))\n"
+        "    return keras.Model(image, keras.layers.MaxPool2D(name='only_here')(x))\n"
+    )
+    model = (_names := runpy.run_path(str(script)))["build"]()
+    data = converted(model, "int8", conversions.samples(model, 5))
+    found = graphlens.compare_values(model, data, uniform((2, 4, 4, 2), size=9)).finding
+    assert (found.file, found.line) == (str(script), 3)
 
 
 def scaled(factor):

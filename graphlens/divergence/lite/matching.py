@@ -2,7 +2,8 @@
 
 Names mislead: a fused op lists others' too, and an output has none. So the search follows the
 wiring from the tensors that are known. A tensor that has the expected values is a match. One that
-has other values is a match only if both sides ran the same ops to get there.
+has other values is a match only if both sides ran the same ops to get there, or if both go on to
+apply the same kernel to it.
 """
 
 from __future__ import annotations
@@ -14,13 +15,17 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from graphlens.compare.converted import StoredKernel
 from graphlens.divergence.lite import reasons
 from graphlens.divergence.lite.flat_graph import FlatGraph, Role
 from graphlens.divergence.lite.running import Entry
 from graphlens.divergence.lite.subgraphs import LiteOp, Subgraph, Values, sampled
 from graphlens.divergence.side import OpRun, Precision, Reading
+from graphlens.divergence.stepping import MOVING
 from graphlens.importers.lite.model import numbers
+from graphlens.importers.lite.tensors import stored_values
 from graphlens.instrument.replay import addresses
+from graphlens.ir.constants import MOST_ELEMENTS
 from graphlens.ir.op_categories import LOOPS, OpPattern, tensorflow_op_type
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import OpInstance
@@ -66,6 +71,7 @@ class _Candidate(NamedTuple):
     size: float
     is_near: bool
     has_same_ops: bool
+    has_negatives: bool
 
 
 class _Frame:
@@ -91,6 +97,7 @@ class Matcher:
         self._main = _Frame(values, ())
         self._steps: dict[str, _Frame] = {}
         self._loops: dict[str, tuple[LiteOp, Values] | None] = {}
+        self._layers: dict[str, LiteOp | None] = {}
         self._names = {visit.node.tensorflow_name for visit in flat.ops.values()}
 
     def read(self, run: OpRun) -> list[Reading | None]:
@@ -99,6 +106,7 @@ class Matcher:
         frame = self._frame(run.visit, run.iteration) if path in self._flat.ops else None
         if not frame or not frame.values:
             return []
+        given = self._layer_input(frame, run)
         part = self._part(frame, path, run.inputs)
         found: list[Reading | None] = []
         for port, expected in enumerate(run.expected):
@@ -112,7 +120,40 @@ class Matcher:
             else:
                 found.append(self._reading(frame, tensor, part, expected))
                 frame.parts[path, port] = _Part(frozenset([frame.values.graph.as_read(tensor)]))
-        return found
+        return [(found[0] or Reading(None))._replace(inputs=[given])] if given else found
+
+    def _layer_input(self, frame: _Frame, run: OpRun) -> Reading | None:
+        """Return what the TFLite op with this op's kernel reads, unless that is matched already.
+
+        This finds the way again after ops that only one side has.
+        """
+        assert frame.values
+        graph, flat, path = frame.values.graph, self._flat, run.visit.path
+        if flat.role(path) != "linear" or [*flat.inputs[path]] != [0] or len(run.inputs) != 2:
+            return None
+        source, (given, kernel) = flat.inputs[path][0], run.inputs
+        part = self._part(frame, path, ())
+        part = part._replace(ops=part.ops[:-1])
+        ours = [(flat.ops[e].node.type, flat.role(e)) for e in part.ops if flat.role(e) != "moves"]
+        for op in map(graph.producer.__getitem__, graph.after(part.sources, frame.known, 2)):
+            if op.role != "linear" or len(op.inputs) != 1:
+                continue
+            (tensor,) = op.inputs
+            ops = [] if tensor in frame.known else graph.part(tensor, frame.known)[0]
+            theirs = [(each.type, each.role) for each in reversed(ops) if each.role != "moves"]
+            # A loop's variable has no op before it, and may differ all the same.
+            if not (ours or theirs or not source[0]) or _may_be_folded(ours, theirs):
+                continue
+            if path not in self._layers:
+                self._layers[path] = _layer_with(graph, kernel, "affine" not in dict(ours).values())
+            if op is not self._layers[path] or frame.values.sample(tensor, given.size) is None:
+                continue
+            reading = self._reading(frame, tensor, part, given)
+            if source[0]:
+                frame.parts[source] = _Part(frozenset([tensor]))
+            reason = reasons.other_ops([*dict(ours)], [*dict(theirs)], bool(reading.precision.step))
+            return reading._replace(origin=reason or reading.origin)
+        return None
 
     def _part(self, frame: _Frame, path: str, inputs: Sequence[Any]) -> _Part:
         assert frame.values
@@ -140,11 +181,17 @@ class Matcher:
         # After an activation, only another clamp can be fused.
         goes_on = ours[:1] == ["clamp"] or (bool(ours) and role != "clamp")
         has_einsum = any(flat.ops[each].node.type == "Einsum" for each in part.ops)
+        readers = [flat.ops[each].node.type for each in flat.readers[part.ops[-1]]]
         near, far = [], []
         for each in self._candidates(frame, part, expected):
             theirs = graph.fusable_after(each.tensor)
             nearest = frame.nearest.get(each.tensor, math.inf)
-            if goes_on and len(ours) > len(theirs) and (ours[0] == "clamp" or each.role != "other"):
+            may_go_on = goes_on and not (each.has_negatives and readers in (["Relu"], ["Relu6"]))
+            if (
+                may_go_on
+                and len(ours) > len(theirs)
+                and (ours[0] == "clamp" or each.role != "other")
+            ):
                 # The tensor may include the next op too, which will tell.
                 frame.nearest[each.tensor] = min(each.error, nearest) if each.is_near else nearest
             elif each.error > 2 * nearest + 1e-6 * each.size:
@@ -187,7 +234,8 @@ class Matcher:
             is_near = error <= held.step + _NEAR[held.weights] * size
             # The converter computes once what the reference computes twice.
             if tensor not in frame.known or (is_near and has_same_ops):
-                yield _Candidate(tensor, role, error, size, is_near, has_same_ops)
+                has_negatives = found.dtype.kind == "f" and bool((found < 0).any())
+                yield _Candidate(tensor, role, error, size, is_near, has_same_ops, has_negatives)
 
     def _is_another_ops(self, name: str, paths: Sequence[str]) -> bool:
         """True if a tensor is named after ops of the reference, and after none of these."""
@@ -266,6 +314,29 @@ class Matcher:
                 if not body.has_state:
                     self._loops[loop.path] = op, Values(body, self._entry.interpreter(True))
         return self._loops[loop.path]
+
+
+def _may_be_folded(ours: Sequence[tuple[str, Role]], theirs: Sequence[tuple[str, Role]]) -> bool:
+    """True if the converter may have moved work between these ops and the layer after them."""
+    if any(kind in MOVING or kind in _ABSORBED for kind, _ in (*ours[-1:], *theirs[-1:])):
+        return True
+    is_lacking = not theirs and any(e not in MOVING and e != "Cast" for e in _work(ours))
+    return bool(ours) and ours[-1][1] == "affine" and not is_lacking
+
+
+def _layer_with(graph: Subgraph, kernel: Any, may_be_scaled: bool) -> LiteOp | None:
+    """Return the op that applies this kernel, if exactly one does."""
+    if kernel is None or kernel.dtype.kind != "f" or kernel.size <= MOST_ELEMENTS:
+        return None
+    found = [
+        op
+        for op in graph.producer.values()
+        for tensor in op.constants[: op.role == "linear"]
+        if math.prod(numbers(graph.tensors[tensor].shape)) == kernel.size
+        if (stored := stored_values(graph.model, graph.tensors[tensor])) is not None
+        if StoredKernel(stored, graph.dtype(tensor)).holds(kernel, may_be_scaled)
+    ]
+    return found[0] if len(found) == 1 else None
 
 
 def _last_role(roles: Iterable[Role]) -> Role:

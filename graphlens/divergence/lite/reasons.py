@@ -11,12 +11,12 @@ from graphlens.compare.converted import SCALING, StoredKernel
 from graphlens.divergence.lite.flat_graph import role_of
 from graphlens.divergence.lite.subgraphs import LiteOp, Values
 from graphlens.divergence.side import Reason
+from graphlens.formatting import named
 from graphlens.importers.lite.tensors import stored_values
+from graphlens.ir.op_categories import tensorflow_op_type
 
 _LARGEST_HALF, _SMALLEST_HALF = 65504.0, 2.0**-24
-_CONVERT_AGAIN = (
-    "Convert the model again from its present weights, and check that this is its file."
-)
+_CONVERT_AGAIN = "Convert the model again as it is now, and check that this is its file."
 _IN_RANGE = (
     "Scale the model so that the constant lies between 1e-4 and 6e4 (-1e4 is enough for a mask), "
     "or convert without tf.float16 in supported_types."
@@ -67,6 +67,19 @@ def reason(
         f"{own.item():.6g}.",
         _CONVERT_AGAIN,
     )
+
+
+def other_ops(ours: Sequence[str], theirs: Sequence[str], is_quantised: bool) -> Reason | None:
+    """Return the reason for a layer's input that the two sides computed with these ops."""
+    # The converter rewrites longer formulas, and rounding may be all that is wrong with those.
+    if is_quantised and min(len(ours), len(theirs)) and max(len(ours), len(theirs)) > 1:
+        return None
+    if [*map(tensorflow_op_type, theirs)] != [*ours]:
+        one, other = (named(each) or "no op" for each in (theirs, ours))
+        why = f"Before the next layer the TFLite file runs {one}, where the model runs {other}."
+        return Reason(why, _CONVERT_AGAIN)
+    why = "The TFLite loop passes another value to its next step."
+    return None if is_quantised or ours else Reason(why, _CONVERT_AGAIN)
 
 
 def _outside_half(halves: Sequence[Any], ours: Sequence[Any]) -> Iterator[Reason]:

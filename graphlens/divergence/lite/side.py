@@ -70,7 +70,8 @@ class _LiteSide:
 
     def explain(self, suspect: Suspect) -> Reason | None:
         reason = suspect.reading.origin
-        return reason if isinstance(reason, Reason) and suspect.kind in ("op", "clipped") else None
+        is_own = suspect.kind in ("op", "clipped", "input")
+        return reason if is_own and isinstance(reason, Reason) else None
 
 
 def _with_watched(output: Reading, watched: Values) -> Reading:
