@@ -15,6 +15,7 @@ from graphlens.source.slicing import SourceCall, calls_behind
 
 # Keras keeps another value for these than the one that was given.
 _CONVERTED = ("initializer", "regularizer", "constraint", "dtype")
+_ALIASES = (("MaxPooling", "MaxPool"), ("AveragePooling", "AvgPool"), ("Conv", "Convolution"))
 
 
 def with_lines(roots: tuple[Layer, ...], lines: Iterable[Source]) -> tuple[Layer, ...]:
@@ -22,7 +23,8 @@ def with_lines(roots: tuple[Layer, ...], lines: Iterable[Source]) -> tuple[Layer
     layers = [each for each in _written_by_users(roots) if not each.is_container]
     if all(each.source for each in layers):
         return roots
-    sites = calls_behind(lines, {each.class_name for each in layers})
+    classes = {name: each.class_name for each in layers for name in spellings(each.class_name)}
+    sites = [each._replace(callee=classes[each.callee]) for each in calls_behind(lines, classes)]
     # The LSTM in `Bidirectional(LSTM(4))` is a part of that layer, and not one of `layers`.
     built_in = {each.class_name for each in layers if not each.has_user_call}
     parts = {part for site in sites if site.callee in built_in for part in site.call.args}
@@ -59,6 +61,11 @@ def with_lines(roots: tuple[Layer, ...], lines: Iterable[Source]) -> tuple[Layer
         return replace(layer, source=layer.source or found.get(layer), sublayers=sublayers)
 
     return tuple(map(rebuilt, roots))
+
+
+def spellings(class_name: str) -> set[str]:
+    """Return a class's name with Keras's other names for it, such as `MaxPool2D`."""
+    return {class_name, *(class_name.replace(*each) for each in _ALIASES)}
 
 
 def _written_by_users(roots: Sequence[Layer]) -> list[Layer]:
