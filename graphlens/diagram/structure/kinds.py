@@ -43,7 +43,7 @@ class Kinds:
         if not (box.scope and box.weights):
             return ""
         if box not in self._known:
-            self._known[box] = self._find(box)
+            self._known[box] = kind if (kind := self._find(box)) in KINDS else ""
         return self._known[box]
 
     def _find(self, box: Box) -> str:
