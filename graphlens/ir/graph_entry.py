@@ -13,7 +13,7 @@ from typing import Any, NamedTuple, TypeVar
 from graphlens.ir.model import Program
 
 _T = TypeVar("_T")
-_MANY_OBJECTS = 20_000
+_MANY_OBJECTS = 5_000
 _keys = itertools.count(1)
 
 

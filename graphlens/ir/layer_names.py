@@ -6,14 +6,13 @@ ops of the layer `dense` are in `dense_1`, which may be the name of another laye
 
 from __future__ import annotations
 
-import re
-
 from graphlens.ir.model import Program
 
 
 def unnumbered(scope: str) -> str:
     """Return a name without the number that TensorFlow or Keras added: `dense_1` gives `dense`."""
-    return re.sub(r"_\d+$", "", scope)
+    stem, underscore, number = scope.rpartition("_")
+    return stem if underscore and number.isdecimal() else scope
 
 
 def is_generated(name: str, class_name: str) -> bool:

@@ -23,9 +23,10 @@ def explaining_layer(chain: LayerChain) -> Layer | None:
         if layer is None or (layer is not chain[-1] and layer.has_user_call):
             break
         if layer.is_container:
+            if found or not layer.source:
+                return found
             # Its line explains an op only if it made all the layers too, as `ResNet50()` does.
-            is_one_line = all(each.source == layer.source for each in layer.sublayers)
-            return found or (layer if layer.source and is_one_line else None)
+            return layer if all(each.source == layer.source for each in layer.sublayers) else None
         if found and layer.source != found.source:
             break
         found = layer if layer.source else None

@@ -17,27 +17,28 @@ _NODE = operator.itemgetter(0)
 def producers_first(function: Function) -> Function:
     """Sort the nodes so that producers come first. Other nodes keep their order if they can."""
     nodes = function.nodes
-    # Nothing after the last producer that comes too late has to move.
-    stop = 0
+    # Only the nodes from the first that comes too early to the last that comes too late move.
+    start, stop = len(nodes), 0
     for index, node in enumerate(nodes):
-        for before, _ in node.inputs:
-            if before >= index:
-                stop = max(stop, before + 1)
-        if node.controls and max(node.controls) >= index:
-            stop = max(stop, max(node.controls) + 1)
+        last = max(node.controls) if node.controls else -1
+        for ref in node.inputs:
+            if ref[0] > last:
+                last = ref[0]
+        if last >= index:
+            start, stop = min(start, index), max(stop, last + 1)
     if not stop:
         return function
 
     def needs(index: int) -> list[int]:
-        found = sorted(_producers(nodes[index]))
+        found = sorted([each for each in _producers(nodes[index]) if each >= start])
         if nodes[index].type not in op_categories.MERGES:
             return found
         # A TF1 loop is a cycle, closed by its NextIteration ops.
         return [each for each in found if nodes[each].type not in op_categories.NEXT_ITERATIONS]
 
-    order = dependency_order(range(stop), needs)
+    order = dependency_order(range(start, stop), needs)
     position = list(range(len(nodes)))
-    for new, old in enumerate(order):
+    for new, old in enumerate(order, start):
         position[old] = new
 
     def moved(refs: Iterable[Ref]) -> tuple[Ref, ...]:
@@ -50,7 +51,7 @@ def producers_first(function: Function) -> Function:
 
     return replace(
         function,
-        nodes=tuple(map(rewired, (*map(nodes.__getitem__, order), *nodes[stop:]))),
+        nodes=(*nodes[:start], *map(rewired, (*map(nodes.__getitem__, order), *nodes[stop:]))),
         parameters=tuple(position[each] for each in function.parameters),
         results=None if function.results is None else moved(function.results),
     )
