@@ -48,12 +48,12 @@ class SourceText:
     def __init__(self, texts: Iterable[str]) -> None:
         self._text = "\n".join(texts)
         self._quoted: dict[int, bool] = {}
+        self._word_parts: dict[int, bool] = {}
 
-    @classmethod
-    def of_libraries(cls, files: Iterable[str]) -> SourceText:
+    @staticmethod
+    def of_libraries(files: Iterable[str]) -> SourceText:
         """Read those of the files that are not the user's."""
-        libraries = sorted(each for each in set(files) if not user_code.is_users(each))
-        return cls("".join(linecache.getlines(each)) for each in libraries)
+        return _libraries(frozenset(each for each in set(files) if not user_code.is_users(each)))
 
     def has_string(self, value: str | bytes) -> bool:
         """True if the source has this string as a whole literal."""
@@ -76,9 +76,11 @@ class SourceText:
 
     def has_word_part(self, word: str) -> bool:
         """True for a word or a part of an identifier: "head" is in `head_size` and `TwoHeadNet`."""
-        forms = map(re.escape, dict.fromkeys((word, word.lower(), word.capitalize())))
-        patterns = (rf"{e}(?![a-z])" + rf"(?<![a-z]{e})" * (not e[0].isupper()) for e in forms)
-        return any(re.search(each, self._text) for each in patterns)
+        if hash(word) not in self._word_parts:
+            forms = map(re.escape, dict.fromkeys((word, word.lower(), word.capitalize())))
+            patterns = (rf"{e}(?![a-z])" + rf"(?<![a-z]{e})" * (not e[0].isupper()) for e in forms)
+            self._word_parts[hash(word)] = any(re.search(each, self._text) for each in patterns)
+        return self._word_parts[hash(word)]
 
     def has_name(self, name: str) -> bool:
         """True for a string or an identifier, also with a counter in it, as in f"block{i}"."""
@@ -102,6 +104,12 @@ class SourceText:
     def has_numbers(self, numbers: Sequence[float]) -> bool:
         """True if they are written next to each other, in this order, as in a list."""
         return _formatted(numbers) in self._number_runs
+
+
+@functools.lru_cache(maxsize=2)
+def _libraries(files: frozenset[str]) -> SourceText:
+    """Join the files. It is cached, since a function's traces all run through the same ones."""
+    return SourceText("".join(linecache.getlines(each)) for each in sorted(files))
 
 
 def _parsed(number: str) -> float:

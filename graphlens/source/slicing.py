@@ -200,18 +200,26 @@ def _calls(block: _Block, position: int, callees: Container[str]) -> Iterator[So
         text = cells.typed(statement.cell).lines[line - 1].strip()
         return Source(statement.file, line, text, statement.cell)
 
-    def walk(node: ast.AST, parent: ast.AST, branch: object, owner: str) -> Iterator[SourceCall]:
+    for call, branch, attribute in _calls_in(statement.node):
+        if (callee := syntax.last_name(call.func)) in callees:
+            yield SourceCall(call, callee, source(call.lineno), branch or block, attribute)
+
+
+@functools.lru_cache(maxsize=1024)
+def _calls_in(statement: ast.stmt) -> list[tuple[ast.Call, object, tuple[str, str] | None]]:
+    """Return each call, innermost first, with its branch if any and the attribute that it sets."""
+    found = []
+
+    def walk(node: ast.AST, parent: ast.AST, branch: object, owner: str) -> None:
         inner = node.name if isinstance(node, ast.ClassDef) else owner
         for field, value in ast.iter_fields(node):
             own = (node, field) if isinstance(node, _BRANCHING) else branch
             for child in value if isinstance(value, list) else [value]:
                 if isinstance(child, ast.AST):
-                    yield from walk(child, node, own, inner)
+                    walk(child, node, own, inner)
         if isinstance(node, ast.Call):
-            callee = syntax.last_name(node.func)
             held = getattr(parent.targets[0], "attr", "") if isinstance(parent, ast.Assign) else ""
-            if callee in callees:
-                attribute = (owner, held) if held else None
-                yield SourceCall(node, callee, source(node.lineno), branch, attribute)
+            found.append((node, branch, (owner, held) if held else None))
 
-    return walk(statement.node, statement.node, block, "")
+    walk(statement, statement, None, "")
+    return found

@@ -122,7 +122,12 @@ def cached_traces(function: Any) -> list[Any]:
     if restored:
         return list(restored)
     instances = list(getattr(function, "_descriptor_cache", {}).values())
-    return [each for owner in (function, *instances) for each in owner._function_cache.values()]
+    return [each for owner in (function, *instances) for each in traces_in(owner._function_cache)]
+
+
+def traces_in(cache: Any) -> list[Any]:
+    """Return a `FunctionCache`'s traces. Its own `values` hashes every variable of every trace."""
+    return list(dict.values(cache._primary))
 
 
 def owner_of(function: Any) -> Any:
@@ -161,7 +166,7 @@ def matching_trace(function: Any, args: Sequence[Any], kwargs: dict[str, Any]) -
         wanted, _ = types.make_canonicalized_monomorphic_type(
             bound.args, bound.kwargs, {}, declared
         )
-        for concrete in reversed(function._function_cache.values()):
+        for concrete in reversed(traces_in(function._function_cache)):
             if concrete.function_type.parameters == wanted.parameters:
                 return concrete
     return None

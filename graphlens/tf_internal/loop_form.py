@@ -9,6 +9,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 from graphlens.tf_internal.calls import wrapping
+from graphlens.tf_internal.functions import traces_in
 
 Arguments = tuple[Sequence[Any], Mapping[str, Any]]
 
@@ -17,7 +18,7 @@ def tracing_options(function: Any, concrete: Any) -> Any:
     """Return the options with which a `tf.function` made this trace, or None if it did not."""
     for owner in (function, *getattr(function, "_descriptor_cache", {}).values()):
         cache = getattr(owner, "_function_cache", None)
-        if cache is not None and any(each is concrete for each in cache.values()):
+        if cache is not None and any(each is concrete for each in traces_in(cache)):
             return owner._variable_creation_config
     return None
 
