@@ -34,7 +34,7 @@ def test_an_agents_three_calls_are_patched_together_and_keep_its_result(library,
                 self.net = model
             def step(self, state):
                 target = self.net.predict(state, verbose=0)  # finding
-                self.net.fit(state, target + 1, epochs=1, verbose=0)  # finding
+                self.net.fit(state[:1], target + 1, epochs=1, verbose=0)  # finding
                 return target, self.net.evaluate(state, target, 32, 0)  # finding
         agent, out = Agent(), [rows[:1]]
         for _ in range(5):
@@ -50,7 +50,7 @@ def test_an_agents_three_calls_are_patched_together_and_keep_its_result(library,
     review = fixing.review()
     assert review.combined.is_safe and len(review.chosen) == 3, review.verdicts
     assert all(e.status is Status.PASSED and "a call takes" in e.words for e in review.verdicts)
-    assert "self.net.train_on_batch(state, target + 1)" in fixing.assert_same_result(
+    assert "self.net.train_on_batch(state[:1], target + 1)" in fixing.assert_same_result(
         review.combined
     )
 
@@ -123,6 +123,13 @@ def test_one_batched_call_is_advised_only_for_independent_calls(text, expected, 
         ("m.fit(x, y, batch_size=len(x))", {"rows": {1, 9}}, "m.train_on_batch(x, y)"),
         ("m.fit(x, y)", {"rows": {1, 9}}, "unsafe"),
         ("m.fit(x, y)", {"rows": {9}}, "unsafe"),
+        ("m.fit(x, y)", {"rows": {1}}, "unsafe"),
+        ("m.fit(x[i : i + n], y)", {"rows": {1}}, "unsafe"),
+        ("m.fit(x.reshape(-1, 1), y)", {"rows": {1}}, "unsafe"),
+        *(
+            (f"m.fit({one_row}, y)", {"rows": {1}}, f"m.train_on_batch({one_row}, y)")
+            for one_row in ("x[None]", "x[i : i + 1]", "np.array([x])", "np.reshape(x, [1, 4])")
+        ),
         ("m.fit(x, y, len(x))", {"rows": {9}, "is_random": True}, "unsafe"),
         ("m.fit(x, y)", {"most_batches": 2}, "none"),
         ("m.fit(x, y, epochs=2)", {}, "none"),

@@ -8,7 +8,7 @@ from graphlens.autofix.context import FixContext
 from graphlens.location import Source
 from graphlens.rules.predict_in_loop.tally import Tally
 from graphlens.source import syntax
-from graphlens.source.parsed_module import ParsedModule, every, number, quoted
+from graphlens.source.parsed_module import ParsedModule, argument, every, number, quoted
 from graphlens.source.patch import NoPatch
 
 ON_BATCH = {"predict": "predict_on_batch", "fit": "train_on_batch", "evaluate": "test_on_batch"}
@@ -50,7 +50,10 @@ def write(ctx: FixContext, source: Source, tally: Tally) -> None:
         # user's may mix the rows of a batch.
         is_split = tally.verb == "evaluate" and len(tally.rows) > 1
         would_matter = is_split or tally.verb == "fit" or tally.has_own_code
-        if would_matter and tally.rows != {1} and not _is_whole(given):
+        is_single = tally.rows == {1} and (
+            tally.verb != "fit" or any(_is_one_row(code, given.get(name)) for name in "xy")
+        )
+        if would_matter and not is_single and not _is_whole(given):
             ctx.draft.risks.append(
                 f"`{tally.verb}` splits more rows than `batch_size` into batches, and "
                 f"`{ON_BATCH[tally.verb]}` does not. That can change this model's results."
@@ -80,6 +83,32 @@ def _is_whole(given: dict[str, ast.expr]) -> bool:
     data = [ast.unparse(given[name]) for name in ("x", "y") if name in given]
     lengths = {form for each in data for form in (f"len({each})", f"{each}.shape[0]")}
     return "batch_size" in given and ast.unparse(given["batch_size"]) in lengths
+
+
+def _is_one_row(code: ParsedModule, node: ast.AST | None, depth: int = 3) -> bool:
+    """True if the source gives an array one row, as `x[None]` and `x.reshape(1, -1)` do."""
+    match node:
+        case ast.Name() if depth:
+            values = map(code.value_of, code.reaching(node))
+            return all(_is_one_row(code, each, depth - 1) for each in values)
+        case ast.Subscript(slice=ast.Tuple(elts=[index, *_]) | index):
+            if isinstance(index, ast.Slice) and index.upper:
+                return ast.unparse(index.upper) == (
+                    f"{ast.unparse(index.lower)} + 1" if index.lower else "1"
+                )
+            return ast.unparse(index).rpartition(".")[2] in ("None", "newaxis")
+        case ast.Call(func=ast.Attribute(attr="array" | "constant"), args=[ast.List([row]), *_]):
+            return not isinstance(row, ast.Starred)
+        case ast.Call(func=ast.Attribute(attr="expand_dims")):
+            axis = argument(node, 1, "axis")
+            return axis is not None and number(axis) == 0
+        case ast.Call(func=ast.Attribute(attr="reshape"), args=[*_, ast.Tuple([size, *_])]):
+            return number(size) == 1
+        case ast.Call(func=ast.Attribute(attr="reshape"), args=[*_, ast.List([size, *_])]):
+            return number(size) == 1
+        case ast.Call(func=ast.Attribute(attr="reshape"), args=[size, *_]):
+            return number(size) == 1
+    return False
 
 
 def _check_fit(
