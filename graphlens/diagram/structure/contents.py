@@ -16,8 +16,8 @@ LONGEST_TITLE = 36
 _WORK = ("layer", "activation")
 _LONGEST_LIST, _LONGEST_NARROW_LIST = 42, 26
 
-# For each kind of layer, how many there are and their size.
-_Counts = dict[str, tuple[int, int]]
+# Each kind of layer, how many there are and their size.
+_Counts = tuple[tuple[str, int, int], ...]
 
 
 def is_plain_model(layer: Layer) -> bool:
@@ -30,8 +30,8 @@ def of_model(model: Layer) -> str:
 
     def count(layer: Layer) -> _Counts:
         if is_plain_model(layer):
-            return _sum(count(each) for each in layer.sublayers if not each.is_implicit)
-        return {layer.class_name: (1, _size(each.type for each in layer.all_weights()))}
+            return _sum(*(count(each) for each in layer.sublayers if not each.is_implicit))
+        return ((layer.class_name, 1, _size(each.type for each in layer.all_weights())),)
 
     return _listed(count(model), LONGEST_TITLE)
 
@@ -59,10 +59,10 @@ class Contents:
             name = name or (item.label if item.kind == "op" and is_work else "")
             if name and not is_model:
                 size = _size(box.weights.values()) + (item.category == "layer")
-                self._known[box] = {name: (1, size)}
+                self._known[box] = ((name, 1, size),)
             else:
                 self._known[box] = _sum(
-                    [
+                    *[
                         self._count(e)
                         for e in box.children
                         if e.scope or e.item.category in _WORK or e.children
@@ -80,20 +80,23 @@ def _elements(weight: TensorType) -> int:
     return math.prod(filter(None, weight.shape or ()))
 
 
-def _sum(parts: Iterable[_Counts]) -> _Counts:
-    total: _Counts = {}
+# It is cached, because a model's blocks hold the same few sets of layers.
+@functools.lru_cache(maxsize=256)
+def _sum(*parts: _Counts) -> _Counts:
+    total: dict[str, tuple[str, int, int]] = {}
     for counts in parts:
-        for name, (count, size) in counts.items():
-            before = total.get(name, (0, 0))
-            total[name] = before[0] + count, before[1] + size
-    return total
+        for name, count, size in counts:
+            _, count_before, size_before = total.get(name, (name, 0, 0))
+            total[name] = name, count_before + count, size_before + size
+    return tuple(total.values())
 
 
+@functools.lru_cache(maxsize=256)
 def _listed(counts: _Counts, longest: int) -> str:
     """Put the kinds with most parameters first, and leave out those that do not fit."""
     names = [
         name if count == 1 else counted(count, name) if name in KINDS else f"{count} {name}"
-        for name, (count, _) in sorted(counts.items(), key=lambda each: -each[1][1])
+        for name, count, _ in sorted(counts, key=lambda each: -each[2])
     ]
     for kept in range(len(names), 0, -1):
         text = ", ".join([*names[:kept], *["…"] * (kept < len(names))])
