@@ -40,9 +40,12 @@ def show(obj: Any, /, *args: Any, **kwargs: Any) -> Explorer:
     __tracebackhide__ = True
     preload.preload_viewer()
     if isinstance(obj, str | os.PathLike):
-        obj = _load_path(obj, args, kwargs)
-        if isinstance(obj, Graph) and (args or kwargs):
-            resolved = resolved_graph_of(obj)
+        # Without this block, the progress line would go blank between reading and drawing.
+        with progress(f"opening {obj}"):
+            loaded = _load_path(obj, args, kwargs)
+            if not (isinstance(loaded, Graph) and (args or kwargs)):
+                return show(loaded, *args, **kwargs)
+            resolved = resolved_graph_of(loaded)
             probe = running.probe_of(resolved, args, kwargs)
             return explorer_of(Catalog.of(resolved, _outermost_recording), probe)
     if isinstance(obj, Graph):

@@ -85,7 +85,7 @@ def _compare(reference: Reference, side: Side, real: Sequence[Any] = ()) -> Outc
     except tf.errors.OpError as failure:
         return _reference_failed(reference, side, judge, writer, failure)
     try:
-        with progress(f"running {side.name.strip('`')}"):
+        with progress(f"getting the values of {side.name.strip('`')}"):
             readings = side.run(reference, real)
     except SideFailed as failure:
         return writer.failed(names[1], str(failure), None)

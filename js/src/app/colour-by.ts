@@ -142,7 +142,7 @@ export class ColourBy {
   async #run(key: string, name: string): Promise<boolean> {
     const stop = new AbortController();
     this.#stop = stop;
-    fill(this.#outcome, [running(stop)]);
+    fill(this.#outcome, [running("Running the graph", stop)]);
     this.#refresh();
     const signal = AbortSignal.any([stop.signal, this.signal]);
     const asked = ask(

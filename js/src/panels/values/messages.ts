@@ -3,9 +3,9 @@
 import { button, h } from "../../dom/elements.ts";
 import type { Answer, Dated, FirstNonFinite } from "../../protocol/schema.ts";
 
-export function running(stop: AbortController): HTMLElement {
+export function running(doing: string, stop: AbortController): HTMLElement {
   const action = button("Stop", { class: "link" }, () => stop.abort());
-  return h("p", "", h("span", "faint", "Running… "), action);
+  return h("p", "", h("span", "faint", `${doing}… `), action);
 }
 
 export function messageOf(error: unknown): HTMLElement {

@@ -57,7 +57,8 @@ export class ValuesPanel {
     button(
       "Count steps",
       { class: "tool", title: "Run the example inputs, and count steps and branches taken" },
-      () => this.#askOfWhole("count", (ran) => this.#tell(countedMessage(ran), ran)),
+      () =>
+        this.#askOfWhole("count", "Counting steps", (ran) => this.#tell(countedMessage(ran), ran)),
     ),
     button(
       "Find NaN or Inf",
@@ -178,7 +179,7 @@ export class ValuesPanel {
     }
     this.own.toggleAttribute("data-open", Boolean(this.#wanted));
     this.own.toggleAttribute("data-stale", false);
-    fill(this.#summary, [this.#wanted && running(this.#lifetime)]);
+    fill(this.#summary, [this.#wanted && running(`Computing the ${kind}`, this.#lifetime)]);
     this.#showControls();
     void this.#fetch();
   }
@@ -284,12 +285,12 @@ export class ValuesPanel {
       ?.focus({ preventScroll: true });
   }
 
-  async #askOfWhole(about: string, use: (answer: Answer) => void): Promise<void> {
+  async #askOfWhole(about: string, doing: string, use: (answer: Answer) => void): Promise<void> {
     if (this.whole.ariaBusy) return;
     this.whole.ariaBusy = "true";
     const stop = new AbortController();
     this.#forgetSearch();
-    fill(this.#outcome, [running(stop)]);
+    fill(this.#outcome, [running(doing, stop)]);
     await this.#ask({ ask: about }, stop).then(
       (answer) => this.actions.canProbe() && use(answer),
       (error) => this.#tell([messageOf(error)], {}),
@@ -298,7 +299,7 @@ export class ValuesPanel {
   }
 
   #findNonFinite(): Promise<void> {
-    return this.#askOfWhole("non-finite", (search) => {
+    return this.#askOfWhole("non-finite", "Looking for NaN or Inf", (search) => {
       this.actions.cache({ search });
       this.#showSearch(search);
       if (search.found?.[0]) this.#seek(search.found[0]);
