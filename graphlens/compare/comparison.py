@@ -19,6 +19,7 @@ from graphlens.ir.model import PATH_SEPARATOR, Body, Change, Function, Node, Pro
 from graphlens.ir.order import Liveness, producers_first
 
 _WEIGHTS = "the values of weights"
+TABLES = "the contents of tables"
 
 
 @dataclass(slots=True)
@@ -97,7 +98,7 @@ def _outside_dependency(node: Node) -> str:
     """Name what the node depends on that is not in the graph, or return ""."""
     if node.variable and not node.checksum:
         is_table = node.variable.type.dtype == "resource"
-        return "the contents of tables" if is_table else _WEIGHTS
+        return TABLES if is_table else _WEIGHTS
     if node.type == "Placeholder" and node.constant:
         return "the values of captured tensors"
     if node.missing_functions:

@@ -8,9 +8,9 @@ from typing import Literal, NamedTuple
 
 from graphlens.compare import converted, layers
 from graphlens.compare.changes import CapturedByPlaceholder
-from graphlens.compare.comparison import Comparison, compare
+from graphlens.compare.comparison import TABLES, Comparison, compare
 from graphlens.compare.interfaces import Interface
-from graphlens.compare.weights import WeightChanges, WeightValues
+from graphlens.compare.weights import VOCABULARIES, WeightChanges, WeightValues
 from graphlens.formatting import counted, first_lines, named
 from graphlens.ir.graph_entry import GraphEntry
 from graphlens.ir.model import Program
@@ -63,6 +63,11 @@ class ModelComparison:
                 self._compare(name, old[name], new[name])
             elif not self._is_alias(name, new if name in new else old):
                 self.signatures[name] = "+" if name in new else "-", str(_interface(entry))
+        one, other = (each.vocabularies for each in self._values)
+        if any(one) and any(other) and one != other:
+            self.weights.changed[VOCABULARIES] = "other contents"
+            for each in self.ops.values():
+                each.not_compared.pop(TABLES, None)
 
     def _is_alias(self, name: str, own: Mapping[str, GraphEntry]) -> bool:
         """True for a second name, such as Keras's `serve`, which the converter leaves out."""

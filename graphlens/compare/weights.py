@@ -15,6 +15,8 @@ from graphlens.ir.model import Node, Program, Variable
 from graphlens.ir.model_file import StoredWeight
 from graphlens.ir.walk import walk_ops
 
+# The name under which a SavedModel's weights include the checksums of what fills its tables.
+VOCABULARIES = "tables and assets"
 _APPLIES_A_KERNEL = re.compile(r"/(MatMul|Conv2D|convolution|depthwise)\d*$")
 
 
@@ -30,6 +32,11 @@ class WeightValues:
     def of(self, node: Node) -> list[Any]:
         """Return the node's values. There are several if variables share a name, or none."""
         return self._values.get(node.checksum or (node.variable.path if node.variable else ""), [])
+
+    @property
+    def vocabularies(self) -> list[list[str]]:
+        """Return a SavedModel's checksums of tables and assets, as one list. Others have none."""
+        return [each.tolist() for each in self._values.get(VOCABULARIES, ())]
 
     def has(self, wanted: Any) -> bool:
         """True if any stored tensor has exactly these values."""

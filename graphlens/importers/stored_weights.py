@@ -2,18 +2,24 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import importlib
+import zlib
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from graphlens.compare.weights import VOCABULARIES
 from graphlens.graphdef import attributes, elements
 from graphlens.importers import protos
 from graphlens.importers.object_graph import ObjectGraph
 from graphlens.ir.model_file import StoredWeight
+from graphlens.ir.op_categories import OpPattern
 
+_FILLING = OpPattern("LookupTableImport.*|InitializeTable.*")
 _VALUE = "/.ATTRIBUTES/VARIABLE_VALUE"
 
 
@@ -25,6 +31,8 @@ def weights_of(path: Path, name: str) -> Iterator[StoredWeight]:
     for node in (node for proto in graphs for node in proto.graph_def.node):
         if node.op == "Const" and "value" in node.attr and (frozen := _frozen(node)):
             yield frozen
+    if is_saved_model:
+        yield VOCABULARIES, np.array(sorted(_vocabularies(graphs[0].graph_def, path.parent)), str)
     prefix = path.parent / "variables" / "variables" if is_saved_model else path.with_suffix("")
     if not Path(f"{prefix}.index").is_file():
         return
@@ -37,6 +45,26 @@ def weights_of(path: Path, name: str) -> Iterator[StoredWeight]:
                 yield keys.get(key, key), np.asarray(reader.get_tensor(key))
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError):
         return  # The checkpoint is missing a part or is damaged, which `diff` reports.
+
+
+def _vocabularies(graph: Any, folder: Path) -> Iterator[str]:
+    """Yield a checksum of each asset file, and of each list of constants that fills a table."""
+    for file in filter(Path.is_file, (folder / "assets").glob("*")):
+        with contextlib.suppress(OSError), file.open("rb") as opened:
+            blocks = iter(functools.partial(opened.read, 1 << 20), b"")
+            yield str(functools.reduce(lambda crc, block: zlib.crc32(block, crc), blocks, 0))
+    functions = graph.library.function
+    fillers = {e.signature.name for e in functions if any(n.op in _FILLING for n in e.node_def)}
+    read = {
+        name
+        for node in graph.node
+        if node.op in _FILLING or ("f" in node.attr and node.attr["f"].func.name in fillers)
+        for name in node.input
+    }
+    for node in graph.node:
+        # A scalar is the path of an asset, or describes the checkpoint.
+        if node.name in read and (tensor := node.attr["value"].tensor).tensor_shape.dim:
+            yield str(attributes.tensor_checksum(tensor))
 
 
 def _frozen(node: Any) -> StoredWeight | None:

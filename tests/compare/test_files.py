@@ -121,6 +121,24 @@ def test_every_signature_of_a_saved_model_is_compared(diff):
 
 
 @slow
+@pytest.mark.parametrize("is_in_file", [False, True])
+def test_another_vocabulary_is_a_change(diff, tmp_path, is_in_file):
+    def export(path, words):
+        (file := tmp_path / f"{path}.txt").write_text("\n".join(words))
+        lookup = keras.layers.StringLookup(vocabulary=str(file) if is_in_file else words)
+        module = tf.Module()
+        module.table = lookup.lookup_table
+        function = tf.function(module.table.lookup, [tf.TensorSpec([None], tf.string)])
+        tf.saved_model.save(module, path, function)
+        return path
+
+    a = export("a", ["rain", "sun"])
+    assert diff(a, export("b", ["rain", "sun"]))[0] == 0
+    status, text = diff(a, export("c", ["sun", "rain"]))
+    assert status == 1 and "~ tables and assets: other contents" in text
+
+
+@slow
 def test_a_saved_model_that_lost_its_weights_is_not_the_same(diff):
     shutil.copytree(saved(built(), "a"), "b", ignore=shutil.ignore_patterns("*.data-*"))
     status, text = diff("a", "b", "--inputs", "x.npz")
