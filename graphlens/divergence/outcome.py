@@ -43,6 +43,8 @@ class Outcome(NamedTuple):
     by_op: Mapping[str, OpError]
     # How many ops were compared, and anything else that limits the result.
     notes: Sequence[str]
+    # A headline and some sentences for the picture, which shows where ops are and needs no paths.
+    brief: Sequence[str]
     finding: FindingRecord | None = None
     op: Op | None = None
     steps: tuple[int, ...] = ()

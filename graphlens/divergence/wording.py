@@ -18,6 +18,7 @@ from graphlens.divergence.stepping import computing
 from graphlens.formatting import counted, named
 from graphlens.ir.graph import op_of
 from graphlens.ir.layer_names import LayerNames
+from graphlens.ir.layer_scopes import LayerScopes
 from graphlens.ir.op_categories import category_of
 from graphlens.ir.probe import IterationIndex
 from graphlens.ir.walk import OpInstance, walk_ops
@@ -48,6 +49,7 @@ class Writer:
         self._resolved, self._files = reference.resolved, reference.files
         self._judge, self._side, self.names = judge, side, names
         self.notes: list[str] = []
+        self._notes_with_paths: list[str] = []
         self.has_other_shapes = False
 
     def agreed(self, grade: Grade, error: float, is_second_model: bool) -> Outcome:
@@ -87,7 +89,7 @@ class Writer:
             judge.samples[visit.path] = judge.changed_later[visit.path]
         elif suspect.kind == "op" and (visit := _most_likely(part, end)) is not end:
             judge.samples[visit.path] = judge.samples[end.path]
-            self.notes.append(f"Its error and values are those of the part's end, '{end.path}'.")
+            self.notes.append(f"Its error and values are those of the part's last {end.node.type}.")
         elif suspect.kind == "lost":
             # The error of the part that is lost.
             judge.samples[visit.path].error = 1.0
@@ -103,10 +105,12 @@ class Writer:
             "part": f"a small part of their outputs differs{self._by(error)}",
             "variable": "a variable is given other values",
         }[reached]
-        both, where = " and ".join(self.names), self._where(visit, iteration)
         is_after = suspect.kind == "op" and not suspect.part
         at = "just after" if is_after else "at"
-        summary = f"{both} begin to differ {at} {where}, and {effect}."
+        summary, headline = (
+            f"{' and '.join(self.names)} begin to differ {at} {where}, and {effect}."
+            for where in (self._where(visit, iteration), self._where(visit, iteration, True))
+        )
         unit = (
             f"The smallest part that both sides have is {counted(len(part), 'op')} "
             f"({named(each.node.type for each in part)}), so the cause may be any of them."
@@ -130,8 +134,8 @@ class Writer:
             lines = found
             self.notes.append("This line is the only one in your loaded code that fits the layer.")
         if others := [p for p in judge.suspected if p != suspect.run.visit.path]:
-            self.notes.append(f"More than rounding also differs at {named(others, 3)}.")
-        return self._outcome(summary, reason, (visit, iteration), lines)
+            self._notes_with_paths.append(f"More than rounding also differs at {named(others, 3)}.")
+        return self._outcome(summary, reason, (visit, iteration), lines, headline)
 
     def not_placed(self, output: OpInstance, error: float, is_seen: bool) -> Outcome:
         """Return the outcome for outputs that differ, where no op can be blamed."""
@@ -174,6 +178,7 @@ class Writer:
         reason: Reason | None = None,
         place: _Place | None = None,
         lines: Sequence[Source] = (),
+        headline: str = "",
     ) -> Outcome:
         judge, (visit, iteration) = self._judge, place or (None, None)
         most = min(max(_POINTS_IN_ALL // (len(judge.samples) or 1), _LEAST_POINTS), _MOST_POINTS)
@@ -187,7 +192,8 @@ class Writer:
                 _MOST_POINTS if is_blamed else most, iteration if is_blamed else None, numbers
             )
         summary = _capital(summary)
-        outcome = Outcome(self._resolved, self.names, summary, by_op, self.notes)
+        brief = [summary, *self.notes]
+        outcome = Outcome(self._resolved, self.names, summary, by_op, self.notes, brief)
         if reason is None:
             return outcome
         lines = [*(lines or (_lines(visit) if visit else ())), *(e for e, _ in reason.related)]
@@ -206,6 +212,9 @@ class Writer:
             Fix([reason.cure]).paragraphs,
             related=tuple(e for e in related if user_code.is_users(e.file))[:_MOST_RELATED],
         )
+        yours = [f"Your line: {source}."] * user_code.is_users(source.file)
+        brief = [_capital(headline or summary), reason.why, *yours, *coverage, *brief[1:]]
+        outcome = outcome._replace(notes=[*self.notes, *self._notes_with_paths], brief=brief)
         if place is None:
             return outcome._replace(finding=finding)
         steps = tuple(column[0] for column in judge.timeline.numbers(place[0], [place[1]]))
@@ -224,15 +233,20 @@ class Writer:
             return f" by {_amount(error)}"
         return " in shape" if self.has_other_shapes else " by a NaN or an Inf"
 
-    def _where(self, visit: OpInstance, iteration: IterationIndex) -> str:
+    def _where(self, visit: OpInstance, iteration: IterationIndex, is_brief: bool = False) -> str:
         node, lengths = visit.node, self._judge.lengths
         target = node.assigned_to(0)
         if node.type == "Placeholder":
             return f"the input `{target or node.name}`"
         what = f"`{target} = {node.type}`" if target else f"the {node.type}"
-        path = LayerNames(self._resolved.program).of(node.tensorflow_name)
+        program = self._resolved.program
+        name = f"'{LayerNames(program).of(node.tensorflow_name)}'"
+        if is_brief:
+            chain = LayerScopes(program.functions).chain(visit.call.number, node.name)
+            layer = next((each for each in reversed(chain) if each and not each.is_container), None)
+            name = f"of the layer '{layer.title}'" if layer else name
         steps = self._judge.timeline.steps(visit, iteration, lambda e, at: lengths[e.path, at])
-        return f"{what} '{path}'" + (f" in {when(steps)} (counted from 0)" if steps else "")
+        return f"{what} {name}" + (f" in {when(steps)} (counted from 0)" if steps else "")
 
     def _readers(self, visit: OpInstance) -> list[OpInstance]:
         nodes = enumerate(visit.call.function.nodes)

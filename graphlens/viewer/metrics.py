@@ -245,7 +245,7 @@ def of_errors(errors: Mapping[str, float]) -> protocol.MetricTable:
         "A box has the largest in it. An op without a number was not compared."
     )
     table = _table({Error(): OpValues(errors, note)})
-    # Otherwise the largest of many tiny errors would be red, and the least of many large ones pale.
+    # Otherwise the largest of many tiny errors would be red, and one outlier make the rest pale.
     table["columns"][Error.name]["span"] = (0.01, 1)
     return table
 

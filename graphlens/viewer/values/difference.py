@@ -68,13 +68,12 @@ def view_of(difference: Difference) -> tuple[ResolvedGraph, dict[str, Any]]:
     found = outcome.finding
     compared: protocol.Compared = {
         "names": outcome.names,
-        "summary": outcome.summary,
-        "details": [found.message.removeprefix(outcome.summary).strip()] if found else [],
+        "summary": outcome.brief[0],
+        "details": list(outcome.brief[1:]),
         "cure": " ".join(map(str, found.fix)) if found else "",
         "path": path,
         "pairs": {path: _packed(each.pairs) for path, each in outcome.by_op.items()},
     }
-    compared["details"] += outcome.notes
     errors = metrics.of_errors({path: each.error for path, each in outcome.by_op.items()})
     cached = protocol.CachedResults(amounts=[errors], compared=compared)
     view = protocol.ViewState(colouring=metrics.Error.name, cached={key: cached})
