@@ -136,7 +136,7 @@ class MetricColumn(TypedDict, total=False):
     note: str
     rest: float
     fates: dict[str, str]
-    # For a maximum: the colour scale reaches at least from the first of these to the second.
+    # For a maximum: the colour scale starts at or below the first, and ends at the second.
     span: tuple[float, float]
 
 

@@ -51,7 +51,7 @@ export async function colouringOf(
     if (amount === null || amount <= 0) continue;
     colouring.total += amount;
     colouring.least = Math.min(colouring.least, amount);
-    colouring.most = Math.max(colouring.most, amount);
+    if (!column.span) colouring.most = Math.max(colouring.most, amount);
   }
   return colouring;
 }

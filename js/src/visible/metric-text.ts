@@ -64,7 +64,7 @@ export function readingOf(box: Box): string {
 export function heatOf({ metric, total, least, most }: Colouring, amount: number): number {
   if (amount === NOT_FINITE) return 1;
   if (metric.combine === "sum") return Math.max(0, 1 + Math.log10(amount / total) / DECADES);
-  return most > least ? Math.log(amount / least) / Math.log(most / least) : 1;
+  return most > amount && most > least ? Math.log(amount / least) / Math.log(most / least) : 1;
 }
 
 /** Returns the legend's labels, which are evenly spaced along the scale. */
