@@ -88,13 +88,13 @@ class ReplayProbe:
     ) -> tuple[RunSummary, Series]:
         """Return one output of an op, or its gradient, for each time that the op ran."""
         library = SourceLibrary(self._resolved, "run")
-        visit, port = addresses.locate_value(library.program, path, port)
-        if port not in tapping.array_ports(visit):
+        instance, port = addresses.locate_value(library.program, path, port)
+        if port not in tapping.array_ports(instance):
             raise InputError("This output is not an array. Select the op that reads it.")
-        if of_gradient and port not in float_ports(visit):
+        if of_gradient and port not in float_ports(instance):
             raise InputError("This output holds no floats, so it has no gradient.")
         timeline = Timeline(library.program)
-        rows = tapping.Rows((each, [port]) for each in timeline.copies(visit))
+        rows = tapping.Rows((each, [port]) for each in timeline.copies(instance))
         with _as_input_errors():
             target = choose(library, self._example, is_over) if of_gradient else None
             runner = (
@@ -103,9 +103,9 @@ class ReplayProbe:
                 else InstrumentedRun(library, tapping.watches_for(rows), self._bodies())
             )
             ran = self._summary(runner, rows.fill(runner, self._example, is_over), target)
-        runs = rows_in_time(timeline, runner.counter, visit)
+        runs = rows_in_time(timeline, runner.counter, instance)
         arrays = [rows.arrays[copy.path][row][0] for copy, row, _ in runs]
-        return ran, Series(visit, arrays, [steps for *_, steps in runs])
+        return ran, Series(instance, arrays, [steps for *_, steps in runs])
 
     def non_finite(
         self, is_over: Callable[[], bool] = bool, focus: search.Focus | None = None
@@ -124,9 +124,9 @@ class ReplayProbe:
                 reaches_output=True
             )
         notes += (
-            f"The inside of '{visit.path}' is left out: it runs on many threads."
-            for visit in self._watchable()
-            if visit.node.type in op_categories.THREADED
+            f"The inside of '{instance.path}' is left out: it runs on many threads."
+            for instance in self._watchable()
+            if instance.node.type in op_categories.THREADED
         )
         found = search.trace_nan(checks, focus)
         found = found and found._replace(trail=tuple(map(self._with_element, found.trail)))
@@ -134,10 +134,10 @@ class ReplayProbe:
 
     def _with_element(self, found: NonFinite) -> NonFinite:
         """Add the index of the first bad element, if the NaN or Inf came from an argument."""
-        visit, parameters = found.place.visit, self._resolved.program.main.parameters
-        if found.origin != "data" or visit.call.caller or visit.index not in parameters:
+        instance, parameters = found.place.instance, self._resolved.program.main.parameters
+        if found.origin != "data" or instance.call.caller or instance.index not in parameters:
             return found
-        given = self._example.inputs[parameters.index(visit.index)].numpy()
+        given = self._example.inputs[parameters.index(instance.index)].numpy()
         return found._replace(element=first_bad_element(given, found.kind))
 
     def gradient_sizes(
@@ -176,10 +176,10 @@ class ReplayProbe:
         return (v for v in walk_ops(self._resolved.program) if not v.is_dead and is_watchable(v))
 
     def _counted(self) -> Iterator[tuple[OpInstance, dict[str, Address]]]:
-        for visit in self._watchable():
-            if visit.node.kind in ("loop", "choice"):
-                address = addresses.address_of(visit)
-                yield visit, {body.role: (*address, body.role) for body in visit.node.bodies}
+        for instance in self._watchable():
+            if instance.node.kind in ("loop", "choice"):
+                address = addresses.address_of(instance)
+                yield instance, {body.role: (*address, body.role) for body in instance.node.bodies}
 
     def _bodies(self) -> list[Address]:
         return [address for _, bodies in self._counted() for address in bodies.values()]
@@ -189,8 +189,8 @@ class ReplayProbe:
     ) -> RunSummary:
         lengths = runner.counter.lengths
         counts = [
-            (visit, {role: sum(lengths[address].values()) for role, address in bodies.items()})
-            for visit, bodies in self._counted()
+            (instance, {role: sum(lengths[address].values()) for role, address in bodies.items()})
+            for instance, bodies in self._counted()
         ]
         if target:
             return RunSummary(counts, [*notes, *target.warnings, *target.hints], target.name)
@@ -204,8 +204,8 @@ def _from_inputs(live: list[OpInstance]) -> list[OpInstance]:
     the others.
     """
     fixed: set[tuple[str, int]] = set()
-    for visit in live:
-        node, call = visit.node, visit.call
+    for instance in live:
+        node, call = instance.node, instance.call
         is_fixed = [
             (call.prefix, ref.node) in fixed or call.function.nodes[ref.node].is_weight
             for ref in node.inputs
@@ -216,14 +216,14 @@ def _from_inputs(live: list[OpInstance]) -> list[OpInstance]:
             and not node.bodies
         )
         if is_made if node.inputs else node.is_weight or node.constant is not None:
-            fixed.add((call.prefix, visit.index))
-    flowing = [visit for visit in live if (visit.call.prefix, visit.index) not in fixed]
+            fixed.add((call.prefix, instance.index))
+    flowing = [instance for instance in live if (instance.call.prefix, instance.index) not in fixed]
     return flowing if any(map(float_ports, flowing)) else live
 
 
-def _can_be_differentiated(visit: OpInstance) -> bool:
-    is_in_dataset = any(each.node.kind == "function" for each in addresses.callers(visit))
-    return bool(float_ports(visit)) and visit.node.type != "FakeParam" and not is_in_dataset
+def _can_be_differentiated(instance: OpInstance) -> bool:
+    is_in_dataset = any(each.node.kind == "function" for each in addresses.callers(instance))
+    return bool(float_ports(instance)) and instance.node.type != "FakeParam" and not is_in_dataset
 
 
 class _RunFailed(InputError):

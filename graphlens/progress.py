@@ -115,9 +115,9 @@ def _in_terminal(stack: contextlib.ExitStack) -> Callable[[str], None] | None:
     def show(text: str) -> None:
         with contextlib.suppress(OSError):
             # A line that wraps could not be rewritten. Its middle is what matters least.
-            room = (os.get_terminal_size(terminal).columns or 80) - 1
-            if len(text) > room:
-                text = f"{text[: room // 2 - 1]}…{text[-(room // 2) :]}"
+            width = (os.get_terminal_size(terminal).columns or 80) - 1
+            if len(text) > width:
+                text = f"{text[: width // 2 - 1]}…{text[-(width // 2) :]}"
             os.write(terminal, f"\r{text}\x1b[K".encode(encoding, "replace"))
 
     return show

@@ -24,7 +24,7 @@ def graphlens_has_no_fault(recwarn):
 
 @pytest.fixture(autouse=True, scope="module")
 def earlier_objects_are_frozen():
-    """Spares each garbage collection a walk over TensorFlow and the earlier files' models."""
+    """Keeps each garbage collection from scanning TensorFlow and the earlier files' models."""
     gc.collect()
     gc.freeze()
 

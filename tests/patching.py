@@ -73,7 +73,7 @@ class Run:
         return run
 
     def patched(self, kind=None):
-        """Applied by git, so that the diff is a real one."""
+        """Apply the patch with git, to check that the diff is valid."""
         finding = self.finding(kind)
         assert finding.patch, finding.fix
         copy = self.root / f"copy{next(_numbers)}"

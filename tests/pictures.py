@@ -15,7 +15,7 @@ def levels(obj, *args):
 
 
 def texts(obj):
-    """What the page is sent."""
+    """Return what is sent to the page."""
     packed = pack(resolved_graph_of(graphlens.trace(obj)).entry.graph)
     return [gzip.decompress(part).decode() for part in packed.parts().values()]
 

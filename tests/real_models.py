@@ -1,4 +1,4 @@
-"""Models of the size and style that people bring. Each gives what to show, and its inputs."""
+"""Builds models of a realistic size and style. Each gives what to show, and its inputs."""
 
 import keras
 import numpy as np
@@ -77,7 +77,7 @@ def bilstm_train_step():
 
 
 def dense_stack_train_step():
-    """No loop at all: eight like pairs of layers, each with weights of its own."""
+    """No loop at all: eight identical pairs of layers, each with weights of its own."""
     pairs = [layer for _ in range(8) for layer in (layers.Dense(8), layers.BatchNormalization())]
     model = keras.Sequential([keras.Input((8,)), *pairs])
     model.compile("adam", "mse")

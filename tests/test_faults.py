@@ -132,7 +132,7 @@ def test_the_explorer_opens_on_the_op_that_cuts_the_gradient():
 
 
 @pytest.mark.slow
-def test_real_models_raise_no_alarm(tmp_path):
+def test_real_models_have_no_finding(tmp_path):
     with graphlens.watch() as recording:
         for make in real_models.ALL[2:]:
             function, *inputs = make()

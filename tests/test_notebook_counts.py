@@ -1,4 +1,4 @@
-"""A notebook's counts and findings stay true as its cells are edited. TensorFlow is the judge."""
+"""A notebook's counts and findings agree with TensorFlow as its cells are edited."""
 
 import sys
 import time

@@ -1,4 +1,4 @@
-"""The form of the course. tests/browser/test_course.py runs it."""
+"""Checks the structure of the lessons. tests/browser/test_course.py runs it."""
 
 import json
 import re

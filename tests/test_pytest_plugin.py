@@ -101,7 +101,7 @@ def test_a_budget_counts_the_test_itself_and_only_where_it_can(tmp_path):
     assert "run_functions_eagerly(True) was on" in printed and "drop_remainder=True" in printed
 
 
-def test_other_suites_pay_nothing(tmp_path):
+def test_suites_without_the_mark_do_not_import_tensorflow(tmp_path):
     test = """
         import sys
 

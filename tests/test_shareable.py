@@ -388,8 +388,8 @@ def test_a_keras_files_own_constants_stay_and_a_live_models_do_not(tmp_path):
     scale = keras.layers.Normalization(mean=FLOATS.tolist(), variance=[1.0] * 3)
     model = keras.Sequential([keras.Input((3,)), scale])
     model.save(tmp_path / "model.keras")
-    for subject, is_shown in ((tmp_path / "model.keras", True), (model, False)):
-        page = graphlens.show(subject).save(tmp_path / "page.html").read_text(encoding="utf-8")
+    for target, is_shown in ((tmp_path / "model.keras", True), (model, False)):
+        page = graphlens.show(target).save(tmp_path / "page.html").read_text(encoding="utf-8")
         assert bool(leaks(unpacked(page))) == is_shown
 
 

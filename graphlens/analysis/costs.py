@@ -80,21 +80,21 @@ def costs(
 
     `live` has those ops if they are known already. `types_in` gives each node's output types.
     """
-    live = live or [visit for visit in walk_ops(program) if not visit.is_dead]
+    live = live or [instance for instance in walk_ops(program) if not instance.is_dead]
     runs, parameters = RunCounts(program), _parameters(program, live)
     found: dict[str, Cost] = {}
     types: dict[str, Sequence[tuple[TensorType, ...]]] = {}
     # Most ops have the same settings and types as an earlier one, and so the same cost.
     known: dict[Hashable, Cost] = {}
-    for visit in live:
-        call, node = visit.call, visit.node
+    for instance in live:
+        call, node = instance.call, instance.node
         own = types.get(call.prefix) or types.setdefault(call.prefix, types_in(call))
         count = parameters.get(path := call.prefix + node.name, 0)
         parts = [count, call.prefix, node.type, id(node.attributes), node.kind, node.only_routes]
         for ref in node.inputs:
             parts += id(own[ref[0]]), ref[1]
-        if (cost := known.get(key := (*parts, id(own[visit.index])))) is None:
-            amounts = work(visit, functools.partial(_type_at, own))
+        if (cost := known.get(key := (*parts, id(own[instance.index])))) is None:
+            amounts = work(instance, functools.partial(_type_at, own))
             cost = known[key] = Cost(count, runs.of(call), *amounts)
         found[path] = cost
     return found
@@ -105,10 +105,12 @@ def _type_at(types: Sequence[tuple[TensorType, ...]], ref: Ref) -> TensorType:
     return outputs[ref.port] if ref.port < len(outputs) else UNKNOWN_TYPE
 
 
-def work(visit: OpInstance, type_of: Callable[[Ref], TensorType]) -> tuple[int | None, int | None]:
+def work(
+    instance: OpInstance, type_of: Callable[[Ref], TensorType]
+) -> tuple[int | None, int | None]:
     """Return the FLOPs and the output bytes of one run of the op."""
-    node = visit.node
-    outputs = [type_of(Ref(visit.index, port)) for port in range(len(node.outputs))]
+    node = instance.node
+    outputs = [type_of(Ref(instance.index, port)) for port in range(len(node.outputs))]
     sizes = total(() if node.bodies else map(size_in_bytes, outputs))
     count = flops(node, [type_of(each) for each in node.inputs], outputs)
     return count, None if sizes.unknown else sizes.known
@@ -128,9 +130,9 @@ def _parameters(program: Program, live: Sequence[OpInstance]) -> dict[str, int |
     """
     first: dict[tuple[str, int], tuple[str, Variable]] = {}
     counters = set()
-    is_training = any(visit.node.is_gradient for visit in live)
-    for visit in live:
-        node = visit.node
+    is_training = any(instance.node.is_gradient for instance in live)
+    for instance in live:
+        node = instance.node
         if is_training and computes_gradient(node):
             break
         if not node.inputs or is_optimizer_or_metric(node):
@@ -138,9 +140,9 @@ def _parameters(program: Program, live: Sequence[OpInstance]) -> dict[str, int |
         if node.bodies or node.only_routes or node.type in _READING:
             continue
         for ref in node.inputs:
-            for key, variable in variable_behind(visit.call, ref):
+            for key, variable in variable_behind(instance.call, ref):
                 if node.type not in _NOT_USING:
-                    first.setdefault(key, (visit.path, variable))
+                    first.setdefault(key, (instance.path, variable))
                 elif node.type in op_categories.ASSIGNMENTS and variable.type.shape == ():
                     counters.add(key)
     models = (layer for layer in program.main.layers if not layer.is_optimizer)
@@ -169,11 +171,11 @@ def _unread_weights(
     if not holders:
         return
     names, ops = LayerNames(program), collections.defaultdict(list)
-    for visit in live:
-        node = visit.node
+    for instance in live:
+        node = instance.node
         if node.inputs and not is_training_op(node):
             for name in holders.keys() & names.of(node.tensorflow_name).split("/")[:-1]:
-                ops[name].append(visit.path)
+                ops[name].append(instance.path)
     for name, paths in ops.items():
         layer = holders[name]
         others = {readers[each] for each in readers.keys() - layer.all_weights()}

@@ -105,8 +105,8 @@ class Dataflow:
 
     def _bodies_of(self, call: FunctionInstance, index: int) -> list[FunctionInstance]:
         if (call.prefix, index) not in self._bodies:
-            visit = OpInstance(call, index, False)
-            self._bodies[call.prefix, index] = list(body_instances(self._program, visit))
+            instance = OpInstance(call, index, False)
+            self._bodies[call.prefix, index] = list(body_instances(self._program, instance))
         return self._bodies[call.prefix, index]
 
 

@@ -33,20 +33,20 @@ class ExampleShapes:
     def __init__(self, program: Program, live: Sequence[OpInstance]) -> None:
         self._program = program
         self._sizes: dict[tuple[str, Ref], _Size] = {}
-        wanted = [visit for visit in live if visit.node.type in ("Placeholder", "MatMul")]
+        wanted = [instance for instance in live if instance.node.type in ("Placeholder", "MatMul")]
         inputs = [v for v in wanted if not v.call.caller and _is_input(v.node)]
-        shapes = [visit.node.output(0).shape for visit in inputs]
+        shapes = [instance.node.output(0).shape for instance in inputs]
         is_known = all(shape is not None and None not in shape[1:] for shape in shapes)
         self.applies = is_known and any(None in (shape or ()) for shape in shapes)
-        products = [visit for visit in wanted if visit.node.type == "MatMul"]
+        products = [instance for instance in wanted if instance.node.type == "MatMul"]
         self._flattened: dict[Hashable, TensorType] = dict(
             e for v in products for e in _flattened(v)
         )
-        for visit in live if self.applies else ():
-            for port in range(0 if visit.node.bodies else len(visit.node.outputs)):
-                ref = Ref(visit.index, port)
-                self._sizes[visit.call.prefix, ref] = self._output_size(
-                    visit, self._stored_type(visit.call, ref)
+        for instance in live if self.applies else ():
+            for port in range(0 if instance.node.bodies else len(instance.node.outputs)):
+                ref = Ref(instance.index, port)
+                self._sizes[instance.call.prefix, ref] = self._output_size(
+                    instance, self._stored_type(instance.call, ref)
                 )
 
     def types_in(self, call: FunctionInstance) -> list[tuple[TensorType, ...]]:
@@ -89,9 +89,9 @@ class ExampleShapes:
             fed_by = call.body.arguments[parameters.index(ref.node)]
             caller = call.caller
             return None if fed_by is None else self._size(caller.call, caller.node.inputs[fed_by])
-        visit = OpInstance(call, ref.node, False)
-        bodies = list(body_instances(self._program, visit))[
-            -1 if visit.node.kind == "loop" else 0 :
+        instance = OpInstance(call, ref.node, False)
+        bodies = list(body_instances(self._program, instance))[
+            -1 if instance.node.kind == "loop" else 0 :
         ]
         results = [(each, each.function.results or ()) for each in bodies]
         sizes = {
@@ -99,8 +99,8 @@ class ExampleShapes:
         }
         return sizes.pop() if len(sizes) == 1 else None
 
-    def _output_size(self, visit: OpInstance, tensor_type: TensorType) -> _Size:
-        node, call = visit.node, visit.call
+    def _output_size(self, instance: OpInstance, tensor_type: TensorType) -> _Size:
+        node, call = instance.node, instance.call
         kind, is_unknown = (
             tensorflow_op_type(node.type),
             tensor_type.shape is None or None in tensor_type.shape,
@@ -132,17 +132,17 @@ class ExampleShapes:
         return related.pop() if len(related) == 1 else None
 
 
-def _flattened(visit: OpInstance) -> Iterator[tuple[tuple[str, Ref], TensorType]]:
+def _flattened(instance: OpInstance) -> Iterator[tuple[tuple[str, Ref], TensorType]]:
     """Yield a better type for the left input of a MatMul.
 
     `tensordot` leaves both sizes of that matrix unknown, but the other matrix gives one of them.
     """
-    node, nodes = visit.node, visit.call.function.nodes
+    node, nodes = instance.node, instance.call.function.nodes
     if len(node.inputs) == 2 and not node.attribute("transpose_a"):
         left, right = (nodes[ref.node].output(ref.port) for ref in node.inputs)
         if left.shape == (None, None) and right.shape:
             inner = right.shape[-1 if node.attribute("transpose_b") else 0]
-            yield (visit.call.prefix, node.inputs[0]), left._replace(shape=(None, inner))
+            yield (instance.call.prefix, node.inputs[0]), left._replace(shape=(None, inner))
 
 
 def _is_input(node: Node) -> bool:

@@ -195,32 +195,32 @@ def by_layer(
 
     The key "" is for the ops outside any layer.
     """
-    names = {(visit.call.prefix, visit.node.tensorflow_name) for visit in ops}
+    names = {(instance.call.prefix, instance.node.tensorflow_name) for instance in ops}
     layers = LayerNames(program)
-    scopes = [layers.of(_layer(visit, names)) for visit in ops]
+    scopes = [layers.of(_layer(instance, names)) for instance in ops]
     with_own_ops = set(scopes)
     sums: dict[str, float] = collections.defaultdict(float)
-    for visit, scope in zip(ops, scopes, strict=True):
+    for instance, scope in zip(ops, scopes, strict=True):
         # The first scope is the model. A scope inside a layer, such as `moments`, counts for it.
         parts = scope.split("/")
         outer = ("/".join(parts[:end]) for end in range(2, len(parts)))
         sums[next((each for each in outer if each in with_own_ops), scope)] += amounts.get(
-            visit.path, 0
+            instance.path, 0
         )
     return dict(sorted(sums.items(), key=lambda each: -each[1]))
 
 
-def _layer(visit: OpInstance, ops: set[tuple[str, str]]) -> str:
+def _layer(instance: OpInstance, ops: set[tuple[str, str]]) -> str:
     """Return the op's name scope, without the scopes that TensorFlow opens for itself."""
-    caller = visit.call.caller
+    caller = instance.call.caller
     outer = _layer(caller, ops) if caller else ""
     if caller and caller.node.kind != "call":
         # A body repeats its caller's name, except in a gradient, where it has the forward op's.
-        own = _GRADIENT_PREFIX.sub("", visit.node.name).split("/")[:-1]
+        own = _GRADIENT_PREFIX.sub("", instance.node.name).split("/")[:-1]
         return outer or "/".join(each for each in own[:1] if not _is_internal_scope(each))
     kept: list[str] = []
-    for scope in _GRADIENT_PREFIX.sub("", visit.node.tensorflow_name).split("/")[:-1]:
-        if _is_internal_scope(scope) or (visit.call.prefix, "/".join([*kept, scope])) in ops:
+    for scope in _GRADIENT_PREFIX.sub("", instance.node.tensorflow_name).split("/")[:-1]:
+        if _is_internal_scope(scope) or (instance.call.prefix, "/".join([*kept, scope])) in ops:
             break
         kept.append(scope)
     return "/".join(filter(None, [outer, *kept]))

@@ -34,35 +34,37 @@ class Timeline:
         self._copies: dict[int, dict[int, _Copies]] = {}
         self._directions: dict[str, bool] = {}
 
-    def copies(self, visit: OpInstance) -> list[OpInstance]:
+    def copies(self, instance: OpInstance) -> list[OpInstance]:
         """Return the op in each step of the unrolled loop around it, or else only the op."""
-        if found := self._unrolled(visit):
-            return [OpInstance(visit.call, index, visit.is_dead) for index in found.indexes]
-        if visit.call.caller is None:
-            return [visit]
+        if found := self._unrolled(instance):
+            return [OpInstance(instance.call, index, instance.is_dead) for index in found.indexes]
+        if instance.call.caller is None:
+            return [instance]
         # Each step has bodies of its own, with their ops in the same places.
-        position = visit.call.caller.node.bodies.index(visit.call.body)
+        position = instance.call.caller.node.bodies.index(instance.call.body)
         inside = (
-            list(body_instances(self._program, each)) for each in self.copies(visit.call.caller)
+            list(body_instances(self._program, each)) for each in self.copies(instance.call.caller)
         )
-        return [OpInstance(bodies[position], visit.index, visit.is_dead) for bodies in inside]
+        return [OpInstance(bodies[position], instance.index, instance.is_dead) for bodies in inside]
 
-    def numbers(self, visit: OpInstance, moments: Sequence[IterationIndex]) -> list[Sequence[int]]:
+    def numbers(
+        self, instance: OpInstance, moments: Sequence[IterationIndex]
+    ) -> list[Sequence[int]]:
         """Return, for each loop around the op from the outermost, its step in each iteration."""
         columns: list[Sequence[int]] = []
-        for depth, each in enumerate(_call_chain(visit)):
+        for depth, each in enumerate(_call_chain(instance)):
             if found := self._unrolled(each):
                 columns.append([found.step] * len(moments))
-            if each is not visit and _is_loop(each.node):
+            if each is not instance and _is_loop(each.node):
                 columns.append([moment[depth] for moment in moments])
         return columns
 
     def steps(
-        self, visit: OpInstance, moment: IterationIndex, lengths: Lengths
+        self, instance: OpInstance, moment: IterationIndex, lengths: Lengths
     ) -> tuple[LoopStep, ...]:
         """Return the step of each loop around the op in one iteration, outermost first."""
         steps = []
-        for depth, each in enumerate(_call_chain(visit)):
+        for depth, each in enumerate(_call_chain(instance)):
             node = each.node
             if found := self._unrolled(each):
                 steps.append(
@@ -74,7 +76,7 @@ class Timeline:
                         found.reads_backwards,
                     )
                 )
-            if each is not visit and _is_loop(node):
+            if each is not instance and _is_loop(node):
                 length = lengths(each, moment[:depth])
                 steps.append(
                     LoopStep(
@@ -83,17 +85,17 @@ class Timeline:
                 )
         return tuple(steps)
 
-    def _unrolled(self, visit: OpInstance) -> _Copies | None:
-        number = visit.call.number
+    def _unrolled(self, instance: OpInstance) -> _Copies | None:
+        number = instance.call.number
         if number not in self._copies:
             self._copies[number] = {
                 index: _Copies(indexes, step, is_reversed)
                 for run in self._repetition.runs(number)
-                for is_reversed in [_unpacks_backwards(visit.call.function.nodes, run)]
+                for is_reversed in [_unpacks_backwards(instance.call.function.nodes, run)]
                 for indexes in (run.ops[op :: run.period] for op in range(run.period))
                 for step, index in enumerate(indexes)
             }
-        return self._copies[number].get(visit.index)
+        return self._copies[number].get(instance.index)
 
     def _reads_backwards(self, loop: OpInstance) -> bool:
         """True if the loop reads its sequence from the end, as with `go_backwards`.
@@ -108,8 +110,8 @@ class Timeline:
         return self._directions[loop.path]
 
 
-def _call_chain(visit: OpInstance) -> list[OpInstance]:
-    return [*_call_chain(visit.call.caller), visit] if visit.call.caller else [visit]
+def _call_chain(instance: OpInstance) -> list[OpInstance]:
+    return [*_call_chain(instance.call.caller), instance] if instance.call.caller else [instance]
 
 
 def _is_loop(node: Node) -> bool:

@@ -55,7 +55,7 @@ class TracedFunctionInfo(NamedTuple):
 
     code: ParsedModule
     node: syntax.Definition
-    routines: list[ExecutedFunction]
+    executions: list[ExecutedFunction]
 
 
 class FixContext:
@@ -86,20 +86,20 @@ class FixContext:
     def functions(self) -> dict[ast.AST, TracedFunctionInfo]:
         """Map each of the user's functions that ran to its record, if its source is unchanged."""
         by_place: dict[tuple[Source, str, tuple[str, ...]], list[ExecutedFunction]] = {}
-        for routine in (each for trace in self.traces for each in trace.ran.all):
-            by_place.setdefault(routine[:3], []).append(routine)
+        for execution in (each for trace in self.traces for each in trace.ran.all):
+            by_place.setdefault(execution[:3], []).append(execution)
         found: dict[ast.AST, TracedFunctionInfo] = {}
-        for place, routines in by_place.items():
+        for place, executions in by_place.items():
             with contextlib.suppress(NoPatch):
                 code, node = self.project.function(*place)
-                found[node] = TracedFunctionInfo(code, node, routines)
+                found[node] = TracedFunctionInfo(code, node, executions)
         return found
 
-    def known(self, routine: ExecutedFunction | None) -> TracedFunctionInfo:
+    def known(self, execution: ExecutedFunction | None) -> TracedFunctionInfo:
         """Return the record of a function that ran. Raise `NoPatch` if it has no source."""
-        if routine is None:
+        if execution is None:
             raise NoPatch("The function's source is not in your files or cells.")
-        return self.functions[self.project.function(*routine[:3])[1]]
+        return self.functions[self.project.function(*execution[:3])[1]]
 
     def around(self, code: ParsedModule, node: ast.AST) -> Iterator[TracedFunctionInfo]:
         """Yield the traced functions that contain a node, innermost first."""
@@ -108,14 +108,14 @@ class FixContext:
     def is_converted(self, code: ParsedModule, node: ast.AST) -> bool:
         """True if AutoGraph rewrote the function that contains this node."""
         known = next(self.around(code, node), None)
-        return bool(known and all(each.is_converted for each in known.routines))
+        return bool(known and all(each.is_converted for each in known.executions))
 
     def types(self, code: ParsedModule, node: ast.AST) -> list[Argument]:
         """Return the type of a name or attribute in each trace. A local gives its last value."""
         chain = chain_of(node)
         for known in self.around(code, node) if chain else ():
             text = chain.text() if chain else ""
-            if seen := [each.values[text].type for each in known.routines if text in each.values]:
+            if seen := [each.values[text].type for each in known.executions if text in each.values]:
                 return seen
         return []
 
@@ -264,7 +264,7 @@ class FixContext:
     def is_traced(self, known: TracedFunctionInfo) -> bool:
         """Return True for a function that TensorFlow traces, and not one that it only calls."""
         decorators = (getattr(e, "func", e) for e in getattr(known.node, "decorator_list", ()))
-        return any(each.ran.root in known.routines for each in self.traces) or any(
+        return any(each.ran.root in known.executions for each in self.traces) or any(
             self.project.dotted(known.code, each) == "tensorflow.function" for each in decorators
         )
 

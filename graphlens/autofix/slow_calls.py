@@ -28,7 +28,7 @@ class SlowCall(NamedTuple):
 listeners: list[Callable[[SlowCall], None]] = []
 
 
-def offer(call: SlowCall) -> None:
+def notify(call: SlowCall) -> None:
     """Let `graphlens fix` keep this call, if it is running."""
     for listener in listeners:
         listener(call)

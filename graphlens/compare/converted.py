@@ -69,7 +69,7 @@ class StoredKernel:
 class _Layer(NamedTuple):
     """Describes an op that applies a kernel, on either side."""
 
-    visit: OpInstance
+    instance: OpInstance
     readers: list[list[int]]
     is_varying: list[bool]
     name: str
@@ -91,11 +91,11 @@ def compare_layers(
     changed: LayerChanges = {}
     users = collections.defaultdict(list)
     for each in filter(None, theirs):
-        users[_kernel_of(each.visit).checksum].append(each)
+        users[_kernel_of(each.instance).checksum].append(each)
     matched, missing = set(), []
     for layer in filter(None, ours):
         candidates, beside = stored[layer.kernel.size], _beside(layer)
-        is_scaled = bool(layer.visit.call.caller) or any(
+        is_scaled = bool(layer.instance.call.caller) or any(
             e.type in SCALING or e.kind == "call" for e in beside
         )
         match = next((each for each in candidates if each[1].holds(layer.kernel, is_scaled)), None)
@@ -118,48 +118,48 @@ def compare_layers(
             is_moved = sum("MatMul" in each.type for each in beside) > 1
             if not (is_scaled or is_moved) and all(layer.is_varying[ref.node] for ref in added):
                 _compare_biases(found, (layer, model[1]), (other, lite[1]))
-    for visit, *_, name, kernel in missing:
+    for instance, *_, name, kernel in missing:
         # The converter may cut up an LSTM's kernel, or a batch of matrices.
-        may_be_cut = visit.call.in_loop or (kernel.ndim > 2 and "MatMul" in visit.node.type)
+        may_be_cut = instance.call.in_loop or (kernel.ndim > 2 and "MatMul" in instance.node.type)
         others = (each for key, each in stored[kernel.size] if key not in matched)
         if not may_be_cut or any(sorted(each.shape) == sorted(kernel.shape) for each in others):
             found.compared.add(name)
             found.changed[name] = _NOT_HELD
     if all(ours) and not missing and len(theirs) > len(ours):
         for each in (each for key in users.keys() - matched for each in users[key]):
-            changed[each.visit.node.name] = "~", "only the TFLite file has this layer"
+            changed[each.instance.node.name] = "~", "only the TFLite file has this layer"
     return changed
 
 
 def _layers(program: Program, values: WeightValues) -> Iterator[_Layer | None]:
     """Yield each product or convolution of the inputs, or None if it has no plain kernel."""
     facts: dict[int, tuple[list[bool], list[list[int]]]] = {}
-    for visit in walk_ops(program):
-        if visit.is_dead or visit.node.type not in _LINEAR:
+    for instance in walk_ops(program):
+        if instance.is_dead or instance.node.type not in _LINEAR:
             continue
-        function = visit.call.function
-        if visit.call.number not in facts:
-            facts[visit.call.number] = _varying(function), _readers(function)
-        is_varying, readers = facts[visit.call.number]
-        weight = _kernel_of(visit)
+        function = instance.call.function
+        if instance.call.number not in facts:
+            facts[instance.call.number] = _varying(function), _readers(function)
+        is_varying, readers = facts[instance.call.number]
+        weight = _kernel_of(instance)
         # An op on constants alone is replaced by its result.
-        for value in (weight.variable and values.of(weight)) or [None] * is_varying[visit.index]:
+        for value in (weight.variable and values.of(weight)) or [None] * is_varying[instance.index]:
             if value is None or value.ndim < 2 or value.size <= MOST_ELEMENTS or not value.any():
                 yield None
-            elif weight.variable and is_varying[visit.index] and value.dtype.kind == "f":
+            elif weight.variable and is_varying[instance.index] and value.dtype.kind == "f":
                 yield _Layer(
-                    visit, readers, is_varying, weight.variable.path, value.astype(np.float32)
+                    instance, readers, is_varying, weight.variable.path, value.astype(np.float32)
                 )
 
 
-def _kernel_of(visit: OpInstance) -> Node:
-    behind = [_weight_behind(visit.call, ref.node) for ref in visit.node.inputs]
-    return next((each for each in behind if each.variable), visit.node)
+def _kernel_of(instance: OpInstance) -> Node:
+    behind = [_weight_behind(instance.call, ref.node) for ref in instance.node.inputs]
+    return next((each for each in behind if each.variable), instance.node)
 
 
 def _next_op(layer: _Layer, index: int) -> int | None:
     """Return the one op that reads this op's values, if there is just one."""
-    function = layer.visit.call.function
+    function = layer.instance.call.function
     readers = [e for e in layer.readers[index] if function.nodes[e].type not in SHAPE_READS]
     is_output = any(ref.node == index for ref in function.results or ())
     return readers[0] if len(readers) == 1 and not is_output else None
@@ -167,9 +167,13 @@ def _next_op(layer: _Layer, index: int) -> int | None:
 
 def _activation(layer: _Layer) -> str | None:
     """Return the activation after a layer, or "none". Return None if the ops do not show it."""
-    nodes, index = layer.visit.call.function.nodes, layer.visit.index
+    nodes, index = layer.instance.call.function.nodes, layer.instance.index
     while True:
-        node, following, is_own = nodes[index], _next_op(layer, index), index == layer.visit.index
+        node, following, is_own = (
+            nodes[index],
+            _next_op(layer, index),
+            index == layer.instance.index,
+        )
         if node.type in _LINEAR and not is_own:
             return "none"
         fused = node.attribute("fused_activation_function")
@@ -182,7 +186,7 @@ def _activation(layer: _Layer) -> str | None:
         if not (kind in _LINEAR or kind in _REARRANGING or kind in _SHIFTING or kind in SCALING):
             return None
         if following is None:
-            return None if layer.readers[index] or layer.visit.call.caller else "none"
+            return None if layer.readers[index] or layer.instance.call.caller else "none"
         index = following
 
 
@@ -191,18 +195,18 @@ def _compare_biases(
 ) -> None:
     """Compare the bias of a layer into which the converter can have folded nothing else."""
     (layer, values), (other, stored) = model, lite
-    call, following = layer.visit.call, _next_op(layer, layer.visit.index)
+    call, following = layer.instance.call, _next_op(layer, layer.instance.index)
     added = call.function.nodes[following] if following is not None else None
-    if not added or added.type != "BiasAdd" or other.visit.node.type not in _WITH_BIAS:
+    if not added or added.type != "BiasAdd" or other.instance.node.type not in _WITH_BIAS:
         return
     ours = _weight_behind(call, added.inputs[1].node)
     if not ours.variable or len(wanted := values.of(ours)) != 1:
         return
-    inputs = other.visit.node.inputs
-    theirs = _weight_behind(other.visit.call, inputs[2].node) if len(inputs) > 2 else None
+    inputs = other.instance.node.inputs
+    theirs = _weight_behind(other.instance.call, inputs[2].node) if len(inputs) > 2 else None
     held = stored.of(theirs) if theirs else [np.zeros_like(wanted[0])]
-    after = _next_op(other, other.visit.index)
-    is_apart = after is not None and other.visit.call.function.nodes[after].type in _SHIFTING
+    after = _next_op(other, other.instance.index)
+    is_apart = after is not None and other.instance.call.function.nodes[after].type in _SHIFTING
     if held and held[0].shape == wanted[0].shape and (held[0].any() or not is_apart):
         step = np.max((theirs and theirs.attribute("scale")) or 0)
         found.compared.add(ours.variable.path)
@@ -242,7 +246,7 @@ def _weight_behind(call: FunctionInstance, index: int) -> Node:
 
 def _beside(layer: _Layer) -> list[Node]:
     """Return the ops that the converter may fold into a layer, and those next to them."""
-    nodes, start = layer.visit.call.function.nodes, layer.visit.index
+    nodes, start = layer.instance.call.function.nodes, layer.instance.index
 
     def beside(index: int) -> list[int]:
         node = nodes[index]

@@ -93,21 +93,21 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
     scopes = {name.partition(";")[0].rpartition("/")[0] for name in op_names}
     # The outermost scope is the model's own, whose number differs between two builds.
     has_root = len({unnumbered(each.partition("/")[0]) for each in scopes if each}) == 1
-    for visit in walk_ops(Program(comparison.functions)):
-        scope = _scope(visit)
+    for instance in walk_ops(Program(comparison.functions)):
+        scope = _scope(instance)
         # The constant `add/y` belongs to the op `add`, which is no layer.
         while scope and (scope in op_names or scope not in scopes):
             scope = scope.rpartition("/")[0]
         scope = (has_root and scope.partition("/")[2]) or scope
-        change, weight = visit.node.change, visit.node.variable
+        change, weight = instance.node.change, instance.node.variable
         # The types of all later ops follow from one changed layer, and weights are listed apart.
         is_own = change and change.aspect not in ("shape", "dtype", "position", "wiring")
         is_values = change and change.aspect == "constant" and weight
         if change and is_own and not is_values:
-            label = weight.path.rpartition("/")[2] if weight else visit.node.type
+            label = weight.path.rpartition("/")[2] if weight else instance.node.type
             what = change.kind if change.kind != "changed" else f"{label}: {change}"
             ops[scope].append(what)
-        elif not visit.is_dead and visit.node.inputs:
+        elif not instance.is_dead and instance.node.inputs:
             ops[scope].append("")
     # A scope such as `norm/moments` is part of a layer that is new or gone as a whole.
     for scope in sorted(ops, reverse=True):
@@ -128,9 +128,9 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
     return found
 
 
-def _scope(visit: OpInstance) -> str:
+def _scope(instance: OpInstance) -> str:
     """Return the op's name scope. All of a loop or a branch is in the scope of the op itself."""
-    shown, outer = visit.node, visit.call.caller
+    shown, outer = instance.node, instance.call.caller
     while outer:
         shown = shown if outer.node.kind == "call" else outer.node
         outer = outer.call.caller

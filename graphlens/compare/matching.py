@@ -29,7 +29,7 @@ def match(
         for new, node in enumerate(after.nodes):
             if node.name in numbers:
                 matcher.pair(numbers[node.name], new)
-    matcher.forwards(is_strict=True, only_twins=True)
+    matcher.forwards(is_strict=True, same_constants=True)
     matcher.forwards(is_strict=True)
     for old_result, new_result in results:
         matcher.pair(old_result.node, new_result.node)
@@ -116,15 +116,15 @@ class _Matcher:
             self._backwards()
             self.forwards(is_strict=True)
 
-    def forwards(self, is_strict: bool, only_twins: bool = False) -> None:
+    def forwards(self, is_strict: bool, same_constants: bool = False) -> None:
         """Pair nodes that read paired values: in all inputs if strict, or else in the most.
 
-        A twin also reads the same constants.
+        With `same_constants`, they must also read the same constants.
         """
         for new, node in enumerate(self._new):
             if new in self.old_of:
                 continue
-            kind = _kinds(self._new, node)[only_twins]
+            kind = _kinds(self._new, node)[same_constants]
             refs = (Ref(self.old_of[n], port) for n, port in node.inputs if n in self.old_of)
             # A set, because an op with many inputs is found through each of them.
             candidates = {
@@ -134,7 +134,7 @@ class _Matcher:
             }
             if candidates:
                 score, best = max((self._similarity(old, new), old) for old in candidates)
-                if not is_strict or (score[0] == 0 and (score[1] or not only_twins)):
+                if not is_strict or (score[0] == 0 and (score[1] or not same_constants)):
                     self.pair(best, new)
 
     def _similarity(self, old: int, new: int) -> tuple[int, bool, bool, bool, int]:

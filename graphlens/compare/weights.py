@@ -45,7 +45,7 @@ class WeightValues:
 
     def in_program(self, program: Program) -> Iterator[tuple[str, Any]]:
         """Yield the name and the values of each weight that the program reads."""
-        nodes = (visit.node for visit in walk_ops(program) if not visit.is_dead)
+        nodes = (instance.node for instance in walk_ops(program) if not instance.is_dead)
         names = _names(program)
         for name, node in {names[node.variable]: node for node in nodes if node.variable}.items():
             yield from ((name, each) for each in self.of(node))

@@ -125,7 +125,7 @@ def _compare(reference: Reference, side: Side, real: Sequence[Any] = ()) -> Outc
         if again.op:
             return again
     if differing:
-        return writer.not_placed(differing[0].value.visit, error, differing[0].is_seen)
+        return writer.not_placed(differing[0].value.instance, error, differing[0].is_seen)
     written = judge.written
     if written and written.blame.cause and written.error > written.grade.limit:
         return writer.blamed(written.blame.cause, written.grade, error, "variable")
@@ -136,7 +136,7 @@ def _compare(reference: Reference, side: Side, real: Sequence[Any] = ()) -> Outc
 
 def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Output:
     watched = next(iter(reading.inputs), None) or reading
-    is_squashed = any(each.node.type in _UNEVEN for each in (value.visit, *value.part))
+    is_squashed = any(each.node.type in _UNEVEN for each in (value.instance, *value.part))
     value = judge.settle(value, watched._replace(inputs=()))
     blame, step = value.blame, reading.precision.step or value.step
     grade = max(value.grade, measures.grade_of(reading.precision))
@@ -145,7 +145,7 @@ def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Outpu
     if blame.lost and not is_squashed and measures.is_real(wanted):
         if step:
             is_lost = bool(measures.lost_part(measures.channels(wanted), step))
-        elif blame.lost.run.visit.node.type in _SCALING:
+        elif blame.lost.run.instance.node.type in _SCALING:
             is_lost = measures.loses_a_channel(wanted, reading.values)
     whole = measures.error_of(array_of(value.plain), watched.values)
     is_small_part = value.error > 4 * max(whole, grade.limit)
@@ -175,7 +175,7 @@ def _judged(judge: Judge, value: Value, wanted: Any, reading: Reading) -> _Outpu
 
 def _refuse_unrelated(judge: Judge, side: Side, error: float, has_other_shapes: bool) -> None:
     """Raise an error for two models that share no op that matters."""
-    ran = [visit.node.type for visit, is_fixed in judge.ran.values() if not is_fixed]
+    ran = [instance.node.type for instance, is_fixed in judge.ran.values() if not is_fixed]
     shared = [v.node.type for path, (v, _) in judge.ran.items() if path in judge.matched]
     layers = _layers(ran)
     if not isinstance(side, GraphSide):

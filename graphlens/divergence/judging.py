@@ -64,14 +64,16 @@ class Judge(Stepper[Value]):
         indexes = {node.tensorflow_name: index for index, node in enumerate(main.nodes)}
         inputs = []
         for position, name in enumerate(self.library.main.parameters):
-            visit = OpInstance(FunctionInstance(main, 0), indexes[name], False)
+            instance = OpInstance(FunctionInstance(main, 0), indexes[name], False)
             is_fixed = position >= len(self._reference.arguments)
-            value = Value(plain[position], other[position], visit, (), is_fixed, part=(visit,))
+            value = Value(
+                plain[position], other[position], instance, (), is_fixed, part=(instance,)
+            )
             array = None if is_fixed else array_of(value.plain)
             if array is not None:
                 value.size = measures.size_of(array) if measures.is_real(array) else 0.0
                 for reading in filter(
-                    None, self._side.read(OpRun(visit, (), (), [array], [array]))
+                    None, self._side.read(OpRun(instance, (), (), [array], [array]))
                 ):
                     value = self.settle(value, reading)
             inputs.append(value)
@@ -81,10 +83,10 @@ class Judge(Stepper[Value]):
         """Follow the reference, and note if the other side goes another way."""
         chosen = truth(value.plain)
         if not self._fork and chosen != truth(value.other):
-            run = OpRun(value.visit, value.iteration, (), ())
+            run = OpRun(value.instance, value.iteration, (), ())
             wanted, got = array_of(value.plain), Reading(array_of(value.other))
             cause = value.blame.cause or Suspect("branch", run, wanted, got)
-            self._fork = cause._replace(decides=cause.decides or step.visit)
+            self._fork = cause._replace(decides=cause.decides or step.instance)
         return chosen
 
     def run_bodies(
@@ -98,7 +100,7 @@ class Judge(Stepper[Value]):
             return results
         given = set(inputs)
         marks: dict[str, Any] = {"is_unknown": True, "error": 1.0, "blame": Blame(fork)}
-        is_passed = step.visit.node.kind == "loop"
+        is_passed = step.instance.node.kind == "loop"
         return [
             e if is_passed and e.is_fixed and e in given else replace(e, **marks) for e in results
         ]
@@ -107,25 +109,25 @@ class Judge(Stepper[Value]):
         self, step: Step, inputs: Sequence[Value], iteration: IterationIndex
     ) -> Sequence[Value]:
         """Run the op, and judge each output for which the side has a value."""
-        visit, kernel = step.visit, self.kernel(step)
+        instance, kernel = step.instance, self.kernel(step)
         plain = kernel([each.plain for each in inputs])
         values = self._computed(step, inputs, plain, iteration)
-        if visit.node.type in op_categories.ASSIGNMENTS and inputs[1].blame.cause:
+        if instance.node.type in op_categories.ASSIGNMENTS and inputs[1].blame.cause:
             self.written = self.written or inputs[1]
         # A weight or a constant is judged at the op that computes with it.
-        if self._fork or not values or (values[0].is_fixed and not computing([visit.node.type])):
+        if self._fork or not values or (values[0].is_fixed and not computing([instance.node.type])):
             return values
         expected = [array_of(each.other) for each in values]
         if all(each is None for each in expected):
             return values
-        self.ran[visit.path] = visit, values[0].is_fixed
+        self.ran[instance.path] = instance, values[0].is_fixed
         given = [array_of(each.other) for each in inputs]
-        run = OpRun(visit, iteration, given, expected, [array_of(each) for each in plain])
+        run = OpRun(instance, iteration, given, expected, [array_of(each) for each in plain])
         readings = self._side.read(run)
         first = next(filter(None, readings), None)
         if first is None:
             return values
-        self.matched.add(visit.path)
+        self.matched.add(instance.path)
         if first.inputs:
             pairs = enumerate(itertools.zip_longest(inputs, first.inputs[: len(inputs)]))
             read = [self.settle(e, own, run, place) if own else e for place, (e, own) in pairs]
@@ -163,18 +165,18 @@ class Judge(Stepper[Value]):
         is_expected = measures.is_same(expected, got)
         if is_expected and not value.part:
             return value
-        precision, visit, wanted = reading.precision, value.visit, array_of(value.plain)
+        precision, instance, wanted = reading.precision, value.instance, array_of(value.plain)
         grade = max(measures.grade_of(precision), measures.grade_of(Precision(wanted.dtype.name)))
         is_exact = is_expected and value.other is value.plain
         error = 0.0 if is_exact else measures.error_of(wanted, got)
-        settled = Value(value.plain, value.plain, visit, value.iteration, value.is_fixed)
+        settled = Value(value.plain, value.plain, instance, value.iteration, value.is_fixed)
         settled.grade, settled.step = max(grade, value.grade), precision.step
         settled.size = measures.size_of(wanted) if measures.is_real(wanted) else 0.0
         settled.terms = value.terms
         settled.cancels = value.cancels and settled.size <= _CANCELLED * value.terms
-        samples = (self.samples if value.part else self.changed_later)[visit.path]
+        samples = (self.samples if value.part else self.changed_later)[instance.path]
         terms = value.terms if settled.cancels else None
-        samples.add(value.iteration, (wanted, got), error, precision, visit.call.in_loop, terms)
+        samples.add(value.iteration, (wanted, got), error, precision, instance.call.in_loop, terms)
         if not error:
             return settled
         settled.other = value.other if is_expected else like(value.plain, got)
@@ -187,8 +189,8 @@ class Judge(Stepper[Value]):
         elif not (is_expected or value.is_unknown) and _is_wrong(value, reading, grade):
             suspect, earlier = _suspect(value, reading, reader, position), value.blame.cause
             if suspect.reader is None:
-                self.suspected[suspect.run.visit.path] = None
-            is_repeated = earlier and earlier.run.visit.path == suspect.run.visit.path
+                self.suspected[suspect.run.instance.path] = None
+            is_repeated = earlier and earlier.run.instance.path == suspect.run.instance.path
             if not earlier or (not is_repeated and _outweighs(value, got)):
                 settled.blame = Blame(suspect, order=next(self._causes))
         if not is_expected:
@@ -206,7 +208,7 @@ class Judge(Stepper[Value]):
         other: Sequence[tf.Tensor] | None = None,
     ) -> list[Value]:
         """Return the op's values. Their other side is what the op gives for the side's inputs."""
-        node, kernel = step.visit.node, self.kernel(step)
+        node, kernel = step.instance.node, self.kernel(step)
         is_unknown = bool(self._fork) or any(each.is_unknown for each in inputs)
         has_effect = node.has_effect or node.type in effects.STATEFUL_RANDOM
         # Each of the two runs has variables of its own, and they share all other state.
@@ -223,7 +225,7 @@ class Judge(Stepper[Value]):
                 other, is_unknown = plain, True
         values = []
         for port, pair in enumerate(zip(plain, other, strict=True)):
-            value = Value(*pair, step.visit, iteration, is_unknown=is_unknown)
+            value = Value(*pair, step.instance, iteration, is_unknown=is_unknown)
             inherit(value, inputs, None if has_effect else kernel, port)
             values.append(value)
         return values
@@ -269,10 +271,12 @@ def _is_wrong(value: Value, reading: Reading, grade: measures.Grade) -> bool:
 
 def _suspect(value: Value, reading: Reading, reader: OpRun | None, position: int) -> Suspect:
     expected = array_of(value.other)
-    if reader and (value.is_fixed or not value.visit.node.inputs):
-        return Suspect("input", reader, expected, reading, value.part or [value.visit], position)
+    if reader and (value.is_fixed or not value.instance.node.inputs):
+        return Suspect("input", reader, expected, reading, value.part or [value.instance], position)
     is_clipped = measures.is_clipped(expected, reading.values, reading.precision)
     given = [array_of(each.other) for each in value.recipe.inputs] if value.recipe else []
-    run = OpRun(value.visit, value.iteration, given, [expected])
-    found = Suspect("op", run, expected, reading, value.part, 0, reader.visit if reader else None)
+    run = OpRun(value.instance, value.iteration, given, [expected])
+    found = Suspect(
+        "op", run, expected, reading, value.part, 0, reader.instance if reader else None
+    )
     return found._replace(kind="clipped") if is_clipped else found

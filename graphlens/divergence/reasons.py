@@ -30,7 +30,7 @@ def _outside_float16(suspect: Suspect) -> Reason | None:
     if not is_half or suspect.kind not in ("op", "input") or not measures.is_real(wanted):
         return None
     sizes, what = np.abs(wanted), "Its result"
-    if suspect.kind == "input" or not suspect.run.visit.node.inputs:
+    if suspect.kind == "input" or not suspect.run.instance.node.inputs:
         what = "A value that it reads" if suspect.kind == "input" else "It"
     if (over := (sizes > _FLOAT16.max) & np.isfinite(wanted) & np.isinf(got)).any():
         return Reason(
@@ -45,14 +45,14 @@ def _outside_float16(suspect: Suspect) -> Reason | None:
         return Reason(
             f"{what} is as small as {sizes[is_lost].max():.3g}, which float16 rounds to 0.",
             "Scale the loss, with keras.optimizers.LossScaleOptimizer, or use bfloat16."
-            if suspect.run.visit.node.is_gradient
+            if suspect.run.instance.node.is_gradient
             else f"{_IN_FLOAT32} For an epsilon, use 1e-4 or more.",
         )
     return None
 
 
 def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
-    held, wanted, node = suspect.reading.precision, suspect.expected, suspect.run.visit.node
+    held, wanted, node = suspect.reading.precision, suspect.expected, suspect.run.instance.node
     wider = _UNQUANTISED if held.step or held.weights else _IN_FLOAT32
     if held.dtype == "int16":
         wider = "Leave this part in float."
@@ -102,7 +102,7 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
             f"Compare the values before this op, to see whether the choice matters. {wider}",
         )
     if suspect.kind == "grown":
-        steps = " from step to step" * suspect.run.visit.call.in_loop
+        steps = " from step to step" * suspect.run.instance.call.in_loop
         return Reason(
             f"No op is wrong by itself. Earlier {rounding} is magnified{steps}, most of all here"
             f"{', where large values cancel' * _cancels(suspect)}.",
@@ -120,14 +120,16 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
     if wanted.shape != suspect.reading.values.shape:
         shapes = f"{suspect.reading.values.shape} in {name}, not {wanted.shape}"
         return Reason(f"Its result has the shape {shapes}.", "Check what decides this shape.")
-    cure = wider if grade.is_coarse else f"Check that {name} was made from this model and weights."
-    return Reason(f"From the same inputs, {name} is further off than {rounding} explains.", cure)
+    advice = (
+        wider if grade.is_coarse else f"Check that {name} was made from this model and weights."
+    )
+    return Reason(f"From the same inputs, {name} is further off than {rounding} explains.", advice)
 
 
 def _cancels(suspect: Suspect) -> bool:
     given = [each for each in suspect.run.inputs if each is not None and measures.is_real(each)]
     largest = max(map(measures.size_of, given), default=0)
-    return suspect.run.visit.node.type in CANCELLING and largest > 10 * measures.size_of(
+    return suspect.run.instance.node.type in CANCELLING and largest > 10 * measures.size_of(
         suspect.expected
     )
 

@@ -54,7 +54,7 @@ class Ran:
     place: tuple[str, int] | None
     source: Source | None
     # None in an eager run.
-    visit: OpInstance | None
+    instance: OpInstance | None
     outputs: list[Held | None] = field(default_factory=list)
     is_paired: bool = False
 
@@ -75,17 +75,17 @@ class Record:
         inputs: Sequence[Any],
         outputs: Sequence[Any],
         lines: tuple[tuple[str, int] | None, Source | None],
-        visit: OpInstance | None = None,
+        instance: OpInstance | None = None,
     ) -> None:
         """Keep one run of an op."""
-        ran = Ran(op_type, next(self._numbers), list(map(self.held, inputs)), *lines, visit)
+        ran = Ran(op_type, next(self._numbers), list(map(self.held, inputs)), *lines, instance)
         ran.outputs += (self.held(each, ran) for each in outputs)
         first = next(filter(None, ran.outputs), None)
         if first is None:
             return
         keys = {key for each in ran.inputs if each for key in each.keys}
         keys |= {first.array.shape, (first.array.shape, ran.place)}
-        for key in keys | ({_name(visit.node.tensorflow_name)} if visit else set()):
+        for key in keys | ({_name(instance.node.tensorflow_name)} if instance else set()):
             self._waiting[op_type, key].append(ran)
 
     def held(self, tensor: Any, maker: Ran | None = None) -> Held | None:
@@ -104,7 +104,7 @@ class Record:
 
     def read(self, run: OpRun) -> Sequence[Reading | None]:
         """Return the outputs of the op that corresponds to this one, if any does."""
-        node = run.visit.node
+        node = run.instance.node
         port, wanted = next((n, each) for n, each in enumerate(run.expected) if each is not None)
         if not node.inputs:
             return ()
@@ -118,7 +118,7 @@ class Record:
                 if not is_whole or all(_equal_inputs(keys, ran))
                 if len(ran.outputs) == len(run.expected) and _fits(wanted, ran.outputs[port])
             )
-            return sorted(fitting, key=lambda ran: _likeness(node, keys, ran), reverse=True)
+            return sorted(fitting, key=lambda ran: _similarity(node, keys, ran), reverse=True)
 
         def gives_the_same(ran: Ran) -> bool:
             held = ran.outputs[port]
@@ -226,9 +226,9 @@ def _equal_inputs(keys: Sequence[Hashable], ran: Ran) -> list[bool]:
     return [key in held.keys if held else key is None for key, held in pairs]
 
 
-def _likeness(node: Node, keys: Sequence[Hashable], ran: Ran) -> tuple[int, ...]:
+def _similarity(node: Node, keys: Sequence[Hashable], ran: Ran) -> tuple[int, ...]:
     """Return a score to maximise: equal inputs count most, then name, line and order."""
-    own, other = node.tensorflow_name, ran.visit.node.tensorflow_name if ran.visit else ""
+    own, other = node.tensorflow_name, ran.instance.node.tensorflow_name if ran.instance else ""
     # The first scope is the model's own name.
     is_same_name = bool(other) and own.split("/", 1)[-1] == other.split("/", 1)[-1]
     names = is_same_name, _name(own) == _name(other)
@@ -237,7 +237,7 @@ def _likeness(node: Node, keys: Sequence[Hashable], ran: Ran) -> tuple[int, ...]
 
 def _is_counterpart(run: OpRun, keys: Sequence[Hashable], ran: Ran) -> bool:
     """True if an op that read and gave other values still has the same place in the model."""
-    node, equal = run.visit.node, _equal_inputs(keys, ran)
+    node, equal = run.instance.node, _equal_inputs(keys, ran)
     if len(run.inputs) != len(ran.inputs) or not all(
         is_equal or (own is not None and _fits(own, held))
         for own, held, is_equal in zip(run.inputs, ran.inputs, equal, strict=True)
@@ -246,12 +246,12 @@ def _is_counterpart(run: OpRun, keys: Sequence[Hashable], ran: Ran) -> bool:
     shared = [own for own, is_equal in zip(run.inputs, equal, strict=True) if is_equal]
     is_telling = any(e is not None and e.size > 3 and (e != e.flat[0]).any() for e in shared)
     is_same_line = ran.place is not None and ran.place == place_of(node)
-    if ran.visit:
+    if ran.instance:
         is_in_layer = "/" in node.tensorflow_name
-        is_named_alike = _name(ran.visit.node.tensorflow_name) == _name(node.tensorflow_name)
+        is_named_alike = _name(ran.instance.node.tensorflow_name) == _name(node.tensorflow_name)
         return is_telling or (is_named_alike and (is_in_layer or is_same_line or any(equal)))
     # A graph's loop has a counter of its own, at the line of the user's loop.
-    nodes = run.visit.call.function.nodes
+    nodes = run.instance.call.function.nodes
     is_counter = all(
         each is None or (not each.ndim and not measures.is_real(each)) for each in run.inputs
     )

@@ -98,10 +98,10 @@ def _statistics(
     suspect: Suspect, own: list[str], theirs: list[str], names: tuple[str, str]
 ) -> Reason | None:
     """Recognise one side that reads a stored mean or variance where the other computes it."""
-    maker, node = suspect.reading.origin.maker, suspect.run.visit.node
+    maker, node = suspect.reading.origin.maker, suspect.run.instance.node
     modes = [
         each.node.attribute("is_training")
-        for each in (suspect.run.visit, maker and maker.visit)
+        for each in (suspect.run.instance, maker and maker.instance)
         if each
     ]
     if node.type.startswith("FusedBatchNorm") and len(set(modes)) == 2:
@@ -133,10 +133,10 @@ def _other_input(
     if wanted.size <= _MOST_LISTED and got.size <= _MOST_LISTED and wanted.dtype.kind not in "OSU":
         values = f": {_listed(wanted)} in {names[0]}, and {_listed(got)} in {names[1]}"
     is_argument = suspect.part[-1].node.type == "Placeholder" and not suspect.part[-1].node.constant
-    cure = _FROZEN if way == "eager" else _OTHER_MODEL
+    advice = _FROZEN if way == "eager" else _OTHER_MODEL
     if is_argument and (changes := [each.type for each in theirs if each.type != "Const"]):
-        return Reason(f"{names[1]} first changes the input with {named(changes)}{values}.", cure)
-    return Reason(f"It reads another {'input' if is_argument else 'constant'}{values}.", cure)
+        return Reason(f"{names[1]} first changes the input with {named(changes)}{values}.", advice)
+    return Reason(f"It reads another {'input' if is_argument else 'constant'}{values}.", advice)
 
 
 def other_weights(paths: Sequence[str], way: Way, name: str) -> Reason:
@@ -193,7 +193,7 @@ def _other_ops(
 def _same_op(
     suspect: Suspect, maker: Ran | None, way: Way, names: tuple[str, str]
 ) -> Reason | None:
-    visit = suspect.run.visit
+    instance = suspect.run.instance
     if way == "model" and suspect.kind == "op" and not suspect.part:
         other = f"another result of {maker.type}" if maker else "an input"
         return Reason(
@@ -202,7 +202,7 @@ def _same_op(
         )
     if maker is None or not maker.is_paired:
         return None
-    if maker.visit and (settings := _other_settings(visit, maker.visit, names)):
+    if maker.instance and (settings := _other_settings(instance, maker.instance, names)):
         return Reason(f"The op has other settings: {settings}.", _OTHER_MODEL)
     if way == "model" and any(each is None for each in suspect.run.inputs):
         return Reason(
@@ -218,7 +218,7 @@ def _same_op(
             "Remove the NaN or Inf before this op. graphlens.find_nan or the explorer's "
             '"Find NaN or Inf" shows where it begins.',
         )
-    if visit.node.type in _CHOOSING:
+    if instance.node.type in _CHOOSING:
         return Reason(
             "Both sides give it the same input, and their kernels choose another of equal values.",
             "Break ties yourself, for example by adding a tiny number that grows with the index.",

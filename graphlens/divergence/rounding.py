@@ -37,7 +37,7 @@ class Rounding:
 
     def note(self, value: Value, before: Value, inputs: Sequence[Value], suspect: Suspect) -> None:
         """Update the blame of an op's result. `before` is that result until it was compared."""
-        expected, blame, kind = suspect.expected, value.blame, value.visit.node.type
+        expected, blame, kind = suspect.expected, value.blame, value.instance.node.type
         if expected.shape != suspect.reading.values.shape:
             return
         is_real, is_quantised = measures.is_real(expected), bool(suspect.reading.precision.step)
@@ -70,13 +70,13 @@ class Rounding:
 
     def _drifts_off(self, value: Value, suspect: Suspect) -> bool:
         """True if this op's rounding goes one way in each step, and makes up most of the error."""
-        visit, expected = value.visit, measures.widened(suspect.expected)
-        if not (visit.call.in_loop or self._timeline.numbers(visit, ())):
+        instance, expected = value.instance, measures.widened(suspect.expected)
+        if not (instance.call.in_loop or self._timeline.numbers(instance, ())):
             return False
-        node = visit.node
+        node = instance.node
         # The steps of an unrolled loop are other ops, of one line.
-        name = node.name if visit.call.in_loop else (node.source, unnumbered(node.name))
-        key = visit.call.prefix, name, expected.shape
+        name = node.name if instance.call.in_loop else (node.source, unnumbered(node.name))
+        key = instance.call.prefix, name, expected.shape
         own = np.asarray(measures.widened(suspect.reading.values) - expected)
         total, squares = self._drifts.get(key, (0, 0.0))
         total, squares = self._drifts[key] = total + own, squares + measures.size_of(own) ** 2
@@ -90,15 +90,15 @@ def note_loss(value: Value, before: Value, reading: Reading) -> None:
     if expected.shape != got.shape or not measures.is_real(expected):
         return
     if precision.step and not value.blame.cause and _is_too_wide(before, reading):
-        run = OpRun(value.visit, value.iteration, (), [expected])
+        run = OpRun(value.instance, value.iteration, (), [expected])
         value.blame = Blame(Suspect("wide", run, expected, reading, before.part))
     elif precision.step and not value.blame.lost:
         parts = measures.channels(expected)
         if measures.lost_part(parts, precision.step):
-            run = OpRun(value.visit, value.iteration, parts, [expected])
+            run = OpRun(value.instance, value.iteration, parts, [expected])
             value.blame = value.blame._replace(lost=Suspect("lost", run, expected, reading))
     elif precision.dtype == "float16" and measures.underflows(expected, got).any():
-        run = OpRun(value.visit, value.iteration, (), [expected])
+        run = OpRun(value.instance, value.iteration, (), [expected])
         lost = Suspect("op", run, expected, reading, before.part)
         value.blame = value.blame._replace(lost=lost)
 
@@ -125,12 +125,12 @@ def _underflow_among(inputs: Sequence[Value]) -> Suspect | None:
 
 def _joined_with_a_lost_part(value: Value, suspect: Suspect) -> Suspect | None:
     """Return the concatenation, if any, whose small part the quantised tensor cannot hold."""
-    while value.recipe and value.visit.node.type in MOVING:
-        if value.visit.node.type in JOINING:
+    while value.recipe and value.instance.node.type in MOVING:
+        if value.instance.node.type in JOINING:
             inputs = (array_of(each.plain) for each in value.recipe.inputs)
             parts = list(filter(measures.is_real, inputs))
             if measures.lost_part(parts, suspect.reading.precision.step):
-                run = OpRun(value.visit, value.iteration, parts, [array_of(value.other)])
+                run = OpRun(value.instance, value.iteration, parts, [array_of(value.other)])
                 return suspect._replace(kind="lost", run=run)
         value = value.recipe.inputs[0]
     return None

@@ -46,7 +46,7 @@ class Reading(NamedTuple):
 class OpRun(NamedTuple):
     """Describes one run of one of the reference's ops. An argument is a run of its Placeholder."""
 
-    visit: OpInstance
+    instance: OpInstance
     iteration: IterationIndex
     # The other side's values, or what the reference's ops make of them where the side gave none.
     # Each is an array, or None for a handle or a TensorList.
@@ -86,10 +86,10 @@ class Suspect(NamedTuple):
 
 
 class Reason(NamedTuple):
-    """Says why two sides differ, and what usually cures it, in whole sentences."""
+    """Says why two sides differ, and what usually fixes it, in whole sentences."""
 
     why: str
-    cure: str
+    advice: str
     # Other lines that have to do with it, each with a label.
     related: Sequence[tuple[Source, str]] = ()
 
@@ -120,15 +120,15 @@ class Reference:
 
     def is_last(self, run: OpRun) -> bool:
         """True if the op does not run again. Its first use on an op in a loop runs the graph."""
-        call = run.visit.call
+        call = run.instance.call
         return not call.in_loop or run.iteration == self._last[addresses.address_of_call(call)]
 
     @functools.cached_property
     def _last(self) -> dict[addresses.Address, IterationIndex | None]:
         bodies = {
-            addresses.address_of_call(visit.call)
-            for visit in walk_ops(self.program)
-            if all(each.node.kind != "function" for each in addresses.callers(visit))
+            addresses.address_of_call(instance.call)
+            for instance in walk_ops(self.program)
+            if all(each.node.kind != "function" for each in addresses.callers(instance))
         }
         runner = InstrumentedRun(self.library, {}, bodies)
         runner.run(self.example)

@@ -135,15 +135,15 @@ class _Recorder(Stepper[_Made]):
     def apply(
         self, step: Step, inputs: Sequence[_Made], iteration: IterationIndex
     ) -> Sequence[_Made]:
-        tensors, node = [each.tensor for each in inputs], step.visit.node
+        tensors, node = [each.tensor for each in inputs], step.instance.node
         outputs = self.kernel(step)(tensors)
         is_pure = self._depth and not (node.has_effect or node.bodies or node.type in RANDOM)
         is_pure = is_pure and all(each.dtype.is_numpy_compatible for each in (*tensors, *outputs))
         if is_pure and inputs:
             with contextlib.suppress(tf.errors.OpError):
                 outputs = self._with_producers(step, inputs)
-        lines = place_of(node), op_of(step.visit).source
-        self._record.add(node.type, tensors, outputs, lines, step.visit)
+        lines = place_of(node), op_of(step.instance).source
+        self._record.add(node.type, tensors, outputs, lines, step.instance)
         return [_Made(each, step, inputs) if is_pure else _Made(each) for each in outputs]
 
     def _with_producers(self, step: Step, inputs: Sequence[_Made]) -> Sequence[tf.Tensor]:
@@ -155,7 +155,9 @@ class _Recorder(Stepper[_Made]):
             for name, made in named:
                 maker = made.step
                 is_near = (
-                    maker and maker.visit.call is step.visit.call and (depth or not made.inputs)
+                    maker
+                    and maker.instance.call is step.instance.call
+                    and (depth or not made.inputs)
                 )
                 if maker and is_near and maker.old.node.name == name and name not in steps:
                     add(maker, made.inputs, depth - 1)

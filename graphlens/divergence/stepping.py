@@ -40,7 +40,7 @@ _MUST_COMPILE = "_XlaMustCompile"
 class Step:
     """Holds one op of a function, ready to run."""
 
-    visit: OpInstance
+    instance: OpInstance
     old: SourceOp
     # The ops whose values nothing needs after this one.
     last_read: list[str]
@@ -60,7 +60,7 @@ class Stepper(Generic[V]):
         self.lengths: dict[tuple[str, IterationIndex], int] = {}
         # The op that runs now, which explains an error.
         self.current: tuple[OpInstance, IterationIndex] | None = None
-        self._skipped = {visit.path for visit in self.effects.skippable}
+        self._skipped = {instance.path for instance in self.effects.skippable}
         self._liveness = Liveness(library.program)
         self._plans: dict[str, tuple[SourceFunction, list[Step]]] = {}
         self._compiled: dict[Hashable, Kernel] = {}
@@ -81,7 +81,7 @@ class Stepper(Generic[V]):
 
     def run_bodies(self, step: Step, inputs: Sequence[V], iteration: IterationIndex) -> Sequence[V]:
         """Run a loop, a branch or a call."""
-        kind = step.visit.node.kind
+        kind = step.instance.node.kind
         if kind == "call":
             return self._function(step.bodies[0], inputs, (*iteration, 0))
         if kind == "choice":
@@ -91,7 +91,7 @@ class Stepper(Generic[V]):
             return self._function(roles.get(role) or roles[last], inputs[1:], (*iteration, 0))
         roles, count = _by_role(step), 0
         while True:
-            self.lengths[step.visit.path, iteration] = count
+            self.lengths[step.instance.path, iteration] = count
             (goes_on,) = self._function(roles["cond"], inputs, (*iteration, count))
             if not self.condition(step, goes_on, iteration):
                 return inputs
@@ -116,10 +116,10 @@ class Stepper(Generic[V]):
         }
         for step in plan:
             values: Sequence[V] = [held[name][port] for name, port in step.old.inputs]
-            self.current = step.visit, iteration
+            self.current = step.instance, iteration
             if step.bodies:
                 values = self.run_bodies(step, values, iteration)
-            elif not step.visit.node.is_copy:
+            elif not step.instance.node.is_copy:
                 values = self.apply(step, values, iteration)
             held[step.old.node.name] = values
             for name in step.last_read:
@@ -139,12 +139,12 @@ class Stepper(Generic[V]):
         for name, old in source.ops.items():
             if name in given or name not in live or old.node.op in _SILENT:
                 continue
-            visit = OpInstance(call, live[name], False)
-            if visit.path in self._skipped or (is_compiled and old.node.op == "Assert"):
+            instance = OpInstance(call, live[name], False)
+            if instance.path in self._skipped or (is_compiled and old.node.op == "Assert"):
                 continue
             has_bodies = bodies.kind_of(old.node) != "function"
-            inner = list(body_instances(self.library.program, visit)) if has_bodies else []
-            step = Step(visit, old, [], inner, is_compiled)
+            inner = list(body_instances(self.library.program, instance)) if has_bodies else []
+            step = Step(instance, old, [], inner, is_compiled)
             last |= dict.fromkeys((name, *(each for each, _ in old.inputs)), step)
             yield step
         for name in last.keys() - {name for name, _ in source.results}:
@@ -161,7 +161,7 @@ class Stepper(Generic[V]):
             constant = [tf.io.parse_tensor(value.SerializeToString(), value.dtype)]
             return lambda _: constant
         plain = eager_kernel(old.node, len(old.outputs))
-        if not step.is_compiled or step.visit.node.bodies:
+        if not step.is_compiled or step.instance.node.bodies:
             return plain
         key = old.node.op, str(sorted(old.node.attr.items())), len(old.inputs)
         compiled = self._compiled.setdefault(key, function_kernel([old], is_compiled=True))

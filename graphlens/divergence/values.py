@@ -57,7 +57,7 @@ class Value:
     plain: tf.Tensor
     # If the side gave no value, this is what the reference's ops make of the last that it gave.
     other: tf.Tensor
-    visit: OpInstance
+    instance: OpInstance
     iteration: IterationIndex = ()
     # True if it comes from weights and constants alone.
     is_fixed: bool = False
@@ -81,11 +81,13 @@ class Value:
 
 def inherit(value: Value, inputs: Sequence[Value], kernel: Kernel | None, port: int) -> None:
     """Give an op's output what follows from its inputs. `kernel` is None if it has side effects."""
-    kind = value.visit.node.type
+    kind = value.instance.node.type
     value.is_fixed = bool(kernel) and kind not in RANDOM and all(e.is_fixed for e in inputs)
-    parts = (e.part for e in inputs if value.is_fixed or (not e.is_fixed and e.visit.node.inputs))
+    parts = (
+        e.part for e in inputs if value.is_fixed or (not e.is_fixed and e.instance.node.inputs)
+    )
     ops = {(each.call.prefix, each.index): each for part in parts for each in part}
-    value.part = (*list(ops.values())[-_MOST_IN_A_PART:], value.visit)
+    value.part = (*list(ops.values())[-_MOST_IN_A_PART:], value.instance)
     if not inputs:
         return
     worst = _most_to_blame(inputs, is_sum=kind in op_categories.SUMS)
@@ -117,7 +119,7 @@ def _most_to_blame(inputs: Sequence[Value], is_sum: bool) -> Value:
 
 
 def _blamed(value: Value) -> str | None:
-    return value.blame.cause and value.blame.cause.run.visit.path
+    return value.blame.cause and value.blame.cause.run.instance.path
 
 
 def like(tensor: tf.Tensor, array: Any) -> tf.Tensor:

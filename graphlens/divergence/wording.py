@@ -80,25 +80,25 @@ class Writer:
         reached: Literal["outputs", "part", "variable"],
     ) -> Outcome:
         """Return the outcome for a difference that has been placed."""
-        visit, iteration = suspect.run.visit, suspect.run.iteration
+        instance, iteration = suspect.run.instance, suspect.run.iteration
         part = [each for each in suspect.part if computing([each.node.type])]
         is_unit = len(part) > 1 and suspect.kind == "op"
-        nearby = [*part, visit]
-        judge, end = self._judge, visit
+        nearby = [*part, instance]
+        judge, end = self._judge, instance
         if suspect.kind == "op" and not suspect.part:
-            judge.samples[visit.path] = judge.changed_later[visit.path]
-        elif suspect.kind == "op" and (visit := _most_likely(part, end)) is not end:
-            judge.samples[visit.path] = judge.samples[end.path]
+            judge.samples[instance.path] = judge.changed_later[instance.path]
+        elif suspect.kind == "op" and (instance := _most_likely(part, end)) is not end:
+            judge.samples[instance.path] = judge.samples[end.path]
             self.notes.append(f"Its error and values are those of the part's last {end.node.type}.")
         elif suspect.kind == "lost":
             # The error of the part that is lost.
-            judge.samples[visit.path].error = 1.0
-        if visit.node.type == "Const":
-            visit = next(iter(self._readers(visit)), visit)
+            judge.samples[instance.path].error = 1.0
+        if instance.node.type == "Const":
+            instance = next(iter(self._readers(instance)), instance)
         if suspect.kind in ("grown", "branch", "clipped", "wide"):
-            nearby += (OpInstance(visit.call, ref.node, False) for ref in visit.node.inputs)
-        if not visit.node.inputs:
-            nearby += self._readers(visit)
+            nearby += (OpInstance(instance.call, ref.node, False) for ref in instance.node.inputs)
+        if not instance.node.inputs:
+            nearby += self._readers(instance)
         reason = reasons.reason_for(suspect, self._side, grade)
         effect = {
             "outputs": f"their outputs differ{self._by(error)}",
@@ -109,7 +109,7 @@ class Writer:
         at = "just after" if is_after else "at"
         summary, headline = (
             f"{' and '.join(self.names)} begin to differ {at} {where}, and {effect}."
-            for where in (self._where(visit, iteration), self._where(visit, iteration, True))
+            for where in (self._where(instance, iteration), self._where(instance, iteration, True))
         )
         unit = (
             f"The smallest part that both sides have is {counted(len(part), 'op')} "
@@ -124,18 +124,18 @@ class Writer:
         theirs = [line for line, _ in reason.related if user_code.is_users(line.file)]
         lines = theirs * is_after + [
             line
-            for each in (visit, *nearby, suspect.reader, suspect.decides)
+            for each in (instance, *nearby, suspect.reader, suspect.decides)
             if each
             for line in _lines(each)
         ]
         if not any(user_code.is_users(each.file) for each in lines) and (
-            found := layer_search.lines_of([visit, *nearby], self._resolved.program, self._files)
+            found := layer_search.lines_of([instance, *nearby], self._resolved.program, self._files)
         ):
             lines = found
             self.notes.append("This line is the only one in your loaded code that fits the layer.")
-        if others := [p for p in judge.suspected if p != suspect.run.visit.path]:
+        if others := [p for p in judge.suspected if p != suspect.run.instance.path]:
             self._notes_with_paths.append(f"More than rounding also differs at {named(others, 3)}.")
-        return self._outcome(summary, reason, (visit, iteration), lines, headline)
+        return self._outcome(summary, reason, (instance, iteration), lines, headline)
 
     def not_placed(self, output: OpInstance, error: float, is_seen: bool) -> Outcome:
         """Return the outcome for outputs that differ, where no op can be blamed."""
@@ -180,11 +180,11 @@ class Writer:
         lines: Sequence[Source] = (),
         headline: str = "",
     ) -> Outcome:
-        judge, (visit, iteration) = self._judge, place or (None, None)
+        judge, (instance, iteration) = self._judge, place or (None, None)
         most = min(max(_POINTS_IN_ALL // (len(judge.samples) or 1), _LEAST_POINTS), _MOST_POINTS)
         by_op = {}
         for path, samples in judge.samples.items():
-            is_blamed = visit is not None and path == visit.path
+            is_blamed = instance is not None and path == instance.path
             # An op that is not listed is an argument, a weight or a constant.
             own = judge.ran[path][0] if path in judge.ran else None
             numbers = functools.partial(judge.timeline.numbers, own) if own else lambda _: ()
@@ -196,8 +196,11 @@ class Writer:
         outcome = Outcome(self._resolved, self.names, summary, by_op, self.notes, brief)
         if reason is None:
             return outcome
-        lines = [*(lines or (_lines(visit) if visit else ())), *(e for e, _ in reason.related)]
-        if visit and lines and not any(user_code.is_users(e.file) for e in lines):
+        lines = [
+            *(lines or (_lines(instance) if instance else ())),
+            *(e for e, _ in reason.related),
+        ]
+        if instance and lines and not any(user_code.is_users(e.file) for e in lines):
             self.notes.append(
                 "To see the line that made this layer, build the model while graphlens records: "
                 "after %load_ext graphlens, or inside graphlens.watch()."
@@ -209,7 +212,7 @@ class Writer:
             source,
             None,
             " ".join([summary, reason.why, *coverage]),
-            Fix([reason.cure]).paragraphs,
+            Fix([reason.advice]).paragraphs,
             related=tuple(e for e in related if user_code.is_users(e.file))[:_MOST_RELATED],
         )
         yours = [f"Your line: {source}."] * user_code.is_users(source.file)
@@ -233,8 +236,10 @@ class Writer:
             return f" by {_amount(error)}"
         return " in shape" if self.has_other_shapes else " by a NaN or an Inf"
 
-    def _where(self, visit: OpInstance, iteration: IterationIndex, is_brief: bool = False) -> str:
-        node, lengths = visit.node, self._judge.lengths
+    def _where(
+        self, instance: OpInstance, iteration: IterationIndex, is_brief: bool = False
+    ) -> str:
+        node, lengths = instance.node, self._judge.lengths
         target = node.assigned_to(0)
         if node.type == "Placeholder":
             return f"the input `{target or node.name}`"
@@ -242,16 +247,16 @@ class Writer:
         program = self._resolved.program
         name = f"'{LayerNames(program).of(node.tensorflow_name)}'"
         if is_brief:
-            chain = LayerScopes(program.functions).chain(visit.call.number, node.name)
+            chain = LayerScopes(program.functions).chain(instance.call.number, node.name)
             layer = next((each for each in reversed(chain) if each and not each.is_container), None)
             name = f"of the layer '{layer.title}'" if layer else name
-        steps = self._judge.timeline.steps(visit, iteration, lambda e, at: lengths[e.path, at])
+        steps = self._judge.timeline.steps(instance, iteration, lambda e, at: lengths[e.path, at])
         return f"{what} {name}" + (f" in {when(steps)} (counted from 0)" if steps else "")
 
-    def _readers(self, visit: OpInstance) -> list[OpInstance]:
-        nodes = enumerate(visit.call.function.nodes)
-        found = (i for i, node in nodes if any(ref.node == visit.index for ref in node.inputs))
-        return [OpInstance(visit.call, index, False) for index in found]
+    def _readers(self, instance: OpInstance) -> list[OpInstance]:
+        nodes = enumerate(instance.call.function.nodes)
+        found = (i for i, node in nodes if any(ref.node == instance.index for ref in node.inputs))
+        return [OpInstance(instance.call, index, False) for index in found]
 
 
 def gist(message: str) -> str:
@@ -263,9 +268,9 @@ def gist(message: str) -> str:
     return text[:_LONGEST_ERROR].rstrip(".") + ("…" if len(text) > _LONGEST_ERROR else ".")
 
 
-def _lines(visit: OpInstance) -> list[Source]:
+def _lines(instance: OpInstance) -> list[Source]:
     """Return the user's lines that explain an op, or else the library's."""
-    node = visit.node
+    node = instance.node
     own = [each for each in (node.user_source, node.call_source) if each]
     return own or ([node.source] if node.source else [])
 
@@ -278,9 +283,9 @@ def _most_likely(part: list[OpInstance], end: OpInstance) -> OpInstance:
     return end if main.index == end.index else main
 
 
-def _layer(visit: OpInstance) -> object:
+def _layer(instance: OpInstance) -> object:
     """Return what the ops of one line, or of one built-in layer, have in common."""
-    return visit.node.user_source or visit.node.tensorflow_name.split("/")[:2]
+    return instance.node.user_source or instance.node.tensorflow_name.split("/")[:2]
 
 
 def _amount(error: float) -> str:

@@ -60,13 +60,13 @@ class ConversionCache:
     """Holds the functions and op settings that the graphs of one file share."""
 
     # Gives one name for all the copies of a function.
-    first_twin: Callable[[str], str] = str
+    first_duplicate: Callable[[str], str] = str
     functions: dict[str, RawFunction] = field(default_factory=dict)
     settings: dict[bytes, _Settings] = field(default_factory=dict)
 
     def read(self, name: str, library: Mapping[str, Any]) -> RawFunction:
         """Return the ops of the FunctionDef with this name."""
-        if (first := self.first_twin(name)) not in self.functions:
+        if (first := self.first_duplicate(name)) not in self.functions:
             raw = graph_def.read_function(library[name], library, {})
             self.functions[first] = replace(raw, ops=tuple(map(_split, raw.ops)))
         return self.functions[first]

@@ -13,10 +13,10 @@ from typing import Any
 from google.protobuf.message import DecodeError
 
 from graphlens.graphdef import convert, graph_def, op_types, resources, tf1_control_flow
+from graphlens.graphdef.duplicates import Duplicates
 from graphlens.graphdef.names import plain_name, tensor_name
 from graphlens.graphdef.raw import Snapshot
 from graphlens.graphdef.stored_ops import StoredOp, stored_ops
-from graphlens.graphdef.twins import Twins
 from graphlens.graphdef.unwrapping import without_saving_calls
 from graphlens.importers import keras_metadata, signature_defs
 from graphlens.importers.object_graph import ObjectGraph
@@ -46,8 +46,8 @@ class MetaGraph:
         self._suffix = f" · tags: {self.tags_text}" if has_siblings else ""
         self._objects = ObjectGraph(proto)
         self.definitions = graph_def.definitions_of(proto.graph_def)
-        self._twins = Twins(self.definitions)
-        self._shared = convert.ConversionCache(self._twins.first)
+        self._duplicates = Duplicates(self.definitions)
+        self._shared = convert.ConversionCache(self._duplicates.first)
         # The top graph reaches few functions, so it is not worth comparing them.
         self._shared_by_top = convert.ConversionCache(settings=self._shared.settings)
         self._programs: dict[Hashable, Program] = {}
@@ -145,7 +145,7 @@ class MetaGraph:
     def _function(self, name: str) -> Program:
         """Return a function's program. Copies of one function get the very same object."""
         bound, keys = self._objects.captures(name), self._objects.output_keys(name)
-        key = self._twins.first(name), keys, *bound
+        key = self._duplicates.first(name), keys, *bound
         if key not in self._programs:
             raw = self._shared.read(name, self.definitions)
             captures = dict(zip(reversed(raw.parameters), reversed(bound), strict=False))

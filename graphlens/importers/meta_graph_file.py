@@ -44,7 +44,7 @@ def describe(format_name: str, protos: Sequence[Any], path: Path, name: str) -> 
             model_file.refuse_choice(name, description, tags, None)
         first = _first_entry(_meta_graph(graphs, tags, name), signature, name)
         return ResolvedGraph(
-            first, offers=[e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)]
+            first, entries=[e for g in graphs for e in (*g.signatures, *g.whole, *g.functions)]
         )
 
     def signatures() -> dict[str, GraphEntry]:

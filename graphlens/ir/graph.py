@@ -25,14 +25,14 @@ class Op:
     source: Source | None = field(repr=False, compare=False)
 
 
-def op_of(visit: OpInstance) -> Op:
+def op_of(instance: OpInstance) -> Op:
     """Return the public `Op` for an op that a walk of the program reached."""
-    return Op(visit.path, visit.node.name, visit.node.type, _source(visit))
+    return Op(instance.path, instance.node.name, instance.node.type, _source(instance))
 
 
-def _source(visit: OpInstance) -> Source | None:
+def _source(instance: OpInstance) -> Source | None:
     """Return the line that made the op's layer, or else the line that made the op."""
-    node, caller = visit.node, visit.call.caller
+    node, caller = instance.node, instance.call.caller
     while caller and not (caller.node.kind == "loop" and caller.node.library_source):
         caller = caller.call.caller
     # In a layer's own loop, only the library's line tells one gate from another.
@@ -66,15 +66,15 @@ class Graph:
             if not isinstance(value, str | None):
                 raise InputError(f'find() takes text for `{argument}`, as in {argument}="MatMul".')
         return [
-            op_of(visit)
-            for visit in walk_ops(self._program)
-            if (dead or not visit.is_dead)
-            and (type is None or visit.node.type == type)
-            and (in_loop is None or visit.call.in_loop == in_loop)
+            op_of(instance)
+            for instance in walk_ops(self._program)
+            if (dead or not instance.is_dead)
+            and (type is None or instance.node.type == type)
+            and (in_loop is None or instance.call.in_loop == in_loop)
             and (
                 name is None
-                or fnmatch.fnmatchcase(visit.node.name, name)
-                or fnmatch.fnmatchcase(visit.node.tensorflow_name, name)
+                or fnmatch.fnmatchcase(instance.node.name, name)
+                or fnmatch.fnmatchcase(instance.node.tensorflow_name, name)
             )
         ]
 

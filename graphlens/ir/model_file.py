@@ -54,7 +54,7 @@ class ResolvedGraph(NamedTuple):
     runtime: RuntimeHandle | None = None
     # The file that it was read from, with all of that file's graphs.
     file: ModelFile | None = None
-    offers: Sequence[GraphEntry] = ()
+    entries: Sequence[GraphEntry] = ()
 
     @property
     def program(self) -> Program:

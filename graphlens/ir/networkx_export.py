@@ -30,25 +30,25 @@ def network(program: Program) -> nx.MultiDiGraph[str]:
             )
 
     every = list(walk_ops(program))
-    for visit in every:
-        node = visit.node
+    for instance in every:
+        node = instance.node
         graph.add_node(
-            visit.path,
+            instance.path,
             name=node.name,
             type=node.type,
-            in_loop=visit.call.in_loop,
-            dead=visit.is_dead,
+            in_loop=instance.call.in_loop,
+            dead=instance.is_dead,
         )
-    for visit in every:
-        for position, ref in enumerate(visit.node.inputs):
-            connect(visit.call, ref, visit.path, "data", position)
-        for index in visit.node.controls:
-            for owner, ref, _ in _producers(visit.call, Ref(index, 0), through_loops=False):
-                graph.add_edge(owner.path(ref.node), visit.path, kind="control")
-        for inner in body_instances(program, visit):
+    for instance in every:
+        for position, ref in enumerate(instance.node.inputs):
+            connect(instance.call, ref, instance.path, "data", position)
+        for index in instance.node.controls:
+            for owner, ref, _ in _producers(instance.call, Ref(index, 0), through_loops=False):
+                graph.add_edge(owner.path(ref.node), instance.path, kind="control")
+        for inner in body_instances(program, instance):
             for ref in inner.function.results or ():
                 if ref.node not in inner.function.parameters:
-                    connect(inner, ref, visit.path, "exit", None)
+                    connect(inner, ref, instance.path, "exit", None)
     return graph
 
 

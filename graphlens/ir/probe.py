@@ -49,7 +49,7 @@ class Series(NamedTuple):
     The rows are in the order of the user's sequence, and include an unrolled loop's other steps.
     """
 
-    visit: OpInstance
+    instance: OpInstance
     rows: Sequence[Any]
     steps: Sequence[tuple[LoopStep, ...]]
 
@@ -57,7 +57,7 @@ class Series(NamedTuple):
 class OpExecution(NamedTuple):
     """Identifies one execution of one op."""
 
-    visit: OpInstance
+    instance: OpInstance
     port: int
     # Its place in the op's `Series`.
     row: int

@@ -48,7 +48,7 @@ class OpInstance:
 
 def walk_ops(program: Program) -> Iterator[OpInstance]:
     """Yield every op: producers before consumers, and an op before the ops in its bodies."""
-    return _visit(program, Liveness(program), FunctionInstance(program.main, 0))
+    return _walk(program, Liveness(program), FunctionInstance(program.main, 0))
 
 
 def op_at_path(program: Program, path: str) -> OpInstance | None:
@@ -59,12 +59,12 @@ def op_at_path(program: Program, path: str) -> OpInstance | None:
         index = next((i for i in _op_indexes(call) if nodes[i].name == rest[0]), None)
         if index is None:
             return None
-        visit = OpInstance(call, index, is_dead=False)
+        instance = OpInstance(call, index, is_dead=False)
         if len(rest) == 1:
-            return visit
+            return instance
         inner = [
             each
-            for each in body_instances(program, visit)
+            for each in body_instances(program, instance)
             if each.body and each.body.role == rest[1]
         ]
         if not inner or len(rest) == 2:
@@ -72,20 +72,20 @@ def op_at_path(program: Program, path: str) -> OpInstance | None:
         call, rest = inner[0], rest[2:]
 
 
-def body_instances(program: Program, visit: OpInstance) -> Iterator[FunctionInstance]:
+def body_instances(program: Program, instance: OpInstance) -> Iterator[FunctionInstance]:
     """Yield the op's bodies, except those that would call themselves again."""
     running = set()
-    outer: OpInstance | None = visit if visit.node.bodies else None
+    outer: OpInstance | None = instance if instance.node.bodies else None
     while outer:
         running.add(outer.call.number)
         outer = outer.call.caller
-    repeats = visit.node.kind == "loop" or visit.node.type in op_categories.DATASET_LOOPS
-    for body in visit.node.bodies:
+    repeats = instance.node.kind == "loop" or instance.node.type in op_categories.DATASET_LOOPS
+    for body in instance.node.bodies:
         if body.function not in running:
-            prefix = PATH_SEPARATOR.join((visit.path, body.role, ""))
+            prefix = PATH_SEPARATOR.join((instance.path, body.role, ""))
             function = program.functions[body.function]
             yield FunctionInstance(
-                function, body.function, prefix, visit, body, visit.call.in_loop or repeats
+                function, body.function, prefix, instance, body, instance.call.in_loop or repeats
             )
 
 
@@ -94,11 +94,11 @@ def _op_indexes(call: FunctionInstance) -> Iterator[int]:
     return itertools.filterfalse(parameters.__contains__, range(len(call.function.nodes)))
 
 
-def _visit(program: Program, liveness: Liveness, call: FunctionInstance) -> Iterator[OpInstance]:
+def _walk(program: Program, liveness: Liveness, call: FunctionInstance) -> Iterator[OpInstance]:
     live = () if call.caller and call.caller.is_dead else liveness.live_nodes(call.number)
     nodes = call.function.nodes
     for index in _op_indexes(call):
-        visit = OpInstance(call, index, index not in live)
-        yield visit
-        for inner in body_instances(program, visit) if nodes[index].bodies else ():
-            yield from _visit(program, liveness, inner)
+        instance = OpInstance(call, index, index not in live)
+        yield instance
+        for inner in body_instances(program, instance) if nodes[index].bodies else ():
+            yield from _walk(program, liveness, inner)

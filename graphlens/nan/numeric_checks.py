@@ -45,16 +45,18 @@ class NumericCheckRun(InstrumentedRun):
         for_losses = {path for each in self.training.objectives for path in each.paths}
         # The bodies that may change a variable.
         self._writing: set[Address] = set()
-        for visit in walk_ops(library.program):
-            if visit.node.has_effect and not visit.node.bodies:
-                self._writing |= addresses.enclosing_bodies([addresses.address_of(visit)])
-            is_for_loss = visit.is_dead and not for_losses.isdisjoint(
-                each.path for each in (*addresses.callers(visit), visit)
+        for instance in walk_ops(library.program):
+            if instance.node.has_effect and not instance.node.bodies:
+                self._writing |= addresses.enclosing_bodies([addresses.address_of(instance)])
+            is_for_loss = instance.is_dead and not for_losses.isdisjoint(
+                each.path for each in (*addresses.callers(instance), instance)
             )
-            if (is_for_loss or not visit.is_dead) and is_watchable(visit):
-                address = addresses.address_of(visit)
-                self._ops[address[:-1]].append(visit)
-                for body in visit.node.bodies if visit.node.kind in ("loop", "choice") else ():
+            if (is_for_loss or not instance.is_dead) and is_watchable(instance):
+                address = addresses.address_of(instance)
+                self._ops[address[:-1]].append(instance)
+                for body in (
+                    instance.node.bodies if instance.node.kind in ("loop", "choice") else ()
+                ):
                     self._ops.setdefault((*address, body.role), [])
         self._extras: dict[Address, dict[int, tf.Tensor]] = collections.defaultdict(dict)
         self._summed_outside: dict[Address, tf.Tensor] = {}
@@ -98,15 +100,15 @@ class NumericCheckRun(InstrumentedRun):
     def _watch(self, address: Address) -> Watch:
         def pick(made: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
             summaries: dict[tuple[int, int], tf.Tensor] = {}
-            for visit in self._ops[address]:
-                node, name = visit.node, visit.node.tensorflow_name
+            for instance in self._ops[address]:
+                node, name = instance.node, instance.node.tensorflow_name
                 # What a loop, a choice or a call gives was first made in its bodies.
                 if node.kind in (None, "function") and node.type not in _NOT_COMPUTED:
-                    own = {port: made[name][port] for port in float_ports(visit)}
+                    own = {port: made[name][port] for port in float_ports(instance)}
                     own |= self._extras.pop((*address, name), {})
                     summed = self._summed_outside.pop((*address, name), None)
                     for port, tensor in own.items():
-                        summaries[visit.index, port] = (
+                        summaries[instance.index, port] = (
                             _summary(tensor) if summed is None else summed
                         )
             self.mark_positions[address] = {key: position for position, key in enumerate(summaries)}

@@ -34,14 +34,14 @@ class MarkedRun(Protocol):
     def length(self, body: Address, start: IterationIndex) -> int:
         """Return how often the body ran within one run of the body around it."""
 
-    def loops(self, visit: OpInstance) -> int:
+    def loops(self, instance: OpInstance) -> int:
         """Return the number of loops around the op."""
 
-    def place(self, visit: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
+    def place(self, instance: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
         """Return the user's line, the layer and the loop steps for one run of an op."""
 
     def forward(
-        self, visit: OpInstance, iteration: IterationIndex
+        self, instance: OpInstance, iteration: IterationIndex
     ) -> tuple[OpInstance, IterationIndex] | None:
         """Return the run of the forward op that a run of a gradient op belongs to."""
 
@@ -51,7 +51,7 @@ class NanEvent(NamedTuple):
 
     # Events are numbered in the order of the program.
     time: int
-    visit: OpInstance
+    instance: OpInstance
     port: int
     iteration: IterationIndex
     loops: int
@@ -90,11 +90,11 @@ class _Stack:
     rest: _Taint | None
 
 
-def mark_at(run: MarkedRun, visit: OpInstance, port: int, iteration: IterationIndex) -> int:
+def mark_at(run: MarkedRun, instance: OpInstance, port: int, iteration: IterationIndex) -> int:
     """Return the mark of one output in one run of an op."""
-    address = addresses.address_of_call(visit.call)
+    address = addresses.address_of_call(instance.call)
     found = run.marks.get((address, iteration))
-    position = run.mark_positions.get(address, {}).get((visit.index, port))
+    position = run.mark_positions.get(address, {}).get((instance.index, port))
     return found[position] if found and position is not None else 0
 
 
@@ -160,38 +160,40 @@ class Propagation:
                 self._write(OpInstance(call, index, False), iteration, written, kept, inputs)
             for port in range(len(node.outputs)) if found else ():
                 if marked := mark(index, port):
-                    visit = OpInstance(call, index, False)
-                    read = [self._in_variables.get(_variable(visit))] if _is_read(node) else []
-                    values[index, port] = self._taint(visit, port, iteration, marked, inputs + read)
+                    instance = OpInstance(call, index, False)
+                    read = [self._in_variables.get(_variable(instance))] if _is_read(node) else []
+                    values[index, port] = self._taint(
+                        instance, port, iteration, marked, inputs + read
+                    )
         self.at_losses += _worst(values.get(ref) for ref in self._losses.get(call.prefix, ()))
         return [values.get(ref) for ref in function.results or ()]
 
     def _write(
         self,
-        visit: OpInstance,
+        instance: OpInstance,
         iteration: IterationIndex,
         mark: int,
         kept: int,
         inputs: list[_Taint | None],
     ) -> None:
         """Follow a write to a variable. `kept` is the old value's mark, if the op uses it."""
-        variable = _variable(visit)
+        variable = _variable(instance)
         earlier = _only(self._in_variables.get(variable), kept)
-        nan, inf, _ = self._taint(visit, 0, iteration, mark, [*inputs, earlier])
-        if nan and nan.event.visit is visit and kept & numeric_checks.NAN:
+        nan, inf, _ = self._taint(instance, 0, iteration, mark, [*inputs, earlier])
+        if nan and nan.event.instance is instance and kept & numeric_checks.NAN:
             nan = nan._replace(origin="weight", after=None)
-        if inf and inf.event.visit is visit and kept & numeric_checks.INF:
+        if inf and inf.event.instance is instance and kept & numeric_checks.INF:
             # An Inf that a weight keeps through an update is a mask.
             inf = inf._replace(origin="written")
         self._in_variables[variable] = _Taint(nan, inf)
         if cause := nan or inf:
-            self.at_writes.setdefault((visit.path, cause.mark), (visit, cause))
+            self.at_writes.setdefault((instance.path, cause.mark), (instance, cause))
 
     def _inside(
-        self, visit: OpInstance, iteration: IterationIndex, inputs: list[_Taint | None]
+        self, instance: OpInstance, iteration: IterationIndex, inputs: list[_Taint | None]
     ) -> list[_Taint | None]:
-        results = inputs if visit.node.kind == "loop" else []
-        for call in body_instances(self._run.program, visit):
+        results = inputs if instance.node.kind == "loop" else []
+        for call in body_instances(self._run.program, instance):
             assert call.body
             address = addresses.address_of_call(call)
             length = self._run.length(address, iteration)
@@ -199,7 +201,7 @@ class Propagation:
             length += (address, (*iteration, length)) in self._marked
             if call.body.role == "cond":
                 continue
-            if visit.node.kind == "loop":
+            if instance.node.kind == "loop":
                 results = self._loop(call, iteration, length, results)
                 continue
             for step in range(length):
@@ -230,14 +232,14 @@ class Propagation:
 
     def _taint(
         self,
-        visit: OpInstance,
+        instance: OpInstance,
         port: int,
         iteration: IterationIndex,
         mark: int,
         inputs: Sequence[_Taint | None],
     ) -> _Taint:
-        event = NanEvent(next(self._time), visit, port, iteration, self._run.loops(visit))
-        self.reaches_gradient |= visit.node.is_gradient
+        event = NanEvent(next(self._time), instance, port, iteration, self._run.loops(instance))
+        self.reaches_gradient |= instance.node.is_gradient
         given = _merged(inputs)
         return _Taint(
             self._cause(event, numeric_checks.NAN, given.nan, given.inf)
@@ -252,10 +254,10 @@ class Propagation:
         self, event: NanEvent, mark: int, cause: NanCause | None, after: NanCause | None
     ) -> NanCause:
         """Return the cause of one output. `cause` is that of the same kind among the inputs."""
-        node = event.visit.node
+        node = event.instance.node
         if cause is None:
             cause = NanCause(event, mark, _origin(node, mark), after)
-        elif cause.event.visit.node.type in _LITERALS:
+        elif cause.event.instance.node.type in _LITERALS:
             # A written Inf, as in a mask or a bound, counts once an op uses it.
             cause = cause._replace(event=event)
         elif not node.is_gradient:
@@ -311,8 +313,8 @@ def _key(taint: _Taint | None) -> object:
     return times, taint and taint.stack
 
 
-def _variable(visit: OpInstance) -> str:
-    handle = effects.handle_of(visit)
+def _variable(instance: OpInstance) -> str:
+    handle = effects.handle_of(instance)
     return str((handle.call.prefix, handle.index)) if handle else ""
 
 

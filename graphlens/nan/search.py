@@ -48,10 +48,10 @@ def _targets(checks: NumericCheckRun, focus: Focus) -> verdict.Targets:
     for position in focus.sinks.outputs:
         losses[""].append((program.main.results or ())[position])
     loss_writes = {
-        visit.path
-        for visit in (walk_ops(program) if focus.sinks.variables else ())
-        if visit.node.type in op_categories.ASSIGNMENTS
-        and effects.input_position(visit) in focus.sinks.variables
+        instance.path
+        for instance in (walk_ops(program) if focus.sinks.variables else ())
+        if instance.node.type in op_categories.ASSIGNMENTS
+        and effects.input_position(instance) in focus.sinks.variables
     }
     if focus.is_evaluation:
         return verdict.Targets(losses, loss_writes, writes=(), counts_outputs=False)
@@ -75,27 +75,27 @@ class _GraphRun:
     def length(self, body: Address, start: IterationIndex) -> int:
         return self._checks.counter.lengths[body].get(start, 0)
 
-    def loops(self, visit: OpInstance) -> int:
-        return len(self._timeline.numbers(visit, ()))
+    def loops(self, instance: OpInstance) -> int:
+        return len(self._timeline.numbers(instance, ()))
 
     def forward(
-        self, visit: OpInstance, iteration: IterationIndex
+        self, instance: OpInstance, iteration: IterationIndex
     ) -> tuple[OpInstance, IterationIndex] | None:
-        forward = self._checks.training.forward_ops.of(visit)
+        forward = self._checks.training.forward_ops.of(instance)
         if forward is None:
             return None
         steps = []
-        for depth, caller in enumerate(addresses.callers(visit)):
+        for depth, caller in enumerate(addresses.callers(instance)):
             step = iteration[depth]
             if caller.node.kind == "loop" and caller.node.is_gradient:
                 step = self._checks.counter.length(caller, iteration[:depth]) - 1 - step
             steps.append(step)
         return forward, tuple(steps)
 
-    def place(self, visit: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
-        node, counter, frames = visit.node, self._checks.counter, self._library.frames(visit)
-        steps = self._timeline.steps(visit, iteration, counter.length)
-        row = row_in_time(self._timeline, counter, visit, steps)
+    def place(self, instance: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
+        node, counter, frames = instance.node, self._checks.counter, self._library.frames(instance)
+        steps = self._timeline.steps(instance, iteration, counter.length)
+        row = row_in_time(self._timeline, counter, instance, steps)
         # Each call of a layer or a loss opens one name scope.
         layers = sum(f.function == "__call__" and _opens_scope(f.file) for f in frames)
         scopes = node.tensorflow_name.split("/")[:-1]
@@ -109,7 +109,7 @@ class _GraphRun:
         )
         source = caller if node.user_source == node.call_source else node.user_source
         name = self._layers.of(layer)
-        return OpExecution(visit, port, row, steps, source, node.library_source, name, caller)
+        return OpExecution(instance, port, row, steps, source, node.library_source, name, caller)
 
 
 def _opens_scope(file: str) -> bool:

@@ -33,8 +33,8 @@ def find_cause(run: MarkedRun, targets: Targets) -> NanTrace | None:
     """
     propagation = Propagation(run, targets.losses)
     at_losses, written = list(propagation.at_losses), []
-    for (path, _), (visit, cause) in propagation.at_writes.items():
-        name = _variable(visit)
+    for (path, _), (instance, cause) in propagation.at_writes.items():
+        name = _variable(instance)
         counts = targets.writes is None or path in targets.writes or name in targets.weights
         if path in targets.loss_writes:
             at_losses.append(cause)
@@ -47,7 +47,7 @@ def find_cause(run: MarkedRun, targets: Targets) -> NanTrace | None:
     names = list(dict.fromkeys(name for name, _ in written))
     weights = tuple([name for name in names if name in targets.weights] or names)
     trail = tuple(_trail(run, first))
-    is_forward = trail[0].origin == "op" and not trail[0].place.visit.node.is_gradient
+    is_forward = trail[0].origin == "op" and not trail[0].place.instance.node.is_gradient
     is_dropped = (
         is_forward and bool(targets.losses) and not at_losses and propagation.reaches_gradient
     )
@@ -58,19 +58,21 @@ def _trail(run: MarkedRun, cause: NanCause) -> Iterator[NonFinite]:
     """Yield where the value began, where an Inf became a NaN, and where it entered a loop."""
     if cause.after:
         yield from _trail(run, cause.after)
-    kind, (_, visit, port, iteration, _) = _kind(cause.mark), cause.event
-    is_gradient = cause.origin == "op" and visit.node.is_gradient
-    if forward := run.forward(visit, iteration) if is_gradient else None:
+    kind, (_, instance, port, iteration, _) = _kind(cause.mark), cause.event
+    is_gradient = cause.origin == "op" and instance.node.is_gradient
+    if forward := run.forward(instance, iteration) if is_gradient else None:
         # A gradient may compute a bad forward value again, instead of reading it.
         place, own = run.place(forward[0], 0, forward[1]), mark_at(run, forward[0], 0, forward[1])
         yield NonFinite(_kind(own), "op", place) if own else NonFinite(kind, "gradient", place)
     else:
-        name = visit.node.assigned_to(0) or visit.node.name
-        holder = {"weight": _variable(visit), "data": name * (not visit.node.inputs)}
-        place = run.place(visit, port, iteration)
+        name = instance.node.assigned_to(0) or instance.node.name
+        holder = {"weight": _variable(instance), "data": name * (not instance.node.inputs)}
+        place = run.place(instance, port, iteration)
         yield NonFinite(kind, cause.origin, place, holder.get(cause.origin, ""))
     if entered := cause.entered:
-        yield NonFinite(kind, "passed", run.place(entered.visit, entered.port, entered.iteration))
+        yield NonFinite(
+            kind, "passed", run.place(entered.instance, entered.port, entered.iteration)
+        )
 
 
 def _kind(mark: int) -> Literal["NaN", "Inf"]:
@@ -81,6 +83,8 @@ def _is_fault(cause: NanCause) -> bool:
     return cause.origin != "written" or cause.mark == numeric_checks.NAN
 
 
-def _variable(visit: OpInstance) -> str:
-    found = (each for ref in visit.node.inputs[:1] for _, each in variable_behind(visit.call, ref))
+def _variable(instance: OpInstance) -> str:
+    found = (
+        each for ref in instance.node.inputs[:1] for _, each in variable_behind(instance.call, ref)
+    )
     return next((each.path for each in found), "a variable")

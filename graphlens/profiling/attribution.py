@@ -42,7 +42,7 @@ class OpWork(NamedTuple):
 
 def live_ops(program: Program) -> list[OpInstance]:
     """Return the ops, in all bodies, that reach a result or have an effect."""
-    return [visit for visit in walk_ops(program) if not visit.is_dead]
+    return [instance for instance in walk_ops(program) if not instance.is_dead]
 
 
 def timing(
@@ -68,7 +68,7 @@ def timing(
     for each in replaced:
         for name in _run_names(each, each.names):
             replacing[name].append(each.owner)
-    into = {visit.path: each.owner.path for each in replaced for visit in each.replaced}
+    into = {instance.path: each.owner.path for each in replaced for instance in each.replaced}
     placed: dict[str, float] = collections.defaultdict(float)
     fusing, unplaced = set(), 0.0
     for kernel, spent in kernels.items():
@@ -78,7 +78,8 @@ def timing(
             owners = [v for v in index.get(kernel.name, ()) if v.path not in into] or found
         # A function that was not inlined has the same names wherever it is called.
         shares = {
-            visit.path: 1 if (runs := work[visit.path].runs) is None else runs for visit in owners
+            instance.path: 1 if (runs := work[instance.path].runs) is None else runs
+            for instance in owners
         }
         whole = sum(shares.values())
         unplaced += 0 if whole else spent / profiled_calls
@@ -88,21 +89,21 @@ def timing(
                 fusing.add(path)
     fused = _fused(live, work, placed, fusing) | into
     by_op = {}
-    for visit in sorted(live, key=lambda each: -placed.get(each.path, 0)):
-        path = visit.path
+    for instance in sorted(live, key=lambda each: -placed.get(each.path, 0)):
+        path = instance.path
         by_op[path] = OpProfile(placed.get(path, 0.0), *work[path])
         if work[path].runs == 0:
             by_op[path] = by_op[path]._replace(fate="not reached")
         elif path in fused:
             by_op[path] = by_op[path]._replace(fate="fused", fused_into=fused[path])
-        elif path not in placed and not visit.node.bodies and visit.node.inputs:
+        elif path not in placed and not instance.node.bodies and instance.node.inputs:
             by_op[path] = by_op[path]._replace(fate="removed")
     return Timing(seconds, by_op, unplaced, (_REPLACED,) if replaced else ())
 
 
 def _was_replaced(replacement: Replacement, by_scope: Mapping[str, float]) -> bool:
     """Return True if more time went to ops that only the other function has than to its own."""
-    own = frozenset(visit.node.tensorflow_name for visit in replacement.replaced)
+    own = frozenset(instance.node.tensorflow_name for instance in replacement.replaced)
     other_time, own_time = (
         sum(by_scope.get(name, 0.0) for name in _run_names(replacement, names))
         for names in (replacement.names - own, own - replacement.names)
@@ -139,16 +140,16 @@ def _plain(name: str) -> str:
 def _index(live: Sequence[OpInstance]) -> dict[str, list[OpInstance]]:
     """Map each name that an op can have, after full or partial inlining, to the ops."""
     whole, partial = collections.defaultdict(list), collections.defaultdict(list)
-    for visit in live:
-        *inner, outermost = _names(visit)
-        whole[outermost].append(visit)
+    for instance in live:
+        *inner, outermost = _names(instance)
+        whole[outermost].append(instance)
         for name in inner:
-            partial[name].append(visit)
+            partial[name].append(instance)
     return {**partial, **whole}
 
 
-def _names(visit: OpInstance) -> Iterator[str]:
-    name, call = visit.node.tensorflow_name, visit.call
+def _names(instance: OpInstance) -> Iterator[str]:
+    name, call = instance.node.tensorflow_name, instance.call
     yield name
     while call.caller and call.body:
         role = "" if call.caller.node.kind == "call" else f"{call.body.role.replace(' ', '')}/"
@@ -185,12 +186,12 @@ def _fused(
     A fused kernel has the name of its last op. The others lead to it, and have no event.
     """
     into: dict[str, str] = {}
-    for visit in reversed(live):
-        path = visit.path
+    for instance in reversed(live):
+        path = instance.path
         if last := path if path in fusing else into.get(path):
-            for ref in visit.node.inputs:
-                before = visit.call.path(ref.node)
+            for ref in instance.node.inputs:
+                before = instance.call.path(ref.node)
                 has_no_event = before in work and before not in placed
-                if has_no_event and not visit.call.function.nodes[ref.node].bodies:
+                if has_no_event and not instance.call.function.nodes[ref.node].bodies:
                     into.setdefault(before, last)
     return {path: last for path, last in into.items() if work[path].flops != 0}

@@ -36,29 +36,33 @@ def counted_work(
     """Return each op's work. Run the graph once if a shape or a loop's length is unknown."""
     work = stored_work(library.program)
     unknown: dict[Address, list[OpInstance]] = collections.defaultdict(list)
-    for visit in live:
-        if None in work[visit.path] and is_watchable(visit):
-            unknown[addresses.address_of_call(visit.call)].append(visit)
-    bodies = {address: _Shapes(visits) for address, visits in unknown.items()}
-    if any(body.open or work[body.visits[0].path].runs is None for body in bodies.values()):
+    for instance in live:
+        if None in work[instance.path] and is_watchable(instance):
+            unknown[addresses.address_of_call(instance.call)].append(instance)
+    bodies = {address: _Shapes(instances) for address, instances in unknown.items()}
+    if any(body.open or work[body.instances[0].path].runs is None for body in bodies.values()):
         watches = {address: Watch(body.pick, body.receive) for address, body in bodies.items()}
         InstrumentedRun(library, watches).run(example, is_over)
-        work |= {visit.path: body.work(visit) for body in bodies.values() for visit in body.visits}
+        work |= {
+            instance.path: body.work(instance)
+            for body in bodies.values()
+            for instance in body.instances
+        }
     return work
 
 
 class _Shapes:
     """Counts how often one body ran with each combination of the shapes that were unknown."""
 
-    def __init__(self, visits: Sequence[OpInstance]) -> None:
-        self.visits = visits
-        self._nodes = visits[0].call.function.nodes
+    def __init__(self, instances: Sequence[OpInstance]) -> None:
+        self.instances = instances
+        self._nodes = instances[0].call.function.nodes
         used = {
             ref
-            for visit in visits
-            if not visit.node.bodies
-            for own in [[Ref(visit.index, port) for port in range(len(visit.node.outputs))]]
-            for ref in (*visit.node.inputs, *own)
+            for instance in instances
+            if not instance.node.bodies
+            for own in [[Ref(instance.index, port) for port in range(len(instance.node.outputs))]]
+            for ref in (*instance.node.inputs, *own)
         }
         self.open = {
             ref: position
@@ -77,11 +81,11 @@ class _Shapes:
     def receive(self, _iteration: IterationIndex, *shapes: Any) -> None:
         self._seen[tuple([tuple(shape.tolist()) for shape in shapes])] += 1
 
-    def work(self, visit: OpInstance) -> OpWork:
+    def work(self, instance: OpInstance) -> OpWork:
         flops: list[int | None] = []
         sizes = []
         for shapes, runs in self._seen.items():
-            each, size = costs.work(visit, lambda ref, shapes=shapes: self._type(ref, shapes))  # type: ignore[misc]
+            each, size = costs.work(instance, lambda ref, shapes=shapes: self._type(ref, shapes))  # type: ignore[misc]
             flops.append(each and each * runs)
             sizes.append(size)
         return OpWork(

@@ -34,7 +34,7 @@ def replacements(library: SourceLibrary, live: Sequence[OpInstance]) -> list[Rep
 
 def _cudnn_layers(live: Sequence[OpInstance]) -> Iterator[Replacement]:
     """Yield the layers of a loop form. Their cuDNN ops have the same name scopes."""
-    loops = [visit for visit in live if visit.node.kind == "loop"]
+    loops = [instance for instance in live if instance.node.kind == "loop"]
     for name in dict.fromkeys(v.node.tensorflow_name for v in loops if v.node.replaces_cudnn):
         layer = name.rpartition("/")[0]
         for loop in loops:
@@ -53,13 +53,13 @@ def _cudnn_layers(live: Sequence[OpInstance]) -> Iterator[Replacement]:
 def _swappable_calls(library: SourceLibrary, live: Sequence[OpInstance]) -> Iterator[Replacement]:
     """Yield the calls whose function TensorFlow may swap for another, as for tf_keras's LSTM."""
     others = other_implementations(library.concrete.graph)
-    for visit in live if others else ():
-        if visit.node.kind == "call":
-            node = library.original_of(visit.call).ops[visit.node.tensorflow_name].node
+    for instance in live if others else ():
+        if instance.node.kind == "call":
+            node = library.original_of(instance.call).ops[instance.node.tensorflow_name].node
             if "f" in node.attr and (names := others.get(node.attr["f"].func.name)):
-                yield Replacement(visit, _inside(visit, live), names, False)
+                yield Replacement(instance, _inside(instance, live), names, False)
 
 
 def _inside(outer: OpInstance, live: Sequence[OpInstance]) -> list[OpInstance]:
     prefix = outer.path + PATH_SEPARATOR
-    return [visit for visit in live if visit.call.prefix.startswith(prefix)]
+    return [instance for instance in live if instance.call.prefix.startswith(prefix)]

@@ -111,9 +111,9 @@ def _keeping_compiles_countable() -> AbstractContextManager[None]:
     return dumps.asked_for() if recorder.active else contextlib.nullcontext()
 
 
-def _is_compiled(visit: OpInstance) -> bool:
+def _is_compiled(instance: OpInstance) -> bool:
     """True if XLA compiles this op or its bodies."""
-    return any(visit.node.attribute(name) is True for name in COMPILING)
+    return any(instance.node.attribute(name) is True for name in COMPILING)
 
 
 def _durations(call: Callable[[], object]) -> list[float]:
@@ -130,7 +130,9 @@ def _durations(call: Callable[[], object]) -> list[float]:
 def _uncompiled(library: SourceLibrary, inputs: Sequence[tf.Tensor]) -> Any:
     """Return a copy of the function without XLA, or None if no part of it is compiled."""
     attributes = library.main.attributes
-    compiled = [visit for visit in attribution.live_ops(library.program) if _is_compiled(visit)]
+    compiled = [
+        instance for instance in attribution.live_ops(library.program) if _is_compiled(instance)
+    ]
     if not compiled and not asks_for_xla(attributes):
         return None
     inside = [(*addresses.address_of(v), body.role) for v in compiled for body in v.node.bodies]

@@ -142,5 +142,5 @@ def _layers(function: SampledFunction, seconds: float) -> dict[str, float]:
         return {}
     ops = {p: op.seconds for p, op in function.timing.by_op.items() if p not in function.reads}
     scale, program = seconds / (sum(ops.values()) or 1), function.entry.graph.program()
-    live = [visit for visit in walk_ops(program) if not visit.is_dead]
+    live = [instance for instance in walk_ops(program) if not instance.is_dead]
     return by_layer(program, live, {path: each * scale for path, each in ops.items()})

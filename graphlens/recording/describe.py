@@ -20,9 +20,9 @@ from graphlens.recording import call_sites
 from graphlens.recording.exceptions import failure_of
 from graphlens.recording.execution import keras_settings
 from graphlens.recording.execution.call_frames import CallFrames
+from graphlens.recording.execution.call_records import describe_call_frame
 from graphlens.recording.execution.effects import effects_in
 from graphlens.recording.execution.frozen_values import frozen_values_of
-from graphlens.recording.execution.routines import describe_call_frame
 from graphlens.source import cells, syntax, user_code
 from graphlens.tf_internal.functions import TraceRequest, owner_of
 from graphlens.traces.arguments import Arguments, leaves

@@ -18,6 +18,7 @@ from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.ir.graph_entry import StoredGraph
 from graphlens.ir.model import Program
+from graphlens.ir.order import shortest_paths
 from graphlens.resolve import tracing
 from graphlens.source.user_code import is_keras
 from graphlens.tf_internal.functions import skip_autograph
@@ -71,20 +72,19 @@ def is_compiled_method(function: Any) -> bool:
 
 def functions_of_step(step: Any) -> Iterator[tuple[str, Any]]:
     """Yield each `tf.function` inside one of Keras's step functions, with its title."""
-    enclosed = list(_enclosed(step))
+    enclosed = _enclosed(step)
     names = {id(each): name for model in filter(is_layer, enclosed) for name, each in steps(model)}
     return ((names.get(id(e), "step"), e) for e in enclosed if tracing.is_tf_function(e))
 
 
-def _enclosed(function: Any) -> Iterator[Any]:
-    """Yield the function and all in its closures. Keras 3 keeps its `tf.function`s there."""
-    pending, seen = [function], set()
-    while pending:
-        if id(each := pending.pop()) not in seen:
-            seen.add(id(each))
-            yield each
-            if isinstance(each, FunctionType):
-                pending += inspect.getclosurevars(each).nonlocals.values()
+def _enclosed(function: Any) -> list[Any]:
+    """Return the function and all in its closures. Keras 3 keeps its `tf.function`s there."""
+
+    def closure(each: Any) -> Iterator[tuple[str, Any]]:
+        if isinstance(each, FunctionType):
+            yield from reversed(list(inspect.getclosurevars(each).nonlocals.items()))
+
+    return [each for _, each in shortest_paths(function, closure)]
 
 
 def forward_pass(layer: Any, args: Sequence[Any], kwargs: dict[str, Any]) -> tracing.TraceResult:

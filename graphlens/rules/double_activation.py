@@ -59,11 +59,11 @@ class DoubleActivation(Rule):
         """Report each activation whose output is all that some loss gets as logits."""
         found: dict[Source | None, tuple[Tensor, list[Tensor]]] = {}
         for _, loss in losses_of(graph):
-            takers = list(_logits_taken(loss))
-            origins = _activations_behind(loss, [logits for _, logits in takers])
-            for taker, logits in takers:
+            consumers = list(_logits_taken(loss))
+            origins = _activations_behind(loss, [logits for _, logits in consumers])
+            for consumer, logits in consumers:
                 if activation := origins.get(logits):
-                    found.setdefault(line_of(activation), (activation, []))[1].append(taker)
+                    found.setdefault(line_of(activation), (activation, []))[1].append(consumer)
         return [_finding(site, trace, graph, *each) for each in found.values()]
 
     def identity(self, finding: FindingRecord) -> tuple[Source, ...]:
@@ -73,12 +73,12 @@ class DoubleActivation(Rule):
 
 def _logits_taken(loss: Loss) -> Iterator[tuple[Tensor, Tensor]]:
     """Yield each op of a cross-entropy that applies its own activation, with its logits."""
-    for taker in loss.forward(_TAKES_LOGITS):
-        logits: Tensor | None = loss.inputs(taker)[0]
-        if taker.node.type == "Log1p":
-            logits = _logits_of_sigmoid_loss(loss, taker)
+    for consumer in loss.forward(_TAKES_LOGITS):
+        logits: Tensor | None = loss.inputs(consumer)[0]
+        if consumer.node.type == "Log1p":
+            logits = _logits_of_sigmoid_loss(loss, consumer)
         if logits and logits in loss.learned:
-            yield taker, logits
+            yield consumer, logits
 
 
 def _logits_of_sigmoid_loss(loss: Loss, log: Tensor) -> Tensor | None:
@@ -178,13 +178,13 @@ def _finding(
     trace: TraceRecord,
     graph: StoredGraph,
     activation: Tensor,
-    takers: list[Tensor],
+    consumers: list[Tensor],
 ) -> FindingRecord:
-    taker = min(takers, key=lambda each: each.ref)
+    consumer = min(consumers, key=lambda each: each.ref)
     ctx, name = FixContext([trace], {graph.key: graph}), activation.node.type.lower()
-    second = "sigmoid" if taker.node.type == "Log1p" else "softmax"
-    made, line = line_of(activation), line_of(taker) or site.where.source
-    is_keras_own = taker.node.training_role == "loss" and taker.node.library_source
+    second = "sigmoid" if consumer.node.type == "Log1p" else "softmax"
+    made, line = line_of(activation), line_of(consumer) or site.where.source
+    is_keras_own = consumer.node.training_role == "loss" and consumer.node.library_source
     option = _from_logits_line(ctx, line) if is_keras_own else None
     # The line that calls `fit` says nothing about the loss.
     source = option if option and line == site.where.source else line
@@ -200,7 +200,7 @@ def _finding(
         "The result of that line is now logits, also for any other code that uses it.",
         is_safe=False,
     )
-    related, op = [made, option, line, *map(line_of, takers)], (graph.key, activation.path)
+    related, op = [made, option, line, *map(line_of, consumers)], (graph.key, activation.path)
     return DoubleActivation.finding(source, site, message, fix, related, op)
 
 

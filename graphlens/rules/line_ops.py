@@ -25,11 +25,11 @@ def op_of(graph: StoredGraph | None, *places: Source | str) -> tuple[str, str] |
 def _paths(graph: StoredGraph) -> dict[object, str]:
     """Map each line to its first op, and each name scope to its last."""
     paths: dict[object, str] = {}
-    for visit in walk_ops(graph.program()):
-        node = visit.node
-        if not (visit.is_dead or node.is_gradient or node.type in _FOLDED):
+    for instance in walk_ops(graph.program()):
+        node = instance.node
+        if not (instance.is_dead or node.is_gradient or node.type in _FOLDED):
             if line := node.user_source:
-                paths.setdefault((line.file, line.line), visit.path)
+                paths.setdefault((line.file, line.line), instance.path)
             for scope in node.tensorflow_name.split("/")[:-1]:
-                paths[scope] = visit.path
+                paths[scope] = instance.path
     return paths

@@ -171,7 +171,7 @@ def _unexplained(
 
 def op_name(place: OpExecution) -> str:
     """Return the op's type, with the Python variable that it is assigned to if there is one."""
-    node = place.visit.node
+    node = place.instance.node
     target = node.assigned_to(place.port)
     return f"{target} = {node.type}" if target else node.type
 
@@ -263,7 +263,7 @@ def _reached(position: TrainingPosition, loss: bool, output: bool, weights: Sequ
 
 def _advice(found: NanTrace) -> str:
     culprit = found.culprit
-    kind = culprit.place.visit.node.type
+    kind = culprit.place.instance.node.type
     if culprit.origin == "data":
         return "Fix or drop such examples before they reach the model; np.isfinite finds them."
     if culprit.origin == "weight":

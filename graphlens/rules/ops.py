@@ -18,18 +18,20 @@ class LocatedOp(NamedTuple):
 
     # The graph's key and the op's path.
     op: tuple[str, str]
-    visit: OpInstance
+    instance: OpInstance
     graph: StoredGraph
 
     @property
     def line(self) -> Source | None:
         """Return the user's line that explains the op, unless it only started the trace."""
-        return self.visit.node.user_source
+        return self.instance.node.user_source
 
     @property
     def layer(self) -> tuple[str, Source | None]:
         """Return a phrase that names the op's layer, and the line that made that layer."""
-        chain = self.graph.derived(layer_scopes).chain(self.visit.call.number, self.visit.node.name)
+        chain = self.graph.derived(layer_scopes).chain(
+            self.instance.call.number, self.instance.node.name
+        )
         layer = explaining_layer(chain) or (chain[-1] if chain else None)
         if layer is None or layer.is_container:
             return "", None
@@ -46,10 +48,10 @@ def locate(graphs: Iterable[StoredGraph], name: str, op_type: str = "") -> Locat
         every = (each for each in walk_ops(graph.program()) if op_type in ("", each.node.type))
         scored = [(_match(name, each), each) for each in every]
         score = max((each for each, _ in scored), default=0)
-        equals = [visit for each, visit in scored if each == score and (score or op_type)]
+        equals = [instance for each, instance in scored if each == score and (score or op_type)]
         if len({each.node.user_source for each in equals}) == 1:
             found = LocatedOp((graph.key, equals[0].path), equals[0], graph)
-            rank = score > 0, found.layer[1] is not None or not found.visit.node.library_source
+            rank = score > 0, found.layer[1] is not None or not found.instance.node.library_source
             if all(rank):
                 return found
             best = best if best and best[0] >= rank else (rank, found)
@@ -62,17 +64,17 @@ def own_and_latest(graphs: Mapping[str, StoredGraph], key: str) -> list[StoredGr
     return list(dict.fromkeys([graphs[key], *latest])) if key in graphs else latest
 
 
-def _match(name: str, visit: OpInstance) -> int:
+def _match(name: str, instance: OpInstance) -> int:
     """Return how many characters of `name` match the op and the calls around it.
 
     An error message may put the names of those calls in front of the op's own name.
     """
-    own = visit.node.tensorflow_name
+    own = instance.node.tensorflow_name
     if f"/{own}".endswith(f"/{name}"):
         return len(name)
     if not name.endswith(f"/{own}"):
         return 0
-    caller = visit.call.caller
+    caller = instance.call.caller
     return len(own) + (_match(name[: -len(own) - 1], caller) if caller else 0)
 
 

@@ -138,7 +138,7 @@ class UnsupportedOp(Rule):
             own = graphs.get(refusal.graph_key)
             latest = [own] if own else ops.own_and_latest(graphs, "")
             found = ops.locate(latest, refusal.op_name, refusal.op_type)
-            op_type = found.visit.node.type if found else refusal.op_type
+            op_type = found.instance.node.type if found else refusal.op_type
             layer, made = found.layer if found else ("", None)
             why, advice = (
                 _CALLBACK if op_type in _CALLBACKS else _CAUSE_AND_ADVICE[refusal.by, refusal.why]
@@ -147,7 +147,7 @@ class UnsupportedOp(Rule):
             message = f"{who} refused the op {op_type or refusal.op_name}{layer}: {why}."
             source = (found and found.line) or made or site.where.source
             fix = _fix(site, refusal, advice)
-            related = [made, found.visit.node.call_source if found else None, site.where.source]
+            related = [made, found.instance.node.call_source if found else None, site.where.source]
             yield self.finding(source, site, message, fix, related, found.op if found else None)
 
 

@@ -52,14 +52,18 @@ class Argument(NamedTuple):
     # its type holds, such as `ragged_rank`, as pairs of name and value.
     identity: Hashable = None
     tensor: TensorType | None = None
-    routine: Literal["", "function", "method"] = ""
+    callable_kind: Literal["", "function", "method"] = ""
     parts: tuple[tuple[Key, Argument], ...] = ()
 
     def __str__(self) -> str:
         if self.kind == "tensor":
             return f"{self.label} {self.tensor}".strip()
         if self.kind == "object":
-            return f"<{self.routine} {self.label}>" if self.routine else f"<{self.label} object>"
+            return (
+                f"<{self.callable_kind} {self.label}>"
+                if self.callable_kind
+                else f"<{self.label} object>"
+            )
         if self.kind in ("value", "other"):
             return self.label
         shown = [self._part(key, part) for key, part in self.parts[:_MOST_PARTS]]
@@ -125,7 +129,7 @@ class Difference(NamedTuple):
                 "TensorFlow compares such values with ==, and does not keep them alive"
             )
         if self.cause == "object":
-            what = after.routine or f"{after.label} object"
+            what = after.callable_kind or f"{after.label} object"
             return f"argument `{self.path}` is another {what}; objects are compared by identity"
         if before.tensor and after.tensor and self.cause == "dtype":
             return f"{self.path}: dtype {before.tensor.dtype} -> {after.tensor.dtype}"

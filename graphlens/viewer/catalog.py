@@ -67,7 +67,7 @@ class Catalog:
         A file's contents replace the call sites, which have nothing to do with that file.
         """
         store = (lambda: None) if resolved.file else recording
-        return cls(resolved.entry, lambda: list(resolved.offers), store, resolved.file)
+        return cls(resolved.entry, lambda: list(resolved.entries), store, resolved.file)
 
     def refresh(self) -> None:
         """Look again for traces and findings. This is slower than reading the counts."""

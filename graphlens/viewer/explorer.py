@@ -194,8 +194,8 @@ class Explorer(anywidget.AnyWidget):
 
     def _op_at(self, path: str) -> Op | None:
         graph = self._content.open(self._shown.get("key", "")) if path else None
-        visit = op_at_path(graph.program(), path) if graph else None
-        return op_of(visit) if visit else None
+        instance = op_at_path(graph.program(), path) if graph else None
+        return op_of(instance) if instance else None
 
     # Keeping the page up to date
 

@@ -67,7 +67,7 @@ class MetricContext:
         every = list(itertools.islice(walk_ops(self.program), _MOST_OPS + 1))
         if len(every) > _MOST_OPS:
             raise InputError(f"Costs are counted for graphs of up to {_MOST_OPS:,} ops.")
-        return [visit for visit in every if not visit.is_dead]
+        return [instance for instance in every if not instance.is_dead]
 
     @functools.cached_property
     def shapes(self) -> ExampleShapes:
@@ -296,10 +296,10 @@ def _by_time(
 
 def _allocating(ops: Iterable[OpInstance]) -> Iterator[str]:
     """Yield the path of each op that makes a new tensor."""
-    for visit in ops:
-        node = visit.node
+    for instance in ops:
+        node = instance.node
         if not (node.bodies or node.only_routes or node.type in _ALLOCATING_NOTHING):
-            yield visit.path
+            yield instance.path
 
 
 def _table(found: Mapping[Metric, OpValues]) -> protocol.MetricTable:

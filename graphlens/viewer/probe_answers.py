@@ -141,26 +141,26 @@ def _direction_note(series: Series) -> Iterator[str]:
 
 
 def _run_summary(run: RunSummary) -> protocol.Answer:
-    counts = dict(each for visit, runs in run.counts for each in _counts(visit, runs))
+    counts = dict(each for instance, runs in run.counts for each in _counts(instance, runs))
     return {"counts": counts, "notes": run.notes}
 
 
-def _counts(visit: OpInstance, runs: Mapping[str, int]) -> Iterator[tuple[str, str]]:
+def _counts(instance: OpInstance, runs: Mapping[str, int]) -> Iterator[tuple[str, str]]:
     """Yield the path and the label of the op's box, and of each of its branches."""
     total = sum(runs.values())
     if not total:
-        yield visit.path, "never reached"
-    elif visit.node.kind == "loop":
+        yield instance.path, "never reached"
+    elif instance.node.kind == "loop":
         # The condition runs once more than the body, each time that the loop starts.
         starts = runs["cond"] - runs["body"]
         over = f" over {starts:,} starts" if starts > 1 else ""
-        yield visit.path, f"ran {_times(runs['body'])}{over}"
+        yield instance.path, f"ran {_times(runs['body'])}{over}"
     else:
         taken = (f"{role} {count:,}×" for role, count in runs.items() if count)
-        yield visit.path, ", ".join(taken)
+        yield instance.path, ", ".join(taken)
         for role, count in runs.items():
             words = f"taken {_times(count)}" if count else "never taken"
-            yield f"{visit.path}{PATH_SEPARATOR}{role}", words
+            yield f"{instance.path}{PATH_SEPARATOR}{role}", words
 
 
 def _times(count: int) -> str:
@@ -184,7 +184,7 @@ def _finding(found: NonFinite) -> protocol.FirstNonFinite:
     way = " in a loop" if place.steps else " in a layer"
     return {
         "title": f"First {found.kind}{way if found.origin == 'passed' else ''}",
-        "path": place.visit.path,
+        "path": place.instance.path,
         "name": _name(found),
         "port": place.port,
         "row": place.row,
@@ -195,7 +195,7 @@ def _finding(found: NonFinite) -> protocol.FirstNonFinite:
 
 def _name(found: NonFinite) -> str:
     if found.holder:
-        kind = "tensor" if found.place.visit.node.constant else "argument"
+        kind = "tensor" if found.place.instance.node.constant else "argument"
         return f"{'weight' if found.origin == 'weight' else kind} {found.holder}"
     layer = f" in {found.place.layer}" if found.place.layer else ""
     return f"{'gradient of ' * (found.origin == 'gradient')}{op_name(found.place)}{layer}"

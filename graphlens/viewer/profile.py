@@ -80,7 +80,7 @@ def _call_lines(name: str, program: Program, timing: Timing) -> Iterator[str]:
         for layer, seconds in list(layers.items())[:_MOST_LISTED]:
             yield from [row(seconds, whole, layer or NO_LAYER)] * (seconds > whole / 200)
     yield "\nOps"
-    types = {visit.path: visit.node.type for visit in live}
+    types = {instance.path: instance.node.type for instance in live}
     for path in [path for path, each in ops.items() if each.seconds][:_MOST_LISTED]:
         fused = [types[v.path] for v in live if ops[v.path].fused_into == path]
         if len(fused) > _MOST_FUSED_NAMED:
@@ -101,4 +101,4 @@ def _call_lines(name: str, program: Program, timing: Timing) -> Iterator[str]:
 
 
 def _live(program: Program) -> list[OpInstance]:
-    return [visit for visit in walk_ops(program) if not visit.is_dead]
+    return [instance for instance in walk_ops(program) if not instance.is_dead]

@@ -301,7 +301,7 @@ class Compared(TypedDict):
     names: tuple[str, str]
     summary: str
     details: list[str]
-    cure: str
+    advice: str
     # The blamed op, or "".
     path: str
     pairs: dict[str, ValuePairs]

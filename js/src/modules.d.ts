@@ -1,4 +1,4 @@
-// Modules that build.mjs supplies.
+// Declares the modules that build.mjs supplies.
 
 declare module "*.css" {
   const text: string;

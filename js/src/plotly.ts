@@ -1,4 +1,4 @@
-// Plotly's bundle. It is apart from the viewer's, so that layout can begin while this is compiled.
+// Bundles Plotly apart from the viewer, so that layout can begin while this is compiled.
 
 import bar from "plotly.js/lib/bar";
 import Plotly from "plotly.js/lib/core";

@@ -1,4 +1,4 @@
-// The viewer's bundle: everything but Plotly and Graphviz. Both the widget and the exported page load it.
+// Bundles everything but Plotly and Graphviz, for the widget and the exported page.
 
 import { App } from "./app/app.ts";
 import { dotEngine, useWorkers } from "./layout/engine.ts";

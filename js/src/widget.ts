@@ -1,4 +1,4 @@
-// The anywidget module. It is sent with every explorer, so it only loads the viewer.
+// Loads the viewer for anywidget. It is sent with every explorer, so it does nothing else.
 
 import type { AnyModel, AnyWidget } from "@anywidget/types";
 import type { Host } from "./protocol/host.ts";

@@ -147,7 +147,7 @@ def test_a_patch_that_never_ends_is_stopped(scaled, monkeypatch):
     assert status is Status.UNCHECKED and "did not end" in words
 
 
-def test_a_global_that_each_trace_reads_anew_is_kept_for_each_call(tmp_path):
+def test_a_global_that_each_trace_reads_again_is_kept_for_each_call(tmp_path):
     script = Script(
         tmp_path,
         """

@@ -228,7 +228,7 @@ def test_run_eagerly_stays_where_a_metric_needs_numpy(tmp_path):
     assert not fixing.candidates and "`y.numpy()`" in fixing.advice, fixing.advice
 
 
-def test_the_count_of_ops_is_near_the_truth_and_the_hooks_go(tmp_path):
+def test_the_count_of_ops_is_nearly_right_and_the_hooks_are_removed(tmp_path):
     fixing = run(tmp_path, "x = tf.ones(2)\nfor _ in range(3000):  # finding\n    x = tf.sin(x)")
     fixing.assert_found("eager_loop")
     count = int(fixing.findings[0].message.split("about ")[1].split()[0].replace(",", ""))

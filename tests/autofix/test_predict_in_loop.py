@@ -8,7 +8,7 @@ import pytest
 from graphlens.autofix.check.verdicts import Status
 from graphlens.autofix.context import FixContext
 from graphlens.location import Source
-from graphlens.rules.predict_in_loop import calls, independence, patching, tally
+from graphlens.rules.predict_in_loop import call_stats, calls, independence, patching
 from graphlens.source.patch import NoPatch
 from tests.autofix.fixing import Fixing
 
@@ -21,7 +21,7 @@ rows = np.random.default_rng(0).normal(size=(400, 2))
 
 @pytest.fixture(autouse=True)
 def short_loops_count(monkeypatch):
-    for module in (calls, tally):
+    for module in (calls, call_stats):
         monkeypatch.setattr(module, "ENOUGH_CALLS", 5)
 
 
@@ -82,7 +82,7 @@ def parsed_call(folder, text, verb="predict", **facts):
     found = ctx.project.code(source).all(ast.Call)
     (call,) = [each for each in found if getattr(each.func, "attr", "") == verb]
     facts = {"rows": {1}, "caller": places.get("# caller"), **facts}
-    return ctx, source, tally.Tally(verb, 0, 0, expressions={0: ast.dump(call)}, **facts)
+    return ctx, source, call_stats.CallStats(verb, 0, 0, expressions={0: ast.dump(call)}, **facts)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ _KERNEL = "jupyterapp.shell.currentWidget?.sessionContext?.session?.kernel"
 
 @contextlib.contextmanager
 def chromium():
-    """Or the Firefox at the path in FIREFOX."""
+    """Start Chromium, or the Firefox at the path in FIREFOX."""
     with sync_playwright() as playwright:
         if firefox := os.environ.get("FIREFOX"):
             # This channel drives an ordinary Firefox, not Playwright's own build.

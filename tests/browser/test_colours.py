@@ -61,7 +61,7 @@ def test_a_file_has_numbers_shares_and_a_table_that_sorts(exported, tmp_path):
     expect(picture.inspector).to_contain_text("FLOPs: 896 FLOPs")
 
 
-def test_an_unknown_is_not_zero_and_a_profile_tells_it(exported):
+def test_an_unknown_is_not_zero_and_a_profile_measures_it(exported):
     model = stories.text_lstm()
     picture = colour(exported(graphlens.show(model)), "flops")
     assert picture.find("While.* · unknown")
@@ -72,7 +72,7 @@ def test_an_unknown_is_not_zero_and_a_profile_tells_it(exported):
     assert colour(picture, "flops").find(r"While.* · 12 MFLOPs")
 
 
-def test_a_body_that_comes_later_and_steps_out_of_sight_are_in_the_sums(exported):
+def test_a_body_that_comes_later_and_hidden_steps_are_in_the_sums(exported):
     def unrolled(x):
         for _ in range(4500):
             x = tf.tanh(x)

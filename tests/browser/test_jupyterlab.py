@@ -75,7 +75,7 @@ def test_other_recurrent_models_open_the_same_way(notebook_of):
         assert expected <= set(picture.words(loop))
 
 
-def test_three_levels_of_control_flow_are_in_sight_at_once(notebook_of):
+def test_three_levels_of_control_flow_are_visible_at_once(notebook_of):
     notebook = notebook_of(SET_UP, "%graphlens nested_control_flow()")
     notebook.run(0, 1)
     picture = notebook.picture(1).click("While i < n").click("If i % 2").click("While j <")

@@ -42,7 +42,7 @@ def test_lesson_1_is_reopened_with_its_loop_open(notebook_of, lab, page):
         cell.scroll_into_view_if_needed()
         expect(cell.locator(".graphlens-kept img")).to_be_visible()
         assert kept_words(cell) >= GATES
-        # The widget's output has by now given up on its model.
+        # The widget's output has stopped waiting for its model.
         expect(cell).to_contain_text("model not found")
         assert "2 traces" in cell.inner_text() and "widget" not in cell.inner_text()
 
@@ -83,7 +83,7 @@ def test_a_notebook_run_with_no_browser_keeps_pictures_and_findings(browser, lab
     reopened.shut_down()
 
 
-def test_a_control_character_spoils_neither_of_the_toolbars_pictures(exported, page):
+def test_a_control_character_does_not_break_the_svg_or_png_export(exported, page):
     picture = exported(graphlens.show(lambda x: {"a\x1b\x00b": x + 1}, tf.constant(1)))
     saved = {}
     for name in ("SVG", "PNG"):

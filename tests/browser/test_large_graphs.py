@@ -92,7 +92,7 @@ def test_a_slow_layout_can_be_cancelled_and_the_picture_stays_usable(exported):
     assert picture.click("While").find("If i % 2")
 
 
-def test_all_ops_of_a_middling_graph_follow_its_first_picture_unasked(notebook_of, lab):
+def test_all_ops_of_a_medium_graph_are_sent_after_its_first_picture(notebook_of, lab):
     show = "import graphlens, tests.stories\ngraphlens.show(tests.stories.unrolled_rnn(150))"
     notebook = notebook_of(show, BUSY.replace("released", "let go"))
     notebook.run(0)

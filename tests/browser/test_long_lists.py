@@ -15,7 +15,7 @@ _SCROLL = """(list, share) => new Promise((done) => {
   list.scrollTop = share * list.scrollHeight;
   requestAnimationFrame(() => requestAnimationFrame(done));
 })"""
-# The text of the rows in sight, from the top. A stretch with no row in it gives null.
+# The text of the visible rows, from the top. A stretch with no row in it gives null.
 _IN_SIGHT = """(list) => {
   const { left, top, bottom } = list.getBoundingClientRect();
   const rows = new Set();
@@ -70,7 +70,7 @@ def test_a_long_outline_scrolls_and_answers_the_keyboard(exported, chain, page):
     assert any("Link205" in text for text in in_sight(tree, 0.5))
     assert picture.entries().count() < FEW
 
-    # The selected row is far out of sight, and is still the way in for Tab.
+    # The selected row is scrolled far away, and Tab still enters the list there.
     picture.root.get_by_role("button", name="Outline").focus()
     page.keyboard.press("Tab")
     focused = tree.locator(":focus")

@@ -1,4 +1,4 @@
-"""Models of the size that people bring, in a page of 1100 × 640."""
+"""Tests models of a realistic size, in a page of 1100 × 640."""
 
 import keras
 import pytest

@@ -1,4 +1,4 @@
-"""The explorer in a small window, by keyboard, and with a hasty mouse."""
+"""The explorer in a small window, by keyboard, and with fast clicks."""
 
 import itertools
 import re
@@ -89,7 +89,7 @@ def test_at_800_px_the_table_the_title_and_the_breadcrumbs_keep_their_words(
 @pytest.mark.parametrize(
     ("width", "decay", "target"), [(850, 0.8, "the loss"), (850, 0.99, "the loss"), (700, 1, "")]
 )
-def test_in_a_low_window_the_charts_and_the_table_are_in_sight(
+def test_in_a_low_window_the_charts_and_the_table_are_visible(
     exported, explorer, model, page, width, decay, target
 ):
     # The height that a notebook leaves the explorer in a window of 1280 × 680.

@@ -57,7 +57,7 @@ def test_a_variable_that_is_passed_in_is_a_weight():
 
 
 @pytest.mark.slow
-def test_a_model_opens_at_its_layers_with_no_plumbing():
+def test_a_model_opens_at_its_layers_with_no_helper_ops():
     keras.backend.clear_session()
     main = levels(stories.text_lstm())[0]
     names = [line.split()[0].removesuffix("_1") for line in lines(main, parent="")]

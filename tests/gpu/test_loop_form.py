@@ -34,7 +34,7 @@ def model_of(layer, mask_zero=False):
 
 def form(program):
     """Count the loops that are marked as a loop form, and the cuDNN ops."""
-    nodes = [visit.node for visit in walk_ops(program)]
+    nodes = [instance.node for instance in walk_ops(program)]
     return sum(n.replaces_cudnn for n in nodes), sum(n.type == "CudnnRNNV3" for n in nodes)
 
 
@@ -152,8 +152,8 @@ def test_a_method_with_a_signature_gives_the_loop_inside_its_own_loop():
 
     assert form_of(reader) == form_of(reader.read, tf.ones((1, 2, 3))) == (1, 0)
     assert uses_cudnn(reader.read.get_concrete_function())
-    offers = graphlens.show(reader)._content.entries
-    assert [form(each.graph.program()) for each in offers] == [(0, 1), (1, 0)]
+    entries = graphlens.show(reader)._content.entries
+    assert [form(each.graph.program()) for each in entries] == [(0, 1), (1, 0)]
 
 
 def test_a_function_that_builds_its_layer_in_our_trace_keeps_cudnn():
@@ -198,8 +198,8 @@ def test_a_recorded_trace_is_shown_as_it_is_and_its_loop_form_is_listed():
         traces = sum(site.traces for site in recording.sites)
 
         for obj, count in ((step, 1), (model, 1), (recording, 2)):
-            offers = graphlens.show(obj)._content.entries
-            loops = [each for each in offers if each.name.startswith("Loop form of")]
+            entries = graphlens.show(obj)._content.entries
+            loops = [each for each in entries if each.name.startswith("Loop form of")]
             # Keras 3.12 has a second function around its step.
             assert len(loops) >= count and {form(e.graph.program()) for e in loops} == {(1, 0)}
 

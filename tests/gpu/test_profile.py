@@ -78,14 +78,14 @@ def test_a_loop_form_is_timed_with_cudnn_and_its_loops_get_that_time():
         graphlens.profile(graph, batch)
     real = graphlens.trace(resolved.runtime.with_cudnn).find()
     kernels = {Kernel(op.name, op.type): 1000.0 if "Cudnn" in op.type else 1.0 for op in real}
-    live = [visit for visit in walk_ops(resolved.program) if not visit.is_dead]
+    live = [instance for instance in walk_ops(resolved.program) if not instance.is_dead]
     parts = replacements(SourceLibrary(resolved, "profiled"), live)
 
     timing = attribution.timing(
         live, counting.stored_work(resolved.program), kernels, 1, 0.0, parts
     )
 
-    loops = [visit.path for visit in live if visit.node.kind == "loop"]
+    loops = [instance.path for instance in live if instance.node.kind == "loop"]
     assert [timing.by_op[path].seconds // 1000 for path in loops] == [1] * 4
     gates = [timing.by_op[op.path] for op in graph.find("Sigmoid", in_loop=True)]
     assert {(each.fate, each.fused_into) for each in gates} == {("fused", p) for p in loops[:2]}

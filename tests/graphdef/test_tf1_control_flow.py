@@ -157,7 +157,7 @@ def test_random_nests_are_rebuilt_with_every_op_in_its_place(seed):
     # The names of the Tanh ops are computed, so they would be hidden as data.
     with literals.from_a_model_file(True):
         traced = graphlens.trace(v1.GraphDef(node=shuffled) if seed % 3 == 0 else graph)
-    seen = [visit.node for visit in walk_ops(traced._program)]
+    seen = [instance.node for instance in walk_ops(traced._program)]
     own = (node for node in seen if not node.is_rebuilt and node.type != "FakeParam")
     assert collections.Counter(node.tensorflow_name for node in own) == collections.Counter(
         node.name for node in stored.node

@@ -211,7 +211,7 @@ def test_a_damaged_file_ends_in_a_picture_or_a_clear_error(name, samples, tmp_pa
         try:
             graph = graphlens.load(tmp_path / "damaged")
             assert repr(graphlens.show(graph)), seed
-            for entry in resolved_graph_of(graph).offers:
+            for entry in resolved_graph_of(graph).entries:
                 assert pack(entry.graph).parts(), seed
         except InputError as error:
             assert "damaged'" in str(error) and "\n" not in str(error), seed

@@ -131,7 +131,9 @@ def test_every_op_and_edge_of_a_random_nest_is_there_exactly_once(seed, form):
     graph_def = concrete.graph.as_graph_def()
     graph = graphlens.trace(concrete if form == "live" else graph_def)
     network = graph.to_networkx()
-    full_names = {visit.path: visit.node.tensorflow_name for visit in walk_ops(graph._program)}
+    full_names = {
+        instance.path: instance.node.tensorflow_name for instance in walk_ops(graph._program)
+    }
     ops = graph.find(dead=True)
     assert len(ops) == len(full_names) == len(network)
 

@@ -63,7 +63,7 @@ def fresh_values(served):
 
 
 @pytest.mark.slow
-def test_every_weight_lands_where_it_belongs(served):
+def test_every_weight_is_set_under_its_own_key(served):
     interpreter = Interpreter(model_content=served.content)
     inputs = interpreter.get_signature_list()["set_weights"]["inputs"]
     assert ("weights_10" in inputs) != served.is_named

@@ -1,4 +1,4 @@
-"""Whatever TensorFlow tells apart is named, and nothing else is. TensorFlow is the judge."""
+"""Whatever TensorFlow tells apart is named, and nothing else is. Checked against TensorFlow."""
 
 import collections
 import dataclasses
@@ -38,7 +38,7 @@ class Masked:
 
 
 class Opaque:
-    """Its trace type tells more apart than its hash does."""
+    """Has objects with equal hashes and different trace types."""
 
     def __init__(self, secret):
         self.secret = secret

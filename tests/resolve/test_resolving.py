@@ -18,8 +18,8 @@ def types(obj, /, *args, **kwargs):
     return {op.type for op in graphlens.trace(obj, *args, **kwargs).find()}
 
 
-def offers(explorer):
-    return [(offer["name"], offer["note"]) for offer in explorer._catalog["entries"]]
+def entries(explorer):
+    return [(entry["name"], entry["note"]) for entry in explorer._catalog["entries"]]
 
 
 class Counter(tf.Module):
@@ -41,7 +41,7 @@ def test_showing_a_traced_function_runs_no_user_code_and_changes_nothing():
     before = [counter.scale(tf.ones(size)).numpy() for size in (2, 3)]
     explorer = graphlens.show(counter.scale)
     graphlens.show(counter.scale, tf.ones(2))
-    assert offers(explorer) == [("scale", "trace 1 of 2"), ("scale", "trace 2 of 2")]
+    assert entries(explorer) == [("scale", "trace 1 of 2"), ("scale", "trace 2 of 2")]
     assert explorer._catalog["first"]["signature"] == "(x: float32[3])"
     for size, result in zip((2, 3), before, strict=True):
         np.testing.assert_array_equal(counter.scale(tf.ones(size)), result)
@@ -87,9 +87,9 @@ def test_a_graph_keeps_its_variables_alive():
 
 def test_a_module_lists_each_function():
     counter = Counter()
-    assert offers(graphlens.show(counter)) == [("shift", "")]
+    assert entries(graphlens.show(counter)) == [("shift", "")]
     counter.scale(1.0)
-    assert offers(graphlens.show(counter)) == [("scale", ""), ("shift", "traced when chosen")]
+    assert entries(graphlens.show(counter)) == [("scale", ""), ("shift", "traced when chosen")]
 
 
 @pytest.mark.slow
@@ -100,7 +100,7 @@ def test_a_keras_model_lists_its_forward_pass_and_each_step(library):
     x, y = np.ones((4, 4), "float32"), np.ones((4, 1), "float32")
     model.fit(x, y, validation_data=(x, y), verbose=0)
     model.predict(x, verbose=0)
-    found = offers(graphlens.show(model))
+    found = entries(graphlens.show(model))
     assert found[0] == (model.name, "forward pass")
     assert {name for name, _ in found[1:]} == {"train step", "test step", "predict step"}
 
@@ -163,10 +163,10 @@ def test_plain_callables_concrete_functions_and_graphs():
 
     concrete = tf.function(tf.sin).get_concrete_function(VECTOR)
     graph = graphlens.trace(concrete)
-    for subject in (concrete.graph, concrete.graph.as_graph_def(), graph):
-        assert "Sin" in types(subject) and "Sin" in repr(graphlens.show(subject))
-    for subject in (tf.sin, lambda x: tf.sin(x), Callable(), functools.partial(tf.sin, name="s")):
-        assert "Sin" in types(subject, VECTOR)
+    for target in (concrete.graph, concrete.graph.as_graph_def(), graph):
+        assert "Sin" in types(target) and "Sin" in repr(graphlens.show(target))
+    for target in (tf.sin, lambda x: tf.sin(x), Callable(), functools.partial(tf.sin, name="s")):
+        assert "Sin" in types(target, VECTOR)
     assert "Sin" in types(lambda: tf.sin(1.0))
     assert "Sin" in types(lambda obj: tf.sin(obj), obj=VECTOR)
 
@@ -176,8 +176,8 @@ def test_a_loaded_saved_model_shows_its_traces(tmp_path):
     module.run = stories.nested_control_flow()
     tf.saved_model.save(module, tmp_path)
     loaded = tf.saved_model.load(tmp_path)
-    for subject in (loaded, loaded.run, loaded.signatures["serving_default"]):
-        found = graphlens.trace(subject).find(type="StatelessWhile")
+    for target in (loaded, loaded.run, loaded.signatures["serving_default"]):
+        found = graphlens.trace(target).find(type="StatelessWhile")
         assert [op.source for op in found] == [None, None]
     assert "StatelessWhile" in types(loaded.run, tf.constant(3))
     assert loaded.run(3) == 2
@@ -186,8 +186,8 @@ def test_a_loaded_saved_model_shows_its_traces(tmp_path):
 @pytest.mark.parametrize("control_flow_v2", [True, False])
 def test_v1_graphs_show_live_and_as_graph_defs(control_flow_v2):
     graph = stories.v1_graph(control_flow_v2)
-    for subject in (graph, graph.as_graph_def()):
-        shown = repr(graphlens.show(subject))
+    for target in (graph, graph.as_graph_def()):
+        shown = repr(graphlens.show(target))
         assert "Tanh" in shown and "weights 4×4" in shown and "Initializer" not in shown
         assert "While" in shown and "NextIteration" not in shown
 

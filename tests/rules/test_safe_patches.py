@@ -11,7 +11,7 @@ from tests.patching import Run, program
 
 DTYPES = ["float16", "float32", "float64", "int32", "int64"]
 NUMBERS = [0, -1, -37, 70_000, 2**31 + 5, -(2**33), 10**12]
-# Each once decided something, or is a name that a patch may want for itself.
+# Names that once changed a patch, or that a patch may use for its own variables.
 OTHER_NAMES = ["log", "logger", "rng", "sample", "shuffle", "self", "step", "_", "time", "größe"]
 OWN_NAMES = ["function", "helper", "x", "n", "value", "result", "k", "i", "out"]
 

@@ -208,7 +208,7 @@ def test_a_patch_keeps_the_files_line_endings_and_refuses_overlaps():
         Patch.of([Edit(document, 0, 5, ""), Edit(document, 4, 6, "")], True, "")
 
 
-def test_source_text_knows_only_what_it_spells_out():
+def test_source_text_holds_only_what_is_written_in_it():
     source = SourceText(["class TwoHeadNet: image_mean = [0.485, 0.456]; name = f'block{i}'"])
     assert source.has_name("block12") and not source.has_name("block98765")
     assert source.has_numbers([0.485, 0.456]) and not source.has_numbers([0.456, 0.485])

@@ -37,9 +37,9 @@ def scenes_of(tmp_path_factory):
     options = ["--bundle", "--platform=node", "--format=esm", f"--outfile={program}"]
     subprocess.run([JS / "node_modules/.bin/esbuild", JS / "test/scenes.ts", *options], check=True)
 
-    def scenes_of(subject, seed):
+    def scenes_of(target, seed):
         request = {
-            "parts": pictures.texts(subject),
+            "parts": pictures.texts(target),
             "seed": seed,
             "states": STATES,
         }
@@ -52,7 +52,7 @@ def scenes_of(tmp_path_factory):
 
 
 def depth_in(point, rect):
-    """Positive inside, zero on the border, negative outside."""
+    """Return the distance to the border: positive inside, and negative outside."""
     left, top, right, bottom = rect
     return min(point["x"] - left, right - point["x"], point["y"] - top, bottom - point["y"])
 
@@ -112,7 +112,7 @@ def tall_chain():
 
 
 @pytest.mark.parametrize("seed", range(12))
-def test_in_any_state_no_boxes_overlap_and_no_edge_dangles(scenes_of, seed):
+def test_in_any_state_no_boxes_overlap_and_every_edge_is_connected(scenes_of, seed):
     check(scenes_of(random_nest(seed), seed))
 
 

@@ -63,7 +63,7 @@ class KeptSite:
     names: set[str] = field(default_factory=set)
     # What was traced under it: call sites, `tf.function`s, and the user's functions by first line.
     traced: set[SiteKey | int | tuple[str, int]] = field(default_factory=set)
-    # How many calls were offered as slow. These are run whole and timed, and need no trace.
+    # How many calls were reported as slow. These are run whole and timed, and need no trace.
     slow_calls: int = 0
     # If they build a dataset, how many elements its first replay read. The others read as many.
     elements: int = 0

@@ -66,15 +66,15 @@ class FlatGraph:
         self.arguments = [main.path(index) for index in program.main.parameters[:arguments]]
         for path, index in zip(self.arguments, program.main.parameters, strict=False):
             self.ops[path], self.inputs[path] = OpInstance(main, index, False), {}
-        for visit in walk_ops(program):
-            node = visit.node
+        for instance in walk_ops(program):
+            node = instance.node
             is_passing = node.is_copy or node.kind == "call"
-            if visit.is_dead or is_passing or node.type in op_categories.SHAPE_READS:
+            if instance.is_dead or is_passing or node.type in op_categories.SHAPE_READS:
                 continue
-            found = (self._source(visit.call, ref) for ref in node.inputs)
+            found = (self._source(instance.call, ref) for ref in node.inputs)
             if inputs := {position: each for position, each in enumerate(found) if each}:
-                path = visit.path
-                self.ops[path], self.inputs[path] = visit, inputs
+                path = instance.path
+                self.ops[path], self.inputs[path] = instance, inputs
                 for source, _ in inputs.values():
                     self.readers[source].append(path)
         for ref in program.main.results or ():

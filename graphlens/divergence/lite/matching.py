@@ -98,12 +98,12 @@ class Matcher:
         self._steps: dict[str, _Frame] = {}
         self._loops: dict[str, tuple[LiteOp, Values] | None] = {}
         self._layers: dict[str, LiteOp | None] = {}
-        self._names = {visit.node.tensorflow_name for visit in flat.ops.values()}
+        self._names = {instance.node.tensorflow_name for instance in flat.ops.values()}
 
     def read(self, run: OpRun) -> list[Reading | None]:
         """Return the watched value of each output of the op, with None where there is none."""
-        path = run.visit.path
-        frame = self._frame(run.visit, run.iteration) if path in self._flat.ops else None
+        path = run.instance.path
+        frame = self._frame(run.instance, run.iteration) if path in self._flat.ops else None
         if not frame or not frame.values:
             return []
         given = self._layer_input(frame, run)
@@ -128,7 +128,7 @@ class Matcher:
         This finds the way again after ops that only one side has.
         """
         assert frame.values
-        graph, flat, path = frame.values.graph, self._flat, run.visit.path
+        graph, flat, path = frame.values.graph, self._flat, run.instance.path
         if flat.role(path) != "linear" or [*flat.inputs[path]] != [0] or len(run.inputs) != 2:
             return None
         source, (given, kernel) = flat.inputs[path][0], run.inputs
@@ -261,9 +261,9 @@ class Matcher:
 
     # Loops
 
-    def _frame(self, visit: OpInstance, iteration: IterationIndex) -> _Frame | None:
+    def _frame(self, instance: OpInstance, iteration: IterationIndex) -> _Frame | None:
         """Return the run of a subgraph that holds this run of the op, if there is one."""
-        call, depth = visit.call, len(iteration)
+        call, depth = instance.call, len(iteration)
         while call.caller and call.caller.node.kind == "call":
             call, depth = call.caller.call, depth - 1
         if not call.caller or not call.body:

@@ -73,7 +73,7 @@ class _KerasFile:
         entry = GraphEntry(self._model.name, f"({listed})", graph, "layers only")
         values = functools.partial(weights.values, self._found, names)
         file = replace(self._with_listing("Layers only", rows), weights=values)
-        return ResolvedGraph(entry, file=file, offers=[entry])
+        return ResolvedGraph(entry, file=file, entries=[entry])
 
     def _traced(self, stored_weights: weights.Weights | None) -> ResolvedGraph:
         if self._major == 1:
@@ -115,7 +115,7 @@ class _KerasFile:
                 resolved._replace(runtime=None),
                 self._with_listing("Weights", [("Not read", text)]),
             )
-        return resolved._replace(file=file, offers=[resolved.entry])
+        return resolved._replace(file=file, entries=[resolved.entry])
 
     def _with_listing(self, title: str, rows: Sequence[tuple[str, str]]) -> ModelFile:
         return replace(

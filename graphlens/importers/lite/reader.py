@@ -64,7 +64,7 @@ def read_lite(path: Path, name: str) -> ModelFile:
         model_file.refuse_choice(name, _DESCRIPTION, tags, None)
         for graph in graphs:
             if signature in (None, graph.name):
-                return ResolvedGraph(graph, offers=graphs)
+                return ResolvedGraph(graph, entries=graphs)
         names = list_choices([graph.name for graph in graphs])
         raise InputError(f"'{name}' has no signature '{signature}'. Pass one of: {names}.")
 

@@ -30,43 +30,43 @@ class ForwardOps:
         self._keyed: dict[int, dict[_Key, tuple[int, ...]]] = {}
         self._named: dict[int, dict[str, int]] = {}
 
-    def of(self, visit: OpInstance) -> OpInstance | None:
+    def of(self, instance: OpInstance) -> OpInstance | None:
         """Return the forward op of a gradient op at any depth, or None if it is not found."""
-        caller = visit.call.caller
+        caller = instance.call.caller
         if caller and caller.node.is_gradient:
             forward = self.of(caller)
             for call in body_instances(self._library.program, forward) if forward else ():
-                if found := self._by_name(call, visit):
+                if found := self._by_name(call, instance):
                     return OpInstance(call, found[0], False)
             return None
-        candidates = self.candidates(visit)
-        for read in self._read_forward(visit) if len(candidates) > 1 else ():
-            candidates = [i for i in candidates if _touches(visit.call, i, read)] or candidates
-        return OpInstance(visit.call, candidates[-1], False) if candidates else None
+        candidates = self.candidates(instance)
+        for read in self._read_forward(instance) if len(candidates) > 1 else ():
+            candidates = [i for i in candidates if _touches(instance.call, i, read)] or candidates
+        return OpInstance(instance.call, candidates[-1], False) if candidates else None
 
-    def candidates(self, visit: OpInstance) -> Sequence[int]:
+    def candidates(self, instance: OpInstance) -> Sequence[int]:
         """Return the ops of the same function that match the gradient op's name and stack."""
-        call, node = visit.call, visit.node
+        call, node = instance.call, instance.node
         nodes = call.function.nodes
-        function = gradient_function_in(self._library.frames(visit))
+        function = gradient_function_in(self._library.frames(instance))
         if not function:
-            return self._by_name(call, visit)
+            return self._by_name(call, instance)
         if node.kind == "call":
-            return tuple(i for i in range(visit.index) if _is_forward_call(call, i))
+            return tuple(i for i in range(instance.index) if _is_forward_call(call, i))
         # A tape names a gradient after the op, or only after the scope that the op is in.
         scope, keyed = node.tensorflow_name.partition(_TAPE)[2], self._by_key(call)
         while scope:
             scope = scope.rpartition("/")[0]
             if found := keyed.get((scope, function)):
-                return tuple(i for i in found if i < visit.index and nodes[i].outputs)
+                return tuple(i for i in found if i < instance.index and nodes[i].outputs)
         return ()
 
-    def _by_name(self, call: FunctionInstance, visit: OpInstance) -> Sequence[int]:
+    def _by_name(self, call: FunctionInstance, instance: OpInstance) -> Sequence[int]:
         """Match the name `gradients/<op>_grad/...`, given by `tf.gradients` and inside bodies."""
         if call.number not in self._named:
             nodes = enumerate(call.function.nodes)
             self._named[call.number] = {node.tensorflow_name: index for index, node in nodes}
-        name, named = visit.node.tensorflow_name, self._named[call.number]
+        name, named = instance.node.tensorflow_name, self._named[call.number]
         for start in _GRADIENTS_SCOPE.finditer(name):
             for end in _GRADIENT_OF.finditer(f"{name}/", start.end()):
                 if (index := named.get(name[start.end() : end.start()])) is not None:
@@ -83,14 +83,14 @@ class ForwardOps:
             self._keyed[call.number] = {key: tuple(each) for key, each in keyed.items()}
         return self._keyed[call.number]
 
-    def _read_forward(self, visit: OpInstance) -> Iterator[Ref]:
+    def _read_forward(self, instance: OpInstance) -> Iterator[Ref]:
         """Yield the forward values that the op's gradient function reads, nearest first."""
-        nodes = visit.call.function.nodes
-        function = gradient_function_in(self._library.frames(visit))
-        pending, seen = [visit.index], {visit.index}
+        nodes = instance.call.function.nodes
+        function = gradient_function_in(self._library.frames(instance))
+        pending, seen = [instance.index], {instance.index}
         for index in pending:
             for ref in nodes[index].inputs:
-                frames = self._library.frames(OpInstance(visit.call, ref.node, False))
+                frames = self._library.frames(OpInstance(instance.call, ref.node, False))
                 if not nodes[ref.node].is_gradient:
                     yield skip_copies(nodes, ref)
                 elif ref.node not in seen and gradient_function_in(frames) == function:

@@ -71,14 +71,14 @@ def _follow(
         fed = [position for position, ref in enumerate(node.inputs) if ref in held]
         if not fed:
             continue
-        visit = OpInstance(call, index, False)
+        instance = OpInstance(call, index, False)
         if node.type in op_categories.ASSIGNMENTS:
             adds = node.type != "AssignVariableOp" or _is_sum(call, node.inputs[1])
-            position = effects.input_position(visit)
+            position = effects.input_position(instance)
             if position is not None and (adds or not call.in_loop):
                 variables.add(position)
         elif node.kind == "call":
-            for inner in body_instances(program, visit):
+            for inner in body_instances(program, instance):
                 passed = [Ref(inner.function.parameters[each], 0) for each in fed]
                 held.update(Ref(index, p) for p in _follow(program, inner, passed, variables))
         else:

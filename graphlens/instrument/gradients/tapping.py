@@ -33,13 +33,13 @@ def tap_gradients(
     """Run the graph once, and return the gradients by path, with warnings for the user."""
     __tracebackhide__ = True
     library = SourceLibrary(resolved, "tapped")
-    visits = addresses.locate(resolved.program, ops)
-    rows = Rows((visit, float_ports(visit)) for visit in visits)
+    instances = addresses.locate(resolved.program, ops)
+    rows = Rows((instance, float_ports(instance)) for instance in instances)
     example = call_of(resolved, args, kwargs)
     target = choose(library, example)
     runner = GradientRun(library, target, GradientRows(rows))
     notes = [*rows.fill(runner, example), *target.warnings]
-    if others := [visit.path for visit in visits if not float_ports(visit)]:
+    if others := [instance.path for instance in instances if not float_ports(instance)]:
         notes.append(
             f"{name_ops(others)} gives no array of floats, so it has no gradient, and each of "
             "its rows is None."
@@ -49,9 +49,9 @@ def tap_gradients(
     return tapped, notes
 
 
-def float_ports(visit: OpInstance) -> list[int]:
+def float_ports(instance: OpInstance) -> list[int]:
     """Return the op's outputs that hold floats or complex numbers."""
-    outputs = enumerate(visit.node.outputs)
+    outputs = enumerate(instance.node.outputs)
     return [port for port, held in outputs if "float" in held.dtype or "complex" in held.dtype]
 
 
@@ -78,8 +78,8 @@ class GradientRows:
 class GradientSizes:
     """Keeps only two sums for each op, so it can take in a whole model."""
 
-    def __init__(self, visits: Iterable[OpInstance]) -> None:
-        self.ports = {visit.path: (visit, float_ports(visit)) for visit in visits}
+    def __init__(self, instances: Iterable[OpInstance]) -> None:
+        self.ports = {instance.path: (instance, float_ports(instance)) for instance in instances}
         self._counts = dict.fromkeys(self.ports, 0)
         self._sums = dict.fromkeys(self.ports, 0.0)
 
@@ -110,7 +110,9 @@ class GradientRun(InstrumentedRun):
         bodies: Iterable[Address] = (),
     ) -> None:
         self._sink = sink
-        self._tagged = {addresses.address_of(visit): visit for visit, _ in sink.ports.values()}
+        self._tagged = {
+            addresses.address_of(instance): instance for instance, _ in sink.ports.values()
+        }
         self._target, self._objective = target, target.objective
         inside = addresses.address_of_call(self._objective.call)
         nodes = self._objective.call.function.nodes
@@ -127,8 +129,8 @@ class GradientRun(InstrumentedRun):
         """Copy the op, tag it if it was chosen, and add the gradient after the target's last op."""
         outputs = list(super().make(copy, old, inputs))
         address = (*copy.address, old.node.name)
-        if visit := self._tagged.get(address):
-            self._tag(copy, visit.path, outputs)
+        if instance := self._tagged.get(address):
+            self._tag(copy, instance.path, outputs)
         if address == self._last:
             # This must come before a training step changes the weights.
             self._differentiate(copy, copy.outputs | {old.node.name: outputs})

@@ -70,7 +70,7 @@ def choose(
     target.hints = [_REAL_LOSS] * bool(library.runtime.options)
     if main.nodes[ref.node].output(ref.port).shape == () or _producer(main, ref).type in _LINEAR:
         return target
-    if any("PyFunc" in visit.node.type for visit in walk_ops(library.program)):
+    if any("PyFunc" in instance.node.type for instance in walk_ops(library.program)):
         target.prepare = _LateChoice(library, target, which).prepare
         return target
     received: list[Any] = []

@@ -21,14 +21,14 @@ def address_of_call(call: FunctionInstance) -> Address:
     return (*address_of(call.caller), call.body.role) if call.caller and call.body else ()
 
 
-def address_of(visit: OpInstance) -> Address:
+def address_of(instance: OpInstance) -> Address:
     """Return the address of an op."""
-    return (*address_of_call(visit.call), visit.node.tensorflow_name)
+    return (*address_of_call(instance.call), instance.node.tensorflow_name)
 
 
-def callers(visit: OpInstance) -> list[OpInstance]:
+def callers(instance: OpInstance) -> list[OpInstance]:
     """Return the ops whose bodies contain this op, outermost first."""
-    caller = visit.call.caller
+    caller = instance.call.caller
     return [*callers(caller), caller] if caller else []
 
 
@@ -39,7 +39,7 @@ def enclosing_bodies(wanted: Iterable[Address]) -> set[Address]:
 
 def locate(program: Program, ops: Iterable[Any]) -> list[OpInstance]:
     """Find each op, which is given as an `Op` or as its path."""
-    by_path = {visit.path: visit for visit in walk_ops(program)}
+    by_path = {instance.path: instance for instance in walk_ops(program)}
     found = []
     for op in ops:
         if not isinstance(op, Op | str):
@@ -48,13 +48,13 @@ def locate(program: Program, ops: Iterable[Any]) -> list[OpInstance]:
                 'Pick ops with graph.find(...), as in graph.find(type="Sigmoid").'
             )
         path = op if isinstance(op, str) else op.path
-        visit = by_path.get(path)
-        if visit is None or (isinstance(op, Op) and op.type != visit.node.type):
+        instance = by_path.get(path)
+        if instance is None or (isinstance(op, Op) and op.type != instance.node.type):
             raise InputError(
                 f"This graph has no {'op' if isinstance(op, str) else op.type} at '{path}'. "
                 "Pick ops with find(...) on the same graph."
             )
-        found.append(visit)
+        found.append(instance)
     return found
 
 

@@ -56,13 +56,13 @@ def _read(program: Program, argument: str, given: Any) -> dict[Address, Rewrite]
             f"Write {argument}={{op: function for op in graph.find(...)}}."
         )
     found = {}
-    for visit, function in zip(addresses.locate(program, given), given.values(), strict=True):
+    for instance, function in zip(addresses.locate(program, given), given.values(), strict=True):
         if not callable(function):
             raise InputError(
-                f"`{argument}` has a {type(function).__name__} for '{visit.path}', where it takes "
-                "a function of tensors, such as lambda x: tf.round(x)."
+                f"`{argument}` has a {type(function).__name__} for '{instance.path}', where it "
+                "takes a function of tensors, such as lambda x: tf.round(x)."
             )
-        found[addresses.address_of(visit)] = Rewrite(visit.path, _with_autograph(function))
+        found[addresses.address_of(instance)] = Rewrite(instance.path, _with_autograph(function))
     return found
 
 

@@ -68,45 +68,45 @@ class Effects(NamedTuple):
 
 def effects_of(library: SourceLibrary) -> Effects:
     """Find the ops with side effects, and sort them by whether an extra run can avoid them."""
-    ops = [visit for visit in walk_ops(library.program) if not visit.node.is_copy]
+    ops = [instance for instance in walk_ops(library.program) if not instance.node.is_copy]
     read = {
-        source_of(visit.call, ref).path
-        for visit in ops
-        if visit.node.outputs and not visit.node.bodies
-        for ref in visit.node.inputs
-        if _is_handle(visit.call, ref)
+        source_of(instance.call, ref).path
+        for instance in ops
+        if instance.node.outputs and not instance.node.bodies
+        for ref in instance.node.inputs
+        if _is_handle(instance.call, ref)
     }
-    reads_files = any(visit.node.type in _FILE_READS for visit in ops)
+    reads_files = any(instance.node.type in _FILE_READS for instance in ops)
     found = Effects([], [], [])
-    for visit in (each for each in ops if _changes_state(library, each)):
-        node = visit.node
-        if handle := handle_of(visit):
+    for instance in (each for each in ops if _changes_state(library, each)):
+        node = instance.node
+        if handle := handle_of(instance):
             is_read = handle.path in read or handle.node.bodies != ()
         else:
             is_read = reads_files and node.type in _FILE_WRITES
         is_threaded = any(
-            each.node.type in op_categories.THREADED for each in addresses.callers(visit)
+            each.node.type in op_categories.THREADED for each in addresses.callers(instance)
         )
         if not (node.outputs or is_read or is_threaded):
-            found.skippable.append(visit)
-        elif node.type in _TABLE_WRITES and input_position(visit) is not None:
-            found.on_tables.append(visit)
+            found.skippable.append(instance)
+        elif node.type in _TABLE_WRITES and input_position(instance) is not None:
+            found.on_tables.append(instance)
         else:
-            found.irreversible.append(visit)
+            found.irreversible.append(instance)
     return found
 
 
-def _changes_state(library: SourceLibrary, visit: OpInstance) -> bool:
-    node = visit.node
+def _changes_state(library: SourceLibrary, instance: OpInstance) -> bool:
+    node = instance.node
     if node.type in _CALLBACKS or node.type in _FILE_WRITES:
         return True
     if node.type == "PrintV2":
         # A `Node` hides the text of a path, since it may be saved.
-        original = library.original_of(visit.call).ops[node.tensorflow_name].node
+        original = library.original_of(instance.call).ops[node.tensorflow_name].node
         return bool(original.attr["output_stream"].s.startswith(b"file://"))
     if not node.has_effect or node.bodies or node.type in _HARMLESS or node.type in STATEFUL_RANDOM:
         return False
-    source_type = handle.node.type if (handle := handle_of(visit)) else ""
+    source_type = handle.node.type if (handle := handle_of(instance)) else ""
     if node.type in _ON_VARIABLES:
         # Only a variable that is an input can be swapped for a copy.
         return source_type == "VarHandleOp"
@@ -130,15 +130,15 @@ def source_of(call: FunctionInstance, ref: Ref) -> OpInstance:
     return OpInstance(call, index, False)
 
 
-def handle_of(visit: OpInstance) -> OpInstance | None:
+def handle_of(instance: OpInstance) -> OpInstance | None:
     """Return the source of the variable, table, queue or iterator that the op works on."""
-    refs = (ref for ref in visit.node.inputs if _is_handle(visit.call, ref))
-    return next((source_of(visit.call, ref) for ref in refs), None)
+    refs = (ref for ref in instance.node.inputs if _is_handle(instance.call, ref))
+    return next((source_of(instance.call, ref) for ref in refs), None)
 
 
-def input_position(visit: OpInstance) -> int | None:
+def input_position(instance: OpInstance) -> int | None:
     """Return which of the traced function's flat inputs the op works on, if any."""
-    handle = handle_of(visit)
+    handle = handle_of(instance)
     if handle is None or handle.call.caller or handle.index not in handle.call.function.parameters:
         return None
     return handle.call.function.parameters.index(handle.index)
@@ -175,10 +175,12 @@ def state_restored(
     if reader := stateful_dataset_reader(program, inputs):
         raise _irreversible_error(reader)
     saved: dict[int, Any] = {}
-    for visit in effects.on_tables:
-        position = input_position(visit)
+    for instance in effects.on_tables:
+        position = input_position(instance)
         assert position is not None
-        types = [visit.call.function.nodes[i].output(p).dtype for i, p in visit.node.inputs[1:]]
+        types = [
+            instance.call.function.nodes[i].output(p).dtype for i, p in instance.node.inputs[1:]
+        ]
         if position not in saved:
             saved[position] = _export(inputs[position], types)
     try:
@@ -199,7 +201,7 @@ def _export(table: tf.Tensor, types: Sequence[str]) -> Any:
 
 def stateful_dataset_reader(program: Program, inputs: Sequence[tf.Tensor]) -> OpInstance | None:
     """Return an op that reads a dataset from outside, if a pass over it changes the next one."""
-    readers = (visit for visit in walk_ops(program) if visit.node.type in _DATASET_READS)
+    readers = (instance for instance in walk_ops(program) if instance.node.type in _DATASET_READS)
     reader = next(readers, None)
     datasets = (each for each in inputs if each.dtype == tf.variant)
     return reader if reader and any(map(_has_state, datasets)) else None
@@ -219,9 +221,9 @@ def _has_state(dataset: tf.Tensor) -> bool:
     return any(node.attr[flag].b for node in nodes for flag in flags if flag in node.attr)
 
 
-def describe(visit: OpInstance) -> str:
+def describe(instance: OpInstance) -> str:
     """Describe an op's side effect, in words that follow "This graph" or "The step"."""
-    kind = visit.node.type
+    kind = instance.node.type
     if kind in _CALLBACKS:
         return "calls Python"
     if kind in _DATASET_READS:
@@ -232,8 +234,8 @@ def describe(visit: OpInstance) -> str:
     return f"changes {next((things[e] for e in things if e in kind), 'state outside the graph')}"
 
 
-def _irreversible_error(visit: OpInstance) -> InputError:
-    kind = visit.node.type
+def _irreversible_error(instance: OpInstance) -> InputError:
+    kind = instance.node.type
     if kind in _CALLBACKS:
         advice = (
             "If that Python function has no side effects, call it with "
@@ -247,6 +249,6 @@ def _irreversible_error(visit: OpInstance) -> InputError:
     else:
         advice = "Use a function that leaves this op out, or replace the op with graphlens.edit."
     return InputError(
-        f"This graph {describe(visit)} (the {kind} '{visit.path}'). graphlens could not undo "
+        f"This graph {describe(instance)} (the {kind} '{instance.path}'). graphlens could not undo "
         f"that, so it does not run the graph. {advice}"
     )

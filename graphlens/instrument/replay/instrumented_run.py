@@ -197,13 +197,13 @@ class InstrumentedRun(Uncompiled):
         return around.isdisjoint(map(addresses.address_of, loops)) if around else True
 
 
-def is_watchable(visit: OpInstance) -> bool:
+def is_watchable(instance: OpInstance) -> bool:
     """True unless the op is in a function that runs on several threads at once."""
-    return not any(each.node.type in op_categories.THREADED for each in addresses.callers(visit))
+    return not any(each.node.type in op_categories.THREADED for each in addresses.callers(instance))
 
 
 def rows_in_time(
-    timeline: Timeline, counter: IterationCounter, visit: OpInstance
+    timeline: Timeline, counter: IterationCounter, instance: OpInstance
 ) -> list[tuple[OpInstance, int, tuple[LoopStep, ...]]]:
     """Return each run of the op or its unrolled copies, in the order of the user's sequence.
 
@@ -211,18 +211,18 @@ def rows_in_time(
     """
     runs = [
         (copy, row, timeline.steps(copy, iteration, counter.length))
-        for copy in timeline.copies(visit)
+        for copy in timeline.copies(instance)
         for row, iteration in enumerate(counter.iterations(addresses.address_of_call(copy.call)))
     ]
     return sorted(runs, key=lambda run: [step.time for step in run[2]])
 
 
 def row_in_time(
-    timeline: Timeline, counter: IterationCounter, visit: OpInstance, steps: tuple[LoopStep, ...]
+    timeline: Timeline, counter: IterationCounter, instance: OpInstance, steps: tuple[LoopStep, ...]
 ) -> int:
     """Return the position of one run in `rows_in_time`."""
-    counts = counter.lengths[addresses.address_of_call(visit.call)].values()
+    counts = counter.lengths[addresses.address_of_call(instance.call)].values()
     if len(steps) == 1 and steps[0].loop and sum(counts) == steps[0].length > steps[0].number:
         return steps[0].time  # It ran in every step of one loop, however long.
-    in_time = rows_in_time(timeline, counter, visit)
+    in_time = rows_in_time(timeline, counter, instance)
     return next((row for row, each in enumerate(in_time) if each[2] == steps), 0)

@@ -168,9 +168,9 @@ class SourceLibrary:
         names = {role: name for role, _, name in op_types.functions_of(node)}
         return self.function(names.get(call.body.role, node.op))
 
-    def frames(self, visit: OpInstance) -> Stack:
+    def frames(self, instance: OpInstance) -> Stack:
         """Return the Python stack that made the op, outermost first."""
-        return self.original_of(visit.call).frames.get(visit.node.tensorflow_name, ())
+        return self.original_of(instance.call).frames.get(instance.node.tensorflow_name, ())
 
     def named_variables(self) -> Iterator[tuple[str, tf.Variable]]:
         """Yield each captured variable with the name that the diagram shows for it."""

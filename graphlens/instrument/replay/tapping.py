@@ -46,7 +46,7 @@ class Rows:
     """Collects the arrays of one run, by path, row and port. Over the cap it only counts bytes."""
 
     def __init__(self, ports: Iterable[tuple[OpInstance, list[int]]]) -> None:
-        self.ports = {visit.path: (visit, kept) for visit, kept in ports}
+        self.ports = {instance.path: (instance, kept) for instance, kept in ports}
         self.arrays: dict[str, list[list[Any]]] = {path: [] for path in self.ports}
         self._bytes = dict.fromkeys(self.ports, 0)
         self._total = 0
@@ -68,9 +68,9 @@ class Rows:
         runs = RunCounts(runner.library.program)
         _check_size(
             {
-                path: (runs.of(visit.call) or 0)
-                * sum(size_in_bytes(visit.node.outputs[port]) or 0 for port in kept)
-                for path, (visit, kept) in self.ports.items()
+                path: (runs.of(instance.call) or 0)
+                * sum(size_in_bytes(instance.node.outputs[port]) or 0 for port in kept)
+                for path, (instance, kept) in self.ports.items()
             }
         )
         with contextlib.suppress(Stopped):
@@ -88,13 +88,13 @@ class Rows:
         """Move the rows into a `Tapped`. This object is emptied, so no row is held twice."""
         timeline, result = Timeline(runner.library.program), Tapped()
         result.steps = {}
-        for path, (visit, kept) in self.ports.items():
-            iterations = runner.counter.iterations(addresses.address_of_call(visit.call))
-            columns = timeline.numbers(visit, iterations)
+        for path, (instance, kept) in self.ports.items():
+            iterations = runner.counter.iterations(addresses.address_of_call(instance.call))
+            columns = timeline.numbers(instance, iterations)
             result.steps[path] = (
                 np.array(columns, np.int64).reshape(len(columns), len(iterations)).T
             )
-            result[path] = _arranged(visit, kept, self.arrays.pop(path))
+            result[path] = _arranged(instance, kept, self.arrays.pop(path))
         return result
 
 
@@ -104,11 +104,11 @@ def tap(
     """Run the graph once, and return the values by path, with warnings for the user."""
     __tracebackhide__ = True
     library = SourceLibrary(resolved, "tapped")
-    visits = addresses.locate(resolved.program, ops)
-    rows = Rows((visit, array_ports(visit)) for visit in visits)
+    instances = addresses.locate(resolved.program, ops)
+    rows = Rows((instance, array_ports(instance)) for instance in instances)
     runner = InstrumentedRun(library, watches_for(rows))
     notes = rows.fill(runner, call_of(resolved, args, kwargs))
-    if empty := [visit.path for visit in visits if not array_ports(visit)]:
+    if empty := [instance.path for instance in instances if not array_ports(instance)]:
         notes.append(
             f"{name_ops(empty)} gives no array, but a TensorList, a handle or nothing, so "
             "each of its rows is None. Tap the op that gives it a value or reads one from it."
@@ -119,17 +119,19 @@ def tap(
 def watches_for(rows: Rows) -> dict[Address, Watch]:
     """Return a `Watch` for each body that contains a tapped op."""
     by_body: dict[Address, list[tuple[OpInstance, list[int]]]] = {}
-    for visit, kept in rows.ports.values():
-        by_body.setdefault(addresses.address_of_call(visit.call), []).append((visit, kept))
+    for instance, kept in rows.ports.values():
+        by_body.setdefault(addresses.address_of_call(instance.call), []).append((instance, kept))
     return {address: _watch(rows, ports) for address, ports in by_body.items()}
 
 
 def _watch(rows: Rows, ports: Sequence[tuple[OpInstance, list[int]]]) -> Watch:
-    named = [(visit.path, visit.node.tensorflow_name, kept) for visit, kept in ports]
+    named = [(instance.path, instance.node.tensorflow_name, kept) for instance, kept in ports]
     ends = itertools.pairwise(itertools.accumulate((len(kept) for _, kept in ports), initial=0))
-    spans = [(visit.path, slice(*each)) for (visit, _), each in zip(ports, ends, strict=True)]
+    spans = [(instance.path, slice(*each)) for (instance, _), each in zip(ports, ends, strict=True)]
     # A loop's every step pays for these, and numbers need no function of ours.
-    has_text = any(each.dtype == "string" for visit, _ in ports for each in visit.node.outputs)
+    has_text = any(
+        each.dtype == "string" for instance, _ in ports for each in instance.node.outputs
+    )
     size, copy = (_size, _copy_array) if has_text else (operator.attrgetter("nbytes"), np.array)
 
     def pick(outputs: Mapping[str, Sequence[tf.Tensor]]) -> list[tf.Tensor]:
@@ -145,9 +147,9 @@ def _watch(rows: Rows, ports: Sequence[tuple[OpInstance, list[int]]]) -> Watch:
     return Watch(pick, receive)
 
 
-def array_ports(visit: OpInstance) -> list[int]:
+def array_ports(instance: OpInstance) -> list[int]:
     """Return the op's outputs that hold arrays, and not handles."""
-    return [port for port, held in enumerate(visit.node.outputs) if not held.is_handle]
+    return [port for port, held in enumerate(instance.node.outputs) if not held.is_handle]
 
 
 def name_ops(paths: Sequence[str]) -> str:
@@ -182,13 +184,13 @@ def _gibibytes(count: int) -> str:
     return f"{count / 2**30:.3g} GiB"
 
 
-def _arranged(visit: OpInstance, kept: list[int], rows: list[list[Any]]) -> Any:
+def _arranged(instance: OpInstance, kept: list[int], rows: list[list[Any]]) -> Any:
     """Stack an op's rows. An op with several outputs gives a tuple, with one item for each."""
     if not kept:
         return [None] * len(rows)
     outputs = [
         _stacked([row[kept.index(port)] for row in rows], held) if port in kept else None
-        for port, held in enumerate(visit.node.outputs)
+        for port, held in enumerate(instance.node.outputs)
     ]
     return outputs[0] if len(outputs) == 1 else tuple(outputs)
 

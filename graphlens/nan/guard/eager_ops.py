@@ -175,35 +175,35 @@ class _EagerRun:
         return self._add(_EagerOp("AssignSubVariableOp", (None, gradient), ()), inputs).name
 
     def value_at(self, place: OpExecution) -> Any:
-        return dict(enumerate(self._ops[place.visit.index].outputs)).get(place.port)
+        return dict(enumerate(self._ops[place.instance.index].outputs)).get(place.port)
 
     def length(self, body: Address, start: IterationIndex) -> int:
         return 0
 
-    def loops(self, visit: OpInstance) -> int:
-        stack_key = self._ops[visit.index].stack_key
+    def loops(self, instance: OpInstance) -> int:
+        stack_key = self._ops[instance.index].stack_key
         return int(stack_key is not None and len(self._runs[stack_key]) > 1)
 
-    def place(self, visit: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
-        op = self._ops[visit.index]
+    def place(self, instance: OpInstance, port: int, iteration: IterationIndex) -> OpExecution:
+        op = self._ops[instance.index]
         runs = self._runs[op.stack_key]
-        steps = (LoopStep(None, runs.index(visit.index), len(runs), False, False),) * self.loops(
-            visit
+        steps = (LoopStep(None, runs.index(instance.index), len(runs), False, False),) * self.loops(
+            instance
         )
         source = locating.locate(*op.line) if isinstance(op.line, tuple) else op.line
-        return OpExecution(visit, port, 0, steps, source, None, op.layer)
+        return OpExecution(instance, port, 0, steps, source, None, op.layer)
 
     def forward(
-        self, visit: OpInstance, iteration: IterationIndex
+        self, instance: OpInstance, iteration: IterationIndex
     ) -> tuple[OpInstance, IterationIndex] | None:
-        op_type, tensors = self._ops[visit.index].forward or ("", [])
+        op_type, tensors = self._ops[instance.index].forward or ("", [])
         kept = set(map(id, tensors))
         shared = [
             (len(kept.intersection(map(id, (*each.inputs, *each.outputs)))), index)
-            for index, each in enumerate(self._ops[: visit.index])
+            for index, each in enumerate(self._ops[: instance.index])
             if each.type == op_type
         ]
-        return (OpInstance(visit.call, max(shared)[1], False), ()) if shared else None
+        return (OpInstance(instance.call, max(shared)[1], False), ()) if shared else None
 
 
 def _contents_if_bad(value: Any) -> Hashable:

@@ -152,7 +152,7 @@ class _GraphGuard:
         if found and not found.is_harmless:
             found, position = with_keras_position(found, position, concrete, inputs, step.reads)
             finding = non_finite.explained(found, position, step.has_random_ops)
-            path = found.culprit.place.visit.path
+            path = found.culprit.place.instance.path
         elif bad_values.loss or bad_values.weights or (bad_values.output and not found):
             path = ""
             if obstacle:

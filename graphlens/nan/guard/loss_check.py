@@ -33,9 +33,9 @@ class LossCheck(Uncompiled):
         # Without its updates, TensorFlow prunes the step to its forward pass.
         is_single = len(training.objectives) == 1 and not training.objectives[0].call.in_loop
         updates = {
-            addresses.address_of(visit)
-            for visit in walk_ops(library.program)
-            if is_single and visit.path in training.updates
+            addresses.address_of(instance)
+            for instance in walk_ops(library.program)
+            if is_single and instance.path in training.updates
         }
         super().__init__(
             library, addresses.enclosing_bodies([*updates, *(a for a, _ in self._losses)])

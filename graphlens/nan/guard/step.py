@@ -118,12 +118,14 @@ class GuardedStep:
         returns_handle = any(
             main.nodes[i].output(p).dtype == "resource" for i, p in main.results or ()
         )
-        for visit in (*found.irreversible, *found.on_tables):
-            position = effects.input_position(visit)
-            is_read = visit.node.type.startswith("IteratorGetNext") and not returns_handle
+        for instance in (*found.irreversible, *found.on_tables):
+            position = effects.input_position(instance)
+            is_read = instance.node.type.startswith("IteratorGetNext") and not returns_handle
             if position is None or not is_read or "CPU" not in inputs[position].device:
-                return effects.describe(visit)
-            attributes = library.original_of(visit.call).ops[visit.node.tensorflow_name].node.attr
+                return effects.describe(instance)
+            attributes = (
+                library.original_of(instance.call).ops[instance.node.tensorflow_name].node.attr
+            )
             shapes, dtypes = (
                 attributes["output_shapes"].list.shape,
                 attributes["output_types"].list.type,

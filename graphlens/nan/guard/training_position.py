@@ -70,12 +70,12 @@ def _locate_in_user_data(
     found: NonFinite, concrete: Any, inputs: Sequence[tf.Tensor], keras: KerasLoop
 ) -> NonFinite:
     """Find a bad element in the user's array. The step gets it shuffled, under another name."""
-    visit, (batch, *_) = found.place.visit, concrete.structured_input_signature[0] or [None]
+    instance, (batch, *_) = found.place.instance, concrete.structured_input_signature[0] or [None]
     if found.origin != "data" or not found.element:
         return found
     found = found._replace(is_in_batch=True)
     leaves = keras_loops.leaves_with_paths(batch) if isinstance(batch, tuple) else []
-    position = visit.call.function.parameters.index(visit.index)
+    position = instance.call.function.parameters.index(instance.index)
     if position >= len(leaves) or leaves[position][0][0] >= len(keras.data):
         return found
     name, whole = _given(keras, *leaves[position][0])

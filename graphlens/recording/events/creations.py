@@ -9,7 +9,7 @@ from types import FrameType
 from typing import Any
 
 from graphlens.errors import optional
-from graphlens.recording.execution.routines import serial_of
+from graphlens.recording.execution.call_records import serial_of
 from graphlens.source import locating, user_code
 from graphlens.tf_internal.functions import owner_of
 from graphlens.traces.events import Creation

@@ -18,7 +18,7 @@ from graphlens.capture import active_traces, snapshot
 from graphlens.errors import optional
 from graphlens.ir.notes import AddedLoss, GradientCall, LayerCall, ModalCall, Note
 from graphlens.location import Source
-from graphlens.recording.execution.routines import serial_of
+from graphlens.recording.execution.call_records import serial_of
 from graphlens.source import layer_lines, locating, user_code
 from graphlens.tf_internal import hooks, keras_calls
 from graphlens.tf_internal.gradients import call_arguments

@@ -16,7 +16,7 @@ import tensorflow as tf
 from graphlens.capture import python_objects, trace_types
 from graphlens.capture.python_objects import UNKNOWN
 from graphlens.recording.execution.call_frames import PLAIN, CallFrame, CallFrames, ResolvedChain
-from graphlens.recording.execution.routines import serial_of
+from graphlens.recording.execution.call_records import serial_of
 from graphlens.source import literals, locating
 from graphlens.source.reads import Access, reads_of
 from graphlens.tf_internal.wrappers import unwrapped

@@ -18,8 +18,8 @@ from graphlens.capture import active_traces
 from graphlens.errors import optional
 from graphlens.location import Source
 from graphlens.recording.execution.call_frames import CallFrame, CallFrames
+from graphlens.recording.execution.call_records import serial_of
 from graphlens.recording.execution.frozen_values import plain_value
-from graphlens.recording.execution.routines import serial_of
 from graphlens.source import locating, user_code
 from graphlens.source.reads import Condition, reads_of
 from graphlens.tf_internal import hooks, keras_state

@@ -24,7 +24,7 @@ from graphlens.traces.records import FindingRecord, Fix
 # A call of a graph costs about as much as several eager ops, and a trace as much as several calls.
 _FEWEST_CALLS, _FEWEST_OPS_IN_A_CALL = 10, 12
 # The share of the run from which there is a finding: with a function to compile, and without one.
-_SHARE_WITH_A_CURE, _SHARE_WITHOUT = 0.1, 0.25
+_SHARE_WITH_A_FIX, _SHARE_WITHOUT = 0.1, 0.25
 _SETTINGS: dict[Setting, str] = {
     "run_eagerly": "run_eagerly=True",
     "run_functions_eagerly": "tf.config.run_functions_eagerly(True)",
@@ -81,7 +81,7 @@ class _Search:
 
             share = self._shares.of(belongs)
             calls = [self._code.calls[each] for each in steps]
-            is_slow = share and self._shares.is_slow(share, _SHARE_WITH_A_CURE)
+            is_slow = share and self._shares.is_slow(share, _SHARE_WITH_A_FIX)
             self._shares.take(belongs)
             if not (share and is_slow) or sum(each.count for each in calls) < _FEWEST_CALLS:
                 continue
@@ -127,7 +127,7 @@ class _Search:
 
     def _choice(self, function: Function) -> _Choice | None:
         share, calls = self._shares.of(_inside(function)), self._code.calls[function]
-        if not (share and self._shares.is_slow(share, _SHARE_WITH_A_CURE)):
+        if not (share and self._shares.is_slow(share, _SHARE_WITH_A_FIX)):
             return None
         leading, ctx = _leading_to(function, share.busiest.lines), FixContext((), {})
         # A function that is defined anew every few calls would be traced as often.
@@ -163,7 +163,7 @@ class _Search:
 
             share = self._shares.of(belongs)
             is_slow = share and self._shares.is_slow(share, _SHARE_WITHOUT)
-            if share and is_slow and share.ops.visits >= 2 * _FEWEST_CALLS:
+            if share and is_slow and share.ops.library_calls >= 2 * _FEWEST_CALLS:
                 self._shares.take(belongs)
                 advice = (
                     "Move the TensorFlow code of a step into a function that takes and returns "
@@ -180,10 +180,10 @@ class _Search:
                 return EagerLoop.finding(start, None, message, advice, related)
         return None
 
-    def _message(self, subject: str, share: Share) -> str:
+    def _message(self, what: str, share: Share) -> str:
         count = round(share.ops.count, 2 - len(str(share.ops.count)))
         return (
-            f"{subject} ran about {count:,} ops one by one, which took {duration(share.eager)}, "
+            f"{what} ran about {count:,} ops one by one, which took {duration(share.eager)}, "
             f"{share.eager / self._run:.0%} of the run. An op took "
             f"{duration(share.eager / share.ops.count)} on average, and most of that was Python's "
             "work to start it."

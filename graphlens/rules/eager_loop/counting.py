@@ -117,7 +117,7 @@ class OpCounter:
         ops.dtypes.add(dtype)
         self._found.has_gpu |= "GPU" in device
         if called and called is not step and called.f_trace is None:
-            ops.visits, called.f_trace = ops.visits + 1, _Mark()
+            ops.library_calls, called.f_trace = ops.library_calls + 1, _Mark()
         watched: Any = [(lines[-1], step)] if step else zip((e.function for e in lines), users)  # noqa: B905
         for key, frame in watched:
             calls = self._found.calls[key]

@@ -45,7 +45,7 @@ class Ops:
     # The time that large ops took, which a graph would need as well.
     work: float = 0.0
     # The innermost line called a library at least so often.
-    visits: int = 0
+    library_calls: int = 0
     dtypes: set[str] = field(default_factory=set)
     is_random: bool = False
 

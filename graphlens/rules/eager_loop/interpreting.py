@@ -357,8 +357,8 @@ class Interpreter:
         return values.joined(results)
 
     def _library(self, node: ast.Call, callee: Any, given: list[Value]) -> Value:
-        is_routine = inspect.isroutine(callee) or isinstance(callee, type)
-        name = str(getattr(callee, "__name__", "")) if is_routine else ""
+        has_name = inspect.isroutine(callee) or isinstance(callee, type)
+        name = str(getattr(callee, "__name__", "")) if has_name else ""
         self._review.reads_shapes |= callee is len
         if any(callee is each for each in (tf.constant, tf.convert_to_tensor)) and given:
             is_constant = callee is tf.constant and not is_python(given[0])

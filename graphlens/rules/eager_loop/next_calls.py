@@ -119,5 +119,5 @@ class NextCalls:
             if expected.is_step or len(reviews) in _FOLLOWED:
                 self._thread.followed[frame] = reviewer
             if call:
-                slow_calls.offer(call)
+                slow_calls.notify(call)
         reviews.append(reviewer.review)

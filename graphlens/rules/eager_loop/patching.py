@@ -120,24 +120,26 @@ def turn_off(
                 ctx.draft.risks.append(f"`{node.name}` becomes a graph too, and was not reviewed.")
 
 
-def _check(ctx: FixContext, calls: Calls, ops: Ops, stack: Sequence[Source], subject: str) -> None:
+def _check(ctx: FixContext, calls: Calls, ops: Ops, stack: Sequence[Source], what: str) -> None:
     """Raise if the code would be wrong in a graph, and note each way in which it may be."""
     reviews = calls.reviews
     if obstacle := next((each.obstacle for each in reviews if each.obstacle), ""):
-        raise NoPatch(f"{subject} {obstacle}.")
+        raise NoPatch(f"{what} {obstacle}.")
     if len(reviews) < 2:
         raise NoPatch("graphlens saw too few of its calls from their start.")
     if calls.makes_variables_again:
-        raise NoPatch(f"{subject} makes variables after its first call, which a graph cannot.")
+        raise NoPatch(f"{what} makes variables after its first call, which a graph cannot.")
     for key in dict.fromkeys(key for each in reviews for key in each.constants):
         if len({each.constants[key] for each in reviews if key in each.constants}) > 1:
             raise NoPatch(
-                f"{subject} reads `{key[1]}` ({key[0].in_words}), which changes between calls. A "
+                f"{what} reads `{key[1]}` ({key[0].in_words}), which changes between calls. A "
                 "graph would keep its first value."
             )
     for function in (each for review in reviews for each in review.functions):
         code, node = ctx.project.function(*function[:3])
-        ctx.functions.setdefault(node, TracedFunctionInfo(code, node, [])).routines.append(function)
+        ctx.functions.setdefault(node, TracedFunctionInfo(code, node, [])).executions.append(
+            function
+        )
     ctx.draft.risks += [_RANDOM] * ops.is_random
     ctx.draft.risks += (risk for each in reviews for risk in each.risks)
     # A change does no harm if it comes before any one of the lines that lead to the call.

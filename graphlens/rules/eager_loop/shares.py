@@ -69,7 +69,7 @@ def _summed(parts: Iterable[Ops]) -> Ops:
     for each in parts:
         whole.count += each.count
         whole.work += each.work
-        whole.visits = max(whole.visits, each.visits)
+        whole.library_calls = max(whole.library_calls, each.library_calls)
         whole.dtypes |= each.dtypes
         whole.is_random |= each.is_random
     return whole

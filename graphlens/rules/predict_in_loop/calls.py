@@ -16,7 +16,7 @@ from typing import Any
 from graphlens.autofix import slow_calls
 from graphlens.capture.active_traces import EventCollector, thread
 from graphlens.errors import optional
-from graphlens.rules.predict_in_loop.tally import ENOUGH_CALLS, Tally
+from graphlens.rules.predict_in_loop.call_stats import ENOUGH_CALLS, CallStats
 from graphlens.source import cells, locating, user_code
 from graphlens.tf_internal import hooks, keras_runs
 from graphlens.tf_internal.wrappers import is_keras_class
@@ -41,11 +41,11 @@ class _ThreadState(threading.local):
 
 
 class KerasCalls:
-    """Keeps a tally for each line, and adds it to the line's call site once it is slow."""
+    """Counts the calls at each line, and adds them to its call site once they are slow."""
 
     def __init__(self, events: EventCollector) -> None:
         self._events, self._thread = events, _ThreadState()
-        self._tallies: dict[Hashable, Tally] = {}
+        self._stats: dict[Hashable, CallStats] = {}
         # The set-up time of the small calls at all lines.
         self._set_up = 0.0
 
@@ -85,65 +85,65 @@ class KerasCalls:
         if thread.is_ours or not (args and user_code.is_users(frame.f_code.co_filename)):
             return None
         key = frame.f_code.co_filename, frame.f_lineno, verb, cells.running()
-        if key not in self._tallies and len(self._tallies) >= _MOST_LINES:
-            del self._tallies[next(iter(self._tallies))]
-        tally = self._tallies.setdefault(key, Tally(verb, time.perf_counter(), self._set_up))
+        if key not in self._stats and len(self._stats) >= _MOST_LINES:
+            del self._stats[next(iter(self._stats))]
+        stats = self._stats.setdefault(key, CallStats(verb, time.perf_counter(), self._set_up))
         model, data = args[0], args[1] if len(args) > 1 else kwargs.get("x")
         rows, is_warm = keras_runs.rows_in(data), keras_runs.has_step(model, verb)
-        if is_warm and tally.small_calls and (rows or 0) <= _MOST_ROWS:
-            _describe(tally, frame, model)
+        if is_warm and stats.small_calls and (rows or 0) <= _MOST_ROWS:
+            _describe(stats, frame, model)
             if rows:
-                slow_calls.offer(slow_calls.SlowCall(frame, args[1:], kwargs))
+                slow_calls.notify(slow_calls.SlowCall(frame, args[1:], kwargs))
 
         def finish(run: _Run) -> None:
             now = time.perf_counter()
-            tally.most_batches = max(tally.most_batches, run.batches)
-            tally.note_rows(rows)
+            stats.most_batches = max(stats.most_batches, run.batches)
+            stats.note_rows(rows)
             if run.batches > _MOST_BATCHES or (rows or 0) > _MOST_ROWS:
-                tally.large_calls += 1
+                stats.large_calls += 1
                 return
-            tally.small_calls += 1
-            tally.seconds += now - run.started
+            stats.small_calls += 1
+            stats.seconds += now - run.started
             # A model's first call also builds its step, which no patch avoids.
             set_up = (now - run.started - run.batch_seconds) * is_warm
-            tally.set_up += set_up
-            tally.warm_seconds += (now - run.started) * is_warm
-            tally.warm_calls += is_warm
+            stats.set_up += set_up
+            stats.warm_seconds += (now - run.started) * is_warm
+            stats.warm_calls += is_warm
             self._set_up += set_up
-            tally.ended, tally.all_set_up_at_end = now, self._set_up
+            stats.ended, stats.all_set_up_at_end = now, self._set_up
             # A recording that began later must get it too.
-            if tally.small_calls % ENOUGH_CALLS == 0 and tally.is_slow:
-                self._events.add_to_site(verb, lambda: [tally])
+            if stats.small_calls % ENOUGH_CALLS == 0 and stats.is_slow:
+                self._events.add_to_site(verb, lambda: [stats])
 
         return finish
 
 
-def _describe(tally: Tally, frame: FrameType, model: Any) -> None:
+def _describe(stats: CallStats, frame: FrameType, model: Any) -> None:
     """Note the expression that makes the call, and what about the model a patch must respect."""
-    if frame.f_lasti in tally.expressions:
+    if frame.f_lasti in stats.expressions:
         return
     import executing
 
     node = executing.Source.executing(frame).node
-    tally.expressions[frame.f_lasti] = ast.dump(node) if node else ""
+    stats.expressions[frame.f_lasti] = ast.dump(node) if node else ""
     is_called = frame.f_back and frame.f_code.co_name != "<module>"
     outer = (each for each, _ in traceback.walk_stack(frame.f_back)) if is_called else ()
     if caller := next((e for e in outer if user_code.is_users(e.f_code.co_filename)), None):
-        tally.caller = locating.locate(caller.f_code.co_filename, caller.f_lineno)
+        stats.caller = locating.locate(caller.f_code.co_filename, caller.f_lineno)
     layers = keras_runs.all_layers(model)
-    tally.has_own_code |= any(
+    stats.has_own_code |= any(
         not is_keras_class(type(each)) or "Lambda" in type(each).__name__ for each in layers
     )
-    tally.is_random |= any(
+    stats.is_random |= any(
         any(word in type(each).__name__ for word in _RANDOM_LAYERS)
         or any(getattr(each, name, 0) for name in ("dropout", "recurrent_dropout"))
         for each in layers
     )
     optimizer = getattr(model, "optimizer", None)
-    own = [e for e in type(model).__mro__ if not is_keras_class(e) and tally.verb in vars(e)]
+    own = [e for e in type(model).__mro__ if not is_keras_class(e) and stats.verb in vars(e)]
     if keras_runs.is_distributed(model):
-        tally.obstacle = "The model has a distribution strategy or `steps_per_execution`."
-    elif tally.verb == "fit" and getattr(optimizer, "use_ema", False):
-        tally.obstacle = "Each `fit` ends by setting the weights to their moving average."
+        stats.obstacle = "The model has a distribution strategy or `steps_per_execution`."
+    elif stats.verb == "fit" and getattr(optimizer, "use_ema", False):
+        stats.obstacle = "Each `fit` ends by setting the weights to their moving average."
     elif own:
-        tally.obstacle = f"`{own[0].__name__}` has a `{tally.verb}` of its own."
+        stats.obstacle = f"`{own[0].__name__}` has a `{stats.verb}` of its own."

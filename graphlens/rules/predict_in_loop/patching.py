@@ -6,7 +6,7 @@ import ast
 
 from graphlens.autofix.context import FixContext
 from graphlens.location import Source
-from graphlens.rules.predict_in_loop.tally import Tally
+from graphlens.rules.predict_in_loop.call_stats import CallStats
 from graphlens.source import syntax
 from graphlens.source.parsed_module import ParsedModule, argument, every, number, quoted
 from graphlens.source.patch import NoPatch
@@ -22,44 +22,46 @@ _KEPT = ("x", "y", "sample_weight", "class_weight", "return_dict")
 _DROPPED = ("batch_size", "verbose", "shuffle")
 
 
-def calls_at(ctx: FixContext, source: Source, tally: Tally) -> tuple[ParsedModule, list[ast.Call]]:
+def calls_at(
+    ctx: FixContext, source: Source, stats: CallStats
+) -> tuple[ParsedModule, list[ast.Call]]:
     """Return the expressions that made the calls at a line."""
-    code, wanted = ctx.project.code(source), set(tally.expressions.values())
+    code, wanted = ctx.project.code(source), set(stats.expressions.values())
     here = every(code.statement_at(source.line), ast.Call)
     calls = [e for e in here if syntax.spans(e, source.line) and ast.dump(e) in wanted]
-    is_named = all(getattr(each.func, "attr", "") == tally.verb for each in calls)
+    is_named = all(getattr(each.func, "attr", "") == stats.verb for each in calls)
     if not (calls and is_named and wanted == set(map(ast.dump, calls))):
-        raise NoPatch(f"The line does not call `{tally.verb}` by that name.")
+        raise NoPatch(f"The line does not call `{stats.verb}` by that name.")
     return code, calls
 
 
-def write(ctx: FixContext, source: Source, tally: Tally) -> None:
+def write(ctx: FixContext, source: Source, stats: CallStats) -> None:
     """Draft the patch, with a risk for each way in which its results could differ."""
-    code, calls = calls_at(ctx, source, tally)
-    if tally.obstacle:
-        raise NoPatch(tally.obstacle)
-    if None in tally.rows:
+    code, calls = calls_at(ctx, source, stats)
+    if stats.obstacle:
+        raise NoPatch(stats.obstacle)
+    if None in stats.rows:
         raise NoPatch("It takes arrays or tensors, and this call passes other data.")
-    if tally.large_calls or (tally.verb != "predict" and tally.most_batches > 1):
+    if stats.large_calls or (stats.verb != "predict" and stats.most_batches > 1):
         raise NoPatch("Some calls at this line have more than one batch.")
     for call in calls:
-        given = _arguments(call, tally.verb)
-        if tally.verb == "fit":
-            _check_fit(ctx, code, call, given, tally)
+        given = _arguments(call, stats.verb)
+        if stats.verb == "fit":
+            _check_fit(ctx, code, call, given, stats)
         # Another run may bring more rows. `fit` then makes more updates, and a layer of the
         # user's may mix the rows of a batch.
-        is_split = tally.verb == "evaluate" and len(tally.rows) > 1
-        would_matter = is_split or tally.verb == "fit" or tally.has_own_code
-        is_single = tally.rows == {1} and (
-            tally.verb != "fit" or any(_is_one_row(code, given.get(name)) for name in "xy")
+        is_split = stats.verb == "evaluate" and len(stats.rows) > 1
+        would_matter = is_split or stats.verb == "fit" or stats.has_own_code
+        is_single = stats.rows == {1} and (
+            stats.verb != "fit" or any(_is_one_row(code, given.get(name)) for name in "xy")
         )
         if would_matter and not is_single and not _is_whole(given):
             ctx.draft.risks.append(
-                f"`{tally.verb}` splits more rows than `batch_size` into batches, and "
-                f"`{ON_BATCH[tally.verb]}` does not. That can change this model's results."
+                f"`{stats.verb}` splits more rows than `batch_size` into batches, and "
+                f"`{ON_BATCH[stats.verb]}` does not. That can change this model's results."
             )
         end = code.span(call.func)[1]
-        ctx.draft.change(code, end - len(tally.verb), end, ON_BATCH[tally.verb])
+        ctx.draft.change(code, end - len(stats.verb), end, ON_BATCH[stats.verb])
         _keep_only(ctx, code, call, [value for name, value in given.items() if name in _KEPT])
 
 
@@ -112,12 +114,16 @@ def _is_one_row(code: ParsedModule, node: ast.AST | None, depth: int = 3) -> boo
 
 
 def _check_fit(
-    ctx: FixContext, code: ParsedModule, call: ast.Call, given: dict[str, ast.expr], tally: Tally
+    ctx: FixContext,
+    code: ParsedModule,
+    call: ast.Call,
+    given: dict[str, ast.expr],
+    stats: CallStats,
 ) -> None:
     if not isinstance(code.parent(call), ast.Expr) or ctx.project.attributes_named(code, "history"):
         raise NoPatch("The program uses a `History`, which only `fit` makes.")
     is_shuffled = getattr(given.get("shuffle"), "value", True) is not False
-    if is_shuffled and tally.rows != {1} and (tally.is_random or tally.has_own_code):
+    if is_shuffled and stats.rows != {1} and (stats.is_random or stats.has_own_code):
         ctx.draft.risks.append(
             "`fit` shuffles the rows of the batch, and `train_on_batch` does not. So each row "
             "gets other random numbers from layers such as Dropout."

@@ -21,12 +21,12 @@ def check_unchanged(
     ctx: FixContext, traces: Sequence[TraceRecord], passed: Collection[str]
 ) -> None:
     """Raise if a value differed between the traces, unless the patch has it `passed`."""
-    ran = {id(routine) for trace in traces for routine in trace.ran.all}
+    ran = {id(execution) for trace in traces for execution in trace.ran.all}
     for known in ctx.functions.values():
-        routines = [each.values for each in known.routines if id(each) in ran]
-        for text in dict.fromkeys(each for values in routines for each in values):
+        executions = [each.values for each in known.executions if id(each) in ran]
+        for text in dict.fromkeys(each for values in executions for each in values):
             root = text.partition(".")[0].partition("[")[0]
-            roots, seen = ({e[t].identity for e in routines if t in e} for t in (root, text))
+            roots, seen = ({e[t].identity for e in executions if t in e} for t in (root, text))
             # Another argument is another call. Only a change within one object is missed.
             is_other = _is_local(ctx, known, root) and (
                 root == text or len(roots) > 1 or None in roots
@@ -79,7 +79,7 @@ def _changes(ctx: FixContext, known: TracedFunctionInfo, chain: Chain) -> Iterat
             yield from (each for each in uses if _is_set(each.node))
             yield from _set_by_text(ctx, code, str(chain.steps[length - 1].key))
         text = chain.text(length)
-        types = [each.values[text].type for each in known.routines if text in each.values]
+        types = [each.values[text].type for each in known.executions if text in each.values]
         if any(each.tensor and each.label != "ndarray" for each in types):
             return
         is_data = any(each.label == "ndarray" or each.kind in ("list", "dict") for each in types)

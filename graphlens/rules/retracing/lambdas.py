@@ -24,10 +24,10 @@ def advise(plan: FixPlan, path: KeyPath) -> None:
 
 def _write(plan: FixPlan, path: KeyPath) -> None:
     draft, parameter = plan.ctx.draft, str(path)
-    routines = [call.trace.ran.passed.get(parameter) for call in plan.own]
-    if len({each and each[:3] for each in routines}) != 1:
+    executions = [call.trace.ran.passed.get(parameter) for call in plan.own]
+    if len({each and each[:3] for each in executions}) != 1:
         raise NoPatch(f"The calls pass different functions as `{path}`, or ones without source.")
-    code, function, _ = plan.ctx.known(routines[0])
+    code, function, _ = plan.ctx.known(executions[0])
     outer = hoisting.destination(plan, code, function)
     hoisting.check_ready(code, [function], outer)
     captured = hoisting.captured_variables(code, [function], outer)

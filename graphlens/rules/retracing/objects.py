@@ -33,12 +33,12 @@ def attributes(trace: TraceRecord, path: KeyPath) -> list[str]:
 def advise(plan: FixPlan, path: KeyPath) -> None:
     """Add the step for an argument that is compared by identity."""
     first = next((each for each in reversed(plan.seen(path)) if each.kind == "object"), None)
-    if first and first.routine == "method":
+    if first and first.callable_kind == "method":
         plan.step(
             f"Python makes a new method object at each `obj.{first.label}`. Take it once, keep it "
             f"in a variable, and pass that variable as `{path}` in every call."
         )
-    elif first and first.routine == "function":
+    elif first and first.callable_kind == "function":
         lambdas.advise(plan, path)
     elif (names := attributes(plan.last, path)) and can_be_passed(plan, names):
         advice = f"Pass what it reads ({named(names)}) in place of the object `{path}`."

@@ -44,13 +44,13 @@ class TracedDefinition:
     def __init__(
         self,
         ctx: FixContext,
-        routine: ExecutedFunction | None,
+        execution: ExecutedFunction | None,
         lines: Sequence[tuple[Source, bool]],
     ) -> None:
         """Find the definition. `lines` are the call sites, each with whether it calls directly."""
         self._ctx, self._lines = ctx, lines
         self._draft, self._project = ctx.draft, ctx.project
-        self.code, self.node, _ = ctx.known(routine)
+        self.code, self.node, _ = ctx.known(execution)
         for source, _ in lines:
             self._project.code(source)
         self.added: dict[str, AddedParameter] = {}

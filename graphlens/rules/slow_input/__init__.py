@@ -1,4 +1,4 @@
-"""Finds input pipelines that the program waits for, and the cure that fits the slowest stage."""
+"""Finds input pipelines that the program waits for, and the fix that suits the slowest stage."""
 
 from __future__ import annotations
 
@@ -36,7 +36,7 @@ for batch in data.batch(8):
 """
 
 
-class _Cure(NamedTuple):
+class _Suggestion(NamedTuple):
     advice: str
     patch: Callable[[], Patch] | None = None
 
@@ -60,19 +60,19 @@ class SlowInput(Rule):
                 continue
             stage = max(pipeline.stages, key=_delay)
             is_cause = _is_cause(stage, pipeline)
-            cures = list(_cures(pipeline, stage)) if is_cause else []
+            suggestions = list(_suggestions(pipeline, stage)) if is_cause else []
             own = [each for each in pipeline.stages if each.source and not each.is_made_by_keras]
             if _would_overlap(pipeline) and own:
-                cures.append(_prefetch(pipeline, own[-1]))
+                suggestions.append(_prefetch(pipeline, own[-1]))
             named = stage if is_cause or not own else own[-1]
-            if not (cures and (source := named.source or pipeline.reader)):
+            if not (suggestions and (source := named.source or pipeline.reader)):
                 continue
             message = (
                 f"The program waited {duration(pipeline.waiting)} for this dataset, "
                 f"{min(pipeline.waiting / times.seconds, 1):.0%} of the run. "
             ) + (_cause(stage) if is_cause else "It starts on an element only when asked for it.")
             op = pipeline.entry.graph.key, named.path
-            yield self.finding(source, None, message, _fix(cures), [pipeline.reader], op)
+            yield self.finding(source, None, message, _fix(suggestions), [pipeline.reader], op)
 
 
 def _delay(stage: StageTimes) -> float:
@@ -95,22 +95,22 @@ def _cause(stage: StageTimes) -> str:
     return f"{name} took {each} for each element{how}."
 
 
-def _fix(cures: list[_Cure]) -> Fix:
-    """Return all the advice, with the patch of the first cure."""
-    advice, make = [each.advice for each in cures], cures[0].patch
+def _fix(suggestions: list[_Suggestion]) -> Fix:
+    """Return all the advice, with the patch of the first suggestion."""
+    advice, make = [each.advice for each in suggestions], suggestions[0].patch
     try:
         return Fix(advice, make() if make else None)
     except NoPatch as refusal:
         return Fix([*advice, f"There is no patch. {refusal.reason}"])
 
 
-def _cures(pipeline: PipelineTimes, stage: StageTimes) -> Iterator[_Cure]:
+def _suggestions(pipeline: PipelineTimes, stage: StageTimes) -> Iterator[_Suggestion]:
     """Yield what would make this stage take less time, the best first."""
     after = [each for each in pipeline.stages if stage.path in each.upstream]
     is_generator, work = stage.kind == "from_generator", stage.work
     if stage.is_made_by_keras:
         if is_generator and stage.seconds > _QUICK_PYTHON * 2 * stage.elements:
-            yield _Cure(
+            yield _Suggestion(
                 "Keras takes one batch at a time from it. Load batches side by side: use a "
                 "`keras.utils.PyDataset` with `workers=8`, or a `tf.data` map with parallel calls."
             )
@@ -123,13 +123,13 @@ def _cures(pipeline: PipelineTimes, stage: StageTimes) -> Iterator[_Cure]:
     )
     if is_quick and batch and stage.elements >= _LEAST_BATCH * pipeline.elements:
         if is_generator:
-            yield _Cure(
+            yield _Suggestion(
                 "Each element costs a call into Python. Let the generator yield whole batches, and "
                 "remove `batch`. If the data is in arrays, use `from_tensor_slices` instead."
             )
         elif stage.kind == "map" and (work.is_arithmetic or work.calls_python):
             can_swap = work.is_elementwise and after[0] is batch and batch.kind == "batch"
-            yield _Cure(
+            yield _Suggestion(
                 "Most of that is the fixed cost of a call. Put `batch` before `map`, so that the "
                 "function runs once for each batch."
                 + " It must then work on a whole batch."
@@ -149,19 +149,19 @@ def _cures(pipeline: PipelineTimes, stage: StageTimes) -> Iterator[_Cure]:
 
 def _side_by_side(
     stage: StageTimes, stages: Sequence[StageTimes], computes_in_python: bool
-) -> Iterator[_Cure]:
+) -> Iterator[_Suggestion]:
     work = stage.work
     limit = computes_in_python * (
         " The function computes in Python, which runs one thread at a time. So this helps only "
         "with large NumPy calls; otherwise write it with TensorFlow's ops."
     )
     if stage.kind == "from_generator":
-        yield _Cure(
+        yield _Suggestion(
             "A generator runs on one thread. Let it yield only names or indexes, and do the work "
             f"in a `map` with `num_parallel_calls=tf.data.AUTOTUNE`.{limit}"
         )
     elif stage.kind == "flat_map":
-        yield _Cure(
+        yield _Suggestion(
             "Use `interleave` with `num_parallel_calls=tf.data.AUTOTUNE`, to read several inner "
             f"datasets at once. It mixes their elements.{limit}"
         )
@@ -173,7 +173,7 @@ def _side_by_side(
         is_waiting = stage.kind == "map" and work.calls_python and not computes_in_python
         calls = 16 if is_waiting else None
         has_state = any(each.work.state == "some" for each in stage.up_to(stages))
-        yield _Cure(
+        yield _Suggestion(
             f"Pass `num_parallel_calls={calls or 'tf.data.AUTOTUNE'}`, so that several elements "
             f"are made at once. Their order stays the same.{limit}"
             + " Random draws and other state may then meet them in another order."
@@ -186,8 +186,8 @@ def _side_by_side(
 
 def _cache(
     stage: StageTimes, stages: Sequence[StageTimes], after: list[StageTimes]
-) -> _Cure | None:
-    """Return the cure for a stage that makes the same elements in each pass."""
+) -> _Suggestion | None:
+    """Return the suggestion for a stage that makes the same elements in each pass."""
     passes = (
         min(stage.passes, round(stage.elements / stage.length)) if stage.length else stage.passes
     )
@@ -208,7 +208,7 @@ def _cache(
     advice += " after it" + ", and move `shuffle` after the cache" * is_shuffled + "."
     has_patch = stage.length and not is_shuffled and not is_large
     has_patch = has_patch and all(each.work.state == "none" for each in stage.up_to(stages))
-    return _Cure(advice, (lambda: patches.cached(stage, stages)) if has_patch else None)
+    return _Suggestion(advice, (lambda: patches.cached(stage, stages)) if has_patch else None)
 
 
 def _would_overlap(pipeline: PipelineTimes) -> bool:
@@ -219,9 +219,9 @@ def _would_overlap(pipeline: PipelineTimes) -> bool:
     return min(pipeline.waiting, pipeline.working) > _LEAST_SHARE_OF_LOOP * whole
 
 
-def _prefetch(pipeline: PipelineTimes, last: StageTimes) -> _Cure:
+def _prefetch(pipeline: PipelineTimes, last: StageTimes) -> _Suggestion:
     has_state = any(each.work.state == "some" for each in pipeline.stages)
-    return _Cure(
+    return _Suggestion(
         "End the pipeline with `.prefetch(2)`, so that the next element is made during the step.",
         None if has_state else lambda: patches.prefetched(last, pipeline.stages),
     )

@@ -70,7 +70,7 @@ def view_of(difference: Difference) -> tuple[ResolvedGraph, dict[str, Any]]:
         "names": outcome.names,
         "summary": outcome.brief[0],
         "details": list(outcome.brief[1:]),
-        "cure": " ".join(map(str, found.fix)) if found else "",
+        "advice": " ".join(map(str, found.fix)) if found else "",
         "path": path,
         "pairs": {path: _packed(each.pairs) for path, each in outcome.by_op.items()},
     }

@@ -1,4 +1,4 @@
-// One explorer on the page: puts the parts together and keeps them in step with the host.
+// Builds one explorer from its parts, and keeps them in step with the host.
 
 import { button, h, panel } from "../dom/elements.ts";
 import type { Tools } from "../layout/block.ts";
@@ -123,7 +123,7 @@ export class App {
   #entry: GraphRow | undefined;
   /** The graph and op that the host and this view last agreed on. */
   #shown: Chosen = { key: "", path: "" };
-  /** The graph that is drawn, which the title names. It lags while another is on its way. */
+  /** The graph that is drawn, which the title names. It changes only once the next has loaded. */
   #drawn: Chosen = this.#shown;
   #latestLoad = 0;
   #isFetchingForSearch = false;

@@ -1,4 +1,4 @@
-// The "Colour by" control. It gets a metric's values, from shapes or from a run, for the picture.
+// Builds the "Colour by" control, and gets a metric's values from shapes or from a run.
 
 import { button, fill, h, panel } from "../dom/elements.ts";
 import { Cancelled } from "../layout/solver.ts";

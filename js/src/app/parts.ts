@@ -20,7 +20,7 @@ export class Parts {
   }
 
   async need(part: Part): Promise<void> {
-    if (!this.has(part)) await this.wait(this.arrival(part));
+    if (!this.has(part)) await this.wait(this.loadOnce(part));
   }
 
   /** Returns the metrics that need no run, as JSON text. */
@@ -36,7 +36,7 @@ export class Parts {
   }
 
   /** Loads a part once. It is still added if it arrives after the user has cancelled. */
-  arrival(part: Part): Promise<void> {
+  loadOnce(part: Part): Promise<void> {
     let arrival = this.#asked.get(part);
     if (!arrival) {
       arrival = this.#take(part);
@@ -47,7 +47,7 @@ export class Parts {
   }
 
   async #take(part: Part): Promise<void> {
-    if (part === "full" && !this.has("bodies")) await this.arrival("bodies");
+    if (part === "full" && !this.has("bodies")) await this.loadOnce("bodies");
     await addPart(this.graph, await this.fetch(part));
     this.graph.missing = this.graph.missing.filter((each) => each !== part);
   }

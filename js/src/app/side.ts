@@ -1,4 +1,4 @@
-// The side bar: it can be resized and hidden, and moves below the picture in a narrow output.
+// Resizes and hides the side bar, and moves it below the picture in a narrow output.
 
 import { button, h } from "../dom/elements.ts";
 

@@ -27,7 +27,7 @@ export class Status {
     root.dataset.state = "loading";
   }
 
-  /** `again` is offered if the user cancels a job that leaves nothing to look at. */
+  /** `again` gets a button if the user cancels a job that leaves nothing to look at. */
   run(job: () => Promise<void>, again?: () => void): void {
     this.#jobs++;
     this.#update();

@@ -1,4 +1,4 @@
-// A button that copies text.
+// Builds a button that copies text.
 
 import { button, h } from "./elements.ts";
 

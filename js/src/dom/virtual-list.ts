@@ -1,4 +1,4 @@
-// A scrolling list that, once it is long, keeps only the rows near the view in the page.
+// Shows a scrolling list. Of a long one, only the rows near the view are in the page.
 
 import { scrollTo } from "./elements.ts";
 import { morph } from "./morph.ts";

@@ -1,4 +1,4 @@
-// Points, rectangles and cubic Bézier paths. y grows downwards.
+// Computes with points, rectangles and cubic Bézier paths. y grows downwards.
 
 import { at } from "../protocol/graph.ts";
 

@@ -42,19 +42,19 @@ async function bestLayout(problem: Problem, runDot: RunDot): Promise<Solution> {
   const { edges } = problem;
   const ports = edges.filter((edge) => edge.headX !== undefined || edge.tailX !== undefined);
   if (ports.length < 3 || edges.length > MOST_EDGES_TO_VARY) return best;
-  let least = untidiness(problem, best);
+  let least = layoutPenalty(problem, best);
   for (let variant = 1; variant < VARIANTS && least.crossings; variant++) {
     const other = await solve(variant).catch((error) => {
       if (error instanceof Cancelled) throw error;
       return best;
     });
-    const untidy = untidiness(problem, other);
-    if (untidy.cost < least.cost - 1) [best, least] = [other, untidy];
+    const penalty = layoutPenalty(problem, other);
+    if (penalty.cost < least.cost - 1) [best, least] = [other, penalty];
   }
   return best;
 }
 
-function untidiness(problem: Problem, { nodes, edges }: Solution) {
+function layoutPenalty(problem: Problem, { nodes, edges }: Solution) {
   const lines = edges.map((curve) => {
     const points = curve ? sample(curve, 25) : [];
     return points.slice(1).map((end, index) => [points[index], end] as [Point, Point]);

@@ -86,7 +86,7 @@ export function closedSize(box: Box, lines: Line[], measure: Measure): Size {
   const height = lines.reduce((sum, line) => sum + line.height, 0);
   const isLarge = box.canOpen && !box.item.small;
   return {
-    // Small text is set a little wider than its share, so leave some slack.
+    // Small text is a little wider than its size suggests, so leave a margin.
     width: Math.ceil(Math.max(40, text * 1.03 + 2 * PADDING + (box.canOpen ? ICON_WIDTH : 0))),
     height: height + (isLarge ? 14 : 6),
   };

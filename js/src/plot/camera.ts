@@ -1,4 +1,4 @@
-// Which part of the picture is on screen. All functions return a new camera.
+// Computes which part of the picture is on screen. All functions return a new camera.
 
 import type { Point, Rect, Size } from "../layout/geometry.ts";
 import { grown } from "../layout/geometry.ts";

@@ -1,4 +1,4 @@
-// The Plotly drawing on screen, and its camera.
+// Keeps the Plotly drawing on screen up to date, and moves its camera.
 
 import type { Point, Size } from "../layout/geometry.ts";
 import { grown } from "../layout/geometry.ts";

@@ -94,7 +94,7 @@ export function afterOpening({ camera, screen, before, after, box }: Change): Ca
     const now = after.boxes.get(each);
     return now !== undefined && scaleToFit(now, screen) >= leastScaleFor(each);
   };
-  // A loop or branch around it that was whole stays so, if it stays legible.
+  // A loop or branch around it that was fully visible stays visible, if it can be read.
   const around = box.ancestors.find((each) => isControl(each) && wasWhole(each) && fits(each));
   const target = after.boxes.get(around ?? box) ?? after.bounds;
   let steady = anchored(camera, before, after, box);
@@ -113,7 +113,7 @@ export function afterOpening({ camera, screen, before, after, box }: Change): Ca
   return within(including(steady, shown, screen), after.bounds, screen);
 }
 
-/** The boxes have changed their sizes. What was whole stays so; else the middle stays in view. */
+/** The boxes have changed their sizes. Keeps a whole picture whole, or else its middle in view. */
 export function afterResizing(camera: Camera, screen: Size, before: Scene, after: Scene): Camera {
   const seen = viewport(camera, screen);
   if (holds(grown(seen, BAR_HEIGHT), before.bounds)) return firstCamera(after, screen);

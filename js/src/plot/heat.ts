@@ -1,4 +1,4 @@
-// The colours of a picture that is coloured by a number.
+// Chooses each box's colour when the picture is coloured by a metric.
 
 import { at } from "../protocol/graph.ts";
 import { sumOf } from "../visible/metric-sums.ts";

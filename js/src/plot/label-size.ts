@@ -11,7 +11,7 @@ export const LEAST_PIXELS = 9;
 // Below this scale a box has no space for its notes.
 const LEAST_SCALE_FOR_NOTES = 0.5;
 const FEWEST_LETTERS = 4;
-// Part of a line was measured in plain letters, which are narrower.
+// Part of a line was measured in a regular font, which are narrower.
 const BOLD_GROWTH = 1.12;
 
 /** `pixels` is its size on screen; the point is in the picture. */

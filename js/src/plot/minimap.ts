@@ -1,4 +1,4 @@
-// A small map of the whole picture, with the part that is on screen. It shows only if that is less.
+// Draws a small map of the whole picture, while only a part of it is on screen.
 
 import { h } from "../dom/elements.ts";
 import type { Point, Size } from "../layout/geometry.ts";

@@ -1,4 +1,4 @@
-// The picture's colours, light and dark. The panels' own are in app/style.css.
+// Defines the picture's colours, light and dark. The panels' own are in app/style.css.
 
 import type { Item } from "../protocol/graph.ts";
 

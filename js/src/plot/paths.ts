@@ -1,4 +1,4 @@
-// SVG paths for Plotly's path shapes, which know lines and Bézier curves but no arcs.
+// Builds SVG paths for Plotly's path shapes, which know lines and Bézier curves but no arcs.
 
 import type { Curve, Point, Rect } from "../layout/geometry.ts";
 import { between, distance, last, sample } from "../layout/geometry.ts";

@@ -1,4 +1,4 @@
-// The workers that run dot. Graphviz is slow to start, so a page keeps one that has started.
+// Manages the workers that run dot. Graphviz is slow to start, so a page keeps one running.
 
 export class DotWorkers {
   readonly #url: string;

@@ -1,4 +1,4 @@
-// A graph as the viewer holds it, once packed.ts has unpacked what Python sent.
+// Defines a graph as the viewer holds it, once packed.ts has unpacked what Python sent.
 
 import type {
   EdgeKind,

@@ -1,4 +1,4 @@
-// Where the viewer gets its data: a kernel, or the exported page itself.
+// Defines where the viewer gets its data: a kernel, or the exported page itself.
 
 import type { DotWorkers } from "./dot-workers.ts";
 import type { Answer, CatalogPayload, Part, Shown } from "./schema.ts";

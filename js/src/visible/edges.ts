@@ -1,4 +1,4 @@
-// The edges between the boxes that are in view.
+// Finds the edges between the boxes that are in view.
 
 import { at } from "../protocol/graph.ts";
 import type { EdgeKind } from "../protocol/schema.ts";
@@ -64,7 +64,7 @@ export function visibleEdges(view: View): VisibleEdge[] {
       }
     }
   }
-  // An order that the data already imposes needs no second line.
+  // Leave out a control edge where a data edge already sets the order.
   return [...edges.values()].filter(
     ({ from, to, kind }) => kind !== "control" || !edges.has(`${from.id}\n${to.id}\ndata`),
   );

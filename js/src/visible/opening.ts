@@ -1,4 +1,4 @@
-// Which boxes open along with one that the user opens.
+// Decides which boxes open along with one that the user opens.
 
 import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";

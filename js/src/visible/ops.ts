@@ -1,4 +1,4 @@
-// The ops that each box stands for, so that numbers known by op path can be added up over boxes.
+// Finds the ops that each box stands for, so that their numbers can be added up by box.
 
 import { at } from "../protocol/graph.ts";
 import type { Box, Instance } from "./tree.ts";

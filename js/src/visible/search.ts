@@ -61,15 +61,15 @@ function hitsIn(tree: Tree, words: string[], found: Map<string, Box>): void {
       }
       return known.get(number) === true;
     };
-    const visit = ({ inner }: Box) => {
+    const searchIn = ({ inner }: Box) => {
       const own = inner ? scoresOf(inner.subgraph) : [];
       for (const [index, box] of inner?.boxes.entries() ?? []) {
         if (found.size >= MOST_HITS) return;
         if (own[index] === wanted && !found.has(box.id)) found.set(box.id, box);
-        if (hasHit(box.innerSubgraph)) visit(box);
+        if (hasHit(box.innerSubgraph)) searchIn(box);
       }
     };
-    if (hasHit(tree.root.innerSubgraph)) visit(tree.root);
+    if (hasHit(tree.root.innerSubgraph)) searchIn(tree.root);
   }
 }
 

@@ -1,4 +1,4 @@
-// Which step of an unrolled run, or which of several folded copies, is shown.
+// Tracks which step of an unrolled run, or which of several folded copies, is shown.
 
 import type { Box, View } from "./tree.ts";
 import { isOpen, visibleBoxes } from "./tree.ts";

@@ -1,4 +1,4 @@
-// The boxes of one graph. A function is stored once, so its boxes are made when it is opened.
+// Builds the boxes of one graph. A function is stored once, so its boxes are made when it opens.
 
 import type { Diagram, Edge, Graph, Item, Row, Subgraph } from "../protocol/graph.ts";
 import { at } from "../protocol/graph.ts";

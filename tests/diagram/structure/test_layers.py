@@ -1,4 +1,4 @@
-"""Layers as Keras knows them."""
+"""Tests the boxes of Keras layers."""
 
 import keras
 import pytest

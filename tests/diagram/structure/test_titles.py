@@ -32,7 +32,7 @@ def test_identical_layers_give_the_parameters_of_one_and_of_all():
     assert folded.notes[0].endswith(f"{each} params each, {total} in all")
 
 
-def test_copies_whose_names_do_not_count_up_claim_no_numbers():
+def test_copies_whose_names_do_not_count_up_are_not_numbered():
     stack = [layers.Dense(4, name=f"fc{2 * number}") for number in range(12)]
     _, folded, _ = children(main_diagram(keras.Sequential([keras.Input((4,)), *stack])))
     assert (folded.title, folded.copy_numbers) == ("fc0 … fc22", ())

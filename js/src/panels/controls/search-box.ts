@@ -1,4 +1,4 @@
-// The search box and its list of hits.
+// Shows the search box and its list of hits.
 
 import { counted, fill, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";
@@ -19,7 +19,7 @@ export interface SearchActions {
 }
 
 /** One paragraph for each reason why these layers have no ops. */
-function absences(layers: LayerFacts[]): HTMLElement[] {
+function absentLayerNotes(layers: LayerFacts[]): HTMLElement[] {
   return [...new Set(layers.map((each) => each.absence))].map((reason) => {
     const [first, ...others] = layers.filter((each) => each.absence === reason);
     const rest = others.length
@@ -79,7 +79,7 @@ export class SearchBox {
     const count = counted(this.#hits.length, "hit");
     fill(this.#status, [
       this.#hits.length >= MOST_HITS ? `The first ${count}` : count,
-      ...absences(absentLayers(this.actions.layers(), this.input.value)),
+      ...absentLayerNotes(absentLayers(this.actions.layers(), this.input.value)),
     ]);
     this.#options.show({
       count: this.#hits.length,
@@ -134,7 +134,7 @@ export class SearchBox {
       this.#popup.hidden = !this.input.value.trim();
       this.#mark(this.#current + step);
     } else if (event.key === "Enter") {
-      // With the list closed, Enter walks on through the hits.
+      // With the list closed, Enter goes to the next hit.
       if (this.#popup.hidden) this.#mark(this.#current + (event.shiftKey ? -1 : 1));
       this.#choose(this.#current);
     } else if (event.key === "Escape") {

@@ -1,4 +1,4 @@
-// The control that picks which step of an unrolled run, or which folded copy, is drawn.
+// Lets the user pick which step of an unrolled run, or which folded copy, is drawn.
 
 import { grouped, h } from "../../dom/elements.ts";
 import type { Box } from "../../visible/tree.ts";

@@ -1,4 +1,4 @@
-// The bar above the picture, the breadcrumbs under it and the zoom buttons beside it.
+// Builds the bar above the picture, the breadcrumbs under it and the zoom buttons beside it.
 
 import { button, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";

@@ -1,4 +1,4 @@
-// The note that follows the pointer.
+// Shows the tooltip that follows the pointer.
 
 import { fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";

@@ -1,4 +1,4 @@
-// The key to the colours, in the bar under the picture.
+// Shows the legend of the colours, in the bar under the picture.
 
 import { fill, h } from "../../dom/elements.ts";
 import { unknownPaint } from "../../plot/heat.ts";

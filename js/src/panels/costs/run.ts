@@ -1,4 +1,4 @@
-// Where a profiled run's time went: one bar, the user's costliest lines, the graphs and the findings.
+// Shows where a profiled run's time went: one bar, the slowest lines, the graphs and the findings.
 
 import type { Data, Layout } from "plotly.js";
 import { button, fill, h, scrollTo } from "../../dom/elements.ts";

@@ -1,4 +1,4 @@
-// The layers and the ops that have most of what the picture is coloured by.
+// Lists the layers and ops with the largest values of the chosen metric.
 
 import { andMore, button, counted, fill, h } from "../../dom/elements.ts";
 import { breakable } from "../../dom/words.ts";

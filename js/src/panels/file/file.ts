@@ -1,4 +1,4 @@
-// What the model file holds besides its graphs: signatures, variables, tables and assets.
+// Lists what the model file holds besides its graphs: signatures, variables, tables and assets.
 
 import { copyButton } from "../../dom/copy.ts";
 import { andMore, h } from "../../dom/elements.ts";

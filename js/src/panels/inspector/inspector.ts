@@ -81,7 +81,7 @@ export class Inspector {
   }
 
   show(box: Box | undefined, palette: Palette, isByKind: boolean): void {
-    fill(this.#head, box?.home ? this.#introduce(box) : this.#guide(palette, isByKind));
+    fill(this.#head, box?.home ? this.#summaryOf(box) : this.#guide(palette, isByKind));
     fill(this.#details, box?.home ? this.#describe(box, box.home) : []);
     if (box?.id !== this.#shown) this.element.scrollTop = 0;
     this.#values.show(box, palette);
@@ -110,7 +110,7 @@ export class Inspector {
     ];
   }
 
-  #introduce(box: Box): (HTMLElement | false)[] {
+  #summaryOf(box: Box): (HTMLElement | false)[] {
     const { row, item, layer } = box;
     const op = row?.op;
     const sources = [op?.source, op?.librarySource].flatMap(
@@ -134,7 +134,7 @@ export class Inspector {
       !!reading && !!colouring && h("p", "", h("b", "", `${colouring.metric.title}: `), reading),
       !!layer && h("p", "", breakable(layerLine(layer, name))),
       !op && h("p", "faint", about(box), box.canOpen && ` It stands for ${opCount(box)}.`),
-      !!item.partner && h("p", "", this.#partner(box)),
+      !!item.partner && h("p", "", this.#gradientLink(box)),
       !!op?.dead && h("p", "faint", "Dead: it reaches no output and has no effect."),
       !!op?.change && h("p", "", h("b", "", "Difference: "), op.change),
       !!op?.hint && h("p", "", op.hint),
@@ -145,7 +145,7 @@ export class Inspector {
     ];
   }
 
-  #partner({ item, home, ancestors }: Box): (HTMLElement | string)[] {
+  #gradientLink({ item, home, ancestors }: Box): (HTMLElement | string)[] {
     const isGradient = ancestors.some((each) => each.item.role === "gradients");
     const id = item.partner ?? "";
     const text = isGradient

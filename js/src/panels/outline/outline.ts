@@ -1,4 +1,4 @@
-// The ARIA tree that mirrors the picture, for keyboards and screen readers.
+// Mirrors the picture as an ARIA tree, for keyboards and screen readers.
 
 import { h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";

@@ -1,4 +1,4 @@
-// The bar above a comparison: the two signatures side by side, and what differs in a sentence.
+// Shows the bar above a comparison: the two signatures, and a sentence on what differs.
 
 import { fill, h } from "../../dom/elements.ts";
 import type { Graph } from "../../protocol/graph.ts";

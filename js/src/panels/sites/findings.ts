@@ -1,4 +1,4 @@
-// Why a call site traced, what is wrong there, and the fix.
+// Shows why a call site traced, what is wrong there, and the fix.
 
 import { copyButton } from "../../dom/copy.ts";
 import { button, h } from "../../dom/elements.ts";

@@ -1,4 +1,4 @@
-// The call sites, each with its traces.
+// Lists the call sites, each with its traces.
 
 import { button, counted, grouped, h } from "../../dom/elements.ts";
 import { VirtualList } from "../../dom/virtual-list.ts";

@@ -1,4 +1,4 @@
-// The charts of one op's values, and the slider over its steps.
+// Draws the charts of one op's values, and the slider over its steps.
 
 import type { Data, Layout, PlotData, Shape } from "plotly.js";
 import { fill, h } from "../../dom/elements.ts";

@@ -1,4 +1,4 @@
-// The lines of Python that find, tap and edit the selected op, to copy.
+// Writes the lines of Python that find, tap and edit the selected op, to copy.
 
 import { copyButton } from "../../dom/copy.ts";
 import { h } from "../../dom/elements.ts";

@@ -58,16 +58,16 @@ export class SidesPanel {
     this.#missing.hidden = Boolean(!box?.row?.op || box.canOpen || pairs);
   }
 
-  #showFinding({ summary, details, cure, path }: Compared): void {
+  #showFinding({ summary, details, advice, path }: Compared): void {
     const back = path && button("Go to the op", { class: "link" }, () => this.actions.reveal(path));
     fill(this.bar, [
       h("p", "", h("b", "", withCode(summary)), " ", back),
-      ...[details.join(" "), cure].filter(Boolean).map((each) => h("p", "", withCode(each))),
+      ...[details.join(" "), advice].filter(Boolean).map((each) => h("p", "", withCode(each))),
     ]);
   }
 }
 
-/** Over the steps in a loop, and else one side against the other. */
+/** Plots both sides by step in a loop, and otherwise one against the other. */
 function chartsOf(pairs: ValuePairs, compared: Compared): Charts | undefined {
   const { reference = [], other = [], runs, element = [], range, mark } = pairs;
   if (!reference.length) return undefined;

@@ -58,7 +58,9 @@ export class ValuesPanel {
       "Count steps",
       { class: "tool", title: "Run the example inputs, and count steps and branches taken" },
       () =>
-        this.#askOfWhole("count", "Counting steps", (ran) => this.#tell(countedMessage(ran), ran)),
+        this.#askOfWhole("count", "Counting steps", (ran) =>
+          this.#showAnswer(countedMessage(ran), ran),
+        ),
     ),
     button(
       "Find NaN or Inf",
@@ -110,11 +112,11 @@ export class ValuesPanel {
     if (pendingFinding) {
       this.#pendingFinding = undefined;
       this.#kind = "values";
-      this.#want({ port: pendingFinding.port, slice: -1 }, pendingFinding.row);
+      this.#requestValues({ port: pendingFinding.port, slice: -1 }, pendingFinding.row);
     } else if (cached && !this.#kind) {
       if (cached.answer !== this.#values) this.#restore(cached);
     } else if (this.#wanted?.path !== pathOf(box) || !this.#kind) {
-      this.#want({});
+      this.#requestValues({});
     }
   }
 
@@ -154,11 +156,14 @@ export class ValuesPanel {
 
   #turn(kind: Kind | undefined): void {
     this.#kind = kind;
-    this.#want({});
+    this.#requestValues({});
   }
 
   /** Keeps the step and the example, so that two ops can be compared at one moment. */
-  #want(choice: Partial<Wanted>, step = this.#values ? this.#chart?.step : this.#step): void {
+  #requestValues(
+    choice: Partial<Wanted>,
+    step = this.#values ? this.#chart?.step : this.#step,
+  ): void {
     const box = this.#box;
     const ports = arrayPorts(box);
     const port =
@@ -204,7 +209,7 @@ export class ValuesPanel {
   }
 
   #again({ port, slice }: Wanted): HTMLElement {
-    return button("Run again", { class: "link" }, () => this.#want({ port, slice }));
+    return button("Run again", { class: "link" }, () => this.#requestValues({ port, slice }));
   }
 
   #watchWeights(
@@ -264,7 +269,7 @@ export class ValuesPanel {
           {
             name: "port",
             "aria-label": "Output",
-            onchange: (event: Event) => this.#want({ port: numberIn(event) }),
+            onchange: (event: Event) => this.#requestValues({ port: numberIn(event) }),
           },
           outputs,
         ),
@@ -276,7 +281,7 @@ export class ValuesPanel {
           h("input", {
             ...{ type: "number", name: "slice", min: 0, max: slices - 1, value: wanted?.slice },
             onchange: (event: Event) =>
-              this.#want({ port: wanted?.port, slice: Math.floor(numberIn(event)) }),
+              this.#requestValues({ port: wanted?.port, slice: Math.floor(numberIn(event)) }),
           }),
         ),
     ]);
@@ -293,7 +298,7 @@ export class ValuesPanel {
     fill(this.#outcome, [running(doing, stop)]);
     await this.#ask({ ask: about }, stop).then(
       (answer) => this.actions.canProbe() && use(answer),
-      (error) => this.#tell([messageOf(error)], {}),
+      (error) => this.#showAnswer([messageOf(error)], {}),
     );
     this.whole.ariaBusy = null;
   }
@@ -302,7 +307,7 @@ export class ValuesPanel {
     return this.#askOfWhole("non-finite", "Looking for NaN or Inf", (search) => {
       this.actions.cache({ search });
       this.#showSearch(search);
-      if (search.found?.[0]) this.#seek(search.found[0]);
+      if (search.found?.[0]) this.#goToNonFinite(search.found[0]);
     });
   }
 
@@ -311,8 +316,8 @@ export class ValuesPanel {
     const again =
       this.actions.canProbe() &&
       button("Run again", { class: "link" }, () => this.#findNonFinite());
-    const words = foundMessage(search, (each) => this.#seek(each));
-    this.#tell([...staleMessage(search, again), ...words], search);
+    const words = foundMessage(search, (each) => this.#goToNonFinite(each));
+    this.#showAnswer([...staleMessage(search, again), ...words], search);
     this.#searchLifetime.abort();
     this.#searchLifetime = new AbortController();
     this.#watchWeights(search, this.whole, this.#searchLifetime, (stale) => {
@@ -328,13 +333,13 @@ export class ValuesPanel {
     fill(this.#outcome, []);
   }
 
-  #tell(words: HTMLElement[], answer: Answer): void {
+  #showAnswer(words: HTMLElement[], answer: Answer): void {
     const attributes = { class: "dismiss", "aria-label": "Dismiss" };
     const close = this.actions.canProbe() && button("×", attributes, () => this.#forgetSearch());
     fill(this.#outcome, [close, ...words, ...notesOf(answer)]);
   }
 
-  #seek(found: FirstNonFinite): void {
+  #goToNonFinite(found: FirstNonFinite): void {
     if (this.actions.canProbe()) this.#pendingFinding = found;
     this.actions.reveal(found.path);
   }

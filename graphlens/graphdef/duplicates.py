@@ -18,7 +18,7 @@ from graphlens.ir.model_file import MOST_NESTING
 _UNUSED_PARAMETER = re.compile(r".*(?=___redundant_placeholder\d+$)")
 
 
-class Twins:
+class Duplicates:
     """Compares FunctionDefs, each once and only when it is asked for."""
 
     def __init__(self, definitions: Mapping[str, Any]) -> None:

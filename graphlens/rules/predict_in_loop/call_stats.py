@@ -12,7 +12,7 @@ _SHARE_THAT_MATTERS = 0.15
 
 
 @dataclass(eq=False)
-class Tally:
+class CallStats:
     """Sums up the calls at one line. A small call has a batch or two of few rows."""
 
     verb: str
