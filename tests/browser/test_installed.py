@@ -49,6 +49,8 @@ def checkout(tmp_path):
 
 
 def from_wheel(checkout):
+    # The install from git fetches the bundler's packages. This one reuses them.
+    (checkout / "js/node_modules").symlink_to((REPOSITORY / "js/node_modules").resolve())
     # This builds the sdist, and then the wheel from that alone.
     run(sys.executable, "-m", "build", cwd=checkout)
     return str(next((checkout / "dist").glob("graphlens_tf-*.whl")))
