@@ -150,7 +150,8 @@ def _frames(top: FrameType) -> tuple[list[FrameType], FrameType | None, FrameTyp
     inner = called = step = None
     while frame:
         code = frame.f_code
-        if user_code.is_users(code.co_filename):
+        # As in the profile's stacks, generated code is left out. It starts many worker processes.
+        if user_code.is_users(code.co_filename) and code.co_filename != "<string>":
             called = called if users else inner
             users.append(frame)
         elif code.co_name == "__call__":
