@@ -15,6 +15,7 @@ from graphlens.autofix.check.verdicts import Candidate, Status
 from graphlens.cli.fix_session import FixSession
 from graphlens.source import documents
 from graphlens.source.patch import Edit, Patch
+from tests.forked_python import run_forked
 
 IMPORTS = "import keras\nimport numpy as np\nimport tensorflow as tf\n"
 AS_TENSOR = "<tf.constant(>n<, tf.float32)>"
@@ -91,25 +92,25 @@ def test_a_training_step_is_checked_with_the_same_random_numbers_and_changes_not
     assert [each.numpy().tolist() for each in variables] == before
 
 
+SCALED = """
+import threading
+@tf.function
+def scale(x, n):
+    return x * n
+def work():
+    for n in range(2**24, 2**24 + 6):
+        scale(tf.ones(2, tf.float64), n)
+def never(n):
+    return scale(tf.zeros(2, tf.float64), n)
+thread = threading.Thread(target=work)
+thread.start()
+thread.join()
+"""
+
+
 @pytest.fixture(scope="module")
 def scaled(tmp_path_factory):
-    return Script(
-        tmp_path_factory.mktemp("scaled"),
-        """
-        import threading
-        @tf.function
-        def scale(x, n):
-            return x * n
-        def work():
-            for n in range(2**24, 2**24 + 6):
-                scale(tf.ones(2, tf.float64), n)
-        def never(n):
-            return scale(tf.zeros(2, tf.float64), n)
-        thread = threading.Thread(target=work)
-        thread.start()
-        thread.join()
-        """,
-    )
+    return Script(tmp_path_factory.mktemp("scaled"), SCALED)
 
 
 IN_WORK = "ones(2, tf.float64), <tf.constant(>n<, tf.float64)>)"
@@ -139,12 +140,18 @@ def test_a_patch_with_a_line_that_never_ran_is_not_checked_and_needs_unsafe(scal
     assert scaled.review(candidate, takes_unsafe=True).combined.diff == candidate.patch.diff
 
 
-@pytest.mark.slow
-def test_a_patch_that_never_ends_is_stopped(scaled, monkeypatch):
-    monkeypatch.setattr(replay, "_MOST_SECONDS", 2)
+def check_an_endless_patch(folder):
+    replay._MOST_SECONDS = 2
     endless = "return <tf.while_loop(lambda _: True, lambda v: [v + 1], [>x * n<])[0]>"
-    status, words = scaled.verdict(IN_WORK, endless)
+    status, words = Script(folder, SCALED).verdict(IN_WORK, endless)
     assert status is Status.UNCHECKED and "did not end" in words
+
+
+@pytest.mark.subprocess
+def test_a_patch_that_never_ends_is_given_up_and_the_process_still_exits(tmp_path):
+    """TensorFlow cannot cancel this loop, so it keeps a core busy until its process ends."""
+    done = run_forked(check_an_endless_patch, tmp_path, cwd=tmp_path)
+    assert done.returncode == 0, done.stderr
 
 
 def test_a_global_that_each_trace_reads_again_is_kept_for_each_call(tmp_path):

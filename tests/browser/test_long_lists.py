@@ -123,7 +123,8 @@ def test_a_site_with_many_traces_scrolls_and_tab_finds_every_button(exported, re
 
     numbers = [int(text.split()[0]) for text in in_sight(scroller, 0.5)]
     assert numbers == list(range(numbers[0], numbers[-1] + 1)) and 100 < numbers[0] < 200
-    assert f"number={TRACES - 1}" in in_sight(scroller, 1)[-1]
+    *_, last, note = in_sight(scroller, 1)
+    assert f"number={TRACES - 1}" in last and "Time was not measured" in note
     assert picture.sites.locator(".graphlens-trace").count() < FEW
 
     while "number=0" not in focused.inner_text():
