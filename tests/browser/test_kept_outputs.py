@@ -49,10 +49,10 @@ def test_lesson_1_is_reopened_with_its_loop_open(notebook_of, lab, page):
 
 def test_a_notebook_run_with_no_browser_keeps_pictures_and_findings(browser, lab, page, tmp_path):
     notebook = nbformat.v4.new_notebook(cells=list(map(nbformat.v4.new_code_cell, CELLS)))
+    notebook.metadata.kernelspec = {"name": forked_kernel(), "display_name": "Python 3"}
     nbformat.write(notebook, tmp_path / "run.ipynb")
     environment = {"PYTHONPATH": str(REPOSITORY), "IPYTHONDIR": str(tmp_path), "PATH": ""}
-    kernel = f"--ExecutePreprocessor.kernel_name={forked_kernel()}"
-    for options in (["--execute", "--inplace", kernel], ["--to", "html"]):
+    for options in (["--execute", "--inplace"], ["--to", "html"]):
         command = [sys.executable, "-m", "nbconvert", *options, "run.ipynb"]
         subprocess.run(command, cwd=tmp_path, env={**os.environ, **environment}, check=True)
     ran = nbformat.read(tmp_path / "run.ipynb", 4)
