@@ -204,4 +204,4 @@ for _ in range(9):
         "run", "s.py", "--catch-nan", "--profile", "--html", "r.html", cwd=tmp_path
     )
     assert done.returncode == 0 and "non_finite at s.py:7" in done.stdout, done.stderr
-    assert "plain Python" in done.stdout
+    assert "costliest lines" in done.stdout

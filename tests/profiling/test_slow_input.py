@@ -11,6 +11,7 @@ import tensorflow as tf
 
 import graphlens
 from graphlens.recording.store import store_of
+from graphlens.rules import slow_input
 from graphlens.source.purity import is_pure
 from graphlens.viewer.profile import parts_of
 from tests.autofix.fixing import Fixing
@@ -44,8 +45,10 @@ def no_collection():
 
 @pytest.mark.slow
 @pytest.mark.parametrize("case", CASES, ids=lambda case: case.split("\n")[0].split(" | ")[0])
-def test_the_slow_stage_is_named_and_a_patch_keeps_the_elements(case, tmp_path):
+def test_the_slow_stage_is_named_and_a_patch_keeps_the_elements(case, tmp_path, monkeypatch):
     heading, _, body = case.partition("\n")
+    if "# finding" in body:  # These programs are short, and on a fast machine too short to report.
+        monkeypatch.setattr(slow_input, "_LEAST_SECONDS", 0.02)
     if "tf_keras" in body:
         pytest.importorskip("tf_keras")
     needs_counters = ".cache()" in case or "PyDataset" in heading
