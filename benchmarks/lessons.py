@@ -1,6 +1,8 @@
 """The peak memory of each lesson of the course, against what Binder guarantees."""
 
 import contextlib
+import os
+from unittest import mock
 
 from benchmarks.run import progress
 from benchmarks.tables import table, verdict
@@ -15,6 +17,8 @@ _COURSE_PYTHON = REPOSITORY / ".venv-course/bin/python"
 def measure(run):
     rows = []
     with (
+        # The setting of binder/start.
+        mock.patch.dict(os.environ, MALLOC_ARENA_MAX="1"),
         Lab(run.folder / "lessons", _COURSE_PYTHON, REPOSITORY) as lab,
         contextlib.closing(run.browser.new_page(viewport={"width": 1280, "height": 800})) as page,
     ):

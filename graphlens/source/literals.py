@@ -109,7 +109,17 @@ class SourceText:
 @functools.lru_cache(maxsize=2)
 def _libraries(files: frozenset[str]) -> SourceText:
     """Join the files. It is cached, since a function's traces all run through the same ones."""
-    return SourceText("".join(linecache.getlines(each)) for each in sorted(files))
+    return SourceText(map(_library_text, sorted(files)))
+
+
+def _library_text(file: str) -> str:
+    """Read a file and keep it small, since a training step runs through megabytes of source."""
+    was_cached = file in linecache.cache
+    text = "".join(linecache.getlines(file))
+    if not was_cached:
+        linecache.cache.pop(file, None)
+    # One wide character would make Python store the whole joined text in four bytes for each.
+    return text.encode("ascii", "backslashreplace").decode()
 
 
 def _parsed(number: str) -> float:
