@@ -166,9 +166,8 @@ def is_clipped(wanted: Any, got: Any, precision: Precision) -> bool:
 def lost_part(parts: list[Any], step: float) -> tuple[float, float] | None:
     """Return the largest values of a part that `step` wipes out and of the largest part."""
     tops = [float(np.abs(each).max(initial=0)) for each in parts]
-    small = [
-        top for top in tops if 0 < top < min(max(tops) / _SMALL_PART, _STEPS_IN_A_LOST_PART * step)
-    ]
+    limit = min(max(tops, default=0) / _SMALL_PART, _STEPS_IN_A_LOST_PART * step)
+    small = [top for top in tops if 0 < top < limit]
     return (max(small), max(tops)) if small else None
 
 
