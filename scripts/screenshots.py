@@ -50,8 +50,6 @@ def main() -> None:
         notebook.run_all()
         save(notebook.picture(0).click("^conv3"), "resnet50")
 
-        save(explorer(lab, page, 4, "compare_values")[1], "difference")
-        save(explorer(lab, page, 7, "def choose(")[1], "whole-run")
         save(explorer(lab, page, 8, "def fit_line")[1], "broadcast")
 
         page.set_viewport_size({"width": 1440, "height": 640})
