@@ -13,13 +13,14 @@ from graphlens.ir.model import Program
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.ir.probe import Probe, Timing
 from graphlens.ir.walk import OpInstance, walk_ops
+from graphlens.viewer.result import ShownAsExplorer
 from graphlens.viewer.run_profile import NO_LAYER, row
 
 _MOST_LISTED = 8
 _MOST_FUSED_NAMED = 4
 
 
-class Profile:
+class Profile(ShownAsExplorer):
     """Holds the result of `graphlens.profile`. It displays as an explorer, and prints as tables.
 
     Attributes:
@@ -45,16 +46,6 @@ class Profile:
         if resolved.runtime is None:  # Only a dataset is timed without a function to call.
             return "\n".join(_stage_lines(timing))
         return "\n".join(_call_lines(resolved.entry.name, resolved.program, timing))
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        from graphlens.viewer import outline
-
-        data, metadata = self._show(self)._repr_mimebundle_(**kwargs)
-        text = repr(self)
-        return {**data, "text/plain": text, "text/html": outline.as_html(text)}, metadata
-
-    def _ipython_display_(self) -> None:
-        self._show(self)._ipython_display_(repr(self))  # noqa: SLF001
 
 
 def parts_of(profile: Profile) -> tuple[ResolvedGraph, Probe | None, Timing]:

@@ -12,9 +12,10 @@ from typing import Any
 from graphlens.divergence.outcome import Outcome, Pairs
 from graphlens.ir.model_file import ResolvedGraph
 from graphlens.viewer import metrics, protocol
+from graphlens.viewer.result import ShownAsExplorer
 
 
-class Difference:
+class Difference(ShownAsExplorer):
     """Holds the result of `graphlens.compare_values`. It is false if the sides agree to rounding.
 
     Attributes:
@@ -49,16 +50,6 @@ class Difference:
         related = (f"see also {each}: {each.text}" for each in found.related)
         lines = [found.source.text, found.message, *notes, *related, *map(str, found.fix)]
         return "\n".join([found.heading, textwrap.indent("\n".join(filter(None, lines)), "  ")])
-
-    def _repr_mimebundle_(self, **kwargs: Any) -> Any:
-        from graphlens.viewer import outline
-
-        data, metadata = self._show(self)._repr_mimebundle_(**kwargs)
-        text = repr(self)
-        return {**data, "text/plain": text, "text/html": outline.as_html(text)}, metadata
-
-    def _ipython_display_(self) -> None:
-        self._show(self)._ipython_display_(repr(self))  # noqa: SLF001
 
 
 def view_of(difference: Difference) -> tuple[ResolvedGraph, dict[str, Any]]:
