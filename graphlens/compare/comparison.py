@@ -169,8 +169,7 @@ class _Comparer:
         for index in gone:
             node = self._marked(Change("removed"), self._find(0, old, index), None, None)
             nodes.append(
-                replace(
-                    node,
+                node.replaced(
                     name=f"{node.name} (removed)" if node.name in taken else node.name,
                     inputs=tuple(Ref(position[ref.node], ref.port) for ref in node.inputs),
                     controls=tuple(position[each] for each in node.controls),
@@ -210,12 +209,12 @@ class _Comparer:
                 self._result.changes.append(change)
         if any(call.key in self._running for call in calls):
             # A function calls itself.
-            return replace(node, change=change, kind=None, bodies=())
+            return node.replaced(change=change, kind=None, bodies=())
         bodies = (
             body._replace(function=self._merge(call))
             for body, call in zip(node.bodies, calls, strict=True)
         )
-        return replace(node, change=change, bodies=tuple(bodies)) if change or calls else node
+        return node.replaced(change=change, bodies=tuple(bodies)) if change or calls else node
 
     def _find(self, which: int, side: _Side | None, index: int | None) -> _LocatedNode | None:
         if side is None or index is None:

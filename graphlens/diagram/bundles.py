@@ -5,7 +5,8 @@ from __future__ import annotations
 import os
 import re
 from collections.abc import Hashable
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.items import Diagram, Item
@@ -43,7 +44,8 @@ def bundle_similar(subgraph: Subgraph, diagram: Diagram) -> Diagram:
     order = sorted(set(kept.values()))
     hues = {old: order.index(new) + 1 for old, new in kept.items()}
     edges = [
-        edge._replace(
+        replace(
+            edge,
             source=bundles[edge.source].id if edge.source in bundles else edge.source,
             target=bundles[edge.target].id if edge.target in bundles else edge.target,
             hue=hues.get(edge.hue, edge.hue),

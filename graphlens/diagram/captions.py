@@ -5,7 +5,8 @@ from __future__ import annotations
 import functools
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
+
+from msgspec.structs import replace
 
 from graphlens.analysis.subgraphs.expressions import Expression, infix
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph, shortest_suffixes

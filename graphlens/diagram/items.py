@@ -5,8 +5,9 @@ from __future__ import annotations
 import collections
 import operator
 from collections.abc import Sequence
-from dataclasses import dataclass, fields
 from typing import Literal, NamedTuple
+
+from msgspec import Struct
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.ir.order import reachable_from
@@ -28,8 +29,7 @@ Role = Literal[
 TRAINING_PARTS = ("loss", "gradients", "optimizer", "metrics")
 
 
-@dataclass(slots=True)
-class Item:
+class Item(Struct, gc=False):
     """A box. Its first line reads: title (bold), label, detail (faint).
 
     It belongs to one diagram, whose stages change it in place: copies took a tenth of the time.
@@ -79,11 +79,11 @@ class Item:
 
 
 # The fields that identical boxes share, and the function that reads them from an item.
-LOOK_FIELDS = tuple(each.name for each in fields(Item)[1:-3])
+LOOK_FIELDS = Item.__struct_fields__[1:-3]
 look_of = operator.attrgetter(*LOOK_FIELDS)
 
 
-class Edge(NamedTuple):
+class Edge(Struct, frozen=True, gc=False):
     """An arrow from an output of one item to an input of another."""
 
     source: str

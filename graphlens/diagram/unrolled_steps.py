@@ -73,7 +73,7 @@ def _through_ends(
             run = runs[tail.run]
             run.carry(edge, tail, head, value(run.ids[tail.op][-1], edge.output))
     for edge, tail, head in crossing:
-        source, output, target, port = edge[:4]
+        source, output, target, port = edge.source, edge.output, edge.target, edge.input
         passed = value(source, output)
         if tail:
             source, output = runs[tail.run].connect_output(edge, tail, passed), 0
@@ -82,7 +82,7 @@ def _through_ends(
             target, port = runs[head.run].connect_input(edge, head, name), 0
             if edge.kind == "data" and not runs[head.run].has_one_source(edge, head):
                 output = 0  # Draw one edge, not one for each step's tensor.
-        edges.append(Edge(source, output, target, port, *edge[4:]))
+        edges.append(Edge(source, output, target, port, edge.kind, edge.label, edge.hue))
     return list(dict.fromkeys((*edges, *(edge for run in runs.values() for edge in run.edges))))
 
 
@@ -176,7 +176,8 @@ class _UnrolledSteps:
         input_key: Hashable = (head.op, edge.input) if head.op >= 0 else edge.source
         if input_key not in self._by_input:
             has_one_source = self.has_one_source(edge, head)
-            key = edge[:2] if has_one_source else tuple(self.sources[head.op, edge.input])
+            sources = self.sources[head.op, edge.input]
+            key = (edge.source, edge.output) if has_one_source else tuple(sources)
             note = "read-only" if has_one_source else "new in each step"
             title = name.rpartition("/")[2] or "value"
             self._by_input[input_key] = self._add_end(key, "input", title, edge, note)

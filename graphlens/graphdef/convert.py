@@ -142,7 +142,7 @@ class _ProgramConverter:
     ) -> tuple[Function, Sequence[Stack], Sequence[OpSource]]:
         ops = [op if op.name is not None else _split(op) for op in raw.ops]
         full_names, inputs = [op.name or "" for op in ops], [op.inputs for op in ops]
-        settings = [self._known_settings.get(op[0]) or self._settings(op[0]) for op in ops]
+        settings = [self._known_settings.get(e.node_def) or self._settings(e.node_def) for e in ops]
         stacks: list[Stack] = []
         scopes = gradient_scopes(full_names)
         marks = [name.startswith(scopes) for name in full_names]

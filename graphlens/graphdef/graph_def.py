@@ -52,20 +52,16 @@ def read_nodes(nodes: Sequence[StoredOp], definitions: Mapping[str, Any]) -> Sna
     reader = _Reader(definitions)
     distinct = {id(node.settings): node.settings for node in nodes}
     trimmed = {key: reader.op(_copy(each), {}) for key, each in distinct.items()}
-    ops = tuple(
-        [
-            RawOp(serialized, main_types.get(node.name, types), node.name, node.input)
-            for node in nodes
-            for serialized, types, _, _ in [trimmed[id(node.settings)]]
-        ]
-    )
+    ops = []
+    for node in nodes:
+        same = trimmed[id(node.settings)]
+        outputs = main_types.get(node.name, same.outputs) if main_types else same.outputs
+        ops.append(RawOp(same.node_def, outputs, node.name, node.input))
     library = dict(definitions)
     for name, types in body_types.items():
         library[name] = read_function(definitions[name], definitions, types)
-    return Snapshot(
-        RawFunction("graph", ops, captures=_weights(ops, {e.node_def for e in trimmed.values()})),
-        library,
-    )
+    weights = _weights(ops, {each.node_def for each in trimmed.values()})
+    return Snapshot(RawFunction("graph", tuple(ops), captures=weights), library)
 
 
 def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -> RawFunction:
@@ -151,7 +147,8 @@ def _weights(ops: Sequence[RawOp], distinct: set[bytes]) -> dict[str, Variable |
         for op in (ops if inputs else ())
         if types[op.node_def] == "ReadVariableOp" and op.inputs and op.outputs
     }
-    for settings, _, name, _ in [op for op in ops if op[0] in constants or op[0] in inputs]:
+    wanted = inputs | constants.keys()
+    for settings, name in [(op.node_def, op.name) for op in ops if op.node_def in wanted]:
         assert name is not None
         if settings in inputs:
             add(name, held.get(name, UNKNOWN_TYPE))

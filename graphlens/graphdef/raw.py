@@ -5,7 +5,9 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
-from typing import Any, NamedTuple
+from typing import Any
+
+from msgspec import Struct
 
 from graphlens.ir.constants import TensorType
 from graphlens.ir.model import Layer, Variable
@@ -19,7 +21,7 @@ class Captures(dict[str, Variable | None]):
     layers: tuple[Layer, ...] = ()
 
 
-class RawOp(NamedTuple):
+class RawOp(Struct, frozen=True, gc=False):
     """One op as a serialized NodeDef, with the types of its outputs."""
 
     node_def: bytes

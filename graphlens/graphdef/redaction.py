@@ -330,8 +330,7 @@ def _renamed(function: Function, names: Sequence[str]) -> Function:
         attributes = tuple(map(attribute, node.attributes))
         is_same = all(a.value == b.value for a, b in zip(attributes, node.attributes, strict=True))
         nodes.append(
-            replace(
-                node,
+            node.replaced(
                 name=hide(node.name),
                 attributes=node.attributes if is_same else attributes,
                 has_hidden_name=bool(pattern.search(node.tensorflow_name)),

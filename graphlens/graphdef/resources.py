@@ -29,7 +29,7 @@ def with_input_keys(program: Program, keys: Mapping[str, str]) -> Program:
     if not keys:
         return program
     nodes = tuple(
-        replace(node, assigned=(keys[node.tensorflow_name],))
+        node.replaced(assigned=(keys[node.tensorflow_name],))
         if node.tensorflow_name in keys and node.type.startswith("Placeholder")
         else node
         for node in program.main.nodes
@@ -58,5 +58,5 @@ def with_tables(function: Function) -> Function:
             path = nodes[node.inputs[1].node].constant
             if path and isinstance(path.value, bytes):
                 files[node.inputs[0].node].append(file_name(path.value))
-    named = {i: replace(nodes[i], variable=table(nodes[i].name, files[i])) for i in files}
+    named = {i: nodes[i].replaced(variable=table(nodes[i].name, files[i])) for i in files}
     return replace(function, nodes=tuple(named.get(i, node) for i, node in enumerate(nodes)))

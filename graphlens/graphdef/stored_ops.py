@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
+
+from msgspec import Struct
 
 from graphlens.graphdef.attributes import settings_of
 
@@ -12,8 +13,7 @@ from graphlens.graphdef.attributes import settings_of
 _LARGEST_SHARED = 1 << 16
 
 
-@dataclass(slots=True)
-class StoredOp:
+class StoredOp(Struct, gc=False):
     """Has the fields of a NodeDef, in much less memory and faster to read."""
 
     name: str

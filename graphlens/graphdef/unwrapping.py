@@ -44,11 +44,11 @@ def _in_place_of(outer: Function, index: int, inner: Function) -> Function:
     for parameter, ref in zip(inner.parameters, outer.nodes[index].inputs, strict=True):
         given: Node = outer.nodes[skip_copies(outer.nodes, ref).node]
         if given.variable and given.type != "Const":
-            nodes[parameter] = replace(nodes[parameter], variable=given.variable)
+            nodes[parameter] = nodes[parameter].replaced(variable=given.variable)
             continue
         name = nodes[parameter].name if given.name in taken else given.name
         taken.add(name)
-        nodes[parameter] = replace(given, name=name, controls=())
+        nodes[parameter] = given.replaced(name=name, controls=())
     ports = (skip_copies(outer.nodes, ref).port for ref in outer.results or ())
     results: tuple[Ref, ...] = tuple((inner.results or ())[port] for port in ports)
     return replace(inner, nodes=tuple(nodes), results=results, result_names=outer.result_names)

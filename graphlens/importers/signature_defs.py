@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from collections.abc import Iterator, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, NamedTuple
+
+from msgspec.structs import replace
 
 from graphlens.graphdef.attributes import dtype_name, shape_of
 from graphlens.graphdef.names import tensor_name

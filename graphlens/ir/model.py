@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
-import operator
 from collections.abc import Iterator
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple
+
+from msgspec import Struct, structs
 
 from graphlens.ir import op_categories
 from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, Constant, TensorType, describe_change
@@ -158,12 +159,8 @@ class UnrolledLoopInfo(NamedTuple):
     names: frozenset[str]
 
 
-@dataclass(slots=True, unsafe_hash=True)
-class Node:
-    """Describes one op, or one parameter, of a function.
-
-    It is never changed after it is made. `frozen=True` would make it five times slower to build.
-    """
+class Node(Struct, frozen=True, gc=False):
+    """Describes one op, or one parameter, of a function."""
 
     # Unique in its function, and without the calling op's name as a prefix.
     name: str
@@ -207,20 +204,9 @@ class Node:
     # Whether `tensorflow_name` holds a string from the user's data, and must not be shown.
     has_hidden_name: bool = False
 
-    def rewired(self, inputs: tuple[Ref, ...], controls: tuple[int, ...]) -> Node:
-        """Return a copy with other inputs."""
-        if inputs == self.inputs and controls == self.controls:
-            return self
-        return Node(self.name, self.tensorflow_name, self.type, inputs, controls, *_rest(self))
-
     def replaced(self, **changes: Any) -> Node:
-        """Return what `dataclasses.replace` would, four times faster."""
-        node = Node(
-            self.name, self.tensorflow_name, self.type, self.inputs, self.controls, *_rest(self)
-        )
-        for name, value in changes.items():
-            setattr(node, name, value)
-        return node
+        """Return a copy with other values in some fields."""
+        return structs.replace(self, **changes)
 
     def output(self, port: int) -> TensorType:
         """Return the type of an output, or the unknown type if the node lists no such output."""
@@ -249,9 +235,6 @@ class Node:
     def is_copy(self) -> bool:
         """True if each output only passes on the input at the same position."""
         return (self.only_routes or self.type in op_categories.IDENTITIES) and bool(self.inputs)
-
-
-_rest = operator.attrgetter(*(each.name for each in fields(Node)[5:]))
 
 
 @dataclass(frozen=True, slots=True)

@@ -47,7 +47,8 @@ def producers_first(function: Function) -> Function:
     def rewired(node: Node) -> Node:
         if not node.controls and (not node.inputs or min(node.inputs)[0] >= stop):
             return node
-        return node.rewired(moved(node.inputs), tuple(map(position.__getitem__, node.controls)))
+        controls = tuple(map(position.__getitem__, node.controls))
+        return node.replaced(inputs=moved(node.inputs), controls=controls)
 
     return replace(
         function,

@@ -108,9 +108,9 @@ def _described(program: Program, stages: Mapping[str, _Stage]) -> Program:
             function = functions[body.function]
             nodes = list(function.nodes)
             for index, name in zip(function.parameters, names, strict=False):
-                nodes[index] = replace(nodes[index], assigned=(name,))
+                nodes[index] = nodes[index].replaced(assigned=(name,))
             functions[body.function] = replace(function, nodes=tuple(nodes))
-    described = [replace(e, attributes=stages[e.name].attributes) for e in program.main.nodes]
+    described = [e.replaced(attributes=stages[e.name].attributes) for e in program.main.nodes]
     return Program((replace(program.main, nodes=tuple(described)), *functions[1:]))
 
 

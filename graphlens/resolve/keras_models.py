@@ -137,7 +137,7 @@ def _with_guessed_inputs(graph: StoredGraph) -> StoredGraph:
     def read() -> Program:
         main, *bodies = graph.program().functions
         nodes = (
-            replace(node, has_guessed_dtype=True)
+            node.replaced(has_guessed_dtype=True)
             if node.type == "Placeholder" and not (node.variable or node.constant)
             else node
             for node in main.nodes

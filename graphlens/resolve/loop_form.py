@@ -116,7 +116,7 @@ def _layer_of(function: Function, node: Node) -> tuple[str, str]:
 def _marked(program: Program, layers: frozenset[tuple[str, str]]) -> Program:
     def marked(function: Function, node: Node) -> Node:
         is_replacement = node.kind == "loop" and _layer_of(function, node) in layers
-        return replace(node, replaces_cudnn=True) if is_replacement else node
+        return node.replaced(replaces_cudnn=True) if is_replacement else node
 
     functions = (replace(f, nodes=tuple(marked(f, n) for n in f.nodes)) for f in program.functions)
     return replace(program, functions=tuple(functions))

@@ -8,6 +8,7 @@ from __future__ import annotations
 
 import functools
 import hashlib
+import json
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
@@ -20,7 +21,7 @@ from graphlens.diagram.items import Mode
 from graphlens.ir.graph_entry import StoredGraph, gc_paused
 from graphlens.viewer import metrics, protocol
 from graphlens.viewer.graph_outline import outline_lines
-from graphlens.viewer.tables import Drawn, TableBuilder, as_json, layer_facts
+from graphlens.viewer.tables import Drawn, TableBuilder, layer_facts
 
 _MOST_OPS_IN_ONE_PART = 600
 _GZIP = 16 + zlib.MAX_WBITS
@@ -99,10 +100,11 @@ def pack(graph: StoredGraph) -> Packed:
     return graph.derived(Packed)
 
 
-def _compressed(tables: Mapping[str, object], lines: Sequence[str]) -> bytes:
+def _compressed(tables: Mapping[str, object], lines: Sequence[bytes]) -> bytes:
     """Gzip lines of JSON, the tables first. The page handles events between lines."""
     # Joining the lines first would take three times their memory.
     packer = zlib.compressobj(3 if sum(map(len, lines)) < 1 << 20 else 1, wbits=_GZIP)
-    pieces = [packer.compress(as_json(tables).encode())]
-    pieces += [packer.compress(each) for line in lines for each in (b"\n", line.encode())]
+    # msgspec, which wrote the lines, would refuse a source file's name that is not valid Unicode.
+    pieces = [packer.compress(json.dumps(tables, separators=(",", ":")).encode())]
+    pieces += [packer.compress(each) for line in lines for each in (b"\n", line)]
     return b"".join((*pieces, packer.flush()))

@@ -4,10 +4,11 @@ from __future__ import annotations
 
 import collections
 import itertools
-import json
 import math
 from collections.abc import Hashable, Iterable, Mapping, Sequence
 from typing import Any
+
+from msgspec import json
 
 from graphlens.analysis.subgraphs.subgraph import Row, Subgraph
 from graphlens.analysis.subgraphs.tensors import Kind
@@ -23,7 +24,6 @@ from graphlens.viewer import protocol
 _ROWS_IN_A_LINE = 5_000
 
 Drawn = tuple[Subgraph, Mode, Diagram]
-as_json = json.JSONEncoder(separators=(",", ":"), check_circular=False).encode
 
 
 class TableBuilder:
@@ -44,7 +44,7 @@ class TableBuilder:
             for e in self.numbers
         ]
 
-    def part(self, diagrams: Iterable[Drawn]) -> tuple[protocol.Tables, list[str]]:
+    def part(self, diagrams: Iterable[Drawn]) -> tuple[protocol.Tables, list[bytes]]:
         """Return the tables of these diagrams, and their lines of JSON with any rows not yet sent.
 
         Each line becomes text at once, which takes a tenth of the memory.
@@ -55,9 +55,9 @@ class TableBuilder:
             number, rows = self.numbers[subgraph], subgraph.rows
             for start in range(0, len(rows) * (subgraph not in self._sent), _ROWS_IN_A_LINE):
                 packed = writer.rows(rows[start : start + _ROWS_IN_A_LINE])
-                lines.append(as_json((number, "rows", packed)))
+                lines.append(json.encode((number, "rows", packed)))
             self._sent.add(subgraph)
-            lines.append(as_json((number, mode, *writer.diagram(diagram))))
+            lines.append(json.encode((number, mode, *writer.diagram(diagram))))
         looks = (
             zip(itertools.compress(LOOK_FIELDS, e), filter(None, e), strict=True)
             for e in writer.looks
@@ -141,7 +141,8 @@ class _Writer:
             items += (own, numbers[item.parent], looks[look_of(item)], step)
         edges: list[int] = []
         for edge in diagram.edges:
-            edges += (numbers[edge[0]], edge[1], numbers[edge[2]], edge[3], styles[edge[4:]])
+            style = styles[edge.kind, edge.label, edge.hue]
+            edges += (numbers[edge.source], edge.output, numbers[edge.target], edge.input, style)
         return items, edges
 
 

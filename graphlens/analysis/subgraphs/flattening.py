@@ -138,7 +138,7 @@ class _Builder:
         subgraph.caption = _condition(subgraph, conditions[0]) if conditions else ""
         self._add_output(subgraph, None, conditions[:1], "repeat?", section="cond")
         for port, (loop_var, ref) in enumerate(zip(subgraph.loop_vars, results, strict=True)):
-            value = loop_var.value._replace(
+            value = loop_var.value.replaced(
                 element=subgraph.value(ref).element or loop_var.value.element
             )
             update = subgraph.origin(ref).node
@@ -146,7 +146,7 @@ class _Builder:
             if loop_var.role == "saved" and pushed:
                 item = subgraph.value(pushed[0])
                 prefix = "" if item.kind in (Kind.WEIGHT, Kind.SAVED) else "saved "
-                value = value._replace(name=prefix + item.label.rpartition("/")[2])
+                value = value.replaced(name=prefix + item.label.rpartition("/")[2])
             elif loop_var.role == "counter" and loop_var.is_bookkeeping:
                 inputs = loop_variables.differentiable(subgraph.loop_vars)
                 value = Value(value.type, text="step count", differentiable=inputs)
@@ -162,10 +162,10 @@ class _Builder:
         state = fed[: fed.index(None)] if node.kind == "function" and None in fed else ()
         for port, value in enumerate(incoming):
             if node.kind == "call" and port in names and value.kind == Kind.DATA:
-                value = value._replace(name=_parameter_name(first.nodes[names[port]]))
+                value = value.replaced(name=_parameter_name(first.nodes[names[port]]))
             elif port in state:
                 value = Value(value.type, name=value.name or "state")
-            subgraph.add(Row(f"#in{port}", "input", [value._replace(origin="")], port=port))
+            subgraph.add(Row(f"#in{port}", "input", [value.replaced(origin="")], port=port))
         subgraph.caption = incoming[0].label if node.kind == "choice" and incoming else first.name
         by_body = [self._add_body(subgraph, body) for body in node.bodies]
         if node.kind == "function":
@@ -235,7 +235,7 @@ def _name_element(subgraph: Subgraph, row: Row) -> None:
         and 0 <= position < len(subgraph.loop_vars)
         and subgraph.loop_vars[position].is_position
     ):
-        row.values = [each._replace(name=each.name or target) for each in row.values]
+        row.values = [each.replaced(name=each.name or target) for each in row.values]
 
 
 def _place_steps(
@@ -287,7 +287,7 @@ def _caller_values(inner: Subgraph, plain: Sequence[Value]) -> list[Value]:
             name = outside.name or inside.name
             written = inside if inside.text else outside
             outside = outside.written_as(Expression(written.text, written.binding))
-            seen.append(outside._replace(kind=Kind.DATA, name=name, element=inside.element))
+            seen.append(outside.replaced(kind=Kind.DATA, name=name, element=inside.element))
     return seen
 
 

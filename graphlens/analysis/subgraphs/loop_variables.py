@@ -120,14 +120,14 @@ class _LoopAnalysis:
             if loop_var.role not in ("read-only", "saved"):
                 uses[name := loop_var.value.name] += 1
                 if uses[name] > 1:
-                    value = loop_var.value._replace(name=f"{name} ({uses[name]})")
+                    value = loop_var.value.replaced(name=f"{name} ({uses[name]})")
                     loop_vars[position] = replace(loop_var, value=value)
         for position, loop_var in enumerate(loop_vars):
             if (
                 loop_var.role == "read-only"
                 and loop_var.value.name in uses.keys() & _FALLBACK_NAMES
             ):
-                value = loop_var.value._replace(name=f"outer {loop_var.value.name}")
+                value = loop_var.value.replaced(name=f"outer {loop_var.value.name}")
                 loop_vars[position] = replace(loop_var, value=value)
         return loop_vars
 
@@ -150,7 +150,7 @@ class _LoopAnalysis:
             )
             is_masked = self._update(position).type in op_categories.SELECTS
             if is_kept and is_masked and self._updates[position] in collected:
-                value = loop_var.value._replace(name="kept output" if names["output"] else "output")
+                value = loop_var.value.replaced(name="kept output" if names["output"] else "output")
                 loop_vars[position] = replace(loop_var, value=value)
 
     def _name_parts(self, loop_vars: list[LoopVariable]) -> None:
@@ -170,7 +170,7 @@ class _LoopAnalysis:
         for position, (variable, key) in enumerate(syntax.keys):
             if key and (variable in names or not key.endswith("]")):
                 name = (names.get(variable, "") + key).removeprefix(".")
-                value = loop_vars[position].value._replace(name=name)
+                value = loop_vars[position].value.replaced(name=name)
                 if value.kind is not Kind.WEIGHT:
                     loop_vars[position] = replace(loop_vars[position], value=value)
 
@@ -228,7 +228,7 @@ class _LoopAnalysis:
             name = (
                 start.name if start.kind == Kind.WEIGHT else self._read_only_name(position, start)
             )
-            return start._replace(name=name, origin="")
+            return start.replaced(name=name, origin="")
         name = self._changing_name(position, role, start)
         return Value(declared, name=name, is_index=role == "counter")
 

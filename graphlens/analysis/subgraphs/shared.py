@@ -25,7 +25,11 @@ class SharedSubgraphs:
     ) -> Subgraph:
         """Return the subgraph of an op's bodies. `given` is all else that `build` depends on."""
         self._programs[id(program)] = program
-        key = self._node(program, caller.rewired((), ())), given, program.main.layers
+        key = (
+            self._node(program, caller.replaced(inputs=(), controls=())),
+            given,
+            program.main.layers,
+        )
         if (found := self._subgraphs.get(key)) is None:
             found = self._subgraphs[key] = build()
         return found

@@ -8,6 +8,8 @@ from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal, NamedTuple, TypeVar
 
+from msgspec import Struct
+
 from graphlens.analysis.subgraphs import loop_variables
 from graphlens.analysis.subgraphs.tensors import WEIGHT, Value
 from graphlens.ir import order
@@ -29,8 +31,7 @@ class Unrolled(NamedTuple):
     source: Source | None
 
 
-@dataclass(slots=True)
-class Row:
+class Row(Struct):
     """An op, or one of the subgraph's inputs and outputs. Refs are to rows of the same subgraph."""
 
     id: str

@@ -11,7 +11,9 @@ import functools
 import re
 import sys
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any
+
+from msgspec import Struct, structs
 
 from graphlens.analysis.subgraphs.expressions import TIGHT, Expression, infix, negated
 from graphlens.ir import op_categories
@@ -36,7 +38,7 @@ DATA, WEIGHT, CONSTANT, SAVED = Kind.DATA, Kind.WEIGHT, Kind.CONSTANT, Kind.SAVE
 _DRAWN_KINDS = (Kind.DATA, Kind.SAVED_LIST)
 
 
-class Value(NamedTuple):
+class Value(Struct, frozen=True, gc=False):
     """One tensor, with what is known about its name and its meaning."""
 
     type: TensorType
@@ -70,9 +72,13 @@ class Value(NamedTuple):
         """Return the label as a part of a larger expression."""
         return Expression(self.label, self.binding if self.name in ("", self.text) else TIGHT)
 
+    def replaced(self, **changes: Any) -> Value:
+        """Return a copy with other values in some fields."""
+        return structs.replace(self, **changes)
+
     def written_as(self, expression: Expression) -> Value:
         """Return the value with this expression as its text."""
-        return self._replace(text=expression.text, binding=expression.binding)
+        return self.replaced(text=expression.text, binding=expression.binding)
 
     def is_constant(self, value: object) -> bool:
         """True if it is the given constant, such as `True`."""
@@ -120,7 +126,7 @@ def values_of(node: Node, inputs: Sequence[Value]) -> Sequence[Value]:
     for port, output in enumerate(node.outputs):
         value = _value(node, inputs, port, output)
         if node.assigned and (name := node.assigned_to(port)) and value.kind is not Kind.WEIGHT:
-            value = value._replace(name=name)
+            value = value.replaced(name=name)
         found.append(value)
     return found
 
@@ -132,10 +138,10 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
     if (is_identity or node.only_routes) and port < len(inputs) and node.constant is None:
         return inputs[port]
     if node.type in _UNPACKING and inputs and inputs[0].kind in (WEIGHT, CONSTANT):
-        return inputs[0]._replace(type=output)
+        return inputs[0].replaced(type=output)
     if is_read and inputs and (first := inputs[0]).kind is WEIGHT and node.constant is None:
         is_same = output.shape is None or output == first.type
-        return first if is_same else first._replace(type=output)
+        return first if is_same else first.replaced(type=output)
     own_name = sys.intern(node.name.rpartition("/")[2]) if "/" in node.name else node.name
     if node.constant is not None:
         text = str(node.constant)
@@ -146,20 +152,20 @@ def _value(node: Node, inputs: Sequence[Value], port: int, output: TensorType) -
     if is_special and (special := _special(node, inputs, port, plain)):
         return special
     if is_rearranging and inputs and inputs[0].label and inputs[0].kind is Kind.DATA:
-        plain = plain.written_as(inputs[0].operand)._replace(origin=inputs[0].origin)
+        plain = plain.written_as(inputs[0].operand).replaced(origin=inputs[0].origin)
     elif output.shape and output.dtype not in _SIZE_DTYPES and not is_special:
         return plain
     elif node.type == "TensorArrayScatterV3" and len(inputs) > 2:
-        plain = plain._replace(text=inputs[2].label, origin=inputs[2].origin)
+        plain = plain.replaced(text=inputs[2].label, origin=inputs[2].origin)
     elif len(node.outputs) == 1 and (expression := _expression(node, op_type, inputs)):
         is_shifted = op_categories.operator_of(op_type) in ("+", "-") and _are_indexes(inputs)
-        plain = plain._replace(
+        plain = plain.replaced(
             text=expression.text, binding=expression.binding, is_index=is_shifted
         )
     if _is_shape_arithmetic(node, inputs, output):
-        return plain._replace(kind=Kind.SHAPE)
+        return plain.replaced(kind=Kind.SHAPE)
     element = _element(node, inputs) if node.type.startswith("Tensor") else None
-    return plain._replace(element=element) if element else plain
+    return plain.replaced(element=element) if element else plain
 
 
 @functools.lru_cache(maxsize=4096)
@@ -181,21 +187,21 @@ def _special(node: Node, inputs: Sequence[Value], port: int, plain: Value) -> Va
     if node.type == "Placeholder":
         name = node.text_attribute("_user_specified_name") or plain.text
         # The parts of a nested argument share its name, and differ in a number.
-        return plain._replace(name=plain.text if re.search(r"_\d+$", plain.text) else name)
+        return plain.replaced(name=plain.text if re.search(r"_\d+$", plain.text) else name)
     if node.type == "TensorListPopBack" and first.kind is Kind.SAVED_LIST:
         return first if port == 0 else Value(output, Kind.SAVED, text=first.label)
     if node.type in op_categories.STACK_POPS:
         return Value(output, Kind.SAVED, text="saved value")
     if node.type == "TensorArrayGradV3" and port == 0:
-        return plain._replace(kind=Kind.CONSTANT, text="gradient list")
+        return plain.replaced(kind=Kind.CONSTANT, text="gradient list")
     if node.type in op_categories.EMPTY_LISTS and all(each.is_plumbing for each in inputs):
-        return plain._replace(kind=Kind.CONSTANT, text="empty")
+        return plain.replaced(kind=Kind.CONSTANT, text="empty")
     if node.type == "Pack" and "strided_slice" in node.name and _are_indexes(inputs):
         # `frames[:, t]` packs its bounds, and its label shows them.
         labels = tuple(each.label for each in inputs)
-        return plain._replace(kind=Kind.SHAPE, text=f"[{', '.join(labels)}]", packed=labels)
+        return plain.replaced(kind=Kind.SHAPE, text=f"[{', '.join(labels)}]", packed=labels)
     if _is_zero_gradient(node, inputs):
-        return plain._replace(kind=Kind.CONSTANT, text="zeros")
+        return plain.replaced(kind=Kind.CONSTANT, text="zeros")
     return None
 
 

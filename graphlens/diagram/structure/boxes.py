@@ -5,8 +5,8 @@ from __future__ import annotations
 import collections
 import functools
 from collections.abc import Container, Mapping, Sequence
-from dataclasses import dataclass
-from typing import NamedTuple
+
+from msgspec import Struct
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.analysis.subgraphs.tensors import Value
@@ -21,7 +21,7 @@ _NO_BOXES: list[Box] = []
 _FEW_SOURCES = 8
 
 
-class Scoped(NamedTuple):
+class Scoped(Struct, frozen=True):
     """The name scopes that an item stands for: one, or several that hold nothing else."""
 
     labels: tuple[str, ...]
@@ -29,8 +29,7 @@ class Scoped(NamedTuple):
     path: str
 
 
-@dataclass(eq=False, slots=True)
-class Box:
+class Box(Struct, eq=False):
     """One item in the tree, with what it holds, reads and returns."""
 
     item: Item

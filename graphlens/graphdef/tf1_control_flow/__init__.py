@@ -57,5 +57,5 @@ def _under_new_paths(
                 if body.function >= first_new:
                     inner = PATH_SEPARATOR.join((prefix + node.name, body.role, ""))
                     pending.append((functions[body.function], inner))
-    nodes = (replace(n, name=paths.pop((n.tensorflow_name, n.type), n.name)) for n in raw.nodes)
+    nodes = (n.replaced(name=paths.pop((n.tensorflow_name, n.type), n.name)) for n in raw.nodes)
     return replace(raw, nodes=tuple(nodes))

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import operator
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 from graphlens.graphdef.tf1_control_flow.builder import FunctionBuilder
@@ -191,7 +191,7 @@ def _build(builder: FunctionBuilder, region: _Region, exported: list[Ref]) -> in
             results = [none if ref in absent else ref for ref in results]
             for index in own:
                 kept = tuple(none if ref in absent else ref for ref in nodes[index].inputs)
-                nodes[index] = replace(nodes[index], inputs=kept)
+                nodes[index] = nodes[index].replaced(inputs=kept)
         number = builder.body(name, own, types, parameter_of, results)
         bodies.append(Body(role, number, tuple(range(1, len(inputs) + 1))))
     waits = {each for index in members for each in nodes[index].controls if each not in members}

@@ -41,7 +41,7 @@ class FunctionBuilder:
     def route(self, index: int, *inputs: Ref) -> None:
         """Turn a control flow op, such as a Switch, into a plain copy of these inputs."""
         node = self.nodes[index]
-        self.nodes[index] = replace(node, inputs=inputs, only_routes=True, has_effect=False)
+        self.nodes[index] = node.replaced(inputs=inputs, only_routes=True, has_effect=False)
 
     def origin(self, ref: Ref) -> Ref:
         """Return the tensor that this one is a copy of."""
@@ -68,8 +68,7 @@ class FunctionBuilder:
             node = self.nodes[old]
             short = node.name.removeprefix(f"{owner.removesuffix('_grad')}/")
             nodes.append(
-                replace(
-                    node,
+                node.replaced(
                     name=node.name if short in taken else short,
                     inputs=tuple(map(moved, node.inputs)),
                     controls=tuple(position[each] for each in node.controls if each in position),
@@ -100,8 +99,8 @@ class FunctionBuilder:
             return tuple({position[e]: None for e in found if e in position and e != index})
 
         nodes = (
-            replace(
-                self.nodes[i], inputs=tuple(map(moved, self.nodes[i].inputs)), controls=waits(i)
+            self.nodes[i].replaced(
+                inputs=tuple(map(moved, self.nodes[i].inputs)), controls=waits(i)
             )
             for i in position
         )

@@ -142,18 +142,19 @@ class _EagerRun:
             is_mask = (
                 mark_of(value) == numeric_checks.INF and np.isin(value, (0, np.inf, -np.inf)).all()
             )
-            node = self._add(_EagerOp("Const" if is_mask else "Placeholder", (), [value]), [])
-            if name := isinstance(value, tf.Tensor) and handle_name(value):
-                node.variable = Variable(name.removesuffix(":0"), UNKNOWN_TYPE)
+            weight = handle_name(value) if isinstance(value, tf.Tensor) else None
+            self._add(_EagerOp("Const" if is_mask else "Placeholder", (), [value]), [], weight)
         return self._refs[id(value)]
 
-    def _add(self, op: _EagerOp, inputs: Sequence[Ref]) -> Node:
+    def _add(self, op: _EagerOp, inputs: Sequence[Ref], weight: str | None = None) -> Node:
         index = len(self._nodes)
         kind = plain_name(op.type) if op.type.startswith("__") else op.type
         dtypes = (each.dtype.name if isinstance(each, tf.Tensor) else "" for each in op.outputs)
         outputs = tuple(TensorType(dtype, None) for dtype in dtypes)
         name = "" if op.outputs else str(index)
         node = Node(name, name, kind, tuple(inputs), (), outputs, is_gradient=bool(op.forward))
+        if weight:
+            node = node.replaced(variable=Variable(weight.removesuffix(":0"), UNKNOWN_TYPE))
         values = dict(enumerate(op.outputs))
         if kind in op_categories.SELECTS and mark_of(op.outputs[0]):
             values |= numeric_checks.selected_parts(kind, op.inputs)
@@ -170,7 +171,7 @@ class _EagerRun:
         return node
 
     def _add_update(self, weight: str, gradient: tf.Tensor) -> str:
-        self._add(_EagerOp("Placeholder", (), ()), []).variable = Variable(weight, UNKNOWN_TYPE)
+        self._add(_EagerOp("Placeholder", (), ()), [], weight)
         inputs = [Ref(len(self._nodes) - 1, 0), self._ref(gradient)]
         return self._add(_EagerOp("AssignSubVariableOp", (None, gradient), ()), inputs).name
 
