@@ -192,6 +192,10 @@ def weights_read(row: Row) -> list[str]:
     return [each.name for each in row.incoming if each.kind is Kind.WEIGHT]
 
 
+def _has_training_ops(subgraph: Subgraph) -> bool:
+    return any(map(is_training_op, [row.node for row in subgraph.rows]))
+
+
 class StepOps:
     """Sorts the rows of one subgraph into the parts of a training step.
 
@@ -204,7 +208,7 @@ class StepOps:
         # The ops up to the last layer.
         self.model: set[int] = set()
         # The body of a gradient op or of an optimizer's op is inside one part already.
-        if is_training_op(subgraph.caller) or not any(is_training_op(e.node) for e in self._rows):
+        if is_training_op(subgraph.caller) or not subgraph.derived(_has_training_ops):
             return
         nodes = {index: row.node for index, row in enumerate(self._rows) if row.node}
         self.forward = [index for index, node in nodes.items() if not is_training_op(node)]

@@ -38,7 +38,7 @@ def draw(subgraph: Subgraph, mode: Mode) -> Diagram:
         boxes = folding.every_op(subgraph)
     boxes, runs = fold_steps(subgraph, backward.with_partners(boxes))
     boxes = arrange(subgraph, *group_by_scope(subgraph, boxes, runs, training, backward))
-    if mode == "folded":
+    if mode == "folded" and training.parts:
         boxes = simplify_gradient_edges(subgraph, boxes)
     return mark_changes(subgraph, split_large_boxes(shortened(boxes)))
 
@@ -84,14 +84,16 @@ def _first_subgraphs(main: Subgraph) -> list[Subgraph]:
     pending = [(main, True)]
     for subgraph, is_all in pending:
         bodies = list(dict.fromkeys(row.inner for row in subgraph.rows if row.inner))
-        work = sum(bool(row.node and row.inputs) for row in subgraph.rows)
+        is_only = is_all and len(bodies) == 1 and _does_little_else(subgraph)
         for body in bodies:
             size = len(body.rows)
-            is_only = (
-                is_all and len(bodies) == 1 and (work < 10 or subgraph.sole_call() is not None)
-            )
             if body not in chosen and (is_only or size <= min(budget, _LARGEST_BODY_AT_START)):
                 chosen[body] = None
                 budget -= 0 if is_only else size
                 pending.append((body, is_only))
     return list(chosen)
+
+
+def _does_little_else(subgraph: Subgraph) -> bool:
+    work = [row for row in subgraph.rows if row.inputs and row.node]
+    return len(work) < 10 or subgraph.sole_call() is not None

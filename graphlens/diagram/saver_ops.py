@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-import collections
+import functools
 
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.ir import op_categories
@@ -16,24 +16,24 @@ _CHECKS = ("report_uninitialized_variables", "report_uninitialized_resources")
 def find_saver_ops(subgraph: Subgraph) -> set[int]:
     """Return the rows of those ops, in a subgraph in which any op may be fetched."""
     nodes = {index: row.node for index, row in enumerate(subgraph.rows) if row.node}
+    savers = op_categories.SAVERS.among([node.type for node in nodes.values()])
     # A variable's initialiser is named under the variable, and a saver has a scope of its own.
-    scopes = set()
-    by_scope = collections.defaultdict(list)
-    found = set()
-    for index, node in nodes.items():
-        by_scope[node.name[:_LONGEST_NAME].rpartition("/")[0]].append(index)
-        if node.variable and node.type != "Const":
-            scopes.add(node.name)
-        elif node.type in op_categories.SAVERS:
-            scopes.add(node.name.rpartition("/")[0])
-        if node.name.startswith(_CHECKS):
-            found.add(index)
-    if not scopes:
+    owners = {node.name for node in nodes.values() if node.variable and node.type != "Const"}
+    owners |= {node.name.rpartition("/")[0] for node in nodes.values() if node.type in savers}
+    if not owners:
         return set()
-    for scope, members in by_scope.items():
-        while scope and scope not in scopes:
+
+    @functools.cache
+    def is_owned(scope: str) -> bool:
+        while scope and scope not in owners:
             scope = scope.rpartition("/")[0]
-        found.update(members if scope else ())
+        return scope != ""
+
+    found = {
+        index
+        for index, node in nodes.items()
+        if is_owned(node.name[:_LONGEST_NAME].rpartition("/")[0]) or node.name.startswith(_CHECKS)
+    }
     if not found:
         return found
     # An initial value, such as `random_normal`, can be named outside the variable.

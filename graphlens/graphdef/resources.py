@@ -42,10 +42,11 @@ def with_input_keys(program: Program, keys: Mapping[str, str]) -> Program:
 def with_tables(function: Function) -> Function:
     """Name each unnamed table after its op, and the file that the graph fills it from."""
     nodes = function.nodes
+    tables = op_categories.TABLES.among([node.type for node in nodes])
     files: dict[int, list[str]] = {
         index: []
-        for index, node in enumerate(nodes)
-        if node.type in op_categories.TABLES and not node.variable
+        for index, node in enumerate(nodes if tables else ())
+        if node.type in tables and not node.variable
     }
     if not files:
         return function

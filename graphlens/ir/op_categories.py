@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterable
 from typing import Literal
 
 BodyKind = Literal["loop", "choice", "call", "function"]
@@ -46,6 +47,10 @@ class OpPattern:
             if len(self._answers) < _MOST_TYPES_KEPT:
                 self._answers[op_type] = answer
             return answer
+
+    def among(self, op_types: Iterable[str]) -> set[str]:
+        """Return the types that match. For many ops this is quicker than testing each."""
+        return {each for each in set(op_types) if each in self}
 
 
 # Control flow

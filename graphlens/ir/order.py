@@ -45,14 +45,16 @@ def producers_first(function: Function) -> Function:
         return tuple([Ref(position[node], port) for node, port in refs])
 
     def rewired(node: Node) -> Node:
-        if not node.controls and (not node.inputs or min(node.inputs)[0] >= stop):
-            return node
         controls = tuple(map(position.__getitem__, node.controls))
         return node.replaced(inputs=moved(node.inputs), controls=controls)
 
+    others = [
+        rewired(node) if node.controls or (node.inputs and min(node.inputs)[0] < stop) else node
+        for node in (*map(nodes.__getitem__, order), *nodes[stop:])
+    ]
     return replace(
         function,
-        nodes=(*nodes[:start], *map(rewired, (*map(nodes.__getitem__, order), *nodes[stop:]))),
+        nodes=(*nodes[:start], *others),
         parameters=tuple(position[each] for each in function.parameters),
         results=None if function.results is None else moved(function.results),
     )

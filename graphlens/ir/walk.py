@@ -6,6 +6,8 @@ import itertools
 from collections.abc import Iterator
 from dataclasses import dataclass
 
+from msgspec import Struct
+
 from graphlens.ir import op_categories
 from graphlens.ir.model import PATH_SEPARATOR, Body, Function, Node, Program
 from graphlens.ir.order import Liveness
@@ -27,9 +29,8 @@ class FunctionInstance:
         return self.prefix + self.function.nodes[index].name
 
 
-@dataclass(slots=True, unsafe_hash=True)
-class OpInstance:
-    """Identifies one op, as reached by one chain of calls. Like a `Node`, it is never changed."""
+class OpInstance(Struct, frozen=True):
+    """Identifies one op, as reached by one chain of calls."""
 
     call: FunctionInstance
     index: int

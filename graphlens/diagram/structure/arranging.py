@@ -29,13 +29,13 @@ _LEAST_IN_A_STATEMENT = 3
 
 def arrange(subgraph: Subgraph, diagram: Diagram, scopes: Mapping[str, Scoped]) -> Diagram:
     """Name the layers of a diagram, group them into blocks, and summarise each box."""
-    if not (subgraph.weight_names or subgraph.layers or any(item.role for item in diagram.items)):
+    roles = {item.role for item in diagram.items if item.role}
+    if not (subgraph.weight_names or subgraph.layers or roles):
         return diagram
     root = tree_of(subgraph, diagram, scopes)
     if subgraph.layers:
         layers.name_layers(root, layers.index_of(tuple(subgraph.layers)))
-    has_parts = any(item.role in TRAINING_PARTS for item in diagram.items)
-    _Arrangement(subgraph, has_parts).arrange(root)
+    _Arrangement(subgraph, has_parts=not roles.isdisjoint(TRAINING_PARTS)).arrange(root)
     summaries.add_summaries(subgraph, root)
     return Diagram(items_of(root, []), diagram.edges)
 

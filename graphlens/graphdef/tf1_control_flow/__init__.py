@@ -17,7 +17,7 @@ from graphlens.ir.op_categories import SWITCHES
 def rebuilt(program: Program) -> Program:
     """Return the program with While and If ops. Its `raw` keeps the graph as it was stored."""
     stored = program.functions
-    numbers = [n for n, f in enumerate(stored) if any(node.type in SWITCHES for node in f.nodes)]
+    numbers = [n for n, f in enumerate(stored) if SWITCHES.among([node.type for node in f.nodes])]
     functions = list(stored)
 
     def add_branches(number: int, depth: int) -> None:
