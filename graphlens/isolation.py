@@ -9,8 +9,10 @@ import os
 import signal
 import warnings
 from collections.abc import Callable
-from multiprocessing.connection import Connection, Pipe
-from typing import Any, NoReturn
+from typing import TYPE_CHECKING, Any, NoReturn
+
+if TYPE_CHECKING:
+    from multiprocessing.connection import Connection
 
 
 class IsolatedWorkFailed(Exception):
@@ -29,6 +31,9 @@ def run_isolated(work: Callable[[], Any], seconds: float) -> Any:
 
 
 def _forked(work: Callable[[], Any], seconds: float) -> Any:
+    # Most files need no child, and this import takes as long as drawing a small one.
+    from multiprocessing.connection import Pipe
+
     reading, writing = Pipe(duplex=False)
     with reading, writing:
         with warnings.catch_warnings():

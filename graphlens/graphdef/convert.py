@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 from graphlens.errors import optional
@@ -30,13 +30,15 @@ from graphlens.tf_internal.stacks import Stack
 def program(snapshot: Snapshot, is_from_file: bool = False) -> Program:
     """Convert a graph in memory. Its data is left out, unless the graph came from a model file."""
     with documents.as_traced_at(snapshot.taken_at):
-        converted = _ProgramConverter(snapshot, ConversionCache()).run(hides_data=not is_from_file)
+        converted = _ProgramConverter(snapshot, ConversionCache(snapshot.library)).run(
+            hides_data=not is_from_file
+        )
     return tf1_control_flow.rebuilt(converted)
 
 
 def stored_program(snapshot: Snapshot, shared: ConversionCache | None = None) -> Program:
     """Convert a graph from a file. Its data is kept, and its TF1 control flow is not rebuilt."""
-    return _ProgramConverter(snapshot, shared or ConversionCache()).run()
+    return _ProgramConverter(snapshot, shared or ConversionCache(snapshot.library)).run()
 
 
 @dataclass(frozen=True, slots=True)
@@ -55,21 +57,24 @@ class _Settings:
     variable_type: TensorType | None
 
 
-@dataclass(frozen=True, slots=True)
 class ConversionCache:
     """Holds the functions and op settings that the graphs of one file share."""
 
-    # Gives one name for all the copies of a function.
-    first_duplicate: Callable[[str], str] = str
-    functions: dict[str, RawFunction] = field(default_factory=dict)
-    settings: dict[bytes, _Settings] = field(default_factory=dict)
+    def __init__(
+        self, library: Mapping[str, Any], first_duplicate: Callable[[str], str] = str
+    ) -> None:
+        """`first_duplicate` gives one name for all the copies of a function."""
+        self._library, self._first_duplicate = library, first_duplicate
+        self._reader = graph_def.OpReader(library)
+        self._functions: dict[str, RawFunction] = {}
+        self.settings: dict[bytes, _Settings] = {}
 
-    def read(self, name: str, library: Mapping[str, Any]) -> RawFunction:
+    def read(self, name: str) -> RawFunction:
         """Return the ops of the FunctionDef with this name."""
-        if (first := self.first_duplicate(name)) not in self.functions:
-            raw = graph_def.read_function(library[name], library, {})
-            self.functions[first] = replace(raw, ops=tuple(map(_split, raw.ops)))
-        return self.functions[first]
+        if (first := self._first_duplicate(name)) not in self._functions:
+            raw = graph_def.read_function(self._library[name], self._reader, {})
+            self._functions[first] = replace(raw, ops=tuple(map(_split, raw.ops)))
+        return self._functions[first]
 
 
 class _ProgramConverter:
@@ -109,7 +114,7 @@ class _ProgramConverter:
         if name not in self._numbers:
             raw = self._library[name]
             if not isinstance(raw, RawFunction):
-                raw = self._shared.read(name, self._library)
+                raw = self._shared.read(name)
             self._numbers[name] = len(self._reached)
             self._reached.append((raw, prefix))
         return self._numbers[name]

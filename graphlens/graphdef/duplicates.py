@@ -6,7 +6,6 @@ Keras saves a layer's functions again for each trace, so most of a SavedModel ca
 from __future__ import annotations
 
 import copy
-import re
 from collections.abc import Hashable, Mapping
 from typing import Any
 
@@ -15,7 +14,7 @@ from graphlens.graphdef.names import plain_name
 from graphlens.ir.model_file import MOST_NESTING
 
 # A loop's condition names the parameters that it does not use after itself.
-_UNUSED_PARAMETER = re.compile(r".*(?=___redundant_placeholder\d+$)")
+_UNUSED_PARAMETER = "___redundant_placeholder"
 
 
 class Duplicates:
@@ -41,7 +40,8 @@ class Duplicates:
             if key in function.attr:
                 del function.attr[key]
         for argument in function.signature.input_arg:
-            argument.name = _UNUSED_PARAMETER.sub("", argument.name, 1)
+            if (start := argument.name.rfind(_UNUSED_PARAMETER)) > 0:
+                argument.name = argument.name[start:]
         for node in function.node_def:
             for value in node.attr.values() if op_types.can_run_functions(node.op) else ():
                 for called in [value.func] if value.HasField("func") else value.list.func:

@@ -49,7 +49,7 @@ def read_nodes(nodes: Sequence[StoredOp], definitions: Mapping[str, Any]) -> Sna
     A function that states its shapes stays a FunctionDef until it is needed.
     """
     main_types, body_types = inference.inferred(nodes, definitions)
-    reader = _Reader(definitions)
+    reader = OpReader(definitions)
     distinct = {id(node.settings): node.settings for node in nodes}
     trimmed = {key: reader.op(_copy(each), {}) for key, each in distinct.items()}
     ops = []
@@ -59,15 +59,14 @@ def read_nodes(nodes: Sequence[StoredOp], definitions: Mapping[str, Any]) -> Sna
         ops.append(RawOp(same.node_def, outputs, node.name, node.input))
     library = dict(definitions)
     for name, types in body_types.items():
-        library[name] = read_function(definitions[name], definitions, types)
+        library[name] = read_function(definitions[name], reader, types)
     weights = _weights(ops, {each.node_def for each in trimmed.values()})
     return Snapshot(RawFunction("graph", tuple(ops), captures=weights), library)
 
 
-def read_function(function: Any, library: Mapping[str, Any], inferred: _Types) -> RawFunction:
+def read_function(function: Any, reader: OpReader, inferred: _Types) -> RawFunction:
     """Read a FunctionDef. Each of its parameters becomes a Placeholder."""
     nodes = {node.name: node for node in function.node_def}
-    reader = _Reader(library)
 
     def by_port(name: str) -> str:
         """Turn `node:argument:index` into `node:port`."""
@@ -158,7 +157,7 @@ def _weights(ops: Sequence[RawOp], distinct: set[bytes]) -> dict[str, Variable |
     return found
 
 
-class _Reader:
+class OpReader:
     """Turns NodeDefs into raw ops, and reads the output types of similar ops only once."""
 
     def __init__(self, library: Mapping[str, Any]) -> None:

@@ -47,9 +47,10 @@ class MetaGraph:
         self._objects = ObjectGraph(proto)
         self.definitions = graph_def.definitions_of(proto.graph_def)
         self._duplicates = Duplicates(self.definitions)
-        self._shared = convert.ConversionCache(self._duplicates.first)
+        self._shared = convert.ConversionCache(self.definitions, self._duplicates.first)
         # The top graph reaches few functions, so it is not worth comparing them.
-        self._shared_by_top = convert.ConversionCache(settings=self._shared.settings)
+        self._shared_by_top = convert.ConversionCache(self.definitions)
+        self._shared_by_top.settings = self._shared.settings
         self._programs: dict[Hashable, Program] = {}
 
     @property
@@ -147,7 +148,7 @@ class MetaGraph:
         bound, keys = self._objects.captures(name), self._objects.output_keys(name)
         key = self._duplicates.first(name), keys, *bound
         if key not in self._programs:
-            raw = self._shared.read(name, self.definitions)
+            raw = self._shared.read(name)
             captures = dict(zip(reversed(raw.parameters), reversed(bound), strict=False))
             snapshot = Snapshot(
                 replace(raw, captures=captures, result_names=keys), self.definitions

@@ -8,11 +8,12 @@ from __future__ import annotations
 
 import functools
 import hashlib
-import json
 import threading
 import zlib
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import get_args
+
+from msgspec import json
 
 from graphlens.analysis.subgraphs.shared import SharedSubgraphs
 from graphlens.analysis.subgraphs.subgraph import Subgraph
@@ -104,7 +105,6 @@ def _compressed(tables: Mapping[str, object], lines: Sequence[bytes]) -> bytes:
     """Gzip lines of JSON, the tables first. The page handles events between lines."""
     # Joining the lines first would take three times their memory.
     packer = zlib.compressobj(3 if sum(map(len, lines)) < 1 << 20 else 1, wbits=_GZIP)
-    # msgspec, which wrote the lines, would refuse a source file's name that is not valid Unicode.
-    pieces = [packer.compress(json.dumps(tables, separators=(",", ":")).encode())]
+    pieces = [packer.compress(json.encode(tables))]
     pieces += [packer.compress(each) for line in lines for each in (b"\n", line)]
     return b"".join((*pieces, packer.flush()))

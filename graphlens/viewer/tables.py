@@ -67,7 +67,7 @@ class TableBuilder:
             "types": writer.types,
             "looks": [protocol.Look(dict(look)) for look in looks],
             "styles": list(writer.styles),
-            "sources": [{"place": str(source), "text": source.text} for source in self._sources],
+            "sources": [{"place": _valid(str(e)), "text": _valid(e.text)} for e in self._sources],
         }, lines
 
 
@@ -144,6 +144,11 @@ class _Writer:
             style = styles[edge.kind, edge.label, edge.hue]
             edges += (numbers[edge.source], edge.output, numbers[edge.target], edge.input, style)
         return items, edges
+
+
+def _valid(text: str) -> str:
+    """Return the text as valid Unicode, which the name of a file need not be."""
+    return text.encode(errors="replace").decode()
 
 
 def _numbering() -> dict[Any, int]:

@@ -156,7 +156,8 @@ class SourceLibrary:
             if raw is None and graph is not None and graph.num_operations():
                 raw = function_registry.copy(graph, {}).main
             if not isinstance(raw, RawFunction):
-                raw = graph_def.read_function(entry.cached_definition, self._definitions(), {})
+                reader = graph_def.OpReader(self._definitions())
+                raw = graph_def.read_function(entry.cached_definition, reader, {})
             self._read[name] = SourceFunction(raw, entry)
         return self._read[name]
 
