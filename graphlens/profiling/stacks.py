@@ -179,7 +179,7 @@ def _part(below: list[Activity | Part]) -> Part:
 
 @functools.lru_cache(maxsize=16384)
 def _kind(file: str, function: str) -> Activity | Part | Literal["user", "entry"] | None:
-    if file == "<string>":  # Generated code, such as a named tuple's `__new__`.
+    if user_code.is_from_a_string(file):
         return None
     if user_code.is_users(file):
         return "user"

@@ -64,6 +64,11 @@ def is_users(file: str) -> bool:
     return not (_is_infrastructure(file) or _INSTALLED.search(file) or is_keras(file))
 
 
+def is_from_a_string(file: str) -> bool:
+    """True for code that Python compiled from a string, such as a named tuple's `__new__`."""
+    return file == "<string>"
+
+
 @functools.lru_cache(maxsize=4096)
 def explains_ops(file: str) -> bool:
     """True if a line of this file says what an op is for.

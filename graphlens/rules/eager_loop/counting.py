@@ -151,7 +151,9 @@ def _frames(top: FrameType) -> tuple[list[FrameType], FrameType | None, FrameTyp
     while frame:
         code = frame.f_code
         # As in the profile's stacks, generated code is left out. It starts many worker processes.
-        if user_code.is_users(code.co_filename) and code.co_filename != "<string>":
+        if user_code.is_users(code.co_filename) and not user_code.is_from_a_string(
+            code.co_filename
+        ):
             called = called if users else inner
             users.append(frame)
         elif code.co_name == "__call__":

@@ -10,7 +10,7 @@ from typing import Any
 from graphlens.rules.eager_loop import values
 from graphlens.rules.eager_loop.evidence import Review
 from graphlens.rules.eager_loop.interpreting import Interpreter, NotInAGraph
-from graphlens.source import syntax
+from graphlens.source import syntax, user_code
 
 _MOST_MET = 200
 
@@ -51,8 +51,7 @@ class Reviewer:
         first = frame.f_locals.get(code.co_varnames[0]) if code.co_argcount else None
         key = id(code), 0 if values.is_tensor(values.live(values.as_traced(first))) else id(first)
         is_function = code.co_name == "<lambda>" or not code.co_name.startswith("<")
-        # Python writes the methods of named tuples and data classes itself.
-        is_generated = code.co_filename == "<string>"
+        is_generated = user_code.is_from_a_string(code.co_filename)
         if key in self._met or self.review.obstacle or is_generated or not is_function:
             return
         if len(self._met) < _MOST_MET:
