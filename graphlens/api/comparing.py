@@ -42,7 +42,9 @@ def compare_values(a: Any, b: Any, /, *args: Any, **kwargs: Any) -> Difference:
             'The reference comes first, and "eager", "xla" or a TFLite model second, as in '
             'graphlens.compare_values(model, "xla", x).'
         )
-    with progress("comparing values"), _python_seeds_restored():
+    from graphlens.divergence.layer_search import functions_kept
+
+    with functions_kept(), progress("comparing values"), _python_seeds_restored():
         from graphlens.divergence.comparing import compare
 
         reference = _reference("a", a, args, kwargs)
@@ -51,13 +53,9 @@ def compare_values(a: Any, b: Any, /, *args: Any, **kwargs: Any) -> Difference:
 
 def _reference(name: str, target: Any, args: Any, kwargs: Any) -> Reference:
     __tracebackhide__ = True
-    from graphlens.divergence.layer_search import loaded_files
     from graphlens.divergence.side import Reference
     from graphlens.resolve import tracing
-    from graphlens.tf_internal.wrappers import keras_base
 
-    # Before the trace, during which Python may free the functions of a script that has ended.
-    files = loaded_files() if name == "a" and keras_base(type(target)) else ()
     is_traced = isinstance(target, Graph) or tracing.is_concrete(target)
     try:
         with progress(f"tracing {name}"):
@@ -69,7 +67,7 @@ def _reference(name: str, target: Any, args: Any, kwargs: Any) -> Reference:
             f"`{name}` cannot be traced on these inputs. Check their number, shapes and dtypes. "
             f"{re.sub(_BOLD, '', explained(error))}"
         ) from error
-    return Reference(resolved_graph_of(graph), args, kwargs, files)
+    return Reference(resolved_graph_of(graph), args, kwargs)
 
 
 def _side(b: Any, reference: Reference) -> Side:

@@ -38,6 +38,7 @@ _NOT_HELD = "the TFLite file does not hold these values"
 # The largest mean error of a stored kernel, as a share of its largest value.
 _ROUNDING = {"float32": 1e-5, "float16": 5e-4, "int8": 1 / 254, "uint8": 1 / 254, "int16": 1e-4}
 _FITTING_ROUNDS = 12
+_MOST_SAMPLED = 64
 
 
 class StoredKernel:
@@ -269,6 +270,12 @@ def _layouts(kernel: Any, stored: Any) -> Iterator[tuple[Any, Any]]:
 
 def _fits(fitted: Any, wanted: Any, limit: float, may_be_scaled: bool) -> bool:
     """True if two matrices agree, if allowed after a factor for each row and each column."""
+    # Most kernels are not the one that is looked for, and a few rows and columns show that.
+    some = tuple(slice(None, None, size // _MOST_SAMPLED + 1) for size in fitted.shape)
+    if fitted[some].size < fitted.size and not _fits(
+        fitted[some], wanted[some], 4 * limit, may_be_scaled
+    ):
+        return False
     error = np.abs(fitted - wanted).mean()
     for number in range(2 * _FITTING_ROUNDS * may_be_scaled):
         along = {"axis": 1 - number % 2, "keepdims": True}

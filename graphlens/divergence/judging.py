@@ -16,7 +16,7 @@ from graphlens.divergence import measures
 from graphlens.divergence.rounding import Rounding, note_loss
 from graphlens.divergence.samples import Samples
 from graphlens.divergence.side import OpRun, Precision, Reading, Reference, Side, Suspect
-from graphlens.divergence.stepping import MOVING, Step, Stepper, computing, truth
+from graphlens.divergence.stepping import MOVING, Step, Stepper, computing, own_inputs, truth
 from graphlens.divergence.values import OUTWEIGHS, Blame, Value, inherit, like, noise_of
 from graphlens.instrument.replay import effects
 from graphlens.ir import op_categories
@@ -57,10 +57,7 @@ class Judge(Stepper[Value]):
     def run(self) -> Sequence[Value]:
         """Run the graph, and return its flat outputs."""
         example, main = self._reference.example, self.library.program.main
-        plain = other = example.on_copies()
-        nodes = (node for function in self.library.program.functions for node in function.nodes)
-        if any(node.has_effect and not node.bodies for node in nodes):
-            other = example.on_copies()
+        plain, other = own_inputs(self.library, example), own_inputs(self.library, example)
         indexes = {node.tensorflow_name: index for index, node in enumerate(main.nodes)}
         inputs = []
         for position, name in enumerate(self.library.main.parameters):

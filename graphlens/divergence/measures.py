@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -163,9 +164,8 @@ def is_clipped(wanted: Any, got: Any, precision: Precision) -> bool:
     return 2 * size_of(distance(inside, got)) < size_of(distance(wanted, got))
 
 
-def lost_part(parts: list[Any], step: float) -> tuple[float, float] | None:
-    """Return the largest values of a part that `step` wipes out and of the largest part."""
-    tops = [float(np.abs(each).max(initial=0)) for each in parts]
+def lost_part(tops: Sequence[float], step: float) -> tuple[float, float] | None:
+    """Of the parts' largest values, return one that `step` wipes out, and the largest."""
     limit = min(max(tops, default=0) / _SMALL_PART, _STEPS_IN_A_LOST_PART * step)
     small = [top for top in tops if 0 < top < limit]
     return (max(small), max(tops)) if small else None
@@ -178,9 +178,9 @@ def loses_a_channel(wanted: Any, got: Any) -> bool:
     )
 
 
-def channels(array: Any) -> list[Any]:
+def channels(array: Any) -> list[float]:
     """Return the largest value of each channel of the last axis that is seldom zero."""
     if array.ndim < 2 or array.size < _LEAST_IN_A_CHANNEL * array.shape[-1] or not array.size:
         return []
     rows = np.abs(array.reshape(-1, array.shape[-1]))
-    return list(rows.max(axis=0)[(rows > 0).mean(axis=0) > 0.3])
+    return list(rows.max(axis=0)[(rows > 0).sum(axis=0, dtype=np.int32) > 0.3 * len(rows)].tolist())

@@ -78,7 +78,7 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
             "prepared in the same way, and has no outliers.",
         )
     if suspect.kind == "lost":
-        small, large = measures.lost_part(list(suspect.run.inputs), held.step) or (0, 0)
+        small, large = measures.lost_part(suspect.run.inputs, held.step) or (0, 0)
         return Reason(
             f"The tensor has one scale for unlike parts: steps of {held.step:.3g} fit a part that "
             f"reaches {large:.3g}, and round away a part that stays below {small:.3g}.",

@@ -128,7 +128,7 @@ def _joined_with_a_lost_part(value: Value, suspect: Suspect) -> Suspect | None:
     while value.recipe and value.instance.node.type in MOVING:
         if value.instance.node.type in JOINING:
             inputs = (array_of(each.plain) for each in value.recipe.inputs)
-            parts = list(filter(measures.is_real, inputs))
+            parts = [float(np.abs(e).max(initial=0)) for e in inputs if measures.is_real(e)]
             if measures.lost_part(parts, suspect.reading.precision.step):
                 run = OpRun(value.instance, value.iteration, parts, [array_of(value.other)])
                 return suspect._replace(kind="lost", run=run)

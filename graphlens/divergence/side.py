@@ -102,14 +102,8 @@ class Reference:
     """Holds the graph that is taken to be right, and the inputs of the comparison."""
 
     def __init__(
-        self,
-        resolved: ResolvedGraph,
-        args: Sequence[Any],
-        kwargs: Mapping[str, Any],
-        files: Sequence[str] = (),
+        self, resolved: ResolvedGraph, args: Sequence[Any], kwargs: Mapping[str, Any]
     ) -> None:
-        """`files` are the user's files that may have made the layers."""
-        self.files = files
         self.resolved, self.program = resolved, resolved.program
         self.library = SourceLibrary(resolved, "run")
         self.args, self.kwargs = args, kwargs

@@ -14,7 +14,15 @@ from graphlens.capture.frames import Frames
 from graphlens.divergence import recorded_reasons
 from graphlens.divergence.recorded import Record, place_of, reading_of
 from graphlens.divergence.side import OpRun, Reading, Reason, Reference, SideFailed, Suspect
-from graphlens.divergence.stepping import RANDOM, Step, Stepper, function_kernel, run_whole, truth
+from graphlens.divergence.stepping import (
+    RANDOM,
+    Step,
+    Stepper,
+    function_kernel,
+    own_inputs,
+    run_whole,
+    truth,
+)
 from graphlens.errors import InputError
 from graphlens.formatting import counted
 from graphlens.instrument.replay.signature import Signature
@@ -84,7 +92,7 @@ class GraphSide(_RecordedSide):
         watched: Sequence[_Made] = ()
         # An op may refuse alone what it takes in a whole graph. The ops before it still count.
         with contextlib.suppress(tf.errors.OpError):
-            watched = recorder.run_main([_Made(each) for each in example.on_copies()], example)
+            watched = recorder.run_main([*map(_Made, own_inputs(library, example))], example)
         return self._readings(real, [each.tensor for each in watched])
 
 

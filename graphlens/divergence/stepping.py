@@ -215,11 +215,18 @@ def function_kernel(ops: Sequence[SourceOp], is_compiled: bool) -> Kernel:
     return run
 
 
+def own_inputs(library: SourceLibrary, example: ExampleInputs) -> Sequence[tf.Tensor]:
+    """Return the inputs for one run, with copies of the variables if an op might change one."""
+    nodes = (node for function in library.program.functions for node in function.nodes)
+    may_write = any(node.has_effect and not node.bodies for node in nodes)
+    return example.on_copies() if may_write else example.inputs
+
+
 def run_whole(
     library: SourceLibrary, example: ExampleInputs, use_xla: bool | None = None
 ) -> Sequence[tf.Tensor]:
-    """Run the graph as a call would, on copies of its variables, and return its flat outputs."""
-    replay, inputs = effects.Isolated(library), example.on_copies()
+    """Run the graph as a call would, without changing a variable, and return its flat outputs."""
+    replay, inputs = effects.Isolated(library), own_inputs(library, example)
     found = replay.effects.without_callbacks()
     attributes = {} if use_xla is None else _compiling(use_xla)
     with effects.state_restored(library.program, found, example.inputs):

@@ -46,7 +46,7 @@ class Writer:
     def __init__(
         self, reference: Reference, judge: Judge, side: Side, names: tuple[str, str]
     ) -> None:
-        self._resolved, self._files = reference.resolved, reference.files
+        self._resolved = reference.resolved
         self._judge, self._side, self.names = judge, side, names
         self.notes: list[str] = []
         self._notes_with_paths: list[str] = []
@@ -129,7 +129,7 @@ class Writer:
             for line in _lines(each)
         ]
         if not any(user_code.is_users(each.file) for each in lines) and (
-            found := layer_search.lines_of([instance, *nearby], self._resolved.program, self._files)
+            found := layer_search.lines_of([instance, *nearby], self._resolved.program)
         ):
             lines = found
             self.notes.append("This line is the only one in your loaded code that fits the layer.")

@@ -97,7 +97,7 @@ class Matcher:
         self._main = _Frame(values, ())
         self._steps: dict[str, _Frame] = {}
         self._loops: dict[str, tuple[LiteOp, Values] | None] = {}
-        self._layers: dict[str, LiteOp | None] = {}
+        self._is_layer: dict[tuple[str, tuple[int, ...]], bool] = {}
         self._names = {instance.node.tensorflow_name for instance in flat.ops.values()}
 
     def read(self, run: OpRun) -> list[Reading | None]:
@@ -139,14 +139,17 @@ class Matcher:
             if op.role != "linear" or len(op.inputs) != 1:
                 continue
             (tensor,) = op.inputs
+            if frame.values.sample(tensor, given.size) is None:
+                continue
             ops = [] if tensor in frame.known else graph.part(tensor, frame.known)[0]
             theirs = [(each.type, each.role) for each in reversed(ops) if each.role != "moves"]
             # A loop's variable has no op before it, and may differ all the same.
             if not (ours or theirs or not source[0]) or _may_be_folded(ours, theirs):
                 continue
-            if path not in self._layers:
-                self._layers[path] = _layer_with(graph, kernel, "affine" not in dict(ours).values())
-            if op is not self._layers[path] or frame.values.sample(tensor, given.size) is None:
+            if (key := (path, op.outputs)) not in self._is_layer:
+                may_be_scaled = "affine" not in dict(ours).values()
+                self._is_layer[key] = _alone_applies(graph, op, kernel, may_be_scaled)
+            if not self._is_layer[key]:
                 continue
             reading = self._reading(frame, tensor, part, given)
             if source[0]:
@@ -324,19 +327,20 @@ def _may_be_folded(ours: Sequence[tuple[str, Role]], theirs: Sequence[tuple[str,
     return bool(ours) and ours[-1][1] == "affine" and not is_lacking
 
 
-def _layer_with(graph: Subgraph, kernel: Any, may_be_scaled: bool) -> LiteOp | None:
-    """Return the op that applies this kernel, if exactly one does."""
+def _alone_applies(graph: Subgraph, op: LiteOp, kernel: Any, may_be_scaled: bool) -> bool:
+    """True if this op applies the kernel, and no other does."""
     if kernel is None or kernel.dtype.kind != "f" or kernel.size <= MOST_ELEMENTS:
-        return None
-    found = [
-        op
-        for op in graph.producer.values()
-        for tensor in op.constants[: op.role == "linear"]
-        if math.prod(numbers(graph.tensors[tensor].shape)) == kernel.size
-        if (stored := stored_values(graph.model, graph.tensors[tensor])) is not None
-        if StoredKernel(stored, graph.dtype(tensor)).holds(kernel, may_be_scaled)
-    ]
-    return found[0] if len(found) == 1 else None
+        return False
+
+    def applies(each: LiteOp) -> bool:
+        return any(
+            StoredKernel(stored, graph.dtype(tensor)).holds(kernel, may_be_scaled)
+            for tensor in each.constants[: each.role == "linear"]
+            if math.prod(numbers(graph.tensors[tensor].shape)) == kernel.size
+            if (stored := stored_values(graph.model, graph.tensors[tensor])) is not None
+        )
+
+    return applies(op) and not any(applies(e) for e in graph.producer.values() if e is not op)
 
 
 def _last_role(roles: Iterable[Role]) -> Role:

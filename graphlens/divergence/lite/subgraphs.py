@@ -122,20 +122,21 @@ class Subgraph:
             "float16" if self.dtype(each) == "float16" else "int8"
             for op in ops
             for each in op.constants
-            if self.dtype(each) == "float16" or self._scales(each)
+            if self._step(each) or self.dtype(each) == "float16"
         }
         found = Precision(self.dtype(tensor), weights=max(kinds, default=""))
-        if not (scales := self._scales(tensor)) or "int" not in found.dtype:
+        if not (step := self._step(tensor)) or "int" not in found.dtype:
             return found
         zero = (numbers(self.tensors[tensor].quantization.zeroPoint) or [0])[0]
-        held, step = np.iinfo(found.dtype), max(scales)
+        held = np.iinfo(found.dtype)
         return found._replace(
             step=step, low=(held.min - zero) * step, high=(held.max - zero) * step
         )
 
-    def _scales(self, tensor: int) -> list[float]:
-        stored = self.tensors[tensor].quantization
-        return numbers(stored and stored.scale)
+    def _step(self, tensor: int) -> float:
+        """Return a quantised tensor's largest scale, or else 0."""
+        scales = getattr(self.tensors[tensor].quantization, "scale", None)
+        return 0.0 if scales is None else float(scales.max(initial=0))
 
 
 class Values:
