@@ -200,6 +200,8 @@ def arguments_of(function: Function) -> list[int]:
         for index in function.parameters or range(len(nodes))
         if (node := nodes[index]).type == "Placeholder"
         and node.constant is None
+        # Freezing leaves these beside a loop.
+        and not node.name.startswith("unused_control_flow_input")
         # A variable that is passed as an argument has the name of its parameter.
         and (node.variable is None or node.variable.path == node.tensorflow_name)
     ]
@@ -224,6 +226,10 @@ def _outputs(function: Function) -> tuple[tuple[str, ...], tuple[Ref, ...]]:
     """Return the outputs in the user's order, with their keys if each has one of its own."""
     keys, refs = function.result_names, function.results or ()
     if len(set(filter(None, keys))) != len(refs) or len(keys) != len(refs):
+        return (), refs
+    # A Keras config names its outputs after their layers, which two builds number otherwise.
+    layers = (each for root in function.layers for each in root.sublayers)
+    if {each.name for each in layers if each.has_generated_name}.issuperset(keys):
         return (), refs
     # Saving numbers a tuple's parts, and then sorts `output_10` ahead of `output_2`.
     numbers = [int(found[1]) for found in map(_NUMBERED_OUTPUT.fullmatch, keys) if found]

@@ -13,12 +13,13 @@ from graphlens.compare.changes import (
     pair_mains,
 )
 from graphlens.compare.interfaces import Interface
-from graphlens.formatting import counted
+from graphlens.formatting import counted, named
 from graphlens.ir.graph import Op
 from graphlens.ir.model import PATH_SEPARATOR, Body, Change, Function, Node, Program, Ref
 from graphlens.ir.order import Liveness, producers_first
 
 _WEIGHTS = "the values of weights"
+_FUNCTIONS = "functions that the file does not hold"
 TABLES = "the contents of tables"
 
 
@@ -35,6 +36,8 @@ class Comparison:
     changes: list[Change] = field(default_factory=list)
     # What the results depend on and the graphs do not hold, such as "the values of weights".
     not_compared: dict[str, None] = field(default_factory=dict)
+    # The ops that run functions that the file does not hold.
+    unknown: dict[str, None] = field(default_factory=dict)
     # The weights that have the same place in both.
     weights: list[tuple[Node, Node]] = field(default_factory=list)
     functions: tuple[Function, ...] = ()
@@ -67,7 +70,11 @@ class Comparison:
             text = f"Same graph, only the constant differs: {self.changes[0]}"
         else:
             text = f"Same graph, only {len(self.changes)} constants differ"
-        left = " and ".join(e for e in self.not_compared if e != _WEIGHTS or not has_read_weights)
+        left = " and ".join(
+            f"{each} (in {named(self.unknown)})" if each == _FUNCTIONS else each
+            for each in self.not_compared
+            if each != _WEIGHTS or not has_read_weights
+        )
         return f"{text}; {left} were not compared." if left else f"{text}."
 
 
@@ -102,7 +109,7 @@ def _outside_dependency(node: Node) -> str:
     if node.type == "Placeholder" and node.constant:
         return "the values of captured tensors"
     if node.missing_functions:
-        return "functions that the file does not hold"
+        return _FUNCTIONS
     return "custom gradients" if node.type == "IdentityN" and has_custom_gradient(node) else ""
 
 
@@ -200,6 +207,8 @@ class _Comparer:
             change = None
         elif hidden := _outside_dependency(node):
             self._result.not_compared[hidden] = None
+            if hidden == _FUNCTIONS:
+                self._result.unknown[node.tensorflow_name] = None
         if old and new and new.is_live and _holds_weight(old.node) and _holds_weight(new.node):
             self._result.weights.append((old.node, new.node))
         if change:

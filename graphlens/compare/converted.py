@@ -14,27 +14,24 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlens.compare.layers import LayerChanges
+from graphlens.compare.scalings import Run, compare_runs
 from graphlens.compare.weights import WeightChanges, WeightValues
+from graphlens.compare.wiring import REARRANGING, Wiring, weight_behind
 from graphlens.ir.constants import MOST_ELEMENTS
-from graphlens.ir.model import Function, Node, Program
-from graphlens.ir.op_categories import SHAPE_READS, OpPattern
+from graphlens.ir.model import Node, Program
+from graphlens.ir.op_categories import OpPattern
 from graphlens.ir.order import reachable_from
-from graphlens.ir.walk import FunctionInstance, OpInstance, walk_ops
+from graphlens.ir.walk import OpInstance, walk_ops
 
 # The last few are layers, for a Keras file that opens without its ops.
 _LINEAR = OpPattern(
     r"MatMul|BatchMatMulV\d|Einsum|Conv[23]D(BackpropInput)?|DepthwiseConv2dNative|ResourceGather"
     r"|GatherV2|Dense|Conv1D|DepthwiseConv2D|Embedding"
 )
-_REARRANGING = OpPattern(
-    "ReadVariableOp|Identity|Cast|Reshape|ExpandDims|Squeeze|Transpose|Quantize|Dequantize"
-)
 _SHIFTING = OpPattern("BiasAdd|Add(V2)?|Pad|BatchToSpaceND|SpaceToBatchND")
 SCALING = OpPattern(r"Mul|RealDiv|Sub|Neg|FusedBatchNorm.*|.*Normalization|Rescaling|Multiply")
 _ACTIVATIONS = OpPattern("Relu6?|Tanh|Sigmoid|Softmax")
 _MERGING = OpPattern("Relu6?|Minimum|Maximum|ClipByValue|Log|ArgM..")
-_WITH_BIAS = ("FULLY_CONNECTED", "CONV_2D", "DEPTHWISE_CONV_2D")
-_NOT_HELD = "the TFLite file does not hold these values"
 # The largest mean error of a stored kernel, as a share of its largest value.
 _ROUNDING = {"float32": 1e-5, "float16": 5e-4, "int8": 1 / 254, "uint8": 1 / 254, "int16": 1e-4}
 _FITTING_ROUNDS = 12
@@ -71,16 +68,25 @@ class _Layer(NamedTuple):
     """Describes an op that applies a kernel, on either side."""
 
     instance: OpInstance
-    readers: list[list[int]]
-    is_varying: list[bool]
+    wiring: Wiring
     name: str
     kernel: Any
 
+    @property
+    def place(self) -> tuple[Wiring, int]:
+        return self.wiring, self.instance.index
+
 
 def compare_layers(
-    found: WeightChanges, model: tuple[Program, WeightValues], lite: tuple[Program, WeightValues]
+    found: WeightChanges,
+    model: tuple[Program, WeightValues],
+    lite: tuple[Program, WeightValues],
+    file: str,
 ) -> LayerChanges:
-    """Note in `found` which kernels and biases the file holds. Return what else differs."""
+    """Note in `found` which weights the file holds. Return what else differs.
+
+    `file` names it in a sentence, as it may also be a frozen graph.
+    """
     stored: dict[int, list[tuple[int, StoredKernel]]] = collections.defaultdict(list)
     for node in (e for function in lite[0].functions for e in function.nodes if e.checksum):
         kind = node.output(0)
@@ -88,12 +94,13 @@ def compare_layers(
             stored[values[0].size].append((node.checksum, StoredKernel(values[0], kind.dtype)))
         elif node.variable and len(kind.shape or ()) > 1 and kind.dtype not in ("int32", "bool"):
             return {}  # It is packed in a way that graphlens cannot read, and may be any kernel.
-    ours, theirs = list(_layers(*model)), list(_layers(*lite))
+    wirings = _wirings(*model), _wirings(*lite)
+    ours, theirs = list(_layers(model[0], wirings[0])), list(_layers(lite[0], wirings[1]))
     changed: LayerChanges = {}
     users = collections.defaultdict(list)
     for each in filter(None, theirs):
         users[_kernel_of(each.instance).checksum].append(each)
-    matched, missing = set(), []
+    matched, missing, pairs = set(), [], []
     for layer in filter(None, ours):
         candidates, beside = stored[layer.kernel.size], _beside(layer)
         is_scaled = bool(layer.instance.call.caller) or any(
@@ -112,58 +119,60 @@ def compare_layers(
             (other,) = users[match[0]]
             old, new = _activation(layer), _activation(other)
             if old and new and old != new:
-                text = f"activation: {old} in the model, {new} in the TFLite file"
+                text = f"activation: {old} in the model, {new} in {file}"
                 changed[layer.name.rpartition("/")[0] or layer.name] = "~", text
-            added = (ref for each in beside if each.type in ("Add", "AddV2") for ref in each.inputs)
-            # The converter moves a constant, or the bias before it, into a product's bias.
-            is_moved = sum("MatMul" in each.type for each in beside) > 1
-            if not (is_scaled or is_moved) and all(layer.is_varying[ref.node] for ref in added):
-                _compare_biases(found, (layer, model[1]), (other, lite[1]))
+            pairs.append((layer.place, other.place))
+    for run in compare_runs(*wirings, pairs):
+        _note(run, found, changed, file)
     for instance, *_, name, kernel in missing:
         # The converter may cut up an LSTM's kernel, or a batch of matrices.
         may_be_cut = instance.call.in_loop or (kernel.ndim > 2 and "MatMul" in instance.node.type)
         others = (each for key, each in stored[kernel.size] if key not in matched)
         if not may_be_cut or any(sorted(each.shape) == sorted(kernel.shape) for each in others):
             found.compared.add(name)
-            found.changed[name] = _NOT_HELD
+            found.changed[name] = f"{file} does not hold these values"
     if all(ours) and not missing and len(theirs) > len(ours):
         for each in (each for key in users.keys() - matched for each in users[key]):
-            changed[each.instance.node.name] = "~", "only the TFLite file has this layer"
+            changed[each.instance.node.name] = "~", f"only {file} has this layer"
     return changed
 
 
-def _layers(program: Program, values: WeightValues) -> Iterator[_Layer | None]:
+def _note(run: Run, found: WeightChanges, changed: LayerChanges, file: str) -> None:
+    if run.verdict == "unknown":
+        found.skipped.update(run.scopes)
+        return
+    found.compared |= (weights := run.weights)
+    if run.verdict == "other" and run.is_bias and len(weights) == 1:
+        found.changed[weights.pop()] = f"{file} does not hold these values"
+    elif run.verdict == "other":
+        text = f"{file} scales or shifts by other values"
+        changed.setdefault(" or ".join(run.scopes), ("~", text))
+
+
+def _wirings(program: Program, values: WeightValues) -> list[Wiring]:
+    calls = {each.call.prefix: each.call for each in walk_ops(program) if not each.is_dead}
+    return [Wiring(call, values) for call in calls.values()]
+
+
+def _layers(program: Program, wirings: list[Wiring]) -> Iterator[_Layer | None]:
     """Yield each product or convolution of the inputs, or None if it has no plain kernel."""
-    facts: dict[int, tuple[list[bool], list[list[int]]]] = {}
+    by_prefix = {each.call.prefix: each for each in wirings}
     for instance in walk_ops(program):
         if instance.is_dead or instance.node.type not in _LINEAR:
             continue
-        function = instance.call.function
-        if instance.call.number not in facts:
-            facts[instance.call.number] = _varying(function), _readers(function)
-        is_varying, readers = facts[instance.call.number]
-        weight = _kernel_of(instance)
+        wiring, weight = by_prefix[instance.call.prefix], _kernel_of(instance)
+        is_varying = wiring.is_varying[instance.index]
         # An op on constants alone is replaced by its result.
-        for value in (weight.variable and values.of(weight)) or [None] * is_varying[instance.index]:
+        for value in (weight.variable and wiring.values.of(weight)) or [None] * is_varying:
             if value is None or value.ndim < 2 or value.size <= MOST_ELEMENTS or not value.any():
                 yield None
-            elif weight.variable and is_varying[instance.index] and value.dtype.kind == "f":
-                yield _Layer(
-                    instance, readers, is_varying, weight.variable.path, value.astype(np.float32)
-                )
+            elif weight.variable and is_varying and value.dtype.kind == "f":
+                yield _Layer(instance, wiring, weight.variable.path, value.astype(np.float32))
 
 
 def _kernel_of(instance: OpInstance) -> Node:
-    behind = [_weight_behind(instance.call, ref.node) for ref in instance.node.inputs]
+    behind = [weight_behind(instance.call, ref.node) for ref in instance.node.inputs]
     return next((each for each in behind if each.variable), instance.node)
-
-
-def _next_op(layer: _Layer, index: int) -> int | None:
-    """Return the one op that reads this op's values, if there is just one."""
-    function = layer.instance.call.function
-    readers = [e for e in layer.readers[index] if function.nodes[e].type not in SHAPE_READS]
-    is_output = any(ref.node == index for ref in function.results or ())
-    return readers[0] if len(readers) == 1 and not is_output else None
 
 
 def _activation(layer: _Layer) -> str | None:
@@ -172,7 +181,7 @@ def _activation(layer: _Layer) -> str | None:
     while True:
         node, following, is_own = (
             nodes[index],
-            _next_op(layer, index),
+            layer.wiring.next_op(index),
             index == layer.instance.index,
         )
         if node.type in _LINEAR and not is_own:
@@ -184,65 +193,11 @@ def _activation(layer: _Layer) -> str | None:
             if following is not None and nodes[following].type in _MERGING:
                 return None
             return "sigmoid" if kind == "LOGISTIC" else kind.lower()
-        if not (kind in _LINEAR or kind in _REARRANGING or kind in _SHIFTING or kind in SCALING):
+        if not (kind in _LINEAR or kind in REARRANGING or kind in _SHIFTING or kind in SCALING):
             return None
         if following is None:
-            return None if layer.readers[index] or layer.instance.call.caller else "none"
+            return None if layer.wiring.readers[index] or layer.instance.call.caller else "none"
         index = following
-
-
-def _compare_biases(
-    found: WeightChanges, model: tuple[_Layer, WeightValues], lite: tuple[_Layer, WeightValues]
-) -> None:
-    """Compare the bias of a layer into which the converter can have folded nothing else."""
-    (layer, values), (other, stored) = model, lite
-    call, following = layer.instance.call, _next_op(layer, layer.instance.index)
-    added = call.function.nodes[following] if following is not None else None
-    if not added or added.type != "BiasAdd" or other.instance.node.type not in _WITH_BIAS:
-        return
-    ours = _weight_behind(call, added.inputs[1].node)
-    if not ours.variable or len(wanted := values.of(ours)) != 1:
-        return
-    inputs = other.instance.node.inputs
-    theirs = _weight_behind(other.instance.call, inputs[2].node) if len(inputs) > 2 else None
-    held = stored.of(theirs) if theirs else [np.zeros_like(wanted[0])]
-    after = _next_op(other, other.instance.index)
-    is_apart = after is not None and other.instance.call.function.nodes[after].type in _SHIFTING
-    if held and held[0].shape == wanted[0].shape and (held[0].any() or not is_apart):
-        step = np.max((theirs and theirs.attribute("scale")) or 0)
-        found.compared.add(ours.variable.path)
-        if not np.allclose(held[0], wanted[0], 2e-3, step + 1e-6, equal_nan=True):
-            found.changed[ours.variable.path] = _NOT_HELD
-
-
-def _varying(function: Function) -> list[bool]:
-    """Return, for each node, whether it depends on the values of the function's inputs."""
-    found: list[bool] = []
-    for node in function.nodes:
-        is_input = node.type == "Placeholder" and not (node.is_weight or node.constant)
-        is_read = any(ref.node >= len(found) or found[ref.node] for ref in node.inputs)
-        found.append(is_input or (is_read and node.type not in SHAPE_READS))
-    return found
-
-
-def _readers(function: Function) -> list[list[int]]:
-    readers: list[list[int]] = [[] for _ in function.nodes]
-    for index, node in enumerate(function.nodes):
-        for ref in node.inputs:
-            readers[ref.node].append(index)
-    return readers
-
-
-def _weight_behind(call: FunctionInstance, index: int) -> Node:
-    """Follow a value back through reads, changes of shape and the parameters of bodies."""
-    node = call.function.nodes[index]
-    if node.type in _REARRANGING and node.inputs and node.inputs[0].node < index:
-        return _weight_behind(call, node.inputs[0].node)
-    if call.caller and call.body and index in call.function.parameters:
-        position = call.body.arguments[call.function.parameters.index(index)]
-        if position is not None:
-            return _weight_behind(call.caller.call, call.caller.node.inputs[position].node)
-    return node
 
 
 def _beside(layer: _Layer) -> list[Node]:
@@ -251,8 +206,9 @@ def _beside(layer: _Layer) -> list[Node]:
 
     def beside(index: int) -> list[int]:
         node = nodes[index]
-        is_passed = index == start or node.type in _REARRANGING or node.type in _SHIFTING
-        return [*layer.readers[index], *(ref.node for ref in node.inputs)] if is_passed else []
+        is_passed = index == start or node.type in REARRANGING or node.type in _SHIFTING
+        around = [*layer.wiring.readers[index], *(ref.node for ref in node.inputs)]
+        return around if is_passed else []
 
     return [nodes[each] for each in reachable_from([start], beside)]
 

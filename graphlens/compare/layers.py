@@ -84,6 +84,15 @@ def _pairs(old: list[_Named], new: list[_Named]) -> Iterator[tuple[_Named | None
     yield from ((each, None) for each in left)
 
 
+def changed_calls(comparison: Comparison) -> LayerChanges:
+    """Name the layers whose op has other attributes, in programs with one op for each layer."""
+    return {
+        node.tensorflow_name: ("~", str(node.change))
+        for node in comparison.functions[0].nodes
+        if node.change and node.change.aspect == "attribute"
+    }
+
+
 def changed_scopes(comparison: Comparison) -> LayerChanges:
     """Group the ops that differ by their name scopes, which are the layers of a Keras model."""
     names = LayerNames(comparison.after)

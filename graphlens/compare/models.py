@@ -64,7 +64,7 @@ class ModelComparison:
             elif not self._is_alias(name, new if name in new else old):
                 self.signatures[name] = "+" if name in new else "-", str(_interface(entry))
         one, other = (each.vocabularies for each in self._values)
-        if any(one) and any(other) and one != other:
+        if any(one) and any(other) and one != other and before.format == after.format:
             self.weights.changed[VOCABULARIES] = "other contents"
             for each in self.ops.values():
                 each.not_compared.pop(TABLES, None)
@@ -94,22 +94,27 @@ class ModelComparison:
             before.format == after.format == "saved_model"
         )
         changed = layers.changed_settings(*programs, is_alike)
+        both = list(zip(programs, self._values, strict=True))
         if is_same_kind:
             sides = zip(*((each.captured, each.layout) for each in self._sides), strict=True)
             found = self.ops[name] = compare(*programs, *sides)
             self.weights.compare_pairs(found, *self._values)
             if found.added or found.removed or found.changed:
                 changed |= _not_named(layers.changed_scopes(found), changed)
+            if before.kind == "layers":
+                changed |= _not_named(layers.changed_calls(found), changed)
         elif "tflite" in (before.kind, after.kind):
-            both = list(zip(programs, self._values, strict=True))
             model, lite = both if after.kind == "tflite" else both[::-1]
-            changed |= converted.compare_layers(self.weights, model, lite)
+            changed |= converted.compare_layers(self.weights, model, lite, "the TFLite file")
+            names = {name for name, _ in read[before.kind == "tflite"]} - self.weights.compared
+            self.weights.skipped |= {name.split("/")[-2:][0] for name in names}
         elif is_frozen:
-            frozen = has_variables.index(False)
+            frozen, file = has_variables.index(False), "the frozen graph"
+            changed |= converted.compare_layers(self.weights, both[1 - frozen], both[frozen], file)
             for weight, value in read[1 - frozen]:
                 self.weights.compared.add(weight)
                 if value.dtype.kind == "f" and not self._values[frozen].has(value):
-                    self.weights.changed[weight] = "the frozen graph does not hold these values"
+                    self.weights.changed[weight] = f"{file} does not hold these values"
             changed |= _changed_counts(*programs)
         else:
             self.weights.compare_values(*read)
@@ -182,12 +187,20 @@ class ModelComparison:
         if is_lite and not self.weights.compared:
             text = "TFLite has ops of its own, so the ops and weights were not compared."
         elif is_lite:
-            text = "TFLite has ops of its own, so only layers with a kernel were compared."
+            text = (
+                "TFLite has ops of its own, so only weights, constant factors and offsets, and "
+                "the activations after layers were compared."
+            )
         elif "layers" in kinds:
             left = "ops" if self.weights.compared else "ops and weights"
             text = f"One file opens as layers only, so the {left} were not compared."
         else:
-            text = "One graph is frozen, so its layers and activations were only counted."
+            text = (
+                "One graph is frozen, so only weights, constant factors and offsets, and the "
+                "numbers of layers and activations were compared."
+            )
+        if self.weights.compared and (skipped := sorted(self.weights.skipped)):
+            text += f" Some numbers of {named(skipped)} were not compared."
         return f"{text} Both have the same: {'; '.join(same)}." if same else text
 
     def sections(self) -> Iterator[str]:

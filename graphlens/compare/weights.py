@@ -15,7 +15,7 @@ from graphlens.ir.model import Node, Program, Variable
 from graphlens.ir.model_file import StoredWeight
 from graphlens.ir.walk import walk_ops
 
-# The name under which a SavedModel's weights include the checksums of what fills its tables.
+# The name under which a file's weights include the checksums of what fills its tables.
 VOCABULARIES = "tables and assets"
 _APPLIES_A_KERNEL = re.compile(r"/(MatMul|Conv2D|convolution|depthwise)\d*$")
 
@@ -31,11 +31,13 @@ class WeightValues:
 
     def of(self, node: Node) -> list[Any]:
         """Return the node's values. There are several if variables share a name, or none."""
-        return self._values.get(node.checksum or (node.variable.path if node.variable else ""), [])
+        captured = node.tensorflow_name if node.constant else ""
+        name = node.variable.path if node.variable else captured
+        return self._values.get(node.checksum or name, [])
 
     @property
     def vocabularies(self) -> list[list[str]]:
-        """Return a SavedModel's checksums of tables and assets, as one list. Others have none."""
+        """Return the checksums of a file's tables and assets, as one list. A graph has none."""
         return [each.tolist() for each in self._values.get(VOCABULARIES, ())]
 
     def has(self, wanted: Any) -> bool:
@@ -59,6 +61,8 @@ class WeightChanges:
     not_finite: dict[str, str] = field(default_factory=dict)
     compared: set[str] = field(default_factory=set)
     unread: set[str] = field(default_factory=set)
+    # The layers with weights or constants that could not be compared with a TFLite file's.
+    skipped: set[str] = field(default_factory=set)
 
     def compare_pairs(
         self, comparison: Comparison, before: WeightValues, after: WeightValues

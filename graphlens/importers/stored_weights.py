@@ -28,9 +28,8 @@ def weights_of(path: Path, name: str) -> Iterator[StoredWeight]:
     # The file is parsed again, since its graphs keep no large constants.
     format_name, graphs = protos.parse(path, name)
     is_saved_model = format_name == "saved_model"
-    for node in (node for proto in graphs for node in proto.graph_def.node):
-        if node.op == "Const" and "value" in node.attr and (frozen := _frozen(node)):
-            yield frozen
+    for proto in graphs:
+        yield from constants_of(proto.graph_def)
     if is_saved_model:
         yield VOCABULARIES, np.array(sorted(_vocabularies(graphs[0].graph_def, path.parent)), str)
     prefix = path.parent / "variables" / "variables" if is_saved_model else path.with_suffix("")
@@ -45,6 +44,14 @@ def weights_of(path: Path, name: str) -> Iterator[StoredWeight]:
                 yield keys.get(key, key), np.asarray(reader.get_tensor(key))
     except (tf.errors.OpError, ValueError, RuntimeError, IndexError):
         return  # The checkpoint is missing a part or is damaged, which `diff` reports.
+
+
+def constants_of(graph: Any) -> Iterator[StoredWeight]:
+    """Yield the float constants of a GraphDef and of its functions, by their checksums."""
+    for nodes in (graph.node, *(each.node_def for each in graph.library.function)):
+        for node in nodes:
+            if node.op == "Const" and "value" in node.attr and (frozen := _frozen(node)):
+                yield frozen
 
 
 def _vocabularies(graph: Any, folder: Path) -> Iterator[str]:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any
@@ -39,6 +40,9 @@ class Diff:
         from graphlens.compare.interfaces import Interface
         from graphlens.compare.models import Model, ModelComparison
 
+        formats = {each.file.format for each in (before, after) if each.file}
+        is_converted = not formats.isdisjoint(("tflite", "graphdef"))
+
         def model(resolved: ResolvedGraph) -> Model:
             file = resolved.file
             kind = file.format if file else ""
@@ -48,7 +52,11 @@ class Diff:
                 "tflite" if kind == "tflite" else "layers" if is_layers else "tensorflow",
                 kind,
                 file.signatures() if file and is_whole else {},
-                _live_weights(resolved) if resolved.runtime or not file else file.weights(),
+                itertools.chain(
+                    file.weights() if file else (),
+                    _live_weights(resolved),
+                    _live_constants(resolved) if is_converted else (),
+                ),
                 _captured(resolved),
                 _layout(resolved),
             )
@@ -116,6 +124,17 @@ def _live_weights(resolved: ResolvedGraph) -> Iterator[StoredWeight]:
             # Inside a trace, or in a TF1 graph, a variable has no value to read.
             with contextlib.suppress(NotImplementedError):
                 yield path, np.asarray(variable.numpy())
+
+
+def _live_constants(resolved: ResolvedGraph) -> Iterator[StoredWeight]:
+    if resolved.runtime:
+        from graphlens.importers.stored_weights import constants_of
+
+        graph = resolved.runtime.concrete.graph
+        yield from constants_of(graph.as_graph_def())
+        for outer, inner in graph.captures:
+            if outer.dtype.is_floating and hasattr(outer, "numpy"):
+                yield inner.op.name, outer.numpy()
 
 
 def _captured(resolved: ResolvedGraph) -> CapturedByPlaceholder:

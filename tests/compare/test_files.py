@@ -173,7 +173,9 @@ def test_a_tflite_file_with_another_bias_activation_or_layer_is_not_the_same(dif
     status, text = diff(saved(built(activation="tanh"), "c.keras"), b, "--inputs", "x.npz")
     assert status == 1 and "hidden: activation: tanh in the model, relu in the TFLite" in text
     assert "Values\n  The graph and TFLite begin to differ" in text
-    status, text = diff(a, saved(keras.Sequential([keras.Input((6,)), *model.layers, extra]), b))
+    status, text = diff(
+        a, saved(keras.Sequential([keras.Input((6,)), *model.layers, extra]), "e.tflite")
+    )
     assert status == 1 and "only the TFLite file has this layer" in text
     model.get_layer("head").bias.assign([0, 1, 0])
     assert "head/bias: the TFLite" in diff(saved(model, "d.keras"), b)[1]
@@ -215,6 +217,52 @@ def test_no_code_from_a_file_runs(diff, tmp_path):
     status, text = diff(a, b, "--inputs", "x.npz")
     assert status == 1 and "~ head/weight 1" in text and "needs code of its own" in text
     assert diff(a, a)[0] == 0 and not (tmp_path / "ran").exists()
+
+
+def lambda_from(text, file="model.py"):
+    return keras.layers.Lambda(eval(compile(text, file, "eval")), output_shape=(8,))
+
+
+def test_settings_that_the_picture_shortens_are_compared_whole(diff):
+    def save(path, first=None, inner="tanh", policy="float32"):
+        steps = keras.layers.TimeDistributed(keras.layers.Dense(2, inner), name="steps")
+        rest = [keras.layers.Reshape((2, 4)), steps, keras.layers.Flatten(dtype=policy)]
+        extra = [first or lambda_from("lambda x: x + 1"), *rest]
+        return saved(built(extra=extra), path)
+
+    a = save("a.keras")
+    status, text = diff(a, save("b.keras", lambda_from("\n\nlambda t:  t+1", "other.py")))
+    assert status == 0 and "does not hold (in lambda" in text
+    status, text = diff(a, save("b.keras", lambda_from("lambda x: x - 1"), "relu", "float64"))
+    layers = text.partition("\nLayers\n")[2].partition("\nOps")[0]
+    assert status == 1 and "function: other values in a lambda's code" in layers
+    assert "steps: layer: other values" in layers and "dtype: unset -> float64" in layers
+
+
+@slow
+def test_another_vocabulary_in_a_keras_file_is_a_change(diff):
+    def save(path, numbers):
+        (lookup := keras.layers.IntegerLookup()).adapt(numbers)
+        return saved(keras.Sequential([keras.Input((1,), dtype="int64"), lookup]), path)
+
+    a = save("a.keras", [1, 2])
+    assert (diff(a, save("b.keras", [1, 2]))[0], diff(a, save("c.keras", [1, 3]))[0]) == (0, 1)
+
+
+@slow
+@pytest.mark.parametrize("file", ["b.tflite", "int8.tflite", "b.pb"])
+def test_factors_and_offsets_are_compared_however_they_were_folded(diff, file):
+    def build(mean, epsilon=1e-3):
+        scaled = keras.layers.Normalization(mean=mean, variance=[1, 2, 3] * 2, name="scaled")
+        norm = keras.layers.BatchNormalization(epsilon=epsilon, name="norm")
+        extra = [norm, keras.layers.Activation("tanh"), keras.layers.PReLU("ones", name="slope")]
+        return keras.Sequential([keras.Input((6,)), scaled, *classifier(extra=extra).layers])
+
+    saved(model := seeded(lambda: build([0.5] * 6)), file)
+    status, text = diff(saved(model, "a.keras"), file)
+    assert status == 0 and ("numbers of slope were not compared" in text or file == "b.pb")
+    status, text = diff(saved(seeded(lambda: build([0.5] * 5 + [3], 1.0)), "c.keras"), file)
+    assert status == 1 and "~ scaled or hidden: the " in text and "~ norm: the " in text
 
 
 def test_bad_input_has_status_2(diff, tmp_path):

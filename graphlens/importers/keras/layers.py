@@ -144,7 +144,7 @@ def _call(node: Any, layers: Container[str]) -> LayerCall:
                 value = value[2:]
             for each in value:
                 visit(each, keyword)
-        elif value is not None and keyword not in ("name", "training"):
+        elif value is not None and keyword != "name" and (value or keyword != "training"):
             plain = value.get("config", "…") if isinstance(value, dict) else value
             call.arguments.append(f"{keyword}={plain}" if keyword else plain)
 

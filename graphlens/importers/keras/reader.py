@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import functools
 import importlib.util
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 
 from graphlens.errors import InputError, explained
@@ -16,7 +16,7 @@ from graphlens.importers.keras import config, custom_objects, layers, loading, w
 from graphlens.importers.keras.wiring import program_of
 from graphlens.ir import model_file
 from graphlens.ir.graph_entry import GraphEntry, StoredGraph
-from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph
+from graphlens.ir.model_file import Counts, Listing, ModelFile, ResolvedGraph, StoredWeight
 
 _FORMATS = {
     "keras": ("keras", "model"),
@@ -55,6 +55,11 @@ class _KerasFile:
         description, listings = f"Keras {self._major} {noun}", [Listing("Layers", rows)]
         shown_name = found.path.absolute().name
         self.file = ModelFile(shown_name, format_name, description, Counts, listings, self._open)
+        self.file = replace(self.file, weights=functools.partial(self._values, {}))
+
+    def _values(self, names: Mapping[str, str]) -> Iterator[StoredWeight]:
+        yield from weights.values(self._found, names)
+        yield from weights.vocabularies(self._found, self._config)
 
     def _open(self, tags: frozenset[str] | None, signature: str | None) -> ResolvedGraph:
         model_file.refuse_choice(self._name, self.file.description, tags, signature)
@@ -71,7 +76,7 @@ class _KerasFile:
         listed = ", ".join(f"{each.name}: {each.output(0)}" for each in inputs)
         graph = StoredGraph(lambda: program, len(program.main.nodes))
         entry = GraphEntry(self._model.name, f"({listed})", graph, "layers only")
-        values = functools.partial(weights.values, self._found, names)
+        values = functools.partial(self._values, names)
         file = replace(self._with_listing("Layers only", rows), weights=values)
         return ResolvedGraph(entry, file=file, entries=[entry])
 

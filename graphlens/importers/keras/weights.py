@@ -2,11 +2,13 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 import importlib
 import shutil
 import tempfile
 import zipfile
+import zlib
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -14,6 +16,7 @@ from typing import Any, NamedTuple
 from graphlens import isolation
 from graphlens.importers.format_detection import DetectedFile
 from graphlens.importers.keras.config import ZIP_DAMAGE, seconds_for
+from graphlens.importers.keras.custom_objects import records
 from graphlens.ir.constants import TensorType
 
 _SUFFIX = ".weights.h5"
@@ -62,6 +65,26 @@ def values(found: DetectedFile, names: Mapping[str, str]) -> Iterator[tuple[str,
     for path in _files(found) if names else ():
         with importlib.import_module("h5py").File(path, "r") as file:
             yield from ((name, file[key][...]) for key, name in names.items() if key in file)
+
+
+def vocabularies(found: DetectedFile, config: Any) -> Iterator[tuple[str, Any]]:
+    """Yield the checksums of the vocabularies in the config, and of the archive's assets."""
+    import numpy as np
+
+    from graphlens.compare.weights import VOCABULARIES
+
+    listed = (each["vocabulary"] for each in records(config) if each.get("vocabulary"))
+    checksums = [zlib.crc32(repr(each).encode()) for each in listed]
+    if found.kind == "keras":
+        with contextlib.suppress(*ZIP_DAMAGE):
+            if found.path.is_dir():
+                files = filter(Path.is_file, sorted(found.path.glob("assets/**/*")))
+                checksums += (zlib.crc32(each.read_bytes()) for each in files)
+            else:
+                with zipfile.ZipFile(found.path) as archive:
+                    members = sorted(archive.infolist(), key=lambda each: each.filename)
+                checksums += (e.CRC for e in members if "assets/" in e.filename and not e.is_dir())
+    yield VOCABULARIES, np.array(checksums, str)
 
 
 def _files(found: DetectedFile) -> Iterator[Path]:

@@ -18,19 +18,17 @@ from graphlens.importers.keras.layers import (
     StoredLayer,
     parsed,
     shape_in,
-    untupled,
 )
+from graphlens.importers.keras.settings import settings_of
 from graphlens.importers.keras.weights import Dataset, Weights
 from graphlens.ir import model_file, nesting
-from graphlens.ir.constants import UNKNOWN_TYPE, Attribute, TensorType, attribute_of
+from graphlens.ir.constants import UNKNOWN_TYPE, TensorType, attribute_of
 from graphlens.ir.layer_names import is_generated
 from graphlens.ir.model import PATH_SEPARATOR, Function, Layer, Node, Program, Ref, Variable
 from graphlens.ir.order import dependency_order
 
 # The weights under a layer, by the rest of their path.
 _WeightTypes = dict[tuple[str, ...], Dataset]
-
-_UNSHOWN = ("name", "dtype", "module", "registered_name", "build_config")
 
 
 def program_of(
@@ -65,7 +63,7 @@ class _ProgramBuilder:
             layer.name,
             layer.name,
             layer.class_name,
-            tuple((each.name, each.value) for each in _settings(layer)),
+            tuple((each.name, each.value) for each in settings_of(layer)),
             tuple(filter(None, weights)),
             tuple(map(self.described, layer.layers or inner)),
             has_generated_name=is_generated(layer.name, layer.class_name),
@@ -170,7 +168,7 @@ class _ProgramBuilder:
                 self._weight(scope, key, weight_types[key]) for key in ordered
             ]
         attributes = [
-            *_settings(layer),
+            *settings_of(layer),
             *[attribute_of("arguments", list(arguments))] * bool(arguments),
         ]
         if not weight_types:
@@ -296,24 +294,6 @@ def _names_in(model: StoredLayer) -> Iterator[str]:
     for layer in model.layers:
         yield layer.name
         yield from _names_in(layer)
-
-
-def _settings(layer: StoredLayer) -> Iterator[Attribute]:
-    # A Lambda's function is bytecode.
-    hidden = (*_UNSHOWN, "function") if layer.class_name == "Lambda" else _UNSHOWN
-    for name, value in sorted(layer.settings.items()):
-        if name not in hidden and value not in (None, {}, []):
-            yield attribute_of(name, _brief(value))
-
-
-def _brief(value: Any) -> Any:
-    value = untupled(value)
-    if isinstance(value, list):
-        return list(map(_brief, value))
-    if isinstance(value, dict):
-        inner = value.get("config")
-        return str(inner if isinstance(inner, str) else value.get("class_name", "…"))[:200]
-    return value[:200] if isinstance(value, str) else value
 
 
 def _plain(name: str) -> str:
