@@ -36,6 +36,7 @@ _LAYERS = {
 }
 # Values count as other values from this many times their rounding.
 _MARGIN = 4
+_MOST_TRIED = 64
 _ZERO, _ONE = Rough(np.zeros(1), np.zeros(1)), Rough(np.ones(1), np.zeros(1))
 
 
@@ -134,12 +135,13 @@ def _paired_by_place(ours: list[Run], theirs: list[Run]) -> Iterator[tuple[Run, 
             places.setdefault(run.place, ([], []))[side].append(run)
     for own, others in places.values():
         for one in own:
-            free = (each for each in others if each.verdict != "same")
-            if other := next((each for each in free if _apart(one, each) <= 1), None):
+            if other := next((e for e in others[:_MOST_TRIED] if _apart(one, e) <= 1), None):
                 one.verdict = other.verdict = "same"
-        left = [[each for each in side if each.verdict != "same"] for side in (own, others)]
-        if len(own) == len(others):
-            yield from zip(*left, strict=True)
+                others.remove(other)
+        left = [each for each in own if each.verdict != "same"]
+        # Of many, some may be left only because they were not tried.
+        if len(left) == len(others) <= _MOST_TRIED:
+            yield from zip(left, others, strict=True)
 
 
 def _apart(one: Run, other: Run) -> float:
@@ -161,8 +163,9 @@ def _is_alone(run: Run, runs: dict[int, Run]) -> bool:
         return kind in _ARITHMETIC or kind in REARRANGING or kind in _PASSED
 
     def beside(index: int) -> list[int]:
-        goes_on = index in run.ops or is_passed(index)
-        return [*wiring.readers[index], *_sources(wiring, index)] if goes_on else []
+        readers = [] if _activation(wiring.nodes[index]) else wiring.readers[index]
+        sources = (e for e in _sources(wiring, index) if not _activation(wiring.nodes[e]))
+        return [*readers, *sources] if index in run.ops or is_passed(index) else []
 
     for index in reachable_from(run.ops, beside):
         node = wiring.nodes[index]
