@@ -256,7 +256,8 @@ def test_factors_and_offsets_are_compared_however_they_were_folded(diff, file):
         scaled = keras.layers.Normalization(mean=mean, variance=[1, 2, 3] * 2, name="scaled")
         norm = keras.layers.BatchNormalization(epsilon=epsilon, name="norm")
         extra = [norm, keras.layers.Activation("tanh"), keras.layers.PReLU("ones", name="slope")]
-        return keras.Sequential([keras.Input((6,)), scaled, *classifier(extra=extra).layers])
+        rest = classifier(activation="relu6", extra=extra).layers
+        return keras.Sequential([keras.Input((6,)), scaled, *rest])
 
     saved(model := seeded(lambda: build([0.5] * 6)), file)
     status, text = diff(saved(model, "a.keras"), file)
