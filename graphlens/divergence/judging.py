@@ -43,6 +43,8 @@ class Judge(Stepper[Value]):
         self.changed_later: dict[str, Samples] = collections.defaultdict(Samples)
         # Each op that ran and gave an array, and whether that comes from weights and constants.
         self.ran: dict[str, tuple[OpInstance, bool]] = {}
+        # Each op, argument, weight and constant that has samples.
+        self.sampled: dict[str, OpInstance] = {}
         # The paths of the ops that the side has too.
         self.matched: set[str] = set()
         # The ops whose own error was too large, whether or not it went on.
@@ -172,6 +174,7 @@ class Judge(Stepper[Value]):
         settled.terms = value.terms
         settled.cancels = value.cancels and settled.size <= _CANCELLED * value.terms
         samples = (self.samples if value.part else self.changed_later)[instance.path]
+        self.sampled[instance.path] = instance
         terms = value.terms if settled.cancels else None
         samples.add(value.iteration, (wanted, got), error, precision, instance.call.in_loop, terms)
         if not error:

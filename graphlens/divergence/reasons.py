@@ -69,6 +69,12 @@ def _by_kind(suspect: Suspect, name: str, grade: measures.Grade) -> Reason:
         )
     if suspect.kind == "wide":
         used = round(float(wanted.max() - wanted.min()) / held.step) + 1
+        if held.weights and "Gather" in node.type:
+            return Reason(
+                f"The quantised table has one scale for all rows, which reaches {held.high:.3g}. "
+                f"These rows run from {_span(wanted)}, so they use only {used:,} of its steps.",
+                "Limit the table's largest values with a constraint, or leave this layer in float.",
+            )
         return Reason(
             f"Its values run from {_span(wanted)}, and the calibrated range of {held.low:.3g} to "
             f"{held.high:.3g} is much wider, so they use only {used:,} of its steps.",

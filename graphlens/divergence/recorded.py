@@ -145,6 +145,8 @@ class Record:
             is_unsure = node.type in JOINING or measures.exceeds(
                 wanted, held.array, Precision(), grade
             )
+            # A product with zeros says nothing of its other factor.
+            is_unsure |= not wanted.any() and any(_equal_inputs(keys, alike))
             return _paired(alike, has_inputs=is_unsure and alike in likely)
         if counterpart := next(likely, None):
             return _paired(counterpart, has_inputs=True)
@@ -247,7 +249,10 @@ def _is_counterpart(run: OpRun, keys: Sequence[Hashable], ran: Ran) -> bool:
     is_telling = any(e is not None and e.size > 3 and (e != e.flat[0]).any() for e in shared)
     is_same_line = ran.place is not None and ran.place == place_of(node)
     if ran.instance:
-        is_in_layer = "/" in node.tensorflow_name
+        line, other = node.library_source, ran.instance.node.library_source
+        # One more op in a library's layer shifts the numbers in the names of the later ones.
+        is_moved = line and other and line.file == other.file and not is_same_line
+        is_in_layer = "/" in node.tensorflow_name and not is_moved
         is_named_alike = _name(ran.instance.node.tensorflow_name) == _name(node.tensorflow_name)
         return is_telling or (is_named_alike and (is_in_layer or is_same_line or any(equal)))
     # A graph's loop has a counter of its own, at the line of the user's loop.

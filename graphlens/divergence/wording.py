@@ -185,9 +185,8 @@ class Writer:
         by_op = {}
         for path, samples in judge.samples.items():
             is_blamed = instance is not None and path == instance.path
-            # An op that is not listed is an argument, a weight or a constant.
-            own = judge.ran[path][0] if path in judge.ran else None
-            numbers = functools.partial(judge.timeline.numbers, own) if own else lambda _: ()
+            own = instance if instance and is_blamed else judge.sampled[path]
+            numbers = functools.partial(judge.timeline.numbers, own)
             by_op[path] = samples.result(
                 _MOST_POINTS if is_blamed else most, iteration if is_blamed else None, numbers
             )

@@ -233,6 +233,13 @@ def dropout_in_b():
     return model, graphlens.trace(model, normal(4, 6), training=True), normal(4, 6)
 
 
+def recurrent_dropout():
+    """Only `a` draws random numbers | 1"""
+    gru = layers.GRU(8, recurrent_dropout=0.5)  # at fault
+    model = keras.Sequential([keras.Input((3, 4)), gru])
+    return graphlens.trace(model, normal(2, 3, 4), training=True), model, normal(2, 3, 4)
+
+
 def lagging_statistics():
     """`a` uses moving statistics, which lag"""
     layer = layers.BatchNormalization()  # at fault
@@ -404,7 +411,7 @@ def dropout_under_xla():
 
 
 DIFFERENT = [
-    stale_flag_in_a_method,
+    *(stale_flag_in_a_method, recurrent_dropout),
     *(overflow_in_one_row, change_under_a_mask, lost_column, other_op_in_a_small_part),
     *(other_padding, swapped_gates, wrong_in_every_step, dropout_under_xla, dropout_in_b),
     *(frozen_direction, stale_flag, own_draws, rewritten_by_the_optimizer, saturated_probabilities),

@@ -72,14 +72,15 @@ def test_each_error_is_what_a_tap_of_both_sides_gives():
     keras.utils.set_random_seed(0)
     a, b, x = cases.rounded_gate()
     result = graphlens.compare_values(a, b, x)
-    assert result.by_op[result.op.path].pairs.mark == 1
+    pairs = result.by_op[result.op.path].pairs
+    assert (pairs.runs, pairs.mark) == ([0, 1, 2, 3, 4], 1)
     ops = a.find(type="Tanh", in_loop=True)
     ours = graphlens.tap(a, ops, x)
     edited = graphlens.trace(b, x)
     theirs = graphlens.tap(edited, edited.find(type="Tanh", in_loop=True), x)
     for op, other in zip(ops, theirs.values(), strict=True):
-        pairs = zip(ours[op.path], other, strict=True)
-        worst = max(np.linalg.norm(two - one) / np.linalg.norm(one) for one, two in pairs)
+        steps = zip(ours[op.path], other, strict=True)
+        worst = max(np.linalg.norm(two - one) / np.linalg.norm(one) for one, two in steps)
         assert result.by_op[op.path].error == pytest.approx(worst, rel=1e-3)
 
 

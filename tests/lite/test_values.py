@@ -137,6 +137,18 @@ def test_a_loop_is_compared_in_each_step():
 
 
 @slow
+def test_an_input_that_int8_weights_round_away_is_found_in_its_step():
+    model = seeded(lambda: keras.Sequential([keras.Input((5, 16), 1), keras.layers.GRU(32)]))
+    kernel = model.layers[0].cell.kernel
+    kernel.assign(kernel.numpy() * (np.arange(16) > 0)[:, None])
+    data, x = converted(model, "dynamic"), uniform((1, 5, 16))
+    assert not graphlens.compare_values(model, data, x)
+    x[0, 3:, 0] = 500
+    found = graphlens.compare_values(model, data, x)
+    assert (found.op.type, found.steps) == ("MatMul", (3,))
+
+
+@slow
 def test_ops_that_only_one_side_has_are_placed_between_their_layers():
     def between(change):
         return lambda x: change(x @ FIRST + 1) @ SECOND
@@ -212,6 +224,10 @@ def on_unlike_features(x):
     return tf.tanh((x * tf.abs(x) * SIZES + tf.sin(x)) @ (FIRST / SIZES[:, None]))
 
 
+def looked_up(x):
+    return tf.gather(np.vstack([FIRST, 100 * FIRST[:1]]), tf.argmax(x, 1))
+
+
 @slow
 @pytest.mark.parametrize(
     ("source", "reference", "kind", "op", "why"),
@@ -221,6 +237,7 @@ def on_unlike_features(x):
         (scaled(2.0), scaled(3.0), "float", "Mul", "2, where the model has 3"),
         (with_bias(FIRST[0]), with_bias(3 * FIRST[1]), "int8", None, "another bias"),
         (on_unlike_features, None, "dynamic", "MatMul", "one scale for unlike parts"),
+        (looked_up, None, "dynamic", "GatherV2", "table has one scale for all rows"),
     ],
 )
 def test_the_reason_comes_from_the_files_constants(source, reference, kind, op, why):
