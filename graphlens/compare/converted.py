@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlens.compare.layers import LayerChanges
-from graphlens.compare.scalings import Run, compare_runs
+from graphlens.compare.scalings import SCALING, Run, compare_runs
 from graphlens.compare.weights import WeightChanges, WeightValues
 from graphlens.compare.wiring import REARRANGING, Wiring, weight_behind
 from graphlens.ir.constants import MOST_ELEMENTS
@@ -29,9 +29,8 @@ _LINEAR = OpPattern(
     r"|GatherV2|Dense|Conv1D|DepthwiseConv2D|Embedding"
 )
 _SHIFTING = OpPattern("BiasAdd|Add(V2)?|Pad|BatchToSpaceND|SpaceToBatchND")
-SCALING = OpPattern(r"Mul|RealDiv|Sub|Neg|FusedBatchNorm.*|.*Normalization|Rescaling|Multiply")
 _ACTIVATIONS = OpPattern("Relu6?|Tanh|Sigmoid|Softmax")
-_MERGING = OpPattern("Relu6?|Minimum|Maximum|ClipByValue|Log|ArgM..")
+_MERGING = OpPattern("Relu6?|Minimum|Maximum|ClipByValue|Log|ArgM..|ReLU|Activation|Lambda")
 # The largest mean error of a stored kernel, as a share of its largest value.
 _ROUNDING = {"float32": 1e-5, "float16": 5e-4, "int8": 1 / 254, "uint8": 1 / 254, "int16": 1e-4}
 _FITTING_ROUNDS = 12
@@ -103,7 +102,8 @@ def compare_layers(
     matched, missing, pairs = set(), [], []
     for layer in filter(None, ours):
         candidates, beside = stored[layer.kernel.size], _beside(layer)
-        is_scaled = bool(layer.instance.call.caller) or any(
+        # Only a whole layer has an effect, and the ops of those beside it are unknown.
+        is_scaled = bool(layer.instance.call.caller or layer.instance.node.has_effect) or any(
             e.type in SCALING or e.kind == "call" for e in beside
         )
         match = next((each for each in candidates if each[1].holds(layer.kernel, is_scaled)), None)
@@ -188,6 +188,8 @@ def _activation(layer: _Layer) -> str | None:
             return "none"
         fused = node.attribute("fused_activation_function")
         kind = node.type if fused in (None, "NONE") else str(fused)
+        if (setting := node.attribute("activation")) not in (None, "linear"):
+            kind = str(setting).title()
         if kind in _ACTIVATIONS:
             # The converter merges two activations, or one and a clamp.
             if following is not None and nodes[following].type in _MERGING:

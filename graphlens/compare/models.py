@@ -186,6 +186,8 @@ class ModelComparison:
             same.append(f"{counted(count, 'weight')}, to rounding" if is_lite else "the weights")
         if is_lite and not self.weights.compared:
             text = "TFLite has ops of its own, so the ops and weights were not compared."
+        elif is_lite and "layers" in kinds:
+            text = "One file opens as layers only, so only kernels and activations were compared."
         elif is_lite:
             text = (
                 "TFLite has ops of its own, so only weights, constant factors and offsets, and "

@@ -21,11 +21,12 @@ from graphlens.ir.op_categories import OpPattern, tensorflow_op_type
 from graphlens.ir.order import reachable_from
 
 _ARITHMETIC = OpPattern("BiasAdd|Add(V2)?|Sub|Mul|(Real)?Div|Neg")
+SCALING = OpPattern(r"Mul|RealDiv|Sub|Neg|FusedBatchNorm.*|.*Normalization|Rescaling|Multiply")
 _KEEPING_ORDER = OpPattern("Identity|Reshape|ExpandDims|Squeeze|Quantize|Dequantize")
 # The converter may move a constant past these, as it may past arithmetic and changes of shape.
 _PASSED = OpPattern("Pad.*|BatchToSpaceN[Dd]|SpaceToBatchN[Dd]|Concat.*|AddN|Mean|Rsqrt|Sqrt")
 # These have a factor or an offset inside, or the converter may give them one.
-_HIDING = OpPattern("FusedBatchNorm.*|Sum|Einsum|BatchMatMul.*|.*Conv.*|MatMul|.*Gather.*")
+_HIDING = OpPattern("Sum|Einsum|BatchMatMul.*|.*Conv.*|MatMul|.*Gather.*")
 _FUSED = ("HARD_SWISH", "GELU", "PRELU", "LEAKY_RELU", "L2_NORMALIZATION")
 # TensorFlow puts the ops of these functions in a scope inside the layer's.
 _OWN_SCOPES = re.compile("/(batchnorm|Gelu)/")
@@ -66,6 +67,7 @@ class Run:
         """Return the names of the layers to which its factors and offsets belong."""
         nodes = [self.wiring.nodes[each] for each in self.ops]
         own = [e for e in nodes if e.type in _ARITHMETIC] or [e for e in nodes if e.type in _LAYERS]
+        own = own or nodes
         names = (_OWN_SCOPES.sub("/", each.tensorflow_name).split("/") for each in own)
         return [*dict.fromkeys(name[-2:][0] for name in names)]
 
@@ -179,7 +181,6 @@ def _is_alone(run: Run, runs: dict[int, Run]) -> bool:
             or node.type in _HIDING
             or node.type in _FUSED
             or node.attribute("beta") not in (None, 1)
-            or (node.type in _ARITHMETIC and len(_sources(wiring, index)) == 1)
         ):
             return False
     return True
@@ -199,7 +200,9 @@ def _runs(wiring: Wiring) -> dict[int, Run]:
         return line
 
     found: dict[int, Run] = {}
-    layers = [e for e in varying if nodes[e].type in _LAYERS and len(_sources(wiring, e)) == 1]
+    # The Conv2D of a Keras file that opens without its ops is a whole layer, and has an effect.
+    plain = (e for e in varying if nodes[e].type in _LAYERS and not nodes[e].has_effect)
+    layers = [each for each in plain if len(_sources(wiring, each)) == 1]
     lines = {index: line_from(index) for index in layers}
     taken = {each for line in lines.values() for each in line}
     for index, line in lines.items():
@@ -220,6 +223,12 @@ def _runs(wiring: Wiring) -> dict[int, Run]:
             with contextlib.suppress(ValueError):
                 run.numbers = _joined(steps[each] for each in run.ops)
             found |= dict.fromkeys(run.ops, run)
+    for index in varying:
+        node = nodes[index]
+        may_scale = node.type in _ARITHMETIC or node.type in SCALING
+        is_real = not node.output(0).dtype.startswith("int") or node.attribute("scale")
+        if index not in found and may_scale and is_real and len(_sources(wiring, index)) == 1:
+            found[index] = Run(wiring, [index], None)
     return found
 
 

@@ -240,6 +240,17 @@ def test_settings_that_the_picture_shortens_are_compared_whole(diff):
 
 
 @slow
+def test_a_model_with_a_lambda_is_compared_with_its_tflite_file(diff):
+    def build(activation):
+        return built(activation=activation, extra=[lambda_from("lambda x: x / 3")])
+
+    b = saved(model := build("relu"), "b.tflite")
+    status, text = diff(saved(model, "a.keras"), b)
+    assert status == 0 and "only kernels and activations were compared" in text
+    assert "tanh in the model, relu in" in diff(saved(build("tanh"), "c.keras"), b)[1]
+
+
+@slow
 def test_another_vocabulary_in_a_keras_file_is_a_change(diff):
     def save(path, numbers):
         (lookup := keras.layers.IntegerLookup()).adapt(numbers)

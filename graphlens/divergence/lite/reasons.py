@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from graphlens.compare.converted import SCALING, StoredKernel
+from graphlens.compare.converted import StoredKernel
+from graphlens.compare.scalings import SCALING
 from graphlens.divergence.lite.flat_graph import role_of
 from graphlens.divergence.lite.subgraphs import LiteOp, Values
 from graphlens.divergence.side import Reason
