@@ -105,7 +105,8 @@ def _add_audit_hook() -> None:
 
 
 def _audit(event: str, args: tuple[Any, ...]) -> None:
-    if event not in _EVENTS or not is_checking():
+    # The hook cannot be removed, so it still runs when Python has cleared this module at its exit.
+    if not _EVENTS or event not in _EVENTS or not is_checking():
         return
     if event == "open" and (isinstance(args[0], int) or not args[2] & _WRITE_FLAGS):
         return
