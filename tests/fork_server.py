@@ -1,6 +1,6 @@
-"""A stand-in for `python` that starts with TensorFlow imported, which saves five seconds.
+"""A stand-in for `python` that starts with TensorFlow and graphlens imported, to save seconds.
 
-The server imports it and runs nothing. The client hands over its arguments, folder, environment
+The server imports them and runs nothing. The client hands over its arguments, folder, environment
 and standard streams, passes signals on, and exits as the forked process does.
 """
 
@@ -11,6 +11,8 @@ import socket
 import sys
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
+_IMPORTED = ("tensorflow", "keras", "ipykernel.kernelapp", "pytest", "graphlens.magics")
+_IMPORTED += ("graphlens.cli.running", "graphlens.cli.fixing", "graphlens.viewer.explorer")
 
 
 def client(address, *arguments):
@@ -34,9 +36,11 @@ def server(listening):
     import importlib
 
     gc.disable()
-    for name in ("tensorflow", "keras", "ipykernel.kernelapp", "pytest"):
+    for name in _IMPORTED:
         importlib.import_module(name)
+    importlib.import_module("graphlens.rules.registry").all_rules()
     gc.freeze()
+    gc.set_threshold(50_000)
     gc.enable()
     with socket.socket(fileno=int(listening)) as listener:
         connection = _fork_for_each_client(listener)
@@ -73,11 +77,13 @@ def _fork_for_each_client(listener):
 
 
 def _report_to_client(connection, process, streams):
+    import contextlib
     import threading
 
     def kill_with_client():
         connection.recv(1)
-        os.killpg(process, signal.SIGKILL)
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process, signal.SIGKILL)
 
     try:
         for stream in streams:

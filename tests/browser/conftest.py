@@ -16,17 +16,32 @@ def browser():
         yield browser
 
 
-@pytest.fixture
-def page(browser):
-    """Fails the test if the page asks for anything but its own file or its own server."""
+def new_page(browser):
     page = browser.new_page(viewport={"width": 1280, "height": 800})
     page.set_default_timeout(60_000)
     page.requests = []
     page.on("request", lambda request: page.requests.append(request.url))
-    yield page
-    page.close()
+    return page
+
+
+def assert_only_own_requests(page):
+    """Fail if the page asked for anything but its own file or its own server."""
     own = re.compile(r"file:|blob:|data:|http://127\.0\.0\.1:")
-    assert [url for url in page.requests if not own.match(url)] == []
+    requests, page.requests = page.requests, []
+    assert [url for url in requests if not own.match(url)] == []
+
+
+@pytest.fixture
+def page(browser):
+    with new_page(browser) as page:
+        yield page
+    assert_only_own_requests(page)
+
+
+@pytest.fixture(scope="package")
+def shared_page(browser):
+    with new_page(browser) as page:
+        yield page
 
 
 @pytest.fixture
@@ -54,13 +69,18 @@ def lab(tmp_path_factory):
 
 
 @pytest.fixture
-def notebook_of(lab, page):
-    opened = []
+def notebook_of(lab, request):
+    """Opens notebooks in a JupyterLab that stays loaded, or in `page` if the test takes that."""
+    is_own = "page" in request.fixturenames
+    page, opened = request.getfixturevalue("page" if is_own else "shared_page"), []
 
     def notebook_of(*cells, **options):
-        opened.append(lab.open(page, cells, **options))
+        opened.append(lab.open(page, cells, is_loaded=page.url.startswith(lab.url), **options))
         return opened[-1]
 
     yield notebook_of
     for notebook in opened:
         notebook.shut_down()
+    if not is_own:
+        page.evaluate("() => [...jupyterapp.shell.widgets()].forEach((each) => each.dispose())")
+        assert_only_own_requests(page)

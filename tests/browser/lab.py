@@ -113,7 +113,7 @@ class Lab:
         self.server.terminate()
         self.server.wait(60)
 
-    def open(self, page, cells, app="lab", kernel=None):
+    def open(self, page, cells, app="lab", kernel=None, is_loaded=False):
         """A cell may be given as its code. `app` is "lab", or "notebook" for Notebook 7."""
         name = uuid.uuid4().hex[:8]
         notebook = nbformat.v4.new_notebook(
@@ -121,7 +121,10 @@ class Lab:
             metadata={"kernelspec": {"name": kernel or self.kernel, "display_name": "Python 3"}},
         )
         nbformat.write(notebook, self.folder / "work" / f"{name}.ipynb")
-        return self.reopen(page, f"{name}.ipynb", app)
+        if not is_loaded:
+            return self.reopen(page, f"{name}.ipynb", app)
+        page.evaluate(_RUN, ["docmanager:open", {"path": f"{name}.ipynb"}])
+        return Notebook(page)
 
     def reopen(self, page, path, app="lab"):
         route = {"lab": f"lab/workspaces/{uuid.uuid4().hex[:8]}/tree", "notebook": "notebooks"}[app]

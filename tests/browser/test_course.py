@@ -10,6 +10,9 @@ from tests import course
 
 GATES = {"i = Sigmoid", "f = Sigmoid", "o = Sigmoid"}
 
+_SET_SOURCE = """([index, text]) => jupyterapp.shell.currentWidget.content.model.cells
+    .get(index).sharedModel.setSource(text)"""
+
 
 @pytest.fixture
 def run_lesson(notebook_of):
@@ -43,6 +46,18 @@ def test_inside_an_lstm(run_lesson):
     assert len(gru.shapes("back edge")) == 1
 
 
+def paste_the_fix(notebook, code):
+    index, page = notebook.index_of(code), notebook.page
+    notebook.picture(index).sites.get_by_role("button", name="Copy all of Cell").click()
+    expect(notebook.cell(index).get_by_text("Copied")).to_be_visible()
+    page.evaluate(_SET_SOURCE, [index, page.evaluate("navigator.clipboard.readText()")])
+    page.evaluate(
+        "i => { jupyterapp.shell.currentWidget.content.model.cells.get(i).clearExecution() }", index
+    )
+    printed = notebook.run(index)
+    return notebook.picture(index).sites, printed
+
+
 def test_why_did_it_trace_again(run_lesson):
     notebook, printed = run_lesson(2)
     after = dict(re.findall(r"Traces of (\w+): (\d+)", printed))
@@ -59,6 +74,22 @@ def test_why_did_it_trace_again(run_lesson):
     assert_reads(picture.sites, "299 × argument cell", "300 traces → 1")
     assert picture.find("cell.kernel")
     assert_reads(notebook.picture("def soften").sites, "6 traces → 1")
+
+    notebook.page.context.grant_permissions(["clipboard-read", "clipboard-write"])
+    expect(notebook.picture("def summarise").sites).to_contain_text("8 XLA compiles")
+    for code, count in [
+        ("def average", 8),
+        ("def shrink", 20),
+        ("class Cell", 300),
+        ("def soften", 6),
+    ]:
+        expect(notebook.picture(code).sites).to_contain_text(f"Expected: {count} traces → 1")
+        sites, _ = paste_the_fix(notebook, code)
+        expect(sites.locator(".graphlens-count")).to_have_text(f"{count} → 1 trace")
+        expect(sites.get_by_role("note")).to_have_count(0)
+    sites, printed = paste_the_fix(notebook, "def noisy")
+    assert len(set(printed.strip("[]\n").split(", "))) == 3
+    expect(sites.get_by_role("note")).to_have_count(0)
 
 
 def test_loops_that_stay_loops(run_lesson):

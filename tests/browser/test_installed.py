@@ -4,6 +4,7 @@ import os
 import shutil
 import subprocess
 import sys
+from pathlib import Path
 
 import pytest
 
@@ -48,33 +49,28 @@ def checkout(tmp_path):
     return folder
 
 
-def from_wheel(checkout):
-    # The install from git fetches the bundler's packages. This one reuses them.
+def install(requirement, folder):
+    """Install into the folder, and return the package's files with their contents."""
+    options = ("--no-deps", "--no-compile", "--no-cache-dir", "--target", folder)
+    command = (sys.executable, "-m", "pip", "install", *options, requirement)
+    run(*command, cwd=folder.parent, NODE_ENV="production")
+    files = filter(Path.is_file, (folder / "graphlens").rglob("*"))
+    return {each.relative_to(folder): each.read_bytes() for each in files}
+
+
+def test_git_and_a_wheel_install_the_same_package_which_runs_the_main_job(checkout, tmp_path, page):
+    installed, work = tmp_path / "installed", tmp_path / "work"
+    from_git = install(f"git+{checkout.as_uri()}", installed)
+    # The install from git fetched the bundler's packages. The wheel's build reuses ours.
     (checkout / "js/node_modules").symlink_to((REPOSITORY / "js/node_modules").resolve())
     # This builds the sdist, and then the wheel from that alone.
-    run(sys.executable, "-m", "build", cwd=checkout)
-    return str(next((checkout / "dist").glob("graphlens_tf-*.whl")))
-
-
-def from_git(checkout):
-    return f"git+{checkout.as_uri()}"
-
-
-@pytest.mark.parametrize("requirement", [from_wheel, from_git])
-def test_the_installed_package_runs_the_main_job(requirement, checkout, tmp_path, page):
-    installed, work = tmp_path / "installed", tmp_path / "work"
-    options = ("--no-deps", "--no-cache-dir", "--target", installed)
-    run(
-        sys.executable,
-        "-m",
-        "pip",
-        "install",
-        *options,
-        requirement(checkout),
-        cwd=tmp_path,
-        NODE_ENV="production",
-    )
+    run(sys.executable, "-m", "build", "--no-isolation", cwd=checkout)
+    from_wheel = install(next((checkout / "dist").glob("graphlens_tf-*.whl")), tmp_path / "wheel")
     shutil.rmtree(checkout)
+    assert [
+        name for name in from_git | from_wheel if from_git.get(name) != from_wheel.get(name)
+    ] == []
+    assert (tmp_path / "wheel/bin/graphlens").is_file()
     licences = (installed / "graphlens/viewer/static/LICENSES.txt").read_text()
     assert "Eclipse Public License" in licences and "plotly.js" in licences
 
