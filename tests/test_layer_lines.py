@@ -219,7 +219,7 @@ def test_an_op_that_the_converter_rejects_names_the_layer_and_its_line():
         summary = keras.layers.LSTM(4, name="reader")(inputs)  # lstm
         model = keras.Model(inputs, keras.layers.Dense(1)(summary))
         with pytest.raises(Exception, match="TensorListReserve"):
-            tf.lite.TFLiteConverter.from_keras_model(model).convert()
+            converter_of(model).convert()
     found = only_finding(recording, "unsupported_op")
     assert mark(found) == "lstm" and "layer `reader`" in found.message
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import inspect
 import sys
 from collections.abc import Callable
 from contextlib import AbstractContextManager
@@ -78,6 +79,13 @@ def step_counters(instance: Any) -> list[Any]:
     """Return the variables in which a tf_keras model counts the steps of its current run."""
     names = (f"_{step}_counter" for step in STEPS.values())
     return [vars(instance)[name] for name in names if name in vars(instance)]
+
+
+def resets_metrics_on_batch(model: Any) -> bool:
+    """True if Keras's methods for one batch reset the metrics. In older Keras 3 they do not."""
+    methods = (vars(each).get("test_on_batch") for each in reversed(type(model).__mro__))
+    codes = (inspect.unwrap(each).__code__ for each in methods if inspect.isfunction(each))
+    return any("reset_metrics" in each.co_names for each in codes)
 
 
 def is_distributed(model: Any) -> bool:

@@ -47,6 +47,10 @@ def test_an_agents_three_calls_are_patched_together_and_keep_its_result(library,
     helpers = sum(each.traces for each in at_line if each.where.is_helper)
     assert "5 times on 1 row" in first.message and f"made {helpers} traces" in first.message
     assert "batched" not in fixing.advice
+    net, row = fixing.names["model"], fixing.names["rows"][:1]
+    if net.test_on_batch(row, row + 9) != net.test_on_batch(row, row + 9):
+        assert len(fixing.candidates) == 1 and fixing.advice.count("`reset_metrics()`") == 2
+        return
     review = fixing.review()
     assert review.combined.is_safe and len(review.chosen) == 3, review.verdicts
     assert all(e.status is Status.PASSED and "a call takes" in e.words for e in review.verdicts)

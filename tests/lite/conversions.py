@@ -6,6 +6,7 @@ import warnings
 
 import keras
 import numpy as np
+import pytest
 import tensorflow as tf
 from keras import layers
 
@@ -14,12 +15,18 @@ def uniform(shape, seed=0, size=1.0):
     return np.random.default_rng(seed).uniform(-size, size, shape).astype("float32")
 
 
+def converter_of(model):
+    if tf.__version__.startswith("2.16."):
+        pytest.skip("This converter aborts the process on a model of Keras 3.")
+    return tf.lite.TFLiteConverter.from_keras_model(model)
+
+
 def converted(model, kind, calibration=(), edit=lambda converter: None):
     """Convert a Keras model or a concrete function. `kind` is float, float16, dynamic or int8."""
     if isinstance(model, tf.types.experimental.ConcreteFunction):
         converter = tf.lite.TFLiteConverter.from_concrete_functions([model], tf.Module())
     else:
-        converter = tf.lite.TFLiteConverter.from_keras_model(model)
+        converter = converter_of(model)
     converter.optimizations = [] if kind == "float" else [tf.lite.Optimize.DEFAULT]
     if kind == "float16":
         converter.target_spec.supported_types = [tf.float16]

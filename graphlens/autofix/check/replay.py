@@ -286,9 +286,13 @@ class _CallReplayer:
         before = tf.config.functions_run_eagerly()
         tf.config.run_functions_eagerly(not self._source.compiles_steps)
         try:
-            return _timed(outcome, lambda: step(*args, **kwargs))
+            result = _timed(outcome, lambda: step(*args, **kwargs))
         finally:
             tf.config.run_functions_eagerly(before)
+        if not isinstance(result, dict):
+            return result
+        # In older versions of Keras 3, an eager step has already turned its logs into floats.
+        return {key: np.float32(e) if type(e) is float else e for key, e in result.items()}
 
     def _set_up(
         self,

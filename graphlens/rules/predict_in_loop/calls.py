@@ -147,3 +147,5 @@ def _describe(stats: CallStats, frame: FrameType, model: Any) -> None:
         stats.obstacle = "Each `fit` ends by setting the weights to their moving average."
     elif own:
         stats.obstacle = f"`{own[0].__name__}` has a `{stats.verb}` of its own."
+    elif stats.verb != "predict" and not keras_runs.resets_metrics_on_batch(model):
+        stats.obstacle = "In this version of Keras, it needs a call of `reset_metrics()` before it."

@@ -9,6 +9,7 @@ from keras import layers
 import graphlens
 from graphlens.analysis.costs import costs, total
 from tests.diagram.truth import checks, models
+from tests.lite.conversions import converter_of
 from tests.pictures import children, loops, main_diagram, roles, titles
 
 
@@ -166,7 +167,7 @@ def small_cnn():
 @pytest.mark.slow
 @pytest.mark.parametrize("kind", ["float16", "int8", "16x8"])
 def test_a_quantised_model_has_keras_counts_and_no_cycle(kind, small_cnn, tmp_path):
-    converter = tf.lite.TFLiteConverter.from_keras_model(small_cnn)
+    converter = converter_of(small_cnn)
     converter.optimizations = [tf.lite.Optimize.DEFAULT]
     if kind == "float16":
         converter.target_spec.supported_types = [tf.float16]
