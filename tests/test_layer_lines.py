@@ -15,6 +15,7 @@ import graphlens
 from graphlens.ir.graph import resolved_graph_of
 from graphlens.ir.walk import walk_ops
 from graphlens.tf_internal.errors import culprits
+from tests.lite.conversions import converter_of
 
 X = np.ones((2, 4), "float32")
 
