@@ -271,6 +271,8 @@ def _own_change(old: Node, new: Node) -> Change | None:
         skipped = (
             _DERIVED + _PASSED * bool(new.bodies) + ("value",) * (old.checksum != new.checksum)
         )
+        # Saving drops the device of a constant, and of what a function captured.
+        skipped += ("device",) * (not new.inputs)
         for name in before | after:
             if before.get(name) == after.get(name) or name in skipped:
                 continue

@@ -29,7 +29,7 @@ _LINEAR = OpPattern(
     r"|GatherV2|Dense|Conv1D|DepthwiseConv2D|Embedding"
 )
 _SHIFTING = OpPattern("BiasAdd|Add(V2)?|Pad|BatchToSpaceND|SpaceToBatchND")
-_ACTIVATIONS = OpPattern("Relu6?|Tanh|Sigmoid|Softmax")
+_ACTIVATIONS = OpPattern("Relu6?|LeakyRelu|Tanh|Sigmoid|Softmax")
 _MERGING = OpPattern("Relu6?|Minimum|Maximum|ClipByValue|Log|ArgM..|ReLU|Activation|Lambda")
 # The largest mean error of a stored kernel, as a share of its largest value.
 _ROUNDING = {"float32": 1e-5, "float16": 5e-4, "int8": 1 / 254, "uint8": 1 / 254, "int16": 1e-4}
@@ -194,6 +194,9 @@ def _activation(layer: _Layer) -> str | None:
             # The converter merges two activations, or one and a clamp.
             if following is not None and nodes[following].type in _MERGING:
                 return None
+            if kind.lower().startswith("leaky"):
+                slope = node.attribute("alpha")
+                return f"leaky_relu({slope:.3g})" if isinstance(slope, float) else None
             return "sigmoid" if kind == "LOGISTIC" else kind.lower()
         if not (kind in _LINEAR or kind in REARRANGING or kind in _SHIFTING or kind in SCALING):
             return None

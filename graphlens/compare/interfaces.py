@@ -64,7 +64,8 @@ def ends_of(main: Function) -> tuple[Ref, ...]:
     """Return a graph's outputs. A frozen graph lists none, so its last ops count as such."""
     if main.results is not None:
         return main.results
-    if any(node.has_effect or (node.variable and not node.checksum) for node in main.nodes):
+    # A loop that read variables stays marked as stateful after they are frozen.
+    if any(e.has_effect and not e.bodies or (e.variable and not e.checksum) for e in main.nodes):
         return ()
     read = {ref.node for node in main.nodes for ref in node.inputs}
     read |= {index for node in main.nodes for index in node.controls}

@@ -25,7 +25,7 @@ def changed_settings(before: Program, after: Program, is_same_kind: bool) -> Lay
     """
     old, new = (list(_layers(each.main.layers, "")) for each in (before, after))
     found: LayerChanges = {}
-    for one, other in _pairs(old, new) if old and new else ():
+    for one, other, has_moved in _pairs(old, new) if old and new else ():
         if one and other:
             settings = dict(one[1].config), dict(other[1].config)
             texts = [
@@ -36,6 +36,8 @@ def changed_settings(before: Program, after: Program, is_same_kind: bool) -> Lay
             ]
             if one[1].class_name != other[1].class_name:
                 texts = [f"{one[1].class_name} -> {other[1].class_name}"]
+            # In files of one kind the ops show whether that changes what the model computes.
+            texts += ["another place in the order of layers"] * (has_moved and not is_same_kind)
             if texts:
                 found[other[0]] = "~", "; ".join(texts)
         elif other:
@@ -59,29 +61,41 @@ def _layers(layers: Sequence[Layer], around: str) -> Iterator[tuple[str, Layer]]
 _Named = tuple[str, Layer]
 
 
-def _pairs(old: list[_Named], new: list[_Named]) -> Iterator[tuple[_Named | None, _Named | None]]:
-    """Pair layers by the names that the user gave, and the others by their order."""
+def _pairs(
+    old: list[_Named], new: list[_Named]
+) -> Iterator[tuple[_Named | None, _Named | None, bool]]:
+    """Pair layers by the names that the user gave, and the others by their order.
+
+    The flag is true for a layer that has moved among the others.
+    """
 
     def key(layer: Layer) -> object:
         return (layer.class_name, layer.config) if layer.has_generated_name else layer.name
 
     keys = [[key(layer) for _, layer in each] for each in (old, new)]
-    left: list[_Named] = []
-    for tag, i, j, k, m in difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes():
+    blocks = difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes()
+    left: dict[object, list[int]] = collections.defaultdict(list)
+    for index in (n for tag, i, j, _, _ in blocks if tag != "equal" for n in range(i, j)):
+        left[keys[0][index]].append(index)
+    unequal = (n for tag, _, _, k, m in blocks if tag != "equal" for n in range(k, m))
+    moved = {n: left[keys[1][n]].pop(0) for n in unequal if left[keys[1][n]]}
+    gone = {index: old[index] for index in sorted(n for each in left.values() for n in each)}
+    for tag, i, j, k, m in blocks:
         if tag == "equal":
-            yield from zip(old[i:j], new[k:m], strict=True)
+            yield from ((one, other, False) for one, other in zip(old[i:j], new[k:m], strict=True))
             continue
-        waiting: dict[str, collections.deque[_Named]] = collections.defaultdict(collections.deque)
-        for each in old[i:j]:
-            waiting[each[1].class_name].append(each)
-        for each in new[k:m]:
+        waiting: dict[str, collections.deque[int]] = collections.defaultdict(collections.deque)
+        for index in (n for n in range(i, j) if n in gone and old[n][1].has_generated_name):
+            waiting[old[index][1].class_name].append(index)
+        for index, each in enumerate(new[k:m], k):
             same_class = waiting[each[1].class_name]
-            if same_class and each[1].has_generated_name and same_class[0][1].has_generated_name:
-                yield same_class.popleft(), each
+            if index in moved:
+                yield old[moved[index]], each, True
+            elif same_class and each[1].has_generated_name:
+                yield gone.pop(same_class.popleft()), each, False
             else:
-                yield None, each
-        left += (each for rest in waiting.values() for each in rest)
-    yield from ((each, None) for each in left)
+                yield None, each, False
+    yield from ((each, None, False) for each in gone.values())
 
 
 def changed_calls(comparison: Comparison) -> LayerChanges:
@@ -116,6 +130,8 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
             label = weight.path.rpartition("/")[2] if weight else instance.node.type
             what = change.kind if change.kind != "changed" else f"{label}: {change}"
             ops[scope].append(what)
+            # It only reads a weight of a layer whose own op may be named after the model's output.
+            ops[scope] += [""] * (instance.node.type == "DEQUANTIZE")
         elif not instance.is_dead and instance.node.inputs:
             ops[scope].append("")
     # A scope such as `norm/moments` is part of a layer that is new or gone as a whole.

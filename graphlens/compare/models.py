@@ -191,7 +191,7 @@ class ModelComparison:
         elif is_lite:
             text = (
                 "TFLite has ops of its own, so only weights, constant factors and offsets, and "
-                "the activations after layers were compared."
+                "the ReLU, tanh, sigmoid and softmax activations after layers were compared."
             )
         elif "layers" in kinds:
             left = "ops" if self.weights.compared else "ops and weights"

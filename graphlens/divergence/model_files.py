@@ -45,6 +45,11 @@ def runnable(path: str, graph: Graph, kept: list[Any]) -> Graph | bytes:
         raise CannotRun(f"'{path}' is a bare graph with state. Export it as a SavedModel.")
     if any(node.type in ("Variable", "VariableV2") for node in resolved.program.main.nodes):
         raise CannotRun(f"'{path}' has TensorFlow 1's reference variables. Freeze it first.")
+    if resolved.program.raw:
+        raise CannotRun(
+            f"'{path}' has TensorFlow 1's control flow. Freeze the model with "
+            "`lower_control_flow=False`, or export it as a SavedModel."
+        )
     if op := _REACHING_OUT.search(found.path.read_bytes()):
         raise CannotRun(f"'{path}' may write files or call Python ({op[0].decode()}).")
     try:

@@ -54,7 +54,7 @@ def diff(tmp_path, capsys, monkeypatch):
     return run
 
 
-def saved(model, path):
+def saved(model, path, **freezing):
     if path.endswith((".keras", ".h5")):
         model.save(path)
     elif path.endswith(".tflite"):
@@ -65,7 +65,7 @@ def saved(model, path):
         function = tf.function(lambda features: {"scores": model(features)})
         concrete = function.get_concrete_function(tf.TensorSpec([None, 6]))
         if path.endswith(".pb"):
-            frozen = convert_variables_to_constants_v2(concrete).graph
+            frozen = convert_variables_to_constants_v2(concrete, **freezing).graph
             tf.io.write_graph(frozen, ".", path, as_text=False)
         else:
             module = tf.Module()
@@ -275,6 +275,54 @@ def test_factors_and_offsets_are_compared_however_they_were_folded(diff, file):
     assert status == 0 and ("numbers of slope were not compared" in text or file == "b.pb")
     status, text = diff(saved(seeded(lambda: build([0.5] * 5 + [3], 1.0)), "c.keras"), file)
     assert status == 1 and "~ scaled or hidden: the " in text and "~ norm: the " in text
+
+
+@slow
+def test_a_frozen_loop_runs_only_if_it_was_not_lowered(diff):
+    model = seeded(lambda: classifier(extra=[keras.layers.Reshape((4, 2)), keras.layers.GRU(2)]))
+    a, b = saved(model, "a.keras"), saved(model, "b.pb")
+    status, text = diff(a, b, "--inputs", "x.npz")
+    assert status == 0 and "not compared" in text and "`lower_control_flow=False`" in text
+    status, text = diff(a, saved(model, "c.pb", lower_control_flow=False), "--inputs", "x.npz")
+    assert status == 0 and "agree" in text
+
+
+@slow
+def test_a_model_with_a_table_is_the_same_as_its_export(diff):
+    words = keras.layers.TextVectorization(vocabulary=["cat", "dog"], output_sequence_length=3)
+    model = keras.Sequential([keras.Input((1,), dtype="string"), words])
+    model.export("b", verbose=False)
+    status, text = diff(saved(model, "a.keras"), "b")
+    assert status == 0 and "the contents of tables were not compared" in text
+
+
+@slow
+def test_an_operator_or_another_order_adds_no_layer(diff):
+    def build(order):
+        x = keras.Input((6,))
+        both = [keras.layers.Dense(6, None, True, "ones", name=name)(x) for name in "uv"]
+        return keras.Model(x, x + keras.layers.Subtract(name="minus")(both[::order]))
+
+    a = saved(model := build(1), "a.keras")
+    assert diff(a, saved(model, "a.h5"))[0] == 0
+    status, text = diff(a, saved(build(-1), "b.keras"))
+    assert status == 1 and "\nOps\n" in text and "Dense" not in text
+    assert "another place in the order" in diff("a.h5", "b.keras")[1]
+
+
+@slow
+def test_tflite_files_with_another_slope_or_precision(diff, tmp_path):
+    def build(slope):
+        return built(activation=None, extra=[keras.layers.LeakyReLU(slope)])
+
+    b = saved(model := build(0.1), "b.tflite")
+    assert diff(saved(model, "a.keras"), b)[0] == 0
+    assert (
+        "leaky_relu(0.3) in the model, leaky_relu(0.1)" in diff(saved(build(0.3), "c.keras"), b)[1]
+    )
+    (tmp_path / "half.tflite").write_bytes(converted(model, "float16"))
+    text = diff(b, "half.tflite")[1]
+    assert text.count("changed by 0.0") == 4 and "shape [" not in text and "+ head" not in text
 
 
 def test_bad_input_has_status_2(diff, tmp_path):

@@ -68,7 +68,7 @@ class _ProgramBuilder:
             tuple(map(self.described, layer.layers or inner)),
             has_generated_name=is_generated(layer.name, layer.class_name),
             is_container=bool(layer.layers),
-            is_implicit=layer.class_name == "InputLayer",
+            is_implicit=layer.class_name == "InputLayer" or layer.is_operation,
         )
 
     def call(

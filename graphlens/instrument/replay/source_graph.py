@@ -101,7 +101,7 @@ class SourceFunction:
                 raise InputError(
                     f"'{node.name}' is a {node.op}, and a graph with TensorFlow 1's "
                     f"{_TF1_ONLY[node.op]} cannot be tapped or edited. Build the model again in "
-                    "TensorFlow 2."
+                    "TensorFlow 2, and pass it before it is frozen."
                 )
             if "value" in node.attr and node.attr["value"].HasField("tensor"):
                 # A snapshot keeps only a summary of a large constant or a long string.
