@@ -9,6 +9,7 @@ from pathlib import Path
 
 from graphlens.diagram.items import LOOK_FIELDS, Item
 from graphlens.ir.model import PATH_SEPARATOR
+from graphlens.ir.partial_graph import STOP_NODE_NAME
 from graphlens.viewer import catalog_schema, protocol
 
 TARGET = Path(__file__).parents[1] / "js/src/protocol/schema.ts"
@@ -18,6 +19,7 @@ import type {{ Data, Layout }} from "plotly.js";
 
 export const VERSION = {protocol.VERSION};
 export const PATH_SEPARATOR = {json.dumps(PATH_SEPARATOR)};
+export const STOP_NODE_NAME = {json.dumps(STOP_NODE_NAME)};
 
 export type Figure = {{ data: Data[]; layout: Partial<Layout> }};
 """

@@ -208,7 +208,9 @@ class _Sorter:
                 labels.append(child.label)
                 item = Item(child.path, "scope", _joined(labels), "(continued)" * is_continued)
             elif (item := child).kind in ("op", "input"):
-                item.title, item.assigned = _joined(labels), False
+                # Some of TensorFlow's functions open a scope with the name of their op's type.
+                if labels != [item.label]:
+                    item.title, item.assigned = _joined(labels), False
             else:
                 item.title = f"{_joined(labels)} · {item.title}"
             items.append(item.put_in(parent, step))

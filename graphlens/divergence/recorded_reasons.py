@@ -22,6 +22,7 @@ from graphlens.source import locating
 Way = Literal["model", "eager", "xla", "fused"]
 
 _REORDERING = OpPattern("Reverse.*|Transpose")
+_CLIPPING = OpPattern("Minimum|Maximum|ClipByValue|FakeQuant.*")
 _CHOOSING = OpPattern("ArgM(ax|in)|TopK.*")
 # The scopes that TensorFlow opens for its own losses.
 _TAKES_LOGITS = re.compile("logistic_loss|softmax_cross_entropy_with_logits|SoftmaxCrossEntropy")
@@ -134,6 +135,8 @@ def _other_input(
         values = f": {_listed(wanted)} in {names[0]}, and {_listed(got)} in {names[1]}"
     is_argument = suspect.part[-1].node.type == "Placeholder" and not suspect.part[-1].node.constant
     advice = _FROZEN if way == "eager" else _OTHER_MODEL
+    if way == "model" and not is_argument and suspect.run.instance.node.type in _CLIPPING:
+        advice = f"If this limit was calibrated, calibrate on inputs like the real ones. {advice}"
     if is_argument and (changes := [each.type for each in theirs if each.type != "Const"]):
         return Reason(f"{names[1]} first changes the input with {named(changes)}{values}.", advice)
     return Reason(f"It reads another {'input' if is_argument else 'constant'}{values}.", advice)

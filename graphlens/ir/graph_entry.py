@@ -15,6 +15,8 @@ from graphlens.ir.model import Program
 _T = TypeVar("_T")
 _MANY_OBJECTS = 5_000
 _keys = itertools.count(1)
+# Whether the program uses `gc.freeze` itself. It is kept, since asking walks all frozen objects.
+_program_freezes = False
 
 
 @contextlib.contextmanager
@@ -23,16 +25,19 @@ def gc_paused() -> Iterator[None]:
 
     A large graph is millions of objects and no garbage. Collecting took a third of the time.
     """
-    was_on = gc.isenabled()
+    global _program_freezes
+    was_on, earlier = gc.isenabled(), gc.get_count()[0]
     gc.disable()
     try:
         yield
     finally:
         if was_on:
-            if gc.get_count()[0] > _MANY_OBJECTS and not gc.get_freeze_count():
-                # Move them to the oldest generation, or each younger one would scan them all.
-                gc.freeze()
-                gc.unfreeze()
+            if gc.get_count()[0] - earlier > _MANY_OBJECTS and not _program_freezes:
+                _program_freezes = bool(gc.get_freeze_count())
+                if not _program_freezes:
+                    # Move them to the oldest generation, or each younger one would scan them all.
+                    gc.freeze()
+                    gc.unfreeze()
             gc.enable()
 
 

@@ -11,8 +11,8 @@ from graphlens.viewer import protocol
 
 NO_LAYER = "ops outside any layer"
 NOT_MEASURED = (
-    "Time was not measured. To see where it goes, use `graphlens run --profile`, "
-    "`%%graphlens --profile` or `graphlens.watch(profile=True)`."
+    "Time was not measured, apart from tracing. To see where it goes, use "
+    "`graphlens run --profile`, `%%graphlens --profile` or `graphlens.watch(profile=True)`."
 )
 # Each part's name, and what it is.
 _PARTS: dict[Part, tuple[str, str]] = {

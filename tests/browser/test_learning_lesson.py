@@ -36,5 +36,7 @@ def test_why_doesnt_it_learn(notebook_of):
         picture = notebook.picture(f"def {name}")
         assert_reads(picture.sites, title, "Unsafe patch")
         assert_reads(picture.press_button("Show in the picture").inspector, *selected)
+    words = notebook.picture("def fit_corners").words()
+    assert " ".join(words).count("SparseSoftmaxCrossEntropyWithLogits") == 1
     for name in ("changed0_line", "changed1_corners"):
         expect(notebook.picture(f"def {name}").sites.get_by_role("note")).to_have_count(0)

@@ -176,8 +176,10 @@ def _side_by_side(
         yield _Suggestion(
             f"Pass `num_parallel_calls={calls or 'tf.data.AUTOTUNE'}`, so that several elements "
             f"are made at once. Their order stays the same.{limit}"
-            + " Random draws and other state may then meet them in another order."
-            * has_state,
+            + " TensorFlow runs one call for each core. For more, also set "
+            "`threading.private_threadpool_size` in the dataset's `tf.data.Options`."
+            * is_waiting
+            + " Random draws and other state may then meet them in another order." * has_state,
             None
             if has_state or computes_in_python
             else lambda: patches.in_parallel(stage, stages, calls),

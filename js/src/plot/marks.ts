@@ -1,7 +1,7 @@
 // Places the marks that lead to the ops that findings are about.
 
 import type { Point, Rect } from "../layout/geometry.ts";
-import { distance, grown, holds, overlaps } from "../layout/geometry.ts";
+import { boundsOf, distance, grown, holds, overlaps } from "../layout/geometry.ts";
 import type { PlacedBox, Scene } from "../layout/scene.ts";
 import type { CatalogPayload } from "../protocol/schema.ts";
 import { PATH_SEPARATOR } from "../protocol/schema.ts";
@@ -60,7 +60,7 @@ export function shapesOf({ row, home }: Box): string {
   return isShort ? `${inputs.join(" and ")} → ${shape(output)}` : shape(output);
 }
 
-/** The nearest place to a box for lines of text that is on screen and covers no other box. */
+/** The nearest place on screen for a box's note. Neither it nor its line covers another box. */
 export function noteBeside(
   box: Rect,
   lines: string[],
@@ -87,7 +87,13 @@ export function noteBeside(
   const closed = [...scene.boxes.values()].filter((each) => !each.isOpen && overlaps(each, seen));
   const isFree = (place: Rect) =>
     holds(seen, place) && !closed.some((each) => overlaps(grown(place, gap / 2), each));
-  return places.find(isFree) ?? grid.sort((a, b) => far(a) - far(b)).find(isFree) ?? beside;
+  const others = closed.filter((each) => !holds(each, middleOf(box)));
+  const isInReach = (place: Rect) => {
+    const leader = grown(boundsOf(leaderBetween(box, place)), gap / 4);
+    return !others.some((each) => overlaps(leader, each));
+  };
+  const nearest = [...places, ...grid.sort((a, b) => far(a) - far(b))];
+  return nearest.find((each) => isFree(each) && isInReach(each)) ?? nearest.find(isFree) ?? beside;
 }
 
 /** An estimate for the widest usual font, in which spaces and punctuation take half a letter. */

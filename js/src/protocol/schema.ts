@@ -3,6 +3,7 @@ import type { Data, Layout } from "plotly.js";
 
 export const VERSION = 6;
 export const PATH_SEPARATOR = " > ";
+export const STOP_NODE_NAME = "(raised here)";
 
 export type Figure = { data: Data[]; layout: Partial<Layout> };
 export type EdgeKind = "data" | "control" | "back" | "saved";

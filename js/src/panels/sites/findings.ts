@@ -2,6 +2,7 @@
 
 import { copyButton } from "../../dom/copy.ts";
 import { button, h } from "../../dom/elements.ts";
+import { breakable } from "../../dom/words.ts";
 import type { FindingCard, PatchChange, SiteRow } from "../../protocol/schema.ts";
 
 /** Renders text in which backticks mark code. */
@@ -19,7 +20,7 @@ function fix(paragraphs: FindingCard["fix"]): HTMLElement[] {
 
 function diff({ name, lines, copy, is_cell }: PatchChange): HTMLElement {
   const label = is_cell ? `Copy all of ${name}, with the fix` : `Copy the patch for ${name}`;
-  const rows = lines.map(([mark, text]) => h("div", { "data-mark": mark }, text));
+  const rows = lines.map(([mark, text]) => h("div", { "data-mark": mark }, breakable(text)));
   const head = h("div", "diff-head", h("span", "faint cut", name), copyButton(copy, label));
   return h("div", "diff", head, h("pre", "", rows));
 }

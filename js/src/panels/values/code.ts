@@ -2,6 +2,7 @@
 
 import { copyButton } from "../../dom/copy.ts";
 import { h } from "../../dom/elements.ts";
+import { STOP_NODE_NAME } from "../../protocol/schema.ts";
 import type { Box } from "../../visible/tree.ts";
 
 const WITHOUT_EXAMPLES =
@@ -9,7 +10,8 @@ const WITHOUT_EXAMPLES =
   "graphlens.show(model, inputs).";
 
 function linesFor({ id, row }: Box, canRun: boolean): [verb: string, code: string][] {
-  if (!row?.op) return [];
+  // The mark where a failed trace stopped is no op of TensorFlow's.
+  if (!row?.op || id === STOP_NODE_NAME) return [];
   const path = JSON.stringify(id);
   const name = JSON.stringify(row.op.name);
   const [first, ...others] = row.values;
