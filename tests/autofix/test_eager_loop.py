@@ -124,7 +124,7 @@ SAFE = {
         """
         tf.config.run_functions_eagerly(True)
         model.compile(optimizer, "mse")
-        out = [model.train_on_batch(x, y) for x, y in zip(xs, ys)]  # finding
+        out = [float(model.train_on_batch(x, y)) for x, y in zip(xs, ys)]  # finding
         """,
         "keras",
         "run_functions_eagerly(False)",
