@@ -109,11 +109,12 @@ def check(seed, folder):
             expected = call(before, size, number)
         except (TypeError, OverflowError, ValueError):
             continue  # The original refuses it, as an int32 tensor does a larger number.
+        result = call(after, size, number)
+        assert (result.shape, result.dtype) == (expected.shape, expected.dtype)
         np.testing.assert_allclose(
-            call(after, size, number),
+            result,
             expected,
             rtol=4 * np.finfo(dtype).eps if "float" in dtype else 0,
-            strict=True,
             err_msg=f"n = {number} in\n{after.text().decode()}",
         )
     return True

@@ -194,8 +194,10 @@ def _own_line() -> Source | None:
 def _running_calls() -> Iterator[tuple[Any, LayerCall]]:
     """Yield each layer that is being called, innermost first."""
     parts = list(_callers())
-    for (_, frame), (line, _) in zip(parts, parts[1:], strict=False):
+    for (_, frame), (line, outer) in zip(parts, parts[1:], strict=False):
         assert frame
-        layer = frame.f_locals["self"]
-        flags = keras_calls.training_given(frame), keras_calls.training_default(layer)
-        yield layer, LayerCall(serial_of(layer), line, *flags)
+        layer, given = frame.f_locals["self"], keras_calls.training_given(frame)
+        # Older versions of Keras fill in False for a Sequential's layers, where nobody chose it.
+        if given is False and not line and outer:
+            given = None if type(outer.f_locals["self"]).__name__ == "Sequential" else given
+        yield layer, LayerCall(serial_of(layer), line, given, keras_calls.training_default(layer))
