@@ -4,8 +4,6 @@ import os
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# With the default of 700, collecting takes an eighth of the time of a test that traces.
-gc.set_threshold(50_000)
 
 collect_ignore = ["cases", "faults"]
 

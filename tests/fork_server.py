@@ -11,8 +11,6 @@ import socket
 import sys
 
 _SIGNALS = (signal.SIGINT, signal.SIGTERM, signal.SIGHUP)
-_IMPORTED = ("tensorflow", "keras", "ipykernel.kernelapp", "pytest", "graphlens.magics")
-_IMPORTED += ("graphlens.cli.running", "graphlens.cli.fixing", "graphlens.viewer.explorer")
 
 
 def client(address, *arguments):
@@ -36,11 +34,14 @@ def server(listening):
     import importlib
 
     gc.disable()
-    for name in _IMPORTED:
+    for name in ("tensorflow", "keras", "ipykernel.kernelapp", "pytest"):
         importlib.import_module(name)
-    importlib.import_module("graphlens.rules.registry").all_rules()
     gc.freeze()
-    gc.set_threshold(50_000)
+    # These hold a script's objects, so they must not be frozen: its open files would stay open.
+    for name in ("magics", "cli.running", "cli.fixing", "viewer.explorer"):
+        importlib.import_module(f"graphlens.{name}")
+    importlib.import_module("graphlens.rules.registry").all_rules()
+    gc.collect()
     gc.enable()
     with socket.socket(fileno=int(listening)) as listener:
         connection = _fork_for_each_client(listener)
