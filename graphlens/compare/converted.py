@@ -196,7 +196,9 @@ def _activation(layer: _Layer) -> str | None:
                 return None
             if kind.lower().startswith("leaky"):
                 slope = node.attribute("alpha")
-                return f"leaky_relu({slope:.3g})" if isinstance(slope, float) else None
+                # With a slope of 1 it does nothing, and the converter removes it.
+                is_kept = isinstance(slope, float) and slope != 1
+                return f"leaky_relu({slope:.3g})" if is_kept else None
             return "sigmoid" if kind == "LOGISTIC" else kind.lower()
         if not (kind in _LINEAR or kind in REARRANGING or kind in _SHIFTING or kind in SCALING):
             return None

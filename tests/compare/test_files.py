@@ -320,6 +320,7 @@ def test_tflite_files_with_another_slope_or_precision(diff, tmp_path):
     assert (
         "leaky_relu(0.3) in the model, leaky_relu(0.1)" in diff(saved(build(0.3), "c.keras"), b)[1]
     )
+    assert diff(saved(plain := build(1.0), "d.keras"), saved(plain, "d.tflite"))[0] == 0
     (tmp_path / "half.tflite").write_bytes(converted(model, "float16"))
     text = diff(b, "half.tflite")[1]
     assert text.count("changed by 0.0") == 4 and "shape [" not in text and "+ head" not in text
