@@ -14,7 +14,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from graphlens.compare.layers import LayerChanges
-from graphlens.compare.scalings import SCALING, Run, compare_runs
+from graphlens.compare.scalings import SCALING, Run, compare_runs, fused_activation
 from graphlens.compare.weights import WeightChanges, WeightValues
 from graphlens.compare.wiring import REARRANGING, Wiring, weight_behind
 from graphlens.ir.constants import MOST_ELEMENTS
@@ -186,8 +186,7 @@ def _activation(layer: _Layer) -> str | None:
         )
         if node.type in _LINEAR and not is_own:
             return "none"
-        fused = node.attribute("fused_activation_function")
-        kind = node.type if fused in (None, "NONE") else str(fused)
+        kind = fused_activation(node) or node.type
         if (setting := node.attribute("activation")) not in (None, "linear"):
             kind = str(setting).title()
         if kind in _ACTIVATIONS:

@@ -161,7 +161,7 @@ class _Matcher:
                 one, other = self._old[self.old_of[new]], self._new[new]
                 for a, b in zip(one.inputs, other.inputs, strict=False):
                     self.pair(a.node, b.node)
-                    self.pair(_as_stored(self._old, a.node), _as_stored(self._new, b.node))
+                    self.pair(as_stored(self._old, a.node), as_stored(self._new, b.node))
                 for old, each in zip(one.controls, other.controls, strict=False):
                     if self._old[old].type == "NoOp":
                         self.pair(old, each)
@@ -180,7 +180,7 @@ class _Matcher:
                 self.pair(waiting[key].pop(), new)
 
 
-def _as_stored(nodes: Sequence[Node], index: int) -> int:
+def as_stored(nodes: Sequence[Node], index: int) -> int:
     """Return the node itself, or what it reads if it is TFLite's op that dequantises a weight."""
     node = nodes[index]
     return node.inputs[0].node if node.type == "DEQUANTIZE" and node.inputs else index

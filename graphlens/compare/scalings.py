@@ -95,7 +95,7 @@ class Run:
         first = self.wiring.nodes[self.ops[0]]
         before = self.wiring.nodes[_sources(self.wiring, self.ops[0])[0]]
         shape = first.output(0).shape or ()
-        kind = _activation(before) or before.type
+        kind = fused_activation(before) or before.type
         return tensorflow_op_type(kind).removesuffix("V2"), shape[1:]
 
 
@@ -165,8 +165,8 @@ def _is_alone(run: Run, runs: dict[int, Run]) -> bool:
         return kind in _ARITHMETIC or kind in REARRANGING or kind in _PASSED
 
     def beside(index: int) -> list[int]:
-        readers = [] if _activation(wiring.nodes[index]) else wiring.readers[index]
-        sources = (e for e in _sources(wiring, index) if not _activation(wiring.nodes[e]))
+        readers = [] if fused_activation(wiring.nodes[index]) else wiring.readers[index]
+        sources = (e for e in _sources(wiring, index) if not fused_activation(wiring.nodes[e]))
         return [*readers, *sources] if index in run.ops or is_passed(index) else []
 
     for index in reachable_from(run.ops, beside):
@@ -193,7 +193,9 @@ def _runs(wiring: Wiring) -> dict[int, Run]:
 
     def line_from(index: int) -> list[int]:
         line = [index]
-        while not _activation(nodes[line[-1]]) and (after := wiring.next_op(line[-1])) in steps:
+        while (
+            not fused_activation(nodes[line[-1]]) and (after := wiring.next_op(line[-1])) in steps
+        ):
             if after in found or after <= line[-1]:
                 break
             line.append(after)
@@ -208,7 +210,7 @@ def _runs(wiring: Wiring) -> dict[int, Run]:
     for index, line in lines.items():
         before = [index]
         while (source := _sources(wiring, before[0])[0]) in steps and source < before[0]:
-            if source in taken or _activation(nodes[source]):
+            if source in taken or fused_activation(nodes[source]):
                 break
             before.insert(0, source)
         numbers = None
@@ -232,7 +234,7 @@ def _runs(wiring: Wiring) -> dict[int, Run]:
     return found
 
 
-def _activation(node: Node) -> str:
+def fused_activation(node: Node) -> str:
     """Return the activation that is fused into a TFLite op, or ""."""
     return str(node.attribute("fused_activation_function") or "").removeprefix("NONE")
 

@@ -11,6 +11,7 @@ from typing import Any
 import numpy as np
 
 from graphlens.compare.comparison import Comparison
+from graphlens.compare.matching import as_stored
 from graphlens.ir.model import Node, Program, Variable
 from graphlens.ir.model_file import StoredWeight
 from graphlens.ir.walk import walk_ops
@@ -113,8 +114,7 @@ def _names(program: Program) -> dict[Variable, str]:
         for node in (each for each in nodes if each.type.isupper()):
             fused = node.tensorflow_name.split(";")
             layer = next(filter(_APPLIES_A_KERNEL.search, fused), fused[0]).rpartition("/")[0]
-            for source in (nodes[ref.node] for ref in node.inputs):
-                weight = nodes[source.inputs[0].node] if source.type == "DEQUANTIZE" else source
+            for weight in (nodes[as_stored(nodes, ref.node)] for ref in node.inputs):
                 if weight.variable and "/" not in weight.variable.path:
                     names[weight.variable] = f"{layer or node.type}/{weight.variable.path}"
     return names

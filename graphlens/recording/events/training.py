@@ -198,6 +198,7 @@ def _running_calls() -> Iterator[tuple[Any, LayerCall]]:
         assert frame
         layer, given = frame.f_locals["self"], keras_calls.training_given(frame)
         # Older versions of Keras fill in False for a Sequential's layers, where nobody chose it.
-        if given is False and not line and outer:
-            given = None if type(outer.f_locals["self"]).__name__ == "Sequential" else given
+        may_be_filled_in = given is False and not line
+        if may_be_filled_in and outer and type(outer.f_locals["self"]).__name__ == "Sequential":
+            given = None
         yield layer, LayerCall(serial_of(layer), line, given, keras_calls.training_default(layer))

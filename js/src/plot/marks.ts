@@ -92,8 +92,13 @@ export function noteBeside(
     const leader = grown(boundsOf(leaderBetween(box, place)), gap / 4);
     return !others.some((each) => overlaps(leader, each));
   };
-  const nearest = [...places, ...grid.sort((a, b) => far(a) - far(b))];
-  return nearest.find((each) => isFree(each) && isInReach(each)) ?? nearest.find(isFree) ?? beside;
+  const isClear = (place: Rect) => isFree(place) && isInReach(place);
+  return (
+    places.find(isClear) ??
+    grid.sort((a, b) => far(a) - far(b)).find(isClear) ??
+    [...places, ...grid].find(isFree) ??
+    beside
+  );
 }
 
 /** An estimate for the widest usual font, in which spaces and punctuation take half a letter. */
