@@ -17,6 +17,9 @@ _KERAS_LOW_LEVEL = re.compile(
     + r"(backend|ops|activations|tree|random|utils[\\/](traceback|control_flow)_util)"
 )
 _TREE_LIBRARIES = re.compile(r"-packages[\\/](optree|tree|wrapt)[\\/]")
+# All modules are checked in turn, so a cache smaller than their number would never have a hit.
+# TensorFlow and Keras alone import about 4,000.
+_MOST_FILES = 50_000
 
 
 def _is_infrastructure(file: str) -> bool:
@@ -58,7 +61,7 @@ def is_keras(file: str) -> bool:
     return bool(_KERAS.search(file))
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_MOST_FILES)
 def is_users(file: str) -> bool:
     """True for a file or cell that is not part of Python or of an installed library."""
     return not (_is_infrastructure(file) or _INSTALLED.search(file) or is_keras(file))
@@ -69,7 +72,7 @@ def is_from_a_string(file: str) -> bool:
     return file == "<string>"
 
 
-@functools.lru_cache(maxsize=4096)
+@functools.lru_cache(maxsize=_MOST_FILES)
 def explains_ops(file: str) -> bool:
     """True if a line of this file says what an op is for.
 
