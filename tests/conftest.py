@@ -4,6 +4,8 @@ import os
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
+# Tracing makes many objects that live on, and the default of 700 has them scanned again and again.
+gc.set_threshold(10_000)
 
 collect_ignore = ["cases", "faults"]
 

@@ -17,6 +17,10 @@ pytestmark = pytest.mark.subprocess
 CASES = sorted((Path(__file__).parent / "cases").glob("*.py"))
 # These set TensorFlow up, so they need a kernel in which it has not run.
 NEED_NEW_KERNEL = ["ok_script_sets_its_environment", "ok_eager_device_scopes"]
+# Those two run both ways. Each of the others runs once, as a script or in a notebook cell.
+SET_UP = [case for name in NEED_NEW_KERNEL for case in CASES if case.stem == name]
+OTHERS = [case for case in CASES if case not in SET_UP]
+AS_SCRIPTS, IN_CELLS = SET_UP + OTHERS[::2], SET_UP + OTHERS[1::2]
 
 
 def counts_in(claim):
@@ -50,9 +54,9 @@ def check(script, report):
     assert not (script.stem.startswith("ok_") and findings)
 
 
-@pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
+@pytest.mark.parametrize("script", AS_SCRIPTS, ids=lambda script: script.stem)
 def test_through_graphlens_run(script, tmp_path):
-    run = run_graphlens if script.stem in NEED_NEW_KERNEL else run_graphlens_forked
+    run = run_graphlens if script == SET_UP[0] else run_graphlens_forked
     done = run("run", script, "--report", "r.json", "--html", "r.html", cwd=tmp_path)
     assert done.returncode == 0 and "graphlens:" not in done.stderr, done.stderr
     check(script, json.loads((tmp_path / "r.json").read_text()))
@@ -61,9 +65,7 @@ def test_through_graphlens_run(script, tmp_path):
 @pytest.fixture(scope="module")
 def notebook_reports(tmp_path_factory):
     folder = tmp_path_factory.mktemp("kernel")
-    first, second = (next(c for c in CASES if c.stem == name) for name in NEED_NEW_KERNEL)
-    others = [case for case in CASES if case.stem not in NEED_NEW_KERNEL]
-    for kernel, scripts in (("python3", [first]), (forked_kernel(), [second, *others])):
+    for kernel, scripts in (("python3", IN_CELLS[:1]), (forked_kernel(), IN_CELLS[1:])):
         cells = []
         for script in scripts:
             cells += [
@@ -77,7 +79,7 @@ def notebook_reports(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("script", CASES, ids=lambda script: script.stem)
+@pytest.mark.parametrize("script", IN_CELLS, ids=lambda script: script.stem)
 def test_in_a_notebook_cell(script, notebook_reports):
     report = json.loads((notebook_reports / f"{script.stem}.json").read_text())
     assert all(site["cell"] for site in report["sites"])

@@ -1,4 +1,4 @@
-"""Patches the same programs again, written with other names, imports, comments and line endings."""
+"""Patches the programs of test_fixes.py, with other names, imports, comments and line endings."""
 
 import ast
 import random
@@ -7,9 +7,7 @@ import re
 import pytest
 
 from tests.patching import Run, program
-from tests.rules.test_fixes import PROGRAMS, check
-
-PATCHED = [name for name, (claim, _) in PROGRAMS.items() if claim.startswith(("safe", "fixes"))]
+from tests.rules.test_fixes import PATCHED, PROGRAMS, check
 
 
 def renamed(text):

@@ -88,6 +88,8 @@ class Lab:
         options = [
             *("--no-browser", "--allow-root", "--ip=127.0.0.1", "--port=0"),
             *("--expose-app-in-browser", "--LabApp.extension_manager=readonly"),
+            # A kernel takes a second to unload TensorFlow, and no test waits for that.
+            "--KernelManager.shutdown_wait_time=0.1",
             "--LanguageServerManager.autodetect=False",
             "--JupyterNotebookApp.expose_app_in_browser=True",
         ]

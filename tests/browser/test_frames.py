@@ -13,6 +13,7 @@ from playwright.sync_api import expect
 
 from tests.browser.lab import REPOSITORY
 from tests.browser.picture import Picture
+from tests.forked_python import forked_kernel
 
 WIDGET = "application/vnd.jupyter.widget-view+json"
 _RENDER = """async ([state, buffers]) => {
@@ -35,7 +36,7 @@ _RENDER = """async ([state, buffers]) => {
 def run(tmp_path):
     """Runs a cell, and gives its outputs, each with its widget's state."""
     environment = {**os.environ, "PYTHONPATH": str(REPOSITORY), "IPYTHONDIR": str(tmp_path)}
-    manager, client = start_new_kernel(cwd=tmp_path, env=environment)
+    manager, client = start_new_kernel(kernel_name=forked_kernel(), cwd=tmp_path, env=environment)
 
     def run(code):
         content = {"code": code, "silent": False, "store_history": True, "allow_stdin": True}

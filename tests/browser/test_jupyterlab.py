@@ -133,8 +133,9 @@ def test_explorers_talk_to_python_follow_later_cells_and_survive_a_reload(notebo
     assert notebook.picture(2).find(r"x float32\[30\]")
 
 
-def test_the_explorer_shares_the_wheel_the_keys_and_the_theme_with_the_notebook(notebook_of, page):
+def test_the_explorer_shares_the_wheel_the_keys_and_the_theme_with_the_notebook(notebook_of):
     notebook = notebook_of(SET_UP, "%graphlens nested_control_flow()", "\n" * 60)
+    page = notebook.page
     notebook.run(0, 1)
     picture = notebook.picture(1)
     before, top = picture.x_range, picture.screen.top

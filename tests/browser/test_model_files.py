@@ -61,7 +61,7 @@ def test_the_magic_opens_a_file_and_fetches_a_function_from_the_kernel(samples, 
     assert picture.ready().find("factor")
 
 
-def test_a_long_load_shows_progress_and_then_takes_it_back(notebook_of, lab, page):
+def test_a_long_load_shows_progress_and_then_takes_it_back(notebook_of, lab, shared_page):
     graph = tf.compat.v1.GraphDef(node=[{"name": "x", "op": "Placeholder"}])
     # A file this large is announced at once, however quickly it is read.
     weights = graph.node.add(name="weights", op="Const")
@@ -69,8 +69,9 @@ def test_a_long_load_shows_progress_and_then_takes_it_back(notebook_of, lab, pag
     weights.attr["value"].tensor.CopyFrom(tf.make_tensor_proto(tf.ones(101 << 20, tf.uint8)))
     (lab.folder / "work/long.pb").write_bytes(graph.SerializeToString())
     frames = []
-    page.on("websocket", lambda socket: socket.on("framereceived", lambda f: frames.append(f)))
-    notebook = notebook_of('import graphlens\ngraphlens.show("long.pb")')
+    with shared_page.expect_websocket(lambda socket: "/channels" in socket.url) as kernel:
+        notebook = notebook_of('import graphlens\ngraphlens.show("long.pb")')
+    kernel.value.on("framereceived", lambda frame: frames.append(frame))
     notebook.run(0)
     assert notebook.picture(0).find("^x")
     assert any("reading long.pb" in str(frame) for frame in frames)

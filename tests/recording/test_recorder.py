@@ -16,6 +16,7 @@ from graphlens.recording import store as limits
 from graphlens.recording.store import store_of
 from graphlens.traces import site_stats
 from tests import stories
+from tests.forked_python import run_python_forked
 from tests.fresh_python import run_python
 
 
@@ -314,7 +315,7 @@ def test_nothing_imports_tensorflow_before_the_user_does():
 )
 @pytest.mark.subprocess
 def test_a_moved_private_api_turns_recording_off_with_one_warning(change):
-    run_python(f"""
+    run_python_forked(f"""
         import warnings
         import tensorflow as tf
         from tensorflow.python.eager.polymorphic_function import tracing_compilation as module

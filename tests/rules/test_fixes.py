@@ -21,6 +21,8 @@ PROGRAMS = {
         r"(?ms)^#### (\w+): (.*?)\n(.*?)(?=^#### |\Z)", file.read_text()
     )
 }
+# tests/autofix/test_source_styles.py makes the same checks of these, written in harder styles.
+PATCHED = [name for name, (claim, _) in PROGRAMS.items() if claim.startswith(("safe", "fixes"))]
 WITHOUT_A_PATCH = ["jacobian_in_eager_loop", "state_fails_at_run_time", "state_in_fixed_variable"]
 WITHOUT_A_PATCH += ["dataset_map_in_loop", "keras_model_per_request", "saved_model_loaded_per_job"]
 CASES = [
@@ -62,11 +64,10 @@ def check_forecast(before, after):
 QUICK = ["a_mean_by_hand", "through_a_helper_and_min", "a_config_with_numbers", "under_a_tape"]
 QUICK += ["defined_in_a_loop", "a_rank_that_python_reads", "a_dtype_that_only_this_run_shows"]
 QUICK += ["a_loss_after_the_tape", "recursion"]
+SLOW = [pytest.param(e, marks=pytest.mark.slow) for e in PROGRAMS if e not in QUICK + PATCHED]
 
 
-@pytest.mark.parametrize(
-    "name", [e if e in QUICK else pytest.param(e, marks=pytest.mark.slow) for e in PROGRAMS]
-)
+@pytest.mark.parametrize("name", QUICK + SLOW)
 def test_a_program(name, tmp_path):
     claim, text = PROGRAMS[name]
     check(claim, Run(tmp_path, {"main.py": program(text)}))
