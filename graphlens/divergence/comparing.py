@@ -108,6 +108,8 @@ def _compare(reference: Reference, side: Side, real: Sequence[Any] = ()) -> Outc
         differing = [e._replace(error=e.value.error) for e in outputs if e.is_seen and e.suspect]
         writer.notes += [_ONLY_OP_BY_OP] * bool(differing)
     error = max(each.error for each in differing or outputs)
+    if len(outputs) > 1 and error:
+        writer.note_outputs(len(differing), len(outputs))
     is_second_model = not isinstance(side, XlaSide | FusedSide | EagerSide)
     if differing and is_second_model:
         _refuse_unrelated(judge, side, error, writer.has_other_shapes)

@@ -52,6 +52,16 @@ class Writer:
         self._notes_with_paths: list[str] = []
         self.has_other_shapes = False
 
+    def note_outputs(self, differing: int, compared: int) -> None:
+        """Say which of several outputs the error belongs to."""
+        if not differing:
+            note = f"The error is the largest of the {compared} outputs."
+        elif differing == 1:
+            note = f"1 of the {compared} outputs differs."
+        else:
+            note = f"{differing} of the {compared} outputs differ, and the error is the largest."
+        self.notes.append(note)
+
     def agreed(self, grade: Grade, error: float, is_second_model: bool) -> Outcome:
         """Return the outcome for outputs that agree."""
         rounding = f"{grade.name} rounding".strip()

@@ -192,3 +192,22 @@ def test_the_explorer_opens_on_the_blamed_op_and_its_picture_is_coloured_by_erro
     svg = result.save(tmp_path / "difference.svg").read_text()
     assert "Roll" in svg
     assert ">Error<" in svg
+
+
+@pytest.mark.parametrize(
+    ("factors", "note"),
+    [
+        ((1, 1.5, 1), "1 of the 3 outputs differs."),
+        ((1.1, 1.5, 1), "2 of the 3 outputs differ, and the error is the largest."),
+    ],
+)
+def test_with_several_outputs_the_error_is_that_of_the_worst(factors, note):
+    def scaled(by):
+        return tf.function(lambda x: [tf.exp(x + n) * float(each) for n, each in enumerate(by)])
+
+    x = tf.linspace(0.1, 1.0, 20)
+    result = graphlens.compare_values(scaled([2, 2, 2]), scaled([2 * e for e in factors]), x)
+    alone = graphlens.compare_values(scaled([2]), scaled([3]), x)
+
+    assert note in repr(result) and "of the 1 output" not in repr(alone)
+    assert result.summary.partition("differ by")[2] == alone.summary.partition("differ by")[2] != ""
