@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import collections
 import difflib
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 
 from graphlens.compare.comparison import Comparison
 from graphlens.formatting import counted, named
@@ -16,6 +16,8 @@ from graphlens.ir.walk import OpInstance, walk_ops
 
 # For each layer's name: "+", "-" or "~", and what changed.
 LayerChanges = dict[str, tuple[str, str]]
+# Stands for an op that is in both programs, among the changes of a scope's ops.
+_UNCHANGED = ""
 
 
 def changed_settings(before: Program, after: Program, is_same_kind: bool) -> LayerChanges:
@@ -72,30 +74,43 @@ def _pairs(
     def key(layer: Layer) -> object:
         return (layer.class_name, layer.config) if layer.has_generated_name else layer.name
 
-    keys = [[key(layer) for _, layer in each] for each in (old, new)]
-    blocks = difflib.SequenceMatcher(None, keys[0], keys[1]).get_opcodes()
-    left: dict[object, list[int]] = collections.defaultdict(list)
-    for index in (n for tag, i, j, _, _ in blocks if tag != "equal" for n in range(i, j)):
-        left[keys[0][index]].append(index)
-    unequal = (n for tag, _, _, k, m in blocks if tag != "equal" for n in range(k, m))
-    moved = {n: left[keys[1][n]].pop(0) for n in unequal if left[keys[1][n]]}
-    gone = {index: old[index] for index in sorted(n for each in left.values() for n in each)}
-    for tag, i, j, k, m in blocks:
+    old_keys, new_keys = ([key(layer) for _, layer in each] for each in (old, new))
+    changes: list[tuple[range, range]] = []
+    partners: dict[int, int] = {}
+    for tag, *ends in difflib.SequenceMatcher(None, old_keys, new_keys).get_opcodes():
+        olds, news = range(*ends[:2]), range(*ends[2:])
         if tag == "equal":
-            yield from ((one, other, False) for one, other in zip(old[i:j], new[k:m], strict=True))
-            continue
-        waiting: dict[str, collections.deque[int]] = collections.defaultdict(collections.deque)
-        for index in (n for n in range(i, j) if n in gone and old[n][1].has_generated_name):
-            waiting[old[index][1].class_name].append(index)
-        for index, each in enumerate(new[k:m], k):
-            same_class = waiting[each[1].class_name]
-            if index in moved:
-                yield old[moved[index]], each, True
-            elif same_class and each[1].has_generated_name:
-                yield gone.pop(same_class.popleft()), each, False
-            else:
-                yield None, each, False
-    yield from ((each, None, False) for each in gone.values())
+            partners.update(zip(news, olds, strict=True))
+        else:
+            changes.append((olds, news))
+    moved = _first_matches(
+        {index: old_keys[index] for olds, _ in changes for index in olds},
+        {index: new_keys[index] for _, news in changes for index in news},
+    )
+    partners |= moved
+    taken = set(moved.values())
+    # An unnamed layer in the place of another of its class is that layer with other settings.
+    for olds, news in changes:
+        partners |= _first_matches(
+            _unnamed_classes(old, (index for index in olds if index not in taken)),
+            _unnamed_classes(new, (index for index in news if index not in moved)),
+        )
+    for index, each in enumerate(new):
+        yield old[partners[index]] if index in partners else None, each, index in moved
+    for index in sorted(set(range(len(old))) - set(partners.values())):
+        yield old[index], None, False
+
+
+def _first_matches(old: Mapping[int, object], new: Mapping[int, object]) -> dict[int, int]:
+    """Map each new index to the first old one that has the same key and is still free."""
+    free: dict[object, collections.deque[int]] = collections.defaultdict(collections.deque)
+    for index, key in old.items():
+        free[key].append(index)
+    return {index: free[key].popleft() for index, key in new.items() if free[key]}
+
+
+def _unnamed_classes(layers: list[_Named], indexes: Iterable[int]) -> dict[int, str]:
+    return {n: layers[n][1].class_name for n in indexes if layers[n][1].has_generated_name}
 
 
 def changed_calls(comparison: Comparison) -> LayerChanges:
@@ -130,10 +145,12 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
             label = weight.path.rpartition("/")[2] if weight else instance.node.type
             what = change.kind if change.kind != "changed" else f"{label}: {change}"
             ops[scope].append(what)
-            # It only reads a weight of a layer whose own op may be named after the model's output.
-            ops[scope] += [""] * (instance.node.type == "DEQUANTIZE")
+            if instance.node.type == "DEQUANTIZE":
+                # It only reads a weight, so its layer is in both programs. The layer's own op may
+                # not show that, as it can be named after the model's output.
+                ops[scope].append(_UNCHANGED)
         elif not instance.is_dead and instance.node.inputs:
-            ops[scope].append("")
+            ops[scope].append(_UNCHANGED)
     # A scope such as `norm/moments` is part of a layer that is new or gone as a whole.
     for scope in sorted(ops, reverse=True):
         around = ops.get(scope.rpartition("/")[0] or "/", [])
@@ -142,12 +159,12 @@ def changed_scopes(comparison: Comparison) -> LayerChanges:
     found: LayerChanges = {}
     for scope, texts in ops.items():
         counts = collections.Counter(texts)
-        if scope and counts.keys() != {""}:
+        if scope and counts.keys() != {_UNCHANGED}:
             sign = "+" if [*counts] == ["added"] else "-" if [*counts] == ["removed"] else "~"
             parts = (
                 f"{counted(count, 'op')} {text}" if text in ("added", "removed") else text
                 for text, count in counts.items()
-                if text
+                if text != _UNCHANGED
             )
             found[names.of(scope)] = sign, named(parts, 3)
     return found
