@@ -5,9 +5,6 @@ PACKAGES := js/node_modules/.package-lock.json
 # A file's tests share their models and servers, so each file stays with one worker. In their own
 # order the long browser files come early, and the two workers end together.
 WORKERS ?= -n 2 --dist loadfile --no-loadscope-reorder
-# On Linux, huge pages and a larger cache of small blocks make tracing and forking quicker.
-MALLOC := glibc.malloc.hugetlb=1:glibc.malloc.top_pad=67108864:glibc.malloc.tcache_count=1000
-PYTEST := GLIBC_TUNABLES=$(MALLOC):glibc.malloc.mxfast=0 $(BIN)/pytest
 TENSORFLOW ?= 2.16
 OTHER := .venv-$(notdir $(PYTHON))-tf$(TENSORFLOW)
 COLAB := .venv-colab
@@ -26,10 +23,10 @@ demo: .venv/.demo build
 test: lint build
 	$(BIN)/python scripts/chromium.py
 	$(BIN)/python -m compileall -q graphlens
-	$(PYTEST) $(WORKERS) $(PYTEST_FLAGS)
+	$(BIN)/pytest $(WORKERS) $(PYTEST_FLAGS)
 
 test-fast: .venv/.develop build
-	$(PYTEST) -m "not (browser or subprocess or slow)" $(WORKERS) $(PYTEST_FLAGS)
+	$(BIN)/pytest -m "not (browser or subprocess or slow)" $(WORKERS) $(PYTEST_FLAGS)
 
 test-versions:
 	$(MAKE) test-on PYTHON=python3.10 TENSORFLOW=2.16

@@ -1,11 +1,12 @@
 import gc
 import os
+import signal
 
 import pytest
 
 os.environ.setdefault("TF_CPP_MIN_LOG_LEVEL", "3")
-# Tracing makes many objects that live on, and the default of 700 has them scanned again and again.
-gc.set_threshold(10_000)
+# A job that a shell put in the background inherits Ctrl-C as ignored, and so would its children.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 collect_ignore = ["cases", "faults"]
 

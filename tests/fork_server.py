@@ -42,7 +42,6 @@ def server(listening):
         importlib.import_module(f"graphlens.{name}")
     importlib.import_module("graphlens.rules.registry").all_rules()
     gc.collect()
-    gc.set_threshold(10_000)  # As in conftest.py.
     gc.enable()
     with socket.socket(fileno=int(listening)) as listener:
         connection = _fork_for_each_client(listener)

@@ -1,7 +1,6 @@
 """Runs code in a new interpreter, for what depends on the order of imports."""
 
 import os
-import signal
 import subprocess
 import sys
 import textwrap
@@ -25,8 +24,6 @@ def start_graphlens(*args, cwd, folder=Path(sys.executable).parent, **environmen
         [folder / "graphlens", *map(str, args)],
         cwd=cwd,
         env={**os.environ, **environment},
-        # A job that a shell put in the background inherits Ctrl-C as ignored.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
