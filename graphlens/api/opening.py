@@ -10,8 +10,8 @@ from typing import Any
 
 from graphlens import importers
 from graphlens.errors import InputError
+from graphlens.gc_pause import gc_paused
 from graphlens.ir.graph import Graph
-from graphlens.ir.graph_entry import gc_paused
 from graphlens.ir.model_file import ResolvedGraph, refuse_choice
 from graphlens.progress import progress
 from graphlens.recording.store import Recording, SavedTraceStore

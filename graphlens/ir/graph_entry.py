@@ -2,43 +2,17 @@
 
 from __future__ import annotations
 
-import contextlib
-import gc
 import itertools
 import threading
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Mapping
 from types import MappingProxyType
 from typing import Any, NamedTuple, TypeVar
 
+from graphlens.gc_pause import gc_paused
 from graphlens.ir.model import Program
 
 _T = TypeVar("_T")
-_MANY_OBJECTS = 5_000
 _keys = itertools.count(1)
-# Whether the program uses `gc.freeze` itself. It is kept, since asking walks all frozen objects.
-_program_freezes = False
-
-
-@contextlib.contextmanager
-def gc_paused() -> Iterator[None]:
-    """Pause Python's garbage collector inside the block.
-
-    A large graph is millions of objects and no garbage. Collecting took a third of the time.
-    """
-    global _program_freezes
-    was_on, earlier = gc.isenabled(), gc.get_count()[0]
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            if gc.get_count()[0] - earlier > _MANY_OBJECTS and not _program_freezes:
-                _program_freezes = bool(gc.get_freeze_count())
-                if not _program_freezes:
-                    # Move them to the oldest generation, or each younger one would scan them all.
-                    gc.freeze()
-                    gc.unfreeze()
-            gc.enable()
 
 
 class StoredGraph:

@@ -14,6 +14,7 @@ from collections.abc import Iterator
 from types import CodeType
 from typing import Any, TypeVar
 
+from graphlens.gc_pause import gc_paused
 from graphlens.source import documents
 
 _N = TypeVar("_N", bound=ast.AST)
@@ -179,7 +180,9 @@ def parse_text(text: str, is_cell: bool = False) -> tuple[ast.Module, str] | Non
             warnings.catch_warnings(),
         ):
             warnings.simplefilter("ignore")
-            return ast.parse(each), each
+            # In Python 3.11.7, a parse fails if a collection lets another one run in between.
+            with gc_paused():
+                return ast.parse(each), each
     return None
 
 

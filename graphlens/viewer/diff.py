@@ -9,7 +9,8 @@ from dataclasses import replace
 from typing import Any
 
 from graphlens.compare.changes import CapturedByPlaceholder
-from graphlens.ir.graph_entry import GraphEntry, StoredGraph, gc_paused
+from graphlens.gc_pause import gc_paused
+from graphlens.ir.graph_entry import GraphEntry, StoredGraph
 from graphlens.ir.model import Program
 from graphlens.ir.model_file import ResolvedGraph, StoredWeight
 from graphlens.recording.store import TraceStore

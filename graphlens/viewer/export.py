@@ -13,7 +13,7 @@ from typing import Any
 
 from graphlens.atomic_write import output_path, write_atomically
 from graphlens.errors import InputError, explained
-from graphlens.ir.graph_entry import gc_paused
+from graphlens.gc_pause import gc_paused
 from graphlens.traces.error_text import without_data
 from graphlens.viewer import assets, outline
 from graphlens.viewer.catalog import Catalog

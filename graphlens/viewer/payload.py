@@ -19,7 +19,8 @@ from graphlens.analysis.subgraphs.shared import SharedSubgraphs
 from graphlens.analysis.subgraphs.subgraph import Subgraph
 from graphlens.diagram.drawing import draw, picture_of
 from graphlens.diagram.items import Mode
-from graphlens.ir.graph_entry import StoredGraph, gc_paused
+from graphlens.gc_pause import gc_paused
+from graphlens.ir.graph_entry import StoredGraph
 from graphlens.viewer import metrics, protocol
 from graphlens.viewer.graph_outline import outline_lines
 from graphlens.viewer.tables import Drawn, TableBuilder, layer_facts
