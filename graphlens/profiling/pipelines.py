@@ -51,6 +51,7 @@ class Pipeline:
     counts: dict[tuple[str, str], float] = field(default_factory=collections.Counter)  # type: ignore[arg-type]
     elements: int = 0
     works_ahead: bool = False
+    iterators: int = 0
     next_look: float = 0.0
     # The time in reads from Python, in graphs that read, and between those. The CPU time is that
     # of the first two.
@@ -173,6 +174,10 @@ class Pipelines:
                 lines = tuple((path, self._origin(e)) for path, e in stages_of(dataset).items())
                 reader = user_lines.current_line()
                 pipeline = self._pipelines.setdefault((lines, reader), Pipeline(reader))
+                pipeline.iterators += 1
+                if pipeline.iterators == 2:
+                    # A cached second pass can end before the next look is due.
+                    pipeline.next_look = 0.0
                 reference = weakref.ref(iterator, lambda _: readings.pop(key, None))
                 readings[key] = Reading(pipeline, reference)
         return readings.get(key)

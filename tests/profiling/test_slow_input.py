@@ -10,6 +10,7 @@ import pytest
 import tensorflow as tf
 
 import graphlens
+from graphlens.profiling import pipelines
 from graphlens.recording.store import store_of
 from graphlens.rules import slow_input
 from graphlens.source.purity import is_pure
@@ -155,3 +156,12 @@ def test_only_a_function_that_shows_no_state_is_pure():
         lambda i: scales_in_place(i),
     )
     assert not any(map(is_pure, impure))
+
+
+def test_a_cache_is_seen_to_work_where_its_later_passes_end_between_two_looks(monkeypatch):
+    monkeypatch.setattr(pipelines, "_SECONDS_BETWEEN_LOOKS", 0.3)
+    with graphlens.watch(profile=True) as recording:
+        data = tf.data.Dataset.range(20).map(slowly).cache().batch(4)
+        for _ in range(3):
+            list(data)
+    assert recording.findings == []
