@@ -22,6 +22,9 @@ _LEAST_EXPLAINED = 0.15
 # Under these times for one element, most of it is the fixed cost of a call.
 _QUICK_GRAPH, _QUICK_PYTHON = 0.0003, 0.0015
 _LEAST_BATCH = 8
+# So few quick calls cannot add up to a wait. A sample at the end of the data shows them all the
+# same, since the calls that find no element count too.
+_FEW_CALLS = 100
 _MOST_BYTES_CACHED = 1 << 30
 _BATCHES = ("batch", "padded_batch")
 
@@ -121,7 +124,7 @@ def _suggestions(pipeline: PipelineTimes, stage: StageTimes) -> Iterator[_Sugges
     is_quick = stage.seconds < stage.elements * (
         _QUICK_PYTHON if work.calls_python else _QUICK_GRAPH
     )
-    if is_quick and batch and stage.elements >= _LEAST_BATCH * pipeline.elements:
+    if is_quick and batch and stage.elements >= max(_LEAST_BATCH * pipeline.elements, _FEW_CALLS):
         if is_generator:
             yield _Suggestion(
                 "Each element costs a call into Python. Let the generator yield whole batches, and "
