@@ -165,3 +165,12 @@ def test_a_cache_is_seen_to_work_where_its_later_passes_end_between_two_looks(mo
         for _ in range(3):
             list(data)
     assert recording.findings == []
+
+
+@pytest.mark.parametrize(("calls", "is_advised"), [(31, False), (3100, True)])
+def test_only_many_quick_calls_are_a_reason_to_batch_first(calls, is_advised):
+    times = pipelines.measure(tf.data.Dataset.range(4).map(slowly).batch(2))
+    (stage,) = [each for each in times.stages if each.kind == "map"]
+    quick = stage._replace(seconds=0.001 * calls, elements=calls)
+    advice = " ".join(each.advice for each in slow_input._suggestions(times, quick))
+    assert ("Put `batch` before `map`" in advice) == is_advised
