@@ -178,11 +178,11 @@ def parse_text(text: str, is_cell: bool = False) -> tuple[ast.Module, str] | Non
         with (
             contextlib.suppress(SyntaxError, ValueError, RecursionError),
             warnings.catch_warnings(),
+            # In Python 3.11.7, a parse fails if a collection lets another one run in between.
+            gc_paused(),
         ):
             warnings.simplefilter("ignore")
-            # In Python 3.11.7, a parse fails if a collection lets another one run in between.
-            with gc_paused():
-                return ast.parse(each), each
+            return ast.parse(each), each
     return None
 
 
